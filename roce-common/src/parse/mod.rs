@@ -1,0 +1,217 @@
+//! The packet parser.
+//!
+//! Each layer fills in its part of a [`Packet`] and says what comes next. All of it is inlined, so
+//! the kernel's fast path, whose reader is [`Frame::PLAIN_ONLY`], compiles to straight-line code.
+
+mod ip;
+mod transport;
+mod tunnel;
+
+pub use ip::{MAX_EXTENSION_HEADERS, protocol};
+pub use tunnel::port;
+
+use crate::frame::{Frame, be16};
+use crate::packet::{Class, Packet};
+
+/// A mirror around an overlay is as deep as fabrics go.
+pub const MAX_TUNNELS: usize = 2;
+pub const ETHERNET_LEN: u32 = 14;
+
+pub mod ethertype {
+    pub const IPV4: u16 = 0x0800;
+    pub const IPV6: u16 = 0x86dd;
+    pub const VLAN: u16 = 0x8100;
+    pub const QINQ: u16 = 0x88a8;
+    pub const LEGACY_QINQ: u16 = 0x9100;
+    pub const ROCE_V1: u16 = 0x8915;
+    pub const MAC_CONTROL: u16 = 0x8808;
+    pub const LLDP: u16 = 0x88cc;
+    /// A whole Ethernet frame follows.
+    pub const ETHERNET: u16 = 0x6558;
+    /// IPv4 or IPv6 follows, told apart by the version. On the wire this value is a length.
+    pub(super) const ANY_IP: u16 = 1;
+}
+
+/// The header to read next, and where it lies.
+#[derive(Clone, Copy, Debug)]
+pub struct Layer {
+    kind: u16,
+    offset: u32,
+}
+
+impl Layer {
+    pub const ETHERNET: Self = Self { kind: ethertype::ETHERNET, offset: 0 };
+    pub const RAW_IP: Self = Self { kind: ethertype::ANY_IP, offset: 0 };
+
+    /// What follows a link header of `len` bytes that names `ethertype`.
+    pub fn after(len: u32, ethertype: u16) -> Self {
+        Self { kind: if ethertype == ethertype::ANY_IP { 0 } else { ethertype }, offset: len }
+    }
+}
+
+/// Whether to look inside GRE and ERSPAN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mirrors {
+    Opaque,
+    Unwrap,
+}
+
+/// How a layer ends: `Ok` with the next one, or `Err` with the packet's class.
+type Step<T> = Result<T, Class>;
+
+/// Parses `frame` from `first` on into `packet`, which comes from [`Packet::arriving`].
+#[inline(always)]
+pub fn parse<F: Frame>(frame: &mut F, first: Layer, mirrors: Mirrors, packet: &mut Packet) {
+    packet.len = frame.wire_len();
+    let mut layer = first;
+    for _ in 0..=MAX_TUNNELS {
+        match one_layer(frame, layer, mirrors, packet) {
+            Ok(inner) => layer = inner,
+            Err(class) => {
+                packet.class = class;
+                return;
+            }
+        }
+    }
+    packet.class = Class::TooDeep;
+}
+
+/// What the fast path does with a plain packet. It is called from one place for each IP version
+/// and protocol, so that each copy is compiled for that case alone.
+pub trait Plain<F> {
+    type Output;
+    fn packet(self, frame: &mut F, packet: &Packet) -> Option<Self::Output>;
+}
+
+/// Parses a well-formed RoCE or TCP packet that lies directly in Ethernet and hands it to `then`.
+/// `None` asks for [`parse`].
+#[inline(always)]
+pub fn parse_plain<F: Frame, P: Plain<F>>(
+    frame: &mut F,
+    mut packet: Packet,
+    then: P,
+) -> Option<P::Output> {
+    packet.len = frame.wire_len();
+    packet.network_offset = ETHERNET_LEN;
+    packet.ethertype = be16::<12, 14>(frame.header(0)?);
+    if packet.ethertype == ethertype::IPV4 {
+        let payload = ip::v4(frame, ETHERNET_LEN, &mut packet).ok()?;
+        plain_transport(frame, payload, packet, then)
+    } else if packet.ethertype == ethertype::IPV6 {
+        let payload = ip::v6(frame, ETHERNET_LEN, &mut packet).ok()?;
+        plain_transport(frame, payload, packet, then)
+    } else {
+        None
+    }
+}
+
+#[inline(always)]
+fn plain_transport<F: Frame, P: Plain<F>>(
+    frame: &mut F,
+    payload: Span,
+    mut packet: Packet,
+    then: P,
+) -> Option<P::Output> {
+    if packet.protocol == protocol::UDP {
+        let payload = transport::udp(frame, payload, &mut packet).ok()?;
+        if packet.dst_port != crate::packet::ROCE_PORT {
+            return None;
+        }
+        packet.class = transport::roce(frame, payload, &mut packet).ok()?;
+        then.packet(frame, &packet)
+    } else if packet.protocol == protocol::TCP {
+        packet.class = transport::tcp(frame, payload, &mut packet).ok()?;
+        then.packet(frame, &packet)
+    } else {
+        None
+    }
+}
+
+/// A part of the frame, as the header before it declares it.
+#[derive(Clone, Copy)]
+struct Span {
+    offset: u32,
+    len: u32,
+}
+
+/// Reads one Ethernet, IP and transport header. `Ok` is the inside of a tunnel.
+#[inline(always)]
+fn one_layer<F: Frame>(
+    frame: &mut F,
+    layer: Layer,
+    mirrors: Mirrors,
+    packet: &mut Packet,
+) -> Step<Layer> {
+    let Layer { kind, offset } = link(frame, layer, packet)?;
+    packet.ethertype = kind;
+    packet.network_offset = offset;
+    let payload = match kind {
+        ethertype::IPV4 => ip::v4(frame, offset, packet)?,
+        ethertype::IPV6 => ip::v6(frame, offset, packet)?,
+        ethertype::ROCE_V1 => return Err(Class::RoceV1),
+        _ => return Err(Class::Other),
+    };
+    if packet.is(Packet::MIRRORED) && !packet.is(Packet::OVERLAID) {
+        // The copy may be cut short; its IP header still tells how long the original was.
+        packet.len = packet.len.max(payload.offset - layer.offset + payload.len);
+    }
+    if packet.is(Packet::LATER_FRAGMENT) {
+        return Err(Class::Other);
+    }
+    match packet.protocol {
+        protocol::TCP => Err(transport::tcp(frame, payload, packet)?),
+        protocol::UDP => {
+            let payload = transport::udp(frame, payload, packet)?;
+            if packet.dst_port == crate::packet::ROCE_PORT {
+                return Err(transport::roce(frame, payload, packet)?);
+            }
+            tunnel::overlay(frame, payload, packet)
+        }
+        protocol::GRE if mirrors == Mirrors::Unwrap => tunnel::mirror(frame, payload, packet),
+        _ => Err(Class::Other),
+    }
+}
+
+/// Skips the Ethernet header and VLAN tags.
+#[inline(always)]
+fn link<F: Frame>(frame: &mut F, mut layer: Layer, packet: &mut Packet) -> Step<Layer> {
+    if layer.kind == ethertype::ANY_IP {
+        let kind = match header::<F, 1>(frame, layer.offset, packet)?[0] >> 4 {
+            4 => ethertype::IPV4,
+            6 => ethertype::IPV6,
+            _ => return Err(Class::Other),
+        };
+        return Ok(Layer { kind, ..layer });
+    }
+    if layer.kind == ethertype::ETHERNET {
+        let kind = be16::<12, 14>(header(frame, layer.offset, packet)?);
+        layer = Layer { kind, offset: layer.offset + ETHERNET_LEN };
+    }
+    for _ in 0..3 {
+        if !matches!(layer.kind, ethertype::VLAN | ethertype::QINQ | ethertype::LEGACY_QINQ) {
+            return Ok(layer);
+        }
+        let tag = header::<F, 4>(frame, layer.offset, packet)?;
+        layer = Layer { kind: be16::<2, 4>(tag), offset: layer.offset + 4 };
+        if !packet.push_tag(be16::<0, 4>(tag)) {
+            break;
+        }
+    }
+    Err(Class::TooDeep)
+}
+
+/// A header that must be there. Its absence is the sender's fault only if the wire lacked it too.
+#[inline(always)]
+fn header<'f, F: Frame, const N: usize>(
+    frame: &'f mut F,
+    offset: u32,
+    packet: &Packet,
+) -> Step<&'f [u8; N]> {
+    let was_on_wire = offset + N as u32 <= frame.wire_len() || packet.is(Packet::MIRRORED);
+    frame.header(offset).ok_or(if was_on_wire { Class::Cut } else { Class::Malformed })
+}
+
+#[inline(always)]
+fn require(well_formed: bool) -> Step<()> {
+    if well_formed { Ok(()) } else { Err(Class::Malformed) }
+}

@@ -1,0 +1,63 @@
+//! UDP, RoCEv2's Base Transport Header, and TCP.
+
+use super::{Span, Step, header, require};
+use crate::frame::{Frame, be16, be32};
+use crate::key::Scope;
+use crate::packet::{Class, Packet, opcode, tcp};
+
+const UDP_LEN: u32 = 8;
+const BTH_LEN: u32 = 12;
+const ICRC_LEN: u32 = 4;
+const AETH_LEN: u32 = 4;
+const TCP_LEN: u32 = 20;
+const LOW_24_BITS: u32 = 0xff_ffff;
+
+#[inline(always)]
+pub fn udp<F: Frame>(frame: &mut F, datagram: Span, packet: &mut Packet) -> Step<Span> {
+    require(datagram.len >= UDP_LEN)?;
+    let udp = header::<F, 8>(frame, datagram.offset, packet)?;
+    packet.src_port = be16::<0, 8>(udp);
+    packet.dst_port = be16::<2, 8>(udp);
+    packet.payload_offset = datagram.offset + UDP_LEN;
+    let declared = u32::from(be16::<4, 8>(udp));
+    // The length covers all of a fragmented datagram, and only part of that is here.
+    require(declared >= UDP_LEN && (declared <= datagram.len || packet.is(Packet::FIRST_FRAGMENT)))?;
+    Ok(Span { offset: packet.payload_offset, len: declared.min(datagram.len) - UDP_LEN })
+}
+
+#[inline(always)]
+pub fn roce<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Class> {
+    require(payload.len >= BTH_LEN + ICRC_LEN)?;
+    let bth = header::<F, 12>(frame, payload.offset, packet)?;
+    packet.opcode = bth[0];
+    packet.key.id = be32::<4, 12>(bth) & LOW_24_BITS;
+    packet.psn = be32::<8, 12>(bth) & LOW_24_BITS;
+    if bth[8] & 0x80 != 0 {
+        packet.traits |= Packet::ACK_REQUESTED;
+    }
+    if packet.opcode == opcode::ACK {
+        require(payload.len >= BTH_LEN + AETH_LEN + ICRC_LEN)?;
+        match frame.header::<1>(payload.offset + BTH_LEN) {
+            Some(aeth) => packet.syndrome = aeth[0],
+            None if F::PLAIN_ONLY => return Err(Class::Cut),
+            // A capture that ends here still names the flow.
+            None => {}
+        }
+    }
+    Ok(if packet.opcode == opcode::CNP { Class::Cnp } else { Class::Roce })
+}
+
+#[inline(always)]
+pub fn tcp<F: Frame>(frame: &mut F, segment: Span, packet: &mut Packet) -> Step<Class> {
+    require(segment.len >= TCP_LEN)?;
+    let tcp = header::<F, 14>(frame, segment.offset, packet)?;
+    let header_len = u32::from(tcp[12] >> 4) * 4;
+    require(header_len >= TCP_LEN && header_len <= segment.len)?;
+    packet.key.id = be32::<0, 14>(tcp);
+    packet.key.scope.0 |= Scope::TCP;
+    packet.src_port = be16::<0, 14>(tcp);
+    packet.dst_port = be16::<2, 14>(tcp);
+    packet.tcp_flags = be16::<12, 14>(tcp) & tcp::ALL;
+    packet.payload_offset = segment.offset + header_len;
+    Ok(Class::Tcp)
+}

@@ -1,0 +1,107 @@
+//! Overlays (VXLAN, Geneve) and mirrors (GRE, ERSPAN).
+
+use super::{Layer, Span, Step, ethertype, header, require};
+use crate::frame::{Frame, be16, be32};
+use crate::key::Scope;
+use crate::packet::{Class, Packet, ecn};
+
+pub mod port {
+    pub const VXLAN: u16 = 4789;
+    pub const LINUX_VXLAN: u16 = 8472;
+    pub const GENEVE: u16 = 6081;
+}
+
+const OVERLAY_LEN: u32 = 8;
+const VXLAN_HAS_VNI: u8 = 0x08;
+
+const GRE_CHECKSUM: u16 = 0x8000;
+const GRE_KEY: u16 = 0x2000;
+const GRE_SEQUENCE: u16 = 0x1000;
+const GRE_ROUTING_OR_VERSION: u16 = 0x4007;
+const ERSPAN_I_OR_II: u16 = 0x88be;
+const ERSPAN_III: u16 = 0x22eb;
+
+#[inline(always)]
+pub fn overlay<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Layer> {
+    // Anyone may use these ports, so what does not look like a tunnel is just other traffic.
+    if !matches!(packet.dst_port, port::VXLAN | port::LINUX_VXLAN | port::GENEVE)
+        || payload.len < OVERLAY_LEN
+    {
+        return Err(Class::Other);
+    }
+    let tunnel = header::<F, 8>(frame, payload.offset, packet)?;
+    let mut inner = Layer { kind: ethertype::ETHERNET, offset: payload.offset + OVERLAY_LEN };
+    if packet.dst_port == port::GENEVE {
+        let kind = be16::<2, 8>(tunnel);
+        if tunnel[0] >> 6 != 0 || !carries_ip(kind) {
+            return Err(Class::Other);
+        }
+        inner = Layer { kind, offset: inner.offset + u32::from(tunnel[0] & 0x3f) * 4 };
+    } else if tunnel[0] & VXLAN_HAS_VNI == 0 {
+        return Err(Class::Other);
+    }
+    let vni = be32::<4, 8>(tunnel) >> 8;
+    let outer_ce = if packet.ecn() == ecn::CE { Packet::OUTER_CE } else { 0 };
+    enter(packet, Packet::OVERLAID | outer_ce)?;
+    packet.key.scope = packet.key.scope.with_vni(vni);
+    Ok(inner)
+}
+
+#[inline(always)]
+pub fn mirror<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Layer> {
+    require(payload.len >= 4)?;
+    let gre = header::<F, 4>(frame, payload.offset, packet)?;
+    let (flags, kind) = (be16::<0, 4>(gre), be16::<2, 4>(gre));
+    if flags & GRE_ROUTING_OR_VERSION != 0 {
+        return Err(Class::Other);
+    }
+    let optional = |flag: u16| if flags & flag == 0 { 0 } else { 4 };
+    let offset =
+        payload.offset + 4 + optional(GRE_CHECKSUM) + optional(GRE_KEY) + optional(GRE_SEQUENCE);
+    let inner = match kind {
+        // Type I has neither a sequence number nor a header of its own.
+        ERSPAN_I_OR_II => {
+            Layer { kind: ethertype::ETHERNET, offset: offset + 2 * optional(GRE_SEQUENCE) }
+        }
+        ERSPAN_III => erspan_iii(frame, offset, packet)?,
+        _ if carries_ip(kind) => Layer { kind, offset },
+        _ => return Err(Class::Other),
+    };
+    // The tags and marks so far belong to the way from the switch to us, not to the original.
+    packet.traits &= !(Packet::OUTER_CE | Packet::OVERLAID);
+    enter(packet, Packet::MIRRORED)?;
+    packet.key.scope.0 &= Scope::INGRESS | Scope::EGRESS | Scope::RAW_IP | Scope::TUNNELLED;
+    packet.pcp = 0;
+    packet.len = (payload.offset + payload.len).saturating_sub(inner.offset);
+    Ok(inner)
+}
+
+#[inline(always)]
+fn erspan_iii<F: Frame>(frame: &mut F, offset: u32, packet: &Packet) -> Step<Layer> {
+    let last_word = be16::<10, 12>(header(frame, offset, packet)?);
+    let kind = match last_word >> 10 & 0x1f {
+        0 => ethertype::ETHERNET,
+        2 => ethertype::ANY_IP,
+        _ => return Err(Class::Other),
+    };
+    let platform_header = u32::from(last_word & 1) * 8;
+    Ok(Layer { kind, offset: offset + 12 + platform_header })
+}
+
+#[inline(always)]
+fn carries_ip(kind: u16) -> bool {
+    matches!(kind, ethertype::ETHERNET | ethertype::IPV4 | ethertype::IPV6)
+}
+
+/// Forgets the outer IP header.
+#[inline(always)]
+fn enter(packet: &mut Packet, traits: u8) -> Step<()> {
+    // Lengths inside a fragmented overlay point past the fragment; a mirror's may do so anyway.
+    if packet.is(Packet::FIRST_FRAGMENT) && traits & Packet::MIRRORED == 0 {
+        return Err(Class::Other);
+    }
+    packet.traits = packet.traits & !(Packet::IP | Packet::FIRST_FRAGMENT) | traits;
+    packet.key.scope.0 |= Scope::TUNNELLED;
+    (packet.tos, packet.tags, packet.protocol, packet.dst_port) = (0, 0, 0, 0);
+    Ok(())
+}

@@ -1,0 +1,315 @@
+//! The flow table: an index of slot numbers in front of a pool of slots.
+//!
+//! The kernel takes a slot from the free ring, fills in the key and links it into the index. User
+//! space unlinks idle slots, waits out running programs and puts them back. Counters only grow, and
+//! two slots for one key, after a race, are harmless because readers add them.
+
+use crate::count::{Access, Tally, Volume};
+use crate::key::{FlowKey, KEY_WORDS, Scope};
+use crate::packet::{Class, Packet, opcode, syndrome, tcp};
+use crate::shared::{Mappable, Shared32, Shared64};
+use crate::totals::CELL_BITS;
+use crate::verdict::Verdict;
+
+pub const BUCKET_ENTRIES: usize = 16;
+/// Index entries for each slot. At an eighth full, most keys lie in the entry they hash to, and the
+/// chance that a bucket overflows is below one in ten billion.
+pub const ENTRIES_PER_SLOT: u32 = 8;
+
+/// One cache line of slot numbers. Zero is an empty entry: slot 0 is never used.
+pub type Bucket = [Shared32; BUCKET_ENTRIES];
+
+/// Maps keys to index entries, in a way that a sender cannot predict.
+#[repr(C)]
+pub struct KeyHasher {
+    /// Random and odd.
+    pub multipliers: [Shared64; KEY_WORDS],
+    /// 64 less the number of bits in an entry's position.
+    pub shift: Shared64,
+}
+
+impl KeyHasher {
+    /// The bucket of `key`, and the entry in it that is tried first.
+    #[inline(always)]
+    pub fn home(&self, key: &FlowKey) -> (u32, usize) {
+        let words = key.words();
+        let term = |at: usize| words[at].wrapping_mul(self.multipliers[at].get());
+        let mut sum = term(0).wrapping_add(term(4)).wrapping_add(term(5));
+        if key.scope.has(Scope::IPV6) {
+            sum = sum.wrapping_add(term(1)).wrapping_add(term(2)).wrapping_add(term(3));
+        }
+        // The sum alone is linear, and QP numbers come in runs.
+        let mixed = (sum ^ sum >> 32).wrapping_mul(self.multipliers[1].get());
+        let entry = mixed.wrapping_shr(self.shift.get() as u32) as usize;
+        ((entry / BUCKET_ENTRIES) as u32, entry % BUCKET_ENTRIES)
+    }
+}
+
+/// The two ends of the ring of free slots, in one word so that they are read together.
+///
+/// The kernel takes a slot by adding [`Self::TAKE`]. CPUs that race for the last one push the head
+/// past the tail, and user space then refills from the head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FreeEnds(pub u64);
+
+impl FreeEnds {
+    pub const TAKE: u64 = 1 << 32;
+
+    pub fn new(head: u32, tail: u32) -> Self {
+        Self(u64::from(head) << 32 | u64::from(tail))
+    }
+
+    #[inline(always)]
+    pub fn head(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn tail(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub fn available(self) -> u32 {
+        (self.tail().wrapping_sub(self.head()) as i32).max(0) as u32
+    }
+}
+
+/// Names the policy in force. Changing it makes every cached verdict stale at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub u64);
+
+impl Stamp {
+    const GENERATION_AT: u32 = 45;
+    const CONTEXT_AT: u32 = 29;
+    const CONTEXT: u64 = 0xffff << Self::CONTEXT_AT;
+    const USES_CGROUPS: u64 = 1;
+
+    /// The stamp after this one, for rules that do or do not look at what a flow's key leaves out.
+    pub fn next(self, uses_roce_src_port: bool, uses_cgroups: bool) -> Self {
+        let last = u64::MAX >> Self::GENERATION_AT;
+        // Zero is kept for the empty cache; 2 follows the last so that the banks still alternate.
+        let generation = if self.generation() == last { 2 } else { self.generation() + 1 };
+        let context = if uses_roce_src_port { Self::CONTEXT } else { 0 };
+        Self(generation << Self::GENERATION_AT | context | u64::from(uses_cgroups))
+    }
+
+    #[inline(always)]
+    pub fn generation(self) -> u64 {
+        self.0 >> Self::GENERATION_AT
+    }
+
+    /// Which of the two copies of the policy is in force.
+    #[inline(always)]
+    pub fn bank(self) -> usize {
+        (self.generation() & 1) as usize
+    }
+
+    /// Everything but the key that a verdict on `packet` depends on.
+    #[inline(always)]
+    pub fn question(self, packet: &Packet, cgroup: impl FnOnce() -> u64) -> Cached {
+        let generation = u64::MAX << Self::GENERATION_AT;
+        let circumstances = if packet.class != Class::Tcp {
+            self.0 & (generation | u64::from(packet.src_port) << Self::CONTEXT_AT)
+        } else if self.0 & Self::USES_CGROUPS != 0 {
+            self.0 & generation | cgroup() << Self::CONTEXT_AT & Self::CONTEXT
+        } else {
+            self.0 & generation
+        };
+        let marking = u64::from(packet.dscp()) << 3 | u64::from(packet.pcp);
+        Cached(circumstances | marking << Cached::ANSWER_BITS)
+    }
+}
+
+/// A question from [`Stamp::question`] and its answer: the verdict and the cell of the totals. As
+/// one word it can never be seen half written. It also tells readers the flow's latest marking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cached(pub u64);
+
+impl Cached {
+    const ANSWER_BITS: u32 = Verdict::BITS + CELL_BITS;
+
+    #[inline(always)]
+    pub fn answered(self, verdict: Verdict, cell: u32) -> Self {
+        Self(self.0 | u64::from(verdict.0 << CELL_BITS | cell))
+    }
+
+    #[inline(always)]
+    pub fn answers(self, question: Self) -> bool {
+        (self.0 ^ question.0) >> Self::ANSWER_BITS == 0
+    }
+
+    #[inline(always)]
+    pub fn verdict(self) -> Verdict {
+        Verdict((self.0 as u32) >> CELL_BITS & ((1 << Verdict::BITS) - 1))
+    }
+
+    #[inline(always)]
+    pub fn cell(self) -> u32 {
+        self.0 as u32 & ((1 << CELL_BITS) - 1)
+    }
+
+    /// The DSCP and PCP that were asked about, if anything was.
+    pub fn marking(self) -> Option<(u8, u8)> {
+        let marking = self.0 >> Self::ANSWER_BITS;
+        (self.0 != 0).then_some(((marking >> 3) as u8 & 0x3f, marking as u8 & 7))
+    }
+}
+
+/// Positions in [`Slot::events`]. RoCE and TCP use the same words.
+pub mod event {
+    pub const CNP: usize = 0;
+    pub const NAK: usize = 1;
+    pub const RNR_NAK: usize = 2;
+    pub const RETRANSMIT: usize = 3;
+    pub const ECE: usize = 0;
+    pub const CWR: usize = 1;
+    /// CE marks that AccECN's counter reported.
+    pub const ACE: usize = 2;
+}
+
+/// Set in a word that holds a PSN, or notes, to tell it from one that holds nothing yet.
+pub const KNOWN: u32 = 1 << 31;
+pub const PSN_MASK: u32 = 0xff_ffff;
+/// A request further back than this starts a new connection on a reused QP number.
+const RETRANSMIT_WINDOW: u32 = 1 << 16;
+
+const ACE_START: u32 = 5;
+const ACE_COUNTING: u32 = 1 << 8;
+/// The packet after an AccECN SYN uses the field to answer the SYN-ACK.
+const ACE_AFTER_NEXT: u32 = 1 << 9;
+
+/// One flow. A packet in sequence on the flow's own CPU touches only the first two cache lines.
+#[derive(Default)]
+#[repr(C)]
+pub struct Slot {
+    pub key: [Shared64; KEY_WORDS],
+    /// A [`Cached`] verdict.
+    pub cached: Shared64,
+    /// RoCE: the PSN after the highest request. TCP: the state of AccECN's counter.
+    pub expected: Shared32,
+    /// The CPU that may write `own`.
+    pub owner: Shared32,
+
+    pub own: Tally,
+    /// What other CPUs counted.
+    pub visiting: Tally,
+
+    pub events: [Shared64; 4],
+    /// CNPs share their key with ACKs, but neither their marking nor their verdict.
+    pub cnp_cached: Shared64,
+    pub first_request: Shared32,
+    pub last_response: Shared32,
+    /// RoCE: an opcode above the UDP source port. TCP: the flags of the SYN or SYN-ACK.
+    pub notes: Shared32,
+    /// Raised by one when the slot is taken and when it is freed: odd while in use.
+    pub incarnation: Shared32,
+    /// User space's own: see its reclaimer.
+    pub bookmark: Shared64,
+}
+
+// SAFETY: `repr(C)`, shared words only, and the size shows that there is no padding.
+unsafe impl Mappable for Slot {}
+const _: () = assert!(size_of::<Slot>() == 256);
+
+impl Slot {
+    #[inline(always)]
+    pub fn holds(&self, key: &FlowKey) -> bool {
+        let words = key.words();
+        let same = |at: usize| self.key[at].get() == words[at];
+        same(0)
+            && same(4)
+            && same(5)
+            && (!key.scope.has(Scope::IPV6) || same(1) && same(2) && same(3))
+    }
+
+    #[inline(always)]
+    pub fn set_key(&self, key: &FlowKey) {
+        for (word, value) in self.key.iter().zip(key.words()) {
+            word.set(value);
+        }
+    }
+
+    #[inline(always)]
+    pub fn cache_for(&self, packet: &Packet) -> &Shared64 {
+        if packet.class == Class::Cnp { &self.cnp_cached } else { &self.cached }
+    }
+
+    /// Keeps what pairing needs from a packet that missed the cache, as a flow's first does.
+    #[inline(always)]
+    pub fn note(&self, packet: &Packet) {
+        // A CNP's source port is often 0 and says nothing about the connection.
+        if packet.class == Class::Roce || (packet.class == Class::Cnp && self.notes.get() == 0) {
+            self.notes.set(KNOWN | u32::from(packet.opcode) << 16 | u32::from(packet.src_port));
+        }
+    }
+
+    /// Counts what the transport header tells.
+    #[inline(always)]
+    pub fn follow<A: Access>(&self, packet: &Packet, volume: Volume) {
+        match packet.class {
+            Class::Tcp => self.follow_tcp::<A>(packet.tcp_flags, volume),
+            Class::Cnp => A::add(&self.events[event::CNP], volume.packets),
+            _ if opcode::is_response(packet.opcode) => self.follow_response::<A>(packet, volume),
+            _ if opcode::is_reliable(packet.opcode) => self.follow_request::<A>(packet.psn, volume),
+            _ => {}
+        }
+    }
+
+    /// A request behind the highest one is a retransmission. One ahead proves nothing: a READ uses
+    /// up a PSN for each packet of its response.
+    #[inline(always)]
+    fn follow_request<A: Access>(&self, psn: u32, volume: Volume) {
+        let expected = self.expected.get();
+        if expected != KNOWN | psn {
+            let behind = expected.wrapping_sub(psn) & PSN_MASK;
+            if expected != 0 && behind <= RETRANSMIT_WINDOW {
+                A::add(&self.events[event::RETRANSMIT], volume.packets);
+                return;
+            }
+            if expected == 0 || behind <= PSN_MASK / 2 {
+                self.first_request.set(KNOWN | psn);
+            }
+        }
+        self.expected.set(KNOWN | psn.wrapping_add(volume.packets as u32) & PSN_MASK);
+    }
+
+    #[inline(always)]
+    fn follow_response<A: Access>(&self, packet: &Packet, volume: Volume) {
+        self.last_response.set(KNOWN | packet.psn);
+        if packet.syndrome == syndrome::SEQUENCE_NAK {
+            A::add(&self.events[event::NAK], volume.packets);
+        } else if packet.syndrome & syndrome::KIND == syndrome::RNR_NAK {
+            A::add(&self.events[event::RNR_NAK], volume.packets);
+        }
+    }
+
+    #[inline(always)]
+    fn follow_tcp<A: Access>(&self, flags: u16, volume: Volume) {
+        if flags & tcp::SYN != 0 {
+            // Here the ECN flags negotiate; they report no congestion.
+            self.notes.set(KNOWN | u32::from(flags));
+            let is_reply = flags & tcp::ACK != 0;
+            self.expected.set(match tcp::ace(flags) {
+                0b111 if !is_reply => ACE_AFTER_NEXT,
+                0b010 | 0b011 | 0b100 | 0b110 if is_reply => ACE_COUNTING | ACE_START,
+                _ => 0,
+            });
+            return;
+        }
+        if flags & tcp::ECE != 0 {
+            A::add(&self.events[event::ECE], volume.packets);
+        }
+        if flags & tcp::CWR != 0 {
+            // Segmentation keeps CWR on the first segment only.
+            A::add(&self.events[event::CWR], 1);
+        }
+        let (state, now) = (self.expected.get(), ACE_COUNTING | tcp::ace(flags));
+        if state == ACE_AFTER_NEXT {
+            self.expected.set(ACE_COUNTING | ACE_START);
+        } else if state != 0 && state != now {
+            A::add(&self.events[event::ACE], u64::from(now.wrapping_sub(state) & 7));
+            self.expected.set(now);
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The compiled policy, and what it says about a packet.
+
+use crate::key::{Addresses, Scope};
+use crate::packet::{Class, Packet, ecn};
+use crate::shared::{Mappable, Shared32, Shared64};
+
+pub const MAX_RULES: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Mode {
+    /// Count packets that differ from the policy.
+    #[default]
+    Observe,
+    /// Correct their DSCP.
+    Rewrite,
+    /// Discard them.
+    Drop,
+}
+
+/// What to do with the packets of one flow that carry one DSCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict(pub u32);
+
+impl Verdict {
+    pub const PASS: Self = Self(0);
+    pub const BITS: u32 = 10;
+    const WANTED_DSCP: u32 = 0x3f;
+    const MISMARKED: u32 = 1 << 6;
+    const SET_DSCP: u32 = 1 << 7;
+    const SET_ECT: u32 = 1 << 8;
+    const DROP: u32 = 1 << 9;
+
+    /// The DSCP that the packet should have, if it has another.
+    #[inline(always)]
+    pub fn wanted_dscp(self) -> Option<u8> {
+        self.is_mismarked().then_some((self.0 & Self::WANTED_DSCP) as u8)
+    }
+
+    #[inline(always)]
+    pub fn is_mismarked(self) -> bool {
+        self.0 & Self::MISMARKED != 0
+    }
+
+    #[inline(always)]
+    pub fn drops(self) -> bool {
+        self.0 & Self::DROP != 0
+    }
+
+    /// The ToS byte that `packet` should leave with.
+    #[inline(always)]
+    pub fn tos_for(self, packet: &Packet) -> u8 {
+        let mut tos = packet.tos;
+        if self.0 & Self::SET_DSCP != 0 {
+            tos = ((self.0 & Self::WANTED_DSCP) as u8) << 2 | packet.ecn();
+        }
+        // Fragments that disagree about ECT are discarded on reassembly (RFC 3168, 5.3).
+        if self.0 & Self::SET_ECT != 0
+            && packet.ecn() == ecn::NOT_ECT
+            && !packet.is(Packet::FIRST_FRAGMENT)
+        {
+            tos |= ecn::ECT0;
+        }
+        tos
+    }
+}
+
+/// The marking that a rule asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target(pub u32);
+
+impl Target {
+    const HAS_DSCP: u32 = 1 << 6;
+    const ECT: u32 = 1 << 7;
+
+    pub fn new(dscp: Option<u8>, ect: bool) -> Self {
+        let dscp = dscp.map_or(0, |dscp| Self::HAS_DSCP | u32::from(dscp));
+        Self(dscp | if ect { Self::ECT } else { 0 })
+    }
+
+    #[inline(always)]
+    fn judge(self, dscp: u8, is_allowed: bool, mode: u32) -> Verdict {
+        let wanted = self.0 & Verdict::WANTED_DSCP;
+        let mut verdict = 0;
+        if self.0 & Self::HAS_DSCP != 0 && wanted != u32::from(dscp) && !is_allowed {
+            verdict = Verdict::MISMARKED | wanted;
+            if mode == Mode::Rewrite as u32 {
+                verdict |= Verdict::SET_DSCP;
+            } else if mode == Mode::Drop as u32 {
+                verdict |= Verdict::DROP;
+            }
+        }
+        if self.0 & Self::ECT != 0 && mode == Mode::Rewrite as u32 {
+            verdict |= Verdict::SET_ECT;
+        }
+        Verdict(verdict)
+    }
+}
+
+/// An inclusive range of ports: the first above the distance to the last.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Ports(Shared32);
+
+impl Ports {
+    pub fn set(&self, first: u16, last: u16) {
+        self.0.set(u32::from(first) << 16 | u32::from(last - first));
+    }
+
+    #[inline(always)]
+    fn contain(&self, port: u16) -> bool {
+        let range = self.0.get();
+        u32::from(port).wrapping_sub(range >> 16) <= range & 0xffff
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Rule {
+    /// The key's four address words and its scope must equal these under `masks`.
+    values: [Shared64; 5],
+    masks: [Shared64; 5],
+    /// Zero matches every cgroup.
+    pub cgroup_id: Shared64,
+    pub cgroup_level: Shared32,
+    /// One bit for each [`Class`].
+    pub classes: Shared32,
+    pub src_ports: Ports,
+    pub dst_ports: Ports,
+    pub either_port: Ports,
+    pub target: Shared32,
+}
+
+const _: () = assert!(size_of::<Rule>() == 112, "a rule must have no padding");
+
+impl Rule {
+    pub fn set_pattern(&self, value: (Addresses, Scope), mask: (Addresses, Scope)) {
+        for (words, (Addresses([a, b, c, d]), scope)) in [(&self.values, value), (&self.masks, mask)]
+        {
+            words.iter().zip([a, b, c, d, scope.0]).for_each(|(word, bits)| word.set(bits));
+        }
+    }
+
+    #[inline(always)]
+    fn matches(&self, packet: &Packet, sender: &impl Sender) -> bool {
+        let [a, b, c, d] = packet.key.addresses.0;
+        let differs = |at: usize, word: u64| (word ^ self.values[at].get()) & self.masks[at].get();
+        let pattern = differs(0, a) | differs(1, b) | differs(2, c) | differs(3, d);
+        pattern | differs(4, packet.key.scope.0) == 0
+            && self.classes.get() >> packet.class as u8 & 1 != 0
+            && self.src_ports.contain(packet.src_port)
+            && self.dst_ports.contain(packet.dst_port)
+            && (self.either_port.contain(packet.src_port)
+                || self.either_port.contain(packet.dst_port))
+            && (self.cgroup_id.get() == 0
+                || sender.cgroup_at(self.cgroup_level.get()) == self.cgroup_id.get())
+    }
+}
+
+/// What is known about the socket that sent a packet.
+pub trait Sender {
+    /// The id of its cgroup's ancestor at `level`, or zero.
+    fn cgroup_at(&self, level: u32) -> u64;
+}
+
+/// A packet that was received or captured.
+pub struct UnknownSender;
+
+impl Sender for UnknownSender {
+    #[inline(always)]
+    fn cgroup_at(&self, _level: u32) -> u64 {
+        0
+    }
+}
+
+/// One bit for each rule: set if the rule's `interface` matches.
+pub type RuleMask = [u64; MAX_RULES / 64];
+
+#[repr(C)]
+pub struct Ruleset {
+    /// One bit for each DSCP that RoCE may use.
+    pub roce_allowed: Shared64,
+    /// A [`Mode`].
+    pub mode: Shared32,
+    /// The [`Target`] of RoCE that no rule names.
+    pub roce: Shared32,
+    /// The [`Target`] of other traffic that is found in RoCE's class.
+    pub intruders: Shared32,
+    pub rule_count: Shared32,
+    pub rules: [Rule; MAX_RULES],
+}
+
+// SAFETY: `repr(C)`, shared words only, and the size shows that there is no padding.
+unsafe impl Mappable for Ruleset {}
+const _: () = assert!(size_of::<Ruleset>() == 24 + MAX_RULES * size_of::<Rule>());
+
+impl Default for Ruleset {
+    fn default() -> Self {
+        Self {
+            roce_allowed: Shared64::default(),
+            mode: Shared32::default(),
+            roce: Shared32::default(),
+            intruders: Shared32::default(),
+            rule_count: Shared32::default(),
+            rules: core::array::from_fn(|_| Rule::default()),
+        }
+    }
+}
+
+impl Ruleset {
+    /// The first rule that matches. Its cost grows with the rules, so callers cache the verdict.
+    #[inline(always)]
+    pub fn first_match(
+        &self,
+        packet: &Packet,
+        on_interface: &RuleMask,
+        sender: &impl Sender,
+    ) -> Option<Target> {
+        if !packet.class.has_flow() {
+            return None;
+        }
+        for (at, rule) in self.rules.iter().enumerate() {
+            if at as u32 >= self.rule_count.get() {
+                break;
+            }
+            if on_interface[at / 64] >> (at % 64) & 1 != 0 && rule.matches(packet, sender) {
+                return Some(Target(rule.target.get()));
+            }
+        }
+        None
+    }
+
+    /// The verdict on `packet`, given the result of [`Self::first_match`].
+    #[inline(always)]
+    pub fn judge(&self, packet: &Packet, rule: Option<Target>) -> Verdict {
+        // A change inside a tunnel would break the outer checksum, and switches would not see it.
+        let is_tunnelled = packet.key.scope.has(Scope::TUNNELLED);
+        let mode = if is_tunnelled { Mode::Observe as u32 } else { self.mode.get() };
+        let dscp = packet.dscp();
+        if let Some(target) = rule {
+            return target.judge(dscp, false, mode);
+        }
+        let roce = Target(self.roce.get());
+        match packet.class {
+            Class::Roce => roce.judge(dscp, self.roce_allowed.get() >> dscp & 1 != 0, mode),
+            // A later fragment may be RoCE's own.
+            Class::Tcp | Class::Other
+                if packet.traits & (Packet::IP | Packet::LATER_FRAGMENT) == Packet::IP
+                    && u32::from(dscp) == roce.0 & Verdict::WANTED_DSCP =>
+            {
+                // An intruder may be someone's SSH session: it is moved, never dropped.
+                Target(self.intruders.get()).judge(dscp, false, mode.min(Mode::Rewrite as u32))
+            }
+            _ => Verdict::PASS,
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What differs between XDP and tc. Every access to a packet or its context is in this file.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, xdp_md};
+use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::programs::{TcContext, XdpContext};
+use roce_common::count::Volume;
+use roce_common::frame::Frame;
+use roce_common::key::{Direction, Scope};
+use roce_common::packet::Packet;
+use roce_common::verdict::Sender;
+
+pub trait Hook: Copy + Sender + EbpfContext {
+    /// A packet with the interface, direction and any VLAN tag that the NIC took out.
+    fn arriving(self) -> Packet;
+    /// The start and end of the part that can be read directly.
+    fn linear(self) -> (usize, usize);
+    fn frame_len(self) -> u32;
+    fn volume(self, packet: &Packet) -> Volume;
+    /// The sending socket's cgroup, or zero.
+    fn cgroup(self) -> u64;
+    fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool;
+    /// `changes_sum` tells that the new bytes do not add up to the same as the old.
+    fn store<T>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool;
+}
+
+/// Reads a field of the context, which the kernel keeps alive for the whole run.
+macro_rules! context {
+    ($hook:ident.$field:ident) => {{
+        let context = $hook.0;
+        // SAFETY: the pointer is the program's context. The read is volatile because the verifier
+        // only accepts loads of a whole field straight from that pointer.
+        unsafe { (&raw const (*context).$field).read_volatile() }
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Tc<const EGRESS: bool>(*mut __sk_buff);
+
+impl<const EGRESS: bool> Tc<EGRESS> {
+    #[inline(always)]
+    pub fn new(ctx: &TcContext) -> Self {
+        Self(ctx.as_ptr().cast())
+    }
+}
+
+impl<const EGRESS: bool> EbpfContext for Tc<EGRESS> {
+    fn as_ptr(&self) -> *mut c_void {
+        self.0.cast()
+    }
+}
+
+impl<const EGRESS: bool> Hook for Tc<EGRESS> {
+    #[inline(always)]
+    fn arriving(self) -> Packet {
+        let direction = if EGRESS { Direction::Egress } else { Direction::Ingress };
+        let mut packet = Packet::arriving(context!(self.ifindex), Scope::of(Some(direction)));
+        if context!(self.vlan_present) != 0 {
+            packet.push_tag(context!(self.vlan_tci) as u16);
+        }
+        packet
+    }
+
+    #[inline(always)]
+    fn linear(self) -> (usize, usize) {
+        (context!(self.data) as usize, context!(self.data_end) as usize)
+    }
+
+    #[inline(always)]
+    fn frame_len(self) -> u32 {
+        context!(self.len)
+    }
+
+    #[inline(always)]
+    fn volume(self, packet: &Packet) -> Volume {
+        match context!(self.gso_size) {
+            0 => Volume::single(packet),
+            size => Volume::segmented(packet, context!(self.gso_segs), size),
+        }
+    }
+
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        // SAFETY: the helper gets the program's context.
+        if EGRESS { unsafe { helper::bpf_skb_cgroup_id(self.0) } } else { 0 }
+    }
+
+    #[inline(always)]
+    fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool {
+        let into = into.as_mut_ptr().cast();
+        // SAFETY: the helper gets the program's context and room for N bytes.
+        unsafe { helper::bpf_skb_load_bytes(self.0.cast(), offset, into, N as u32) == 0 }
+    }
+
+    // A direct write anywhere in the program would make the kernel copy every cloned buffer, which
+    // is all of TCP's, before the first instruction. The helper copies only what it changes.
+    #[inline(always)]
+    fn store<T>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool {
+        let flags = if changes_sum { BPF_F_RECOMPUTE_CSUM.into() } else { 0 };
+        let (from, len) = (core::ptr::from_ref(bytes).cast(), size_of::<T>() as u32);
+        // SAFETY: the helper gets the program's context and `len` readable bytes.
+        unsafe { helper::bpf_skb_store_bytes(self.0, offset, from, len, flags) == 0 }
+    }
+}
+
+impl<const EGRESS: bool> Sender for Tc<EGRESS> {
+    #[inline(always)]
+    fn cgroup_at(&self, level: u32) -> u64 {
+        // SAFETY: the helper gets the program's context.
+        if EGRESS { unsafe { helper::bpf_skb_ancestor_cgroup_id(self.0, level as i32) } } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Xdp(*mut xdp_md);
+
+impl Xdp {
+    #[inline(always)]
+    pub fn new(ctx: &XdpContext) -> Self {
+        Self(ctx.ctx)
+    }
+}
+
+impl EbpfContext for Xdp {
+    fn as_ptr(&self) -> *mut c_void {
+        self.0.cast()
+    }
+}
+
+impl Hook for Xdp {
+    #[inline(always)]
+    fn arriving(self) -> Packet {
+        Packet::arriving(context!(self.ingress_ifindex), Scope::of(Some(Direction::Ingress)))
+    }
+
+    #[inline(always)]
+    fn linear(self) -> (usize, usize) {
+        (context!(self.data) as usize, context!(self.data_end) as usize)
+    }
+
+    #[inline(always)]
+    fn frame_len(self) -> u32 {
+        // SAFETY: the helper gets the program's context.
+        unsafe { helper::bpf_xdp_get_buff_len(self.0) as u32 }
+    }
+
+    #[inline(always)]
+    fn volume(self, packet: &Packet) -> Volume {
+        Volume::single(packet)
+    }
+
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        0
+    }
+
+    #[inline(always)]
+    fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool {
+        // SAFETY: the helper gets the program's context and room for N bytes.
+        unsafe { helper::bpf_xdp_load_bytes(self.0, offset, into.as_mut_ptr().cast(), N as u32) == 0 }
+    }
+
+    #[inline(always)]
+    fn store<T>(self, offset: u32, bytes: &T, _changes_sum: bool) -> bool {
+        let (from, len) = (core::ptr::from_ref(bytes).cast_mut().cast(), size_of::<T>() as u32);
+        // SAFETY: the helper gets the program's context and `len` bytes, which it only reads.
+        unsafe { helper::bpf_xdp_store_bytes(self.0, offset, from, len) == 0 }
+    }
+}
+
+impl Sender for Xdp {
+    #[inline(always)]
+    fn cgroup_at(&self, _level: u32) -> u64 {
+        0
+    }
+}
+
+/// Reads headers in place. It serves the fast path, whose offsets are constants.
+pub struct Direct {
+    start: usize,
+    end: usize,
+    len: u32,
+}
+
+impl Direct {
+    #[inline(always)]
+    pub fn new(hook: impl Hook) -> Self {
+        let len = hook.frame_len();
+        let (start, end) = hook.linear();
+        Self { start, end, len }
+    }
+}
+
+impl Frame for Direct {
+    const PLAIN_ONLY: bool = true;
+
+    #[inline(always)]
+    fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
+        let header = self.start + offset as usize;
+        // SAFETY: the bytes lie inside the packet, as was just checked, and need no alignment.
+        (header + N <= self.end).then(|| unsafe { &*(header as *const [u8; N]) })
+    }
+
+    #[inline(always)]
+    fn wire_len(&self) -> u32 {
+        self.len
+    }
+}
+
+/// Copies headers out, which works at any offset and across fragments.
+pub struct Copying<'a, H> {
+    hook: H,
+    buffer: &'a mut [u8; 40],
+    len: u32,
+}
+
+impl<'a, H: Hook> Copying<'a, H> {
+    #[inline(always)]
+    pub fn new(hook: H, buffer: &'a mut [u8; 40]) -> Self {
+        Self { hook, buffer, len: hook.frame_len() }
+    }
+}
+
+impl<H: Hook> Frame for Copying<'_, H> {
+    #[inline(always)]
+    fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
+        let header = self.buffer.first_chunk_mut()?;
+        self.hook.load(offset, header).then_some(header)
+    }
+
+    #[inline(always)]
+    fn wire_len(&self) -> u32 {
+        self.len
+    }
+}

@@ -1,0 +1,56 @@
+//! The XDP and tc programs.
+//!
+//! A plain packet of a known flow takes the [`fast`] path: one probe of the index, a cached verdict
+//! and a few unlocked additions. Everything else takes the [`slow`] path, which parses in full,
+//! finds or makes the flow's slot and consults the rules. Both end in [`act`].
+#![no_std]
+#![no_main]
+
+mod act;
+mod fast;
+mod flows;
+mod hook;
+mod maps;
+mod slow;
+
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
+use aya_ebpf::macros::{classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+
+use act::Fate;
+use hook::{Hook, Tc, Xdp};
+
+roce_ebpf::bpf_object!();
+
+#[xdp(frags)]
+pub fn rocemark_xdp(ctx: XdpContext) -> u32 {
+    match process(Xdp::new(&ctx)) {
+        Fate::Pass => XDP_PASS,
+        Fate::Drop => XDP_DROP,
+    }
+}
+
+#[classifier]
+pub fn rocemark_tc_in(ctx: TcContext) -> i32 {
+    tc_action(process(Tc::<false>::new(&ctx)))
+}
+
+#[classifier]
+pub fn rocemark_tc_out(ctx: TcContext) -> i32 {
+    tc_action(process(Tc::<true>::new(&ctx)))
+}
+
+#[inline(always)]
+fn process(hook: impl Hook) -> Fate {
+    fast::process(hook).unwrap_or_else(|| slow::process(hook))
+}
+
+/// "Unspecified" is also tcx's "next": the programs after ours, such as a CNI's, still run.
+#[inline(always)]
+fn tc_action(fate: Fate) -> i32 {
+    match fate {
+        Fate::Pass => TC_ACT_UNSPEC,
+        Fate::Drop => TC_ACT_SHOT,
+    }
+}

@@ -1,0 +1,108 @@
+//! Programs that the benchmark and the tests compare rocemark with. They are not in the product.
+#![no_std]
+#![no_main]
+
+use aya_ebpf::bindings::xdp_action::XDP_PASS;
+use aya_ebpf::bindings::{BPF_NOEXIST, TC_ACT_OK, TC_ACT_UNSPEC};
+use aya_ebpf::macros::{classifier, map, xdp};
+use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use roce_common::frame::{be16, be32, raw64};
+use roce_common::packet::ROCE_PORT;
+use roce_common::parse::{ethertype, protocol};
+use roce_common::shared::Shared64;
+
+roce_ebpf::bpf_object!();
+
+#[xdp(frags)]
+pub fn empty_xdp(_ctx: XdpContext) -> u32 {
+    XDP_PASS
+}
+
+#[classifier]
+pub fn empty_tc(_ctx: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
+#[xdp(frags)]
+pub fn baseline_xdp(ctx: XdpContext) -> u32 {
+    count_in_hash_map(ctx.data(), ctx.data_end());
+    XDP_PASS
+}
+
+#[classifier]
+pub fn baseline_tc(ctx: TcContext) -> i32 {
+    count_in_hash_map(ctx.data(), ctx.data_end());
+    TC_ACT_UNSPEC
+}
+
+/// Stands in for a CNI's program: it counts, and ends the chain.
+#[classifier]
+pub fn neighbour_tc(_ctx: TcContext) -> i32 {
+    if let Some(packets) = NEIGHBOUR.get(0) {
+        packets.add(1);
+    }
+    TC_ACT_OK
+}
+
+#[map]
+static NEIGHBOUR: Array<Shared64> = Array::with_max_entries(1, 0);
+
+/// Packets and bytes by a 48-byte key.
+#[map]
+static BASELINE: HashMap<[u64; 6], [Shared64; 2]> = HashMap::with_max_entries(65536, 0);
+
+/// The usual design at its leanest: parse, look up, and two atomic additions.
+#[inline(always)]
+fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
+    let frame = Linear { start, end };
+    let mut key = [0; 6];
+    key[4] = match be16::<12, 14>(frame.at(0)?) {
+        ethertype::IPV4 => {
+            let ip = frame.at::<20>(14).filter(|ip| ip[0] == 0x45)?;
+            key[0] = raw64::<12, 20>(ip);
+            frame.flow_id(ip[9], 34)?
+        }
+        ethertype::IPV6 => {
+            let ip = frame.at::<40>(14)?;
+            (key[0], key[1]) = (raw64::<8, 40>(ip), raw64::<16, 40>(ip));
+            (key[2], key[3]) = (raw64::<24, 40>(ip), raw64::<32, 40>(ip));
+            frame.flow_id(ip[6], 54)?
+        }
+        _ => return None,
+    };
+    let Some(counters) = BASELINE.get_ptr(&key) else {
+        return BASELINE.insert(&key, &Default::default(), BPF_NOEXIST.into()).ok();
+    };
+    // SAFETY: a hash map's value stays valid until the run ends.
+    let [packets, bytes] = unsafe { &*counters };
+    packets.add(1);
+    bytes.add((end - start) as u64);
+    Some(())
+}
+
+struct Linear {
+    start: usize,
+    end: usize,
+}
+
+impl Linear {
+    #[inline(always)]
+    fn at<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
+        let header = self.start + offset;
+        // SAFETY: the bytes lie inside the packet, as was just checked, and need no alignment.
+        (header + N <= self.end).then(|| unsafe { &*(header as *const [u8; N]) })
+    }
+
+    #[inline(always)]
+    fn flow_id(&self, protocol: u8, offset: usize) -> Option<u64> {
+        let header = self.at::<20>(offset)?;
+        match protocol {
+            protocol::UDP if be16::<2, 20>(header) == ROCE_PORT => {
+                Some(u64::from(be32::<12, 20>(header) & 0xff_ffff))
+            }
+            protocol::TCP => Some(u64::from(be32::<0, 20>(header)) | 1 << 32),
+            _ => None,
+        }
+    }
+}

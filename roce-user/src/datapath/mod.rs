@@ -1,0 +1,43 @@
+//! The kernel side: loading, attaching, pinning, and reading its maps.
+
+mod attachment;
+mod cgroups;
+mod clsact;
+mod hooks;
+mod interfaces;
+mod mapped;
+mod pins;
+pub mod privilege;
+mod programs;
+mod reader;
+mod reclaim;
+mod removal;
+mod settings;
+mod state;
+mod sys;
+mod totals;
+mod view;
+
+use std::time::Duration;
+
+pub use attachment::{Attachment, Request};
+pub use removal::{detach, detach_interfaces};
+pub use hooks::{Hook, Point, TcAttach};
+pub use pins::{DEFAULT_PIN_DIR, PinDir};
+pub use settings::Settings;
+pub use state::State;
+pub use view::{HookStatus, View};
+
+pub const DEFAULT_FLOWS: u32 = 65_536;
+pub const MAX_FLOWS: u32 = 1 << 22;
+pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The clock that BPF programs and other processes read too.
+fn monotonic_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+fn own_namespace() -> anyhow::Result<u64> {
+    use anyhow::Context;
+    Ok(rustix::fs::stat("/proc/thread-self/ns/net").context("cannot tell the network namespace: is /proc mounted?")?.st_ino)
+}

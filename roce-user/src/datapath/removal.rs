@@ -1,0 +1,77 @@
+//! Takes the datapath off interfaces.
+
+use anyhow::{Result, ensure};
+
+use super::hooks::Hooks;
+use super::settings::Interface;
+use super::sys::GracePeriod;
+use super::{PinDir, Point, Settings, State, own_namespace};
+use crate::policy::matches_any;
+
+pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
+    ensure!(
+        settings.namespace == own_namespace()?,
+        "this pin directory serves another network namespace (net:[{}]): run there, or choose another --pin-dir",
+        settings.namespace
+    );
+    Ok(())
+}
+
+/// Detaches from the interfaces that `before` has and `after` lacks.
+pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) -> Result<()> {
+    let is_kept = |index| after.interfaces.iter().any(|link| link.index == index);
+    for link in before.interfaces.iter().filter(|link| !is_kept(link.index)) {
+        before.hook.points().into_iter().try_for_each(|point| hooks.detach(link.index, point))?;
+    }
+    Ok(())
+}
+
+/// Removes the pinned datapath, of any format, and the filters of killed `run` commands. Tells
+/// whether there was pinned state.
+pub fn detach(pins: &PinDir) -> Result<bool> {
+    let had_state = pins.has_state()?;
+    // A directory that is not on bpffs can hold no pins, and is none of our business.
+    let lock = if had_state { Some(pins.lock()?) } else { pins.path().is_dir().then(|| pins.lock().ok()).flatten() };
+    let mut hooks = Hooks::new(pins.state_id().unwrap_or(0), Some(pins.clone()))?;
+    if let Ok(settings) = State::open(pins.path()).and_then(|state| state.settings()) {
+        // Links can be detached from anywhere, but filters only from their own namespace.
+        let has_link = |link: &Interface| pins.hook(link.index, Point::Egress).exists();
+        if !settings.interfaces.iter().all(has_link) && is_namespace_in_use(settings.namespace) {
+            require_same_namespace(&settings)?;
+        }
+    }
+    for link in hooks.links()? {
+        [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| hooks.detach(link.index, point))?;
+    }
+    if lock.is_some() {
+        pins.clear()?;
+        pins.remove_if_empty();
+    }
+    Ok(had_state)
+}
+
+/// Detaches the pinned datapath from some interfaces only, and returns their names.
+pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<String>> {
+    if !pins.has_state()? {
+        return Ok(Vec::new());
+    }
+    let _lock = pins.lock()?;
+    let state = State::open(pins.path())?;
+    let before = state.settings()?;
+    require_same_namespace(&before)?;
+    let (removed, kept): (Vec<_>, Vec<_>) = before.interfaces.iter().cloned().partition(|link| matches_any(patterns, &link.name));
+    if !removed.is_empty() {
+        let after = Settings { patterns: kept.iter().map(|link| link.name.clone()).collect(), interfaces: kept, ..before.clone() };
+        release(&mut Hooks::new(state.id, Some(pins.clone()))?, &before, &after)?;
+        state.publish(&after, &GracePeriod::new()?)?;
+    }
+    Ok(removed.into_iter().map(|link| link.name).collect())
+}
+
+/// Whether a process or a name under /run/netns still keeps that network namespace alive.
+fn is_namespace_in_use(inode: u64) -> bool {
+    let entries = |directory| std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let of_processes = entries("/proc").map(|process| process.path().join("ns/net"));
+    let mut all = entries("/run/netns").map(|named| named.path()).chain(of_processes);
+    all.any(|namespace| rustix::fs::stat(namespace).is_ok_and(|found| found.st_ino == inode))
+}

@@ -1,0 +1,133 @@
+//! Counters, copied out of the structures that the kernel and `read` count in.
+
+use std::ops::{AddAssign, Sub};
+
+use roce_common::count::Tally;
+use roce_common::packet::ecn;
+use roce_common::table::{Cached, KNOWN, PSN_MASK, Slot};
+
+use crate::policy::Dscp;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts([u64; 8]);
+
+impl Counts {
+    pub fn of(tally: &Tally) -> Self {
+        Self(tally.words().map(|word| word.get()))
+    }
+
+    pub fn add_to(self, tally: &Tally) {
+        tally.words().into_iter().zip(self.0).for_each(|(word, count)| word.add_exclusive(count));
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.by_ecn().into_iter().fold(0, u64::wrapping_add)
+    }
+
+    /// Not-ECT, ECT(1), ECT(0) and CE.
+    pub fn by_ecn(&self) -> [u64; 4] {
+        [self.0[0], self.0[1], self.0[2], self.0[3]]
+    }
+
+    pub fn not_ect(&self) -> u64 {
+        self.0[usize::from(ecn::NOT_ECT)]
+    }
+
+    pub fn ce(&self) -> u64 {
+        self.0[usize::from(ecn::CE)]
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0[4]
+    }
+
+    pub fn mismarked(&self) -> u64 {
+        self.0[5]
+    }
+
+    pub fn rewritten(&self) -> u64 {
+        self.0[6]
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.0[7]
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|at| self.0[at].wrapping_add(other.0[at]));
+    }
+}
+
+impl Sub for Counts {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].saturating_sub(earlier.0[at])))
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|counts| sum += counts);
+        sum
+    }
+}
+
+/// What a slot of the flow table says about its flow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub counts: Counts,
+    /// By [`roce_common::table::event`].
+    pub events: [u64; 4],
+    /// The DSCP and PCP of the latest packet that was not a CNP.
+    pub marking: Option<(Dscp, u8)>,
+    pub cnp_marking: Option<(Dscp, u8)>,
+    /// What the policy wanted instead of the latest marking.
+    pub wanted_dscp: Option<Dscp>,
+    /// The first request's PSN, and the one after the highest.
+    pub requests: Option<(u32, u32)>,
+    pub last_response: Option<u32>,
+    /// See [`Slot::notes`].
+    pub notes: Option<u32>,
+}
+
+impl Reading {
+    pub fn of(slot: &Slot) -> Self {
+        let known = |word: u32| (word & KNOWN != 0).then_some(word & PSN_MASK);
+        let marking = |cached: Cached| cached.marking().map(|(dscp, pcp)| (Dscp::from_bits(dscp), pcp));
+        let (cached, cnp_cached) = (Cached(slot.cached.get()), Cached(slot.cnp_cached.get()));
+        let mut counts = Counts::of(&slot.own);
+        counts += Counts::of(&slot.visiting);
+        Self {
+            counts,
+            events: slot.events.each_ref().map(|event| event.get()),
+            marking: marking(cached),
+            cnp_marking: marking(cnp_cached),
+            wanted_dscp: cached.verdict().wanted_dscp().or(cnp_cached.verdict().wanted_dscp()).map(Dscp::from_bits),
+            requests: known(slot.first_request.get()).zip(known(slot.expected.get())),
+            last_response: known(slot.last_response.get()),
+            notes: known(slot.notes.get()),
+        }
+    }
+
+    /// This reading, with only what was counted after an earlier one of the same slot.
+    pub fn since(self, counts: Counts, events: [u64; 4]) -> Self {
+        let events = std::array::from_fn(|at| self.events[at].saturating_sub(events[at]));
+        Self { counts: self.counts - counts, events, ..self }
+    }
+
+    /// Adds the counters of `newer`, and takes over whatever else it knows.
+    pub fn absorb(&mut self, newer: &Self) {
+        self.counts += newer.counts;
+        self.events = std::array::from_fn(|at| self.events[at].wrapping_add(newer.events[at]));
+        self.marking = newer.marking.or(self.marking);
+        self.cnp_marking = newer.cnp_marking.or(self.cnp_marking);
+        self.wanted_dscp = newer.wanted_dscp.or(self.wanted_dscp);
+        self.requests = newer.requests.or(self.requests);
+        self.last_response = newer.last_response.or(self.last_response);
+        self.notes = newer.notes.or(self.notes);
+    }
+}

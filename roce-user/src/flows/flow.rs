@@ -1,0 +1,246 @@
+//! One direction of one connection, seen at one place.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use roce_common::key::FlowKey;
+use roce_common::packet::{ROCE_PORT, opcode, tcp};
+use roce_common::table::event;
+use serde::Serialize;
+
+use super::{Reading, Timing};
+use crate::policy::Dscp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Bpf,
+    Capture,
+    Sflow,
+    Nic,
+}
+
+/// Where something was seen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Origin {
+    pub source: Source,
+    pub file: Option<String>,
+    pub interface: Option<String>,
+}
+
+/// How the two directions of a connection were joined, from the strongest evidence down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    QpTable,
+    Cm,
+    AckPsn,
+    SourcePort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// The sender's own queue pair.
+    pub qp: u32,
+    pub evidence: Evidence,
+}
+
+/// What a receiver sends back against a flow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Feedback {
+    pub cnp: u64,
+    pub nak: u64,
+    pub rnr_nak: u64,
+}
+
+impl Feedback {
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn combine(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
+        Self { cnp: each(self.cnp, other.cnp), nak: each(self.nak, other.nak), rnr_nak: each(self.rnr_nak, other.rnr_nak) }
+    }
+}
+
+/// For each second of the last interval, or of the flow's life in a capture.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rates {
+    pub packets: f64,
+    pub bits: f64,
+    pub ce: f64,
+    /// CNPs that came back against the flow.
+    pub cnp_received: Option<f64>,
+}
+
+/// What the samples of a flow stand for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sampling {
+    /// One packet in this many, as last reported.
+    pub rate: u32,
+    pub packets: u64,
+    pub bytes: u64,
+    pub ce: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Rc,
+    Uc,
+    Ud,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TcpEcn {
+    None,
+    Classic,
+    AccEcn,
+}
+
+#[derive(Clone, Debug)]
+pub struct Flow {
+    pub key: FlowKey,
+    pub origin: Arc<Origin>,
+    pub reading: Reading,
+    pub rates: Option<Rates>,
+    pub peer: Option<Peer>,
+    /// `None` until the other direction is both identified and seen.
+    pub received: Option<Feedback>,
+    pub tcp_ecn: Option<TcpEcn>,
+    pub timing: Option<Box<Timing>>,
+    pub sampling: Option<Box<Sampling>>,
+    /// Nothing more will be counted in this flow.
+    pub is_final: bool,
+}
+
+impl Flow {
+    pub fn new(key: FlowKey, origin: Arc<Origin>) -> Self {
+        Self {
+            key,
+            origin,
+            reading: Reading::default(),
+            rates: None,
+            peer: None,
+            received: None,
+            tcp_ecn: None,
+            timing: None,
+            sampling: None,
+            is_final: false,
+        }
+    }
+
+    pub fn is_roce(&self) -> bool {
+        !self.key.is_tcp()
+    }
+
+    pub fn hosts(&self) -> (IpAddr, IpAddr) {
+        self.key.hosts()
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.reading.counts.packets()
+    }
+
+    pub fn dest_qp(&self) -> Option<u32> {
+        self.is_roce().then_some(self.key.id)
+    }
+
+    pub fn src_port(&self) -> Option<u16> {
+        if self.is_roce() { self.reading.notes.map(|notes| notes as u16) } else { Some((self.key.id >> 16) as u16) }
+    }
+
+    pub fn dst_port(&self) -> u16 {
+        if self.is_roce() { ROCE_PORT } else { self.key.id as u16 }
+    }
+
+    /// The latest DSCP and PCP; those of CNPs only if the flow has nothing else.
+    pub fn marking(&self) -> Option<(Dscp, u8)> {
+        self.reading.marking.or(self.reading.cnp_marking)
+    }
+
+    /// The opcode of an early packet.
+    pub fn opcode(&self) -> Option<u8> {
+        self.reading.notes.filter(|_| self.is_roce()).map(|notes| (notes >> 16) as u8)
+    }
+
+    pub fn transport(&self) -> Option<Transport> {
+        match self.opcode()? {
+            opcode::CNP => None,
+            0x00..=0x1f => Some(Transport::Rc),
+            0x20..=0x3f => Some(Transport::Uc),
+            0x60..=0x7f => Some(Transport::Ud),
+            _ => Some(Transport::Other),
+        }
+    }
+
+    /// Whether a queue pair at the other end belongs to this flow alone.
+    pub fn is_connected(&self) -> bool {
+        self.is_roce() && self.transport() != Some(Transport::Ud)
+    }
+
+    /// The CNPs and NAKs among this flow's own packets. They concern the opposite direction.
+    pub fn carried(&self) -> Option<Feedback> {
+        let events = &self.reading.events;
+        self.is_roce().then(|| Feedback { cnp: events[event::CNP], nak: events[event::NAK], rnr_nak: events[event::RNR_NAK] })
+    }
+
+    /// Only RC resends, and samples say nothing about sequence.
+    pub fn retransmits(&self) -> Option<u64> {
+        (self.is_roce() && self.sampling.is_none()).then_some(self.reading.events[event::RETRANSMIT])
+    }
+
+    /// Segments with ECE and with CWR. Under AccECN these bits are part of a counter instead.
+    pub fn ece_and_cwr(&self) -> Option<(u64, u64)> {
+        let events = &self.reading.events;
+        (!self.is_roce() && self.tcp_ecn != Some(TcpEcn::AccEcn)).then_some((events[event::ECE], events[event::CWR]))
+    }
+
+    /// The CE marks on the opposite direction that AccECN's counter in this one reported.
+    pub fn ce_echoed(&self) -> Option<u64> {
+        let is_counted = self.tcp_ecn == Some(TcpEcn::AccEcn) && self.reading.notes.is_some() && self.sampling.is_none();
+        is_counted.then_some(self.reading.events[event::ACE])
+    }
+
+    /// What this direction's part of the handshake says about ECN, if it decides the matter.
+    pub(super) fn negotiation(&self) -> Option<TcpEcn> {
+        let flags = self.reading.notes.filter(|_| !self.is_roce())? as u16;
+        match (flags & tcp::ACK != 0, tcp::ace(flags)) {
+            (true, 0b001) => Some(TcpEcn::Classic),
+            (true, 0b010 | 0b011 | 0b100 | 0b110) => Some(TcpEcn::AccEcn),
+            (true, _) | (false, 0) => Some(TcpEcn::None),
+            (false, _) => None,
+        }
+    }
+
+    /// Signs that the flow is being slowed or is in the wrong class, weighted for sorting.
+    pub fn trouble(&self) -> u64 {
+        let counts = &self.reading.counts;
+        let feedback = self.received.unwrap_or_default();
+        // Feedback that could not be traced to its flow must still show up somewhere.
+        let stray = self.carried().filter(|_| self.peer.is_none()).unwrap_or_default();
+        let slowed = [counts.ce(), feedback.cnp, stray.cnp, self.ece_and_cwr().map_or(0, |(_, cwr)| cwr)];
+        let lost = [feedback.nak, feedback.rnr_nak, stray.nak, stray.rnr_nak, self.retransmits().unwrap_or(0)];
+        let sum = |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));
+        sum(&[sum(&lost).saturating_mul(100), sum(&slowed).saturating_mul(10), counts.mismarked()])
+    }
+
+    /// Source and destination as people write them: with TCP's ports or RoCE's queue pairs.
+    pub fn ends(&self) -> (String, String) {
+        let (src, dst) = self.hosts();
+        if self.is_roce() {
+            let sender = self.peer.map_or_else(|| src.to_string(), |peer| format!("{src}#{:#x}", peer.qp));
+            (sender, format!("{dst}#{:#x}", self.key.id))
+        } else {
+            let src = SocketAddr::new(src, self.src_port().unwrap_or_default());
+            (src.to_string(), SocketAddr::new(dst, self.dst_port()).to_string())
+        }
+    }
+
+    pub fn name(&self) -> String {
+        let (src, dst) = self.ends();
+        format!("{src} > {dst}")
+    }
+}

@@ -1,0 +1,89 @@
+//! What stations say to their neighbour: pause frames and DCBX.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Origin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+/// The pause frames of one sender for one priority.
+#[derive(Clone, Debug)]
+pub struct Pause {
+    pub origin: Arc<Origin>,
+    pub sender: Mac,
+    /// `None` for link pause, which stops every priority.
+    pub priority: Option<u8>,
+    pub frames: u64,
+    /// Frames that lifted the pause; they are not among `frames`.
+    pub resumes: u64,
+    pub paused: Duration,
+    /// The share of the capture's duration.
+    pub paused_ratio: Option<f64>,
+    /// Frames give their time in units of 512 bits, so `paused` depends on this.
+    pub link_bits_per_second: u64,
+    pub is_link_speed_assumed: bool,
+}
+
+/// A station's latest DCBX advertisement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dcbx {
+    pub origin: Arc<Origin>,
+    pub sender: Mac,
+    pub pfc: Option<Pfc>,
+    pub ets: Option<Ets>,
+    pub applications: Vec<Application>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pfc {
+    /// Whether it takes its neighbour's settings over its own.
+    pub willing: bool,
+    /// One bit for each lossless priority.
+    pub enabled: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ets {
+    /// The traffic class of each priority.
+    pub classes: [u8; 8],
+    /// Per cent of the link for each traffic class.
+    pub bandwidth: [u8; 8],
+    /// The transmission selection algorithm of each traffic class.
+    pub algorithms: [u8; 8],
+}
+
+impl Ets {
+    pub const STRICT: u8 = 0;
+    pub const SHARED: u8 = 2;
+
+    /// Whether `priority` shares bandwidth by weight, and has a weight of nothing.
+    pub fn starves(&self, priority: u8) -> bool {
+        let class = usize::from(self.classes[usize::from(priority & 7)]);
+        self.algorithms.get(class) == Some(&Self::SHARED) && self.bandwidth[class] == 0
+    }
+}
+
+/// An entry of the application priority table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    pub selector: u8,
+    pub protocol: u16,
+    pub priority: u8,
+}
+
+impl Application {
+    pub const UDP_PORT: u8 = 3;
+    pub const ANY_PORT: u8 = 4;
+    pub const DSCP: u8 = 5;
+}

@@ -1,0 +1,169 @@
+//! Flows that are still being counted: their rates, their pairing and their end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use roce_common::key::FlowKey;
+
+use super::{Connections, Feedback, Flow, Origin, Rates, link_directions, pair_queue_pairs};
+
+/// Flows that stay unpaired are tried again ever more rarely, down to once in this many intervals.
+const LONGEST_PAIRING_PAUSE: u32 = 32;
+/// Finished flows that are kept for the findings at the end of a run.
+const MAX_REMEMBERED: usize = 4096;
+
+/// What a flow had at the end of the interval before.
+#[derive(Clone, Copy, Debug, Default)]
+struct Before {
+    packets: u64,
+    bytes: u64,
+    ce: u64,
+    received: Feedback,
+    /// What its opposite direction had carried. That flow can expire and start again from zero.
+    opposite_carried: Feedback,
+    opposite: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct LiveFlows {
+    flows: Vec<Flow>,
+    before: Vec<Before>,
+    positions: HashMap<FlowKey, usize>,
+    connections: Connections,
+    /// Intervals since there was anything new to pair with.
+    pairing_age: u32,
+    remembered: Vec<Flow>,
+}
+
+impl LiveFlows {
+    pub fn flows(&self) -> &[Flow] {
+        &self.flows
+    }
+
+    /// The current flows, and the most troubled and largest of those that have finished.
+    pub fn with_remembered(&self) -> impl Iterator<Item = &Flow> {
+        self.flows.iter().chain(&self.remembered)
+    }
+
+    /// Whether the flow is there and not finished.
+    pub fn is_open(&self, key: &FlowKey) -> bool {
+        self.positions.get(key).is_some_and(|&at| !self.flows[at].is_final)
+    }
+
+    /// The flow with this key, to be counted in.
+    pub fn entry(&mut self, key: FlowKey, origin: impl FnOnce() -> Arc<Origin>) -> &mut Flow {
+        let at = *self.positions.entry(key).or_insert_with(|| {
+            self.flows.push(Flow::new(key, origin()));
+            self.before.push(Before::default());
+            self.pairing_age = 0;
+            self.flows.len() - 1
+        });
+        self.flows[at].is_final = false;
+        &mut self.flows[at]
+    }
+
+    pub fn finish(&mut self, key: &FlowKey) {
+        if let Some(&at) = self.positions.get(key) {
+            self.flows[at].is_final = true;
+        }
+    }
+
+    /// Finishes every flow, with a last try at pairing.
+    pub fn finish_all(&mut self) {
+        self.flows.iter_mut().for_each(|flow| flow.is_final = true);
+        self.pairing_age = 0;
+    }
+
+    pub fn connections_mut(&mut self) -> &mut Connections {
+        self.pairing_age = 0;
+        &mut self.connections
+    }
+
+    /// Gives the flows of a renamed interface their new origin.
+    pub fn relabel(&mut self, interface: u32, origin: &Arc<Origin>) {
+        let renamed = self.flows.iter_mut().filter(|flow| flow.key.interface == interface);
+        renamed.for_each(|flow| flow.origin = origin.clone());
+    }
+
+    /// Ends an interval. Without its length, as after the first reading, rates are unknown.
+    pub fn settle(&mut self, elapsed: Option<Duration>) {
+        let age = self.pairing_age;
+        if age.is_power_of_two() || age.is_multiple_of(LONGEST_PAIRING_PAUSE) {
+            self.pair();
+        }
+        self.pairing_age = age.saturating_add(1);
+        let seconds = elapsed.map(|elapsed| elapsed.as_secs_f64()).filter(|seconds| *seconds > 0.0);
+        for at in 0..self.flows.len() {
+            Flow::learn(&mut self.flows, at, self.before[at].opposite);
+            let (flow, before) = (&mut self.flows[at], &mut self.before[at]);
+            if let Some(carried) = flow.received.filter(|_| before.opposite.is_some()) {
+                let new = carried.combine(before.opposite_carried, u64::saturating_sub);
+                flow.received = Some(before.received.combine(new, u64::saturating_add));
+                before.opposite_carried = carried;
+            }
+            let counts = flow.reading.counts;
+            let (packets, bytes, ce) = match &flow.sampling {
+                Some(estimated) => (estimated.packets, estimated.bytes, estimated.ce),
+                None => (counts.packets(), counts.bytes(), counts.ce()),
+            };
+            flow.rates = seconds.map(|seconds| {
+                let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
+                Rates {
+                    packets: rate(packets, before.packets),
+                    bits: 8.0 * rate(bytes, before.bytes),
+                    ce: rate(ce, before.ce),
+                    cnp_received: flow.received.map(|received| rate(received.cnp, before.received.cnp)),
+                }
+            });
+            *before = Before { packets, bytes, ce, received: flow.received.unwrap_or_default(), ..*before };
+        }
+    }
+
+    fn pair(&mut self) {
+        let is_open = |flow: &Flow| flow.is_connected() && flow.peer.is_none();
+        if self.pairing_age > 0 && !self.flows.iter().any(is_open) {
+            return;
+        }
+        let peers = pair_queue_pairs(&self.flows.iter().collect::<Vec<_>>(), &self.connections);
+        for ((flow, before), found) in self.flows.iter_mut().zip(&mut self.before).zip(peers) {
+            // Evidence fades, as when a queue pair is destroyed; only as good or better replaces it.
+            let Some(found) = found.filter(|found| flow.peer.is_none_or(|held| found.evidence <= held.evidence)) else {
+                continue;
+            };
+            if flow.peer.replace(found).is_some_and(|held| held.qp != found.qp) {
+                before.opposite_carried = Feedback::default();
+            }
+        }
+        self.link();
+    }
+
+    fn link(&mut self) {
+        for (before, opposite) in self.before.iter_mut().zip(link_directions(&self.flows)) {
+            before.opposite = opposite;
+        }
+    }
+
+    /// Forgets the finished flows, once they have been reported.
+    pub fn drop_finished(&mut self) {
+        if !self.flows.iter().any(|flow| flow.is_final) {
+            return;
+        }
+        for before in &mut self.before {
+            if before.opposite.is_some_and(|at| self.flows[at].is_final) {
+                before.opposite_carried = Feedback::default();
+            }
+        }
+        let mut is_final = self.flows.iter().map(|flow| flow.is_final);
+        self.before.retain(|_| is_final.next() == Some(false));
+        self.remembered.extend(self.flows.extract_if(.., |flow| flow.is_final));
+        if self.remembered.len() > MAX_REMEMBERED {
+            let importance = |flow: &Flow| std::cmp::Reverse((flow.trouble(), flow.reading.counts.bytes()));
+            self.remembered.select_nth_unstable_by_key(MAX_REMEMBERED, importance);
+            self.remembered.truncate(MAX_REMEMBERED);
+        }
+        self.positions.clear();
+        self.positions.extend(self.flows.iter().enumerate().map(|(at, flow)| (flow.key, at)));
+        self.link();
+    }
+}

@@ -1,0 +1,37 @@
+//! The model of traffic that every source fills and every check and output reads.
+
+mod connections;
+mod counts;
+mod flow;
+mod link_layer;
+mod live;
+mod pairing;
+mod select;
+mod timeline;
+mod timing;
+mod totals;
+
+pub use connections::Connections;
+pub use counts::{Counts, Reading};
+pub use flow::{Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport};
+pub use link_layer::{Application, Dcbx, Ets, Mac, Pause, Pfc};
+pub use live::LiveFlows;
+pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
+pub use select::{Filter, Protocol, SortKey};
+pub use timeline::{Bin, Timeline};
+pub use timing::{Delays, Percentiles, Timing};
+pub use totals::{Summary, Total, Totals};
+
+use std::time::Duration;
+
+/// Everything that was read from captures.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub flows: Vec<Flow>,
+    pub totals: Totals,
+    pub pauses: Vec<Pause>,
+    pub dcbx: Vec<Dcbx>,
+    pub timeline: Timeline,
+    /// From the first packet to the last, in the longest capture.
+    pub duration: Option<Duration>,
+}

@@ -1,0 +1,100 @@
+//! Traffic over time, in a bounded number of bins.
+
+use std::collections::BTreeMap;
+
+const MAX_BINS: u64 = 600;
+/// Bins start at about a microsecond, and double whenever the capture outgrows them.
+const FIRST_WIDTH_BITS: u32 = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bin {
+    pub bytes: u64,
+    pub ce: u64,
+    pub cnp: u64,
+    pub nak: u64,
+    pub pause_frames: u64,
+}
+
+impl Bin {
+    fn add(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.ce += other.ce;
+        self.cnp += other.cnp;
+        self.nak += other.nak;
+        self.pause_frames += other.pause_frames;
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    doublings: u32,
+    closed: BTreeMap<u64, Bin>,
+    /// The bin of the latest packet is kept outside the map, which most packets then never touch.
+    open: Option<(u64, Bin)>,
+}
+
+impl Timeline {
+    #[inline]
+    pub fn at(&mut self, time_ns: u64) -> &mut Bin {
+        if self.open.is_none_or(|(number, _)| number != time_ns >> self.width_bits()) {
+            self.close(time_ns);
+        }
+        let number = time_ns >> self.width_bits();
+        &mut self.open.get_or_insert((number, Bin::default())).1
+    }
+
+    fn width_bits(&self) -> u32 {
+        FIRST_WIDTH_BITS + self.doublings
+    }
+
+    /// Puts the open bin away, and widens the bins until `time_ns` fits.
+    #[cold]
+    fn close(&mut self, time_ns: u64) {
+        if let Some((number, bin)) = self.open.take() {
+            self.closed.entry(number).or_default().add(bin);
+        }
+        while let Some(((first, _), (last, _))) = self.closed.first_key_value().zip(self.closed.last_key_value()) {
+            let number = time_ns >> self.width_bits();
+            if number.max(*last) - number.min(*first) < MAX_BINS {
+                break;
+            }
+            self.doublings += 1;
+            for (number, bin) in std::mem::take(&mut self.closed) {
+                self.closed.entry(number / 2).or_default().add(bin);
+            }
+        }
+    }
+
+    pub fn bin_width_ns(&self) -> u64 {
+        1 << self.width_bits()
+    }
+
+    /// The start of the first bin, and every bin from there to the last.
+    pub fn bins(&self) -> (u64, Vec<Bin>) {
+        let all = || self.closed.iter().map(|(number, bin)| (*number, *bin)).chain(self.open);
+        let first = all().map(|(number, _)| number).min().unwrap_or(0);
+        let mut bins = Vec::new();
+        for (number, bin) in all() {
+            let at = (number - first) as usize;
+            bins.resize(bins.len().max(at + 1), Bin::default());
+            bins[at].add(bin);
+        }
+        (first << self.width_bits(), bins)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wild_timestamps_lose_nothing_and_stay_bounded() {
+        let mut timeline = Timeline::default();
+        for time in (0..10_000).map(|step| step * 777).chain([u64::MAX, 5, 1 << 40]) {
+            timeline.at(time).bytes += 1;
+        }
+        let (_, bins) = timeline.bins();
+        assert!(bins.len() as u64 <= MAX_BINS);
+        assert_eq!(bins.iter().map(|bin| bin.bytes).sum::<u64>(), 10_003);
+    }
+}

@@ -1,0 +1,86 @@
+//! What a capture's timestamps tell about a flow.
+
+use std::time::Duration;
+
+/// Each doubling of a delay is split into two to this power buckets: 3% apart.
+const SUBDIVISION_BITS: u32 = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Timing {
+    /// Nanoseconds since the epoch.
+    pub first_ns: u64,
+    pub last_ns: u64,
+    /// Bits a second in the busiest window.
+    pub peak_rate: Option<f64>,
+    pub ce_to_cnp: Delays,
+    pub request_to_ack: Delays,
+}
+
+/// A histogram that only has the buckets in use, as there can be a million of them.
+#[derive(Clone, Debug, Default)]
+pub struct Delays {
+    buckets: Vec<(u16, u32)>,
+    longest_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Percentiles {
+    pub samples: u64,
+    pub p50: Duration,
+    pub p99: Duration,
+    pub max: Duration,
+}
+
+impl Delays {
+    pub fn record(&mut self, delay_ns: u64) {
+        let dropped_bits = (delay_ns | 1).ilog2().saturating_sub(SUBDIVISION_BITS);
+        let bucket = ((u64::from(dropped_bits) << SUBDIVISION_BITS) + (delay_ns >> dropped_bits)) as u16;
+        match self.buckets.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
+            Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(1),
+            Err(at) => self.buckets.insert(at, (bucket, 1)),
+        }
+        self.longest_ns = self.longest_ns.max(delay_ns);
+    }
+
+    pub fn percentiles(&self) -> Option<Percentiles> {
+        let samples: u64 = self.buckets.iter().map(|(_, count)| u64::from(*count)).sum();
+        let at = |percent: u64| {
+            let mut seen = 0;
+            let (bucket, _) = self.buckets.iter().find(|(_, count)| {
+                seen += u64::from(*count);
+                seen * 100 >= samples * percent
+            })?;
+            Some(Duration::from_nanos(middle_of(*bucket).min(self.longest_ns)))
+        };
+        Some(Percentiles { samples, p50: at(50)?, p99: at(99)?, max: Duration::from_nanos(self.longest_ns) })
+    }
+}
+
+fn middle_of(bucket: u16) -> u64 {
+    let dropped_bits = u32::from(bucket >> SUBDIVISION_BITS).saturating_sub(1);
+    let leading = u64::from(bucket) - (u64::from(dropped_bits) << SUBDIVISION_BITS);
+    (leading << dropped_bits) + (1 << dropped_bits >> 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_within_two_per_cent() {
+        let mut delays = Delays::default();
+        assert_eq!(delays.percentiles(), None);
+        (1..=1000).for_each(|microseconds| delays.record(microseconds * 1000));
+        let found = delays.percentiles().unwrap();
+        assert!((490..=510).contains(&found.p50.as_micros()), "{found:?}");
+        assert!((971..=1000).contains(&found.p99.as_micros()), "{found:?}");
+        assert_eq!((found.samples, found.max), (1000, Duration::from_millis(1)));
+    }
+
+    #[test]
+    fn extremes_fit() {
+        let mut delays = Delays::default();
+        [0, 0, u64::MAX].into_iter().for_each(|delay| delays.record(delay));
+        assert_eq!(delays.percentiles().unwrap().p50, Duration::ZERO);
+    }
+}

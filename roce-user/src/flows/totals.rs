@@ -1,0 +1,109 @@
+//! Totals by interface, direction, class and DSCP, and their sum.
+
+use std::sync::Arc;
+
+use roce_common::key::Direction;
+use roce_common::packet::Class;
+use serde::Serialize;
+
+use super::{Counts, Origin, Source};
+use crate::policy::Dscp;
+
+#[derive(Clone, Debug)]
+pub struct Total {
+    pub origin: Arc<Origin>,
+    pub direction: Option<Direction>,
+    pub class: Class,
+    pub dscp: Option<Dscp>,
+    pub counts: Counts,
+}
+
+impl Total {
+    pub fn protocol(&self) -> &'static str {
+        match self.class {
+            Class::Roce => "roce",
+            Class::Cnp => "cnp",
+            Class::Tcp => "tcp",
+            Class::RoceV1 => "rocev1",
+            Class::Malformed => "malformed",
+            Class::TooDeep | Class::Cut => "unparsed",
+            Class::Other => "other",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub cells: Vec<Total>,
+    /// RoCE and TCP packets that found no room in the flow table.
+    pub untracked: u64,
+    /// Packets whose slot the index had no room to list. They are counted all the same.
+    pub unindexed: u64,
+    pub rewrite_failures: u64,
+}
+
+/// `packets` is the sum of RoCE, TCP, other and malformed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    pub packets: u64,
+    pub bytes: u64,
+    pub roce_packets: u64,
+    pub tcp_packets: u64,
+    pub other_packets: u64,
+    pub malformed: u64,
+    pub ce: u64,
+    pub cnp: u64,
+    pub mismarked: u64,
+    pub rewritten: u64,
+    pub dropped: u64,
+    pub untracked_packets: u64,
+    /// The next three are part of `other_packets`.
+    pub rocev1_packets: u64,
+    pub too_deep_packets: u64,
+    pub cut_packets: u64,
+    /// How many of `packets` are sFlow samples, each of which stands for many.
+    pub sampled_packets: u64,
+}
+
+impl Totals {
+    pub fn sum(&self, keep: impl Fn(&Total) -> bool) -> Counts {
+        self.cells.iter().filter(|total| keep(total)).map(|total| total.counts).sum()
+    }
+
+    pub fn summary(&self) -> Summary {
+        let all = self.sum(|_| true);
+        let of = |classes: &[Class]| self.sum(|total| classes.contains(&total.class)).packets();
+        Summary {
+            packets: all.packets(),
+            bytes: all.bytes(),
+            roce_packets: of(&[Class::Roce, Class::Cnp]),
+            tcp_packets: of(&[Class::Tcp]),
+            other_packets: of(&[Class::Other, Class::RoceV1, Class::TooDeep, Class::Cut]),
+            malformed: of(&[Class::Malformed]),
+            ce: self.sum(|total| total.class != Class::Malformed).ce(),
+            cnp: of(&[Class::Cnp]),
+            mismarked: all.mismarked(),
+            rewritten: all.rewritten(),
+            dropped: all.dropped(),
+            untracked_packets: self.untracked,
+            rocev1_packets: of(&[Class::RoceV1]),
+            too_deep_packets: of(&[Class::TooDeep]),
+            cut_packets: of(&[Class::Cut]),
+            sampled_packets: self.sum(|total| total.origin.source == Source::Sflow).packets(),
+        }
+    }
+
+    /// Sorts the cells and merges those that are shown alike.
+    pub fn tidy(&mut self) {
+        let place = |total: &Total| (total.origin.clone(), total.direction, total.class, total.dscp);
+        self.cells.retain(|total| total.counts.packets() > 0);
+        self.cells.sort_by_key(place);
+        self.cells.dedup_by(|next, kept| {
+            let is_same = place(next) == place(kept);
+            if is_same {
+                kept.counts += next.counts;
+            }
+            is_same
+        });
+    }
+}

@@ -1,0 +1,5 @@
+pub mod datapath;
+pub mod flows;
+mod netlink;
+pub mod policy;
+mod text;

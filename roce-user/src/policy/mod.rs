@@ -1,0 +1,165 @@
+//! The policy: which class traffic belongs in, and when to raise a finding.
+
+mod compile;
+pub mod dscp;
+mod file;
+mod section;
+mod thresholds;
+
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+use roce_common::key::Direction;
+use roce_common::packet::Class;
+use serde::{Deserialize, Serialize};
+
+pub use compile::{Cgroup, Compiled};
+pub use dscp::{Dscp, Tos};
+pub use thresholds::Thresholds;
+
+/// What happens to a packet that differs from the policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Count it
+    #[default]
+    Observe,
+    /// Correct its DSCP
+    Rewrite,
+    /// Discard it
+    Drop,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Observe => "observe",
+            Self::Rewrite => "rewrite",
+            Self::Drop => "drop",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub mode: Mode,
+    pub roce: Roce,
+    pub rules: Vec<Rule>,
+    pub host: Host,
+    pub thresholds: Thresholds,
+    /// The file that this was read from; empty for the default.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Roce {
+    pub dscp: Dscp,
+    /// Other classes that RoCE may use on purpose.
+    pub allow: Vec<Dscp>,
+    pub priority: u8,
+    pub cnp_dscp: Dscp,
+    pub cnp_priority: u8,
+    /// Set ECT(0) on RoCE that is not ECN-capable.
+    pub ect: bool,
+    /// Where other traffic goes when it is found in RoCE's class.
+    pub remark_others: Option<Dscp>,
+}
+
+impl Default for Roce {
+    fn default() -> Self {
+        Self {
+            dscp: Dscp::AF31,
+            allow: Vec::new(),
+            priority: Dscp::AF31.default_priority(),
+            cnp_dscp: Dscp::CS6,
+            cnp_priority: Dscp::CS6.default_priority(),
+            ect: false,
+            remark_others: None,
+        }
+    }
+}
+
+impl Roce {
+    /// The byte that jobs should set.
+    pub fn tos(&self) -> Tos {
+        self.dscp.with_ect()
+    }
+
+    pub fn allows(&self, dscp: Dscp) -> bool {
+        dscp == self.dscp || self.allow.contains(&dscp)
+    }
+}
+
+/// An empty list matches everything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub name: String,
+    pub classes: Vec<Class>,
+    pub src: Vec<IpNet>,
+    pub dst: Vec<IpNet>,
+    pub port: Vec<RangeInclusive<u16>>,
+    pub src_port: Vec<RangeInclusive<u16>>,
+    pub dst_port: Vec<RangeInclusive<u16>>,
+    pub vlan: Vec<u16>,
+    pub interface: Vec<String>,
+    pub direction: Option<Direction>,
+    pub cgroup: Option<String>,
+    /// `None` keeps the packet's own.
+    pub dscp: Option<Dscp>,
+    pub ect: bool,
+}
+
+/// Which header a NIC takes a packet's priority from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trust {
+    Dscp,
+    Pcp,
+}
+
+impl Trust {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dscp => "dscp",
+            Self::Pcp => "pcp",
+        }
+    }
+}
+
+/// What hosts are checked for and set to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub trust: Trust,
+    /// One bit for each lossless priority.
+    pub pfc: u8,
+    pub mtu: Option<u32>,
+    pub tcp_ecn: u8,
+    /// Force the class on every QP of a device, whatever jobs ask for.
+    pub force_class: bool,
+    /// Patterns of RDMA devices to leave alone and unread.
+    pub exclude: Vec<String>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self {
+            trust: Trust::Dscp,
+            pfc: 1 << Roce::default().priority,
+            mtu: None,
+            tcp_ecn: 1,
+            force_class: false,
+            exclude: Vec::new(),
+        }
+    }
+}
+
+/// The priorities in a bitmap, as "3,4" or "none".
+pub fn priority_list(bitmap: u8) -> String {
+    let set: Vec<String> = (0..8).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| bit.to_string()).collect();
+    if set.is_empty() { "none".into() } else { set.join(",") }
+}
+
+/// Whether `name` matches any of the shell-style `patterns`.
+pub fn matches_any(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(name))
+}

@@ -1,0 +1,109 @@
+//! Gets a fresh machine ready, and says what it installs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use xshell::{Cmd, Shell, cmd};
+
+/// Administrators' tools are often missing from a user's `PATH`.
+const SYSTEM_PATHS: [&str; 2] = ["/usr/sbin", "/sbin"];
+
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut directories = std::env::split_paths(&path).chain(SYSTEM_PATHS.map(PathBuf::from));
+    directories.any(|directory| directory.join(name).is_file())
+}
+
+/// Runs `program` with privilege: directly as root, and otherwise through sudo.
+pub fn as_root<'a>(shell: &'a Shell, program: impl AsRef<Path>) -> Result<Cmd<'a>> {
+    let program = program.as_ref();
+    if rustix::process::geteuid().is_root() {
+        return Ok(shell.cmd(program));
+    }
+    if !has_program("sudo") {
+        bail!("{} needs root, and there is no sudo: run this task as root", program.display());
+    }
+    eprintln!("xtask: using sudo for {}", program.display());
+    Ok(cmd!(shell, "sudo --preserve-env=CI,ROCEMARK_PUBLIC_DATA,ROCEMARK_TOOLS {program}"))
+}
+
+/// Installs the Debian packages that are missing.
+pub fn install_packages(shell: &Shell, packages: &[&str]) -> Result<()> {
+    if !has_program("apt-get") {
+        eprintln!("xtask: no apt-get here; install the equivalents of: {}", packages.join(" "));
+        return Ok(());
+    }
+    let is_installed = |package: &str| {
+        let format = "--showformat=${db:Status-Status}";
+        let status = cmd!(shell, "dpkg-query --show {format} {package}");
+        status.quiet().ignore_stderr().read().is_ok_and(|status| status == "installed")
+    };
+    let missing: Vec<&str> = packages.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("xtask: installing Debian packages: {}", missing.join(" "));
+    update_package_lists(shell)?;
+    // Prometheus and pmacct would start as services; the tests start their own on loopback.
+    let no_services = "SYSTEMD_OFFLINE=1 RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive".split(' ');
+    let install = "apt-get install --yes --quiet --no-install-recommends".split(' ');
+    as_root(shell, "env")?.args(no_services).args(install).args(missing).ignore_stdout().run()?;
+    Ok(())
+}
+
+pub fn update_package_lists(shell: &Shell) -> Result<()> {
+    Ok(as_root(shell, "apt-get")?.args(["update", "--quiet"]).ignore_stdout().run()?)
+}
+
+/// Installs programs from conda-forge under `target/tools/NAME` and returns that prefix.
+pub fn conda_prefix(shell: &Shell, name: &str, arguments: &[&str]) -> Result<PathBuf> {
+    let prefix = shell.current_dir().join("target/tools").join(name);
+    let done = prefix.join(".installed");
+    if !done.exists() {
+        eprintln!("xtask: installing {} from conda-forge in {}", name, prefix.display());
+        let micromamba = micromamba(shell)?;
+        shell.remove_path(&prefix)?;
+        cmd!(shell, "{micromamba} create --yes --quiet -p {prefix} -c conda-forge {arguments...}")
+            .ignore_stdout()
+            .run()?;
+        shell.write_file(done, "")?;
+    }
+    Ok(prefix)
+}
+
+fn micromamba(shell: &Shell) -> Result<PathBuf> {
+    if has_program("micromamba") {
+        return Ok("micromamba".into());
+    }
+    let tools = shell.create_dir("target/tools")?;
+    let program = tools.join("bin/micromamba");
+    if !program.exists() {
+        install_packages(shell, &["curl", "bzip2", "ca-certificates"])?;
+        let platform = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
+        let url = format!(
+            "https://conda.anaconda.org/conda-forge/{platform}/micromamba-2.3.3-0.tar.bz2"
+        );
+        let archive = tools.join("micromamba.tar.bz2");
+        cmd!(shell, "curl --fail --silent --show-error --location -o {archive} {url}").run()?;
+        cmd!(shell, "tar -xf {archive} -C {tools} bin/micromamba").run()?;
+    }
+    Ok(program)
+}
+
+/// The sources of `core`, which targets without a prebuilt standard library need.
+pub fn rust_sources(shell: &Shell) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let in_sysroot = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join(LIBRARY);
+    if !in_sysroot.exists() {
+        eprintln!("xtask: installing the Rust component rust-src");
+        // It may be out of reach, and conda-forge has the same files.
+        let _ = cmd!(shell, "rustup component add rust-src").run();
+    }
+    if in_sysroot.exists() {
+        return Ok(in_sysroot);
+    }
+    let version = cmd!(shell, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).context("rustc did not tell its version")?;
+    let package = format!("rust-src={version}");
+    Ok(conda_prefix(shell, "rust-src", &["--no-deps", &package])?.join(LIBRARY))
+}
