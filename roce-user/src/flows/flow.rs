@@ -83,6 +83,15 @@ pub struct Sampling {
     pub ce: u64,
 }
 
+impl Sampling {
+    pub fn absorb(&mut self, newer: &Self) {
+        self.rate = newer.rate;
+        self.packets = self.packets.saturating_add(newer.packets);
+        self.bytes = self.bytes.saturating_add(newer.bytes);
+        self.ce = self.ce.saturating_add(newer.ce);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
@@ -130,6 +139,18 @@ impl Flow {
             sampling: None,
             is_final: false,
         }
+    }
+
+    /// Ends a flow from a capture, with its mean rates if it lasted for any time.
+    pub fn close(&mut self) {
+        self.is_final = true;
+        let lasted = self.timing.as_ref().map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
+        let counts = &self.reading.counts;
+        self.rates = lasted.filter(|lasted| *lasted > 0).map(|lasted| {
+            let rate = |count: u64| count as f64 * 1e9 / lasted as f64;
+            let cnp_received = self.received.map(|received| rate(received.cnp));
+            Rates { packets: rate(counts.packets()), bits: 8.0 * rate(counts.bytes()), ce: rate(counts.ce()), cnp_received }
+        });
     }
 
     pub fn is_roce(&self) -> bool {

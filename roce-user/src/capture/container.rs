@@ -1,0 +1,224 @@
+//! Takes pcap and pcapng apart into packets, in constant memory.
+
+use std::io::{ErrorKind, Read};
+
+use anyhow::{Result, bail};
+use pcap_parser::pcapng::{self, Block, InterfaceDescriptionBlock, OptionCode, PcapNGOption};
+use pcap_parser::{parse_pcap_frame, parse_pcap_frame_be, parse_pcap_header};
+use roce_common::frame::Captured;
+use roce_common::key::Direction;
+
+pub const MAX_RECORD: usize = 16 << 20;
+const MAX_SECTION_INTERFACES: usize = 1 << 16;
+/// Small enough to stay in the CPU's cache between the kernel's copy and the parser.
+const CHUNK: usize = 128 << 10;
+const PCAP_HEADER: usize = 24;
+const PCAP_RECORD_HEADER: usize = 16;
+const SECTION_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const SMALLEST_BLOCK: usize = 12;
+const OPTION_FLAGS: OptionCode = OptionCode(2);
+const NANOSECONDS: u64 = 1_000_000_000;
+
+/// An interface as the file describes it.
+#[derive(Default)]
+pub struct Described {
+    pub link_type: u16,
+    pub name: Option<String>,
+    pub bits_per_second: Option<u64>,
+}
+
+pub struct Record<'a> {
+    /// Simple packet blocks have none.
+    pub time_ns: Option<u64>,
+    pub direction: Option<Direction>,
+    pub frame: Captured<'a>,
+}
+
+pub trait Sink {
+    type Interface: Copy;
+    fn interface(&mut self, described: Described) -> Self::Interface;
+    fn packet(&mut self, interface: Self::Interface, record: Record<'_>);
+}
+
+/// How a file ended. What came before has reached the sink in every case.
+#[derive(Debug, PartialEq, Eq)]
+pub enum End {
+    Clean,
+    CutOff,
+    Damaged(String),
+}
+
+pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
+    let mut window = Window { input, bytes: vec![0; CHUNK], start: 0, end: 0, failure: None };
+    let ending = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
+        Some(SECTION_MAGIC) => read_pcapng(&mut window, sink),
+        Some([0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1])
+        | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => read_pcap(&mut window, sink),
+        _ => match window.failure {
+            Some(failure) => return Err(failure.into()),
+            None if window.end == 0 => bail!("it is empty, not a capture: record one with `tcpdump -w FILE`"),
+            None => bail!("it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or convert it with `editcap -F pcapng`"),
+        },
+    };
+    Ok(match (ending, window.failure) {
+        (Err(damage), _) => End::Damaged(damage),
+        (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => End::Damaged(failure.to_string()),
+        (_, None) if window.start == window.end => End::Clean,
+        _ => End::CutOff,
+    })
+}
+
+/// Ends with `Ok` when the input does.
+type Ending = Result<(), String>;
+
+fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
+    let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else { return Ok(()) };
+    window.start += PCAP_HEADER;
+    // The upper bits of the link type tell about frame check sequences.
+    let interface = sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
+    let unit = if header.is_nanosecond_precision() { 1 } else { 1000 };
+    let is_big_endian = header.is_bigendian();
+    loop {
+        let Some(head) = window.peek(PCAP_RECORD_HEADER) else { return Ok(()) };
+        let len = PCAP_RECORD_HEADER + record_len(&head[8..], is_big_endian)?;
+        let Some(bytes) = window.peek(len) else { return Ok(()) };
+        let parsed = if is_big_endian { parse_pcap_frame_be(bytes) } else { parse_pcap_frame(bytes) };
+        let (_, block) = parsed.map_err(|_| "a record cannot be read")?;
+        let time_ns = Some(u64::from(block.ts_sec) * NANOSECONDS + u64::from(block.ts_usec) * unit);
+        sink.packet(interface, Record { time_ns, direction: None, frame: captured(block.data, block.origlen) });
+        window.start += len;
+    }
+}
+
+fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending {
+    let mut interfaces: Vec<(S::Interface, Clock)> = Vec::new();
+    let mut is_big_endian = false;
+    loop {
+        let Some(head) = window.peek(SMALLEST_BLOCK) else { return Ok(()) };
+        if head[..4] == SECTION_MAGIC {
+            is_big_endian = head[8] == 0x1a;
+            interfaces.clear();
+        }
+        let len = record_len(&head[4..], is_big_endian)?.max(SMALLEST_BLOCK);
+        let Some(bytes) = window.peek(len) else { return Ok(()) };
+        let parsed = if is_big_endian { pcapng::parse_block_be(bytes) } else { pcapng::parse_block_le(bytes) };
+        let described = |id: u32| interfaces.get(id as usize).copied().ok_or("a packet names an interface that was never described");
+        match parsed.map_err(|_| "a block cannot be read")?.1 {
+            Block::InterfaceDescription(_) if interfaces.len() == MAX_SECTION_INTERFACES => {
+                return Err(format!("a section has more than {MAX_SECTION_INTERFACES} interfaces"));
+            }
+            Block::InterfaceDescription(block) => {
+                let (described, clock) = describe(&block, is_big_endian);
+                interfaces.push((sink.interface(described), clock));
+            }
+            Block::EnhancedPacket(block) => {
+                let (interface, clock) = described(block.if_id)?;
+                let direction = match number(&block.options, OPTION_FLAGS, is_big_endian).map(|flags| flags & 3) {
+                    Some(1) => Some(Direction::Ingress),
+                    Some(2) => Some(Direction::Egress),
+                    _ => None,
+                };
+                let time_ns = Some(clock.nanoseconds(u64::from(block.ts_high) << 32 | u64::from(block.ts_low)));
+                let bytes = block.data.get(..block.caplen as usize).unwrap_or(block.data);
+                sink.packet(interface, Record { time_ns, direction, frame: captured(bytes, block.origlen) });
+            }
+            Block::SimplePacket(block) => {
+                let bytes = block.data.get(..block.origlen as usize).unwrap_or(block.data);
+                sink.packet(described(0)?.0, Record { time_ns: None, direction: None, frame: captured(bytes, block.origlen) });
+            }
+            _ => {}
+        }
+        window.start += len;
+    }
+}
+
+#[inline]
+fn captured(bytes: &[u8], wire_len: u32) -> Captured<'_> {
+    Captured { bytes, wire_len: wire_len.max(bytes.len() as u32) }
+}
+
+#[inline]
+fn record_len(field: &[u8], is_big_endian: bool) -> Result<usize, String> {
+    let field = field.first_chunk().copied().unwrap_or_default();
+    match if is_big_endian { u32::from_be_bytes(field) } else { u32::from_le_bytes(field) } as usize {
+        len @ ..=MAX_RECORD => Ok(len),
+        len => Err(format!("a record claims {len} bytes, and the limit is {} MiB", MAX_RECORD >> 20)),
+    }
+}
+
+fn option<'a>(options: &'a [PcapNGOption<'_>], code: OptionCode) -> Option<&'a [u8]> {
+    options.iter().find(|option| option.code == code)?.as_bytes().ok()
+}
+
+fn number(options: &[PcapNGOption<'_>], code: OptionCode, is_big_endian: bool) -> Option<u64> {
+    let bytes = option(options, code)?.iter();
+    let push = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+    Some(if is_big_endian { bytes.fold(0, push) } else { bytes.rev().fold(0, push) })
+}
+
+fn describe(block: &InterfaceDescriptionBlock<'_>, is_big_endian: bool) -> (Described, Clock) {
+    let name = option(&block.options, OptionCode::IfName);
+    let described = Described {
+        link_type: block.linktype.0 as u16,
+        name: name.map(|name| String::from_utf8_lossy(name).trim_end_matches('\0').chars().take(128).collect()),
+        bits_per_second: number(&block.options, OptionCode::IfSpeed, is_big_endian).filter(|speed| *speed > 0),
+    };
+    let base: u64 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
+    let offset = number(&block.options, OptionCode::IfTsoffset, is_big_endian).unwrap_or(0);
+    let ticks_per_second = base.saturating_pow((block.if_tsresol & 0x7f).into());
+    let whole_ns = NANOSECONDS.is_multiple_of(ticks_per_second).then_some(NANOSECONDS / ticks_per_second);
+    (described, Clock { ticks_per_second, whole_ns, offset_ns: offset.wrapping_mul(NANOSECONDS) })
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
+    ticks_per_second: u64,
+    /// The length of a tick, where that spares a division.
+    whole_ns: Option<u64>,
+    offset_ns: u64,
+}
+
+impl Clock {
+    fn nanoseconds(self, ticks: u64) -> u64 {
+        let scaled = || (u128::from(ticks) * u128::from(NANOSECONDS) / u128::from(self.ticks_per_second)) as u64;
+        self.whole_ns.map_or_else(scaled, |tick| ticks.wrapping_mul(tick)).wrapping_add(self.offset_ns)
+    }
+}
+
+/// The unread part of the input, with each record in one piece.
+struct Window<R> {
+    input: R,
+    bytes: Vec<u8>,
+    start: usize,
+    end: usize,
+    failure: Option<std::io::Error>,
+}
+
+impl<R: Read> Window<R> {
+    #[inline]
+    fn peek(&mut self, len: usize) -> Option<&[u8]> {
+        if self.end - self.start < len {
+            self.refill(len)?;
+        }
+        self.bytes.get(self.start..self.start + len)
+    }
+
+    #[cold]
+    fn refill(&mut self, len: usize) -> Option<()> {
+        self.bytes.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        self.bytes.resize(self.bytes.len().max(len), 0);
+        while self.end < len {
+            match self.input.read(&mut self.bytes[self.end..]) {
+                Ok(0) => return None,
+                Ok(read) => self.end += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    self.failure = Some(error);
+                    return None;
+                }
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,188 @@
+//! Captures and sFlow: traffic that was recorded elsewhere.
+
+mod collector;
+mod container;
+mod link;
+mod neighbours;
+pub mod sflow;
+mod stopwatch;
+mod table;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use roce_common::cm::Message;
+use roce_common::key::Scope;
+use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
+use roce_common::parse::{Mirrors, ethertype, parse, protocol};
+
+pub use collector::Collector;
+pub use container::End;
+use container::{Described, Record, Sink};
+use link::LinkType;
+use neighbours::{Neighbours, Station};
+use stopwatch::Stopwatch;
+use table::Table;
+
+use crate::flows::{Connections, Flow, Origin, Source, Timeline, Traffic, link_directions, pair_queue_pairs};
+use crate::policy::Policy;
+use crate::text;
+
+pub const DEFAULT_MAX_FLOWS: u32 = 1 << 20;
+const MAX_COOKED_INTERFACES: usize = 1 << 14;
+
+/// Reads any number of captures into one picture of the traffic.
+pub struct Analysis {
+    table: Table,
+    stopwatch: Stopwatch,
+    connections: Connections,
+    neighbours: Neighbours,
+    timeline: Timeline,
+    link_speed: Option<u64>,
+    longest: Option<Duration>,
+    file: File,
+}
+
+/// What only holds for the file that is being read.
+#[derive(Default)]
+struct File {
+    name: String,
+    first_ns: Option<u64>,
+    last_ns: u64,
+    cooked_places: HashMap<u32, u32>,
+    unknown_links: BTreeSet<u16>,
+    has_known_link: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Interface {
+    place: u32,
+    link: LinkType,
+    bits_per_second: Option<u64>,
+}
+
+impl Analysis {
+    /// `link_speed`, in bits a second, turns the quanta of pause frames into time.
+    pub fn new(policy: &Policy, max_flows: u32, link_speed: Option<u64>) -> Self {
+        Self {
+            table: Table::new(policy, max_flows as usize),
+            stopwatch: Stopwatch::new(policy.thresholds.burst_window),
+            connections: Connections::default(),
+            neighbours: Neighbours::default(),
+            timeline: Timeline::default(),
+            link_speed,
+            longest: None,
+            file: File::default(),
+        }
+    }
+
+    /// Adds a pcap or pcapng file, which may be compressed.
+    pub fn read(&mut self, name: &str, input: impl Read) -> Result<End> {
+        self.file = File { name: name.into(), ..File::default() };
+        let end = container::read(text::decompress(input)?, self)?;
+        let duration = self.file.first_ns.map(|first| Duration::from_nanos(self.file.last_ns - first)).filter(|duration| !duration.is_zero());
+        self.neighbours.close_file(duration);
+        self.longest = self.longest.max(duration);
+        if !self.file.unknown_links.is_empty() {
+            let types = text::some_of(&self.file.unknown_links, 5);
+            if !self.file.has_known_link {
+                bail!("its link type is {types}, and only Ethernet, Linux cooked and raw IP are read: capture on an Ethernet port");
+            }
+            log::warn!("{}: packets of link type {types} are counted as other traffic", text::printable(name));
+        }
+        Ok(end)
+    }
+
+    pub fn finish(mut self) -> Traffic {
+        let mut flows = self.table.take_flows();
+        let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), &self.connections);
+        flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
+        self.stopwatch.finish(&mut flows);
+        for (at, opposite) in link_directions(&flows).into_iter().enumerate() {
+            Flow::learn(&mut flows, at, opposite);
+            flows[at].close();
+        }
+        let (pauses, dcbx) = self.neighbours.finish();
+        Traffic { flows, totals: self.table.totals(), pauses, dcbx, timeline: self.timeline, duration: self.longest }
+    }
+
+    fn place(&mut self, interface: Option<String>) -> u32 {
+        self.table.place(Origin { source: Source::Capture, file: Some(self.file.name.clone()), interface })
+    }
+
+    fn cooked_place(&mut self, ifindex: u32) -> Option<u32> {
+        if !self.file.cooked_places.contains_key(&ifindex) && self.file.cooked_places.len() < MAX_COOKED_INTERFACES {
+            let place = self.place(Some(format!("if{ifindex}")));
+            self.file.cooked_places.insert(ifindex, place);
+        }
+        self.file.cooked_places.get(&ifindex).copied()
+    }
+
+    /// Reads what is neither RoCE nor TCP but has something to say.
+    #[inline(never)]
+    fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
+        let from = |offset: u32| bytes.get(offset as usize..).unwrap_or_default();
+        if packet.protocol == protocol::UDP && packet.dst_port == sflow::PORT {
+            sflow::count(&mut self.table, Some(&self.file.name), from(packet.payload_offset));
+        } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
+            let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
+            let is_inner = packet.key.scope.has(Scope::TUNNELLED);
+            let sender = if is_inner { LinkType::Ethernet.sender(from(inner_frame)) } else { interface.link.sender(bytes) };
+            let Some(address) = sender else { return };
+            let station = Station { origin: self.table.origin(packet.key.interface), address, bits_per_second: interface.bits_per_second };
+            if packet.ethertype == ethertype::LLDP {
+                self.neighbours.lldp(&station, from(packet.network_offset));
+            } else if self.neighbours.control(&station, from(packet.network_offset), now) {
+                self.timeline.at(now).pause_frames += 1;
+            }
+        }
+    }
+}
+
+impl Sink for Analysis {
+    type Interface = Interface;
+
+    fn interface(&mut self, described: Described) -> Interface {
+        let link = LinkType::of(described.link_type);
+        match link {
+            LinkType::Unknown(number) => drop(self.file.unknown_links.insert(number)),
+            _ => self.file.has_known_link = true,
+        }
+        Interface { place: self.place(described.name), link, bits_per_second: self.link_speed.or(described.bits_per_second) }
+    }
+
+    #[inline(always)]
+    fn packet(&mut self, interface: Interface, mut record: Record<'_>) {
+        let now = record.time_ns.unwrap_or(self.file.last_ns);
+        self.file.first_ns = Some(self.file.first_ns.map_or(now, |first| first.min(now)));
+        self.file.last_ns = self.file.last_ns.max(now);
+
+        let header = interface.link.header(record.frame.bytes);
+        let place = header.ifindex.and_then(|ifindex| self.cooked_place(ifindex)).unwrap_or(interface.place);
+        let mut packet = Packet::arriving(place, Scope::of(header.direction.or(record.direction)));
+        parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
+        if !packet.is(Packet::MIRRORED) {
+            packet.len = packet.len.saturating_sub(header.excess);
+        }
+
+        let bin = self.timeline.at(now);
+        bin.bytes += u64::from(packet.len);
+        bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
+        bin.cnp += u64::from(packet.class == Class::Cnp);
+        bin.nak += u64::from(packet.opcode == opcode::ACK && packet.syndrome == syndrome::SEQUENCE_NAK);
+
+        if packet.is_management()
+            && let Some(message) = Message::parse(&mut record.frame, &packet)
+        {
+            self.connections.note_message(packet.key.hosts(), message);
+        }
+        match self.table.count(&packet) {
+            Some(at) => self.stopwatch.note(&self.table, &self.connections, at, &packet, now),
+            None if packet.class == Class::Other => self.other(interface, &packet, record.frame.bytes, now),
+            None => {}
+        }
+    }
+}

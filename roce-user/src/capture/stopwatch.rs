@@ -1,0 +1,181 @@
+//! Measures delays and bursts in one pass over a capture.
+//!
+//! A delay needs both directions of a connection, so flows are paired provisionally along the way.
+//! What was measured against a peer that the final pairing does not confirm is thrown away.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
+use roce_common::table::{PSN_MASK, event};
+
+use super::table::Table;
+use crate::flows::{Connections, Delays, Flow, Timing, link_directions, pair_queue_pairs};
+
+/// Requests that are timed at once in one flow; those beyond are skipped.
+const MAX_OUTSTANDING: usize = 64;
+/// Receivers send no CNP for a mark this soon after the last one.
+const CNP_HOLD_OFF_NS: u64 = 64_000;
+/// A mark that was followed by such a calm will not be answered any more.
+const CALM_NS: u64 = 10_000_000;
+
+#[derive(Default)]
+struct Watch {
+    timing: Timing,
+    window_end_ns: u64,
+    window_bytes: u64,
+    peak_bytes: u64,
+    outstanding: VecDeque<(u32, u64)>,
+    retransmits: u64,
+    unanswered_ce_ns: Option<u64>,
+    last_ce_ns: u64,
+    last_cnp_ns: u64,
+    group: u32,
+    opposite: Option<u32>,
+    /// The queue pair whose feedback the delays were measured against.
+    peer_qp: Option<u32>,
+}
+
+/// The flows between two hosts on one interface.
+#[derive(Default)]
+struct Group {
+    members: Vec<u32>,
+    /// Unattributed feedback since the last try at pairing, and how much it takes for the next.
+    waiting: usize,
+    patience: usize,
+}
+
+pub struct Stopwatch {
+    window_ns: u64,
+    watches: Vec<Watch>,
+    groups: Vec<Group>,
+    group_numbers: HashMap<(u32, IpAddr, IpAddr), u32>,
+}
+
+impl Stopwatch {
+    pub fn new(burst_window: Duration) -> Self {
+        Self { window_ns: burst_window.as_nanos() as u64, watches: Vec::new(), groups: Vec::new(), group_numbers: HashMap::default() }
+    }
+
+    /// Notes a packet that `table` has just counted in its flow number `at`.
+    #[inline(always)]
+    pub fn note(&mut self, table: &Table, known: &Connections, at: usize, packet: &Packet, now: u64) {
+        if at >= self.watches.len() {
+            self.start(at, packet, now);
+        }
+        let watch = &mut self.watches[at];
+        watch.timing.last_ns = watch.timing.last_ns.max(now);
+        if now >= watch.window_end_ns {
+            watch.peak_bytes = watch.peak_bytes.max(watch.window_bytes);
+            (watch.window_end_ns, watch.window_bytes) = (now.saturating_add(self.window_ns), 0);
+        }
+        watch.window_bytes += u64::from(packet.len);
+        if packet.class == Class::Tcp {
+            return;
+        }
+        if packet.ecn() == ecn::CE {
+            watch.marked(now);
+        }
+        if packet.class == Class::Cnp || opcode::is_response(packet.opcode) {
+            if let Some(data) = watch.opposite.or_else(|| self.pair(table, known, at)) {
+                self.watches[data as usize].answered(packet, now);
+            }
+        } else if opcode::is_reliable(packet.opcode) {
+            watch.requested(packet, table.entries[at].slot.events[event::RETRANSMIT].get(), now);
+        }
+    }
+
+    #[cold]
+    fn start(&mut self, at: usize, packet: &Packet, now: u64) {
+        // Flows of sFlow samples lie in between, and are not timed.
+        self.watches.resize_with(at + 1, Watch::default);
+        let watch = &mut self.watches[at];
+        watch.timing.first_ns = now;
+        if packet.class != Class::Tcp {
+            let (src, dst) = packet.key.hosts();
+            watch.group = *self.group_numbers.entry((packet.key.interface, src.min(dst), src.max(dst))).or_insert_with(|| {
+                self.groups.push(Group::default());
+                self.groups.len() as u32 - 1
+            });
+            let group = &mut self.groups[watch.group as usize];
+            group.members.push(at as u32);
+            group.patience = group.members.len() / 2;
+        }
+    }
+
+    /// Tries to pair the group of flow `at`. The patience keeps the cost per packet constant.
+    #[inline(never)]
+    fn pair(&mut self, table: &Table, known: &Connections, at: usize) -> Option<u32> {
+        let group = &mut self.groups[self.watches[at].group as usize];
+        group.waiting += 1;
+        if group.waiting < group.patience {
+            return None;
+        }
+        (group.waiting, group.patience) = (0, 2 * group.patience + 1);
+        let mut flows: Vec<Flow> = group.members.iter().map(|&member| table.flow(&table.entries[member as usize])).collect();
+        let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), known);
+        flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
+        for (&member, opposite) in group.members.iter().zip(link_directions(&flows)) {
+            let watch = &mut self.watches[member as usize];
+            if let Some(opposite) = opposite.filter(|_| watch.opposite.is_none()) {
+                (watch.opposite, watch.peer_qp) = (Some(group.members[opposite]), Some(flows[opposite].key.id));
+            }
+        }
+        self.watches[at].opposite
+    }
+
+    /// Gives the finally paired `flows`, in the table's order, what was measured.
+    pub fn finish(self, flows: &mut [Flow]) {
+        let windows_per_second = 1e9 / self.window_ns as f64;
+        for (flow, mut watch) in flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none()) {
+            if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
+                (watch.timing.ce_to_cnp, watch.timing.request_to_ack) = (Delays::default(), Delays::default());
+            }
+            let has_clock = watch.timing.last_ns > watch.timing.first_ns;
+            let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
+            watch.timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
+            flow.timing = Some(Box::new(watch.timing));
+        }
+    }
+}
+
+impl Watch {
+    #[inline]
+    fn marked(&mut self, now: u64) {
+        let is_answerable = |marked: u64| marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS && now.abs_diff(self.last_ce_ns) < CALM_NS;
+        if !self.unanswered_ce_ns.is_some_and(is_answerable) {
+            self.unanswered_ce_ns = Some(now);
+        }
+        self.last_ce_ns = now;
+    }
+
+    #[inline(always)]
+    fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
+        if retransmits != self.retransmits {
+            // There is no telling which copy an ACK answers (Karn's rule).
+            self.retransmits = retransmits;
+            self.outstanding.clear();
+        } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST) && self.outstanding.len() < MAX_OUTSTANDING {
+            self.outstanding.push_back((packet.psn, now));
+        }
+    }
+
+    #[inline]
+    fn answered(&mut self, feedback: &Packet, now: u64) {
+        if feedback.class == Class::Cnp {
+            if let Some(delay) = self.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked)) {
+                self.timing.ce_to_cnp.record(delay);
+            }
+            self.last_cnp_ns = now;
+        } else if feedback.syndrome & syndrome::KIND == 0 {
+            let is_covered = |(psn, _): &mut (u32, u64)| feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2;
+            while let Some((psn, sent)) = self.outstanding.pop_front_if(is_covered) {
+                if let Some(delay) = now.checked_sub(sent).filter(|_| psn == feedback.psn) {
+                    self.timing.request_to_ack.record(delay);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Findings below IP: pause frames, DCBX and RoCEv1.
+
+use roce_common::packet::ROCE_PORT;
+
+use crate::checks::{Finding, Status};
+use crate::flows::{Application, Dcbx, Ets, Pause, Pfc, Totals};
+use crate::policy::{Policy, Thresholds, priority_list};
+use crate::text::count;
+
+pub fn pause_storm(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
+    let ratio = pause.paused_ratio.filter(|ratio| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks)?;
+    let what = pause.priority.map_or("the whole link".into(), |priority| format!("priority {priority}"));
+    let assumed = if pause.is_link_speed_assumed { ", assuming 100 Gb/s (see --link-speed)" } else { "" };
+    let message = format!("it paused {what} for {:.1}% of the time with {}{assumed}", 100.0 * ratio, count(pause.frames, "frame"));
+    let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message).cause("it cannot drain that queue, and ECN does not slow the senders in time");
+    Some(finding.fix("follow the pauses to the port that starts them; set the ECN threshold below PFC's, and turn the PFC watchdog on"))
+}
+
+/// How a station's DCB settings contradict the policy.
+pub fn dcbx_faults(pfc: Option<Pfc>, ets: Option<Ets>, applications: &[Application], policy: &Policy) -> Vec<String> {
+    let roce = &policy.roce;
+    let mut faults = Vec::new();
+    if let Some(pfc) = pfc.filter(|pfc| pfc.enabled & policy.host.pfc != policy.host.pfc) {
+        faults.push(format!("PFC is on for {}, and the policy needs {}", priority_list(pfc.enabled), priority_list(policy.host.pfc)));
+    }
+    if ets.is_some_and(|ets| ets.starves(roce.priority)) {
+        faults.push(format!("ETS gives priority {} no bandwidth", roce.priority));
+    }
+    for entry in applications {
+        let (what, wanted) = match (entry.selector, entry.protocol) {
+            (Application::UDP_PORT | Application::ANY_PORT, ROCE_PORT) => (format!("UDP port {ROCE_PORT}"), roce.priority),
+            (Application::DSCP, dscp) if dscp == roce.dscp.value().into() => (format!("DSCP {dscp}"), roce.priority),
+            (Application::DSCP, dscp) if dscp == roce.cnp_dscp.value().into() => (format!("DSCP {dscp}"), roce.cnp_priority),
+            _ => continue,
+        };
+        if entry.priority != wanted {
+            faults.push(format!("{what} maps to priority {}, and the policy says {wanted}", entry.priority));
+        }
+    }
+    faults
+}
+
+pub fn dcbx_mismatch(dcbx: &Dcbx, policy: &Policy) -> Option<Finding> {
+    let faults = dcbx_faults(dcbx.pfc, dcbx.ets, &dcbx.applications, policy);
+    (!faults.is_empty()).then(|| {
+        Finding::new("dcbx-mismatch", Status::Fail, dcbx.sender, format!("it advertises that {}", faults.join("; ")))
+            .cause("that station is set up for another policy, and a willing neighbour takes its settings over")
+            .fix("on a switch see `rocemark render sonic`; on a host run `rocemark apply`")
+    })
+}
+
+pub fn roce_v1(totals: &Totals) -> Option<Finding> {
+    let packets = Some(totals.summary().rocev1_packets).filter(|packets| *packets > 0)?;
+    let message = format!("{} (EtherType 0x8915): they have no IP header, so no DSCP or ECN, and cannot be routed", count(packets, "RoCEv1 packet"));
+    let finding = Finding::new("rocev1", Status::Warn, "RoCEv1", message).cause("a job uses a GID index of type RoCE v1");
+    Some(finding.fix("choose a RoCE v2 GID; `rocemark check job` names one"))
+}

@@ -1,0 +1,106 @@
+//! Findings from traffic, whether live, captured or sampled.
+
+mod congestion;
+mod link;
+mod marking;
+mod paths;
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{Finding, Status, condense};
+use crate::flows::{Dcbx, Flow, Pause, Totals, Traffic};
+use crate::policy::Policy;
+use crate::text::count;
+
+pub use link::dcbx_faults;
+
+pub fn check_capture(traffic: &Traffic, policy: &Policy) -> Vec<Finding> {
+    check(&traffic.flows, &traffic.totals, &traffic.pauses, &traffic.dcbx, policy)
+}
+
+pub fn check<'a>(flows: impl IntoIterator<Item = &'a Flow>, totals: &Totals, pauses: &[Pause], dcbx: &[Dcbx], policy: &Policy) -> Vec<Finding> {
+    let flows = distinct(flows);
+    let paths = paths::between_hosts(&flows);
+    let mut findings = Vec::new();
+    findings.extend(marking::mismarked(&flows, totals, policy));
+    findings.extend(marking::one_way(&flows, policy));
+    findings.extend(marking::not_ect(&flows, policy));
+    findings.extend(marking::cnp_class(&flows, policy));
+    findings.extend(marking::tcp_in_lossless_class(&flows, policy));
+    findings.extend(marking::tcp_ecn_off(&flows, policy));
+    findings.extend(congestion::at_receivers(&flows, &paths, &policy.thresholds));
+    findings.extend(congestion::slow_cnp(&flows, &policy.thresholds));
+    for (&(src, dst), path) in &paths {
+        let subject = format!("{src} > {dst}");
+        findings.extend(congestion::feedback_loop(&subject, path, &policy.thresholds));
+        findings.extend(paths::loss(&subject, path, policy));
+        findings.extend(paths::receiver_not_ready(&subject, path, &policy.thresholds));
+        findings.extend(paths::port_entropy(&subject, path, &policy.thresholds));
+    }
+    findings.extend(pauses.iter().filter_map(|pause| link::pause_storm(pause, &policy.thresholds)));
+    findings.extend(dcbx.iter().filter_map(|dcbx| link::dcbx_mismatch(dcbx, policy)));
+    findings.extend(link::roce_v1(totals));
+    findings.extend(gaps(totals));
+    condense(findings)
+}
+
+/// One sighting of each flow: where it had the most trouble, or else the most packets.
+fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<&'a Flow> {
+    let mut best: HashMap<_, &Flow> = HashMap::default();
+    for flow in flows {
+        let key = &flow.key;
+        let held = best.entry((key.addresses, key.id, key.is_tcp(), key.scope.vni())).or_insert(flow);
+        if !std::ptr::eq(*held, flow) && (flow.trouble(), flow.packets()) > (held.trouble(), held.packets()) {
+            *held = flow;
+        }
+    }
+    let mut flows: Vec<&Flow> = best.into_values().collect();
+    flows.sort_by_cached_key(|flow| (std::cmp::Reverse(flow.trouble()), flow.key));
+    flows
+}
+
+/// The flows for which `key` has an answer, grouped by it. The most troubled group comes first.
+fn grouped<'a, K: Ord>(flows: &[&'a Flow], key: impl Fn(&Flow) -> Option<K>) -> Vec<(K, Vec<&'a Flow>)> {
+    let mut groups: BTreeMap<K, Vec<&Flow>> = BTreeMap::new();
+    for &flow in flows {
+        if let Some(key) = key(flow) {
+            groups.entry(key).or_default().push(flow);
+        }
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, flows)| std::cmp::Reverse(flows[0].trouble()));
+    groups
+}
+
+fn sum(flows: &[&Flow], each: impl Fn(&Flow) -> u64) -> u64 {
+    flows.iter().fold(0, |sum, flow| sum.saturating_add(each(flow)))
+}
+
+fn names(flows: &[&Flow]) -> String {
+    match flows {
+        [] => String::new(),
+        [only] => only.name(),
+        [first, rest @ ..] => format!("{} and {}", first.name(), count(rest.len(), "other flow")),
+    }
+}
+
+/// What was not looked at is never taken to be fine.
+fn gaps(totals: &Totals) -> Vec<Finding> {
+    let summary = totals.summary();
+    let mut findings = Vec::new();
+    if summary.untracked_packets > 0 {
+        let message = format!("{} found no room in the flow table; they are in the totals, but in no flow", count(summary.untracked_packets, "packet"));
+        findings.push(Finding::new("table-full", Status::Warn, "flow table", message).fix("raise --max-flows"));
+    }
+    if summary.cut_packets > 0 {
+        let message = format!("{} ended before their headers did, and could not be classified", count(summary.cut_packets, "packet"));
+        findings.push(Finding::new("unparsed", Status::Unknown, "snap length", message).fix("keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels"));
+    }
+    if summary.too_deep_packets > 0 {
+        let message = format!("{} had more than 2 VLAN tags, 2 tunnels or {} IPv6 extension headers", count(summary.too_deep_packets, "packet"), roce_common::parse::MAX_EXTENSION_HEADERS);
+        findings.push(Finding::new("unparsed", Status::Unknown, "nesting", message).fix("observe where the outer layers have been taken off"));
+    }
+    findings
+}
