@@ -135,7 +135,8 @@ const _: () = assert!(size_of::<Rule>() == 112, "a rule must have no padding");
 
 impl Rule {
     pub fn set_pattern(&self, value: (Addresses, Scope), mask: (Addresses, Scope)) {
-        for (words, (Addresses([a, b, c, d]), scope)) in [(&self.values, value), (&self.masks, mask)]
+        for (words, (Addresses([a, b, c, d]), scope)) in
+            [(&self.values, value), (&self.masks, mask)]
         {
             words.iter().zip([a, b, c, d, scope.0]).for_each(|(word, bits)| word.set(bits));
         }

@@ -1,5 +1,9 @@
+pub mod capture;
+pub mod checks;
 pub mod datapath;
 pub mod flows;
-mod netlink;
+pub mod host;
+pub mod netlink;
 pub mod policy;
-mod text;
+pub mod synth;
+pub mod text;

@@ -97,6 +97,11 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     scored.filter(|(distance, known)| *distance <= 1 + known.len() / 5).min().map(|(_, known)| known)
 }
 
+/// A key that sorts "mlx5_2" before "mlx5_10".
+pub fn natural(name: &str) -> (&str, usize, &str) {
+    (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), name)
+}
+
 /// "1 packet", "2 packets".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {

@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::machine;
 
-const OBJECTS: [&str; 2] = ["datapath", "reference"];
+const OBJECTS: [&str; 3] = ["datapath", "probe", "reference"];
 const SOURCES: [&str; 5] = [
     "roce-common/src",
     "roce-ebpf/src",
@@ -35,7 +35,8 @@ pub fn build(shell: &Shell, check: bool) -> Result<()> {
         cmd!(shell, "llvm-objcopy-14 --strip-debug {built} {stripped}").quiet().run()?;
         let committed = format!("{COMMITTED}/{name}.o");
         if check {
-            let is_same = shell.read_binary_file(&stripped)? == shell.read_binary_file(&committed)?;
+            let is_same =
+                shell.read_binary_file(&stripped)? == shell.read_binary_file(&committed)?;
             ensure!(is_same, "{committed} differs from a rebuild: run `cargo xtask ebpf`");
         } else {
             shell.copy_file(stripped, committed)?;

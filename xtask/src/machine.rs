@@ -80,9 +80,8 @@ fn micromamba(shell: &Shell) -> Result<PathBuf> {
     if !program.exists() {
         install_packages(shell, &["curl", "bzip2", "ca-certificates"])?;
         let platform = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
-        let url = format!(
-            "https://conda.anaconda.org/conda-forge/{platform}/micromamba-2.3.3-0.tar.bz2"
-        );
+        let url =
+            format!("https://conda.anaconda.org/conda-forge/{platform}/micromamba-2.3.3-0.tar.bz2");
         let archive = tools.join("micromamba.tar.bz2");
         cmd!(shell, "curl --fail --silent --show-error --location -o {archive} {url}").run()?;
         cmd!(shell, "tar -xf {archive} -C {tools} bin/micromamba").run()?;

@@ -21,7 +21,9 @@ pub fn udp<F: Frame>(frame: &mut F, datagram: Span, packet: &mut Packet) -> Step
     packet.payload_offset = datagram.offset + UDP_LEN;
     let declared = u32::from(be16::<4, 8>(udp));
     // The length covers all of a fragmented datagram, and only part of that is here.
-    require(declared >= UDP_LEN && (declared <= datagram.len || packet.is(Packet::FIRST_FRAGMENT)))?;
+    require(
+        declared >= UDP_LEN && (declared <= datagram.len || packet.is(Packet::FIRST_FRAGMENT)),
+    )?;
     Ok(Span { offset: packet.payload_offset, len: declared.min(datagram.len) - UDP_LEN })
 }
 

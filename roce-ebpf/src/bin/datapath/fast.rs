@@ -24,7 +24,8 @@ impl<H: Hook> Plain<Direct> for KnownFlow<H> {
     fn packet(self, frame: &mut Direct, packet: &Packet) -> Option<Fate> {
         let Self(hook) = self;
         // Both open a connection, which may reuse a key that another has left behind.
-        if packet.is_management() || (packet.class == Class::Tcp && packet.tcp_flags & tcp::SYN != 0)
+        if packet.is_management()
+            || (packet.class == Class::Tcp && packet.tcp_flags & tcp::SYN != 0)
         {
             return None;
         }

@@ -159,7 +159,9 @@ impl Hook for Xdp {
     #[inline(always)]
     fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool {
         // SAFETY: the helper gets the program's context and room for N bytes.
-        unsafe { helper::bpf_xdp_load_bytes(self.0, offset, into.as_mut_ptr().cast(), N as u32) == 0 }
+        unsafe {
+            helper::bpf_xdp_load_bytes(self.0, offset, into.as_mut_ptr().cast(), N as u32) == 0
+        }
     }
 
     #[inline(always)]

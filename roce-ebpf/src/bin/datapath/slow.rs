@@ -108,7 +108,11 @@ fn log_connection(hook: impl Hook, control: &Control, scratch: &mut Scratch) {
     let frame = &mut Copying::new(hook, &mut scratch.header);
     if let Some(message) = Message::parse(frame, &scratch.packet) {
         let position = control.cm_logged.add(1);
-        control.cm_log[position as usize % LOG_ENTRIES].write(position, &scratch.packet.key, message);
+        control.cm_log[position as usize % LOG_ENTRIES].write(
+            position,
+            &scratch.packet.key,
+            message,
+        );
     }
 }
 

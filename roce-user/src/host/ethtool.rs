@@ -1,0 +1,75 @@
+//! The ethtool ioctl. Drivers' own statistics have no netlink form.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+const GET_PAUSE: u32 = 0x12;
+const SET_PAUSE: u32 = 0x13;
+const GET_STRINGS: u32 = 0x1b;
+const GET_STATISTICS: u32 = 0x1d;
+const GET_SET_INFO: u32 = 0x37;
+const STATISTICS_SET: u32 = 1;
+const NAME_WORDS: usize = 8;
+/// The kernel writes as many statistics as the driver has at that moment, whatever room there is,
+/// and their number changes with the channels. Untouched pages of the buffer cost nothing.
+const SPARE_STATISTICS: usize = 1 << 16;
+
+/// `words` starts with a command and has room for all of its answer.
+fn call(netdev: &str, words: &mut [u32]) -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    let mut name = [0; libc::IFNAMSIZ];
+    name.iter_mut().zip(netdev.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, byte)| *to = byte as libc::c_char);
+    let mut request = libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() } };
+    // SAFETY: the request and the buffer outlive the call, and the buffer fits the command.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Autonegotiation, receive and transmit.
+pub fn pause_settings(netdev: &str) -> io::Result<[u32; 3]> {
+    let mut words = [GET_PAUSE, 0, 0, 0];
+    call(netdev, &mut words).map(|()| [words[1], words[2], words[3]])
+}
+
+pub fn set_pause(netdev: &str, [negotiated, receive, transmit]: [u32; 3]) -> io::Result<()> {
+    call(netdev, &mut [SET_PAUSE, negotiated, receive, transmit])
+}
+
+pub fn link_pause(netdev: &str) -> io::Result<bool> {
+    pause_settings(netdev).map(|[_, receive, transmit]| receive | transmit != 0)
+}
+
+/// The statistics whose names `keep` accepts.
+pub fn statistics(netdev: &str, keep: impl Fn(&str) -> bool) -> io::Result<Vec<(String, u64)>> {
+
+    let mut info = [GET_SET_INFO, 0, 1 << STATISTICS_SET, 0, 0];
+    call(netdev, &mut info)?;
+    let room = info[4] as usize + SPARE_STATISTICS;
+    let mut names = vec![0; 3 + room * NAME_WORDS];
+    names[..3].copy_from_slice(&[GET_STRINGS, STATISTICS_SET, info[4]]);
+    call(netdev, &mut names)?;
+    let mut values = vec![0; 2 + room * 2];
+    values[..2].copy_from_slice(&[GET_STATISTICS, info[4]]);
+    call(netdev, &mut values)?;
+    if names[2] != values[1] {
+        return Err(io::Error::other("the statistics changed while they were read"));
+    }
+    let pairs = names[3..].as_chunks::<NAME_WORDS>().0.iter().zip(values[2..].as_chunks::<2>().0).take(values[1] as usize);
+    let named = pairs.filter_map(|(name, [low, high])| {
+        let bytes = name.map(u32::to_ne_bytes);
+        let name = str::from_utf8(bytes.as_flattened().split(|&byte| byte == 0).next()?).ok()?.trim();
+        keep(name).then(|| (name.to_owned(), u64::from(*high) << 32 | u64::from(*low)))
+    });
+    Ok(named.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_missing_device_is_an_error() {
+        assert!(super::statistics("no-such-dev", |_| true).is_err());
+    }
+}
