@@ -7,3 +7,6 @@ pub mod netlink;
 pub mod policy;
 pub mod synth;
 pub mod text;
+pub mod config;
+pub mod launch;
+pub mod render;

@@ -1,6 +1,13 @@
 //! Pure functions from flows, snapshots and configurations to findings.
 
 mod finding;
+pub mod fleet;
+pub mod host;
+pub mod job;
+pub mod manifest;
+pub mod nic;
+mod script;
+pub mod switch;
 pub mod traffic;
 
 pub use finding::{Finding, Status, any_fail, condense};

@@ -29,8 +29,8 @@ pub fn dcbx_faults(pfc: Option<Pfc>, ets: Option<Ets>, applications: &[Applicati
     for entry in applications {
         let (what, wanted) = match (entry.selector, entry.protocol) {
             (Application::UDP_PORT | Application::ANY_PORT, ROCE_PORT) => (format!("UDP port {ROCE_PORT}"), roce.priority),
-            (Application::DSCP, dscp) if dscp == roce.dscp.value().into() => (format!("DSCP {dscp}"), roce.priority),
-            (Application::DSCP, dscp) if dscp == roce.cnp_dscp.value().into() => (format!("DSCP {dscp}"), roce.cnp_priority),
+            (Application::DSCP, dscp) if dscp == u16::from(roce.dscp.value()) => (format!("DSCP {dscp}"), roce.priority),
+            (Application::DSCP, dscp) if dscp == u16::from(roce.cnp_dscp.value()) => (format!("DSCP {dscp}"), roce.cnp_priority),
             _ => continue,
         };
         if entry.priority != wanted {

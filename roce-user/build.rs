@@ -1,0 +1,22 @@
+//! Compiles the library that `rocemark exec` preloads. Stable Cargo cannot depend on a cdylib.
+
+use std::env;
+use std::error::Error;
+use std::process::Command;
+
+const SOURCE: &str = "../roce-preload/src/lib.rs";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args([SOURCE, "--crate-name=rocemark_tos", "--crate-type=cdylib", "--edition=2024", "--cfg=standalone"]);
+    rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
+    // Its few imports then carry no version, and bind to whatever C library the job has.
+    rustc.args(["-Clink-arg=-nostdlib", "-Ctarget-feature=-crt-static"]);
+    rustc.args(["--target", &env::var("TARGET")?, "--out-dir", &env::var("OUT_DIR")?]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    if !rustc.status()?.success() {
+        return Err("the preload library did not compile".into());
+    }
+    Ok(())
+}

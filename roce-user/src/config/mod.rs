@@ -1,0 +1,4 @@
+//! Other systems' configuration files.
+
+pub mod manifest;
+pub mod sonic;

@@ -1,0 +1,65 @@
+//! MachineConfigs, and a pool for them.
+
+use base64::Engine;
+
+use super::host::{UNIT_HEAD, script, sysctl};
+use crate::policy::Policy;
+
+const SCRIPT: &str = "/usr/local/bin/roce-lossless.sh";
+
+/// `role` must be a DNS label.
+pub fn openshift(policy: &Policy, role: &str, ignition: &str) -> String {
+    let config = |name: &str, path: &str, mode: u32, content: &str| {
+        let content = base64::engine::general_purpose::STANDARD.encode(content);
+        format!(
+            "---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfig
+metadata:
+  name: 99-{role}-{name}
+  labels:
+    machineconfiguration.openshift.io/role: \"{role}\"
+spec:
+  config:
+    ignition:
+      version: {ignition}
+    storage:
+      files:
+        - path: {path}
+          mode: {mode}
+          overwrite: true
+          contents:
+            source: data:text/plain;charset=utf-8;base64,{content}
+"
+        )
+    };
+    let unit: String = format!("{UNIT_HEAD}ExecStart=/bin/sh {SCRIPT}\n").lines().map(|line| format!("            {line}").trim_end().to_owned() + "\n").collect();
+    let mut manifests = "# Applying these drains and reboots each node of the pool in turn.\n".to_owned();
+    if !["worker", "master"].contains(&role) {
+        manifests += &pool(role);
+    }
+    manifests += &config("tcp-ecn", "/etc/sysctl.d/99-rocemark.conf", 0o644, &sysctl(policy));
+    manifests += &config("roce-lossless", SCRIPT, 0o755, &script(policy, ""));
+    manifests + "    systemd:\n      units:\n        - name: roce-lossless.service\n          enabled: true\n          contents: |\n" + &unit
+}
+
+fn pool(role: &str) -> String {
+    format!(
+        "# Label the nodes with node-role.kubernetes.io/{role}. A node can be in one custom pool only.
+---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfigPool
+metadata:
+  name: \"{role}\"
+spec:
+  machineConfigSelector:
+    matchExpressions:
+      - key: machineconfiguration.openshift.io/role
+        operator: In
+        values: [worker, \"{role}\"]
+  nodeSelector:
+    matchLabels:
+      node-role.kubernetes.io/{role}: \"\"
+"
+    )
+}
