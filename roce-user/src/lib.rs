@@ -10,3 +10,5 @@ pub mod text;
 pub mod config;
 pub mod launch;
 pub mod render;
+pub mod monitor;
+pub mod output;

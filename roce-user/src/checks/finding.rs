@@ -8,11 +8,12 @@ use serde::Serialize;
 const MOST_OF_A_KIND: usize = 10;
 
 /// From the worst down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Fail,
     Warn,
+    #[default]
     Unknown,
     Pass,
 }
@@ -25,7 +26,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename = "finding")]
 pub struct Finding {
     pub id: &'static str,
@@ -43,7 +44,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(id: &'static str, status: Status, subject: impl ToString, message: impl Into<String>) -> Self {
-        Self { id, status, subject: subject.to_string(), message: message.into(), cause: None, fix: None, found: None, origin: None, wanted: None }
+        Self { id, status, subject: subject.to_string(), message: message.into(), ..Self::default() }
     }
 
     pub fn cause(self, cause: impl Into<String>) -> Self {

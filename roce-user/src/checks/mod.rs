@@ -1,5 +1,6 @@
 //! Pure functions from flows, snapshots and configurations to findings.
 
+pub mod datapath;
 mod finding;
 pub mod fleet;
 pub mod host;

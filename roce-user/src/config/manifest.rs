@@ -43,7 +43,7 @@ pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
             Err(error) => {
                 let place = format!("{name}:{}", line + error.location().map_or(0, |at| at.line().saturating_sub(1) as usize));
                 let why: String = error.without_snippet().to_string().lines().next().unwrap_or_default().chars().take(200).collect();
-                if matches!(error.without_snippet(), serde_saphyr::Error::Budget { .. }) || why.contains("limit") {
+                if error.budget_breach().is_some() || why.contains("limit") {
                     bail!("{place} is nested too deeply or repeats too much for a manifest: {why}");
                 }
                 documents.push(Document { place, content: Err(why) });

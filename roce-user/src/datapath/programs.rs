@@ -93,5 +93,11 @@ impl Programs {
     }
 }
 
+/// Has the kernel verify the tc programs, and attaches nothing.
+pub fn verify() -> Result<()> {
+    let mut programs = Programs::open(Maps::New { flows: 1 }, false)?;
+    [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| programs.load(point))
+}
+
 /// Even a tiny table gets enough buckets for none to overflow.
 const MIN_INDEX_ENTRIES: u32 = 1024;

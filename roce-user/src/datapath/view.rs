@@ -13,7 +13,7 @@ use super::{PinDir, Settings, State, own_namespace};
 use crate::flows::{LiveFlows, Totals};
 use crate::text::printable_path;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HookStatus {
     pub interface: String,
     pub direction: &'static str,

@@ -260,6 +260,10 @@ impl Flow {
         }
     }
 
+    pub fn protocol(&self) -> &'static str {
+        if self.is_roce() { "roce" } else { "tcp" }
+    }
+
     pub fn name(&self) -> String {
         let (src, dst) = self.ends();
         format!("{src} > {dst}")

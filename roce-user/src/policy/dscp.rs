@@ -51,6 +51,11 @@ impl Dscp {
         self.0 >> 3
     }
 
+    /// The priority that it usually has when it is RoCE's. SONiC's 3 and 4 keep their numbers.
+    pub fn lossless_priority(self) -> u8 {
+        if self.0 < 8 { self.0 } else { self.default_priority() }
+    }
+
     pub fn with_ect(self) -> Tos {
         Tos(self.0 << 2 | ecn::ECT0)
     }

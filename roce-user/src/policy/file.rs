@@ -94,7 +94,7 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
     Ok(Roce {
         dscp,
         allow: section.list("allow", Value::dscp)?,
-        priority: section.optional("priority", priority)?.unwrap_or(dscp.default_priority()),
+        priority: section.optional("priority", priority)?.unwrap_or(dscp.lossless_priority()),
         cnp_dscp,
         cnp_priority: section.optional("cnp_priority", priority)?.unwrap_or(cnp_dscp.default_priority()),
         ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),

@@ -9,9 +9,10 @@ use super::{Journal, Setting};
 use crate::host::{Netdev, Port, Root, Snapshot, Tcp};
 use crate::policy::{Policy, Trust, priority_list};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    #[default]
     Unchanged,
     WouldChange,
     Changed,
@@ -20,7 +21,7 @@ pub enum Outcome {
     Refused,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename = "change")]
 pub struct Change {
     pub setting: String,

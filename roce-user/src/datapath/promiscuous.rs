@@ -1,0 +1,42 @@
+//! Promiscuous mode that the kernel takes back when this process ends, however it ends.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+
+pub struct Promiscuous {
+    /// It has no protocol, so it receives nothing; it only holds the memberships.
+    socket: OwnedFd,
+    interfaces: BTreeSet<u32>,
+}
+
+impl Promiscuous {
+    pub fn new() -> Result<Self> {
+        let socket = socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None);
+        Ok(Self { socket: socket.context("--mirror needs CAP_NET_RAW: run as root (sudo)")?, interfaces: BTreeSet::new() })
+    }
+
+    /// Makes exactly these interfaces promiscuous.
+    pub fn cover(&mut self, wanted: BTreeSet<u32>) -> Result<()> {
+        for &gone in self.interfaces.difference(&wanted) {
+            // The membership of a vanished interface has gone with it.
+            let _ = self.membership(gone, libc::PACKET_DROP_MEMBERSHIP);
+        }
+        let added = wanted.difference(&self.interfaces).try_for_each(|&new| self.membership(new, libc::PACKET_ADD_MEMBERSHIP));
+        self.interfaces = wanted;
+        added.context("cannot make an interface promiscuous")
+    }
+
+    fn membership(&self, ifindex: u32, change: libc::c_int) -> io::Result<()> {
+        let request = libc::packet_mreq { mr_ifindex: ifindex as _, mr_type: libc::PACKET_MR_PROMISC as _, mr_alen: 0, mr_address: [0; 8] };
+        let (pointer, len) = ((&raw const request).cast(), size_of_val(&request) as _);
+        // SAFETY: the pointer and length describe `request`, which outlives the call.
+        match unsafe { libc::setsockopt(self.socket.as_raw_fd(), libc::SOL_PACKET, change, pointer, len) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Joins the live sources into one picture: BPF, sFlow and the NIC.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::capture::Collector;
+use crate::checks::{self, Finding, condense};
+use crate::datapath::{HookStatus, View};
+use crate::flows::{Flow, LiveFlows, Totals};
+use crate::host::{Background, PortMeter, QueuePair, Sample, Sampler};
+use crate::policy::{Mode, Policy};
+
+/// How long a reading of the NIC may hold up the flows before it is left to finish alone.
+const NIC_PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Monitor {
+    pub policy: Policy,
+    pub view: Option<View>,
+    pub hooks: Vec<HookStatus>,
+    /// With the time after which a sampled flow counts as finished.
+    pub sflow: Option<(Collector, Duration)>,
+    nic: Option<Background<Sample>>,
+    flows: LiveFlows,
+    connections: Vec<(IpAddr, u32, u32, Option<IpAddr>)>,
+    updated: Option<Instant>,
+}
+
+impl Monitor {
+    pub fn new(policy: Policy, view: Option<View>) -> Self {
+        Self { policy, view, ..Self::default() }
+    }
+
+    pub fn watch_nic(&mut self, mut sampler: Sampler, patience: Duration) -> Result<()> {
+        self.nic.insert(Background::spawn(move || sampler.sample())?).refresh(patience);
+        Ok(())
+    }
+
+    /// Ends an interval. With `expire`, idle flows are finished, and the caller must report them.
+    pub fn update(&mut self, expire: bool) -> Result<()> {
+        self.gather(expire)?;
+        self.settle();
+        Ok(())
+    }
+
+    /// Ends the last interval, and with it every flow.
+    pub fn finish(&mut self) -> Result<()> {
+        self.gather(false)?;
+        self.flows.finish_all();
+        self.settle();
+        Ok(())
+    }
+
+    fn gather(&mut self, expire: bool) -> Result<()> {
+        self.nic.iter_mut().for_each(|nic| nic.refresh(NIC_PATIENCE));
+        let connections = self.sample().map(|(sample, _)| sample.connections()).unwrap_or_default();
+        if connections != self.connections {
+            self.flows.connections_mut().set_local(connections.iter().copied());
+            self.connections = connections;
+        }
+        if let Some((collector, idle)) = &mut self.sflow {
+            collector.read(&mut self.flows, expire.then_some(*idle));
+        }
+        self.view.as_mut().map_or(Ok(()), |view| view.read(&mut self.flows, expire))
+    }
+
+    fn settle(&mut self) {
+        let now = Instant::now();
+        self.flows.settle(self.updated.replace(now).map(|before| now - before));
+    }
+
+    pub fn forget_finished(&mut self) {
+        self.flows.drop_finished();
+    }
+
+    pub fn flows(&self) -> &[Flow] {
+        self.flows.flows()
+    }
+
+    /// Also the most notable of the flows that have finished.
+    pub fn all_flows(&self) -> impl Iterator<Item = &Flow> {
+        self.flows.with_remembered()
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = self.view.as_ref().map(View::totals).unwrap_or_default();
+        if let Some(sampled) = self.sflow.as_ref().map(|(collector, _)| collector.totals()) {
+            totals.cells.extend(sampled.cells);
+            totals.untracked += sampled.untracked;
+        }
+        totals
+    }
+
+    /// The packets of flows that had expired before this process looked.
+    pub fn expired_packets(&self, totals: &Totals) -> u64 {
+        let summary = totals.summary();
+        let listed = self.view.as_ref().map_or(0, View::listed_packets) + self.sflow.as_ref().map_or(0, |(collector, _)| collector.listed_packets());
+        (summary.roce_packets + summary.tcp_packets).saturating_sub(listed + totals.untracked)
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.view.as_ref().map_or(Mode::Observe, |view| view.settings().mode)
+    }
+
+    /// Slots in use, and all there are.
+    pub fn table_use(&self) -> Option<(u32, u32)> {
+        self.view.as_ref().map(|view| (view.state().slots_in_use(), view.state().capacity()))
+    }
+
+    /// The latest reading of the NIC, and its age.
+    pub fn sample(&self) -> Option<(&Sample, Duration)> {
+        self.nic.as_ref()?.latest().map(|(sample, age)| (&**sample, age))
+    }
+
+    pub fn ports(&self) -> &[PortMeter] {
+        self.sample().map_or(&[], |(sample, _)| &sample.ports)
+    }
+
+    pub fn queue_pairs(&self) -> &[QueuePair] {
+        self.sample().and_then(|(sample, _)| sample.queue_pairs.as_deref()).unwrap_or_default()
+    }
+
+    /// What is wrong with the node rather than with a flow.
+    pub fn node_findings(&self, totals: &Totals) -> Vec<Finding> {
+        let mut findings = checks::datapath::check_hooks(&self.hooks);
+        findings.extend(checks::nic::check_queue_pairs(self.queue_pairs(), &self.policy));
+        if self.view.is_some() {
+            findings.extend(checks::nic::offloaded(self.ports(), totals, &self.policy));
+        }
+        findings
+    }
+
+    pub fn findings(&self, totals: &Totals) -> Vec<Finding> {
+        let of_ports = self.sample().map(|(sample, _)| checks::nic::check_ports(sample, &self.policy)).unwrap_or_default();
+        let mut findings = checks::traffic::check(self.all_flows(), totals, &[], &[], &self.policy);
+        findings.extend(condense([self.node_findings(totals), of_ports].concat()));
+        findings.sort_by_key(|finding| finding.status);
+        findings
+    }
+}

@@ -1,0 +1,243 @@
+//! The `flow` record.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use roce_common::key::Direction;
+use roce_common::packet::ROCE_PORT;
+use serde::Serialize;
+
+use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
+use super::table::{Column, Row, column};
+use super::units::{NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, scaled};
+use crate::flows::{Delays, Evidence, Flow, Source, TcpEcn, Transport};
+use crate::host::QueuePair;
+use crate::policy::Dscp;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(tag = "type", rename = "flow")]
+pub struct FlowRecord {
+    /// Seconds since the epoch, for live flows.
+    time: Option<f64>,
+    source: Option<Source>,
+    file: Option<String>,
+    interface: Option<String>,
+    direction: Option<&'static str>,
+    protocol: &'static str,
+    src: Option<IpAddr>,
+    dst: Option<IpAddr>,
+    src_port: Option<u16>,
+    dst_port: u16,
+    dest_qp: Option<u32>,
+    peer_qp: Option<u32>,
+    paired_by: Option<Evidence>,
+    transport: Option<Transport>,
+    vlan: Option<u16>,
+    inner_vlan: Option<u16>,
+    pcp: Option<u8>,
+    vni: Option<u32>,
+    dscp: Option<Dscp>,
+    cnp_dscp: Option<Dscp>,
+    packets: Option<u64>,
+    bytes: Option<u64>,
+    ce: Option<u64>,
+    not_ect: Option<u64>,
+    mismarked: Option<u64>,
+    rewritten: Option<u64>,
+    dropped: Option<u64>,
+    retransmits: Option<u64>,
+    cnp: Option<u64>,
+    nak: Option<u64>,
+    rnr_nak: Option<u64>,
+    cnp_received: Option<u64>,
+    nak_received: Option<u64>,
+    rnr_nak_received: Option<u64>,
+    tcp_ecn: Option<TcpEcn>,
+    ece: Option<u64>,
+    cwr: Option<u64>,
+    ce_echoed: Option<u64>,
+    packets_per_second: Option<f64>,
+    bits_per_second: Option<f64>,
+    ce_per_second: Option<f64>,
+    cnp_received_per_second: Option<f64>,
+    peak_bits_per_second: Option<f64>,
+    first_seen: Option<f64>,
+    last_seen: Option<f64>,
+    ce_to_cnp_p50_us: Option<f64>,
+    ce_to_cnp_p99_us: Option<f64>,
+    ce_to_cnp_max_us: Option<f64>,
+    request_to_ack_p50_us: Option<f64>,
+    request_to_ack_p99_us: Option<f64>,
+    request_to_ack_max_us: Option<f64>,
+    sampling_rate: Option<u32>,
+    estimated_packets: Option<u64>,
+    estimated_bytes: Option<u64>,
+    estimated_ce: Option<u64>,
+    #[serde(rename = "final")]
+    is_final: bool,
+}
+
+fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
+    let found = delays.and_then(Delays::percentiles);
+    found.map_or([None; 3], |found| [found.p50, found.p99, found.max].map(|delay| Some(delay.as_nanos() as f64 / 1000.0)))
+}
+
+impl FlowRecord {
+    pub fn new(flow: &Flow, time: Option<f64>) -> Self {
+        let (counts, scope, (src, dst)) = (&flow.reading.counts, flow.key.scope, flow.hosts());
+        let (carried, timing, sampling) = (flow.carried(), flow.timing.as_deref(), flow.sampling.as_deref());
+        let [ce_to_cnp_p50_us, ce_to_cnp_p99_us, ce_to_cnp_max_us] = percentiles(timing.map(|timing| &timing.ce_to_cnp));
+        let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] = percentiles(timing.map(|timing| &timing.request_to_ack));
+        Self {
+            time,
+            source: Some(flow.origin.source),
+            file: flow.origin.file.clone(),
+            interface: flow.origin.interface.clone(),
+            direction: scope.direction().map(Direction::name),
+            protocol: flow.protocol(),
+            src: Some(src),
+            dst: Some(dst),
+            src_port: flow.src_port(),
+            dst_port: flow.dst_port(),
+            dest_qp: flow.dest_qp(),
+            peer_qp: flow.peer.map(|peer| peer.qp),
+            paired_by: flow.peer.map(|peer| peer.evidence),
+            transport: flow.transport(),
+            vlan: scope.vlan(),
+            inner_vlan: scope.inner_vlan(),
+            pcp: scope.vlan().and(flow.marking()).map(|(_, pcp)| pcp),
+            vni: scope.vni(),
+            dscp: flow.marking().map(|(dscp, _)| dscp),
+            cnp_dscp: flow.reading.cnp_marking.map(|(dscp, _)| dscp),
+            packets: Some(counts.packets()),
+            bytes: Some(counts.bytes()),
+            ce: Some(counts.ce()),
+            not_ect: Some(counts.not_ect()),
+            mismarked: Some(counts.mismarked()),
+            rewritten: Some(counts.rewritten()),
+            dropped: Some(counts.dropped()),
+            retransmits: flow.retransmits(),
+            cnp: Some(carried.map_or(0, |carried| carried.cnp)),
+            nak: Some(carried.map_or(0, |carried| carried.nak)),
+            rnr_nak: Some(carried.map_or(0, |carried| carried.rnr_nak)),
+            cnp_received: flow.received.map(|received| received.cnp),
+            nak_received: flow.received.map(|received| received.nak),
+            rnr_nak_received: flow.received.map(|received| received.rnr_nak),
+            tcp_ecn: flow.tcp_ecn,
+            ece: flow.ece_and_cwr().map(|(ece, _)| ece),
+            cwr: flow.ece_and_cwr().map(|(_, cwr)| cwr),
+            ce_echoed: flow.ce_echoed(),
+            packets_per_second: flow.rates.map(|rates| rates.packets),
+            bits_per_second: flow.rates.map(|rates| rates.bits),
+            ce_per_second: flow.rates.map(|rates| rates.ce),
+            cnp_received_per_second: flow.rates.and_then(|rates| rates.cnp_received),
+            peak_bits_per_second: timing.and_then(|timing| timing.peak_rate),
+            first_seen: timing.map(|timing| timing.first_ns as f64 / 1e9),
+            last_seen: timing.map(|timing| timing.last_ns as f64 / 1e9),
+            ce_to_cnp_p50_us,
+            ce_to_cnp_p99_us,
+            ce_to_cnp_max_us,
+            request_to_ack_p50_us,
+            request_to_ack_p99_us,
+            request_to_ack_max_us,
+            sampling_rate: sampling.map(|sampling| sampling.rate),
+            estimated_packets: sampling.map(|sampling| sampling.packets),
+            estimated_bytes: sampling.map(|sampling| sampling.bytes),
+            estimated_ce: sampling.map(|sampling| sampling.ce),
+            is_final: flow.is_final,
+        }
+    }
+
+    /// Both directions of each queue pair that has a counter set of its own.
+    pub fn of_nic(queue_pairs: &[QueuePair], time: Option<f64>, is_final: bool) -> Vec<Self> {
+        let both = |qp: &QueuePair| {
+            let counters = qp.counters.as_ref()?;
+            let get = |name: &str| counters.get(name).copied();
+            let common = Self {
+                time,
+                source: Some(Source::Nic),
+                interface: Some(Arc::as_ref(&qp.device).into()),
+                protocol: "roce",
+                dst_port: ROCE_PORT,
+                paired_by: Some(Evidence::QpTable),
+                is_final,
+                ..Self::default()
+            };
+            let sent = Self {
+                direction: Some("egress"),
+                dst: qp.peer,
+                dest_qp: qp.peer_qp,
+                peer_qp: Some(qp.qp),
+                dscp: qp.dscp(),
+                packets: get("rdma_tx_packets"),
+                bytes: get("rdma_tx_bytes"),
+                cnp: get("cc_tx_cnp_pkts"),
+                cnp_received: get("cc_rx_cnp_pkts"),
+                nak_received: get("packet_seq_err"),
+                rnr_nak_received: get("rnr_nak_retry_err"),
+                ..common.clone()
+            };
+            let received = Self {
+                direction: Some("ingress"),
+                src: qp.peer,
+                dest_qp: Some(qp.qp),
+                peer_qp: qp.peer_qp,
+                packets: get("rdma_rx_packets"),
+                bytes: get("rdma_rx_bytes"),
+                ce: get("cc_rx_ce_pkts"),
+                cnp: get("cc_rx_cnp_pkts"),
+                cnp_received: get("cc_tx_cnp_pkts"),
+                ..common
+            };
+            Some([sent, received])
+        };
+        queue_pairs.iter().filter_map(both).flatten().collect()
+    }
+
+    fn end(&self, address: Option<IpAddr>, port: Option<u16>, qp: Option<u32>) -> String {
+        let host = address.map_or_else(|| UNKNOWN.into(), |address| address.to_string());
+        match (address.zip(port), qp) {
+            (Some(socket), _) if self.protocol == "tcp" => SocketAddr::from(socket).to_string(),
+            (_, Some(qp)) => format!("{host}#{qp:#x}"),
+            _ => host,
+        }
+    }
+
+    fn for_roce(&self, value: Option<u64>) -> String {
+        if self.protocol == "roce" { known(value, number) } else { NOT_APPLICABLE.into() }
+    }
+}
+
+/// An estimate from samples is marked as one.
+fn counted(exact: Option<u64>, estimate: Option<u64>) -> String {
+    estimate.filter(|estimate| *estimate > 0).map_or_else(|| known(exact, number), |estimate| format!("~{}", number(estimate)))
+}
+
+impl Row for FlowRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("FILE", Context, 2, |flow| flow.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default().into()),
+        column("IFACE", Context, 3, |flow| flow.interface.clone().unwrap_or_default()),
+        column("DIR", Context, 4, |flow| applicable(flow.direction, |direction| if direction == "egress" { "out" } else { "in" }.into())),
+        column("SOURCE", Text, 0, |flow| flow.end(flow.src, flow.src_port, flow.peer_qp)),
+        column("DESTINATION", Text, 0, |flow| flow.end(flow.dst, Some(flow.dst_port), flow.dest_qp)),
+        column("VLAN", Extra, 7, |flow| applicable(flow.vlan, |vlan| vlan.to_string())),
+        column("VNI", Extra, 7, |flow| applicable(flow.vni, |vni| vni.to_string())),
+        column("DSCP", Number, 0, |flow| known(flow.dscp, |dscp| dscp.to_string())),
+        column("PACKETS", Number, 1, |flow| counted(flow.packets, flow.estimated_packets)),
+        column("BYTES", Number, 8, |flow| counted(flow.bytes, flow.estimated_bytes)),
+        column("BIT/S", Extra, 5, |flow| known(flow.bits_per_second, scaled)),
+        column("PEAK", Extra, 9, |flow| applicable(flow.peak_bits_per_second, scaled)),
+        column("CE", Alarm, 0, |flow| counted(flow.ce, flow.estimated_ce)),
+        column("CNP", Alarm, 1, |flow| flow.for_roce(flow.cnp_received)),
+        column("NAK", Rare, 2, |flow| flow.for_roce(flow.nak_received)),
+        column("RNR", Rare, 3, |flow| flow.for_roce(flow.rnr_nak_received)),
+        column("RETX", Rare, 3, |flow| flow.for_roce(flow.retransmits)),
+        column("CWR", Rare, 6, |flow| applicable(flow.cwr, number)),
+        column("MISMARKED", Rare, 1, |flow| known(flow.mismarked, number)),
+        column("REWRITTEN", Extra, 2, |flow| known(flow.rewritten, number)),
+        column("DROPPED", Rare, 1, |flow| known(flow.dropped, number)),
+        column("CE>CNP", Extra, 10, |flow| applicable(flow.ce_to_cnp_p50_us, microseconds)),
+        column("ACK-P99", Extra, 10, |flow| applicable(flow.request_to_ack_p99_us, microseconds)),
+        column("SAMPLED", Extra, 6, |flow| applicable(flow.sampling_rate, |rate| format!("1:{rate}"))),
+    ];
+}

@@ -1,0 +1,19 @@
+//! Everything that is shown: tables, JSON, CSV, metrics, the terminal screen and HTML.
+
+mod flow;
+pub mod html;
+pub mod metrics;
+mod nic;
+mod printer;
+mod records;
+mod table;
+pub mod top;
+mod traffic;
+pub mod units;
+
+pub use flow::FlowRecord;
+pub use nic::{PortRecord, QpRecord};
+pub use printer::{Format, Printer};
+pub use records::{Ready, StatusRecord, TosRecord};
+pub use table::Look;
+pub use traffic::Selection;

@@ -1,0 +1,126 @@
+//! Writes records as a table, JSON Lines or CSV.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
+use crate::checks::{Finding, Status};
+use crate::text::printable;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    /// JSON Lines: one record a line, each with a `type`
+    Json,
+    /// The command's main records; the rest goes to standard error
+    Csv,
+}
+
+pub struct Printer<W> {
+    pub out: W,
+    pub format: Format,
+    look: Look,
+    has_csv_header: bool,
+}
+
+impl<W: Write> Printer<W> {
+    pub fn new(out: W, format: Format, look: Look) -> Self {
+        Self { out, format, look, has_csv_header: false }
+    }
+
+    /// The command's main records.
+    pub fn rows<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+        if self.format == Format::Csv { self.csv(rows) } else { self.asides(rows) }
+    }
+
+    /// Records of another kind, for which a CSV file has no place.
+    pub fn asides<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+        match self.format {
+            Format::Json => rows.into_iter().try_for_each(|row| self.json(&row)),
+            Format::Csv => Ok(()),
+            Format::Table => {
+                let rows: Vec<R> = rows.into_iter().collect();
+                if rows.is_empty() {
+                    return Ok(());
+                }
+                table::write(&mut self.out, &rows, self.look)?;
+                writeln!(self.out)
+            }
+        }
+    }
+
+    /// A record that only JSON has.
+    pub fn json(&mut self, record: &impl Serialize) -> io::Result<()> {
+        if self.format == Format::Json {
+            serde_json::to_writer(&mut self.out, record)?;
+            writeln!(self.out)?;
+        }
+        Ok(())
+    }
+
+    pub fn csv<R: Serialize + Default>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+        let fields = |row: &R| match serde_json::to_value(row) {
+            Ok(Value::Object(fields)) => fields,
+            _ => serde_json::Map::new(),
+        };
+        let line = |cells: &mut dyn Iterator<Item = String>| {
+            let mut writer = csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
+            writer.write_record(cells)?;
+            writer.into_inner().map_err(|error| error.into_error())
+        };
+        if !std::mem::replace(&mut self.has_csv_header, true) {
+            self.out.write_all(&line(&mut fields(&R::default()).into_iter().map(|(name, _)| name))?)?;
+        }
+        rows.into_iter().try_for_each(|row| self.out.write_all(&line(&mut fields(&row).values().map(csv_cell))?))
+    }
+
+    /// Words for people: JSON has none, and beside CSV they go to standard error.
+    pub fn say(&mut self, text: &str) -> io::Result<()> {
+        self.words(&wrap(text, 0, self.look.width))
+    }
+
+    pub fn heading(&mut self, text: &str) -> io::Result<()> {
+        match self.format {
+            Format::Table => self.words(&self.look.paint(BOLD, &wrap(text, 0, self.look.width))),
+            _ => Ok(()),
+        }
+    }
+
+    fn words(&mut self, text: &str) -> io::Result<()> {
+        match self.format {
+            Format::Table => writeln!(self.out, "{text}"),
+            Format::Csv => writeln!(io::stderr(), "{text}"),
+            Format::Json => Ok(()),
+        }
+    }
+
+    pub fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+        const INDENT: usize = 8;
+        let look = if self.format == Format::Table { self.look } else { Look::default() };
+        for finding in findings {
+            self.json(finding)?;
+            let color = [RED, YELLOW, CYAN, GREEN][finding.status as usize];
+            let status = look.paint(color, &format!("{:INDENT$}", finding.status.name().to_uppercase()));
+            let mut text = format!("{status}{}", look.paint(BOLD, &wrap(&format!("{}  {}", finding.id, finding.subject), INDENT, look.width)));
+            let cause = finding.cause.as_ref().map(|cause| format!("{}: {cause}", if finding.status == Status::Pass { "note" } else { "cause" }));
+            for line in [Some(finding.message.clone()), cause, finding.fix.as_ref().map(|fix| format!("fix: {fix}"))].into_iter().flatten() {
+                text += &format!("\n{:INDENT$}{}", "", wrap(&line, INDENT, look.width));
+            }
+            self.words(&text)?;
+        }
+        if findings.is_empty() { Ok(()) } else { self.words("") }
+    }
+}
+
+/// Spreadsheets run text that starts like a formula, so that gets a quote in front.
+fn csv_cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text)),
+        Value::String(text) => printable(text).into(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,129 @@
+//! The smaller records: `ready`, `status`, `change` and `tos`.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+
+use serde::Serialize;
+
+use super::table::Kind::Text;
+use super::table::{Column, Row, column};
+use super::units::known;
+use super::{Format, Printer};
+use crate::datapath::HookStatus;
+use crate::host::settings::{Change, Outcome};
+use crate::policy::{Dscp, Mode, Tos};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "ready")]
+pub struct Ready<'a> {
+    pub interfaces: Vec<&'a str>,
+    pub hooks: &'a [HookStatus],
+    pub mode: Mode,
+    pub listen: Option<SocketAddr>,
+    pub sflow: Option<SocketAddr>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "status")]
+pub struct StatusRecord {
+    pub pin_dir: String,
+    pub attached: bool,
+    pub format_version: Option<u32>,
+    pub mode: Option<Mode>,
+    pub policy: Option<String>,
+    pub dscp: Option<Dscp>,
+    pub rules: Option<usize>,
+    pub patterns: Vec<String>,
+    pub hooks: Vec<HookStatus>,
+    pub flows: Option<u32>,
+    pub max_flows: Option<u32>,
+}
+
+impl Row for HookStatus {
+    const COLUMNS: &[Column<Self>] = &[
+        column("INTERFACE", Text, 0, |hook| hook.interface.clone()),
+        column("DIRECTION", Text, 0, |hook| hook.direction.into()),
+        column("PROGRAM", Text, 1, |hook| hook.program.into()),
+        column("HOOK", Text, 0, |hook| known(hook.attached, |_| hook.hook.unwrap_or("DETACHED").into())),
+    ];
+}
+
+impl Row for Change {
+    const COLUMNS: &[Column<Self>] = &[
+        column("RESULT", Text, 0, |change| {
+            let words = match change.outcome {
+                Outcome::Unchanged => "as wanted",
+                Outcome::WouldChange => "would change",
+                Outcome::Changed => "changed",
+                Outcome::Lacking => "lacking",
+                Outcome::Refused => "REFUSED",
+            };
+            words.into()
+        }),
+        column("FROM", Text, 0, |change| known(change.from.as_ref(), String::clone)),
+        column("TO", Text, 0, |change| change.to.clone()),
+        column("SETTING", Text, 0, |change| change.reason.as_ref().map_or(change.setting.clone(), |reason| format!("{}: {reason}", change.setting))),
+    ];
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "tos")]
+pub struct TosRecord {
+    tos: Option<Tos>,
+    dscp: Option<Dscp>,
+    dscp_name: Option<String>,
+    ecn: Option<u8>,
+    ecn_name: Option<&'static str>,
+    nic_priority: Option<u8>,
+    legacy_priority: Option<u8>,
+    settings: Vec<String>,
+    note: Option<String>,
+}
+
+impl TosRecord {
+    /// `None` is unset.
+    pub fn new(tos: Option<Tos>, lossless: Dscp) -> Self {
+        let Some(tos) = tos else {
+            return Self { note: Some("-1 means unset: the library's or the host's default applies, which is ToS 0 but for UCX's 106.".into()), ..Self::default() };
+        };
+        let dscp = tos.dscp();
+        let as_dscp = Dscp::try_from(i64::from(tos.0)).ok().filter(|meant| *meant != dscp && (*meant == lossless || meant.name().is_some()));
+        let note = match (as_dscp, tos.ecn()) {
+            (Some(meant), _) => Some(format!("As a ToS byte, {tos} is DSCP {dscp}, not DSCP {meant}. For DSCP {meant}, set {}.", meant.with_ect())),
+            (_, 0) => Some(format!("It has no ECT bit. mlx5 sets that itself, and Soft-RoCE does not: prefer {}.", dscp.with_ect())),
+            (_, 3) => Some(format!("Its ECN bits say CE, which only switches should set: use {}.", dscp.with_ect())),
+            _ => None,
+        };
+        let mut settings: Vec<String> = crate::launch::CLASS_VARIABLES.iter().map(|name| format!("{name}={tos}")).collect();
+        settings.extend([format!("default_roce_tos={tos} (RDMA CM)"), format!("--tclass={tos}, or -R --tos={tos} (perftest)"), format!("rocemark exec --tos {tos} -- CMD (libfabric, and any other)")]);
+        Self {
+            tos: Some(tos),
+            dscp: Some(dscp),
+            dscp_name: dscp.name(),
+            ecn: Some(tos.ecn()),
+            ecn_name: Some(tos.ecn_name()),
+            nic_priority: Some(dscp.default_priority()),
+            legacy_priority: Some(tos.legacy_priority()),
+            settings,
+            note,
+        }
+    }
+}
+
+impl<W: Write> Printer<W> {
+    pub fn tos(&mut self, record: TosRecord) -> io::Result<()> {
+        if self.format == Format::Csv {
+            return self.csv([record]);
+        }
+        self.json(&record)?;
+        if let Some(tos) = record.tos.filter(|_| self.format == Format::Table) {
+            let dscp = tos.dscp();
+            let name = dscp.name().map_or(String::new(), |name| format!(" ({name})"));
+            writeln!(self.out, "ToS byte         {tos} ({:#04x})\nDSCP             {dscp}{name}\nECN              {}", tos.0, tos.ecn_name())?;
+            writeln!(self.out, "NIC priority     {} (under DSCP trust, by default)", dscp.default_priority())?;
+            writeln!(self.out, "Socket priority  {} (Linux's legacy reading, after RFC 1349)", tos.legacy_priority())?;
+            writeln!(self.out, "To use it        {}", record.settings.join("\n                 "))?;
+        }
+        record.note.map_or(Ok(()), |note| self.say(&note))
+    }
+}

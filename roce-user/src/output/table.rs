@@ -1,0 +1,141 @@
+//! Tables that give up their least important columns to fit the terminal.
+
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use super::units::{NOT_APPLICABLE, UNKNOWN};
+use crate::text::printable;
+
+pub const BOLD: &str = "1";
+pub const RED: &str = "31";
+pub const GREEN: &str = "32";
+pub const YELLOW: &str = "33";
+pub const CYAN: &str = "36";
+const GAP: usize = 2;
+
+/// What standard output can show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Look {
+    pub color: bool,
+    pub width: Option<usize>,
+}
+
+impl Look {
+    pub fn of_stdout() -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        let of_terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into());
+        let width = of_terminal().or_else(|| std::env::var("COLUMNS").ok()?.parse().ok()).filter(|width| *width > 0);
+        Self { color: is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()), width }
+    }
+
+    pub fn paint(self, code: &str, text: &str) -> String {
+        if self.color { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Text,
+    /// Left out when it is the same in every row.
+    Context,
+    Number,
+    /// A number that stands out unless it is zero.
+    Alarm,
+    /// An alarm or measure that is left out when no row has one.
+    Rare,
+    Extra,
+}
+
+/// Columns of a higher rank are given up first; those of rank 0 never.
+pub struct Column<R> {
+    pub title: &'static str,
+    pub kind: Kind,
+    pub rank: u8,
+    pub cell: fn(&R) -> String,
+}
+
+pub const fn column<R>(title: &'static str, kind: Kind, rank: u8, cell: fn(&R) -> String) -> Column<R> {
+    Column { title, kind, rank, cell }
+}
+
+/// A record. Its default gives CSV its header when there is no row.
+pub trait Row: Serialize + Default + Sized + 'static {
+    const COLUMNS: &[Column<Self>];
+}
+
+/// A column with its cells, ready to be shown.
+pub struct Laid {
+    pub title: &'static str,
+    pub kind: Kind,
+    rank: u8,
+    pub width: usize,
+    pub cells: Vec<String>,
+}
+
+impl Laid {
+    pub fn padded(&self, text: &str) -> String {
+        let padding = " ".repeat(self.width.saturating_sub(text.width()));
+        if matches!(self.kind, Kind::Text | Kind::Context) { format!("{text}{padding}") } else { format!("{padding}{text}") }
+    }
+
+    pub fn is_alarming(&self, row: usize) -> bool {
+        matches!(self.kind, Kind::Alarm | Kind::Rare) && !is_idle(&self.cells[row])
+    }
+}
+
+fn is_idle(cell: &str) -> bool {
+    matches!(cell, "" | "0" | UNKNOWN | NOT_APPLICABLE)
+}
+
+pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
+    let lay = |column: &Column<R>| {
+        let cells: Vec<String> = rows.iter().map(|row| printable(&(column.cell)(row)).into()).collect();
+        let is_needless = match column.kind {
+            Kind::Context => cells.iter().all(|cell| *cell == cells[0]),
+            Kind::Rare | Kind::Extra => cells.iter().all(|cell| is_idle(cell)),
+            _ => false,
+        };
+        let width = cells.iter().map(|cell| cell.width()).fold(column.title.len(), usize::max);
+        (!is_needless).then_some(Laid { title: column.title, kind: column.kind, rank: column.rank, width, cells })
+    };
+    let mut columns: Vec<Laid> = R::COLUMNS.iter().filter_map(lay).collect();
+    while width.is_some_and(|width| columns.iter().map(|column| column.width + GAP).sum::<usize>() > width + GAP) {
+        let Some(least) = (0..columns.len()).filter(|&at| columns[at].rank > 0).max_by_key(|&at| columns[at].rank) else { break };
+        columns.remove(least);
+    }
+    columns
+}
+
+pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result<()> {
+    let columns = lay_out(rows, look.width);
+    let line = |cell: &dyn Fn(&Laid) -> String| columns.iter().map(cell).collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned();
+    writeln!(out, "{}", look.paint(BOLD, &line(&|column| column.padded(column.title))))?;
+    for row in 0..rows.len() {
+        let cell = |column: &Laid| {
+            let text = column.padded(&column.cells[row]);
+            if column.is_alarming(row) { look.paint(YELLOW, &text) } else { text }
+        };
+        writeln!(out, "{}", line(&cell))?;
+    }
+    Ok(())
+}
+
+/// Breaks `text` at spaces, and indents every line but the first.
+pub fn wrap(text: &str, indent: usize, width: Option<usize>) -> String {
+    let room = width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(20));
+    let (mut wrapped, mut used) = (String::new(), 0);
+    for word in printable(text).split(' ') {
+        if used > 0 && used + 1 + word.width() > room {
+            wrapped.extend(["\n", &" ".repeat(indent)]);
+            used = 0;
+        } else if !wrapped.is_empty() {
+            wrapped.push(' ');
+            used += 1;
+        }
+        wrapped.push_str(word);
+        used += word.width();
+    }
+    wrapped
+}

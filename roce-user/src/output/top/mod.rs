@@ -1,0 +1,152 @@
+//! The full-screen view: what it shows, and what keys do to it.
+
+mod draw;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use clap::ValueEnum;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use roce_common::key::FlowKey;
+
+use super::{PortRecord, QpRecord};
+use crate::checks::Finding;
+use crate::flows::{Flow, SortKey, Summary};
+use crate::monitor::Monitor;
+use crate::policy::Dscp;
+
+const HISTORY: usize = 300;
+const MOST_ROWS: usize = 2000;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Page {
+    #[default]
+    Flows,
+    Nic,
+    Findings,
+    Help,
+}
+
+#[derive(Default)]
+pub struct Screen {
+    page: Page,
+    sort: SortKey,
+    filter: String,
+    is_typing: bool,
+    only_problems: bool,
+    is_paused: bool,
+    shows_detail: bool,
+    cursor: usize,
+    /// The cursor stays on this flow as the order changes, once it has been moved.
+    selected: Option<FlowKey>,
+
+    headline: String,
+    flows: Vec<Flow>,
+    rows: Vec<Flow>,
+    ports: Vec<PortRecord>,
+    queue_pairs: Vec<QpRecord>,
+    findings: Vec<Finding>,
+    /// Bits, CE marks and CNPs a second, oldest first.
+    history: VecDeque<[u64; 3]>,
+    mix: Vec<(Dscp, f64)>,
+    before: Option<(Instant, Summary, BTreeMap<Dscp, u64>)>,
+}
+
+impl Screen {
+    /// Takes a copy, so that a paused screen can still be sorted and searched.
+    pub fn update(&mut self, monitor: &Monitor) {
+        if self.is_paused {
+            return;
+        }
+        let totals = monitor.totals();
+        let (now, summary) = (Instant::now(), totals.summary());
+        let mut bytes: BTreeMap<Dscp, u64> = BTreeMap::new();
+        for (dscp, total) in totals.cells.iter().filter_map(|total| Some((total.dscp?, total))) {
+            *bytes.entry(dscp).or_default() += total.counts.bytes();
+        }
+        let (then, earlier, earlier_bytes) = self.before.replace((now, summary, bytes.clone())).unwrap_or((now, summary, BTreeMap::new()));
+        if now > then {
+            let rate = |count: u64, before: u64| (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64;
+            self.history.push_back([8 * rate(summary.bytes, earlier.bytes), rate(summary.ce, earlier.ce), rate(summary.cnp, earlier.cnp)]);
+            self.history.drain(..self.history.len().saturating_sub(HISTORY));
+        }
+        bytes.iter_mut().for_each(|(dscp, bytes)| *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0)));
+        let all: u64 = bytes.values().sum();
+        self.mix = bytes.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(dscp, bytes)| (dscp, bytes as f64 / all as f64)).collect();
+        self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+
+        let mut interfaces: Vec<&str> = monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
+        interfaces.dedup();
+        let (used, room) = monitor.table_use().unwrap_or_default();
+        self.headline = format!("{}  {}  table {used}/{room}", crate::text::some_of(interfaces, 3), monitor.mode().name());
+        self.flows = monitor.flows().to_vec();
+        self.ports = monitor.ports().iter().map(|meter| PortRecord::new(meter, None, false)).collect();
+        self.queue_pairs = monitor.queue_pairs().iter().take(MOST_ROWS).map(|qp| QpRecord::new(qp, None)).collect();
+        self.findings = monitor.findings(&totals);
+        self.select();
+    }
+
+    fn select(&mut self) {
+        let matches = |flow: &Flow| {
+            let text = format!("{} {} {}", flow.name(), flow.protocol(), flow.origin.interface.as_deref().unwrap_or(""));
+            self.filter.split(' ').all(|word| text.contains(word))
+        };
+        let admitted = self.flows.iter().filter(|flow| (!self.only_problems || flow.trouble() > 0) && (self.filter.is_empty() || matches(flow)));
+        self.rows = self.sort.top(admitted, MOST_ROWS).into_iter().cloned().collect();
+        if self.page == Page::Flows {
+            let followed = self.rows.iter().position(|flow| Some(flow.key) == self.selected);
+            self.cursor = followed.unwrap_or(self.cursor).min(self.rows.len().saturating_sub(1));
+        }
+    }
+
+    /// False asks to quit.
+    pub fn press(&mut self, key: KeyEvent) -> bool {
+        match key.code {
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            KeyCode::Char(typed) if self.is_typing => self.filter.push(typed),
+            KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
+            KeyCode::Enter if self.is_typing => self.is_typing = false,
+            KeyCode::Esc => (self.page, self.is_typing, self.shows_detail, self.filter) = (Page::Flows, false, false, String::new()),
+            KeyCode::Char('q') => return false,
+            KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
+            KeyCode::Char('s') => {
+                let keys = SortKey::value_variants();
+                let next = keys.iter().position(|key| *key == self.sort).map_or(0, |at| (at + 1) % keys.len());
+                (self.sort, self.cursor, self.selected) = (keys[next], 0, None);
+            }
+            KeyCode::Char('o') => self.only_problems ^= true,
+            KeyCode::Char('p' | ' ') => self.is_paused ^= true,
+            KeyCode::Char('n') => self.turn_to(Page::Nic),
+            KeyCode::Char('f') => self.turn_to(Page::Findings),
+            KeyCode::Char('?' | 'h') => self.turn_to(Page::Help),
+            KeyCode::Enter => {
+                self.shows_detail ^= true;
+                self.step(0);
+            }
+            KeyCode::Down | KeyCode::Char('j') => self.step(1),
+            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
+            KeyCode::PageDown => self.step(10),
+            KeyCode::PageUp => self.step(-10),
+            _ => {}
+        }
+        self.select();
+        true
+    }
+
+    fn turn_to(&mut self, page: Page) {
+        (self.page, self.cursor) = (if self.page == page { Page::Flows } else { page }, 0);
+    }
+
+    fn step(&mut self, rows: isize) {
+        let len = match self.page {
+            Page::Flows => self.rows.len(),
+            Page::Nic => self.queue_pairs.len(),
+            Page::Findings => self.findings.len(),
+            Page::Help => 0,
+        };
+        self.cursor = self.cursor.saturating_add_signed(rows).min(len.saturating_sub(1));
+        if self.page == Page::Flows {
+            self.selected = self.rows.get(self.cursor).map(|flow| flow.key);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The report on traffic: flows, what lies beside them, findings and the summary.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+
+use roce_common::key::Direction;
+use serde::Serialize;
+
+use super::table::Kind::{Alarm, Context, Number, Text};
+use super::table::{Column, Row, column};
+use super::units::{known, microseconds, number, scaled};
+use super::{FlowRecord, Format, Printer};
+use crate::checks::Finding;
+use crate::flows::{Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired};
+use crate::policy::Dscp;
+use crate::text::count;
+
+const TABLE_ROWS: usize = 20;
+
+/// Which flows to show, and in what order.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub filter: Filter,
+    pub sort: SortKey,
+    /// 0 is all. Without one, a table is short and the other formats are whole.
+    pub limit: Option<usize>,
+}
+
+impl<W: Write> Printer<W> {
+    pub fn flows<'a>(&mut self, flows: impl IntoIterator<Item = &'a Flow>, selection: &Selection, time: Option<f64>) -> io::Result<()> {
+        let admitted: Vec<&Flow> = flows.into_iter().filter(|flow| selection.filter.admits(flow)).collect();
+        let limit = selection.limit.or((self.format == Format::Table).then_some(TABLE_ROWS)).filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+        let left_out = admitted.len().saturating_sub(limit);
+        self.rows(selection.sort.top(admitted, limit).into_iter().map(|flow| FlowRecord::new(flow, time)))?;
+        if left_out > 0 && self.format == Format::Table {
+            self.say(&format!("{} not shown; --limit 0 shows all.", count(left_out, "more flow")))?;
+            self.say("")?;
+        }
+        Ok(())
+    }
+
+    /// Feedback that could not be traced to a flow.
+    pub fn unpaired<'a>(&mut self, flows: impl IntoIterator<Item = &'a Flow>) -> io::Result<()> {
+        let most = if self.format == Format::Table { TABLE_ROWS } else { usize::MAX };
+        self.asides(unpaired(flows).into_iter().take(most).map(|pair| UnpairedRecord {
+            src: Some(pair.src),
+            dst: Some(pair.dst),
+            cnp_received: pair.feedback.cnp,
+            nak_received: pair.feedback.nak,
+            rnr_nak_received: pair.feedback.rnr_nak,
+        }))
+    }
+
+    pub fn link_layer(&mut self, pauses: &[Pause], dcbx: &[Dcbx]) -> io::Result<()> {
+        self.asides(pauses.iter().map(|pause| PauseRecord {
+            file: pause.origin.file.clone(),
+            interface: pause.origin.interface.clone(),
+            sender: pause.sender.to_string(),
+            priority: pause.priority,
+            frames: pause.frames,
+            resumes: pause.resumes,
+            paused_us: pause.paused.as_nanos() as f64 / 1000.0,
+            paused_ratio: pause.paused_ratio,
+            link_bits_per_second: pause.link_bits_per_second,
+            link_speed_assumed: pause.is_link_speed_assumed,
+        }))?;
+        self.asides(dcbx.iter().map(|dcbx| DcbxRecord {
+            file: dcbx.origin.file.clone(),
+            interface: dcbx.origin.interface.clone(),
+            sender: dcbx.sender.to_string(),
+            pfc: dcbx.pfc,
+            ets: dcbx.ets,
+            applications: dcbx.applications.clone(),
+        }))
+    }
+
+    /// The totals, the findings, and last the summary.
+    pub fn conclude(&mut self, totals: &Totals, expired_packets: u64, findings: &[Finding]) -> io::Result<()> {
+        for total in &totals.cells {
+            let (counts, [not_ect, ect1, ect0, ce]) = (&total.counts, total.counts.by_ecn());
+            self.json(&TotalRecord {
+                source: total.origin.source,
+                file: total.origin.file.as_deref(),
+                interface: total.origin.interface.as_deref(),
+                direction: total.direction.map(Direction::name),
+                protocol: total.protocol(),
+                dscp: total.dscp,
+                packets: counts.packets(),
+                bytes: counts.bytes(),
+                not_ect,
+                ect1,
+                ect0,
+                ce,
+                mismarked: counts.mismarked(),
+                rewritten: counts.rewritten(),
+                dropped: counts.dropped(),
+            })?;
+        }
+        self.findings(findings)?;
+        let summary = totals.summary();
+        self.json(&SummaryRecord { summary, expired_packets, rewrite_failures: totals.rewrite_failures })?;
+        self.say(&in_words(&summary))
+    }
+}
+
+pub(super) fn in_words(summary: &Summary) -> String {
+    let rare = [
+        (summary.rewritten, "rewritten"),
+        (summary.dropped, "dropped"),
+        (summary.untracked_packets, "untracked"),
+        (summary.rocev1_packets, "RoCEv1"),
+        (summary.sampled_packets, "sFlow samples"),
+    ];
+    let rare: String = rare.iter().filter(|(packets, _)| *packets > 0).map(|(packets, what)| format!(", {packets} {what}")).collect();
+    let Summary { roce_packets, tcp_packets, other_packets, malformed, ce, mismarked, .. } = summary;
+    let (packets, cnps) = (count(summary.packets, "packet"), count(summary.cnp, "CNP"));
+    format!("{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}.")
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "summary")]
+struct SummaryRecord {
+    #[serde(flatten)]
+    summary: Summary,
+    expired_packets: u64,
+    rewrite_failures: u64,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "total")]
+struct TotalRecord<'a> {
+    source: Source,
+    file: Option<&'a str>,
+    interface: Option<&'a str>,
+    direction: Option<&'static str>,
+    protocol: &'static str,
+    dscp: Option<Dscp>,
+    packets: u64,
+    bytes: u64,
+    not_ect: u64,
+    ect1: u64,
+    ect0: u64,
+    ce: u64,
+    mismarked: u64,
+    rewritten: u64,
+    dropped: u64,
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "unpaired")]
+struct UnpairedRecord {
+    src: Option<IpAddr>,
+    dst: Option<IpAddr>,
+    cnp_received: u64,
+    nak_received: u64,
+    rnr_nak_received: u64,
+}
+
+impl Row for UnpairedRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("SOME FLOW FROM", Text, 0, |pair| known(pair.src, |src| src.to_string())),
+        column("TO", Text, 0, |pair| known(pair.dst, |dst| dst.to_string())),
+        column("CNP", Alarm, 0, |pair| number(pair.cnp_received)),
+        column("NAK", Alarm, 0, |pair| number(pair.nak_received)),
+        column("RNR", Alarm, 0, |pair| number(pair.rnr_nak_received)),
+    ];
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "pause")]
+struct PauseRecord {
+    file: Option<String>,
+    interface: Option<String>,
+    sender: String,
+    priority: Option<u8>,
+    frames: u64,
+    resumes: u64,
+    paused_us: f64,
+    paused_ratio: Option<f64>,
+    link_bits_per_second: u64,
+    link_speed_assumed: bool,
+}
+
+impl Row for PauseRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("FILE", Context, 2, |pause| pause.file.clone().unwrap_or_default()),
+        column("PAUSES FROM", Text, 0, |pause| pause.sender.clone()),
+        column("PRIORITY", Number, 0, |pause| pause.priority.map_or("all".into(), |priority| priority.to_string())),
+        column("FRAMES", Number, 0, |pause| number(pause.frames)),
+        column("PAUSED", Number, 0, |pause| microseconds(pause.paused_us)),
+        column("SHARE", Number, 0, |pause| known(pause.paused_ratio, |ratio| format!("{:.1}%", 100.0 * ratio))),
+        column("AT BIT/S", Number, 1, |pause| scaled(pause.link_bits_per_second as f64) + if pause.link_speed_assumed { " (assumed)" } else { "" }),
+    ];
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "dcbx")]
+struct DcbxRecord {
+    file: Option<String>,
+    interface: Option<String>,
+    sender: String,
+    pfc: Option<Pfc>,
+    ets: Option<Ets>,
+    applications: Vec<Application>,
+}
+
+impl Row for DcbxRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("DCBX FROM", Text, 0, |dcbx| dcbx.sender.clone()),
+        column("PFC", Text, 0, |dcbx| known(dcbx.pfc, |pfc| crate::policy::priority_list(pfc.enabled))),
+        column("ETS %", Text, 1, |dcbx| known(dcbx.ets, |ets| ets.bandwidth.map(|share| share.to_string()).join(","))),
+        column("APP ENTRIES", Number, 2, |dcbx| dcbx.applications.len().to_string()),
+    ];
+}
