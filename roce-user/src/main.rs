@@ -1,1 +1,3 @@
-fn main(){ use rocemark::datapath::*; for h in [Hook::Tc,Hook::Xdp] { let t=std::time::Instant::now(); let mut r=Request::new(&[],Default::default(),Default::default()); r.hook=Some(h); match Attachment::start(r){Ok(a)=>for p in h.points(){println!("{:?} {:?}",a.program(p).unwrap().info().unwrap().verified_instruction_count(), t.elapsed())},Err(e)=>println!("{e:#}")}}}
+fn main() -> std::process::ExitCode {
+    rocemark::cli::main()
+}

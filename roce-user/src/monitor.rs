@@ -33,8 +33,8 @@ impl Monitor {
         Self { policy, view, ..Self::default() }
     }
 
-    pub fn watch_nic(&mut self, mut sampler: Sampler, patience: Duration) -> Result<()> {
-        self.nic.insert(Background::spawn(move || sampler.sample())?).refresh(patience);
+    pub fn watch_nic(&mut self, mut sampler: Sampler) -> Result<()> {
+        self.nic.insert(Background::spawn(move || sampler.sample())?).refresh(5 * NIC_PATIENCE);
         Ok(())
     }
 
@@ -107,6 +107,11 @@ impl Monitor {
     /// Slots in use, and all there are.
     pub fn table_use(&self) -> Option<(u32, u32)> {
         self.view.as_ref().map(|view| (view.state().slots_in_use(), view.state().capacity()))
+    }
+
+    /// Whether a reader of pinned state should free slots. Until then, old flows stay to be seen.
+    pub fn is_crowded(&self) -> bool {
+        self.table_use().is_some_and(|(used, capacity)| used >= capacity / 2)
     }
 
     /// The latest reading of the NIC, and its age.

@@ -75,7 +75,7 @@ impl<W: Write> Printer<W> {
     }
 
     /// The totals, the findings, and last the summary.
-    pub fn conclude(&mut self, totals: &Totals, expired_packets: u64, findings: &[Finding]) -> io::Result<()> {
+    pub fn conclude(&mut self, totals: &Totals, expired_packets: Option<u64>, findings: &[Finding]) -> io::Result<()> {
         for total in &totals.cells {
             let (counts, [not_ect, ect1, ect0, ce]) = (&total.counts, total.counts.by_ecn());
             self.json(&TotalRecord {
@@ -122,7 +122,7 @@ pub(super) fn in_words(summary: &Summary) -> String {
 struct SummaryRecord {
     #[serde(flatten)]
     summary: Summary,
-    expired_packets: u64,
+    expired_packets: Option<u64>,
     rewrite_failures: u64,
 }
 

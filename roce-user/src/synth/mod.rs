@@ -1,10 +1,12 @@
 //! Generated traffic, for `demo`, the tests and the benchmark.
 
+mod fabric;
 mod frame;
 mod scenario;
 
 use std::io::{self, Write};
 
+pub use fabric::{Fabric, Injector, Namespace};
 pub use frame::{Body, CNP_TOS, Frame, ROCE_TOS, checksum, icrc};
 pub use scenario::{Scenario, Sent};
 

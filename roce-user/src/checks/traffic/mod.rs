@@ -87,7 +87,7 @@ fn names(flows: &[&Flow]) -> String {
 }
 
 /// What was not looked at is never taken to be fine.
-fn gaps(totals: &Totals) -> Vec<Finding> {
+pub fn gaps(totals: &Totals) -> Vec<Finding> {
     let summary = totals.summary();
     let mut findings = Vec::new();
     if summary.untracked_packets > 0 {

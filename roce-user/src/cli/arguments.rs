@@ -1,0 +1,182 @@
+//! Options that several commands share.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use ipnet::IpNet;
+
+use super::Common;
+use crate::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
+use crate::flows::{Filter, Protocol, SortKey};
+use crate::host::{self, Sampler, Scope};
+use crate::output::Selection;
+use crate::policy::dscp::parse_integer;
+use crate::policy::{Mode, Policy, Tos};
+
+#[derive(Args)]
+pub struct Attaching {
+    /// An interface, or a pattern such as 'ens*'; may be repeated
+    #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
+    pub interfaces: Vec<String>,
+    /// What to do with packets that differ from the policy [default: the policy's, or observe]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub mode: Option<Mode>,
+    /// Where ingress is handled [default: tc]
+    #[arg(long, value_enum, ignore_case = true)]
+    hook: Option<Hook>,
+    /// Room in the flow table [default: 65536]
+    #[arg(long, value_name = "N", value_parser = flow_count())]
+    pub max_flows: Option<u32>,
+    /// How long a flow may stand still before its slot is freed [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub idle_timeout: Option<Duration>,
+    /// How to attach to tc
+    #[arg(long, value_enum, default_value_t, value_name = "HOW")]
+    tc_attach: TcAttach,
+}
+
+impl Attaching {
+    pub fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
+        Ok(Request {
+            patterns: self.interfaces.clone(),
+            policy_path: common.policy.as_deref().map(std::path::absolute).transpose()?,
+            hook: self.hook,
+            max_flows: self.max_flows,
+            idle_timeout: self.idle_timeout,
+            tc_attach: self.tc_attach,
+            root: common.root.clone(),
+            ..Request::new(&[], policy.clone(), self.mode.unwrap_or(policy.mode))
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Pinned {
+    /// Where the attached state lives, on a BPF file system
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
+    pin_dir: PathBuf,
+}
+
+impl Pinned {
+    pub fn pins(&self) -> PinDir {
+        PinDir::new(&self.pin_dir)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Choosing flows")]
+pub struct Choosing {
+    /// Only flows from or to this address or prefix; may be repeated
+    #[arg(long = "address", visible_alias = "host", value_name = "ADDR", value_parser = prefix)]
+    addresses: Vec<IpNet>,
+    /// Only flows with this queue pair at either end, as 17 or 0x11; may be repeated
+    #[arg(long = "qp", value_name = "QP", value_parser = queue_pair)]
+    queue_pairs: Vec<u32>,
+    /// Only flows of this protocol
+    #[arg(long, value_enum, ignore_case = true)]
+    protocol: Option<Protocol>,
+    /// Only flows that are congested, lossy or mismarked
+    #[arg(long)]
+    problems: bool,
+    /// The order
+    #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "KEY")]
+    sort: SortKey,
+    /// At most this many at a time; 0 is all [default: 20 in a table, otherwise all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Choosing {
+    pub fn selection(&self) -> Selection {
+        let filter = Filter { addresses: self.addresses.clone(), queue_pairs: self.queue_pairs.clone(), protocol: self.protocol, only_problems: self.problems };
+        Selection { filter, sort: self.sort, limit: self.limit }
+    }
+}
+
+#[derive(Args)]
+pub struct Excluding {
+    /// Leave these RDMA devices unread and unchanged, by name or pattern; may be repeated
+    #[arg(long, value_name = "DEVICE", value_delimiter = ',')]
+    exclude: Vec<String>,
+}
+
+impl Excluding {
+    pub fn patterns(&self, policy: &Policy) -> Vec<String> {
+        [&self.exclude[..], &policy.host.exclude].concat()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Queue pairs")]
+pub struct QueuePairs {
+    /// Do not put a kprobe on QP modification; peers and classes then stay unknown
+    #[arg(long)]
+    no_probe: bool,
+    /// Count CE and CNPs for up to N queue pairs. This changes an mlx5 NIC's set-up until exit
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    qp_counters: Option<u16>,
+    /// Count them for this process's queue pairs only [default N: 256]
+    #[arg(long, value_name = "PID")]
+    qp_counters_pid: Option<u32>,
+}
+
+impl QueuePairs {
+    pub fn counters(&self) -> Option<host::Selection> {
+        let most = self.qp_counters.or(self.qp_counters_pid.map(|_| 256))?;
+        Some(host::Selection { most: most.into(), pid: self.qp_counters_pid })
+    }
+
+    /// With `follows`, it also learns about queue pairs as they are connected.
+    pub fn sampler(&self, common: &Common, scope: Scope, follows: bool) -> Result<Sampler> {
+        let mut sampler = Sampler::new(common.root()?, Scope { queue_pairs: true, qp_counters: self.counters(), ..scope });
+        if follows && !self.no_probe && sampler.has_devices()
+            && let Err(error) = sampler.attach_probe()
+        {
+            log::warn!("going on without the QP probe, so classes stay unknown: {error:#}");
+        }
+        Ok(sampler)
+    }
+}
+
+pub fn flow_count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(MAX_FLOWS))
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let sensible = Duration::from_millis(10)..=Duration::from_secs(10 * 365 * 86_400);
+    seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|duration| sensible.contains(duration)).ok_or("give a time of 10ms or more, such as 500ms, 10s or 5m".into())
+}
+
+/// A bare port is on loopback.
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    match text.trim_start_matches(':').parse() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or("give a port, or an address and port such as 0.0.0.0:9479".into()),
+    }
+}
+
+/// A byte or a DSCP's name. -1 is unset.
+#[derive(Clone, Copy)]
+pub struct MaybeTos(pub Option<Tos>);
+
+pub fn tos(text: &str) -> Result<MaybeTos, String> {
+    let tos = match parse_integer(text) {
+        Some(-1) => return Ok(MaybeTos(None)),
+        Some(number) => u8::try_from(number).ok().map(Tos),
+        None => crate::policy::Dscp::from_name(text).map(|dscp| dscp.with_ect()),
+    };
+    tos.map(|tos| MaybeTos(Some(tos))).ok_or("a ToS byte is 0 to 255, or -1 for unset; a DSCP's name such as AF31 will do too".into())
+}
+
+fn prefix(text: &str) -> Result<IpNet, String> {
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "give an address such as 10.0.0.1, or a prefix such as 10.0.0.0/24".into())
+}
+
+fn queue_pair(text: &str) -> Result<u32, String> {
+    parse_integer(text).filter(|qp| (0..1 << 24).contains(qp)).map(|qp| qp as u32).ok_or("a queue pair is a number up to 0xffffff".into())
+}

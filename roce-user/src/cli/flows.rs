@@ -1,0 +1,64 @@
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::arguments::{Choosing, Pinned};
+use super::{Common, judged, now};
+use crate::datapath::{PinDir, View};
+use crate::host::{Sampler, Scope};
+use crate::monitor::Monitor;
+
+/// Two looks this far apart give rates, and tell which flows stand still.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Show the flows and findings of what is attached, once
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo rocemark flows --problems
+  sudo rocemark flows --format csv > flows.csv")]
+pub struct Flows {
+    /// Exit with 1 if a finding fails
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    pinned: Pinned,
+    #[command(flatten)]
+    choosing: Choosing,
+}
+
+/// Watches `view` under the policy that it enforces, with the RDMA ports behind its interfaces.
+pub fn monitor_of(common: &Common, view: View) -> Result<Monitor> {
+    let policy = if common.policy.is_some() { common.policy()? } else { view.settings().policy()? };
+    let scope = Scope { exclude: policy.host.exclude.clone(), only: view.settings().patterns.clone(), queue_pairs: true, qp_counters: None };
+    let mut monitor = Monitor::new(policy, Some(view));
+    monitor.watch_nic(Sampler::new(common.root()?, scope))?;
+    Ok(monitor)
+}
+
+pub fn open(common: &Common, pins: PinDir) -> Result<Monitor> {
+    let view = View::open(pins)?;
+    let hooks = view.hooks()?;
+    let mut monitor = monitor_of(common, view)?;
+    monitor.hooks = hooks;
+    Ok(monitor)
+}
+
+impl Flows {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let mut monitor = open(common, self.pinned.pins())?;
+        let expire = monitor.is_crowded();
+        monitor.update(expire)?;
+        std::thread::sleep(PAUSE);
+        monitor.update(expire)?;
+        monitor.view.iter_mut().for_each(View::yield_reclaim);
+        let totals = monitor.totals();
+        let findings = monitor.findings(&totals);
+        common.print(|out| {
+            out.flows(monitor.flows(), &self.choosing.selection(), now())?;
+            out.unpaired(monitor.flows())?;
+            Ok(out.conclude(&totals, Some(monitor.expired_packets(&totals)), &findings)?)
+        })?;
+        Ok(judged(self.strict, &findings))
+    }
+}

@@ -1,0 +1,170 @@
+//! The command line. Each command parses, calls and prints.
+
+mod apply;
+mod arguments;
+mod attach;
+mod check;
+mod demo;
+mod exec;
+mod flows;
+mod manual;
+mod nic;
+mod read;
+mod render;
+mod run;
+mod signals;
+mod snapshot;
+mod status;
+mod top;
+mod tos;
+
+use std::io::{self, BufWriter, Stdout, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use log::LevelFilter;
+
+use crate::checks::{Finding, any_fail};
+use crate::host::Root;
+use crate::output::{Format, Look, Printer};
+use crate::policy::Policy;
+
+const EXAMPLES: &str = "Examples:
+  sudo rocemark demo                     see it work, in private namespaces
+  sudo rocemark run -i ens1f0            what crosses this interface?
+  rocemark nic                           is hardware RoCE slowed, paused or lost?
+  rocemark read mirror.pcap              which queue pair, and why?
+  sudo rocemark check host               is this node set up for the policy?
+
+Hardware RoCE bypasses XDP and tc. `nic`, `qps`, mirrors and captures see it.";
+
+/// Mark and count RoCEv2 and TCP flows, and find out which one is being slowed
+#[derive(Parser)]
+#[command(name = "rocemark", version, after_help = EXAMPLES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Run(run::Run),
+    Read(read::Read),
+    Attach(attach::Attach),
+    Detach(attach::Detach),
+    Status(status::Status),
+    Flows(flows::Flows),
+    Top(top::Top),
+    Nic(nic::Nic),
+    Qps(nic::Qps),
+    #[command(subcommand)]
+    Check(check::Check),
+    Apply(apply::Apply),
+    Render(render::Render),
+    Exec(exec::Exec),
+    Snapshot(snapshot::TakeSnapshot),
+    Tos(tos::ExplainTos),
+    Completions(manual::Completions),
+    #[command(hide = true)]
+    Manual(manual::Manual),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Common {
+    /// The policy. Without one, RoCE must be DSCP 26
+    #[arg(long, global = true, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// How to print
+    #[arg(long, global = true, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// A tree that holds sys/, proc/ and etc/, such as a container's /host
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Log details, also those of the BPF programs
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+type Out = Printer<BufWriter<Stdout>>;
+
+impl Common {
+    fn policy(&self) -> Result<Policy> {
+        Policy::load(self.policy.as_deref())
+    }
+
+    fn root(&self) -> Result<Root> {
+        Root::new(&self.root)
+    }
+
+    /// Runs `print`, and flushes what it wrote.
+    fn print<T>(&self, print: impl FnOnce(&mut Out) -> Result<T>) -> Result<T> {
+        let mut printer = Printer::new(BufWriter::with_capacity(1 << 16, io::stdout()), self.format, Look::of_stdout());
+        let result = print(&mut printer)?;
+        printer.out.flush()?;
+        Ok(result)
+    }
+}
+
+/// Exit status 1 is for failing findings, where they count.
+fn judged(counts: bool, findings: &[Finding]) -> ExitCode {
+    ExitCode::from(u8::from(counts && any_fail(findings)))
+}
+
+/// Seconds since the epoch, to the millisecond.
+fn now() -> Option<f64> {
+    std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_millis() as f64 / 1000.0)
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    start_logging(common.verbose);
+    let outcome = match command {
+        Command::Demo(command) => command.run(&common),
+        Command::Run(command) => command.run(&common),
+        Command::Read(command) => command.run(&common),
+        Command::Attach(command) => command.run(&common),
+        Command::Detach(command) => command.run(),
+        Command::Status(command) => command.run(&common),
+        Command::Flows(command) => command.run(&common),
+        Command::Top(command) => command.run(&common),
+        Command::Nic(command) => command.run(&common),
+        Command::Qps(command) => command.run(&common),
+        Command::Check(command) => command.run(&common),
+        Command::Apply(command) => command.run(&common),
+        Command::Render(command) => command.run(&common),
+        Command::Exec(command) => command.run(&common),
+        Command::Snapshot(command) => command.run(&common),
+        Command::Tos(command) => command.run(&common),
+        Command::Completions(command) => command.run(),
+        Command::Manual(command) => command.run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        log::error!("{error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn start_logging(verbose: bool) {
+    let mut logger = env_logger::Builder::new();
+    // The programs log under the name of their object.
+    for target in ["rocemark", "datapath"] {
+        logger.filter_module(target, if verbose { LevelFilter::Debug } else { LevelFilter::Info });
+    }
+    logger.format(|out, record| {
+        let level = ["", "error: ", "warning: ", "", "debug: ", ""][record.level() as usize];
+        let lines: Vec<String> = record.args().to_string().lines().map(|line| crate::text::printable(line).into()).collect();
+        writeln!(out, "rocemark: {level}{}", lines.join("\n"))
+    });
+    // It fails only for a caller that has its own logger, and that one will do.
+    let _ = logger.try_init();
+}

@@ -1,0 +1,78 @@
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::Common;
+use crate::checks::manifest::IGNITION_VERSIONS;
+use crate::render;
+
+/// Write configuration for the policy to standard output
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rocemark render systemd > /etc/systemd/system/roce-lossless.service
+  rocemark render openshift | oc apply -f -
+  rocemark render sonic --port Ethernet0,Ethernet8 > qos.json")]
+pub struct Render {
+    #[arg(value_enum, ignore_case = true)]
+    target: Target,
+    /// For sonic and os10: a switch port; may be repeated
+    #[arg(long = "port", value_name = "PORT", value_delimiter = ',', value_parser = port, required_if_eq("target", "sonic"))]
+    ports: Vec<String>,
+    /// For openshift: the nodes' role, and the name of their pool
+    #[arg(long, default_value = "gpu-worker", value_parser = role)]
+    role: String,
+    /// For openshift
+    #[arg(long, value_name = "VERSION", default_value = "3.2.0", value_parser = ignition_version)]
+    ignition_version: String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    /// MachineConfigs and their pool
+    Openshift,
+    /// A oneshot unit that sets the host at boot
+    Systemd,
+    /// A dispatcher script that does so whenever a link comes up
+    Networkmanager,
+    /// A file for /etc/sysctl.d
+    Sysctl,
+    /// A job's variables
+    Env,
+    /// Tables for `config load`
+    Sonic,
+    /// Dell OS10 commands; not verified on a switch
+    Os10,
+}
+
+fn port(name: &str) -> Result<String, String> {
+    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "/:._- ".contains(c));
+    is_plain.then(|| name.into()).ok_or("a port's name has letters, digits and / : . _ - only".into())
+}
+
+fn role(name: &str) -> Result<String, String> {
+    let is_label = (1..=40).contains(&name.len()) && name.trim_matches('-') == name && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    is_label.then(|| name.into()).ok_or("a role has up to 40 lower-case letters, digits and inner hyphens".into())
+}
+
+fn ignition_version(given: &str) -> Result<String, String> {
+    let known = IGNITION_VERSIONS.into_iter().find(|version| *version == given || version.strip_suffix(".0") == Some(given));
+    known.map(String::from).ok_or(format!("choose one of {}", IGNITION_VERSIONS.join(", ")))
+}
+
+impl Render {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let policy = &common.policy()?;
+        let text = match self.target {
+            Target::Openshift => render::openshift(policy, &self.role, &self.ignition_version),
+            Target::Systemd => render::systemd(policy),
+            Target::Networkmanager => render::network_manager(policy),
+            Target::Sysctl => render::sysctl(policy),
+            Target::Env => render::environment(policy),
+            Target::Sonic => render::sonic(policy, &self.ports),
+            Target::Os10 => render::os10(policy, &self.ports),
+        };
+        common.print(|out| Ok(out.out.write_all(text.as_bytes())?))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,76 @@
+mod http;
+mod outlet;
+mod report;
+mod session;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Common;
+use super::arguments::{Attaching, Choosing, Excluding, QueuePairs, duration, socket_address};
+use super::signals::runtime;
+use session::Session;
+
+/// Attach, stream flows, and detach on exit
+#[derive(clap::Args)]
+#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present("sflow")))]
+#[command(after_help = "SIGHUP reads the policy again, and puts back any hook that was removed.
+
+Examples:
+  sudo rocemark run -i ens1f0 --duration 10s
+  sudo rocemark run -i 'ens*' --mode rewrite --listen 9479 --quiet
+  sudo rocemark run -i ens2 --mirror --problems --format json
+  rocemark run --sflow 0.0.0.0:6343")]
+pub struct Run {
+    #[command(flatten)]
+    attaching: Attaching,
+    /// Time between reports
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    interval: Duration,
+    /// Stop after this long [default: at SIGINT or SIGTERM]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// Serve /metrics and /healthz; a bare port is on loopback
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    listen: Option<SocketAddr>,
+    /// How many flows get series of their own
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(..=1000))]
+    metrics_flows: u16,
+    /// The interfaces receive a switch's mirror (SPAN, ERSPAN, GRE): be promiscuous, and only observe
+    #[arg(long)]
+    mirror: bool,
+    /// Receive sFlow 5; a bare port is on loopback
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    sflow: Option<SocketAddr>,
+    /// Adopt or make pinned state there, and leave it attached on exit
+    #[arg(long, value_name = "DIR", conflicts_with = "mirror")]
+    pin_dir: Option<PathBuf>,
+    /// Take over changes to the policy file as they happen
+    #[arg(long, requires = "policy")]
+    watch_policy: bool,
+    /// Print no flows, ports or queue pairs, as a service would
+    #[arg(short, long)]
+    quiet: bool,
+    /// Exit with 1 if a finding fails
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    excluding: Excluding,
+    #[command(flatten)]
+    choosing: Choosing,
+    #[command(flatten)]
+    queue_pairs: QueuePairs,
+}
+
+impl Run {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let runtime = runtime()?;
+        let _inside = runtime.enter();
+        let session = Session::start(&self, common, &runtime)?;
+        runtime.block_on(session.run())
+    }
+}

@@ -1,0 +1,96 @@
+//! What `run` prints: at the start, after each interval, and at the end.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::SystemTime;
+
+use crate::checks::Finding;
+use crate::cli::now;
+use crate::flows::{Flow, Totals};
+use crate::host::QueuePair;
+use crate::monitor::Monitor;
+use crate::output::{FlowRecord, Format, Look, PortRecord, Printer, QpRecord, Ready, Selection};
+use crate::text::{count, some_of};
+
+/// A table of queue pairs longer than this would push the flows off the screen.
+const TABLE_QUEUE_PAIRS: usize = 16;
+
+pub struct Report {
+    out: Printer<Vec<u8>>,
+    selection: Selection,
+    is_quiet: bool,
+    shown_queue_pairs: Vec<QueuePair>,
+}
+
+impl Report {
+    pub fn new(format: Format, selection: Selection, is_quiet: bool) -> Self {
+        Self { out: Printer::new(Vec::new(), format, Look::of_stdout()), selection, is_quiet, shown_queue_pairs: Vec::new() }
+    }
+
+    pub fn ready(&mut self, monitor: &Monitor, listen: Option<SocketAddr>, sflow: Option<SocketAddr>) -> io::Result<Vec<u8>> {
+        let mut interfaces: Vec<&str> = monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
+        interfaces.dedup();
+        let parts = [
+            (!interfaces.is_empty()).then(|| format!("attached to {} in {} mode", some_of(&interfaces, 8), monitor.mode().name())),
+            sflow.map(|address| format!("receiving sFlow on {address}")),
+            listen.map(|address| format!("serving http://{address}/metrics")),
+        ];
+        parts.into_iter().flatten().for_each(|part| log::info!("{part}"));
+        self.out.json(&Ready { interfaces, hooks: &monitor.hooks, mode: monitor.mode(), listen, sflow })?;
+        self.out.rows(None::<FlowRecord>)?;
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    pub fn interval(&mut self, monitor: &Monitor) -> io::Result<Vec<u8>> {
+        if !self.is_quiet {
+            let is_active = |flow: &&Flow| flow.rates.is_none_or(|rates| rates.packets > 0.0 || rates.cnp_received.is_some_and(|rate| rate > 0.0));
+            let (finished, open): (Vec<&Flow>, Vec<&Flow>) = monitor.flows().iter().partition(|flow| flow.is_final);
+            let active: Vec<&Flow> = open.into_iter().filter(is_active).collect();
+            let clock = humantime::format_rfc3339_seconds(SystemTime::now());
+            self.out.heading(&format!("{clock}  {}", count(active.len(), "active flow")))?;
+            self.out.flows(active, &self.selection, now())?;
+            if finished.iter().any(|flow| self.selection.filter.admits(flow)) {
+                self.out.heading("Finished")?;
+                self.last_records(finished)?;
+            }
+            self.nic(monitor, false)?;
+        }
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    pub fn end(&mut self, monitor: &Monitor, totals: &Totals, findings: &[Finding]) -> io::Result<Vec<u8>> {
+        if !self.is_quiet {
+            self.nic(monitor, true)?;
+            self.out.heading("In all")?;
+            // A table is read from the bottom, so it repeats the flows that finished earlier.
+            self.last_records(if self.out.format == Format::Table { monitor.all_flows().collect() } else { monitor.flows().iter().collect() })?;
+            self.out.unpaired(monitor.all_flows())?;
+        }
+        self.out.conclude(totals, Some(monitor.expired_packets(totals)), findings)?;
+        if totals.summary().roce_packets == 0 && monitor.view.is_some() {
+            self.out.say("No RoCE passed these hooks, which says nothing about hardware RoCE: that bypasses them. See `rocemark nic`.")?;
+        }
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    /// Programs add these up, so for them no limit applies.
+    fn last_records(&mut self, flows: Vec<&Flow>) -> io::Result<()> {
+        let limit = self.selection.limit.filter(|_| self.out.format == Format::Table);
+        self.out.flows(flows, &Selection { limit, ..self.selection.clone() }, now())
+    }
+
+    fn nic(&mut self, monitor: &Monitor, is_final: bool) -> io::Result<()> {
+        let queue_pairs = monitor.queue_pairs();
+        self.out.rows(FlowRecord::of_nic(queue_pairs, now(), is_final))?;
+        self.out.asides(monitor.ports().iter().map(|meter| PortRecord::new(meter, now(), false)))?;
+        if queue_pairs != self.shown_queue_pairs {
+            self.shown_queue_pairs = queue_pairs.to_vec();
+            let most = if self.out.format == Format::Table { TABLE_QUEUE_PAIRS } else { usize::MAX };
+            self.out.asides(queue_pairs.iter().take(most).map(|qp| QpRecord::new(qp, now())))?;
+            if queue_pairs.len() > most {
+                self.out.say(&format!("`rocemark qps` lists all {}.", count(queue_pairs.len(), "queue pair")))?;
+            }
+        }
+        Ok(())
+    }
+}

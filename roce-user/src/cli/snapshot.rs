@@ -1,0 +1,42 @@
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::Common;
+use super::arguments::Excluding;
+use crate::datapath;
+use crate::host::Snapshot;
+
+/// Write this host's RoCE settings and counters as JSON, for `check host` and `check fleet`
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sudo rocemark snapshot > \"$(hostname).json\"")]
+pub struct TakeSnapshot {
+    /// The node's name in the file [default: its host name]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    excluding: Excluding,
+}
+
+pub fn take(common: &Common, exclude: &[String]) -> Result<Snapshot> {
+    let root = common.root()?;
+    let mut snapshot = Snapshot::take(&root, exclude);
+    if root.is_live() {
+        (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) = match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {
+            Ok(Ok(())) => (Some(true), None),
+            Ok(Err(refusal)) => (Some(false), Some(format!("{refusal:#}").chars().take(300).collect())),
+            Err(_) => (None, Some("that takes CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON".into())),
+        };
+    }
+    Ok(snapshot)
+}
+
+impl TakeSnapshot {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let snapshot = take(common, &self.excluding.patterns(&common.policy()?))?;
+        let snapshot = Snapshot { host: self.name.or(snapshot.host), ..snapshot };
+        common.print(|out| Ok(writeln!(out.out, "{}", serde_json::to_string(&snapshot)?)?))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

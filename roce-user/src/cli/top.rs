@@ -1,0 +1,82 @@
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event;
+
+use super::arguments::{Pinned, duration};
+use super::signals::{Stop, runtime};
+use super::{Common, flows};
+use crate::datapath::{Attachment, Request};
+use crate::monitor::Monitor;
+use crate::output::Look;
+use crate::output::top::Screen;
+use crate::policy::Mode;
+
+/// How soon a signal is noticed.
+const POLL: Duration = Duration::from_millis(200);
+
+/// Watch flows full-screen: those of `attach`, or with -i an interface's
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo rocemark top
+  sudo rocemark top -i ens1f0")]
+pub struct Top {
+    /// Observe these interfaces for as long as the screen is open
+    #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',', conflicts_with = "pin_dir")]
+    interfaces: Vec<String>,
+    /// Time between updates
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    interval: Duration,
+    #[command(flatten)]
+    pinned: Pinned,
+}
+
+impl Top {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        ensure!(io::stdout().is_terminal(), "top needs a terminal: use `rocemark flows` or `rocemark run` in a pipe");
+        let request = Request { patterns: self.interfaces.clone(), follows: false, ..Request::new(&[], common.policy()?, Mode::Observe) };
+        let mut own = (!self.interfaces.is_empty()).then(|| Attachment::start(request)).transpose()?;
+        let mut monitor = match &own {
+            Some(own) => flows::monitor_of(common, own.view()?)?,
+            None => flows::open(common, self.pinned.pins())?,
+        };
+        // This also installs a panic hook that restores the terminal.
+        let mut terminal = ratatui::try_init()?;
+        let outcome = self.show(&mut terminal, &mut monitor, own.as_mut());
+        ratatui::restore();
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+
+    fn show(&self, terminal: &mut DefaultTerminal, monitor: &mut Monitor, mut own: Option<&mut Attachment>) -> Result<()> {
+        let runtime = runtime()?;
+        let mut stop = Stop::new(&runtime)?;
+        let (mut screen, mut due, mut is_stale) = (Screen::default(), Instant::now(), true);
+        while stop.sleep(&runtime, Duration::ZERO) {
+            if Instant::now() >= due {
+                monitor.update(own.is_some() || monitor.is_crowded())?;
+                if let Some(view) = &mut monitor.view {
+                    ensure!(view.is_current(), "`rocemark detach` has removed what was being shown");
+                    view.yield_reclaim();
+                    monitor.hooks = own.as_mut().map_or_else(|| view.hooks(), |own| own.hook_statuses())?;
+                }
+                screen.update(monitor);
+                monitor.forget_finished();
+                (due, is_stale) = (Instant::now() + self.interval, true);
+            }
+            if std::mem::take(&mut is_stale) {
+                terminal.draw(|frame| screen.draw(frame, Look::of_stdout()))?;
+                assert!(!cfg!(debug_assertions) || std::env::var_os("ROCEMARK_TEST_PANIC").is_none(), "a test asked for this panic");
+            }
+            if event::poll(POLL.min(due.saturating_duration_since(Instant::now())))? {
+                if event::read()?.as_key_press_event().is_some_and(|key| !screen.press(key)) {
+                    break;
+                }
+                is_stale = true;
+            }
+        }
+        Ok(())
+    }
+}

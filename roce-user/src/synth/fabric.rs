@@ -1,0 +1,132 @@
+//! Two network namespaces and a veth pair between them.
+//!
+//! They have no name, so they vanish with this process however it ends.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
+
+use super::Sent;
+use crate::datapath::privilege;
+use crate::netlink::{Socket, link};
+
+const SENDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 100);
+const RECEIVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 200);
+const TCP_PORT: u16 = 5201;
+const TCP_BYTES: usize = 256 << 10;
+
+pub struct Namespace(File);
+
+impl Namespace {
+    pub fn new() -> io::Result<Self> {
+        let make = || {
+            // SAFETY: only this thread's network namespace changes; its descriptors stay shared.
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+            // Neighbour discovery would only be noise. A read-only /proc/sys does no harm.
+            let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+            let _ = fs::write("/proc/sys/net/ipv4/tcp_ecn", "1");
+            File::open("/proc/thread-self/ns/net").map(Self)
+        };
+        std::thread::spawn(make).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Runs `work` on this thread, inside. Sockets and processes that it makes stay there.
+    pub fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let home = File::open("/proc/thread-self/ns/net")?;
+        let go_to = |namespace: &File| rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+        go_to(&self.0)?;
+        let result = work();
+        go_to(&home)?;
+        result
+    }
+}
+
+/// Sends whole frames out of an interface of the current namespace.
+pub struct Injector(OwnedFd);
+
+impl Injector {
+    pub fn on(interface: &str) -> Result<Self> {
+        let socket = rustix::net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+        let sll_ifindex = rustix::net::netdevice::name_to_index(&socket, interface)? as _;
+        let address = libc::sockaddr_ll { sll_family: libc::AF_PACKET as _, sll_protocol: 0, sll_ifindex, sll_hatype: 0, sll_pkttype: 0, sll_halen: 0, sll_addr: [0; 8] };
+        // SAFETY: the pointer and length describe `address`, which outlives the call.
+        let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) };
+        ensure!(result == 0, io::Error::last_os_error());
+        Ok(Self(socket))
+    }
+
+    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
+        Ok(rustix::net::send(&self.0, frame, SendFlags::empty()).map(drop)?)
+    }
+}
+
+impl AsFd for Injector {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub struct Fabric {
+    sender: Namespace,
+    receiver: Namespace,
+}
+
+impl Fabric {
+    /// The two interfaces.
+    pub const SENDER: &str = "send0";
+    pub const RECEIVER: &str = "recv0";
+
+    pub fn require_privilege() -> Result<()> {
+        let has_all = [CapabilitySet::SYS_ADMIN, CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW].into_iter().all(privilege::holds);
+        ensure!(has_all, "making network namespaces needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW: run as root (sudo). `rocemark demo --save FILE` and `rocemark read FILE` need no privilege");
+        Ok(())
+    }
+
+    pub fn new() -> Result<Self> {
+        Self::require_privilege()?;
+        let namespace = || Namespace::new().context("cannot make a network namespace: in a container, run it privileged");
+        let fabric = Self { sender: namespace()?, receiver: namespace()? };
+        let pair = || link::add_veth(&mut Socket::route()?, Self::SENDER, Self::RECEIVER, fabric.receiver.0.as_fd()).context("cannot make a veth pair: try `modprobe veth`");
+        fabric.at(Self::SENDER, pair)?;
+        for (end, address) in [(Self::SENDER, SENDER_ADDRESS), (Self::RECEIVER, RECEIVER_ADDRESS)] {
+            fabric.at(end, || {
+                let mut socket = Socket::route()?;
+                for found in link::list(&mut socket)?.iter().filter(|found| [end, "lo"].contains(&found.name.as_str())) {
+                    link::set_up(&mut socket, found.index, found.mtu)?;
+                    if found.name == end {
+                        link::add_address(&mut socket, found.index, address, 24)?;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(fabric)
+    }
+
+    /// Runs `work` in the namespace of that interface.
+    pub fn at<T>(&self, end: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if end == Self::SENDER { &self.sender } else { &self.receiver }.enter(work)
+    }
+
+    pub fn send(&self, frames: &[Sent]) -> Result<()> {
+        let (forward, back) = (self.at(Self::SENDER, || Injector::on(Self::SENDER))?, self.at(Self::RECEIVER, || Injector::on(Self::RECEIVER))?);
+        frames.iter().try_for_each(|sent| Ok(if sent.is_feedback { &back } else { &forward }.send(&sent.frame.build())?))
+    }
+
+    pub fn transfer_by_tcp(&self) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let listener = self.at(Self::RECEIVER, || Ok(TcpListener::bind((RECEIVER_ADDRESS, TCP_PORT))?))?;
+        let mut client = self.at(Self::SENDER, || Ok(TcpStream::connect_timeout(&(RECEIVER_ADDRESS, TCP_PORT).into(), PATIENCE)?))?;
+        let (mut server, _) = listener.accept()?;
+        server.set_read_timeout(Some(PATIENCE))?;
+        let sending = std::thread::spawn(move || client.write_all(&vec![0; TCP_BYTES]));
+        server.read_to_end(&mut Vec::new())?;
+        Ok(sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    }
+}
