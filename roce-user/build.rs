@@ -9,7 +9,13 @@ const SOURCE: &str = "../roce-preload/src/lib.rs";
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args([SOURCE, "--crate-name=rocemark_tos", "--crate-type=cdylib", "--edition=2024", "--cfg=standalone"]);
+    rustc.args([
+        SOURCE,
+        "--crate-name=rocemark_tos",
+        "--crate-type=cdylib",
+        "--edition=2024",
+        "--cfg=standalone",
+    ]);
     rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
     // Its few imports then carry no version, and bind to whatever C library the job has.
     rustc.args(["-Clink-arg=-nostdlib", "-Ctarget-feature=-crt-static"]);

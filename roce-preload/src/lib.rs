@@ -30,8 +30,12 @@ unsafe extern "C" {
 
 fn tos() -> Option<u8> {
     // SAFETY: the name is a C string, and so is the result unless it is null.
-    let value = unsafe { CStr::from_ptr(NonNull::new(getenv(c"ROCEMARK_TOS".as_ptr()).cast_mut())?.as_ptr()) };
-    let digit = |sum: u8, byte: &u8| sum.checked_mul(10)?.checked_add(byte.checked_sub(b'0').filter(|digit| *digit < 10)?);
+    let value = unsafe {
+        CStr::from_ptr(NonNull::new(getenv(c"ROCEMARK_TOS".as_ptr()).cast_mut())?.as_ptr())
+    };
+    let digit = |sum: u8, byte: &u8| {
+        sum.checked_mul(10)?.checked_add(byte.checked_sub(b'0').filter(|digit| *digit < 10)?)
+    };
     value.to_bytes().iter().try_fold(0, digit)
 }
 
@@ -40,7 +44,8 @@ fn real(name: &CStr, (library, version): (&CStr, &CStr)) -> Option<NonNull<c_voi
     // SAFETY: the arguments are C strings and handles that the loader accepts.
     unsafe {
         let find = |handle| NonNull::new(dlvsym(handle, name.as_ptr(), version.as_ptr()));
-        find(RTLD_NEXT).or_else(|| find(NonNull::new(dlopen(library.as_ptr(), RTLD_LAZY_NOLOAD))?.as_ptr()))
+        find(RTLD_NEXT)
+            .or_else(|| find(NonNull::new(dlopen(library.as_ptr(), RTLD_LAZY_NOLOAD))?.as_ptr()))
     }
 }
 
@@ -73,9 +78,16 @@ pub unsafe extern "C" fn rdma_resolve_route(id: Object, timeout_ms: c_int) -> c_
     // SAFETY: the types are those of <rdma/rdma_cma.h>, and the caller's arguments are passed on.
     unsafe {
         if let (Some(tos), Some(set)) = (tos(), real(c"rdma_set_option", CM)) {
-            transmute::<NonNull<c_void>, SetOption>(set)(id, LEVEL_ID, OPTION_TOS, &raw const tos, 1);
+            transmute::<NonNull<c_void>, SetOption>(set)(
+                id,
+                LEVEL_ID,
+                OPTION_TOS,
+                &raw const tos,
+                1,
+            );
         }
-        real(c"rdma_resolve_route", CM).map_or(-1, |resolve| transmute::<NonNull<c_void>, Resolve>(resolve)(id, timeout_ms))
+        real(c"rdma_resolve_route", CM)
+            .map_or(-1, |resolve| transmute::<NonNull<c_void>, Resolve>(resolve)(id, timeout_ms))
     }
 }
 
@@ -85,9 +97,15 @@ pub unsafe extern "C" fn rdma_resolve_route(id: Object, timeout_ms: c_int) -> c_
 pub unsafe extern "C" fn ibv_modify_qp(qp: Object, attributes: *mut u8, mask: c_int) -> c_int {
     type Modify = unsafe extern "C" fn(Object, *mut u8, c_int) -> c_int;
     let Some(modify) = real(c"ibv_modify_qp", VERBS) else { return ENOSYS };
-    let path = if mask & SETS_PATH == 0 { null_mut() } else { attributes.wrapping_add(PATH_IN_ATTRIBUTES) };
+    let path = if mask & SETS_PATH == 0 {
+        null_mut()
+    } else {
+        attributes.wrapping_add(PATH_IN_ATTRIBUTES)
+    };
     // SAFETY: the type is that of <infiniband/verbs.h>, and the caller's arguments are passed on.
-    unsafe { with_class(path, || transmute::<NonNull<c_void>, Modify>(modify)(qp, attributes, mask)) }
+    unsafe {
+        with_class(path, || transmute::<NonNull<c_void>, Modify>(modify)(qp, attributes, mask))
+    }
 }
 
 /// Datagrams take their class from an address handle.

@@ -11,7 +11,8 @@ use rustix::fs::StatVfsMountFlags;
 
 use crate::policy::{Dscp, Tos};
 
-pub const CLASS_VARIABLES: [&str; 3] = ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS"];
+pub const CLASS_VARIABLES: [&str; 3] =
+    ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS"];
 /// Read by the preloaded library.
 pub const TOS_VARIABLE: &str = "ROCEMARK_TOS";
 
@@ -59,15 +60,24 @@ pub fn set_class(command: &mut Command, tos: Tos) -> Result<()> {
     if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
         preload.extend([":".into(), others]);
     }
-    command.env("LD_PRELOAD", preload).envs(CLASS_VARIABLES.iter().chain([&TOS_VARIABLE]).map(|name| (name, tos.to_string())));
+    command
+        .env("LD_PRELOAD", preload)
+        .envs(CLASS_VARIABLES.iter().chain([&TOS_VARIABLE]).map(|name| (name, tos.to_string())));
     Ok(())
 }
 
 /// The library must be a file: a job's children close inherited descriptors, and may outlive it.
 fn install_library() -> Result<PathBuf> {
     let name = format!("rocemark-{}", rustix::process::geteuid().as_raw());
-    let places = [Some(std::env::temp_dir()), std::env::home_dir().map(|home| home.join(".cache")), Some("/var/tmp".into())];
-    let installed = places.into_iter().flatten().find_map(|place| install_in(&std::path::absolute(place).ok()?.join(&name)));
+    let places = [
+        Some(std::env::temp_dir()),
+        std::env::home_dir().map(|home| home.join(".cache")),
+        Some("/var/tmp".into()),
+    ];
+    let installed = places
+        .into_iter()
+        .flatten()
+        .find_map(|place| install_in(&std::path::absolute(place).ok()?.join(&name)));
     installed.context("there is no place for the preload library: set TMPDIR to a writable directory that is not mounted noexec")
 }
 
@@ -76,9 +86,15 @@ fn install_in(directory: &Path) -> Option<PathBuf> {
     directory.to_str().filter(|path| !path.contains([' ', ':']))?;
     fs::DirBuilder::new().recursive(true).mode(0o755).create(directory).ok()?;
     // Anyone else who could write there could run code in the job.
-    let is_ours = |found: &fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0;
+    let is_ours = |found: &fs::Metadata| {
+        found.is_dir()
+            && found.uid() == rustix::process::geteuid().as_raw()
+            && found.mode() & 0o022 == 0
+    };
     fs::symlink_metadata(directory).ok().filter(is_ours)?;
-    rustix::fs::statvfs(directory).ok().filter(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))?;
+    rustix::fs::statvfs(directory)
+        .ok()
+        .filter(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))?;
     let path = directory.join(format!("librocemark_tos-{:08x}.so", crc32fast::hash(LIBRARY)));
     if fs::read(&path).ok().as_deref() != Some(LIBRARY) {
         let draft = path.with_extension(std::process::id().to_string());

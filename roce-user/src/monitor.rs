@@ -96,7 +96,8 @@ impl Monitor {
     /// The packets of flows that had expired before this process looked.
     pub fn expired_packets(&self, totals: &Totals) -> u64 {
         let summary = totals.summary();
-        let listed = self.view.as_ref().map_or(0, View::listed_packets) + self.sflow.as_ref().map_or(0, |(collector, _)| collector.listed_packets());
+        let listed = self.view.as_ref().map_or(0, View::listed_packets)
+            + self.sflow.as_ref().map_or(0, |(collector, _)| collector.listed_packets());
         (summary.roce_packets + summary.tcp_packets).saturating_sub(listed + totals.untracked)
     }
 
@@ -138,7 +139,10 @@ impl Monitor {
     }
 
     pub fn findings(&self, totals: &Totals) -> Vec<Finding> {
-        let of_ports = self.sample().map(|(sample, _)| checks::nic::check_ports(sample, &self.policy)).unwrap_or_default();
+        let of_ports = self
+            .sample()
+            .map(|(sample, _)| checks::nic::check_ports(sample, &self.policy))
+            .unwrap_or_default();
         let mut findings = checks::traffic::check(self.all_flows(), totals, &[], &[], &self.policy);
         findings.extend(condense([self.node_findings(totals), of_ports].concat()));
         findings.sort_by_key(|finding| finding.status);

@@ -10,8 +10,12 @@ use anyhow::{Context, Result, ensure};
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Compressors that are recognised only to name the program that undoes them.
-const OTHER_MAGICS: [(&[u8], &str); 4] =
-    [(b"\xfd7zX", "xzcat"), (b"BZh", "bzcat"), (b"\x04\x22\x4d\x18", "lz4cat"), (b"PK\x03\x04", "unzip -p")];
+const OTHER_MAGICS: [(&[u8], &str); 4] = [
+    (b"\xfd7zX", "xzcat"),
+    (b"BZh", "bzcat"),
+    (b"\x04\x22\x4d\x18", "lz4cat"),
+    (b"PK\x03\x04", "unzip -p"),
+];
 
 /// Opens a file, or standard input for `-`.
 pub fn open(path: &Path) -> Result<File> {
@@ -75,7 +79,8 @@ pub fn decode(bytes: &[u8]) -> String {
 /// `text` with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts = |c: char| {
-        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(acts) {
         return text.into();
@@ -93,8 +98,12 @@ pub fn printable_path(path: &Path) -> String {
 
 /// The candidate that `word` is most likely a slip for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = candidates.into_iter().map(|known| (strsim::damerau_levenshtein(word, known), known));
-    scored.filter(|(distance, known)| *distance <= 1 + known.len() / 5).min().map(|(_, known)| known)
+    let scored =
+        candidates.into_iter().map(|known| (strsim::damerau_levenshtein(word, known), known));
+    scored
+        .filter(|(distance, known)| *distance <= 1 + known.len() / 5)
+        .min()
+        .map(|(_, known)| known)
 }
 
 /// A key that sorts "mlx5_2" before "mlx5_10".
@@ -129,7 +138,9 @@ mod tests {
         let utf16 = |swap: bool, bom: &str| -> Vec<u8> {
             let text = format!("{bom}a = \"é\"\r\n");
             let units = text.encode_utf16();
-            units.flat_map(|unit| if swap { unit.to_be_bytes() } else { unit.to_le_bytes() }).collect()
+            units
+                .flat_map(|unit| if swap { unit.to_be_bytes() } else { unit.to_le_bytes() })
+                .collect()
         };
         for saved in [
             "\u{feff}a = \"é\"\r\n".into(),

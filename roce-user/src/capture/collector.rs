@@ -23,7 +23,15 @@ pub struct Collector {
 impl Collector {
     pub fn new(policy: &Policy, max_flows: usize) -> Self {
         let table = Table::new(policy, max_flows);
-        Self { table, last_sampled: HashMap::default(), max_flows, untracked: 0, listed: 0, datagrams: 0, bad_datagrams: 0 }
+        Self {
+            table,
+            last_sampled: HashMap::default(),
+            max_flows,
+            untracked: 0,
+            listed: 0,
+            datagrams: 0,
+            bad_datagrams: 0,
+        }
     }
 
     pub fn set_policy(&mut self, policy: &Policy) {
@@ -39,7 +47,9 @@ impl Collector {
     pub fn read(&mut self, flows: &mut LiveFlows, idle: Option<Duration>) {
         let now = Instant::now();
         for news in self.table.take_flows() {
-            if self.last_sampled.len() >= self.max_flows && !self.last_sampled.contains_key(&news.key) {
+            if self.last_sampled.len() >= self.max_flows
+                && !self.last_sampled.contains_key(&news.key)
+            {
                 self.untracked += news.packets();
                 continue;
             }
@@ -49,7 +59,8 @@ impl Collector {
             flow.reading.absorb(&news.reading);
             flow.sampling.get_or_insert_default().absorb(&news.sampling.unwrap_or_default());
         }
-        let expired = self.last_sampled.extract_if(|_, last| idle.is_some_and(|idle| now - *last >= idle));
+        let expired =
+            self.last_sampled.extract_if(|_, last| idle.is_some_and(|idle| now - *last >= idle));
         expired.for_each(|(key, _)| flows.finish(&key));
     }
 

@@ -56,13 +56,19 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
         | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => read_pcap(&mut window, sink),
         _ => match window.failure {
             Some(failure) => return Err(failure.into()),
-            None if window.end == 0 => bail!("it is empty, not a capture: record one with `tcpdump -w FILE`"),
-            None => bail!("it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or convert it with `editcap -F pcapng`"),
+            None if window.end == 0 => {
+                bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
+            }
+            None => bail!(
+                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or convert it with `editcap -F pcapng`"
+            ),
         },
     };
     Ok(match (ending, window.failure) {
         (Err(damage), _) => End::Damaged(damage),
-        (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => End::Damaged(failure.to_string()),
+        (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => {
+            End::Damaged(failure.to_string())
+        }
         (_, None) if window.start == window.end => End::Clean,
         _ => End::CutOff,
     })
@@ -72,20 +78,27 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
 type Ending = Result<(), String>;
 
 fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
-    let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else { return Ok(()) };
+    let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else {
+        return Ok(());
+    };
     window.start += PCAP_HEADER;
     // The upper bits of the link type tell about frame check sequences.
-    let interface = sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
+    let interface =
+        sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
     let unit = if header.is_nanosecond_precision() { 1 } else { 1000 };
     let is_big_endian = header.is_bigendian();
     loop {
         let Some(head) = window.peek(PCAP_RECORD_HEADER) else { return Ok(()) };
         let len = PCAP_RECORD_HEADER + record_len(&head[8..], is_big_endian)?;
         let Some(bytes) = window.peek(len) else { return Ok(()) };
-        let parsed = if is_big_endian { parse_pcap_frame_be(bytes) } else { parse_pcap_frame(bytes) };
+        let parsed =
+            if is_big_endian { parse_pcap_frame_be(bytes) } else { parse_pcap_frame(bytes) };
         let (_, block) = parsed.map_err(|_| "a record cannot be read")?;
         let time_ns = Some(u64::from(block.ts_sec) * NANOSECONDS + u64::from(block.ts_usec) * unit);
-        sink.packet(interface, Record { time_ns, direction: None, frame: captured(block.data, block.origlen) });
+        sink.packet(
+            interface,
+            Record { time_ns, direction: None, frame: captured(block.data, block.origlen) },
+        );
         window.start += len;
     }
 }
@@ -101,8 +114,17 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
         }
         let len = record_len(&head[4..], is_big_endian)?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
-        let parsed = if is_big_endian { pcapng::parse_block_be(bytes) } else { pcapng::parse_block_le(bytes) };
-        let described = |id: u32| interfaces.get(id as usize).copied().ok_or("a packet names an interface that was never described");
+        let parsed = if is_big_endian {
+            pcapng::parse_block_be(bytes)
+        } else {
+            pcapng::parse_block_le(bytes)
+        };
+        let described = |id: u32| {
+            interfaces
+                .get(id as usize)
+                .copied()
+                .ok_or("a packet names an interface that was never described")
+        };
         match parsed.map_err(|_| "a block cannot be read")?.1 {
             Block::InterfaceDescription(_) if interfaces.len() == MAX_SECTION_INTERFACES => {
                 return Err(format!("a section has more than {MAX_SECTION_INTERFACES} interfaces"));
@@ -113,18 +135,32 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
             }
             Block::EnhancedPacket(block) => {
                 let (interface, clock) = described(block.if_id)?;
-                let direction = match number(&block.options, OPTION_FLAGS, is_big_endian).map(|flags| flags & 3) {
+                let direction = match number(&block.options, OPTION_FLAGS, is_big_endian)
+                    .map(|flags| flags & 3)
+                {
                     Some(1) => Some(Direction::Ingress),
                     Some(2) => Some(Direction::Egress),
                     _ => None,
                 };
-                let time_ns = Some(clock.nanoseconds(u64::from(block.ts_high) << 32 | u64::from(block.ts_low)));
+                let time_ns = Some(
+                    clock.nanoseconds(u64::from(block.ts_high) << 32 | u64::from(block.ts_low)),
+                );
                 let bytes = block.data.get(..block.caplen as usize).unwrap_or(block.data);
-                sink.packet(interface, Record { time_ns, direction, frame: captured(bytes, block.origlen) });
+                sink.packet(
+                    interface,
+                    Record { time_ns, direction, frame: captured(bytes, block.origlen) },
+                );
             }
             Block::SimplePacket(block) => {
                 let bytes = block.data.get(..block.origlen as usize).unwrap_or(block.data);
-                sink.packet(described(0)?.0, Record { time_ns: None, direction: None, frame: captured(bytes, block.origlen) });
+                sink.packet(
+                    described(0)?.0,
+                    Record {
+                        time_ns: None,
+                        direction: None,
+                        frame: captured(bytes, block.origlen),
+                    },
+                );
             }
             _ => {}
         }
@@ -140,9 +176,12 @@ fn captured(bytes: &[u8], wire_len: u32) -> Captured<'_> {
 #[inline]
 fn record_len(field: &[u8], is_big_endian: bool) -> Result<usize, String> {
     let field = field.first_chunk().copied().unwrap_or_default();
-    match if is_big_endian { u32::from_be_bytes(field) } else { u32::from_le_bytes(field) } as usize {
+    match if is_big_endian { u32::from_be_bytes(field) } else { u32::from_le_bytes(field) } as usize
+    {
         len @ ..=MAX_RECORD => Ok(len),
-        len => Err(format!("a record claims {len} bytes, and the limit is {} MiB", MAX_RECORD >> 20)),
+        len => {
+            Err(format!("a record claims {len} bytes, and the limit is {} MiB", MAX_RECORD >> 20))
+        }
     }
 }
 
@@ -160,13 +199,17 @@ fn describe(block: &InterfaceDescriptionBlock<'_>, is_big_endian: bool) -> (Desc
     let name = option(&block.options, OptionCode::IfName);
     let described = Described {
         link_type: block.linktype.0 as u16,
-        name: name.map(|name| String::from_utf8_lossy(name).trim_end_matches('\0').chars().take(128).collect()),
-        bits_per_second: number(&block.options, OptionCode::IfSpeed, is_big_endian).filter(|speed| *speed > 0),
+        name: name.map(|name| {
+            String::from_utf8_lossy(name).trim_end_matches('\0').chars().take(128).collect()
+        }),
+        bits_per_second: number(&block.options, OptionCode::IfSpeed, is_big_endian)
+            .filter(|speed| *speed > 0),
     };
     let base: u64 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
     let offset = number(&block.options, OptionCode::IfTsoffset, is_big_endian).unwrap_or(0);
     let ticks_per_second = base.saturating_pow((block.if_tsresol & 0x7f).into());
-    let whole_ns = NANOSECONDS.is_multiple_of(ticks_per_second).then_some(NANOSECONDS / ticks_per_second);
+    let whole_ns =
+        NANOSECONDS.is_multiple_of(ticks_per_second).then_some(NANOSECONDS / ticks_per_second);
     (described, Clock { ticks_per_second, whole_ns, offset_ns: offset.wrapping_mul(NANOSECONDS) })
 }
 
@@ -180,8 +223,12 @@ struct Clock {
 
 impl Clock {
     fn nanoseconds(self, ticks: u64) -> u64 {
-        let scaled = || (u128::from(ticks) * u128::from(NANOSECONDS) / u128::from(self.ticks_per_second)) as u64;
-        self.whole_ns.map_or_else(scaled, |tick| ticks.wrapping_mul(tick)).wrapping_add(self.offset_ns)
+        let scaled = || {
+            (u128::from(ticks) * u128::from(NANOSECONDS) / u128::from(self.ticks_per_second)) as u64
+        };
+        self.whole_ns
+            .map_or_else(scaled, |tick| ticks.wrapping_mul(tick))
+            .wrapping_add(self.offset_ns)
     }
 }
 

@@ -48,7 +48,9 @@ impl LinkType {
         match (self, bytes) {
             (Self::Ethernet, _) => plain(Layer::ETHERNET),
             (Self::RawIp, _) => plain(Layer::RAW_IP),
-            (Self::Cooked, [_, kind, ..]) if bytes.len() >= 16 => cooked(16, [bytes[14], bytes[15]], *kind, None),
+            (Self::Cooked, [_, kind, ..]) if bytes.len() >= 16 => {
+                cooked(16, [bytes[14], bytes[15]], *kind, None)
+            }
             (Self::Cooked2, &[high, low, _, _, a, b, c, d, _, _, kind, ..]) => {
                 cooked(20, [high, low], kind, Some(u32::from_be_bytes([a, b, c, d])))
             }

@@ -27,7 +27,9 @@ use neighbours::{Neighbours, Station};
 use stopwatch::Stopwatch;
 use table::Table;
 
-use crate::flows::{Connections, Flow, Origin, Source, Timeline, Traffic, link_directions, pair_queue_pairs};
+use crate::flows::{
+    Connections, Flow, Origin, Source, Timeline, Traffic, link_directions, pair_queue_pairs,
+};
 use crate::policy::Policy;
 use crate::text;
 
@@ -83,15 +85,24 @@ impl Analysis {
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<End> {
         self.file = File { name: name.into(), ..File::default() };
         let end = container::read(text::decompress(input)?, self)?;
-        let duration = self.file.first_ns.map(|first| Duration::from_nanos(self.file.last_ns - first)).filter(|duration| !duration.is_zero());
+        let duration = self
+            .file
+            .first_ns
+            .map(|first| Duration::from_nanos(self.file.last_ns - first))
+            .filter(|duration| !duration.is_zero());
         self.neighbours.close_file(duration);
         self.longest = self.longest.max(duration);
         if !self.file.unknown_links.is_empty() {
             let types = text::some_of(&self.file.unknown_links, 5);
             if !self.file.has_known_link {
-                bail!("its link type is {types}, and only Ethernet, Linux cooked and raw IP are read: capture on an Ethernet port");
+                bail!(
+                    "its link type is {types}, and only Ethernet, Linux cooked and raw IP are read: capture on an Ethernet port"
+                );
             }
-            log::warn!("{}: packets of link type {types} are counted as other traffic", text::printable(name));
+            log::warn!(
+                "{}: packets of link type {types} are counted as other traffic",
+                text::printable(name)
+            );
         }
         Ok(end)
     }
@@ -106,15 +117,28 @@ impl Analysis {
             flows[at].close();
         }
         let (pauses, dcbx) = self.neighbours.finish();
-        Traffic { flows, totals: self.table.totals(), pauses, dcbx, timeline: self.timeline, duration: self.longest }
+        Traffic {
+            flows,
+            totals: self.table.totals(),
+            pauses,
+            dcbx,
+            timeline: self.timeline,
+            duration: self.longest,
+        }
     }
 
     fn place(&mut self, interface: Option<String>) -> u32 {
-        self.table.place(Origin { source: Source::Capture, file: Some(self.file.name.clone()), interface })
+        self.table.place(Origin {
+            source: Source::Capture,
+            file: Some(self.file.name.clone()),
+            interface,
+        })
     }
 
     fn cooked_place(&mut self, ifindex: u32) -> Option<u32> {
-        if !self.file.cooked_places.contains_key(&ifindex) && self.file.cooked_places.len() < MAX_COOKED_INTERFACES {
+        if !self.file.cooked_places.contains_key(&ifindex)
+            && self.file.cooked_places.len() < MAX_COOKED_INTERFACES
+        {
             let place = self.place(Some(format!("if{ifindex}")));
             self.file.cooked_places.insert(ifindex, place);
         }
@@ -130,9 +154,17 @@ impl Analysis {
         } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
             let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
             let is_inner = packet.key.scope.has(Scope::TUNNELLED);
-            let sender = if is_inner { LinkType::Ethernet.sender(from(inner_frame)) } else { interface.link.sender(bytes) };
+            let sender = if is_inner {
+                LinkType::Ethernet.sender(from(inner_frame))
+            } else {
+                interface.link.sender(bytes)
+            };
             let Some(address) = sender else { return };
-            let station = Station { origin: self.table.origin(packet.key.interface), address, bits_per_second: interface.bits_per_second };
+            let station = Station {
+                origin: self.table.origin(packet.key.interface),
+                address,
+                bits_per_second: interface.bits_per_second,
+            };
             if packet.ethertype == ethertype::LLDP {
                 self.neighbours.lldp(&station, from(packet.network_offset));
             } else if self.neighbours.control(&station, from(packet.network_offset), now) {
@@ -151,7 +183,11 @@ impl Sink for Analysis {
             LinkType::Unknown(number) => drop(self.file.unknown_links.insert(number)),
             _ => self.file.has_known_link = true,
         }
-        Interface { place: self.place(described.name), link, bits_per_second: self.link_speed.or(described.bits_per_second) }
+        Interface {
+            place: self.place(described.name),
+            link,
+            bits_per_second: self.link_speed.or(described.bits_per_second),
+        }
     }
 
     #[inline(always)]
@@ -161,7 +197,10 @@ impl Sink for Analysis {
         self.file.last_ns = self.file.last_ns.max(now);
 
         let header = interface.link.header(record.frame.bytes);
-        let place = header.ifindex.and_then(|ifindex| self.cooked_place(ifindex)).unwrap_or(interface.place);
+        let place = header
+            .ifindex
+            .and_then(|ifindex| self.cooked_place(ifindex))
+            .unwrap_or(interface.place);
         let mut packet = Packet::arriving(place, Scope::of(header.direction.or(record.direction)));
         parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
         if !packet.is(Packet::MIRRORED) {
@@ -172,7 +211,8 @@ impl Sink for Analysis {
         bin.bytes += u64::from(packet.len);
         bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
         bin.cnp += u64::from(packet.class == Class::Cnp);
-        bin.nak += u64::from(packet.opcode == opcode::ACK && packet.syndrome == syndrome::SEQUENCE_NAK);
+        bin.nak +=
+            u64::from(packet.opcode == opcode::ACK && packet.syndrome == syndrome::SEQUENCE_NAK);
 
         if packet.is_management()
             && let Some(message) = Message::parse(&mut record.frame, &packet)
@@ -181,7 +221,9 @@ impl Sink for Analysis {
         }
         match self.table.count(&packet) {
             Some(at) => self.stopwatch.note(&self.table, &self.connections, at, &packet, now),
-            None if packet.class == Class::Other => self.other(interface, &packet, record.frame.bytes, now),
+            None if packet.class == Class::Other => {
+                self.other(interface, &packet, record.frame.bytes, now)
+            }
             None => {}
         }
     }

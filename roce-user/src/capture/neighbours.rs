@@ -31,7 +31,8 @@ struct Paused {
 impl Paused {
     /// A frame replaces the one before, whose time may not have run out.
     fn settle(&mut self, now: u64) {
-        self.so_far.paused += Duration::from_nanos(self.until_ns.min(now).saturating_sub(self.since_ns));
+        self.so_far.paused +=
+            Duration::from_nanos(self.until_ns.min(now).saturating_sub(self.since_ns));
         (self.since_ns, self.until_ns) = (now, now);
     }
 }
@@ -51,7 +52,10 @@ impl Neighbours {
             (Ok(LINK_PAUSE), Ok(quanta)) => times.push((None, quanta)),
             (Ok(PRIORITY_PAUSE), Ok(enabled)) => {
                 let all = (0..8).map_while(|priority| Some((priority, body.try_get_u16().ok()?)));
-                times.extend(all.filter(|(priority, _)| enabled >> priority & 1 != 0).map(|(priority, quanta)| (Some(priority), quanta)));
+                times.extend(
+                    all.filter(|(priority, _)| enabled >> priority & 1 != 0)
+                        .map(|(priority, quanta)| (Some(priority), quanta)),
+                );
             }
             _ => {}
         }
@@ -80,17 +84,29 @@ impl Neighbours {
             until_ns: now,
         });
         paused.settle(now);
-        paused.until_ns = now.saturating_add(u64::from(quanta) * QUANTUM_BITS * 1_000_000_000 / paused.so_far.link_bits_per_second);
+        paused.until_ns = now.saturating_add(
+            u64::from(quanta) * QUANTUM_BITS * 1_000_000_000 / paused.so_far.link_bits_per_second,
+        );
         *if quanta == 0 { &mut paused.so_far.resumes } else { &mut paused.so_far.frames } += 1;
     }
 
     pub fn lldp(&mut self, station: &Station<'_>, mut body: &[u8]) {
-        let mut found = Dcbx { origin: station.origin.clone(), sender: station.address, pfc: None, ets: None, applications: Vec::new() };
+        let mut found = Dcbx {
+            origin: station.origin.clone(),
+            sender: station.address,
+            pfc: None,
+            ets: None,
+            applications: Vec::new(),
+        };
         while let Ok(head @ 1..) = body.try_get_u16() {
-            let Some((value, rest)) = body.split_at_checked(usize::from(head & 0x1ff)) else { break };
+            let Some((value, rest)) = body.split_at_checked(usize::from(head & 0x1ff)) else {
+                break;
+            };
             body = rest;
             match (head >> 9, value) {
-                (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 9, _flags, tables @ ..]) => found.ets = ets(tables),
+                (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 9, _flags, tables @ ..]) => {
+                    found.ets = ets(tables)
+                }
                 (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 11, flags, enabled, ..]) => {
                     found.pfc = Some(Pfc { willing: flags & 0x80 != 0, enabled: *enabled });
                 }
@@ -100,7 +116,8 @@ impl Neighbours {
                 _ => {}
             }
         }
-        let says_anything = found.pfc.is_some() || found.ets.is_some() || !found.applications.is_empty();
+        let says_anything =
+            found.pfc.is_some() || found.ets.is_some() || !found.applications.is_empty();
         if says_anything && self.dcbx.len() < MAX_STATIONS {
             self.dcbx.insert((station.origin.clone(), station.address), found);
         }
@@ -110,7 +127,8 @@ impl Neighbours {
     pub fn close_file(&mut self, duration: Option<Duration>) {
         for mut paused in std::mem::take(&mut self.pausing).into_values() {
             paused.settle(u64::MAX);
-            let paused_ratio = duration.map(|duration| paused.so_far.paused.div_duration_f64(duration).min(1.0));
+            let paused_ratio =
+                duration.map(|duration| paused.so_far.paused.div_duration_f64(duration).min(1.0));
             self.pauses.push(Pause { paused_ratio, ..paused.so_far });
         }
     }
@@ -123,10 +141,16 @@ impl Neighbours {
 fn ets(tables: &[u8]) -> Option<Ets> {
     let (nibbles, rest) = tables.split_first_chunk::<4>()?;
     let (bandwidth, rest) = rest.split_first_chunk()?;
-    let classes = std::array::from_fn(|priority| (u32::from_be_bytes(*nibbles) >> (28 - 4 * priority)) as u8 & 0xf);
+    let classes = std::array::from_fn(|priority| {
+        (u32::from_be_bytes(*nibbles) >> (28 - 4 * priority)) as u8 & 0xf
+    });
     Some(Ets { classes, bandwidth: *bandwidth, algorithms: *rest.first_chunk()? })
 }
 
 fn application(&[head, high, low]: &[u8; 3]) -> Application {
-    Application { selector: head & 7, protocol: u16::from_be_bytes([high, low]), priority: head >> 5 }
+    Application {
+        selector: head & 7,
+        protocol: u16::from_be_bytes([high, low]),
+        priority: head >> 5,
+    }
 }

@@ -42,8 +42,11 @@ pub fn decode<'a>(mut datagram: &'a [u8], mut each: impl FnMut(Sample<'a>)) -> O
     for _ in 0..samples {
         let (format, mut body) = (word(input)?, opaque(input)?);
         let (port, rate, records) = match format {
-            FLOW_SAMPLE => words(&mut body).map(|[_, source, rate, _, _, _, _, records]| (source & 0xff_ffff, rate, records))?,
-            EXPANDED_FLOW_SAMPLE => words(&mut body).map(|[_, _, source, rate, _, _, _, _, _, _, records]| (source, rate, records))?,
+            FLOW_SAMPLE => words(&mut body).map(|[_, source, rate, _, _, _, _, records]| {
+                (source & 0xff_ffff, rate, records)
+            })?,
+            EXPANDED_FLOW_SAMPLE => words(&mut body)
+                .map(|[_, _, source, rate, _, _, _, _, _, _, records]| (source, rate, records))?,
             _ => continue,
         };
         for _ in 0..records {
@@ -51,14 +54,21 @@ pub fn decode<'a>(mut datagram: &'a [u8], mut each: impl FnMut(Sample<'a>)) -> O
             if format != RAW_HEADER {
                 continue;
             }
-            let ([protocol, frame_len, stripped], bytes) = (words(&mut record)?, opaque(&mut record)?);
+            let ([protocol, frame_len, stripped], bytes) =
+                (words(&mut record)?, opaque(&mut record)?);
             let first = match protocol {
                 1 => Layer::ETHERNET,
                 11 | 12 => Layer::RAW_IP,
                 _ => continue,
             };
             let wire_len = frame_len.saturating_sub(stripped).max(bytes.len() as u32);
-            each(Sample { agent, port, rate: rate.clamp(1, MAX_RATE), first, frame: Captured { bytes, wire_len } });
+            each(Sample {
+                agent,
+                port,
+                rate: rate.clamp(1, MAX_RATE),
+                first,
+                frame: Captured { bytes, wire_len },
+            });
         }
     }
     Some(())
@@ -68,7 +78,8 @@ pub fn decode<'a>(mut datagram: &'a [u8], mut each: impl FnMut(Sample<'a>)) -> O
 pub(super) fn count(table: &mut Table, file: Option<&str>, datagram: &[u8]) -> bool {
     let counted = decode(datagram, |mut sample| {
         let interface = Some(format!("{}/{}", sample.agent, sample.port));
-        let place = table.place(Origin { source: Source::Sflow, file: file.map(String::from), interface });
+        let place =
+            table.place(Origin { source: Source::Sflow, file: file.map(String::from), interface });
         let mut packet = Packet::arriving(place, Scope::default());
         parse(&mut sample.frame, sample.first, Mirrors::Unwrap, &mut packet);
         table.count_sample(&packet, sample.rate);

@@ -56,12 +56,24 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     pub fn new(burst_window: Duration) -> Self {
-        Self { window_ns: burst_window.as_nanos() as u64, watches: Vec::new(), groups: Vec::new(), group_numbers: HashMap::default() }
+        Self {
+            window_ns: burst_window.as_nanos() as u64,
+            watches: Vec::new(),
+            groups: Vec::new(),
+            group_numbers: HashMap::default(),
+        }
     }
 
     /// Notes a packet that `table` has just counted in its flow number `at`.
     #[inline(always)]
-    pub fn note(&mut self, table: &Table, known: &Connections, at: usize, packet: &Packet, now: u64) {
+    pub fn note(
+        &mut self,
+        table: &Table,
+        known: &Connections,
+        at: usize,
+        packet: &Packet,
+        now: u64,
+    ) {
         if at >= self.watches.len() {
             self.start(at, packet, now);
         }
@@ -95,10 +107,13 @@ impl Stopwatch {
         watch.timing.first_ns = now;
         if packet.class != Class::Tcp {
             let (src, dst) = packet.key.hosts();
-            watch.group = *self.group_numbers.entry((packet.key.interface, src.min(dst), src.max(dst))).or_insert_with(|| {
-                self.groups.push(Group::default());
-                self.groups.len() as u32 - 1
-            });
+            watch.group = *self
+                .group_numbers
+                .entry((packet.key.interface, src.min(dst), src.max(dst)))
+                .or_insert_with(|| {
+                    self.groups.push(Group::default());
+                    self.groups.len() as u32 - 1
+                });
             let group = &mut self.groups[watch.group as usize];
             group.members.push(at as u32);
             group.patience = group.members.len() / 2;
@@ -114,13 +129,18 @@ impl Stopwatch {
             return None;
         }
         (group.waiting, group.patience) = (0, 2 * group.patience + 1);
-        let mut flows: Vec<Flow> = group.members.iter().map(|&member| table.flow(&table.entries[member as usize])).collect();
+        let mut flows: Vec<Flow> = group
+            .members
+            .iter()
+            .map(|&member| table.flow(&table.entries[member as usize]))
+            .collect();
         let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), known);
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
         for (&member, opposite) in group.members.iter().zip(link_directions(&flows)) {
             let watch = &mut self.watches[member as usize];
             if let Some(opposite) = opposite.filter(|_| watch.opposite.is_none()) {
-                (watch.opposite, watch.peer_qp) = (Some(group.members[opposite]), Some(flows[opposite].key.id));
+                (watch.opposite, watch.peer_qp) =
+                    (Some(group.members[opposite]), Some(flows[opposite].key.id));
             }
         }
         self.watches[at].opposite
@@ -129,9 +149,12 @@ impl Stopwatch {
     /// Gives the finally paired `flows`, in the table's order, what was measured.
     pub fn finish(self, flows: &mut [Flow]) {
         let windows_per_second = 1e9 / self.window_ns as f64;
-        for (flow, mut watch) in flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none()) {
+        for (flow, mut watch) in
+            flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none())
+        {
             if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
-                (watch.timing.ce_to_cnp, watch.timing.request_to_ack) = (Delays::default(), Delays::default());
+                (watch.timing.ce_to_cnp, watch.timing.request_to_ack) =
+                    (Delays::default(), Delays::default());
             }
             let has_clock = watch.timing.last_ns > watch.timing.first_ns;
             let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
@@ -144,7 +167,10 @@ impl Stopwatch {
 impl Watch {
     #[inline]
     fn marked(&mut self, now: u64) {
-        let is_answerable = |marked: u64| marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS && now.abs_diff(self.last_ce_ns) < CALM_NS;
+        let is_answerable = |marked: u64| {
+            marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS
+                && now.abs_diff(self.last_ce_ns) < CALM_NS
+        };
         if !self.unanswered_ce_ns.is_some_and(is_answerable) {
             self.unanswered_ce_ns = Some(now);
         }
@@ -157,7 +183,9 @@ impl Watch {
             // There is no telling which copy an ACK answers (Karn's rule).
             self.retransmits = retransmits;
             self.outstanding.clear();
-        } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST) && self.outstanding.len() < MAX_OUTSTANDING {
+        } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
+            && self.outstanding.len() < MAX_OUTSTANDING
+        {
             self.outstanding.push_back((packet.psn, now));
         }
     }
@@ -165,12 +193,16 @@ impl Watch {
     #[inline]
     fn answered(&mut self, feedback: &Packet, now: u64) {
         if feedback.class == Class::Cnp {
-            if let Some(delay) = self.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked)) {
+            if let Some(delay) =
+                self.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked))
+            {
                 self.timing.ce_to_cnp.record(delay);
             }
             self.last_cnp_ns = now;
         } else if feedback.syndrome & syndrome::KIND == 0 {
-            let is_covered = |(psn, _): &mut (u32, u64)| feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2;
+            let is_covered = |(psn, _): &mut (u32, u64)| {
+                feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2
+            };
             while let Some((psn, sent)) = self.outstanding.pop_front_if(is_covered) {
                 if let Some(delay) = now.checked_sub(sent).filter(|_| psn == feedback.psn) {
                     self.timing.request_to_ack.record(delay);

@@ -102,7 +102,10 @@ impl Table {
         };
         let add = |tally: &Tally| {
             tally.count::<Exclusive>(packet.tos, volume);
-            tally.count_outcome::<Exclusive>(Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() }, 1);
+            tally.count_outcome::<Exclusive>(
+                Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() },
+                1,
+            );
         };
         add(&self.cells[cell as usize]);
         let slot = &self.entries[at?].slot;
@@ -141,7 +144,8 @@ impl Table {
     #[inline(always)]
     fn cached_answer(&mut self, at: usize, packet: &Packet) -> (Verdict, u32) {
         let (entry, kind) = (&self.entries[at], usize::from(packet.class == Class::Cnp));
-        let (question, cached) = (self.stamp.question(packet, || 0), Cached(entry.slot.cache_for(packet).get()));
+        let (question, cached) =
+            (self.stamp.question(packet, || 0), Cached(entry.slot.cache_for(packet).get()));
         if cached.answers(question) && packet.tcp_flags & tcp::SYN == 0 {
             return (cached.verdict(), entry.cells[kind]);
         }
@@ -156,7 +160,8 @@ impl Table {
     #[inline(never)]
     fn answer(&mut self, packet: &Packet) -> (Verdict, u32) {
         let (_, on_interface) = &self.places[(packet.key.interface - FIRST_PLACE) as usize];
-        let verdict = self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));
+        let verdict =
+            self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));
         let cell = self.cell_numbers.entry(CellKey::of(packet)).or_insert_with(|| {
             self.cells.push(Tally::default());
             self.cells.len() as u32 - 1
@@ -184,7 +189,8 @@ impl Table {
             dscp: key.dscp().map(Dscp::from_bits),
             counts: Counts::of(&self.cells[cell as usize]),
         });
-        let mut totals = Totals { cells: cells.collect(), untracked: self.untracked, ..Totals::default() };
+        let mut totals =
+            Totals { cells: cells.collect(), untracked: self.untracked, ..Totals::default() };
         totals.tidy();
         totals
     }

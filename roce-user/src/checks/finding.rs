@@ -43,8 +43,19 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(id: &'static str, status: Status, subject: impl ToString, message: impl Into<String>) -> Self {
-        Self { id, status, subject: subject.to_string(), message: message.into(), ..Self::default() }
+    pub fn new(
+        id: &'static str,
+        status: Status,
+        subject: impl ToString,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            id,
+            status,
+            subject: subject.to_string(),
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     pub fn cause(self, cause: impl Into<String>) -> Self {
@@ -56,8 +67,18 @@ impl Finding {
         Self { fix: (self.status != Status::Pass).then(|| fix.into()), ..self }
     }
 
-    pub fn values(self, found: Option<impl ToString>, origin: impl ToString, wanted: impl ToString) -> Self {
-        Self { found: found.map(|found| found.to_string()), origin: Some(origin.to_string()), wanted: Some(wanted.to_string()), ..self }
+    pub fn values(
+        self,
+        found: Option<impl ToString>,
+        origin: impl ToString,
+        wanted: impl ToString,
+    ) -> Self {
+        Self {
+            found: found.map(|found| found.to_string()),
+            origin: Some(origin.to_string()),
+            wanted: Some(wanted.to_string()),
+            ..self
+        }
     }
 }
 
@@ -76,7 +97,8 @@ pub fn condense(mut findings: Vec<Finding>) -> Vec<Finding> {
     });
     for finding in findings.iter_mut().rev() {
         if let Some(count) = counts.remove(finding.id).filter(|count| *count > MOST_OF_A_KIND) {
-            finding.message += &format!(" ({} more like this are not listed)", count - MOST_OF_A_KIND);
+            finding.message +=
+                &format!(" ({} more like this are not listed)", count - MOST_OF_A_KIND);
         }
     }
     findings

@@ -55,28 +55,68 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        Self { policy, facts: Interned::new(), faults: Interned::new(), nodes: BTreeMap::new(), damaged: Vec::new() }
+        Self {
+            policy,
+            facts: Interned::new(),
+            faults: Interned::new(),
+            nodes: BTreeMap::new(),
+            damaged: Vec::new(),
+        }
     }
 
     /// `file` stands in for a host name that the snapshot lacks.
     pub fn add(&mut self, file: &str, snapshot: &Snapshot) {
-        let facts = snapshot.roce_ports().flat_map(facts).map(|fact| self.facts.number(fact.clone(), fact)).collect();
-        let faults = super::host::check(snapshot, self.policy).into_iter().filter(|finding| finding.status != Status::Pass);
-        let faults = faults.map(|fault| self.faults.number((fault.id, fault.subject.clone(), fault.found.clone(), fault.wanted.clone()), fault)).collect();
-        self.nodes.entry(snapshot.host.clone().unwrap_or_else(|| file.into())).or_default().push(Node { time: snapshot.time, facts, faults });
+        let facts = snapshot
+            .roce_ports()
+            .flat_map(facts)
+            .map(|fact| self.facts.number(fact.clone(), fact))
+            .collect();
+        let faults = super::host::check(snapshot, self.policy)
+            .into_iter()
+            .filter(|finding| finding.status != Status::Pass);
+        let faults = faults
+            .map(|fault| {
+                self.faults.number(
+                    (fault.id, fault.subject.clone(), fault.found.clone(), fault.wanted.clone()),
+                    fault,
+                )
+            })
+            .collect();
+        self.nodes
+            .entry(snapshot.host.clone().unwrap_or_else(|| file.into()))
+            .or_default()
+            .push(Node { time: snapshot.time, facts, faults });
     }
 
     pub fn add_damaged(&mut self, file: &str, why: String) {
-        self.damaged.push(Finding::new("damaged-snapshot", Status::Fail, file, why).fix("take it again with `rocemark snapshot`"));
+        self.damaged.push(
+            Finding::new("damaged-snapshot", Status::Fail, file, why)
+                .fix("take it again with `rocemark snapshot`"),
+        );
     }
 
     pub fn findings(mut self) -> Vec<Finding> {
         self.nodes.values_mut().for_each(|history| history.sort_by_key(|node| node.time));
-        let mut latest: Vec<(&str, &Node)> = self.nodes.iter().filter_map(|(host, history)| Some((host.as_str(), history.last()?))).collect();
+        let mut latest: Vec<(&str, &Node)> = self
+            .nodes
+            .iter()
+            .filter_map(|(host, history)| Some((host.as_str(), history.last()?)))
+            .collect();
         latest.sort_by_key(|(host, _)| natural(host));
-        let mut findings = [self.against_policy(&latest), self.against_majority(&latest), self.changes(), self.damaged.clone()].concat();
+        let mut findings = [
+            self.against_policy(&latest),
+            self.against_majority(&latest),
+            self.changes(),
+            self.damaged.clone(),
+        ]
+        .concat();
         if !latest.is_empty() && findings.iter().all(|finding| finding.status == Status::Unknown) {
-            findings.push(Finding::new("fleet", Status::Pass, count(latest.len(), "node"), "in all that could be read, they agree with the policy and with each other"));
+            findings.push(Finding::new(
+                "fleet",
+                Status::Pass,
+                count(latest.len(), "node"),
+                "in all that could be read, they agree with the policy and with each other",
+            ));
         }
         condense(findings)
     }
@@ -84,21 +124,45 @@ impl<'a> Fleet<'a> {
     fn against_policy(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
         let hosts = hosts_by_number(latest, self.faults.values.len(), |node| &node.faults);
         let mut groups: BTreeMap<_, (&Finding, Vec<&str>)> = BTreeMap::new();
-        for (fault, hosts) in self.faults.values.iter().zip(&hosts).filter(|(_, hosts)| !hosts.is_empty()) {
-            groups.entry((fault.id, &fault.found, &fault.wanted, hosts)).or_insert((fault, Vec::new())).1.push(&fault.subject);
+        for (fault, hosts) in
+            self.faults.values.iter().zip(&hosts).filter(|(_, hosts)| !hosts.is_empty())
+        {
+            groups
+                .entry((fault.id, &fault.found, &fault.wanted, hosts))
+                .or_insert((fault, Vec::new()))
+                .1
+                .push(&fault.subject);
         }
-        groups.into_iter().map(|((.., hosts), (fault, rails))| Finding { subject: subject(hosts, &rails), ..fault.clone() }).collect()
+        groups
+            .into_iter()
+            .map(|((.., hosts), (fault, rails))| Finding {
+                subject: subject(hosts, &rails),
+                ..fault.clone()
+            })
+            .collect()
     }
 
     fn against_majority(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
         let hosts = hosts_by_number(latest, self.facts.values.len(), |node| &node.facts);
         let mut camps: BTreeMap<(&str, &str), Vec<(&str, Vec<&str>)>> = BTreeMap::new();
-        for (fact, hosts) in self.facts.values.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()) {
+        for (fact, hosts) in
+            self.facts.values.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty())
+        {
             let camps = camps.entry((fact.setting, &fact.rail)).or_default();
             // A rail that few nodes have is no reason to list all the others.
-            if fact.setting == PRESENCE && hosts.len() * 2 > latest.len() && hosts.len() < latest.len() {
+            if fact.setting == PRESENCE
+                && hosts.len() * 2 > latest.len()
+                && hosts.len() < latest.len()
+            {
                 let present: std::collections::HashSet<&str> = hosts.iter().copied().collect();
-                camps.push(("missing", latest.iter().map(|(host, _)| *host).filter(|host| !present.contains(host)).collect()));
+                camps.push((
+                    "missing",
+                    latest
+                        .iter()
+                        .map(|(host, _)| *host)
+                        .filter(|host| !present.contains(host))
+                        .collect(),
+                ));
             }
             camps.push((&fact.value, hosts));
         }
@@ -107,45 +171,84 @@ impl<'a> Fleet<'a> {
             camps.sort_by_key(|(value, hosts)| (std::cmp::Reverse(hosts.len()), *value));
             let (usual, followers) = (camps[0].0, camps[0].1.len());
             for (value, hosts) in camps.into_iter().skip(1) {
-                groups.entry((hosts.len(), setting, value, usual, followers, hosts)).or_default().push(rail);
+                groups
+                    .entry((hosts.len(), setting, value, usual, followers, hosts))
+                    .or_default()
+                    .push(rail);
             }
         }
-        let finding = |((_, setting, value, usual, followers, hosts), rails): ((usize, &str, &str, &str, usize, Vec<&str>), Vec<&str>)| {
-            Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), format!("{setting} is {value}; on {} it is {usual}", count(followers, "other node")))
-                .values(Some(value), "the snapshots", usual)
-                .fix("run `rocemark check host` there, and make it like the others")
+        let finding = |((_, setting, value, usual, followers, hosts), rails): (
+            (usize, &str, &str, &str, usize, Vec<&str>),
+            Vec<&str>,
+        )| {
+            Finding::new(
+                "odd-node",
+                Status::Warn,
+                subject(&hosts, &rails),
+                format!(
+                    "{setting} is {value}; on {} it is {usual}",
+                    count(followers, "other node")
+                ),
+            )
+            .values(Some(value), "the snapshots", usual)
+            .fix("run `rocemark check host` there, and make it like the others")
         };
         groups.into_iter().map(finding).collect()
     }
 
     fn changes(&self) -> Vec<Finding> {
         let values = |node: &Node| -> BTreeMap<(&str, &str), &str> {
-            node.facts.iter().map(|&number| &self.facts.values[number as usize]).map(|fact| ((fact.rail.as_str(), fact.setting), fact.value.as_str())).collect()
+            node.facts
+                .iter()
+                .map(|&number| &self.facts.values[number as usize])
+                .map(|fact| ((fact.rail.as_str(), fact.setting), fact.value.as_str()))
+                .collect()
         };
         let mut groups: BTreeMap<_, (Vec<&str>, Vec<&str>)> = BTreeMap::new();
         for (host, history) in &self.nodes {
             for pair in history.windows(2) {
                 let (before, after) = (values(&pair[0]), values(&pair[1]));
-                for place @ (rail, setting) in before.keys().chain(after.keys().filter(|place| !before.contains_key(place))) {
+                for place @ (rail, setting) in
+                    before.keys().chain(after.keys().filter(|place| !before.contains_key(place)))
+                {
                     let absent = (*setting == PRESENCE).then_some(&"missing");
-                    if let Some((old, new)) = before.get(place).or(absent).zip(after.get(place).or(absent)).filter(|(old, new)| old != new) {
+                    if let Some((old, new)) = before
+                        .get(place)
+                        .or(absent)
+                        .zip(after.get(place).or(absent))
+                        .filter(|(old, new)| old != new)
+                    {
                         let (hosts, rails) = groups.entry((*setting, *old, *new)).or_default();
-                        hosts.extend((hosts.last() != Some(&host.as_str())).then_some(host.as_str()));
+                        hosts.extend(
+                            (hosts.last() != Some(&host.as_str())).then_some(host.as_str()),
+                        );
                         rails.extend((!rails.contains(rail)).then_some(rail));
                     }
                 }
             }
         }
-        let finding = |((setting, old, new), (hosts, rails)): ((&str, &str, &str), (Vec<&str>, Vec<&str>))| {
-            Finding::new("changed", Status::Warn, subject(&hosts, &rails), format!("{setting} changed from {old} to {new} between two snapshots"))
-                .values(Some(new), "the later snapshot", old)
-                .fix("if a reboot did it, make the setting last with `rocemark render systemd`")
+        let finding = |((setting, old, new), (hosts, rails)): (
+            (&str, &str, &str),
+            (Vec<&str>, Vec<&str>),
+        )| {
+            Finding::new(
+                "changed",
+                Status::Warn,
+                subject(&hosts, &rails),
+                format!("{setting} changed from {old} to {new} between two snapshots"),
+            )
+            .values(Some(new), "the later snapshot", old)
+            .fix("if a reboot did it, make the setting last with `rocemark render systemd`")
         };
         groups.into_iter().map(finding).collect()
     }
 }
 
-fn hosts_by_number<'a>(latest: &[(&'a str, &Node)], len: usize, numbers: impl Fn(&Node) -> &Vec<u32>) -> Vec<Vec<&'a str>> {
+fn hosts_by_number<'a>(
+    latest: &[(&'a str, &Node)],
+    len: usize,
+    numbers: impl Fn(&Node) -> &Vec<u32>,
+) -> Vec<Vec<&'a str>> {
     let mut hosts: Vec<Vec<&str>> = vec![Vec::new(); len];
     for (host, node) in latest {
         for &number in numbers(node) {
@@ -162,23 +265,45 @@ fn subject(hosts: &[&str], rails: &[&str]) -> String {
 
 /// What could not be read is no fact, and differs from nothing.
 fn facts(port: &Port) -> Vec<Fact> {
-    let rail = port.pf.as_ref().map_or_else(|| port.name(), |pf| format!("{} (VF of {pf})", port.name()));
-    let fact = |rail: &str, setting, value: Option<String>| Some(Fact { rail: rail.into(), setting, value: value? });
+    let rail =
+        port.pf.as_ref().map_or_else(|| port.name(), |pf| format!("{} (VF of {pf})", port.name()));
+    let fact = |rail: &str, setting, value: Option<String>| {
+        Some(Fact { rail: rail.into(), setting, value: value? })
+    };
     let of_port = [
         (PRESENCE, Some("present".into())),
         ("the state", port.state.clone()),
         ("the rate", port.rate.clone()),
         ("the firmware", port.firmware.clone()),
         ("the MTU", port.mtu.map(|mtu| mtu.to_string())),
-        ("the GID index", port.gids.as_ref().map(|_| port.best_gid().map_or("missing".into(), |gid| gid.index.to_string()))),
+        (
+            "the GID index",
+            port.gids
+                .as_ref()
+                .map(|_| port.best_gid().map_or("missing".into(), |gid| gid.index.to_string())),
+        ),
         ("the default ToS", port.default_roce_tos.map(|tos| tos.to_string())),
-        ("the device-wide class", port.forced_class.as_ref().map(|class| class.tos.map_or("unset".into(), |tos| tos.to_string()))),
+        (
+            "the device-wide class",
+            port.forced_class
+                .as_ref()
+                .map(|class| class.tos.map_or("unset".into(), |tos| tos.to_string())),
+        ),
     ];
-    let mut facts: Vec<Fact> = of_port.into_iter().filter_map(|(setting, value)| fact(&rail, setting, value)).collect();
+    let mut facts: Vec<Fact> =
+        of_port.into_iter().filter_map(|(setting, value)| fact(&rail, setting, value)).collect();
     for link in &port.links {
         let rail = if port.is_bond { format!("{rail} member {}", link.name) } else { rail.clone() };
-        facts.extend(fact(&rail, "the trusted header", link.dcb.as_ref().map(|dcb| dcb.trust().name().into())));
-        facts.extend(fact(&rail, "the set of lossless priorities", link.dcb.as_ref().and_then(|dcb| dcb.pfc).map(priority_list)));
+        facts.extend(fact(
+            &rail,
+            "the trusted header",
+            link.dcb.as_ref().map(|dcb| dcb.trust().name().into()),
+        ));
+        facts.extend(fact(
+            &rail,
+            "the set of lossless priorities",
+            link.dcb.as_ref().and_then(|dcb| dcb.pfc).map(priority_list),
+        ));
     }
     facts
 }

@@ -20,16 +20,55 @@ struct Library {
 }
 
 const LIBRARIES: [Library; 6] = [
-    Library { id: "nccl-class", name: "NCCL", variable: "NCCL_IB_TC", default: Some(Tos(0)), may_bypass: false },
-    Library { id: "nccl-class", name: "NCCL's control traffic", variable: "NCCL_IB_FIFO_TC", default: None, may_bypass: false },
-    Library { id: "nccl-class", name: "NCCL's GPU-initiated traffic", variable: "NCCL_GIN_IB_TC", default: None, may_bypass: true },
-    Library { id: "ucx-class", name: "UCX", variable: "UCX_IB_TRAFFIC_CLASS", default: Some(Tos(106)), may_bypass: true },
-    Library { id: "nvshmem-class", name: "NVSHMEM", variable: "NVSHMEM_IB_TRAFFIC_CLASS", default: Some(Tos(0)), may_bypass: true },
-    Library { id: "cm-class", name: "libfabric and other RDMA CM programs", variable: TOS_VARIABLE, default: None, may_bypass: false },
+    Library {
+        id: "nccl-class",
+        name: "NCCL",
+        variable: "NCCL_IB_TC",
+        default: Some(Tos(0)),
+        may_bypass: false,
+    },
+    Library {
+        id: "nccl-class",
+        name: "NCCL's control traffic",
+        variable: "NCCL_IB_FIFO_TC",
+        default: None,
+        may_bypass: false,
+    },
+    Library {
+        id: "nccl-class",
+        name: "NCCL's GPU-initiated traffic",
+        variable: "NCCL_GIN_IB_TC",
+        default: None,
+        may_bypass: true,
+    },
+    Library {
+        id: "ucx-class",
+        name: "UCX",
+        variable: "UCX_IB_TRAFFIC_CLASS",
+        default: Some(Tos(106)),
+        may_bypass: true,
+    },
+    Library {
+        id: "nvshmem-class",
+        name: "NVSHMEM",
+        variable: "NVSHMEM_IB_TRAFFIC_CLASS",
+        default: Some(Tos(0)),
+        may_bypass: true,
+    },
+    Library {
+        id: "cm-class",
+        name: "libfabric and other RDMA CM programs",
+        variable: TOS_VARIABLE,
+        default: None,
+        may_bypass: false,
+    },
 ];
 
 pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
-    let ports: Vec<&Port> = host.roce_ports().filter(|port| !matches_any(&policy.host.exclude, &port.device) && is_chosen(job, port)).collect();
+    let ports: Vec<&Port> = host
+        .roce_ports()
+        .filter(|port| !matches_any(&policy.host.exclude, &port.device) && is_chosen(job, port))
+        .collect();
     let mut by_forced: BTreeMap<Option<Tos>, Vec<&Port>> = BTreeMap::new();
     ports.iter().for_each(|port| by_forced.entry(port.forced_tos()).or_default().push(port));
     if by_forced.is_empty() {
@@ -43,8 +82,17 @@ pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
         findings.extend(cm_defaults(&ports, policy));
     }
     if let Some(set) = job.get("FI_VERBS_TOS") {
-        let finding = Finding::new("libfabric-tos", Status::Warn, "libfabric", format!("FI_VERBS_TOS={} has no effect: it is in no libfabric release", set.value));
-        findings.push(finding.values(Some(&set.value), &set.origin, "unset").fix("start the job with `rocemark exec -- CMD`"));
+        let finding = Finding::new(
+            "libfabric-tos",
+            Status::Warn,
+            "libfabric",
+            format!("FI_VERBS_TOS={} has no effect: it is in no libfabric release", set.value),
+        );
+        findings.push(
+            finding
+                .values(Some(&set.value), &set.origin, "unset")
+                .fix("start the job with `rocemark exec -- CMD`"),
+        );
     }
     for variable in ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX"] {
         if let Some(set) = job.get(variable).filter(|set| !is_automatic(&set.value)) {
@@ -63,37 +111,62 @@ fn is_automatic(value: &str) -> bool {
 /// NCCL_IB_HCA lists prefixes; "=" makes them exact, and "^" turns the list round.
 fn is_chosen(job: &Job, port: &Port) -> bool {
     let Some(list) = job.get("NCCL_IB_HCA").map(|set| set.value.as_str()) else { return true };
-    let names = list.trim_start_matches(['^', '=']).split(',').filter_map(|entry| entry.split(':').next());
-    let is_listed = names.into_iter().any(|name| if list.contains('=') { port.device == name } else { port.device.starts_with(name) });
+    let names =
+        list.trim_start_matches(['^', '=']).split(',').filter_map(|entry| entry.split(':').next());
+    let is_listed = names.into_iter().any(|name| {
+        if list.contains('=') { port.device == name } else { port.device.starts_with(name) }
+    });
     is_listed != list.starts_with('^')
 }
 
 /// `ports` agree in their device-wide class.
 fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Option<Finding> {
     let (variable, wanted) = (library.variable, policy.roce.tos());
-    let fix = if variable == TOS_VARIABLE { "start the job with `rocemark exec -- CMD`".into() } else { format!("export {variable}={wanted}") };
+    let fix = if variable == TOS_VARIABLE {
+        "start the job with `rocemark exec -- CMD`".into()
+    } else {
+        format!("export {variable}={wanted}")
+    };
     let set = job.get(variable).filter(|set| !is_automatic(&set.value));
     let (asked, mut origin) = match set {
         None => (library.default?, format!("its default, as {variable} is not set")),
         Some(set) => match parse_integer(&set.value).and_then(|value| u8::try_from(value).ok()) {
             Some(tos) => (Tos(tos), format!("{variable} in {}", set.origin)),
             None => {
-                let finding = Finding::new(library.id, Status::Fail, library.name, format!("{variable}={} in {} is not a ToS byte from 0 to 255", set.value, set.origin));
+                let finding = Finding::new(
+                    library.id,
+                    Status::Fail,
+                    library.name,
+                    format!(
+                        "{variable}={} in {} is not a ToS byte from 0 to 255",
+                        set.value, set.origin
+                    ),
+                );
                 return Some(finding.values(Some(&set.value), &set.origin, wanted).fix(fix));
             }
         },
     };
-    let beaten = job.all(variable).iter().skip(1).map(|loser| format!("; it beats {} in {}", loser.value, loser.origin));
+    let beaten = job
+        .all(variable)
+        .iter()
+        .skip(1)
+        .map(|loser| format!("; it beats {} in {}", loser.value, loser.origin));
     let mut notes: String = beaten.collect();
     let mut tos = asked;
-    let forced = ports.first().and_then(|port| Some((port.forced_tos()?, port.forced_class_file())));
+    let forced =
+        ports.first().and_then(|port| Some((port.forced_tos()?, port.forced_class_file())));
     let follows_device = !library.may_bypass || (set.is_none() && library.name == "UCX");
     match &forced {
         Some((forced, file)) if follows_device => {
-            notes = format!("; on {} it beats {asked} from {origin}", some_of(ports.iter().map(|port| port.name()), 4));
+            notes = format!(
+                "; on {} it beats {asked} from {origin}",
+                some_of(ports.iter().map(|port| port.name()), 4)
+            );
             (tos, origin) = (*forced, format!("the device-wide class in {file}"));
         }
-        Some((forced, _)) => notes += &format!("; the device-wide {forced} wins only where it does not use DEVX"),
+        Some((forced, _)) => {
+            notes += &format!("; the device-wide {forced} wins only where it does not use DEVX")
+        }
         None => {}
     }
     let is_overridden = set.is_some() && tos.dscp() != asked.dscp();
@@ -101,29 +174,64 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
         true if is_overridden => Status::Warn,
         true => Status::Pass,
         // Nothing tells whether the job uses these two at all.
-        false if library.name != "NCCL" && !job.mentions(variable.split_inclusive('_').next().unwrap_or(variable)) => Status::Unknown,
+        false
+            if library.name != "NCCL"
+                && !job.mentions(variable.split_inclusive('_').next().unwrap_or(variable)) =>
+        {
+            Status::Unknown
+        }
         false => Status::Fail,
     };
     let lead = if status == Status::Unknown { "if the job uses it: " } else { "" };
-    let verdict = if policy.roce.allows(tos.dscp()) { String::new() } else { format!("; the policy says DSCP {}", policy.roce.dscp) };
-    let message = format!("{lead}DSCP {} on the wire, from ToS {tos} ({origin}{notes}){verdict}", tos.dscp());
-    let fix = forced.filter(|_| follows_device).map_or(fix, |(_, file)| format!("write {wanted} to {file}, or -1 to let jobs choose"));
-    let finding = Finding::new(library.id, status, library.name, message).values(Some(tos), origin, wanted).fix(fix);
-    Some(if status == Status::Fail && tos.0 == policy.roce.dscp.value() { finding.cause(format!("it takes the whole ToS byte, and DSCP {tos} is ToS {wanted}")) } else { finding })
+    let verdict = if policy.roce.allows(tos.dscp()) {
+        String::new()
+    } else {
+        format!("; the policy says DSCP {}", policy.roce.dscp)
+    };
+    let message =
+        format!("{lead}DSCP {} on the wire, from ToS {tos} ({origin}{notes}){verdict}", tos.dscp());
+    let fix = forced
+        .filter(|_| follows_device)
+        .map_or(fix, |(_, file)| format!("write {wanted} to {file}, or -1 to let jobs choose"));
+    let finding = Finding::new(library.id, status, library.name, message)
+        .values(Some(tos), origin, wanted)
+        .fix(fix);
+    Some(if status == Status::Fail && tos.0 == policy.roce.dscp.value() {
+        finding.cause(format!("it takes the whole ToS byte, and DSCP {tos} is ToS {wanted}"))
+    } else {
+        finding
+    })
 }
 
 fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
     let mut by_class: BTreeMap<Option<Tos>, Vec<&Port>> = BTreeMap::new();
-    ports.iter().for_each(|port| by_class.entry(port.forced_tos().or(port.default_roce_tos)).or_default().push(port));
+    ports.iter().for_each(|port| {
+        by_class.entry(port.forced_tos().or(port.default_roce_tos)).or_default().push(port)
+    });
     let finding = |(tos, ports): (Option<Tos>, Vec<&Port>)| {
-        let file = if ports[0].forced_tos().is_some() { ports[0].forced_class_file() } else { ports[0].default_tos_file() };
+        let file = if ports[0].forced_tos().is_some() {
+            ports[0].forced_class_file()
+        } else {
+            ports[0].default_tos_file()
+        };
         let names = some_of(ports.iter().map(|port| port.name()), 4);
         let (status, message) = match tos {
-            Some(tos) if policy.roce.allows(tos.dscp()) => (Status::Pass, format!("DSCP {} on {names} ({file})", tos.dscp())),
-            Some(tos) => (Status::Warn, format!("DSCP {} on {names} ({file}); the policy says {}", tos.dscp(), policy.roce.dscp)),
+            Some(tos) if policy.roce.allows(tos.dscp()) => {
+                (Status::Pass, format!("DSCP {} on {names} ({file})", tos.dscp()))
+            }
+            Some(tos) => (
+                Status::Warn,
+                format!(
+                    "DSCP {} on {names} ({file}); the policy says {}",
+                    tos.dscp(),
+                    policy.roce.dscp
+                ),
+            ),
             None => (Status::Unknown, format!("their default on {names} cannot be read ({file})")),
         };
-        Finding::new("cm-class", status, "libfabric and other RDMA CM programs", message).values(tos, file, policy.roce.tos()).fix("run `rocemark apply`, or start the job with `rocemark exec -- CMD`")
+        Finding::new("cm-class", status, "libfabric and other RDMA CM programs", message)
+            .values(tos, file, policy.roce.tos())
+            .fix("run `rocemark apply`, or start the job with `rocemark exec -- CMD`")
     };
     by_class.into_iter().map(finding).collect()
 }
@@ -131,21 +239,43 @@ fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
 fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
     let best = port.and_then(Port::best_gid);
     let index = parse_integer(&set.value);
-    let entry = port.and_then(|port| port.gids.as_ref()).map(|gids| gids.iter().find(|gid| Some(gid.index.into()) == index));
+    let entry = port
+        .and_then(|port| port.gids.as_ref())
+        .map(|gids| gids.iter().find(|gid| Some(gid.index.into()) == index));
     let (status, is) = match entry {
         None => (Status::Unknown, "in a table that cannot be read".into()),
         Some(None) => (Status::Fail, "not in the table, so the job cannot connect".into()),
         Some(Some(gid)) => {
             let scope = if gid.is_link_local() { "link-local " } else { "" };
             match gid.roce_version {
-                None => (Status::Unknown, format!("{scope}{}, of a RoCE version that cannot be read", gid.address)),
-                Some(2) if !gid.is_link_local() => (Status::Pass, format!("RoCE v2, {}", gid.address)),
-                Some(version) => (Status::Warn, format!("RoCE v{version}, {scope}{}, which cannot be routed", gid.address)),
+                None => (
+                    Status::Unknown,
+                    format!("{scope}{}, of a RoCE version that cannot be read", gid.address),
+                ),
+                Some(2) if !gid.is_link_local() => {
+                    (Status::Pass, format!("RoCE v2, {}", gid.address))
+                }
+                Some(version) => (
+                    Status::Warn,
+                    format!("RoCE v{version}, {scope}{}, which cannot be routed", gid.address),
+                ),
             }
         }
     };
-    let fix = best.map_or(format!("unset {variable}, and give the interface an IP address"), |best| format!("export {variable}={} (RoCE v2, {}), or unset it", best.index, best.address));
-    Finding::new("gid-index", status, port.map_or("no RoCE port".into(), Port::name), format!("{variable}={} ({}) is {is}", set.value, set.origin))
-        .values(Some(&set.value), &set.origin, best.map_or("a routable RoCE v2 entry".into(), |best| best.index.to_string()))
-        .fix(fix)
+    let fix = best
+        .map_or(format!("unset {variable}, and give the interface an IP address"), |best| {
+            format!("export {variable}={} (RoCE v2, {}), or unset it", best.index, best.address)
+        });
+    Finding::new(
+        "gid-index",
+        status,
+        port.map_or("no RoCE port".into(), Port::name),
+        format!("{variable}={} ({}) is {is}", set.value, set.origin),
+    )
+    .values(
+        Some(&set.value),
+        &set.origin,
+        best.map_or("a routable RoCE v2 entry".into(), |best| best.index.to_string()),
+    )
+    .fix(fix)
 }

@@ -15,12 +15,31 @@ pub const IGNITION_VERSIONS: [&str; 6] = ["3.0.0", "3.1.0", "3.2.0", "3.3.0", "3
 const BUILT_IN_ROLES: [&str; 3] = ["master", "worker", "arbiter"];
 
 pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
-    let of_kind = |kind: &'static str| documents.iter().filter_map(|document| document.content.as_ref().ok()).filter(move |value| value["kind"] == kind);
+    let of_kind = |kind: &'static str| {
+        documents
+            .iter()
+            .filter_map(|document| document.content.as_ref().ok())
+            .filter(move |value| value["kind"] == kind)
+    };
     let pools: Vec<&Value> = of_kind("MachineConfigPool").collect();
-    let mut lint = Lint { policy, findings: Vec::new(), paths: BTreeMap::new(), lossless: None, sets_tos: false };
+    let mut lint = Lint {
+        policy,
+        findings: Vec::new(),
+        paths: BTreeMap::new(),
+        lossless: None,
+        sets_tos: false,
+    };
     for document in documents {
         if let Err(why) = &document.content {
-            lint.findings.push(Finding::new("invalid-yaml", Status::Fail, &document.place, format!("not valid YAML: {why}")).fix("quote values that hold \": \", or embed scripts as base64"));
+            lint.findings.push(
+                Finding::new(
+                    "invalid-yaml",
+                    Status::Fail,
+                    &document.place,
+                    format!("not valid YAML: {why}"),
+                )
+                .fix("quote values that hold \": \", or embed scripts as base64"),
+            );
         }
     }
     let mut configs: Vec<&Value> = of_kind("MachineConfig").collect();
@@ -31,13 +50,27 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
         lint.config(config);
     }
     if let Some(subject) = lint.lossless.filter(|_| !lint.sets_tos) {
-        let message = format!("it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP 0, not {}", policy.roce.dscp);
+        let message = format!(
+            "it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP 0, not {}",
+            policy.roce.dscp
+        );
         lint.findings.push(Finding::new("tos-not-set", Status::Fail, subject, message).fix(format!("write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark render openshift`", policy.roce.tos())));
     }
     if lint.findings.is_empty() {
-        let (status, verdict) = if configs.len() + pools.len() == 0 { (Status::Unknown, "nothing to check") } else { (Status::Pass, "no fault found") };
-        let message = format!("{verdict} in {} and {}", count(configs.len(), "MachineConfig"), count(pools.len(), "pool"));
-        lint.findings.push(Finding::new("manifest", status, "manifests", message).fix("give files that hold MachineConfig or MachineConfigPool objects"));
+        let (status, verdict) = if configs.len() + pools.len() == 0 {
+            (Status::Unknown, "nothing to check")
+        } else {
+            (Status::Pass, "no fault found")
+        };
+        let message = format!(
+            "{verdict} in {} and {}",
+            count(configs.len(), "MachineConfig"),
+            count(pools.len(), "pool")
+        );
+        lint.findings.push(
+            Finding::new("manifest", status, "manifests", message)
+                .fix("give files that hold MachineConfig or MachineConfigPool objects"),
+        );
     }
     condense(lint.findings)
 }
@@ -56,13 +89,24 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 fn role(config: &Value, pools: &[&Value]) -> Option<Finding> {
     let role = role_of(config);
-    if role.is_some_and(|role| BUILT_IN_ROLES.contains(&role)) || pools.iter().any(|pool| selects(&pool["spec"]["machineConfigSelector"], &config["metadata"]["labels"])) {
+    if role.is_some_and(|role| BUILT_IN_ROLES.contains(&role))
+        || pools.iter().any(|pool| {
+            selects(&pool["spec"]["machineConfigSelector"], &config["metadata"]["labels"])
+        })
+    {
         return None;
     }
     let (status, message) = match role {
         None => (Status::Fail, format!("it has no label {ROLE_LABEL}, so no pool selects it")),
-        Some(role) if pools.is_empty() => (Status::Warn, format!("no pool among these files selects the role {role}; unless the cluster has one, it reaches no node")),
-        Some(role) => (Status::Fail, format!("no pool selects the role {role}, so it reaches no node")),
+        Some(role) if pools.is_empty() => (
+            Status::Warn,
+            format!(
+                "no pool among these files selects the role {role}; unless the cluster has one, it reaches no node"
+            ),
+        ),
+        Some(role) => {
+            (Status::Fail, format!("no pool selects the role {role}, so it reaches no node"))
+        }
     };
     Some(Finding::new("role-without-pool", status, name(config), message).fix("add a MachineConfigPool whose machineConfigSelector matches its labels, or use the role worker"))
 }
@@ -79,8 +123,11 @@ fn selects(selector: &Value, labels: &Value) -> bool {
         }
     };
     let mut wanted = selector["matchLabels"].as_object().into_iter().flatten();
-    let says_anything = !selector["matchLabels"].is_null() || !selector["matchExpressions"].is_null();
-    says_anything && wanted.all(|(key, value)| labels[key] == *value) && items(&selector["matchExpressions"]).all(holds)
+    let says_anything =
+        !selector["matchLabels"].is_null() || !selector["matchExpressions"].is_null();
+    says_anything
+        && wanted.all(|(key, value)| labels[key] == *value)
+        && items(&selector["matchExpressions"]).all(holds)
 }
 
 struct Lint<'a> {
@@ -96,18 +143,34 @@ impl<'a> Lint<'a> {
     fn config(&mut self, config: &'a Value) {
         let ignition = &config["spec"]["config"];
         let version = &ignition["ignition"]["version"];
-        if !ignition.is_null() && !version.as_str().is_some_and(|version| IGNITION_VERSIONS.contains(&version) || version == "2.2.0") {
-            let message = if version.is_null() { "it has no Ignition version".into() } else { format!("{version} is no Ignition version that OpenShift knows") };
-            self.findings.push(Finding::new("ignition-version", Status::Fail, name(config), message).values(version.as_str(), "spec.config.ignition.version", "3.2.0 to 3.5.0").fix("set spec.config.ignition.version to 3.2.0"));
+        if !ignition.is_null()
+            && !version
+                .as_str()
+                .is_some_and(|version| IGNITION_VERSIONS.contains(&version) || version == "2.2.0")
+        {
+            let message = if version.is_null() {
+                "it has no Ignition version".into()
+            } else {
+                format!("{version} is no Ignition version that OpenShift knows")
+            };
+            self.findings.push(
+                Finding::new("ignition-version", Status::Fail, name(config), message)
+                    .values(version.as_str(), "spec.config.ignition.version", "3.2.0 to 3.5.0")
+                    .fix("set spec.config.ignition.version to 3.2.0"),
+            );
         }
         for file in items(&ignition["storage"]["files"]) {
             let path = file["path"].as_str().unwrap_or_default();
-            let content = file["contents"]["source"].as_str().map(|source| self.decode(source, &format!("{}: {path}", name(config))));
+            let content = file["contents"]["source"]
+                .as_str()
+                .map(|source| self.decode(source, &format!("{}: {path}", name(config))));
             self.file(config, path.into(), content.unwrap_or_default());
         }
         for unit in items(&ignition["systemd"]["units"]) {
             let path = format!("/etc/systemd/system/{}", unit["name"].as_str().unwrap_or_default());
-            let dropins = items(&unit["dropins"]).map(|dropin| (format!("{path}.d/{}", dropin["name"].as_str().unwrap_or_default()), dropin));
+            let dropins = items(&unit["dropins"]).map(|dropin| {
+                (format!("{path}.d/{}", dropin["name"].as_str().unwrap_or_default()), dropin)
+            });
             for (path, holder) in dropins.chain([(path.clone(), unit)]) {
                 if let Some(content) = holder["contents"].as_str() {
                     self.file(config, path, content.into());
@@ -119,12 +182,27 @@ impl<'a> Lint<'a> {
     fn decode(&mut self, source: &str, subject: &str) -> String {
         let (id, status, message) = match decode_source(source) {
             Ok(content) => return content,
-            Err(BadSource::Remote) => ("data-url", Status::Fail, "its source is not a data URL, the only kind that the operator updates".into()),
-            Err(BadSource::NoComma) => ("data-url", Status::Fail, "its data URL has no comma".into()),
-            Err(BadSource::Illegal(c)) => ("data-url", Status::Fail, format!("its data URL holds a raw {c:?}, which Ignition refuses")),
-            Err(BadSource::Base64) => ("invalid-base64", Status::Fail, "its data URL is not valid base64".into()),
+            Err(BadSource::Remote) => (
+                "data-url",
+                Status::Fail,
+                "its source is not a data URL, the only kind that the operator updates".into(),
+            ),
+            Err(BadSource::NoComma) => {
+                ("data-url", Status::Fail, "its data URL has no comma".into())
+            }
+            Err(BadSource::Illegal(c)) => (
+                "data-url",
+                Status::Fail,
+                format!("its data URL holds a raw {c:?}, which Ignition refuses"),
+            ),
+            Err(BadSource::Base64) => {
+                ("invalid-base64", Status::Fail, "its data URL is not valid base64".into())
+            }
         };
-        self.findings.push(Finding::new(id, status, subject, message).fix("write it as data:text/plain;charset=utf-8;base64,$(base64 -w0 FILE)"));
+        self.findings.push(
+            Finding::new(id, status, subject, message)
+                .fix("write it as data:text/plain;charset=utf-8;base64,$(base64 -w0 FILE)"),
+        );
         salvage_source(source)
     }
 
@@ -136,11 +214,24 @@ impl<'a> Lint<'a> {
         self.lossless = self.lossless.take().or(review.sets_pfc.then(|| name.into()));
 
         // A custom pool also gets what is meant for workers.
-        let shares_nodes = |other: Option<&str>| other == role || (![other, role].contains(&Some("master")) && [other, role].contains(&Some("worker")));
-        let writers = self.paths.range((path.clone(), None)..).take_while(|((other, _), _)| *other == path);
-        let rival = writers.filter(|((_, other), (writer, written))| shares_nodes(*other) && (*writer == name || *written != content)).last();
+        let shares_nodes = |other: Option<&str>| {
+            other == role
+                || (![other, role].contains(&Some("master"))
+                    && [other, role].contains(&Some("worker")))
+        };
+        let writers =
+            self.paths.range((path.clone(), None)..).take_while(|((other, _), _)| *other == path);
+        let rival = writers
+            .filter(|((_, other), (writer, written))| {
+                shares_nodes(*other) && (*writer == name || *written != content)
+            })
+            .last();
         if let Some((_, (writer, _))) = rival {
-            let message = if *writer == name { format!("{name} writes it twice") } else { format!("{writer} and {name} write different contents, and only one takes effect") };
+            let message = if *writer == name {
+                format!("{name} writes it twice")
+            } else {
+                format!("{writer} and {name} write different contents, and only one takes effect")
+            };
             let finding = Finding::new("path-conflict", Status::Fail, &path, message).cause("names are merged in lexicographic order (100- before 99-), and custom pools after worker");
             self.findings.push(finding.fix("keep the file in one MachineConfig"));
         }

@@ -20,8 +20,23 @@ pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
     for meter in sample.ports.iter().filter(|meter| meter.port.is_roce()) {
         let watched = Some(meter.watched).filter(|watched| !watched.is_zero());
-        let window = Window { counters: if watched.is_some() { meter.growth() } else { meter.totals() }, watched, limits: &policy.thresholds };
-        findings.extend([window.congestion(), window.silent_receiver(), window.loss(policy), window.receiver_not_ready(), window.lopsided_bond(), missing_counters(meter)].into_iter().flatten());
+        let window = Window {
+            counters: if watched.is_some() { meter.growth() } else { meter.totals() },
+            watched,
+            limits: &policy.thresholds,
+        };
+        findings.extend(
+            [
+                window.congestion(),
+                window.silent_receiver(),
+                window.loss(policy),
+                window.receiver_not_ready(),
+                window.lopsided_bond(),
+                missing_counters(meter),
+            ]
+            .into_iter()
+            .flatten(),
+        );
         findings.extend(window.pause_storms());
     }
     findings.extend(super::host::hidden_devices(&sample.settings));
@@ -46,66 +61,155 @@ impl Window<'_> {
 
     /// mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
     fn cnps_from_the_network(&self) -> Option<u64> {
-        Some(self.counters.get("cnp_handled")?.saturating_sub(self.counters.get("cnp_slow_restart").unwrap_or(0)))
+        Some(
+            self.counters
+                .get("cnp_handled")?
+                .saturating_sub(self.counters.get("cnp_slow_restart").unwrap_or(0)),
+        )
     }
 
     fn congestion(&self) -> Option<Finding> {
         let much = |marks: Option<u64>, packets| {
             let packets = self.counters.get(packets).unwrap_or(0) as f64;
-            marks.filter(|marks| *marks >= self.limits.min_marks && *marks as f64 >= self.limits.congestion_ratio * packets)
+            marks.filter(|marks| {
+                *marks >= self.limits.min_marks
+                    && *marks as f64 >= self.limits.congestion_ratio * packets
+            })
         };
-        let slowed = much(self.cnps_from_the_network(), "tx_packets").map(|cnps| format!("its senders were slowed by {}", count(cnps, "CNP")));
-        let marked = much(self.counters.get("ce_received"), "rx_packets").map(|ce| format!("it received {}", count(ce, "CE mark")));
-        let evidence = [slowed, marked].into_iter().flatten().reduce(|first, second| format!("{first}, and {second}"))?;
-        Some(self.finding("congestion", Status::Warn, &evidence).cause("a switch queue is over its ECN threshold").fix("see which queue pairs with `rocemark qps --qp-counters 64`, or from a mirror"))
+        let slowed = much(self.cnps_from_the_network(), "tx_packets")
+            .map(|cnps| format!("its senders were slowed by {}", count(cnps, "CNP")));
+        let marked = much(self.counters.get("ce_received"), "rx_packets")
+            .map(|ce| format!("it received {}", count(ce, "CE mark")));
+        let evidence = [slowed, marked]
+            .into_iter()
+            .flatten()
+            .reduce(|first, second| format!("{first}, and {second}"))?;
+        Some(
+            self.finding("congestion", Status::Warn, &evidence)
+                .cause("a switch queue is over its ECN threshold")
+                .fix(
+                    "see which queue pairs with `rocemark qps --qp-counters 64`, or from a mirror",
+                ),
+        )
     }
 
     fn silent_receiver(&self) -> Option<Finding> {
-        let ce = self.counters.get("ce_received").filter(|ce| *ce >= self.limits.min_marks && self.counters.get("cnp_sent") == Some(0))?;
-        let finding = self.finding("ce-without-cnp", Status::Warn, &format!("it received {} and sent no CNP", count(ce, "CE mark")));
-        Some(finding.cause("DCQCN is off for this priority, so senders never slow down").fix("run `rocemark check host`"))
+        let ce = self.counters.get("ce_received").filter(|ce| {
+            *ce >= self.limits.min_marks && self.counters.get("cnp_sent") == Some(0)
+        })?;
+        let finding = self.finding(
+            "ce-without-cnp",
+            Status::Warn,
+            &format!("it received {} and sent no CNP", count(ce, "CE mark")),
+        );
+        Some(
+            finding
+                .cause("DCQCN is off for this priority, so senders never slow down")
+                .fix("run `rocemark check host`"),
+        )
     }
 
     fn loss(&self, policy: &Policy) -> Option<Finding> {
-        const SIGNS: [&str; 4] = ["out_of_sequence", "nak_received", "ack_timeouts", "adaptive_retransmits"];
+        const SIGNS: [&str; 4] =
+            ["out_of_sequence", "nak_received", "ack_timeouts", "adaptive_retransmits"];
         let discards = self.counters.by_priority("rx_discards")[usize::from(policy.roce.priority)];
-        let signs = SIGNS.map(|name| (name, self.counters.get(name))).into_iter().chain([("rx_discards", discards)]);
-        let signs: Vec<(&str, u64)> = signs.filter_map(|(name, value)| Some((name, value.filter(|value| *value > 0)?))).collect();
-        if signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(*value)) < self.limits.loss_events {
+        let signs = SIGNS
+            .map(|name| (name, self.counters.get(name)))
+            .into_iter()
+            .chain([("rx_discards", discards)]);
+        let signs: Vec<(&str, u64)> = signs
+            .filter_map(|(name, value)| Some((name, value.filter(|value| *value > 0)?)))
+            .collect();
+        if signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(*value))
+            < self.limits.loss_events
+        {
             return None;
         }
-        let evidence = signs.iter().map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", ");
-        let (summary, cause) = if self.counters.get("ce_received") == Some(0) && self.cnps_from_the_network() == Some(0) {
-            ("loss, no sign of ECN", "a switch drops this class without marking it; any CNPs counted are the NIC's own, after timeouts")
+        let evidence = signs
+            .iter()
+            .map(|(name, value)| format!("{name} {value}"))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let (summary, cause) = if self.counters.get("ce_received") == Some(0)
+            && self.cnps_from_the_network() == Some(0)
+        {
+            (
+                "loss, no sign of ECN",
+                "a switch drops this class without marking it; any CNPs counted are the NIC's own, after timeouts",
+            )
         } else {
             ("loss", "lossless is not end to end, or a link failed")
         };
-        Some(self.finding("loss", Status::Fail, &format!("{summary}: {evidence}")).cause(cause).fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`"))
+        Some(
+            self.finding("loss", Status::Fail, &format!("{summary}: {evidence}"))
+                .cause(cause)
+                .fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`"),
+        )
     }
 
     fn receiver_not_ready(&self) -> Option<Finding> {
-        let naks = self.counters.get("rnr_nak_received").filter(|naks| *naks >= self.limits.rnr_naks)?;
-        let finding = self.finding("receiver-not-ready", Status::Warn, &format!("it received {}", count(naks, "RNR NAK")));
-        Some(finding.cause("a peer's application has no buffer posted").fix("look for a stalled process among its peers"))
+        let naks =
+            self.counters.get("rnr_nak_received").filter(|naks| *naks >= self.limits.rnr_naks)?;
+        let finding = self.finding(
+            "receiver-not-ready",
+            Status::Warn,
+            &format!("it received {}", count(naks, "RNR NAK")),
+        );
+        Some(
+            finding
+                .cause("a peer's application has no buffer posted")
+                .fix("look for a stalled process among its peers"),
+        )
     }
 
     fn pause_storms(&self) -> Vec<Finding> {
-        let Some(seconds) = self.watched.map(|watched| watched.as_secs_f64()) else { return Vec::new() };
+        let Some(seconds) = self.watched.map(|watched| watched.as_secs_f64()) else {
+            return Vec::new();
+        };
         let sides = [
-            ("rx", "the switch paused", "a queue further on does not drain, and ECN does not slow the senders in time", "follow the pauses from switch to switch; set the ECN threshold below PFC's"),
-            ("tx", "it paused the switch on", "this host does not take packets as fast as they come", "look at the NIC's PCIe link, and at the IOMMU and ACS settings"),
+            (
+                "rx",
+                "the switch paused",
+                "a queue further on does not drain, and ECN does not slow the senders in time",
+                "follow the pauses from switch to switch; set the ECN threshold below PFC's",
+            ),
+            (
+                "tx",
+                "it paused the switch on",
+                "this host does not take packets as fast as they come",
+                "look at the NIC's PCIe link, and at the IOMMU and ACS settings",
+            ),
         ];
         let mut findings = Vec::new();
         for (side, what, cause, fix) in sides {
-            let (frames, times) = (self.counters.by_priority(&format!("{side}_pause")), self.counters.by_priority(&format!("{side}_pause_us")));
+            let (frames, times) = (
+                self.counters.by_priority(&format!("{side}_pause")),
+                self.counters.by_priority(&format!("{side}_pause_us")),
+            );
             for (priority, known) in frames.into_iter().zip(times).enumerate() {
-                let ratio = known.1.map(|time| time as f64 / 1e6 / seconds / self.counters.port.links.len().max(1) as f64);
+                let ratio = known.1.map(|time| {
+                    time as f64 / 1e6 / seconds / self.counters.port.links.len().max(1) as f64
+                });
                 let evidence = match (known.0, ratio) {
-                    (_, Some(ratio)) if ratio > 0.0 && ratio >= self.limits.pause_ratio => format!("for {:.1}% of the time", 100.0 * ratio),
-                    (Some(frames), None) if frames as f64 / seconds >= self.limits.pause_rate as f64 => format!("with {}", count(frames, "frame")),
+                    (_, Some(ratio)) if ratio > 0.0 && ratio >= self.limits.pause_ratio => {
+                        format!("for {:.1}% of the time", 100.0 * ratio)
+                    }
+                    (Some(frames), None)
+                        if frames as f64 / seconds >= self.limits.pause_rate as f64 =>
+                    {
+                        format!("with {}", count(frames, "frame"))
+                    }
                     _ => continue,
                 };
-                findings.push(self.finding("pause-storm", Status::Fail, &format!("{what} priority {priority} {evidence}")).cause(cause).fix(fix));
+                findings.push(
+                    self.finding(
+                        "pause-storm",
+                        Status::Fail,
+                        &format!("{what} priority {priority} {evidence}"),
+                    )
+                    .cause(cause)
+                    .fix(fix),
+                );
             }
         }
         findings
@@ -113,8 +217,12 @@ impl Window<'_> {
 
     fn lopsided_bond(&self) -> Option<Finding> {
         let links = &self.counters.port.links;
-        let sent: Vec<(u64, &str)> = links.iter().map(|link| Some((self.counters.sent_by(&link.name)?, link.name.as_str()))).collect::<Option<_>>()?;
-        let (total, (most, name)) = (sent.iter().map(|(bytes, _)| *bytes as f64).sum::<f64>(), sent.iter().max()?);
+        let sent: Vec<(u64, &str)> = links
+            .iter()
+            .map(|link| Some((self.counters.sent_by(&link.name)?, link.name.as_str())))
+            .collect::<Option<_>>()?;
+        let (total, (most, name)) =
+            (sent.iter().map(|(bytes, _)| *bytes as f64).sum::<f64>(), sent.iter().max()?);
         (sent.len() > 1 && total >= BOND_BYTES as f64 && *most as f64 >= LOPSIDED * total).then(|| {
             self.finding("bond-imbalance", Status::Warn, &format!("{name} sent {:.0}% of the bond's bytes", 100.0 * *most as f64 / total))
                 .cause("a queue pair stays on one member, whatever Linux's hash policy says; or the bond is active-backup")
@@ -125,37 +233,78 @@ impl Window<'_> {
 
 fn missing_counters(meter: &PortMeter) -> Option<Finding> {
     let counters = meter.totals();
-    let message = match (counters.sum(&["ce_received", "cnp_sent", "cnp_handled"]), counters.sum(&["out_of_sequence", "ack_timeouts"])) {
-        (None, None) => "it shows no ECN, CNP or sequence counters, so congestion and loss are unknown",
-        (None, _) if !meter.port.is_software() => "it shows no ECN or CNP counters, so congestion is unknown",
+    let message = match (
+        counters.sum(&["ce_received", "cnp_sent", "cnp_handled"]),
+        counters.sum(&["out_of_sequence", "ack_timeouts"]),
+    ) {
+        (None, None) => {
+            "it shows no ECN, CNP or sequence counters, so congestion and loss are unknown"
+        }
+        (None, _) if !meter.port.is_software() => {
+            "it shows no ECN or CNP counters, so congestion is unknown"
+        }
         _ => return None,
     };
-    let finding = Finding::new("counters-missing", Status::Unknown, meter.port.name(), message).cause("containers and VFs are not shown them, and some firmware has none");
+    let finding = Finding::new("counters-missing", Status::Unknown, meter.port.name(), message)
+        .cause("containers and VFs are not shown them, and some firmware has none");
     Some(finding.fix("run on the host, or mount its /sys and give --root"))
 }
 
 pub fn check_queue_pairs(queue_pairs: &[QueuePair], policy: &Policy) -> Vec<Finding> {
     let mut groups: BTreeMap<_, u64> = BTreeMap::new();
     for qp in queue_pairs.iter().filter(|qp| qp.tos().is_some()) {
-        *groups.entry((qp.owner.pid, qp.owner.comm.as_deref(), qp.requested_tos, qp.forced_tos)).or_default() += 1;
+        *groups
+            .entry((qp.owner.pid, qp.owner.comm.as_deref(), qp.requested_tos, qp.forced_tos))
+            .or_default() += 1;
     }
     let (wanted, tos) = (policy.roce.dscp, policy.roce.tos());
     let mut findings = Vec::new();
     for ((pid, comm, requested, forced), qps) in groups {
         let comm = comm.unwrap_or("?");
-        let who = pid.map_or_else(|| format!("the kernel ({comm})"), |pid| format!("pid {pid} ({comm})"));
+        let who =
+            pid.map_or_else(|| format!("the kernel ({comm})"), |pid| format!("pid {pid} ({comm})"));
         let Some(dscp) = forced.or(requested).map(|tos| tos.dscp()) else { continue };
         let opened = format!("{who} opened {} at DSCP {dscp}", count(qps, "QP"));
-        let overridden = requested.filter(|requested| requested.dscp() != dscp).map(|requested| format!("; it asked for DSCP {}, and the device-wide class wins", requested.dscp()));
+        let overridden = requested.filter(|requested| requested.dscp() != dscp).map(|requested| {
+            format!("; it asked for DSCP {}, and the device-wide class wins", requested.dscp())
+        });
         let (id, status, fix) = match (policy.roce.allows(dscp), forced) {
             (true, _) if overridden.is_none() => continue,
-            (true, _) => ("forced-class", Status::Warn, "to let jobs choose, write -1 to the device's tc/N/traffic_class".into()),
-            (false, Some(_)) => ("mismarked", Status::Fail, format!("write {tos} or -1 to the device's tc/N/traffic_class")),
-            (false, None) => ("mismarked", Status::Fail, format!("set NCCL_IB_TC={tos}, or start it with `rocemark exec -- CMD`")),
+            (true, _) => (
+                "forced-class",
+                Status::Warn,
+                "to let jobs choose, write -1 to the device's tc/N/traffic_class".into(),
+            ),
+            (false, Some(_)) => (
+                "mismarked",
+                Status::Fail,
+                format!("write {tos} or -1 to the device's tc/N/traffic_class"),
+            ),
+            (false, None) => (
+                "mismarked",
+                Status::Fail,
+                format!("set NCCL_IB_TC={tos}, or start it with `rocemark exec -- CMD`"),
+            ),
         };
-        findings.push(Finding::new(id, status, &who, format!("{opened}{}; the policy says {wanted}", overridden.unwrap_or_default())).fix(fix));
+        findings.push(
+            Finding::new(
+                id,
+                status,
+                &who,
+                format!("{opened}{}; the policy says {wanted}", overridden.unwrap_or_default()),
+            )
+            .fix(fix),
+        );
         if status == Status::Fail && dscp == wanted.mistaken_for_tos() && dscp.value() != 0 {
-            findings.push(Finding::new("tos-dscp-confusion", status, who, format!("DSCP {dscp} is what the ToS byte {wanted} gives")).fix(format!("write {tos} instead of {wanted}")));
+            findings.push(
+                Finding::new(
+                    "tos-dscp-confusion",
+                    status,
+                    who,
+                    format!("DSCP {dscp} is what the ToS byte {wanted} gives"),
+                )
+                .fix(format!("write {tos} instead of {wanted}")),
+            );
         }
     }
     condense(findings)
@@ -164,9 +313,18 @@ pub fn check_queue_pairs(queue_pairs: &[QueuePair], policy: &Policy) -> Vec<Find
 /// RDMA traffic that a NIC moved past the BPF programs.
 pub fn offloaded(ports: &[PortMeter], totals: &Totals, policy: &Policy) -> Vec<Finding> {
     let finding = |meter: &PortMeter| {
-        let moved = meter.growth().sum(&["rx_packets", "tx_packets"]).filter(|_| !meter.port.is_software())?;
+        let moved = meter
+            .growth()
+            .sum(&["rx_packets", "tx_packets"])
+            .filter(|_| !meter.port.is_software())?;
         let is_here = |name: &str| meter.port.interfaces().any(|own| own == name);
-        let seen = totals.sum(|total| total.origin.source == Source::Bpf && matches!(total.class, Class::Roce | Class::Cnp) && total.origin.interface.as_deref().is_some_and(is_here)).packets();
+        let seen = totals
+            .sum(|total| {
+                total.origin.source == Source::Bpf
+                    && matches!(total.class, Class::Roce | Class::Cnp)
+                    && total.origin.interface.as_deref().is_some_and(is_here)
+            })
+            .packets();
         (moved.saturating_sub(seen) >= policy.thresholds.offloaded_packets).then(|| {
             let message = format!("offloaded, not observed: the NIC moved {}, and BPF saw {seen}. Rewrite and drop do not reach them", count(moved, "RDMA packet"));
             Finding::new("offloaded-traffic", Status::Warn, meter.port.name(), message)

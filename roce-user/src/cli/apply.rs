@@ -11,12 +11,14 @@ use crate::text::count;
 
 /// Set this host to the policy, until the next reboot
 #[derive(clap::Args)]
-#[command(after_help = "Changing trust or PFC can interrupt a link for a moment. `rocemark render systemd` makes it last.
+#[command(
+    after_help = "Changing trust or PFC can interrupt a link for a moment. `rocemark render systemd` makes it last.
 
 Examples:
   sudo rocemark apply --dry-run
   sudo rocemark apply
-  sudo rocemark apply --revert")]
+  sudo rocemark apply --revert"
+)]
 pub struct Apply {
     /// Only show what would change
     #[arg(long)]
@@ -35,23 +37,42 @@ impl Apply {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let (root, policy) = (common.root()?, common.policy()?);
         let path = self.journal.unwrap_or_else(|| root.path(DEFAULT_JOURNAL));
-        let mut journal = if self.dry_run { Journal::look_at(&path) } else { Journal::open(&path) }?;
+        let mut journal =
+            if self.dry_run { Journal::look_at(&path) } else { Journal::open(&path) }?;
         let changes = if self.revert {
             settings::revert(&root, &mut journal, self.dry_run)?
         } else {
-            let host = Snapshot::of_settings(&root, &self.excluding.patterns(&policy), Configfs::AsFound);
+            let host =
+                Snapshot::of_settings(&root, &self.excluding.patterns(&policy), Configfs::AsFound);
             if host.roce_ports().next().is_none() {
                 log::warn!("no RoCE port is in view, so this is about TCP's settings only");
             }
-            settings::apply(&root, &settings::plan(&host, &policy), Some(&mut journal).filter(|_| !self.dry_run))?
+            settings::apply(
+                &root,
+                &settings::plan(&host, &policy),
+                Some(&mut journal).filter(|_| !self.dry_run),
+            )?
         };
         let with = |outcome| changes.iter().filter(|change| change.outcome == outcome).count();
         common.print(|out| {
             out.rows(changes.iter().cloned())?;
-            let done = if self.dry_run { format!("{} would change", with(Outcome::WouldChange)) } else { format!("{} changed", with(Outcome::Changed)) };
-            Ok(out.say(&format!("{done}, {} as wanted, {} lacking, {} refused.", with(Outcome::Unchanged), with(Outcome::Lacking), with(Outcome::Refused)))?)
+            let done = if self.dry_run {
+                format!("{} would change", with(Outcome::WouldChange))
+            } else {
+                format!("{} changed", with(Outcome::Changed))
+            };
+            Ok(out.say(&format!(
+                "{done}, {} as wanted, {} lacking, {} refused.",
+                with(Outcome::Unchanged),
+                with(Outcome::Lacking),
+                with(Outcome::Refused)
+            ))?)
         })?;
-        ensure!(with(Outcome::Refused) == 0, "{} could not be made; the reasons are listed above", count(with(Outcome::Refused), "setting"));
+        ensure!(
+            with(Outcome::Refused) == 0,
+            "{} could not be made; the reasons are listed above",
+            count(with(Outcome::Refused), "setting")
+        );
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -91,7 +91,12 @@ pub struct Choosing {
 
 impl Choosing {
     pub fn selection(&self) -> Selection {
-        let filter = Filter { addresses: self.addresses.clone(), queue_pairs: self.queue_pairs.clone(), protocol: self.protocol, only_problems: self.problems };
+        let filter = Filter {
+            addresses: self.addresses.clone(),
+            queue_pairs: self.queue_pairs.clone(),
+            protocol: self.protocol,
+            only_problems: self.problems,
+        };
         Selection { filter, sort: self.sort, limit: self.limit }
     }
 }
@@ -131,8 +136,13 @@ impl QueuePairs {
 
     /// With `follows`, it also learns about queue pairs as they are connected.
     pub fn sampler(&self, common: &Common, scope: Scope, follows: bool) -> Result<Sampler> {
-        let mut sampler = Sampler::new(common.root()?, Scope { queue_pairs: true, qp_counters: self.counters(), ..scope });
-        if follows && !self.no_probe && sampler.has_devices()
+        let mut sampler = Sampler::new(
+            common.root()?,
+            Scope { queue_pairs: true, qp_counters: self.counters(), ..scope },
+        );
+        if follows
+            && !self.no_probe
+            && sampler.has_devices()
             && let Err(error) = sampler.attach_probe()
         {
             log::warn!("going on without the QP probe, so classes stay unknown: {error:#}");
@@ -149,14 +159,21 @@ pub fn flow_count() -> clap::builder::RangedI64ValueParser<u32> {
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let sensible = Duration::from_millis(10)..=Duration::from_secs(10 * 365 * 86_400);
-    seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|duration| sensible.contains(duration)).ok_or("give a time of 10ms or more, such as 500ms, 10s or 5m".into())
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .filter(|duration| sensible.contains(duration))
+        .ok_or("give a time of 10ms or more, such as 500ms, 10s or 5m".into())
 }
 
 /// A bare port is on loopback.
 pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
     match text.trim_start_matches(':').parse() {
         Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => text.to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or("give a port, or an address and port such as 0.0.0.0:9479".into()),
+        Err(_) => text
+            .to_socket_addrs()
+            .ok()
+            .and_then(|mut found| found.next())
+            .ok_or("give a port, or an address and port such as 0.0.0.0:9479".into()),
     }
 }
 
@@ -170,13 +187,20 @@ pub fn tos(text: &str) -> Result<MaybeTos, String> {
         Some(number) => u8::try_from(number).ok().map(Tos),
         None => crate::policy::Dscp::from_name(text).map(|dscp| dscp.with_ect()),
     };
-    tos.map(|tos| MaybeTos(Some(tos))).ok_or("a ToS byte is 0 to 255, or -1 for unset; a DSCP's name such as AF31 will do too".into())
+    tos.map(|tos| MaybeTos(Some(tos))).ok_or(
+        "a ToS byte is 0 to 255, or -1 for unset; a DSCP's name such as AF31 will do too".into(),
+    )
 }
 
 fn prefix(text: &str) -> Result<IpNet, String> {
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "give an address such as 10.0.0.1, or a prefix such as 10.0.0.0/24".into())
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "give an address such as 10.0.0.1, or a prefix such as 10.0.0.0/24".into())
 }
 
 fn queue_pair(text: &str) -> Result<u32, String> {
-    parse_integer(text).filter(|qp| (0..1 << 24).contains(qp)).map(|qp| qp as u32).ok_or("a queue pair is a number up to 0xffffff".into())
+    parse_integer(text)
+        .filter(|qp| (0..1 << 24).contains(qp))
+        .map(|qp| qp as u32)
+        .ok_or("a queue pair is a number up to 0xffffff".into())
 }

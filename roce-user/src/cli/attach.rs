@@ -23,7 +23,11 @@ pub struct Attach {
 impl Attach {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let request = self.attaching.request(common, &common.policy()?)?;
-        drop(Attachment::start(Request { pins: Some(self.pinned.pins()), follows: false, ..request })?);
+        drop(Attachment::start(Request {
+            pins: Some(self.pinned.pins()),
+            follows: false,
+            ..request
+        })?);
         super::status::show(common, self.pinned.pins(), false)
     }
 }
@@ -46,7 +50,9 @@ impl Detach {
         let pins = self.pinned.pins();
         let removed = match self.interfaces[..] {
             [] => datapath::detach(&pins)?.then(|| "every interface".into()),
-            _ => Some(datapath::detach_interfaces(&pins, &self.interfaces)?).filter(|names| !names.is_empty()).map(|names| some_of(names, 8)),
+            _ => Some(datapath::detach_interfaces(&pins, &self.interfaces)?)
+                .filter(|names| !names.is_empty())
+                .map(|names| some_of(names, 8)),
         };
         match removed {
             Some(interfaces) => log::info!("detached from {interfaces}"),

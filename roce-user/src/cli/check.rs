@@ -7,8 +7,8 @@ use super::arguments::Excluding;
 use super::{Common, judged, snapshot};
 use crate::checks::fleet::Fleet;
 use crate::checks::{self, Finding, Status};
-use crate::config::sonic::{GLOBAL, Sonic};
 use crate::config::manifest;
+use crate::config::sonic::{GLOBAL, Sonic};
 use crate::host::job::Job;
 use crate::host::{Configfs, Snapshot};
 use crate::output::Format;
@@ -19,7 +19,9 @@ use crate::text::{printable_path, some_of};
 #[derive(clap::Subcommand)]
 pub enum Check {
     /// Trust, priorities, PFC, ETS, DCQCN, default class, GIDs, MTU and TCP's ECN
-    #[command(after_help = "Examples:\n  sudo rocemark check host\n  rocemark check host node17.json")]
+    #[command(
+        after_help = "Examples:\n  sudo rocemark check host\n  rocemark check host node17.json"
+    )]
     Host {
         /// Judge this snapshot instead of this host
         #[arg(value_name = "SNAPSHOT")]
@@ -28,14 +30,18 @@ pub enum Check {
         excluding: Excluding,
     },
     /// The class, GID and MTU that NCCL, UCX, NVSHMEM and libfabric will use
-    #[command(after_help = "Examples:\n  NCCL_IB_TC=106 rocemark check job\n  sudo rocemark check job --pid 4121")]
+    #[command(
+        after_help = "Examples:\n  NCCL_IB_TC=106 rocemark check job\n  sudo rocemark check job --pid 4121"
+    )]
     Job {
         /// A running process, instead of this environment
         #[arg(long)]
         pid: Option<u32>,
     },
     /// The way of RoCE and CNPs through a SONiC switch's tables
-    #[command(after_help = "Examples:\n  rocemark check switch config_db.json --port Ethernet8\n  rocemark check switch config_db.json --dscp 3")]
+    #[command(
+        after_help = "Examples:\n  rocemark check switch config_db.json --port Ethernet8\n  rocemark check switch config_db.json --dscp 3"
+    )]
     Switch {
         /// config_db.json or qos.json
         file: PathBuf,
@@ -54,7 +60,9 @@ pub enum Check {
         files: Vec<PathBuf>,
     },
     /// The nodes that differ from the policy, from the majority, or from an earlier snapshot
-    #[command(after_help = "Examples:\n  rocemark check fleet snapshots/\n  rocemark check fleet before.json after.json")]
+    #[command(
+        after_help = "Examples:\n  rocemark check fleet snapshots/\n  rocemark check fleet before.json after.json"
+    )]
     Fleet {
         /// Files from `rocemark snapshot`, or directories of them
         #[arg(required = true, value_name = "FILE")]
@@ -68,13 +76,21 @@ impl Check {
         let mut findings = match self {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
-                let host = snapshot.map_or_else(|| snapshot::take(common, &policy.host.exclude), |file| Snapshot::load(&file))?;
+                let host = snapshot.map_or_else(
+                    || snapshot::take(common, &policy.host.exclude),
+                    |file| Snapshot::load(&file),
+                )?;
                 checks::host::check(&host, &policy)
             }
             Self::Job { pid } => {
                 let root = common.root()?;
-                let job = pid.map_or_else(|| Ok(Job::here(&root)), |pid| Job::of_process(&root, pid))?;
-                checks::job::check(&job, &Snapshot::of_settings(&root, &policy.host.exclude, Configfs::Open), &policy)
+                let job =
+                    pid.map_or_else(|| Ok(Job::here(&root)), |pid| Job::of_process(&root, pid))?;
+                checks::job::check(
+                    &job,
+                    &Snapshot::of_settings(&root, &policy.host.exclude, Configfs::Open),
+                    &policy,
+                )
             }
             Self::Switch { file, ports, dscp } => {
                 if let Some(dscp) = dscp {
@@ -83,17 +99,36 @@ impl Check {
                 switch(&file, &ports, &policy)?
             }
             Self::Manifest { files } => {
-                let documents = expand(files)?.iter().map(|file| manifest::load(file)).collect::<Result<Vec<_>>>()?;
-                checks::manifest::check(&documents.into_iter().flatten().collect::<Vec<_>>(), &policy)
+                let documents = expand(files)?
+                    .iter()
+                    .map(|file| manifest::load(file))
+                    .collect::<Result<Vec<_>>>()?;
+                checks::manifest::check(
+                    &documents.into_iter().flatten().collect::<Vec<_>>(),
+                    &policy,
+                )
             }
             Self::Fleet { files } => fleet(&expand(files)?, &policy),
         };
         // In a terminal the last lines are the ones that are seen.
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         common.print(|out| {
-            if out.format == Format::Csv { out.csv(findings.iter().cloned()) } else { out.findings(&findings) }?;
-            let tally = Status::ALL.map(|status| format!("{} {}", findings.iter().filter(|finding| finding.status == status).count(), status.name()));
-            Ok(out.say(&format!("{}. This judges settings, not traffic: for that see `rocemark nic`.", tally.join(", ")))?)
+            if out.format == Format::Csv {
+                out.csv(findings.iter().cloned())
+            } else {
+                out.findings(&findings)
+            }?;
+            let tally = Status::ALL.map(|status| {
+                format!(
+                    "{} {}",
+                    findings.iter().filter(|finding| finding.status == status).count(),
+                    status.name()
+                )
+            });
+            Ok(out.say(&format!(
+                "{}. This judges settings, not traffic: for that see `rocemark nic`.",
+                tally.join(", ")
+            ))?)
         })?;
         Ok(judged(true, &findings))
     }
@@ -102,9 +137,19 @@ impl Check {
 fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding>> {
     let sonic = Sonic::load(file)?;
     let mut ports = sonic.ports();
-    let is_named = |port: &str, name: &String| [Some(port), port.rsplit('|').next()].into_iter().flatten().any(|port| port.eq_ignore_ascii_case(name));
+    let is_named = |port: &str, name: &String| {
+        [Some(port), port.rsplit('|').next()]
+            .into_iter()
+            .flatten()
+            .any(|port| port.eq_ignore_ascii_case(name))
+    };
     for name in wanted {
-        ensure!(ports.iter().any(|port| is_named(port, name)), "{} has no QoS settings for a port {name}. It has: {}", printable_path(file), some_of(&ports, 12));
+        ensure!(
+            ports.iter().any(|port| is_named(port, name)),
+            "{} has no QoS settings for a port {name}. It has: {}",
+            printable_path(file),
+            some_of(&ports, 12)
+        );
     }
     ports.retain(|port| wanted.is_empty() || wanted.iter().any(|name| is_named(port, name)));
     Ok(checks::switch::check(&sonic, if ports.is_empty() { &[GLOBAL] } else { &ports }, policy))
@@ -129,8 +174,14 @@ fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             files.push(path);
             continue;
         };
-        let is_visible = |entry: &std::fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let mut inside: Vec<PathBuf> = entries.flatten().filter(is_visible).map(|entry| entry.path()).filter(|file| file.is_file()).collect();
+        let is_visible =
+            |entry: &std::fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+        let mut inside: Vec<PathBuf> = entries
+            .flatten()
+            .filter(is_visible)
+            .map(|entry| entry.path())
+            .filter(|file| file.is_file())
+            .collect();
         ensure!(!inside.is_empty(), "there is no file in {}", printable_path(&path));
         inside.sort();
         files.extend(inside);

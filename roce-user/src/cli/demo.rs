@@ -36,10 +36,14 @@ impl Demo {
         if let Some(path) = &self.save {
             let start = std::time::UNIX_EPOCH.elapsed()?.as_secs() * 1_000_000_000;
             let timed = frames.iter().map(|sent| (start + sent.time_ns, sent.frame.build()));
-            let written = File::create(path).and_then(|file| synth::write_pcap(BufWriter::new(file), 65_535, timed));
+            let written = File::create(path)
+                .and_then(|file| synth::write_pcap(BufWriter::new(file), 65_535, timed));
             written.with_context(|| format!("cannot write {}", printable_path(path)))?;
             if Fabric::require_privilege().is_err() {
-                log::info!("saved {}; run as root to see the BPF programs at work too", printable_path(path));
+                log::info!(
+                    "saved {}; run as root to see the BPF programs at work too",
+                    printable_path(path)
+                );
                 return Ok(ExitCode::SUCCESS);
             }
         }
@@ -62,10 +66,20 @@ impl Demo {
 }
 
 /// Sends the traffic once, with the programs on the given ends.
-fn pass<const N: usize>(fabric: &Fabric, frames: &[Sent], policy: &Policy, ends: [(&str, Mode); N]) -> Result<[Monitor; N]> {
+fn pass<const N: usize>(
+    fabric: &Fabric,
+    frames: &[Sent],
+    policy: &Policy,
+    ends: [(&str, Mode); N],
+) -> Result<[Monitor; N]> {
     let mut attachments = Vec::new();
     for (end, mode) in ends {
-        attachments.push(fabric.at(end, || Attachment::start(Request { max_flows: Some(1024), ..Request::new(&[end], policy.clone(), mode) }))?);
+        attachments.push(fabric.at(end, || {
+            Attachment::start(Request {
+                max_flows: Some(1024),
+                ..Request::new(&[end], policy.clone(), mode)
+            })
+        })?);
     }
     fabric.send(frames)?;
     fabric.transfer_by_tcp()?;
@@ -83,6 +97,11 @@ fn show(out: &mut Out, phase: &str, title: &str, monitor: &Monitor, data: Direct
     out.heading(title)?;
     out.json(&json!({ "type": "phase", "name": phase }))?;
     let is_table = out.format == crate::output::Format::Table;
-    let flows = monitor.flows().iter().filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
-    Ok(out.flows(flows, &Selection { sort: crate::flows::SortKey::Address, ..Selection::default() }, now())?)
+    let flows =
+        monitor.flows().iter().filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
+    Ok(out.flows(
+        flows,
+        &Selection { sort: crate::flows::SortKey::Address, ..Selection::default() },
+        now(),
+    )?)
 }

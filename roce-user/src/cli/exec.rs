@@ -11,12 +11,14 @@ use crate::policy::Dscp;
 
 /// Start a job in its own traffic class, also on hardware NICs; the host is left alone
 #[derive(clap::Args)]
-#[command(after_help = "Without an option, the class is the policy's. rocemark becomes the job, so its exit status and
+#[command(
+    after_help = "Without an option, the class is the policy's. rocemark becomes the job, so its exit status and
 signals are the job's own. Across nodes, put `rocemark exec` inside the launcher.
 
 Examples:
   rocemark exec -- python train.py
-  srun rocemark exec --dscp 10 -- ./checkpoint")]
+  srun rocemark exec --dscp 10 -- ./checkpoint"
+)]
 pub struct Exec {
     /// The whole ToS byte; -1 sets nothing
     #[arg(long, value_name = "N", value_parser = tos, allow_negative_numbers = true, group = "class")]
@@ -38,7 +40,8 @@ pub struct Exec {
 impl Exec {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let roce = common.policy()?.roce;
-        let named = self.dscp.map(Dscp::with_ect).or(self.fi_class.map(|class| class.tos(self.fi_map)));
+        let named =
+            self.dscp.map(Dscp::with_ect).or(self.fi_class.map(|class| class.tos(self.fi_map)));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         if let Some(tos) = self.tos.map_or(named.or(Some(roce.tos())), |MaybeTos(tos)| tos) {

@@ -29,8 +29,14 @@ pub struct Flows {
 
 /// Watches `view` under the policy that it enforces, with the RDMA ports behind its interfaces.
 pub fn monitor_of(common: &Common, view: View) -> Result<Monitor> {
-    let policy = if common.policy.is_some() { common.policy()? } else { view.settings().policy()? };
-    let scope = Scope { exclude: policy.host.exclude.clone(), only: view.settings().patterns.clone(), queue_pairs: true, qp_counters: None };
+    let policy =
+        if common.policy.is_some() { common.policy()? } else { view.settings().policy()? };
+    let scope = Scope {
+        exclude: policy.host.exclude.clone(),
+        only: view.settings().patterns.clone(),
+        queue_pairs: true,
+        qp_counters: None,
+    };
     let mut monitor = Monitor::new(policy, Some(view));
     monitor.watch_nic(Sampler::new(common.root()?, scope))?;
     Ok(monitor)

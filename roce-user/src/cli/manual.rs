@@ -31,7 +31,8 @@ pub struct Manual {
 
 impl Manual {
     pub fn run(self) -> Result<ExitCode> {
-        clap_mangen::generate_to(Cli::command(), &self.directory).with_context(|| format!("cannot write in {}", self.directory.display()))?;
+        clap_mangen::generate_to(Cli::command(), &self.directory)
+            .with_context(|| format!("cannot write in {}", self.directory.display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

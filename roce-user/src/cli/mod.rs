@@ -104,7 +104,11 @@ impl Common {
 
     /// Runs `print`, and flushes what it wrote.
     fn print<T>(&self, print: impl FnOnce(&mut Out) -> Result<T>) -> Result<T> {
-        let mut printer = Printer::new(BufWriter::with_capacity(1 << 16, io::stdout()), self.format, Look::of_stdout());
+        let mut printer = Printer::new(
+            BufWriter::with_capacity(1 << 16, io::stdout()),
+            self.format,
+            Look::of_stdout(),
+        );
         let result = print(&mut printer)?;
         printer.out.flush()?;
         Ok(result)
@@ -146,7 +150,10 @@ pub fn main() -> ExitCode {
         Command::Manual(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         log::error!("{error:#}");
@@ -162,7 +169,12 @@ fn start_logging(verbose: bool) {
     }
     logger.format(|out, record| {
         let level = ["", "error: ", "warning: ", "", "debug: ", ""][record.level() as usize];
-        let lines: Vec<String> = record.args().to_string().lines().map(|line| crate::text::printable(line).into()).collect();
+        let lines: Vec<String> = record
+            .args()
+            .to_string()
+            .lines()
+            .map(|line| crate::text::printable(line).into())
+            .collect();
         writeln!(out, "rocemark: {level}{}", lines.join("\n"))
     });
     // It fails only for a caller that has its own logger, and that one will do.

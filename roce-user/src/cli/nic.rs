@@ -35,31 +35,49 @@ struct Sampling {
 
 impl Sampling {
     fn scope(&self, policy: &Policy) -> Scope {
-        Scope { exclude: self.excluding.patterns(policy), only: self.interfaces.clone(), ..Scope::default() }
+        Scope {
+            exclude: self.excluding.patterns(policy),
+            only: self.interfaces.clone(),
+            ..Scope::default()
+        }
     }
 
     /// Calls `show` for each sample, and tells it which is the last.
-    fn repeat(&self, mut sampler: Sampler, out: &mut Out, mut show: impl FnMut(&mut Out, &Sample, bool) -> Result<()>) -> Result<()> {
+    fn repeat(
+        &self,
+        mut sampler: Sampler,
+        out: &mut Out,
+        mut show: impl FnMut(&mut Out, &Sample, bool) -> Result<()>,
+    ) -> Result<()> {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let mut background = Background::spawn(move || sampler.sample())?;
-        let (end, mut is_last, mut is_first) = (self.duration.map(|duration| Instant::now() + duration), self.once, true);
+        let (end, mut is_last, mut is_first) =
+            (self.duration.map(|duration| Instant::now() + duration), self.once, true);
         loop {
             background.refresh(PATIENCE);
             let Some((sample, _)) = background.latest().filter(|(_, age)| *age < PATIENCE) else {
-                bail!("a driver has not answered for {PATIENCE:?}: see dmesg, and leave its device out with --exclude");
+                bail!(
+                    "a driver has not answered for {PATIENCE:?}: see dmesg, and leave its device out with --exclude"
+                );
             };
             if std::mem::take(&mut is_first) && sample.ports.is_empty() {
-                log::warn!("no RDMA port is in view: load the NIC's RDMA driver, or in a container mount the host's /sys and give --root");
+                log::warn!(
+                    "no RDMA port is in view: load the NIC's RDMA driver, or in a container mount the host's /sys and give --root"
+                );
             }
             show(out, sample, is_last)?;
             out.out.flush()?;
             if is_last {
                 return Ok(());
             }
-            let left = end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+            let left =
+                end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             // A last interval of next to nothing would give wild rates.
-            is_last = !stop.sleep(&runtime, if left < self.interval.mul_f64(1.2) { left } else { self.interval }) || left < self.interval.mul_f64(1.2);
+            is_last = !stop.sleep(
+                &runtime,
+                if left < self.interval.mul_f64(1.2) { left } else { self.interval },
+            ) || left < self.interval.mul_f64(1.2);
         }
     }
 }
@@ -83,11 +101,22 @@ impl Nic {
         let sampler = Sampler::new(common.root()?, self.sampling.scope(&policy));
         let show = |out: &mut Out, sample: &Sample, is_last| {
             if let Some(first) = sample.ports.first() {
-                out.heading(if first.step_time.is_zero() { "Counts so far (? is not reported):" } else { "Each second:" })?;
+                out.heading(if first.step_time.is_zero() {
+                    "Counts so far (? is not reported):"
+                } else {
+                    "Each second:"
+                })?;
             }
             out.rows(sample.ports.iter().map(|meter| PortRecord::new(meter, now(), self.raw)))?;
-            for port in sample.ports.iter().map(|meter| &meter.port).filter(|_| self.raw && common.format == Format::Table) {
-                port.counters.iter().try_for_each(|(name, value)| out.say(&format!("{} {name} {value}", port.name())))?;
+            for port in sample
+                .ports
+                .iter()
+                .map(|meter| &meter.port)
+                .filter(|_| self.raw && common.format == Format::Table)
+            {
+                port.counters.iter().try_for_each(|(name, value)| {
+                    out.say(&format!("{} {name} {value}", port.name()))
+                })?;
             }
             Ok(if is_last { out.findings(&check_ports(sample, &policy)) } else { Ok(()) }?)
         };
@@ -98,12 +127,14 @@ impl Nic {
 
 /// Show queue pairs with their process, peer and traffic class
 #[derive(clap::Args)]
-#[command(after_help = "The class is known for queue pairs that are connected while this runs: start it before the job.
+#[command(
+    after_help = "The class is known for queue pairs that are connected while this runs: start it before the job.
 Those made through DEVX (UCX, NVSHMEM) are missed altogether, and UD ones have no class of their own.
 
 Examples:
   sudo rocemark qps
-  sudo rocemark qps --qp-counters-pid 4121")]
+  sudo rocemark qps --qp-counters-pid 4121"
+)]
 pub struct Qps {
     #[command(flatten)]
     sampling: Sampling,
@@ -114,19 +145,30 @@ pub struct Qps {
 impl Qps {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
-        let sampler = self.queue_pairs.sampler(common, self.sampling.scope(&policy), !self.sampling.once)?;
+        let sampler =
+            self.queue_pairs.sampler(common, self.sampling.scope(&policy), !self.sampling.once)?;
         let (mut shown, mut told): (Option<Vec<_>>, Vec<Finding>) = (None, Vec::new());
         let show = |out: &mut Out, sample: &Sample, is_last| {
             let queue_pairs = sample.queue_pairs.clone().unwrap_or_default();
             if shown.is_none() && sample.queue_pairs.is_none() && !sample.ports.is_empty() {
-                log::warn!("queue pairs are unknown: RDMA netlink lists those of the running kernel only");
+                log::warn!(
+                    "queue pairs are unknown: RDMA netlink lists those of the running kernel only"
+                );
             }
             if shown.as_ref() != Some(&queue_pairs) {
                 out.rows(queue_pairs.iter().map(|qp| QpRecord::new(qp, now())))?;
             }
-            FlowRecord::of_nic(&queue_pairs, now(), is_last).iter().try_for_each(|flow| out.json(flow))?;
+            FlowRecord::of_nic(&queue_pairs, now(), is_last)
+                .iter()
+                .try_for_each(|flow| out.json(flow))?;
             let findings = check_queue_pairs(&queue_pairs, &policy);
-            out.findings(&findings.iter().filter(|finding| !told.contains(finding)).cloned().collect::<Vec<_>>())?;
+            out.findings(
+                &findings
+                    .iter()
+                    .filter(|finding| !told.contains(finding))
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            )?;
             (shown, told) = (Some(queue_pairs), findings);
             Ok(())
         };

@@ -43,7 +43,11 @@ pub struct Read {
 }
 
 fn link_speed(text: &str) -> Result<u64, String> {
-    let gigabits = text.trim_end_matches(['g', 'G']).parse::<f64>().ok().filter(|speed| (0.01..=100_000.0).contains(speed));
+    let gigabits = text
+        .trim_end_matches(['g', 'G'])
+        .parse::<f64>()
+        .ok()
+        .filter(|speed| (0.01..=100_000.0).contains(speed));
     gigabits.map(|speed| (speed * 1e9) as u64).ok_or("give Gb/s, such as 400".into())
 }
 
@@ -51,18 +55,36 @@ impl Read {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
         if let Some(page) = self.html.as_ref().and_then(|page| page.canonicalize().ok()) {
-            let is_an_input = self.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == page));
-            ensure!(!is_an_input, "--html would overwrite the capture {}: give the report another name", printable_path(&page));
+            let is_an_input =
+                self.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == page));
+            ensure!(
+                !is_an_input,
+                "--html would overwrite the capture {}: give the report another name",
+                printable_path(&page)
+            );
         }
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
         self.files.iter().try_for_each(|file| read(&mut analysis, file))?;
         let traffic = analysis.finish();
         let (findings, selection) = (check_capture(&traffic, &policy), self.choosing.selection());
         if let Some(page) = &self.html {
-            let admitted: Vec<_> = traffic.flows.iter().filter(|flow| selection.filter.admits(flow)).collect();
+            let admitted: Vec<_> =
+                traffic.flows.iter().filter(|flow| selection.filter.admits(flow)).collect();
             let flows = selection.sort.top(admitted.iter().copied(), html::MAX_FLOWS);
-            let names: Vec<String> = self.files.iter().map(|file| printable_path(file.file_name().map_or(file, Path::new))).collect();
-            let written = File::create(page).and_then(|file| html::write(BufWriter::new(file), &names, &traffic, &findings, (&flows, admitted.len())));
+            let names: Vec<String> = self
+                .files
+                .iter()
+                .map(|file| printable_path(file.file_name().map_or(file, Path::new)))
+                .collect();
+            let written = File::create(page).and_then(|file| {
+                html::write(
+                    BufWriter::new(file),
+                    &names,
+                    &traffic,
+                    &findings,
+                    (&flows, admitted.len()),
+                )
+            });
             written.with_context(|| format!("cannot write {}", printable_path(page)))?;
         }
         common.print(|out| {
@@ -77,22 +99,32 @@ impl Read {
 
 fn read(analysis: &mut Analysis, path: &Path) -> Result<()> {
     let (file, name) = (text::open(path)?, printable_path(path));
-    ensure!(!std::io::IsTerminal::is_terminal(&file), "standard input is a terminal: pipe a capture in, or name a file");
+    ensure!(
+        !std::io::IsTerminal::is_terminal(&file),
+        "standard input is a terminal: pipe a capture in, or name a file"
+    );
     let metadata = file.metadata()?;
     let progress = match metadata.len() {
         _ if !metadata.is_file() => {
             super::signals::survive_first_interrupt();
-            ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes} read")?)
+            ProgressBar::no_length()
+                .with_style(ProgressStyle::with_template("{spinner} {bytes} read")?)
         }
         ..LONG_FILE => ProgressBar::hidden(),
-        len => ProgressBar::new(len).with_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?),
+        len => ProgressBar::new(len).with_style(ProgressStyle::with_template(
+            "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+        )?),
     };
     let end = analysis.read(&path.to_string_lossy(), progress.wrap_read(file));
     progress.finish_and_clear();
     match end.with_context(|| format!("cannot read {name}"))? {
         End::Clean => {}
-        End::CutOff => log::warn!("{name} is truncated in the middle of a packet; all that came before is counted"),
-        End::Damaged(why) => log::warn!("{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover the rest"),
+        End::CutOff => log::warn!(
+            "{name} is truncated in the middle of a packet; all that came before is counted"
+        ),
+        End::Damaged(why) => log::warn!(
+            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover the rest"
+        ),
     }
     Ok(())
 }

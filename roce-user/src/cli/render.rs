@@ -46,17 +46,26 @@ enum Target {
 }
 
 fn port(name: &str) -> Result<String, String> {
-    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "/:._- ".contains(c));
-    is_plain.then(|| name.into()).ok_or("a port's name has letters, digits and / : . _ - only".into())
+    let is_plain =
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "/:._- ".contains(c));
+    is_plain
+        .then(|| name.into())
+        .ok_or("a port's name has letters, digits and / : . _ - only".into())
 }
 
 fn role(name: &str) -> Result<String, String> {
-    let is_label = (1..=40).contains(&name.len()) && name.trim_matches('-') == name && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    is_label.then(|| name.into()).ok_or("a role has up to 40 lower-case letters, digits and inner hyphens".into())
+    let is_label = (1..=40).contains(&name.len())
+        && name.trim_matches('-') == name
+        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    is_label
+        .then(|| name.into())
+        .ok_or("a role has up to 40 lower-case letters, digits and inner hyphens".into())
 }
 
 fn ignition_version(given: &str) -> Result<String, String> {
-    let known = IGNITION_VERSIONS.into_iter().find(|version| *version == given || version.strip_suffix(".0") == Some(given));
+    let known = IGNITION_VERSIONS
+        .into_iter()
+        .find(|version| *version == given || version.strip_suffix(".0") == Some(given));
     known.map(String::from).ok_or(format!("choose one of {}", IGNITION_VERSIONS.join(", ")))
 }
 

@@ -23,11 +23,14 @@ pub fn take(common: &Common, exclude: &[String]) -> Result<Snapshot> {
     let root = common.root()?;
     let mut snapshot = Snapshot::take(&root, exclude);
     if root.is_live() {
-        (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) = match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {
-            Ok(Ok(())) => (Some(true), None),
-            Ok(Err(refusal)) => (Some(false), Some(format!("{refusal:#}").chars().take(300).collect())),
-            Err(_) => (None, Some("that takes CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON".into())),
-        };
+        (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) =
+            match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {
+                Ok(Ok(())) => (Some(true), None),
+                Ok(Err(refusal)) => {
+                    (Some(false), Some(format!("{refusal:#}").chars().take(300).collect()))
+                }
+                Err(_) => (None, Some("that takes CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON".into())),
+            };
     }
     Ok(snapshot)
 }

@@ -28,16 +28,24 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let pin_dir = printable_path(pins.path());
     common.print(|out| {
         if !pins.has_state()? {
-            out.say(&format!("Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`."))?;
+            out.say(&format!(
+                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`."
+            ))?;
             return Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?);
         }
         let view = View::open(pins)?;
         let (settings, state, hooks) = (view.settings(), view.state(), view.hooks()?);
-        let (policy, file) = (settings.policy()?, settings.policy_path.as_deref().map(printable_path));
-        let (name, rules) = (file.as_deref().unwrap_or("the default"), count(policy.rules.len(), "rule"));
+        let (policy, file) =
+            (settings.policy()?, settings.policy_path.as_deref().map(printable_path));
+        let (name, rules) =
+            (file.as_deref().unwrap_or("the default"), count(policy.rules.len(), "rule"));
         out.say(&format!("Mode:   {}", settings.mode.name()))?;
         out.say(&format!("Policy: {name} (RoCE is DSCP {}; {rules})", policy.roce.dscp))?;
-        out.say(&format!("Table:  {} of {} flows, pinned in {pin_dir}", state.slots_in_use(), state.capacity()))?;
+        out.say(&format!(
+            "Table:  {} of {} flows, pinned in {pin_dir}",
+            state.slots_in_use(),
+            state.capacity()
+        ))?;
         out.say("")?;
         if out.format != Format::Json {
             out.rows(hooks.clone())?;
@@ -57,7 +65,11 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
             flows: Some(state.slots_in_use()),
             max_flows: Some(state.capacity()),
         })?;
-        Ok(if with_totals { out.conclude(&totals, None, &findings) } else { out.findings(&findings) }?)
+        Ok(if with_totals {
+            out.conclude(&totals, None, &findings)
+        } else {
+            out.findings(&findings)
+        }?)
     })?;
     Ok(ExitCode::SUCCESS)
 }

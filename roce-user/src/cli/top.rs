@@ -36,9 +36,17 @@ pub struct Top {
 
 impl Top {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        ensure!(io::stdout().is_terminal(), "top needs a terminal: use `rocemark flows` or `rocemark run` in a pipe");
-        let request = Request { patterns: self.interfaces.clone(), follows: false, ..Request::new(&[], common.policy()?, Mode::Observe) };
-        let mut own = (!self.interfaces.is_empty()).then(|| Attachment::start(request)).transpose()?;
+        ensure!(
+            io::stdout().is_terminal(),
+            "top needs a terminal: use `rocemark flows` or `rocemark run` in a pipe"
+        );
+        let request = Request {
+            patterns: self.interfaces.clone(),
+            follows: false,
+            ..Request::new(&[], common.policy()?, Mode::Observe)
+        };
+        let mut own =
+            (!self.interfaces.is_empty()).then(|| Attachment::start(request)).transpose()?;
         let mut monitor = match &own {
             Some(own) => flows::monitor_of(common, own.view()?)?,
             None => flows::open(common, self.pinned.pins())?,
@@ -50,7 +58,12 @@ impl Top {
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
-    fn show(&self, terminal: &mut DefaultTerminal, monitor: &mut Monitor, mut own: Option<&mut Attachment>) -> Result<()> {
+    fn show(
+        &self,
+        terminal: &mut DefaultTerminal,
+        monitor: &mut Monitor,
+        mut own: Option<&mut Attachment>,
+    ) -> Result<()> {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let (mut screen, mut due, mut is_stale) = (Screen::default(), Instant::now(), true);
@@ -58,9 +71,13 @@ impl Top {
             if Instant::now() >= due {
                 monitor.update(own.is_some() || monitor.is_crowded())?;
                 if let Some(view) = &mut monitor.view {
-                    ensure!(view.is_current(), "`rocemark detach` has removed what was being shown");
+                    ensure!(
+                        view.is_current(),
+                        "`rocemark detach` has removed what was being shown"
+                    );
                     view.yield_reclaim();
-                    monitor.hooks = own.as_mut().map_or_else(|| view.hooks(), |own| own.hook_statuses())?;
+                    monitor.hooks =
+                        own.as_mut().map_or_else(|| view.hooks(), |own| own.hook_statuses())?;
                 }
                 screen.update(monitor);
                 monitor.forget_finished();
@@ -68,7 +85,10 @@ impl Top {
             }
             if std::mem::take(&mut is_stale) {
                 terminal.draw(|frame| screen.draw(frame, Look::of_stdout()))?;
-                assert!(!cfg!(debug_assertions) || std::env::var_os("ROCEMARK_TEST_PANIC").is_none(), "a test asked for this panic");
+                assert!(
+                    !cfg!(debug_assertions) || std::env::var_os("ROCEMARK_TEST_PANIC").is_none(),
+                    "a test asked for this panic"
+                );
             }
             if event::poll(POLL.min(due.saturating_duration_since(Instant::now())))? {
                 if event::read()?.as_key_press_event().is_some_and(|key| !screen.press(key)) {

@@ -9,7 +9,9 @@ use crate::policy::Dscp;
 
 /// Explain a ToS byte or a DSCP, and what to set for it
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  rocemark tos 106\n  rocemark tos AF31\n  rocemark tos --dscp 26")]
+#[command(
+    after_help = "Examples:\n  rocemark tos 106\n  rocemark tos AF31\n  rocemark tos --dscp 26"
+)]
 pub struct ExplainTos {
     /// A ToS byte (106, 0x6a), a DSCP's name (AF31), or -1
     #[arg(value_parser = tos, allow_negative_numbers = true, required_unless_present = "dscp")]

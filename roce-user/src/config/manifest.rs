@@ -27,7 +27,9 @@ pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
     let mut parts = vec![(1, String::new())];
     for (at, line) in text.lines().enumerate() {
         match parts.last_mut() {
-            Some((_, part)) if line.split('#').next().map(str::trim_end) != Some("---") => part.extend([line, "\n"]),
+            Some((_, part)) if line.split('#').next().map(str::trim_end) != Some("---") => {
+                part.extend([line, "\n"])
+            }
             _ => parts.push((at + 2, String::new())),
         }
     }
@@ -37,12 +39,27 @@ pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
         match serde_saphyr::from_str::<Value>(&part) {
             Ok(Value::Null) => {}
             Ok(value) => match value["items"].as_array() {
-                Some(items) => documents.extend(items.iter().map(|item| Document { place: place.clone(), content: Ok(item.clone()) })),
+                Some(items) => documents.extend(
+                    items
+                        .iter()
+                        .map(|item| Document { place: place.clone(), content: Ok(item.clone()) }),
+                ),
                 None => documents.push(Document { place, content: Ok(value) }),
             },
             Err(error) => {
-                let place = format!("{name}:{}", line + error.location().map_or(0, |at| at.line().saturating_sub(1) as usize));
-                let why: String = error.without_snippet().to_string().lines().next().unwrap_or_default().chars().take(200).collect();
+                let place = format!(
+                    "{name}:{}",
+                    line + error.location().map_or(0, |at| at.line().saturating_sub(1) as usize)
+                );
+                let why: String = error
+                    .without_snippet()
+                    .to_string()
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .chars()
+                    .take(200)
+                    .collect();
                 if error.budget_breach().is_some() || why.contains("limit") {
                     bail!("{place} is nested too deeply or repeats too much for a manifest: {why}");
                 }
@@ -65,19 +82,31 @@ pub enum BadSource {
 
 /// The content of a data URL, as strictly as Ignition reads it.
 pub fn decode_source(url: &str) -> Result<String, BadSource> {
-    let (header, data) = url.strip_prefix("data:").ok_or(BadSource::Remote)?.split_once(',').ok_or(BadSource::NoComma)?;
+    let (header, data) = url
+        .strip_prefix("data:")
+        .ok_or(BadSource::Remote)?
+        .split_once(',')
+        .ok_or(BadSource::NoComma)?;
     let bytes = if header.ends_with(";base64") {
         base64::engine::general_purpose::STANDARD.decode(data).map_err(|_| BadSource::Base64)?
     } else {
-        let is_escape = |at: usize| data.as_bytes().get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-        let is_illegal = |&(at, c): &(usize, char)| !c.is_ascii_graphic() || "<>#\"{}|\\^[]`".contains(c) || (c == '%' && !is_escape(at));
+        let is_escape = |at: usize| {
+            data.as_bytes()
+                .get(at + 1..at + 3)
+                .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+        };
+        let is_illegal = |&(at, c): &(usize, char)| {
+            !c.is_ascii_graphic() || "<>#\"{}|\\^[]`".contains(c) || (c == '%' && !is_escape(at))
+        };
         if let Some((_, illegal)) = data.char_indices().find(is_illegal) {
             return Err(BadSource::Illegal(illegal));
         }
         percent_encoding::percent_decode_str(data).collect()
     };
     let mut plain = Vec::new();
-    let unpacked = text::decompress(&bytes[..]).and_then(|input| std::io::Read::read_to_end(&mut std::io::Read::take(input, MAX_EMBEDDED_BYTES), &mut plain));
+    let unpacked = text::decompress(&bytes[..]).and_then(|input| {
+        std::io::Read::read_to_end(&mut std::io::Read::take(input, MAX_EMBEDDED_BYTES), &mut plain)
+    });
     Ok(text::decode(if unpacked.is_ok() { &plain } else { &bytes }))
 }
 

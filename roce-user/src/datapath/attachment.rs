@@ -15,8 +15,8 @@ use super::settings::Interface;
 use super::sys::GracePeriod;
 use super::view::hook_statuses;
 use super::{
-    DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, HookStatus, PinDir, Point, Settings, State, TcAttach, View, cgroups,
-    interfaces, monotonic_time, own_namespace, privilege,
+    DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, HookStatus, PinDir, Point, Settings, State,
+    TcAttach, View, cgroups, interfaces, monotonic_time, own_namespace, privilege,
 };
 use crate::netlink::link::Link;
 use crate::policy::{Mode, Policy, matches_any};
@@ -117,7 +117,8 @@ impl Attachment {
         }
         let state = Arc::new(adopted.map_or_else(|| State::create(&programs), Ok)?);
         let hooks = Hooks::new(state.id, request.pins.clone())?;
-        let _sign_of_life = request.pins.is_none().then(|| hooks.handle().announce()).transpose()?;
+        let _sign_of_life =
+            request.pins.is_none().then(|| hooks.handle().announce()).transpose()?;
         Ok(Self { request, programs, state, hooks, grace: GracePeriod::new()?, _sign_of_life })
     }
 
@@ -134,7 +135,11 @@ impl Attachment {
             if before.is_none() {
                 pins.pin_maps(&self.programs)?;
             }
-            settings.hook.points().into_iter().try_for_each(|point| pins.pin_program(point, &self.programs))?;
+            settings
+                .hook
+                .points()
+                .into_iter()
+                .try_for_each(|point| pins.pin_program(point, &self.programs))?;
         }
         let chosen = interfaces::select(&settings.patterns, &links)?;
         chosen.iter().try_for_each(|link| self.attach(link, settings.hook))
@@ -143,11 +148,14 @@ impl Attachment {
     fn roll_back(&mut self, before: Option<&Settings>) {
         let Ok(current) = self.state.settings() else { return };
         let nothing = Settings { interfaces: Vec::new(), ..current.clone() };
-        let undone = release(&mut self.hooks, &current, before.unwrap_or(&nothing)).and_then(|()| match (before, &self.request.pins) {
-            (Some(before), _) => self.state.publish(before, &self.grace),
-            (None, Some(pins)) => pins.clear(),
-            (None, None) => Ok(()),
-        });
+        let undone =
+            release(&mut self.hooks, &current, before.unwrap_or(&nothing)).and_then(|()| {
+                match (before, &self.request.pins) {
+                    (Some(before), _) => self.state.publish(before, &self.grace),
+                    (None, Some(pins)) => pins.clear(),
+                    (None, None) => Ok(()),
+                }
+            });
         if let Err(error) = undone {
             log::error!("could not undo the attempt: {error:#}; run `rocemark detach`");
         }
@@ -161,7 +169,10 @@ impl Attachment {
             mirror: request.mirror,
             idle_timeout: request.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT),
             patterns: request.patterns.clone(),
-            interfaces: interfaces::select(&request.patterns, links)?.into_iter().map(Interface::from).collect(),
+            interfaces: interfaces::select(&request.patterns, links)?
+                .into_iter()
+                .map(Interface::from)
+                .collect(),
             namespace: own_namespace()?,
             policy_path: request.policy_path.clone(),
             policy_text: request.policy.text.clone(),
@@ -170,14 +181,24 @@ impl Attachment {
     }
 
     fn warn_of_gaps(&self, settings: &Settings, links: &[Link]) -> Result<()> {
-        for (upper, lower) in interfaces::stacked(&interfaces::select(&settings.patterns, links)?, links) {
+        for (upper, lower) in
+            interfaces::stacked(&interfaces::select(&settings.patterns, links)?, links)
+        {
             let (upper, lower) = (printable(&upper.name), printable(&lower.name));
-            log::warn!("{upper} sits on {lower}: packets that pass both are double counted in the totals. Attach to one of them");
+            log::warn!(
+                "{upper} sits on {lower}: packets that pass both are double counted in the totals. Attach to one of them"
+            );
         }
         for rule in &self.request.policy.rules {
-            if let Some(path) = rule.cgroup.as_ref().filter(|path| !settings.cgroups.contains_key(*path)) {
-                let missing = format!("rule {:?} names the cgroup {path:?}, which does not exist", rule.name);
-                ensure!(self.request.follows, "{missing}: correct the path, or use `rocemark run`, which waits for it");
+            if let Some(path) =
+                rule.cgroup.as_ref().filter(|path| !settings.cgroups.contains_key(*path))
+            {
+                let missing =
+                    format!("rule {:?} names the cgroup {path:?}, which does not exist", rule.name);
+                ensure!(
+                    self.request.follows,
+                    "{missing}: correct the path, or use `rocemark run`, which waits for it"
+                );
                 log::warn!("{missing}; the rule matches nothing until it does");
             }
         }
@@ -196,7 +217,11 @@ impl Attachment {
         let Some(pins) = &self.request.pins else { return Ok(None) };
         let is_current = || pins.state_id() == Some(self.state.id);
         let lock = is_current().then(|| pins.lock()).transpose()?;
-        ensure!(is_current(), "the state in {} was removed by `rocemark detach`", printable_path(pins.path()));
+        ensure!(
+            is_current(),
+            "the state in {} was removed by `rocemark detach`",
+            printable_path(pins.path())
+        );
         Ok(lock)
     }
 
@@ -204,7 +229,10 @@ impl Attachment {
     pub fn set_policy(&mut self, policy: Policy, mode: Mode) -> Result<()> {
         let _lock = self.lock()?;
         let before = self.state.settings()?;
-        let old = (std::mem::replace(&mut self.request.policy, policy), std::mem::replace(&mut self.request.mode, mode));
+        let old = (
+            std::mem::replace(&mut self.request.policy, policy),
+            std::mem::replace(&mut self.request.mode, mode),
+        );
         let outcome = self.install(Some(&before));
         if outcome.is_err() {
             (self.request.policy, self.request.mode) = old;
@@ -230,7 +258,10 @@ impl Attachment {
             release(&mut self.hooks, &before, &after)?;
             self.state.publish(&after, &self.grace)?;
         }
-        let is_known = |link: &Link| before.interfaces.iter().any(|known| known.index == link.index) && !vanished.contains(&link.index);
+        let is_known = |link: &Link| {
+            before.interfaces.iter().any(|known| known.index == link.index)
+                && !vanished.contains(&link.index)
+        };
         for link in chosen.into_iter().filter(|link| !is_known(link)) {
             match self.attach(link, after.hook) {
                 Ok(()) => log::info!("attached to {}", printable(&link.name)),
@@ -239,8 +270,12 @@ impl Attachment {
             }
         }
         // Those that went just now keep their cells for one more round, to be reported by name.
-        let is_listed = |index| before.interfaces.iter().chain(&after.interfaces).any(|link| link.index == index);
-        let is_member = |index| links.iter().any(|link| link.index == index && link.master.is_some_and(is_listed));
+        let is_listed = |index| {
+            before.interfaces.iter().chain(&after.interfaces).any(|link| link.index == index)
+        };
+        let is_member = |index| {
+            links.iter().any(|link| link.index == index && link.master.is_some_and(is_listed))
+        };
         if after != before {
             self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)?;
         }
@@ -277,7 +312,11 @@ impl Attachment {
             return Ok(());
         }
         let current = self.state.settings()?;
-        release(&mut self.hooks, &current, &Settings { interfaces: Vec::new(), ..current.clone() })?;
+        release(
+            &mut self.hooks,
+            &current,
+            &Settings { interfaces: Vec::new(), ..current.clone() },
+        )?;
         Ok(self.grace.wait()?)
     }
 }
@@ -294,18 +333,27 @@ impl Drop for Attachment {
 fn inherit(request: &mut Request, state: &State, before: &Settings, links: &[Link]) -> Result<()> {
     require_same_namespace(before)?;
     if *request.hook.get_or_insert(before.hook) != before.hook {
-        bail!("ingress cannot move between tc and XDP without missing or doubling packets: run `rocemark detach` first");
+        bail!(
+            "ingress cannot move between tc and XDP without missing or doubling packets: run `rocemark detach` first"
+        );
     }
     if request.max_flows.is_some_and(|flows| flows != state.capacity()) {
-        bail!("the pinned table has room for {} flows and cannot be resized: leave out --max-flows, or run `rocemark detach` first", state.capacity());
+        bail!(
+            "the pinned table has room for {} flows and cannot be resized: leave out --max-flows, or run `rocemark detach` first",
+            state.capacity()
+        );
     }
     request.idle_timeout.get_or_insert(before.idle_timeout);
     if !request.follows {
         // `attach` only ever adds: interfaces stay covered, also under a new name.
-        let kept = links.iter().filter(|link| before.interfaces.iter().any(|known| known.index == link.index));
+        let kept = links
+            .iter()
+            .filter(|link| before.interfaces.iter().any(|known| known.index == link.index));
         let mut patterns = before.patterns.clone();
         for name in request.patterns.iter().chain(kept.map(|link| &link.name)) {
-            if !patterns.contains(name) && (interfaces::is_pattern(name) || !matches_any(&patterns, name)) {
+            if !patterns.contains(name)
+                && (interfaces::is_pattern(name) || !matches_any(&patterns, name))
+            {
                 patterns.push(name.clone());
             }
         }

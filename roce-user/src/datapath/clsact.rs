@@ -39,21 +39,42 @@ impl Handle {
     }
 }
 
-fn ours(socket: &mut Socket, ifindex: u32, direction: Direction) -> io::Result<impl Iterator<Item = Place> + use<>> {
+fn ours(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+) -> io::Result<impl Iterator<Item = Place> + use<>> {
     let name = Point::tc(direction).program_name();
-    Ok(tc::bpf_filters(socket, ifindex, direction)?.into_iter().filter(move |filter| filter.name == name).map(|filter| filter.place))
+    Ok(tc::bpf_filters(socket, ifindex, direction)?
+        .into_iter()
+        .filter(move |filter| filter.name == name)
+        .map(|filter| filter.place))
 }
 
-pub fn find(socket: &mut Socket, ifindex: u32, direction: Direction, handle: Handle) -> io::Result<Option<Place>> {
+pub fn find(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+    handle: Handle,
+) -> io::Result<Option<Place>> {
     Ok(ours(socket, ifindex, direction)?.find(|place| place.handle == handle.0))
 }
 
 /// Removes the filter with `handle`, if given, and those that killed `run` commands left behind.
-pub fn remove(socket: &mut Socket, ifindex: u32, direction: Direction, handle: Option<Handle>) -> io::Result<()> {
+pub fn remove(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+    handle: Option<Handle>,
+) -> io::Result<()> {
     for place in ours(socket, ifindex, direction)? {
         if Some(Handle(place.handle)) == handle || Handle(place.handle).is_orphaned() {
             match tc::delete_filter(socket, place) {
-                Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => return Err(error),
+                Err(error)
+                    if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) =>
+                {
+                    return Err(error);
+                }
                 _ => {}
             }
         }
@@ -62,8 +83,15 @@ pub fn remove(socket: &mut Socket, ifindex: u32, direction: Direction, handle: O
 }
 
 /// Adds our filter as early as the others allow, and returns its priority.
-pub fn add(socket: &mut Socket, ifindex: u32, direction: Direction, handle: Handle, program: BorrowedFd<'_>) -> Result<u16> {
-    let qdisc = tc::ensure_clsact(socket, ifindex).context("cannot add the clsact qdisc (CONFIG_NET_SCH_INGRESS)")?;
+pub fn add(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+    handle: Handle,
+    program: BorrowedFd<'_>,
+) -> Result<u16> {
+    let qdisc = tc::ensure_clsact(socket, ifindex)
+        .context("cannot add the clsact qdisc (CONFIG_NET_SCH_INGRESS)")?;
     ensure!(
         qdisc == "clsact",
         "it has an `{qdisc}` qdisc, which leaves no place for an egress filter: have its owner use `clsact` instead"
@@ -73,8 +101,14 @@ pub fn add(socket: &mut Socket, ifindex: u32, direction: Direction, handle: Hand
         match tc::put_filter(socket, place, program, Point::tc(direction).program_name()) {
             // A priority holds filters of one kind and protocol only.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
-            added => return added.map(|()| priority).context("cannot add a tc filter (CONFIG_NET_CLS_BPF)"),
+            added => {
+                return added
+                    .map(|()| priority)
+                    .context("cannot add a tc filter (CONFIG_NET_CLS_BPF)");
+            }
         }
     }
-    bail!("its first {PRIORITIES_TO_TRY} tc priorities are taken by other kinds of filter: free one")
+    bail!(
+        "its first {PRIORITIES_TO_TRY} tc priorities are taken by other kinds of filter: free one"
+    )
 }

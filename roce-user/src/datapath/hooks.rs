@@ -90,7 +90,12 @@ pub struct Hooks {
 impl Hooks {
     pub fn new(state_id: u32, pins: Option<PinDir>) -> Result<Self> {
         let handle = Handle::new(state_id, pins.is_some());
-        Ok(Self { socket: Socket::route().context("cannot open netlink")?, handle, pins, held: HashMap::new() })
+        Ok(Self {
+            socket: Socket::route().context("cannot open netlink")?,
+            handle,
+            pins,
+            held: HashMap::new(),
+        })
     }
 
     pub fn handle(&self) -> Handle {
@@ -124,25 +129,40 @@ impl Hooks {
         if point == Point::Xdp {
             return Ok(None);
         }
-        Ok(clsact::find(&mut self.socket, ifindex, point.direction(), self.handle)?.map(Found::Filter))
+        Ok(clsact::find(&mut self.socket, ifindex, point.direction(), self.handle)?
+            .map(Found::Filter))
     }
 
     /// Attaches the program, or swaps it in one step for the one that we have there.
-    pub fn attach(&mut self, link: &Link, point: Point, programs: &Programs, how: TcAttach) -> Result<()> {
+    pub fn attach(
+        &mut self,
+        link: &Link,
+        point: Point,
+        programs: &Programs,
+        how: TcAttach,
+    ) -> Result<()> {
         let program = programs.fd(point)?;
         match self.find(link.index, point)? {
             Some(Found::Link(attached)) => return Ok(attached.update(program)?),
-            Some(Found::Filter(place)) => return Ok(tc::put_filter(&mut self.socket, place, program, point.program_name())?),
+            Some(Found::Filter(place)) => {
+                return Ok(tc::put_filter(&mut self.socket, place, program, point.program_name())?);
+            }
             None => self.detach(link.index, point)?,
         }
         let attached = match (point, how) {
-            (Point::Xdp, _) => Some(sys::Link::xdp(program, link.index).map_err(|error| explain_xdp(link, &error))?),
+            (Point::Xdp, _) => Some(
+                sys::Link::xdp(program, link.index).map_err(|error| explain_xdp(link, &error))?,
+            ),
             (_, TcAttach::Clsact) => None,
             // Version numbers say nothing about backports, so the only test is to try.
             _ => match sys::Link::tcx(program, link.index, point == Point::Egress) {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) => {
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
+                {
                     if how == TcAttach::Tcx {
-                        bail!("this kernel has no tcx (Linux 6.6 or a backport): use --tc-attach auto");
+                        bail!(
+                            "this kernel has no tcx (Linux 6.6 or a backport): use --tc-attach auto"
+                        );
                     }
                     None
                 }
@@ -153,10 +173,18 @@ impl Hooks {
             (Some(attached), Some(pins)) => sys::pin(attached, &pins.hook(link.index, point))?,
             (Some(attached), None) => drop(self.held.insert((link.index, point), attached)),
             (None, _) => {
-                let priority = clsact::add(&mut self.socket, link.index, point.direction(), self.handle, program)?;
+                let priority = clsact::add(
+                    &mut self.socket,
+                    link.index,
+                    point.direction(),
+                    self.handle,
+                    program,
+                )?;
                 if priority > 1 {
                     let (name, side) = (printable(&link.name), point.name());
-                    log::warn!("{name} {side}: attached at tc priority {priority}; what the filters before it consume is not seen");
+                    log::warn!(
+                        "{name} {side}: attached at tc priority {priority}; what the filters before it consume is not seen"
+                    );
                 }
             }
         }
@@ -173,7 +201,8 @@ impl Hooks {
             pins::remove(&pins.hook(ifindex, point))?;
         }
         if point != Point::Xdp {
-            clsact::remove(&mut self.socket, ifindex, point.direction(), Some(self.handle)).context("cannot remove our tc filter")?;
+            clsact::remove(&mut self.socket, ifindex, point.direction(), Some(self.handle))
+                .context("cannot remove our tc filter")?;
         }
         Ok(())
     }
@@ -181,10 +210,19 @@ impl Hooks {
 
 fn explain_xdp(link: &Link, error: &io::Error) -> anyhow::Error {
     let cause = match (link.xdp_program, error.raw_os_error()) {
-        (Some(id), _) => format!("XDP program {id} is attached there, and rocemark replaces nobody's"),
-        (_, Some(libc::EBUSY | libc::EEXIST)) => "it or a device stacked with it has another XDP program".into(),
-        (_, Some(libc::EOPNOTSUPP)) => format!("its driver has no XDP, or none with fragments at MTU {}", link.mtu),
-        _ => format!("its driver answered \"{error}\", as drivers do when MTU {} is too large or LRO is on", link.mtu),
+        (Some(id), _) => {
+            format!("XDP program {id} is attached there, and rocemark replaces nobody's")
+        }
+        (_, Some(libc::EBUSY | libc::EEXIST)) => {
+            "it or a device stacked with it has another XDP program".into()
+        }
+        (_, Some(libc::EOPNOTSUPP)) => {
+            format!("its driver has no XDP, or none with fragments at MTU {}", link.mtu)
+        }
+        _ => format!(
+            "its driver answered \"{error}\", as drivers do when MTU {} is too large or LRO is on",
+            link.mtu
+        ),
     };
     anyhow!("XDP was refused: {cause}. Use --hook tc, which works everywhere")
 }

@@ -14,7 +14,10 @@ pub fn is_pattern(name: &str) -> bool {
 /// The interfaces that `patterns` select and that the programs can read.
 pub fn select<'a>(patterns: &[String], links: &'a [Link]) -> Result<Vec<&'a Link>> {
     let is_readable = |link: &Link| link.is_ethernet() || link.is_raw_ip();
-    let chosen: Vec<&Link> = links.iter().filter(|link| matches_any(patterns, &link.name) && is_readable(link)).collect();
+    let chosen: Vec<&Link> = links
+        .iter()
+        .filter(|link| matches_any(patterns, &link.name) && is_readable(link))
+        .collect();
     ensure!(
         chosen.len() <= MAX_INTERFACES as usize,
         "{} interfaces match, and the limit is {MAX_INTERFACES}: narrow the pattern",
@@ -32,7 +35,9 @@ pub fn require_matches(patterns: &[String], links: &[Link], may_wait: bool) -> R
         }
         let shown = printable(pattern);
         if links.iter().any(|link| link.name == *pattern) {
-            bail!("{shown} is neither Ethernet nor raw IP. For an InfiniBand port, use `rocemark nic`");
+            bail!(
+                "{shown} is neither Ethernet nor raw IP. For an InfiniBand port, use `rocemark nic`"
+            );
         } else if may_wait && is_pattern(pattern) {
             log::warn!("no interface matches {shown} yet; waiting for one");
         } else {
@@ -52,11 +57,18 @@ pub fn stacked<'a>(chosen: &[&'a Link], links: &'a [Link]) -> Vec<(&'a Link, &'a
         while let Some(&index) = beneath.get(next) {
             next += 1;
             let lower = links.iter().find(|link| link.index == index).and_then(|link| link.lower);
-            let members = links.iter().filter(|link| link.master == Some(index)).map(|link| link.index);
-            let new: Vec<u32> = members.chain(lower).filter(|index| !beneath.contains(index)).collect();
+            let members =
+                links.iter().filter(|link| link.master == Some(index)).map(|link| link.index);
+            let new: Vec<u32> =
+                members.chain(lower).filter(|index| !beneath.contains(index)).collect();
             beneath.extend(new);
         }
-        pairs.extend(chosen.iter().filter(|link| beneath[1..].contains(&link.index)).map(|&lower| (upper, lower)));
+        pairs.extend(
+            chosen
+                .iter()
+                .filter(|link| beneath[1..].contains(&link.index))
+                .map(|&lower| (upper, lower)),
+        );
     }
     pairs
 }

@@ -33,7 +33,9 @@ impl<T: Mappable> Mapped<T> {
         let (bytes, access) = (len * size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing. The kernel
         // refuses one that is longer than the map.
-        let start = unsafe { mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, map.fd().as_fd(), 0) };
+        let start = unsafe {
+            mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, map.fd().as_fd(), 0)
+        };
         let start = NonNull::new(start.context("cannot map a BPF array")?.cast());
         Ok(Self { start: start.context("a BPF array was mapped at address zero")?, len })
     }

@@ -22,11 +22,11 @@ mod view;
 use std::time::Duration;
 
 pub use attachment::{Attachment, Request};
-pub use removal::{detach, detach_interfaces};
 pub use hooks::{Hook, Point, TcAttach};
 pub use pins::{DEFAULT_PIN_DIR, PinDir};
 pub use programs::verify;
 pub use promiscuous::Promiscuous;
+pub use removal::{detach, detach_interfaces};
 pub use settings::Settings;
 pub use state::State;
 pub use view::{HookStatus, View};
@@ -42,5 +42,7 @@ fn monotonic_time() -> Duration {
 
 fn own_namespace() -> anyhow::Result<u64> {
     use anyhow::Context;
-    Ok(rustix::fs::stat("/proc/thread-self/ns/net").context("cannot tell the network namespace: is /proc mounted?")?.st_ino)
+    Ok(rustix::fs::stat("/proc/thread-self/ns/net")
+        .context("cannot tell the network namespace: is /proc mounted?")?
+        .st_ino)
 }

@@ -46,36 +46,55 @@ impl PinDir {
         let absolute = std::path::absolute(&self.0)?;
         let filesystem = absolute.ancestors().find_map(|place| rustix::fs::statfs(place).ok());
         if filesystem.is_none_or(|found| found.f_type as i128 != BPF_FS_MAGIC.into()) {
-            bail!("{shown} is not on a BPF file system: run `mount -t bpf bpf /sys/fs/bpf`, or give a --pin-dir on one");
+            bail!(
+                "{shown} is not on a BPF file system: run `mount -t bpf bpf /sys/fs/bpf`, or give a --pin-dir on one"
+            );
         }
         let deadline = Instant::now() + LOCK_PATIENCE;
         while Instant::now() < deadline {
             let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
             match made.and_then(|()| File::open(&self.0)) {
                 // `detach` may have removed the directory while we waited for it.
-                Ok(directory) if directory.try_lock().is_ok() && self.is(&directory) => return Ok(Lock(directory)),
+                Ok(directory) if directory.try_lock().is_ok() && self.is(&directory) => {
+                    return Ok(Lock(directory));
+                }
                 Err(error) if error.kind() != ErrorKind::NotFound => {
-                    return Err(error).with_context(|| format!("cannot use {shown}: run as its owner, or choose another --pin-dir"));
+                    return Err(error).with_context(|| {
+                        format!("cannot use {shown}: run as its owner, or choose another --pin-dir")
+                    });
                 }
                 _ => std::thread::sleep(Duration::from_millis(5)),
             }
         }
-        bail!("another rocemark command has held {shown} for {} s: see what it waits for, or end it", LOCK_PATIENCE.as_secs())
+        bail!(
+            "another rocemark command has held {shown} for {} s: see what it waits for, or end it",
+            LOCK_PATIENCE.as_secs()
+        )
     }
 
     fn is(&self, directory: &File) -> bool {
         use std::os::unix::fs::MetadataExt;
-        directory.metadata().ok().zip(self.0.metadata().ok()).is_some_and(|(held, named)| held.ino() == named.ino())
+        directory
+            .metadata()
+            .ok()
+            .zip(self.0.metadata().ok())
+            .is_some_and(|(held, named)| held.ino() == named.ino())
     }
 
     /// The right to free slots, if no other process has it.
     pub(super) fn try_lock_reclaim(&self) -> Option<Lock> {
-        File::open(self.0.join(RECLAIM_LOCK)).ok().filter(|directory| directory.try_lock().is_ok()).map(Lock)
+        File::open(self.0.join(RECLAIM_LOCK))
+            .ok()
+            .filter(|directory| directory.try_lock().is_ok())
+            .map(Lock)
     }
 
     pub fn has_state(&self) -> Result<bool> {
         let shown = printable_path(&self.0);
-        self.0.join(map::CONTROL).try_exists().with_context(|| format!("cannot look into {shown}: run as root (sudo)"))
+        self.0
+            .join(map::CONTROL)
+            .try_exists()
+            .with_context(|| format!("cannot look into {shown}: run as root (sudo)"))
     }
 
     /// See [`super::State::id`].
@@ -86,7 +105,10 @@ impl PinDir {
     pub(super) fn pin_maps(&self, programs: &Programs) -> Result<()> {
         fs::create_dir(self.0.join(RECLAIM_LOCK))?;
         for name in MAP_NAMES {
-            programs.map(name)?.pin(self.0.join(name)).with_context(|| format!("cannot pin in {}", printable_path(&self.0)))?;
+            programs
+                .map(name)?
+                .pin(self.0.join(name))
+                .with_context(|| format!("cannot pin in {}", printable_path(&self.0)))?;
         }
         Ok(())
     }
@@ -104,8 +126,12 @@ impl PinDir {
 
     /// Removes every pin of ours and nothing else, whatever its format.
     pub(super) fn clear(&self) -> Result<()> {
-        let names: Vec<PathBuf> = fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().into())).collect::<Result<_>>()?;
-        let starts_with = |prefix: &'static str| names.iter().filter(move |name| name.to_string_lossy().starts_with(prefix));
+        let names: Vec<PathBuf> = fs::read_dir(&self.0)?
+            .map(|entry| Ok(entry?.file_name().into()))
+            .collect::<Result<_>>()?;
+        let starts_with = |prefix: &'static str| {
+            names.iter().filter(move |name| name.to_string_lossy().starts_with(prefix))
+        };
         for hook in starts_with(HOOK_PREFIX).map(|name| self.0.join(name)) {
             // It may be dead already; either way the pin goes.
             let _ = sys::Link::open(&hook).and_then(|link| link.detach());
@@ -129,7 +155,9 @@ impl PinDir {
 
 pub(super) fn remove(pin: &Path) -> Result<()> {
     match fs::remove_file(pin) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error).with_context(|| format!("cannot remove {}", printable_path(pin))),
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", printable_path(pin)))
+        }
         _ => Ok(()),
     }
 }

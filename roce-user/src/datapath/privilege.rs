@@ -17,8 +17,14 @@ pub fn holds(capability: CapabilitySet) -> bool {
 /// Names what is missing to load and attach the programs.
 pub fn require_to_attach() -> Result<()> {
     // The kernel takes CAP_SYS_ADMIN in place of the two that were split from it.
-    let is_covered = |needed| holds(needed) || (needed != CapabilitySet::NET_ADMIN && holds(CapabilitySet::SYS_ADMIN));
-    let missing: Vec<&str> = TO_ATTACH.iter().filter(|(needed, _)| !is_covered(*needed)).map(|(_, name)| *name).collect();
+    let is_covered = |needed| {
+        holds(needed) || (needed != CapabilitySet::NET_ADMIN && holds(CapabilitySet::SYS_ADMIN))
+    };
+    let missing: Vec<&str> = TO_ATTACH
+        .iter()
+        .filter(|(needed, _)| !is_covered(*needed))
+        .map(|(_, name)| *name)
+        .collect();
     if !missing.is_empty() {
         bail!(
             "attaching needs {}: run as root (sudo), or grant them with \
@@ -34,7 +40,8 @@ pub fn keep_only(kept: CapabilitySet) -> Result<()> {
     let held = capabilities(None)?.effective;
     let stands_in = kept.contains(CapabilitySet::BPF) && !held.contains(CapabilitySet::BPF);
     let kept = held & if stands_in { kept | CapabilitySet::SYS_ADMIN } else { kept };
-    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    let sets =
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     set_capabilities(None, sets).context("cannot drop capabilities")?;
     Ok(rustix::thread::set_no_new_privs(true)?)
 }

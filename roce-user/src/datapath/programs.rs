@@ -15,7 +15,8 @@ use super::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/datapath.o");
 
-pub const MAP_NAMES: [&str; 6] = [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::CONTROL];
+pub const MAP_NAMES: [&str; 6] =
+    [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::CONTROL];
 
 /// Where the programs' maps come from.
 #[derive(Clone, Copy)]
@@ -32,10 +33,16 @@ impl Programs {
         let level = if logs { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
         // The programs use no kernel structure, so they need no kernel BTF.
-        loader.btf(None).verifier_log_level(VerifierLogLevel::STATS).override_global(aya_log::LEVEL, &level, true);
+        loader.btf(None).verifier_log_level(VerifierLogLevel::STATS).override_global(
+            aya_log::LEVEL,
+            &level,
+            true,
+        );
         match maps {
             Maps::New { flows } => {
-                let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")? as u32;
+                let cpus = aya::util::nr_cpus()
+                    .map_err(|(_, error)| error)
+                    .context("cannot count the CPUs")? as u32;
                 let entries = (flows * ENTRIES_PER_SLOT).next_power_of_two().max(MIN_INDEX_ENTRIES);
                 loader
                     .map_max_entries(map::SLOTS, flows + 1)
@@ -67,7 +74,8 @@ impl Programs {
         };
         match loaded {
             Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),
-            Err(error) => Err(error).with_context(|| format!("the kernel refused {}; {advice}", point.program_name())),
+            Err(error) => Err(error)
+                .with_context(|| format!("the kernel refused {}; {advice}", point.program_name())),
         }
     }
 
@@ -82,7 +90,9 @@ impl Programs {
     /// A handle of its own on one of the maps.
     pub fn map(&self, name: &str) -> Result<MapData> {
         match self.0.map(name) {
-            Some(Map::Array(map) | Map::HashMap(map)) => Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?),
+            Some(Map::Array(map) | Map::HashMap(map)) => {
+                Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
+            }
             _ => anyhow::bail!("the BPF object lacks the map {name}"),
         }
     }

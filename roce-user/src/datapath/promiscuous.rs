@@ -15,8 +15,12 @@ pub struct Promiscuous {
 
 impl Promiscuous {
     pub fn new() -> Result<Self> {
-        let socket = socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None);
-        Ok(Self { socket: socket.context("--mirror needs CAP_NET_RAW: run as root (sudo)")?, interfaces: BTreeSet::new() })
+        let socket =
+            socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None);
+        Ok(Self {
+            socket: socket.context("--mirror needs CAP_NET_RAW: run as root (sudo)")?,
+            interfaces: BTreeSet::new(),
+        })
     }
 
     /// Makes exactly these interfaces promiscuous.
@@ -25,16 +29,25 @@ impl Promiscuous {
             // The membership of a vanished interface has gone with it.
             let _ = self.membership(gone, libc::PACKET_DROP_MEMBERSHIP);
         }
-        let added = wanted.difference(&self.interfaces).try_for_each(|&new| self.membership(new, libc::PACKET_ADD_MEMBERSHIP));
+        let added = wanted
+            .difference(&self.interfaces)
+            .try_for_each(|&new| self.membership(new, libc::PACKET_ADD_MEMBERSHIP));
         self.interfaces = wanted;
         added.context("cannot make an interface promiscuous")
     }
 
     fn membership(&self, ifindex: u32, change: libc::c_int) -> io::Result<()> {
-        let request = libc::packet_mreq { mr_ifindex: ifindex as _, mr_type: libc::PACKET_MR_PROMISC as _, mr_alen: 0, mr_address: [0; 8] };
+        let request = libc::packet_mreq {
+            mr_ifindex: ifindex as _,
+            mr_type: libc::PACKET_MR_PROMISC as _,
+            mr_alen: 0,
+            mr_address: [0; 8],
+        };
         let (pointer, len) = ((&raw const request).cast(), size_of_val(&request) as _);
         // SAFETY: the pointer and length describe `request`, which outlives the call.
-        match unsafe { libc::setsockopt(self.socket.as_raw_fd(), libc::SOL_PACKET, change, pointer, len) } {
+        match unsafe {
+            libc::setsockopt(self.socket.as_raw_fd(), libc::SOL_PACKET, change, pointer, len)
+        } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }

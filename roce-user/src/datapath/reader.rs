@@ -74,13 +74,21 @@ impl Reader {
         let state = self.state.clone();
         let now = monotonic_time();
         let is_crowded = f64::from(state.slots_in_use()) >= CROWDED * f64::from(state.capacity());
-        let timeout = self.settings.idle_timeout.min(if is_crowded { CROWDED_TIMEOUT } else { Duration::MAX });
+        let timeout = self.settings.idle_timeout.min(if is_crowded {
+            CROWDED_TIMEOUT
+        } else {
+            Duration::MAX
+        });
         let mut idle = Vec::new();
         for (number, slot) in state.used_slots() {
             let packets = self.read_slot(number, slot, flows);
             match packets.filter(|_| reclaim.is_some()) {
-                Some(packets) if idle_time(slot, packets, now) >= timeout => idle.push((number, packets)),
-                None if reclaim.is_some() && !is_in_use(slot.incarnation.get()) => state.recover(number),
+                Some(packets) if idle_time(slot, packets, now) >= timeout => {
+                    idle.push((number, packets))
+                }
+                None if reclaim.is_some() && !is_in_use(slot.incarnation.get()) => {
+                    state.recover(number)
+                }
                 _ => {}
             }
         }
@@ -149,7 +157,10 @@ impl Reader {
         let is_recent = |index: &u32| before.interfaces.iter().any(|link| link.index == *index);
         self.origins.retain(|index, _| is_recent(index));
         for link in before.interfaces.iter().chain(&self.settings.interfaces) {
-            let origin = Arc::new(Origin { interface: Some(link.name.clone()), ..Origin::clone(&self.nowhere) });
+            let origin = Arc::new(Origin {
+                interface: Some(link.name.clone()),
+                ..Origin::clone(&self.nowhere)
+            });
             if self.origins.insert(link.index, origin.clone()).is_some_and(|old| old != origin) {
                 flows.relabel(link.index, &origin);
             }
@@ -174,6 +185,7 @@ impl Reader {
     }
 
     pub fn totals(&self) -> Totals {
-        self.state.read_totals(|ifindex| self.origins.get(&ifindex).unwrap_or(&self.nowhere).clone())
+        self.state
+            .read_totals(|ifindex| self.origins.get(&ifindex).unwrap_or(&self.nowhere).clone())
     }
 }

@@ -47,7 +47,9 @@ impl State {
         }
         for &(number, _) in idle {
             let (bucket, _) = self.control().hasher.home(&key_of(&self.slots[number]));
-            for entry in self.index[bucket as usize].iter().filter(|entry| entry.get() == number as u32) {
+            for entry in
+                self.index[bucket as usize].iter().filter(|entry| entry.get() == number as u32)
+            {
                 entry.compare_and_swap(number as u32, 0);
             }
         }
@@ -78,9 +80,12 @@ impl State {
 
     fn queue(&self, number: usize) {
         let slot = &self.slots[number];
-        let counters = slot.own.words().into_iter().chain(slot.visiting.words()).chain(&slot.events);
+        let counters =
+            slot.own.words().into_iter().chain(slot.visiting.words()).chain(&slot.events);
         counters.chain([&slot.cached, &slot.cnp_cached]).for_each(|word| word.set(0));
-        [&slot.expected, &slot.first_request, &slot.last_response, &slot.notes].iter().for_each(|word| word.set(0));
+        [&slot.expected, &slot.first_request, &slot.last_response, &slot.notes]
+            .iter()
+            .for_each(|word| word.set(0));
         let shared_ends = &self.control().free_ends;
         loop {
             let ends = FreeEnds(shared_ends.get());

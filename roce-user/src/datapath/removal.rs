@@ -31,7 +31,11 @@ pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) ->
 pub fn detach(pins: &PinDir) -> Result<bool> {
     let had_state = pins.has_state()?;
     // A directory that is not on bpffs can hold no pins, and is none of our business.
-    let lock = if had_state { Some(pins.lock()?) } else { pins.path().is_dir().then(|| pins.lock().ok()).flatten() };
+    let lock = if had_state {
+        Some(pins.lock()?)
+    } else {
+        pins.path().is_dir().then(|| pins.lock().ok()).flatten()
+    };
     let mut hooks = Hooks::new(pins.state_id().unwrap_or(0), Some(pins.clone()))?;
     if let Ok(settings) = State::open(pins.path()).and_then(|state| state.settings()) {
         // Links can be detached from anywhere, but filters only from their own namespace.
@@ -41,7 +45,9 @@ pub fn detach(pins: &PinDir) -> Result<bool> {
         }
     }
     for link in hooks.links()? {
-        [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| hooks.detach(link.index, point))?;
+        [Point::Ingress, Point::Egress]
+            .into_iter()
+            .try_for_each(|point| hooks.detach(link.index, point))?;
     }
     if lock.is_some() {
         pins.clear()?;
@@ -59,9 +65,14 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
     let state = State::open(pins.path())?;
     let before = state.settings()?;
     require_same_namespace(&before)?;
-    let (removed, kept): (Vec<_>, Vec<_>) = before.interfaces.iter().cloned().partition(|link| matches_any(patterns, &link.name));
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        before.interfaces.iter().cloned().partition(|link| matches_any(patterns, &link.name));
     if !removed.is_empty() {
-        let after = Settings { patterns: kept.iter().map(|link| link.name.clone()).collect(), interfaces: kept, ..before.clone() };
+        let after = Settings {
+            patterns: kept.iter().map(|link| link.name.clone()).collect(),
+            interfaces: kept,
+            ..before.clone()
+        };
         release(&mut Hooks::new(state.id, Some(pins.clone()))?, &before, &after)?;
         state.publish(&after, &GracePeriod::new()?)?;
     }

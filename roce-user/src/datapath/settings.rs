@@ -66,10 +66,12 @@ impl State {
             fence(Ordering::Acquire);
             let bank = &control.banks[stamp.bank()];
             let len = bank.settings_len.get() as usize;
-            let bytes: Vec<u8> = bank.settings.iter().flat_map(|word| word.get().to_le_bytes()).take(len).collect();
+            let bytes: Vec<u8> =
+                bank.settings.iter().flat_map(|word| word.get().to_le_bytes()).take(len).collect();
             fence(Ordering::Acquire);
             if control.stamp.get() == stamp.0 {
-                return serde_json::from_slice(&bytes).context("the stored settings are damaged: detach and attach again");
+                return serde_json::from_slice(&bytes)
+                    .context("the stored settings are damaged: detach and attach again");
             }
         }
     }
@@ -80,7 +82,10 @@ impl State {
         let policy = settings.policy()?;
         let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied());
         let json = serde_json::to_vec(settings)?;
-        ensure!(json.len() <= SETTINGS_WORDS * 8, "the policy and interface list are too large together: shorten the policy's comments");
+        ensure!(
+            json.len() <= SETTINGS_WORDS * 8,
+            "the policy and interface list are too large together: shorten the policy's comments"
+        );
 
         let control = self.control();
         let current = Stamp(control.stamp.get());
@@ -94,9 +99,12 @@ impl State {
         bank.unwrap_mirrors.set(settings.mirror.into());
         bank.settings_len.set(json.len() as u32);
         for (word, chunk) in bank.settings.iter().zip(json.chunks(8)) {
-            word.set(u64::from_le_bytes(std::array::from_fn(|at| chunk.get(at).copied().unwrap_or(0))));
+            word.set(u64::from_le_bytes(std::array::from_fn(|at| {
+                chunk.get(at).copied().unwrap_or(0)
+            })));
         }
-        self.write_links(stamp.bank(), settings, &compiled).context("cannot store the rules of each interface")?;
+        self.write_links(stamp.bank(), settings, &compiled)
+            .context("cannot store the rules of each interface")?;
         control.stamp.compare_and_swap(current.0, stamp.0);
         Ok(())
     }
@@ -109,7 +117,10 @@ impl State {
         for stale in keys.iter().filter(|&&key| key == LinkRules::key(bank, key as u32)) {
             links.remove(stale)?;
         }
-        let named = settings.interfaces.iter().map(|link| (link.index, Some(link.name.as_str()), link.is_raw_ip));
+        let named = settings
+            .interfaces
+            .iter()
+            .map(|link| (link.index, Some(link.name.as_str()), link.is_raw_ip));
         for (index, name, is_raw_ip) in named.chain([(0, None, false)]) {
             let [a, b, c, d] = compiled.rules_on(name);
             links.insert(LinkRules::key(bank, index), [a, b, c, d, is_raw_ip.into()], 0)?;

@@ -48,9 +48,15 @@ impl State {
     pub(super) fn open(directory: &Path) -> Result<Self> {
         let open = |name: &str| Ok(MapData::from_pin(directory.join(name))?);
         let shown = printable_path(directory);
-        let way_out = format!("run `rocemark detach --pin-dir {shown}`, which removes any format, and attach again");
-        let head = open(map::CONTROL).and_then(|map| Mapped::<Shared32>::first(&map, VERSION_OFFSET / 4 + 1));
-        let version = head.with_context(|| format!("the state in {shown} is not rocemark's: {way_out}"))?[VERSION_OFFSET / 4].get();
+        let way_out = format!(
+            "run `rocemark detach --pin-dir {shown}`, which removes any format, and attach again"
+        );
+        let head = open(map::CONTROL)
+            .and_then(|map| Mapped::<Shared32>::first(&map, VERSION_OFFSET / 4 + 1));
+        let version = head
+            .with_context(|| format!("the state in {shown} is not rocemark's: {way_out}"))?
+            [VERSION_OFFSET / 4]
+            .get();
         ensure!(
             version == FORMAT_VERSION,
             "the state in {shown} has format version {version}, and this rocemark knows {FORMAT_VERSION}: \
@@ -90,7 +96,8 @@ impl State {
     pub(super) fn used_slots(&self) -> impl Iterator<Item = (usize, &Slot)> {
         // The ring starts out in order, so the last slot is the last to be taken for the first time.
         let are_all_used = self.slots[self.capacity() as usize].incarnation.get() != 0;
-        let taken = if are_all_used { u32::MAX } else { FreeEnds(self.control().free_ends.get()).head() };
+        let taken =
+            if are_all_used { u32::MAX } else { FreeEnds(self.control().free_ends.get()).head() };
         self.slots.iter().enumerate().skip(1).take(taken as usize)
     }
 }

@@ -30,7 +30,9 @@ fn address<T>(pointer: *const T) -> [u32; 2] {
 /// Each address in `attributes` is valid for what `command` does with it.
 unsafe fn bpf(command: bpf_cmd, mut attributes: Attributes) -> io::Result<i32> {
     // SAFETY: the attributes are live and of the size given; the caller vouches for their content.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<Attributes>()) };
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<Attributes>())
+    };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
 }
 
@@ -49,16 +51,27 @@ pub struct Link(OwnedFd);
 impl Link {
     /// Attaches ahead of every other tcx program.
     pub fn tcx(program: BorrowedFd<'_>, ifindex: u32, egress: bool) -> io::Result<Self> {
-        let kind = if egress { bpf_attach_type::BPF_TCX_EGRESS } else { bpf_attach_type::BPF_TCX_INGRESS };
+        let kind =
+            if egress { bpf_attach_type::BPF_TCX_EGRESS } else { bpf_attach_type::BPF_TCX_INGRESS };
         Self::create(program, ifindex, kind, BPF_F_BEFORE)
     }
 
     /// Attaches in the driver. The kernel refuses if any XDP program is there.
     pub fn xdp(program: BorrowedFd<'_>, ifindex: u32) -> io::Result<Self> {
-        Self::create(program, ifindex, bpf_attach_type::BPF_XDP, aya_obj::generated::XDP_FLAGS_DRV_MODE)
+        Self::create(
+            program,
+            ifindex,
+            bpf_attach_type::BPF_XDP,
+            aya_obj::generated::XDP_FLAGS_DRV_MODE,
+        )
     }
 
-    fn create(program: BorrowedFd<'_>, ifindex: u32, kind: bpf_attach_type, flags: u32) -> io::Result<Self> {
+    fn create(
+        program: BorrowedFd<'_>,
+        ifindex: u32,
+        kind: bpf_attach_type,
+        flags: u32,
+    ) -> io::Result<Self> {
         let request = attributes(&[raw(program), ifindex, kind as u32, flags]);
         // SAFETY: no addresses, and the command returns a descriptor.
         unsafe { bpf_fd(bpf_cmd::BPF_LINK_CREATE, request) }.map(Self)
@@ -124,7 +137,9 @@ impl GracePeriod {
     pub fn new() -> io::Result<Self> {
         let create = |kind: bpf_map_type, inner: u32| {
             // SAFETY: no addresses, and the command returns a descriptor.
-            unsafe { bpf_fd(bpf_cmd::BPF_MAP_CREATE, attributes(&[kind as u32, 4, 4, 1, 0, inner])) }
+            unsafe {
+                bpf_fd(bpf_cmd::BPF_MAP_CREATE, attributes(&[kind as u32, 4, 4, 1, 0, inner]))
+            }
         };
         let inner = create(bpf_map_type::BPF_MAP_TYPE_ARRAY, 0)?;
         Ok(Self { outer: create(bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS, raw(&inner))?, inner })
@@ -132,7 +147,8 @@ impl GracePeriod {
 
     pub fn wait(&self) -> io::Result<()> {
         let (key, value) = (0u32, raw(&self.inner));
-        let request = [[raw(&self.outer), 0], address(&raw const key), address(&raw const value)].concat();
+        let request =
+            [[raw(&self.outer), 0], address(&raw const key), address(&raw const value)].concat();
         // SAFETY: key and value are as large as the map says, and outlive the call.
         unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, attributes(&request)) }.map(drop)
     }

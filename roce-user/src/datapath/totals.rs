@@ -26,7 +26,12 @@ impl State {
     }
 
     fn keyed_cells(&self) -> impl Iterator<Item = (usize, CellKey)> {
-        self.control().cells.iter().map(|word| CellKey(word.get())).enumerate().filter(|(_, key)| key.0 != 0)
+        self.control()
+            .cells
+            .iter()
+            .map(|word| CellKey(word.get()))
+            .enumerate()
+            .filter(|(_, key)| key.0 != 0)
     }
 
     /// `origin` names an interface; index 0 stands for those that have no cell of their own.
@@ -44,8 +49,15 @@ impl State {
                 counts: self.sum(cell),
             });
             let unplaced = Class::ALL.map(|class| {
-                let counts = [self.sum(class as usize), Counts::of(&control.retired[class as usize])];
-                Total { origin: origin(0), direction: None, class, dscp: None, counts: counts.into_iter().sum() }
+                let counts =
+                    [self.sum(class as usize), Counts::of(&control.retired[class as usize])];
+                Total {
+                    origin: origin(0),
+                    direction: None,
+                    class,
+                    dscp: None,
+                    counts: counts.into_iter().sum(),
+                }
             });
             totals.cells = keyed.chain(unplaced).collect();
             fence(Ordering::Acquire);
@@ -64,8 +76,13 @@ impl State {
 
     /// Moves the counts of detached interfaces out of their cells, so that pods and VFs can come
     /// and go for ever. The caller holds the lock on changes.
-    pub(super) fn retire_cells(&self, is_gone: impl Fn(u32) -> bool, grace: &GracePeriod) -> Result<()> {
-        let gone: Vec<(usize, CellKey)> = self.keyed_cells().filter(|(_, key)| is_gone(key.interface())).collect();
+    pub(super) fn retire_cells(
+        &self,
+        is_gone: impl Fn(u32) -> bool,
+        grace: &GracePeriod,
+    ) -> Result<()> {
+        let gone: Vec<(usize, CellKey)> =
+            self.keyed_cells().filter(|(_, key)| is_gone(key.interface())).collect();
         if gone.is_empty() {
             return Ok(());
         }

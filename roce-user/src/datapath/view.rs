@@ -35,7 +35,13 @@ pub struct View {
 
 impl View {
     pub(super) fn new(state: Arc<State>, pins: Option<PinDir>) -> Result<Self> {
-        Ok(Self { reader: Reader::new(state.clone())?, state, pins, grace: GracePeriod::new().ok(), reclaim_lock: None })
+        Ok(Self {
+            reader: Reader::new(state.clone())?,
+            state,
+            pins,
+            grace: GracePeriod::new().ok(),
+            reclaim_lock: None,
+        })
     }
 
     pub fn open(pins: PinDir) -> Result<Self> {
@@ -94,7 +100,10 @@ pub(super) fn hook_statuses(settings: &Settings, hooks: &mut Hooks) -> Result<Ve
     let links = if is_here { hooks.links()? } else { Vec::new() };
     let mut statuses = Vec::new();
     for interface in &settings.interfaces {
-        let name = links.iter().find(|link| link.index == interface.index).map_or(&interface.name, |link| &link.name);
+        let name = links
+            .iter()
+            .find(|link| link.index == interface.index)
+            .map_or(&interface.name, |link| &link.name);
         for point in settings.hook.points() {
             let hook = hooks.mechanism(interface.index, point)?;
             statuses.push(HookStatus {

@@ -30,14 +30,19 @@ impl Connections {
             self.requests.insert((src, dst, message.connection), message.qp);
             return false;
         }
-        let Some(requester) = self.requests.get(&(dst, src, message.connection)) else { return false };
+        let Some(requester) = self.requests.get(&(dst, src, message.connection)) else {
+            return false;
+        };
         self.handshakes.insert((dst, src, message.qp), requester);
         self.handshakes.insert((src, dst, requester), message.qp);
         true
     }
 
     /// Replaces the host's table: each local address and queue pair, with its peer's.
-    pub fn set_local(&mut self, queue_pairs: impl Iterator<Item = (IpAddr, u32, u32, Option<IpAddr>)>) {
+    pub fn set_local(
+        &mut self,
+        queue_pairs: impl Iterator<Item = (IpAddr, u32, u32, Option<IpAddr>)>,
+    ) {
         self.local.clear();
         self.remote.clear();
         for (address, qp, peer_qp, peer) in queue_pairs {
@@ -48,8 +53,10 @@ impl Connections {
 
     /// The sender's queue pair of the flow with this path.
     pub fn sender(&self, path: Path) -> Option<Peer> {
-        let from_table = self.sender_in_table(path).map(|qp| Peer { qp, evidence: Evidence::QpTable });
-        from_table.or_else(|| Some(Peer { qp: self.handshakes.get(&path)?, evidence: Evidence::Cm }))
+        let from_table =
+            self.sender_in_table(path).map(|qp| Peer { qp, evidence: Evidence::QpTable });
+        from_table
+            .or_else(|| Some(Peer { qp: self.handshakes.get(&path)?, evidence: Evidence::Cm }))
     }
 
     fn sender_in_table(&self, (src, dst, dest_qp): Path) -> Option<u32> {
@@ -58,7 +65,8 @@ impl Connections {
         }
         // QP numbers repeat across hosts, and the table itself has no addresses.
         let candidates = self.remote.get(&(src, dest_qp))?;
-        let mut possible = candidates.iter().filter(|(_, peer)| peer.is_none_or(|peer| peer == dst));
+        let mut possible =
+            candidates.iter().filter(|(_, peer)| peer.is_none_or(|peer| peer == dst));
         possible.next().filter(|_| possible.next().is_none()).map(|(qp, _)| *qp)
     }
 }

@@ -97,7 +97,8 @@ pub struct Reading {
 impl Reading {
     pub fn of(slot: &Slot) -> Self {
         let known = |word: u32| (word & KNOWN != 0).then_some(word & PSN_MASK);
-        let marking = |cached: Cached| cached.marking().map(|(dscp, pcp)| (Dscp::from_bits(dscp), pcp));
+        let marking =
+            |cached: Cached| cached.marking().map(|(dscp, pcp)| (Dscp::from_bits(dscp), pcp));
         let (cached, cnp_cached) = (Cached(slot.cached.get()), Cached(slot.cnp_cached.get()));
         let mut counts = Counts::of(&slot.own);
         counts += Counts::of(&slot.visiting);
@@ -106,7 +107,11 @@ impl Reading {
             events: slot.events.each_ref().map(|event| event.get()),
             marking: marking(cached),
             cnp_marking: marking(cnp_cached),
-            wanted_dscp: cached.verdict().wanted_dscp().or(cnp_cached.verdict().wanted_dscp()).map(Dscp::from_bits),
+            wanted_dscp: cached
+                .verdict()
+                .wanted_dscp()
+                .or(cnp_cached.verdict().wanted_dscp())
+                .map(Dscp::from_bits),
             requests: known(slot.first_request.get()).zip(known(slot.expected.get())),
             last_response: known(slot.last_response.get()),
             notes: known(slot.notes.get()),

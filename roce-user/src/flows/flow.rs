@@ -59,7 +59,11 @@ impl Feedback {
     }
 
     pub fn combine(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
-        Self { cnp: each(self.cnp, other.cnp), nak: each(self.nak, other.nak), rnr_nak: each(self.rnr_nak, other.rnr_nak) }
+        Self {
+            cnp: each(self.cnp, other.cnp),
+            nak: each(self.nak, other.nak),
+            rnr_nak: each(self.rnr_nak, other.rnr_nak),
+        }
     }
 }
 
@@ -144,12 +148,18 @@ impl Flow {
     /// Ends a flow from a capture, with its mean rates if it lasted for any time.
     pub fn close(&mut self) {
         self.is_final = true;
-        let lasted = self.timing.as_ref().map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
+        let lasted =
+            self.timing.as_ref().map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
         let counts = &self.reading.counts;
         self.rates = lasted.filter(|lasted| *lasted > 0).map(|lasted| {
             let rate = |count: u64| count as f64 * 1e9 / lasted as f64;
             let cnp_received = self.received.map(|received| rate(received.cnp));
-            Rates { packets: rate(counts.packets()), bits: 8.0 * rate(counts.bytes()), ce: rate(counts.ce()), cnp_received }
+            Rates {
+                packets: rate(counts.packets()),
+                bits: 8.0 * rate(counts.bytes()),
+                ce: rate(counts.ce()),
+                cnp_received,
+            }
         });
     }
 
@@ -170,7 +180,11 @@ impl Flow {
     }
 
     pub fn src_port(&self) -> Option<u16> {
-        if self.is_roce() { self.reading.notes.map(|notes| notes as u16) } else { Some((self.key.id >> 16) as u16) }
+        if self.is_roce() {
+            self.reading.notes.map(|notes| notes as u16)
+        } else {
+            Some((self.key.id >> 16) as u16)
+        }
     }
 
     pub fn dst_port(&self) -> u16 {
@@ -205,23 +219,31 @@ impl Flow {
     /// The CNPs and NAKs among this flow's own packets. They concern the opposite direction.
     pub fn carried(&self) -> Option<Feedback> {
         let events = &self.reading.events;
-        self.is_roce().then(|| Feedback { cnp: events[event::CNP], nak: events[event::NAK], rnr_nak: events[event::RNR_NAK] })
+        self.is_roce().then(|| Feedback {
+            cnp: events[event::CNP],
+            nak: events[event::NAK],
+            rnr_nak: events[event::RNR_NAK],
+        })
     }
 
     /// Only RC resends, and samples say nothing about sequence.
     pub fn retransmits(&self) -> Option<u64> {
-        (self.is_roce() && self.sampling.is_none()).then_some(self.reading.events[event::RETRANSMIT])
+        (self.is_roce() && self.sampling.is_none())
+            .then_some(self.reading.events[event::RETRANSMIT])
     }
 
     /// Segments with ECE and with CWR. Under AccECN these bits are part of a counter instead.
     pub fn ece_and_cwr(&self) -> Option<(u64, u64)> {
         let events = &self.reading.events;
-        (!self.is_roce() && self.tcp_ecn != Some(TcpEcn::AccEcn)).then_some((events[event::ECE], events[event::CWR]))
+        (!self.is_roce() && self.tcp_ecn != Some(TcpEcn::AccEcn))
+            .then_some((events[event::ECE], events[event::CWR]))
     }
 
     /// The CE marks on the opposite direction that AccECN's counter in this one reported.
     pub fn ce_echoed(&self) -> Option<u64> {
-        let is_counted = self.tcp_ecn == Some(TcpEcn::AccEcn) && self.reading.notes.is_some() && self.sampling.is_none();
+        let is_counted = self.tcp_ecn == Some(TcpEcn::AccEcn)
+            && self.reading.notes.is_some()
+            && self.sampling.is_none();
         is_counted.then_some(self.reading.events[event::ACE])
     }
 
@@ -242,9 +264,17 @@ impl Flow {
         let feedback = self.received.unwrap_or_default();
         // Feedback that could not be traced to its flow must still show up somewhere.
         let stray = self.carried().filter(|_| self.peer.is_none()).unwrap_or_default();
-        let slowed = [counts.ce(), feedback.cnp, stray.cnp, self.ece_and_cwr().map_or(0, |(_, cwr)| cwr)];
-        let lost = [feedback.nak, feedback.rnr_nak, stray.nak, stray.rnr_nak, self.retransmits().unwrap_or(0)];
-        let sum = |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));
+        let slowed =
+            [counts.ce(), feedback.cnp, stray.cnp, self.ece_and_cwr().map_or(0, |(_, cwr)| cwr)];
+        let lost = [
+            feedback.nak,
+            feedback.rnr_nak,
+            stray.nak,
+            stray.rnr_nak,
+            self.retransmits().unwrap_or(0),
+        ];
+        let sum =
+            |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));
         sum(&[sum(&lost).saturating_mul(100), sum(&slowed).saturating_mul(10), counts.mismarked()])
     }
 
@@ -252,7 +282,8 @@ impl Flow {
     pub fn ends(&self) -> (String, String) {
         let (src, dst) = self.hosts();
         if self.is_roce() {
-            let sender = self.peer.map_or_else(|| src.to_string(), |peer| format!("{src}#{:#x}", peer.qp));
+            let sender =
+                self.peer.map_or_else(|| src.to_string(), |peer| format!("{src}#{:#x}", peer.qp));
             (sender, format!("{dst}#{:#x}", self.key.id))
         } else {
             let src = SocketAddr::new(src, self.src_port().unwrap_or_default());

@@ -113,10 +113,18 @@ impl LiveFlows {
                     packets: rate(packets, before.packets),
                     bits: 8.0 * rate(bytes, before.bytes),
                     ce: rate(ce, before.ce),
-                    cnp_received: flow.received.map(|received| rate(received.cnp, before.received.cnp)),
+                    cnp_received: flow
+                        .received
+                        .map(|received| rate(received.cnp, before.received.cnp)),
                 }
             });
-            *before = Before { packets, bytes, ce, received: flow.received.unwrap_or_default(), ..*before };
+            *before = Before {
+                packets,
+                bytes,
+                ce,
+                received: flow.received.unwrap_or_default(),
+                ..*before
+            };
         }
     }
 
@@ -128,7 +136,9 @@ impl LiveFlows {
         let peers = pair_queue_pairs(&self.flows.iter().collect::<Vec<_>>(), &self.connections);
         for ((flow, before), found) in self.flows.iter_mut().zip(&mut self.before).zip(peers) {
             // Evidence fades, as when a queue pair is destroyed; only as good or better replaces it.
-            let Some(found) = found.filter(|found| flow.peer.is_none_or(|held| found.evidence <= held.evidence)) else {
+            let Some(found) =
+                found.filter(|found| flow.peer.is_none_or(|held| found.evidence <= held.evidence))
+            else {
                 continue;
             };
             if flow.peer.replace(found).is_some_and(|held| held.qp != found.qp) {
@@ -158,7 +168,8 @@ impl LiveFlows {
         self.before.retain(|_| is_final.next() == Some(false));
         self.remembered.extend(self.flows.extract_if(.., |flow| flow.is_final));
         if self.remembered.len() > MAX_REMEMBERED {
-            let importance = |flow: &Flow| std::cmp::Reverse((flow.trouble(), flow.reading.counts.bytes()));
+            let importance =
+                |flow: &Flow| std::cmp::Reverse((flow.trouble(), flow.reading.counts.bytes()));
             self.remembered.select_nth_unstable_by_key(MAX_REMEMBERED, importance);
             self.remembered.truncate(MAX_REMEMBERED);
         }

@@ -13,7 +13,9 @@ mod totals;
 
 pub use connections::Connections;
 pub use counts::{Counts, Reading};
-pub use flow::{Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport};
+pub use flow::{
+    Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
+};
 pub use link_layer::{Application, Dcbx, Ets, Mac, Pause, Pfc};
 pub use live::LiveFlows;
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};

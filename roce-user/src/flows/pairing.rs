@@ -38,14 +38,19 @@ impl End {
     fn of(flow: &Flow, connections: &Connections) -> Self {
         let (src, dst) = flow.hosts();
         let has_sequence = flow.sampling.is_none();
-        let answers_reads = flow.opcode().is_some_and(|code| opcode::is_response(code) && code < opcode::ACK);
+        let answers_reads =
+            flow.opcode().is_some_and(|code| opcode::is_response(code) && code < opcode::ACK);
         Self {
             qp: flow.key.id,
             is_upward: src < dst,
             port: flow.src_port().filter(|&port| port != 0),
             requests: flow.reading.requests.filter(|_| has_sequence),
             last_response: flow.reading.last_response.filter(|_| has_sequence),
-            lead: if answers_reads || flow.origin.source == Source::Bpf { RESPONSE_LEAD } else { 0 },
+            lead: if answers_reads || flow.origin.source == Source::Bpf {
+                RESPONSE_LEAD
+            } else {
+                0
+            },
             peer: connections.sender((src, dst, flow.key.id)),
         }
     }
@@ -72,7 +77,8 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
         // Of several sightings of one flow, the fullest speaks for all.
         group.sort_unstable_by_key(|at| (identity(at), u64::MAX - flows[*at].packets()));
         let sightings: Vec<&[usize]> = group.chunk_by(|a, b| identity(a) == identity(b)).collect();
-        let mut ends: Vec<End> = sightings.iter().map(|seen| End::of(flows[seen[0]], connections)).collect();
+        let mut ends: Vec<End> =
+            sightings.iter().map(|seen| End::of(flows[seen[0]], connections)).collect();
         pair_ends(&mut ends);
         for (seen, end) in sightings.iter().zip(&ends) {
             seen.iter().for_each(|&at| peers[at] = end.peer);
@@ -84,7 +90,9 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
 /// Pairs the ends between two hosts.
 fn pair_ends(ends: &mut [End]) {
     mirror_known(ends);
-    if ends.iter().all(|end| end.peer.is_some()) || ends.iter().all(|end| end.is_upward == ends[0].is_upward) {
+    if ends.iter().all(|end| end.peer.is_some())
+        || ends.iter().all(|end| end.is_upward == ends[0].is_upward)
+    {
         return;
     }
     let mut by_port: HashMap<u16, Vec<usize>> = HashMap::new();
@@ -93,18 +101,23 @@ fn pair_ends(ends: &mut [End]) {
             by_port.entry(port).or_default().push(at);
         }
     }
-    by_port.retain(|_, sharing| sharing.iter().any(|&at| ends[at].is_upward != ends[sharing[0]].is_upward));
+    by_port.retain(|_, sharing| {
+        sharing.iter().any(|&at| ends[at].is_upward != ends[sharing[0]].is_upward)
+    });
 
     let everyone: Vec<usize> = (0..ends.len()).collect();
     // Most NICs use one port for both directions. Where one is shared, PSNs may not overrule it.
     let fits_ports = |a: &End, b: &End| {
-        a.port == b.port || [a, b].iter().all(|end| end.port.is_none_or(|port| !by_port.contains_key(&port)))
+        a.port == b.port
+            || [a, b].iter().all(|end| end.port.is_none_or(|port| !by_port.contains_key(&port)))
     };
     pair_by_psn(ends, &everyone, &fits_ports);
     for sharing in by_port.values() {
         if let [a, b] = sharing[..] {
-            let is_refuted = ends[a].answers(&ends[b]) == Some(false) && ends[b].answers(&ends[a]) != Some(true)
-                || ends[b].answers(&ends[a]) == Some(false) && ends[a].answers(&ends[b]) != Some(true);
+            let is_refuted = ends[a].answers(&ends[b]) == Some(false)
+                && ends[b].answers(&ends[a]) != Some(true)
+                || ends[b].answers(&ends[a]) == Some(false)
+                    && ends[a].answers(&ends[b]) != Some(true);
             if !is_refuted {
                 join(ends, a, b, Evidence::SourcePort);
             }
@@ -153,17 +166,26 @@ fn pair_by_psn(ends: &mut [End], among: &[usize], fits: &dyn Fn(&End, &End) -> b
     }
 }
 
-fn only_requester(ends: &[End], responder: &End, requesters: &[(bool, u32, usize)]) -> Option<usize> {
+fn only_requester(
+    ends: &[End],
+    responder: &End,
+    requesters: &[(bool, u32, usize)],
+) -> Option<usize> {
     let (upward, downward) = {
-        let (down, up) = requesters.split_at(requesters.partition_point(|(is_upward, ..)| !is_upward));
+        let (down, up) =
+            requesters.split_at(requesters.partition_point(|(is_upward, ..)| !is_upward));
         (up, down)
     };
     let opposite = if responder.is_upward { downward } else { upward };
     let lowest = responder.last_response?.wrapping_sub(responder.lead) & PSN_MASK;
-    let (before, after) = opposite.split_at(opposite.partition_point(|(_, next, _)| *next < lowest));
-    let is_near = |next: u32| next.wrapping_sub(lowest) & PSN_MASK <= RESPONSE_WINDOW + responder.lead;
+    let (before, after) =
+        opposite.split_at(opposite.partition_point(|(_, next, _)| *next < lowest));
+    let is_near =
+        |next: u32| next.wrapping_sub(lowest) & PSN_MASK <= RESPONSE_WINDOW + responder.lead;
     let mut found = None;
-    for (tried, &(_, _, at)) in after.iter().chain(before).take_while(|(_, next, _)| is_near(*next)).enumerate() {
+    for (tried, &(_, _, at)) in
+        after.iter().chain(before).take_while(|(_, next, _)| is_near(*next)).enumerate()
+    {
         let is_answered = responder.answers(&ends[at]) == Some(true);
         if tried == MAX_CANDIDATES || (is_answered && found.replace(at).is_some()) {
             return None;
@@ -184,16 +206,20 @@ fn join(ends: &mut [End], a: usize, b: usize, evidence: Evidence) -> bool {
 /// For each flow, the position of its opposite direction: on the same interface if it is there,
 /// and otherwise where most of it was seen.
 pub fn link_directions(flows: &[Flow]) -> Vec<Option<usize>> {
-    let path = |key: &FlowKey, (src, dst), id| (src, dst, id, key.scope.has(Scope::TCP), key.scope.vni());
+    let path =
+        |key: &FlowKey, (src, dst), id| (src, dst, id, key.scope.has(Scope::TCP), key.scope.vni());
     let wanted = |flow: &Flow| {
         let id = if flow.is_roce() { flow.peer?.qp } else { flow.key.id.rotate_left(16) };
         let (src, dst) = flow.hosts();
         Some(path(&flow.key, (dst, src), id))
     };
     let mut best = HashMap::new();
-    for (at, flow) in flows.iter().enumerate().filter(|(_, flow)| !flow.is_roce() || flow.peer.is_some()) {
+    for (at, flow) in
+        flows.iter().enumerate().filter(|(_, flow)| !flow.is_roce() || flow.peer.is_some())
+    {
         for interface in [Some(flow.key.interface), None] {
-            let held = best.entry((path(&flow.key, flow.hosts(), flow.key.id), interface)).or_insert(at);
+            let held =
+                best.entry((path(&flow.key, flow.hosts(), flow.key.id), interface)).or_insert(at);
             if flows[*held].packets() < flow.packets() {
                 *held = at;
             }
@@ -210,7 +236,8 @@ impl Flow {
     /// Takes from the opposite direction what it tells about this one.
     pub fn learn(flows: &mut [Self], at: usize, opposite: Option<usize>) {
         let opposite = opposite.map(|opposite| &flows[opposite]);
-        let (received, negotiated) = (opposite.and_then(Self::carried), opposite.and_then(Self::negotiation));
+        let (received, negotiated) =
+            (opposite.and_then(Self::carried), opposite.and_then(Self::negotiation));
         let flow = &mut flows[at];
         flow.received = received.or(flow.received);
         flow.tcp_ecn = flow.negotiation().or(negotiated).or(flow.tcp_ecn);

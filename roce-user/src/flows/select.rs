@@ -28,7 +28,8 @@ impl Filter {
             let (src, dst) = flow.hosts();
             net.contains(&src) || net.contains(&dst)
         };
-        let has_qp = |&qp: &u32| flow.dest_qp() == Some(qp) || flow.peer.is_some_and(|peer| peer.qp == qp);
+        let has_qp =
+            |&qp: &u32| flow.dest_qp() == Some(qp) || flow.peer.is_some_and(|peer| peer.qp == qp);
         (self.addresses.is_empty() || self.addresses.iter().any(has_address))
             && (self.queue_pairs.is_empty() || self.queue_pairs.iter().any(has_qp))
             && self.protocol.is_none_or(|protocol| (protocol == Protocol::Roce) == flow.is_roce())
@@ -71,11 +72,16 @@ impl SortKey {
 
     /// The first `limit` of `flows` in this order. Ties go by size, and then by address.
     pub fn top<'a>(self, flows: impl IntoIterator<Item = &'a Flow>, limit: usize) -> Vec<&'a Flow> {
-        let size = |flow: &Flow| if self == Self::Address { 0 } else { flow.reading.counts.bytes() };
-        let mut ranked: Vec<((u64, u64), &Flow)> = flows.into_iter().map(|flow| ((self.weight(flow), size(flow)), flow)).collect();
-        let order = |(a_rank, a): &((u64, u64), &Flow), (b_rank, b): &((u64, u64), &Flow)| -> Ordering {
-            b_rank.cmp(a_rank).then_with(|| (a.hosts(), a.key.id, a.key).cmp(&(b.hosts(), b.key.id, b.key)))
-        };
+        let size =
+            |flow: &Flow| if self == Self::Address { 0 } else { flow.reading.counts.bytes() };
+        let mut ranked: Vec<((u64, u64), &Flow)> =
+            flows.into_iter().map(|flow| ((self.weight(flow), size(flow)), flow)).collect();
+        let order =
+            |(a_rank, a): &((u64, u64), &Flow), (b_rank, b): &((u64, u64), &Flow)| -> Ordering {
+                b_rank
+                    .cmp(a_rank)
+                    .then_with(|| (a.hosts(), a.key.id, a.key).cmp(&(b.hosts(), b.key.id, b.key)))
+            };
         if limit < ranked.len() {
             ranked.select_nth_unstable_by(limit, order);
             ranked.truncate(limit);

@@ -53,7 +53,9 @@ impl Timeline {
         if let Some((number, bin)) = self.open.take() {
             self.closed.entry(number).or_default().add(bin);
         }
-        while let Some(((first, _), (last, _))) = self.closed.first_key_value().zip(self.closed.last_key_value()) {
+        while let Some(((first, _), (last, _))) =
+            self.closed.first_key_value().zip(self.closed.last_key_value())
+        {
             let number = time_ns >> self.width_bits();
             if number.max(*last) - number.min(*first) < MAX_BINS {
                 break;

@@ -34,7 +34,8 @@ pub struct Percentiles {
 impl Delays {
     pub fn record(&mut self, delay_ns: u64) {
         let dropped_bits = (delay_ns | 1).ilog2().saturating_sub(SUBDIVISION_BITS);
-        let bucket = ((u64::from(dropped_bits) << SUBDIVISION_BITS) + (delay_ns >> dropped_bits)) as u16;
+        let bucket =
+            ((u64::from(dropped_bits) << SUBDIVISION_BITS) + (delay_ns >> dropped_bits)) as u16;
         match self.buckets.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(1),
             Err(at) => self.buckets.insert(at, (bucket, 1)),
@@ -52,7 +53,12 @@ impl Delays {
             })?;
             Some(Duration::from_nanos(middle_of(*bucket).min(self.longest_ns)))
         };
-        Some(Percentiles { samples, p50: at(50)?, p99: at(99)?, max: Duration::from_nanos(self.longest_ns) })
+        Some(Percentiles {
+            samples,
+            p50: at(50)?,
+            p99: at(99)?,
+            max: Duration::from_nanos(self.longest_ns),
+        })
     }
 }
 

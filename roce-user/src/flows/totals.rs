@@ -95,7 +95,8 @@ impl Totals {
 
     /// Sorts the cells and merges those that are shown alike.
     pub fn tidy(&mut self) {
-        let place = |total: &Total| (total.origin.clone(), total.direction, total.class, total.dscp);
+        let place =
+            |total: &Total| (total.origin.clone(), total.direction, total.class, total.dscp);
         self.cells.retain(|total| total.counts.packets() > 0);
         self.cells.sort_by_key(place);
         self.cells.dedup_by(|next, kept| {

@@ -29,10 +29,13 @@ impl<T: Send + 'static> Background<T> {
             (self.latest, self.is_busy) = (Some((Arc::new(late), Instant::now())), false);
         }
         // One that has already outlasted its patience is not waited for again.
-        if !self.is_busy && self.requests.as_ref().is_some_and(|requests| requests.try_send(()).is_ok()) {
+        if !self.is_busy
+            && self.requests.as_ref().is_some_and(|requests| requests.try_send(()).is_ok())
+        {
             let reading = self.readings.recv_timeout(patience).ok();
             self.is_busy = reading.is_none();
-            self.latest = reading.map(|reading| (Arc::new(reading), Instant::now())).or(self.latest.take());
+            self.latest =
+                reading.map(|reading| (Arc::new(reading), Instant::now())).or(self.latest.take());
         }
     }
 
@@ -46,7 +49,10 @@ impl<T> Drop for Background<T> {
     fn drop(&mut self) {
         const PATIENCE: Duration = Duration::from_secs(5);
         self.requests = None;
-        while !matches!(self.readings.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected | RecvTimeoutError::Timeout)) {}
+        while !matches!(
+            self.readings.recv_timeout(PATIENCE),
+            Err(RecvTimeoutError::Disconnected | RecvTimeoutError::Timeout)
+        ) {}
     }
 }
 

@@ -45,9 +45,14 @@ impl<'a> Btf<'a> {
 
     /// The byte offset of `path`, such as "ah_attr.grh.dgid", in the structure `name`.
     pub fn offset(&self, name: &str, path: &str) -> Option<u32> {
-        let is_it = |record: &&[u8]| kind_and_items(record).is_some_and(|(kind, _)| kind == STRUCT) && self.name(record) == Some(name.as_bytes());
+        let is_it = |record: &&[u8]| {
+            kind_and_items(record).is_some_and(|(kind, _)| kind == STRUCT)
+                && self.name(record) == Some(name.as_bytes())
+        };
         let start = (self.types.iter().copied().rfind(is_it)?, 0);
-        let step = |(record, bits), member| self.member(record, member, MAX_DEPTH).map(|(inner, more)| (inner, bits + more));
+        let step = |(record, bits), member| {
+            self.member(record, member, MAX_DEPTH).map(|(inner, more)| (inner, bits + more))
+        };
         path.split('.').try_fold(start, step).map(|(_, bits)| bits / 8)
     }
 
@@ -60,11 +65,15 @@ impl<'a> Btf<'a> {
                 // The upper byte is a bit field's size.
                 let (inner, bits) = (of_id(u32_at(member, 4)?)?, u32_at(member, 8)? & 0xff_ffff);
                 match self.name(member)? {
-                    [] => self.member(inner, wanted, depth).map(|(found, more)| (found, bits + more)),
+                    [] => {
+                        self.member(inner, wanted, depth).map(|(found, more)| (found, bits + more))
+                    }
                     name => (name == wanted.as_bytes()).then_some((inner, bits)),
                 }
             }),
-            kind if ALIASES.contains(&kind) => self.member(of_id(u32_at(record, 8)?)?, wanted, depth),
+            kind if ALIASES.contains(&kind) => {
+                self.member(of_id(u32_at(record, 8)?)?, wanted, depth)
+            }
             _ => None,
         }
     }

@@ -50,19 +50,28 @@ pub fn dcbx_request(netdev: &str) -> Message {
 /// Adds an entry to the application table, or removes it.
 pub fn application_request(netdev: &str, entry: Application, add: bool) -> Message {
     let bytes = [[entry.selector, entry.priority], entry.protocol.to_ne_bytes()].concat();
-    let request = request(libc::RTM_SETDCB, if add { command::IEEE_SET } else { command::IEEE_DEL }, netdev);
-    request.nested(attribute::IEEE, |ieee| ieee.nested(attribute::APP_TABLE, |table| table.bytes(attribute::APP, &bytes)))
+    let request =
+        request(libc::RTM_SETDCB, if add { command::IEEE_SET } else { command::IEEE_DEL }, netdev);
+    request.nested(attribute::IEEE, |ieee| {
+        ieee.nested(attribute::APP_TABLE, |table| table.bytes(attribute::APP, &bytes))
+    })
 }
 
 /// Changes the lossless priorities, and keeps the rest of what `reply` to a get says about PFC.
 pub fn pfc_request(netdev: &str, reply: &[u8], enabled: u8) -> Option<Message> {
     let mut pfc = ieee(reply).get(attribute::PFC)?.to_vec();
     *pfc.get_mut(PFC_ENABLED)? = enabled;
-    Some(request(libc::RTM_SETDCB, command::IEEE_SET, netdev).nested(attribute::IEEE, |ieee| ieee.bytes(attribute::PFC, &pfc)))
+    Some(
+        request(libc::RTM_SETDCB, command::IEEE_SET, netdev)
+            .nested(attribute::IEEE, |ieee| ieee.bytes(attribute::PFC, &pfc)),
+    )
 }
 
 fn ask(request: &Message) -> io::Result<Vec<u8>> {
-    Socket::route()?.ask(request)?.pop().ok_or_else(|| io::Error::other("the kernel gave no answer"))
+    Socket::route()?
+        .ask(request)?
+        .pop()
+        .ok_or_else(|| io::Error::other("the kernel gave no answer"))
 }
 
 /// A driver's refusal comes as an error number inside a successful reply.
@@ -86,7 +95,15 @@ pub fn parse(reply: &[u8]) -> Dcb {
     };
     let applications = |kind| {
         let entries = ieee.nested(kind).iter().filter(|(_, entry)| entry.len() == 4);
-        entries.filter_map(|(_, entry)| Some(Application { selector: entry[0], priority: entry[1], protocol: u16_at(entry, 2)? })).collect()
+        entries
+            .filter_map(|(_, entry)| {
+                Some(Application {
+                    selector: entry[0],
+                    priority: entry[1],
+                    protocol: u16_at(entry, 2)?,
+                })
+            })
+            .collect()
     };
     Dcb {
         dcbx: Attributes::after(HEADER_LEN, reply).u8(attribute::DCBX),
@@ -94,7 +111,11 @@ pub fn parse(reply: &[u8]) -> Dcb {
         ets: ets(attribute::ETS),
         applications: applications(attribute::APP_TABLE),
         // Drivers report zeros for a peer that has said nothing.
-        peer_pfc: ieee.get(attribute::PEER_PFC).filter(|pfc| pfc.iter().any(|&byte| byte != 0)).and(enabled(attribute::PEER_PFC)).map(|enabled| Pfc { willing: false, enabled }),
+        peer_pfc: ieee
+            .get(attribute::PEER_PFC)
+            .filter(|pfc| pfc.iter().any(|&byte| byte != 0))
+            .and(enabled(attribute::PEER_PFC))
+            .map(|enabled| Pfc { willing: false, enabled }),
         peer_ets: ets(attribute::PEER_ETS),
         peer_applications: applications(attribute::PEER_APP),
     }
@@ -103,7 +124,9 @@ pub fn parse(reply: &[u8]) -> Dcb {
 pub(super) fn read(netdev: &str) -> io::Result<Dcb> {
     let mut dcb = parse(&ask(&get_request(netdev))?);
     if dcb.dcbx.is_none() {
-        dcb.dcbx = ask(&dcbx_request(netdev)).ok().and_then(|reply| Attributes::after(HEADER_LEN, &reply).u8(attribute::DCBX));
+        dcb.dcbx = ask(&dcbx_request(netdev))
+            .ok()
+            .and_then(|reply| Attributes::after(HEADER_LEN, &reply).u8(attribute::DCBX));
     }
     Ok(dcb)
 }
@@ -111,11 +134,17 @@ pub(super) fn read(netdev: &str) -> io::Result<Dcb> {
 /// Pause frames sent and received for each priority, named as counters.
 pub fn pause_counts(reply: &[u8]) -> Vec<(String, u64)> {
     let pfc = ieee(reply).get(attribute::PFC).unwrap_or_default();
-    let all = [("requests", PFC_SENT), ("indications", PFC_RECEIVED)].into_iter().flat_map(|(name, offset)| {
-        (0..8).filter_map(move |priority| Some((format!("dcb_{name}_{priority}"), u64_at(pfc, offset + 8 * priority)?)))
-    });
+    let all = [("requests", PFC_SENT), ("indications", PFC_RECEIVED)].into_iter().flat_map(
+        |(name, offset)| {
+            (0..8).filter_map(move |priority| {
+                Some((format!("dcb_{name}_{priority}"), u64_at(pfc, offset + 8 * priority)?))
+            })
+        },
+    );
     // Most drivers leave them all at zero, which must not read as "no pauses".
-    Some(all.collect::<Vec<_>>()).filter(|counts| counts.iter().any(|(_, count)| *count > 0)).unwrap_or_default()
+    Some(all.collect::<Vec<_>>())
+        .filter(|counts| counts.iter().any(|(_, count)| *count > 0))
+        .unwrap_or_default()
 }
 
 pub(super) fn read_pause_counts(netdev: &str) -> Vec<(String, u64)> {
@@ -123,7 +152,10 @@ pub(super) fn read_pause_counts(netdev: &str) -> Vec<(String, u64)> {
 }
 
 pub(super) fn set_pfc(netdev: &str, enabled: u8) -> io::Result<()> {
-    change(&pfc_request(netdev, &ask(&get_request(netdev))?, enabled).ok_or(io::ErrorKind::Unsupported)?)
+    change(
+        &pfc_request(netdev, &ask(&get_request(netdev))?, enabled)
+            .ok_or(io::ErrorKind::Unsupported)?,
+    )
 }
 
 pub(super) fn set_application(netdev: &str, entry: Application, add: bool) -> io::Result<()> {

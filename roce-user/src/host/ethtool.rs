@@ -19,8 +19,13 @@ const SPARE_STATISTICS: usize = 1 << 16;
 fn call(netdev: &str, words: &mut [u32]) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     let mut name = [0; libc::IFNAMSIZ];
-    name.iter_mut().zip(netdev.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, byte)| *to = byte as libc::c_char);
-    let mut request = libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() } };
+    name.iter_mut()
+        .zip(netdev.bytes().take(libc::IFNAMSIZ - 1))
+        .for_each(|(to, byte)| *to = byte as libc::c_char);
+    let mut request = libc::ifreq {
+        ifr_name: name,
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
+    };
     // SAFETY: the request and the buffer outlive the call, and the buffer fits the command.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
         -1 => Err(io::Error::last_os_error()),
@@ -44,7 +49,6 @@ pub fn link_pause(netdev: &str) -> io::Result<bool> {
 
 /// The statistics whose names `keep` accepts.
 pub fn statistics(netdev: &str, keep: impl Fn(&str) -> bool) -> io::Result<Vec<(String, u64)>> {
-
     let mut info = [GET_SET_INFO, 0, 1 << STATISTICS_SET, 0, 0];
     call(netdev, &mut info)?;
     let room = info[4] as usize + SPARE_STATISTICS;
@@ -57,10 +61,16 @@ pub fn statistics(netdev: &str, keep: impl Fn(&str) -> bool) -> io::Result<Vec<(
     if names[2] != values[1] {
         return Err(io::Error::other("the statistics changed while they were read"));
     }
-    let pairs = names[3..].as_chunks::<NAME_WORDS>().0.iter().zip(values[2..].as_chunks::<2>().0).take(values[1] as usize);
+    let pairs = names[3..]
+        .as_chunks::<NAME_WORDS>()
+        .0
+        .iter()
+        .zip(values[2..].as_chunks::<2>().0)
+        .take(values[1] as usize);
     let named = pairs.filter_map(|(name, [low, high])| {
         let bytes = name.map(u32::to_ne_bytes);
-        let name = str::from_utf8(bytes.as_flattened().split(|&byte| byte == 0).next()?).ok()?.trim();
+        let name =
+            str::from_utf8(bytes.as_flattened().split(|&byte| byte == 0).next()?).ok()?.trim();
         keep(name).then(|| (name.to_owned(), u64::from(*high) << 32 | u64::from(*low)))
     });
     Ok(named.collect())

@@ -25,24 +25,35 @@ pub(super) fn ports(root: &Root, exclude: &[String], configfs: Configfs) -> Vec<
     let mut ports = Vec::new();
     for device in devices(root, exclude) {
         let numbers = root.list(&format!("{DEVICES}/{device}/ports"));
-        ports.extend(numbers.iter().filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))));
+        ports.extend(
+            numbers
+                .iter()
+                .filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))),
+        );
     }
     ports
 }
 
 fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     let base = format!("{DEVICES}/{device}");
-    let attribute = |name: &str| root.text(&format!("{base}/ports/{number}/{name}")).filter(|text| !text.is_empty());
+    let attribute = |name: &str| {
+        root.text(&format!("{base}/ports/{number}/{name}")).filter(|text| !text.is_empty())
+    };
     let software_parent = root.text(&format!("{base}/parent"));
     let pf = root.link_name(&format!("{base}/device/physfn")).map(|address| {
-        let places = [format!("{base}/device/physfn/infiniband"), format!("/sys/bus/pci/devices/{address}/infiniband")];
+        let places = [
+            format!("{base}/device/physfn/infiniband"),
+            format!("/sys/bus/pci/devices/{address}/infiniband"),
+        ];
         places.iter().find_map(|place| root.list(place).into_iter().next()).unwrap_or(address)
     });
     let function = match () {
         () if software_parent.is_some() => Some("software"),
         () if pf.is_some() => Some("vf"),
         // A VF in a guest shows no PF either, so that alone proves nothing.
-        () => (root.exists(&format!("{base}/device/sriov_totalvfs")) || root.exists(&format!("{base}/device/sriov_numvfs"))).then_some("pf"),
+        () => (root.exists(&format!("{base}/device/sriov_totalvfs"))
+            || root.exists(&format!("{base}/device/sriov_numvfs")))
+        .then_some("pf"),
     };
     let mut port = Port {
         device: device.into(),
@@ -60,20 +71,33 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         return port;
     }
     port.gids = gids(root, &format!("{base}/ports/{number}"));
-    let own_netdev = || root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize);
+    let own_netdev = || {
+        root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize)
+    };
     let netdev = software_parent.or_else(|| attribute("gid_attrs/ndevs/0")).or_else(own_netdev);
-    if let Some(netdev) = netdev.or_else(|| port.gids.iter().flatten().find_map(|gid| gid.netdev.clone())) {
+    if let Some(netdev) =
+        netdev.or_else(|| port.gids.iter().flatten().find_map(|gid| gid.netdev.clone()))
+    {
         describe_netdev(root, &mut port, netdev);
     }
-    port.default_roce_tos = with_cm_directory(root, device, configfs, || root.number(&port.default_tos_file()).map(Tos));
+    port.default_roce_tos = with_cm_directory(root, device, configfs, || {
+        root.number(&port.default_tos_file()).map(Tos)
+    });
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
 }
 
-pub(super) fn with_cm_directory<T>(root: &Root, device: &str, configfs: Configfs, then: impl FnOnce() -> T) -> T {
+pub(super) fn with_cm_directory<T>(
+    root: &Root,
+    device: &str,
+    configfs: Configfs,
+    then: impl FnOnce() -> T,
+) -> T {
     const CM: &str = "/sys/kernel/config/rdma_cm";
     let directory = root.path(CM).join(device);
-    let is_ours = configfs == Configfs::Open && root.is_on(CM, CONFIGFS_MAGIC) && std::fs::create_dir(&directory).is_ok();
+    let is_ours = configfs == Configfs::Open
+        && root.is_on(CM, CONFIGFS_MAGIC)
+        && std::fs::create_dir(&directory).is_ok();
     let result = then();
     if is_ours {
         // Left in place it would keep rdma_cm from being unloaded. The values outlive it.
@@ -86,7 +110,9 @@ pub(super) fn with_cm_directory<T>(root: &Root, device: &str, configfs: Configfs
 fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
     let indexes = root.list(&format!("{port}/gids"));
     let gid = |index: &String| {
-        let address = root.number::<Ipv6Addr>(&format!("{port}/gids/{index}")).filter(|address| address.to_bits() as u64 != 0)?;
+        let address = root
+            .number::<Ipv6Addr>(&format!("{port}/gids/{index}"))
+            .filter(|address| address.to_bits() as u64 != 0)?;
         let kind = root.text(&format!("{port}/gid_attrs/types/{index}"));
         Some(Gid {
             index: index.parse().ok()?,
@@ -101,12 +127,20 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
 fn describe_netdev(root: &Root, port: &mut Port, mut name: String) {
     let members = |name: &str| root.text(&format!("/sys/class/net/{name}/bonding/slaves"));
     // A device that spans a bond, such as mlx5_bond_0, may name only its first member.
-    if let Some(bond) = root.link_name(&format!("/sys/class/net/{name}/master")).filter(|master| port.device.contains("bond") && members(master).is_some()) {
+    if let Some(bond) = root
+        .link_name(&format!("/sys/class/net/{name}/master"))
+        .filter(|master| port.device.contains("bond") && members(master).is_some())
+    {
         name = bond;
     }
     let members = members(&name);
     port.is_bond = members.is_some();
-    port.links = members.as_ref().unwrap_or(&name).split_whitespace().map(|member| netdev(root, &port.device, member)).collect();
+    port.links = members
+        .as_ref()
+        .unwrap_or(&name)
+        .split_whitespace()
+        .map(|member| netdev(root, &port.device, member))
+        .collect();
     port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
     port.vlans = vlans(root, &name);
     port.netdev = Some(name);
@@ -114,21 +148,33 @@ fn describe_netdev(root: &Root, port: &mut Port, mut name: String) {
 
 fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
     let base = format!("/sys/class/net/{name}");
-    let mut netdev = Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
+    let mut netdev =
+        Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
     if root.is_live() {
         netdev.dcb = dcb::read(name).ok();
         netdev.link_pause = ethtool::link_pause(name).ok();
     }
     let enabled = |role| {
-        let switches: Vec<_> = (0..8).filter_map(|priority| Some((root.number::<u8>(&netdev.dcqcn_file(role, priority))? & 1) << priority)).collect();
+        let switches: Vec<_> = (0..8)
+            .filter_map(|priority| {
+                Some((root.number::<u8>(&netdev.dcqcn_file(role, priority))? & 1) << priority)
+            })
+            .collect();
         (!switches.is_empty()).then(|| switches.iter().sum())
     };
-    netdev.dcqcn = enabled("np").zip(enabled("rp")).map(|(notifies, reacts)| Dcqcn { notifies, reacts });
+    netdev.dcqcn =
+        enabled("np").zip(enabled("rp")).map(|(notifies, reacts)| Dcqcn { notifies, reacts });
 
-    let address = root.link_name(&format!("{base}/device")).or_else(|| root.link_name(&format!("{DEVICES}/{device}/device")));
+    let address = root
+        .link_name(&format!("{base}/device"))
+        .or_else(|| root.link_name(&format!("{DEVICES}/{device}/device")));
     let vendor = ["cnp_dscp", "cnp_802p_prio"].map(|file| format!("{base}/ecn/roce_np/{file}"));
-    let mainline = address.map(|address| ["np_cnp_dscp", "np_cnp_prio"].map(|file| format!("/sys/kernel/debug/mlx5/{address}/cc_params/{file}")));
-    netdev.cnp_files = [Some(vendor), mainline].into_iter().flatten().find(|[dscp, _]| root.exists(dscp));
+    let mainline = address.map(|address| {
+        ["np_cnp_dscp", "np_cnp_prio"]
+            .map(|file| format!("/sys/kernel/debug/mlx5/{address}/cc_params/{file}"))
+    });
+    netdev.cnp_files =
+        [Some(vendor), mainline].into_iter().flatten().find(|[dscp, _]| root.exists(dscp));
     if let Some([dscp, priority]) = &netdev.cnp_files {
         netdev.cnp_dscp = root.number::<i64>(dscp).and_then(|dscp| Dscp::try_from(dscp).ok());
         netdev.cnp_priority = root.number(priority);
@@ -140,9 +186,13 @@ fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
 fn vlans(root: &Root, netdev: &str) -> Option<Vec<Vlan>> {
     let config = root.text("/proc/net/vlan/config");
     let uppers = root.list(&format!("/sys/class/net/{netdev}"));
-    let is_vlan = |upper: &str| root.text(&format!("/sys/class/net/{upper}/uevent")).is_some_and(|event| event.contains("DEVTYPE=vlan"));
+    let is_vlan = |upper: &str| {
+        root.text(&format!("/sys/class/net/{upper}/uevent"))
+            .is_some_and(|event| event.contains("DEVTYPE=vlan"))
+    };
     let Some(config) = config else {
-        return (!uppers.iter().filter_map(|name| name.strip_prefix("upper_")).any(is_vlan)).then(Vec::new);
+        return (!uppers.iter().filter_map(|name| name.strip_prefix("upper_")).any(is_vlan))
+            .then(Vec::new);
     };
     let name_on_it = |line: &str| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
         [name, _, lower] if lower == netdev => Some(name.to_owned()),
@@ -150,8 +200,15 @@ fn vlans(root: &Root, netdev: &str) -> Option<Vec<Vlan>> {
     };
     let vlan = |name: String| {
         let text = root.text(&format!("/proc/net/vlan/{name}"))?;
-        let pairs = text.split_once("EGRESS priority mappings:")?.1.split_whitespace().filter_map(|pair| pair.split_once(':'));
-        Some(Vlan { name, egress: pairs.filter_map(|(from, to)| from.parse().ok().zip(to.parse().ok())).collect() })
+        let pairs = text
+            .split_once("EGRESS priority mappings:")?
+            .1
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once(':'));
+        Some(Vlan {
+            name,
+            egress: pairs.filter_map(|(from, to)| from.parse().ok().zip(to.parse().ok())).collect(),
+        })
     };
     config.lines().filter_map(name_on_it).map(vlan).collect()
 }

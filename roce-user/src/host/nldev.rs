@@ -93,15 +93,20 @@ impl Link {
 
     /// The list replaces the set of enabled counters.
     pub fn enable_request(self, indexes: &[u32]) -> Message {
-        self.on(request(command::STAT_SET, 0)).nested(HWCOUNTERS, |list| indexes.iter().fold(list, |list, index| list.u32(HWCOUNTER_INDEX, *index)))
+        self.on(request(command::STAT_SET, 0)).nested(HWCOUNTERS, |list| {
+            indexes.iter().fold(list, |list, index| list.u32(HWCOUNTER_INDEX, *index))
+        })
     }
 
     pub fn bind_request(self, qp: u32) -> Message {
-        self.on(request(command::STAT_SET, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into())).u32(LQPN, qp)
+        self.on(request(command::STAT_SET, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into()))
+            .u32(LQPN, qp)
     }
 
     pub fn unbind_request(self, qp: u32, counter: u32) -> Message {
-        self.on(request(command::STAT_DEL, 0).u32(STAT_RES, QP.into())).u32(COUNTER_ID, counter).u32(LQPN, qp)
+        self.on(request(command::STAT_DEL, 0).u32(STAT_RES, QP.into()))
+            .u32(COUNTER_ID, counter)
+            .u32(LQPN, qp)
     }
 
     pub fn counter_sets_request(self) -> Message {
@@ -128,13 +133,19 @@ pub struct Rdma {
 impl Rdma {
     /// Opening the socket would make the kernel load its RDMA core, so that must be there already.
     pub fn open(root: &Root) -> Option<Self> {
-        let socket = (root.is_live() && root.exists(super::inventory::DEVICES)).then(Socket::rdma)?.ok()?;
+        let socket =
+            (root.is_live() && root.exists(super::inventory::DEVICES)).then(Socket::rdma)?.ok()?;
         Self::over(Box::new(socket))
     }
 
     pub fn over(mut transport: Box<dyn Transport>) -> Option<Self> {
         let devices = transport.ask(&request(command::GET, DUMP)).ok()?;
-        let indexes = devices.iter().filter_map(|reply| Attributes(reply).string(DEV_NAME).zip(Attributes(reply).u32(DEV_INDEX))).collect();
+        let indexes = devices
+            .iter()
+            .filter_map(|reply| {
+                Attributes(reply).string(DEV_NAME).zip(Attributes(reply).u32(DEV_INDEX))
+            })
+            .collect();
         Some(Self { transport, indexes })
     }
 
@@ -147,19 +158,44 @@ impl Rdma {
     }
 
     pub fn is_exclusive(&mut self) -> Option<bool> {
-        Attributes(&self.ask(&request(command::SYS_GET, 0)).ok()?).u8(NETNS_MODE).map(|shared| shared == 0)
+        Attributes(&self.ask(&request(command::SYS_GET, 0)).ok()?)
+            .u8(NETNS_MODE)
+            .map(|shared| shared == 0)
     }
 
     /// The entries of a table that a dump spreads over its replies.
-    fn table<T>(&mut self, request: &Message, table: u16, entry: impl Fn(Attributes<'_>) -> Option<T>) -> io::Result<Vec<T>> {
+    fn table<T>(
+        &mut self,
+        request: &Message,
+        table: u16,
+        entry: impl Fn(Attributes<'_>) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
         let replies = self.transport.ask(request)?;
-        Ok(replies.iter().flat_map(|reply| Attributes(reply).nested(table).entries()).filter_map(entry).collect())
+        Ok(replies
+            .iter()
+            .flat_map(|reply| Attributes(reply).nested(table).entries())
+            .filter_map(entry)
+            .collect())
     }
 
     pub fn queue_pairs(&mut self, device: u32) -> io::Result<Vec<Listed>> {
-        const KINDS: [&str; 11] = ["SMI", "GSI", "RC", "UC", "UD", "RAW_IPV6", "RAW_ETHERTYPE", "UNKNOWN", "RAW_PACKET", "XRC_INI", "XRC_TGT"];
+        const KINDS: [&str; 11] = [
+            "SMI",
+            "GSI",
+            "RC",
+            "UC",
+            "UD",
+            "RAW_IPV6",
+            "RAW_ETHERTYPE",
+            "UNKNOWN",
+            "RAW_PACKET",
+            "XRC_INI",
+            "XRC_TGT",
+        ];
         const STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
-        let name = |names: &[&'static str], value: Option<u8>, other| value.and_then(|value| names.get(usize::from(value)).copied()).unwrap_or(other);
+        let name = |names: &[&'static str], value: Option<u8>, other| {
+            value.and_then(|value| names.get(usize::from(value)).copied()).unwrap_or(other)
+        };
         self.table(&request(command::QP_GET, DUMP).u32(DEV_INDEX, device), QP, |entry| {
             Some(Listed {
                 port: entry.u32(PORT_INDEX),
@@ -179,7 +215,9 @@ impl Rdma {
             let address = entry.get(DST_ADDR)?;
             let peer = match i32::from(u16_at(address, 0)?) {
                 libc::AF_INET => IpAddr::from(*address.get(4..)?.first_chunk::<4>()?),
-                libc::AF_INET6 => IpAddr::from(*address.get(8..)?.first_chunk::<16>()?).to_canonical(),
+                libc::AF_INET6 => {
+                    IpAddr::from(*address.get(8..)?.first_chunk::<16>()?).to_canonical()
+                }
                 _ => return None,
             };
             Some((entry.u32(LQPN)?, peer))
@@ -193,16 +231,26 @@ impl Rdma {
 
     pub fn optional_counters(&mut self, link: Link) -> io::Result<Vec<Optional>> {
         self.table(&link.status_request(), HWCOUNTERS, |entry| {
-            Some(Optional { name: entry.string(HWCOUNTER_NAME)?, index: entry.u32(HWCOUNTER_INDEX)?, is_enabled: entry.u8(HWCOUNTER_DYNAMIC)? != 0 })
+            Some(Optional {
+                name: entry.string(HWCOUNTER_NAME)?,
+                index: entry.u32(HWCOUNTER_INDEX)?,
+                is_enabled: entry.u8(HWCOUNTER_DYNAMIC)? != 0,
+            })
         })
     }
 
     /// The values of each counter set, by its id.
     pub fn counter_sets(&mut self, link: Link) -> io::Result<Vec<(u32, Raw)>> {
-        self.table(&link.counter_sets_request(), COUNTER, |entry| Some((entry.u32(COUNTER_ID)?, values(entry))))
+        self.table(&link.counter_sets_request(), COUNTER, |entry| {
+            Some((entry.u32(COUNTER_ID)?, values(entry)))
+        })
     }
 }
 
 fn values(holder: Attributes<'_>) -> Raw {
-    holder.nested(HWCOUNTERS).entries().filter_map(|entry| entry.string(HWCOUNTER_NAME).zip(entry.u64(HWCOUNTER_VALUE))).collect()
+    holder
+        .nested(HWCOUNTERS)
+        .entries()
+        .filter_map(|entry| entry.string(HWCOUNTER_NAME).zip(entry.u64(HWCOUNTER_VALUE)))
+        .collect()
 }

@@ -15,14 +15,25 @@ pub struct Owner {
 impl Owner {
     pub(super) fn of(root: &Root, pid: u32) -> Self {
         let cgroups = root.text(&format!("/proc/{pid}/cgroup")).unwrap_or_default();
-        Self { pid: Some(pid), comm: root.text(&format!("/proc/{pid}/comm")), ..Self::in_cgroups(&cgroups) }
+        Self {
+            pid: Some(pid),
+            comm: root.text(&format!("/proc/{pid}/comm")),
+            ..Self::in_cgroups(&cgroups)
+        }
     }
 
     fn in_cgroups(cgroups: &str) -> Self {
         let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        let container = cgroups.split(['/', '-', '.', ':', '\n']).rfind(|part| part.len() == 64 && is_hex(part));
-        let mut uids = cgroups.split("pod").filter_map(|rest| Some(rest.get(..36)?.replace('_', "-")));
-        Self { container: container.map(|id| id[..12].into()), pod: uids.find(|uid| is_hex(uid)), ..Self::default() }
+        let container = cgroups
+            .split(['/', '-', '.', ':', '\n'])
+            .rfind(|part| part.len() == 64 && is_hex(part));
+        let mut uids =
+            cgroups.split("pod").filter_map(|rest| Some(rest.get(..36)?.replace('_', "-")));
+        Self {
+            container: container.map(|id| id[..12].into()),
+            pod: uids.find(|uid| is_hex(uid)),
+            ..Self::default()
+        }
     }
 }
 
@@ -32,11 +43,18 @@ mod tests {
 
     #[test]
     fn both_cgroup_drivers_name_pod_and_container() {
-        let (id, uid) = ("0123456789ab".to_owned() + &"c".repeat(52), "1b2c3d4e-0000-4000-8000-123456789abc");
-        let systemd = format!("0::/kubepods.slice/kubepods-burstable-pod{}.slice/crio-{id}.scope", uid.replace('-', "_"));
+        let (id, uid) =
+            ("0123456789ab".to_owned() + &"c".repeat(52), "1b2c3d4e-0000-4000-8000-123456789abc");
+        let systemd = format!(
+            "0::/kubepods.slice/kubepods-burstable-pod{}.slice/crio-{id}.scope",
+            uid.replace('-', "_")
+        );
         for cgroups in [systemd, format!("3:cpu:/kubepods/besteffort/pod{uid}/{id}")] {
             let owner = Owner::in_cgroups(&cgroups);
-            assert_eq!((owner.container.as_deref(), owner.pod.as_deref()), (Some("0123456789ab"), Some(uid)));
+            assert_eq!(
+                (owner.container.as_deref(), owner.pod.as_deref()),
+                (Some("0123456789ab"), Some(uid))
+            );
         }
         assert_eq!(Owner::in_cgroups("0::/user.slice/podman.service"), Owner::default());
     }

@@ -41,21 +41,36 @@ unsafe impl aya::Pod for MapLayout {}
 impl Probe {
     pub fn attach(root: &Root) -> Result<Self> {
         let layout = layout(root)?;
-        let mut ebpf = EbpfLoader::new().btf(None).load(OBJECT).context("loading it needs CAP_BPF and CAP_PERFMON")?;
-        Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the probe lacks a map")?)?.set(0, MapLayout(layout), 0)?;
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .load(OBJECT)
+            .context("loading it needs CAP_BPF and CAP_PERFMON")?;
+        Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the probe lacks a map")?)?.set(
+            0,
+            MapLayout(layout),
+            0,
+        )?;
         let events = RingBuf::try_from(ebpf.take_map(EVENT_MAP).context("the probe lacks a map")?)?;
-        let program: &mut KProbe = ebpf.program_mut("rocemark_qp").context("the probe lacks its program")?.try_into()?;
+        let program: &mut KProbe =
+            ebpf.program_mut("rocemark_qp").context("the probe lacks its program")?.try_into()?;
         program.load()?;
         for function in FUNCTIONS {
-            program.attach(function, 0).with_context(|| format!("no kprobe can be put on {function}"))?;
+            program
+                .attach(function, 0)
+                .with_context(|| format!("no kprobe can be put on {function}"))?;
         }
         Ok(Self { events, _attached: ebpf })
     }
 
     pub fn drain(&mut self) -> Vec<Connection> {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned();
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                .into_owned()
+        };
         let mut connections = Vec::new();
-        while let Some(item) = self.events.next().filter(|item| item.len() >= size_of::<Connected>()) {
+        while let Some(item) =
+            self.events.next().filter(|item| item.len() >= size_of::<Connected>())
+        {
             // SAFETY: the item is long enough, and any bytes are a valid `Connected`.
             let event = unsafe { item.as_ptr().cast::<Connected>().read_unaligned() };
             connections.push(Connection {
@@ -77,12 +92,20 @@ fn layout(root: &Root) -> Result<Layout> {
     let kernel = read("vmlinux").context("this kernel has no BTF")?;
     // A vendor's module can differ from the kernel's own idea of these structures.
     let is_module = root.exists("/sys/module/ib_core/initstate");
-    let module = is_module.then(|| read("ib_core")).transpose().context("the module ib_core has no BTF")?;
+    let module =
+        is_module.then(|| read("ib_core")).transpose().context("the module ib_core has no BTF")?;
     let mut btf = Btf::default();
-    [Some(&kernel), module.as_ref()].into_iter().flatten().try_for_each(|file| btf.add(file)).context("the kernel's BTF cannot be read")?;
-    let offset = |name, path| btf.offset(name, path).with_context(|| format!("the BTF has no {name}.{path}"));
+    [Some(&kernel), module.as_ref()]
+        .into_iter()
+        .flatten()
+        .try_for_each(|file| btf.add(file))
+        .context("the kernel's BTF cannot be read")?;
+    let offset = |name, path| {
+        btf.offset(name, path).with_context(|| format!("the BTF has no {name}.{path}"))
+    };
     Ok(Layout {
-        arguments: argument_offsets(std::env::consts::ARCH).context("it knows x86_64 and aarch64 only")?,
+        arguments: argument_offsets(std::env::consts::ARCH)
+            .context("it knows x86_64 and aarch64 only")?,
         qp_number: offset("ib_qp", "qp_num")?,
         qp_device: offset("ib_qp", "device")?,
         device_name: offset("ib_device", "name")?,
@@ -110,9 +133,13 @@ mod tests {
     #[test]
     fn arguments_lie_where_the_kernel_abi_puts_them() {
         #[cfg(target_arch = "x86_64")]
-        let expected = [offset_of!(Registers, rdi), offset_of!(Registers, rsi), offset_of!(Registers, rdx)];
+        let expected =
+            [offset_of!(Registers, rdi), offset_of!(Registers, rsi), offset_of!(Registers, rdx)];
         #[cfg(target_arch = "aarch64")]
         let expected = [0, 8, 16].map(|offset| offset_of!(Registers, regs) + offset);
-        assert_eq!(super::argument_offsets(std::env::consts::ARCH), Some(expected.map(|offset| offset as u32)));
+        assert_eq!(
+            super::argument_offsets(std::env::consts::ARCH),
+            Some(expected.map(|offset| offset as u32))
+        );
     }
 }

@@ -7,7 +7,15 @@ use super::QueuePair;
 use super::nldev::{Link, Rdma, attribute};
 use crate::netlink::Attributes;
 
-const WANTED: [&str; 7] = ["cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts", "rdma_rx_packets", "rdma_rx_bytes", "rdma_tx_packets", "rdma_tx_bytes"];
+const WANTED: [&str; 7] = [
+    "cc_rx_ce_pkts",
+    "cc_rx_cnp_pkts",
+    "cc_tx_cnp_pkts",
+    "rdma_rx_packets",
+    "rdma_rx_bytes",
+    "rdma_tx_packets",
+    "rdma_tx_bytes",
+];
 
 /// Which queue pairs get a counter set. Each costs the NIC steering rules.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +39,13 @@ impl Binder {
     /// Binds new queue pairs while there is room, and fills in the counters of all that are bound.
     pub fn update(&mut self, rdma: &mut Rdma, queue_pairs: &mut [QueuePair]) {
         let pid = self.selection.pid;
-        let chosen = queue_pairs.iter_mut().filter(|qp| qp.state == "RTS" && qp.peer_qp.is_some() && pid.is_none_or(|pid| qp.owner.pid == Some(pid)));
-        let mut chosen: Vec<_> = chosen.filter_map(|qp| Some(((rdma.link(&qp.device, qp.port?)?, qp.qp), qp))).collect();
+        let chosen = queue_pairs.iter_mut().filter(|qp| {
+            qp.state == "RTS"
+                && qp.peer_qp.is_some()
+                && pid.is_none_or(|pid| qp.owner.pid == Some(pid))
+        });
+        let mut chosen: Vec<_> =
+            chosen.filter_map(|qp| Some(((rdma.link(&qp.device, qp.port?)?, qp.qp), qp))).collect();
         let current: BTreeSet<(Link, u32)> = chosen.iter().map(|(key, _)| *key).collect();
         for ((link, qp), set) in self.sets.extract_if(.., |key, _| !current.contains(key)) {
             // It fails for a queue pair that is gone, and that has freed its set already.
@@ -44,20 +57,40 @@ impl Binder {
             }
         }
         let links: BTreeSet<Link> = self.sets.keys().map(|(link, _)| *link).collect();
-        let mut values: HashMap<_, _> = links.into_iter().flat_map(|link| rdma.counter_sets(link).unwrap_or_default().into_iter().map(move |(set, raw)| ((link, set), raw))).collect();
+        let mut values: HashMap<_, _> = links
+            .into_iter()
+            .flat_map(|link| {
+                rdma.counter_sets(link)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(move |(set, raw)| ((link, set), raw))
+            })
+            .collect();
         for (key, qp) in &mut chosen {
             qp.counters = self.sets.get(key).and_then(|set| values.remove(&(key.0, *set)));
         }
     }
 
     fn bind(&mut self, rdma: &mut Rdma, link: Link, qp: &QueuePair) {
-        let explain = |error: &io::Error| log::warn!("{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED 25.04, and CAP_NET_ADMIN", crate::text::printable(&qp.device));
-        if self.enabled.entry(link).or_insert_with(|| enable(rdma, link).inspect_err(explain).ok()).is_none() {
+        let explain = |error: &io::Error| {
+            log::warn!(
+                "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED 25.04, and CAP_NET_ADMIN",
+                crate::text::printable(&qp.device)
+            )
+        };
+        if self
+            .enabled
+            .entry(link)
+            .or_insert_with(|| enable(rdma, link).inspect_err(explain).ok())
+            .is_none()
+        {
             return;
         }
         // It fails for one that someone else has bound, and that is left as it is.
         match rdma.ask(&link.bind_request(qp.qp)) {
-            Ok(reply) => self.sets.extend(Attributes(&reply).u32(attribute::COUNTER_ID).map(|set| ((link, qp.qp), set))),
+            Ok(reply) => self.sets.extend(
+                Attributes(&reply).u32(attribute::COUNTER_ID).map(|set| ((link, qp.qp), set)),
+            ),
             Err(error) => log::debug!("QP {} cannot be bound: {error}", qp.qp),
         }
     }
@@ -70,7 +103,11 @@ impl Binder {
             let Some(ours) = ours.filter(|ours| !ours.is_empty()) else { continue };
             // Read again, so that what others enabled meanwhile stays on too.
             let restored = rdma.optional_counters(link).and_then(|counters| {
-                let kept: Vec<u32> = counters.iter().filter(|counter| counter.is_enabled && !ours.contains(&counter.index)).map(|counter| counter.index).collect();
+                let kept: Vec<u32> = counters
+                    .iter()
+                    .filter(|counter| counter.is_enabled && !ours.contains(&counter.index))
+                    .map(|counter| counter.index)
+                    .collect();
                 rdma.ask(&link.enable_request(&kept))
             });
             if let Err(error) = restored {
@@ -87,7 +124,12 @@ fn enable(rdma: &mut Rdma, link: Link) -> io::Result<Vec<u32>> {
     if wanted().next().is_none() {
         return Err(io::Error::other("the driver offers none"));
     }
-    let ours: Vec<u32> = wanted().filter(|counter| !counter.is_enabled).map(|counter| counter.index).collect();
-    let all: Vec<u32> = counters.iter().filter(|counter| counter.is_enabled || ours.contains(&counter.index)).map(|counter| counter.index).collect();
+    let ours: Vec<u32> =
+        wanted().filter(|counter| !counter.is_enabled).map(|counter| counter.index).collect();
+    let all: Vec<u32> = counters
+        .iter()
+        .filter(|counter| counter.is_enabled || ours.contains(&counter.index))
+        .map(|counter| counter.index)
+        .collect();
     rdma.ask(&link.enable_request(&all)).map(|_| ours)
 }

@@ -17,7 +17,11 @@ pub struct Root(PathBuf);
 
 impl Root {
     pub fn new(path: &Path) -> Result<Self> {
-        ensure!(path.is_dir(), "--root {} is not a directory: name the tree that holds sys/ and proc/", text::printable_path(path));
+        ensure!(
+            path.is_dir(),
+            "--root {} is not a directory: name the tree that holds sys/ and proc/",
+            text::printable_path(path)
+        );
         Ok(Self(path.into()))
     }
 
@@ -31,13 +35,19 @@ impl Root {
     }
 
     pub(super) fn is_on(&self, path: &str, magic: impl Into<i128>) -> bool {
-        rustix::fs::statfs(self.path(path)).is_ok_and(|found| i128::from(found.f_type) == magic.into())
+        rustix::fs::statfs(self.path(path))
+            .is_ok_and(|found| i128::from(found.f_type) == magic.into())
     }
 
     pub fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         // Without O_NONBLOCK, a FIFO in a copied tree would hang.
-        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.path(path))?.take(MAX_FILE).read_to_end(&mut bytes)?;
+        File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(self.path(path))?
+            .take(MAX_FILE)
+            .read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -51,7 +61,11 @@ impl Root {
 
     /// Writes to a file that exists. Attributes take their value in one write.
     pub(super) fn write(&self, path: &str, value: &str) -> io::Result<()> {
-        File::options().write(true).truncate(true).open(self.path(path))?.write_all(format!("{value}\n").as_bytes())
+        File::options()
+            .write(true)
+            .truncate(true)
+            .open(self.path(path))?
+            .write_all(format!("{value}\n").as_bytes())
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -61,7 +75,8 @@ impl Root {
     /// The names in a directory, with "2" before "10".
     pub fn list(&self, path: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(path)).into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let mut names: Vec<String> =
+            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort_by(|a, b| text::natural(a).cmp(&text::natural(b)));
         names
     }

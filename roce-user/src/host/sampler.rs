@@ -9,7 +9,10 @@ use anyhow::Result;
 use super::nldev::Rdma;
 use super::probe::Probe;
 use super::qp_counters::Binder;
-use super::{Configfs, Port, PortMeter, QueuePair, Root, Selection, Snapshot, counters, inventory, queue_pairs};
+use super::{
+    Configfs, Port, PortMeter, QueuePair, Root, Selection, Snapshot, counters, inventory,
+    queue_pairs,
+};
 use crate::policy::matches_any;
 
 /// Settings take a thousand reads for each port, and seldom change.
@@ -39,12 +42,17 @@ impl Sample {
     pub fn connections(&self) -> Vec<(IpAddr, u32, u32, Option<IpAddr>)> {
         let mut all = Vec::new();
         for port in &self.settings.ports {
-            let mut addresses: Vec<IpAddr> = port.gids.iter().flatten().map(|gid| gid.address).collect();
+            let mut addresses: Vec<IpAddr> =
+                port.gids.iter().flatten().map(|gid| gid.address).collect();
             addresses.sort_unstable();
             addresses.dedup();
             for qp in self.queue_pairs.iter().flatten().filter(|qp| *qp.device == port.device) {
-                let fitting = addresses.iter().filter(|address| qp.peer.is_none_or(|peer| peer.is_ipv4() == address.is_ipv4()));
-                all.extend(fitting.filter_map(|&address| Some((address, qp.qp, qp.peer_qp?, qp.peer))));
+                let fitting = addresses.iter().filter(|address| {
+                    qp.peer.is_none_or(|peer| peer.is_ipv4() == address.is_ipv4())
+                });
+                all.extend(
+                    fitting.filter_map(|&address| Some((address, qp.qp, qp.peer_qp?, qp.peer))),
+                );
             }
         }
         all
@@ -102,9 +110,17 @@ impl Sampler {
         let elapsed = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
         let mut before = std::mem::take(&mut self.latest.ports);
         for port in &self.latest.settings.ports {
-            let known = before.iter().position(|meter| (&meter.port.device, meter.port.port) == (&port.device, port.port));
+            let known = before.iter().position(|meter| {
+                (&meter.port.device, meter.port.port) == (&port.device, port.port)
+            });
             let mut meter = known.map(|at| before.swap_remove(at)).unwrap_or_default();
-            meter.update(Port { counters: counters::read(&self.root, self.rdma.as_mut(), port), ..port.clone() }, elapsed);
+            meter.update(
+                Port {
+                    counters: counters::read(&self.root, self.rdma.as_mut(), port),
+                    ..port.clone()
+                },
+                elapsed,
+            );
             self.latest.ports.push(meter);
         }
         Sample { queue_pairs: self.queue_pairs(), ..self.latest.clone() }
@@ -112,21 +128,34 @@ impl Sampler {
 
     fn follow_devices(&mut self) {
         let devices = inventory::devices(&self.root, &self.scope.exclude);
-        if devices == self.devices && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE) {
+        if devices == self.devices
+            && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE)
+        {
             return;
         }
         (self.devices, self.settings_read) = (devices, Some(Instant::now()));
         self.rdma = Rdma::open(&self.root).or(self.rdma.take());
-        let mut settings = Snapshot::of_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
+        let mut settings =
+            Snapshot::of_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
         let only = &self.scope.only;
-        settings.ports.retain(|port| only.is_empty() || port.interfaces().chain([port.device.as_str()]).any(|name| matches_any(only, name)));
+        settings.ports.retain(|port| {
+            only.is_empty()
+                || port
+                    .interfaces()
+                    .chain([port.device.as_str()])
+                    .any(|name| matches_any(only, name))
+        });
         self.latest.settings = Arc::new(settings);
     }
 
     fn queue_pairs(&mut self) -> Option<Vec<QueuePair>> {
         let rdma = self.rdma.as_mut().filter(|_| self.scope.queue_pairs)?;
         self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
-        let mut queue_pairs = self.table.read(&self.root, rdma, &self.latest.settings.ports.iter().collect::<Vec<_>>());
+        let mut queue_pairs = self.table.read(
+            &self.root,
+            rdma,
+            &self.latest.settings.ports.iter().collect::<Vec<_>>(),
+        );
         if let Some(binder) = &mut self.binder {
             binder.update(rdma, &mut queue_pairs);
         }

@@ -147,13 +147,21 @@ impl Snapshot {
             version: u32,
         }
         // A later format may not even parse, and its version is the better message.
-        let version = snapshot.as_ref().map(|snapshot| snapshot.version).or_else(|_| serde_json::from_str(&text).map(|head: Head| head.version));
+        let version = snapshot
+            .as_ref()
+            .map(|snapshot| snapshot.version)
+            .or_else(|_| serde_json::from_str(&text).map(|head: Head| head.version));
         match version {
             Ok(0) => bail!("{name} is not a snapshot: make one with `rocemark snapshot`"),
             Ok(version) if version > Self::VERSION => {
-                bail!("{name} has snapshot format {version}, and this rocemark knows {}: upgrade it", Self::VERSION)
+                bail!(
+                    "{name} has snapshot format {version}, and this rocemark knows {}: upgrade it",
+                    Self::VERSION
+                )
             }
-            _ => snapshot.with_context(|| format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")),
+            _ => snapshot.with_context(|| {
+                format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")
+            }),
         }
     }
 
@@ -187,7 +195,11 @@ impl Port {
 
     /// The entry that a job should use: RoCE v2 and routable, IPv4 first.
     pub fn best_gid(&self) -> Option<&Gid> {
-        let usable = self.gids.iter().flatten().filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
+        let usable = self
+            .gids
+            .iter()
+            .flatten()
+            .filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
         usable.min_by_key(|gid| (gid.address.is_ipv6(), gid.index))
     }
 
@@ -229,11 +241,17 @@ impl Dcb {
 
     /// Drivers have no flag for it: they trust DSCP once the table has an entry for one.
     pub fn trust(&self) -> Trust {
-        if self.applications.iter().any(|entry| entry.selector == Application::DSCP) { Trust::Dscp } else { Trust::Pcp }
+        if self.applications.iter().any(|entry| entry.selector == Application::DSCP) {
+            Trust::Dscp
+        } else {
+            Trust::Pcp
+        }
     }
 
     pub fn priorities_of(&self, dscp: Dscp) -> Vec<u8> {
-        let is_for_it = |entry: &&Application| entry.selector == Application::DSCP && entry.protocol == u16::from(dscp.value());
+        let is_for_it = |entry: &&Application| {
+            entry.selector == Application::DSCP && entry.protocol == u16::from(dscp.value())
+        };
         self.applications.iter().filter(is_for_it).map(|entry| entry.priority).collect()
     }
 
@@ -249,6 +267,9 @@ impl ForcedClass {
             value.parse::<i32>().ok().map(|value| u8::try_from(value).ok().map(Tos))
         };
         let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
-        Self { tos: lines().find_map(global).flatten(), rules: lines().filter(|line| global(line).is_none()).map(String::from).collect() }
+        Self {
+            tos: lines().find_map(global).flatten(),
+            rules: lines().filter(|line| global(line).is_none()).map(String::from).collect(),
+        }
     }
 }

@@ -6,7 +6,13 @@ use std::time::SystemTime;
 use super::{Configfs, Kernel, Root, Snapshot, Tcp, counters, inventory, nldev};
 
 /// Where sysctl files are looked for. Of two with one name, the earlier hides the later.
-const SYSCTL_DIRECTORIES: [&str; 5] = ["/etc/sysctl.d", "/run/sysctl.d", "/usr/local/lib/sysctl.d", "/usr/lib/sysctl.d", "/lib/sysctl.d"];
+const SYSCTL_DIRECTORIES: [&str; 5] = [
+    "/etc/sysctl.d",
+    "/run/sysctl.d",
+    "/usr/local/lib/sysctl.d",
+    "/usr/lib/sysctl.d",
+    "/lib/sysctl.d",
+];
 
 impl Tcp {
     pub const ECN: &str = "tcp_ecn";
@@ -25,8 +31,15 @@ impl Snapshot {
             version: Self::VERSION,
             host: host.filter(|host| !host.is_empty()),
             time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs()),
-            kernel: Kernel { release: root.text("/proc/sys/kernel/osrelease"), ..Kernel::default() },
-            tcp: Tcp { ecn: root.number(&Tcp::file(Tcp::ECN)), ecn_fallback: root.number(&Tcp::file(Tcp::ECN_FALLBACK)), at_boot: sysctls_at_boot(root) },
+            kernel: Kernel {
+                release: root.text("/proc/sys/kernel/osrelease"),
+                ..Kernel::default()
+            },
+            tcp: Tcp {
+                ecn: root.number(&Tcp::file(Tcp::ECN)),
+                ecn_fallback: root.number(&Tcp::file(Tcp::ECN_FALLBACK)),
+                at_boot: sysctls_at_boot(root),
+            },
             exclusive_namespaces: exclusive_namespaces(root),
             ports: inventory::ports(root, exclude, configfs),
         }
@@ -43,7 +56,10 @@ impl Snapshot {
 }
 
 fn exclusive_namespaces(root: &Root) -> Option<bool> {
-    let at_load = || root.text("/sys/module/ib_core/parameters/netns_mode").map(|shared| shared == "N" || shared == "0");
+    let at_load = || {
+        root.text("/sys/module/ib_core/parameters/netns_mode")
+            .map(|shared| shared == "N" || shared == "0")
+    };
     nldev::Rdma::open(root).and_then(|mut rdma| rdma.is_exclusive()).or_else(at_load)
 }
 
@@ -56,9 +72,13 @@ fn sysctls_at_boot(root: &Root) -> Option<BTreeMap<String, (u8, String)>> {
     }
     let mut values = BTreeMap::new();
     for file in files.into_values().chain(["/etc/sysctl.conf".into()]) {
-        for (key, value) in root.text(&file).unwrap_or_default().lines().filter_map(|line| line.split_once('=')) {
+        for (key, value) in
+            root.text(&file).unwrap_or_default().lines().filter_map(|line| line.split_once('='))
+        {
             let key = key.trim().trim_start_matches('-').replace('/', ".");
-            let name = key.strip_prefix("net.ipv4.").filter(|name| [Tcp::ECN, Tcp::ECN_FALLBACK].contains(name));
+            let name = key
+                .strip_prefix("net.ipv4.")
+                .filter(|name| [Tcp::ECN, Tcp::ECN_FALLBACK].contains(name));
             if let Some((name, value)) = name.zip(value.trim().parse().ok()) {
                 values.insert(name.into(), (value, file.clone()));
             }

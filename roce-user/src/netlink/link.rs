@@ -35,7 +35,8 @@ impl Link {
         let attributes = Attributes::after(HEADER_LEN, payload);
         let kind = attributes.nested(libc::IFLA_LINKINFO).string(libc::IFLA_INFO_KIND);
         // A veth names its peer in the same attribute.
-        let is_stacked = kind.as_deref() != Some("veth") && attributes.get(libc::IFLA_LINK_NETNSID).is_none();
+        let is_stacked =
+            kind.as_deref() != Some("veth") && attributes.get(libc::IFLA_LINK_NETNSID).is_none();
         Some(Self {
             index: u32_at(payload, 4)?,
             name: attributes.string(libc::IFLA_IFNAME)?,
@@ -52,10 +53,23 @@ impl Link {
     /// decides it.
     pub fn is_raw_ip(&self) -> bool {
         const RAW_IP: u16 = 519;
-        use libc::{ARPHRD_IPGRE, ARPHRD_NONE, ARPHRD_PPP, ARPHRD_SIT, ARPHRD_TUNNEL, ARPHRD_TUNNEL6, ARPHRD_VOID};
+        use libc::{
+            ARPHRD_IPGRE, ARPHRD_NONE, ARPHRD_PPP, ARPHRD_SIT, ARPHRD_TUNNEL, ARPHRD_TUNNEL6,
+            ARPHRD_VOID,
+        };
         const IP6_GRE: u16 = 823;
-        [ARPHRD_NONE, ARPHRD_VOID, ARPHRD_TUNNEL, ARPHRD_TUNNEL6, ARPHRD_SIT, ARPHRD_IPGRE, IP6_GRE, ARPHRD_PPP, RAW_IP]
-            .contains(&self.hardware)
+        [
+            ARPHRD_NONE,
+            ARPHRD_VOID,
+            ARPHRD_TUNNEL,
+            ARPHRD_TUNNEL6,
+            ARPHRD_SIT,
+            ARPHRD_IPGRE,
+            IP6_GRE,
+            ARPHRD_PPP,
+            RAW_IP,
+        ]
+        .contains(&self.hardware)
     }
 
     pub fn is_ethernet(&self) -> bool {
@@ -69,32 +83,51 @@ fn header(index: u32, up: bool) -> Vec<u8> {
 }
 
 pub fn list(socket: &mut Socket) -> io::Result<Vec<Link>> {
-    let request = Message::new(libc::RTM_GETLINK, DUMP, &header(0, false)).u32(libc::IFLA_EXT_MASK, SKIP_STATISTICS);
+    let request = Message::new(libc::RTM_GETLINK, DUMP, &header(0, false))
+        .u32(libc::IFLA_EXT_MASK, SKIP_STATISTICS);
     Ok(socket.ask(&request)?.iter().filter_map(|payload| Link::parse(payload)).collect())
 }
 
 /// Makes a veth pair whose other end lies in `peer_namespace`.
-pub fn add_veth(socket: &mut Socket, name: &str, peer: &str, peer_namespace: BorrowedFd<'_>) -> io::Result<()> {
+pub fn add_veth(
+    socket: &mut Socket,
+    name: &str,
+    peer: &str,
+    peer_namespace: BorrowedFd<'_>,
+) -> io::Result<()> {
     let peer = |end: Message| {
-        end.string(libc::IFLA_IFNAME, peer).u32(libc::IFLA_NET_NS_FD, peer_namespace.as_raw_fd() as u32)
+        end.string(libc::IFLA_IFNAME, peer)
+            .u32(libc::IFLA_NET_NS_FD, peer_namespace.as_raw_fd() as u32)
     };
-    let request = Message::new(libc::RTM_NEWLINK, CREATE, &header(0, false)).string(libc::IFLA_IFNAME, name).nested(
-        libc::IFLA_LINKINFO,
-        |info| {
-            info.string(libc::IFLA_INFO_KIND, "veth")
-                .nested(libc::IFLA_INFO_DATA, |data| data.with_header(VETH_INFO_PEER, &header(0, false), peer))
-        },
-    );
+    let request = Message::new(libc::RTM_NEWLINK, CREATE, &header(0, false))
+        .string(libc::IFLA_IFNAME, name)
+        .nested(libc::IFLA_LINKINFO, |info| {
+            info.string(libc::IFLA_INFO_KIND, "veth").nested(libc::IFLA_INFO_DATA, |data| {
+                data.with_header(VETH_INFO_PEER, &header(0, false), peer)
+            })
+        });
     socket.ask(&request).map(drop)
 }
 
 pub fn set_up(socket: &mut Socket, index: u32, mtu: u32) -> io::Result<()> {
-    socket.ask(&Message::new(libc::RTM_SETLINK, ACK, &header(index, true)).u32(libc::IFLA_MTU, mtu)).map(drop)
+    socket
+        .ask(&Message::new(libc::RTM_SETLINK, ACK, &header(index, true)).u32(libc::IFLA_MTU, mtu))
+        .map(drop)
 }
 
-pub fn add_address(socket: &mut Socket, index: u32, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
+pub fn add_address(
+    socket: &mut Socket,
+    index: u32,
+    address: Ipv4Addr,
+    prefix: u8,
+) -> io::Result<()> {
     let header = [[libc::AF_INET as u8, prefix, 0, 0], index.to_ne_bytes()].concat();
-    socket.ask(&Message::new(libc::RTM_NEWADDR, CREATE, &header).bytes(libc::IFA_LOCAL, &address.octets())).map(drop)
+    socket
+        .ask(
+            &Message::new(libc::RTM_NEWADDR, CREATE, &header)
+                .bytes(libc::IFA_LOCAL, &address.octets()),
+        )
+        .map(drop)
 }
 
 /// A socket that becomes readable when an interface appears, changes or vanishes.
@@ -110,7 +143,9 @@ pub fn drain(watcher: &mut Socket) -> Vec<u32> {
             // A bridge announces a leaving port the same way, under its own family.
             Ok(events) => vanished.extend(
                 events
-                    .filter(|event| event.kind == libc::RTM_DELLINK && event.payload.first() == Some(&0))
+                    .filter(|event| {
+                        event.kind == libc::RTM_DELLINK && event.payload.first() == Some(&0)
+                    })
                     .filter_map(|event| u32_at(event.payload, 4)),
             ),
             // Events were lost; the caller lists every interface anyway.

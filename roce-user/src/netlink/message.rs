@@ -51,8 +51,13 @@ impl Message {
     pub fn encode(&self, sequence: u32) -> Vec<u8> {
         let len = (HEADER_LEN + self.body.len()) as u32;
         let flags = self.flags | libc::NLM_F_REQUEST as u16;
-        let header: [&[u8]; 5] =
-            [&len.to_ne_bytes(), &self.kind.to_ne_bytes(), &flags.to_ne_bytes(), &sequence.to_ne_bytes(), &[0; 4]];
+        let header: [&[u8]; 5] = [
+            &len.to_ne_bytes(),
+            &self.kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &sequence.to_ne_bytes(),
+            &[0; 4],
+        ];
         [&header.concat()[..], &self.body].concat()
     }
 }

@@ -39,7 +39,12 @@ impl Socket {
     }
 
     fn open(protocol: Option<Protocol>, groups: u32) -> io::Result<Self> {
-        let fd = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
+        let fd = net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            protocol,
+        )?;
         net::bind(&fd, &SocketAddrNetlink::new(0, groups))?;
         net::sockopt::set_socket_timeout(&fd, net::sockopt::Timeout::Recv, Some(TIMEOUT))?;
         Ok(Self { fd, sequence: 0, buffer: vec![0; 1 << 16] })
@@ -65,10 +70,16 @@ impl Socket {
         let is_single = request.flags() & (DUMP | ACK) == 0;
         let (mut replies, mut was_interrupted) = (Vec::new(), false);
         loop {
-            for reply in self.receive(RecvFlags::empty())?.filter(|reply| reply.sequence == sequence) {
+            for reply in
+                self.receive(RecvFlags::empty())?.filter(|reply| reply.sequence == sequence)
+            {
                 was_interrupted |= i32::from(reply.flags) & libc::NLM_F_DUMP_INTR != 0;
                 if matches!(i32::from(reply.kind), libc::NLMSG_ERROR | libc::NLMSG_DONE) {
-                    return match reply.payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                    return match reply
+                        .payload
+                        .first_chunk()
+                        .map_or(0, |code| i32::from_ne_bytes(*code))
+                    {
                         code @ ..0 => Err(io::Error::from_raw_os_error(-code)),
                         _ => Ok((replies, was_interrupted)),
                     };
@@ -82,12 +93,18 @@ impl Socket {
     }
 
     fn receive(&mut self, flags: RecvFlags) -> io::Result<impl Iterator<Item = Reply<'_>>> {
-        let (len, _) = rustix::io::retry_on_intr(|| net::recv(&self.fd, &mut self.buffer[..], flags))?;
+        let (len, _) =
+            rustix::io::retry_on_intr(|| net::recv(&self.fd, &mut self.buffer[..], flags))?;
         let mut rest = &self.buffer[..len];
         Ok(std::iter::from_fn(move || {
             let len = u32_at(rest, 0)? as usize;
             let payload = rest.get(HEADER_LEN..len)?;
-            let reply = Reply { kind: u16_at(rest, 4)?, flags: u16_at(rest, 6)?, sequence: u32_at(rest, 8)?, payload };
+            let reply = Reply {
+                kind: u16_at(rest, 4)?,
+                flags: u16_at(rest, 6)?,
+                sequence: u32_at(rest, 8)?,
+                payload,
+            };
             rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
             Some(reply)
         }))

@@ -52,17 +52,28 @@ fn filter_message(kind: u16, flags: u16, place: Place) -> Message {
 /// Adds the clsact qdisc unless its place is taken, and returns the kind of what is there.
 pub fn ensure_clsact(socket: &mut Socket, ifindex: u32) -> io::Result<String> {
     let clsact = header(ifindex, CLSACT_HANDLE, CLSACT_PARENT, 0);
-    match socket.ask(&Message::new(libc::RTM_NEWQDISC, CREATE, &clsact).string(libc::TCA_KIND, "clsact")) {
+    match socket
+        .ask(&Message::new(libc::RTM_NEWQDISC, CREATE, &clsact).string(libc::TCA_KIND, "clsact"))
+    {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         added => return added.map(|_| "clsact".into()),
     }
     let qdiscs = socket.ask(&Message::new(libc::RTM_GETQDISC, DUMP, &header(0, 0, 0, 0)))?;
-    let found = qdiscs.iter().find(|qdisc| (u32_at(qdisc, 4), u32_at(qdisc, 12)) == (Some(ifindex), Some(CLSACT_PARENT)));
-    Ok(found.and_then(|qdisc| Attributes::after(HEADER_LEN, qdisc).string(libc::TCA_KIND)).unwrap_or_default())
+    let found = qdiscs.iter().find(|qdisc| {
+        (u32_at(qdisc, 4), u32_at(qdisc, 12)) == (Some(ifindex), Some(CLSACT_PARENT))
+    });
+    Ok(found
+        .and_then(|qdisc| Attributes::after(HEADER_LEN, qdisc).string(libc::TCA_KIND))
+        .unwrap_or_default())
 }
 
-pub fn bpf_filters(socket: &mut Socket, ifindex: u32, direction: Direction) -> io::Result<Vec<Filter>> {
-    let request = Message::new(libc::RTM_GETTFILTER, DUMP, &header(ifindex, 0, parent(direction), 0));
+pub fn bpf_filters(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+) -> io::Result<Vec<Filter>> {
+    let request =
+        Message::new(libc::RTM_GETTFILTER, DUMP, &header(ifindex, 0, parent(direction), 0));
     let parse = |payload: &Vec<u8>| {
         let attributes = Attributes::after(HEADER_LEN, payload);
         attributes.string(libc::TCA_KIND).filter(|kind| kind == "bpf")?;
@@ -74,15 +85,21 @@ pub fn bpf_filters(socket: &mut Socket, ifindex: u32, direction: Direction) -> i
 }
 
 /// Adds a filter, or swaps the program of the one at `place` in one step.
-pub fn put_filter(socket: &mut Socket, place: Place, program: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+pub fn put_filter(
+    socket: &mut Socket,
+    place: Place,
+    program: BorrowedFd<'_>,
+    name: &str,
+) -> io::Result<()> {
     let flags = ACK | libc::NLM_F_CREATE as u16;
-    let request = filter_message(libc::RTM_NEWTFILTER, flags, place).nested(libc::TCA_OPTIONS, |options| {
-        options
-            .u32(TCA_BPF_FD, program.as_raw_fd() as u32)
-            .string(TCA_BPF_NAME, name)
-            .u32(TCA_BPF_FLAGS, DIRECT_ACTION)
-            .u32(TCA_BPF_FLAGS_GEN, SKIP_HARDWARE)
-    });
+    let request =
+        filter_message(libc::RTM_NEWTFILTER, flags, place).nested(libc::TCA_OPTIONS, |options| {
+            options
+                .u32(TCA_BPF_FD, program.as_raw_fd() as u32)
+                .string(TCA_BPF_NAME, name)
+                .u32(TCA_BPF_FLAGS, DIRECT_ACTION)
+                .u32(TCA_BPF_FLAGS_GEN, SKIP_HARDWARE)
+        });
     socket.ask(&request).map(drop)
 }
 

@@ -79,15 +79,20 @@ pub struct FlowRecord {
 
 fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
     let found = delays.and_then(Delays::percentiles);
-    found.map_or([None; 3], |found| [found.p50, found.p99, found.max].map(|delay| Some(delay.as_nanos() as f64 / 1000.0)))
+    found.map_or([None; 3], |found| {
+        [found.p50, found.p99, found.max].map(|delay| Some(delay.as_nanos() as f64 / 1000.0))
+    })
 }
 
 impl FlowRecord {
     pub fn new(flow: &Flow, time: Option<f64>) -> Self {
         let (counts, scope, (src, dst)) = (&flow.reading.counts, flow.key.scope, flow.hosts());
-        let (carried, timing, sampling) = (flow.carried(), flow.timing.as_deref(), flow.sampling.as_deref());
-        let [ce_to_cnp_p50_us, ce_to_cnp_p99_us, ce_to_cnp_max_us] = percentiles(timing.map(|timing| &timing.ce_to_cnp));
-        let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] = percentiles(timing.map(|timing| &timing.request_to_ack));
+        let (carried, timing, sampling) =
+            (flow.carried(), flow.timing.as_deref(), flow.sampling.as_deref());
+        let [ce_to_cnp_p50_us, ce_to_cnp_p99_us, ce_to_cnp_max_us] =
+            percentiles(timing.map(|timing| &timing.ce_to_cnp));
+        let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] =
+            percentiles(timing.map(|timing| &timing.request_to_ack));
         Self {
             time,
             source: Some(flow.origin.source),
@@ -210,16 +215,26 @@ impl FlowRecord {
 
 /// An estimate from samples is marked as one.
 fn counted(exact: Option<u64>, estimate: Option<u64>) -> String {
-    estimate.filter(|estimate| *estimate > 0).map_or_else(|| known(exact, number), |estimate| format!("~{}", number(estimate)))
+    estimate
+        .filter(|estimate| *estimate > 0)
+        .map_or_else(|| known(exact, number), |estimate| format!("~{}", number(estimate)))
 }
 
 impl Row for FlowRecord {
     const COLUMNS: &[Column<Self>] = &[
-        column("FILE", Context, 2, |flow| flow.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default().into()),
+        column("FILE", Context, 2, |flow| {
+            flow.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default().into()
+        }),
         column("IFACE", Context, 3, |flow| flow.interface.clone().unwrap_or_default()),
-        column("DIR", Context, 4, |flow| applicable(flow.direction, |direction| if direction == "egress" { "out" } else { "in" }.into())),
+        column("DIR", Context, 4, |flow| {
+            applicable(flow.direction, |direction| {
+                if direction == "egress" { "out" } else { "in" }.into()
+            })
+        }),
         column("SOURCE", Text, 0, |flow| flow.end(flow.src, flow.src_port, flow.peer_qp)),
-        column("DESTINATION", Text, 0, |flow| flow.end(flow.dst, Some(flow.dst_port), flow.dest_qp)),
+        column("DESTINATION", Text, 0, |flow| {
+            flow.end(flow.dst, Some(flow.dst_port), flow.dest_qp)
+        }),
         column("VLAN", Extra, 7, |flow| applicable(flow.vlan, |vlan| vlan.to_string())),
         column("VNI", Extra, 7, |flow| applicable(flow.vni, |vni| vni.to_string())),
         column("DSCP", Number, 0, |flow| known(flow.dscp, |dscp| dscp.to_string())),
@@ -238,6 +253,8 @@ impl Row for FlowRecord {
         column("DROPPED", Rare, 1, |flow| known(flow.dropped, number)),
         column("CE>CNP", Extra, 10, |flow| applicable(flow.ce_to_cnp_p50_us, microseconds)),
         column("ACK-P99", Extra, 10, |flow| applicable(flow.request_to_ack_p99_us, microseconds)),
-        column("SAMPLED", Extra, 6, |flow| applicable(flow.sampling_rate, |rate| format!("1:{rate}"))),
+        column("SAMPLED", Extra, 6, |flow| {
+            applicable(flow.sampling_rate, |rate| format!("1:{rate}"))
+        }),
     ];
 }

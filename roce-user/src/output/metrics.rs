@@ -19,7 +19,9 @@ struct Exposition(String);
 
 /// Labels in their written form. An empty value is the same as none, and is left out.
 fn labels(pairs: &[(&str, &str)]) -> String {
-    let pair = |(name, value): &(&str, &str)| format!("{name}=\"{}\"", printable(value).replace('\\', r"\\").replace('"', "\\\""));
+    let pair = |(name, value): &(&str, &str)| {
+        format!("{name}=\"{}\"", printable(value).replace('\\', r"\\").replace('"', "\\\""))
+    };
     pairs.iter().filter(|(_, value)| !value.is_empty()).map(pair).collect::<Vec<_>>().join(",")
 }
 
@@ -29,13 +31,23 @@ fn text(value: Option<impl ToString>) -> String {
 
 impl Exposition {
     /// A name that ends in `_total` is a counter. What is unknown has no series.
-    fn family<L: Display, V: Display>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (L, V)>) {
+    fn family<L: Display, V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, V)>,
+    ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         for (at, (labels, value)) in series.into_iter().enumerate() {
             if at == 0 {
-                let _ = writeln!(self.0, "# HELP rocemark_{name} {help}\n# TYPE rocemark_{name} {kind}");
+                let _ = writeln!(
+                    self.0,
+                    "# HELP rocemark_{name} {help}\n# TYPE rocemark_{name} {kind}"
+                );
             }
-            let labels = Some(labels.to_string()).filter(|labels| !labels.is_empty()).map(|labels| format!("{{{labels}}}"));
+            let labels = Some(labels.to_string())
+                .filter(|labels| !labels.is_empty())
+                .map(|labels| format!("{{{labels}}}"));
             let _ = writeln!(self.0, "rocemark_{name}{} {value}", labels.unwrap_or_default());
         }
     }
@@ -45,72 +57,191 @@ impl Exposition {
     }
 
     fn own(&mut self, monitor: &Monitor, totals: &Totals) {
-        self.family("build_info", "The release.", [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)]);
-        let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| (labels(&[("mode", mode.name())]), u8::from(mode == monitor.mode())));
+        self.family(
+            "build_info",
+            "The release.",
+            [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)],
+        );
+        let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop]
+            .map(|mode| (labels(&[("mode", mode.name())]), u8::from(mode == monitor.mode())));
         self.family("mode", "1 for the mode in force.", modes);
-        let hooks = monitor.hooks.iter().filter_map(|hook| Some((labels(&[("interface", &hook.interface), ("direction", hook.direction)]), u8::from(hook.attached?))));
+        let hooks = monitor.hooks.iter().filter_map(|hook| {
+            Some((
+                labels(&[("interface", &hook.interface), ("direction", hook.direction)]),
+                u8::from(hook.attached?),
+            ))
+        });
         self.family("attached", "Whether the program is on its hook.", hooks);
-        self.single("flow_table_used", "Slots of the flow table in use.", monitor.table_use().map(|(used, _)| used));
-        self.single("flow_table_capacity", "Slots of the flow table.", monitor.table_use().map(|(_, capacity)| capacity));
-        self.single("untracked_packets_total", "RoCE and TCP packets that found no room in the flow table.", Some(totals.untracked));
-        self.single("rewrite_failures_total", "Packets that passed unchanged because the kernel could not make them writable.", Some(totals.rewrite_failures));
+        self.single(
+            "flow_table_used",
+            "Slots of the flow table in use.",
+            monitor.table_use().map(|(used, _)| used),
+        );
+        self.single(
+            "flow_table_capacity",
+            "Slots of the flow table.",
+            monitor.table_use().map(|(_, capacity)| capacity),
+        );
+        self.single(
+            "untracked_packets_total",
+            "RoCE and TCP packets that found no room in the flow table.",
+            Some(totals.untracked),
+        );
+        self.single(
+            "rewrite_failures_total",
+            "Packets that passed unchanged because the kernel could not make them writable.",
+            Some(totals.rewrite_failures),
+        );
         let sflow = monitor.sflow.as_ref().map(|(collector, _)| collector);
-        self.single("sflow_datagrams_total", "sFlow datagrams received.", sflow.map(|collector| collector.datagrams));
-        self.single("sflow_bad_datagrams_total", "Datagrams that were not sound sFlow 5.", sflow.map(|collector| collector.bad_datagrams));
-        self.single("nic_sample_age_seconds", "Time since the NIC was last read to the end.", monitor.sample().map(|(_, age)| age.as_secs_f64()));
+        self.single(
+            "sflow_datagrams_total",
+            "sFlow datagrams received.",
+            sflow.map(|collector| collector.datagrams),
+        );
+        self.single(
+            "sflow_bad_datagrams_total",
+            "Datagrams that were not sound sFlow 5.",
+            sflow.map(|collector| collector.bad_datagrams),
+        );
+        self.single(
+            "nic_sample_age_seconds",
+            "Time since the NIC was last read to the end.",
+            monitor.sample().map(|(_, age)| age.as_secs_f64()),
+        );
     }
 
     fn totals(&mut self, totals: &Totals) {
         let mut series: BTreeMap<String, Counts> = BTreeMap::new();
         for total in &totals.cells {
             // Switch ports are beyond counting, so samples are summed over them.
-            let (source, interface) = if total.origin.source == Source::Sflow { ("sflow", None) } else { ("bpf", total.origin.interface.as_deref()) };
+            let (source, interface) = if total.origin.source == Source::Sflow {
+                ("sflow", None)
+            } else {
+                ("bpf", total.origin.interface.as_deref())
+            };
             let direction = total.direction.map_or("", Direction::name);
-            let pairs = [("source", source), ("interface", interface.unwrap_or("")), ("direction", direction), ("protocol", total.protocol()), ("dscp", &text(total.dscp))];
+            let pairs = [
+                ("source", source),
+                ("interface", interface.unwrap_or("")),
+                ("direction", direction),
+                ("protocol", total.protocol()),
+                ("dscp", &text(total.dscp)),
+            ];
             *series.entry(labels(&pairs)).or_default() += total.counts;
         }
-        let mut family = |name, help, value: fn(&Counts) -> u64| self.family(name, help, series.iter().map(|(labels, counts)| (labels, value(counts))));
-        family("packets_total", "Wire packets, by their DSCP before any rewrite. For sFlow, samples.", Counts::packets);
+        let mut family = |name, help, value: fn(&Counts) -> u64| {
+            self.family(name, help, series.iter().map(|(labels, counts)| (labels, value(counts))))
+        };
+        family(
+            "packets_total",
+            "Wire packets, by their DSCP before any rewrite. For sFlow, samples.",
+            Counts::packets,
+        );
         family("bytes_total", "Their bytes.", Counts::bytes);
         family("ce_packets_total", "Packets marked CE.", Counts::ce);
         family("not_ect_packets_total", "Packets that are not ECN-capable.", Counts::not_ect);
-        family("mismarked_packets_total", "Packets that differed from the policy.", Counts::mismarked);
+        family(
+            "mismarked_packets_total",
+            "Packets that differed from the policy.",
+            Counts::mismarked,
+        );
         family("rewritten_packets_total", "Packets whose ToS byte was changed.", Counts::rewritten);
         family("dropped_packets_total", "Packets that drop mode discarded.", Counts::dropped);
     }
 
     /// Gauges, because a counter would start again when its flow expires and returns.
     fn flows(&mut self, monitor: &Monitor, most: usize) {
-        let active = monitor.flows().iter().filter(|flow| flow.rates.is_some_and(|rates| rates.packets > 0.0));
+        let active = monitor
+            .flows()
+            .iter()
+            .filter(|flow| flow.rates.is_some_and(|rates| rates.packets > 0.0));
         let name = |flow: &Flow| {
             let ((src, dst), scope) = (flow.ends(), flow.key.scope);
-            let (interface, direction) = (text(flow.origin.interface.as_ref()), scope.direction().map_or("", Direction::name));
-            labels(&[("interface", &interface), ("direction", direction), ("protocol", flow.protocol()), ("src", &src), ("dst", &dst), ("vlan", &text(scope.vlan())), ("vni", &text(scope.vni()))])
+            let (interface, direction) = (
+                text(flow.origin.interface.as_ref()),
+                scope.direction().map_or("", Direction::name),
+            );
+            labels(&[
+                ("interface", &interface),
+                ("direction", direction),
+                ("protocol", flow.protocol()),
+                ("src", &src),
+                ("dst", &dst),
+                ("vlan", &text(scope.vlan())),
+                ("vni", &text(scope.vni())),
+            ])
         };
-        let top: BTreeMap<String, &Flow> = SortKey::Trouble.top(active, most).into_iter().rev().map(|flow| (name(flow), flow)).collect();
-        let mut family = |name, help, value: fn(&Flow) -> Option<f64>| self.family(name, help, top.iter().filter_map(|(labels, flow)| Some((labels, value(flow)?))));
-        family("flow_bytes_per_second", "Throughput of the most troubled, then largest, active flows.", |flow| Some(flow.rates?.bits / 8.0));
+        let top: BTreeMap<String, &Flow> = SortKey::Trouble
+            .top(active, most)
+            .into_iter()
+            .rev()
+            .map(|flow| (name(flow), flow))
+            .collect();
+        let mut family = |name, help, value: fn(&Flow) -> Option<f64>| {
+            self.family(
+                name,
+                help,
+                top.iter().filter_map(|(labels, flow)| Some((labels, value(flow)?))),
+            )
+        };
+        family(
+            "flow_bytes_per_second",
+            "Throughput of the most troubled, then largest, active flows.",
+            |flow| Some(flow.rates?.bits / 8.0),
+        );
         family("flow_ce_per_second", "Their CE marks.", |flow| Some(flow.rates?.ce));
-        family("flow_cnp_received_per_second", "CNPs that came back against them.", |flow| flow.rates?.cnp_received);
+        family("flow_cnp_received_per_second", "CNPs that came back against them.", |flow| {
+            flow.rates?.cnp_received
+        });
     }
 
     fn ports(&mut self, ports: &[PortMeter]) {
-        let name = |meter: &PortMeter, more: &[(&str, &str)]| labels(&[&[("device", meter.port.device.as_str()), ("port", &meter.port.port.to_string())], more].concat());
-        let info = |meter| {
-            let PortMeter { port, .. } = meter;
-            let facts = [("netdev", &port.netdev), ("link_layer", &port.link_layer), ("state", &port.state), ("function", &port.function), ("firmware", &port.firmware)];
+        let name = |meter: &PortMeter, more: &[(&str, &str)]| {
+            labels(
+                &[
+                    &[
+                        ("device", meter.port.device.as_str()),
+                        ("port", &meter.port.port.to_string()),
+                    ],
+                    more,
+                ]
+                .concat(),
+            )
+        };
+        let info = |meter: &PortMeter| {
+            let port = &meter.port;
+            let facts = [
+                ("netdev", &port.netdev),
+                ("link_layer", &port.link_layer),
+                ("state", &port.state),
+                ("function", &port.function),
+                ("firmware", &port.firmware),
+            ];
             (name(meter, &facts.map(|(label, value)| (label, value.as_deref().unwrap_or("")))), 1)
         };
-        self.family("port_info", "An RDMA port.", ports.iter().map(|meter: &PortMeter| info(meter)));
+        self.family("port_info", "An RDMA port.", ports.iter().map(info));
         for (counter, _) in COUNTERS {
-            let series = ports.iter().filter_map(|meter| Some((name(meter, &[]), meter.totals().get(counter)?)));
-            self.family(&format!("port_{counter}_total"), "From the NIC; absent where its driver has no such counter.", series);
+            let series = ports
+                .iter()
+                .filter_map(|meter| Some((name(meter, &[]), meter.totals().get(counter)?)));
+            self.family(
+                &format!("port_{counter}_total"),
+                "From the NIC; absent where its driver has no such counter.",
+                series,
+            );
         }
         for (counter, _) in PRIORITY_COUNTERS {
-            let (family, unit) = counter.strip_suffix("_us").map_or((counter.to_owned(), 1.0), |pause| (format!("{pause}_seconds"), 1e6));
+            let (family, unit) = counter
+                .strip_suffix("_us")
+                .map_or((counter.to_owned(), 1.0), |pause| (format!("{pause}_seconds"), 1e6));
             let series = ports.iter().flat_map(|meter| {
                 let values = meter.totals().by_priority(counter).into_iter().enumerate();
-                values.filter_map(move |(priority, value)| Some((name(meter, &[("priority", &priority.to_string())]), value? as f64 / unit)))
+                values.filter_map(move |(priority, value)| {
+                    Some((
+                        name(meter, &[("priority", &priority.to_string())]),
+                        value? as f64 / unit,
+                    ))
+                })
             });
             self.family(&format!("port_{family}_total"), "From the NIC, by priority.", series);
         }
@@ -119,14 +250,31 @@ impl Exposition {
     fn node(&mut self, monitor: &Monitor, totals: &Totals) {
         let mut queue_pairs: BTreeMap<String, u64> = BTreeMap::new();
         for qp in monitor.queue_pairs().iter().filter(|qp| qp.kind.is_some()) {
-            *queue_pairs.entry(labels(&[("device", &qp.device), ("dscp", &text(qp.dscp()))])).or_default() += 1;
+            *queue_pairs
+                .entry(labels(&[("device", &qp.device), ("dscp", &text(qp.dscp()))]))
+                .or_default() += 1;
         }
         self.family("queue_pairs", "Queue pairs, by their DSCP where it is known.", queue_pairs);
-        let of_host = monitor.sample().map(|(sample, _)| checks::host::check(&sample.settings, &monitor.policy)).unwrap_or_default();
-        for (name, help, findings) in [("host_checks", "Results of `rocemark check host` that are not a pass.", of_host), ("findings", "Findings about hooks, queue pairs and offloaded traffic.", monitor.node_findings(totals))] {
+        let of_host = monitor
+            .sample()
+            .map(|(sample, _)| checks::host::check(&sample.settings, &monitor.policy))
+            .unwrap_or_default();
+        for (name, help, findings) in [
+            ("host_checks", "Results of `rocemark check host` that are not a pass.", of_host),
+            (
+                "findings",
+                "Findings about hooks, queue pairs and offloaded traffic.",
+                monitor.node_findings(totals),
+            ),
+        ] {
             let mut counts: BTreeMap<String, u64> = BTreeMap::new();
-            for finding in findings.iter().filter(|finding| finding.status != Status::Pass && finding.id != "datapath") {
-                *counts.entry(labels(&[("id", finding.id), ("status", finding.status.name())])).or_default() += 1;
+            for finding in findings
+                .iter()
+                .filter(|finding| finding.status != Status::Pass && finding.id != "datapath")
+            {
+                *counts
+                    .entry(labels(&[("id", finding.id), ("status", finding.status.name())]))
+                    .or_default() += 1;
             }
             self.family(name, help, counts);
         }

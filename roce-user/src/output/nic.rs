@@ -45,9 +45,14 @@ impl PortRecord {
             counters.insert(format!("{name}_per_second"), meter.rate(step.get(name)).into());
         }
         for (name, _) in PRIORITY_COUNTERS {
-            let or_null = |values: [Value; 8]| if values.iter().all(Value::is_null) { Value::Null } else { values.into() };
+            let or_null = |values: [Value; 8]| {
+                if values.iter().all(Value::is_null) { Value::Null } else { values.into() }
+            };
             counters.insert(name.into(), or_null(totals.by_priority(name).map(Value::from)));
-            counters.insert(format!("{name}_per_second"), or_null(step.by_priority(name).map(|step| meter.rate(step).into())));
+            counters.insert(
+                format!("{name}_per_second"),
+                or_null(step.by_priority(name).map(|step| meter.rate(step).into())),
+            );
         }
         Self {
             time,
@@ -60,7 +65,12 @@ impl PortRecord {
             function: port.function.clone(),
             pf: port.pf.clone(),
             netdev: port.netdev.clone(),
-            members: port.links.iter().filter(|_| port.is_bond).map(|link| link.name.clone()).collect(),
+            members: port
+                .links
+                .iter()
+                .filter(|_| port.is_bond)
+                .map(|link| link.name.clone())
+                .collect(),
             mtu: port.mtu,
             roce_mtu: port.roce_mtu(),
             counters,
@@ -75,24 +85,32 @@ impl PortRecord {
     }
 
     fn cell(&self, name: &str) -> String {
-        known(self.value(name).as_f64(), |value| self.value(name).as_u64().map_or_else(|| scaled(value), number))
+        known(self.value(name).as_f64(), |value| {
+            self.value(name).as_u64().map_or_else(|| scaled(value), number)
+        })
     }
 
     fn throughput(&self, name: &str) -> String {
-        known(self.value(name).as_f64(), |bytes| if self.has_rates { scaled(8.0 * bytes) + "b" } else { scaled(bytes) + "B" })
+        known(self.value(name).as_f64(), |bytes| {
+            if self.has_rates { scaled(8.0 * bytes) + "b" } else { scaled(bytes) + "B" }
+        })
     }
 
     /// "3:120" for 120 on priority 3.
     fn by_priority(&self, name: &str) -> String {
         let Some(values) = self.value(name).as_array() else { return UNKNOWN.into() };
-        let busy = values.iter().enumerate().filter_map(|(priority, value)| Some(format!("{priority}:{}", scaled(value.as_f64().filter(|value| *value > 0.0)?))));
+        let busy = values.iter().enumerate().filter_map(|(priority, value)| {
+            Some(format!("{priority}:{}", scaled(value.as_f64().filter(|value| *value > 0.0)?)))
+        });
         busy.reduce(|all, next| all + " " + &next).unwrap_or("0".into())
     }
 
     fn link(&self) -> String {
         match (&self.link_layer, &self.netdev) {
             (Some(layer), _) if !layer.eq_ignore_ascii_case("ethernet") => layer.clone(),
-            (_, Some(bond)) if !self.members.is_empty() => format!("{bond}({})", self.members.join("+")),
+            (_, Some(bond)) if !self.members.is_empty() => {
+                format!("{bond}({})", self.members.join("+"))
+            }
             (_, netdev) => known(netdev.as_ref(), String::clone),
         }
     }
@@ -109,7 +127,12 @@ impl Row for PortRecord {
         column("PORT", Text, 0, |port| format!("{}/{}", port.device, port.port)),
         column("LINK", Text, 1, Self::link),
         column("STATE", Context, 5, |port| known(port.state.as_ref(), String::clone)),
-        column("FN", Extra, 6, |port| port.pf.as_ref().map_or_else(|| known(port.function.as_ref(), String::clone), |pf| format!("vf of {pf}"))),
+        column("FN", Extra, 6, |port| {
+            port.pf.as_ref().map_or_else(
+                || known(port.function.as_ref(), String::clone),
+                |pf| format!("vf of {pf}"),
+            )
+        }),
         column("MTU", Extra, 7, |port| known(port.mtu, |mtu| mtu.to_string())),
         column("RX", Number, 2, |port| port.throughput("rx_bytes")),
         column("TX", Number, 2, |port| port.throughput("tx_bytes")),
@@ -181,8 +204,13 @@ impl QpRecord {
     }
 
     fn class(&self) -> String {
-        let beaten = self.requested_tos.map(Tos::dscp).filter(|requested| Some(*requested) != self.dscp);
-        let note = if self.forced_tos.is_some() { beaten.map_or(" (forced)".into(), |asked| format!(" (forced over {asked})")) } else { String::new() };
+        let beaten =
+            self.requested_tos.map(Tos::dscp).filter(|requested| Some(*requested) != self.dscp);
+        let note = if self.forced_tos.is_some() {
+            beaten.map_or(" (forced)".into(), |asked| format!(" (forced over {asked})"))
+        } else {
+            String::new()
+        };
         known(self.dscp, |dscp| format!("{dscp}{note}"))
     }
 }
@@ -193,7 +221,11 @@ impl Row for QpRecord {
         column("QP", Number, 0, |qp| format!("{:#x}", qp.qp)),
         column("TYPE", Text, 3, |qp| known(qp.qp_type, String::from)),
         column("STATE", Text, 2, |qp| qp.state.into()),
-        column("PEER", Text, 0, |qp| applicable(qp.peer_qp, |peer_qp| format!("{}#{peer_qp:#x}", known(qp.peer, |peer| peer.to_string())))),
+        column("PEER", Text, 0, |qp| {
+            applicable(qp.peer_qp, |peer_qp| {
+                format!("{}#{peer_qp:#x}", known(qp.peer, |peer| peer.to_string()))
+            })
+        }),
         column("DSCP", Number, 0, Self::class),
         column("PID", Number, 0, |qp| qp.pid.map_or(NOT_APPLICABLE.into(), |pid| pid.to_string())),
         column("PROCESS", Text, 1, |qp| known(qp.comm.as_ref(), String::clone)),

@@ -61,20 +61,27 @@ impl<W: Write> Printer<W> {
         Ok(())
     }
 
-    pub fn csv<R: Serialize + Default>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+    pub fn csv<R: Serialize + Default>(
+        &mut self,
+        rows: impl IntoIterator<Item = R>,
+    ) -> io::Result<()> {
         let fields = |row: &R| match serde_json::to_value(row) {
             Ok(Value::Object(fields)) => fields,
             _ => serde_json::Map::new(),
         };
         let line = |cells: &mut dyn Iterator<Item = String>| {
-            let mut writer = csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
+            let mut writer =
+                csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
             writer.write_record(cells)?;
             writer.into_inner().map_err(|error| error.into_error())
         };
         if !std::mem::replace(&mut self.has_csv_header, true) {
-            self.out.write_all(&line(&mut fields(&R::default()).into_iter().map(|(name, _)| name))?)?;
+            self.out
+                .write_all(&line(&mut fields(&R::default()).into_iter().map(|(name, _)| name))?)?;
         }
-        rows.into_iter().try_for_each(|row| self.out.write_all(&line(&mut fields(&row).values().map(csv_cell))?))
+        rows.into_iter().try_for_each(|row| {
+            self.out.write_all(&line(&mut fields(&row).values().map(csv_cell))?)
+        })
     }
 
     /// Words for people: JSON has none, and beside CSV they go to standard error.
@@ -103,10 +110,29 @@ impl<W: Write> Printer<W> {
         for finding in findings {
             self.json(finding)?;
             let color = [RED, YELLOW, CYAN, GREEN][finding.status as usize];
-            let status = look.paint(color, &format!("{:INDENT$}", finding.status.name().to_uppercase()));
-            let mut text = format!("{status}{}", look.paint(BOLD, &wrap(&format!("{}  {}", finding.id, finding.subject), INDENT, look.width)));
-            let cause = finding.cause.as_ref().map(|cause| format!("{}: {cause}", if finding.status == Status::Pass { "note" } else { "cause" }));
-            for line in [Some(finding.message.clone()), cause, finding.fix.as_ref().map(|fix| format!("fix: {fix}"))].into_iter().flatten() {
+            let status =
+                look.paint(color, &format!("{:INDENT$}", finding.status.name().to_uppercase()));
+            let mut text = format!(
+                "{status}{}",
+                look.paint(
+                    BOLD,
+                    &wrap(&format!("{}  {}", finding.id, finding.subject), INDENT, look.width)
+                )
+            );
+            let cause = finding.cause.as_ref().map(|cause| {
+                format!(
+                    "{}: {cause}",
+                    if finding.status == Status::Pass { "note" } else { "cause" }
+                )
+            });
+            for line in [
+                Some(finding.message.clone()),
+                cause,
+                finding.fix.as_ref().map(|fix| format!("fix: {fix}")),
+            ]
+            .into_iter()
+            .flatten()
+            {
                 text += &format!("\n{:INDENT$}{}", "", wrap(&line, INDENT, look.width));
             }
             self.words(&text)?;
@@ -119,7 +145,9 @@ impl<W: Write> Printer<W> {
 fn csv_cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text)),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", printable(text))
+        }
         Value::String(text) => printable(text).into(),
         other => other.to_string(),
     }

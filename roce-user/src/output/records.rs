@@ -44,7 +44,9 @@ impl Row for HookStatus {
         column("INTERFACE", Text, 0, |hook| hook.interface.clone()),
         column("DIRECTION", Text, 0, |hook| hook.direction.into()),
         column("PROGRAM", Text, 1, |hook| hook.program.into()),
-        column("HOOK", Text, 0, |hook| known(hook.attached, |_| hook.hook.unwrap_or("DETACHED").into())),
+        column("HOOK", Text, 0, |hook| {
+            known(hook.attached, |_| hook.hook.unwrap_or("DETACHED").into())
+        }),
     ];
 }
 
@@ -62,7 +64,12 @@ impl Row for Change {
         }),
         column("FROM", Text, 0, |change| known(change.from.as_ref(), String::clone)),
         column("TO", Text, 0, |change| change.to.clone()),
-        column("SETTING", Text, 0, |change| change.reason.as_ref().map_or(change.setting.clone(), |reason| format!("{}: {reason}", change.setting))),
+        column("SETTING", Text, 0, |change| {
+            change
+                .reason
+                .as_ref()
+                .map_or(change.setting.clone(), |reason| format!("{}: {reason}", change.setting))
+        }),
     ];
 }
 
@@ -87,15 +94,31 @@ impl TosRecord {
             return Self { note: Some("-1 means unset: the library's or the host's default applies, which is ToS 0 but for UCX's 106.".into()), ..Self::default() };
         };
         let dscp = tos.dscp();
-        let as_dscp = Dscp::try_from(i64::from(tos.0)).ok().filter(|meant| *meant != dscp && (*meant == lossless || meant.name().is_some()));
+        let as_dscp = Dscp::try_from(i64::from(tos.0))
+            .ok()
+            .filter(|meant| *meant != dscp && (*meant == lossless || meant.name().is_some()));
         let note = match (as_dscp, tos.ecn()) {
-            (Some(meant), _) => Some(format!("As a ToS byte, {tos} is DSCP {dscp}, not DSCP {meant}. For DSCP {meant}, set {}.", meant.with_ect())),
-            (_, 0) => Some(format!("It has no ECT bit. mlx5 sets that itself, and Soft-RoCE does not: prefer {}.", dscp.with_ect())),
-            (_, 3) => Some(format!("Its ECN bits say CE, which only switches should set: use {}.", dscp.with_ect())),
+            (Some(meant), _) => Some(format!(
+                "As a ToS byte, {tos} is DSCP {dscp}, not DSCP {meant}. For DSCP {meant}, set {}.",
+                meant.with_ect()
+            )),
+            (_, 0) => Some(format!(
+                "It has no ECT bit. mlx5 sets that itself, and Soft-RoCE does not: prefer {}.",
+                dscp.with_ect()
+            )),
+            (_, 3) => Some(format!(
+                "Its ECN bits say CE, which only switches should set: use {}.",
+                dscp.with_ect()
+            )),
             _ => None,
         };
-        let mut settings: Vec<String> = crate::launch::CLASS_VARIABLES.iter().map(|name| format!("{name}={tos}")).collect();
-        settings.extend([format!("default_roce_tos={tos} (RDMA CM)"), format!("--tclass={tos}, or -R --tos={tos} (perftest)"), format!("rocemark exec --tos {tos} -- CMD (libfabric, and any other)")]);
+        let mut settings: Vec<String> =
+            crate::launch::CLASS_VARIABLES.iter().map(|name| format!("{name}={tos}")).collect();
+        settings.extend([
+            format!("default_roce_tos={tos} (RDMA CM)"),
+            format!("--tclass={tos}, or -R --tos={tos} (perftest)"),
+            format!("rocemark exec --tos {tos} -- CMD (libfabric, and any other)"),
+        ]);
         Self {
             tos: Some(tos),
             dscp: Some(dscp),
@@ -119,9 +142,22 @@ impl<W: Write> Printer<W> {
         if let Some(tos) = record.tos.filter(|_| self.format == Format::Table) {
             let dscp = tos.dscp();
             let name = dscp.name().map_or(String::new(), |name| format!(" ({name})"));
-            writeln!(self.out, "ToS byte         {tos} ({:#04x})\nDSCP             {dscp}{name}\nECN              {}", tos.0, tos.ecn_name())?;
-            writeln!(self.out, "NIC priority     {} (under DSCP trust, by default)", dscp.default_priority())?;
-            writeln!(self.out, "Socket priority  {} (Linux's legacy reading, after RFC 1349)", tos.legacy_priority())?;
+            writeln!(
+                self.out,
+                "ToS byte         {tos} ({:#04x})\nDSCP             {dscp}{name}\nECN              {}",
+                tos.0,
+                tos.ecn_name()
+            )?;
+            writeln!(
+                self.out,
+                "NIC priority     {} (under DSCP trust, by default)",
+                dscp.default_priority()
+            )?;
+            writeln!(
+                self.out,
+                "Socket priority  {} (Linux's legacy reading, after RFC 1349)",
+                tos.legacy_priority()
+            )?;
             writeln!(self.out, "To use it        {}", record.settings.join("\n                 "))?;
         }
         record.note.map_or(Ok(()), |note| self.say(&note))

@@ -25,9 +25,15 @@ pub struct Look {
 impl Look {
     pub fn of_stdout() -> Self {
         let is_terminal = io::stdout().is_terminal();
-        let of_terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into());
-        let width = of_terminal().or_else(|| std::env::var("COLUMNS").ok()?.parse().ok()).filter(|width| *width > 0);
-        Self { color: is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()), width }
+        let of_terminal =
+            || rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into());
+        let width = of_terminal()
+            .or_else(|| std::env::var("COLUMNS").ok()?.parse().ok())
+            .filter(|width| *width > 0);
+        Self {
+            color: is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            width,
+        }
     }
 
     pub fn paint(self, code: &str, text: &str) -> String {
@@ -56,7 +62,12 @@ pub struct Column<R> {
     pub cell: fn(&R) -> String,
 }
 
-pub const fn column<R>(title: &'static str, kind: Kind, rank: u8, cell: fn(&R) -> String) -> Column<R> {
+pub const fn column<R>(
+    title: &'static str,
+    kind: Kind,
+    rank: u8,
+    cell: fn(&R) -> String,
+) -> Column<R> {
     Column { title, kind, rank, cell }
 }
 
@@ -77,7 +88,11 @@ pub struct Laid {
 impl Laid {
     pub fn padded(&self, text: &str) -> String {
         let padding = " ".repeat(self.width.saturating_sub(text.width()));
-        if matches!(self.kind, Kind::Text | Kind::Context) { format!("{text}{padding}") } else { format!("{padding}{text}") }
+        if matches!(self.kind, Kind::Text | Kind::Context) {
+            format!("{text}{padding}")
+        } else {
+            format!("{padding}{text}")
+        }
     }
 
     pub fn is_alarming(&self, row: usize) -> bool {
@@ -91,18 +106,32 @@ fn is_idle(cell: &str) -> bool {
 
 pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
     let lay = |column: &Column<R>| {
-        let cells: Vec<String> = rows.iter().map(|row| printable(&(column.cell)(row)).into()).collect();
+        let cells: Vec<String> =
+            rows.iter().map(|row| printable(&(column.cell)(row)).into()).collect();
         let is_needless = match column.kind {
             Kind::Context => cells.iter().all(|cell| *cell == cells[0]),
             Kind::Rare | Kind::Extra => cells.iter().all(|cell| is_idle(cell)),
             _ => false,
         };
         let width = cells.iter().map(|cell| cell.width()).fold(column.title.len(), usize::max);
-        (!is_needless).then_some(Laid { title: column.title, kind: column.kind, rank: column.rank, width, cells })
+        (!is_needless).then_some(Laid {
+            title: column.title,
+            kind: column.kind,
+            rank: column.rank,
+            width,
+            cells,
+        })
     };
     let mut columns: Vec<Laid> = R::COLUMNS.iter().filter_map(lay).collect();
-    while width.is_some_and(|width| columns.iter().map(|column| column.width + GAP).sum::<usize>() > width + GAP) {
-        let Some(least) = (0..columns.len()).filter(|&at| columns[at].rank > 0).max_by_key(|&at| columns[at].rank) else { break };
+    while width.is_some_and(|width| {
+        columns.iter().map(|column| column.width + GAP).sum::<usize>() > width + GAP
+    }) {
+        let Some(least) = (0..columns.len())
+            .filter(|&at| columns[at].rank > 0)
+            .max_by_key(|&at| columns[at].rank)
+        else {
+            break;
+        };
         columns.remove(least);
     }
     columns
@@ -110,7 +139,9 @@ pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
 
 pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result<()> {
     let columns = lay_out(rows, look.width);
-    let line = |cell: &dyn Fn(&Laid) -> String| columns.iter().map(cell).collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned();
+    let line = |cell: &dyn Fn(&Laid) -> String| {
+        columns.iter().map(cell).collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned()
+    };
     writeln!(out, "{}", look.paint(BOLD, &line(&|column| column.padded(column.title))))?;
     for row in 0..rows.len() {
         let cell = |column: &Laid| {

@@ -11,7 +11,9 @@ use super::table::{Column, Row, column};
 use super::units::{known, microseconds, number, scaled};
 use super::{FlowRecord, Format, Printer};
 use crate::checks::Finding;
-use crate::flows::{Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired};
+use crate::flows::{
+    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired,
+};
 use crate::policy::Dscp;
 use crate::text::count;
 
@@ -27,11 +29,23 @@ pub struct Selection {
 }
 
 impl<W: Write> Printer<W> {
-    pub fn flows<'a>(&mut self, flows: impl IntoIterator<Item = &'a Flow>, selection: &Selection, time: Option<f64>) -> io::Result<()> {
-        let admitted: Vec<&Flow> = flows.into_iter().filter(|flow| selection.filter.admits(flow)).collect();
-        let limit = selection.limit.or((self.format == Format::Table).then_some(TABLE_ROWS)).filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+    pub fn flows<'a>(
+        &mut self,
+        flows: impl IntoIterator<Item = &'a Flow>,
+        selection: &Selection,
+        time: Option<f64>,
+    ) -> io::Result<()> {
+        let admitted: Vec<&Flow> =
+            flows.into_iter().filter(|flow| selection.filter.admits(flow)).collect();
+        let limit = selection
+            .limit
+            .or((self.format == Format::Table).then_some(TABLE_ROWS))
+            .filter(|limit| *limit > 0)
+            .unwrap_or(usize::MAX);
         let left_out = admitted.len().saturating_sub(limit);
-        self.rows(selection.sort.top(admitted, limit).into_iter().map(|flow| FlowRecord::new(flow, time)))?;
+        self.rows(
+            selection.sort.top(admitted, limit).into_iter().map(|flow| FlowRecord::new(flow, time)),
+        )?;
         if left_out > 0 && self.format == Format::Table {
             self.say(&format!("{} not shown; --limit 0 shows all.", count(left_out, "more flow")))?;
             self.say("")?;
@@ -75,7 +89,12 @@ impl<W: Write> Printer<W> {
     }
 
     /// The totals, the findings, and last the summary.
-    pub fn conclude(&mut self, totals: &Totals, expired_packets: Option<u64>, findings: &[Finding]) -> io::Result<()> {
+    pub fn conclude(
+        &mut self,
+        totals: &Totals,
+        expired_packets: Option<u64>,
+        findings: &[Finding],
+    ) -> io::Result<()> {
         for total in &totals.cells {
             let (counts, [not_ect, ect1, ect0, ce]) = (&total.counts, total.counts.by_ecn());
             self.json(&TotalRecord {
@@ -98,7 +117,11 @@ impl<W: Write> Printer<W> {
         }
         self.findings(findings)?;
         let summary = totals.summary();
-        self.json(&SummaryRecord { summary, expired_packets, rewrite_failures: totals.rewrite_failures })?;
+        self.json(&SummaryRecord {
+            summary,
+            expired_packets,
+            rewrite_failures: totals.rewrite_failures,
+        })?;
         self.say(&in_words(&summary))
     }
 }
@@ -111,10 +134,17 @@ pub(super) fn in_words(summary: &Summary) -> String {
         (summary.rocev1_packets, "RoCEv1"),
         (summary.sampled_packets, "sFlow samples"),
     ];
-    let rare: String = rare.iter().filter(|(packets, _)| *packets > 0).map(|(packets, what)| format!(", {packets} {what}")).collect();
-    let Summary { roce_packets, tcp_packets, other_packets, malformed, ce, mismarked, .. } = summary;
+    let rare: String = rare
+        .iter()
+        .filter(|(packets, _)| *packets > 0)
+        .map(|(packets, what)| format!(", {packets} {what}"))
+        .collect();
+    let Summary { roce_packets, tcp_packets, other_packets, malformed, ce, mismarked, .. } =
+        summary;
     let (packets, cnps) = (count(summary.packets, "packet"), count(summary.cnp, "CNP"));
-    format!("{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}.")
+    format!(
+        "{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}."
+    )
 }
 
 #[derive(Serialize)]
@@ -185,11 +215,18 @@ impl Row for PauseRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("FILE", Context, 2, |pause| pause.file.clone().unwrap_or_default()),
         column("PAUSES FROM", Text, 0, |pause| pause.sender.clone()),
-        column("PRIORITY", Number, 0, |pause| pause.priority.map_or("all".into(), |priority| priority.to_string())),
+        column("PRIORITY", Number, 0, |pause| {
+            pause.priority.map_or("all".into(), |priority| priority.to_string())
+        }),
         column("FRAMES", Number, 0, |pause| number(pause.frames)),
         column("PAUSED", Number, 0, |pause| microseconds(pause.paused_us)),
-        column("SHARE", Number, 0, |pause| known(pause.paused_ratio, |ratio| format!("{:.1}%", 100.0 * ratio))),
-        column("AT BIT/S", Number, 1, |pause| scaled(pause.link_bits_per_second as f64) + if pause.link_speed_assumed { " (assumed)" } else { "" }),
+        column("SHARE", Number, 0, |pause| {
+            known(pause.paused_ratio, |ratio| format!("{:.1}%", 100.0 * ratio))
+        }),
+        column("AT BIT/S", Number, 1, |pause| {
+            scaled(pause.link_bits_per_second as f64)
+                + if pause.link_speed_assumed { " (assumed)" } else { "" }
+        }),
     ];
 }
 
@@ -207,8 +244,12 @@ struct DcbxRecord {
 impl Row for DcbxRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("DCBX FROM", Text, 0, |dcbx| dcbx.sender.clone()),
-        column("PFC", Text, 0, |dcbx| known(dcbx.pfc, |pfc| crate::policy::priority_list(pfc.enabled))),
-        column("ETS %", Text, 1, |dcbx| known(dcbx.ets, |ets| ets.bandwidth.map(|share| share.to_string()).join(","))),
+        column("PFC", Text, 0, |dcbx| {
+            known(dcbx.pfc, |pfc| crate::policy::priority_list(pfc.enabled))
+        }),
+        column("ETS %", Text, 1, |dcbx| {
+            known(dcbx.ets, |ets| ets.bandwidth.map(|share| share.to_string()).join(","))
+        }),
         column("APP ENTRIES", Number, 2, |dcbx| dcbx.applications.len().to_string()),
     ];
 }

@@ -16,7 +16,8 @@ pub fn scaled(mut value: f64) -> String {
     while let Some(next) = prefixes.next().filter(|_| value >= 999.5) {
         (value, prefix) = (value / 1000.0, next);
     }
-    let decimals = usize::from(value < 99.95 && (!prefix.is_empty() || value.fract() != 0.0 && value < 10.0));
+    let decimals =
+        usize::from(value < 99.95 && (!prefix.is_empty() || value.fract() != 0.0 && value < 10.0));
     format!("{value:.decimals$}{prefix}")
 }
 
@@ -38,7 +39,10 @@ mod tests {
 
     #[test]
     fn rounding_never_shows_four_digits() {
-        assert_eq!([0.0, 0.25, 999.4, 999.6, 99_960.0, 4.2e11].map(scaled), ["0", "0.2", "999", "1.0k", "100k", "420G"]);
+        assert_eq!(
+            [0.0, 0.25, 999.4, 999.6, 99_960.0, 4.2e11].map(scaled),
+            ["0", "0.2", "999", "1.0k", "100k", "420G"]
+        );
         assert_eq!([99_999, 100_000].map(number), ["99999", "100k"]);
     }
 }

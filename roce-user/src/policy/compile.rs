@@ -53,9 +53,12 @@ impl<'a> Compiled<'a> {
             if rule.cgroup.is_some() && cgroup.is_none() {
                 continue;
             }
-            for ((src, dst), vlan) in product(product(each(&rule.src), each(&rule.dst)), each(&rule.vlan)) {
+            for ((src, dst), vlan) in
+                product(product(each(&rule.src), each(&rule.dst)), each(&rule.vlan))
+            {
                 let Some([value, mask]) = pattern(rule, src, dst, vlan) else { continue };
-                let ports = product(product(each(&rule.src_port), each(&rule.dst_port)), each(&rule.port));
+                let ports =
+                    product(product(each(&rule.src_port), each(&rule.dst_port)), each(&rule.port));
                 entries.extend(ports.into_iter().map(|((src, dst), either)| {
                     let ports = [src, dst, either].map(|range| range.unwrap_or(ANY_PORT));
                     Entry { rule, value, mask, ports, cgroup }
@@ -79,7 +82,8 @@ impl<'a> Compiled<'a> {
         ruleset.rule_count.set(self.entries.len() as u32);
         for (entry, rule) in self.entries.iter().zip(&ruleset.rules) {
             rule.set_pattern(entry.value, entry.mask);
-            rule.classes.set(entry.rule.classes.iter().fold(0, |bits, &class| bits | 1 << class as u8));
+            rule.classes
+                .set(entry.rule.classes.iter().fold(0, |bits, &class| bits | 1 << class as u8));
             let ports = [&rule.src_ports, &rule.dst_ports, &rule.either_port];
             for (ports, range) in ports.into_iter().zip(&entry.ports) {
                 ports.set(*range.start(), *range.end());
@@ -144,9 +148,11 @@ fn pattern(
         (IpNet::V4(s), IpNet::V4(d)) => {
             (Addresses::v4(s.addr(), d.addr()), Addresses::v4(s.netmask(), d.netmask()), 0)
         }
-        (IpNet::V6(s), IpNet::V6(d)) => {
-            (Addresses::v6(s.addr(), d.addr()), Addresses::v6(s.netmask(), d.netmask()), Scope::IPV6)
-        }
+        (IpNet::V6(s), IpNet::V6(d)) => (
+            Addresses::v6(s.addr(), d.addr()),
+            Addresses::v6(s.netmask(), d.netmask()),
+            Scope::IPV6,
+        ),
         _ => return None,
     };
     let direction = Scope::of(rule.direction.or(rule.cgroup.as_ref().map(|_| Direction::Egress)));

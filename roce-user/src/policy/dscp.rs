@@ -74,7 +74,9 @@ impl TryFrom<i64> for Dscp {
             Ok(value @ 0..64) => Ok(Self(value)),
             Ok(tos) => {
                 let dscp = Tos(tos).dscp();
-                Err(format!("{tos} is not a DSCP (0 to 63): it is the ToS byte of DSCP {dscp}; write {dscp}"))
+                Err(format!(
+                    "{tos} is not a DSCP (0 to 63): it is the ToS byte of DSCP {dscp}; write {dscp}"
+                ))
             }
             Err(_) => Err(format!("{value} is not a DSCP: use 0 to 63, or a name such as AF31")),
         }
@@ -159,6 +161,9 @@ mod tests {
 
     #[test]
     fn legacy_priorities_match_the_kernel_table() {
-        assert_eq!([26, 104, 106, 192, 0x10].map(|tos| Tos(tos).legacy_priority()), [4, 2, 2, 0, 6]);
+        assert_eq!(
+            [26, 104, 106, 192, 0x10].map(|tos| Tos(tos).legacy_priority()),
+            [4, 2, 2, 0, 6]
+        );
     }
 }

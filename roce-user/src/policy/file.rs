@@ -17,8 +17,19 @@ use crate::text;
 
 const MAX_BYTES: usize = 128 * 1024;
 const RULE_KEYS: [&str; 13] = [
-    "name", "protocol", "src", "dst", "port", "src_port", "dst_port", "vlan", "interface",
-    "direction", "cgroup", "dscp", "ect",
+    "name",
+    "protocol",
+    "src",
+    "dst",
+    "port",
+    "src_port",
+    "dst_port",
+    "vlan",
+    "interface",
+    "direction",
+    "cgroup",
+    "dscp",
+    "ect",
 ];
 
 impl Policy {
@@ -96,7 +107,9 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
         allow: section.list("allow", Value::dscp)?,
         priority: section.optional("priority", priority)?.unwrap_or(dscp.lossless_priority()),
         cnp_dscp,
-        cnp_priority: section.optional("cnp_priority", priority)?.unwrap_or(cnp_dscp.default_priority()),
+        cnp_priority: section
+            .optional("cnp_priority", priority)?
+            .unwrap_or(cnp_dscp.default_priority()),
         ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
         remark_others: section.optional("remark_others", elsewhere)?,
     })
@@ -105,7 +118,8 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
 fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     let mut host = Host { pfc: 1 << roce.priority, ..Host::default() };
     let Some(value) = value else { return Ok(host) };
-    let section = value.section("[host]", &["trust", "pfc", "mtu", "tcp_ecn", "force_class", "exclude"])?;
+    let section =
+        value.section("[host]", &["trust", "pfc", "mtu", "tcp_ecn", "force_class", "exclude"])?;
     let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
     section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
     if section.get("pfc").is_some() {
@@ -120,11 +134,15 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
 
 fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
     let section = value.section("[[rule]]", &RULE_KEYS)?;
-    if let Some(empty) = RULE_KEYS.iter().filter_map(|key| section.get(key)).find(|list| list.items().is_empty()) {
+    if let Some(empty) =
+        RULE_KEYS.iter().filter_map(|key| section.get(key)).find(|list| list.items().is_empty())
+    {
         return empty.fault("an empty list matches nothing: remove the key or the rule");
     }
     let Some(dscp) = section.get("dscp") else {
-        return value.fault("this rule has no `dscp`: give a class, or \"keep\" to leave its traffic alone");
+        return value.fault(
+            "this rule has no `dscp`: give a class, or \"keep\" to leave its traffic alone",
+        );
     };
     let is_keep = dscp.as_str().is_some_and(|word| word.eq_ignore_ascii_case("keep"));
     let protocols = [("roce", Class::Roce), ("cnp", Class::Cnp), ("tcp", Class::Tcp)];
@@ -146,7 +164,8 @@ fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
     };
     if rule.classes.is_empty() {
         // CNPs are only ever touched by a rule that names them.
-        rule.classes = if rule.cgroup.is_some() { vec![Class::Tcp] } else { vec![Class::Roce, Class::Tcp] };
+        rule.classes =
+            if rule.cgroup.is_some() { vec![Class::Tcp] } else { vec![Class::Roce, Class::Tcp] };
     }
     match contradiction(&rule) {
         Some((key, message)) => section.get(key).unwrap_or(value).fault(message),
@@ -158,16 +177,24 @@ fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
 fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
     let is_v4 = |net: &IpNet| net.addr().is_ipv4();
     let share_a_family = [true, false].iter().any(|&v4| {
-        [&rule.src, &rule.dst].iter().all(|nets| nets.is_empty() || nets.iter().any(|net| is_v4(net) == v4))
+        [&rule.src, &rule.dst]
+            .iter()
+            .all(|nets| nets.is_empty() || nets.iter().any(|net| is_v4(net) == v4))
     });
     if !share_a_family {
         Some(("dst", "`src` and `dst` are of different IP versions, so nothing can match"))
     } else if rule.cgroup.is_some() && rule.classes != [Class::Tcp] {
-        Some(("cgroup", "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use `rocemark exec` for its RoCE"))
+        Some((
+            "cgroup",
+            "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use `rocemark exec` for its RoCE",
+        ))
     } else if rule.cgroup.is_some() && rule.direction == Some(Direction::Ingress) {
         Some(("cgroup", "a packet's cgroup is only known on its way out: remove `direction`"))
     } else if rule.ect && rule.classes.contains(&Class::Tcp) {
-        Some(("ect", "TCP sets ECT itself once it has agreed to react to marks: set protocol = \"roce\""))
+        Some((
+            "ect",
+            "TCP sets ECT itself once it has agreed to react to marks: set protocol = \"roce\"",
+        ))
     } else {
         None
     }
@@ -183,7 +210,8 @@ fn prefix(value: Value<'_>) -> Parsed<IpNet> {
 }
 
 fn ports(value: Value<'_>) -> Parsed<RangeInclusive<u16>> {
-    let single = value.as_integer().and_then(|port| u16::try_from(port).ok()).map(|port| port..=port);
+    let single =
+        value.as_integer().and_then(|port| u16::try_from(port).ok()).map(|port| port..=port);
     let range = || {
         let (first, last) = value.as_str()?.split_once('-')?;
         Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
@@ -210,7 +238,8 @@ mod tests {
 
     #[test]
     fn letter_case_does_not_matter() {
-        let text = "MODE = 'Rewrite'\n[RoCE]\nDSCP = 'cs4'\n[[Rule]]\nProtocol = 'TCP'\ndscp = 'KEEP'";
+        let text =
+            "MODE = 'Rewrite'\n[RoCE]\nDSCP = 'cs4'\n[[Rule]]\nProtocol = 'TCP'\ndscp = 'KEEP'";
         let policy = Policy::parse(text, "p.toml").unwrap();
         assert_eq!((policy.mode, policy.roce.dscp), (Mode::Rewrite, Dscp::from_bits(32)));
         assert_eq!((policy.roce.priority, policy.host.pfc), (4, 1 << 4));
@@ -220,7 +249,10 @@ mod tests {
     #[test]
     fn errors_name_file_line_and_fix() {
         for (text, expected) in [
-            ("[roce]\n\ndscp = 106", "p.toml:3: 106 is not a DSCP (0 to 63): it is the ToS byte of DSCP 26"),
+            (
+                "[roce]\n\ndscp = 106",
+                "p.toml:3: 106 is not a DSCP (0 to 63): it is the ToS byte of DSCP 26",
+            ),
             ("[roce]\ndcsp = 26", "p.toml:2: unknown key `dcsp` in [roce]: did you mean `dscp`?"),
             ("[[rule]]\nport = 1", "p.toml:1: this rule has no `dscp`"),
             ("[[rule]]\ndscp = 1\nport = '9-2'", "p.toml:3: expected a port"),
@@ -238,7 +270,9 @@ mod tests {
     #[test]
     fn size_and_nesting_are_limited() {
         assert!(Policy::parse(&"[[rule]]\ndscp = 1\n".repeat(MAX_RULES), "p").is_ok());
-        assert!(error(&"[[rule]]\ndscp = 1\n".repeat(MAX_RULES + 1)).contains("more than 256 rules"));
+        assert!(
+            error(&"[[rule]]\ndscp = 1\n".repeat(MAX_RULES + 1)).contains("more than 256 rules")
+        );
         assert!(error(&format!("a = {}", "[".repeat(100_000))).contains("not valid TOML"));
     }
 }

@@ -155,7 +155,8 @@ impl Default for Host {
 
 /// The priorities in a bitmap, as "3,4" or "none".
 pub fn priority_list(bitmap: u8) -> String {
-    let set: Vec<String> = (0..8).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| bit.to_string()).collect();
+    let set: Vec<String> =
+        (0..8).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| bit.to_string()).collect();
     if set.is_empty() { "none".into() } else { set.join(",") }
 }
 

@@ -50,12 +50,21 @@ impl<'a> Section<'a> {
         self.entries.iter().find(|(name, _)| name == key).map(|(_, value)| *value)
     }
 
-    pub fn optional<T>(&self, key: &str, parse: impl Fn(Value<'a>) -> Parsed<T>) -> Parsed<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(Value<'a>) -> Parsed<T>,
+    ) -> Parsed<Option<T>> {
         self.get(key).map(parse).transpose()
     }
 
     /// Overwrites `setting` if the key is there.
-    pub fn set<T>(&self, key: &str, setting: &mut T, parse: impl Fn(Value<'a>) -> Parsed<T>) -> Parsed<()> {
+    pub fn set<T>(
+        &self,
+        key: &str,
+        setting: &mut T,
+        parse: impl Fn(Value<'a>) -> Parsed<T>,
+    ) -> Parsed<()> {
         if let Some(value) = self.optional(key, parse)? {
             *setting = value;
         }
@@ -125,12 +134,12 @@ impl<'a> Value<'a> {
     }
 
     pub fn duration(self) -> Parsed<Duration> {
-        let duration = self.as_str().and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
+        let duration =
+            self.as_str().and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
         let sensible = Duration::from_micros(1)..=Duration::from_secs(3600);
-        duration.filter(|duration| sensible.contains(duration)).map_or_else(
-            || self.fault("expected a time from \"1us\" to \"1h\", in quotes"),
-            Ok,
-        )
+        duration
+            .filter(|duration| sensible.contains(duration))
+            .map_or_else(|| self.fault("expected a time from \"1us\" to \"1h\", in quotes"), Ok)
     }
 
     pub fn dscp(self) -> Parsed<Dscp> {
@@ -147,7 +156,8 @@ impl<'a> Value<'a> {
         match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given)) {
             Some((_, choice)) => Ok(*choice),
             None => {
-                let names: Vec<String> = choices.iter().map(|(name, _)| format!("{name:?}")).collect();
+                let names: Vec<String> =
+                    choices.iter().map(|(name, _)| format!("{name:?}")).collect();
                 self.fault(format!("expected one of {}", names.join(", ")))
             }
         }

@@ -20,38 +20,68 @@ RemainAfterExit=yes
 
 pub fn sysctl(policy: &Policy) -> String {
     let ecn = policy.host.tcp_ecn;
-    format!("# ECN for TCP in the host's network namespace. It has no effect on RoCE.\nnet.ipv4.tcp_ecn = {ecn}\nnet.ipv4.tcp_ecn_fallback = 1\n")
+    format!(
+        "# ECN for TCP in the host's network namespace. It has no effect on RoCE.\nnet.ipv4.tcp_ecn = {ecn}\nnet.ipv4.tcp_ecn_fallback = 1\n"
+    )
 }
 
 pub fn environment(policy: &Policy) -> String {
     let (tos, dscp) = (policy.roce.tos(), policy.roce.dscp);
-    let lines: String = launch::CLASS_VARIABLES.iter().map(|name| format!("export {name}={tos}\n")).collect();
-    format!("# shellcheck shell=sh\n# ToS {tos} is DSCP {dscp} with ECT(0). libfabric has no variable: use `rocemark exec`.\n{lines}")
+    let lines: String =
+        launch::CLASS_VARIABLES.iter().map(|name| format!("export {name}={tos}\n")).collect();
+    format!(
+        "# shellcheck shell=sh\n# ToS {tos} is DSCP {dscp} with ECT(0). libfabric has no variable: use `rocemark exec`.\n{lines}"
+    )
 }
 
 /// A unit that needs no other file.
 pub fn systemd(policy: &Policy) -> String {
-    let escaped = |line: &str| format!("StandardInputText={}\n", line.trim().replace('\\', r"\\").replace('%', "%%"));
-    let script: String = script(policy, "").lines().skip(1).filter(|line| !line.is_empty()).map(escaped).collect();
-    format!("# Save as /etc/systemd/system/roce-lossless.service, and enable it.\n{UNIT_HEAD}ExecStart=/bin/sh -s\n{script}")
+    let escaped = |line: &str| {
+        format!("StandardInputText={}\n", line.trim().replace('\\', r"\\").replace('%', "%%"))
+    };
+    let script: String =
+        script(policy, "").lines().skip(1).filter(|line| !line.is_empty()).map(escaped).collect();
+    format!(
+        "# Save as /etc/systemd/system/roce-lossless.service, and enable it.\n{UNIT_HEAD}ExecStart=/bin/sh -s\n{script}"
+    )
 }
 
 pub fn network_manager(policy: &Policy) -> String {
-    script(policy, "# Save as /etc/NetworkManager/dispatcher.d/50-roce-lossless, with mode 0755.\n[ \"${2:-}\" = up ] || exit 0\n")
+    script(
+        policy,
+        "# Save as /etc/NetworkManager/dispatcher.d/50-roce-lossless, with mode 0755.\n[ \"${2:-}\" = up ] || exit 0\n",
+    )
 }
 
 /// Finds ports by their RDMA device, not by the interface's name. Every step is tried, and any
 /// failure shows in the exit status.
 pub(super) fn script(policy: &Policy, preamble: &str) -> String {
     let (roce, host) = (&policy.roce, &policy.host);
-    let (tos, priority, cnp_dscp, cnp_priority) = (roce.tos(), roce.priority, roce.cnp_dscp, roce.cnp_priority);
+    let (tos, priority, cnp_dscp, cnp_priority) =
+        (roce.tos(), roce.priority, roce.cnp_dscp, roce.cnp_priority);
     let classify = match host.trust {
-        Trust::Dscp => format!("replace dev \"$1\" dscp-prio {}:{priority} {cnp_dscp}:{cnp_priority}", roce.dscp),
+        Trust::Dscp => format!(
+            "replace dev \"$1\" dscp-prio {}:{priority} {cnp_dscp}:{cnp_priority}",
+            roce.dscp
+        ),
         Trust::Pcp => "flush dev \"$1\" dscp-prio".into(),
     };
-    let lossless: String = (0..8).filter(|priority| host.pfc >> priority & 1 != 0).map(|priority| format!(" {priority}:on")).collect();
-    let exclude: String = host.exclude.iter().map(|pattern| format!("    case $device in {}) continue ;; esac\n", glob(pattern))).collect();
-    let force = if host.force_class { format!("    echo {tos} > \"/sys/class/infiniband/$device/tc/$number/traffic_class\" || status=1\n") } else { String::new() };
+    let lossless: String = (0..8)
+        .filter(|priority| host.pfc >> priority & 1 != 0)
+        .map(|priority| format!(" {priority}:on"))
+        .collect();
+    let exclude: String = host
+        .exclude
+        .iter()
+        .map(|pattern| format!("    case $device in {}) continue ;; esac\n", glob(pattern)))
+        .collect();
+    let force = if host.force_class {
+        format!(
+            "    echo {tos} > \"/sys/class/infiniband/$device/tc/$number/traffic_class\" || status=1\n"
+        )
+    } else {
+        String::new()
+    };
     format!(
         r#"#!/bin/sh
 # Lossless RoCE: DSCP {dscp} on priority {priority}. Written by `rocemark render`.
@@ -99,5 +129,7 @@ fn glob(pattern: &str) -> String {
         Some(literal) => quoted(literal) + &part[literal.len()..],
         None => quoted(part),
     };
-    Some(pattern.split_inclusive(['*', '?']).map(part).collect::<String>()).filter(|glob| !glob.is_empty()).unwrap_or_else(|| quoted(""))
+    Some(pattern.split_inclusive(['*', '?']).map(part).collect::<String>())
+        .filter(|glob| !glob.is_empty())
+        .unwrap_or_else(|| quoted(""))
 }

@@ -33,14 +33,20 @@ spec:
 "
         )
     };
-    let unit: String = format!("{UNIT_HEAD}ExecStart=/bin/sh {SCRIPT}\n").lines().map(|line| format!("            {line}").trim_end().to_owned() + "\n").collect();
-    let mut manifests = "# Applying these drains and reboots each node of the pool in turn.\n".to_owned();
+    let unit: String = format!("{UNIT_HEAD}ExecStart=/bin/sh {SCRIPT}\n")
+        .lines()
+        .map(|line| format!("            {line}").trim_end().to_owned() + "\n")
+        .collect();
+    let mut manifests =
+        "# Applying these drains and reboots each node of the pool in turn.\n".to_owned();
     if !["worker", "master"].contains(&role) {
         manifests += &pool(role);
     }
     manifests += &config("tcp-ecn", "/etc/sysctl.d/99-rocemark.conf", 0o644, &sysctl(policy));
     manifests += &config("roce-lossless", SCRIPT, 0o755, &script(policy, ""));
-    manifests + "    systemd:\n      units:\n        - name: roce-lossless.service\n          enabled: true\n          contents: |\n" + &unit
+    manifests
+        + "    systemd:\n      units:\n        - name: roce-lossless.service\n          enabled: true\n          contents: |\n"
+        + &unit
 }
 
 fn pool(role: &str) -> String {

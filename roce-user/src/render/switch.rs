@@ -15,13 +15,18 @@ pub fn sonic(policy: &Policy, ports: &[String]) -> String {
         _ if dscp == roce.cnp_dscp.value() => roce.cnp_priority,
         _ => Some(dscp >> 3).filter(|class| policy.host.pfc >> class & 1 == 0).unwrap_or(0),
     };
-    let group = |class: u8| if policy.host.pfc >> class & 1 != 0 || class == roce.priority { class } else { 0 };
+    let group = |class: u8| {
+        if policy.host.pfc >> class & 1 != 0 || class == roce.priority { class } else { 0 }
+    };
     let pfc = if policy.host.pfc == 0 { String::new() } else { priority_list(policy.host.pfc) };
     let maps = json!({ "dscp_to_tc_map": NAME, "tc_to_queue_map": NAME, "tc_to_pg_map": NAME, "pfc_to_queue_map": NAME, "pfc_enable": pfc, "pfcwd_sw_enable": pfc });
     let queues = |port: &String| {
         [
             (format!("{port}|{}", roce.cnp_priority), json!({ "scheduler": "ROCEMARK_CNP" })),
-            (format!("{port}|{}", roce.priority), json!({ "scheduler": "ROCEMARK_DATA", "wred_profile": NAME })),
+            (
+                format!("{port}|{}", roce.priority),
+                json!({ "scheduler": "ROCEMARK_DATA", "wred_profile": NAME }),
+            ),
         ]
     };
     let tables = json!({

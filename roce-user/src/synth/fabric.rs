@@ -39,7 +39,12 @@ impl Namespace {
     /// Runs `work` on this thread, inside. Sockets and processes that it makes stay there.
     pub fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let home = File::open("/proc/thread-self/ns/net")?;
-        let go_to = |namespace: &File| rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+        let go_to = |namespace: &File| {
+            rustix::thread::move_into_link_name_space(
+                namespace.as_fd(),
+                Some(LinkNameSpaceType::Network),
+            )
+        };
         go_to(&self.0)?;
         let result = work();
         go_to(&home)?;
@@ -52,11 +57,26 @@ pub struct Injector(OwnedFd);
 
 impl Injector {
     pub fn on(interface: &str) -> Result<Self> {
-        let socket = rustix::net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+        let socket = rustix::net::socket_with(
+            AddressFamily::PACKET,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         let sll_ifindex = rustix::net::netdevice::name_to_index(&socket, interface)? as _;
-        let address = libc::sockaddr_ll { sll_family: libc::AF_PACKET as _, sll_protocol: 0, sll_ifindex, sll_hatype: 0, sll_pkttype: 0, sll_halen: 0, sll_addr: [0; 8] };
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as _,
+            sll_protocol: 0,
+            sll_ifindex,
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        };
         // SAFETY: the pointer and length describe `address`, which outlives the call.
-        let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) };
+        let result = unsafe {
+            libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _)
+        };
         ensure!(result == 0, io::Error::last_os_error());
         Ok(Self(socket))
     }
@@ -83,21 +103,40 @@ impl Fabric {
     pub const RECEIVER: &str = "recv0";
 
     pub fn require_privilege() -> Result<()> {
-        let has_all = [CapabilitySet::SYS_ADMIN, CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW].into_iter().all(privilege::holds);
-        ensure!(has_all, "making network namespaces needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW: run as root (sudo). `rocemark demo --save FILE` and `rocemark read FILE` need no privilege");
+        let has_all = [CapabilitySet::SYS_ADMIN, CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW]
+            .into_iter()
+            .all(privilege::holds);
+        ensure!(
+            has_all,
+            "making network namespaces needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW: run as root (sudo). `rocemark demo --save FILE` and `rocemark read FILE` need no privilege"
+        );
         Ok(())
     }
 
     pub fn new() -> Result<Self> {
         Self::require_privilege()?;
-        let namespace = || Namespace::new().context("cannot make a network namespace: in a container, run it privileged");
+        let namespace = || {
+            Namespace::new()
+                .context("cannot make a network namespace: in a container, run it privileged")
+        };
         let fabric = Self { sender: namespace()?, receiver: namespace()? };
-        let pair = || link::add_veth(&mut Socket::route()?, Self::SENDER, Self::RECEIVER, fabric.receiver.0.as_fd()).context("cannot make a veth pair: try `modprobe veth`");
+        let pair = || {
+            link::add_veth(
+                &mut Socket::route()?,
+                Self::SENDER,
+                Self::RECEIVER,
+                fabric.receiver.0.as_fd(),
+            )
+            .context("cannot make a veth pair: try `modprobe veth`")
+        };
         fabric.at(Self::SENDER, pair)?;
         for (end, address) in [(Self::SENDER, SENDER_ADDRESS), (Self::RECEIVER, RECEIVER_ADDRESS)] {
             fabric.at(end, || {
                 let mut socket = Socket::route()?;
-                for found in link::list(&mut socket)?.iter().filter(|found| [end, "lo"].contains(&found.name.as_str())) {
+                for found in link::list(&mut socket)?
+                    .iter()
+                    .filter(|found| [end, "lo"].contains(&found.name.as_str()))
+                {
                     link::set_up(&mut socket, found.index, found.mtu)?;
                     if found.name == end {
                         link::add_address(&mut socket, found.index, address, 24)?;
@@ -115,14 +154,22 @@ impl Fabric {
     }
 
     pub fn send(&self, frames: &[Sent]) -> Result<()> {
-        let (forward, back) = (self.at(Self::SENDER, || Injector::on(Self::SENDER))?, self.at(Self::RECEIVER, || Injector::on(Self::RECEIVER))?);
-        frames.iter().try_for_each(|sent| Ok(if sent.is_feedback { &back } else { &forward }.send(&sent.frame.build())?))
+        let (forward, back) = (
+            self.at(Self::SENDER, || Injector::on(Self::SENDER))?,
+            self.at(Self::RECEIVER, || Injector::on(Self::RECEIVER))?,
+        );
+        frames.iter().try_for_each(|sent| {
+            Ok(if sent.is_feedback { &back } else { &forward }.send(&sent.frame.build())?)
+        })
     }
 
     pub fn transfer_by_tcp(&self) -> Result<()> {
         const PATIENCE: Duration = Duration::from_secs(5);
-        let listener = self.at(Self::RECEIVER, || Ok(TcpListener::bind((RECEIVER_ADDRESS, TCP_PORT))?))?;
-        let mut client = self.at(Self::SENDER, || Ok(TcpStream::connect_timeout(&(RECEIVER_ADDRESS, TCP_PORT).into(), PATIENCE)?))?;
+        let listener =
+            self.at(Self::RECEIVER, || Ok(TcpListener::bind((RECEIVER_ADDRESS, TCP_PORT))?))?;
+        let mut client = self.at(Self::SENDER, || {
+            Ok(TcpStream::connect_timeout(&(RECEIVER_ADDRESS, TCP_PORT).into(), PATIENCE)?)
+        })?;
         let (mut server, _) = listener.accept()?;
         server.set_read_timeout(Some(PATIENCE))?;
         let sending = std::thread::spawn(move || client.write_all(&vec![0; TCP_BYTES]));

@@ -54,7 +54,13 @@ impl Frame {
         Self::roce(src, dst, qp, opcode::CNP, 0, vec![0; 16]).tos(CNP_TOS).port(0)
     }
 
-    pub fn tcp(src: IpAddr, dst: IpAddr, (src_port, dst_port): (u16, u16), flags: u16, payload_len: usize) -> Self {
+    pub fn tcp(
+        src: IpAddr,
+        dst: IpAddr,
+        (src_port, dst_port): (u16, u16),
+        flags: u16,
+        payload_len: usize,
+    ) -> Self {
         Self::new(src, dst, Body::Tcp { dst_port, flags, payload_len }).port(src_port)
     }
 
@@ -71,12 +77,15 @@ impl Frame {
     }
 
     pub fn build(&self) -> Vec<u8> {
-        let mac = |address| [&[2, 0][..], octets(address).last_chunk::<4>().unwrap_or(&[0; 4])].concat();
+        let mac =
+            |address| [&[2, 0][..], octets(address).last_chunk::<4>().unwrap_or(&[0; 4])].concat();
         let mut frame = [mac(self.dst), mac(self.src)].concat();
         for tag in &self.tags {
             frame.extend([ethertype::VLAN, *tag].map(u16::to_be_bytes).concat());
         }
-        frame.extend(if self.src.is_ipv4() { ethertype::IPV4 } else { ethertype::IPV6 }.to_be_bytes());
+        frame.extend(
+            if self.src.is_ipv4() { ethertype::IPV4 } else { ethertype::IPV6 }.to_be_bytes(),
+        );
         frame.extend(self.datagram());
         frame
     }
@@ -95,23 +104,41 @@ impl Frame {
 
     fn transport(&self) -> (u8, Vec<u8>) {
         let udp = |dst_port: u16, payload: &[u8]| {
-            let header = [self.src_port, dst_port, 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
+            let header =
+                [self.src_port, dst_port, 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
             (protocol::UDP, [&header.concat()[..], payload].concat())
         };
         match &self.body {
             Body::Roce { qp, opcode, psn, payload } => {
                 let becn = u32::from(*opcode == opcode::CNP) << 30;
                 let wants_ack = u32::from(*opcode < opcode::READ_RESPONSE_FIRST) << 31;
-                let bth = [u32::from(*opcode) << 24 | 0xffff, becn | qp, wants_ack | psn & 0xff_ffff].map(u32::to_be_bytes);
+                let bth =
+                    [u32::from(*opcode) << 24 | 0xffff, becn | qp, wants_ack | psn & 0xff_ffff]
+                        .map(u32::to_be_bytes);
                 udp(ROCE_PORT, &[&bth.concat()[..], payload, &[0; 4]].concat())
             }
             Body::Udp { dst_port, payload } => udp(*dst_port, payload),
             Body::Ip { protocol, payload } => (*protocol, payload.clone()),
             Body::Tcp { dst_port, flags, payload_len } => {
-                let header = [self.src_port, *dst_port, 0, 1, 0, 1, 5 << 12 | flags & tcp::ALL, u16::MAX, 0, 0];
-                let mut segment = [header.map(u16::to_be_bytes).concat(), vec![0; *payload_len]].concat();
-                let length = [protocol::TCP.into(), segment.len() as u16].map(u16::to_be_bytes).concat();
-                let sum = checksum(&[octets(self.src), octets(self.dst), length, segment.clone()].concat());
+                let header = [
+                    self.src_port,
+                    *dst_port,
+                    0,
+                    1,
+                    0,
+                    1,
+                    5 << 12 | flags & tcp::ALL,
+                    u16::MAX,
+                    0,
+                    0,
+                ];
+                let mut segment =
+                    [header.map(u16::to_be_bytes).concat(), vec![0; *payload_len]].concat();
+                let length =
+                    [protocol::TCP.into(), segment.len() as u16].map(u16::to_be_bytes).concat();
+                let sum = checksum(
+                    &[octets(self.src), octets(self.dst), length, segment.clone()].concat(),
+                );
                 segment[16..18].copy_from_slice(&sum);
                 (protocol::TCP, segment)
             }
@@ -122,9 +149,19 @@ impl Frame {
         let (tos, len, protocol) = (u16::from(self.tos), len as u16, u16::from(protocol));
         let addresses = [octets(self.src), octets(self.dst)].concat();
         if self.src.is_ipv6() {
-            return [[0x6000 | tos << 4, 0, len, protocol << 8 | 64].map(u16::to_be_bytes).concat(), addresses].concat();
+            return [
+                [0x6000 | tos << 4, 0, len, protocol << 8 | 64].map(u16::to_be_bytes).concat(),
+                addresses,
+            ]
+            .concat();
         }
-        let mut header = [[0x4500 | tos, 20 + len, 0, 0x4000, 64 << 8 | protocol, 0].map(u16::to_be_bytes).concat(), addresses].concat();
+        let mut header = [
+            [0x4500 | tos, 20 + len, 0, 0x4000, 64 << 8 | protocol, 0]
+                .map(u16::to_be_bytes)
+                .concat(),
+            addresses,
+        ]
+        .concat();
         let sum = checksum(&header);
         header[10..12].copy_from_slice(&sum);
         header
@@ -140,14 +177,18 @@ fn octets(address: IpAddr) -> Vec<u8> {
 
 /// The Internet checksum.
 pub fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let sum: u64 = bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0))).sum();
+    let sum: u64 = bytes
+        .chunks(2)
+        .map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0)))
+        .sum();
     (!((sum + 0xfffe) % 0xffff + 1) as u16).to_be_bytes()
 }
 
 /// RoCE's invariant CRC over a datagram without IP options, up to where the CRC goes.
 pub fn icrc(datagram: &[u8]) -> u32 {
     let mut masked = datagram.to_vec();
-    let (udp, variant): (usize, &[usize]) = if masked[0] >> 4 == 4 { (20, &[1, 8, 10, 11]) } else { (40, &[1, 2, 3, 7]) };
+    let (udp, variant): (usize, &[usize]) =
+        if masked[0] >> 4 == 4 { (20, &[1, 8, 10, 11]) } else { (40, &[1, 2, 3, 7]) };
     masked[0] |= if udp == 40 { 0x0f } else { 0 };
     variant.iter().chain(&[udp + 6, udp + 7, udp + 12]).for_each(|&at| masked[at] = 0xff);
     crc32fast::hash(&[&[0xff; 8][..], &masked].concat())

@@ -55,7 +55,8 @@ struct Connection {
 impl Scenario {
     /// Every frame, in order of time.
     pub fn frames(self) -> Vec<Sent> {
-        let mut frames: Vec<Sent> = (0..4).flat_map(|number| self.connection(number).frames()).collect();
+        let mut frames: Vec<Sent> =
+            (0..4).flat_map(|number| self.connection(number).frames()).collect();
         frames.sort_by_key(|sent| sent.time_ns);
         frames
     }
@@ -72,13 +73,24 @@ impl Scenario {
             outage: None,
         };
         match (self, number) {
-            (Self::Incast, 3) => Connection { receiver: 9, tos: ecn::ECT0, ack_tos: ecn::ECT0, ..healthy },
-            (Self::Incast, _) => Connection { receiver: 9, congestion: Some((80, 3 + u32::from(number))), ..healthy },
+            (Self::Incast, 3) => {
+                Connection { receiver: 9, tos: ecn::ECT0, ack_tos: ecn::ECT0, ..healthy }
+            }
+            (Self::Incast, _) => {
+                Connection { receiver: 9, congestion: Some((80, 3 + u32::from(number))), ..healthy }
+            }
             (Self::AllReduce, _) => Connection { receiver: 1 + (number + 1) % 4, ..healthy },
             (Self::Mismarked, 0) => Connection { tos: 26, ack_tos: 26, ..healthy },
             (Self::Mismarked, 1) => Connection { ack_tos: ecn::ECT0, ..healthy },
-            (Self::Lossy, 0 | 1) => Connection { tos: 104, ack_tos: 104, loss: Some(50 + 20 * u32::from(number)), ..healthy },
-            (Self::LinkFailure, 0 | 1) => Connection { outage: Some(150), congestion: Some((170, 4)), ..healthy },
+            (Self::Lossy, 0 | 1) => Connection {
+                tos: 104,
+                ack_tos: 104,
+                loss: Some(50 + 20 * u32::from(number)),
+                ..healthy
+            },
+            (Self::LinkFailure, 0 | 1) => {
+                Connection { outage: Some(150), congestion: Some((170, 4)), ..healthy }
+            }
             _ => healthy,
         }
     }
@@ -90,11 +102,20 @@ impl Connection {
         let (sender, receiver) = (host(self.sender), host(self.receiver));
         let (own_qp, peer_qp) = (0x110 + self.number, 0x220 + self.number);
         let (port, first_psn) = (50_000 + 977 * self.number as u16, 1_000_000 * (1 + self.number));
-        let data = |message, tos| Frame::write(sender, receiver, peer_qp, first_psn + message, MESSAGE_LEN).tos(tos).port(port);
-        let ack = |message, syndrome| Frame::ack(receiver, sender, own_qp, first_psn + message, syndrome).tos(self.ack_tos).port(port);
+        let data = |message, tos| {
+            Frame::write(sender, receiver, peer_qp, first_psn + message, MESSAGE_LEN)
+                .tos(tos)
+                .port(port)
+        };
+        let ack = |message, syndrome| {
+            Frame::ack(receiver, sender, own_qp, first_psn + message, syndrome)
+                .tos(self.ack_tos)
+                .port(port)
+        };
 
         let mut frames = Vec::new();
-        let mut send = |time_ns, is_feedback, frame| frames.push(Sent { time_ns, is_feedback, frame });
+        let mut send =
+            |time_ns, is_feedback, frame| frames.push(Sent { time_ns, is_feedback, frame });
         let (mut now, mut next_cnp) = (u64::from(self.number) * 1000, 0);
         for message in 0..MESSAGES {
             now += STEP_NS;
@@ -104,10 +125,14 @@ impl Connection {
                 now += 4 * STEP_NS;
             }
             if self.outage == Some(message) {
-                (0..8).for_each(|ahead| send(now + u64::from(ahead) * STEP_NS, false, data(message + ahead, self.tos)));
+                (0..8).for_each(|ahead| {
+                    send(now + u64::from(ahead) * STEP_NS, false, data(message + ahead, self.tos))
+                });
                 now += 200 * STEP_NS;
             }
-            let is_marked = self.congestion.is_some_and(|(from, period)| message >= from && message % period == 0);
+            let is_marked = self
+                .congestion
+                .is_some_and(|(from, period)| message >= from && message % period == 0);
             send(now, false, data(message, if is_marked { self.tos | ecn::CE } else { self.tos }));
             if is_marked && now >= next_cnp {
                 send(now + CNP_DELAY_NS, true, Frame::cnp(receiver, sender, own_qp));

@@ -13,12 +13,20 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         return Vec::new();
     }
     if port.links.is_empty() {
-        let message = "its network interface is not in view, so trust, PFC, ETS and DCQCN are unknown";
-        return vec![Finding::new("netdev", Status::Unknown, subject(port), message).fix("run in the network namespace that has the interface")];
+        let message =
+            "its network interface is not in view, so trust, PFC, ETS and DCQCN are unknown";
+        return vec![
+            Finding::new("netdev", Status::Unknown, subject(port), message)
+                .fix("run in the network namespace that has the interface"),
+        ];
     }
     let mut findings = Vec::new();
     for link in &port.links {
-        let subject = if port.is_bond { format!("{} (member of {})", link.name, port.device) } else { link.name.clone() };
+        let subject = if port.is_bond {
+            format!("{} (member of {})", link.name, port.device)
+        } else {
+            link.name.clone()
+        };
         let link = Link { port, link, subject, policy };
         findings.extend(link.classification());
         findings.extend(link.flow_control());
@@ -36,22 +44,48 @@ struct Link<'a> {
 }
 
 impl Link<'_> {
-    fn compare<'a>(&'a self, id: &'static str, what: &'a str, origin: &'a str, severity: Status) -> Compared<'a> {
+    fn compare<'a>(
+        &'a self,
+        id: &'static str,
+        what: &'a str,
+        origin: &'a str,
+        severity: Status,
+    ) -> Compared<'a> {
         Compared { id, subject: &self.subject, what, origin, severity }
     }
 
     fn classification(&self) -> Vec<Finding> {
         let (roce, name, dcb) = (&self.policy.roce, &self.link.name, self.link.dcb.as_ref());
-        let map = |dscp: Dscp, priority: u8| format!("rocemark apply, or: dcb app replace dev {name} dscp-prio {dscp}:{priority}");
-        let trust = self.compare("trust", "the trusted header", "dcbnl", Status::Fail).equal(dcb.map(|dcb| dcb.trust().name()), self.policy.host.trust.name());
-        let fix = if self.policy.host.trust == Trust::Dscp { map(roce.dscp, roce.priority) } else { format!("rocemark apply, or: dcb app flush dev {name} dscp-prio") };
+        let map = |dscp: Dscp, priority: u8| {
+            format!("rocemark apply, or: dcb app replace dev {name} dscp-prio {dscp}:{priority}")
+        };
+        let trust = self
+            .compare("trust", "the trusted header", "dcbnl", Status::Fail)
+            .equal(dcb.map(|dcb| dcb.trust().name()), self.policy.host.trust.name());
+        let fix = if self.policy.host.trust == Trust::Dscp {
+            map(roce.dscp, roce.priority)
+        } else {
+            format!("rocemark apply, or: dcb app flush dev {name} dscp-prio")
+        };
         let mut findings = vec![trust.fix(fix)];
         match dcb.map(|dcb| (dcb, dcb.trust())) {
             Some((dcb, Trust::Dscp)) => {
-                for (dscp, wanted, severity) in [(roce.dscp, roce.priority, Status::Fail), (roce.cnp_dscp, roce.cnp_priority, Status::Warn)] {
+                for (dscp, wanted, severity) in [
+                    (roce.dscp, roce.priority, Status::Fail),
+                    (roce.cnp_dscp, roce.cnp_priority, Status::Warn),
+                ] {
                     // Drivers differ in what they do with a DSCP that has no entry.
                     let found = dcb.priorities_of(dscp).into_iter().max();
-                    findings.push(self.compare("dscp-priority", &format!("the priority of DSCP {dscp}"), "dcbnl's application table", severity).equal(found, wanted).fix(map(dscp, wanted)));
+                    findings.push(
+                        self.compare(
+                            "dscp-priority",
+                            &format!("the priority of DSCP {dscp}"),
+                            "dcbnl's application table",
+                            severity,
+                        )
+                        .equal(found, wanted)
+                        .fix(map(dscp, wanted)),
+                    );
                 }
             }
             Some((_, Trust::Pcp)) => findings.extend(self.vlans()),
@@ -63,44 +97,103 @@ impl Link<'_> {
 
     /// Under PCP trust the priority comes from a VLAN tag, by way of the socket priority.
     fn vlans(&self) -> Vec<Finding> {
-        let (from, wanted) = (u32::from(self.policy.roce.tos().legacy_priority()), self.policy.roce.priority);
+        let (from, wanted) =
+            (u32::from(self.policy.roce.tos().legacy_priority()), self.policy.roce.priority);
         let Some(vlans) = self.port.vlans.as_ref().filter(|vlans| !vlans.is_empty()) else {
-            let found = self.port.vlans.as_ref().map(|_| ("none, so under PCP trust RoCE runs at priority 0", false));
-            return vec![self.compare("vlan-egress", "its VLAN", "/proc/net/vlan/config", Status::Fail).judge(found, "a tagged link, or DSCP trust").fix("trust DSCP (rocemark apply), or run RoCE on a VLAN with an egress map")];
+            let found = self
+                .port
+                .vlans
+                .as_ref()
+                .map(|_| ("none, so under PCP trust RoCE runs at priority 0", false));
+            return vec![
+                self.compare("vlan-egress", "its VLAN", "/proc/net/vlan/config", Status::Fail)
+                    .judge(found, "a tagged link, or DSCP trust")
+                    .fix("trust DSCP (rocemark apply), or run RoCE on a VLAN with an egress map"),
+            ];
         };
         let finding = |vlan: &crate::host::Vlan| {
-            let pcp = vlan.egress.iter().find(|(priority, _)| *priority == from).map_or(0, |(_, pcp)| *pcp);
-            let (what, origin) = (format!("the PCP that {} gives socket priority {from}", vlan.name), format!("/proc/net/vlan/{}", vlan.name));
-            self.compare("vlan-egress", &what, &origin, Status::Warn).equal(Some(pcp), wanted).fix(format!("ip link set {} type vlan egress-qos-map {from}:{wanted}", vlan.name))
+            let pcp = vlan
+                .egress
+                .iter()
+                .find(|(priority, _)| *priority == from)
+                .map_or(0, |(_, pcp)| *pcp);
+            let (what, origin) = (
+                format!("the PCP that {} gives socket priority {from}", vlan.name),
+                format!("/proc/net/vlan/{}", vlan.name),
+            );
+            self.compare("vlan-egress", &what, &origin, Status::Warn)
+                .equal(Some(pcp), wanted)
+                .fix(format!("ip link set {} type vlan egress-qos-map {from}:{wanted}", vlan.name))
         };
         vlans.iter().map(finding).collect()
     }
 
     fn flow_control(&self) -> [Finding; 3] {
-        let (name, dcb, wanted, priority) = (&self.link.name, self.link.dcb.as_ref(), self.policy.host.pfc, self.policy.roce.priority);
+        let (name, dcb, wanted, priority) = (
+            &self.link.name,
+            self.link.dcb.as_ref(),
+            self.policy.host.pfc,
+            self.policy.roce.priority,
+        );
         let enabled = dcb.and_then(|dcb| dcb.pfc);
-        let switches: String = (0..8).filter(|priority| wanted >> priority & 1 != 0).map(|priority| format!(" {priority}:on")).collect();
-        let pfc = self.compare("pfc", "the set of lossless priorities", "dcbnl", Status::Fail).equal(enabled.map(priority_list), priority_list(wanted));
-        let pause = self.compare("link-pause", "link pause, which stops every priority,", "ethtool", Status::Warn).equal(self.link.link_pause.map(|on| if on { "on" } else { "off" }), "off");
+        let switches: String = (0..8)
+            .filter(|priority| wanted >> priority & 1 != 0)
+            .map(|priority| format!(" {priority}:on"))
+            .collect();
+        let pfc = self
+            .compare("pfc", "the set of lossless priorities", "dcbnl", Status::Fail)
+            .equal(enabled.map(priority_list), priority_list(wanted));
+        let pause = self
+            .compare(
+                "link-pause",
+                "link pause, which stops every priority,",
+                "ethtool",
+                Status::Warn,
+            )
+            .equal(self.link.link_pause.map(|on| if on { "on" } else { "off" }), "off");
         let share = dcb.and_then(|dcb| dcb.ets).map(|ets| {
             let class = usize::from(ets.classes[usize::from(priority)] & 7);
-            let share = if ets.algorithms[class] == crate::flows::Ets::SHARED { format!("{}%", ets.bandwidth[class]) } else { "not limited".into() };
+            let share = if ets.algorithms[class] == crate::flows::Ets::SHARED {
+                format!("{}%", ets.bandwidth[class])
+            } else {
+                "not limited".into()
+            };
             (format!("{share} in traffic class {class}"), !ets.starves(priority))
         });
-        let ets = self.compare("ets", &format!("the bandwidth of priority {priority}"), "dcbnl", Status::Fail).judge(share, "more than 0%");
+        let ets = self
+            .compare("ets", &format!("the bandwidth of priority {priority}"), "dcbnl", Status::Fail)
+            .judge(share, "more than 0%");
         [
-            pfc.fix(format!("rocemark apply, or: dcb pfc set dev {name} prio-pfc all:off{switches}")),
+            pfc.fix(format!(
+                "rocemark apply, or: dcb pfc set dev {name} prio-pfc all:off{switches}"
+            )),
             pause.fix(format!("rocemark apply, or: ethtool -A {name} autoneg off rx off tx off")),
-            ets.fix(format!("give that class a share: dcb ets set dev {name} tc-bw CLASS:PERCENT ...")),
+            ets.fix(format!(
+                "give that class a share: dcb ets set dev {name} tc-bw CLASS:PERCENT ..."
+            )),
         ]
     }
 
     fn exchange(&self, dcb: &Dcb) -> [Finding; 2] {
-        let mode = dcb.is_firmware_managed().map(|firmware| if firmware { "firmware" } else { "host" });
-        let mode = self.compare("dcbx-mode", "the owner of the DCB settings", "dcbnl", Status::Warn).equal(mode, "host");
+        let mode =
+            dcb.is_firmware_managed().map(|firmware| if firmware { "firmware" } else { "host" });
+        let mode = self
+            .compare("dcbx-mode", "the owner of the DCB settings", "dcbnl", Status::Warn)
+            .equal(mode, "host");
         let faults = dcbx_faults(dcb.peer_pfc, dcb.peer_ets, &dcb.peer_applications, self.policy);
-        let view = if faults.is_empty() { dcb.peer_pfc.map(|pfc| (format!("PFC on {}", priority_list(pfc.enabled)), true)) } else { Some((format!("that {}", faults.join("; ")), false)) };
-        let peer = self.compare("dcbx-mismatch", "what the switch advertises", "DCBX, through dcbnl", Status::Fail).judge(view, format!("PFC on {}", priority_list(self.policy.host.pfc)));
+        let view = if faults.is_empty() {
+            dcb.peer_pfc.map(|pfc| (format!("PFC on {}", priority_list(pfc.enabled)), true))
+        } else {
+            Some((format!("that {}", faults.join("; ")), false))
+        };
+        let peer = self
+            .compare(
+                "dcbx-mismatch",
+                "what the switch advertises",
+                "DCBX, through dcbnl",
+                Status::Fail,
+            )
+            .judge(view, format!("PFC on {}", priority_list(self.policy.host.pfc)));
         [
             mode.fix(format!("dcb dcbx set dev {} host ieee; or leave it, and let the switch's DCBX carry the policy", self.link.name)),
             peer.fix("check the switch itself: rocemark check switch FILE"),
@@ -113,19 +206,51 @@ impl Link<'_> {
             return Vec::new();
         }
         let mut findings = Vec::new();
-        for (role, what, enabled) in [("np", "sending CNPs", link.dcqcn.map(|dcqcn| dcqcn.notifies)), ("rp", "slowing down for CNPs", link.dcqcn.map(|dcqcn| dcqcn.reacts))] {
+        for (role, what, enabled) in [
+            ("np", "sending CNPs", link.dcqcn.map(|dcqcn| dcqcn.notifies)),
+            ("rp", "slowing down for CNPs", link.dcqcn.map(|dcqcn| dcqcn.reacts)),
+        ] {
             let file = link.dcqcn_file(role, roce.priority);
-            let found = enabled.map(|enabled| if enabled >> roce.priority & 1 == 0 { "off" } else { "on" });
-            let fix = if found.is_some() { format!("rocemark apply, or: echo 1 > {file}") } else { "only NVIDIA's OFED driver shows it; under load, see that `rocemark nic` counts CNPs".into() };
-            findings.push(self.compare("dcqcn", &format!("{what} on priority {}", roce.priority), &file, Status::Fail).equal(found, "on").fix(fix));
+            let found =
+                enabled.map(|enabled| if enabled >> roce.priority & 1 == 0 { "off" } else { "on" });
+            let fix = if found.is_some() {
+                format!("rocemark apply, or: echo 1 > {file}")
+            } else {
+                "only NVIDIA's OFED driver shows it; under load, see that `rocemark nic` counts CNPs".into()
+            };
+            findings.push(
+                self.compare(
+                    "dcqcn",
+                    &format!("{what} on priority {}", roce.priority),
+                    &file,
+                    Status::Fail,
+                )
+                .equal(found, "on")
+                .fix(fix),
+            );
         }
         let Some([dscp_file, priority_file]) = &link.cnp_files else {
-            let finding = self.compare("cnp-class", "the DSCP of CNPs", "mlx5's ecn/ in sysfs or cc_params in debugfs", Status::Warn).equal(None, roce.cnp_dscp);
+            let finding = self
+                .compare(
+                    "cnp-class",
+                    "the DSCP of CNPs",
+                    "mlx5's ecn/ in sysfs or cc_params in debugfs",
+                    Status::Warn,
+                )
+                .equal(None, roce.cnp_dscp);
             findings.push(finding.fix("run as root with debugfs mounted, or look at a capture"));
             return findings;
         };
-        findings.push(self.compare("cnp-class", "the DSCP of CNPs", dscp_file, Status::Warn).equal(link.cnp_dscp, roce.cnp_dscp).fix(format!("rocemark apply, or: echo {} > {dscp_file}", roce.cnp_dscp)));
-        findings.push(self.compare("cnp-class", "the priority of CNPs", priority_file, Status::Warn).equal(link.cnp_priority, roce.cnp_priority).fix(format!("rocemark apply, or: echo {} > {priority_file}", roce.cnp_priority)));
+        findings.push(
+            self.compare("cnp-class", "the DSCP of CNPs", dscp_file, Status::Warn)
+                .equal(link.cnp_dscp, roce.cnp_dscp)
+                .fix(format!("rocemark apply, or: echo {} > {dscp_file}", roce.cnp_dscp)),
+        );
+        findings.push(
+            self.compare("cnp-class", "the priority of CNPs", priority_file, Status::Warn)
+                .equal(link.cnp_priority, roce.cnp_priority)
+                .fix(format!("rocemark apply, or: echo {} > {priority_file}", roce.cnp_priority)),
+        );
         findings
     }
 }

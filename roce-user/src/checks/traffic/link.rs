@@ -8,33 +8,60 @@ use crate::policy::{Policy, Thresholds, priority_list};
 use crate::text::count;
 
 pub fn pause_storm(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
-    let ratio = pause.paused_ratio.filter(|ratio| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks)?;
-    let what = pause.priority.map_or("the whole link".into(), |priority| format!("priority {priority}"));
-    let assumed = if pause.is_link_speed_assumed { ", assuming 100 Gb/s (see --link-speed)" } else { "" };
-    let message = format!("it paused {what} for {:.1}% of the time with {}{assumed}", 100.0 * ratio, count(pause.frames, "frame"));
-    let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message).cause("it cannot drain that queue, and ECN does not slow the senders in time");
+    let ratio = pause
+        .paused_ratio
+        .filter(|ratio| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks)?;
+    let what =
+        pause.priority.map_or("the whole link".into(), |priority| format!("priority {priority}"));
+    let assumed =
+        if pause.is_link_speed_assumed { ", assuming 100 Gb/s (see --link-speed)" } else { "" };
+    let message = format!(
+        "it paused {what} for {:.1}% of the time with {}{assumed}",
+        100.0 * ratio,
+        count(pause.frames, "frame")
+    );
+    let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message)
+        .cause("it cannot drain that queue, and ECN does not slow the senders in time");
     Some(finding.fix("follow the pauses to the port that starts them; set the ECN threshold below PFC's, and turn the PFC watchdog on"))
 }
 
 /// How a station's DCB settings contradict the policy.
-pub fn dcbx_faults(pfc: Option<Pfc>, ets: Option<Ets>, applications: &[Application], policy: &Policy) -> Vec<String> {
+pub fn dcbx_faults(
+    pfc: Option<Pfc>,
+    ets: Option<Ets>,
+    applications: &[Application],
+    policy: &Policy,
+) -> Vec<String> {
     let roce = &policy.roce;
     let mut faults = Vec::new();
     if let Some(pfc) = pfc.filter(|pfc| pfc.enabled & policy.host.pfc != policy.host.pfc) {
-        faults.push(format!("PFC is on for {}, and the policy needs {}", priority_list(pfc.enabled), priority_list(policy.host.pfc)));
+        faults.push(format!(
+            "PFC is on for {}, and the policy needs {}",
+            priority_list(pfc.enabled),
+            priority_list(policy.host.pfc)
+        ));
     }
     if ets.is_some_and(|ets| ets.starves(roce.priority)) {
         faults.push(format!("ETS gives priority {} no bandwidth", roce.priority));
     }
     for entry in applications {
         let (what, wanted) = match (entry.selector, entry.protocol) {
-            (Application::UDP_PORT | Application::ANY_PORT, ROCE_PORT) => (format!("UDP port {ROCE_PORT}"), roce.priority),
-            (Application::DSCP, dscp) if dscp == u16::from(roce.dscp.value()) => (format!("DSCP {dscp}"), roce.priority),
-            (Application::DSCP, dscp) if dscp == u16::from(roce.cnp_dscp.value()) => (format!("DSCP {dscp}"), roce.cnp_priority),
+            (Application::UDP_PORT | Application::ANY_PORT, ROCE_PORT) => {
+                (format!("UDP port {ROCE_PORT}"), roce.priority)
+            }
+            (Application::DSCP, dscp) if dscp == u16::from(roce.dscp.value()) => {
+                (format!("DSCP {dscp}"), roce.priority)
+            }
+            (Application::DSCP, dscp) if dscp == u16::from(roce.cnp_dscp.value()) => {
+                (format!("DSCP {dscp}"), roce.cnp_priority)
+            }
             _ => continue,
         };
         if entry.priority != wanted {
-            faults.push(format!("{what} maps to priority {}, and the policy says {wanted}", entry.priority));
+            faults.push(format!(
+                "{what} maps to priority {}, and the policy says {wanted}",
+                entry.priority
+            ));
         }
     }
     faults
@@ -51,7 +78,11 @@ pub fn dcbx_mismatch(dcbx: &Dcbx, policy: &Policy) -> Option<Finding> {
 
 pub fn roce_v1(totals: &Totals) -> Option<Finding> {
     let packets = Some(totals.summary().rocev1_packets).filter(|packets| *packets > 0)?;
-    let message = format!("{} (EtherType 0x8915): they have no IP header, so no DSCP or ECN, and cannot be routed", count(packets, "RoCEv1 packet"));
-    let finding = Finding::new("rocev1", Status::Warn, "RoCEv1", message).cause("a job uses a GID index of type RoCE v1");
+    let message = format!(
+        "{} (EtherType 0x8915): they have no IP header, so no DSCP or ECN, and cannot be routed",
+        count(packets, "RoCEv1 packet")
+    );
+    let finding = Finding::new("rocev1", Status::Warn, "RoCEv1", message)
+        .cause("a job uses a GID index of type RoCE v1");
     Some(finding.fix("choose a RoCE v2 GID; `rocemark check job` names one"))
 }

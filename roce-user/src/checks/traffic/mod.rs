@@ -20,7 +20,13 @@ pub fn check_capture(traffic: &Traffic, policy: &Policy) -> Vec<Finding> {
     check(&traffic.flows, &traffic.totals, &traffic.pauses, &traffic.dcbx, policy)
 }
 
-pub fn check<'a>(flows: impl IntoIterator<Item = &'a Flow>, totals: &Totals, pauses: &[Pause], dcbx: &[Dcbx], policy: &Policy) -> Vec<Finding> {
+pub fn check<'a>(
+    flows: impl IntoIterator<Item = &'a Flow>,
+    totals: &Totals,
+    pauses: &[Pause],
+    dcbx: &[Dcbx],
+    policy: &Policy,
+) -> Vec<Finding> {
     let flows = distinct(flows);
     let paths = paths::between_hosts(&flows);
     let mut findings = Vec::new();
@@ -51,8 +57,11 @@ fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<&'a Flow> {
     let mut best: HashMap<_, &Flow> = HashMap::default();
     for flow in flows {
         let key = &flow.key;
-        let held = best.entry((key.addresses, key.id, key.is_tcp(), key.scope.vni())).or_insert(flow);
-        if !std::ptr::eq(*held, flow) && (flow.trouble(), flow.packets()) > (held.trouble(), held.packets()) {
+        let held =
+            best.entry((key.addresses, key.id, key.is_tcp(), key.scope.vni())).or_insert(flow);
+        if !std::ptr::eq(*held, flow)
+            && (flow.trouble(), flow.packets()) > (held.trouble(), held.packets())
+        {
             *held = flow;
         }
     }
@@ -62,7 +71,10 @@ fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<&'a Flow> {
 }
 
 /// The flows for which `key` has an answer, grouped by it. The most troubled group comes first.
-fn grouped<'a, K: Ord>(flows: &[&'a Flow], key: impl Fn(&Flow) -> Option<K>) -> Vec<(K, Vec<&'a Flow>)> {
+fn grouped<'a, K: Ord>(
+    flows: &[&'a Flow],
+    key: impl Fn(&Flow) -> Option<K>,
+) -> Vec<(K, Vec<&'a Flow>)> {
     let mut groups: BTreeMap<K, Vec<&Flow>> = BTreeMap::new();
     for &flow in flows {
         if let Some(key) = key(flow) {
@@ -91,16 +103,35 @@ pub fn gaps(totals: &Totals) -> Vec<Finding> {
     let summary = totals.summary();
     let mut findings = Vec::new();
     if summary.untracked_packets > 0 {
-        let message = format!("{} found no room in the flow table; they are in the totals, but in no flow", count(summary.untracked_packets, "packet"));
-        findings.push(Finding::new("table-full", Status::Warn, "flow table", message).fix("raise --max-flows"));
+        let message = format!(
+            "{} found no room in the flow table; they are in the totals, but in no flow",
+            count(summary.untracked_packets, "packet")
+        );
+        findings.push(
+            Finding::new("table-full", Status::Warn, "flow table", message)
+                .fix("raise --max-flows"),
+        );
     }
     if summary.cut_packets > 0 {
-        let message = format!("{} ended before their headers did, and could not be classified", count(summary.cut_packets, "packet"));
-        findings.push(Finding::new("unparsed", Status::Unknown, "snap length", message).fix("keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels"));
+        let message = format!(
+            "{} ended before their headers did, and could not be classified",
+            count(summary.cut_packets, "packet")
+        );
+        findings.push(
+            Finding::new("unparsed", Status::Unknown, "snap length", message)
+                .fix("keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels"),
+        );
     }
     if summary.too_deep_packets > 0 {
-        let message = format!("{} had more than 2 VLAN tags, 2 tunnels or {} IPv6 extension headers", count(summary.too_deep_packets, "packet"), roce_common::parse::MAX_EXTENSION_HEADERS);
-        findings.push(Finding::new("unparsed", Status::Unknown, "nesting", message).fix("observe where the outer layers have been taken off"));
+        let message = format!(
+            "{} had more than 2 VLAN tags, 2 tunnels or {} IPv6 extension headers",
+            count(summary.too_deep_packets, "packet"),
+            roce_common::parse::MAX_EXTENSION_HEADERS
+        );
+        findings.push(
+            Finding::new("unparsed", Status::Unknown, "nesting", message)
+                .fix("observe where the outer layers have been taken off"),
+        );
     }
     findings
 }

@@ -28,7 +28,8 @@ pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Paths<'a> {
         let (src, dst) = flow.hosts();
         paths.entry((src, dst)).or_default().flows.push(flow);
         let back = paths.entry((dst, src)).or_default();
-        back.feedback = Some(back.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
+        back.feedback =
+            Some(back.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
         back.stray_cnps += if flow.received.is_none() { carried.cnp } else { 0 };
         back.is_sampled |= flow.sampling.is_some();
     }
@@ -44,7 +45,10 @@ fn in_flows(path: &Path<'_>, has: impl Fn(&Flow) -> bool) -> String {
 pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> {
     let feedback = path.feedback.unwrap_or_default();
     // A sender also resends after an RNR NAK, and nothing was lost then.
-    let is_excused = |flow: &Flow| flow.received.map_or(feedback.rnr_nak > 0, |received| received.rnr_nak > 0 && received.nak == 0);
+    let is_excused = |flow: &Flow| {
+        flow.received
+            .map_or(feedback.rnr_nak > 0, |received| received.rnr_nak > 0 && received.nak == 0)
+    };
     let resent = |flow: &Flow| flow.retransmits().filter(|_| !is_excused(flow)).unwrap_or(0);
     let retransmits = sum(&path.flows, resent);
     (feedback.nak + retransmits >= policy.thresholds.loss_events).then(|| {
@@ -61,15 +65,28 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
     })
 }
 
-pub fn receiver_not_ready(subject: &str, path: &Path<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let naks = path.feedback.map(|feedback| feedback.rnr_nak).filter(|naks| *naks >= thresholds.rnr_naks)?;
+pub fn receiver_not_ready(
+    subject: &str,
+    path: &Path<'_>,
+    thresholds: &Thresholds,
+) -> Option<Finding> {
+    let naks = path
+        .feedback
+        .map(|feedback| feedback.rnr_nak)
+        .filter(|naks| *naks >= thresholds.rnr_naks)?;
     let flows = in_flows(path, |flow| flow.received.is_some_and(|received| received.rnr_nak > 0));
-    let finding = Finding::new("receiver-not-ready", Status::Warn, subject, format!("{}{flows}", count(naks, "RNR NAK")));
+    let finding = Finding::new(
+        "receiver-not-ready",
+        Status::Warn,
+        subject,
+        format!("{}{flows}", count(naks, "RNR NAK")),
+    );
     Some(finding.cause("the receiving application has no buffer posted; the network is not at fault").fix("look for a stalled or overloaded process on the receiver, or post more receive buffers"))
 }
 
 pub fn port_entropy(subject: &str, path: &Path<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let senders = path.flows.iter().filter(|flow| flow.is_connected() && flow.reading.requests.is_some());
+    let senders =
+        path.flows.iter().filter(|flow| flow.is_connected() && flow.reading.requests.is_some());
     let ports: Vec<u16> = senders.filter_map(|flow| flow.src_port()).collect();
     let distinct = ports.iter().collect::<BTreeSet<_>>().len();
     (ports.len() as u64 >= thresholds.entropy_qps && (distinct as f64) < thresholds.entropy_ratio * ports.len() as f64).then(|| {

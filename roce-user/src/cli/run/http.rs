@@ -41,16 +41,29 @@ pub async fn serve(listener: TcpListener, questions: mpsc::UnboundedSender<Quest
         };
         connections.retain(|connection| !connection.is_finished());
         // The oldest goes, so that stalled clients cannot lock Prometheus out.
-        connections.drain(..(connections.len() + 1).saturating_sub(MAX_CONNECTIONS)).for_each(|oldest| oldest.abort());
+        connections
+            .drain(..(connections.len() + 1).saturating_sub(MAX_CONNECTIONS))
+            .for_each(|oldest| oldest.abort());
         let questions = questions.clone();
-        let service = hyper::service::service_fn(move |request| respond(request, questions.clone()));
+        let service =
+            hyper::service::service_fn(move |request| respond(request, questions.clone()));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIME).max_buf_size(MAX_REQUEST_BYTES).keep_alive(false).half_close(true);
-        connections.push_back(tokio::spawn(tokio::time::timeout(CONNECTION_TIME, http.serve_connection(TokioIo::new(stream), service))));
+        http.timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIME)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .keep_alive(false)
+            .half_close(true);
+        connections.push_back(tokio::spawn(tokio::time::timeout(
+            CONNECTION_TIME,
+            http.serve_connection(TokioIo::new(stream), service),
+        )));
     }
 }
 
-async fn respond(request: Request<Incoming>, questions: mpsc::UnboundedSender<Question>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn respond(
+    request: Request<Incoming>,
+    questions: mpsc::UnboundedSender<Question>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let page = match request.uri().path() {
         "/metrics" => Some(Page::Metrics),
         "/healthz" => Some(Page::Health),

@@ -23,7 +23,9 @@ impl Outlet {
             count.fetch_sub(1, Ordering::Relaxed);
             Ok(())
         };
-        std::thread::Builder::new().name("output".into()).spawn(move || report.send(queue.into_iter().try_for_each(write)))?;
+        std::thread::Builder::new()
+            .name("output".into())
+            .spawn(move || report.send(queue.into_iter().try_for_each(write)))?;
         Ok(Self { batches: Some(batches), unwritten, end })
     }
 

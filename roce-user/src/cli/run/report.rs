@@ -24,27 +24,51 @@ pub struct Report {
 
 impl Report {
     pub fn new(format: Format, selection: Selection, is_quiet: bool) -> Self {
-        Self { out: Printer::new(Vec::new(), format, Look::of_stdout()), selection, is_quiet, shown_queue_pairs: Vec::new() }
+        Self {
+            out: Printer::new(Vec::new(), format, Look::of_stdout()),
+            selection,
+            is_quiet,
+            shown_queue_pairs: Vec::new(),
+        }
     }
 
-    pub fn ready(&mut self, monitor: &Monitor, listen: Option<SocketAddr>, sflow: Option<SocketAddr>) -> io::Result<Vec<u8>> {
-        let mut interfaces: Vec<&str> = monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
+    pub fn ready(
+        &mut self,
+        monitor: &Monitor,
+        listen: Option<SocketAddr>,
+        sflow: Option<SocketAddr>,
+    ) -> io::Result<Vec<u8>> {
+        let mut interfaces: Vec<&str> =
+            monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
         interfaces.dedup();
         let parts = [
-            (!interfaces.is_empty()).then(|| format!("attached to {} in {} mode", some_of(&interfaces, 8), monitor.mode().name())),
+            (!interfaces.is_empty()).then(|| {
+                format!("attached to {} in {} mode", some_of(&interfaces, 8), monitor.mode().name())
+            }),
             sflow.map(|address| format!("receiving sFlow on {address}")),
             listen.map(|address| format!("serving http://{address}/metrics")),
         ];
         parts.into_iter().flatten().for_each(|part| log::info!("{part}"));
-        self.out.json(&Ready { interfaces, hooks: &monitor.hooks, mode: monitor.mode(), listen, sflow })?;
+        self.out.json(&Ready {
+            interfaces,
+            hooks: &monitor.hooks,
+            mode: monitor.mode(),
+            listen,
+            sflow,
+        })?;
         self.out.rows(None::<FlowRecord>)?;
         Ok(std::mem::take(&mut self.out.out))
     }
 
     pub fn interval(&mut self, monitor: &Monitor) -> io::Result<Vec<u8>> {
         if !self.is_quiet {
-            let is_active = |flow: &&Flow| flow.rates.is_none_or(|rates| rates.packets > 0.0 || rates.cnp_received.is_some_and(|rate| rate > 0.0));
-            let (finished, open): (Vec<&Flow>, Vec<&Flow>) = monitor.flows().iter().partition(|flow| flow.is_final);
+            let is_active = |flow: &&Flow| {
+                flow.rates.is_none_or(|rates| {
+                    rates.packets > 0.0 || rates.cnp_received.is_some_and(|rate| rate > 0.0)
+                })
+            };
+            let (finished, open): (Vec<&Flow>, Vec<&Flow>) =
+                monitor.flows().iter().partition(|flow| flow.is_final);
             let active: Vec<&Flow> = open.into_iter().filter(is_active).collect();
             let clock = humantime::format_rfc3339_seconds(SystemTime::now());
             self.out.heading(&format!("{clock}  {}", count(active.len(), "active flow")))?;
@@ -58,12 +82,21 @@ impl Report {
         Ok(std::mem::take(&mut self.out.out))
     }
 
-    pub fn end(&mut self, monitor: &Monitor, totals: &Totals, findings: &[Finding]) -> io::Result<Vec<u8>> {
+    pub fn end(
+        &mut self,
+        monitor: &Monitor,
+        totals: &Totals,
+        findings: &[Finding],
+    ) -> io::Result<Vec<u8>> {
         if !self.is_quiet {
             self.nic(monitor, true)?;
             self.out.heading("In all")?;
             // A table is read from the bottom, so it repeats the flows that finished earlier.
-            self.last_records(if self.out.format == Format::Table { monitor.all_flows().collect() } else { monitor.flows().iter().collect() })?;
+            self.last_records(if self.out.format == Format::Table {
+                monitor.all_flows().collect()
+            } else {
+                monitor.flows().iter().collect()
+            })?;
             self.out.unpaired(monitor.all_flows())?;
         }
         self.out.conclude(totals, Some(monitor.expired_packets(totals)), findings)?;
@@ -82,13 +115,18 @@ impl Report {
     fn nic(&mut self, monitor: &Monitor, is_final: bool) -> io::Result<()> {
         let queue_pairs = monitor.queue_pairs();
         self.out.rows(FlowRecord::of_nic(queue_pairs, now(), is_final))?;
-        self.out.asides(monitor.ports().iter().map(|meter| PortRecord::new(meter, now(), false)))?;
+        self.out
+            .asides(monitor.ports().iter().map(|meter| PortRecord::new(meter, now(), false)))?;
         if queue_pairs != self.shown_queue_pairs {
             self.shown_queue_pairs = queue_pairs.to_vec();
-            let most = if self.out.format == Format::Table { TABLE_QUEUE_PAIRS } else { usize::MAX };
+            let most =
+                if self.out.format == Format::Table { TABLE_QUEUE_PAIRS } else { usize::MAX };
             self.out.asides(queue_pairs.iter().take(most).map(|qp| QpRecord::new(qp, now())))?;
             if queue_pairs.len() > most {
-                self.out.say(&format!("`rocemark qps` lists all {}.", count(queue_pairs.len(), "queue pair")))?;
+                self.out.say(&format!(
+                    "`rocemark qps` lists all {}.",
+                    count(queue_pairs.len(), "queue pair")
+                ))?;
             }
         }
         Ok(())

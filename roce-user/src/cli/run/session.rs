@@ -22,7 +22,9 @@ use super::report::Report;
 use crate::capture::Collector;
 use crate::cli::signals::Stop;
 use crate::cli::{Common, judged};
-use crate::datapath::{Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, PinDir, Promiscuous, Request, privilege};
+use crate::datapath::{
+    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, PinDir, Promiscuous, Request, privilege,
+};
 use crate::host::Scope;
 use crate::monitor::Monitor;
 use crate::netlink::{Socket, link};
@@ -54,35 +56,101 @@ impl<'a> Session<'a> {
     pub fn start(options: &'a Run, common: &'a Common, runtime: &Runtime) -> Result<Self> {
         let policy = common.policy()?;
         let attaching = &options.attaching;
-        ensure!(!options.mirror || attaching.mode.is_none_or(|mode| mode == Mode::Observe), "--mirror only observes, as it sees copies: leave out --mode");
-        let (stop, hangup, links) = (Stop::new(runtime)?, signal(SignalKind::hangup())?, AsyncFd::new(link::watch()?)?);
-        let unusable = |address| format!("cannot listen on {address}: choose another address or port");
-        let listener = options.listen.map(|address| runtime.block_on(TcpListener::bind(address)).with_context(|| unusable(address))).transpose()?;
-        let sflow = options.sflow.map(|address| runtime.block_on(UdpSocket::bind(address)).with_context(|| unusable(address))).transpose()?;
+        ensure!(
+            !options.mirror || attaching.mode.is_none_or(|mode| mode == Mode::Observe),
+            "--mirror only observes, as it sees copies: leave out --mode"
+        );
+        let (stop, hangup, watcher) =
+            (Stop::new(runtime)?, signal(SignalKind::hangup())?, link::watch()?);
+        // SAFETY: a `Socket` owns one descriptor, which stays open and the same until it is dropped.
+        let links = unsafe { AsyncFd::register(watcher) }.map_err(io::Error::from)?;
+        let unusable =
+            |address| format!("cannot listen on {address}: choose another address or port");
+        let listener = options
+            .listen
+            .map(|address| {
+                runtime.block_on(TcpListener::bind(address)).with_context(|| unusable(address))
+            })
+            .transpose()?;
+        let sflow = options
+            .sflow
+            .map(|address| {
+                runtime.block_on(UdpSocket::bind(address)).with_context(|| unusable(address))
+            })
+            .transpose()?;
         common.root()?;
 
-        let request = Request { mode: mode(options, &policy), mirror: options.mirror, pins: options.pin_dir.as_deref().map(PinDir::new), logs: common.verbose, ..attaching.request(common, &policy)? };
+        let request = Request {
+            mode: mode(options, &policy),
+            mirror: options.mirror,
+            pins: options.pin_dir.as_deref().map(PinDir::new),
+            logs: common.verbose,
+            ..attaching.request(common, &policy)?
+        };
         let has_interfaces = !attaching.interfaces.is_empty();
         let mut attachment = has_interfaces.then(|| Attachment::start(request)).transpose()?;
         let promiscuous = options.mirror.then(Promiscuous::new).transpose()?;
-        let kernel_log = attachment.as_mut().filter(|_| common.verbose).map(Attachment::take_logger).transpose()?;
-        let scope = Scope { exclude: options.excluding.patterns(&policy), only: attaching.interfaces.clone(), ..Scope::default() };
-        let sampler = has_interfaces.then(|| options.queue_pairs.sampler(common, scope, true)).transpose()?;
-        let mut monitor = Monitor::new(policy, attachment.as_ref().map(Attachment::view).transpose()?);
-        let collector = || (Collector::new(&monitor.policy, attaching.max_flows.unwrap_or(DEFAULT_FLOWS) as usize), attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT));
+        let kernel_log = attachment
+            .as_mut()
+            .filter(|_| common.verbose)
+            .map(Attachment::take_logger)
+            .transpose()?;
+        let scope = Scope {
+            exclude: options.excluding.patterns(&policy),
+            only: attaching.interfaces.clone(),
+            ..Scope::default()
+        };
+        let sampler =
+            has_interfaces.then(|| options.queue_pairs.sampler(common, scope, true)).transpose()?;
+        let mut monitor =
+            Monitor::new(policy, attachment.as_ref().map(Attachment::view).transpose()?);
+        let collector = || {
+            (
+                Collector::new(
+                    &monitor.policy,
+                    attaching.max_flows.unwrap_or(DEFAULT_FLOWS) as usize,
+                ),
+                attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            )
+        };
         monitor.sflow = sflow.is_some().then(collector);
 
         // Capabilities belong to threads, so this comes before the first of those.
-        let mut kept = if has_interfaces { CapabilitySet::BPF | CapabilitySet::NET_ADMIN } else { CapabilitySet::empty() };
+        let mut kept = if has_interfaces {
+            CapabilitySet::BPF | CapabilitySet::NET_ADMIN
+        } else {
+            CapabilitySet::empty()
+        };
         kept.set(CapabilitySet::DAC_READ_SEARCH, common.policy.is_some());
         privilege::keep_only(kept)?;
         sampler.map(|sampler| monitor.watch_nic(sampler)).transpose()?;
 
-        let addresses = (listener.as_ref().map(TcpListener::local_addr).transpose()?, sflow.as_ref().map(UdpSocket::local_addr).transpose()?);
+        let addresses = (
+            listener.as_ref().map(TcpListener::local_addr).transpose()?,
+            sflow.as_ref().map(UdpSocket::local_addr).transpose()?,
+        );
         let (asker, questions) = mpsc::unbounded_channel();
         listener.map(|listener| runtime.spawn(http::serve(listener, asker)));
-        let (report, outlet) = (Report::new(common.format, options.choosing.selection(), options.quiet), Outlet::new()?);
-        let mut session = Self { options, common, attachment, promiscuous, kernel_log, monitor, report, outlet, stop, hangup, links, sflow, questions, refused: None };
+        let (report, outlet) = (
+            Report::new(common.format, options.choosing.selection(), options.quiet),
+            Outlet::new()?,
+        );
+        let mut session = Self {
+            options,
+            common,
+            attachment,
+            promiscuous,
+            kernel_log,
+            monitor,
+            report,
+            outlet,
+            stop,
+            hangup,
+            links,
+            sflow,
+            questions,
+            refused: None,
+        };
         session.look_at_hooks()?;
         session.monitor.update(false)?;
         session.outlet.send(session.report.ready(&session.monitor, addresses.0, addresses.1)?);
@@ -91,7 +159,8 @@ impl<'a> Session<'a> {
     }
 
     pub async fn run(mut self) -> Result<ExitCode> {
-        let watchdog = sd_notify::watchdog_enabled().map_or(UPKEEP, |limit| (limit / 3).clamp(Duration::from_millis(10), UPKEEP));
+        let watchdog = sd_notify::watchdog_enabled()
+            .map_or(UPKEEP, |limit| (limit / 3).clamp(Duration::from_millis(10), UPKEEP));
         let (mut reports, mut upkeep) = (every(self.options.interval), every(watchdog));
         let end = self.options.duration.map(|duration| Instant::now() + duration);
         let mut datagram = vec![0; if self.sflow.is_some() { 1 << 16 } else { 0 }];
@@ -147,26 +216,45 @@ impl<'a> Session<'a> {
             self.reload(false)?;
         }
         // No event tells when a cgroup comes or goes.
-        if self.monitor.policy.rules.iter().any(|rule| rule.cgroup.is_some()) { self.follow(&[]) } else { self.look_at_hooks() }
+        if self.monitor.policy.rules.iter().any(|rule| rule.cgroup.is_some()) {
+            self.follow(&[])
+        } else {
+            self.look_at_hooks()
+        }
     }
 
     fn follow(&mut self, vanished: &[u32]) -> Result<()> {
-        if let Some(Err(error)) = self.attachment.as_mut().map(|attachment| attachment.follow(vanished)) {
+        if let Some(Err(error)) =
+            self.attachment.as_mut().map(|attachment| attachment.follow(vanished))
+        {
             log::warn!("{error:#}");
         }
         self.look_at_hooks()
     }
 
     fn look_at_hooks(&mut self) -> Result<()> {
-        let Some((attachment, view)) = self.attachment.as_mut().zip(self.monitor.view.as_ref()) else { return Ok(()) };
+        let Some((attachment, view)) = self.attachment.as_mut().zip(self.monitor.view.as_ref())
+        else {
+            return Ok(());
+        };
         ensure!(view.is_current(), "`rocemark detach` has removed the pinned state");
         let hooks = attachment.hook_statuses()?;
-        for hook in hooks.iter().filter(|hook| hook.attached == Some(false) && !self.monitor.hooks.contains(hook)) {
+        for hook in hooks
+            .iter()
+            .filter(|hook| hook.attached == Some(false) && !self.monitor.hooks.contains(hook))
+        {
             log::warn!("{} is detached from {}; SIGHUP puts it back", hook.program, hook.interface);
         }
         self.monitor.hooks = hooks;
         if let Some(promiscuous) = &mut self.promiscuous {
-            promiscuous.cover(view.state().settings()?.interfaces.iter().map(|interface| interface.index).collect())?;
+            promiscuous.cover(
+                view.state()
+                    .settings()?
+                    .interfaces
+                    .iter()
+                    .map(|interface| interface.index)
+                    .collect(),
+            )?;
         }
         Ok(())
     }
@@ -174,27 +262,41 @@ impl<'a> Session<'a> {
     /// A policy that cannot be used leaves the old one in force.
     fn reload(&mut self, is_asked_for: bool) -> Result<()> {
         let loaded = self.common.policy();
-        let content = loaded.as_ref().map_or_else(|error| error.to_string(), |policy| policy.text.clone());
-        if !is_asked_for && (content == self.monitor.policy.text || Some(&content) == self.refused.as_ref()) {
+        let content =
+            loaded.as_ref().map_or_else(|error| error.to_string(), |policy| policy.text.clone());
+        if !is_asked_for
+            && (content == self.monitor.policy.text || Some(&content) == self.refused.as_ref())
+        {
             return Ok(());
         }
         let swapped = loaded.and_then(|policy| {
             let mode = mode(self.options, &policy);
-            self.attachment.iter_mut().try_for_each(|attachment| attachment.set_policy(policy.clone(), mode))?;
+            self.attachment
+                .iter_mut()
+                .try_for_each(|attachment| attachment.set_policy(policy.clone(), mode))?;
             self.monitor.sflow.iter_mut().for_each(|(collector, _)| collector.set_policy(&policy));
             self.monitor.policy = policy;
             log::info!("policy reloaded; the mode is {}", mode.name());
             Ok(())
         });
-        self.refused = swapped.inspect_err(|error| log::error!("the old policy stays in force: {error:#}")).err().map(|_| content);
+        self.refused = swapped
+            .inspect_err(|error| log::error!("the old policy stays in force: {error:#}"))
+            .err()
+            .map(|_| content);
         self.look_at_hooks()
     }
 
     fn answer(&self, page: Page) -> Result<String, String> {
         match (page, self.monitor.hooks.iter().find(|hook| hook.attached == Some(false))) {
-            (Page::Metrics, _) => Ok(metrics::render(&self.monitor, self.options.metrics_flows.into())),
+            (Page::Metrics, _) => {
+                Ok(metrics::render(&self.monitor, self.options.metrics_flows.into()))
+            }
             (Page::Health, None) => Ok("ok\n".into()),
-            (Page::Health, Some(hook)) => Err(format!("{} is detached from {}\n", hook.program, crate::text::printable(&hook.interface))),
+            (Page::Health, Some(hook)) => Err(format!(
+                "{} is detached from {}\n",
+                hook.program,
+                crate::text::printable(&hook.interface)
+            )),
         }
     }
 

@@ -37,8 +37,15 @@ impl Journal {
     /// Waits for any other `apply`.
     pub fn open(path: &Path) -> Result<Self> {
         let parent = std::path::absolute(path)?.parent().map(PathBuf::from).unwrap_or_default();
-        let directory = fs::create_dir_all(&parent).and_then(|()| File::open(&parent)).and_then(|directory| directory.lock().map(|()| directory));
-        let directory = directory.with_context(|| format!("cannot keep the old values in {}: run as root, or give another --journal", printable_path(&parent)))?;
+        let directory = fs::create_dir_all(&parent)
+            .and_then(|()| File::open(&parent))
+            .and_then(|directory| directory.lock().map(|()| directory));
+        let directory = directory.with_context(|| {
+            format!(
+                "cannot keep the old values in {}: run as root, or give another --journal",
+                printable_path(&parent)
+            )
+        })?;
         Ok(Self { directory: Some(directory), ..Self::look_at(path)? })
     }
 
@@ -47,9 +54,19 @@ impl Journal {
         let saved = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             bytes => {
-                let damaged = || format!("{name} is not a journal of `rocemark apply`: move it away, and set the old values by hand");
-                let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes.with_context(|| format!("cannot read {name}"))?).with_context(damaged)?;
-                ensure!(stored.version == VERSION, "{name} has format {}, and this rocemark knows {VERSION}: use the release that wrote it", stored.version);
+                let damaged = || {
+                    format!(
+                        "{name} is not a journal of `rocemark apply`: move it away, and set the old values by hand"
+                    )
+                };
+                let stored: Stored<serde_json::Value> =
+                    serde_json::from_slice(&bytes.with_context(|| format!("cannot read {name}"))?)
+                        .with_context(damaged)?;
+                ensure!(
+                    stored.version == VERSION,
+                    "{name} has format {}, and this rocemark knows {VERSION}: use the release that wrote it",
+                    stored.version
+                );
                 serde_json::from_value(stored.saved).with_context(damaged)?
             }
         };
@@ -77,11 +94,16 @@ impl Journal {
             }
             let draft = self.path.with_added_extension("new");
             let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, saved: &self.saved })?)?;
+            file.write_all(&serde_json::to_vec_pretty(&Stored {
+                version: VERSION,
+                saved: &self.saved,
+            })?)?;
             file.sync_all()?;
             fs::rename(draft, &self.path)?;
             self.directory.as_ref().map_or(Ok(()), File::sync_all)
         };
-        store().with_context(|| format!("cannot write {}, so nothing more is changed", printable_path(&self.path)))
+        store().with_context(|| {
+            format!("cannot write {}, so nothing more is changed", printable_path(&self.path))
+        })
     }
 }

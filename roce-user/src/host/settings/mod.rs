@@ -19,17 +19,31 @@ use crate::policy::{Dscp, priority_list};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Setting {
-    File { path: String },
+    File {
+        path: String,
+    },
     /// A file that exists only while the device has a directory in configfs.
-    CmDefault { device: String, path: String },
+    CmDefault {
+        device: String,
+        path: String,
+    },
     /// "-1" is unset.
-    ForcedClass { path: String },
+    ForcedClass {
+        path: String,
+    },
     /// The lossless priorities, as "3,4" or "none".
-    Pfc { netdev: String },
+    Pfc {
+        netdev: String,
+    },
     /// The priorities that the application table gives a DSCP, in the same form.
-    DscpPriority { netdev: String, dscp: Dscp },
+    DscpPriority {
+        netdev: String,
+        dscp: Dscp,
+    },
     /// "off", or those of "autoneg,rx,tx" that are on.
-    LinkPause { netdev: String },
+    LinkPause {
+        netdev: String,
+    },
 }
 
 const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
@@ -37,7 +51,9 @@ const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
 impl Setting {
     pub fn name(&self) -> String {
         match self {
-            Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => path.clone(),
+            Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {
+                path.clone()
+            }
             Self::Pfc { netdev } => format!("{netdev} PFC priorities"),
             Self::DscpPriority { netdev, dscp } => format!("{netdev} priority of DSCP {dscp}"),
             Self::LinkPause { netdev } => format!("{netdev} link pause"),
@@ -48,25 +64,44 @@ impl Setting {
         let file = |path: &str| Ok(crate::text::decode(&root.bytes(path)?).trim().to_owned());
         match self {
             Self::File { path } => file(path),
-            Self::CmDefault { device, path } => with_cm_directory(root, device, Configfs::Open, || file(path)),
-            Self::ForcedClass { path } => Ok(ForcedClass::parse(&file(path)?).tos.map_or("-1".into(), |tos| tos.to_string())),
+            Self::CmDefault { device, path } => {
+                with_cm_directory(root, device, Configfs::Open, || file(path))
+            }
+            Self::ForcedClass { path } => {
+                Ok(ForcedClass::parse(&file(path)?).tos.map_or("-1".into(), |tos| tos.to_string()))
+            }
             _ if !root.is_live() => Err(io::ErrorKind::Unsupported.into()),
-            Self::Pfc { netdev } => Ok(priority_list(dcb::read(netdev)?.pfc.ok_or(io::ErrorKind::Unsupported)?)),
-            Self::DscpPriority { netdev, dscp } => Ok(priority_list(bitmap(dcb::read(netdev)?.priorities_of(*dscp)))),
+            Self::Pfc { netdev } => {
+                Ok(priority_list(dcb::read(netdev)?.pfc.ok_or(io::ErrorKind::Unsupported)?))
+            }
+            Self::DscpPriority { netdev, dscp } => {
+                Ok(priority_list(bitmap(dcb::read(netdev)?.priorities_of(*dscp))))
+            }
             Self::LinkPause { netdev } => {
-                let set: Vec<&str> = PAUSE_FLAGS.into_iter().zip(ethtool::pause_settings(netdev)?).filter(|(_, on)| *on != 0).map(|(flag, _)| flag).collect();
+                let set: Vec<&str> = PAUSE_FLAGS
+                    .into_iter()
+                    .zip(ethtool::pause_settings(netdev)?)
+                    .filter(|(_, on)| *on != 0)
+                    .map(|(flag, _)| flag)
+                    .collect();
                 Ok(if set.is_empty() { "off".into() } else { set.join(",") })
             }
         }
     }
 
     fn write(&self, root: &Root, value: &str) -> io::Result<()> {
-        let priorities = |list: &str| bitmap(list.split(',').filter_map(|priority| priority.parse().ok()));
+        let priorities =
+            |list: &str| bitmap(list.split(',').filter_map(|priority| priority.parse().ok()));
         match self {
             Self::File { path } | Self::ForcedClass { path } => root.write(path, value),
-            Self::CmDefault { device, path } => with_cm_directory(root, device, Configfs::Open, || root.write(path, value)),
+            Self::CmDefault { device, path } => {
+                with_cm_directory(root, device, Configfs::Open, || root.write(path, value))
+            }
             Self::Pfc { netdev } => dcb::set_pfc(netdev, priorities(value)),
-            Self::LinkPause { netdev } => ethtool::set_pause(netdev, PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into())),
+            Self::LinkPause { netdev } => ethtool::set_pause(
+                netdev,
+                PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into()),
+            ),
             Self::DscpPriority { netdev, dscp } => {
                 // Adding comes first: an empty table would flip the port to trusting PCP for a moment.
                 // Some drivers then drop the old entry themselves, so the table is read each time.
@@ -74,7 +109,15 @@ impl Setting {
                     let (held, wanted) = (priorities(&self.read(root)?), priorities(value));
                     let differing = if add { wanted & !held } else { held & !wanted };
                     for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {
-                        dcb::set_application(netdev, Application { selector: Application::DSCP, protocol: dscp.value().into(), priority }, add)?;
+                        dcb::set_application(
+                            netdev,
+                            Application {
+                                selector: Application::DSCP,
+                                protocol: dscp.value().into(),
+                                priority,
+                            },
+                            add,
+                        )?;
                     }
                 }
                 Ok(())

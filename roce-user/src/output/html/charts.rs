@@ -29,19 +29,48 @@ pub fn timeline(timeline: &Timeline) -> String {
     let bar_time = Duration::from_nanos(timeline.bin_width_ns().saturating_mul(merged as u64));
     let bars = bins.len().div_ceil(merged).max(1);
     let bottom = LANES.len() * LANE;
-    let mut svg = format!(r#"<svg viewBox="0 0 {} {}" role="img" aria-label="Traffic and its signals over time">"#, LEFT + WIDTH + 30, bottom + 24);
+    let mut svg = format!(
+        r#"<svg viewBox="0 0 {} {}" role="img" aria-label="Traffic and its signals over time">"#,
+        LEFT + WIDTH + 30,
+        bottom + 24
+    );
     for (lane, (title, unit, value)) in LANES.into_iter().enumerate() {
-        let values: Vec<f64> = bins.chunks(merged).map(|bins| bins.iter().map(|bin| value(bin) as f64).sum()).collect();
+        let values: Vec<f64> = bins
+            .chunks(merged)
+            .map(|bins| bins.iter().map(|bin| value(bin) as f64).sum())
+            .collect();
         let (peak, base) = (values.iter().copied().fold(0.0, f64::max), (lane + 1) * LANE);
-        let note = if peak == 0.0 { "none".into() } else { format!("up to {}{unit}", scaled(peak / bar_time.as_secs_f64())) };
+        let note = if peak == 0.0 {
+            "none".into()
+        } else {
+            format!("up to {}{unit}", scaled(peak / bar_time.as_secs_f64()))
+        };
         let step = WIDTH as f64 / bars as f64;
-        let outline: String = values.iter().map(|value| format!("V{:.1}h{step:.2}", base as f64 - (LANE - 10) as f64 * value / peak.max(1.0))).collect();
-        svg += &format!(r#"<text x="0" y="{}">{title}</text><text class="faint" x="0" y="{}">{note}</text>"#, base - 28, base - 12);
-        svg += &format!(r#"<path class="lane{lane}" d="M{LEFT} {base}{outline}V{base}Z"/><path class="axis" d="M{LEFT} {base}h{WIDTH}"/>"#);
+        let outline: String = values
+            .iter()
+            .map(|value| {
+                format!(
+                    "V{:.1}h{step:.2}",
+                    base as f64 - (LANE - 10) as f64 * value / peak.max(1.0)
+                )
+            })
+            .collect();
+        svg += &format!(
+            r#"<text x="0" y="{}">{title}</text><text class="faint" x="0" y="{}">{note}</text>"#,
+            base - 28,
+            base - 12
+        );
+        svg += &format!(
+            r#"<path class="lane{lane}" d="M{LEFT} {base}{outline}V{base}Z"/><path class="axis" d="M{LEFT} {base}h{WIDTH}"/>"#
+        );
     }
     for tick in 0..=5 {
         let (x, time) = (LEFT + WIDTH * tick / 5, bar_time.mul_f64((bars * tick) as f64 / 5.0));
-        svg += &format!(r#"<path class="axis" d="M{x} 0V{}"/><text class="faint" text-anchor="middle" x="{x}" y="{}">{time:.1?}</text>"#, bottom + 4, bottom + 18);
+        svg += &format!(
+            r#"<path class="axis" d="M{x} 0V{}"/><text class="faint" text-anchor="middle" x="{x}" y="{}">{time:.1?}</text>"#,
+            bottom + 4,
+            bottom + 18
+        );
     }
     svg + "</svg>"
 }
@@ -51,7 +80,9 @@ pub fn heat_map(flows: &[Flow]) -> String {
     let mut cells: BTreeMap<(IpAddr, IpAddr), [f64; 3]> = BTreeMap::new();
     for flow in flows {
         let (cell, counts) = (cells.entry(flow.hosts()).or_default(), &flow.reading.counts);
-        cell.iter_mut().zip([counts.bytes(), counts.packets(), counts.ce()]).for_each(|(sum, count)| *sum += count as f64);
+        cell.iter_mut()
+            .zip([counts.bytes(), counts.packets(), counts.ce()])
+            .for_each(|(sum, count)| *sum += count as f64);
     }
     let busiest = |side: fn(&(IpAddr, IpAddr)) -> IpAddr| {
         let mut bytes: BTreeMap<IpAddr, f64> = BTreeMap::new();
@@ -67,11 +98,29 @@ pub fn heat_map(flows: &[Flow]) -> String {
     let cell = |sender, receiver| match cells.get(&(sender, receiver)) {
         None => "<td></td>".into(),
         Some([bytes, packets, ce]) => {
-            let marks = if *ce > 0.0 { format!("<b>{:.1}% CE</b>", 100.0 * ce / packets) } else { String::new() };
-            format!(r#"<td style="background:rgba(59,130,246,{:.2})" title="{sender} to {receiver}">{}B{marks}</td>"#, 0.06 + 0.5 * bytes / most, scaled(*bytes))
+            let marks = if *ce > 0.0 {
+                format!("<b>{:.1}% CE</b>", 100.0 * ce / packets)
+            } else {
+                String::new()
+            };
+            format!(
+                r#"<td style="background:rgba(59,130,246,{:.2})" title="{sender} to {receiver}">{}B{marks}</td>"#,
+                0.06 + 0.5 * bytes / most,
+                scaled(*bytes)
+            )
         }
     };
     let header: String = receivers.iter().map(|receiver| format!("<th>{receiver}</th>")).collect();
-    let rows: String = senders.iter().map(|&sender| format!("<tr><th>{sender}</th>{}</tr>", receivers.iter().map(|&receiver| cell(sender, receiver)).collect::<String>())).collect();
-    format!(r#"<p class="faint">Bytes from each row to each column, for up to {MOST_HOSTS} of the busiest hosts.</p><div class="wide"><table class="heat"><tr><td></td>{header}</tr>{rows}</table></div>"#)
+    let rows: String = senders
+        .iter()
+        .map(|&sender| {
+            format!(
+                "<tr><th>{sender}</th>{}</tr>",
+                receivers.iter().map(|&receiver| cell(sender, receiver)).collect::<String>()
+            )
+        })
+        .collect();
+    format!(
+        r#"<p class="faint">Bytes from each row to each column, for up to {MOST_HOSTS} of the busiest hosts.</p><div class="wide"><table class="heat"><tr><td></td>{header}</tr>{rows}</table></div>"#
+    )
 }

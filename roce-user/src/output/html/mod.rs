@@ -14,19 +14,56 @@ use crate::text::{printable, some_of};
 /// The page stays quick up to here, and says so if there were more.
 pub const MAX_FLOWS: usize = 200_000;
 
-const COLUMNS: [&str; 13] = ["Source", "Destination", "Seen at", "DSCP", "Packets", "Bytes", "Peak bit/s", "CE", "CNP", "NAK", "Resent", "Mismarked", "CE to CNP, µs"];
+const COLUMNS: [&str; 13] = [
+    "Source",
+    "Destination",
+    "Seen at",
+    "DSCP",
+    "Packets",
+    "Bytes",
+    "Peak bit/s",
+    "CE",
+    "CNP",
+    "NAK",
+    "Resent",
+    "Mismarked",
+    "CE to CNP, µs",
+];
 
 fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// `flows` are those for the table, in their order, out of `admitted`.
-pub fn write(mut out: impl Write, files: &[String], traffic: &Traffic, findings: &[Finding], (flows, admitted): (&[&Flow], usize)) -> io::Result<()> {
+pub fn write(
+    mut out: impl Write,
+    files: &[String],
+    traffic: &Traffic,
+    findings: &[Finding],
+    (flows, admitted): (&[&Flow], usize),
+) -> io::Result<()> {
     let title = escape(&some_of(files, 3));
-    let duration = traffic.duration.map_or(String::new(), |duration| format!(" Over {duration:.1?}."));
-    let findings: String = if findings.is_empty() { "<p>None, in what this capture shows.</p>".into() } else { findings.iter().map(finding).collect() };
-    let left_out = if flows.len() < admitted { format!("<p>The first {} of {admitted}; <code>--format csv</code> has them all.</p>", flows.len()) } else { String::new() };
-    let header: String = COLUMNS.iter().map(|title| format!("<th><button>{title}</button></th>")).collect();
+    let duration =
+        traffic.duration.map_or(String::new(), |duration| format!(" Over {duration:.1?}."));
+    let findings: String = if findings.is_empty() {
+        "<p>None, in what this capture shows.</p>".into()
+    } else {
+        findings.iter().map(finding).collect()
+    };
+    let left_out = if flows.len() < admitted {
+        format!(
+            "<p>The first {} of {admitted}; <code>--format csv</code> has them all.</p>",
+            flows.len()
+        )
+    } else {
+        String::new()
+    };
+    let header: String =
+        COLUMNS.iter().map(|title| format!("<th><button>{title}</button></th>")).collect();
     write!(
         out,
         r#"<!doctype html>
@@ -50,26 +87,67 @@ pub fn write(mut out: impl Write, files: &[String], traffic: &Traffic, findings:
     )?;
     for (at, flow) in flows.iter().enumerate() {
         // No name can then end the script element.
-        write!(out, "{}{}", if at == 0 { "" } else { "," }, row(flow, files.len() > 1).to_string().replace('<', "\\u003c"))?;
+        write!(
+            out,
+            "{}{}",
+            if at == 0 { "" } else { "," },
+            row(flow, files.len() > 1).to_string().replace('<', "\\u003c")
+        )?;
     }
     write!(out, "]</script>\n<script>{}</script></html>\n", include_str!("report.js"))?;
     out.flush()
 }
 
 fn finding(finding: &Finding) -> String {
-    let line = |label: &str, text: &Option<String>| text.as_ref().map_or(String::new(), |text| format!("<p><span class=\"faint\">{label}:</span> {}</p>", escape(text)));
-    let (status, id, subject, message) = (finding.status.name(), finding.id, escape(&finding.subject), escape(&finding.message));
-    format!("<div class=\"finding {status}\"><h3><span>{status}</span> {id}: {subject}</h3><p>{message}</p>{}{}</div>", line("Likely cause", &finding.cause), line("Next step", &finding.fix))
+    let line = |label: &str, text: &Option<String>| {
+        text.as_ref().map_or(String::new(), |text| {
+            format!("<p><span class=\"faint\">{label}:</span> {}</p>", escape(text))
+        })
+    };
+    let (status, id, subject, message) =
+        (finding.status.name(), finding.id, escape(&finding.subject), escape(&finding.message));
+    format!(
+        "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: {subject}</h3><p>{message}</p>{}{}</div>",
+        line("Likely cause", &finding.cause),
+        line("Next step", &finding.fix)
+    )
 }
 
 fn row(flow: &Flow, has_several_files: bool) -> Value {
     let ((src, dst), counts, timing) = (flow.ends(), &flow.reading.counts, flow.timing.as_deref());
     let sampled = flow.sampling.as_ref().map(|sampling| format!("(samples, 1:{})", sampling.rate));
-    let place = [flow.origin.file.as_ref().filter(|_| has_several_files), flow.origin.interface.as_ref(), sampled.as_ref()];
-    let place = place.into_iter().flatten().map(|name| printable(name)).collect::<Vec<_>>().join(" ");
+    let place = [
+        flow.origin.file.as_ref().filter(|_| has_several_files),
+        flow.origin.interface.as_ref(),
+        sampled.as_ref(),
+    ];
+    let place =
+        place.into_iter().flatten().map(|name| printable(name)).collect::<Vec<_>>().join(" ");
     let for_roce = |value: Option<u64>| if flow.is_roce() { json!(value) } else { json!("") };
-    let delay = timing.and_then(|timing| timing.ce_to_cnp.percentiles()).map_or(json!(""), |delays| json!(delays.p50.as_micros() as u64));
-    let (cnp, nak) = (for_roce(flow.received.map(|received| received.cnp)), for_roce(flow.received.map(|received| received.nak)));
-    let (dscp, peak) = (flow.marking().map(|(dscp, _)| dscp), timing.and_then(|timing| timing.peak_rate).map(|rate| rate as u64));
-    json!([src, dst, place, dscp, counts.packets(), counts.bytes(), peak, counts.ce(), cnp, nak, for_roce(flow.retransmits()), counts.mismarked(), delay])
+    let delay = timing
+        .and_then(|timing| timing.ce_to_cnp.percentiles())
+        .map_or(json!(""), |delays| json!(delays.p50.as_micros() as u64));
+    let (cnp, nak) = (
+        for_roce(flow.received.map(|received| received.cnp)),
+        for_roce(flow.received.map(|received| received.nak)),
+    );
+    let (dscp, peak) = (
+        flow.marking().map(|(dscp, _)| dscp),
+        timing.and_then(|timing| timing.peak_rate).map(|rate| rate as u64),
+    );
+    json!([
+        src,
+        dst,
+        place,
+        dscp,
+        counts.packets(),
+        counts.bytes(),
+        peak,
+        counts.ce(),
+        cnp,
+        nak,
+        for_roce(flow.retransmits()),
+        counts.mismarked(),
+        delay
+    ])
 }

@@ -30,16 +30,39 @@ Hardware RoCE bypasses BPF: it is not among the flows, only on the NIC page.";
 
 impl Screen {
     pub fn draw(&self, frame: &mut Frame<'_>, look: Look) {
-        let [headline, charts, mix, body, footer] = Layout::vertical([Length(1), Length(4), Length(1), Fill(1), Length(1)]).areas(frame.area());
-        let mut head = vec!["rocemark".bold(), format!("  {}  by {:?}", printable(&self.headline), self.sort).into()];
+        let [headline, charts, mix, body, footer] =
+            Layout::vertical([Length(1), Length(4), Length(1), Fill(1), Length(1)])
+                .areas(frame.area());
+        let mut head = vec![
+            "rocemark".bold(),
+            format!("  {}  by {:?}", printable(&self.headline), self.sort).into(),
+        ];
         head.extend(self.only_problems.then(|| "  problems only".into()));
         head.extend(self.is_paused.then(|| "  PAUSED".bold()));
         frame.render_widget(Line::from(head), headline);
         self.draw_charts(frame, charts);
-        let shares: String = self.mix.iter().take(4).map(|(dscp, share)| format!("  {dscp}: {:.0}%", 100.0 * share)).collect();
-        frame.render_widget(Line::from(vec!["DSCP mix".bold(), if shares.is_empty() { "  no traffic".into() } else { shares.into() }]), mix);
+        let shares: String = self
+            .mix
+            .iter()
+            .take(4)
+            .map(|(dscp, share)| format!("  {dscp}: {:.0}%", 100.0 * share))
+            .collect();
+        frame.render_widget(
+            Line::from(vec![
+                "DSCP mix".bold(),
+                if shares.is_empty() { "  no traffic".into() } else { shares.into() },
+            ]),
+            mix,
+        );
         if let Some(worst) = self.findings.first() {
-            frame.render_widget(Line::from(format!("{}: {}", count(self.findings.len(), "finding"), worst.id).fg(color(worst.status))).right_aligned(), mix);
+            frame.render_widget(
+                Line::from(
+                    format!("{}: {}", count(self.findings.len(), "finding"), worst.id)
+                        .fg(color(worst.status)),
+                )
+                .right_aligned(),
+                mix,
+            );
         }
         match self.page {
             Page::Flows => self.draw_flows(frame, body),
@@ -47,8 +70,16 @@ impl Screen {
             Page::Findings => self.draw_findings(frame, body),
             Page::Help => frame.render_widget(Paragraph::new(HELP).block(pane("Help")), body),
         }
-        let typed = format!("filter: {}{}", printable(&self.filter), if self.is_typing { "_" } else { "  (Esc clears)" });
-        frame.render_widget(Line::from(if self.is_typing || !self.filter.is_empty() { &typed } else { KEYS }).reversed(), footer);
+        let typed = format!(
+            "filter: {}{}",
+            printable(&self.filter),
+            if self.is_typing { "_" } else { "  (Esc clears)" }
+        );
+        frame.render_widget(
+            Line::from(if self.is_typing || !self.filter.is_empty() { &typed } else { KEYS })
+                .reversed(),
+            footer,
+        );
         if !look.color {
             frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
         }
@@ -56,23 +87,41 @@ impl Screen {
 
     fn draw_charts(&self, frame: &mut Frame<'_>, area: Rect) {
         let areas: [Rect; 3] = Layout::horizontal([Fill(1); 3]).spacing(2).areas(area);
-        for (at, (title, color)) in [("bit/s", Color::Blue), ("CE/s", Color::Yellow), ("CNP/s", Color::Magenta)].into_iter().enumerate() {
-            let values = self.history.iter().skip(self.history.len().saturating_sub(areas[at].width.into())).map(|rates| rates[at]);
-            let title = format!("{} {title}", known(self.history.back(), |rates| scaled(rates[at] as f64)));
-            frame.render_widget(Sparkline::default().data(values).fg(color).block(pane(&title)), areas[at]);
+        for (at, (title, color)) in
+            [("bit/s", Color::Blue), ("CE/s", Color::Yellow), ("CNP/s", Color::Magenta)]
+                .into_iter()
+                .enumerate()
+        {
+            let values = self
+                .history
+                .iter()
+                .skip(self.history.len().saturating_sub(areas[at].width.into()))
+                .map(|rates| rates[at]);
+            let title =
+                format!("{} {title}", known(self.history.back(), |rates| scaled(rates[at] as f64)));
+            frame.render_widget(
+                Sparkline::default().data(values).fg(color).block(pane(&title)),
+                areas[at],
+            );
         }
     }
 
     fn draw_flows(&self, frame: &mut Frame<'_>, area: Rect) {
         let detailed = self.rows.get(self.cursor).filter(|_| self.shows_detail);
-        let [list, detail] = Layout::vertical([Fill(1), Length(if detailed.is_some() { 6 } else { 0 })]).areas(area);
+        let [list, detail] =
+            Layout::vertical([Fill(1), Length(if detailed.is_some() { 6 } else { 0 })]).areas(area);
         if self.rows.is_empty() {
-            let why = if self.flows.is_empty() { "No flow yet. Hardware RoCE bypasses BPF: press n for the NIC's counters." } else { "No flow matches." };
+            let why = if self.flows.is_empty() {
+                "No flow yet. Hardware RoCE bypasses BPF: press n for the NIC's counters."
+            } else {
+                "No flow matches."
+            };
             return frame.render_widget(Paragraph::new(why).block(pane("Flows")), list);
         }
         let room = usize::from(list.height).saturating_sub(1).max(1);
         let first = self.cursor / room * room;
-        let records: Vec<FlowRecord> = self.rows[first..].iter().take(room).map(|flow| FlowRecord::new(flow, None)).collect();
+        let records: Vec<FlowRecord> =
+            self.rows[first..].iter().take(room).map(|flow| FlowRecord::new(flow, None)).collect();
         frame.render_widget(table(&records, Some(self.cursor - first), list), list);
         if let Some(flow) = detailed {
             frame.render_widget(Paragraph::new(details(flow)).block(pane(&flow.name())), detail);
@@ -81,23 +130,36 @@ impl Screen {
 
     fn draw_nic(&self, frame: &mut Frame<'_>, area: Rect) {
         if self.ports.is_empty() {
-            return frame.render_widget(Paragraph::new("No RDMA port lies behind these interfaces.").block(pane("NIC")), area);
+            return frame.render_widget(
+                Paragraph::new("No RDMA port lies behind these interfaces.").block(pane("NIC")),
+                area,
+            );
         }
-        let [ports, queue_pairs] = Layout::vertical([Length(self.ports.len() as u16 + 2), Fill(1)]).areas(area);
+        let [ports, queue_pairs] =
+            Layout::vertical([Length(self.ports.len() as u16 + 2), Fill(1)]).areas(area);
         frame.render_widget(table(&self.ports, None, ports), ports);
         let rest = self.queue_pairs.get(self.cursor..).unwrap_or_default();
-        frame.render_widget(table(&rest[..rest.len().min(queue_pairs.height.into())], None, queue_pairs), queue_pairs);
+        frame.render_widget(
+            table(&rest[..rest.len().min(queue_pairs.height.into())], None, queue_pairs),
+            queue_pairs,
+        );
     }
 
     fn draw_findings(&self, frame: &mut Frame<'_>, area: Rect) {
         let mut lines = Vec::new();
         for finding in self.findings.iter().skip(self.cursor) {
-            lines.push(Line::from(vec![finding.status.name().to_uppercase().fg(color(finding.status)), format!(" {}  {}", finding.id, printable(&finding.subject)).bold()]));
+            lines.push(Line::from(vec![
+                finding.status.name().to_uppercase().fg(color(finding.status)),
+                format!(" {}  {}", finding.id, printable(&finding.subject)).bold(),
+            ]));
             lines.push(printable(&finding.message).into());
             lines.extend(finding.fix.iter().map(|fix| format!("fix: {}", printable(fix)).into()));
         }
         lines.extend(self.findings.is_empty().then(|| "None, in what is in view.".into()));
-        frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }).block(pane("Findings")), area);
+        frame.render_widget(
+            Paragraph::new(lines).wrap(Wrap { trim: false }).block(pane("Findings")),
+            area,
+        );
     }
 }
 
@@ -106,28 +168,62 @@ fn color(status: Status) -> Color {
 }
 
 fn pane(title: &str) -> Block<'static> {
-    Block::new().borders(Borders::TOP).border_style(Color::DarkGray).title(format!("{title} ").fg(Color::Reset).bold())
+    Block::new()
+        .borders(Borders::TOP)
+        .border_style(Color::DarkGray)
+        .title(format!("{title} ").fg(Color::Reset).bold())
 }
 
 fn table<R: Row>(rows: &[R], cursor: Option<usize>, area: Rect) -> Paragraph<'static> {
     let columns = lay_out(rows, Some(area.width.into()));
-    let header: Line<'_> = columns.iter().map(|column| column.padded(column.title) + "  ").collect();
+    let header: Line<'_> =
+        columns.iter().map(|column| column.padded(column.title) + "  ").collect();
     let row = |at: usize| {
-        let cells = columns.iter().map(|column| Span::styled(column.padded(&column.cells[at]) + "  ", if column.is_alarming(at) { Style::new().yellow() } else { Style::new() }));
-        cells.collect::<Line<'_>>().style(if cursor == Some(at) { Style::new().reversed() } else { Style::new() })
+        let cells = columns.iter().map(|column| {
+            Span::styled(
+                column.padded(&column.cells[at]) + "  ",
+                if column.is_alarming(at) { Style::new().yellow() } else { Style::new() },
+            )
+        });
+        cells.collect::<Line<'_>>().style(if cursor == Some(at) {
+            Style::new().reversed()
+        } else {
+            Style::new()
+        })
     };
     Paragraph::new([header.bold()].into_iter().chain((0..rows.len()).map(row)).collect::<Vec<_>>())
 }
 
 fn details(flow: &Flow) -> String {
     let (counts, scope) = (&flow.reading.counts, flow.key.scope);
-    let place = format!("{} {}", printable(flow.origin.interface.as_deref().unwrap_or("?")), scope.direction().map_or("", |direction| direction.name()));
-    let vlan = scope.vlan().zip(flow.marking()).map_or(String::new(), |(vlan, (_, pcp))| format!(", VLAN {vlan} PCP {pcp}"));
-    let wanted = flow.reading.wanted_dscp.map_or(String::new(), |wanted| format!(", wanted {wanted}"));
+    let place = format!(
+        "{} {}",
+        printable(flow.origin.interface.as_deref().unwrap_or("?")),
+        scope.direction().map_or("", |direction| direction.name())
+    );
+    let vlan = scope
+        .vlan()
+        .zip(flow.marking())
+        .map_or(String::new(), |(vlan, (_, pcp))| format!(", VLAN {vlan} PCP {pcp}"));
+    let wanted =
+        flow.reading.wanted_dscp.map_or(String::new(), |wanted| format!(", wanted {wanted}"));
     let transport = match (flow.received, flow.peer) {
-        (Some(back), Some(peer)) => format!("Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {:?}", back.cnp, back.nak, back.rnr_nak, known(flow.retransmits(), number), peer.evidence),
-        _ if flow.is_roce() => "The way back is not identified, so its CNPs and NAKs are unknown".into(),
-        _ => format!("ECN: {}; {}", known(flow.tcp_ecn, |ecn| format!("{ecn:?}")), known(flow.ece_and_cwr(), |(ece, cwr)| format!("{ece} ECE, {cwr} CWR"))),
+        (Some(back), Some(peer)) => format!(
+            "Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {:?}",
+            back.cnp,
+            back.nak,
+            back.rnr_nak,
+            known(flow.retransmits(), number),
+            peer.evidence
+        ),
+        _ if flow.is_roce() => {
+            "The way back is not identified, so its CNPs and NAKs are unknown".into()
+        }
+        _ => format!(
+            "ECN: {}; {}",
+            known(flow.tcp_ecn, |ecn| format!("{ecn:?}")),
+            known(flow.ece_and_cwr(), |(ece, cwr)| format!("{ece} ECE, {cwr} CWR"))
+        ),
     };
     format!(
         "{place}{vlan}, source port {}, DSCP {}{wanted}\n{} packets, {}B, {}bit/s\n{} CE ({}/s), {} Not-ECT\n{} mismarked, {} rewritten, {} dropped\n{transport}",

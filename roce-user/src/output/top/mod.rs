@@ -64,34 +64,67 @@ impl Screen {
         for (dscp, total) in totals.cells.iter().filter_map(|total| Some((total.dscp?, total))) {
             *bytes.entry(dscp).or_default() += total.counts.bytes();
         }
-        let (then, earlier, earlier_bytes) = self.before.replace((now, summary, bytes.clone())).unwrap_or((now, summary, BTreeMap::new()));
+        let (then, earlier, earlier_bytes) = self
+            .before
+            .replace((now, summary, bytes.clone()))
+            .unwrap_or((now, summary, BTreeMap::new()));
         if now > then {
-            let rate = |count: u64, before: u64| (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64;
-            self.history.push_back([8 * rate(summary.bytes, earlier.bytes), rate(summary.ce, earlier.ce), rate(summary.cnp, earlier.cnp)]);
+            let rate = |count: u64, before: u64| {
+                (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64
+            };
+            self.history.push_back([
+                8 * rate(summary.bytes, earlier.bytes),
+                rate(summary.ce, earlier.ce),
+                rate(summary.cnp, earlier.cnp),
+            ]);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
-        bytes.iter_mut().for_each(|(dscp, bytes)| *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0)));
+        bytes.iter_mut().for_each(|(dscp, bytes)| {
+            *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0))
+        });
         let all: u64 = bytes.values().sum();
-        self.mix = bytes.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(dscp, bytes)| (dscp, bytes as f64 / all as f64)).collect();
+        self.mix = bytes
+            .into_iter()
+            .filter(|(_, bytes)| *bytes > 0)
+            .map(|(dscp, bytes)| (dscp, bytes as f64 / all as f64))
+            .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        let mut interfaces: Vec<&str> = monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
+        let mut interfaces: Vec<&str> =
+            monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
         interfaces.dedup();
         let (used, room) = monitor.table_use().unwrap_or_default();
-        self.headline = format!("{}  {}  table {used}/{room}", crate::text::some_of(interfaces, 3), monitor.mode().name());
+        self.headline = format!(
+            "{}  {}  table {used}/{room}",
+            crate::text::some_of(interfaces, 3),
+            monitor.mode().name()
+        );
         self.flows = monitor.flows().to_vec();
-        self.ports = monitor.ports().iter().map(|meter| PortRecord::new(meter, None, false)).collect();
-        self.queue_pairs = monitor.queue_pairs().iter().take(MOST_ROWS).map(|qp| QpRecord::new(qp, None)).collect();
+        self.ports =
+            monitor.ports().iter().map(|meter| PortRecord::new(meter, None, false)).collect();
+        self.queue_pairs = monitor
+            .queue_pairs()
+            .iter()
+            .take(MOST_ROWS)
+            .map(|qp| QpRecord::new(qp, None))
+            .collect();
         self.findings = monitor.findings(&totals);
         self.select();
     }
 
     fn select(&mut self) {
         let matches = |flow: &Flow| {
-            let text = format!("{} {} {}", flow.name(), flow.protocol(), flow.origin.interface.as_deref().unwrap_or(""));
+            let text = format!(
+                "{} {} {}",
+                flow.name(),
+                flow.protocol(),
+                flow.origin.interface.as_deref().unwrap_or("")
+            );
             self.filter.split(' ').all(|word| text.contains(word))
         };
-        let admitted = self.flows.iter().filter(|flow| (!self.only_problems || flow.trouble() > 0) && (self.filter.is_empty() || matches(flow)));
+        let admitted = self.flows.iter().filter(|flow| {
+            (!self.only_problems || flow.trouble() > 0) && (self.filter.is_empty() || matches(flow))
+        });
         self.rows = self.sort.top(admitted, MOST_ROWS).into_iter().cloned().collect();
         if self.page == Page::Flows {
             let followed = self.rows.iter().position(|flow| Some(flow.key) == self.selected);
@@ -106,12 +139,18 @@ impl Screen {
             KeyCode::Char(typed) if self.is_typing => self.filter.push(typed),
             KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
             KeyCode::Enter if self.is_typing => self.is_typing = false,
-            KeyCode::Esc => (self.page, self.is_typing, self.shows_detail, self.filter) = (Page::Flows, false, false, String::new()),
+            KeyCode::Esc => {
+                (self.page, self.is_typing, self.shows_detail, self.filter) =
+                    (Page::Flows, false, false, String::new())
+            }
             KeyCode::Char('q') => return false,
             KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
             KeyCode::Char('s') => {
                 let keys = SortKey::value_variants();
-                let next = keys.iter().position(|key| *key == self.sort).map_or(0, |at| (at + 1) % keys.len());
+                let next = keys
+                    .iter()
+                    .position(|key| *key == self.sort)
+                    .map_or(0, |at| (at + 1) % keys.len());
                 (self.sort, self.cursor, self.selected) = (keys[next], 0, None);
             }
             KeyCode::Char('o') => self.only_problems ^= true,
