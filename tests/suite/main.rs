@@ -1,0 +1,25 @@
+//! The real binary and the real programs, on files and in network namespaces.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agreement;
+mod apply;
+mod captures;
+mod check_host;
+mod check_job;
+mod check_manifest;
+mod check_switch;
+mod findings;
+mod fleet;
+mod limits;
+mod live;
+mod neighbours;
+mod nic;
+mod observability;
+mod packets;
+mod pairing;
+mod pinned;
+mod presentation;
+mod render;
+mod tunnels;

@@ -1,0 +1,147 @@
+//! Synthetic hosts. No public sysfs tree has CNP counters, so these follow the drivers' sources.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use rocemark::host::nldev::attribute::*;
+use rocemark::host::nldev::{Rdma, Transport};
+use rocemark::netlink::{Attributes, Message, u16_at, u32_at};
+use serde_json::{Value, json};
+
+use super::{Dir, Records, rocemark};
+
+/// A tree for `--root`.
+pub struct Tree(pub Dir);
+
+impl Tree {
+    /// With one healthy ConnectX port, mlx5_0/1 on `netdev`, under NVIDIA's driver.
+    pub fn new(netdev: &str) -> Self {
+        let tree = Self(Dir::new());
+        tree.0.write("proc/sys/net/ipv4/tcp_ecn", "1\n");
+        tree.0.write("proc/sys/net/ipv4/tcp_ecn_fallback", "1\n");
+        tree.0.write("etc/sysctl.d/50-ecn.conf", "net.ipv4.tcp_ecn = 1\n");
+        tree.add_port("mlx5_0", netdev);
+        tree
+    }
+
+    pub fn add_port(&self, device: &str, netdev: &str) {
+        for (file, value) in [("link_layer", "Ethernet"), ("state", "4: ACTIVE"), ("gid_attrs/ndevs/0", netdev)] {
+            self.port_file(device, file, value);
+        }
+        self.gid(device, 0, "fe80:0000:0000:0000:0000:00ff:fe00:0001", "IB/RoCE v1");
+        self.gid(device, 3, "0000:0000:0000:0000:0000:ffff:0a00:0001", "RoCE v2");
+        self.0.write(&format!("sys/class/infiniband/{device}/tc/1/traffic_class"), "");
+        self.0.write(&format!("sys/kernel/config/rdma_cm/{device}/ports/1/default_roce_tos"), "106\n");
+        let files = [("mtu", 9000), ("ecn/roce_np/enable/3", 1), ("ecn/roce_rp/enable/3", 1), ("ecn/roce_np/cnp_dscp", 48), ("ecn/roce_np/cnp_802p_prio", 6)];
+        for (file, value) in files {
+            self.0.write(&format!("sys/class/net/{netdev}/{file}"), format!("{value}\n"));
+        }
+    }
+
+    pub fn port_file(&self, device: &str, file: &str, value: impl ToString) -> String {
+        self.0.write(&format!("sys/class/infiniband/{device}/ports/1/{file}"), value.to_string() + "\n")
+    }
+
+    pub fn gid(&self, device: &str, index: u32, address: &str, kind: &str) {
+        self.port_file(device, &format!("gids/{index}"), address);
+        self.port_file(device, &format!("gid_attrs/types/{index}"), kind);
+    }
+
+    pub fn counters(&self, device: &str, counters: &[(&str, u64)]) {
+        counters.iter().for_each(|(name, value)| drop(self.port_file(device, &format!("hw_counters/{name}"), value)));
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        let path = self.0.write(path, "");
+        std::fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink(target, path).unwrap();
+    }
+
+    pub fn root(&self) -> String {
+        self.0.path("")
+    }
+
+    pub fn run(&self, arguments: &str) -> Records {
+        rocemark(&format!("{arguments} --root {} --format json", self.root())).records()
+    }
+}
+
+/// A snapshot of a node with `ports` rails, on which everything agrees with the default policy.
+pub fn snapshot(host: &str, ports: usize) -> Value {
+    let counters: serde_json::Map<String, Value> = (0..40).map(|at| (format!("some_hardware_counter_{at}"), json!(at * 1000))).collect();
+    let port = |rail: usize| {
+        let entry = |dscp, priority| json!({"selector": 5, "protocol": dscp, "priority": priority});
+        let ets = json!({"classes": [0, 0, 0, 1, 0, 0, 2, 0], "bandwidth": [20, 80, 0, 0, 0, 0, 0, 0], "algorithms": [2, 2, 0, 0, 0, 0, 0, 0]});
+        let dcb = json!({"dcbx": 9, "pfc": 8, "ets": ets, "applications": [entry(26, 3), entry(48, 6)], "peer_pfc": {"willing": false, "enabled": 8}});
+        let link = json!({
+            "name": format!("ens{rail}"), "mtu": 9000, "dcb": dcb, "link_pause": false, "dcqcn": {"notifies": 255, "reacts": 255},
+            "cnp_dscp": 48, "cnp_priority": 6, "cnp_files": ["cnp_dscp", "cnp_802p_prio"],
+        });
+        json!({
+            "device": format!("mlx5_{rail}"), "port": 1, "link_layer": "Ethernet", "state": "ACTIVE", "firmware": "28.41.1000", "function": "pf",
+            "netdev": format!("ens{rail}"), "mtu": 9000, "links": [link], "vlans": [], "default_roce_tos": 106, "counters": counters,
+            "gids": [{"index": 3, "address": "10.0.0.1", "roce_version": 2, "netdev": null}],
+        })
+    };
+    let tcp = json!({"ecn": 1, "ecn_fallback": 1, "at_boot": {"tcp_ecn": [1, "/etc/sysctl.conf"]}});
+    json!({"type": "snapshot", "version": 1, "host": host, "time": 1000, "kernel": {"runs_datapath": true}, "tcp": tcp, "ports": (0..ports).map(port).collect::<Vec<_>>()})
+}
+
+/// The state of a model of the kernel's RDMA netlink, after drivers/infiniband/core/nldev.c.
+#[derive(Default)]
+pub struct Model {
+    pub devices: u32,
+    pub queue_pairs_each: u32,
+    /// Indexes into [`OPTIONAL`].
+    pub enabled: Vec<u32>,
+    pub bound: Vec<u32>,
+}
+
+pub const OPTIONAL: [&str; 4] = ["cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts", "someone_elses"];
+
+#[derive(Clone)]
+pub struct ModelKernel(pub Arc<Mutex<Model>>);
+
+impl ModelKernel {
+    pub fn new(model: Model) -> (Self, Option<Rdma>) {
+        let kernel = Self(Arc::new(Mutex::new(model)));
+        (kernel.clone(), Rdma::over(Box::new(kernel)))
+    }
+}
+
+impl Transport for ModelKernel {
+    fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>> {
+        let (mut model, bytes) = (self.0.lock().unwrap(), request.encode(0));
+        let (asked, reply) = (Attributes(&bytes[16..]), || Message::new(0, 0, &[]));
+        let table = |kind, entry, numbers: &[u32], fill: &dyn Fn(Message, u32) -> Message| {
+            numbers.chunks(64).map(|part| reply().nested(kind, |table| part.iter().fold(table, |table, &at| table.nested(entry, |entry| fill(entry, at))))).collect()
+        };
+        let replies: Vec<Message> = match u16_at(&bytes, 4).unwrap() & 0x3ff {
+            1 => (0..model.devices).map(|at| reply().u32(DEV_INDEX, at).string(DEV_NAME, &format!("mlx5_{at}"))).collect(),
+            10 => table(QP, QP_ENTRY, &(100..100 + model.queue_pairs_each).collect::<Vec<_>>(), &|entry, qp| {
+                entry.u32(PORT_INDEX, 1).u32(LQPN, qp).u32(RQPN, qp + 5000).bytes(TYPE, &[2]).bytes(STATE, &[3]).u32(PID, 4120 + qp % 2)
+            }),
+            24 => table(HWCOUNTERS, HWCOUNTER_ENTRY, &[0, 1, 2, 3], &|entry, at| {
+                entry.string(HWCOUNTER_NAME, OPTIONAL[at as usize]).u32(HWCOUNTER_INDEX, at).bytes(HWCOUNTER_DYNAMIC, &[model.enabled.contains(&at).into()])
+            }),
+            16 if asked.get(HWCOUNTERS).is_some() => {
+                model.enabled = asked.nested(HWCOUNTERS).iter().map(|(_, index)| u32_at(index, 0).unwrap()).collect();
+                Vec::new()
+            }
+            16 => {
+                model.bound.extend(asked.u32(LQPN));
+                vec![reply().u32(COUNTER_ID, asked.u32(LQPN).unwrap() + 1)]
+            }
+            18 => {
+                model.bound.retain(|qp| Some(qp + 1) != asked.u32(COUNTER_ID) || Some(*qp) != asked.u32(LQPN));
+                Vec::new()
+            }
+            17 if asked.get(STAT_RES).is_some() => table(COUNTER, COUNTER_ENTRY, &model.bound, &|entry, qp| {
+                let value = |counter: Message| counter.string(HWCOUNTER_NAME, OPTIONAL[0]).bytes(HWCOUNTER_VALUE, &u64::from(qp * 10).to_ne_bytes());
+                entry.u32(COUNTER_ID, qp + 1).nested(HWCOUNTERS, |counters| counters.nested(HWCOUNTER_ENTRY, value))
+            }),
+            _ => return Err(io::ErrorKind::Unsupported.into()),
+        };
+        Ok(replies.iter().map(|reply| reply.encode(0).split_off(16)).collect())
+    }
+}

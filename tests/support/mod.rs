@@ -1,0 +1,125 @@
+//! What the test programs and the benchmark share.
+#![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part of it")]
+
+pub mod command;
+pub mod frames;
+pub mod hosts;
+pub mod kernel;
+pub mod lab;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use command::{Ran, Records, Running, rocemark, sh, tool};
+pub use frames::*;
+pub use kernel::Loaded;
+pub use lab::{Lab, RX, TX};
+pub use rocemark::synth::{Body, Frame};
+pub use serde_json::{Value, json};
+
+/// Says why a test does not run. In CI that is a failure.
+pub fn skipped(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "skipped in CI: {why}");
+    say_skipped(why);
+}
+
+fn say_skipped(why: &str) {
+    // Not through `eprintln`, which the harness would swallow.
+    writeln!(std::io::stderr(), "{}: skipped: {why}", std::thread::current().name().unwrap_or("test")).unwrap();
+}
+
+/// Ends the test unless it runs as root, or has these programs.
+macro_rules! need {
+    (root $(, $program:literal)*) => {
+        if !rustix::process::geteuid().is_root() {
+            return $crate::support::skipped("it needs root");
+        }
+        need!($($program),*);
+    };
+    ($($program:literal),*) => {$(
+        if !$crate::support::command::has($program) {
+            return $crate::support::skipped(concat!("it needs ", $program));
+        }
+    )*};
+}
+pub(crate) use need;
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// Other projects' files, which are optional even in CI because they are not ours to ship.
+pub fn public(path: &str) -> Option<PathBuf> {
+    let base = std::env::var_os("ROCEMARK_PUBLIC_DATA").map_or_else(|| project("../shared/data/public"), PathBuf::from);
+    if !base.is_dir() {
+        say_skipped("ROCEMARK_PUBLIC_DATA names no directory of public samples");
+        return None;
+    }
+    Some(base.join(path))
+}
+
+pub fn files_in(directory: &Path) -> Vec<String> {
+    let mut files: Vec<String> = directory.read_dir().unwrap().map(|entry| entry.unwrap().path().to_str().unwrap().into()).collect();
+    files.sort();
+    files
+}
+
+/// One of our own Soft-RoCE captures.
+pub fn capture(name: &str) -> String {
+    project(&format!("tests/data/{name}.pcap.zst")).to_str().unwrap().into()
+}
+
+/// A temporary directory.
+pub struct Dir(tempfile::TempDir);
+
+impl Dir {
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("rocemark").tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        std::fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        // A reader never sees half a file.
+        std::fs::write(self.path(".draft"), content).unwrap();
+        std::fs::rename(self.path(".draft"), &path).unwrap();
+        path
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+}
+
+/// Polls until `poll` has a result. The limit is only there to end a hang.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(found) = poll() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub fn matches(record: &Value, pattern: &Value) -> bool {
+    pattern.as_object().unwrap().iter().all(|(name, value)| record.get(name) == Some(value))
+}
+
+/// Asserts that `record` has every field of `pattern`.
+#[track_caller]
+pub fn assert_has(record: &Value, pattern: Value) {
+    assert!(matches(record, &pattern), "wanted {pattern}\n   got {record}");
+}
