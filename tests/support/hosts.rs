@@ -145,3 +145,17 @@ impl Transport for ModelKernel {
         Ok(replies.iter().map(|reply| reply.encode(0).split_off(16)).collect())
     }
 }
+
+/// Asserts that `command` sends `request`, but for its sequence number.
+#[track_caller]
+pub fn assert_sends(command: &str, request: &Message) {
+    let trace = super::Ran::of(&mut super::tool(&format!("strace -e trace=sendto -e write=all {command}"))).err;
+    let dumped = |call: &str| {
+        let lines = call.lines().filter_map(|line| line.strip_prefix(" | ")?.get(7..56));
+        let mut bytes: Vec<u8> = lines.flat_map(str::split_whitespace).map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+        bytes.iter_mut().skip(8).take(4).for_each(|byte| *byte = 0);
+        bytes
+    };
+    let sent: Vec<Vec<u8>> = trace.split("sendto(").map(dumped).collect();
+    assert!(sent.contains(&request.encode(0)), "{command}\nours: {:02x?}\ntheirs: {sent:02x?}", request.encode(0));
+}
