@@ -14,7 +14,14 @@ use rocemark::policy::{Mode, Policy};
 use crate::support::*;
 
 fn frame() -> impl Strategy<Value = Vec<u8>> {
-    let shape = (any::<bool>(), 1..4u16, 2..6u32, any::<u8>(), prop::collection::vec(1..0xfff0u16, 0..3), 0..8u8);
+    let shape = (
+        any::<bool>(),
+        1..4u16,
+        2..6u32,
+        any::<u8>(),
+        prop::collection::vec(1..0xfff0u16, 0..3),
+        0..8u8,
+    );
     (shape, 0..40u32, any::<u16>()).prop_map(|((is_v6, host, id, tos, tags, kind), psn, flags)| {
         let (src, dst) = if is_v6 { (v6(host), v6(9)) } else { (v4(host.into()), v4(9)) };
         let frame = match kind {
@@ -26,19 +33,29 @@ fn frame() -> impl Strategy<Value = Vec<u8>> {
         };
         match (frame.tos(tos).tagged(&tags), is_v6) {
             (frame, true) if tags.is_empty() => with_extensions(&frame, usize::from(flags % 3)),
-            (frame, false) if tags.is_empty() => edit_ipv4(&frame, |header| header.extend(vec![1; usize::from(flags % 3) * 4])),
+            (frame, false) if tags.is_empty() => {
+                edit_ipv4(&frame, |header| header.extend(vec![1; usize::from(flags % 3) * 4]))
+            }
             (frame, _) => frame.build(),
         }
     })
 }
 
 fn damaged() -> impl Strategy<Value = Vec<u8>> {
-    let wrapped = (frame(), 0..3u8).prop_map(|(frame, wrap)| if wrap == 0 { udp(4789, [&[8, 0, 0, 0, 0, 0, 7, 0][..], &frame].concat()).build() } else { frame });
-    (wrapped, prop::collection::vec((12..62usize, any::<u8>()), 0..3), 62..400usize).prop_map(|(mut frame, changes, len)| {
-        changes.into_iter().for_each(|(at, byte)| frame[at] = byte);
-        frame.truncate(len);
-        frame
-    })
+    let wrapped = (frame(), 0..3u8).prop_map(|(frame, wrap)| {
+        if wrap == 0 {
+            udp(4789, [&[8, 0, 0, 0, 0, 0, 7, 0][..], &frame].concat()).build()
+        } else {
+            frame
+        }
+    });
+    (wrapped, prop::collection::vec((12..62usize, any::<u8>()), 0..3), 62..400usize).prop_map(
+        |(mut frame, changes, len)| {
+            changes.into_iter().for_each(|(at, byte)| frame[at] = byte);
+            frame.truncate(len);
+            frame
+        },
+    )
 }
 
 type Key = (IpAddr, IpAddr, bool, u32, Vec<u16>);
@@ -49,24 +66,51 @@ fn independent(frames: &[Vec<u8>]) -> BTreeMap<Key, [u64; 4]> {
     for frame in frames {
         let sliced = SlicedPacket::from_ethernet(frame).unwrap();
         let (src, dst, ecn): (IpAddr, IpAddr, u8) = match sliced.net.as_ref().unwrap() {
-            NetSlice::Ipv4(ip) => (ip.header().source().into(), ip.header().destination().into(), ip.header().ecn().value()),
-            NetSlice::Ipv6(ip) => (ip.header().source().into(), ip.header().destination().into(), ip.header().traffic_class() & 3),
+            NetSlice::Ipv4(ip) => (
+                ip.header().source().into(),
+                ip.header().destination().into(),
+                ip.header().ecn().value(),
+            ),
+            NetSlice::Ipv6(ip) => (
+                ip.header().source().into(),
+                ip.header().destination().into(),
+                ip.header().traffic_class() & 3,
+            ),
             _ => continue,
         };
         let (is_tcp, id, is_cnp) = match sliced.transport.as_ref().unwrap() {
-            TransportSlice::Tcp(tcp) => (true, u32::from(tcp.source_port()) << 16 | u32::from(tcp.destination_port()), false),
-            TransportSlice::Udp(udp) if udp.destination_port() == 4791 => (false, u32::from_be_bytes(udp.payload()[4..8].try_into().unwrap()) & 0xff_ffff, udp.payload()[0] == 0x81),
+            TransportSlice::Tcp(tcp) => (
+                true,
+                u32::from(tcp.source_port()) << 16 | u32::from(tcp.destination_port()),
+                false,
+            ),
+            TransportSlice::Udp(udp) if udp.destination_port() == 4791 => (
+                false,
+                u32::from_be_bytes(udp.payload()[4..8].try_into().unwrap()) & 0xff_ffff,
+                udp.payload()[0] == 0x81,
+            ),
             _ => continue,
         };
-        let counts = flows.entry((src, dst, is_tcp, id, sliced.vlan_ids().iter().map(|id| id.value()).collect())).or_default();
-        counts.iter_mut().zip([1, frame.len() as u64, (ecn == 3).into(), is_cnp.into()]).for_each(|(sum, count)| *sum += count);
+        let counts = flows
+            .entry((src, dst, is_tcp, id, sliced.vlan_ids().iter().map(|id| id.value()).collect()))
+            .or_default();
+        counts
+            .iter_mut()
+            .zip([1, frame.len() as u64, (ecn == 3).into(), is_cnp.into()])
+            .for_each(|(sum, count)| *sum += count);
     }
     flows
 }
 
 fn key(flow: &Flow) -> Key {
     let (scope, (src, dst)) = (flow.key.scope, flow.hosts());
-    (src, dst, !flow.is_roce(), flow.key.id, [scope.vlan(), scope.inner_vlan()].into_iter().flatten().collect())
+    (
+        src,
+        dst,
+        !flow.is_roce(),
+        flow.key.id,
+        [scope.vlan(), scope.inner_vlan()].into_iter().flatten().collect(),
+    )
 }
 
 fn by_read(frames: &[Vec<u8>]) -> (Vec<Flow>, Summary) {
@@ -78,24 +122,54 @@ fn by_read(frames: &[Vec<u8>]) -> (Vec<Flow>, Summary) {
 
 fn for_each_case(frame: impl Strategy<Value = Vec<u8>>, check: impl Fn(&[Vec<u8>])) {
     let _lab = Lab::new();
-    let config = Config { cases: 6, rng_seed: RngSeed::Fixed(4791), failure_persistence: None, max_shrink_iters: 30, ..Config::default() };
+    let config = Config {
+        cases: 6,
+        rng_seed: RngSeed::Fixed(4791),
+        failure_persistence: None,
+        max_shrink_iters: 30,
+        ..Config::default()
+    };
     let test = |(frames, hook): (Vec<Vec<u8>>, usize)| {
         let loaded = Loaded::new(Point::ALL[hook], "", Mode::Observe, 8192);
         frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
-        let readings = |(flows, summary): (Vec<Flow>, Summary)| (flows.iter().map(|flow| ((key(flow), flow.key.scope.vni()), flow.reading)).collect::<BTreeMap<_, _>>(), summary);
+        let readings = |(flows, summary): (Vec<Flow>, Summary)| {
+            (
+                flows
+                    .iter()
+                    .map(|flow| ((key(flow), flow.key.scope.vni()), flow.reading))
+                    .collect::<BTreeMap<_, _>>(),
+                summary,
+            )
+        };
         assert_eq!(readings(loaded.read()), readings(by_read(&frames)));
         check(&frames);
         Ok(())
     };
-    TestRunner::new(config).run(&(prop::collection::vec(frame, 500..1000), 0..3usize), test).unwrap();
+    TestRunner::new(config)
+        .run(&(prop::collection::vec(frame, 500..1000), 0..3usize), test)
+        .unwrap();
 }
 
 #[test]
 fn all_three_agree_on_sound_packets() {
     need!(root);
     for_each_case(frame(), |frames| {
-        let counts = |flow: &Flow| [flow.packets(), flow.reading.counts.bytes(), flow.reading.counts.ce(), flow.carried().map_or(0, |carried| carried.cnp)];
-        assert_eq!(by_read(frames).0.iter().map(|flow| (key(flow), counts(flow))).collect::<BTreeMap<_, _>>(), independent(frames));
+        let counts = |flow: &Flow| {
+            [
+                flow.packets(),
+                flow.reading.counts.bytes(),
+                flow.reading.counts.ce(),
+                flow.carried().map_or(0, |carried| carried.cnp),
+            ]
+        };
+        assert_eq!(
+            by_read(frames)
+                .0
+                .iter()
+                .map(|flow| (key(flow), counts(flow)))
+                .collect::<BTreeMap<_, _>>(),
+            independent(frames)
+        );
     });
 }
 

@@ -6,7 +6,8 @@ use crate::support::*;
 fn check(edit: impl FnOnce(&mut Value)) -> Records {
     let (dir, mut host) = (Dir::new(), snapshot("node", 1));
     edit(&mut host);
-    let ran = rocemark(&format!("check host {} --format json", dir.write("node.json", host.to_string())));
+    let ran =
+        rocemark(&format!("check host {} --format json", dir.write("node.json", host.to_string())));
     let records = ran.records();
     ran.exits(i32::from(!records.all(json!({"status": "fail"})).is_empty()));
     for finding in records.0.iter().filter(|finding| finding["status"] != "pass") {
@@ -19,7 +20,15 @@ fn check(edit: impl FnOnce(&mut Value)) -> Records {
 fn a_sound_host_passes_without_a_word_about_the_fabric() {
     assert_eq!(check(|_| {}).faults(), [""; 0]);
     let dir = Dir::new();
-    assert!(rocemark(&format!("check host {}", dir.write("node.json", snapshot("node", 1).to_string()))).ok().out.contains("settings, not traffic"));
+    assert!(
+        rocemark(&format!(
+            "check host {}",
+            dir.write("node.json", snapshot("node", 1).to_string())
+        ))
+        .ok()
+        .out
+        .contains("settings, not traffic")
+    );
 }
 
 #[test]
@@ -27,10 +36,22 @@ fn each_broken_link_of_the_chain_is_named_alone() {
     let link = "/ports/0/links/0";
     let cases = [
         (format!("{link}/dcb/pfc"), json!(0x18), "pfc", "fail", "prio-pfc all:off 3:on"),
-        (format!("{link}/dcb/applications/0/priority"), json!(0), "dscp-priority", "fail", "dscp-prio 26:3"),
+        (
+            format!("{link}/dcb/applications/0/priority"),
+            json!(0),
+            "dscp-priority",
+            "fail",
+            "dscp-prio 26:3",
+        ),
         (format!("{link}/dcb/ets/bandwidth/1"), json!(0), "ets", "fail", "0% in traffic class 1"),
         (format!("{link}/dcb/dcbx"), json!(8), "dcbx-mode", "warn", "firmware"),
-        (format!("{link}/dcb/peer_pfc/enabled"), json!(16), "dcbx-mismatch", "fail", "PFC is on for 4"),
+        (
+            format!("{link}/dcb/peer_pfc/enabled"),
+            json!(16),
+            "dcbx-mismatch",
+            "fail",
+            "PFC is on for 4",
+        ),
         (format!("{link}/link_pause"), json!(true), "link-pause", "warn", "ethtool -A ens0"),
         (format!("{link}/dcqcn/reacts"), json!(0xf7), "dcqcn", "fail", "ecn/roce_rp/enable/3"),
         (format!("{link}/dcqcn"), json!(null), "dcqcn", "unknown", "cannot be read"),
@@ -48,16 +69,34 @@ fn each_broken_link_of_the_chain_is_named_alone() {
         assert_eq!(records.faults(), [id]);
         records.assert_finding(id, status, &[words]);
     }
-    assert_eq!(check(|host| (host["ports"][0]["default_roce_tos"], host["ports"][0]["mtu"]) = (json!(104), json!(4200))).faults(), [""; 0]);
+    assert_eq!(
+        check(|host| (host["ports"][0]["default_roce_tos"], host["ports"][0]["mtu"]) =
+            (json!(104), json!(4200)))
+        .faults(),
+        [""; 0]
+    );
 }
 
 #[test]
 fn trusting_pcp_needs_a_tag_and_an_egress_map() {
-    let with_vlans = |vlans| check(|host| (host["ports"][0]["links"][0]["dcb"]["applications"], host["ports"][0]["vlans"]) = (json!([]), vlans));
+    let with_vlans = |vlans| {
+        check(|host| {
+            (host["ports"][0]["links"][0]["dcb"]["applications"], host["ports"][0]["vlans"]) =
+                (json!([]), vlans)
+        })
+    };
     with_vlans(json!([])).assert_finding("trust", "fail", &["is pcp", "wanted: dscp"]);
     with_vlans(json!([])).assert_finding("vlan-egress", "fail", &["priority 0"]);
-    with_vlans(json!([{"name": "ens0.100", "egress": []}])).assert_finding("vlan-egress", "warn", &["egress-qos-map 2:3"]);
-    with_vlans(json!([{"name": "ens0.100", "egress": [[2, 3]]}])).assert_finding("vlan-egress", "pass", &[]);
+    with_vlans(json!([{"name": "ens0.100", "egress": []}])).assert_finding(
+        "vlan-egress",
+        "warn",
+        &["egress-qos-map 2:3"],
+    );
+    with_vlans(json!([{"name": "ens0.100", "egress": [[2, 3]]}])).assert_finding(
+        "vlan-egress",
+        "pass",
+        &[],
+    );
 }
 
 #[test]
@@ -65,7 +104,8 @@ fn each_member_of_a_bond_is_judged() {
     let records = check(|host| {
         let port = &mut host["ports"][0];
         let mut second = port["links"][0].clone();
-        (second["name"], second["dcb"]["pfc"], port["is_bond"]) = (json!("ens1"), json!(0), json!(true));
+        (second["name"], second["dcb"]["pfc"], port["is_bond"]) =
+            (json!("ens1"), json!(0), json!(true));
         port["links"].as_array_mut().unwrap().push(second);
     });
     records.assert_finding("pfc", "fail", &["ens1 (member of mlx5_0)"]);
@@ -91,28 +131,42 @@ fn a_tree_is_read_and_left_as_it_was() {
     records.assert_finding("sysctl-persistence", "warn", &["99-late.conf"]);
     records.assert_finding("pfc", "unknown", &[]);
     records.assert_finding("gid", "pass", &["index 3 (10.0.0.1)"]);
-    assert_eq!(records.all(json!({"id": "pfc", "subject": "ens3 (member of mlx5_bond_0)"})).len(), 1);
+    assert_eq!(
+        records.all(json!({"id": "pfc", "subject": "ens3 (member of mlx5_bond_0)"})).len(),
+        1
+    );
     assert_eq!(listing(), before);
 }
 
 #[test]
 fn an_empty_tree_passes_nothing() {
-    assert!(Tree(Dir::new()).run("check host").0.iter().all(|finding| finding["status"] == "unknown"));
+    assert!(
+        Tree(Dir::new()).run("check host").0.iter().all(|finding| finding["status"] == "unknown")
+    );
 }
 
 #[test]
 fn this_kernel_is_asked_whether_it_runs_the_datapath() {
     need!(root);
-    rocemark("check host --format json --exclude *").records().assert_finding("datapath", "pass", &[]);
+    rocemark("check host --format json --exclude *").records().assert_finding(
+        "datapath",
+        "pass",
+        &[],
+    );
 }
 
 #[test]
 fn tos_explains_each_form() {
     let explained = |value: &str| Records::of(&format!("tos {value}")).0.remove(0);
     for value in ["106", "0x6A", "af31", "--dscp 26", "--dscp AF31"] {
-        assert_has(&explained(value), json!({"type": "tos", "tos": 106, "dscp": 26, "ecn": 2, "dscp_name": "AF31", "nic_priority": 3, "legacy_priority": 2}));
+        assert_has(
+            &explained(value),
+            json!({"type": "tos", "tos": 106, "dscp": 26, "ecn": 2, "dscp_name": "AF31", "nic_priority": 3, "legacy_priority": 2}),
+        );
     }
-    assert!(rocemark("tos 26").ok().out.contains("26 is DSCP 6, not DSCP 26. For DSCP 26, set 106"));
+    assert!(
+        rocemark("tos 26").ok().out.contains("26 is DSCP 6, not DSCP 26. For DSCP 26, set 106")
+    );
     assert_has(&explained("-1"), json!({"tos": null, "dscp": null}));
     rocemark("tos 256").refused(&["0 to 255"]);
     rocemark("tos --dscp 106").refused(&["ToS byte of DSCP 26"]);

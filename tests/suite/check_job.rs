@@ -6,18 +6,38 @@ use crate::support::hosts::Tree;
 use crate::support::*;
 
 fn check(tree: &Tree, environment: &str) -> Records {
-    Ran::of(&mut tool(&format!("env -i {environment} {} check job --format json --root {}", command::binary(), tree.root()))).records()
+    Ran::of(&mut tool(&format!(
+        "env -i {environment} {} check job --format json --root {}",
+        command::binary(),
+        tree.root()
+    )))
+    .records()
 }
 
 #[test]
 fn each_library_has_its_own_variable() {
     let tree = Tree::new("ens1");
-    check(&tree, "UCX_IB_TRAFFIC_CLASS=106").assert_finding("nccl-class", "fail", &["DSCP 0", "export NCCL_IB_TC=106"]);
-    check(&tree, "NCCL_IB_TC=26").assert_finding("nccl-class", "fail", &["DSCP 6", "export NCCL_IB_TC=106"]);
+    check(&tree, "UCX_IB_TRAFFIC_CLASS=106").assert_finding(
+        "nccl-class",
+        "fail",
+        &["DSCP 0", "export NCCL_IB_TC=106"],
+    );
+    check(&tree, "NCCL_IB_TC=26").assert_finding(
+        "nccl-class",
+        "fail",
+        &["DSCP 6", "export NCCL_IB_TC=106"],
+    );
     check(&tree, "NCCL_IB_TC=256").assert_finding("nccl-class", "fail", &["0 to 255"]);
-    check(&tree, "NCCL_IB_TC=106 NVSHMEM_DEBUG=1").assert_finding("nvshmem-class", "fail", &["NVSHMEM_IB_TRAFFIC_CLASS=106"]);
+    check(&tree, "NCCL_IB_TC=106 NVSHMEM_DEBUG=1").assert_finding(
+        "nvshmem-class",
+        "fail",
+        &["NVSHMEM_IB_TRAFFIC_CLASS=106"],
+    );
     check(&tree, "FI_VERBS_TOS=106").assert_finding("libfabric-tos", "warn", &["no effect"]);
-    assert_eq!(check(&tree, "NCCL_IB_TC=0x68 NVSHMEM_IB_TRAFFIC_CLASS=106 NCCL_IB_GID_INDEX=3").faults(), [""; 0]);
+    assert_eq!(
+        check(&tree, "NCCL_IB_TC=0x68 NVSHMEM_IB_TRAFFIC_CLASS=106 NCCL_IB_GID_INDEX=3").faults(),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -25,7 +45,11 @@ fn a_second_class_can_be_allowed() {
     let (tree, job) = (Tree::new("ens1"), "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=192");
     check(&tree, job).assert_finding("nccl-class", "fail", &["control traffic", "DSCP 48"]);
     let policy = tree.0.write("policy.toml", "[roce]\nallow = [48]");
-    Ran::of(&mut tool(&format!("env {job} rocemark check job --root {} --policy {policy}", tree.root()))).ok();
+    Ran::of(&mut tool(&format!(
+        "env {job} rocemark check job --root {} --policy {policy}",
+        tree.root()
+    )))
+    .ok();
 }
 
 #[test]
@@ -34,32 +58,61 @@ fn the_winning_setting_is_named() {
     tree.0.write("etc/nccl.conf", "# comment\r\nNCCL_IB_TC=106\r\n");
     check(&tree, "").assert_finding("nccl-class", "pass", &["/etc/nccl.conf"]);
     tree.0.write("home/.nccl.conf", "NCCL_IB_TC=2\n");
-    check(&tree, "HOME=/home").assert_finding("nccl-class", "fail", &["/home/.nccl.conf", "beats 106 in /etc/nccl.conf"]);
-    check(&tree, "HOME=/home NCCL_IB_TC=104").assert_finding("nccl-class", "pass", &["the environment"]);
+    check(&tree, "HOME=/home").assert_finding(
+        "nccl-class",
+        "fail",
+        &["/home/.nccl.conf", "beats 106 in /etc/nccl.conf"],
+    );
+    check(&tree, "HOME=/home NCCL_IB_TC=104").assert_finding(
+        "nccl-class",
+        "pass",
+        &["the environment"],
+    );
 
     tree.0.write("sys/class/infiniband/mlx5_0/tc/1/traffic_class", "Global tclass=106\n");
     let records = check(&tree, "NCCL_IB_TC=160 UCX_IB_TRAFFIC_CLASS=0");
-    records.assert_finding("nccl-class", "warn", &["DSCP 26 on the wire", "device-wide", "beats 160"]);
+    records.assert_finding(
+        "nccl-class",
+        "warn",
+        &["DSCP 26 on the wire", "device-wide", "beats 160"],
+    );
     records.assert_finding("ucx-class", "fail", &["DSCP 0", "DEVX"]);
 }
 
 #[test]
 fn a_gid_index_is_resolved_in_a_sparse_table() {
     let tree = Tree::new("ens1");
-    check(&tree, "NCCL_IB_GID_INDEX=0").assert_finding("gid-index", "warn", &["RoCE v1", "link-local", "NCCL_IB_GID_INDEX=3"]);
+    check(&tree, "NCCL_IB_GID_INDEX=0").assert_finding(
+        "gid-index",
+        "warn",
+        &["RoCE v1", "link-local", "NCCL_IB_GID_INDEX=3"],
+    );
     tree.port_file("mlx5_0", "gids/3", "0000:0000:0000:0000:0000:0000:0000:0000");
     tree.gid("mlx5_0", 6, "0000:0000:0000:0000:0000:ffff:0a00:0007", "IB/RoCE v1");
     tree.gid("mlx5_0", 7, "0000:0000:0000:0000:0000:ffff:0a00:0007", "RoCE v2");
-    check(&tree, "NCCL_IB_GID_INDEX=3").assert_finding("gid-index", "fail", &["NCCL_IB_GID_INDEX=7"]);
+    check(&tree, "NCCL_IB_GID_INDEX=3").assert_finding(
+        "gid-index",
+        "fail",
+        &["NCCL_IB_GID_INDEX=7"],
+    );
     tree.add_port("mlx5_1", "ens2");
-    check(&tree, "NCCL_IB_GID_INDEX=3 NCCL_IB_HCA=^mlx5_0").assert_finding("gid-index", "pass", &["mlx5_1"]);
+    check(&tree, "NCCL_IB_GID_INDEX=3 NCCL_IB_HCA=^mlx5_0").assert_finding(
+        "gid-index",
+        "pass",
+        &["mlx5_1"],
+    );
 }
 
 #[test]
 fn a_running_job_is_checked_by_its_pid() {
     let job = Running::start(&mut tool("rocemark exec --tos 26 -- sleep 600"));
-    wait_until("the job", || std::fs::read_to_string(format!("/proc/{}/comm", job.pid())).unwrap() == "sleep\n");
-    rocemark(&format!("check job --pid {} --format json", job.pid())).exits(1).records().assert_finding("cm-class", "fail", &["DSCP 6"]);
+    wait_until("the job", || {
+        std::fs::read_to_string(format!("/proc/{}/comm", job.pid())).unwrap() == "sleep\n"
+    });
+    rocemark(&format!("check job --pid {} --format json", job.pid()))
+        .exits(1)
+        .records()
+        .assert_finding("cm-class", "fail", &["DSCP 6"]);
     rocemark("check job --pid 4194305").refused(&["4194305"]);
 }
 
@@ -70,7 +123,13 @@ fn exec_sets_every_variable_and_loads_its_library() {
         let ran = Ran::of(tool(&format!("rocemark exec {options} -- sh -c")).arg(script));
         ran.out + &ran.err
     };
-    for (options, tos) in [("", 106), ("--dscp 10", 42), ("--tos 0xa0", 160), ("--fi-class bulk-data", 42), ("--fi-class low-latency --fi-map legacy", 16)] {
+    for (options, tos) in [
+        ("", 106),
+        ("--dscp 10", 42),
+        ("--tos 0xa0", 160),
+        ("--fi-class bulk-data", 42),
+        ("--fi-class low-latency --fi-map legacy", 16),
+    ] {
         assert_eq!(seen(options), format!("{tos} {tos} {tos}\n1\n"));
     }
     assert_eq!(seen("--tos -1"), "\n0\n");
@@ -80,6 +139,9 @@ fn exec_sets_every_variable_and_loads_its_library() {
 #[test]
 fn exit_status_and_signals_pass_through_exec() {
     Ran::of(tool("rocemark exec -- sh -c").arg("exit 7")).exits(7);
-    assert_eq!(tool("rocemark exec -- sh -c").arg("kill -TERM $$").status().unwrap().signal(), Some(15));
+    assert_eq!(
+        tool("rocemark exec -- sh -c").arg("kill -TERM $$").status().unwrap().signal(),
+        Some(15)
+    );
     rocemark("exec -- /no/such/program").exits(127);
 }

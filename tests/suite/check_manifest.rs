@@ -6,18 +6,27 @@ use crate::support::*;
 
 fn config(name: &str, role: &str, source: &str) -> Value {
     let files = json!([{"path": "/usr/local/bin/roce.sh", "contents": {"source": source}}]);
-    let metadata = json!({"name": name, "labels": {"machineconfiguration.openshift.io/role": role}});
+    let metadata =
+        json!({"name": name, "labels": {"machineconfiguration.openshift.io/role": role}});
     json!({"kind": "MachineConfig", "metadata": metadata, "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": files}}}})
 }
 
 fn script(text: &str) -> Value {
-    config("99-roce", "worker", &format!("data:;base64,{}", base64::engine::general_purpose::STANDARD.encode(text)))
+    config(
+        "99-roce",
+        "worker",
+        &format!("data:;base64,{}", base64::engine::general_purpose::STANDARD.encode(text)),
+    )
 }
 
 fn check(documents: &[&dyn ToString]) -> Records {
     let dir = Dir::new();
     let text: Vec<String> = documents.iter().map(|document| document.to_string()).collect();
-    rocemark(&format!("check manifest {} --format json", dir.write("in.yaml", text.join("\n---\n")))).records()
+    rocemark(&format!(
+        "check manifest {} --format json",
+        dir.write("in.yaml", text.join("\n---\n"))
+    ))
+    .records()
 }
 
 #[test]
@@ -33,7 +42,10 @@ fn faults_in_scripts() {
     ] {
         assert_eq!(check(&[&script(&format!("{sound}{fault}"))]).faults(), [id], "{fault}");
     }
-    assert_eq!(check(&[&script("mlnx_qos -i $dev --pfc=0,0,0,1,0,0,0,0")]).faults(), ["tos-not-set"]);
+    assert_eq!(
+        check(&[&script("mlnx_qos -i $dev --pfc=0,0,0,1,0,0,0,0")]).faults(),
+        ["tos-not-set"]
+    );
 }
 
 #[test]
@@ -42,12 +54,34 @@ fn faults_in_the_objects() {
     let mut versionless = sound();
     versionless["spec"]["config"]["ignition"] = json!({});
     let pool = |role| json!({"kind": "MachineConfigPool", "spec": {"machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": role}}}});
-    assert_eq!(check(&[&sound(), &config("99-b", "gpu", "data:,a%20b"), &pool("gpu"), &config("99-c", "master", "data:,c")]).faults(), [""; 0]);
+    assert_eq!(
+        check(&[
+            &sound(),
+            &config("99-b", "gpu", "data:,a%20b"),
+            &pool("gpu"),
+            &config("99-c", "master", "data:,c")
+        ])
+        .faults(),
+        [""; 0]
+    );
     assert_eq!(check(&[&versionless]).faults(), ["ignition-version"]);
-    assert_eq!(check(&[&config("99-a", "worker", "data:;base64,a b=")]).faults(), ["invalid-base64"]);
-    assert_eq!(check(&[&config("99-a", "worker", "data:,mlnx_qos --ecn 1")]).faults(), ["data-url", "mlnx-qos-ecn"]);
-    assert_eq!(check(&[&sound(), &config("100-b", "worker", "data:,b")]).faults(), ["path-conflict"]);
-    check(&[&config("99-a", "gpu", "data:,a"), &pool("gpu-worker")]).assert_finding("role-without-pool", "fail", &["gpu"]);
+    assert_eq!(
+        check(&[&config("99-a", "worker", "data:;base64,a b=")]).faults(),
+        ["invalid-base64"]
+    );
+    assert_eq!(
+        check(&[&config("99-a", "worker", "data:,mlnx_qos --ecn 1")]).faults(),
+        ["data-url", "mlnx-qos-ecn"]
+    );
+    assert_eq!(
+        check(&[&sound(), &config("100-b", "worker", "data:,b")]).faults(),
+        ["path-conflict"]
+    );
+    check(&[&config("99-a", "gpu", "data:,a"), &pool("gpu-worker")]).assert_finding(
+        "role-without-pool",
+        "fail",
+        &["gpu"],
+    );
     let records = check(&[&versionless, &"kind: MachineConfig\nsource: data:,echo Done: yes"]);
     assert_eq!(records.faults(), ["ignition-version", "invalid-yaml"]);
     records.assert_finding("invalid-yaml", "fail", &["in.yaml:4"]);
@@ -59,7 +93,12 @@ fn data_urls_are_judged_as_ignition_judges_them() {
     let dir = Dir::new();
     for character in (' '..='~').filter(|character| !character.is_alphanumeric()) {
         let manifest = config("99-a", "worker", &format!("data:,x{character}y"));
-        let is_valid = Ran::of(&mut tool(&format!("ignition-validate {}", dir.write("in.ign", manifest["spec"]["config"].to_string())))).code == Some(0);
+        let is_valid = Ran::of(&mut tool(&format!(
+            "ignition-validate {}",
+            dir.write("in.ign", manifest["spec"]["config"].to_string())
+        )))
+        .code
+            == Some(0);
         assert_eq!(check(&[&manifest]).faults().is_empty(), is_valid, "{character:?}");
     }
 }

@@ -10,31 +10,79 @@ fn check(file: &str, options: &str) -> Ran {
 fn stock_sonic_fails_for_26_and_passes_for_3_in_every_style() {
     let Some(base) = public("sonic") else { return };
     let dir = Dir::new();
-    let stock = ["bracket-refs-2021-qos-dell6100", "bracket-refs-2021-inventec-qos", "old-inventec-d7032-qos", "qos-arista7050", "qos-dell9332", "migrator-ref-format-3_0_1", "migrator-ref-format-3_0_3", "full-filter_fdb-config_db"];
+    let stock = [
+        "bracket-refs-2021-qos-dell6100",
+        "bracket-refs-2021-inventec-qos",
+        "old-inventec-d7032-qos",
+        "qos-arista7050",
+        "qos-dell9332",
+        "migrator-ref-format-3_0_1",
+        "migrator-ref-format-3_0_3",
+        "full-filter_fdb-config_db",
+    ];
     for file in stock.map(|name| format!("{}/{name}.json", base.display())) {
-        check(&file, "").exits(1).records().assert_finding("switch-class", "fail", &["DSCP 26", "DSCP_TO_TC_MAP|AZURE"]);
-        let records = check(&file, &format!("--policy {}", dir.write("policy.toml", "[roce]\ndscp = 3"))).ok().records();
+        check(&file, "").exits(1).records().assert_finding(
+            "switch-class",
+            "fail",
+            &["DSCP 26", "DSCP_TO_TC_MAP|AZURE"],
+        );
+        let records =
+            check(&file, &format!("--policy {}", dir.write("policy.toml", "[roce]\ndscp = 3")))
+                .ok()
+                .records();
         records.assert_finding("switch-ecn", "pass", &["AZURE_LOSSLESS"]);
-        assert_eq!(records.all(json!({"id": "switch-pfc"})).len(), 1, "{file}: ports that agree are grouped");
+        assert_eq!(
+            records.all(json!({"id": "switch-pfc"})).len(),
+            1,
+            "{file}: ports that agree are grouped"
+        );
     }
     for file in files_in(&base) {
         assert_ne!(check(&file, "").records().finding("switch-class")[..4], *"pass", "{file}");
     }
     let chassis = format!("{}/qos-no-config.json", base.display());
-    assert!(check(&chassis, "--port ethernet0 --dscp 3").records().finding("switch-class").contains("|Ethernet0"));
+    assert!(
+        check(&chassis, "--port ethernet0 --dscp 3")
+            .records()
+            .finding("switch-class")
+            .contains("|Ethernet0")
+    );
     check(&chassis, "--port Ethernet9999").refused(&["Ethernet9999", "Ethernet0"]);
 }
 
 #[test]
 fn each_broken_link_is_named() {
     let dir = Dir::new();
-    let sound: Value = serde_json::from_str(&rocemark("render sonic --port Ethernet0,Ethernet8").ok().out).unwrap();
-    assert_eq!(check(&dir.write("sound.json", sound.to_string()), "").ok().records().faults(), [""; 0]);
+    let sound: Value =
+        serde_json::from_str(&rocemark("render sonic --port Ethernet0,Ethernet8").ok().out)
+            .unwrap();
+    assert_eq!(
+        check(&dir.write("sound.json", sound.to_string()), "").ok().records().faults(),
+        [""; 0]
+    );
     let cases = [
         ("/PORT_QOS_MAP/Ethernet8/pfc_enable", json!("4"), "switch-pfc", "fail", "Ethernet8: "),
-        ("/MAP_PFC_PRIORITY_TO_QUEUE/ROCEMARK/3", json!("2"), "switch-pfc", "fail", "stops queue 2"),
-        ("/WRED_PROFILE/ROCEMARK/ecn", json!("ecn_none"), "switch-ecn", "fail", "Ethernet0, Ethernet8"),
-        ("/QUEUE/Ethernet0|3/wred_profile", json!("[WRED_PROFILE|GONE]"), "switch-ecn", "unknown", "WRED_PROFILE|GONE"),
+        (
+            "/MAP_PFC_PRIORITY_TO_QUEUE/ROCEMARK/3",
+            json!("2"),
+            "switch-pfc",
+            "fail",
+            "stops queue 2",
+        ),
+        (
+            "/WRED_PROFILE/ROCEMARK/ecn",
+            json!("ecn_none"),
+            "switch-ecn",
+            "fail",
+            "Ethernet0, Ethernet8",
+        ),
+        (
+            "/QUEUE/Ethernet0|3/wred_profile",
+            json!("[WRED_PROFILE|GONE]"),
+            "switch-ecn",
+            "unknown",
+            "WRED_PROFILE|GONE",
+        ),
         ("/SCHEDULER/ROCEMARK_DATA/weight", json!(0), "switch-scheduler", "fail", "weight 0"),
         ("/DSCP_TO_TC_MAP/ROCEMARK/48", json!("3"), "switch-cnp", "warn", "behind the data"),
     ];

@@ -5,7 +5,10 @@ use crate::support::*;
 /// A connection from host `sender` to host 9: 100 writes with their ACKs, `edit` applied to each.
 fn connection(sender: u32, edit: impl Fn(u32, &mut Vec<Frame>)) -> Vec<Frame> {
     let message = |psn| {
-        let mut frames = vec![Frame::write(v4(sender), v4(9), 0x21, psn, 256), Frame::ack(v4(9), v4(sender), 0x11, psn, 0)];
+        let mut frames = vec![
+            Frame::write(v4(sender), v4(9), 0x21, psn, 256),
+            Frame::ack(v4(9), v4(sender), 0x11, psn, 0),
+        ];
         edit(psn, &mut frames);
         frames
     };
@@ -25,7 +28,14 @@ fn congested(sender: u32, marks: u32, cnps: u32, cnp_tos: u8) -> Vec<Frame> {
 }
 
 fn answered_with(syndrome: u8) -> Vec<Frame> {
-    connection(1, |psn, frames| frames.extend((psn == 50).then(|| [Frame::ack(v4(9), v4(1), 0x11, psn, syndrome), frames[0].clone()]).into_iter().flatten()))
+    connection(1, |psn, frames| {
+        frames.extend(
+            (psn == 50)
+                .then(|| [Frame::ack(v4(9), v4(1), 0x11, psn, syndrome), frames[0].clone()])
+                .into_iter()
+                .flatten(),
+        )
+    })
 }
 
 fn file(frames: Vec<Frame>) -> Vec<u8> {
@@ -36,7 +46,12 @@ fn file(frames: Vec<Frame>) -> Vec<u8> {
 fn fires(id: &str, status: &str, fault: Vec<u8>, near: Vec<u8>) {
     let records = read_file(&fault, "");
     records.assert_finding(id, status, &[]);
-    assert!(records.all(json!({"id": id})).iter().all(|finding| finding["cause"].is_string() && finding["fix"].is_string()));
+    assert!(
+        records
+            .all(json!({"id": id}))
+            .iter()
+            .all(|finding| finding["cause"].is_string() && finding["fix"].is_string())
+    );
     assert!(!read_file(&near, "").faults().contains(&id), "{id} fired in the near case");
 }
 
@@ -52,14 +67,23 @@ fn marking() {
 
 #[test]
 fn congestion() {
-    let senders = |count| file((1..=count).flat_map(|sender| congested(sender, 9, 9, 194)).collect());
+    let senders =
+        |count| file((1..=count).flat_map(|sender| congested(sender, 9, 9, 194)).collect());
     fires("congestion", "warn", file(congested(1, 5, 5, 194)), file(congested(1, 4, 4, 194)));
     fires("incast", "warn", senders(3), senders(2));
     fires("ce-without-cnp", "warn", file(congested(1, 50, 0, 194)), file(congested(1, 50, 1, 194)));
-    fires("cnp-without-ce", "unknown", file(congested(1, 0, 50, 194)), file(congested(1, 1, 50, 194)));
+    fires(
+        "cnp-without-ce",
+        "unknown",
+        file(congested(1, 0, 50, 194)),
+        file(congested(1, 1, 50, 194)),
+    );
     read(writes(50, CE)).assert_finding("ce-without-cnp", "unknown", &["not in view"]);
     let delayed = |delay| {
-        let round = |psn: u32| [(0, data(0x21, psn).tos(CE)), (5, ack(0x11, psn, 0)), (delay, cnp(0x11))].map(|(time, frame)| (5000 * u64::from(psn) + time, frame.build()));
+        let round = |psn: u32| {
+            [(0, data(0x21, psn).tos(CE)), (5, ack(0x11, psn, 0)), (delay, cnp(0x11))]
+                .map(|(time, frame)| (5000 * u64::from(psn) + time, frame.build()))
+        };
         timed_pcap((0..10).flat_map(round))
     };
     fires("slow-cnp", "warn", delayed(600), delayed(400));
@@ -69,7 +93,12 @@ fn congestion() {
 fn loss() {
     fires("loss", "fail", file(answered_with(0x60)), file(answered_with(0x2e)));
     fires("receiver-not-ready", "warn", file(answered_with(0x2e)), file(answered_with(0x60)));
-    fires("loss", "fail", file(vec![data(9, 1), data(9, 2), data(9, 1)]), file(vec![data(9, 1), data(9, 2), data(9, 70)]));
+    fires(
+        "loss",
+        "fail",
+        file(vec![data(9, 1), data(9, 2), data(9, 1)]),
+        file(vec![data(9, 1), data(9, 2), data(9, 70)]),
+    );
 }
 
 #[test]
@@ -77,32 +106,60 @@ fn the_link() {
     let pauses = |quanta| pcap((0..100).map(|_| pfc(3, quanta)));
     fires("pause-storm", "fail", pauses(110), pauses(90));
     fires("dcbx-mismatch", "fail", pcap([dcbx(&[11, 8, 0x10])]), pcap([dcbx(&[11, 8, 0x18])]));
-    fires("dcbx-mismatch", "fail", pcap([dcbx(&[12, 0, 4 << 5 | 5, 0, 26])]), pcap([dcbx(&[12, 0, 3 << 5 | 5, 0, 26])]));
-    let ets = |share| pcap([dcbx(&[&[9, 0, 0, 1, 0, 0, 100 - share, share][..], &[0; 6], &[2; 8]].concat())]);
+    fires(
+        "dcbx-mismatch",
+        "fail",
+        pcap([dcbx(&[12, 0, 4 << 5 | 5, 0, 26])]),
+        pcap([dcbx(&[12, 0, 3 << 5 | 5, 0, 26])]),
+    );
+    let ets = |share| {
+        pcap([dcbx(&[&[9, 0, 0, 1, 0, 0, 100 - share, share][..], &[0; 6], &[2; 8]].concat())])
+    };
     fires("dcbx-mismatch", "fail", ets(0), ets(1));
-    let ports = |distinct: u32| file((0..8).map(|qp| data(0x20 + qp, 0).port(49_152 + (qp % distinct) as u16)).collect());
+    let ports = |distinct: u32| {
+        file((0..8).map(|qp| data(0x20 + qp, 0).port(49_152 + (qp % distinct) as u16)).collect())
+    };
     fires("low-port-entropy", "warn", ports(1), ports(4));
     assert_eq!(read_file(&ports(1), "").flows().len(), 8);
 }
 
 #[test]
 fn tcp_findings() {
-    let bulk = |tos, syn| file([tcp(80, syn)].into_iter().chain((0..100).map(|_| Frame::tcp(v4(1), v4(2), (40_000, 80), 0x10, 1400).tos(tos))).collect());
+    let bulk = |tos, syn| {
+        file(
+            [tcp(80, syn)]
+                .into_iter()
+                .chain(
+                    (0..100).map(|_| Frame::tcp(v4(1), v4(2), (40_000, 80), 0x10, 1400).tos(tos)),
+                )
+                .collect(),
+        )
+    };
     fires("tcp-in-lossless-class", "warn", bulk(106, 0xc2), bulk(98, 0xc2));
     fires("tcp-ecn-off", "warn", bulk(0, 0x02), bulk(2, 0xc2));
 }
 
 #[test]
 fn the_policy_sets_thresholds_and_allowed_classes() {
-    assert_eq!(read_file(&file(congested(1, 9, 9, 194)), "[thresholds]\ncongestion_ratio = 0.1").faults(), [""; 0]);
-    let with_fifo = [classes(106, 106), connection(2, |_, frames| (frames[0].tos, frames[1].tos) = (194, 194))].concat();
+    assert_eq!(
+        read_file(&file(congested(1, 9, 9, 194)), "[thresholds]\ncongestion_ratio = 0.1").faults(),
+        [""; 0]
+    );
+    let with_fifo =
+        [classes(106, 106), connection(2, |_, frames| (frames[0].tos, frames[1].tos) = (194, 194))]
+            .concat();
     assert_eq!(read_file(&file(with_fifo), "[roce]\nallow = [48]").faults(), [""; 0]);
 }
 
 #[test]
 fn healthy_captures_raise_none() {
-    for name in ["atomic", "read", "rping_default_roce_tos106", "send_rc", "send_ud", "write_ipv6"] {
-        assert_eq!(Records::of(&format!("read --strict {}", capture(name))).faults(), [""; 0], "{name}");
+    for name in ["atomic", "read", "rping_default_roce_tos106", "send_rc", "send_ud", "write_ipv6"]
+    {
+        assert_eq!(
+            Records::of(&format!("read --strict {}", capture(name))).faults(),
+            [""; 0],
+            "{name}"
+        );
     }
     rocemark(&format!("read --strict {}", capture("write_tclass26"))).exits(1);
 }
@@ -119,11 +176,27 @@ fn each_demo_scenario_ends_in_its_findings_live_and_saved() {
         ("link-failure", &["congestion", "loss"]),
     ];
     for (scenario, expected) in scenarios {
-        assert_eq!(Records::of(&format!("demo --scenario {scenario} --save {}", dir.path("saved"))).faults(), expected);
+        assert_eq!(
+            Records::of(&format!("demo --scenario {scenario} --save {}", dir.path("saved")))
+                .faults(),
+            expected
+        );
         assert_eq!(Records::of(&format!("read {}", dir.path("saved"))).faults(), expected);
     }
     let shown = rocemark("demo").ok().out;
     let (before, after) = shown.split_once("3. What").unwrap();
-    let dscp_of = |table: &str| table.lines().find(|line| line.starts_with("10.0.0.4#")).unwrap().split_whitespace().nth(2).unwrap().to_owned();
-    assert!(shown.contains("generated") && dscp_of(before) == "0" && dscp_of(after) == "26", "{shown}");
+    let dscp_of = |table: &str| {
+        table
+            .lines()
+            .find(|line| line.starts_with("10.0.0.4#"))
+            .unwrap()
+            .split_whitespace()
+            .nth(2)
+            .unwrap()
+            .to_owned()
+    };
+    assert!(
+        shown.contains("generated") && dscp_of(before) == "0" && dscp_of(after) == "26",
+        "{shown}"
+    );
 }

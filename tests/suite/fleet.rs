@@ -24,8 +24,14 @@ fn a_snapshot_is_judged_elsewhere_as_the_host_is() {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("np_cnp_sent", 7)]);
     let taken = tree.run("snapshot").0.remove(0);
-    assert_eq!((&taken["version"], &taken["ports"][0]["counters"]["np_cnp_sent"]), (&json!(1), &json!(7)));
-    assert_eq!(Records::of(&format!("check host {}", tree.0.write("saved.json", taken.to_string()))).0, tree.run("check host").0);
+    assert_eq!(
+        (&taken["version"], &taken["ports"][0]["counters"]["np_cnp_sent"]),
+        (&json!(1), &json!(7))
+    );
+    assert_eq!(
+        Records::of(&format!("check host {}", tree.0.write("saved.json", taken.to_string()))).0,
+        tree.run("check host").0
+    );
 }
 
 #[test]
@@ -33,10 +39,15 @@ fn stored_formats_open_whole() {
     let file = project("tests/formats/snapshot-1.json");
     let stored: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     assert_eq!(serde_json::to_value(Snapshot::load(&file).unwrap()).unwrap(), stored);
-    let judged = Records::of(&format!("check host {} --policy {}", file.display(), project("tests/formats/policy-1.toml").display()));
+    let judged = Records::of(&format!(
+        "check host {} --policy {}",
+        file.display(),
+        project("tests/formats/policy-1.toml").display()
+    ));
     assert_eq!(judged.faults(), [""; 0]);
     let dir = Dir::new();
-    rocemark(&format!("check host {}", dir.write("later.json", r#"{"version": 2, "ports": 5}"#))).refused(&["format 2", "upgrade"]);
+    rocemark(&format!("check host {}", dir.write("later.json", r#"{"version": 2, "ports": 5}"#)))
+        .refused(&["format 2", "upgrade"]);
 }
 
 #[test]
@@ -47,7 +58,11 @@ fn a_uniform_fleet_passes() {
 #[test]
 fn odd_nodes_are_grouped() {
     let dir = fleet(|node, host| match node {
-        0..8 => host["ports"].as_array_mut().unwrap().iter_mut().for_each(|port| port["firmware"] = json!("28.39.1002")),
+        0..8 => host["ports"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|port| port["firmware"] = json!("28.39.1002")),
         11 => host["ports"][2]["links"][0]["dcb"]["pfc"] = json!(0),
         12 => host["ports"][1]["gids"][0]["index"] = json!(5),
         13 => drop(host["ports"].as_array_mut().unwrap().pop()),
@@ -58,7 +73,17 @@ fn odd_nodes_are_grouped() {
     let records = check(&dir).exits(1).records();
     records.assert_finding("pfc", "fail", &["node11: ens2"]);
     records.assert_finding("damaged-snapshot", "fail", &["cut.json"]);
-    let mut odd: Vec<String> = records.all(json!({"id": "odd-node"})).iter().map(|finding| format!("{} {}", finding["subject"].as_str().unwrap(), finding["found"].as_str().unwrap())).collect();
+    let mut odd: Vec<String> = records
+        .all(json!({"id": "odd-node"}))
+        .iter()
+        .map(|finding| {
+            format!(
+                "{} {}",
+                finding["subject"].as_str().unwrap(),
+                finding["found"].as_str().unwrap()
+            )
+        })
+        .collect();
     odd.sort();
     let expected = [
         "node0, node1, node2, node3, node4 and 3 more: mlx5_0/1, mlx5_1/1, mlx5_2/1 28.39.1002",

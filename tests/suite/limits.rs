@@ -11,7 +11,8 @@ fn capped(script: &str) -> Ran {
 fn endless_input_is_refused() {
     for command in ["tos 1 --policy", "check switch", "check manifest", "check host"] {
         capped(&format!("rocemark {command} /dev/zero")).refused(&["larger than the limit"]);
-        capped(&format!("gzip -1 < /dev/zero | rocemark {command} -")).refused(&["larger than the limit"]);
+        capped(&format!("gzip -1 < /dev/zero | rocemark {command} -"))
+            .refused(&["larger than the limit"]);
     }
     capped("rocemark read /dev/zero").refused(&["not a capture"]);
 }
@@ -20,14 +21,19 @@ fn endless_input_is_refused() {
 fn deep_or_multiplying_input_is_refused() {
     let dir = Dir::new();
     let deep = "[".repeat(50_000);
-    let laughs: String = (1..30).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))).collect();
+    let laughs: String = (1..30)
+        .map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)))
+        .collect();
     let ports: Vec<String> = (0..100_000).map(|port| format!("E{port}")).collect();
     let rules = "[[rule]]\nprotocol = \"tcp\"\ndscp = 1\nport = [1,2,3,4,5,6,7]\nsrc_port = [1,2,3,4,5,6,7]\nvlan = [1,2,3,4,5,6,7]";
     for (command, content) in [
         ("tos 1 --policy", format!("a = {deep}")),
         ("tos 1 --policy", rules.into()),
         ("check switch", format!("{{\"QUEUE\": {deep}")),
-        ("check switch", json!({"QUEUE": {ports.join(",") + "|0-15": {"scheduler": "s"}}}).to_string()),
+        (
+            "check switch",
+            json!({"QUEUE": {ports.join(",") + "|0-15": {"scheduler": "s"}}}).to_string(),
+        ),
         ("check host", format!("{{\"ports\": {deep}")),
         ("check manifest", format!("a: {deep}")),
         ("check manifest", format!("a0: &a0 x\n{laughs}")),
@@ -47,7 +53,10 @@ fn a_huge_record_ends_the_file_and_keeps_the_rest() {
 #[test]
 fn memory_follows_flows_not_packets() {
     let dir = Dir::new();
-    let file = dir.write("input", pcap((0..1000).map(|qp| Frame::write(v4(1), v4(2), qp + 2, 0, 1000).build())));
+    let file = dir.write(
+        "input",
+        pcap((0..1000).map(|qp| Frame::write(v4(1), v4(2), qp + 2, 0, 1000).build())),
+    );
     let ran = capped(&format!("(cat {file}; for i in $(seq 399); do tail -c +25 {file}; done) | rocemark read - --max-flows 600 --format json")).ok();
     let records = ran.records().balanced();
     assert_has(records.summary(), json!({"packets": 400_000, "untracked_packets": 160_000}));
@@ -67,8 +76,14 @@ fn every_kind_of_file_reads_the_same_however_it_was_saved() {
     for (command, content) in samples {
         let clean = dir.write("clean", content);
         let expected = rocemark(&format!("{command} {clean}")).ok().out;
-        for save in [r"printf '\xef\xbb\xbf'; cat", r"sed 's/$/\r/'", "iconv -t utf-16", "gzip", "zstd"] {
-            assert_eq!(sh(&format!("({save}) < {clean} | rocemark {command} -")), expected, "{command}: {save}");
+        for save in
+            [r"printf '\xef\xbb\xbf'; cat", r"sed 's/$/\r/'", "iconv -t utf-16", "gzip", "zstd"]
+        {
+            assert_eq!(
+                sh(&format!("({save}) < {clean} | rocemark {command} -")),
+                expected,
+                "{command}: {save}"
+            );
         }
     }
 }

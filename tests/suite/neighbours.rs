@@ -19,7 +19,9 @@ fn cni() -> aya::Ebpf {
 }
 
 fn add_cni_filter(place: &str) {
-    sh(&format!("tc qdisc replace dev {TX} clsact; tc filter replace dev {TX} egress {place} bpf da pinned /sys/fs/bpf/cni"));
+    sh(&format!(
+        "tc qdisc add dev {TX} clsact || true; tc filter replace dev {TX} egress {place} bpf da pinned /sys/fs/bpf/cni"
+    ));
 }
 
 fn seen_by(cni: &aya::Ebpf) -> u64 {
@@ -33,14 +35,20 @@ fn we_run_first_and_a_program_that_ends_the_chain_still_runs() {
         let lab = Lab::new();
         let mut cni = cni();
         if is_cni_on_tcx {
-            <&mut SchedClassifier>::try_from(cni.program_mut("neighbour_tc").unwrap()).unwrap().attach(TX, TcAttachType::Egress).unwrap();
+            <&mut SchedClassifier>::try_from(cni.program_mut("neighbour_tc").unwrap())
+                .unwrap()
+                .attach(TX, TcAttachType::Egress)
+                .unwrap();
         } else {
             add_cni_filter("pref 1 handle 1");
         }
         let run = Running::run(&format!("-i {TX} --tc-attach {how}"));
         lab.send(&writes(100, 106));
         let records = run.stop();
-        assert_eq!((&records.0[0]["hooks"][1]["hook"], &records.summary()["roce_packets"], seen_by(&cni)), (&json!(how), &json!(100), 100));
+        assert_eq!(
+            (&records.0[0]["hooks"][1]["hook"], &records.summary()["roce_packets"], seen_by(&cni)),
+            (&json!(how), &json!(100), 100)
+        );
         assert_eq!(filters().contains("neighbour_tc") || filters().contains("cni"), !is_cni_on_tcx);
     }
 }
@@ -68,7 +76,14 @@ fn a_hook_that_someone_removed_is_reported_and_can_be_put_back() {
     let health = || command::get("127.0.0.1:9479", "/healthz").unwrap().0;
     sh(&format!("tc filter del dev {TX} egress"));
     wait_until("bad health", || health() == 503);
-    assert_eq!(command::metric(&command::get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_attached", ""), 1.0);
+    assert_eq!(
+        command::metric(
+            &command::get("127.0.0.1:9479", "/metrics").unwrap().1,
+            "rocemark_attached",
+            ""
+        ),
+        1.0
+    );
     run.signal(Signal::HUP);
     wait_until("good health", || health() == 200);
     lab.send(&writes(3, 106));
@@ -93,7 +108,10 @@ fn xdp_works_at_mtu_9000_and_replaces_nobody() {
     assert_has(run.stop().flow(json!({})), json!({"bytes": 8266, "rewritten": 1}));
 
     let mut foreign = kernel::reference();
-    <&mut Xdp>::try_from(foreign.program_mut("empty_xdp").unwrap()).unwrap().attach(TX, Default::default()).unwrap();
+    <&mut Xdp>::try_from(foreign.program_mut("empty_xdp").unwrap())
+        .unwrap()
+        .attach(TX, Default::default())
+        .unwrap();
     rocemark(&format!("attach -i {TX} --hook xdp")).refused(&["replaces nobody", "--hook tc"]);
     assert!(sh(&format!("ip link show {TX}")).contains("empty_xdp"));
     assert_has(&Records::of("status").0[0], json!({"attached": false}));
@@ -106,7 +124,9 @@ fn after_sigkill_traffic_flows_and_100_packets_count_as_100() {
         let lab = Lab::new();
         drop(Running::run(&format!("-i {TX} --tc-attach {how} --mode drop")));
         let probe = rocemark::synth::Injector::on(TX).unwrap();
-        wait_until("the dead process to stop dropping", || probe.send(&data(9, 0).tos(0).build()).is_ok());
+        wait_until("the dead process to stop dropping", || {
+            probe.send(&data(9, 0).tos(0).build()).is_ok()
+        });
         let run = Running::run(&format!("-i {TX} --tc-attach {how}"));
         lab.send(&writes(100, 106));
         assert_eq!(filters().matches("handle").count(), usize::from(how == "clsact"));
@@ -119,10 +139,16 @@ fn after_sigkill_traffic_flows_and_100_packets_count_as_100() {
 fn with_64_slots_and_1000_flows_totals_and_marking_stay_exact() {
     need!(root);
     let lab = Lab::new();
-    let (witness, run) = (lab.witness(), Running::run(&format!("-i {TX} --mode rewrite --max-flows 64 --interval 1h")));
+    let (witness, run) = (
+        lab.witness(),
+        Running::run(&format!("-i {TX} --mode rewrite --max-flows 64 --interval 1h")),
+    );
     lab.send(&(2..1002).map(|qp| data(qp, 0).tos(2)).collect::<Vec<_>>());
     let records = run.stop().balanced();
-    assert_has(records.summary(), json!({"roce_packets": 1000, "rewritten": 1000, "untracked_packets": 936}));
+    assert_has(
+        records.summary(),
+        json!({"roce_packets": 1000, "rewritten": 1000, "untracked_packets": 936}),
+    );
     records.assert_finding("table-full", "warn", &["--max-flows"]);
     assert_has(witness.stop().summary(), json!({"roce_packets": 1000, "mismarked": 0}));
 }
@@ -132,7 +158,13 @@ fn a_pattern_follows_interfaces() {
     need!(root, "ip");
     let lab = Lab::new();
     let run = Running::run("-i ens* --listen 9479");
-    let attached = |name: &str| command::metric(&command::get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_attached", &format!("\"{name}"));
+    let attached = |name: &str| {
+        command::metric(
+            &command::get("127.0.0.1:9479", "/metrics").unwrap().1,
+            "rocemark_attached",
+            &format!("\"{name}"),
+        )
+    };
     let step = |change: &str, name: &str, hooks: f64, qp: u32| {
         sh(change);
         wait_until(change, || attached(name) == hooks && attached("ens") == hooks);
@@ -149,7 +181,8 @@ fn a_pattern_follows_interfaces() {
     step(&format!("ip link set ens3 netns {}", pod.pid()), "ens3", 0.0, 0);
     step("ip link del peer; ip link add ens3 type veth peer name peer", "ens3", 2.0, 6);
     let records = run.stop().balanced();
-    let mut counted: Vec<u64> = records.flows().iter().filter_map(|flow| flow["dest_qp"].as_u64()).collect();
+    let mut counted: Vec<u64> =
+        records.flows().iter().filter_map(|flow| flow["dest_qp"].as_u64()).collect();
     counted.sort_unstable();
     assert_eq!(counted, [2, 3, 5, 6]);
 }
@@ -159,7 +192,9 @@ fn an_upper_device_with_its_lower_one_is_warned_of() {
     need!(root, "ip");
     let _lab = Lab::new();
     sh(&format!("ip link add upper link {TX} type macvlan"));
-    assert!(rocemark(&format!("run -i upper {TX} --duration 50ms")).ok().err.contains("double counted"));
+    assert!(
+        rocemark(&format!("run -i upper {TX} --duration 50ms")).ok().err.contains("double counted")
+    );
     assert!(!rocemark("run -i upper lo --duration 50ms").ok().err.contains("double counted"));
 }
 
@@ -169,13 +204,21 @@ fn a_user_with_three_capabilities_can_run_it_and_keeps_two() {
     let lab = Lab::new();
     sh(&format!("chmod 755 {0}; cp {1} {0}", lab.dir.path(""), command::binary()));
     let caps = "+bpf,+net_admin,+perfmon";
-    let as_user = format!("setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps={caps} --ambient-caps={caps} {}", lab.dir.path("rocemark"));
+    let as_user = format!(
+        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps={caps} --ambient-caps={caps} {}",
+        lab.dir.path("rocemark")
+    );
     for user in [as_user.as_str(), "rocemark"] {
         for how in ["--tc-attach tcx --hook xdp", "--tc-attach clsact"] {
-            let mut run = Running::start(&mut tool(&format!("{user} run -i {TX} --mode rewrite --format json {how}")));
+            let mut run = Running::start(&mut tool(&format!(
+                "{user} run -i {TX} --mode rewrite --format json {how}"
+            )));
             run.wait_for_record(json!({"type": "ready"}));
             // CAP_BPF is bit 39 and CAP_NET_ADMIN bit 12.
-            assert_eq!(sh(&format!("cat /proc/{}/task/*/status | grep CapPrm | sort -u", run.pid())), "CapPrm:\t0000008000001000\n");
+            assert_eq!(
+                sh(&format!("cat /proc/{}/task/*/status | grep CapPrm | sort -u", run.pid())),
+                "CapPrm:\t0000008000001000\n"
+            );
             lab.send(&writes(4, 2));
             let records = run.stop();
             assert_has(records.summary(), json!({"rewritten": 4}));

@@ -4,21 +4,59 @@ use std::time::Duration;
 
 use rocemark::checks::nic::{check_ports, check_queue_pairs};
 use rocemark::flows::Application;
-use rocemark::host::{Netdev, Owner, Port, PortMeter, QueuePair, Root, Sample, Sampler, Scope, Selection, dcb};
+use rocemark::host::{
+    Netdev, Owner, Port, PortMeter, QueuePair, Root, Sample, Sampler, Scope, Selection, dcb,
+};
 use rocemark::netlink::Message;
 use rocemark::policy::{Policy, Tos};
 
-use crate::support::hosts::{assert_sends, Model, ModelKernel, Tree};
+use crate::support::hosts::{Model, ModelKernel, Tree, assert_sends};
 use crate::support::*;
 
 #[test]
 fn every_driver_speaks_one_vocabulary() {
     let drivers = [
-        ("mlx5_0", ["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "out_of_sequence", "local_ack_timeout_err"]),
-        ("bnxt_re0", ["rx_ecn_marked_pkts", "tx_cnp_pkts", "rx_cnp_pkts", "oos_drop_count", "to_retransmits"]),
-        ("bnxt_re1", ["np_ecn_marked_roce_packets", "np_cnp_pkts", "rp_cnp_handled", "out_of_sequence", "local_ack_timeout_err"]),
+        (
+            "mlx5_0",
+            [
+                "np_ecn_marked_roce_packets",
+                "np_cnp_sent",
+                "rp_cnp_handled",
+                "out_of_sequence",
+                "local_ack_timeout_err",
+            ],
+        ),
+        (
+            "bnxt_re0",
+            [
+                "rx_ecn_marked_pkts",
+                "tx_cnp_pkts",
+                "rx_cnp_pkts",
+                "oos_drop_count",
+                "to_retransmits",
+            ],
+        ),
+        (
+            "bnxt_re1",
+            [
+                "np_ecn_marked_roce_packets",
+                "np_cnp_pkts",
+                "rp_cnp_handled",
+                "out_of_sequence",
+                "local_ack_timeout_err",
+            ],
+        ),
         ("irdma0", ["RxECNMrkd", "cnpSent", "cnpHandled", "Rcvd Out of order packets", "RTO"]),
-        ("ionic_0", ["rx_rdma_ecn_pkts", "tx_rdma_cnp_pkts", "rx_rdma_cnp_pkts", "resp_rx_outouf_seq", "tx_rdma_ack_timeout"]),
+        (
+            "ionic_0",
+            [
+                "rx_rdma_ecn_pkts",
+                "tx_rdma_cnp_pkts",
+                "rx_rdma_cnp_pkts",
+                "resp_rx_outouf_seq",
+                "tx_rdma_ack_timeout",
+            ],
+        ),
     ];
     let tree = Tree::new("ens1");
     for (device, names) in drivers {
@@ -28,20 +66,36 @@ fn every_driver_speaks_one_vocabulary() {
     let records = tree.run("nic --once --raw --exclude bnxt_re1");
     for (device, names) in drivers.into_iter().filter(|(device, _)| *device != "bnxt_re1") {
         let port = records.one(json!({"type": "port", "device": device}));
-        assert_has(port, json!({"netdev": "ens1", "ce_received": 1, "cnp_sent": 2, "cnp_handled": 3, "out_of_sequence": 4, "ack_timeouts": 5}));
-        assert_has(port, json!({"cnp_ignored": null, "rx_pause": null, "ce_received_per_second": null}));
+        assert_has(
+            port,
+            json!({"netdev": "ens1", "ce_received": 1, "cnp_sent": 2, "cnp_handled": 3, "out_of_sequence": 4, "ack_timeouts": 5}),
+        );
+        assert_has(
+            port,
+            json!({"cnp_ignored": null, "rx_pause": null, "ce_received_per_second": null}),
+        );
         assert_eq!(port["raw"][names[0]], 1);
     }
     assert!(records.all(json!({"device": "bnxt_re1"})).is_empty());
-    assert_has(tree.run("nic --once -i bnxt_re1").one(json!({"type": "port"})), json!({"cnp_sent": 2, "raw": null}));
+    assert_has(
+        tree.run("nic --once -i bnxt_re1").one(json!({"type": "port"})),
+        json!({"cnp_sent": 2, "raw": null}),
+    );
 }
 
 #[test]
 fn real_counter_names_of_amd_and_nvidia() {
     let Some(file) = public("hosts/rdma-statistic-ionic-mlx5.json") else { return };
-    let (tree, devices) = (Tree(Dir::new()), serde_json::from_slice::<Vec<Value>>(&std::fs::read(file).unwrap()).unwrap());
+    let (tree, devices) = (
+        Tree(Dir::new()),
+        serde_json::from_slice::<Vec<Value>>(&std::fs::read(file).unwrap()).unwrap(),
+    );
     for device in &devices {
-        let counters = device.as_object().unwrap().iter().filter_map(|(name, value)| Some((name.as_str(), value.as_u64()?)));
+        let counters = device
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.as_u64()?)));
         tree.counters(device["ifname"].as_str().unwrap(), &counters.collect::<Vec<_>>());
     }
     let records = tree.run("nic --once");
@@ -55,19 +109,32 @@ fn real_counter_names_of_amd_and_nvidia() {
 fn real_sysfs_trees() {
     let Some(base) = public("hosts") else { return };
     let dir = Dir::new();
-    sh(&format!("for tree in {}/*.tar.gz; do tar -xf $tree -C {}; done", base.display(), dir.path("")));
+    sh(&format!(
+        "for tree in {}/*.tar.gz; do tar -xf $tree -C {}; done",
+        base.display(),
+        dir.path("")
+    ));
     let nic = |tree: &str| Records::of(&format!("nic --once --root {}", dir.path(tree)));
     let h100 = nic("gpud-h100");
     assert_eq!(h100.all(json!({"link_layer": "InfiniBand"})).len(), 8);
-    assert_has(h100.one(json!({"device": "mlx5_bond_0"})), json!({"link_layer": "Ethernet", "cnp_handled": null, "ce_received": null}));
+    assert_has(
+        h100.one(json!({"device": "mlx5_bond_0"})),
+        json!({"link_layer": "Ethernet", "cnp_handled": null, "ce_received": null}),
+    );
     h100.assert_finding("counters-missing", "unknown", &["mlx5_bond_0"]);
     let odd = nic("node_exporter");
     assert_has(odd.one(json!({"device": "i40iw0"})), json!({"rx_bytes": null}));
     assert!(odd.one(json!({"device": "mlx4_0", "port": 2}))["rx_bytes"].is_u64());
     assert_eq!(nic("procfs").all(json!({"type": "port"})).len(), 4);
-    assert_has(nic("rdma_exporter/vf").one(json!({"device": "mlx5_4"})), json!({"function": "vf", "pf": "mlx5_0"}));
+    assert_has(
+        nic("rdma_exporter/vf").one(json!({"device": "mlx5_4"})),
+        json!({"function": "vf", "pf": "mlx5_0"}),
+    );
     for tree in ["basic", "efa", "guest_vf", "symlink"] {
-        assert!(!nic(&format!("rdma_exporter/{tree}")).all(json!({"type": "port"})).is_empty(), "{tree}");
+        assert!(
+            !nic(&format!("rdma_exporter/{tree}")).all(json!({"type": "port"})).is_empty(),
+            "{tree}"
+        );
     }
 }
 
@@ -77,10 +144,16 @@ fn one_odd_file_spoils_nothing_else() {
     tree.add_port("mlx5_1", "ens2");
     tree.counters("mlx5_0", &[("np_cnp_sent", 7)]);
     tree.port_file("mlx5_0", "hw_counters/rp_cnp_handled", "N/A (no PMA)");
-    sh(&format!("mkfifo {}sys/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_sequence", tree.root()));
+    sh(&format!(
+        "mkfifo {}sys/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_sequence",
+        tree.root()
+    ));
     tree.0.write("sys/module/ib_core/parameters/netns_mode", "N\n");
     let records = tree.run("nic --once");
-    assert_has(records.one(json!({"device": "mlx5_0"})), json!({"cnp_sent": 7, "cnp_handled": null, "out_of_sequence": null}));
+    assert_has(
+        records.one(json!({"device": "mlx5_0"})),
+        json!({"cnp_sent": 7, "cnp_handled": null, "out_of_sequence": null}),
+    );
     records.assert_finding("counters-missing", "unknown", &["mlx5_1", "--root"]);
     records.assert_finding("rdma-namespaces", "unknown", &["exclusive"]);
 }
@@ -88,7 +161,15 @@ fn one_odd_file_spoils_nothing_else() {
 #[test]
 fn cnps_that_the_nic_made_up_are_loss_not_congestion() {
     let tree = Tree::new("ens1");
-    tree.counters("mlx5_0", &[("rp_cnp_handled", 144), ("roce_slow_restart_cnps", 144), ("np_ecn_marked_roce_packets", 0), ("roce_adp_retrans", 148)]);
+    tree.counters(
+        "mlx5_0",
+        &[
+            ("rp_cnp_handled", 144),
+            ("roce_slow_restart_cnps", 144),
+            ("np_ecn_marked_roce_packets", 0),
+            ("roce_adp_retrans", 148),
+        ],
+    );
     let records = tree.run("nic --once");
     assert_eq!(records.faults(), ["loss"]);
     records.assert_finding("loss", "warn", &["loss, no sign of ECN"]);
@@ -100,7 +181,10 @@ fn metered(samples: &[&[(&str, u64)]]) -> PortMeter {
     let mut meter = PortMeter::default();
     for sample in samples {
         let counters = sample.iter().map(|(name, value)| (name.to_string(), *value)).collect();
-        meter.update(Port { links: links.clone(), counters, ..Port::default() }, Duration::from_secs(1));
+        meter.update(
+            Port { links: links.clone(), counters, ..Port::default() },
+            Duration::from_secs(1),
+        );
     }
     meter
 }
@@ -111,22 +195,40 @@ fn a_wrap_is_counted_and_a_reset_is_not() {
     let (name, near_the_end) = ("out_of_sequence", u64::from(u32::MAX) - 4);
     assert_eq!(step(&[&[(name, near_the_end)], &[(name, 5)]]), Some(10));
     assert_eq!(step(&[&[(name, 3_000_000_000)], &[(name, 5)]]), None);
-    assert_eq!(step(&[&[(name, near_the_end), ("np_cnp_sent", 900)], &[(name, 5), ("np_cnp_sent", 0)]]), None);
+    assert_eq!(
+        step(&[&[(name, near_the_end), ("np_cnp_sent", 900)], &[(name, 5), ("np_cnp_sent", 0)]]),
+        None
+    );
     assert_eq!(step(&[&[(name, 7)], &[], &[(name, 9000)]]), None);
-    assert_eq!(metered(&[&[(name, 700)], &[(name, 0)], &[(name, 5)]]).totals().get(name), Some(705));
+    assert_eq!(
+        metered(&[&[(name, 700)], &[(name, 0)], &[(name, 5)]]).totals().get(name),
+        Some(705)
+    );
 }
 
 #[test]
 fn findings_from_changes_and_not_from_old_counts() {
     let faults = |changes: &[(&str, u64)]| {
-        let sample = |add: u64| changes.iter().map(|(name, change)| (*name, 1_000_000 + add * change)).chain([("np_cnp_sent", add)]).collect::<Vec<_>>();
-        let findings = check_ports(&Sample { ports: vec![metered(&[&sample(0), &sample(1)])], ..Sample::default() }, &Policy::default());
+        let sample = |add: u64| {
+            changes
+                .iter()
+                .map(|(name, change)| (*name, 1_000_000 + add * change))
+                .chain([("np_cnp_sent", add)])
+                .collect::<Vec<_>>()
+        };
+        let findings = check_ports(
+            &Sample { ports: vec![metered(&[&sample(0), &sample(1)])], ..Sample::default() },
+            &Policy::default(),
+        );
         findings.iter().map(|finding| finding.id).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(faults(&[("rp_cnp_handled", 500), ("out_of_sequence", 0)]), "congestion");
     assert_eq!(faults(&[("rp_cnp_handled", 500), ("port_xmit_packets", 1_000_000)]), "");
     assert_eq!(faults(&[("a/rx_prio3_discards", 1)]), "loss");
-    assert_eq!(faults(&[("a/rx_prio3_pause_duration", 200_000), ("a/rx_prio3_pause", 9)]), "pause-storm");
+    assert_eq!(
+        faults(&[("a/rx_prio3_pause_duration", 200_000), ("a/rx_prio3_pause", 9)]),
+        "pause-storm"
+    );
     assert_eq!(faults(&[("a/rx_prio3_pause_duration", 900), ("a/rx_prio3_pause", 9000)]), "");
     assert_eq!(faults(&[("b/tx_priority_3_xoff.nic", 2000)]), "pause-storm");
     assert_eq!(faults(&[("a/tx_bytes_phy", 1 << 30), ("b/tx_bytes_phy", 0)]), "bond-imbalance");
@@ -139,13 +241,21 @@ fn a_device_may_vanish_between_samples() {
     tree.counters("mlx5_0", &[("rp_cnp_handled", 5000)]);
     tree.add_port("mlx5_1", "ens2");
     tree.counters("mlx5_1", &[("rp_cnp_handled", 0)]);
-    let mut nic = Running::start(&mut tool(&format!("rocemark nic --interval 30ms --format json --root {}", tree.root())));
+    let mut nic = Running::start(&mut tool(&format!(
+        "rocemark nic --interval 30ms --format json --root {}",
+        tree.root()
+    )));
     nic.wait_for_record(json!({"device": "mlx5_0", "cnp_handled_per_second": 0.0}));
     sh(&format!("mv {0}sys/class/infiniband/mlx5_0 {0}gone", tree.root()));
     tree.counters("mlx5_1", &[("rp_cnp_handled", 77)]);
     nic.wait_for_record(json!({"cnp_handled": 77}));
     let records = nic.stop();
-    assert!(records.all(json!({"device": "mlx5_0"})).iter().all(|port| port["cnp_handled_per_second"].as_f64().unwrap_or(0.0) == 0.0));
+    assert!(
+        records
+            .all(json!({"device": "mlx5_0"}))
+            .iter()
+            .all(|port| port["cnp_handled_per_second"].as_f64().unwrap_or(0.0) == 0.0)
+    );
     records.assert_finding("congestion", "warn", &["mlx5_1", "77 CNPs"]);
 }
 
@@ -156,36 +266,82 @@ fn traffic_that_bypasses_bpf_is_never_called_enforced() {
     let tree = Tree::new(TX);
     tree.add_port("mlx5_1", "elsewhere");
     tree.port_file("mlx5_0", "counters/port_xmit_packets", 5);
-    let mut run = Running::run(&format!("-i {TX} --mode rewrite --interval 50ms --listen 9479 --root {}", tree.root()));
+    let mut run = Running::run(&format!(
+        "-i {TX} --mode rewrite --interval 50ms --listen 9479 --root {}",
+        tree.root()
+    ));
     tree.port_file("mlx5_0", "counters/port_xmit_packets", 1_000_005);
     run.wait_for_record(json!({"type": "port", "tx_packets": 1_000_005}));
-    assert_eq!(command::metric(&command::get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_findings", "offloaded-traffic"), 1.0);
+    assert_eq!(
+        command::metric(
+            &command::get("127.0.0.1:9479", "/metrics").unwrap().1,
+            "rocemark_findings",
+            "offloaded-traffic"
+        ),
+        1.0
+    );
     let records = run.stop();
-    records.assert_finding("offloaded-traffic", "warn", &["offloaded, not observed", "1000000", "rocemark exec"]);
+    records.assert_finding(
+        "offloaded-traffic",
+        "warn",
+        &["offloaded, not observed", "1000000", "rocemark exec"],
+    );
     assert!(records.all(json!({"device": "mlx5_1"})).is_empty());
 }
 
 #[test]
 fn a_jobs_class_is_named_with_its_process() {
-    let owner = std::sync::Arc::new(Owner { pid: Some(4121), comm: Some("python".into()), ..Owner::default() });
+    let owner = std::sync::Arc::new(Owner {
+        pid: Some(4121),
+        comm: Some("python".into()),
+        ..Owner::default()
+    });
     let told = |requested, forced| {
-        let qp = QueuePair { owner: owner.clone(), requested_tos: Some(Tos(requested)), forced_tos: Option::map(forced, Tos), ..QueuePair::default() };
-        check_queue_pairs(&vec![qp; 16], &Policy::default()).into_iter().map(|finding| format!("{}; {}", finding.message, finding.fix.unwrap())).collect::<String>()
+        let qp = QueuePair {
+            owner: owner.clone(),
+            requested_tos: Some(Tos(requested)),
+            forced_tos: Option::map(forced, Tos),
+            ..QueuePair::default()
+        };
+        check_queue_pairs(&vec![qp; 16], &Policy::default())
+            .into_iter()
+            .map(|finding| format!("{}; {}", finding.message, finding.fix.unwrap()))
+            .collect::<String>()
     };
-    assert!(told(0, None).starts_with("pid 4121 (python) opened 16 QPs at DSCP 0; the policy says 26; set NCCL_IB_TC=106"));
-    assert!(told(160, Some(106)).contains("at DSCP 26; it asked for DSCP 40, and the device-wide class wins"));
+    assert!(told(0, None).starts_with(
+        "pid 4121 (python) opened 16 QPs at DSCP 0; the policy says 26; set NCCL_IB_TC=106"
+    ));
+    assert!(
+        told(160, Some(106))
+            .contains("at DSCP 26; it asked for DSCP 40, and the device-wide class wins")
+    );
     assert_eq!(told(104, None), "");
 }
 
 #[test]
 fn counters_by_queue_pair_keep_what_was_on_and_are_put_back() {
     let tree = Tree::new("ens1");
-    let (kernel, rdma) = ModelKernel::new(Model { devices: 1, queue_pairs_each: 20, enabled: vec![1, 3], bound: vec![119] });
-    let scope = Scope { queue_pairs: true, qp_counters: Some(Selection { most: 3, pid: Some(4121) }), ..Scope::default() };
+    let (kernel, rdma) = ModelKernel::new(Model {
+        devices: 1,
+        queue_pairs_each: 20,
+        enabled: vec![1, 3],
+        bound: vec![119],
+    });
+    let scope = Scope {
+        queue_pairs: true,
+        qp_counters: Some(Selection { most: 3, pid: Some(4121) }),
+        ..Scope::default()
+    };
     let mut sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma);
-    let state = || kernel.0.lock().map(|model| (model.enabled.clone(), model.bound.clone())).unwrap();
+    let state =
+        || kernel.0.lock().map(|model| (model.enabled.clone(), model.bound.clone())).unwrap();
     sampler.sample();
-    let counted = sampler.sample().queue_pairs.unwrap().into_iter().filter_map(|qp| Some((qp.qp, qp.counters?["cc_rx_ce_pkts"])));
+    let counted = sampler
+        .sample()
+        .queue_pairs
+        .unwrap()
+        .into_iter()
+        .filter_map(|qp| Some((qp.qp, qp.counters?["cc_rx_ce_pkts"])));
     assert_eq!(counted.collect::<Vec<_>>(), [(101, 1010), (103, 1030), (105, 1050)]);
     assert_eq!(state(), (vec![0, 1, 2, 3], vec![119, 101, 103, 105]));
     drop(sampler);
@@ -198,9 +354,14 @@ fn dcb_requests_are_iproute2s_byte_for_byte() {
     let _lab = Lab::new();
     let entry = Application { selector: Application::DSCP, protocol: 26, priority: 3 };
     assert_sends(&format!("dcb pfc show dev {TX}"), &dcb::get_request(TX));
-    assert_sends(&format!("dcb dcbx show dev {TX}"), &dcb::dcbx_request(TX));
-    assert_sends(&format!("dcb app add dev {TX} dscp-prio 26:3"), &dcb::application_request(TX, entry, true));
-    assert_sends(&format!("dcb app del dev {TX} dscp-prio 26:3"), &dcb::application_request(TX, entry, false));
+    assert_sends(
+        &format!("dcb app add dev {TX} dscp-prio 26:3"),
+        &dcb::application_request(TX, entry, true),
+    );
+    assert_sends(
+        &format!("dcb app del dev {TX} dscp-prio 26:3"),
+        &dcb::application_request(TX, entry, false),
+    );
 }
 
 /// The layouts are those of `struct ieee_pfc` and `struct ieee_ets` in <linux/dcbnl.h>.
@@ -210,12 +371,23 @@ fn dcb_replies_are_read_and_pfc_is_changed_in_one_byte() {
     (pfc[0], pfc[1], pfc[4], pfc[8 + 3 * 8], pfc[72 + 3 * 8]) = (8, 0x10, 7, 11, 22);
     let mut ets = [0u8; 59];
     (ets[3], ets[19], ets[20], ets[27 + 3]) = (100, 2, 2, 1);
-    let reply = Message::new(0, 0, &[0; 4]).nested(13, |ieee| ieee.bytes(1, &ets).bytes(2, &pfc).nested(3, |table| table.bytes(1, &[5, 3, 26, 0]))).bytes(14, &[9]);
+    let reply = Message::new(0, 0, &[0; 4])
+        .nested(13, |ieee| {
+            ieee.bytes(1, &ets).bytes(2, &pfc).nested(3, |table| table.bytes(1, &[5, 3, 26, 0]))
+        })
+        .bytes(14, &[9]);
     let reply = &reply.encode(0)[16..];
     let found = dcb::parse(reply);
-    assert_eq!((found.pfc, found.trust().name(), found.is_firmware_managed(), found.peer_pfc), (Some(0x10), "dscp", Some(false), None));
+    assert_eq!(
+        (found.pfc, found.trust().name(), found.is_firmware_managed(), found.peer_pfc),
+        (Some(0x10), "dscp", Some(false), None)
+    );
     assert!(found.ets.unwrap().starves(3) && !found.ets.unwrap().starves(0));
-    assert!([("dcb_requests_3", 11), ("dcb_indications_3", 22)].iter().all(|(name, count)| dcb::pause_counts(reply).contains(&(name.to_string(), *count))));
+    assert!(
+        [("dcb_requests_3", 11), ("dcb_indications_3", 22)]
+            .iter()
+            .all(|(name, count)| dcb::pause_counts(reply).contains(&(name.to_string(), *count)))
+    );
     pfc[1] = 0x08;
     assert!(dcb::pfc_request("x", reply, 0x08).unwrap().encode(0).ends_with(&pfc));
 }

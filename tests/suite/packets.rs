@@ -26,7 +26,9 @@ const ROCE: [Shape; 10] = [
     ("a first fragment", |tos| edit_ipv4(&data(0x11, 0).tos(tos), |header| header[6] = 0x20)),
     ("extension headers", |tos| with_extensions(&write6().tos(tos), 3)),
     ("3 KB", |tos| Frame::write(v4(1), v4(2), 0x11, 0, 3000).tos(tos).build()),
-    ("an unknown opcode", |tos| Frame::roce(v4(1), v4(2), 0x11, 0xe5, 0, vec![0; 32]).tos(tos).build()),
+    ("an unknown opcode", |tos| {
+        Frame::roce(v4(1), v4(2), 0x11, 0xe5, 0, vec![0; 32]).tos(tos).build()
+    }),
 ];
 
 const LEFT_ALONE: [Shape; 10] = [
@@ -54,16 +56,35 @@ fn every_mode_on_every_hook() {
             for ecn in [0, 1, 2, 3, 3] {
                 for (name, build) in ROCE {
                     let expected = [Some(build(24 | ecn)), Some(build(104 | ecn)), None];
-                    assert_eq!(loaded.pass(&build(24 | ecn)), expected[mode as usize], "{name} on {point:?} in {mode:?}");
+                    assert_eq!(
+                        loaded.pass(&build(24 | ecn)),
+                        expected[mode as usize],
+                        "{name} on {point:?} in {mode:?}"
+                    );
                 }
                 for (name, build) in LEFT_ALONE {
-                    assert_eq!(loaded.pass(&build(24 | ecn)), Some(build(24 | ecn)), "{name} on {point:?} in {mode:?}");
+                    assert_eq!(
+                        loaded.pass(&build(24 | ecn)),
+                        Some(build(24 | ecn)),
+                        "{name} on {point:?} in {mode:?}"
+                    );
                 }
             }
-            ROCE.iter().for_each(|(name, build)| assert_eq!(loaded.pass(&build(106)), Some(build(106)), "{name}"));
+            ROCE.iter().for_each(|(name, build)| {
+                assert_eq!(loaded.pass(&build(106)), Some(build(106)), "{name}")
+            });
         }
         let (_, summary) = loaded.read();
-        assert_eq!((summary.rewritten, summary.dropped, summary.malformed, summary.rocev1_packets, summary.too_deep_packets), (50, 50, 30, 15, 15));
+        assert_eq!(
+            (
+                summary.rewritten,
+                summary.dropped,
+                summary.malformed,
+                summary.rocev1_packets,
+                summary.too_deep_packets
+            ),
+            (50, 50, 30, 15, 15)
+        );
         // What is wrong inside a tunnel is counted, though never changed.
         assert_eq!((summary.mismarked, summary.cnp), (165, 15));
     }
@@ -71,8 +92,11 @@ fn every_mode_on_every_hook() {
 
 #[test]
 fn our_icrc_is_that_of_soft_roce_and_ignores_the_tos() {
-    let frames = frames_of(&capture("write_ce_red")).into_iter().chain(frames_of(&capture("write_ipv6")));
-    let roce: Vec<_> = frames.filter(|frame| frame[36..38] == [0x12, 0xb7] || frame.get(56..58) == Some(&[0x12, 0xb7])).collect();
+    let frames =
+        frames_of(&capture("write_ce_red")).into_iter().chain(frames_of(&capture("write_ipv6")));
+    let roce: Vec<_> = frames
+        .filter(|frame| frame[36..38] == [0x12, 0xb7] || frame.get(56..58) == Some(&[0x12, 0xb7]))
+        .collect();
     assert_eq!(roce.len(), 1300);
     for mut frame in roce {
         frame[15] ^= 0xf0;
@@ -87,8 +111,14 @@ fn a_rewrite_keeps_a_complete_checksum_valid() {
     let _lab = Lab::new();
     let loaded = Loaded::new(Point::Ingress, "", Mode::Rewrite, 256);
     for (name, build) in ROCE.iter().chain(&ROCE) {
-        match test_run(loaded.fd(), &build(3), Options { flags: CHECKSUM_COMPLETE, ..Options::default() }) {
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return skipped("it needs Linux 6.11"),
+        match test_run(
+            loaded.fd(),
+            &build(3),
+            Options { flags: CHECKSUM_COMPLETE, ..Options::default() },
+        ) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                return skipped("it needs Linux 6.11");
+            }
             outcome => assert_eq!(outcome.unwrap().frame, build(107), "{name}"),
         }
     }
@@ -114,7 +144,12 @@ fn a_gso_buffer_counts_as_its_segments() {
     big_tcp[16..18].fill(0);
     // A buffer from a virtual machine comes without a count.
     for (frame, segments) in [(buffer.build(), 3), (buffer.build(), 0), (big_tcp, 3)] {
-        test_run(loaded.fd(), &frame, Options { gso: Some((segments, 1000)), ..Options::default() }).unwrap();
+        test_run(
+            loaded.fd(),
+            &frame,
+            Options { gso: Some((segments, 1000)), ..Options::default() },
+        )
+        .unwrap();
     }
     let (_, summary) = loaded.read();
     assert_eq!((summary.tcp_packets, summary.ce, summary.bytes), (9, 9, 9 * 1054));
@@ -179,7 +214,13 @@ fn the_first_matching_rule_decides() {
             (cnp(1).tos(2), 194),
         ];
         for (frame, tos) in cases {
-            (0..2).for_each(|_| assert_eq!(loaded.pass(&frame.build()), Some(frame.clone().tos(tos).build()), "{frame:?} on {point:?}"));
+            (0..2).for_each(|_| {
+                assert_eq!(
+                    loaded.pass(&frame.build()),
+                    Some(frame.clone().tos(tos).build()),
+                    "{frame:?} on {point:?}"
+                )
+            });
         }
     }
 }
@@ -188,10 +229,17 @@ fn the_first_matching_rule_decides() {
 fn the_last_of_256_rules_is_reached() {
     need!(root);
     let _lab = Lab::new();
-    let policy: String = (1..=256).map(|port| format!("[[rule]]\nprotocol = \"tcp\"\ndst_port = {port}\ndscp = {}\n", port % 60)).collect();
+    let policy: String = (1..=256)
+        .map(|port| {
+            format!("[[rule]]\nprotocol = \"tcp\"\ndst_port = {port}\ndscp = {}\n", port % 60)
+        })
+        .collect();
     let loaded = Loaded::new(Point::Egress, &policy, Mode::Rewrite, 512);
     for port in [1, 64, 65, 200, 256] {
-        assert_eq!(loaded.pass(&tcp(port, ACK).build()), Some(tcp(port, ACK).tos((port % 60 * 4) as u8).build()));
+        assert_eq!(
+            loaded.pass(&tcp(port, ACK).build()),
+            Some(tcp(port, ACK).tos((port % 60 * 4) as u8).build())
+        );
     }
     assert_eq!(loaded.pass(&tcp(257, ACK).build()), Some(tcp(257, ACK).build()));
 }
@@ -207,14 +255,23 @@ fn two_cpus_lose_no_count_in_a_full_table() {
             scope.spawn(move || {
                 lab::pin_to_cpu(cpu);
                 for qp in 2..1002 {
-                    let options = Options { repeat: if qp == 2 { 2_000_000 } else { 5 }, ..Options::default() };
-                    assert_eq!(test_run(program, &data(qp, 0).tos(3).build(), options).unwrap().frame, data(qp, 0).tos(CE).build());
+                    let options = Options {
+                        repeat: if qp == 2 { 2_000_000 } else { 5 },
+                        ..Options::default()
+                    };
+                    assert_eq!(
+                        test_run(program, &data(qp, 0).tos(3).build(), options).unwrap().frame,
+                        data(qp, 0).tos(CE).build()
+                    );
                 }
             });
         }
     });
     let (flows, summary) = loaded.read();
     assert_eq!((summary.roce_packets, summary.ce, summary.rewritten), (4_009_990, 4_009_990, 2000));
-    assert_eq!(flows.iter().map(|flow| flow.packets()).sum::<u64>() + summary.untracked_packets, summary.roce_packets);
+    assert_eq!(
+        flows.iter().map(|flow| flow.packets()).sum::<u64>() + summary.untracked_packets,
+        summary.roce_packets
+    );
     assert_eq!(flows.iter().find(|flow| flow.key.id == 2).unwrap().packets(), 4_000_000);
 }

@@ -15,12 +15,19 @@ fn marking_and_counting_go_on_with_no_process() {
     let witness = lab.witness();
     attach("--mode rewrite");
     lab.send(&writes(100, 2));
-    let readers: Vec<Running> = (0..3).map(|_| Running::start(&mut tool("rocemark flows --format json"))).collect();
+    let readers: Vec<Running> =
+        (0..3).map(|_| Running::start(&mut tool("rocemark flows --format json"))).collect();
     for reader in readers {
-        assert_has(reader.wait().ok().records().one(json!({"type": "flow"})), json!({"packets": 100, "rewritten": 100, "final": false}));
+        assert_has(
+            reader.wait().ok().records().one(json!({"type": "flow"})),
+            json!({"packets": 100, "rewritten": 100, "final": false}),
+        );
     }
     let status = Records::of("status");
-    assert_has(&status.0[0], json!({"type": "status", "attached": true, "mode": "rewrite", "flows": 1, "max_flows": 65_536, "format_version": 1}));
+    assert_has(
+        &status.0[0],
+        json!({"type": "status", "attached": true, "mode": "rewrite", "flows": 1, "max_flows": 65_536, "format_version": 1}),
+    );
     assert!(rocemark("status").out.contains("rocemark_tc_out"));
     (0..2).for_each(|_| drop(rocemark("detach").ok()));
     lab.send(&writes(7, 2));
@@ -34,20 +41,32 @@ fn a_second_attach_swaps_under_load_and_a_bad_one_changes_nothing() {
     need!(root);
     for how in ["--tc-attach tcx", "--tc-attach clsact"] {
         let lab = Lab::new();
-        let policies = [26, 40].map(|dscp| lab.dir.write(&format!("{dscp}.toml"), format!("[roce]\ndscp = {dscp}")));
+        let policies = [26, 40]
+            .map(|dscp| lab.dir.write(&format!("{dscp}.toml"), format!("[roce]\ndscp = {dscp}")));
         let witness = lab.witness();
         attach(&format!("--mode rewrite {how}"));
         let sent = lab::under_load(&data(9, 0).tos(2).build(), || {
-            let rivals: Vec<Running> = policies.iter().map(|policy| Running::start(&mut tool(&format!("rocemark attach -i {TX} --mode rewrite --policy {policy}")))).collect();
+            let rivals: Vec<Running> = policies
+                .iter()
+                .map(|policy| {
+                    Running::start(&mut tool(&format!(
+                        "rocemark attach -i {TX} --mode rewrite --policy {policy}"
+                    )))
+                })
+                .collect();
             rivals.into_iter().for_each(|rival| drop(rival.wait().ok()));
             attach(&format!("--mode rewrite --policy {}", policies[1]));
-            rocemark(&format!("attach -i {TX} --policy {}", lab.dir.write("bad.toml", "dscp ="))).refused(&["bad.toml"]);
+            rocemark(&format!("attach -i {TX} --policy {}", lab.dir.write("bad.toml", "dscp =")))
+                .refused(&["bad.toml"]);
             rocemark(&format!("attach -i {TX} --max-flows 5")).refused(&["detach"]);
         });
         let wire = witness.stop();
         assert!(wire.all(json!({"type": "total", "protocol": "roce", "dscp": 0})).is_empty());
         assert_has(wire.flow(json!({})), json!({"packets": sent, "dscp": 40}));
-        assert_has(Records::of("flows").one(json!({"type": "flow"})), json!({"packets": sent, "rewritten": sent}));
+        assert_has(
+            Records::of("flows").one(json!({"type": "flow"})),
+            json!({"packets": sent, "rewritten": sent}),
+        );
     }
 }
 
@@ -57,8 +76,12 @@ fn sighup_and_a_watched_file_swap_the_policy() {
     for watch in ["", "--watch-policy"] {
         let lab = Lab::new();
         let policy = lab.dir.write("policy.toml", "mode = \"rewrite\"");
-        let (witness, run) = (lab.witness(), Running::run(&format!("-i {TX} --policy {policy} {watch}")));
-        for (qp, text, answer) in [(2, "mode = \"rewrite\"\n[roce]\ndscp = 40", "reloaded"), (3, "[roce]\ndscp = 106", "old policy stays")] {
+        let (witness, run) =
+            (lab.witness(), Running::run(&format!("-i {TX} --policy {policy} {watch}")));
+        for (qp, text, answer) in [
+            (2, "mode = \"rewrite\"\n[roce]\ndscp = 40", "reloaded"),
+            (3, "[roce]\ndscp = 106", "old policy stays"),
+        ] {
             lab.dir.write("policy.toml", text);
             if watch.is_empty() {
                 run.signal(Signal::HUP);
@@ -74,7 +97,8 @@ fn sighup_and_a_watched_file_swap_the_policy() {
 fn a_daemon_adopts_the_state_and_enforcement_outlasts_it() {
     need!(root);
     let lab = Lab::new();
-    let (witness, arguments) = (lab.witness(), format!("-i {TX} --mode rewrite --pin-dir /sys/fs/bpf/rocemark"));
+    let (witness, arguments) =
+        (lab.witness(), format!("-i {TX} --mode rewrite --pin-dir /sys/fs/bpf/rocemark"));
     attach("--mode rewrite");
     let sent = lab::under_load(&data(9, 0).tos(2).build(), || {
         drop(Running::run(&arguments));
@@ -91,13 +115,18 @@ fn a_daemon_adopts_the_state_and_enforcement_outlasts_it() {
 fn with_no_process_a_full_table_waits_for_the_next_reader() {
     need!(root);
     let lab = Lab::new();
-    let burst = |first: u32| lab.send(&(first..first + 20).map(|qp| data(qp, 0).tos(2)).collect::<Vec<_>>());
+    let burst = |first: u32| {
+        lab.send(&(first..first + 20).map(|qp| data(qp, 0).tos(2)).collect::<Vec<_>>())
+    };
     attach("--mode rewrite --max-flows 16");
     burst(100);
     assert_has(Records::of("status").summary(), json!({"rewritten": 20, "untracked_packets": 4}));
     assert_eq!(Records::of("flows").balanced().flows().len(), 16);
     burst(200);
-    assert_has(Records::of("flows").summary(), json!({"roce_packets": 40, "untracked_packets": 8, "expired_packets": 16}));
+    assert_has(
+        Records::of("flows").summary(),
+        json!({"roce_packets": 40, "untracked_packets": 8, "expired_packets": 16}),
+    );
 }
 
 #[test]
@@ -109,7 +138,15 @@ fn an_unknown_format_is_refused_with_the_way_out() {
     let access = rustix::mm::ProtFlags::READ | rustix::mm::ProtFlags::WRITE;
     // SAFETY: a fresh mapping of the map's first page, in which the version lies.
     unsafe {
-        let page = rustix::mm::mmap(std::ptr::null_mut(), 4096, access, rustix::mm::MapFlags::SHARED, map.fd(), 0).unwrap();
+        let page = rustix::mm::mmap(
+            std::ptr::null_mut(),
+            4096,
+            access,
+            rustix::mm::MapFlags::SHARED,
+            map.fd(),
+            0,
+        )
+        .unwrap();
         page.byte_add(roce_common::control::VERSION_OFFSET).cast::<u32>().write(99);
         rustix::mm::munmap(page, 4096).unwrap();
     }
@@ -127,10 +164,24 @@ fn format_1_keeps_its_layout() {
 
     use roce_common::control::{Bank, Control, FORMAT_VERSION};
     use roce_common::table::Slot;
-    let control = [offset_of!(Control, free_ends), offset_of!(Control, cells), offset_of!(Control, banks), size_of::<Bank>()];
-    let slot = [offset_of!(Slot, cached), offset_of!(Slot, own), offset_of!(Slot, events), offset_of!(Slot, incarnation)];
-    assert_eq!((FORMAT_VERSION, control, slot), (1, [72, 616, 238_184, 356_384], [48, 64, 192, 244]));
-    let settings: rocemark::datapath::Settings = serde_json::from_str(include_str!("../formats/pinned-settings-1.json")).unwrap();
+    let control = [
+        offset_of!(Control, free_ends),
+        offset_of!(Control, cells),
+        offset_of!(Control, banks),
+        size_of::<Bank>(),
+    ];
+    let slot = [
+        offset_of!(Slot, cached),
+        offset_of!(Slot, own),
+        offset_of!(Slot, events),
+        offset_of!(Slot, incarnation),
+    ];
+    assert_eq!(
+        (FORMAT_VERSION, control, slot),
+        (1, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
+    );
+    let settings: rocemark::datapath::Settings =
+        serde_json::from_str(include_str!("../formats/pinned-settings-1.json")).unwrap();
     assert_eq!(settings.policy().unwrap().roce.dscp.value(), 40);
 }
 

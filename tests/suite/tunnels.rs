@@ -6,34 +6,54 @@ use crate::support::*;
 
 fn mirrored() -> Vec<Frame> {
     let whole = |kind| mirror(kind, &data(0x21, kind.into()).tos(CE).build());
-    (0..4).map(whole).chain((4..8).map(|psn| mirror(psn % 4, &data(0x21, psn.into()).build()[..96]))).collect()
+    (0..4)
+        .map(whole)
+        .chain((4..8).map(|psn| mirror(psn % 4, &data(0x21, psn.into()).build()[..96])))
+        .collect()
 }
 
 #[test]
 fn mirrors_are_seen_through_even_when_truncated() {
-    assert_has(read(mirrored()).flow(json!({})), json!({"src": "10.0.0.1", "packets": 8, "bytes": 8 * 330, "ce": 4, "dscp": 26, "retransmits": 0}));
+    assert_has(
+        read(mirrored()).flow(json!({})),
+        json!({"src": "10.0.0.1", "packets": 8, "bytes": 8 * 330, "ce": 4, "dscp": 26, "retransmits": 0}),
+    );
 }
 
 #[test]
 fn a_live_mirror_is_promiscuous_and_changes_nothing() {
     need!(root, "ip");
     let lab = Lab::new();
-    let promiscuity = || lab.at_receiver(|| sh(&format!("ip -d link show {RX}")).contains("promiscuity 1"));
-    lab.at_receiver(|| rocemark(&format!("run -i {RX} --mirror --mode drop")).refused(&["only observes"]));
+    let promiscuity =
+        || lab.at_receiver(|| sh(&format!("ip -d link show {RX}")).contains("promiscuity 1"));
+    lab.at_receiver(|| {
+        rocemark(&format!("run -i {RX} --mirror --mode drop")).refused(&["only observes"])
+    });
     let policy = lab.dir.write("policy.toml", "mode = \"drop\"");
     let run = lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror --policy {policy}")));
     assert!(promiscuity());
     lab.send(&[mirrored(), writes(3, 0)].concat());
     let records = run.stop().balanced();
-    assert_has(records.flow(json!({"dest_qp": 0x21})), json!({"packets": 8, "bytes": 8 * 330, "ce": 4}));
+    assert_has(
+        records.flow(json!({"dest_qp": 0x21})),
+        json!({"packets": 8, "bytes": 8 * 330, "ce": 4}),
+    );
     assert_has(records.summary(), json!({"mismarked": 3, "dropped": 0}));
     assert!(!promiscuity());
 }
 
 #[test]
 fn an_overlay_has_its_vni_and_the_outer_ce() {
-    let records = read([vxlan(7, &data(9, 0)).tos(3), vxlan(7, &data(9, 1)), geneve(8, &data(9, 0).tos(CE)), mirror(2, &vxlan(7, &data(9, 2)).tos(3).build())]);
-    assert_has(records.flow(json!({"vni": 7})), json!({"packets": 3, "ce": 2, "dscp": 26, "dst": "10.0.0.2"}));
+    let records = read([
+        vxlan(7, &data(9, 0)).tos(3),
+        vxlan(7, &data(9, 1)),
+        geneve(8, &data(9, 0).tos(CE)),
+        mirror(2, &vxlan(7, &data(9, 2)).tos(3).build()),
+    ]);
+    assert_has(
+        records.flow(json!({"vni": 7})),
+        json!({"packets": 3, "ce": 2, "dscp": 26, "dst": "10.0.0.2"}),
+    );
     assert_has(records.flow(json!({"vni": 8})), json!({"packets": 1, "ce": 1}));
 }
 
@@ -41,7 +61,9 @@ fn an_overlay_has_its_vni_and_the_outer_ce() {
 fn the_kernels_own_vxlan_is_counted_live() {
     need!(root, "ip");
     let _lab = Lab::new();
-    sh(&format!("ip link add vx up type vxlan id 42 remote 10.0.0.200 dstport 4789 dev {TX}; ip neigh add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"));
+    sh(&format!(
+        "ip link add vx up type vxlan id 42 remote 10.0.0.200 dstport 4789 dev {TX}; ip neigh add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"
+    ));
     let run = Running::run(&format!("-i {TX}"));
     lab::send_on("vx", writes(5, 106).iter().map(Frame::build));
     assert_has(run.stop().flow(json!({"protocol": "roce"})), json!({"vni": 42, "packets": 5}));
@@ -58,7 +80,9 @@ fn samples_are_scaled_labelled_and_say_nothing_of_sequence() {
     need!("tshark");
     let (dir, samples) = (Dir::new(), [data(9, 50).tos(CE), data(9, 3), data(9, 3)]);
     let file = dir.write("sflow.pcap", pcap([udp(6343, sflow(4096, &samples)).build()]));
-    let fields = sh(&format!("tshark -r {file} -T fields -e sflow.flow_sample.sampling_rate -e sflow_245.header.frame_length -e infiniband.bth.destqp"));
+    let fields = sh(&format!(
+        "tshark -r {file} -T fields -e sflow.flow_sample.sampling_rate -e sflow_245.header.frame_length -e infiniband.bth.destqp"
+    ));
     assert_eq!(fields.trim(), "4096,4096,4096\t334,334,334\t0x000009,0x000009,0x000009");
     let records = Records::of(&format!("read {file}")).balanced();
     let estimates = json!({"sampling_rate": 4096, "estimated_packets": 12_288, "estimated_bytes": 12_288 * 330, "estimated_ce": 4096});
@@ -74,7 +98,10 @@ fn public_sflow_has_as_many_samples_as_tshark_finds() {
     for file in files_in(&base).iter().filter(|file| file.contains("sflow")) {
         let lengths = sh(&format!("tshark -r {file} -T fields -e sflow_245.header.frame_length"));
         let samples = lengths.split([',', '\n']).filter(|length| !length.is_empty()).count();
-        assert_has(Records::of(&format!("read {file}")).summary(), json!({"sampled_packets": samples}));
+        assert_has(
+            Records::of(&format!("read {file}")).summary(),
+            json!({"sampled_packets": samples}),
+        );
     }
 }
 
@@ -85,12 +112,19 @@ fn a_real_exporter_is_understood() {
     let mut run = Running::run("--sflow 6343 --interval 100ms");
     UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"not sFlow at all", "127.0.0.1:6343").unwrap();
     let file = lab.dir.write("in.pcap", pcap(frames_of(&capture("write_ce_red"))));
-    let config = format!("pcap_savefile: {file}\npcap_savefile_wait: true\nplugins: sfprobe\nsfprobe_receiver: 127.0.0.1:6343\nsfprobe_agentip: 10.9.9.9\nsampling_rate: 4\n");
-    let exporter = Running::start(&mut tool(&format!("pmacctd -f {}", lab.dir.write("pmacct.conf", config))));
-    (0x3f..=0x42).for_each(|qp| drop(run.wait_for_record(json!({"dest_qp": qp, "source": "sflow"}))));
+    let config = format!(
+        "pcap_savefile: {file}\npcap_savefile_wait: true\nplugins: sfprobe\nsfprobe_receiver: 127.0.0.1:6343\nsfprobe_agentip: 10.9.9.9\nsampling_rate: 4\n"
+    );
+    let exporter =
+        Running::start(&mut tool(&format!("pmacctd -f {}", lab.dir.write("pmacct.conf", config))));
+    (0x3f..=0x42)
+        .for_each(|qp| drop(run.wait_for_record(json!({"dest_qp": qp, "source": "sflow"}))));
     exporter.signal(rustix::process::Signal::INT);
     exporter.wait();
     for flow in run.stop().balanced().all(json!({"final": true, "src": "10.0.0.1"})) {
-        assert_has(flow, json!({"sampling_rate": 4, "dscp": 26, "retransmits": null, "estimated_packets": 4 * flow["packets"].as_u64().unwrap()}));
+        assert_has(
+            flow,
+            json!({"sampling_rate": 4, "dscp": 26, "retransmits": null, "estimated_packets": 4 * flow["packets"].as_u64().unwrap()}),
+        );
     }
 }

@@ -16,11 +16,17 @@ pub fn binary() -> String {
 
 fn search_path() -> String {
     let own = std::path::Path::new(&binary()).parent().unwrap().display().to_string();
-    format!("{own}:{}:{}:/usr/sbin:/sbin", std::env::var("ROCEMARK_TOOLS").unwrap_or("/usr/bin".into()), std::env::var("PATH").unwrap())
+    format!(
+        "{own}:{}:{}:/usr/sbin:/sbin",
+        std::env::var("ROCEMARK_TOOLS").unwrap_or("/usr/bin".into()),
+        std::env::var("PATH").unwrap()
+    )
 }
 
 pub fn has(program: &str) -> bool {
-    search_path().split(':').any(|directory| std::path::Path::new(directory).join(program).is_file())
+    search_path()
+        .split(':')
+        .any(|directory| std::path::Path::new(directory).join(program).is_file())
 }
 
 /// A command line without quoting: its words are split at spaces.
@@ -50,8 +56,13 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
-        let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        Self { code: status.code(), out: String::from_utf8_lossy(&stdout).into(), err: String::from_utf8_lossy(&stderr).into() }
+        let Output { status, stdout, stderr } =
+            command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self {
+            code: status.code(),
+            out: String::from_utf8_lossy(&stdout).into(),
+            err: String::from_utf8_lossy(&stderr).into(),
+        }
     }
 
     #[track_caller]
@@ -69,11 +80,20 @@ impl Ran {
     #[track_caller]
     pub fn refused(self, words: &[&str]) {
         let ran = self.exits(2);
-        words.iter().for_each(|word| assert!(ran.err.contains(word), "no {word:?} in: {}", ran.err));
+        words
+            .iter()
+            .for_each(|word| assert!(ran.err.contains(word), "no {word:?} in: {}", ran.err));
     }
 
     pub fn records(&self) -> Records {
-        Records(self.out.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"))).collect())
+        Records(
+            self.out
+                .lines()
+                .map(|line| {
+                    serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"))
+                })
+                .collect(),
+        )
     }
 }
 
@@ -95,7 +115,11 @@ impl Records {
     pub fn one(&self, pattern: Value) -> &Value {
         match self.all(pattern.clone())[..] {
             [only] => only,
-            ref found => panic!("{} records match {pattern} in:\n{}", found.len(), self.0.iter().take(60).map(|record| format!("{record}\n")).collect::<String>()),
+            ref found => panic!(
+                "{} records match {pattern} in:\n{}",
+                found.len(),
+                self.0.iter().take(60).map(|record| format!("{record}\n")).collect::<String>()
+            ),
         }
     }
 
@@ -114,8 +138,13 @@ impl Records {
     #[track_caller]
     pub fn summary(&self) -> &Value {
         let summary = self.0.last().unwrap();
-        let sum = |names: &[&str]| names.iter().map(|name| summary[name].as_u64().unwrap()).sum::<u64>();
-        assert_eq!(sum(&["packets"]), sum(&["roce_packets", "tcp_packets", "other_packets", "malformed"]), "{summary}");
+        let sum =
+            |names: &[&str]| names.iter().map(|name| summary[name].as_u64().unwrap()).sum::<u64>();
+        assert_eq!(
+            sum(&["packets"]),
+            sum(&["roce_packets", "tcp_packets", "other_packets", "malformed"]),
+            "{summary}"
+        );
         summary
     }
 
@@ -123,14 +152,22 @@ impl Records {
     #[track_caller]
     pub fn balanced(self) -> Self {
         let number = |record: &Value, name: &str| record[name].as_u64().unwrap();
-        let (summary, in_flows) = (self.summary(), self.flows().iter().map(|flow| number(flow, "packets")).sum::<u64>());
-        assert_eq!(in_flows + number(summary, "untracked_packets"), number(summary, "roce_packets") + number(summary, "tcp_packets"), "{summary}");
+        let (summary, in_flows) =
+            (self.summary(), self.flows().iter().map(|flow| number(flow, "packets")).sum::<u64>());
+        assert_eq!(
+            in_flows + number(summary, "untracked_packets"),
+            number(summary, "roce_packets") + number(summary, "tcp_packets"),
+            "{summary}"
+        );
         self
     }
 
     /// The ids of the findings that are not a pass, sorted.
     pub fn faults(&self) -> Vec<&str> {
-        let faults = self.all(json!({"type": "finding"})).into_iter().filter(|finding| finding["status"] != "pass");
+        let faults = self
+            .all(json!({"type": "finding"}))
+            .into_iter()
+            .filter(|finding| finding["status"] != "pass");
         let mut ids: Vec<&str> = faults.map(|finding| finding["id"].as_str().unwrap()).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -140,15 +177,22 @@ impl Records {
     /// The worst finding with this id, as "status: subject: message: cause: fix".
     #[track_caller]
     pub fn finding(&self, id: &str) -> String {
-        let worst = ["fail", "warn", "unknown", "pass"].iter().find_map(|status| self.all(json!({"id": id, "status": status})).pop());
+        let worst = ["fail", "warn", "unknown", "pass"]
+            .iter()
+            .find_map(|status| self.all(json!({"id": id, "status": status})).pop());
         let worst = worst.unwrap_or_else(|| panic!("no {id} among {:?}", self.faults()));
-        ["status", "subject", "message", "cause", "fix"].map(|field| worst[field].as_str().unwrap_or("")).join(": ")
+        ["status", "subject", "message", "cause", "fix"]
+            .map(|field| worst[field].as_str().unwrap_or(""))
+            .join(": ")
     }
 
     #[track_caller]
     pub fn assert_finding(&self, id: &str, status: &str, words: &[&str]) {
         let finding = self.finding(id);
-        assert!(finding.starts_with(status) && words.iter().all(|word| finding.contains(word)), "wanted {status} with {words:?}, got {finding}");
+        assert!(
+            finding.starts_with(status) && words.iter().all(|word| finding.contains(word)),
+            "wanted {status} with {words:?}, got {finding}"
+        );
     }
 }
 
@@ -182,12 +226,18 @@ impl Running {
 
     fn collect(&mut self, stream: impl Read + Send + 'static, at: usize) {
         let text = self.streams[at].clone();
-        self.readers.push(std::thread::spawn(move || BufReader::new(stream).lines().map_while(Result::ok).for_each(|line| text.lock().unwrap().push_str(&(line + "\n")))));
+        self.readers.push(std::thread::spawn(move || {
+            BufReader::new(stream)
+                .lines()
+                .map_while(Result::ok)
+                .for_each(|line| text.lock().unwrap().push_str(&(line + "\n")))
+        }));
     }
 
     /// `rocemark run`, once it is ready.
     pub fn run(arguments: &str) -> Self {
-        let mut running = Self::start(&mut tool(&format!("rocemark run --format json {arguments}")));
+        let mut running =
+            Self::start(&mut tool(&format!("rocemark run --format json {arguments}")));
         running.wait_for_record(json!({"type": "ready"}));
         running
     }
@@ -250,7 +300,9 @@ pub fn get(address: &str, path: &str) -> Option<(u16, String)> {
 
 /// The sum of the series in `metrics` that start with `name` and contain `label`.
 pub fn metric(metrics: &str, name: &str, label: &str) -> f64 {
-    let series = metrics.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
+    let series = metrics
+        .lines()
+        .filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
@@ -262,19 +314,33 @@ impl Prometheus {
         let dir = super::Dir::new();
         let global = json!({"scrape_interval": "500ms", "scrape_timeout": "500ms", "evaluation_interval": "500ms"});
         let jobs = json!([{"job_name": "rocemark", "static_configs": [{"targets": targets}]}]);
-        let config = dir.write("config.yml", json!({"global": global, "rule_files": rules, "scrape_configs": jobs}).to_string());
-        let command = format!("prometheus --config.file={config} --storage.tsdb.path={} --web.listen-address=127.0.0.1:9090", dir.path("data"));
+        let config = dir.write(
+            "config.yml",
+            json!({"global": global, "rule_files": rules, "scrape_configs": jobs}).to_string(),
+        );
+        let command = format!(
+            "prometheus --config.file={config} --storage.tsdb.path={} --web.listen-address=127.0.0.1:9090",
+            dir.path("data")
+        );
         Self(Running::start(&mut tool(&command)), dir)
     }
 
     /// The values of a query, once it has any.
     #[track_caller]
     pub fn query(&self, query: &str) -> Vec<f64> {
-        let encoded = percent_encoding::utf8_percent_encode(query, percent_encoding::NON_ALPHANUMERIC);
+        let encoded =
+            percent_encoding::utf8_percent_encode(query, percent_encoding::NON_ALPHANUMERIC);
         wait_for(query, || {
-            let answer: Value = serde_json::from_str(&get("127.0.0.1:9090", &format!("/api/v1/query?query={encoded}"))?.1).ok()?;
+            let answer: Value = serde_json::from_str(
+                &get("127.0.0.1:9090", &format!("/api/v1/query?query={encoded}"))?.1,
+            )
+            .ok()?;
             assert_eq!(answer["status"], "success", "{query}: {answer}");
-            let values: Vec<f64> = answer["data"]["result"].as_array()?.iter().map(|series| series["value"][1].as_str().unwrap().parse().unwrap()).collect();
+            let values: Vec<f64> = answer["data"]["result"]
+                .as_array()?
+                .iter()
+                .map(|series| series["value"][1].as_str().unwrap().parse().unwrap())
+                .collect();
             (!values.is_empty()).then_some(values)
         })
     }

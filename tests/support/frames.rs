@@ -48,7 +48,10 @@ pub fn vxlan(vni: u32, inner: &Frame) -> Frame {
 
 /// With one option.
 pub fn geneve(vni: u32, inner: &Frame) -> Frame {
-    udp(6081, [&[1, 0, 0x65, 0x58][..], &(vni << 8).to_be_bytes(), &[0; 4], &inner.build()].concat())
+    udp(
+        6081,
+        [&[1, 0, 0x65, 0x58][..], &(vni << 8).to_be_bytes(), &[0; 4], &inner.build()].concat(),
+    )
 }
 
 /// ERSPAN type 1, 2 or 3, or for 0 plain GRE.
@@ -64,18 +67,30 @@ pub fn mirror(kind: u8, inner: &[u8]) -> Frame {
 
 /// An sFlow datagram with the first 128 bytes of each frame.
 pub fn sflow(rate: u32, frames: &[Frame]) -> Vec<u8> {
-    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
-    let opaque = |bytes: &[u8]| [&words(&[bytes.len() as u32])[..], bytes, &vec![0; bytes.len().wrapping_neg() % 4]].concat();
+    let words =
+        |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
+    let opaque = |bytes: &[u8]| {
+        [&words(&[bytes.len() as u32])[..], bytes, &vec![0; bytes.len().wrapping_neg() % 4]]
+            .concat()
+    };
     let sample = |frame: &Frame| {
         let frame = frame.build();
-        let header = [words(&[1, frame.len() as u32 + 4, 4]), opaque(&frame[..frame.len().min(128)])].concat();
-        [words(&[1]), opaque(&[words(&[1, 7, rate, 0, 0, 7, 8, 1, 1]), opaque(&header)].concat())].concat()
+        let header =
+            [words(&[1, frame.len() as u32 + 4, 4]), opaque(&frame[..frame.len().min(128)])]
+                .concat();
+        [words(&[1]), opaque(&[words(&[1, 7, rate, 0, 0, 7, 8, 1, 1]), opaque(&header)].concat())]
+            .concat()
     };
-    [words(&[5, 1, 0x0a00_0065, 0, 1, 1000, frames.len() as u32]), frames.iter().flat_map(sample).collect()].concat()
+    [
+        words(&[5, 1, 0x0a00_0065, 0, 1, 1000, frames.len() as u32]),
+        frames.iter().flat_map(sample).collect(),
+    ]
+    .concat()
 }
 
 fn link_frame(ethertype: u16, body: &[u8]) -> Vec<u8> {
-    let mut frame = [&[1, 0x80, 0xc2, 0, 0, 1, 2, 0, 0, 0, 0, 9][..], &ethertype.to_be_bytes(), body].concat();
+    let mut frame =
+        [&[1, 0x80, 0xc2, 0, 0, 1, 2, 0, 0, 0, 0, 9][..], &ethertype.to_be_bytes(), body].concat();
     frame.resize(frame.len().max(60), 0);
     frame
 }
@@ -127,7 +142,12 @@ pub fn with_extensions(frame: &Frame, count: usize) -> Vec<u8> {
 /// A pcap of frames with their times in microseconds.
 pub fn timed_pcap(frames: impl IntoIterator<Item = (u64, Vec<u8>)>) -> Vec<u8> {
     let mut file = Vec::new();
-    write_pcap(&mut file, 1 << 18, frames.into_iter().map(|(time, frame)| (1_700_000_000_000_000_000 + time * 1000, frame))).unwrap();
+    write_pcap(
+        &mut file,
+        1 << 18,
+        frames.into_iter().map(|(time, frame)| (1_700_000_000_000_000_000 + time * 1000, frame)),
+    )
+    .unwrap();
     file
 }
 
@@ -139,7 +159,12 @@ pub fn pcap(frames: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
 #[track_caller]
 pub fn read_file(content: &[u8], policy: &str) -> Records {
     let dir = Dir::new();
-    Records::of(&format!("read {} --policy {}", dir.write("in", content), dir.write("policy.toml", policy))).balanced()
+    Records::of(&format!(
+        "read {} --policy {}",
+        dir.write("in", content),
+        dir.write("policy.toml", policy)
+    ))
+    .balanced()
 }
 
 #[track_caller]
@@ -154,7 +179,8 @@ pub fn frames_of(path: &str) -> Vec<Vec<u8>> {
     let mut rest = &file[24..];
     std::iter::from_fn(|| {
         let (header, tail) = rest.split_first_chunk::<16>()?;
-        let (frame, tail) = tail.split_at(u32::from_le_bytes(header[8..12].try_into().unwrap()) as usize);
+        let (frame, tail) =
+            tail.split_at(u32::from_le_bytes(header[8..12].try_into().unwrap()) as usize);
         rest = tail;
         Some(frame.to_vec())
     })

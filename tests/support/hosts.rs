@@ -25,21 +25,35 @@ impl Tree {
     }
 
     pub fn add_port(&self, device: &str, netdev: &str) {
-        for (file, value) in [("link_layer", "Ethernet"), ("state", "4: ACTIVE"), ("gid_attrs/ndevs/0", netdev)] {
+        for (file, value) in
+            [("link_layer", "Ethernet"), ("state", "4: ACTIVE"), ("gid_attrs/ndevs/0", netdev)]
+        {
             self.port_file(device, file, value);
         }
         self.gid(device, 0, "fe80:0000:0000:0000:0000:00ff:fe00:0001", "IB/RoCE v1");
         self.gid(device, 3, "0000:0000:0000:0000:0000:ffff:0a00:0001", "RoCE v2");
         self.0.write(&format!("sys/class/infiniband/{device}/tc/1/traffic_class"), "");
-        self.0.write(&format!("sys/kernel/config/rdma_cm/{device}/ports/1/default_roce_tos"), "106\n");
-        let files = [("mtu", 9000), ("ecn/roce_np/enable/3", 1), ("ecn/roce_rp/enable/3", 1), ("ecn/roce_np/cnp_dscp", 48), ("ecn/roce_np/cnp_802p_prio", 6)];
+        self.0.write(
+            &format!("sys/kernel/config/rdma_cm/{device}/ports/1/default_roce_tos"),
+            "106\n",
+        );
+        let files = [
+            ("mtu", 9000),
+            ("ecn/roce_np/enable/3", 1),
+            ("ecn/roce_rp/enable/3", 1),
+            ("ecn/roce_np/cnp_dscp", 48),
+            ("ecn/roce_np/cnp_802p_prio", 6),
+        ];
         for (file, value) in files {
             self.0.write(&format!("sys/class/net/{netdev}/{file}"), format!("{value}\n"));
         }
     }
 
     pub fn port_file(&self, device: &str, file: &str, value: impl ToString) -> String {
-        self.0.write(&format!("sys/class/infiniband/{device}/ports/1/{file}"), value.to_string() + "\n")
+        self.0.write(
+            &format!("sys/class/infiniband/{device}/ports/1/{file}"),
+            value.to_string() + "\n",
+        )
     }
 
     pub fn gid(&self, device: &str, index: u32, address: &str, kind: &str) {
@@ -48,7 +62,9 @@ impl Tree {
     }
 
     pub fn counters(&self, device: &str, counters: &[(&str, u64)]) {
-        counters.iter().for_each(|(name, value)| drop(self.port_file(device, &format!("hw_counters/{name}"), value)));
+        counters.iter().for_each(|(name, value)| {
+            drop(self.port_file(device, &format!("hw_counters/{name}"), value))
+        });
     }
 
     pub fn link(&self, path: &str, target: &str) {
@@ -68,7 +84,8 @@ impl Tree {
 
 /// A snapshot of a node with `ports` rails, on which everything agrees with the default policy.
 pub fn snapshot(host: &str, ports: usize) -> Value {
-    let counters: serde_json::Map<String, Value> = (0..40).map(|at| (format!("some_hardware_counter_{at}"), json!(at * 1000))).collect();
+    let counters: serde_json::Map<String, Value> =
+        (0..40).map(|at| (format!("some_hardware_counter_{at}"), json!(at * 1000))).collect();
     let port = |rail: usize| {
         let entry = |dscp, priority| json!({"selector": 5, "protocol": dscp, "priority": priority});
         let ets = json!({"classes": [0, 0, 0, 1, 0, 0, 2, 0], "bandwidth": [20, 80, 0, 0, 0, 0, 0, 0], "algorithms": [2, 2, 0, 0, 0, 0, 0, 0]});
@@ -97,7 +114,8 @@ pub struct Model {
     pub bound: Vec<u32>,
 }
 
-pub const OPTIONAL: [&str; 4] = ["cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts", "someone_elses"];
+pub const OPTIONAL: [&str; 4] =
+    ["cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts", "someone_elses"];
 
 #[derive(Clone)]
 pub struct ModelKernel(pub Arc<Mutex<Model>>);
@@ -114,18 +132,46 @@ impl Transport for ModelKernel {
         let (mut model, bytes) = (self.0.lock().unwrap(), request.encode(0));
         let (asked, reply) = (Attributes(&bytes[16..]), || Message::new(0, 0, &[]));
         let table = |kind, entry, numbers: &[u32], fill: &dyn Fn(Message, u32) -> Message| {
-            numbers.chunks(64).map(|part| reply().nested(kind, |table| part.iter().fold(table, |table, &at| table.nested(entry, |entry| fill(entry, at))))).collect()
+            numbers
+                .chunks(64)
+                .map(|part| {
+                    reply().nested(kind, |table| {
+                        part.iter()
+                            .fold(table, |table, &at| table.nested(entry, |entry| fill(entry, at)))
+                    })
+                })
+                .collect()
         };
         let replies: Vec<Message> = match u16_at(&bytes, 4).unwrap() & 0x3ff {
-            1 => (0..model.devices).map(|at| reply().u32(DEV_INDEX, at).string(DEV_NAME, &format!("mlx5_{at}"))).collect(),
-            10 => table(QP, QP_ENTRY, &(100..100 + model.queue_pairs_each).collect::<Vec<_>>(), &|entry, qp| {
-                entry.u32(PORT_INDEX, 1).u32(LQPN, qp).u32(RQPN, qp + 5000).bytes(TYPE, &[2]).bytes(STATE, &[3]).u32(PID, 4120 + qp % 2)
-            }),
+            1 => (0..model.devices)
+                .map(|at| reply().u32(DEV_INDEX, at).string(DEV_NAME, &format!("mlx5_{at}")))
+                .collect(),
+            10 => table(
+                QP,
+                QP_ENTRY,
+                &(100..100 + model.queue_pairs_each).collect::<Vec<_>>(),
+                &|entry, qp| {
+                    entry
+                        .u32(PORT_INDEX, 1)
+                        .u32(LQPN, qp)
+                        .u32(RQPN, qp + 5000)
+                        .bytes(TYPE, &[2])
+                        .bytes(STATE, &[3])
+                        .u32(PID, 4120 + qp % 2)
+                },
+            ),
             24 => table(HWCOUNTERS, HWCOUNTER_ENTRY, &[0, 1, 2, 3], &|entry, at| {
-                entry.string(HWCOUNTER_NAME, OPTIONAL[at as usize]).u32(HWCOUNTER_INDEX, at).bytes(HWCOUNTER_DYNAMIC, &[model.enabled.contains(&at).into()])
+                entry
+                    .string(HWCOUNTER_NAME, OPTIONAL[at as usize])
+                    .u32(HWCOUNTER_INDEX, at)
+                    .bytes(HWCOUNTER_DYNAMIC, &[model.enabled.contains(&at).into()])
             }),
             16 if asked.get(HWCOUNTERS).is_some() => {
-                model.enabled = asked.nested(HWCOUNTERS).iter().map(|(_, index)| u32_at(index, 0).unwrap()).collect();
+                model.enabled = asked
+                    .nested(HWCOUNTERS)
+                    .iter()
+                    .map(|(_, index)| u32_at(index, 0).unwrap())
+                    .collect();
                 Vec::new()
             }
             16 => {
@@ -133,13 +179,23 @@ impl Transport for ModelKernel {
                 vec![reply().u32(COUNTER_ID, asked.u32(LQPN).unwrap() + 1)]
             }
             18 => {
-                model.bound.retain(|qp| Some(qp + 1) != asked.u32(COUNTER_ID) || Some(*qp) != asked.u32(LQPN));
+                model.bound.retain(|qp| {
+                    Some(qp + 1) != asked.u32(COUNTER_ID) || Some(*qp) != asked.u32(LQPN)
+                });
                 Vec::new()
             }
-            17 if asked.get(STAT_RES).is_some() => table(COUNTER, COUNTER_ENTRY, &model.bound, &|entry, qp| {
-                let value = |counter: Message| counter.string(HWCOUNTER_NAME, OPTIONAL[0]).bytes(HWCOUNTER_VALUE, &u64::from(qp * 10).to_ne_bytes());
-                entry.u32(COUNTER_ID, qp + 1).nested(HWCOUNTERS, |counters| counters.nested(HWCOUNTER_ENTRY, value))
-            }),
+            17 if asked.get(STAT_RES).is_some() => {
+                table(COUNTER, COUNTER_ENTRY, &model.bound, &|entry, qp| {
+                    let value = |counter: Message| {
+                        counter
+                            .string(HWCOUNTER_NAME, OPTIONAL[0])
+                            .bytes(HWCOUNTER_VALUE, &u64::from(qp * 10).to_ne_bytes())
+                    };
+                    entry
+                        .u32(COUNTER_ID, qp + 1)
+                        .nested(HWCOUNTERS, |counters| counters.nested(HWCOUNTER_ENTRY, value))
+                })
+            }
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
         Ok(replies.iter().map(|reply| reply.encode(0).split_off(16)).collect())
@@ -149,13 +205,22 @@ impl Transport for ModelKernel {
 /// Asserts that `command` sends `request`, but for its sequence number.
 #[track_caller]
 pub fn assert_sends(command: &str, request: &Message) {
-    let trace = super::Ran::of(&mut super::tool(&format!("strace -e trace=sendto -e write=all {command}"))).err;
+    let trace =
+        super::Ran::of(&mut super::tool(&format!("strace -e trace=sendto -e write=all {command}")))
+            .err;
     let dumped = |call: &str| {
         let lines = call.lines().filter_map(|line| line.strip_prefix(" | ")?.get(7..56));
-        let mut bytes: Vec<u8> = lines.flat_map(str::split_whitespace).map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+        let mut bytes: Vec<u8> = lines
+            .flat_map(str::split_whitespace)
+            .map(|byte| u8::from_str_radix(byte, 16).unwrap())
+            .collect();
         bytes.iter_mut().skip(8).take(4).for_each(|byte| *byte = 0);
         bytes
     };
     let sent: Vec<Vec<u8>> = trace.split("sendto(").map(dumped).collect();
-    assert!(sent.contains(&request.encode(0)), "{command}\nours: {:02x?}\ntheirs: {sent:02x?}", request.encode(0));
+    assert!(
+        sent.contains(&request.encode(0)),
+        "{command}\nours: {:02x?}\ntheirs: {sent:02x?}",
+        request.encode(0)
+    );
 }

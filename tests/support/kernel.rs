@@ -55,7 +55,8 @@ pub fn test_run(program: BorrowedFd<'_>, frame: &[u8], options: Options) -> io::
     // `struct __sk_buff`, up to `gso_size`.
     let mut context = [0u32; 45];
     (context[41], context[44]) = options.gso.unwrap_or_default();
-    let (context_in, context_size_in) = options.gso.map_or((0, 0), |_| (context.as_ptr() as u64, size_of_val(&context) as u32));
+    let (context_in, context_size_in) =
+        options.gso.map_or((0, 0), |_| (context.as_ptr() as u64, size_of_val(&context) as u32));
     let mut attributes = Attributes {
         program: program.as_raw_fd() as u32,
         size_in: frame.len() as u32,
@@ -69,16 +70,26 @@ pub fn test_run(program: BorrowedFd<'_>, frame: &[u8], options: Options) -> io::
         ..Attributes::default()
     };
     // SAFETY: every pointer in the attributes is valid for its size during the call.
-    if unsafe { libc::syscall(libc::SYS_bpf, TEST_RUN, &raw mut attributes, size_of::<Attributes>()) } != 0 {
+    if unsafe {
+        libc::syscall(libc::SYS_bpf, TEST_RUN, &raw mut attributes, size_of::<Attributes>())
+    } != 0
+    {
         return Err(io::Error::last_os_error());
     }
     out.truncate(attributes.size_out as usize);
-    Ok(Outcome { result: attributes.result as i32, frame: out, time: Duration::from_nanos(attributes.duration_ns.into()) })
+    Ok(Outcome {
+        result: attributes.result as i32,
+        frame: out,
+        time: Duration::from_nanos(attributes.duration_ns.into()),
+    })
 }
 
 /// The programs to compare with, and a stand-in for a CNI's.
 pub fn reference() -> Ebpf {
-    let mut ebpf = aya::EbpfLoader::new().btf(None).load(aya::include_bytes_aligned!("../../roce-user/bpf/reference.o")).unwrap();
+    let mut ebpf = aya::EbpfLoader::new()
+        .btf(None)
+        .load(aya::include_bytes_aligned!("../../roce-user/bpf/reference.o"))
+        .unwrap();
     for (_, program) in ebpf.programs_mut() {
         match program {
             Program::Xdp(program) => program.load().unwrap(),
@@ -99,7 +110,11 @@ impl Loaded {
     pub fn new(point: Point, policy: &str, mode: Mode, max_flows: u32) -> Self {
         let hook = Some(if point == Point::Xdp { Hook::Xdp } else { Hook::Tc });
         let request = Request::new(&[TX], Policy::parse(policy, "the test").unwrap(), mode);
-        Self { attachment: Attachment::start(Request { hook, max_flows: Some(max_flows), ..request }).unwrap(), point }
+        Self {
+            attachment: Attachment::start(Request { hook, max_flows: Some(max_flows), ..request })
+                .unwrap(),
+            point,
+        }
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {

@@ -26,7 +26,8 @@ impl Lab {
         enter(&lab.fabric.at(TX, || Ok(own()?)).unwrap());
         // SAFETY: only this thread's mounts are set apart; its descriptors stay shared.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
-        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .unwrap();
         mount::mount("bpf", "/sys/fs/bpf", "bpf", MountFlags::empty(), None).unwrap();
         lab
     }
@@ -48,7 +49,11 @@ impl Lab {
     /// What tcpdump sees at the receiver while `work` runs, once `packets` have passed `filter`.
     pub fn tcpdump(&self, filter: &str, packets: usize, work: impl FnOnce()) -> String {
         let file = self.dir.path("wire.pcap");
-        let tcpdump = self.at_receiver(|| Running::start(&mut tool(&format!("tcpdump -Z root -B 65536 -s 2048 -i {RX} -c {packets} -w {file} {filter}"))));
+        let tcpdump = self.at_receiver(|| {
+            Running::start(&mut tool(&format!(
+                "tcpdump -Z root -B 65536 -s 2048 -i {RX} -c {packets} -w {file} {filter}"
+            )))
+        });
         tcpdump.wait_for_log("listening on", 1);
         work();
         tcpdump.wait().ok();
@@ -79,7 +84,8 @@ pub fn send_on(interface: &str, frames: impl IntoIterator<Item = Vec<u8>>) {
 
 pub fn pin_to_cpu(number: usize) {
     let allowed = rustix::thread::sched_getaffinity(Some(rustix::process::getpid())).unwrap();
-    let cpus: Vec<usize> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    let cpus: Vec<usize> =
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     let mut set = rustix::thread::CpuSet::new();
     set.set(cpus[number % cpus.len()]);
     rustix::thread::sched_setaffinity(None, &set).unwrap();
@@ -96,7 +102,12 @@ pub fn under_load(frame: &[u8], work: impl FnOnce()) -> u64 {
     }
     let (injector, is_done) = (Injector::on(TX).unwrap(), AtomicBool::new(false));
     std::thread::scope(|scope| {
-        let sender = scope.spawn(|| (0..500_000_000).take_while(|_| !is_done.load(Ordering::Relaxed)).map(|_| injector.send(frame).unwrap()).count());
+        let sender = scope.spawn(|| {
+            (0..500_000_000)
+                .take_while(|_| !is_done.load(Ordering::Relaxed))
+                .map(|_| injector.send(frame).unwrap())
+                .count()
+        });
         let done = Done(&is_done);
         work();
         drop(done);

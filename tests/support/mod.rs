@@ -26,7 +26,12 @@ pub fn skipped(why: &str) {
 
 fn say_skipped(why: &str) {
     // Not through `eprintln`, which the harness would swallow.
-    writeln!(std::io::stderr(), "{}: skipped: {why}", std::thread::current().name().unwrap_or("test")).unwrap();
+    writeln!(
+        std::io::stderr(),
+        "{}: skipped: {why}",
+        std::thread::current().name().unwrap_or("test")
+    )
+    .unwrap();
 }
 
 /// Ends the test unless it runs as root, or has these programs.
@@ -51,7 +56,8 @@ pub fn project(path: &str) -> PathBuf {
 
 /// Other projects' files, which are optional even in CI because they are not ours to ship.
 pub fn public(path: &str) -> Option<PathBuf> {
-    let base = std::env::var_os("ROCEMARK_PUBLIC_DATA").map_or_else(|| project("../shared/data/public"), PathBuf::from);
+    let base = std::env::var_os("ROCEMARK_PUBLIC_DATA")
+        .map_or_else(|| project("../shared/data/public"), PathBuf::from);
     if !base.is_dir() {
         say_skipped("ROCEMARK_PUBLIC_DATA names no directory of public samples");
         return None;
@@ -60,7 +66,11 @@ pub fn public(path: &str) -> Option<PathBuf> {
 }
 
 pub fn files_in(directory: &Path) -> Vec<String> {
-    let mut files: Vec<String> = directory.read_dir().unwrap().map(|entry| entry.unwrap().path().to_str().unwrap().into()).collect();
+    let mut files: Vec<String> = directory
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path().to_str().unwrap().into())
+        .collect();
     files.sort();
     files
 }

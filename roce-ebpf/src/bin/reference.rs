@@ -2,10 +2,10 @@
 #![no_std]
 #![no_main]
 
-use aya_ebpf::bindings::xdp_action::XDP_PASS;
-use aya_ebpf::bindings::{BPF_NOEXIST, TC_ACT_OK, TC_ACT_UNSPEC};
+use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_PASS};
+use aya_ebpf::bindings::{BPF_NOEXIST, TC_ACT_OK, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::macros::{classifier, map, xdp};
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, ProgramArray};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use roce_common::frame::{be16, be32, raw64};
 use roce_common::packet::ROCE_PORT;
@@ -34,6 +34,54 @@ pub fn baseline_xdp(ctx: XdpContext) -> u32 {
 pub fn baseline_tc(ctx: TcContext) -> i32 {
     count_in_hash_map(ctx.data(), ctx.data_end());
     TC_ACT_UNSPEC
+}
+
+/// A test run repeats one packet. The drivers turn it into a stream before each run of the program
+/// that is measured.
+#[xdp(frags)]
+pub fn driver_xdp(ctx: XdpContext) -> u32 {
+    next_packet(ctx.data(), ctx.data_end());
+    // SAFETY: the benchmark puts only XDP programs there.
+    unsafe { MEASURED_XDP.tail_call(&ctx, 0) };
+    XDP_ABORTED
+}
+
+#[classifier]
+pub fn driver_tc(ctx: TcContext) -> i32 {
+    next_packet(ctx.data(), ctx.data_end());
+    // SAFETY: the benchmark puts only tc programs there.
+    unsafe { MEASURED_TC.tail_call(&ctx, 0) };
+    TC_ACT_SHOT
+}
+
+#[map]
+static MEASURED_XDP: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+#[map]
+static MEASURED_TC: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// The next flow, the next PSN, the number of flows, where their id lies in the frame, and an IPv4
+/// ToS byte to put back unless it is zero.
+#[map]
+static STREAM: PerCpuArray<[u32; 5]> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn next_packet(start: usize, end: usize) -> Option<()> {
+    // SAFETY: the value is this CPU's own.
+    let [flow, psn, flows, offset, tos] = unsafe { &mut *STREAM.get_ptr_mut(0)? };
+    let id = start + (*offset & 0x7f) as usize;
+    if id + 8 > end || start + 16 > end {
+        return None;
+    }
+    // SAFETY: both places lie inside the packet, as was just checked.
+    unsafe {
+        (id as *mut [u32; 2]).write_unaligned([(*flow + 2).to_be(), (*psn & 0xff_ffff).to_be()]);
+        if *tos != 0 {
+            ((start + 15) as *mut u8).write(*tos as u8);
+        }
+    }
+    (*flow, *psn) = if *flow + 1 < *flows { (*flow + 1, *psn) } else { (0, psn.wrapping_add(1)) };
+    Some(())
 }
 
 /// Stands in for a CNI's program: it counts, and ends the chain.

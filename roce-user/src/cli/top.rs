@@ -51,11 +51,8 @@ impl Top {
             Some(own) => flows::monitor_of(common, own.view()?)?,
             None => flows::open(common, self.pinned.pins())?,
         };
-        // This also installs a panic hook that restores the terminal.
-        let mut terminal = ratatui::try_init()?;
-        let outcome = self.show(&mut terminal, &mut monitor, own.as_mut());
-        ratatui::restore();
-        outcome.map(|()| ExitCode::SUCCESS)
+        full_screen(|terminal| self.show(terminal, &mut monitor, own.as_mut()))?;
+        Ok(ExitCode::SUCCESS)
     }
 
     fn show(
@@ -85,10 +82,6 @@ impl Top {
             }
             if std::mem::take(&mut is_stale) {
                 terminal.draw(|frame| screen.draw(frame, Look::of_stdout()))?;
-                assert!(
-                    !cfg!(debug_assertions) || std::env::var_os("ROCEMARK_TEST_PANIC").is_none(),
-                    "a test asked for this panic"
-                );
             }
             if event::poll(POLL.min(due.saturating_duration_since(Instant::now())))? {
                 if event::read()?.as_key_press_event().is_some_and(|key| !screen.press(key)) {
@@ -98,5 +91,37 @@ impl Top {
             }
         }
         Ok(())
+    }
+}
+
+fn full_screen(show: impl FnOnce(&mut DefaultTerminal) -> Result<()>) -> Result<()> {
+    // This also installs a panic hook that restores the terminal.
+    let outcome = show(&mut ratatui::try_init()?);
+    ratatui::restore();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_gives_the_terminal_back() {
+        if std::env::var_os("IN_TERMINAL").is_some() {
+            super::full_screen(|_| panic!("on purpose")).unwrap();
+        }
+        let again = format!(
+            "IN_TERMINAL=1 {} a_panic_gives; stty -a",
+            std::env::current_exe().unwrap().display()
+        );
+        let shown = std::process::Command::new("script")
+            .args(["-qec", &again, "/dev/null"])
+            .output()
+            .unwrap()
+            .stdout;
+        let shown = String::from_utf8_lossy(&shown);
+        let has_left_the_screen = shown.contains("\x1b[?1049h") && shown.contains("\x1b[?1049l");
+        assert!(
+            has_left_the_screen && shown.contains("on purpose") && shown.contains(" icanon"),
+            "{shown}"
+        );
     }
 }

@@ -15,7 +15,7 @@ fn attributes(words: &[u32]) -> Attributes {
     std::array::from_fn(|at| words.get(at).copied().unwrap_or(0))
 }
 
-fn raw(fd: impl AsFd) -> u32 {
+fn raw(fd: &impl AsFd) -> u32 {
     fd.as_fd().as_raw_fd() as u32
 }
 
@@ -72,7 +72,7 @@ impl Link {
         kind: bpf_attach_type,
         flags: u32,
     ) -> io::Result<Self> {
-        let request = attributes(&[raw(program), ifindex, kind as u32, flags]);
+        let request = attributes(&[raw(&program), ifindex, kind as u32, flags]);
         // SAFETY: no addresses, and the command returns a descriptor.
         unsafe { bpf_fd(bpf_cmd::BPF_LINK_CREATE, request) }.map(Self)
     }
@@ -90,7 +90,7 @@ impl Link {
     /// Swaps the program in one step: each packet meets the old one or the new.
     pub fn update(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: no addresses.
-        unsafe { bpf(bpf_cmd::BPF_LINK_UPDATE, attributes(&[raw(self), raw(program)])) }.map(drop)
+        unsafe { bpf(bpf_cmd::BPF_LINK_UPDATE, attributes(&[raw(self), raw(&program)])) }.map(drop)
     }
 
     /// Detaches now, whoever else holds the link.
@@ -120,7 +120,7 @@ pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     let [low, high] = address(path.as_ptr());
     // SAFETY: the path outlives the call.
-    unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, attributes(&[low, high, raw(object)])) }.map(drop)
+    unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, attributes(&[low, high, raw(&object)])) }.map(drop)
 }
 
 /// Waits until every BPF program that is running now has returned.

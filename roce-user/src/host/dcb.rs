@@ -11,7 +11,6 @@ const HEADER_LEN: usize = 4;
 mod command {
     pub const IEEE_SET: u8 = 20;
     pub const IEEE_GET: u8 = 21;
-    pub const GET_DCBX: u8 = 22;
     pub const IEEE_DEL: u8 = 27;
 }
 
@@ -41,10 +40,6 @@ fn request(kind: u16, command: u8, netdev: &str) -> Message {
 
 pub fn get_request(netdev: &str) -> Message {
     request(libc::RTM_GETDCB, command::IEEE_GET, netdev)
-}
-
-pub fn dcbx_request(netdev: &str) -> Message {
-    request(libc::RTM_GETDCB, command::GET_DCBX, netdev)
 }
 
 /// Adds an entry to the application table, or removes it.
@@ -122,13 +117,7 @@ pub fn parse(reply: &[u8]) -> Dcb {
 }
 
 pub(super) fn read(netdev: &str) -> io::Result<Dcb> {
-    let mut dcb = parse(&ask(&get_request(netdev))?);
-    if dcb.dcbx.is_none() {
-        dcb.dcbx = ask(&dcbx_request(netdev))
-            .ok()
-            .and_then(|reply| Attributes::after(HEADER_LEN, &reply).u8(attribute::DCBX));
-    }
-    Ok(dcb)
+    Ok(parse(&ask(&get_request(netdev))?))
 }
 
 /// Pause frames sent and received for each priority, named as counters.

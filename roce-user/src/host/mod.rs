@@ -1,7 +1,7 @@
 //! The node itself: RDMA ports, their settings and counters, and queue pairs.
 
 mod background;
-mod btf;
+pub mod btf;
 mod counters;
 pub mod dcb;
 mod ethtool;

@@ -1,0 +1,23 @@
+//! Whatever a capture holds, its flows add up to its totals.
+#![no_main]
+
+use rocemark::capture::Analysis;
+use rocemark::policy::Policy;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let policy = Policy::default();
+    let mut analysis = Analysis::new(&policy, 16, None);
+    if analysis.read("input", bytes).is_ok() {
+        let traffic = analysis.finish();
+        let (summary, in_flows) = (
+            traffic.totals.summary(),
+            traffic.flows.iter().map(|flow| flow.packets()).sum::<u64>(),
+        );
+        assert_eq!(
+            in_flows + summary.untracked_packets,
+            summary.roce_packets + summary.tcp_packets
+        );
+        rocemark::checks::traffic::check_capture(&traffic, &policy);
+        traffic.timeline.bins();
+    }
+});

@@ -1,0 +1,21 @@
+//! Snapshots, a job's files, and what the kernel hands over: BTF and dcbnl replies.
+#![no_main]
+
+use rocemark::checks;
+use rocemark::host::job::Job;
+use rocemark::host::{ForcedClass, Snapshot, btf, dcb};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
+    let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
+    let mut fleet = checks::fleet::Fleet::new(&policy);
+    fleet.add("input", &snapshot);
+    fleet.findings();
+    checks::job::check(&Job::new([], |_| Some(text.to_string())), &snapshot, &policy);
+    ForcedClass::parse(&text);
+    dcb::parse(bytes);
+    dcb::pause_counts(bytes);
+    let mut types = btf::Btf::default();
+    types.add(bytes);
+    types.offset("a", "b.c");
+});

@@ -1,0 +1,9 @@
+#![no_main]
+
+use rocemark::config::manifest::parse;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(documents) = parse(text, "input") {
+        rocemark::checks::manifest::check(&documents, &Default::default());
+    }
+});

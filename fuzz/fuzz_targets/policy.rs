@@ -1,0 +1,12 @@
+#![no_main]
+
+use roce_common::verdict::Ruleset;
+use rocemark::policy::{Compiled, Policy};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(policy) = Policy::parse(text, "input") {
+        let compiled = Compiled::new(&policy, |_| None);
+        compiled.write(policy.mode, &Ruleset::default());
+        compiled.rules_on(Some("ens1"));
+    }
+});

@@ -1,0 +1,9 @@
+#![no_main]
+
+use rocemark::config::sonic::Sonic;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(sonic) = Sonic::parse(text) {
+        rocemark::checks::switch::check(&sonic, &sonic.ports(), &Default::default());
+    }
+});
