@@ -1,1 +1,10 @@
+//! Real RDMA programs over Soft-RoCE. `cargo xtask vm` runs these inside a guest, one at a time.
 
+#[path = "../support/mod.rs"]
+mod support;
+
+mod classes;
+mod counting;
+mod fabric;
+mod queue_pairs;
+mod service;

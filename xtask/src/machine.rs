@@ -24,7 +24,10 @@ pub fn as_root<'a>(shell: &'a Shell, program: impl AsRef<Path>) -> Result<Cmd<'a
         bail!("{} needs root, and there is no sudo: run this task as root", program.display());
     }
     eprintln!("xtask: using sudo for {}", program.display());
-    Ok(cmd!(shell, "sudo --preserve-env=CI,ROCEMARK_PUBLIC_DATA,ROCEMARK_TOOLS {program}"))
+    let kept = ["BINARY", "DIST", "PUBLIC_DATA", "STRESS", "TOOLS"]
+        .map(|name| format!("ROCEMARK_{name}"))
+        .join(",");
+    Ok(cmd!(shell, "sudo --preserve-env=CI,{kept} {program}"))
 }
 
 /// Installs the Debian packages that are missing.
@@ -101,8 +104,23 @@ pub fn rust_sources(shell: &Shell) -> Result<PathBuf> {
     if in_sysroot.exists() {
         return Ok(in_sysroot);
     }
-    let version = cmd!(shell, "rustc --version").read()?;
-    let version = version.split(' ').nth(1).context("rustc did not tell its version")?;
-    let package = format!("rust-src={version}");
+    let package = format!("rust-src={}", rust_version(shell)?);
     Ok(conda_prefix(shell, "rust-src", &["--no-deps", &package])?.join(LIBRARY))
+}
+
+pub fn rust_target(shell: &Shell, target: &str) -> Result<()> {
+    let libraries = format!("lib/rustlib/{target}");
+    let in_sysroot = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join(&libraries);
+    if in_sysroot.exists() || cmd!(shell, "rustup target add {target}").run().is_ok() {
+        return Ok(());
+    }
+    let package = format!("rust-std-{target}={}", rust_version(shell)?);
+    let prefix = conda_prefix(shell, target, &["--no-deps", &package])?;
+    eprintln!("xtask: copying it to {}", in_sysroot.display());
+    Ok(cmd!(shell, "cp -rL").arg(prefix.join(libraries)).arg(in_sysroot).run()?)
+}
+
+fn rust_version(shell: &Shell) -> Result<String> {
+    let line = cmd!(shell, "rustc --version").read()?;
+    Ok(line.split(' ').nth(1).context("rustc did not tell its version")?.into())
 }

@@ -1,7 +1,11 @@
 //! `cargo xtask`: set-up, tests, benchmarks and packages.
 
+mod cargo;
 mod ebpf;
 mod machine;
+mod package;
+mod test;
+mod vm;
 
 use std::path::Path;
 
@@ -12,6 +16,31 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build rocemark and run its demo
+    Demo {
+        /// Passed on to `rocemark demo`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// Install what the tests need, and run all of them, or the given stages
+    Test {
+        #[arg(value_enum)]
+        stages: Vec<test::Stage>,
+    },
+    /// Run real RDMA programs over Soft-RoCE, on Debian's 6.1 and 6.12 kernels in QEMU
+    Vm {
+        /// Only the tests whose name holds this
+        filter: Option<String>,
+    },
+    /// Run the stress tests at full size
+    Stress,
+    /// Measure, as ratios within one run
+    Bench {
+        /// Any of datapath, veth, read, daemon, nic and fleet
+        parts: Vec<String>,
+    },
+    /// Make a .deb, an .rpm and a tarball in target/dist
+    Package,
     /// Rebuild the BPF objects that are committed under roce-user/bpf
     Ebpf {
         /// Change nothing; fail if a rebuild gives other bytes
@@ -21,9 +50,24 @@ enum Task {
 }
 
 fn main() -> Result<()> {
-    let shell = Shell::new()?;
+    let shell = &Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
     match Task::parse() {
-        Task::Ebpf { check } => ebpf::build(&shell, check),
+        Task::Demo { options } => Ok(machine::as_root(shell, cargo::release_binary(shell)?)?
+            .arg("demo")
+            .args(options)
+            .quiet()
+            .run()?),
+        Task::Test { stages } => test::run(shell, &stages),
+        Task::Vm { filter } => vm::run(shell, filter.as_deref()),
+        Task::Stress => test::stress(shell, "full"),
+        Task::Bench { parts } => {
+            machine::install_packages(shell, &["iproute2", "nftables", "tcpdump"])?;
+            let bench =
+                cargo::executable(shell, &["bench", "--no-run", "--bench", "bench"], "bench")?;
+            Ok(machine::as_root(shell, bench)?.args(parts).run()?)
+        }
+        Task::Package => package::build(shell).map(drop),
+        Task::Ebpf { check } => ebpf::build(shell, check),
     }
 }

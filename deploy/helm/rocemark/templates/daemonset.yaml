@@ -1,0 +1,77 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name | quote }}
+  labels: {{- include "rocemark.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "rocemark.labels" . | nindent 6 }}
+  # The hooks are pinned on the node, so they go on marking between the old pod and the new.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxUnavailable: 10% }
+  template:
+    metadata:
+      labels: {{- include "rocemark.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name | quote }}
+      hostNetwork: true
+      # The kernel lists only the queue pairs of processes that the asker can see.
+      hostPID: true
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      containers:
+        - name: rocemark
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          {{- if .Values.detach }}
+          command: [sh, -c, "rocemark detach && exec sleep infinity"]
+          readinessProbe:
+            exec:
+              command: [test, "!", -e, /sys/fs/bpf/rocemark/rocemark_ctl]
+          {{- else }}
+          command:
+            - rocemark
+            - run
+            - --quiet
+            - --root=/host
+            - --pin-dir=/sys/fs/bpf/rocemark
+            - --policy=/etc/rocemark/policy.toml
+            - --watch-policy
+            - "--listen={{ .Values.metrics.address }}:{{ .Values.metrics.port }}"
+            {{- range .Values.interfaces }}
+            - {{ printf "--interface=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          ports:
+            - { name: metrics, containerPort: {{ .Values.metrics.port }} }
+          readinessProbe:
+            httpGet: { path: /healthz, port: metrics }
+          # It fails when someone has removed a hook, and the restart puts that back.
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            periodSeconds: 20
+            timeoutSeconds: 5
+          {{- end }}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, PERFMON]
+            # The ordinary container type may not use BPF.
+            seLinuxOptions: { type: spc_t }
+          volumeMounts:
+            - { name: policy, mountPath: /etc/rocemark, readOnly: true }
+            - { name: bpffs, mountPath: /sys/fs/bpf }
+            - { name: sys, mountPath: /host/sys, readOnly: true }
+            - { name: proc, mountPath: /host/proc, readOnly: true }
+      volumes:
+        - { name: policy, configMap: { name: {{ .Release.Name | quote }} } }
+        - { name: bpffs, hostPath: { path: /sys/fs/bpf, type: Directory } }
+        - { name: sys, hostPath: { path: /sys, type: Directory } }
+        - { name: proc, hostPath: { path: /proc, type: Directory } }

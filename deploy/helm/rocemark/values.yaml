@@ -1,0 +1,44 @@
+image:
+  # Build it from deploy/Containerfile, and push it to your own registry.
+  repository: rocemark
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullSecrets: []
+
+# Names or patterns of the nodes' interfaces.
+interfaces: ["en*"]
+
+# A change takes effect within a minute or two, with no restart.
+policy: |
+  mode = "observe"
+
+  [roce]
+  dscp = 26
+
+# The pods use the host's network, so this is open on the nodes' own addresses.
+metrics:
+  address: 0.0.0.0
+  port: 9479
+
+# More options for `rocemark run`.
+extraArgs: []
+
+# true removes every hook and pin from the nodes. Roll it out before `helm uninstall`.
+detach: false
+
+nodeSelector:
+  nvidia.com/gpu.present: "true"
+tolerations:
+  - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+
+resources:
+  requests: { cpu: 20m, memory: 96Mi }
+  limits: { cpu: "1", memory: 512Mi }
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+
+# Adds a SecurityContextConstraints object for the pods.
+openshift: false

@@ -1,0 +1,120 @@
+# In each case the alert fires for instance a, and not for the near case b.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_mismarked_packets_total{instance="a"}', values: 0+600x30 }
+      - { series: 'rocemark_rewritten_packets_total{instance="a"}', values: 0+0x30 }
+      - { series: 'rocemark_mismarked_packets_total{instance="b"}', values: 0+600x30 }
+      - { series: 'rocemark_rewritten_packets_total{instance="b"}', values: 0+600x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkMismarked
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: "Traffic is in the wrong class"
+              runbook: docs/runbook.md#rocemarkmismarked
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_ce_received_total{instance="a"}', values: 0+60x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="a"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_ce_received_total{instance="b"}', values: 0+40x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="b"}', values: 0+1000x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkCongestion
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: "More than 5% of RoCE packets are marked CE"
+              runbook: docs/runbook.md#rocemarkcongestion
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_cnp_handled_total{instance="a"}', values: 0+700000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="b"}', values: 0+500000x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkCnpRate
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: "Senders are slowed by more than 10,000 CNPs a second"
+              runbook: docs/runbook.md#rocemarkcnprate
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_out_of_sequence_total{instance="a"}', values: 0+4x30 }
+      - { series: 'rocemark_port_ack_timeouts_total{instance="a"}', values: 0+4x30 }
+      - { series: 'rocemark_port_out_of_sequence_total{instance="b"}', values: 900+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkLoss
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: "RoCE packets are being lost"
+              runbook: docs/runbook.md#rocemarkloss
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="a"}', values: 0+6x30 }
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="b"}', values: 0+1x30 }
+      - { series: 'rocemark_port_rx_pause_total{instance="b"}', values: 0+90000x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkPauseStorm
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: "A priority is paused for much of the time"
+              runbook: docs/runbook.md#rocemarkpausestorm
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_host_checks{instance="a",id="pfc",status="fail"}', values: 1+0x30 }
+      - { series: 'rocemark_host_checks{instance="b",id="pfc",status="unknown"}', values: 1+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkHostCheck
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning, id: pfc }
+            exp_annotations:
+              summary: "A host setting contradicts the policy"
+              runbook: docs/runbook.md#rocemarkhostcheck
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_findings{instance="a",id="offloaded-traffic"}', values: 1+0x30 }
+      - { series: 'rocemark_mode{instance="a",mode="observe"}', values: 0+0x30 }
+      - { series: 'rocemark_findings{instance="b",id="offloaded-traffic"}', values: 1+0x30 }
+      - { series: 'rocemark_mode{instance="b",mode="observe"}', values: 1+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkOffloadedTraffic
+        exp_alerts:
+          - exp_labels: { instance: a, severity: info }
+            exp_annotations:
+              summary: "The mode enforces a class, but hardware RoCE bypasses it"
+              runbook: docs/runbook.md#rocemarkoffloadedtraffic
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_untracked_packets_total{instance="a"}', values: 0+5x30 }
+      - { series: 'rocemark_untracked_packets_total{instance="b"}', values: 77+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkTableFull
+        exp_alerts:
+          - exp_labels: { instance: a, severity: info }
+            exp_annotations:
+              summary: "The flow table is full"
+              runbook: docs/runbook.md#rocemarktablefull
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_attached{instance="a"}', values: 1 1 0+0x30 }
+      - { series: 'rocemark_attached{instance="b"}', values: 1+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkHookDetached
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: "A hook is detached, so nothing is marked or counted there"
+              runbook: docs/runbook.md#rocemarkhookdetached

@@ -1,0 +1,171 @@
+//! Our marks and counts against the kernel's own.
+
+use std::io::Write;
+
+use rocemark::datapath::Point;
+use rocemark::policy::Mode;
+
+use crate::fabric::{Job, behind, counter, set_up};
+use crate::support::*;
+
+fn total(records: &Records, pattern: Value) -> u64 {
+    records.all(pattern).iter().map(|total| total["packets"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn every_program_loads() {
+    let _lab = Lab::new();
+    let mut notes = std::fs::File::create("/exchange/notes").unwrap();
+    for point in Point::ALL {
+        let loaded = Loaded::new(point, "", Mode::Observe, 16);
+        let verified = loaded
+            .attachment
+            .program(point)
+            .unwrap()
+            .info()
+            .unwrap()
+            .verified_instruction_count()
+            .unwrap();
+        writeln!(notes, "{}: {verified} instructions verified", point.program_name()).unwrap();
+        assert!(verified < 250_000, "too close to the verifier's limit of a million");
+    }
+}
+
+#[test]
+fn unmarked_jobs_leave_as_dscp_26_and_complete() {
+    set_up();
+    let attached = rocemark("attach -i a0 b0 c0 --mode rewrite").ok();
+    assert!(
+        attached.out.contains(if sh("uname -r").starts_with("6.1.") { "clsact" } else { "tcx" })
+            && attached.err.is_empty(),
+        "{attached:?}"
+    );
+    let jobs = [
+        Job::perftest("ib_write_bw", "-x 1"),
+        Job::perftest("ib_read_bw", "-x 1"),
+        Job::perftest("ib_send_bw", "-x 1"),
+        Job::perftest("ib_send_bw", "-x 1 -c UD"),
+        Job::perftest("ib_write_bw", "-x 2 --ipv6"),
+        Job::fi_pingpong(),
+        Job::rping("10.0.0.1", "10.0.0.2"),
+        Job::rping("fd00::1", "fd00::2"),
+        Job::rping("10.0.100.1", "10.0.100.2"),
+        Job::rping("10.0.0.3", "10.0.0.2"),
+    ];
+    let received = || {
+        ["rxe_a", "rxe_b", "rxe_c"].map(|device| counter(device, "rcvd_pkts")).iter().sum::<u64>()
+    };
+    let before = received();
+    jobs.iter().for_each(|job| drop(job.run()));
+    let records = Records::of("flows");
+    let with = |direction: &str, dscp: u8| {
+        total(
+            &records,
+            json!({"type": "total", "protocol": "roce", "direction": direction, "dscp": dscp}),
+        )
+    };
+    // Soft-RoCE counts only what has a valid ICRC.
+    assert_eq!(
+        [with("egress", 0), with("ingress", 26), with("ingress", 0)],
+        [received() - before, received() - before, 0]
+    );
+    for flow in [
+        json!({"vlan": 100, "pcp": 3}),
+        json!({"src": "fd00::1"}),
+        json!({"transport": "ud", "packets": 20}),
+        json!({"interface": "c0", "direction": "egress"}),
+        json!({"paired_by": "cm"}),
+    ] {
+        assert!(!records.all(flow.clone()).is_empty(), "{flow}");
+    }
+    for stack in ["c0 c1", "a0 a0.100"] {
+        assert!(
+            rocemark(&format!("run --duration 10ms -i {stack}"))
+                .ok()
+                .err
+                .contains("double counted")
+        );
+    }
+    rocemark("detach").ok();
+}
+
+#[test]
+fn ce_equals_what_red_marked() {
+    set_up();
+    let run = Running::run("-i b0 --hook xdp --interval 1h --no-probe");
+    let red = [
+        "root handle 1: tbf rate 1mbit burst 3000 limit 1000000",
+        "parent 1:1 red limit 1000000 min 3000 max 40000 avpkt 1000 burst 12 probability 0.4 bandwidth 1mbit ecn",
+    ];
+    let report = behind(&red, || {
+        drop(
+            Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -n 100 -q 2 -t 16 -Q 1 -u 20")
+                .run(),
+        )
+    });
+    let marked: u64 = report
+        .split_whitespace()
+        .skip_while(|word| *word != "marked")
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(marked > 0, "{report}");
+    assert_has(run.stop().balanced().summary(), json!({"ce": marked}));
+}
+
+#[test]
+fn naks_equal_the_responders_sequence_errors() {
+    set_up();
+    let (run, before) =
+        (Running::run("-i b0 --interval 1h --no-probe"), counter("rxe_b", "out_of_seq_request"));
+    behind(&["root netem loss 5%"], || {
+        drop(Job::perftest("ib_write_bw", "-x 1 --tclass=106 -n 300 -t 16 -Q 1 -u 17").run())
+    });
+    let (records, errors) =
+        (run.stop().balanced(), counter("rxe_b", "out_of_seq_request") - before);
+    assert!(errors > 0);
+    assert_has(
+        records.flow(json!({"protocol": "roce", "direction": "ingress"})),
+        json!({"nak_received": errors}),
+    );
+    assert_has(
+        records.one(json!({"type": "port"})),
+        json!({"device": "rxe_b", "out_of_sequence": before + errors}),
+    );
+    assert!(records.faults().contains(&"loss") && !records.faults().contains(&"offloaded-traffic"));
+}
+
+#[test]
+fn the_kernels_own_erspan_and_gre_are_seen_through() {
+    sh("modprobe ip_gre");
+    let lab = Lab::new();
+    let run =
+        lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror --interval 1h --no-probe")));
+    sh(&format!("ip neigh add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"));
+    let kinds = [
+        "erspan erspan_ver 0",
+        "erspan seq key 1 erspan_ver 1 erspan 7",
+        "erspan seq key 2 erspan_ver 2 erspan_dir egress erspan_hwid 1",
+        "gretap key 3",
+    ];
+    for (qp, kind) in (2..).zip(kinds) {
+        // ERSPAN cuts what exceeds its MTU short.
+        let mtu = if kind.contains("seq") { 200 } else { 1400 };
+        sh(&format!(
+            "ip link add span type {kind} local 10.0.0.100 remote 10.0.0.200; ip link set span mtu {mtu} up"
+        ));
+        sh(
+            "ip link add tap up type veth peer name tapped; ip link set tapped up; tc qdisc add dev tap clsact; tc filter add dev tap egress matchall action mirred egress mirror dev span",
+        );
+        lab::send_on("tap", (0..5).map(|psn| data(qp, psn).tos(CE).build()));
+        sh("ip link del tap; ip link del span");
+    }
+    let records = run.stop().balanced();
+    (2..6).for_each(|qp| {
+        assert_has(
+            records.flow(json!({"dest_qp": qp})),
+            json!({"packets": 5, "bytes": 5 * 330, "ce": 5}),
+        )
+    });
+}

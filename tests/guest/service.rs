@@ -1,0 +1,39 @@
+//! The packaged unit under a real systemd, sandbox and all.
+
+use crate::fabric::set_up;
+use crate::support::command::{binary, get, metric};
+use crate::support::*;
+
+#[test]
+fn the_sandbox_lets_the_programs_and_the_probe_load() {
+    set_up();
+    let package = project("deploy/package").display().to_string();
+    sh(&format!(
+        "cp {} /usr/bin/rocemark
+        mkdir -p /etc/rocemark /etc/systemd/system/rocemark.service.d
+        cp {package}/policy.toml /etc/rocemark; cp {package}/rocemark.service /etc/systemd/system
+        sed 's/en\\*/a0/' {package}/rocemark.env > /etc/rocemark/rocemark.env
+        printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nStandardError=file:/run/rocemark.log\\nStandardOutput=null\\n' > /etc/systemd/system/rocemark.service.d/alone.conf
+        ln -s /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service",
+        binary()
+    ));
+    let systemd = "unshare --pid --fork --kill-child --mount-proc env container=test SYSTEMD_GENERATOR_PATH=/nowhere /lib/systemd/systemd --unit=rocemark.service";
+    let systemd = Running::start(&mut tool(systemd));
+    let log = || std::fs::read_to_string("/run/rocemark.log").unwrap_or_default();
+    let metrics = wait_for("the service", || {
+        assert!(!log().contains("error"), "{}", log());
+        get("127.0.0.1:9479", "/metrics")
+    });
+    assert_eq!(
+        (
+            metric(&metrics.1, "rocemark_attached", "a0"),
+            metric(&metrics.1, "rocemark_port_info", "rxe_a")
+        ),
+        (2.0, 1.0)
+    );
+    assert!(!log().contains("warning"), "{}", log());
+    assert!(sh("grep Seccomp: /proc/$(pgrep -x rocemark)/status").contains('2'));
+    drop(systemd);
+    assert_has(&Records::of("status").0[0], json!({"attached": true, "mode": "observe"}));
+    rocemark("detach").ok();
+}

@@ -1,0 +1,144 @@
+//! The test command.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::machine::{self, as_root, install_packages};
+use crate::{cargo, ebpf, package, vm};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Stage {
+    /// Formatting and lints of all code, and that the BPF objects are current
+    Lint,
+    /// Unit tests, and the real binary in network namespaces
+    Suite,
+    /// Soft-RoCE in QEMU
+    Vm,
+    /// The short form of `cargo xtask stress`
+    Stress,
+    /// Packages, `cargo install`, the Helm chart, the alerts and the dashboard
+    Shipping,
+    /// That it compiles for 64-bit Arm
+    Aarch64,
+}
+
+const SUITE_PACKAGES: [&str; 21] = [
+    "bsdutils",
+    "chromium",
+    "ignition",
+    "iperf3",
+    "iproute2",
+    "libcap2-bin",
+    "nftables",
+    "pmacct",
+    "prometheus",
+    "python3-jsonschema",
+    "shellcheck",
+    "strace",
+    "systemd",
+    "tcpdump",
+    "tmux",
+    "tshark",
+    "util-linux",
+    "zstd",
+    "jq",
+    "gzip",
+    "procps",
+];
+const REPORT_SCRIPT: &str = "roce-user/src/output/html/report.js";
+
+/// Every stage runs, so that one failure does not hide the next.
+pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
+    let mut results = Vec::new();
+    for &stage in if stages.is_empty() { Stage::value_variants() } else { stages } {
+        let start = Instant::now();
+        let outcome = match stage {
+            Stage::Lint => lint(shell),
+            Stage::Suite => suite(shell),
+            Stage::Vm => vm::run(shell, None),
+            Stage::Stress => stress(shell, "short"),
+            Stage::Shipping => shipping(shell),
+            Stage::Aarch64 => aarch64(shell),
+        };
+        results.push((stage, start.elapsed().as_secs(), outcome));
+    }
+    for (stage, seconds, outcome) in &results {
+        println!(
+            "stage {stage:?}, {seconds} s: {}",
+            outcome.as_ref().map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into())
+        );
+    }
+    ensure!(results.iter().all(|(.., outcome)| outcome.is_ok()), "a stage failed");
+    Ok(())
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    if ["fmt", "clippy"]
+        .iter()
+        .any(|tool| cmd!(shell, "cargo {tool} --version").quiet().ignore_stderr().read().is_err())
+    {
+        cmd!(shell, "rustup component add rustfmt clippy").run()?;
+    }
+    install_packages(shell, &["eslint", "g++", "node-typescript", "shellcheck"])?;
+    ebpf::check_digest(shell)?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets --test=* -- -D warnings")
+        .run()?;
+    ebpf::lint(shell)?;
+    cmd!(shell, "shellcheck .ci/run tests/guest/init deploy/package/postinst deploy/package/prerm")
+        .run()?;
+    cmd!(shell, "eslint --config xtask/eslint.json {REPORT_SCRIPT}").run()?;
+    Ok(cmd!(shell, "tsc --noEmit --allowJs --checkJs --strict --target es2020 --typeRoots /nonexistent {REPORT_SCRIPT}").run()?)
+}
+
+fn suite(shell: &Shell) -> Result<()> {
+    install_packages(shell, &SUITE_PACKAGES)?;
+    cmd!(shell, "cargo test --locked --lib").run()?;
+    let suite = cargo::test_program(shell, "suite")?;
+    // Without any way to privilege, the tests that need it say that they are skipped.
+    Ok(as_root(shell, &suite).unwrap_or_else(|_| shell.cmd(suite)).run()?)
+}
+
+pub fn stress(shell: &Shell, size: &str) -> Result<()> {
+    install_packages(shell, &["iproute2"])?;
+    let _variables = [
+        shell.push_env("ROCEMARK_BINARY", cargo::release_binary(shell)?),
+        shell.push_env("ROCEMARK_STRESS", size),
+    ];
+    // Some of them count the machine's BPF objects.
+    Ok(as_root(shell, cargo::test_program(shell, "stress")?)?.arg("--test-threads=1").run()?)
+}
+
+fn shipping(shell: &Shell) -> Result<()> {
+    install_packages(shell, &["binutils", "git", "openssl", "prometheus", "systemd"])?;
+    let tools = machine::conda_prefix(
+        shell,
+        "kubernetes",
+        &["kubernetes-helm", "kubernetes-server", "kubernetes-client", "etcd"],
+    )?;
+    let dist = package::build(shell)?;
+    // As a user would, but unoptimised, so that it can share the tests' dependencies.
+    let (checkout, installed) = (shell.current_dir(), shell.current_dir().join("target/installed"));
+    let url = format!("file://{}", checkout.display());
+    cmd!(shell, "cargo install --quiet --locked --force --debug --target-dir target --root {installed} --git {url} roce-user").run()?;
+    let _variables = [
+        shell.push_env("ROCEMARK_BINARY", cargo::release_binary(shell)?),
+        shell.push_env("ROCEMARK_TOOLS", tools.join("bin")),
+        shell.push_env("ROCEMARK_DIST", dist),
+    ];
+    Ok(as_root(shell, cargo::test_program(shell, "shipping")?)?.run()?)
+}
+
+fn aarch64(shell: &Shell) -> Result<()> {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    let mut check = cmd!(shell, "cargo check --quiet --locked --target {TARGET}");
+    if std::env::consts::ARCH != "aarch64" {
+        install_packages(shell, &["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+        machine::rust_target(shell, TARGET)?;
+        check = check.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    }
+    Ok(check.run()?)
+}
