@@ -1,1 +1,53 @@
-fn main() {}
+//! Every figure in docs/performance.md. Whatever is compared is measured in turns, in one run.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+mod datapath;
+mod processes;
+mod veth;
+
+use std::time::Instant;
+
+fn main() {
+    let parts: [(&str, fn()); 6] = [
+        ("datapath", datapath::run),
+        ("veth", veth::run),
+        ("read", processes::read),
+        ("daemon", processes::daemon),
+        ("nic", processes::nic),
+        ("fleet", processes::fleet),
+    ];
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    print!("{}", support::sh("uname -sr; grep -m1 'model name' /proc/cpuinfo || true"));
+    for (name, run) in parts
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}\n");
+        run();
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+/// Times an empty case and two others in turns, and returns the median that each adds to the first.
+fn added(rounds: usize, mut time: impl FnMut(usize) -> f64) -> [f64; 2] {
+    let round = |round: usize| {
+        let mut times = [0.0; 3];
+        (0..3).map(|turn| (turn + round) % 3).for_each(|case| times[case] = time(case));
+        times
+    };
+    let times: Vec<[f64; 3]> = (0..rounds).map(round).collect();
+    [1, 2].map(|case| median(times.iter().map(|times| times[case] - times[0]).collect()))
+}

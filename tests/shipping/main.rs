@@ -1,1 +1,8 @@
+//! What is shipped beside the code: packages, the Helm chart, alerts and the dashboard.
 
+#[path = "../support/mod.rs"]
+mod support;
+
+mod kubernetes;
+mod monitoring;
+mod packages;

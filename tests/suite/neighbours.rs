@@ -20,7 +20,7 @@ fn cni() -> aya::Ebpf {
 
 fn add_cni_filter(place: &str) {
     sh(&format!(
-        "tc qdisc add dev {TX} clsact || true; tc filter replace dev {TX} egress {place} bpf da pinned /sys/fs/bpf/cni"
+        "tc qdisc add dev {TX} clsact || true; tc filter replace dev {TX} egress {place} bpf da skip_hw pinned /sys/fs/bpf/cni"
     ));
 }
 

@@ -82,8 +82,14 @@ pub fn send_on(interface: &str, frames: impl IntoIterator<Item = Vec<u8>>) {
     }
 }
 
+/// Those that the process had before any thread was pinned.
+pub fn all_cpus() -> rustix::thread::CpuSet {
+    static ALL: std::sync::OnceLock<rustix::thread::CpuSet> = std::sync::OnceLock::new();
+    *ALL.get_or_init(|| rustix::thread::sched_getaffinity(None).unwrap())
+}
+
 pub fn pin_to_cpu(number: usize) {
-    let allowed = rustix::thread::sched_getaffinity(Some(rustix::process::getpid())).unwrap();
+    let allowed = all_cpus();
     let cpus: Vec<usize> =
         (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     let mut set = rustix::thread::CpuSet::new();

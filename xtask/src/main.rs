@@ -62,7 +62,7 @@ fn main() -> Result<()> {
         Task::Vm { filter } => vm::run(shell, filter.as_deref()),
         Task::Stress => test::stress(shell, "full"),
         Task::Bench { parts } => {
-            machine::install_packages(shell, &["iproute2", "nftables", "tcpdump"])?;
+            machine::install_packages(shell, &["iproute2", "nftables", "tcpdump", "time"])?;
             let bench =
                 cargo::executable(shell, &["bench", "--no-run", "--bench", "bench"], "bench")?;
             Ok(machine::as_root(shell, bench)?.args(parts).run()?)

@@ -1,0 +1,236 @@
+//! The commands as a whole: their time and memory.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rocemark::host::{Root, Sampler, Scope};
+use rocemark::synth::write_pcap;
+
+use crate::support::command::get;
+use crate::support::hosts::{Model, ModelKernel, Tree, snapshot};
+use crate::support::*;
+use crate::{median, seconds};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// Seconds, and the peak of resident memory in MiB.
+fn measure(words: &[&str]) -> (f64, f64) {
+    let dir = Dir::new();
+    let mut command = tool(&format!("/usr/bin/time -f %M -o {}", dir.path("peak")));
+    let time = seconds(|| {
+        assert!(
+            command
+                .args(words)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+                .unwrap()
+                .success(),
+            "{words:?}"
+        )
+    });
+    (time, dir.read("peak").trim().parse::<f64>().unwrap() / 1024.0)
+}
+
+/// 256 connections that take turns, with ACKs, CE marks and CNPs.
+fn traffic() -> impl Iterator<Item = (u64, Vec<u8>)> {
+    let connection = |number: u32| {
+        let (sender, port) = (v4(1 + number % 32), 50_000 + number as u16);
+        let write = Frame::write(sender, v4(99), 0x1000 + number, 0, 4096).port(port);
+        [
+            write.clone().tos(CE),
+            write,
+            Frame::ack(v4(99), sender, 0x100 + number, 0, 0).port(port),
+            Frame::cnp(v4(99), sender, 0x100 + number),
+        ]
+        .map(|frame| frame.build())
+    };
+    let templates: Vec<[Vec<u8>; 4]> = (0..256).map(connection).collect();
+    let turn = move |step: u32| {
+        let (number, psn) = (step % 256, step / 256);
+        let kinds = [
+            Some(usize::from(psn % 20 != 0)),
+            (psn % 4 == 3).then_some(2),
+            (psn % 40 == 0).then_some(3),
+        ];
+        let mut frames: Vec<Vec<u8>> = kinds
+            .into_iter()
+            .flatten()
+            .map(|kind| templates[number as usize][kind].clone())
+            .collect();
+        frames.iter_mut().for_each(|frame| {
+            frame[51..54].copy_from_slice(&(number * 65_536 + psn).to_be_bytes()[1..])
+        });
+        frames
+    };
+    (0..).step_by(100).zip((0..).flat_map(turn))
+}
+
+pub fn read() {
+    println!(
+        "| Packets | tcpdump, million a second | rocemark | Ratio | rocemark's peak memory |\n|---|---|---|---|---|"
+    );
+    for millions in [1, 10] {
+        let dir = Dir::new();
+        let file = dir.path("capture");
+        write_pcap(
+            BufWriter::new(File::create(&file).unwrap()),
+            128,
+            traffic().take(millions * 1_000_000),
+        )
+        .unwrap();
+        sh(&format!("sync {file}"));
+        let tcpdump = [
+            "tcpdump",
+            "-Z",
+            "root",
+            "-r",
+            &file,
+            "-w",
+            "/dev/null",
+            "udp port 4791 and ip[1]&3==3",
+        ];
+        let rounds: Vec<_> =
+            (0..11).map(|_| [measure(&tcpdump), measure(&["rocemark", "read", &file])]).collect();
+        let [theirs, ours] = [0, 1]
+            .map(|at| millions as f64 / median(rounds.iter().map(|round| round[at].0).collect()));
+        println!(
+            "| {millions} million | {theirs:.1} | {ours:.1} | {:.2} | {:.0} MiB |",
+            ours / theirs,
+            rounds[0][1].1
+        );
+    }
+}
+
+pub fn daemon() {
+    const SECONDS: u32 = 30;
+    let lab = Lab::new();
+    let attach = |_| {
+        let time = seconds(|| drop(rocemark(&format!("attach -i {TX}")).ok()));
+        rocemark("detach").ok();
+        time
+    };
+    println!("attach: {:.2} s", median((0..7).map(attach).collect()));
+
+    let run = Running::start(&mut tool(&format!("rocemark run -i {TX} --listen 9479")));
+    run.wait_for_log("serving", 1);
+    let number = |script: &str| {
+        sh(&format!("cd /proc/{}; {script}", run.pid()))
+            .lines()
+            .map(|line| line.trim().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let round = |psn: u32| {
+        let connection = |qp| {
+            [data(0x10000 + qp, qp * 3000 + psn), ack(0x20000 + qp, qp * 3000 + psn, 0)]
+                .map(|frame| frame.port(49_152 + qp as u16))
+        };
+        let frames: Vec<Frame> = (0..5000).flat_map(connection).collect();
+        let busy = seconds(|| lab.send(&frames));
+        if psn.is_multiple_of(10) {
+            get("127.0.0.1:9479", "/metrics").unwrap();
+        }
+        std::thread::sleep(Duration::from_secs_f64((0.5 - busy).max(0.0)));
+    };
+    (0..6).for_each(round);
+    let processor_ns = || number("cut -d' ' -f1 task/*/schedstat");
+    let before = processor_ns();
+    let time = seconds(|| (6..6 + 2 * SECONDS).for_each(round));
+    println!("run, 10,000 active flows: {:.2}% of a core", (processor_ns() - before) / 1e7 / time);
+    // Mapped parts of the maps are in the resident size too, and must not count twice.
+    let maps = number(
+        "grep -l ^map_type fdinfo/* | xargs awk '/^memlock/ { size = $2 } /^map_id/ { if (!seen[$2]++) print size }'",
+    ) / MIB;
+    let process =
+        number("awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && !is_map { print $2 }' smaps")
+            / 1024.0;
+    println!(
+        "memory: {process:.1} MiB process + {maps:.1} MiB maps, on {} CPUs",
+        aya::util::nr_cpus().unwrap()
+    );
+    assert!(run.so_far().out.contains("10000 active flows"));
+}
+
+/// A node whose ports have every counter of mlx5 that is in sysfs.
+fn node(ports: u32) -> Tree {
+    let tree = Tree::new(TX);
+    let ours = rocemark::host::COUNTERS.iter().skip(4).map(|(_, names)| names[0].to_owned());
+    let names: Vec<String> = ours.chain((0..20).map(|other| format!("other_{other}"))).collect();
+    for device in (0..ports).map(|port| format!("mlx5_{port}")) {
+        tree.add_port(&device, TX);
+        tree.counters(&device, &names.iter().map(|name| (name.as_str(), 5)).collect::<Vec<_>>());
+        ["rcv_data", "xmit_data", "rcv_packets", "xmit_packets"]
+            .iter()
+            .for_each(|name| drop(tree.port_file(&device, &format!("counters/port_{name}"), 5)));
+    }
+    tree
+}
+
+pub fn nic() {
+    let tree = node(16);
+    let mut samplers = [1000, 10_000].map(|queue_pairs| {
+        let (_, rdma) = ModelKernel::new(Model {
+            devices: 16,
+            queue_pairs_each: queue_pairs / 16,
+            ..Model::default()
+        });
+        Sampler::new(
+            Root::new(tree.root().as_ref()).unwrap(),
+            Scope { queue_pairs: true, ..Scope::default() },
+        )
+        .with_rdma(rdma)
+    });
+    let rounds: Vec<[f64; 2]> = (0..31)
+        .map(|_| {
+            samplers.each_mut().map(|sampler| {
+                seconds(|| assert!(sampler.sample().queue_pairs.unwrap().len() > 990))
+            })
+        })
+        .collect();
+    let [few, many] = [0, 1].map(|at| 1e3 * median(rounds.iter().map(|round| round[at]).collect()));
+    println!(
+        "a sample of 16 ports: {few:.1} ms with 1,000 QPs, {many:.1} ms with 10,000 ({:.1} times)",
+        many / few
+    );
+
+    let (lab, tree) = (Lab::new(), node(8));
+    let mut run = Running::run(&format!("-i {TX} --listen 9479 --root {}", tree.root()));
+    lab.fabric.send(&rocemark::synth::Scenario::Incast.frames()).unwrap();
+    lab.fabric.transfer_by_tcp().unwrap();
+    run.wait_for_record(json!({"type": "flow"}));
+    let metrics = get("127.0.0.1:9479", "/metrics").unwrap().1;
+    let series = |prefix: &str| metrics.lines().filter(|line| line.starts_with(prefix)).count();
+    let of_totals = metrics.lines().filter(|line| line.contains("source=")).count();
+    println!(
+        "series: {} in all; {} for 8 ports, {of_totals} for one interface, {} for flows",
+        series("rocemark_"),
+        series("rocemark_port_"),
+        series("rocemark_flow_") - 2
+    );
+}
+
+pub fn fleet() {
+    let fleets = [1000, 10_000].map(|nodes| {
+        let dir = Dir::new();
+        for node in 0..nodes {
+            let mut host = snapshot(&format!("node{node}"), 8);
+            host["ports"][node % 8]["firmware"] =
+                json!(if node % 97 == 0 { "28.39.1002" } else { "28.41.1000" });
+            dir.write(&format!("{node}.json"), host.to_string());
+        }
+        dir
+    });
+    let rounds: Vec<_> = (0..5)
+        .map(|_| {
+            fleets.each_ref().map(|dir| measure(&["rocemark", "check", "fleet", &dir.path("")]))
+        })
+        .collect();
+    let [few, many] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at].0).collect()));
+    println!(
+        "check fleet, 8 ports a node: {few:.2} s for 1,000 and {many:.2} s for 10,000 ({:.1} times), in {:.0} MiB",
+        many / few,
+        rounds[0][1].1
+    );
+}

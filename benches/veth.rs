@@ -1,0 +1,51 @@
+//! A whole send through a veth pair, with nothing, with nftables and with rocemark on its way out.
+
+use rocemark::datapath::Point;
+use rocemark::policy::Mode;
+use rocemark::synth::Injector;
+
+use crate::support::*;
+use crate::{added, seconds};
+
+const PACKETS: u32 = 4000;
+const ROUNDS: usize = 301;
+
+pub fn run() {
+    let lab = Lab::new();
+    lab::pin_to_cpu(0);
+    sh(
+        "for name in bare nft; do ip link add $name up type veth peer name $name-peer; ip link set $name-peer up; done",
+    );
+    // The cheapest place that nftables has, and like tc it is just before the queue.
+    let rules = r#"table netdev mark {
+        set flows { typeof ip saddr . ip daddr . @th,96,32; flags dynamic; size 65536; }
+        chain out {
+            type filter hook egress device "nft" priority 0;
+            udp dport 4791 ip dscp set 26 update @flows { ip saddr . ip daddr . @th,96,32 counter }
+        }
+    }
+    "#;
+    sh(&format!("nft -f {}", lab.dir.write("rules", rules)));
+    let ours = Loaded::new(Point::Egress, "", Mode::Rewrite, rocemark::datapath::DEFAULT_FLOWS);
+    // The same namespace for every peer, so that the three differ in nothing else.
+    let home = Running::start(&mut tool("sleep 600"));
+    lab.at_receiver(|| sh(&format!("ip link set {RX} netns {}", home.pid())));
+    sh(&format!("ip link set {RX} up"));
+    let injectors = ["bare", "nft", TX].map(|name| Injector::on(name).unwrap());
+    println!("| Packets | nftables adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
+    for (name, tos) in [("marked right", 106), ("all to be rewritten", 2)] {
+        let frames: Vec<Vec<u8>> =
+            (0..PACKETS).map(|at| data(2, at * ((1 << 24) / PACKETS)).tos(tos).build()).collect();
+        let [nftables, own] = added(ROUNDS, |at| {
+            seconds(|| frames.iter().for_each(|frame| injectors[at].send(frame).unwrap())) * 1e9
+                / f64::from(PACKETS)
+        });
+        println!("| {name} | {nftables:.0} | {own:.0} | {:.2} |", own / nftables);
+    }
+    let sent = 2 * ROUNDS as u64 * u64::from(PACKETS);
+    assert!(
+        ours.read().1.roce_packets == sent
+            && sh("nft list ruleset").contains(&format!("packets {sent} "))
+    );
+    rustix::thread::sched_setaffinity(None, &lab::all_cpus()).unwrap();
+}

@@ -1,0 +1,151 @@
+//! The chart, against a real API server; and its pod's command, with the pod's capabilities.
+
+use crate::support::*;
+
+fn helm(arguments: &str) -> String {
+    sh(&format!("helm {arguments} {}", project("deploy/helm/rocemark").display()))
+}
+
+#[test]
+fn a_real_api_server_accepts_the_chart() {
+    need!(root, "helm", "kubectl", "kube-apiserver", "etcd", "openssl");
+    let lab = Lab::new();
+    helm("lint --strict");
+    let (dir, tokens) =
+        (lab.dir.path(""), lab.dir.write("tokens", "secret,admin,1,system:masters\n"));
+    sh(&format!("openssl genrsa -out {dir}key"));
+    let _etcd = Running::start(&mut tool(&format!("etcd --data-dir {dir}etcd --unsafe-no-fsync")));
+    let _server = Running::start(&mut tool(&format!(
+        "kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir {dir}certs --bind-address 127.0.0.1 --advertise-address 10.0.0.100 --token-auth-file {tokens}
+         --service-account-key-file {dir}key --service-account-signing-key-file {dir}key --service-account-issuer https://localhost --service-cluster-ip-range 10.96.0.0/24"
+    )));
+    let cluster = json!({"name": "test", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true}});
+    let (user, context) = (
+        json!({"name": "admin", "user": {"token": "secret"}}),
+        json!({"name": "test", "context": {"cluster": "test", "user": "admin"}}),
+    );
+    let config = lab.dir.write("config", json!({"clusters": [cluster], "users": [user], "contexts": [context], "current-context": "test"}).to_string());
+    let kubectl = format!("kubectl --kubeconfig {config} --cache-dir {dir}cache");
+    wait_until("the API server", || {
+        Ran::of(&mut tool(&format!("{kubectl} get namespace default"))).code == Some(0)
+    });
+
+    for values in ["", "--set detach=true"] {
+        sh(&format!(
+            "{kubectl} apply --dry-run=server --validate=strict -f {}",
+            lab.dir.write("all.yaml", helm(&format!("template rocemark {values}")))
+        ));
+    }
+    let generation = |values: &str| {
+        helm(&format!("upgrade --install --kubeconfig {config} {values} rocemark"));
+        sh(&format!("{kubectl} get daemonset rocemark -o jsonpath='{{.metadata.generation}}'"))
+    };
+    assert_eq!(generation(""), generation("--set policy=''"), "a new policy must restart no pod");
+    let optional: Vec<Value> = serde_saphyr::from_multiple(&helm(
+        "template rocemark --set openshift=true,podMonitor.enabled=true",
+    ))
+    .unwrap();
+    let of_kind = |kind: &str| optional.iter().find(|object| object["kind"] == kind).unwrap();
+    let container = &of_kind("DaemonSet")["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        of_kind("SecurityContextConstraints")["allowedCapabilities"],
+        container["securityContext"]["capabilities"]["add"]
+    );
+    assert_eq!(
+        of_kind("PodMonitor")["spec"]["podMetricsEndpoints"][0]["port"],
+        container["ports"][0]["name"]
+    );
+}
+
+/// Starts the container's command in a root of its own, with its mounts and its capabilities.
+fn pod(lab: &Lab, values: &str) -> Running {
+    let manifest = helm(&format!(
+        "template rocemark --show-only templates/daemonset.yaml --set interfaces={{{TX}}} {values}"
+    ));
+    let spec = &serde_saphyr::from_str::<Value>(&manifest).unwrap()["spec"]["template"]["spec"];
+    let (container, root) = (&spec["containers"][0], lab.dir.path("root"));
+    let strings = |list: &Value| {
+        list.as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item.as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    let mut mounts = ["/usr", "/proc", "/dev", "/sys"]
+        .map(|path| (path.to_owned(), path.to_owned(), "ro"))
+        .to_vec();
+    mounts.push((
+        std::path::Path::new(&command::binary()).parent().unwrap().display().to_string(),
+        "/opt".into(),
+        "ro",
+    ));
+    for mount in container["volumeMounts"].as_array().unwrap() {
+        let volume = spec["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|volume| volume["name"] == mount["name"])
+            .unwrap();
+        let source =
+            volume["hostPath"]["path"].as_str().map_or(lab.dir.path("config"), String::from);
+        mounts.push((
+            source,
+            mount["mountPath"].as_str().unwrap().into(),
+            if mount["readOnly"] == true { "ro" } else { "rw" },
+        ));
+    }
+    let mounts: String = mounts
+        .iter()
+        .map(|(source, place, access)| {
+            format!("mkdir -p {root}{place}; mount --bind -o {access} {source} {root}{place}\n")
+        })
+        .collect();
+    let capabilities: String = strings(&container["securityContext"]["capabilities"]["add"])
+        .iter()
+        .map(|name| format!(",+{}", name.to_lowercase()))
+        .collect();
+    let script = format!(
+        "mkdir -p {root}; mount -t tmpfs none {root}; ln -s usr/lib usr/lib64 {root}\n{mounts}mount -o remount,ro {root}
+        PATH=/opt:/usr/bin:/usr/sbin exec chroot {root} setpriv --no-new-privs --bounding-set=-all{capabilities} \"$@\""
+    );
+    Running::start(
+        tool("unshare --mount sh -ec").args([&script, "pod"]).args(strings(&container["command"])),
+    )
+}
+
+#[test]
+fn the_pod_enforces_through_a_rolling_update_and_can_be_removed() {
+    need!(root, "helm", "setpriv");
+    let lab = Lab::new();
+    // As the kubelet does it: a link to a directory, swapped in one step.
+    let publish = |version: &str, policy: &str| {
+        lab.dir.write(&format!("config/{version}/policy.toml"), policy);
+        sh(&format!(
+            "cd {}; ln -s {version} ..new; mv -T ..new ..data; ln -sf ..data/policy.toml .",
+            lab.dir.path("config")
+        ));
+    };
+    let started = || {
+        let pod = pod(&lab, "");
+        pod.wait_for_log("rocemark: ", 1);
+        wait_until("the probe", || {
+            assert!(!pod.so_far().err.contains("error"), "{:?}", pod.so_far());
+            command::get("10.0.0.100:9479", "/healthz").is_some_and(|(status, _)| status == 200)
+        });
+        pod
+    };
+    publish("..1", "mode = \"rewrite\"");
+    let (witness, old) = (lab.witness(), started());
+    let sent = lab::under_load(&data(9, 0).tos(2).build(), || {
+        old.signal(rustix::process::Signal::TERM);
+        old.wait().ok();
+        let new = started();
+        publish("..2", "mode = \"rewrite\"\n[roce]\ndscp = 40");
+        new.wait_for_log("reloaded", 1);
+    });
+    let wire = witness.stop();
+    assert!(wire.all(json!({"type": "total", "dscp": 0})).is_empty());
+    assert_has(wire.flow(json!({})), json!({"packets": sent, "dscp": 40}));
+    pod(&lab, "--set detach=true").wait_for_log("detached", 1);
+    assert_eq!(sh("find /sys/fs/bpf -name 'rocemark*'"), "");
+}

@@ -1,0 +1,82 @@
+//! Each way of installing gives a binary that works outside the checkout.
+
+use crate::support::*;
+
+fn package(extension: &str) -> String {
+    let dist = std::env::var("ROCEMARK_DIST").expect("run this with `cargo xtask test shipping`");
+    files_in(dist.as_ref()).into_iter().find(|file| file.ends_with(extension)).unwrap()
+}
+
+#[track_caller]
+fn assert_works(binary: &str) {
+    let dir = Dir::new();
+    let run = |arguments: &str| {
+        Ran::of(
+            tool(&format!("{binary} {arguments} --format json"))
+                .env_clear()
+                .current_dir(dir.path("")),
+        )
+        .ok()
+        .records()
+    };
+    assert!(run("demo --save saved.pcap").faults().contains(&"incast"));
+    assert!(run("read saved.pcap").faults().contains(&"incast"));
+}
+
+#[test]
+fn the_deb_installs_and_keeps_a_changed_policy() {
+    need!(root, "dpkg", "systemd-analyze");
+    let root = Dir::new();
+    root.write("var/lib/dpkg/status", "");
+    let dpkg = format!(
+        "dpkg --root={} --log=/dev/null --force-depends --force-script-chrootless",
+        root.path("")
+    );
+    sh(&format!("{dpkg} --install {}", package(".deb")));
+    assert_works(&root.path("usr/bin/rocemark"));
+    let shipped =
+        rocemark::policy::Policy::load(Some(root.path("etc/rocemark/policy.toml").as_ref()))
+            .unwrap();
+    assert_eq!(rocemark::policy::Policy { text: String::new(), ..shipped }, Default::default());
+    assert!(
+        sh(&format!("zcat {}", root.path("usr/share/man/man1/rocemark-check-host.1.gz")))
+            .contains("SNAPSHOT")
+    );
+    sh(&format!(
+        ". {}; complete -p rocemark",
+        root.path("usr/share/bash-completion/completions/rocemark")
+    ));
+    sh(&format!(
+        "systemd-analyze security --offline=true --threshold=35 {}",
+        root.path("usr/lib/systemd/system/rocemark.service")
+    ));
+
+    root.write("etc/rocemark/policy.toml", "mode = \"rewrite\"\n");
+    sh(&format!("{dpkg} --install {}; {dpkg} --remove rocemark", package(".deb")));
+    assert_eq!(root.read("etc/rocemark/policy.toml"), "mode = \"rewrite\"\n");
+}
+
+#[test]
+fn the_rpm_installs_and_keeps_a_changed_policy() {
+    need!(root, "rpm");
+    let root = Dir::new();
+    let install = format!(
+        "rpm --root {} --upgrade --replacepkgs --nodeps --noscripts {}",
+        root.path(""),
+        package(".rpm")
+    );
+    sh(&install);
+    assert_works(&root.path("usr/bin/rocemark"));
+    root.write("etc/rocemark/policy.toml", "mode = \"rewrite\"\n");
+    sh(&install);
+    assert_eq!(root.read("etc/rocemark/policy.toml"), "mode = \"rewrite\"\n");
+}
+
+#[test]
+fn the_tarball_and_cargo_install() {
+    need!(root);
+    let dir = Dir::new();
+    sh(&format!("tar -xf {} -C {} --strip-components=1", package(".tar.gz"), dir.path("")));
+    assert_works(&dir.path("usr/bin/rocemark"));
+    assert_works(project("target/installed/bin/rocemark").to_str().unwrap());
+}
