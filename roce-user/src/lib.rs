@@ -23,12 +23,13 @@ pub mod host;
 #[doc(hidden)]
 pub mod netlink;
 #[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
 pub mod synth;
 
 mod launch;
 mod monitor;
-mod output;
 mod render;
 mod text;

@@ -1,5 +1,9 @@
 //! The rules and the dashboard, against a real Prometheus.
 
+use std::io::{Read, Write};
+
+use rocemark::host::{COUNTERS, Netdev, PRIORITY_COUNTERS, Port, PortMeter};
+
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;
 use crate::support::*;
@@ -34,33 +38,52 @@ fn each_alert_has_a_test_and_a_runbook() {
     }
 }
 
-/// A node with every counter. Those of the netdev come from ethtool on a real one, so that they can
-/// be in a tree at all, they are given as the names of RDMA counters.
-fn node(netdev: &str) -> Tree {
-    let tree = Tree::new(netdev);
-    tree.counters("mlx5_0", &rocemark::host::COUNTERS.map(|(_, names)| (names[0], 5)));
-    for (_, names) in rocemark::host::PRIORITY_COUNTERS {
-        tree.0.write(
-            &format!("sys/class/net/{netdev}/ethtool/{}", names[0].replace('#', "3")),
-            "5\n",
-        );
-    }
-    tree
+/// Pauses and discards come from ethtool, which no device here answers. This target serves what
+/// rocemark makes of a synthetic reading of them.
+fn serve_priority_counters() {
+    let counters = PRIORITY_COUNTERS
+        .iter()
+        .map(|(_, names)| (format!("ens1/{}", names[0].replace('#', "3")), 5))
+        .collect();
+    let mut meter = PortMeter::default();
+    meter.update(
+        Port {
+            links: vec![Netdev { name: "ens1".into(), ..Netdev::default() }],
+            counters,
+            ..Port::default()
+        },
+        Default::default(),
+    );
+    let response = format!(
+        "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n{}",
+        rocemark::output::metrics::of_ports(&[meter])
+    );
+    let listener = std::net::TcpListener::bind("127.0.0.1:9480").unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let _ = client.read(&mut [0; 4096]).and_then(|_| client.write_all(response.as_bytes()));
+        }
+    });
 }
 
 #[test]
-fn every_query_has_data_from_two_agents() {
+fn every_query_has_data_from_several_agents() {
     need!(root, "prometheus");
     let lab = Lab::new();
-    let trees = [node(TX), node(RX)];
+    let trees = [Tree::new(TX), Tree::new(RX)];
+    trees
+        .iter()
+        .for_each(|tree| tree.counters("mlx5_0", &COUNTERS.map(|(_, names)| (names[0], 5))));
     let agent = |end: &str, tree: &Tree| {
         Running::run(&format!("-i {end} --quiet --listen 0.0.0.0:9479 --root {}", tree.root()))
     };
     let _agents = [agent(TX, &trees[0]), lab.at_receiver(|| agent(RX, &trees[1]))];
+    serve_priority_counters();
     let prometheus = Prometheus::scraping(
-        &["10.0.0.100:9479".into(), "10.0.0.200:9479".into()],
+        &["10.0.0.100:9479", "10.0.0.200:9479", "127.0.0.1:9480"].map(String::from),
         &[file("rules.yaml")],
     );
+
     let dashboard: Value =
         serde_json::from_slice(&std::fs::read(file("dashboard.json")).unwrap()).unwrap();
     let targets = dashboard["panels"]
@@ -69,35 +92,30 @@ fn every_query_has_data_from_two_agents() {
         .iter()
         .filter_map(|panel| panel["targets"].as_array())
         .flatten();
-    let queries: Vec<String> = targets
-        .map(|target| {
-            target["expr"]
-                .as_str()
-                .unwrap()
-                .replace("$node", "10.0.0.200:9479")
-                .replace("$__rate_interval", "1m")
-        })
-        .collect();
+    let queries: Vec<&str> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
+    assert!(queries.len() > 20);
     let rules = std::fs::read_to_string(file("rules.yaml")).unwrap();
     let records = rules.lines().filter_map(|line| line.trim().strip_prefix("- record: "));
+    // A healthy node has no findings.
     let names = rules
         .split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c))
         .filter(|word| word.starts_with("rocemark_") && *word != "rocemark_findings");
     let frames = rocemark::synth::Scenario::Incast.frames();
     lab.fabric.send(&frames).unwrap();
-    prometheus.query("sum(up) == 2");
-    for query in queries.iter().map(String::as_str).chain(records).chain(names) {
-        // Flows have series only while they are active.
-        if query.contains("_flow_") {
-            lab.fabric.send(&frames).unwrap();
+    // Flows have series only while they are active.
+    lab::under_load(&frames[0].frame.build(), || {
+        assert_eq!(prometheus.query("sum(up) == 3"), [3.0]);
+        for query in queries.into_iter().chain(records).chain(names) {
+            let node = if query.contains("_pause_") || query.contains("_discards_") {
+                "127.0.0.1:9480"
+            } else {
+                "10.0.0.200:9479"
+            };
+            assert!(
+                !prometheus
+                    .query(&query.replace("$node", node).replace("$__rate_interval", "1m"))
+                    .is_empty()
+            );
         }
-        assert!(
-            !prometheus
-                .query(
-                    &query.replace("\"}", if query.contains("_flow_") { "\"}[1m]" } else { "\"}" })
-                )
-                .is_empty()
-        );
-    }
-    assert!(queries.len() > 20);
+    });
 }

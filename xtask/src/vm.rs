@@ -41,7 +41,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
         cargo::test_program(shell, "suite")?,
     );
     let mut script = format!(
-        "export ROCEMARK_BINARY='{}' CI=true\n'{}' --test-threads=1 '{}'",
+        "export ROCEMARK_BINARY='{}' CI=true\n'{}' --test-threads=1 --nocapture '{}'",
         binary.display(),
         guest.display(),
         filter.unwrap_or("")

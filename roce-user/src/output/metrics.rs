@@ -281,12 +281,17 @@ impl Exposition {
     }
 }
 
+pub fn of_ports(ports: &[PortMeter]) -> String {
+    let mut exposition = Exposition::default();
+    exposition.ports(ports);
+    exposition.0
+}
+
 pub fn render(monitor: &Monitor, most_flows: usize) -> String {
     let (mut exposition, totals) = (Exposition::default(), monitor.totals());
     exposition.own(monitor, &totals);
     exposition.totals(&totals);
     exposition.flows(monitor, most_flows);
-    exposition.ports(monitor.ports());
     exposition.node(monitor, &totals);
-    exposition.0
+    exposition.0 + &of_ports(monitor.ports())
 }

@@ -5,7 +5,6 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, xdp_md};
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::programs::{TcContext, XdpContext};
 use roce_common::count::Volume;
 use roce_common::frame::Frame;
 use roce_common::key::{Direction, Scope};
@@ -41,8 +40,13 @@ pub struct Tc<const EGRESS: bool>(*mut __sk_buff);
 
 impl<const EGRESS: bool> Tc<EGRESS> {
     #[inline(always)]
-    pub fn new(ctx: &TcContext) -> Self {
-        Self(ctx.as_ptr().cast())
+    pub fn of(context: *mut __sk_buff) -> Self {
+        Self(context)
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> *mut __sk_buff {
+        self.0
     }
 }
 
@@ -118,8 +122,13 @@ pub struct Xdp(*mut xdp_md);
 
 impl Xdp {
     #[inline(always)]
-    pub fn new(ctx: &XdpContext) -> Self {
-        Self(ctx.ctx)
+    pub fn of(context: *mut xdp_md) -> Self {
+        Self(context)
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> *mut xdp_md {
+        self.0
     }
 }
 

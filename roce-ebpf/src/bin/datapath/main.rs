@@ -12,20 +12,23 @@ mod flows;
 mod hook;
 mod maps;
 mod slow;
+mod steps;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
 use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
 use act::Fate;
-use hook::{Hook, Tc, Xdp};
+use hook::{Tc, Xdp};
+use steps::Steps;
 
 roce_ebpf::bpf_object!();
 
 #[xdp(frags)]
 pub fn rocemark_xdp(ctx: XdpContext) -> u32 {
-    match process(Xdp::new(&ctx)) {
+    match process(Xdp::of(ctx.ctx)) {
         Fate::Pass => XDP_PASS,
         Fate::Drop => XDP_DROP,
     }
@@ -33,16 +36,16 @@ pub fn rocemark_xdp(ctx: XdpContext) -> u32 {
 
 #[classifier]
 pub fn rocemark_tc_in(ctx: TcContext) -> i32 {
-    tc_action(process(Tc::<false>::new(&ctx)))
+    tc_action(process(Tc::<false>::of(ctx.as_ptr().cast())))
 }
 
 #[classifier]
 pub fn rocemark_tc_out(ctx: TcContext) -> i32 {
-    tc_action(process(Tc::<true>::new(&ctx)))
+    tc_action(process(Tc::<true>::of(ctx.as_ptr().cast())))
 }
 
 #[inline(always)]
-fn process(hook: impl Hook) -> Fate {
+fn process(hook: impl Steps) -> Fate {
     fast::process(hook).unwrap_or_else(|| slow::process(hook))
 }
 
