@@ -10,6 +10,7 @@ mod check_host;
 mod check_job;
 mod check_manifest;
 mod check_switch;
+mod docs;
 mod findings;
 mod fleet;
 mod limits;

@@ -1,0 +1,111 @@
+//! The manual's examples run, its links lead somewhere, and its reference is complete.
+
+use std::path::Path;
+
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+/// The path and text of each page.
+fn pages() -> Vec<(String, String)> {
+    let mut files = files_in(&project("docs"));
+    files.retain(|file| file.ends_with(".md"));
+    files.push(project("README.md").display().to_string());
+    files.into_iter().map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let opening = format!("```{language}\n");
+    let of_page = |(_, text): (_, String)| {
+        let blocks = text.split(&opening).skip(1);
+        blocks.map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect::<Vec<_>>()
+    };
+    pages().into_iter().flat_map(of_page).collect()
+}
+
+#[test]
+fn every_policy_is_valid() {
+    let (dir, policies) = (Dir::new(), blocks("toml"));
+    assert!(policies.len() >= 2);
+    for policy in policies {
+        rocemark(&format!("render env --policy {}", dir.write("policy.toml", policy))).ok();
+    }
+}
+
+#[test]
+fn every_command_runs() {
+    need!(root, "ip", "jq", "script", "zstd");
+    // With this root, not even `apply` can reach the machine's own devices.
+    let (lab, tree) = (Lab::new(), Tree::new("ens1f0"));
+    let prelude = format!(
+        r#"set -o pipefail; cd {dir}
+        sudo() {{ "$@"; }}
+        rocemark() {{
+            case $1 in
+                top) (sleep 2; echo q) | script -qec "rocemark --root {root} $*" /dev/null ;;
+                *) command rocemark --root {root} "${{@/#10s/200ms}}" ;;
+            esac
+        }}"#,
+        dir = lab.dir.path(""),
+        root = tree.root()
+    );
+    sh(&format!(
+        "{prelude}
+        ip link add ens1f0 up type veth peer name other
+        mkdir snapshots; touch policy.toml; ln -s /bin/true checkpoint
+        rocemark demo --save node1.pcap; zstd node1.pcap -o node2.pcap.zst
+        rocemark render sonic --port Ethernet0 > config_db.json
+        rocemark render openshift > roce.yaml"
+    ));
+    let scripts = blocks("sh").concat();
+    let is_ours = |line: &&str| {
+        line.split(' ').find(|word| *word != "sudo" && !word.contains('=')) == Some("rocemark")
+    };
+    let commands: Vec<&str> = scripts.lines().filter(is_ours).collect();
+    assert!(commands.len() > 30);
+    for command in commands {
+        let ran = Ran::of(tool("bash -c").arg(format!("{prelude}\n{command}")));
+        let is_a_verdict = ran.code == Some(1) && command.contains("rocemark check");
+        assert!(ran.code == Some(0) || is_a_verdict, "{command}: {ran:?}");
+    }
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    for (page, text) in pages() {
+        for link in text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone().into()
+            } else {
+                Path::new(&page).with_file_name(file)
+            };
+            let content = std::fs::read(&target).unwrap_or_else(|_| panic!("{page}: {link}"));
+            let has_section = String::from_utf8_lossy(&content)
+                .lines()
+                .any(|line| line.starts_with('#') && anchor(line) == section);
+            assert!(section.is_empty() || has_section, "{page}: {link}");
+        }
+    }
+}
+
+#[test]
+fn every_field_and_threshold_is_described() {
+    let page = |name: &str| std::fs::read_to_string(project(&format!("docs/{name}.md"))).unwrap();
+    let (output, findings) = (page("output"), page("findings"));
+    let records = Records::of(&format!("read {}", capture("write_loss")));
+    let fields = records.0.iter().flat_map(|record| record.as_object().unwrap().keys());
+    let counters = rocemark::host::COUNTERS.map(|(name, _)| name);
+    for name in fields.map(String::as_str).chain(counters) {
+        assert!(output.contains(&format!("`{name}`")), "{name}");
+    }
+    let shown = blocks("toml").into_iter().find(|block| block.starts_with("[thresholds]")).unwrap();
+    let shown = rocemark::policy::Policy::parse(&shown, "findings.md").unwrap().thresholds;
+    assert_eq!(shown, rocemark::policy::Thresholds::default());
+    for key in rocemark::policy::Thresholds::KEYS {
+        assert!(findings.contains(&format!("\n{key} = ")), "{key}");
+    }
+}
