@@ -75,7 +75,7 @@ impl Driver {
                         .unwrap()
                         .result
                     )
-                )
+                );
             })
         };
         let times: Vec<f64> = std::thread::scope(|scope| {

@@ -29,7 +29,7 @@ fn measure(words: &[&str]) -> (f64, f64) {
                 .unwrap()
                 .success(),
             "{words:?}"
-        )
+        );
     });
     (time, dir.read("peak").trim().parse::<f64>().unwrap() / 1024.0)
 }
@@ -61,7 +61,7 @@ fn traffic() -> impl Iterator<Item = (u64, Vec<u8>)> {
             .map(|kind| templates[number as usize][kind].clone())
             .collect();
         frames.iter_mut().for_each(|frame| {
-            frame[51..54].copy_from_slice(&(number * 65_536 + psn).to_be_bytes()[1..])
+            frame[51..54].copy_from_slice(&(number * 65_536 + psn).to_be_bytes()[1..]);
         });
         frames
     };
@@ -123,7 +123,7 @@ pub fn daemon() {
             .sum::<f64>()
     };
     let round = |psn: u32| {
-        let connection = |qp| {
+        let connection = |qp: u32| {
             [data(0x10000 + qp, qp * 3000 + psn), ack(0x20000 + qp, qp * 3000 + psn, 0)]
                 .map(|frame| frame.port(49_152 + qp as u16))
         };

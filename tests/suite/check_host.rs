@@ -82,7 +82,7 @@ fn trusting_pcp_needs_a_tag_and_an_egress_map() {
     let with_vlans = |vlans| {
         check(|host| {
             (host["ports"][0]["links"][0]["dcb"]["applications"], host["ports"][0]["vlans"]) =
-                (json!([]), vlans)
+                (json!([]), vlans);
         })
     };
     with_vlans(json!([])).assert_finding("trust", "fail", &["is pcp", "wanted: dscp"]);

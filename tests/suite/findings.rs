@@ -34,7 +34,7 @@ fn answered_with(syndrome: u8) -> Vec<Frame> {
                 .then(|| [Frame::ack(v4(9), v4(1), 0x11, psn, syndrome), frames[0].clone()])
                 .into_iter()
                 .flatten(),
-        )
+        );
     })
 }
 

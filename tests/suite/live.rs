@@ -134,17 +134,10 @@ fn an_interface_without_ethernet_header() {
     let mut request = [0u8; 40];
     request[..4].copy_from_slice(b"tun0");
     request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(&tun);
     // SAFETY: the request is as large as an `ifreq`.
-    assert_eq!(
-        unsafe {
-            libc::ioctl(
-                std::os::fd::AsRawFd::as_raw_fd(&tun),
-                libc::TUNSETIFF,
-                request.as_mut_ptr(),
-            )
-        },
-        0
-    );
+    let status = unsafe { libc::ioctl(descriptor, libc::TUNSETIFF, request.as_mut_ptr()) };
+    assert_eq!(status, 0);
     sh("ip link set tun0 up; ip addr add 10.1.0.1/24 dev tun0");
     let run = Running::run("-i tun0 --mode rewrite");
     (0..2).for_each(|psn| (&tun).write_all(&data(9, psn).tos(3).datagram()).unwrap());
@@ -188,7 +181,7 @@ fn idle_flows_are_reported_once_and_their_slots_reused() {
     for round in 0..3 {
         lab.send(&(0..8).map(|qp| data(100 * round + qp + 2, 0)).collect::<Vec<_>>());
         (0..8).for_each(|qp| {
-            drop(run.wait_for_record(json!({"dest_qp": 100 * round + qp + 2, "final": true})))
+            drop(run.wait_for_record(json!({"dest_qp": 100 * round + qp + 2, "final": true})));
         });
     }
     let records = run.stop().balanced();

@@ -71,7 +71,7 @@ fn every_mode_on_every_hook() {
                 }
             }
             ROCE.iter().for_each(|(name, build)| {
-                assert_eq!(loaded.pass(&build(106)), Some(build(106)), "{name}")
+                assert_eq!(loaded.pass(&build(106)), Some(build(106)), "{name}");
             });
         }
         let (_, summary) = loaded.read();
@@ -219,7 +219,7 @@ fn the_first_matching_rule_decides() {
                     loaded.pass(&frame.build()),
                     Some(frame.clone().tos(tos).build()),
                     "{frame:?} on {point:?}"
-                )
+                );
             });
         }
     }

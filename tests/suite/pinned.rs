@@ -116,7 +116,7 @@ fn with_no_process_a_full_table_waits_for_the_next_reader() {
     need!(root);
     let lab = Lab::new();
     let burst = |first: u32| {
-        lab.send(&(first..first + 20).map(|qp| data(qp, 0).tos(2)).collect::<Vec<_>>())
+        lab.send(&(first..first + 20).map(|qp| data(qp, 0).tos(2)).collect::<Vec<_>>());
     };
     attach("--mode rewrite --max-flows 16");
     burst(100);

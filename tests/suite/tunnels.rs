@@ -27,7 +27,7 @@ fn a_live_mirror_is_promiscuous_and_changes_nothing() {
     let promiscuity =
         || lab.at_receiver(|| sh(&format!("ip -d link show {RX}")).contains("promiscuity 1"));
     lab.at_receiver(|| {
-        rocemark(&format!("run -i {RX} --mirror --mode drop")).refused(&["only observes"])
+        rocemark(&format!("run -i {RX} --mirror --mode drop")).refused(&["only observes"]);
     });
     let policy = lab.dir.write("policy.toml", "mode = \"drop\"");
     let run = lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror --policy {policy}")));

@@ -230,7 +230,7 @@ impl Running {
             BufReader::new(stream)
                 .lines()
                 .map_while(Result::ok)
-                .for_each(|line| text.lock().unwrap().push_str(&(line + "\n")))
+                .for_each(|line| text.lock().unwrap().push_str(&(line + "\n")));
         }));
     }
 

@@ -63,7 +63,7 @@ impl Tree {
 
     pub fn counters(&self, device: &str, counters: &[(&str, u64)]) {
         counters.iter().for_each(|(name, value)| {
-            drop(self.port_file(device, &format!("hw_counters/{name}"), value))
+            drop(self.port_file(device, &format!("hw_counters/{name}"), value));
         });
     }
 

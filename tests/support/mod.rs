@@ -26,12 +26,8 @@ pub fn skipped(why: &str) {
 
 fn say_skipped(why: &str) {
     // Not through `eprintln`, which the harness would swallow.
-    writeln!(
-        std::io::stderr(),
-        "{}: skipped: {why}",
-        std::thread::current().name().unwrap_or("test")
-    )
-    .unwrap();
+    let line = format!("{}: skipped: {why}\n", std::thread::current().name().unwrap_or("test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Ends the test unless it runs as root, or has these programs.

@@ -76,7 +76,8 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
         match read("status").trim() {
             "0" => {}
             "" => {
-                failed.push(format!("{release} gave no verdict; its console:\n{}", read("console")))
+                failed
+                    .push(format!("{release} gave no verdict; its console:\n{}", read("console")));
             }
             _ => failed.push(format!("tests failed on {release}")),
         }

@@ -222,7 +222,7 @@ impl Sink for Analysis {
         match self.table.count(&packet) {
             Some(at) => self.stopwatch.note(&self.table, &self.connections, at, &packet, now),
             None if packet.class == Class::Other => {
-                self.other(interface, &packet, record.frame.bytes, now)
+                self.other(interface, &packet, record.frame.bytes, now);
             }
             None => {}
         }

@@ -105,7 +105,7 @@ impl Neighbours {
             body = rest;
             match (head >> 9, value) {
                 (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 9, _flags, tables @ ..]) => {
-                    found.ets = ets(tables)
+                    found.ets = ets(tables);
                 }
                 (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 11, flags, enabled, ..]) => {
                     found.pfc = Some(Pfc { willing: flags & 0x80 != 0, enabled: *enabled });

@@ -2,7 +2,8 @@
 //!
 //! Nodes are nearly all alike, so each distinct fact is kept once and nodes only point at it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 
 use super::{Finding, Status, condense};
@@ -18,6 +19,26 @@ struct Fact {
     rail: String,
     setting: &'static str,
     value: String,
+}
+
+/// A finding's id, subject, and the values found and wanted.
+type FaultKey = (&'static str, String, Option<String>, Option<String>);
+
+/// The nodes that share one value of a setting.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Camp<'a> {
+    hosts: Vec<&'a str>,
+    value: &'a str,
+}
+
+/// A camp that is outnumbered. The smallest sort first, as they are the likeliest to be at fault.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Minority<'a> {
+    size: usize,
+    setting: &'a str,
+    camp: Camp<'a>,
+    usual: &'a str,
+    followers: usize,
 }
 
 struct Node {
@@ -47,7 +68,7 @@ impl<K: Hash + Eq, V> Interned<K, V> {
 pub struct Fleet<'a> {
     policy: &'a Policy,
     facts: Interned<Fact, Fact>,
-    faults: Interned<(&'static str, String, Option<String>, Option<String>), Finding>,
+    faults: Interned<FaultKey, Finding>,
     /// Each node's snapshots.
     nodes: BTreeMap<String, Vec<Node>>,
     damaged: Vec<Finding>,
@@ -144,56 +165,39 @@ impl<'a> Fleet<'a> {
 
     fn against_majority(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
         let hosts = hosts_by_number(latest, self.facts.values.len(), |node| &node.facts);
-        let mut camps: BTreeMap<(&str, &str), Vec<(&str, Vec<&str>)>> = BTreeMap::new();
+        let mut camps: BTreeMap<(&str, &str), Vec<Camp<'_>>> = BTreeMap::new();
         for (fact, hosts) in
             self.facts.values.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty())
         {
             let camps = camps.entry((fact.setting, &fact.rail)).or_default();
             // A rail that few nodes have is no reason to list all the others.
-            if fact.setting == PRESENCE
-                && hosts.len() * 2 > latest.len()
-                && hosts.len() < latest.len()
-            {
-                let present: std::collections::HashSet<&str> = hosts.iter().copied().collect();
-                camps.push((
-                    "missing",
-                    latest
-                        .iter()
-                        .map(|(host, _)| *host)
-                        .filter(|host| !present.contains(host))
-                        .collect(),
-                ));
+            let is_common = hosts.len() * 2 > latest.len();
+            if fact.setting == PRESENCE && is_common && hosts.len() < latest.len() {
+                let present: HashSet<&str> = hosts.iter().copied().collect();
+                let all = latest.iter().map(|(host, _)| *host);
+                let hosts = all.filter(|host| !present.contains(host)).collect();
+                camps.push(Camp { hosts, value: "missing" });
             }
-            camps.push((&fact.value, hosts));
+            camps.push(Camp { hosts, value: &fact.value });
         }
-        let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        let mut groups: BTreeMap<Minority<'_>, Vec<&str>> = BTreeMap::new();
         for ((setting, rail), mut camps) in camps {
-            camps.sort_by_key(|(value, hosts)| (std::cmp::Reverse(hosts.len()), *value));
-            let (usual, followers) = (camps[0].0, camps[0].1.len());
-            for (value, hosts) in camps.into_iter().skip(1) {
-                groups
-                    .entry((hosts.len(), setting, value, usual, followers, hosts))
-                    .or_default()
-                    .push(rail);
+            camps.sort_by_key(|camp| (Reverse(camp.hosts.len()), camp.value));
+            let (usual, followers) = (camps[0].value, camps[0].hosts.len());
+            for camp in camps.into_iter().skip(1) {
+                let minority = Minority { size: camp.hosts.len(), setting, camp, usual, followers };
+                groups.entry(minority).or_default().push(rail);
             }
         }
-        let finding = |((_, setting, value, usual, followers, hosts), rails): (
-            (usize, &str, &str, &str, usize, Vec<&str>),
-            Vec<&str>,
-        )| {
-            Finding::new(
-                "odd-node",
-                Status::Warn,
-                subject(&hosts, &rails),
-                format!(
-                    "{setting} is {value}; on {} it is {usual}",
-                    count(followers, "other node")
-                ),
-            )
-            .values(Some(value), "the snapshots", usual)
-            .fix("run `rocemark check host` there, and make it like the others")
-        };
-        groups.into_iter().map(finding).collect()
+        let findings = groups.into_iter().map(|(minority, rails)| {
+            let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
+            let others = count(followers, "other node");
+            let message = format!("{setting} is {value}; on {others} it is {usual}");
+            Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
+                .values(Some(value), "the snapshots", usual)
+                .fix("run `rocemark check host` there, and make it like the others")
+        });
+        findings.collect()
     }
 
     fn changes(&self) -> Vec<Finding> {
@@ -227,20 +231,13 @@ impl<'a> Fleet<'a> {
                 }
             }
         }
-        let finding = |((setting, old, new), (hosts, rails)): (
-            (&str, &str, &str),
-            (Vec<&str>, Vec<&str>),
-        )| {
-            Finding::new(
-                "changed",
-                Status::Warn,
-                subject(&hosts, &rails),
-                format!("{setting} changed from {old} to {new} between two snapshots"),
-            )
-            .values(Some(new), "the later snapshot", old)
-            .fix("if a reboot did it, make the setting last with `rocemark render systemd`")
-        };
-        groups.into_iter().map(finding).collect()
+        let findings = groups.into_iter().map(|((setting, old, new), (hosts, rails))| {
+            let message = format!("{setting} changed from {old} to {new} between two snapshots");
+            Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
+                .values(Some(new), "the later snapshot", old)
+                .fix("if a reboot did it, make the setting last with `rocemark render systemd`")
+        });
+        findings.collect()
     }
 }
 

@@ -165,7 +165,7 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
             (tos, origin) = (*forced, format!("the device-wide class in {file}"));
         }
         Some((forced, _)) => {
-            notes += &format!("; the device-wide {forced} wins only where it does not use DEVX")
+            notes += &format!("; the device-wide {forced} wins only where it does not use DEVX");
         }
         None => {}
     }
@@ -206,7 +206,7 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
 fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
     let mut by_class: BTreeMap<Option<Tos>, Vec<&Port>> = BTreeMap::new();
     ports.iter().for_each(|port| {
-        by_class.entry(port.forced_tos().or(port.default_roce_tos)).or_default().push(port)
+        by_class.entry(port.forced_tos().or(port.default_roce_tos)).or_default().push(port);
     });
     let finding = |(tos, ports): (Option<Tos>, Vec<&Port>)| {
         let file = if ports[0].forced_tos().is_some() {

@@ -59,7 +59,7 @@ pub fn review(script: &str, subject: &str, policy: &Policy) -> Review {
         let mut add = |id, status, message: String, fix: String| {
             review
                 .findings
-                .push(Finding::new(id, status, subject, format!("{message}: `{quoted}`")).fix(fix))
+                .push(Finding::new(id, status, subject, format!("{message}: `{quoted}`")).fix(fix));
         };
 
         let is_mlnx_qos = line.contains("mlnx_qos") || line.contains("MLNX_QOS");

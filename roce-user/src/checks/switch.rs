@@ -124,7 +124,7 @@ impl Chain<'_> {
                     .chain(self.paused_queue(queue).filter(|_| is_right)),
             ),
             Err(why) => {
-                findings.push(unknown("switch-ecn", "its queue, and so its ECN marking,", &why))
+                findings.push(unknown("switch-ecn", "its queue, and so its ECN marking,", &why));
             }
         }
         findings

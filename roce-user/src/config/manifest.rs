@@ -28,7 +28,7 @@ pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
     for (at, line) in text.lines().enumerate() {
         match parts.last_mut() {
             Some((_, part)) if line.split('#').next().map(str::trim_end) != Some("---") => {
-                part.extend([line, "\n"])
+                part.extend([line, "\n"]);
             }
             _ => parts.push((at + 2, String::new())),
         }

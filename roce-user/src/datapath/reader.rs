@@ -84,10 +84,10 @@ impl Reader {
             let packets = self.read_slot(number, slot, flows);
             match packets.filter(|_| reclaim.is_some()) {
                 Some(packets) if idle_time(slot, packets, now) >= timeout => {
-                    idle.push((number, packets))
+                    idle.push((number, packets));
                 }
                 None if reclaim.is_some() && !is_in_use(slot.incarnation.get()) => {
-                    state.recover(number)
+                    state.recover(number);
                 }
                 _ => {}
             }

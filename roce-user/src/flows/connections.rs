@@ -13,14 +13,17 @@ const MAX_HANDSHAKES: usize = 1 << 18;
 /// A sender, a receiver and the receiver's queue pair: what a flow's key holds.
 type Path = (IpAddr, IpAddr, u32);
 
+/// A queue pair, and the remote address of its connection if that is known.
+type Link = (u32, Option<IpAddr>);
+
 #[derive(Debug, Default)]
 pub struct Connections {
     requests: Recent,
     handshakes: Recent,
-    /// A local address and queue pair, to its peer's queue pair and, if known, address.
-    local: HashMap<(IpAddr, u32), (u32, Option<IpAddr>)>,
+    /// A local address and queue pair, to its peer.
+    local: HashMap<(IpAddr, u32), Link>,
     /// A local address and a peer's queue pair, to the local ones connected to such a number.
-    remote: HashMap<(IpAddr, u32), Vec<(u32, Option<IpAddr>)>>,
+    remote: HashMap<(IpAddr, u32), Vec<Link>>,
 }
 
 impl Connections {

@@ -76,7 +76,7 @@ impl Binder {
             log::warn!(
                 "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED 25.04, and CAP_NET_ADMIN",
                 crate::text::printable(&qp.device)
-            )
+            );
         };
         if self
             .enabled

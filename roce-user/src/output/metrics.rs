@@ -130,7 +130,7 @@ impl Exposition {
             *series.entry(labels(&pairs)).or_default() += total.counts;
         }
         let mut family = |name, help, value: fn(&Counts) -> u64| {
-            self.family(name, help, series.iter().map(|(labels, counts)| (labels, value(counts))))
+            self.family(name, help, series.iter().map(|(labels, counts)| (labels, value(counts))));
         };
         family(
             "packets_total",
@@ -182,7 +182,7 @@ impl Exposition {
                 name,
                 help,
                 top.iter().filter_map(|(labels, flow)| Some((labels, value(flow)?))),
-            )
+            );
         };
         family(
             "flow_bytes_per_second",

@@ -126,7 +126,7 @@ impl Connection {
             }
             if self.outage == Some(message) {
                 (0..8).for_each(|ahead| {
-                    send(now + u64::from(ahead) * STEP_NS, false, data(message + ahead, self.tos))
+                    send(now + u64::from(ahead) * STEP_NS, false, data(message + ahead, self.tos));
                 });
                 now += 200 * STEP_NS;
             }

@@ -80,7 +80,7 @@ impl Screen {
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         bytes.iter_mut().for_each(|(dscp, bytes)| {
-            *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0))
+            *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0));
         });
         let all: u64 = bytes.values().sum();
         self.mix = bytes
@@ -141,7 +141,7 @@ impl Screen {
             KeyCode::Enter if self.is_typing => self.is_typing = false,
             KeyCode::Esc => {
                 (self.page, self.is_typing, self.shows_detail, self.filter) =
-                    (Page::Flows, false, false, String::new())
+                    (Page::Flows, false, false, String::new());
             }
             KeyCode::Char('q') => return false,
             KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
