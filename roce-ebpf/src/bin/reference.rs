@@ -104,7 +104,7 @@ static BASELINE: HashMap<[u64; 6], [Shared64; 2]> = HashMap::with_max_entries(65
 #[inline(always)]
 fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
     let frame = Linear { start, end };
-    let key = &mut [0; 6];
+    let mut key = [0; 6];
     key[4] = match be16::<12, 14>(frame.at(0)?) {
         ethertype::IPV4 => {
             let ip = frame.at::<20>(14).filter(|ip| ip[0] == 0x45)?;
@@ -119,7 +119,9 @@ fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
         }
         _ => return None,
     };
-    let Some(counters) = BASELINE.get_ptr(&*key) else {
+    // By reference, so that the baseline is not charged for a copy.
+    let key = &key;
+    let Some(counters) = BASELINE.get_ptr(key) else {
         return BASELINE.insert(key, <[Shared64; 2]>::default(), BPF_NOEXIST.into()).ok();
     };
     // SAFETY: a hash map's value stays valid until the run ends.

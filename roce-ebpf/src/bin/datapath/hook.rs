@@ -11,7 +11,7 @@ use roce_common::key::{Direction, Scope};
 use roce_common::packet::Packet;
 use roce_common::verdict::Sender;
 
-pub trait Hook: Copy + Sender + EbpfContext {
+pub trait Hook: Copy + EbpfContext {
     /// A packet with the interface, direction and any VLAN tag that the NIC took out.
     fn arriving(self) -> Packet;
     /// The start and end of the part that can be read directly.
@@ -109,11 +109,11 @@ impl<const EGRESS: bool> Hook for Tc<EGRESS> {
     }
 }
 
-impl<const EGRESS: bool> Sender for Tc<EGRESS> {
+impl Sender for Tc<true> {
     #[inline(always)]
     fn cgroup_at(&self, level: u32) -> u64 {
         // SAFETY: the helper gets the program's context.
-        if EGRESS { unsafe { helper::bpf_skb_ancestor_cgroup_id(self.0, level as i32) } } else { 0 }
+        unsafe { helper::bpf_skb_ancestor_cgroup_id(self.0, level as i32) }
     }
 }
 
@@ -178,13 +178,6 @@ impl Hook for Xdp {
         let (from, len) = (core::ptr::from_ref(bytes).cast_mut().cast(), size_of::<T>() as u32);
         // SAFETY: the helper gets the program's context and `len` bytes, which it only reads.
         unsafe { helper::bpf_xdp_store_bytes(self.0, offset, from, len) == 0 }
-    }
-}
-
-impl Sender for Xdp {
-    #[inline(always)]
-    fn cgroup_at(&self, _level: u32) -> u64 {
-        0
     }
 }
 

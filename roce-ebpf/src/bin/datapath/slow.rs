@@ -20,7 +20,7 @@ pub fn process(hook: impl Steps) -> Fate {
     };
     // Read once, so that a packet is judged by one policy even while it is being swapped.
     let stamp = Stamp(control.stamp.get());
-    hook.dissect(stamp.bank());
+    hook.dissect(stamp.bank() as u32);
     // SAFETY: the value is this CPU's own, and no other run can start on it before this one ends.
     // From here on the packet is only read, and the buffer is used by nothing else.
     let (packet, buffer) = unsafe { (&(*scratch).packet, &mut (*scratch).header) };
@@ -41,7 +41,7 @@ pub fn process(hook: impl Steps) -> Fate {
     let question = stamp.question(packet, || hook.cgroup());
     let mut answer = Cached(slot.map_or(0, |slot| slot.cache_for(packet).get()));
     if !answer.answers(question) || packet.tcp_flags & tcp::SYN != 0 {
-        answer = question.answered(hook.judge(stamp.bank()), totals_cell(control, packet));
+        answer = question.answered(hook.judge(stamp.bank() as u32), totals_cell(control, packet));
         if let Some(slot) = slot {
             slot.note(packet);
             slot.cache_for(packet).set(answer.0);

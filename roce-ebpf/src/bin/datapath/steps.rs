@@ -8,48 +8,77 @@ use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use roce_common::control::Link;
 use roce_common::key::Scope;
 use roce_common::parse::{Layer, Mirrors, parse};
-use roce_common::verdict::Verdict;
+use roce_common::verdict::{Sender, UnknownSender, Verdict};
 
 use crate::hook::{Copying, Hook, Tc, Xdp};
 use crate::maps::{CONTROL, LINKS, SCRATCH};
 
 /// `bank` names the copy of the policy that is in force.
 pub trait Steps: Hook {
-    fn dissect(self, bank: usize);
-    fn judge(self, bank: usize) -> Verdict;
+    fn dissect(self, bank: u32);
+
+    #[inline(always)]
+    fn judge(self, bank: u32) -> Verdict {
+        Verdict(judge_arrival(bank))
+    }
 }
 
-macro_rules! steps {
-    ($hook:ty, $context:ty, $dissect:ident, $judge:ident) => {
-        #[unsafe(no_mangle)]
-        #[inline(never)]
-        extern "C" fn $dissect(context: *mut $context, bank: u32) -> u32 {
-            dissect(<$hook>::of(context), bank as usize & 1).is_some().into()
-        }
-
-        #[unsafe(no_mangle)]
-        #[inline(never)]
-        extern "C" fn $judge(context: *mut $context, bank: u32) -> u32 {
-            judge(<$hook>::of(context), bank as usize & 1).unwrap_or(Verdict::PASS).0
-        }
-
-        impl Steps for $hook {
-            #[inline(always)]
-            fn dissect(self, bank: usize) {
-                $dissect(self.context(), bank as u32);
-            }
-
-            #[inline(always)]
-            fn judge(self, bank: usize) -> Verdict {
-                Verdict($judge(self.context(), bank as u32))
-            }
-        }
-    };
+impl Steps for Xdp {
+    #[inline(always)]
+    fn dissect(self, bank: u32) {
+        dissect_xdp(self.context(), bank);
+    }
 }
 
-steps!(Xdp, xdp_md, dissect_xdp, judge_xdp);
-steps!(Tc<false>, __sk_buff, dissect_ingress, judge_ingress);
-steps!(Tc<true>, __sk_buff, dissect_egress, judge_egress);
+impl Steps for Tc<false> {
+    #[inline(always)]
+    fn dissect(self, bank: u32) {
+        dissect_ingress(self.context(), bank);
+    }
+}
+
+impl Steps for Tc<true> {
+    #[inline(always)]
+    fn dissect(self, bank: u32) {
+        dissect_egress(self.context(), bank);
+    }
+
+    #[inline(always)]
+    fn judge(self, bank: u32) -> Verdict {
+        Verdict(judge_departure(self.context(), bank))
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn dissect_xdp(context: *mut xdp_md, bank: u32) -> u32 {
+    dissect(Xdp::of(context), bank as usize & 1).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn dissect_ingress(context: *mut __sk_buff, bank: u32) -> u32 {
+    dissect(Tc::<false>::of(context), bank as usize & 1).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn dissect_egress(context: *mut __sk_buff, bank: u32) -> u32 {
+    dissect(Tc::<true>::of(context), bank as usize & 1).is_some().into()
+}
+
+/// It takes no context: the compiler passes junk for an unused argument, which the verifier refuses.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn judge_arrival(bank: u32) -> u32 {
+    judge(&UnknownSender, bank as usize & 1).unwrap_or(Verdict::PASS).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn judge_departure(context: *mut __sk_buff, bank: u32) -> u32 {
+    judge(&Tc::<true>::of(context), bank as usize & 1).unwrap_or(Verdict::PASS).0
+}
 
 #[inline(always)]
 fn dissect(hook: impl Hook, bank: usize) -> Option<()> {
@@ -75,9 +104,9 @@ fn dissect(hook: impl Hook, bank: usize) -> Option<()> {
 }
 
 #[inline(always)]
-fn judge(hook: impl Hook, bank: usize) -> Option<Verdict> {
+fn judge(sender: &impl Sender, bank: usize) -> Option<Verdict> {
     let (rules, scratch) = (&CONTROL.get(0)?.banks[bank].rules, SCRATCH.get_ptr(0)?);
     // SAFETY: the value is this CPU's own, and nothing writes these two parts after `dissect`.
     let (packet, link) = unsafe { (&(*scratch).packet, &(*scratch).link) };
-    Some(rules.judge(packet, rules.first_match(packet, &link.rules, &hook)))
+    Some(rules.judge(packet, rules.first_match(packet, &link.rules, sender)))
 }
