@@ -10,10 +10,10 @@ use rocemark::policy::Mode;
 
 use crate::support::kernel::{Options, reference, test_run};
 use crate::support::*;
-use crate::{added, median, seconds};
+use crate::{added, median};
 
-const ROUNDS: usize = 41;
-const PACKETS: u32 = 120_000;
+const ROUNDS: usize = 120;
+const PACKETS: u32 = 60_000;
 
 #[derive(Clone)]
 struct Case {
@@ -64,19 +64,11 @@ impl Driver {
             (self.program("driver").as_fd(), case.frame.build());
         let on_cpu = |cpu| {
             lab::pin_to_cpu(cpu);
-            seconds(|| {
-                assert!(
-                    [-1, 2].contains(
-                        &test_run(
-                            driver,
-                            &frame,
-                            Options { repeat: packets, ..Options::default() }
-                        )
-                        .unwrap()
-                        .result
-                    )
-                );
-            })
+            let options = Options { repeat: packets, ..Options::default() };
+            let outcome = test_run(driver, &frame, options).unwrap();
+            assert!([-1, 2].contains(&outcome.result));
+            // The kernel's own clock, as starting an XDP run waits milliseconds for a grace period.
+            outcome.time.as_nanos() as f64
         };
         let times: Vec<f64> = std::thread::scope(|scope| {
             (0..case.cpus)
@@ -86,7 +78,7 @@ impl Driver {
                 .map(|thread| thread.join().unwrap())
                 .collect()
         });
-        times.iter().sum::<f64>() / times.len() as f64 * 1e9 / f64::from(packets)
+        times.iter().sum::<f64>() / times.len() as f64
     }
 
     /// The empty program, the baseline, and ours.

@@ -35,13 +35,21 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// The mean of the middle half. Unlike the median, it is finer than the whole nanoseconds that the
+/// kernel reports.
+fn middle_mean(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let middle = &values[values.len() / 4..values.len() - values.len() / 4];
+    middle.iter().sum::<f64>() / middle.len() as f64
+}
+
 fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
 }
 
-/// Times an empty case and two others in turns, and returns the median that each adds to the first.
+/// Times an empty case and two others in turns, and returns what each adds to the first.
 fn added(rounds: usize, mut time: impl FnMut(usize) -> f64) -> [f64; 2] {
     let round = |round: usize| {
         let mut times = [0.0; 3];
@@ -49,5 +57,5 @@ fn added(rounds: usize, mut time: impl FnMut(usize) -> f64) -> [f64; 2] {
         times
     };
     let times: Vec<[f64; 3]> = (0..rounds).map(round).collect();
-    [1, 2].map(|case| median(times.iter().map(|times| times[case] - times[0]).collect()))
+    [1, 2].map(|case| middle_mean(times.iter().map(|times| times[case] - times[0]).collect()))
 }

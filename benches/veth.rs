@@ -8,16 +8,16 @@ use crate::support::*;
 use crate::{added, seconds};
 
 const PACKETS: u32 = 4000;
+const PAIR: &str = "ip link add $name up type veth peer name $name-peer; ip link set $name-peer up";
 const ROUNDS: usize = 301;
 
 pub fn run() {
     let lab = Lab::new();
     lab::pin_to_cpu(0);
-    sh(
-        "for name in bare nft; do ip link add $name up type veth peer name $name-peer; ip link set $name-peer up; done",
-    );
+    // Three pairs that are made alike, so that they differ in nothing else.
+    sh(&format!("ip link del {TX}; for name in bare nft {TX}; do {PAIR}; done"));
     // The cheapest place that nftables has, and like tc it is just before the queue.
-    let rules = r#"table netdev mark {
+    let rules = r#"table netdev marking {
         set flows { typeof ip saddr . ip daddr . @th,96,32; flags dynamic; size 65536; }
         chain out {
             type filter hook egress device "nft" priority 0;
@@ -27,10 +27,6 @@ pub fn run() {
     "#;
     sh(&format!("nft -f {}", lab.dir.write("rules", rules)));
     let ours = Loaded::new(Point::Egress, "", Mode::Rewrite, rocemark::datapath::DEFAULT_FLOWS);
-    // The same namespace for every peer, so that the three differ in nothing else.
-    let home = Running::start(&mut tool("sleep 600"));
-    lab.at_receiver(|| sh(&format!("ip link set {RX} netns {}", home.pid())));
-    sh(&format!("ip link set {RX} up"));
     let injectors = ["bare", "nft", TX].map(|name| Injector::on(name).unwrap());
     println!("| Packets | nftables adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
     for (name, tos) in [("marked right", 106), ("all to be rewritten", 2)] {

@@ -81,21 +81,17 @@ const _: () = assert!(size_of::<Tally>() == 64);
 
 impl Tally {
     #[inline(always)]
-    pub fn count<A: Access>(&self, tos: u8, volume: Volume) {
+    pub fn count<A: Access>(&self, tos: u8, volume: Volume, outcome: Outcome) {
         A::add(&self.packets[usize::from(tos & ecn::MASK)], volume.packets);
         A::add(&self.bytes, volume.bytes);
-    }
-
-    #[inline(always)]
-    pub fn count_outcome<A: Access>(&self, outcome: Outcome, packets: u64) {
         if outcome.mismarked {
-            A::add(&self.mismarked, packets);
+            A::add(&self.mismarked, volume.packets);
         }
         if outcome.rewritten {
-            A::add(&self.rewritten, packets);
+            A::add(&self.rewritten, volume.packets);
         }
         if outcome.dropped {
-            A::add(&self.dropped, packets);
+            A::add(&self.dropped, volume.packets);
         }
     }
 

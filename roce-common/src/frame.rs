@@ -1,15 +1,12 @@
 //! Where the parser gets its bytes.
 
 /// The bytes of one packet.
-pub trait Frame {
-    /// True for a reader that only serves the common packet: untagged Ethernet, IP without options
-    /// and then RoCE or TCP. The parser gives up on anything else, which leaves every offset a
-    /// constant and the code short.
-    const PLAIN_ONLY: bool = false;
-
+pub trait Bytes {
     /// The `N` bytes at `offset`, if they are at hand.
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]>;
+}
 
+pub trait Frame: Bytes {
     /// The length on the wire, which is more than what is at hand when a capture was cut short.
     fn wire_len(&self) -> u32;
 }
@@ -28,12 +25,14 @@ impl<'a> Captured<'a> {
     }
 }
 
-impl Frame for Captured<'_> {
+impl Bytes for Captured<'_> {
     #[inline(always)]
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
         self.bytes.get(offset as usize..)?.first_chunk()
     }
+}
 
+impl Frame for Captured<'_> {
     #[inline(always)]
     fn wire_len(&self) -> u32 {
         self.wire_len

@@ -150,17 +150,22 @@ impl FlowKey {
     #[inline(always)]
     pub fn words(&self) -> [u64; KEY_WORDS] {
         let [a, b, c, d] = self.addresses.0;
-        [a, b, c, d, u64::from(self.id) << 32 | u64::from(self.interface), self.scope.0]
+        [a, b, c, d, u64::from(self.interface) << 32 | u64::from(self.id), self.scope.0]
     }
 
     pub fn from_words([a, b, c, d, place, scope]: [u64; KEY_WORDS]) -> Self {
-        let (id, interface) = ((place >> 32) as u32, place as u32);
+        let (interface, id) = ((place >> 32) as u32, place as u32);
         Self { addresses: Addresses([a, b, c, d]), id, interface, scope: Scope(scope) }
     }
 
     /// Source and destination address.
     pub fn hosts(&self) -> (IpAddr, IpAddr) {
         self.addresses.decode(self.scope)
+    }
+
+    #[inline(always)]
+    pub fn is_v6(&self) -> bool {
+        self.scope.has(Scope::IPV6)
     }
 
     #[inline(always)]

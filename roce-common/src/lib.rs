@@ -14,6 +14,7 @@ pub mod frame;
 pub mod key;
 pub mod packet;
 pub mod parse;
+pub mod plain;
 pub mod probe;
 pub mod rewrite;
 pub mod shared;

@@ -5,7 +5,7 @@
 //! two slots for one key, after a race, are harmless because readers add them.
 
 use crate::count::{Access, Tally, Volume};
-use crate::key::{FlowKey, KEY_WORDS, Scope};
+use crate::key::{FlowKey, KEY_WORDS};
 use crate::packet::{Class, Packet, opcode, syndrome, tcp};
 use crate::shared::{Mappable, Shared32, Shared64};
 use crate::totals::CELL_BITS;
@@ -29,13 +29,14 @@ pub struct KeyHasher {
 }
 
 impl KeyHasher {
-    /// The bucket of `key`, and the entry in it that is tried first.
+    /// The bucket of `key`, and the entry in it that is tried first. `is_v6` repeats what the key
+    /// says, so that the fast path can give it as a constant.
     #[inline(always)]
-    pub fn home(&self, key: &FlowKey) -> (u32, usize) {
+    pub fn home(&self, key: &FlowKey, is_v6: bool) -> (u32, usize) {
         let words = key.words();
         let term = |at: usize| words[at].wrapping_mul(self.multipliers[at].get());
         let mut sum = term(0).wrapping_add(term(4)).wrapping_add(term(5));
-        if key.scope.has(Scope::IPV6) {
+        if is_v6 {
             sum = sum.wrapping_add(term(1)).wrapping_add(term(2)).wrapping_add(term(3));
         }
         // The sum alone is linear, and QP numbers come in runs.
@@ -139,6 +140,12 @@ impl Cached {
         (self.0 ^ question.0) >> Self::ANSWER_BITS == 0
     }
 
+    /// It answers `question`, and the answer is [`Verdict::PASS`].
+    #[inline(always)]
+    pub fn passes(self, question: Self) -> bool {
+        (self.0 ^ question.0) >> CELL_BITS == 0
+    }
+
     #[inline(always)]
     pub fn verdict(self) -> Verdict {
         Verdict((self.0 as u32) >> CELL_BITS & ((1 << Verdict::BITS) - 1))
@@ -214,13 +221,10 @@ const _: () = assert!(size_of::<Slot>() == 256);
 
 impl Slot {
     #[inline(always)]
-    pub fn holds(&self, key: &FlowKey) -> bool {
+    pub fn holds(&self, key: &FlowKey, is_v6: bool) -> bool {
         let words = key.words();
         let same = |at: usize| self.key[at].get() == words[at];
-        same(0)
-            && same(4)
-            && same(5)
-            && (!key.scope.has(Scope::IPV6) || same(1) && same(2) && same(3))
+        same(0) && same(4) && same(5) && (!is_v6 || same(1) && same(2) && same(3))
     }
 
     #[inline(always)]
@@ -262,6 +266,7 @@ impl Slot {
     fn follow_request<A: Access>(&self, psn: u32, volume: Volume) {
         let expected = self.expected.get();
         if expected != KNOWN | psn {
+            core::hint::cold_path();
             let behind = expected.wrapping_sub(psn) & PSN_MASK;
             if expected != 0 && behind <= RETRANSMIT_WINDOW {
                 A::add(&self.events[event::RETRANSMIT], volume.packets);

@@ -146,8 +146,9 @@ impl Rule {
     fn matches(&self, packet: &Packet, sender: &impl Sender) -> bool {
         let [a, b, c, d] = packet.key.addresses.0;
         let differs = |at: usize, word: u64| (word ^ self.values[at].get()) & self.masks[at].get();
-        let pattern = differs(0, a) | differs(1, b) | differs(2, c) | differs(3, d);
-        pattern | differs(4, packet.key.scope.0) == 0
+        // The first word holds both IPv4 addresses, and settles most rules.
+        differs(0, a) == 0
+            && differs(1, b) | differs(2, c) | differs(3, d) | differs(4, packet.key.scope.0) == 0
             && self.classes.get() >> packet.class as u8 & 1 != 0
             && self.src_ports.contain(packet.src_port)
             && self.dst_ports.contain(packet.dst_port)

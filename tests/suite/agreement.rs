@@ -6,6 +6,10 @@ use std::net::IpAddr;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use roce_common::frame::Captured;
+use roce_common::packet::Packet;
+use roce_common::parse::{Layer, Mirrors, parse};
+use roce_common::plain;
 use rocemark::capture::Analysis;
 use rocemark::datapath::Point;
 use rocemark::flows::{Flow, Summary};
@@ -120,15 +124,13 @@ fn by_read(frames: &[Vec<u8>]) -> (Vec<Flow>, Summary) {
     (traffic.flows, traffic.totals.summary())
 }
 
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(4791), failure_persistence: None, ..Config::default() }
+}
+
 fn for_each_case(frame: impl Strategy<Value = Vec<u8>>, check: impl Fn(&[Vec<u8>])) {
     let _lab = Lab::new();
-    let config = Config {
-        cases: 6,
-        rng_seed: RngSeed::Fixed(4791),
-        failure_persistence: None,
-        max_shrink_iters: 30,
-        ..Config::default()
-    };
+    let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
     let test = |(frames, hook): (Vec<Vec<u8>>, usize)| {
         let loaded = Loaded::new(Point::ALL[hook], "", Mode::Observe, 8192);
         frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
@@ -179,4 +181,21 @@ fn the_kernel_and_read_agree_on_damaged_ones() {
     // Only `read` looks inside GRE unless told to, so the damage must not make a packet into that.
     let without_gre = damaged().prop_filter("GRE", |frame| !frame.contains(&47));
     for_each_case(without_gre, |frames| assert!(by_read(frames).1.malformed > 0));
+}
+
+#[test]
+fn the_fast_path_never_differs_from_the_parser() {
+    let config = Config { cases: 20_000, ..seeded() };
+    let recognised = std::cell::Cell::new(0);
+    let test = |bytes: Vec<u8>| {
+        let mut frame = Captured::whole(&bytes);
+        let [mut full, mut fast] = [Packet::default(); 2];
+        parse(&mut frame, Layer::ETHERNET, Mirrors::Unwrap, &mut full);
+        let is_plain = plain::parse(&mut frame, &mut fast).is_some();
+        recognised.set(recognised.get() + u32::from(is_plain));
+        prop_assert_eq!(fast, if is_plain { full } else { Packet::default() });
+        Ok(())
+    };
+    TestRunner::new(config).run(&damaged(), test).unwrap();
+    assert!(recognised.get() > 500, "{recognised:?}");
 }

@@ -18,8 +18,8 @@ pub mod protocol {
     pub const DESTINATION: u8 = 60;
 }
 
-const V4_LEN: u32 = 20;
-const V6_LEN: u32 = 40;
+pub const V4_LEN: u32 = 20;
+pub const V6_LEN: u32 = 40;
 const V4_MORE_FRAGMENTS: u16 = 0x2000;
 const V4_FRAGMENT_OFFSET: u16 = 0x1fff;
 
@@ -28,9 +28,6 @@ pub fn v4<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     let on_wire = frame.wire_len().wrapping_sub(offset);
     let ip = header::<F, 20>(frame, offset, packet)?;
     let fragment = be16::<6, 20>(ip) & (V4_MORE_FRAGMENTS | V4_FRAGMENT_OFFSET);
-    if F::PLAIN_ONLY && (ip[0] != 0x45 || fragment != 0) {
-        return Err(Class::Other);
-    }
     let header_len = u32::from(ip[0] & 0xf) * 4;
     require(ip[0] >> 4 == 4 && header_len >= V4_LEN)?;
     packet.protocol = ip[9];
@@ -69,8 +66,7 @@ pub fn v6<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     ]);
     packet.key.scope.0 |= Scope::IPV6;
     set_tos(packet, (be16::<0, 40>(ip) >> 4) as u8);
-    let payload = Span { offset: offset + V6_LEN, len };
-    if F::PLAIN_ONLY { Ok(payload) } else { skip_extensions(frame, payload, packet) }
+    skip_extensions(frame, Span { offset: offset + V6_LEN, len }, packet)
 }
 
 #[inline(always)]

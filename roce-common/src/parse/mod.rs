@@ -1,13 +1,14 @@
 //! The packet parser.
 //!
-//! Each layer fills in its part of a [`Packet`] and says what comes next. All of it is inlined, so
-//! the kernel's fast path, whose reader is [`Frame::PLAIN_ONLY`], compiles to straight-line code.
+//! Each layer fills in its part of a [`Packet`] and says what comes next.
 
 mod ip;
 mod transport;
 mod tunnel;
 
 pub use ip::{MAX_EXTENSION_HEADERS, protocol};
+pub(crate) use ip::{V4_LEN, V6_LEN};
+pub(crate) use transport::{AETH_LEN, BTH_LEN, ICRC_LEN, TCP_LEN, UDP_LEN};
 pub use tunnel::port;
 
 use crate::frame::{Frame, be16};
@@ -74,57 +75,6 @@ pub fn parse<F: Frame>(frame: &mut F, first: Layer, mirrors: Mirrors, packet: &m
         }
     }
     packet.class = Class::TooDeep;
-}
-
-/// What the fast path does with a plain packet. It is called from one place for each IP version
-/// and protocol, so that each copy is compiled for that case alone.
-pub trait Plain<F> {
-    type Output;
-    fn packet(self, frame: &mut F, packet: &Packet) -> Option<Self::Output>;
-}
-
-/// Parses a well-formed RoCE or TCP packet that lies directly in Ethernet and hands it to `then`.
-/// `None` asks for [`parse`].
-#[inline(always)]
-pub fn parse_plain<F: Frame, P: Plain<F>>(
-    frame: &mut F,
-    mut packet: Packet,
-    then: P,
-) -> Option<P::Output> {
-    packet.len = frame.wire_len();
-    packet.network_offset = ETHERNET_LEN;
-    packet.ethertype = be16::<12, 14>(frame.header(0)?);
-    if packet.ethertype == ethertype::IPV4 {
-        let payload = ip::v4(frame, ETHERNET_LEN, &mut packet).ok()?;
-        plain_transport(frame, payload, packet, then)
-    } else if packet.ethertype == ethertype::IPV6 {
-        let payload = ip::v6(frame, ETHERNET_LEN, &mut packet).ok()?;
-        plain_transport(frame, payload, packet, then)
-    } else {
-        None
-    }
-}
-
-#[inline(always)]
-fn plain_transport<F: Frame, P: Plain<F>>(
-    frame: &mut F,
-    payload: Span,
-    mut packet: Packet,
-    then: P,
-) -> Option<P::Output> {
-    if packet.protocol == protocol::UDP {
-        let payload = transport::udp(frame, payload, &mut packet).ok()?;
-        if packet.dst_port != crate::packet::ROCE_PORT {
-            return None;
-        }
-        packet.class = transport::roce(frame, payload, &mut packet).ok()?;
-        then.packet(frame, &packet)
-    } else if packet.protocol == protocol::TCP {
-        packet.class = transport::tcp(frame, payload, &mut packet).ok()?;
-        then.packet(frame, &packet)
-    } else {
-        None
-    }
 }
 
 /// A part of the frame, as the header before it declares it.

@@ -5,11 +5,11 @@ use crate::frame::{Frame, be16, be32};
 use crate::key::Scope;
 use crate::packet::{Class, Packet, opcode, tcp};
 
-const UDP_LEN: u32 = 8;
-const BTH_LEN: u32 = 12;
-const ICRC_LEN: u32 = 4;
-const AETH_LEN: u32 = 4;
-const TCP_LEN: u32 = 20;
+pub const UDP_LEN: u32 = 8;
+pub const BTH_LEN: u32 = 12;
+pub const ICRC_LEN: u32 = 4;
+pub const AETH_LEN: u32 = 4;
+pub const TCP_LEN: u32 = 20;
 const LOW_24_BITS: u32 = 0xff_ffff;
 
 #[inline(always)]
@@ -39,11 +39,9 @@ pub fn roce<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step
     }
     if packet.opcode == opcode::ACK {
         require(payload.len >= BTH_LEN + AETH_LEN + ICRC_LEN)?;
-        match frame.header::<1>(payload.offset + BTH_LEN) {
-            Some(aeth) => packet.syndrome = aeth[0],
-            None if F::PLAIN_ONLY => return Err(Class::Cut),
-            // A capture that ends here still names the flow.
-            None => {}
+        // A capture that ends here still names the flow.
+        if let Some(aeth) = frame.header::<1>(payload.offset + BTH_LEN) {
+            packet.syndrome = aeth[0];
         }
     }
     Ok(if packet.opcode == opcode::CNP { Class::Cnp } else { Class::Roce })

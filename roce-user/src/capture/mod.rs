@@ -18,6 +18,7 @@ use roce_common::cm::Message;
 use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::parse::{Mirrors, ethertype, parse, protocol};
+use roce_common::plain;
 
 pub use collector::Collector;
 pub use container::End;
@@ -202,7 +203,11 @@ impl Sink for Analysis {
             .and_then(|ifindex| self.cooked_place(ifindex))
             .unwrap_or(interface.place);
         let mut packet = Packet::arriving(place, Scope::of(header.direction.or(record.direction)));
-        parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
+        let is_plain = interface.link == LinkType::Ethernet
+            && plain::parse(&mut record.frame, &mut packet).is_some();
+        if !is_plain {
+            parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
+        }
         if !packet.is(Packet::MIRRORED) {
             packet.len = packet.len.saturating_sub(header.excess);
         }

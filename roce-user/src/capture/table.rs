@@ -100,16 +100,10 @@ impl Table {
             Some(at) => self.cached_answer(at, packet),
             None => self.answer(packet),
         };
-        let add = |tally: &Tally| {
-            tally.count::<Exclusive>(packet.tos, volume);
-            tally.count_outcome::<Exclusive>(
-                Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() },
-                1,
-            );
-        };
-        add(&self.cells[cell as usize]);
+        let outcome = Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() };
+        self.cells[cell as usize].count::<Exclusive>(packet.tos, volume, outcome);
         let slot = &self.entries[at?].slot;
-        add(&slot.own);
+        slot.own.count::<Exclusive>(packet.tos, volume, outcome);
         slot.follow::<Exclusive>(packet, volume);
         at
     }

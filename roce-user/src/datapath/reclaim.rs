@@ -46,7 +46,8 @@ impl State {
             return Ok(Vec::new());
         }
         for &(number, _) in idle {
-            let (bucket, _) = self.control().hasher.home(&key_of(&self.slots[number]));
+            let key = key_of(&self.slots[number]);
+            let (bucket, _) = self.control().hasher.home(&key, key.is_v6());
             for entry in
                 self.index[bucket as usize].iter().filter(|entry| entry.get() == number as u32)
             {

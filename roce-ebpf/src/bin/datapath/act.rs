@@ -2,12 +2,12 @@
 
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use roce_common::control::Control;
-use roce_common::count::{Concurrent, Exclusive, Outcome};
-use roce_common::frame::Frame;
+use roce_common::count::{Concurrent, Exclusive, Outcome, Volume};
+use roce_common::frame::Bytes;
 use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::rewrite;
-use roce_common::table::{Cached, Slot};
+use roce_common::table::Slot;
 use roce_common::totals::{MISSES_CELL, Miss};
 use roce_common::verdict::Verdict;
 
@@ -21,52 +21,40 @@ pub enum Fate {
     Drop,
 }
 
-/// Marking never depends on a slot: without one, only the flow's own counters are left out.
+/// Counts a packet in its flow, if that has a slot, and in a cell of the totals.
 #[inline(always)]
-pub fn act(
-    hook: impl Hook,
-    frame: &mut impl Frame,
-    control: &Control,
+pub fn count(
     packet: &Packet,
-    answer: Cached,
+    volume: Volume,
+    outcome: Outcome,
+    cell: u32,
     slot: Option<&Slot>,
 ) -> Fate {
-    let cpu = Cpu::current();
-    let volume = hook.volume(packet);
-    let totals = cpu.totals(answer.cell());
-    let own = slot.filter(|slot| slot.owner.get() == cpu.0);
-
-    if let Some(totals) = totals {
-        totals.count::<Exclusive>(packet.tos, volume);
-    }
-    if let Some(slot) = own {
-        slot.own.count::<Exclusive>(packet.tos, volume);
-    } else if let Some(slot) = slot {
-        slot.visiting.count::<Concurrent>(packet.tos, volume);
-    }
     if let Some(slot) = slot {
         slot.follow::<Concurrent>(packet, volume);
     }
-    if answer.verdict() == Verdict::PASS {
-        return Fate::Pass;
+    let cpu = Cpu::current();
+    match slot {
+        Some(slot) if slot.owner.get() == cpu.0 => {
+            slot.own.count::<Exclusive>(packet.tos, volume, outcome)
+        }
+        Some(slot) => {
+            core::hint::cold_path();
+            slot.visiting.count::<Concurrent>(packet.tos, volume, outcome);
+        }
+        None => {}
     }
-
-    let outcome = enforce(hook, frame, control, packet, answer.verdict());
-    if let Some(totals) = totals {
-        totals.count_outcome::<Exclusive>(outcome, volume.packets);
-    }
-    if let Some(slot) = own {
-        slot.own.count_outcome::<Exclusive>(outcome, volume.packets);
-    } else if let Some(slot) = slot {
-        slot.visiting.count_outcome::<Concurrent>(outcome, volume.packets);
+    if let Some(totals) = cpu.totals(cell) {
+        totals.count::<Exclusive>(packet.tos, volume, outcome);
     }
     if outcome.dropped { Fate::Drop } else { Fate::Pass }
 }
 
+/// Carries out a verdict. It needs no slot, so marking goes on when the table is full.
 #[inline(always)]
-fn enforce(
+pub fn enforce(
     hook: impl Hook,
-    frame: &mut impl Frame,
+    frame: &mut impl Bytes,
     control: &Control,
     packet: &Packet,
     verdict: Verdict,
@@ -85,7 +73,7 @@ fn enforce(
 }
 
 #[inline(always)]
-fn set_tos(hook: impl Hook, frame: &mut impl Frame, packet: &Packet, tos: u8) -> bool {
+fn set_tos(hook: impl Hook, frame: &mut impl Bytes, packet: &Packet, tos: u8) -> bool {
     let offset = packet.network_offset;
     if packet.key.scope.has(Scope::IPV6) {
         let Some(header) = frame.header(offset) else { return false };

@@ -11,25 +11,34 @@ use crate::maps::{Cpu, FREE, INDEX, SLOTS};
 /// The slot of `key`, if the index lists it at the first place to look. An empty entry leads to
 /// slot 0, whose key of zeros equals none, as a real one has a direction.
 #[inline(always)]
-pub fn at_home(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
-    let (bucket, entry) = control.hasher.home(key);
-    SLOTS.get(INDEX.get(bucket)?[entry].get()).filter(|slot| slot.holds(key))
+pub fn at_home(control: &Control, key: &FlowKey, is_v6: bool) -> Option<&'static Slot> {
+    let (bucket, entry) = control.hasher.home(key, is_v6);
+    let slot = SLOTS.get(INDEX.get(bucket)?[entry].get())?;
+    slot.holds(key, is_v6).then_some(slot)
 }
 
-/// The slot of `key`, made if need be. `None` if the table is full.
+/// The slot of `key`, wherever its bucket lists it.
 #[inline(never)]
-pub fn find_or_make(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
-    let (bucket, home) = control.hasher.home(key);
+pub fn search(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
+    let (bucket, home) = control.hasher.home(key, key.is_v6());
     let bucket = INDEX.get(bucket)?;
     // Unlinking leaves holes, so an empty entry does not end the search.
-    for entry in bucket {
-        let number = entry.get();
+    for step in 0..BUCKET_ENTRIES {
+        let number = bucket[(home + step) % BUCKET_ENTRIES].get();
         if number != 0
-            && let Some(slot) = SLOTS.get(number).filter(|slot| slot.holds(key))
+            && let Some(slot) = SLOTS.get(number).filter(|slot| slot.holds(key, key.is_v6()))
         {
             return Some(slot);
         }
     }
+    None
+}
+
+/// A new slot for `key`, unless the table is full.
+#[inline(never)]
+pub fn make(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
+    let (bucket, home) = control.hasher.home(key, key.is_v6());
+    let bucket = INDEX.get(bucket)?;
     let number = take_free_slot(control)?;
     let slot = SLOTS.get(number)?;
     slot.set_key(key);
@@ -55,11 +64,11 @@ fn take_free_slot(control: &Control) -> Option<u32> {
 }
 
 /// A slot that is not linked still has its packet counted, and is reclaimed like any idle one.
-#[inline(never)]
+#[inline(always)]
 fn link(bucket: &Bucket, home: usize, number: u32, key: &FlowKey) {
     for step in 0..BUCKET_ENTRIES {
         let rival = bucket[(home + step) % BUCKET_ENTRIES].compare_and_swap(0, number);
-        if rival == 0 || SLOTS.get(rival).is_some_and(|slot| slot.holds(key)) {
+        if rival == 0 || SLOTS.get(rival).is_some_and(|slot| slot.holds(key, key.is_v6())) {
             return;
         }
     }

@@ -6,7 +6,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, xdp_md};
 use aya_ebpf::helpers::generated as helper;
 use roce_common::count::Volume;
-use roce_common::frame::Frame;
+use roce_common::frame::{Bytes, Frame};
 use roce_common::key::{Direction, Scope};
 use roce_common::packet::Packet;
 use roce_common::verdict::Sender;
@@ -17,6 +17,13 @@ pub trait Hook: Copy + EbpfContext {
     /// The start and end of the part that can be read directly.
     fn linear(self) -> (usize, usize);
     fn frame_len(self) -> u32;
+    /// The same, where knowing the end of the IP packet can save a call.
+    #[inline(always)]
+    fn frame_len_given(self, _declared_end: Option<u32>) -> u32 {
+        self.frame_len()
+    }
+    /// It is a GSO or GRO buffer.
+    fn is_segmented(self) -> bool;
     fn volume(self, packet: &Packet) -> Volume;
     /// The sending socket's cgroup, or zero.
     fn cgroup(self) -> u64;
@@ -75,6 +82,11 @@ impl<const EGRESS: bool> Hook for Tc<EGRESS> {
     #[inline(always)]
     fn frame_len(self) -> u32 {
         context!(self.len)
+    }
+
+    #[inline(always)]
+    fn is_segmented(self) -> bool {
+        context!(self.gso_size) != 0
     }
 
     #[inline(always)]
@@ -155,6 +167,21 @@ impl Hook for Xdp {
         unsafe { helper::bpf_xdp_get_buff_len(self.0) as u32 }
     }
 
+    // A packet that ends in the linear part has no fragments behind it.
+    #[inline(always)]
+    fn frame_len_given(self, declared_end: Option<u32>) -> u32 {
+        let (start, end) = self.linear();
+        match (declared_end, (end - start) as u32) {
+            (Some(declared_end), linear) if declared_end <= linear => linear,
+            _ => self.frame_len(),
+        }
+    }
+
+    #[inline(always)]
+    fn is_segmented(self) -> bool {
+        false
+    }
+
     #[inline(always)]
     fn volume(self, packet: &Packet) -> Volume {
         Volume::single(packet)
@@ -185,31 +212,26 @@ impl Hook for Xdp {
 pub struct Direct {
     start: usize,
     end: usize,
-    len: u32,
 }
 
 impl Direct {
     #[inline(always)]
     pub fn new(hook: impl Hook) -> Self {
-        let len = hook.frame_len();
         let (start, end) = hook.linear();
-        Self { start, end, len }
+        Self { start, end }
     }
 }
 
-impl Frame for Direct {
-    const PLAIN_ONLY: bool = true;
-
+impl Bytes for Direct {
     #[inline(always)]
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
         let header = self.start + offset as usize;
-        // SAFETY: the bytes lie inside the packet, as was just checked, and need no alignment.
-        (header + N <= self.end).then(|| unsafe { &*(header as *const [u8; N]) })
-    }
-
-    #[inline(always)]
-    fn wire_len(&self) -> u32 {
-        self.len
+        // SAFETY: the bytes lie inside the packet, as was just checked, and need no alignment. No
+        // packet is at address zero; saying so spares the caller's test for `None`.
+        (header + N <= self.end).then(|| unsafe {
+            core::hint::assert_unchecked(header != 0);
+            &*(header as *const [u8; N])
+        })
     }
 }
 
@@ -227,13 +249,15 @@ impl<'a, H: Hook> Copying<'a, H> {
     }
 }
 
-impl<H: Hook> Frame for Copying<'_, H> {
+impl<H: Hook> Bytes for Copying<'_, H> {
     #[inline(always)]
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
         let header = self.buffer.first_chunk_mut()?;
         self.hook.load(offset, header).then_some(header)
     }
+}
 
+impl<H: Hook> Frame for Copying<'_, H> {
     #[inline(always)]
     fn wire_len(&self) -> u32 {
         self.len

@@ -46,7 +46,13 @@ pub fn rocemark_tc_out(ctx: TcContext) -> i32 {
 
 #[inline(always)]
 fn process(hook: impl Steps) -> Fate {
-    fast::process(hook).unwrap_or_else(|| slow::process(hook))
+    fast::at_home(hook).unwrap_or_else(|| process_rest(hook))
+}
+
+#[cold]
+#[inline(never)]
+fn process_rest(hook: impl Steps) -> Fate {
+    fast::displaced(hook).unwrap_or_else(|| slow::process(hook))
 }
 
 /// "Unspecified" is also tcx's "next": the programs after ours, such as a CNI's, still run.

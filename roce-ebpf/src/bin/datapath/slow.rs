@@ -7,7 +7,7 @@ use roce_common::packet::{Class, Packet, tcp};
 use roce_common::table::{Cached, Stamp};
 use roce_common::totals::{CELL_PROBES, CellKey, Miss};
 
-use crate::act::{Fate, act, count_miss};
+use crate::act::{Fate, count, count_miss, enforce};
 use crate::flows;
 use crate::hook::{Copying, Hook};
 use crate::maps::{CONTROL, SCRATCH};
@@ -30,7 +30,7 @@ pub fn process(hook: impl Steps) -> Fate {
         if packet.is_management() {
             log_connection(hook, control, packet, buffer);
         }
-        slot = flows::find_or_make(control, &packet.key);
+        slot = flows::search(control, &packet.key).or_else(|| flows::make(control, &packet.key));
         if slot.is_none() {
             count_miss(Miss::TableFull, hook.volume(packet).packets);
         }
@@ -48,7 +48,8 @@ pub fn process(hook: impl Steps) -> Fate {
         }
     }
     let frame = &mut Copying::new(hook, buffer);
-    act(hook, frame, control, packet, answer, slot)
+    let outcome = enforce(hook, frame, control, packet, answer.verdict());
+    count(packet, hook.volume(packet), outcome, answer.cell(), slot)
 }
 
 #[inline(never)]

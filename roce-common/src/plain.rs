@@ -1,0 +1,190 @@
+//! Recognises the plain packet: well-formed RoCE or TCP, in IP without options, in Ethernet.
+//!
+//! Every offset is a constant and fields are tested a word at a time, so this takes a fraction of
+//! the instructions of [`crate::parse`]. It may decline any packet, but never differs from it.
+
+use crate::frame::{Bytes, Frame};
+use crate::key::{Addresses, FlowKey, Scope};
+use crate::packet::{Class, Packet, ROCE_PORT, opcode, tcp};
+use crate::parse::{
+    AETH_LEN, BTH_LEN, ETHERNET_LEN, ICRC_LEN, TCP_LEN, UDP_LEN, V4_LEN, V6_LEN, ethertype,
+    protocol,
+};
+
+/// What to do with a plain packet. It is called from one place for each IP version and protocol,
+/// so that each copy is compiled for that case alone.
+pub trait Handler {
+    type Output;
+    fn handle(self, plain: Plain<'_>) -> Option<Self::Output>;
+}
+
+/// Headers that start like a plain packet's.
+#[derive(Clone, Copy)]
+pub struct Plain<'a> {
+    /// They reach as far as any field that is read below.
+    headers: &'a [u8],
+    pub is_v6: bool,
+    is_tcp: bool,
+}
+
+/// `None` asks for the full parser.
+#[inline(always)]
+pub fn recognise<H: Handler>(frame: &mut impl Bytes, handler: H) -> Option<H::Output> {
+    const fn start(ethertype: u16, first_byte: u8) -> u32 {
+        u32::from_le_bytes([(ethertype >> 8) as u8, ethertype as u8, first_byte, 0])
+    }
+    const fn unfragmented(protocol: u8) -> u32 {
+        u32::from_le_bytes([0, 0, 0, protocol])
+    }
+    let shortest = frame.header::<48>(0)?;
+    // The EtherType and the IP version; and IPv4's fragment field, TTL and protocol, where IPv6
+    // has its next header.
+    let [first, second] = [12, 20].map(|at| u32::from_le_bytes(bytes(shortest, at)));
+    let plain = |headers, is_v6, is_tcp| Plain { headers, is_v6, is_tcp };
+    if first & 0xff_ffff == start(ethertype::IPV4, 0x45) {
+        let without_ttl_and_df = second & u32::from_le_bytes([0x3f, 0xff, 0, 0xff]);
+        if without_ttl_and_df == unfragmented(protocol::UDP) {
+            return handler.handle(plain(frame.header::<55>(0)?, false, false));
+        } else if without_ttl_and_df == unfragmented(protocol::TCP) {
+            return handler.handle(plain(frame.header::<48>(0)?, false, true));
+        }
+    } else if first & 0xf0_ffff == start(ethertype::IPV6, 0x60) {
+        if second as u8 == protocol::UDP {
+            return handler.handle(plain(frame.header::<75>(0)?, true, false));
+        } else if second as u8 == protocol::TCP {
+            return handler.handle(plain(frame.header::<68>(0)?, true, true));
+        }
+    }
+    None
+}
+
+impl Plain<'_> {
+    /// The flow's key, given the interface and scope of an [arriving](Packet::arriving) packet.
+    #[inline(always)]
+    pub fn key(self, arriving: FlowKey) -> Option<FlowKey> {
+        let word = |at: u32| u64::from_le_bytes(self.ip(at));
+        let (addresses, version) = if self.is_v6 {
+            ([word(8), word(16), word(24), word(32)], Scope::IPV6)
+        } else {
+            ([word(12), 0, 0, 0], 0)
+        };
+        let (id, protocol) = if self.is_tcp {
+            (u32::from_be_bytes(self.transport(0)), Scope::TCP)
+        } else if self.transport(2) == ROCE_PORT.to_be_bytes() {
+            (low_24_bits(self.transport(UDP_LEN + 4)), 0)
+        } else {
+            return None;
+        };
+        let scope = Scope(arriving.scope.0 | version | protocol);
+        Some(FlowKey { addresses: Addresses(addresses), id, scope, ..arriving })
+    }
+
+    /// A SEND, a WRITE or a READ request of a reliable connection, as most RoCE packets are.
+    #[inline(always)]
+    pub fn is_request(self) -> bool {
+        !self.is_tcp && u8::from_be_bytes(self.transport(UDP_LEN)) <= opcode::READ_REQUEST
+    }
+
+    /// Where the IP header says that the packet ends, unless it is BIG TCP and does not say.
+    #[inline(always)]
+    pub fn declared_end(self) -> Option<u32> {
+        let (field, counted_from) = if self.is_v6 { (4, V6_LEN) } else { (2, 0) };
+        match u16::from_be_bytes(self.ip(field)) {
+            0 if self.is_tcp => None,
+            len => Some(ETHERNET_LEN + counted_from + u32::from(len)),
+        }
+    }
+
+    /// Checks the lengths against the frame's, and fills in all of `packet` but its key. These are
+    /// two steps so that the kernel can find the flow in between, with few values to keep meanwhile.
+    #[inline(always)]
+    pub fn fill(self, wire_len: u32, packet: &mut Packet) -> Option<()> {
+        let end = self.declared_end().unwrap_or(wire_len);
+        (packet.ethertype, packet.tos) = if self.is_v6 {
+            (ethertype::IPV6, (u16::from_be_bytes(self.ip(0)) >> 4) as u8)
+        } else {
+            (ethertype::IPV4, u8::from_be_bytes(self.ip(1)))
+        };
+        packet.len = wire_len;
+        packet.network_offset = ETHERNET_LEN;
+        packet.traits |= Packet::IP;
+        packet.src_port = u16::from_be_bytes(self.transport(0));
+        packet.dst_port = u16::from_be_bytes(self.transport(2));
+        let is_sound = end <= wire_len
+            && if self.is_tcp { self.fill_tcp(end, packet) } else { self.fill_roce(end, packet) };
+        is_sound.then_some(())
+    }
+
+    #[inline(always)]
+    fn fill_tcp(self, end: u32, packet: &mut Packet) -> bool {
+        let word = u16::from_be_bytes(self.transport(12));
+        let header_len = u32::from(word >> 12) * 4;
+        (packet.class, packet.protocol) = (Class::Tcp, protocol::TCP);
+        packet.tcp_flags = word & tcp::ALL;
+        packet.payload_offset = self.transport_offset() + header_len;
+        header_len >= TCP_LEN && packet.payload_offset <= end
+    }
+
+    #[inline(always)]
+    fn fill_roce(self, end: u32, packet: &mut Packet) -> bool {
+        packet.protocol = protocol::UDP;
+        packet.payload_offset = self.transport_offset() + UDP_LEN;
+        [packet.opcode] = self.transport(UDP_LEN);
+        packet.class = if packet.opcode == opcode::CNP { Class::Cnp } else { Class::Roce };
+        let psn: [u8; 4] = self.transport(UDP_LEN + 8);
+        packet.psn = low_24_bits(psn);
+        if psn[0] & 0x80 != 0 {
+            packet.traits |= Packet::ACK_REQUESTED;
+        }
+        if packet.opcode == opcode::ACK {
+            [packet.syndrome] = self.transport(UDP_LEN + BTH_LEN);
+        }
+        // Only an ACK needs room for an AETH, but hardly any other packet is shorter.
+        let len = u32::from(u16::from_be_bytes(self.transport(4)));
+        len >= UDP_LEN + BTH_LEN + AETH_LEN + ICRC_LEN && self.transport_offset() + len == end
+    }
+
+    #[inline(always)]
+    fn transport_offset(self) -> u32 {
+        ETHERNET_LEN + if self.is_v6 { V6_LEN } else { V4_LEN }
+    }
+
+    #[inline(always)]
+    fn ip<const N: usize>(self, at: u32) -> [u8; N] {
+        bytes(self.headers, ETHERNET_LEN + at)
+    }
+
+    #[inline(always)]
+    fn transport<const N: usize>(self, at: u32) -> [u8; N] {
+        bytes(self.headers, self.transport_offset() + at)
+    }
+}
+
+/// Offset and length are constants once this is inlined, so no check is left.
+#[inline(always)]
+fn bytes<const N: usize>(headers: &[u8], at: u32) -> [u8; N] {
+    headers.get(at as usize..).and_then(<[u8]>::first_chunk).map_or([0; N], |bytes| *bytes)
+}
+
+#[inline(always)]
+fn low_24_bits(word: [u8; 4]) -> u32 {
+    u32::from_be_bytes(word) & 0xff_ffff
+}
+
+/// The whole [`Packet`] in one step, from an [arriving](Packet::arriving) one.
+#[inline(always)]
+pub fn parse(frame: &mut impl Frame, packet: &mut Packet) -> Option<()> {
+    struct Whole<'a>(&'a mut Packet, u32);
+    impl Handler for Whole<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn handle(self, plain: Plain<'_>) -> Option<()> {
+            let Self(packet, wire_len) = self;
+            let mut parsed = Packet { key: plain.key(packet.key)?, ..*packet };
+            plain.fill(wire_len, &mut parsed).map(|()| *packet = parsed)
+        }
+    }
+    let wire_len = frame.wire_len();
+    recognise(frame, Whole(packet, wire_len))
+}
