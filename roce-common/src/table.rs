@@ -20,15 +20,22 @@ pub const ENTRIES_PER_SLOT: u32 = 8;
 pub type Bucket = [Shared32; BUCKET_ENTRIES];
 
 /// Maps keys to index entries, in a way that a sender cannot predict.
+#[derive(Default)]
 #[repr(C)]
 pub struct KeyHasher {
     /// Random and odd.
-    pub multipliers: [Shared64; KEY_WORDS],
+    multipliers: [Shared64; KEY_WORDS],
     /// 64 less the number of bits in an entry's position.
-    pub shift: Shared64,
+    shift: Shared64,
 }
 
 impl KeyHasher {
+    /// For an index with a power of two of `entries`. `random` gives a number for each word of a key.
+    pub fn seed(&self, entries: usize, random: impl Fn(usize) -> u64) {
+        self.multipliers.iter().enumerate().for_each(|(at, word)| word.set(random(at) | 1));
+        self.shift.set(u64::from(u64::BITS - entries.ilog2()));
+    }
+
     /// The bucket of `key`, and the entry in it that is tried first. `is_v6` repeats what the key
     /// says, so that the fast path can give it as a constant.
     #[inline(always)]

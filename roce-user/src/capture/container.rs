@@ -8,10 +8,10 @@ use pcap_parser::{parse_pcap_frame, parse_pcap_frame_be, parse_pcap_header};
 use roce_common::frame::Captured;
 use roce_common::key::Direction;
 
+use super::window::Window;
+
 pub const MAX_RECORD: usize = 16 << 20;
 const MAX_SECTION_INTERFACES: usize = 1 << 16;
-/// Small enough to stay in the CPU's cache between the kernel's copy and the parser.
-const CHUNK: usize = 128 << 10;
 const PCAP_HEADER: usize = 24;
 const PCAP_RECORD_HEADER: usize = 16;
 const SECTION_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
@@ -49,14 +49,14 @@ pub enum End {
 }
 
 pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
-    let mut window = Window { input, bytes: vec![0; CHUNK], start: 0, end: 0, failure: None };
+    let mut window = Window::new(input);
     let ending = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
         Some(SECTION_MAGIC) => read_pcapng(&mut window, sink),
         Some([0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1])
         | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => read_pcap(&mut window, sink),
-        _ => match window.failure {
+        _ => match window.failure.take() {
             Some(failure) => return Err(failure.into()),
-            None if window.end == 0 => {
+            None if window.is_empty() => {
                 bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
             }
             None => bail!(
@@ -64,12 +64,12 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
             ),
         },
     };
-    Ok(match (ending, window.failure) {
+    Ok(match (ending, window.failure.take()) {
         (Err(damage), _) => End::Damaged(damage),
         (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => {
             End::Damaged(failure.to_string())
         }
-        (_, None) if window.start == window.end => End::Clean,
+        (_, None) if window.is_empty() => End::Clean,
         _ => End::CutOff,
     })
 }
@@ -81,7 +81,7 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
     let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else {
         return Ok(());
     };
-    window.start += PCAP_HEADER;
+    window.consume(PCAP_HEADER);
     // The upper bits of the link type tell about frame check sequences.
     let interface =
         sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
@@ -99,7 +99,7 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
             interface,
             Record { time_ns, direction: None, frame: captured(block.data, block.origlen) },
         );
-        window.start += len;
+        window.consume(len);
     }
 }
 
@@ -164,7 +164,7 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
             }
             _ => {}
         }
-        window.start += len;
+        window.consume(len);
     }
 }
 
@@ -229,43 +229,5 @@ impl Clock {
         self.whole_ns
             .map_or_else(scaled, |tick| ticks.wrapping_mul(tick))
             .wrapping_add(self.offset_ns)
-    }
-}
-
-/// The unread part of the input, with each record in one piece.
-struct Window<R> {
-    input: R,
-    bytes: Vec<u8>,
-    start: usize,
-    end: usize,
-    failure: Option<std::io::Error>,
-}
-
-impl<R: Read> Window<R> {
-    #[inline]
-    fn peek(&mut self, len: usize) -> Option<&[u8]> {
-        if self.end - self.start < len {
-            self.refill(len)?;
-        }
-        self.bytes.get(self.start..self.start + len)
-    }
-
-    #[cold]
-    fn refill(&mut self, len: usize) -> Option<()> {
-        self.bytes.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
-        self.bytes.resize(self.bytes.len().max(len), 0);
-        while self.end < len {
-            match self.input.read(&mut self.bytes[self.end..]) {
-                Ok(0) => return None,
-                Ok(read) => self.end += read,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => {
-                    self.failure = Some(error);
-                    return None;
-                }
-            }
-        }
-        Some(())
     }
 }

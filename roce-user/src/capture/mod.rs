@@ -7,6 +7,7 @@ mod neighbours;
 pub mod sflow;
 mod stopwatch;
 mod table;
+mod window;
 
 use std::collections::BTreeSet;
 use std::io::Read;

@@ -1,12 +1,13 @@
 //! Counts parsed packets the way the kernel does, in a table that grows up to a limit.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use roce_common::count::{Exclusive, Outcome, Tally, Volume};
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, tcp};
-use roce_common::table::{Cached, Slot, Stamp};
+use roce_common::table::{BUCKET_ENTRIES, Cached, ENTRIES_PER_SLOT, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
 
@@ -39,6 +40,9 @@ pub struct Table {
     place_numbers: HashMap<Arc<Origin>, u32>,
     pub entries: Vec<Entry>,
     positions: HashMap<FlowKey, u32>,
+    /// The position of the last flow with each hash. It is right so often that it pays to try first.
+    guesses: Vec<[u32; BUCKET_ENTRIES]>,
+    hasher: KeyHasher,
     max_flows: usize,
     cells: Vec<Tally>,
     cell_numbers: HashMap<CellKey, u32>,
@@ -55,11 +59,14 @@ impl Table {
             place_numbers: HashMap::default(),
             entries: Vec::new(),
             positions: HashMap::default(),
+            guesses: Vec::new(),
+            hasher: KeyHasher::default(),
             max_flows,
             cells: Vec::new(),
             cell_numbers: HashMap::default(),
             untracked: 0,
         };
+        table.grow_guesses();
         table.set_policy(policy);
         table
     }
@@ -119,18 +126,39 @@ impl Table {
 
     #[inline(always)]
     fn position(&mut self, key: &FlowKey) -> Option<usize> {
-        self.positions.get(key).map(|&at| at as usize).or_else(|| self.insert(key))
+        let (bucket, entry) = self.hasher.home(key, key.is_v6());
+        let guess = self.guesses[bucket as usize][entry] as usize;
+        if self.entries.get(guess).is_some_and(|entry| entry.slot.holds(key, key.is_v6())) {
+            return Some(guess);
+        }
+        let at = self.find_or_insert(*key)?;
+        self.guesses[bucket as usize][entry] = at as u32;
+        if self.entries.len() * ENTRIES_PER_SLOT as usize > self.guesses.len() * BUCKET_ENTRIES {
+            self.grow_guesses();
+        }
+        Some(at)
     }
 
+    /// They start small, so as to stay in the CPU's cache while flows are few.
     #[cold]
-    fn insert(&mut self, key: &FlowKey) -> Option<usize> {
+    fn grow_guesses(&mut self) {
+        self.guesses = vec![[0; BUCKET_ENTRIES]; (2 * self.guesses.len()).max(4)];
+        let random = self.positions.hasher();
+        self.hasher.seed(self.guesses.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
+    }
+
+    #[inline(never)]
+    fn find_or_insert(&mut self, key: FlowKey) -> Option<usize> {
+        if let Some(&at) = self.positions.get(&key) {
+            return Some(at as usize);
+        }
         if self.entries.len() >= self.max_flows {
             self.untracked += 1;
             return None;
         }
         let slot = Slot::default();
-        slot.set_key(key);
-        self.positions.insert(*key, self.entries.len() as u32);
+        slot.set_key(&key);
+        self.positions.insert(key, self.entries.len() as u32);
         self.entries.push(Entry { slot, cells: [0; 2], sampling: None });
         Some(self.entries.len() - 1)
     }

@@ -1,5 +1,6 @@
 //! The maps, as user space sees them.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -29,12 +30,8 @@ impl State {
     pub(super) fn create(programs: &Programs) -> Result<Self> {
         let state = Self::from_maps(|name| programs.map(name))?;
         let control = state.control();
-        for multiplier in &control.hasher.multipliers {
-            let mut random = [0; 8];
-            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-            multiplier.set(u64::from_ne_bytes(random) | 1);
-        }
-        control.hasher.shift.set(u64::from(64 - (state.index.len() * BUCKET_ENTRIES).ilog2()));
+        let random = RandomState::new();
+        control.hasher.seed(state.index.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
         for (entry, number) in state.free.iter().zip(1..=state.capacity()) {
             entry.set(number.into());
         }
