@@ -95,22 +95,21 @@ impl Plain<'_> {
         }
     }
 
-    /// Checks the lengths against the frame's, and fills in all of `packet` but its key. These are
-    /// two steps so that the kernel can find the flow in between, with few values to keep meanwhile.
+    /// Fills in the rest of a packet that has its key and length, if the headers fit that length.
+    /// The key is a step of its own so that the kernel can find the flow with few values to keep.
     #[inline(always)]
-    pub fn fill(self, wire_len: u32, packet: &mut Packet) -> Option<()> {
-        let end = self.declared_end().unwrap_or(wire_len);
+    pub fn fill(self, packet: &mut Packet) -> Option<()> {
+        let end = self.declared_end().unwrap_or(packet.len);
         (packet.ethertype, packet.tos) = if self.is_v6 {
             (ethertype::IPV6, (u16::from_be_bytes(self.ip(0)) >> 4) as u8)
         } else {
             (ethertype::IPV4, u8::from_be_bytes(self.ip(1)))
         };
-        packet.len = wire_len;
         packet.network_offset = ETHERNET_LEN;
         packet.traits |= Packet::IP;
         packet.src_port = u16::from_be_bytes(self.transport(0));
         packet.dst_port = u16::from_be_bytes(self.transport(2));
-        let is_sound = end <= wire_len
+        let is_sound = end <= packet.len
             && if self.is_tcp { self.fill_tcp(end, packet) } else { self.fill_roce(end, packet) };
         is_sound.then_some(())
     }
@@ -180,9 +179,9 @@ pub fn parse(frame: &mut impl Frame, packet: &mut Packet) -> Option<()> {
 
         #[inline(always)]
         fn handle(self, plain: Plain<'_>) -> Option<()> {
-            let Self(packet, wire_len) = self;
-            let mut parsed = Packet { key: plain.key(packet.key)?, ..*packet };
-            plain.fill(wire_len, &mut parsed).map(|()| *packet = parsed)
+            let Self(packet, len) = self;
+            let mut parsed = Packet { key: plain.key(packet.key)?, len, ..*packet };
+            plain.fill(&mut parsed).map(|()| *packet = parsed)
         }
     }
     let wire_len = frame.wire_len();

@@ -66,15 +66,23 @@ pub fn parse<F: Frame>(frame: &mut F, first: Layer, mirrors: Mirrors, packet: &m
     packet.len = frame.wire_len();
     let mut layer = first;
     for _ in 0..=MAX_TUNNELS {
-        match one_layer(frame, layer, mirrors, packet) {
-            Ok(inner) => layer = inner,
-            Err(class) => {
-                packet.class = class;
-                return;
-            }
+        if !advance(frame, &mut layer, mirrors, packet) {
+            break;
         }
     }
-    packet.class = Class::TooDeep;
+}
+
+/// One round of [`parse`]. True if it found a tunnel, and `layer` is now the inside of that.
+#[inline(always)]
+pub fn advance<F: Frame>(
+    frame: &mut F,
+    layer: &mut Layer,
+    mirrors: Mirrors,
+    packet: &mut Packet,
+) -> bool {
+    let step = one_layer(frame, *layer, mirrors, packet).map(|inner| *layer = inner);
+    packet.class = step.err().unwrap_or(Class::TooDeep);
+    step.is_ok()
 }
 
 /// A part of the frame, as the header before it declares it.

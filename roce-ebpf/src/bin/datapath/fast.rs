@@ -35,6 +35,7 @@ impl<H: Hook> Handler for AtHome<H> {
         let mut packet = self.0.hook.arriving();
         packet.key = plain.key(packet.key)?;
         let slot = flows::at_home(self.0.control, &packet.key, plain.is_v6)?;
+        packet.len = self.0.hook.frame_len_given(plain.declared_end());
         if plain.is_request() {
             // A copy in which the compiler has settled every other question about the opcode.
             return self.0.process(plain, packet, slot);
@@ -52,7 +53,7 @@ impl<H: Hook> Handler for Displaced<H> {
     fn handle(self, plain: Plain<'_>) -> Option<Fate> {
         let mut packet = self.0.hook.arriving();
         let key = plain.key(packet.key)?;
-        packet.key = key;
+        (packet.key, packet.len) = (key, self.0.hook.frame_len());
         self.0.process(plain, packet, flows::search(self.0.control, &key)?)
     }
 }
@@ -67,7 +68,7 @@ impl<H: Hook> KnownFlow<H> {
     #[inline(always)]
     fn process(self, plain: Plain<'_>, mut packet: Packet, slot: &Slot) -> Option<Fate> {
         let Self { hook, control } = self;
-        plain.fill(hook.frame_len_given(plain.declared_end()), &mut packet)?;
+        plain.fill(&mut packet)?;
         // Both open a connection, which may reuse a key that another has left behind.
         if packet.is_management() || packet.tcp_flags & tcp::SYN != 0 {
             return None;

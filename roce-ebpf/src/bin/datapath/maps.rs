@@ -7,6 +7,7 @@ use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use roce_common::control::{Control, Link, MAX_INTERFACES};
 use roce_common::count::Tally;
 use roce_common::packet::Packet;
+use roce_common::parse::Layer;
 use roce_common::shared::Shared64;
 use roce_common::table::{Bucket, Slot};
 use roce_common::totals::CELLS;
@@ -38,6 +39,7 @@ static TOTALS: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub struct Scratch {
     pub packet: Packet,
     pub link: Link,
+    pub layer: Layer,
     pub header: [u8; 40],
 }
 

@@ -11,7 +11,7 @@ use crate::act::{Fate, count, count_miss, enforce};
 use crate::flows;
 use crate::hook::{Copying, Hook};
 use crate::maps::{CONTROL, SCRATCH};
-use crate::steps::Steps;
+use crate::steps::{self, Steps};
 
 #[inline(never)]
 pub fn process(hook: impl Steps) -> Fate {
@@ -20,7 +20,7 @@ pub fn process(hook: impl Steps) -> Fate {
     };
     // Read once, so that a packet is judged by one policy even while it is being swapped.
     let stamp = Stamp(control.stamp.get());
-    hook.dissect(stamp.bank() as u32);
+    steps::dissect(hook, stamp.bank());
     // SAFETY: the value is this CPU's own, and no other run can start on it before this one ends.
     // From here on the packet is only read, and the buffer is used by nothing else.
     let (packet, buffer) = unsafe { (&(*scratch).packet, &mut (*scratch).header) };

@@ -1,4 +1,4 @@
-//! The slow path's two large steps: the full parser and the rules.
+//! The slow path's two large steps: one layer of the full parser, and the rules.
 //!
 //! They are global functions, which the verifier checks once each and not once for every way to
 //! reach them; Linux 6.12 and older would otherwise give up. Such a function takes only the context
@@ -7,15 +7,17 @@
 use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use roce_common::control::Link;
 use roce_common::key::Scope;
-use roce_common::parse::{Layer, Mirrors, parse};
+use roce_common::packet::Packet;
+use roce_common::parse::{self, Layer, MAX_TUNNELS, Mirrors};
 use roce_common::verdict::{Sender, UnknownSender, Verdict};
 
 use crate::hook::{Copying, Hook, Tc, Xdp};
-use crate::maps::{CONTROL, LINKS, SCRATCH};
+use crate::maps::{CONTROL, LINKS, SCRATCH, Scratch};
 
 /// `bank` names the copy of the policy that is in force.
 pub trait Steps: Hook {
-    fn dissect(self, bank: u32);
+    /// See [`parse::advance`].
+    fn advance(self, bank: u32) -> bool;
 
     #[inline(always)]
     fn judge(self, bank: u32) -> Verdict {
@@ -25,22 +27,22 @@ pub trait Steps: Hook {
 
 impl Steps for Xdp {
     #[inline(always)]
-    fn dissect(self, bank: u32) {
-        dissect_xdp(self.context(), bank);
+    fn advance(self, bank: u32) -> bool {
+        advance_xdp(self.context(), bank) != 0
     }
 }
 
 impl Steps for Tc<false> {
     #[inline(always)]
-    fn dissect(self, bank: u32) {
-        dissect_ingress(self.context(), bank);
+    fn advance(self, bank: u32) -> bool {
+        advance_ingress(self.context(), bank) != 0
     }
 }
 
 impl Steps for Tc<true> {
     #[inline(always)]
-    fn dissect(self, bank: u32) {
-        dissect_egress(self.context(), bank);
+    fn advance(self, bank: u32) -> bool {
+        advance_egress(self.context(), bank) != 0
     }
 
     #[inline(always)]
@@ -51,20 +53,20 @@ impl Steps for Tc<true> {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn dissect_xdp(context: *mut xdp_md, bank: u32) -> u32 {
-    dissect(Xdp::of(context), bank as usize & 1).is_some().into()
+extern "C" fn advance_xdp(context: *mut xdp_md, bank: u32) -> u32 {
+    advance(Xdp::of(context), bank).unwrap_or(false).into()
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn dissect_ingress(context: *mut __sk_buff, bank: u32) -> u32 {
-    dissect(Tc::<false>::of(context), bank as usize & 1).is_some().into()
+extern "C" fn advance_ingress(context: *mut __sk_buff, bank: u32) -> u32 {
+    advance(Tc::<false>::of(context), bank).unwrap_or(false).into()
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn dissect_egress(context: *mut __sk_buff, bank: u32) -> u32 {
-    dissect(Tc::<true>::of(context), bank as usize & 1).is_some().into()
+extern "C" fn advance_egress(context: *mut __sk_buff, bank: u32) -> u32 {
+    advance(Tc::<true>::of(context), bank).unwrap_or(false).into()
 }
 
 /// It takes no context: the compiler passes junk for an unused argument, which the verifier refuses.
@@ -80,11 +82,12 @@ extern "C" fn judge_departure(context: *mut __sk_buff, bank: u32) -> u32 {
     judge(&Tc::<true>::of(context), bank as usize & 1).unwrap_or(Verdict::PASS).0
 }
 
+/// Parses the packet into the scratch value.
 #[inline(always)]
-fn dissect(hook: impl Hook, bank: usize) -> Option<()> {
-    // SAFETY: the value is this CPU's own, and the caller borrows it only afterwards.
+pub fn dissect(hook: impl Steps, bank: usize) -> Option<()> {
+    // SAFETY: the value is this CPU's own, and this borrow ends before the steps take theirs.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    scratch.packet = hook.arriving();
+    scratch.packet = Packet { len: hook.frame_len(), ..hook.arriving() };
     // Interface 0 stands for those that are not listed, such as a bond's members under XDP.
     let link = LINKS
         .get_ptr(Link::key(bank, scratch.packet.key.interface))
@@ -92,15 +95,26 @@ fn dissect(hook: impl Hook, bank: usize) -> Option<()> {
     // SAFETY: a hash map's value stays valid until the run ends.
     scratch.link = link.map_or_else(Link::default, |link| unsafe { *link });
 
-    let mut first = Layer::ETHERNET;
+    scratch.layer = Layer::ETHERNET;
     if scratch.link.is_raw_ip != 0 {
-        first = Layer::RAW_IP;
+        scratch.layer = Layer::RAW_IP;
         scratch.packet.key.scope.0 |= Scope::RAW_IP;
     }
-    let unwraps = CONTROL.get(0)?.banks[bank].unwrap_mirrors.get() != 0;
-    let mirrors = if unwraps { Mirrors::Unwrap } else { Mirrors::Opaque };
-    parse(&mut Copying::new(hook, &mut scratch.header), first, mirrors, &mut scratch.packet);
+    for _ in 0..=MAX_TUNNELS {
+        if !hook.advance(bank as u32) {
+            break;
+        }
+    }
     Some(())
+}
+
+#[inline(always)]
+fn advance(hook: impl Hook, bank: u32) -> Option<bool> {
+    let unwraps = CONTROL.get(0)?.banks[bank as usize & 1].unwrap_mirrors.get() != 0;
+    let mirrors = if unwraps { Mirrors::Unwrap } else { Mirrors::Opaque };
+    // SAFETY: the value is this CPU's own, and the caller holds no borrow of it.
+    let Scratch { packet, layer, header, .. } = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
+    Some(parse::advance(&mut Copying::new(hook, header), layer, mirrors, packet))
 }
 
 #[inline(always)]

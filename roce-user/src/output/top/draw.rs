@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, Sparkline, Wrap};
 
 use super::{Page, Screen};
 use crate::checks::Status;
-use crate::flows::Flow;
+use crate::flows::{Evidence, Flow};
 use crate::output::FlowRecord;
 use crate::output::table::{Look, Row, lay_out};
 use crate::output::units::{known, number, scaled};
@@ -33,9 +33,10 @@ impl Screen {
         let [headline, charts, mix, body, footer] =
             Layout::vertical([Length(1), Length(4), Length(1), Fill(1), Length(1)])
                 .areas(frame.area());
+        let sort = format!("{:?}", self.sort).to_lowercase();
         let mut head = vec![
             "rocemark".bold(),
-            format!("  {}  by {:?}", printable(&self.headline), self.sort).into(),
+            format!("  {}  sorted by {sort}", printable(&self.headline)).into(),
         ];
         head.extend(self.only_problems.then(|| "  problems only".into()));
         head.extend(self.is_paused.then(|| "  PAUSED".bold()));
@@ -209,12 +210,17 @@ fn details(flow: &Flow) -> String {
         flow.reading.wanted_dscp.map_or(String::new(), |wanted| format!(", wanted {wanted}"));
     let transport = match (flow.received, flow.peer) {
         (Some(back), Some(peer)) => format!(
-            "Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {:?}",
+            "Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {}",
             back.cnp,
             back.nak,
             back.rnr_nak,
             known(flow.retransmits(), number),
-            peer.evidence
+            match peer.evidence {
+                Evidence::QpTable => "the host's QP table",
+                Evidence::Cm => "the CM handshake",
+                Evidence::AckPsn => "the ACKs' PSNs",
+                Evidence::SourcePort => "the source port",
+            }
         ),
         _ if flow.is_roce() => {
             "The way back is not identified, so its CNPs and NAKs are unknown".into()
