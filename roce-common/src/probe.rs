@@ -22,7 +22,8 @@ pub struct Layout {
 
 /// A queue pair was given the path to its peer.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+// The compiler clears it eight bytes at a time, and the verifier wants those aligned.
+#[repr(C, align(8))]
 pub struct Connected {
     pub pid: u32,
     pub qp: u32,
@@ -34,3 +35,15 @@ pub struct Connected {
 }
 
 const _: () = assert!(size_of::<Connected>() == 112, "an event must have no padding");
+
+impl Connected {
+    pub const EMPTY: Self = Self {
+        pid: 0,
+        qp: 0,
+        peer_qp: 0,
+        traffic_class: 0,
+        comm: [0; _],
+        peer_gid: [0; _],
+        device: [0; _],
+    };
+}

@@ -22,7 +22,7 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
     let log = || std::fs::read_to_string("/run/rocemark.log").unwrap_or_default();
     let metrics = wait_for("the service", || {
         assert!(!log().contains("error"), "{}", log());
-        get("127.0.0.1:9479", "/metrics")
+        get("127.0.0.1:9479", "/metrics").filter(|(_, page)| page.contains("rocemark_port_info"))
     });
     assert_eq!(
         (

@@ -126,7 +126,7 @@ fn top_works_at_80_by_24_and_gives_the_terminal_back() {
             .all(|part| screen.contains(part)),
         "{screen}"
     );
-    after("s s s s", "by Ce", "by Trouble");
+    after("s s s s", "by ce", "by trouble");
     after("Enter", "107 CE", "PAUSED");
     after("/ x111 Enter", "10.0.0.2#0x111", "10.0.0.1#0x110");
     after("p", "PAUSED", "Findings");

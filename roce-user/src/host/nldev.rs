@@ -104,7 +104,7 @@ impl Link {
     }
 
     pub fn unbind_request(self, qp: u32, counter: u32) -> Message {
-        self.on(request(command::STAT_DEL, 0).u32(STAT_RES, QP.into()))
+        self.on(request(command::STAT_DEL, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into()))
             .u32(COUNTER_ID, counter)
             .u32(LQPN, qp)
     }

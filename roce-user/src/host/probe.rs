@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, RingBuf};
 use aya::programs::KProbe;
-use aya::{Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::probe::{Connected, EVENT_MAP, LAYOUT_MAP, Layout};
 
 use super::Root;
@@ -43,6 +43,7 @@ impl Probe {
         let layout = layout(root)?;
         let mut ebpf = EbpfLoader::new()
             .btf(None)
+            .verifier_log_level(VerifierLogLevel::STATS)
             .load(OBJECT)
             .context("loading it needs CAP_BPF and CAP_PERFMON")?;
         Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the probe lacks a map")?)?.set(
