@@ -110,10 +110,15 @@ tests:
     input_series:
       - { series: 'rocemark_attached{instance="a"}', values: 1 1 0+0x30 }
       - { series: 'rocemark_attached{instance="b"}', values: 1+0x30 }
+      - { series: 'rocemark_findings{instance="c",id="no-interface"}', values: 1+0x30 }
     alert_rule_test:
       - eval_time: 25m
         alertname: RocemarkHookDetached
         exp_alerts:
+          - exp_labels: { instance: c, id: no-interface, severity: critical }
+            exp_annotations:
+              summary: "A hook is detached, so nothing is marked or counted there"
+              runbook: docs/runbook.md#rocemarkhookdetached
           - exp_labels: { instance: a, severity: critical }
             exp_annotations:
               summary: "A hook is detached, so nothing is marked or counted there"

@@ -88,7 +88,7 @@ groups:
           summary: "The flow table is full"
           runbook: docs/runbook.md#rocemarktablefull
       - alert: RocemarkHookDetached
-        expr: rocemark_attached == 0
+        expr: rocemark_attached == 0 or rocemark_findings{id="no-interface"} > 0
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -41,6 +41,8 @@ pub mod syndrome {
     pub const KIND: u8 = 0xe0;
     pub const RNR_NAK: u8 = 0x20;
     pub const SEQUENCE_NAK: u8 = 0x60;
+    /// A reserved code. It stands in where a capture ends before this byte.
+    pub const UNSEEN: u8 = 0x40;
 }
 
 /// TCP's flags, as the low nine bits of the header's seventh 16-bit word.

@@ -184,6 +184,8 @@ pub mod event {
 
 /// Set in a word that holds a PSN, or notes, to tell it from one that holds nothing yet.
 pub const KNOWN: u32 = 1 << 31;
+/// Set in the notes of a flow whose ACKs were cut too short to tell them from NAKs.
+pub const NAKS_HIDDEN: u32 = 1 << 30;
 pub const PSN_MASK: u32 = 0xff_ffff;
 /// A request further back than this starts a new connection on a reused QP number.
 const RETRANSMIT_WINDOW: u32 = 1 << 16;
@@ -293,6 +295,8 @@ impl Slot {
             A::add(&self.events[event::NAK], volume.packets);
         } else if packet.syndrome & syndrome::KIND == syndrome::RNR_NAK {
             A::add(&self.events[event::RNR_NAK], volume.packets);
+        } else if packet.syndrome == syndrome::UNSEEN {
+            self.notes.set(self.notes.get() | NAKS_HIDDEN);
         }
     }
 

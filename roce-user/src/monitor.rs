@@ -131,8 +131,12 @@ impl Monitor {
     /// What is wrong with the node rather than with a flow.
     pub fn node_findings(&self, totals: &Totals) -> Vec<Finding> {
         let mut findings = checks::datapath::check_hooks(&self.hooks);
-        findings.extend(checks::nic::check_queue_pairs(self.queue_pairs(), &self.policy));
-        if self.view.is_some() {
+        findings.extend(
+            self.sample().into_iter().flat_map(|(sample, _)| checks::nic::blind_spots(sample)),
+        );
+        findings.extend(checks::queue_pairs::check(self.queue_pairs(), &self.policy));
+        if let Some(view) = &self.view {
+            findings.extend(checks::datapath::check_coverage(view.settings()));
             findings.extend(checks::nic::offloaded(self.ports(), totals, &self.policy));
         }
         findings

@@ -286,3 +286,51 @@ fn public_hardware_and_v1_frames() {
     );
     read("tcpdump/dcb_pfc.pcap").assert_finding("dcbx-mismatch", "fail", &["PFC is on for 2,4,5"]);
 }
+
+#[test]
+fn the_parts_of_a_rotated_capture_add_up_and_two_views_do_not() {
+    need!("editcap", "zstd");
+    let dir = Dir::new();
+    sh(&format!(
+        "cd {}; zstd -dc {} > whole; editcap -c 600 whole part; editcap -t 3600 whole skewed",
+        dir.path(""),
+        capture("write_ce_red")
+    ));
+    let parts = sh(&format!("echo {}*", dir.path("part")));
+    for files in [parts, format!("{} {}", dir.path("whole"), dir.path("skewed"))] {
+        Records::of(&format!("read {files}")).assert_finding(
+            "ce-without-cnp",
+            "warn",
+            &["236 CE marks"],
+        );
+    }
+}
+
+#[test]
+fn naks_that_were_cut_off_are_unknown() {
+    need!("editcap", "zstd");
+    let dir = Dir::new();
+    sh(&format!("zstd -dc {} | editcap -s 54 - {}", capture("write_loss"), dir.path("cut")));
+    let records = Records::of(&format!("read {}", dir.path("cut")));
+    let resent: Vec<_> =
+        records.flows().into_iter().filter(|flow| flow["retransmits"] != 0).collect();
+    assert!(
+        !resent.is_empty()
+            && resent
+                .iter()
+                .all(|flow| flow["nak_received"].is_null() && flow["cnp_received"] == 0)
+    );
+    records.assert_finding("loss", "fail", &["NAKs are not in view"]);
+    records.assert_finding("unparsed", "unknown", &["ACKs are cut"]);
+}
+
+#[test]
+fn a_report_replaces_only_a_report() {
+    let dir = Dir::new();
+    let [first, second] =
+        ["first", "second"].map(|name| dir.write(name, pcap([data(2, 0).build()])));
+    rocemark(&format!("read --html {first} {second}")).refused(&["would overwrite"]);
+    for _ in 0..2 {
+        rocemark(&format!("read --html {} {first}", dir.path("page"))).ok();
+    }
+}

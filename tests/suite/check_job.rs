@@ -145,3 +145,18 @@ fn exit_status_and_signals_pass_through_exec() {
     );
     rocemark("exec -- /no/such/program").exits(127);
 }
+
+#[test]
+fn a_right_class_is_no_pass_for_a_job_that_will_not_use_it() {
+    let tree = Tree::new("ens1");
+    for (setting, id, status, words) in [
+        ("NCCL_IB_HCA=mlx5_7", "nccl-transport", "fail", "none of the devices mlx5_0"),
+        ("NCCL_IB_DISABLE=1", "nccl-transport", "warn", "TCP"),
+        ("NCCL_IB_ROCE_VERSION_NUM=1", "nccl-transport", "fail", "RoCEv1"),
+        ("UCX_RC_VERBS_TRAFFIC_CLASS=0", "ucx-class", "fail", "rc_verbs"),
+        ("NCCL_IB_TC=0106", "nccl-class", "fail", "DSCP 17"),
+        ("NCCL_IB_HCA=mlx5_0", "gid-index", "pass", "3, RoCE v2"),
+    ] {
+        check(&tree, &format!("NCCL_IB_TC=106 {setting}")).assert_finding(id, status, &[words]);
+    }
+}

@@ -39,6 +39,12 @@ fn faults_in_scripts() {
         ("PFC=\"0,0,1,0,0,0,0,0\"\nmlnx_qos -i $dev --pfc ${PFC}", "pfc-bitmap"),
         ("dcb pfc set dev $dev prio-pfc 4:on", "pfc-bitmap"),
         ("echo 26 > $cm/default_roce_tos", "wrong-tos"),
+        ("TOS=26; echo $TOS > $cm/default_roce_tos", "wrong-tos"),
+        ("echo $UNSEEN > $cm/default_roce_tos", "wrong-tos"),
+        ("mlnx_qos -i $dev --trust=pcp", "trust"),
+        ("dcb app replace dev $dev dscp-prio 48:6 26:2", "dscp-priority"),
+        ("mlnx_qos -i $dev --dscp2prio set,26,4", "dscp-priority"),
+        ("echo 0 > $ecn/roce_rp/enable/3", "dcqcn"),
     ] {
         assert_eq!(check(&[&script(&format!("{sound}{fault}"))]).faults(), [id], "{fault}");
     }
@@ -101,4 +107,16 @@ fn data_urls_are_judged_as_ignition_judges_them() {
             == Some(0);
         assert_eq!(check(&[&manifest]).faults().is_empty(), is_valid, "{character:?}");
     }
+}
+
+#[test]
+fn a_unit_that_never_runs_and_a_file_with_nothing_to_check() {
+    let rendered = rocemark("render openshift").ok().out;
+    assert_eq!(
+        check(&[&rendered.replace("enabled: true", "enabled: false")]).faults(),
+        ["unit-disabled"]
+    );
+    let dir = Dir::new();
+    rocemark(&format!("check manifest {}", dir.write("pod.yaml", "kind: Pod")))
+        .refused(&["no MachineConfig"]);
 }

@@ -84,6 +84,21 @@ fn each_broken_link_is_named() {
             "WRED_PROFILE|GONE",
         ),
         ("/SCHEDULER/ROCEMARK_DATA/weight", json!(0), "switch-scheduler", "fail", "weight 0"),
+        ("/SCHEDULER/ROCEMARK_DATA/type", json!("DWWR"), "switch-scheduler", "fail", "no type"),
+        (
+            "/WRED_PROFILE/ROCEMARK/green_max_threshold",
+            json!("1"),
+            "switch-ecn",
+            "fail",
+            "backwards",
+        ),
+        (
+            "/WRED_PROFILE/ROCEMARK/green_drop_probability",
+            json!("0"),
+            "switch-ecn",
+            "warn",
+            "probability 0",
+        ),
         ("/DSCP_TO_TC_MAP/ROCEMARK/48", json!("3"), "switch-cnp", "warn", "behind the data"),
     ];
     for (pointer, value, id, status, words) in cases {
@@ -93,6 +108,13 @@ fn each_broken_link_is_named() {
         assert_eq!(records.faults(), [id]);
         records.assert_finding(id, status, &[words]);
     }
+    let mut wider = sound.clone();
+    wider["PORT"] = json!({"Ethernet0": {"admin_status": "up"}, "Ethernet16": {"admin_status": "up"}, "Ethernet24": {}});
+    check(&dir.write("wider.json", wider.to_string()), "").records().assert_finding(
+        "switch-class",
+        "unknown",
+        &[": Ethernet16: "],
+    );
     check(&dir.write("other.json", "{\"a\": 1}"), "").refused(&["no QoS table"]);
     check(&dir.write("cut.json", "{\"QUEUE\": {"), "").refused(&["cut.json", "line 1"]);
 }

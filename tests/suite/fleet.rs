@@ -106,3 +106,16 @@ fn two_snapshots_of_one_node_show_what_changed() {
     assert_eq!(records.faults(), ["changed", "default-tos"]);
     records.assert_finding("changed", "warn", &["node: mlx5_1/1", "from 106 to 0"]);
 }
+
+#[test]
+fn nodes_that_share_a_name_are_not_taken_for_one() {
+    for name in ["localhost", "worker"] {
+        let dir = fleet(|node, host| {
+            host["host"] = json!(name);
+            if node == 7 {
+                host["ports"][0]["default_roce_tos"] = json!(0);
+            }
+        });
+        check(&dir).exits(1).records().assert_finding("default-tos", "fail", &["/7.json"]);
+    }
+}

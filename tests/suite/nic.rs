@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rocemark::checks::nic::{check_ports, check_queue_pairs};
+use rocemark::checks::nic::check_ports;
+use rocemark::checks::queue_pairs;
 use rocemark::flows::Application;
 use rocemark::host::{
     Netdev, Owner, Port, PortMeter, QueuePair, Root, Sample, Sampler, Scope, Selection, dcb,
@@ -238,7 +239,7 @@ fn findings_from_changes_and_not_from_old_counts() {
 #[test]
 fn a_device_may_vanish_between_samples() {
     let tree = Tree::new("ens1");
-    tree.counters("mlx5_0", &[("rp_cnp_handled", 5000)]);
+    tree.counters("mlx5_0", &[("rp_cnp_handled", 5000), ("out_of_sequence", 0)]);
     tree.add_port("mlx5_1", "ens2");
     tree.counters("mlx5_1", &[("rp_cnp_handled", 0)]);
     let mut nic = Running::start(&mut tool(&format!(
@@ -246,6 +247,8 @@ fn a_device_may_vanish_between_samples() {
         tree.root()
     )));
     nic.wait_for_record(json!({"device": "mlx5_0", "cnp_handled_per_second": 0.0}));
+    tree.counters("mlx5_0", &[("out_of_sequence", 500)]);
+    nic.wait_for_record(json!({"out_of_sequence": 500}));
     sh(&format!("mv {0}sys/class/infiniband/mlx5_0 {0}gone", tree.root()));
     tree.counters("mlx5_1", &[("rp_cnp_handled", 77)]);
     nic.wait_for_record(json!({"cnp_handled": 77}));
@@ -257,6 +260,22 @@ fn a_device_may_vanish_between_samples() {
             .all(|port| port["cnp_handled_per_second"].as_f64().unwrap_or(0.0) == 0.0)
     );
     records.assert_finding("congestion", "warn", &["mlx5_1", "77 CNPs"]);
+    records.assert_finding("loss", "fail", &["mlx5_0", "out_of_sequence 500"]);
+    records.assert_finding("port-vanished", "warn", &["mlx5_0"]);
+}
+
+#[test]
+fn no_port_is_unknown_and_a_wrong_name_is_an_error() {
+    let (empty, tree) = (Dir::new(), Tree::new("ens1"));
+    empty.write("sys/class/net/lo/mtu", "65536");
+    for command in ["nic", "qps"] {
+        assert_eq!(
+            Records::of(&format!("{command} --once --root {}", empty.path(""))).faults(),
+            ["rdma-ports"]
+        );
+        rocemark(&format!("{command} --once -i ens9 --root {}", tree.root()))
+            .refused(&["ens9", "ens1", "mlx5_0"]);
+    }
 }
 
 #[test]
@@ -303,7 +322,7 @@ fn a_jobs_class_is_named_with_its_process() {
             forced_tos: Option::map(forced, Tos),
             ..QueuePair::default()
         };
-        check_queue_pairs(&vec![qp; 16], &Policy::default())
+        queue_pairs::check(&vec![qp; 16], &Policy::default())
             .into_iter()
             .map(|finding| format!("{}; {}", finding.message, finding.fix.unwrap()))
             .collect::<String>()

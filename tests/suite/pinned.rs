@@ -199,3 +199,22 @@ fn detach_leaves_what_is_not_ours() {
     assert_eq!(sh("ls /sys/fs/bpf/rocemark"), "foreign\n");
     rocemark(&format!("attach -i {TX} --pin-dir /tmp/not-on-bpffs")).refused(&["mount -t bpf"]);
 }
+
+#[test]
+fn what_a_later_command_leaves_out_stays_as_pinned() {
+    need!(root, "ip");
+    let lab = Lab::new();
+    let policy = lab.dir.write("policy.toml", "[roce]\ndscp = 10");
+    rocemark(&format!("attach -i {TX} --mode rewrite --policy {policy}")).ok();
+    rocemark("attach -i lo").ok();
+    let daemon = Running::run(&format!("-i {TX} --pin-dir /sys/fs/bpf/rocemark"));
+    daemon.signal(Signal::HUP);
+    daemon.wait_for_log("reloaded", 1);
+    daemon.stop();
+    assert_has(&Records::of("status").0[0], json!({"mode": "rewrite", "dscp": 10}));
+    assert!(
+        rocemark(&format!("run -i {TX} --duration 10ms")).ok().err.contains("a pinned rocemark")
+    );
+    let changed = rocemark(&format!("attach -i {TX} --policy {policy}")).ok();
+    assert!(changed.err.contains("from rewrite to observe"), "{changed:?}");
+}

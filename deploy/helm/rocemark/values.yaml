@@ -20,6 +20,10 @@ metrics:
   address: 0.0.0.0
   port: 9479
 
+# Debian's and Ubuntu's kernels also want SYS_ADMIN for the probe that sees queue pairs' classes.
+# Without it, all else works. All but the first two are dropped after the start.
+capabilities: [BPF, NET_ADMIN, PERFMON]
+
 # More options for `rocemark run`.
 extraArgs: []
 

@@ -3,7 +3,7 @@
 use super::{Span, Step, header, require};
 use crate::frame::{Frame, be16, be32};
 use crate::key::Scope;
-use crate::packet::{Class, Packet, opcode, tcp};
+use crate::packet::{Class, Packet, opcode, syndrome, tcp};
 
 pub const UDP_LEN: u32 = 8;
 pub const BTH_LEN: u32 = 12;
@@ -40,9 +40,8 @@ pub fn roce<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step
     if packet.opcode == opcode::ACK {
         require(payload.len >= BTH_LEN + AETH_LEN + ICRC_LEN)?;
         // A capture that ends here still names the flow.
-        if let Some(aeth) = frame.header::<1>(payload.offset + BTH_LEN) {
-            packet.syndrome = aeth[0];
-        }
+        let aeth = frame.header::<1>(payload.offset + BTH_LEN);
+        packet.syndrome = aeth.map_or(syndrome::UNSEEN, |aeth| aeth[0]);
     }
     Ok(if packet.opcode == opcode::CNP { Class::Cnp } else { Class::Roce })
 }

@@ -1,7 +1,8 @@
 //! Findings about rocemark's own hooks.
 
 use super::{Finding, Status, condense};
-use crate::datapath::HookStatus;
+use crate::datapath::{HookStatus, Settings};
+use crate::text::some_of;
 
 pub fn check_hooks(hooks: &[HookStatus]) -> Vec<Finding> {
     let finding = |hook: &HookStatus| {
@@ -15,4 +16,11 @@ pub fn check_hooks(hooks: &[HookStatus]) -> Vec<Finding> {
         .fix("run `rocemark attach` again, or send SIGHUP to `rocemark run`")
     };
     condense(hooks.iter().filter(|hook| hook.attached == Some(false)).map(finding).collect())
+}
+
+pub fn check_coverage(settings: &Settings) -> Option<Finding> {
+    let message = "no interface matches, so nothing is marked or counted";
+    let finding =
+        Finding::new("no-interface", Status::Fail, some_of(&settings.patterns, 4), message);
+    settings.interfaces.is_empty().then(|| finding.fix("compare --interface with `ip link`"))
 }

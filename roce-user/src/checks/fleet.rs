@@ -12,6 +12,7 @@ use crate::policy::{Policy, priority_list};
 use crate::text::{count, natural, some_of};
 
 const PRESENCE: &str = "the port";
+const FIRMWARE: &str = "the firmware";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Fact {
@@ -42,6 +43,7 @@ struct Minority<'a> {
 }
 
 struct Node {
+    file: String,
     time: u64,
     facts: Vec<u32>,
     faults: Vec<u32>,
@@ -104,9 +106,16 @@ impl<'a> Fleet<'a> {
             })
             .collect();
         self.nodes
-            .entry(snapshot.host.clone().unwrap_or_else(|| file.into()))
+            .entry(
+                snapshot
+                    .host
+                    .as_deref()
+                    .filter(|host| !host.starts_with("localhost"))
+                    .unwrap_or(file)
+                    .into(),
+            )
             .or_default()
-            .push(Node { time: snapshot.time, facts, faults });
+            .push(Node { file: file.into(), time: snapshot.time, facts, faults });
     }
 
     pub fn add_damaged(&mut self, file: &str, why: String) {
@@ -118,6 +127,7 @@ impl<'a> Fleet<'a> {
 
     pub fn findings(mut self) -> Vec<Finding> {
         self.nodes.values_mut().for_each(|history| history.sort_by_key(|node| node.time));
+        self.separate_namesakes();
         let mut latest: Vec<(&str, &Node)> = self
             .nodes
             .iter()
@@ -140,6 +150,17 @@ impl<'a> Fleet<'a> {
             ));
         }
         condense(findings)
+    }
+
+    /// Three snapshots within one second come from as many nodes, whatever they call themselves.
+    fn separate_namesakes(&mut self) {
+        let is_crowd = |_: &String, history: &mut Vec<Node>| {
+            history.windows(3).any(|three| three[0].time == three[2].time)
+        };
+        let crowds: Vec<_> = self.nodes.extract_if(.., is_crowd).collect();
+        for node in crowds.into_iter().flat_map(|(_, nodes)| nodes) {
+            self.nodes.entry(node.file.clone()).or_default().push(node);
+        }
     }
 
     fn against_policy(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
@@ -192,10 +213,16 @@ impl<'a> Fleet<'a> {
         let findings = groups.into_iter().map(|(minority, rails)| {
             let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
             let others = count(followers, "other node");
-            let message = format!("{setting} is {value}; on {others} it is {usual}");
+            let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
+            let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
+            let fix = match setting {
+                PRESENCE => "look at dmesg and lspci there",
+                FIRMWARE => "bring the firmware to one version",
+                _ => "run `rocemark check host` there, and make it like the others",
+            };
             Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
                 .values(Some(value), "the snapshots", usual)
-                .fix("run `rocemark check host` there, and make it like the others")
+                .fix(fix)
         });
         findings.collect()
     }
@@ -232,10 +259,10 @@ impl<'a> Fleet<'a> {
             }
         }
         let findings = groups.into_iter().map(|((setting, old, new), (hosts, rails))| {
-            let message = format!("{setting} changed from {old} to {new} between two snapshots");
+            let message = format!("{setting} changed from {old} to {new} between two snapshots of one name");
             Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
                 .values(Some(new), "the later snapshot", old)
-                .fix("if a reboot did it, make the setting last with `rocemark render systemd`")
+                .fix("if a reboot did it, make the setting last with `rocemark render systemd`; if these are different nodes, use `snapshot --name`")
         });
         findings.collect()
     }
@@ -271,7 +298,7 @@ fn facts(port: &Port) -> Vec<Fact> {
         (PRESENCE, Some("present".into())),
         ("the state", port.state.clone()),
         ("the rate", port.rate.clone()),
-        ("the firmware", port.firmware.clone()),
+        (FIRMWARE, port.firmware.clone()),
         ("the MTU", port.mtu.map(|mtu| mtu.to_string())),
         (
             "the GID index",

@@ -14,6 +14,7 @@ pub const IGNITION_VERSIONS: [&str; 6] = ["3.0.0", "3.1.0", "3.2.0", "3.3.0", "3
 /// Every cluster has these pools.
 const BUILT_IN_ROLES: [&str; 3] = ["master", "worker", "arbiter"];
 
+/// There is no finding at all only if there is nothing to check.
 pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
     let of_kind = |kind: &'static str| {
         documents
@@ -56,21 +57,15 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
         );
         lint.findings.push(Finding::new("tos-not-set", Status::Fail, subject, message).fix(format!("write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark render openshift`", policy.roce.tos())));
     }
-    if lint.findings.is_empty() {
-        let (status, verdict) = if configs.len() + pools.len() == 0 {
-            (Status::Unknown, "nothing to check")
-        } else {
-            (Status::Pass, "no fault found")
-        };
+    if lint.findings.is_empty() && configs.len() + pools.len() > 0 {
         let message = format!(
-            "{verdict} in {} and {}",
+            "no fault found in {} and {}",
             count(configs.len(), "MachineConfig"),
             count(pools.len(), "pool")
         );
-        lint.findings.push(
-            Finding::new("manifest", status, "manifests", message)
-                .fix("give files that hold MachineConfig or MachineConfigPool objects"),
-        );
+        let scope = "scripts are searched for known faults, not run: use `rocemark check host` on a node afterwards";
+        lint.findings
+            .push(Finding::new("manifest", Status::Pass, "manifests", message).cause(scope));
     }
     condense(lint.findings)
 }
@@ -168,6 +163,18 @@ impl<'a> Lint<'a> {
         }
         for unit in items(&ignition["systemd"]["units"]) {
             let path = format!("/etc/systemd/system/{}", unit["name"].as_str().unwrap_or_default());
+            let is_oneshot = unit["contents"]
+                .as_str()
+                .is_some_and(|unit| unit.contains("Type=oneshot") && unit.contains("WantedBy="));
+            if is_oneshot && unit["enabled"] != true {
+                let finding = Finding::new(
+                    "unit-disabled",
+                    Status::Warn,
+                    format!("{}: {path}", name(config)),
+                    "it is not enabled, so it does not run at boot",
+                );
+                self.findings.push(finding.fix("add enabled: true"));
+            }
             let dropins = items(&unit["dropins"]).map(|dropin| {
                 (format!("{path}.d/{}", dropin["name"].as_str().unwrap_or_default()), dropin)
             });

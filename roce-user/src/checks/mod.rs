@@ -7,6 +7,7 @@ pub mod host;
 pub mod job;
 pub mod manifest;
 pub mod nic;
+pub mod queue_pairs;
 mod script;
 pub mod switch;
 pub mod traffic;

@@ -1,13 +1,12 @@
-//! Findings from a NIC's counters and queue pairs.
+//! Findings from a NIC's counters.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use roce_common::packet::Class;
 
 use super::{Finding, Status, condense};
 use crate::flows::{Source, Totals};
-use crate::host::{Counters, PortMeter, QueuePair, Sample};
+use crate::host::{Counters, PortMeter, Sample};
 use crate::policy::{Policy, Thresholds};
 use crate::text::count;
 
@@ -18,7 +17,7 @@ const LOPSIDED: f64 = 0.9;
 /// Judges what changed while the ports were watched, or after one sample all that they ever counted.
 pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for meter in sample.ports.iter().filter(|meter| meter.port.is_roce()) {
+    for meter in sample.ports.iter().chain(&sample.vanished).filter(|meter| meter.port.is_roce()) {
         let watched = Some(meter.watched).filter(|watched| !watched.is_zero());
         let window = Window {
             counters: if watched.is_some() { meter.growth() } else { meter.totals() },
@@ -32,15 +31,35 @@ pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
                 window.loss(policy),
                 window.receiver_not_ready(),
                 window.lopsided_bond(),
-                missing_counters(meter),
             ]
             .into_iter()
             .flatten(),
         );
         findings.extend(window.pause_storms());
     }
-    findings.extend(super::host::hidden_devices(&sample.settings));
     condense(findings)
+}
+
+/// What the sample cannot tell.
+pub fn blind_spots(sample: &Sample) -> Vec<Finding> {
+    let vanished = |meter: &PortMeter| {
+        Finding::new(
+            "port-vanished",
+            Status::Warn,
+            meter.port.name(),
+            "it went away while it was watched",
+        )
+        .cause("its driver was reset or unloaded, or it was moved into a pod")
+        .fix("see dmesg")
+    };
+    let roce = sample.ports.iter().filter(|meter| meter.port.is_roce());
+    let findings = roce.filter_map(missing_counters).chain(sample.vanished.iter().map(vanished));
+    condense(findings.chain(super::host::hidden_devices(&sample.settings)).collect())
+}
+
+pub fn no_ports(sample: &Sample) -> Option<Finding> {
+    let finding = Finding::new("rdma-ports", Status::Unknown, "host", "no RDMA port is in view");
+    sample.ports.is_empty().then(|| finding.fix(super::host::NO_PORTS_FIX))
 }
 
 struct Window<'a> {
@@ -248,66 +267,6 @@ fn missing_counters(meter: &PortMeter) -> Option<Finding> {
     let finding = Finding::new("counters-missing", Status::Unknown, meter.port.name(), message)
         .cause("containers and VFs are not shown them, and some firmware has none");
     Some(finding.fix("run on the host, or mount its /sys and give --root"))
-}
-
-pub fn check_queue_pairs(queue_pairs: &[QueuePair], policy: &Policy) -> Vec<Finding> {
-    let mut groups: BTreeMap<_, u64> = BTreeMap::new();
-    for qp in queue_pairs.iter().filter(|qp| qp.tos().is_some()) {
-        *groups
-            .entry((qp.owner.pid, qp.owner.comm.as_deref(), qp.requested_tos, qp.forced_tos))
-            .or_default() += 1;
-    }
-    let (wanted, tos) = (policy.roce.dscp, policy.roce.tos());
-    let mut findings = Vec::new();
-    for ((pid, comm, requested, forced), qps) in groups {
-        let comm = comm.unwrap_or("?");
-        let who =
-            pid.map_or_else(|| format!("the kernel ({comm})"), |pid| format!("pid {pid} ({comm})"));
-        let Some(dscp) = forced.or(requested).map(|tos| tos.dscp()) else { continue };
-        let opened = format!("{who} opened {} at DSCP {dscp}", count(qps, "QP"));
-        let overridden = requested.filter(|requested| requested.dscp() != dscp).map(|requested| {
-            format!("; it asked for DSCP {}, and the device-wide class wins", requested.dscp())
-        });
-        let (id, status, fix) = match (policy.roce.allows(dscp), forced) {
-            (true, _) if overridden.is_none() => continue,
-            (true, _) => (
-                "forced-class",
-                Status::Warn,
-                "to let jobs choose, write -1 to the device's tc/N/traffic_class".into(),
-            ),
-            (false, Some(_)) => (
-                "mismarked",
-                Status::Fail,
-                format!("write {tos} or -1 to the device's tc/N/traffic_class"),
-            ),
-            (false, None) => (
-                "mismarked",
-                Status::Fail,
-                format!("set NCCL_IB_TC={tos}, or start it with `rocemark exec -- CMD`"),
-            ),
-        };
-        findings.push(
-            Finding::new(
-                id,
-                status,
-                &who,
-                format!("{opened}{}; the policy says {wanted}", overridden.unwrap_or_default()),
-            )
-            .fix(fix),
-        );
-        if status == Status::Fail && dscp == wanted.mistaken_for_tos() && dscp.value() != 0 {
-            findings.push(
-                Finding::new(
-                    "tos-dscp-confusion",
-                    status,
-                    who,
-                    format!("DSCP {dscp} is what the ToS byte {wanted} gives"),
-                )
-                .fix(format!("write {tos} instead of {wanted}")),
-            );
-        }
-    }
-    condense(findings)
 }
 
 /// RDMA traffic that a NIC moved past the BPF programs.

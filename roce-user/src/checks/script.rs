@@ -14,15 +14,7 @@ const SETS_TOS: [&str; 6] = [
     "rocemark apply",
     "rocemark exec",
 ];
-const SETS_QOS: [&str; 7] = [
-    "mlnx_qos",
-    "dcb ",
-    "cma_roce_tos",
-    "default_roce_tos",
-    "traffic_class",
-    "ecn/roce_",
-    "rocemark apply",
-];
+const SETS_QOS: [&str; 3] = ["mlnx_qos", "dcb ", "ecn/roce_"];
 
 #[derive(Default)]
 pub struct Review {
@@ -31,112 +23,191 @@ pub struct Review {
     pub sets_tos: bool,
 }
 
+/// A finding's id, status, message and fix.
+type Fault = (&'static str, Status, String, String);
+
 pub fn review(script: &str, subject: &str, policy: &Policy) -> Review {
     let mut review = Review::default();
-    let mut variables: HashMap<String, String> = HashMap::new();
-    for line in
-        script.replace("\\\n", " ").lines().map(str::trim).filter(|line| !line.starts_with('#'))
-    {
-        let words: Vec<&str> = line
-            .split([' ', '\t', '=', ';'])
-            .map(|word| word.trim_matches(['"', '\'']))
-            .filter(|word| !word.is_empty())
-            .collect();
-        if let [name, value] | [_, name, value] = words[..]
-            && line.contains(&format!("{name}="))
-        {
-            variables.insert(name.into(), value.into());
-        }
-        let after = |options: &[&str]| {
-            let word = *words.get(words.iter().position(|word| options.contains(word))? + 1)?;
-            Some(
-                word.strip_prefix('$')
-                    .and_then(|name| variables.get(name.trim_matches(['{', '}'])))
-                    .map_or(word, String::as_str),
-            )
+    let script = script.replace("\\\n", " ");
+    let mut variables = HashMap::new();
+    let lines = script.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    for text in lines.flat_map(|line| line.split("; ")) {
+        let words = text.split([' ', '\t', '=', ';']).map(|word| word.trim_matches(['"', '\'']));
+        let expand = |word| {
+            let name = str::strip_prefix(word, '$').map(|name| name.trim_matches(['{', '}']));
+            name.and_then(|name| variables.get(name).copied()).unwrap_or(word)
         };
-        let quoted: String = line.chars().take(120).collect();
-        let mut add = |id, status, message: String, fix: String| {
+        let command = Command {
+            text,
+            words: words.filter(|word| !word.is_empty()).map(expand).collect(),
+            policy,
+        };
+        if let [name, value] | [_, name, value] = command.words[..]
+            && text.contains(&format!("{name}="))
+        {
+            variables.insert(name, value);
+        }
+        let quoted: String = text.chars().take(120).collect();
+        for (id, status, message, fix) in command.faults() {
             review
                 .findings
                 .push(Finding::new(id, status, subject, format!("{message}: `{quoted}`")).fix(fix));
-        };
-
-        let is_mlnx_qos = line.contains("mlnx_qos") || line.contains("MLNX_QOS");
-        if is_mlnx_qos && words.contains(&"--ecn") {
-            let fix = format!(
-                "write 1 to /sys/class/net/IFACE/ecn/roce_np/enable/{0} and roce_rp/enable/{0}",
-                policy.roce.priority
-            );
-            add(
-                "mlnx-qos-ecn",
-                Status::Fail,
-                "mlnx_qos has no --ecn option, so the whole command fails".into(),
-                fix,
-            );
         }
-        let hides_errors =
-            words.windows(2).any(|pair| matches!(pair, ["||", "true" | ":" | "/bin/true"]))
-                || line.contains("||true");
-        if hides_errors && (is_mlnx_qos || SETS_QOS.iter().any(|tool| line.contains(tool))) {
-            add(
-                "hidden-errors",
-                Status::Warn,
-                "`|| true` turns a failure into success".into(),
-                "remove it, so that the unit fails when the setting does".into(),
-            );
-        }
-        let bitmap = after(&["--pfc", "-f"]).filter(|_| is_mlnx_qos);
-        let switches = words.contains(&"prio-pfc").then(|| {
-            words
-                .iter()
-                .filter_map(|word| word.strip_suffix(":on")?.parse::<u8>().ok())
-                .fold(0, |bits, priority| bits | 1 << (priority & 7))
-        });
-        let wanted = policy.host.pfc;
-        if let Some(found) =
-            bitmap.and_then(parse_bitmap).or(switches).filter(|found| *found != wanted)
-        {
-            let right: Vec<String> =
-                (0..8).map(|priority| (wanted >> priority & 1).to_string()).collect();
-            let message = format!(
-                "PFC is turned on for priority {}, and the policy says {}",
-                priority_list(found),
-                priority_list(wanted)
-            );
-            add(
-                "pfc-bitmap",
-                Status::Fail,
-                message,
-                format!("the list starts at priority 0: --pfc {}", right.join(",")),
-            );
-        }
-        let sets_tos = SETS_TOS.iter().any(|way| line.contains(way));
-        let tos = after(&["-t", "echo", "NCCL_IB_TC"])
-            .filter(|_| sets_tos)
-            .and_then(parse_integer)
-            .and_then(|tos| u8::try_from(tos).ok())
-            .map(Tos);
-        if let Some(tos) = tos.filter(|tos| !policy.roce.allows(tos.dscp())) {
-            add(
-                "wrong-tos",
-                Status::Fail,
-                format!(
-                    "ToS {tos} is DSCP {}, and the policy says {}",
-                    tos.dscp(),
-                    policy.roce.dscp
-                ),
-                format!("write {}", policy.roce.tos()),
-            );
-        }
-        review.sets_pfc |= bitmap.is_some() || switches.is_some();
-        review.sets_tos |= sets_tos;
+        review.sets_pfc |= command.pfc().is_some();
+        review.sets_tos |= command.mentions(&SETS_TOS);
     }
     review
 }
 
-fn parse_bitmap(list: &str) -> Option<u8> {
-    list.split(',').take(8).enumerate().try_fold(0, |bits, (priority, flag)| {
-        Some(bits | u8::from(flag.parse::<u8>().ok()? != 0) << priority)
-    })
+struct Command<'a> {
+    text: &'a str,
+    /// With the variables that the script has set so far filled in.
+    words: Vec<&'a str>,
+    policy: &'a Policy,
+}
+
+impl Command<'_> {
+    fn faults(&self) -> impl Iterator<Item = Fault> {
+        [
+            Self::ecn_option,
+            Self::hidden_errors,
+            Self::wrong_pfc,
+            Self::wrong_tos,
+            Self::wrong_trust,
+            Self::wrong_priority,
+            Self::dcqcn_off,
+        ]
+        .into_iter()
+        .filter_map(|fault| fault(self))
+    }
+
+    fn mentions(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.text.contains(name))
+    }
+
+    fn is_mlnx_qos(&self) -> bool {
+        self.mentions(&["mlnx_qos", "MLNX_QOS"])
+    }
+
+    fn after(&self, options: &[&str]) -> Option<&str> {
+        self.words.get(self.words.iter().position(|word| options.contains(word))? + 1).copied()
+    }
+
+    /// The lossless priorities that it sets, if it sets them; `None` inside if they are out of sight.
+    fn pfc(&self) -> Option<Option<u8>> {
+        if self.words.contains(&"prio-pfc") {
+            let on = self.words.iter().filter_map(|word| word.strip_suffix(":on"));
+            return Some(on.into_iter().try_fold(0, |bits, priority| {
+                Some(bits | 1 << (priority.parse::<u8>().ok()? & 7))
+            }));
+        }
+        let list = self.after(&["--pfc", "-f"]).filter(|_| self.is_mlnx_qos())?;
+        Some(list.split(',').take(8).enumerate().try_fold(0, |bits, (priority, flag)| {
+            Some(bits | u8::from(flag.parse::<u8>().ok()? != 0) << priority)
+        }))
+    }
+
+    fn ecn_option(&self) -> Option<Fault> {
+        let message = "mlnx_qos has no --ecn option, so the whole command fails";
+        (self.is_mlnx_qos() && self.words.contains(&"--ecn"))
+            .then(|| ("mlnx-qos-ecn", Status::Fail, message.into(), self.dcqcn_fix()))
+    }
+
+    fn dcqcn_off(&self) -> Option<Fault> {
+        let is_ours = self.text.contains(&format!("p/enable/{}", self.policy.roce.priority));
+        (is_ours && self.after(&["echo"]) == Some("0")).then(|| {
+            (
+                "dcqcn",
+                Status::Fail,
+                "it turns DCQCN off for RoCE's priority".into(),
+                self.dcqcn_fix(),
+            )
+        })
+    }
+
+    fn dcqcn_fix(&self) -> String {
+        let priority = self.policy.roce.priority;
+        format!(
+            "write 1 to /sys/class/net/IFACE/ecn/roce_np/enable/{priority} and roce_rp/enable/{priority}"
+        )
+    }
+
+    fn hidden_errors(&self) -> Option<Fault> {
+        let hides =
+            self.words.windows(2).any(|pair| matches!(pair, ["||", "true" | ":" | "/bin/true"]))
+                || self.mentions(&["||true"]);
+        let fix = "remove it, so that the unit fails when the setting does";
+        (hides && (self.is_mlnx_qos() || self.mentions(&SETS_QOS) || self.mentions(&SETS_TOS)))
+            .then(|| {
+                (
+                    "hidden-errors",
+                    Status::Warn,
+                    "`|| true` turns a failure into success".into(),
+                    fix.into(),
+                )
+            })
+    }
+
+    fn wrong_pfc(&self) -> Option<Fault> {
+        let wanted = self.policy.host.pfc;
+        let found = self.pfc()?.filter(|found| *found != wanted)?;
+        let message = format!(
+            "PFC is turned on for priority {}, and the policy says {}",
+            priority_list(found),
+            priority_list(wanted)
+        );
+        let fix = if self.is_mlnx_qos() {
+            let flags: Vec<String> =
+                (0..8).map(|priority| (wanted >> priority & 1).to_string()).collect();
+            format!("the list starts at priority 0: --pfc {}", flags.join(","))
+        } else {
+            format!("turn on {} and no other", priority_list(wanted))
+        };
+        Some(("pfc-bitmap", Status::Fail, message, fix))
+    }
+
+    fn wrong_tos(&self) -> Option<Fault> {
+        let roce = &self.policy.roce;
+        let value =
+            self.after(&["-t", "echo", "NCCL_IB_TC"]).filter(|_| self.mentions(&SETS_TOS))?;
+        if value.starts_with('$') {
+            let message = "the ToS comes from a variable whose value is out of sight".into();
+            return Some((
+                "wrong-tos",
+                Status::Unknown,
+                message,
+                format!("see that it is {}", roce.tos()),
+            ));
+        }
+        let tos = Tos(u8::try_from(parse_integer(value)?).ok()?);
+        let message =
+            format!("ToS {tos} is DSCP {}, and the policy says {}", tos.dscp(), roce.dscp);
+        (!roce.allows(tos.dscp()))
+            .then(|| ("wrong-tos", Status::Fail, message, format!("write {}", roce.tos())))
+    }
+
+    fn wrong_trust(&self) -> Option<Fault> {
+        let wanted = self.policy.host.trust.name();
+        let found = self
+            .after(&["--trust"])
+            .filter(|found| self.is_mlnx_qos() && *found != wanted && !found.starts_with('$'))?;
+        let message = format!("the NIC is told to trust {found}, and the policy says {wanted}");
+        Some(("trust", Status::Fail, message, format!("--trust {wanted}")))
+    }
+
+    fn wrong_priority(&self) -> Option<Fault> {
+        let (dscp, wanted) = (self.policy.roce.dscp, self.policy.roce.priority);
+        let ways = [("dscp-prio", format!("{dscp}:")), ("--dscp2prio", format!("set,{dscp},"))];
+        let (_, prefix) = ways
+            .iter()
+            .find(|(option, _)| self.words.contains(option) && !self.words.contains(&"del"))?;
+        let found = self
+            .words
+            .iter()
+            .find_map(|word| word.strip_prefix(prefix)?.parse::<u8>().ok())
+            .filter(|found| *found != wanted)?;
+        let message =
+            format!("DSCP {dscp} is given priority {found}, and the policy says {wanted}");
+        Some(("dscp-priority", Status::Fail, message, format!("write {prefix}{wanted}")))
+    }
 }

@@ -1,11 +1,11 @@
 //! Follows RoCE and its CNPs through a SONiC switch's tables.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Finding, Status};
 use crate::config::sonic::{Sonic, numbers};
 use crate::policy::{Dscp, Policy};
-use crate::text::some_of;
+use crate::text::{natural, some_of};
 
 const MERGE: &str = "`rocemark render sonic --port PORT` writes the tables to merge";
 
@@ -28,6 +28,17 @@ pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Vec<Finding> {
         .into_iter()
         .map(|(finding, ports)| Finding { subject: some_of(ports, 3), ..finding })
         .collect()
+}
+
+pub fn ports_without_qos(sonic: &Sonic) -> Option<Finding> {
+    let configured: HashSet<&str> = sonic.ports().into_iter().collect();
+    let mut bare: Vec<&str> =
+        sonic.active_ports().filter(|port| !configured.contains(port)).collect();
+    bare.sort_by_key(|port| natural(port));
+    let message = "up, but with no QoS settings: if RoCE crosses there, it is lossy";
+    (!bare.is_empty()).then(|| {
+        Finding::new("switch-class", Status::Unknown, some_of(bare, 3), message).fix(MERGE)
+    })
 }
 
 struct Chain<'a> {
@@ -198,10 +209,30 @@ impl Chain<'_> {
         let range = field("green_min_threshold")
             .zip(field("green_max_threshold"))
             .map_or(String::new(), |(min, max)| format!(", from {min} to {max} bytes"));
-        let (status, message) = if marks {
-            (Status::Pass, format!("marks CE{range}"))
+        let number = |name| field(name).and_then(|value| value.parse::<u64>().ok());
+        let is_backwards = number("green_min_threshold")
+            .zip(number("green_max_threshold"))
+            .is_some_and(|(min, max)| min > max);
+        let (status, message, fix) = if !marks {
+            (
+                Status::Fail,
+                "does not mark green packets".into(),
+                r#"set "ecn": "ecn_all" and "wred_green_enable": "true""#,
+            )
+        } else if is_backwards {
+            (
+                Status::Fail,
+                format!("has thresholds that run backwards{range}"),
+                "put green_min_threshold below green_max_threshold",
+            )
+        } else if number("green_drop_probability") == Some(0) {
+            (
+                Status::Warn,
+                format!("marks with probability 0{range}"),
+                "raise green_drop_probability",
+            )
         } else {
-            (Status::Fail, "does not mark green packets".into())
+            (Status::Pass, format!("marks CE{range}"), "")
         };
         Finding::new(
             "switch-ecn",
@@ -210,7 +241,7 @@ impl Chain<'_> {
             format!("RoCE's queue {queue} {message} ({origin}: {ecn})"),
         )
         .values(Some(&ecn), &origin, "ecn_all")
-        .fix(format!("set \"ecn\": \"ecn_all\" and \"wred_green_enable\": \"true\" in {origin}"))
+        .fix(format!("{fix} in {origin}"))
     }
 
     /// The scheduler's type and weight, and where they stand.
@@ -231,6 +262,14 @@ impl Chain<'_> {
                 "the file gives it no scheduler",
             );
         };
+        if !["DWRR", "WRR", "STRICT"].contains(&kind.as_str()) {
+            let message = format!(
+                "RoCE's queue {queue} has a scheduler of no type that SONiC knows ({origin})"
+            );
+            return Finding::new("switch-scheduler", Status::Fail, "", message)
+                .values(Some(kind), &origin, "DWRR, WRR or STRICT")
+                .fix(format!("set \"type\": \"DWRR\" in {origin}"));
+        }
         let found = weight
             .filter(|_| kind != "STRICT")
             .map_or(kind.clone(), |weight| format!("{kind} with weight {weight}"));

@@ -7,7 +7,7 @@ use super::Common;
 use super::arguments::Excluding;
 use crate::host::settings::{self, DEFAULT_JOURNAL, Journal, Outcome};
 use crate::host::{Configfs, Snapshot};
-use crate::text::count;
+use crate::text::{count, printable_path};
 
 /// Set this host to the policy, until the next reboot
 #[derive(clap::Args)]
@@ -53,6 +53,12 @@ impl Apply {
                 Some(&mut journal).filter(|_| !self.dry_run),
             )?
         };
+        if self.revert && changes.is_empty() {
+            log::info!(
+                "nothing to revert: no earlier values are kept in {}",
+                printable_path(&path)
+            );
+        }
         let with = |outcome| changes.iter().filter(|change| change.outcome == outcome).count();
         common.print(|out| {
             out.rows(changes.iter().cloned())?;

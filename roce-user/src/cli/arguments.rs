@@ -43,6 +43,8 @@ impl Attaching {
         Ok(Request {
             patterns: self.interfaces.clone(),
             policy_path: common.policy.as_deref().map(std::path::absolute).transpose()?,
+            keeps_policy: common.policy.is_none(),
+            keeps_mode: common.policy.is_none() && self.mode.is_none(),
             hook: self.hook,
             max_flows: self.max_flows,
             idle_timeout: self.idle_timeout,

@@ -10,9 +10,13 @@ use crate::text::{printable_path, some_of};
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
 #[command(mut_arg("interfaces", |interfaces| interfaces.required(true)))]
-#[command(after_help = "Examples:
+#[command(
+    after_help = "Without --policy it keeps the pinned policy, and without --mode too, the pinned mode.
+
+Examples:
   sudo rocemark attach -i 'ens*' --mode rewrite
-  sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy")]
+  sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy"
+)]
 pub struct Attach {
     #[command(flatten)]
     attaching: Attaching,
@@ -54,9 +58,14 @@ impl Detach {
                 .filter(|names| !names.is_empty())
                 .map(|names| some_of(names, 8)),
         };
+        let place = printable_path(pins.path());
         match removed {
             Some(interfaces) => log::info!("detached from {interfaces}"),
-            None => log::info!("nothing to detach in {}", printable_path(pins.path())),
+            None if self.interfaces.is_empty() => log::info!("nothing to detach in {place}"),
+            None => log::info!(
+                "nothing to detach from {} in {place}: `rocemark status` lists what is attached",
+                some_of(&self.interfaces, 8)
+            ),
         }
         Ok(ExitCode::SUCCESS)
     }

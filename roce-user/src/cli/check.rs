@@ -72,7 +72,7 @@ pub enum Check {
 
 impl Check {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let mut policy = common.policy()?;
+        let (mut policy, is_host) = (common.policy()?, matches!(self, Self::Host { .. }));
         let mut findings = match self {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
@@ -98,25 +98,16 @@ impl Check {
                 }
                 switch(&file, &ports, &policy)?
             }
-            Self::Manifest { files } => {
-                let documents = expand(files)?
-                    .iter()
-                    .map(|file| manifest::load(file))
-                    .collect::<Result<Vec<_>>>()?;
-                checks::manifest::check(
-                    &documents.into_iter().flatten().collect::<Vec<_>>(),
-                    &policy,
-                )
-            }
-            Self::Fleet { files } => fleet(&expand(files)?, &policy),
+            Self::Manifest { files } => manifests(&expand(files)?, &policy)?,
+            Self::Fleet { files } => fleet(&expand(files)?, &policy)?,
         };
         // In a terminal the last lines are the ones that are seen.
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         common.print(|out| {
-            if out.format == Format::Csv {
-                out.csv(findings.iter().cloned())
-            } else {
-                out.findings(&findings)
+            match out.format {
+                Format::Csv => out.csv(findings.iter().cloned()),
+                Format::Table if is_host => out.findings(&fold_passes(&findings)),
+                _ => out.findings(&findings),
             }?;
             let tally = Status::ALL.map(|status| {
                 format!(
@@ -152,18 +143,58 @@ fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding
         );
     }
     ports.retain(|port| wanted.is_empty() || wanted.iter().any(|name| is_named(port, name)));
-    Ok(checks::switch::check(&sonic, if ports.is_empty() { &[GLOBAL] } else { &ports }, policy))
+    let mut findings =
+        checks::switch::check(&sonic, if ports.is_empty() { &[GLOBAL] } else { &ports }, policy);
+    findings.extend(checks::switch::ports_without_qos(&sonic).filter(|_| wanted.is_empty()));
+    Ok(findings)
 }
 
-fn fleet(files: &[PathBuf], policy: &Policy) -> Vec<Finding> {
+fn fleet(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
     let mut fleet = Fleet::new(policy);
     for file in files {
         match Snapshot::load(file) {
             Ok(snapshot) => fleet.add(&printable_path(file), &snapshot),
+            Err(error) if files.len() == 1 && !file.exists() => return Err(error),
             Err(error) => fleet.add_damaged(&printable_path(file), format!("{error:#}")),
         }
     }
-    fleet.findings()
+    Ok(fleet.findings())
+}
+
+fn manifests(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
+    let mut documents = Vec::new();
+    for file in files {
+        documents.extend(manifest::load(file)?);
+    }
+    let findings = checks::manifest::check(&documents, policy);
+    ensure!(
+        !findings.is_empty(),
+        "there is no MachineConfig or MachineConfigPool in {}: give OpenShift manifests",
+        some_of(files.iter().map(|file| printable_path(file)), 4)
+    );
+    Ok(findings)
+}
+
+/// Passes of one kind become one entry, so that eight healthy ports do not fill the screen.
+fn fold_passes(findings: &[Finding]) -> Vec<Finding> {
+    let (passes, rest): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|finding| finding.status == Status::Pass);
+    let mut kinds: Vec<Vec<&Finding>> = Vec::new();
+    for pass in passes {
+        let is_alike = |kind: &&mut Vec<&Finding>| {
+            (kind[0].id, &kind[0].found, &kind[0].cause) == (pass.id, &pass.found, &pass.cause)
+                && kind[0].subject != pass.subject
+        };
+        match kinds.iter_mut().find(is_alike) {
+            Some(kind) => kind.push(pass),
+            None => kinds.push(vec![pass]),
+        }
+    }
+    let folded = kinds.into_iter().map(|kind| Finding {
+        subject: some_of(kind.iter().map(|pass| &pass.subject), 4),
+        ..kind[0].clone()
+    });
+    folded.chain(rest.into_iter().cloned()).collect()
 }
 
 /// Replaces each directory with the files in it.

@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use super::arguments::{Excluding, QueuePairs, duration};
 use super::signals::{Stop, runtime};
 use super::{Common, Out, now};
-use crate::checks::Finding;
-use crate::checks::nic::{check_ports, check_queue_pairs};
+use crate::checks::nic::{blind_spots, check_ports, no_ports};
+use crate::checks::{self, Finding};
 use crate::host::{Background, Sample, Sampler, Scope};
 use crate::output::{FlowRecord, Format, PortRecord, QpRecord};
 use crate::policy::Policy;
+use crate::text::some_of;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -49,11 +50,20 @@ impl Sampling {
         out: &mut Out,
         mut show: impl FnMut(&mut Out, &Sample, bool) -> Result<()>,
     ) -> Result<()> {
+        if !self.interfaces.is_empty()
+            && let Some(names) = sampler.names_if_none_matches()
+        {
+            bail!(
+                "no RDMA port is behind {}. There are: {}",
+                some_of(&self.interfaces, 4),
+                some_of(names, 24)
+            );
+        }
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let mut background = Background::spawn(move || sampler.sample())?;
-        let (end, mut is_last, mut is_first) =
-            (self.duration.map(|duration| Instant::now() + duration), self.once, true);
+        let (end, mut is_last) =
+            (self.duration.map(|duration| Instant::now() + duration), self.once);
         loop {
             background.refresh(PATIENCE);
             let Some((sample, _)) = background.latest().filter(|(_, age)| *age < PATIENCE) else {
@@ -61,11 +71,6 @@ impl Sampling {
                     "a driver has not answered for {PATIENCE:?}: see dmesg, and leave its device out with --exclude"
                 );
             };
-            if std::mem::take(&mut is_first) && sample.ports.is_empty() {
-                log::warn!(
-                    "no RDMA port is in view: load the NIC's RDMA driver, or in a container mount the host's /sys and give --root"
-                );
-            }
             show(out, sample, is_last)?;
             out.out.flush()?;
             if is_last {
@@ -99,6 +104,7 @@ impl Nic {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
         let sampler = Sampler::new(common.root()?, self.sampling.scope(&policy));
+        let mut is_first = true;
         let show = |out: &mut Out, sample: &Sample, is_last| {
             if let Some(first) = sample.ports.first() {
                 out.heading(if first.step_time.is_zero() {
@@ -118,7 +124,18 @@ impl Nic {
                     out.say(&format!("{} {name} {value}", port.name()))
                 })?;
             }
-            Ok(if is_last { out.findings(&check_ports(sample, &policy)) } else { Ok(()) }?)
+            if is_last {
+                let findings = [check_ports(sample, &policy), blind_spots(sample)].concat();
+                out.findings(&findings)?;
+                if findings.is_empty() && sample.ports.iter().any(|meter| meter.port.is_roce()) {
+                    out.say(
+                        "No findings: these counters show no congestion, loss or pause storm.",
+                    )?;
+                }
+            }
+            // This comes at once, as there would be nothing else to look at.
+            Ok(out
+                .findings(no_ports(sample).filter(|_| std::mem::take(&mut is_first)).as_slice())?)
         };
         common.print(|out| self.sampling.repeat(sampler, out, show))?;
         Ok(ExitCode::SUCCESS)
@@ -161,7 +178,8 @@ impl Qps {
             FlowRecord::of_nic(&queue_pairs, now(), is_last)
                 .iter()
                 .try_for_each(|flow| out.json(flow))?;
-            let findings = check_queue_pairs(&queue_pairs, &policy);
+            let mut findings = checks::queue_pairs::check(&queue_pairs, &policy);
+            findings.extend(no_ports(sample));
             out.findings(
                 &findings
                     .iter()

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -54,15 +54,7 @@ fn link_speed(text: &str) -> Result<u64, String> {
 impl Read {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
-        if let Some(page) = self.html.as_ref().and_then(|page| page.canonicalize().ok()) {
-            let is_an_input =
-                self.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == page));
-            ensure!(
-                !is_an_input,
-                "--html would overwrite the capture {}: give the report another name",
-                printable_path(&page)
-            );
-        }
+        self.html.as_deref().map(refuse_to_overwrite).transpose()?;
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
         self.files.iter().try_for_each(|file| read(&mut analysis, file))?;
         let traffic = analysis.finish();
@@ -97,10 +89,25 @@ impl Read {
     }
 }
 
+/// `--html *.pcap` would otherwise turn the first capture into a report.
+fn refuse_to_overwrite(page: &Path) -> Result<()> {
+    let mut first = [b'<'];
+    if page.is_file() {
+        // What cannot be read, or is empty, is left to the attempt to write it.
+        let _ = File::open(page).and_then(|mut file| io::Read::read_exact(&mut file, &mut first));
+    }
+    ensure!(
+        first == *b"<",
+        "--html would overwrite {}, which is no web page: give the report another name",
+        printable_path(page)
+    );
+    Ok(())
+}
+
 fn read(analysis: &mut Analysis, path: &Path) -> Result<()> {
     let (file, name) = (text::open(path)?, printable_path(path));
     ensure!(
-        !std::io::IsTerminal::is_terminal(&file),
+        !io::IsTerminal::is_terminal(&file),
         "standard input is a terminal: pipe a capture in, or name a file"
     );
     let metadata = file.metadata()?;

@@ -5,7 +5,8 @@ use roce_common::control::FORMAT_VERSION;
 
 use super::Common;
 use super::arguments::Pinned;
-use crate::checks::{datapath::check_hooks, traffic::gaps};
+use crate::checks::datapath::{check_coverage, check_hooks};
+use crate::checks::traffic::gaps;
 use crate::datapath::{PinDir, View};
 use crate::output::{Format, StatusRecord};
 use crate::text::{count, printable_path};
@@ -29,7 +30,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     common.print(|out| {
         if !pins.has_state()? {
             out.say(&format!(
-                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`."
+                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What `rocemark run` attaches by itself is not shown here."
             ))?;
             return Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?);
         }
@@ -51,7 +52,8 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
             out.rows(hooks.clone())?;
         }
         let totals = view.totals();
-        let findings = [check_hooks(&hooks), gaps(&totals)].concat();
+        let mut findings = [check_hooks(&hooks), gaps(&totals)].concat();
+findings.extend(check_coverage(settings));
         out.json(&StatusRecord {
             pin_dir,
             attached: true,

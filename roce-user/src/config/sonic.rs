@@ -12,7 +12,8 @@ const MAX_BYTES: usize = 32 << 20;
 const MAX_QUEUES: u8 = 16;
 /// Keys with lists multiply out.
 const MAX_ROWS: usize = 1 << 20;
-const TABLES: [&str; 8] = [
+const TABLES: [&str; 9] = [
+    "PORT",
     "PORT_QOS_MAP",
     "QUEUE",
     "DSCP_TO_TC_MAP",
@@ -45,15 +46,27 @@ impl Sonic {
         sonic.add(&top)?;
         // Samples and exports wrap the tables in one more object.
         for wrapped in top.values().filter_map(Value::as_object) {
-            if sonic.tables.is_empty() {
+            if !sonic.has_qos() {
                 sonic.add(wrapped)?;
             }
         }
         ensure!(
-            !sonic.tables.is_empty(),
+            sonic.has_qos(),
             "it has no QoS table such as PORT_QOS_MAP: give SONiC's config_db.json or qos.json"
         );
         Ok(sonic)
+    }
+
+    fn has_qos(&self) -> bool {
+        self.tables.keys().any(|table| table != "PORT")
+    }
+
+    /// The ports that are switched on, with QoS settings or without.
+    pub fn active_ports(&self) -> impl Iterator<Item = &str> {
+        let ports = self.tables.get("PORT").into_iter().flat_map(BTreeMap::keys);
+        ports
+            .map(String::as_str)
+            .filter(|port| self.field("PORT", port, "admin_status") == Some("up"))
     }
 
     fn add(&mut self, top: &Map<String, Value>) -> Result<()> {

@@ -1,70 +1,28 @@
 //! Brings the datapath to what was asked for, and keeps it there as interfaces come and go.
 
 use std::os::unix::net::UnixDatagram;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::hooks::Hooks;
 use super::pins::Lock;
 use super::programs::{Maps, Programs};
-use super::removal::{release, require_same_namespace};
+use super::removal::release;
 use super::settings::Interface;
 use super::sys::GracePeriod;
 use super::view::hook_statuses;
 use super::{
-    DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, HookStatus, PinDir, Point, Settings, State,
-    TcAttach, View, cgroups, interfaces, monotonic_time, own_namespace, privilege,
+    DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, HookStatus, PinDir, Point, Request, Settings, State,
+    View, cgroups, interfaces, monotonic_time, own_namespace, privilege,
 };
 use crate::netlink::link::Link;
-use crate::policy::{Mode, Policy, matches_any};
+use crate::policy::{Mode, Policy};
 use crate::text::{printable, printable_path};
 
 /// How long after its process's last sign of life an unpinned datapath goes on dropping.
 const LEASE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub patterns: Vec<String>,
-    pub policy: Policy,
-    pub policy_path: Option<PathBuf>,
-    pub mode: Mode,
-    /// The next three keep what pinned state has, if `None`.
-    pub hook: Option<Hook>,
-    pub max_flows: Option<u32>,
-    pub idle_timeout: Option<Duration>,
-    pub tc_attach: TcAttach,
-    pub mirror: bool,
-    pub pins: Option<PinDir>,
-    /// Whether this process stays, to attach to what appears later.
-    pub follows: bool,
-    /// The tree that holds `sys/fs/cgroup`.
-    pub root: PathBuf,
-    pub logs: bool,
-}
-
-impl Request {
-    /// For `patterns`, with every default, and for as long as this process lives.
-    pub fn new(patterns: &[&str], policy: Policy, mode: Mode) -> Self {
-        Self {
-            patterns: patterns.iter().map(|&pattern| pattern.into()).collect(),
-            policy,
-            policy_path: None,
-            mode,
-            hook: None,
-            max_flows: None,
-            idle_timeout: None,
-            tc_attach: TcAttach::Auto,
-            mirror: false,
-            pins: None,
-            follows: true,
-            root: "/".into(),
-            logs: false,
-        }
-    }
-}
 
 /// Unless it is pinned, it detaches when it is dropped.
 pub struct Attachment {
@@ -91,7 +49,7 @@ impl Attachment {
         };
         let before = adopted.as_ref().map(State::settings).transpose()?;
         if let Some((state, before)) = adopted.as_ref().zip(before.as_ref()) {
-            inherit(&mut request, state, before, &links)?;
+            request.inherit(state, before, &links)?;
         }
         let started = Self::load(request, adopted).and_then(|mut attachment| {
             let outcome = attachment.install(before.as_ref());
@@ -327,37 +285,4 @@ impl Drop for Attachment {
             log::error!("{error:#}; run `rocemark detach`");
         }
     }
-}
-
-/// Fills in what `request` leaves open from pinned state, and refuses what cannot change in place.
-fn inherit(request: &mut Request, state: &State, before: &Settings, links: &[Link]) -> Result<()> {
-    require_same_namespace(before)?;
-    if *request.hook.get_or_insert(before.hook) != before.hook {
-        bail!(
-            "ingress cannot move between tc and XDP without missing or doubling packets: run `rocemark detach` first"
-        );
-    }
-    if request.max_flows.is_some_and(|flows| flows != state.capacity()) {
-        bail!(
-            "the pinned table has room for {} flows and cannot be resized: leave out --max-flows, or run `rocemark detach` first",
-            state.capacity()
-        );
-    }
-    request.idle_timeout.get_or_insert(before.idle_timeout);
-    if !request.follows {
-        // `attach` only ever adds: interfaces stay covered, also under a new name.
-        let kept = links
-            .iter()
-            .filter(|link| before.interfaces.iter().any(|known| known.index == link.index));
-        let mut patterns = before.patterns.clone();
-        for name in request.patterns.iter().chain(kept.map(|link| &link.name)) {
-            if !patterns.contains(name)
-                && (interfaces::is_pattern(name) || !matches_any(&patterns, name))
-            {
-                patterns.push(name.clone());
-            }
-        }
-        request.patterns = patterns;
-    }
-    Ok(())
 }

@@ -69,6 +69,9 @@ pub fn remove(
 ) -> io::Result<()> {
     for place in ours(socket, ifindex, direction)? {
         if Some(Handle(place.handle)) == handle || Handle(place.handle).is_orphaned() {
+            if Some(Handle(place.handle)) != handle {
+                log::info!("removing a tc filter that a killed `rocemark run` left behind");
+            }
             match tc::delete_filter(socket, place) {
                 Err(error)
                     if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) =>

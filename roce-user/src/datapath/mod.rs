@@ -13,6 +13,7 @@ mod promiscuous;
 mod reader;
 mod reclaim;
 mod removal;
+mod request;
 mod settings;
 mod state;
 mod sys;
@@ -21,12 +22,13 @@ mod view;
 
 use std::time::Duration;
 
-pub use attachment::{Attachment, Request};
+pub use attachment::Attachment;
 pub use hooks::{Hook, Point, TcAttach};
 pub use pins::{DEFAULT_PIN_DIR, PinDir};
 pub use programs::verify;
 pub use promiscuous::Promiscuous;
 pub use removal::{detach, detach_interfaces};
+pub use request::Request;
 pub use settings::Settings;
 pub use state::State;
 pub use view::{HookStatus, View};

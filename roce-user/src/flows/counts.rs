@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Sub};
 
 use roce_common::count::Tally;
 use roce_common::packet::ecn;
-use roce_common::table::{Cached, KNOWN, PSN_MASK, Slot};
+use roce_common::table::{Cached, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot};
 
 use crate::policy::Dscp;
 
@@ -92,6 +92,8 @@ pub struct Reading {
     pub last_response: Option<u32>,
     /// See [`Slot::notes`].
     pub notes: Option<u32>,
+    /// Its ACKs were cut too short to tell them from NAKs.
+    pub hides_naks: bool,
 }
 
 impl Reading {
@@ -115,6 +117,7 @@ impl Reading {
             requests: known(slot.first_request.get()).zip(known(slot.expected.get())),
             last_response: known(slot.last_response.get()),
             notes: known(slot.notes.get()),
+            hides_naks: slot.notes.get() & NAKS_HIDDEN != 0,
         }
     }
 
@@ -134,5 +137,6 @@ impl Reading {
         self.requests = newer.requests.or(self.requests);
         self.last_response = newer.last_response.or(self.last_response);
         self.notes = newer.notes.or(self.notes);
+        self.hides_naks |= newer.hides_naks;
     }
 }

@@ -51,11 +51,18 @@ pub struct Feedback {
     pub cnp: u64,
     pub nak: u64,
     pub rnr_nak: u64,
+    /// There may have been more NAKs of either kind than were counted.
+    pub hides_naks: bool,
 }
 
 impl Feedback {
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        (self.cnp, self.nak, self.rnr_nak) == (0, 0, 0)
+    }
+
+    /// Sequence NAKs and RNR NAKs, if they could be seen.
+    pub fn naks(self) -> Option<(u64, u64)> {
+        (!self.hides_naks).then_some((self.nak, self.rnr_nak))
     }
 
     pub fn combine(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
@@ -63,6 +70,7 @@ impl Feedback {
             cnp: each(self.cnp, other.cnp),
             nak: each(self.nak, other.nak),
             rnr_nak: each(self.rnr_nak, other.rnr_nak),
+            hides_naks: self.hides_naks || other.hides_naks,
         }
     }
 }
@@ -223,6 +231,7 @@ impl Flow {
             cnp: events[event::CNP],
             nak: events[event::NAK],
             rnr_nak: events[event::RNR_NAK],
+            hides_naks: self.reading.hides_naks,
         })
     }
 

@@ -58,7 +58,7 @@ impl Probe {
         for function in FUNCTIONS {
             program
                 .attach(function, 0)
-                .with_context(|| format!("no kprobe can be put on {function}"))?;
+                .with_context(|| format!("no kprobe can be put on {function} (with kernel.perf_event_paranoid above 2, that needs CAP_SYS_ADMIN)"))?;
         }
         Ok(Self { events, _attached: ebpf })
     }

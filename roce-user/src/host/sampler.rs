@@ -18,6 +18,9 @@ use crate::policy::matches_any;
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
 
+/// VFs come and go with pods, for as long as a node runs.
+const MAX_VANISHED: usize = 32;
+
 /// What to sample.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
@@ -33,6 +36,8 @@ pub struct Sample {
     /// Of the chosen ports only.
     pub settings: Arc<Snapshot>,
     pub ports: Vec<PortMeter>,
+    /// Ports that have gone lately, with what they counted before.
+    pub vanished: Vec<PortMeter>,
     /// `None` if they were not asked for or cannot be listed.
     pub queue_pairs: Option<Vec<QueuePair>>,
 }
@@ -99,6 +104,16 @@ impl Sampler {
         !inventory::devices(&self.root, &self.scope.exclude).is_empty()
     }
 
+    /// The names of all devices and their interfaces, if there are some and none is in scope.
+    pub fn names_if_none_matches(&self) -> Option<Vec<String>> {
+        let ports = Snapshot::of_settings(&self.root, &self.scope.exclude, Configfs::AsFound).ports;
+        let names = ports.iter().flat_map(|port| port.interfaces().chain([port.device.as_str()]));
+        let names: Vec<String> = names.map(String::from).collect();
+        let is_missed =
+            !names.is_empty() && !names.iter().any(|name| matches_any(&self.scope.only, name));
+        is_missed.then_some(names)
+    }
+
     pub fn attach_probe(&mut self) -> Result<()> {
         anyhow::ensure!(self.root.is_live(), "--root is not the running kernel's tree");
         self.probe = Some(Probe::attach(&self.root)?);
@@ -123,6 +138,10 @@ impl Sampler {
             );
             self.latest.ports.push(meter);
         }
+        let Sample { ports, vanished, .. } = &mut self.latest;
+        vanished.extend(before);
+        vanished.retain(|gone| ports.iter().all(|meter| meter.port.device != gone.port.device));
+        vanished.drain(..vanished.len().saturating_sub(MAX_VANISHED));
         Sample { queue_pairs: self.queue_pairs(), ..self.latest.clone() }
     }
 

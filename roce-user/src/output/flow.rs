@@ -93,6 +93,8 @@ impl FlowRecord {
             percentiles(timing.map(|timing| &timing.ce_to_cnp));
         let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] =
             percentiles(timing.map(|timing| &timing.request_to_ack));
+        let (nak, rnr_nak) = carried.unwrap_or_default().naks().unzip();
+        let (nak_received, rnr_nak_received) = flow.received.and_then(|back| back.naks()).unzip();
         Self {
             time,
             source: Some(flow.origin.source),
@@ -123,11 +125,11 @@ impl FlowRecord {
             dropped: Some(counts.dropped()),
             retransmits: flow.retransmits(),
             cnp: Some(carried.map_or(0, |carried| carried.cnp)),
-            nak: Some(carried.map_or(0, |carried| carried.nak)),
-            rnr_nak: Some(carried.map_or(0, |carried| carried.rnr_nak)),
+            nak,
+            rnr_nak,
             cnp_received: flow.received.map(|received| received.cnp),
-            nak_received: flow.received.map(|received| received.nak),
-            rnr_nak_received: flow.received.map(|received| received.rnr_nak),
+            nak_received,
+            rnr_nak_received,
             tcp_ecn: flow.tcp_ecn,
             ece: flow.ece_and_cwr().map(|(ece, _)| ece),
             cwr: flow.ece_and_cwr().map(|(_, cwr)| cwr),

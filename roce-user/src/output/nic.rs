@@ -143,6 +143,7 @@ impl Row for PortRecord {
         column("SEQ", Alarm, 0, |port| port.cell("out_of_sequence")),
         column("NAK", Rare, 3, |port| port.cell("nak_received")),
         column("TMO", Alarm, 1, |port| port.cell("ack_timeouts")),
+        column("RESENT", Rare, 2, |port| port.cell("adaptive_retransmits")),
         column("PFC-RX", Alarm, 1, |port| port.by_priority("rx_pause")),
         column("PFC-TX", Alarm, 2, |port| port.by_priority("tx_pause")),
         column("DISCARD", Alarm, 2, |port| port.by_priority("rx_discards")),

@@ -60,8 +60,8 @@ impl<W: Write> Printer<W> {
             src: Some(pair.src),
             dst: Some(pair.dst),
             cnp_received: pair.feedback.cnp,
-            nak_received: pair.feedback.nak,
-            rnr_nak_received: pair.feedback.rnr_nak,
+            nak_received: pair.feedback.naks().map(|(nak, _)| nak),
+            rnr_nak_received: pair.feedback.naks().map(|(_, rnr_nak)| rnr_nak),
         }))
     }
 
@@ -182,8 +182,8 @@ struct UnpairedRecord {
     src: Option<IpAddr>,
     dst: Option<IpAddr>,
     cnp_received: u64,
-    nak_received: u64,
-    rnr_nak_received: u64,
+    nak_received: Option<u64>,
+    rnr_nak_received: Option<u64>,
 }
 
 impl Row for UnpairedRecord {
@@ -191,8 +191,8 @@ impl Row for UnpairedRecord {
         column("SOME FLOW FROM", Text, 0, |pair| known(pair.src, |src| src.to_string())),
         column("TO", Text, 0, |pair| known(pair.dst, |dst| dst.to_string())),
         column("CNP", Alarm, 0, |pair| number(pair.cnp_received)),
-        column("NAK", Alarm, 0, |pair| number(pair.nak_received)),
-        column("RNR", Alarm, 0, |pair| number(pair.rnr_nak_received)),
+        column("NAK", Alarm, 0, |pair| known(pair.nak_received, number)),
+        column("RNR", Alarm, 0, |pair| known(pair.rnr_nak_received, number)),
     ];
 }
 

@@ -122,8 +122,11 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
         value.section("[host]", &["trust", "pfc", "mtu", "tcp_ecn", "force_class", "exclude"])?;
     let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
     section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
-    if section.get("pfc").is_some() {
+    if let Some(list) = section.get("pfc") {
         host.pfc = section.list("pfc", priority)?.iter().fold(0, |bitmap, bit| bitmap | 1 << bit);
+        if host.pfc != 0 && host.pfc >> roce.priority & 1 == 0 {
+            return list.fault(format!("this leaves out RoCE's priority, {}: add it, change priority in [roce], or write [] for a lossy fabric", roce.priority));
+        }
     }
     host.mtu = section.optional("mtu", |value| value.integer(576..=65535))?;
     section.set("tcp_ecn", &mut host.tcp_ecn, |value| value.integer(0..=5))?;
@@ -254,6 +257,7 @@ mod tests {
                 "p.toml:3: 106 is not a DSCP (0 to 63): it is the ToS byte of DSCP 26",
             ),
             ("[roce]\ndcsp = 26", "p.toml:2: unknown key `dcsp` in [roce]: did you mean `dscp`?"),
+            ("[host]\npfc = [4]", "p.toml:2: this leaves out RoCE's priority, 3"),
             ("[[rule]]\nport = 1", "p.toml:1: this rule has no `dscp`"),
             ("[[rule]]\ndscp = 1\nport = '9-2'", "p.toml:3: expected a port"),
             ("[[rule]]\ndscp = 1\nsrc = '10.0.0.1'\ndst = '::1'", "p.toml:4: `src` and `dst`"),

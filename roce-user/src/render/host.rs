@@ -1,4 +1,4 @@
-//! Configuration that a host applies at boot, with nothing but a shell and iproute2.
+//! Configuration that a host applies at boot, with nothing but a shell, iproute2 and ethtool.
 
 use super::quoted;
 use crate::launch;
@@ -17,6 +17,11 @@ WantedBy=multi-user.target
 Type=oneshot
 RemainAfterExit=yes
 ";
+
+const LINK_PAUSE_OFF: &str = r#"    if ethtool -a "$1" | grep -Eq '^(RX|TX):.*on$'; then
+        ethtool -A "$1" rx off tx off || status=1
+    fi
+"#;
 
 pub fn sysctl(policy: &Policy) -> String {
     let ecn = policy.host.tcp_ecn;
@@ -70,6 +75,7 @@ pub(super) fn script(policy: &Policy, preamble: &str) -> String {
         .filter(|priority| host.pfc >> priority & 1 != 0)
         .map(|priority| format!(" {priority}:on"))
         .collect();
+    let link_pause = if host.pfc == 0 { "" } else { LINK_PAUSE_OFF };
     let exclude: String = host
         .exclude
         .iter()
@@ -89,7 +95,7 @@ pub(super) fn script(policy: &Policy, preamble: &str) -> String {
 
 set_link() {{
     dcb app {classify} || status=1
-    dcb pfc set dev "$1" prio-pfc all:off{lossless} || status=1
+{link_pause}    dcb pfc set dev "$1" prio-pfc all:off{lossless} || status=1
     # Only NVIDIA's OFED driver has these; elsewhere the firmware decides.
     ecn=/sys/class/net/$1/ecn
     [ -d "$ecn" ] || return 0

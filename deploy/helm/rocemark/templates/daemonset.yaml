@@ -62,7 +62,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON]
+              add: {{ toJson .Values.capabilities }}
             # The ordinary container type may not use BPF.
             seLinuxOptions: { type: spc_t }
           volumeMounts:

@@ -11,7 +11,7 @@ allowHostPID: true
 allowHostPorts: true
 allowPrivilegeEscalation: false
 allowPrivilegedContainer: false
-allowedCapabilities: [BPF, NET_ADMIN, PERFMON]
+allowedCapabilities: {{ toJson .Values.capabilities }}
 readOnlyRootFilesystem: true
 volumes: [configMap, hostPath, projected]
 fsGroup: { type: RunAsAny }

@@ -9,6 +9,9 @@ use crate::policy::{Policy, matches_any};
 
 pub(super) use port::mtu;
 
+pub(super) const NO_PORTS_FIX: &str =
+    "load the NIC's RDMA driver; in a container, mount the host's /sys and give --root";
+
 pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
     findings.extend(sysctl(host, "tcp-ecn", Tcp::ECN, host.tcp.ecn, policy.host.tcp_ecn, 2));
@@ -31,15 +34,27 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
                 "{others} RDMA ports are InfiniBand or excluded, so nothing about RoCE was checked"
             ),
         };
-        findings.push(Finding::new("rdma-ports", Status::Unknown, "host", message).fix(
-            "load the NIC's RDMA driver; in a container, mount the host's /sys and give --root",
-        ));
+        findings
+            .push(Finding::new("rdma-ports", Status::Unknown, "host", message).fix(NO_PORTS_FIX));
     }
     for port in ports {
         findings.extend(port::check(port, policy));
         findings.extend(link::check(port, policy));
     }
-    findings
+    findings.into_iter().map(unless_unreadable).collect()
+}
+
+/// A setting that could not be read may well be right.
+fn unless_unreadable(finding: Finding) -> Finding {
+    let is_unread =
+        finding.status == Status::Unknown && finding.found.is_none() && finding.wanted.is_some();
+    match finding.fix.as_ref().filter(|_| is_unread) {
+        Some(fix) => Finding {
+            fix: Some(format!("check as root on the host itself; if it is wrong: {fix}")),
+            ..finding
+        },
+        None => finding,
+    }
 }
 
 pub(super) fn hidden_devices(host: &Snapshot) -> Option<Finding> {

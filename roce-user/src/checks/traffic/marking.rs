@@ -45,6 +45,7 @@ pub fn mismarked(flows: &[&Flow], totals: &Totals, policy: &Policy) -> Vec<Findi
         (flow.reading.counts.mismarked() > 0)
             .then(|| (flow.hosts().0, flow.is_roce(), found, wanted))
     };
+    let lead = if totals.untracked > 0 { "at least " } else { "" };
     let mut findings = Vec::new();
     for ((host, is_roce, found, wanted), flows) in grouped(flows, class) {
         let (packets, unfixed) =
@@ -60,7 +61,7 @@ pub fn mismarked(flows: &[&Flow], totals: &Totals, policy: &Policy) -> Vec<Findi
             "mismarked",
             status,
             host,
-            format!("{} {seen}, in {}{outcome}", count(packets, "packet"), names(&flows)),
+            format!("{lead}{} {seen}, in {}{outcome}", count(packets, "packet"), names(&flows)),
         );
         if !is_roce {
             findings.push(

@@ -4,10 +4,9 @@ mod congestion;
 mod link;
 mod marking;
 mod paths;
+mod sightings;
 
 use std::collections::BTreeMap;
-
-use foldhash::HashMap;
 
 use super::{Finding, Status, condense};
 use crate::flows::{Dcbx, Flow, Pause, Totals, Traffic};
@@ -15,6 +14,8 @@ use crate::policy::Policy;
 use crate::text::count;
 
 pub use link::dcbx_faults;
+
+const SNAP_LENGTH_FIX: &str = "keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels";
 
 pub fn check_capture(traffic: &Traffic, policy: &Policy) -> Vec<Finding> {
     check(&traffic.flows, &traffic.totals, &traffic.pauses, &traffic.dcbx, policy)
@@ -27,7 +28,8 @@ pub fn check<'a>(
     dcbx: &[Dcbx],
     policy: &Policy,
 ) -> Vec<Finding> {
-    let flows = distinct(flows);
+    let sightings = sightings::distinct(flows);
+    let flows: Vec<&Flow> = sightings.iter().map(|flow| &**flow).collect();
     let paths = paths::between_hosts(&flows);
     let mut findings = Vec::new();
     findings.extend(marking::mismarked(&flows, totals, policy));
@@ -48,26 +50,9 @@ pub fn check<'a>(
     findings.extend(pauses.iter().filter_map(|pause| link::pause_storm(pause, &policy.thresholds)));
     findings.extend(dcbx.iter().filter_map(|dcbx| link::dcbx_mismatch(dcbx, policy)));
     findings.extend(link::roce_v1(totals));
+    findings.extend(paths::hidden_naks(&flows));
     findings.extend(gaps(totals));
     condense(findings)
-}
-
-/// One sighting of each flow: where it had the most trouble, or else the most packets.
-fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<&'a Flow> {
-    let mut best: HashMap<_, &Flow> = HashMap::default();
-    for flow in flows {
-        let key = &flow.key;
-        let held =
-            best.entry((key.addresses, key.id, key.is_tcp(), key.scope.vni())).or_insert(flow);
-        if !std::ptr::eq(*held, flow)
-            && (flow.trouble(), flow.packets()) > (held.trouble(), held.packets())
-        {
-            *held = flow;
-        }
-    }
-    let mut flows: Vec<&Flow> = best.into_values().collect();
-    flows.sort_by_cached_key(|flow| (std::cmp::Reverse(flow.trouble()), flow.key));
-    flows
 }
 
 /// The flows for which `key` has an answer, grouped by it. The most troubled group comes first.
@@ -118,8 +103,7 @@ pub fn gaps(totals: &Totals) -> Vec<Finding> {
             count(summary.cut_packets, "packet")
         );
         findings.push(
-            Finding::new("unparsed", Status::Unknown, "snap length", message)
-                .fix("keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels"),
+            Finding::new("unparsed", Status::Unknown, "snap length", message).fix(SNAP_LENGTH_FIX),
         );
     }
     if summary.too_deep_packets > 0 {

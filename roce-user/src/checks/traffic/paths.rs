@@ -51,18 +51,42 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
     };
     let resent = |flow: &Flow| flow.retransmits().filter(|_| !is_excused(flow)).unwrap_or(0);
     let retransmits = sum(&path.flows, resent);
-    (feedback.nak + retransmits >= policy.thresholds.loss_events).then(|| {
-        let flows = in_flows(path, |flow| resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0));
-        let cause = if feedback.nak == 0 {
-            "the sender timed out: a link failed or flapped, or ACKs are lost on the way back"
-        } else {
+    if feedback.nak + retransmits < policy.thresholds.loss_events {
+        return None;
+    }
+    let flows = in_flows(path, |flow| {
+        resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0)
+    });
+    let evidence = format!("{}{flows}", count(retransmits, "retransmitted packet"));
+    let naks = path.feedback.and_then(Feedback::naks).map(|(naks, _)| naks);
+    let message = match naks {
+        Some(naks) => format!("{} and {evidence}", count(naks, "sequence NAK")),
+        None => format!("{evidence}; NAKs are not in view"),
+    };
+    let cause = match naks {
+        Some(1..) => {
             "lossless is not end to end: some hop drops this class, or a link corrupts frames"
-        };
-        let (naks, retransmits) = (count(feedback.nak, "sequence NAK"), count(retransmits, "retransmitted packet"));
-        Finding::new("loss", Status::Fail, subject, format!("{naks} and {retransmits}{flows}"))
-            .cause(cause)
-            .fix(format!("look at link errors on the path, and check PFC on priority {} with `rocemark check host` and `rocemark check switch`", policy.roce.priority))
-    })
+        }
+        _ if 5 * retransmits >= 2 * sum(&path.flows, Flow::packets) => {
+            "if the mirror or capture shows each packet twice, nothing was lost; otherwise a link is down"
+        }
+        Some(0) => {
+            "the sender timed out: a link failed or flapped, or ACKs are lost on the way back"
+        }
+        None => "a hop drops this class, a link failed, or the receiver was not ready",
+    };
+    let fix = format!(
+        "look at link errors on the path, and check PFC on priority {} with `rocemark check host` and `rocemark check switch`",
+        policy.roce.priority
+    );
+    Some(Finding::new("loss", Status::Fail, subject, message).cause(cause).fix(fix))
+}
+
+pub fn hidden_naks(flows: &[&Flow]) -> Option<Finding> {
+    let cut: Vec<&Flow> = flows.iter().copied().filter(|flow| flow.reading.hides_naks).collect();
+    let message = format!("ACKs are cut too short to tell them from NAKs, in {}", names(&cut));
+    let finding = Finding::new("unparsed", Status::Unknown, "snap length", message);
+    (!cut.is_empty()).then(|| finding.fix(super::SNAP_LENGTH_FIX))
 }
 
 pub fn receiver_not_ready(

@@ -23,7 +23,8 @@ use crate::capture::Collector;
 use crate::cli::signals::Stop;
 use crate::cli::{Common, judged};
 use crate::datapath::{
-    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, PinDir, Promiscuous, Request, privilege,
+    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
+    View, privilege,
 };
 use crate::host::Scope;
 use crate::monitor::Monitor;
@@ -102,8 +103,11 @@ impl<'a> Session<'a> {
         };
         let sampler =
             has_interfaces.then(|| options.queue_pairs.sampler(common, scope, true)).transpose()?;
-        let mut monitor =
-            Monitor::new(policy, attachment.as_ref().map(Attachment::view).transpose()?);
+        let view = attachment.as_ref().map(Attachment::view).transpose()?;
+        view.iter().filter(|_| options.pin_dir.is_none()).for_each(warn_of_pinned_rival);
+        // Pinned state may have brought its own policy.
+        let policy = view.as_ref().map_or(Ok(policy), |view| view.settings().policy())?;
+        let mut monitor = Monitor::new(policy, view);
         let collector = || {
             (
                 Collector::new(
@@ -261,7 +265,8 @@ impl<'a> Session<'a> {
 
     /// A policy that cannot be used leaves the old one in force.
     fn reload(&mut self, is_asked_for: bool) -> Result<()> {
-        let loaded = self.common.policy();
+        let has_file = self.common.policy.is_some();
+        let loaded = if has_file { self.common.policy() } else { Ok(self.monitor.policy.clone()) };
         let content =
             loaded.as_ref().map_or_else(|error| error.to_string(), |policy| policy.text.clone());
         if !is_asked_for
@@ -270,7 +275,7 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let swapped = loaded.and_then(|policy| {
-            let mode = mode(self.options, &policy);
+            let mode = if has_file { mode(self.options, &policy) } else { self.monitor.mode() };
             self.attachment
                 .iter_mut()
                 .try_for_each(|attachment| attachment.set_policy(policy.clone(), mode))?;
@@ -329,6 +334,21 @@ impl<'a> Session<'a> {
 
 fn mode(options: &Run, policy: &Policy) -> Mode {
     if options.mirror { Mode::Observe } else { options.attaching.mode.unwrap_or(policy.mode) }
+}
+
+fn warn_of_pinned_rival(ours: &View) {
+    let Ok(pinned) = View::open(PinDir::new(DEFAULT_PIN_DIR.as_ref())) else { return };
+    let (ours, pinned) = (ours.settings(), pinned.settings());
+    let shared = ours.interfaces.iter().find(|link| pinned.interfaces.contains(link));
+    if let Some(link) =
+        shared.filter(|_| pinned.namespace == ours.namespace && pinned.mode != Mode::Observe)
+    {
+        log::warn!(
+            "a pinned rocemark is on {} too, in {} mode, and has the last word: see `rocemark status`, or adopt it with --pin-dir {DEFAULT_PIN_DIR}",
+            link.name,
+            pinned.mode.name()
+        );
+    }
 }
 
 fn every(period: Duration) -> Interval {

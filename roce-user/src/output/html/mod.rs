@@ -129,7 +129,7 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
         .map_or(json!(""), |delays| json!(delays.p50.as_micros() as u64));
     let (cnp, nak) = (
         for_roce(flow.received.map(|received| received.cnp)),
-        for_roce(flow.received.map(|received| received.nak)),
+        for_roce(flow.received.and_then(|received| Some(received.naks()?.0))),
     );
     let (dscp, peak) = (
         flow.marking().map(|(dscp, _)| dscp),

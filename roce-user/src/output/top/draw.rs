@@ -212,8 +212,8 @@ fn details(flow: &Flow) -> String {
         (Some(back), Some(peer)) => format!(
             "Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {}",
             back.cnp,
-            back.nak,
-            back.rnr_nak,
+            known(back.naks(), |(nak, _)| number(nak)),
+            known(back.naks(), |(_, rnr_nak)| number(rnr_nak)),
             known(flow.retransmits(), number),
             match peer.evidence {
                 Evidence::QpTable => "the host's QP table",

@@ -1,9 +1,11 @@
 //! Works out which class each of a job's libraries will put on the wire.
 
+mod transport;
+
 use std::collections::BTreeMap;
 
 use super::{Finding, Status};
-use crate::host::job::{Job, Variable};
+use crate::host::job::Job;
 use crate::host::{Port, Snapshot};
 use crate::launch::TOS_VARIABLE;
 use crate::policy::dscp::parse_integer;
@@ -19,62 +21,49 @@ struct Library {
     may_bypass: bool,
 }
 
-const LIBRARIES: [Library; 6] = [
+const fn library(id: &'static str, name: &'static str, variable: &'static str) -> Library {
+    Library { id, name, variable, default: None, may_bypass: true }
+}
+
+const LIBRARIES: [Library; 9] = [
     Library {
-        id: "nccl-class",
-        name: "NCCL",
-        variable: "NCCL_IB_TC",
         default: Some(Tos(0)),
         may_bypass: false,
+        ..library("nccl-class", "NCCL", "NCCL_IB_TC")
     },
+    Library { may_bypass: false, ..library("nccl-class", "NCCL's control traffic", CONTROL_CLASS) },
+    library("nccl-class", "NCCL's GPU-initiated traffic", "NCCL_GIN_IB_TC"),
+    Library { default: Some(Tos(106)), ..library("ucx-class", "UCX", "UCX_IB_TRAFFIC_CLASS") },
+    library("ucx-class", "UCX's rc_mlx5", "UCX_RC_MLX5_TRAFFIC_CLASS"),
+    library("ucx-class", "UCX's dc_mlx5", "UCX_DC_MLX5_TRAFFIC_CLASS"),
     Library {
-        id: "nccl-class",
-        name: "NCCL's control traffic",
-        variable: "NCCL_IB_FIFO_TC",
-        default: None,
         may_bypass: false,
+        ..library("ucx-class", "UCX's rc_verbs", "UCX_RC_VERBS_TRAFFIC_CLASS")
     },
     Library {
-        id: "nccl-class",
-        name: "NCCL's GPU-initiated traffic",
-        variable: "NCCL_GIN_IB_TC",
-        default: None,
-        may_bypass: true,
-    },
-    Library {
-        id: "ucx-class",
-        name: "UCX",
-        variable: "UCX_IB_TRAFFIC_CLASS",
-        default: Some(Tos(106)),
-        may_bypass: true,
-    },
-    Library {
-        id: "nvshmem-class",
-        name: "NVSHMEM",
-        variable: "NVSHMEM_IB_TRAFFIC_CLASS",
         default: Some(Tos(0)),
-        may_bypass: true,
+        ..library("nvshmem-class", "NVSHMEM", "NVSHMEM_IB_TRAFFIC_CLASS")
     },
     Library {
-        id: "cm-class",
-        name: "libfabric and other RDMA CM programs",
-        variable: TOS_VARIABLE,
-        default: None,
         may_bypass: false,
+        ..library("cm-class", "libfabric and other RDMA CM programs", TOS_VARIABLE)
     },
 ];
+const CONTROL_CLASS: &str = "NCCL_IB_FIFO_TC";
 
 pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     let ports: Vec<&Port> = host
         .roce_ports()
-        .filter(|port| !matches_any(&policy.host.exclude, &port.device) && is_chosen(job, port))
+        .filter(|port| {
+            !matches_any(&policy.host.exclude, &port.device) && transport::is_chosen(job, port)
+        })
         .collect();
     let mut by_forced: BTreeMap<Option<Tos>, Vec<&Port>> = BTreeMap::new();
     ports.iter().for_each(|port| by_forced.entry(port.forced_tos()).or_default().push(port));
     if by_forced.is_empty() {
         by_forced.insert(None, Vec::new());
     }
-    let mut findings = Vec::new();
+    let mut findings = transport::check(job, host, &ports);
     for library in &LIBRARIES {
         findings.extend(by_forced.values().filter_map(|ports| class(library, job, ports, policy)));
     }
@@ -94,12 +83,6 @@ pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
                 .fix("start the job with `rocemark exec -- CMD`"),
         );
     }
-    for variable in ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX"] {
-        if let Some(set) = job.get(variable).filter(|set| !is_automatic(&set.value)) {
-            findings.extend(ports.iter().map(|port| gid(variable, set, Some(port))));
-            findings.extend(ports.is_empty().then(|| gid(variable, set, None)));
-        }
-    }
     findings.extend(ports.iter().map(|port| super::host::mtu(port, policy)));
     findings
 }
@@ -108,15 +91,14 @@ fn is_automatic(value: &str) -> bool {
     value == "-1" || value.eq_ignore_ascii_case("auto")
 }
 
-/// NCCL_IB_HCA lists prefixes; "=" makes them exact, and "^" turns the list round.
-fn is_chosen(job: &Job, port: &Port) -> bool {
-    let Some(list) = job.get("NCCL_IB_HCA").map(|set| set.value.as_str()) else { return true };
-    let names =
-        list.trim_start_matches(['^', '=']).split(',').filter_map(|entry| entry.split(':').next());
-    let is_listed = names.into_iter().any(|name| {
-        if list.contains('=') { port.device == name } else { port.device.starts_with(name) }
-    });
-    is_listed != list.starts_with('^')
+/// NCCL reads its numbers as C does, so a leading zero means octal.
+fn parse_value(variable: &str, value: &str) -> Option<i64> {
+    match value.strip_prefix('0').filter(|_| variable.starts_with("NCCL_")) {
+        Some(octal) if octal.starts_with(|digit: char| digit.is_ascii_digit()) => {
+            i64::from_str_radix(octal, 8).ok()
+        }
+        _ => parse_integer(value),
+    }
 }
 
 /// `ports` agree in their device-wide class.
@@ -124,27 +106,33 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
     let (variable, wanted) = (library.variable, policy.roce.tos());
     let fix = if variable == TOS_VARIABLE {
         "start the job with `rocemark exec -- CMD`".into()
+    } else if variable == CONTROL_CLASS {
+        format!(
+            "if it has a class of its own on purpose, list that under allow in [roce]; otherwise unset {variable}"
+        )
     } else {
         format!("export {variable}={wanted}")
     };
     let set = job.get(variable).filter(|set| !is_automatic(&set.value));
     let (asked, mut origin) = match set {
         None => (library.default?, format!("its default, as {variable} is not set")),
-        Some(set) => match parse_integer(&set.value).and_then(|value| u8::try_from(value).ok()) {
-            Some(tos) => (Tos(tos), format!("{variable} in {}", set.origin)),
-            None => {
-                let finding = Finding::new(
-                    library.id,
-                    Status::Fail,
-                    library.name,
-                    format!(
-                        "{variable}={} in {} is not a ToS byte from 0 to 255",
-                        set.value, set.origin
-                    ),
-                );
-                return Some(finding.values(Some(&set.value), &set.origin, wanted).fix(fix));
+        Some(set) => {
+            match parse_value(variable, &set.value).and_then(|value| u8::try_from(value).ok()) {
+                Some(tos) => (Tos(tos), format!("{variable} in {}", set.origin)),
+                None => {
+                    let finding = Finding::new(
+                        library.id,
+                        Status::Fail,
+                        library.name,
+                        format!(
+                            "{variable}={} in {} is not a ToS byte from 0 to 255",
+                            set.value, set.origin
+                        ),
+                    );
+                    return Some(finding.values(Some(&set.value), &set.origin, wanted).fix(fix));
+                }
             }
-        },
+        }
     };
     let beaten = job
         .all(variable)
@@ -234,48 +222,4 @@ fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
             .fix("run `rocemark apply`, or start the job with `rocemark exec -- CMD`")
     };
     by_class.into_iter().map(finding).collect()
-}
-
-fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
-    let best = port.and_then(Port::best_gid);
-    let index = parse_integer(&set.value);
-    let entry = port
-        .and_then(|port| port.gids.as_ref())
-        .map(|gids| gids.iter().find(|gid| Some(gid.index.into()) == index));
-    let (status, is) = match entry {
-        None => (Status::Unknown, "in a table that cannot be read".into()),
-        Some(None) => (Status::Fail, "not in the table, so the job cannot connect".into()),
-        Some(Some(gid)) => {
-            let scope = if gid.is_link_local() { "link-local " } else { "" };
-            match gid.roce_version {
-                None => (
-                    Status::Unknown,
-                    format!("{scope}{}, of a RoCE version that cannot be read", gid.address),
-                ),
-                Some(2) if !gid.is_link_local() => {
-                    (Status::Pass, format!("RoCE v2, {}", gid.address))
-                }
-                Some(version) => (
-                    Status::Warn,
-                    format!("RoCE v{version}, {scope}{}, which cannot be routed", gid.address),
-                ),
-            }
-        }
-    };
-    let fix = best
-        .map_or(format!("unset {variable}, and give the interface an IP address"), |best| {
-            format!("export {variable}={} (RoCE v2, {}), or unset it", best.index, best.address)
-        });
-    Finding::new(
-        "gid-index",
-        status,
-        port.map_or("no RoCE port".into(), Port::name),
-        format!("{variable}={} ({}) is {is}", set.value, set.origin),
-    )
-    .values(
-        Some(&set.value),
-        &set.origin,
-        best.map_or("a routable RoCE v2 entry".into(), |best| best.index.to_string()),
-    )
-    .fix(fix)
 }
