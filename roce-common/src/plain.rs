@@ -39,7 +39,8 @@ pub fn recognise<H: Handler>(frame: &mut impl Bytes, handler: H) -> Option<H::Ou
     let shortest = frame.header::<48>(0)?;
     // The EtherType and the IP version; and IPv4's fragment field, TTL and protocol, where IPv6
     // has its next header.
-    let [first, second] = [12, 20].map(|at| u32::from_le_bytes(bytes(shortest, at)));
+    let first = u32::from_le_bytes(bytes(shortest, 12));
+    let second = u32::from_le_bytes(bytes(shortest, 20));
     let plain = |headers, is_v6, is_tcp| Plain { headers, is_v6, is_tcp };
     if first & 0xff_ffff == start(ethertype::IPV4, 0x45) {
         let without_ttl_and_df = second & u32::from_le_bytes([0x3f, 0xff, 0, 0xff]);
@@ -170,7 +171,8 @@ fn low_24_bits(word: [u8; 4]) -> u32 {
     u32::from_be_bytes(word) & 0xff_ffff
 }
 
-/// The whole [`Packet`] in one step, from an [arriving](Packet::arriving) one.
+/// The whole [`Packet`] in one step, from an [arriving](Packet::arriving) one, as tests compare it
+/// with the parser's.
 #[inline(always)]
 pub fn parse(frame: &mut impl Frame, packet: &mut Packet) -> Option<()> {
     struct Whole<'a>(&'a mut Packet, u32);

@@ -3,8 +3,8 @@
 use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail};
+use pcap_parser::parse_pcap_header;
 use pcap_parser::pcapng::{self, Block, InterfaceDescriptionBlock, OptionCode, PcapNGOption};
-use pcap_parser::{parse_pcap_frame, parse_pcap_frame_be, parse_pcap_header};
 use roce_common::frame::Captured;
 use roce_common::key::Direction;
 
@@ -87,20 +87,30 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
         sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
     let unit = if header.is_nanosecond_precision() { 1 } else { 1000 };
     let is_big_endian = header.is_bigendian();
-    loop {
-        let Some(head) = window.peek(PCAP_RECORD_HEADER) else { return Ok(()) };
-        let len = PCAP_RECORD_HEADER + record_len(&head[8..], is_big_endian)?;
-        let Some(bytes) = window.peek(len) else { return Ok(()) };
-        let parsed =
-            if is_big_endian { parse_pcap_frame_be(bytes) } else { parse_pcap_frame(bytes) };
-        let (_, block) = parsed.map_err(|_| "a record cannot be read")?;
-        let time_ns = Some(u64::from(block.ts_sec) * NANOSECONDS + u64::from(block.ts_usec) * unit);
-        sink.packet(
-            interface,
-            Record { time_ns, direction: None, frame: captured(block.data, block.origlen) },
-        );
-        window.consume(len);
+    let mut wanted = PCAP_RECORD_HEADER;
+    while window.peek(wanted).is_some() {
+        // All the records at hand in one tight loop: most of a capture's time is spent here.
+        let mut rest = window.unread();
+        wanted = loop {
+            let Some((head, body)) = rest.split_first_chunk::<PCAP_RECORD_HEADER>() else {
+                break PCAP_RECORD_HEADER;
+            };
+            let field = |at: usize| word(&head[at..], is_big_endian);
+            let (seconds, fraction, len, wire_len) =
+                (field(0), field(4), record_len(field(8))?, field(12));
+            let Some((bytes, after)) = body.split_at_checked(len) else {
+                break PCAP_RECORD_HEADER + len;
+            };
+            let time_ns = Some(u64::from(seconds) * NANOSECONDS + u64::from(fraction) * unit);
+            sink.packet(
+                interface,
+                Record { time_ns, direction: None, frame: captured(bytes, wire_len) },
+            );
+            rest = after;
+        };
+        window.consume(window.unread().len() - rest.len());
     }
+    Ok(())
 }
 
 fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending {
@@ -112,7 +122,7 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
             is_big_endian = head[8] == 0x1a;
             interfaces.clear();
         }
-        let len = record_len(&head[4..], is_big_endian)?.max(SMALLEST_BLOCK);
+        let len = record_len(word(&head[4..], is_big_endian))?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
         let parsed = if is_big_endian {
             pcapng::parse_block_be(bytes)
@@ -173,11 +183,15 @@ fn captured(bytes: &[u8], wire_len: u32) -> Captured<'_> {
     Captured { bytes, wire_len: wire_len.max(bytes.len() as u32) }
 }
 
+#[inline(always)]
+fn word(bytes: &[u8], is_big_endian: bool) -> u32 {
+    let word = bytes.first_chunk().copied().unwrap_or_default();
+    if is_big_endian { u32::from_be_bytes(word) } else { u32::from_le_bytes(word) }
+}
+
 #[inline]
-fn record_len(field: &[u8], is_big_endian: bool) -> Result<usize, String> {
-    let field = field.first_chunk().copied().unwrap_or_default();
-    match if is_big_endian { u32::from_be_bytes(field) } else { u32::from_le_bytes(field) } as usize
-    {
+fn record_len(field: u32) -> Result<usize, String> {
+    match field as usize {
         len @ ..=MAX_RECORD => Ok(len),
         len => {
             Err(format!("a record claims {len} bytes, and the limit is {} MiB", MAX_RECORD >> 20))

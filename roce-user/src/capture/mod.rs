@@ -16,10 +16,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use roce_common::cm::Message;
-use roce_common::key::Scope;
-use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
+use roce_common::frame::Captured;
+use roce_common::key::{Direction, Scope};
+use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, ethertype, parse, protocol};
-use roce_common::plain;
+use roce_common::plain::{Handler, Plain, recognise};
 
 pub use collector::Collector;
 pub use container::End;
@@ -147,6 +148,50 @@ impl Analysis {
         self.file.cooked_places.get(&ifindex).copied()
     }
 
+    #[inline(never)]
+    fn any_packet(
+        &mut self,
+        interface: Interface,
+        direction: Option<Direction>,
+        mut frame: Captured<'_>,
+        now: u64,
+    ) {
+        let header = interface.link.header(frame.bytes);
+        let place = header.ifindex.and_then(|ifindex| self.cooked_place(ifindex));
+        let mut packet = Packet::arriving(
+            place.unwrap_or(interface.place),
+            Scope::of(header.direction.or(direction)),
+        );
+        parse(&mut frame, header.first, Mirrors::Unwrap, &mut packet);
+        if !packet.is(Packet::MIRRORED) {
+            packet.len = packet.len.saturating_sub(header.excess);
+        }
+        if packet.is_management()
+            && let Some(message) = Message::parse(&mut frame, &packet)
+        {
+            self.connections.note_message(packet.key.hosts(), message);
+        }
+        self.count(&packet, now);
+        if packet.class == Class::Other {
+            self.other(interface, &packet, frame.bytes, now);
+        }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, packet: &Packet, now: u64) {
+        let bin = self.timeline.at(now);
+        bin.bytes += u64::from(packet.len);
+        bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
+        if packet.class == Class::Cnp {
+            bin.cnp += 1;
+        } else if packet.syndrome == syndrome::SEQUENCE_NAK {
+            bin.nak += 1;
+        }
+        if let Some(at) = self.table.count(packet) {
+            self.stopwatch.note(&self.table, &self.connections, at, packet, now);
+        }
+    }
+
     /// Reads what is neither RoCE nor TCP but has something to say.
     #[inline(never)]
     fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
@@ -198,39 +243,35 @@ impl Sink for Analysis {
         self.file.first_ns = Some(self.file.first_ns.map_or(now, |first| first.min(now)));
         self.file.last_ns = self.file.last_ns.max(now);
 
-        let header = interface.link.header(record.frame.bytes);
-        let place = header
-            .ifindex
-            .and_then(|ifindex| self.cooked_place(ifindex))
-            .unwrap_or(interface.place);
-        let mut packet = Packet::arriving(place, Scope::of(header.direction.or(record.direction)));
-        let is_plain = interface.link == LinkType::Ethernet
-            && plain::parse(&mut record.frame, &mut packet).is_some();
-        if !is_plain {
-            parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
+        let mut packet = Packet::arriving(interface.place, Scope::of(record.direction));
+        packet.len = record.frame.wire_len;
+        let is_counted = interface.link == LinkType::Ethernet
+            && recognise(&mut record.frame, PlainPacket { analysis: self, packet, now }).is_some();
+        if !is_counted {
+            self.any_packet(interface, record.direction, record.frame, now);
         }
-        if !packet.is(Packet::MIRRORED) {
-            packet.len = packet.len.saturating_sub(header.excess);
-        }
+    }
+}
 
-        let bin = self.timeline.at(now);
-        bin.bytes += u64::from(packet.len);
-        bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
-        bin.cnp += u64::from(packet.class == Class::Cnp);
-        bin.nak +=
-            u64::from(packet.opcode == opcode::ACK && packet.syndrome == syndrome::SEQUENCE_NAK);
+/// As in the kernel, a plain packet is counted by code that is compiled for its kind alone.
+struct PlainPacket<'a> {
+    analysis: &'a mut Analysis,
+    packet: Packet,
+    now: u64,
+}
 
-        if packet.is_management()
-            && let Some(message) = Message::parse(&mut record.frame, &packet)
-        {
-            self.connections.note_message(packet.key.hosts(), message);
+impl Handler for PlainPacket<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn handle(self, plain: Plain<'_>) -> Option<()> {
+        let Self { analysis, mut packet, now } = self;
+        packet.key = plain.key(packet.key)?;
+        plain.fill(&mut packet)?;
+        if packet.is_management() {
+            return None;
         }
-        match self.table.count(&packet) {
-            Some(at) => self.stopwatch.note(&self.table, &self.connections, at, &packet, now),
-            None if packet.class == Class::Other => {
-                self.other(interface, &packet, record.frame.bytes, now);
-            }
-            None => {}
-        }
+        analysis.count(&packet, now);
+        Some(())
     }
 }

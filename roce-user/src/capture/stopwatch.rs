@@ -3,11 +3,11 @@
 //! A delay needs both directions of a connection, so flows are paired provisionally along the way.
 //! What was measured against a peer that the final pairing does not confirm is thrown away.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::{PSN_MASK, event};
 
@@ -27,7 +27,7 @@ struct Watch {
     window_end_ns: u64,
     window_bytes: u64,
     peak_bytes: u64,
-    outstanding: VecDeque<(u32, u64)>,
+    outstanding: Vec<(u32, u64)>,
     retransmits: u64,
     unanswered_ce_ns: Option<u64>,
     last_ce_ns: u64,
@@ -75,7 +75,7 @@ impl Stopwatch {
         now: u64,
     ) {
         if at >= self.watches.len() {
-            self.start(at, packet, now);
+            self.start(at, packet.key, now);
         }
         let watch = &mut self.watches[at];
         watch.timing.last_ns = watch.timing.last_ns.max(now);
@@ -100,16 +100,16 @@ impl Stopwatch {
     }
 
     #[cold]
-    fn start(&mut self, at: usize, packet: &Packet, now: u64) {
+    fn start(&mut self, at: usize, key: FlowKey, now: u64) {
         // Flows of sFlow samples lie in between, and are not timed.
         self.watches.resize_with(at + 1, Watch::default);
         let watch = &mut self.watches[at];
         watch.timing.first_ns = now;
-        if packet.class != Class::Tcp {
-            let (src, dst) = packet.key.hosts();
+        if !key.is_tcp() {
+            let (src, dst) = key.hosts();
             watch.group = *self
                 .group_numbers
-                .entry((packet.key.interface, src.min(dst), src.max(dst)))
+                .entry((key.interface, src.min(dst), src.max(dst)))
                 .or_insert_with(|| {
                     self.groups.push(Group::default());
                     self.groups.len() as u32 - 1
@@ -186,11 +186,11 @@ impl Watch {
         } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
             && self.outstanding.len() < MAX_OUTSTANDING
         {
-            self.outstanding.push_back((packet.psn, now));
+            self.outstanding.push((packet.psn, now));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn answered(&mut self, feedback: &Packet, now: u64) {
         if feedback.class == Class::Cnp {
             if let Some(delay) =
@@ -200,14 +200,16 @@ impl Watch {
             }
             self.last_cnp_ns = now;
         } else if feedback.syndrome & syndrome::KIND == 0 {
-            let is_covered = |(psn, _): &mut (u32, u64)| {
-                feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2
-            };
-            while let Some((psn, sent)) = self.outstanding.pop_front_if(is_covered) {
-                if let Some(delay) = now.checked_sub(sent).filter(|_| psn == feedback.psn) {
-                    self.timing.request_to_ack.record(delay);
-                }
+            let is_covered =
+                |(psn, _): &&(u32, u64)| feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2;
+            let covered = self.outstanding.iter().take_while(is_covered).count();
+            if let Some(&(psn, sent)) = self.outstanding[..covered].last()
+                && let Some(delay) = now.checked_sub(sent).filter(|_| psn == feedback.psn)
+            {
+                self.timing.request_to_ack.record(delay);
             }
+            self.outstanding.copy_within(covered.., 0);
+            self.outstanding.truncate(self.outstanding.len() - covered);
         }
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use roce_common::count::{Exclusive, Outcome, Tally, Volume};
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, tcp};
-use roce_common::table::{BUCKET_ENTRIES, Cached, ENTRIES_PER_SLOT, KeyHasher, Slot, Stamp};
+use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
 
@@ -18,6 +18,9 @@ use crate::policy::{Compiled, Dscp, Mode, Policy};
 const MAX_PLACES: usize = 1 << 14;
 /// Keeps these apart from the kernel's interface indexes, which are positive.
 const FIRST_PLACE: u32 = 1 << 31;
+
+/// Two flows that share a guess keep putting each other out.
+const GUESSES_PER_FLOW: usize = 16;
 
 pub struct Entry {
     pub slot: Slot,
@@ -105,7 +108,7 @@ impl Table {
         let at = if packet.class.has_flow() { self.position(&packet.key) } else { None };
         let (verdict, cell) = match at {
             Some(at) => self.cached_answer(at, packet),
-            None => self.answer(packet),
+            None => self.answer(*packet),
         };
         let outcome = Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() };
         self.cells[cell as usize].count::<Exclusive>(packet.tos, volume, outcome);
@@ -133,7 +136,7 @@ impl Table {
         }
         let at = self.find_or_insert(*key)?;
         self.guesses[bucket as usize][entry] = at as u32;
-        if self.entries.len() * ENTRIES_PER_SLOT as usize > self.guesses.len() * BUCKET_ENTRIES {
+        if self.entries.len() * GUESSES_PER_FLOW > self.guesses.len() * BUCKET_ENTRIES {
             self.grow_guesses();
         }
         Some(at)
@@ -147,6 +150,7 @@ impl Table {
         self.hasher.seed(self.guesses.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
     }
 
+    #[cold]
     #[inline(never)]
     fn find_or_insert(&mut self, key: FlowKey) -> Option<usize> {
         if let Some(&at) = self.positions.get(&key) {
@@ -171,7 +175,7 @@ impl Table {
         if cached.answers(question) && packet.tcp_flags & tcp::SYN == 0 {
             return (cached.verdict(), entry.cells[kind]);
         }
-        let (verdict, cell) = self.answer(packet);
+        let (verdict, cell) = self.answer(*packet);
         let entry = &mut self.entries[at];
         entry.slot.note(packet);
         entry.slot.cache_for(packet).set(question.answered(verdict, 0).0);
@@ -179,8 +183,11 @@ impl Table {
         (verdict, cell)
     }
 
+    /// It takes a copy, so that the caller's packet can stay in registers.
+    #[cold]
     #[inline(never)]
-    fn answer(&mut self, packet: &Packet) -> (Verdict, u32) {
+    fn answer(&mut self, packet: Packet) -> (Verdict, u32) {
+        let packet = &packet;
         let (_, on_interface) = &self.places[(packet.key.interface - FIRST_PLACE) as usize];
         let verdict =
             self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));

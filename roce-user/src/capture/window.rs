@@ -30,7 +30,11 @@ impl<R: Read> Window<R> {
         self.bytes.get(self.start..self.start + len)
     }
 
-    /// Moves past bytes that [`Self::peek`] has shown.
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    /// Moves past bytes that are at hand.
     #[inline]
     pub fn consume(&mut self, len: usize) {
         self.start += len;
