@@ -159,7 +159,8 @@ fn new_flows(case: &Case) {
     let rounds: Vec<[f64; 2]> = (0..7).map(round).collect();
     let [baseline, own] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
     println!(
-        "| a flow's first packet, {} rules ({:.1} million new flows a second) | {baseline:.0} | {own:.0} | {:.2} |",
+        "| a flow's first packet, {} rules ({:.1} million new flows a second) | {baseline:.0} | \
+         {own:.0} | {:.2} |",
         case.rules,
         1e3 / own,
         own / baseline

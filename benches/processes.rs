@@ -70,7 +70,8 @@ fn traffic() -> impl Iterator<Item = (u64, Vec<u8>)> {
 
 pub fn read() {
     println!(
-        "| Packets | tcpdump, million a second | rocemark | Ratio | rocemark's peak memory |\n|---|---|---|---|---|"
+        "| Packets | tcpdump, million a second | rocemark | Ratio | rocemark's peak memory |\n\
+         |---|---|---|---|---|"
     );
     for millions in [1, 10] {
         let dir = Dir::new();
@@ -141,7 +142,8 @@ pub fn daemon() {
     println!("run, 10,000 active flows: {:.2}% of a core", (processor_ns() - before) / 1e7 / time);
     // Mapped parts of the maps are in the resident size too, and must not count twice.
     let maps = number(
-        "grep -l ^map_type fdinfo/* | xargs awk '/^memlock/ { size = $2 } /^map_id/ { if (!seen[$2]++) print size }'",
+        "grep -l ^map_type fdinfo/* | xargs awk '/^memlock/ { size = $2 } /^map_id/ { if \
+         (!seen[$2]++) print size }'",
     ) / MIB;
     let process =
         number("awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && !is_map { print $2 }' smaps")
@@ -229,7 +231,8 @@ pub fn fleet() {
         .collect();
     let [few, many] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at].0).collect()));
     println!(
-        "check fleet, 8 ports a node: {few:.2} s for 1,000 and {many:.2} s for 10,000 ({:.1} times), in {:.0} MiB",
+        "check fleet, 8 ports a node: {few:.2} s for 1,000 and {many:.2} s for 10,000 ({:.1} \
+         times), in {:.0} MiB",
         many / few,
         rounds[0][1].1
     );

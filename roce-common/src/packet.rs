@@ -8,14 +8,12 @@ pub const ROCE_PORT: u16 = 4791;
 pub mod ecn {
     pub const MASK: u8 = 3;
     pub const NOT_ECT: u8 = 0;
-    pub const ECT1: u8 = 1;
     pub const ECT0: u8 = 2;
     pub const CE: u8 = 3;
 }
 
 /// Opcodes of the Base Transport Header. The top three bits name the transport, and RC's are 0.
 pub mod opcode {
-    pub const SEND_ONLY: u8 = 0x04;
     pub const WRITE_ONLY: u8 = 0x0a;
     pub const READ_REQUEST: u8 = 0x0c;
     pub const READ_RESPONSE_FIRST: u8 = 0x0d;

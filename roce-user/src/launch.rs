@@ -78,7 +78,10 @@ fn install_library() -> Result<PathBuf> {
         .into_iter()
         .flatten()
         .find_map(|place| install_in(&std::path::absolute(place).ok()?.join(&name)));
-    installed.context("there is no place for the preload library: set TMPDIR to a writable directory that is not mounted noexec")
+    installed.context(
+        "there is no place for the preload library: set TMPDIR to a writable directory that is \
+         not mounted noexec",
+    )
 }
 
 fn install_in(directory: &Path) -> Option<PathBuf> {

@@ -95,7 +95,8 @@ fn ce_equals_what_red_marked() {
     let run = Running::run("-i b0 --hook xdp --interval 1h --no-probe");
     let red = [
         "root handle 1: tbf rate 1mbit burst 3000 limit 1000000",
-        "parent 1:1 red limit 1000000 min 3000 max 40000 avpkt 1000 burst 12 probability 0.4 bandwidth 1mbit ecn",
+        "parent 1:1 red limit 1000000 min 3000 max 40000 avpkt 1000 burst 12 probability 0.4 \
+         bandwidth 1mbit ecn",
     ];
     let report = behind(&red, || {
         drop(
@@ -153,11 +154,12 @@ fn the_kernels_own_erspan_and_gre_are_seen_through() {
         // ERSPAN cuts what exceeds its MTU short.
         let mtu = if kind.contains("seq") { 200 } else { 1400 };
         sh(&format!(
-            "ip link add span type {kind} local 10.0.0.100 remote 10.0.0.200; ip link set span mtu {mtu} up"
+            "ip link add span type {kind} local 10.0.0.100 remote 10.0.0.200; ip link set span \
+             mtu {mtu} up"
         ));
-        sh(
-            "ip link add tap up type veth peer name tapped; ip link set tapped up; tc qdisc add dev tap clsact; tc filter add dev tap egress matchall action mirred egress mirror dev span",
-        );
+        sh("ip link add tap up type veth peer name tapped; ip link set tapped up; tc qdisc add \
+            dev tap clsact; tc filter add dev tap egress matchall action mirred egress mirror \
+            dev span");
         lab::send_on("tap", (0..5).map(|psn| data(qp, psn).tos(CE).build()));
         sh("ip link del tap; ip link del span");
     }

@@ -86,7 +86,8 @@ impl Job {
         let server = Running::start(&mut tool(&self.0));
         let owner = server.pid();
         let listens = format!(
-            "ss -Hltnp | grep -c pid={owner}, || rdma res show cm_id state LISTEN pid {owner} | grep -c LISTEN"
+            "ss -Hltnp | grep -c pid={owner}, || rdma res show cm_id state LISTEN pid {owner} | \
+             grep -c LISTEN"
         );
         wait_until(&self.0, || Ran::of(tool("sh -c").arg(&listens)).code == Some(0));
         [server, Running::start(&mut tool(&self.1))]

@@ -22,7 +22,10 @@ fn the_list_agrees_with_rdma_res_and_feeds_pairing() {
     let (ours, theirs) = (Records::of("qps --once"), rdma("res show qp"));
     assert_eq!(ours.all(json!({"type": "qp"})).len(), theirs.len());
     for qp in &theirs {
-        let expected = json!({"peer_qp": qp["rqpn"], "qp_type": qp["type"], "state": qp["state"], "pid": qp["pid"], "comm": qp["comm"], "dscp": null});
+        let expected = json!({
+            "peer_qp": qp["rqpn"], "qp_type": qp["type"], "state": qp["state"], "pid": qp["pid"],
+            "comm": qp["comm"], "dscp": null,
+        });
         assert_has(ours.one(json!({"device": qp["ifname"], "qp": qp["lqpn"]})), expected);
     }
     assert_has(

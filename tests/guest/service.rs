@@ -17,7 +17,8 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
         ln -s /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service",
         binary()
     ));
-    let systemd = "unshare --pid --fork --kill-child --mount-proc env container=test SYSTEMD_GENERATOR_PATH=/nowhere /lib/systemd/systemd --unit=rocemark.service";
+    let systemd = "unshare --pid --fork --kill-child --mount-proc env container=test \
+                   SYSTEMD_GENERATOR_PATH=/nowhere /lib/systemd/systemd --unit=rocemark.service";
     let systemd = Running::start(&mut tool(systemd));
     let log = || std::fs::read_to_string("/run/rocemark.log").unwrap_or_default();
     let metrics = wait_for("the service", || {

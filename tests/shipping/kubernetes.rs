@@ -19,12 +19,17 @@ fn a_real_api_server_accepts_the_chart() {
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir {dir}certs --bind-address 127.0.0.1 --advertise-address 10.0.0.100 --token-auth-file {tokens}
          --service-account-key-file {dir}key --service-account-signing-key-file {dir}key --service-account-issuer https://localhost --service-cluster-ip-range 10.96.0.0/24"
     )));
-    let cluster = json!({"name": "test", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true}});
+    let cluster = json!({
+        "name": "test",
+        "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true},
+    });
     let (user, context) = (
         json!({"name": "admin", "user": {"token": "secret"}}),
         json!({"name": "test", "context": {"cluster": "test", "user": "admin"}}),
     );
-    let config = lab.dir.write("config", json!({"clusters": [cluster], "users": [user], "contexts": [context], "current-context": "test"}).to_string());
+    let config = lab.dir.write("config", json!({
+        "clusters": [cluster], "users": [user], "contexts": [context], "current-context": "test",
+    }).to_string());
     let kubectl = format!("kubectl --kubeconfig {config} --cache-dir {dir}cache");
     wait_until("the API server", || {
         Ran::of(&mut tool(&format!("{kubectl} get namespace default"))).code == Some(0)

@@ -93,7 +93,8 @@ fn short_flows_through_a_table_of_1024() {
     let (lab, flows) = (Lab::new(), size(100_000, 1_000_000) as u32);
     let witness = lab.witness();
     let run = Running::start(&mut tool(&format!(
-        "rocemark run -i {TX} --mode rewrite --max-flows 1024 --interval 10ms --idle-timeout 10ms --format csv"
+        "rocemark run -i {TX} --mode rewrite --max-flows 1024 --interval 10ms --idle-timeout \
+         10ms --format csv"
     )));
     run.wait_for_log("attached", 1);
     let mut settled = None;
@@ -162,7 +163,14 @@ fn sigkill_at_any_moment_of_attach_swap_and_detach() {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             let (call, count) = calls[(random >> 20) as usize % calls.len()];
             let when = 1 + (random >> 40) % count;
-            kills += u64::from(Ran::of(&mut tool(&format!("strace -o /dev/null -e inject=?{call}:signal=KILL:when={when} rocemark {command}"))).code != Some(0));
+            kills += u64::from(
+                Ran::of(&mut tool(&format!(
+                    "strace -o /dev/null -e inject=?{call}:signal=KILL:when={when} rocemark \
+                     {command}"
+                )))
+                .code
+                    != Some(0),
+            );
         };
         kill(&attach, &[("bpf", 130), ("bpf", 130), ("sendto", 16)]);
         let before = received(&lab);
@@ -179,7 +187,8 @@ fn sigkill_at_any_moment_of_attach_swap_and_detach() {
         rocemark("detach").ok();
         assert_eq!(
             sh(&format!(
-                "find /sys/fs/bpf -name 'rocemark*'; tc filter show dev {TX} ingress; tc filter show dev {TX} egress"
+                "find /sys/fs/bpf -name 'rocemark*'; tc filter show dev {TX} ingress; tc filter \
+                 show dev {TX} egress"
             )),
             ""
         );
@@ -194,7 +203,8 @@ fn interfaces_that_flap() {
     let (witness, run) =
         (lab.witness(), Running::run(&format!("-i {TX} flap* --mode rewrite --interval 50ms")));
     let settled = usage(&run);
-    let flap = "ip link add flap$i up type veth peer name other; ip link set other up; sleep 0.0$((i % 9)); ip link set flap$i down name flapped; ip link del other";
+    let flap = "ip link add flap$i up type veth peer name other; ip link set other up; sleep \
+                0.0$((i % 9)); ip link set flap$i down name flapped; ip link del other";
     let sent = under_load(&data(9, 0).tos(2).build(), || {
         drop(sh(&format!("for i in $(seq {}); do {flap}; done", size(40, 1000))))
     });

@@ -6,7 +6,10 @@ use crate::support::*;
 fn ce_marks_equal_those_of_the_red_queue() {
     let records = Records::of(&format!("read {}", capture("write_ce_red"))).balanced();
     for (qp, ce) in [(0x3f, 54), (0x40, 63), (0x41, 54), (0x42, 65)] {
-        let expected = json!({"source": "capture", "packets": 150, "ce": ce, "dscp": 26, "peer_qp": qp - 0x20, "cnp_received": 0, "retransmits": 0});
+        let expected = json!({
+            "source": "capture", "packets": 150, "ce": ce, "dscp": 26, "peer_qp": qp - 0x20,
+            "cnp_received": 0, "retransmits": 0,
+        });
         assert_has(records.flow(json!({"dest_qp": qp})), expected);
     }
     assert_has(
@@ -255,7 +258,10 @@ fn public_captures_agree_with_tshark() {
         let with = |layer: &str| {
             protocols.lines().filter(|line| line.contains(layer) && !line.contains("icmp")).count()
         };
-        let expected = json!({"packets": protocols.lines().count(), "roce_packets": with("udp:infiniband"), "tcp_packets": with(":tcp"), "malformed": 0});
+        let expected = json!({
+            "packets": protocols.lines().count(), "roce_packets": with("udp:infiniband"),
+            "tcp_packets": with(":tcp"), "malformed": 0,
+        });
         let records = Records::of(&format!("read {file}")).balanced();
         assert!(
             matches(records.summary(), &expected),

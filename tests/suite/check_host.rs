@@ -161,7 +161,10 @@ fn tos_explains_each_form() {
     for value in ["106", "0x6A", "af31", "--dscp 26", "--dscp AF31"] {
         assert_has(
             &explained(value),
-            json!({"type": "tos", "tos": 106, "dscp": 26, "ecn": 2, "dscp_name": "AF31", "nic_priority": 3, "legacy_priority": 2}),
+            json!({
+                "type": "tos", "tos": 106, "dscp": 26, "ecn": 2, "dscp_name": "AF31",
+                "nic_priority": 3, "legacy_priority": 2,
+            }),
         );
     }
     assert!(

@@ -119,7 +119,8 @@ fn a_running_job_is_checked_by_its_pid() {
 #[test]
 fn exec_sets_every_variable_and_loads_its_library() {
     let seen = |options: &str| {
-        let script = "echo $NCCL_IB_TC $UCX_IB_TRAFFIC_CLASS $NVSHMEM_IB_TRAFFIC_CLASS; grep -c -m1 librocemark_tos /proc/self/maps";
+        let script = "echo $NCCL_IB_TC $UCX_IB_TRAFFIC_CLASS $NVSHMEM_IB_TRAFFIC_CLASS; grep -c \
+                      -m1 librocemark_tos /proc/self/maps";
         let ran = Ran::of(tool(&format!("rocemark exec {options} -- sh -c")).arg(script));
         ran.out + &ran.err
     };

@@ -8,7 +8,10 @@ fn config(name: &str, role: &str, source: &str) -> Value {
     let files = json!([{"path": "/usr/local/bin/roce.sh", "contents": {"source": source}}]);
     let metadata =
         json!({"name": name, "labels": {"machineconfiguration.openshift.io/role": role}});
-    json!({"kind": "MachineConfig", "metadata": metadata, "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": files}}}})
+    json!({
+        "kind": "MachineConfig", "metadata": metadata,
+        "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": files}}},
+    })
 }
 
 fn script(text: &str) -> Value {
@@ -31,7 +34,10 @@ fn check(documents: &[&dyn ToString]) -> Records {
 
 #[test]
 fn faults_in_scripts() {
-    let sound = "mlnx_qos -i $dev --trust dscp --pfc 0,0,0,1,0,0,0,0\ncma_roce_tos -d mlx5_0 -t 106\n# mlnx_qos --ecn 1\nrm x || true\n";
+    let sound = "mlnx_qos -i $dev --trust dscp --pfc 0,0,0,1,0,0,0,0\n\
+                 cma_roce_tos -d mlx5_0 -t 106\n\
+                 # mlnx_qos --ecn 1\n\
+                 rm x || true\n";
     assert_eq!(check(&[&script(sound)]).faults(), [""; 0]);
     for (fault, id) in [
         ("mlnx_qos -i $dev \\\n --ecn 0,0,0,1,0,0,0,0", "mlnx-qos-ecn"),
@@ -59,7 +65,12 @@ fn faults_in_the_objects() {
     let sound = || config("99-a", "worker", "data:,a%20b");
     let mut versionless = sound();
     versionless["spec"]["config"]["ignition"] = json!({});
-    let pool = |role| json!({"kind": "MachineConfigPool", "spec": {"machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": role}}}});
+    let pool = |role| {
+        json!({
+            "kind": "MachineConfigPool",
+            "spec": {"machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": role}}},
+        })
+    };
     assert_eq!(
         check(&[
             &sound(),

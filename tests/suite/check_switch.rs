@@ -109,7 +109,10 @@ fn each_broken_link_is_named() {
         records.assert_finding(id, status, &[words]);
     }
     let mut wider = sound.clone();
-    wider["PORT"] = json!({"Ethernet0": {"admin_status": "up"}, "Ethernet16": {"admin_status": "up"}, "Ethernet24": {}});
+    wider["PORT"] = json!({
+        "Ethernet0": {"admin_status": "up"}, "Ethernet16": {"admin_status": "up"},
+        "Ethernet24": {},
+    });
     check(&dir.write("wider.json", wider.to_string()), "").records().assert_finding(
         "switch-class",
         "unknown",

@@ -25,7 +25,12 @@ fn deep_or_multiplying_input_is_refused() {
         .map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)))
         .collect();
     let ports: Vec<String> = (0..100_000).map(|port| format!("E{port}")).collect();
-    let rules = "[[rule]]\nprotocol = \"tcp\"\ndscp = 1\nport = [1,2,3,4,5,6,7]\nsrc_port = [1,2,3,4,5,6,7]\nvlan = [1,2,3,4,5,6,7]";
+    let rules = "[[rule]]\n\
+                 protocol = \"tcp\"\n\
+                 dscp = 1\n\
+                 port = [1,2,3,4,5,6,7]\n\
+                 src_port = [1,2,3,4,5,6,7]\n\
+                 vlan = [1,2,3,4,5,6,7]";
     for (command, content) in [
         ("tos 1 --policy", format!("a = {deep}")),
         ("tos 1 --policy", rules.into()),
@@ -57,7 +62,11 @@ fn memory_follows_flows_not_packets() {
         "input",
         pcap((0..1000).map(|qp| Frame::write(v4(1), v4(2), qp + 2, 0, 1000).build())),
     );
-    let ran = capped(&format!("(cat {file}; for i in $(seq 399); do tail -c +25 {file}; done) | rocemark read - --max-flows 600 --format json")).ok();
+    let ran = capped(&format!(
+        "(cat {file}; for i in $(seq 399); do tail -c +25 {file}; done) | rocemark read - \
+         --max-flows 600 --format json"
+    ))
+    .ok();
     let records = ran.records().balanced();
     assert_has(records.summary(), json!({"packets": 400_000, "untracked_packets": 160_000}));
     records.assert_finding("table-full", "warn", &["--max-flows"]);

@@ -30,7 +30,10 @@ fn a_replayed_capture_is_counted_on_every_hook() {
             for (qp, ce) in [(0x3f, 54), (0x40, 63), (0x41, 54), (0x42, 65)] {
                 assert_has(
                     records.flow(json!({"dest_qp": qp})),
-                    json!({"source": "bpf", "direction": direction, "packets": 150, "ce": ce, "peer_qp": qp - 0x20}),
+                    json!({
+                        "source": "bpf", "direction": direction, "packets": 150, "ce": ce,
+                        "peer_qp": qp - 0x20,
+                    }),
                 );
             }
             assert_has(
@@ -50,7 +53,8 @@ fn tshark_finds_the_rewritten_wire_sound() {
     let frames = frames_of(&capture("write_tclass26"));
     let wire = lab.tcpdump("udp", 100, || send_on(TX, frames.clone()));
     let fields = sh(&format!(
-        "tshark -r {wire} -o ip.check_checksum:TRUE -T fields -e ip.dsfield.dscp -e ip.dsfield.ecn -e ip.checksum.status"
+        "tshark -r {wire} -o ip.check_checksum:TRUE -T fields -e ip.dsfield.dscp -e \
+         ip.dsfield.ecn -e ip.checksum.status"
     ));
     assert_eq!(fields, "26\t2\t1\n".repeat(100));
     assert!(
@@ -66,9 +70,8 @@ fn tshark_finds_the_rewritten_wire_sound() {
 fn real_tcp_ce_marks_equal_the_kernels_own_count() {
     need!(root, "iperf3", "nft", "nstat");
     let lab = Lab::new();
-    sh(
-        "nft 'add table ip t; add chain ip t c { type filter hook postrouting priority 0; }; add rule ip t c ip ecn ect0 numgen inc mod 4 0 ip ecn set ce'",
-    );
+    sh("nft 'add table ip t; add chain ip t c { type filter hook postrouting priority 0; }; add \
+        rule ip t c ip ecn ect0 numgen inc mod 4 0 ip ecn set ce'");
     let policy =
         lab.dir.write("policy.toml", "[[rule]]\nprotocol = \"tcp\"\nport = 5201\ndscp = 10");
     let (sender, receiver) =

@@ -20,7 +20,8 @@ fn cni() -> aya::Ebpf {
 
 fn add_cni_filter(place: &str) {
     sh(&format!(
-        "tc qdisc add dev {TX} clsact || true; tc filter replace dev {TX} egress {place} bpf da skip_hw pinned /sys/fs/bpf/cni"
+        "tc qdisc add dev {TX} clsact || true; tc filter replace dev {TX} egress {place} bpf da \
+         skip_hw pinned /sys/fs/bpf/cni"
     ));
 }
 
@@ -205,7 +206,8 @@ fn a_user_with_three_capabilities_can_run_it_and_keeps_two() {
     sh(&format!("chmod 755 {0}; cp {1} {0}", lab.dir.path(""), command::binary()));
     let caps = "+bpf,+net_admin,+perfmon";
     let as_user = format!(
-        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps={caps} --ambient-caps={caps} {}",
+        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps={caps} \
+         --ambient-caps={caps} {}",
         lab.dir.path("rocemark")
     );
     for user in [as_user.as_str(), "rocemark"] {

@@ -69,7 +69,10 @@ fn every_driver_speaks_one_vocabulary() {
         let port = records.one(json!({"type": "port", "device": device}));
         assert_has(
             port,
-            json!({"netdev": "ens1", "ce_received": 1, "cnp_sent": 2, "cnp_handled": 3, "out_of_sequence": 4, "ack_timeouts": 5}),
+            json!({
+                "netdev": "ens1", "ce_received": 1, "cnp_sent": 2, "cnp_handled": 3,
+                "out_of_sequence": 4, "ack_timeouts": 5,
+            }),
         );
         assert_has(
             port,

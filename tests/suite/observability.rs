@@ -110,7 +110,8 @@ fn top_works_at_80_by_24_and_gives_the_terminal_back() {
     );
     let tmux = format!("tmux -S {} -f /dev/null", lab.dir.path("tmux"));
     sh(&format!(
-        "{tmux} new -d -x 80 -y 24 'rocemark top --interval 100ms; echo status $?; stty -a; sleep 60'"
+        "{tmux} new -d -x 80 -y 24 'rocemark top --interval 100ms; echo status $?; stty -a; \
+         sleep 60'"
     ));
     let after = |keys: &str, shown: &str, gone: &str| {
         sh(&format!("{tmux} send-keys {keys}"));

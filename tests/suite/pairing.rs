@@ -16,7 +16,10 @@ fn a_cnp_from_port_0_is_traced_by_ack_psns() {
     let records = read(frames);
     assert_has(
         records.flow(json!({"dest_qp": 0x22})),
-        json!({"peer_qp": 0x12, "paired_by": "ack_psn", "cnp_received": 2, "cnp": 0, "rnr_nak_received": 0}),
+        json!({
+            "peer_qp": 0x12, "paired_by": "ack_psn", "cnp_received": 2, "cnp": 0,
+            "rnr_nak_received": 0,
+        }),
     );
     assert_has(
         records.flow(json!({"dest_qp": 0x21})),
@@ -91,7 +94,10 @@ fn every_nccl_flow_pairs_alone_and_across_nodes() {
             let records = Records::of(&format!("read {files} --protocol roce"));
             assert!(records.flows().len() >= 4);
             for flow in records.flows() {
-                let back = json!({"src": flow["dst"], "dst": flow["src"], "dest_qp": flow["peer_qp"], "peer_qp": flow["dest_qp"], "src_port": flow["src_port"]});
+                let back = json!({
+                    "src": flow["dst"], "dst": flow["src"], "dest_qp": flow["peer_qp"],
+                    "peer_qp": flow["dest_qp"], "src_port": flow["src_port"],
+                });
                 assert!(!records.all(back).is_empty(), "{flow}");
             }
         }
@@ -151,7 +157,10 @@ fn a_resume_ends_a_pause_early() {
     );
     assert_has(
         records.one(json!({"type": "pause", "priority": 3})),
-        json!({"sender": "02:00:00:00:00:09", "frames": 2, "resumes": 1, "paused_us": 61.2, "link_speed_assumed": true}),
+        json!({
+            "sender": "02:00:00:00:00:09", "frames": 2, "resumes": 1, "paused_us": 61.2,
+            "link_speed_assumed": true,
+        }),
     );
     assert_has(records.one(json!({"type": "pause", "priority": null})), json!({"paused_us": 51.2}));
 }

@@ -26,7 +26,10 @@ fn marking_and_counting_go_on_with_no_process() {
     let status = Records::of("status");
     assert_has(
         &status.0[0],
-        json!({"type": "status", "attached": true, "mode": "rewrite", "flows": 1, "max_flows": 65_536, "format_version": 1}),
+        json!({
+            "type": "status", "attached": true, "mode": "rewrite", "flows": 1,
+            "max_flows": 65_536, "format_version": 1,
+        }),
     );
     assert!(rocemark("status").out.contains("rocemark_tc_out"));
     (0..2).for_each(|_| drop(rocemark("detach").ok()));

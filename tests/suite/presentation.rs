@@ -104,7 +104,8 @@ fn the_page_works_in_chromium_with_100_000_flows() {
     );
     // No name resolves, so neither the page nor the browser can reach out.
     let options = format!(
-        "--headless --no-sandbox --disable-gpu --disable-background-networking --user-data-dir={} --dump-dom",
+        "--headless --no-sandbox --disable-gpu --disable-background-networking \
+         --user-data-dir={} --dump-dom",
         dir.path("profile")
     );
     let shown = Ran::of(

@@ -16,7 +16,10 @@ fn mirrored() -> Vec<Frame> {
 fn mirrors_are_seen_through_even_when_truncated() {
     assert_has(
         read(mirrored()).flow(json!({})),
-        json!({"src": "10.0.0.1", "packets": 8, "bytes": 8 * 330, "ce": 4, "dscp": 26, "retransmits": 0}),
+        json!({
+            "src": "10.0.0.1", "packets": 8, "bytes": 8 * 330, "ce": 4, "dscp": 26,
+            "retransmits": 0,
+        }),
     );
 }
 
@@ -62,7 +65,8 @@ fn the_kernels_own_vxlan_is_counted_live() {
     need!(root, "ip");
     let _lab = Lab::new();
     sh(&format!(
-        "ip link add vx up type vxlan id 42 remote 10.0.0.200 dstport 4789 dev {TX}; ip neigh add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"
+        "ip link add vx up type vxlan id 42 remote 10.0.0.200 dstport 4789 dev {TX}; ip neigh \
+         add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"
     ));
     let run = Running::run(&format!("-i {TX}"));
     lab::send_on("vx", writes(5, 106).iter().map(Frame::build));
@@ -81,12 +85,21 @@ fn samples_are_scaled_labelled_and_say_nothing_of_sequence() {
     let (dir, samples) = (Dir::new(), [data(9, 50).tos(CE), data(9, 3), data(9, 3)]);
     let file = dir.write("sflow.pcap", pcap([udp(6343, sflow(4096, &samples)).build()]));
     let fields = sh(&format!(
-        "tshark -r {file} -T fields -e sflow.flow_sample.sampling_rate -e sflow_245.header.frame_length -e infiniband.bth.destqp"
+        "tshark -r {file} -T fields -e sflow.flow_sample.sampling_rate -e \
+         sflow_245.header.frame_length -e infiniband.bth.destqp"
     ));
     assert_eq!(fields.trim(), "4096,4096,4096\t334,334,334\t0x000009,0x000009,0x000009");
     let records = Records::of(&format!("read {file}")).balanced();
-    let estimates = json!({"sampling_rate": 4096, "estimated_packets": 12_288, "estimated_bytes": 12_288 * 330, "estimated_ce": 4096});
-    assert_has(records.flow(json!({"source": "sflow", "interface": "10.0.0.101/7", "packets": 3, "retransmits": null})), estimates);
+    let estimates = json!({
+        "sampling_rate": 4096, "estimated_packets": 12_288, "estimated_bytes": 12_288 * 330,
+        "estimated_ce": 4096,
+    });
+    assert_has(
+        records.flow(json!({
+            "source": "sflow", "interface": "10.0.0.101/7", "packets": 3, "retransmits": null,
+        })),
+        estimates,
+    );
     assert!(!records.faults().contains(&"loss"));
     assert!(rocemark(&format!("read {file}")).out.contains("~12288"));
 }
@@ -113,7 +126,12 @@ fn a_real_exporter_is_understood() {
     UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"not sFlow at all", "127.0.0.1:6343").unwrap();
     let file = lab.dir.write("in.pcap", pcap(frames_of(&capture("write_ce_red"))));
     let config = format!(
-        "pcap_savefile: {file}\npcap_savefile_wait: true\nplugins: sfprobe\nsfprobe_receiver: 127.0.0.1:6343\nsfprobe_agentip: 10.9.9.9\nsampling_rate: 4\n"
+        "pcap_savefile: {file}\n\
+         pcap_savefile_wait: true\n\
+         plugins: sfprobe\n\
+         sfprobe_receiver: 127.0.0.1:6343\n\
+         sfprobe_agentip: 10.9.9.9\n\
+         sampling_rate: 4\n"
     );
     let exporter =
         Running::start(&mut tool(&format!("pmacctd -f {}", lab.dir.write("pmacct.conf", config))));
@@ -124,7 +142,10 @@ fn a_real_exporter_is_understood() {
     for flow in run.stop().balanced().all(json!({"final": true, "src": "10.0.0.1"})) {
         assert_has(
             flow,
-            json!({"sampling_rate": 4, "dscp": 26, "retransmits": null, "estimated_packets": 4 * flow["packets"].as_u64().unwrap()}),
+            json!({
+                "sampling_rate": 4, "dscp": 26, "retransmits": null,
+                "estimated_packets": 4 * flow["packets"].as_u64().unwrap(),
+            }),
         );
     }
 }

@@ -312,14 +312,17 @@ pub struct Prometheus(Running, super::Dir);
 impl Prometheus {
     pub fn scraping(targets: &[String], rules: &[String]) -> Self {
         let dir = super::Dir::new();
-        let global = json!({"scrape_interval": "500ms", "scrape_timeout": "500ms", "evaluation_interval": "500ms"});
+        let global = json!({
+            "scrape_interval": "500ms", "scrape_timeout": "500ms", "evaluation_interval": "500ms",
+        });
         let jobs = json!([{"job_name": "rocemark", "static_configs": [{"targets": targets}]}]);
         let config = dir.write(
             "config.yml",
             json!({"global": global, "rule_files": rules, "scrape_configs": jobs}).to_string(),
         );
         let command = format!(
-            "prometheus --config.file={config} --storage.tsdb.path={} --web.listen-address=127.0.0.1:9090",
+            "prometheus --config.file={config} --storage.tsdb.path={} \
+             --web.listen-address=127.0.0.1:9090",
             dir.path("data")
         );
         Self(Running::start(&mut tool(&command)), dir)

@@ -88,8 +88,14 @@ pub fn snapshot(host: &str, ports: usize) -> Value {
         (0..40).map(|at| (format!("some_hardware_counter_{at}"), json!(at * 1000))).collect();
     let port = |rail: usize| {
         let entry = |dscp, priority| json!({"selector": 5, "protocol": dscp, "priority": priority});
-        let ets = json!({"classes": [0, 0, 0, 1, 0, 0, 2, 0], "bandwidth": [20, 80, 0, 0, 0, 0, 0, 0], "algorithms": [2, 2, 0, 0, 0, 0, 0, 0]});
-        let dcb = json!({"dcbx": 9, "pfc": 8, "ets": ets, "applications": [entry(26, 3), entry(48, 6)], "peer_pfc": {"willing": false, "enabled": 8}});
+        let ets = json!({
+            "classes": [0, 0, 0, 1, 0, 0, 2, 0], "bandwidth": [20, 80, 0, 0, 0, 0, 0, 0],
+            "algorithms": [2, 2, 0, 0, 0, 0, 0, 0],
+        });
+        let dcb = json!({
+            "dcbx": 9, "pfc": 8, "ets": ets, "applications": [entry(26, 3), entry(48, 6)],
+            "peer_pfc": {"willing": false, "enabled": 8},
+        });
         let link = json!({
             "name": format!("ens{rail}"), "mtu": 9000, "dcb": dcb, "link_pause": false, "dcqcn": {"notifies": 255, "reacts": 255},
             "cnp_dscp": 48, "cnp_priority": 6, "cnp_files": ["cnp_dscp", "cnp_802p_prio"],
@@ -101,7 +107,11 @@ pub fn snapshot(host: &str, ports: usize) -> Value {
         })
     };
     let tcp = json!({"ecn": 1, "ecn_fallback": 1, "at_boot": {"tcp_ecn": [1, "/etc/sysctl.conf"]}});
-    json!({"type": "snapshot", "version": 1, "host": host, "time": 1000, "kernel": {"runs_datapath": true}, "tcp": tcp, "ports": (0..ports).map(port).collect::<Vec<_>>()})
+    json!({
+        "type": "snapshot", "version": 1, "host": host, "time": 1000,
+        "kernel": {"runs_datapath": true}, "tcp": tcp,
+        "ports": (0..ports).map(port).collect::<Vec<_>>(),
+    })
 }
 
 /// The state of a model of the kernel's RDMA netlink, after drivers/infiniband/core/nldev.c.

@@ -60,7 +60,8 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
                 bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
             }
             None => bail!(
-                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or convert it with `editcap -F pcapng`"
+                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or \
+                 convert it with `editcap -F pcapng`"
             ),
         },
     };

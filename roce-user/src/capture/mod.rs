@@ -99,7 +99,8 @@ impl Analysis {
             let types = text::some_of(&self.file.unknown_links, 5);
             if !self.file.has_known_link {
                 bail!(
-                    "its link type is {types}, and only Ethernet, Linux cooked and raw IP are read: capture on an Ethernet port"
+                    "its link type is {types}, and only Ethernet, Linux cooked and raw IP are \
+                     read: capture on an Ethernet port"
                 );
             }
             log::warn!(

@@ -259,10 +259,14 @@ impl<'a> Fleet<'a> {
             }
         }
         let findings = groups.into_iter().map(|((setting, old, new), (hosts, rails))| {
-            let message = format!("{setting} changed from {old} to {new} between two snapshots of one name");
+            let message =
+                format!("{setting} changed from {old} to {new} between two snapshots of one name");
             Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
                 .values(Some(new), "the later snapshot", old)
-                .fix("if a reboot did it, make the setting last with `rocemark render systemd`; if these are different nodes, use `snapshot --name`")
+                .fix(
+                    "if a reboot did it, make the setting last with `rocemark render systemd`; \
+                     if these are different nodes, use `snapshot --name`",
+                )
         });
         findings.collect()
     }

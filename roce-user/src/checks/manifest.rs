@@ -52,10 +52,17 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
     }
     if let Some(subject) = lint.lossless.filter(|_| !lint.sets_tos) {
         let message = format!(
-            "it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP 0, not {}",
+            "it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP \
+             0, not {}",
             policy.roce.dscp
         );
-        lint.findings.push(Finding::new("tos-not-set", Status::Fail, subject, message).fix(format!("write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark render openshift`", policy.roce.tos())));
+        lint.findings.push(Finding::new("tos-not-set", Status::Fail, subject, message).fix(
+            format!(
+                "write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark \
+                 render openshift`",
+                policy.roce.tos()
+            ),
+        ));
     }
     if lint.findings.is_empty() && configs.len() + pools.len() > 0 {
         let message = format!(
@@ -63,7 +70,8 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
             count(configs.len(), "MachineConfig"),
             count(pools.len(), "pool")
         );
-        let scope = "scripts are searched for known faults, not run: use `rocemark check host` on a node afterwards";
+        let scope = "scripts are searched for known faults, not run: use `rocemark check host` \
+                     on a node afterwards";
         lint.findings
             .push(Finding::new("manifest", Status::Pass, "manifests", message).cause(scope));
     }
@@ -96,14 +104,18 @@ fn role(config: &Value, pools: &[&Value]) -> Option<Finding> {
         Some(role) if pools.is_empty() => (
             Status::Warn,
             format!(
-                "no pool among these files selects the role {role}; unless the cluster has one, it reaches no node"
+                "no pool among these files selects the role {role}; unless the cluster has one, \
+                 it reaches no node"
             ),
         ),
         Some(role) => {
             (Status::Fail, format!("no pool selects the role {role}, so it reaches no node"))
         }
     };
-    Some(Finding::new("role-without-pool", status, name(config), message).fix("add a MachineConfigPool whose machineConfigSelector matches its labels, or use the role worker"))
+    Some(Finding::new("role-without-pool", status, name(config), message).fix(
+        "add a MachineConfigPool whose machineConfigSelector matches its labels, or use the \
+         role worker",
+    ))
 }
 
 fn selects(selector: &Value, labels: &Value) -> bool {
@@ -239,7 +251,10 @@ impl<'a> Lint<'a> {
             } else {
                 format!("{writer} and {name} write different contents, and only one takes effect")
             };
-            let finding = Finding::new("path-conflict", Status::Fail, &path, message).cause("names are merged in lexicographic order (100- before 99-), and custom pools after worker");
+            let finding = Finding::new("path-conflict", Status::Fail, &path, message).cause(
+                "names are merged in lexicographic order (100- before 99-), and custom pools \
+                 after worker",
+            );
             self.findings.push(finding.fix("keep the file in one MachineConfig"));
         }
         self.paths.insert((path, role), (name, content));

@@ -154,7 +154,8 @@ impl Window<'_> {
         {
             (
                 "loss, no sign of ECN",
-                "a switch drops this class without marking it; any CNPs counted are the NIC's own, after timeouts",
+                "a switch drops this class without marking it; any CNPs counted are the NIC's \
+                 own, after timeouts",
             )
         } else {
             ("loss", "lossless is not end to end, or a link failed")
@@ -242,11 +243,23 @@ impl Window<'_> {
             .collect::<Option<_>>()?;
         let (total, (most, name)) =
             (sent.iter().map(|(bytes, _)| *bytes as f64).sum::<f64>(), sent.iter().max()?);
-        (sent.len() > 1 && total >= BOND_BYTES as f64 && *most as f64 >= LOPSIDED * total).then(|| {
-            self.finding("bond-imbalance", Status::Warn, &format!("{name} sent {:.0}% of the bond's bytes", 100.0 * *most as f64 / total))
-                .cause("a queue pair stays on one member, whatever Linux's hash policy says; or the bond is active-backup")
+        (sent.len() > 1 && total >= BOND_BYTES as f64 && *most as f64 >= LOPSIDED * total).then(
+            || {
+                self.finding(
+                    "bond-imbalance",
+                    Status::Warn,
+                    &format!(
+                        "{name} sent {:.0}% of the bond's bytes",
+                        100.0 * *most as f64 / total
+                    ),
+                )
+                .cause(
+                    "a queue pair stays on one member, whatever Linux's hash policy says; or \
+                     the bond is active-backup",
+                )
                 .fix("use more queue pairs: NCCL_IB_QPS_PER_CONNECTION=2 or more")
-        })
+            },
+        )
     }
 }
 
@@ -285,10 +298,17 @@ pub fn offloaded(ports: &[PortMeter], totals: &Totals, policy: &Policy) -> Vec<F
             })
             .packets();
         (moved.saturating_sub(seen) >= policy.thresholds.offloaded_packets).then(|| {
-            let message = format!("offloaded, not observed: the NIC moved {}, and BPF saw {seen}. Rewrite and drop do not reach them", count(moved, "RDMA packet"));
+            let message = format!(
+                "offloaded, not observed: the NIC moved {}, and BPF saw {seen}. Rewrite and \
+                 drop do not reach them",
+                count(moved, "RDMA packet")
+            );
             Finding::new("offloaded-traffic", Status::Warn, meter.port.name(), message)
                 .cause("an RDMA NIC builds and consumes its packets itself")
-                .fix("set their class with `rocemark apply` and `rocemark exec`; see them with `rocemark qps`, `rocemark nic` or a mirror")
+                .fix(
+                    "set their class with `rocemark apply` and `rocemark exec`; see them with \
+                     `rocemark qps`, `rocemark nic` or a mirror",
+                )
         })
     };
     condense(ports.iter().filter_map(finding).collect())

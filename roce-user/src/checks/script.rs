@@ -128,7 +128,8 @@ impl Command<'_> {
     fn dcqcn_fix(&self) -> String {
         let priority = self.policy.roce.priority;
         format!(
-            "write 1 to /sys/class/net/IFACE/ecn/roce_np/enable/{priority} and roce_rp/enable/{priority}"
+            "write 1 to /sys/class/net/IFACE/ecn/roce_np/enable/{priority} and \
+             roce_rp/enable/{priority}"
         )
     }
 

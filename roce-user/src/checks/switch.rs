@@ -174,7 +174,8 @@ impl Chain<'_> {
             Status::Fail,
             "",
             format!(
-                "a pause for priority {priority} stops queue {paused} ({origin}), but RoCE is in queue {queue}"
+                "a pause for priority {priority} stops queue {paused} ({origin}), but RoCE is \
+                 in queue {queue}"
             ),
         );
         Some(
@@ -321,7 +322,8 @@ impl Chain<'_> {
             status,
             "",
             format!(
-                "CNPs (DSCP {dscp}) go to class {class} ({origin}) and queue {queue}{scheduled}{note}"
+                "CNPs (DSCP {dscp}) go to class {class} ({origin}) and queue \
+                 {queue}{scheduled}{note}"
             ),
         );
         Some(

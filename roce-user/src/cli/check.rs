@@ -30,18 +30,18 @@ pub enum Check {
         excluding: Excluding,
     },
     /// The class, GID and MTU that NCCL, UCX, NVSHMEM and libfabric will use
-    #[command(
-        after_help = "Examples:\n  NCCL_IB_TC=106 rocemark check job\n  sudo rocemark check job --pid 4121"
-    )]
+    #[command(after_help = "Examples:
+  NCCL_IB_TC=106 rocemark check job
+  sudo rocemark check job --pid 4121")]
     Job {
         /// A running process, instead of this environment
         #[arg(long)]
         pid: Option<u32>,
     },
     /// The way of RoCE and CNPs through a SONiC switch's tables
-    #[command(
-        after_help = "Examples:\n  rocemark check switch config_db.json --port Ethernet8\n  rocemark check switch config_db.json --dscp 3"
-    )]
+    #[command(after_help = "Examples:
+  rocemark check switch config_db.json --port Ethernet8
+  rocemark check switch config_db.json --dscp 3")]
     Switch {
         /// config_db.json or qos.json
         file: PathBuf,
@@ -60,9 +60,9 @@ pub enum Check {
         files: Vec<PathBuf>,
     },
     /// The nodes that differ from the policy, from the majority, or from an earlier snapshot
-    #[command(
-        after_help = "Examples:\n  rocemark check fleet snapshots/\n  rocemark check fleet before.json after.json"
-    )]
+    #[command(after_help = "Examples:
+  rocemark check fleet snapshots/
+  rocemark check fleet before.json after.json")]
     Fleet {
         /// Files from `rocemark snapshot`, or directories of them
         #[arg(required = true, value_name = "FILE")]

@@ -49,16 +49,35 @@ impl Demo {
         }
         let fabric = Fabric::new()?;
         common.print(|out| {
-            out.say("The RoCE traffic here is generated, CE marks and CNPs included. The TCP flow, the kernel and the BPF programs are real. Nothing outside two private network namespaces is touched.")?;
+            out.say(
+                "The RoCE traffic here is generated, CE marks and CNPs included. The TCP flow, \
+                 the kernel and the BPF programs are real. Nothing outside two private network \
+                 namespaces is touched.",
+            )?;
             out.say("")?;
             let [before] = pass(&fabric, &frames, &policy, [(Fabric::RECEIVER, Mode::Observe)])?;
             show(out, "observe", "1. Observing at the receivers", &before, Direction::Ingress)?;
-            let [sent, after] = pass(&fabric, &frames, &policy, [(Fabric::SENDER, Mode::Rewrite), (Fabric::RECEIVER, Mode::Observe)])?;
-            show(out, "rewrite", "2. The same traffic, with --mode rewrite at the senders", &sent, Direction::Egress)?;
+            let [sent, after] = pass(
+                &fabric,
+                &frames,
+                &policy,
+                [(Fabric::SENDER, Mode::Rewrite), (Fabric::RECEIVER, Mode::Observe)],
+            )?;
+            show(
+                out,
+                "rewrite",
+                "2. The same traffic, with --mode rewrite at the senders",
+                &sent,
+                Direction::Egress,
+            )?;
             show(out, "after", "3. What the receivers get now", &after, Direction::Ingress)?;
             let totals = before.totals();
             let findings = before.findings(&totals);
-            out.heading(if findings.is_empty() { "No findings in step 1: this traffic is healthy." } else { "Findings from step 1" })?;
+            out.heading(if findings.is_empty() {
+                "No findings in step 1: this traffic is healthy."
+            } else {
+                "Findings from step 1"
+            })?;
             Ok(out.conclude(&totals, Some(0), &findings)?)
         })?;
         Ok(ExitCode::SUCCESS)

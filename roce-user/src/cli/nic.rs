@@ -19,7 +19,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 struct Sampling {
     /// Only the ports behind this interface, or of this RDMA device; may be a pattern
-    #[arg(short, long = "interface", visible_alias = "device", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    #[arg(
+        short,
+        long = "interface",
+        visible_alias = "device",
+        value_name = "NAME",
+        num_args = 1..,
+        value_delimiter = ','
+    )]
     interfaces: Vec<String>,
     /// Take one sample, and exit
     #[arg(long, conflicts_with = "duration")]
@@ -68,7 +75,8 @@ impl Sampling {
             background.refresh(PATIENCE);
             let Some((sample, _)) = background.latest().filter(|(_, age)| *age < PATIENCE) else {
                 bail!(
-                    "a driver has not answered for {PATIENCE:?}: see dmesg, and leave its device out with --exclude"
+                    "a driver has not answered for {PATIENCE:?}: see dmesg, and leave its \
+                     device out with --exclude"
                 );
             };
             show(out, sample, is_last)?;
@@ -192,7 +200,10 @@ impl Qps {
         };
         common.print(|out| {
             self.sampling.repeat(sampler, out, show)?;
-            Ok(out.say("Not seen: queue pairs made through DEVX. No class (?): UD, and those connected before this command started.")?)
+            Ok(out.say(
+                "Not seen: queue pairs made through DEVX. No class (?): UD, and those connected \
+                 before this command started.",
+            )?)
         })?;
         Ok(ExitCode::SUCCESS)
     }

@@ -130,7 +130,8 @@ fn read(analysis: &mut Analysis, path: &Path) -> Result<()> {
             "{name} is truncated in the middle of a packet; all that came before is counted"
         ),
         End::Damaged(why) => log::warn!(
-            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover the rest"
+            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover \
+             the rest"
         ),
     }
     Ok(())

@@ -17,7 +17,13 @@ pub struct Render {
     #[arg(value_enum, ignore_case = true)]
     target: Target,
     /// For sonic and os10: a switch port; may be repeated
-    #[arg(long = "port", value_name = "PORT", value_delimiter = ',', value_parser = port, required_if_eq("target", "sonic"))]
+    #[arg(
+        long = "port",
+        value_name = "PORT",
+        value_delimiter = ',',
+        value_parser = port,
+        required_if_eq("target", "sonic")
+    )]
     ports: Vec<String>,
     /// For openshift: the nodes' role, and the name of their pool
     #[arg(long, default_value = "gpu-worker", value_parser = role)]

@@ -30,7 +30,8 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     common.print(|out| {
         if !pins.has_state()? {
             out.say(&format!(
-                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What `rocemark run` attaches by itself is not shown here."
+                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What \
+                 `rocemark run` attaches by itself is not shown here."
             ))?;
             return Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?);
         }
@@ -53,7 +54,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         }
         let totals = view.totals();
         let mut findings = [check_hooks(&hooks), gaps(&totals)].concat();
-findings.extend(check_coverage(settings));
+        findings.extend(check_coverage(settings));
         out.json(&StatusRecord {
             pin_dir,
             attached: true,

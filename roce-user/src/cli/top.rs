@@ -25,7 +25,14 @@ const POLL: Duration = Duration::from_millis(200);
   sudo rocemark top -i ens1f0")]
 pub struct Top {
     /// Observe these interfaces for as long as the screen is open
-    #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',', conflicts_with = "pin_dir")]
+    #[arg(
+        short,
+        long = "interface",
+        value_name = "IFACE",
+        num_args = 1..,
+        value_delimiter = ',',
+        conflicts_with = "pin_dir"
+    )]
     interfaces: Vec<String>,
     /// Time between updates
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]

@@ -144,7 +144,8 @@ impl Attachment {
         {
             let (upper, lower) = (printable(&upper.name), printable(&lower.name));
             log::warn!(
-                "{upper} sits on {lower}: packets that pass both are double counted in the totals. Attach to one of them"
+                "{upper} sits on {lower}: packets that pass both are double counted in the \
+                 totals. Attach to one of them"
             );
         }
         for rule in &self.request.policy.rules {

@@ -97,7 +97,8 @@ pub fn add(
         .context("cannot add the clsact qdisc (CONFIG_NET_SCH_INGRESS)")?;
     ensure!(
         qdisc == "clsact",
-        "it has an `{qdisc}` qdisc, which leaves no place for an egress filter: have its owner use `clsact` instead"
+        "it has an `{qdisc}` qdisc, which leaves no place for an egress filter: have its owner \
+         use `clsact` instead"
     );
     for priority in 1..=PRIORITIES_TO_TRY {
         let place = Place { ifindex, direction, priority, handle: handle.0 };

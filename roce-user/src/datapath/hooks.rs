@@ -183,7 +183,8 @@ impl Hooks {
                 if priority > 1 {
                     let (name, side) = (printable(&link.name), point.name());
                     log::warn!(
-                        "{name} {side}: attached at tc priority {priority}; what the filters before it consume is not seen"
+                        "{name} {side}: attached at tc priority {priority}; what the filters \
+                         before it consume is not seen"
                     );
                 }
             }

@@ -47,7 +47,8 @@ impl PinDir {
         let filesystem = absolute.ancestors().find_map(|place| rustix::fs::statfs(place).ok());
         if filesystem.is_none_or(|found| found.f_type as i128 != BPF_FS_MAGIC.into()) {
             bail!(
-                "{shown} is not on a BPF file system: run `mount -t bpf bpf /sys/fs/bpf`, or give a --pin-dir on one"
+                "{shown} is not on a BPF file system: run `mount -t bpf bpf /sys/fs/bpf`, or \
+                 give a --pin-dir on one"
             );
         }
         let deadline = Instant::now() + LOCK_PATIENCE;

@@ -27,8 +27,9 @@ pub fn require_to_attach() -> Result<()> {
         .collect();
     if !missing.is_empty() {
         bail!(
-            "attaching needs {}: run as root (sudo), or grant them with \
-             `setcap cap_bpf,cap_net_admin,cap_perfmon+ep` on the binary. `rocemark read` needs no privilege",
+            "attaching needs {}: run as root (sudo), or grant them with `setcap \
+             cap_bpf,cap_net_admin,cap_perfmon+ep` on the binary. `rocemark read` needs no \
+             privilege",
             missing.join(", ")
         );
     }

@@ -57,7 +57,8 @@ impl Programs {
             }
         }
         loader.load(OBJECT).map(Self).context(
-            "cannot make the BPF maps: check that this kernel has BPF (5.14 or newer) and memory for --max-flows",
+            "cannot make the BPF maps: check that this kernel has BPF (5.14 or newer) and \
+             memory for --max-flows",
         )
     }
 

@@ -11,7 +11,8 @@ use crate::policy::matches_any;
 pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
     ensure!(
         settings.namespace == own_namespace()?,
-        "this pin directory serves another network namespace (net:[{}]): run there, or choose another --pin-dir",
+        "this pin directory serves another network namespace (net:[{}]): run there, or choose \
+         another --pin-dir",
         settings.namespace
     );
     Ok(())

@@ -65,12 +65,14 @@ impl Request {
         require_same_namespace(before)?;
         if *self.hook.get_or_insert(before.hook) != before.hook {
             bail!(
-                "ingress cannot move between tc and XDP without missing or doubling packets: run `rocemark detach` first"
+                "ingress cannot move between tc and XDP without missing or doubling packets: \
+                 run `rocemark detach` first"
             );
         }
         if self.max_flows.is_some_and(|flows| flows != state.capacity()) {
             bail!(
-                "the pinned table has room for {} flows and cannot be resized: leave out --max-flows, or run `rocemark detach` first",
+                "the pinned table has room for {} flows and cannot be resized: leave out \
+                 --max-flows, or run `rocemark detach` first",
                 state.capacity()
             );
         }

@@ -56,8 +56,8 @@ impl State {
             .get();
         ensure!(
             version == FORMAT_VERSION,
-            "the state in {shown} has format version {version}, and this rocemark knows {FORMAT_VERSION}: \
-             use the release that made it, or {way_out}"
+            "the state in {shown} has format version {version}, and this rocemark knows \
+             {FORMAT_VERSION}: use the release that made it, or {way_out}"
         );
         Self::from_maps(open).with_context(|| format!("the state in {shown} is damaged: {way_out}"))
     }

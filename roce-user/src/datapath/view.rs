@@ -47,7 +47,8 @@ impl View {
     pub fn open(pins: PinDir) -> Result<Self> {
         ensure!(
             pins.has_state()?,
-            "nothing is attached in {}: start with `rocemark attach -i IFACE`, or give the --pin-dir that was used",
+            "nothing is attached in {}: start with `rocemark attach -i IFACE`, or give the \
+             --pin-dir that was used",
             printable_path(pins.path())
         );
         Self::new(Arc::new(State::open(pins.path())?), Some(pins))

@@ -29,7 +29,12 @@ impl Job {
 
     pub fn of_process(root: &Root, pid: u32) -> Result<Self> {
         let environment = root.bytes(&format!("/proc/{pid}/environ"));
-        let environment = environment.with_context(|| format!("cannot read the environment of pid {pid}: check that it runs, and run as its owner or root"))?;
+        let environment = environment.with_context(|| {
+            format!(
+                "cannot read the environment of pid {pid}: check that it runs, and run as its \
+                 owner or root"
+            )
+        })?;
         let environment = String::from_utf8_lossy(&environment);
         let pairs = environment
             .split('\0')

@@ -56,9 +56,12 @@ impl Probe {
             ebpf.program_mut("rocemark_qp").context("the probe lacks its program")?.try_into()?;
         program.load()?;
         for function in FUNCTIONS {
-            program
-                .attach(function, 0)
-                .with_context(|| format!("no kprobe can be put on {function} (with kernel.perf_event_paranoid above 2, that needs CAP_SYS_ADMIN)"))?;
+            program.attach(function, 0).with_context(|| {
+                format!(
+                    "no kprobe can be put on {function} (with kernel.perf_event_paranoid above \
+                     2, that needs CAP_SYS_ADMIN)"
+                )
+            })?;
         }
         Ok(Self { events, _attached: ebpf })
     }

@@ -74,7 +74,8 @@ impl Binder {
     fn bind(&mut self, rdma: &mut Rdma, link: Link, qp: &QueuePair) {
         let explain = |error: &io::Error| {
             log::warn!(
-                "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED 25.04, and CAP_NET_ADMIN",
+                "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED \
+                 25.04, and CAP_NET_ADMIN",
                 crate::text::printable(&qp.device)
             );
         };

@@ -91,7 +91,14 @@ impl TosRecord {
     /// `None` is unset.
     pub fn new(tos: Option<Tos>, lossless: Dscp) -> Self {
         let Some(tos) = tos else {
-            return Self { note: Some("-1 means unset: the library's or the host's default applies, which is ToS 0 but for UCX's 106.".into()), ..Self::default() };
+            return Self {
+                note: Some(
+                    "-1 means unset: the library's or the host's default applies, which is ToS \
+                     0 but for UCX's 106."
+                        .into(),
+                ),
+                ..Self::default()
+            };
         };
         let dscp = tos.dscp();
         let as_dscp = Dscp::try_from(i64::from(tos.0))

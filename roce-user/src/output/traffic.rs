@@ -143,7 +143,8 @@ pub(super) fn in_words(summary: &Summary) -> String {
         summary;
     let (packets, cnps) = (count(summary.packets, "packet"), count(summary.cnp, "CNP"));
     format!(
-        "{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}."
+        "{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} \
+         malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}."
     )
 }
 

@@ -72,8 +72,8 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         combinations = combinations.saturating_add(rule.combinations());
         if combinations > MAX_RULES {
             return value.fault(format!(
-                "more than {MAX_RULES} rules, counting each combination of listed values: \
-                 merge some with wider prefixes or port ranges"
+                "more than {MAX_RULES} rules, counting each combination of listed values: merge \
+                 some with wider prefixes or port ranges"
             ));
         }
         rules.push(rule);
@@ -125,7 +125,11 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     if let Some(list) = section.get("pfc") {
         host.pfc = section.list("pfc", priority)?.iter().fold(0, |bitmap, bit| bitmap | 1 << bit);
         if host.pfc != 0 && host.pfc >> roce.priority & 1 == 0 {
-            return list.fault(format!("this leaves out RoCE's priority, {}: add it, change priority in [roce], or write [] for a lossy fabric", roce.priority));
+            return list.fault(format!(
+                "this leaves out RoCE's priority, {}: add it, change priority in [roce], or \
+                 write [] for a lossy fabric",
+                roce.priority
+            ));
         }
     }
     host.mtu = section.optional("mtu", |value| value.integer(576..=65535))?;
@@ -189,7 +193,8 @@ fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
     } else if rule.cgroup.is_some() && rule.classes != [Class::Tcp] {
         Some((
             "cgroup",
-            "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use `rocemark exec` for its RoCE",
+            "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use \
+             `rocemark exec` for its RoCE",
         ))
     } else if rule.cgroup.is_some() && rule.direction == Some(Direction::Ingress) {
         Some(("cgroup", "a packet's cgroup is only known on its way out: remove `direction`"))

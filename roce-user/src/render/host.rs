@@ -26,7 +26,9 @@ const LINK_PAUSE_OFF: &str = r#"    if ethtool -a "$1" | grep -Eq '^(RX|TX):.*on
 pub fn sysctl(policy: &Policy) -> String {
     let ecn = policy.host.tcp_ecn;
     format!(
-        "# ECN for TCP in the host's network namespace. It has no effect on RoCE.\nnet.ipv4.tcp_ecn = {ecn}\nnet.ipv4.tcp_ecn_fallback = 1\n"
+        "# ECN for TCP in the host's network namespace. It has no effect on RoCE.\n\
+         net.ipv4.tcp_ecn = {ecn}\n\
+         net.ipv4.tcp_ecn_fallback = 1\n"
     )
 }
 
@@ -35,7 +37,9 @@ pub fn environment(policy: &Policy) -> String {
     let lines: String =
         launch::CLASS_VARIABLES.iter().map(|name| format!("export {name}={tos}\n")).collect();
     format!(
-        "# shellcheck shell=sh\n# ToS {tos} is DSCP {dscp} with ECT(0). libfabric has no variable: use `rocemark exec`.\n{lines}"
+        "# shellcheck shell=sh\n\
+         # ToS {tos} is DSCP {dscp} with ECT(0). libfabric has no variable: use `rocemark exec`.\n\
+         {lines}"
     )
 }
 
@@ -47,14 +51,17 @@ pub fn systemd(policy: &Policy) -> String {
     let script: String =
         script(policy, "").lines().skip(1).filter(|line| !line.is_empty()).map(escaped).collect();
     format!(
-        "# Save as /etc/systemd/system/roce-lossless.service, and enable it.\n{UNIT_HEAD}ExecStart=/bin/sh -s\n{script}"
+        "# Save as /etc/systemd/system/roce-lossless.service, and enable it.\n\
+         {UNIT_HEAD}ExecStart=/bin/sh -s\n\
+         {script}"
     )
 }
 
 pub fn network_manager(policy: &Policy) -> String {
     script(
         policy,
-        "# Save as /etc/NetworkManager/dispatcher.d/50-roce-lossless, with mode 0755.\n[ \"${2:-}\" = up ] || exit 0\n",
+        "# Save as /etc/NetworkManager/dispatcher.d/50-roce-lossless, with mode 0755.\n\
+         [ \"${2:-}\" = up ] || exit 0\n",
     )
 }
 

@@ -45,8 +45,12 @@ spec:
     manifests += &config("tcp-ecn", "/etc/sysctl.d/99-rocemark.conf", 0o644, &sysctl(policy));
     manifests += &config("roce-lossless", SCRIPT, 0o755, &script(policy, ""));
     manifests
-        + "    systemd:\n      units:\n        - name: roce-lossless.service\n          enabled: true\n          contents: |\n"
-        + &unit
+        + "    systemd:
+      units:
+        - name: roce-lossless.service
+          enabled: true
+          contents: |
+" + &unit
 }
 
 fn pool(role: &str) -> String {

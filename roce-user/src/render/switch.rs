@@ -9,7 +9,10 @@ const NAME: &str = "ROCEMARK";
 /// Tables to merge with `config load`.
 pub fn sonic(policy: &Policy, ports: &[String]) -> String {
     let roce = &policy.roce;
-    let table = |len: u8, value: &dyn Fn(u8) -> u8| json!({ NAME: (0..len).map(|key| (key.to_string(), value(key).to_string().into())).collect::<Map<_, _>>() });
+    let table = |len: u8, value: &dyn Fn(u8) -> u8| {
+        let entries = (0..len).map(|key| (key.to_string(), value(key).to_string().into()));
+        json!({ NAME: entries.collect::<Map<_, _>>() })
+    };
     let class = |dscp: u8| match dscp {
         _ if dscp == roce.dscp.value() => roce.priority,
         _ if dscp == roce.cnp_dscp.value() => roce.cnp_priority,
@@ -19,7 +22,10 @@ pub fn sonic(policy: &Policy, ports: &[String]) -> String {
         if policy.host.pfc >> class & 1 != 0 || class == roce.priority { class } else { 0 }
     };
     let pfc = if policy.host.pfc == 0 { String::new() } else { priority_list(policy.host.pfc) };
-    let maps = json!({ "dscp_to_tc_map": NAME, "tc_to_queue_map": NAME, "tc_to_pg_map": NAME, "pfc_to_queue_map": NAME, "pfc_enable": pfc, "pfcwd_sw_enable": pfc });
+    let maps = json!({
+        "dscp_to_tc_map": NAME, "tc_to_queue_map": NAME, "tc_to_pg_map": NAME,
+        "pfc_to_queue_map": NAME, "pfc_enable": pfc, "pfcwd_sw_enable": pfc,
+    });
     let queues = |port: &String| {
         [
             (format!("{port}|{}", roce.cnp_priority), json!({ "scheduler": "ROCEMARK_CNP" })),
@@ -34,9 +40,15 @@ pub fn sonic(policy: &Policy, ports: &[String]) -> String {
         "TC_TO_QUEUE_MAP": table(8, &|class| class),
         "TC_TO_PRIORITY_GROUP_MAP": table(8, &group),
         "MAP_PFC_PRIORITY_TO_QUEUE": table(8, &|priority| priority),
-        "WRED_PROFILE": { NAME: { "ecn": "ecn_all", "wred_green_enable": "true", "green_min_threshold": "262144", "green_max_threshold": "2097152", "green_drop_probability": "5" } },
-        "SCHEDULER": { "ROCEMARK_DATA": { "type": "DWRR", "weight": "50" }, "ROCEMARK_CNP": { "type": "STRICT" } },
-        "PORT_QOS_MAP": ports.iter().map(|port| (port.clone(), maps.clone())).collect::<Map<_, _>>(),
+        "WRED_PROFILE": { NAME: {
+            "ecn": "ecn_all", "wred_green_enable": "true", "green_min_threshold": "262144",
+            "green_max_threshold": "2097152", "green_drop_probability": "5",
+        } },
+        "SCHEDULER": {
+            "ROCEMARK_DATA": { "type": "DWRR", "weight": "50" },
+            "ROCEMARK_CNP": { "type": "STRICT" },
+        },
+        "PORT_QOS_MAP": Map::from_iter(ports.iter().map(|port| (port.clone(), maps.clone()))),
         "QUEUE": ports.iter().flat_map(queues).collect::<Map<_, Value>>(),
     });
     format!("{tables:#}\n")
@@ -47,7 +59,17 @@ pub fn os10(policy: &Policy, ports: &[String]) -> String {
     let (dscp, data, cnp_dscp, cnp) = (roce.dscp, roce.priority, roce.cnp_dscp, roce.cnp_priority);
     let port = |port: &String| {
         format!(
-            "!\ninterface {}\n flowcontrol receive off\n flowcontrol transmit off\n trust-map dscp {NAME}\n qos-map traffic-class {NAME}\n service-policy input type network-qos {NAME}-PFC\n service-policy output type queuing {NAME}-QUEUES\n priority-flow-control mode on\n ets mode on\n",
+            "!
+interface {}
+ flowcontrol receive off
+ flowcontrol transmit off
+ trust-map dscp {NAME}
+ qos-map traffic-class {NAME}
+ service-policy input type network-qos {NAME}-PFC
+ service-policy output type queuing {NAME}-QUEUES
+ priority-flow-control mode on
+ ets mode on
+",
             crate::text::printable(port)
         )
     };

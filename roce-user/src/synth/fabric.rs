@@ -108,7 +108,9 @@ impl Fabric {
             .all(privilege::holds);
         ensure!(
             has_all,
-            "making network namespaces needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW: run as root (sudo). `rocemark demo --save FILE` and `rocemark read FILE` need no privilege"
+            "making network namespaces needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW: run \
+             as root (sudo). `rocemark demo --save FILE` and `rocemark read FILE` need no \
+             privilege"
         );
         Ok(())
     }

@@ -195,7 +195,11 @@ impl Link<'_> {
             )
             .judge(view, format!("PFC on {}", priority_list(self.policy.host.pfc)));
         [
-            mode.fix(format!("dcb dcbx set dev {} host ieee; or leave it, and let the switch's DCBX carry the policy", self.link.name)),
+            mode.fix(format!(
+                "dcb dcbx set dev {} host ieee; or leave it, and let the switch's DCBX carry \
+                 the policy",
+                self.link.name
+            )),
             peer.fix("check the switch itself: rocemark check switch FILE"),
         ]
     }
@@ -216,7 +220,9 @@ impl Link<'_> {
             let fix = if found.is_some() {
                 format!("rocemark apply, or: echo 1 > {file}")
             } else {
-                "only NVIDIA's OFED driver shows it; under load, see that `rocemark nic` counts CNPs".into()
+                "only NVIDIA's OFED driver shows it; under load, see that `rocemark nic` counts \
+                 CNPs"
+                    .into()
             };
             findings.push(
                 self.compare(

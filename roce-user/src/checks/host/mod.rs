@@ -58,7 +58,8 @@ fn unless_unreadable(finding: Finding) -> Finding {
 }
 
 pub(super) fn hidden_devices(host: &Snapshot) -> Option<Finding> {
-    let message = "RDMA is in exclusive namespace mode: a device that was moved into a pod cannot be seen from here";
+    let message = "RDMA is in exclusive namespace mode: a device that was moved into a pod \
+                   cannot be seen from here";
     (host.exclusive_namespaces == Some(true)).then(|| {
         Finding::new("rdma-namespaces", Status::Unknown, "host", message)
             .fix("run rocemark in that pod's network namespace too")
@@ -140,7 +141,10 @@ fn sysctl(
     };
     [
         now.fix(format!("sysctl -w {key}={wanted}")),
-        later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix("rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf, and remove any later file that sets it"),
+        later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix(
+            "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf, and remove any later file \
+             that sets it",
+        ),
     ]
 }
 

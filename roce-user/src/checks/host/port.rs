@@ -95,7 +95,10 @@ fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
     );
     let finding = finding.fix(format!("echo {wanted} > {file} (NVIDIA's OFED driver only)"));
     Some(if port.forced_tos().is_some() {
-        finding.cause("it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture shows theirs")
+        finding.cause(
+            "it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture \
+             shows theirs",
+        )
     } else {
         finding
     })

@@ -108,7 +108,8 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
         "start the job with `rocemark exec -- CMD`".into()
     } else if variable == CONTROL_CLASS {
         format!(
-            "if it has a class of its own on purpose, list that under allow in [roce]; otherwise unset {variable}"
+            "if it has a class of its own on purpose, list that under allow in [roce]; \
+             otherwise unset {variable}"
         )
     } else {
         format!("export {variable}={wanted}")

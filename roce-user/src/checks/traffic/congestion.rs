@@ -47,7 +47,10 @@ pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds)
             format!("being slowed: {}", some_of(slowed.iter().map(|(_, evidence)| evidence), 3));
         let finding = Finding::new("congestion", Status::Warn, receiver, message)
             .cause(format!("a queue on the way to {receiver} is over its ECN threshold"));
-        findings.push(finding.fix("find the switch port that marks; spread the load, or raise its threshold if the link is not full"));
+        findings.push(finding.fix(
+            "find the switch port that marks; spread the load, or raise its threshold if the \
+             link is not full",
+        ));
         let senders: BTreeSet<IpAddr> = slowed.iter().map(|(sender, _)| *sender).collect();
         if senders.len() as u64 >= thresholds.incast_senders {
             let message = format!(
@@ -57,7 +60,10 @@ pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds)
             );
             let finding = Finding::new("incast", Status::Warn, receiver, message)
                 .cause("together they send more than the receiver's link carries");
-            findings.push(finding.fix("stagger the senders or use a ring or tree collective; check the receiver's link speed"));
+            findings.push(finding.fix(
+                "stagger the senders or use a ring or tree collective; check the receiver's \
+                 link speed",
+            ));
         }
     }
     findings
@@ -103,10 +109,16 @@ pub fn slow_cnp(flows: &[&Flow], thresholds: &Thresholds) -> Vec<Finding> {
     let finding = |flow: &&Flow| {
         let delays = flow.timing.as_ref()?.ce_to_cnp.percentiles()?;
         (delays.samples >= thresholds.min_marks && delays.p50 > thresholds.slow_cnp).then(|| {
-            let message = format!("CNPs follow their CE marks after {:.0?} (median of {}; the longest {:.0?})", delays.p50, delays.samples, delays.max);
+            let message = format!(
+                "CNPs follow their CE marks after {:.0?} (median of {}; the longest {:.0?})",
+                delays.p50, delays.samples, delays.max
+            );
             Finding::new("slow-cnp", Status::Warn, flow.name(), message)
                 .cause("CNPs wait in a busy queue, or the receiver holds them back")
-                .fix("give the CNP class a strict-priority queue, and look at min_time_between_cnps on the receiver")
+                .fix(
+                    "give the CNP class a strict-priority queue, and look at \
+                     min_time_between_cnps on the receiver",
+                )
         })
     };
     flows.iter().filter_map(finding).collect()

@@ -22,7 +22,10 @@ pub fn pause_storm(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
     );
     let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message)
         .cause("it cannot drain that queue, and ECN does not slow the senders in time");
-    Some(finding.fix("follow the pauses to the port that starts them; set the ECN threshold below PFC's, and turn the PFC watchdog on"))
+    Some(finding.fix(
+        "follow the pauses to the port that starts them; set the ECN threshold below PFC's, and \
+         turn the PFC watchdog on",
+    ))
 }
 
 /// How a station's DCB settings contradict the policy.
@@ -70,9 +73,17 @@ pub fn dcbx_faults(
 pub fn dcbx_mismatch(dcbx: &Dcbx, policy: &Policy) -> Option<Finding> {
     let faults = dcbx_faults(dcbx.pfc, dcbx.ets, &dcbx.applications, policy);
     (!faults.is_empty()).then(|| {
-        Finding::new("dcbx-mismatch", Status::Fail, dcbx.sender, format!("it advertises that {}", faults.join("; ")))
-            .cause("that station is set up for another policy, and a willing neighbour takes its settings over")
-            .fix("on a switch see `rocemark render sonic`; on a host run `rocemark apply`")
+        Finding::new(
+            "dcbx-mismatch",
+            Status::Fail,
+            dcbx.sender,
+            format!("it advertises that {}", faults.join("; ")),
+        )
+        .cause(
+            "that station is set up for another policy, and a willing neighbour takes its \
+             settings over",
+        )
+        .fix("on a switch see `rocemark render sonic`; on a host run `rocemark apply`")
     })
 }
 

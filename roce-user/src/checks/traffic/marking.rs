@@ -30,7 +30,8 @@ fn left_wrong(flow: &Flow) -> u64 {
 
 fn job_fix(dscp: Dscp) -> String {
     format!(
-        "start the job with `rocemark exec --dscp {dscp} -- CMD`, or set NCCL_IB_TC={}; `rocemark check job --pid PID` shows which setting wins",
+        "start the job with `rocemark exec --dscp {dscp} -- CMD`, or set NCCL_IB_TC={}; \
+         `rocemark check job --pid PID` shows which setting wins",
         dscp.with_ect()
     )
 }
@@ -73,7 +74,8 @@ pub fn mismarked(flows: &[&Flow], totals: &Totals, policy: &Policy) -> Vec<Findi
         }
         let wanted = wanted.unwrap_or(policy.roce.dscp);
         let cause = if found.is_some_and(|found| found.value() == 0) {
-            "nothing sets the traffic class, and NCCL and RDMA CM default to 0; or a switch on the way resets it"
+            "nothing sets the traffic class, and NCCL and RDMA CM default to 0; or a switch on \
+             the way resets it"
         } else {
             "the job, the host or a switch on the way sets another class"
         };
@@ -173,9 +175,23 @@ pub fn cnp_class(flows: &[&Flow], policy: &Policy) -> Vec<Finding> {
             .map(|(dscp, _)| (flow.hosts().0, dscp))
     };
     let finding = |((host, dscp), flows): (_, Vec<&Flow>)| {
-        Finding::new("cnp-class", Status::Warn, host, format!("{} at DSCP {dscp}, where the policy says {wanted}", count(sum(&flows, cnps), "CNP")))
-            .cause("the NIC's CNP class differs, so CNPs may wait behind the data that they should slow")
-            .fix(format!("run `rocemark apply` on {host}, or set cnp_dscp = {dscp} in the policy if that is meant"))
+        Finding::new(
+            "cnp-class",
+            Status::Warn,
+            host,
+            format!(
+                "{} at DSCP {dscp}, where the policy says {wanted}",
+                count(sum(&flows, cnps), "CNP")
+            ),
+        )
+        .cause(
+            "the NIC's CNP class differs, so CNPs may wait behind the data that they should \
+             slow",
+        )
+        .fix(format!(
+            "run `rocemark apply` on {host}, or set cnp_dscp = {dscp} in the policy if that is \
+             meant"
+        ))
     };
     grouped(flows, class).into_iter().map(finding).collect()
 }
@@ -227,9 +243,20 @@ pub fn tcp_ecn_off(flows: &[&Flow], policy: &Policy) -> Vec<Finding> {
             && is_off
     };
     let finding = |(host, flows): (_, Vec<&Flow>)| {
-        Finding::new("tcp-ecn-off", Status::Warn, host, format!("TCP without ECN, in {}: congestion costs it packets. RoCE is not affected", names(&flows)))
-            .cause("the connecting side does not ask for ECN, which is Linux's default in every new network namespace")
-            .fix("set net.ipv4.tcp_ecn=1 in the namespace of the connecting side")
+        Finding::new(
+            "tcp-ecn-off",
+            Status::Warn,
+            host,
+            format!(
+                "TCP without ECN, in {}: congestion costs it packets. RoCE is not affected",
+                names(&flows)
+            ),
+        )
+        .cause(
+            "the connecting side does not ask for ECN, which is Linux's default in every new \
+             network namespace",
+        )
+        .fix("set net.ipv4.tcp_ecn=1 in the namespace of the connecting side")
     };
     grouped(flows, |flow| lacks_ecn(flow).then(|| flow.hosts().0))
         .into_iter()

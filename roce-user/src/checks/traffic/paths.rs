@@ -68,7 +68,8 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
             "lossless is not end to end: some hop drops this class, or a link corrupts frames"
         }
         _ if 5 * retransmits >= 2 * sum(&path.flows, Flow::packets) => {
-            "if the mirror or capture shows each packet twice, nothing was lost; otherwise a link is down"
+            "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
+             link is down"
         }
         Some(0) => {
             "the sender timed out: a link failed or flapped, or ACKs are lost on the way back"
@@ -76,7 +77,8 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
         None => "a hop drops this class, a link failed, or the receiver was not ready",
     };
     let fix = format!(
-        "look at link errors on the path, and check PFC on priority {} with `rocemark check host` and `rocemark check switch`",
+        "look at link errors on the path, and check PFC on priority {} with `rocemark check \
+         host` and `rocemark check switch`",
         policy.roce.priority
     );
     Some(Finding::new("loss", Status::Fail, subject, message).cause(cause).fix(fix))
@@ -105,7 +107,14 @@ pub fn receiver_not_ready(
         subject,
         format!("{}{flows}", count(naks, "RNR NAK")),
     );
-    Some(finding.cause("the receiving application has no buffer posted; the network is not at fault").fix("look for a stalled or overloaded process on the receiver, or post more receive buffers"))
+    Some(
+        finding
+            .cause("the receiving application has no buffer posted; the network is not at fault")
+            .fix(
+                "look for a stalled or overloaded process on the receiver, or post more receive \
+                 buffers",
+            ),
+    )
 }
 
 pub fn port_entropy(subject: &str, path: &Path<'_>, thresholds: &Thresholds) -> Option<Finding> {
@@ -113,10 +122,19 @@ pub fn port_entropy(subject: &str, path: &Path<'_>, thresholds: &Thresholds) -> 
         path.flows.iter().filter(|flow| flow.is_connected() && flow.reading.requests.is_some());
     let ports: Vec<u16> = senders.filter_map(|flow| flow.src_port()).collect();
     let distinct = ports.iter().collect::<BTreeSet<_>>().len();
-    (ports.len() as u64 >= thresholds.entropy_qps && (distinct as f64) < thresholds.entropy_ratio * ports.len() as f64).then(|| {
-        let message = format!("{} queue pairs share {}, so ECMP and bonds put them on as few paths", ports.len(), count(distinct, "UDP source port"));
-        Finding::new("low-port-entropy", Status::Warn, subject, message)
-            .cause("the library gives its queue pairs one source port or flow label")
-            .fix("let it vary them (UCX_IB_NUM_PATHS), or have the switches hash on the destination QP too")
-    })
+    (ports.len() as u64 >= thresholds.entropy_qps
+        && (distinct as f64) < thresholds.entropy_ratio * ports.len() as f64)
+        .then(|| {
+            let message = format!(
+                "{} queue pairs share {}, so ECMP and bonds put them on as few paths",
+                ports.len(),
+                count(distinct, "UDP source port")
+            );
+            Finding::new("low-port-entropy", Status::Warn, subject, message)
+                .cause("the library gives its queue pairs one source port or flow label")
+                .fix(
+                    "let it vary them (UCX_IB_NUM_PATHS), or have the switches hash on the \
+                     destination QP too",
+                )
+        })
 }

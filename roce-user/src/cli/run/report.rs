@@ -101,7 +101,10 @@ impl Report {
         }
         self.out.conclude(totals, Some(monitor.expired_packets(totals)), findings)?;
         if totals.summary().roce_packets == 0 && monitor.view.is_some() {
-            self.out.say("No RoCE passed these hooks, which says nothing about hardware RoCE: that bypasses them. See `rocemark nic`.")?;
+            self.out.say(
+                "No RoCE passed these hooks, which says nothing about hardware RoCE: that \
+                 bypasses them. See `rocemark nic`.",
+            )?;
         }
         Ok(std::mem::take(&mut self.out.out))
     }

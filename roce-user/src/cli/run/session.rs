@@ -325,7 +325,8 @@ impl<'a> Session<'a> {
             written = self.outlet.ended() => written?,
             // A wrapper such as `timeout` or `sudo` can deliver one signal twice.
             () = async { tokio::time::sleep(UPKEEP).await; self.stop.requested().await } => {
-                return Err(io::Error::other("stopped again before standard output had taken the last records").into());
+                return Err(io::Error::other("stopped again before standard output had taken the \
+                                             last records").into());
             }
         }
         Ok(judged(self.options.strict, &findings))
@@ -344,7 +345,8 @@ fn warn_of_pinned_rival(ours: &View) {
         shared.filter(|_| pinned.namespace == ours.namespace && pinned.mode != Mode::Observe)
     {
         log::warn!(
-            "a pinned rocemark is on {} too, in {} mode, and has the last word: see `rocemark status`, or adopt it with --pin-dir {DEFAULT_PIN_DIR}",
+            "a pinned rocemark is on {} too, in {} mode, and has the last word: see `rocemark \
+             status`, or adopt it with --pin-dir {DEFAULT_PIN_DIR}",
             link.name,
             pinned.mode.name()
         );

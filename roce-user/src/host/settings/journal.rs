@@ -56,7 +56,8 @@ impl Journal {
             bytes => {
                 let damaged = || {
                     format!(
-                        "{name} is not a journal of `rocemark apply`: move it away, and set the old values by hand"
+                        "{name} is not a journal of `rocemark apply`: move it away, and set the \
+                         old values by hand"
                     )
                 };
                 let stored: Stored<serde_json::Value> =
@@ -64,7 +65,8 @@ impl Journal {
                         .with_context(damaged)?;
                 ensure!(
                     stored.version == VERSION,
-                    "{name} has format {}, and this rocemark knows {VERSION}: use the release that wrote it",
+                    "{name} has format {}, and this rocemark knows {VERSION}: use the release \
+                     that wrote it",
                     stored.version
                 );
                 serde_json::from_value(stored.saved).with_context(damaged)?

@@ -75,9 +75,12 @@ pub fn write(
 <h2>Over time</h2>{timeline}
 <h2>Senders by receivers</h2>{heat_map}
 <h2>Flows</h2>{left_out}
-<p><input id="filter" type="search" placeholder="Filter by address or QP" aria-label="Filter"> <button id="previous">Previous</button> <button id="next">Next</button> <span id="position"></span></p>
+<p><input id="filter" type="search" placeholder="Filter by address or QP" aria-label="Filter">
+<button id="previous">Previous</button> <button id="next">Next</button>
+<span id="position"></span></p>
 <div class="wide"><table id="flows"><thead><tr>{header}</tr></thead><tbody id="rows"></tbody></table></div>
-<p class="faint">ADDRESS#QP names a queue pair. CNP and NAK are those that came back against the flow. ? is unknown. Made by rocemark {version}.</p>
+<p class="faint">ADDRESS#QP names a queue pair. CNP and NAK are those that came back against the flow.
+? is unknown. Made by rocemark {version}.</p>
 <script id="data" type="application/json">["#,
         style = include_str!("report.css"),
         summary = in_words(&traffic.totals.summary()),
@@ -107,7 +110,8 @@ fn finding(finding: &Finding) -> String {
     let (status, id, subject, message) =
         (finding.status.name(), finding.id, escape(&finding.subject), escape(&finding.message));
     format!(
-        "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: {subject}</h3><p>{message}</p>{}{}</div>",
+        "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: \
+         {subject}</h3><p>{message}</p>{}{}</div>",
         line("Likely cause", &finding.cause),
         line("Next step", &finding.fix)
     )

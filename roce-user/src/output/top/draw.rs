@@ -232,7 +232,11 @@ fn details(flow: &Flow) -> String {
         ),
     };
     format!(
-        "{place}{vlan}, source port {}, DSCP {}{wanted}\n{} packets, {}B, {}bit/s\n{} CE ({}/s), {} Not-ECT\n{} mismarked, {} rewritten, {} dropped\n{transport}",
+        "{place}{vlan}, source port {}, DSCP {}{wanted}\n\
+         {} packets, {}B, {}bit/s\n\
+         {} CE ({}/s), {} Not-ECT\n\
+         {} mismarked, {} rewritten, {} dropped\n\
+         {transport}",
         known(flow.src_port(), |port| port.to_string()),
         known(flow.marking(), |(dscp, _)| dscp.to_string()),
         counts.packets(),
