@@ -96,3 +96,16 @@ fn every_kind_of_file_reads_the_same_however_it_was_saved() {
         }
     }
 }
+
+#[test]
+fn a_block_of_any_type_that_is_too_short_is_damage() {
+    let words =
+        |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let section = words(&[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, 0, 0, 28]);
+    let dir = Dir::new();
+    for kind in (1..=10).chain([0xbad, 0x4000_0bad, 0x8000_0001]) {
+        let file = dir.write("capture", [section.clone(), words(&[kind, 10, 1, 0, 0])].concat());
+        let ran = rocemark(&format!("read {file}")).ok();
+        assert!(ran.err.contains("is damaged"), "{kind}: {ran:?}");
+    }
+}

@@ -15,6 +15,8 @@ const MAX_SECTION_INTERFACES: usize = 1 << 16;
 const PCAP_HEADER: usize = 24;
 const PCAP_RECORD_HEADER: usize = 16;
 const SECTION_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const BLOCKS_READ: [u32; 4] =
+    [pcapng::SHB_MAGIC, pcapng::IDB_MAGIC, pcapng::EPB_MAGIC, pcapng::SPB_MAGIC];
 const SMALLEST_BLOCK: usize = 12;
 const OPTION_FLAGS: OptionCode = OptionCode(2);
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -125,6 +127,14 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
         }
         let len = record_len(word(&head[4..], is_big_endian))?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
+        // The library is given no block that is not needed: it does not check them all as well.
+        if !BLOCKS_READ.contains(&word(bytes, is_big_endian)) {
+            if word(&bytes[len - 4..], is_big_endian) as usize != len {
+                return Err("a block's two lengths differ".into());
+            }
+            window.consume(len);
+            continue;
+        }
         let parsed = if is_big_endian {
             pcapng::parse_block_be(bytes)
         } else {
