@@ -1,5 +1,6 @@
 //! State that outlives its process.
 
+use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -138,18 +139,10 @@ fn an_unknown_format_is_refused_with_the_way_out() {
     let _lab = Lab::new();
     attach("");
     let map = aya::maps::MapData::from_pin("/sys/fs/bpf/rocemark/rocemark_ctl").unwrap();
-    let access = rustix::mm::ProtFlags::READ | rustix::mm::ProtFlags::WRITE;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a fresh mapping of the map's first page, in which the version lies.
     unsafe {
-        let page = rustix::mm::mmap(
-            std::ptr::null_mut(),
-            4096,
-            access,
-            rustix::mm::MapFlags::SHARED,
-            map.fd(),
-            0,
-        )
-        .unwrap();
+        let page = mmap(std::ptr::null_mut(), 4096, access, MapFlags::SHARED, map.fd(), 0).unwrap();
         page.byte_add(roce_common::control::VERSION_OFFSET).cast::<u32>().write(99);
         rustix::mm::munmap(page, 4096).unwrap();
     }
@@ -220,4 +213,39 @@ fn what_a_later_command_leaves_out_stays_as_pinned() {
     );
     let changed = rocemark(&format!("attach -i {TX} --policy {policy}")).ok();
     assert!(changed.err.contains("from rewrite to observe"), "{changed:?}");
+}
+
+/// The sample holds the arrays of a datapath that saw the demo's incast, named MAP.VALUE_SIZE.
+#[test]
+fn maps_that_format_1_left_behind_are_read_whole() {
+    need!(root, "bpftool", "zstd");
+    let lab = Lab::new();
+    let (pins, sample) = ("/sys/fs/bpf/rocemark", project("tests/formats/pinned-maps-1.tar.zst"));
+    let create = |name: &str, shape: String| {
+        sh(&format!("bpftool map create {pins}/{name} name {name} {shape}"));
+    };
+    sh(&format!("mkdir {pins}; tar -xf {} -C {}", sample.display(), lab.dir.path("")));
+    create("rocemark_links", "type hash key 8 value 40 entries 2050 flags 1".into());
+    for file in files_in(lab.dir.path("").as_ref()) {
+        let bytes = std::fs::read(&file).unwrap();
+        let (name, size) = file.rsplit('/').next().unwrap().split_once('.').unwrap();
+        let entries = bytes.len() / size.parse::<usize>().unwrap();
+        create(name, format!("type array key 4 value {size} entries {entries} flags 1024"));
+        let map = aya::maps::MapData::from_pin(format!("{pins}/{name}")).unwrap();
+        let (access, shared) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
+        // SAFETY: the new mapping is as long as `bytes`, and nothing else uses it.
+        unsafe {
+            let start = mmap(std::ptr::null_mut(), bytes.len(), access, shared, map.fd(), 0);
+            start.unwrap().cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
+        }
+    }
+    let records = Records::of("flows");
+    assert_has(records.summary(), json!({"packets": 2086, "ce": 251, "rewritten": 500}));
+    assert_has(
+        records.one(json!({"type": "flow", "dest_qp": 0x220})),
+        json!({
+            "interface": "ens1f0", "direction": "ingress", "src": "10.0.0.1", "peer_qp": 0x110,
+            "dscp": 26, "packets": 400, "ce": 107, "cnp_received": 27,
+        }),
+    );
 }

@@ -25,7 +25,8 @@ pub enum Stage {
     Aarch64,
 }
 
-const SUITE_PACKAGES: [&str; 21] = [
+const SUITE_PACKAGES: [&str; 22] = [
+    "bpftool",
     "bsdutils",
     "chromium",
     "ignition",
