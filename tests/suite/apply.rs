@@ -86,3 +86,30 @@ fn a_journal_of_format_1_opens_and_a_later_one_is_left_alone() {
     assert_eq!(tree.run("apply --revert").0.len(), 6);
     assert_eq!(tree.0.read(TOS), "0\n");
 }
+
+#[test]
+fn an_old_value_that_cannot_be_restored_is_kept() {
+    let tree = Tree::new("ens1");
+    let file = tree.0.write("proc/sys/net/ipv4/tcp_ecn", "2");
+    tree.run("apply");
+    std::fs::remove_file(&file).unwrap();
+    rocemark(&format!("apply --revert --root {}", tree.root())).refused(&["could not be restored"]);
+    tree.0.write("proc/sys/net/ipv4/tcp_ecn", "1");
+    tree.run("apply --revert");
+    assert_eq!(tree.0.read("proc/sys/net/ipv4/tcp_ecn").trim(), "2");
+}
+
+#[test]
+fn each_network_namespace_reverts_its_own_values() {
+    need!(root, "mount");
+    let lab = Lab::new();
+    sh("mount -t tmpfs none /run");
+    let ecn = || sh("cat /proc/sys/net/ipv4/tcp_ecn");
+    sh("echo 0 > /proc/sys/net/ipv4/tcp_ecn; rocemark apply --exclude '*'");
+    lab.at_receiver(|| {
+        sh("echo 2 > /proc/sys/net/ipv4/tcp_ecn; rocemark apply --revert");
+        assert_eq!(ecn(), "2\n");
+    });
+    rocemark("apply --revert").ok();
+    assert_eq!(ecn(), "0\n");
+}

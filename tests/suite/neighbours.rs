@@ -236,3 +236,15 @@ fn a_pattern_that_matches_nothing_is_a_finding() {
     let ran = rocemark("run -i esn* --duration 10ms --strict --format json").exits(1);
     ran.records().assert_finding("no-interface", "fail", &["esn*"]);
 }
+
+#[test]
+fn a_vlan_rule_under_xdp_is_warned_of() {
+    need!(root);
+    let lab = Lab::new();
+    let policy = lab.dir.write("policy.toml", "[[rule]]\nvlan = 100\ndscp = 10");
+    for (hook, is_warned) in [("xdp", true), ("tc", false)] {
+        let ran =
+            rocemark(&format!("run -i {TX} --hook {hook} --policy {policy} --duration 10ms")).ok();
+        assert_eq!(ran.err.contains("can miss under XDP"), is_warned);
+    }
+}

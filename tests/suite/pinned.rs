@@ -249,3 +249,27 @@ fn maps_that_format_1_left_behind_are_read_whole() {
         }),
     );
 }
+
+#[test]
+fn a_filter_whose_pins_were_deleted_is_named_and_can_be_forced_off() {
+    need!(root, "tc");
+    let _lab = Lab::new();
+    attach("--tc-attach clsact --mode drop");
+    sh("rm -r /sys/fs/bpf/rocemark");
+    let filters =
+        || sh(&format!("tc filter show dev {TX} ingress; tc filter show dev {TX} egress"));
+    assert!(rocemark("detach").ok().err.contains("--force") && filters().contains("rocemark"));
+    rocemark("detach --force").ok();
+    assert_eq!(filters(), "");
+}
+
+#[test]
+fn an_interface_that_took_its_hooks_to_another_namespace_is_named() {
+    need!(root, "ip");
+    let lab = Lab::new();
+    sh("ip link add vf0 up type veth peer name other");
+    rocemark("attach -i vf0 --tc-attach tcx").ok();
+    let pod = lab.at_receiver(|| Running::start(&mut tool("sleep 600")));
+    sh(&format!("ip link set vf0 netns {}", pod.pid()));
+    assert!(rocemark("status").ok().out.contains("vf0 (moved to another namespace)"));
+}

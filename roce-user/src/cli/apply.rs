@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::Common;
 use super::arguments::Excluding;
-use crate::host::settings::{self, DEFAULT_JOURNAL, Journal, Outcome};
+use crate::host::settings::{self, Journal, Outcome};
 use crate::host::{Configfs, Snapshot};
 use crate::text::{count, printable_path};
 
@@ -26,7 +26,7 @@ pub struct Apply {
     /// Restore the values from before the first apply
     #[arg(long)]
     revert: bool,
-    /// Where those values are kept [default: /run/rocemark/apply.json, under --root]
+    /// Where those values are kept [default: in /run/rocemark, one for each network namespace]
     #[arg(long, value_name = "FILE")]
     journal: Option<PathBuf>,
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub struct Apply {
 impl Apply {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let (root, policy) = (common.root()?, common.policy()?);
-        let path = self.journal.unwrap_or_else(|| root.path(DEFAULT_JOURNAL));
+        let path = self.journal.unwrap_or_else(|| Journal::default_path(&root));
         let mut journal =
             if self.dry_run { Journal::look_at(&path) } else { Journal::open(&path) }?;
         let changes = if self.revert {
@@ -78,6 +78,12 @@ impl Apply {
             with(Outcome::Refused) == 0,
             "{} could not be made; the reasons are listed above",
             count(with(Outcome::Refused), "setting")
+        );
+        ensure!(
+            !self.revert || self.dry_run || with(Outcome::Lacking) == 0,
+            "{} could not be restored: try again when it is back, or else delete {}",
+            count(with(Outcome::Lacking), "setting"),
+            printable_path(&path)
         );
         Ok(ExitCode::SUCCESS)
     }

@@ -45,6 +45,9 @@ pub struct Detach {
     /// Only these interfaces; the counts and the other interfaces stay
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     interfaces: Vec<String>,
+    /// Also remove rocemark's tc filters of other pin directories, such as one that was deleted
+    #[arg(long, conflicts_with = "interfaces")]
+    force: bool,
     #[command(flatten)]
     pinned: Pinned,
 }
@@ -53,7 +56,7 @@ impl Detach {
     pub fn run(self) -> Result<ExitCode> {
         let pins = self.pinned.pins();
         let removed = match self.interfaces[..] {
-            [] => datapath::detach(&pins)?.then(|| "every interface".into()),
+            [] => datapath::detach(&pins, self.force)?.then(|| "every interface".into()),
             _ => Some(datapath::detach_interfaces(&pins, &self.interfaces)?)
                 .filter(|names| !names.is_empty())
                 .map(|names| some_of(names, 8)),

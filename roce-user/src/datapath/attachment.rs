@@ -148,7 +148,19 @@ impl Attachment {
                  totals. Attach to one of them"
             );
         }
+        let has_members = links
+            .iter()
+            .any(|link| settings.interfaces.iter().any(|chosen| link.master == Some(chosen.index)));
         for rule in &self.request.policy.rules {
+            if settings.hook == Hook::Xdp
+                && (!rule.vlan.is_empty() || has_members && !rule.interface.is_empty())
+            {
+                log::warn!(
+                    "rule {:?} can miss under XDP, which sees neither offloaded VLAN tags nor a \
+                     bond's name: use --hook tc",
+                    rule.name
+                );
+            }
             if let Some(path) =
                 rule.cgroup.as_ref().filter(|path| !settings.cgroups.contains_key(*path))
             {

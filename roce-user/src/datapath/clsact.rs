@@ -85,6 +85,14 @@ pub fn remove(
     Ok(())
 }
 
+/// The filters of pinned datapaths. Those that outlast a `detach` belong to another pin directory,
+/// which may be gone.
+pub fn pinned(socket: &mut Socket, ifindex: u32, direction: Direction) -> io::Result<Vec<Place>> {
+    Ok(ours(socket, ifindex, direction)?
+        .filter(|place| place.handle & !ID_MASK == PINNED_TAG)
+        .collect())
+}
+
 /// Adds our filter as early as the others allow, and returns its priority.
 pub fn add(
     socket: &mut Socket,

@@ -71,7 +71,7 @@ impl Programs {
         };
         let advice = match point {
             Point::Xdp => "XDP with fragments needs Linux 5.18 or a backport: use --hook tc",
-            _ => "it needs Linux 5.14 or newer with CONFIG_NET_CLS_BPF",
+            _ => "it needs Linux 5.14 or newer (5.18 on Arm) with CONFIG_NET_CLS_BPF",
         };
         match loaded {
             Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),

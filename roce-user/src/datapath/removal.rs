@@ -1,12 +1,16 @@
 //! Takes the datapath off interfaces.
 
 use anyhow::{Result, ensure};
+use roce_common::key::Direction;
 
 use super::hooks::Hooks;
 use super::settings::Interface;
 use super::sys::GracePeriod;
-use super::{PinDir, Point, Settings, State, own_namespace};
+use super::{PinDir, Point, Settings, State, clsact, own_namespace};
+use crate::netlink::link::Link;
+use crate::netlink::{Socket, tc};
 use crate::policy::matches_any;
+use crate::text::printable;
 
 pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
     ensure!(
@@ -28,8 +32,8 @@ pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) ->
 }
 
 /// Removes the pinned datapath, of any format, and the filters of killed `run` commands. Tells
-/// whether there was pinned state.
-pub fn detach(pins: &PinDir) -> Result<bool> {
+/// whether there was pinned state. With `force`, the filters of other pin directories go too.
+pub fn detach(pins: &PinDir, force: bool) -> Result<bool> {
     let had_state = pins.has_state()?;
     // A directory that is not on bpffs can hold no pins, and is none of our business.
     let lock = if had_state {
@@ -45,16 +49,37 @@ pub fn detach(pins: &PinDir) -> Result<bool> {
             require_same_namespace(&settings)?;
         }
     }
+    let mut socket = Socket::route()?;
     for link in hooks.links()? {
         [Point::Ingress, Point::Egress]
             .into_iter()
             .try_for_each(|point| hooks.detach(link.index, point))?;
+        deal_with_strangers(&mut socket, &link, force)?;
     }
     if lock.is_some() {
         pins.clear()?;
         pins.remove_if_empty();
     }
     Ok(had_state)
+}
+
+fn deal_with_strangers(socket: &mut Socket, link: &Link, force: bool) -> Result<()> {
+    let mut places = clsact::pinned(socket, link.index, Direction::Ingress)?;
+    places.extend(clsact::pinned(socket, link.index, Direction::Egress)?);
+    if places.is_empty() {
+        return Ok(());
+    }
+    let name = printable(&link.name);
+    if force {
+        places.into_iter().try_for_each(|place| tc::delete_filter(socket, place))?;
+        log::info!("removed another pin directory's tc filters from {name}");
+    } else {
+        log::warn!(
+            "{name} still has rocemark's tc filters from another pin directory: give that \
+             --pin-dir, or if it is gone, --force"
+        );
+    }
+    Ok(())
 }
 
 /// Detaches the pinned datapath from some interfaces only, and returns their names.

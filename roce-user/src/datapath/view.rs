@@ -101,14 +101,15 @@ pub(super) fn hook_statuses(settings: &Settings, hooks: &mut Hooks) -> Result<Ve
     let links = if is_here { hooks.links()? } else { Vec::new() };
     let mut statuses = Vec::new();
     for interface in &settings.interfaces {
-        let name = links
-            .iter()
-            .find(|link| link.index == interface.index)
-            .map_or(&interface.name, |link| &link.name);
+        let present = links.iter().find(|link| link.index == interface.index);
+        let name = present.map_or(&interface.name, |link| &link.name);
         for point in settings.hook.points() {
             let hook = hooks.mechanism(interface.index, point)?;
+            // A link goes wherever its interface does, such as into a pod.
+            let has_moved = is_here && present.is_none() && hook.is_some();
+            let note = if has_moved { " (moved to another namespace)" } else { "" };
             statuses.push(HookStatus {
-                interface: name.clone(),
+                interface: format!("{name}{note}"),
                 direction: point.direction().name(),
                 program: point.program_name(),
                 hook,

@@ -57,15 +57,13 @@ impl Binder {
             }
         }
         let links: BTreeSet<Link> = self.sets.keys().map(|(link, _)| *link).collect();
-        let mut values: HashMap<_, _> = links
-            .into_iter()
-            .flat_map(|link| {
-                rdma.counter_sets(link)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .map(move |(set, raw)| ((link, set), raw))
-            })
-            .collect();
+        let mut values = HashMap::new();
+        for link in links {
+            let Ok(sets) = rdma.counter_sets(link) else { continue };
+            values.extend(sets.into_iter().map(|(set, raw)| ((link, set), raw)));
+            // A set goes with its queue pair, whose number may have a new owner already.
+            self.sets.retain(|key, set| key.0 != link || values.contains_key(&(link, *set)));
+        }
         for (key, qp) in &mut chosen {
             qp.counters = self.sets.get(key).and_then(|set| values.remove(&(key.0, *set)));
         }
@@ -89,9 +87,13 @@ impl Binder {
         }
         // It fails for one that someone else has bound, and that is left as it is.
         match rdma.ask(&link.bind_request(qp.qp)) {
-            Ok(reply) => self.sets.extend(
-                Attributes(&reply).u32(attribute::COUNTER_ID).map(|set| ((link, qp.qp), set)),
-            ),
+            Ok(reply) => {
+                if let Some(set) = Attributes(&reply).u32(attribute::COUNTER_ID) {
+                    // Whoever had this set before is gone.
+                    self.sets.retain(|key, held| (key.0, *held) != (link, set));
+                    self.sets.insert((link, qp.qp), set);
+                }
+            }
             Err(error) => log::debug!("QP {} cannot be bound: {error}", qp.qp),
         }
     }

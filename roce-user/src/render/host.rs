@@ -19,7 +19,7 @@ RemainAfterExit=yes
 ";
 
 const LINK_PAUSE_OFF: &str = r#"    if ethtool -a "$1" | grep -Eq '^(RX|TX):.*on$'; then
-        ethtool -A "$1" rx off tx off || status=1
+        ethtool -A "$1" rx off tx off && paused=yes || status=1
     fi
 "#;
 
@@ -102,7 +102,12 @@ pub(super) fn script(policy: &Policy, preamble: &str) -> String {
 
 set_link() {{
     dcb app {classify} || status=1
-{link_pause}    dcb pfc set dev "$1" prio-pfc all:off{lossless} || status=1
+    paused=
+{link_pause}    if ! dcb pfc set dev "$1" prio-pfc all:off{lossless}; then
+        status=1
+        # A link must not be left with neither.
+        [ -z "$paused" ] || ethtool -A "$1" rx on tx on
+    fi
     # Only NVIDIA's OFED driver has these; elsewhere the firmware decides.
     ecn=/sys/class/net/$1/ecn
     [ -d "$ecn" ] || return 0

@@ -2,16 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Setting;
+use crate::host::Root;
 use crate::text::printable_path;
 
 /// None of the settings survives a reboot, and nor does /run.
-pub const DEFAULT_JOURNAL: &str = "/run/rocemark/apply.json";
+const DEFAULT_JOURNAL: &str = "/run/rocemark/apply.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,15 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Network namespaces share /run but not their settings, so each has a journal of its own.
+    pub fn default_path(root: &Root) -> PathBuf {
+        let path = root.path(DEFAULT_JOURNAL);
+        match fs::metadata("/proc/thread-self/ns/net").ok().filter(|_| root.is_live()) {
+            Some(namespace) => path.with_extension(format!("{}.json", namespace.ino())),
+            None => path,
+        }
+    }
+
     /// Waits for any other `apply`.
     pub fn open(path: &Path) -> Result<Self> {
         let parent = std::path::absolute(path)?.parent().map(PathBuf::from).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-pub use journal::{DEFAULT_JOURNAL, Journal};
+pub use journal::Journal;
 pub use plan::{Change, Outcome, apply, plan, revert};
 
 use super::inventory::with_cm_directory;
@@ -103,9 +103,14 @@ impl Setting {
                 PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into()),
             ),
             Self::DscpPriority { netdev, dscp } => {
-                // Adding comes first: an empty table would flip the port to trusting PCP for a moment.
-                // Some drivers then drop the old entry themselves, so the table is read each time.
-                for add in [true, false] {
+                // Deleting comes first, as ice maps a DSCP only once; but not if that empties the
+                // table, which flips mlx5 to trusting PCP. A driver may drop the old entry itself,
+                // so the table is read each time.
+                let table = dcb::read(netdev)?;
+                let is_alone = (0..64)
+                    .map(Dscp::from_bits)
+                    .all(|other| other == *dscp || table.priorities_of(other).is_empty());
+                for add in [is_alone, !is_alone] {
                     let (held, wanted) = (priorities(&self.read(root)?), priorities(value));
                     let differing = if add { wanted & !held } else { held & !wanted };
                     for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {

@@ -111,9 +111,29 @@ pub fn apply(
             journal.save(setting, old)?;
             write(root, setting, &mut change);
         }
+        if matches!(setting, Setting::Pfc { .. })
+            && change.outcome == Outcome::Refused
+            && let Some(((pause @ Setting::LinkPause { .. }, _), earlier)) =
+                plan.iter().zip(&mut changes).next_back()
+        {
+            take_back(root, pause, earlier);
+        }
         changes.push(change);
     }
     Ok(changes)
+}
+
+/// A link must not be left with neither pause nor PFC.
+fn take_back(root: &Root, pause: &Setting, change: &mut Change) {
+    if let Some(old) = change.from.as_ref().filter(|_| change.outcome == Outcome::Changed) {
+        let reason = match pause.write(root, old) {
+            Ok(()) => "put back, as PFC was refused".into(),
+            Err(error) => {
+                format!("it is off though PFC was refused, and cannot be put back: {error}")
+            }
+        };
+        (change.outcome, change.reason) = (Outcome::Refused, Some(reason));
+    }
 }
 
 /// Restores the saved values, last first. Those that fail stay in the journal for another try.
@@ -124,7 +144,7 @@ pub fn revert(root: &Root, journal: &mut Journal, dry_run: bool) -> Result<Vec<C
         if !dry_run && change.outcome == Outcome::WouldChange {
             write(root, &saved.setting, &mut change);
         }
-        if !dry_run && change.outcome != Outcome::Refused {
+        if !dry_run && matches!(change.outcome, Outcome::Changed | Outcome::Unchanged) {
             journal.forget(&saved.setting)?;
         }
         changes.push(change);
