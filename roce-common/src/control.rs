@@ -27,7 +27,7 @@ pub mod map {
 #[repr(C)]
 pub struct Bank {
     pub rules: Ruleset,
-    /// Not zero: look inside GRE and ERSPAN.
+    /// Not zero: the packets are a switch's copies, plain or inside GRE or ERSPAN.
     pub unwrap_mirrors: Shared32,
     pub settings_len: Shared32,
     /// What the bank was compiled from, for other processes. The kernel does not read it.

@@ -89,6 +89,7 @@ impl Monitor {
         if let Some(sampled) = self.sflow.as_ref().map(|(collector, _)| collector.totals()) {
             totals.cells.extend(sampled.cells);
             totals.untracked += sampled.untracked;
+            totals.bad_datagrams = sampled.bad_datagrams;
         }
         totals
     }

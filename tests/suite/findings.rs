@@ -200,3 +200,33 @@ fn each_demo_scenario_ends_in_its_findings_live_and_saved() {
         "{shown}"
     );
 }
+
+/// One packet of a sender's queue pair, marked or not, at the given second.
+fn sent(second: u64, sender: u32, qp: u32, psn: u32, is_marked: bool) -> (u64, Vec<u8>) {
+    let frame = Frame::write(v4(sender), v4(9), qp, psn, 64).port(50_000 + qp as u16);
+    (second * 1_000_000 + u64::from(psn), frame.tos(106 + u8::from(is_marked)).build())
+}
+
+#[test]
+fn an_incast_shows_however_it_is_spread_but_not_across_time() {
+    let is_incast = |frames: &mut dyn Iterator<Item = (u64, Vec<u8>)>| {
+        let records = read_file(&timed_pcap(frames), "");
+        assert!(records.faults().contains(&"congestion"));
+        records.faults().contains(&"incast")
+    };
+    let thinly = |at: u32| sent(1, 1 + at % 4, 2 + at % 32, at / 32, at / 32 < 4);
+    assert!(is_incast(&mut (0..640).map(thinly)));
+    let briefly = |at: u32| sent(1, 1 + at % 3, 2, at / 3, at / 3 < 100);
+    assert!(is_incast(&mut (0..45_000).map(briefly)));
+    let in_turns = |at: u32| sent(600 * u64::from(at / 50), 1 + at / 50, 2, at, true);
+    assert!(!is_incast(&mut (0..150).map(in_turns)));
+}
+
+#[test]
+fn one_long_pause_is_a_storm_in_any_capture() {
+    for (frames, is_storm) in [(400, true), (200, false)] {
+        let pauses = (0..frames).map(|at| (at * 300, pfc(3, 0xffff)));
+        let records = read_file(&timed_pcap(pauses.chain([sent(60, 1, 2, 0, false)])), "");
+        assert_eq!(records.faults().contains(&"pause-storm"), is_storm);
+    }
+}

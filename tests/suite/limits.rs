@@ -109,3 +109,17 @@ fn a_block_of_any_type_that_is_too_short_is_damage() {
         assert!(ran.err.contains("is damaged"), "{kind}: {ran:?}");
     }
 }
+
+#[test]
+fn packets_that_a_pcapng_file_says_are_missing_or_unreadable_are_warned_of() {
+    let start = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, 0, 0, 28, 1, 20, 1, 0, 20];
+    let statistics = [5, 40, 0, 0, 0, 0x8_0005, 5000, 0, 0, 40];
+    let obsolete = [2, 32, 0, 0, 0, 0, 0, 32];
+    let dir = Dir::new();
+    for (block, warning) in [(&statistics[..], "dropped 5000"), (&obsolete, "editcap")] {
+        let bytes: Vec<u8> =
+            start.iter().chain(block).flat_map(|word: &u32| word.to_le_bytes()).collect();
+        let ran = rocemark(&format!("read {}", dir.write("capture", bytes))).ok();
+        assert!(ran.err.contains(warning), "{ran:?}");
+    }
+}

@@ -149,3 +149,24 @@ fn a_real_exporter_is_understood() {
         );
     }
 }
+
+#[test]
+fn a_plain_span_may_be_cut_short_once_it_is_named_as_one() {
+    need!(root);
+    let lab = Lab::new();
+    let cut: Vec<Vec<u8>> =
+        writes(5, CE).iter().map(|frame| frame.build()[..128].to_vec()).collect();
+    let file = lab.dir.write("span", pcap(cut.clone()));
+    Records::of(&format!("read {file}")).assert_finding("unparsed", "unknown", &["--mirror"]);
+    let run = lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror")));
+    lab::send_on(TX, cut);
+    for records in [run.stop(), Records::of(&format!("read --mirror {file}"))] {
+        assert_has(records.flow(json!({})), json!({"packets": 5, "bytes": 5 * 330, "ce": 5}));
+    }
+}
+
+#[test]
+fn sflow_that_was_cut_short_is_a_finding() {
+    let datagram = sflow(100, &writes(3, CE));
+    read([udp(6343, datagram[..100].to_vec())]).assert_finding("unparsed", "unknown", &["sFlow"]);
+}

@@ -55,6 +55,8 @@ impl Layer {
 pub enum Mirrors {
     Opaque,
     Unwrap,
+    /// Also take every frame for a switch's copy, which may be shorter than it says.
+    Everything,
 }
 
 /// How a layer ends: `Ok` with the next one, or `Err` with the packet's class.
@@ -80,6 +82,9 @@ pub fn advance<F: Frame>(
     mirrors: Mirrors,
     packet: &mut Packet,
 ) -> bool {
+    if mirrors == Mirrors::Everything {
+        packet.traits |= Packet::MIRRORED;
+    }
     let step = one_layer(frame, *layer, mirrors, packet).map(|inner| *layer = inner);
     packet.class = step.err().unwrap_or(Class::TooDeep);
     step.is_ok()
@@ -125,7 +130,7 @@ fn one_layer<F: Frame>(
             }
             tunnel::overlay(frame, payload, packet)
         }
-        protocol::GRE if mirrors == Mirrors::Unwrap => tunnel::mirror(frame, payload, packet),
+        protocol::GRE if mirrors != Mirrors::Opaque => tunnel::mirror(frame, payload, packet),
         _ => Err(Class::Other),
     }
 }

@@ -17,7 +17,6 @@ pub struct Collector {
     untracked: u64,
     listed: u64,
     pub datagrams: u64,
-    pub bad_datagrams: u64,
 }
 
 impl Collector {
@@ -30,7 +29,6 @@ impl Collector {
             untracked: 0,
             listed: 0,
             datagrams: 0,
-            bad_datagrams: 0,
         }
     }
 
@@ -40,7 +38,8 @@ impl Collector {
 
     pub fn receive(&mut self, datagram: &[u8]) {
         self.datagrams += 1;
-        self.bad_datagrams += u64::from(!sflow::count(&mut self.table, None, datagram));
+        let is_whole = sflow::count(&mut self.table, None, datagram);
+        self.table.bad_datagrams += u64::from(!is_whole);
     }
 
     /// Adds the samples since the last call to `flows`, and finishes those with none for `idle`.

@@ -15,8 +15,10 @@ const MAX_SECTION_INTERFACES: usize = 1 << 16;
 const PCAP_HEADER: usize = 24;
 const PCAP_RECORD_HEADER: usize = 16;
 const SECTION_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-const BLOCKS_READ: [u32; 4] =
-    [pcapng::SHB_MAGIC, pcapng::IDB_MAGIC, pcapng::EPB_MAGIC, pcapng::SPB_MAGIC];
+const BLOCKS_READ: [u32; 5] =
+    [pcapng::ISB_MAGIC, pcapng::SHB_MAGIC, pcapng::IDB_MAGIC, pcapng::EPB_MAGIC, pcapng::SPB_MAGIC];
+const OBSOLETE_PACKET_BLOCK: u32 = 2;
+const OPTIONS_DROPPED: [OptionCode; 2] = [OptionCode(5), OptionCode(7)];
 const SMALLEST_BLOCK: usize = 12;
 const OPTION_FLAGS: OptionCode = OptionCode(2);
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -40,6 +42,8 @@ pub trait Sink {
     type Interface: Copy;
     fn interface(&mut self, described: Described) -> Self::Interface;
     fn packet(&mut self, interface: Self::Interface, record: Record<'_>);
+    /// How many packets the capturing host says that it has missed so far on one interface.
+    fn dropped(&mut self, packets: u64);
 }
 
 /// How a file ended. What came before has reached the sink in every case.
@@ -127,6 +131,9 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
         }
         let len = record_len(word(&head[4..], is_big_endian))?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
+        if word(bytes, is_big_endian) == OBSOLETE_PACKET_BLOCK {
+            return Err("it has pcapng's obsolete Packet Blocks, which `editcap` converts".into());
+        }
         // The library is given no block that is not needed: it does not check them all as well.
         if !BLOCKS_READ.contains(&word(bytes, is_big_endian)) {
             if word(&bytes[len - 4..], is_big_endian) as usize != len {
@@ -171,6 +178,11 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
                     interface,
                     Record { time_ns, direction, frame: captured(bytes, block.origlen) },
                 );
+            }
+            Block::InterfaceStatistics(block) => {
+                let dropped =
+                    OPTIONS_DROPPED.map(|code| number(&block.options, code, is_big_endian));
+                sink.dropped(dropped.into_iter().flatten().fold(0, u64::saturating_add));
             }
             Block::SimplePacket(block) => {
                 let bytes = block.data.get(..block.origlen as usize).unwrap_or(block.data);

@@ -47,6 +47,7 @@ pub struct Analysis {
     neighbours: Neighbours,
     timeline: Timeline,
     link_speed: Option<u64>,
+    pub mirrors: Mirrors,
     longest: Option<Duration>,
     file: File,
 }
@@ -60,6 +61,7 @@ struct File {
     cooked_places: HashMap<u32, u32>,
     unknown_links: BTreeSet<u16>,
     has_known_link: bool,
+    dropped: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,7 @@ impl Analysis {
             neighbours: Neighbours::default(),
             timeline: Timeline::default(),
             link_speed,
+            mirrors: Mirrors::Unwrap,
             longest: None,
             file: File::default(),
         }
@@ -95,6 +98,13 @@ impl Analysis {
             .filter(|duration| !duration.is_zero());
         self.neighbours.close_file(duration);
         self.longest = self.longest.max(duration);
+        if self.file.dropped > 0 {
+            log::warn!(
+                "{}: the capturing host dropped {} or more, so what seems absent may not be",
+                text::printable(name),
+                text::count(self.file.dropped, "packet")
+            );
+        }
         if !self.file.unknown_links.is_empty() {
             let types = text::some_of(&self.file.unknown_links, 5);
             if !self.file.has_known_link {
@@ -163,7 +173,7 @@ impl Analysis {
             place.unwrap_or(interface.place),
             Scope::of(header.direction.or(direction)),
         );
-        parse(&mut frame, header.first, Mirrors::Unwrap, &mut packet);
+        parse(&mut frame, header.first, self.mirrors, &mut packet);
         if !packet.is(Packet::MIRRORED) {
             packet.len = packet.len.saturating_sub(header.excess);
         }
@@ -198,7 +208,9 @@ impl Analysis {
     fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
         let from = |offset: u32| bytes.get(offset as usize..).unwrap_or_default();
         if packet.protocol == protocol::UDP && packet.dst_port == sflow::PORT {
-            sflow::count(&mut self.table, Some(&self.file.name), from(packet.payload_offset));
+            let datagram = from(packet.payload_offset);
+            let is_whole = sflow::count(&mut self.table, Some(&self.file.name), datagram);
+            self.table.bad_datagrams += u64::from(!is_whole);
         } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
             let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
             let is_inner = packet.key.scope.has(Scope::TUNNELLED);
@@ -236,6 +248,10 @@ impl Sink for Analysis {
             link,
             bits_per_second: self.link_speed.or(described.bits_per_second),
         }
+    }
+
+    fn dropped(&mut self, packets: u64) {
+        self.file.dropped = self.file.dropped.max(packets);
     }
 
     #[inline(always)]

@@ -26,13 +26,16 @@ struct Paused {
     so_far: Pause,
     since_ns: u64,
     until_ns: u64,
+    unbroken: Duration,
 }
 
 impl Paused {
     /// A frame replaces the one before, whose time may not have run out.
     fn settle(&mut self, now: u64) {
-        self.so_far.paused +=
-            Duration::from_nanos(self.until_ns.min(now).saturating_sub(self.since_ns));
+        let lasted = Duration::from_nanos(self.until_ns.min(now).saturating_sub(self.since_ns));
+        self.so_far.paused += lasted;
+        self.so_far.longest = self.so_far.longest.max(self.unbroken + lasted);
+        self.unbroken = if now <= self.until_ns { self.unbroken + lasted } else { Duration::ZERO };
         (self.since_ns, self.until_ns) = (now, now);
     }
 }
@@ -76,12 +79,14 @@ impl Neighbours {
                 frames: 0,
                 resumes: 0,
                 paused: Duration::ZERO,
+                longest: Duration::ZERO,
                 paused_ratio: None,
                 link_bits_per_second: station.bits_per_second.unwrap_or(ASSUMED_BITS_PER_SECOND),
                 is_link_speed_assumed: station.bits_per_second.is_none(),
             },
             since_ns: now,
             until_ns: now,
+            unbroken: Duration::ZERO,
         });
         paused.settle(now);
         paused.until_ns = now.saturating_add(
@@ -106,6 +111,10 @@ impl Neighbours {
             match (head >> 9, value) {
                 (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 9, _flags, tables @ ..]) => {
                     found.ets = ets(tables);
+                }
+                // A recommendation, which a willing neighbour adopts.
+                (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 10, _reserved, tables @ ..]) => {
+                    found.ets = found.ets.or(ets(tables));
                 }
                 (ORGANISATION_TLV, [0x00, 0x80, 0xc2, 11, flags, enabled, ..]) => {
                     found.pfc = Some(Pfc { willing: flags & 0x80 != 0, enabled: *enabled });

@@ -12,7 +12,9 @@ use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::{PSN_MASK, event};
 
 use super::table::Table;
-use crate::flows::{Connections, Delays, Flow, Timing, link_directions, pair_queue_pairs};
+use crate::flows::{
+    Connections, Counts, Delays, Flow, Mark, Timing, link_directions, pair_queue_pairs,
+};
 
 /// Requests that are timed at once in one flow; those beyond are skipped.
 const MAX_OUTSTANDING: usize = 64;
@@ -84,11 +86,11 @@ impl Stopwatch {
             (watch.window_end_ns, watch.window_bytes) = (now.saturating_add(self.window_ns), 0);
         }
         watch.window_bytes += u64::from(packet.len);
+        if packet.ecn() == ecn::CE {
+            watch.marked(Counts::of(&table.entries[at].slot.own).packets(), now);
+        }
         if packet.class == Class::Tcp {
             return;
-        }
-        if packet.ecn() == ecn::CE {
-            watch.marked(now);
         }
         if packet.class == Class::Cnp || opcode::is_response(packet.opcode) {
             if let Some(data) = watch.opposite.or_else(|| self.pair(table, known, at)) {
@@ -152,6 +154,10 @@ impl Stopwatch {
         for (flow, mut watch) in
             flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none())
         {
+            // Simple packet blocks have no time.
+            if watch.timing.last_ns == 0 && flow.packets() > 1 {
+                continue;
+            }
             if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
                 (watch.timing.ce_to_cnp, watch.timing.request_to_ack) =
                     (Delays::default(), Delays::default());
@@ -166,7 +172,9 @@ impl Stopwatch {
 
 impl Watch {
     #[inline]
-    fn marked(&mut self, now: u64) {
+    fn marked(&mut self, packets: u64, now: u64) {
+        let mark = Mark { time_ns: now, packets };
+        self.timing.marks.get_or_insert((mark, mark)).1 = mark;
         let is_answerable = |marked: u64| {
             marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS
                 && now.abs_diff(self.last_ce_ns) < CALM_NS

@@ -50,6 +50,7 @@ pub struct Table {
     cells: Vec<Tally>,
     cell_numbers: HashMap<CellKey, u32>,
     untracked: u64,
+    pub bad_datagrams: u64,
 }
 
 impl Table {
@@ -68,6 +69,7 @@ impl Table {
             cells: Vec::new(),
             cell_numbers: HashMap::default(),
             untracked: 0,
+            bad_datagrams: 0,
         };
         table.grow_guesses();
         table.set_policy(policy);
@@ -218,8 +220,12 @@ impl Table {
             dscp: key.dscp().map(Dscp::from_bits),
             counts: Counts::of(&self.cells[cell as usize]),
         });
-        let mut totals =
-            Totals { cells: cells.collect(), untracked: self.untracked, ..Totals::default() };
+        let mut totals = Totals {
+            cells: cells.collect(),
+            untracked: self.untracked,
+            bad_datagrams: self.bad_datagrams,
+            ..Totals::default()
+        };
         totals.tidy();
         totals
     }

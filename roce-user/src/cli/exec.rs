@@ -3,6 +3,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use roce_common::packet::ecn;
 
 use super::Common;
 use super::arguments::{MaybeTos, tos};
@@ -24,7 +25,7 @@ pub struct Exec {
     #[arg(long, value_name = "N", value_parser = tos, allow_negative_numbers = true, group = "class")]
     tos: Option<MaybeTos>,
     /// A DSCP, by number or name; it gets ECT(0)
-    #[arg(long, value_name = "N", group = "class")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, group = "class")]
     dscp: Option<Dscp>,
     /// One of libfabric's traffic classes
     #[arg(long, value_enum, value_name = "CLASS", ignore_case = true, group = "class")]
@@ -47,6 +48,12 @@ impl Exec {
         if let Some(tos) = self.tos.map_or(named.or(Some(roce.tos())), |MaybeTos(tos)| tos) {
             if self.tos.is_some() && tos.0 == roce.dscp.value() && tos.0 != 0 {
                 log::warn!("--tos {tos} is DSCP {}; for DSCP {tos}, use --dscp {tos}", tos.dscp());
+            }
+            if tos.0 & ecn::MASK == ecn::CE {
+                log::warn!(
+                    "ToS {tos} marks every packet as congested; {} does not",
+                    tos.dscp().with_ect()
+                );
             }
             launch::set_class(&mut command, tos)?;
         }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use roce_common::parse::Mirrors;
 
 use super::arguments::{Choosing, flow_count};
 use super::{Common, judged};
@@ -35,6 +36,9 @@ pub struct Read {
     /// Flows beyond this many are counted in the totals only
     #[arg(long, value_name = "N", value_parser = flow_count(), default_value_t = DEFAULT_MAX_FLOWS)]
     max_flows: u32,
+    /// It was captured from a switch's SPAN, which may cut frames short. ERSPAN and GRE need no flag
+    #[arg(long)]
+    mirror: bool,
     /// Exit with 1 if a finding fails
     #[arg(long)]
     strict: bool,
@@ -56,6 +60,9 @@ impl Read {
         let policy = common.policy()?;
         self.html.as_deref().map(refuse_to_overwrite).transpose()?;
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
+        if self.mirror {
+            analysis.mirrors = Mirrors::Everything;
+        }
         self.files.iter().try_for_each(|file| read(&mut analysis, file))?;
         let traffic = analysis.finish();
         let (findings, selection) = (check_capture(&traffic, &policy), self.choosing.selection());

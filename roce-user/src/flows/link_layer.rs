@@ -28,6 +28,8 @@ pub struct Pause {
     /// Frames that lifted the pause; they are not among `frames`.
     pub resumes: u64,
     pub paused: Duration,
+    /// The longest pause without a break.
+    pub longest: Duration,
     /// The share of the capture's duration.
     pub paused_ratio: Option<f64>,
     /// Frames give their time in units of 512 bits, so `paused` depends on this.

@@ -21,7 +21,7 @@ pub use live::LiveFlows;
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Percentiles, Timing};
+pub use timing::{Delays, Mark, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 
 use std::time::Duration;

@@ -12,8 +12,17 @@ pub struct Timing {
     pub last_ns: u64,
     /// Bits a second in the busiest window.
     pub peak_rate: Option<f64>,
+    /// The first and the last CE mark.
+    pub marks: Option<(Mark, Mark)>,
     pub ce_to_cnp: Delays,
     pub request_to_ack: Delays,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    pub time_ns: u64,
+    /// How many packets the flow had by then.
+    pub packets: u64,
 }
 
 /// A histogram that only has the buckets in use, as there can be a million of them.

@@ -37,6 +37,8 @@ pub struct Totals {
     pub cells: Vec<Total>,
     /// RoCE and TCP packets that found no room in the flow table.
     pub untracked: u64,
+    /// sFlow datagrams that could not be read to their end.
+    pub bad_datagrams: u64,
     /// Packets whose slot the index had no room to list. They are counted all the same.
     pub unindexed: u64,
     pub rewrite_failures: u64,

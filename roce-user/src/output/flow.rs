@@ -242,7 +242,10 @@ impl Row for FlowRecord {
         column("DSCP", Number, 0, |flow| known(flow.dscp, |dscp| dscp.to_string())),
         column("PACKETS", Number, 1, |flow| counted(flow.packets, flow.estimated_packets)),
         column("BYTES", Number, 8, |flow| counted(flow.bytes, flow.estimated_bytes)),
-        column("BIT/S", Extra, 5, |flow| known(flow.bits_per_second, scaled)),
+        column("BIT/S", Extra, 5, |flow| {
+            let sign = if flow.sampling_rate.is_some() { "~" } else { "" };
+            known(flow.bits_per_second, |rate| format!("{sign}{}", scaled(rate)))
+        }),
         column("PEAK", Extra, 9, |flow| applicable(flow.peak_bits_per_second, scaled)),
         column("CE", Alarm, 0, |flow| counted(flow.ce, flow.estimated_ce)),
         column("CNP", Alarm, 1, |flow| flow.for_roce(flow.cnp_received)),

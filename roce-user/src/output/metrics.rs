@@ -101,7 +101,7 @@ impl Exposition {
         self.single(
             "sflow_bad_datagrams_total",
             "Datagrams that were not sound sFlow 5.",
-            sflow.map(|collector| collector.bad_datagrams),
+            sflow.map(|_| totals.bad_datagrams),
         );
         self.single(
             "nic_sample_age_seconds",

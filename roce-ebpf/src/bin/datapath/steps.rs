@@ -111,7 +111,7 @@ pub fn dissect(hook: impl Steps, bank: usize) -> Option<()> {
 #[inline(always)]
 fn advance(hook: impl Hook, bank: u32) -> Option<bool> {
     let unwraps = CONTROL.get(0)?.banks[bank as usize & 1].unwrap_mirrors.get() != 0;
-    let mirrors = if unwraps { Mirrors::Unwrap } else { Mirrors::Opaque };
+    let mirrors = if unwraps { Mirrors::Everything } else { Mirrors::Opaque };
     // SAFETY: the value is this CPU's own, and the caller holds no borrow of it.
     let Scratch { packet, layer, header, .. } = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
     Some(parse::advance(&mut Copying::new(hook, header), layer, mirrors, packet))

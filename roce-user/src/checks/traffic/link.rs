@@ -1,5 +1,7 @@
 //! Findings below IP: pause frames, DCBX and RoCEv1.
 
+use std::time::Duration;
+
 use roce_common::packet::ROCE_PORT;
 
 use crate::checks::{Finding, Status};
@@ -7,17 +9,21 @@ use crate::flows::{Application, Dcbx, Ets, Pause, Pfc, Totals};
 use crate::policy::{Policy, Thresholds, priority_list};
 use crate::text::count;
 
+/// PFC watchdogs step in after about this long.
+const STALL: Duration = Duration::from_millis(100);
+
 pub fn pause_storm(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
-    let ratio = pause
-        .paused_ratio
-        .filter(|ratio| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks)?;
+    let is_much =
+        |ratio: &f64| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks;
+    let ratio = pause.paused_ratio.filter(|ratio| is_much(ratio) || pause.longest >= STALL)?;
     let what =
         pause.priority.map_or("the whole link".into(), |priority| format!("priority {priority}"));
     let assumed =
         if pause.is_link_speed_assumed { ", assuming 100 Gb/s (see --link-speed)" } else { "" };
     let message = format!(
-        "it paused {what} for {:.1}% of the time with {}{assumed}",
+        "it paused {what} for {:.1}% of the time, up to {:.1?} at a stretch, with {}{assumed}",
         100.0 * ratio,
+        pause.longest,
         count(pause.frames, "frame")
     );
     let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message)

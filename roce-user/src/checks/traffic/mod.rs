@@ -106,6 +106,20 @@ pub fn gaps(totals: &Totals) -> Vec<Finding> {
             Finding::new("unparsed", Status::Unknown, "snap length", message).fix(SNAP_LENGTH_FIX),
         );
     }
+    if summary.malformed > 0 && summary.malformed >= summary.packets / 100 {
+        let message = format!(
+            "{} contradict their own lengths, and are in no flow",
+            count(summary.malformed, "packet")
+        );
+        let finding = Finding::new("unparsed", Status::Unknown, "malformed", message);
+        findings.push(finding.fix("if a switch cuts its copies short, give --mirror"));
+    }
+    if totals.bad_datagrams > 0 {
+        let message =
+            format!("{} could not be read whole", count(totals.bad_datagrams, "datagram"));
+        let finding = Finding::new("unparsed", Status::Unknown, "sFlow", message);
+        findings.push(finding.fix("export sFlow version 5, and capture it with no snap length"));
+    }
     if summary.too_deep_packets > 0 {
         let message = format!(
             "{} had more than 2 VLAN tags, 2 tunnels or {} IPv6 extension headers",

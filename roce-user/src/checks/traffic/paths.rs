@@ -60,6 +60,9 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
     let evidence = format!("{}{flows}", count(retransmits, "retransmitted packet"));
     let naks = path.feedback.and_then(Feedback::naks).map(|(naks, _)| naks);
     let message = match naks {
+        Some(naks) if path.is_sampled => {
+            format!("{} among the samples{flows}", count(naks, "sequence NAK"))
+        }
         Some(naks) => format!("{} and {evidence}", count(naks, "sequence NAK")),
         None => format!("{evidence}; NAKs are not in view"),
     };

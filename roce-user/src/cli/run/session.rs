@@ -57,9 +57,10 @@ impl<'a> Session<'a> {
     pub fn start(options: &'a Run, common: &'a Common, runtime: &Runtime) -> Result<Self> {
         let policy = common.policy()?;
         let attaching = &options.attaching;
+        let sees_copies = options.mirror || attaching.interfaces.is_empty();
         ensure!(
-            !options.mirror || attaching.mode.is_none_or(|mode| mode == Mode::Observe),
-            "--mirror only observes, as it sees copies: leave out --mode"
+            !sees_copies || attaching.mode.is_none_or(|mode| mode == Mode::Observe),
+            "with a mirror or sFlow it only observes, as it sees copies: leave out --mode"
         );
         let (stop, hangup, watcher) =
             (Stop::new(runtime)?, signal(SignalKind::hangup())?, link::watch()?);
