@@ -46,6 +46,7 @@ impl Driver {
     /// Nanoseconds a packet, on each of the case's CPUs at once.
     fn time(&mut self, measured: &ProgramFd, case: &Case, packets: u32, first_psn: u32) -> f64 {
         let id_at = 34
+            + 4 * case.frame.tags.len() as u32
             + if case.frame.src.is_ipv6() { 20 } else { 0 }
             + if matches!(case.frame.body, Body::Tcp { .. }) { 0 } else { 12 };
         let stream = [0, first_psn, case.flows, id_at, if case.frame.tos == 2 { 2 } else { 0 }];
@@ -112,6 +113,11 @@ pub fn run() {
         Case { name: "1,000 flows", flows: 1000, ..plain.clone() },
         Case { name: "60,000 flows", flows: 60_000, ..plain.clone() },
         Case { name: "every packet rewritten", frame: data(2, 0).tos(2), ..plain.clone() },
+        Case {
+            name: "the slow path: a tag in the frame",
+            frame: data(2, 0).tagged(&[100]),
+            ..plain.clone()
+        },
         Case { name: "two CPUs on one flow", cpus: 2, ..plain.clone() },
     ];
     println!("| Case | Baseline adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
@@ -121,9 +127,11 @@ pub fn run() {
             Driver::new(case.point),
         );
         let (contenders, mut psn) = (driver.contenders(&ours), 0);
+        // The baseline knows no tags.
+        let untagged = Case { frame: case.frame.clone().tagged(&[]), ..case.clone() };
         let [baseline, own] = added(ROUNDS, |at| {
             psn += if at == 2 { PACKETS / case.flows } else { 0 };
-            driver.time(&contenders[at], &case, PACKETS, psn)
+            driver.time(&contenders[at], if at == 2 { &case } else { &untagged }, PACKETS, psn)
         });
         let (flows, summary) = ours.read();
         assert_eq!(
@@ -159,7 +167,7 @@ fn new_flows(case: &Case) {
     let rounds: Vec<[f64; 2]> = (0..7).map(round).collect();
     let [baseline, own] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
     println!(
-        "| a flow's first packet, {} rules ({:.1} million new flows a second) | {baseline:.0} | \
+        "| a flow's first packet, rules: {} ({:.1} million new flows a second) | {baseline:.0} | \
          {own:.0} | {:.2} |",
         case.rules,
         1e3 / own,

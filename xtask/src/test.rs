@@ -91,6 +91,8 @@ fn lint(shell: &Shell) -> Result<()> {
     ebpf::lint(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init deploy/package/postinst deploy/package/prerm")
         .run()?;
+    // Only Debian's own Node.js looks there by itself.
+    let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");
     cmd!(shell, "eslint --config xtask/eslint.json {REPORT_SCRIPT}").run()?;
     Ok(cmd!(shell, "tsc --noEmit --allowJs --checkJs --strict --target es2020 --typeRoots /nonexistent {REPORT_SCRIPT}").run()?)
 }
