@@ -93,7 +93,7 @@ fn lint(shell: &Shell) -> Result<()> {
         .run()?;
     // Only Debian's own Node.js looks there by itself.
     let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");
-    cmd!(shell, "eslint --config xtask/eslint.json {REPORT_SCRIPT}").run()?;
+    cmd!(shell, "eslint --format unix --config xtask/eslint.json {REPORT_SCRIPT}").run()?;
     Ok(cmd!(shell, "tsc --noEmit --allowJs --checkJs --strict --target es2020 --typeRoots /nonexistent {REPORT_SCRIPT}").run()?)
 }
 
