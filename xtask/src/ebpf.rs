@@ -31,8 +31,16 @@ pub fn build(shell: &Shell, check: bool) -> Result<()> {
     for name in OBJECTS {
         let built = format!("target/ebpf/bpfel-unknown-none/release/{name}");
         let stripped = format!("{built}.o");
+        // Mangled names hold a hash of the checkout's path. BTF has the functions' plain names.
+        let symbols = cmd!(shell, "llvm-nm-14 --no-sort --format=just-symbols {built}").read()?;
+        let hashed =
+            symbols.lines().filter(|name| name.starts_with("_R") || name.starts_with("anon."));
+        let renames =
+            hashed.enumerate().map(|(at, name)| format!("--redefine-sym={name}=local{at}"));
         // BTF stays: the kernel needs it. DWARF is most of the file, and only debuggers read it.
-        cmd!(shell, "llvm-objcopy-14 --strip-debug {built} {stripped}").quiet().run()?;
+        cmd!(shell, "llvm-objcopy-14 --strip-debug {renames...} {built} {stripped}")
+            .quiet()
+            .run()?;
         let committed = format!("{COMMITTED}/{name}.o");
         if check {
             let is_same =
