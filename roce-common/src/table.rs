@@ -236,6 +236,10 @@ impl Slot {
         same(0) && same(4) && same(5) && (!is_v6 || same(1) && same(2) && same(3))
     }
 
+    pub fn key(&self) -> FlowKey {
+        FlowKey::from_words(self.key.each_ref().map(Shared64::get))
+    }
+
     #[inline(always)]
     pub fn set_key(&self, key: &FlowKey) {
         for (word, value) in self.key.iter().zip(key.words()) {

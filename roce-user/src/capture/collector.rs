@@ -38,8 +38,7 @@ impl Collector {
 
     pub fn receive(&mut self, datagram: &[u8]) {
         self.datagrams += 1;
-        let is_whole = sflow::count(&mut self.table, None, datagram);
-        self.table.bad_datagrams += u64::from(!is_whole);
+        sflow::count(&mut self.table, None, datagram);
     }
 
     /// Adds the samples since the last call to `flows`, and finishes those with none for `idle`.

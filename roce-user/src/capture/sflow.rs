@@ -74,8 +74,8 @@ pub fn decode<'a>(mut datagram: &'a [u8], mut each: impl FnMut(Sample<'a>)) -> O
     Some(())
 }
 
-/// Counts the samples of a datagram in `table`, and tells whether it was sound.
-pub(super) fn count(table: &mut Table, file: Option<&str>, datagram: &[u8]) -> bool {
+/// Counts the samples of a datagram in `table`, and the datagram itself if it is unsound.
+pub(super) fn count(table: &mut Table, file: Option<&str>, datagram: &[u8]) {
     let counted = decode(datagram, |mut sample| {
         let interface = Some(format!("{}/{}", sample.agent, sample.port));
         let place =
@@ -84,7 +84,7 @@ pub(super) fn count(table: &mut Table, file: Option<&str>, datagram: &[u8]) -> b
         parse(&mut sample.frame, sample.first, Mirrors::Unwrap, &mut packet);
         table.count_sample(&packet, sample.rate);
     });
-    counted.is_some()
+    table.bad_datagrams += u64::from(counted.is_none());
 }
 
 fn word(input: &mut &[u8]) -> Option<u32> {

@@ -29,12 +29,6 @@ pub struct Entry {
     sampling: Option<Box<Sampling>>,
 }
 
-impl Entry {
-    pub fn key(&self) -> FlowKey {
-        FlowKey::from_words(self.slot.key.each_ref().map(|word| word.get()))
-    }
-}
-
 pub struct Table {
     policy: Policy,
     rules: Box<Ruleset>,
@@ -201,7 +195,7 @@ impl Table {
     }
 
     pub fn flow(&self, entry: &Entry) -> Flow {
-        let key = entry.key();
+        let key = entry.slot.key();
         let flow = Flow::new(key, self.origin(key.interface).clone());
         Flow { reading: Reading::of(&entry.slot), sampling: entry.sampling.clone(), ..flow }
     }

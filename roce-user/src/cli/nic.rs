@@ -57,20 +57,12 @@ impl Sampling {
         out: &mut Out,
         mut show: impl FnMut(&mut Out, &Sample, bool) -> Result<()>,
     ) -> Result<()> {
-        if !self.interfaces.is_empty()
-            && let Some(names) = sampler.names_if_none_matches()
-        {
-            bail!(
-                "no RDMA port is behind {}. There are: {}",
-                some_of(&self.interfaces, 4),
-                some_of(names, 24)
-            );
-        }
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let mut background = Background::spawn(move || sampler.sample())?;
         let (end, mut is_last) =
             (self.duration.map(|duration| Instant::now() + duration), self.once);
+        let mut is_first = true;
         loop {
             background.refresh(PATIENCE);
             let Some((sample, _)) = background.latest().filter(|(_, age)| *age < PATIENCE) else {
@@ -79,6 +71,16 @@ impl Sampling {
                      device out with --exclude"
                 );
             };
+            if std::mem::take(&mut is_first)
+                && sample.ports.is_empty()
+                && !sample.passed_over.is_empty()
+            {
+                bail!(
+                    "no RDMA port is behind {}. There are: {}",
+                    some_of(&self.interfaces, 4),
+                    some_of(&sample.passed_over, 24)
+                );
+            }
             show(out, sample, is_last)?;
             out.out.flush()?;
             if is_last {

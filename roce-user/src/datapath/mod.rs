@@ -22,6 +22,8 @@ mod view;
 
 use std::time::Duration;
 
+use crate::netlink::own_namespace;
+
 pub use attachment::Attachment;
 pub use hooks::{Hook, Point, TcAttach};
 pub use pins::{DEFAULT_PIN_DIR, PinDir};
@@ -40,11 +42,4 @@ pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The clock that BPF programs and other processes read too.
 fn monotonic_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
-}
-
-fn own_namespace() -> anyhow::Result<u64> {
-    use anyhow::Context;
-    Ok(rustix::fs::stat("/proc/thread-self/ns/net")
-        .context("cannot tell the network namespace: is /proc mounted?")?
-        .st_ino)
 }

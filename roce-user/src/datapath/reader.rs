@@ -10,7 +10,7 @@ use roce_common::cm::LOG_ENTRIES;
 use roce_common::key::FlowKey;
 use roce_common::table::Slot;
 
-use super::reclaim::{idle_time, is_in_use, key_of};
+use super::reclaim::{idle_time, is_in_use};
 use super::sys::GracePeriod;
 use super::{Settings, State, monotonic_time};
 use crate::flows::{Counts, LiveFlows, Origin, Reading, Source, Totals};
@@ -113,7 +113,7 @@ impl Reader {
             return None;
         }
         fence(Ordering::Acquire);
-        let (key, reading) = (key_of(slot), Reading::of(slot));
+        let (key, reading) = (slot.key(), Reading::of(slot));
         fence(Ordering::Acquire);
         // Its first packet is still on its way, or another process is freeing it.
         if reading.counts.packets() == 0 || slot.incarnation.get() != incarnation {

@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use roce_common::key::FlowKey;
 use roce_common::table::{FreeEnds, Slot};
 
 use super::State;
@@ -21,10 +20,6 @@ const TICK: Duration = Duration::from_millis(50);
 
 pub(super) fn is_in_use(incarnation: u32) -> bool {
     incarnation % 2 == 1
-}
-
-pub(super) fn key_of(slot: &Slot) -> FlowKey {
-    FlowKey::from_words(slot.key.each_ref().map(|word| word.get()))
 }
 
 /// Notes a slot's packet count, and tells for how long it has stood still.
@@ -46,7 +41,7 @@ impl State {
             return Ok(Vec::new());
         }
         for &(number, _) in idle {
-            let key = key_of(&self.slots[number]);
+            let key = self.slots[number].key();
             let (bucket, _) = self.control().hasher.home(&key, key.is_v6());
             for entry in
                 self.index[bucket as usize].iter().filter(|entry| entry.get() == number as u32)

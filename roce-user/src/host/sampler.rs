@@ -36,6 +36,8 @@ pub struct Sample {
     /// Of the chosen ports only.
     pub settings: Arc<Snapshot>,
     pub ports: Vec<PortMeter>,
+    /// The names of the interfaces and devices of the ports that were not chosen.
+    pub passed_over: Vec<String>,
     /// Ports that have gone lately, with what they counted before.
     pub vanished: Vec<PortMeter>,
     /// `None` if they were not asked for or cannot be listed.
@@ -104,16 +106,6 @@ impl Sampler {
         !inventory::devices(&self.root, &self.scope.exclude).is_empty()
     }
 
-    /// The names of all devices and their interfaces, if there are some and none is in scope.
-    pub fn names_if_none_matches(&self) -> Option<Vec<String>> {
-        let ports = Snapshot::of_settings(&self.root, &self.scope.exclude, Configfs::AsFound).ports;
-        let names = ports.iter().flat_map(|port| port.interfaces().chain([port.device.as_str()]));
-        let names: Vec<String> = names.map(String::from).collect();
-        let is_missed =
-            !names.is_empty() && !names.iter().any(|name| matches_any(&self.scope.only, name));
-        is_missed.then_some(names)
-    }
-
     pub fn attach_probe(&mut self) -> Result<()> {
         anyhow::ensure!(self.root.is_live(), "--root is not the running kernel's tree");
         self.probe = Some(Probe::attach(&self.root)?);
@@ -157,13 +149,14 @@ impl Sampler {
         let mut settings =
             Snapshot::of_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
         let only = &self.scope.only;
-        settings.ports.retain(|port| {
-            only.is_empty()
-                || port
-                    .interfaces()
-                    .chain([port.device.as_str()])
-                    .any(|name| matches_any(only, name))
-        });
+        let names = |port: &Port| -> Vec<String> {
+            port.interfaces().chain([port.device.as_str()]).map(String::from).collect()
+        };
+        let is_unwanted = |port: &mut Port| {
+            !only.is_empty() && !names(port).iter().any(|name| matches_any(only, name))
+        };
+        self.latest.passed_over =
+            settings.ports.extract_if(.., is_unwanted).flat_map(|port| names(&port)).collect();
         self.latest.settings = Arc::new(settings);
     }
 

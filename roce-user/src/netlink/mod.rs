@@ -135,3 +135,11 @@ pub fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
 pub fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(u64::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
+
+/// The inode of the network namespace that this thread's sockets and settings belong to.
+pub fn own_namespace() -> anyhow::Result<u64> {
+    use anyhow::Context;
+    Ok(rustix::fs::stat("/proc/thread-self/ns/net")
+        .context("cannot tell the network namespace: is /proc mounted?")?
+        .st_ino)
+}

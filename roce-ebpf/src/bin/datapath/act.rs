@@ -4,7 +4,6 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use roce_common::control::Control;
 use roce_common::count::{Concurrent, Exclusive, Outcome, Volume};
 use roce_common::frame::Bytes;
-use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::rewrite;
 use roce_common::table::Slot;
@@ -75,7 +74,7 @@ pub fn enforce(
 #[inline(always)]
 fn set_tos(hook: impl Hook, frame: &mut impl Bytes, packet: &Packet, tos: u8) -> bool {
     let offset = packet.network_offset;
-    if packet.key.scope.has(Scope::IPV6) {
+    if packet.key.is_v6() {
         let Some(header) = frame.header(offset) else { return false };
         hook.store(offset, &rewrite::ipv6_with_tos(header, tos), true)
     } else {

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Setting;
 use crate::host::Root;
+use crate::netlink::own_namespace;
 use crate::text::printable_path;
 
 /// None of the settings survives a reboot, and nor does /run.
@@ -39,8 +39,8 @@ impl Journal {
     /// Network namespaces share /run but not their settings, so each has a journal of its own.
     pub fn default_path(root: &Root) -> PathBuf {
         let path = root.path(DEFAULT_JOURNAL);
-        match fs::metadata("/proc/thread-self/ns/net").ok().filter(|_| root.is_live()) {
-            Some(namespace) => path.with_extension(format!("{}.json", namespace.ino())),
+        match own_namespace().ok().filter(|_| root.is_live()) {
+            Some(namespace) => path.with_extension(format!("{namespace}.json")),
             None => path,
         }
     }
