@@ -22,5 +22,6 @@ mod packets;
 mod pairing;
 mod pinned;
 mod presentation;
+mod release;
 mod render;
 mod tunnels;
