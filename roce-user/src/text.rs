@@ -96,6 +96,12 @@ pub fn printable_path(path: &Path) -> String {
     printable(&path.to_string_lossy()).into()
 }
 
+/// `word` as a shell takes it literally, for commands that are printed to be pasted.
+pub fn quoted(word: &str) -> String {
+    // Quoting fails only for a NUL, and `printable` leaves none.
+    shlex::try_quote(&printable(word)).unwrap_or_default().into()
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored =

@@ -4,6 +4,7 @@ mod apply;
 mod arguments;
 mod attach;
 mod check;
+mod confirm;
 mod demo;
 mod exec;
 mod flows;
