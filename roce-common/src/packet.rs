@@ -4,6 +4,13 @@ use crate::key::{FlowKey, Scope};
 
 pub const ROCE_PORT: u16 = 4791;
 
+/// Whether UDP from this port may be a server's reply, such as DNS or NTP, to a client that happens
+/// to use port 4791. Port 0 is no server's: ConnectX sends its CNPs from there.
+#[inline(always)]
+pub fn is_server_port(port: u16) -> bool {
+    (1..1024).contains(&port)
+}
+
 /// The ECN field: the low two bits of the ToS byte.
 pub mod ecn {
     pub const MASK: u8 = 3;
@@ -128,6 +135,8 @@ impl Packet {
     pub const ACK_REQUESTED: u8 = 1 << 5;
     /// Inside VXLAN or Geneve.
     pub const OVERLAID: u8 = 1 << 6;
+    /// Behind IPsec's Authentication Header.
+    pub const AUTHENTICATED: u8 = 1 << 7;
 
     /// A packet yet to be parsed.
     #[inline(always)]

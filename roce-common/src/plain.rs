@@ -5,7 +5,7 @@
 
 use crate::frame::{Bytes, Frame};
 use crate::key::{Addresses, FlowKey, Scope};
-use crate::packet::{Class, Packet, ROCE_PORT, opcode, tcp};
+use crate::packet::{Class, Packet, ROCE_PORT, is_server_port, opcode, tcp};
 use crate::parse::{
     AETH_LEN, BTH_LEN, ETHERNET_LEN, ICRC_LEN, TCP_LEN, UDP_LEN, V4_LEN, V6_LEN, ethertype,
     protocol,
@@ -141,7 +141,9 @@ impl Plain<'_> {
         }
         // Only an ACK needs room for an AETH, but hardly any other packet is shorter.
         let len = u32::from(u16::from_be_bytes(self.transport(4)));
-        len >= UDP_LEN + BTH_LEN + AETH_LEN + ICRC_LEN && self.transport_offset() + len == end
+        len >= UDP_LEN + BTH_LEN + AETH_LEN + ICRC_LEN
+            && self.transport_offset() + len == end
+            && !is_server_port(packet.src_port)
     }
 
     #[inline(always)]

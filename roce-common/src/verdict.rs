@@ -2,6 +2,7 @@
 
 use crate::key::{Addresses, Scope};
 use crate::packet::{Class, Packet, ecn};
+use crate::parse::may_carry_roce;
 use crate::shared::{Mappable, Shared32, Shared64};
 
 pub const MAX_RULES: usize = 256;
@@ -245,6 +246,8 @@ impl Ruleset {
         let roce = Target(self.roce.get());
         match packet.class {
             Class::Roce => roce.judge(dscp, self.roce_allowed.get() >> dscp & 1 != 0, mode),
+            // A tunnel's outer class is that of the RoCE in it, and is what switches go by.
+            Class::Other if may_carry_roce(packet) => Verdict::PASS,
             // A later fragment may be RoCE's own.
             Class::Tcp | Class::Other
                 if packet.traits & (Packet::IP | Packet::LATER_FRAGMENT) == Packet::IP

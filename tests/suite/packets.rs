@@ -275,3 +275,69 @@ fn two_cpus_lose_no_count_in_a_full_table() {
     );
     assert_eq!(flows.iter().find(|flow| flow.key.id == 2).unwrap().packets(), 4_000_000);
 }
+
+/// `inner` behind IPsec's Authentication Header.
+fn authenticated(inner: &Frame) -> Frame {
+    let datagram = inner.datagram();
+    let payload = [&[datagram[9], 4][..], &[0; 22], &datagram[20..]].concat();
+    Frame::new(inner.src, inner.dst, Body::Ip { protocol: 51, payload }).tos(inner.tos)
+}
+
+#[test]
+fn tunnels_keep_their_class_while_other_traffic_is_moved() {
+    need!(root);
+    let _lab = Lab::new();
+    let roce = data(9, 0);
+    let ip = |protocol, payload| Frame::new(v4(1), v4(2), Body::Ip { protocol, payload });
+    let segment_routing = [&[4, 2, 4, 0, 0, 0, 0, 0][..], &[0; 16], &roce.datagram()].concat();
+    let tunnels = [
+        mirror(0, &roce.build()),
+        mirror(2, &roce.build()),
+        ip(4, roce.datagram()),
+        ip(41, write6().datagram()),
+        ip(50, vec![7; 64]),
+        Frame::new(v6(1), v6(2), Body::Ip { protocol: 43, payload: segment_routing }),
+        authenticated(&roce),
+        authenticated(&udp(9000, vec![0; 16])),
+        udp(4790, [&[0x0c, 0, 0, 1, 0, 0, 7, 0][..], &roce.datagram()].concat()),
+        udp(4500, vec![7; 64]),
+        vxlan(7, &roce),
+    ];
+    let first_fragment = edit_ipv4(&vxlan(7, &roce).tos(106), |header| header[6] = 0x20);
+    for point in Point::ALL {
+        let loaded = Loaded::new(point, "[roce]\nremark_others = 0", Mode::Rewrite, 16);
+        let frames = tunnels.iter().map(|frame| frame.clone().tos(106).build());
+        for (at, frame) in frames.chain([first_fragment.clone()]).enumerate() {
+            assert_eq!(loaded.pass(&frame), Some(frame.clone()), "tunnel {at}");
+        }
+        for other in [ip(1, vec![8; 16]), udp(9000, vec![0; 16])] {
+            assert_eq!(loaded.pass(&other.clone().tos(106).build()), Some(other.tos(2).build()));
+        }
+    }
+}
+
+#[test]
+fn a_servers_reply_to_port_4791_is_not_roce_and_roce_from_any_port_is() {
+    need!(root);
+    let _lab = Lab::new();
+    // RFC 1035's header of an answer, and RFC 5905's of a server's packet.
+    let dns = |id: u16, len: usize| {
+        let message =
+            [&id.to_be_bytes()[..], &[0x81, 0x80, 0, 1, 0, 1], &vec![0; len - 8]].concat();
+        udp(4791, message).port(53)
+    };
+    let ntp = udp(4791, [&[0x24, 2, 6, 0xe9][..], &[0; 44]].concat()).port(123);
+    let replies = [dns(0x0a00, 61), dns(0x8100, 64), dns(0x1100, 12), ntp];
+    for point in Point::ALL {
+        let loaded = Loaded::new(point, "", Mode::Drop, 16);
+        for reply in &replies {
+            assert_eq!(loaded.pass(&reply.build()), Some(reply.build()));
+        }
+        for port in [0, 53, 1023, 1024] {
+            assert_eq!(loaded.pass(&data(9, 0).port(port).tos(0).build()), None);
+        }
+        assert_eq!(loaded.pass(&authenticated(&data(9, 0).tos(0)).build()), None);
+        assert_eq!(loaded.read().1.other_packets, 4);
+    }
+    assert_has(read(replies).summary(), json!({"other_packets": 4, "mismarked": 0}));
+}

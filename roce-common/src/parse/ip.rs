@@ -9,13 +9,20 @@ pub const MAX_EXTENSION_HEADERS: usize = 6;
 
 pub mod protocol {
     pub const HOP_BY_HOP: u8 = 0;
+    pub const IPV4: u8 = 4;
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
+    pub const IPV6: u8 = 41;
     pub const ROUTING: u8 = 43;
     pub const FRAGMENT: u8 = 44;
     pub const GRE: u8 = 47;
+    pub const ESP: u8 = 50;
     pub const AUTHENTICATION: u8 = 51;
     pub const DESTINATION: u8 = 60;
+    pub const ETHER_IP: u8 = 97;
+    pub const L2TP: u8 = 115;
+    pub const MPLS: u8 = 137;
+    pub const ETHERNET: u8 = 143;
 }
 
 pub const V4_LEN: u32 = 20;
@@ -42,7 +49,11 @@ pub fn v4<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     packet.key.scope.0 &= !Scope::IPV6;
     set_tos(packet, ip[1]);
     note_fragment(packet, fragment & V4_FRAGMENT_OFFSET != 0, fragment != 0);
-    Ok(Span { offset: offset + header_len, len: len - header_len })
+    let payload = Span { offset: offset + header_len, len: len - header_len };
+    if packet.protocol == protocol::AUTHENTICATION && !packet.is(Packet::LATER_FRAGMENT) {
+        return skip_extension(frame, payload, packet);
+    }
+    Ok(payload)
 }
 
 #[inline(always)]
@@ -79,22 +90,31 @@ fn skip_extensions<F: Frame>(frame: &mut F, mut rest: Span, packet: &mut Packet)
         {
             return Ok(rest);
         }
-        require(rest.len >= 8)?;
-        let extension = header::<F, 4>(frame, rest.offset, packet)?;
-        let len = match kind {
-            FRAGMENT => {
-                let position = be16::<2, 4>(extension);
-                note_fragment(packet, position >> 3 != 0, position & 1 != 0);
-                8
-            }
-            AUTHENTICATION => (u32::from(extension[1]) + 2) * 4,
-            _ => (u32::from(extension[1]) + 1) * 8,
-        };
-        require(len <= rest.len)?;
-        packet.protocol = extension[0];
-        rest = Span { offset: rest.offset + len, len: rest.len - len };
+        rest = skip_extension(frame, rest, packet)?;
     }
     Err(Class::TooDeep)
+}
+
+/// Skips the one header that `packet.protocol` names.
+#[inline(always)]
+fn skip_extension<F: Frame>(frame: &mut F, rest: Span, packet: &mut Packet) -> Step<Span> {
+    require(rest.len >= 8)?;
+    let extension = header::<F, 4>(frame, rest.offset, packet)?;
+    let len = match packet.protocol {
+        protocol::FRAGMENT => {
+            let position = be16::<2, 4>(extension);
+            note_fragment(packet, position >> 3 != 0, position & 1 != 0);
+            8
+        }
+        protocol::AUTHENTICATION => {
+            packet.traits |= Packet::AUTHENTICATED;
+            (u32::from(extension[1]) + 2) * 4
+        }
+        _ => (u32::from(extension[1]) + 1) * 8,
+    };
+    require(len <= rest.len)?;
+    packet.protocol = extension[0];
+    Ok(Span { offset: rest.offset + len, len: rest.len - len })
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ mod tunnel;
 pub use ip::{MAX_EXTENSION_HEADERS, protocol};
 pub(crate) use ip::{V4_LEN, V6_LEN};
 pub(crate) use transport::{AETH_LEN, BTH_LEN, ICRC_LEN, TCP_LEN, UDP_LEN};
-pub use tunnel::port;
+pub use tunnel::{may_carry_roce, port};
 
 use crate::frame::{Frame, be16};
 use crate::packet::{Class, Packet};

@@ -3,13 +3,16 @@
 use super::{Span, Step, header, require};
 use crate::frame::{Frame, be16, be32};
 use crate::key::Scope;
-use crate::packet::{Class, Packet, opcode, syndrome, tcp};
+use crate::packet::{Class, Packet, is_server_port, opcode, syndrome, tcp};
 
 pub const UDP_LEN: u32 = 8;
 pub const BTH_LEN: u32 = 12;
 pub const ICRC_LEN: u32 = 4;
 pub const AETH_LEN: u32 = 4;
 pub const TCP_LEN: u32 = 20;
+/// The only partition key of Linux's RoCE ports, less its membership bit (Linux 6.12,
+/// `IB_DEFAULT_PKEY_FULL` in include/rdma/ib_mad.h). DNS has its flags there, and NTP its poll rate.
+const DEFAULT_PARTITION: u16 = 0x7fff;
 const LOW_24_BITS: u32 = 0xff_ffff;
 
 #[inline(always)]
@@ -29,8 +32,15 @@ pub fn udp<F: Frame>(frame: &mut F, datagram: Span, packet: &mut Packet) -> Step
 
 #[inline(always)]
 pub fn roce<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Class> {
-    require(payload.len >= BTH_LEN + ICRC_LEN)?;
+    let may_be_a_reply = is_server_port(packet.src_port);
+    if payload.len < BTH_LEN + ICRC_LEN {
+        return Err(if may_be_a_reply { Class::Other } else { Class::Malformed });
+    }
     let bth = header::<F, 12>(frame, payload.offset, packet)?;
+    // A NIC may hash a connection to any source port, so the port alone does not decide.
+    if may_be_a_reply && be16::<2, 12>(bth) & DEFAULT_PARTITION != DEFAULT_PARTITION {
+        return Err(Class::Other);
+    }
     packet.opcode = bth[0];
     packet.key.id = be32::<4, 12>(bth) & LOW_24_BITS;
     packet.psn = be32::<8, 12>(bth) & LOW_24_BITS;

@@ -1,6 +1,6 @@
 //! Overlays (VXLAN, Geneve) and mirrors (GRE, ERSPAN).
 
-use super::{Layer, Span, Step, ethertype, header, require};
+use super::{Layer, Span, Step, ethertype, header, protocol, require};
 use crate::frame::{Frame, be16, be32};
 use crate::key::Scope;
 use crate::packet::{Class, Packet, ecn};
@@ -9,6 +9,44 @@ pub mod port {
     pub const VXLAN: u16 = 4789;
     pub const LINUX_VXLAN: u16 = 8472;
     pub const GENEVE: u16 = 6081;
+    pub const PSP: u16 = 1000;
+    pub const L2TP: u16 = 1701;
+    pub const GTP: u16 = 2152;
+    pub const IPSEC: u16 = 4500;
+    pub const GRE: u16 = 4754;
+    pub const VXLAN_GPE: u16 = 4790;
+    pub const MPLS: u16 = 6635;
+    pub const WIREGUARD: u16 = 51820;
+}
+
+/// Whether a packet that the parser did not look into is a tunnel's, and so may carry RoCE.
+#[inline(always)]
+pub fn may_carry_roce(packet: &Packet) -> bool {
+    use protocol::{ESP, ETHER_IP, ETHERNET, GRE, IPV4, IPV6, L2TP, MPLS, UDP};
+    match packet.protocol {
+        IPV4 | IPV6 | GRE | ESP | ETHER_IP | L2TP | MPLS | ETHERNET => true,
+        UDP if is_tunnel_port(packet.dst_port) => true,
+        _ => packet.is(Packet::AUTHENTICATED),
+    }
+}
+
+#[inline(always)]
+fn is_tunnel_port(number: u16) -> bool {
+    use port::*;
+    matches!(
+        number,
+        VXLAN
+            | LINUX_VXLAN
+            | VXLAN_GPE
+            | GENEVE
+            | PSP
+            | L2TP
+            | GTP
+            | IPSEC
+            | GRE
+            | MPLS
+            | WIREGUARD
+    )
 }
 
 const OVERLAY_LEN: u32 = 8;
@@ -100,7 +138,8 @@ fn enter(packet: &mut Packet, traits: u8) -> Step<()> {
     if packet.is(Packet::FIRST_FRAGMENT) && traits & Packet::MIRRORED == 0 {
         return Err(Class::Other);
     }
-    packet.traits = packet.traits & !(Packet::IP | Packet::FIRST_FRAGMENT) | traits;
+    packet.traits &= !(Packet::IP | Packet::FIRST_FRAGMENT | Packet::AUTHENTICATED);
+    packet.traits |= traits;
     packet.key.scope.0 |= Scope::TUNNELLED;
     (packet.tos, packet.tags, packet.protocol, packet.dst_port) = (0, 0, 0, 0);
     Ok(())
