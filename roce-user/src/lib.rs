@@ -29,6 +29,7 @@ pub mod policy;
 #[doc(hidden)]
 pub mod synth;
 
+mod agent;
 mod launch;
 mod monitor;
 mod render;

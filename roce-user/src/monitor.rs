@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use roce_common::key::FlowKey;
 
 use crate::capture::Collector;
 use crate::checks::{self, Finding, condense};
-use crate::datapath::{HookStatus, View};
+use crate::datapath::{Inspection, View};
 use crate::flows::{Flow, LiveFlows, Totals};
 use crate::host::{Background, PortMeter, QueuePair, Sample, Sampler};
 use crate::policy::{Mode, Policy};
@@ -19,7 +20,9 @@ const NIC_PATIENCE: Duration = Duration::from_millis(200);
 pub struct Monitor {
     pub policy: Policy,
     pub view: Option<View>,
-    pub hooks: Vec<HookStatus>,
+    /// Whether `policy` stays as it is when the datapath's changes.
+    pub has_own_policy: bool,
+    pub inspection: Inspection,
     /// With the time after which a sampled flow counts as finished.
     pub sflow: Option<(Collector, Duration)>,
     nic: Option<Background<Sample>>,
@@ -38,11 +41,42 @@ impl Monitor {
         Ok(())
     }
 
+    pub fn set_policy(&mut self, policy: Policy) {
+        if let Some((collector, _)) = &mut self.sflow {
+            collector.set_policy(&policy);
+        }
+        self.policy = policy;
+    }
+
+    /// Takes up the mode and policy that are in force now, whichever command set them.
+    pub fn follow_settings(&mut self) -> Result<()> {
+        let Some(view) = &mut self.view else { return Ok(()) };
+        view.follow_settings(&mut self.flows)?;
+        if !self.has_own_policy && view.settings().policy_text != self.policy.text {
+            let policy = view.settings().policy()?;
+            self.set_policy(policy);
+        }
+        Ok(())
+    }
+
     /// Ends an interval. With `expire`, idle flows are finished, and the caller must report them.
     pub fn update(&mut self, expire: bool) -> Result<()> {
         self.gather(expire)?;
+        self.finish_idle(|_| true)?;
         self.settle();
         Ok(())
+    }
+
+    /// Ends an interval, and notes the idle flows for [`Self::finish_idle`].
+    pub fn update_and_find_idle(&mut self) -> Result<()> {
+        self.gather(true)?;
+        self.settle();
+        Ok(())
+    }
+
+    /// Finishes the idle flows that `is_chosen` picks. [`Self::forget_finished`] frees their slots.
+    pub fn finish_idle(&mut self, is_chosen: impl Fn(&FlowKey) -> bool) -> Result<()> {
+        self.view.as_mut().map_or(Ok(()), |view| view.finish_idle(&mut self.flows, is_chosen))
     }
 
     /// Ends the last interval, and with it every flow.
@@ -54,6 +88,7 @@ impl Monitor {
     }
 
     fn gather(&mut self, expire: bool) -> Result<()> {
+        self.follow_settings()?;
         self.nic.iter_mut().for_each(|nic| nic.refresh(NIC_PATIENCE));
         let connections = self.sample().map(|(sample, _)| sample.connections()).unwrap_or_default();
         if connections != self.connections {
@@ -72,6 +107,9 @@ impl Monitor {
     }
 
     pub fn forget_finished(&mut self) {
+        if let Some(view) = &mut self.view {
+            view.free_finished();
+        }
         self.flows.drop_finished();
     }
 
@@ -131,13 +169,13 @@ impl Monitor {
 
     /// What is wrong with the node rather than with a flow.
     pub fn node_findings(&self, totals: &Totals) -> Vec<Finding> {
-        let mut findings = checks::datapath::check_hooks(&self.hooks);
+        let mut findings = Vec::new();
         findings.extend(
             self.sample().into_iter().flat_map(|(sample, _)| checks::nic::blind_spots(sample)),
         );
         findings.extend(checks::queue_pairs::check(self.queue_pairs(), &self.policy));
         if let Some(view) = &self.view {
-            findings.extend(checks::datapath::check_coverage(view.settings()));
+            findings.extend(checks::datapath::check(view.settings(), &self.inspection));
             findings.extend(checks::nic::offloaded(self.ports(), totals, &self.policy));
         }
         findings

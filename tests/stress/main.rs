@@ -247,3 +247,23 @@ fn a_blocked_output_and_stalled_clients() {
     );
     assert_all_marked(&lab, witness, 1000 * rounds);
 }
+
+#[test]
+fn the_most_interfaces_fit_under_the_usual_limit_on_descriptors() {
+    need!(root, "ip", "prlimit");
+    const ADDRESS: &str = "127.0.0.1:9479";
+    let lab = Lab::new();
+    lab.add_many("a", 1024);
+    for limits in ["1024:20000", "1024:1024"] {
+        let arguments = format!("run -i a* --mode drop --listen {ADDRESS} --quiet");
+        let run =
+            Running::start(&mut tool(&format!("prlimit --nofile={limits} rocemark {arguments}")));
+        run.wait_for_log("serving", 1);
+        let _idle: Vec<TcpStream> =
+            (0..100).map(|_| TcpStream::connect(ADDRESS).unwrap()).collect();
+        let hooks =
+            || get(ADDRESS, "/metrics").map(|(_, page)| metric(&page, "rocemark_attached", ""));
+        wait_until("every hook", || hooks() == Some(2048.0));
+        assert!(!run.so_far().err.contains("warning"), "{:?}", run.so_far());
+    }
+}

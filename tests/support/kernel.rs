@@ -122,13 +122,13 @@ impl Loaded {
     }
 
     pub fn set_policy(&mut self, policy: &str, mode: Mode) {
-        self.attachment.set_policy(Policy::parse(policy, "the test").unwrap(), mode).unwrap();
+        self.attachment.set_policy(Policy::parse(policy, "the test").unwrap(), Some(mode)).unwrap();
     }
 
     /// The frame as it goes on, unless it is dropped.
     #[track_caller]
     pub fn pass(&self, frame: &[u8]) -> Option<Vec<u8>> {
-        self.attachment.renew_lease();
+        self.attachment.state().renew_lease();
         let outcome = test_run(self.fd(), frame, Options::default()).unwrap();
         match (self.point, outcome.result) {
             (Point::Xdp, 2) | (Point::Ingress | Point::Egress, -1) => Some(outcome.frame),

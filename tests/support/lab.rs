@@ -41,6 +41,19 @@ impl Lab {
         send_on(TX, frames.iter().map(Frame::build));
     }
 
+    /// Makes veth pairs named `prefix` and a number. They stay down, as the kernel handles only a
+    /// hundred changes of carrier a second, for all namespaces together.
+    pub fn add_many(&self, prefix: &str, count: u32) {
+        let line = |at| format!("link add {prefix}{at} type veth peer name peer-{prefix}{at}\n");
+        let batch = self.dir.write("batch", (0..count).map(line).collect::<String>());
+        super::sh(&format!("ip -batch {batch}"));
+    }
+
+    /// Whether a RoCE packet with this DSCP gets past the egress hook of `interface`.
+    pub fn passes(&self, interface: &str, dscp: u8) -> bool {
+        Injector::on(interface).unwrap().send(&super::data(9, 0).tos(dscp << 2).build()).is_ok()
+    }
+
     /// Starts `rocemark run` at the receiver, as a witness of what is on the wire.
     pub fn witness(&self) -> Running {
         self.at_receiver(|| Running::run(&format!("-i {RX} --interval 1h")))
@@ -119,4 +132,16 @@ pub fn under_load(frame: &[u8], work: impl FnOnce()) -> u64 {
         drop(done);
         sender.join().unwrap() as u64
     })
+}
+
+/// Makes a veth pair, of `name` and "peer-NAME", and brings both ends up.
+pub fn add_interface(name: &str) {
+    super::sh(&format!(
+        "ip link add {name} up type veth peer name peer-{name}; ip link set peer-{name} up"
+    ));
+}
+
+/// The `status` record of the default pin directory.
+pub fn status() -> super::Value {
+    super::Records::of("status").0.remove(0)
 }

@@ -1,26 +1,70 @@
-//! Findings about rocemark's own hooks.
+//! Findings about rocemark's own hooks and rules.
 
 use super::{Finding, Status, condense};
-use crate::datapath::{HookStatus, Settings};
+use crate::datapath::trial::Trial;
+use crate::datapath::{HookStatus, IdleRule, Inspection, Settings};
 use crate::text::some_of;
 
-pub fn check_hooks(hooks: &[HookStatus]) -> Vec<Finding> {
-    let finding = |hook: &HookStatus| {
-        Finding::new(
-            "hook-detached",
-            Status::Fail,
-            format!("{} {}", hook.interface, hook.direction),
-            format!("{} is not attached: nothing is marked or counted there", hook.program),
-        )
-        .cause("another tool removed it, or the interface is gone")
-        .fix("run `rocemark attach` again, or send SIGHUP to `rocemark run`")
-    };
-    condense(hooks.iter().filter(|hook| hook.attached == Some(false)).map(finding).collect())
+pub fn check(settings: &Settings, inspection: &Inspection) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = inspection.hooks.iter().filter_map(detached).collect();
+    findings.extend(uninspected(inspection));
+    findings.extend(inspection.idle_rules.iter().map(idle_rule));
+    findings.extend(no_interface(settings));
+    findings.extend(settings.trial.as_ref().map(unconfirmed));
+    condense(findings)
 }
 
-pub fn check_coverage(settings: &Settings) -> Option<Finding> {
+fn detached(hook: &HookStatus) -> Option<Finding> {
+    if hook.attached != Some(false) {
+        return None;
+    }
+    let subject = format!("{} {}", hook.interface, hook.direction);
+    let message = format!("{} is not attached: nothing is marked or counted there", hook.program);
+    let finding = Finding::new("hook-detached", Status::Fail, subject, message)
+        .cause("another tool removed it, or the interface is gone")
+        .fix("run `rocemark attach` again, or send SIGHUP to `rocemark run`");
+    Some(finding)
+}
+
+fn uninspected(inspection: &Inspection) -> Option<Finding> {
+    let obstacle = inspection.obstacle.as_ref()?;
+    let unknown = inspection.hooks.iter().filter(|hook| hook.attached.is_none());
+    let mut names: Vec<&str> = unknown.map(|hook| hook.interface.as_str()).collect();
+    names.dedup();
+    let message = "the hooks cannot be inspected; they may well be in place";
+    let finding = Finding::new("hook-unknown", Status::Unknown, some_of(names, 4), message)
+        .cause(obstacle)
+        .fix("run `rocemark status` as root, in the interfaces' network namespace");
+    Some(finding)
+}
+
+fn idle_rule(idle: &IdleRule) -> Finding {
+    let (status, what) = match idle.remade {
+        Some(true) => (Status::Fail, "was made anew, so the rule matches nothing"),
+        Some(false) => (Status::Warn, "does not exist, so the rule matches nothing"),
+        None => (Status::Unknown, "is out of view, so the rule may match nothing"),
+    };
+    Finding::new("rule-idle", status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
+        .cause("the kernel knows a cgroup by its id, which changes when its service restarts")
+        .fix("run `rocemark attach` again once it is there, or `rocemark run`, which follows it")
+}
+
+fn no_interface(settings: &Settings) -> Option<Finding> {
     let message = "no interface matches, so nothing is marked or counted";
     let finding =
         Finding::new("no-interface", Status::Fail, some_of(&settings.patterns, 4), message);
     settings.interfaces.is_empty().then(|| finding.fix("compare --interface with `ip link`"))
+}
+
+fn unconfirmed(trial: &Trial) -> Finding {
+    if trial.is_abandoned() {
+        let message =
+            "a change was not confirmed in time, and is still in force. Nothing is dropped";
+        return Finding::new("unconfirmed", Status::Fail, "policy", message)
+            .cause("the process that was to undo it has been killed")
+            .fix("run `rocemark attach --revert`");
+    }
+    let message = format!("this change is undone in {} s", trial.time_left().as_secs_f64().ceil());
+    Finding::new("unconfirmed", Status::Warn, "policy", message)
+        .fix("to keep it, run `rocemark attach --confirm` from a new connection")
 }

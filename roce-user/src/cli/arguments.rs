@@ -1,7 +1,7 @@
 //! Options that several commands share.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,10 +9,11 @@ use clap::Args;
 use ipnet::IpNet;
 
 use super::Common;
+use super::confirm::confirm;
 use crate::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
 use crate::flows::{Filter, Protocol, SortKey};
 use crate::host::{self, Sampler, Scope};
-use crate::output::Selection;
+use crate::output::{Selection, stderr};
 use crate::policy::dscp::parse_integer;
 use crate::policy::{Mode, Policy, Tos};
 
@@ -36,21 +37,31 @@ pub struct Attaching {
     /// How to attach to tc
     #[arg(long, value_enum, default_value_t, value_name = "HOW")]
     tc_attach: TcAttach,
+    /// Do not ask before a policy that can cut off SSH
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Attaching {
+    /// Warns of a request that can lock the operator out, and on a terminal asks first.
+    pub fn guard(&self, request: &Request) -> Result<()> {
+        let Some(warning) = request.lockout() else { return Ok(()) };
+        log::warn!("{warning}");
+        stderr::drain();
+        confirm("Drop that traffic?", self.yes || request.revert_after.is_some())
+    }
+
     pub fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
         Ok(Request {
             patterns: self.interfaces.clone(),
-            policy_path: common.policy.as_deref().map(std::path::absolute).transpose()?,
             keeps_policy: common.policy.is_none(),
-            keeps_mode: common.policy.is_none() && self.mode.is_none(),
+            mode: self.mode,
             hook: self.hook,
             max_flows: self.max_flows,
             idle_timeout: self.idle_timeout,
             tc_attach: self.tc_attach,
             root: common.root.clone(),
-            ..Request::new(&[], policy.clone(), self.mode.unwrap_or(policy.mode))
+            ..Request::new(&[], policy.clone(), policy.mode)
         })
     }
 }
@@ -65,6 +76,14 @@ pub struct Pinned {
 impl Pinned {
     pub fn pins(&self) -> PinDir {
         PinDir::new(&self.pin_dir)
+    }
+
+    /// The same, for a command whose fixes must name the directory too.
+    pub fn pins_for(&self, common: &Common) -> PinDir {
+        if self.pin_dir != Path::new(DEFAULT_PIN_DIR) {
+            common.repeated.borrow_mut().set_pin_dir(&self.pin_dir);
+        }
+        self.pins()
     }
 }
 
@@ -113,6 +132,11 @@ pub struct Excluding {
 impl Excluding {
     pub fn patterns(&self, policy: &Policy) -> Vec<String> {
         [&self.exclude[..], &policy.host.exclude].concat()
+    }
+
+    /// Has the `apply` in printed fixes leave the same devices alone.
+    pub fn repeat_in_fixes(&self, common: &Common) {
+        common.repeated.borrow_mut().set_excluded(&self.exclude);
     }
 }
 

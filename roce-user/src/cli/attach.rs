@@ -1,38 +1,82 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Common;
-use super::arguments::{Attaching, Pinned};
-use crate::datapath::{self, Attachment, Request};
+use super::arguments::{Attaching, Pinned, duration};
+use super::{Common, revert_timer};
+use crate::datapath::{self, Attachment, Request, trial};
 use crate::text::{printable_path, some_of};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
-#[command(mut_arg("interfaces", |interfaces| interfaces.required(true)))]
+#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present("verdict")))]
+#[command(group = clap::ArgGroup::new("verdict").conflicts_with_all(["interfaces", "mode", "revert_after"]))]
 #[command(
     after_help = "Without --policy it keeps the pinned policy, and without --mode too, the pinned mode.
 
 Examples:
   sudo rocemark attach -i 'ens*' --mode rewrite
-  sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy"
+  sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy
+  sudo rocemark attach -i 'ens*' --mode drop --revert-after 60s      try it out
+  sudo rocemark attach --confirm                                     and keep it"
 )]
 pub struct Attach {
     #[command(flatten)]
     attaching: Attaching,
+    /// Undo this change after so long unless it is confirmed, also if your connection has died
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    revert_after: Option<Duration>,
+    /// Keep the change that was made with --revert-after
+    #[arg(long, group = "verdict")]
+    confirm: bool,
+    /// Undo it now
+    #[arg(long, group = "verdict")]
+    revert: bool,
+    /// Be the process that undoes it in time
+    #[arg(long, group = "verdict", hide = true)]
+    revert_when_due: bool,
     #[command(flatten)]
     pinned: Pinned,
 }
 
 impl Attach {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let request = self.attaching.request(common, &common.policy()?)?;
-        drop(Attachment::start(Request {
-            pins: Some(self.pinned.pins()),
+        let pins = self.pinned.pins_for(common);
+        if self.revert_when_due {
+            revert_timer::wait_and_revert(&pins, &common.root)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if self.confirm {
+            trial::confirm(&pins, &common.root)?;
+            log::info!("the change is confirmed");
+        } else if self.revert {
+            let is_undone = trial::revert(&pins, &common.root, Duration::MAX)?;
+            log::info!("{}", if is_undone { "the change is undone" } else { "nothing to undo" });
+        } else {
+            self.attach(common)?;
+        }
+        super::status::show(common, pins, false)
+    }
+
+    fn attach(&self, common: &Common) -> Result<()> {
+        let pins = self.pinned.pins();
+        // The site's file is not read where it would not be used, so it cannot get in the way.
+        let keeps_pinned = common.policy.is_none() && pins.has_state().unwrap_or(false);
+        let policy = if keeps_pinned { Default::default() } else { common.policy()? };
+        let request = Request {
+            pins: Some(pins.clone()),
             follows: false,
-            ..request
-        })?);
-        super::status::show(common, self.pinned.pins(), false)
+            revert_after: self.revert_after,
+            ..self.attaching.request(common, &policy)?
+        };
+        self.attaching.guard(&request)?;
+        // It starts first, so that it is there even if the change ends this process.
+        let timer =
+            self.revert_after.map(|_| revert_timer::start(&pins, &common.root)).transpose()?;
+        Attachment::start(request)?;
+        drop(timer);
+        Ok(())
     }
 }
 

@@ -32,7 +32,9 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let (policy, frames) = (common.policy()?, self.scenario.frames());
+        // The traffic is made for the default policy, whatever the site's is.
+        let policy = if common.policy.is_some() { common.policy()? } else { Policy::default() };
+        let frames = self.scenario.frames();
         if let Some(path) = &self.save {
             let start = std::time::UNIX_EPOCH.elapsed()?.as_secs() * 1_000_000_000;
             let timed = frames.iter().map(|sent| (start + sent.time_ns, sent.frame.build()));

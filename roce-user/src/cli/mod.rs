@@ -4,6 +4,7 @@ mod apply;
 mod arguments;
 mod attach;
 mod check;
+mod common;
 mod confirm;
 mod demo;
 mod exec;
@@ -12,6 +13,7 @@ mod manual;
 mod nic;
 mod read;
 mod render;
+mod revert_timer;
 mod run;
 mod signals;
 mod snapshot;
@@ -19,18 +21,15 @@ mod status;
 mod top;
 mod tos;
 
-use std::io::{self, BufWriter, Stdout, Write};
-use std::path::PathBuf;
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::checks::{Finding, any_fail};
-use crate::host::Root;
-use crate::output::{Format, Look, Printer};
-use crate::policy::Policy;
+use crate::output::stderr::{self, Stderr};
+use common::{Common, Out, is_closed_pipe};
 
 const EXAMPLES: &str = "Examples:
   sudo rocemark demo                     see it work, in private namespaces
@@ -75,47 +74,6 @@ enum Command {
     Manual(manual::Manual),
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Options of every command")]
-struct Common {
-    /// The policy. Without one, RoCE must be DSCP 26
-    #[arg(long, global = true, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// How to print
-    #[arg(long, global = true, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
-    /// A tree that holds sys/, proc/ and etc/, such as a container's /host
-    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
-    root: PathBuf,
-    /// Log details, also those of the BPF programs
-    #[arg(short, long, global = true)]
-    verbose: bool,
-}
-
-type Out = Printer<BufWriter<Stdout>>;
-
-impl Common {
-    fn policy(&self) -> Result<Policy> {
-        Policy::load(self.policy.as_deref())
-    }
-
-    fn root(&self) -> Result<Root> {
-        Root::new(&self.root)
-    }
-
-    /// Runs `print`, and flushes what it wrote.
-    fn print<T>(&self, print: impl FnOnce(&mut Out) -> Result<T>) -> Result<T> {
-        let mut printer = Printer::new(
-            BufWriter::with_capacity(1 << 16, io::stdout()),
-            self.format,
-            Look::of_stdout(),
-        );
-        let result = print(&mut printer)?;
-        printer.out.flush()?;
-        Ok(result)
-    }
-}
-
 /// Exit status 1 is for failing findings, where they count.
 fn judged(counts: bool, findings: &[Finding]) -> ExitCode {
     ExitCode::from(u8::from(counts && any_fail(findings)))
@@ -128,8 +86,9 @@ fn now() -> Option<f64> {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
+    let Cli { command, mut common } = Cli::parse();
     start_logging(common.verbose);
+    common.is_about_settings = matches!(command, Command::Check(_) | Command::Apply(_));
     let outcome = match command {
         Command::Demo(command) => command.run(&common),
         Command::Run(command) => command.run(&common),
@@ -150,16 +109,15 @@ pub fn main() -> ExitCode {
         Command::Completions(command) => command.run(),
         Command::Manual(command) => command.run(),
     };
-    outcome.unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+    let status = outcome.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         log::error!("{error:#}");
         ExitCode::from(2)
-    })
+    });
+    stderr::drain();
+    status
 }
 
 fn start_logging(verbose: bool) {
@@ -168,6 +126,7 @@ fn start_logging(verbose: bool) {
     for target in ["rocemark", "datapath"] {
         logger.filter_module(target, if verbose { LevelFilter::Debug } else { LevelFilter::Info });
     }
+    logger.target(env_logger::Target::Pipe(Box::new(Stderr)));
     logger.format(|out, record| {
         let level = ["", "error: ", "warning: ", "", "debug: ", ""][record.level() as usize];
         let lines: Vec<String> = record

@@ -3,13 +3,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use roce_common::control::FORMAT_VERSION;
 
-use super::Common;
 use super::arguments::Pinned;
-use crate::checks::datapath::{check_coverage, check_hooks};
-use crate::checks::traffic::gaps;
+use super::{Common, Out};
+use crate::checks;
 use crate::datapath::{PinDir, View};
 use crate::output::{Format, StatusRecord};
-use crate::text::{count, printable_path};
+use crate::text::{count, printable_path, some_of};
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
 #[derive(clap::Args)]
@@ -21,58 +20,69 @@ pub struct Status {
 
 impl Status {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        show(common, self.pinned.pins(), true)
+        show(common, self.pinned.pins_for(common), true)
     }
 }
 
 pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode> {
     let pin_dir = printable_path(pins.path());
+    if !pins.has_state()? {
+        common.print(|out| show_nothing(out, pin_dir))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let view = View::open(pins)?;
+    let settings = view.settings();
+    let policy = settings.policy()?;
+    let inspection = view.inspect(&common.root)?;
+    let totals = view.totals();
+    let mut findings = checks::datapath::check(settings, &inspection);
+    findings.extend(checks::traffic::gaps(&totals));
+    let record = StatusRecord {
+        pin_dir,
+        attached: true,
+        format_version: Some(FORMAT_VERSION),
+        mode: Some(settings.mode),
+        policy: settings.policy_path.as_deref().map(printable_path),
+        dscp: Some(policy.roce.dscp),
+        rules: Some(policy.rules.len()),
+        patterns: settings.patterns.clone(),
+        hooks: inspection.hooks,
+        flows: Some(view.state().slots_in_use()),
+        max_flows: Some(view.state().capacity()),
+        excluded: settings.excluded.clone(),
+        idle_rules: inspection.idle_rules,
+        reverts_in: settings.trial.as_ref().map(|trial| trial.time_left().as_secs_f64()),
+    };
     common.print(|out| {
-        if !pins.has_state()? {
-            out.say(&format!(
-                "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What \
-                 `rocemark run` attaches by itself is not shown here."
-            ))?;
-            return Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?);
-        }
-        let view = View::open(pins)?;
-        let (settings, state, hooks) = (view.settings(), view.state(), view.hooks()?);
-        let (policy, file) =
-            (settings.policy()?, settings.policy_path.as_deref().map(printable_path));
-        let (name, rules) =
-            (file.as_deref().unwrap_or("the default"), count(policy.rules.len(), "rule"));
+        let name = record.policy.as_deref().unwrap_or("the default");
+        let rules = count(policy.rules.len(), "rule");
+        let used = view.state().slots_in_use();
+        let capacity = view.state().capacity();
         out.say(&format!("Mode:   {}", settings.mode.name()))?;
         out.say(&format!("Policy: {name} (RoCE is DSCP {}; {rules})", policy.roce.dscp))?;
-        out.say(&format!(
-            "Table:  {} of {} flows, pinned in {pin_dir}",
-            state.slots_in_use(),
-            state.capacity()
-        ))?;
+        out.say(&format!("Table:  {used} of {capacity} flows, pinned in {}", record.pin_dir))?;
+        if !record.excluded.is_empty() {
+            out.say(&format!("Except: {}, taken out by detach", some_of(&record.excluded, 8)))?;
+        }
         out.say("")?;
         if out.format != Format::Json {
-            out.rows(hooks.clone())?;
+            out.rows(record.hooks.clone())?;
         }
-        let totals = view.totals();
-        let mut findings = [check_hooks(&hooks), gaps(&totals)].concat();
-        findings.extend(check_coverage(settings));
-        out.json(&StatusRecord {
-            pin_dir,
-            attached: true,
-            format_version: Some(FORMAT_VERSION),
-            mode: Some(settings.mode),
-            policy: file,
-            dscp: Some(policy.roce.dscp),
-            rules: Some(policy.rules.len()),
-            patterns: settings.patterns.clone(),
-            hooks,
-            flows: Some(state.slots_in_use()),
-            max_flows: Some(state.capacity()),
-        })?;
-        Ok(if with_totals {
-            out.conclude(&totals, None, &findings)
+        out.json(&record)?;
+        if with_totals {
+            out.conclude(&totals, None, &findings)?;
         } else {
-            out.findings(&findings)
-        }?)
+            out.findings(&findings)?;
+        }
+        Ok(())
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn show_nothing(out: &mut Out, pin_dir: String) -> Result<()> {
+    out.say(&format!(
+        "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What \
+         `rocemark run` attaches by itself is not shown here."
+    ))?;
+    Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?)
 }

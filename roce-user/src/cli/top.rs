@@ -47,23 +47,26 @@ impl Top {
             io::stdout().is_terminal(),
             "top needs a terminal: use `rocemark flows` or `rocemark run` in a pipe"
         );
-        let request = Request {
-            patterns: self.interfaces.clone(),
-            follows: false,
-            ..Request::new(&[], common.policy()?, Mode::Observe)
-        };
-        let mut own =
-            (!self.interfaces.is_empty()).then(|| Attachment::start(request)).transpose()?;
+        let mut own = None;
+        if !self.interfaces.is_empty() {
+            own = Some(Attachment::start(Request {
+                patterns: self.interfaces.clone(),
+                follows: false,
+                root: common.root.clone(),
+                ..Request::new(&[], common.load_policy()?, Mode::Observe)
+            })?);
+        }
         let mut monitor = match &own {
             Some(own) => flows::monitor_of(common, own.view()?)?,
             None => flows::open(common, self.pinned.pins())?,
         };
-        full_screen(|terminal| self.show(terminal, &mut monitor, own.as_mut()))?;
+        full_screen(|terminal| self.show(common, terminal, &mut monitor, own.as_mut()))?;
         Ok(ExitCode::SUCCESS)
     }
 
     fn show(
         &self,
+        common: &Common,
         terminal: &mut DefaultTerminal,
         monitor: &mut Monitor,
         mut own: Option<&mut Attachment>,
@@ -73,15 +76,17 @@ impl Top {
         let (mut screen, mut due, mut is_stale) = (Screen::default(), Instant::now(), true);
         while stop.sleep(&runtime, Duration::ZERO) {
             if Instant::now() >= due {
-                monitor.update(own.is_some() || monitor.is_crowded())?;
+                // Pinned flows are never freed here: the screen shows only some, and keeps none.
+                monitor.update(own.is_some())?;
                 if let Some(view) = &mut monitor.view {
                     ensure!(
                         view.is_current(),
                         "`rocemark detach` has removed what was being shown"
                     );
-                    view.yield_reclaim();
-                    monitor.hooks =
-                        own.as_mut().map_or_else(|| view.hooks(), |own| own.hook_statuses())?;
+                    monitor.inspection = match &mut own {
+                        Some(own) => own.inspect(view.settings()),
+                        None => view.inspect(&common.root)?,
+                    };
                 }
                 screen.update(monitor);
                 monitor.forget_finished();

@@ -1,5 +1,6 @@
 //! Brings the datapath to what was asked for, and keeps it there as interfaces come and go.
 
+use std::collections::BTreeSet;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,171 +13,175 @@ use super::programs::{Maps, Programs};
 use super::removal::release;
 use super::settings::Interface;
 use super::sys::GracePeriod;
-use super::view::hook_statuses;
 use super::{
-    DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, HookStatus, PinDir, Point, Request, Settings, State,
-    View, cgroups, interfaces, monotonic_time, own_namespace, privilege,
+    DEFAULT_FLOWS, Hook, Inspection, Point, Request, Settings, State, View, cgroups, descriptors,
+    interfaces, privilege, trial, warnings,
 };
-use crate::netlink::link::Link;
+use crate::netlink::link::{Event, Link};
 use crate::policy::{Mode, Policy};
 use crate::text::{printable, printable_path};
-
-/// How long after its process's last sign of life an unpinned datapath goes on dropping.
-const LEASE: Duration = Duration::from_secs(5);
 
 /// Unless it is pinned, it detaches when it is dropped.
 pub struct Attachment {
     request: Request,
     programs: Programs,
     state: Arc<State>,
+    /// See [`super::PinDir::identity`].
+    identity: Option<u64>,
     hooks: Hooks,
     grace: GracePeriod,
+    /// Interfaces that are new, or that we have failed to attach to so far.
+    unattached: BTreeSet<u32>,
+    /// Interfaces or cgroups have changed since the settings were published.
+    is_behind: bool,
     _sign_of_life: Option<UnixDatagram>,
 }
 
 impl Attachment {
     /// Attaches, or updates pinned state in place. On failure everything is as it was before.
-    pub fn start(mut request: Request) -> Result<Self> {
+    pub fn start(request: Request) -> Result<Self> {
         let links = Hooks::new(0, None)?.links()?;
         interfaces::require_matches(&request.patterns, &links, request.follows)?;
         privilege::require_to_attach()?;
-        let pins = request.pins.clone();
-        let _lock = pins.as_ref().map(PinDir::lock).transpose()?;
-        let adopted = match &pins {
-            Some(pins) if pins.has_state()? => Some(State::open(pins.path())?),
-            Some(pins) => pins.clear().map(|()| None)?,
-            None => None,
+        descriptors::raise_limit();
+        let Some(pins) = request.pins.clone() else {
+            return Self::load_and_install(request, None, &links);
         };
-        let before = adopted.as_ref().map(State::settings).transpose()?;
-        if let Some((state, before)) = adopted.as_ref().zip(before.as_ref()) {
-            request.inherit(state, before, &links)?;
-        }
-        let started = Self::load(request, adopted).and_then(|mut attachment| {
-            let outcome = attachment.install(before.as_ref());
-            if outcome.is_err() {
-                attachment.roll_back(before.as_ref());
-            }
-            outcome.map(|()| attachment)
-        });
-        if let Some(pins) = pins.filter(|_| started.is_err()) {
+        trial::revert(&pins, &request.root, Duration::ZERO)?;
+        let _lock = pins.lock()?;
+        let adopted = if pins.has_state()? {
+            Some(State::open(pins.path())?)
+        } else {
+            pins.clear()?;
+            None
+        };
+        let started = Self::load_and_install(request, adopted, &links);
+        if started.is_err() {
             pins.remove_if_empty();
         }
         started
     }
 
-    fn load(request: Request, adopted: Option<State>) -> Result<Self> {
-        let maps = match request.pins.as_ref().filter(|_| adopted.is_some()) {
-            Some(pins) => Maps::PinnedIn(pins.path()),
-            None => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
+    fn load_and_install(
+        mut request: Request,
+        adopted: Option<State>,
+        links: &[Link],
+    ) -> Result<Self> {
+        let before = adopted.as_ref().map(State::settings).transpose()?;
+        if let Some(state) = &adopted {
+            ensure!(
+                request.max_flows.is_none_or(|flows| flows == state.capacity()),
+                "the pinned table has room for {} flows and cannot be resized: leave out \
+                 --max-flows, or run `rocemark detach` first",
+                state.capacity()
+            );
+        }
+        // A daemon that restarts while its file is blank still has the pinned policy to serve.
+        if let Some(before) = &before
+            && request.follows
+            && let Err(error) = request.policy.check_replaces(&before.policy()?)
+        {
+            if request.policy.path.is_some() {
+                log::error!("the old policy stays in force: {error:#}");
+            }
+            request.policy = Policy::default();
+            request.keeps_policy = true;
+        }
+        let mut after = request.merged(before.as_ref())?;
+        after.keep_renamed(links);
+
+        let maps = match &request.pins {
+            Some(pins) if adopted.is_some() => Maps::PinnedIn(pins.path()),
+            _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
         };
         let mut programs = Programs::open(maps, request.logs)?;
-        for point in request.hook.unwrap_or_default().points() {
+        for point in after.hook.points() {
             programs.load(point)?;
         }
-        let state = Arc::new(adopted.map_or_else(|| State::create(&programs), Ok)?);
+        let is_pinned = request.pins.is_some();
+        let state = match adopted {
+            Some(state) => state,
+            None => State::create(&programs, is_pinned)?,
+        };
         let hooks = Hooks::new(state.id, request.pins.clone())?;
-        let _sign_of_life =
-            request.pins.is_none().then(|| hooks.handle().announce()).transpose()?;
-        Ok(Self { request, programs, state, hooks, grace: GracePeriod::new()?, _sign_of_life })
+        let mut attachment = Self {
+            _sign_of_life: if is_pinned { None } else { Some(hooks.handle().announce()?) },
+            request,
+            programs,
+            state: Arc::new(state),
+            identity: None,
+            hooks,
+            grace: GracePeriod::new()?,
+            unattached: BTreeSet::new(),
+            is_behind: false,
+        };
+        attachment.change(before.as_ref(), after)?;
+        if let Some(pins) = &attachment.request.pins {
+            attachment.identity = pins.identity()?;
+        }
+        Ok(attachment)
     }
 
-    fn install(&mut self, before: Option<&Settings>) -> Result<()> {
-        let links = self.hooks.links()?;
-        let settings = self.wanted(&links)?;
-        self.warn_of_gaps(&settings, &links)?;
-        self.renew_lease();
-        if let Some(before) = before {
-            release(&mut self.hooks, before, &settings)?;
+    /// Goes from `before` to `after`, or else leaves `before` in force.
+    fn change(&mut self, before: Option<&Settings>, mut after: Settings) -> Result<()> {
+        let links = self.look_up(&mut after)?;
+        let chosen = interfaces::select(&after, &links)?;
+        warnings::check(&self.request, before, &after, &chosen, &links)?;
+        let outcome = self.install(before, &after, &chosen);
+        if outcome.is_err() {
+            self.roll_back(before);
         }
-        self.state.publish(&settings, &self.grace)?;
+        outcome
+    }
+
+    /// Fills in the interfaces and cgroups that `settings` select now, and returns all interfaces.
+    fn look_up(&mut self, settings: &mut Settings) -> Result<Vec<Link>> {
+        let known = settings.interfaces.iter().map(|interface| interface.index);
+        let links = self.hooks.links_with(known.chain(self.unattached.iter().copied()))?;
+        let chosen = interfaces::select(settings, &links)?;
+        settings.interfaces = chosen.into_iter().map(Interface::from).collect();
+        settings.cgroups = cgroups::find(&settings.policy()?, &self.request.root)?;
+        Ok(links)
+    }
+
+    fn install(
+        &mut self,
+        before: Option<&Settings>,
+        after: &Settings,
+        chosen: &[&Link],
+    ) -> Result<()> {
+        self.state.renew_lease();
+        if let Some(before) = before {
+            release(&mut self.hooks, before, after)?;
+        }
+        self.state.publish(after, &self.grace)?;
         if let Some(pins) = &self.request.pins {
             if before.is_none() {
                 pins.pin_maps(&self.programs)?;
             }
-            settings
-                .hook
-                .points()
-                .into_iter()
-                .try_for_each(|point| pins.pin_program(point, &self.programs))?;
+            for point in after.hook.points() {
+                pins.pin_program(point, &self.programs)?;
+            }
         }
-        let chosen = interfaces::select(&settings.patterns, &links)?;
-        chosen.iter().try_for_each(|link| self.attach(link, settings.hook))
+        chosen.iter().try_for_each(|link| self.attach(link, after.hook))
     }
 
     fn roll_back(&mut self, before: Option<&Settings>) {
         let Ok(current) = self.state.settings() else { return };
-        let nothing = Settings { interfaces: Vec::new(), ..current.clone() };
-        let undone =
-            release(&mut self.hooks, &current, before.unwrap_or(&nothing)).and_then(|()| {
-                match (before, &self.request.pins) {
-                    (Some(before), _) => self.state.publish(before, &self.grace),
-                    (None, Some(pins)) => pins.clear(),
-                    (None, None) => Ok(()),
-                }
-            });
+        let released = release(&mut self.hooks, &current, before.unwrap_or(&Settings::default()));
+        let undone = released.and_then(|()| match (before, &self.request.pins) {
+            (Some(before), _) => self.state.publish(before, &self.grace),
+            (None, Some(pins)) => pins.clear(),
+            (None, None) => Ok(()),
+        });
         if let Err(error) = undone {
             log::error!("could not undo the attempt: {error:#}; run `rocemark detach`");
         }
     }
 
-    fn wanted(&self, links: &[Link]) -> Result<Settings> {
-        let request = &self.request;
-        Ok(Settings {
-            mode: request.mode,
-            hook: request.hook.unwrap_or_default(),
-            mirror: request.mirror,
-            idle_timeout: request.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT),
-            patterns: request.patterns.clone(),
-            interfaces: interfaces::select(&request.patterns, links)?
-                .into_iter()
-                .map(Interface::from)
-                .collect(),
-            namespace: own_namespace()?,
-            policy_path: request.policy_path.clone(),
-            policy_text: request.policy.text.clone(),
-            cgroups: cgroups::find(&request.policy, &request.root)?,
-        })
-    }
-
-    fn warn_of_gaps(&self, settings: &Settings, links: &[Link]) -> Result<()> {
-        for (upper, lower) in
-            interfaces::stacked(&interfaces::select(&settings.patterns, links)?, links)
-        {
-            let (upper, lower) = (printable(&upper.name), printable(&lower.name));
-            log::warn!(
-                "{upper} sits on {lower}: packets that pass both are double counted in the \
-                 totals. Attach to one of them"
-            );
-        }
-        let has_members = links
-            .iter()
-            .any(|link| settings.interfaces.iter().any(|chosen| link.master == Some(chosen.index)));
-        for rule in &self.request.policy.rules {
-            if settings.hook == Hook::Xdp
-                && (!rule.vlan.is_empty() || has_members && !rule.interface.is_empty())
-            {
-                log::warn!(
-                    "rule {:?} can miss under XDP, which sees neither offloaded VLAN tags nor a \
-                     bond's name: use --hook tc",
-                    rule.name
-                );
-            }
-            if let Some(path) =
-                rule.cgroup.as_ref().filter(|path| !settings.cgroups.contains_key(*path))
-            {
-                let missing =
-                    format!("rule {:?} names the cgroup {path:?}, which does not exist", rule.name);
-                ensure!(
-                    self.request.follows,
-                    "{missing}: correct the path, or use `rocemark run`, which waits for it"
-                );
-                log::warn!("{missing}; the rule matches nothing until it does");
-            }
-        }
-        Ok(())
-    }
-
     fn attach(&mut self, link: &Link, hook: Hook) -> Result<()> {
+        // Many interfaces take longer than a lease.
+        self.state.renew_lease();
         for point in hook.points() {
             let attached = self.hooks.attach(link, point, &self.programs, self.request.tc_attach);
             attached.with_context(|| format!("cannot attach to {}", printable(&link.name)))?;
@@ -184,88 +189,147 @@ impl Attachment {
         Ok(())
     }
 
+    /// False once someone has run `detach`.
+    pub fn is_current(&self) -> bool {
+        self.request.pins.as_ref().is_none_or(|pins| !pins.has_lost(self.identity))
+    }
+
     fn lock(&self) -> Result<Option<Lock>> {
         let Some(pins) = &self.request.pins else { return Ok(None) };
-        let is_current = || pins.state_id() == Some(self.state.id);
-        let lock = is_current().then(|| pins.lock()).transpose()?;
+        // Locking would make the directory again.
+        let lock = if self.is_current() { Some(pins.lock()?) } else { None };
         ensure!(
-            is_current(),
+            self.is_current(),
             "the state in {} was removed by `rocemark detach`",
             printable_path(pins.path())
         );
         Ok(lock)
     }
 
+    /// The settings in force, which another command may have changed.
+    pub fn settings(&self) -> Result<Settings> {
+        self.state.settings()
+    }
+
     /// Swaps the policy in one step, and puts back any hook that someone removed.
-    pub fn set_policy(&mut self, policy: Policy, mode: Mode) -> Result<()> {
+    pub fn set_policy(&mut self, policy: Policy, mode: Option<Mode>) -> Result<()> {
         let _lock = self.lock()?;
         let before = self.state.settings()?;
-        let old = (
-            std::mem::replace(&mut self.request.policy, policy),
-            std::mem::replace(&mut self.request.mode, mode),
-        );
-        let outcome = self.install(Some(&before));
+        let asked = Request { policy, mode, keeps_policy: false, ..self.request.clone() };
+        // What else the request holds was applied when it was new.
+        let after =
+            Request { idle_timeout: None, ..asked.clone() }.reloaded(&self.request, &before)?;
+        let earlier = std::mem::replace(&mut self.request, asked);
+        let outcome = self.change(Some(&before), after);
         if outcome.is_err() {
-            (self.request.policy, self.request.mode) = old;
-            self.roll_back(Some(&before));
+            self.request = earlier;
         }
         outcome
     }
 
-    /// Follows interfaces and cgroups that have appeared, been renamed or gone. An interface among
-    /// `vanished` is new even if its index is back. A hook that someone removed stays removed.
-    pub fn follow(&mut self, vanished: &[u32]) -> Result<()> {
+    /// Puts back any hook that someone removed, and changes nothing else.
+    pub fn restore_hooks(&mut self) -> Result<()> {
         let _lock = self.lock()?;
-        // Another command may have changed pinned state, so it is the state that says what is wanted.
         let before = self.state.settings()?;
-        let links = self.hooks.links()?;
-        let chosen = interfaces::select(&before.patterns, &links)?;
-        let after = Settings {
-            interfaces: chosen.iter().copied().map(Interface::from).collect(),
-            cgroups: cgroups::find(&before.policy()?, &self.request.root)?,
-            ..before.clone()
-        };
+        self.change(Some(&before), before.clone())
+    }
+
+    /// Notes the events that concern the datapath, for [`Self::follow`], and tells whether any did.
+    /// Others cost next to nothing.
+    pub fn note(&mut self, events: &[Event], settings: &Settings) -> bool {
+        let before = (self.is_behind, self.unattached.len());
+        for event in events {
+            match event {
+                Event::Overflow => self.is_behind = true,
+                Event::Vanished(index) => {
+                    if settings.interface(*index).is_some() {
+                        // If its index comes back, that is a new interface.
+                        self.unattached.insert(*index);
+                    }
+                }
+                Event::Changed(link) => match settings.interface(link.index) {
+                    Some(known) => self.is_behind |= known.name != link.name,
+                    None if settings.selects(link) => {
+                        self.unattached.insert(link.index);
+                    }
+                    None => {}
+                },
+            }
+        }
+        before != (self.is_behind, self.unattached.len())
+    }
+
+    /// Follows interfaces and cgroups that have appeared, been renamed or gone. A hook that someone
+    /// removed stays removed. What fails is tried again by the next call.
+    pub fn follow(&mut self, settings: &Settings, policy: &Policy) -> Result<()> {
+        if let Some(pins) = &self.request.pins
+            && settings.trial.is_some()
+            && trial::revert(pins, &self.request.root, Duration::ZERO)?
+        {
+            log::warn!("a change was not confirmed in time, and is undone");
+        }
+        let has_same_cgroups = cgroups::find(policy, &self.request.root)? == settings.cgroups;
+        if has_same_cgroups && !self.is_behind && self.unattached.is_empty() {
+            return Ok(());
+        }
+        self.is_behind = true;
+        let _lock = self.lock()?;
+        let before = self.state.settings()?;
+        let mut after = before.clone();
+        let links = self.look_up(&mut after)?;
         if after != before {
             release(&mut self.hooks, &before, &after)?;
             self.state.publish(&after, &self.grace)?;
         }
-        let is_known = |link: &Link| {
-            before.interfaces.iter().any(|known| known.index == link.index)
-                && !vanished.contains(&link.index)
-        };
-        for link in chosen.into_iter().filter(|link| !is_known(link)) {
-            match self.attach(link, after.hook) {
-                Ok(()) => log::info!("attached to {}", printable(&link.name)),
-                // It may be gone again already. If not, its status shows it as detached.
-                Err(error) => log::warn!("{error:#}"),
+        self.is_behind = false;
+        self.unattached.retain(|&index| after.interface(index).is_some());
+        let indexes = after.interfaces.iter().map(|interface| interface.index);
+        self.unattached.extend(indexes.filter(|&index| before.interface(index).is_none()));
+        let attached = self.attach_new(&links, after.hook);
+        if after != before {
+            self.retire_cells(&before, &after, &links)?;
+        }
+        attached
+    }
+
+    /// One interface that refuses does not keep the others waiting.
+    fn attach_new(&mut self, links: &[Link], hook: Hook) -> Result<()> {
+        let mut outcome = Ok(());
+        for link in links {
+            if !self.unattached.contains(&link.index) {
+                continue;
+            }
+            match self.attach(link, hook) {
+                Ok(()) => {
+                    self.unattached.remove(&link.index);
+                    log::info!("attached to {}", printable(&link.name));
+                }
+                Err(error) => outcome = Err(error),
             }
         }
-        // Those that went just now keep their cells for one more round, to be reported by name.
-        let is_listed = |index| {
-            before.interfaces.iter().chain(&after.interfaces).any(|link| link.index == index)
-        };
+        outcome
+    }
+
+    /// Those that went just now keep their cells for one more round, to be reported by name.
+    fn retire_cells(&self, before: &Settings, after: &Settings, links: &[Link]) -> Result<()> {
+        let is_listed = |index| before.interface(index).or(after.interface(index)).is_some();
         let is_member = |index| {
             links.iter().any(|link| link.index == index && link.master.is_some_and(is_listed))
         };
-        if after != before {
-            self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)?;
-        }
-        Ok(())
+        self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)
     }
 
-    /// Must be called every second or so. It is what lets a killed process stop dropping.
-    pub fn renew_lease(&self) {
-        if self.request.pins.is_none() {
-            self.state.control().lease_ns.set((monotonic_time() + LEASE).as_nanos() as u64);
-        }
+    pub fn state(&self) -> &State {
+        &self.state
     }
 
     pub fn view(&self) -> Result<View> {
         View::new(self.state.clone(), self.request.pins.clone())
     }
 
-    pub fn hook_statuses(&mut self) -> Result<Vec<HookStatus>> {
-        hook_statuses(&self.state.settings()?, &mut self.hooks)
+    /// It lists no interfaces, so its cost does not depend on those that are not ours.
+    pub fn inspect(&mut self, settings: &Settings) -> Inspection {
+        Inspection::of(settings, &mut self.hooks, None, &self.request.root)
     }
 
     /// A loaded program, for test runs.
@@ -282,12 +346,7 @@ impl Attachment {
         if self.request.pins.is_some() || self.state.generation() == 0 {
             return Ok(());
         }
-        let current = self.state.settings()?;
-        release(
-            &mut self.hooks,
-            &current,
-            &Settings { interfaces: Vec::new(), ..current.clone() },
-        )?;
+        release(&mut self.hooks, &self.state.settings()?, &Settings::default())?;
         Ok(self.grace.wait()?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use roce_common::key::Direction;
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::clsact::{self, Handle};
 use super::pins::{self, PinDir};
 use super::programs::Programs;
-use super::sys;
-use crate::netlink::link::Link;
+use super::{descriptors, sys};
+use crate::netlink::link::{self, Link};
 use crate::netlink::{Socket, tc};
 use crate::text::printable;
 
@@ -75,7 +76,7 @@ impl Point {
 
 /// A hook that is in place.
 enum Found {
-    Link(sys::Link),
+    Link(Arc<sys::Link>),
     Filter(tc::Place),
 }
 
@@ -84,7 +85,7 @@ pub struct Hooks {
     handle: Handle,
     /// Where links are kept: pinned, or else in `held`.
     pins: Option<PinDir>,
-    held: HashMap<(u32, Point), sys::Link>,
+    held: HashMap<(u32, Point), Arc<sys::Link>>,
 }
 
 impl Hooks {
@@ -103,7 +104,20 @@ impl Hooks {
     }
 
     pub fn links(&mut self) -> Result<Vec<Link>> {
-        crate::netlink::link::list(&mut self.socket).context("cannot list the interfaces")
+        link::list(&mut self.socket).context("cannot list the interfaces")
+    }
+
+    /// The same, sure to have those of `expected` that exist. A dump can skip an interface while
+    /// others come and go.
+    pub fn links_with(&mut self, expected: impl IntoIterator<Item = u32>) -> Result<Vec<Link>> {
+        let mut links = self.links()?;
+        for index in expected {
+            if links.iter().all(|link| link.index != index) {
+                let link = link::get(&mut self.socket, index);
+                links.extend(link.context("cannot look up an interface")?);
+            }
+        }
+        Ok(links)
     }
 
     /// "xdp", "tcx" or "clsact"; `None` if nothing of ours is attached there.
@@ -115,16 +129,18 @@ impl Hooks {
         }))
     }
 
-    fn link(&self, ifindex: u32, point: Point) -> Option<sys::Link> {
-        match &self.pins {
-            Some(pins) => sys::Link::open(&pins.hook(ifindex, point)).ok(),
-            None => self.held.get(&(ifindex, point))?.try_clone().ok(),
+    fn link(&self, ifindex: u32, point: Point) -> Result<Option<Arc<sys::Link>>> {
+        let Some(pins) = &self.pins else { return Ok(self.held.get(&(ifindex, point)).cloned()) };
+        match sys::Link::open(&pins.hook(ifindex, point)) {
+            Ok(link) => Ok(Some(Arc::new(link))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).context("cannot open a pinned hook"),
         }
     }
 
     fn find(&mut self, ifindex: u32, point: Point) -> Result<Option<Found>> {
-        if let Some(link) = self.link(ifindex, point) {
-            return Ok(link.is_attached().then_some(Found::Link(link)));
+        if let Some(link) = self.link(ifindex, point)? {
+            return Ok(link.is_attached()?.then_some(Found::Link(link)));
         }
         if point == Point::Xdp {
             return Ok(None);
@@ -154,6 +170,8 @@ impl Hooks {
                 sys::Link::xdp(program, link.index).map_err(|error| explain_xdp(link, &error))?,
             ),
             (_, TcAttach::Clsact) => None,
+            // A filter takes no descriptor.
+            (_, TcAttach::Auto) if self.held.len() >= descriptors::room_for_links() => None,
             // Version numbers say nothing about backports, so the only test is to try.
             _ => match sys::Link::tcx(program, link.index, point == Point::Egress) {
                 Err(error)
@@ -171,7 +189,9 @@ impl Hooks {
         };
         match (attached, &self.pins) {
             (Some(attached), Some(pins)) => sys::pin(attached, &pins.hook(link.index, point))?,
-            (Some(attached), None) => drop(self.held.insert((link.index, point), attached)),
+            (Some(attached), None) => {
+                self.held.insert((link.index, point), Arc::new(attached));
+            }
             (None, _) => {
                 let priority = clsact::add(
                     &mut self.socket,
@@ -194,7 +214,10 @@ impl Hooks {
 
     /// Removes what is ours there, if anything is.
     pub fn detach(&mut self, ifindex: u32, point: Point) -> Result<()> {
-        if let Some(link) = self.link(ifindex, point).filter(sys::Link::is_attached) {
+        // A link that cannot be opened still goes when its pin does.
+        if let Ok(Some(link)) = self.link(ifindex, point)
+            && link.is_attached()?
+        {
             link.detach()?;
         }
         self.held.remove(&(ifindex, point));

@@ -3,21 +3,28 @@
 use anyhow::{Result, bail, ensure};
 use roce_common::control::MAX_INTERFACES;
 
+use super::Settings;
 use crate::netlink::link::Link;
-use crate::policy::matches_any;
+use crate::policy::{is_pattern, matches_any};
 use crate::text::{printable, some_of};
 
-pub fn is_pattern(name: &str) -> bool {
-    name.contains(['*', '?'])
+/// Whether the programs can read this interface's packets.
+fn is_readable(link: &Link) -> bool {
+    link.is_ethernet() || link.is_raw_ip()
 }
 
-/// The interfaces that `patterns` select and that the programs can read.
-pub fn select<'a>(patterns: &[String], links: &'a [Link]) -> Result<Vec<&'a Link>> {
-    let is_readable = |link: &Link| link.is_ethernet() || link.is_raw_ip();
-    let chosen: Vec<&Link> = links
-        .iter()
-        .filter(|link| matches_any(patterns, &link.name) && is_readable(link))
-        .collect();
+impl Settings {
+    /// Whether the datapath belongs on this interface.
+    pub(super) fn selects(&self, link: &Link) -> bool {
+        matches_any(&self.patterns, &link.name)
+            && !self.excluded.contains(&link.name)
+            && is_readable(link)
+    }
+}
+
+/// The interfaces that the datapath belongs on.
+pub fn select<'a>(settings: &Settings, links: &'a [Link]) -> Result<Vec<&'a Link>> {
+    let chosen: Vec<&Link> = links.iter().filter(|link| settings.selects(link)).collect();
     ensure!(
         chosen.len() <= MAX_INTERFACES as usize,
         "{} interfaces match, and the limit is {MAX_INTERFACES}: narrow the pattern",
@@ -30,7 +37,7 @@ pub fn select<'a>(patterns: &[String], links: &'a [Link]) -> Result<Vec<&'a Link
 pub fn require_matches(patterns: &[String], links: &[Link], may_wait: bool) -> Result<()> {
     for pattern in patterns {
         let one = std::slice::from_ref(pattern);
-        if !select(one, links)?.is_empty() {
+        if links.iter().any(|link| matches_any(one, &link.name) && is_readable(link)) {
             continue;
         }
         let shown = printable(pattern);

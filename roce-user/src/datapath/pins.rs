@@ -4,8 +4,8 @@
 //! does. So whatever a killed command leaves is either whole, or inert and swept up by the next.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -74,7 +74,6 @@ impl PinDir {
     }
 
     fn is(&self, directory: &File) -> bool {
-        use std::os::unix::fs::MetadataExt;
         directory
             .metadata()
             .ok()
@@ -101,6 +100,21 @@ impl PinDir {
     /// See [`super::State::id`].
     pub(super) fn state_id(&self) -> Option<u32> {
         MapInfo::from_pin(self.0.join(map::CONTROL)).ok().map(|info| info.id())
+    }
+
+    /// Tells one pinned state from its successor. It takes no descriptor, so it works when all are
+    /// in use. `None` if nothing is pinned.
+    pub(super) fn identity(&self) -> io::Result<Option<u64>> {
+        match fs::metadata(self.0.join(map::CONTROL)) {
+            Ok(pin) => Ok(Some(pin.ino())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the state with this [`Self::identity`] is known to be gone.
+    pub(super) fn has_lost(&self, identity: Option<u64>) -> bool {
+        self.identity().is_ok_and(|now| now != identity)
     }
 
     pub(super) fn pin_maps(&self, programs: &Programs) -> Result<()> {

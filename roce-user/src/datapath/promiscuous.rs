@@ -23,8 +23,9 @@ impl Promiscuous {
         })
     }
 
-    /// Makes exactly these interfaces promiscuous.
-    pub fn cover(&mut self, wanted: BTreeSet<u32>) -> Result<()> {
+    /// Makes exactly the datapath's interfaces promiscuous.
+    pub fn cover(&mut self, settings: &super::Settings) -> Result<()> {
+        let wanted: BTreeSet<u32> = settings.interfaces.iter().map(|link| link.index).collect();
         for &gone in self.interfaces.difference(&wanted) {
             // The membership of a vanished interface has gone with it.
             let _ = self.membership(gone, libc::PACKET_DROP_MEMBERSHIP);

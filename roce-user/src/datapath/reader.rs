@@ -41,6 +41,10 @@ pub struct Reader {
     messages_read: u64,
     /// The packets of every flow that this reader has reported.
     listed: u64,
+    /// The slots that stood still at the last reading, with their packet counts.
+    idle: Vec<(usize, u64)>,
+    /// Slots that are out of the index, and whose counts are final.
+    finished: Vec<usize>,
 }
 
 impl Reader {
@@ -55,6 +59,8 @@ impl Reader {
             nowhere: Arc::new(Origin { source: Source::Bpf, file: None, interface: None }),
             messages_read: 0,
             listed: 0,
+            idle: Vec::new(),
+            finished: Vec::new(),
         })
     }
 
@@ -66,38 +72,54 @@ impl Reader {
         self.listed
     }
 
-    /// Adds what was counted since the last call to `flows`. With `reclaim`, which only one process
-    /// at a time may pass, idle flows are finished and their slots freed.
-    pub fn read(&mut self, flows: &mut LiveFlows, reclaim: Option<&GracePeriod>) -> Result<()> {
+    /// Adds what was counted since the last call to `flows`. With `finds_idle`, which only one
+    /// process at a time may pass, it notes the slots that stand still.
+    pub fn read(&mut self, flows: &mut LiveFlows, finds_idle: bool) -> Result<()> {
+        self.free_finished();
         self.follow_settings(flows)?;
         self.read_handshakes(flows);
         let state = self.state.clone();
         let now = monotonic_time();
-        let is_crowded = f64::from(state.slots_in_use()) >= CROWDED * f64::from(state.capacity());
-        let timeout = self.settings.idle_timeout.min(if is_crowded {
-            CROWDED_TIMEOUT
-        } else {
-            Duration::MAX
-        });
-        let mut idle = Vec::new();
+        let mut timeout = self.settings.idle_timeout;
+        if f64::from(state.slots_in_use()) >= CROWDED * f64::from(state.capacity()) {
+            timeout = timeout.min(CROWDED_TIMEOUT);
+        }
+        self.idle.clear();
         for (number, slot) in state.used_slots() {
             let packets = self.read_slot(number, slot, flows);
-            match packets.filter(|_| reclaim.is_some()) {
+            if !finds_idle {
+                continue;
+            }
+            match packets {
                 Some(packets) if idle_time(slot, packets, now) >= timeout => {
-                    idle.push((number, packets));
+                    self.idle.push((number, packets));
                 }
-                None if reclaim.is_some() && !is_in_use(slot.incarnation.get()) => {
-                    state.recover(number);
-                }
+                None if !is_in_use(slot.incarnation.get()) => state.recover(number),
                 _ => {}
             }
         }
-        if let Some(grace) = reclaim {
-            for number in state.reclaim(&idle, grace)? {
-                self.forget(number, flows);
-            }
+        Ok(())
+    }
+
+    pub fn finish_idle(
+        &mut self,
+        flows: &mut LiveFlows,
+        is_chosen: impl Fn(&FlowKey) -> bool,
+        grace: &GracePeriod,
+    ) -> Result<()> {
+        let mut idle = std::mem::take(&mut self.idle);
+        idle.retain(|&(number, _)| is_chosen(&self.seen[number].key));
+        for number in self.state.unlink(&idle, grace)? {
+            self.forget(number, flows);
+            self.finished.push(number);
         }
         Ok(())
+    }
+
+    pub fn free_finished(&mut self) {
+        for number in self.finished.drain(..) {
+            self.state.free(number);
+        }
     }
 
     /// Returns the slot's packet count, if it is in use.
@@ -146,7 +168,7 @@ impl Reader {
         }
     }
 
-    fn follow_settings(&mut self, flows: &mut LiveFlows) -> Result<()> {
+    pub fn follow_settings(&mut self, flows: &mut LiveFlows) -> Result<()> {
         let generation = self.state.generation();
         if generation == self.generation {
             return Ok(());

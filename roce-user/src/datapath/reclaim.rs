@@ -34,9 +34,9 @@ pub(super) fn idle_time(slot: &Slot, packets: u64, now: Duration) -> Duration {
 }
 
 impl State {
-    /// Frees those of the `idle` slots that still have the given packet count, and returns their
-    /// numbers. Only one process at a time may call this.
-    pub(super) fn reclaim(&self, idle: &[(usize, u64)], grace: &GracePeriod) -> Result<Vec<usize>> {
+    /// Takes the `idle` slots out of the index, and returns those that still have the given packet
+    /// count. Only one process at a time may call this.
+    pub(super) fn unlink(&self, idle: &[(usize, u64)], grace: &GracePeriod) -> Result<Vec<usize>> {
         if idle.is_empty() {
             return Ok(Vec::new());
         }
@@ -50,18 +50,19 @@ impl State {
             }
         }
         grace.wait()?;
-        let mut freed = Vec::new();
         // One that did move stays as an unlisted twin of its flow's new slot, until it is idle again.
-        for &(number, packets) in idle {
-            let slot = &self.slots[number];
-            if Reading::of(slot).counts.packets() == packets {
-                slot.bookmark.set(UNQUEUED);
-                slot.incarnation.add(1);
-                self.queue(number);
-                freed.push(number);
-            }
-        }
-        Ok(freed)
+        let stood_still = |&&(number, packets): &&(usize, u64)| {
+            Reading::of(&self.slots[number]).counts.packets() == packets
+        };
+        Ok(idle.iter().filter(stood_still).map(|&(number, _)| number).collect())
+    }
+
+    /// Frees a slot that [`Self::unlink`] has returned.
+    pub(super) fn free(&self, number: usize) {
+        let slot = &self.slots[number];
+        slot.bookmark.set(UNQUEUED);
+        slot.incarnation.add(1);
+        self.queue(number);
     }
 
     /// Queues a free slot that a killed process left outside the ring.

@@ -24,8 +24,7 @@ pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
 
 /// Detaches from the interfaces that `before` has and `after` lacks.
 pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) -> Result<()> {
-    let is_kept = |index| after.interfaces.iter().any(|link| link.index == index);
-    for link in before.interfaces.iter().filter(|link| !is_kept(link.index)) {
+    for link in before.interfaces.iter().filter(|link| after.interface(link.index).is_none()) {
         before.hook.points().into_iter().try_for_each(|point| hooks.detach(link.index, point))?;
     }
     Ok(())
@@ -54,16 +53,23 @@ pub fn detach(pins: &PinDir, force: bool) -> Result<bool> {
         [Point::Ingress, Point::Egress]
             .into_iter()
             .try_for_each(|point| hooks.detach(link.index, point))?;
-        deal_with_strangers(&mut socket, &link, force)?;
+        report_other_filters(&mut socket, &link, force)?;
     }
     if lock.is_some() {
-        pins.clear()?;
-        pins.remove_if_empty();
+        remove_all(pins)?;
     }
     Ok(had_state)
 }
 
-fn deal_with_strangers(socket: &mut Socket, link: &Link, force: bool) -> Result<()> {
+/// Removes our pins, and their directory if nothing else is in it. The caller holds the lock.
+pub(super) fn remove_all(pins: &PinDir) -> Result<()> {
+    pins.clear()?;
+    pins.remove_if_empty();
+    Ok(())
+}
+
+/// Names the filters of other pin directories, or with `force` removes them.
+fn report_other_filters(socket: &mut Socket, link: &Link, force: bool) -> Result<()> {
     let mut places = clsact::pinned(socket, link.index, Direction::Ingress)?;
     places.extend(clsact::pinned(socket, link.index, Direction::Egress)?);
     if places.is_empty() {
@@ -93,12 +99,12 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
     require_same_namespace(&before)?;
     let (removed, kept): (Vec<_>, Vec<_>) =
         before.interfaces.iter().cloned().partition(|link| matches_any(patterns, &link.name));
-    if !removed.is_empty() {
-        let after = Settings {
-            patterns: kept.iter().map(|link| link.name.clone()).collect(),
-            interfaces: kept,
-            ..before.clone()
-        };
+    let mut after = Settings { interfaces: kept, ..before.clone() };
+    after.patterns.retain(|pattern| !matches_any(patterns, pattern));
+    // A wider pattern stays, for the interfaces that are yet to appear.
+    let names = removed.iter().map(|link| link.name.clone());
+    after.excluded.extend(names.filter(|name| matches_any(&after.patterns, name)));
+    if after != before {
         release(&mut Hooks::new(state.id, Some(pins.clone()))?, &before, &after)?;
         state.publish(&after, &GracePeriod::new()?)?;
     }

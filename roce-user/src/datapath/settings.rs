@@ -12,13 +12,15 @@ use roce_common::control::{Link as LinkRules, SETTINGS_WORDS};
 use roce_common::table::Stamp;
 use serde::{Deserialize, Serialize};
 
+use super::merge::DaemonRequest;
 use super::sys::GracePeriod;
+use super::trial::Trial;
 use super::{Hook, State};
 use crate::netlink::link::Link;
 use crate::policy::{Cgroup, Compiled, Mode, Policy};
 
 /// What the datapath was asked to do. It is stored beside the rules, for other processes to read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub mode: Mode,
     pub hook: Hook,
@@ -32,6 +34,15 @@ pub struct Settings {
     pub policy_text: String,
     /// The cgroups that the rules name, as far as they exist.
     pub cgroups: BTreeMap<String, Cgroup>,
+    /// Interfaces that a pattern matches, and that `detach` has taken out.
+    #[serde(default)]
+    pub excluded: Vec<String>,
+    /// What each daemon asked for last.
+    #[serde(default)]
+    pub(super) daemons: Vec<DaemonRequest>,
+    /// A change that is undone unless it is confirmed.
+    #[serde(default)]
+    pub trial: Option<Trial>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +60,13 @@ impl From<&Link> for Interface {
 
 impl Settings {
     pub fn policy(&self) -> Result<Policy> {
-        Policy::parse(&self.policy_text, "the policy in force")
+        let policy = Policy::parse(&self.policy_text, "the policy in force")?;
+        Ok(Policy { path: self.policy_path.clone(), ..policy })
+    }
+
+    /// The interface with this index, if the datapath is on it.
+    pub(super) fn interface(&self, index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
     }
 }
 
@@ -105,7 +122,14 @@ impl State {
         }
         self.write_links(stamp.bank(), settings, &compiled)
             .context("cannot store the rules of each interface")?;
+        // The kernel itself ends a trial's dropping, whatever happens to every process.
+        if let Some(trial) = &settings.trial {
+            control.lease_ns.set(trial.lease().as_nanos() as u64);
+        }
         control.stamp.compare_and_swap(current.0, stamp.0);
+        if self.is_pinned && settings.trial.is_none() {
+            control.lease_ns.set(0);
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
@@ -23,12 +24,17 @@ pub struct State {
     pub(super) links: MapData,
     /// The control map's id. No other rocemark on the machine has it.
     pub(super) id: u32,
+    /// Whether it outlives this process.
+    pub(super) is_pinned: bool,
 }
+
+/// How long after its process's last sign of life an unpinned datapath goes on dropping.
+const LEASE: Duration = Duration::from_secs(5);
 
 impl State {
     /// Sets up the maps that `programs` has just made.
-    pub(super) fn create(programs: &Programs) -> Result<Self> {
-        let state = Self::from_maps(|name| programs.map(name))?;
+    pub(super) fn create(programs: &Programs, is_pinned: bool) -> Result<Self> {
+        let state = Self { is_pinned, ..Self::from_maps(|name| programs.map(name))? };
         let control = state.control();
         let random = RandomState::new();
         control.hasher.seed(state.index.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
@@ -48,8 +54,10 @@ impl State {
         let way_out = format!(
             "run `rocemark detach --pin-dir {shown}`, which removes any format, and attach again"
         );
-        let head = open(map::CONTROL)
-            .and_then(|map| Mapped::<Shared32>::first(&map, VERSION_OFFSET / 4 + 1));
+        let control = open(map::CONTROL).with_context(|| {
+            format!("cannot open the state in {shown}: run as root (sudo), or {way_out}")
+        })?;
+        let head = Mapped::<Shared32>::first(&control, VERSION_OFFSET / 4 + 1);
         let version = head
             .with_context(|| format!("the state in {shown} is not rocemark's: {way_out}"))?
             [VERSION_OFFSET / 4]
@@ -72,11 +80,19 @@ impl State {
             free: Mapped::whole(&open(map::FREE)?)?,
             totals: Mapped::whole(&open(map::TOTALS)?)?,
             links: open(map::LINKS)?,
+            is_pinned: true,
         })
     }
 
     pub(super) fn control(&self) -> &Control {
         &self.control[0]
+    }
+
+    /// Must be called every second or so. It is what lets a killed process stop dropping.
+    pub fn renew_lease(&self) {
+        if !self.is_pinned {
+            self.control().lease_ns.set((super::monotonic_time() + LEASE).as_nanos() as u64);
+        }
     }
 
     /// How many flows the table has room for.

@@ -83,10 +83,6 @@ impl Link {
         unsafe { bpf_fd(bpf_cmd::BPF_OBJ_GET, attributes(&address(path.as_ptr()))) }.map(Self)
     }
 
-    pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
-    }
-
     /// Swaps the program in one step: each packet meets the old one or the new.
     pub fn update(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: no addresses.
@@ -100,13 +96,14 @@ impl Link {
     }
 
     /// False once it was detached or its interface is gone.
-    pub fn is_attached(&self) -> bool {
+    pub fn is_attached(&self) -> io::Result<bool> {
         // `bpf_link_info`: type, id, program, padding, and then the interface for tcx and XDP alike.
         let mut info = [0u32; 6];
         let [low, high] = address(info.as_mut_ptr());
         let request = attributes(&[raw(self), size_of_val(&info) as u32, low, high]);
         // SAFETY: the kernel writes no more than the size given.
-        unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, request) }.is_ok() && info[4] != 0
+        unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, request) }?;
+        Ok(info[4] != 0)
     }
 }
 

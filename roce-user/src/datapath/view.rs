@@ -1,33 +1,25 @@
 //! Looks at a datapath, our own or a pinned one, without changing what it does.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use roce_common::key::FlowKey;
 
 use super::hooks::Hooks;
 use super::pins::Lock;
 use super::reader::Reader;
 use super::sys::GracePeriod;
-use super::{PinDir, Settings, State, own_namespace};
+use super::{Inspection, PinDir, Settings, State};
 use crate::flows::{LiveFlows, Totals};
 use crate::text::printable_path;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct HookStatus {
-    pub interface: String,
-    pub direction: &'static str,
-    pub program: &'static str,
-    /// "xdp", "tcx" or "clsact".
-    pub hook: Option<&'static str>,
-    /// `None` for a tc filter in another network namespace, which cannot be seen from here.
-    pub attached: Option<bool>,
-}
 
 pub struct View {
     state: Arc<State>,
     reader: Reader,
     pins: Option<PinDir>,
+    /// See [`PinDir::identity`].
+    identity: Option<u64>,
     /// `None` without the privilege to wait out programs; such a view only reads.
     grace: Option<GracePeriod>,
     reclaim_lock: Option<Lock>,
@@ -38,6 +30,7 @@ impl View {
         Ok(Self {
             reader: Reader::new(state.clone())?,
             state,
+            identity: pins.as_ref().map(PinDir::identity).transpose()?.flatten(),
             pins,
             grace: GracePeriod::new().ok(),
             reclaim_lock: None,
@@ -64,21 +57,40 @@ impl View {
 
     /// False once someone has run `detach`.
     pub fn is_current(&self) -> bool {
-        self.pins.as_ref().is_none_or(|pins| pins.state_id() == Some(self.state.id))
+        self.pins.as_ref().is_none_or(|pins| !pins.has_lost(self.identity))
     }
 
-    /// Brings `flows` up to date. With `reclaim`, also frees idle slots unless another process has
-    /// that job; this one then keeps it until [`Self::yield_reclaim`], so that it misses no count.
-    pub fn read(&mut self, flows: &mut LiveFlows, reclaim: bool) -> Result<()> {
-        if reclaim && self.reclaim_lock.is_none() && self.is_current() {
+    /// Takes up settings that another command or thread has published.
+    pub fn follow_settings(&mut self, flows: &mut LiveFlows) -> Result<()> {
+        self.reader.follow_settings(flows)
+    }
+
+    /// Brings `flows` up to date. With `finds_idle`, it also notes the flows that stand still,
+    /// unless another process has that job; this one then keeps it, so that it misses no count.
+    pub fn read(&mut self, flows: &mut LiveFlows, finds_idle: bool) -> Result<()> {
+        if finds_idle && self.reclaim_lock.is_none() && self.is_current() {
             self.reclaim_lock = self.pins.as_ref().and_then(PinDir::try_lock_reclaim);
         }
-        let may_reclaim = reclaim && (self.pins.is_none() || self.reclaim_lock.is_some());
-        self.reader.read(flows, self.grace.as_ref().filter(|_| may_reclaim))
+        let may_free = self.grace.is_some() && (self.pins.is_none() || self.reclaim_lock.is_some());
+        self.reader.read(flows, finds_idle && may_free)
     }
 
-    pub fn yield_reclaim(&mut self) {
-        self.reclaim_lock = None;
+    /// Finishes the idle flows that `is_chosen` picks. Their counts stay in the table for any
+    /// reader until [`Self::free_finished`].
+    pub fn finish_idle(
+        &mut self,
+        flows: &mut LiveFlows,
+        is_chosen: impl Fn(&FlowKey) -> bool,
+    ) -> Result<()> {
+        match &self.grace {
+            Some(grace) => self.reader.finish_idle(flows, is_chosen, grace),
+            None => Ok(()),
+        }
+    }
+
+    /// Frees the slots of the finished flows, once they have been reported.
+    pub fn free_finished(&mut self) {
+        self.reader.free_finished();
     }
 
     pub fn totals(&self) -> Totals {
@@ -90,32 +102,10 @@ impl View {
         self.reader.listed_packets()
     }
 
-    /// The hooks of a pinned datapath.
-    pub fn hooks(&self) -> Result<Vec<HookStatus>> {
-        hook_statuses(&self.state.settings()?, &mut Hooks::new(self.state.id, self.pins.clone())?)
+    /// The hooks and rules of a pinned datapath. `root` holds the cgroup tree.
+    pub fn inspect(&self, root: &Path) -> Result<Inspection> {
+        let mut hooks = Hooks::new(self.state.id, self.pins.clone())?;
+        let links = hooks.links().ok();
+        Ok(Inspection::of(&self.state.settings()?, &mut hooks, links.as_deref(), root))
     }
-}
-
-pub(super) fn hook_statuses(settings: &Settings, hooks: &mut Hooks) -> Result<Vec<HookStatus>> {
-    let is_here = settings.namespace == own_namespace()?;
-    let links = if is_here { hooks.links()? } else { Vec::new() };
-    let mut statuses = Vec::new();
-    for interface in &settings.interfaces {
-        let present = links.iter().find(|link| link.index == interface.index);
-        let name = present.map_or(&interface.name, |link| &link.name);
-        for point in settings.hook.points() {
-            let hook = hooks.mechanism(interface.index, point)?;
-            // A link goes wherever its interface does, such as into a pod.
-            let has_moved = is_here && present.is_none() && hook.is_some();
-            let note = if has_moved { " (moved to another namespace)" } else { "" };
-            statuses.push(HookStatus {
-                interface: format!("{name}{note}"),
-                direction: point.direction().name(),
-                program: point.program_name(),
-                hook,
-                attached: (is_here || hook.is_some()).then_some(hook.is_some()),
-            });
-        }
-    }
-    Ok(statuses)
 }

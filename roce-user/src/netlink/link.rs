@@ -88,6 +88,17 @@ pub fn list(socket: &mut Socket) -> io::Result<Vec<Link>> {
     Ok(socket.ask(&request)?.iter().filter_map(|payload| Link::parse(payload)).collect())
 }
 
+/// The interface with this index, if there is one.
+pub fn get(socket: &mut Socket, index: u32) -> io::Result<Option<Link>> {
+    let request = Message::new(libc::RTM_GETLINK, 0, &header(index, false))
+        .u32(libc::IFLA_EXT_MASK, SKIP_STATISTICS);
+    match socket.ask(&request) {
+        Ok(replies) => Ok(replies.first().and_then(|payload| Link::parse(payload))),
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
 /// Makes a veth pair whose other end lies in `peer_namespace`.
 pub fn add_veth(
     socket: &mut Socket,
@@ -135,22 +146,38 @@ pub fn watch() -> io::Result<Socket> {
     Socket::open(None, libc::RTMGRP_LINK as u32)
 }
 
-/// Empties a socket from [`watch`] and returns the interfaces that it saw vanish.
-pub fn drain(watcher: &mut Socket) -> Vec<u32> {
-    let mut vanished = Vec::new();
+/// What a socket from [`watch`] tells.
+pub enum Event {
+    Changed(Link),
+    Vanished(u32),
+    /// Events were lost, so anything may have changed.
+    Overflow,
+}
+
+/// Empties a socket from [`watch`].
+pub fn drain(watcher: &mut Socket) -> Vec<Event> {
+    let mut events = Vec::new();
     loop {
         match watcher.receive(RecvFlags::DONTWAIT) {
-            // A bridge announces a leaving port the same way, under its own family.
-            Ok(events) => vanished.extend(
-                events
-                    .filter(|event| {
-                        event.kind == libc::RTM_DELLINK && event.payload.first() == Some(&0)
-                    })
-                    .filter_map(|event| u32_at(event.payload, 4)),
-            ),
-            // Events were lost; the caller lists every interface anyway.
-            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
-            Err(_) => return vanished,
+            Ok(messages) => {
+                events.extend(messages.filter_map(|message| event(message.kind, message.payload)));
+            }
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                events.push(Event::Overflow);
+            }
+            Err(_) => return events,
         }
+    }
+}
+
+fn event(kind: u16, payload: &[u8]) -> Option<Event> {
+    // A bridge announces a leaving port the same way, under its own family.
+    if payload.first() != Some(&(libc::AF_UNSPEC as u8)) {
+        return None;
+    }
+    match kind {
+        libc::RTM_NEWLINK => Link::parse(payload).map(Event::Changed),
+        libc::RTM_DELLINK => u32_at(payload, 4).map(Event::Vanished),
+        _ => None,
     }
 }

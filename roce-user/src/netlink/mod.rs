@@ -7,7 +7,7 @@ mod message;
 pub mod tc;
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::net::netlink::{self, SocketAddrNetlink};
@@ -55,7 +55,12 @@ impl Socket {
         let mut attempts = 1;
         loop {
             // A dump that changed under the kernel's hands may have skipped entries.
-            let (replies, was_interrupted) = self.ask_once(request)?;
+            let answer = self.ask_once(request);
+            if answer.is_err() {
+                // The kernel starts no other dump until the rest of this one has been read.
+                while self.receive(RecvFlags::DONTWAIT).is_ok() {}
+            }
+            let (replies, was_interrupted) = answer?;
             if !was_interrupted || attempts == DUMP_ATTEMPTS {
                 return Ok(replies);
             }
@@ -111,9 +116,9 @@ impl Socket {
     }
 }
 
-impl AsRawFd for Socket {
-    fn as_raw_fd(&self) -> RawFd {
-        self.fd.as_raw_fd()
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 

@@ -65,7 +65,7 @@ impl Exposition {
         let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop]
             .map(|mode| (labels(&[("mode", mode.name())]), u8::from(mode == monitor.mode())));
         self.family("mode", "1 for the mode in force.", modes);
-        let hooks = monitor.hooks.iter().filter_map(|hook| {
+        let hooks = monitor.inspection.hooks.iter().filter_map(|hook| {
             Some((
                 labels(&[("interface", &hook.interface), ("direction", hook.direction)]),
                 u8::from(hook.attached?),

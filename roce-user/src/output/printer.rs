@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::CommandOptions;
+use super::stderr::Stderr;
 use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
 use crate::checks::{Finding, Status};
 use crate::text::printable;
@@ -24,11 +26,13 @@ pub struct Printer<W> {
     pub format: Format,
     look: Look,
     has_csv_header: bool,
+    /// For the commands in fixes.
+    pub options: CommandOptions,
 }
 
 impl<W: Write> Printer<W> {
     pub fn new(out: W, format: Format, look: Look) -> Self {
-        Self { out, format, look, has_csv_header: false }
+        Self { out, format, look, has_csv_header: false, options: CommandOptions::default() }
     }
 
     /// The command's main records.
@@ -99,15 +103,22 @@ impl<W: Write> Printer<W> {
     fn words(&mut self, text: &str) -> io::Result<()> {
         match self.format {
             Format::Table => writeln!(self.out, "{text}"),
-            Format::Csv => writeln!(io::stderr(), "{text}"),
+            Format::Csv => Stderr.write_all(format!("{text}\n").as_bytes()),
             Format::Json => Ok(()),
         }
+    }
+
+    /// `finding`, with a fix that acts on the same policy and devices as this command did.
+    pub fn pasteable(&self, finding: &Finding) -> Finding {
+        let fix = finding.fix.as_deref().map(|fix| self.options.add_to(fix));
+        Finding { fix, ..finding.clone() }
     }
 
     pub fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
         const INDENT: usize = 8;
         let look = if self.format == Format::Table { self.look } else { Look::default() };
         for finding in findings {
+            let finding = &self.pasteable(finding);
             self.json(finding)?;
             let color = [RED, YELLOW, CYAN, GREEN][finding.status as usize];
             let status =

@@ -9,7 +9,7 @@ use super::table::Kind::Text;
 use super::table::{Column, Row, column};
 use super::units::known;
 use super::{Format, Printer};
-use crate::datapath::HookStatus;
+use crate::datapath::{HookStatus, IdleRule};
 use crate::host::settings::{Change, Outcome};
 use crate::policy::{Dscp, Mode, Tos};
 
@@ -37,6 +37,10 @@ pub struct StatusRecord {
     pub hooks: Vec<HookStatus>,
     pub flows: Option<u32>,
     pub max_flows: Option<u32>,
+    pub excluded: Vec<String>,
+    pub idle_rules: Vec<IdleRule>,
+    /// Seconds until a change that was not confirmed is undone.
+    pub reverts_in: Option<f64>,
 }
 
 impl Row for HookStatus {

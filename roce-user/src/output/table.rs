@@ -157,7 +157,7 @@ pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result
 pub fn wrap(text: &str, indent: usize, width: Option<usize>) -> String {
     let room = width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(20));
     let (mut wrapped, mut used) = (String::new(), 0);
-    for word in printable(text).split(' ') {
+    for word in unbreakable_parts(&printable(text)) {
         if used > 0 && used + 1 + word.width() > room {
             wrapped.extend(["\n", &" ".repeat(indent)]);
             used = 0;
@@ -165,8 +165,25 @@ pub fn wrap(text: &str, indent: usize, width: Option<usize>) -> String {
             wrapped.push(' ');
             used += 1;
         }
-        wrapped.push_str(word);
+        wrapped.push_str(&word);
         used += word.width();
     }
     wrapped
+}
+
+/// The words of `text`. A command is one part, as half of it may do something else when pasted.
+fn unbreakable_parts(text: &str) -> Vec<String> {
+    let mut parts: Vec<String> = Vec::new();
+    let mut is_in_backquotes = false;
+    let mut is_in_bare_command = false;
+    for word in text.split(' ') {
+        match parts.last_mut() {
+            Some(command) if is_in_backquotes || is_in_bare_command => command.extend([" ", word]),
+            _ => parts.push(word.into()),
+        }
+        is_in_backquotes ^= word.matches('`').count() % 2 == 1;
+        is_in_bare_command |= !is_in_backquotes && ["rocemark", "or:"].contains(&word);
+        is_in_bare_command &= !word.ends_with([',', ')']) && word != "#";
+    }
+    parts
 }

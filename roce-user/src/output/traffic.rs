@@ -28,6 +28,25 @@ pub struct Selection {
     pub limit: Option<usize>,
 }
 
+impl Selection {
+    /// The flows that are printed in `format`, in order, and how many more the filter admits.
+    pub fn choose<'a>(
+        &self,
+        flows: impl IntoIterator<Item = &'a Flow>,
+        format: Format,
+    ) -> (Vec<&'a Flow>, usize) {
+        let admitted: Vec<&Flow> =
+            flows.into_iter().filter(|flow| self.filter.admits(flow)).collect();
+        let limit = match self.limit {
+            None if format == Format::Table => TABLE_ROWS,
+            None | Some(0) => usize::MAX,
+            Some(limit) => limit,
+        };
+        let left_out = admitted.len().saturating_sub(limit);
+        (self.sort.top(admitted, limit), left_out)
+    }
+}
+
 impl<W: Write> Printer<W> {
     pub fn flows<'a>(
         &mut self,
@@ -35,17 +54,8 @@ impl<W: Write> Printer<W> {
         selection: &Selection,
         time: Option<f64>,
     ) -> io::Result<()> {
-        let admitted: Vec<&Flow> =
-            flows.into_iter().filter(|flow| selection.filter.admits(flow)).collect();
-        let limit = selection
-            .limit
-            .or((self.format == Format::Table).then_some(TABLE_ROWS))
-            .filter(|limit| *limit > 0)
-            .unwrap_or(usize::MAX);
-        let left_out = admitted.len().saturating_sub(limit);
-        self.rows(
-            selection.sort.top(admitted, limit).into_iter().map(|flow| FlowRecord::new(flow, time)),
-        )?;
+        let (chosen, left_out) = selection.choose(flows, self.format);
+        self.rows(chosen.into_iter().map(|flow| FlowRecord::new(flow, time)))?;
         if left_out > 0 && self.format == Format::Table {
             self.say(&format!("{} not shown; --limit 0 shows all.", count(left_out, "more flow")))?;
             self.say("")?;

@@ -33,12 +33,10 @@ const RULE_KEYS: [&str; 13] = [
 ];
 
 impl Policy {
-    /// The policy in `path`, or the default: RoCE must be DSCP 26.
-    pub fn load(path: Option<&Path>) -> Result<Self> {
-        match path {
-            Some(path) => Self::parse(&text::read(path, MAX_BYTES)?, &text::printable_path(path)),
-            None => Ok(Self::default()),
-        }
+    /// The policy in the file at `path`.
+    pub fn load(path: &Path) -> Result<Self> {
+        let policy = Self::parse(&text::read(path, MAX_BYTES)?, &text::printable_path(path))?;
+        Ok(Self { path: Some(std::path::absolute(path)?), ..policy })
     }
 
     /// `origin` names the text in errors.
@@ -85,6 +83,7 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         roce,
         rules,
         text: String::new(),
+        path: None,
     })
 }
 
@@ -157,6 +156,7 @@ fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
     let mut rule = Rule {
         name: section.optional("name", Value::string)?.unwrap_or_else(|| format!("rule {number}")),
         classes: section.list("protocol", |value| value.choice(&protocols))?,
+        names_protocol: section.get("protocol").is_some(),
         src: section.list("src", prefix)?,
         dst: section.list("dst", prefix)?,
         port: section.list("port", ports)?,

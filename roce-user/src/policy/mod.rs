@@ -3,10 +3,12 @@
 mod compile;
 pub mod dscp;
 mod file;
+mod replacement;
 mod section;
 mod thresholds;
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use roce_common::key::Direction;
@@ -49,6 +51,14 @@ pub struct Policy {
     pub thresholds: Thresholds,
     /// The file that this was read from; empty for the default.
     pub text: String,
+    pub path: Option<PathBuf>,
+}
+
+impl Policy {
+    /// The rules that drop mode applies to TCP although they do not name it.
+    pub fn rules_with_unnamed_tcp(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| !rule.names_protocol && rule.dscp.is_some())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,6 +105,8 @@ impl Roce {
 pub struct Rule {
     pub name: String,
     pub classes: Vec<Class>,
+    /// False if `classes` is the default, which includes TCP.
+    pub names_protocol: bool,
     pub src: Vec<IpNet>,
     pub dst: Vec<IpNet>,
     pub port: Vec<RangeInclusive<u16>>,
@@ -162,5 +174,13 @@ pub fn priority_list(bitmap: u8) -> String {
 
 /// Whether `name` matches any of the shell-style `patterns`.
 pub fn matches_any(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(name))
+    // Most are plain names, and there can be a thousand.
+    let matches = |pattern: &String| {
+        pattern == name || is_pattern(pattern) && wildmatch::WildMatch::new(pattern).matches(name)
+    };
+    patterns.iter().any(matches)
+}
+
+pub fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
 }

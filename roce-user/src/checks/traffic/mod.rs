@@ -92,10 +92,10 @@ pub fn gaps(totals: &Totals) -> Vec<Finding> {
             "{} found no room in the flow table; they are in the totals, but in no flow",
             count(summary.untracked_packets, "packet")
         );
-        findings.push(
-            Finding::new("table-full", Status::Warn, "flow table", message)
-                .fix("raise --max-flows"),
-        );
+        findings.push(Finding::new("table-full", Status::Warn, "flow table", message).fix(
+            "raise --max-flows. With no daemon, `rocemark flows --format csv` prints the idle \
+                 flows and frees their slots",
+        ));
     }
     if summary.cut_packets > 0 {
         let message = format!(

@@ -15,9 +15,10 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use crate::datapath::descriptor_limit;
 use crate::output::metrics;
 
-const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: u64 = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
@@ -33,16 +34,21 @@ pub type Question = (Page, oneshot::Sender<Result<String, String>>);
 
 pub async fn serve(listener: TcpListener, questions: mpsc::UnboundedSender<Question>) {
     let mut connections: VecDeque<JoinHandle<_>> = VecDeque::new();
+    // Idle clients must leave descriptors for the work.
+    let most = (descriptor_limit() / 16).clamp(1, MAX_CONNECTIONS) as usize;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely; trying again at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            // Out of descriptors, most likely. Trying again at once would spin.
+            if let Some(oldest) = connections.pop_front() {
+                oldest.abort();
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
         // The oldest goes, so that stalled clients cannot lock Prometheus out.
         connections
-            .drain(..(connections.len() + 1).saturating_sub(MAX_CONNECTIONS))
+            .drain(..(connections.len() + 1).saturating_sub(most))
             .for_each(|oldest| oldest.abort());
         let questions = questions.clone();
         let service =

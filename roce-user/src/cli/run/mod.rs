@@ -2,6 +2,7 @@ mod http;
 mod outlet;
 mod report;
 mod session;
+mod start;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -55,7 +56,7 @@ pub struct Run {
     #[arg(long, value_name = "DIR", conflicts_with = "mirror")]
     pin_dir: Option<PathBuf>,
     /// Take over changes to the policy file as they happen
-    #[arg(long, requires = "policy")]
+    #[arg(long)]
     watch_policy: bool,
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]

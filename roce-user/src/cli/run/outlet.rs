@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 pub struct Outlet {
     batches: Option<Sender<Vec<u8>>>,
     unwritten: Arc<AtomicUsize>,
-    end: oneshot::Receiver<io::Result<()>>,
+    end: Option<oneshot::Receiver<io::Result<()>>>,
 }
 
 impl Outlet {
@@ -26,7 +26,7 @@ impl Outlet {
         std::thread::Builder::new()
             .name("output".into())
             .spawn(move || report.send(queue.into_iter().try_for_each(write)))?;
-        Ok(Self { batches: Some(batches), unwritten, end })
+        Ok(Self { batches: Some(batches), unwritten, end: Some(end) })
     }
 
     pub fn send(&self, batch: Vec<u8>) {
@@ -48,6 +48,9 @@ impl Outlet {
 
     /// Completes when writing fails, or after [`Self::close`] when all is written.
     pub async fn ended(&mut self) -> io::Result<()> {
-        (&mut self.end).await.unwrap_or(Ok(()))
+        let Some(end) = &mut self.end else { return Ok(()) };
+        let outcome = end.await.unwrap_or(Ok(()));
+        self.end = None;
+        outcome
     }
 }

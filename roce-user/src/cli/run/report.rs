@@ -9,7 +9,7 @@ use crate::cli::now;
 use crate::flows::{Flow, Totals};
 use crate::host::QueuePair;
 use crate::monitor::Monitor;
-use crate::output::{FlowRecord, Format, Look, PortRecord, Printer, QpRecord, Ready, Selection};
+use crate::output::{FlowRecord, Format, PortRecord, Printer, QpRecord, Ready, Selection};
 use crate::text::{count, some_of};
 
 /// A table of queue pairs longer than this would push the flows off the screen.
@@ -23,13 +23,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(format: Format, selection: Selection, is_quiet: bool) -> Self {
-        Self {
-            out: Printer::new(Vec::new(), format, Look::of_stdout()),
-            selection,
-            is_quiet,
-            shown_queue_pairs: Vec::new(),
-        }
+    pub fn new(out: Printer<Vec<u8>>, selection: Selection, is_quiet: bool) -> Self {
+        Self { out, selection, is_quiet, shown_queue_pairs: Vec::new() }
     }
 
     pub fn ready(
@@ -38,9 +33,7 @@ impl Report {
         listen: Option<SocketAddr>,
         sflow: Option<SocketAddr>,
     ) -> io::Result<Vec<u8>> {
-        let mut interfaces: Vec<&str> =
-            monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
-        interfaces.dedup();
+        let interfaces = monitor.inspection.interfaces();
         let parts = [
             (!interfaces.is_empty()).then(|| {
                 format!("attached to {} in {} mode", some_of(&interfaces, 8), monitor.mode().name())
@@ -51,7 +44,7 @@ impl Report {
         parts.into_iter().flatten().for_each(|part| log::info!("{part}"));
         self.out.json(&Ready {
             interfaces,
-            hooks: &monitor.hooks,
+            hooks: &monitor.inspection.hooks,
             mode: monitor.mode(),
             listen,
             sflow,

@@ -90,9 +90,7 @@ impl Screen {
             .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        let mut interfaces: Vec<&str> =
-            monitor.hooks.iter().map(|hook| hook.interface.as_str()).collect();
-        interfaces.dedup();
+        let interfaces = monitor.inspection.interfaces();
         let (used, room) = monitor.table_use().unwrap_or_default();
         self.headline = format!(
             "{}  {}  table {used}/{room}",

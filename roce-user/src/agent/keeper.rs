@@ -1,0 +1,287 @@
+//! Keeps the hooks and the policy in place, on a thread of its own.
+//!
+//! Netlink, the pin directory's lock and the policy file can each block for long or fail. None of
+//! that holds up or ends the daemon: what fails is logged once, and tried again each second.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::PolicyFile;
+use crate::datapath::{Attachment, CgroupWatch, Inspection, Promiscuous, Settings, lockout};
+use crate::netlink::{Socket, link};
+use crate::policy::{Mode, Policy};
+
+const ROUND: Duration = Duration::from_secs(1);
+
+/// What the keeper tells the main loop.
+pub enum News {
+    Inspected(Inspection),
+    /// Only where there is no datapath, whose settings would hold it.
+    Reloaded(Box<Policy>),
+    /// `rocemark detach` has removed the pinned state.
+    Removed,
+    /// It has detached, unless the state is pinned.
+    Stopped(Result<()>),
+}
+
+/// What is to be kept.
+pub struct Upkeep {
+    pub attachment: Option<Attachment>,
+    pub promiscuous: Option<Promiscuous>,
+    /// From [`link::watch`], opened before attaching so that no event is missed.
+    pub links: Socket,
+    pub policy: Policy,
+    pub file: Option<PolicyFile>,
+    pub watches_file: bool,
+    /// It overrides the policy's.
+    pub mode: Option<Mode>,
+    pub root: PathBuf,
+}
+
+/// The main loop's handle on the thread.
+pub struct Keeper {
+    reloads: Option<Sender<()>>,
+    wakeup: Arc<OwnedFd>,
+    pub news: UnboundedReceiver<News>,
+}
+
+impl Keeper {
+    pub fn spawn(upkeep: Upkeep) -> Result<Self> {
+        let (reloads, asked) = mpsc::channel();
+        let (tell, news) = unbounded_channel();
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let thread = Thread {
+            upkeep,
+            // Without it, cgroups are still looked up in each round.
+            cgroups: CgroupWatch::new().ok(),
+            wakeup: wakeup.clone(),
+            tell,
+            settings: Settings::default(),
+            generation: 0,
+            inspection: Inspection::default(),
+            complaint: None,
+        };
+        std::thread::Builder::new().name("keeper".into()).spawn(move || thread.run(&asked))?;
+        Ok(Self { reloads: Some(reloads), wakeup, news })
+    }
+
+    /// Asks it to read the policy again, and to put back any hook that was removed.
+    pub fn reload(&self) {
+        if let Some(reloads) = &self.reloads {
+            // If the thread has ended, its news says why.
+            let _ = reloads.send(());
+        }
+        self.wake();
+    }
+
+    /// Asks it to end. It answers with [`News::Stopped`].
+    pub fn stop(&mut self) {
+        self.reloads = None;
+        self.wake();
+    }
+
+    fn wake(&self) {
+        // It fails only if the counter is full, and then the thread wakes anyway.
+        let _ = rustix::io::write(&*self.wakeup, &1u64.to_ne_bytes());
+    }
+}
+
+struct Thread {
+    upkeep: Upkeep,
+    cgroups: Option<CgroupWatch>,
+    wakeup: Arc<OwnedFd>,
+    tell: UnboundedSender<News>,
+    /// A copy of the settings in force, and their generation.
+    settings: Settings,
+    generation: u64,
+    inspection: Inspection,
+    /// The latest error, so that one that lasts is logged once.
+    complaint: Option<String>,
+}
+
+impl Thread {
+    fn run(mut self, asked: &Receiver<()>) {
+        let mut next_round = Instant::now();
+        loop {
+            self.wait_until(next_round);
+            if self.upkeep.attachment.as_ref().is_some_and(|attachment| !attachment.is_current()) {
+                self.tell(News::Removed);
+                break;
+            }
+            let is_due = Instant::now() >= next_round;
+            match asked.try_recv() {
+                Err(TryRecvError::Disconnected) => break,
+                Ok(()) => {
+                    self.reload();
+                    next_round = Instant::now();
+                }
+                Err(TryRecvError::Empty) if is_due => {
+                    self.take_up_changed_file();
+                    next_round = Instant::now() + ROUND;
+                }
+                Err(TryRecvError::Empty) => {}
+            }
+            self.follow(is_due);
+        }
+        self.inspect();
+        self.upkeep.promiscuous = None;
+        let stopped = self.upkeep.attachment.as_mut().map_or(Ok(()), Attachment::stop);
+        self.upkeep.attachment = None;
+        self.tell(News::Stopped(stopped));
+    }
+
+    fn tell(&self, news: News) {
+        // Nobody listens once the daemon is on its way out.
+        let _ = self.tell.send(news);
+    }
+
+    fn wait_until(&self, deadline: Instant) {
+        let mut sources = vec![self.wakeup.as_fd(), self.upkeep.links.as_fd()];
+        sources.extend(self.cgroups.as_ref().map(AsFd::as_fd));
+        let mut sources: Vec<PollFd<'_>> =
+            sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+        let time = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+        // A signal only makes the next look come early.
+        let _ = poll(&mut sources, time.as_ref().ok());
+        let _ = rustix::io::read(&*self.wakeup, &mut [0; 8]);
+    }
+
+    /// Takes up the settings in force, and tells whether they have changed.
+    fn refresh(&mut self) -> Result<bool> {
+        let Some(attachment) = &self.upkeep.attachment else { return Ok(false) };
+        let generation = attachment.state().generation();
+        if generation == self.generation {
+            return Ok(false);
+        }
+        self.settings = attachment.settings()?;
+        self.upkeep.policy = self.settings.policy()?;
+        self.generation = generation;
+        Ok(true)
+    }
+
+    /// Handles link and cgroup events. Hooks are inspected in each round, and after any change.
+    fn follow(&mut self, is_round: bool) {
+        let generation = self.generation;
+        let outcome = self.try_follow(is_round);
+        if is_round || self.generation != generation {
+            self.inspect();
+        }
+        match outcome {
+            Ok(()) if is_round => self.complaint = None,
+            Ok(()) => {}
+            Err(error) => {
+                let complaint = format!("{error:#}; trying again each second");
+                if self.complaint.as_ref() != Some(&complaint) {
+                    log::warn!("{complaint}");
+                }
+                self.complaint = Some(complaint);
+            }
+        }
+    }
+
+    fn try_follow(&mut self, is_round: bool) -> Result<()> {
+        let events = link::drain(&mut self.upkeep.links);
+        let refreshed = self.refresh();
+        if let Some(cgroups) = &self.cgroups {
+            cgroups.rearm(&self.upkeep.policy, &self.upkeep.root);
+        }
+        let Some(attachment) = &mut self.upkeep.attachment else { return Ok(()) };
+        let has_news = attachment.note(&events, &self.settings);
+        // After a failure, the events of other interfaces must not each bring another try.
+        if self.complaint.is_some() && !is_round && !has_news {
+            return Ok(());
+        }
+        refreshed?;
+        let followed = attachment.follow(&self.settings, &self.upkeep.policy);
+        self.refresh()?;
+        if let Some(promiscuous) = &mut self.upkeep.promiscuous {
+            promiscuous.cover(&self.settings)?;
+        }
+        followed
+    }
+
+    fn inspect(&mut self) {
+        let Some(attachment) = &mut self.upkeep.attachment else { return };
+        let inspection = attachment.inspect(&self.settings);
+        for hook in &inspection.hooks {
+            if hook.attached == Some(false) && !self.inspection.hooks.contains(hook) {
+                log::warn!(
+                    "{} is detached from {}; SIGHUP puts it back",
+                    hook.program,
+                    hook.interface
+                );
+            }
+        }
+        if let Some(obstacle) = &inspection.obstacle
+            && self.inspection.obstacle.is_none()
+        {
+            log::warn!("some hooks cannot be inspected: {obstacle}");
+        }
+        self.inspection = inspection.clone();
+        self.tell(News::Inspected(inspection));
+    }
+
+    fn reload(&mut self) {
+        match self.upkeep.file.as_mut().map(PolicyFile::reload) {
+            Some(loaded) => {
+                if !self.swap(loaded) {
+                    self.restore_hooks();
+                }
+            }
+            None => {
+                if self.restore_hooks() {
+                    self.announce_reload();
+                }
+            }
+        }
+    }
+
+    fn take_up_changed_file(&mut self) {
+        if self.upkeep.watches_file
+            && let Some(file) = &mut self.upkeep.file
+            && let Some(loaded) = file.change(&self.upkeep.policy)
+        {
+            self.swap(loaded);
+        }
+    }
+
+    fn restore_hooks(&mut self) -> bool {
+        let restored = self.upkeep.attachment.as_mut().map_or(Ok(()), Attachment::restore_hooks);
+        restored.inspect_err(|error| log::error!("cannot put the hooks back: {error:#}")).is_ok()
+    }
+
+    /// A policy that cannot be used leaves the old one in force.
+    fn swap(&mut self, loaded: Result<Policy>) -> bool {
+        if let Err(error) = loaded.and_then(|policy| self.put_in_force(policy)) {
+            log::error!("the old policy stays in force: {error:#}");
+            return false;
+        }
+        self.announce_reload();
+        true
+    }
+
+    fn put_in_force(&mut self, policy: Policy) -> Result<()> {
+        if let Some(attachment) = &mut self.upkeep.attachment {
+            return attachment.set_policy(policy, self.upkeep.mode);
+        }
+        policy.check_replaces(&self.upkeep.policy)?;
+        self.upkeep.policy = policy.clone();
+        self.tell(News::Reloaded(Box::new(policy)));
+        Ok(())
+    }
+
+    fn announce_reload(&mut self) {
+        self.follow(true);
+        if let Some(warning) = lockout(&self.upkeep.policy, self.settings.mode) {
+            log::warn!("{warning}");
+        }
+        log::info!("policy reloaded; the mode is {}", self.settings.mode.name());
+    }
+}

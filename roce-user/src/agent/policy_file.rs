@@ -1,0 +1,101 @@
+//! Reads the policy file again, unless it is being written.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::policy::Policy;
+use crate::text::printable_path;
+
+/// `F_SETSIG` in include/uapi/asm-generic/fcntl.h, which the libc crate lacks.
+const SET_SIGNAL: libc::c_int = 10;
+/// File systems that also refuse a lease for want of a delegation from their server: NFS, CIFS and
+/// SMB2 in include/uapi/linux/magic.h (Linux 6.12, `nfs4_add_lease` and `cifs_setlease`).
+const REMOTE_FILE_SYSTEMS: [i128; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+
+/// One look at the file: its policy or why it has none, and which file it was.
+#[derive(Clone, PartialEq)]
+struct Look {
+    policy: Result<Policy, String>,
+    inode: Option<u64>,
+}
+
+pub struct PolicyFile {
+    path: PathBuf,
+    /// The look that was last acted on, and the latest one.
+    handled: Look,
+    latest: Look,
+}
+
+impl PolicyFile {
+    /// `None` for the default policy, which has no file.
+    pub fn of(policy: &Policy) -> Option<Self> {
+        let path = policy.path.clone()?;
+        let inode = path.metadata().ok().map(|file| file.ino());
+        let look = Look { policy: Ok(policy.clone()), inode };
+        Some(Self { path, handled: look.clone(), latest: look })
+    }
+
+    /// What the file holds now.
+    pub fn reload(&mut self) -> Result<Policy> {
+        self.latest = self.look();
+        self.handled = self.latest.clone();
+        self.latest.policy.clone().map_err(anyhow::Error::msg)
+    }
+
+    /// The file's new content, once two looks in a row have found the same.
+    pub fn change(&mut self, in_force: &Policy) -> Option<Result<Policy>> {
+        let look = self.look();
+        let is_settled = look == self.latest;
+        self.latest = look.clone();
+        if !is_settled || look.policy == self.handled.policy {
+            return None;
+        }
+        let was_written_in_place = look.inode == self.handled.inode;
+        self.handled = look.clone();
+        Some(look.policy.map_err(anyhow::Error::msg).and_then(|policy| {
+            policy.check_replaces(in_force)?;
+            ensure!(
+                !(was_written_in_place && policy.lacks_last_settings_of(in_force)),
+                "the new policy is the old one without its last settings, as if its writer had \
+                 failed. If that is meant, send SIGHUP"
+            );
+            Ok(policy)
+        }))
+    }
+
+    fn look(&self) -> Look {
+        let inode = self.path.metadata().ok().map(|file| file.ino());
+        Look { policy: self.read().map_err(|error| format!("{error:#}")), inode }
+    }
+
+    fn read(&self) -> Result<Policy> {
+        let name = printable_path(&self.path);
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path);
+        let file = file.with_context(|| format!("cannot open {name}"))?;
+        ensure!(file.metadata()?.is_file(), "{name} is no plain file, and cannot be read again");
+        if has_writer(&file) {
+            bail!("{name} is still open for writing");
+        }
+        Policy::load(&self.path)
+    }
+}
+
+/// Whether any process has the file open for writing. If not, none can open it so until `file` is
+/// closed. Where the kernel gives no lease, as to another user than the owner, this cannot be told.
+fn has_writer(file: &File) -> bool {
+    // SAFETY: both commands take an integer, and the descriptor is open. A writer's arrival sends
+    // the signal, and SIGURG is ignored where the default, SIGIO, would end the process.
+    let is_leased = unsafe {
+        libc::fcntl(file.as_raw_fd(), SET_SIGNAL, libc::SIGURG) == 0
+            && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0
+    };
+    if is_leased || io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock {
+        return false;
+    }
+    rustix::fs::fstatfs(file).is_ok_and(|found| !REMOTE_FILE_SYSTEMS.contains(&found.f_type.into()))
+}

@@ -1,0 +1,120 @@
+//! The options of every command: where the policy comes from, and how to print.
+
+use std::cell::RefCell;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::host::Root;
+use crate::output::{CommandOptions, Format, Look, Printer};
+use crate::policy::Policy;
+use crate::text::printable_path;
+
+const SITE_POLICY: &str = "etc/rocemark/policy.toml";
+
+pub type Out = Printer<BufWriter<Stdout>>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Common {
+    /// The policy [default: /etc/rocemark/policy.toml; without that, RoCE must be DSCP 26]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// How to print
+    #[arg(long, global = true, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// A tree that holds sys/, proc/ and etc/, such as a container's /host
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+    /// Log details, also those of the BPF programs
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    /// Commands that judge or change settings always name their policy.
+    #[arg(skip)]
+    pub is_about_settings: bool,
+    /// What the commands in printed fixes must repeat.
+    #[arg(skip)]
+    pub repeated: RefCell<CommandOptions>,
+}
+
+impl Common {
+    /// The policy that was named, or else the site's, or else the default. It says which.
+    pub fn policy(&self) -> Result<Policy> {
+        let policy = self.load_policy()?;
+        self.announce(&policy);
+        Ok(policy)
+    }
+
+    /// The same without a word, for when a pinned policy may go first.
+    pub fn load_policy(&self) -> Result<Policy> {
+        if let Some(path) = &self.policy {
+            return Policy::load(path);
+        }
+        let site = self.site_policy();
+        // A link that leads nowhere, or a directory that is closed to us, is not "no policy".
+        let is_absent = site.symlink_metadata().is_err_and(|error| {
+            matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+        });
+        if is_absent {
+            return Ok(Policy::default());
+        }
+        Policy::load(&site)
+            .context("the site's policy cannot be used: mend it, or name another with --policy")
+    }
+
+    fn site_policy(&self) -> PathBuf {
+        self.root.join(SITE_POLICY)
+    }
+
+    /// Says which policy is used, unless the command line does, and has printed fixes use it too.
+    pub fn announce(&self, policy: &Policy) {
+        let mut repeated = self.repeated.borrow_mut();
+        if self.root != Path::new("/") {
+            repeated.set_root(&self.root);
+        }
+        let dscp = policy.roce.dscp;
+        let Some(path) = &policy.path else {
+            if self.is_about_settings || io::stderr().is_terminal() {
+                log::info!("policy: the built-in default (RoCE is DSCP {dscp})");
+            }
+            return;
+        };
+        if std::path::absolute(self.site_policy()).is_ok_and(|site| site != *path) {
+            repeated.set_policy(path);
+        }
+        if self.policy.is_none() || self.is_about_settings {
+            log::info!("policy: {} (RoCE is DSCP {dscp})", printable_path(path));
+        }
+    }
+
+    pub fn root(&self) -> Result<Root> {
+        Root::new(&self.root)
+    }
+
+    pub fn printer<W: Write>(&self, out: W) -> Printer<W> {
+        let mut printer = Printer::new(out, self.format, Look::of_stdout());
+        printer.options = self.repeated.borrow().clone();
+        printer
+    }
+
+    /// Runs `print`, and flushes what it wrote. A reader that has gone is no error, so that the
+    /// command goes on to its verdict.
+    pub fn print(&self, print: impl FnOnce(&mut Out) -> Result<()>) -> Result<()> {
+        self.deliver(print).map(drop)
+    }
+
+    /// The same, and tells whether the reader took it all.
+    pub fn deliver(&self, print: impl FnOnce(&mut Out) -> Result<()>) -> Result<bool> {
+        let mut printer = self.printer(BufWriter::with_capacity(1 << 16, io::stdout()));
+        match print(&mut printer).and_then(|()| Ok(printer.out.flush()?)) {
+            Ok(()) => Ok(true),
+            Err(error) if is_closed_pipe(&error) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

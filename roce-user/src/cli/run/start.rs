@@ -1,0 +1,204 @@
+//! The start of `run`. Whatever can fail for a plain reason does so before anything is attached.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::CapabilitySet;
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::outlet::Outlet;
+use super::report::Report;
+use super::session::Session;
+use super::{Run, http};
+use crate::agent::{Keeper, PolicyFile, Upkeep};
+use crate::capture::Collector;
+use crate::cli::Common;
+use crate::cli::signals::Stop;
+use crate::datapath::{
+    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
+    View, privilege,
+};
+use crate::host::Scope;
+use crate::monitor::Monitor;
+use crate::netlink::link;
+use crate::output::stderr;
+use crate::policy::{Mode, Policy};
+
+impl Run {
+    fn has_interfaces(&self) -> bool {
+        !self.attaching.interfaces.is_empty()
+    }
+
+    /// The mode that overrides the policy's.
+    fn mode(&self) -> Option<Mode> {
+        if self.mirror { Some(Mode::Observe) } else { self.attaching.mode }
+    }
+
+    fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
+        Ok(Request {
+            mode: self.mode(),
+            mirror: self.mirror,
+            pins: self.pin_dir.as_deref().map(PinDir::new),
+            logs: common.verbose,
+            ..self.attaching.request(common, policy)?
+        })
+    }
+
+    fn check(&self, common: &Common, policy: &Policy) -> Result<()> {
+        let sees_copies = self.mirror || !self.has_interfaces();
+        ensure!(
+            !sees_copies || self.attaching.mode.is_none_or(|mode| mode == Mode::Observe),
+            "with a mirror or sFlow it only observes, as it sees copies: leave out --mode"
+        );
+        ensure!(
+            !self.watch_policy || policy.path.is_some(),
+            "--watch-policy needs a file to watch: give --policy"
+        );
+        common.root()?;
+        if self.has_interfaces() {
+            self.attaching.guard(&self.request(common, policy)?)?;
+        }
+        Ok(())
+    }
+
+    /// The monitor of what `attachment` counts, under the policy that it enforces.
+    fn monitor(&self, policy: Policy, attachment: Option<&mut Attachment>) -> Result<Monitor> {
+        let mut monitor = Monitor::new(policy, None);
+        if let Some(attachment) = attachment {
+            let view = attachment.view()?;
+            if self.pin_dir.is_none() {
+                warn_of_pinned_rival(&view);
+            }
+            monitor.inspection = attachment.inspect(view.settings());
+            monitor.policy = view.settings().policy()?;
+            monitor.view = Some(view);
+        }
+        if self.sflow.is_some() {
+            let max_flows = self.attaching.max_flows.unwrap_or(DEFAULT_FLOWS);
+            let idle_timeout = self.attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT);
+            monitor.sflow =
+                Some((Collector::new(&monitor.policy, max_flows as usize), idle_timeout));
+        }
+        Ok(monitor)
+    }
+
+    fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
+        let mut kept = CapabilitySet::empty();
+        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.has_interfaces());
+        kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
+        kept
+    }
+}
+
+impl<'a> Session<'a> {
+    pub fn start(options: &'a Run, common: &'a Common, runtime: &Runtime) -> Result<Self> {
+        let policy = common.load_policy()?;
+        let file = PolicyFile::of(&policy);
+        let capabilities = options.capabilities(file.is_some());
+        stderr::write_in_background(capabilities)?;
+        options.check(common, &policy)?;
+        let stop = Stop::new(runtime)?;
+        let hangup = signal(SignalKind::hangup())?;
+        let links = link::watch()?;
+        let listener = bind(runtime, options.listen, TcpListener::bind)?;
+        let sflow = bind(runtime, options.sflow, UdpSocket::bind)?;
+        let listen_address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+        let sflow_address = sflow.as_ref().map(UdpSocket::local_addr).transpose()?;
+        let mut promiscuous = options.mirror.then(Promiscuous::new).transpose()?;
+
+        let mut attachment = None;
+        let mut kernel_log = None;
+        let mut sampler = None;
+        if options.has_interfaces() {
+            let attachment =
+                attachment.insert(Attachment::start(options.request(common, &policy)?)?);
+            if let Some(promiscuous) = &mut promiscuous {
+                promiscuous.cover(&attachment.settings()?)?;
+            }
+            if common.verbose {
+                kernel_log = Some(attachment.take_logger()?);
+            }
+            let scope = Scope {
+                exclude: options.excluding.patterns(&policy),
+                only: options.attaching.interfaces.clone(),
+                ..Scope::default()
+            };
+            sampler = Some(options.queue_pairs.sampler(common, scope, true)?);
+        }
+        let mut monitor = options.monitor(policy, attachment.as_mut())?;
+        common.announce(&monitor.policy);
+        options.excluding.repeat_in_fixes(common);
+
+        // Capabilities belong to threads, so this comes before those start.
+        privilege::keep_only(capabilities)?;
+        if let Some(sampler) = sampler {
+            monitor.watch_nic(sampler)?;
+        }
+        monitor.update(false)?;
+        let (asker, questions) = mpsc::unbounded_channel();
+        if let Some(listener) = listener {
+            runtime.spawn(http::serve(listener, asker));
+        }
+        let selection = options.choosing.selection();
+        let mut report = Report::new(common.printer(Vec::new()), selection, options.quiet);
+        let outlet = Outlet::new()?;
+        outlet.send(report.ready(&monitor, listen_address, sflow_address)?);
+        let keeper = Keeper::spawn(Upkeep {
+            attachment,
+            promiscuous,
+            links,
+            policy: monitor.policy.clone(),
+            file,
+            watches_file: options.watch_policy,
+            mode: options.mode(),
+            root: common.root.clone(),
+        })?;
+        Ok(Self {
+            options,
+            keeper,
+            inspected: Instant::now(),
+            kernel_log,
+            monitor,
+            report,
+            outlet,
+            stop,
+            hangup,
+            sflow,
+            questions,
+        })
+    }
+}
+
+fn bind<T>(
+    runtime: &Runtime,
+    address: Option<SocketAddr>,
+    bind: impl AsyncFnOnce(SocketAddr) -> std::io::Result<T>,
+) -> Result<Option<T>> {
+    let Some(address) = address else { return Ok(None) };
+    let socket = runtime.block_on(bind(address));
+    socket
+        .map(Some)
+        .with_context(|| format!("cannot listen on {address}: choose another address or port"))
+}
+
+fn warn_of_pinned_rival(ours: &View) {
+    let Ok(pinned) = View::open(PinDir::new(DEFAULT_PIN_DIR.as_ref())) else { return };
+    let pinned = pinned.settings();
+    if pinned.namespace != ours.settings().namespace || pinned.mode == Mode::Observe {
+        return;
+    }
+    if let Some(link) =
+        ours.settings().interfaces.iter().find(|link| pinned.interfaces.contains(link))
+    {
+        log::warn!(
+            "a pinned rocemark is on {} too, in {} mode, and has the last word: see `rocemark \
+             status`, or adopt it with --pin-dir {DEFAULT_PIN_DIR}",
+            link.name,
+            pinned.mode.name()
+        );
+    }
+}

@@ -1,0 +1,114 @@
+//! Changes that could lock their author out.
+
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use crate::support::lab::{RX_ADDRESS, add_interface, status};
+use crate::support::*;
+
+fn locking_policy(lab: &Lab) -> String {
+    lab.dir.write("locks.toml", format!("[[rule]]\ninterface = '{TX}'\ndscp = 24\n"))
+}
+
+fn reaches_ssh() -> bool {
+    let address = SocketAddr::new(RX_ADDRESS.parse().unwrap(), 22);
+    TcpStream::connect_timeout(&address, Duration::from_millis(300)).is_ok()
+}
+
+/// The process that waits to undo a trial in this test's network namespace.
+fn timer() -> Option<String> {
+    let pids =
+        Ran::of(tool("bash -c").arg("pgrep --ns $$ --nslist net -f 'revert-when-du[e]'")).out;
+    pids.lines().next().map(String::from)
+}
+
+#[test]
+fn a_rule_that_drops_tcp_without_naming_it_is_warned_of() {
+    need!(root, "script");
+    let lab = Lab::new();
+    let attach = format!("attach -i {TX} --policy {}", locking_policy(&lab));
+    let on_terminal = |answer: &str, options: &str| {
+        let script = format!("echo {answer} | script -qec 'rocemark {attach} {options}' /dev/null");
+        Ran::of(tool("bash -c").arg(script))
+    };
+    assert!(on_terminal("n", "--mode drop").exits(2).out.contains("[y/N]"));
+    assert_eq!(status()["attached"], false);
+    assert!(!on_terminal("n", "--mode drop --yes").ok().out.contains("[y/N]"));
+    on_terminal("y", "--mode drop").ok();
+
+    assert!(!rocemark(&format!("{attach} --mode rewrite")).ok().err.contains("SSH"));
+    assert!(rocemark(&format!("attach -i {TX} --mode drop")).ok().err.contains("SSH"));
+    let run = format!("run -i {TX} --mode drop --duration 10ms --policy {}", locking_policy(&lab));
+    assert!(rocemark(&run).ok().err.contains("SSH"));
+    let named = lab.dir.write("named.toml", "[[rule]]\nprotocol = 'roce'\ndscp = 24");
+    assert!(
+        !rocemark(&format!("attach -i {TX} --mode drop --policy {named}")).ok().err.contains("SSH")
+    );
+}
+
+#[test]
+fn a_change_is_undone_after_its_authors_session_has_died() {
+    need!(root, "ip", "setsid", "pgrep");
+    let lab = Lab::new();
+    let _sshd = lab.at_receiver(|| TcpListener::bind((RX_ADDRESS, 22)).unwrap());
+    add_interface("w0");
+    let earlier = lab.dir.write("earlier.toml", "[roce]\ndscp = 40");
+    rocemark(&format!("attach -i {TX} --mode rewrite --policy {earlier}")).ok();
+    let attach = format!("attach -i {TX} w0 --mode drop --policy {}", locking_policy(&lab));
+    Ran::of(
+        tool("setsid -w bash -c").arg(format!("rocemark {attach} --revert-after 5s; kill -KILL 0")),
+    );
+    assert!(!reaches_ssh());
+    wait_until("the change to be undone", || status()["mode"] == "rewrite");
+    assert_has(&status(), json!({"dscp": 40, "rules": 0, "patterns": [TX], "reverts_in": null}));
+    assert!(reaches_ssh());
+    rocemark("attach --confirm").refused(&["undone already"]);
+    wait_until("the timer to end", || timer().is_none());
+}
+
+#[test]
+fn a_confirmed_change_stays_and_a_first_one_is_detached() {
+    need!(root, "pgrep");
+    let lab = Lab::new();
+    rocemark(&format!("attach -i {TX} --mode drop --revert-after 100ms")).ok();
+    wait_until("the detach", || !std::path::Path::new("/sys/fs/bpf/rocemark").exists());
+    assert!(lab.passes(TX, 0));
+
+    let trial = Records::of(&format!("attach -i {TX} --mode drop --revert-after 1h"));
+    trial.assert_finding("unconfirmed", "warn", &["attach --confirm"]);
+    assert_has(&Records::of("attach --confirm").0[0], json!({"mode": "drop", "reverts_in": null}));
+    wait_until("the timer to end", || timer().is_none());
+    assert!(!lab.passes(TX, 0));
+}
+
+#[test]
+fn undoing_spares_what_other_commands_did_meanwhile() {
+    need!(root, "ip", "pgrep");
+    let lab = Lab::new();
+    add_interface("w0");
+    rocemark(&format!("attach -i {TX} --mode rewrite")).ok();
+    for _ in 0..2 {
+        let policy = locking_policy(&lab);
+        rocemark(&format!("attach -i {TX} --mode drop --policy {policy} --revert-after 1h")).ok();
+    }
+    rocemark("attach -i w0 --mode observe").ok();
+    // As logind does to what a login leaves behind.
+    sh(&format!("kill -TERM {}", timer().unwrap()));
+    wait_until("the change to be undone", || status()["rules"] == 0);
+    assert_has(&status(), json!({"mode": "observe", "patterns": [TX, "w0"]}));
+}
+
+#[test]
+fn with_every_process_killed_the_kernel_stops_dropping() {
+    need!(root, "pgrep");
+    let lab = Lab::new();
+    rocemark(&format!("attach -i {TX}")).ok();
+    rocemark(&format!("attach -i {TX} --mode drop --revert-after 4s")).ok();
+    sh(&format!("kill -KILL {}", timer().unwrap()));
+    assert!(!lab.passes(TX, 0));
+    wait_until("the lease to end", || lab.passes(TX, 0));
+    Records::of("status").assert_finding("unconfirmed", "fail", &["attach --revert"]);
+    assert_has(&Records::of("attach --revert").0[0], json!({"mode": "observe"}));
+    rocemark(&format!("attach -i {TX} --mode drop")).ok();
+    assert!(!lab.passes(TX, 0));
+}
