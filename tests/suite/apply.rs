@@ -3,7 +3,7 @@
 use crate::support::hosts::Tree;
 use crate::support::*;
 
-const TOS: &str = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
+pub const TOS: &str = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
 const OLD: [(&str, &str); 4] = [
     ("proc/sys/net/ipv4/tcp_ecn", "2\n"),
     (TOS, "0\n"),
@@ -11,13 +11,13 @@ const OLD: [(&str, &str); 4] = [
     ("sys/class/net/ens1/ecn/roce_np/cnp_dscp", "0\n"),
 ];
 
-fn unset_host() -> Tree {
+pub fn unset_host() -> Tree {
     let tree = Tree::new("ens1");
     OLD.iter().for_each(|(file, value)| drop(tree.0.write(file, value)));
     tree
 }
 
-fn is_as_before(tree: &Tree) -> bool {
+pub fn is_as_before(tree: &Tree) -> bool {
     OLD.iter().all(|(file, value)| tree.0.read(file) == *value)
 }
 
@@ -65,9 +65,15 @@ fn revert_works_after_a_kill_at_any_write() {
 
 #[test]
 fn a_value_that_does_not_stick_is_reported_and_the_rest_are_set() {
+    need!("strace");
     let tree = unset_host();
-    tree.link("proc/sys/net/ipv4/tcp_ecn", "/dev/null");
-    let ran = rocemark(&format!("apply --format json --root {}", tree.root())).exits(2);
+    // The write succeeds, and does nothing.
+    let ran = Ran::of(&mut tool(&format!(
+        "strace -o /dev/null -P {} -e inject=write:retval=2 rocemark apply --format json --root {}",
+        tree.0.path("proc/sys/net/ipv4/tcp_ecn"),
+        tree.root()
+    )))
+    .exits(2);
     assert!(
         ran.records().one(json!({"outcome": "refused"}))["reason"]
             .as_str()
@@ -112,4 +118,103 @@ fn each_network_namespace_reverts_its_own_values() {
     });
     rocemark("apply --revert").ok();
     assert_eq!(ecn(), "0\n");
+}
+
+#[test]
+fn only_the_interfaces_of_the_rdma_device_are_planned() {
+    for (layout, tree, links) in Tree::layouts() {
+        let changes = tree.run("apply --dry-run").0;
+        let settings = changes.iter().map(|change| change["setting"].as_str().unwrap());
+        let planned: Vec<&str> =
+            settings.filter_map(|setting| setting.strip_suffix(" PFC priorities")).collect();
+        assert_eq!(planned, links, "{layout}");
+    }
+}
+
+#[test]
+fn a_dscp_that_cnps_share_gets_roces_priority_alone() {
+    let tree = Tree::new("ens1");
+    let policy = tree.0.write("policy.toml", "[roce]\ndscp = 48\npriority = 3");
+    let changes = tree.run(&format!("apply --dry-run --policy {policy}"));
+    assert_eq!(changes.one(json!({"setting": "ens1 priority of DSCP 48"}))["to"], "3");
+}
+
+#[test]
+fn a_namesake_of_an_interface_in_a_pod_is_left_alone() {
+    let tree = unset_host();
+    tree.link("sys/class/infiniband/mlx5_0/device", "../../../devices/0000:08:00.0");
+    tree.plug("0000:01:00.0", "ens1", None);
+    let ran = rocemark(&format!("apply --root {}", tree.root())).ok();
+    assert!(ran.err.contains("the interface of mlx5_0/1 is not in this"), "{ran:?}");
+    assert_eq!(tree.0.read("sys/class/net/ens1/ecn/roce_np/cnp_dscp"), "0\n");
+    assert_eq!(tree.0.read(TOS), "106\n");
+    tree.run("check host").assert_finding("netdev", "unknown", &["not in view"]);
+}
+
+#[test]
+fn revert_leaves_an_interface_that_has_taken_over_the_name() {
+    let tree = unset_host();
+    tree.plug("0000:08:00.0", "ens1", Some("mlx5_0"));
+    tree.run("apply");
+    tree.plug("0000:01:00.0", "ens1", None);
+    rocemark(&format!("apply --revert --root {}", tree.root())).refused(&["2 settings could not"]);
+    assert_eq!(tree.0.read("sys/class/net/ens1/ecn/roce_np/cnp_dscp"), "48\n");
+    tree.plug("0000:08:00.0", "ens1", Some("mlx5_0"));
+    rocemark(&format!("apply --revert --root {}", tree.root())).ok();
+    assert!(is_as_before(&tree));
+}
+
+#[test]
+fn a_port_whose_use_is_unknown_is_not_idle() {
+    let tree = unset_host();
+    let changes = tree.run("apply --only-idle");
+    assert_eq!(changes.one(json!({"outcome": "changed"}))["setting"], "/proc/sys/net/ipv4/tcp_ecn");
+    let in_use = "unknown queue pairs on mlx5_0, unknown routes";
+    assert_eq!(changes.all(json!({"outcome": "skipped", "in_use": in_use})).len(), 3);
+    assert_eq!(tree.0.read(TOS), "0\n");
+}
+
+#[test]
+fn nothing_is_written_through_a_link_out_of_the_root() {
+    let outside = Dir::new();
+    let file = outside.write("ipv4/tcp_ecn", "2\n");
+    let climbing = format!("{}{file}", "../".repeat(20));
+    for (link, target) in [
+        ("proc/sys/net/ipv4/tcp_ecn", file.clone()),
+        ("proc/sys/net/ipv4/tcp_ecn", climbing),
+        ("proc/sys/net", outside.path("")),
+        ("run", outside.path("")),
+        ("run/rocemark", outside.path("")),
+    ] {
+        let tree = unset_host();
+        sh(&format!("rm -rf {}", tree.0.path(link)));
+        tree.link(link, &target);
+        let ran = rocemark(&format!("apply --root {}", tree.root())).exits(2);
+        assert!((ran.out + &ran.err).contains("leads out of the tree"), "{link}");
+        assert_eq!(
+            sh(&format!("cd {}; grep -r ''; ls", outside.path(""))),
+            "ipv4/tcp_ecn:2\nipv4\n"
+        );
+    }
+}
+
+#[test]
+fn a_link_that_stays_inside_the_root_is_followed() {
+    let tree = unset_host();
+    tree.0.write("elsewhere", "2\n");
+    tree.link("proc/sys/net/ipv4/tcp_ecn", "../../../../elsewhere");
+    rocemark(&format!("apply --root {}", tree.root())).ok();
+    assert_eq!(tree.0.read("elsewhere"), "1\n");
+}
+
+#[test]
+fn a_fifo_is_refused_and_not_waited_for() {
+    for fifo in [TOS, "run/rocemark/apply.json"] {
+        let tree = unset_host();
+        let path = tree.0.write(fifo, "");
+        sh(&format!("rm {path}; mkfifo {path}"));
+        let mut apply = tool(&format!("rocemark apply --root {}", tree.root()));
+        let ran = Running::start(&mut apply).wait().exits(2);
+        assert!((ran.out + &ran.err).contains("not a plain file"), "{fifo}");
+    }
 }

@@ -5,6 +5,8 @@ mod support;
 
 mod agreement;
 mod apply;
+mod apply_journal;
+mod apply_links;
 mod captures;
 mod check_host;
 mod check_job;

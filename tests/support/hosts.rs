@@ -73,6 +73,83 @@ impl Tree {
         std::os::unix::fs::symlink(target, path).unwrap();
     }
 
+    /// Puts an interface on a PCI function, with carrier, and with it the RDMA device if any.
+    pub fn plug(&self, address: &str, netdev: &str, device: Option<&str>) {
+        let function = format!("sys/devices/{address}");
+        self.link(&format!("{function}/driver"), "../../bus/pci/drivers/mlx5_core");
+        self.0.write(&format!("{function}/net/{netdev}/uevent"), "");
+        self.0.write(&format!("sys/class/net/{netdev}/carrier"), "1\n");
+        let target = format!("../../../devices/{address}");
+        self.link(&format!("sys/class/net/{netdev}/device"), &target);
+        if let Some(device) = device {
+            self.0.write(&format!("{function}/infiniband/{device}/uevent"), "");
+            self.link(&format!("sys/class/infiniband/{device}/device"), &target);
+        }
+    }
+
+    pub fn bond(&self, bond: &str, members: &[&str]) {
+        self.0.write(&format!("sys/class/net/{bond}/bonding/slaves"), members.join(" ") + "\n");
+        for member in members {
+            for name in ["master".into(), format!("upper_{bond}")] {
+                self.link(&format!("sys/class/net/{member}/{name}"), &format!("../{bond}"));
+            }
+            self.0.write(&format!("sys/class/net/{member}/bonding_slave/mii_status"), "up\n");
+        }
+    }
+
+    /// One card: mlx5_0 on ens1.
+    pub fn with_card() -> Self {
+        let tree = Self::new("ens1");
+        tree.plug("0000:08:00.0", "ens1", Some("mlx5_0"));
+        tree
+    }
+
+    /// The card has bonded its ports ens1 and ens2, and mlx5_0 spans them.
+    pub fn with_bonded_card() -> Self {
+        let tree = Self::with_card();
+        tree.plug("0000:08:00.1", "ens2", None);
+        tree.bond("bond0", &["ens1", "ens2"]);
+        tree
+    }
+
+    /// Hosts on which it takes care to tell whose an interface is, each with the RDMA links.
+    pub fn layouts() -> Vec<(&'static str, Self, Vec<&'static str>)> {
+        let naming = |tree: Self, netdev: &str| {
+            tree.port_file("mlx5_0", "gid_attrs/ndevs/0", netdev);
+            tree
+        };
+        let in_a_pod = || {
+            let tree = Self::new("ens1");
+            tree.link("sys/class/infiniband/mlx5_0/device", "../../../devices/0000:08:00.0");
+            tree.plug("0000:01:00.0", "ens1", None);
+            tree
+        };
+        let beside_a_bond = naming(in_a_pod(), "bond0");
+        beside_a_bond.bond("bond0", &["ens1"]);
+        let mixed = || {
+            let tree = Self::with_card();
+            tree.plug("0000:01:00.0", "eno1", None);
+            tree.bond("bond0", &["eno1", "ens1"]);
+            tree
+        };
+        let shared = Self::with_card();
+        shared.plug("0000:08:00.1", "ens2", Some("mlx5_1"));
+        shared.bond("bond0", &["ens1", "ens2"]);
+        let unnamed = Self::with_card();
+        std::fs::remove_file(unnamed.port_file("mlx5_0", "gid_attrs/ndevs/0", "")).unwrap();
+        vec![
+            ("plain", Self::with_card(), vec!["ens1"]),
+            ("no GID names it", unnamed, vec!["ens1"]),
+            ("in a pod, named as another card is here", in_a_pod(), vec![]),
+            ("in a pod, named as a bond is here", beside_a_bond, vec![]),
+            ("bonded card, by its member", Self::with_bonded_card(), vec!["ens1", "ens2"]),
+            ("bonded card", naming(Self::with_bonded_card(), "bond0"), vec!["ens1", "ens2"]),
+            ("bonded with another card, by its member", mixed(), vec!["ens1"]),
+            ("bonded with another card", naming(mixed(), "bond0"), vec!["ens1"]),
+            ("bonded with another RDMA device", shared, vec!["ens1"]),
+        ]
+    }
+
     pub fn root(&self) -> String {
         self.0.path("")
     }

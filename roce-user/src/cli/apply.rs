@@ -1,22 +1,24 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::Common;
 use super::arguments::Excluding;
-use crate::host::settings::{self, Journal, Outcome};
+use super::confirm::confirm;
+use crate::host::settings::{self, Access, Change, Journal, Outcome, Usage, Work};
 use crate::host::{Configfs, Snapshot};
-use crate::text::{count, printable_path};
+use crate::text::count;
 
 /// Set this host to the policy, until the next reboot
 #[derive(clap::Args)]
 #[command(
-    after_help = "Changing trust or PFC can interrupt a link for a moment. `rocemark render systemd` makes it last.
+    after_help = "Changing PFC takes an mlx5 link down until it has trained again; the dry run says which links, and what uses them. `rocemark render systemd` makes the settings last.
 
 Examples:
   sudo rocemark apply --dry-run
-  sudo rocemark apply
+  sudo rocemark apply --only-idle
   sudo rocemark apply --revert"
 )]
 pub struct Apply {
@@ -26,65 +28,127 @@ pub struct Apply {
     /// Restore the values from before the first apply
     #[arg(long)]
     revert: bool,
-    /// Where those values are kept [default: in /run/rocemark, one for each network namespace]
+    /// Leave alone the ports that have live queue pairs or the default route, or that may have
+    #[arg(long)]
+    only_idle: bool,
+    /// Do not ask before taking down a link that is in use; only a terminal is ever asked
+    #[arg(short, long)]
+    yes: bool,
+    /// How long a bond's member may take to come back. If it does not, the others stay unchanged
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    carrier_timeout: Duration,
+    /// Where the old values are kept [default: in /run/rocemark, one for each network namespace]
     #[arg(long, value_name = "FILE")]
     journal: Option<PathBuf>,
+    /// How long to wait for another process that has locked the journal
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
+    lock_timeout: Duration,
     #[command(flatten)]
     excluding: Excluding,
 }
 
 impl Apply {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let (root, policy) = (common.root()?, common.policy()?);
-        let path = self.journal.unwrap_or_else(|| Journal::default_path(&root));
-        let mut journal =
-            if self.dry_run { Journal::look_at(&path) } else { Journal::open(&path) }?;
-        let changes = if self.revert {
-            settings::revert(&root, &mut journal, self.dry_run)?
+        let root = common.root()?;
+        let policy = common.policy()?;
+        let mut journal = Journal::open(&root, self.journal.as_deref(), self.access())?;
+        // The journal alone says what is reverted.
+        let exclude = if self.revert { Vec::new() } else { self.excluding.patterns(&policy) };
+        let host = Snapshot::of_settings(&root, &exclude, Configfs::AsFound);
+        let mut work = if self.revert {
+            Work::to_revert(&root, &journal)
         } else {
-            let host =
-                Snapshot::of_settings(&root, &self.excluding.patterns(&policy), Configfs::AsFound);
-            if host.roce_ports().next().is_none() {
-                log::warn!("no RoCE port is in view, so this is about TCP's settings only");
-            }
-            settings::apply(
-                &root,
-                &settings::plan(&host, &policy),
-                Some(&mut journal).filter(|_| !self.dry_run),
-            )?
+            warn_of_what_is_unseen(&host);
+            Work::to_apply(&root, settings::plan(&host, &policy))
         };
-        if self.revert && changes.is_empty() {
-            log::info!(
-                "nothing to revert: no earlier values are kept in {}",
-                printable_path(&path)
-            );
+        work.note_usage(&mut Usage::new(&root, &host, &exclude));
+        if self.only_idle {
+            work.skip_ports_in_use();
         }
-        let with = |outcome| changes.iter().filter(|change| change.outcome == outcome).count();
-        common.print(|out| {
+        let warnings = work.warnings();
+        for warning in &warnings {
+            log::warn!("{warning}");
+        }
+        let mut done = Ok(());
+        if !self.dry_run {
+            if !warnings.is_empty() {
+                confirm("Take down links that are in use?", self.yes)?;
+            }
+            done = work.carry_out(&mut journal, self.carrier_timeout);
+        }
+        let changes = work.changes();
+        if self.revert && changes.is_empty() {
+            log::info!("nothing to revert: no earlier values are kept in {}", journal.name());
+        }
+        let printed = common.print(|out| {
             out.rows(changes.iter().cloned())?;
-            let done = if self.dry_run {
-                format!("{} would change", with(Outcome::WouldChange))
-            } else {
-                format!("{} changed", with(Outcome::Changed))
-            };
-            Ok(out.say(&format!(
-                "{done}, {} as wanted, {} lacking, {} refused.",
-                with(Outcome::Unchanged),
-                with(Outcome::Lacking),
-                with(Outcome::Refused)
-            ))?)
-        })?;
-        ensure!(
-            with(Outcome::Refused) == 0,
-            "{} could not be made; the reasons are listed above",
-            count(with(Outcome::Refused), "setting")
-        );
-        ensure!(
-            !self.revert || self.dry_run || with(Outcome::Lacking) == 0,
-            "{} could not be restored: try again when it is back, or else delete {}",
-            count(with(Outcome::Lacking), "setting"),
-            printable_path(&path)
-        );
+            Ok(out.say(&self.summary(&changes))?)
+        });
+        // A failure of the work matters more than one of the listing.
+        done?;
+        self.judge(&changes, &journal)?;
+        printed?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn access(&self) -> Access {
+        if self.dry_run {
+            Access::Look
+        } else if self.revert {
+            Access::Revert(self.lock_timeout)
+        } else {
+            Access::Apply(self.lock_timeout)
+        }
+    }
+
+    fn summary(&self, changes: &[Change]) -> String {
+        let done = if self.dry_run {
+            format!("{} would change", number(changes, Outcome::WouldChange))
+        } else {
+            format!("{} changed", number(changes, Outcome::Changed))
+        };
+        let mut summary = format!(
+            "{done}, {} as wanted, {} lacking, {} refused",
+            number(changes, Outcome::Unchanged),
+            number(changes, Outcome::Lacking),
+            number(changes, Outcome::Refused)
+        );
+        if self.only_idle {
+            summary += &format!(", {} skipped", number(changes, Outcome::Skipped));
+        }
+        summary + "."
+    }
+
+    fn judge(&self, changes: &[Change], journal: &Journal) -> Result<()> {
+        let refused = number(changes, Outcome::Refused);
+        ensure!(
+            refused == 0,
+            "{} could not be made; the reasons are listed above",
+            count(refused, "setting")
+        );
+        let lacking = number(changes, Outcome::Lacking);
+        ensure!(
+            !self.revert || self.dry_run || lacking == 0,
+            "{} could not be restored: try again when it is back, or else delete {}",
+            count(lacking, "setting"),
+            journal.name()
+        );
+        Ok(())
+    }
+}
+
+fn number(changes: &[Change], outcome: Outcome) -> usize {
+    changes.iter().filter(|change| change.outcome == outcome).count()
+}
+
+fn warn_of_what_is_unseen(host: &Snapshot) {
+    if host.roce_ports().next().is_none() {
+        log::warn!("no RoCE port is in view, so this is about TCP's settings only");
+    }
+    for port in host.roce_ports().filter(|port| port.links.is_empty() && !port.is_vf()) {
+        log::warn!(
+            "the interface of {} is not in this network namespace, so its link is left alone",
+            port.name()
+        );
     }
 }

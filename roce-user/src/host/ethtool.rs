@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
+const GET_DRIVER_INFO: u32 = 0x03;
 const GET_PAUSE: u32 = 0x12;
 const SET_PAUSE: u32 = 0x13;
 const GET_STRINGS: u32 = 0x1b;
@@ -31,6 +32,17 @@ fn call(netdev: &str, words: &mut [u32]) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+/// The bus address that the interface's driver gives.
+pub fn bus_address(netdev: &str) -> io::Result<String> {
+    // `struct ethtool_drvinfo` has 196 bytes, and `bus_info` is its fourth name of 32.
+    let mut words = [0; 49];
+    words[0] = GET_DRIVER_INFO;
+    call(netdev, &mut words)?;
+    let field = &words[1 + 3 * NAME_WORDS..][..NAME_WORDS];
+    let bytes = field.iter().flat_map(|word| word.to_ne_bytes());
+    Ok(bytes.take_while(|byte| *byte != 0).map(char::from).collect())
 }
 
 /// Autonegotiation, receive and transmit.

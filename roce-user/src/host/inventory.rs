@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use super::interface::{Attachment, Interface};
 use super::{Dcqcn, ForcedClass, Gid, Netdev, Port, Root, Vlan, dcb, ethtool};
 use crate::policy::{Dscp, Tos, matches_any};
 
@@ -47,13 +48,15 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         ];
         places.iter().find_map(|place| root.list(place).into_iter().next()).unwrap_or(address)
     });
-    let function = match () {
-        () if software_parent.is_some() => Some("software"),
-        () if pf.is_some() => Some("vf"),
-        // A VF in a guest shows no PF either, so that alone proves nothing.
-        () => (root.exists(&format!("{base}/device/sriov_totalvfs"))
-            || root.exists(&format!("{base}/device/sriov_numvfs")))
-        .then_some("pf"),
+    // A VF in a guest shows no PF either, so that alone proves nothing.
+    let can_have_vfs = root.exists(&format!("{base}/device/sriov_totalvfs"))
+        || root.exists(&format!("{base}/device/sriov_numvfs"));
+    let function = if software_parent.is_some() {
+        Some("software")
+    } else if pf.is_some() {
+        Some("vf")
+    } else {
+        can_have_vfs.then_some("pf")
     };
     let mut port = Port {
         device: device.into(),
@@ -71,14 +74,13 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         return port;
     }
     port.gids = gids(root, &format!("{base}/ports/{number}"));
-    let own_netdev = || {
-        root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize)
-    };
-    let netdev = software_parent.or_else(|| attribute("gid_attrs/ndevs/0")).or_else(own_netdev);
-    if let Some(netdev) =
-        netdev.or_else(|| port.gids.iter().flatten().find_map(|gid| gid.netdev.clone()))
+    let on_the_bus =
+        root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize);
+    let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
+    let names = [software_parent, attribute("gid_attrs/ndevs/0"), on_the_bus, of_any_gid];
+    if let Some(found) = names.iter().flatten().find_map(|name| Attachment::of(root, device, name))
     {
-        describe_netdev(root, &mut port, netdev);
+        describe_netdev(root, &mut port, found);
     }
     port.default_roce_tos = with_cm_directory(root, device, configfs, || {
         root.number(&port.default_tos_file()).map(Tos)
@@ -97,6 +99,7 @@ pub(super) fn with_cm_directory<T>(
     let directory = root.path(CM).join(device);
     let is_ours = configfs == Configfs::Open
         && root.is_on(CM, CONFIGFS_MAGIC)
+        && root.holds(CM)
         && std::fs::create_dir(&directory).is_ok();
     let result = then();
     if is_ours {
@@ -124,23 +127,10 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
     (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
 }
 
-fn describe_netdev(root: &Root, port: &mut Port, mut name: String) {
-    let members = |name: &str| root.text(&format!("/sys/class/net/{name}/bonding/slaves"));
-    // A device that spans a bond, such as mlx5_bond_0, may name only its first member.
-    if let Some(bond) = root
-        .link_name(&format!("/sys/class/net/{name}/master"))
-        .filter(|master| port.device.contains("bond") && members(master).is_some())
-    {
-        name = bond;
-    }
-    let members = members(&name);
-    port.is_bond = members.is_some();
-    port.links = members
-        .as_ref()
-        .unwrap_or(&name)
-        .split_whitespace()
-        .map(|member| netdev(root, &port.device, member))
-        .collect();
+fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment) {
+    let name = attachment.netdev;
+    port.is_bond = attachment.is_bond;
+    port.links = attachment.links.iter().map(|link| netdev(root, &port.device, link)).collect();
     port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
     port.vlans = vlans(root, &name);
     port.netdev = Some(name);
@@ -150,7 +140,7 @@ fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
     let base = format!("/sys/class/net/{name}");
     let mut netdev =
         Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
-    if root.is_live() {
+    if Interface::new(root, name).is_within_reach() {
         netdev.dcb = dcb::read(name).ok();
         netdev.link_pause = ethtool::link_pause(name).ok();
     }

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -59,13 +60,62 @@ impl Root {
         self.text(path)?.parse().ok()
     }
 
-    /// Writes to a file that exists. Attributes take their value in one write.
+    /// The text of a file that [`Self::write`] would accept.
+    pub(super) fn attribute(&self, path: &str) -> io::Result<String> {
+        let handle = self.plain_file(path)?;
+        let mut bytes = Vec::new();
+        File::open(path_of(&handle))?.take(MAX_FILE).read_to_end(&mut bytes)?;
+        Ok(text::decode(&bytes).trim().into())
+    }
+
+    /// Writes to a plain file that exists inside the tree. Attributes take their value in one write.
     pub(super) fn write(&self, path: &str, value: &str) -> io::Result<()> {
-        File::options()
-            .write(true)
-            .truncate(true)
-            .open(self.path(path))?
-            .write_all(format!("{value}\n").as_bytes())
+        let handle = self.plain_file(path)?;
+        let mut file = File::options().write(true).truncate(true).open(path_of(&handle))?;
+        file.write_all(format!("{value}\n").as_bytes())
+    }
+
+    /// Opens a directory inside the tree. With `make`, what is missing of it is made.
+    pub(super) fn directory(&self, path: &str, make: bool) -> io::Result<File> {
+        let mut handle = handle_of(&self.0)?;
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            let next = path_of(&handle).join(name);
+            if make
+                && let Err(error) = fs::DirBuilder::new().mode(0o755).create(&next)
+                && error.kind() != io::ErrorKind::AlreadyExists
+            {
+                return Err(error);
+            }
+            handle = self.confine(&next)?;
+        }
+        File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path_of(&handle))
+    }
+
+    /// Whether `path` exists, and no link takes it out of the tree.
+    pub(super) fn holds(&self, path: &str) -> bool {
+        self.confine(&self.path(path)).is_ok()
+    }
+
+    fn plain_file(&self, path: &str) -> io::Result<File> {
+        let handle = self.confine(&self.path(path))?;
+        if !handle.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        Ok(handle)
+    }
+
+    /// A handle on what `path` leads to, if that is inside the tree. The kernel says where the
+    /// handle is, so no link can be swapped in between the check and the use.
+    fn confine(&self, path: &Path) -> io::Result<File> {
+        let handle = handle_of(path)?;
+        let top = handle_of(&self.0)?;
+        let place = |handle: &File| {
+            fs::read_link(path_of(handle)).map_err(|_| io::Error::other("/proc is not mounted"))
+        };
+        if !place(&handle)?.starts_with(place(&top)?) {
+            return Err(io::Error::other("a link leads out of the tree that --root names"));
+        }
+        Ok(handle)
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -85,4 +135,14 @@ impl Root {
     pub fn link_name(&self, path: &str) -> Option<String> {
         fs::read_link(self.path(path)).ok()?.file_name()?.to_str().map(String::from)
     }
+}
+
+/// Finds a file without opening it, which for a FIFO or a device could block or act.
+fn handle_of(path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags};
+    Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+fn path_of(handle: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }

@@ -63,17 +63,13 @@ impl Row for Change {
                 Outcome::Changed => "changed",
                 Outcome::Lacking => "lacking",
                 Outcome::Refused => "REFUSED",
+                Outcome::Skipped => "skipped",
             };
             words.into()
         }),
         column("FROM", Text, 0, |change| known(change.from.as_ref(), String::clone)),
         column("TO", Text, 0, |change| change.to.clone()),
-        column("SETTING", Text, 0, |change| {
-            change
-                .reason
-                .as_ref()
-                .map_or(change.setting.clone(), |reason| format!("{}: {reason}", change.setting))
-        }),
+        column("SETTING", Text, 0, Change::description),
     ];
 }
 

@@ -1,122 +1,135 @@
 //! The values from before `apply`. Each is on disk before its setting changes.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Setting;
+use super::journal_file::JournalFile;
 use crate::host::Root;
-use crate::netlink::own_namespace;
-use crate::text::printable_path;
+use crate::host::interface::Readiness;
 
-/// None of the settings survives a reboot, and nor does /run.
-const DEFAULT_JOURNAL: &str = "/run/rocemark/apply.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Saved {
+pub(super) struct Saved {
     pub setting: Setting,
     pub value: String,
+    /// The bus address of the setting's interface, as its name may pass to another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<T> {
+struct Content {
     version: u32,
-    saved: T,
+    saved: Vec<Saved>,
+    /// The members of bonds that were taken down and not seen back, and how each was before.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    awaited: BTreeMap<String, Readiness>,
+}
+
+/// What a journal is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It is neither made nor locked.
+    Look,
+    /// It is locked if it is there, which needs no free space. The lock is waited for this long.
+    Revert(Duration),
+    /// It is made, and locked likewise.
+    Apply(Duration),
 }
 
 pub struct Journal {
-    path: PathBuf,
-    /// Locked for as long as the journal is open. `None` for one that is only looked at.
-    directory: Option<File>,
-    pub(super) saved: Vec<Saved>,
+    file: JournalFile,
+    content: Content,
+    is_flushed: bool,
 }
 
 impl Journal {
-    /// Network namespaces share /run but not their settings, so each has a journal of its own.
-    pub fn default_path(root: &Root) -> PathBuf {
-        let path = root.path(DEFAULT_JOURNAL);
-        match own_namespace().ok().filter(|_| root.is_live()) {
-            Some(namespace) => path.with_extension(format!("{namespace}.json")),
-            None => path,
-        }
-    }
-
-    /// Waits for any other `apply`.
-    pub fn open(path: &Path) -> Result<Self> {
-        let parent = std::path::absolute(path)?.parent().map(PathBuf::from).unwrap_or_default();
-        let directory = fs::create_dir_all(&parent)
-            .and_then(|()| File::open(&parent))
-            .and_then(|directory| directory.lock().map(|()| directory));
-        let directory = directory.with_context(|| {
-            format!(
-                "cannot keep the old values in {}: run as root, or give another --journal",
-                printable_path(&parent)
-            )
-        })?;
-        Ok(Self { directory: Some(directory), ..Self::look_at(path)? })
-    }
-
-    pub fn look_at(path: &Path) -> Result<Self> {
-        let name = printable_path(path);
-        let saved = match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            bytes => {
-                let damaged = || {
-                    format!(
-                        "{name} is not a journal of `rocemark apply`: move it away, and set the \
-                         old values by hand"
-                    )
-                };
-                let stored: Stored<serde_json::Value> =
-                    serde_json::from_slice(&bytes.with_context(|| format!("cannot read {name}"))?)
-                        .with_context(damaged)?;
-                ensure!(
-                    stored.version == VERSION,
-                    "{name} has format {}, and this rocemark knows {VERSION}: use the release \
-                     that wrote it",
-                    stored.version
-                );
-                serde_json::from_value(stored.saved).with_context(damaged)?
-            }
+    /// The journal at `path`, or else this network namespace's own under `root`.
+    pub fn open(root: &Root, path: Option<&Path>, access: Access) -> Result<Self> {
+        let file = JournalFile::open(root, path, access)?;
+        let content = match file.read()? {
+            Some(bytes) => parse(&bytes, &file.shown())?,
+            None => Content { version: VERSION, saved: Vec::new(), awaited: BTreeMap::new() },
         };
-        Ok(Self { path: path.into(), directory: None, saved })
+        Ok(Self { file, content, is_flushed: true })
+    }
+
+    /// Its path, for messages.
+    pub fn name(&self) -> String {
+        self.file.shown()
+    }
+
+    pub(super) fn saved(&self) -> &[Saved] {
+        &self.content.saved
     }
 
     /// The first value stays: it is the one from before any `apply`.
-    pub(super) fn save(&mut self, setting: &Setting, value: &str) -> Result<()> {
-        if self.saved.iter().any(|saved| saved.setting == *setting) {
+    pub(super) fn save(&mut self, new: Saved) {
+        if !self.content.saved.iter().any(|saved| saved.setting == new.setting) {
+            self.content.saved.push(new);
+            self.is_flushed = false;
+        }
+    }
+
+    pub(super) fn forget(&mut self, setting: &Setting) {
+        self.content.saved.retain(|saved| saved.setting != *setting);
+        self.is_flushed = false;
+    }
+
+    pub(super) fn awaited(&self, netdev: &str) -> Option<Readiness> {
+        self.content.awaited.get(netdev).copied()
+    }
+
+    pub(super) fn expect_back(&mut self, netdev: &str, readiness: Readiness) {
+        self.content.awaited.insert(netdev.into(), readiness);
+        self.is_flushed = false;
+    }
+
+    pub(super) fn note_back(&mut self, netdev: &str) {
+        self.content.awaited.remove(netdev);
+        self.is_flushed = false;
+    }
+
+    /// Puts it on disk. One that holds no value is removed, which works on a full disk too.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.is_flushed {
             return Ok(());
         }
-        self.saved.push(Saved { setting: setting.clone(), value: value.into() });
-        self.store()
-    }
-
-    pub(super) fn forget(&mut self, setting: &Setting) -> Result<()> {
-        self.saved.retain(|saved| saved.setting != *setting);
-        self.store()
-    }
-
-    fn store(&self) -> Result<()> {
-        let store = || {
-            if self.saved.is_empty() {
-                return fs::remove_file(&self.path);
-            }
-            let draft = self.path.with_added_extension("new");
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(&Stored {
-                version: VERSION,
-                saved: &self.saved,
-            })?)?;
-            file.sync_all()?;
-            fs::rename(draft, &self.path)?;
-            self.directory.as_ref().map_or(Ok(()), File::sync_all)
+        let written = if self.content.saved.is_empty() {
+            self.file.remove()
+        } else {
+            self.file.replace(&serde_json::to_vec_pretty(&self.content)?)
         };
-        store().with_context(|| {
-            format!("cannot write {}, so nothing more is changed", printable_path(&self.path))
-        })
+        written.with_context(|| format!("cannot write {}", self.name()))?;
+        self.is_flushed = true;
+        Ok(())
     }
+}
+
+fn parse(bytes: &[u8], name: &str) -> Result<Content> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: u32,
+    }
+    let damaged = || {
+        format!(
+            "{name} is not a journal of `rocemark apply`: move it away, and set the old values by \
+             hand"
+        )
+    };
+    let Head { version } = serde_json::from_slice(bytes).with_context(damaged)?;
+    ensure!(
+        version == VERSION,
+        "{name} has format {version}, and this rocemark knows {VERSION}: use the release that \
+         wrote it"
+    );
+    let content: Content = serde_json::from_slice(bytes).with_context(damaged)?;
+    ensure!(content.saved.iter().all(|saved| saved.setting.is_of_the_kernel()), damaged());
+    Ok(content)
 }

@@ -1,19 +1,23 @@
 //! Sets the host to the policy, and back.
 
+mod change;
 mod journal;
+mod journal_file;
+mod machine;
 mod plan;
-
-use std::io;
+mod usage;
+mod work;
 
 use serde::{Deserialize, Serialize};
 
-pub use journal::Journal;
-pub use plan::{Change, Outcome, apply, plan, revert};
+pub use change::{Change, Outcome};
+pub use journal::{Access, Journal};
+pub use machine::Machine;
+pub use plan::{classes_of, plan};
+pub use usage::Usage;
+pub use work::Work;
 
-use super::inventory::with_cm_directory;
-use super::{Configfs, ForcedClass, Root, dcb, ethtool};
-use crate::flows::Application;
-use crate::policy::{Dscp, priority_list};
+use crate::policy::Dscp;
 
 /// Something that can be read and written as text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,8 +50,6 @@ pub enum Setting {
     },
 }
 
-const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
-
 impl Setting {
     pub fn name(&self) -> String {
         match self {
@@ -60,77 +62,47 @@ impl Setting {
         }
     }
 
-    fn read(&self, root: &Root) -> io::Result<String> {
-        let file = |path: &str| Ok(crate::text::decode(&root.bytes(path)?).trim().to_owned());
+    fn path(&self) -> Option<&str> {
         match self {
-            Self::File { path } => file(path),
-            Self::CmDefault { device, path } => {
-                with_cm_directory(root, device, Configfs::Open, || file(path))
+            Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {
+                Some(path)
             }
-            Self::ForcedClass { path } => {
-                Ok(ForcedClass::parse(&file(path)?).tos.map_or("-1".into(), |tos| tos.to_string()))
-            }
-            _ if !root.is_live() => Err(io::ErrorKind::Unsupported.into()),
-            Self::Pfc { netdev } => {
-                Ok(priority_list(dcb::read(netdev)?.pfc.ok_or(io::ErrorKind::Unsupported)?))
-            }
-            Self::DscpPriority { netdev, dscp } => {
-                Ok(priority_list(bitmap(dcb::read(netdev)?.priorities_of(*dscp))))
-            }
-            Self::LinkPause { netdev } => {
-                let set: Vec<&str> = PAUSE_FLAGS
-                    .into_iter()
-                    .zip(ethtool::pause_settings(netdev)?)
-                    .filter(|(_, on)| *on != 0)
-                    .map(|(flag, _)| flag)
-                    .collect();
-                Ok(if set.is_empty() { "off".into() } else { set.join(",") })
-            }
+            Self::Pfc { .. } | Self::DscpPriority { .. } | Self::LinkPause { .. } => None,
         }
     }
 
-    fn write(&self, root: &Root, value: &str) -> io::Result<()> {
-        let priorities =
-            |list: &str| bitmap(list.split(',').filter_map(|priority| priority.parse().ok()));
+    /// The interface that it belongs to.
+    fn netdev(&self) -> Option<&str> {
         match self {
-            Self::File { path } | Self::ForcedClass { path } => root.write(path, value),
-            Self::CmDefault { device, path } => {
-                with_cm_directory(root, device, Configfs::Open, || root.write(path, value))
-            }
-            Self::Pfc { netdev } => dcb::set_pfc(netdev, priorities(value)),
-            Self::LinkPause { netdev } => ethtool::set_pause(
-                netdev,
-                PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into()),
-            ),
-            Self::DscpPriority { netdev, dscp } => {
-                // Deleting comes first, as ice maps a DSCP only once; but not if that empties the
-                // table, which flips mlx5 to trusting PCP. A driver may drop the old entry itself,
-                // so the table is read each time.
-                let table = dcb::read(netdev)?;
-                let is_alone = (0..64)
-                    .map(Dscp::from_bits)
-                    .all(|other| other == *dscp || table.priorities_of(other).is_empty());
-                for add in [is_alone, !is_alone] {
-                    let (held, wanted) = (priorities(&self.read(root)?), priorities(value));
-                    let differing = if add { wanted & !held } else { held & !wanted };
-                    for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {
-                        dcb::set_application(
-                            netdev,
-                            Application {
-                                selector: Application::DSCP,
-                                protocol: dscp.value().into(),
-                                priority,
-                            },
-                            add,
-                        )?;
-                    }
-                }
-                Ok(())
-            }
+            Self::Pfc { netdev }
+            | Self::DscpPriority { netdev, .. }
+            | Self::LinkPause { netdev } => Some(netdev),
+            Self::File { path } => path.strip_prefix("/sys/class/net/")?.split('/').next(),
+            Self::CmDefault { .. } | Self::ForcedClass { .. } => None,
         }
     }
-}
 
-fn bitmap(priorities: impl IntoIterator<Item = u8>) -> u8 {
-    priorities.into_iter().fold(0, |bitmap, priority| bitmap | 1 << (priority & 7))
+    /// In Linux 6.12, mlx5 takes the port down and up for PFC alone (en_dcbnl.c,
+    /// `mlx5e_dcbnl_ieee_setpfc`), and ice closes the interface for any DCB setting (ice_dcb_nl.c,
+    /// `ice_dcbnl_devreset`). Other drivers are assumed to do the worst.
+    fn interrupts_link(&self, driver: Option<&str>) -> bool {
+        match self {
+            Self::Pfc { .. } => true,
+            Self::DscpPriority { .. } | Self::LinkPause { .. } => driver != Some("mlx5_core"),
+            Self::File { .. } | Self::CmDefault { .. } | Self::ForcedClass { .. } => false,
+        }
+    }
+
+    /// Whether it names nothing outside /sys and /proc/sys, as all that `apply` makes do.
+    fn is_of_the_kernel(&self) -> bool {
+        if let Self::CmDefault { device, .. } = self
+            && device.contains('/')
+        {
+            return false;
+        }
+        self.path().is_none_or(|path| {
+            let is_inside = path.starts_with("/sys/") || path.starts_with("/proc/sys/");
+            is_inside && path.split('/').all(|part| part != "..")
+        })
+    }
 }

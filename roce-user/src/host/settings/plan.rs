@@ -1,35 +1,8 @@
-//! What the policy asks of a host, and carrying it out.
+//! What the policy asks of a host.
 
-use std::io::{self, ErrorKind};
-
-use anyhow::Result;
-use serde::Serialize;
-
-use super::{Journal, Setting};
-use crate::host::{Netdev, Port, Root, Snapshot, Tcp};
-use crate::policy::{Policy, Trust, priority_list};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    #[default]
-    Unchanged,
-    WouldChange,
-    Changed,
-    /// The device or kernel has no such setting.
-    Lacking,
-    Refused,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(tag = "type", rename = "change")]
-pub struct Change {
-    pub setting: String,
-    pub from: Option<String>,
-    pub to: String,
-    pub outcome: Outcome,
-    pub reason: Option<String>,
-}
+use super::Setting;
+use crate::host::{Netdev, Port, Snapshot, Tcp};
+use crate::policy::{Dscp, Policy, Roce, Trust, priority_list};
 
 /// Each setting with the value that it should have, in the order in which to write them.
 pub fn plan(host: &Snapshot, policy: &Policy) -> Vec<(Setting, String)> {
@@ -45,12 +18,13 @@ pub fn plan(host: &Snapshot, policy: &Policy) -> Vec<(Setting, String)> {
             plan.push((Setting::ForcedClass { path: port.forced_class_file() }, tos));
         }
         // The link belongs to the physical function.
-        for link in port.links.iter().filter(|_| !port.is_vf()) {
-            let new: Vec<_> = for_link(port, link, policy)
-                .into_iter()
-                .filter(|step| !plan.contains(step))
-                .collect();
-            plan.extend(new);
+        if port.is_vf() {
+            continue;
+        }
+        for step in port.links.iter().flat_map(|link| for_link(port, link, policy)) {
+            if !plan.contains(&step) {
+                plan.push(step);
+            }
         }
     }
     plan
@@ -60,22 +34,31 @@ fn file(path: String, value: impl ToString) -> (Setting, String) {
     (Setting::File { path }, value.to_string())
 }
 
-fn for_link(port: &Port, link: &Netdev, policy: &Policy) -> Vec<(Setting, String)> {
-    let (roce, netdev) = (&policy.roce, || link.name.clone());
-    let mut classes = vec![
-        (roce.dscp, roce.priority.to_string()),
-        (roce.cnp_dscp, roce.cnp_priority.to_string()),
-    ];
-    if policy.host.trust == Trust::Pcp {
-        let mapped = (0..64)
-            .map(crate::policy::Dscp::from_bits)
-            .filter(|dscp| link.dcb.iter().any(|dcb| !dcb.priorities_of(*dscp).is_empty()));
-        classes = mapped.map(|dscp| (dscp, priority_list(0))).collect();
+/// The DSCPs that a NIC is given, each with its priority. Where CNPs share RoCE's, RoCE's holds.
+pub fn classes_of(roce: &Roce) -> Vec<(Dscp, u8)> {
+    let mut classes = vec![(roce.dscp, roce.priority)];
+    if roce.cnp_dscp != roce.dscp {
+        classes.push((roce.cnp_dscp, roce.cnp_priority));
     }
-    let mut plan: Vec<_> = classes
-        .into_iter()
-        .map(|(dscp, priority)| (Setting::DscpPriority { netdev: netdev(), dscp }, priority))
-        .collect();
+    classes
+}
+
+/// A driver trusts PCP once no DSCP has a priority.
+fn classification(link: &Netdev, policy: &Policy) -> Vec<(Setting, String)> {
+    let setting = |dscp| Setting::DscpPriority { netdev: link.name.clone(), dscp };
+    if policy.host.trust == Trust::Dscp {
+        let classes = classes_of(&policy.roce).into_iter();
+        return classes.map(|(dscp, priority)| (setting(dscp), priority.to_string())).collect();
+    }
+    let Some(dcb) = &link.dcb else { return Vec::new() };
+    let mapped = (0..64).map(Dscp::from_bits).filter(|dscp| !dcb.priorities_of(*dscp).is_empty());
+    mapped.map(|dscp| (setting(dscp), priority_list(0))).collect()
+}
+
+fn for_link(port: &Port, link: &Netdev, policy: &Policy) -> Vec<(Setting, String)> {
+    let roce = &policy.roce;
+    let netdev = || link.name.clone();
+    let mut plan = classification(link, policy);
     // Without PFC to take its place, link pause is all that keeps such a link lossless.
     if link.link_pause == Some(true)
         && policy.host.pfc != 0
@@ -94,94 +77,4 @@ fn for_link(port: &Port, link: &Netdev, policy: &Policy) -> Vec<(Setting, String
         plan.extend([file(dscp, roce.cnp_dscp), file(priority, roce.cnp_priority)]);
     }
     plan
-}
-
-/// Without a journal, nothing is written.
-pub fn apply(
-    root: &Root,
-    plan: &[(Setting, String)],
-    mut journal: Option<&mut Journal>,
-) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
-    for (setting, wanted) in plan {
-        let mut change = compare(root, setting, wanted);
-        if let (Outcome::WouldChange, Some(journal), Some(old)) =
-            (change.outcome, &mut journal, &change.from)
-        {
-            journal.save(setting, old)?;
-            write(root, setting, &mut change);
-        }
-        if matches!(setting, Setting::Pfc { .. })
-            && change.outcome == Outcome::Refused
-            && let Some(((pause @ Setting::LinkPause { .. }, _), earlier)) =
-                plan.iter().zip(&mut changes).next_back()
-        {
-            take_back(root, pause, earlier);
-        }
-        changes.push(change);
-    }
-    Ok(changes)
-}
-
-/// A link must not be left with neither pause nor PFC.
-fn take_back(root: &Root, pause: &Setting, change: &mut Change) {
-    if let Some(old) = change.from.as_ref().filter(|_| change.outcome == Outcome::Changed) {
-        let reason = match pause.write(root, old) {
-            Ok(()) => "put back, as PFC was refused".into(),
-            Err(error) => {
-                format!("it is off though PFC was refused, and cannot be put back: {error}")
-            }
-        };
-        (change.outcome, change.reason) = (Outcome::Refused, Some(reason));
-    }
-}
-
-/// Restores the saved values, last first. Those that fail stay in the journal for another try.
-pub fn revert(root: &Root, journal: &mut Journal, dry_run: bool) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
-    for saved in journal.saved.clone().iter().rev() {
-        let mut change = compare(root, &saved.setting, &saved.value);
-        if !dry_run && change.outcome == Outcome::WouldChange {
-            write(root, &saved.setting, &mut change);
-        }
-        if !dry_run && matches!(change.outcome, Outcome::Changed | Outcome::Unchanged) {
-            journal.forget(&saved.setting)?;
-        }
-        changes.push(change);
-    }
-    Ok(changes)
-}
-
-fn compare(root: &Root, setting: &Setting, wanted: &str) -> Change {
-    let is_lacking = |error: &io::Error| {
-        matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported)
-            || error.raw_os_error() == Some(libc::ENODEV)
-    };
-    let (from, outcome, reason) = match setting.read(root) {
-        Ok(found) if found == wanted => (Some(found), Outcome::Unchanged, None),
-        Ok(found) => (Some(found), Outcome::WouldChange, None),
-        Err(error) if is_lacking(&error) && matches!(setting, Setting::CmDefault { .. }) => {
-            (None, Outcome::Lacking, Some("load rdma_cm and mount configfs".into()))
-        }
-        Err(error) if is_lacking(&error) => {
-            (None, Outcome::Lacking, Some("this kernel or driver does not offer it".into()))
-        }
-        Err(error) => (None, Outcome::Refused, Some(format!("cannot read it: {error}"))),
-    };
-    Change { setting: setting.name(), from, to: wanted.into(), outcome, reason }
-}
-
-fn write(root: &Root, setting: &Setting, change: &mut Change) {
-    (change.outcome, change.reason) =
-        match setting.write(root, &change.to).and_then(|()| setting.read(root)) {
-            Ok(found) if found == change.to => (Outcome::Changed, None),
-            Ok(found) => (
-                Outcome::Refused,
-                Some(format!("it reads back as {found}; firmware or an LLDP agent may own it")),
-            ),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                (Outcome::Refused, Some(format!("{error}: run as root")))
-            }
-            Err(error) => (Outcome::Refused, Some(error.to_string())),
-        };
 }

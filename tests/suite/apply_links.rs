@@ -1,0 +1,424 @@
+//! Changes that take a link down. No kernel here has a device with dcbnl, so PFC is set on a model
+//! of mlx5, and the command is run on veth devices that are given link pause.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use rocemark::host::nldev::Listed;
+use rocemark::host::settings::{
+    Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan,
+};
+use rocemark::host::{Configfs, Dcb, Root, Snapshot};
+use rocemark::policy::Policy;
+
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MOMENT: Duration = Duration::from_millis(500);
+const TRAINING: Duration = Duration::from_secs(8);
+const LACP: Duration = Duration::from_secs(20);
+
+/// After Linux 6.12's en_dcbnl.c: a change of PFC toggles the port, which sysfs shows a moment
+/// later. Time passes only in `sleep`.
+struct Mlx5 {
+    tree: Tree,
+    root: Root,
+    queue_pairs: HashMap<&'static str, Vec<Listed>>,
+    default_routes: Vec<String>,
+    /// This link does not train again.
+    broken: Option<&'static str>,
+    refuses_pfc: bool,
+    values: RefCell<HashMap<String, String>>,
+    now: RefCell<Duration>,
+    toggles: RefCell<Vec<(String, Duration)>>,
+}
+
+impl Mlx5 {
+    fn new(tree: Tree) -> Self {
+        Self {
+            root: Root::new(tree.root().as_ref()).unwrap(),
+            tree,
+            queue_pairs: HashMap::from([("mlx5_0", housekeeping()), ("mlx5_1", housekeeping())]),
+            default_routes: vec!["eno1".into()],
+            broken: None,
+            refuses_pfc: false,
+            values: RefCell::default(),
+            now: RefCell::default(),
+            toggles: RefCell::default(),
+        }
+    }
+
+    fn host(&self) -> Snapshot {
+        let mut host = Snapshot::of_settings(&self.root, &[], Configfs::AsFound);
+        for link in host.ports.iter_mut().flat_map(|port| &mut port.links) {
+            link.dcb = Some(Dcb { pfc: Some(0), ..Dcb::default() });
+            link.link_pause = Some(true);
+        }
+        host
+    }
+
+    fn journal(&self) -> Journal {
+        Journal::open(&self.root, None, Access::Apply(TIMEOUT)).unwrap()
+    }
+
+    fn work(&self) -> Work<'_> {
+        let host = self.host();
+        let mut work = Work::to_apply(self, plan(&host, &Policy::default()));
+        work.note_usage(&mut Usage::new(self, &host, &[]));
+        work
+    }
+
+    fn apply(&self) -> anyhow::Result<()> {
+        self.work().carry_out(&mut self.journal(), TIMEOUT)
+    }
+
+    fn revert(&self) -> anyhow::Result<()> {
+        let mut journal = self.journal();
+        Work::to_revert(self, &journal).carry_out(&mut journal, TIMEOUT)
+    }
+
+    fn toggled(&self) -> Vec<String> {
+        self.toggles.borrow().iter().map(|(link, _)| link.clone()).collect()
+    }
+
+    fn shortest_gap(&self) -> Duration {
+        self.toggles.borrow().windows(2).map(|pair| pair[1].1 - pair[0].1).min().unwrap()
+    }
+
+    fn value(&self, setting: &str) -> Option<String> {
+        self.values.borrow().get(setting).cloned()
+    }
+}
+
+impl Machine for Mlx5 {
+    fn root(&self) -> &Root {
+        &self.root
+    }
+
+    fn get(&self, setting: &Setting) -> io::Result<String> {
+        let fresh = match setting {
+            Setting::Pfc { .. } | Setting::DscpPriority { .. } => "none",
+            Setting::LinkPause { .. } => "rx,tx",
+            _ => return self.root.get(setting),
+        };
+        Ok(self.value(&setting.name()).unwrap_or(fresh.into()))
+    }
+
+    fn set(&self, setting: &Setting, value: &str) -> io::Result<()> {
+        match setting {
+            Setting::Pfc { .. } if self.refuses_pfc => {
+                return Err(io::ErrorKind::InvalidInput.into());
+            }
+            Setting::Pfc { netdev } => {
+                self.toggles.borrow_mut().push((netdev.clone(), *self.now.borrow()));
+            }
+            Setting::DscpPriority { .. } | Setting::LinkPause { .. } => {}
+            _ => return self.root.set(setting, value),
+        }
+        self.values.borrow_mut().insert(setting.name(), value.into());
+        Ok(())
+    }
+
+    fn queue_pairs(&self, device: &str) -> io::Result<Vec<Listed>> {
+        self.queue_pairs.get(device).cloned().ok_or(io::ErrorKind::Other.into())
+    }
+
+    fn default_routes(&self) -> io::Result<Vec<String>> {
+        Ok(self.default_routes.clone())
+    }
+
+    fn sleep(&self, time: Duration) {
+        *self.now.borrow_mut() += time;
+        for (link, at) in self.toggles.borrow().iter() {
+            let since = *self.now.borrow() - *at;
+            let is_back = since >= TRAINING && self.broken != Some(link);
+            let carrier = if since < MOMENT || is_back { "1" } else { "0" };
+            self.tree.0.write(&format!("sys/class/net/{link}/carrier"), carrier);
+            let partner = partner_state(link);
+            if self.root.exists(&partner) {
+                self.tree
+                    .0
+                    .write(&partner, if since < MOMENT || since >= LACP { "61" } else { "13" });
+            }
+        }
+    }
+}
+
+fn partner_state(link: &str) -> String {
+    format!("sys/class/net/{link}/bonding_slave/ad_partner_oper_port_state")
+}
+
+fn queue_pair(state: &'static str, module: Option<&str>, peer_qp: Option<u32>) -> Listed {
+    let module = module.map(String::from);
+    Listed { port: Some(1), qp: 100, peer_qp, kind: "RC", state, pid: None, module }
+}
+
+/// What an idle port lists: the kernel's own for management and memory registration.
+fn housekeeping() -> Vec<Listed> {
+    vec![queue_pair("RTS", Some("ib_core"), None), queue_pair("RTS", Some("mlx5_ib"), None)]
+}
+
+fn change(work: &Work<'_>, setting: &str) -> Change {
+    work.changes().into_iter().find(|change| change.setting == setting).unwrap()
+}
+
+fn use_of(nic: &Mlx5, link: &str) -> Option<String> {
+    change(&nic.work(), &format!("{link} PFC priorities")).in_use
+}
+
+fn two_cards() -> Tree {
+    let tree = Tree::with_card();
+    tree.add_port("mlx5_1", "ens2");
+    tree.plug("0000:09:00.0", "ens2", Some("mlx5_1"));
+    tree
+}
+
+#[test]
+fn the_dry_run_says_what_takes_an_idle_link_down_and_does_not_warn() {
+    let nic = Mlx5::new(Tree::with_card());
+    let work = nic.work();
+    let interrupting = work.changes().into_iter().filter(|change| change.interrupts_link);
+    let described: Vec<String> = interrupting.map(|change| change.description()).collect();
+    assert_eq!(described, ["ens1 PFC priorities: can take the link down"]);
+    assert_eq!(work.warnings(), [""; 0]);
+    nic.apply().unwrap();
+    assert!(nic.work().changes().iter().all(|change| change.outcome == Outcome::Unchanged));
+    assert_eq!(*nic.now.borrow(), Duration::ZERO, "a link in no bond is not waited for");
+}
+
+#[test]
+fn jobs_and_storage_are_uses_and_dead_queue_pairs_are_not() {
+    let mut nic = Mlx5::new(Tree::with_card());
+    nic.queue_pairs.get_mut("mlx5_0").unwrap().extend([
+        queue_pair("RTS", None, None),
+        queue_pair("RTS", Some("nvme_rdma"), Some(7)),
+        queue_pair("ERR", None, Some(8)),
+        Listed { port: Some(2), ..queue_pair("RTS", None, Some(9)) },
+    ]);
+    assert_eq!(use_of(&nic, "ens1").unwrap(), "2 live queue pairs on mlx5_0");
+    assert!(nic.work().warnings()[0].contains("ens1 can take its link down"));
+    nic.queue_pairs.clear();
+    assert_eq!(use_of(&nic, "ens1").unwrap(), "unknown queue pairs on mlx5_0");
+}
+
+#[test]
+fn virtual_functions_are_uses_of_their_physical_function() {
+    let mut nic = Mlx5::new(Tree::with_card());
+    nic.tree.plug("0000:08:00.2", "ens1v0", Some("mlx5_2"));
+    nic.tree.link("sys/devices/0000:08:00.0/virtfn0", "../0000:08:00.2");
+    nic.queue_pairs.insert("mlx5_2", housekeeping());
+    assert_eq!(use_of(&nic, "ens1"), None);
+    nic.queue_pairs.insert("mlx5_2", vec![queue_pair("RTS", None, Some(7))]);
+    nic.tree.link("sys/devices/0000:08:00.0/virtfn1", "../0000:08:00.3");
+    nic.default_routes = vec!["ens1v0".into()];
+    assert_eq!(
+        use_of(&nic, "ens1").unwrap(),
+        "1 live queue pair on VFs of ens1, 1 VF of ens1 out of view, the default route by ens1v0"
+    );
+}
+
+#[test]
+fn the_default_route_is_found_through_whatever_lies_on_the_link() {
+    let mut nic = Mlx5::new(Tree::with_bonded_card());
+    nic.tree.link("sys/class/net/bond0/upper_bond0.7", "../bond0.7");
+    nic.default_routes = vec!["bond0.7".into()];
+    assert_eq!(use_of(&nic, "ens2").unwrap(), "the default route by bond0.7");
+    nic.default_routes = vec!["br-ex".into()];
+    assert_eq!(use_of(&nic, "ens2"), None);
+    nic.tree.link("sys/class/net/bond0/upper_ovs-system", "../ovs-system");
+    assert_eq!(use_of(&nic, "ens2").unwrap(), "perhaps the default route by br-ex");
+}
+
+#[test]
+fn only_idle_leaves_every_setting_of_a_busy_port() {
+    let mut nic = Mlx5::new(two_cards());
+    let tos = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
+    nic.tree.0.write(tos, "0");
+    nic.queue_pairs.insert("mlx5_0", vec![queue_pair("RTS", None, Some(7))]);
+    let mut work = nic.work();
+    work.skip_ports_in_use();
+    assert_eq!(work.warnings(), [""; 0]);
+    work.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
+    assert_eq!(change(&work, "ens1 PFC priorities").outcome, Outcome::Skipped);
+    assert_eq!(nic.toggled(), ["ens2"]);
+    assert!(nic.values.borrow().keys().all(|setting| setting.starts_with("ens2")));
+    assert_eq!(nic.tree.0.read(tos), "0");
+}
+
+#[test]
+fn members_of_a_bond_take_turns_in_both_directions() {
+    let of_two_devices = two_cards();
+    of_two_devices.bond("bond0", &["ens1", "ens2"]);
+    for tree in [Tree::with_bonded_card(), of_two_devices] {
+        let nic = Mlx5::new(tree);
+        nic.apply().unwrap();
+        nic.revert().unwrap();
+        assert_eq!(nic.toggled(), ["ens1", "ens2", "ens2", "ens1"]);
+        assert!(nic.shortest_gap() > TRAINING);
+        assert_eq!(nic.value("ens1 link pause").unwrap(), "rx,tx");
+    }
+}
+
+#[test]
+fn carrier_is_not_enough_where_lacp_was_running() {
+    let nic = Mlx5::new(Tree::with_bonded_card());
+    nic.tree.0.write(&partner_state("ens1"), "61\n");
+    nic.apply().unwrap();
+    assert!(nic.shortest_gap() > LACP);
+}
+
+#[test]
+fn a_member_that_stays_down_protects_the_other_also_from_the_next_run() {
+    let mut nic = Mlx5::new(Tree::with_bonded_card());
+    nic.broken = Some("ens1");
+    let error = nic.apply().unwrap_err().to_string();
+    assert!(error.starts_with("ens1 did not come back within 1m"), "{error}");
+    assert_eq!(*nic.now.borrow(), TIMEOUT);
+
+    let mut again = nic.work();
+    again.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
+    let held = change(&again, "ens2 PFC priorities");
+    assert_eq!(held.outcome, Outcome::Refused);
+    assert_eq!(held.reason.unwrap(), "not tried, as ens1 of its bond is not back");
+    assert!(nic.values.borrow().keys().all(|setting| setting.starts_with("ens1")));
+
+    nic.broken = None;
+    nic.sleep(MOMENT);
+    nic.apply().unwrap();
+    assert_eq!(nic.toggled(), ["ens1", "ens2"]);
+}
+
+#[test]
+fn a_member_that_was_down_is_not_waited_for_and_the_last_one_is_named() {
+    let mut nic = Mlx5::new(Tree::with_bonded_card());
+    nic.broken = Some("ens1");
+    nic.tree.0.write("sys/class/net/ens1/carrier", "0\n");
+    assert_eq!(use_of(&nic, "ens2").unwrap(), "the last working link of bond0");
+    nic.apply().unwrap();
+    assert_eq!(nic.toggled(), ["ens1", "ens2"]);
+    assert_eq!(nic.shortest_gap(), Duration::ZERO);
+}
+
+#[test]
+fn link_pause_comes_back_if_pfc_is_refused() {
+    let mut nic = Mlx5::new(Tree::with_card());
+    nic.refuses_pfc = true;
+    let mut work = nic.work();
+    work.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
+    assert_eq!(nic.value("ens1 link pause").unwrap(), "rx,tx");
+    assert_eq!(change(&work, "ens1 link pause").outcome, Outcome::Refused);
+}
+
+/// Two veth devices, n1 and n2, and a journal that has link pause to restore on them.
+struct Veths(Lab);
+
+impl Veths {
+    fn new() -> Self {
+        let lab = Lab::new();
+        let source = project("tests/mocks/pause.c");
+        sh(&format!(
+            "cc -shared -fPIC -o {} {}
+            mount -t sysfs none /sys
+            for n in 1 2; do
+                ip link add n$n up type veth peer name far$n; ip link set far$n up
+                ip address add 10.9.$n.1/24 dev n$n
+            done",
+            lab.dir.path("pause.so"),
+            source.display()
+        ));
+        let saved = ["n2", "n1"].map(
+            |netdev| json!({"setting": {"kind": "link_pause", "netdev": netdev}, "value": "rx,tx"}),
+        );
+        lab.dir.write("journal", json!({"version": 1, "saved": saved}).to_string());
+        lab.dir.write("changed", "");
+        Self(lab)
+    }
+
+    /// Runs `script`, in which `$revert` is the command. `driver` runs at each change.
+    fn run(&self, driver: &str, script: &str) -> Ran {
+        let revert = "env LD_PRELOAD=./pause.so rocemark apply --revert --journal journal";
+        let mut bash = tool("bash -c");
+        bash.arg(script).current_dir(self.0.dir.path("")).env("revert", revert);
+        Ran::of(bash.env("ON_PAUSE", format!("echo $NETDEV >> changed; {driver}")))
+    }
+
+    fn changed(&self) -> String {
+        self.0.dir.read("changed")
+    }
+}
+
+#[test]
+fn every_hop_of_a_default_route_counts_and_no_other_route() {
+    need!(root, "cc", "ip");
+    let veths = Veths::new();
+    let in_use = || {
+        let changes = veths.run("", "$revert --dry-run --format json").ok().records();
+        assert_eq!(changes.all(json!({"interrupts_link": true})).len(), 2);
+        changes.0.iter().map(|change| change["in_use"].is_string()).collect::<Vec<_>>()
+    };
+    sh("ip route add default via 10.9.1.2 table 101; ip route add 10.8.0.0/16 via 10.9.2.2");
+    assert_eq!(in_use(), [false, false]);
+    sh("echo 0 > /proc/sys/net/ipv6/conf/n2/disable_ipv6; ip -6 route add default dev n2");
+    assert_eq!(in_use(), [false, true]);
+    sh("ip -6 route del default; ip route add default nexthop via 10.9.1.2 nexthop via 10.9.2.2");
+    assert_eq!(in_use(), [true, true]);
+    let table = veths.run("", "$revert --dry-run").ok().out;
+    let row = "n1 link pause: can take the link down; the port has the default route by n1";
+    assert!(table.contains(row), "{table}");
+    assert_eq!(veths.changed(), "");
+}
+
+#[test]
+fn a_terminal_is_asked_and_a_script_is_warned() {
+    need!(root, "cc", "ip", "script");
+    let on_a_terminal = |answer: &str, options: &str| {
+        format!("echo {answer} | script -qec \"$revert {options}\" /dev/null")
+    };
+    for (script, is_asked, code, changed) in [
+        (on_a_terminal("n", ""), true, 2, ""),
+        (on_a_terminal("y", ""), true, 0, "n1\nn2\n"),
+        (on_a_terminal("n", "--yes"), false, 0, "n1\nn2\n"),
+        (on_a_terminal("n", "--dry-run"), false, 0, ""),
+        (on_a_terminal("n", "--only-idle"), false, 0, "n2\n"),
+        ("echo n | $revert 2>&1".into(), false, 0, "n1\nn2\n"),
+    ] {
+        let veths = Veths::new();
+        sh("ip route add default via 10.9.1.2");
+        let ran = veths.run("", &script).exits(code);
+        assert!(ran.out.contains("the default route by n1"), "{script}: {ran:?}");
+        assert_eq!(ran.out.contains("[y/N]"), is_asked, "{script}: {ran:?}");
+        assert_eq!(veths.changed(), changed, "{script}");
+    }
+}
+
+#[test]
+fn the_command_stops_at_a_member_that_loses_carrier_for_good() {
+    need!(root, "cc", "ip");
+    let veths = Veths::new();
+    sh("ip link add both up type bridge; ip link set n1 master both; ip link set n2 master both");
+    let ran = veths.run("ip link set far1 down", "$revert --carrier-timeout 3s --format json");
+    let changes = ran.records();
+    ran.refused(&["n1 did not come back within 3s"]);
+    assert_has(&changes.0[0], json!({"setting": "n1 link pause", "outcome": "changed"}));
+    assert_has(&changes.0[1], json!({"setting": "n2 link pause", "outcome": "refused"}));
+    assert_eq!(veths.changed(), "n1\n");
+
+    sh("ip link set far1 up");
+    veths.run("", "$revert").ok();
+    assert_eq!(veths.changed(), "n1\nn2\n");
+}
+
+#[test]
+fn a_tree_of_another_namespace_does_not_reach_a_namesake_in_this_one() {
+    need!(root, "cc", "ip");
+    let veths = Veths::new();
+    // In this sysfs n1 is a PCI device, and in the network namespace a veth.
+    sh("mount -t tmpfs none /sys/class/net; cd /sys/class/net; mkdir n1 0000:08:00.0
+        ln -s ../0000:08:00.0 n1/device; ln -s /sys/bus/pci 0000:08:00.0/subsystem");
+    let ran = veths.run("", "$revert").exits(2);
+    assert_eq!(ran.out.matches("not in this network namespace").count(), 2, "{ran:?}");
+    assert_eq!(veths.changed(), "");
+}
