@@ -108,8 +108,72 @@ fn each_member_of_a_bond_is_judged() {
             (json!("ens1"), json!(0), json!(true));
         port["links"].as_array_mut().unwrap().push(second);
     });
-    records.assert_finding("pfc", "fail", &["ens1 (member of mlx5_0)"]);
+    records.assert_finding("pfc", "fail", &["ens1 (member of mlx5_0)", "one member at a time"]);
+    assert!(!records.finding("pfc").contains("dcb pfc set"));
     assert_eq!(records.all(json!({"id": "pfc"})).len(), 2);
+}
+
+#[test]
+fn ionics_pause_is_unknown_and_ethtool_is_not_the_fix() {
+    let records = check(|host| {
+        let port = &mut host["ports"][0];
+        port["driver"] = json!("ionic");
+        port["links"][0]["dcb"] = json!(null);
+        port["links"][0]["link_pause"] = json!(true);
+    });
+    for id in ["link-pause", "pfc", "trust", "ets"] {
+        records.assert_finding(id, "unknown", &["nicctl"]);
+    }
+    assert!(records.0.iter().all(|finding| !finding["fix"].to_string().contains("ethtool -A")));
+}
+
+#[test]
+fn no_fix_turns_link_pause_off_before_pfc_is_on() {
+    for (pointer, value) in [("/dcb", json!(null)), ("/dcb/pfc", json!(0))] {
+        let records = check(|host| {
+            let link = &mut host["ports"][0]["links"][0];
+            link["link_pause"] = json!(true);
+            *link.pointer_mut(pointer).unwrap() = value;
+        });
+        records.assert_finding("link-pause", "warn", &["PFC"]);
+        assert!(!records.finding("link-pause").contains("ethtool -A"));
+    }
+}
+
+#[test]
+fn names_stay_whole_words_in_every_fix() {
+    const NAME: &str = "a;'$(b)*";
+    let mut fixes = std::collections::BTreeSet::new();
+    for (pfc, applications) in
+        [(8, json!([])), (0, json!([{"selector": 5, "protocol": 26, "priority": 0}]))]
+    {
+        let records = check(|host| {
+            host["tcp"] = json!({"ecn": 0, "ecn_fallback": 0, "at_boot": {}});
+            let ets =
+                json!({"classes": vec![0; 8], "bandwidth": vec![0; 8], "algorithms": vec![2; 8]});
+            let link = json!({
+                "name": NAME, "link_pause": true, "dcqcn": {"notifies": 0, "reacts": 0},
+                "dcb": {"dcbx": 8, "pfc": pfc, "applications": applications, "ets": ets},
+                "cnp_dscp": 0, "cnp_priority": 0, "cnp_files": [NAME, NAME],
+            });
+            host["ports"][0] = json!({
+                "device": NAME, "port": 1, "netdev": NAME, "mtu": 1500, "links": [link],
+                "vlans": [{"name": NAME, "egress": []}], "gids": [], "default_roce_tos": 0,
+                "forced_class": {"tos": 0},
+            });
+        });
+        fixes.extend(records.0.iter().filter_map(|found| found["fix"].as_str().map(String::from)));
+    }
+    let mut naming = 0;
+    for fix in &fixes {
+        let words = shlex::split(fix).unwrap_or_else(|| panic!("a quote stays open: {fix}"));
+        let with_name: Vec<&String> = words.iter().filter(|word| word.contains("a;")).collect();
+        assert!(with_name.iter().all(|word| word.contains(NAME)), "{fix}");
+        naming += usize::from(!with_name.is_empty());
+        // Nothing but a comment may follow the file that a command writes to.
+        assert!(words.iter().skip_while(|word| *word != ">").count() <= 2, "{fix}");
+    }
+    assert_eq!(naming, 15, "{fixes:#?}");
 }
 
 #[test]

@@ -4,8 +4,13 @@ use super::Compared;
 use super::port::subject;
 use crate::checks::traffic::dcbx_faults;
 use crate::checks::{Finding, Status};
+use crate::host::settings::classes_of;
 use crate::host::{Dcb, Netdev, Port};
 use crate::policy::{Dscp, Policy, Trust, priority_list};
+use crate::text::quoted;
+
+/// ionic has no dcbnl; AMD's guide UG1801 sets all of this with its own tool.
+const IONIC_FIX: &str = "use nicctl, from AMD: through ethtool, PFC would turn into link pause";
 
 pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     // A VF shares the link of its PF, which is judged for it.
@@ -29,7 +34,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         };
         let link = Link { port, link, subject, policy };
         findings.extend(link.classification());
-        findings.extend(link.flow_control());
+        findings.extend([link.pfc(), link.link_pause(), link.ets()]);
         findings.extend(link.link.dcb.iter().flat_map(|dcb| link.exchange(dcb)));
         findings.extend(link.congestion_control());
     }
@@ -54,8 +59,24 @@ impl Link<'_> {
         Compared { id, subject: &self.subject, what, origin, severity }
     }
 
+    /// Its name, as a word of a command.
+    fn word(&self) -> String {
+        quoted(&self.link.name)
+    }
+
+    fn is_ionic(&self) -> bool {
+        self.port.driver.as_deref().unwrap_or(&self.port.device).starts_with("ionic")
+    }
+
+    /// `fix`, unless the driver is known to have no dcbnl.
+    fn with_dcb(&self, fix: String) -> String {
+        if self.is_ionic() && self.link.dcb.is_none() { IONIC_FIX.into() } else { fix }
+    }
+
     fn classification(&self) -> Vec<Finding> {
-        let (roce, name, dcb) = (&self.policy.roce, &self.link.name, self.link.dcb.as_ref());
+        let roce = &self.policy.roce;
+        let name = self.word();
+        let dcb = self.link.dcb.as_ref();
         let map = |dscp: Dscp, priority: u8| {
             format!("rocemark apply, or: dcb app replace dev {name} dscp-prio {dscp}:{priority}")
         };
@@ -67,13 +88,11 @@ impl Link<'_> {
         } else {
             format!("rocemark apply, or: dcb app flush dev {name} dscp-prio")
         };
-        let mut findings = vec![trust.fix(fix)];
+        let mut findings = vec![trust.fix(self.with_dcb(fix))];
         match dcb.map(|dcb| (dcb, dcb.trust())) {
             Some((dcb, Trust::Dscp)) => {
-                for (dscp, wanted, severity) in [
-                    (roce.dscp, roce.priority, Status::Fail),
-                    (roce.cnp_dscp, roce.cnp_priority, Status::Warn),
-                ] {
+                for (dscp, wanted) in classes_of(roce) {
+                    let severity = if dscp == roce.dscp { Status::Fail } else { Status::Warn };
                     // Drivers differ in what they do with a DSCP that has no entry.
                     let found = dcb.priorities_of(dscp).into_iter().max();
                     findings.push(
@@ -121,37 +140,78 @@ impl Link<'_> {
                 format!("the PCP that {} gives socket priority {from}", vlan.name),
                 format!("/proc/net/vlan/{}", vlan.name),
             );
-            self.compare("vlan-egress", &what, &origin, Status::Warn)
-                .equal(Some(pcp), wanted)
-                .fix(format!("ip link set {} type vlan egress-qos-map {from}:{wanted}", vlan.name))
+            self.compare("vlan-egress", &what, &origin, Status::Warn).equal(Some(pcp), wanted).fix(
+                format!(
+                    "ip link set dev {} type vlan egress-qos-map {from}:{wanted}",
+                    quoted(&vlan.name)
+                ),
+            )
         };
         vlans.iter().map(finding).collect()
     }
 
-    fn flow_control(&self) -> [Finding; 3] {
-        let (name, dcb, wanted, priority) = (
-            &self.link.name,
-            self.link.dcb.as_ref(),
-            self.policy.host.pfc,
-            self.policy.roce.priority,
-        );
-        let enabled = dcb.and_then(|dcb| dcb.pfc);
+    fn lossless_priorities(&self) -> Option<u8> {
+        self.link.dcb.as_ref()?.pfc
+    }
+
+    fn pfc(&self) -> Finding {
+        let wanted = self.policy.host.pfc;
         let switches: String = (0..8)
             .filter(|priority| wanted >> priority & 1 != 0)
             .map(|priority| format!(" {priority}:on"))
             .collect();
-        let pfc = self
-            .compare("pfc", "the set of lossless priorities", "dcbnl", Status::Fail)
-            .equal(enabled.map(priority_list), priority_list(wanted));
-        let pause = self
-            .compare(
-                "link-pause",
-                "link pause, which stops every priority,",
-                "ethtool",
-                Status::Warn,
+        // Pasted for each member in a row, dcb would take a whole bond down.
+        let fix = if self.port.is_bond {
+            "rocemark apply # it can take the link down, so it changes one member at a time".into()
+        } else {
+            format!(
+                "rocemark apply, or: dcb pfc set dev {} prio-pfc all:off{switches} # either can \
+                 take the link down",
+                self.word()
             )
-            .equal(self.link.link_pause.map(|on| if on { "on" } else { "off" }), "off");
-        let share = dcb.and_then(|dcb| dcb.ets).map(|ets| {
+        };
+        self.compare("pfc", "the set of lossless priorities", "dcbnl", Status::Fail)
+            .equal(self.lossless_priorities().map(priority_list), priority_list(wanted))
+            .fix(self.with_dcb(fix))
+    }
+
+    fn link_pause(&self) -> Finding {
+        let what = "link pause, which stops every priority,";
+        let compared = self.compare("link-pause", what, "ethtool", Status::Warn);
+        // Linux 6.12, ionic_ethtool.c: `ionic_get_pauseparam` says "on" for either kind of pause,
+        // and `ionic_set_pauseparam` always chooses link pause.
+        if self.is_ionic() && self.link.link_pause != Some(false) {
+            return compared
+                .equal(None, "off")
+                .cause("ionic reports PFC and link pause alike")
+                .fix(IONIC_FIX);
+        }
+        let found = self.link.link_pause.map(|on| if on { "on" } else { "off" });
+        compared.equal(found, "off").fix(self.link_pause_fix())
+    }
+
+    /// Until PFC has taken over, link pause is all that keeps the link lossless.
+    fn link_pause_fix(&self) -> String {
+        let wanted = self.policy.host.pfc;
+        if wanted == 0 {
+            return "the policy has no PFC to take its place: turn it off only if this link may \
+                    drop packets"
+                .into();
+        }
+        match self.lossless_priorities() {
+            Some(found) if found == wanted => {
+                format!("rocemark apply, or: ethtool -A {} autoneg off rx off tx off", self.word())
+            }
+            Some(_) => "rocemark apply # it turns link pause off only if PFC takes over".into(),
+            None => {
+                "leave it until PFC is known to be on, which may take a tool of the vendor".into()
+            }
+        }
+    }
+
+    fn ets(&self) -> Finding {
+        let priority = self.policy.roce.priority;
+        let share = self.link.dcb.as_ref().and_then(|dcb| dcb.ets).map(|ets| {
             let class = usize::from(ets.classes[usize::from(priority)] & 7);
             let share = if ets.algorithms[class] == crate::flows::Ets::SHARED {
                 format!("{}%", ets.bandwidth[class])
@@ -160,18 +220,13 @@ impl Link<'_> {
             };
             (format!("{share} in traffic class {class}"), !ets.starves(priority))
         });
-        let ets = self
-            .compare("ets", &format!("the bandwidth of priority {priority}"), "dcbnl", Status::Fail)
-            .judge(share, "more than 0%");
-        [
-            pfc.fix(format!(
-                "rocemark apply, or: dcb pfc set dev {name} prio-pfc all:off{switches}"
-            )),
-            pause.fix(format!("rocemark apply, or: ethtool -A {name} autoneg off rx off tx off")),
-            ets.fix(format!(
-                "give that class a share: dcb ets set dev {name} tc-bw CLASS:PERCENT ..."
-            )),
-        ]
+        let fix = format!(
+            "give that class a share: dcb ets set dev {} tc-bw CLASS:PERCENT ...",
+            self.word()
+        );
+        self.compare("ets", &format!("the bandwidth of priority {priority}"), "dcbnl", Status::Fail)
+            .judge(share, "more than 0%")
+            .fix(self.with_dcb(fix))
     }
 
     fn exchange(&self, dcb: &Dcb) -> [Finding; 2] {
@@ -196,9 +251,8 @@ impl Link<'_> {
             .judge(view, format!("PFC on {}", priority_list(self.policy.host.pfc)));
         [
             mode.fix(format!(
-                "dcb dcbx set dev {} host ieee; or leave it, and let the switch's DCBX carry \
-                 the policy",
-                self.link.name
+                "let the DCBX of the switch carry the policy, or: dcb dcbx set dev {} host ieee",
+                self.word()
             )),
             peer.fix("check the switch itself: rocemark check switch FILE"),
         ]
@@ -218,7 +272,7 @@ impl Link<'_> {
             let found =
                 enabled.map(|enabled| if enabled >> roce.priority & 1 == 0 { "off" } else { "on" });
             let fix = if found.is_some() {
-                format!("rocemark apply, or: echo 1 > {file}")
+                format!("rocemark apply, or: echo 1 > {}", quoted(&file))
             } else {
                 "only NVIDIA's OFED driver shows it; under load, see that `rocemark nic` counts \
                  CNPs"
@@ -250,12 +304,16 @@ impl Link<'_> {
         findings.push(
             self.compare("cnp-class", "the DSCP of CNPs", dscp_file, Status::Warn)
                 .equal(link.cnp_dscp, roce.cnp_dscp)
-                .fix(format!("rocemark apply, or: echo {} > {dscp_file}", roce.cnp_dscp)),
+                .fix(format!("rocemark apply, or: echo {} > {}", roce.cnp_dscp, quoted(dscp_file))),
         );
         findings.push(
             self.compare("cnp-class", "the priority of CNPs", priority_file, Status::Warn)
                 .equal(link.cnp_priority, roce.cnp_priority)
-                .fix(format!("rocemark apply, or: echo {} > {priority_file}", roce.cnp_priority)),
+                .fix(format!(
+                    "rocemark apply, or: echo {} > {}",
+                    roce.cnp_priority,
+                    quoted(priority_file)
+                )),
         );
         findings
     }

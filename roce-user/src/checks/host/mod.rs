@@ -142,7 +142,7 @@ fn sysctl(
     [
         now.fix(format!("sysctl -w {key}={wanted}")),
         later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix(
-            "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf, and remove any later file \
+            "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf # and remove any later file \
              that sets it",
         ),
     ]

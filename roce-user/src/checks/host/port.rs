@@ -4,6 +4,7 @@ use super::Compared;
 use crate::checks::{Finding, Status};
 use crate::host::Port;
 use crate::policy::{Policy, Tos};
+use crate::text::quoted;
 
 const LARGEST_ROCE_MTU: u32 = 4096;
 
@@ -51,8 +52,9 @@ fn default_tos(port: &Port, policy: &Policy) -> Finding {
         shown(wanted),
     );
     let finding = finding.fix(format!(
-        "rocemark apply, or: mkdir -p /sys/kernel/config/rdma_cm/{} && echo {wanted} > {file}",
-        port.device
+        "rocemark apply, or: mkdir -p {} && echo {wanted} > {}",
+        quoted(&format!("/sys/kernel/config/rdma_cm/{}", port.device)),
+        quoted(&file)
     ));
     match port.default_roce_tos {
         Some(tos) if finding.status != Status::Pass && tos.0 == policy.roce.dscp.value() => {
@@ -93,7 +95,10 @@ fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
         found,
         if policy.host.force_class { shown(wanted) } else { format!("unset or {}", shown(wanted)) },
     );
-    let finding = finding.fix(format!("echo {wanted} > {file} (NVIDIA's OFED driver only)"));
+    let finding = finding.fix(format!(
+        "echo {wanted} > {} # needs OFED, and moves running jobs to that class too",
+        quoted(&file)
+    ));
     Some(if port.forced_tos().is_some() {
         finding.cause(
             "it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture \
@@ -117,9 +122,8 @@ fn gid(port: &Port) -> Finding {
     let are_all_known =
         port.gids.as_ref().is_some_and(|gids| gids.iter().all(|gid| gid.roce_version.is_some()));
     let found = best.or(are_all_known.then(|| ("missing".into(), false)));
-    compared
-        .judge(found, "at least one")
-        .fix(format!("give {} an IP address", port.netdev.as_deref().unwrap_or("its interface")))
+    let netdev = port.netdev.as_deref().map_or("its interface".into(), quoted);
+    compared.judge(found, "at least one").fix(format!("give {netdev} an IP address"))
 }
 
 pub fn mtu(port: &Port, policy: &Policy) -> Finding {
@@ -145,7 +149,8 @@ pub fn mtu(port: &Port, policy: &Policy) -> Finding {
             mtu.to_string()
         });
     compared.judge(found, wanted).fix(format!(
-        "ip link set {netdev} mtu {}, with the same on the switches and every peer",
+        "ip link set dev {} mtu {} # only with the same on the switches and every peer",
+        quoted(netdev),
         policy.host.mtu.unwrap_or(9000)
     ))
 }
