@@ -8,3 +8,4 @@ mod counting;
 mod fabric;
 mod queue_pairs;
 mod service;
+mod settings;

@@ -7,6 +7,7 @@ mod agreement;
 mod apply;
 mod apply_journal;
 mod apply_links;
+mod boot_script;
 mod captures;
 mod check_host;
 mod check_job;

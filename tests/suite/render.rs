@@ -138,30 +138,86 @@ fn host_files_are_valid() {
 }
 
 #[test]
-fn the_units_script_sets_a_host_and_tells_of_failure() {
-    let tree = Tree::new("ens1");
-    tree.add_port("mlx5_10", "ens2");
-    tree.0.write("sys/class/net/ens1/bonding/slaves", "ens3 ens4\n");
-    let unit = rocemark(&format!(
-        "render systemd --policy {}",
-        tree.0.write("policy.toml", "[host]\nexclude = \"mlx5_1*\"")
-    ))
-    .ok()
-    .out;
-    let lines = unit.lines().filter_map(|line| line.strip_prefix("StandardInputText="));
-    let script: String =
-        lines.map(|line| line.replace("/sys/", &format!("{}sys/", tree.root())) + "\n").collect();
-    let run =
-        |dcb: &str| {
-            Ran::of(tool("sh -c").arg(format!(
-                "modprobe() {{ :; }}; rmdir() {{ :; }}; dcb() {{ {dcb}; }}\n{script}"
-            )))
-        };
-    let calls = |member| {
-        format!(
-            "app replace dev {member} dscp-prio 26:3 48:6\npfc set dev {member} prio-pfc all:off 3:on\n"
-        )
+fn openshift_restarts_the_unit_for_each_new_device() {
+    let manifests = objects(&rocemark("render openshift").ok().out);
+    let config = &manifests[2]["spec"]["config"];
+    let file = &config["storage"]["files"][1];
+    assert_eq!(file["path"], "/etc/udev/rules.d/99-roce-lossless.rules");
+    let source = file["contents"]["source"].as_str().unwrap();
+    let rules = rocemark::config::manifest::decode_source(source).unwrap();
+    let unit = config["systemd"]["units"][0]["name"].as_str().unwrap();
+    assert!(rules.starts_with(r#"ACTION=="add", SUBSYSTEM=="infiniband", RUN+="#), "{rules}");
+    assert!(rules.lines().all(|rule| rule.ends_with(&format!("--no-block restart {unit}\""))));
+}
+
+fn render(target: &str, policy: &str) -> Ran {
+    let dir = Dir::new();
+    rocemark(&format!("render {target} --policy {}", dir.write("policy.toml", policy))).ok()
+}
+
+#[test]
+fn env_sets_the_receivers_class_unless_the_user_has() {
+    let file = render("env", "").out;
+    let class_after = |before: &str| sh(&format!("{before}\n{file}printenv NCCL_IB_FIFO_TC"));
+    assert_eq!(class_after("unset NCCL_IB_FIFO_TC"), "106\n");
+    assert_eq!(class_after("NCCL_IB_FIFO_TC="), "106\n");
+    assert_eq!(class_after("NCCL_IB_FIFO_TC=192"), "192\n");
+}
+
+#[test]
+fn os10_defines_the_wred_profile_that_it_uses() {
+    let commands = render("os10 --port ethernet1/1/1", "").out;
+    let (before, queues) = commands.split_once("policy-map type queuing").unwrap();
+    let used = queues.lines().find_map(|line| line.strip_prefix("  random-detect ")).unwrap();
+    let mut blocks = before.split("!\n");
+    let profile = blocks.find(|block| block.starts_with(&format!("wred {used}\n"))).unwrap();
+    assert!(profile.contains("\n random-detect color green minimum-threshold 256 maximum-"));
+    assert!(profile.ends_with("\n random-detect ecn\n"));
+}
+
+#[test]
+fn os10_pauses_the_policys_priorities_and_no_others() {
+    let with_pfc = |list: &str| render("os10 --port e1", &format!("[host]\npfc = {list}")).out;
+    for (list, wanted) in [("[3]", &["3"][..]), ("[3, 5]", &["3", "5"])] {
+        let commands = with_pfc(list);
+        let paused = commands.lines().filter_map(|line| line.strip_prefix("  pfc-cos "));
+        assert_eq!(paused.collect::<Vec<_>>(), wanted);
+        assert!(commands.contains("priority-flow-control mode on"));
+    }
+    let lossy = with_pfc("[]");
+    for word in ["pause", "PFC", "pfc", "flow-control", "flowcontrol"] {
+        assert!(!lossy.contains(word), "{word} in {lossy}");
+    }
+    assert!(lossy.contains("random-detect ecn"));
+}
+
+#[test]
+fn sonic_says_what_it_takes_away() {
+    let warnings = |policy: &str| render("sonic --port Ethernet0", policy).err;
+    let usual = warnings("");
+    for words in [
+        "replaces the DSCP, queue and priority group maps and the PFC priorities of Ethernet0",
+        "DSCP 3 goes from lossless to the lossy class 0",
+        "DSCP 4 goes from lossless to the lossy class 0",
+        "PFC goes off for priority 4",
+        "starts no PFC watchdog",
+    ] {
+        assert!(usual.contains(words), "no {words:?} in {usual}");
+    }
+    assert!(!usual.contains("off for priority 3") && !usual.contains("headroom"), "{usual}");
+    let stock = warnings("[roce]\ndscp = 3\npriority = 3\n[host]\npfc = [3, 4]");
+    assert!(!stock.contains("DSCP 3 goes") && !stock.contains("PFC goes off"), "{stock}");
+    assert!(warnings("[roce]\ndscp = 40").contains("give 5 headroom"));
+}
+
+#[test]
+fn sonic_starts_the_watchdog_when_asked_and_only_with_pfc() {
+    let rows = |options: &str, policy: &str| {
+        let tables = render(&format!("sonic --port Ethernet0 {options}"), policy).out;
+        serde_json::from_str::<Value>(&tables).unwrap()["PFC_WD"].clone()
     };
-    assert_eq!(run("echo \"$@\"").ok().out, calls("ens3") + &calls("ens4"));
-    run("false").exits(1);
+    let row = json!({"action": "drop", "detection_time": "400", "restoration_time": "400"});
+    assert_eq!(rows("--watchdog", ""), json!({"Ethernet0": row}));
+    assert_eq!(rows("", ""), Value::Null);
+    assert_eq!(rows("--watchdog", "[host]\npfc = []"), Value::Null);
 }

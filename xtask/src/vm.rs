@@ -13,7 +13,7 @@ use crate::{cargo, machine};
 
 /// Debian's names for its latest 6.1 and 6.12.
 const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const PACKAGES: [&str; 15] = [
+const PACKAGES: [&str; 16] = [
     "busybox-static",
     "cpio",
     "ibverbs-providers",
@@ -28,6 +28,7 @@ const PACKAGES: [&str; 15] = [
     "strace",
     "systemd",
     "tcpdump",
+    "udev",
     "xz-utils",
 ];
 const TIME_LIMIT_SECONDS: &str = "1200";

@@ -25,6 +25,9 @@ pub struct Render {
         required_if_eq("target", "sonic")
     )]
     ports: Vec<String>,
+    /// For sonic: start the PFC watchdog on those ports, which drops a queue that is stuck for 400 ms
+    #[arg(long)]
+    watchdog: bool,
     /// For openshift: the nodes' role, and the name of their pool
     #[arg(long, default_value = "gpu-worker", value_parser = role)]
     role: String,
@@ -37,7 +40,7 @@ pub struct Render {
 enum Target {
     /// MachineConfigs and their pool
     Openshift,
-    /// A oneshot unit that sets the host at boot
+    /// A oneshot unit that sets the host at boot, and again when a device appears
     Systemd,
     /// A dispatcher script that does so whenever a link comes up
     Networkmanager,
@@ -45,7 +48,7 @@ enum Target {
     Sysctl,
     /// A job's variables
     Env,
-    /// Tables for `config load`
+    /// Tables for `config load`, which replace the ports' QoS maps
     Sonic,
     /// Dell OS10 commands; not verified on a switch
     Os10,
@@ -84,7 +87,12 @@ impl Render {
             Target::Networkmanager => render::network_manager(policy),
             Target::Sysctl => render::sysctl(policy),
             Target::Env => render::environment(policy),
-            Target::Sonic => render::sonic(policy, &self.ports),
+            Target::Sonic => {
+                for warning in render::sonic_warnings(policy, &self.ports, self.watchdog) {
+                    log::warn!("{warning}");
+                }
+                render::sonic(policy, &self.ports, self.watchdog)
+            }
             Target::Os10 => render::os10(policy, &self.ports),
         };
         common.print(|out| Ok(out.out.write_all(text.as_bytes())?))?;

@@ -2,17 +2,33 @@
 
 use base64::Engine;
 
-use super::host::{UNIT_HEAD, script, sysctl};
+use super::host::{UNIT_HEAD, sysctl, udev_rules};
+use super::script::script;
 use crate::policy::Policy;
 
 const SCRIPT: &str = "/usr/local/bin/roce-lossless.sh";
+const RULES: &str = "/etc/udev/rules.d/99-roce-lossless.rules";
+const UNIT: &str = "roce-lossless.service";
 
 /// `role` must be a DNS label.
 pub fn openshift(policy: &Policy, role: &str, ignition: &str) -> String {
-    let config = |name: &str, path: &str, mode: u32, content: &str| {
-        let content = base64::engine::general_purpose::STANDARD.encode(content);
-        format!(
-            "---
+    let mut manifests =
+        "# Applying these drains and reboots each node of the pool in turn.\n".to_owned();
+    if !["worker", "master"].contains(&role) {
+        manifests += &pool(role);
+    }
+    manifests += &config_head("tcp-ecn", role, ignition);
+    manifests += &file("/etc/sysctl.d/99-rocemark.conf", 0o644, &sysctl(policy));
+    manifests += &config_head("roce-lossless", role, ignition);
+    manifests += &file(SCRIPT, 0o755, &script(policy, ""));
+    manifests += &file(RULES, 0o644, &udev_rules(UNIT));
+    manifests + &unit()
+}
+
+/// A MachineConfig, up to its list of files.
+fn config_head(name: &str, role: &str, ignition: &str) -> String {
+    format!(
+        "---
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
 metadata:
@@ -25,32 +41,35 @@ spec:
       version: {ignition}
     storage:
       files:
-        - path: {path}
+"
+    )
+}
+
+fn file(path: &str, mode: u32, content: &str) -> String {
+    let content = base64::engine::general_purpose::STANDARD.encode(content);
+    format!(
+        "        - path: {path}
           mode: {mode}
           overwrite: true
           contents:
             source: data:text/plain;charset=utf-8;base64,{content}
 "
-        )
-    };
-    let unit: String = format!("{UNIT_HEAD}ExecStart=/bin/sh {SCRIPT}\n")
+    )
+}
+
+fn unit() -> String {
+    let contents: String = format!("{UNIT_HEAD}ExecStart=/bin/sh {SCRIPT}\n")
         .lines()
         .map(|line| format!("            {line}").trim_end().to_owned() + "\n")
         .collect();
-    let mut manifests =
-        "# Applying these drains and reboots each node of the pool in turn.\n".to_owned();
-    if !["worker", "master"].contains(&role) {
-        manifests += &pool(role);
-    }
-    manifests += &config("tcp-ecn", "/etc/sysctl.d/99-rocemark.conf", 0o644, &sysctl(policy));
-    manifests += &config("roce-lossless", SCRIPT, 0o755, &script(policy, ""));
-    manifests
-        + "    systemd:
+    format!(
+        "    systemd:
       units:
-        - name: roce-lossless.service
+        - name: {UNIT}
           enabled: true
           contents: |
-" + &unit
+{contents}"
+    )
 }
 
 fn pool(role: &str) -> String {

@@ -1,0 +1,254 @@
+//! The rendered boot script, run on synthetic trees with the tools of tests/mocks/nic.sh.
+
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+const TOS: &str = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
+
+struct Host {
+    tree: Tree,
+    script: String,
+}
+
+impl Host {
+    /// With the script of `render systemd`, as systemd hands it to the shell.
+    fn new(tree: Tree, policy: &str) -> Self {
+        let policy = tree.0.write("policy.toml", policy);
+        let unit = rocemark(&format!("render systemd --policy {policy}")).ok().out;
+        let lines = unit.lines().filter_map(|line| line.strip_prefix("StandardInputText="));
+        let script: String = lines.map(|line| line.to_owned() + "\n").collect();
+        Self::with_script(tree, &script.replace(r"\\", r"\").replace("%%", "%"))
+    }
+
+    /// The script's paths are moved into the tree.
+    fn with_script(tree: Tree, script: &str) -> Self {
+        let mut script = script.to_owned();
+        for top in ["/sys/", "/run/"] {
+            script = script.replace(top, &tree.0.path(&top[1..]));
+        }
+        Self { tree, script }
+    }
+
+    fn set(&self, file: &str, value: &str) {
+        self.tree.0.write(&format!("mock/{file}"), value);
+    }
+
+    /// `before` runs after the mocks are defined.
+    fn run_after(&self, before: &str) -> Ran {
+        self.set("log", "");
+        let mocks = project("tests/mocks/nic.sh");
+        let script = format!(". {}\n{before}\n{}", mocks.display(), self.script);
+        let input = std::fs::File::open(self.tree.0.write("script", script)).unwrap();
+        let mut shell = tool("sh -s");
+        Ran::of(
+            shell.env("tree", self.tree.root()).env("mock", self.tree.0.path("mock")).stdin(input),
+        )
+    }
+
+    fn run(&self) -> Ran {
+        self.run_after("")
+    }
+
+    /// What the last run changed.
+    fn log(&self) -> String {
+        self.tree.0.read("mock/log")
+    }
+}
+
+/// What it takes to set a fresh link.
+fn setting(link: &str) -> String {
+    format!(
+        "dcb app replace dev {link} dscp-prio 26:3 48:6\n\
+         ethtool -A {link} rx off tx off\n\
+         dcb pfc set dev {link} prio-pfc all:off 3:on\n"
+    )
+}
+
+#[test]
+fn it_sets_a_fresh_host_and_then_leaves_its_link_alone() {
+    let host = Host::new(Tree::with_card(), "[host]\nexclude = \"mlx5_1*\"\nforce_class = true");
+    host.tree.add_port("mlx5_10", "ens2");
+    let cnp = "sys/class/net/ens1/ecn/roce_np/cnp_dscp";
+    host.tree.0.write(TOS, "0\n");
+    host.tree.0.write(cnp, "0\n");
+    assert_eq!(host.run().ok().err, "");
+    assert_eq!(host.log(), setting("ens1"));
+    assert_eq!(host.tree.0.read(TOS), "106\n");
+    assert_eq!(host.tree.0.read(cnp), "48\n");
+    assert_eq!(host.tree.0.read("sys/class/infiniband/mlx5_0/tc/1/traffic_class"), "106\n");
+    host.run().ok();
+    assert_eq!(host.log(), "");
+}
+
+#[test]
+fn it_changes_only_what_differs() {
+    let host = Host::new(Tree::with_card(), "");
+    host.run().ok();
+    host.set("ens1.app", "10:1\n26:3\n48:6\n");
+    host.run().ok();
+    assert_eq!(host.log(), "");
+    host.set("ens1.app", "26:3\n26:5\n48:6\n");
+    host.run().ok();
+    assert_eq!(host.log(), "dcb app replace dev ens1 dscp-prio 26:3 48:6\n");
+}
+
+#[test]
+fn other_policies_settle_too() {
+    for (policy, changes) in [
+        ("[host]\ntrust = \"pcp\"\npfc = []", "dcb app flush dev ens1 dscp-prio\n"),
+        ("[roce]\ndscp = 48\n[host]\npfc = []", "dcb app replace dev ens1 dscp-prio 48:6\n"),
+        ("[roce]\ndscp = 56\n[host]\npfc = []", "dcb app replace dev ens1 dscp-prio 48:6 56:7\n"),
+    ] {
+        let host = Host::new(Tree::with_card(), policy);
+        host.set("ens1.app", "26:3\n");
+        host.run().ok();
+        assert_eq!(host.log(), changes);
+        host.run().ok();
+        assert_eq!(host.log(), "", "{policy}");
+    }
+}
+
+#[test]
+fn without_dcbnl_pause_is_not_touched() {
+    let host = Host::new(Tree::with_card(), "");
+    host.set("ens1.ionic", "");
+    host.tree.0.write(TOS, "0\n");
+    assert!(host.run().ok().err.contains("ens1 has no dcbnl"));
+    assert_eq!(host.log(), "");
+    assert_eq!(host.tree.0.read(TOS), "106\n");
+}
+
+#[test]
+fn the_real_dcb_is_understood_on_a_device_without_dcbnl() {
+    need!(root, "dcb");
+    let _lab = Lab::new();
+    let host = Host::new(Tree::new(TX), "");
+    assert!(host.run_after("unset -f dcb").ok().err.contains("has no dcbnl"));
+    assert_eq!(host.log(), "");
+}
+
+#[test]
+fn a_dcb_that_does_not_work_is_a_failure() {
+    let host = Host::new(Tree::with_card(), "");
+    assert!(host.run_after("dcb() { no-such-tool; }").exits(1).err.contains("not found"));
+    assert_eq!(host.log(), "");
+}
+
+#[test]
+fn refusals_are_noticed_even_where_dcb_succeeds() {
+    for (quirk, words) in [
+        ("deaf", "ens1 refused the priorities"),
+        ("firmware", "ens1 refused PFC"),
+        ("no-pfc", "ens1 refused PFC"),
+    ] {
+        let host = Host::new(Tree::with_card(), "");
+        host.tree.add_port("mlx5_1", "ens2");
+        host.set(&format!("ens1.{quirk}"), "");
+        assert!(host.run().exits(1).err.contains(words), "{quirk}");
+        assert!(host.log().ends_with(&setting("ens2")), "{quirk}");
+    }
+}
+
+#[test]
+fn link_pause_comes_back_as_it_was_if_pfc_is_refused() {
+    let host = Host::new(Tree::with_card(), "");
+    host.set("ens1.firmware", "");
+    host.set("ens1.tx", "off");
+    host.run().exits(1);
+    assert_eq!(host.log(), setting("ens1") + "ethtool -A ens1 rx on\n");
+}
+
+#[test]
+fn it_sets_the_same_interfaces_as_apply() {
+    for (layout, tree, links) in Tree::layouts() {
+        let host = Host::new(tree, "");
+        host.run().ok();
+        let log = host.log();
+        let changes = log.lines().filter_map(|line| line.strip_prefix("dcb pfc set dev "));
+        let set: Vec<&str> = changes.map(|rest| rest.split(' ').next().unwrap()).collect();
+        assert_eq!(set, links, "{layout}");
+    }
+}
+
+#[test]
+fn members_of_a_bond_take_turns() {
+    let host = Host::new(Tree::with_bonded_card(), "");
+    host.run().ok();
+    let turn = |link| format!("{}{link} down\n{link} up\n", setting(link));
+    assert_eq!(host.log(), turn("ens1") + &turn("ens2"));
+}
+
+#[test]
+fn a_member_that_stays_down_protects_the_other_also_from_the_next_run() {
+    let host = Host::new(Tree::with_bonded_card(), "");
+    host.set("ens1.broken", "");
+    assert!(host.run().exits(1).err.contains("ens1 did not come back within 60 seconds"));
+    assert_eq!(host.log(), setting("ens1") + "ens1 down\n");
+    assert!(host.run().exits(1).err.contains("ens2 is left as it is"));
+    assert_eq!(host.log(), "");
+    host.tree.0.write("sys/class/net/ens1/carrier", "1\n");
+    host.run().ok();
+    assert!(host.log().starts_with(&setting("ens2")));
+}
+
+#[test]
+fn carrier_is_not_enough_where_lacp_was_running() {
+    let host = Host::new(Tree::with_bonded_card(), "");
+    let partner = "sys/class/net/ens1/bonding_slave/ad_partner_oper_port_state";
+    let partner = host.tree.0.write(partner, "61\n");
+    host.run_after(&format!("sleep() {{ echo 13 > {partner}; }}")).exits(1);
+    assert_eq!(host.log(), setting("ens1"));
+}
+
+#[test]
+fn a_member_that_was_down_does_not_hold_up_the_other() {
+    let host = Host::new(Tree::with_bonded_card(), "");
+    host.set("ens1.broken", "");
+    host.tree.0.write("sys/class/net/ens1/carrier", "0\n");
+    host.run().ok();
+    assert!(host.log().starts_with(&(setting("ens1") + &setting("ens2"))));
+}
+
+#[test]
+fn a_restart_does_not_stop_it_between_pause_and_pfc() {
+    let host = Host::new(Tree::with_card(), "");
+    host.run_after("mock_log() { echo \"$*\" >> \"$mock/log\"; kill -TERM $$; }").ok();
+    assert_eq!(host.log(), setting("ens1"));
+}
+
+#[test]
+fn the_unit_has_udev_restart_it_under_its_own_name() {
+    let host = Host::new(Tree::with_card(), "");
+    host.run_after("set -- one.service").ok();
+    assert!(host.log().starts_with("udevadm control --reload\n"));
+    let rules = host.tree.0.read("run/udev/rules.d/99-one.rules");
+    assert!(rules.starts_with(r#"ACTION=="add", SUBSYSTEM=="infiniband", RUN+="#), "{rules}");
+    assert!(rules.lines().all(|rule| rule.ends_with("--no-block restart one.service\"")));
+
+    // The restart finds a VF, whose link belongs to the physical function.
+    host.tree.add_port("mlx5_2", "ens1v0");
+    host.tree.plug("0000:08:00.2", "ens1v0", Some("mlx5_2"));
+    host.tree.link("sys/devices/0000:08:00.2/physfn", "../0000:08:00.0");
+    let tos = TOS.replace("mlx5_0", "mlx5_2");
+    host.tree.0.write(&tos, "0\n");
+    host.run().ok();
+    assert_eq!(host.tree.0.read(&tos), "106\n");
+    assert_eq!(host.log(), "");
+}
+
+#[test]
+fn the_dispatcher_script_acts_only_when_a_link_comes_up() {
+    let host = Host::with_script(Tree::with_card(), &rocemark("render networkmanager").ok().out);
+    host.run_after("set -- ens1 down").ok();
+    assert_eq!(host.log(), "");
+    host.run_after("set -- ens1 up").ok();
+    assert_eq!(host.log(), setting("ens1"));
+}
+
+#[test]
+fn the_units_script_and_the_mocks_pass_shellcheck() {
+    need!("shellcheck");
+    let host = Host::new(Tree::with_card(), "");
+    let script = host.tree.0.write("script", &host.script);
+    sh(&format!("shellcheck -s sh {script} {}", project("tests/mocks/nic.sh").display()));
+}
