@@ -11,7 +11,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut fleet = checks::fleet::Fleet::new(&policy);
     fleet.add("input", &snapshot);
     fleet.findings();
-    checks::job::check(&Job::new([], |_| Some(text.to_string())), &snapshot, &policy);
+    if let Ok(job) = Job::new([], |_| Ok(Some(text.to_string()))) {
+        checks::job::check(&job, &snapshot, &policy);
+    }
     ForcedClass::parse(&text);
     dcb::parse(bytes);
     dcb::pause_counts(bytes);

@@ -1,68 +1,112 @@
 //! Gives every RDMA connection of a process the ToS byte in `ROCEMARK_TOS`.
 //!
-//! It stands in front of three functions of librdmacm and libibverbs. It allocates nothing, keeps
-//! no state and needs only the dynamic loader, so it is safe in any process.
+//! It stands in front of three functions of librdmacm and libibverbs. Every program that a job
+//! starts loads it, whatever its C library, so it has no constructor and needs only functions that
+//! all of them have.
 #![cfg_attr(standalone, no_std)]
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+mod loader;
+
+use core::ffi::{c_char, c_int, c_void};
 use core::mem::transmute;
 use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicBool, Ordering};
 
-const RTLD_NEXT: *mut c_void = -1isize as *mut c_void;
-const RTLD_LAZY_NOLOAD: c_int = 0x1 | 0x4;
+use loader::{CM, VERBS};
+
 const ENOSYS: c_int = 38;
-const VERBS: (&CStr, &CStr) = (c"libibverbs.so.1", c"IBVERBS_1.1");
-const CM: (&CStr, &CStr) = (c"librdmacm.so.1", c"RDMACM_1.0");
 
-/// `IBV_QP_AV`: the call sets the queue pair's path.
-const SETS_PATH: c_int = 1 << 7;
-/// Offsets in the ABI of libibverbs: `ibv_qp_attr.ah_attr`, and `ibv_ah_attr.grh.traffic_class`.
-const PATH_IN_ATTRIBUTES: usize = 56;
+// The ABI of libibverbs, from libibverbs/verbs.h in rdma-core 44.
+const IBV_QP_AV: c_int = 1 << 7;
+const IBV_QP_ALT_PATH: c_int = 1 << 14;
+const IBV_QP_RATE_LIMIT: c_int = 1 << 25;
+/// `IBV_QP_RATE_LIMIT` is the highest bit that has a meaning.
+const KNOWN_MASK_BITS: c_int = (IBV_QP_RATE_LIMIT << 1) - 1;
+/// The size of `ibv_ah_attr`, and the offset of its `grh.traffic_class`.
+const PATH_SIZE: usize = 32;
 const CLASS_IN_PATH: usize = 22;
+/// The offsets of `ah_attr` and `alt_ah_attr` in `ibv_qp_attr`.
+const PATH_OFFSET: usize = 56;
+const ALTERNATE_PATH_OFFSET: usize = 88;
+/// `ibv_qp_attr` ended here until `rate_limit` was added, with no new symbol version.
+const FIRST_ATTRIBUTES_SIZE: usize = 136;
+const ATTRIBUTES_SIZE: usize = 144;
 
 type Object = *mut c_void;
 
 unsafe extern "C" {
     fn getenv(name: *const c_char) -> *const c_char;
-    fn dlopen(file: *const c_char, flags: c_int) -> Object;
-    fn dlvsym(library: Object, name: *const c_char, version: *const c_char) -> Object;
+    fn write(descriptor: c_int, bytes: *const c_void, length: usize) -> isize;
+    safe fn __errno_location() -> *mut c_int;
 }
 
-fn tos() -> Option<u8> {
-    // SAFETY: the name is a C string, and so is the result unless it is null.
-    let value = unsafe {
-        CStr::from_ptr(NonNull::new(getenv(c"ROCEMARK_TOS".as_ptr()).cast_mut())?.as_ptr())
-    };
-    let digit = |sum: u8, byte: &u8| {
-        sum.checked_mul(10)?.checked_add(byte.checked_sub(b'0').filter(|digit| *digit < 10)?)
-    };
-    value.to_bytes().iter().try_fold(0, digit)
-}
+/// Our copy of a caller's structure. The original may be constant, or shared between threads.
+#[repr(C, align(8))]
+struct Structure([u8; ATTRIBUTES_SIZE]);
 
-/// The real function, also where a plug-in loaded its library out of the global scope.
-fn real(name: &CStr, (library, version): (&CStr, &CStr)) -> Option<NonNull<c_void>> {
-    // SAFETY: the arguments are C strings and handles that the loader accepts.
-    unsafe {
-        let find = |handle| NonNull::new(dlvsym(handle, name.as_ptr(), version.as_ptr()));
-        find(RTLD_NEXT)
-            .or_else(|| find(NonNull::new(dlopen(library.as_ptr(), RTLD_LAZY_NOLOAD))?.as_ptr()))
+impl Structure {
+    /// # Safety
+    /// `original` points to `size` bytes, and `size` is at most [`ATTRIBUTES_SIZE`].
+    unsafe fn copy_of(original: *const u8, size: usize) -> Self {
+        let mut copy = Self([0; ATTRIBUTES_SIZE]);
+        // SAFETY: both sides hold `size` bytes.
+        unsafe { original.copy_to_nonoverlapping(copy.0.as_mut_ptr(), size) };
+        copy
     }
 }
 
-/// Runs `call` with the class in `path` replaced, and leaves the caller's structure as it was.
+/// `None` unless the variable holds a decimal number from 0 to 255.
+fn tos() -> Option<u8> {
+    // SAFETY: the name is a C string.
+    let value = unsafe { getenv(c"ROCEMARK_TOS".as_ptr()) };
+    if value.is_null() {
+        return None;
+    }
+    // SAFETY: a result that is not null is a C string.
+    let value = unsafe { core::ffi::CStr::from_ptr(value) };
+    value.to_str().ok()?.parse().ok()
+}
+
+fn set_errno(error: c_int) {
+    // SAFETY: it points to this thread's errno.
+    unsafe { __errno_location().write(error) };
+}
+
+fn warn_once_of_unknown_attributes() {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    const WARNING: &str = "rocemark: ibv_modify_qp sets attributes that this version does not \
+                           know, so the queue pair keeps the job's own class: upgrade rocemark\n";
+    if !HAS_WARNED.swap(true, Ordering::Relaxed) {
+        // SAFETY: the text has that length.
+        unsafe { write(2, WARNING.as_ptr().cast(), WARNING.len()) };
+    }
+}
+
+/// A copy of an `ibv_qp_attr` with our class in its paths, or `None` if it must go on as it is.
 ///
 /// # Safety
-/// `path` is null or points to an `ibv_ah_attr`.
-unsafe fn with_class<T>(path: *mut u8, call: impl FnOnce() -> T) -> T {
-    let Some(tos) = tos().filter(|_| !path.is_null()) else { return call() };
-    // SAFETY: the field lies inside the structure.
-    unsafe {
-        let class = path.add(CLASS_IN_PATH);
-        let own = class.replace(tos);
-        let result = call();
-        class.write(own);
-        result
+/// `attributes` is null or points to an `ibv_qp_attr` with every field that `mask` names.
+unsafe fn with_class(attributes: *const u8, mask: c_int) -> Option<Structure> {
+    if attributes.is_null() || mask & (IBV_QP_AV | IBV_QP_ALT_PATH) == 0 {
+        return None;
     }
+    let tos = tos()?;
+    // A later libibverbs may have fields that a copy would leave behind.
+    if mask & !KNOWN_MASK_BITS != 0 {
+        warn_once_of_unknown_attributes();
+        return None;
+    }
+    // Only the mask tells whether the caller was built with the longer structure.
+    let size = if mask & IBV_QP_RATE_LIMIT == 0 { FIRST_ATTRIBUTES_SIZE } else { ATTRIBUTES_SIZE };
+    // SAFETY: the caller's structure has at least that size.
+    let mut copy = unsafe { Structure::copy_of(attributes, size) };
+    if mask & IBV_QP_AV != 0 {
+        copy.0[PATH_OFFSET + CLASS_IN_PATH] = tos;
+    }
+    if mask & IBV_QP_ALT_PATH != 0 {
+        copy.0[ALTERNATE_PATH_OFFSET + CLASS_IN_PATH] = tos;
+    }
+    Some(copy)
 }
 
 /// The route carries the class into the connection request, so the peer answers in it too.
@@ -73,38 +117,45 @@ unsafe fn with_class<T>(path: *mut u8, call: impl FnOnce() -> T) -> T {
 pub unsafe extern "C" fn rdma_resolve_route(id: Object, timeout_ms: c_int) -> c_int {
     type SetOption = unsafe extern "C" fn(Object, c_int, c_int, *const u8, usize) -> c_int;
     type Resolve = unsafe extern "C" fn(Object, c_int) -> c_int;
-    const LEVEL_ID: c_int = 0;
-    const OPTION_TOS: c_int = 0;
-    // SAFETY: the types are those of <rdma/rdma_cma.h>, and the caller's arguments are passed on.
-    unsafe {
-        if let (Some(tos), Some(set)) = (tos(), real(c"rdma_set_option", CM)) {
-            transmute::<NonNull<c_void>, SetOption>(set)(
-                id,
-                LEVEL_ID,
-                OPTION_TOS,
-                &raw const tos,
-                1,
-            );
+    const RDMA_OPTION_ID: c_int = 0;
+    const RDMA_OPTION_ID_TOS: c_int = 0;
+
+    let Some(resolve) = CM.function(c"rdma_resolve_route") else {
+        set_errno(ENOSYS);
+        return -1;
+    };
+    if let Some(tos) = tos()
+        && let Some(set_option) = CM.function(c"rdma_set_option")
+    {
+        // SAFETY: the type is that of <rdma/rdma_cma.h>, and the option's value is one byte.
+        unsafe {
+            let set_option = transmute::<NonNull<c_void>, SetOption>(set_option);
+            set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &raw const tos, 1);
         }
-        real(c"rdma_resolve_route", CM)
-            .map_or(-1, |resolve| transmute::<NonNull<c_void>, Resolve>(resolve)(id, timeout_ms))
     }
+    // SAFETY: the type is that of <rdma/rdma_cma.h>, and the caller's arguments are passed on.
+    unsafe { transmute::<NonNull<c_void>, Resolve>(resolve)(id, timeout_ms) }
 }
 
+/// A connected queue pair takes its class from its path.
+///
 /// # Safety
 /// As for libibverbs's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_modify_qp(qp: Object, attributes: *mut u8, mask: c_int) -> c_int {
     type Modify = unsafe extern "C" fn(Object, *mut u8, c_int) -> c_int;
-    let Some(modify) = real(c"ibv_modify_qp", VERBS) else { return ENOSYS };
-    let path = if mask & SETS_PATH == 0 {
-        null_mut()
-    } else {
-        attributes.wrapping_add(PATH_IN_ATTRIBUTES)
+
+    let Some(modify) = VERBS.function(c"ibv_modify_qp") else {
+        set_errno(ENOSYS);
+        return ENOSYS;
     };
-    // SAFETY: the type is that of <infiniband/verbs.h>, and the caller's arguments are passed on.
+    // SAFETY: the type is that of <infiniband/verbs.h>, and the arguments are the caller's.
     unsafe {
-        with_class(path, || transmute::<NonNull<c_void>, Modify>(modify)(qp, attributes, mask))
+        let modify = transmute::<NonNull<c_void>, Modify>(modify);
+        match with_class(attributes, mask) {
+            Some(mut copy) => modify(qp, copy.0.as_mut_ptr(), mask),
+            None => modify(qp, attributes, mask),
+        }
     }
 }
 
@@ -115,9 +166,23 @@ pub unsafe extern "C" fn ibv_modify_qp(qp: Object, attributes: *mut u8, mask: c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_create_ah(domain: Object, path: *mut u8) -> Object {
     type Create = unsafe extern "C" fn(Object, *mut u8) -> Object;
-    let Some(create) = real(c"ibv_create_ah", VERBS) else { return null_mut() };
-    // SAFETY: the type is that of <infiniband/verbs.h>, and the caller's arguments are passed on.
-    unsafe { with_class(path, || transmute::<NonNull<c_void>, Create>(create)(domain, path)) }
+
+    let Some(create) = VERBS.function(c"ibv_create_ah") else {
+        set_errno(ENOSYS);
+        return null_mut();
+    };
+    // SAFETY: the type is that of <infiniband/verbs.h>, and `path` is null or an `ibv_ah_attr`.
+    unsafe {
+        let create = transmute::<NonNull<c_void>, Create>(create);
+        match tos() {
+            Some(tos) if !path.is_null() => {
+                let mut copy = Structure::copy_of(path, PATH_SIZE);
+                copy.0[CLASS_IN_PATH] = tos;
+                create(domain, copy.0.as_mut_ptr())
+            }
+            _ => create(domain, path),
+        }
+    }
 }
 
 #[cfg(standalone)]

@@ -1,22 +1,24 @@
 //! Starts a job in a class of its own.
 
+mod library;
+
+use std::env;
 use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use rustix::fs::StatVfsMountFlags;
+use anyhow::Result;
 
+use crate::host::{Root, job};
 use crate::policy::{Dscp, Tos};
 
+/// Where NCCL, UCX and NVSHMEM take their ToS byte from.
 pub const CLASS_VARIABLES: [&str; 3] =
     ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS"];
 /// Read by the preloaded library.
 pub const TOS_VARIABLE: &str = "ROCEMARK_TOS";
-
-static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocemark_tos.so"));
+/// The class of NCCL's clear-to-send messages and ACKs. NCCL lets it follow `NCCL_IB_TC`, but
+/// NVIDIA's net plugin defaults to 0 (nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c).
+const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 
 /// libfabric's `FI_TC_` classes.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -55,55 +57,44 @@ impl FabricClass {
     }
 }
 
-pub fn set_class(command: &mut Command, tos: Tos) -> Result<()> {
-    let mut preload = OsString::from(install_library()?);
-    if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
-        preload.extend([":".into(), others]);
+/// Gives `command` the variables and the preload library that put its RDMA traffic in class `tos`.
+pub fn set_class(command: &mut Command, tos: Tos, root: &Root) -> Result<()> {
+    let mut preload = OsString::from(library::install()?);
+    if let Some(others) = env::var_os("LD_PRELOAD")
+        && !others.is_empty()
+    {
+        preload.push(":");
+        preload.push(others);
     }
-    command
-        .env("LD_PRELOAD", preload)
-        .envs(CLASS_VARIABLES.iter().chain([&TOS_VARIABLE]).map(|name| (name, tos.to_string())));
+    command.env("LD_PRELOAD", preload);
+
+    let value = tos.to_string();
+    command.envs(CLASS_VARIABLES.map(|name| (name, &value)));
+    command.env(TOS_VARIABLE, &value);
+    match has_own_control_class(root) {
+        Ok(true) => {}
+        Ok(false) => {
+            command.env(CONTROL_VARIABLE, &value);
+        }
+        Err(error) => log::warn!("{CONTROL_VARIABLE} is left as it is: {error:#}"),
+    }
     Ok(())
 }
 
-/// The library must be a file: a job's children close inherited descriptors, and may outlive it.
-fn install_library() -> Result<PathBuf> {
-    let name = format!("rocemark-{}", rustix::process::geteuid().as_raw());
-    let places = [
-        Some(std::env::temp_dir()),
-        std::env::home_dir().map(|home| home.join(".cache")),
-        Some("/var/tmp".into()),
-    ];
-    let installed = places
-        .into_iter()
-        .flatten()
-        .find_map(|place| install_in(&std::path::absolute(place).ok()?.join(&name)));
-    installed.context(
-        "there is no place for the preload library: set TMPDIR to a writable directory that is \
-         not mounted noexec",
-    )
-}
-
-fn install_in(directory: &Path) -> Option<PathBuf> {
-    // The dynamic loader splits its list at these.
-    directory.to_str().filter(|path| !path.contains([' ', ':']))?;
-    fs::DirBuilder::new().recursive(true).mode(0o755).create(directory).ok()?;
-    // Anyone else who could write there could run code in the job.
-    let is_ours = |found: &fs::Metadata| {
-        found.is_dir()
-            && found.uid() == rustix::process::geteuid().as_raw()
-            && found.mode() & 0o022 == 0
-    };
-    fs::symlink_metadata(directory).ok().filter(is_ours)?;
-    rustix::fs::statvfs(directory)
-        .ok()
-        .filter(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))?;
-    let path = directory.join(format!("librocemark_tos-{:08x}.so", crc32fast::hash(LIBRARY)));
-    if fs::read(&path).ok().as_deref() != Some(LIBRARY) {
-        let draft = path.with_extension(std::process::id().to_string());
-        fs::write(&draft, LIBRARY).ok()?;
-        fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)).ok()?;
-        fs::rename(draft, &path).ok()?;
+/// Whether the user chose a class for NCCL's control traffic, in a place where NCCL will find it.
+fn has_own_control_class(root: &Root) -> Result<bool> {
+    // Even an empty variable hides the files.
+    if let Some(value) = env::var_os(CONTROL_VARIABLE) {
+        let is_from_outer_exec = env::var_os(TOS_VARIABLE).is_some_and(|tos| tos == value);
+        return Ok(!value.is_empty() && !is_from_outer_exec);
     }
-    Some(path)
+    // NCCL 2.30 (setEnvFile in src/misc/param.cc) trims nothing, and keeps the first value.
+    let setting = format!("{CONTROL_VARIABLE}=");
+    for file in job::nccl_files(|name| env::var(name).ok()) {
+        let text = job::read_settings(root, &file)?.unwrap_or_default();
+        if let Some(value) = text.lines().find_map(|line| line.strip_prefix(&setting)) {
+            return Ok(!value.is_empty());
+        }
+    }
+    Ok(false)
 }

@@ -15,6 +15,7 @@ mod check_manifest;
 mod check_switch;
 mod daemon;
 mod docs;
+mod exec;
 mod findings;
 mod fleet;
 mod limits;

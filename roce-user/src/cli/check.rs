@@ -85,7 +85,7 @@ impl Check {
             Self::Job { pid } => {
                 let root = common.root()?;
                 let job =
-                    pid.map_or_else(|| Ok(Job::here(&root)), |pid| Job::of_process(&root, pid))?;
+                    pid.map_or_else(|| Job::here(&root), |pid| Job::of_process(&root, pid))?;
                 checks::job::check(
                     &job,
                     &Snapshot::of_settings(&root, &policy.host.exclude, Configfs::Open),

@@ -55,7 +55,7 @@ impl Exec {
                     tos.dscp().with_ect()
                 );
             }
-            launch::set_class(&mut command, tos)?;
+            launch::set_class(&mut command, tos, &common.root()?)?;
         }
         let error = command.exec();
         log::error!("cannot run {}: {error}", self.command[0].display());

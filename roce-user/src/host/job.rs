@@ -1,16 +1,27 @@
 //! The settings that a job's libraries will read: its environment and their configuration files.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Root;
+use crate::text::{self, printable};
 
+/// Linux starts no program with more than 6 MiB of arguments and environment.
+const MAX_ENVIRONMENT_BYTES: u64 = 6 << 20;
+const MAX_VARIABLES: usize = 1 << 17;
+const MAX_SETTING_BYTES: usize = 4096;
+/// Of the places that set one variable, this many are named. Only the first has any effect.
+const MOST_PLACES: usize = 16;
+
+/// One value of a variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
     pub value: String,
     /// "the environment", or a file.
-    pub origin: String,
+    pub origin: Rc<str>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -21,14 +32,15 @@ pub struct Job {
 
 impl Job {
     /// The job that would start from this process's environment.
-    pub fn here(root: &Root) -> Self {
+    pub fn here(root: &Root) -> Result<Self> {
         let environment = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        Self::new(environment, |file| root.text(file))
+        Self::new(environment, |file| read_settings(root, file))
     }
 
+    /// The job that runs as process `pid`.
     pub fn of_process(root: &Root, pid: u32) -> Result<Self> {
-        let environment = root.bytes(&format!("/proc/{pid}/environ"));
+        let environment = root.bytes_up_to(&format!("/proc/{pid}/environ"), MAX_ENVIRONMENT_BYTES);
         let environment = environment.with_context(|| {
             format!(
                 "cannot read the environment of pid {pid}: check that it runs, and run as its \
@@ -41,52 +53,69 @@ impl Job {
             .filter_map(|pair| pair.split_once('='))
             .map(|(name, value)| (name.into(), value.into()));
         // A container has files of its own.
-        let own_root = Some(format!("/proc/{pid}/root"))
-            .filter(|own_root| root.exists(own_root))
-            .unwrap_or_default();
-        Ok(Self::new(pairs, |file| root.text(&format!("{own_root}{file}"))))
+        let own_root = format!("/proc/{pid}/root");
+        let own_root = if root.exists(&own_root) { own_root.as_str() } else { "" };
+        Self::new(pairs, |file| read_settings(root, &format!("{own_root}{file}")))
     }
 
+    /// `read` gives the text of a configuration file, if there is one.
     pub fn new(
         environment: impl IntoIterator<Item = (String, String)>,
-        read: impl Fn(&str) -> Option<String>,
-    ) -> Self {
+        read: impl Fn(&str) -> Result<Option<String>>,
+    ) -> Result<Self> {
         let mut job = Self::default();
-        environment.into_iter().for_each(|(name, value)| job.add(name, value, "the environment"));
-        let in_directory = |variable, file: &str| {
-            job.get(variable).map(|directory| format!("{}/{file}", directory.value))
-        };
-        let nccl_user = job
-            .get("NCCL_CONF_FILE")
-            .map(|file| file.value.clone())
-            .or(in_directory("HOME", ".nccl.conf"));
-        let ucx = [
-            in_directory("PWD", "ucx.conf"),
-            in_directory("UCX_CONFIG_DIR", "ucx.conf"),
-            in_directory("HOME", "ucx.conf"),
-            Some("/etc/ucx/ucx.conf".into()),
-        ];
-        let nccl = [nccl_user, Some("/etc/nccl.conf".into())].map(|file| ("NCCL_", file));
-        for (prefix, file) in nccl.into_iter().chain(ucx.map(|file| ("UCX_", file))) {
-            let Some((file, text)) = file.and_then(|file| read(&file).map(|text| (file, text)))
-            else {
-                continue;
-            };
-            for (name, value) in text
-                .lines()
-                .filter_map(|line| line.split_once('='))
-                .filter(|(name, _)| name.starts_with(prefix))
-            {
-                job.add(name.trim().into(), value.trim().into(), &file);
+        let origin = Rc::from("the environment");
+        for (name, value) in environment {
+            job.add(name, value, &origin)?;
+        }
+        let nccl_files = nccl_files(|name| job.get(name).map(|set| set.value.clone()));
+        let ucx_files = job.ucx_files();
+        for (prefix, files) in [("NCCL_", nccl_files), ("UCX_", ucx_files)] {
+            for file in files {
+                if let Some(text) = read(&file)? {
+                    job.add_file(&file, text.trim(), prefix)?;
+                }
             }
         }
-        job
+        Ok(job)
     }
 
-    fn add(&mut self, name: String, value: String, origin: &str) {
-        if !value.is_empty() {
-            self.variables.entry(name).or_default().push(Variable { value, origin: origin.into() });
+    /// The strongest first.
+    fn ucx_files(&self) -> Vec<String> {
+        let directories = ["PWD", "UCX_CONFIG_DIR", "HOME"].into_iter();
+        let directories = directories.filter_map(|name| Some(self.get(name)?.value.as_str()));
+        directories.chain(["/etc/ucx"]).map(|directory| format!("{directory}/ucx.conf")).collect()
+    }
+
+    fn add_file(&mut self, file: &str, text: &str, prefix: &str) -> Result<()> {
+        let origin = Rc::from(file);
+        for line in text.lines().filter(|line| line.starts_with(prefix)) {
+            ensure!(
+                line.len() <= MAX_SETTING_BYTES,
+                "{} has a setting longer than the limit of {MAX_SETTING_BYTES} bytes: shorten it",
+                printable(file)
+            );
+            if let Some((name, value)) = line.split_once('=') {
+                self.add(name.trim().into(), value.trim().into(), &origin)?;
+            }
         }
+        Ok(())
+    }
+
+    fn add(&mut self, name: String, value: String, origin: &Rc<str>) -> Result<()> {
+        if value.is_empty() {
+            return Ok(());
+        }
+        let places = self.variables.entry(name).or_default();
+        if places.len() < MOST_PLACES {
+            places.push(Variable { value, origin: origin.clone() });
+        }
+        ensure!(
+            self.variables.len() <= MAX_VARIABLES,
+            "with {}, the job has more than the limit of {MAX_VARIABLES} variables: remove some",
+            printable(origin)
+        );
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Option<&Variable> {
@@ -99,5 +128,25 @@ impl Job {
 
     pub fn mentions(&self, prefix: &str) -> bool {
         self.variables.keys().any(|name| name.starts_with(prefix))
+    }
+}
+
+/// NCCL's configuration files, the strongest first, for a job whose environment is `variable`.
+pub fn nccl_files(variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
+    let variable = |name| variable(name).filter(|value| !value.is_empty());
+    let in_home = variable("HOME").map(|home| format!("{home}/.nccl.conf"));
+    let mut files = Vec::from_iter(variable("NCCL_CONF_FILE").or(in_home));
+    files.push("/etc/nccl.conf".into());
+    files
+}
+
+/// A library's configuration file. Like the libraries, this passes over one that it cannot open.
+pub fn read_settings(root: &Root, file: &str) -> Result<Option<String>> {
+    match root.bytes(file) {
+        Ok(bytes) => Ok(Some(text::decode(&bytes))),
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+            bail!("cannot read {}: {error}: is it the right file?", printable(file))
+        }
+        Err(_) => Ok(None),
     }
 }

@@ -41,14 +41,23 @@ impl Root {
     }
 
     pub fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.bytes_up_to(path, MAX_FILE)
+    }
+
+    /// The whole file. One that is longer than `limit` is an error, since its end may matter.
+    pub fn bytes_up_to(&self, path: &str, limit: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         // Without O_NONBLOCK, a FIFO in a copied tree would hang.
         File::options()
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(self.path(path))?
-            .take(MAX_FILE)
+            .take(limit + 1)
             .read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > limit {
+            let why = format!("it is larger than the limit of {} KiB", limit / 1024);
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        }
         Ok(bytes)
     }
 
