@@ -1,5 +1,8 @@
 //! The chart, against a real API server; and its pod's command, with the pod's capabilities.
 
+use std::process::Command;
+
+use crate::apparmor;
 use crate::support::*;
 
 fn helm(arguments: &str) -> String {
@@ -62,12 +65,24 @@ fn a_real_api_server_accepts_the_chart() {
     );
 }
 
-/// Starts the container's command in a root of its own, with its mounts and its capabilities.
-fn pod(lab: &Lab, values: &str) -> Running {
-    let manifest = helm(&format!(
+fn pod_spec(daemon_set: &str) -> Value {
+    serde_saphyr::from_str::<Value>(daemon_set).unwrap()["spec"]["template"]["spec"].take()
+}
+
+fn chart_pod(values: &str) -> Value {
+    pod_spec(&helm(&format!(
         "template rocemark --show-only templates/daemonset.yaml --set interfaces={{{TX}}} {values}"
-    ));
-    let spec = &serde_saphyr::from_str::<Value>(&manifest).unwrap()["spec"]["template"]["spec"];
+    )))
+}
+
+/// Starts the container's own command.
+fn pod(lab: &Lab, spec: &Value, tracer: &str) -> Running {
+    Running::start(&mut in_pod(lab, spec, &spec["containers"][0]["command"], tracer))
+}
+
+/// `command` in a root of its own, with the container's mounts and its capabilities. `tracer` is
+/// put in front of it once the mounts are made.
+fn in_pod(lab: &Lab, spec: &Value, command: &Value, tracer: &str) -> Command {
     let (container, root) = (&spec["containers"][0], lab.dir.path("root"));
     let strings = |list: &Value| {
         list.as_array()
@@ -111,46 +126,103 @@ fn pod(lab: &Lab, values: &str) -> Running {
         .collect();
     let script = format!(
         "mkdir -p {root}; mount -t tmpfs none {root}; ln -s usr/lib usr/lib64 {root}\n{mounts}mount -o remount,ro {root}
-        PATH=/opt:/usr/bin:/usr/sbin exec chroot {root} setpriv --no-new-privs --bounding-set=-all{capabilities} \"$@\""
+        PATH=/opt:/usr/bin:/usr/sbin exec {tracer} chroot {root} setpriv --no-new-privs --bounding-set=-all{capabilities} \"$@\""
     );
-    Running::start(
-        tool("unshare --mount sh -ec").args([&script, "pod"]).args(strings(&container["command"])),
-    )
+    let mut pod = tool("unshare --mount sh -ec");
+    pod.args([&script, "pod"]).args(strings(command));
+    pod
+}
+
+/// As the kubelet does it: a link to a directory, swapped in one step.
+fn publish(lab: &Lab, version: &str, policy: &str) {
+    lab.dir.write(&format!("config/{version}/policy.toml"), policy);
+    sh(&format!(
+        "cd {}; ln -s {version} ..new; mv -T ..new ..data; ln -sf ..data/policy.toml .",
+        lab.dir.path("config")
+    ));
+}
+
+fn wait_until_ready(pod: Running) -> Running {
+    pod.wait_for_log("rocemark: ", 1);
+    wait_until("the probe", || {
+        assert!(!pod.so_far().err.contains("error"), "{:?}", pod.so_far());
+        command::get("10.0.0.100:9479", "/healthz").is_some_and(|(status, _)| status == 200)
+    });
+    pod
+}
+
+fn terminate(pod: Running) -> Ran {
+    pod.signal(rustix::process::Signal::TERM);
+    pod.wait()
+}
+
+fn pins_on_the_node() -> String {
+    sh("find /sys/fs/bpf -name 'rocemark*' | sort")
 }
 
 #[test]
-fn the_pod_enforces_through_a_rolling_update_and_can_be_removed() {
+fn the_pod_enforces_through_an_upgrade_and_a_rolling_update_and_can_be_removed() {
     need!(root, "helm", "setpriv");
     let lab = Lab::new();
-    // As the kubelet does it: a link to a directory, swapped in one step.
-    let publish = |version: &str, policy: &str| {
-        lab.dir.write(&format!("config/{version}/policy.toml"), policy);
-        sh(&format!(
-            "cd {}; ln -s {version} ..new; mv -T ..new ..data; ln -sf ..data/policy.toml .",
-            lab.dir.path("config")
-        ));
-    };
-    let started = || {
-        let pod = pod(&lab, "");
-        pod.wait_for_log("rocemark: ", 1);
-        wait_until("the probe", || {
-            assert!(!pod.so_far().err.contains("error"), "{:?}", pod.so_far());
-            command::get("10.0.0.100:9479", "/healthz").is_some_and(|(status, _)| status == 200)
-        });
-        pod
-    };
-    publish("..1", "mode = \"rewrite\"");
-    let (witness, old) = (lab.witness(), started());
+    let started = |spec: &Value| wait_until_ready(pod(&lab, spec, ""));
+    let first_chart = pod_spec(include_str!("../formats/chart-1-daemonset.yaml"));
+    let chart = chart_pod("");
+    let control_map = || sh("stat -c %i /sys/fs/bpf/rocemark/rocemark_ctl");
+
+    publish(&lab, "..1", "mode = \"rewrite\"");
+    let witness = lab.witness();
+    let first = started(&first_chart);
+    let pins = pins_on_the_node();
+    let first_control_map = control_map();
     let sent = lab::under_load(&data(9, 0).tos(2).build(), || {
-        old.signal(rustix::process::Signal::TERM);
-        old.wait().ok();
-        let new = started();
-        publish("..2", "mode = \"rewrite\"\n[roce]\ndscp = 40");
+        terminate(first).ok();
+        terminate(started(&chart)).ok();
+        let new = started(&chart);
+        publish(&lab, "..2", "mode = \"rewrite\"\n[roce]\ndscp = 40");
         new.wait_for_log("reloaded", 1);
     });
     let wire = witness.stop();
     assert!(wire.all(json!({"type": "total", "dscp": 0})).is_empty());
     assert_has(wire.flow(json!({})), json!({"packets": sent, "dscp": 40}));
-    pod(&lab, "--set detach=true").wait_for_log("detached", 1);
-    assert_eq!(sh("find /sys/fs/bpf -name 'rocemark*'"), "");
+    assert_eq!(pins_on_the_node(), pins);
+    assert_eq!(control_map(), first_control_map);
+
+    let status = Ran::of(&mut in_pod(&lab, &chart, &json!(["rocemark", "status"]), "")).ok();
+    assert!(status.out.contains(TX), "{status:?}");
+
+    pod(&lab, &chart_pod("--set detach=true"), "").wait_for_log("detached", 1);
+    assert_eq!(pins_on_the_node(), "");
+}
+
+#[test]
+fn the_pod_does_nothing_that_containerds_apparmor_profile_denies() {
+    need!(root, "helm", "setpriv", "strace");
+    let lab = Lab::new();
+    let trace = apparmor::Trace::new(&lab.dir.path("trace"), &lab.dir.path("root"));
+    let tracer = trace.tracer();
+    publish(&lab, "..1", "mode = \"rewrite\"");
+
+    // The first pod makes the pins, and the second adopts them.
+    for version in ["..2", "..3"] {
+        let running = wait_until_ready(pod(&lab, &chart_pod(""), &tracer));
+        publish(&lab, version, &format!("mode = \"rewrite\" # {version}"));
+        running.wait_for_log("reloaded", 1);
+        assert_eq!(command::get("10.0.0.100:9479", "/metrics").unwrap().0, 200);
+        terminate(running).ok();
+    }
+    let remover = chart_pod("--set detach=true");
+    let probe = &remover["containers"][0]["readinessProbe"]["exec"]["command"];
+    Ran::of(&mut in_pod(&lab, &remover, probe, &tracer)).exits(1);
+    let removing = pod(&lab, &remover, &tracer);
+    removing.wait_for_log("detached", 1);
+    Ran::of(&mut in_pod(&lab, &remover, probe, &tracer)).ok();
+    terminate(removing);
+
+    assert!(trace.changed().contains("/bpf/rocemark/rocemark_ctl"), "{:?}", trace.changed());
+    assert_eq!(trace.denied(), [""; 0]);
+
+    // The same trace must catch a pod that pins below /sys.
+    let first_chart = pod_spec(include_str!("../formats/chart-1-daemonset.yaml"));
+    terminate(wait_until_ready(pod(&lab, &first_chart, &tracer))).ok();
+    assert!(trace.denied().contains(&"/sys/fs/bpf/rocemark".into()), "{:?}", trace.denied());
 }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apparmor;
 mod kubernetes;
 mod monitoring;
 mod packages;

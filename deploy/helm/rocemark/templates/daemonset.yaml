@@ -25,17 +25,17 @@ spec:
         - name: rocemark
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           {{- if .Values.detach }}
-          command: [sh, -c, "rocemark detach && exec sleep infinity"]
+          command: [sh, -c, "rocemark detach --pin-dir=/bpf/rocemark && exec sleep infinity"]
           readinessProbe:
             exec:
-              command: [test, "!", -e, /sys/fs/bpf/rocemark/rocemark_ctl]
+              command: [test, "!", -e, /bpf/rocemark/rocemark_ctl]
           {{- else }}
           command:
             - rocemark
             - run
             - --quiet
             - --root=/host
-            - --pin-dir=/sys/fs/bpf/rocemark
+            - --pin-dir=/bpf/rocemark
             - --policy=/etc/rocemark/policy.toml
             - --watch-policy
             - "--listen={{ .Values.metrics.address }}:{{ .Values.metrics.port }}"
@@ -67,6 +67,10 @@ spec:
             seLinuxOptions: { type: spc_t }
           volumeMounts:
             - { name: policy, mountPath: /etc/rocemark, readOnly: true }
+            # containerd's default AppArmor profile forbids writing below /sys/fs/bpf, and judges by
+            # the path in the container. On the node, the pins are in /sys/fs/bpf/rocemark.
+            - { name: bpffs, mountPath: /bpf }
+            # So that `kubectl exec POD -- rocemark status` finds them with no option.
             - { name: bpffs, mountPath: /sys/fs/bpf }
             - { name: sys, mountPath: /host/sys, readOnly: true }
             - { name: proc, mountPath: /host/proc, readOnly: true }
