@@ -93,9 +93,9 @@ fn programs_start_and_get_their_class(toolchain: &Toolchain) {
 
 /// A tree with glibc 2.28, as in RHEL 8, where `dlsym` is still in libdl.
 fn old_glibc() -> Option<String> {
-    let default =
+    let in_project =
         format!("target/tools/glibc-2.28/{}-conda-linux-gnu/sysroot", std::env::consts::ARCH);
-    let sysroot = std::env::var_os("ROCEMARK_OLD_GLIBC").map_or(project(&default), Into::into);
+    let sysroot = project(&in_project);
     if !sysroot.join("lib64/libc-2.28.so").exists() {
         skipped("it needs the glibc 2.28 that `cargo xtask test suite` installs");
         return None;

@@ -25,7 +25,7 @@ pub enum Stage {
     Aarch64,
 }
 
-const SUITE_PACKAGES: [&str; 22] = [
+const SUITE_PACKAGES: [&str; 25] = [
     "bpftool",
     "bsdutils",
     "chromium",
@@ -33,6 +33,9 @@ const SUITE_PACKAGES: [&str; 22] = [
     "iperf3",
     "iproute2",
     "libcap2-bin",
+    "libibverbs-dev",
+    "librdmacm-dev",
+    "musl-tools",
     "nftables",
     "pmacct",
     "prometheus",
@@ -99,6 +102,9 @@ fn lint(shell: &Shell) -> Result<()> {
 
 fn suite(shell: &Shell) -> Result<()> {
     install_packages(shell, &SUITE_PACKAGES)?;
+    // `exec` must start programs of the oldest glibc in wide use, that of RHEL 8.
+    let platform = if cfg!(target_arch = "aarch64") { "aarch64" } else { "64" };
+    machine::conda_prefix(shell, "glibc-2.28", &[&format!("sysroot_linux-{platform}=2.28")])?;
     cmd!(shell, "cargo test --locked --lib").run()?;
     let suite = cargo::test_program(shell, "suite")?;
     // Without any way to privilege, the tests that need it say that they are skipped.
@@ -116,7 +122,7 @@ pub fn stress(shell: &Shell, size: &str) -> Result<()> {
 }
 
 fn shipping(shell: &Shell) -> Result<()> {
-    install_packages(shell, &["binutils", "git", "openssl", "prometheus", "systemd"])?;
+    install_packages(shell, &["binutils", "git", "openssl", "prometheus", "strace", "systemd"])?;
     let tools = machine::conda_prefix(
         shell,
         "kubernetes",
