@@ -9,8 +9,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
     let mut fleet = checks::fleet::Fleet::new(&policy);
-    fleet.add("input", &snapshot);
-    fleet.findings();
+    let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
     if let Ok(job) = Job::new([], |_| Ok(Some(text.to_string()))) {
         checks::job::check(&job, &snapshot, &policy);
     }

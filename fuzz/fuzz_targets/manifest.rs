@@ -4,6 +4,6 @@ use rocemark::config::manifest::parse;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(documents) = parse(text, "input") {
-        rocemark::checks::manifest::check(&documents, &Default::default());
+        let _ = rocemark::checks::manifest::check(&documents, &Default::default());
     }
 });

@@ -4,6 +4,6 @@ use rocemark::config::sonic::Sonic;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(sonic) = Sonic::parse(text) {
-        rocemark::checks::switch::check(&sonic, &sonic.ports(), &Default::default());
+        let _ = rocemark::checks::switch::check(&sonic, &sonic.ports(), &Default::default());
     }
 });

@@ -30,6 +30,7 @@ pub mod policy;
 pub mod synth;
 
 mod agent;
+mod allowance;
 mod launch;
 mod monitor;
 mod render;

@@ -119,3 +119,20 @@ fn nodes_that_share_a_name_are_not_taken_for_one() {
         check(&dir).exits(1).records().assert_finding("default-tos", "fail", &["/7.json"]);
     }
 }
+
+#[test]
+fn an_entry_that_cannot_be_read_is_named() {
+    let dir = fleet(|_, _| {});
+    sh(&format!("cd {}; ln -s gone dangling.json; ln -s loop loop; mkfifo pipe", dir.path("")));
+    let ran = check(&dir).exits(1);
+    let records = ran.records();
+    for name in ["dangling.json", "loop"] {
+        records.one(json!({"id": "damaged-snapshot", "subject": dir.path(name)}));
+    }
+    assert!(ran.err.contains("pipe is not a regular file"), "{}", ran.err);
+
+    let manifests = Dir::new();
+    manifests.write("a.yaml", rocemark("render openshift").out);
+    sh(&format!("ln -s gone {}", manifests.path("b.yaml")));
+    rocemark(&format!("check manifest {}", manifests.path(""))).refused(&["cannot open", "b.yaml"]);
+}

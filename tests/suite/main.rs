@@ -20,6 +20,7 @@ mod findings;
 mod fleet;
 mod limits;
 mod live;
+mod memory;
 mod neighbours;
 mod nic;
 mod observability;

@@ -87,19 +87,59 @@ pub fn any_fail(findings: &[Finding]) -> bool {
 }
 
 /// Orders findings from the worst down, and keeps the first few of each kind.
-pub fn condense(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.sort_by_key(|finding| finding.status);
-    let mut counts: HashMap<&str, usize> = HashMap::new();
-    findings.retain(|finding| {
-        let count = counts.entry(finding.id).or_default();
-        *count += 1;
-        *count <= MOST_OF_A_KIND
-    });
-    for finding in findings.iter_mut().rev() {
-        if let Some(count) = counts.remove(finding.id).filter(|count| *count > MOST_OF_A_KIND) {
-            finding.message +=
-                &format!(" ({} more like this are not listed)", count - MOST_OF_A_KIND);
+pub fn condense(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut condensed = Condensed::default();
+    condensed.extend(findings);
+    condensed.finish()
+}
+
+/// Does what [`condense`] does as findings arrive, so that any number of them fits in memory.
+#[derive(Default)]
+pub struct Condensed {
+    kept: Vec<Finding>,
+    seen: HashMap<(&'static str, Status), usize>,
+}
+
+impl Condensed {
+    /// Counts a finding, and keeps it if it may yet be among the first of its kind.
+    pub fn push(&mut self, finding: Finding) {
+        let seen = self.seen.entry((finding.id, finding.status)).or_default();
+        *seen += 1;
+        if *seen <= MOST_OF_A_KIND {
+            self.kept.push(finding);
         }
     }
-    findings
+
+    /// The statuses that have been seen.
+    pub fn statuses(&self) -> impl Iterator<Item = Status> {
+        self.seen.keys().map(|(_, status)| *status)
+    }
+
+    /// The last finding of each kind says how many were left out.
+    pub fn finish(mut self) -> Vec<Finding> {
+        let mut totals: HashMap<&str, usize> = HashMap::new();
+        for ((id, _), seen) in self.seen {
+            *totals.entry(id).or_default() += seen;
+        }
+        self.kept.sort_by_key(|finding| finding.status);
+        let mut ranks: HashMap<&str, usize> = HashMap::new();
+        self.kept.retain_mut(|finding| {
+            let rank = ranks.entry(finding.id).or_default();
+            *rank += 1;
+            let more = totals[finding.id].saturating_sub(MOST_OF_A_KIND);
+            if *rank == MOST_OF_A_KIND && more > 0 {
+                finding.message += &format!(" ({more} more like this are not listed)");
+            }
+            *rank <= MOST_OF_A_KIND
+        });
+        self.kept
+    }
+}
+
+impl Extend<Finding> for Condensed {
+    fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
+        for finding in findings {
+            self.push(finding);
+        }
+    }
 }

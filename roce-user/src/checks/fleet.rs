@@ -2,14 +2,27 @@
 //!
 //! Nodes are nearly all alike, so each distinct fact is kept once and nodes only point at it.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::Hash;
+mod compare;
 
-use super::{Finding, Status, condense};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use self::compare::{Latest, against_majority, against_policy, changes};
+use super::{Condensed, Finding, Status};
+use crate::allowance::Allowance;
 use crate::host::{Port, Snapshot};
 use crate::policy::{Policy, priority_list};
-use crate::text::{count, natural, some_of};
+use crate::text::count;
+
+const MAX_KEPT_BYTES: usize = 256 << 20;
+// About what these take in memory until the comparison ends, without their texts.
+const NODE_BYTES: usize = 512;
+const FACT_BYTES: usize = 384;
+const FAULT_BYTES: usize = 1024;
+/// A node's number for a fact or fault, and the way back.
+const REFERENCE_BYTES: usize = 12;
 
 const PRESENCE: &str = "the port";
 const FIRMWARE: &str = "the firmware";
@@ -25,23 +38,6 @@ struct Fact {
 /// A finding's id, subject, and the values found and wanted.
 type FaultKey = (&'static str, String, Option<String>, Option<String>);
 
-/// The nodes that share one value of a setting.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Camp<'a> {
-    hosts: Vec<&'a str>,
-    value: &'a str,
-}
-
-/// A camp that is outnumbered. The smallest sort first, as they are the likeliest to be at fault.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Minority<'a> {
-    size: usize,
-    setting: &'a str,
-    camp: Camp<'a>,
-    usual: &'a str,
-    followers: usize,
-}
-
 struct Node {
     file: String,
     time: u64,
@@ -49,75 +45,90 @@ struct Node {
     faults: Vec<u32>,
 }
 
-struct Interned<K, V> {
-    numbers: HashMap<K, u32>,
-    values: Vec<V>,
-}
-
-impl<K: Hash + Eq, V> Interned<K, V> {
-    fn new() -> Self {
-        Self { numbers: HashMap::new(), values: Vec::new() }
-    }
-
-    fn number(&mut self, key: K, value: V) -> u32 {
-        *self.numbers.entry(key).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
-    }
-}
-
+/// The snapshots that have been added, reduced to what is compared.
 pub struct Fleet<'a> {
     policy: &'a Policy,
-    facts: Interned<Fact, Fact>,
-    faults: Interned<FaultKey, Finding>,
+    facts: Vec<Rc<Fact>>,
+    fact_numbers: HashMap<Rc<Fact>, u32>,
+    faults: Vec<Finding>,
+    fault_numbers: HashMap<FaultKey, u32>,
     /// Each node's snapshots.
     nodes: BTreeMap<String, Vec<Node>>,
-    damaged: Vec<Finding>,
+    damaged: Condensed,
+    allowance: Allowance,
 }
 
 impl<'a> Fleet<'a> {
+    /// A fleet with no nodes yet.
     pub fn new(policy: &'a Policy) -> Self {
         Self {
             policy,
-            facts: Interned::new(),
-            faults: Interned::new(),
+            facts: Vec::new(),
+            fact_numbers: HashMap::new(),
+            faults: Vec::new(),
+            fault_numbers: HashMap::new(),
             nodes: BTreeMap::new(),
-            damaged: Vec::new(),
+            damaged: Condensed::default(),
+            allowance: Allowance::new(
+                MAX_KEPT_BYTES,
+                "the snapshots and their differences",
+                "compare fewer at a time, such as one kind of node",
+            ),
         }
     }
 
-    /// `file` stands in for a host name that the snapshot lacks.
-    pub fn add(&mut self, file: &str, snapshot: &Snapshot) {
-        let facts = snapshot
-            .roce_ports()
-            .flat_map(facts)
-            .map(|fact| self.facts.number(fact.clone(), fact))
-            .collect();
-        let faults = super::host::check(snapshot, self.policy)
-            .into_iter()
-            .filter(|finding| finding.status != Status::Pass);
-        let faults = faults
-            .map(|fault| {
-                self.faults.number(
-                    (fault.id, fault.subject.clone(), fault.found.clone(), fault.wanted.clone()),
-                    fault,
-                )
-            })
-            .collect();
-        self.nodes
-            .entry(
-                snapshot
-                    .host
-                    .as_deref()
-                    .filter(|host| !host.starts_with("localhost"))
-                    .unwrap_or(file)
-                    .into(),
-            )
-            .or_default()
-            .push(Node { file: file.into(), time: snapshot.time, facts, faults });
+    /// `file` stands in for a host name that the snapshot lacks. Fails if the fleet is too large.
+    pub fn add(&mut self, file: &str, snapshot: &Snapshot) -> Result<()> {
+        let mut node =
+            Node { file: file.into(), time: snapshot.time, facts: Vec::new(), faults: Vec::new() };
+        for fact in snapshot.roce_ports().flat_map(facts) {
+            node.facts.push(self.number_fact(fact)?);
+        }
+        for finding in super::host::check(snapshot, self.policy) {
+            if finding.status != Status::Pass {
+                node.faults.push(self.number_fault(finding)?);
+            }
+        }
+        node.facts.shrink_to_fit();
+        node.faults.shrink_to_fit();
+
+        let host = snapshot.host.as_deref().filter(|host| !host.starts_with("localhost"));
+        let host = host.unwrap_or(file);
+        let references = node.facts.len() + node.faults.len();
+        self.allowance
+            .spend(NODE_BYTES + host.len() + file.len() + references * REFERENCE_BYTES)?;
+        self.nodes.entry(host.into()).or_default().push(node);
+        Ok(())
     }
 
+    fn number_fact(&mut self, fact: Fact) -> Result<u32> {
+        if let Some(number) = self.fact_numbers.get(&fact) {
+            return Ok(*number);
+        }
+        self.allowance.spend(FACT_BYTES + fact.rail.capacity() + fact.value.capacity())?;
+        let number = self.facts.len() as u32;
+        let fact = Rc::new(fact);
+        self.facts.push(fact.clone());
+        self.fact_numbers.insert(fact, number);
+        Ok(number)
+    }
+
+    fn number_fault(&mut self, fault: Finding) -> Result<u32> {
+        let key = (fault.id, fault.subject.clone(), fault.found.clone(), fault.wanted.clone());
+        if let Some(number) = self.fault_numbers.get(&key) {
+            return Ok(*number);
+        }
+        let optional = [&fault.cause, &fault.fix, &fault.found, &fault.origin, &fault.wanted];
+        let texts = optional.into_iter().flatten().chain([&fault.subject, &fault.message]);
+        // Some are in the key too.
+        self.allowance.spend(FAULT_BYTES + 2 * texts.map(String::len).sum::<usize>())?;
+        let number = self.faults.len() as u32;
+        self.faults.push(fault);
+        self.fault_numbers.insert(key, number);
+        Ok(number)
+    }
+
+    /// Records a file that is no snapshot.
     pub fn add_damaged(&mut self, file: &str, why: String) {
         self.damaged.push(
             Finding::new("damaged-snapshot", Status::Fail, file, why)
@@ -125,31 +136,32 @@ impl<'a> Fleet<'a> {
         );
     }
 
-    pub fn findings(mut self) -> Vec<Finding> {
+    /// Compares the nodes. Fails if they have changed in too many ways.
+    pub fn findings(mut self) -> Result<Vec<Finding>> {
+        // The comparison needs the room.
+        self.fact_numbers = HashMap::new();
+        self.fault_numbers = HashMap::new();
         self.nodes.values_mut().for_each(|history| history.sort_by_key(|node| node.time));
         self.separate_namesakes();
-        let mut latest: Vec<(&str, &Node)> = self
-            .nodes
-            .iter()
-            .filter_map(|(host, history)| Some((host.as_str(), history.last()?)))
-            .collect();
-        latest.sort_by_key(|(host, _)| natural(host));
-        let mut findings = [
-            self.against_policy(&latest),
-            self.against_majority(&latest),
-            self.changes(),
-            self.damaged.clone(),
-        ]
-        .concat();
-        if !latest.is_empty() && findings.iter().all(|finding| finding.status == Status::Unknown) {
+
+        let latest = Latest::of(&self.nodes);
+        let mut findings = Condensed::default();
+        findings.extend(against_policy(&self.faults, &latest));
+        findings.extend(against_majority(&self.facts, &latest));
+        findings.extend(changes(&self.facts, &self.nodes, &mut self.allowance)?);
+        let mut findings = findings.finish();
+        findings.extend(self.damaged.finish());
+        let has_no_fault = findings.iter().all(|finding| finding.status == Status::Unknown);
+        if has_no_fault && !self.nodes.is_empty() {
             findings.push(Finding::new(
                 "fleet",
                 Status::Pass,
-                count(latest.len(), "node"),
+                count(self.nodes.len(), "node"),
                 "in all that could be read, they agree with the policy and with each other",
             ));
         }
-        condense(findings)
+        findings.sort_by_key(|finding| finding.status);
+        Ok(findings)
     }
 
     /// Three snapshots within one second come from as many nodes, whatever they call themselves.
@@ -162,133 +174,6 @@ impl<'a> Fleet<'a> {
             self.nodes.entry(node.file.clone()).or_default().push(node);
         }
     }
-
-    fn against_policy(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
-        let hosts = hosts_by_number(latest, self.faults.values.len(), |node| &node.faults);
-        let mut groups: BTreeMap<_, (&Finding, Vec<&str>)> = BTreeMap::new();
-        for (fault, hosts) in
-            self.faults.values.iter().zip(&hosts).filter(|(_, hosts)| !hosts.is_empty())
-        {
-            groups
-                .entry((fault.id, &fault.found, &fault.wanted, hosts))
-                .or_insert((fault, Vec::new()))
-                .1
-                .push(&fault.subject);
-        }
-        groups
-            .into_iter()
-            .map(|((.., hosts), (fault, rails))| Finding {
-                subject: subject(hosts, &rails),
-                ..fault.clone()
-            })
-            .collect()
-    }
-
-    fn against_majority(&self, latest: &[(&str, &Node)]) -> Vec<Finding> {
-        let hosts = hosts_by_number(latest, self.facts.values.len(), |node| &node.facts);
-        let mut camps: BTreeMap<(&str, &str), Vec<Camp<'_>>> = BTreeMap::new();
-        for (fact, hosts) in
-            self.facts.values.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty())
-        {
-            let camps = camps.entry((fact.setting, &fact.rail)).or_default();
-            // A rail that few nodes have is no reason to list all the others.
-            let is_common = hosts.len() * 2 > latest.len();
-            if fact.setting == PRESENCE && is_common && hosts.len() < latest.len() {
-                let present: HashSet<&str> = hosts.iter().copied().collect();
-                let all = latest.iter().map(|(host, _)| *host);
-                let hosts = all.filter(|host| !present.contains(host)).collect();
-                camps.push(Camp { hosts, value: "missing" });
-            }
-            camps.push(Camp { hosts, value: &fact.value });
-        }
-        let mut groups: BTreeMap<Minority<'_>, Vec<&str>> = BTreeMap::new();
-        for ((setting, rail), mut camps) in camps {
-            camps.sort_by_key(|camp| (Reverse(camp.hosts.len()), camp.value));
-            let (usual, followers) = (camps[0].value, camps[0].hosts.len());
-            for camp in camps.into_iter().skip(1) {
-                let minority = Minority { size: camp.hosts.len(), setting, camp, usual, followers };
-                groups.entry(minority).or_default().push(rail);
-            }
-        }
-        let findings = groups.into_iter().map(|(minority, rails)| {
-            let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
-            let others = count(followers, "other node");
-            let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
-            let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
-            let fix = match setting {
-                PRESENCE => "look at dmesg and lspci there",
-                FIRMWARE => "bring the firmware to one version",
-                _ => "run `rocemark check host` there, and make it like the others",
-            };
-            Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
-                .values(Some(value), "the snapshots", usual)
-                .fix(fix)
-        });
-        findings.collect()
-    }
-
-    fn changes(&self) -> Vec<Finding> {
-        let values = |node: &Node| -> BTreeMap<(&str, &str), &str> {
-            node.facts
-                .iter()
-                .map(|&number| &self.facts.values[number as usize])
-                .map(|fact| ((fact.rail.as_str(), fact.setting), fact.value.as_str()))
-                .collect()
-        };
-        let mut groups: BTreeMap<_, (Vec<&str>, Vec<&str>)> = BTreeMap::new();
-        for (host, history) in &self.nodes {
-            for pair in history.windows(2) {
-                let (before, after) = (values(&pair[0]), values(&pair[1]));
-                for place @ (rail, setting) in
-                    before.keys().chain(after.keys().filter(|place| !before.contains_key(place)))
-                {
-                    let absent = (*setting == PRESENCE).then_some(&"missing");
-                    if let Some((old, new)) = before
-                        .get(place)
-                        .or(absent)
-                        .zip(after.get(place).or(absent))
-                        .filter(|(old, new)| old != new)
-                    {
-                        let (hosts, rails) = groups.entry((*setting, *old, *new)).or_default();
-                        hosts.extend(
-                            (hosts.last() != Some(&host.as_str())).then_some(host.as_str()),
-                        );
-                        rails.extend((!rails.contains(rail)).then_some(rail));
-                    }
-                }
-            }
-        }
-        let findings = groups.into_iter().map(|((setting, old, new), (hosts, rails))| {
-            let message =
-                format!("{setting} changed from {old} to {new} between two snapshots of one name");
-            Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
-                .values(Some(new), "the later snapshot", old)
-                .fix(
-                    "if a reboot did it, make the setting last with `rocemark render systemd`; \
-                     if these are different nodes, use `snapshot --name`",
-                )
-        });
-        findings.collect()
-    }
-}
-
-fn hosts_by_number<'a>(
-    latest: &[(&'a str, &Node)],
-    len: usize,
-    numbers: impl Fn(&Node) -> &Vec<u32>,
-) -> Vec<Vec<&'a str>> {
-    let mut hosts: Vec<Vec<&str>> = vec![Vec::new(); len];
-    for (host, node) in latest {
-        for &number in numbers(node) {
-            let hosts = &mut hosts[number as usize];
-            hosts.extend((hosts.last() != Some(host)).then_some(host));
-        }
-    }
-    hosts
-}
-
-fn subject(hosts: &[&str], rails: &[&str]) -> String {
-    format!("{}: {}", some_of(hosts, 5), some_of(rails, 4))
 }
 
 /// What could not be read is no fact, and differs from nothing.

@@ -1,21 +1,35 @@
 //! Lints OpenShift MachineConfigs and their pools, as one set.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Finding, Status, condense, script};
-use crate::config::manifest::{BadSource, Document, decode_source, salvage_source};
+use super::{Condensed, Finding, Status, script};
+use crate::allowance::Allowance;
+use crate::config::manifest::{
+    BadSource, Document, MAX_EMBEDDED_BYTES, decode_source, salvage_source,
+};
 use crate::policy::Policy;
-use crate::text::count;
+use crate::text::{count, printable};
 
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 pub const IGNITION_VERSIONS: [&str; 6] = ["3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"];
 /// Every cluster has these pools.
 const BUILT_IN_ROLES: [&str; 3] = ["master", "worker", "arbiter"];
+/// MachineConfigs and pools: each of the one is compared with each of the other.
+const MAX_OBJECTS: usize = 8192;
+/// Of a name, role or path, which every finding about it repeats.
+const MAX_NAME_BYTES: usize = 4096;
+/// Of the files inside all manifests. Only one is in memory at a time, so this limits time.
+const MAX_UNPACKED_BYTES: usize = 256 << 20;
+/// Of the paths of those files, which are all kept.
+const MAX_PATH_BYTES: usize = 32 << 20;
+const FEWER: &str = "check fewer at a time";
 
 /// There is no finding at all only if there is nothing to check.
-pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
+pub fn check(documents: &[Document], policy: &Policy) -> Result<Vec<Finding>> {
     let of_kind = |kind: &'static str| {
         documents
             .iter()
@@ -23,13 +37,12 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
             .filter(move |value| value["kind"] == kind)
     };
     let pools: Vec<&Value> = of_kind("MachineConfigPool").collect();
-    let mut lint = Lint {
-        policy,
-        findings: Vec::new(),
-        paths: BTreeMap::new(),
-        lossless: None,
-        sets_tos: false,
-    };
+    let mut configs: Vec<&Value> = of_kind("MachineConfig").collect();
+    ensure!(
+        configs.len() + pools.len() <= MAX_OBJECTS,
+        "there are more than the limit of {MAX_OBJECTS} MachineConfigs and pools: {FEWER}"
+    );
+    let mut lint = Lint::new(policy);
     for document in documents {
         if let Err(why) = &document.content {
             lint.findings.push(
@@ -43,12 +56,14 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
             );
         }
     }
-    let mut configs: Vec<&Value> = of_kind("MachineConfig").collect();
     // The operator merges them in this order, and the last one wins.
     configs.sort_by_key(|config| name(config));
     for config in &configs {
+        require_short(name(config))?;
+        require_short(role_of(config).unwrap_or_default())?;
         lint.findings.extend(role(config, &pools));
-        lint.config(config);
+        lint.config(config)
+            .with_context(|| format!("MachineConfig {}", printable(name(config))))?;
     }
     if let Some(subject) = lint.lossless.filter(|_| !lint.sets_tos) {
         let message = format!(
@@ -64,7 +79,7 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
             ),
         ));
     }
-    if lint.findings.is_empty() && configs.len() + pools.len() > 0 {
+    if lint.findings.statuses().next().is_none() && configs.len() + pools.len() > 0 {
         let message = format!(
             "no fault found in {} and {}",
             count(configs.len(), "MachineConfig"),
@@ -75,7 +90,16 @@ pub fn check(documents: &[Document], policy: &Policy) -> Vec<Finding> {
         lint.findings
             .push(Finding::new("manifest", Status::Pass, "manifests", message).cause(scope));
     }
-    condense(lint.findings)
+    Ok(lint.findings.finish())
+}
+
+fn require_short(name: &str) -> Result<()> {
+    ensure!(
+        name.len() <= MAX_NAME_BYTES,
+        "a name or path is longer than the limit of {MAX_NAME_BYTES} bytes: shorten {:?}...",
+        &name[..name.floor_char_boundary(40)]
+    );
+    Ok(())
 }
 
 fn name(config: &Value) -> &str {
@@ -139,17 +163,38 @@ fn selects(selector: &Value, labels: &Value) -> bool {
 
 struct Lint<'a> {
     policy: &'a Policy,
-    findings: Vec<Finding>,
-    /// For each path, the latest writer of each role, and what it writes.
-    paths: BTreeMap<(String, Option<&'a str>), (&'a str, String)>,
+    findings: Condensed,
+    /// For each path, the latest writer of each role, and a hash of what it writes.
+    paths: BTreeMap<(String, Option<&'a str>), (&'a str, u64)>,
+    hasher: RandomState,
+    path_allowance: Allowance,
+    content_allowance: Allowance,
     lossless: Option<String>,
     sets_tos: bool,
 }
 
 impl<'a> Lint<'a> {
-    fn config(&mut self, config: &'a Value) {
+    fn new(policy: &'a Policy) -> Self {
+        Self {
+            policy,
+            findings: Condensed::default(),
+            paths: BTreeMap::new(),
+            hasher: RandomState::new(),
+            path_allowance: Allowance::new(MAX_PATH_BYTES, "the paths so far", FEWER),
+            content_allowance: Allowance::new(
+                MAX_UNPACKED_BYTES,
+                "the unpacked files so far",
+                FEWER,
+            ),
+            lossless: None,
+            sets_tos: false,
+        }
+    }
+
+    fn config(&mut self, config: &'a Value) -> Result<()> {
         let ignition = &config["spec"]["config"];
         let version = &ignition["ignition"]["version"];
+        require_short(&version.to_string())?;
         if !ignition.is_null()
             && !version
                 .as_str()
@@ -168,13 +213,16 @@ impl<'a> Lint<'a> {
         }
         for file in items(&ignition["storage"]["files"]) {
             let path = file["path"].as_str().unwrap_or_default();
-            let content = file["contents"]["source"]
-                .as_str()
-                .map(|source| self.decode(source, &format!("{}: {path}", name(config))));
-            self.file(config, path.into(), content.unwrap_or_default());
+            require_short(path)?;
+            let content = match file["contents"]["source"].as_str() {
+                Some(source) => self.decode(source, name(config), path)?,
+                None => String::new(),
+            };
+            self.file(config, path.into(), &content)?;
         }
         for unit in items(&ignition["systemd"]["units"]) {
             let path = format!("/etc/systemd/system/{}", unit["name"].as_str().unwrap_or_default());
+            require_short(&path)?;
             let is_oneshot = unit["contents"]
                 .as_str()
                 .is_some_and(|unit| unit.contains("Type=oneshot") && unit.contains("WantedBy="));
@@ -192,15 +240,31 @@ impl<'a> Lint<'a> {
             });
             for (path, holder) in dropins.chain([(path.clone(), unit)]) {
                 if let Some(content) = holder["contents"].as_str() {
-                    self.file(config, path, content.into());
+                    require_short(&path)?;
+                    self.file(config, path, content)?;
                 }
             }
         }
+        Ok(())
     }
 
-    fn decode(&mut self, source: &str, subject: &str) -> String {
+    fn decode(&mut self, source: &str, config: &str, path: &str) -> Result<String> {
+        let subject = format!("{config}: {path}");
         let (id, status, message) = match decode_source(source) {
-            Ok(content) => return content,
+            Ok(content) => return Ok(content),
+            Err(BadSource::TooLarge) => bail!(
+                "{} is larger than the limit of {} MiB for a file inside a manifest: check the \
+                 manifests without it",
+                printable(path),
+                MAX_EMBEDDED_BYTES >> 20
+            ),
+            Err(BadSource::Damaged(unpacked)) => {
+                self.content_allowance.spend(unpacked)?;
+                let message = "its compressed content cannot be unpacked, so it was not searched";
+                let finding = Finding::new("data-url", Status::Unknown, subject, message);
+                self.findings.push(finding.fix("compress it again with gzip"));
+                return Ok(String::new());
+            }
             Err(BadSource::Remote) => (
                 "data-url",
                 Status::Fail,
@@ -222,13 +286,17 @@ impl<'a> Lint<'a> {
             Finding::new(id, status, subject, message)
                 .fix("write it as data:text/plain;charset=utf-8;base64,$(base64 -w0 FILE)"),
         );
-        salvage_source(source)
+        Ok(salvage_source(source))
     }
 
-    fn file(&mut self, config: &'a Value, path: String, content: String) {
-        let (name, role) = (name(config), role_of(config));
-        let review = script::review(&content, &format!("{name}: {path}"), self.policy);
-        self.findings.extend(review.findings);
+    fn file(&mut self, config: &'a Value, path: String, content: &str) -> Result<()> {
+        self.path_allowance.spend(path.len())?;
+        self.content_allowance.spend(content.len())?;
+        let name = name(config);
+        let role = role_of(config);
+        let hash = self.hasher.hash_one(content);
+        let subject = format!("{name}: {path}");
+        let review = script::review(content, &subject, self.policy, &mut self.findings);
         self.sets_tos |= review.sets_tos;
         self.lossless = self.lossless.take().or(review.sets_pfc.then(|| name.into()));
 
@@ -242,7 +310,7 @@ impl<'a> Lint<'a> {
             self.paths.range((path.clone(), None)..).take_while(|((other, _), _)| *other == path);
         let rival = writers
             .filter(|((_, other), (writer, written))| {
-                shares_nodes(*other) && (*writer == name || *written != content)
+                shares_nodes(*other) && (*writer == name || *written != hash)
             })
             .last();
         if let Some((_, (writer, _))) = rival {
@@ -257,6 +325,7 @@ impl<'a> Lint<'a> {
             );
             self.findings.push(finding.fix("keep the file in one MachineConfig"));
         }
-        self.paths.insert((path, role), (name, content));
+        self.paths.insert((path, role), (name, hash));
+        Ok(())
     }
 }

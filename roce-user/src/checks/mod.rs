@@ -12,4 +12,5 @@ mod script;
 pub mod switch;
 pub mod traffic;
 
+use finding::Condensed;
 pub use finding::{Finding, Status, any_fail, condense};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Finding, Status};
+use super::{Condensed, Finding, Status};
 use crate::policy::dscp::parse_integer;
 use crate::policy::{Policy, Tos, priority_list};
 
@@ -15,10 +15,13 @@ const SETS_TOS: [&str; 6] = [
     "rocemark exec",
 ];
 const SETS_QOS: [&str; 3] = ["mlnx_qos", "dcb ", "ecn/roce_"];
+/// Each use of a variable repeats its value, so a longer one is taken to be out of sight.
+const MAX_VARIABLE_BYTES: usize = 256;
+const PRIORITIES: usize = 8;
 
+/// What a script sets.
 #[derive(Default)]
 pub struct Review {
-    pub findings: Vec<Finding>,
     pub sets_pfc: bool,
     pub sets_tos: bool,
 }
@@ -26,7 +29,8 @@ pub struct Review {
 /// A finding's id, status, message and fix.
 type Fault = (&'static str, Status, String, String);
 
-pub fn review(script: &str, subject: &str, policy: &Policy) -> Review {
+/// Adds the script's faults to `findings`.
+pub fn review(script: &str, subject: &str, policy: &Policy, findings: &mut Condensed) -> Review {
     let mut review = Review::default();
     let script = script.replace("\\\n", " ");
     let mut variables = HashMap::new();
@@ -45,12 +49,15 @@ pub fn review(script: &str, subject: &str, policy: &Policy) -> Review {
         if let [name, value] | [_, name, value] = command.words[..]
             && text.contains(&format!("{name}="))
         {
-            variables.insert(name, value);
+            if value.len() <= MAX_VARIABLE_BYTES {
+                variables.insert(name, value);
+            } else {
+                variables.remove(name);
+            }
         }
         let quoted: String = text.chars().take(120).collect();
         for (id, status, message, fix) in command.faults() {
-            review
-                .findings
+            findings
                 .push(Finding::new(id, status, subject, format!("{message}: `{quoted}`")).fix(fix));
         }
         review.sets_pfc |= command.pfc().is_some();
@@ -71,6 +78,7 @@ impl Command<'_> {
         [
             Self::ecn_option,
             Self::hidden_errors,
+            Self::long_pfc_list,
             Self::wrong_pfc,
             Self::wrong_tos,
             Self::wrong_trust,
@@ -101,10 +109,33 @@ impl Command<'_> {
                 Some(bits | 1 << (priority.parse::<u8>().ok()? & 7))
             }));
         }
-        let list = self.after(&["--pfc", "-f"]).filter(|_| self.is_mlnx_qos())?;
-        Some(list.split(',').take(8).enumerate().try_fold(0, |bits, (priority, flag)| {
+        let flags = self.pfc_list()?.split(',');
+        if flags.clone().count() > PRIORITIES {
+            return Some(None);
+        }
+        Some(flags.enumerate().try_fold(0, |bits, (priority, flag)| {
             Some(bits | u8::from(flag.parse::<u8>().ok()? != 0) << priority)
         }))
+    }
+
+    fn pfc_list(&self) -> Option<&str> {
+        if self.is_mlnx_qos() { self.after(&["--pfc", "-f"]) } else { None }
+    }
+
+    fn long_pfc_list(&self) -> Option<Fault> {
+        let entries = self.pfc_list()?.split(',').count();
+        if entries <= PRIORITIES {
+            return None;
+        }
+        let message = format!("the PFC list has {entries} entries for {PRIORITIES} priorities");
+        Some(("pfc-bitmap", Status::Fail, message, self.pfc_list_fix()))
+    }
+
+    fn pfc_list_fix(&self) -> String {
+        let wanted = self.policy.host.pfc;
+        let flags: Vec<String> =
+            (0..PRIORITIES).map(|priority| (wanted >> priority & 1).to_string()).collect();
+        format!("the list starts at priority 0: --pfc {}", flags.join(","))
     }
 
     fn ecn_option(&self) -> Option<Fault> {
@@ -158,9 +189,7 @@ impl Command<'_> {
             priority_list(wanted)
         );
         let fix = if self.is_mlnx_qos() {
-            let flags: Vec<String> =
-                (0..8).map(|priority| (wanted >> priority & 1).to_string()).collect();
-            format!("the list starts at priority 0: --pfc {}", flags.join(","))
+            self.pfc_list_fix()
         } else {
             format!("turn on {} and no other", priority_list(wanted))
         };
@@ -192,6 +221,7 @@ impl Command<'_> {
         let found = self
             .after(&["--trust"])
             .filter(|found| self.is_mlnx_qos() && *found != wanted && !found.starts_with('$'))?;
+        let found = &found[..found.floor_char_boundary(MAX_VARIABLE_BYTES)];
         let message = format!("the NIC is told to trust {found}, and the policy says {wanted}");
         Some(("trust", Status::Fail, message, format!("--trust {wanted}")))
     }

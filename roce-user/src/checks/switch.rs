@@ -2,15 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anyhow::{Result, ensure};
+
 use super::{Finding, Status};
 use crate::config::sonic::{Sonic, numbers};
 use crate::policy::{Dscp, Policy};
 use crate::text::{natural, some_of};
 
 const MERGE: &str = "`rocemark render sonic --port PORT` writes the tables to merge";
+const MAX_FINDINGS: usize = 8192;
 
 /// Ports with the same result share one finding.
-pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Vec<Finding> {
+pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Result<Vec<Finding>> {
     let mut groups: Vec<(Finding, Vec<&str>)> = Vec::new();
     let mut positions: HashMap<(&str, String), usize> = HashMap::new();
     for &port in ports {
@@ -23,11 +26,13 @@ pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Vec<Finding> {
             }
             groups[at].1.push(port);
         }
+        ensure!(
+            groups.len() <= MAX_FINDINGS,
+            "its ports differ in more than the limit of {MAX_FINDINGS} ways: choose some with --port"
+        );
     }
-    groups
-        .into_iter()
-        .map(|(finding, ports)| Finding { subject: some_of(ports, 3), ..finding })
-        .collect()
+    let groups = groups.into_iter();
+    Ok(groups.map(|(finding, ports)| Finding { subject: some_of(ports, 3), ..finding }).collect())
 }
 
 pub fn ports_without_qos(sonic: &Sonic) -> Option<Finding> {

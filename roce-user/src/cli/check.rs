@@ -1,7 +1,8 @@
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::arguments::Excluding;
 use super::{Common, judged, snapshot};
@@ -143,8 +144,11 @@ fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding
         );
     }
     ports.retain(|port| wanted.is_empty() || wanted.iter().any(|name| is_named(port, name)));
+    if ports.is_empty() {
+        ports.push(GLOBAL);
+    }
     let mut findings =
-        checks::switch::check(&sonic, if ports.is_empty() { &[GLOBAL] } else { &ports }, policy);
+        checks::switch::check(&sonic, &ports, policy).with_context(|| printable_path(file))?;
     findings.extend(checks::switch::ports_without_qos(&sonic).filter(|_| wanted.is_empty()));
     Ok(findings)
 }
@@ -152,21 +156,22 @@ fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding
 fn fleet(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
     let mut fleet = Fleet::new(policy);
     for file in files {
-        match Snapshot::load(file) {
-            Ok(snapshot) => fleet.add(&printable_path(file), &snapshot),
+        let name = printable_path(file);
+        let added = match Snapshot::load(file) {
+            Ok(snapshot) => fleet.add(&name, &snapshot),
             Err(error) if files.len() == 1 && !file.exists() => return Err(error),
-            Err(error) => fleet.add_damaged(&printable_path(file), format!("{error:#}")),
-        }
+            Err(error) => {
+                fleet.add_damaged(&name, format!("{error:#}"));
+                Ok(())
+            }
+        };
+        added.context(name)?;
     }
-    Ok(fleet.findings())
+    fleet.findings()
 }
 
 fn manifests(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
-    let mut documents = Vec::new();
-    for file in files {
-        documents.extend(manifest::load(file)?);
-    }
-    let findings = checks::manifest::check(&documents, policy);
+    let findings = checks::manifest::check(&manifest::load(files)?, policy)?;
     ensure!(
         !findings.is_empty(),
         "there is no MachineConfig or MachineConfigPool in {}: give OpenShift manifests",
@@ -180,14 +185,13 @@ fn fold_passes(findings: &[Finding]) -> Vec<Finding> {
     let (passes, rest): (Vec<_>, Vec<_>) =
         findings.iter().partition(|finding| finding.status == Status::Pass);
     let mut kinds: Vec<Vec<&Finding>> = Vec::new();
+    let mut first_of_kind = HashMap::new();
     for pass in passes {
-        let is_alike = |kind: &&mut Vec<&Finding>| {
-            (kind[0].id, &kind[0].found, &kind[0].cause) == (pass.id, &pass.found, &pass.cause)
-                && kind[0].subject != pass.subject
-        };
-        match kinds.iter_mut().find(is_alike) {
-            Some(kind) => kind.push(pass),
-            None => kinds.push(vec![pass]),
+        let first =
+            *first_of_kind.entry((pass.id, &pass.found, &pass.cause)).or_insert(kinds.len());
+        match kinds.get_mut(first) {
+            Some(kind) if kind[0].subject != pass.subject => kind.push(pass),
+            _ => kinds.push(vec![pass]),
         }
     }
     let folded = kinds.into_iter().map(|kind| Finding {
@@ -201,21 +205,36 @@ fn fold_passes(findings: &[Finding]) -> Vec<Finding> {
 fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
-        let Ok(entries) = path.read_dir() else {
+        if path.is_dir() {
+            files.extend(files_in(&path)?);
+        } else {
             files.push(path);
-            continue;
-        };
-        let is_visible =
-            |entry: &std::fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let mut inside: Vec<PathBuf> = entries
-            .flatten()
-            .filter(is_visible)
-            .map(|entry| entry.path())
-            .filter(|file| file.is_file())
-            .collect();
-        ensure!(!inside.is_empty(), "there is no file in {}", printable_path(&path));
-        inside.sort();
-        files.extend(inside);
+        }
     }
+    Ok(files)
+}
+
+/// The files in a directory, without hidden ones and without looking into its subdirectories.
+fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
+    let name = printable_path(directory);
+    let mut files = Vec::new();
+    for entry in directory.read_dir().with_context(|| format!("cannot list {name}"))? {
+        let entry = entry.with_context(|| format!("cannot list {name}"))?;
+        if entry.file_name().as_encoded_bytes().starts_with(b".") {
+            continue;
+        }
+        let path = entry.path();
+        match path.metadata() {
+            Ok(found) if found.is_dir() => {}
+            // Opening a FIFO would wait for a writer.
+            Ok(found) if !found.is_file() => {
+                log::warn!("{} is not a regular file, and is left out", printable_path(&path));
+            }
+            // A dangling link stays in, so that its reader reports it.
+            _ => files.push(path),
+        }
+    }
+    ensure!(!files.is_empty(), "there is no file in {name}");
+    files.sort();
     Ok(files)
 }

@@ -1,4 +1,5 @@
 //! Other systems' configuration files.
 
+mod json;
 pub mod manifest;
 pub mod sonic;

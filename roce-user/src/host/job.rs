@@ -1,13 +1,12 @@
 //! The settings that a job's libraries will read: its environment and their configuration files.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Root;
-use crate::text::{self, printable};
+use crate::text::printable;
 
 /// Linux starts no program with more than 6 MiB of arguments and environment.
 const MAX_ENVIRONMENT_BYTES: u64 = 6 << 20;
@@ -35,7 +34,7 @@ impl Job {
     pub fn here(root: &Root) -> Result<Self> {
         let environment = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        Self::new(environment, |file| read_settings(root, file))
+        Self::new(environment, |file| root.settings(file))
     }
 
     /// The job that runs as process `pid`.
@@ -55,7 +54,7 @@ impl Job {
         // A container has files of its own.
         let own_root = format!("/proc/{pid}/root");
         let own_root = if root.exists(&own_root) { own_root.as_str() } else { "" };
-        Self::new(pairs, |file| read_settings(root, &format!("{own_root}{file}")))
+        Self::new(pairs, |file| root.settings(&format!("{own_root}{file}")))
     }
 
     /// `read` gives the text of a configuration file, if there is one.
@@ -138,15 +137,4 @@ pub fn nccl_files(variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
     let mut files = Vec::from_iter(variable("NCCL_CONF_FILE").or(in_home));
     files.push("/etc/nccl.conf".into());
     files
-}
-
-/// A library's configuration file. Like the libraries, this passes over one that it cannot open.
-pub fn read_settings(root: &Root, file: &str) -> Result<Option<String>> {
-    match root.bytes(file) {
-        Ok(bytes) => Ok(Some(text::decode(&bytes))),
-        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
-            bail!("cannot read {}: {error}: is it the right file?", printable(file))
-        }
-        Err(_) => Ok(None),
-    }
 }

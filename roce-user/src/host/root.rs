@@ -65,6 +65,21 @@ impl Root {
         Some(text::decode(&self.bytes(path).ok()?).trim().into())
     }
 
+    /// A configuration file. Like the programs that read these, it passes over one that it cannot
+    /// open; but one that is too large for us would still count for them, and is an error.
+    pub fn settings(&self, path: &str) -> Result<Option<String>> {
+        match self.bytes(path) {
+            Ok(bytes) => Ok(Some(text::decode(&bytes))),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                anyhow::bail!(
+                    "cannot read {}: {error}: is it the right file?",
+                    text::printable(path)
+                )
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
     pub fn number<T: FromStr>(&self, path: &str) -> Option<T> {
         self.text(path)?.parse().ok()
     }

@@ -2,13 +2,17 @@
 //!
 //! `None` always means "could not be read", never "off" or zero.
 
+mod limits;
+
 use std::collections::BTreeMap;
+use std::io::{Cursor, Write};
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
+use self::limits::{MAX_CLASS_RULES, MAX_LINKS, MAX_PORTS, at_most};
 use super::Raw;
 use crate::flows::{Application, Ets, Pfc};
 use crate::policy::{Dscp, Tos, Trust};
@@ -29,6 +33,7 @@ pub struct Snapshot {
     pub tcp: Tcp,
     /// Whether RDMA devices can be moved into network namespaces, out of the host's sight.
     pub exclusive_namespaces: Option<bool>,
+    #[serde(deserialize_with = "at_most::<MAX_PORTS, _, _>")]
     pub ports: Vec<Port>,
 }
 
@@ -68,6 +73,7 @@ pub struct Port {
     pub mtu: Option<u32>,
     pub is_bond: bool,
     /// The netdev itself, or the members of its bond.
+    #[serde(deserialize_with = "at_most::<MAX_LINKS, _, _>")]
     pub links: Vec<Netdev>,
     pub vlans: Option<Vec<Vlan>>,
     pub gids: Option<Vec<Gid>>,
@@ -132,41 +138,58 @@ pub struct Gid {
 pub struct ForcedClass {
     pub tos: Option<Tos>,
     /// Rules by address, which the global value beats.
+    #[serde(deserialize_with = "at_most::<MAX_CLASS_RULES, _, _>")]
     pub rules: Vec<String>,
 }
 
 impl Snapshot {
     pub const VERSION: u32 = 1;
 
+    /// Reads a stored snapshot of this format or an earlier one.
     pub fn load(path: &Path) -> Result<Self> {
-        let name = text::printable_path(path);
-        let text = text::read(path, MAX_BYTES)?;
-        let snapshot = serde_json::from_str::<Self>(&text);
         #[derive(Deserialize)]
         struct Head {
             version: u32,
         }
+        let name = text::printable_path(path);
+        let text = text::read(path, MAX_BYTES)?;
+        let snapshot = serde_json::from_str::<Self>(&text).map_err(|error| briefly(&error));
         // A later format may not even parse, and its version is the better message.
-        let version = snapshot
-            .as_ref()
-            .map(|snapshot| snapshot.version)
-            .or_else(|_| serde_json::from_str(&text).map(|head: Head| head.version));
+        let version = match &snapshot {
+            Ok(snapshot) => Some(snapshot.version),
+            Err(_) => serde_json::from_str(&text).ok().map(|head: Head| head.version),
+        };
         match version {
-            Ok(0) => bail!("{name} is not a snapshot: make one with `rocemark snapshot`"),
-            Ok(version) if version > Self::VERSION => {
-                bail!(
-                    "{name} has snapshot format {version}, and this rocemark knows {}: upgrade it",
-                    Self::VERSION
-                )
-            }
-            _ => snapshot.with_context(|| {
-                format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")
-            }),
+            Some(0) => bail!("{name} is not a snapshot: make one with `rocemark snapshot`"),
+            Some(version) if version > Self::VERSION => bail!(
+                "{name} has snapshot format {version}, and this rocemark knows {}: upgrade it",
+                Self::VERSION
+            ),
+            _ => {}
         }
+        let snapshot = snapshot.with_context(|| {
+            format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")
+        })?;
+        limits::require_checkable(&snapshot).context(name)?;
+        Ok(snapshot)
     }
 
     pub fn roce_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| port.is_roce())
+    }
+}
+
+/// serde quotes a string of the wrong type in full, however long it is.
+fn briefly(error: &serde_json::Error) -> Error {
+    let mut start = [0; 300];
+    let mut buffer = Cursor::new(&mut start[..]);
+    let is_whole = write!(buffer, "{error}").is_ok();
+    let length = buffer.position() as usize;
+    let start = String::from_utf8_lossy(&start[..length]);
+    if is_whole {
+        anyhow!("{start}")
+    } else {
+        anyhow!("{start}... at line {} column {}", error.line(), error.column())
     }
 }
 

@@ -72,9 +72,9 @@ fn sysctls_at_boot(root: &Root) -> Option<BTreeMap<String, (u8, String)>> {
     }
     let mut values = BTreeMap::new();
     for file in files.into_values().chain(["/etc/sysctl.conf".into()]) {
-        for (key, value) in
-            root.text(&file).unwrap_or_default().lines().filter_map(|line| line.split_once('='))
-        {
+        // A file too large to read may set anything.
+        let text = root.settings(&file).ok()?.unwrap_or_default();
+        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
             let key = key.trim().trim_start_matches('-').replace('/', ".");
             let name = key
                 .strip_prefix("net.ipv4.")

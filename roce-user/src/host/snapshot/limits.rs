@@ -1,0 +1,100 @@
+//! What a stored snapshot may hold. Two bytes of JSON can stand for a port, and every finding
+//! repeats its names, so a limit on the file's size does not limit memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use anyhow::{Result, ensure};
+use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
+
+use super::{Port, Snapshot};
+
+pub const MAX_PORTS: usize = 4096;
+/// Of one port.
+pub const MAX_LINKS: usize = 64;
+pub const MAX_CLASS_RULES: usize = 1024;
+const MAX_SETTINGS: usize = 1 << 16;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_SENTENCE_BYTES: usize = 4096;
+
+/// Reads a list, and fails as soon as it is longer than `LIMIT`.
+pub fn at_most<'de, const LIMIT: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    deserializer.deserialize_seq(List { limit: LIMIT, item: PhantomData })
+}
+
+struct List<T> {
+    limit: usize,
+    item: PhantomData<T>,
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a sequence")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element()? {
+            if items.len() == self.limit {
+                let why = format!("a list is longer than its limit of {}", self.limit);
+                return Err(A::Error::custom(why));
+            }
+            items.push(item);
+        }
+        Ok(items)
+    }
+}
+
+/// Refuses a snapshot whose findings would be too many or too long.
+pub fn require_checkable(snapshot: &Snapshot) -> Result<()> {
+    let settings: usize = snapshot.ports.iter().map(settings).sum();
+    ensure!(
+        settings <= MAX_SETTINGS,
+        "it has more than the limit of {MAX_SETTINGS} settings to judge: leave devices out with \
+         `rocemark snapshot --exclude`"
+    );
+    let kernel = &snapshot.kernel;
+    let host_names = snapshot.host.iter().chain(&kernel.release);
+    require_short(host_names.chain(snapshot.ports.iter().flat_map(names)), MAX_NAME_BYTES)?;
+    let boot_files = snapshot.tcp.at_boot.iter().flatten().map(|(_, (_, file))| file);
+    require_short(boot_files.chain(&kernel.refusal), MAX_SENTENCE_BYTES)
+}
+
+/// An upper bound on what `check host` says about a port. It judges each VLAN on each link.
+fn settings(port: &Port) -> usize {
+    const OF_PORT: usize = 6;
+    const OF_LINK: usize = 12;
+    let vlans = port.vlans.as_ref().map_or(0, Vec::len);
+    let tables = port.links.iter().filter_map(|link| link.dcb.as_ref());
+    let advertised: usize = tables.map(|dcb| dcb.peer_applications.len()).sum();
+    OF_PORT + port.links.len() * (OF_LINK + vlans) + advertised
+}
+
+/// The texts of a port that findings repeat.
+fn names(port: &Port) -> Vec<&String> {
+    let mut names = vec![&port.device];
+    let optional = [&port.state, &port.rate, &port.firmware, &port.pf, &port.netdev];
+    names.extend(optional.into_iter().flatten());
+    for link in &port.links {
+        names.push(&link.name);
+        names.extend(link.cnp_files.iter().flatten());
+    }
+    names.extend(port.vlans.iter().flatten().map(|vlan| &vlan.name));
+    names.extend(port.forced_class.iter().flat_map(|class| &class.rules));
+    names
+}
+
+fn require_short<'a>(texts: impl Iterator<Item = &'a String>, limit: usize) -> Result<()> {
+    for text in texts {
+        ensure!(
+            text.len() <= limit,
+            "it has a name longer than the limit of {limit} bytes: shorten {:?}...",
+            &text[..text.floor_char_boundary(40)]
+        );
+    }
+    Ok(())
+}
