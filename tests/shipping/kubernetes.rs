@@ -210,6 +210,7 @@ fn the_pod_does_nothing_that_containerds_apparmor_profile_denies() {
         assert_eq!(command::get("10.0.0.100:9479", "/metrics").unwrap().0, 200);
         terminate(running).ok();
     }
+    Ran::of(&mut in_pod(&lab, &chart_pod(""), &json!(["rocemark", "status"]), &tracer)).ok();
     let remover = chart_pod("--set detach=true");
     let probe = &remover["containers"][0]["readinessProbe"]["exec"]["command"];
     Ran::of(&mut in_pod(&lab, &remover, probe, &tracer)).exits(1);

@@ -269,12 +269,13 @@ fn wide_node(host: usize, time: usize, value: impl Fn(usize) -> String) -> Strin
 #[test]
 fn a_fleet_in_which_everything_differs_is_judged_or_refused() {
     let node = |host| wide_node(host, 0, |rail| format!("{host}-{rail}"));
-    check_files("fleet", 90, node).ok().records().assert_finding(
+    check_files("fleet", 85, node).ok().records().assert_finding(
         "odd-node",
         "warn",
         &["more like"],
     );
-    check_files("fleet", 120, node).refused(&["input", "256 MiB", "fewer"]);
+    check_files("fleet", 100, node).refused(&["256 MiB", "fewer"]);
+    check_files("fleet", 200, node).refused(&["input", "256 MiB", "fewer"]);
 
     let history = |time| wide_node(0, time, |rail| format!("{time}-{rail}"));
     check_files("fleet", 40, history).ok().records().assert_finding(
@@ -282,7 +283,26 @@ fn a_fleet_in_which_everything_differs_is_judged_or_refused() {
         "warn",
         &["more like"],
     );
-    check_files("fleet", 70, history).refused(&["256 MiB", "fewer"]);
+    check_files("fleet", 80, history).refused(&["256 MiB", "fewer"]);
+}
+
+#[test]
+fn a_large_fleet_whose_devices_were_all_renamed_is_judged() {
+    let mut node = snapshot("HOST", 8);
+    for port in node["ports"].as_array_mut().unwrap() {
+        port["counters"] = json!({});
+        port["rate"] = json!("400 Gb/sec (4X NDR)");
+    }
+    let node = node.to_string();
+    let file = |number: usize| {
+        let named = node.replace("HOST", &format!("node{}", number / 2));
+        named.replace("mlx5_", &format!("rocex{number:012x}_"))
+    };
+    check_files("fleet", 10_000, file).ok().records().assert_finding(
+        "changed",
+        "warn",
+        &["4995 more"],
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::text::count;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 // About what these take in memory until the comparison ends, without their texts.
 const NODE_BYTES: usize = 512;
-const FACT_BYTES: usize = 384;
+const FACT_BYTES: usize = 224;
 const FAULT_BYTES: usize = 1024;
 /// A node's number for a fact or fault, and the way back.
 const REFERENCE_BYTES: usize = 12;
@@ -30,9 +30,9 @@ const FIRMWARE: &str = "the firmware";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Fact {
     /// A port, or a member of its bond. The same name on every node is one rail.
-    rail: String,
+    rail: Rc<str>,
     setting: &'static str,
-    value: String,
+    value: Box<str>,
 }
 
 /// A finding's id, subject, and the values found and wanted.
@@ -105,7 +105,7 @@ impl<'a> Fleet<'a> {
         if let Some(number) = self.fact_numbers.get(&fact) {
             return Ok(*number);
         }
-        self.allowance.spend(FACT_BYTES + fact.rail.capacity() + fact.value.capacity())?;
+        self.allowance.spend(FACT_BYTES + fact.rail.len() + fact.value.len())?;
         let number = self.facts.len() as u32;
         let fact = Rc::new(fact);
         self.facts.push(fact.clone());
@@ -136,7 +136,7 @@ impl<'a> Fleet<'a> {
         );
     }
 
-    /// Compares the nodes. Fails if they have changed in too many ways.
+    /// Compares the nodes. Fails if they differ in too many ways.
     pub fn findings(mut self) -> Result<Vec<Finding>> {
         // The comparison needs the room.
         self.fact_numbers = HashMap::new();
@@ -147,7 +147,7 @@ impl<'a> Fleet<'a> {
         let latest = Latest::of(&self.nodes);
         let mut findings = Condensed::default();
         findings.extend(against_policy(&self.faults, &latest));
-        findings.extend(against_majority(&self.facts, &latest));
+        findings.extend(against_majority(&self.facts, &latest, &mut self.allowance)?);
         findings.extend(changes(&self.facts, &self.nodes, &mut self.allowance)?);
         let mut findings = findings.finish();
         findings.extend(self.damaged.finish());
@@ -178,10 +178,12 @@ impl<'a> Fleet<'a> {
 
 /// What could not be read is no fact, and differs from nothing.
 fn facts(port: &Port) -> Vec<Fact> {
-    let rail =
-        port.pf.as_ref().map_or_else(|| port.name(), |pf| format!("{} (VF of {pf})", port.name()));
-    let fact = |rail: &str, setting, value: Option<String>| {
-        Some(Fact { rail: rail.into(), setting, value: value? })
+    let rail: Rc<str> = match &port.pf {
+        Some(pf) => format!("{} (VF of {pf})", port.name()).into(),
+        None => port.name().into(),
+    };
+    let fact = |rail: &Rc<str>, setting, value: Option<String>| {
+        Some(Fact { rail: rail.clone(), setting, value: value?.into() })
     };
     let of_port = [
         (PRESENCE, Some("present".into())),
@@ -206,7 +208,8 @@ fn facts(port: &Port) -> Vec<Fact> {
     let mut facts: Vec<Fact> =
         of_port.into_iter().filter_map(|(setting, value)| fact(&rail, setting, value)).collect();
     for link in &port.links {
-        let rail = if port.is_bond { format!("{rail} member {}", link.name) } else { rail.clone() };
+        let rail =
+            if port.is_bond { format!("{rail} member {}", link.name).into() } else { rail.clone() };
         facts.extend(fact(
             &rail,
             "the trusted header",

@@ -13,6 +13,8 @@ use crate::text::{count, natural, some_of};
 
 /// About what it takes in memory to note a host or a rail on which a change was seen.
 const CHANGE_BYTES: usize = 192;
+/// The same for a minority.
+const MINORITY_BYTES: usize = 256;
 
 /// A host's place among all hosts' names in alphabetical order.
 type HostNumber = u32;
@@ -113,8 +115,12 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
 }
 
 /// The nodes that are outnumbered in some setting.
-pub fn against_majority(facts: &[Rc<Fact>], latest: &Latest<'_>) -> impl Iterator<Item = Finding> {
-    minorities(facts, latest).into_iter().map(|(minority, rails)| {
+pub fn against_majority<'a>(
+    facts: &'a [Rc<Fact>],
+    latest: &'a Latest<'a>,
+    allowance: &mut Allowance,
+) -> Result<impl Iterator<Item = Finding> + use<'a>> {
+    Ok(minorities(facts, latest, allowance)?.into_iter().map(|(minority, rails)| {
         let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
         let others = count(followers, "other node");
         let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
@@ -127,17 +133,18 @@ pub fn against_majority(facts: &[Rc<Fact>], latest: &Latest<'_>) -> impl Iterato
         Finding::new("odd-node", Status::Warn, latest.subject(&hosts, &rails), message)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)
-    })
+    }))
 }
 
 /// Each minority, and the rails on which it is one.
 fn minorities<'a>(
     facts: &'a [Rc<Fact>],
     latest: &Latest<'_>,
-) -> BTreeMap<Minority<'a>, Vec<&'a str>> {
+    allowance: &mut Allowance,
+) -> Result<BTreeMap<Minority<'a>, Vec<&'a str>>> {
     let hosts = latest.hosts_by_number(facts.len(), |node| &node.facts);
     let mut held: Vec<_> = facts.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()).collect();
-    let place = |fact: &'a Fact| (fact.setting, fact.rail.as_str());
+    let place = |fact: &'a Fact| (fact.setting, fact.rail.as_ref());
     held.sort_unstable_by_key(|(fact, _)| place(fact));
 
     let mut minorities: BTreeMap<Minority<'_>, Vec<&str>> = BTreeMap::new();
@@ -156,11 +163,12 @@ fn minorities<'a>(
         let usual = camps[0].value;
         let followers = camps[0].hosts.len();
         for camp in camps.into_iter().skip(1) {
+            allowance.spend(MINORITY_BYTES)?;
             let minority = Minority { size: camp.hosts.len(), setting, camp, usual, followers };
             minorities.entry(minority).or_default().push(rail);
         }
     }
-    minorities
+    Ok(minorities)
 }
 
 /// What differs between one snapshot of a node and the next.
@@ -205,7 +213,7 @@ fn differences<'a>(
 ) -> Vec<(&'a str, Change<'a>)> {
     let values = |node: &Node| -> BTreeMap<(&str, &str), &str> {
         let facts = node.facts.iter().map(|&number| &facts[number as usize]);
-        facts.map(|fact| ((fact.rail.as_str(), fact.setting), fact.value.as_str())).collect()
+        facts.map(|fact| ((fact.rail.as_ref(), fact.setting), fact.value.as_ref())).collect()
     };
     let before = values(before);
     let after = values(after);
