@@ -183,6 +183,7 @@ fn the_pod_enforces_through_an_upgrade_and_a_rolling_update_and_can_be_removed()
     });
     let wire = witness.stop();
     assert!(wire.all(json!({"type": "total", "dscp": 0})).is_empty());
+    assert_has(wire.summary(), json!({"roce_packets": sent, "untracked_packets": 0}));
     assert_has(wire.flow(json!({})), json!({"packets": sent, "dscp": 40}));
     assert_eq!(pins_on_the_node(), pins);
     assert_eq!(control_map(), first_control_map);

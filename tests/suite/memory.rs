@@ -269,7 +269,7 @@ fn wide_node(host: usize, time: usize, value: impl Fn(usize) -> String) -> Strin
 #[test]
 fn a_fleet_in_which_everything_differs_is_judged_or_refused() {
     let node = |host| wide_node(host, 0, |rail| format!("{host}-{rail}"));
-    check_files("fleet", 85, node).ok().records().assert_finding(
+    check_files("fleet", 70, node).ok().records().assert_finding(
         "odd-node",
         "warn",
         &["more like"],
