@@ -227,7 +227,8 @@ fn a_snapshot_at_its_limits_is_judged() {
     capped(&format!("rocemark check fleet {file}")).ok();
 
     let rules = format!(r#"{{"forced_class":{{"rules":[{}]}}}}"#, repeated(1000, r#""r""#));
-    check("host", with_ports(&repeated(4000, &rules))).exits(1);
+    check("host", with_ports(&repeated(60, &rules))).exits(1);
+    check("host", with_ports(&repeated(4000, &rules))).refused(&["65536 settings"]);
 }
 
 #[test]

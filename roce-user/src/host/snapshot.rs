@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use self::limits::{MAX_CLASS_RULES, MAX_LINKS, MAX_PORTS, at_most};
+use self::limits::{MAX_CLASS_RULES, MAX_LINKS, at_most};
 use super::Raw;
 use crate::flows::{Application, Ets, Pfc};
 use crate::policy::{Dscp, Tos, Trust};
@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub tcp: Tcp,
     /// Whether RDMA devices can be moved into network namespaces, out of the host's sight.
     pub exclusive_namespaces: Option<bool>,
-    #[serde(deserialize_with = "at_most::<MAX_PORTS, _, _>")]
+    #[serde(deserialize_with = "limits::ports")]
     pub ports: Vec<Port>,
 }
 
@@ -170,7 +170,7 @@ impl Snapshot {
         let snapshot = snapshot.with_context(|| {
             format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")
         })?;
-        limits::require_checkable(&snapshot).context(name)?;
+        limits::require_short_names(&snapshot).context(name)?;
         Ok(snapshot)
     }
 

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
 
 use super::{Port, Snapshot};
 
-pub const MAX_PORTS: usize = 4096;
+const MAX_PORTS: usize = 4096;
 /// Of one port.
 pub const MAX_LINKS: usize = 64;
 pub const MAX_CLASS_RULES: usize = 1024;
@@ -21,42 +21,54 @@ const MAX_SENTENCE_BYTES: usize = 4096;
 pub fn at_most<'de, const LIMIT: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
-    deserializer.deserialize_seq(List { limit: LIMIT, item: PhantomData })
+    deserializer.deserialize_seq(List { limit: LIMIT, admit: |_: &T| Ok(()), item: PhantomData })
 }
 
-struct List<T> {
+/// Reads the ports, and fails as soon as they have too many settings between them.
+pub fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Port>, D::Error> {
+    let mut total = 0;
+    let admit = |port: &Port| {
+        total += settings(port);
+        ensure!(
+            total <= MAX_SETTINGS,
+            "it has more than the limit of {MAX_SETTINGS} settings to judge: leave devices out \
+             with --exclude"
+        );
+        Ok(())
+    };
+    deserializer.deserialize_seq(List { limit: MAX_PORTS, admit, item: PhantomData })
+}
+
+struct List<T, F> {
     limit: usize,
+    /// May refuse an item, and with it the list.
+    admit: F,
     item: PhantomData<T>,
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+impl<'de, T: Deserialize<'de>, F: FnMut(&T) -> Result<()>> Visitor<'de> for List<T, F> {
     type Value = Vec<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a sequence")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = list.next_element()? {
             if items.len() == self.limit {
                 let why = format!("a list is longer than its limit of {}", self.limit);
                 return Err(A::Error::custom(why));
             }
+            (self.admit)(&item).map_err(A::Error::custom)?;
             items.push(item);
         }
         Ok(items)
     }
 }
 
-/// Refuses a snapshot whose findings would be too many or too long.
-pub fn require_checkable(snapshot: &Snapshot) -> Result<()> {
-    let settings: usize = snapshot.ports.iter().map(settings).sum();
-    ensure!(
-        settings <= MAX_SETTINGS,
-        "it has more than the limit of {MAX_SETTINGS} settings to judge: leave devices out with \
-         `rocemark snapshot --exclude`"
-    );
+/// Refuses a snapshot whose findings would be too long.
+pub fn require_short_names(snapshot: &Snapshot) -> Result<()> {
     let kernel = &snapshot.kernel;
     let host_names = snapshot.host.iter().chain(&kernel.release);
     require_short(host_names.chain(snapshot.ports.iter().flat_map(names)), MAX_NAME_BYTES)?;
@@ -71,7 +83,8 @@ fn settings(port: &Port) -> usize {
     let vlans = port.vlans.as_ref().map_or(0, Vec::len);
     let tables = port.links.iter().filter_map(|link| link.dcb.as_ref());
     let advertised: usize = tables.map(|dcb| dcb.peer_applications.len()).sum();
-    OF_PORT + port.links.len() * (OF_LINK + vlans) + advertised
+    let rules = port.forced_class.as_ref().map_or(0, |class| class.rules.len());
+    OF_PORT + rules + port.links.len() * (OF_LINK + vlans) + advertised
 }
 
 /// The texts of a port that findings repeat.
