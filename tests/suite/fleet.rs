@@ -28,10 +28,11 @@ fn a_snapshot_is_judged_elsewhere_as_the_host_is() {
         (&taken["version"], &taken["ports"][0]["counters"]["np_cnp_sent"]),
         (&json!(1), &json!(7))
     );
-    assert_eq!(
-        Records::of(&format!("check host {}", tree.0.write("saved.json", taken.to_string()))).0,
-        tree.run("check host").0
-    );
+    let saved = tree.0.write("saved.json", taken.to_string());
+    let on_the_host = json!(tree.run("check host").0).to_string();
+    // There, a fix also names the tree.
+    let on_the_host = on_the_host.replace(&format!(" --root {}", tree.root()), "");
+    assert_eq!(json!(Records::of(&format!("check host {saved}")).0).to_string(), on_the_host);
 }
 
 #[test]
