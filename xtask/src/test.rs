@@ -89,7 +89,9 @@ fn lint(shell: &Shell) -> Result<()> {
     install_packages(shell, &["eslint", "g++", "node-typescript", "shellcheck"])?;
     ebpf::check_digest(shell)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets --test=* -- -D warnings")
+    cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets -- -D warnings").run()?;
+    // `--all-targets` leaves out the test programs that `cargo test` does not run.
+    cmd!(shell, "cargo clippy --quiet --locked --test guest --test stress --test shipping -- -D warnings")
         .run()?;
     ebpf::lint(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init deploy/package/postinst deploy/package/prerm")

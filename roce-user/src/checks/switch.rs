@@ -9,7 +9,7 @@ use crate::config::sonic::{Sonic, numbers};
 use crate::policy::{Dscp, Policy};
 use crate::text::{natural, some_of};
 
-const MERGE: &str = "`rocemark render sonic --port PORT` writes the tables to merge";
+const MERGE: &str = "`rocemark render sonic --port PORT` writes tables that replace the port's QoS maps, and says what they take away";
 const MAX_FINDINGS: usize = 8192;
 
 /// Ports with the same result share one finding.

@@ -77,6 +77,7 @@ impl Check {
         let mut findings = match self {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
+                excluding.repeat_in_fixes(common);
                 let host = snapshot.map_or_else(
                     || snapshot::take(common, &policy.host.exclude),
                     |file| Snapshot::load(&file),
@@ -106,7 +107,11 @@ impl Check {
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         common.print(|out| {
             match out.format {
-                Format::Csv => out.csv(findings.iter().cloned()),
+                Format::Csv => {
+                    let rows: Vec<_> =
+                        findings.iter().map(|finding| out.pasteable(finding)).collect();
+                    out.csv(rows)
+                }
                 Format::Table if is_host => out.findings(&fold_passes(&findings)),
                 _ => out.findings(&findings),
             }?;
