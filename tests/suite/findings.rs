@@ -67,8 +67,12 @@ fn marking() {
 
 #[test]
 fn congestion() {
-    let senders =
-        |count| file((1..=count).flat_map(|sender| congested(sender, 9, 9, 194)).collect());
+    let senders = |count| {
+        let frames = |sender| (0..).zip(congested(sender, 9, 9, 194));
+        let mut at_once: Vec<(u32, Frame)> = (1..=count).flat_map(frames).collect();
+        at_once.sort_by_key(|(turn, _)| *turn);
+        file(at_once.into_iter().map(|(_, frame)| frame).collect())
+    };
     fires("congestion", "warn", file(congested(1, 5, 5, 194)), file(congested(1, 4, 4, 194)));
     fires("incast", "warn", senders(3), senders(2));
     fires("ce-without-cnp", "warn", file(congested(1, 50, 0, 194)), file(congested(1, 50, 1, 194)));

@@ -13,6 +13,7 @@ mod check_host;
 mod check_job;
 mod check_manifest;
 mod check_switch;
+mod congestion;
 mod daemon;
 mod docs;
 mod exec;

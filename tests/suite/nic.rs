@@ -240,6 +240,30 @@ fn findings_from_changes_and_not_from_old_counts() {
 }
 
 #[test]
+fn calm_does_not_erase_congestion() {
+    let reading = |cnps, packets| [("rp_cnp_handled", cnps), ("port_xmit_packets", packets)];
+    for (cnps, is_congested) in [(50_000, true), (300, false)] {
+        let readings = [reading(0, 0), reading(cnps, 1_000_000), reading(cnps, 900_000_000)];
+        let meter = metered(&readings.each_ref().map(|reading| &reading[..]));
+        let sample = Sample { ports: vec![meter], ..Sample::default() };
+        let findings = check_ports(&sample, &Policy::default());
+        assert_eq!(findings.iter().any(|finding| finding.id == "congestion"), is_congested);
+    }
+}
+
+#[test]
+fn no_findings_names_what_was_not_visible() {
+    let tree = Tree::new("ens1");
+    tree.counters("mlx5_0", &[("rp_cnp_handled", 0), ("out_of_sequence", 0)]);
+    let shown = rocemark(&format!("nic --once --root {}", tree.root())).ok().out;
+    let shown = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        shown.contains("no congestion, no loss. Not visible: pause storm on mlx5_0"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn a_device_may_vanish_between_samples() {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("rp_cnp_handled", 5000), ("out_of_sequence", 0)]);

@@ -91,8 +91,11 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets -- -D warnings").run()?;
     // `--all-targets` leaves out the test programs that `cargo test` does not run.
-    cmd!(shell, "cargo clippy --quiet --locked --test guest --test stress --test shipping -- -D warnings")
-        .run()?;
+    cmd!(
+        shell,
+        "cargo clippy --quiet --locked --test guest --test stress --test shipping -- -D warnings"
+    )
+    .run()?;
     ebpf::lint(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init deploy/package/postinst deploy/package/prerm")
         .run()?;

@@ -76,7 +76,7 @@ impl Analysis {
     pub fn new(policy: &Policy, max_flows: u32, link_speed: Option<u64>) -> Self {
         Self {
             table: Table::new(policy, max_flows as usize),
-            stopwatch: Stopwatch::new(policy.thresholds.burst_window),
+            stopwatch: Stopwatch::new(&policy.thresholds),
             connections: Connections::default(),
             neighbours: Neighbours::default(),
             timeline: Timeline::default(),

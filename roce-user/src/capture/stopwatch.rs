@@ -4,7 +4,6 @@
 //! What was measured against a peer that the final pairing does not confirm is thrown away.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use roce_common::key::FlowKey;
@@ -13,8 +12,10 @@ use roce_common::table::{PSN_MASK, event};
 
 use super::table::Table;
 use crate::flows::{
-    Connections, Counts, Delays, Flow, Mark, Timing, link_directions, pair_queue_pairs,
+    Connections, Counts, Delays, Flow, Marks, Progress, Signal, Timing, link_directions,
+    pair_queue_pairs,
 };
+use crate::policy::Thresholds;
 
 /// Requests that are timed at once in one flow; those beyond are skipped.
 const MAX_OUTSTANDING: usize = 64;
@@ -22,6 +23,8 @@ const MAX_OUTSTANDING: usize = 64;
 const CNP_HOLD_OFF_NS: u64 = 64_000;
 /// A mark that was followed by such a calm will not be answered any more.
 const CALM_NS: u64 = 10_000_000;
+/// A NIC's queues deliver packets a little out of order, but not by this much.
+const CLOCK_STEP_NS: u64 = 10_000_000;
 
 #[derive(Default)]
 struct Watch {
@@ -51,15 +54,19 @@ struct Group {
 
 pub struct Stopwatch {
     window_ns: u64,
+    ce_floor: f64,
+    cnp_floor: f64,
     watches: Vec<Watch>,
     groups: Vec<Group>,
     group_numbers: HashMap<(u32, IpAddr, IpAddr), u32>,
 }
 
 impl Stopwatch {
-    pub fn new(burst_window: Duration) -> Self {
+    pub fn new(thresholds: &Thresholds) -> Self {
         Self {
-            window_ns: burst_window.as_nanos() as u64,
+            window_ns: thresholds.burst_window.as_nanos() as u64,
+            ce_floor: Signal::Ce.floor(thresholds),
+            cnp_floor: Signal::Cnp.floor(thresholds),
             watches: Vec::new(),
             groups: Vec::new(),
             group_numbers: HashMap::default(),
@@ -80,21 +87,29 @@ impl Stopwatch {
             self.start(at, packet.key, now);
         }
         let watch = &mut self.watches[at];
-        watch.timing.last_ns = watch.timing.last_ns.max(now);
+        if now >= watch.timing.last_ns {
+            watch.timing.last_ns = now;
+        } else {
+            watch.went_back(now, self.window_ns);
+        }
         if now >= watch.window_end_ns {
-            watch.peak_bytes = watch.peak_bytes.max(watch.window_bytes);
-            (watch.window_end_ns, watch.window_bytes) = (now.saturating_add(self.window_ns), 0);
+            watch.open_window(now, self.window_ns);
         }
         watch.window_bytes += u64::from(packet.len);
         if packet.ecn() == ecn::CE {
-            watch.marked(Counts::of(&table.entries[at].slot.own).packets(), now);
+            watch.marked(progress(table, at, now), self.ce_floor);
         }
         if packet.class == Class::Tcp {
             return;
         }
         if packet.class == Class::Cnp || opcode::is_response(packet.opcode) {
             if let Some(data) = watch.opposite.or_else(|| self.pair(table, known, at)) {
-                self.watches[data as usize].answered(packet, now);
+                let data = data as usize;
+                let watch = &mut self.watches[data];
+                watch.answered(packet, now);
+                if packet.class == Class::Cnp {
+                    record(&mut watch.timing.cnps, progress(table, data, now), self.cnp_floor);
+                }
             }
         } else if opcode::is_reliable(packet.opcode) {
             watch.requested(packet, table.entries[at].slot.events[event::RETRANSMIT].get(), now);
@@ -161,8 +176,10 @@ impl Stopwatch {
             if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
                 (watch.timing.ce_to_cnp, watch.timing.request_to_ack) =
                     (Delays::default(), Delays::default());
+                watch.timing.cnps = None;
             }
-            let has_clock = watch.timing.last_ns > watch.timing.first_ns;
+            let has_clock =
+                watch.timing.last_ns > watch.timing.first_ns && !watch.timing.has_clock_step;
             let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
             watch.timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
             flow.timing = Some(Box::new(watch.timing));
@@ -170,11 +187,39 @@ impl Stopwatch {
     }
 }
 
+/// How far the table's flow number `at` has come.
+fn progress(table: &Table, at: usize, time_ns: u64) -> Progress {
+    let counts = Counts::of(&table.entries[at].slot.own);
+    Progress { time_ns, packets: counts.packets(), bytes: counts.bytes() }
+}
+
+#[inline(never)]
+fn record(marks: &mut Option<Box<Marks>>, at: Progress, floor: f64) {
+    marks.get_or_insert_with(|| Box::new(Marks::new(floor))).record(at);
+}
+
 impl Watch {
+    #[inline(always)]
+    fn open_window(&mut self, now: u64, window_ns: u64) {
+        self.peak_bytes = self.peak_bytes.max(self.window_bytes);
+        self.window_end_ns = now.saturating_add(window_ns);
+        self.window_bytes = 0;
+    }
+
+    #[cold]
+    fn went_back(&mut self, now: u64, window_ns: u64) {
+        self.timing.first_ns = self.timing.first_ns.min(now);
+        self.timing.has_clock_step |= self.timing.last_ns - now > CLOCK_STEP_NS;
+        // Or else all that follows would fall into one window, until the clock has caught up.
+        if self.window_end_ns.saturating_sub(now) > window_ns.saturating_mul(2) {
+            self.open_window(now, window_ns);
+        }
+    }
+
     #[inline]
-    fn marked(&mut self, packets: u64, now: u64) {
-        let mark = Mark { time_ns: now, packets };
-        self.timing.marks.get_or_insert((mark, mark)).1 = mark;
+    fn marked(&mut self, at: Progress, floor: f64) {
+        record(&mut self.timing.ce_marks, at, floor);
+        let now = at.time_ns;
         let is_answerable = |marked: u64| {
             marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS
                 && now.abs_diff(self.last_ce_ns) < CALM_NS

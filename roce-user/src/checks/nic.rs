@@ -5,14 +5,27 @@ use std::time::Duration;
 use roce_common::packet::Class;
 
 use super::{Finding, Status, condense};
-use crate::flows::{Source, Totals};
+use crate::flows::{Signal, Source, Totals};
 use crate::host::{Counters, PortMeter, Sample};
 use crate::policy::{Policy, Thresholds};
-use crate::text::count;
+use crate::text::{count, some_of};
 
 /// A bond is judged once it has sent this much, and is lopsided if one member sent this share.
 const BOND_BYTES: u64 = 100 << 20;
 const LOPSIDED: f64 = 0.9;
+
+type Visibility = fn(&PortMeter) -> bool;
+
+/// Each symptom, and whether a port's counters can show it.
+const VISIBILITY: [(&str, Visibility); 3] = [
+    ("congestion", |meter| meter.totals().sum(&["ce_received", "cnp_handled"]).is_some()),
+    ("loss", |meter| meter.totals().sum(&["out_of_sequence", "ack_timeouts"]).is_some()),
+    // One sample gives no rate.
+    ("pause storm", |meter| {
+        let pauses = meter.totals().by_priority("rx_pause");
+        !meter.watched.is_zero() && pauses.iter().any(Option::is_some)
+    }),
+];
 
 /// Judges what changed while the ports were watched, or after one sample all that they ever counted.
 pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
@@ -20,6 +33,7 @@ pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
     for meter in sample.ports.iter().chain(&sample.vanished).filter(|meter| meter.port.is_roce()) {
         let watched = Some(meter.watched).filter(|watched| !watched.is_zero());
         let window = Window {
+            meter,
             counters: if watched.is_some() { meter.growth() } else { meter.totals() },
             watched,
             limits: &policy.thresholds,
@@ -57,12 +71,43 @@ pub fn blind_spots(sample: &Sample) -> Vec<Finding> {
     condense(findings.chain(super::host::hidden_devices(&sample.settings)).collect())
 }
 
+/// What it means that the sample has no findings. It names what the counters could not have shown.
+pub fn all_clear(sample: &Sample) -> Option<String> {
+    let ports: Vec<&PortMeter> = sample.ports.iter().filter(|meter| meter.port.is_roce()).collect();
+    if ports.is_empty() {
+        return None;
+    }
+    let mut absent = Vec::new();
+    let mut unseen = Vec::new();
+    for (symptom, is_visible) in VISIBILITY {
+        let blind: Vec<String> = ports
+            .iter()
+            .filter(|meter| !is_visible(meter))
+            .map(|meter| meter.port.name())
+            .collect();
+        if blind.is_empty() {
+            absent.push(format!("no {symptom}"));
+        } else {
+            unseen.push(format!("{symptom} on {}", some_of(blind, 3)));
+        }
+    }
+    let mut text = "No findings".to_owned();
+    if !absent.is_empty() {
+        text += &format!(": these counters show {}", absent.join(", "));
+    }
+    if !unseen.is_empty() {
+        text += &format!(". Not visible: {}", unseen.join("; "));
+    }
+    Some(text + ".")
+}
+
 pub fn no_ports(sample: &Sample) -> Option<Finding> {
     let finding = Finding::new("rdma-ports", Status::Unknown, "host", "no RDMA port is in view");
     sample.ports.is_empty().then(|| finding.fix(super::host::NO_PORTS_FIX))
 }
 
 struct Window<'a> {
+    meter: &'a PortMeter,
     counters: Counters<'a>,
     watched: Option<Duration>,
     limits: &'a Thresholds,
@@ -78,27 +123,21 @@ impl Window<'_> {
         Finding::new(id, status, self.counters.port.name(), format!("{evidence} {when}"))
     }
 
-    /// mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
-    fn cnps_from_the_network(&self) -> Option<u64> {
-        Some(
-            self.counters
-                .get("cnp_handled")?
-                .saturating_sub(self.counters.get("cnp_slow_restart").unwrap_or(0)),
-        )
+    /// The signal's count if it shows congestion, over all the time or in one interval of it.
+    fn much(&self, signal: Signal, noun: &str) -> Option<String> {
+        let whole = self.counters.stretch(signal)?;
+        let marks = count(whole.marks, noun);
+        if whole.is_congested(signal, self.limits) {
+            return Some(marks);
+        }
+        let peak = self.meter.peaks(signal).congested(signal, self.limits)?;
+        Some(format!("{marks} ({:.1}% of the packets in one interval)", peak.percent()))
     }
 
     fn congestion(&self) -> Option<Finding> {
-        let much = |marks: Option<u64>, packets| {
-            let packets = self.counters.get(packets).unwrap_or(0) as f64;
-            marks.filter(|marks| {
-                *marks >= self.limits.min_marks
-                    && *marks as f64 >= self.limits.congestion_ratio * packets
-            })
-        };
-        let slowed = much(self.cnps_from_the_network(), "tx_packets")
-            .map(|cnps| format!("its senders were slowed by {}", count(cnps, "CNP")));
-        let marked = much(self.counters.get("ce_received"), "rx_packets")
-            .map(|ce| format!("it received {}", count(ce, "CE mark")));
+        let slowed =
+            self.much(Signal::Cnp, "CNP").map(|cnps| format!("its senders were slowed by {cnps}"));
+        let marked = self.much(Signal::Ce, "CE mark").map(|ce| format!("it received {ce}"));
         let evidence = [slowed, marked]
             .into_iter()
             .flatten()
@@ -150,7 +189,7 @@ impl Window<'_> {
             .collect::<Vec<_>>()
             .join(", ");
         let (summary, cause) = if self.counters.get("ce_received") == Some(0)
-            && self.cnps_from_the_network() == Some(0)
+            && self.counters.cnps_from_the_network() == Some(0)
         {
             (
                 "loss, no sign of ECN",

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::arguments::{Excluding, QueuePairs, duration};
 use super::signals::{Stop, runtime};
 use super::{Common, Out, now};
-use crate::checks::nic::{blind_spots, check_ports, no_ports};
+use crate::checks::nic::{all_clear, blind_spots, check_ports, no_ports};
 use crate::checks::{self, Finding};
 use crate::host::{Background, Sample, Sampler, Scope};
 use crate::output::{FlowRecord, Format, PortRecord, QpRecord};
@@ -137,10 +137,10 @@ impl Nic {
             if is_last {
                 let findings = [check_ports(sample, &policy), blind_spots(sample)].concat();
                 out.findings(&findings)?;
-                if findings.is_empty() && sample.ports.iter().any(|meter| meter.port.is_roce()) {
-                    out.say(
-                        "No findings: these counters show no congestion, loss or pause storm.",
-                    )?;
+                if findings.is_empty()
+                    && let Some(text) = all_clear(sample)
+                {
+                    out.say(&text)?;
                 }
             }
             // This comes at once, as there would be nothing else to look at.

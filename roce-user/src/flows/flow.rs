@@ -8,8 +8,11 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::Serialize;
 
-use super::{Reading, Timing};
+use super::{Marks, Reading, Signal, Timing};
 use crate::policy::Dscp;
+
+/// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
+const LONGEST_ACK: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -156,8 +159,8 @@ impl Flow {
     /// Ends a flow from a capture, with its mean rates if it lasted for any time.
     pub fn close(&mut self) {
         self.is_final = true;
-        let lasted =
-            self.timing.as_ref().map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
+        let timing = self.timing.as_ref().filter(|timing| !timing.has_clock_step);
+        let lasted = timing.map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
         let counts = &self.reading.counts;
         self.rates = lasted.filter(|lasted| *lasted > 0).map(|lasted| {
             let rate = |count: u64| count as f64 * 1e9 / lasted as f64;
@@ -169,6 +172,22 @@ impl Flow {
                 cnp_received,
             }
         });
+    }
+
+    /// When the flow got the signal, if it did and a capture tells.
+    pub fn marks(&self, signal: Signal) -> Option<&Marks> {
+        let timing = self.timing.as_ref()?;
+        match signal {
+            Signal::Ce => timing.ce_marks.as_deref(),
+            Signal::Cnp => timing.cnps.as_deref(),
+        }
+    }
+
+    /// Whether it only acknowledges the opposite direction. Marks on it slow no data.
+    pub fn is_feedback_only(&self) -> bool {
+        matches!(self.opcode(), Some(opcode::ACK | opcode::ATOMIC_ACK | opcode::CNP))
+            && self.reading.requests.is_none()
+            && self.reading.counts.bytes() <= self.packets().saturating_mul(LONGEST_ACK)
     }
 
     pub fn is_roce(&self) -> bool {
@@ -231,14 +250,15 @@ impl Flow {
             cnp: events[event::CNP],
             nak: events[event::NAK],
             rnr_nak: events[event::RNR_NAK],
-            hides_naks: self.reading.hides_naks,
+            hides_naks: self.reading.hides_naks || self.transport() == Some(Transport::Other),
         })
     }
 
-    /// Only RC resends, and samples say nothing about sequence.
+    /// Samples say nothing about sequence, and that of XRC and vendors' transports is not followed.
     pub fn retransmits(&self) -> Option<u64> {
-        (self.is_roce() && self.sampling.is_none())
-            .then_some(self.reading.events[event::RETRANSMIT])
+        let is_followed =
+            self.is_roce() && self.sampling.is_none() && self.transport() != Some(Transport::Other);
+        is_followed.then_some(self.reading.events[event::RETRANSMIT])
     }
 
     /// Segments with ECE and with CWR. Under AccECN these bits are part of a counter instead.

@@ -5,6 +5,7 @@ mod counts;
 mod flow;
 mod link_layer;
 mod live;
+mod marks;
 mod pairing;
 mod select;
 mod timeline;
@@ -18,10 +19,11 @@ pub use flow::{
 };
 pub use link_layer::{Application, Dcbx, Ets, Mac, Pause, Pfc};
 pub use live::LiveFlows;
+pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Mark, Percentiles, Timing};
+pub use timing::{Delays, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 
 use std::time::Duration;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::Marks;
+
 /// Each doubling of a delay is split into two to this power buckets: 3% apart.
 const SUBDIVISION_BITS: u32 = 5;
 
@@ -12,17 +14,26 @@ pub struct Timing {
     pub last_ns: u64,
     /// Bits a second in the busiest window.
     pub peak_rate: Option<f64>,
-    /// The first and the last CE mark.
-    pub marks: Option<(Mark, Mark)>,
+    /// The capture's clock went back during the flow, so its rates are unknown.
+    pub has_clock_step: bool,
+    pub ce_marks: Option<Box<Marks>>,
+    /// The CNPs that came back against the flow.
+    pub cnps: Option<Box<Marks>>,
     pub ce_to_cnp: Delays,
     pub request_to_ack: Delays,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Mark {
-    pub time_ns: u64,
-    /// How many packets the flow had by then.
-    pub packets: u64,
+impl Timing {
+    /// Adds the marks of the next part of a rotated capture, which began after `packets`.
+    pub fn append_marks(&mut self, packets: u64, later: &Self) {
+        for (own, later) in [(&mut self.ce_marks, &later.ce_marks), (&mut self.cnps, &later.cnps)] {
+            let Some(later) = later else { continue };
+            match own {
+                Some(own) => own.append(packets, later),
+                None => *own = Some(Box::new(later.after_calm(packets))),
+            }
+        }
+    }
 }
 
 /// A histogram that only has the buckets in use, as there can be a million of them.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::inventory::DEVICES;
 use super::nldev::Rdma;
 use super::{Port, Root, dcb, ethtool};
+use crate::flows::{Peaks, Signal, Stretch};
 
 /// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".
 pub type Raw = BTreeMap<String, u64>;
@@ -228,6 +229,20 @@ impl Counters<'_> {
         names.iter().filter_map(|name| self.get(name)).reduce(u64::saturating_add)
     }
 
+    /// The signal, and the packets that it concerns.
+    pub fn stretch(self, signal: Signal) -> Option<Stretch> {
+        let (marks, packets) = match signal {
+            Signal::Ce => (self.get("ce_received")?, "rx_packets"),
+            Signal::Cnp => (self.cnps_from_the_network()?, "tx_packets"),
+        };
+        Some(Stretch { marks, packets: self.get(packets).unwrap_or(0) })
+    }
+
+    /// mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
+    pub fn cnps_from_the_network(self) -> Option<u64> {
+        Some(self.get("cnp_handled")?.saturating_sub(self.get("cnp_slow_restart").unwrap_or(0)))
+    }
+
     /// Summed over the members of a bond.
     pub fn by_priority(self, name: &str) -> [Option<u64>; 8] {
         let aliases = PRIORITY_COUNTERS
@@ -266,6 +281,8 @@ pub struct PortMeter {
     /// The growth since the first sample.
     growth: Raw,
     pub watched: Duration,
+    ce_peaks: Peaks,
+    cnp_peaks: Peaks,
 }
 
 impl PortMeter {
@@ -303,6 +320,16 @@ impl PortMeter {
         }
         self.step_time = if before.is_empty() { Duration::ZERO } else { elapsed };
         self.watched += self.step_time;
+        self.ce_peaks.record(self.step().stretch(Signal::Ce).unwrap_or_default());
+        self.cnp_peaks.record(self.step().stretch(Signal::Cnp).unwrap_or_default());
+    }
+
+    /// The intervals with the most of the signal.
+    pub fn peaks(&self, signal: Signal) -> &Peaks {
+        match signal {
+            Signal::Ce => &self.ce_peaks,
+            Signal::Cnp => &self.cnp_peaks,
+        }
     }
 
     pub fn totals(&self) -> Counters<'_> {

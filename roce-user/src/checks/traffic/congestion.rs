@@ -3,131 +3,111 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::incast::incast;
 use super::paths::{Path, Paths};
 use super::sum;
 use crate::checks::{Finding, Status};
-use crate::flows::Flow;
+use crate::flows::{Flow, Signal, Stretch};
 use crate::policy::Thresholds;
 use crate::text::{count, some_of};
 
-/// So many times `min_marks` are a bout of congestion, however long the calm around it.
-const BOUT: u64 = 20;
-/// Senders that are slowed further apart than this do not compete.
-const TOGETHER_NS: u64 = 60_000_000_000;
-
-struct Slowed {
-    sender: IpAddr,
-    evidence: String,
-    /// From the first mark to the last, where that is known.
-    span: Option<(u64, u64)>,
+/// All of the signal in these flows. `None` for CNPs if none of them has its way back in view.
+fn whole(flows: &[&Flow], signal: Signal) -> Option<Stretch> {
+    let marks = flows.iter().filter_map(|flow| match signal {
+        Signal::Ce => Some(flow.reading.counts.ce()),
+        Signal::Cnp => flow.received.map(|received| received.cnp),
+    });
+    Some(Stretch { marks: marks.reduce(u64::saturating_add)?, packets: sum(flows, Flow::packets) })
 }
 
-impl Slowed {
-    fn in_flow(flow: &Flow, thresholds: &Thresholds) -> Option<Self> {
-        let (ce, cnps) = (flow.reading.counts.ce(), flow.received.map(|received| received.cnp));
-        let marks = flow.timing.as_ref().and_then(|timing| timing.marks);
-        let is_bout = marks.is_some_and(|(first, last)| {
-            ce / BOUT >= thresholds.min_marks
-                && is_much(ce, last.packets - first.packets, thresholds)
-        });
-        (is_bout || is_much(ce.max(cnps.unwrap_or(0)), flow.packets(), thresholds)).then(|| {
-            let cnps = cnps.map_or(String::new(), |cnps| format!(", {}", count(cnps, "CNP")));
-            Self {
-                sender: flow.hosts().0,
-                evidence: format!("{} ({:.1}% CE{cnps})", flow.name(), percent(ce, flow.packets())),
-                span: marks.map(|(first, last)| {
-                    (first.time_ns.min(last.time_ns), last.time_ns.max(first.time_ns))
-                }),
-            }
-        })
+/// The evidence, if the flows as a whole are being slowed.
+fn slowed_throughout(flows: &[&Flow], thresholds: &Thresholds) -> Option<String> {
+    let ce = whole(flows, Signal::Ce)?;
+    let cnps = whole(flows, Signal::Cnp);
+    if ce.is_congested(Signal::Ce, thresholds) {
+        let answers = cnps.map(|cnps| format!(", {}", count(cnps.marks, "CNP")));
+        return Some(format!("{:.1}% CE{}", ce.percent(), answers.unwrap_or_default()));
     }
+    let cnps = cnps.filter(|cnps| cnps.is_congested(Signal::Cnp, thresholds))?;
+    Some(format!("{} for {}", count(cnps.marks, "CNP"), count(cnps.packets, "packet")))
+}
 
-    /// Marks can be spread too thinly over queue pairs for any one to show, and CNPs go untraced.
-    fn on_path(
-        (src, dst): (IpAddr, IpAddr),
-        path: &Path<'_>,
-        thresholds: &Thresholds,
-    ) -> Option<Self> {
-        let packets = sum(&path.flows, Flow::packets);
-        let ce = sum(&path.flows, |flow| flow.reading.counts.ce());
-        let cnps = sum(&path.flows, |flow| flow.received.map_or(0, |received| received.cnp));
-        let is_named = path.flows.iter().any(|flow| Self::in_flow(flow, thresholds).is_some());
-        let evidence = if is_much(path.stray_cnps, packets, thresholds) {
-            format!("{} for queue pairs not seen or not paired", count(path.stray_cnps, "CNP"))
-        } else if !is_named && is_much(ce.max(cnps), packets, thresholds) {
-            format!(
-                "{:.1}% CE over {}",
-                percent(ce, packets),
-                count(path.flows.len(), "queue pair")
-            )
-        } else {
+/// The evidence, if the flow was slowed for a part of its life.
+fn slowed_for_a_while(flow: &Flow, thresholds: &Thresholds) -> Option<String> {
+    [(Signal::Ce, "CE mark"), (Signal::Cnp, "CNP")].into_iter().find_map(|(signal, noun)| {
+        let stretch = flow.marks(signal)?.densest();
+        if !stretch.is_lasting(signal, thresholds) {
             return None;
-        };
-        Some(Self { sender: src, evidence: format!("{src} > {dst} ({evidence})"), span: None })
-    }
-}
-
-fn is_much(marks: u64, packets: u64, thresholds: &Thresholds) -> bool {
-    marks >= thresholds.min_marks && marks as f64 >= thresholds.congestion_ratio * packets as f64
-}
-
-fn percent(marks: u64, packets: u64) -> f64 {
-    100.0 * marks as f64 / packets.max(1) as f64
-}
-
-/// The most senders that were slowed in one stretch of time. Those with no times are in every one.
-fn together(slowed: &[Slowed]) -> BTreeSet<IpAddr> {
-    let mut timed: Vec<_> = slowed.iter().filter_map(|one| Some((one.span?, one.sender))).collect();
-    timed.sort_unstable();
-    let (mut stretches, mut end) = (Vec::<BTreeSet<IpAddr>>::new(), None);
-    for ((first, last), sender) in timed {
-        match stretches.last_mut().filter(|_| end >= Some(first.saturating_sub(TOGETHER_NS))) {
-            Some(stretch) => drop(stretch.insert(sender)),
-            None => stretches.push([sender].into()),
         }
-        end = end.max(Some(last));
+        // The stretch begins with its first mark, so that packet is one more.
+        let packets = count(stretch.packets + 1, "packet");
+        Some(format!("{} within {packets}", count(stretch.marks, noun)))
+    })
+}
+
+fn slowed_flow(flow: &Flow, thresholds: &Thresholds) -> Option<String> {
+    let evidence = slowed_throughout(&[flow], thresholds);
+    let evidence = evidence.or_else(|| slowed_for_a_while(flow, thresholds))?;
+    Some(format!("{} ({evidence})", flow.name()))
+}
+
+/// Marks can be spread too thinly over queue pairs for any one to show, and CNPs go untraced.
+fn slowed_path(path: &Path<'_>, thresholds: &Thresholds) -> Option<String> {
+    let stray = Stretch { marks: path.stray_cnps, packets: sum(&path.flows, Flow::packets) };
+    if stray.is_congested(Signal::Cnp, thresholds) {
+        let cnps = count(stray.marks, "CNP");
+        return Some(format!("{cnps} for queue pairs not seen or not paired"));
     }
-    let mut most = stretches.into_iter().max_by_key(BTreeSet::len).unwrap_or_default();
-    most.extend(slowed.iter().filter(|one| one.span.is_none()).map(|one| one.sender));
-    most
+    let flows = with_data(&path.flows);
+    if flows.iter().any(|flow| slowed_flow(flow, thresholds).is_some()) {
+        return None;
+    }
+    let evidence = slowed_throughout(&flows, thresholds)?;
+    Some(format!("{evidence} over {}", count(flows.len(), "queue pair")))
+}
+
+fn with_data<'a>(flows: &[&'a Flow]) -> Vec<&'a Flow> {
+    flows.iter().copied().filter(|flow| !flow.is_feedback_only()).collect()
+}
+
+/// What is known of the traffic to one host.
+#[derive(Default)]
+struct Receiver<'a> {
+    flows: Vec<&'a Flow>,
+    slowed_senders: BTreeSet<IpAddr>,
+    evidence: Vec<String>,
 }
 
 pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds) -> Vec<Finding> {
+    let flows = with_data(flows);
     let in_flows =
-        flows.iter().filter_map(|flow| Some((flow.hosts().1, Slowed::in_flow(flow, thresholds)?)));
-    let on_paths = paths
-        .iter()
-        .filter_map(|(&hosts, path)| Some((hosts.1, Slowed::on_path(hosts, path, thresholds)?)));
-    let mut receivers: BTreeMap<IpAddr, Vec<Slowed>> = BTreeMap::new();
-    for (receiver, slowed) in in_flows.chain(on_paths) {
-        receivers.entry(receiver).or_default().push(slowed);
+        flows.iter().filter_map(|flow| Some((flow.hosts(), slowed_flow(flow, thresholds)?)));
+    let on_paths = paths.iter().filter_map(|(&(src, dst), path)| {
+        Some(((src, dst), format!("{src} > {dst} ({})", slowed_path(path, thresholds)?)))
+    });
+    let mut receivers: BTreeMap<IpAddr, Receiver<'_>> = BTreeMap::new();
+    for ((src, dst), evidence) in in_flows.chain(on_paths) {
+        let receiver = receivers.entry(dst).or_default();
+        receiver.slowed_senders.insert(src);
+        receiver.evidence.push(evidence);
+    }
+    for &flow in &flows {
+        if let Some(receiver) = receivers.get_mut(&flow.hosts().1) {
+            receiver.flows.push(flow);
+        }
     }
     let mut receivers: Vec<_> = receivers.into_iter().collect();
-    receivers.sort_by_key(|(_, slowed)| std::cmp::Reverse(slowed.len()));
+    receivers.sort_by_key(|(_, receiver)| std::cmp::Reverse(receiver.evidence.len()));
     let mut findings = Vec::new();
-    for (receiver, slowed) in receivers {
-        let message =
-            format!("being slowed: {}", some_of(slowed.iter().map(|one| &one.evidence), 3));
-        let finding = Finding::new("congestion", Status::Warn, receiver, message)
-            .cause(format!("a queue on the way to {receiver} is over its ECN threshold"));
+    for (address, receiver) in receivers {
+        let message = format!("being slowed: {}", some_of(&receiver.evidence, 3));
+        let finding = Finding::new("congestion", Status::Warn, address, message)
+            .cause(format!("a queue on the way to {address} is over its ECN threshold"));
         findings.push(finding.fix(
             "find the switch port that marks; spread the load, or raise its threshold if the \
              link is not full",
         ));
-        let senders = together(&slowed);
-        if senders.len() as u64 >= thresholds.incast_senders {
-            let message = format!(
-                "{} senders are slowed on their way to this one receiver: {}",
-                senders.len(),
-                some_of(senders, 4)
-            );
-            let finding = Finding::new("incast", Status::Warn, receiver, message)
-                .cause("together they send more than the receiver's link carries");
-            findings.push(finding.fix(
-                "stagger the senders or use a ring or tree collective; check the receiver's \
-                 link speed",
-            ));
-        }
+        findings.extend(incast(address, &receiver.flows, &receiver.slowed_senders, thresholds));
     }
     findings
 }
@@ -137,7 +117,8 @@ pub fn feedback_loop(subject: &str, path: &Path<'_>, thresholds: &Thresholds) ->
     if path.is_sampled || path.flows.iter().any(|flow| flow.sampling.is_some()) {
         return None;
     }
-    let ce = sum(&path.flows, |flow| flow.reading.counts.ce());
+    let ce = sum(&with_data(&path.flows), |flow| flow.reading.counts.ce());
+    let has_any_mark = path.flows.iter().any(|flow| flow.reading.counts.ce() > 0);
     let finding = match path.feedback.map(|feedback| feedback.cnp) {
         None if ce >= thresholds.min_marks => Finding::new(
             "ce-without-cnp",
@@ -155,7 +136,7 @@ pub fn feedback_loop(subject: &str, path: &Path<'_>, thresholds: &Thresholds) ->
         )
         .cause("DCQCN is off on the receiver, or its CNPs are dropped; Soft-RoCE never sends any")
         .fix("run `rocemark check host` on the receiver"),
-        Some(cnps) if ce == 0 && cnps >= thresholds.min_marks => Finding::new(
+        Some(cnps) if !has_any_mark && cnps >= thresholds.min_marks => Finding::new(
             "cnp-without-ce",
             Status::Unknown,
             subject,

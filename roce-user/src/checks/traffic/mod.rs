@@ -1,6 +1,7 @@
 //! Findings from traffic, whether live, captured or sampled.
 
 mod congestion;
+mod incast;
 mod link;
 mod marking;
 mod paths;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{names, sum};
 use crate::checks::{Finding, Status};
-use crate::flows::{Feedback, Flow};
+use crate::flows::{Feedback, Flow, Transport};
 use crate::policy::{Policy, Thresholds};
 use crate::text::count;
 
@@ -121,8 +121,9 @@ pub fn receiver_not_ready(
 }
 
 pub fn port_entropy(subject: &str, path: &Path<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let senders =
-        path.flows.iter().filter(|flow| flow.is_connected() && flow.reading.requests.is_some());
+    let sends_data =
+        |flow: &&&Flow| flow.reading.requests.is_some() || flow.transport() == Some(Transport::Uc);
+    let senders = path.flows.iter().filter(sends_data);
     let ports: Vec<u16> = senders.filter_map(|flow| flow.src_port()).collect();
     let distinct = ports.iter().collect::<BTreeSet<_>>().len();
     (ports.len() as u64 >= thresholds.entropy_qps

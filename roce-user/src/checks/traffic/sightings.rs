@@ -43,6 +43,10 @@ fn join<'a>(parts: &[&'a Flow]) -> Cow<'a, Flow> {
     let mut whole = Cow::Borrowed(parts[0]);
     for part in &parts[1..] {
         let whole = whole.to_mut();
+        let packets = whole.packets();
+        if let Some((timing, later)) = whole.timing.as_mut().zip(part.timing.as_ref()) {
+            timing.append_marks(packets, later);
+        }
         whole.reading.absorb(&part.reading);
         whole.peer = whole.peer.or(part.peer);
         whole.tcp_ecn = whole.tcp_ecn.or(part.tcp_ecn);
