@@ -222,3 +222,45 @@ fn flows_frees_only_what_it_has_printed() {
     assert!(rocemark("flows").ok().out.contains("37 more flows"));
     assert_eq!(rocemark("flows --format csv").ok().out.lines().count(), 1 + 37);
 }
+
+#[test]
+fn a_cut_file_is_refused_at_a_restart_and_after_another_commands_policy() {
+    need!(root);
+    let lab = Lab::new();
+    let path = lab.dir.write("policy.toml", DROP_AT_24);
+    let arguments = format!("-i {TX} --policy {path} {PINNED} --watch-policy");
+    Running::run(&arguments).stop();
+    for cut in ["mode = \"drop\"\n[roce]\n", "mode = 'rewrite'\n[roce]\ndscp = 2"] {
+        lab.dir.write("policy.toml", cut);
+        Running::run(&arguments).wait_for_log(REFUSED, 1);
+        assert_has(&status(), json!({"mode": "drop", "dscp": 24}));
+    }
+
+    lab.dir.write("policy.toml", DROP_AT_24);
+    let run = Running::run(&arguments);
+    let other = lab.dir.write("other.toml", "[roce]\ndscp = 40\n");
+    rocemark(&format!("attach -i {TX} --policy {other}")).ok();
+    std::fs::write(&path, DROP_AT_24.trim_end_matches("4\n")).unwrap();
+    run.wait_for_log(REFUSED, 1);
+    assert_eq!(status()["dscp"], 40);
+    rocemark(&format!("attach -i {TX} --policy /dev/null")).ok();
+    assert_eq!(status()["dscp"], 26);
+}
+
+#[test]
+fn a_daemon_inherits_no_dropping_and_brings_back_no_interface() {
+    need!(root, "ip");
+    let lab = Lab::new();
+    add_interface("en0");
+    add_interface("en1");
+    let own = lab.dir.write("own.toml", "[roce]\ndscp = 32\n");
+    let run = Running::run(&format!("-i en* --policy {own} {PINNED}"));
+    rocemark(&format!("attach -i en0 --policy {}", lab.dir.write("other.toml", DROP_AT_24))).ok();
+    rocemark("detach -i en1").ok();
+    lab.dir.write("own.toml", "[roce]\ndscp = 32\n# A note\n");
+    reload(&run);
+    assert_has(&status(), json!({"mode": "observe", "dscp": 32}));
+    run.stop();
+    Running::run(&format!("-i en? --policy {own} {PINNED}")).stop();
+    assert_eq!(attached_interfaces(), ["en0"]);
+}

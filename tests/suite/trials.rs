@@ -112,3 +112,48 @@ fn with_every_process_killed_the_kernel_stops_dropping() {
     rocemark(&format!("attach -i {TX} --mode drop")).ok();
     assert!(!lab.passes(TX, 0));
 }
+
+const PINNED: &str = "--pin-dir /sys/fs/bpf/rocemark";
+
+#[test]
+fn no_daemon_makes_a_trial_of_its_own_file_final() {
+    need!(root);
+    let lab = Lab::new();
+    let path = lab.dir.write("policy.toml", "mode = 'rewrite'\n[roce]\ndscp = 24\n");
+    let arguments = format!("-i {TX} --policy {path} {PINNED}");
+    let run = Running::run(&arguments);
+    lab.dir.write("policy.toml", "mode = 'drop'\n[roce]\ndscp = 40\n");
+    rocemark(&format!("attach {arguments} --revert-after 1h")).ok();
+    run.signal(rustix::process::Signal::HUP);
+    run.wait_for_log("policy reloaded", 1);
+    rocemark("attach --revert").ok();
+    assert_has(&status(), json!({"mode": "rewrite", "dscp": 24}));
+    run.stop();
+
+    lab.dir.write("policy.toml", "mode = 'drop'\n[roce]\ndscp = 32\n");
+    rocemark(&format!("attach {arguments} --revert-after 1h")).ok();
+    rocemark("attach --revert").ok();
+    Running::run(&arguments).stop();
+    assert_has(&status(), json!({"mode": "rewrite", "dscp": 24}));
+
+    rocemark(&format!("attach {arguments}")).ok();
+    assert_has(&status(), json!({"mode": "drop", "dscp": 32}));
+    let again = rocemark(&format!("attach {arguments} --revert-after 1h")).ok();
+    assert!(again.err.contains("nothing to go back to"));
+    rocemark(&format!("attach --confirm --policy {path}")).refused(&["leave out --policy"]);
+    rocemark("attach --confirm").ok();
+}
+
+#[test]
+fn what_is_attached_for_good_outlasts_a_trial_that_covered_it() {
+    need!(root, "ip");
+    let lab = Lab::new();
+    add_interface("w0");
+    add_interface("w1");
+    let policy = lab.dir.write("policy.toml", "[roce]\ndscp = 24\n");
+    rocemark(&format!("attach -i {TX} w* --policy {policy} --revert-after 1h")).ok();
+    rocemark(&format!("attach -i {TX} w1 --mode drop")).ok();
+    rocemark("attach --revert").ok();
+    // Dropping was meant for the policy on trial, and would hit its traffic under the default.
+    assert_has(&status(), json!({"patterns": [TX, "w1"], "mode": "observe", "dscp": 26}));
+}

@@ -14,7 +14,9 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
-use crate::datapath::{Attachment, CgroupWatch, Inspection, Promiscuous, Settings, lockout};
+use crate::datapath::{
+    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, lockout,
+};
 use crate::netlink::{Socket, link};
 use crate::policy::{Mode, Policy};
 
@@ -66,6 +68,7 @@ impl Keeper {
             settings: Settings::default(),
             generation: 0,
             inspection: Inspection::default(),
+            known_detached: Vec::new(),
             complaint: None,
         };
         std::thread::Builder::new().name("keeper".into()).spawn(move || thread.run(&asked))?;
@@ -102,6 +105,8 @@ struct Thread {
     settings: Settings,
     generation: u64,
     inspection: Inspection,
+    /// The hooks whose loss has been logged.
+    known_detached: Vec<HookStatus>,
     /// The latest error, so that one that lasts is logged once.
     complaint: Option<String>,
 }
@@ -210,8 +215,12 @@ impl Thread {
     fn inspect(&mut self) {
         let Some(attachment) = &mut self.upkeep.attachment else { return };
         let inspection = attachment.inspect(&self.settings);
+        self.known_detached.retain(|hook| inspection.hooks.contains(hook));
         for hook in &inspection.hooks {
-            if hook.attached == Some(false) && !self.inspection.hooks.contains(hook) {
+            // `detach -i` removes a hook a moment before it says so, so it takes two looks.
+            let is_lost = hook.attached == Some(false) && self.inspection.hooks.contains(hook);
+            if is_lost && !self.known_detached.contains(hook) {
+                self.known_detached.push(hook.clone());
                 log::warn!(
                     "{} is detached from {}; SIGHUP puts it back",
                     hook.program,

@@ -56,14 +56,16 @@ impl PolicyFile {
             return None;
         }
         let was_written_in_place = look.inode == self.handled.inode;
-        self.handled = look.clone();
+        let earlier = std::mem::replace(&mut self.handled, look.clone()).policy;
         Some(look.policy.map_err(anyhow::Error::msg).and_then(|policy| {
             policy.check_replaces(in_force)?;
-            ensure!(
-                !(was_written_in_place && policy.lacks_last_settings_of(in_force)),
-                "the new policy is the old one without its last settings, as if its writer had \
-                 failed. If that is meant, send SIGHUP"
-            );
+            if was_written_in_place {
+                policy.check_follows(in_force)?;
+                // Another command may have set the policy in force, from another file.
+                if let Ok(earlier) = earlier {
+                    policy.check_follows(&earlier)?;
+                }
+            }
             Ok(policy)
         }))
     }

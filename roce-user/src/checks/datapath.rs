@@ -3,12 +3,12 @@
 use super::{Finding, Status, condense};
 use crate::datapath::trial::Trial;
 use crate::datapath::{HookStatus, IdleRule, Inspection, Settings};
-use crate::text::some_of;
+use crate::text::{quoted, some_of};
 
 pub fn check(settings: &Settings, inspection: &Inspection) -> Vec<Finding> {
     let mut findings: Vec<Finding> = inspection.hooks.iter().filter_map(detached).collect();
     findings.extend(uninspected(inspection));
-    findings.extend(inspection.idle_rules.iter().map(idle_rule));
+    findings.extend(inspection.idle_rules.iter().map(|idle| idle_rule(idle, settings)));
     findings.extend(no_interface(settings));
     findings.extend(settings.trial.as_ref().map(unconfirmed));
     condense(findings)
@@ -22,7 +22,10 @@ fn detached(hook: &HookStatus) -> Option<Finding> {
     let message = format!("{} is not attached: nothing is marked or counted there", hook.program);
     let finding = Finding::new("hook-detached", Status::Fail, subject, message)
         .cause("another tool removed it, or the interface is gone")
-        .fix("run `rocemark attach` again, or send SIGHUP to `rocemark run`");
+        .fix(format!(
+            "run `rocemark attach -i {}`, or send SIGHUP to `rocemark run`",
+            quoted(&hook.interface)
+        ));
     Some(finding)
 }
 
@@ -38,7 +41,8 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
     Some(finding)
 }
 
-fn idle_rule(idle: &IdleRule) -> Finding {
+fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
+    let interface = settings.interfaces.first().map_or("IFACE", |interface| &interface.name);
     let (status, what) = match idle.remade {
         Some(true) => (Status::Fail, "was made anew, so the rule matches nothing"),
         Some(false) => (Status::Warn, "does not exist, so the rule matches nothing"),
@@ -46,7 +50,10 @@ fn idle_rule(idle: &IdleRule) -> Finding {
     };
     Finding::new("rule-idle", status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
         .cause("the kernel knows a cgroup by its id, which changes when its service restarts")
-        .fix("run `rocemark attach` again once it is there, or `rocemark run`, which follows it")
+        .fix(format!(
+            "run `rocemark attach -i {}` once it is there, or `rocemark run`, which follows it",
+            quoted(interface)
+        ))
 }
 
 fn no_interface(settings: &Settings) -> Option<Finding> {

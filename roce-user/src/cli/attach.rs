@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::arguments::{Attaching, Pinned, duration};
 use super::{Common, revert_timer};
@@ -47,6 +47,10 @@ impl Attach {
             revert_timer::wait_and_revert(&pins, &common.root)?;
             return Ok(ExitCode::SUCCESS);
         }
+        ensure!(
+            common.policy.is_none() || !(self.confirm || self.revert),
+            "--confirm and --revert act on the change that was tried out: leave out --policy"
+        );
         if self.confirm {
             trial::confirm(&pins, &common.root)?;
             log::info!("the change is confirmed");

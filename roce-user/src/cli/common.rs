@@ -80,6 +80,9 @@ impl Common {
             }
             return;
         };
+        if policy.is_from_blank_file() {
+            log::warn!("{} is blank, which gives the built-in default", printable_path(path));
+        }
         if std::path::absolute(self.site_policy()).is_ok_and(|site| site != *path) {
             repeated.set_policy(path);
         }

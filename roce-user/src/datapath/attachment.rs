@@ -76,10 +76,10 @@ impl Attachment {
                 state.capacity()
             );
         }
-        // A daemon that restarts while its file is blank still has the pinned policy to serve.
+        // A daemon that restarts while its file is blank or cut still has the pinned policy to serve.
         if let Some(before) = &before
             && request.follows
-            && let Err(error) = request.policy.check_replaces(&before.policy()?)
+            && let Err(error) = request.policy.check_follows(&before.policy()?)
         {
             if request.policy.path.is_some() {
                 log::error!("the old policy stays in force: {error:#}");
@@ -89,6 +89,14 @@ impl Attachment {
         }
         let mut after = request.merged(before.as_ref())?;
         after.keep_renamed(links);
+        if request.revert_after.is_some()
+            && after.trial.as_ref().is_some_and(|trial| trial.is_empty(&after))
+        {
+            log::warn!(
+                "all of this was in force already, so there is nothing to go back to. A daemon \
+                 with --watch-policy takes up its file by itself: try out a copy"
+            );
+        }
 
         let maps = match &request.pins {
             Some(pins) if adopted.is_some() => Maps::PinnedIn(pins.path()),

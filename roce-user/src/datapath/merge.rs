@@ -28,6 +28,11 @@ pub(super) struct DaemonRequest {
     mode: Option<Mode>,
 }
 
+/// Tells one policy's text from another.
+pub(super) fn checksum(policy_text: &str) -> u32 {
+    crc32fast::hash(policy_text.as_bytes())
+}
+
 /// The parts of a request that are new.
 struct News<'a> {
     patterns: Vec<&'a String>,
@@ -76,6 +81,7 @@ impl Request {
             if let Some(earlier) = earlier.or(stored) {
                 news = self.news_since(&earlier);
             }
+            self.keep_in_step(&mut news, &after);
         }
         if news.has_policy {
             self.policy.check_replaces(&after.policy()?)?;
@@ -87,9 +93,13 @@ impl Request {
         if news.has_policy {
             after.policy_text.clone_from(&self.policy.text);
             after.policy_path.clone_from(&self.policy.path);
+            after.undone_policy = None;
         }
         after.mode = news.mode.unwrap_or(after.mode);
         for pattern in news.patterns {
+            if !self.follows {
+                after.readmit(pattern, self.revert_after.is_some());
+            }
             after.add_pattern(pattern, self.revert_after.is_some());
         }
         Ok(after)
@@ -106,7 +116,7 @@ impl Request {
         DaemonRequest {
             patterns: self.patterns.clone(),
             policy_path: self.policy.path.clone(),
-            policy_checksum: has_file.then(|| crc32fast::hash(self.policy.text.as_bytes())),
+            policy_checksum: has_file.then(|| checksum(&self.policy.text)),
             mode: self.mode.or(has_file.then_some(self.policy.mode)),
         }
     }
@@ -147,6 +157,24 @@ impl Request {
         }
     }
 
+    /// Fits a daemon's news to what other commands have done to the policy.
+    fn keep_in_step(&self, news: &mut News<'_>, settings: &Settings) {
+        if !news.has_policy {
+            return;
+        }
+        // Its file was tried out. Taking it up now would make the trial final, or repeat it.
+        let is_on_trial = settings.trial.is_some() && settings.policy_text == self.policy.text;
+        if is_on_trial || settings.undone_policy == Some(checksum(&self.policy.text)) {
+            news.has_policy = false;
+            if self.mode.is_none() {
+                news.mode = None;
+            }
+        } else if settings.mode == Mode::Drop && settings.policy_path != self.policy.path {
+            // That mode was meant for another policy.
+            news.mode = self.as_daemon().mode;
+        }
+    }
+
     /// Says where another command's work has outlasted this daemon's request.
     pub(super) fn warn_of_differences(&self, settings: &Settings) {
         if let Some(path) = &self.policy.path
@@ -178,22 +206,35 @@ impl Request {
 }
 
 impl Settings {
-    fn add_pattern(&mut self, pattern: &String, is_on_trial: bool) {
-        let is_named = |name: &mut String| matches_any(std::slice::from_ref(pattern), name);
-        let readmitted: Vec<String> = self.excluded.extract_if(.., is_named).collect();
-        let is_new = if is_pattern(pattern) {
-            !self.patterns.contains(pattern)
-        } else {
-            !matches_any(&self.patterns, pattern)
-        };
-        if is_new {
-            self.patterns.push(pattern.clone());
+    /// Brings back what `detach` took out.
+    fn readmit(&mut self, pattern: &String, is_on_trial: bool) {
+        let is_named = |name: &String| matches_any(std::slice::from_ref(pattern), name);
+        let readmitted: Vec<String> = self.excluded.extract_if(.., |name| is_named(name)).collect();
+        match &mut self.trial {
+            Some(trial) if is_on_trial => trial.excluded.extend(readmitted),
+            Some(trial) => trial.excluded.retain(|name| !is_named(name)),
+            None => {}
         }
+    }
+
+    fn add_pattern(&mut self, pattern: &String, is_on_trial: bool) {
+        let mut covering = self.patterns.clone();
+        if !is_on_trial && let Some(trial) = &mut self.trial {
+            // What is added for good must not depend on a pattern that the trial takes back.
+            trial.added_patterns.retain(|added| added != pattern);
+            covering.retain(|known| !trial.added_patterns.contains(known));
+        }
+        let is_covered = if is_pattern(pattern) {
+            covering.contains(pattern)
+        } else {
+            matches_any(&covering, pattern)
+        };
+        if is_covered {
+            return;
+        }
+        self.patterns.push(pattern.clone());
         if is_on_trial && let Some(trial) = &mut self.trial {
-            trial.excluded.extend(readmitted);
-            if is_new {
-                trial.added_patterns.push(pattern.clone());
-            }
+            trial.added_patterns.push(pattern.clone());
         }
     }
 
@@ -204,13 +245,20 @@ impl Settings {
             trial.policy_text.clone_from(&request.policy.text);
             trial.policy_path.clone_from(&request.policy.path);
         }
-        trial.mode = news.mode.unwrap_or(trial.mode);
+        // A mode that was chosen for the policy on trial could do harm under the earlier one.
+        let is_for_the_way_back = news.has_policy || trial.policy_text == self.policy_text;
+        if let Some(mode) = news.mode
+            && (is_for_the_way_back || mode == Mode::Observe)
+        {
+            trial.mode = mode;
+        }
     }
 
     /// Keeps interfaces covered that were renamed while no process was following them.
     pub(super) fn keep_renamed(&mut self, links: &[Link]) {
         for link in links {
             if self.interface(link.index).is_some() && !self.selects(link) {
+                self.readmit(&link.name, false);
                 self.add_pattern(&link.name, false);
             }
         }

@@ -43,6 +43,9 @@ pub struct Settings {
     /// A change that is undone unless it is confirmed.
     #[serde(default)]
     pub trial: Option<Trial>,
+    /// The checksum of a policy whose trial was undone. No daemon brings it back by itself.
+    #[serde(default)]
+    pub(super) undone_policy: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::hooks::Hooks;
+use super::merge::checksum;
 use super::removal::{release, remove_all, require_same_namespace};
 use super::sys::GracePeriod;
 use super::{PinDir, Settings, State, cgroups, monotonic_time};
@@ -54,11 +55,22 @@ impl Trial {
         monotonic_time() > self.lease()
     }
 
+    /// Whether undoing it would change nothing in `settings`.
+    pub(super) fn is_empty(&self, settings: &Settings) -> bool {
+        self.mode == settings.mode
+            && self.policy_text == settings.policy_text
+            && self.added_patterns.is_empty()
+            && self.excluded.is_empty()
+    }
+
     pub(super) fn lease(&self) -> Duration {
         self.deadline + MARGIN
     }
 
     fn undone(self, mut settings: Settings) -> Settings {
+        if settings.policy_text != self.policy_text {
+            settings.undone_policy = Some(checksum(&settings.policy_text));
+        }
         settings.mode = self.mode;
         settings.policy_path = self.policy_path;
         settings.policy_text = self.policy_text;

@@ -14,17 +14,20 @@ pub struct CommandOptions {
     pin_dir: String,
     shared: String,
     exclude: String,
+    root: String,
 }
 
 impl CommandOptions {
     pub fn set_policy(&mut self, path: &Path) {
         // A pipe cannot be read again, so the user must fill the name in.
-        let name = if path.is_file() { quoted(&path.to_string_lossy()) } else { "FILE".into() };
+        let is_lasting = path.is_file() || path == Path::new("/dev/null");
+        let name = if is_lasting { quoted(&path.to_string_lossy()) } else { "FILE".into() };
         self.shared += &format!(" --policy {name}");
     }
 
     pub fn set_root(&mut self, root: &Path) {
-        self.shared += &format!(" --root {}", quoted(&root.to_string_lossy()));
+        self.root = quoted(&root.to_string_lossy());
+        self.shared += &format!(" --root {}", self.root);
     }
 
     pub fn set_pin_dir(&mut self, directory: &Path) {
@@ -45,7 +48,8 @@ impl CommandOptions {
             let (command, rest) = arguments.split_at(end_of_words(arguments, words));
             completed.extend([PROGRAM, command, &options, rest]);
         }
-        completed
+        // What is rendered for a tree belongs in that tree.
+        completed.replace(" > /etc/", &format!(" > {}/etc/", self.root))
     }
 
     /// The options for the command that `arguments` start with, and how many words name it.

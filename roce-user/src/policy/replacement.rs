@@ -2,6 +2,8 @@
 //!
 //! Both are valid TOML, and would quietly bring the defaults back.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::Policy;
@@ -11,12 +13,20 @@ fn is_blank(text: &str) -> bool {
 }
 
 impl Policy {
+    /// Whether it came from a file with nothing in it. `/dev/null` asks for the default on purpose.
+    pub fn is_from_blank_file(&self) -> bool {
+        is_blank(&self.text) && self.path.as_deref() != Some(Path::new("/dev/null"))
+    }
+
     /// Fails if this is what is left of a file that lost its content.
     pub fn check_replaces(&self, in_force: &Self) -> Result<()> {
         ensure!(
-            !is_blank(&self.text) || is_blank(&in_force.text),
+            !self.is_from_blank_file() || is_blank(&in_force.text),
             "the new policy is blank. To go back to the defaults, write a line `[roce]`"
         );
+        if self.text.is_empty() {
+            return Ok(());
+        }
         let ends_within_a_line = self
             .lost_end_of(in_force)
             .is_some_and(|lost| !self.text.ends_with('\n') && !lost.starts_with('\n'));
@@ -27,8 +37,28 @@ impl Policy {
         Ok(())
     }
 
+    /// The stricter test for a file that a daemon takes up unasked, after `earlier`.
+    pub fn check_follows(&self, earlier: &Self) -> Result<()> {
+        self.check_replaces(earlier)?;
+        if self.path != earlier.path {
+            return Ok(());
+        }
+        ensure!(
+            !self.lacks_last_settings_of(earlier),
+            "the new policy is the old one without its last settings, as if its writer had \
+             failed. If that is meant, send SIGHUP"
+        );
+        // A number is the only value that is still valid when it is cut.
+        ensure!(
+            !(earlier.text.ends_with('\n') && self.text.ends_with(|c: char| c.is_ascii_digit())),
+            "the new policy ends within a number, as if its writer had failed. If that is meant, \
+             end the line or send SIGHUP"
+        );
+        Ok(())
+    }
+
     /// Whether this is the policy in force without its last lines, and these were more than rules.
-    pub fn lacks_last_settings_of(&self, in_force: &Self) -> bool {
+    fn lacks_last_settings_of(&self, in_force: &Self) -> bool {
         let has_same_settings = self.mode == in_force.mode
             && self.roce == in_force.roce
             && self.host == in_force.host
