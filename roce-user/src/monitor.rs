@@ -1,14 +1,16 @@
 //! Joins the live sources into one picture: BPF, sFlow and the NIC.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
 
 use crate::capture::Collector;
+use crate::checks::episodes::{Episode, Episodes, Moment};
 use crate::checks::{self, Finding, condense};
-use crate::datapath::{Inspection, View};
+use crate::datapath::{Inspection, View, monotonic_time};
 use crate::flows::{Flow, LiveFlows, Totals};
 use crate::host::{Background, PortMeter, QueuePair, Sample, Sampler};
 use crate::policy::{Mode, Policy};
@@ -25,6 +27,10 @@ pub struct Monitor {
     pub inspection: Inspection,
     /// With the time after which a sampled flow counts as finished.
     pub sflow: Option<(Collector, Duration)>,
+    /// For the commands that keep watching.
+    pub episodes: Option<Episodes>,
+    /// The episodes that have started or ended, until they are taken.
+    news: Vec<Episode>,
     nic: Option<Background<Sample>>,
     flows: LiveFlows,
     connections: Vec<(IpAddr, u32, u32, Option<IpAddr>)>,
@@ -103,7 +109,34 @@ impl Monitor {
 
     fn settle(&mut self) {
         let now = Instant::now();
-        self.flows.settle(self.updated.replace(now).map(|before| now - before));
+        let length = self.updated.replace(now).map(|before| now - before);
+        self.flows.settle(length);
+        if let Some(mut episodes) = self.episodes.take() {
+            let findings = self.interval_findings();
+            // What the first look finds was counted at some unknown time.
+            if let Some(length) = length {
+                let wall = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+                let now = Moment { monotonic: monotonic_time(), wall };
+                self.news.extend(episodes.observe(findings, length, now));
+            }
+            self.episodes = Some(episodes);
+        }
+    }
+
+    /// While a driver does not answer, its last interval stands, so no episode ends unseen.
+    fn interval_findings(&mut self) -> Vec<Finding> {
+        let flows = self.flows.take_interval();
+        let mut findings =
+            checks::traffic::check(&flows, &Totals::default(), &[], &[], &self.policy);
+        if let Some((sample, _)) = self.sample() {
+            findings.extend(checks::nic::check_interval(sample, &self.policy));
+        }
+        findings
+    }
+
+    /// The episodes that have started or ended since the last call.
+    pub fn take_news(&mut self) -> Vec<Episode> {
+        std::mem::take(&mut self.news)
     }
 
     pub fn forget_finished(&mut self) {
@@ -188,7 +221,24 @@ impl Monitor {
             .unwrap_or_default();
         let mut findings = checks::traffic::check(self.all_flows(), totals, &[], &[], &self.policy);
         findings.extend(condense([self.node_findings(totals), of_ports].concat()));
+        if let Some(episodes) = &self.episodes {
+            add_past_trouble(&mut findings, episodes);
+        }
         findings.sort_by_key(|finding| finding.status);
         findings
+    }
+}
+
+/// Totals hide a burst in the calm around it, and cannot tell that senders sent at the same time.
+fn add_past_trouble(findings: &mut Vec<Finding>, episodes: &Episodes) {
+    findings.retain(|finding| finding.id != "incast");
+    let known: HashSet<_> =
+        findings.iter().map(|finding| (finding.id, finding.subject.clone())).collect();
+    for peak in episodes.latest().map(|episode| &episode.peak) {
+        let is_hidden_by_calm = matches!(peak.id, "congestion" | "incast" | "pause-storm");
+        if is_hidden_by_calm && !known.contains(&(peak.id, peak.subject.clone())) {
+            let message = format!("in its worst interval, {}", peak.message);
+            findings.push(Finding { message, ..peak.clone() });
+        }
     }
 }

@@ -16,6 +16,7 @@ mod check_switch;
 mod congestion;
 mod daemon;
 mod docs;
+mod episodes;
 mod exec;
 mod findings;
 mod fleet;

@@ -30,6 +30,9 @@ impl Status {
 #[serde(tag = "type", rename = "finding")]
 pub struct Finding {
     pub id: &'static str,
+    /// How much of a symptom there is, to tell the worse of two findings of one id.
+    #[serde(skip)]
+    pub strength: u64,
     pub status: Status,
     pub subject: String,
     /// The evidence.
@@ -60,6 +63,10 @@ impl Finding {
 
     pub fn cause(self, cause: impl Into<String>) -> Self {
         Self { cause: Some(cause.into()), ..self }
+    }
+
+    pub fn strength(self, strength: u64) -> Self {
+        Self { strength, ..self }
     }
 
     /// What passes needs no fix, and gets none.

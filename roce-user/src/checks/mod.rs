@@ -1,6 +1,7 @@
 //! Pure functions from flows, snapshots and configurations to findings.
 
 pub mod datapath;
+pub mod episodes;
 mod finding;
 pub mod fleet;
 pub mod host;

@@ -33,25 +33,26 @@ pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
     for meter in sample.ports.iter().chain(&sample.vanished).filter(|meter| meter.port.is_roce()) {
         let watched = Some(meter.watched).filter(|watched| !watched.is_zero());
         let window = Window {
-            meter,
+            meter: Some(meter),
             counters: if watched.is_some() { meter.growth() } else { meter.totals() },
             watched,
             limits: &policy.thresholds,
         };
-        findings.extend(
-            [
-                window.congestion(),
-                window.silent_receiver(),
-                window.loss(policy),
-                window.receiver_not_ready(),
-                window.lopsided_bond(),
-            ]
-            .into_iter()
-            .flatten(),
-        );
-        findings.extend(window.pause_storms());
+        findings.extend(window.findings(policy));
     }
     condense(findings)
+}
+
+/// Judges what changed between the last two samples.
+pub fn check_interval(sample: &Sample, policy: &Policy) -> Vec<Finding> {
+    let has_interval = |meter: &&PortMeter| meter.port.is_roce() && !meter.step_time.is_zero();
+    let window = |meter| Window::of_interval(meter, &policy.thresholds);
+    sample
+        .ports
+        .iter()
+        .filter(has_interval)
+        .flat_map(|meter| window(meter).findings(policy))
+        .collect()
 }
 
 /// What the sample cannot tell.
@@ -107,13 +108,29 @@ pub fn no_ports(sample: &Sample) -> Option<Finding> {
 }
 
 struct Window<'a> {
-    meter: &'a PortMeter,
+    /// It knows the worst intervals. `None` if the window is one interval.
+    meter: Option<&'a PortMeter>,
     counters: Counters<'a>,
     watched: Option<Duration>,
     limits: &'a Thresholds,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
+    fn of_interval(meter: &'a PortMeter, limits: &'a Thresholds) -> Self {
+        Self { meter: None, counters: meter.step(), watched: Some(meter.step_time), limits }
+    }
+
+    fn findings(&self, policy: &Policy) -> Vec<Finding> {
+        let findings = [
+            self.congestion(),
+            self.silent_receiver(),
+            self.loss(policy),
+            self.receiver_not_ready(),
+            self.lopsided_bond(),
+        ];
+        findings.into_iter().flatten().chain(self.pause_storms()).collect()
+    }
+
     fn finding(&self, id: &'static str, status: Status, evidence: &str) -> Finding {
         // What was counted before we looked may be long past.
         let (status, when) = match self.watched {
@@ -130,7 +147,7 @@ impl Window<'_> {
         if whole.is_congested(signal, self.limits) {
             return Some(marks);
         }
-        let peak = self.meter.peaks(signal).congested(signal, self.limits)?;
+        let peak = self.meter?.peaks(signal).congested(signal, self.limits)?;
         Some(format!("{marks} ({:.1}% of the packets in one interval)", peak.percent()))
     }
 
@@ -144,6 +161,7 @@ impl Window<'_> {
             .reduce(|first, second| format!("{first}, and {second}"))?;
         Some(
             self.finding("congestion", Status::Warn, &evidence)
+                .strength(self.counters.sum(&["ce_received", "cnp_handled"]).unwrap_or(0))
                 .cause("a switch queue is over its ECN threshold")
                 .fix(
                     "see which queue pairs with `rocemark qps --qp-counters 64`, or from a mirror",
@@ -178,9 +196,8 @@ impl Window<'_> {
         let signs: Vec<(&str, u64)> = signs
             .filter_map(|(name, value)| Some((name, value.filter(|value| *value > 0)?)))
             .collect();
-        if signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(*value))
-            < self.limits.loss_events
-        {
+        let events = signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(*value));
+        if events < self.limits.loss_events {
             return None;
         }
         let evidence = signs
@@ -201,6 +218,7 @@ impl Window<'_> {
         };
         Some(
             self.finding("loss", Status::Fail, &format!("{summary}: {evidence}"))
+                .strength(events)
                 .cause(cause)
                 .fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`"),
         )
@@ -216,6 +234,7 @@ impl Window<'_> {
         );
         Some(
             finding
+                .strength(naks)
                 .cause("a peer's application has no buffer posted")
                 .fix("look for a stalled process among its peers"),
         )
@@ -266,6 +285,7 @@ impl Window<'_> {
                         Status::Fail,
                         &format!("{what} priority {priority} {evidence}"),
                     )
+                    .strength(known.1.or(known.0).unwrap_or(0))
                     .cause(cause)
                     .fix(fix),
                 );

@@ -17,6 +17,8 @@ use crate::output::{Selection, stderr};
 use crate::policy::dscp::parse_integer;
 use crate::policy::{Mode, Policy, Tos};
 
+pub const EPISODE_HOLD: &str = "10s";
+
 #[derive(Args)]
 pub struct Attaching {
     /// An interface, or a pattern such as 'ens*'; may be repeated

@@ -6,10 +6,12 @@ use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event;
 
-use super::arguments::{Pinned, duration};
+use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::signals::{Stop, runtime};
 use super::{Common, flows};
+use crate::checks::episodes::Episodes;
 use crate::datapath::{Attachment, Request};
+use crate::host::{Sampler, Scope};
 use crate::monitor::Monitor;
 use crate::output::Look;
 use crate::output::top::Screen;
@@ -18,7 +20,7 @@ use crate::policy::Mode;
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);
 
-/// Watch flows full-screen: those of `attach`, or with -i an interface's
+/// Watch flows full-screen: those of `attach`, with -i an interface's, or else the RDMA ports
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark top
@@ -58,10 +60,29 @@ impl Top {
         }
         let mut monitor = match &own {
             Some(own) => flows::monitor_of(common, own.view()?)?,
-            None => flows::open(common, self.pinned.pins())?,
+            None => self.pinned_or_ports(common)?,
         };
+        monitor.episodes = Some(Episodes::new(humantime::parse_duration(EPISODE_HOLD)?));
         full_screen(|terminal| self.show(common, terminal, &mut monitor, own.as_mut()))?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// What is attached; with nothing attached, the RDMA ports if there are any.
+    fn pinned_or_ports(&self, common: &Common) -> Result<Monitor> {
+        let pins = self.pinned.pins();
+        if !pins.has_state().unwrap_or(false) {
+            let policy = common.load_policy()?;
+            let exclude = policy.host.exclude.clone();
+            let scope = Scope { exclude, queue_pairs: true, ..Scope::default() };
+            let sampler = Sampler::new(common.root()?, scope);
+            if sampler.has_devices() {
+                common.announce(&policy);
+                let mut monitor = Monitor::new(policy, None);
+                monitor.watch_nic(sampler)?;
+                return Ok(monitor);
+            }
+        }
+        flows::open(common, pins)
     }
 
     fn show(
@@ -73,7 +94,7 @@ impl Top {
     ) -> Result<()> {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
-        let (mut screen, mut due, mut is_stale) = (Screen::default(), Instant::now(), true);
+        let (mut screen, mut due, mut is_stale) = (Screen::new(monitor), Instant::now(), true);
         while stop.sleep(&runtime, Duration::ZERO) {
             if Instant::now() >= due {
                 // Pinned flows are never freed here: the screen shows only some, and keeps none.
@@ -89,6 +110,8 @@ impl Top {
                     };
                 }
                 screen.update(monitor);
+                // The screen shows the episodes as they stand, not their starts and ends.
+                monitor.take_news();
                 monitor.forget_finished();
                 (due, is_stale) = (Instant::now() + self.interval, true);
             }

@@ -50,7 +50,7 @@ pub const MAX_FLOWS: u32 = 1 << 22;
 pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The clock that BPF programs and other processes read too.
-fn monotonic_time() -> Duration {
+pub(crate) fn monotonic_time() -> Duration {
     static OFFSET_NS: LazyLock<i128> = LazyLock::new(|| time_namespace_offset().unwrap_or(0));
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     let nanoseconds = i128::from(now.tv_sec) * 1_000_000_000 + i128::from(now.tv_nsec);

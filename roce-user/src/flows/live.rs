@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use roce_common::key::FlowKey;
 
+use super::interval::{self, Start};
 use super::{Connections, Feedback, Flow, Origin, Rates, link_directions, pair_queue_pairs};
 
 /// Flows that stay unpaired are tried again ever more rarely, down to once in this many intervals.
@@ -23,6 +24,7 @@ struct Before {
     /// What its opposite direction had carried. That flow can expire and start again from zero.
     opposite_carried: Feedback,
     opposite: Option<usize>,
+    start: Start,
 }
 
 #[derive(Debug, Default)]
@@ -126,6 +128,16 @@ impl LiveFlows {
                 ..*before
             };
         }
+    }
+
+    /// What the flows of troubled hosts have done since the last call.
+    pub fn take_interval(&mut self) -> Vec<Flow> {
+        let starts = self.before.iter().map(|before| &before.start);
+        let parts = interval::troubled(self.flows.iter().zip(starts));
+        for (flow, before) in self.flows.iter().zip(&mut self.before) {
+            before.start = Start::of(flow);
+        }
+        parts
     }
 
     fn pair(&mut self) {

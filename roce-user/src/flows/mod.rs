@@ -3,6 +3,7 @@
 mod connections;
 mod counts;
 mod flow;
+mod interval;
 mod link_layer;
 mod live;
 mod marks;

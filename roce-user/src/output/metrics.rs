@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
 
+use crate::checks::episodes::Episodes;
 use crate::checks::{self, Status};
 use crate::flows::{Counts, Flow, SortKey, Source, Totals};
 use crate::host::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
@@ -247,6 +248,22 @@ impl Exposition {
         }
     }
 
+    fn episodes(&mut self, episodes: &Episodes) {
+        let mut open: BTreeMap<String, u64> = BTreeMap::new();
+        for peak in episodes.open().map(|episode| &episode.peak) {
+            *open.entry(labels(&[("id", peak.id), ("status", peak.status.name())])).or_default() +=
+                1;
+        }
+        self.family("open_episodes", "Trouble that has started and not ended.", open);
+        let started = episodes.started().iter().map(|(id, count)| (labels(&[("id", id)]), count));
+        self.family("episodes_total", "Episodes that have started.", started);
+        self.single(
+            "untracked_episodes_total",
+            "Findings of an interval that found no room among the open episodes.",
+            Some(episodes.untracked),
+        );
+    }
+
     fn node(&mut self, monitor: &Monitor, totals: &Totals) {
         let mut queue_pairs: BTreeMap<String, u64> = BTreeMap::new();
         for qp in monitor.queue_pairs().iter().filter(|qp| qp.kind.is_some()) {
@@ -293,5 +310,8 @@ pub fn render(monitor: &Monitor, most_flows: usize) -> String {
     exposition.totals(&totals);
     exposition.flows(monitor, most_flows);
     exposition.node(monitor, &totals);
+    if let Some(episodes) = &monitor.episodes {
+        exposition.episodes(episodes);
+    }
     exposition.0 + &of_ports(monitor.ports())
 }

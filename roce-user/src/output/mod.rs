@@ -1,5 +1,6 @@
 //! Everything that is shown: tables, JSON, CSV, metrics, the terminal screen and HTML.
 
+pub mod episode;
 mod flow;
 pub mod html;
 pub mod metrics;

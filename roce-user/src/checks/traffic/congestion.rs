@@ -101,7 +101,10 @@ pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds)
     let mut findings = Vec::new();
     for (address, receiver) in receivers {
         let message = format!("being slowed: {}", some_of(&receiver.evidence, 3));
+        let signals = [Signal::Ce, Signal::Cnp].map(|signal| whole(&receiver.flows, signal));
+        let marks = signals.into_iter().flatten().map(|stretch| stretch.marks).max();
         let finding = Finding::new("congestion", Status::Warn, address, message)
+            .strength(marks.unwrap_or(0))
             .cause(format!("a queue on the way to {address} is over its ECN threshold"));
         findings.push(finding.fix(
             "find the switch port that marks; spread the load, or raise its threshold if the \

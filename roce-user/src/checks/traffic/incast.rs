@@ -37,9 +37,10 @@ pub fn incast(
     let message = format!(
         "{} senders are slowed on their way to this one receiver: {}",
         senders.len(),
-        some_of(senders, 4)
+        some_of(&senders, 4)
     );
     let finding = Finding::new("incast", Status::Warn, receiver, message)
+        .strength(senders.len() as u64)
         .cause("together they send more than the receiver's link carries");
     Some(finding.fix(
         "stagger the senders or use a ring or tree collective; check the receiver's link speed",

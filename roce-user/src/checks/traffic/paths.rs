@@ -84,7 +84,8 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
          host` and `rocemark check switch`",
         policy.roce.priority
     );
-    Some(Finding::new("loss", Status::Fail, subject, message).cause(cause).fix(fix))
+    let finding = Finding::new("loss", Status::Fail, subject, message);
+    Some(finding.strength(feedback.nak + retransmits).cause(cause).fix(fix))
 }
 
 pub fn hidden_naks(flows: &[&Flow]) -> Option<Finding> {
@@ -112,6 +113,7 @@ pub fn receiver_not_ready(
     );
     Some(
         finding
+            .strength(naks)
             .cause("the receiving application has no buffer posted; the network is not at fault")
             .fix(
                 "look for a stalled or overloaded process on the receiver, or post more receive \

@@ -12,19 +12,21 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Common;
-use super::arguments::{Attaching, Choosing, Excluding, QueuePairs, duration, socket_address};
+use super::arguments::{
+    Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, socket_address,
+};
 use super::signals::runtime;
 use session::Session;
 
-/// Attach, stream flows, and detach on exit
+/// Attach, stream flows and episodes, and detach on exit; without -i, watch the RDMA ports
 #[derive(clap::Args)]
-#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present("sflow")))]
 #[command(after_help = "SIGHUP reads the policy again, and puts back any hook that was removed.
 
 Examples:
   sudo rocemark run -i ens1f0 --duration 10s
   sudo rocemark run -i 'ens*' --mode rewrite --listen 9479 --quiet
   sudo rocemark run -i ens2 --mirror --problems --format json
+  sudo rocemark run --quiet --on-episode /etc/rocemark/page.sh
   rocemark run --sflow 0.0.0.0:6343")]
 pub struct Run {
     #[command(flatten)]
@@ -58,6 +60,15 @@ pub struct Run {
     /// Take over changes to the policy file as they happen
     #[arg(long)]
     watch_policy: bool,
+    /// How long trouble must be gone before its episode ends
+    #[arg(long, value_name = "TIME", default_value = EPISODE_HOLD, value_parser = duration)]
+    episode_hold: Duration,
+    /// Run this when an episode starts or ends, with the record on its standard input
+    #[arg(long, value_name = "PROGRAM")]
+    on_episode: Option<PathBuf>,
+    /// Kill that program after this long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    on_episode_timeout: Duration,
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]
     quiet: bool,

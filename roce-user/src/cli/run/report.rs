@@ -5,15 +5,19 @@ use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use crate::checks::Finding;
+use crate::checks::episodes::Episode;
 use crate::cli::now;
 use crate::flows::{Flow, Totals};
 use crate::host::QueuePair;
 use crate::monitor::Monitor;
+use crate::output::episode::EpisodeRecord;
 use crate::output::{FlowRecord, Format, PortRecord, Printer, QpRecord, Ready, Selection};
 use crate::text::{count, some_of};
 
 /// A table of queue pairs longer than this would push the flows off the screen.
 const TABLE_QUEUE_PAIRS: usize = 16;
+/// Episodes wait for a slow reader until they take this much. The log has them all the same.
+const MAX_HELD_BYTES: usize = 4 << 20;
 
 pub struct Report {
     out: Printer<Vec<u8>>,
@@ -38,6 +42,8 @@ impl Report {
             (!interfaces.is_empty()).then(|| {
                 format!("attached to {} in {} mode", some_of(&interfaces, 8), monitor.mode().name())
             }),
+            (interfaces.is_empty() && !monitor.ports().is_empty())
+                .then(|| format!("watching {}", count(monitor.ports().len(), "RDMA port"))),
             sflow.map(|address| format!("receiving sFlow on {address}")),
             listen.map(|address| format!("serving http://{address}/metrics")),
         ];
@@ -51,6 +57,17 @@ impl Report {
         })?;
         self.out.rows(None::<FlowRecord>)?;
         Ok(std::mem::take(&mut self.out.out))
+    }
+
+    /// Holds the record for the next report, and returns it as a line of JSON.
+    pub fn episode(&mut self, episode: &Episode) -> io::Result<Vec<u8>> {
+        let record = EpisodeRecord::new(episode, &self.out.options);
+        if self.out.out.len() < MAX_HELD_BYTES {
+            self.out.json(&record)?;
+        }
+        let mut line = serde_json::to_vec(&record)?;
+        line.push(b'\n');
+        Ok(line)
     }
 
     pub fn interval(&mut self, monitor: &Monitor) -> io::Result<Vec<u8>> {

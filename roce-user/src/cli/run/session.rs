@@ -18,11 +18,11 @@ use super::Run;
 use super::http::{Page, Question};
 use super::outlet::Outlet;
 use super::report::Report;
-use crate::agent::{Keeper, News};
+use crate::agent::{EpisodeProgram, Keeper, News};
 use crate::cli::judged;
 use crate::cli::signals::Stop;
 use crate::monitor::Monitor;
-use crate::output::metrics;
+use crate::output::{episode, metrics};
 use crate::text::printable;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -32,6 +32,7 @@ const INSPECTION_LIFE: Duration = Duration::from_secs(5);
 pub struct Session<'a> {
     pub options: &'a Run,
     pub keeper: Keeper,
+    pub episode_program: Option<EpisodeProgram>,
     pub inspected: Instant,
     pub kernel_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
     pub monitor: Monitor,
@@ -90,9 +91,22 @@ impl Session<'_> {
     fn end_interval(&mut self) -> Result<()> {
         let can_report = !self.outlet.is_behind();
         self.monitor.update(can_report)?;
+        self.announce_episodes()?;
         if can_report {
             self.outlet.send(self.report.interval(&self.monitor)?);
             self.monitor.forget_finished();
+        }
+        Ok(())
+    }
+
+    /// The log and the site's program hear of an episode at once, whatever the reader does.
+    fn announce_episodes(&mut self) -> Result<()> {
+        for episode in self.monitor.take_news() {
+            episode::log(&episode);
+            let line = self.report.episode(&episode)?;
+            if let Some(program) = &mut self.episode_program {
+                program.send(line);
+            }
         }
         Ok(())
     }
@@ -164,6 +178,7 @@ impl Session<'_> {
             kernel_log.flush();
         }
         self.monitor.finish()?;
+        self.announce_episodes()?;
         let totals = self.monitor.totals();
         let findings = self.monitor.findings(&totals);
         self.outlet.send(self.report.end(&self.monitor, &totals, &findings)?);

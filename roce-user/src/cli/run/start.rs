@@ -14,15 +14,16 @@ use super::outlet::Outlet;
 use super::report::Report;
 use super::session::Session;
 use super::{Run, http};
-use crate::agent::{Keeper, PolicyFile, Upkeep};
+use crate::agent::{EpisodeProgram, Keeper, PolicyFile, Upkeep};
 use crate::capture::Collector;
+use crate::checks::episodes::Episodes;
 use crate::cli::Common;
 use crate::cli::signals::Stop;
 use crate::datapath::{
     Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
     View, privilege,
 };
-use crate::host::Scope;
+use crate::host::{Sampler, Scope};
 use crate::monitor::Monitor;
 use crate::netlink::link;
 use crate::output::stderr;
@@ -31,6 +32,10 @@ use crate::policy::{Mode, Policy};
 impl Run {
     fn has_interfaces(&self) -> bool {
         !self.attaching.interfaces.is_empty()
+    }
+
+    fn watches_nic(&self) -> bool {
+        self.has_interfaces() || self.sflow.is_none()
     }
 
     /// The mode that overrides the policy's.
@@ -49,6 +54,20 @@ impl Run {
     }
 
     fn check(&self, common: &Common, policy: &Policy) -> Result<()> {
+        if !self.has_interfaces() && self.sflow.is_none() {
+            ensure!(
+                self.attaching.mode.is_none() && self.pin_dir.is_none() && !self.mirror,
+                "--mode, --pin-dir and --mirror concern interfaces: give --interface"
+            );
+            let scope = Scope { exclude: self.excluding.patterns(policy), ..Scope::default() };
+            ensure!(
+                Sampler::new(common.root()?, scope).has_devices(),
+                "there is no RDMA port to watch: give --interface or --sflow"
+            );
+        }
+        if let Some(program) = &self.on_episode {
+            EpisodeProgram::check(program)?;
+        }
         let sees_copies = self.mirror || !self.has_interfaces();
         ensure!(
             !sees_copies || self.attaching.mode.is_none_or(|mode| mode == Mode::Observe),
@@ -68,6 +87,7 @@ impl Run {
     /// The monitor of what `attachment` counts, under the policy that it enforces.
     fn monitor(&self, policy: Policy, attachment: Option<&mut Attachment>) -> Result<Monitor> {
         let mut monitor = Monitor::new(policy, None);
+        monitor.episodes = Some(Episodes::new(self.episode_hold));
         if let Some(attachment) = attachment {
             let view = attachment.view()?;
             if self.pin_dir.is_none() {
@@ -88,7 +108,9 @@ impl Run {
 
     fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
         let mut kept = CapabilitySet::empty();
-        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.has_interfaces());
+        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
+        // The program may want to start a capture.
+        kept.set(CapabilitySet::NET_RAW, self.on_episode.is_some());
         kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
         kept
     }
@@ -122,6 +144,8 @@ impl<'a> Session<'a> {
             if common.verbose {
                 kernel_log = Some(attachment.take_logger()?);
             }
+        }
+        if options.watches_nic() {
             let scope = Scope {
                 exclude: options.excluding.patterns(&policy),
                 only: options.attaching.interfaces.clone(),
@@ -157,8 +181,11 @@ impl<'a> Session<'a> {
             mode: options.mode(),
             root: common.root.clone(),
         })?;
+        let spawn = |path| EpisodeProgram::spawn(path, options.on_episode_timeout);
+        let episode_program = options.on_episode.as_deref().map(spawn).transpose()?;
         Ok(Self {
             options,
+            episode_program,
             keeper,
             inspected: Instant::now(),
             kernel_log,

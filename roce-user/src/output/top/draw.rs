@@ -11,17 +11,19 @@ use super::{Page, Screen};
 use crate::checks::Status;
 use crate::flows::{Evidence, Flow};
 use crate::output::FlowRecord;
+use crate::output::episode::span;
 use crate::output::table::{Look, Row, lay_out};
 use crate::output::units::{known, number, scaled};
 use crate::text::{count, printable};
 
-const KEYS: &str = "q quit  s sort  / filter  o problems  Enter detail  f findings  n NIC  ? help";
+const KEYS: &str = "q quit  s sort  / filter  o problems  f findings  e episodes  n NIC  ? help";
 const HELP: &str = "\
 Up, Down, j, k   choose a flow            s   next sort order
 Enter            its details              /   filter by text; Esc clears
 f                findings                 o   only congested or mismarked
 n                RDMA ports and QPs       p   pause
-? or h           this help                q   quit
+e                episodes                 q   quit
+? or h           this help
 
 ADDRESS#QP names a queue pair. DSCP is the value before any rewrite.
 CNP, NAK and RNR are those that came back against the flow. ? is unknown.
@@ -39,6 +41,10 @@ impl Screen {
             format!("  {}  sorted by {sort}", printable(&self.headline)).into(),
         ];
         head.extend(self.only_problems.then(|| "  problems only".into()));
+        let open = self.episodes.iter().filter(|episode| episode.end.is_none()).count();
+        if open > 0 {
+            head.push(format!("  {}", count(open, "open episode")).yellow());
+        }
         head.extend(self.is_paused.then(|| "  PAUSED".bold()));
         frame.render_widget(Line::from(head), headline);
         self.draw_charts(frame, charts);
@@ -48,10 +54,11 @@ impl Screen {
             .take(4)
             .map(|(dscp, share)| format!("  {dscp}: {:.0}%", 100.0 * share))
             .collect();
+        let nothing = if self.charts_ports { "  not visible" } else { "  no traffic" };
         frame.render_widget(
             Line::from(vec![
                 "DSCP mix".bold(),
-                if shares.is_empty() { "  no traffic".into() } else { shares.into() },
+                if shares.is_empty() { nothing.into() } else { shares.into() },
             ]),
             mix,
         );
@@ -69,6 +76,7 @@ impl Screen {
             Page::Flows => self.draw_flows(frame, body),
             Page::Nic => self.draw_nic(frame, body),
             Page::Findings => self.draw_findings(frame, body),
+            Page::Episodes => self.draw_episodes(frame, body),
             Page::Help => frame.render_widget(Paragraph::new(HELP).block(pane("Help")), body),
         }
         let typed = format!(
@@ -97,9 +105,10 @@ impl Screen {
                 .history
                 .iter()
                 .skip(self.history.len().saturating_sub(areas[at].width.into()))
-                .map(|rates| rates[at]);
-            let title =
-                format!("{} {title}", known(self.history.back(), |rates| scaled(rates[at] as f64)));
+                .map(|rates| rates[at].unwrap_or(0));
+            let latest = self.history.back().and_then(|rates| rates[at]);
+            let place = if self.charts_ports { " (NIC)" } else { "" };
+            let title = format!("{} {title}{place}", known(latest, |rate| scaled(rate as f64)));
             frame.render_widget(
                 Sparkline::default().data(values).fg(color).block(pane(&title)),
                 areas[at],
@@ -144,6 +153,23 @@ impl Screen {
             table(&rest[..rest.len().min(queue_pairs.height.into())], None, queue_pairs),
             queue_pairs,
         );
+    }
+
+    fn draw_episodes(&self, frame: &mut Frame<'_>, area: Rect) {
+        let mut lines = Vec::new();
+        for episode in self.episodes.iter().skip(self.cursor).take(area.height.into()) {
+            let peak = &episode.peak;
+            let state =
+                if episode.end.is_none() { "OPEN".fg(color(peak.status)) } else { "ENDED".into() };
+            let what = format!(" {}  {}", peak.id, printable(&peak.subject)).bold();
+            lines.push(Line::from(vec![state, what, format!("  {}", span(episode)).into()]));
+            lines.push(printable(&peak.message).into());
+        }
+        if lines.is_empty() {
+            lines.push("None since this screen was opened.".into());
+        }
+        let text = Paragraph::new(lines).wrap(Wrap { trim: false });
+        frame.render_widget(text.block(pane("Episodes")), area);
     }
 
     fn draw_findings(&self, frame: &mut Frame<'_>, area: Rect) {

@@ -11,9 +11,12 @@ use roce_common::key::FlowKey;
 
 use super::{PortRecord, QpRecord};
 use crate::checks::Finding;
+use crate::checks::episodes::{Episode, Episodes};
 use crate::flows::{Flow, SortKey, Summary};
+use crate::host::PortMeter;
 use crate::monitor::Monitor;
 use crate::policy::Dscp;
+use crate::text::{count, some_of};
 
 const HISTORY: usize = 300;
 const MOST_ROWS: usize = 2000;
@@ -24,6 +27,7 @@ enum Page {
     Flows,
     Nic,
     Findings,
+    Episodes,
     Help,
 }
 
@@ -46,13 +50,32 @@ pub struct Screen {
     ports: Vec<PortRecord>,
     queue_pairs: Vec<QpRecord>,
     findings: Vec<Finding>,
+    /// The open ones first, and then the latest.
+    episodes: Vec<Episode>,
+    /// Whether the charts show hardware ports, whose traffic bypasses BPF.
+    charts_ports: bool,
     /// Bits, CE marks and CNPs a second, oldest first.
-    history: VecDeque<[u64; 3]>,
+    history: VecDeque<[Option<u64>; 3]>,
     mix: Vec<(Dscp, f64)>,
     before: Option<(Instant, Summary, BTreeMap<Dscp, u64>)>,
 }
 
+/// Bits, CE marks and CNPs a second, over the ports that have such a counter.
+fn port_rates(ports: &[PortMeter]) -> [Option<u64>; 3] {
+    let sum = |names: &[&str]| {
+        let rates = ports.iter().filter_map(|meter| meter.rate(meter.step().sum(names)));
+        rates.reduce(|sum, rate| sum + rate).map(|rate| rate as u64)
+    };
+    let bits = sum(&["rx_bytes", "tx_bytes"]).map(|bytes| bytes.saturating_mul(8));
+    [bits, sum(&["ce_received"]), sum(&["cnp_sent", "cnp_handled"])]
+}
+
 impl Screen {
+    pub fn new(monitor: &Monitor) -> Self {
+        let page = if monitor.view.is_some() { Page::Flows } else { Page::Nic };
+        Self { page, ..Self::default() }
+    }
+
     /// Takes a copy, so that a paused screen can still be sorted and searched.
     pub fn update(&mut self, monitor: &Monitor) {
         if self.is_paused {
@@ -68,15 +91,20 @@ impl Screen {
             .before
             .replace((now, summary, bytes.clone()))
             .unwrap_or((now, summary, BTreeMap::new()));
+        self.charts_ports =
+            monitor.view.is_none() || monitor.ports().iter().any(|meter| !meter.port.is_software());
         if now > then {
             let rate = |count: u64, before: u64| {
                 (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64
             };
-            self.history.push_back([
+            let of_flows = [
                 8 * rate(summary.bytes, earlier.bytes),
                 rate(summary.ce, earlier.ce),
                 rate(summary.cnp, earlier.cnp),
-            ]);
+            ];
+            let rates =
+                if self.charts_ports { port_rates(monitor.ports()) } else { of_flows.map(Some) };
+            self.history.push_back(rates);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         bytes.iter_mut().for_each(|(dscp, bytes)| {
@@ -90,13 +118,17 @@ impl Screen {
             .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        let interfaces = monitor.inspection.interfaces();
-        let (used, room) = monitor.table_use().unwrap_or_default();
-        self.headline = format!(
-            "{}  {}  table {used}/{room}",
-            crate::text::some_of(interfaces, 3),
-            monitor.mode().name()
-        );
+        self.headline = match monitor.table_use() {
+            Some((used, room)) => {
+                let interfaces = some_of(monitor.inspection.interfaces(), 3);
+                format!("{interfaces}  {}  table {used}/{room}", monitor.mode().name())
+            }
+            None => count(monitor.ports().len(), "RDMA port"),
+        };
+        self.episodes = monitor.episodes.iter().flat_map(Episodes::latest).cloned().collect();
+        self.episodes.sort_by(|a, b| {
+            a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
+        });
         self.flows = monitor.flows().to_vec();
         self.ports =
             monitor.ports().iter().map(|meter| PortRecord::new(meter, None, false)).collect();
@@ -155,6 +187,7 @@ impl Screen {
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,
             KeyCode::Char('n') => self.turn_to(Page::Nic),
             KeyCode::Char('f') => self.turn_to(Page::Findings),
+            KeyCode::Char('e') => self.turn_to(Page::Episodes),
             KeyCode::Char('?' | 'h') => self.turn_to(Page::Help),
             KeyCode::Enter => {
                 self.shows_detail ^= true;
@@ -179,6 +212,7 @@ impl Screen {
             Page::Flows => self.rows.len(),
             Page::Nic => self.queue_pairs.len(),
             Page::Findings => self.findings.len(),
+            Page::Episodes => self.episodes.len(),
             Page::Help => 0,
         };
         self.cursor = self.cursor.saturating_add_signed(rows).min(len.saturating_sub(1));
