@@ -29,6 +29,13 @@ pub mod opcode {
     pub const UD_SEND_ONLY: u8 = 0x64;
     pub const CNP: u8 = 0x81;
 
+    /// XRC has RC's operations and acknowledgements, under a prefix of its own (Wireshark 4.0,
+    /// the values of `infiniband.bth.opcode`).
+    #[inline(always)]
+    pub fn xrc_as_rc(opcode: u8) -> u8 {
+        if opcode & 0xe0 == 0xa0 { opcode & 0x1f } else { opcode }
+    }
+
     #[inline(always)]
     pub fn is_reliable(opcode: u8) -> bool {
         opcode < 0x20
@@ -46,6 +53,9 @@ pub mod syndrome {
     pub const KIND: u8 = 0xe0;
     pub const RNR_NAK: u8 = 0x20;
     pub const SEQUENCE_NAK: u8 = 0x60;
+    /// The NAKs after which the queue pair is dead (Linux 6.12, `AETH_NAK_INVALID_REQ` to
+    /// `AETH_NAK_REM_OP_ERR` in drivers/infiniband/sw/rxe/rxe_hdr.h).
+    pub const FATAL_NAKS: core::ops::RangeInclusive<u8> = 0x61..=0x63;
     /// A reserved code. It stands in where a capture ends before this byte.
     pub const UNSEEN: u8 = 0x40;
 }

@@ -129,7 +129,7 @@ impl Plain<'_> {
     fn fill_roce(self, end: u32, packet: &mut Packet) -> bool {
         packet.protocol = protocol::UDP;
         packet.payload_offset = self.transport_offset() + UDP_LEN;
-        [packet.opcode] = self.transport(UDP_LEN);
+        packet.opcode = opcode::xrc_as_rc(u8::from_be_bytes(self.transport(UDP_LEN)));
         packet.class = if packet.opcode == opcode::CNP { Class::Cnp } else { Class::Roce };
         let psn: [u8; 4] = self.transport(UDP_LEN + 8);
         packet.psn = low_24_bits(psn);

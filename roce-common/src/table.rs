@@ -186,9 +186,12 @@ pub mod event {
 pub const KNOWN: u32 = 1 << 31;
 /// Set in the notes of a flow whose ACKs were cut too short to tell them from NAKs.
 pub const NAKS_HIDDEN: u32 = 1 << 30;
+/// Where the notes hold the code of a fatal NAK that the flow carried, or 0.
+pub const FATAL_NAK_SHIFT: u32 = 24;
+pub const FATAL_NAK: u32 = 3 << FATAL_NAK_SHIFT;
 pub const PSN_MASK: u32 = 0xff_ffff;
 /// A request further back than this starts a new connection on a reused QP number.
-const RETRANSMIT_WINDOW: u32 = 1 << 16;
+pub const RETRANSMIT_WINDOW: u32 = 1 << 16;
 
 const ACE_START: u32 = 5;
 const ACE_COUNTING: u32 = 1 << 8;
@@ -257,7 +260,8 @@ impl Slot {
     pub fn note(&self, packet: &Packet) {
         // A CNP's source port is often 0 and says nothing about the connection.
         if packet.class == Class::Roce || (packet.class == Class::Cnp && self.notes.get() == 0) {
-            self.notes.set(KNOWN | u32::from(packet.opcode) << 16 | u32::from(packet.src_port));
+            let kept = KNOWN | self.notes.get() & FATAL_NAK;
+            self.notes.set(kept | u32::from(packet.opcode) << 16 | u32::from(packet.src_port));
         }
     }
 
@@ -301,6 +305,9 @@ impl Slot {
             A::add(&self.events[event::RNR_NAK], volume.packets);
         } else if packet.syndrome == syndrome::UNSEEN {
             self.notes.set(self.notes.get() | NAKS_HIDDEN);
+        } else if syndrome::FATAL_NAKS.contains(&packet.syndrome) {
+            let code = u32::from(packet.syndrome) << FATAL_NAK_SHIFT & FATAL_NAK;
+            self.notes.set(self.notes.get() & !FATAL_NAK | code);
         }
     }
 

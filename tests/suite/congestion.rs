@@ -93,30 +93,3 @@ fn a_clock_that_goes_back_inflates_no_rate() {
     assert!(stepped["peak_bits_per_second"].is_null() && stepped["bits_per_second"].is_null());
     assert!(stepped["first_seen"].as_f64() < sound["first_seen"].as_f64());
 }
-
-fn with_opcode(frame: &Frame, opcode: u8) -> Vec<u8> {
-    const OPCODE_OFFSET: usize = 14 + 20 + 8;
-    let mut bytes = frame.build();
-    bytes[OPCODE_OFFSET] = opcode;
-    bytes
-}
-
-#[test]
-fn loss_in_a_transport_that_is_not_followed_is_unknown() {
-    // XRC's RDMA WRITE Only, and a vendor's own code.
-    for opcode in [0xaa, 0xc0] {
-        let frames = [1, 2, 1].map(|psn| with_opcode(&data(9, psn), opcode));
-        let records = read_file(&pcap(frames), "");
-        assert!(records.flows()[0]["retransmits"].is_null());
-    }
-}
-
-#[test]
-fn unreliable_connections_need_source_ports_too() {
-    const UC_WRITE_ONLY: u8 = 0x2a;
-    for (ports, is_low) in [(1, true), (8, false)] {
-        let frame = |qp: u16| data(0x30 + u32::from(qp), 0).port(49_152 + qp % ports);
-        let records = read_file(&pcap((0..8).map(|qp| with_opcode(&frame(qp), UC_WRITE_ONLY))), "");
-        assert_eq!(records.faults().contains(&"low-port-entropy"), is_low);
-    }
-}

@@ -33,6 +33,7 @@ mod policy_in_force;
 mod presentation;
 mod release;
 mod render;
+mod sequence;
 mod site_policy;
 mod trials;
 mod tunnels;

@@ -170,3 +170,9 @@ fn sflow_that_was_cut_short_is_a_finding() {
     let datagram = sflow(100, &writes(3, CE));
     read([udp(6343, datagram[..100].to_vec())]).assert_finding("unparsed", "unknown", &["sFlow"]);
 }
+
+#[test]
+fn the_mirror_of_sonic_on_spectrum_is_unwrapped() {
+    let copies = writes(20, CE).into_iter().map(|frame| mirror(4, &frame.build()));
+    assert_has(read(copies).flows()[0], json!({"src": "10.0.0.1", "packets": 20, "ce": 20}));
+}

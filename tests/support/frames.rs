@@ -54,10 +54,11 @@ pub fn geneve(vni: u32, inner: &Frame) -> Frame {
     )
 }
 
-/// ERSPAN type 1, 2 or 3, or for 0 plain GRE.
+/// ERSPAN type 1, 2 or 3; for 0 plain GRE, and for 4 the mirror of SONiC on Spectrum.
 pub fn mirror(kind: u8, inner: &[u8]) -> Frame {
     let header: &[u8] = match kind {
         0 => &[0, 0, 0x65, 0x58],
+        4 => &[&[0, 0, 0x89, 0x49][..], &[0; 22]].concat(),
         1 => &[0, 0, 0x88, 0xbe],
         2 => &[0x10, 0, 0x88, 0xbe, 0, 0, 0, 1, 0x10, 0, 0, 1, 0, 0, 0, 0],
         _ => &[0x10, 0, 0x22, 0xeb, 0, 0, 0, 1, 0x20, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0],

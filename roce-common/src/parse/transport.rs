@@ -41,7 +41,7 @@ pub fn roce<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step
     if may_be_a_reply && be16::<2, 12>(bth) & DEFAULT_PARTITION != DEFAULT_PARTITION {
         return Err(Class::Other);
     }
-    packet.opcode = bth[0];
+    packet.opcode = opcode::xrc_as_rc(bth[0]);
     packet.key.id = be32::<4, 12>(bth) & LOW_24_BITS;
     packet.psn = be32::<8, 12>(bth) & LOW_24_BITS;
     if bth[8] & 0x80 != 0 {

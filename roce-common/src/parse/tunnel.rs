@@ -58,6 +58,10 @@ const GRE_SEQUENCE: u16 = 0x1000;
 const GRE_ROUTING_OR_VERSION: u16 = 0x4007;
 const ERSPAN_I_OR_II: u16 = 0x88be;
 const ERSPAN_III: u16 = 0x22eb;
+/// SONiC's default on NVIDIA Spectrum (sonic-swss, orchagent/mirrororch.cpp), and the bytes that
+/// its tests expect before the frame (sonic-mgmt, tests/everflow/everflow_test_utilities.py).
+const SPECTRUM_MIRROR: u16 = 0x8949;
+const SPECTRUM_HEADER_LEN: u32 = 22;
 
 #[inline(always)]
 pub fn overlay<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Layer> {
@@ -102,6 +106,9 @@ pub fn mirror<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> St
             Layer { kind: ethertype::ETHERNET, offset: offset + 2 * optional(GRE_SEQUENCE) }
         }
         ERSPAN_III => erspan_iii(frame, offset, packet)?,
+        SPECTRUM_MIRROR => {
+            Layer { kind: ethertype::ETHERNET, offset: offset + SPECTRUM_HEADER_LEN }
+        }
         _ if carries_ip(kind) => Layer { kind, offset },
         _ => return Err(Class::Other),
     };

@@ -4,6 +4,7 @@ mod collector;
 mod container;
 mod link;
 mod neighbours;
+mod sequence;
 pub mod sflow;
 mod stopwatch;
 mod table;

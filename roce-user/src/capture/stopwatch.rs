@@ -10,6 +10,7 @@ use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::{PSN_MASK, event};
 
+use super::sequence::Sequence;
 use super::table::Table;
 use crate::flows::{
     Connections, Counts, Delays, Flow, Marks, Progress, Signal, Timing, link_directions,
@@ -34,6 +35,7 @@ struct Watch {
     peak_bytes: u64,
     outstanding: Vec<(u32, u64)>,
     retransmits: u64,
+    sequence: Sequence,
     unanswered_ce_ns: Option<u64>,
     last_ce_ns: u64,
     last_cnp_ns: u64,
@@ -178,6 +180,7 @@ impl Stopwatch {
                     (Delays::default(), Delays::default());
                 watch.timing.cnps = None;
             }
+            watch.timing.disorder = watch.sequence.disorder();
             let has_clock =
                 watch.timing.last_ns > watch.timing.first_ns && !watch.timing.has_clock_step;
             let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
@@ -232,6 +235,7 @@ impl Watch {
 
     #[inline(always)]
     fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
+        self.sequence.note(packet);
         if retransmits != self.retransmits {
             // There is no telling which copy an ACK answers (Karn's rule).
             self.retransmits = retransmits;

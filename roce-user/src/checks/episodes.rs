@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Finding, Status};
 
 /// The findings that come and go with the traffic.
-const SYMPTOMS: [&str; 6] =
-    ["congestion", "incast", "loss", "receiver-not-ready", "pause-storm", "mismarked"];
+const SYMPTOMS: [&str; 7] =
+    ["congestion", "incast", "loss", "qp-failed", "receiver-not-ready", "pause-storm", "mismarked"];
 /// Trouble that comes back doubles the calm that it takes to end it, so many times at most.
 const MAX_DOUBLINGS: u32 = 5;
 /// So many episodes are open at once, and as many ended ones remembered.

@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Sub};
 
 use roce_common::count::Tally;
 use roce_common::packet::ecn;
-use roce_common::table::{Cached, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot};
+use roce_common::table::{Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot};
 
 use crate::policy::Dscp;
 
@@ -76,6 +76,32 @@ impl std::iter::Sum for Counts {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FatalNak {
+    InvalidRequest,
+    RemoteAccess,
+    RemoteOperational,
+}
+
+impl FatalNak {
+    fn in_notes(notes: u32) -> Option<Self> {
+        match (notes & FATAL_NAK) >> FATAL_NAK_SHIFT {
+            1 => Some(Self::InvalidRequest),
+            2 => Some(Self::RemoteAccess),
+            3 => Some(Self::RemoteOperational),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InvalidRequest => "invalid request",
+            Self::RemoteAccess => "remote access error",
+            Self::RemoteOperational => "remote operational error",
+        }
+    }
+}
+
 /// What a slot of the flow table says about its flow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
@@ -94,6 +120,8 @@ pub struct Reading {
     pub notes: Option<u32>,
     /// Its ACKs were cut too short to tell them from NAKs.
     pub hides_naks: bool,
+    /// It carried a NAK that ended the opposite direction's queue pair.
+    pub fatal_nak: Option<FatalNak>,
 }
 
 impl Reading {
@@ -118,6 +146,7 @@ impl Reading {
             last_response: known(slot.last_response.get()),
             notes: known(slot.notes.get()),
             hides_naks: slot.notes.get() & NAKS_HIDDEN != 0,
+            fatal_nak: FatalNak::in_notes(slot.notes.get()),
         }
     }
 
@@ -138,5 +167,6 @@ impl Reading {
         self.last_response = newer.last_response.or(self.last_response);
         self.notes = newer.notes.or(self.notes);
         self.hides_naks |= newer.hides_naks;
+        self.fatal_nak = newer.fatal_nak.or(self.fatal_nak);
     }
 }

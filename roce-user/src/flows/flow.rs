@@ -8,7 +8,7 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::Serialize;
 
-use super::{Marks, Reading, Signal, Timing};
+use super::{Disorder, Marks, Reading, Signal, Timing};
 use crate::policy::Dscp;
 
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
@@ -172,6 +172,10 @@ impl Flow {
                 cnp_received,
             }
         });
+        // A flow that is shorter than the peak's window does not fill it.
+        if let Some((timing, rates)) = self.timing.as_mut().zip(self.rates) {
+            timing.peak_rate = timing.peak_rate.map(|peak| peak.max(rates.bits));
+        }
     }
 
     /// When the flow got the signal, if it did and a capture tells.
@@ -181,6 +185,11 @@ impl Flow {
             Signal::Ce => timing.ce_marks.as_deref(),
             Signal::Cnp => timing.cnps.as_deref(),
         }
+    }
+
+    /// Only a capture tells of any.
+    pub fn disorder(&self) -> Disorder {
+        self.timing.as_ref().map(|timing| timing.disorder).unwrap_or_default()
     }
 
     /// Whether it only acknowledges the opposite direction. Marks on it slow no data.
@@ -254,7 +263,7 @@ impl Flow {
         })
     }
 
-    /// Samples say nothing about sequence, and that of XRC and vendors' transports is not followed.
+    /// Samples say nothing about sequence, and that of vendors' transports is not followed.
     pub fn retransmits(&self) -> Option<u64> {
         let is_followed =
             self.is_roce() && self.sampling.is_none() && self.transport() != Some(Transport::Other);
@@ -301,6 +310,7 @@ impl Flow {
             stray.nak,
             stray.rnr_nak,
             self.retransmits().unwrap_or(0),
+            self.reading.fatal_nak.is_some().into(),
         ];
         let sum =
             |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));

@@ -13,24 +13,35 @@ pub(super) struct Start {
     counts: Counts,
     events: [u64; 4],
     received: Option<Feedback>,
+    has_failed: bool,
 }
 
 impl Start {
     pub(super) fn of(flow: &Flow) -> Self {
-        Self { counts: flow.reading.counts, events: flow.reading.events, received: flow.received }
+        Self {
+            counts: flow.reading.counts,
+            events: flow.reading.events,
+            received: flow.received,
+            has_failed: flow.reading.fatal_nak.is_some(),
+        }
     }
 
     fn has_trouble_since(&self, flow: &Flow) -> bool {
         let counts = flow.reading.counts - self.counts;
         let has_events = flow.is_roce() && flow.reading.events != self.events;
-        has_events || counts.ce() > 0 || counts.mismarked() > 0
+        let has_just_failed = flow.reading.fatal_nak.is_some() && !self.has_failed;
+        has_events || has_just_failed || counts.ce() > 0 || counts.mismarked() > 0
     }
 
     fn since(&self, flow: &Flow) -> Flow {
         // Feedback that was traced to the flow only now may be old.
         let received = flow.received.zip(self.received);
+        let mut reading = flow.reading.since(self.counts, self.events);
+        if self.has_failed {
+            reading.fatal_nak = None;
+        }
         Flow {
-            reading: flow.reading.since(self.counts, self.events),
+            reading,
             received: received.map(|(now, then)| now.combine(then, u64::saturating_sub)),
             ..flow.clone()
         }

@@ -14,7 +14,7 @@ mod timing;
 mod totals;
 
 pub use connections::Connections;
-pub use counts::{Counts, Reading};
+pub use counts::{Counts, FatalNak, Reading};
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
 };
@@ -24,7 +24,7 @@ pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Percentiles, Timing};
+pub use timing::{Delays, Disorder, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 
 use std::time::Duration;

@@ -19,13 +19,25 @@ pub struct Timing {
     pub ce_marks: Option<Box<Marks>>,
     /// The CNPs that came back against the flow.
     pub cnps: Option<Box<Marks>>,
+    pub disorder: Disorder,
     pub ce_to_cnp: Delays,
     pub request_to_ack: Delays,
 }
 
+/// How a flow's requests strayed from the order of their PSNs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Disorder {
+    /// Seen for the first time, after a higher one.
+    pub late: u64,
+    /// Passed over, and never seen.
+    pub missing: u64,
+}
+
 impl Timing {
-    /// Adds the marks of the next part of a rotated capture, which began after `packets`.
-    pub fn append_marks(&mut self, packets: u64, later: &Self) {
+    /// Adds what happened in the next part of a rotated capture, which began after `packets`.
+    pub fn append(&mut self, packets: u64, later: &Self) {
+        self.disorder.late += later.disorder.late;
+        self.disorder.missing += later.disorder.missing;
         for (own, later) in [(&mut self.ce_marks, &later.ce_marks), (&mut self.cnps, &later.cnps)] {
             let Some(later) = later else { continue };
             match own {

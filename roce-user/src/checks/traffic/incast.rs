@@ -11,6 +11,7 @@ use crate::text::some_of;
 /// A link marks only while it is full. Marked flows that carry less than this share of what one
 /// flow alone has carried over it were marked somewhere else.
 const FULL: f64 = 0.5;
+const LASTING_PACKETS: u64 = 100;
 
 /// `flows` are all the data flows to `receiver`, and `slowed` the senders that are being slowed.
 pub fn incast(
@@ -28,7 +29,9 @@ pub fn incast(
             bouts.extend(marks.bouts().iter().map(|bout| (sender, *bout)));
         }
     }
-    let peaks = flows.iter().filter_map(|flow| flow.timing.as_ref()?.peak_rate);
+    // The rate of a flow of a few packets says little about the link.
+    let lasting = flows.iter().filter(|flow| flow.packets() >= LASTING_PACKETS);
+    let peaks = lasting.filter_map(|flow| flow.timing.as_ref()?.peak_rate);
     let mut senders = most_at_once(&bouts, FULL * peaks.fold(0.0, f64::max));
     senders.extend(untimed);
     if (senders.len() as u64) < thresholds.incast_senders {

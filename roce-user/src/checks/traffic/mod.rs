@@ -5,6 +5,7 @@ mod incast;
 mod link;
 mod marking;
 mod paths;
+mod sequence;
 mod sightings;
 
 use std::collections::BTreeMap;
@@ -45,12 +46,15 @@ pub fn check<'a>(
         let subject = format!("{src} > {dst}");
         findings.extend(congestion::feedback_loop(&subject, path, &policy.thresholds));
         findings.extend(paths::loss(&subject, path, policy));
+        findings.extend(sequence::reordering(&subject, path));
         findings.extend(paths::receiver_not_ready(&subject, path, &policy.thresholds));
         findings.extend(paths::port_entropy(&subject, path, &policy.thresholds));
     }
     findings.extend(pauses.iter().filter_map(|pause| link::pause_storm(pause, &policy.thresholds)));
     findings.extend(dcbx.iter().filter_map(|dcbx| link::dcbx_mismatch(dcbx, policy)));
     findings.extend(link::roce_v1(totals));
+    findings.extend(flows.iter().filter_map(|flow| sequence::qp_failed(flow)));
+    findings.extend(sequence::capture_incomplete(&flows, &policy.thresholds));
     findings.extend(paths::hidden_naks(&flows));
     findings.extend(gaps(totals));
     condense(findings)

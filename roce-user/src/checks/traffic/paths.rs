@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::sequence::reordered;
 use super::{names, sum};
 use crate::checks::{Finding, Status};
 use crate::flows::{Feedback, Flow, Transport};
@@ -49,7 +50,9 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
         flow.received
             .map_or(feedback.rnr_nak > 0, |received| received.rnr_nak > 0 && received.nak == 0)
     };
-    let resent = |flow: &Flow| flow.retransmits().filter(|_| !is_excused(flow)).unwrap_or(0);
+    let resent = |flow: &Flow| {
+        if is_excused(flow) { 0 } else { flow.retransmits().unwrap_or(0) - reordered(flow, path) }
+    };
     let retransmits = sum(&path.flows, resent);
     if feedback.nak + retransmits < policy.thresholds.loss_events {
         return None;
@@ -73,6 +76,10 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
         _ if 5 * retransmits >= 2 * sum(&path.flows, Flow::packets) => {
             "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
              link is down"
+        }
+        Some(0) if path.flows.iter().all(|flow| flow.timing.is_none()) => {
+            "the sender timed out, as when a link fails; or packets only came late, which a \
+             capture would tell"
         }
         Some(0) => {
             "the sender timed out: a link failed or flapped, or ACKs are lost on the way back"

@@ -45,7 +45,7 @@ fn join<'a>(parts: &[&'a Flow]) -> Cow<'a, Flow> {
         let whole = whole.to_mut();
         let packets = whole.packets();
         if let Some((timing, later)) = whole.timing.as_mut().zip(part.timing.as_ref()) {
-            timing.append_marks(packets, later);
+            timing.append(packets, later);
         }
         whole.reading.absorb(&part.reading);
         whole.peer = whole.peer.or(part.peer);
