@@ -1,7 +1,9 @@
 //! Captures and sFlow: traffic that was recorded elsewhere.
 
+mod clock;
 mod collector;
 mod container;
+mod last_hop;
 mod link;
 mod neighbours;
 mod sequence;
@@ -23,6 +25,7 @@ use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, ethertype, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
 
+use clock::Clock;
 pub use collector::Collector;
 pub use container::End;
 use container::{Described, Record, Sink};
@@ -32,7 +35,8 @@ use stopwatch::Stopwatch;
 use table::Table;
 
 use crate::flows::{
-    Connections, Flow, Origin, Source, Timeline, Traffic, link_directions, pair_queue_pairs,
+    Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
+    pair_queue_pairs,
 };
 use crate::policy::Policy;
 use crate::text;
@@ -44,6 +48,8 @@ const MAX_COOKED_INTERFACES: usize = 1 << 14;
 pub struct Analysis {
     table: Table,
     stopwatch: Stopwatch,
+    /// For each flow, in the table's order.
+    last_hops: Vec<Option<LastHop>>,
     connections: Connections,
     neighbours: Neighbours,
     timeline: Timeline,
@@ -59,6 +65,7 @@ struct File {
     name: String,
     first_ns: Option<u64>,
     last_ns: u64,
+    clock: Clock,
     cooked_places: HashMap<u32, u32>,
     unknown_links: BTreeSet<u16>,
     has_known_link: bool,
@@ -78,6 +85,7 @@ impl Analysis {
         Self {
             table: Table::new(policy, max_flows as usize),
             stopwatch: Stopwatch::new(&policy.thresholds),
+            last_hops: Vec::new(),
             connections: Connections::default(),
             neighbours: Neighbours::default(),
             timeline: Timeline::default(),
@@ -97,7 +105,7 @@ impl Analysis {
             .first_ns
             .map(|first| Duration::from_nanos(self.file.last_ns - first))
             .filter(|duration| !duration.is_zero());
-        self.neighbours.close_file(duration);
+        self.neighbours.close_file(self.file.clock.lasted(duration.unwrap_or_default()));
         self.longest = self.longest.max(duration);
         if self.file.dropped > 0 {
             log::warn!(
@@ -126,12 +134,14 @@ impl Analysis {
         let mut flows = self.table.take_flows();
         let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), &self.connections);
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
+        flows.iter_mut().zip(self.last_hops).for_each(|(flow, hop)| flow.last_hop = hop);
         self.stopwatch.finish(&mut flows);
         for (at, opposite) in link_directions(&flows).into_iter().enumerate() {
             Flow::learn(&mut flows, at, opposite);
             flows[at].close();
         }
-        let (pauses, dcbx) = self.neighbours.finish();
+        let (mut pauses, dcbx) = self.neighbours.finish();
+        last_hop::name_pausers(&mut pauses, &flows);
         Traffic {
             flows,
             totals: self.table.totals(),
@@ -183,14 +193,14 @@ impl Analysis {
         {
             self.connections.note_message(packet.key.hosts(), message);
         }
-        self.count(&packet, now);
+        self.count(&packet, interface.link, frame.bytes, now);
         if packet.class == Class::Other {
             self.other(interface, &packet, frame.bytes, now);
         }
     }
 
     #[inline(always)]
-    fn count(&mut self, packet: &Packet, now: u64) {
+    fn count(&mut self, packet: &Packet, link: LinkType, bytes: &[u8], now: u64) {
         let bin = self.timeline.at(now);
         bin.bytes += u64::from(packet.len);
         bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
@@ -200,8 +210,20 @@ impl Analysis {
             bin.nak += 1;
         }
         if let Some(at) = self.table.count(packet) {
+            if at >= self.last_hops.len() {
+                self.first_packet(at, link, bytes, packet.network_offset);
+            }
             self.stopwatch.note(&self.table, &self.connections, at, packet, now);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first_packet(&mut self, at: usize, link: LinkType, bytes: &[u8], network_offset: u32) {
+        let scope = self.table.entries[at].slot.key().scope;
+        // Flows of sFlow samples lie in between.
+        self.last_hops.resize(at, None);
+        self.last_hops.push(last_hop::read(link, bytes, network_offset, scope));
     }
 
     /// Reads what is neither RoCE nor TCP but has something to say.
@@ -224,9 +246,10 @@ impl Analysis {
                 address,
                 bits_per_second: interface.bits_per_second,
             };
+            let time = self.file.clock.time_of(now);
             if packet.ethertype == ethertype::LLDP {
                 self.neighbours.lldp(&station, from(packet.network_offset));
-            } else if self.neighbours.control(&station, from(packet.network_offset), now) {
+            } else if self.neighbours.control(&station, from(packet.network_offset), time) {
                 self.timeline.at(now).pause_frames += 1;
             }
         }
@@ -258,11 +281,14 @@ impl Sink for Analysis {
         let now = record.time_ns.unwrap_or(self.file.last_ns);
         self.file.first_ns = Some(self.file.first_ns.map_or(now, |first| first.min(now)));
         self.file.last_ns = self.file.last_ns.max(now);
+        self.file.clock.note(now);
 
         let mut packet = Packet::arriving(interface.place, Scope::of(record.direction));
         packet.len = record.frame.wire_len;
+        let bytes = record.frame.bytes;
         let is_counted = interface.link == LinkType::Ethernet
-            && recognise(&mut record.frame, PlainPacket { analysis: self, packet, now }).is_some();
+            && recognise(&mut record.frame, PlainPacket { analysis: self, packet, bytes, now })
+                .is_some();
         if !is_counted {
             self.any_packet(interface, record.direction, record.frame, now);
         }
@@ -273,6 +299,7 @@ impl Sink for Analysis {
 struct PlainPacket<'a> {
     analysis: &'a mut Analysis,
     packet: Packet,
+    bytes: &'a [u8],
     now: u64,
 }
 
@@ -281,13 +308,13 @@ impl Handler for PlainPacket<'_> {
 
     #[inline(always)]
     fn handle(self, plain: Plain<'_>) -> Option<()> {
-        let Self { analysis, mut packet, now } = self;
+        let Self { analysis, mut packet, bytes, now } = self;
         packet.key = plain.key(packet.key)?;
         plain.fill(&mut packet)?;
         if packet.is_management() {
             return None;
         }
-        analysis.count(&packet, now);
+        analysis.count(&packet, LinkType::Ethernet, bytes, now);
         Some(())
     }
 }

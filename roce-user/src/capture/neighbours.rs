@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Buf;
 
-use crate::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pfc};
+use super::clock::Lasted;
+use crate::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pauser, Pfc};
 
 const MAX_STATIONS: usize = 1 << 16;
 const ASSUMED_BITS_PER_SECOND: u64 = 100_000_000_000;
@@ -75,12 +76,15 @@ impl Neighbours {
             so_far: Pause {
                 origin: station.origin.clone(),
                 sender: station.address,
+                pauser: Pauser::Unknown,
                 priority,
                 frames: 0,
                 resumes: 0,
                 paused: Duration::ZERO,
                 longest: Duration::ZERO,
                 paused_ratio: None,
+                ratio_without_steps: None,
+                untimed: 0,
                 link_bits_per_second: station.bits_per_second.unwrap_or(ASSUMED_BITS_PER_SECOND),
                 is_link_speed_assumed: station.bits_per_second.is_none(),
             },
@@ -88,6 +92,9 @@ impl Neighbours {
             until_ns: now,
             unbroken: Duration::ZERO,
         });
+        if quanta > 0 && paused.so_far.frames > 0 && now == paused.since_ns {
+            paused.so_far.untimed += 1;
+        }
         paused.settle(now);
         paused.until_ns = now.saturating_add(
             u64::from(quanta) * QUANTUM_BITS * 1_000_000_000 / paused.so_far.link_bits_per_second,
@@ -132,13 +139,16 @@ impl Neighbours {
         }
     }
 
-    /// Ends a file that lasted for `duration`.
-    pub fn close_file(&mut self, duration: Option<Duration>) {
+    pub fn close_file(&mut self, lasted: Lasted) {
         for mut paused in std::mem::take(&mut self.pausing).into_values() {
             paused.settle(u64::MAX);
-            let paused_ratio =
-                duration.map(|duration| paused.so_far.paused.div_duration_f64(duration).min(1.0));
-            self.pauses.push(Pause { paused_ratio, ..paused.so_far });
+            let time = paused.so_far.paused;
+            let share = |of: Duration| (!of.is_zero()).then(|| time.div_duration_f64(of).min(1.0));
+            self.pauses.push(Pause {
+                paused_ratio: share(lasted.whole),
+                ratio_without_steps: lasted.without_steps.and_then(share),
+                ..paused.so_far
+            });
         }
     }
 

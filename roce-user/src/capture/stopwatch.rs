@@ -236,10 +236,12 @@ impl Watch {
     #[inline(always)]
     fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
         self.sequence.note(packet);
+        self.timing.requests += 1;
         if retransmits != self.retransmits {
             // There is no telling which copy an ACK answers (Karn's rule).
             self.retransmits = retransmits;
             self.outstanding.clear();
+            self.timing.first_resent_psn.get_or_insert(packet.psn);
         } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
             && self.outstanding.len() < MAX_OUTSTANDING
         {

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
@@ -63,7 +64,15 @@ impl Read {
         if self.mirror {
             analysis.mirrors = Mirrors::Everything;
         }
-        self.files.iter().try_for_each(|file| read(&mut analysis, file))?;
+        let mut seen = HashSet::new();
+        for file in &self.files {
+            // Read again, each of its packets would look resent.
+            if seen.insert(file) {
+                read(&mut analysis, file)?;
+            } else {
+                log::warn!("{} is given twice, and is read once", printable_path(file));
+            }
+        }
         let traffic = analysis.finish();
         let (findings, selection) = (check_capture(&traffic, &policy), self.choosing.selection());
         if let Some(page) = &self.html {

@@ -8,7 +8,7 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::Serialize;
 
-use super::{Disorder, Marks, Reading, Signal, Timing};
+use super::{Disorder, LastHop, Marks, Reading, Signal, Timing};
 use crate::policy::Dscp;
 
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
@@ -136,6 +136,7 @@ pub struct Flow {
     pub tcp_ecn: Option<TcpEcn>,
     pub timing: Option<Box<Timing>>,
     pub sampling: Option<Box<Sampling>>,
+    pub last_hop: Option<LastHop>,
     /// Nothing more will be counted in this flow.
     pub is_final: bool,
 }
@@ -152,6 +153,7 @@ impl Flow {
             tcp_ecn: None,
             timing: None,
             sampling: None,
+            last_hop: None,
             is_final: false,
         }
     }

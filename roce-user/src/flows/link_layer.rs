@@ -1,6 +1,7 @@
 //! What stations say to their neighbour: pause frames and DCBX.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +18,27 @@ impl fmt::Display for Mac {
     }
 }
 
+/// How a captured flow's first packet arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastHop {
+    pub ttl: u8,
+    pub sender: Option<Mac>,
+}
+
+/// Who sends pause frames. Pauses start at a host before they spread through switches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pauser {
+    Host(IpAddr),
+    Unknown,
+    Switch { facing: Option<IpAddr> },
+}
+
 /// The pause frames of one sender for one priority.
 #[derive(Clone, Debug)]
 pub struct Pause {
     pub origin: Arc<Origin>,
     pub sender: Mac,
+    pub pauser: Pauser,
     /// `None` for link pause, which stops every priority.
     pub priority: Option<u8>,
     pub frames: u64,
@@ -32,6 +49,10 @@ pub struct Pause {
     pub longest: Duration,
     /// The share of the capture's duration.
     pub paused_ratio: Option<f64>,
+    /// The share if the capture's few silences are steps of its clock.
+    pub ratio_without_steps: Option<f64>,
+    /// Frames with the stamp of the one before, which leaves no time for that one's pause.
+    pub untimed: u64,
     /// Frames give their time in units of 512 bits, so `paused` depends on this.
     pub link_bits_per_second: u64,
     pub is_link_speed_assumed: bool,

@@ -18,7 +18,7 @@ pub use counts::{Counts, FatalNak, Reading};
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
 };
-pub use link_layer::{Application, Dcbx, Ets, Mac, Pause, Pfc};
+pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};

@@ -12,6 +12,9 @@ pub struct Timing {
     /// Nanoseconds since the epoch.
     pub first_ns: u64,
     pub last_ns: u64,
+    /// Reliable requests, resent ones too.
+    pub requests: u64,
+    pub first_resent_psn: Option<u32>,
     /// Bits a second in the busiest window.
     pub peak_rate: Option<f64>,
     /// The capture's clock went back during the flow, so its rates are unknown.

@@ -1,38 +1,11 @@
-//! Findings below IP: pause frames, DCBX and RoCEv1.
-
-use std::time::Duration;
+//! Findings below IP: DCBX and RoCEv1.
 
 use roce_common::packet::ROCE_PORT;
 
 use crate::checks::{Finding, Status};
-use crate::flows::{Application, Dcbx, Ets, Pause, Pfc, Totals};
-use crate::policy::{Policy, Thresholds, priority_list};
+use crate::flows::{Application, Dcbx, Ets, Pfc, Totals};
+use crate::policy::{Policy, priority_list};
 use crate::text::count;
-
-/// PFC watchdogs step in after about this long.
-const STALL: Duration = Duration::from_millis(100);
-
-pub fn pause_storm(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
-    let is_much =
-        |ratio: &f64| *ratio >= thresholds.pause_ratio && pause.frames >= thresholds.min_marks;
-    let ratio = pause.paused_ratio.filter(|ratio| is_much(ratio) || pause.longest >= STALL)?;
-    let what =
-        pause.priority.map_or("the whole link".into(), |priority| format!("priority {priority}"));
-    let assumed =
-        if pause.is_link_speed_assumed { ", assuming 100 Gb/s (see --link-speed)" } else { "" };
-    let message = format!(
-        "it paused {what} for {:.1}% of the time, up to {:.1?} at a stretch, with {}{assumed}",
-        100.0 * ratio,
-        pause.longest,
-        count(pause.frames, "frame")
-    );
-    let finding = Finding::new("pause-storm", Status::Fail, pause.sender, message)
-        .cause("it cannot drain that queue, and ECN does not slow the senders in time");
-    Some(finding.fix(
-        "follow the pauses to the port that starts them; set the ECN threshold below PFC's, and \
-         turn the PFC watchdog on",
-    ))
-}
 
 /// How a station's DCB settings contradict the policy.
 pub fn dcbx_faults(

@@ -18,7 +18,7 @@ fn cnps(flow: &Flow) -> u64 {
     flow.carried().map_or(0, |carried| carried.cnp)
 }
 
-fn carries_data(flow: &Flow) -> bool {
+pub fn carries_data(flow: &Flow) -> bool {
     flow.dest_qp() != Some(CM_QP)
         && (flow.reading.requests.is_some() && flow.is_roce()
             || flow.reading.counts.bytes() / flow.packets().max(1) > DATA_PACKET_BYTES)
@@ -36,7 +36,8 @@ fn job_fix(dscp: Dscp) -> String {
     )
 }
 
-pub fn mismarked(flows: &[&Flow], totals: &Totals, policy: &Policy) -> Vec<Finding> {
+/// `remarked` packets of the totals were put in the wrong class on the way, and not by their sender.
+pub fn mismarked(flows: &[&Flow], totals: &Totals, remarked: u64, policy: &Policy) -> Vec<Finding> {
     let class = |flow: &Flow| {
         let wanted = flow.reading.wanted_dscp;
         let found = flow
@@ -94,12 +95,12 @@ pub fn mismarked(flows: &[&Flow], totals: &Totals, policy: &Policy) -> Vec<Findi
         }
     }
     let summary = totals.summary();
-    if findings.is_empty() && summary.mismarked > 0 {
-        let status =
-            if summary.rewritten >= summary.mismarked { Status::Warn } else { Status::Fail };
+    let unlisted = summary.mismarked.saturating_sub(remarked);
+    if findings.is_empty() && unlisted > 0 {
+        let status = if summary.rewritten >= unlisted { Status::Warn } else { Status::Fail };
         let message = format!(
             "{} outside the listed flows differed from the policy",
-            count(summary.mismarked, "packet")
+            count(unlisted, "packet")
         );
         findings.push(
             Finding::new("mismarked", status, "totals", message)

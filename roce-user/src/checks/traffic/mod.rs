@@ -5,6 +5,8 @@ mod incast;
 mod link;
 mod marking;
 mod paths;
+mod pauses;
+mod points;
 mod sequence;
 mod sightings;
 
@@ -30,14 +32,22 @@ pub fn check<'a>(
     dcbx: &[Dcbx],
     policy: &Policy,
 ) -> Vec<Finding> {
-    let sightings = sightings::distinct(flows);
+    let everywhere: Vec<&Flow> = flows.into_iter().collect();
+    let points = points::compare(&everywhere, policy);
+    let sightings = sightings::distinct(everywhere.iter().copied());
     let flows: Vec<&Flow> = sightings.iter().map(|flow| &**flow).collect();
     let paths = paths::between_hosts(&flows);
-    let mut findings = Vec::new();
-    findings.extend(marking::mismarked(&flows, totals, policy));
-    findings.extend(marking::one_way(&flows, policy));
-    findings.extend(marking::not_ect(&flows, policy));
-    findings.extend(marking::cnp_class(&flows, policy));
+    let mut findings = points.changes();
+    let (altered, as_sent): (Vec<&Flow>, Vec<&Flow>) =
+        everywhere.iter().partition(|flow| points.is_altered(flow));
+    if altered.is_empty() {
+        findings.extend(of_senders(&flows, totals, 0, policy));
+    } else {
+        let remarked = sum(&altered, |flow| flow.reading.counts.mismarked());
+        let sightings = sightings::distinct(as_sent);
+        let as_sent: Vec<&Flow> = sightings.iter().map(|flow| &**flow).collect();
+        findings.extend(of_senders(&as_sent, totals, remarked, policy));
+    }
     findings.extend(marking::tcp_in_lossless_class(&flows, policy));
     findings.extend(marking::tcp_ecn_off(&flows, policy));
     findings.extend(congestion::at_receivers(&flows, &paths, &policy.thresholds));
@@ -45,12 +55,13 @@ pub fn check<'a>(
     for (&(src, dst), path) in &paths {
         let subject = format!("{src} > {dst}");
         findings.extend(congestion::feedback_loop(&subject, path, &policy.thresholds));
-        findings.extend(paths::loss(&subject, path, policy));
         findings.extend(sequence::reordering(&subject, path));
+        let loss = paths::loss(&subject, path, policy);
+        findings.extend(points.losses.locate((src, dst), loss, policy));
         findings.extend(paths::receiver_not_ready(&subject, path, &policy.thresholds));
         findings.extend(paths::port_entropy(&subject, path, &policy.thresholds));
     }
-    findings.extend(pauses.iter().filter_map(|pause| link::pause_storm(pause, &policy.thresholds)));
+    findings.extend(pauses::storms(pauses, totals, &policy.thresholds));
     findings.extend(dcbx.iter().filter_map(|dcbx| link::dcbx_mismatch(dcbx, policy)));
     findings.extend(link::roce_v1(totals));
     findings.extend(flows.iter().filter_map(|flow| sequence::qp_failed(flow)));
@@ -58,6 +69,15 @@ pub fn check<'a>(
     findings.extend(paths::hidden_naks(&flows));
     findings.extend(gaps(totals));
     condense(findings)
+}
+
+/// What senders get wrong in marking their packets.
+fn of_senders(flows: &[&Flow], totals: &Totals, remarked: u64, policy: &Policy) -> Vec<Finding> {
+    let mut findings = marking::mismarked(flows, totals, remarked, policy);
+    findings.extend(marking::one_way(flows, policy));
+    findings.extend(marking::not_ect(flows, policy));
+    findings.extend(marking::cnp_class(flows, policy));
+    findings
 }
 
 /// The flows for which `key` has an answer, grouped by it. The most troubled group comes first.
