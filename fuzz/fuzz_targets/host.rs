@@ -8,7 +8,7 @@ use rocemark::host::{ForcedClass, Snapshot, btf, dcb};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
-    let mut fleet = checks::fleet::Fleet::new(&policy);
+    let mut fleet = checks::fleet::Fleet::new(&policy, checks::Listing::Whole);
     let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
     if let Ok(job) = Job::new([], |_| Ok(Some(text.to_string()))) {
         checks::job::check(&job, &snapshot, &policy);

@@ -1,9 +1,10 @@
 #![no_main]
 
+use rocemark::checks::{Listing, manifest};
 use rocemark::config::manifest::parse;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(documents) = parse(text, "input") {
-        let _ = rocemark::checks::manifest::check(&documents, &Default::default());
+        let _ = manifest::check(&documents, &Default::default(), Listing::Whole);
     }
 });

@@ -9,7 +9,7 @@ use roce_common::key::FlowKey;
 
 use crate::capture::Collector;
 use crate::checks::episodes::{Episode, Episodes, Moment};
-use crate::checks::{self, Finding, condense};
+use crate::checks::{self, Finding, worst_first};
 use crate::datapath::{Inspection, View, monotonic_time};
 use crate::flows::{Flow, LiveFlows, Totals};
 use crate::host::{Background, PortMeter, QueuePair, Sample, Sampler};
@@ -161,6 +161,7 @@ impl Monitor {
             totals.cells.extend(sampled.cells);
             totals.untracked += sampled.untracked;
             totals.bad_datagrams = sampled.bad_datagrams;
+            totals.sflow = sampled.sflow;
         }
         totals
     }
@@ -220,12 +221,12 @@ impl Monitor {
             .map(|(sample, _)| checks::nic::check_ports(sample, &self.policy))
             .unwrap_or_default();
         let mut findings = checks::traffic::check(self.all_flows(), totals, &[], &[], &self.policy);
-        findings.extend(condense([self.node_findings(totals), of_ports].concat()));
+        findings.extend(self.node_findings(totals));
+        findings.extend(of_ports);
         if let Some(episodes) = &self.episodes {
             add_past_trouble(&mut findings, episodes);
         }
-        findings.sort_by_key(|finding| finding.status);
-        findings
+        worst_first(findings)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use rocemark::host::Snapshot;
 
+use crate::support::dice::Dice;
 use crate::support::hosts::{Tree, snapshot};
 use crate::support::*;
 
@@ -119,6 +120,106 @@ fn nodes_that_share_a_name_are_not_taken_for_one() {
         });
         check(&dir).exits(1).records().assert_finding("default-tos", "fail", &["/7.json"]);
     }
+}
+
+/// A snapshot of "worker" with two rails, and the GIDs that `addresses` gives for each.
+fn worker(time: usize, tos: u8, addresses: impl Fn(usize) -> Vec<String>) -> String {
+    let mut host = snapshot("worker", 2);
+    host["time"] = json!(time);
+    host["ports"][0]["default_roce_tos"] = json!(tos);
+    for rail in 0..2 {
+        let gid = |(index, address)| json!({"index": index, "address": address, "roce_version": 2});
+        let gids = addresses(rail).into_iter().enumerate().map(gid);
+        host["ports"][rail]["gids"] = gids.collect();
+    }
+    host.to_string()
+}
+
+fn card(node: usize, rail: usize) -> String {
+    format!("fe80::ba3f:d2ff:fe0{rail}:{node:x}")
+}
+
+fn address(node: usize, rail: usize) -> String {
+    format!("10.{rail}.0.{node}")
+}
+
+#[test]
+fn the_bad_nodes_are_found_among_namesakes_of_any_kind() {
+    let kinds: [fn(usize, usize) -> Vec<String>; 7] = [
+        |node, rail| vec![card(node, rail), address(node, rail)],
+        |node, rail| vec![card(node, rail), address(1, rail)],
+        |node, rail| vec![address(node, rail)],
+        |node, rail| vec!["fe80::5054:ff:fe12:3456".into(), address(node, rail)],
+        |node, rail| vec!["fe80::200:ff:fe00:0".into(), address(node, rail)],
+        |node, rail| if node % 2 == 0 { vec![address(node, rail)] } else { vec![] },
+        |_, _| vec![],
+    ];
+    let mut dice = Dice(7);
+    for (kind, addresses) in kinds.iter().enumerate() {
+        for nodes in [2, 3, 30] {
+            for step in [0, 1, 3600] {
+                let dir = Dir::new();
+                let bad = dice.below(nodes);
+                for node in 0..nodes {
+                    let tos = if node == bad { 0 } else { 106 };
+                    let snapshot = worker(1000 + node * step, tos, |rail| addresses(node, rail));
+                    dir.write(&format!("{node}.json"), snapshot);
+                }
+                let records = check(&dir).exits(1).records();
+                assert_eq!(
+                    records.one(json!({"id": "default-tos"}))["subjects"],
+                    json!([dir.path(&format!("{bad}.json"))]),
+                    "kind {kind}, {nodes} nodes, {step} s apart"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn clones_that_nothing_tells_apart_are_all_judged() {
+    let dir = fleet(|node, host| {
+        host["host"] = json!("worker");
+        host["time"] = json!(1000 + node);
+        host["ports"][0]["default_roce_tos"] = json!(if node == 7 { 0 } else { 106 });
+    });
+    check(&dir).exits(1).records().assert_finding("default-tos", "fail", &["/7.json"]);
+}
+
+#[test]
+fn each_namesake_has_a_past_of_its_own() {
+    let dir = Dir::new();
+    for node in 0..5 {
+        for day in 0..3 {
+            // Node 1 is mended and node 2 breaks. Node 1 also gets a new card and new addresses.
+            let is_bad = (node == 1 && day < 2) || (node == 2 && day == 2);
+            let new = if node == 1 && day == 2 { 99 } else { node };
+            let addresses = |rail| vec![card([node, new][rail], rail), address(new, rail)];
+            let snapshot = worker(day * 86_400 + node, if is_bad { 0 } else { 106 }, addresses);
+            dir.write(&format!("{node}-{day}"), snapshot);
+        }
+    }
+    let records = check(&dir).exits(1).records();
+    for (pattern, file) in [
+        (json!({"id": "default-tos"}), "2-2"),
+        (json!({"id": "changed", "found": "0"}), "2-2"),
+        (json!({"id": "changed", "found": "106"}), "1-2"),
+    ] {
+        assert_eq!(records.one(pattern)["subjects"], json!([dir.path(file)]));
+    }
+}
+
+#[test]
+fn a_node_that_was_mended_passes_and_one_that_lost_its_ports_is_noticed() {
+    let dir = Dir::new();
+    dir.write("before", worker(1000, 0, |rail| vec![address(1, rail)]));
+    dir.write("after", worker(2000, 106, |rail| vec![address(1, rail)]));
+    assert_eq!(check(&dir).ok().records().faults(), ["changed"]);
+
+    let mut bare = snapshot("worker", 0);
+    bare["time"] = json!(2000);
+    dir.write("after", bare.to_string());
+    check(&dir).records().assert_finding("changed", "warn", &["from present to missing"]);
 }
 
 #[test]

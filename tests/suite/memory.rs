@@ -10,8 +10,18 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 
 /// The limit on processor time only ends a runaway.
+fn capped_as(format: &str, command: &str) -> Ran {
+    Ran::of(tool("bash -c").arg(format!("ulimit -v 524288 -t 300; {command} --format {format}")))
+}
+
 fn capped(command: &str) -> Ran {
-    Ran::of(tool("bash -c").arg(format!("ulimit -v 524288 -t 300; {command} --format json")))
+    capped_as("json", command)
+}
+
+#[track_caller]
+fn assert_says(table: &Ran, words: &str) {
+    let unwrapped = table.out.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(unwrapped.contains(words), "{words}: {unwrapped}");
 }
 
 fn check(kind: &str, content: impl AsRef<[u8]>) -> Ran {
@@ -20,11 +30,20 @@ fn check(kind: &str, content: impl AsRef<[u8]>) -> Ran {
 }
 
 fn check_files(kind: &str, count: usize, content: impl Fn(usize) -> String) -> Ran {
+    check_files_as("json", kind, count, content)
+}
+
+fn check_files_as(
+    format: &str,
+    kind: &str,
+    count: usize,
+    content: impl Fn(usize) -> String,
+) -> Ran {
     let dir = Dir::new();
     for number in 0..count {
         dir.write(&format!("input{number}"), content(number));
     }
-    capped(&format!("rocemark check {kind} {}", dir.path("")))
+    capped_as(format, &format!("rocemark check {kind} {}", dir.path("")))
 }
 
 /// `count` items with commas between them.
@@ -52,11 +71,10 @@ fn a_switch_with_much_else_in_its_file_is_judged() {
 #[test]
 fn a_switch_at_its_limits_is_judged() {
     let queues = json!({"QUEUE": {ports(65_536) + "|0-7": {"scheduler": "s".repeat(1000)}}});
-    check("switch", queues.to_string()).exits(1).records().assert_finding(
-        "switch-class",
-        "fail",
-        &["and 65533 more"],
-    );
+    let records = check("switch", queues.to_string()).exits(1).records();
+    records.assert_finding("switch-class", "fail", &["and 65533 more"]);
+    let subjects = &records.one(json!({"id": "switch-class"}))["subjects"];
+    assert_eq!(subjects.as_array().unwrap().len(), 65_536);
     let rows = list(500_000, |row| format!(r#""{row:040}":{{"{row}":1}}"#));
     check("switch", format!(r#"{{"SCHEDULER":{{{rows}}}}}"#)).exits(1);
 }
@@ -80,6 +98,16 @@ fn a_switch_that_multiplies_past_its_limits_is_refused() {
     ] {
         check("switch", content).refused(&["input", "limit", limit]);
     }
+}
+
+#[test]
+fn the_names_of_a_switchs_ports_do_not_multiply_past_the_limit() {
+    let mut switch: Value =
+        serde_json::from_str(&rocemark("render sonic --port Ethernet0").ok().out).unwrap();
+    let settings = switch["PORT_QOS_MAP"]["Ethernet0"].take();
+    let row = |port: usize| (format!("{port:0900}"), settings.clone());
+    switch["PORT_QOS_MAP"] = (0..29_000).map(row).collect();
+    check("switch", switch.to_string()).refused(&["input", "128 MiB"]);
 }
 
 #[test]
@@ -155,19 +183,18 @@ fn a_file_in_a_manifest_is_searched_to_its_end_or_not_passed() {
 #[test]
 fn many_packed_files_in_a_manifest_fit() {
     let script = padded_script(4 * MIB);
-    check("manifest", config("a", &vec![script.clone(); 40])).exits(1).records().assert_finding(
-        "wrong-tos",
-        "fail",
-        &["30 more"],
-    );
+    let records = check("manifest", config("a", &vec![script.clone(); 40])).exits(1).records();
+    assert_eq!(records.all(json!({"id": "wrong-tos", "status": "fail"})).len(), 40);
     check("manifest", config("a", &vec![script; 65])).refused(&["256 MiB", "fewer"]);
 }
 
 #[test]
 fn a_script_of_nothing_but_faults_fits() {
     let script = gzip(&"mlnx_qos --ecn\n".repeat(200_000));
-    let records = check("manifest", config(&"n".repeat(2000), &[script])).exits(1).records();
-    records.assert_finding("mlnx-qos-ecn", "fail", &["199990 more"]);
+    let manifest = config(&"n".repeat(2000), &[script]);
+    let table = check_files_as("table", "manifest", 1, |_| manifest.clone()).exits(1);
+    assert_says(&table, "199990 more");
+    check("manifest", manifest).refused(&["128 MiB", "--format table"]);
 
     let script = format!("t={}\n{}", "x".repeat(MIB), "cma_roce_tos -t $t\n".repeat(1000));
     let records = check("manifest", config("a", &[gzip(&script)])).records();
@@ -270,19 +297,15 @@ fn wide_node(host: usize, time: usize, value: impl Fn(usize) -> String) -> Strin
 #[test]
 fn a_fleet_in_which_everything_differs_is_judged_or_refused() {
     let node = |host| wide_node(host, 0, |rail| format!("{host}-{rail}"));
-    check_files("fleet", 70, node).ok().records().assert_finding(
-        "odd-node",
-        "warn",
-        &["more like"],
-    );
+    assert_says(&check_files_as("table", "fleet", 70, node).ok(), "413990 more like");
+    check_files("fleet", 70, node).refused(&["128 MiB", "--format table"]);
     check_files("fleet", 100, node).refused(&["256 MiB", "fewer"]);
     check_files("fleet", 200, node).refused(&["input", "256 MiB", "fewer"]);
 
     let history = |time| wide_node(0, time, |rail| format!("{time}-{rail}"));
-    check_files("fleet", 40, history).ok().records().assert_finding(
-        "changed",
-        "warn",
-        &["more like"],
+    assert_says(
+        &check_files_as("table", "fleet", 40, history).ok(),
+        "snapshots of one name (233990 more like",
     );
     check_files("fleet", 80, history).refused(&["256 MiB", "fewer"]);
 }
@@ -299,11 +322,11 @@ fn a_large_fleet_whose_devices_were_all_renamed_is_judged() {
         let named = node.replace("HOST", &format!("node{}", number / 2));
         named.replace("mlx5_", &format!("rocex{number:012x}_"))
     };
-    check_files("fleet", 10_000, file).ok().records().assert_finding(
-        "changed",
-        "warn",
-        &["4995 more"],
-    );
+    let records = check_files("fleet", 10_000, file).ok().records();
+    assert_eq!(records.all(json!({"id": "changed", "status": "warn"})).len(), 2);
+    for changed in records.all(json!({"id": "changed"})) {
+        assert_eq!(changed["subjects"].as_array().unwrap().len(), 5000);
+    }
 }
 
 #[test]
@@ -311,8 +334,10 @@ fn damaged_snapshots_do_not_add_up() {
     let dir = Dir::new();
     let file = dir.write("input", json!({"version": "x".repeat(8 * MIB)}).to_string());
     let ran = capped(&format!("rocemark check fleet {}", [file.as_str(); 70].join(" "))).exits(1);
-    assert!(ran.out.len() < 10_000);
-    ran.records().assert_finding("damaged-snapshot", "fail", &["invalid type", "60 more"]);
+    assert!(ran.out.lines().all(|line| line.len() < 1000));
+    let records = ran.records();
+    records.assert_finding("damaged-snapshot", "fail", &["invalid type"]);
+    assert_eq!(records.0.len(), 70);
 }
 
 #[test]

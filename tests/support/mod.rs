@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part of it")]
 
 pub mod command;
+pub mod dice;
 pub mod frames;
 pub mod hosts;
 pub mod kernel;

@@ -231,7 +231,11 @@ impl Analysis {
     fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
         let from = |offset: u32| bytes.get(offset as usize..).unwrap_or_default();
         if packet.protocol == protocol::UDP && packet.dst_port == sflow::PORT {
-            sflow::count(&mut self.table, Some(&self.file.name), from(packet.payload_offset));
+            sflow::count(
+                &mut self.table,
+                Some((&self.file.name, packet)),
+                from(packet.payload_offset),
+            );
         } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
             let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
             let is_inner = packet.key.scope.has(Scope::TUNNELLED);

@@ -11,6 +11,7 @@ use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
 
+use super::sflow::Agents;
 use crate::flows::{Counts, Flow, Origin, Reading, Sampling, Total, Totals};
 use crate::policy::{Compiled, Dscp, Mode, Policy};
 
@@ -45,6 +46,7 @@ pub struct Table {
     cell_numbers: HashMap<CellKey, u32>,
     untracked: u64,
     pub bad_datagrams: u64,
+    pub agents: Agents,
 }
 
 impl Table {
@@ -64,6 +66,7 @@ impl Table {
             cell_numbers: HashMap::default(),
             untracked: 0,
             bad_datagrams: 0,
+            agents: Agents::default(),
         };
         table.grow_guesses();
         table.set_policy(policy);
@@ -218,6 +221,7 @@ impl Table {
             cells: cells.collect(),
             untracked: self.untracked,
             bad_datagrams: self.bad_datagrams,
+            sflow: self.agents.report.clone(),
             ..Totals::default()
         };
         totals.tidy();

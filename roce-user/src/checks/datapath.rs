@@ -1,6 +1,6 @@
 //! Findings about rocemark's own hooks and rules.
 
-use super::{Finding, Status, condense};
+use super::{Finding, Status, worst_first};
 use crate::datapath::trial::Trial;
 use crate::datapath::{HookStatus, IdleRule, Inspection, Settings};
 use crate::text::{quoted, some_of};
@@ -11,7 +11,7 @@ pub fn check(settings: &Settings, inspection: &Inspection) -> Vec<Finding> {
     findings.extend(inspection.idle_rules.iter().map(|idle| idle_rule(idle, settings)));
     findings.extend(no_interface(settings));
     findings.extend(settings.trial.as_ref().map(unconfirmed));
-    condense(findings)
+    worst_first(findings)
 }
 
 fn detached(hook: &HookStatus) -> Option<Finding> {
@@ -35,7 +35,8 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
     let mut names: Vec<&str> = unknown.map(|hook| hook.interface.as_str()).collect();
     names.dedup();
     let message = "the hooks cannot be inspected; they may well be in place";
-    let finding = Finding::new("hook-unknown", Status::Unknown, some_of(names, 4), message)
+    let finding = Finding::new("hook-unknown", Status::Unknown, some_of(&names, 4), message)
+        .subjects(names)
         .cause(obstacle)
         .fix("run `rocemark status` as root, in the interfaces' network namespace");
     Some(finding)
@@ -59,7 +60,8 @@ fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
 fn no_interface(settings: &Settings) -> Option<Finding> {
     let message = "no interface matches, so nothing is marked or counted";
     let finding =
-        Finding::new("no-interface", Status::Fail, some_of(&settings.patterns, 4), message);
+        Finding::new("no-interface", Status::Fail, some_of(&settings.patterns, 4), message)
+            .subjects(&settings.patterns);
     settings.interfaces.is_empty().then(|| finding.fix("compare --interface with `ip link`"))
 }
 

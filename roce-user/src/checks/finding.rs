@@ -1,11 +1,6 @@
 //! What a check has to say.
 
-use std::collections::HashMap;
-
 use serde::Serialize;
-
-/// More findings of one kind than this are summed up.
-const MOST_OF_A_KIND: usize = 10;
 
 /// From the worst down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -43,6 +38,11 @@ pub struct Finding {
     pub found: Option<String>,
     pub origin: Option<String>,
     pub wanted: Option<String>,
+    /// All that `subject` stands for, which may name only the first few.
+    pub subjects: Vec<String>,
+    /// In an abridged list: how many more of this id and status were left out.
+    #[serde(skip)]
+    pub unlisted: usize,
 }
 
 impl Finding {
@@ -52,13 +52,15 @@ impl Finding {
         subject: impl ToString,
         message: impl Into<String>,
     ) -> Self {
-        Self {
-            id,
-            status,
-            subject: subject.to_string(),
-            message: message.into(),
-            ..Self::default()
-        }
+        let subject = subject.to_string();
+        let subjects = vec![subject.clone()];
+        Self { id, status, subject, subjects, message: message.into(), ..Self::default() }
+    }
+
+    /// Names in full what the subject abbreviates.
+    pub fn subjects(self, subjects: impl IntoIterator<Item = impl ToString>) -> Self {
+        let subjects = subjects.into_iter().map(|subject| subject.to_string()).collect();
+        Self { subjects, ..self }
     }
 
     pub fn cause(self, cause: impl Into<String>) -> Self {
@@ -93,60 +95,8 @@ pub fn any_fail(findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.status == Status::Fail)
 }
 
-/// Orders findings from the worst down, and keeps the first few of each kind.
-pub fn condense(findings: Vec<Finding>) -> Vec<Finding> {
-    let mut condensed = Condensed::default();
-    condensed.extend(findings);
-    condensed.finish()
-}
-
-/// Does what [`condense`] does as findings arrive, so that any number of them fits in memory.
-#[derive(Default)]
-pub struct Condensed {
-    kept: Vec<Finding>,
-    seen: HashMap<(&'static str, Status), usize>,
-}
-
-impl Condensed {
-    /// Counts a finding, and keeps it if it may yet be among the first of its kind.
-    pub fn push(&mut self, finding: Finding) {
-        let seen = self.seen.entry((finding.id, finding.status)).or_default();
-        *seen += 1;
-        if *seen <= MOST_OF_A_KIND {
-            self.kept.push(finding);
-        }
-    }
-
-    /// The statuses that have been seen.
-    pub fn statuses(&self) -> impl Iterator<Item = Status> {
-        self.seen.keys().map(|(_, status)| *status)
-    }
-
-    /// The last finding of each kind says how many were left out.
-    pub fn finish(mut self) -> Vec<Finding> {
-        let mut totals: HashMap<&str, usize> = HashMap::new();
-        for ((id, _), seen) in self.seen {
-            *totals.entry(id).or_default() += seen;
-        }
-        self.kept.sort_by_key(|finding| finding.status);
-        let mut ranks: HashMap<&str, usize> = HashMap::new();
-        self.kept.retain_mut(|finding| {
-            let rank = ranks.entry(finding.id).or_default();
-            *rank += 1;
-            let more = totals[finding.id].saturating_sub(MOST_OF_A_KIND);
-            if *rank == MOST_OF_A_KIND && more > 0 {
-                finding.message += &format!(" ({more} more like this are not listed)");
-            }
-            *rank <= MOST_OF_A_KIND
-        });
-        self.kept
-    }
-}
-
-impl Extend<Finding> for Condensed {
-    fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
-        for finding in findings {
-            self.push(finding);
-        }
-    }
+/// Findings of one status keep their order.
+pub fn worst_first(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.sort_by_key(|finding| finding.status);
+    findings
 }

@@ -3,6 +3,7 @@
 //! Nodes are nearly all alike, so each distinct fact is kept once and nodes only point at it.
 
 mod compare;
+mod identity;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -10,7 +11,8 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use self::compare::{Latest, against_majority, against_policy, changes};
-use super::{Condensed, Finding, Status};
+use self::identity::{Addresses, histories};
+use super::{Finding, Findings, Listing, Status};
 use crate::allowance::Allowance;
 use crate::host::{Port, Snapshot};
 use crate::policy::{Policy, priority_list};
@@ -41,6 +43,7 @@ type FaultKey = (&'static str, String, Option<String>, Option<String>);
 struct Node {
     file: String,
     time: u64,
+    addresses: Addresses,
     facts: Vec<u32>,
     faults: Vec<u32>,
 }
@@ -52,15 +55,15 @@ pub struct Fleet<'a> {
     fact_numbers: HashMap<Rc<Fact>, u32>,
     faults: Vec<Finding>,
     fault_numbers: HashMap<FaultKey, u32>,
-    /// Each node's snapshots.
+    /// The snapshots of each host name.
     nodes: BTreeMap<String, Vec<Node>>,
-    damaged: Condensed,
+    findings: Findings,
     allowance: Allowance,
 }
 
 impl<'a> Fleet<'a> {
     /// A fleet with no nodes yet.
-    pub fn new(policy: &'a Policy) -> Self {
+    pub fn new(policy: &'a Policy, listing: Listing) -> Self {
         Self {
             policy,
             facts: Vec::new(),
@@ -68,7 +71,7 @@ impl<'a> Fleet<'a> {
             faults: Vec::new(),
             fault_numbers: HashMap::new(),
             nodes: BTreeMap::new(),
-            damaged: Condensed::default(),
+            findings: Findings::new(listing),
             allowance: Allowance::new(
                 MAX_KEPT_BYTES,
                 "the snapshots and their differences",
@@ -79,8 +82,13 @@ impl<'a> Fleet<'a> {
 
     /// `file` stands in for a host name that the snapshot lacks. Fails if the fleet is too large.
     pub fn add(&mut self, file: &str, snapshot: &Snapshot) -> Result<()> {
-        let mut node =
-            Node { file: file.into(), time: snapshot.time, facts: Vec::new(), faults: Vec::new() };
+        let mut node = Node {
+            file: file.into(),
+            time: snapshot.time,
+            addresses: Addresses::of(snapshot),
+            facts: Vec::new(),
+            faults: Vec::new(),
+        };
         for fact in snapshot.roce_ports().flat_map(facts) {
             node.facts.push(self.number_fact(fact)?);
         }
@@ -95,8 +103,8 @@ impl<'a> Fleet<'a> {
         let host = snapshot.host.as_deref().filter(|host| !host.starts_with("localhost"));
         let host = host.unwrap_or(file);
         let references = node.facts.len() + node.faults.len();
-        self.allowance
-            .spend(NODE_BYTES + host.len() + file.len() + references * REFERENCE_BYTES)?;
+        let identity = host.len() + file.len() + node.addresses.bytes();
+        self.allowance.spend(NODE_BYTES + identity + references * REFERENCE_BYTES)?;
         self.nodes.entry(host.into()).or_default().push(node);
         Ok(())
     }
@@ -130,7 +138,7 @@ impl<'a> Fleet<'a> {
 
     /// Records a file that is no snapshot.
     pub fn add_damaged(&mut self, file: &str, why: String) {
-        self.damaged.push(
+        self.findings.push(
             Finding::new("damaged-snapshot", Status::Fail, file, why)
                 .fix("take it again with `rocemark snapshot`"),
         );
@@ -141,38 +149,22 @@ impl<'a> Fleet<'a> {
         // The comparison needs the room.
         self.fact_numbers = HashMap::new();
         self.fault_numbers = HashMap::new();
-        self.nodes.values_mut().for_each(|history| history.sort_by_key(|node| node.time));
-        self.separate_namesakes();
+        let histories = histories(self.nodes, &mut self.allowance)?;
 
-        let latest = Latest::of(&self.nodes);
-        let mut findings = Condensed::default();
-        findings.extend(against_policy(&self.faults, &latest));
-        findings.extend(against_majority(&self.facts, &latest, &mut self.allowance)?);
-        findings.extend(changes(&self.facts, &self.nodes, &mut self.allowance)?);
-        let mut findings = findings.finish();
-        findings.extend(self.damaged.finish());
+        let latest = Latest::of(&histories);
+        self.findings.extend(against_policy(&self.faults, &latest));
+        self.findings.extend(against_majority(&self.facts, &latest, &mut self.allowance)?);
+        self.findings.extend(changes(&self.facts, &histories, &mut self.allowance)?);
+        let mut findings = self.findings.finish()?;
         let has_no_fault = findings.iter().all(|finding| finding.status == Status::Unknown);
-        if has_no_fault && !self.nodes.is_empty() {
-            findings.push(Finding::new(
-                "fleet",
-                Status::Pass,
-                count(self.nodes.len(), "node"),
-                "in all that could be read, they agree with the policy and with each other",
-            ));
+        if has_no_fault && !histories.is_empty() {
+            let message =
+                "in all that could be read, they agree with the policy and with each other";
+            let subject = count(latest.names().count(), "node");
+            let finding = Finding::new("fleet", Status::Pass, subject, message);
+            findings.push(finding.subjects(latest.names()));
         }
-        findings.sort_by_key(|finding| finding.status);
         Ok(findings)
-    }
-
-    /// Three snapshots within one second come from as many nodes, whatever they call themselves.
-    fn separate_namesakes(&mut self) {
-        let is_crowd = |_: &String, history: &mut Vec<Node>| {
-            history.windows(3).any(|three| three[0].time == three[2].time)
-        };
-        let crowds: Vec<_> = self.nodes.extract_if(.., is_crowd).collect();
-        for node in crowds.into_iter().flat_map(|(_, nodes)| nodes) {
-            self.nodes.entry(node.file.clone()).or_default().push(node);
-        }
     }
 }
 

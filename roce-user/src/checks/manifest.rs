@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Condensed, Finding, Status, script};
+use super::{Finding, Findings, Listing, Status, script};
 use crate::allowance::Allowance;
 use crate::config::manifest::{
     BadSource, Document, MAX_EMBEDDED_BYTES, decode_source, salvage_source,
@@ -29,7 +29,7 @@ const MAX_PATH_BYTES: usize = 32 << 20;
 const FEWER: &str = "check fewer at a time";
 
 /// There is no finding at all only if there is nothing to check.
-pub fn check(documents: &[Document], policy: &Policy) -> Result<Vec<Finding>> {
+pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {
     let of_kind = |kind: &'static str| {
         documents
             .iter()
@@ -42,7 +42,7 @@ pub fn check(documents: &[Document], policy: &Policy) -> Result<Vec<Finding>> {
         configs.len() + pools.len() <= MAX_OBJECTS,
         "there are more than the limit of {MAX_OBJECTS} MachineConfigs and pools: {FEWER}"
     );
-    let mut lint = Lint::new(policy);
+    let mut lint = Lint::new(policy, listing);
     for document in documents {
         if let Err(why) = &document.content {
             lint.findings.push(
@@ -79,7 +79,7 @@ pub fn check(documents: &[Document], policy: &Policy) -> Result<Vec<Finding>> {
             ),
         ));
     }
-    if lint.findings.statuses().next().is_none() && configs.len() + pools.len() > 0 {
+    if lint.findings.is_empty() && configs.len() + pools.len() > 0 {
         let message = format!(
             "no fault found in {} and {}",
             count(configs.len(), "MachineConfig"),
@@ -90,7 +90,7 @@ pub fn check(documents: &[Document], policy: &Policy) -> Result<Vec<Finding>> {
         lint.findings
             .push(Finding::new("manifest", Status::Pass, "manifests", message).cause(scope));
     }
-    Ok(lint.findings.finish())
+    lint.findings.finish()
 }
 
 fn require_short(name: &str) -> Result<()> {
@@ -163,7 +163,7 @@ fn selects(selector: &Value, labels: &Value) -> bool {
 
 struct Lint<'a> {
     policy: &'a Policy,
-    findings: Condensed,
+    findings: Findings,
     /// For each path, the latest writer of each role, and a hash of what it writes.
     paths: BTreeMap<(String, Option<&'a str>), (&'a str, u64)>,
     hasher: RandomState,
@@ -174,10 +174,10 @@ struct Lint<'a> {
 }
 
 impl<'a> Lint<'a> {
-    fn new(policy: &'a Policy) -> Self {
+    fn new(policy: &'a Policy, listing: Listing) -> Self {
         Self {
             policy,
-            findings: Condensed::default(),
+            findings: Findings::new(listing),
             paths: BTreeMap::new(),
             hasher: RandomState::new(),
             path_allowance: Allowance::new(MAX_PATH_BYTES, "the paths so far", FEWER),

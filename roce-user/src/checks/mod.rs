@@ -6,12 +6,15 @@ mod finding;
 pub mod fleet;
 pub mod host;
 pub mod job;
+mod listing;
 pub mod manifest;
 pub mod nic;
 pub mod queue_pairs;
 mod script;
+mod sflow;
 pub mod switch;
 pub mod traffic;
 
-use finding::Condensed;
-pub use finding::{Finding, Status, any_fail, condense};
+pub use finding::{Finding, Status, any_fail, worst_first};
+use listing::Findings;
+pub use listing::{Listing, abridge};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use roce_common::packet::Class;
 
-use super::{Finding, Status, condense};
+use super::{Finding, Status, worst_first};
 use crate::flows::{Signal, Source, Totals};
 use crate::host::{Counters, PortMeter, Sample};
 use crate::policy::{Policy, Thresholds};
@@ -40,7 +40,7 @@ pub fn check_ports(sample: &Sample, policy: &Policy) -> Vec<Finding> {
         };
         findings.extend(window.findings(policy));
     }
-    condense(findings)
+    worst_first(findings)
 }
 
 /// Judges what changed between the last two samples.
@@ -69,7 +69,7 @@ pub fn blind_spots(sample: &Sample) -> Vec<Finding> {
     };
     let roce = sample.ports.iter().filter(|meter| meter.port.is_roce());
     let findings = roce.filter_map(missing_counters).chain(sample.vanished.iter().map(vanished));
-    condense(findings.chain(super::host::hidden_devices(&sample.settings)).collect())
+    worst_first(findings.chain(super::host::hidden_devices(&sample.settings)).collect())
 }
 
 /// What it means that the sample has no findings. It names what the counters could not have shown.
@@ -370,5 +370,5 @@ pub fn offloaded(ports: &[PortMeter], totals: &Totals, policy: &Policy) -> Vec<F
                 )
         })
     };
-    condense(ports.iter().filter_map(finding).collect())
+    worst_first(ports.iter().filter_map(finding).collect())
 }

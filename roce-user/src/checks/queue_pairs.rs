@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Status, condense};
+use super::{Finding, Status, worst_first};
 use crate::host::QueuePair;
 use crate::policy::Policy;
 use crate::text::count;
@@ -64,5 +64,5 @@ pub fn check(queue_pairs: &[QueuePair], policy: &Policy) -> Vec<Finding> {
             );
         }
     }
-    condense(findings)
+    worst_first(findings)
 }

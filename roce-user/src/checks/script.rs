@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Condensed, Finding, Status};
+use super::{Finding, Findings, Status};
 use crate::policy::dscp::parse_integer;
 use crate::policy::{Policy, Tos, priority_list};
 
@@ -30,7 +30,7 @@ pub struct Review {
 type Fault = (&'static str, Status, String, String);
 
 /// Adds the script's faults to `findings`.
-pub fn review(script: &str, subject: &str, policy: &Policy, findings: &mut Condensed) -> Review {
+pub fn review(script: &str, subject: &str, policy: &Policy, findings: &mut Findings) -> Review {
     let mut review = Review::default();
     let script = script.replace("\\\n", " ");
     let mut variables = HashMap::new();

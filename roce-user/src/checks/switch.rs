@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::{Finding, Status};
+use super::{Finding, Findings, Listing, Status};
 use crate::config::sonic::{Sonic, numbers};
 use crate::policy::{Dscp, Policy};
 use crate::text::{natural, some_of};
@@ -13,7 +13,12 @@ const MERGE: &str = "`rocemark render sonic --port PORT` writes tables that repl
 const MAX_FINDINGS: usize = 8192;
 
 /// Ports with the same result share one finding.
-pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Result<Vec<Finding>> {
+pub fn check(
+    sonic: &Sonic,
+    ports: &[&str],
+    policy: &Policy,
+    listing: Listing,
+) -> Result<Vec<Finding>> {
     let mut groups: Vec<(Finding, Vec<&str>)> = Vec::new();
     let mut positions: HashMap<(&str, String), usize> = HashMap::new();
     for &port in ports {
@@ -31,8 +36,11 @@ pub fn check(sonic: &Sonic, ports: &[&str], policy: &Policy) -> Result<Vec<Findi
             "its ports differ in more than the limit of {MAX_FINDINGS} ways: choose some with --port"
         );
     }
-    let groups = groups.into_iter();
-    Ok(groups.map(|(finding, ports)| Finding { subject: some_of(ports, 3), ..finding }).collect())
+    let mut findings = Findings::new(listing);
+    for (finding, ports) in groups {
+        findings.push(Finding { subject: some_of(&ports, 3), ..finding }.subjects(ports));
+    }
+    findings.finish()
 }
 
 pub fn ports_without_qos(sonic: &Sonic) -> Option<Finding> {
@@ -42,7 +50,9 @@ pub fn ports_without_qos(sonic: &Sonic) -> Option<Finding> {
     bare.sort_by_key(|port| natural(port));
     let message = "up, but with no QoS settings: if RoCE crosses there, it is lossy";
     (!bare.is_empty()).then(|| {
-        Finding::new("switch-class", Status::Unknown, some_of(bare, 3), message).fix(MERGE)
+        Finding::new("switch-class", Status::Unknown, some_of(&bare, 3), message)
+            .subjects(bare)
+            .fix(MERGE)
     })
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::arguments::Excluding;
 use super::{Common, judged, snapshot};
 use crate::checks::fleet::Fleet;
-use crate::checks::{self, Finding, Status};
+use crate::checks::{self, Finding, Listing, Status};
 use crate::config::manifest;
 use crate::config::sonic::{GLOBAL, Sonic};
 use crate::host::job::Job;
@@ -74,6 +74,9 @@ pub enum Check {
 impl Check {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let (mut policy, is_host) = (common.policy()?, matches!(self, Self::Host { .. }));
+        // What a table would leave out need not fit in memory.
+        let listing =
+            if common.format == Format::Table { Listing::Abridged } else { Listing::Whole };
         let mut findings = match self {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
@@ -98,29 +101,23 @@ impl Check {
                 if let Some(dscp) = dscp {
                     (policy.roce.dscp, policy.roce.priority) = (dscp, dscp.lossless_priority());
                 }
-                switch(&file, &ports, &policy)?
+                switch(&file, &ports, &policy, listing)?
             }
-            Self::Manifest { files } => manifests(&expand(files)?, &policy)?,
-            Self::Fleet { files } => fleet(&expand(files)?, &policy)?,
+            Self::Manifest { files } => manifests(&expand(files)?, &policy, listing)?,
+            Self::Fleet { files } => fleet(&expand(files)?, &policy, listing)?,
         };
         // In a terminal the last lines are the ones that are seen.
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         common.print(|out| {
             match out.format {
-                Format::Csv => {
-                    let rows: Vec<_> =
-                        findings.iter().map(|finding| out.pasteable(finding)).collect();
-                    out.csv(rows)
-                }
+                Format::Csv => out.findings_as_csv(&findings),
                 Format::Table if is_host => out.findings(&fold_passes(&findings)),
                 _ => out.findings(&findings),
             }?;
             let tally = Status::ALL.map(|status| {
-                format!(
-                    "{} {}",
-                    findings.iter().filter(|finding| finding.status == status).count(),
-                    status.name()
-                )
+                let alike = findings.iter().filter(|finding| finding.status == status);
+                let number: usize = alike.map(|finding| 1 + finding.unlisted).sum();
+                format!("{number} {}", status.name())
             });
             Ok(out.say(&format!(
                 "{}. This judges settings, not traffic: for that see `rocemark nic`.",
@@ -131,7 +128,12 @@ impl Check {
     }
 }
 
-fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding>> {
+fn switch(
+    file: &Path,
+    wanted: &[String],
+    policy: &Policy,
+    listing: Listing,
+) -> Result<Vec<Finding>> {
     let sonic = Sonic::load(file)?;
     let mut ports = sonic.ports();
     let is_named = |port: &str, name: &String| {
@@ -152,14 +154,14 @@ fn switch(file: &Path, wanted: &[String], policy: &Policy) -> Result<Vec<Finding
     if ports.is_empty() {
         ports.push(GLOBAL);
     }
-    let mut findings =
-        checks::switch::check(&sonic, &ports, policy).with_context(|| printable_path(file))?;
+    let mut findings = checks::switch::check(&sonic, &ports, policy, listing)
+        .with_context(|| printable_path(file))?;
     findings.extend(checks::switch::ports_without_qos(&sonic).filter(|_| wanted.is_empty()));
     Ok(findings)
 }
 
-fn fleet(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
-    let mut fleet = Fleet::new(policy);
+fn fleet(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {
+    let mut fleet = Fleet::new(policy, listing);
     for file in files {
         let name = printable_path(file);
         let added = match Snapshot::load(file) {
@@ -175,8 +177,8 @@ fn fleet(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
     fleet.findings()
 }
 
-fn manifests(files: &[PathBuf], policy: &Policy) -> Result<Vec<Finding>> {
-    let findings = checks::manifest::check(&manifest::load(files)?, policy)?;
+fn manifests(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {
+    let findings = checks::manifest::check(&manifest::load(files)?, policy, listing)?;
     ensure!(
         !findings.is_empty(),
         "there is no MachineConfig or MachineConfigPool in {}: give OpenShift manifests",

@@ -9,6 +9,7 @@ mod live;
 mod marks;
 mod pairing;
 mod select;
+pub mod sflow;
 mod timeline;
 mod timing;
 mod totals;

@@ -6,6 +6,7 @@ use roce_common::key::Direction;
 use roce_common::packet::Class;
 use serde::Serialize;
 
+use super::sflow::SflowReport;
 use super::{Counts, Origin, Source};
 use crate::policy::Dscp;
 
@@ -39,6 +40,7 @@ pub struct Totals {
     pub untracked: u64,
     /// sFlow datagrams that could not be read to their end.
     pub bad_datagrams: u64,
+    pub sflow: SflowReport,
     /// Packets whose slot the index had no room to list. They are counted all the same.
     pub unindexed: u64,
     pub rewrite_failures: u64,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::CommandOptions;
 use super::stderr::Stderr;
 use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
-use crate::checks::{Finding, Status};
+use crate::checks::{Finding, Status, abridge};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -109,17 +109,33 @@ impl<W: Write> Printer<W> {
     }
 
     /// `finding`, with a fix that acts on the same policy and devices as this command did.
-    pub fn pasteable(&self, finding: &Finding) -> Finding {
+    fn pasteable(&self, finding: &Finding) -> Finding {
         let fix = finding.fix.as_deref().map(|fix| self.options.add_to(fix));
         Finding { fix, ..finding.clone() }
     }
 
+    /// For the commands whose main records are findings.
+    pub fn findings_as_csv(&mut self, findings: &[Finding]) -> io::Result<()> {
+        self.csv(None::<Finding>)?;
+        findings.iter().try_for_each(|finding| self.csv([self.pasteable(finding)]))
+    }
+
+    /// Only a table is abridged.
     pub fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+        match self.format {
+            Format::Table => self.describe(&abridge(findings)),
+            Format::Csv => self.describe(findings),
+            Format::Json => {
+                findings.iter().try_for_each(|finding| self.json(&self.pasteable(finding)))
+            }
+        }
+    }
+
+    fn describe(&mut self, findings: &[Finding]) -> io::Result<()> {
         const INDENT: usize = 8;
         let look = if self.format == Format::Table { self.look } else { Look::default() };
         for finding in findings {
             let finding = &self.pasteable(finding);
-            self.json(finding)?;
             let color = [RED, YELLOW, CYAN, GREEN][finding.status as usize];
             let status =
                 look.paint(color, &format!("{:INDENT$}", finding.status.name().to_uppercase()));
@@ -160,6 +176,15 @@ fn csv_cell(value: &Value) -> String {
             format!("'{}", printable(text))
         }
         Value::String(text) => printable(text).into(),
+        Value::Array(items) => Value::from_iter(items.iter().map(printable_item)).to_string(),
         other => other.to_string(),
+    }
+}
+
+/// JSON leaves some characters as they are that a terminal acts on.
+fn printable_item(item: &Value) -> Value {
+    match item {
+        Value::String(text) => printable(text).into(),
+        other => other.clone(),
     }
 }

@@ -1,4 +1,4 @@
-//! Compares a fleet's nodes. Findings are made one at a time, as most are only counted.
+//! Compares a fleet's nodes. Findings are made one at a time, as a table only counts most of them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
+use super::identity::History;
 use super::{FIRMWARE, Fact, Node, PRESENCE};
 use crate::allowance::Allowance;
 use crate::checks::{Finding, Status};
@@ -51,7 +52,7 @@ struct Places<'a> {
     rails: Vec<&'a str>,
 }
 
-/// Each host's newest snapshot.
+/// The snapshots that no later one replaces.
 pub struct Latest<'a> {
     names: Vec<&'a str>,
     /// With "node2" before "node10".
@@ -59,14 +60,17 @@ pub struct Latest<'a> {
 }
 
 impl<'a> Latest<'a> {
-    /// Each history must be in the order of time.
-    pub fn of(histories: &'a BTreeMap<String, Vec<Node>>) -> Self {
-        let names: Vec<&str> = histories.keys().map(String::as_str).collect();
-        let numbered = (0..).zip(histories.values());
-        let mut nodes: Vec<(HostNumber, &Node)> =
-            numbered.filter_map(|(host, history)| Some((host, history.last()?))).collect();
+    pub fn of(histories: &'a [History]) -> Self {
+        let mut current: Vec<(&str, &Node)> = histories.iter().flat_map(History::current).collect();
+        current.sort_by_key(|(name, _)| *name);
+        let (names, nodes): (Vec<&str>, Vec<&Node>) = current.into_iter().unzip();
+        let mut nodes: Vec<(HostNumber, &Node)> = (0..).zip(nodes).collect();
         nodes.sort_by_key(|(host, _)| natural(names[*host as usize]));
         Self { names, nodes }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().map(|(host, _)| self.names[*host as usize])
     }
 
     /// For each of `len` facts or faults, the hosts that have it.
@@ -92,8 +96,8 @@ impl<'a> Latest<'a> {
         self.nodes.iter().map(|(host, _)| *host).filter(|host| !left_out.contains(host)).collect()
     }
 
-    fn subject(&self, hosts: &[HostNumber], rails: &[&str]) -> String {
-        subject(hosts.iter().map(|host| self.names[*host as usize]), rails)
+    fn names_of(&self, hosts: &[HostNumber]) -> Vec<&str> {
+        hosts.iter().map(|host| self.names[*host as usize]).collect()
     }
 }
 
@@ -108,9 +112,9 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
             rails.push(&fault.subject);
         }
     }
-    groups.into_iter().map(|((.., hosts), (fault, rails))| Finding {
-        subject: latest.subject(&hosts, &rails),
-        ..fault.clone()
+    groups.into_iter().map(|((.., hosts), (fault, rails))| {
+        let hosts = latest.names_of(&hosts);
+        Finding { subject: subject(&hosts, &rails), ..fault.clone() }.subjects(hosts)
     })
 }
 
@@ -130,7 +134,9 @@ pub fn against_majority<'a>(
             FIRMWARE => "bring the firmware to one version",
             _ => "run `rocemark check host` there, and make it like the others",
         };
-        Finding::new("odd-node", Status::Warn, latest.subject(&hosts, &rails), message)
+        let hosts = latest.names_of(&hosts);
+        Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
+            .subjects(hosts)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)
     }))
@@ -174,13 +180,13 @@ fn minorities<'a>(
 /// What differs between one snapshot of a node and the next.
 pub fn changes<'a>(
     facts: &'a [Rc<Fact>],
-    histories: &'a BTreeMap<String, Vec<Node>>,
+    histories: &'a [History],
     allowance: &mut Allowance,
 ) -> Result<impl Iterator<Item = Finding> + use<'a>> {
     let mut groups: BTreeMap<Change<'_>, Places<'_>> = BTreeMap::new();
     let mut known_rails = HashSet::new();
-    for (host, history) in histories {
-        let pairs = history.windows(2);
+    for History { name: host, snapshots, .. } in histories {
+        let pairs = snapshots.windows(2);
         for (rail, change) in pairs.flat_map(|pair| differences(facts, &pair[0], &pair[1])) {
             let places = groups.entry(change).or_default();
             if places.hosts.last() != Some(&host.as_str()) {
@@ -196,7 +202,8 @@ pub fn changes<'a>(
     Ok(groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
         let message =
             format!("{setting} changed from {old} to {new} between two snapshots of one name");
-        Finding::new("changed", Status::Warn, subject(hosts, &rails), message)
+        Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
+            .subjects(hosts)
             .values(Some(new), "the later snapshot", old)
             .fix(
                 "if a reboot did it, make the setting last with `rocemark render systemd`; \
@@ -231,6 +238,6 @@ fn differences<'a>(
     differences
 }
 
-fn subject<'a>(hosts: impl IntoIterator<Item = &'a str>, rails: &[&str]) -> String {
+fn subject(hosts: &[&str], rails: &[&str]) -> String {
     format!("{}: {}", some_of(hosts, 5), some_of(rails, 4))
 }

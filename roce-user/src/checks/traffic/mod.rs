@@ -12,7 +12,7 @@ mod sightings;
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Status, condense};
+use super::{Finding, Status, worst_first};
 use crate::flows::{Dcbx, Flow, Pause, Totals, Traffic};
 use crate::policy::Policy;
 use crate::text::count;
@@ -68,7 +68,7 @@ pub fn check<'a>(
     findings.extend(sequence::capture_incomplete(&flows, &policy.thresholds));
     findings.extend(paths::hidden_naks(&flows));
     findings.extend(gaps(totals));
-    condense(findings)
+    worst_first(findings)
 }
 
 /// What senders get wrong in marking their packets.
@@ -111,7 +111,7 @@ fn names(flows: &[&Flow]) -> String {
 /// What was not looked at is never taken to be fine.
 pub fn gaps(totals: &Totals) -> Vec<Finding> {
     let summary = totals.summary();
-    let mut findings = Vec::new();
+    let mut findings = super::sflow::check(&totals.sflow);
     if summary.untracked_packets > 0 {
         let message = format!(
             "{} found no room in the flow table; they are in the totals, but in no flow",

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::traffic::in_words;
-use crate::checks::Finding;
+use crate::checks::{Finding, abridge};
 use crate::flows::{Flow, Traffic};
 use crate::text::{printable, some_of};
 
@@ -52,7 +52,7 @@ pub fn write(
     let findings: String = if findings.is_empty() {
         "<p>None, in what this capture shows.</p>".into()
     } else {
-        findings.iter().map(finding).collect()
+        abridge(findings).iter().map(finding).collect()
     };
     let left_out = if flows.len() < admitted {
         format!(

@@ -10,8 +10,8 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
 
 use super::{PortRecord, QpRecord};
-use crate::checks::Finding;
 use crate::checks::episodes::{Episode, Episodes};
+use crate::checks::{Finding, abridge};
 use crate::flows::{Flow, SortKey, Summary};
 use crate::host::PortMeter;
 use crate::monitor::Monitor;
@@ -138,7 +138,7 @@ impl Screen {
             .take(MOST_ROWS)
             .map(|qp| QpRecord::new(qp, None))
             .collect();
-        self.findings = monitor.findings(&totals);
+        self.findings = abridge(&monitor.findings(&totals));
         self.select();
     }
 
