@@ -65,6 +65,19 @@ fn an_incast_needs_its_senders_at_the_same_time() {
 }
 
 #[test]
+fn json_names_every_slowed_flow() {
+    let turn = |psn| (1..=8).map(move |sender| write(sender, psn, true));
+    let records = read((0..20).flat_map(turn));
+    for (id, dest_qp) in [("congestion", json!(0x28)), ("incast", json!(null))] {
+        let subjects = records.one(json!({"id": id}))["subjects"].as_array().unwrap();
+        assert_eq!(subjects.len(), 1 + 8);
+        assert!(
+            subjects.contains(&json!({"src": "10.0.0.8", "dst": "10.0.0.9", "dest_qp": dest_qp}))
+        );
+    }
+}
+
+#[test]
 fn simulated_fabrics() {
     for (name, is_congested, is_incast) in [
         ("healthy-ring", false, false),

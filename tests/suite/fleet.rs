@@ -168,7 +168,7 @@ fn the_bad_nodes_are_found_among_namesakes_of_any_kind() {
                 let records = check(&dir).exits(1).records();
                 assert_eq!(
                     records.one(json!({"id": "default-tos"}))["subjects"],
-                    json!([dir.path(&format!("{bad}.json"))]),
+                    json!([{"node": dir.path(&format!("{bad}.json"))}]),
                     "kind {kind}, {nodes} nodes, {step} s apart"
                 );
             }
@@ -205,7 +205,7 @@ fn each_namesake_has_a_past_of_its_own() {
         (json!({"id": "changed", "found": "0"}), "2-2"),
         (json!({"id": "changed", "found": "106"}), "1-2"),
     ] {
-        assert_eq!(records.one(pattern)["subjects"], json!([dir.path(file)]));
+        assert_eq!(records.one(pattern)["subjects"], json!([{"node": dir.path(file)}]));
     }
 }
 

@@ -17,7 +17,7 @@ fn every_congested_receiver_is_a_record() {
     let findings = records.all(json!({"id": id}));
     assert_eq!(findings.len(), 30);
     for finding in findings {
-        assert_eq!(finding["subjects"], json!([finding["subject"]]));
+        assert_eq!(finding["subjects"], json!([{"name": finding["subject"]}]));
     }
     let heading = format!(" {id}  ");
     assert_eq!(rocemark(&format!("read {file} --format csv")).err.matches(&heading).count(), 30);
@@ -44,6 +44,7 @@ fn every_bad_node_and_damaged_file_is_named() {
     let check =
         |format| rocemark(&format!("check fleet {} --format {format}", dir.path(""))).exits(1);
 
+    let names: Vec<Value> = names.iter().map(|name| json!({"node": name})).collect();
     let records = check("json").records();
     assert_eq!(records.one(json!({"id": "default-tos"}))["subjects"], json!(names));
     assert_eq!(records.all(json!({"id": "damaged-snapshot"})).len(), 30);
@@ -53,7 +54,7 @@ fn every_bad_node_and_damaged_file_is_named() {
     let rows = csv_rows(&csv);
     assert_eq!(rows.len(), 31);
     let row = rows.iter().find(|row| &row[1] == "default-tos").unwrap();
-    assert_eq!(serde_json::from_str::<Vec<String>>(&row[row.len() - 1]).unwrap(), names);
+    assert_eq!(serde_json::from_str::<Vec<Value>>(&row[row.len() - 1]).unwrap(), names);
 
     let table = check("table").out;
     assert_eq!(table.matches("damaged-snapshot").count(), 10);
@@ -66,5 +67,6 @@ fn every_port_of_a_switch_is_named() {
     let rendered = rocemark(&format!("render sonic --port {}", ports.join(" --port "))).ok().out;
     let dir = Dir::new();
     let records = Records::of(&format!("check switch {}", dir.write("switch.json", rendered)));
+    let ports: Vec<Value> = ports.iter().map(|name| json!({"name": name})).collect();
     assert_eq!(records.one(json!({"id": "switch-pfc"}))["subjects"], json!(ports));
 }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::Entity;
+
 /// From the worst down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +41,7 @@ pub struct Finding {
     pub origin: Option<String>,
     pub wanted: Option<String>,
     /// All that `subject` stands for, which may name only the first few.
-    pub subjects: Vec<String>,
+    pub subjects: Vec<Entity>,
     /// In an abridged list: how many more of this id and status were left out.
     #[serde(skip)]
     pub unlisted: usize,
@@ -53,14 +55,24 @@ impl Finding {
         message: impl Into<String>,
     ) -> Self {
         let subject = subject.to_string();
-        let subjects = vec![subject.clone()];
+        let subjects = vec![Entity::named(&subject)];
         Self { id, status, subject, subjects, message: message.into(), ..Self::default() }
     }
 
     /// Names in full what the subject abbreviates.
     pub fn subjects(self, subjects: impl IntoIterator<Item = impl ToString>) -> Self {
-        let subjects = subjects.into_iter().map(|subject| subject.to_string()).collect();
-        Self { subjects, ..self }
+        Self { subjects: subjects.into_iter().map(Entity::named).collect(), ..self }
+    }
+
+    /// The same for the nodes of a fleet.
+    pub fn nodes(self, nodes: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { subjects: nodes.into_iter().map(Entity::node).collect(), ..self }
+    }
+
+    /// Names in full the flows that the message abbreviates.
+    pub fn flows(mut self, flows: impl IntoIterator<Item = Entity>) -> Self {
+        self.subjects.extend(flows);
+        self
     }
 
     pub fn cause(self, cause: impl Into<String>) -> Self {

@@ -162,7 +162,7 @@ impl<'a> Fleet<'a> {
                 "in all that could be read, they agree with the policy and with each other";
             let subject = count(latest.names().count(), "node");
             let finding = Finding::new("fleet", Status::Pass, subject, message);
-            findings.push(finding.subjects(latest.names()));
+            findings.push(finding.nodes(latest.names()));
         }
         Ok(findings)
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Finding, Status, worst_first};
+use super::{Entity, Finding, Status, worst_first};
 use crate::allowance::Allowance;
 
 const MOST_OF_A_KIND: usize = 10;
@@ -114,6 +114,8 @@ impl Extend<Finding> for Findings {
 fn size(finding: &Finding) -> usize {
     let Finding { subject, subjects, message, cause, fix, found, origin, wanted, .. } = finding;
     let optional = [cause, fix, found, origin, wanted].into_iter().flatten();
-    let texts = optional.chain([subject, message]).chain(subjects);
-    size_of::<Finding>() + texts.map(|text| TEXT_BYTES + text.capacity()).sum::<usize>()
+    let texts = optional.chain([subject, message]).chain(subjects.iter().filter_map(Entity::text));
+    size_of::<Finding>()
+        + size_of_val(&subjects[..])
+        + texts.map(|text| TEXT_BYTES + text.capacity()).sum::<usize>()
 }

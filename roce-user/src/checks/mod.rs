@@ -1,6 +1,7 @@
 //! Pure functions from flows, snapshots and configurations to findings.
 
 pub mod datapath;
+mod entity;
 pub mod episodes;
 mod finding;
 pub mod fleet;
@@ -15,6 +16,7 @@ mod sflow;
 pub mod switch;
 pub mod traffic;
 
+pub use entity::Entity;
 pub use finding::{Finding, Status, any_fail, worst_first};
 use listing::Findings;
 pub use listing::{Listing, abridge};

@@ -4,8 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use crate::checks::Status;
 use crate::checks::episodes::Episode;
+use crate::checks::{Entity, Status};
 use crate::text::printable;
 
 #[derive(Serialize)]
@@ -14,6 +14,7 @@ pub struct EpisodeRecord<'a> {
     id: &'a str,
     status: Status,
     subject: &'a str,
+    subjects: &'a [Entity],
     start: f64,
     end: Option<f64>,
     message: &'a str,
@@ -28,6 +29,7 @@ impl<'a> EpisodeRecord<'a> {
             id: peak.id,
             status: peak.status,
             subject: &peak.subject,
+            subjects: &peak.subjects,
             start: to_milliseconds(episode.start),
             end: episode.end.map(to_milliseconds),
             message: &peak.message,

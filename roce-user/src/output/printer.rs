@@ -185,6 +185,9 @@ fn csv_cell(value: &Value) -> String {
 fn printable_item(item: &Value) -> Value {
     match item {
         Value::String(text) => printable(text).into(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), printable_item(value))).collect()
+        }
         other => other.clone(),
     }
 }

@@ -114,7 +114,7 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
     }
     groups.into_iter().map(|((.., hosts), (fault, rails))| {
         let hosts = latest.names_of(&hosts);
-        Finding { subject: subject(&hosts, &rails), ..fault.clone() }.subjects(hosts)
+        Finding { subject: subject(&hosts, &rails), ..fault.clone() }.nodes(hosts)
     })
 }
 
@@ -136,7 +136,7 @@ pub fn against_majority<'a>(
         };
         let hosts = latest.names_of(&hosts);
         Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
-            .subjects(hosts)
+            .nodes(hosts)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)
     }))
@@ -203,7 +203,7 @@ pub fn changes<'a>(
         let message =
             format!("{setting} changed from {old} to {new} between two snapshots of one name");
         Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
-            .subjects(hosts)
+            .nodes(hosts)
             .values(Some(new), "the later snapshot", old)
             .fix(
                 "if a reboot did it, make the setting last with `rocemark render systemd`; \

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::incast::incast;
 use super::paths::{Path, Paths};
 use super::sum;
-use crate::checks::{Finding, Status};
+use crate::checks::{Entity, Finding, Status};
 use crate::flows::{Flow, Signal, Stretch};
 use crate::policy::Thresholds;
 use crate::text::{count, some_of};
@@ -75,20 +75,24 @@ fn with_data<'a>(flows: &[&'a Flow]) -> Vec<&'a Flow> {
 struct Receiver<'a> {
     flows: Vec<&'a Flow>,
     slowed_senders: BTreeSet<IpAddr>,
+    slowed: Vec<Entity>,
     evidence: Vec<String>,
 }
 
 pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let flows = with_data(flows);
-    let in_flows =
-        flows.iter().filter_map(|flow| Some((flow.hosts(), slowed_flow(flow, thresholds)?)));
+    let in_flows = flows.iter().filter_map(|flow| {
+        Some((flow.hosts(), Entity::flow(flow), slowed_flow(flow, thresholds)?))
+    });
     let on_paths = paths.iter().filter_map(|(&(src, dst), path)| {
-        Some(((src, dst), format!("{src} > {dst} ({})", slowed_path(path, thresholds)?)))
+        let evidence = format!("{src} > {dst} ({})", slowed_path(path, thresholds)?);
+        Some(((src, dst), Entity::path(src, dst), evidence))
     });
     let mut receivers: BTreeMap<IpAddr, Receiver<'_>> = BTreeMap::new();
-    for ((src, dst), evidence) in in_flows.chain(on_paths) {
+    for ((src, dst), slowed, evidence) in in_flows.chain(on_paths) {
         let receiver = receivers.entry(dst).or_default();
         receiver.slowed_senders.insert(src);
+        receiver.slowed.push(slowed);
         receiver.evidence.push(evidence);
     }
     for &flow in &flows {
@@ -104,6 +108,7 @@ pub fn at_receivers(flows: &[&Flow], paths: &Paths<'_>, thresholds: &Thresholds)
         let signals = [Signal::Ce, Signal::Cnp].map(|signal| whole(&receiver.flows, signal));
         let marks = signals.into_iter().flatten().map(|stretch| stretch.marks).max();
         let finding = Finding::new("congestion", Status::Warn, address, message)
+            .flows(receiver.slowed)
             .strength(marks.unwrap_or(0))
             .cause(format!("a queue on the way to {address} is over its ECN threshold"));
         findings.push(finding.fix(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::checks::{Finding, Status};
+use crate::checks::{Entity, Finding, Status};
 use crate::flows::{Bout, Flow, Signal};
 use crate::policy::Thresholds;
 use crate::text::some_of;
@@ -44,6 +44,7 @@ pub fn incast(
     );
     let finding = Finding::new("incast", Status::Warn, receiver, message)
         .strength(senders.len() as u64)
+        .flows(senders.iter().map(|sender| Entity::path(*sender, receiver)))
         .cause("together they send more than the receiver's link carries");
     Some(finding.fix(
         "stagger the senders or use a ring or tree collective; check the receiver's link speed",

@@ -64,7 +64,8 @@ pub fn mismarked(flows: &[&Flow], totals: &Totals, remarked: u64, policy: &Polic
             status,
             host,
             format!("{lead}{} {seen}, in {}{outcome}", count(packets, "packet"), names(&flows)),
-        );
+        )
+        .strength(packets);
         if !is_roce {
             findings.push(
                 finding

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::sequence::reordered;
 use super::{names, sum};
-use crate::checks::{Finding, Status};
+use crate::checks::{Entity, Finding, Status};
 use crate::flows::{Feedback, Flow, Transport};
 use crate::policy::{Policy, Thresholds};
 use crate::text::count;
@@ -57,9 +57,9 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
     if feedback.nak + retransmits < policy.thresholds.loss_events {
         return None;
     }
-    let flows = in_flows(path, |flow| {
-        resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0)
-    });
+    let has_lost =
+        |flow: &Flow| resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0);
+    let flows = in_flows(path, has_lost);
     let evidence = format!("{}{flows}", count(retransmits, "retransmitted packet"));
     let naks = path.feedback.and_then(Feedback::naks).map(|(naks, _)| naks);
     let message = match naks {
@@ -91,7 +91,8 @@ pub fn loss(subject: &str, path: &Path<'_>, policy: &Policy) -> Option<Finding> 
          host` and `rocemark check switch`",
         policy.roce.priority
     );
-    let finding = Finding::new("loss", Status::Fail, subject, message);
+    let finding = Finding::new("loss", Status::Fail, subject, message)
+        .flows(path.flows.iter().filter(|flow| has_lost(flow)).map(|flow| Entity::flow(flow)));
     Some(finding.strength(feedback.nak + retransmits).cause(cause).fix(fix))
 }
 
