@@ -102,7 +102,7 @@ fn ce_equals_what_red_marked() {
         drop(
             Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -n 100 -q 2 -t 16 -Q 1 -u 20")
                 .run(),
-        )
+        );
     });
     let marked: u64 = report
         .split_whitespace()
@@ -121,7 +121,7 @@ fn naks_equal_the_responders_sequence_errors() {
     let (run, before) =
         (Running::run("-i b0 --interval 1h --no-probe"), counter("rxe_b", "out_of_seq_request"));
     behind(&["root netem loss 5%"], || {
-        drop(Job::perftest("ib_write_bw", "-x 1 --tclass=106 -n 300 -t 16 -Q 1 -u 17").run())
+        drop(Job::perftest("ib_write_bw", "-x 1 --tclass=106 -n 300 -t 16 -Q 1 -u 17").run());
     });
     let (records, errors) =
         (run.stop().balanced(), counter("rxe_b", "out_of_seq_request") - before);
@@ -168,6 +168,6 @@ fn the_kernels_own_erspan_and_gre_are_seen_through() {
         assert_has(
             records.flow(json!({"dest_qp": qp})),
             json!({"packets": 5, "bytes": 5 * 330, "ce": 5}),
-        )
+        );
     });
 }

@@ -180,7 +180,7 @@ fn sigkill_at_any_moment_of_attach_swap_and_detach() {
         let counted = || Records::of("status").summary()["rewritten"].as_u64().unwrap();
         let before = counted();
         let sent = under_load(&data(9, 0).tos(2).build(), || {
-            kill(&attach, &[("bpf", 130), ("unlink", 2)])
+            kill(&attach, &[("bpf", 130), ("unlink", 2)]);
         });
         assert_eq!(counted() - before, sent, "a swap that was cut short must miss nothing");
         kill("detach", &[("bpf", 25), ("unlink", 12), ("sendto", 10)]);
@@ -206,7 +206,7 @@ fn interfaces_that_flap() {
     let flap = "ip link add flap$i up type veth peer name other; ip link set other up; sleep \
                 0.0$((i % 9)); ip link set flap$i down name flapped; ip link del other";
     let sent = under_load(&data(9, 0).tos(2).build(), || {
-        drop(sh(&format!("for i in $(seq {}); do {flap}; done", size(40, 1000))))
+        drop(sh(&format!("for i in $(seq {}); do {flap}; done", size(40, 1000))));
     });
     assert_flat(&run, settled);
     let records = run.stop().balanced();

@@ -53,7 +53,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Demo),
-    Run(run::Run),
+    Run(Box<run::Run>),
     Read(read::Read),
     Attach(attach::Attach),
     Detach(attach::Detach),
