@@ -125,6 +125,19 @@ fn ports_need_no_interface_and_the_program_gets_each_record() {
 }
 
 #[test]
+fn the_program_can_start_a_capture() {
+    need!(root, "tcpdump");
+    let lab = Lab::new();
+    let script = format!("exec tcpdump -ni {TX} -c 1 -w /dev/null udp");
+    let options = format!("-i {TX} {BRISK} --on-episode {}", program(&lab.dir, &script));
+    let run = Running::run(&options);
+    lab.send(&(0..30).map(|psn| marked(1, psn)).collect::<Vec<_>>());
+    run.wait_for_log("listening on", 1);
+    lab.send(&[marked(1, 30)]);
+    run.wait_for_log("1 packet captured", 1);
+}
+
+#[test]
 fn a_program_that_hangs_is_killed_with_its_children_and_holds_nothing_up() {
     let tree = quiet_port();
     let script = format!("sleep 600 & echo $! > {}; wait", tree.0.path("child"));

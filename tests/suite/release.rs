@@ -12,9 +12,15 @@ use crate::support::*;
 const FREE_FIELDS: [&str; 9] =
     ["message", "cause", "fix", "note", "reason", "time", "kernel", "hook", "pin_dir"];
 
-/// Results that the release got wrong: the case, what picks the record, and why.
-fn corrections() -> Vec<(&'static str, Value, &'static str)> {
-    Vec::new()
+/// A record of the release, with what it got wrong put right.
+fn corrected(mut record: Value) -> Value {
+    // It gave peaks below the mean.
+    if let Some(peak) = record["peak_bits_per_second"].as_f64()
+        && record["bits_per_second"].as_f64() > Some(peak)
+    {
+        record["peak_bits_per_second"] = record["bits_per_second"].clone();
+    }
+    record
 }
 
 fn is_recording() -> bool {
@@ -54,11 +60,9 @@ fn compare(case: &str, ran: &Ran, place: &str) {
     lines.extend(ran.out.replace(place, "").lines().map(String::from));
     let parse = |line: &String| serde_json::from_str::<Value>(line).unwrap();
     let now: Vec<Value> = lines.iter().map(parse).collect();
-    for then in recorded(&format!("{case}.jsonl"), &lines).iter().map(parse) {
-        let is_corrected =
-            corrections().iter().any(|(name, picks, _)| *name == case && matches(&then, picks));
+    for then in recorded(&format!("{case}.jsonl"), &lines).iter().map(parse).map(corrected) {
         let is_kept = now.iter().any(|now| keeps(now, &then));
-        assert!(is_kept || is_corrected, "{case}: lost {then}\nnow:\n{}", lines.join("\n"));
+        assert!(is_kept, "{case}: lost {then}\nnow:\n{}", lines.join("\n"));
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 const SEQUENCE_NAK: u8 = 0x60;
+const READ_REQUEST: u8 = 0x0c;
 
 fn with_opcode(frame: &Frame, opcode: u8) -> Vec<u8> {
     const OPCODE_OFFSET: usize = 14 + 20 + 8;
@@ -22,7 +23,7 @@ fn acknowledged(first: u32, order: &[u32]) -> Vec<Frame> {
 fn a_late_packet_is_not_lost() {
     for (first, depth) in [(0, 2), (1000, 7), (0xff_ff80, 64)] {
         let mut order: Vec<u32> = (0..400).collect();
-        order[1..].chunks_mut(depth).for_each(<[u32]>::reverse);
+        order.chunks_mut(depth).for_each(<[u32]>::reverse);
         let frames = acknowledged(first, &order);
         assert_eq!(read(frames.clone()).faults(), ["reordering"], "{depth} deep");
         read(frames.clone()).assert_finding("reordering", "warn", &["no NAK"]);
@@ -39,13 +40,44 @@ fn a_gap_that_is_filled_after_a_nak_or_by_going_back_is_loss() {
 }
 
 #[test]
+fn what_comes_after_a_timeout_was_lost() {
+    for (delay, id) in [(40, "reordering"), (66_000, "loss")] {
+        let times = [0, 5, 10, 10 + delay, 15 + delay];
+        let frames = acknowledged(0, &[0, 1, 3, 2]).into_iter().map(|frame| frame.build());
+        assert_eq!(read_file(&timed_pcap(times.into_iter().zip(frames)), "").faults(), [id]);
+    }
+}
+
+#[test]
+fn reads_that_use_up_psns_may_come_late_too() {
+    // A READ at 0 has 16 packets for its response.
+    for order in [[16, 0, 17], [0, 17, 16]] {
+        let request = |round: u32, at: u32| {
+            let opcode = if at == 0 { READ_REQUEST } else { 0x0a };
+            with_opcode(&data(0x21, 18 * round + at), opcode)
+        };
+        let requests = (0..50).flat_map(|round| order.map(|at| request(round, at)));
+        assert_eq!(read_file(&pcap(requests), "").faults(), ["reordering"], "{order:?}");
+    }
+}
+
+#[test]
+fn neither_loss_nor_a_new_connection_is_blamed_on_the_capture() {
+    let mut lost = acknowledged(0, &(0..50).chain(100..150).collect::<Vec<_>>());
+    lost[100] = ack(0x11, 50, SEQUENCE_NAK);
+    assert_eq!(read(lost).faults(), ["loss"]);
+    let timed = |psn: u32| (200 * u64::from(psn), data(0x21, psn).build());
+    let reused = (0..200).chain(30_000..30_200).map(timed);
+    assert_eq!(read_file(&timed_pcap(reused), "").faults(), [""; 0]);
+}
+
+#[test]
 fn a_capture_that_missed_packets_says_how_many() {
     let thinned = |step| read(acknowledged(7, &(0..7000).step_by(step).collect::<Vec<_>>()));
     thinned(14).assert_finding("capture-incomplete", "unknown", &["6487 requests (93%)"]);
     thinned(2).assert_finding("capture-incomplete", "unknown", &["(50%)"]);
     assert_eq!(thinned(1).faults(), [""; 0]);
 
-    const READ_REQUEST: u8 = 0x0c;
     let reads = (0..100).map(|at| with_opcode(&data(0x21, 16 * at), READ_REQUEST));
     assert_eq!(read_file(&pcap(reads), "").faults(), [""; 0]);
 }

@@ -124,7 +124,8 @@ impl Runner {
         let mut command = Command::new(&self.path);
         // Our standard output holds records only, and systemd takes notice of us alone.
         command.stdin(input).stdout(io::stderr()).env_remove("NOTIFY_SOCKET").process_group(0);
-        self.wait(command.spawn().context("cannot run it")?)
+        let child = command.spawn();
+        self.wait(child.context("cannot run it; a script needs a #! line and Unix line ends")?)
     }
 
     fn wait(&self, mut child: Child) -> Result<()> {

@@ -235,7 +235,7 @@ impl Watch {
 
     #[inline(always)]
     fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
-        self.sequence.note(packet);
+        self.sequence.note(packet, now);
         self.timing.requests += 1;
         if retransmits != self.retransmits {
             // There is no telling which copy an ACK answers (Karn's rule).

@@ -30,7 +30,7 @@ pub struct Timing {
 /// How a flow's requests strayed from the order of their PSNs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Disorder {
-    /// Seen for the first time, after a higher one.
+    /// Seen for the first time, soon after a higher one.
     pub late: u64,
     /// Passed over, and never seen.
     pub missing: u64,

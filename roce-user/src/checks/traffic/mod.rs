@@ -65,7 +65,7 @@ pub fn check<'a>(
     findings.extend(dcbx.iter().filter_map(|dcbx| link::dcbx_mismatch(dcbx, policy)));
     findings.extend(link::roce_v1(totals));
     findings.extend(flows.iter().filter_map(|flow| sequence::qp_failed(flow)));
-    findings.extend(sequence::capture_incomplete(&flows, &policy.thresholds));
+    findings.extend(sequence::capture_incomplete(&paths, &policy.thresholds));
     findings.extend(paths::hidden_naks(&flows));
     findings.extend(gaps(totals));
     worst_first(findings)

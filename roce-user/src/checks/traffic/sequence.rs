@@ -1,6 +1,6 @@
 //! What PSNs and NAK codes tell apart from loss: late packets, missed ones, and dead queue pairs.
 
-use super::paths::Path;
+use super::paths::{Path, Paths};
 use super::{names, sum};
 use crate::checks::{Finding, Status};
 use crate::flows::{FatalNak, Flow};
@@ -10,12 +10,15 @@ use crate::text::count;
 /// A few PSNs can be missing because they were about to be resent when the capture ended.
 const MISSING_SHARE: f64 = 0.01;
 
+fn got_nak(flow: &Flow, path: &Path<'_>) -> bool {
+    flow.received.or(path.feedback).is_some_and(|feedback| feedback.nak > 0)
+}
+
 /// How many of the flow's packets only came late. A receiver that minds sends a NAK, and a sender
 /// that goes back repeats others too; then they were lost.
 pub fn reordered(flow: &Flow, path: &Path<'_>) -> u64 {
     let late = flow.disorder().late;
-    let naks = flow.received.or(path.feedback).map_or(0, |feedback| feedback.nak);
-    if naks == 0 && flow.retransmits() == Some(late) { late } else { 0 }
+    if !got_nak(flow, path) && flow.retransmits() == Some(late) { late } else { 0 }
 }
 
 pub fn reordering(subject: &str, path: &Path<'_>) -> Option<Finding> {
@@ -38,12 +41,16 @@ pub fn reordering(subject: &str, path: &Path<'_>) -> Option<Finding> {
     Some(finding.fix("nothing, if that is meant; otherwise hash each queue pair to one path"))
 }
 
-pub fn capture_incomplete(flows: &[&Flow], thresholds: &Thresholds) -> Option<Finding> {
+pub fn capture_incomplete(paths: &Paths<'_>, thresholds: &Thresholds) -> Option<Finding> {
     let is_thin = |flow: &&Flow| {
         let missing = flow.disorder().missing;
         missing >= thresholds.min_marks && missing as f64 >= MISSING_SHARE * flow.packets() as f64
     };
-    let thin: Vec<&Flow> = flows.iter().copied().filter(is_thin).collect();
+    let mut thin = Vec::new();
+    for path in paths.values() {
+        // What the receiver missed too was lost on the way.
+        thin.extend(path.flows.iter().copied().filter(is_thin).filter(|flow| !got_nak(flow, path)));
+    }
     if thin.is_empty() {
         return None;
     }

@@ -109,8 +109,6 @@ impl Run {
     fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
         let mut kept = CapabilitySet::empty();
         kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
-        // The program may want to start a capture.
-        kept.set(CapabilitySet::NET_RAW, self.on_episode.is_some());
         kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
         kept
     }
@@ -157,6 +155,9 @@ impl<'a> Session<'a> {
         common.announce(&monitor.policy);
         options.excluding.repeat_in_fixes(common);
 
+        // This thread alone keeps all capabilities, as the site's program may start a capture.
+        let spawn = |path| EpisodeProgram::spawn(path, options.on_episode_timeout);
+        let episode_program = options.on_episode.as_deref().map(spawn).transpose()?;
         // Capabilities belong to threads, so this comes before those start.
         privilege::keep_only(capabilities)?;
         if let Some(sampler) = sampler {
@@ -181,8 +182,6 @@ impl<'a> Session<'a> {
             mode: options.mode(),
             root: common.root.clone(),
         })?;
-        let spawn = |path| EpisodeProgram::spawn(path, options.on_episode_timeout);
-        let episode_program = options.on_episode.as_deref().map(spawn).transpose()?;
         Ok(Self {
             options,
             episode_program,
