@@ -36,7 +36,10 @@ fn the_deb_installs_and_keeps_a_changed_policy() {
     assert_works(&root.path("usr/bin/rocemark"));
     let shipped =
         rocemark::policy::Policy::load(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
-    assert_eq!(rocemark::policy::Policy { text: String::new(), ..shipped }, Default::default());
+    assert_eq!(
+        rocemark::policy::Policy { text: String::new(), path: None, ..shipped },
+        Default::default()
+    );
     assert!(
         sh(&format!("zcat {}", root.path("usr/share/man/man1/rocemark-check-host.1.gz")))
             .contains("SNAPSHOT")
