@@ -73,3 +73,22 @@ fn end_of_words(command: &str, count: usize) -> usize {
     };
     command.find(is_end).unwrap_or(command.len())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_rendered_for_a_tree_goes_into_that_tree() {
+        let fix = "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf";
+        let mut options = CommandOptions::default();
+        assert_eq!(options.add_to(fix), fix);
+        options.set_root(Path::new("/a tree"));
+        options.set_policy(Path::new("/dev/null"));
+        assert_eq!(
+            options.add_to(fix),
+            "rocemark render sysctl --root '/a tree' --policy /dev/null > \
+             '/a tree'/etc/sysctl.d/99-rocemark.conf"
+        );
+    }
+}
