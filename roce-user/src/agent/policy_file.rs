@@ -58,13 +58,14 @@ impl PolicyFile {
         let was_written_in_place = look.inode == self.handled.inode;
         let earlier = std::mem::replace(&mut self.handled, look.clone()).policy;
         Some(look.policy.map_err(anyhow::Error::msg).and_then(|policy| {
-            policy.check_replaces(in_force)?;
             if was_written_in_place {
                 policy.check_follows(in_force)?;
                 // Another command may have set the policy in force, from another file.
                 if let Ok(earlier) = earlier {
                     policy.check_follows(&earlier)?;
                 }
+            } else {
+                policy.check_replaces(in_force)?;
             }
             Ok(policy)
         }))

@@ -6,6 +6,7 @@ use roce_common::packet::{Packet, opcode};
 use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW};
 
 use crate::flows::Disorder;
+use crate::flows::psn::distance;
 
 /// Beyond so many open gaps the oldest is forgotten, and what fills it counts as resent.
 const MAX_GAPS: usize = 256;
@@ -42,10 +43,6 @@ pub struct Sequence {
     before_first: Gap,
     /// Flows in order need none.
     gaps: Option<Box<Gaps>>,
-}
-
-fn distance(from: u32, to: u32) -> u32 {
-    to.wrapping_sub(from) & PSN_MASK
 }
 
 impl Sequence {

@@ -12,6 +12,7 @@ use roce_common::table::{PSN_MASK, event};
 
 use super::sequence::Sequence;
 use super::table::Table;
+use crate::flows::psn::distance;
 use crate::flows::{
     Connections, Counts, Delays, Flow, Marks, Progress, Signal, Timing, link_directions,
     pair_queue_pairs,
@@ -157,7 +158,9 @@ impl Stopwatch {
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
         for (&member, opposite) in group.members.iter().zip(link_directions(&flows)) {
             let watch = &mut self.watches[member as usize];
-            if let Some(opposite) = opposite.filter(|_| watch.opposite.is_none()) {
+            if watch.opposite.is_none()
+                && let Some(opposite) = opposite
+            {
                 (watch.opposite, watch.peer_qp) =
                     (Some(group.members[opposite]), Some(flows[opposite].key.id));
             }
@@ -259,11 +262,11 @@ impl Watch {
             }
             self.last_cnp_ns = now;
         } else if feedback.syndrome & syndrome::KIND == 0 {
-            let is_covered =
-                |(psn, _): &&(u32, u64)| feedback.psn.wrapping_sub(*psn) & PSN_MASK <= PSN_MASK / 2;
+            let is_covered = |(psn, _): &&(u32, u64)| distance(*psn, feedback.psn) <= PSN_MASK / 2;
             let covered = self.outstanding.iter().take_while(is_covered).count();
             if let Some(&(psn, sent)) = self.outstanding[..covered].last()
-                && let Some(delay) = now.checked_sub(sent).filter(|_| psn == feedback.psn)
+                && psn == feedback.psn
+                && let Some(delay) = now.checked_sub(sent)
             {
                 self.timing.request_to_ack.record(delay);
             }

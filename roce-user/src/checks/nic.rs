@@ -344,10 +344,10 @@ fn missing_counters(meter: &PortMeter) -> Option<Finding> {
 /// RDMA traffic that a NIC moved past the BPF programs.
 pub fn offloaded(ports: &[PortMeter], totals: &Totals, policy: &Policy) -> Vec<Finding> {
     let finding = |meter: &PortMeter| {
-        let moved = meter
-            .growth()
-            .sum(&["rx_packets", "tx_packets"])
-            .filter(|_| !meter.port.is_software())?;
+        if meter.port.is_software() {
+            return None;
+        }
+        let moved = meter.growth().sum(&["rx_packets", "tx_packets"])?;
         let is_here = |name: &str| meter.port.interfaces().any(|own| own == name);
         let seen = totals
             .sum(|total| {

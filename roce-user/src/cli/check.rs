@@ -156,7 +156,9 @@ fn switch(
     }
     let mut findings = checks::switch::check(&sonic, &ports, policy, listing)
         .with_context(|| printable_path(file))?;
-    findings.extend(checks::switch::ports_without_qos(&sonic).filter(|_| wanted.is_empty()));
+    if wanted.is_empty() {
+        findings.extend(checks::switch::ports_without_qos(&sonic));
+    }
     Ok(findings)
 }
 

@@ -160,9 +160,8 @@ impl Marks {
         }
     }
 
-    /// The same marks, in a flow that had `packets` before and no mark among them.
-    pub fn after_calm(&self, packets: u64) -> Self {
-        Self { density: Density::calm(packets).then(self.density, self.floor), ..self.clone() }
+    pub fn floor(&self) -> f64 {
+        self.floor
     }
 
     pub fn densest(&self) -> Stretch {

@@ -8,6 +8,7 @@ mod link_layer;
 mod live;
 mod marks;
 mod pairing;
+pub mod psn;
 mod select;
 pub mod sflow;
 mod timeline;

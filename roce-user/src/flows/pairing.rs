@@ -11,6 +11,7 @@ use roce_common::key::{FlowKey, Scope};
 use roce_common::packet::opcode;
 use roce_common::table::PSN_MASK;
 
+use super::psn::distance;
 use super::{Connections, Evidence, Feedback, Flow, Peer, Source};
 
 /// A response is taken to answer one of this many latest requests.
@@ -58,9 +59,9 @@ impl End {
     /// Whether this end's last response can answer a request of `requester`. `None` without both.
     fn answers(&self, requester: &Self) -> Option<bool> {
         let ((first, next), response) = requester.requests.zip(self.last_response)?;
-        let sent = (next.wrapping_sub(first) & PSN_MASK).min(RESPONSE_WINDOW);
+        let sent = distance(first, next).min(RESPONSE_WINDOW);
         // A sequence NAK names the PSN that is expected, which may be the very next.
-        Some(next.wrapping_add(self.lead).wrapping_sub(response) & PSN_MASK <= sent + self.lead)
+        Some(distance(response, next.wrapping_add(self.lead)) <= sent + self.lead)
     }
 }
 
@@ -180,8 +181,7 @@ fn only_requester(
     let lowest = responder.last_response?.wrapping_sub(responder.lead) & PSN_MASK;
     let (before, after) =
         opposite.split_at(opposite.partition_point(|(_, next, _)| *next < lowest));
-    let is_near =
-        |next: u32| next.wrapping_sub(lowest) & PSN_MASK <= RESPONSE_WINDOW + responder.lead;
+    let is_near = |next: u32| distance(lowest, next) <= RESPONSE_WINDOW + responder.lead;
     let mut found = None;
     for (tried, &(_, _, at)) in
         after.iter().chain(before).take_while(|(_, next, _)| is_near(*next)).enumerate()

@@ -43,10 +43,7 @@ impl Timing {
         self.disorder.missing += later.disorder.missing;
         for (own, later) in [(&mut self.ce_marks, &later.ce_marks), (&mut self.cnps, &later.cnps)] {
             let Some(later) = later else { continue };
-            match own {
-                Some(own) => own.append(packets, later),
-                None => *own = Some(Box::new(later.after_calm(packets))),
-            }
+            own.get_or_insert_with(|| Box::new(Marks::new(later.floor()))).append(packets, later);
         }
     }
 }

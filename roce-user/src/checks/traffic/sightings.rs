@@ -8,8 +8,6 @@ use crate::flows::Flow;
 /// One sighting of each flow, the most troubled first: where it had the most trouble, or else the
 /// most packets. The parts of a rotated capture count as one sighting.
 pub fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<Cow<'a, Flow>> {
-    let identity =
-        |flow: &Flow| (flow.key.addresses, flow.key.id, flow.key.is_tcp(), flow.key.scope.vni());
     let mut all: Vec<&Flow> = flows.into_iter().collect();
     all.sort_by_cached_key(|flow| {
         (identity(flow), flow.key.scope, &flow.origin.interface, span(flow))
@@ -22,6 +20,11 @@ pub fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<Cow<'a, Fl
         all.chunk_by(|a, b| identity(a) == identity(b)).filter_map(best).collect();
     flows.sort_by_cached_key(|flow| (Reverse(flow.trouble()), flow.key));
     flows
+}
+
+/// What all sightings of one flow have in common.
+pub fn identity(flow: &Flow) -> impl Ord + use<> {
+    (flow.key.addresses, flow.key.id, flow.key.is_tcp(), flow.key.scope.vni())
 }
 
 fn span(flow: &Flow) -> Option<(u64, u64)> {

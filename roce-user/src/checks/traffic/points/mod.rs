@@ -9,6 +9,7 @@ use std::collections::HashSet;
 
 use roce_common::key::FlowKey;
 
+use super::sightings::identity;
 use crate::checks::Finding;
 use crate::flows::{Flow, Source};
 use crate::policy::Policy;
@@ -55,7 +56,6 @@ pub fn compare<'a>(flows: &[&'a Flow], policy: &Policy) -> Comparison<'a> {
         return comparison;
     }
     let answers = answers(&flows);
-    let identity = |flow: &Flow| (flow.key.addresses, flow.key.id, flow.key.scope.vni());
     flows.sort_by_cached_key(|flow| identity(flow));
     for sightings in flows.chunk_by(|a, b| identity(a) == identity(b)) {
         if sightings.len() < 2 {

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use roce_common::key::{Direction, Scope};
-use roce_common::table::{PSN_MASK, event};
+use roce_common::table::event;
 
+use crate::flows::psn::distance;
 use crate::flows::{Feedback, Flow, LastHop};
 use crate::policy::Dscp;
 
@@ -85,10 +86,6 @@ pub fn views<'a>(sightings: &[&'a Flow]) -> Vec<View<'a>> {
     views
 }
 
-fn ahead(from: u32, to: u32) -> u32 {
-    to.wrapping_sub(from) & PSN_MASK
-}
-
 impl<'a> View<'a> {
     pub fn of(flow: &'a Flow) -> Self {
         Self {
@@ -151,7 +148,7 @@ impl<'a> View<'a> {
     /// Whether the sender went back to the first request in view, or further.
     pub fn resent_its_start(&self) -> bool {
         let resent = self.parts.iter().find_map(|flow| flow.timing.as_ref()?.first_resent_psn);
-        resent.zip(self.psns).is_some_and(|(psn, (start, _))| ahead(psn, start) < NEARBY_PSNS)
+        resent.zip(self.psns).is_some_and(|(psn, (start, _))| distance(psn, start) < NEARBY_PSNS)
     }
 
     /// Sequence NAKs and RNR NAKs, if the way back is in view.
@@ -165,7 +162,7 @@ impl<'a> View<'a> {
         let last = self.parts[self.parts.len() - 1];
         let key = |own_qp| (last.key.interface, last.hosts(), own_qp);
         let answered = last.peer.and_then(|peer| answers.get(&key(peer.qp)));
-        let covers = |(&psn, (_, end)): (&u32, (u32, u32))| ahead(end, psn + 1) < NEARBY_PSNS;
+        let covers = |(&psn, (_, end)): (&u32, (u32, u32))| distance(end, psn + 1) < NEARBY_PSNS;
         answered.zip(self.psns).is_some_and(covers)
     }
 
@@ -190,10 +187,11 @@ impl<'a> View<'a> {
             return false;
         }
         if let Some((a, b)) = self.psns.zip(other.psns) {
-            return ahead(a.0, b.0) < ahead(a.0, a.1) || ahead(b.0, a.0) < ahead(b.0, b.1);
+            return distance(a.0, b.0) < distance(a.0, a.1)
+                || distance(b.0, a.0) < distance(b.0, b.1);
         }
         let responses = self.flow().reading.last_response.zip(other.flow().reading.last_response);
-        let distance = responses.map(|(a, b)| ahead(a, b).min(ahead(b, a)));
+        let distance = responses.map(|(a, b)| distance(a, b).min(distance(b, a)));
         let overlaps = self.span.zip(other.span).is_some_and(|(a, b)| a.0 < b.1 && b.0 < a.1);
         match distance {
             Some(0) => true,
