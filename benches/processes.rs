@@ -5,8 +5,9 @@ use std::io::BufWriter;
 use std::process::Stdio;
 use std::time::Duration;
 
-use rocemark::host::{Root, Sampler, Scope};
+use rocemark::sources::nic::{Sampler, Scope};
 use rocemark::synth::write_pcap;
+use rocemark::sys::Root;
 
 use crate::support::command::get;
 use crate::support::hosts::{Model, ModelKernel, Tree, snapshot};
@@ -158,7 +159,8 @@ pub fn daemon() {
 /// A node whose ports have every counter of mlx5 that is in sysfs.
 fn node(ports: u32) -> Tree {
     let tree = Tree::new(TX);
-    let ours = rocemark::host::COUNTERS.iter().skip(4).map(|(_, names)| names[0].to_owned());
+    let ours =
+        rocemark::sources::nic::COUNTERS.iter().skip(4).map(|(_, names)| names[0].to_owned());
     let names: Vec<String> = ours.chain((0..20).map(|other| format!("other_{other}"))).collect();
     for device in (0..ports).map(|port| format!("mlx5_{port}")) {
         tree.add_port(&device, TX);

@@ -1,8 +1,8 @@
 //! Whatever a capture holds, its flows add up to its totals.
 #![no_main]
 
-use rocemark::capture::Analysis;
-use rocemark::policy::Policy;
+use roce_model::policy::Policy;
+use rocemark::sources::capture::Analysis;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let policy = Policy::default();

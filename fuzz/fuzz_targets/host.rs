@@ -1,17 +1,19 @@
 //! Snapshots, a job's files, and what the kernel hands over: BTF and dcbnl replies.
 #![no_main]
 
-use rocemark::checks;
-use rocemark::host::job::Job;
-use rocemark::host::{ForcedClass, Snapshot, btf, dcb};
+use roce_model::host::{ForcedClass, Snapshot};
+use roce_model::listing::Listing;
+use rocemark::audit;
+use rocemark::sources::host::job::Job;
+use rocemark::sys::{btf, dcb};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
-    let mut fleet = checks::fleet::Fleet::new(&policy, checks::Listing::Whole);
+    let mut fleet = audit::fleet::Fleet::new(&policy, Listing::Whole);
     let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
     if let Ok(job) = Job::new([], |_| Ok(Some(text.to_string()))) {
-        checks::job::check(&job, &snapshot, &policy);
+        audit::job::check(&job, &snapshot, &policy);
     }
     ForcedClass::parse(&text);
     dcb::parse(bytes);

@@ -1,7 +1,8 @@
 #![no_main]
 
-use rocemark::checks::{Listing, manifest};
-use rocemark::config::manifest::parse;
+use roce_model::listing::Listing;
+use rocemark::audit::config::manifest::parse;
+use rocemark::audit::manifest;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(documents) = parse(text, "input") {

@@ -1,7 +1,7 @@
 #![no_main]
 
 use roce_common::verdict::Ruleset;
-use rocemark::policy::{Compiled, Policy};
+use roce_model::policy::{Compiled, Policy};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(policy) = Policy::parse(text, "input") {

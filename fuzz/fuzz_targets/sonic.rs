@@ -1,7 +1,8 @@
 #![no_main]
 
-use rocemark::checks::{Listing, switch};
-use rocemark::config::sonic::Sonic;
+use roce_model::listing::Listing;
+use rocemark::audit::config::sonic::Sonic;
+use rocemark::audit::switch;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(sonic) = Sonic::parse(text) {

@@ -3,35 +3,25 @@
 //! The product is the `rocemark` command, and [`cli::main`] is this crate's whole interface. The
 //! other modules are reachable only for its own tests, benchmark and fuzzers, and may change.
 //!
-//! Data moves one way: sources (`datapath`, `capture`, `host`, `config`) fill the model (`flows`,
-//! `host::Snapshot`), `checks` turn that into findings, and `output` shows both.
+//! Data moves one way: `sources` fill the model of `roce-model`, `roce-diagnose` and `audit` turn
+//! that into findings, and `output` shows both. Only `enforce` changes anything.
 
 pub mod cli;
 
 #[doc(hidden)]
-pub mod capture;
+pub mod audit;
 #[doc(hidden)]
 pub mod checks;
 #[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod datapath;
-#[doc(hidden)]
-pub mod flows;
-#[doc(hidden)]
-pub mod host;
-#[doc(hidden)]
-pub mod netlink;
+pub mod enforce;
 #[doc(hidden)]
 pub mod output;
 #[doc(hidden)]
-pub mod policy;
+pub mod sources;
 #[doc(hidden)]
 pub mod synth;
+#[doc(hidden)]
+pub mod sys;
 
 mod agent;
-mod allowance;
-mod launch;
 mod monitor;
-mod render;
-mod text;

@@ -6,14 +6,17 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
+use roce_model::flows::{Flow, LiveFlows, Totals};
+use roce_model::host::QueuePair;
+use roce_model::policy::{Mode, Policy};
+use roce_model::{Finding, worst_first};
 
-use crate::capture::Collector;
 use crate::checks::episodes::{Episode, Episodes, Moment};
-use crate::checks::{self, Finding, worst_first};
-use crate::datapath::{Inspection, View, monotonic_time};
-use crate::flows::{Flow, LiveFlows, Totals};
-use crate::host::{Background, PortMeter, QueuePair, Sample, Sampler};
-use crate::policy::{Mode, Policy};
+use crate::enforce::datapath::{Inspection, View, monotonic_time};
+use crate::sources::capture::Collector;
+use crate::sources::nic::{PortMeter, Sample, Sampler};
+use crate::sys::Background;
+use crate::{audit, checks};
 
 /// How long a reading of the NIC may hold up the flows before it is left to finish alone.
 const NIC_PATIENCE: Duration = Duration::from_millis(200);
@@ -209,7 +212,7 @@ impl Monitor {
         );
         findings.extend(checks::queue_pairs::check(self.queue_pairs(), &self.policy));
         if let Some(view) = &self.view {
-            findings.extend(checks::datapath::check(view.settings(), &self.inspection));
+            findings.extend(audit::datapath::check(view.settings(), &self.inspection));
             findings.extend(checks::nic::offloaded(self.ports(), totals, &self.policy));
         }
         findings

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use rocemark::datapath::Point;
-use rocemark::policy::Mode;
+use roce_model::policy::Mode;
+use rocemark::enforce::datapath::Point;
 
 use crate::fabric::{Job, behind, counter, set_up};
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! `nic` and `qps` against iproute2's `rdma`.
 
-use rocemark::host::nldev::Link;
+use rocemark::sys::nldev::Link;
 
 use crate::fabric::{Job, set_up};
 use crate::support::hosts::assert_sends;

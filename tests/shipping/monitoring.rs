@@ -2,7 +2,8 @@
 
 use std::io::{Read, Write};
 
-use rocemark::host::{COUNTERS, Netdev, PRIORITY_COUNTERS, Port, PortMeter};
+use roce_model::host::{Netdev, Port};
+use rocemark::sources::nic::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
 
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;

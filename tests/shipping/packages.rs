@@ -35,9 +35,9 @@ fn the_deb_installs_and_keeps_a_changed_policy() {
     sh(&format!("{dpkg} --install {}", package(".deb")));
     assert_works(&root.path("usr/bin/rocemark"));
     let shipped =
-        rocemark::policy::Policy::load(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
+        rocemark::sys::stored::load_policy(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
     assert_eq!(
-        rocemark::policy::Policy { text: String::new(), path: None, ..shipped },
+        roce_model::policy::Policy { text: String::new(), path: None, ..shipped },
         Default::default()
     );
     assert!(

@@ -10,10 +10,10 @@ use roce_common::frame::Captured;
 use roce_common::packet::Packet;
 use roce_common::parse::{Layer, Mirrors, parse};
 use roce_common::plain;
-use rocemark::capture::Analysis;
-use rocemark::datapath::Point;
-use rocemark::flows::{Flow, Summary};
-use rocemark::policy::{Mode, Policy};
+use roce_model::flows::{Flow, Summary};
+use roce_model::policy::{Mode, Policy};
+use rocemark::enforce::datapath::Point;
+use rocemark::sources::capture::Analysis;
 
 use crate::support::*;
 

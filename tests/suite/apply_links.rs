@@ -6,12 +6,14 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use rocemark::host::nldev::Listed;
-use rocemark::host::settings::{
+use roce_model::host::{Dcb, Snapshot};
+use roce_model::policy::Policy;
+use rocemark::enforce::apply::{
     Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan,
 };
-use rocemark::host::{Configfs, Dcb, Root, Snapshot};
-use rocemark::policy::Policy;
+use rocemark::sources::host::{Configfs, read_settings};
+use rocemark::sys::Root;
+use rocemark::sys::nldev::Listed;
 
 use crate::support::hosts::Tree;
 use crate::support::*;
@@ -52,7 +54,7 @@ impl Mlx5 {
     }
 
     fn host(&self) -> Snapshot {
-        let mut host = Snapshot::of_settings(&self.root, &[], Configfs::AsFound);
+        let mut host = read_settings(&self.root, &[], Configfs::AsFound);
         for link in host.ports.iter_mut().flat_map(|port| &mut port.links) {
             link.dcb = Some(Dcb { pfc: Some(0), ..Dcb::default() });
             link.link_pause = Some(true);

@@ -98,14 +98,14 @@ fn every_field_and_threshold_is_described() {
     let (output, findings) = (page("output"), page("findings"));
     let records = Records::of(&format!("read {}", capture("write_loss")));
     let fields = records.0.iter().flat_map(|record| record.as_object().unwrap().keys());
-    let counters = rocemark::host::COUNTERS.map(|(name, _)| name);
+    let counters = rocemark::sources::nic::COUNTERS.map(|(name, _)| name);
     for name in fields.map(String::as_str).chain(counters) {
         assert!(output.contains(&format!("`{name}`")), "{name}");
     }
     let shown = blocks("toml").into_iter().find(|block| block.starts_with("[thresholds]")).unwrap();
-    let shown = rocemark::policy::Policy::parse(&shown, "findings.md").unwrap().thresholds;
-    assert_eq!(shown, rocemark::policy::Thresholds::default());
-    for key in rocemark::policy::Thresholds::KEYS {
+    let shown = roce_model::policy::Policy::parse(&shown, "findings.md").unwrap().thresholds;
+    assert_eq!(shown, roce_model::policy::Thresholds::default());
+    for key in roce_model::policy::Thresholds::KEYS {
         assert!(findings.contains(&format!("\n{key} = ")), "{key}");
     }
 }

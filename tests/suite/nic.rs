@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use roce_model::flows::Application;
+use roce_model::host::{Netdev, Owner, Port, QueuePair};
+use roce_model::policy::{Policy, Tos};
 use rocemark::checks::nic::check_ports;
 use rocemark::checks::queue_pairs;
-use rocemark::flows::Application;
-use rocemark::host::{
-    Netdev, Owner, Port, PortMeter, QueuePair, Root, Sample, Sampler, Scope, Selection, dcb,
-};
-use rocemark::netlink::Message;
-use rocemark::policy::{Policy, Tos};
+use rocemark::sources::nic::{PortMeter, Sample, Sampler, Scope, Selection};
+use rocemark::sys::netlink::Message;
+use rocemark::sys::{Root, dcb};
 
 use crate::support::hosts::{Model, ModelKernel, Tree, assert_sends};
 use crate::support::*;

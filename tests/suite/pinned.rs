@@ -176,7 +176,7 @@ fn format_1_keeps_its_layout() {
         (FORMAT_VERSION, control, slot),
         (1, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
     );
-    let settings: rocemark::datapath::Settings =
+    let settings: rocemark::enforce::datapath::Settings =
         serde_json::from_str(include_str!("../formats/pinned-settings-1.json")).unwrap();
     assert_eq!(settings.policy().unwrap().roce.dscp.value(), 40);
 }

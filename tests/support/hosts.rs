@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use rocemark::host::nldev::attribute::*;
-use rocemark::host::nldev::{Rdma, Transport};
-use rocemark::netlink::{Attributes, Message, u16_at, u32_at};
+use rocemark::sys::netlink::{Attributes, Message, u16_at, u32_at};
+use rocemark::sys::nldev::attribute::*;
+use rocemark::sys::nldev::{Rdma, Transport};
 use serde_json::{Value, json};
 
 use super::{Dir, Records, rocemark};

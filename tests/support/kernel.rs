@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use aya::Ebpf;
 use aya::programs::Program;
-use rocemark::datapath::{Attachment, Hook, Point, Request};
-use rocemark::flows::{Flow, LiveFlows, Summary};
-use rocemark::policy::{Mode, Policy};
+use roce_model::flows::{Flow, LiveFlows, Summary};
+use roce_model::policy::{Mode, Policy};
+use rocemark::enforce::datapath::{Attachment, Hook, Point, Request};
 
 use super::TX;
 

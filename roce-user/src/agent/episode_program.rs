@@ -14,10 +14,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use roce_model::text::{count, printable_path};
 use rustix::fs::{Access, MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
-
-use crate::text::{count, printable_path};
 
 const RUNS_A_MINUTE: usize = 12;
 const MINUTE: Duration = Duration::from_secs(60);

@@ -10,15 +10,15 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use roce_model::policy::{Mode, Policy};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
-use crate::datapath::{
+use crate::enforce::datapath::{
     Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, lockout,
 };
-use crate::netlink::{Socket, link};
-use crate::policy::{Mode, Policy};
+use crate::sys::netlink::{Socket, link};
 
 const ROUND: Duration = Duration::from_secs(1);
 

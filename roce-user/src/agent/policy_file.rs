@@ -7,9 +7,10 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use roce_model::policy::Policy;
+use roce_model::text::printable_path;
 
-use crate::policy::Policy;
-use crate::text::printable_path;
+use crate::sys::stored::load_policy;
 
 /// `F_SETSIG` in include/uapi/asm-generic/fcntl.h, which the libc crate lacks.
 const SET_SIGNAL: libc::c_int = 10;
@@ -84,7 +85,7 @@ impl PolicyFile {
         if has_writer(&file) {
             bail!("{name} is still open for writing");
         }
-        Policy::load(&self.path)
+        load_policy(&self.path)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Finding, Status};
+use roce_model::{Finding, Status};
 
 /// The findings that come and go with the traffic.
 const SYMPTOMS: [&str; 7] =

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use roce_common::packet::Class;
+use roce_model::flows::{Signal, Source, Totals};
+use roce_model::policy::{Policy, Thresholds};
+use roce_model::text::{count, some_of};
+use roce_model::{Finding, Status, worst_first};
 
-use super::{Finding, Status, worst_first};
-use crate::flows::{Signal, Source, Totals};
-use crate::host::{Counters, PortMeter, Sample};
-use crate::policy::{Policy, Thresholds};
-use crate::text::{count, some_of};
+use crate::sources::nic::{Counters, PortMeter, Sample};
 
 /// A bond is judged once it has sent this much, and is lopsided if one member sent this share.
 const BOND_BYTES: u64 = 100 << 20;
@@ -69,7 +69,7 @@ pub fn blind_spots(sample: &Sample) -> Vec<Finding> {
     };
     let roce = sample.ports.iter().filter(|meter| meter.port.is_roce());
     let findings = roce.filter_map(missing_counters).chain(sample.vanished.iter().map(vanished));
-    worst_first(findings.chain(super::host::hidden_devices(&sample.settings)).collect())
+    worst_first(findings.chain(crate::audit::host::hidden_devices(&sample.settings)).collect())
 }
 
 /// What it means that the sample has no findings. It names what the counters could not have shown.
@@ -104,7 +104,7 @@ pub fn all_clear(sample: &Sample) -> Option<String> {
 
 pub fn no_ports(sample: &Sample) -> Option<Finding> {
     let finding = Finding::new("rdma-ports", Status::Unknown, "host", "no RDMA port is in view");
-    sample.ports.is_empty().then(|| finding.fix(super::host::NO_PORTS_FIX))
+    sample.ports.is_empty().then(|| finding.fix(crate::audit::host::NO_PORTS_FIX))
 }
 
 struct Window<'a> {

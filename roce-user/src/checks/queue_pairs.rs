@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Status, worst_first};
-use crate::host::QueuePair;
-use crate::policy::Policy;
-use crate::text::count;
+use roce_model::host::QueuePair;
+use roce_model::policy::Policy;
+use roce_model::text::count;
+use roce_model::{Finding, Status, worst_first};
 
 pub fn check(queue_pairs: &[QueuePair], policy: &Policy) -> Vec<Finding> {
     let mut groups: BTreeMap<_, u64> = BTreeMap::new();

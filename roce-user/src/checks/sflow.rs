@@ -1,8 +1,8 @@
 //! Findings about sFlow that did not arrive, and from the drops that switches report through it.
 
-use super::{Finding, Status};
-use crate::flows::sflow::{Delivery, Discard, SflowReport, SubAgent, Victim};
-use crate::text::count;
+use roce_model::flows::sflow::{Delivery, Discard, SflowReport, SubAgent, Victim};
+use roce_model::text::count;
+use roce_model::{Finding, Status};
 
 const INCOMPLETE: &str = "capture-incomplete";
 const NO_BUFFER_SPACE: u32 = 259;

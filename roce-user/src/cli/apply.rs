@@ -3,13 +3,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use roce_model::host::Snapshot;
+use roce_model::text::count;
 
 use super::Common;
 use super::arguments::Excluding;
 use super::confirm::confirm;
-use crate::host::settings::{self, Access, Change, Journal, Outcome, Usage, Work};
-use crate::host::{Configfs, Snapshot};
-use crate::text::count;
+use crate::enforce::apply::{self, Access, Change, Journal, Outcome, Usage, Work};
+use crate::sources::host::{Configfs, read_settings};
 
 /// Set this host to the policy, until the next reboot
 #[derive(clap::Args)]
@@ -54,12 +55,12 @@ impl Apply {
         let mut journal = Journal::open(&root, self.journal.as_deref(), self.access())?;
         // The journal alone says what is reverted.
         let exclude = if self.revert { Vec::new() } else { self.excluding.patterns(&policy) };
-        let host = Snapshot::of_settings(&root, &exclude, Configfs::AsFound);
+        let host = read_settings(&root, &exclude, Configfs::AsFound);
         let mut work = if self.revert {
             Work::to_revert(&root, &journal)
         } else {
             warn_of_what_is_unseen(&host);
-            Work::to_apply(&root, settings::plan(&host, &policy))
+            Work::to_apply(&root, apply::plan(&host, &policy))
         };
         work.note_usage(&mut Usage::new(&root, &host, &exclude));
         if self.only_idle {

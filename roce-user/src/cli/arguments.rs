@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
+use roce_model::flows::{Filter, Protocol, SortKey};
+use roce_model::policy::dscp::parse_integer;
+use roce_model::policy::{Mode, Policy, Tos};
+use strum::{EnumMessage, VariantArray};
 
 use super::Common;
 use super::confirm::confirm;
-use crate::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
-use crate::flows::{Filter, Protocol, SortKey};
-use crate::host::{self, Sampler, Scope};
+use crate::enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
 use crate::output::{Selection, stderr};
-use crate::policy::dscp::parse_integer;
-use crate::policy::{Mode, Policy, Tos};
+use crate::sources::nic::{self, Sampler, Scope};
 
 pub const EPISODE_HOLD: &str = "10s";
 
@@ -25,7 +27,7 @@ pub struct Attaching {
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     pub interfaces: Vec<String>,
     /// What to do with packets that differ from the policy [default: the policy's, or observe]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = choice::<Mode>(), ignore_case = true)]
     pub mode: Option<Mode>,
     /// Where ingress is handled [default: tc]
     #[arg(long, value_enum, ignore_case = true)]
@@ -99,13 +101,14 @@ pub struct Choosing {
     #[arg(long = "qp", value_name = "QP", value_parser = queue_pair)]
     queue_pairs: Vec<u32>,
     /// Only flows of this protocol
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = choice::<Protocol>(), ignore_case = true)]
     protocol: Option<Protocol>,
     /// Only flows that are congested, lossy or mismarked
     #[arg(long)]
     problems: bool,
     /// The order
-    #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "KEY")]
+    #[arg(long, value_parser = choice::<SortKey>(), default_value = "trouble")]
+    #[arg(ignore_case = true, value_name = "KEY")]
     sort: SortKey,
     /// At most this many at a time; 0 is all [default: 20 in a table, otherwise all]
     #[arg(long, value_name = "N")]
@@ -157,9 +160,9 @@ pub struct QueuePairs {
 }
 
 impl QueuePairs {
-    pub fn counters(&self) -> Option<host::Selection> {
+    pub fn counters(&self) -> Option<nic::Selection> {
         let most = self.qp_counters.or(self.qp_counters_pid.map(|_| 256))?;
-        Some(host::Selection { most: most.into(), pid: self.qp_counters_pid })
+        Some(nic::Selection { most: most.into(), pid: self.qp_counters_pid })
     }
 
     /// With `follows`, it also learns about queue pairs as they are connected.
@@ -177,6 +180,24 @@ impl QueuePairs {
         }
         Ok(sampler)
     }
+}
+
+/// Parses one of the model's enums, which know nothing of clap. Their comments are the help.
+fn choice<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + EnumMessage + Into<&'static str> + Copy + Send + Sync,
+{
+    let possible = T::VARIANTS.iter().map(|&variant| {
+        let value = PossibleValue::new(variant.into());
+        match variant.get_documentation() {
+            Some(help) => value.help(help),
+            None => value,
+        }
+    });
+    PossibleValuesParser::new(possible).try_map(|typed| {
+        let is_typed = |variant: &T| typed.eq_ignore_ascii_case((*variant).into());
+        T::VARIANTS.iter().copied().find(is_typed).ok_or("not a possible value")
+    })
 }
 
 pub fn flow_count() -> clap::builder::RangedI64ValueParser<u32> {
@@ -213,7 +234,7 @@ pub fn tos(text: &str) -> Result<MaybeTos, String> {
     let tos = match parse_integer(text) {
         Some(-1) => return Ok(MaybeTos(None)),
         Some(number) => u8::try_from(number).ok().map(Tos),
-        None => crate::policy::Dscp::from_name(text).map(|dscp| dscp.with_ect()),
+        None => roce_model::policy::Dscp::from_name(text).map(|dscp| dscp.with_ect()),
     };
     tos.map(|tos| MaybeTos(Some(tos))).ok_or(
         "a ToS byte is 0 to 255, or -1 for unset; a DSCP's name such as AF31 will do too".into(),

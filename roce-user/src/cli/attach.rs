@@ -2,11 +2,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use roce_model::text::{printable_path, some_of};
 
 use super::arguments::{Attaching, Pinned, duration};
 use super::{Common, revert_timer};
-use crate::datapath::{self, Attachment, Request, trial};
-use crate::text::{printable_path, some_of};
+use crate::enforce::datapath::{self, Attachment, Request, trial};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]

@@ -3,18 +3,21 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use roce_model::listing::Listing;
+use roce_model::policy::{Dscp, Policy};
+use roce_model::text::{printable_path, some_of};
+use roce_model::{Finding, Status};
 
 use super::arguments::Excluding;
 use super::{Common, judged, snapshot};
-use crate::checks::fleet::Fleet;
-use crate::checks::{self, Finding, Listing, Status};
-use crate::config::manifest;
-use crate::config::sonic::{GLOBAL, Sonic};
-use crate::host::job::Job;
-use crate::host::{Configfs, Snapshot};
+use crate::audit;
+use crate::audit::config::manifest;
+use crate::audit::config::sonic::{GLOBAL, Sonic};
+use crate::audit::fleet::Fleet;
 use crate::output::Format;
-use crate::policy::{Dscp, Policy};
-use crate::text::{printable_path, some_of};
+use crate::sources::host::job::Job;
+use crate::sources::host::{Configfs, read_settings};
+use crate::sys::stored::load_snapshot;
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
@@ -83,17 +86,17 @@ impl Check {
                 excluding.repeat_in_fixes(common);
                 let host = snapshot.map_or_else(
                     || snapshot::take(common, &policy.host.exclude),
-                    |file| Snapshot::load(&file),
+                    |file| load_snapshot(&file),
                 )?;
-                checks::host::check(&host, &policy)
+                audit::host::check(&host, &policy)
             }
             Self::Job { pid } => {
                 let root = common.root()?;
                 let job =
                     pid.map_or_else(|| Job::here(&root), |pid| Job::of_process(&root, pid))?;
-                checks::job::check(
+                audit::job::check(
                     &job,
-                    &Snapshot::of_settings(&root, &policy.host.exclude, Configfs::Open),
+                    &read_settings(&root, &policy.host.exclude, Configfs::Open),
                     &policy,
                 )
             }
@@ -154,10 +157,10 @@ fn switch(
     if ports.is_empty() {
         ports.push(GLOBAL);
     }
-    let mut findings = checks::switch::check(&sonic, &ports, policy, listing)
+    let mut findings = audit::switch::check(&sonic, &ports, policy, listing)
         .with_context(|| printable_path(file))?;
     if wanted.is_empty() {
-        findings.extend(checks::switch::ports_without_qos(&sonic));
+        findings.extend(audit::switch::ports_without_qos(&sonic));
     }
     Ok(findings)
 }
@@ -166,7 +169,7 @@ fn fleet(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Fin
     let mut fleet = Fleet::new(policy, listing);
     for file in files {
         let name = printable_path(file);
-        let added = match Snapshot::load(file) {
+        let added = match load_snapshot(file) {
             Ok(snapshot) => fleet.add(&name, &snapshot),
             Err(error) if files.len() == 1 && !file.exists() => return Err(error),
             Err(error) => {
@@ -180,7 +183,7 @@ fn fleet(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Fin
 }
 
 fn manifests(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {
-    let findings = checks::manifest::check(&manifest::load(files)?, policy, listing)?;
+    let findings = audit::manifest::check(&manifest::load(files)?, policy, listing)?;
     ensure!(
         !findings.is_empty(),
         "there is no MachineConfig or MachineConfigPool in {}: give OpenShift manifests",

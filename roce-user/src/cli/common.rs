@@ -5,11 +5,12 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use roce_model::policy::Policy;
+use roce_model::text::printable_path;
 
-use crate::host::Root;
 use crate::output::{CommandOptions, Format, Look, Printer};
-use crate::policy::Policy;
-use crate::text::printable_path;
+use crate::sys::Root;
+use crate::sys::stored::load_policy;
 
 const SITE_POLICY: &str = "etc/rocemark/policy.toml";
 
@@ -49,7 +50,7 @@ impl Common {
     /// The same without a word, for when a pinned policy may go first.
     pub fn load_policy(&self) -> Result<Policy> {
         if let Some(path) = &self.policy {
-            return Policy::load(path);
+            return load_policy(path);
         }
         let site = self.site_policy();
         // A link that leads nowhere, or a directory that is closed to us, is not "no policy".
@@ -59,7 +60,7 @@ impl Common {
         if is_absent {
             return Ok(Policy::default());
         }
-        Policy::load(&site)
+        load_policy(&site)
             .context("the site's policy cannot be used: mend it, or name another with --policy")
     }
 

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
+use roce_model::policy::{Mode, Policy};
+use roce_model::text::printable_path;
 use serde_json::json;
 
 use super::{Common, Out, now};
-use crate::datapath::{Attachment, Request};
+use crate::enforce::datapath::{Attachment, Request};
 use crate::monitor::Monitor;
 use crate::output::Selection;
-use crate::policy::{Mode, Policy};
 use crate::synth::{self, Fabric, Scenario, Sent};
-use crate::text::printable_path;
 
 /// Show the real programs at work on generated traffic, in private network namespaces
 #[derive(clap::Args)]
@@ -122,7 +122,7 @@ fn show(out: &mut Out, phase: &str, title: &str, monitor: &Monitor, data: Direct
         monitor.flows().iter().filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
     Ok(out.flows(
         flows,
-        &Selection { sort: crate::flows::SortKey::Address, ..Selection::default() },
+        &Selection { sort: roce_model::flows::SortKey::Address, ..Selection::default() },
         now(),
     )?)
 }

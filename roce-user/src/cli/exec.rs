@@ -4,11 +4,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use roce_common::packet::ecn;
+use roce_model::policy::Dscp;
 
 use super::Common;
 use super::arguments::{MaybeTos, tos};
-use crate::launch::{self, FabricClass, FabricMap};
-use crate::policy::Dscp;
+use crate::enforce::exec::{self, FabricClass, FabricMap};
 
 /// Start a job in its own traffic class, also on hardware NICs; the host is left alone
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ impl Exec {
                     tos.dscp().with_ect()
                 );
             }
-            launch::set_class(&mut command, tos, &common.root()?)?;
+            exec::set_class(&mut command, tos, &common.root()?)?;
         }
         let error = command.exec();
         log::error!("cannot run {}: {error}", self.command[0].display());

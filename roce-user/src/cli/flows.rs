@@ -7,9 +7,9 @@ use roce_common::key::FlowKey;
 
 use super::arguments::{Choosing, Pinned};
 use super::{Common, judged, now};
-use crate::datapath::{PinDir, View};
-use crate::host::{Sampler, Scope};
+use crate::enforce::datapath::{PinDir, View};
 use crate::monitor::Monitor;
+use crate::sources::nic::{Sampler, Scope};
 
 /// Two looks this far apart give rates, and tell which flows stand still.
 const PAUSE: Duration = Duration::from_millis(200);

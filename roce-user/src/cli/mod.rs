@@ -26,8 +26,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
+use roce_model::{Finding, any_fail};
 
-use crate::checks::{Finding, any_fail};
 use crate::output::stderr::{self, Stderr};
 use common::{Common, Out, is_closed_pipe};
 
@@ -133,7 +133,7 @@ fn start_logging(verbose: bool) {
             .args()
             .to_string()
             .lines()
-            .map(|line| crate::text::printable(line).into())
+            .map(|line| roce_model::text::printable(line).into())
             .collect();
         writeln!(out, "rocemark: {level}{}", lines.join("\n"))
     });

@@ -3,16 +3,18 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use roce_model::Finding;
+use roce_model::policy::Policy;
+use roce_model::text::some_of;
 
 use super::arguments::{Excluding, QueuePairs, duration};
 use super::signals::{Stop, runtime};
 use super::{Common, Out, now};
+use crate::checks;
 use crate::checks::nic::{all_clear, blind_spots, check_ports, no_ports};
-use crate::checks::{self, Finding};
-use crate::host::{Background, Sample, Sampler, Scope};
 use crate::output::{FlowRecord, Format, PortRecord, QpRecord};
-use crate::policy::Policy;
-use crate::text::some_of;
+use crate::sources::nic::{Sample, Sampler, Scope};
+use crate::sys::Background;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -7,13 +7,14 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use roce_common::parse::Mirrors;
+use roce_model::text::printable_path;
 
 use super::arguments::{Choosing, flow_count};
 use super::{Common, judged};
-use crate::capture::{Analysis, DEFAULT_MAX_FLOWS, End};
 use crate::checks::traffic::check_capture;
 use crate::output::html;
-use crate::text::{self, printable_path};
+use crate::sources::capture::{Analysis, DEFAULT_MAX_FLOWS, End};
+use crate::sys::input;
 
 /// Files smaller than this are done before a bar could be read.
 const LONG_FILE: u64 = 64 << 20;
@@ -121,7 +122,7 @@ fn refuse_to_overwrite(page: &Path) -> Result<()> {
 }
 
 fn read(analysis: &mut Analysis, path: &Path) -> Result<()> {
-    let (file, name) = (text::open(path)?, printable_path(path));
+    let (file, name) = (input::open(path)?, printable_path(path));
     ensure!(
         !io::IsTerminal::is_terminal(&file),
         "standard input is a terminal: pipe a capture in, or name a file"

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::Common;
-use crate::checks::manifest::IGNITION_VERSIONS;
-use crate::render;
+use crate::audit::manifest::IGNITION_VERSIONS;
+use crate::enforce::render;
 
 /// Write configuration for the policy to standard output
 #[derive(clap::Args)]

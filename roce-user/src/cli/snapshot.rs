@@ -2,11 +2,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use roce_model::host::Snapshot;
 
 use super::Common;
 use super::arguments::Excluding;
-use crate::datapath;
-use crate::host::Snapshot;
+use crate::enforce::datapath;
+use crate::sources::host::take_snapshot;
 
 /// Write this host's RoCE settings and counters as JSON, for `check host` and `check fleet`
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct TakeSnapshot {
 
 pub fn take(common: &Common, exclude: &[String]) -> Result<Snapshot> {
     let root = common.root()?;
-    let mut snapshot = Snapshot::take(&root, exclude);
+    let mut snapshot = take_snapshot(&root, exclude);
     if root.is_live() {
         (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) =
             match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {

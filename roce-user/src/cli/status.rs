@@ -2,13 +2,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_common::control::FORMAT_VERSION;
+use roce_model::text::{count, printable_path, some_of};
 
 use super::arguments::Pinned;
 use super::{Common, Out};
-use crate::checks;
-use crate::datapath::{PinDir, View};
+use crate::enforce::datapath::{PinDir, View};
 use crate::output::{Format, StatusRecord};
-use crate::text::{count, printable_path, some_of};
+use crate::{audit, checks};
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let policy = settings.policy()?;
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
-    let mut findings = checks::datapath::check(settings, &inspection);
+    let mut findings = audit::datapath::check(settings, &inspection);
     findings.extend(checks::traffic::gaps(&totals));
     let record = StatusRecord {
         pin_dir,

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event;
+use roce_model::policy::Mode;
 
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::signals::{Stop, runtime};
 use super::{Common, flows};
 use crate::checks::episodes::Episodes;
-use crate::datapath::{Attachment, Request};
-use crate::host::{Sampler, Scope};
+use crate::enforce::datapath::{Attachment, Request};
 use crate::monitor::Monitor;
 use crate::output::Look;
 use crate::output::top::Screen;
-use crate::policy::Mode;
+use crate::sources::nic::{Sampler, Scope};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);

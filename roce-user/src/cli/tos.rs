@@ -1,11 +1,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use roce_model::policy::Dscp;
 
 use super::Common;
 use super::arguments::{MaybeTos, tos};
 use crate::output::TosRecord;
-use crate::policy::Dscp;
 
 /// Explain a ToS byte or a DSCP, and what to set for it
 #[derive(clap::Args)]

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use roce_model::text::printable;
+use roce_model::{Entity, Status};
 use serde::Serialize;
 
 use crate::checks::episodes::Episode;
-use crate::checks::{Entity, Status};
-use crate::text::printable;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "episode")]

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use roce_common::key::Direction;
 use roce_common::packet::ROCE_PORT;
+use roce_model::flows::{Delays, Evidence, Flow, Source, TcpEcn, Transport};
+use roce_model::host::QueuePair;
+use roce_model::policy::Dscp;
 use serde::Serialize;
 
 use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, scaled};
-use crate::flows::{Delays, Evidence, Flow, Source, TcpEcn, Transport};
-use crate::host::QueuePair;
-use crate::policy::Dscp;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(tag = "type", rename = "flow")]

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
+use roce_model::Status;
+use roce_model::flows::{Counts, Flow, SortKey, Source, Totals};
+use roce_model::policy::Mode;
+use roce_model::text::printable;
 
+use crate::audit;
 use crate::checks::episodes::Episodes;
-use crate::checks::{self, Status};
-use crate::flows::{Counts, Flow, SortKey, Source, Totals};
-use crate::host::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
 use crate::monitor::Monitor;
-use crate::policy::Mode;
-use crate::text::printable;
+use crate::sources::nic::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -274,7 +275,7 @@ impl Exposition {
         self.family("queue_pairs", "Queue pairs, by their DSCP where it is known.", queue_pairs);
         let of_host = monitor
             .sample()
-            .map(|(sample, _)| checks::host::check(&sample.settings, &monitor.policy))
+            .map(|(sample, _)| audit::host::check(&sample.settings, &monitor.policy))
             .unwrap_or_default();
         for (name, help, findings) in [
             ("host_checks", "Results of `rocemark check host` that are not a pass.", of_host),

@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use roce_model::host::{QueuePair, Raw};
+use roce_model::policy::{Dscp, Tos};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{NOT_APPLICABLE, UNKNOWN, applicable, known, number, scaled};
-use crate::host::{COUNTERS, PRIORITY_COUNTERS, PortMeter, QueuePair, Raw};
-use crate::policy::{Dscp, Tos};
+use crate::sources::nic::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "port")]

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use crate::text::quoted;
+use roce_model::text::quoted;
 
 const PROGRAM: &str = "rocemark ";
 

@@ -2,14 +2,15 @@
 
 use std::io::{self, Write};
 
+use roce_model::listing::abridge;
+use roce_model::text::printable;
+use roce_model::{Finding, Status};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::CommandOptions;
 use super::stderr::Stderr;
 use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
-use crate::checks::{Finding, Status, abridge};
-use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

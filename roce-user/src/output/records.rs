@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
+use roce_model::policy::{Dscp, Mode, Tos};
 use serde::Serialize;
 
 use super::table::Kind::Text;
 use super::table::{Column, Row, column};
 use super::units::known;
 use super::{Format, Printer};
-use crate::datapath::{HookStatus, IdleRule};
-use crate::host::settings::{Change, Outcome};
-use crate::policy::{Dscp, Mode, Tos};
+use crate::enforce::apply::{Change, Outcome};
+use crate::enforce::datapath::{HookStatus, IdleRule};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "ready")]
@@ -119,8 +119,10 @@ impl TosRecord {
             )),
             _ => None,
         };
-        let mut settings: Vec<String> =
-            crate::launch::CLASS_VARIABLES.iter().map(|name| format!("{name}={tos}")).collect();
+        let mut settings: Vec<String> = crate::enforce::exec::CLASS_VARIABLES
+            .iter()
+            .map(|name| format!("{name}={tos}"))
+            .collect();
         settings.extend([
             format!("default_roce_tos={tos} (RDMA CM)"),
             format!("--tclass={tos}, or -R --tos={tos} (perftest)"),

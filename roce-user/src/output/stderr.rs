@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
 
-use crate::datapath::privilege;
+use crate::enforce::datapath::privilege;
 
 /// Messages beyond this many bytes of backlog are dropped, and counted.
 const MAX_BACKLOG: usize = 4 << 20;

@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use roce_model::text::printable;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::units::{NOT_APPLICABLE, UNKNOWN};
-use crate::text::printable;
 
 pub const BOLD: &str = "1";
 pub const RED: &str = "31";

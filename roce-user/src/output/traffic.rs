@@ -4,18 +4,18 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 
 use roce_common::key::Direction;
+use roce_model::Finding;
+use roce_model::flows::{
+    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired,
+};
+use roce_model::policy::Dscp;
+use roce_model::text::count;
 use serde::Serialize;
 
 use super::table::Kind::{Alarm, Context, Number, Text};
 use super::table::{Column, Row, column};
 use super::units::{known, microseconds, number, scaled};
 use super::{FlowRecord, Format, Printer};
-use crate::checks::Finding;
-use crate::flows::{
-    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired,
-};
-use crate::policy::Dscp;
-use crate::text::count;
 
 const TABLE_ROWS: usize = 20;
 
@@ -256,7 +256,7 @@ impl Row for DcbxRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("DCBX FROM", Text, 0, |dcbx| dcbx.sender.clone()),
         column("PFC", Text, 0, |dcbx| {
-            known(dcbx.pfc, |pfc| crate::policy::priority_list(pfc.enabled))
+            known(dcbx.pfc, |pfc| roce_model::policy::priority_list(pfc.enabled))
         }),
         column("ETS %", Text, 1, |dcbx| {
             known(dcbx.ets, |ets| ets.bandwidth.map(|share| share.to_string()).join(","))

@@ -13,8 +13,8 @@ use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
 
 use super::Sent;
-use crate::datapath::privilege;
-use crate::netlink::{Socket, link};
+use crate::enforce::datapath::privilege;
+use crate::sys::netlink::{Socket, link};
 
 const SENDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 100);
 const RECEIVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 200);

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use roce_model::flows::{Flow, Signal, Stretch};
+use roce_model::policy::Thresholds;
+use roce_model::text::{count, some_of};
+use roce_model::{Entity, Finding, Status};
+
 use super::incast::incast;
 use super::paths::{Path, Paths};
 use super::sum;
-use crate::checks::{Entity, Finding, Status};
-use crate::flows::{Flow, Signal, Stretch};
-use crate::policy::Thresholds;
-use crate::text::{count, some_of};
 
 /// All of the signal in these flows. `None` for CNPs if none of them has its way back in view.
 fn whole(flows: &[&Flow], signal: Signal) -> Option<Stretch> {

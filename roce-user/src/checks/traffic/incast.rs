@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::checks::{Entity, Finding, Status};
-use crate::flows::{Bout, Flow, Signal};
-use crate::policy::Thresholds;
-use crate::text::some_of;
+use roce_model::flows::{Bout, Flow, Signal};
+use roce_model::policy::Thresholds;
+use roce_model::text::some_of;
+use roce_model::{Entity, Finding, Status};
 
 /// A link marks only while it is full. Marked flows that carry less than this share of what one
 /// flow alone has carried over it were marked somewhere else.

@@ -1,11 +1,10 @@
 //! Findings below IP: DCBX and RoCEv1.
 
 use roce_common::packet::ROCE_PORT;
-
-use crate::checks::{Finding, Status};
-use crate::flows::{Application, Dcbx, Ets, Pfc, Totals};
-use crate::policy::{Policy, priority_list};
-use crate::text::count;
+use roce_model::flows::{Application, Dcbx, Ets, Pfc, Totals};
+use roce_model::policy::{Policy, priority_list};
+use roce_model::text::count;
+use roce_model::{Finding, Status};
 
 /// How a station's DCB settings contradict the policy.
 pub fn dcbx_faults(

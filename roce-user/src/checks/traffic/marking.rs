@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roce_common::packet::Class;
+use roce_model::flows::{Flow, TcpEcn, Totals};
+use roce_model::policy::{Dscp, Policy};
+use roce_model::text::count;
+use roce_model::{Finding, Status};
 
 use super::{grouped, names, sum};
-use crate::checks::{Finding, Status};
-use crate::flows::{Flow, TcpEcn, Totals};
-use crate::policy::{Dscp, Policy};
-use crate::text::count;
 
 /// Flows of smaller packets on average are only acknowledgements.
 const DATA_PACKET_BYTES: u64 = 128;

@@ -12,10 +12,10 @@ mod sightings;
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Status, worst_first};
-use crate::flows::{Dcbx, Flow, Pause, Totals, Traffic};
-use crate::policy::Policy;
-use crate::text::count;
+use roce_model::flows::{Dcbx, Flow, Pause, Totals, Traffic};
+use roce_model::policy::Policy;
+use roce_model::text::count;
+use roce_model::{Finding, Status, worst_first};
 
 pub use link::dcbx_faults;
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use roce_model::flows::{Feedback, Flow, Transport};
+use roce_model::policy::{Policy, Thresholds};
+use roce_model::text::count;
+use roce_model::{Entity, Finding, Status};
+
 use super::sequence::reordered;
 use super::{names, sum};
-use crate::checks::{Entity, Finding, Status};
-use crate::flows::{Feedback, Flow, Transport};
-use crate::policy::{Policy, Thresholds};
-use crate::text::count;
 
 #[derive(Default)]
 pub struct Path<'a> {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::checks::{Finding, Status};
-use crate::flows::{Pause, Pauser, Totals};
-use crate::policy::Thresholds;
-use crate::text::count;
+use roce_model::flows::{Pause, Pauser, Totals};
+use roce_model::policy::Thresholds;
+use roce_model::text::count;
+use roce_model::{Finding, Status};
 
 /// PFC watchdogs step in after about this long.
 const STALL: Duration = Duration::from_millis(100);

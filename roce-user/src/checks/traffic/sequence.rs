@@ -1,11 +1,12 @@
 //! What PSNs and NAK codes tell apart from loss: late packets, missed ones, and dead queue pairs.
 
+use roce_model::flows::{FatalNak, Flow};
+use roce_model::policy::Thresholds;
+use roce_model::text::count;
+use roce_model::{Finding, Status};
+
 use super::paths::{Path, Paths};
 use super::{names, sum};
-use crate::checks::{Finding, Status};
-use crate::flows::{FatalNak, Flow};
-use crate::policy::Thresholds;
-use crate::text::count;
 
 /// A few PSNs can be missing because they were about to be resent when the capture ended.
 const MISSING_SHARE: f64 = 0.01;

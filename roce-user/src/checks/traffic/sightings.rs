@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use crate::flows::Flow;
+use roce_model::flows::Flow;
 
 /// One sighting of each flow, the most troubled first: where it had the most trouble, or else the
 /// most packets. The parts of a rotated capture count as one sighting.

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use crate::datapath::descriptor_limit;
+use crate::enforce::datapath::descriptor_limit;
 use crate::output::metrics;
 
 const MAX_CONNECTIONS: u64 = 64;

@@ -4,15 +4,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use crate::checks::Finding;
+use roce_model::Finding;
+use roce_model::flows::{Flow, Totals};
+use roce_model::host::QueuePair;
+use roce_model::text::{count, some_of};
+
 use crate::checks::episodes::Episode;
 use crate::cli::now;
-use crate::flows::{Flow, Totals};
-use crate::host::QueuePair;
 use crate::monitor::Monitor;
 use crate::output::episode::EpisodeRecord;
 use crate::output::{FlowRecord, Format, PortRecord, Printer, QpRecord, Ready, Selection};
-use crate::text::{count, some_of};
 
 /// A table of queue pairs longer than this would push the flows off the screen.
 const TABLE_QUEUE_PAIRS: usize = 16;

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use roce_model::text::printable;
 use sd_notify::NotifyState;
 use tokio::net::UdpSocket;
 use tokio::signal::unix::Signal;
@@ -23,7 +24,6 @@ use crate::cli::judged;
 use crate::cli::signals::Stop;
 use crate::monitor::Monitor;
 use crate::output::{episode, metrics};
-use crate::text::printable;
 
 const TICK: Duration = Duration::from_secs(1);
 /// An inspection older than this says nothing any more.

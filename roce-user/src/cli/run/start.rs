@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use roce_model::policy::{Mode, Policy};
 use rustix::thread::CapabilitySet;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::Runtime;
@@ -15,19 +16,18 @@ use super::report::Report;
 use super::session::Session;
 use super::{Run, http};
 use crate::agent::{EpisodeProgram, Keeper, PolicyFile, Upkeep};
-use crate::capture::Collector;
 use crate::checks::episodes::Episodes;
 use crate::cli::Common;
 use crate::cli::signals::Stop;
-use crate::datapath::{
+use crate::enforce::datapath::{
     Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
     View, privilege,
 };
-use crate::host::{Sampler, Scope};
 use crate::monitor::Monitor;
-use crate::netlink::link;
 use crate::output::stderr;
-use crate::policy::{Mode, Policy};
+use crate::sources::capture::Collector;
+use crate::sources::nic::{Sampler, Scope};
+use crate::sys::netlink::link;
 
 impl Run {
     fn has_interfaces(&self) -> bool {

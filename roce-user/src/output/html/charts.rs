@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::flows::{Bin, Flow, Timeline};
+use roce_model::flows::{Bin, Flow, Timeline};
+
 use crate::output::units::scaled;
 
 const LEFT: usize = 130;

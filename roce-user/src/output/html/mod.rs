@@ -4,12 +4,13 @@ mod charts;
 
 use std::io::{self, Write};
 
+use roce_model::Finding;
+use roce_model::flows::{Flow, Traffic};
+use roce_model::listing::abridge;
+use roce_model::text::{printable, some_of};
 use serde_json::{Value, json};
 
 use super::traffic::in_words;
-use crate::checks::{Finding, abridge};
-use crate::flows::{Flow, Traffic};
-use crate::text::{printable, some_of};
 
 /// The page stays quick up to here, and says so if there were more.
 pub const MAX_FLOWS: usize = 200_000;

@@ -6,15 +6,15 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Sparkline, Wrap};
+use roce_model::Status;
+use roce_model::flows::{Evidence, Flow};
+use roce_model::text::{count, printable};
 
 use super::{Page, Screen};
-use crate::checks::Status;
-use crate::flows::{Evidence, Flow};
 use crate::output::FlowRecord;
 use crate::output::episode::span;
 use crate::output::table::{Look, Row, lay_out};
 use crate::output::units::{known, number, scaled};
-use crate::text::{count, printable};
 
 const KEYS: &str = "q quit  s sort  / filter  o problems  f findings  e episodes  n NIC  ? help";
 const HELP: &str = "\

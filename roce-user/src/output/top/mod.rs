@@ -5,18 +5,19 @@ mod draw;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use clap::ValueEnum;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
+use roce_model::Finding;
+use roce_model::flows::{Flow, SortKey, Summary};
+use roce_model::listing::abridge;
+use roce_model::policy::Dscp;
+use roce_model::text::{count, some_of};
+use strum::VariantArray;
 
 use super::{PortRecord, QpRecord};
 use crate::checks::episodes::{Episode, Episodes};
-use crate::checks::{Finding, abridge};
-use crate::flows::{Flow, SortKey, Summary};
-use crate::host::PortMeter;
 use crate::monitor::Monitor;
-use crate::policy::Dscp;
-use crate::text::{count, some_of};
+use crate::sources::nic::PortMeter;
 
 const HISTORY: usize = 300;
 const MOST_ROWS: usize = 2000;
@@ -176,7 +177,7 @@ impl Screen {
             KeyCode::Char('q') => return false,
             KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
             KeyCode::Char('s') => {
-                let keys = SortKey::value_variants();
+                let keys = SortKey::VARIANTS;
                 let next = keys
                     .iter()
                     .position(|key| *key == self.sort)

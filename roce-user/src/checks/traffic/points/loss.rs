@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use roce_model::policy::Policy;
+use roce_model::text::count;
+use roce_model::{Finding, Status};
+
 use super::Pair;
 use super::view::Answers;
-use crate::checks::{Finding, Status};
-use crate::policy::Policy;
-use crate::text::count;
 
 #[derive(Clone, Copy, Default)]
 struct Missing {

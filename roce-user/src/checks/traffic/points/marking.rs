@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use roce_common::key::FlowKey;
+use roce_model::flows::Flow;
+use roce_model::policy::{Dscp, Policy};
+use roce_model::{Finding, Status};
 
-use super::super::marking::carries_data;
-use super::super::names;
 use super::Pair;
 use super::view::{Clue, Marking, View};
-use crate::checks::{Finding, Status};
-use crate::flows::Flow;
-use crate::policy::{Dscp, Policy};
+use crate::checks::traffic::marking::carries_data;
+use crate::checks::traffic::names;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Change {

@@ -8,11 +8,11 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use roce_common::key::FlowKey;
+use roce_model::Finding;
+use roce_model::flows::{Flow, Source};
+use roce_model::policy::Policy;
 
 use super::sightings::identity;
-use crate::checks::Finding;
-use crate::flows::{Flow, Source};
-use crate::policy::Policy;
 use view::{Answers, Clue, View};
 
 #[derive(Default)]

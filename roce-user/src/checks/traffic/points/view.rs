@@ -6,10 +6,9 @@ use std::net::IpAddr;
 
 use roce_common::key::{Direction, Scope};
 use roce_common::table::event;
-
-use crate::flows::psn::distance;
-use crate::flows::{Feedback, Flow, LastHop};
-use crate::policy::Dscp;
+use roce_model::flows::psn::distance;
+use roce_model::flows::{Feedback, Flow, LastHop};
+use roce_model::policy::Dscp;
 
 /// Views of one flow beyond this many are not compared.
 const MOST_VIEWS: usize = 16;
@@ -133,7 +132,7 @@ impl<'a> View<'a> {
     }
 
     pub fn sum(&self, each: impl Fn(&Flow) -> u64) -> u64 {
-        super::super::sum(&self.parts, each)
+        crate::checks::traffic::sum(&self.parts, each)
     }
 
     /// How many requests passed, resent ones too.

@@ -1,0 +1,12 @@
+//! A node: its RDMA ports, their settings, and its queue pairs.
+
+mod queue_pair;
+mod snapshot;
+
+use std::collections::BTreeMap;
+
+pub use queue_pair::{Owner, QueuePair};
+pub use snapshot::{Dcb, Dcqcn, ForcedClass, Gid, Kernel, Netdev, Port, Snapshot, Tcp, Vlan};
+
+/// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".
+pub type Raw = BTreeMap<String, u64>;

@@ -1,0 +1,302 @@
+//! A host's RoCE state. It is also the format that `rocemark snapshot` stores.
+//!
+//! `None` always means "could not be read", never "off" or zero.
+
+mod limits;
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Write};
+use std::net::IpAddr;
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+
+use self::limits::{MAX_CLASS_RULES, MAX_LINKS, at_most};
+use super::Raw;
+use crate::flows::{Application, Ets, Pfc};
+use crate::policy::{Dscp, Tos, Trust};
+
+/// What Ethernet's payload holds besides RoCE's: IPv6, UDP, transport headers and ICRC.
+const ROCE_OVERHEAD: u32 = 96;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "snapshot", default)]
+pub struct Snapshot {
+    pub version: u32,
+    pub host: Option<String>,
+    /// Seconds since the epoch.
+    pub time: u64,
+    pub kernel: Kernel,
+    pub tcp: Tcp,
+    /// Whether RDMA devices can be moved into network namespaces, out of the host's sight.
+    pub exclusive_namespaces: Option<bool>,
+    #[serde(deserialize_with = "limits::ports")]
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kernel {
+    pub release: Option<String>,
+    /// Whether its verifier took the datapath's programs, and if not, why.
+    pub runs_datapath: Option<bool>,
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tcp {
+    pub ecn: Option<u8>,
+    pub ecn_fallback: Option<u8>,
+    /// For each of the two sysctls that a file sets at boot: the value and that file.
+    pub at_boot: Option<BTreeMap<String, (u8, String)>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    pub device: String,
+    pub port: u32,
+    pub link_layer: Option<String>,
+    pub state: Option<String>,
+    pub rate: Option<String>,
+    pub driver: Option<String>,
+    pub firmware: Option<String>,
+    /// "pf", "vf" or "software".
+    pub function: Option<String>,
+    /// A VF's physical function: its RDMA device, or else its PCI address.
+    pub pf: Option<String>,
+    pub netdev: Option<String>,
+    pub mtu: Option<u32>,
+    pub is_bond: bool,
+    /// The netdev itself, or the members of its bond.
+    #[serde(deserialize_with = "at_most::<MAX_LINKS, _, _>")]
+    pub links: Vec<Netdev>,
+    pub vlans: Option<Vec<Vlan>>,
+    pub gids: Option<Vec<Gid>>,
+    pub default_roce_tos: Option<Tos>,
+    /// `None` where the driver has no device-wide class.
+    pub forced_class: Option<ForcedClass>,
+    pub counters: Raw,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Netdev {
+    pub name: String,
+    pub mtu: Option<u32>,
+    pub dcb: Option<Dcb>,
+    /// Whether link pause is on in either direction.
+    pub link_pause: Option<bool>,
+    pub dcqcn: Option<Dcqcn>,
+    pub cnp_dscp: Option<Dscp>,
+    pub cnp_priority: Option<u8>,
+    /// The files that those two come from.
+    pub cnp_files: Option<[String; 2]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dcb {
+    /// The kernel's `DCB_CAP_DCBX_` flags.
+    pub dcbx: Option<u8>,
+    pub pfc: Option<u8>,
+    pub ets: Option<Ets>,
+    pub applications: Vec<Application>,
+    pub peer_pfc: Option<Pfc>,
+    pub peer_ets: Option<Ets>,
+    pub peer_applications: Vec<Application>,
+}
+
+/// One bit for each priority on which the NIC sends CNPs, and on which it obeys them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dcqcn {
+    pub notifies: u8,
+    pub reacts: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vlan {
+    pub name: String,
+    /// Socket priority and PCP.
+    pub egress: Vec<(u32, u8)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u32,
+    pub address: IpAddr,
+    pub roce_version: Option<u8>,
+    pub netdev: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ForcedClass {
+    pub tos: Option<Tos>,
+    /// Rules by address, which the global value beats.
+    #[serde(deserialize_with = "at_most::<MAX_CLASS_RULES, _, _>")]
+    pub rules: Vec<String>,
+}
+
+impl Snapshot {
+    pub const VERSION: u32 = 1;
+
+    /// Reads a stored snapshot of this format or an earlier one. `name` is its file's.
+    pub fn parse(text: &str, name: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
+        }
+        let snapshot = serde_json::from_str::<Self>(text).map_err(|error| briefly(&error));
+        // A later format may not even parse, and its version is the better message.
+        let version = match &snapshot {
+            Ok(snapshot) => Some(snapshot.version),
+            Err(_) => serde_json::from_str(text).ok().map(|head: Head| head.version),
+        };
+        match version {
+            Some(0) => bail!("{name} is not a snapshot: make one with `rocemark snapshot`"),
+            Some(version) if version > Self::VERSION => bail!(
+                "{name} has snapshot format {version}, and this rocemark knows {}: upgrade it",
+                Self::VERSION
+            ),
+            _ => {}
+        }
+        let snapshot = snapshot.with_context(|| {
+            format!("{name} is not a whole snapshot (make a new one with `rocemark snapshot`)")
+        })?;
+        limits::require_short_names(&snapshot).with_context(|| name.to_owned())?;
+        Ok(snapshot)
+    }
+
+    pub fn roce_ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports.iter().filter(|port| port.is_roce())
+    }
+}
+
+/// serde quotes a string of the wrong type in full, however long it is.
+fn briefly(error: &serde_json::Error) -> Error {
+    let mut start = [0; 300];
+    let mut buffer = Cursor::new(&mut start[..]);
+    let is_whole = write!(buffer, "{error}").is_ok();
+    let length = buffer.position() as usize;
+    let start = String::from_utf8_lossy(&start[..length]);
+    if is_whole {
+        anyhow!("{start}")
+    } else {
+        anyhow!("{start}... at line {} column {}", error.line(), error.column())
+    }
+}
+
+impl Tcp {
+    pub const ECN: &str = "tcp_ecn";
+    pub const ECN_FALLBACK: &str = "tcp_ecn_fallback";
+
+    pub fn file(sysctl: &str) -> String {
+        format!("/proc/sys/net/ipv4/{sysctl}")
+    }
+}
+
+impl Port {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.device, self.port)
+    }
+
+    pub fn is_roce(&self) -> bool {
+        self.link_layer.as_deref().is_none_or(|layer| layer.eq_ignore_ascii_case("ethernet"))
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.function.as_deref() == Some("software")
+    }
+
+    pub fn is_vf(&self) -> bool {
+        self.function.as_deref() == Some("vf")
+    }
+
+    /// The largest RoCE payload that fits the netdev's MTU.
+    pub fn roce_mtu(&self) -> Option<u32> {
+        let room = self.mtu?.saturating_sub(ROCE_OVERHEAD);
+        [4096, 2048, 1024, 512, 256].into_iter().find(|size| *size <= room)
+    }
+
+    /// The entry that a job should use: RoCE v2 and routable, IPv4 first.
+    pub fn best_gid(&self) -> Option<&Gid> {
+        let usable = self
+            .gids
+            .iter()
+            .flatten()
+            .filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
+        usable.min_by_key(|gid| (gid.address.is_ipv6(), gid.index))
+    }
+
+    pub fn forced_tos(&self) -> Option<Tos> {
+        self.forced_class.as_ref()?.tos
+    }
+
+    /// Every interface that its packets can be seen on.
+    pub fn interfaces(&self) -> impl Iterator<Item = &str> {
+        let links = self.links.iter().map(|link| link.name.as_str());
+        let upper = self.gids.iter().flatten().filter_map(|gid| gid.netdev.as_deref());
+        self.netdev.as_deref().into_iter().chain(links).chain(upper)
+    }
+
+    pub fn default_tos_file(&self) -> String {
+        format!("/sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_tos", self.device, self.port)
+    }
+
+    pub fn forced_class_file(&self) -> String {
+        format!("/sys/class/infiniband/{}/tc/{}/traffic_class", self.device, self.port)
+    }
+}
+
+impl Netdev {
+    /// `role` is "np", the receiver's side, or "rp", the sender's.
+    pub fn dcqcn_file(&self, role: &str, priority: u8) -> String {
+        format!("/sys/class/net/{}/ecn/roce_{role}/enable/{priority}", self.name)
+    }
+}
+
+impl Gid {
+    pub fn is_link_local(&self) -> bool {
+        matches!(self.address, IpAddr::V6(address) if address.is_unicast_link_local())
+    }
+}
+
+impl Dcb {
+    const HOST_MANAGED: u8 = 0x01;
+
+    /// Drivers have no flag for it: they trust DSCP once the table has an entry for one.
+    pub fn trust(&self) -> Trust {
+        if self.applications.iter().any(|entry| entry.selector == Application::DSCP) {
+            Trust::Dscp
+        } else {
+            Trust::Pcp
+        }
+    }
+
+    pub fn priorities_of(&self, dscp: Dscp) -> Vec<u8> {
+        let is_for_it = |entry: &&Application| {
+            entry.selector == Application::DSCP && entry.protocol == u16::from(dscp.value())
+        };
+        self.applications.iter().filter(is_for_it).map(|entry| entry.priority).collect()
+    }
+
+    pub fn is_firmware_managed(&self) -> Option<bool> {
+        self.dcbx.map(|flags| flags & Self::HOST_MANAGED == 0)
+    }
+}
+
+impl ForcedClass {
+    pub fn parse(text: &str) -> Self {
+        let global = |line: &str| {
+            let value = line.trim_start_matches("Global ").trim_start_matches("tclass=");
+            value.parse::<i32>().ok().map(|value| u8::try_from(value).ok().map(Tos))
+        };
+        let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
+        Self {
+            tos: lines().find_map(global).flatten(),
+            rules: lines().filter(|line| global(line).is_none()).map(String::from).collect(),
+        }
+    }
+}

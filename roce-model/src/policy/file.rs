@@ -1,0 +1,279 @@
+//! Reads the policy file.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use anyhow::{Error, Result, anyhow};
+use ipnet::IpNet;
+use roce_common::key::Direction;
+use roce_common::packet::Class;
+use roce_common::verdict::MAX_RULES;
+use toml::de::DeTable;
+
+use super::section::{Fault, Parsed, Section, Value};
+use super::{Host, Mode, Policy, Roce, Rule, Thresholds, Trust};
+use crate::text;
+
+const RULE_KEYS: [&str; 13] = [
+    "name",
+    "protocol",
+    "src",
+    "dst",
+    "port",
+    "src_port",
+    "dst_port",
+    "vlan",
+    "interface",
+    "direction",
+    "cgroup",
+    "dscp",
+    "ect",
+];
+
+impl Policy {
+    /// `origin` names the text in errors.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        let table = DeTable::parse(text).map_err(|error| Fault {
+            span: error.span().unwrap_or_default(),
+            message: format!("not valid TOML: {}", error.message()),
+        });
+        let policy = table.and_then(|table| policy(table.get_ref()));
+        let policy = policy.map_err(|fault| explain(&fault, text, origin))?;
+        Ok(Self { text: text.into(), ..policy })
+    }
+}
+
+fn explain(fault: &Fault, text: &str, origin: &str) -> Error {
+    let before = text.get(..fault.span.start).unwrap_or(text);
+    let number = before.matches('\n').count() + 1;
+    let line: String = text.lines().nth(number - 1).unwrap_or_default().chars().take(100).collect();
+    let (message, line) = (text::printable(&fault.message), text::printable(line.trim()));
+    anyhow!("{origin}:{number}: {message}\n  line {number}: {line}")
+}
+
+fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
+    let top = Section::new(table, "at the top", &["mode", "roce", "rule", "host", "thresholds"])?;
+    let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| (mode.name(), mode));
+    let roce = top.optional("roce", roce)?.unwrap_or_default();
+    let mut rules = Vec::new();
+    let mut combinations = 0usize;
+    for value in top.get("rule").map(Value::items).unwrap_or_default() {
+        let rule = rule(value, rules.len() + 1)?;
+        combinations = combinations.saturating_add(rule.combinations());
+        if combinations > MAX_RULES {
+            return value.fault(format!(
+                "more than {MAX_RULES} rules, counting each combination of listed values: merge \
+                 some with wider prefixes or port ranges"
+            ));
+        }
+        rules.push(rule);
+    }
+    Ok(Policy {
+        mode: top.optional("mode", |value| value.choice(&modes))?.unwrap_or_default(),
+        host: host(top.get("host"), &roce)?,
+        thresholds: top.optional("thresholds", Thresholds::parse)?.unwrap_or_default(),
+        roce,
+        rules,
+        text: String::new(),
+        path: None,
+    })
+}
+
+fn priority(value: Value<'_>) -> Parsed<u8> {
+    value.integer(0..=7)
+}
+
+fn roce(value: Value<'_>) -> Parsed<Roce> {
+    let keys = ["dscp", "allow", "priority", "cnp_dscp", "cnp_priority", "ect", "remark_others"];
+    let section = value.section("[roce]", &keys)?;
+    let default = Roce::default();
+    let dscp = section.optional("dscp", Value::dscp)?.unwrap_or(default.dscp);
+    let cnp_dscp = section.optional("cnp_dscp", Value::dscp)?.unwrap_or(default.cnp_dscp);
+    let elsewhere = |value: Value<'_>| match value.dscp()? {
+        same if same == dscp => value.fault("this is RoCE's own class: choose another, such as 0"),
+        other => Ok(other),
+    };
+    Ok(Roce {
+        dscp,
+        allow: section.list("allow", Value::dscp)?,
+        priority: section.optional("priority", priority)?.unwrap_or(dscp.lossless_priority()),
+        cnp_dscp,
+        cnp_priority: section
+            .optional("cnp_priority", priority)?
+            .unwrap_or(cnp_dscp.default_priority()),
+        ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
+        remark_others: section.optional("remark_others", elsewhere)?,
+    })
+}
+
+fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
+    let mut host = Host { pfc: 1 << roce.priority, ..Host::default() };
+    let Some(value) = value else { return Ok(host) };
+    let section =
+        value.section("[host]", &["trust", "pfc", "mtu", "tcp_ecn", "force_class", "exclude"])?;
+    let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
+    section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
+    if let Some(list) = section.get("pfc") {
+        host.pfc = section.list("pfc", priority)?.iter().fold(0, |bitmap, bit| bitmap | 1 << bit);
+        if host.pfc != 0 && host.pfc >> roce.priority & 1 == 0 {
+            return list.fault(format!(
+                "this leaves out RoCE's priority, {}: add it, change priority in [roce], or \
+                 write [] for a lossy fabric",
+                roce.priority
+            ));
+        }
+    }
+    host.mtu = section.optional("mtu", |value| value.integer(576..=65535))?;
+    section.set("tcp_ecn", &mut host.tcp_ecn, |value| value.integer(0..=5))?;
+    section.set("force_class", &mut host.force_class, Value::boolean)?;
+    host.exclude = section.list("exclude", Value::string)?;
+    Ok(host)
+}
+
+fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
+    let section = value.section("[[rule]]", &RULE_KEYS)?;
+    if let Some(empty) =
+        RULE_KEYS.iter().filter_map(|key| section.get(key)).find(|list| list.items().is_empty())
+    {
+        return empty.fault("an empty list matches nothing: remove the key or the rule");
+    }
+    let Some(dscp) = section.get("dscp") else {
+        return value.fault(
+            "this rule has no `dscp`: give a class, or \"keep\" to leave its traffic alone",
+        );
+    };
+    let is_keep = dscp.as_str().is_some_and(|word| word.eq_ignore_ascii_case("keep"));
+    let protocols = [("roce", Class::Roce), ("cnp", Class::Cnp), ("tcp", Class::Tcp)];
+    let directions = [Direction::Ingress, Direction::Egress].map(|way| (way.name(), way));
+    let mut rule = Rule {
+        name: section.optional("name", Value::string)?.unwrap_or_else(|| format!("rule {number}")),
+        classes: section.list("protocol", |value| value.choice(&protocols))?,
+        names_protocol: section.get("protocol").is_some(),
+        src: section.list("src", prefix)?,
+        dst: section.list("dst", prefix)?,
+        port: section.list("port", ports)?,
+        src_port: section.list("src_port", ports)?,
+        dst_port: section.list("dst_port", ports)?,
+        vlan: section.list("vlan", |value| value.integer(0..=4095))?,
+        interface: section.list("interface", Value::string)?,
+        direction: section.optional("direction", |value| value.choice(&directions))?,
+        cgroup: section.optional("cgroup", Value::string)?,
+        dscp: if is_keep { None } else { Some(dscp.dscp()?) },
+        ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
+    };
+    if rule.classes.is_empty() {
+        // CNPs are only ever touched by a rule that names them.
+        rule.classes =
+            if rule.cgroup.is_some() { vec![Class::Tcp] } else { vec![Class::Roce, Class::Tcp] };
+    }
+    match contradiction(&rule) {
+        Some((key, message)) => section.get(key).unwrap_or(value).fault(message),
+        None => Ok(rule),
+    }
+}
+
+/// The key at fault in a rule that could never do what it says, and why.
+fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
+    let is_v4 = |net: &IpNet| net.addr().is_ipv4();
+    let share_a_family = [true, false].iter().any(|&v4| {
+        [&rule.src, &rule.dst]
+            .iter()
+            .all(|nets| nets.is_empty() || nets.iter().any(|net| is_v4(net) == v4))
+    });
+    if !share_a_family {
+        Some(("dst", "`src` and `dst` are of different IP versions, so nothing can match"))
+    } else if rule.cgroup.is_some() && rule.classes != [Class::Tcp] {
+        Some((
+            "cgroup",
+            "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use \
+             `rocemark exec` for its RoCE",
+        ))
+    } else if rule.cgroup.is_some() && rule.direction == Some(Direction::Ingress) {
+        Some(("cgroup", "a packet's cgroup is only known on its way out: remove `direction`"))
+    } else if rule.ect && rule.classes.contains(&Class::Tcp) {
+        Some((
+            "ect",
+            "TCP sets ECT itself once it has agreed to react to marks: set protocol = \"roce\"",
+        ))
+    } else {
+        None
+    }
+}
+
+fn prefix(value: Value<'_>) -> Parsed<IpNet> {
+    let text = value.as_str().unwrap_or_default().trim();
+    let net = text.parse::<IpNet>().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from));
+    net.map_or_else(
+        || value.fault("expected an address or a prefix, such as \"10.0.0.0/8\" or \"fd00::/64\""),
+        |net| Ok(net.trunc()),
+    )
+}
+
+fn ports(value: Value<'_>) -> Parsed<RangeInclusive<u16>> {
+    let single =
+        value.as_integer().and_then(|port| u16::try_from(port).ok()).map(|port| port..=port);
+    let range = || {
+        let (first, last) = value.as_str()?.split_once('-')?;
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+    };
+    single.or_else(range).filter(|range| !range.is_empty()).map_or_else(
+        || value.fault("expected a port from 0 to 65535, or a range such as \"5000-5100\""),
+        Ok,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Dscp;
+
+    fn error(text: &str) -> String {
+        Policy::parse(text, "p.toml").unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_empty_file_is_the_default() {
+        assert_eq!(Policy::parse("", "p.toml").unwrap(), Policy::default());
+    }
+
+    #[test]
+    fn letter_case_does_not_matter() {
+        let text =
+            "MODE = 'Rewrite'\n[RoCE]\nDSCP = 'cs4'\n[[Rule]]\nProtocol = 'TCP'\ndscp = 'KEEP'";
+        let policy = Policy::parse(text, "p.toml").unwrap();
+        assert_eq!((policy.mode, policy.roce.dscp), (Mode::Rewrite, Dscp::from_bits(32)));
+        assert_eq!((policy.roce.priority, policy.host.pfc), (4, 1 << 4));
+        assert_eq!((&policy.rules[0].classes[..], policy.rules[0].dscp), (&[Class::Tcp][..], None));
+    }
+
+    #[test]
+    fn errors_name_file_line_and_fix() {
+        for (text, expected) in [
+            (
+                "[roce]\n\ndscp = 106",
+                "p.toml:3: 106 is not a DSCP (0 to 63): it is the ToS byte of DSCP 26",
+            ),
+            ("[roce]\ndcsp = 26", "p.toml:2: unknown key `dcsp` in [roce]: did you mean `dscp`?"),
+            ("[host]\npfc = [4]", "p.toml:2: this leaves out RoCE's priority, 3"),
+            ("[[rule]]\nport = 1", "p.toml:1: this rule has no `dscp`"),
+            ("[[rule]]\ndscp = 1\nport = '9-2'", "p.toml:3: expected a port"),
+            ("[[rule]]\ndscp = 1\nsrc = '10.0.0.1'\ndst = '::1'", "p.toml:4: `src` and `dst`"),
+            ("[[rule]]\ndscp = 1\nprotocol = 'roce'\ncgroup = 'a'", "p.toml:4: only TCP"),
+            ("[[rule]]\ndscp = 1\nvlan = []", "p.toml:3: an empty list"),
+            ("[roce]\ndscp = 1\nDSCP = 2", "given twice"),
+            ("[roce\n", "p.toml:1: not valid TOML"),
+            ("[roce]\n\"\\u001b[2J\" = 1", "unknown key `\\u{1b}[2J`"),
+        ] {
+            assert!(error(text).contains(expected), "{text}: {}", error(text));
+        }
+    }
+
+    #[test]
+    fn size_and_nesting_are_limited() {
+        assert!(Policy::parse(&"[[rule]]\ndscp = 1\n".repeat(MAX_RULES), "p").is_ok());
+        assert!(
+            error(&"[[rule]]\ndscp = 1\n".repeat(MAX_RULES + 1)).contains("more than 256 rules")
+        );
+        assert!(error(&format!("a = {}", "[".repeat(100_000))).contains("not valid TOML"));
+    }
+}

@@ -1,0 +1,196 @@
+//! The policy: which class traffic belongs in, and when to raise a finding.
+
+mod compile;
+pub mod dscp;
+mod file;
+mod replacement;
+mod section;
+mod thresholds;
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use roce_common::key::Direction;
+use roce_common::packet::Class;
+use serde::{Deserialize, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
+
+pub use compile::{Cgroup, Compiled};
+pub use dscp::{Dscp, Tos};
+pub use thresholds::Thresholds;
+
+/// What happens to a packet that differs from the policy.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    VariantArray,
+    IntoStaticStr,
+    EnumMessage,
+)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Count it
+    #[default]
+    Observe,
+    /// Correct its DSCP
+    Rewrite,
+    /// Discard it
+    Drop,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub mode: Mode,
+    pub roce: Roce,
+    pub rules: Vec<Rule>,
+    pub host: Host,
+    pub thresholds: Thresholds,
+    /// The file that this was read from; empty for the default.
+    pub text: String,
+    pub path: Option<PathBuf>,
+}
+
+impl Policy {
+    /// The rules that drop mode applies to TCP although they do not name it.
+    pub fn rules_with_unnamed_tcp(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| !rule.names_protocol && rule.dscp.is_some())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Roce {
+    pub dscp: Dscp,
+    /// Other classes that RoCE may use on purpose.
+    pub allow: Vec<Dscp>,
+    pub priority: u8,
+    pub cnp_dscp: Dscp,
+    pub cnp_priority: u8,
+    /// Set ECT(0) on RoCE that is not ECN-capable.
+    pub ect: bool,
+    /// Where other traffic goes when it is found in RoCE's class.
+    pub remark_others: Option<Dscp>,
+}
+
+impl Default for Roce {
+    fn default() -> Self {
+        Self {
+            dscp: Dscp::AF31,
+            allow: Vec::new(),
+            priority: Dscp::AF31.default_priority(),
+            cnp_dscp: Dscp::CS6,
+            cnp_priority: Dscp::CS6.default_priority(),
+            ect: false,
+            remark_others: None,
+        }
+    }
+}
+
+impl Roce {
+    /// The byte that jobs should set.
+    pub fn tos(&self) -> Tos {
+        self.dscp.with_ect()
+    }
+
+    pub fn allows(&self, dscp: Dscp) -> bool {
+        dscp == self.dscp || self.allow.contains(&dscp)
+    }
+}
+
+/// An empty list matches everything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub name: String,
+    pub classes: Vec<Class>,
+    /// False if `classes` is the default, which includes TCP.
+    pub names_protocol: bool,
+    pub src: Vec<IpNet>,
+    pub dst: Vec<IpNet>,
+    pub port: Vec<RangeInclusive<u16>>,
+    pub src_port: Vec<RangeInclusive<u16>>,
+    pub dst_port: Vec<RangeInclusive<u16>>,
+    pub vlan: Vec<u16>,
+    pub interface: Vec<String>,
+    pub direction: Option<Direction>,
+    pub cgroup: Option<String>,
+    /// `None` keeps the packet's own.
+    pub dscp: Option<Dscp>,
+    pub ect: bool,
+}
+
+/// Which header a NIC takes a packet's priority from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trust {
+    Dscp,
+    Pcp,
+}
+
+impl Trust {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dscp => "dscp",
+            Self::Pcp => "pcp",
+        }
+    }
+}
+
+/// What hosts are checked for and set to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub trust: Trust,
+    /// One bit for each lossless priority.
+    pub pfc: u8,
+    pub mtu: Option<u32>,
+    pub tcp_ecn: u8,
+    /// Force the class on every QP of a device, whatever jobs ask for.
+    pub force_class: bool,
+    /// Patterns of RDMA devices to leave alone and unread.
+    pub exclude: Vec<String>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self {
+            trust: Trust::Dscp,
+            pfc: 1 << Roce::default().priority,
+            mtu: None,
+            tcp_ecn: 1,
+            force_class: false,
+            exclude: Vec::new(),
+        }
+    }
+}
+
+/// The priorities in a bitmap, as "3,4" or "none".
+pub fn priority_list(bitmap: u8) -> String {
+    let set: Vec<String> =
+        (0..8).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| bit.to_string()).collect();
+    if set.is_empty() { "none".into() } else { set.join(",") }
+}
+
+/// Whether `name` matches any of the shell-style `patterns`.
+pub fn matches_any(patterns: &[String], name: &str) -> bool {
+    // Most are plain names, and there can be a thousand.
+    let matches = |pattern: &String| {
+        pattern == name || is_pattern(pattern) && wildmatch::WildMatch::new(pattern).matches(name)
+    };
+    patterns.iter().any(matches)
+}
+
+pub fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
+}

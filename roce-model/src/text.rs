@@ -1,0 +1,73 @@
+//! Shows text from outside safely, and words counts and lists.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+/// `text` with everything that a terminal would act on written as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let mut safe = String::new();
+    for c in text.chars() {
+        if acts(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe.into()
+}
+
+pub fn printable_path(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into()
+}
+
+/// `word` as a shell takes it literally, for commands that are printed to be pasted.
+pub fn quoted(word: &str) -> String {
+    // Quoting fails only for a NUL, and `printable` leaves none.
+    shlex::try_quote(&printable(word)).unwrap_or_default().into()
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored =
+        candidates.into_iter().map(|known| (strsim::damerau_levenshtein(word, known), known));
+    scored
+        .filter(|(distance, known)| *distance <= 1 + known.len() / 5)
+        .min()
+        .map(|(_, known)| known)
+}
+
+/// A key that sorts "mlx5_2" before "mlx5_10".
+pub fn natural(name: &str) -> (&str, usize, &str) {
+    (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), name)
+}
+
+/// "1 packet", "2 packets".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_controls_are_escaped() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+}

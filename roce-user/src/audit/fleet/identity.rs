@@ -1,0 +1,153 @@
+//! Tells which snapshots of one host name come from one node, by the addresses in their GIDs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv6Addr};
+
+use anyhow::Result;
+use roce_model::allowance::Allowance;
+use roce_model::host::Snapshot;
+
+use super::Node;
+
+/// About what it takes in memory to note who holds an address.
+const HOLDER_BYTES: usize = 96;
+
+/// A snapshot's GIDs: sorted, and each once.
+#[derive(PartialEq, Eq)]
+pub struct Addresses(Box<[IpAddr]>);
+
+impl Addresses {
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let gids = snapshot.roce_ports().flat_map(|port| port.gids.iter().flatten());
+        let mut addresses: Vec<IpAddr> = gids.map(|gid| gid.address).collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        Self(addresses.into())
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
+    fn of_cards(&self) -> impl Iterator<Item = &IpAddr> {
+        self.0.iter().filter(|address| match address {
+            IpAddr::V4(_) => false,
+            IpAddr::V6(address) => holds_factory_mac(address),
+        })
+    }
+
+    /// Half is enough, as a card may have been replaced or lost.
+    fn has_the_cards_of(&self, other: &Self) -> bool {
+        let shared = self.of_cards().filter(|card| other.0.binary_search(card).is_ok()).count();
+        let most = self.of_cards().count().max(other.of_cards().count());
+        shared > 0 && shared * 2 >= most
+    }
+}
+
+/// A RoCE port's default GID is fe80:: and its MAC as a modified EUI-64 (RFC 4291, appendix A).
+/// A MAC that software chose proves nothing, as cloned guests share theirs.
+fn holds_factory_mac(address: &Ipv6Addr) -> bool {
+    const UNIVERSAL: u8 = 0x02;
+    let [.., first, second, third, 0xff, 0xfe, _, _, _] = address.octets() else { return false };
+    let has_maker = [first, second, third] != [UNIVERSAL, 0, 0];
+    address.is_unicast_link_local() && first & UNIVERSAL != 0 && has_maker
+}
+
+/// Snapshots that may be of one node, in the order of time.
+pub struct History {
+    pub name: String,
+    pub snapshots: Vec<Node>,
+    is_one_node: bool,
+}
+
+impl History {
+    /// The snapshots to judge, and their names. In doubt that is all, lest a bad node be hidden.
+    pub fn current(&self) -> Vec<(&str, &Node)> {
+        match self.snapshots.last() {
+            Some(newest) if self.is_one_node => vec![(&self.name, newest)],
+            _ => self.snapshots.iter().map(|node| (node.file.as_str(), node)).collect(),
+        }
+    }
+}
+
+/// Nodes that share a host name go by the names of their files.
+pub fn histories(
+    hosts: BTreeMap<String, Vec<Node>>,
+    allowance: &mut Allowance,
+) -> Result<Vec<History>> {
+    let mut histories = Vec::new();
+    for (host, snapshots) in hosts {
+        let groups = linked(snapshots, allowance)?;
+        let is_shared = groups.len() > 1;
+        for mut snapshots in groups {
+            snapshots.sort_by_key(|node| node.time);
+            let name = match snapshots.last() {
+                Some(newest) if is_shared => newest.file.clone(),
+                _ => host.clone(),
+            };
+            histories.push(History { name, is_one_node: is_one_node(&snapshots), snapshots });
+        }
+    }
+    Ok(histories)
+}
+
+/// Whether each snapshot is known to replace the one before it.
+fn is_one_node(snapshots: &[Node]) -> bool {
+    snapshots.array_windows().all(|[before, after]| {
+        // Addresses that many hold may be an image's. Two alike are a before and an after.
+        let is_a_pair = snapshots.len() == 2
+            && !before.addresses.0.is_empty()
+            && before.addresses == after.addresses;
+        let is_same = is_a_pair || after.addresses.has_the_cards_of(&before.addresses);
+        is_same && before.time < after.time
+    })
+}
+
+/// Groups the snapshots that have an address in common, directly or through others.
+fn linked(snapshots: Vec<Node>, allowance: &mut Allowance) -> Result<Vec<Vec<Node>>> {
+    if snapshots.len() == 1 {
+        return Ok(vec![snapshots]);
+    }
+    let (blank, known): (Vec<Node>, Vec<Node>) =
+        snapshots.into_iter().partition(|node| node.addresses.0.is_empty());
+    let mut leaders = Leaders((0..known.len()).collect());
+    let mut holders = HashMap::new();
+    for (at, node) in known.iter().enumerate() {
+        for &address in &node.addresses.0 {
+            match holders.insert(address, at) {
+                Some(other) => leaders.join(at, other),
+                None => allowance.spend(HOLDER_BYTES)?,
+            }
+        }
+    }
+    let mut groups: BTreeMap<usize, Vec<Node>> = BTreeMap::new();
+    for (at, node) in known.into_iter().enumerate() {
+        groups.entry(leaders.of(at)).or_default().push(node);
+    }
+    let mut groups: Vec<Vec<Node>> = groups.into_values().collect();
+    match &mut groups[..] {
+        // A node whose driver did not load has no address, and its ports are to be missed.
+        [only] => only.extend(blank),
+        [] => groups.push(blank),
+        _ => groups.extend(blank.into_iter().map(|node| vec![node])),
+    }
+    Ok(groups)
+}
+
+/// Disjoint sets: each member points towards the one that stands for its set.
+struct Leaders(Vec<usize>);
+
+impl Leaders {
+    fn of(&mut self, mut member: usize) -> usize {
+        while self.0[member] != member {
+            self.0[member] = self.0[self.0[member]];
+            member = self.0[member];
+        }
+        member
+    }
+
+    fn join(&mut self, one: usize, other: usize) {
+        let leader = self.of(one);
+        self.0[leader] = self.of(other);
+    }
+}

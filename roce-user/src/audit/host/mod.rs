@@ -1,0 +1,174 @@
+//! Checks a host's settings against the policy.
+
+mod link;
+mod port;
+
+use roce_model::host::{Snapshot, Tcp};
+use roce_model::policy::{Policy, matches_any};
+use roce_model::{Finding, Status};
+
+pub(super) use port::mtu;
+
+pub const NO_PORTS_FIX: &str =
+    "load the NIC's RDMA driver; in a container, mount the host's /sys and give --root";
+
+pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    findings.extend(sysctl(host, "tcp-ecn", Tcp::ECN, host.tcp.ecn, policy.host.tcp_ecn, 2));
+    findings.extend(sysctl(
+        host,
+        "tcp-ecn-fallback",
+        Tcp::ECN_FALLBACK,
+        host.tcp.ecn_fallback,
+        1,
+        1,
+    ));
+    findings.push(datapath(host));
+    findings.extend(hidden_devices(host));
+    let ports: Vec<_> =
+        host.roce_ports().filter(|port| !matches_any(&policy.host.exclude, &port.device)).collect();
+    if ports.is_empty() {
+        let message = match host.ports.len() {
+            0 => "no RDMA port is in view, so nothing about RoCE was checked".into(),
+            others => format!(
+                "{others} RDMA ports are InfiniBand or excluded, so nothing about RoCE was checked"
+            ),
+        };
+        findings
+            .push(Finding::new("rdma-ports", Status::Unknown, "host", message).fix(NO_PORTS_FIX));
+    }
+    for port in ports {
+        findings.extend(port::check(port, policy));
+        findings.extend(link::check(port, policy));
+    }
+    findings.into_iter().map(unless_unreadable).collect()
+}
+
+/// A setting that could not be read may well be right.
+fn unless_unreadable(finding: Finding) -> Finding {
+    let is_unread =
+        finding.status == Status::Unknown && finding.found.is_none() && finding.wanted.is_some();
+    match finding.fix.as_ref().filter(|_| is_unread) {
+        Some(fix) => Finding {
+            fix: Some(format!("check as root on the host itself; if it is wrong: {fix}")),
+            ..finding
+        },
+        None => finding,
+    }
+}
+
+pub fn hidden_devices(host: &Snapshot) -> Option<Finding> {
+    let message = "RDMA is in exclusive namespace mode: a device that was moved into a pod \
+                   cannot be seen from here";
+    (host.exclusive_namespaces == Some(true)).then(|| {
+        Finding::new("rdma-namespaces", Status::Unknown, "host", message)
+            .fix("run rocemark in that pod's network namespace too")
+    })
+}
+
+/// One value, compared with what the policy wants.
+struct Compared<'a> {
+    id: &'static str,
+    subject: &'a str,
+    what: &'a str,
+    origin: &'a str,
+    /// The status if it differs.
+    severity: Status,
+}
+
+impl Compared<'_> {
+    /// `found` is the value, and whether it will do.
+    fn judge(&self, found: Option<(impl ToString, bool)>, wanted: impl ToString) -> Finding {
+        let (what, origin, wanted) = (self.what, self.origin, wanted.to_string());
+        let found = found.map(|(value, is_right)| (value.to_string(), is_right));
+        let (status, message) = match &found {
+            Some((value, true)) => (Status::Pass, format!("{what} is {value} ({origin})")),
+            Some((value, false)) => {
+                (self.severity, format!("{what} is {value} ({origin}); wanted: {wanted}"))
+            }
+            None => {
+                (Status::Unknown, format!("{what} cannot be read ({origin}); wanted: {wanted}"))
+            }
+        };
+        Finding::new(self.id, status, self.subject, message).values(
+            found.map(|(value, _)| value),
+            origin,
+            wanted,
+        )
+    }
+
+    fn equal<T: PartialEq + ToString>(&self, found: Option<T>, wanted: T) -> Finding {
+        self.judge(found.map(|found| (found.to_string(), found == wanted)), wanted)
+    }
+}
+
+fn sysctl(
+    host: &Snapshot,
+    id: &'static str,
+    name: &str,
+    found: Option<u8>,
+    wanted: u8,
+    default: u8,
+) -> [Finding; 2] {
+    let key = format!("net.ipv4.{name}");
+    let now = Compared {
+        id,
+        subject: &key,
+        what: "this network namespace's value",
+        origin: &Tcp::file(name),
+        severity: Status::Warn,
+    }
+    .equal(found, wanted);
+    let now = Finding {
+        message: format!(
+            "{}. It governs TCP only, not RoCE, and pods do not inherit it",
+            now.message
+        ),
+        ..now
+    };
+    let at_boot = host
+        .tcp
+        .at_boot
+        .as_ref()
+        .map(|set| set.get(name).cloned().unwrap_or((default, "the kernel's default".into())));
+    let origin = at_boot.as_ref().map_or("/etc/sysctl.d", |(_, file)| file);
+    let later = Compared {
+        id: "sysctl-persistence",
+        subject: &key,
+        what: "the value after a reboot",
+        origin,
+        severity: Status::Warn,
+    };
+    [
+        now.fix(format!("sysctl -w {key}={wanted}")),
+        later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix(
+            "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf # and remove any later file \
+             that sets it",
+        ),
+    ]
+}
+
+fn datapath(host: &Snapshot) -> Finding {
+    let subject =
+        host.kernel.release.as_ref().map_or("kernel".into(), |release| format!("Linux {release}"));
+    let why = host.kernel.refusal.as_deref().unwrap_or("this is not the running kernel's tree");
+    match host.kernel.runs_datapath {
+        Some(true) => {
+            Finding::new("datapath", Status::Pass, subject, "its verifier accepts the tc programs")
+        }
+        Some(false) => Finding::new(
+            "datapath",
+            Status::Warn,
+            subject,
+            format!("it cannot run the datapath: {why}"),
+        )
+        .fix("use a kernel with BPF and cls_bpf, 5.14 or newer; the other commands work without"),
+        None => Finding::new(
+            "datapath",
+            Status::Unknown,
+            subject,
+            format!("the datapath was not tried: {why}"),
+        )
+        .fix("run this check as root on the host"),
+    }
+}

@@ -1,0 +1,10 @@
+//! Judges settings against the policy: those of hosts, jobs, switches and manifests.
+
+pub mod config;
+pub mod datapath;
+pub mod fleet;
+pub mod host;
+pub mod job;
+pub mod manifest;
+mod script;
+pub mod switch;

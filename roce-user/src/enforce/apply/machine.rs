@@ -1,0 +1,141 @@
+//! Reads and writes settings on the running host.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use roce_model::flows::Application;
+use roce_model::host::ForcedClass;
+use roce_model::policy::{Dscp, priority_list};
+
+use super::Setting;
+use crate::sources::host::Configfs;
+use crate::sources::host::interface::Interface;
+use crate::sources::host::inventory::with_cm_directory;
+use crate::sys::nldev::{Listed, Rdma};
+use crate::sys::{Root, dcb, ethtool, routes};
+
+const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
+
+/// What `apply` acts on: a [`Root`] and the kernel behind it, or in tests a model of a NIC.
+pub trait Machine {
+    fn root(&self) -> &Root;
+    fn get(&self, setting: &Setting) -> io::Result<String>;
+    fn set(&self, setting: &Setting, value: &str) -> io::Result<()>;
+    fn queue_pairs(&self, device: &str) -> io::Result<Vec<Listed>>;
+    /// The interfaces that the default routes leave by.
+    fn default_routes(&self) -> io::Result<Vec<String>>;
+    fn sleep(&self, time: Duration);
+}
+
+impl Machine for Root {
+    fn root(&self) -> &Root {
+        self
+    }
+
+    fn get(&self, setting: &Setting) -> io::Result<String> {
+        match setting {
+            Setting::File { path } => self.attribute(path),
+            Setting::CmDefault { device, path } => {
+                with_cm_directory(self, device, Configfs::Open, || self.attribute(path))
+            }
+            Setting::ForcedClass { path } => {
+                let class = ForcedClass::parse(&self.attribute(path)?);
+                Ok(class.tos.map_or("-1".into(), |tos| tos.to_string()))
+            }
+            Setting::Pfc { netdev } => {
+                let enabled = dcb::read(reach(self, netdev)?)?.pfc;
+                Ok(priority_list(enabled.ok_or(ErrorKind::Unsupported)?))
+            }
+            Setting::DscpPriority { netdev, dscp } => {
+                Ok(priority_list(priorities_of(reach(self, netdev)?, *dscp)?))
+            }
+            Setting::LinkPause { netdev } => link_pause(reach(self, netdev)?),
+        }
+    }
+
+    fn set(&self, setting: &Setting, value: &str) -> io::Result<()> {
+        match setting {
+            Setting::File { path } | Setting::ForcedClass { path } => self.write(path, value),
+            Setting::CmDefault { device, path } => {
+                with_cm_directory(self, device, Configfs::Open, || self.write(path, value))
+            }
+            Setting::Pfc { netdev } => dcb::set_pfc(reach(self, netdev)?, parse_priorities(value)),
+            Setting::DscpPriority { netdev, dscp } => {
+                set_priorities(reach(self, netdev)?, *dscp, parse_priorities(value))
+            }
+            Setting::LinkPause { netdev } => {
+                let flags = PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into());
+                ethtool::set_pause(reach(self, netdev)?, flags)
+            }
+        }
+    }
+
+    fn queue_pairs(&self, device: &str) -> io::Result<Vec<Listed>> {
+        let mut rdma = Rdma::open(self).ok_or(ErrorKind::Unsupported)?;
+        let link = rdma.link(device, 1).ok_or(ErrorKind::NotFound)?;
+        rdma.queue_pairs(link.device)
+    }
+
+    fn default_routes(&self) -> io::Result<Vec<String>> {
+        if !self.is_live() {
+            return Err(ErrorKind::Unsupported.into());
+        }
+        routes::default_interfaces()
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+/// `netdev`, if netlink and ethtool mean by that name what the tree does.
+fn reach<'a>(root: &Root, netdev: &'a str) -> io::Result<&'a str> {
+    if !root.is_live() || !root.holds("/sys/class") {
+        return Err(ErrorKind::Unsupported.into());
+    }
+    if !Interface::new(root, netdev).is_within_reach() {
+        return Err(io::Error::from_raw_os_error(libc::ENODEV));
+    }
+    Ok(netdev)
+}
+
+fn link_pause(netdev: &str) -> io::Result<String> {
+    let flags = PAUSE_FLAGS.into_iter().zip(ethtool::pause_settings(netdev)?);
+    let on: Vec<&str> = flags.filter(|(_, on)| *on != 0).map(|(flag, _)| flag).collect();
+    Ok(if on.is_empty() { "off".into() } else { on.join(",") })
+}
+
+fn priorities_of(netdev: &str, dscp: Dscp) -> io::Result<u8> {
+    Ok(bitmap(dcb::read(netdev)?.priorities_of(dscp)))
+}
+
+/// Deleting comes first, as ice maps a DSCP only once; but not if that empties the table, which
+/// flips mlx5 to trusting PCP. A driver may drop the old entry itself, so the table is read each
+/// time.
+fn set_priorities(netdev: &str, dscp: Dscp, wanted: u8) -> io::Result<()> {
+    let table = dcb::read(netdev)?;
+    let is_alone = (0..64)
+        .map(Dscp::from_bits)
+        .all(|other| other == dscp || table.priorities_of(other).is_empty());
+    for add in [is_alone, !is_alone] {
+        let held = priorities_of(netdev, dscp)?;
+        let differing = if add { wanted & !held } else { held & !wanted };
+        for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {
+            let entry = Application {
+                selector: Application::DSCP,
+                protocol: dscp.value().into(),
+                priority,
+            };
+            dcb::set_application(netdev, entry, add)?;
+        }
+    }
+    Ok(())
+}
+
+fn parse_priorities(list: &str) -> u8 {
+    bitmap(list.split(',').filter_map(|priority| priority.parse().ok()))
+}
+
+fn bitmap(priorities: impl IntoIterator<Item = u8>) -> u8 {
+    priorities.into_iter().fold(0, |bitmap, priority| bitmap | 1 << (priority & 7))
+}

@@ -1,0 +1,178 @@
+//! The directory in which state outlives its process.
+//!
+//! The control map is pinned last and removed first among the maps, and hooks exist only while it
+//! does. So whatever a killed command leaves is either whole, or inert and swept up by the next.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use aya::maps::MapInfo;
+use roce_common::control::map;
+use roce_model::text::printable_path;
+
+use super::programs::{MAP_NAMES, Programs};
+use super::{Point, sys};
+
+pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
+const BPF_FS_MAGIC: i64 = 0xcafe_4a11;
+/// bpffs has no plain files, but a directory can be locked.
+const RECLAIM_LOCK: &str = "rocemark_reclaim";
+const HOOK_PREFIX: &str = "rocemark_hook_";
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct PinDir(PathBuf);
+
+/// Held until it is dropped, or its process dies.
+#[derive(Debug)]
+pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
+
+impl PinDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes the directory if need be, and waits for other commands that are changing it.
+    pub(super) fn lock(&self) -> Result<Lock> {
+        let shown = printable_path(&self.0);
+        let absolute = std::path::absolute(&self.0)?;
+        let filesystem = absolute.ancestors().find_map(|place| rustix::fs::statfs(place).ok());
+        if filesystem.is_none_or(|found| found.f_type as i128 != BPF_FS_MAGIC.into()) {
+            bail!(
+                "{shown} is not on a BPF file system: run `mount -t bpf bpf /sys/fs/bpf`, or \
+                 give a --pin-dir on one"
+            );
+        }
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while Instant::now() < deadline {
+            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+            match made.and_then(|()| File::open(&self.0)) {
+                // `detach` may have removed the directory while we waited for it.
+                Ok(directory) if directory.try_lock().is_ok() && self.is(&directory) => {
+                    return Ok(Lock(directory));
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error).with_context(|| {
+                        format!("cannot use {shown}: run as its owner, or choose another --pin-dir")
+                    });
+                }
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        bail!(
+            "another rocemark command has held {shown} for {} s: see what it waits for, or end it",
+            LOCK_PATIENCE.as_secs()
+        )
+    }
+
+    fn is(&self, directory: &File) -> bool {
+        directory
+            .metadata()
+            .ok()
+            .zip(self.0.metadata().ok())
+            .is_some_and(|(held, named)| held.ino() == named.ino())
+    }
+
+    /// The right to free slots, if no other process has it.
+    pub(super) fn try_lock_reclaim(&self) -> Option<Lock> {
+        File::open(self.0.join(RECLAIM_LOCK))
+            .ok()
+            .filter(|directory| directory.try_lock().is_ok())
+            .map(Lock)
+    }
+
+    pub fn has_state(&self) -> Result<bool> {
+        let shown = printable_path(&self.0);
+        self.0
+            .join(map::CONTROL)
+            .try_exists()
+            .with_context(|| format!("cannot look into {shown}: run as root (sudo)"))
+    }
+
+    /// See [`super::State::id`].
+    pub(super) fn state_id(&self) -> Option<u32> {
+        MapInfo::from_pin(self.0.join(map::CONTROL)).ok().map(|info| info.id())
+    }
+
+    /// Tells one pinned state from its successor. It takes no descriptor, so it works when all are
+    /// in use. `None` if nothing is pinned.
+    pub(super) fn identity(&self) -> io::Result<Option<u64>> {
+        match fs::metadata(self.0.join(map::CONTROL)) {
+            Ok(pin) => Ok(Some(pin.ino())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the state with this [`Self::identity`] is known to be gone.
+    pub(super) fn has_lost(&self, identity: Option<u64>) -> bool {
+        self.identity().is_ok_and(|now| now != identity)
+    }
+
+    pub(super) fn pin_maps(&self, programs: &Programs) -> Result<()> {
+        fs::create_dir(self.0.join(RECLAIM_LOCK))?;
+        for name in MAP_NAMES {
+            programs
+                .map(name)?
+                .pin(self.0.join(name))
+                .with_context(|| format!("cannot pin in {}", printable_path(&self.0)))?;
+        }
+        Ok(())
+    }
+
+    /// For `bpftool` and the curious; the hooks keep the programs alive by themselves.
+    pub(super) fn pin_program(&self, point: Point, programs: &Programs) -> Result<()> {
+        let path = self.0.join(point.program_name());
+        remove(&path)?;
+        Ok(sys::pin(programs.fd(point)?, &path)?)
+    }
+
+    pub(super) fn hook(&self, ifindex: u32, point: Point) -> PathBuf {
+        self.0.join(format!("{HOOK_PREFIX}{ifindex}_{}", point.name()))
+    }
+
+    /// Removes every pin of ours and nothing else, whatever its format.
+    pub(super) fn clear(&self) -> Result<()> {
+        let names: Vec<PathBuf> = fs::read_dir(&self.0)?
+            .map(|entry| Ok(entry?.file_name().into()))
+            .collect::<Result<_>>()?;
+        let starts_with = |prefix: &'static str| {
+            names.iter().filter(move |name| name.to_string_lossy().starts_with(prefix))
+        };
+        for hook in starts_with(HOOK_PREFIX).map(|name| self.0.join(name)) {
+            // It may be dead already; either way the pin goes.
+            let _ = sys::Link::open(&hook).and_then(|link| link.detach());
+            remove(&hook)?;
+        }
+        let programs = Point::ALL.map(Point::program_name);
+        for name in MAP_NAMES.iter().rev().chain(&programs) {
+            remove(&self.0.join(name))?;
+        }
+        match fs::remove_dir(self.0.join(RECLAIM_LOCK)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn remove_if_empty(&self) {
+        // It fails, as it should, for a mount point or where others have pins.
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+pub(super) fn remove(pin: &Path) -> Result<()> {
+    match fs::remove_file(pin) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", printable_path(pin)))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,114 @@
+//! Loads the embedded BPF object.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aya::maps::{Map, MapData};
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use roce_common::control::map;
+use roce_common::table::{BUCKET_ENTRIES, ENTRIES_PER_SLOT};
+use roce_common::totals::CELLS;
+
+use super::Point;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/datapath.o");
+
+pub const MAP_NAMES: [&str; 6] =
+    [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::CONTROL];
+
+/// Where the programs' maps come from.
+#[derive(Clone, Copy)]
+pub enum Maps<'a> {
+    New { flows: u32 },
+    PinnedIn(&'a Path),
+}
+
+pub struct Programs(Ebpf);
+
+impl Programs {
+    /// Makes or opens the maps. With `logs`, the programs explain malformed packets.
+    pub fn open(maps: Maps<'_>, logs: bool) -> Result<Self> {
+        let level = if logs { u8::MAX } else { 0 };
+        let mut loader = EbpfLoader::new();
+        // The programs use no kernel structure, so they need no kernel BTF.
+        loader.btf(None).verifier_log_level(VerifierLogLevel::STATS).override_global(
+            aya_log::LEVEL,
+            &level,
+            true,
+        );
+        match maps {
+            Maps::New { flows } => {
+                let cpus = aya::util::nr_cpus()
+                    .map_err(|(_, error)| error)
+                    .context("cannot count the CPUs")? as u32;
+                let entries = (flows * ENTRIES_PER_SLOT).next_power_of_two().max(MIN_INDEX_ENTRIES);
+                loader
+                    .map_max_entries(map::SLOTS, flows + 1)
+                    .map_max_entries(map::INDEX, entries / BUCKET_ENTRIES as u32)
+                    .map_max_entries(map::FREE, flows.next_power_of_two())
+                    .map_max_entries(map::TOTALS, cpus * CELLS);
+            }
+            Maps::PinnedIn(directory) => {
+                for name in MAP_NAMES {
+                    loader.map_pin_path(name, directory.join(name));
+                }
+            }
+        }
+        loader.load(OBJECT).map(Self).context(
+            "cannot make the BPF maps: check that this kernel has BPF (5.14 or newer) and \
+             memory for --max-flows",
+        )
+    }
+
+    /// Has the kernel verify the program for `point`, unless it has already.
+    pub fn load(&mut self, point: Point) -> Result<()> {
+        let loaded = match self.0.program_mut(point.program_name()) {
+            Some(Program::Xdp(program)) => program.load(),
+            Some(Program::SchedClassifier(program)) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        let advice = match point {
+            Point::Xdp => "XDP with fragments needs Linux 5.18 or a backport: use --hook tc",
+            _ => "it needs Linux 5.14 or newer (5.18 on Arm) with CONFIG_NET_CLS_BPF",
+        };
+        match loaded {
+            Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),
+            Err(error) => Err(error)
+                .with_context(|| format!("the kernel refused {}; {advice}", point.program_name())),
+        }
+    }
+
+    pub fn program(&self, point: Point) -> Result<&Program> {
+        self.0.program(point.program_name()).context("the BPF object lacks a program")
+    }
+
+    pub fn fd(&self, point: Point) -> Result<BorrowedFd<'_>> {
+        Ok(self.program(point)?.fd()?.as_fd())
+    }
+
+    /// A handle of its own on one of the maps.
+    pub fn map(&self, name: &str) -> Result<MapData> {
+        match self.0.map(name) {
+            Some(Map::Array(map) | Map::HashMap(map)) => {
+                Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
+            }
+            _ => anyhow::bail!("the BPF object lacks the map {name}"),
+        }
+    }
+
+    /// Forwards the programs' diagnostics to the log whenever it is flushed.
+    pub fn take_logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.0)?)
+    }
+}
+
+/// Has the kernel verify the tc programs, and attaches nothing.
+pub fn verify() -> Result<()> {
+    let mut programs = Programs::open(Maps::New { flows: 1 }, false)?;
+    [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| programs.load(point))
+}
+
+/// Even a tiny table gets enough buckets for none to overflow.
+const MIN_INDEX_ENTRIES: u32 = 1024;

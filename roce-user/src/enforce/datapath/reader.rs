@@ -1,0 +1,213 @@
+//! Reads the flow table and the totals into the model.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use roce_common::cm::LOG_ENTRIES;
+use roce_common::key::FlowKey;
+use roce_common::table::Slot;
+use roce_model::flows::{Counts, LiveFlows, Origin, Reading, Source, Totals};
+
+use super::reclaim::{idle_time, is_in_use};
+use super::sys::GracePeriod;
+use super::{Settings, State, monotonic_time};
+
+/// When the table is this full, flows make room as soon as they are seen to stand still.
+const CROWDED: f64 = 0.875;
+const CROWDED_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A slot as it was last read.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    incarnation: u32,
+    key: FlowKey,
+    counts: Counts,
+    events: [u64; 4],
+}
+
+/// Any number of readers, in any processes, can work on one table.
+pub struct Reader {
+    state: Arc<State>,
+    settings: Settings,
+    generation: u64,
+    seen: Vec<Seen>,
+    /// How many slots a flow has beyond its first.
+    twins: HashMap<FlowKey, u32>,
+    origins: HashMap<u32, Arc<Origin>>,
+    nowhere: Arc<Origin>,
+    messages_read: u64,
+    /// The packets of every flow that this reader has reported.
+    listed: u64,
+    /// The slots that stood still at the last reading, with their packet counts.
+    idle: Vec<(usize, u64)>,
+    /// Slots that are out of the index, and whose counts are final.
+    finished: Vec<usize>,
+}
+
+impl Reader {
+    pub fn new(state: Arc<State>) -> Result<Self> {
+        Ok(Self {
+            settings: state.settings()?,
+            state,
+            generation: 0,
+            seen: Vec::new(),
+            twins: HashMap::default(),
+            origins: HashMap::default(),
+            nowhere: Arc::new(Origin { source: Source::Bpf, file: None, interface: None }),
+            messages_read: 0,
+            listed: 0,
+            idle: Vec::new(),
+            finished: Vec::new(),
+        })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn listed_packets(&self) -> u64 {
+        self.listed
+    }
+
+    /// Adds what was counted since the last call to `flows`. With `finds_idle`, which only one
+    /// process at a time may pass, it notes the slots that stand still.
+    pub fn read(&mut self, flows: &mut LiveFlows, finds_idle: bool) -> Result<()> {
+        self.free_finished();
+        self.follow_settings(flows)?;
+        self.read_handshakes(flows);
+        let state = self.state.clone();
+        let now = monotonic_time();
+        let mut timeout = self.settings.idle_timeout;
+        if f64::from(state.slots_in_use()) >= CROWDED * f64::from(state.capacity()) {
+            timeout = timeout.min(CROWDED_TIMEOUT);
+        }
+        self.idle.clear();
+        for (number, slot) in state.used_slots() {
+            let packets = self.read_slot(number, slot, flows);
+            if !finds_idle {
+                continue;
+            }
+            match packets {
+                Some(packets) if idle_time(slot, packets, now) >= timeout => {
+                    self.idle.push((number, packets));
+                }
+                None if !is_in_use(slot.incarnation.get()) => state.recover(number),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish_idle(
+        &mut self,
+        flows: &mut LiveFlows,
+        is_chosen: impl Fn(&FlowKey) -> bool,
+        grace: &GracePeriod,
+    ) -> Result<()> {
+        let mut idle = std::mem::take(&mut self.idle);
+        idle.retain(|&(number, _)| is_chosen(&self.seen[number].key));
+        for number in self.state.unlink(&idle, grace)? {
+            self.forget(number, flows);
+            self.finished.push(number);
+        }
+        Ok(())
+    }
+
+    pub fn free_finished(&mut self) {
+        for number in self.finished.drain(..) {
+            self.state.free(number);
+        }
+    }
+
+    /// Returns the slot's packet count, if it is in use.
+    fn read_slot(&mut self, number: usize, slot: &Slot, flows: &mut LiveFlows) -> Option<u64> {
+        if self.seen.len() <= number {
+            self.seen.resize(number + 1, Seen::default());
+        }
+        let incarnation = slot.incarnation.get();
+        if incarnation != self.seen[number].incarnation {
+            self.forget(number, flows);
+        }
+        if !is_in_use(incarnation) {
+            return None;
+        }
+        fence(Ordering::Acquire);
+        let (key, reading) = (slot.key(), Reading::of(slot));
+        fence(Ordering::Acquire);
+        // Its first packet is still on its way, or another process is freeing it.
+        if reading.counts.packets() == 0 || slot.incarnation.get() != incarnation {
+            return None;
+        }
+        let seen = &mut self.seen[number];
+        let is_new = seen.incarnation != incarnation;
+        if is_new && flows.is_open(&key) {
+            *self.twins.entry(key).or_default() += 1;
+        }
+        if is_new || (reading.counts, reading.events) != (seen.counts, seen.events) {
+            let news = reading.since(seen.counts, seen.events);
+            *seen = Seen { incarnation, key, counts: reading.counts, events: reading.events };
+            self.listed += news.counts.packets();
+            let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
+            flows.entry(key, origin).reading.absorb(&news);
+        }
+        Some(reading.counts.packets())
+    }
+
+    fn forget(&mut self, number: usize, flows: &mut LiveFlows) {
+        let seen = std::mem::take(&mut self.seen[number]);
+        if !is_in_use(seen.incarnation) {
+            return;
+        }
+        match self.twins.get_mut(&seen.key) {
+            None => flows.finish(&seen.key),
+            Some(1) => drop(self.twins.remove(&seen.key)),
+            Some(others) => *others -= 1,
+        }
+    }
+
+    pub fn follow_settings(&mut self, flows: &mut LiveFlows) -> Result<()> {
+        let generation = self.state.generation();
+        if generation == self.generation {
+            return Ok(());
+        }
+        let before = std::mem::replace(&mut self.settings, self.state.settings()?);
+        self.generation = generation;
+        // The names of interfaces that have just gone are kept, for their last packets.
+        let is_recent = |index: &u32| before.interfaces.iter().any(|link| link.index == *index);
+        self.origins.retain(|index, _| is_recent(index));
+        for link in before.interfaces.iter().chain(&self.settings.interfaces) {
+            let origin = Arc::new(Origin {
+                interface: Some(link.name.clone()),
+                ..Origin::clone(&self.nowhere)
+            });
+            if self.origins.insert(link.index, origin.clone()).is_some_and(|old| old != origin) {
+                flows.relabel(link.index, &origin);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_handshakes(&mut self, flows: &mut LiveFlows) {
+        let control = self.state.control();
+        let logged = control.cm_logged.get();
+        for position in self.messages_read.max(logged.saturating_sub(LOG_ENTRIES as u64))..logged {
+            let entry = &control.cm_log[position as usize % LOG_ENTRIES];
+            let serial = entry.serial.get();
+            fence(Ordering::Acquire);
+            let (key, message) = entry.read();
+            fence(Ordering::Acquire);
+            if serial == position + 1 && entry.serial.get() == serial {
+                flows.connections_mut().note_message(key.hosts(), message);
+            }
+        }
+        self.messages_read = logged;
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.state
+            .read_totals(|ifindex| self.origins.get(&ifindex).unwrap_or(&self.nowhere).clone())
+    }
+}

@@ -1,0 +1,157 @@
+//! The policy in force: publishing a new one in one step, and reading it back.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{HashMap, Map, MapData};
+use roce_common::control::{Link as LinkRules, SETTINGS_WORDS};
+use roce_common::table::Stamp;
+use roce_model::policy::{Cgroup, Compiled, Mode, Policy};
+use serde::{Deserialize, Serialize};
+
+use super::merge::DaemonRequest;
+use super::sys::GracePeriod;
+use super::trial::Trial;
+use super::{Hook, State};
+use crate::sys::netlink::link::Link;
+
+/// What the datapath was asked to do. It is stored beside the rules, for other processes to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub mode: Mode,
+    pub hook: Hook,
+    pub mirror: bool,
+    pub idle_timeout: Duration,
+    pub patterns: Vec<String>,
+    pub interfaces: Vec<Interface>,
+    /// The inode of the network namespace in which the interface indexes hold.
+    pub namespace: u64,
+    pub policy_path: Option<PathBuf>,
+    pub policy_text: String,
+    /// The cgroups that the rules name, as far as they exist.
+    pub cgroups: BTreeMap<String, Cgroup>,
+    /// Interfaces that a pattern matches, and that `detach` has taken out.
+    #[serde(default)]
+    pub excluded: Vec<String>,
+    /// What each daemon asked for last.
+    #[serde(default)]
+    pub(super) daemons: Vec<DaemonRequest>,
+    /// A change that is undone unless it is confirmed.
+    #[serde(default)]
+    pub trial: Option<Trial>,
+    /// The checksum of a policy whose trial was undone. No daemon brings it back by itself.
+    #[serde(default)]
+    pub(super) undone_policy: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    pub index: u32,
+    pub name: String,
+    pub is_raw_ip: bool,
+}
+
+impl From<&Link> for Interface {
+    fn from(link: &Link) -> Self {
+        Self { index: link.index, name: link.name.clone(), is_raw_ip: link.is_raw_ip() }
+    }
+}
+
+impl Settings {
+    pub fn policy(&self) -> Result<Policy> {
+        let policy = Policy::parse(&self.policy_text, "the policy in force")?;
+        Ok(Policy { path: self.policy_path.clone(), ..policy })
+    }
+
+    /// The interface with this index, if the datapath is on it.
+    pub(super) fn interface(&self, index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
+    }
+}
+
+impl State {
+    /// Changes whenever the settings do.
+    pub fn generation(&self) -> u64 {
+        Stamp(self.control().stamp.get()).generation()
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        let control = self.control();
+        loop {
+            let stamp = Stamp(control.stamp.get());
+            fence(Ordering::Acquire);
+            let bank = &control.banks[stamp.bank()];
+            let len = bank.settings_len.get() as usize;
+            let bytes: Vec<u8> =
+                bank.settings.iter().flat_map(|word| word.get().to_le_bytes()).take(len).collect();
+            fence(Ordering::Acquire);
+            if control.stamp.get() == stamp.0 {
+                return serde_json::from_slice(&bytes)
+                    .context("the stored settings are damaged: detach and attach again");
+            }
+        }
+    }
+
+    /// Fills the idle bank and flips to it. Up to that one store nothing has changed, so neither a
+    /// failure nor a crash can leave half a policy in force.
+    pub(super) fn publish(&self, settings: &Settings, grace: &GracePeriod) -> Result<()> {
+        let policy = settings.policy()?;
+        let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied());
+        let json = serde_json::to_vec(settings)?;
+        ensure!(
+            json.len() <= SETTINGS_WORDS * 8,
+            "the policy and interface list are too large together: shorten the policy's comments"
+        );
+
+        let control = self.control();
+        let current = Stamp(control.stamp.get());
+        if current.generation() > 1 {
+            // A packet may still be in the bank that the last flip left.
+            grace.wait()?;
+        }
+        let stamp = current.next(compiled.uses_roce_src_port(), compiled.uses_cgroups());
+        let bank = &control.banks[stamp.bank()];
+        compiled.write(settings.mode, &bank.rules);
+        bank.unwrap_mirrors.set(settings.mirror.into());
+        bank.settings_len.set(json.len() as u32);
+        for (word, chunk) in bank.settings.iter().zip(json.chunks(8)) {
+            word.set(u64::from_le_bytes(std::array::from_fn(|at| {
+                chunk.get(at).copied().unwrap_or(0)
+            })));
+        }
+        self.write_links(stamp.bank(), settings, &compiled)
+            .context("cannot store the rules of each interface")?;
+        // The kernel itself ends a trial's dropping, whatever happens to every process.
+        if let Some(trial) = &settings.trial {
+            control.lease_ns.set(trial.lease().as_nanos() as u64);
+        }
+        control.stamp.compare_and_swap(current.0, stamp.0);
+        if self.is_pinned && settings.trial.is_none() {
+            control.lease_ns.set(0);
+        }
+        Ok(())
+    }
+
+    fn write_links(&self, bank: usize, settings: &Settings, compiled: &Compiled<'_>) -> Result<()> {
+        const WORDS: usize = size_of::<LinkRules>() / 8;
+        let map = MapData::from_fd(self.links.fd().as_fd().try_clone_to_owned()?)?;
+        let mut links: HashMap<_, u64, [u64; WORDS]> = Map::HashMap(map).try_into()?;
+        let keys: Vec<u64> = links.keys().collect::<Result<_, _>>()?;
+        for stale in keys.iter().filter(|&&key| key == LinkRules::key(bank, key as u32)) {
+            links.remove(stale)?;
+        }
+        let named = settings
+            .interfaces
+            .iter()
+            .map(|link| (link.index, Some(link.name.as_str()), link.is_raw_ip));
+        for (index, name, is_raw_ip) in named.chain([(0, None, false)]) {
+            let [a, b, c, d] = compiled.rules_on(name);
+            links.insert(LinkRules::key(bank, index), [a, b, c, d, is_raw_ip.into()], 0)?;
+        }
+        Ok(())
+    }
+}

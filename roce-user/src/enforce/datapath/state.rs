@@ -1,0 +1,116 @@
+//! The maps, as user space sees them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::MapData;
+use roce_common::control::{Control, FORMAT_VERSION, VERSION_OFFSET, map};
+use roce_common::count::Tally;
+use roce_common::shared::{Shared32, Shared64};
+use roce_common::table::{BUCKET_ENTRIES, Bucket, FreeEnds, Slot};
+use roce_model::text::printable_path;
+
+use super::mapped::Mapped;
+use super::programs::Programs;
+
+pub struct State {
+    control: Mapped<Control>,
+    pub(super) index: Mapped<Bucket>,
+    pub(super) slots: Mapped<Slot>,
+    pub(super) free: Mapped<Shared64>,
+    pub(super) totals: Mapped<Tally>,
+    pub(super) links: MapData,
+    /// The control map's id. No other rocemark on the machine has it.
+    pub(super) id: u32,
+    /// Whether it outlives this process.
+    pub(super) is_pinned: bool,
+}
+
+/// How long after its process's last sign of life an unpinned datapath goes on dropping.
+const LEASE: Duration = Duration::from_secs(5);
+
+impl State {
+    /// Sets up the maps that `programs` has just made.
+    pub(super) fn create(programs: &Programs, is_pinned: bool) -> Result<Self> {
+        let state = Self { is_pinned, ..Self::from_maps(|name| programs.map(name))? };
+        let control = state.control();
+        let random = RandomState::new();
+        control.hasher.seed(state.index.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
+        for (entry, number) in state.free.iter().zip(1..=state.capacity()) {
+            entry.set(number.into());
+        }
+        control.free_mask.set(state.free.len() as u32 - 1);
+        control.free_ends.set(FreeEnds::new(0, state.capacity()).0);
+        control.version.set(FORMAT_VERSION);
+        Ok(state)
+    }
+
+    /// Opens pinned maps, unless they are in a format that this release does not know.
+    pub(super) fn open(directory: &Path) -> Result<Self> {
+        let open = |name: &str| Ok(MapData::from_pin(directory.join(name))?);
+        let shown = printable_path(directory);
+        let way_out = format!(
+            "run `rocemark detach --pin-dir {shown}`, which removes any format, and attach again"
+        );
+        let control = open(map::CONTROL).with_context(|| {
+            format!("cannot open the state in {shown}: run as root (sudo), or {way_out}")
+        })?;
+        let head = Mapped::<Shared32>::first(&control, VERSION_OFFSET / 4 + 1);
+        let version = head
+            .with_context(|| format!("the state in {shown} is not rocemark's: {way_out}"))?
+            [VERSION_OFFSET / 4]
+            .get();
+        ensure!(
+            version == FORMAT_VERSION,
+            "the state in {shown} has format version {version}, and this rocemark knows \
+             {FORMAT_VERSION}: use the release that made it, or {way_out}"
+        );
+        Self::from_maps(open).with_context(|| format!("the state in {shown} is damaged: {way_out}"))
+    }
+
+    fn from_maps(open: impl Fn(&str) -> Result<MapData>) -> Result<Self> {
+        let control = open(map::CONTROL)?;
+        Ok(Self {
+            id: control.info()?.id(),
+            control: Mapped::whole(&control)?,
+            index: Mapped::whole(&open(map::INDEX)?)?,
+            slots: Mapped::whole(&open(map::SLOTS)?)?,
+            free: Mapped::whole(&open(map::FREE)?)?,
+            totals: Mapped::whole(&open(map::TOTALS)?)?,
+            links: open(map::LINKS)?,
+            is_pinned: true,
+        })
+    }
+
+    pub(super) fn control(&self) -> &Control {
+        &self.control[0]
+    }
+
+    /// Must be called every second or so. It is what lets a killed process stop dropping.
+    pub fn renew_lease(&self) {
+        if !self.is_pinned {
+            self.control().lease_ns.set((super::monotonic_time() + LEASE).as_nanos() as u64);
+        }
+    }
+
+    /// How many flows the table has room for.
+    pub fn capacity(&self) -> u32 {
+        self.slots.len() as u32 - 1
+    }
+
+    pub fn slots_in_use(&self) -> u32 {
+        self.capacity().saturating_sub(FreeEnds(self.control().free_ends.get()).available())
+    }
+
+    /// The slots that have ever been taken, with their numbers. The rest are not even looked at,
+    /// so their pages stay out of this process.
+    pub(super) fn used_slots(&self) -> impl Iterator<Item = (usize, &Slot)> {
+        // The ring starts out in order, so the last slot is the last to be taken for the first time.
+        let are_all_used = self.slots[self.capacity() as usize].incarnation.get() != 0;
+        let taken =
+            if are_all_used { u32::MAX } else { FreeEnds(self.control().free_ends.get()).head() };
+        self.slots.iter().enumerate().skip(1).take(taken as usize)
+    }
+}

@@ -1,0 +1,103 @@
+//! What to say before new settings take effect.
+
+use anyhow::{Result, ensure};
+use roce_model::policy::{Mode, Policy};
+use roce_model::text::{printable, some_of};
+
+use super::{Hook, Request, Settings, interfaces};
+use crate::enforce::datapath::View;
+use crate::sys::netlink::link::Link;
+
+/// Logs what may surprise, and fails for a rule that is most likely a slip.
+pub(super) fn check(
+    request: &Request,
+    before: Option<&Settings>,
+    after: &Settings,
+    chosen: &[&Link],
+    links: &[Link],
+) -> Result<()> {
+    let policy = after.policy()?;
+    check_cgroups(request, before, after, &policy)?;
+    if let Some(before) = before
+        && before.mode != after.mode
+    {
+        log::info!("the mode changes from {} to {}", before.mode.name(), after.mode.name());
+    }
+    if request.follows && request.pins.is_some() {
+        request.warn_of_differences(after);
+    }
+    for (upper, lower) in interfaces::stacked(chosen, links) {
+        log::warn!(
+            "{} sits on {}: packets that pass both are double counted in the totals. Attach to \
+             one of them",
+            printable(&upper.name),
+            printable(&lower.name)
+        );
+    }
+    if after.hook == Hook::Xdp {
+        warn_of_rules_under_xdp(after, &policy, links);
+    }
+    Ok(())
+}
+
+fn check_cgroups(
+    request: &Request,
+    before: Option<&Settings>,
+    after: &Settings,
+    policy: &Policy,
+) -> Result<()> {
+    let earlier_rules = before.map(Settings::policy).transpose()?.unwrap_or_default().rules;
+    for rule in &policy.rules {
+        let Some(path) = &rule.cgroup else { continue };
+        if after.cgroups.contains_key(path) {
+            continue;
+        }
+        let missing =
+            format!("rule {:?} names the cgroup {path:?}, which does not exist", rule.name);
+        // A service that is down must not keep anyone from changing the mode.
+        let was_in_force = earlier_rules.iter().any(|earlier| earlier.cgroup == rule.cgroup);
+        ensure!(
+            request.follows || was_in_force,
+            "{missing}: correct the path, or use `rocemark run`, which waits for it"
+        );
+        log::warn!("{missing}; the rule matches nothing for now");
+    }
+    Ok(())
+}
+
+fn warn_of_rules_under_xdp(settings: &Settings, policy: &Policy, links: &[Link]) {
+    let is_ours = |index| settings.interface(index).is_some();
+    let has_members = links.iter().any(|link| link.master.is_some_and(is_ours));
+    for rule in &policy.rules {
+        if !rule.vlan.is_empty() || has_members && !rule.interface.is_empty() {
+            log::warn!(
+                "rule {:?} can miss under XDP, which sees neither offloaded VLAN tags nor a \
+                 bond's name: use --hook tc",
+                rule.name
+            );
+        }
+    }
+}
+
+impl Request {
+    /// The warning, if this request would leave rules that can lock the operator out.
+    pub fn lockout(&self) -> Option<String> {
+        let pinned = self.pins.clone().and_then(|pins| View::open(pins).ok());
+        let after = self.merged(pinned.as_ref().map(View::settings)).ok()?;
+        lockout(&after.policy().ok()?, after.mode)
+    }
+}
+
+/// The warning, if `policy` drops TCP in `mode` through rules that do not name it.
+pub fn lockout(policy: &Policy, mode: Mode) -> Option<String> {
+    let names: Vec<String> =
+        policy.rules_with_unnamed_tcp().map(|rule| format!("{:?}", rule.name)).collect();
+    if mode != Mode::Drop || names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "with no `protocol`, {} also drops TCP in another class, and that can cut off SSH. Write \
+         protocol = \"roce\" in the rule, or try it with `rocemark attach --revert-after 60s`",
+        some_of(names, 4)
+    ))
+}

@@ -1,0 +1,97 @@
+//! Dell OS10 commands.
+
+use std::collections::BTreeSet;
+
+use roce_model::policy::Policy;
+use roce_model::text::printable;
+
+use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, priorities};
+
+/// The maps and policies, and their use on each of `ports`.
+pub fn os10(policy: &Policy, ports: &[String]) -> String {
+    let mut commands =
+        "! Dell OS10. NOT VERIFIED on a switch: compare it with your release's manual first.\n"
+            .to_owned();
+    commands += &classification(policy);
+    if policy.host.pfc != 0 {
+        commands += &pfc(policy);
+    }
+    commands += &queues(policy);
+    commands.extend(ports.iter().map(|port| interface(policy, port)));
+    commands
+}
+
+fn classification(policy: &Policy) -> String {
+    let roce = &policy.roce;
+    let groups: BTreeSet<u8> =
+        priorities(policy.host.pfc).chain([roce.priority, roce.cnp_priority]).collect();
+    let queues: String = groups.iter().map(|at| format!(" queue {at} qos-group {at}\n")).collect();
+    format!(
+        "trust dscp-map {NAME}
+ qos-group {} dscp {}
+ qos-group {} dscp {}
+!
+qos-map traffic-class {NAME}
+{queues}",
+        roce.priority, roce.dscp, roce.cnp_priority, roce.cnp_dscp
+    )
+}
+
+/// A class for each lossless priority.
+fn pfc(policy: &Policy) -> String {
+    let mut class_maps = String::new();
+    let mut policy_map = format!("!\npolicy-map type network-qos {NAME}-PFC\n");
+    for priority in priorities(policy.host.pfc) {
+        let class = if priority == policy.roce.priority {
+            format!("{NAME}-PFC")
+        } else {
+            format!("{NAME}-PFC-{priority}")
+        };
+        class_maps +=
+            &format!("!\nclass-map type network-qos {class}\n match qos-group {priority}\n");
+        policy_map += &format!(" class {class}\n  pause\n  pfc-cos {priority}\n");
+    }
+    class_maps + &policy_map
+}
+
+/// In a queuing class, the word after `random-detect` names a WRED profile, and only the profile
+/// can ask for ECN (Dell's OS10 guide for the MX9116n, page 1245). Its thresholds are in KB.
+fn queues(policy: &Policy) -> String {
+    format!(
+        "!
+wred {NAME}
+ random-detect color green minimum-threshold {ECN_MIN_KIB} maximum-threshold {ECN_MAX_KIB} drop-probability {ECN_PERCENT}
+ random-detect ecn
+!
+class-map type queuing {NAME}-DATA
+ match queue {}
+!
+class-map type queuing {NAME}-CNP
+ match queue {}
+!
+policy-map type queuing {NAME}-QUEUES
+ class {NAME}-DATA
+  bandwidth percent 50
+  random-detect {NAME}
+ class {NAME}-CNP
+  priority
+",
+        policy.roce.priority, policy.roce.cnp_priority
+    )
+}
+
+fn interface(policy: &Policy, port: &str) -> String {
+    let has_pfc = policy.host.pfc != 0;
+    let mut commands = format!("!\ninterface {}\n", printable(port));
+    // Without PFC to take its place, link pause is left as it is.
+    if has_pfc {
+        commands += " flowcontrol receive off\n flowcontrol transmit off\n";
+    }
+    commands += &format!(" trust-map dscp {NAME}\n qos-map traffic-class {NAME}\n");
+    commands += &format!(" service-policy output type queuing {NAME}-QUEUES\n");
+    if has_pfc {
+        commands += &format!(" service-policy input type network-qos {NAME}-PFC\n");
+        commands += " priority-flow-control mode on\n";
+    }
+    commands + " ets mode on\n"
+}

@@ -1,0 +1,325 @@
+//! Captures and sFlow: traffic that was recorded elsewhere.
+
+mod clock;
+mod collector;
+mod container;
+mod last_hop;
+mod link;
+mod neighbours;
+mod sequence;
+pub mod sflow;
+mod stopwatch;
+mod table;
+mod window;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use roce_common::cm::Message;
+use roce_common::frame::Captured;
+use roce_common::key::{Direction, Scope};
+use roce_common::packet::{Class, Packet, ecn, syndrome};
+use roce_common::parse::{Mirrors, ethertype, parse, protocol};
+use roce_common::plain::{Handler, Plain, recognise};
+use roce_model::flows::{
+    Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
+    pair_queue_pairs,
+};
+use roce_model::policy::Policy;
+use roce_model::text;
+
+use crate::sys::input;
+use clock::Clock;
+use container::{Described, Record, Sink};
+use link::LinkType;
+use neighbours::{Neighbours, Station};
+use stopwatch::Stopwatch;
+use table::Table;
+
+pub use collector::Collector;
+pub use container::End;
+
+pub const DEFAULT_MAX_FLOWS: u32 = 1 << 20;
+const MAX_COOKED_INTERFACES: usize = 1 << 14;
+
+/// Reads any number of captures into one picture of the traffic.
+pub struct Analysis {
+    table: Table,
+    stopwatch: Stopwatch,
+    /// For each flow, in the table's order.
+    last_hops: Vec<Option<LastHop>>,
+    connections: Connections,
+    neighbours: Neighbours,
+    timeline: Timeline,
+    link_speed: Option<u64>,
+    pub mirrors: Mirrors,
+    longest: Option<Duration>,
+    file: File,
+}
+
+/// What only holds for the file that is being read.
+#[derive(Default)]
+struct File {
+    name: String,
+    first_ns: Option<u64>,
+    last_ns: u64,
+    clock: Clock,
+    cooked_places: HashMap<u32, u32>,
+    unknown_links: BTreeSet<u16>,
+    has_known_link: bool,
+    dropped: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Interface {
+    place: u32,
+    link: LinkType,
+    bits_per_second: Option<u64>,
+}
+
+impl Analysis {
+    /// `link_speed`, in bits a second, turns the quanta of pause frames into time.
+    pub fn new(policy: &Policy, max_flows: u32, link_speed: Option<u64>) -> Self {
+        Self {
+            table: Table::new(policy, max_flows as usize),
+            stopwatch: Stopwatch::new(&policy.thresholds),
+            last_hops: Vec::new(),
+            connections: Connections::default(),
+            neighbours: Neighbours::default(),
+            timeline: Timeline::default(),
+            link_speed,
+            mirrors: Mirrors::Unwrap,
+            longest: None,
+            file: File::default(),
+        }
+    }
+
+    /// Adds a pcap or pcapng file, which may be compressed.
+    pub fn read(&mut self, name: &str, input: impl Read) -> Result<End> {
+        self.file = File { name: name.into(), ..File::default() };
+        let end = container::read(input::decompress(input)?, self)?;
+        let duration = self
+            .file
+            .first_ns
+            .map(|first| Duration::from_nanos(self.file.last_ns - first))
+            .filter(|duration| !duration.is_zero());
+        self.neighbours.close_file(self.file.clock.lasted(duration.unwrap_or_default()));
+        self.longest = self.longest.max(duration);
+        if self.file.dropped > 0 {
+            log::warn!(
+                "{}: the capturing host dropped {} or more, so what seems absent may not be",
+                text::printable(name),
+                text::count(self.file.dropped, "packet")
+            );
+        }
+        if !self.file.unknown_links.is_empty() {
+            let types = text::some_of(&self.file.unknown_links, 5);
+            if !self.file.has_known_link {
+                bail!(
+                    "its link type is {types}, and only Ethernet, Linux cooked and raw IP are \
+                     read: capture on an Ethernet port"
+                );
+            }
+            log::warn!(
+                "{}: packets of link type {types} are counted as other traffic",
+                text::printable(name)
+            );
+        }
+        Ok(end)
+    }
+
+    pub fn finish(mut self) -> Traffic {
+        let mut flows = self.table.take_flows();
+        let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), &self.connections);
+        flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
+        flows.iter_mut().zip(self.last_hops).for_each(|(flow, hop)| flow.last_hop = hop);
+        self.stopwatch.finish(&mut flows);
+        for (at, opposite) in link_directions(&flows).into_iter().enumerate() {
+            Flow::learn(&mut flows, at, opposite);
+            flows[at].close();
+        }
+        let (mut pauses, dcbx) = self.neighbours.finish();
+        last_hop::name_pausers(&mut pauses, &flows);
+        Traffic {
+            flows,
+            totals: self.table.totals(),
+            pauses,
+            dcbx,
+            timeline: self.timeline,
+            duration: self.longest,
+        }
+    }
+
+    fn place(&mut self, interface: Option<String>) -> u32 {
+        self.table.place(Origin {
+            source: Source::Capture,
+            file: Some(self.file.name.clone()),
+            interface,
+        })
+    }
+
+    fn cooked_place(&mut self, ifindex: u32) -> Option<u32> {
+        if !self.file.cooked_places.contains_key(&ifindex)
+            && self.file.cooked_places.len() < MAX_COOKED_INTERFACES
+        {
+            let place = self.place(Some(format!("if{ifindex}")));
+            self.file.cooked_places.insert(ifindex, place);
+        }
+        self.file.cooked_places.get(&ifindex).copied()
+    }
+
+    #[inline(never)]
+    fn any_packet(
+        &mut self,
+        interface: Interface,
+        direction: Option<Direction>,
+        mut frame: Captured<'_>,
+        now: u64,
+    ) {
+        let header = interface.link.header(frame.bytes);
+        let place = header.ifindex.and_then(|ifindex| self.cooked_place(ifindex));
+        let mut packet = Packet::arriving(
+            place.unwrap_or(interface.place),
+            Scope::of(header.direction.or(direction)),
+        );
+        parse(&mut frame, header.first, self.mirrors, &mut packet);
+        if !packet.is(Packet::MIRRORED) {
+            packet.len = packet.len.saturating_sub(header.excess);
+        }
+        if packet.is_management()
+            && let Some(message) = Message::parse(&mut frame, &packet)
+        {
+            self.connections.note_message(packet.key.hosts(), message);
+        }
+        self.count(&packet, interface.link, frame.bytes, now);
+        if packet.class == Class::Other {
+            self.other(interface, &packet, frame.bytes, now);
+        }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, packet: &Packet, link: LinkType, bytes: &[u8], now: u64) {
+        let bin = self.timeline.at(now);
+        bin.bytes += u64::from(packet.len);
+        bin.ce += u64::from(packet.ecn() == ecn::CE && packet.class != Class::Malformed);
+        if packet.class == Class::Cnp {
+            bin.cnp += 1;
+        } else if packet.syndrome == syndrome::SEQUENCE_NAK {
+            bin.nak += 1;
+        }
+        if let Some(at) = self.table.count(packet) {
+            if at >= self.last_hops.len() {
+                self.first_packet(at, link, bytes, packet.network_offset);
+            }
+            self.stopwatch.note(&self.table, &self.connections, at, packet, now);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first_packet(&mut self, at: usize, link: LinkType, bytes: &[u8], network_offset: u32) {
+        let scope = self.table.entries[at].slot.key().scope;
+        // Flows of sFlow samples lie in between.
+        self.last_hops.resize(at, None);
+        self.last_hops.push(last_hop::read(link, bytes, network_offset, scope));
+    }
+
+    /// Reads what is neither RoCE nor TCP but has something to say.
+    #[inline(never)]
+    fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
+        let from = |offset: u32| bytes.get(offset as usize..).unwrap_or_default();
+        if packet.protocol == protocol::UDP && packet.dst_port == sflow::PORT {
+            sflow::count(
+                &mut self.table,
+                Some((&self.file.name, packet)),
+                from(packet.payload_offset),
+            );
+        } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
+            let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
+            let is_inner = packet.key.scope.has(Scope::TUNNELLED);
+            let sender = if is_inner {
+                LinkType::Ethernet.sender(from(inner_frame))
+            } else {
+                interface.link.sender(bytes)
+            };
+            let Some(address) = sender else { return };
+            let station = Station {
+                origin: self.table.origin(packet.key.interface),
+                address,
+                bits_per_second: interface.bits_per_second,
+            };
+            let time = self.file.clock.time_of(now);
+            if packet.ethertype == ethertype::LLDP {
+                self.neighbours.lldp(&station, from(packet.network_offset));
+            } else if self.neighbours.control(&station, from(packet.network_offset), time) {
+                self.timeline.at(now).pause_frames += 1;
+            }
+        }
+    }
+}
+
+impl Sink for Analysis {
+    type Interface = Interface;
+
+    fn interface(&mut self, described: Described) -> Interface {
+        let link = LinkType::of(described.link_type);
+        match link {
+            LinkType::Unknown(number) => drop(self.file.unknown_links.insert(number)),
+            _ => self.file.has_known_link = true,
+        }
+        Interface {
+            place: self.place(described.name),
+            link,
+            bits_per_second: self.link_speed.or(described.bits_per_second),
+        }
+    }
+
+    fn dropped(&mut self, packets: u64) {
+        self.file.dropped = self.file.dropped.max(packets);
+    }
+
+    #[inline(always)]
+    fn packet(&mut self, interface: Interface, mut record: Record<'_>) {
+        let now = record.time_ns.unwrap_or(self.file.last_ns);
+        self.file.first_ns = Some(self.file.first_ns.map_or(now, |first| first.min(now)));
+        self.file.last_ns = self.file.last_ns.max(now);
+        self.file.clock.note(now);
+
+        let mut packet = Packet::arriving(interface.place, Scope::of(record.direction));
+        packet.len = record.frame.wire_len;
+        let bytes = record.frame.bytes;
+        let is_counted = interface.link == LinkType::Ethernet
+            && recognise(&mut record.frame, PlainPacket { analysis: self, packet, bytes, now })
+                .is_some();
+        if !is_counted {
+            self.any_packet(interface, record.direction, record.frame, now);
+        }
+    }
+}
+
+/// As in the kernel, a plain packet is counted by code that is compiled for its kind alone.
+struct PlainPacket<'a> {
+    analysis: &'a mut Analysis,
+    packet: Packet,
+    bytes: &'a [u8],
+    now: u64,
+}
+
+impl Handler for PlainPacket<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn handle(self, plain: Plain<'_>) -> Option<()> {
+        let Self { analysis, mut packet, bytes, now } = self;
+        packet.key = plain.key(packet.key)?;
+        plain.fill(&mut packet)?;
+        if packet.is_management() {
+            return None;
+        }
+        analysis.count(&packet, LinkType::Ethernet, bytes, now);
+        Some(())
+    }
+}

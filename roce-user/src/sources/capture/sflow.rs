@@ -1,0 +1,77 @@
+//! Counts the samples and drop notices in sFlow datagrams.
+
+mod agents;
+mod datagram;
+mod sequence;
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use roce_common::key::Scope;
+use roce_common::packet::{Class, Packet};
+use roce_common::parse::{Mirrors, parse};
+use roce_model::flows::sflow::{Discard, Victim};
+use roce_model::flows::{Origin, Source};
+
+use self::agents::Stream;
+use self::datagram::{Datagram, Header, Kind};
+use self::sequence::Arrival;
+use super::table::Table;
+
+pub(super) use self::agents::Agents;
+
+pub const PORT: u16 = 6343;
+
+/// Counts a datagram in `table`. One from a capture comes with its file and the packet it was in.
+pub(super) fn count(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[u8]) {
+    if count_samples(table, captured, bytes).is_none() {
+        table.bad_datagrams += 1;
+    }
+}
+
+/// `None` if the datagram is not sFlow 5 or ends early.
+fn count_samples(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[u8]) -> Option<()> {
+    let mut datagram = Datagram::open(bytes)?;
+    let agent = datagram.sender.agent;
+    let file = captured.map(|(file, _)| file);
+    let hasher = FixedState::default();
+    let route = hasher.hash_one(captured.map(|(_, packet)| packet.key.hosts()));
+    let stream = Stream { sender: datagram.sender, route };
+    table.agents.enter_file(file);
+    let arrival = table.agents.note_datagram(stream, datagram.stamp, hasher.hash_one(bytes));
+    if arrival == Arrival::Duplicate {
+        return Some(());
+    }
+    datagram.each_sample(|sample| {
+        table.agents.note_sample(stream, arrival, sample);
+        match sample.kind {
+            Kind::Flow { rate } => {
+                for &header in &sample.headers {
+                    let interface = Some(format!("{agent}/{}", sample.port));
+                    let file = file.map(String::from);
+                    let place = table.place(Origin { source: Source::Sflow, file, interface });
+                    table.count_sample(&packet(header, place), rate);
+                }
+            }
+            Kind::Discard { input, output, reason } => {
+                let victim = sample.headers.first().copied().map_or(Victim::Unknown, victim);
+                table.agents.note_discard(Discard { victim, agent, input, output, reason });
+            }
+        }
+    })
+}
+
+/// Some agents count all that they cut off as stripped, so a header is read as a mirror's copy is.
+fn packet(mut header: Header<'_>, place: u32) -> Packet {
+    let mut packet = Packet::arriving(place, Scope::default());
+    parse(&mut header.frame, header.first, Mirrors::Everything, &mut packet);
+    packet
+}
+
+fn victim(header: Header<'_>) -> Victim {
+    match packet(header, 0).class {
+        Class::Roce | Class::Cnp | Class::RoceV1 => Victim::Roce,
+        Class::Tcp | Class::Other => Victim::Other,
+        Class::Malformed | Class::TooDeep | Class::Cut => Victim::Unknown,
+    }
+}

@@ -1,0 +1,131 @@
+//! Decodes sFlow version 5, after sflow.org's sflow_version_5.txt and sflow_drops.txt.
+
+use std::net::IpAddr;
+
+use bytes::Buf;
+use roce_common::frame::Captured;
+use roce_common::parse::Layer;
+use roce_model::flows::sflow::SubAgent;
+
+use super::sequence::Stamp;
+
+const VERSION: u32 = 5;
+const FLOW_SAMPLE: u32 = 1;
+const EXPANDED_FLOW_SAMPLE: u32 = 3;
+const DISCARDED_PACKET: u32 = 5;
+const RAW_HEADER: u32 = 1;
+/// Larger rates are nonsense, and would overflow the estimates.
+const MAX_RATE: u32 = 1 << 28;
+
+pub struct Datagram<'a> {
+    pub sender: SubAgent,
+    pub stamp: Stamp,
+    samples: u32,
+    rest: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Flow { rate: u32 },
+    Discard { input: u32, output: u32, reason: u32 },
+}
+
+pub struct Sample<'a> {
+    pub kind: Kind,
+    /// The type and index of the data source, which is nearly always a port.
+    pub source_type: u32,
+    pub port: u32,
+    /// Counts the source's samples of this kind.
+    pub number: u32,
+    /// How many the agent has failed to send since it was reset.
+    pub drops: u32,
+    pub headers: Vec<Header<'a>>,
+}
+
+/// The start of a packet.
+#[derive(Clone, Copy)]
+pub struct Header<'a> {
+    pub first: Layer,
+    pub frame: Captured<'a>,
+}
+
+impl<'a> Datagram<'a> {
+    /// `None` if it is not sFlow 5.
+    pub fn open(mut rest: &'a [u8]) -> Option<Self> {
+        let input = &mut rest;
+        let agent: IpAddr = match words(input)? {
+            [VERSION, 1] => word(input)?.to_be_bytes().into(),
+            [VERSION, 2] => input.try_get_u128().ok()?.to_be_bytes().into(),
+            _ => return None,
+        };
+        let [id, number, uptime_ms, samples] = words(input)?;
+        let stamp = Stamp { number, uptime_ms };
+        Some(Self { sender: SubAgent { agent, id }, stamp, samples, rest })
+    }
+
+    /// Calls `each` for the flow samples and drop notices. `None` if the datagram ends early.
+    pub fn each_sample(&mut self, mut each: impl FnMut(&Sample<'a>)) -> Option<()> {
+        for _ in 0..self.samples {
+            let format = word(&mut self.rest)?;
+            let body = &mut opaque(&mut self.rest)?;
+            let flow = |rate: u32| Kind::Flow { rate: rate.clamp(1, MAX_RATE) };
+            let (kind, [number, source_type, port, drops]) = match format {
+                FLOW_SAMPLE => {
+                    let [number, source, rate, _pool, drops, _input, _output] = words(body)?;
+                    (flow(rate), [number, source >> 24, source & 0xff_ffff, drops])
+                }
+                EXPANDED_FLOW_SAMPLE => {
+                    let [number, source_type, port, rate, _pool, drops] = words(body)?;
+                    let _interfaces: [u32; 4] = words(body)?;
+                    (flow(rate), [number, source_type, port, drops])
+                }
+                DISCARDED_PACKET => {
+                    let [number, source_type, port, drops, input, output, reason] = words(body)?;
+                    (Kind::Discard { input, output, reason }, [number, source_type, port, drops])
+                }
+                _ => continue,
+            };
+            let mut sample = Sample { kind, source_type, port, number, drops, headers: Vec::new() };
+            let outcome = read_headers(body, &mut sample.headers);
+            each(&sample);
+            outcome?;
+        }
+        Some(())
+    }
+}
+
+/// Adds the packet headers among a sample's records. `None` if the records end early.
+fn read_headers<'a>(body: &mut &'a [u8], headers: &mut Vec<Header<'a>>) -> Option<()> {
+    for _ in 0..word(body)? {
+        let format = word(body)?;
+        let record = &mut opaque(body)?;
+        if format != RAW_HEADER {
+            continue;
+        }
+        let [protocol, frame_len, stripped] = words(record)?;
+        let bytes = opaque(record)?;
+        let first = match protocol {
+            1 => Layer::ETHERNET,
+            11 | 12 => Layer::RAW_IP,
+            _ => continue,
+        };
+        let wire_len = frame_len.saturating_sub(stripped).max(bytes.len() as u32);
+        headers.push(Header { first, frame: Captured { bytes, wire_len } });
+    }
+    Some(())
+}
+
+fn word(input: &mut &[u8]) -> Option<u32> {
+    input.try_get_u32().ok()
+}
+
+fn words<const N: usize>(input: &mut &[u8]) -> Option<[u32; N]> {
+    (input.len() >= 4 * N).then(|| std::array::from_fn(|_| input.get_u32()))
+}
+
+fn opaque<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = word(input)? as usize;
+    let bytes = input.get(..len)?;
+    *input = input.get(len.next_multiple_of(4)..).unwrap_or_default();
+    Some(bytes)
+}

@@ -1,0 +1,277 @@
+//! Measures delays and bursts in one pass over a capture.
+//!
+//! A delay needs both directions of a connection, so flows are paired provisionally along the way.
+//! What was measured against a peer that the final pairing does not confirm is thrown away.
+
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+use roce_common::key::FlowKey;
+use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
+use roce_common::table::{PSN_MASK, event};
+use roce_model::flows::psn::distance;
+use roce_model::flows::{
+    Connections, Counts, Delays, Flow, Marks, Progress, Signal, Timing, link_directions,
+    pair_queue_pairs,
+};
+use roce_model::policy::Thresholds;
+
+use super::sequence::Sequence;
+use super::table::Table;
+
+/// Requests that are timed at once in one flow; those beyond are skipped.
+const MAX_OUTSTANDING: usize = 64;
+/// Receivers send no CNP for a mark this soon after the last one.
+const CNP_HOLD_OFF_NS: u64 = 64_000;
+/// A mark that was followed by such a calm will not be answered any more.
+const CALM_NS: u64 = 10_000_000;
+/// A NIC's queues deliver packets a little out of order, but not by this much.
+const CLOCK_STEP_NS: u64 = 10_000_000;
+
+#[derive(Default)]
+struct Watch {
+    timing: Timing,
+    window_end_ns: u64,
+    window_bytes: u64,
+    peak_bytes: u64,
+    outstanding: Vec<(u32, u64)>,
+    retransmits: u64,
+    sequence: Sequence,
+    unanswered_ce_ns: Option<u64>,
+    last_ce_ns: u64,
+    last_cnp_ns: u64,
+    group: u32,
+    opposite: Option<u32>,
+    /// The queue pair whose feedback the delays were measured against.
+    peer_qp: Option<u32>,
+}
+
+/// The flows between two hosts on one interface.
+#[derive(Default)]
+struct Group {
+    members: Vec<u32>,
+    /// Unattributed feedback since the last try at pairing, and how much it takes for the next.
+    waiting: usize,
+    patience: usize,
+}
+
+pub struct Stopwatch {
+    window_ns: u64,
+    ce_floor: f64,
+    cnp_floor: f64,
+    watches: Vec<Watch>,
+    groups: Vec<Group>,
+    group_numbers: HashMap<(u32, IpAddr, IpAddr), u32>,
+}
+
+impl Stopwatch {
+    pub fn new(thresholds: &Thresholds) -> Self {
+        Self {
+            window_ns: thresholds.burst_window.as_nanos() as u64,
+            ce_floor: Signal::Ce.floor(thresholds),
+            cnp_floor: Signal::Cnp.floor(thresholds),
+            watches: Vec::new(),
+            groups: Vec::new(),
+            group_numbers: HashMap::default(),
+        }
+    }
+
+    /// Notes a packet that `table` has just counted in its flow number `at`.
+    #[inline(always)]
+    pub fn note(
+        &mut self,
+        table: &Table,
+        known: &Connections,
+        at: usize,
+        packet: &Packet,
+        now: u64,
+    ) {
+        if at >= self.watches.len() {
+            self.start(at, packet.key, now);
+        }
+        let watch = &mut self.watches[at];
+        if now >= watch.timing.last_ns {
+            watch.timing.last_ns = now;
+        } else {
+            watch.went_back(now, self.window_ns);
+        }
+        if now >= watch.window_end_ns {
+            watch.open_window(now, self.window_ns);
+        }
+        watch.window_bytes += u64::from(packet.len);
+        if packet.ecn() == ecn::CE {
+            watch.marked(progress(table, at, now), self.ce_floor);
+        }
+        if packet.class == Class::Tcp {
+            return;
+        }
+        if packet.class == Class::Cnp || opcode::is_response(packet.opcode) {
+            if let Some(data) = watch.opposite.or_else(|| self.pair(table, known, at)) {
+                let data = data as usize;
+                let watch = &mut self.watches[data];
+                watch.answered(packet, now);
+                if packet.class == Class::Cnp {
+                    record(&mut watch.timing.cnps, progress(table, data, now), self.cnp_floor);
+                }
+            }
+        } else if opcode::is_reliable(packet.opcode) {
+            watch.requested(packet, table.entries[at].slot.events[event::RETRANSMIT].get(), now);
+        }
+    }
+
+    #[cold]
+    fn start(&mut self, at: usize, key: FlowKey, now: u64) {
+        // Flows of sFlow samples lie in between, and are not timed.
+        self.watches.resize_with(at + 1, Watch::default);
+        let watch = &mut self.watches[at];
+        watch.timing.first_ns = now;
+        if !key.is_tcp() {
+            let (src, dst) = key.hosts();
+            watch.group = *self
+                .group_numbers
+                .entry((key.interface, src.min(dst), src.max(dst)))
+                .or_insert_with(|| {
+                    self.groups.push(Group::default());
+                    self.groups.len() as u32 - 1
+                });
+            let group = &mut self.groups[watch.group as usize];
+            group.members.push(at as u32);
+            group.patience = group.members.len() / 2;
+        }
+    }
+
+    /// Tries to pair the group of flow `at`. The patience keeps the cost per packet constant.
+    #[inline(never)]
+    fn pair(&mut self, table: &Table, known: &Connections, at: usize) -> Option<u32> {
+        let group = &mut self.groups[self.watches[at].group as usize];
+        group.waiting += 1;
+        if group.waiting < group.patience {
+            return None;
+        }
+        (group.waiting, group.patience) = (0, 2 * group.patience + 1);
+        let mut flows: Vec<Flow> = group
+            .members
+            .iter()
+            .map(|&member| table.flow(&table.entries[member as usize]))
+            .collect();
+        let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), known);
+        flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
+        for (&member, opposite) in group.members.iter().zip(link_directions(&flows)) {
+            let watch = &mut self.watches[member as usize];
+            if watch.opposite.is_none()
+                && let Some(opposite) = opposite
+            {
+                (watch.opposite, watch.peer_qp) =
+                    (Some(group.members[opposite]), Some(flows[opposite].key.id));
+            }
+        }
+        self.watches[at].opposite
+    }
+
+    /// Gives the finally paired `flows`, in the table's order, what was measured.
+    pub fn finish(self, flows: &mut [Flow]) {
+        let windows_per_second = 1e9 / self.window_ns as f64;
+        for (flow, mut watch) in
+            flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none())
+        {
+            // Simple packet blocks have no time.
+            if watch.timing.last_ns == 0 && flow.packets() > 1 {
+                continue;
+            }
+            if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
+                (watch.timing.ce_to_cnp, watch.timing.request_to_ack) =
+                    (Delays::default(), Delays::default());
+                watch.timing.cnps = None;
+            }
+            watch.timing.disorder = watch.sequence.disorder();
+            let has_clock =
+                watch.timing.last_ns > watch.timing.first_ns && !watch.timing.has_clock_step;
+            let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
+            watch.timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
+            flow.timing = Some(Box::new(watch.timing));
+        }
+    }
+}
+
+/// How far the table's flow number `at` has come.
+fn progress(table: &Table, at: usize, time_ns: u64) -> Progress {
+    let counts = Counts::of(&table.entries[at].slot.own);
+    Progress { time_ns, packets: counts.packets(), bytes: counts.bytes() }
+}
+
+#[inline(never)]
+fn record(marks: &mut Option<Box<Marks>>, at: Progress, floor: f64) {
+    marks.get_or_insert_with(|| Box::new(Marks::new(floor))).record(at);
+}
+
+impl Watch {
+    #[inline(always)]
+    fn open_window(&mut self, now: u64, window_ns: u64) {
+        self.peak_bytes = self.peak_bytes.max(self.window_bytes);
+        self.window_end_ns = now.saturating_add(window_ns);
+        self.window_bytes = 0;
+    }
+
+    #[cold]
+    fn went_back(&mut self, now: u64, window_ns: u64) {
+        self.timing.first_ns = self.timing.first_ns.min(now);
+        self.timing.has_clock_step |= self.timing.last_ns - now > CLOCK_STEP_NS;
+        // Or else all that follows would fall into one window, until the clock has caught up.
+        if self.window_end_ns.saturating_sub(now) > window_ns.saturating_mul(2) {
+            self.open_window(now, window_ns);
+        }
+    }
+
+    #[inline]
+    fn marked(&mut self, at: Progress, floor: f64) {
+        record(&mut self.timing.ce_marks, at, floor);
+        let now = at.time_ns;
+        let is_answerable = |marked: u64| {
+            marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS
+                && now.abs_diff(self.last_ce_ns) < CALM_NS
+        };
+        if !self.unanswered_ce_ns.is_some_and(is_answerable) {
+            self.unanswered_ce_ns = Some(now);
+        }
+        self.last_ce_ns = now;
+    }
+
+    #[inline(always)]
+    fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
+        self.sequence.note(packet, now);
+        self.timing.requests += 1;
+        if retransmits != self.retransmits {
+            // There is no telling which copy an ACK answers (Karn's rule).
+            self.retransmits = retransmits;
+            self.outstanding.clear();
+            self.timing.first_resent_psn.get_or_insert(packet.psn);
+        } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
+            && self.outstanding.len() < MAX_OUTSTANDING
+        {
+            self.outstanding.push((packet.psn, now));
+        }
+    }
+
+    #[inline(always)]
+    fn answered(&mut self, feedback: &Packet, now: u64) {
+        if feedback.class == Class::Cnp {
+            if let Some(delay) =
+                self.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked))
+            {
+                self.timing.ce_to_cnp.record(delay);
+            }
+            self.last_cnp_ns = now;
+        } else if feedback.syndrome & syndrome::KIND == 0 {
+            let is_covered = |(psn, _): &&(u32, u64)| distance(*psn, feedback.psn) <= PSN_MASK / 2;
+            let covered = self.outstanding.iter().take_while(is_covered).count();
+            if let Some(&(psn, sent)) = self.outstanding[..covered].last()
+                && psn == feedback.psn
+                && let Some(delay) = now.checked_sub(sent)
+            {
+                self.timing.request_to_ack.record(delay);
+            }
+            self.outstanding.copy_within(covered.., 0);
+            self.outstanding.truncate(self.outstanding.len() - covered);
+        }
+    }
+}

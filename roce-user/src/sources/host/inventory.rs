@@ -1,0 +1,206 @@
+//! Finds the RDMA ports and reads their settings.
+
+use std::net::Ipv6Addr;
+
+use roce_model::host::{Dcqcn, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::policy::{Dscp, Tos, matches_any};
+
+use super::interface::{Attachment, Interface};
+use crate::sys::nldev::DEVICES;
+use crate::sys::{Root, dcb, ethtool};
+
+const CONFIGFS_MAGIC: i64 = 0x6265_6570;
+
+/// RDMA CM shows a device's defaults only while its directory exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Configfs {
+    /// Read it only where someone has made the directory.
+    AsFound,
+    /// Make the directory for the moment of reading. No value changes by that.
+    Open,
+}
+
+pub(crate) fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
+    root.list(DEVICES).into_iter().filter(|device| !matches_any(exclude, device)).collect()
+}
+
+pub(crate) fn ports(root: &Root, exclude: &[String], configfs: Configfs) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for device in devices(root, exclude) {
+        let numbers = root.list(&format!("{DEVICES}/{device}/ports"));
+        ports.extend(
+            numbers
+                .iter()
+                .filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))),
+        );
+    }
+    ports
+}
+
+fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
+    let base = format!("{DEVICES}/{device}");
+    let attribute = |name: &str| {
+        root.text(&format!("{base}/ports/{number}/{name}")).filter(|text| !text.is_empty())
+    };
+    let software_parent = root.text(&format!("{base}/parent"));
+    let pf = root.link_name(&format!("{base}/device/physfn")).map(|address| {
+        let places = [
+            format!("{base}/device/physfn/infiniband"),
+            format!("/sys/bus/pci/devices/{address}/infiniband"),
+        ];
+        places.iter().find_map(|place| root.list(place).into_iter().next()).unwrap_or(address)
+    });
+    // A VF in a guest shows no PF either, so that alone proves nothing.
+    let can_have_vfs = root.exists(&format!("{base}/device/sriov_totalvfs"))
+        || root.exists(&format!("{base}/device/sriov_numvfs"));
+    let function = if software_parent.is_some() {
+        Some("software")
+    } else if pf.is_some() {
+        Some("vf")
+    } else {
+        can_have_vfs.then_some("pf")
+    };
+    let mut port = Port {
+        device: device.into(),
+        port: number,
+        link_layer: attribute("link_layer"),
+        state: attribute("state").map(|state| state.rsplit(' ').next().unwrap_or_default().into()),
+        rate: attribute("rate"),
+        driver: root.link_name(&format!("{base}/device/driver")),
+        firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
+        function: function.map(String::from),
+        pf,
+        ..Port::default()
+    };
+    if !port.is_roce() {
+        return port;
+    }
+    port.gids = gids(root, &format!("{base}/ports/{number}"));
+    let on_the_bus =
+        root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize);
+    let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
+    let names = [software_parent, attribute("gid_attrs/ndevs/0"), on_the_bus, of_any_gid];
+    if let Some(found) = names.iter().flatten().find_map(|name| Attachment::of(root, device, name))
+    {
+        describe_netdev(root, &mut port, found);
+    }
+    port.default_roce_tos = with_cm_directory(root, device, configfs, || {
+        root.number(&port.default_tos_file()).map(Tos)
+    });
+    port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
+    port
+}
+
+pub(crate) fn with_cm_directory<T>(
+    root: &Root,
+    device: &str,
+    configfs: Configfs,
+    then: impl FnOnce() -> T,
+) -> T {
+    const CM: &str = "/sys/kernel/config/rdma_cm";
+    let directory = root.path(CM).join(device);
+    let is_ours = configfs == Configfs::Open
+        && root.is_on(CM, CONFIGFS_MAGIC)
+        && root.holds(CM)
+        && std::fs::create_dir(&directory).is_ok();
+    let result = then();
+    if is_ours {
+        // Left in place it would keep rdma_cm from being unloaded. The values outlive it.
+        let _ = std::fs::remove_dir(directory);
+    }
+    result
+}
+
+/// The table is sparse, and reading an unused entry's attributes fails.
+fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
+    let indexes = root.list(&format!("{port}/gids"));
+    let gid = |index: &String| {
+        let address = root
+            .number::<Ipv6Addr>(&format!("{port}/gids/{index}"))
+            .filter(|address| address.to_bits() as u64 != 0)?;
+        let kind = root.text(&format!("{port}/gid_attrs/types/{index}"));
+        Some(Gid {
+            index: index.parse().ok()?,
+            address: address.to_canonical(),
+            roce_version: kind.and_then(|kind| kind.rsplit_once(['v', 'V'])?.1.parse().ok()),
+            netdev: root.text(&format!("{port}/gid_attrs/ndevs/{index}")),
+        })
+    };
+    (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
+}
+
+fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment) {
+    let name = attachment.netdev;
+    port.is_bond = attachment.is_bond;
+    port.links = attachment.links.iter().map(|link| netdev(root, &port.device, link)).collect();
+    port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
+    port.vlans = vlans(root, &name);
+    port.netdev = Some(name);
+}
+
+fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
+    let base = format!("/sys/class/net/{name}");
+    let mut netdev =
+        Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
+    if Interface::new(root, name).is_within_reach() {
+        netdev.dcb = dcb::read(name).ok();
+        netdev.link_pause = ethtool::link_pause(name).ok();
+    }
+    let enabled = |role| {
+        let switches: Vec<_> = (0..8)
+            .filter_map(|priority| {
+                Some((root.number::<u8>(&netdev.dcqcn_file(role, priority))? & 1) << priority)
+            })
+            .collect();
+        (!switches.is_empty()).then(|| switches.iter().sum())
+    };
+    netdev.dcqcn =
+        enabled("np").zip(enabled("rp")).map(|(notifies, reacts)| Dcqcn { notifies, reacts });
+
+    let address = root
+        .link_name(&format!("{base}/device"))
+        .or_else(|| root.link_name(&format!("{DEVICES}/{device}/device")));
+    let vendor = ["cnp_dscp", "cnp_802p_prio"].map(|file| format!("{base}/ecn/roce_np/{file}"));
+    let mainline = address.map(|address| {
+        ["np_cnp_dscp", "np_cnp_prio"]
+            .map(|file| format!("/sys/kernel/debug/mlx5/{address}/cc_params/{file}"))
+    });
+    netdev.cnp_files =
+        [Some(vendor), mainline].into_iter().flatten().find(|[dscp, _]| root.exists(dscp));
+    if let Some([dscp, priority]) = &netdev.cnp_files {
+        netdev.cnp_dscp = root.number::<i64>(dscp).and_then(|dscp| Dscp::try_from(dscp).ok());
+        netdev.cnp_priority = root.number(priority);
+    }
+    netdev
+}
+
+/// `None` if there are VLANs whose maps cannot be read.
+fn vlans(root: &Root, netdev: &str) -> Option<Vec<Vlan>> {
+    let config = root.text("/proc/net/vlan/config");
+    let uppers = root.list(&format!("/sys/class/net/{netdev}"));
+    let is_vlan = |upper: &str| {
+        root.text(&format!("/sys/class/net/{upper}/uevent"))
+            .is_some_and(|event| event.contains("DEVTYPE=vlan"))
+    };
+    let Some(config) = config else {
+        return (!uppers.iter().filter_map(|name| name.strip_prefix("upper_")).any(is_vlan))
+            .then(Vec::new);
+    };
+    let name_on_it = |line: &str| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
+        [name, _, lower] if lower == netdev => Some(name.to_owned()),
+        _ => None,
+    };
+    let vlan = |name: String| {
+        let text = root.text(&format!("/proc/net/vlan/{name}"))?;
+        let pairs = text
+            .split_once("EGRESS priority mappings:")?
+            .1
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once(':'));
+        Some(Vlan {
+            name,
+            egress: pairs.filter_map(|(from, to)| from.parse().ok().zip(to.parse().ok())).collect(),
+        })
+    };
+    config.lines().filter_map(name_on_it).map(vlan).collect()
+}

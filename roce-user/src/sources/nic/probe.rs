@@ -1,0 +1,149 @@
+//! Loads the probe that sees each queue pair's traffic class as it is connected.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, MapData, RingBuf};
+use aya::programs::KProbe;
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use roce_common::probe::{Connected, EVENT_MAP, LAYOUT_MAP, Layout};
+use roce_model::policy::Tos;
+
+use crate::sys::Root;
+use crate::sys::btf::Btf;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probe.o");
+const FUNCTIONS: [&str; 2] = ["ib_modify_qp_with_udata", "ib_modify_qp"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connection {
+    pub device: String,
+    pub qp: u32,
+    pub peer_qp: u32,
+    pub peer: IpAddr,
+    pub tos: Tos,
+    pub pid: u32,
+    pub comm: String,
+}
+
+pub struct Probe {
+    events: RingBuf<MapData>,
+    _attached: Ebpf,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct MapLayout(Layout);
+
+// SAFETY: `Layout` is `repr(C)` and holds nothing but `u32`.
+unsafe impl aya::Pod for MapLayout {}
+
+impl Probe {
+    pub fn attach(root: &Root) -> Result<Self> {
+        let layout = layout(root)?;
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .load(OBJECT)
+            .context("loading it needs CAP_BPF and CAP_PERFMON")?;
+        Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the probe lacks a map")?)?.set(
+            0,
+            MapLayout(layout),
+            0,
+        )?;
+        let events = RingBuf::try_from(ebpf.take_map(EVENT_MAP).context("the probe lacks a map")?)?;
+        let program: &mut KProbe =
+            ebpf.program_mut("rocemark_qp").context("the probe lacks its program")?.try_into()?;
+        program.load()?;
+        for function in FUNCTIONS {
+            program.attach(function, 0).with_context(|| {
+                format!(
+                    "no kprobe can be put on {function} (with kernel.perf_event_paranoid above \
+                     2, that needs CAP_SYS_ADMIN)"
+                )
+            })?;
+        }
+        Ok(Self { events, _attached: ebpf })
+    }
+
+    pub fn drain(&mut self) -> Vec<Connection> {
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                .into_owned()
+        };
+        let mut connections = Vec::new();
+        while let Some(item) =
+            self.events.next().filter(|item| item.len() >= size_of::<Connected>())
+        {
+            // SAFETY: the item is long enough, and any bytes are a valid `Connected`.
+            let event = unsafe { item.as_ptr().cast::<Connected>().read_unaligned() };
+            connections.push(Connection {
+                device: text(&event.device),
+                qp: event.qp,
+                peer_qp: event.peer_qp,
+                peer: Ipv6Addr::from(event.peer_gid).to_canonical(),
+                tos: Tos(event.traffic_class as u8),
+                pid: event.pid,
+                comm: text(&event.comm),
+            });
+        }
+        connections
+    }
+}
+
+fn layout(root: &Root) -> Result<Layout> {
+    let read = |name: &str| std::fs::read(root.path("/sys/kernel/btf").join(name));
+    let kernel = read("vmlinux").context("this kernel has no BTF")?;
+    // A vendor's module can differ from the kernel's own idea of these structures.
+    let is_module = root.exists("/sys/module/ib_core/initstate");
+    let module =
+        is_module.then(|| read("ib_core")).transpose().context("the module ib_core has no BTF")?;
+    let mut btf = Btf::default();
+    [Some(&kernel), module.as_ref()]
+        .into_iter()
+        .flatten()
+        .try_for_each(|file| btf.add(file))
+        .context("the kernel's BTF cannot be read")?;
+    let offset = |name, path| {
+        btf.offset(name, path).with_context(|| format!("the BTF has no {name}.{path}"))
+    };
+    Ok(Layout {
+        arguments: argument_offsets(std::env::consts::ARCH)
+            .context("it knows x86_64 and aarch64 only")?,
+        qp_number: offset("ib_qp", "qp_num")?,
+        qp_device: offset("ib_qp", "device")?,
+        device_name: offset("ib_device", "name")?,
+        peer_qp: offset("ib_qp_attr", "dest_qp_num")?,
+        peer_gid: offset("ib_qp_attr", "ah_attr.grh.dgid")?,
+        traffic_class: offset("ib_qp_attr", "ah_attr.grh.traffic_class")?,
+    })
+}
+
+/// Where `pt_regs` keeps a function's first three arguments: rdi, rsi and rdx, or x0 to x2.
+fn argument_offsets(architecture: &str) -> Option<[u32; 3]> {
+    match architecture {
+        "x86_64" => Some([112, 104, 96]),
+        "aarch64" => Some([0, 8, 16]),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use libc::user_regs_struct as Registers;
+
+    #[test]
+    fn arguments_lie_where_the_kernel_abi_puts_them() {
+        #[cfg(target_arch = "x86_64")]
+        let expected =
+            [offset_of!(Registers, rdi), offset_of!(Registers, rsi), offset_of!(Registers, rdx)];
+        #[cfg(target_arch = "aarch64")]
+        let expected = [0, 8, 16].map(|offset| offset_of!(Registers, regs) + offset);
+        assert_eq!(
+            super::argument_offsets(std::env::consts::ARCH),
+            Some(expected.map(|offset| offset as u32))
+        );
+    }
+}

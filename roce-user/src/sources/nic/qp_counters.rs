@@ -1,0 +1,139 @@
+//! Gives queue pairs counter sets of their own, and puts everything back afterwards.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+
+use roce_model::host::QueuePair;
+
+use crate::sys::netlink::Attributes;
+use crate::sys::nldev::{Link, Rdma, attribute};
+
+const WANTED: [&str; 7] = [
+    "cc_rx_ce_pkts",
+    "cc_rx_cnp_pkts",
+    "cc_tx_cnp_pkts",
+    "rdma_rx_packets",
+    "rdma_rx_bytes",
+    "rdma_tx_packets",
+    "rdma_tx_bytes",
+];
+
+/// Which queue pairs get a counter set. Each costs the NIC steering rules.
+#[derive(Clone, Copy, Debug)]
+pub struct Selection {
+    pub most: usize,
+    pub pid: Option<u32>,
+}
+
+pub(super) struct Binder {
+    selection: Selection,
+    /// The optional counters that we turned on. `None` for a port that cannot count by QP.
+    enabled: BTreeMap<Link, Option<Vec<u32>>>,
+    sets: BTreeMap<(Link, u32), u32>,
+}
+
+impl Binder {
+    pub fn new(selection: Selection) -> Self {
+        Self { selection, enabled: BTreeMap::new(), sets: BTreeMap::new() }
+    }
+
+    /// Binds new queue pairs while there is room, and fills in the counters of all that are bound.
+    pub fn update(&mut self, rdma: &mut Rdma, queue_pairs: &mut [QueuePair]) {
+        let pid = self.selection.pid;
+        let chosen = queue_pairs.iter_mut().filter(|qp| {
+            qp.state == "RTS"
+                && qp.peer_qp.is_some()
+                && pid.is_none_or(|pid| qp.owner.pid == Some(pid))
+        });
+        let mut chosen: Vec<_> =
+            chosen.filter_map(|qp| Some(((rdma.link(&qp.device, qp.port?)?, qp.qp), qp))).collect();
+        let current: BTreeSet<(Link, u32)> = chosen.iter().map(|(key, _)| *key).collect();
+        for ((link, qp), set) in self.sets.extract_if(.., |key, _| !current.contains(key)) {
+            // It fails for a queue pair that is gone, and that has freed its set already.
+            let _ = rdma.ask(&link.unbind_request(qp, set));
+        }
+        for ((link, number), qp) in &chosen {
+            if self.sets.len() < self.selection.most && !self.sets.contains_key(&(*link, *number)) {
+                self.bind(rdma, *link, qp);
+            }
+        }
+        let links: BTreeSet<Link> = self.sets.keys().map(|(link, _)| *link).collect();
+        let mut values = HashMap::new();
+        for link in links {
+            let Ok(sets) = rdma.counter_sets(link) else { continue };
+            values.extend(sets.into_iter().map(|(set, raw)| ((link, set), raw)));
+            // A set goes with its queue pair, whose number may have a new owner already.
+            self.sets.retain(|key, set| key.0 != link || values.contains_key(&(link, *set)));
+        }
+        for (key, qp) in &mut chosen {
+            qp.counters = self.sets.get(key).and_then(|set| values.remove(&(key.0, *set)));
+        }
+    }
+
+    fn bind(&mut self, rdma: &mut Rdma, link: Link, qp: &QueuePair) {
+        let explain = |error: &io::Error| {
+            log::warn!(
+                "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED \
+                 25.04, and CAP_NET_ADMIN",
+                roce_model::text::printable(&qp.device)
+            );
+        };
+        if self
+            .enabled
+            .entry(link)
+            .or_insert_with(|| enable(rdma, link).inspect_err(explain).ok())
+            .is_none()
+        {
+            return;
+        }
+        // It fails for one that someone else has bound, and that is left as it is.
+        match rdma.ask(&link.bind_request(qp.qp)) {
+            Ok(reply) => {
+                if let Some(set) = Attributes(&reply).u32(attribute::COUNTER_ID) {
+                    // Whoever had this set before is gone.
+                    self.sets.retain(|key, held| (key.0, *held) != (link, set));
+                    self.sets.insert((link, qp.qp), set);
+                }
+            }
+            Err(error) => log::debug!("QP {} cannot be bound: {error}", qp.qp),
+        }
+    }
+
+    pub fn restore(&mut self, rdma: &mut Rdma) {
+        for ((link, qp), set) in std::mem::take(&mut self.sets) {
+            let _ = rdma.ask(&link.unbind_request(qp, set));
+        }
+        for (link, ours) in std::mem::take(&mut self.enabled) {
+            let Some(ours) = ours.filter(|ours| !ours.is_empty()) else { continue };
+            // Read again, so that what others enabled meanwhile stays on too.
+            let restored = rdma.optional_counters(link).and_then(|counters| {
+                let kept: Vec<u32> = counters
+                    .iter()
+                    .filter(|counter| counter.is_enabled && !ours.contains(&counter.index))
+                    .map(|counter| counter.index)
+                    .collect();
+                rdma.ask(&link.enable_request(&kept))
+            });
+            if let Err(error) = restored {
+                log::warn!("optional counters are still on: {error}; see `rdma statistic mode`");
+            }
+        }
+    }
+}
+
+/// Turns on what is wanted and still off, and returns those.
+fn enable(rdma: &mut Rdma, link: Link) -> io::Result<Vec<u32>> {
+    let counters = rdma.optional_counters(link)?;
+    let wanted = || counters.iter().filter(|counter| WANTED.contains(&counter.name.as_str()));
+    if wanted().next().is_none() {
+        return Err(io::Error::other("the driver offers none"));
+    }
+    let ours: Vec<u32> =
+        wanted().filter(|counter| !counter.is_enabled).map(|counter| counter.index).collect();
+    let all: Vec<u32> = counters
+        .iter()
+        .filter(|counter| counter.is_enabled || ours.contains(&counter.index))
+        .map(|counter| counter.index)
+        .collect();
+    rdma.ask(&link.enable_request(&all)).map(|_| ours)
+}

@@ -1,0 +1,183 @@
+//! Samples ports and queue pairs, again and again.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use roce_model::host::{Port, QueuePair, Snapshot};
+use roce_model::policy::matches_any;
+
+use super::probe::Probe;
+use super::qp_counters::Binder;
+use super::{PortMeter, Selection, counters, queue_pairs};
+use crate::sources::host::{Configfs, inventory, read_settings};
+use crate::sys::Root;
+use crate::sys::nldev::Rdma;
+
+/// Settings take a thousand reads for each port, and seldom change.
+const SETTINGS_LIFE: Duration = Duration::from_secs(30);
+
+/// VFs come and go with pods, for as long as a node runs.
+const MAX_VANISHED: usize = 32;
+
+/// What to sample.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub exclude: Vec<String>,
+    /// Patterns of interfaces or RDMA devices; with none, every port.
+    pub only: Vec<String>,
+    pub queue_pairs: bool,
+    pub qp_counters: Option<Selection>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    /// Of the chosen ports only.
+    pub settings: Arc<Snapshot>,
+    pub ports: Vec<PortMeter>,
+    /// The names of the interfaces and devices of the ports that were not chosen.
+    pub passed_over: Vec<String>,
+    /// Ports that have gone lately, with what they counted before.
+    pub vanished: Vec<PortMeter>,
+    /// `None` if they were not asked for or cannot be listed.
+    pub queue_pairs: Option<Vec<QueuePair>>,
+}
+
+impl Sample {
+    /// Each connected queue pair under each address of its port, as pairing wants them.
+    pub fn connections(&self) -> Vec<(IpAddr, u32, u32, Option<IpAddr>)> {
+        let mut all = Vec::new();
+        for port in &self.settings.ports {
+            let mut addresses: Vec<IpAddr> =
+                port.gids.iter().flatten().map(|gid| gid.address).collect();
+            addresses.sort_unstable();
+            addresses.dedup();
+            for qp in self.queue_pairs.iter().flatten().filter(|qp| *qp.device == port.device) {
+                let fitting = addresses.iter().filter(|address| {
+                    qp.peer.is_none_or(|peer| peer.is_ipv4() == address.is_ipv4())
+                });
+                all.extend(
+                    fitting.filter_map(|&address| Some((address, qp.qp, qp.peer_qp?, qp.peer))),
+                );
+            }
+        }
+        all
+    }
+}
+
+pub struct Sampler {
+    root: Root,
+    scope: Scope,
+    rdma: Option<Rdma>,
+    probe: Option<Probe>,
+    binder: Option<Binder>,
+    table: queue_pairs::Table,
+    devices: Vec<String>,
+    settings_read: Option<Instant>,
+    sampled: Instant,
+    latest: Sample,
+}
+
+impl Sampler {
+    pub fn new(root: Root, scope: Scope) -> Self {
+        Self {
+            root,
+            binder: scope.qp_counters.map(Binder::new),
+            scope,
+            rdma: None,
+            probe: None,
+            table: queue_pairs::Table::default(),
+            devices: Vec::new(),
+            settings_read: None,
+            sampled: Instant::now(),
+            latest: Sample::default(),
+        }
+    }
+
+    /// Asks `rdma` instead of the kernel.
+    pub fn with_rdma(mut self, rdma: Option<Rdma>) -> Self {
+        self.rdma = rdma;
+        self
+    }
+
+    /// Whether there is any RDMA device. It reads nothing from a driver.
+    pub fn has_devices(&self) -> bool {
+        !inventory::devices(&self.root, &self.scope.exclude).is_empty()
+    }
+
+    pub fn attach_probe(&mut self) -> Result<()> {
+        anyhow::ensure!(self.root.is_live(), "--root is not the running kernel's tree");
+        self.probe = Some(Probe::attach(&self.root)?);
+        Ok(())
+    }
+
+    pub fn sample(&mut self) -> Sample {
+        self.follow_devices();
+        let elapsed = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
+        let mut before = std::mem::take(&mut self.latest.ports);
+        for port in &self.latest.settings.ports {
+            let known = before.iter().position(|meter| {
+                (&meter.port.device, meter.port.port) == (&port.device, port.port)
+            });
+            let mut meter = known.map(|at| before.swap_remove(at)).unwrap_or_default();
+            meter.update(
+                Port {
+                    counters: counters::read(&self.root, self.rdma.as_mut(), port),
+                    ..port.clone()
+                },
+                elapsed,
+            );
+            self.latest.ports.push(meter);
+        }
+        let Sample { ports, vanished, .. } = &mut self.latest;
+        vanished.extend(before);
+        vanished.retain(|gone| ports.iter().all(|meter| meter.port.device != gone.port.device));
+        vanished.drain(..vanished.len().saturating_sub(MAX_VANISHED));
+        Sample { queue_pairs: self.queue_pairs(), ..self.latest.clone() }
+    }
+
+    fn follow_devices(&mut self) {
+        let devices = inventory::devices(&self.root, &self.scope.exclude);
+        if devices == self.devices
+            && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE)
+        {
+            return;
+        }
+        (self.devices, self.settings_read) = (devices, Some(Instant::now()));
+        self.rdma = Rdma::open(&self.root).or(self.rdma.take());
+        let mut settings = read_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
+        let only = &self.scope.only;
+        let names = |port: &Port| -> Vec<String> {
+            port.interfaces().chain([port.device.as_str()]).map(String::from).collect()
+        };
+        let is_unwanted = |port: &mut Port| {
+            !only.is_empty() && !names(port).iter().any(|name| matches_any(only, name))
+        };
+        self.latest.passed_over =
+            settings.ports.extract_if(.., is_unwanted).flat_map(|port| names(&port)).collect();
+        self.latest.settings = Arc::new(settings);
+    }
+
+    fn queue_pairs(&mut self) -> Option<Vec<QueuePair>> {
+        let rdma = self.rdma.as_mut().filter(|_| self.scope.queue_pairs)?;
+        self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
+        let mut queue_pairs = self.table.read(
+            &self.root,
+            rdma,
+            &self.latest.settings.ports.iter().collect::<Vec<_>>(),
+        );
+        if let Some(binder) = &mut self.binder {
+            binder.update(rdma, &mut queue_pairs);
+        }
+        Some(queue_pairs)
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        if let Some((binder, rdma)) = self.binder.as_mut().zip(self.rdma.as_mut()) {
+            binder.restore(rdma);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! How rocemark talks to the kernel and reads files.
+
+mod background;
+pub mod btf;
+pub mod dcb;
+pub mod ethtool;
+pub mod input;
+pub mod netlink;
+pub mod nldev;
+mod root;
+pub mod routes;
+pub mod stored;
+
+pub use background::Background;
+pub use root::Root;
