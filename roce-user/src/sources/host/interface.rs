@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::inventory::DEVICES;
+use crate::sys::nldev::DEVICES;
 use crate::sys::{Root, ethtool};
 
 const INTERFACES: &str = "/sys/class/net";
