@@ -5,6 +5,7 @@ use std::io::BufWriter;
 use std::process::Stdio;
 use std::time::Duration;
 
+use roce_model::{Metric, Split};
 use rocemark::sources::nic::{Sampler, Scope};
 use rocemark::synth::write_pcap;
 use rocemark::sys::Root;
@@ -159,8 +160,10 @@ pub fn daemon() {
 /// A node whose ports have every counter of mlx5 that is in sysfs.
 fn node(ports: u32) -> Tree {
     let tree = Tree::new(TX);
-    let ours =
-        rocemark::sources::nic::COUNTERS.iter().skip(4).map(|(_, names)| names[0].to_owned());
+    let ours = Metric::of_ports()
+        .filter(|metric| metric.split() == Split::Whole)
+        .skip(4)
+        .filter_map(|metric| Some(metric.nic_names().first()?.to_string()));
     let names: Vec<String> = ours.chain((0..20).map(|other| format!("other_{other}"))).collect();
     for device in (0..ports).map(|port| format!("mlx5_{port}")) {
         tree.add_port(&device, TX);

@@ -1,6 +1,7 @@
 //! Whatever a capture holds, its flows add up to its totals.
 #![no_main]
 
+use roce_model::Ledger;
 use roce_model::policy::Policy;
 use rocemark::sources::capture::Analysis;
 
@@ -17,7 +18,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             in_flows + summary.untracked_packets,
             summary.roce_packets + summary.tcp_packets
         );
-        rocemark::checks::traffic::check_capture(&traffic, &policy);
         traffic.timeline.bins();
+        let totals = traffic.totals.clone();
+        let mut ledger = Ledger::default();
+        ledger.captured = traffic;
+        roce_diagnose::findings(&ledger.whole(totals), &policy);
     }
 });

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
     flows.settle(None);
     let summary = collector.totals().summary();
     assert_eq!(
-        collector.listed_packets() + summary.untracked_packets,
+        collector.totals().listed + summary.untracked_packets,
         summary.roce_packets + summary.tcp_packets
     );
 });

@@ -1,27 +1,56 @@
-//! What a finding is about, in a form that programs can use.
+//! What a finding is about, by names that hold across a cluster.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use serde::Serialize;
 
 use crate::flows::Flow;
+use crate::host::{Owner, QueuePair};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(untagged)]
 pub enum Entity {
+    /// A host or a switch, by its name or its address.
     Node {
         node: String,
     },
+    Port {
+        node: Option<String>,
+        port: String,
+    },
+    /// A port of which only the MAC address is known.
+    Station {
+        mac: String,
+    },
+    QueuePair {
+        device: String,
+        qp: u32,
+    },
     /// With no queue pair, TCP or all that one host sends to another.
     Flow {
-        src: IpAddr,
-        dst: IpAddr,
+        src: Option<IpAddr>,
+        dst: Option<IpAddr>,
         dest_qp: Option<u32>,
     },
-    /// Anything else, as a table names it.
+    /// With no process, a part of the kernel.
+    Job {
+        pid: Option<u32>,
+        comm: Option<String>,
+    },
+    /// Anything else, such as a file or a setting.
     Named {
         name: String,
     },
+}
+
+/// A NIC's own counters can leave an end of a flow unknown. Its key then has the unspecified address.
+pub fn known_address(address: IpAddr) -> Option<IpAddr> {
+    (!address.is_unspecified()).then_some(address)
+}
+
+pub fn address_text(address: Option<IpAddr>) -> String {
+    address.map_or_else(|| "?".into(), |address| address.to_string())
 }
 
 impl Entity {
@@ -29,24 +58,62 @@ impl Entity {
         Self::Node { node: name.to_string() }
     }
 
+    pub fn host(address: IpAddr) -> Self {
+        match known_address(address) {
+            Some(address) => Self::node(address),
+            None => Self::named("an unknown host"),
+        }
+    }
+
     pub fn named(name: impl ToString) -> Self {
         Self::Named { name: name.to_string() }
     }
 
     pub fn flow(flow: &Flow) -> Self {
-        let (src, dst) = flow.hosts();
+        let (src, dst) = flow.known_hosts();
         Self::Flow { src, dst, dest_qp: flow.dest_qp() }
     }
 
     pub fn path(src: IpAddr, dst: IpAddr) -> Self {
-        Self::Flow { src, dst, dest_qp: None }
+        Self::Flow { src: known_address(src), dst: known_address(dst), dest_qp: None }
     }
 
-    /// The outside text in it, if any.
+    pub fn queue_pair(qp: &QueuePair) -> Self {
+        Self::QueuePair { device: qp.device.to_string(), qp: qp.qp }
+    }
+
+    pub fn job(owner: &Owner) -> Self {
+        Self::Job { pid: owner.pid, comm: owner.comm.clone() }
+    }
+
+    /// The text in it that can be long.
     pub fn text(&self) -> Option<&String> {
         match self {
             Self::Node { node: text } | Self::Named { name: text } => Some(text),
-            Self::Flow { .. } => None,
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Entity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node { node: name }
+            | Self::Port { port: name, .. }
+            | Self::Station { mac: name }
+            | Self::Named { name } => f.write_str(name),
+            Self::QueuePair { device, qp } => write!(f, "{device}#{qp:#x}"),
+            Self::Flow { src, dst, dest_qp } => {
+                write!(f, "{} > {}", address_text(*src), address_text(*dst))?;
+                dest_qp.map_or(Ok(()), |qp| write!(f, "#{qp:#x}"))
+            }
+            Self::Job { pid, comm } => {
+                let comm = comm.as_deref().unwrap_or("?");
+                match pid {
+                    Some(pid) => write!(f, "pid {pid} ({comm})"),
+                    None => write!(f, "the kernel ({comm})"),
+                }
+            }
         }
     }
 }

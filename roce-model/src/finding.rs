@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use crate::Entity;
+use crate::flows::Flow;
+use crate::policy::Dscp;
+use crate::{Entity, Kind, Span, Values};
 
 /// From the worst down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -23,16 +25,24 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+/// One wrong setting that several findings can be symptoms of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mistake {
+    /// RoCE is sent at this DSCP, which the policy does not allow.
+    RoceClass(Dscp),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "finding")]
 pub struct Finding {
-    pub id: &'static str,
-    /// How much of a symptom there is, to tell the worse of two findings of one id.
+    #[serde(rename = "id")]
+    pub kind: &'static Kind,
+    /// How much of a symptom there is, to tell the worse of two findings of one kind.
     #[serde(skip)]
     pub strength: u64,
     pub status: Status,
     pub subject: String,
-    /// The evidence.
+    /// The evidence, in words.
     pub message: String,
     pub cause: Option<String>,
     pub fix: Option<String>,
@@ -42,21 +52,46 @@ pub struct Finding {
     pub wanted: Option<String>,
     /// All that `subject` stands for, which may name only the first few.
     pub subjects: Vec<Entity>,
+    /// When it was seen, in seconds since the epoch.
+    pub start: Option<f64>,
+    pub end: Option<f64>,
+    /// The counts that it rests on.
+    pub evidence: Option<Values>,
+    /// The kind of the finding that tells of the same mistake, and stands for this one in a table.
+    pub folded_into: Option<&'static Kind>,
+    #[serde(skip)]
+    pub mistake: Option<Mistake>,
     /// In an abridged list: how many more of this id and status were left out.
     #[serde(skip)]
     pub unlisted: usize,
 }
 
 impl Finding {
+    /// A finding about a setting or a file.
     pub fn new(
-        id: &'static str,
+        kind: &'static Kind,
         status: Status,
         subject: impl ToString,
         message: impl Into<String>,
     ) -> Self {
-        let subject = subject.to_string();
-        let subjects = vec![Entity::named(&subject)];
-        Self { id, status, subject, subjects, message: message.into(), ..Self::default() }
+        Self::about(kind, status, Entity::named(subject), message)
+    }
+
+    pub fn about(
+        kind: &'static Kind,
+        status: Status,
+        entity: Entity,
+        message: impl Into<String>,
+    ) -> Self {
+        let subject = entity.to_string();
+        Self {
+            kind,
+            status,
+            subject,
+            subjects: vec![entity],
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     /// Names in full what the subject abbreviates.
@@ -69,10 +104,32 @@ impl Finding {
         Self { subjects: nodes.into_iter().map(Entity::node).collect(), ..self }
     }
 
-    /// Names in full the flows that the message abbreviates.
-    pub fn flows(mut self, flows: impl IntoIterator<Item = Entity>) -> Self {
-        self.subjects.extend(flows);
+    /// Names in full what the message abbreviates.
+    pub fn involving(mut self, entities: impl IntoIterator<Item = Entity>) -> Self {
+        self.subjects.extend(entities);
         self
+    }
+
+    /// The same for flows. If they were captured, their time becomes the finding's.
+    pub fn in_flows(self, flows: &[&Flow]) -> Self {
+        let span = flows.iter().filter_map(|flow| flow.span()).reduce(Span::join);
+        self.involving(flows.iter().map(|flow| Entity::flow(flow))).during(span)
+    }
+
+    /// `None` leaves its time as it is.
+    pub fn during(self, span: Option<Span>) -> Self {
+        match span {
+            Some(span) => Self { start: Some(span.start), end: Some(span.end), ..self },
+            None => self,
+        }
+    }
+
+    pub fn evidence(self, evidence: Values) -> Self {
+        Self { evidence: Some(evidence), ..self }
+    }
+
+    pub fn mistake(self, mistake: Option<Mistake>) -> Self {
+        Self { mistake, ..self }
     }
 
     pub fn cause(self, cause: impl Into<String>) -> Self {

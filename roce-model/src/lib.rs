@@ -1,13 +1,33 @@
 //! What rocemark knows about traffic, hosts and their policy. This crate does no I/O.
+//!
+//! Sources count into a [`Ledger`]. A [`Window`] is what that holds for some time, and detectors
+//! turn windows into [`Finding`]s about [`Entity`]s.
 
 pub mod allowance;
-mod entity;
-mod finding;
 pub mod flows;
 pub mod host;
 pub mod listing;
 pub mod policy;
 pub mod text;
 
+mod entity;
+mod episode;
+mod finding;
+mod kind;
+mod ledger;
+mod meter;
+mod metric;
+mod time;
+mod values;
+mod window;
+
 pub use entity::Entity;
-pub use finding::{Finding, Status, any_fail, worst_first};
+pub use episode::Episode;
+pub use finding::{Finding, Mistake, Status, any_fail, worst_first};
+pub use kind::{Course, Kind};
+pub use ledger::{Ledger, LinkLayer};
+pub use meter::{Meter, stretch};
+pub use metric::{Metric, Split, Unit};
+pub use time::{Moment, Span};
+pub use values::{PRIORITIES, Series, Values};
+pub use window::{Gap, Observation, Window};

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::allowance::Allowance;
-use crate::{Entity, Finding, Status, worst_first};
+use crate::text::some_of;
+use crate::{Entity, Finding, Kind, Status, worst_first};
 
 const MOST_OF_A_KIND: usize = 10;
 const MAX_BYTES: usize = 128 << 20;
@@ -20,13 +21,14 @@ pub enum Listing {
     Abridged,
 }
 
-/// The first few findings of each id and status. The last of them says how many were left out.
+/// One finding for each mistake, and the first few of each id and status. The last of those says
+/// how many were left out.
 pub fn abridge(findings: &[Finding]) -> Vec<Finding> {
     let mut kinds = Kinds::default();
     let mut kept = Vec::new();
-    for finding in findings {
+    for finding in findings.iter().filter(|finding| finding.folded_into.is_none()) {
         if kinds.admit(finding, &mut kept) {
-            kept.push(finding.clone());
+            kept.push(with_folded(finding, findings));
         }
     }
     for finding in kept.iter_mut().filter(|finding| finding.unlisted > 0) {
@@ -36,14 +38,38 @@ pub fn abridge(findings: &[Finding]) -> Vec<Finding> {
     kept
 }
 
+/// `leader`, naming the findings that it stands for.
+fn with_folded(leader: &Finding, findings: &[Finding]) -> Finding {
+    let mut leader = leader.clone();
+    if leader.mistake.is_none() {
+        return leader;
+    }
+    let mut folded: Vec<(&Kind, Vec<&str>)> = Vec::new();
+    let is_folded =
+        |other: &&Finding| other.mistake == leader.mistake && other.folded_into.is_some();
+    for other in findings.iter().filter(is_folded) {
+        match folded.iter_mut().find(|(kind, _)| *kind == other.kind) {
+            Some((_, subjects)) => subjects.push(&other.subject),
+            None => folded.push((other.kind, vec![&other.subject])),
+        }
+    }
+    let describe =
+        |(kind, subjects): (&Kind, Vec<&str>)| format!("{} at {}", kind.id, some_of(subjects, 3));
+    let described: Vec<String> = folded.into_iter().map(describe).collect();
+    if !described.is_empty() {
+        leader.message += &format!(". The same mistake gives {}", described.join("; "));
+    }
+    leader
+}
+
 /// For each id and status, the positions of the findings that were kept.
 #[derive(Default)]
-struct Kinds(HashMap<(&'static str, Status), Vec<usize>>);
+struct Kinds(HashMap<(&'static Kind, Status), Vec<usize>>);
 
 impl Kinds {
     /// Whether `finding` is to be the next in `kept`. If not, the last of its kind counts it.
     fn admit(&mut self, finding: &Finding, kept: &mut [Finding]) -> bool {
-        let positions = self.0.entry((finding.id, finding.status)).or_default();
+        let positions = self.0.entry((finding.kind, finding.status)).or_default();
         if let Some(&last) = positions.get(MOST_OF_A_KIND - 1) {
             kept[last].unlisted += 1 + finding.unlisted;
             return false;

@@ -11,11 +11,11 @@ pub mod cli;
 #[doc(hidden)]
 pub mod audit;
 #[doc(hidden)]
-pub mod checks;
-#[doc(hidden)]
 pub mod enforce;
 #[doc(hidden)]
 pub mod output;
+#[doc(hidden)]
+pub mod pipeline;
 #[doc(hidden)]
 pub mod sources;
 #[doc(hidden)]
@@ -24,4 +24,3 @@ pub mod synth;
 pub mod sys;
 
 mod agent;
-mod monitor;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use roce_model::host::{Netdev, Port};
-use rocemark::sources::nic::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
+use roce_model::{Meter, Metric, Split};
 
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;
@@ -39,15 +39,19 @@ fn each_alert_has_a_test_and_a_runbook() {
     }
 }
 
+fn first_names(split: Split) -> impl Iterator<Item = &'static str> {
+    let metrics = Metric::of_ports().filter(move |metric| metric.split() == split);
+    metrics.filter_map(|metric| metric.nic_names().first().copied())
+}
+
 /// Pauses and discards come from ethtool, which no device here answers. This target serves what
 /// rocemark makes of a synthetic reading of them.
 fn serve_priority_counters() {
-    let counters = PRIORITY_COUNTERS
-        .iter()
-        .map(|(_, names)| (format!("ens1/{}", names[0].replace('#', "3")), 5))
+    let counters = first_names(Split::Priority)
+        .map(|name| (format!("ens1/{}", name.replace('#', "3")), 5))
         .collect();
-    let mut meter = PortMeter::default();
-    meter.update(
+    let mut meter = Meter::default();
+    meter.read_nic(
         Port {
             links: vec![Netdev { name: "ens1".into(), ..Netdev::default() }],
             counters,
@@ -57,7 +61,7 @@ fn serve_priority_counters() {
     );
     let response = format!(
         "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n{}",
-        rocemark::output::metrics::of_ports(&[meter])
+        rocemark::output::metrics::of_ports(&[&meter])
     );
     let listener = std::net::TcpListener::bind("127.0.0.1:9480").unwrap();
     std::thread::spawn(move || {
@@ -72,9 +76,12 @@ fn every_query_has_data_from_several_agents() {
     need!(root, "prometheus");
     let lab = Lab::new();
     let trees = [Tree::new(TX), Tree::new(RX)];
-    trees
-        .iter()
-        .for_each(|tree| tree.counters("mlx5_0", &COUNTERS.map(|(_, names)| (names[0], 5))));
+    trees.iter().for_each(|tree| {
+        tree.counters(
+            "mlx5_0",
+            &first_names(Split::Whole).map(|name| (name, 5)).collect::<Vec<_>>(),
+        )
+    });
     let agent = |end: &str, tree: &Tree| {
         Running::run(&format!("-i {end} --quiet --listen 0.0.0.0:9479 --root {}", tree.root()))
     };

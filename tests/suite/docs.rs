@@ -98,7 +98,7 @@ fn every_field_and_threshold_is_described() {
     let (output, findings) = (page("output"), page("findings"));
     let records = Records::of(&format!("read {}", capture("write_loss")));
     let fields = records.0.iter().flat_map(|record| record.as_object().unwrap().keys());
-    let counters = rocemark::sources::nic::COUNTERS.map(|(name, _)| name);
+    let counters = roce_model::Metric::of_ports().map(|metric| metric.name());
     for name in fields.map(String::as_str).chain(counters) {
         assert!(output.contains(&format!("`{name}`")), "{name}");
     }
@@ -108,4 +108,23 @@ fn every_field_and_threshold_is_described() {
     for key in roce_model::policy::Thresholds::KEYS {
         assert!(findings.contains(&format!("\n{key} = ")), "{key}");
     }
+}
+
+/// With `ROCEMARK_WRITE_DOCS` set, it brings the page up to date instead.
+#[test]
+fn the_findings_page_is_made_from_the_catalogue() {
+    let path = project("docs/findings.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let mut made = page.clone();
+    for (name, table) in rocemark::output::catalogue::tables() {
+        let opening = format!("<!-- {name}: made from the code -->\n");
+        let start = made.find(&opening).unwrap() + opening.len();
+        let end = start + made[start..].find("<!-- end -->").unwrap();
+        made.replace_range(start..end, &format!("\n{table}\n"));
+    }
+    if std::env::var_os("ROCEMARK_WRITE_DOCS").is_some() {
+        std::fs::write(&path, &made).unwrap();
+        return;
+    }
+    assert!(page == made, "run this test with ROCEMARK_WRITE_DOCS=1");
 }

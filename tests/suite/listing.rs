@@ -17,7 +17,8 @@ fn every_congested_receiver_is_a_record() {
     let findings = records.all(json!({"id": id}));
     assert_eq!(findings.len(), 30);
     for finding in findings {
-        assert_eq!(finding["subjects"], json!([{"name": finding["subject"]}]));
+        let subjects = finding["subjects"].as_array().unwrap();
+        assert!(subjects.iter().any(|subject| subject["dest_qp"].is_u64()));
     }
     let heading = format!(" {id}  ");
     assert_eq!(rocemark(&format!("read {file} --format csv")).err.matches(&heading).count(), 30);
@@ -50,7 +51,9 @@ fn every_bad_node_and_damaged_file_is_named() {
     assert_eq!(records.all(json!({"id": "damaged-snapshot"})).len(), 30);
 
     let csv = check("csv").out;
-    assert!(csv.lines().next().unwrap().ends_with(",wanted,subjects"));
+    assert!(
+        csv.lines().next().unwrap().ends_with(",wanted,subjects,start,end,evidence,folded_into")
+    );
     let rows = csv_rows(&csv);
     assert_eq!(rows.len(), 31);
     let row = rows.iter().find(|row| &row[1] == "default-tos").unwrap();

@@ -5,9 +5,8 @@ use std::time::Duration;
 use roce_model::flows::Application;
 use roce_model::host::{Netdev, Owner, Port, QueuePair};
 use roce_model::policy::{Policy, Tos};
-use rocemark::checks::nic::check_ports;
-use rocemark::checks::queue_pairs;
-use rocemark::sources::nic::{PortMeter, Sample, Sampler, Scope, Selection};
+use roce_model::{Finding, Meter, Metric, Window};
+use rocemark::sources::nic::{Sampler, Scope, Selection};
 use rocemark::sys::netlink::Message;
 use rocemark::sys::{Root, dcb};
 
@@ -180,12 +179,12 @@ fn cnps_that_the_nic_made_up_are_loss_not_congestion() {
 }
 
 /// A bond of two, sampled once a second.
-fn metered(samples: &[&[(&str, u64)]]) -> PortMeter {
+fn metered(samples: &[&[(&str, u64)]]) -> Meter {
     let links = ["a", "b"].map(|name| Netdev { name: name.into(), ..Netdev::default() }).to_vec();
-    let mut meter = PortMeter::default();
+    let mut meter = Meter::default();
     for sample in samples {
         let counters = sample.iter().map(|(name, value)| (name.to_string(), *value)).collect();
-        meter.update(
+        meter.read_nic(
             Port { links: links.clone(), counters, ..Port::default() },
             Duration::from_secs(1),
         );
@@ -193,9 +192,14 @@ fn metered(samples: &[&[(&str, u64)]]) -> PortMeter {
     meter
 }
 
+fn symptoms(meter: &Meter) -> Vec<Finding> {
+    let window = Window { ports: vec![meter.whole()], ..Window::default() };
+    roce_diagnose::findings_of(&window, &Policy::default(), |kind| !roce_diagnose::is_gap(kind))
+}
+
 #[test]
 fn a_wrap_is_counted_and_a_reset_is_not() {
-    let step = |samples: &[&[(&str, u64)]]| metered(samples).step().get("out_of_sequence");
+    let step = |samples: &[&[(&str, u64)]]| metered(samples).step.get(Metric::OutOfSequence);
     let (name, near_the_end) = ("out_of_sequence", u64::from(u32::MAX) - 4);
     assert_eq!(step(&[&[(name, near_the_end)], &[(name, 5)]]), Some(10));
     assert_eq!(step(&[&[(name, 3_000_000_000)], &[(name, 5)]]), None);
@@ -205,7 +209,7 @@ fn a_wrap_is_counted_and_a_reset_is_not() {
     );
     assert_eq!(step(&[&[(name, 7)], &[], &[(name, 9000)]]), None);
     assert_eq!(
-        metered(&[&[(name, 700)], &[(name, 0)], &[(name, 5)]]).totals().get(name),
+        metered(&[&[(name, 700)], &[(name, 0)], &[(name, 5)]]).totals.get(Metric::OutOfSequence),
         Some(705)
     );
 }
@@ -220,11 +224,8 @@ fn findings_from_changes_and_not_from_old_counts() {
                 .chain([("np_cnp_sent", add)])
                 .collect::<Vec<_>>()
         };
-        let findings = check_ports(
-            &Sample { ports: vec![metered(&[&sample(0), &sample(1)])], ..Sample::default() },
-            &Policy::default(),
-        );
-        findings.iter().map(|finding| finding.id).collect::<Vec<_>>().join(" ")
+        let findings = symptoms(&metered(&[&sample(0), &sample(1)]));
+        findings.iter().map(|finding| finding.kind.id).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(faults(&[("rp_cnp_handled", 500), ("out_of_sequence", 0)]), "congestion");
     assert_eq!(faults(&[("rp_cnp_handled", 500), ("port_xmit_packets", 1_000_000)]), "");
@@ -245,9 +246,8 @@ fn calm_does_not_erase_congestion() {
     for (cnps, is_congested) in [(50_000, true), (300, false)] {
         let readings = [reading(0, 0), reading(cnps, 1_000_000), reading(cnps, 900_000_000)];
         let meter = metered(&readings.each_ref().map(|reading| &reading[..]));
-        let sample = Sample { ports: vec![meter], ..Sample::default() };
-        let findings = check_ports(&sample, &Policy::default());
-        assert_eq!(findings.iter().any(|finding| finding.id == "congestion"), is_congested);
+        let findings = symptoms(&meter);
+        assert_eq!(findings.iter().any(|finding| finding.kind.id == "congestion"), is_congested);
     }
 }
 
@@ -349,7 +349,8 @@ fn a_jobs_class_is_named_with_its_process() {
             forced_tos: Option::map(forced, Tos),
             ..QueuePair::default()
         };
-        queue_pairs::check(&vec![qp; 16], &Policy::default())
+        let window = Window { queue_pairs: vec![&qp; 16], ..Window::default() };
+        roce_diagnose::findings(&window, &Policy::default())
             .into_iter()
             .map(|finding| format!("{}; {}", finding.message, finding.fix.unwrap()))
             .collect::<String>()
@@ -382,12 +383,9 @@ fn counters_by_queue_pair_keep_what_was_on_and_are_put_back() {
     let state =
         || kernel.0.lock().map(|model| (model.enabled.clone(), model.bound.clone())).unwrap();
     sampler.sample();
-    let counted = sampler
-        .sample()
-        .queue_pairs
-        .unwrap()
-        .into_iter()
-        .filter_map(|qp| Some((qp.qp, qp.counters?["cc_rx_ce_pkts"])));
+    let queue_pairs = sampler.sample().queue_pairs.unwrap();
+    let counted =
+        queue_pairs.iter().filter_map(|qp| Some((qp.qp, qp.counters.as_ref()?["cc_rx_ce_pkts"])));
     assert_eq!(counted.collect::<Vec<_>>(), [(101, 1010), (103, 1030), (105, 1050)]);
     assert_eq!(state(), (vec![0, 1, 2, 3], vec![119, 101, 103, 105]));
     drop(sampler);

@@ -8,12 +8,27 @@ use roce_common::table::{Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN,
 
 use crate::policy::Dscp;
 
+// The words of a `Tally` that follow those of the four ECN codepoints.
+const BYTES: usize = 4;
+const MISMARKED: usize = 5;
+const REWRITTEN: usize = 6;
+const DROPPED: usize = 7;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts([u64; 8]);
 
 impl Counts {
     pub fn of(tally: &Tally) -> Self {
         Self(tally.words().map(|word| word.get()))
+    }
+
+    /// What a NIC tells of a queue pair: ECN-capable packets, some of them marked.
+    pub fn of_nic(packets: u64, bytes: u64, ce: u64) -> Self {
+        let mut counts = Self::default();
+        counts.0[usize::from(ecn::ECT0)] = packets.saturating_sub(ce);
+        counts.0[usize::from(ecn::CE)] = ce;
+        counts.0[BYTES] = bytes;
+        counts
     }
 
     pub fn add_to(self, tally: &Tally) {
@@ -38,19 +53,19 @@ impl Counts {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0[4]
+        self.0[BYTES]
     }
 
     pub fn mismarked(&self) -> u64 {
-        self.0[5]
+        self.0[MISMARKED]
     }
 
     pub fn rewritten(&self) -> u64 {
-        self.0[6]
+        self.0[REWRITTEN]
     }
 
     pub fn dropped(&self) -> u64 {
-        self.0[7]
+        self.0[DROPPED]
     }
 }
 

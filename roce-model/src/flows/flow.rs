@@ -8,7 +8,9 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::Serialize;
 
-use super::{Disorder, LastHop, Marks, Reading, Signal, Timing};
+use super::{Disorder, LastHop, Marks, Reading, Signal, Timing, Uncounted};
+use crate::Span;
+use crate::entity::{address_text, known_address};
 use crate::policy::Dscp;
 
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
@@ -137,6 +139,7 @@ pub struct Flow {
     pub timing: Option<Box<Timing>>,
     pub sampling: Option<Box<Sampling>>,
     pub last_hop: Option<LastHop>,
+    pub uncounted: Uncounted,
     /// Nothing more will be counted in this flow.
     pub is_final: bool,
 }
@@ -154,6 +157,7 @@ impl Flow {
             timing: None,
             sampling: None,
             last_hop: None,
+            uncounted: Uncounted::default(),
             is_final: false,
         }
     }
@@ -209,6 +213,21 @@ impl Flow {
         self.key.hosts()
     }
 
+    /// The same, with `None` for an end that a NIC's counters do not tell.
+    pub fn known_hosts(&self) -> (Option<IpAddr>, Option<IpAddr>) {
+        let (src, dst) = self.hosts();
+        if self.origin.source == Source::Nic {
+            return (known_address(src), known_address(dst));
+        }
+        (Some(src), Some(dst))
+    }
+
+    /// From its first packet to its last, if a capture tells.
+    pub fn span(&self) -> Option<Span> {
+        let timing = self.timing.as_ref()?;
+        Some(Span::of_nanoseconds(timing.first_ns, timing.last_ns))
+    }
+
     pub fn packets(&self) -> u64 {
         self.reading.counts.packets()
     }
@@ -261,14 +280,19 @@ impl Flow {
             cnp: events[event::CNP],
             nak: events[event::NAK],
             rnr_nak: events[event::RNR_NAK],
-            hides_naks: self.reading.hides_naks || self.transport() == Some(Transport::Other),
+            hides_naks: self.reading.hides_naks
+                || self.uncounted.naks
+                || self.transport() == Some(Transport::Other),
         })
     }
 
-    /// Samples say nothing about sequence, and that of vendors' transports is not followed.
+    /// Samples and a NIC's counters say nothing about sequence,
+    /// and that of vendors' transports is not followed.
     pub fn retransmits(&self) -> Option<u64> {
-        let is_followed =
-            self.is_roce() && self.sampling.is_none() && self.transport() != Some(Transport::Other);
+        let is_followed = self.is_roce()
+            && self.sampling.is_none()
+            && self.origin.source != Source::Nic
+            && self.transport() != Some(Transport::Other);
         is_followed.then_some(self.reading.events[event::RETRANSMIT])
     }
 
@@ -321,12 +345,16 @@ impl Flow {
 
     /// Source and destination as people write them: with TCP's ports or RoCE's queue pairs.
     pub fn ends(&self) -> (String, String) {
-        let (src, dst) = self.hosts();
         if self.is_roce() {
-            let sender =
-                self.peer.map_or_else(|| src.to_string(), |peer| format!("{src}#{:#x}", peer.qp));
+            let (src, dst) = self.known_hosts();
+            let (src, dst) = (address_text(src), address_text(dst));
+            let sender = match self.peer {
+                Some(peer) => format!("{src}#{:#x}", peer.qp),
+                None => src,
+            };
             (sender, format!("{dst}#{:#x}", self.key.id))
         } else {
+            let (src, dst) = self.hosts();
             let src = SocketAddr::new(src, self.src_port().unwrap_or_default());
             (src.to_string(), SocketAddr::new(dst, self.dst_port()).to_string())
         }

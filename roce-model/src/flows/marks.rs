@@ -4,6 +4,7 @@
 
 use std::ops::Add;
 
+use crate::Span;
 use crate::policy::Thresholds;
 
 /// Marks that are further apart than this belong to different bouts.
@@ -129,17 +130,29 @@ pub struct Marks {
     density: Density,
     bouts: Vec<Bout>,
     bytes_at_last_mark: u64,
+    /// Of the earliest mark and the latest, whose bouts may be forgotten.
+    first_ns: u64,
+    last_ns: u64,
 }
 
 impl Marks {
     pub fn new(floor: f64) -> Self {
-        Self { floor, density: Density::default(), bouts: Vec::new(), bytes_at_last_mark: 0 }
+        Self {
+            floor,
+            density: Density::default(),
+            bouts: Vec::new(),
+            bytes_at_last_mark: 0,
+            first_ns: u64::MAX,
+            last_ns: 0,
+        }
     }
 
     pub fn record(&mut self, at: Progress) {
         self.calm_until(at.packets);
         self.density = self.density.then(Density::MARK, self.floor);
         let now = at.time_ns;
+        self.first_ns = self.first_ns.min(now);
+        self.last_ns = self.last_ns.max(now);
         match self.bouts.last_mut() {
             Some(bout) if now.abs_diff(bout.end_ns) <= BOUT_GAP_NS => {
                 bout.end_ns = bout.end_ns.max(now);
@@ -155,9 +168,15 @@ impl Marks {
     pub fn append(&mut self, packets: u64, later: &Self) {
         self.calm_until(packets);
         self.density = self.density.then(later.density, self.floor);
+        self.first_ns = self.first_ns.min(later.first_ns);
+        self.last_ns = self.last_ns.max(later.last_ns);
         for bout in &later.bouts {
             self.begin(*bout);
         }
+    }
+
+    pub fn span(&self) -> Span {
+        Span::of_nanoseconds(self.first_ns, self.last_ns)
     }
 
     pub fn floor(&self) -> f64 {

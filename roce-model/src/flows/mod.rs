@@ -7,6 +7,7 @@ mod interval;
 mod link_layer;
 mod live;
 mod marks;
+mod nic;
 mod pairing;
 pub mod psn;
 mod select;
@@ -23,6 +24,7 @@ pub use flow::{
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
+pub use nic::{QueuePairFlows, Uncounted};
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
@@ -30,6 +32,8 @@ pub use timing::{Delays, Disorder, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 
 use std::time::Duration;
+
+use crate::Span;
 
 /// Everything that was read from captures.
 #[derive(Debug, Default)]
@@ -41,4 +45,6 @@ pub struct Traffic {
     pub timeline: Timeline,
     /// From the first packet to the last, in the longest capture.
     pub duration: Option<Duration>,
+    /// From the first packet of any capture to the last.
+    pub span: Option<Span>,
 }

@@ -44,6 +44,10 @@ pub struct Totals {
     /// Packets whose slot the index had no room to list. They are counted all the same.
     pub unindexed: u64,
     pub rewrite_failures: u64,
+    /// The packets of every flow that a live source has reported.
+    pub listed: u64,
+    /// `None` where sFlow is not being received.
+    pub received_datagrams: Option<u64>,
 }
 
 /// `packets` is the sum of RoCE, TCP, other and malformed.
@@ -70,6 +74,27 @@ pub struct Summary {
 }
 
 impl Totals {
+    /// Adds those of another source.
+    pub fn absorb(&mut self, other: Self) {
+        self.cells.extend(other.cells);
+        self.untracked += other.untracked;
+        self.bad_datagrams += other.bad_datagrams;
+        self.unindexed += other.unindexed;
+        self.rewrite_failures += other.rewrite_failures;
+        self.listed += other.listed;
+        self.received_datagrams = self.received_datagrams.or(other.received_datagrams);
+        // No command has two sources of sFlow.
+        if !other.sflow.deliveries.is_empty() {
+            self.sflow = other.sflow;
+        }
+    }
+
+    /// The packets of flows that had expired before this process looked.
+    pub fn expired_packets(&self) -> u64 {
+        let summary = self.summary();
+        (summary.roce_packets + summary.tcp_packets).saturating_sub(self.listed + self.untracked)
+    }
+
     pub fn sum(&self, keep: impl Fn(&Total) -> bool) -> Counts {
         self.cells.iter().filter(|total| keep(total)).map(|total| total.counts).sum()
     }

@@ -2,6 +2,7 @@
 
 mod queue_pair;
 mod snapshot;
+pub mod vocabulary;
 
 use std::collections::BTreeMap;
 

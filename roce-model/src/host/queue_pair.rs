@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Raw;
+use super::vocabulary::translate;
+use crate::Values;
 use crate::policy::{Dscp, Tos};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,7 +14,7 @@ pub struct QueuePair {
     pub port: Option<u32>,
     pub qp: u32,
     pub kind: Option<&'static str>,
-    /// The kernel's name for it, or "CLOSED".
+    /// The kernel's name for it, or [`Self::CLOSED`].
     pub state: &'static str,
     pub peer_qp: Option<u32>,
     pub peer: Option<IpAddr>,
@@ -24,6 +26,18 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
+    /// The state of one that the kernel no longer lists.
+    pub const CLOSED: &str = "CLOSED";
+
+    pub fn is_closed(&self) -> bool {
+        self.state == Self::CLOSED
+    }
+
+    /// What its own counter set has counted.
+    pub fn values(&self) -> Option<Values> {
+        Some(translate(self.counters.as_ref()?, &[]))
+    }
+
     pub fn tos(&self) -> Option<Tos> {
         self.forced_tos.or(self.requested_tos)
     }

@@ -234,11 +234,14 @@ impl Port {
         self.forced_class.as_ref()?.tos
     }
 
+    pub fn link_names(&self) -> impl Iterator<Item = &str> {
+        self.links.iter().map(|link| link.name.as_str())
+    }
+
     /// Every interface that its packets can be seen on.
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
-        let links = self.links.iter().map(|link| link.name.as_str());
         let upper = self.gids.iter().flatten().filter_map(|gid| gid.netdev.as_deref());
-        self.netdev.as_deref().into_iter().chain(links).chain(upper)
+        self.netdev.as_deref().into_iter().chain(self.link_names()).chain(upper)
     }
 
     pub fn default_tos_file(&self) -> String {

@@ -3,6 +3,7 @@
 use roce_model::text::{quoted, some_of};
 use roce_model::{Finding, Status, worst_first};
 
+use crate::audit::kinds;
 use crate::enforce::datapath::trial::Trial;
 use crate::enforce::datapath::{HookStatus, IdleRule, Inspection, Settings};
 
@@ -21,7 +22,7 @@ fn detached(hook: &HookStatus) -> Option<Finding> {
     }
     let subject = format!("{} {}", hook.interface, hook.direction);
     let message = format!("{} is not attached: nothing is marked or counted there", hook.program);
-    let finding = Finding::new("hook-detached", Status::Fail, subject, message)
+    let finding = Finding::new(kinds::HOOK_DETACHED, Status::Fail, subject, message)
         .cause("another tool removed it, or the interface is gone")
         .fix(format!(
             "run `rocemark attach -i {}`, or send SIGHUP to `rocemark run`",
@@ -36,7 +37,7 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
     let mut names: Vec<&str> = unknown.map(|hook| hook.interface.as_str()).collect();
     names.dedup();
     let message = "the hooks cannot be inspected; they may well be in place";
-    let finding = Finding::new("hook-unknown", Status::Unknown, some_of(&names, 4), message)
+    let finding = Finding::new(kinds::HOOK_UNKNOWN, Status::Unknown, some_of(&names, 4), message)
         .subjects(names)
         .cause(obstacle)
         .fix("run `rocemark status` as root, in the interfaces' network namespace");
@@ -50,8 +51,8 @@ fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
         Some(false) => (Status::Warn, "does not exist, so the rule matches nothing"),
         None => (Status::Unknown, "is out of view, so the rule may match nothing"),
     };
-    Finding::new("rule-idle", status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
-        .cause("the kernel knows a cgroup by its id, which changes when its service restarts")
+    Finding::new(kinds::RULE_IDLE, status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
+        .cause("the kernel knows a cgroup by its kind, which changes when its service restarts")
         .fix(format!(
             "run `rocemark attach -i {}` once it is there, or `rocemark run`, which follows it",
             quoted(interface)
@@ -61,7 +62,7 @@ fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
 fn no_interface(settings: &Settings) -> Option<Finding> {
     let message = "no interface matches, so nothing is marked or counted";
     let finding =
-        Finding::new("no-interface", Status::Fail, some_of(&settings.patterns, 4), message)
+        Finding::new(kinds::NO_INTERFACE, Status::Fail, some_of(&settings.patterns, 4), message)
             .subjects(&settings.patterns);
     settings.interfaces.is_empty().then(|| finding.fix("compare --interface with `ip link`"))
 }
@@ -70,11 +71,11 @@ fn unconfirmed(trial: &Trial) -> Finding {
     if trial.is_abandoned() {
         let message =
             "a change was not confirmed in time, and is still in force. Nothing is dropped";
-        return Finding::new("unconfirmed", Status::Fail, "policy", message)
+        return Finding::new(kinds::UNCONFIRMED, Status::Fail, "policy", message)
             .cause("the process that was to undo it has been killed")
             .fix("run `rocemark attach --revert`");
     }
     let message = format!("this change is undone in {} s", trial.time_left().as_secs_f64().ceil());
-    Finding::new("unconfirmed", Status::Warn, "policy", message)
+    Finding::new(kinds::UNCONFIRMED, Status::Warn, "policy", message)
         .fix("to keep it, run `rocemark attach --confirm` from a new connection")
 }

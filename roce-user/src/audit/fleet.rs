@@ -14,10 +14,11 @@ use roce_model::host::{Port, Snapshot};
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::{Policy, priority_list};
 use roce_model::text::count;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
 
 use self::compare::{Latest, against_majority, against_policy, changes};
 use self::identity::{Addresses, histories};
+use crate::audit::kinds;
 
 const MAX_KEPT_BYTES: usize = 256 << 20;
 // About what these take in memory until the comparison ends, without their texts.
@@ -38,8 +39,8 @@ struct Fact {
     value: Box<str>,
 }
 
-/// A finding's id, subject, and the values found and wanted.
-type FaultKey = (&'static str, String, Option<String>, Option<String>);
+/// A finding's kind, subject, and the values found and wanted.
+type FaultKey = (&'static Kind, String, Option<String>, Option<String>);
 
 struct Node {
     file: String,
@@ -123,7 +124,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn number_fault(&mut self, fault: Finding) -> Result<u32> {
-        let key = (fault.id, fault.subject.clone(), fault.found.clone(), fault.wanted.clone());
+        let key = (fault.kind, fault.subject.clone(), fault.found.clone(), fault.wanted.clone());
         if let Some(number) = self.fault_numbers.get(&key) {
             return Ok(*number);
         }
@@ -140,7 +141,7 @@ impl<'a> Fleet<'a> {
     /// Records a file that is no snapshot.
     pub fn add_damaged(&mut self, file: &str, why: String) {
         self.findings.push(
-            Finding::new("damaged-snapshot", Status::Fail, file, why)
+            Finding::new(kinds::DAMAGED_SNAPSHOT, Status::Fail, file, why)
                 .fix("take it again with `rocemark snapshot`"),
         );
     }
@@ -162,7 +163,7 @@ impl<'a> Fleet<'a> {
             let message =
                 "in all that could be read, they agree with the policy and with each other";
             let subject = count(latest.names().count(), "node");
-            let finding = Finding::new("fleet", Status::Pass, subject, message);
+            let finding = Finding::new(kinds::FLEET, Status::Pass, subject, message);
             findings.push(finding.nodes(latest.names()));
         }
         Ok(findings)

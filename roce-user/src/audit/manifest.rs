@@ -15,6 +15,7 @@ use super::script;
 use crate::audit::config::manifest::{
     BadSource, Document, MAX_EMBEDDED_BYTES, decode_source, salvage_source,
 };
+use crate::audit::kinds;
 
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 pub const IGNITION_VERSIONS: [&str; 6] = ["3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"];
@@ -49,7 +50,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
         if let Err(why) = &document.content {
             lint.findings.push(
                 Finding::new(
-                    "invalid-yaml",
+                    kinds::INVALID_YAML,
                     Status::Fail,
                     &document.place,
                     format!("not valid YAML: {why}"),
@@ -73,7 +74,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
              0, not {}",
             policy.roce.dscp
         );
-        lint.findings.push(Finding::new("tos-not-set", Status::Fail, subject, message).fix(
+        lint.findings.push(Finding::new(kinds::TOS_NOT_SET, Status::Fail, subject, message).fix(
             format!(
                 "write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark \
                  render openshift`",
@@ -90,7 +91,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
         let scope = "scripts are searched for known faults, not run: use `rocemark check host` \
                      on a node afterwards";
         lint.findings
-            .push(Finding::new("manifest", Status::Pass, "manifests", message).cause(scope));
+            .push(Finding::new(kinds::MANIFEST, Status::Pass, "manifests", message).cause(scope));
     }
     lint.findings.finish()
 }
@@ -138,7 +139,7 @@ fn role(config: &Value, pools: &[&Value]) -> Option<Finding> {
             (Status::Fail, format!("no pool selects the role {role}, so it reaches no node"))
         }
     };
-    Some(Finding::new("role-without-pool", status, name(config), message).fix(
+    Some(Finding::new(kinds::ROLE_WITHOUT_POOL, status, name(config), message).fix(
         "add a MachineConfigPool whose machineConfigSelector matches its labels, or use the \
          role worker",
     ))
@@ -208,7 +209,7 @@ impl<'a> Lint<'a> {
                 format!("{version} is no Ignition version that OpenShift knows")
             };
             self.findings.push(
-                Finding::new("ignition-version", Status::Fail, name(config), message)
+                Finding::new(kinds::IGNITION_VERSION, Status::Fail, name(config), message)
                     .values(version.as_str(), "spec.config.ignition.version", "3.2.0 to 3.5.0")
                     .fix("set spec.config.ignition.version to 3.2.0"),
             );
@@ -230,7 +231,7 @@ impl<'a> Lint<'a> {
                 .is_some_and(|unit| unit.contains("Type=oneshot") && unit.contains("WantedBy="));
             if is_oneshot && unit["enabled"] != true {
                 let finding = Finding::new(
-                    "unit-disabled",
+                    kinds::UNIT_DISABLED,
                     Status::Warn,
                     format!("{}: {path}", name(config)),
                     "it is not enabled, so it does not run at boot",
@@ -252,7 +253,7 @@ impl<'a> Lint<'a> {
 
     fn decode(&mut self, source: &str, config: &str, path: &str) -> Result<String> {
         let subject = format!("{config}: {path}");
-        let (id, status, message) = match decode_source(source) {
+        let (kind, status, message) = match decode_source(source) {
             Ok(content) => return Ok(content),
             Err(BadSource::TooLarge) => bail!(
                 "{} is larger than the limit of {} MiB for a file inside a manifest: check the \
@@ -263,29 +264,29 @@ impl<'a> Lint<'a> {
             Err(BadSource::Damaged(unpacked)) => {
                 self.content_allowance.spend(unpacked)?;
                 let message = "its compressed content cannot be unpacked, so it was not searched";
-                let finding = Finding::new("data-url", Status::Unknown, subject, message);
+                let finding = Finding::new(kinds::DATA_URL, Status::Unknown, subject, message);
                 self.findings.push(finding.fix("compress it again with gzip"));
                 return Ok(String::new());
             }
             Err(BadSource::Remote) => (
-                "data-url",
+                kinds::DATA_URL,
                 Status::Fail,
                 "its source is not a data URL, the only kind that the operator updates".into(),
             ),
             Err(BadSource::NoComma) => {
-                ("data-url", Status::Fail, "its data URL has no comma".into())
+                (kinds::DATA_URL, Status::Fail, "its data URL has no comma".into())
             }
             Err(BadSource::Illegal(c)) => (
-                "data-url",
+                kinds::DATA_URL,
                 Status::Fail,
                 format!("its data URL holds a raw {c:?}, which Ignition refuses"),
             ),
             Err(BadSource::Base64) => {
-                ("invalid-base64", Status::Fail, "its data URL is not valid base64".into())
+                (kinds::INVALID_BASE64, Status::Fail, "its data URL is not valid base64".into())
             }
         };
         self.findings.push(
-            Finding::new(id, status, subject, message)
+            Finding::new(kind, status, subject, message)
                 .fix("write it as data:text/plain;charset=utf-8;base64,$(base64 -w0 FILE)"),
         );
         Ok(salvage_source(source))
@@ -321,7 +322,7 @@ impl<'a> Lint<'a> {
             } else {
                 format!("{writer} and {name} write different contents, and only one takes effect")
             };
-            let finding = Finding::new("path-conflict", Status::Fail, &path, message).cause(
+            let finding = Finding::new(kinds::PATH_CONFLICT, Status::Fail, &path, message).cause(
                 "names are merged in lexicographic order (100- before 99-), and custom pools \
                  after worker",
             );

@@ -5,6 +5,7 @@ pub mod datapath;
 pub mod fleet;
 pub mod host;
 pub mod job;
+pub mod kinds;
 pub mod manifest;
 mod script;
 pub mod switch;

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use roce_model::listing::Findings;
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Policy, Tos, priority_list};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
+
+use crate::audit::kinds;
 
 const SETS_TOS: [&str; 6] = [
     "default_roce_tos",
@@ -27,8 +29,8 @@ pub struct Review {
     pub sets_tos: bool,
 }
 
-/// A finding's id, status, message and fix.
-type Fault = (&'static str, Status, String, String);
+/// A finding's kind, status, message and fix.
+type Fault = (&'static Kind, Status, String, String);
 
 /// Adds the script's faults to `findings`.
 pub fn review(script: &str, subject: &str, policy: &Policy, findings: &mut Findings) -> Review {
@@ -57,9 +59,10 @@ pub fn review(script: &str, subject: &str, policy: &Policy, findings: &mut Findi
             }
         }
         let quoted: String = text.chars().take(120).collect();
-        for (id, status, message, fix) in command.faults() {
-            findings
-                .push(Finding::new(id, status, subject, format!("{message}: `{quoted}`")).fix(fix));
+        for (kind, status, message, fix) in command.faults() {
+            findings.push(
+                Finding::new(kind, status, subject, format!("{message}: `{quoted}`")).fix(fix),
+            );
         }
         review.sets_pfc |= command.pfc().is_some();
         review.sets_tos |= command.mentions(&SETS_TOS);
@@ -129,7 +132,7 @@ impl Command<'_> {
             return None;
         }
         let message = format!("the PFC list has {entries} entries for {PRIORITIES} priorities");
-        Some(("pfc-bitmap", Status::Fail, message, self.pfc_list_fix()))
+        Some((kinds::PFC_BITMAP, Status::Fail, message, self.pfc_list_fix()))
     }
 
     fn pfc_list_fix(&self) -> String {
@@ -142,14 +145,14 @@ impl Command<'_> {
     fn ecn_option(&self) -> Option<Fault> {
         let message = "mlnx_qos has no --ecn option, so the whole command fails";
         (self.is_mlnx_qos() && self.words.contains(&"--ecn"))
-            .then(|| ("mlnx-qos-ecn", Status::Fail, message.into(), self.dcqcn_fix()))
+            .then(|| (kinds::MLNX_QOS_ECN, Status::Fail, message.into(), self.dcqcn_fix()))
     }
 
     fn dcqcn_off(&self) -> Option<Fault> {
         let is_ours = self.text.contains(&format!("p/enable/{}", self.policy.roce.priority));
         (is_ours && self.after(&["echo"]) == Some("0")).then(|| {
             (
-                "dcqcn",
+                kinds::DCQCN,
                 Status::Fail,
                 "it turns DCQCN off for RoCE's priority".into(),
                 self.dcqcn_fix(),
@@ -173,7 +176,7 @@ impl Command<'_> {
         (hides && (self.is_mlnx_qos() || self.mentions(&SETS_QOS) || self.mentions(&SETS_TOS)))
             .then(|| {
                 (
-                    "hidden-errors",
+                    kinds::HIDDEN_ERRORS,
                     Status::Warn,
                     "`|| true` turns a failure into success".into(),
                     fix.into(),
@@ -194,7 +197,7 @@ impl Command<'_> {
         } else {
             format!("turn on {} and no other", priority_list(wanted))
         };
-        Some(("pfc-bitmap", Status::Fail, message, fix))
+        Some((kinds::PFC_BITMAP, Status::Fail, message, fix))
     }
 
     fn wrong_tos(&self) -> Option<Fault> {
@@ -204,7 +207,7 @@ impl Command<'_> {
         if value.starts_with('$') {
             let message = "the ToS comes from a variable whose value is out of sight".into();
             return Some((
-                "wrong-tos",
+                kinds::WRONG_TOS,
                 Status::Unknown,
                 message,
                 format!("see that it is {}", roce.tos()),
@@ -214,7 +217,7 @@ impl Command<'_> {
         let message =
             format!("ToS {tos} is DSCP {}, and the policy says {}", tos.dscp(), roce.dscp);
         (!roce.allows(tos.dscp()))
-            .then(|| ("wrong-tos", Status::Fail, message, format!("write {}", roce.tos())))
+            .then(|| (kinds::WRONG_TOS, Status::Fail, message, format!("write {}", roce.tos())))
     }
 
     fn wrong_trust(&self) -> Option<Fault> {
@@ -224,7 +227,7 @@ impl Command<'_> {
             .filter(|found| self.is_mlnx_qos() && *found != wanted && !found.starts_with('$'))?;
         let found = &found[..found.floor_char_boundary(MAX_VARIABLE_BYTES)];
         let message = format!("the NIC is told to trust {found}, and the policy says {wanted}");
-        Some(("trust", Status::Fail, message, format!("--trust {wanted}")))
+        Some((kinds::TRUST, Status::Fail, message, format!("--trust {wanted}")))
     }
 
     fn wrong_priority(&self) -> Option<Fault> {
@@ -240,6 +243,6 @@ impl Command<'_> {
             .filter(|found| *found != wanted)?;
         let message =
             format!("DSCP {dscp} is given priority {found}, and the policy says {wanted}");
-        Some(("dscp-priority", Status::Fail, message, format!("write {prefix}{wanted}")))
+        Some((kinds::DSCP_PRIORITY, Status::Fail, message, format!("write {prefix}{wanted}")))
     }
 }

@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::{natural, some_of};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
 
 use crate::audit::config::sonic::{Sonic, numbers};
+use crate::audit::kinds;
 
 const MERGE: &str = "`rocemark render sonic --port PORT` writes tables that replace the port's QoS maps, and says what they take away";
 const MAX_FINDINGS: usize = 8192;
@@ -21,12 +22,12 @@ pub fn check(
     listing: Listing,
 ) -> Result<Vec<Finding>> {
     let mut groups: Vec<(Finding, Vec<&str>)> = Vec::new();
-    let mut positions: HashMap<(&str, String), usize> = HashMap::new();
+    let mut positions: HashMap<(&Kind, String), usize> = HashMap::new();
     for &port in ports {
         let chain = Chain { sonic, port, policy };
         for finding in chain.data().into_iter().chain(chain.cnp()) {
             let at =
-                *positions.entry((finding.id, finding.message.clone())).or_insert(groups.len());
+                *positions.entry((finding.kind, finding.message.clone())).or_insert(groups.len());
             if at == groups.len() {
                 groups.push((finding, Vec::new()));
             }
@@ -51,7 +52,7 @@ pub fn ports_without_qos(sonic: &Sonic) -> Option<Finding> {
     bare.sort_by_key(|port| natural(port));
     let message = "up, but with no QoS settings: if RoCE crosses there, it is lossy";
     (!bare.is_empty()).then(|| {
-        Finding::new("switch-class", Status::Unknown, some_of(&bare, 3), message)
+        Finding::new(kinds::SWITCH_CLASS, Status::Unknown, some_of(&bare, 3), message)
             .subjects(bare)
             .fix(MERGE)
     })
@@ -109,7 +110,7 @@ impl Chain<'_> {
                     if why.ends_with("not in the file") { Status::Unknown } else { Status::Fail };
                 return vec![
                     Finding::new(
-                        "switch-class",
+                        kinds::SWITCH_CLASS,
                         status,
                         "",
                         format!("DSCP {dscp} has no class: {why}"),
@@ -130,7 +131,7 @@ impl Chain<'_> {
             format!("; the policy's lossless priority is {priority}")
         };
         let finding = Finding::new(
-            "switch-class",
+            kinds::SWITCH_CLASS,
             if is_right { Status::Pass } else { Status::Fail },
             "",
             format!("DSCP {dscp} goes to class {class} ({origin}){way}{verdict}"),
@@ -141,7 +142,7 @@ impl Chain<'_> {
                 .fix(format!("set \"{dscp}\": \"{priority}\" in {origin}; {MERGE}")),
         ];
         findings.extend(
-            group.as_ref().err().map(|why| unknown("switch-class", "its priority group", why)),
+            group.as_ref().err().map(|why| unknown(kinds::SWITCH_CLASS, "its priority group", why)),
         );
         findings.push(self.pfc(group.map_or(class, |(group, _)| group)));
         match self.queue(class) {
@@ -151,7 +152,11 @@ impl Chain<'_> {
                     .chain(self.paused_queue(queue).filter(|_| is_right)),
             ),
             Err(why) => {
-                findings.push(unknown("switch-ecn", "its queue, and so its ECN marking,", &why));
+                findings.push(unknown(
+                    kinds::SWITCH_ECN,
+                    "its queue, and so its ECN marking,",
+                    &why,
+                ));
             }
         }
         findings
@@ -166,7 +171,7 @@ impl Chain<'_> {
         };
         let priority = self.policy.roce.priority;
         Finding::new(
-            "switch-pfc",
+            kinds::SWITCH_PFC,
             status,
             "",
             format!("RoCE's priority {group} is {is} (pfc_enable: {found})"),
@@ -186,7 +191,7 @@ impl Chain<'_> {
             .ok()
             .filter(|(paused, _)| *paused != queue)?;
         let finding = Finding::new(
-            "switch-pfc",
+            kinds::SWITCH_PFC,
             Status::Fail,
             "",
             format!(
@@ -204,7 +209,7 @@ impl Chain<'_> {
     fn ecn(&self, queue: u8) -> Finding {
         let Some(profile) = self.of_queue(queue, "wred_profile") else {
             let finding = Finding::new(
-                "switch-ecn",
+                kinds::SWITCH_ECN,
                 Status::Fail,
                 "",
                 format!("RoCE's queue {queue} has no WRED profile, so nothing is marked CE"),
@@ -215,7 +220,11 @@ impl Chain<'_> {
         };
         let origin = format!("WRED_PROFILE|{profile}");
         if !self.sonic.has("WRED_PROFILE", profile) {
-            return unknown("switch-ecn", "ECN marking", &format!("{origin} is not in the file"));
+            return unknown(
+                kinds::SWITCH_ECN,
+                "ECN marking",
+                &format!("{origin} is not in the file"),
+            );
         }
         let field = |name| self.sonic.field("WRED_PROFILE", profile, name);
         let ecn = field("ecn").unwrap_or("ecn_none").to_lowercase();
@@ -252,7 +261,7 @@ impl Chain<'_> {
             (Status::Pass, format!("marks CE{range}"), "")
         };
         Finding::new(
-            "switch-ecn",
+            kinds::SWITCH_ECN,
             status,
             "",
             format!("RoCE's queue {queue} {message} ({origin}: {ecn})"),
@@ -274,7 +283,7 @@ impl Chain<'_> {
     fn scheduler(&self, queue: u8) -> Finding {
         let Some((kind, weight, origin)) = self.schedule(queue) else {
             return unknown(
-                "switch-scheduler",
+                kinds::SWITCH_SCHEDULER,
                 &format!("the scheduling of queue {queue}"),
                 "the file gives it no scheduler",
             );
@@ -283,7 +292,7 @@ impl Chain<'_> {
             let message = format!(
                 "RoCE's queue {queue} has a scheduler of no type that SONiC knows ({origin})"
             );
-            return Finding::new("switch-scheduler", Status::Fail, "", message)
+            return Finding::new(kinds::SWITCH_SCHEDULER, Status::Fail, "", message)
                 .values(Some(kind), &origin, "DWRR, WRR or STRICT")
                 .fix(format!("set \"type\": \"DWRR\" in {origin}"));
         }
@@ -293,7 +302,7 @@ impl Chain<'_> {
         let status =
             if kind != "STRICT" && weight == Some("0") { Status::Fail } else { Status::Pass };
         Finding::new(
-            "switch-scheduler",
+            kinds::SWITCH_SCHEDULER,
             status,
             "",
             format!("RoCE's queue {queue} is scheduled {found} ({origin})"),
@@ -311,7 +320,7 @@ impl Chain<'_> {
             Ok(way) => way,
             Err(why) => {
                 return Some(unknown(
-                    "switch-cnp",
+                    kinds::SWITCH_CNP,
                     &format!("the queue of CNPs (DSCP {dscp})"),
                     &why,
                 ));
@@ -334,7 +343,7 @@ impl Chain<'_> {
             () => (Status::Pass, String::new()),
         };
         let finding = Finding::new(
-            "switch-cnp",
+            kinds::SWITCH_CNP,
             status,
             "",
             format!(
@@ -350,7 +359,7 @@ impl Chain<'_> {
     }
 }
 
-fn unknown(id: &'static str, what: &str, why: &str) -> Finding {
-    Finding::new(id, Status::Unknown, "", format!("{what} is unknown: {why}"))
+fn unknown(kind: &'static Kind, what: &str, why: &str) -> Finding {
+    Finding::new(kind, Status::Unknown, "", format!("{what} is unknown: {why}"))
         .fix("check the whole config_db.json, or set it instead of leaving it to the platform")
 }

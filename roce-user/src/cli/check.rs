@@ -200,7 +200,7 @@ fn fold_passes(findings: &[Finding]) -> Vec<Finding> {
     let mut first_of_kind = HashMap::new();
     for pass in passes {
         let first =
-            *first_of_kind.entry((pass.id, &pass.found, &pass.cause)).or_insert(kinds.len());
+            *first_of_kind.entry((pass.kind, &pass.found, &pass.cause)).or_insert(kinds.len());
         match kinds.get_mut(first) {
             Some(kind) if kind[0].subject != pass.subject => kind.push(pass),
             _ => kinds.push(vec![pass]),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 
-use crate::output::{CommandOptions, Format, Look, Printer};
+use crate::output::{CommandOptions, Format, Look, Printer, is_closed_pipe};
 use crate::sys::Root;
 use crate::sys::stored::load_policy;
 
@@ -117,8 +117,4 @@ impl Common {
             Err(error) => Err(error),
         }
     }
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -9,11 +9,14 @@ use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable_path;
 use serde_json::json;
 
-use super::{Common, Out, now};
-use crate::enforce::datapath::{Attachment, Request};
-use crate::monitor::Monitor;
+use super::{Common, Out};
+use crate::enforce::datapath::{Attachment, Inspection, Request};
 use crate::output::Selection;
+use crate::pipeline::{Pipeline, Verdict};
+use crate::sources::Turn;
+use crate::sources::bpf::Bpf;
 use crate::synth::{self, Fabric, Scenario, Sent};
+use crate::sys::clock::now;
 
 /// Show the real programs at work on generated traffic, in private network namespaces
 #[derive(clap::Args)]
@@ -73,14 +76,13 @@ impl Demo {
                 Direction::Egress,
             )?;
             show(out, "after", "3. What the receivers get now", &after, Direction::Ingress)?;
-            let totals = before.totals();
-            let findings = before.findings(&totals);
-            out.heading(if findings.is_empty() {
+            let verdict = before.verdict();
+            out.heading(if verdict.findings.is_empty() {
                 "No findings in step 1: this traffic is healthy."
             } else {
                 "Findings from step 1"
             })?;
-            Ok(out.conclude(&totals, Some(0), &findings)?)
+            Ok(out.conclude(&Verdict { all_clear: None, ..verdict }, Some(0))?)
         })?;
         Ok(ExitCode::SUCCESS)
     }
@@ -92,7 +94,7 @@ fn pass<const N: usize>(
     frames: &[Sent],
     policy: &Policy,
     ends: [(&str, Mode); N],
-) -> Result<[Monitor; N]> {
+) -> Result<[Pipeline; N]> {
     let mut attachments = Vec::new();
     for (end, mode) in ends {
         attachments.push(fabric.at(end, || {
@@ -104,22 +106,30 @@ fn pass<const N: usize>(
     }
     fabric.send(frames)?;
     fabric.transfer_by_tcp()?;
-    let mut monitors = ends.map(|_| Monitor::default());
-    for (monitor, mut attachment) in monitors.iter_mut().zip(attachments) {
+    let mut pipelines = ends.map(|_| Pipeline::new(policy.clone()));
+    for (pipeline, mut attachment) in pipelines.iter_mut().zip(attachments) {
         attachment.stop()?;
-        *monitor = Monitor::new(policy.clone(), Some(attachment.view()?));
-        monitor.finish()?;
+        pipeline.add(Bpf::new(attachment.view()?, Inspection::default()));
+        pipeline.poll(Turn::Last)?;
     }
-    Ok(monitors)
+    Ok(pipelines)
 }
 
 /// A table shows the data's direction only, as it names the feedback in its own columns.
-fn show(out: &mut Out, phase: &str, title: &str, monitor: &Monitor, data: Direction) -> Result<()> {
+fn show(
+    out: &mut Out,
+    phase: &str,
+    title: &str,
+    pipeline: &Pipeline,
+    data: Direction,
+) -> Result<()> {
     out.heading(title)?;
     out.json(&json!({ "type": "phase", "name": phase }))?;
     let is_table = out.format == crate::output::Format::Table;
-    let flows =
-        monitor.flows().iter().filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
+    let flows = pipeline
+        .ledger
+        .flows()
+        .filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
     Ok(out.flows(
         flows,
         &Selection { sort: roce_model::flows::SortKey::Address, ..Selection::default() },

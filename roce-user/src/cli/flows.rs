@@ -6,10 +6,13 @@ use anyhow::Result;
 use roce_common::key::FlowKey;
 
 use super::arguments::{Choosing, Pinned};
-use super::{Common, judged, now};
-use crate::enforce::datapath::{PinDir, View};
-use crate::monitor::Monitor;
-use crate::sources::nic::{Sampler, Scope};
+use super::{Common, judged};
+use crate::enforce::datapath::{Inspection, PinDir, View};
+use crate::pipeline::Pipeline;
+use crate::sources::Turn;
+use crate::sources::bpf::Bpf;
+use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sys::clock::now;
 
 /// Two looks this far apart give rates, and tell which flows stand still.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -30,7 +33,7 @@ pub struct Flows {
 }
 
 /// Watches `view` under the policy that it enforces, with the RDMA ports behind its interfaces.
-pub fn monitor_of(common: &Common, view: View) -> Result<Monitor> {
+pub fn pipeline_of(common: &Common, view: View, inspection: Inspection) -> Result<Pipeline> {
     let policy =
         if common.policy.is_some() { common.load_policy()? } else { view.settings().policy()? };
     common.announce(&policy);
@@ -40,47 +43,44 @@ pub fn monitor_of(common: &Common, view: View) -> Result<Monitor> {
         queue_pairs: true,
         qp_counters: None,
     };
-    let mut monitor = Monitor::new(policy, Some(view));
-    monitor.has_own_policy = common.policy.is_some();
-    monitor.watch_nic(Sampler::new(common.root()?, scope))?;
-    Ok(monitor)
+    let mut pipeline = Pipeline::new(policy);
+    pipeline.add(Nic::watch(Sampler::new(common.root()?, scope), Role::Beside)?);
+    pipeline.add(Bpf { leads_policy: common.policy.is_none(), ..Bpf::new(view, inspection) });
+    Ok(pipeline)
 }
 
-pub fn open(common: &Common, pins: PinDir) -> Result<Monitor> {
+pub fn open(common: &Common, pins: PinDir) -> Result<Pipeline> {
     let view = View::open(pins)?;
     let inspection = view.inspect(&common.root)?;
-    let mut monitor = monitor_of(common, view)?;
-    monitor.inspection = inspection;
-    Ok(monitor)
+    pipeline_of(common, view, inspection)
 }
 
 impl Flows {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let mut monitor = open(common, self.pinned.pins_for(common))?;
+        let mut pipeline = open(common, self.pinned.pins_for(common))?;
         let selection = self.choosing.selection();
-        if monitor.is_crowded() {
-            monitor.update_and_find_idle()?;
-            std::thread::sleep(PAUSE);
-            monitor.update_and_find_idle()?;
+        // Until half of the table is in use, old flows stay to be seen.
+        let is_crowded =
+            pipeline.source::<Bpf>().is_some_and(|bpf| bpf.slots_in_use() >= bpf.capacity() / 2);
+        let turn = if is_crowded { Turn::FindIdle } else { Turn::Look };
+        pipeline.poll(turn)?;
+        std::thread::sleep(PAUSE);
+        pipeline.poll(turn)?;
+        if is_crowded && let Some((bpf, ledger)) = pipeline.source_mut::<Bpf>() {
             // Only what is printed is freed, and only once it has been.
-            let (printed, _) = selection.choose(monitor.flows(), common.format);
+            let (printed, _) = selection.choose(ledger.flows(), common.format);
             let printed: HashSet<FlowKey> = printed.iter().map(|flow| flow.key).collect();
-            monitor.finish_idle(|key| printed.contains(key))?;
-        } else {
-            monitor.update(false)?;
-            std::thread::sleep(PAUSE);
-            monitor.update(false)?;
+            bpf.view.finish_idle(&mut ledger.live, |key| printed.contains(key))?;
         }
-        let totals = monitor.totals();
-        let findings = monitor.findings(&totals);
+        let verdict = pipeline.verdict();
         let is_delivered = common.deliver(|out| {
-            out.flows(monitor.flows(), &selection, now())?;
-            out.unpaired(monitor.flows())?;
-            Ok(out.conclude(&totals, Some(monitor.expired_packets(&totals)), &findings)?)
+            out.flows(pipeline.ledger.flows(), &selection, now())?;
+            out.unpaired(pipeline.ledger.flows())?;
+            Ok(out.conclude(&verdict, Some(verdict.totals.expired_packets()))?)
         })?;
         if is_delivered {
-            monitor.forget_finished();
+            pipeline.release_finished();
         }
-        Ok(judged(self.strict, &findings))
+        Ok(judged(self.strict, &verdict.findings))
     }
 }

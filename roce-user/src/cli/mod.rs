@@ -15,7 +15,6 @@ mod read;
 mod render;
 mod revert_timer;
 mod run;
-mod signals;
 mod snapshot;
 mod status;
 mod top;
@@ -28,8 +27,9 @@ use clap::{Parser, Subcommand};
 use log::LevelFilter;
 use roce_model::{Finding, any_fail};
 
+use crate::output::is_closed_pipe;
 use crate::output::stderr::{self, Stderr};
-use common::{Common, Out, is_closed_pipe};
+use common::{Common, Out};
 
 const EXAMPLES: &str = "Examples:
   sudo rocemark demo                     see it work, in private namespaces
@@ -77,11 +77,6 @@ enum Command {
 /// Exit status 1 is for failing findings, where they count.
 fn judged(counts: bool, findings: &[Finding]) -> ExitCode {
     ExitCode::from(u8::from(counts && any_fail(findings)))
-}
-
-/// Seconds since the epoch, to the millisecond.
-fn now() -> Option<f64> {
-    std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_millis() as f64 / 1000.0)
 }
 
 /// Runs the command in the process's arguments.

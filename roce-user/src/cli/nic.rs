@@ -2,21 +2,22 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use roce_model::Finding;
+use anyhow::{Result, ensure};
+use roce_diagnose::detect::rdma_ports;
+use roce_diagnose::findings_of;
+use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::text::some_of;
+use roce_model::{Finding, Meter, Window};
 
-use super::arguments::{Excluding, QueuePairs, duration};
-use super::signals::{Stop, runtime};
-use super::{Common, Out, now};
-use crate::checks;
-use crate::checks::nic::{all_clear, blind_spots, check_ports, no_ports};
+use super::arguments::{EPISODE_HOLD, Excluding, QueuePairs, duration};
+use super::{Common, Out};
 use crate::output::{FlowRecord, Format, PortRecord, QpRecord};
-use crate::sources::nic::{Sample, Sampler, Scope};
-use crate::sys::Background;
-
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::pipeline::Pipeline;
+use crate::sources::Turn;
+use crate::sources::nic::{self, Role, Sampler, Scope};
+use crate::sys::clock::now;
+use crate::sys::signals::{Stop, runtime};
 
 #[derive(clap::Args)]
 struct Sampling {
@@ -52,51 +53,61 @@ impl Sampling {
         }
     }
 
-    /// Calls `show` for each sample, and tells it which is the last.
+    /// Calls `show` after each sample, and tells it which is the last.
     fn repeat(
         &self,
-        mut sampler: Sampler,
+        pipeline: &mut Pipeline,
         out: &mut Out,
-        mut show: impl FnMut(&mut Out, &Sample, bool) -> Result<()>,
+        mut show: impl FnMut(&mut Out, &Pipeline, Turn) -> Result<()>,
     ) -> Result<()> {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
-        let mut background = Background::spawn(move || sampler.sample())?;
-        let (end, mut is_last) =
-            (self.duration.map(|duration| Instant::now() + duration), self.once);
-        let mut is_first = true;
+        let end = self.duration.map(|duration| Instant::now() + duration);
+        let mut turn = if self.once { Turn::Last } else { Turn::Look };
+        pipeline.poll(turn)?;
+        self.require_chosen_ports(pipeline)?;
         loop {
-            background.refresh(PATIENCE);
-            let Some((sample, _)) = background.latest().filter(|(_, age)| *age < PATIENCE) else {
-                bail!(
-                    "a driver has not answered for {PATIENCE:?}: see dmesg, and leave its \
-                     device out with --exclude"
-                );
-            };
-            if std::mem::take(&mut is_first)
-                && sample.ports.is_empty()
-                && !sample.passed_over.is_empty()
-            {
-                bail!(
-                    "no RDMA port is behind {}. There are: {}",
-                    some_of(&self.interfaces, 4),
-                    some_of(&sample.passed_over, 24)
-                );
-            }
-            show(out, sample, is_last)?;
+            show(out, pipeline, turn)?;
             out.out.flush()?;
-            if is_last {
+            if turn == Turn::Last {
                 return Ok(());
             }
+            pipeline.release_finished();
+            pipeline.take_news();
             let left =
                 end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             // A last interval of next to nothing would give wild rates.
-            is_last = !stop.sleep(
-                &runtime,
-                if left < self.interval.mul_f64(1.2) { left } else { self.interval },
-            ) || left < self.interval.mul_f64(1.2);
+            let is_last = left < self.interval.mul_f64(1.2);
+            let is_stopped = !stop.sleep(&runtime, if is_last { left } else { self.interval });
+            if is_last || is_stopped {
+                turn = Turn::Last;
+            }
+            pipeline.poll(turn)?;
         }
     }
+
+    fn require_chosen_ports(&self, pipeline: &Pipeline) -> Result<()> {
+        let others = pipeline.source::<nic::Nic>().map(nic::Nic::passed_over).unwrap_or_default();
+        ensure!(
+            !pipeline.ledger.ports.is_empty() || others.is_empty(),
+            "no RDMA port is behind {}. There are: {}",
+            some_of(&self.interfaces, 4),
+            some_of(others, 24)
+        );
+        Ok(())
+    }
+}
+
+fn pipeline_of(policy: Policy, sampler: Sampler) -> Result<Pipeline> {
+    let mut pipeline = Pipeline::new(policy);
+    pipeline.add(nic::Nic::watch(sampler, Role::Main)?);
+    pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
+    Ok(pipeline)
+}
+
+fn no_ports(pipeline: &Pipeline) -> Vec<Finding> {
+    let window = pipeline.ledger.without_traffic();
+    findings_of(&window, &pipeline.policy, |kind| kind == rdma_ports::KIND)
 }
 
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
@@ -116,41 +127,42 @@ impl Nic {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
         let sampler = Sampler::new(common.root()?, self.sampling.scope(&policy));
+        let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
-        let show = |out: &mut Out, sample: &Sample, is_last| {
-            if let Some(first) = sample.ports.first() {
-                out.heading(if first.step_time.is_zero() {
-                    "Counts so far (? is not reported):"
-                } else {
-                    "Each second:"
-                })?;
+        let show = |out: &mut Out, pipeline: &Pipeline, turn| {
+            self.show_ports(out, &pipeline.ledger.ports)?;
+            // This comes at once, as there would be nothing else to look at.
+            if std::mem::take(&mut is_first) {
+                out.findings(&no_ports(pipeline))?;
             }
-            out.rows(sample.ports.iter().map(|meter| PortRecord::new(meter, now(), self.raw)))?;
-            for port in sample
-                .ports
-                .iter()
-                .map(|meter| &meter.port)
-                .filter(|_| self.raw && common.format == Format::Table)
-            {
-                port.counters.iter().try_for_each(|(name, value)| {
-                    out.say(&format!("{} {name} {value}", port.name()))
-                })?;
+            if turn == Turn::Last {
+                let mut verdict = pipeline.verdict();
+                verdict.findings.retain(|finding| finding.kind != rdma_ports::KIND);
+                out.verdict(&verdict)?;
             }
-            if is_last {
-                let findings = [check_ports(sample, &policy), blind_spots(sample)].concat();
-                out.findings(&findings)?;
-                if findings.is_empty()
-                    && let Some(text) = all_clear(sample)
-                {
-                    out.say(&text)?;
+            Ok(())
+        };
+        common.print(|out| self.sampling.repeat(&mut pipeline, out, show))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn show_ports(&self, out: &mut Out, ports: &[Meter]) -> Result<()> {
+        match ports.first() {
+            Some(first) if first.step_time.is_zero() => {
+                out.heading("Counts so far (? is not reported):")?
+            }
+            Some(_) => out.heading("Each second:")?,
+            None => {}
+        }
+        out.rows(ports.iter().map(|meter| PortRecord::new(meter, now(), self.raw)))?;
+        if self.raw && out.format == Format::Table {
+            for Meter { port, .. } in ports {
+                for (name, value) in &port.counters {
+                    out.say(&format!("{} {name} {value}", port.name()))?;
                 }
             }
-            // This comes at once, as there would be nothing else to look at.
-            Ok(out
-                .findings(no_ports(sample).filter(|_| std::mem::take(&mut is_first)).as_slice())?)
-        };
-        common.print(|out| self.sampling.repeat(sampler, out, show))?;
-        Ok(ExitCode::SUCCESS)
+        }
+        Ok(())
     }
 }
 
@@ -176,39 +188,58 @@ impl Qps {
         let policy = common.policy()?;
         let sampler =
             self.queue_pairs.sampler(common, self.sampling.scope(&policy), !self.sampling.once)?;
-        let (mut shown, mut told): (Option<Vec<_>>, Vec<Finding>) = (None, Vec::new());
-        let show = |out: &mut Out, sample: &Sample, is_last| {
-            let queue_pairs = sample.queue_pairs.clone().unwrap_or_default();
-            if shown.is_none() && sample.queue_pairs.is_none() && !sample.ports.is_empty() {
-                log::warn!(
-                    "queue pairs are unknown: RDMA netlink lists those of the running kernel only"
-                );
-            }
-            if shown.as_ref() != Some(&queue_pairs) {
-                out.rows(queue_pairs.iter().map(|qp| QpRecord::new(qp, now())))?;
-            }
-            FlowRecord::of_nic(&queue_pairs, now(), is_last)
-                .iter()
-                .try_for_each(|flow| out.json(flow))?;
-            let mut findings = checks::queue_pairs::check(&queue_pairs, &policy);
-            findings.extend(no_ports(sample));
-            out.findings(
-                &findings
-                    .iter()
-                    .filter(|finding| !told.contains(finding))
-                    .cloned()
-                    .collect::<Vec<_>>(),
-            )?;
-            (shown, told) = (Some(queue_pairs), findings);
-            Ok(())
-        };
+        let mut pipeline = pipeline_of(policy, sampler)?;
+        let mut shown = Shown::default();
         common.print(|out| {
-            self.sampling.repeat(sampler, out, show)?;
+            self.sampling.repeat(&mut pipeline, out, |out, pipeline, turn| {
+                shown.update(out, pipeline, turn)
+            })?;
             Ok(out.say(
                 "Not seen: queue pairs made through DEVX. No class (?): UD, and those connected \
                  before this command started.",
             )?)
         })?;
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What `qps` has printed, so that it prints only what changes.
+#[derive(Default)]
+struct Shown {
+    queue_pairs: Option<Vec<QueuePair>>,
+    findings: Vec<Finding>,
+}
+
+impl Shown {
+    fn update(&mut self, out: &mut Out, pipeline: &Pipeline, turn: Turn) -> Result<()> {
+        let ledger = &pipeline.ledger;
+        if self.queue_pairs.is_none() {
+            if ledger.queue_pairs.is_none() && !ledger.ports.is_empty() {
+                log::warn!(
+                    "queue pairs are unknown: RDMA netlink lists those of the running kernel only"
+                );
+            }
+            out.findings(&no_ports(pipeline))?;
+        }
+        let queue_pairs = ledger.queue_pairs();
+        if self.queue_pairs.as_deref() != Some(queue_pairs) {
+            out.rows(queue_pairs.iter().map(|qp| QpRecord::new(qp, now())))?;
+            self.queue_pairs = Some(queue_pairs.to_vec());
+        }
+        for flow in ledger.flows() {
+            out.json(&FlowRecord::new(flow, now()))?;
+        }
+        let findings = pipeline.queue_pair_findings();
+        let mut news = findings.clone();
+        news.retain(|finding| !self.findings.contains(finding));
+        self.findings = findings;
+        if turn == Turn::Last {
+            let flows = ledger.live.with_remembered().collect();
+            news.extend(roce_diagnose::findings(
+                &Window { flows, ..Window::default() },
+                &pipeline.policy,
+            ));
+        }
+        Ok(out.findings(&news)?)
     }
 }

@@ -1,23 +1,20 @@
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use roce_common::parse::Mirrors;
+use roce_model::Finding;
+use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
 
 use super::arguments::{Choosing, flow_count};
 use super::{Common, judged};
-use crate::checks::traffic::check_capture;
-use crate::output::html;
-use crate::sources::capture::{Analysis, DEFAULT_MAX_FLOWS, End};
-use crate::sys::input;
-
-/// Files smaller than this are done before a bar could be read.
-const LONG_FILE: u64 = 64 << 20;
+use crate::output::{Selection, html};
+use crate::pipeline::Pipeline;
+use crate::sources::Turn;
+use crate::sources::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
 
 /// Show the flows and findings of captures; needs no privilege
 #[derive(clap::Args)]
@@ -65,44 +62,39 @@ impl Read {
         if self.mirror {
             analysis.mirrors = Mirrors::Everything;
         }
-        let mut seen = HashSet::new();
-        for file in &self.files {
-            // Read again, each of its packets would look resent.
-            if seen.insert(file) {
-                read(&mut analysis, file)?;
-            } else {
-                log::warn!("{} is given twice, and is read once", printable_path(file));
-            }
-        }
-        let traffic = analysis.finish();
-        let (findings, selection) = (check_capture(&traffic, &policy), self.choosing.selection());
+        let mut pipeline = Pipeline::new(policy);
+        pipeline.add(Captures::new(self.files.clone(), analysis));
+        pipeline.poll(Turn::Last)?;
+        let verdict = pipeline.verdict();
+        let traffic = &pipeline.ledger.captured;
+        let selection = self.choosing.selection();
         if let Some(page) = &self.html {
-            let admitted: Vec<_> =
-                traffic.flows.iter().filter(|flow| selection.filter.admits(flow)).collect();
-            let flows = selection.sort.top(admitted.iter().copied(), html::MAX_FLOWS);
-            let names: Vec<String> = self
-                .files
-                .iter()
-                .map(|file| printable_path(file.file_name().map_or(file, Path::new)))
-                .collect();
-            let written = File::create(page).and_then(|file| {
-                html::write(
-                    BufWriter::new(file),
-                    &names,
-                    &traffic,
-                    &findings,
-                    (&flows, admitted.len()),
-                )
-            });
-            written.with_context(|| format!("cannot write {}", printable_path(page)))?;
+            self.write_page(page, traffic, &verdict.findings, &selection)
+                .with_context(|| format!("cannot write {}", printable_path(page)))?;
         }
         common.print(|out| {
             out.flows(&traffic.flows, &selection, None)?;
             out.unpaired(&traffic.flows)?;
             out.link_layer(&traffic.pauses, &traffic.dcbx)?;
-            Ok(out.conclude(&traffic.totals, Some(0), &findings)?)
+            Ok(out.conclude(&verdict, Some(0))?)
         })?;
-        Ok(judged(self.strict, &findings))
+        Ok(judged(self.strict, &verdict.findings))
+    }
+
+    fn write_page(
+        &self,
+        page: &Path,
+        traffic: &Traffic,
+        findings: &[Finding],
+        selection: &Selection,
+    ) -> io::Result<()> {
+        let admitted: Vec<_> =
+            traffic.flows.iter().filter(|flow| selection.filter.admits(flow)).collect();
+        let flows = selection.sort.top(admitted.iter().copied(), html::MAX_FLOWS);
+        let name = |file: &PathBuf| printable_path(file.file_name().map_or(file, Path::new));
+        let names: Vec<String> = self.files.iter().map(name).collect();
+        let out = BufWriter::new(File::create(page)?);
+        html::write(out, &names, traffic, findings, (&flows, admitted.len()))
     }
 }
 
@@ -118,38 +110,5 @@ fn refuse_to_overwrite(page: &Path) -> Result<()> {
         "--html would overwrite {}, which is no web page: give the report another name",
         printable_path(page)
     );
-    Ok(())
-}
-
-fn read(analysis: &mut Analysis, path: &Path) -> Result<()> {
-    let (file, name) = (input::open(path)?, printable_path(path));
-    ensure!(
-        !io::IsTerminal::is_terminal(&file),
-        "standard input is a terminal: pipe a capture in, or name a file"
-    );
-    let metadata = file.metadata()?;
-    let progress = match metadata.len() {
-        _ if !metadata.is_file() => {
-            super::signals::survive_first_interrupt();
-            ProgressBar::no_length()
-                .with_style(ProgressStyle::with_template("{spinner} {bytes} read")?)
-        }
-        ..LONG_FILE => ProgressBar::hidden(),
-        len => ProgressBar::new(len).with_style(ProgressStyle::with_template(
-            "{wide_bar} {bytes}/{total_bytes}, {eta} left",
-        )?),
-    };
-    let end = analysis.read(&path.to_string_lossy(), progress.wrap_read(file));
-    progress.finish_and_clear();
-    match end.with_context(|| format!("cannot read {name}"))? {
-        End::Clean => {}
-        End::CutOff => log::warn!(
-            "{name} is truncated in the middle of a packet; all that came before is counted"
-        ),
-        End::Damaged(why) => log::warn!(
-            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover \
-             the rest"
-        ),
-    }
     Ok(())
 }

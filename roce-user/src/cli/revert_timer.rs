@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::signals::{Stop, runtime};
 use crate::enforce::datapath::{PinDir, trial};
+use crate::sys::signals::{Stop, runtime};
 
 const POLL: Duration = Duration::from_millis(250);
 /// After so many failures in a row it gives up. `status` then says that the change is overdue.

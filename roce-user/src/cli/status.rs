@@ -2,13 +2,16 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_common::control::FORMAT_VERSION;
+use roce_diagnose::{findings_of, is_gap};
+use roce_model::Window;
 use roce_model::text::{count, printable_path, some_of};
 
 use super::arguments::Pinned;
 use super::{Common, Out};
+use crate::audit;
 use crate::enforce::datapath::{PinDir, View};
 use crate::output::{Format, StatusRecord};
-use crate::{audit, checks};
+use crate::pipeline::Verdict;
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
 #[derive(clap::Args)]
@@ -36,7 +39,9 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
     let mut findings = audit::datapath::check(settings, &inspection);
-    findings.extend(checks::traffic::gaps(&totals));
+    let window = Window { totals, ..Window::default() };
+    findings.extend(findings_of(&window, &policy, is_gap));
+    let verdict = Verdict { totals: window.totals, findings, all_clear: None };
     let record = StatusRecord {
         pin_dir,
         attached: true,
@@ -70,9 +75,9 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         }
         out.json(&record)?;
         if with_totals {
-            out.conclude(&totals, None, &findings)?;
+            out.conclude(&verdict, None)?;
         } else {
-            out.findings(&findings)?;
+            out.findings(&verdict.findings)?;
         }
         Ok(())
     })?;

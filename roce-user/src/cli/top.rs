@@ -8,14 +8,15 @@ use ratatui::crossterm::event;
 use roce_model::policy::Mode;
 
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
-use super::signals::{Stop, runtime};
 use super::{Common, flows};
-use crate::checks::episodes::Episodes;
-use crate::enforce::datapath::{Attachment, Request};
-use crate::monitor::Monitor;
+use crate::enforce::datapath::{Attachment, Inspection, Request};
 use crate::output::Look;
 use crate::output::top::Screen;
-use crate::sources::nic::{Sampler, Scope};
+use crate::pipeline::Pipeline;
+use crate::sources::Turn;
+use crate::sources::bpf::Bpf;
+use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sys::signals::{Stop, runtime};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);
@@ -58,17 +59,17 @@ impl Top {
                 ..Request::new(&[], common.load_policy()?, Mode::Observe)
             })?);
         }
-        let mut monitor = match &own {
-            Some(own) => flows::monitor_of(common, own.view()?)?,
+        let mut pipeline = match &own {
+            Some(own) => flows::pipeline_of(common, own.view()?, Inspection::default())?,
             None => self.pinned_or_ports(common)?,
         };
-        monitor.episodes = Some(Episodes::new(humantime::parse_duration(EPISODE_HOLD)?));
-        full_screen(|terminal| self.show(common, terminal, &mut monitor, own.as_mut()))?;
+        pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
+        full_screen(|terminal| self.show(common, terminal, &mut pipeline, own.as_mut()))?;
         Ok(ExitCode::SUCCESS)
     }
 
     /// What is attached; with nothing attached, the RDMA ports if there are any.
-    fn pinned_or_ports(&self, common: &Common) -> Result<Monitor> {
+    fn pinned_or_ports(&self, common: &Common) -> Result<Pipeline> {
         let pins = self.pinned.pins();
         if !pins.has_state().unwrap_or(false) {
             let policy = common.load_policy()?;
@@ -77,9 +78,9 @@ impl Top {
             let sampler = Sampler::new(common.root()?, scope);
             if sampler.has_devices() {
                 common.announce(&policy);
-                let mut monitor = Monitor::new(policy, None);
-                monitor.watch_nic(sampler)?;
-                return Ok(monitor);
+                let mut pipeline = Pipeline::new(policy);
+                pipeline.add(Nic::watch(sampler, Role::Beside)?);
+                return Ok(pipeline);
             }
         }
         flows::open(common, pins)
@@ -89,31 +90,36 @@ impl Top {
         &self,
         common: &Common,
         terminal: &mut DefaultTerminal,
-        monitor: &mut Monitor,
+        pipeline: &mut Pipeline,
         mut own: Option<&mut Attachment>,
     ) -> Result<()> {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
-        let (mut screen, mut due, mut is_stale) = (Screen::new(monitor), Instant::now(), true);
+        let mut screen = Screen::new(pipeline);
+        let mut due = Instant::now();
+        let mut is_stale = true;
         while stop.sleep(&runtime, Duration::ZERO) {
             if Instant::now() >= due {
                 // Pinned flows are never freed here: the screen shows only some, and keeps none.
-                monitor.update(own.is_some())?;
-                if let Some(view) = &mut monitor.view {
+                let turn = if own.is_some() { Turn::Expire } else { Turn::Look };
+                // A source that fails is among the findings.
+                let _ = pipeline.poll(turn);
+                if let Some((Bpf { view, inspection, .. }, _)) = pipeline.source_mut() {
                     ensure!(
                         view.is_current(),
                         "`rocemark detach` has removed what was being shown"
                     );
-                    monitor.inspection = match &mut own {
+                    *inspection = match &mut own {
                         Some(own) => own.inspect(view.settings()),
                         None => view.inspect(&common.root)?,
                     };
                 }
-                screen.update(monitor);
+                screen.update(pipeline);
                 // The screen shows the episodes as they stand, not their starts and ends.
-                monitor.take_news();
-                monitor.forget_finished();
-                (due, is_stale) = (Instant::now() + self.interval, true);
+                pipeline.take_news();
+                pipeline.release_finished();
+                due = Instant::now() + self.interval;
+                is_stale = true;
             }
             if std::mem::take(&mut is_stale) {
                 terminal.draw(|frame| screen.draw(frame, Look::of_stdout()))?;

@@ -3,10 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use roce_model::text::printable;
-use roce_model::{Entity, Status};
+use roce_model::{Entity, Episode, Status, Values};
 use serde::Serialize;
-
-use crate::checks::episodes::Episode;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "episode")]
@@ -20,13 +18,14 @@ pub struct EpisodeRecord<'a> {
     message: &'a str,
     cause: Option<&'a str>,
     fix: Option<String>,
+    evidence: Option<&'a Values>,
 }
 
 impl<'a> EpisodeRecord<'a> {
     pub fn new(episode: &'a Episode, options: &super::CommandOptions) -> Self {
         let peak = &episode.peak;
         Self {
-            id: peak.id,
+            id: peak.kind.id,
             status: peak.status,
             subject: &peak.subject,
             subjects: &peak.subjects,
@@ -35,6 +34,7 @@ impl<'a> EpisodeRecord<'a> {
             message: &peak.message,
             cause: peak.cause.as_deref(),
             fix: peak.fix.as_deref().map(|fix| options.add_to(fix)),
+            evidence: peak.evidence.as_ref(),
         }
     }
 }
@@ -57,7 +57,7 @@ pub fn span(episode: &Episode) -> String {
 
 pub fn log(episode: &Episode) {
     let peak = &episode.peak;
-    let what = format!("{} {}, {}", peak.id, printable(&peak.subject), span(episode));
+    let what = format!("{} {}, {}", peak.kind.id, printable(&peak.subject), span(episode));
     let evidence = printable(&peak.message);
     if episode.end.is_none() {
         log::warn!("episode started: {what}: {evidence}");

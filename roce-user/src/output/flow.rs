@@ -1,12 +1,9 @@
 //! The `flow` record.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use roce_common::key::Direction;
-use roce_common::packet::ROCE_PORT;
 use roce_model::flows::{Delays, Evidence, Flow, Source, TcpEcn, Transport};
-use roce_model::host::QueuePair;
 use roce_model::policy::Dscp;
 use serde::Serialize;
 
@@ -84,11 +81,19 @@ fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
     })
 }
 
+fn unless<T>(is_uncounted: bool, value: T) -> Option<T> {
+    (!is_uncounted).then_some(value)
+}
+
 impl FlowRecord {
     pub fn new(flow: &Flow, time: Option<f64>) -> Self {
-        let (counts, scope, (src, dst)) = (&flow.reading.counts, flow.key.scope, flow.hosts());
-        let (carried, timing, sampling) =
-            (flow.carried(), flow.timing.as_deref(), flow.sampling.as_deref());
+        let counts = &flow.reading.counts;
+        let scope = flow.key.scope;
+        let (src, dst) = flow.known_hosts();
+        let carried = flow.carried();
+        let timing = flow.timing.as_deref();
+        let sampling = flow.sampling.as_deref();
+        let uncounted = flow.uncounted;
         let [ce_to_cnp_p50_us, ce_to_cnp_p99_us, ce_to_cnp_max_us] =
             percentiles(timing.map(|timing| &timing.ce_to_cnp));
         let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] =
@@ -102,8 +107,8 @@ impl FlowRecord {
             interface: flow.origin.interface.clone(),
             direction: scope.direction().map(Direction::name),
             protocol: flow.protocol(),
-            src: Some(src),
-            dst: Some(dst),
+            src,
+            dst,
             src_port: flow.src_port(),
             dst_port: flow.dst_port(),
             dest_qp: flow.dest_qp(),
@@ -116,15 +121,15 @@ impl FlowRecord {
             vni: scope.vni(),
             dscp: flow.marking().map(|(dscp, _)| dscp),
             cnp_dscp: flow.reading.cnp_marking.map(|(dscp, _)| dscp),
-            packets: Some(counts.packets()),
-            bytes: Some(counts.bytes()),
-            ce: Some(counts.ce()),
-            not_ect: Some(counts.not_ect()),
-            mismarked: Some(counts.mismarked()),
-            rewritten: Some(counts.rewritten()),
-            dropped: Some(counts.dropped()),
+            packets: unless(uncounted.packets, counts.packets()),
+            bytes: unless(uncounted.bytes, counts.bytes()),
+            ce: unless(uncounted.ce, counts.ce()),
+            not_ect: unless(uncounted.marking, counts.not_ect()),
+            mismarked: unless(uncounted.marking, counts.mismarked()),
+            rewritten: unless(uncounted.marking, counts.rewritten()),
+            dropped: unless(uncounted.marking, counts.dropped()),
             retransmits: flow.retransmits(),
-            cnp: Some(carried.map_or(0, |carried| carried.cnp)),
+            cnp: unless(uncounted.cnps, carried.map_or(0, |carried| carried.cnp)),
             nak,
             rnr_nak,
             cnp_received: flow.received.map(|received| received.cnp),
@@ -134,9 +139,11 @@ impl FlowRecord {
             ece: flow.ece_and_cwr().map(|(ece, _)| ece),
             cwr: flow.ece_and_cwr().map(|(_, cwr)| cwr),
             ce_echoed: flow.ce_echoed(),
-            packets_per_second: flow.rates.map(|rates| rates.packets),
-            bits_per_second: flow.rates.map(|rates| rates.bits),
-            ce_per_second: flow.rates.map(|rates| rates.ce),
+            packets_per_second: flow
+                .rates
+                .and_then(|rates| unless(uncounted.packets, rates.packets)),
+            bits_per_second: flow.rates.and_then(|rates| unless(uncounted.bytes, rates.bits)),
+            ce_per_second: flow.rates.and_then(|rates| unless(uncounted.ce, rates.ce)),
             cnp_received_per_second: flow.rates.and_then(|rates| rates.cnp_received),
             peak_bits_per_second: timing.and_then(|timing| timing.peak_rate),
             first_seen: timing.map(|timing| timing.first_ns as f64 / 1e9),
@@ -153,52 +160,6 @@ impl FlowRecord {
             estimated_ce: sampling.map(|sampling| sampling.ce),
             is_final: flow.is_final,
         }
-    }
-
-    /// Both directions of each queue pair that has a counter set of its own.
-    pub fn of_nic(queue_pairs: &[QueuePair], time: Option<f64>, is_final: bool) -> Vec<Self> {
-        let both = |qp: &QueuePair| {
-            let counters = qp.counters.as_ref()?;
-            let get = |name: &str| counters.get(name).copied();
-            let common = Self {
-                time,
-                source: Some(Source::Nic),
-                interface: Some(Arc::as_ref(&qp.device).into()),
-                protocol: "roce",
-                dst_port: ROCE_PORT,
-                paired_by: Some(Evidence::QpTable),
-                is_final,
-                ..Self::default()
-            };
-            let sent = Self {
-                direction: Some("egress"),
-                dst: qp.peer,
-                dest_qp: qp.peer_qp,
-                peer_qp: Some(qp.qp),
-                dscp: qp.dscp(),
-                packets: get("rdma_tx_packets"),
-                bytes: get("rdma_tx_bytes"),
-                cnp: get("cc_tx_cnp_pkts"),
-                cnp_received: get("cc_rx_cnp_pkts"),
-                nak_received: get("packet_seq_err"),
-                rnr_nak_received: get("rnr_nak_retry_err"),
-                ..common.clone()
-            };
-            let received = Self {
-                direction: Some("ingress"),
-                src: qp.peer,
-                dest_qp: Some(qp.qp),
-                peer_qp: qp.peer_qp,
-                packets: get("rdma_rx_packets"),
-                bytes: get("rdma_rx_bytes"),
-                ce: get("cc_rx_ce_pkts"),
-                cnp: get("cc_rx_cnp_pkts"),
-                cnp_received: get("cc_tx_cnp_pkts"),
-                ..common
-            };
-            Some([sent, received])
-        };
-        queue_pairs.iter().filter_map(both).flatten().collect()
     }
 
     fn end(&self, address: Option<IpAddr>, port: Option<u16>, qp: Option<u32>) -> String {

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
-use roce_model::Status;
+use roce_diagnose::Episodes;
 use roce_model::flows::{Counts, Flow, SortKey, Source, Totals};
 use roce_model::policy::Mode;
 use roce_model::text::printable;
+use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
-use crate::audit;
-use crate::checks::episodes::Episodes;
-use crate::monitor::Monitor;
-use crate::sources::nic::{COUNTERS, PRIORITY_COUNTERS, PortMeter};
+use crate::audit::{self, kinds};
+use crate::pipeline::Pipeline;
+use crate::sources::bpf::Bpf;
+use crate::sources::nic::Nic;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -29,6 +30,14 @@ fn labels(pairs: &[(&str, &str)]) -> String {
 
 fn text(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Prometheus has times in seconds.
+fn in_base_unit(metric: Metric, count: u64) -> String {
+    match metric.unit() {
+        Unit::Microseconds => (count as f64 / 1e6).to_string(),
+        _ => count.to_string(),
+    }
 }
 
 impl Exposition {
@@ -58,16 +67,21 @@ impl Exposition {
         self.family(name, help, value.map(|value| ("", value)));
     }
 
-    fn own(&mut self, monitor: &Monitor, totals: &Totals) {
+    fn own(&mut self, pipeline: &Pipeline, totals: &Totals) {
+        let bpf = pipeline.source::<Bpf>();
         self.family(
             "build_info",
             "The release.",
             [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)],
         );
-        let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop]
-            .map(|mode| (labels(&[("mode", mode.name())]), u8::from(mode == monitor.mode())));
+        let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| {
+            (
+                labels(&[("mode", mode.name())]),
+                u8::from(mode == bpf.map(Bpf::mode).unwrap_or_default()),
+            )
+        });
         self.family("mode", "1 for the mode in force.", modes);
-        let hooks = monitor.inspection.hooks.iter().filter_map(|hook| {
+        let hooks = bpf.iter().flat_map(|bpf| &bpf.inspection.hooks).filter_map(|hook| {
             Some((
                 labels(&[("interface", &hook.interface), ("direction", hook.direction)]),
                 u8::from(hook.attached?),
@@ -77,13 +91,9 @@ impl Exposition {
         self.single(
             "flow_table_used",
             "Slots of the flow table in use.",
-            monitor.table_use().map(|(used, _)| used),
+            bpf.map(Bpf::slots_in_use),
         );
-        self.single(
-            "flow_table_capacity",
-            "Slots of the flow table.",
-            monitor.table_use().map(|(_, capacity)| capacity),
-        );
+        self.single("flow_table_capacity", "Slots of the flow table.", bpf.map(Bpf::capacity));
         self.single(
             "untracked_packets_total",
             "RoCE and TCP packets that found no room in the flow table.",
@@ -94,21 +104,20 @@ impl Exposition {
             "Packets that passed unchanged because the kernel could not make them writable.",
             Some(totals.rewrite_failures),
         );
-        let sflow = monitor.sflow.as_ref().map(|(collector, _)| collector);
         self.single(
             "sflow_datagrams_total",
             "sFlow datagrams received.",
-            sflow.map(|collector| collector.datagrams),
+            totals.received_datagrams,
         );
         self.single(
             "sflow_bad_datagrams_total",
             "Datagrams that were not sound sFlow 5.",
-            sflow.map(|_| totals.bad_datagrams),
+            totals.received_datagrams.and(Some(totals.bad_datagrams)),
         );
         self.single(
             "nic_sample_age_seconds",
             "Time since the NIC was last read to the end.",
-            monitor.sample().map(|(_, age)| age.as_secs_f64()),
+            pipeline.source().and_then(Nic::age).map(|age| age.as_secs_f64()),
         );
     }
 
@@ -152,10 +161,10 @@ impl Exposition {
     }
 
     /// Gauges, because a counter would start again when its flow expires and returns.
-    fn flows(&mut self, monitor: &Monitor, most: usize) {
-        let active = monitor
+    fn flows(&mut self, pipeline: &Pipeline, most: usize) {
+        let active = pipeline
+            .ledger
             .flows()
-            .iter()
             .filter(|flow| flow.rates.is_some_and(|rates| rates.packets > 0.0));
         let name = |flow: &Flow| {
             let ((src, dst), scope) = (flow.ends(), flow.key.scope);
@@ -189,16 +198,18 @@ impl Exposition {
         family(
             "flow_bytes_per_second",
             "Throughput of the most troubled, then largest, active flows.",
-            |flow| Some(flow.rates?.bits / 8.0),
+            |flow| (!flow.uncounted.bytes).then_some(flow.rates?.bits / 8.0),
         );
-        family("flow_ce_per_second", "Their CE marks.", |flow| Some(flow.rates?.ce));
+        family("flow_ce_per_second", "Their CE marks.", |flow| {
+            (!flow.uncounted.ce).then_some(flow.rates?.ce)
+        });
         family("flow_cnp_received_per_second", "CNPs that came back against them.", |flow| {
             flow.rates?.cnp_received
         });
     }
 
-    fn ports(&mut self, ports: &[PortMeter]) {
-        let name = |meter: &PortMeter, more: &[(&str, &str)]| {
+    fn ports(&mut self, ports: &[&Meter]) {
+        let name = |meter: &Meter, more: &[(&str, &str)]| {
             labels(
                 &[
                     &[
@@ -210,7 +221,7 @@ impl Exposition {
                 .concat(),
             )
         };
-        let info = |meter: &PortMeter| {
+        let info = |meter: &&Meter| {
             let port = &meter.port;
             let facts = [
                 ("netdev", &port.netdev),
@@ -222,41 +233,33 @@ impl Exposition {
             (name(meter, &facts.map(|(label, value)| (label, value.as_deref().unwrap_or("")))), 1)
         };
         self.family("port_info", "An RDMA port.", ports.iter().map(info));
-        for (counter, _) in COUNTERS {
-            let series = ports
-                .iter()
-                .filter_map(|meter| Some((name(meter, &[]), meter.totals().get(counter)?)));
-            self.family(
-                &format!("port_{counter}_total"),
-                "From the NIC; absent where its driver has no such counter.",
-                series,
-            );
-        }
-        for (counter, _) in PRIORITY_COUNTERS {
-            let (family, unit) = counter
-                .strip_suffix("_us")
-                .map_or((counter.to_owned(), 1.0), |pause| (format!("{pause}_seconds"), 1e6));
-            let series = ports.iter().flat_map(|meter| {
-                let values = meter.totals().by_priority(counter).into_iter().enumerate();
-                values.filter_map(move |(priority, value)| {
-                    Some((
-                        name(meter, &[("priority", &priority.to_string())]),
-                        value? as f64 / unit,
-                    ))
-                })
-            });
-            self.family(&format!("port_{family}_total"), "From the NIC, by priority.", series);
+        for metric in Metric::of_ports() {
+            let mut series = Vec::new();
+            for meter in ports {
+                let counts = meter.totals.iter().filter(|(series, _)| series.metric == metric);
+                series.extend(counts.map(|(Series { part, .. }, count)| {
+                    let priority = text((metric.split() == Split::Priority).then_some(part));
+                    (name(meter, &[("priority", &priority)]), in_base_unit(metric, count))
+                }));
+            }
+            let family = match metric.unit() {
+                Unit::Microseconds => metric.name().replace("_us", "_seconds"),
+                _ => metric.name().into(),
+            };
+            self.family(&format!("port_{family}_total"), metric.help(), series);
         }
     }
 
     fn episodes(&mut self, episodes: &Episodes) {
         let mut open: BTreeMap<String, u64> = BTreeMap::new();
         for peak in episodes.open().map(|episode| &episode.peak) {
-            *open.entry(labels(&[("id", peak.id), ("status", peak.status.name())])).or_default() +=
-                1;
+            *open
+                .entry(labels(&[("id", peak.kind.id), ("status", peak.status.name())]))
+                .or_default() += 1;
         }
         self.family("open_episodes", "Trouble that has started and not ended.", open);
-        let started = episodes.started().iter().map(|(id, count)| (labels(&[("id", id)]), count));
+        let started =
+            episodes.started().iter().map(|(kind, count)| (labels(&[("id", kind.id)]), count));
         self.family("episodes_total", "Episodes that have started.", started);
         self.single(
             "untracked_episodes_total",
@@ -265,33 +268,35 @@ impl Exposition {
         );
     }
 
-    fn node(&mut self, monitor: &Monitor, totals: &Totals) {
+    fn node(&mut self, pipeline: &Pipeline, totals: &Totals) {
         let mut queue_pairs: BTreeMap<String, u64> = BTreeMap::new();
-        for qp in monitor.queue_pairs().iter().filter(|qp| qp.kind.is_some()) {
+        for qp in pipeline.ledger.queue_pairs().iter().filter(|qp| qp.kind.is_some()) {
             *queue_pairs
                 .entry(labels(&[("device", &qp.device), ("dscp", &text(qp.dscp()))]))
                 .or_default() += 1;
         }
         self.family("queue_pairs", "Queue pairs, by their DSCP where it is known.", queue_pairs);
-        let of_host = monitor
-            .sample()
-            .map(|(sample, _)| audit::host::check(&sample.settings, &monitor.policy))
+        let of_host = pipeline
+            .ledger
+            .host
+            .as_ref()
+            .map(|host| audit::host::check(host, &pipeline.policy))
             .unwrap_or_default();
         for (name, help, findings) in [
             ("host_checks", "Results of `rocemark check host` that are not a pass.", of_host),
             (
                 "findings",
                 "Findings about hooks, queue pairs and offloaded traffic.",
-                monitor.node_findings(totals),
+                pipeline.node_findings(totals.clone()),
             ),
         ] {
             let mut counts: BTreeMap<String, u64> = BTreeMap::new();
             for finding in findings
                 .iter()
-                .filter(|finding| finding.status != Status::Pass && finding.id != "datapath")
+                .filter(|finding| finding.status != Status::Pass && finding.kind != kinds::DATAPATH)
             {
                 *counts
-                    .entry(labels(&[("id", finding.id), ("status", finding.status.name())]))
+                    .entry(labels(&[("id", finding.kind.id), ("status", finding.status.name())]))
                     .or_default() += 1;
             }
             self.family(name, help, counts);
@@ -299,20 +304,21 @@ impl Exposition {
     }
 }
 
-pub fn of_ports(ports: &[PortMeter]) -> String {
+pub fn of_ports(ports: &[&Meter]) -> String {
     let mut exposition = Exposition::default();
     exposition.ports(ports);
     exposition.0
 }
 
-pub fn render(monitor: &Monitor, most_flows: usize) -> String {
-    let (mut exposition, totals) = (Exposition::default(), monitor.totals());
-    exposition.own(monitor, &totals);
+pub fn render(pipeline: &Pipeline, most_flows: usize) -> String {
+    let mut exposition = Exposition::default();
+    let totals = pipeline.totals();
+    exposition.own(pipeline, &totals);
     exposition.totals(&totals);
-    exposition.flows(monitor, most_flows);
-    exposition.node(monitor, &totals);
-    if let Some(episodes) = &monitor.episodes {
+    exposition.flows(pipeline, most_flows);
+    exposition.node(pipeline, &totals);
+    if let Some(episodes) = pipeline.episodes() {
         exposition.episodes(episodes);
     }
-    exposition.0 + &of_ports(monitor.ports())
+    exposition.0 + &of_ports(&pipeline.ledger.nic_ports().collect::<Vec<_>>())
 }

@@ -144,7 +144,7 @@ impl<W: Write> Printer<W> {
                 "{status}{}",
                 look.paint(
                     BOLD,
-                    &wrap(&format!("{}  {}", finding.id, finding.subject), INDENT, look.width)
+                    &wrap(&format!("{}  {}", finding.kind.id, finding.subject), INDENT, look.width)
                 )
             );
             let cause = finding.cause.as_ref().map(|cause| {
@@ -167,6 +167,10 @@ impl<W: Write> Printer<W> {
         }
         if findings.is_empty() { Ok(()) } else { self.words("") }
     }
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Spreadsheets run text that starts like a formula, so that gets a quote in front.

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 
 use roce_common::key::Direction;
-use roce_model::Finding;
 use roce_model::flows::{
-    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, Totals, unpaired,
+    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, unpaired,
 };
 use roce_model::policy::Dscp;
 use roce_model::text::count;
@@ -16,6 +15,7 @@ use super::table::Kind::{Alarm, Context, Number, Text};
 use super::table::{Column, Row, column};
 use super::units::{known, microseconds, number, scaled};
 use super::{FlowRecord, Format, Printer};
+use crate::pipeline::Verdict;
 
 const TABLE_ROWS: usize = 20;
 
@@ -98,13 +98,18 @@ impl<W: Write> Printer<W> {
         }))
     }
 
+    /// The findings, or what it means that there are none.
+    pub fn verdict(&mut self, verdict: &Verdict) -> io::Result<()> {
+        self.findings(&verdict.findings)?;
+        match &verdict.all_clear {
+            Some(text) if self.format == Format::Table => self.say(text),
+            _ => Ok(()),
+        }
+    }
+
     /// The totals, the findings, and last the summary.
-    pub fn conclude(
-        &mut self,
-        totals: &Totals,
-        expired_packets: Option<u64>,
-        findings: &[Finding],
-    ) -> io::Result<()> {
+    pub fn conclude(&mut self, verdict: &Verdict, expired_packets: Option<u64>) -> io::Result<()> {
+        let totals = &verdict.totals;
         for total in &totals.cells {
             let (counts, [not_ect, ect1, ect0, ce]) = (&total.counts, total.counts.by_ecn());
             self.json(&TotalRecord {
@@ -125,7 +130,7 @@ impl<W: Write> Printer<W> {
                 dropped: counts.dropped(),
             })?;
         }
-        self.findings(findings)?;
+        self.verdict(verdict)?;
         let summary = totals.summary();
         self.json(&SummaryRecord {
             summary,

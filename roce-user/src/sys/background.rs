@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 pub struct Background<T> {
     requests: Option<SyncSender<()>>,
     readings: Receiver<T>,
-    is_busy: bool,
+    /// When the reading that is under way was asked for.
+    asked: Option<Instant>,
     latest: Option<(Arc<T>, Instant)>,
 }
 
@@ -20,23 +21,34 @@ impl<T: Send + 'static> Background<T> {
             // What `read` owns is put back before the channel tells that we are done.
             drop(read);
         })?;
-        Ok(Self { requests: Some(requests), readings, is_busy: false, latest: None })
+        Ok(Self { requests: Some(requests), readings, asked: None, latest: None })
     }
 
-    /// Asks for a reading unless one is under way, and waits no longer than `patience` for it.
-    pub fn refresh(&mut self, patience: Duration) {
+    /// Asks for a reading unless one is under way, and waits no longer than `wait` for it.
+    pub fn refresh(&mut self, wait: Duration) {
         if let Ok(late) = self.readings.try_recv() {
-            (self.latest, self.is_busy) = (Some((Arc::new(late), Instant::now())), false);
+            self.take(late);
         }
-        // One that has already outlasted its patience is not waited for again.
-        if !self.is_busy
-            && self.requests.as_ref().is_some_and(|requests| requests.try_send(()).is_ok())
-        {
-            let reading = self.readings.recv_timeout(patience).ok();
-            self.is_busy = reading.is_none();
-            self.latest =
-                reading.map(|reading| (Arc::new(reading), Instant::now())).or(self.latest.take());
+        // One that is already late is not waited for again.
+        if self.asked.is_some() {
+            return;
         }
+        self.asked = Some(Instant::now());
+        let is_running =
+            self.requests.as_ref().is_some_and(|requests| requests.try_send(()).is_ok());
+        if is_running && let Ok(reading) = self.readings.recv_timeout(wait) {
+            self.take(reading);
+        }
+    }
+
+    fn take(&mut self, reading: T) {
+        self.latest = Some((Arc::new(reading), Instant::now()));
+        self.asked = None;
+    }
+
+    /// How long the reading that is under way has taken.
+    pub fn waiting(&self) -> Duration {
+        self.asked.map(|asked| asked.elapsed()).unwrap_or_default()
     }
 
     /// The latest reading and its age.
@@ -47,10 +59,10 @@ impl<T: Send + 'static> Background<T> {
 
 impl<T> Drop for Background<T> {
     fn drop(&mut self) {
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const LONGEST_WAIT: Duration = Duration::from_secs(5);
         self.requests = None;
         while !matches!(
-            self.readings.recv_timeout(PATIENCE),
+            self.readings.recv_timeout(LONGEST_WAIT),
             Err(RecvTimeoutError::Disconnected | RecvTimeoutError::Timeout)
         ) {}
     }

@@ -2,6 +2,7 @@
 
 mod background;
 pub mod btf;
+pub mod clock;
 pub mod dcb;
 pub mod ethtool;
 pub mod input;
@@ -9,6 +10,7 @@ pub mod netlink;
 pub mod nldev;
 mod root;
 pub mod routes;
+pub mod signals;
 pub mod stored;
 
 pub use background::Background;

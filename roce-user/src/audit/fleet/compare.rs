@@ -11,6 +11,7 @@ use roce_model::{Finding, Status};
 
 use super::identity::History;
 use super::{FIRMWARE, Fact, Node, PRESENCE};
+use crate::audit::kinds;
 
 /// About what it takes in memory to note a host or a rail on which a change was seen.
 const CHANGE_BYTES: usize = 192;
@@ -107,7 +108,7 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
     let mut groups: BTreeMap<_, (&Finding, Vec<&str>)> = BTreeMap::new();
     for (fault, hosts) in faults.iter().zip(hosts) {
         if !hosts.is_empty() {
-            let key = (fault.id, &fault.found, &fault.wanted, hosts);
+            let key = (fault.kind, &fault.found, &fault.wanted, hosts);
             let (_, rails) = groups.entry(key).or_insert((fault, Vec::new()));
             rails.push(&fault.subject);
         }
@@ -135,7 +136,7 @@ pub fn against_majority<'a>(
             _ => "run `rocemark check host` there, and make it like the others",
         };
         let hosts = latest.names_of(&hosts);
-        Finding::new("odd-node", Status::Warn, subject(&hosts, &rails), message)
+        Finding::new(kinds::ODD_NODE, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)
@@ -202,7 +203,7 @@ pub fn changes<'a>(
     Ok(groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
         let message =
             format!("{setting} changed from {old} to {new} between two snapshots of one name");
-        Finding::new("changed", Status::Warn, subject(&hosts, &rails), message)
+        Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(new), "the later snapshot", old)
             .fix(

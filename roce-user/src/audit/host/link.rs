@@ -1,13 +1,14 @@
 //! What belongs to a physical link: DCB, pause and DCQCN. Each member of a bond is judged alone.
 
+use roce_diagnose::detect::{cnp_class, dcbx_mismatch};
 use roce_model::host::{Dcb, Netdev, Port};
 use roce_model::policy::{Dscp, Policy, Trust, priority_list};
 use roce_model::text::quoted;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
 
 use super::Compared;
 use super::port::subject;
-use crate::checks::traffic::dcbx_faults;
+use crate::audit::kinds;
 use crate::enforce::apply::classes_of;
 
 /// ionic has no dcbnl; AMD's guide UG1801 sets all of this with its own tool.
@@ -22,7 +23,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         let message =
             "its network interface is not in view, so trust, PFC, ETS and DCQCN are unknown";
         return vec![
-            Finding::new("netdev", Status::Unknown, subject(port), message)
+            Finding::new(kinds::NETDEV, Status::Unknown, subject(port), message)
                 .fix("run in the network namespace that has the interface"),
         ];
     }
@@ -52,12 +53,12 @@ struct Link<'a> {
 impl Link<'_> {
     fn compare<'a>(
         &'a self,
-        id: &'static str,
+        kind: &'static Kind,
         what: &'a str,
         origin: &'a str,
         severity: Status,
     ) -> Compared<'a> {
-        Compared { id, subject: &self.subject, what, origin, severity }
+        Compared { kind, subject: &self.subject, what, origin, severity }
     }
 
     /// Its name, as a word of a command.
@@ -82,7 +83,7 @@ impl Link<'_> {
             format!("rocemark apply, or: dcb app replace dev {name} dscp-prio {dscp}:{priority}")
         };
         let trust = self
-            .compare("trust", "the trusted header", "dcbnl", Status::Fail)
+            .compare(kinds::TRUST, "the trusted header", "dcbnl", Status::Fail)
             .equal(dcb.map(|dcb| dcb.trust().name()), self.policy.host.trust.name());
         let fix = if self.policy.host.trust == Trust::Dscp {
             map(roce.dscp, roce.priority)
@@ -98,7 +99,7 @@ impl Link<'_> {
                     let found = dcb.priorities_of(dscp).into_iter().max();
                     findings.push(
                         self.compare(
-                            "dscp-priority",
+                            kinds::DSCP_PRIORITY,
                             &format!("the priority of DSCP {dscp}"),
                             "dcbnl's application table",
                             severity,
@@ -126,7 +127,7 @@ impl Link<'_> {
                 .as_ref()
                 .map(|_| ("none, so under PCP trust RoCE runs at priority 0", false));
             return vec![
-                self.compare("vlan-egress", "its VLAN", "/proc/net/vlan/config", Status::Fail)
+                self.compare(kinds::VLAN_EGRESS, "its VLAN", "/proc/net/vlan/config", Status::Fail)
                     .judge(found, "a tagged link, or DSCP trust")
                     .fix("trust DSCP (rocemark apply), or run RoCE on a VLAN with an egress map"),
             ];
@@ -141,12 +142,12 @@ impl Link<'_> {
                 format!("the PCP that {} gives socket priority {from}", vlan.name),
                 format!("/proc/net/vlan/{}", vlan.name),
             );
-            self.compare("vlan-egress", &what, &origin, Status::Warn).equal(Some(pcp), wanted).fix(
-                format!(
+            self.compare(kinds::VLAN_EGRESS, &what, &origin, Status::Warn)
+                .equal(Some(pcp), wanted)
+                .fix(format!(
                     "ip link set dev {} type vlan egress-qos-map {from}:{wanted}",
                     quoted(&vlan.name)
-                ),
-            )
+                ))
         };
         vlans.iter().map(finding).collect()
     }
@@ -171,14 +172,14 @@ impl Link<'_> {
                 self.word()
             )
         };
-        self.compare("pfc", "the set of lossless priorities", "dcbnl", Status::Fail)
+        self.compare(kinds::PFC, "the set of lossless priorities", "dcbnl", Status::Fail)
             .equal(self.lossless_priorities().map(priority_list), priority_list(wanted))
             .fix(self.with_dcb(fix))
     }
 
     fn link_pause(&self) -> Finding {
         let what = "link pause, which stops every priority,";
-        let compared = self.compare("link-pause", what, "ethtool", Status::Warn);
+        let compared = self.compare(kinds::LINK_PAUSE, what, "ethtool", Status::Warn);
         // Linux 6.12, ionic_ethtool.c: `ionic_get_pauseparam` says "on" for either kind of pause,
         // and `ionic_set_pauseparam` always chooses link pause.
         if self.is_ionic() && self.link.link_pause != Some(false) {
@@ -225,18 +226,24 @@ impl Link<'_> {
             "give that class a share: dcb ets set dev {} tc-bw CLASS:PERCENT ...",
             self.word()
         );
-        self.compare("ets", &format!("the bandwidth of priority {priority}"), "dcbnl", Status::Fail)
-            .judge(share, "more than 0%")
-            .fix(self.with_dcb(fix))
+        self.compare(
+            kinds::ETS,
+            &format!("the bandwidth of priority {priority}"),
+            "dcbnl",
+            Status::Fail,
+        )
+        .judge(share, "more than 0%")
+        .fix(self.with_dcb(fix))
     }
 
     fn exchange(&self, dcb: &Dcb) -> [Finding; 2] {
         let mode =
             dcb.is_firmware_managed().map(|firmware| if firmware { "firmware" } else { "host" });
         let mode = self
-            .compare("dcbx-mode", "the owner of the DCB settings", "dcbnl", Status::Warn)
+            .compare(kinds::DCBX_MODE, "the owner of the DCB settings", "dcbnl", Status::Warn)
             .equal(mode, "host");
-        let faults = dcbx_faults(dcb.peer_pfc, dcb.peer_ets, &dcb.peer_applications, self.policy);
+        let faults =
+            dcbx_mismatch::faults(dcb.peer_pfc, dcb.peer_ets, &dcb.peer_applications, self.policy);
         let view = if faults.is_empty() {
             dcb.peer_pfc.map(|pfc| (format!("PFC on {}", priority_list(pfc.enabled)), true))
         } else {
@@ -244,7 +251,7 @@ impl Link<'_> {
         };
         let peer = self
             .compare(
-                "dcbx-mismatch",
+                dcbx_mismatch::KIND,
                 "what the switch advertises",
                 "DCBX, through dcbnl",
                 Status::Fail,
@@ -281,7 +288,7 @@ impl Link<'_> {
             };
             findings.push(
                 self.compare(
-                    "dcqcn",
+                    kinds::DCQCN,
                     &format!("{what} on priority {}", roce.priority),
                     &file,
                     Status::Fail,
@@ -293,7 +300,7 @@ impl Link<'_> {
         let Some([dscp_file, priority_file]) = &link.cnp_files else {
             let finding = self
                 .compare(
-                    "cnp-class",
+                    cnp_class::KIND,
                     "the DSCP of CNPs",
                     "mlx5's ecn/ in sysfs or cc_params in debugfs",
                     Status::Warn,
@@ -303,12 +310,12 @@ impl Link<'_> {
             return findings;
         };
         findings.push(
-            self.compare("cnp-class", "the DSCP of CNPs", dscp_file, Status::Warn)
+            self.compare(cnp_class::KIND, "the DSCP of CNPs", dscp_file, Status::Warn)
                 .equal(link.cnp_dscp, roce.cnp_dscp)
                 .fix(format!("rocemark apply, or: echo {} > {}", roce.cnp_dscp, quoted(dscp_file))),
         );
         findings.push(
-            self.compare("cnp-class", "the priority of CNPs", priority_file, Status::Warn)
+            self.compare(cnp_class::KIND, "the priority of CNPs", priority_file, Status::Warn)
                 .equal(link.cnp_priority, roce.cnp_priority)
                 .fix(format!(
                     "rocemark apply, or: echo {} > {}",

@@ -3,28 +3,30 @@
 mod link;
 mod port;
 
+use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
 use roce_model::host::{Snapshot, Tcp};
 use roce_model::policy::{Policy, matches_any};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
+
+use crate::audit::kinds;
 
 pub(super) use port::mtu;
 
-pub const NO_PORTS_FIX: &str =
-    "load the NIC's RDMA driver; in a container, mount the host's /sys and give --root";
-
 pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
-    findings.extend(sysctl(host, "tcp-ecn", Tcp::ECN, host.tcp.ecn, policy.host.tcp_ecn, 2));
+    findings.extend(sysctl(host, kinds::TCP_ECN, Tcp::ECN, host.tcp.ecn, policy.host.tcp_ecn, 2));
     findings.extend(sysctl(
         host,
-        "tcp-ecn-fallback",
+        kinds::TCP_ECN_FALLBACK,
         Tcp::ECN_FALLBACK,
         host.tcp.ecn_fallback,
         1,
         1,
     ));
     findings.push(datapath(host));
-    findings.extend(hidden_devices(host));
+    if host.exclusive_namespaces == Some(true) {
+        findings.push(rdma_namespaces::finding());
+    }
     let ports: Vec<_> =
         host.roce_ports().filter(|port| !matches_any(&policy.host.exclude, &port.device)).collect();
     if ports.is_empty() {
@@ -34,8 +36,9 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
                 "{others} RDMA ports are InfiniBand or excluded, so nothing about RoCE was checked"
             ),
         };
-        findings
-            .push(Finding::new("rdma-ports", Status::Unknown, "host", message).fix(NO_PORTS_FIX));
+        findings.push(
+            Finding::new(rdma_ports::KIND, Status::Unknown, "host", message).fix(rdma_ports::FIX),
+        );
     }
     for port in ports {
         findings.extend(port::check(port, policy));
@@ -57,18 +60,9 @@ fn unless_unreadable(finding: Finding) -> Finding {
     }
 }
 
-pub fn hidden_devices(host: &Snapshot) -> Option<Finding> {
-    let message = "RDMA is in exclusive namespace mode: a device that was moved into a pod \
-                   cannot be seen from here";
-    (host.exclusive_namespaces == Some(true)).then(|| {
-        Finding::new("rdma-namespaces", Status::Unknown, "host", message)
-            .fix("run rocemark in that pod's network namespace too")
-    })
-}
-
 /// One value, compared with what the policy wants.
 struct Compared<'a> {
-    id: &'static str,
+    kind: &'static Kind,
     subject: &'a str,
     what: &'a str,
     origin: &'a str,
@@ -90,7 +84,7 @@ impl Compared<'_> {
                 (Status::Unknown, format!("{what} cannot be read ({origin}); wanted: {wanted}"))
             }
         };
-        Finding::new(self.id, status, self.subject, message).values(
+        Finding::new(self.kind, status, self.subject, message).values(
             found.map(|(value, _)| value),
             origin,
             wanted,
@@ -104,7 +98,7 @@ impl Compared<'_> {
 
 fn sysctl(
     host: &Snapshot,
-    id: &'static str,
+    kind: &'static Kind,
     name: &str,
     found: Option<u8>,
     wanted: u8,
@@ -112,7 +106,7 @@ fn sysctl(
 ) -> [Finding; 2] {
     let key = format!("net.ipv4.{name}");
     let now = Compared {
-        id,
+        kind,
         subject: &key,
         what: "this network namespace's value",
         origin: &Tcp::file(name),
@@ -133,7 +127,7 @@ fn sysctl(
         .map(|set| set.get(name).cloned().unwrap_or((default, "the kernel's default".into())));
     let origin = at_boot.as_ref().map_or("/etc/sysctl.d", |(_, file)| file);
     let later = Compared {
-        id: "sysctl-persistence",
+        kind: kinds::SYSCTL_PERSISTENCE,
         subject: &key,
         what: "the value after a reboot",
         origin,
@@ -153,18 +147,21 @@ fn datapath(host: &Snapshot) -> Finding {
         host.kernel.release.as_ref().map_or("kernel".into(), |release| format!("Linux {release}"));
     let why = host.kernel.refusal.as_deref().unwrap_or("this is not the running kernel's tree");
     match host.kernel.runs_datapath {
-        Some(true) => {
-            Finding::new("datapath", Status::Pass, subject, "its verifier accepts the tc programs")
-        }
+        Some(true) => Finding::new(
+            kinds::DATAPATH,
+            Status::Pass,
+            subject,
+            "its verifier accepts the tc programs",
+        ),
         Some(false) => Finding::new(
-            "datapath",
+            kinds::DATAPATH,
             Status::Warn,
             subject,
             format!("it cannot run the datapath: {why}"),
         )
         .fix("use a kernel with BPF and cls_bpf, 5.14 or newer; the other commands work without"),
         None => Finding::new(
-            "datapath",
+            kinds::DATAPATH,
             Status::Unknown,
             subject,
             format!("the datapath was not tried: {why}"),

@@ -1,11 +1,13 @@
 //! What belongs to an RDMA port: its default class, GIDs and MTU.
 
+use roce_diagnose::detect::forced_class;
 use roce_model::host::Port;
 use roce_model::policy::{Policy, Tos};
 use roce_model::text::quoted;
 use roce_model::{Finding, Status};
 
 use super::Compared;
+use crate::audit::kinds;
 
 const LARGEST_ROCE_MTU: u32 = 4096;
 
@@ -14,7 +16,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     findings.extend(forced_class(port, policy));
     if let Some(state) = port.state.as_ref().filter(|state| *state != "ACTIVE") {
         let compared = Compared {
-            id: "port-state",
+            kind: kinds::PORT_STATE,
             subject: &subject(port),
             what: "the port",
             origin: "its state in sysfs",
@@ -42,7 +44,7 @@ fn default_tos(port: &Port, policy: &Policy) -> Finding {
     let is_covered = port.forced_tos().is_some_and(|tos| policy.roce.allows(tos.dscp()));
     let severity = if is_covered || port.is_vf() { Status::Warn } else { Status::Fail };
     let compared = Compared {
-        id: "default-tos",
+        kind: kinds::DEFAULT_TOS,
         subject: &subject(port),
         what: "RDMA CM's default ToS",
         origin: &file,
@@ -71,7 +73,7 @@ fn default_tos(port: &Port, policy: &Policy) -> Finding {
 fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
     let (file, wanted) = (port.forced_class_file(), policy.roce.tos());
     let compared = Compared {
-        id: "forced-class",
+        kind: forced_class::KIND,
         subject: &subject(port),
         what: "the device-wide class",
         origin: &file,
@@ -113,7 +115,7 @@ fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
 fn gid(port: &Port) -> Finding {
     let table = format!("/sys/class/infiniband/{}/ports/{}/gids", port.device, port.port);
     let compared = Compared {
-        id: "gid",
+        kind: kinds::GID,
         subject: &subject(port),
         what: "the routable RoCE v2 GID",
         origin: &table,
@@ -131,7 +133,7 @@ pub fn mtu(port: &Port, policy: &Policy) -> Finding {
     let netdev = port.netdev.as_deref().unwrap_or("NETDEV");
     let origin = format!("/sys/class/net/{netdev}/mtu");
     let compared = Compared {
-        id: "mtu",
+        kind: kinds::MTU,
         subject: &subject(port),
         what: "the MTU",
         origin: &origin,

@@ -8,13 +8,14 @@ use roce_model::host::{Port, Snapshot};
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Policy, Tos, matches_any};
 use roce_model::text::some_of;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Kind, Status};
 
+use crate::audit::kinds;
 use crate::enforce::exec::TOS_VARIABLE;
 use crate::sources::host::job::Job;
 
 struct Library {
-    id: &'static str,
+    kind: &'static Kind,
     name: &'static str,
     variable: &'static str,
     default: Option<Tos>,
@@ -22,32 +23,35 @@ struct Library {
     may_bypass: bool,
 }
 
-const fn library(id: &'static str, name: &'static str, variable: &'static str) -> Library {
-    Library { id, name, variable, default: None, may_bypass: true }
+const fn library(kind: &'static Kind, name: &'static str, variable: &'static str) -> Library {
+    Library { kind, name, variable, default: None, may_bypass: true }
 }
 
 const LIBRARIES: [Library; 9] = [
     Library {
         default: Some(Tos(0)),
         may_bypass: false,
-        ..library("nccl-class", "NCCL", "NCCL_IB_TC")
+        ..library(kinds::NCCL_CLASS, "NCCL", "NCCL_IB_TC")
     },
-    Library { may_bypass: false, ..library("nccl-class", "NCCL's control traffic", CONTROL_CLASS) },
-    library("nccl-class", "NCCL's GPU-initiated traffic", "NCCL_GIN_IB_TC"),
-    Library { default: Some(Tos(106)), ..library("ucx-class", "UCX", "UCX_IB_TRAFFIC_CLASS") },
-    library("ucx-class", "UCX's rc_mlx5", "UCX_RC_MLX5_TRAFFIC_CLASS"),
-    library("ucx-class", "UCX's dc_mlx5", "UCX_DC_MLX5_TRAFFIC_CLASS"),
     Library {
         may_bypass: false,
-        ..library("ucx-class", "UCX's rc_verbs", "UCX_RC_VERBS_TRAFFIC_CLASS")
+        ..library(kinds::NCCL_CLASS, "NCCL's control traffic", CONTROL_CLASS)
+    },
+    library(kinds::NCCL_CLASS, "NCCL's GPU-initiated traffic", "NCCL_GIN_IB_TC"),
+    Library { default: Some(Tos(106)), ..library(kinds::UCX_CLASS, "UCX", "UCX_IB_TRAFFIC_CLASS") },
+    library(kinds::UCX_CLASS, "UCX's rc_mlx5", "UCX_RC_MLX5_TRAFFIC_CLASS"),
+    library(kinds::UCX_CLASS, "UCX's dc_mlx5", "UCX_DC_MLX5_TRAFFIC_CLASS"),
+    Library {
+        may_bypass: false,
+        ..library(kinds::UCX_CLASS, "UCX's rc_verbs", "UCX_RC_VERBS_TRAFFIC_CLASS")
     },
     Library {
         default: Some(Tos(0)),
-        ..library("nvshmem-class", "NVSHMEM", "NVSHMEM_IB_TRAFFIC_CLASS")
+        ..library(kinds::NVSHMEM_CLASS, "NVSHMEM", "NVSHMEM_IB_TRAFFIC_CLASS")
     },
     Library {
         may_bypass: false,
-        ..library("cm-class", "libfabric and other RDMA CM programs", TOS_VARIABLE)
+        ..library(kinds::CM_CLASS, "libfabric and other RDMA CM programs", TOS_VARIABLE)
     },
 ];
 const CONTROL_CLASS: &str = "NCCL_IB_FIFO_TC";
@@ -73,7 +77,7 @@ pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     }
     if let Some(set) = job.get("FI_VERBS_TOS") {
         let finding = Finding::new(
-            "libfabric-tos",
+            kinds::LIBFABRIC_TOS,
             Status::Warn,
             "libfabric",
             format!("FI_VERBS_TOS={} has no effect: it is in no libfabric release", set.value),
@@ -123,7 +127,7 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
                 Some(tos) => (Tos(tos), format!("{variable} in {}", set.origin)),
                 None => {
                     let finding = Finding::new(
-                        library.id,
+                        library.kind,
                         Status::Fail,
                         library.name,
                         format!(
@@ -183,7 +187,7 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
     let fix = forced
         .filter(|_| follows_device)
         .map_or(fix, |(_, file)| format!("write {wanted} to {file}, or -1 to let jobs choose"));
-    let finding = Finding::new(library.id, status, library.name, message)
+    let finding = Finding::new(library.kind, status, library.name, message)
         .values(Some(tos), origin, wanted)
         .fix(fix);
     Some(if status == Status::Fail && tos.0 == policy.roce.dscp.value() {
@@ -219,7 +223,7 @@ fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
             ),
             None => (Status::Unknown, format!("their default on {names} cannot be read ({file})")),
         };
-        Finding::new("cm-class", status, "libfabric and other RDMA CM programs", message)
+        Finding::new(kinds::CM_CLASS, status, "libfabric and other RDMA CM programs", message)
             .values(tos, file, policy.roce.tos())
             .fix("run `rocemark apply`, or start the job with `rocemark exec -- CMD`")
     };

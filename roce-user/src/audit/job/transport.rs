@@ -5,6 +5,7 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Status};
 
 use super::{is_automatic, parse_value};
+use crate::audit::kinds;
 use crate::sources::host::job::{Job, Variable};
 
 /// `ports` are those that the job has chosen.
@@ -13,7 +14,7 @@ pub fn check(job: &Job, host: &Snapshot, ports: &[&Port]) -> Vec<Finding> {
     let mut flag = |variable: &str, is_wrong: &dyn Fn(&str) -> bool, status, effect: &str| {
         if let Some(set) = job.get(variable).filter(|set| is_wrong(&set.value)) {
             let message = format!("{variable}={} ({}) {effect}", set.value, set.origin);
-            let finding = Finding::new("nccl-transport", status, "NCCL", message);
+            let finding = Finding::new(kinds::NCCL_TRANSPORT, status, "NCCL", message);
             findings.push(
                 finding
                     .values(Some(&set.value), &set.origin, "unset")
@@ -48,7 +49,7 @@ pub fn check(job: &Job, host: &Snapshot, ports: &[&Port]) -> Vec<Finding> {
             findings.extend(ports.is_empty().then(|| gid(variable, set, None)));
         }
     }
-    if findings.iter().all(|finding| finding.id != "gid-index") {
+    if findings.iter().all(|finding| finding.kind != kinds::GID_INDEX) {
         findings.extend(ports.iter().map(|port| automatic_gid(port)));
     }
     findings
@@ -69,7 +70,7 @@ fn automatic_gid(port: &Port) -> Finding {
         ),
         (None, None) => (Status::Unknown, "no index is set, and the table cannot be read".into()),
     };
-    Finding::new("gid-index", status, port.name(), message)
+    Finding::new(kinds::GID_INDEX, status, port.name(), message)
         .fix("see that its interface has an IP address")
 }
 
@@ -115,7 +116,7 @@ fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
             format!("export {variable}={} (RoCE v2, {}), or unset it", best.index, best.address)
         });
     Finding::new(
-        "gid-index",
+        kinds::GID_INDEX,
         status,
         port.map_or("no RoCE port".into(), Port::name),
         format!("{variable}={} ({}) is {is}", set.value, set.origin),

@@ -1,7 +1,3 @@
-mod http;
-mod outlet;
-mod report;
-mod session;
 mod start;
 
 use std::net::SocketAddr;
@@ -11,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Common;
 use super::arguments::{
     Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, socket_address,
 };
-use super::signals::runtime;
-use session::Session;
+use super::{Common, judged};
+use crate::sys::signals::runtime;
 
 /// Attach, stream flows and episodes, and detach on exit; without -i, watch the RDMA ports
 #[derive(clap::Args)]
@@ -87,7 +82,8 @@ impl Run {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let runtime = runtime()?;
         let _inside = runtime.enter();
-        let session = Session::start(&self, common, &runtime)?;
-        runtime.block_on(session.run())
+        let session = self.start(common, &runtime)?;
+        let findings = runtime.block_on(session.run())?;
+        Ok(judged(self.strict, &findings))
     }
 }

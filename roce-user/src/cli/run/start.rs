@@ -1,33 +1,35 @@
 //! The start of `run`. Whatever can fail for a plain reason does so before anything is attached.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result, ensure};
 use roce_model::policy::{Mode, Policy};
 use rustix::thread::CapabilitySet;
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::outlet::Outlet;
-use super::report::Report;
-use super::session::Session;
-use super::{Run, http};
-use crate::agent::{EpisodeProgram, Keeper, PolicyFile, Upkeep};
-use crate::checks::episodes::Episodes;
+use super::Run;
+use crate::agent::{
+    EpisodeProgram, Keeper, PolicyFile, Report, Session, SessionOptions, StdoutQueue, Upkeep, http,
+};
 use crate::cli::Common;
-use crate::cli::signals::Stop;
 use crate::enforce::datapath::{
     Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
     View, privilege,
 };
-use crate::monitor::Monitor;
 use crate::output::stderr;
+use crate::pipeline::Pipeline;
+use crate::sources::Turn;
+use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
-use crate::sources::nic::{Sampler, Scope};
+use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sources::sflow::Sflow;
 use crate::sys::netlink::link;
+use crate::sys::signals::Stop;
 
 impl Run {
     fn has_interfaces(&self) -> bool {
@@ -84,26 +86,26 @@ impl Run {
         Ok(())
     }
 
-    /// The monitor of what `attachment` counts, under the policy that it enforces.
-    fn monitor(&self, policy: Policy, attachment: Option<&mut Attachment>) -> Result<Monitor> {
-        let mut monitor = Monitor::new(policy, None);
-        monitor.episodes = Some(Episodes::new(self.episode_hold));
+    /// The pipeline of what `attachment` counts, under the policy that it enforces.
+    fn pipeline(&self, policy: Policy, attachment: Option<&mut Attachment>) -> Result<Pipeline> {
+        let mut pipeline = Pipeline::new(policy);
+        pipeline.follow_episodes(self.episode_hold);
         if let Some(attachment) = attachment {
             let view = attachment.view()?;
             if self.pin_dir.is_none() {
                 warn_of_pinned_rival(&view);
             }
-            monitor.inspection = attachment.inspect(view.settings());
-            monitor.policy = view.settings().policy()?;
-            monitor.view = Some(view);
+            pipeline.policy = view.settings().policy()?;
+            let inspection = attachment.inspect(view.settings());
+            pipeline.add(Bpf::new(view, inspection));
         }
-        if self.sflow.is_some() {
-            let max_flows = self.attaching.max_flows.unwrap_or(DEFAULT_FLOWS);
-            let idle_timeout = self.attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT);
-            monitor.sflow =
-                Some((Collector::new(&monitor.policy, max_flows as usize), idle_timeout));
-        }
-        Ok(monitor)
+        Ok(pipeline)
+    }
+
+    fn receive_sflow(&self, socket: UdpSocket, policy: &Policy) -> Result<Sflow> {
+        let max_flows = self.attaching.max_flows.unwrap_or(DEFAULT_FLOWS);
+        let idle_timeout = self.attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT);
+        Ok(Sflow::receive(socket, Collector::new(policy, max_flows as usize), idle_timeout)?)
     }
 
     fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
@@ -112,30 +114,27 @@ impl Run {
         kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
         kept
     }
-}
 
-impl<'a> Session<'a> {
-    pub fn start(options: &'a Run, common: &'a Common, runtime: &Runtime) -> Result<Self> {
+    pub(super) fn start(&self, common: &Common, runtime: &Runtime) -> Result<Session> {
         let policy = common.load_policy()?;
         let file = PolicyFile::of(&policy);
-        let capabilities = options.capabilities(file.is_some());
+        let capabilities = self.capabilities(file.is_some());
         stderr::write_in_background(capabilities)?;
-        options.check(common, &policy)?;
+        self.check(common, &policy)?;
         let stop = Stop::new(runtime)?;
         let hangup = signal(SignalKind::hangup())?;
         let links = link::watch()?;
-        let listener = bind(runtime, options.listen, TcpListener::bind)?;
-        let sflow = bind(runtime, options.sflow, UdpSocket::bind)?;
+        let listener = bind(self.listen, |address| runtime.block_on(TcpListener::bind(address)))?;
+        let sflow = bind(self.sflow, UdpSocket::bind)?;
         let listen_address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let sflow_address = sflow.as_ref().map(UdpSocket::local_addr).transpose()?;
-        let mut promiscuous = options.mirror.then(Promiscuous::new).transpose()?;
+        let mut promiscuous = self.mirror.then(Promiscuous::new).transpose()?;
 
         let mut attachment = None;
         let mut kernel_log = None;
         let mut sampler = None;
-        if options.has_interfaces() {
-            let attachment =
-                attachment.insert(Attachment::start(options.request(common, &policy)?)?);
+        if self.has_interfaces() {
+            let attachment = attachment.insert(Attachment::start(self.request(common, &policy)?)?);
             if let Some(promiscuous) = &mut promiscuous {
                 promiscuous.cover(&attachment.settings()?)?;
             }
@@ -143,72 +142,78 @@ impl<'a> Session<'a> {
                 kernel_log = Some(attachment.take_logger()?);
             }
         }
-        if options.watches_nic() {
+        if self.watches_nic() {
             let scope = Scope {
-                exclude: options.excluding.patterns(&policy),
-                only: options.attaching.interfaces.clone(),
+                exclude: self.excluding.patterns(&policy),
+                only: self.attaching.interfaces.clone(),
                 ..Scope::default()
             };
-            sampler = Some(options.queue_pairs.sampler(common, scope, true)?);
+            sampler = Some(self.queue_pairs.sampler(common, scope, true)?);
         }
-        let mut monitor = options.monitor(policy, attachment.as_mut())?;
-        common.announce(&monitor.policy);
-        options.excluding.repeat_in_fixes(common);
+        let mut pipeline = self.pipeline(policy, attachment.as_mut())?;
+        common.announce(&pipeline.policy);
+        self.excluding.repeat_in_fixes(common);
 
         // This thread alone keeps all capabilities, as the site's program may start a capture.
-        let spawn = |path| EpisodeProgram::spawn(path, options.on_episode_timeout);
-        let episode_program = options.on_episode.as_deref().map(spawn).transpose()?;
+        let spawn = |path| EpisodeProgram::spawn(path, self.on_episode_timeout);
+        let episode_program = self.on_episode.as_deref().map(spawn).transpose()?;
         // Capabilities belong to threads, so this comes before those start.
         privilege::keep_only(capabilities)?;
         if let Some(sampler) = sampler {
-            monitor.watch_nic(sampler)?;
+            pipeline.add(Nic::watch(sampler, Role::Beside)?);
         }
-        monitor.update(false)?;
-        let (asker, questions) = mpsc::unbounded_channel();
+        if let Some(socket) = sflow {
+            pipeline.add(self.receive_sflow(socket, &pipeline.policy)?);
+        }
+        pipeline.poll(Turn::Look)?;
+        let (asker, requests) = mpsc::unbounded_channel();
         if let Some(listener) = listener {
             runtime.spawn(http::serve(listener, asker));
         }
-        let selection = options.choosing.selection();
-        let mut report = Report::new(common.printer(Vec::new()), selection, options.quiet);
-        let outlet = Outlet::new()?;
-        outlet.send(report.ready(&monitor, listen_address, sflow_address)?);
+        let selection = self.choosing.selection();
+        let mut report = Report::new(common.printer(Vec::new()), selection, self.quiet);
+        let stdout = StdoutQueue::new()?;
+        stdout.send(report.ready(&pipeline, listen_address, sflow_address)?);
         let keeper = Keeper::spawn(Upkeep {
             attachment,
             promiscuous,
             links,
-            policy: monitor.policy.clone(),
+            policy: pipeline.policy.clone(),
             file,
-            watches_file: options.watch_policy,
-            mode: options.mode(),
+            watches_file: self.watch_policy,
+            mode: self.mode(),
             root: common.root.clone(),
         })?;
-        Ok(Self {
+        let options = SessionOptions {
+            interval: self.interval,
+            duration: self.duration,
+            metrics_flows: self.metrics_flows.into(),
+            is_pinned: self.pin_dir.is_some(),
+        };
+        Ok(Session {
             options,
             episode_program,
             keeper,
             inspected: Instant::now(),
             kernel_log,
-            monitor,
+            pipeline,
             report,
-            outlet,
+            stdout,
             stop,
             hangup,
-            sflow,
-            questions,
+            requests,
+            last_failure: None,
         })
     }
 }
 
 fn bind<T>(
-    runtime: &Runtime,
     address: Option<SocketAddr>,
-    bind: impl AsyncFnOnce(SocketAddr) -> std::io::Result<T>,
+    bind: impl FnOnce(SocketAddr) -> io::Result<T>,
 ) -> Result<Option<T>> {
     let Some(address) = address else { return Ok(None) };
-    let socket = runtime.block_on(bind(address));
-    socket
-        .map(Some)
-        .with_context(|| format!("cannot listen on {address}: choose another address or port"))
+    let why = || format!("cannot listen on {address}: choose another address or port");
+    bind(address).map(Some).with_context(why)
 }
 
 fn warn_of_pinned_rival(ours: &View) {

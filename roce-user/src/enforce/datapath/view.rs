@@ -55,6 +55,10 @@ impl View {
         self.reader.settings()
     }
 
+    pub fn is_pinned(&self) -> bool {
+        self.pins.is_some()
+    }
+
     /// False once someone has run `detach`.
     pub fn is_current(&self) -> bool {
         self.pins.as_ref().is_none_or(|pins| !pins.has_lost(self.identity))

@@ -108,8 +108,12 @@ fn finding(finding: &Finding) -> String {
             format!("<p><span class=\"faint\">{label}:</span> {}</p>", escape(text))
         })
     };
-    let (status, id, subject, message) =
-        (finding.status.name(), finding.id, escape(&finding.subject), escape(&finding.message));
+    let (status, id, subject, message) = (
+        finding.status.name(),
+        finding.kind.id,
+        escape(&finding.subject),
+        escape(&finding.message),
+    );
     format!(
         "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: \
          {subject}</h3><p>{message}</p>{}{}</div>",

@@ -65,7 +65,7 @@ impl Screen {
         if let Some(worst) = self.findings.first() {
             frame.render_widget(
                 Line::from(
-                    format!("{}: {}", count(self.findings.len(), "finding"), worst.id)
+                    format!("{}: {}", count(self.findings.len(), "finding"), worst.kind.id)
                         .fg(color(worst.status)),
                 )
                 .right_aligned(),
@@ -161,7 +161,7 @@ impl Screen {
             let peak = &episode.peak;
             let state =
                 if episode.end.is_none() { "OPEN".fg(color(peak.status)) } else { "ENDED".into() };
-            let what = format!(" {}  {}", peak.id, printable(&peak.subject)).bold();
+            let what = format!(" {}  {}", peak.kind.id, printable(&peak.subject)).bold();
             lines.push(Line::from(vec![state, what, format!("  {}", span(episode)).into()]));
             lines.push(printable(&peak.message).into());
         }
@@ -177,7 +177,7 @@ impl Screen {
         for finding in self.findings.iter().skip(self.cursor) {
             lines.push(Line::from(vec![
                 finding.status.name().to_uppercase().fg(color(finding.status)),
-                format!(" {}  {}", finding.id, printable(&finding.subject)).bold(),
+                format!(" {}  {}", finding.kind.id, printable(&finding.subject)).bold(),
             ]));
             lines.push(printable(&finding.message).into());
             lines.extend(finding.fix.iter().map(|fix| format!("fix: {}", printable(fix)).into()));

@@ -7,17 +7,17 @@ use std::time::Instant;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
-use roce_model::Finding;
+use roce_diagnose::Episodes;
 use roce_model::flows::{Flow, SortKey, Summary};
 use roce_model::listing::abridge;
 use roce_model::policy::Dscp;
 use roce_model::text::{count, some_of};
+use roce_model::{Episode, Finding, Meter, Metric};
 use strum::VariantArray;
 
 use super::{PortRecord, QpRecord};
-use crate::checks::episodes::{Episode, Episodes};
-use crate::monitor::Monitor;
-use crate::sources::nic::PortMeter;
+use crate::pipeline::{Pipeline, Verdict};
+use crate::sources::bpf::Bpf;
 
 const HISTORY: usize = 300;
 const MOST_ROWS: usize = 2000;
@@ -62,27 +62,27 @@ pub struct Screen {
 }
 
 /// Bits, CE marks and CNPs a second, over the ports that have such a counter.
-fn port_rates(ports: &[PortMeter]) -> [Option<u64>; 3] {
-    let sum = |names: &[&str]| {
-        let rates = ports.iter().filter_map(|meter| meter.rate(meter.step().sum(names)));
+fn port_rates(ports: &[Meter]) -> [Option<u64>; 3] {
+    let sum = |metrics: &[Metric]| {
+        let rates = ports.iter().filter_map(|meter| meter.rate(meter.step.sum(metrics)));
         rates.reduce(|sum, rate| sum + rate).map(|rate| rate as u64)
     };
-    let bits = sum(&["rx_bytes", "tx_bytes"]).map(|bytes| bytes.saturating_mul(8));
-    [bits, sum(&["ce_received"]), sum(&["cnp_sent", "cnp_handled"])]
+    let bits = sum(&[Metric::RxBytes, Metric::TxBytes]).map(|bytes| bytes.saturating_mul(8));
+    [bits, sum(&[Metric::CeReceived]), sum(&[Metric::CnpSent, Metric::CnpHandled])]
 }
 
 impl Screen {
-    pub fn new(monitor: &Monitor) -> Self {
-        let page = if monitor.view.is_some() { Page::Flows } else { Page::Nic };
+    pub fn new(pipeline: &Pipeline) -> Self {
+        let page = if pipeline.source::<Bpf>().is_some() { Page::Flows } else { Page::Nic };
         Self { page, ..Self::default() }
     }
 
     /// Takes a copy, so that a paused screen can still be sorted and searched.
-    pub fn update(&mut self, monitor: &Monitor) {
+    pub fn update(&mut self, pipeline: &Pipeline) {
         if self.is_paused {
             return;
         }
-        let totals = monitor.totals();
+        let Verdict { totals, findings, .. } = pipeline.verdict();
         let (now, summary) = (Instant::now(), totals.summary());
         let mut bytes: BTreeMap<Dscp, u64> = BTreeMap::new();
         for (dscp, total) in totals.cells.iter().filter_map(|total| Some((total.dscp?, total))) {
@@ -92,8 +92,8 @@ impl Screen {
             .before
             .replace((now, summary, bytes.clone()))
             .unwrap_or((now, summary, BTreeMap::new()));
-        self.charts_ports =
-            monitor.view.is_none() || monitor.ports().iter().any(|meter| !meter.port.is_software());
+        self.charts_ports = pipeline.source::<Bpf>().is_none()
+            || pipeline.ledger.ports.iter().any(|meter| !meter.port.is_software());
         if now > then {
             let rate = |count: u64, before: u64| {
                 (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64
@@ -103,8 +103,11 @@ impl Screen {
                 rate(summary.ce, earlier.ce),
                 rate(summary.cnp, earlier.cnp),
             ];
-            let rates =
-                if self.charts_ports { port_rates(monitor.ports()) } else { of_flows.map(Some) };
+            let rates = if self.charts_ports {
+                port_rates(&pipeline.ledger.ports)
+            } else {
+                of_flows.map(Some)
+            };
             self.history.push_back(rates);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
@@ -119,27 +122,34 @@ impl Screen {
             .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        self.headline = match monitor.table_use() {
-            Some((used, room)) => {
-                let interfaces = some_of(monitor.inspection.interfaces(), 3);
-                format!("{interfaces}  {}  table {used}/{room}", monitor.mode().name())
+        self.headline = match pipeline.source::<Bpf>() {
+            Some(bpf) => {
+                let interfaces = some_of(bpf.inspection.interfaces(), 3);
+                format!(
+                    "{interfaces}  {}  table {}/{}",
+                    bpf.mode().name(),
+                    bpf.slots_in_use(),
+                    bpf.capacity()
+                )
             }
-            None => count(monitor.ports().len(), "RDMA port"),
+            None => count(pipeline.ledger.ports.len(), "RDMA port"),
         };
-        self.episodes = monitor.episodes.iter().flat_map(Episodes::latest).cloned().collect();
+        self.episodes =
+            pipeline.episodes().into_iter().flat_map(Episodes::latest).cloned().collect();
         self.episodes.sort_by(|a, b| {
             a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
         });
-        self.flows = monitor.flows().to_vec();
+        self.flows = pipeline.ledger.flows().cloned().collect();
         self.ports =
-            monitor.ports().iter().map(|meter| PortRecord::new(meter, None, false)).collect();
-        self.queue_pairs = monitor
+            pipeline.ledger.ports.iter().map(|meter| PortRecord::new(meter, None, false)).collect();
+        self.queue_pairs = pipeline
+            .ledger
             .queue_pairs()
             .iter()
             .take(MOST_ROWS)
             .map(|qp| QpRecord::new(qp, None))
             .collect();
-        self.findings = abridge(&monitor.findings(&totals));
+        self.findings = abridge(&findings);
         self.select();
     }
 

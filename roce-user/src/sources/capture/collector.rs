@@ -16,7 +16,7 @@ pub struct Collector {
     max_flows: usize,
     untracked: u64,
     listed: u64,
-    pub datagrams: u64,
+    datagrams: u64,
 }
 
 impl Collector {
@@ -62,12 +62,13 @@ impl Collector {
         expired.for_each(|(key, _)| flows.finish(&key));
     }
 
-    pub fn listed_packets(&self) -> u64 {
-        self.listed
-    }
-
     pub fn totals(&self) -> Totals {
         let totals = self.table.totals();
-        Totals { untracked: totals.untracked + self.untracked, ..totals }
+        Totals {
+            untracked: totals.untracked + self.untracked,
+            listed: self.listed,
+            received_datagrams: Some(self.datagrams),
+            ..totals
+        }
     }
 }

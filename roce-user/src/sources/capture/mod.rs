@@ -3,6 +3,7 @@
 mod clock;
 mod collector;
 mod container;
+mod files;
 mod last_hop;
 mod link;
 mod neighbours;
@@ -24,6 +25,7 @@ use roce_common::key::{Direction, Scope};
 use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, ethertype, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
+use roce_model::Span;
 use roce_model::flows::{
     Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
     pair_queue_pairs,
@@ -34,6 +36,7 @@ use roce_model::text;
 use crate::sys::input;
 use clock::Clock;
 use container::{Described, Record, Sink};
+pub use files::Captures;
 use link::LinkType;
 use neighbours::{Neighbours, Station};
 use stopwatch::Stopwatch;
@@ -57,6 +60,7 @@ pub struct Analysis {
     link_speed: Option<u64>,
     pub mirrors: Mirrors,
     longest: Option<Duration>,
+    span: Option<Span>,
     file: File,
 }
 
@@ -93,6 +97,7 @@ impl Analysis {
             link_speed,
             mirrors: Mirrors::Unwrap,
             longest: None,
+            span: None,
             file: File::default(),
         }
     }
@@ -108,6 +113,8 @@ impl Analysis {
             .filter(|duration| !duration.is_zero());
         self.neighbours.close_file(self.file.clock.lasted(duration.unwrap_or_default()));
         self.longest = self.longest.max(duration);
+        let span = self.file.first_ns.map(|first| Span::of_nanoseconds(first, self.file.last_ns));
+        self.span = self.span.into_iter().chain(span).reduce(Span::join);
         if self.file.dropped > 0 {
             log::warn!(
                 "{}: the capturing host dropped {} or more, so what seems absent may not be",
@@ -150,6 +157,7 @@ impl Analysis {
             dcbx,
             timeline: self.timeline,
             duration: self.longest,
+            span: self.span,
         }
     }
 

@@ -6,6 +6,120 @@ mod qp_counters;
 mod queue_pairs;
 mod sampler;
 
-pub use counters::{COUNTERS, Counters, PRIORITY_COUNTERS, PortMeter};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 pub use qp_counters::Selection;
+use roce_model::flows::QueuePairFlows;
+use roce_model::host::Port;
+use roce_model::{Gap, Ledger};
 pub use sampler::{Sample, Sampler, Scope};
+
+use super::{Source, Turn};
+use crate::sys::Background;
+
+/// A driver that has not answered for this long counts as failed.
+const STALLED: Duration = Duration::from_secs(10);
+/// How long a reading may hold up the other sources before it is left to finish alone.
+const SHORT_WAIT: Duration = Duration::from_millis(200);
+/// The first reading takes longer, as it includes the settings.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+
+/// What the ports are to a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// All that it shows. It waits for them, and says so if there are none.
+    Main,
+    /// One source among others.
+    Beside,
+}
+
+pub struct Nic {
+    role: Role,
+    background: Background<Sample>,
+    /// The sample that the ledger has.
+    counted: Option<Arc<Sample>>,
+    connections: Vec<(IpAddr, u32, u32, Option<IpAddr>)>,
+    flows: QueuePairFlows,
+    polls: u64,
+}
+
+impl Nic {
+    /// Starts the thread that reads.
+    pub fn watch(mut sampler: Sampler, role: Role) -> Result<Self> {
+        Ok(Self {
+            role,
+            background: Background::spawn(move || sampler.sample())?,
+            counted: None,
+            connections: Vec::new(),
+            flows: QueuePairFlows::default(),
+            polls: 0,
+        })
+    }
+
+    /// The time since the ports were last read to the end.
+    pub fn age(&self) -> Option<Duration> {
+        self.background.latest().map(|(_, age)| age)
+    }
+
+    /// The names of the interfaces and devices of the ports that were not chosen.
+    pub fn passed_over(&self) -> &[String] {
+        self.counted.as_ref().map_or(&[], |sample| &sample.passed_over)
+    }
+
+    fn count(&mut self, sample: Arc<Sample>, ledger: &mut Ledger) {
+        let elapsed = self.counted.as_ref().map(|before| sample.taken - before.taken);
+        let readings = sample.settings.ports.iter().zip(&sample.counters);
+        let ports =
+            readings.map(|(port, counters)| Port { counters: counters.clone(), ..port.clone() });
+        ledger.host = Some(sample.settings.clone());
+        ledger.read_nic_ports(ports, elapsed.unwrap_or_default());
+        ledger.queue_pairs = sample.queue_pairs.clone();
+        if let Some(queue_pairs) = &sample.queue_pairs {
+            self.flows.update(queue_pairs, &sample.settings.ports, &mut ledger.live);
+        }
+        let connections = sample.connections();
+        if connections != self.connections {
+            ledger.live.connections_mut().set_local(connections.iter().copied());
+            self.connections = connections;
+        }
+        self.counted = Some(sample);
+    }
+}
+
+impl Source for Nic {
+    fn name(&self) -> &'static str {
+        "NIC"
+    }
+
+    fn poll(&mut self, _: Turn, ledger: &mut Ledger) -> Result<()> {
+        let wait = match self.role {
+            Role::Main => STALLED,
+            Role::Beside if self.polls == 0 => FIRST_WAIT,
+            Role::Beside => SHORT_WAIT,
+        };
+        self.polls += 1;
+        self.background.refresh(wait);
+        if let Some((sample, _)) = self.background.latest()
+            && self.counted.as_ref().is_none_or(|counted| !Arc::ptr_eq(counted, sample))
+        {
+            self.count(sample.clone(), ledger);
+        }
+        if let Some(host) = &ledger.host {
+            if host.exclusive_namespaces == Some(true) {
+                ledger.gaps.push(Gap::ExclusiveNamespaces);
+            }
+            if self.role == Role::Main && host.ports.is_empty() {
+                ledger.gaps.push(Gap::NoPorts);
+            }
+        }
+        ensure!(
+            self.background.waiting() < STALLED,
+            "a driver has not answered for {STALLED:?}: see dmesg, and leave its device out with \
+             --exclude"
+        );
+        Ok(())
+    }
+}

@@ -94,7 +94,7 @@ impl Table {
             all.push(QueuePair {
                 device: device.clone(),
                 qp: *qp,
-                state: "CLOSED",
+                state: QueuePair::CLOSED,
                 peer_qp,
                 peer,
                 owner,

@@ -5,21 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use roce_model::host::{Port, QueuePair, Snapshot};
+use roce_model::host::{Port, QueuePair, Raw, Snapshot};
 use roce_model::policy::matches_any;
 
 use super::probe::Probe;
 use super::qp_counters::Binder;
-use super::{PortMeter, Selection, counters, queue_pairs};
+use super::{Selection, counters, queue_pairs};
 use crate::sources::host::{Configfs, inventory, read_settings};
 use crate::sys::Root;
 use crate::sys::nldev::Rdma;
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
-
-/// VFs come and go with pods, for as long as a node runs.
-const MAX_VANISHED: usize = 32;
 
 /// What to sample.
 #[derive(Clone, Debug, Default)]
@@ -31,17 +28,17 @@ pub struct Scope {
     pub qp_counters: Option<Selection>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Sample {
+    pub taken: Instant,
     /// Of the chosen ports only.
     pub settings: Arc<Snapshot>,
-    pub ports: Vec<PortMeter>,
+    /// For each port of `settings`.
+    pub counters: Vec<Raw>,
     /// The names of the interfaces and devices of the ports that were not chosen.
     pub passed_over: Vec<String>,
-    /// Ports that have gone lately, with what they counted before.
-    pub vanished: Vec<PortMeter>,
     /// `None` if they were not asked for or cannot be listed.
-    pub queue_pairs: Option<Vec<QueuePair>>,
+    pub queue_pairs: Option<Arc<[QueuePair]>>,
 }
 
 impl Sample {
@@ -53,7 +50,13 @@ impl Sample {
                 port.gids.iter().flatten().map(|gid| gid.address).collect();
             addresses.sort_unstable();
             addresses.dedup();
-            for qp in self.queue_pairs.iter().flatten().filter(|qp| *qp.device == port.device) {
+            for qp in self
+                .queue_pairs
+                .as_deref()
+                .unwrap_or_default()
+                .iter()
+                .filter(|qp| *qp.device == port.device)
+            {
                 let fitting = addresses.iter().filter(|address| {
                     qp.peer.is_none_or(|peer| peer.is_ipv4() == address.is_ipv4())
                 });
@@ -75,8 +78,8 @@ pub struct Sampler {
     table: queue_pairs::Table,
     devices: Vec<String>,
     settings_read: Option<Instant>,
-    sampled: Instant,
-    latest: Sample,
+    settings: Arc<Snapshot>,
+    passed_over: Vec<String>,
 }
 
 impl Sampler {
@@ -90,8 +93,8 @@ impl Sampler {
             table: queue_pairs::Table::default(),
             devices: Vec::new(),
             settings_read: None,
-            sampled: Instant::now(),
-            latest: Sample::default(),
+            settings: Arc::default(),
+            passed_over: Vec::new(),
         }
     }
 
@@ -114,27 +117,15 @@ impl Sampler {
 
     pub fn sample(&mut self) -> Sample {
         self.follow_devices();
-        let elapsed = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
-        let mut before = std::mem::take(&mut self.latest.ports);
-        for port in &self.latest.settings.ports {
-            let known = before.iter().position(|meter| {
-                (&meter.port.device, meter.port.port) == (&port.device, port.port)
-            });
-            let mut meter = known.map(|at| before.swap_remove(at)).unwrap_or_default();
-            meter.update(
-                Port {
-                    counters: counters::read(&self.root, self.rdma.as_mut(), port),
-                    ..port.clone()
-                },
-                elapsed,
-            );
-            self.latest.ports.push(meter);
+        let taken = Instant::now();
+        let read = |port| counters::read(&self.root, self.rdma.as_mut(), port);
+        Sample {
+            taken,
+            counters: self.settings.ports.iter().map(read).collect(),
+            settings: self.settings.clone(),
+            passed_over: self.passed_over.clone(),
+            queue_pairs: self.queue_pairs().map(Arc::from),
         }
-        let Sample { ports, vanished, .. } = &mut self.latest;
-        vanished.extend(before);
-        vanished.retain(|gone| ports.iter().all(|meter| meter.port.device != gone.port.device));
-        vanished.drain(..vanished.len().saturating_sub(MAX_VANISHED));
-        Sample { queue_pairs: self.queue_pairs(), ..self.latest.clone() }
     }
 
     fn follow_devices(&mut self) {
@@ -144,7 +135,8 @@ impl Sampler {
         {
             return;
         }
-        (self.devices, self.settings_read) = (devices, Some(Instant::now()));
+        self.devices = devices;
+        self.settings_read = Some(Instant::now());
         self.rdma = Rdma::open(&self.root).or(self.rdma.take());
         let mut settings = read_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
         let only = &self.scope.only;
@@ -154,19 +146,19 @@ impl Sampler {
         let is_unwanted = |port: &mut Port| {
             !only.is_empty() && !names(port).iter().any(|name| matches_any(only, name))
         };
-        self.latest.passed_over =
+        self.passed_over =
             settings.ports.extract_if(.., is_unwanted).flat_map(|port| names(&port)).collect();
-        self.latest.settings = Arc::new(settings);
+        self.settings = Arc::new(settings);
     }
 
     fn queue_pairs(&mut self) -> Option<Vec<QueuePair>> {
-        let rdma = self.rdma.as_mut().filter(|_| self.scope.queue_pairs)?;
+        if !self.scope.queue_pairs {
+            return None;
+        }
+        let rdma = self.rdma.as_mut()?;
         self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
-        let mut queue_pairs = self.table.read(
-            &self.root,
-            rdma,
-            &self.latest.settings.ports.iter().collect::<Vec<_>>(),
-        );
+        let mut queue_pairs =
+            self.table.read(&self.root, rdma, &self.settings.ports.iter().collect::<Vec<_>>());
         if let Some(binder) = &mut self.binder {
             binder.update(rdma, &mut queue_pairs);
         }

@@ -1,0 +1,119 @@
+//! Packets or samples that a capture or a collector missed.
+
+use roce_model::flows::Flow;
+use roce_model::flows::sflow::{Delivery, SubAgent};
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Status};
+
+use crate::lists::{names, sum, those};
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "capture-incomplete",
+    course: Course::Standing,
+    statuses: "unknown",
+    raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
+             no NAK; sFlow datagrams did not arrive; or an agent could not send samples or \
+             drop notices. It says how many.",
+};
+
+/// A few PSNs can be missing because they were about to be resent when the capture ended.
+const MISSING_SHARE: f64 = 0.01;
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(missing_requests(scene));
+    let sflow = &scene.window.totals.sflow;
+    for (sender, delivery) in &sflow.deliveries {
+        findings.extend(lost_on_the_way(sender, delivery));
+        findings.extend(never_sent(sender, delivery));
+    }
+    if sflow.unfollowed > 0 {
+        let message = format!(
+            "{} came from more agents or ports than are followed, so losses and drops there are \
+             unknown",
+            count(sflow.unfollowed, "record")
+        );
+        let finding = Finding::new(KIND, Status::Unknown, "sFlow", message);
+        findings.push(finding.fix("spread the agents over several collectors"));
+    }
+    findings
+}
+
+fn missing_requests(scene: &Scene<'_>) -> Option<Finding> {
+    let is_thin = |flow: &Flow| {
+        let missing = flow.disorder().missing;
+        missing >= scene.thresholds.min_marks
+            && missing as f64 >= MISSING_SHARE * flow.packets() as f64
+    };
+    let mut thin = Vec::new();
+    for path in &scene.paths {
+        // What the receiver missed too was lost on the way.
+        thin.extend(those(&path.flows, |flow| is_thin(flow) && !path.got_nak(flow)));
+    }
+    if thin.is_empty() {
+        return None;
+    }
+    let missing = sum(&thin, |flow| flow.disorder().missing);
+    let share = missing as f64 / (missing + sum(&thin, Flow::packets)) as f64;
+    let message = format!(
+        "{} ({:.0}%) never appear, in {}: rates and counts are too low",
+        count(missing, "request"),
+        100.0 * share,
+        names(&thin)
+    );
+    let finding = Finding::new(KIND, Status::Unknown, "capture", message)
+        .in_flows(&thin)
+        .cause("the capturing host or the mirror dropped them, or they took another path");
+    Some(
+        finding.fix("capture less of each packet, with a larger buffer: tcpdump -s 128 -B 1048576"),
+    )
+}
+
+fn incomplete(sender: &SubAgent, message: String) -> Finding {
+    let subject = match sender.id {
+        0 => format!("sFlow from {}", sender.agent),
+        id => format!("sFlow from {}, sub-agent {id}", sender.agent),
+    };
+    Finding::new(KIND, Status::Unknown, subject, message)
+}
+
+fn lost_on_the_way(sender: &SubAgent, delivery: &Delivery) -> Option<Finding> {
+    let lost = delivery.lost_datagrams;
+    if lost == 0 {
+        return None;
+    }
+    let sent = count(delivery.datagrams + lost, "datagram");
+    let mut message = format!("{lost} of {sent} did not arrive");
+    if delivery.lost_samples > 0 {
+        message += &format!(", and at least {} with them", count(delivery.lost_samples, "sample"));
+    }
+    message += ", so the estimates may be too low";
+    for (number, what) in [(delivery.restarts, "restart"), (delivery.duplicates, "duplicate")] {
+        if number > 0 {
+            message += &format!(". Not counted as loss: {}", count(number, what));
+        }
+    }
+    let finding = incomplete(sender, message)
+        .cause("the network dropped them, or the receiver's socket or the capture did not keep up")
+        .fix("sample less often, or raise net.core.rmem_default where they are received");
+    Some(finding)
+}
+
+fn never_sent(sender: &SubAgent, delivery: &Delivery) -> Option<Finding> {
+    let mut parts = Vec::new();
+    if delivery.unsent_samples > 0 {
+        parts.push(count(delivery.unsent_samples, "sample"));
+    }
+    if delivery.unsent_notices > 0 {
+        parts.push(count(delivery.unsent_notices, "drop notice"));
+    }
+    if parts.is_empty() {
+        return None;
+    }
+    let message =
+        format!("the agent could not send {}, so its counts are too low", parts.join(" and "));
+    let finding = incomplete(sender, message)
+        .cause("the switch limits their rate, or its processor does not keep up")
+        .fix("sample less often, or raise the switch's limit");
+    Some(finding)
+}

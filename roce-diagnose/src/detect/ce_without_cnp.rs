@@ -1,0 +1,51 @@
+//! CE marks that slow no sender, as no CNP answers them.
+
+use roce_model::policy::Thresholds;
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Metric, Status};
+
+use crate::place::Place;
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "ce-without-cnp",
+    course: Course::Standing,
+    statuses: "warn; unknown if the way back is not seen",
+    raised: "`min_marks` CE marks get no CNP. Soft-RoCE never sends any.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    scene.places().filter_map(|place| at(place, scene.thresholds)).collect()
+}
+
+fn at(place: Place<'_>, thresholds: &Thresholds) -> Option<Finding> {
+    let ce = place.get(Metric::CeReceived)?;
+    if ce < thresholds.min_marks {
+        return None;
+    }
+    let marks = count(ce, "CE mark");
+    let finding = match (place, place.get(Metric::CnpSent)) {
+        (Place::Path(path), _) if path.has_samples() => return None,
+        (Place::Path(path), None) if path.feedback.is_none() => place
+            .finding(KIND, Status::Unknown, &format!("{marks}, and the way back is not in view"))
+            .cause("only one direction passes this point")
+            .fix("mirror or capture both directions"),
+        (Place::Path(_), Some(0)) => place
+            .finding(
+                KIND,
+                Status::Warn,
+                &format!("{marks} and no CNP back, so the sender never slows down"),
+            )
+            .cause(
+                "DCQCN is off on the receiver, or its CNPs are dropped; Soft-RoCE never sends any",
+            )
+            .fix("run `rocemark check host` on the receiver"),
+        (Place::Port(_), Some(0)) => place
+            .finding(KIND, Status::Warn, &format!("it received {marks} and sent no CNP"))
+            .cause("DCQCN is off for this priority, so senders never slow down")
+            .fix("run `rocemark check host`"),
+        _ => return None,
+    };
+    let marked = place.flows(|flow| flow.reading.counts.ce() > 0);
+    Some(finding.in_flows(&marked).evidence(place.values(&[Metric::CeReceived, Metric::CnpSent])))
+}

@@ -1,0 +1,155 @@
+//! Packets that were lost, by NAKs, resending, timeouts, discards, or two captures.
+
+use roce_model::flows::{Flow, Signal};
+use roce_model::policy::Policy;
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Metric, Observation, Status, Values, stretch};
+
+use crate::lists::{in_flows, sum};
+use crate::path::Path;
+use crate::place::Place;
+use crate::points::Missing;
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "loss",
+    course: Course::Events,
+    statuses: "fail; unknown if a capture may have missed the packets",
+    raised: "Sequence NAKs, retransmissions, timeouts or discards reach `loss_events`. \
+             Resending is no loss in a flow that got RNR NAKs and no others. [Two \
+             points](#two-points) give the number lost between them.",
+};
+
+/// Each count of these is something lost.
+pub const SIGNS: [Metric; 5] = [
+    Metric::OutOfSequence,
+    Metric::NakReceived,
+    Metric::AckTimeouts,
+    Metric::AdaptiveRetransmits,
+    Metric::Retransmits,
+];
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    let at = |place| {
+        let finding = by_its_signs(place, scene.policy);
+        let Place::Path(path) = place else { return finding };
+        match scene.points.losses.worst((path.src, path.dst), scene.thresholds) {
+            Some(missing) => Some(between_points(path, &missing, finding, scene.policy)),
+            None => finding,
+        }
+    };
+    scene.places().filter_map(at).collect()
+}
+
+fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
+    let mut signs = place.values(&SIGNS);
+    if let Place::Port(port) = place {
+        let discards = Metric::RxDiscards.at(policy.roce.priority);
+        signs.set(discards, port.values.get(discards));
+    }
+    let events = signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(value));
+    if events < policy.thresholds.loss_events {
+        return None;
+    }
+    let finding = match place {
+        Place::Port(port) => in_counters(port, &signs),
+        Place::Path(path) => in_packets(path, &signs, policy),
+    };
+    Some(finding.strength(events).evidence(signs))
+}
+
+fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
+    let counted = signs.iter().filter(|(_, value)| *value > 0);
+    let counted: Vec<String> =
+        counted.map(|(series, value)| format!("{} {value}", series.metric.name())).collect();
+    let has_none = |signal| stretch(port.values, signal).is_some_and(|stretch| stretch.marks == 0);
+    let (summary, cause) = if has_none(Signal::Ce) && has_none(Signal::Cnp) {
+        let cause = "a switch drops this class without marking it; any CNPs counted are the \
+                     NIC's own, after timeouts";
+        ("loss, no sign of ECN", cause)
+    } else {
+        ("loss", "lossless is not end to end, or a link failed")
+    };
+    Place::Port(port)
+        .finding(KIND, Status::Fail, &format!("{summary}: {}", counted.join(", ")))
+        .cause(cause)
+        .fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`")
+}
+
+fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {
+    let has_lost = |flow: &Flow| {
+        path.resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0)
+    };
+    let flows = Place::Path(path).flows(has_lost);
+    let naks = signs.get(Metric::NakReceived);
+    let retransmits = signs.get(Metric::Retransmits);
+    let nak_text = count(naks.unwrap_or(0), "sequence NAK");
+    let resent_text = count(retransmits.unwrap_or(0), "retransmitted packet");
+    let place = in_flows(&flows);
+    let message = match (naks, retransmits) {
+        (None, _) => format!("{resent_text}{place}; NAKs are not in view"),
+        (Some(_), _) if path.is_sampled => format!("{nak_text} among the samples{place}"),
+        (Some(_), None) => format!("{nak_text}{place}"),
+        (Some(_), Some(_)) => format!("{nak_text} and {resent_text}{place}"),
+    };
+    let fix = format!(
+        "look at link errors on the path, and check PFC on priority {} with `rocemark check \
+         host` and `rocemark check switch`",
+        policy.roce.priority
+    );
+    Finding::about(KIND, Status::Fail, path.entity(), message)
+        .in_flows(&flows)
+        .cause(likely_cause(path, naks, retransmits.unwrap_or(0)))
+        .fix(fix)
+}
+
+fn likely_cause(path: &Path<'_>, naks: Option<u64>, retransmits: u64) -> &'static str {
+    match naks {
+        Some(1..) => {
+            "lossless is not end to end: some hop drops this class, or a link corrupts frames"
+        }
+        _ if 5 * retransmits >= 2 * sum(&path.flows, Flow::packets) => {
+            "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
+             link is down"
+        }
+        Some(0) if path.flows.iter().all(|flow| flow.timing.is_none()) => {
+            "the sender timed out, as when a link fails; or packets only came late, which a \
+             capture would tell"
+        }
+        Some(0) => {
+            "the sender timed out: a link failed or flapped, or ACKs are lost on the way back"
+        }
+        None => "a hop drops this class, a link failed, or the receiver was not ready",
+    }
+}
+
+/// Adds what two captures show to what NAKs and resending gave.
+fn between_points(
+    path: &Path<'_>,
+    missing: &Missing<'_>,
+    by_signs: Option<Finding>,
+    policy: &Policy,
+) -> Finding {
+    let Missing { before, after, .. } = missing;
+    let share = format!("{} of {}", missing.requests, count(missing.of, "request"));
+    if missing.status == Status::Unknown {
+        let message = format!("{share} at {before} are not in {after}, and were not all resent");
+        let finding = Finding::about(KIND, Status::Unknown, path.entity(), message)
+            .cause("the second capture missed them, or the first ended before they were resent")
+            .fix("capture both directions for longer, and see that tcpdump drops nothing");
+        return by_signs.unwrap_or(finding);
+    }
+    let message = format!("{share} lost between {before} and {after}");
+    let finding = match by_signs {
+        Some(finding) => Finding { message: format!("{message}; {}", finding.message), ..finding },
+        None => Finding::about(KIND, Status::Fail, path.entity(), message),
+    };
+    let fix = format!(
+        "look at link errors between the two points, and check PFC on priority {} there with \
+         `rocemark check switch`",
+        policy.roce.priority
+    );
+    finding
+        .cause("a hop between the two points drops this class, or a link corrupts frames")
+        .fix(fix)
+}

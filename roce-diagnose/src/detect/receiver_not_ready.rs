@@ -1,0 +1,41 @@
+//! A receiving application that has no buffer posted.
+
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Metric, Status};
+
+use crate::lists::in_flows;
+use crate::place::Place;
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "receiver-not-ready",
+    course: Course::Events,
+    statuses: "warn",
+    raised: "RNR NAKs reach `rnr_naks`.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    let at = |place: Place<'_>| {
+        let naks = place.get(Metric::RnrNakReceived)?;
+        if naks < scene.thresholds.rnr_naks {
+            return None;
+        }
+        let flows = place.flows(|flow| flow.received.is_some_and(|received| received.rnr_nak > 0));
+        let (lead, receiver) = match place {
+            Place::Port(_) => ("it received ", "among its peers"),
+            Place::Path(_) => ("", "on the receiver"),
+        };
+        let message = format!("{lead}{}{}", count(naks, "RNR NAK"), in_flows(&flows));
+        let finding = place
+            .finding(KIND, Status::Warn, &message)
+            .in_flows(&flows)
+            .strength(naks)
+            .evidence(place.values(&[Metric::RnrNakReceived]))
+            .cause("the receiving application has no buffer posted; the network is not at fault")
+            .fix(format!(
+                "look for a stalled or overloaded process {receiver}, or post more receive buffers"
+            ));
+        Some(finding)
+    };
+    scene.places().filter_map(at).collect()
+}

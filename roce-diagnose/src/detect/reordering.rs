@@ -1,0 +1,42 @@
+//! Packets that came late, and were not lost.
+
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Status};
+
+use crate::lists::{names, sum, those};
+use crate::path::Path;
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "reordering",
+    course: Course::Standing,
+    statuses: "warn; unknown if NAKs are not in view",
+    raised: "In a capture, requests filled a gap within 1 ms, with no NAK and none twice. \
+             Live flows cannot tell this from `loss`.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    scene.paths.iter().filter_map(on_path).collect()
+}
+
+fn on_path(path: &Path<'_>) -> Option<Finding> {
+    let flows = those(&path.flows, |flow| path.reordered(flow) > 0);
+    if flows.is_empty() {
+        return None;
+    }
+    let late = count(sum(&flows, |flow| path.reordered(flow)), "packet");
+    let evidence = format!("{late} came late and none twice, in {}", names(&flows));
+    let finding = if path.feedback.is_none_or(|feedback| feedback.hides_naks) {
+        let message = format!("{evidence}; NAKs are not in view");
+        Finding::about(KIND, Status::Unknown, path.entity(), message)
+            .cause("they took another path, or were lost and resent one by one")
+            .fix("capture both directions, with 128 bytes of each packet")
+    } else {
+        Finding::about(KIND, Status::Warn, path.entity(), format!("{evidence}, with no NAK"))
+            .cause(
+                "adaptive routing or packet spraying; or the capture's queues merged out of order",
+            )
+            .fix("nothing, if that is meant; otherwise hash each queue pair to one path")
+    };
+    Some(finding.in_flows(&flows))
+}

@@ -1,0 +1,26 @@
+//! Packets that found no room in the flow table.
+
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Status};
+
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "table-full",
+    course: Course::Standing,
+    statuses: "warn",
+    raised: "Packets found no room in the flow table.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    if scene.summary.untracked_packets == 0 {
+        return Vec::new();
+    }
+    let message = format!(
+        "{} found no room in the flow table; they are in the totals, but in no flow",
+        count(scene.summary.untracked_packets, "packet")
+    );
+    let fix = "raise --max-flows. With no daemon, `rocemark flows --format csv` prints the idle \
+               flows and frees their slots";
+    vec![Finding::new(KIND, Status::Warn, "flow table", message).fix(fix)]
+}

@@ -1,0 +1,136 @@
+//! What several detectors need to know about a flow's class.
+
+use std::collections::BTreeMap;
+
+use roce_model::flows::Flow;
+use roce_model::host::QueuePair;
+use roce_model::policy::{Dscp, Policy};
+use roce_model::text::count;
+use roce_model::{Entity, Finding, Kind, Mistake, Status};
+
+use crate::lists::{grouped, sum};
+use crate::scene::Scene;
+
+/// Flows of smaller packets on average are only acknowledgements.
+const DATA_PACKET_BYTES: u64 = 128;
+pub const CM_QP: u32 = 1;
+
+pub fn cnps(flow: &Flow) -> u64 {
+    flow.carried().map_or(0, |carried| carried.cnp)
+}
+
+/// Whether it is known to carry a job's data. A flow can be neither this nor feedback only.
+pub fn carries_data(flow: &Flow) -> bool {
+    let has_requests = flow.is_roce() && flow.reading.requests.is_some();
+    let has_payload = flow.reading.counts.bytes() / flow.packets().max(1) > DATA_PACKET_BYTES;
+    flow.dest_qp() != Some(CM_QP) && (has_requests || has_payload)
+}
+
+/// Its packets that differed from the policy and were not rewritten.
+pub fn left_wrong(flow: &Flow) -> u64 {
+    flow.reading.counts.mismarked().saturating_sub(flow.reading.counts.rewritten())
+}
+
+/// Its latest DSCP, if the policy wants another.
+fn wrong_dscp(flow: &Flow) -> Option<Dscp> {
+    let (found, _) = flow.marking()?;
+    (flow.reading.wanted_dscp? != found).then_some(found)
+}
+
+/// The wrong class that these RoCE flows all keep to the end, if there is one.
+pub fn shared_mistake(flows: &[&Flow]) -> Option<Mistake> {
+    let found = wrong_dscp(flows.first()?)?;
+    let shares_it =
+        |flow: &&Flow| flow.is_roce() && left_wrong(flow) > 0 && wrong_dscp(flow) == Some(found);
+    flows.iter().all(shares_it).then_some(Mistake::RoceClass(found))
+}
+
+pub fn job_fix(dscp: Dscp) -> String {
+    format!(
+        "start the job with `rocemark exec --dscp {dscp} -- CMD`, or set NCCL_IB_TC={}; \
+         `rocemark check job --pid PID` shows which setting wins",
+        dscp.with_ect()
+    )
+}
+
+/// The flows of one host that are in the same wrong class.
+pub struct WrongFlows<'a> {
+    pub host: Entity,
+    pub is_roce: bool,
+    pub found: Option<Dscp>,
+    pub wanted: Option<Dscp>,
+    pub flows: Vec<&'a Flow>,
+}
+
+impl WrongFlows<'_> {
+    pub fn are_all_rewritten(&self) -> bool {
+        sum(&self.flows, left_wrong) == 0
+    }
+
+    pub fn status(&self) -> Status {
+        if self.are_all_rewritten() { Status::Warn } else { Status::Fail }
+    }
+}
+
+pub fn wrong_flows<'a>(scene: &Scene<'a>) -> Vec<WrongFlows<'a>> {
+    let class = |flow: &Flow| {
+        let class = (flow.hosts().0, flow.is_roce(), wrong_dscp(flow), flow.reading.wanted_dscp);
+        (flow.reading.counts.mismarked() > 0).then_some(class)
+    };
+    let group = |((host, is_roce, found, wanted), flows)| WrongFlows {
+        host: Entity::host(host),
+        is_roce,
+        found,
+        wanted,
+        flows,
+    };
+    grouped(scene.as_sent, class).into_iter().map(group).collect()
+}
+
+/// The queue pairs of one process that asked for, and got, the same class.
+pub struct JobClass<'a> {
+    pub queue_pairs: Vec<&'a QueuePair>,
+    pub dscp: Dscp,
+}
+
+pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
+    let mut groups: BTreeMap<_, JobClass<'a>> = BTreeMap::new();
+    for &qp in &scene.window.queue_pairs {
+        let Some(dscp) = qp.dscp() else { continue };
+        let key = (qp.owner.pid, &qp.owner.comm, qp.requested_tos, qp.forced_tos);
+        let group = groups.entry(key).or_insert(JobClass { queue_pairs: Vec::new(), dscp });
+        group.queue_pairs.push(qp);
+    }
+    groups.into_values().collect()
+}
+
+impl JobClass<'_> {
+    pub fn is_forced(&self) -> bool {
+        self.queue_pairs[0].forced_tos.is_some()
+    }
+
+    /// What the job asked for, if the device-wide class beat it.
+    pub fn overridden(&self) -> Option<Dscp> {
+        let requested = self.queue_pairs[0].requested_tos?.dscp();
+        (requested != self.dscp).then_some(requested)
+    }
+
+    pub fn describe(&self, policy: &Policy) -> String {
+        let opened = count(self.queue_pairs.len(), "QP");
+        let mut text = format!("{} opened {opened} at DSCP {}", self.job(), self.dscp);
+        if let Some(requested) = self.overridden() {
+            text += &format!("; it asked for DSCP {requested}, and the device-wide class wins");
+        }
+        format!("{text}; the policy says {}", policy.roce.dscp)
+    }
+
+    pub fn finding(&self, kind: &'static Kind, status: Status, message: String) -> Finding {
+        Finding::about(kind, status, self.job(), message)
+            .involving(self.queue_pairs.iter().map(|qp| Entity::queue_pair(qp)))
+            .strength(self.queue_pairs.len() as u64)
+    }
+
+    fn job(&self) -> Entity {
+        Entity::job(&self.queue_pairs[0].owner)
+    }
+}

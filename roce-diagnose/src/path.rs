@@ -1,0 +1,117 @@
+//! The RoCE that one host sends to another, and what comes back for it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use roce_model::flows::{Feedback, Flow, Source};
+use roce_model::{Entity, Metric};
+
+use crate::lists::{sum, those};
+
+pub struct Path<'a> {
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    pub flows: Vec<&'a Flow>,
+    /// All that came back; `None` if the way back was not seen.
+    pub feedback: Option<Feedback>,
+    /// The CNPs in it that could not be traced to a flow that was seen.
+    pub stray_cnps: u64,
+    /// Whether the way back was only sampled.
+    pub is_sampled: bool,
+    hides_cnps: bool,
+}
+
+pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
+    let mut paths = BTreeMap::new();
+    for &flow in flows {
+        let Some(carried) = flow.carried() else { continue };
+        let (src, dst) = flow.hosts();
+        paths.entry((src, dst)).or_insert_with(|| Path::new(src, dst)).flows.push(flow);
+        let back = paths.entry((dst, src)).or_insert_with(|| Path::new(dst, src));
+        back.feedback =
+            Some(back.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
+        if flow.received.is_none() {
+            back.stray_cnps += carried.cnp;
+        }
+        back.is_sampled |= flow.sampling.is_some();
+        back.hides_cnps |= flow.uncounted.cnps;
+    }
+    paths.into_values().collect()
+}
+
+impl<'a> Path<'a> {
+    fn new(src: IpAddr, dst: IpAddr) -> Self {
+        Self {
+            src,
+            dst,
+            flows: Vec::new(),
+            feedback: None,
+            stray_cnps: 0,
+            is_sampled: false,
+            hides_cnps: false,
+        }
+    }
+
+    pub fn entity(&self) -> Entity {
+        Entity::path(self.src, self.dst)
+    }
+
+    /// What the ports at its ends would count for it. `None` where that is not in view.
+    pub fn get(&self, metric: Metric) -> Option<u64> {
+        let naks = || self.feedback?.naks();
+        match metric {
+            Metric::RxPackets | Metric::TxPackets => Some(sum(&self.flows, Flow::packets)),
+            Metric::CeReceived if self.flows.iter().any(|flow| flow.uncounted.ce) => None,
+            Metric::CeReceived => Some(sum(&self.data_flows(), |flow| flow.reading.counts.ce())),
+            Metric::CnpSent | Metric::CnpHandled if self.hides_cnps => None,
+            Metric::CnpSent | Metric::CnpHandled => Some(self.feedback?.cnp),
+            // Those that were seen are real, even where others may be hidden.
+            Metric::NakReceived => {
+                self.feedback.map(|back| back.nak).filter(|seen| *seen > 0 || naks().is_some())
+            }
+            Metric::RnrNakReceived => {
+                self.feedback.map(|back| back.rnr_nak).filter(|seen| *seen > 0 || naks().is_some())
+            }
+            Metric::Retransmits if self.flows.iter().all(|flow| flow.retransmits().is_none()) => {
+                None
+            }
+            Metric::Retransmits => Some(sum(&self.flows, |flow| self.resent(flow))),
+            _ => None,
+        }
+    }
+
+    /// Marks on a flow of ACKs alone slow no data.
+    pub fn data_flows(&self) -> Vec<&'a Flow> {
+        those(&self.flows, |flow| !flow.is_feedback_only())
+    }
+
+    /// Samples miss most packets, so they cannot show that something is absent.
+    pub fn has_samples(&self) -> bool {
+        self.is_sampled || self.flows.iter().any(|flow| flow.sampling.is_some())
+    }
+
+    pub fn has_nic_counts(&self) -> bool {
+        self.flows.iter().any(|flow| flow.origin.source == Source::Nic)
+    }
+
+    pub fn got_nak(&self, flow: &Flow) -> bool {
+        flow.received.or(self.feedback).is_some_and(|feedback| feedback.nak > 0)
+    }
+
+    /// How many of the flow's packets only came late. A receiver that minds sends a NAK, and a
+    /// sender that goes back repeats others too; then they were lost.
+    pub fn reordered(&self, flow: &Flow) -> u64 {
+        let late = flow.disorder().late;
+        if !self.got_nak(flow) && flow.retransmits() == Some(late) { late } else { 0 }
+    }
+
+    /// How many of the flow's packets were sent again because something was lost.
+    pub fn resent(&self, flow: &Flow) -> u64 {
+        // A sender also resends after an RNR NAK, and nothing was lost then.
+        let is_excused = match flow.received {
+            Some(received) => received.rnr_nak > 0 && received.nak == 0,
+            None => self.feedback.is_some_and(|feedback| feedback.rnr_nak > 0),
+        };
+        if is_excused { 0 } else { flow.retransmits().unwrap_or(0) - self.reordered(flow) }
+    }
+}

@@ -1,0 +1,57 @@
+//! Somewhere that has counts: a port by its counters, or a path by its packets.
+//!
+//! A detector asks a place for metrics, and so holds for either kind of evidence.
+
+use roce_model::flows::Flow;
+use roce_model::{Finding, Kind, Metric, Observation, Status, Values};
+
+use crate::lists::those;
+use crate::path::Path;
+
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Port(&'a Observation<'a>),
+    Path(&'a Path<'a>),
+}
+
+impl<'a> Place<'a> {
+    pub fn get(self, metric: Metric) -> Option<u64> {
+        match self {
+            Self::Port(port) => port.values.get(metric),
+            Self::Path(path) => path.get(metric),
+        }
+    }
+
+    /// Those of `metrics` that are known here.
+    pub fn values(self, metrics: &[Metric]) -> Values {
+        metrics.iter().filter_map(|&metric| Some((metric, self.get(metric)?))).collect()
+    }
+
+    /// The flows here that `has` picks. A port's counters do not tell flows apart.
+    pub fn flows(self, has: impl Fn(&Flow) -> bool) -> Vec<&'a Flow> {
+        match self {
+            Self::Port(_) => Vec::new(),
+            Self::Path(path) => those(&path.flows, has),
+        }
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Port(port) => port.meter.port.name(),
+            Self::Path(path) => path.entity().to_string(),
+        }
+    }
+
+    pub fn finding(self, kind: &'static Kind, status: Status, evidence: &str) -> Finding {
+        let port = match self {
+            Self::Path(path) => return Finding::about(kind, status, path.entity(), evidence),
+            Self::Port(port) => port,
+        };
+        // What was counted before we looked may be long past.
+        let (status, when) = match port.time {
+            Some(time) => (status, format!("in {time:.0?}")),
+            None => (status.max(Status::Warn), "since the counters started".into()),
+        };
+        Finding::about(kind, status, port.meter.entity(), format!("{evidence} {when}"))
+    }
+}

@@ -1,0 +1,65 @@
+//! A window, made ready for the detectors: each flow once, and grouped by its hosts.
+
+use std::cell::OnceCell;
+
+use roce_model::Window;
+use roce_model::flows::{Flow, Summary};
+use roce_model::policy::{Policy, Thresholds};
+
+use crate::path::{self, Path};
+use crate::place::Place;
+use crate::points::{self, Comparison};
+use crate::slowed::{self, Receiver};
+use crate::{lists, sightings};
+
+pub struct Scene<'a> {
+    pub window: &'a Window<'a>,
+    pub policy: &'a Policy,
+    pub thresholds: &'a Thresholds,
+    pub summary: Summary,
+    /// One sighting of each flow, the most troubled first.
+    pub flows: &'a [&'a Flow],
+    /// The same, of the sightings that show a flow's marking as its sender set it.
+    pub as_sent: &'a [&'a Flow],
+    pub paths: Vec<Path<'a>>,
+    /// What differs between points that saw the same flow.
+    pub points: &'a Comparison<'a>,
+    slowed: OnceCell<Vec<Receiver<'a>>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn look_at<T>(
+        window: &Window<'_>,
+        policy: &Policy,
+        look: impl FnOnce(&Scene<'_>) -> T,
+    ) -> T {
+        let points = points::compare(&window.flows, policy);
+        let distinct = sightings::distinct(window.flows.iter().copied());
+        let flows: Vec<&Flow> = distinct.iter().map(|flow| &**flow).collect();
+        let unaltered = points.has_altered().then(|| {
+            sightings::distinct(lists::those(&window.flows, |flow| !points.is_altered(flow)))
+        });
+        let as_sent: Option<Vec<&Flow>> =
+            unaltered.as_ref().map(|flows| flows.iter().map(|flow| &**flow).collect());
+        look(&Scene {
+            window,
+            policy,
+            thresholds: &policy.thresholds,
+            summary: window.totals.summary(),
+            flows: &flows,
+            as_sent: as_sent.as_deref().unwrap_or(&flows),
+            paths: path::between_hosts(&flows),
+            points: &points,
+            slowed: OnceCell::new(),
+        })
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place<'_>> {
+        self.paths.iter().map(Place::Path).chain(self.window.ports.iter().map(Place::Port))
+    }
+
+    /// The hosts to which some flow is being slowed, the one with the most such flows first.
+    pub fn slowed_receivers(&self) -> &[Receiver<'a>] {
+        self.slowed.get_or_init(|| slowed::receivers(self.flows, &self.paths, self.thresholds))
+    }
+}

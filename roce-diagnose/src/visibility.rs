@@ -1,0 +1,92 @@
+//! What it means that there are no findings: which trouble the evidence could have shown.
+
+use roce_model::Metric;
+use roce_model::flows::Source;
+use roce_model::text::some_of;
+
+use crate::detect::loss;
+use crate::place::Place;
+use crate::scene::Scene;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trouble {
+    Congestion,
+    Loss,
+    PauseStorm,
+}
+
+impl Trouble {
+    const ALL: [Self; 3] = [Self::Congestion, Self::Loss, Self::PauseStorm];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Congestion => "congestion",
+            Self::Loss => "loss",
+            Self::PauseStorm => "pause storm",
+        }
+    }
+
+    /// Whether it would show in what is counted at `place`.
+    pub fn shows_at(self, place: Place<'_>) -> bool {
+        let has_any =
+            |metrics: &[Metric]| metrics.iter().any(|&metric| place.get(metric).is_some());
+        match (self, place) {
+            (Self::Congestion, _) => has_any(&[Metric::CeReceived, Metric::CnpHandled]),
+            (Self::Loss, Place::Path(path)) if path.has_samples() => false,
+            (Self::Loss, _) => has_any(&loss::SIGNS),
+            // One reading gives no rate.
+            (Self::PauseStorm, Place::Port(port)) => {
+                port.time.is_some() && port.values.by_priority(Metric::RxPause).is_some()
+            }
+            (Self::PauseStorm, Place::Path(_)) => false,
+        }
+    }
+}
+
+/// `None` if there was no RoCE to judge.
+pub fn all_clear(scene: &Scene<'_>) -> Option<String> {
+    let is_judged = |place: &Place<'_>| match place {
+        Place::Path(path) => !path.flows.is_empty(),
+        Place::Port(_) => true,
+    };
+    let places: Vec<Place<'_>> = scene.places().filter(is_judged).collect();
+    if places.is_empty() {
+        return None;
+    }
+    let mut absent = Vec::new();
+    let mut unseen = Vec::new();
+    for trouble in Trouble::ALL {
+        match blind_spots(trouble, &places, scene) {
+            Some(blind) => unseen.push(format!("{} {blind}", trouble.name())),
+            None => absent.push(format!("no {}", trouble.name())),
+        }
+    }
+    let mut text = "No findings".to_owned();
+    if !absent.is_empty() {
+        let evidence = if scene.paths.is_empty() { "counters" } else { "flows" };
+        text += &format!(": these {evidence} show {}", absent.join(", "));
+    }
+    if !unseen.is_empty() {
+        text += &format!(". Not visible: {}", unseen.join("; "));
+    }
+    Some(text + ".")
+}
+
+/// Where the trouble would not show, in words.
+fn blind_spots(trouble: Trouble, places: &[Place<'_>], scene: &Scene<'_>) -> Option<String> {
+    let mut blind: Vec<Place<'_>> =
+        places.iter().copied().filter(|&place| !trouble.shows_at(place)).collect();
+    if trouble == Trouble::PauseStorm {
+        // Pauses belong to links, and not to paths.
+        blind.retain(|place| matches!(place, Place::Port(_)));
+        let has_nic = scene.window.ports.iter().any(|port| port.meter.source == Source::Nic);
+        if blind.is_empty() && !has_nic && scene.window.pauses.is_empty() && !scene.paths.is_empty()
+        {
+            return Some("unless a tap was used, as ports consume pause frames".into());
+        }
+    }
+    if blind.is_empty() {
+        return None;
+    }
+    Some(format!("on {}", some_of(blind.into_iter().map(Place::name), 3)))
+}

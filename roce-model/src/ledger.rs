@@ -1,0 +1,135 @@
+//! All that the sources have counted so far. Windows are cut from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::flows::{Dcbx, Flow, LiveFlows, Pause, Source, Totals, Traffic};
+use crate::host::{Port, QueuePair, Snapshot};
+use crate::{Gap, Meter, Moment, Span, Window};
+
+/// VFs come and go with pods, for as long as a node runs.
+const MAX_VANISHED: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub live: LiveFlows,
+    /// What was read from files. It is whole at once, and has no intervals.
+    pub captured: Traffic,
+    pub link_layer: LinkLayer,
+    /// The ports of NICs and of switches.
+    pub ports: Vec<Meter>,
+    /// Ports that have gone lately, with what they counted before.
+    vanished: Vec<Meter>,
+    /// This node's settings.
+    pub host: Option<Arc<Snapshot>>,
+    /// `None` if they were not asked for or cannot be listed.
+    pub queue_pairs: Option<Arc<[QueuePair]>>,
+    /// Those of the latest poll.
+    pub gaps: Vec<Gap>,
+    /// Whether some counts are older than this process, as those of pinned programs are.
+    pub has_older_counts: bool,
+    /// When the first interval ended, on the monotonic clock.
+    began: Option<Duration>,
+    closed: Option<Moment>,
+    /// The length of the last interval.
+    length: Option<Duration>,
+}
+
+/// The pause frames and DCBX that are seen live.
+#[derive(Debug, Default)]
+pub struct LinkLayer {
+    pub pauses: Vec<Pause>,
+    pub last_interval: Vec<Pause>,
+    pub dcbx: Vec<Dcbx>,
+}
+
+impl Ledger {
+    /// Takes a reading of all of this node's ports, `elapsed` after the one before.
+    pub fn read_nic_ports(&mut self, ports: impl Iterator<Item = Port>, elapsed: Duration) {
+        let is_ours = |meter: &mut Meter| meter.source == Source::Nic;
+        let mut before: Vec<Meter> = self.ports.extract_if(.., is_ours).collect();
+        for port in ports {
+            let is_same =
+                |meter: &Meter| meter.port.device == port.device && meter.port.port == port.port;
+            let mut meter = match before.iter().position(is_same) {
+                Some(at) => before.swap_remove(at),
+                None => Meter::default(),
+            };
+            self.vanished.retain(|gone| !is_same(gone));
+            meter.node = self.host.as_ref().and_then(|host| host.host.clone());
+            meter.read_nic(port, elapsed);
+            self.ports.push(meter);
+        }
+        self.vanished.extend(before);
+        self.vanished.drain(..self.vanished.len().saturating_sub(MAX_VANISHED));
+    }
+
+    /// Ends an interval, which gives the flows their rates.
+    pub fn close_interval(&mut self, now: Moment) {
+        self.began.get_or_insert(now.monotonic);
+        let before = self.closed.replace(now);
+        self.length = before.map(|before| now.monotonic - before.monotonic);
+        self.live.settle(self.length);
+    }
+
+    /// The flows that are being counted, or were captured.
+    pub fn flows(&self) -> impl Iterator<Item = &Flow> {
+        self.live.flows().iter().chain(&self.captured.flows)
+    }
+
+    pub fn nic_ports(&self) -> impl Iterator<Item = &Meter> {
+        self.ports.iter().filter(|meter| meter.source == Source::Nic)
+    }
+
+    pub fn queue_pairs(&self) -> &[QueuePair] {
+        self.queue_pairs.as_deref().unwrap_or_default()
+    }
+
+    /// The last interval. `flows` is what [`LiveFlows::take_interval`] gave for it.
+    /// There is none after the first poll, whose counts were made at some unknown time.
+    pub fn interval<'a>(&'a self, flows: &'a [Flow]) -> Option<Window<'a>> {
+        // While a driver does not answer, its last interval stands, so no episode ends unseen.
+        let ports = self.ports.iter().filter(|meter| meter.port.is_roce());
+        Some(Window {
+            span: Some(self.closed?.back(self.length?)),
+            flows: flows.iter().collect(),
+            pauses: self.link_layer.last_interval.iter().collect(),
+            ports: ports.filter_map(Meter::last_interval).collect(),
+            queue_pairs: self.queue_pairs().iter().filter(|qp| !qp.is_closed()).collect(),
+            ..Window::default()
+        })
+    }
+
+    /// Everything so far.
+    pub fn whole(&self, totals: Totals) -> Window<'_> {
+        Window {
+            flows: self.live.with_remembered().chain(&self.captured.flows).collect(),
+            totals,
+            pauses: self.link_layer.pauses.iter().chain(&self.captured.pauses).collect(),
+            dcbx: self.link_layer.dcbx.iter().chain(&self.captured.dcbx).collect(),
+            ..self.without_traffic()
+        }
+    }
+
+    /// Everything so far about ports and queue pairs.
+    pub fn without_traffic(&self) -> Window<'_> {
+        let ports = self.ports.iter().chain(&self.vanished).filter(|meter| meter.port.is_roce());
+        let vanished = self.vanished.iter().map(|meter| Gap::PortVanished(meter.entity()));
+        Window {
+            span: self.span(),
+            ports: ports.map(Meter::whole).collect(),
+            queue_pairs: self.queue_pairs().iter().collect(),
+            gaps: self.gaps.iter().cloned().chain(vanished).collect(),
+            ..Window::default()
+        }
+    }
+
+    fn span(&self) -> Option<Span> {
+        let closed = self.closed?;
+        let length = closed.monotonic - self.began?;
+        if length.is_zero() || self.has_older_counts {
+            return self.captured.span;
+        }
+        Some(closed.back(length))
+    }
+}

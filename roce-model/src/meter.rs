@@ -1,0 +1,166 @@
+//! Follows a port's counters from reading to reading.
+
+use std::time::Duration;
+
+use crate::flows::{Peaks, Signal, Source, Stretch};
+use crate::host::vocabulary::translate;
+use crate::host::{Port, Raw};
+use crate::{Entity, Metric, Observation, Values};
+
+/// A counter this close below 2^32 that turns up small has wrapped. Any other fall is a reset.
+const LARGEST_WRAP: u64 = 1 << 28;
+
+#[derive(Clone, Debug)]
+pub struct Meter {
+    pub source: Source,
+    /// The host or switch that has the port.
+    pub node: Option<String>,
+    /// Its `counters` are the latest readings.
+    pub port: Port,
+    /// The first reading and all growth since: these never fall.
+    pub totals: Values,
+    /// The growth in the last interval. A counter that was reset or missing is not in it.
+    pub step: Values,
+    /// Zero until there are two readings.
+    pub step_time: Duration,
+    /// The growth since the first reading.
+    pub growth: Values,
+    pub watched: Duration,
+    /// How many readings there have been, by which a new step is told from the one before.
+    pub readings: u64,
+    ce_peaks: Peaks,
+    cnp_peaks: Peaks,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self::new(Source::Nic, None, Port::default())
+    }
+}
+
+impl Meter {
+    pub fn new(source: Source, node: Option<String>, port: Port) -> Self {
+        Self {
+            source,
+            node,
+            port,
+            totals: Values::default(),
+            step: Values::default(),
+            step_time: Duration::ZERO,
+            growth: Values::default(),
+            watched: Duration::ZERO,
+            readings: 0,
+            ce_peaks: Peaks::default(),
+            cnp_peaks: Peaks::default(),
+        }
+    }
+
+    pub fn entity(&self) -> Entity {
+        Entity::Port { node: self.node.clone(), port: self.port.name() }
+    }
+
+    /// Takes a reading of a NIC's port, `elapsed` after the one before.
+    pub fn read_nic(&mut self, port: Port, elapsed: Duration) {
+        let before = std::mem::replace(&mut self.port, port);
+        let has_same_members = before.link_names().eq(self.port.link_names());
+        if !has_same_members {
+            self.growth.retain(|series| series.metric != Metric::MemberTxBytes);
+        }
+        let reading = translate(&self.port.counters, &self.port.links);
+        let step = translate(&raw_step(&before.counters, &self.port.counters), &self.port.links);
+        let elapsed = if before.counters.is_empty() { Duration::ZERO } else { elapsed };
+        self.advance(&reading, step, elapsed);
+    }
+
+    /// Takes cumulative counters, and how far those that can be trusted grew in `elapsed`.
+    pub fn advance(&mut self, reading: &Values, step: Values, elapsed: Duration) {
+        let total = |(series, value)| match self.totals.get(series) {
+            Some(total) => (series, total.saturating_add(step.get(series).unwrap_or(0))),
+            None => (series, value),
+        };
+        self.totals = reading.iter().map(total).collect();
+        self.growth.add(&step);
+        self.note_peak(&step);
+        self.step = step;
+        self.step_time = elapsed;
+        self.watched += elapsed;
+        self.readings += 1;
+    }
+
+    /// Remembers the marks of one interval, so that calm around it does not hide them.
+    fn note_peak(&mut self, interval: &Values) {
+        self.ce_peaks.record(stretch(interval, Signal::Ce).unwrap_or_default());
+        self.cnp_peaks.record(stretch(interval, Signal::Cnp).unwrap_or_default());
+    }
+
+    /// The intervals with the most of the signal.
+    pub fn peaks(&self, signal: Signal) -> &Peaks {
+        match signal {
+            Signal::Ce => &self.ce_peaks,
+            Signal::Cnp => &self.cnp_peaks,
+        }
+    }
+
+    /// Turns a value from [`Self::step`] into one for each second.
+    pub fn rate(&self, step: Option<u64>) -> Option<f64> {
+        if self.step_time.is_zero() {
+            return None;
+        }
+        Some(step? as f64 / self.step_time.as_secs_f64())
+    }
+
+    /// What changed between the last two readings.
+    pub fn last_interval(&self) -> Option<Observation<'_>> {
+        if self.step_time.is_zero() {
+            return None;
+        }
+        Some(Observation {
+            meter: self,
+            values: &self.step,
+            time: Some(self.step_time),
+            has_peaks: false,
+        })
+    }
+
+    /// What changed while it was watched, or after one reading all that the port ever counted.
+    pub fn whole(&self) -> Observation<'_> {
+        if self.watched.is_zero() {
+            return Observation { meter: self, values: &self.totals, time: None, has_peaks: false };
+        }
+        Observation { meter: self, values: &self.growth, time: Some(self.watched), has_peaks: true }
+    }
+}
+
+/// A port's signal, and the packets that it concerns.
+pub fn stretch(values: &Values, signal: Signal) -> Option<Stretch> {
+    let (marks, packets) = match signal {
+        Signal::Ce => (values.get(Metric::CeReceived)?, Metric::RxPackets),
+        Signal::Cnp => {
+            // mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
+            let made_up = values.get(Metric::CnpSlowRestart).unwrap_or(0);
+            (values.get(Metric::CnpHandled)?.saturating_sub(made_up), Metric::TxPackets)
+        }
+    };
+    Some(Stretch { marks, packets: values.get(packets).unwrap_or(0) })
+}
+
+fn raw_step(before: &Raw, now: &Raw) -> Raw {
+    let pairs = || now.iter().filter_map(|(name, &value)| Some((name, *before.get(name)?, value)));
+    // When one counter was reset, the fall of another is no wrap either.
+    let was_reset = pairs().any(|(_, then, value)| value < then && wrapped(then, value).is_none());
+    let step = |(name, then, value): (&String, u64, u64)| {
+        let step = match value.checked_sub(then) {
+            Some(step) => step,
+            None if was_reset => return None,
+            None => wrapped(then, value)?,
+        };
+        Some((name.clone(), step))
+    };
+    pairs().filter_map(step).collect()
+}
+
+/// How far a 32-bit counter has come, if its fall from `then` to `now` can be a wrap.
+fn wrapped(then: u64, now: u64) -> Option<u64> {
+    let step = u64::from(u32::MAX).checked_sub(then)? + 1 + now;
+    (step < LARGEST_WRAP).then_some(step)
+}

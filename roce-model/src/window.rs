@@ -1,0 +1,49 @@
+//! What happened in some time, whichever sources saw it. Detectors read nothing else.
+
+use std::time::Duration;
+
+use crate::flows::{Dcbx, Flow, Pause, Totals};
+use crate::host::QueuePair;
+use crate::{Entity, Meter, Span, Values};
+
+#[derive(Clone, Debug, Default)]
+pub struct Window<'a> {
+    /// `None` if the counts began at some unknown time.
+    pub span: Option<Span>,
+    /// A flow that was seen at several places is here once for each.
+    pub flows: Vec<&'a Flow>,
+    pub totals: Totals,
+    pub pauses: Vec<&'a Pause>,
+    pub dcbx: Vec<&'a Dcbx>,
+    pub ports: Vec<Observation<'a>>,
+    pub queue_pairs: Vec<&'a QueuePair>,
+    pub gaps: Vec<Gap>,
+}
+
+/// What one port counted in a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub meter: &'a Meter,
+    pub values: &'a Values,
+    /// How long it counted. `None` is since its counters started.
+    pub time: Option<Duration>,
+    /// Whether the meter's peaks lie within this window.
+    pub has_peaks: bool,
+}
+
+/// What could not be seen, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// A source failed or does not answer. The others go on.
+    SourceFailed {
+        source: &'static str,
+        why: String,
+    },
+    /// BPF programs are counting, and hardware RoCE passes them by.
+    HardwareBypass,
+    /// Ports were asked for, and there are none.
+    NoPorts,
+    /// RDMA devices can be in network namespaces that are out of view.
+    ExclusiveNamespaces,
+    PortVanished(Entity),
+}

@@ -1,0 +1,140 @@
+//! What `run` prints: at the start, after each interval, and at the end.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::SystemTime;
+
+use roce_model::flows::Flow;
+use roce_model::host::QueuePair;
+use roce_model::text::{count, some_of};
+use roce_model::{Episode, Ledger};
+
+use crate::output::episode::EpisodeRecord;
+use crate::output::{FlowRecord, Format, PortRecord, Printer, QpRecord, Ready, Selection};
+use crate::pipeline::{Pipeline, Verdict};
+use crate::sources::bpf::Bpf;
+use crate::sys::clock::now;
+
+/// A table of queue pairs longer than this would push the flows off the screen.
+const TABLE_QUEUE_PAIRS: usize = 16;
+/// Episodes wait for a slow reader until they take this much. The log has them all the same.
+const MAX_HELD_BYTES: usize = 4 << 20;
+
+pub struct Report {
+    out: Printer<Vec<u8>>,
+    selection: Selection,
+    is_quiet: bool,
+    shown_queue_pairs: Vec<QueuePair>,
+}
+
+impl Report {
+    pub fn new(out: Printer<Vec<u8>>, selection: Selection, is_quiet: bool) -> Self {
+        Self { out, selection, is_quiet, shown_queue_pairs: Vec::new() }
+    }
+
+    pub fn ready(
+        &mut self,
+        pipeline: &Pipeline,
+        listen: Option<SocketAddr>,
+        sflow: Option<SocketAddr>,
+    ) -> io::Result<Vec<u8>> {
+        let bpf = pipeline.source::<Bpf>();
+        let interfaces = bpf.map(|bpf| bpf.inspection.interfaces()).unwrap_or_default();
+        let mode = bpf.map(Bpf::mode).unwrap_or_default();
+        let ports = pipeline.ledger.nic_ports().count();
+        if !interfaces.is_empty() {
+            log::info!("attached to {} in {} mode", some_of(&interfaces, 8), mode.name());
+        } else if ports > 0 {
+            log::info!("watching {}", count(ports, "RDMA port"));
+        }
+        if let Some(address) = sflow {
+            log::info!("receiving sFlow on {address}");
+        }
+        if let Some(address) = listen {
+            log::info!("serving http://{address}/metrics");
+        }
+        let hooks = bpf.map_or(&[][..], |bpf| &bpf.inspection.hooks);
+        self.out.json(&Ready { interfaces, hooks, mode, listen, sflow })?;
+        self.out.rows(None::<FlowRecord>)?;
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    /// Holds the record for the next report, and returns it as a line of JSON.
+    pub fn episode(&mut self, episode: &Episode) -> io::Result<Vec<u8>> {
+        let record = EpisodeRecord::new(episode, &self.out.options);
+        if self.out.out.len() < MAX_HELD_BYTES {
+            self.out.json(&record)?;
+        }
+        let mut line = serde_json::to_vec(&record)?;
+        line.push(b'\n');
+        Ok(line)
+    }
+
+    pub fn interval(&mut self, pipeline: &Pipeline) -> io::Result<Vec<u8>> {
+        if !self.is_quiet {
+            let is_active = |flow: &&Flow| {
+                flow.rates.is_none_or(|rates| {
+                    rates.packets > 0.0 || rates.cnp_received.is_some_and(|rate| rate > 0.0)
+                })
+            };
+            let (finished, open): (Vec<&Flow>, Vec<&Flow>) =
+                pipeline.ledger.flows().partition(|flow| flow.is_final);
+            let active: Vec<&Flow> = open.into_iter().filter(is_active).collect();
+            let clock = humantime::format_rfc3339_seconds(SystemTime::now());
+            self.out.heading(&format!("{clock}  {}", count(active.len(), "active flow")))?;
+            self.out.flows(active, &self.selection, now())?;
+            if finished.iter().any(|flow| self.selection.filter.admits(flow)) {
+                self.out.heading("Finished")?;
+                self.last_records(finished)?;
+            }
+            self.nic(&pipeline.ledger)?;
+        }
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    pub fn end(&mut self, pipeline: &Pipeline, verdict: &Verdict) -> io::Result<Vec<u8>> {
+        if !self.is_quiet {
+            self.nic(&pipeline.ledger)?;
+            self.out.heading("In all")?;
+            // A table is read from the bottom, so it repeats the flows that finished earlier.
+            self.last_records(if self.out.format == Format::Table {
+                pipeline.ledger.live.with_remembered().collect()
+            } else {
+                pipeline.ledger.flows().collect()
+            })?;
+            self.out.unpaired(pipeline.ledger.live.with_remembered())?;
+        }
+        self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
+        if verdict.totals.summary().roce_packets == 0 && pipeline.source::<Bpf>().is_some() {
+            self.out.say(
+                "No RoCE passed these hooks, which says nothing about hardware RoCE: that \
+                 bypasses them. See `rocemark nic`.",
+            )?;
+        }
+        Ok(std::mem::take(&mut self.out.out))
+    }
+
+    /// --limit does not apply to JSON and CSV here: these are final counts, which programs add up.
+    fn last_records(&mut self, flows: Vec<&Flow>) -> io::Result<()> {
+        let limit = self.selection.limit.filter(|_| self.out.format == Format::Table);
+        self.out.flows(flows, &Selection { limit, ..self.selection.clone() }, now())
+    }
+
+    fn nic(&mut self, ledger: &Ledger) -> io::Result<()> {
+        let queue_pairs = ledger.queue_pairs();
+        self.out.asides(ledger.ports.iter().map(|meter| PortRecord::new(meter, now(), false)))?;
+        if queue_pairs != self.shown_queue_pairs {
+            self.shown_queue_pairs = queue_pairs.to_vec();
+            let most =
+                if self.out.format == Format::Table { TABLE_QUEUE_PAIRS } else { usize::MAX };
+            self.out.asides(queue_pairs.iter().take(most).map(|qp| QpRecord::new(qp, now())))?;
+            if queue_pairs.len() > most {
+                self.out.say(&format!(
+                    "`rocemark qps` lists all {}.",
+                    count(queue_pairs.len(), "queue pair")
+                ))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! The kinds of finding about settings. Those about traffic are declared by their detectors.
+
+use roce_model::{Course, Kind};
+
+/// Declares each kind, and lists it for the catalogue.
+macro_rules! kinds {
+    ($(#[$doc:meta])* $list:ident: $($name:ident $id:literal $statuses:literal $raised:literal;)*) => {
+        $(pub const $name: &Kind =
+            &Kind { id: $id, course: Course::Standing, statuses: $statuses, raised: $raised };)*
+        $(#[$doc])*
+        pub const $list: &[&Kind] = &[$($name),*];
+    };
+}
+
+/// A check passes, fails, warns or is unknown, so the catalogue says only when it passes.
+macro_rules! checks {
+    ($(#[$doc:meta])* $list:ident: $($name:ident $id:literal $passes:literal;)*) => {
+        kinds! { $(#[$doc])* $list: $($name $id "" $passes;)* }
+    };
+}
+
+kinds! {
+    /// About rocemark's own hooks and rules.
+    OF_HOOKS:
+    HOOK_DETACHED "hook-detached" "fail" "Someone removed one of the programs.";
+    HOOK_UNKNOWN "hook-unknown" "unknown"
+        "Hooks cannot be inspected: no privilege, another namespace, or netlink does not \
+         answer.";
+    RULE_IDLE "rule-idle" "fail; warn while it is absent"
+        "A rule's cgroup is gone or was made anew, so the rule matches nothing.";
+    UNCONFIRMED "unconfirmed" "warn; fail if overdue"
+        "A change made with `attach --revert-after` has not been confirmed.";
+    NO_INTERFACE "no-interface" "fail"
+        "No interface matches the patterns, or the last one has gone.";
+}
+
+checks! {
+    /// Of `check host`.
+    OF_HOST:
+    TCP_ECN "tcp-ecn" "`net.ipv4.tcp_ecn` is the policy's.";
+    TCP_ECN_FALLBACK "tcp-ecn-fallback" "`net.ipv4.tcp_ecn_fallback` is on.";
+    SYSCTL_PERSISTENCE "sysctl-persistence" "Those two are set the same at boot.";
+    DATAPATH "datapath" "The kernel's verifier accepts the programs.";
+    PORT_STATE "port-state" "The port is active.";
+    DEFAULT_TOS "default-tos" "RDMA CM's default ToS is in the policy's class.";
+    GID "gid" "The port has a routable RoCE v2 GID.";
+    MTU "mtu" "The MTU is the policy's.";
+    NETDEV "netdev" "The port's interface is in view.";
+    TRUST "trust" "The NIC takes the priority from the policy's header.";
+    DSCP_PRIORITY "dscp-priority" "RoCE's and the CNPs' DSCP map to their priorities.";
+    VLAN_EGRESS "vlan-egress" "Under PCP trust, a VLAN gives RoCE its priority.";
+    PFC "pfc" "The policy's priorities are lossless.";
+    LINK_PAUSE "link-pause" "Link pause is off.";
+    ETS "ets" "RoCE's priority has bandwidth.";
+    DCBX_MODE "dcbx-mode" "The host owns the DCB settings, and not the firmware.";
+    DCQCN "dcqcn" "The NIC sends and obeys CNPs on RoCE's priority.";
+}
+
+checks! {
+    /// Of `check job`.
+    OF_JOB:
+    NCCL_CLASS "nccl-class" "NCCL's queue pairs get the policy's class.";
+    UCX_CLASS "ucx-class" "UCX's do.";
+    NVSHMEM_CLASS "nvshmem-class" "NVSHMEM's do.";
+    CM_CLASS "cm-class" "Those of libfabric and other RDMA CM programs do.";
+    LIBFABRIC_TOS "libfabric-tos" "libfabric is given no variable that it ignores.";
+    NCCL_TRANSPORT "nccl-transport" "NCCL uses RDMA, on ports that exist.";
+    GID_INDEX "gid-index" "The job picks a routable RoCE v2 GID.";
+}
+
+checks! {
+    /// Of `check switch`.
+    OF_SWITCH:
+    SWITCH_CLASS "switch-class" "RoCE's DSCP leads to its class, priority group and queue.";
+    SWITCH_PFC "switch-pfc" "PFC is on for it.";
+    SWITCH_ECN "switch-ecn" "Its queue marks ECN.";
+    SWITCH_SCHEDULER "switch-scheduler" "Its queue has bandwidth.";
+    SWITCH_CNP "switch-cnp" "CNPs have a strict-priority queue.";
+}
+
+checks! {
+    /// Of `check manifest`.
+    OF_MANIFEST:
+    INVALID_YAML "invalid-yaml" "Each document is YAML.";
+    INVALID_BASE64 "invalid-base64" "A file's data is valid base64.";
+    DATA_URL "data-url" "A file's data URL can be read.";
+    IGNITION_VERSION "ignition-version" "The Ignition version is a known one.";
+    PATH_CONFLICT "path-conflict" "No two configurations write one path.";
+    ROLE_WITHOUT_POOL "role-without-pool" "A pool selects each role.";
+    MLNX_QOS_ECN "mlnx-qos-ecn" "No script gives `mlnx_qos` an ECN option, which it lacks.";
+    HIDDEN_ERRORS "hidden-errors" "No script hides the errors of its commands.";
+    PFC_BITMAP "pfc-bitmap" "A script's PFC list is the policy's.";
+    WRONG_TOS "wrong-tos" "A script's ToS is the policy's.";
+    TOS_NOT_SET "tos-not-set" "Something sets the ToS.";
+    UNIT_DISABLED "unit-disabled" "The units are enabled.";
+    MANIFEST "manifest" "None of these is wrong.";
+}
+
+checks! {
+    /// Of `check fleet`.
+    OF_FLEET:
+    ODD_NODE "odd-node" "No node's setting differs from that of most others.";
+    CHANGED "changed" "No setting changed between a node's snapshots.";
+    DAMAGED_SNAPSHOT "damaged-snapshot" "Each snapshot can be read.";
+    FLEET "fleet" "None of these is wrong, and no node fails `check host`.";
+}

@@ -1,0 +1,41 @@
+//! Every kind of finding, as the manual's tables.
+
+use roce_model::Kind;
+
+use crate::audit::kinds;
+
+/// The tables of the findings page, each with the name of its place there.
+pub fn tables() -> [(&'static str, String); 3] {
+    let gaps = roce_diagnose::gap_kinds().chain(kinds::OF_HOOKS.iter().copied());
+    [
+        ("symptoms", raised(roce_diagnose::symptom_kinds())),
+        ("gaps", raised(gaps)),
+        ("settings", checks()),
+    ]
+}
+
+fn raised(kinds: impl Iterator<Item = &'static Kind>) -> String {
+    let mut table = String::from("| Id | Status | Raised when |\n|---|---|---|\n");
+    for kind in kinds {
+        let episodes = if kind.has_episodes() { " It has episodes." } else { "" };
+        table += &format!("| `{}` | {} | {}{episodes} |\n", kind.id, kind.statuses, kind.raised);
+    }
+    table
+}
+
+fn checks() -> String {
+    let commands = [
+        ("host", kinds::OF_HOST),
+        ("job", kinds::OF_JOB),
+        ("switch", kinds::OF_SWITCH),
+        ("manifest", kinds::OF_MANIFEST),
+        ("fleet", kinds::OF_FLEET),
+    ];
+    let mut table = String::from("| Check | Id | What must hold |\n|---|---|---|\n");
+    for (command, kinds) in commands {
+        for kind in kinds {
+            table += &format!("| `{command}` | `{}` | {} |\n", kind.id, kind.raised);
+        }
+    }
+    table
+}

@@ -1,0 +1,167 @@
+//! The `port` record.
+
+use roce_model::flows::Source;
+use roce_model::host::Raw;
+use roce_model::{Meter, Metric, Split, Values};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
+use super::table::{Column, Row, column};
+use super::units::{UNKNOWN, known, number, scaled};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "port")]
+pub struct PortRecord {
+    time: Option<f64>,
+    source: Source,
+    device: String,
+    port: u32,
+    link_layer: Option<String>,
+    state: Option<String>,
+    driver: Option<String>,
+    function: Option<String>,
+    pf: Option<String>,
+    netdev: Option<String>,
+    members: Vec<String>,
+    mtu: Option<u32>,
+    roce_mtu: Option<u32>,
+    /// Each counter of the vocabulary, and its rate.
+    #[serde(flatten)]
+    counters: Map<String, Value>,
+    raw: Option<Raw>,
+    node: Option<String>,
+    /// The counters that were added after `raw` had its CSV column.
+    #[serde(flatten)]
+    later_counters: Map<String, Value>,
+    /// What the table shows: the last interval once there is one, and until then the totals.
+    #[serde(skip)]
+    shown: Values,
+    /// The length of that interval.
+    #[serde(skip)]
+    seconds: Option<f64>,
+}
+
+/// The total and the rate of each of `metrics`.
+fn fields(meter: &Meter, metrics: &[Metric]) -> Map<String, Value> {
+    let mut fields = Map::new();
+    for &metric in metrics {
+        let (total, rate) = if metric.split() == Split::Priority {
+            let steps = meter.step.by_priority(metric);
+            let rates = steps.map(|steps| steps.map(|step| meter.rate(step)));
+            let rates = rates.filter(|rates| rates.iter().any(Option::is_some));
+            (json!(meter.totals.by_priority(metric)), json!(rates))
+        } else {
+            (json!(meter.totals.get(metric)), json!(meter.rate(meter.step.get(metric))))
+        };
+        fields.insert(metric.name().into(), total);
+        fields.insert(format!("{}_per_second", metric.name()), rate);
+    }
+    fields
+}
+
+impl PortRecord {
+    pub fn new(meter: &Meter, time: Option<f64>, with_raw: bool) -> Self {
+        let port = &meter.port;
+        let (first, later): (Vec<Metric>, Vec<Metric>) =
+            Metric::of_ports().partition(|metric| *metric <= Metric::RxDiscards);
+        let has_rates = !meter.step_time.is_zero();
+        let members =
+            if port.is_bond { port.link_names().map(String::from).collect() } else { Vec::new() };
+        Self {
+            time,
+            source: meter.source,
+            device: port.device.clone(),
+            port: port.port,
+            link_layer: port.link_layer.clone(),
+            state: port.state.clone(),
+            driver: port.driver.clone(),
+            function: port.function.clone(),
+            pf: port.pf.clone(),
+            netdev: port.netdev.clone(),
+            members,
+            mtu: port.mtu,
+            roce_mtu: port.roce_mtu(),
+            counters: fields(meter, &first),
+            raw: with_raw.then(|| port.counters.clone()),
+            node: meter.node.clone(),
+            later_counters: fields(meter, &later),
+            shown: if has_rates { meter.step.clone() } else { meter.totals.clone() },
+            seconds: has_rates.then(|| meter.step_time.as_secs_f64()),
+        }
+    }
+
+    fn amount(&self, count: u64) -> String {
+        match self.seconds {
+            Some(seconds) => scaled(count as f64 / seconds),
+            None => number(count),
+        }
+    }
+
+    fn cell(&self, metric: Metric) -> String {
+        known(self.shown.get(metric), |count| self.amount(count))
+    }
+
+    fn throughput(&self, metric: Metric) -> String {
+        known(self.shown.get(metric), |bytes| match self.seconds {
+            Some(seconds) => scaled(8.0 * bytes as f64 / seconds) + "b",
+            None => scaled(bytes as f64) + "B",
+        })
+    }
+
+    /// "3:120" for 120 on priority 3.
+    fn by_priority(&self, metric: Metric) -> String {
+        let Some(counts) = self.shown.by_priority(metric) else { return UNKNOWN.into() };
+        let mut busy = Vec::new();
+        for (priority, count) in counts.into_iter().enumerate() {
+            if let Some(count @ 1..) = count {
+                busy.push(format!("{priority}:{}", self.amount(count)));
+            }
+        }
+        if busy.is_empty() { "0".into() } else { busy.join(" ") }
+    }
+
+    fn link(&self) -> String {
+        match (&self.link_layer, &self.netdev) {
+            (Some(layer), _) if !layer.eq_ignore_ascii_case("ethernet") => layer.clone(),
+            (_, Some(bond)) if !self.members.is_empty() => {
+                format!("{bond}({})", self.members.join("+"))
+            }
+            (_, netdev) => known(netdev.as_ref(), String::clone),
+        }
+    }
+}
+
+impl Default for PortRecord {
+    fn default() -> Self {
+        Self::new(&Meter::default(), None, false)
+    }
+}
+
+impl Row for PortRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("PORT", Text, 0, |port| format!("{}/{}", port.device, port.port)),
+        column("LINK", Text, 1, Self::link),
+        column("STATE", Context, 5, |port| known(port.state.as_ref(), String::clone)),
+        column("FN", Extra, 6, |port| {
+            port.pf.as_ref().map_or_else(
+                || known(port.function.as_ref(), String::clone),
+                |pf| format!("vf of {pf}"),
+            )
+        }),
+        column("MTU", Extra, 7, |port| known(port.mtu, |mtu| mtu.to_string())),
+        column("RX", Number, 2, |port| port.throughput(Metric::RxBytes)),
+        column("TX", Number, 2, |port| port.throughput(Metric::TxBytes)),
+        column("CE", Alarm, 0, |port| port.cell(Metric::CeReceived)),
+        column("CNP-TX", Alarm, 3, |port| port.cell(Metric::CnpSent)),
+        column("CNP-RX", Alarm, 0, |port| port.cell(Metric::CnpHandled)),
+        column("IGNORED", Rare, 4, |port| port.cell(Metric::CnpIgnored)),
+        column("SEQ", Alarm, 0, |port| port.cell(Metric::OutOfSequence)),
+        column("NAK", Rare, 3, |port| port.cell(Metric::NakReceived)),
+        column("TMO", Alarm, 1, |port| port.cell(Metric::AckTimeouts)),
+        column("RESENT", Rare, 2, |port| port.cell(Metric::AdaptiveRetransmits)),
+        column("PFC-RX", Alarm, 1, |port| port.by_priority(Metric::RxPause)),
+        column("PFC-TX", Alarm, 2, |port| port.by_priority(Metric::TxPause)),
+        column("DISCARD", Alarm, 2, |port| port.by_priority(Metric::RxDiscards)),
+    ];
+}

@@ -1,0 +1,101 @@
+//! The `qp` record.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use roce_model::Metric;
+use roce_model::host::QueuePair;
+use roce_model::policy::{Dscp, Tos};
+use serde::Serialize;
+
+use super::table::Kind::{Extra, Number, Rare, Text};
+use super::table::{Column, Row, column};
+use super::units::{NOT_APPLICABLE, applicable, known, number};
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "qp")]
+pub struct QpRecord {
+    time: Option<f64>,
+    device: Arc<str>,
+    port: Option<u32>,
+    qp: u32,
+    qp_type: Option<&'static str>,
+    state: &'static str,
+    peer_qp: Option<u32>,
+    peer: Option<IpAddr>,
+    pid: Option<u32>,
+    comm: Option<String>,
+    container: Option<String>,
+    pod: Option<String>,
+    dscp: Option<Dscp>,
+    tos: Option<Tos>,
+    requested_tos: Option<Tos>,
+    forced_tos: Option<Tos>,
+    ce_received: Option<u64>,
+    cnp_sent: Option<u64>,
+    cnp_received: Option<u64>,
+    out_of_sequence: Option<u64>,
+    ack_timeouts: Option<u64>,
+}
+
+impl QpRecord {
+    pub fn new(qp: &QueuePair, time: Option<f64>) -> Self {
+        let values = qp.values().unwrap_or_default();
+        let counter = |metric: Metric| values.get(metric);
+        Self {
+            time,
+            device: qp.device.clone(),
+            port: qp.port,
+            qp: qp.qp,
+            qp_type: qp.kind,
+            state: qp.state,
+            peer_qp: qp.peer_qp,
+            peer: qp.peer,
+            pid: qp.owner.pid,
+            comm: qp.owner.comm.clone(),
+            container: qp.owner.container.clone(),
+            pod: qp.owner.pod.clone(),
+            dscp: qp.dscp(),
+            tos: qp.tos(),
+            requested_tos: qp.requested_tos,
+            forced_tos: qp.forced_tos,
+            ce_received: counter(Metric::CeReceived),
+            cnp_sent: counter(Metric::CnpSent),
+            cnp_received: counter(Metric::CnpHandled),
+            out_of_sequence: counter(Metric::OutOfSequence),
+            ack_timeouts: counter(Metric::AckTimeouts),
+        }
+    }
+
+    fn class(&self) -> String {
+        let beaten =
+            self.requested_tos.map(Tos::dscp).filter(|requested| Some(*requested) != self.dscp);
+        let note = if self.forced_tos.is_some() {
+            beaten.map_or(" (forced)".into(), |asked| format!(" (forced over {asked})"))
+        } else {
+            String::new()
+        };
+        known(self.dscp, |dscp| format!("{dscp}{note}"))
+    }
+}
+
+impl Row for QpRecord {
+    const COLUMNS: &[Column<Self>] = &[
+        column("DEVICE", Text, 0, |qp| qp.device.to_string()),
+        column("QP", Number, 0, |qp| format!("{:#x}", qp.qp)),
+        column("TYPE", Text, 3, |qp| known(qp.qp_type, String::from)),
+        column("STATE", Text, 2, |qp| qp.state.into()),
+        column("PEER", Text, 0, |qp| {
+            applicable(qp.peer_qp, |peer_qp| {
+                format!("{}#{peer_qp:#x}", known(qp.peer, |peer| peer.to_string()))
+            })
+        }),
+        column("DSCP", Number, 0, Self::class),
+        column("PID", Number, 0, |qp| qp.pid.map_or(NOT_APPLICABLE.into(), |pid| pid.to_string())),
+        column("PROCESS", Text, 1, |qp| known(qp.comm.as_ref(), String::clone)),
+        column("CONTAINER", Extra, 4, |qp| qp.container.clone().unwrap_or_default()),
+        column("POD", Extra, 5, |qp| qp.pod.clone().unwrap_or_default()),
+        column("CE", Rare, 1, |qp| known(qp.ce_received, number)),
+        column("CNP", Rare, 1, |qp| known(qp.cnp_received, number)),
+    ];
+}

@@ -1,0 +1,168 @@
+//! The one way from sources to findings and episodes. Commands differ in their sources and in
+//! what they print.
+
+use std::any::Any;
+use std::time::Duration;
+
+use anyhow::Result;
+use roce_diagnose::detect::offloaded_traffic;
+use roce_diagnose::{Episodes, findings, findings_of, is_gap};
+use roce_model::flows::Totals;
+use roce_model::policy::Policy;
+use roce_model::{Episode, Finding, Gap, Kind, Ledger, Moment, Window, worst_first};
+
+use crate::sources::{Source, Turn};
+use crate::sys::clock;
+
+pub struct Pipeline {
+    pub policy: Policy,
+    pub ledger: Ledger,
+    sources: Vec<Box<dyn Source>>,
+    /// For the commands that keep watching.
+    episodes: Option<Episodes>,
+    /// The episodes that have started or ended, until they are taken.
+    news: Vec<Episode>,
+}
+
+/// What there is to say about everything so far.
+pub struct Verdict {
+    pub totals: Totals,
+    pub findings: Vec<Finding>,
+    /// What it means if there are no findings.
+    pub all_clear: Option<String>,
+}
+
+impl Pipeline {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            ledger: Ledger::default(),
+            sources: Vec::new(),
+            episodes: None,
+            news: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, source: impl Source) {
+        self.sources.push(Box::new(source));
+    }
+
+    /// Judges each interval from now on. An episode ends after `hold` without its symptom.
+    pub fn follow_episodes(&mut self, hold: Duration) {
+        self.episodes = Some(Episodes::new(hold));
+    }
+
+    pub fn source<S: Source>(&self) -> Option<&S> {
+        self.sources.iter().find_map(|source| (source.as_ref() as &dyn Any).downcast_ref())
+    }
+
+    /// With the ledger, which the source may have to change.
+    pub fn source_mut<S: Source>(&mut self) -> Option<(&mut S, &mut Ledger)> {
+        let mut sources = self.sources.iter_mut();
+        let source = sources.find_map(|source| (source.as_mut() as &mut dyn Any).downcast_mut())?;
+        Some((source, &mut self.ledger))
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        for source in &mut self.sources {
+            source.set_policy(&policy);
+        }
+        self.policy = policy;
+    }
+
+    /// Takes up the policy that is in force now, whichever command set it.
+    pub fn follow_policy(&mut self) -> Result<()> {
+        for at in 0..self.sources.len() {
+            if let Some(policy) = self.sources[at].new_policy(&self.policy, &mut self.ledger)? {
+                self.set_policy(policy);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends an interval. A source that fails leaves a gap, and the others are read all the same.
+    /// The first such error is returned, for the commands that cannot go on without their source.
+    pub fn poll(&mut self, turn: Turn) -> Result<()> {
+        let mut outcome = self.follow_policy();
+        self.ledger.gaps.clear();
+        for source in &mut self.sources {
+            if let Err(error) = source.poll(turn, &mut self.ledger) {
+                self.ledger
+                    .gaps
+                    .push(Gap::SourceFailed { source: source.name(), why: format!("{error:#}") });
+                outcome = outcome.and(Err(error));
+            }
+        }
+        if turn == Turn::Last {
+            self.ledger.live.finish_all();
+        }
+        let now = clock::moment();
+        self.ledger.close_interval(now);
+        self.judge_interval(now);
+        outcome
+    }
+
+    fn judge_interval(&mut self, now: Moment) {
+        let Some(episodes) = &mut self.episodes else { return };
+        let flows = self.ledger.live.take_interval();
+        let Some(window) = self.ledger.interval(&flows) else { return };
+        let found = findings_of(&window, &self.policy, Kind::has_episodes);
+        self.news.extend(episodes.observe(found, now));
+    }
+
+    pub fn episodes(&self) -> Option<&Episodes> {
+        self.episodes.as_ref()
+    }
+
+    /// The episodes that have started or ended since the last call.
+    pub fn take_news(&mut self) -> Vec<Episode> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// Forgets the finished flows, once they have been reported.
+    pub fn release_finished(&mut self) {
+        for source in &mut self.sources {
+            source.release_finished();
+        }
+        self.ledger.live.drop_finished();
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for source in &self.sources {
+            totals.absorb(source.totals(&self.ledger).unwrap_or_default());
+        }
+        totals
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let window = self.ledger.whole(self.totals());
+        let mut found = findings(&window, &self.policy);
+        found.extend(self.sources.iter().flat_map(|source| source.own_findings()));
+        if let Some(episodes) = &self.episodes {
+            episodes.complete(&mut found);
+        }
+        let all_clear =
+            if found.is_empty() { roce_diagnose::all_clear(&window, &self.policy) } else { None };
+        Verdict { totals: window.totals, findings: worst_first(found), all_clear }
+    }
+
+    /// What is wrong with the queue pairs' classes.
+    pub fn queue_pair_findings(&self) -> Vec<Finding> {
+        let queue_pairs = self.ledger.queue_pairs().iter().collect();
+        findings(&Window { queue_pairs, ..Window::default() }, &self.policy)
+    }
+
+    /// What is wrong with the node rather than with its traffic. It looks at no flow.
+    pub fn node_findings(&self, totals: Totals) -> Vec<Finding> {
+        let mut window = self.ledger.without_traffic();
+        let is_offloaded = |kind: &Kind| kind == offloaded_traffic::KIND;
+        let mut found =
+            findings_of(&window, &self.policy, |kind| is_gap(kind) && !is_offloaded(kind));
+        window.totals = totals;
+        found.extend(findings_of(&window, &self.policy, is_offloaded));
+        found.extend(self.queue_pair_findings());
+        found.extend(self.sources.iter().flat_map(|source| source.own_findings()));
+        found
+    }
+}

@@ -1,0 +1,73 @@
+//! The flows that the BPF programs count.
+
+use anyhow::Result;
+use roce_model::flows::Totals;
+use roce_model::policy::{Mode, Policy};
+use roce_model::{Finding, Gap, Ledger};
+
+use super::{Source, Turn};
+use crate::audit;
+use crate::enforce::datapath::{Inspection, View};
+
+pub struct Bpf {
+    pub view: View,
+    /// Whoever can look at the hooks keeps this up to date.
+    pub inspection: Inspection,
+    /// Whether traffic is judged by the datapath's policy, whichever command sets that.
+    pub leads_policy: bool,
+}
+
+impl Bpf {
+    pub fn new(view: View, inspection: Inspection) -> Self {
+        Self { view, inspection, leads_policy: true }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.view.settings().mode
+    }
+
+    pub fn slots_in_use(&self) -> u32 {
+        self.view.state().slots_in_use()
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.view.state().capacity()
+    }
+}
+
+impl Source for Bpf {
+    fn name(&self) -> &'static str {
+        "BPF"
+    }
+
+    fn poll(&mut self, turn: Turn, ledger: &mut Ledger) -> Result<()> {
+        ledger.gaps.push(Gap::HardwareBypass);
+        ledger.has_older_counts |= self.view.is_pinned();
+        self.view.read(&mut ledger.live, matches!(turn, Turn::FindIdle | Turn::Expire))?;
+        if turn == Turn::Expire {
+            self.view.finish_idle(&mut ledger.live, |_| true)?;
+        }
+        Ok(())
+    }
+
+    fn totals(&self, _: &Ledger) -> Option<Totals> {
+        Some(Totals { listed: self.view.listed_packets(), ..self.view.totals() })
+    }
+
+    fn new_policy(&mut self, ours: &Policy, ledger: &mut Ledger) -> Result<Option<Policy>> {
+        self.view.follow_settings(&mut ledger.live)?;
+        let settings = self.view.settings();
+        if !self.leads_policy || settings.policy_text == ours.text {
+            return Ok(None);
+        }
+        settings.policy().map(Some)
+    }
+
+    fn release_finished(&mut self) {
+        self.view.free_finished();
+    }
+
+    fn own_findings(&self) -> Vec<Finding> {
+        audit::datapath::check(self.view.settings(), &self.inspection)
+    }
+}
