@@ -6,7 +6,7 @@ use roce_model::flows::Flow;
 use roce_model::host::QueuePair;
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::count;
-use roce_model::{Entity, Finding, Kind, Mistake, Status};
+use roce_model::{Entity, Finding, Kind, Mistake, Span, Status};
 
 use crate::lists::{grouped, sum};
 use crate::scene::Scene;
@@ -127,6 +127,7 @@ impl JobClass<'_> {
     pub fn finding(&self, kind: &'static Kind, status: Status, message: String) -> Finding {
         Finding::about(kind, status, self.job(), message)
             .involving(self.queue_pairs.iter().map(|qp| Entity::queue_pair(qp)))
+            .during(self.queue_pairs.iter().filter_map(|qp| Some(qp.life?.span)).reduce(Span::join))
             .strength(self.queue_pairs.len() as u64)
     }
 

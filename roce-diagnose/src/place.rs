@@ -3,6 +3,7 @@
 //! A detector asks a place for metrics, and so holds for either kind of evidence.
 
 use roce_model::flows::Flow;
+use roce_model::text::duration;
 use roce_model::{Finding, Kind, Metric, Observation, Status, Values};
 
 use crate::lists::those;
@@ -49,7 +50,7 @@ impl<'a> Place<'a> {
         };
         // What was counted before we looked may be long past.
         let (status, when) = match port.time {
-            Some(time) => (status, format!("in {time:.0?}")),
+            Some(time) => (status, format!("in {}", duration(time))),
             None => (status.max(Status::Warn), "since the counters started".into()),
         };
         Finding::about(kind, status, port.meter.entity(), format!("{evidence} {when}"))

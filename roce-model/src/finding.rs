@@ -1,13 +1,15 @@
 //! What a check has to say.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::flows::Flow;
 use crate::policy::Dscp;
 use crate::{Entity, Kind, Span, Values};
 
 /// From the worst down.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Fail,

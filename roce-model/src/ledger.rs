@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::flows::{Dcbx, Flow, LiveFlows, Pause, Source, Totals, Traffic};
-use crate::host::{Port, QueuePair, Snapshot};
+use crate::host::{Port, QueuePair, Raw, Snapshot};
 use crate::{Gap, Meter, Moment, Span, Window};
 
 /// VFs come and go with pods, for as long as a node runs.
@@ -28,6 +28,8 @@ pub struct Ledger {
     pub gaps: Vec<Gap>,
     /// Whether some counts are older than this process, as those of pinned programs are.
     pub has_older_counts: bool,
+    /// Set by a source that replays the past: the time of the interval that it has just added.
+    pub replayed: Option<Span>,
     /// When the first interval ended, on the monotonic clock.
     began: Option<Duration>,
     closed: Option<Moment>,
@@ -45,10 +47,14 @@ pub struct LinkLayer {
 
 impl Ledger {
     /// Takes a reading of all of this node's ports, `elapsed` after the one before.
-    pub fn read_nic_ports(&mut self, ports: impl Iterator<Item = Port>, elapsed: Duration) {
+    pub fn read_nic_ports(
+        &mut self,
+        ports: impl Iterator<Item = (Arc<Port>, Raw)>,
+        elapsed: Duration,
+    ) {
         let is_ours = |meter: &mut Meter| meter.source == Source::Nic;
         let mut before: Vec<Meter> = self.ports.extract_if(.., is_ours).collect();
-        for port in ports {
+        for (port, raw) in ports {
             let is_same =
                 |meter: &Meter| meter.port.device == port.device && meter.port.port == port.port;
             let mut meter = match before.iter().position(is_same) {
@@ -57,19 +63,49 @@ impl Ledger {
             };
             self.vanished.retain(|gone| !is_same(gone));
             meter.node = self.host.as_ref().and_then(|host| host.host.clone());
-            meter.read_nic(port, elapsed);
+            meter.read_nic(port, raw, elapsed);
             self.ports.push(meter);
         }
         self.vanished.extend(before);
         self.vanished.drain(..self.vanished.len().saturating_sub(MAX_VANISHED));
     }
 
-    /// Ends an interval, which gives the flows their rates.
-    pub fn close_interval(&mut self, now: Moment) {
-        self.began.get_or_insert(now.monotonic);
-        let before = self.closed.replace(now);
-        self.length = before.map(|before| now.monotonic - before.monotonic);
+    /// Ends an interval, which gives the flows their rates. Returns the time of its end.
+    pub fn close_interval(&mut self, now: Moment) -> Moment {
+        let before = self.closed;
+        let end = match self.replayed {
+            Some(span) => self.close_replayed(span),
+            None => {
+                self.length = before.map(|before| now.monotonic - before.monotonic);
+                self.began.get_or_insert(now.monotonic);
+                now
+            }
+        };
+        self.closed = Some(end);
         self.live.settle(self.length);
+        end
+    }
+
+    fn close_replayed(&mut self, span: Span) -> Moment {
+        let seconds = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let length = seconds(span.end - span.start);
+        self.length = Some(length);
+        self.began.get_or_insert(Duration::ZERO);
+        // The clock may have been set back while it was recorded.
+        let monotonic = match self.closed {
+            Some(before) => before.monotonic.saturating_add(seconds(span.end - before.wall)),
+            None => length,
+        };
+        Moment { monotonic, wall: span.end }
+    }
+
+    /// When the last interval ended.
+    pub fn closed(&self) -> Option<Moment> {
+        self.closed
+    }
+
+    pub fn interval_length(&self) -> Option<Duration> {
+        self.length
     }
 
     /// The flows that are being counted, or were captured.

@@ -1,5 +1,6 @@
 //! Follows a port's counters from reading to reading.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::flows::{Peaks, Signal, Source, Stretch};
@@ -15,8 +16,10 @@ pub struct Meter {
     pub source: Source,
     /// The host or switch that has the port.
     pub node: Option<String>,
-    /// Its `counters` are the latest readings.
-    pub port: Port,
+    /// Its settings.
+    pub port: Arc<Port>,
+    /// The latest reading, by the driver's names.
+    pub raw: Raw,
     /// The first reading and all growth since: these never fall.
     pub totals: Values,
     /// The growth in the last interval. A counter that was reset or missing is not in it.
@@ -28,28 +31,32 @@ pub struct Meter {
     pub watched: Duration,
     /// How many readings there have been, by which a new step is told from the one before.
     pub readings: u64,
+    /// For a step from the history: the most of each count in one second of it.
+    busiest_second: Option<Values>,
     ce_peaks: Peaks,
     cnp_peaks: Peaks,
 }
 
 impl Default for Meter {
     fn default() -> Self {
-        Self::new(Source::Nic, None, Port::default())
+        Self::new(Source::Nic, None, Arc::default())
     }
 }
 
 impl Meter {
-    pub fn new(source: Source, node: Option<String>, port: Port) -> Self {
+    pub fn new(source: Source, node: Option<String>, port: Arc<Port>) -> Self {
         Self {
             source,
             node,
             port,
+            raw: Raw::new(),
             totals: Values::default(),
             step: Values::default(),
             step_time: Duration::ZERO,
             growth: Values::default(),
             watched: Duration::ZERO,
             readings: 0,
+            busiest_second: None,
             ce_peaks: Peaks::default(),
             cnp_peaks: Peaks::default(),
         }
@@ -60,15 +67,15 @@ impl Meter {
     }
 
     /// Takes a reading of a NIC's port, `elapsed` after the one before.
-    pub fn read_nic(&mut self, port: Port, elapsed: Duration) {
-        let before = std::mem::replace(&mut self.port, port);
-        let has_same_members = before.link_names().eq(self.port.link_names());
-        if !has_same_members {
+    pub fn read_nic(&mut self, port: Arc<Port>, raw: Raw, elapsed: Duration) {
+        if !port.link_names().eq(self.port.link_names()) {
             self.growth.retain(|series| series.metric != Metric::MemberTxBytes);
         }
-        let reading = translate(&self.port.counters, &self.port.links);
-        let step = translate(&raw_step(&before.counters, &self.port.counters), &self.port.links);
-        let elapsed = if before.counters.is_empty() { Duration::ZERO } else { elapsed };
+        let reading = translate(&raw, &port.links);
+        let step = translate(&raw_step(&self.raw, &raw), &port.links);
+        let elapsed = if self.raw.is_empty() { Duration::ZERO } else { elapsed };
+        self.port = port;
+        self.raw = raw;
         self.advance(&reading, step, elapsed);
     }
 
@@ -81,6 +88,18 @@ impl Meter {
         self.totals = reading.iter().map(total).collect();
         self.growth.add(&step);
         self.note_peak(&step);
+        self.step = step;
+        self.step_time = elapsed;
+        self.watched += elapsed;
+        self.readings += 1;
+    }
+
+    /// Takes a step from the history, where the totals are those since the first such step.
+    pub fn replay(&mut self, step: Values, elapsed: Duration, busiest_second: Values) {
+        self.totals.add(&step);
+        self.growth.add(&step);
+        self.note_peak(&busiest_second);
+        self.busiest_second = Some(busiest_second);
         self.step = step;
         self.step_time = elapsed;
         self.watched += elapsed;
@@ -114,12 +133,11 @@ impl Meter {
         if self.step_time.is_zero() {
             return None;
         }
-        Some(Observation {
-            meter: self,
-            values: &self.step,
-            time: Some(self.step_time),
-            has_peaks: false,
-        })
+        let (values, time) = match &self.busiest_second {
+            Some(busiest) => (busiest, Duration::from_secs(1)),
+            None => (&self.step, self.step_time),
+        };
+        Some(Observation { meter: self, values, time: Some(time), has_peaks: false })
     }
 
     /// What changed while it was watched, or after one reading all that the port ever counted.

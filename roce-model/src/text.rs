@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::time::Duration;
 
 /// `text` with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -50,6 +51,14 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// "200ms", "45s", "2h 5m".
+pub fn duration(time: Duration) -> String {
+    if time < Duration::from_secs(100) {
+        return format!("{time:.0?}");
+    }
+    humantime::format_duration(Duration::from_secs(time.as_secs_f64().round() as u64)).to_string()
 }
 
 /// The first few of `items`, and how many more there are.

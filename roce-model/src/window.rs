@@ -32,7 +32,7 @@ pub struct Observation<'a> {
 }
 
 /// What could not be seen, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Gap {
     /// A source failed or does not answer. The others go on.
     SourceFailed {
@@ -46,4 +46,16 @@ pub enum Gap {
     /// RDMA devices can be in network namespaces that are out of view.
     ExclusiveNamespaces,
     PortVanished(Entity),
+    /// The recorder was not running, or could not write.
+    NotRecorded(Span),
+    /// The history has dropped its `records` of this time, to make room.
+    Dropped {
+        records: &'static str,
+        span: Span,
+    },
+    /// The clock was set by so many seconds, and then read `to`.
+    ClockStep {
+        to: f64,
+        seconds: f64,
+    },
 }

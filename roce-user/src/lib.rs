@@ -13,6 +13,8 @@ pub mod audit;
 #[doc(hidden)]
 pub mod enforce;
 #[doc(hidden)]
+pub mod history;
+#[doc(hidden)]
 pub mod output;
 #[doc(hidden)]
 pub mod pipeline;

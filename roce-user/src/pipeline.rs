@@ -2,14 +2,15 @@
 //! what they print.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use roce_diagnose::detect::offloaded_traffic;
 use roce_diagnose::{Episodes, findings, findings_of, is_gap};
-use roce_model::flows::Totals;
+use roce_model::flows::{Flow, SortKey, Totals};
 use roce_model::policy::Policy;
-use roce_model::{Episode, Finding, Gap, Kind, Ledger, Moment, Window, worst_first};
+use roce_model::{Entity, Episode, Finding, Gap, Kind, Ledger, Moment, Window, worst_first};
 
 use crate::sources::{Source, Turn};
 use crate::sys::clock;
@@ -22,6 +23,7 @@ pub struct Pipeline {
     episodes: Option<Episodes>,
     /// The episodes that have started or ended, until they are taken.
     news: Vec<Episode>,
+    most_troubled: Vec<Flow>,
 }
 
 /// What there is to say about everything so far.
@@ -40,6 +42,7 @@ impl Pipeline {
             sources: Vec::new(),
             episodes: None,
             news: Vec::new(),
+            most_troubled: Vec::new(),
         }
     }
 
@@ -96,8 +99,7 @@ impl Pipeline {
         if turn == Turn::Last {
             self.ledger.live.finish_all();
         }
-        let now = clock::moment();
-        self.ledger.close_interval(now);
+        let now = self.ledger.close_interval(clock::moment());
         self.judge_interval(now);
         outcome
     }
@@ -108,6 +110,12 @@ impl Pipeline {
         let Some(window) = self.ledger.interval(&flows) else { return };
         let found = findings_of(&window, &self.policy, Kind::has_episodes);
         self.news.extend(episodes.observe(found, now));
+        self.most_troubled = most_troubled(&flows);
+    }
+
+    /// What the few RoCE flows with the most loss and congestion did in the last interval.
+    pub fn most_troubled(&self) -> &[Flow] {
+        &self.most_troubled
     }
 
     pub fn episodes(&self) -> Option<&Episodes> {
@@ -165,4 +173,19 @@ impl Pipeline {
         found.extend(self.sources.iter().flat_map(|source| source.own_findings()));
         found
     }
+}
+
+/// Samples are left out, as they count nothing but themselves.
+fn most_troubled(flows: &[Flow]) -> Vec<Flow> {
+    const MOST: usize = 16;
+    let is_troubled = |flow: &&Flow| {
+        flow.is_roce()
+            && flow.sampling.is_none()
+            && flow.trouble() > flow.reading.counts.mismarked()
+    };
+    let mut top = SortKey::Trouble.top(flows.iter().filter(is_troubled), MOST);
+    // A flow that is seen at several hooks counts once.
+    let mut seen = BTreeSet::new();
+    top.retain(|flow| seen.insert(Entity::flow(flow)));
+    top.into_iter().cloned().collect()
 }

@@ -54,9 +54,10 @@ fn serve_priority_counters() {
     meter.read_nic(
         Port {
             links: vec![Netdev { name: "ens1".into(), ..Netdev::default() }],
-            counters,
             ..Port::default()
-        },
+        }
+        .into(),
+        counters,
         Default::default(),
     );
     let response = format!(

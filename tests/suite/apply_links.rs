@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use roce_model::host::{Dcb, Snapshot};
+use roce_model::host::{Dcb, QpState, QpType, Snapshot};
 use roce_model::policy::Policy;
 use rocemark::enforce::apply::{
     Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan,
@@ -153,14 +153,17 @@ fn partner_state(link: &str) -> String {
     format!("sys/class/net/{link}/bonding_slave/ad_partner_oper_port_state")
 }
 
-fn queue_pair(state: &'static str, module: Option<&str>, peer_qp: Option<u32>) -> Listed {
+fn queue_pair(state: QpState, module: Option<&str>, peer_qp: Option<u32>) -> Listed {
     let module = module.map(String::from);
-    Listed { port: Some(1), qp: 100, peer_qp, kind: "RC", state, pid: None, module }
+    Listed { port: Some(1), qp: 100, peer_qp, kind: QpType::Rc, state, pid: None, module }
 }
 
 /// What an idle port lists: the kernel's own for management and memory registration.
 fn housekeeping() -> Vec<Listed> {
-    vec![queue_pair("RTS", Some("ib_core"), None), queue_pair("RTS", Some("mlx5_ib"), None)]
+    vec![
+        queue_pair(QpState::Rts, Some("ib_core"), None),
+        queue_pair(QpState::Rts, Some("mlx5_ib"), None),
+    ]
 }
 
 fn change(work: &Work<'_>, setting: &str) -> Change {
@@ -195,10 +198,10 @@ fn the_dry_run_says_what_takes_an_idle_link_down_and_does_not_warn() {
 fn jobs_and_storage_are_uses_and_dead_queue_pairs_are_not() {
     let mut nic = Mlx5::new(Tree::with_card());
     nic.queue_pairs.get_mut("mlx5_0").unwrap().extend([
-        queue_pair("RTS", None, None),
-        queue_pair("RTS", Some("nvme_rdma"), Some(7)),
-        queue_pair("ERR", None, Some(8)),
-        Listed { port: Some(2), ..queue_pair("RTS", None, Some(9)) },
+        queue_pair(QpState::Rts, None, None),
+        queue_pair(QpState::Rts, Some("nvme_rdma"), Some(7)),
+        queue_pair(QpState::Err, None, Some(8)),
+        Listed { port: Some(2), ..queue_pair(QpState::Rts, None, Some(9)) },
     ]);
     assert_eq!(use_of(&nic, "ens1").unwrap(), "2 live queue pairs on mlx5_0");
     assert!(nic.work().warnings()[0].contains("ens1 can take its link down"));
@@ -213,7 +216,7 @@ fn virtual_functions_are_uses_of_their_physical_function() {
     nic.tree.link("sys/devices/0000:08:00.0/virtfn0", "../0000:08:00.2");
     nic.queue_pairs.insert("mlx5_2", housekeeping());
     assert_eq!(use_of(&nic, "ens1"), None);
-    nic.queue_pairs.insert("mlx5_2", vec![queue_pair("RTS", None, Some(7))]);
+    nic.queue_pairs.insert("mlx5_2", vec![queue_pair(QpState::Rts, None, Some(7))]);
     nic.tree.link("sys/devices/0000:08:00.0/virtfn1", "../0000:08:00.3");
     nic.default_routes = vec!["ens1v0".into()];
     assert_eq!(
@@ -239,7 +242,7 @@ fn only_idle_leaves_every_setting_of_a_busy_port() {
     let mut nic = Mlx5::new(two_cards());
     let tos = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
     nic.tree.0.write(tos, "0");
-    nic.queue_pairs.insert("mlx5_0", vec![queue_pair("RTS", None, Some(7))]);
+    nic.queue_pairs.insert("mlx5_0", vec![queue_pair(QpState::Rts, None, Some(7))]);
     let mut work = nic.work();
     work.skip_ports_in_use();
     assert_eq!(work.warnings(), [""; 0]);

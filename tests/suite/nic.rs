@@ -185,7 +185,8 @@ fn metered(samples: &[&[(&str, u64)]]) -> Meter {
     for sample in samples {
         let counters = sample.iter().map(|(name, value)| (name.to_string(), *value)).collect();
         meter.read_nic(
-            Port { links: links.clone(), counters, ..Port::default() },
+            Port { links: links.clone(), ..Port::default() }.into(),
+            counters,
             Duration::from_secs(1),
         );
     }

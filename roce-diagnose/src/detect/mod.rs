@@ -10,6 +10,7 @@ pub mod counters_missing;
 pub mod dcbx_mismatch;
 pub mod ecn_cleared;
 pub mod forced_class;
+pub mod history_incomplete;
 pub mod incast;
 pub mod loss;
 pub mod low_port_entropy;
@@ -74,6 +75,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
 /// What could not be seen.
 pub(crate) const GAPS: &[Detector] = &[
     (capture_incomplete::KIND, capture_incomplete::detect),
+    (history_incomplete::KIND, history_incomplete::detect),
     (table_full::KIND, table_full::detect),
     (unparsed::KIND, unparsed::detect),
     (offloaded_traffic::KIND, offloaded_traffic::detect),

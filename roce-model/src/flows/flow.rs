@@ -6,7 +6,7 @@ use std::sync::Arc;
 use roce_common::key::FlowKey;
 use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Disorder, LastHop, Marks, Reading, Signal, Timing, Uncounted};
 use crate::Span;
@@ -16,7 +16,7 @@ use crate::policy::Dscp;
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
 const LONGEST_ACK: u64 = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Bpf,

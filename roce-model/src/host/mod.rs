@@ -6,7 +6,7 @@ pub mod vocabulary;
 
 use std::collections::BTreeMap;
 
-pub use queue_pair::{Owner, QueuePair};
+pub use queue_pair::{Life, Owner, QpState, QpType, QueuePair};
 pub use snapshot::{Dcb, Dcqcn, ForcedClass, Gid, Kernel, Netdev, Port, Snapshot, Tcp, Vlan};
 
 /// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".

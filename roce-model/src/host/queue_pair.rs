@@ -3,19 +3,20 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
 use super::Raw;
 use super::vocabulary::translate;
-use crate::Values;
 use crate::policy::{Dscp, Tos};
+use crate::{Span, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueuePair {
     pub device: Arc<str>,
     pub port: Option<u32>,
     pub qp: u32,
-    pub kind: Option<&'static str>,
-    /// The kernel's name for it, or [`Self::CLOSED`].
-    pub state: &'static str,
+    pub kind: Option<QpType>,
+    pub state: QpState,
     pub peer_qp: Option<u32>,
     pub peer: Option<IpAddr>,
     pub owner: Arc<Owner>,
@@ -23,14 +24,50 @@ pub struct QueuePair {
     pub requested_tos: Option<Tos>,
     pub forced_tos: Option<Tos>,
     pub counters: Option<Raw>,
+    /// Only the history tells.
+    pub life: Option<Life>,
+}
+
+/// When a queue pair was listed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Life {
+    pub span: Span,
+    /// Otherwise it was still there when the history ends.
+    pub is_gone: bool,
+    pub state_since: f64,
+}
+
+/// In the order of the kernel's `enum ib_qp_state`, and then two of our own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum QpState {
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Sqd,
+    Sqe,
+    Err,
+    /// The kernel no longer lists it.
+    Closed,
+    #[default]
+    Unknown,
+}
+
+impl QpState {
+    pub fn of(number: Option<u8>) -> Self {
+        let of_kernel = &Self::VARIANTS[..=Self::Err as usize];
+        number.and_then(|number| of_kernel.get(usize::from(number))).copied().unwrap_or_default()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 impl QueuePair {
-    /// The state of one that the kernel no longer lists.
-    pub const CLOSED: &str = "CLOSED";
-
     pub fn is_closed(&self) -> bool {
-        self.state == Self::CLOSED
+        self.state == QpState::Closed
     }
 
     /// What its own counter set has counted.
@@ -47,7 +84,7 @@ impl QueuePair {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
     /// `None` for the kernel, whose module is then named by `comm`.
     pub pid: Option<u32>,
@@ -55,4 +92,34 @@ pub struct Owner {
     pub container: Option<String>,
     /// The pod's UID.
     pub pod: Option<String>,
+}
+
+/// In the order of the kernel's `enum ib_qp_type`, which has no name for 7.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum QpType {
+    Smi,
+    Gsi,
+    Rc,
+    Uc,
+    Ud,
+    RawIpv6,
+    RawEthertype,
+    Unknown,
+    RawPacket,
+    XrcIni,
+    XrcTgt,
+    /// Any that a driver defines.
+    Driver,
+}
+
+impl QpType {
+    pub fn of(number: Option<u8>) -> Self {
+        let known = number.and_then(|number| Self::VARIANTS.get(usize::from(number)));
+        known.copied().unwrap_or(Self::Driver)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }

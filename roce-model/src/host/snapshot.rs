@@ -244,6 +244,11 @@ impl Port {
         self.netdev.as_deref().into_iter().chain(self.link_names()).chain(upper)
     }
 
+    /// What `--interface` can call it.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.interfaces().chain([self.device.as_str()])
+    }
+
     pub fn default_tos_file(&self) -> String {
         format!("/sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_tos", self.device, self.port)
     }

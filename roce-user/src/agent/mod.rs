@@ -1,5 +1,6 @@
 //! The daemon: its main loop, and the parts that run beside it.
 
+mod entries;
 mod episode_program;
 pub mod http;
 mod keeper;
@@ -8,6 +9,7 @@ mod report;
 mod session;
 mod stdout;
 
+pub use entries::Entries;
 pub use episode_program::EpisodeProgram;
 pub use keeper::{Keeper, News, Upkeep};
 pub use policy_file::PolicyFile;

@@ -5,8 +5,8 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use roce_model::Finding;
 use roce_model::text::printable;
+use roce_model::{Episode, Finding};
 use sd_notify::NotifyState;
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
@@ -15,8 +15,9 @@ use tokio::time::{
 };
 
 use super::http::{Page, PageRequest};
-use super::{Report, StdoutQueue};
+use super::{Entries, Report, StdoutQueue};
 use crate::agent::{EpisodeProgram, Keeper, News};
+use crate::history::Recorder;
 use crate::output::{episode, is_closed_pipe, metrics};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
@@ -43,6 +44,8 @@ pub struct Session {
     pub inspected: Instant,
     pub kernel_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
     pub pipeline: Pipeline,
+    pub recorder: Option<Recorder>,
+    pub entries: Entries,
     pub report: Report,
     pub stdout: StdoutQueue,
     pub stop: Stop,
@@ -55,6 +58,7 @@ pub struct Session {
 impl Session {
     /// Returns the findings of the whole run.
     pub async fn run(mut self) -> Result<Vec<Finding>> {
+        self.record(&[], Turn::Look);
         notify(NotifyState::Ready);
         let tick = sd_notify::watchdog_enabled()
             .map_or(TICK, |limit| (limit / 3).clamp(Duration::from_millis(10), TICK));
@@ -93,8 +97,7 @@ impl Session {
     /// While the reader is behind, nothing expires, so no count goes unreported.
     fn end_interval(&mut self) -> Result<()> {
         let can_report = !self.stdout.is_behind();
-        self.poll(if can_report { Turn::Expire } else { Turn::Look });
-        self.announce_episodes()?;
+        self.poll(if can_report { Turn::Expire } else { Turn::Look })?;
         if can_report {
             self.stdout.send(self.report.interval(&self.pipeline)?);
             self.pipeline.release_finished();
@@ -103,7 +106,7 @@ impl Session {
     }
 
     /// A source that fails is a gap in the findings, and never ends the daemon.
-    fn poll(&mut self, turn: Turn) {
+    fn poll(&mut self, turn: Turn) -> Result<()> {
         let failure = self.pipeline.poll(turn).err().map(|error| format!("{error:#}"));
         if let Some(why) = &failure
             && failure != self.last_failure
@@ -111,13 +114,24 @@ impl Session {
             log::warn!("{why}");
         }
         self.last_failure = failure;
+        let news = self.pipeline.take_news();
+        self.record(&news, turn);
+        self.announce_episodes(&news)
+    }
+
+    fn record(&mut self, news: &[Episode], turn: Turn) {
+        if let Some(recorder) = &self.recorder
+            && let Some(entry) = self.entries.next(&self.pipeline, news, turn)
+        {
+            recorder.record(entry);
+        }
     }
 
     /// The log and the site's program hear of an episode at once, whatever the reader does.
-    fn announce_episodes(&mut self) -> Result<()> {
-        for episode in self.pipeline.take_news() {
-            episode::log(&episode);
-            let line = self.report.episode(&episode)?;
+    fn announce_episodes(&mut self, news: &[Episode]) -> Result<()> {
+        for episode in news {
+            episode::log(episode);
+            let line = self.report.episode(episode)?;
             if let Some(program) = &mut self.episode_program {
                 program.send(line);
             }
@@ -154,7 +168,8 @@ impl Session {
 
     fn answer(&self, page: Page) -> Result<String, String> {
         if matches!(page, Page::Metrics) {
-            return Ok(metrics::render(&self.pipeline, self.options.metrics_flows));
+            let history = self.recorder.as_ref().map(|recorder| &*recorder.health);
+            return Ok(metrics::render(&self.pipeline, history, self.options.metrics_flows));
         }
         let Some(Bpf { inspection, .. }) = self.pipeline.source() else { return Ok("ok\n".into()) };
         if let Some(hook) = inspection.hooks.iter().find(|hook| hook.attached == Some(false)) {
@@ -192,8 +207,10 @@ impl Session {
         if let Some(kernel_log) = &mut self.kernel_log {
             kernel_log.flush();
         }
-        self.poll(Turn::Last);
-        self.announce_episodes()?;
+        self.poll(Turn::Last)?;
+        if let Some(recorder) = self.recorder.take() {
+            recorder.finish();
+        }
         let verdict = self.pipeline.verdict();
         self.stdout.send(self.report.end(&self.pipeline, &verdict)?);
         drop(self.pipeline);

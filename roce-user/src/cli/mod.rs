@@ -11,12 +11,14 @@ mod exec;
 mod flows;
 mod manual;
 mod nic;
+mod past;
 mod read;
 mod render;
 mod revert_timer;
 mod run;
 mod snapshot;
 mod status;
+mod times;
 mod top;
 mod tos;
 

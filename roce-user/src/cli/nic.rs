@@ -11,6 +11,7 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Meter, Window};
 
 use super::arguments::{EPISODE_HOLD, Excluding, QueuePairs, duration};
+use super::past::{Past, Replay};
 use super::{Common, Out};
 use crate::output::{FlowRecord, Format, PortRecord, QpRecord};
 use crate::pipeline::Pipeline;
@@ -34,9 +35,9 @@ struct Sampling {
     /// Take one sample, and exit
     #[arg(long, conflicts_with = "duration")]
     once: bool,
-    /// Time between samples
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
-    interval: Duration,
+    /// Time between samples [default: 1s]. With --since, `nic` gives totals for each such time
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    interval: Option<Duration>,
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
@@ -63,6 +64,7 @@ impl Sampling {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let end = self.duration.map(|duration| Instant::now() + duration);
+        let interval = self.interval.unwrap_or(Duration::from_secs(1));
         let mut turn = if self.once { Turn::Last } else { Turn::Look };
         pipeline.poll(turn)?;
         self.require_chosen_ports(pipeline)?;
@@ -77,8 +79,8 @@ impl Sampling {
             let left =
                 end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             // A last interval of next to nothing would give wild rates.
-            let is_last = left < self.interval.mul_f64(1.2);
-            let is_stopped = !stop.sleep(&runtime, if is_last { left } else { self.interval });
+            let is_last = left < interval.mul_f64(1.2);
+            let is_stopped = !stop.sleep(&runtime, if is_last { left } else { interval });
             if is_last || is_stopped {
                 turn = Turn::Last;
             }
@@ -113,19 +115,29 @@ fn no_ports(pipeline: &Pipeline) -> Vec<Finding> {
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  rocemark nic --duration 10s      rates, and then findings
-  rocemark nic --once --raw        every counter, by the driver's name")]
+  rocemark nic --duration 10s                rates, and then findings
+  rocemark nic --since 03:00 --until 03:20   what happened last night
+  rocemark nic --once --raw                  every counter, by the driver's name")]
 pub struct Nic {
     #[command(flatten)]
     sampling: Sampling,
     /// Also show every counter under the driver's name for it
-    #[arg(long)]
+    #[arg(long, conflicts_with = "past")]
     raw: bool,
+    #[command(flatten)]
+    past: Past,
 }
 
 impl Nic {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
+        if self.past.is_asked() {
+            let scope = self.sampling.scope(&policy);
+            self.past.print(common, policy, scope, |replay, out| {
+                replay.show_ports(out, self.sampling.interval)
+            })?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let sampler = Sampler::new(common.root()?, self.sampling.scope(&policy));
         let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
@@ -156,8 +168,8 @@ impl Nic {
         }
         out.rows(ports.iter().map(|meter| PortRecord::new(meter, now(), self.raw)))?;
         if self.raw && out.format == Format::Table {
-            for Meter { port, .. } in ports {
-                for (name, value) in &port.counters {
+            for Meter { port, raw, .. } in ports {
+                for (name, value) in raw {
                     out.say(&format!("{} {name} {value}", port.name()))?;
                 }
             }
@@ -174,18 +186,26 @@ Those made through DEVX (UCX, NVSHMEM) are missed altogether, and UD ones have n
 
 Examples:
   sudo rocemark qps
-  sudo rocemark qps --qp-counters-pid 4121"
+  sudo rocemark qps --qp-counters-pid 4121
+  rocemark qps --since 2h"
 )]
 pub struct Qps {
     #[command(flatten)]
     sampling: Sampling,
     #[command(flatten)]
     queue_pairs: QueuePairs,
+    #[command(flatten)]
+    past: Past,
 }
 
 impl Qps {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
+        if self.past.is_asked() {
+            let scope = self.sampling.scope(&policy);
+            self.past.print(common, policy, scope, Replay::show_queue_pairs)?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let sampler =
             self.queue_pairs.sampler(common, self.sampling.scope(&policy), !self.sampling.once)?;
         let mut pipeline = pipeline_of(policy, sampler)?;

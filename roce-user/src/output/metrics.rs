@@ -11,6 +11,7 @@ use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
 use crate::audit::{self, kinds};
+use crate::history::Health;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::Nic;
@@ -250,6 +251,19 @@ impl Exposition {
         }
     }
 
+    fn history(&mut self, history: &Health) {
+        self.single(
+            "history_writing",
+            "Whether the history is being written.",
+            Some(u8::from(history.is_writing())),
+        );
+        self.single(
+            "history_lost_intervals_total",
+            "Intervals that could not be written to it.",
+            Some(history.lost()),
+        );
+    }
+
     fn episodes(&mut self, episodes: &Episodes) {
         let mut open: BTreeMap<String, u64> = BTreeMap::new();
         for peak in episodes.open().map(|episode| &episode.peak) {
@@ -310,10 +324,13 @@ pub fn of_ports(ports: &[&Meter]) -> String {
     exposition.0
 }
 
-pub fn render(pipeline: &Pipeline, most_flows: usize) -> String {
+pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) -> String {
     let mut exposition = Exposition::default();
     let totals = pipeline.totals();
     exposition.own(pipeline, &totals);
+    if let Some(history) = history {
+        exposition.history(history);
+    }
     exposition.totals(&totals);
     exposition.flows(pipeline, most_flows);
     exposition.node(pipeline, &totals);

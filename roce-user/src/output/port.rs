@@ -1,5 +1,7 @@
 //! The `port` record.
 
+use std::time::Duration;
+
 use roce_model::flows::Source;
 use roce_model::host::Raw;
 use roce_model::{Meter, Metric, Split, Values};
@@ -9,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{UNKNOWN, known, number, scaled};
+use crate::history::windows::Stored;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "port")]
@@ -31,6 +34,10 @@ pub struct PortRecord {
     counters: Map<String, Value>,
     raw: Option<Raw>,
     node: Option<String>,
+    /// From the history: the time that the counts are of, and the most of each in one second.
+    start: Option<f64>,
+    end: Option<f64>,
+    peaks: Option<Values>,
     /// The counters that were added after `raw` had its CSV column.
     #[serde(flatten)]
     later_counters: Map<String, Value>,
@@ -83,12 +90,35 @@ impl PortRecord {
             mtu: port.mtu,
             roce_mtu: port.roce_mtu(),
             counters: fields(meter, &first),
-            raw: with_raw.then(|| port.counters.clone()),
+            raw: with_raw.then(|| meter.raw.clone()),
             node: meter.node.clone(),
+            start: None,
+            end: None,
+            peaks: None,
             later_counters: fields(meter, &later),
             shown: if has_rates { meter.step.clone() } else { meter.totals.clone() },
             seconds: has_rates.then(|| meter.step_time.as_secs_f64()),
         }
+    }
+
+    /// What `meter`'s port counted in some time, with its mean rates. The table shows the counts.
+    pub fn of_past(meter: &Meter, sum: &Stored) -> Self {
+        let mut meter = meter.clone();
+        meter.totals = sum.counts.clone();
+        meter.step = sum.counts.clone();
+        meter.step_time = Duration::try_from_secs_f64(sum.seconds).unwrap_or_default();
+        Self {
+            start: Some(sum.span.start),
+            end: Some(sum.span.end),
+            peaks: Some(sum.peaks()),
+            seconds: None,
+            ..Self::new(&meter, Some(sum.span.end), false)
+        }
+    }
+
+    /// The same record, whose table shows its peaks.
+    pub fn at_its_peaks(self) -> Self {
+        Self { shown: self.peaks.clone().unwrap_or_default(), seconds: Some(1.0), ..self }
     }
 
     fn amount(&self, count: u64) -> String {

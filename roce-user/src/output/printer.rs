@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::CommandOptions;
 use super::stderr::Stderr;
 use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
+use super::times::time_of_day;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -29,11 +30,20 @@ pub struct Printer<W> {
     has_csv_header: bool,
     /// For the commands in fixes.
     pub options: CommandOptions,
+    /// Whether a table says when each finding was seen.
+    pub tells_times: bool,
 }
 
 impl<W: Write> Printer<W> {
     pub fn new(out: W, format: Format, look: Look) -> Self {
-        Self { out, format, look, has_csv_header: false, options: CommandOptions::default() }
+        Self {
+            out,
+            format,
+            look,
+            has_csv_header: false,
+            options: CommandOptions::default(),
+            tells_times: false,
+        }
     }
 
     /// The command's main records.
@@ -155,6 +165,7 @@ impl<W: Write> Printer<W> {
             });
             for line in [
                 Some(finding.message.clone()),
+                if self.tells_times { when(finding) } else { None },
                 cause,
                 finding.fix.as_ref().map(|fix| format!("fix: {fix}")),
             ]
@@ -167,6 +178,11 @@ impl<W: Write> Printer<W> {
         }
         if findings.is_empty() { Ok(()) } else { self.words("") }
     }
+}
+
+fn when(finding: &Finding) -> Option<String> {
+    let (start, end) = (time_of_day(finding.start?), time_of_day(finding.end?));
+    Some(if start == end { format!("when: {start}") } else { format!("when: {start} to {end}") })
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {

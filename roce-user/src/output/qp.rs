@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use roce_model::Metric;
-use roce_model::host::QueuePair;
+use roce_model::host::{QpType, QueuePair};
 use roce_model::policy::{Dscp, Tos};
 use serde::Serialize;
 
 use super::table::Kind::{Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
+use super::times::time_of_day;
 use super::units::{NOT_APPLICABLE, applicable, known, number};
 
 #[derive(Default, Serialize)]
@@ -36,6 +37,10 @@ pub struct QpRecord {
     cnp_received: Option<u64>,
     out_of_sequence: Option<u64>,
     ack_timeouts: Option<u64>,
+    /// From the history: when it was first listed, when it was last, and when it got its state.
+    start: Option<f64>,
+    end: Option<f64>,
+    state_since: Option<f64>,
 }
 
 impl QpRecord {
@@ -47,8 +52,8 @@ impl QpRecord {
             device: qp.device.clone(),
             port: qp.port,
             qp: qp.qp,
-            qp_type: qp.kind,
-            state: qp.state,
+            qp_type: qp.kind.map(QpType::name),
+            state: qp.state.name(),
             peer_qp: qp.peer_qp,
             peer: qp.peer,
             pid: qp.owner.pid,
@@ -64,6 +69,9 @@ impl QpRecord {
             cnp_received: counter(Metric::CnpHandled),
             out_of_sequence: counter(Metric::OutOfSequence),
             ack_timeouts: counter(Metric::AckTimeouts),
+            start: qp.life.map(|life| life.span.start),
+            end: qp.life.filter(|life| life.is_gone).map(|life| life.span.end),
+            state_since: qp.life.map(|life| life.state_since),
         }
     }
 
@@ -95,6 +103,8 @@ impl Row for QpRecord {
         column("PROCESS", Text, 1, |qp| known(qp.comm.as_ref(), String::clone)),
         column("CONTAINER", Extra, 4, |qp| qp.container.clone().unwrap_or_default()),
         column("POD", Extra, 5, |qp| qp.pod.clone().unwrap_or_default()),
+        column("FROM", Extra, 1, |qp| applicable(qp.start, time_of_day)),
+        column("UNTIL", Extra, 1, |qp| applicable(qp.end, time_of_day)),
         column("CE", Rare, 1, |qp| known(qp.ce_received, number)),
         column("CNP", Rare, 1, |qp| known(qp.cnp_received, number)),
     ];

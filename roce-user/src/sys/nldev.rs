@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 
 use attribute::*;
-use roce_model::host::Raw;
+use roce_model::host::{QpState, QpType, Raw};
 
 use super::Root;
 use crate::sys::netlink::{ACK, Attributes, DUMP, Message, Socket, u16_at};
@@ -66,8 +66,8 @@ pub struct Listed {
     pub port: Option<u32>,
     pub qp: u32,
     pub peer_qp: Option<u32>,
-    pub kind: &'static str,
-    pub state: &'static str,
+    pub kind: QpType,
+    pub state: QpState,
     pub pid: Option<u32>,
     pub module: Option<String>,
 }
@@ -182,30 +182,13 @@ impl Rdma {
     }
 
     pub fn queue_pairs(&mut self, device: u32) -> io::Result<Vec<Listed>> {
-        const KINDS: [&str; 11] = [
-            "SMI",
-            "GSI",
-            "RC",
-            "UC",
-            "UD",
-            "RAW_IPV6",
-            "RAW_ETHERTYPE",
-            "UNKNOWN",
-            "RAW_PACKET",
-            "XRC_INI",
-            "XRC_TGT",
-        ];
-        const STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
-        let name = |names: &[&'static str], value: Option<u8>, other| {
-            value.and_then(|value| names.get(usize::from(value)).copied()).unwrap_or(other)
-        };
         self.table(&request(command::QP_GET, DUMP).u32(DEV_INDEX, device), QP, |entry| {
             Some(Listed {
                 port: entry.u32(PORT_INDEX),
                 qp: entry.u32(LQPN)?,
                 peer_qp: entry.u32(RQPN).filter(|peer| *peer != 0),
-                kind: name(&KINDS, entry.u8(TYPE), "DRIVER"),
-                state: name(&STATES, entry.u8(STATE), "UNKNOWN"),
+                kind: QpType::of(entry.u8(TYPE)),
+                state: QpState::of(entry.u8(STATE)),
                 pid: entry.u32(PID).filter(|pid| *pid != 0),
                 module: entry.string(KERN_NAME),
             })

@@ -11,10 +11,13 @@ use super::arguments::{
     Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, socket_address,
 };
 use super::{Common, judged};
+use crate::history::LEAST_BYTES;
 use crate::sys::signals::runtime;
 
 /// Attach, stream flows and episodes, and detach on exit; without -i, watch the RDMA ports
 #[derive(clap::Args)]
+// The unit and the chart give --history, and a site's own options come after theirs.
+#[command(args_override_self = true)]
 #[command(after_help = "SIGHUP reads the policy again, and puts back any hook that was removed.
 
 Examples:
@@ -64,6 +67,12 @@ pub struct Run {
     /// Kill that program after this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     on_episode_timeout: Duration,
+    /// Record counts, queue pairs, episodes and settings there, for `nic --since` and `qps --since`
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+    /// The most that the history may take, in MiB; or with a unit, such as 2G
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    history_size: u64,
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]
     quiet: bool,
@@ -76,6 +85,18 @@ pub struct Run {
     choosing: Choosing,
     #[command(flatten)]
     queue_pairs: QueuePairs,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let text = text.to_lowercase();
+    let text = text.trim_end_matches('b').trim_end_matches('i');
+    let (number, unit) = match text.strip_suffix('g') {
+        Some(number) => (number, 1 << 30),
+        None => (text.trim_end_matches('m'), 1 << 20),
+    };
+    let bytes = number.trim().parse::<u64>().ok().and_then(|number| number.checked_mul(unit));
+    let sensible = bytes.filter(|bytes| (LEAST_BYTES..=1 << 40).contains(bytes));
+    sensible.ok_or(format!("give a size from {}M to 1024G", LEAST_BYTES >> 20))
 }
 
 impl Run {

@@ -14,13 +14,15 @@ use tokio::time::Instant;
 
 use super::Run;
 use crate::agent::{
-    EpisodeProgram, Keeper, PolicyFile, Report, Session, SessionOptions, StdoutQueue, Upkeep, http,
+    Entries, EpisodeProgram, Keeper, PolicyFile, Report, Session, SessionOptions, StdoutQueue,
+    Upkeep, http,
 };
 use crate::cli::Common;
 use crate::enforce::datapath::{
     Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
     View, privilege,
 };
+use crate::history::Recorder;
 use crate::output::stderr;
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
@@ -157,6 +159,8 @@ impl Run {
         // This thread alone keeps all capabilities, as the site's program may start a capture.
         let spawn = |path| EpisodeProgram::spawn(path, self.on_episode_timeout);
         let episode_program = self.on_episode.as_deref().map(spawn).transpose()?;
+        let record = |path| Recorder::start(path, self.history_size);
+        let recorder = self.history.clone().map(record).transpose()?;
         // Capabilities belong to threads, so this comes before those start.
         privilege::keep_only(capabilities)?;
         if let Some(sampler) = sampler {
@@ -203,6 +207,8 @@ impl Run {
             hangup,
             requests,
             last_failure: None,
+            recorder,
+            entries: Entries::default(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use roce_model::host::{Port, Snapshot};
+use roce_model::host::{Port, QpState, Snapshot};
 use roce_model::policy::matches_any;
 use roce_model::text::count;
 
@@ -131,5 +131,5 @@ fn owns(port: &Port, setting: &Setting) -> bool {
 /// Those have no peer; the kernel's storage clients do.
 fn is_live(qp: &Listed) -> bool {
     let is_housekeeping = qp.module.is_some() && qp.peer_qp.is_none();
-    !is_housekeeping && !matches!(qp.state, "RESET" | "INIT" | "ERR")
+    !is_housekeeping && !matches!(qp.state, QpState::Reset | QpState::Init | QpState::Err)
 }

@@ -41,6 +41,7 @@ pub struct Nic {
     background: Background<Sample>,
     /// The sample that the ledger has.
     counted: Option<Arc<Sample>>,
+    ports: Vec<Arc<Port>>,
     connections: Vec<(IpAddr, u32, u32, Option<IpAddr>)>,
     flows: QueuePairFlows,
     polls: u64,
@@ -53,6 +54,7 @@ impl Nic {
             role,
             background: Background::spawn(move || sampler.sample())?,
             counted: None,
+            ports: Vec::new(),
             connections: Vec::new(),
             flows: QueuePairFlows::default(),
             polls: 0,
@@ -71,9 +73,14 @@ impl Nic {
 
     fn count(&mut self, sample: Arc<Sample>, ledger: &mut Ledger) {
         let elapsed = self.counted.as_ref().map(|before| sample.taken - before.taken);
-        let readings = sample.settings.ports.iter().zip(&sample.counters);
-        let ports =
-            readings.map(|(port, counters)| Port { counters: counters.clone(), ..port.clone() });
+        if self
+            .counted
+            .as_ref()
+            .is_none_or(|before| !Arc::ptr_eq(&before.settings, &sample.settings))
+        {
+            self.ports = sample.settings.ports.iter().cloned().map(Arc::new).collect();
+        }
+        let ports = self.ports.iter().cloned().zip(sample.counters.iter().cloned());
         ledger.host = Some(sample.settings.clone());
         ledger.read_nic_ports(ports, elapsed.unwrap_or_default());
         ledger.queue_pairs = sample.queue_pairs.clone();

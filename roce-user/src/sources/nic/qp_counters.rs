@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
-use roce_model::host::QueuePair;
+use roce_model::host::{QpState, QueuePair};
 
 use crate::sys::netlink::Attributes;
 use crate::sys::nldev::{Link, Rdma, attribute};
@@ -41,7 +41,7 @@ impl Binder {
     pub fn update(&mut self, rdma: &mut Rdma, queue_pairs: &mut [QueuePair]) {
         let pid = self.selection.pid;
         let chosen = queue_pairs.iter_mut().filter(|qp| {
-            qp.state == "RTS"
+            qp.state == QpState::Rts
                 && qp.peer_qp.is_some()
                 && pid.is_none_or(|pid| qp.owner.pid == Some(pid))
         });

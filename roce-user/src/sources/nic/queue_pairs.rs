@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use roce_model::host::{Owner, Port, QueuePair};
+use roce_model::host::{Owner, Port, QpState, QueuePair};
 
 use super::probe::Connection;
 use crate::sources::host::owner_of;
@@ -75,6 +75,7 @@ impl Table {
                     requested_tos: seen.map(|seen| seen.tos),
                     forced_tos: port.forced_tos().filter(|_| listed.peer_qp.is_some()),
                     counters: None,
+                    life: None,
                 });
             }
         }
@@ -94,7 +95,7 @@ impl Table {
             all.push(QueuePair {
                 device: device.clone(),
                 qp: *qp,
-                state: QueuePair::CLOSED,
+                state: QpState::Closed,
                 peer_qp,
                 peer,
                 owner,

@@ -28,6 +28,12 @@ pub struct Scope {
     pub qp_counters: Option<Selection>,
 }
 
+impl Scope {
+    pub fn admits(&self, port: &Port) -> bool {
+        self.only.is_empty() || port.names().any(|name| matches_any(&self.only, name))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub taken: Instant,
@@ -139,15 +145,9 @@ impl Sampler {
         self.settings_read = Some(Instant::now());
         self.rdma = Rdma::open(&self.root).or(self.rdma.take());
         let mut settings = read_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
-        let only = &self.scope.only;
-        let names = |port: &Port| -> Vec<String> {
-            port.interfaces().chain([port.device.as_str()]).map(String::from).collect()
-        };
-        let is_unwanted = |port: &mut Port| {
-            !only.is_empty() && !names(port).iter().any(|name| matches_any(only, name))
-        };
-        self.passed_over =
-            settings.ports.extract_if(.., is_unwanted).flat_map(|port| names(&port)).collect();
+        let others: Vec<Port> =
+            settings.ports.extract_if(.., |port| !self.scope.admits(port)).collect();
+        self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();
         self.settings = Arc::new(settings);
     }
 

@@ -1,0 +1,51 @@
+//! A time that the history does not cover, or covers by a clock that was set.
+
+use std::time::Duration;
+
+use roce_model::{Course, Finding, Gap, Kind, Span, Status};
+
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "history-incomplete",
+    course: Course::Standing,
+    statuses: "unknown",
+    raised: "Some of the time that `--since` asks for was not recorded or has been dropped, or \
+             the clock was set in it.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    scene.window.gaps.iter().filter_map(finding).collect()
+}
+
+fn finding(gap: &Gap) -> Option<Finding> {
+    let unknown = |message: String, span| {
+        Finding::new(KIND, Status::Unknown, "history", message).during(Some(span))
+    };
+    let finding = match *gap {
+        Gap::NotRecorded(span) => {
+            unknown(format!("nothing was recorded for {}", length(span.end - span.start)), span)
+                .cause("the daemon was not running, or could not write")
+        }
+        Gap::Dropped { records, span } => {
+            unknown(format!("its {records} of this time have been dropped"), span)
+                .fix("to keep more, raise --history-size")
+        }
+        Gap::ClockStep { to, seconds } => {
+            let (direction, effect) = if seconds < 0.0 {
+                ("back", "some times occur twice, and both are counted")
+            } else {
+                ("forward", "some times never occurred")
+            };
+            let message =
+                format!("the clock was set {direction} by {}, so {effect}", length(seconds.abs()));
+            unknown(message, Span { start: to, end: to })
+        }
+        _ => return None,
+    };
+    Some(finding)
+}
+
+fn length(seconds: f64) -> String {
+    roce_model::text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}

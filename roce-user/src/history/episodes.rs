@@ -1,0 +1,124 @@
+//! Episodes, as the daemon judged and worded them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use roce_model::{Episode, Kind, Span, Status};
+use rusqlite::{Connection, Row, params};
+use serde::Serialize;
+use serde_json::Value;
+
+/// A later release may have kinds and subjects that this one lacks, so they stay as they were written.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(tag = "type", rename = "episode")]
+pub struct StoredEpisode {
+    pub id: String,
+    pub status: Status,
+    pub subject: String,
+    pub subjects: Value,
+    pub start: f64,
+    /// `None` if it is open, or was when recording stopped.
+    pub end: Option<f64>,
+    pub message: String,
+    pub cause: Option<String>,
+    pub fix: Option<String>,
+    pub evidence: Option<Value>,
+    /// The last moment at which it is known to have been open, if it has no end.
+    pub open_at: Option<f64>,
+}
+
+const CUT: &str = "UPDATE episodes SET end = max(start, ?), is_cut = 1 WHERE";
+
+struct Written {
+    row: i64,
+    peak: (Status, u64),
+}
+
+/// The episodes whose rows have no end yet, by their kind, subject and start.
+#[derive(Default)]
+pub struct Open(BTreeMap<(&'static Kind, String, u64), Written>);
+
+impl Open {
+    /// `episodes` are all that are open, and those that have just ended.
+    pub fn update(
+        &mut self,
+        database: &Connection,
+        episodes: &[Episode],
+        last_recorded: f64,
+    ) -> Result<()> {
+        let mut before = std::mem::take(&mut self.0);
+        for episode in episodes {
+            let finding = &episode.peak;
+            let key = (finding.kind, finding.subject.clone(), episode.start.to_bits());
+            let peak = (finding.status, finding.strength);
+            let row = match before.remove(&key) {
+                Some(written) if written.peak == peak && episode.end.is_none() => written.row,
+                written => write(database, written.map(|written| written.row), episode)?,
+            };
+            if episode.end.is_none() {
+                self.0.insert(key, Written { row, peak });
+            }
+        }
+        // The entries that told of their ends were lost.
+        for written in before.into_values() {
+            database.execute(&format!("{CUT} id = ?"), params![last_recorded, written.row])?;
+        }
+        Ok(())
+    }
+
+    /// Ends the rows that an earlier writer left open. Episodes that go on get new rows.
+    pub fn begin(database: &Connection, last_recorded: f64) -> Result<Self> {
+        database.execute(&format!("{CUT} end IS NULL"), [last_recorded])?;
+        Ok(Self::default())
+    }
+}
+
+fn write(database: &Connection, row: Option<i64>, episode: &Episode) -> Result<i64> {
+    let peak = &episode.peak;
+    let mut statement = database.prepare_cached(
+        "INSERT OR REPLACE INTO episodes \
+         (id, start, end, kind, status, subject, subjects, message, cause, fix, evidence) \
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?;
+    Ok(statement.insert(params![
+        row,
+        episode.start,
+        episode.end,
+        peak.kind.id,
+        peak.status.name(),
+        peak.subject,
+        serde_json::to_string(&peak.subjects)?,
+        peak.message,
+        peak.cause,
+        peak.fix,
+        peak.evidence.as_ref().map(serde_json::to_string).transpose()?,
+    ])?)
+}
+
+/// Those that overlap `span`, the earliest first.
+pub fn read(database: &Connection, span: Span) -> Result<Vec<StoredEpisode>> {
+    let last_recorded = super::runs::last_recorded(database)?;
+    let mut statement = database.prepare(
+        "SELECT kind, status, subject, subjects, start, end, is_cut, message, cause, fix, evidence \
+         FROM episodes WHERE ifnull(end, ?3) >= ?1 AND start < ?2 ORDER BY start",
+    )?;
+    let episode = |row: &Row<'_>| -> Result<StoredEpisode> {
+        let end: Option<f64> = row.get("end")?;
+        let has_ended = end.is_some() && !row.get::<_, bool>("is_cut")?;
+        let evidence = row.get_ref("evidence")?.as_str_or_null()?;
+        Ok(StoredEpisode {
+            id: row.get("kind")?,
+            status: serde_json::from_value(Value::String(row.get("status")?))?,
+            subject: row.get("subject")?,
+            subjects: serde_json::from_str(row.get_ref("subjects")?.as_str()?)?,
+            start: row.get("start")?,
+            end: if has_ended { end } else { None },
+            message: row.get("message")?,
+            cause: row.get("cause")?,
+            fix: row.get("fix")?,
+            evidence: evidence.map(serde_json::from_str).transpose()?,
+            open_at: if has_ended { None } else { end.or(last_recorded) },
+        })
+    };
+    statement.query_and_then(params![span.start, span.end, last_recorded], episode)?.collect()
+}

@@ -1,0 +1,187 @@
+//! Opens a history, and tells ours from a file that is not.
+
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use roce_model::text::printable_path;
+use rusqlite::config::DbConfig;
+use rusqlite::types::FromSqlError;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+const FORMAT: u32 = 1;
+const APPLICATION_ID: [u8; 4] = *b"RoCE";
+/// Where the header has it: sqlite.org/fileformat.html, section 1.3.
+const APPLICATION_ID_AT: u64 = 68;
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+
+/// The right to write one history. A second daemon waits until the first has ended.
+///
+/// It must outlive the connection: closing any descriptor of a file drops SQLite's locks on it.
+pub struct Claim {
+    path: PathBuf,
+    file: File,
+}
+
+impl Claim {
+    pub fn take(path: &Path) -> Result<Self> {
+        if let Some(directory) = path.parent() {
+            fs::create_dir_all(directory).context("cannot make its directory")?;
+        }
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(0o644);
+        let file = options.open(path)?;
+        ensure!(file.metadata()?.is_file(), "it is not a plain file: name one");
+        ensure!(file.try_lock().is_ok(), "another rocemark is writing it: give each its own file");
+        Ok(Self { path: path.into(), file })
+    }
+
+    /// False once someone has removed or replaced the file.
+    pub fn is_current(&self) -> bool {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        self.path.metadata().map(identity).ok() == self.file.metadata().map(identity).ok()
+    }
+
+    /// The size of the write-ahead log, which grows for as long as a reader holds on to old data.
+    pub fn log_bytes(&self) -> u64 {
+        beside(&self.path, "-wal").metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    /// Makes the tables if the file is empty.
+    pub fn open_to_write(&self) -> Result<Connection> {
+        let is_new = self.file.metadata()?.len() == 0;
+        ensure!(
+            is_new || self.is_ours(),
+            "it is not a history, and is left as it is: name another file"
+        );
+        let database = connect(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        // With its log files kept, the history can be read by those who may not write beside it.
+        database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        if is_empty(&database)? {
+            let id = i32::from_be_bytes(APPLICATION_ID);
+            database.execute_batch(&format!(
+                "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; PRAGMA application_id = {id}; \
+                 PRAGMA user_version = {FORMAT}; {} COMMIT",
+                include_str!("schema.sql")
+            ))?;
+        }
+        require_our_format(&database)?;
+        // A commit then outlasts the death of the process, and the file that of the machine.
+        database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+        Ok(database)
+    }
+
+    /// Where the header is destroyed, the log files that we keep beside it still tell.
+    fn is_ours(&self) -> bool {
+        let mut header = [0; APPLICATION_ID_AT as usize + 4];
+        let is_database = self.file.read_exact_at(&mut header, 0).is_ok()
+            && header.starts_with(b"SQLite format 3\0");
+        if is_database {
+            return header.ends_with(&APPLICATION_ID);
+        }
+        beside(&self.path, "-wal").exists()
+    }
+
+    /// Moves a damaged history out of the way, in place of any earlier one. Returns where it is.
+    pub fn set_aside(self) -> Result<PathBuf> {
+        let damaged = beside(&self.path, ".damaged");
+        for suffix in ["-wal", "-shm"] {
+            if beside(&self.path, suffix).exists() {
+                fs::rename(beside(&self.path, suffix), beside(&damaged, suffix))?;
+            }
+        }
+        fs::rename(&self.path, &damaged)?;
+        Ok(damaged)
+    }
+}
+
+/// The connection sees the history as it was at this moment, whatever the daemon adds or thins.
+pub fn open_to_read(path: &Path) -> Result<Connection> {
+    let name = printable_path(path);
+    let file = File::open(path).with_context(|| {
+        format!(
+            "cannot open {name} (`rocemark run --history FILE` records one; name it with --history)"
+        )
+    })?;
+    ensure!(file.metadata()?.is_file(), "{name} is not a plain file: name the history in it");
+    drop(file);
+    let open = || {
+        let database = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        database.execute_batch("BEGIN")?;
+        require_our_format(&database)?;
+        Ok(database)
+    };
+    open().map_err(|error| name_and_advise(error, path))
+}
+
+/// Names the file if `error` comes from reading it.
+pub fn explain(error: Error, path: &Path) -> Error {
+    let is_of_file =
+        error.is::<rusqlite::Error>() || error.is::<FromSqlError>() || is_damage(&error);
+    if is_of_file { name_and_advise(error, path) } else { error }
+}
+
+/// SQLite words its errors too briefly.
+fn name_and_advise(error: Error, path: &Path) -> Error {
+    let name = printable_path(path);
+    let fix = match code(&error) {
+        Some(ErrorCode::NotADatabase) => {
+            " (it is no history, is compressed, or has a damaged header)"
+        }
+        Some(ErrorCode::DatabaseCorrupt) => " (`sqlite3 FILE .recover` may save most of it)",
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+            " (without its -wal and -shm files, it must be in a directory that you may write to)"
+        }
+        _ => "",
+    };
+    error.context(format!("cannot read {name}{fix}"))
+}
+
+pub fn is_damage(error: &Error) -> bool {
+    matches!(code(error), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        || error.is::<serde_json::Error>()
+}
+
+fn code(error: &Error) -> Option<ErrorCode> {
+    error.downcast_ref::<rusqlite::Error>()?.sqlite_error_code()
+}
+
+fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
+    // An absolute path is never taken for a URI, or for ":memory:".
+    let database = Connection::open_with_flags(
+        std::path::absolute(path)?,
+        access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    database.busy_timeout(LOCK_WAIT)?;
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+    // We read tables only, and a view in a file from elsewhere could run for ever.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+    database.set_prepared_statement_cache_capacity(32);
+    Ok(database)
+}
+
+fn is_empty(database: &Connection) -> Result<bool> {
+    Ok(database.query_row("SELECT count(*) = 0 FROM sqlite_master", [], |row| row.get(0))?)
+}
+
+fn require_our_format(database: &Connection) -> Result<()> {
+    let id: i32 = database.pragma_query_value(None, "application_id", |row| row.get(0))?;
+    ensure!(
+        id.to_be_bytes() == APPLICATION_ID,
+        "it is not a history: `rocemark run --history FILE` records one"
+    );
+    let format: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if format != FORMAT {
+        bail!("it has history format {format}, and this rocemark knows {FORMAT}: upgrade it");
+    }
+    Ok(())
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = OsString::from(path);
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,214 @@
+//! Queue pairs: one row for each, from when it was first listed until it was gone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use roce_model::Span;
+use roce_model::host::{Life, Owner, QueuePair};
+use roce_model::policy::Tos;
+use rusqlite::{Connection, Row, params};
+
+const COLUMNS: &str = "q.id, start, end, device, port, qp, qp_type, state, state_since, peer_qp, \
+                       peer, requested_tos, forced_tos, pid, comm, container, pod \
+                       FROM queue_pairs q JOIN owners o ON o.id = q.owner";
+
+/// A device, a queue pair's number, and its process.
+type Key = (Arc<str>, u32, Option<u32>);
+
+fn key(qp: &QueuePair) -> Key {
+    (qp.device.clone(), qp.qp, qp.owner.pid)
+}
+
+/// The queue pairs whose rows have no end yet.
+pub struct Open {
+    rows: HashMap<Key, (i64, QueuePair)>,
+    /// Closed ones that are still being listed, and have their row.
+    closed: HashSet<Key>,
+    last_listed: Option<Arc<[QueuePair]>>,
+}
+
+impl Open {
+    /// Goes on with the rows that were open when recording stopped.
+    pub fn resume(database: &Connection) -> Result<Self> {
+        let mut statement = database.prepare(&format!("SELECT {COLUMNS} WHERE end IS NULL"))?;
+        let mut owners = Owners::default();
+        let rows = statement.query_and_then([], |row| -> Result<_> {
+            let qp = owners.queue_pair(row, 0.0)?;
+            Ok((key(&qp), (row.get("id")?, qp)))
+        })?;
+        Ok(Self { rows: rows.collect::<Result<_>>()?, closed: HashSet::new(), last_listed: None })
+    }
+
+    /// `since` is when the list before was recorded, and so when those that are gone were last seen.
+    pub fn update(
+        &mut self,
+        database: &Connection,
+        listed: &Arc<[QueuePair]>,
+        since: f64,
+        now: f64,
+    ) -> Result<()> {
+        if self.last_listed.replace(listed.clone()).is_some_and(|before| before == *listed) {
+            return Ok(());
+        }
+        let mut before = std::mem::take(&mut self.rows);
+        let were_closed = std::mem::take(&mut self.closed);
+        let mut owner_ids = HashMap::new();
+        let mut insert = |qp: &QueuePair, end| insert(database, &mut owner_ids, qp, now, end);
+        for qp in listed.iter() {
+            let key = key(qp);
+            if qp.is_closed() {
+                // The probe also tells of those that came and went between two listings.
+                if !before.contains_key(&key) && !were_closed.contains(&key) {
+                    insert(qp, Some(now))?;
+                }
+                self.closed.insert(key);
+                continue;
+            }
+            let is_same = before.get(&key).is_some_and(|(_, known)| continues(known, qp));
+            let row = match is_same.then(|| before.remove(&key)).flatten() {
+                Some((id, known)) => (id, bring_up_to_date(database, id, &known, qp, now)?),
+                None => (insert(qp, None)?, QueuePair { counters: None, ..qp.clone() }),
+            };
+            self.rows.insert(key, row);
+        }
+        let mut close =
+            database.prepare_cached("UPDATE queue_pairs SET end = max(start, ?) WHERE id = ?")?;
+        for (id, _) in before.into_values() {
+            close.execute(params![since, id])?;
+        }
+        Ok(())
+    }
+}
+
+/// A number with another peer or class is a new connection.
+fn continues(known: &QueuePair, now: &QueuePair) -> bool {
+    fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
+        a.is_none() || b.is_none() || a == b
+    }
+    let has_same_forced_class = known.peer_qp.is_none() || known.forced_tos == now.forced_tos;
+    agree(known.peer_qp, now.peer_qp)
+        && agree(known.peer, now.peer)
+        && agree(known.requested_tos, now.requested_tos)
+        && has_same_forced_class
+}
+
+/// What only the probe knew stays, also when a restarted daemon does not know it.
+fn bring_up_to_date(
+    database: &Connection,
+    id: i64,
+    known: &QueuePair,
+    listed: &QueuePair,
+    now: f64,
+) -> Result<QueuePair> {
+    let qp = QueuePair {
+        port: listed.port.or(known.port),
+        state: listed.state,
+        peer_qp: listed.peer_qp.or(known.peer_qp),
+        peer: listed.peer.or(known.peer),
+        requested_tos: listed.requested_tos.or(known.requested_tos),
+        forced_tos: listed.forced_tos,
+        ..known.clone()
+    };
+    if qp != *known {
+        let mut update = database.prepare_cached(
+            "UPDATE queue_pairs SET state_since = iif(state = ?1, state_since, ?2), state = ?1, \
+             port = ?3, peer_qp = ?4, peer = ?5, requested_tos = ?6, forced_tos = ?7 WHERE id = ?8",
+        )?;
+        update.execute(params![
+            qp.state.name(),
+            now,
+            qp.port,
+            qp.peer_qp,
+            qp.peer.map(|peer| peer.to_string()),
+            qp.requested_tos.map(|tos| tos.0),
+            qp.forced_tos.map(|tos| tos.0),
+            id,
+        ])?;
+    }
+    Ok(qp)
+}
+
+fn insert(
+    database: &Connection,
+    owner_ids: &mut HashMap<Arc<Owner>, i64>,
+    qp: &QueuePair,
+    now: f64,
+    end: Option<f64>,
+) -> Result<i64> {
+    if !owner_ids.contains_key(&qp.owner) {
+        let Owner { pid, comm, container, pod } = &*qp.owner;
+        let mut insert = database
+            .prepare_cached("INSERT INTO owners (pid, comm, container, pod) VALUES (?, ?, ?, ?)")?;
+        owner_ids.insert(qp.owner.clone(), insert.insert(params![pid, comm, container, pod])?);
+    }
+    let mut insert = database.prepare_cached(
+        "INSERT INTO queue_pairs (start, state_since, end, device, port, qp, qp_type, state, \
+         peer_qp, peer, requested_tos, forced_tos, owner) \
+         VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+    )?;
+    Ok(insert.insert(params![
+        now,
+        end,
+        qp.device,
+        qp.port,
+        qp.qp,
+        qp.kind.map(|kind| kind.name()),
+        qp.state.name(),
+        qp.peer_qp,
+        qp.peer.map(|peer| peer.to_string()),
+        qp.requested_tos.map(|tos| tos.0),
+        qp.forced_tos.map(|tos| tos.0),
+        owner_ids[&qp.owner],
+    ])?)
+}
+
+/// Those that were there at some time in `span`, in their last state.
+pub fn read(database: &Connection, span: Span) -> Result<Vec<QueuePair>> {
+    let last_recorded = super::runs::last_recorded(database)?.unwrap_or_default();
+    let sql = format!("SELECT {COLUMNS} WHERE ifnull(end, ?3) >= ?1 AND start < ?2 ORDER BY q.id");
+    let mut statement = database.prepare(&sql)?;
+    let mut owners = Owners::default();
+    statement
+        .query_and_then([span.start, span.end, last_recorded], |row| {
+            owners.queue_pair(row, last_recorded)
+        })?
+        .collect()
+}
+
+/// Lets the queue pairs of one process share their owner.
+#[derive(Default)]
+struct Owners(HashSet<Arc<Owner>>);
+
+impl Owners {
+    fn queue_pair(&mut self, row: &Row<'_>, last_recorded: f64) -> Result<QueuePair> {
+        let owner = Owner {
+            pid: row.get("pid")?,
+            comm: row.get("comm")?,
+            container: row.get("container")?,
+            pod: row.get("pod")?,
+        };
+        let owner = self.0.get(&owner).cloned().unwrap_or_else(|| Arc::new(owner));
+        self.0.insert(owner.clone());
+        let text = |column| -> Result<Option<&str>> { Ok(row.get_ref(column)?.as_str_or_null()?) };
+        let end: Option<f64> = row.get("end")?;
+        Ok(QueuePair {
+            device: row.get("device")?,
+            port: row.get("port")?,
+            qp: row.get("qp")?,
+            kind: text("qp_type")?.and_then(|name| name.parse().ok()),
+            state: text("state")?.and_then(|name| name.parse().ok()).unwrap_or_default(),
+            peer_qp: row.get("peer_qp")?,
+            peer: text("peer")?.and_then(|peer| peer.parse().ok()),
+            owner,
+            requested_tos: row.get::<_, Option<u8>>("requested_tos")?.map(Tos),
+            forced_tos: row.get::<_, Option<u8>>("forced_tos")?.map(Tos),
+            counters: None,
+            life: Some(Life {
+                span: Span { start: row.get("start")?, end: end.unwrap_or(last_recorded) },
+                is_gone: end.is_some(),
+                state_since: row.get("state_since")?,
+            }),
+        })
+    }
+}

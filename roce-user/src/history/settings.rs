@@ -1,0 +1,132 @@
+//! Changes to the node's settings and to rocemark's own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use roce_model::Span;
+use roce_model::host::Snapshot;
+use rusqlite::{Connection, params};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Entry;
+
+const HOST: &str = "host";
+const OWN: &str = "rocemark";
+/// The setting that tells whether a port is there.
+const PRESENT: &str = "present";
+
+#[derive(Debug, Default, Serialize)]
+#[serde(tag = "type", rename = "setting")]
+pub struct SettingChange {
+    /// When it was noticed.
+    pub time: f64,
+    pub subject: String,
+    pub setting: String,
+    pub from: String,
+    pub to: String,
+}
+
+/// Values by their subject and setting.
+type Settings = BTreeMap<(String, String), String>;
+
+/// The latest known value of each setting. One that cannot be read for a while has not changed.
+pub struct Known {
+    values: Settings,
+    host: Option<Arc<Snapshot>>,
+}
+
+impl Known {
+    /// So a change that was made while nothing recorded is noticed too.
+    pub fn resume(database: &Connection) -> Result<Self> {
+        let mut statement = database.prepare("SELECT subject, setting, value FROM settings")?;
+        let values =
+            statement.query_map([], |row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))?;
+        Ok(Self { values: values.collect::<Result<_, _>>()?, host: None })
+    }
+
+    pub fn update(&mut self, database: &Connection, entry: &Entry) -> Result<()> {
+        let own = entry
+            .own_settings
+            .iter()
+            .map(|(name, value)| ((OWN.into(), name.to_string()), value.clone()));
+        let mut now: Settings = own.collect();
+        if let Some(host) = &entry.host
+            && self.host.replace(host.clone()).is_none_or(|before| !Arc::ptr_eq(&before, host))
+        {
+            let ports = self.values.keys().filter(|(_, setting)| setting == PRESENT);
+            now.extend(ports.map(|key| (key.clone(), false.to_string())));
+            add_host(&mut now, host)?;
+        }
+        for (key, value) in now {
+            let old = self.values.get(&key);
+            if old == Some(&value) {
+                continue;
+            }
+            let (subject, setting) = &key;
+            if let Some(old) = old {
+                let sql =
+                    "INSERT INTO changes (time, subject, setting, old, new) VALUES (?, ?, ?, ?, ?)";
+                database.prepare_cached(sql)?.execute(params![
+                    entry.end.wall,
+                    subject,
+                    setting,
+                    old,
+                    value
+                ])?;
+            }
+            database
+                .prepare_cached("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)")?
+                .execute([subject, setting, &value])?;
+            self.values.insert(key, value);
+        }
+        Ok(())
+    }
+}
+
+fn add_host(settings: &mut Settings, host: &Snapshot) -> Result<()> {
+    flatten(settings, HOST, "kernel", serde_json::to_value(&host.kernel)?);
+    flatten(settings, HOST, "tcp", serde_json::to_value(&host.tcp)?);
+    for port in &host.ports {
+        let name = port.name();
+        let mut fields = serde_json::to_value(port)?;
+        fields[PRESENT] = true.into();
+        // "None" is a value here, and not a failure to read one.
+        if port.forced_class.as_ref().is_some_and(|class| class.tos.is_none()) {
+            fields["forced_class"]["tos"] = "none".into();
+        }
+        fields["links"] = port.link_names().collect();
+        flatten(settings, &name, "", fields);
+        for link in &port.links {
+            flatten(settings, &name, &link.name, serde_json::to_value(link)?);
+        }
+    }
+    Ok(())
+}
+
+fn flatten(settings: &mut Settings, subject: &str, path: &str, value: Value) {
+    let text = match value {
+        Value::Null => return,
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                let path = if path.is_empty() { name } else { format!("{path}.{name}") };
+                flatten(settings, subject, &path, value);
+            }
+            return;
+        }
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    settings.insert((subject.into(), path.into()), text);
+}
+
+pub fn read(database: &Connection, span: Span) -> Result<Vec<SettingChange>> {
+    let sql = "SELECT time, subject, setting, old, new FROM changes WHERE time BETWEEN ? AND ? ORDER BY id";
+    let mut statement = database.prepare(sql)?;
+    let changes = statement.query_map([span.start, span.end], |row| {
+        let (time, subject, setting, from, to) = row.try_into()?;
+        Ok(SettingChange { time, subject, setting, from, to })
+    })?;
+    Ok(changes.collect::<Result<_, _>>()?)
+}
