@@ -29,6 +29,7 @@ mod nic;
 mod observability;
 mod packets;
 mod pairing;
+mod pairing_chance;
 mod pause_storms;
 mod pinned;
 mod policy_in_force;

@@ -66,6 +66,44 @@ fn ambiguous_evidence_is_counted_against_the_hosts() {
 }
 
 #[test]
+fn one_connections_data_and_anothers_acks_are_no_pair() {
+    let peer_from = |first: u32| {
+        let round = |psn| [data(0x21, psn).port(50_001), ack(0x12, psn, 0).port(50_002)];
+        let records = read((first..first + 50).flat_map(round));
+        records.flow(json!({"dest_qp": 0x21}))["peer_qp"].clone()
+    };
+    assert_eq!(peer_from(0), Value::Null);
+    // Two connections would not both start there.
+    assert_eq!(peer_from(9_123_456), 0x12);
+}
+
+#[test]
+fn a_capture_that_kept_one_packet_in_14_is_paired() {
+    let requests = (1000..8000).step_by(14).map(|psn| data(0x22, psn));
+    // The last ACK is for a request that was not kept.
+    let records = read(requests.chain([ack(0x11, 8005, 0), cnp(0x11)]));
+    assert_has(records.flow(json!({"dest_qp": 0x22})), json!({"peer_qp": 0x11, "cnp_received": 1}));
+    records.assert_finding("capture-incomplete", "unknown", &["93%"]);
+
+    let whole = (1000..1500).map(|psn| data(0x22, psn));
+    let records = read(whole.chain([ack(0x11, 1505, 0)]));
+    assert_has(records.flow(json!({"dest_qp": 0x22})), json!({"peer_qp": null}));
+}
+
+#[test]
+fn the_parts_of_a_rotated_capture_are_paired_as_one() {
+    let dir = Dir::new();
+    let part = |name, psns: std::ops::Range<u32>, ack_every| {
+        let acks = psns.clone().step_by(ack_every).map(|psn| ack(0x11, psn, 0));
+        let frames = psns.map(|psn| data(0x21, psn)).chain(acks);
+        dir.write(name, pcap(frames.map(|frame| frame.build())))
+    };
+    // Most of the data is in one part, and most of the ACKs in the other.
+    let records = Records::of(&format!("read {} {}", part("a", 0..90, 30), part("b", 90..100, 1)));
+    assert_eq!(records.all(json!({"dest_qp": 0x21, "peer_qp": 0x11})).len(), 2);
+}
+
+#[test]
 fn qp_numbers_repeat_across_hosts() {
     let other = [
         Frame::write(v4(3), v4(2), 0x21, 7, 4),

@@ -2,6 +2,7 @@
 
 mod connections;
 mod counts;
+mod directions;
 mod flow;
 mod interval;
 mod link_layer;
@@ -14,20 +15,23 @@ pub mod sflow;
 mod timeline;
 mod timing;
 mod totals;
+mod unpaired;
 
 pub use connections::Connections;
 pub use counts::{Counts, FatalNak, Reading};
+pub use directions::link_directions;
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
 };
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
-pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
+pub use pairing::pair_queue_pairs;
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
 pub use timing::{Delays, Disorder, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
+pub use unpaired::{Unpaired, unpaired};
 
 use std::time::Duration;
 

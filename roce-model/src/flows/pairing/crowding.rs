@@ -1,0 +1,90 @@
+//! How often the PSNs of two strangers lie close together.
+//!
+//! Two requesters are always strangers, and so are two responders. How they crowd shows what to
+//! expect of a requester and another's responder.
+
+use roce_common::table::PSN_MASK;
+
+use super::chance::couples;
+use super::end::End;
+use super::points::{self, Point, Role};
+use crate::flows::psn::distance;
+
+/// How far apart a request and its response may be taken to lie. The closest is tried first.
+const TOLERANCES: [u32; 6] = [0, 8, 64, 512, 4096, 16_384];
+/// A few ends may crowd a wide stretch with no two of them within a tolerance.
+const WIDE_REACHES: [u32; 2] = [1 << 17, 1 << 20];
+const ALL_PSNS: f64 = PSN_MASK as f64 + 1.0;
+
+/// How often two strangers lie within `tolerance` of each other.
+pub struct Rates {
+    pub tolerance: u32,
+    /// Among the connections that count from 0.
+    pub from_zero: f64,
+    pub elsewhere: f64,
+}
+
+/// For requests that run downward, and upward.
+pub struct Crowding([[Rates; TOLERANCES.len()]; 2]);
+
+/// The PSNs of the requesters and of the responders, each in order.
+struct Crowd([Vec<u32>; 2]);
+
+impl Crowding {
+    pub fn of(ends: &[End], among: &[usize]) -> Self {
+        Self([false, true].map(|is_upward| {
+            let points = points::of(ends, among, is_upward);
+            let from_zero = Crowd::of(points.iter().filter(|point| point.is_from_zero));
+            let elsewhere = Crowd::of(points.iter().filter(|point| !point.is_from_zero));
+            TOLERANCES.map(|tolerance| Rates {
+                tolerance,
+                from_zero: from_zero.rate(tolerance).max(from_zero.rate_in_step(tolerance)),
+                elsewhere: elsewhere.rate(tolerance),
+            })
+        }))
+    }
+
+    pub fn by_tolerance(&self, requests_run_upward: bool) -> &[Rates] {
+        &self.0[usize::from(requests_run_upward)]
+    }
+}
+
+impl Crowd {
+    fn of<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> Self {
+        Self([Role::Requester, Role::Responder].map(|role| {
+            points.clone().filter(|point| point.role == role).map(|point| point.psn).collect()
+        }))
+    }
+
+    /// The rate of random PSNs, or more if these crowd.
+    fn rate(&self, tolerance: u32) -> f64 {
+        let width = |reach: u32| f64::from(2 * reach + 1);
+        let all: f64 = self.0.iter().map(|psns| couples(psns.len())).sum();
+        let reaches = TOLERANCES.into_iter().chain(WIDE_REACHES);
+        let mut rate = width(tolerance) / ALL_PSNS;
+        for reach in reaches.filter(|&reach| reach >= tolerance) {
+            let close: f64 = self.0.iter().map(|psns| couples_within(psns, reach)).sum();
+            rate = rate.max(close / all.max(1.0) * width(tolerance) / width(reach));
+        }
+        rate
+    }
+
+    /// The rate if requesters are taken to be in step until seen not to be (Laplace's rule).
+    fn rate_in_step(&self, tolerance: u32) -> f64 {
+        let [requests, _] = &self.0;
+        (couples_within(requests, tolerance) + 1.0) / (couples(requests.len()) + 1.0)
+    }
+}
+
+/// How many couples of these PSNs, which are in order, are at most `reach` apart.
+fn couples_within(psns: &[u32], reach: u32) -> f64 {
+    let mut count = 0;
+    let mut nearest = 0;
+    for (at, &psn) in psns.iter().enumerate() {
+        while distance(psns[nearest], psn) > reach {
+            nearest += 1;
+        }
+        count += at - nearest;
+    }
+    count as f64
+}
