@@ -8,6 +8,7 @@ mod interval;
 mod link_layer;
 mod live;
 mod marks;
+mod nic;
 mod pairing;
 pub mod psn;
 mod select;
@@ -27,6 +28,7 @@ pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use pairing::pair_queue_pairs;
+pub use nic::{QueuePairFlows, Uncounted};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
 pub use timing::{Delays, Disorder, Percentiles, Timing};
@@ -34,6 +36,8 @@ pub use totals::{Summary, Total, Totals};
 pub use unpaired::{Unpaired, unpaired};
 
 use std::time::Duration;
+
+use crate::Span;
 
 /// Everything that was read from captures.
 #[derive(Debug, Default)]
@@ -45,4 +49,6 @@ pub struct Traffic {
     pub timeline: Timeline,
     /// From the first packet to the last, in the longest capture.
     pub duration: Option<Duration>,
+    /// From the first packet of any capture to the last.
+    pub span: Option<Span>,
 }
