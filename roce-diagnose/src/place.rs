@@ -2,7 +2,7 @@
 //!
 //! A detector asks a place for metrics, and so holds for either kind of evidence.
 
-use roce_model::flows::Flow;
+use roce_model::flows::{Flow, Source};
 use roce_model::{Finding, Kind, Metric, Observation, Status, Values};
 
 use crate::lists::those;
@@ -52,6 +52,11 @@ impl<'a> Place<'a> {
             Some(time) => (status, format!("in {time:.0?}")),
             None => (status.max(Status::Warn), "since the counters started".into()),
         };
-        Finding::about(kind, status, port.meter.entity(), format!("{evidence} {when}"))
+        let mut message = format!("{evidence} {when}");
+        // sFlow numbers a port, and the switch's own commands name it.
+        if let (Source::Sflow, Some(name)) = (port.meter.source, &port.meter.port.netdev) {
+            message += &format!(", on {name}");
+        }
+        Finding::about(kind, status, port.meter.entity(), message)
     }
 }

@@ -33,10 +33,15 @@ impl Trouble {
         match (self, place) {
             (Self::Congestion, _) => has_any(&[Metric::CeReceived, Metric::CnpHandled]),
             (Self::Loss, Place::Path(path)) if path.has_samples() => false,
+            (Self::Loss, Place::Port(port)) if has_any(&loss::SWITCH_DISCARDS) => {
+                port.time.is_some()
+            }
             (Self::Loss, _) => has_any(&loss::SIGNS),
             // One reading gives no rate.
             (Self::PauseStorm, Place::Port(port)) => {
-                port.time.is_some() && port.values.by_priority(Metric::RxPause).is_some()
+                let is_split = port.values.by_priority(Metric::RxPause).is_some();
+                port.time.is_some()
+                    && (is_split || has_any(&[Metric::PauseFrames, Metric::PauseUs]))
             }
             (Self::PauseStorm, Place::Path(_)) => false,
         }

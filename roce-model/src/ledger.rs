@@ -81,6 +81,11 @@ impl Ledger {
         self.ports.iter().filter(|meter| meter.source == Source::Nic)
     }
 
+    /// In the order in which they were first heard of.
+    pub fn switch_ports(&self) -> impl Iterator<Item = &Meter> {
+        self.ports.iter().filter(|meter| meter.source == Source::Sflow)
+    }
+
     pub fn queue_pairs(&self) -> &[QueuePair] {
         self.queue_pairs.as_deref().unwrap_or_default()
     }

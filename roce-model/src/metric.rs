@@ -137,6 +137,22 @@ metrics! {
     MemberTxBytes "member_tx_bytes" Bytes Member ["tx_bytes_phy", "tx_vport_rdma_unicast_bytes"];
     /// Packets that were seen to be sent again.
     Retransmits "retransmits" Events Whole [];
+    /// Frames that arrived with a wrong checksum.
+    CrcErrors "crc_errors" Events Whole [];
+    /// Frames that could not be received for any error, a wrong checksum among them.
+    RxErrors "rx_errors" Events Whole [];
+    /// Frames that could not be sent for an error.
+    TxErrors "tx_errors" Events Whole [];
+    /// Sound packets of any priority that were dropped on their way in.
+    RxDiscardsAll "rx_discards_all" Events Whole [];
+    /// Sound packets of any priority that were dropped on their way out.
+    TxDiscards "tx_discards" Events Whole [];
+    /// Pause frames of any priority, sent or received.
+    PauseFrames "pause_frames" Events Whole [];
+    /// Time in pause, added up over the priorities.
+    PauseUs "pause_us" Microseconds Whole [];
+    /// Times that the PFC watchdog stepped in.
+    PauseStorms "pause_storms" Events Whole [];
 }
 
 impl Metric {

@@ -46,4 +46,9 @@ pub enum Gap {
     /// RDMA devices can be in network namespaces that are out of view.
     ExclusiveNamespaces,
     PortVanished(Entity),
+    /// A capture file says that its host missed so many packets.
+    CaptureDropped {
+        file: String,
+        packets: u64,
+    },
 }

@@ -7,11 +7,11 @@ use crate::support::*;
 
 const INCOMPLETE: &str = "capture-incomplete";
 
-fn words(words: &[u32]) -> Vec<u8> {
+pub fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
 
-fn opaque(bytes: &[u8]) -> Vec<u8> {
+pub fn opaque(bytes: &[u8]) -> Vec<u8> {
     [&words(&[bytes.len() as u32]), bytes, &vec![0; bytes.len().wrapping_neg() % 4]].concat()
 }
 
@@ -35,7 +35,7 @@ fn notice(number: u32, drops: u32, reason: u32, frame: &Frame) -> Vec<u8> {
     sample(5, &[number, 0, 7, drops, 7, 8, reason], frame, 4)
 }
 
-fn datagram(sub_agent: u32, number: u32, uptime_ms: u32, samples: &[Vec<u8>]) -> Vec<u8> {
+pub fn datagram(sub_agent: u32, number: u32, uptime_ms: u32, samples: &[Vec<u8>]) -> Vec<u8> {
     let header = words(&[5, 1, 0x0a00_0065, sub_agent, number, uptime_ms, samples.len() as u32]);
     [header, samples.concat()].concat()
 }
@@ -45,17 +45,17 @@ fn numbered(number: u32, uptime_ms: u32) -> Vec<u8> {
     datagram(0, number, uptime_ms, &[compact(number, 0), expanded(number, 0)])
 }
 
-fn file_of(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+pub fn file_of(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     pcap(datagrams.into_iter().map(|datagram| udp(6343, datagram).build()))
 }
 
-fn read_datagrams(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Records {
+pub fn read_datagrams(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Records {
     read_file(&file_of(datagrams), "")
 }
 
 /// Asserts that one of the findings with this id and status has all of `words`.
 #[track_caller]
-fn assert_among(records: &Records, id: &str, status: &str, words: &[&str]) {
+pub fn assert_among(records: &Records, id: &str, status: &str, words: &[&str]) {
     let findings = records.all(json!({"id": id, "status": status}));
     let says = |finding: &&Value| words.iter().all(|word| finding.to_string().contains(word));
     assert!(findings.iter().any(says), "{words:?}: {findings:?}");

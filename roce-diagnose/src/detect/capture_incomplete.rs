@@ -2,8 +2,8 @@
 
 use roce_model::flows::Flow;
 use roce_model::flows::sflow::{Delivery, SubAgent};
-use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Status};
+use roce_model::text::{count, printable};
+use roce_model::{Course, Finding, Gap, Kind, Status};
 
 use crate::lists::{names, sum, those};
 use crate::scene::Scene;
@@ -13,7 +13,8 @@ pub const KIND: &Kind = &Kind {
     course: Course::Standing,
     statuses: "unknown",
     raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
-             no NAK; sFlow datagrams did not arrive; or an agent could not send samples or \
+             no NAK; a pcapng file says that its host dropped packets; \
+             sFlow datagrams did not arrive; or an agent could not send samples or \
              drop notices. It says how many.",
 };
 
@@ -22,6 +23,7 @@ const MISSING_SHARE: f64 = 0.01;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_requests(scene));
+    findings.extend(scene.window.gaps.iter().filter_map(dropped_by_host));
     let sflow = &scene.window.totals.sflow;
     for (sender, delivery) in &sflow.deliveries {
         findings.extend(lost_on_the_way(sender, delivery));
@@ -37,6 +39,18 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         findings.push(finding.fix("spread the agents over several collectors"));
     }
     findings
+}
+
+fn dropped_by_host(gap: &Gap) -> Option<Finding> {
+    let Gap::CaptureDropped { file, packets } = gap else { return None };
+    let message = format!(
+        "the file says that {} did not get into it, so what seems absent may not be",
+        count(*packets, "packet")
+    );
+    let finding = Finding::new(KIND, Status::Unknown, printable(file).into_owned(), message)
+        .cause("the capturing host did not keep up")
+        .fix("capture less of each packet, with a larger buffer: dumpcap -s 128 -B 1024");
+    Some(finding)
 }
 
 fn missing_requests(scene: &Scene<'_>) -> Option<Finding> {

@@ -14,7 +14,7 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "loss",
     course: Course::Events,
-    statuses: "fail; unknown if a capture may have missed the packets",
+    statuses: "fail; warn for a switch's discards; unknown if a capture may have missed the packets",
     raised: "Sequence NAKs, retransmissions, timeouts or discards reach `loss_events`. \
              Resending is no loss in a flow that got RNR NAKs and no others. [Two \
              points](#two-points) give the number lost between them.",
@@ -29,10 +29,16 @@ pub const SIGNS: [Metric; 5] = [
     Metric::Retransmits,
 ];
 
+/// What a switch port drops, of any traffic.
+pub const SWITCH_DISCARDS: [Metric; 2] = [Metric::RxDiscardsAll, Metric::TxDiscards];
+
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let at = |place| {
         let finding = by_its_signs(place, scene.policy);
-        let Place::Path(path) = place else { return finding };
+        let path = match place {
+            Place::Path(path) => path,
+            Place::Port(port) => return finding.or_else(|| discarded(port, scene.policy)),
+        };
         match scene.points.losses.worst((path.src, path.dst), scene.thresholds) {
             Some(missing) => Some(between_points(path, &missing, finding, scene.policy)),
             None => finding,
@@ -58,10 +64,33 @@ fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
     Some(finding.strength(events).evidence(signs))
 }
 
-fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
+fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
+    let place = Place::Port(port);
+    let packets = port.values.sum(&SWITCH_DISCARDS)?;
+    // Nearly every switch port has dropped something in its life.
+    if port.time.is_none() || packets < policy.thresholds.loss_events {
+        return None;
+    }
+    let signs = place.values(&SWITCH_DISCARDS);
+    let message = format!("the switch dropped packets, RoCE or not: {}", listed(&signs));
+    let finding = place
+        .finding(KIND, Status::Warn, &message)
+        .strength(packets)
+        .evidence(signs)
+        .cause("a queue was full, or a rule such as an ACL or VLAN filter dropped them")
+        .fix("see on the switch whether it is RoCE's queue; if so, check its PFC and headroom");
+    Some(finding)
+}
+
+/// Those that are not zero, by name.
+fn listed(signs: &Values) -> String {
     let counted = signs.iter().filter(|(_, value)| *value > 0);
     let counted: Vec<String> =
         counted.map(|(series, value)| format!("{} {value}", series.metric.name())).collect();
+    counted.join(", ")
+}
+
+fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
     let has_none = |signal| stretch(port.values, signal).is_some_and(|stretch| stretch.marks == 0);
     let (summary, cause) = if has_none(Signal::Ce) && has_none(Signal::Cnp) {
         let cause = "a switch drops this class without marking it; any CNPs counted are the \
@@ -71,7 +100,7 @@ fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
         ("loss", "lossless is not end to end, or a link failed")
     };
     Place::Port(port)
-        .finding(KIND, Status::Fail, &format!("{summary}: {}", counted.join(", ")))
+        .finding(KIND, Status::Fail, &format!("{summary}: {}", listed(signs)))
         .cause(cause)
         .fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`")
 }

@@ -11,6 +11,7 @@ pub mod dcbx_mismatch;
 pub mod ecn_cleared;
 pub mod forced_class;
 pub mod incast;
+pub mod link_errors;
 pub mod loss;
 pub mod low_port_entropy;
 pub mod mismarked;
@@ -62,6 +63,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (reordering::KIND, reordering::detect),
     (qp_failed::KIND, qp_failed::detect),
     (loss::KIND, loss::detect),
+    (link_errors::KIND, link_errors::detect),
     (receiver_not_ready::KIND, receiver_not_ready::detect),
     (pause_storm::KIND, pause_storm::detect),
     (low_port_entropy::KIND, low_port_entropy::detect),

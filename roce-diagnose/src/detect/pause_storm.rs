@@ -15,7 +15,8 @@ pub const KIND: &Kind = &Kind {
     course: Course::Bursts,
     statuses: "fail; unknown if [the clock](#pauses-in-captures) is in doubt",
     raised: "A priority is paused for `pause_ratio` of the time, or in a capture for 100 ms \
-             at a stretch; where a NIC tells no time, by `pause_rate`.",
+             at a stretch; where a port tells no time, by `pause_rate`; or a switch's \
+             PFC watchdog stepped in.",
 };
 
 /// PFC watchdogs step in after about this long.
@@ -46,12 +47,13 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = in_frames(scene);
     for port in &scene.window.ports {
         for side in [RECEIVED, SENT] {
-            let priorities = 0..PRIORITIES as u8;
-            findings.extend(
-                priorities
-                    .filter_map(|priority| in_counters(port, &side, priority, scene.thresholds)),
-            );
+            for priority in 0..PRIORITIES as u8 {
+                findings.extend(in_counters(port, &side, Some(priority), scene.thresholds));
+            }
         }
+        findings.extend(
+            by_watchdog(port).or_else(|| in_counters(port, &EITHER, None, scene.thresholds)),
+        );
     }
     findings
 }
@@ -81,15 +83,43 @@ const SENT: Side = Side {
     fix: "look at the NIC's PCIe link, and at the IOMMU and ACS settings",
 };
 
+/// sFlow's agents disagree on which of their two counts is which.
+const EITHER: Side = Side {
+    frames: Metric::PauseFrames,
+    time: Metric::PauseUs,
+    what: "the link was paused, one way or the other,",
+    cause: "a queue at one end does not drain, and ECN does not slow the senders in time",
+    fix: "see in the switch's PFC counters who pauses whom, and follow the pauses to their start",
+};
+
+fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
+    let storms = port.values.get(Metric::PauseStorms)?;
+    if port.time.is_none() || storms == 0 {
+        return None;
+    }
+    let place = Place::Port(port);
+    let evidence = place.values(&[Metric::PauseStorms, EITHER.frames, EITHER.time]);
+    let message = format!("the PFC watchdog stepped in {}", count(storms, "time"));
+    let finding = place
+        .finding(KIND, Status::Fail, &message)
+        .strength(evidence.get(EITHER.time).or(evidence.get(EITHER.frames)).unwrap_or(0))
+        .evidence(evidence)
+        .cause("the neighbour kept a queue paused until the switch gave up on it")
+        .fix("look at the neighbour: a host that is stuck, or a switch that passes pauses on");
+    Some(finding)
+}
+
+/// `priority` is `None` for counters that add them all up.
 fn in_counters(
     port: &Observation<'_>,
     side: &Side,
-    priority: u8,
+    priority: Option<u8>,
     thresholds: &Thresholds,
 ) -> Option<Finding> {
     let seconds = port.time?.as_secs_f64();
-    let frames = port.values.get(side.frames.at(priority));
-    let microseconds = port.values.get(side.time.at(priority));
+    let part = priority.unwrap_or(0);
+    let frames = port.values.get(side.frames.at(part));
+    let microseconds = port.values.get(side.time.at(part));
     // The members of a bond are added up.
     let links = port.meter.port.links.len().max(1) as f64;
     let paused = Paused {
@@ -101,14 +131,19 @@ fn in_counters(
         return None;
     }
     let extent = match paused.share {
-        Some(share) => format!("for {:.1}% of the time", 100.0 * share),
+        // Priorities that are paused at once can add up to more.
+        Some(share) => format!("for {:.1}% of the time", 100.0 * share.min(1.0)),
         None => format!("with {}", count(frames?, "frame")),
     };
     let mut evidence = Values::default();
-    evidence.set(side.frames.at(priority), frames);
-    evidence.set(side.time.at(priority), microseconds);
+    evidence.set(side.frames.at(part), frames);
+    evidence.set(side.time.at(part), microseconds);
+    let message = match priority {
+        Some(priority) => format!("{} priority {priority} {extent}", side.what),
+        None => format!("{} {extent}", side.what),
+    };
     let finding = Place::Port(port)
-        .finding(KIND, Status::Fail, &format!("{} priority {priority} {extent}", side.what))
+        .finding(KIND, Status::Fail, &message)
         .strength(microseconds.or(frames).unwrap_or(0))
         .evidence(evidence)
         .cause(side.cause)

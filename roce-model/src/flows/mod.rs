@@ -27,8 +27,8 @@ pub use flow::{
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
-pub use pairing::pair_queue_pairs;
 pub use nic::{QueuePairFlows, Uncounted};
+pub use pairing::pair_queue_pairs;
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
 pub use timing::{Delays, Disorder, Percentiles, Timing};

@@ -25,11 +25,13 @@ pub struct Report {
     selection: Selection,
     is_quiet: bool,
     shown_queue_pairs: Vec<QueuePair>,
+    /// For each switch port, the number of the reading that was shown last.
+    shown_readings: Vec<u64>,
 }
 
 impl Report {
     pub fn new(out: Printer<Vec<u8>>, selection: Selection, is_quiet: bool) -> Self {
-        Self { out, selection, is_quiet, shown_queue_pairs: Vec::new() }
+        Self { out, selection, is_quiet, shown_queue_pairs: Vec::new(), shown_readings: Vec::new() }
     }
 
     pub fn ready(
@@ -88,6 +90,7 @@ impl Report {
                 self.last_records(finished)?;
             }
             self.nic(&pipeline.ledger)?;
+            self.switch_ports(&pipeline.ledger)?;
         }
         Ok(std::mem::take(&mut self.out.out))
     }
@@ -95,6 +98,7 @@ impl Report {
     pub fn end(&mut self, pipeline: &Pipeline, verdict: &Verdict) -> io::Result<Vec<u8>> {
         if !self.is_quiet {
             self.nic(&pipeline.ledger)?;
+            self.switch_ports(&pipeline.ledger)?;
             self.out.heading("In all")?;
             // A table is read from the bottom, so it repeats the flows that finished earlier.
             self.last_records(if self.out.format == Format::Table {
@@ -120,9 +124,21 @@ impl Report {
         self.out.flows(flows, &Selection { limit, ..self.selection.clone() }, now())
     }
 
+    /// Switches report less often than we do, so each reading is shown once.
+    fn switch_ports(&mut self, ledger: &Ledger) -> io::Result<()> {
+        self.shown_readings.resize(ledger.switch_ports().count(), 0);
+        let mut news = Vec::new();
+        for (meter, shown) in ledger.switch_ports().zip(&mut self.shown_readings) {
+            if std::mem::replace(shown, meter.readings) != meter.readings {
+                news.push(meter);
+            }
+        }
+        self.out.switch_ports(news, now())
+    }
+
     fn nic(&mut self, ledger: &Ledger) -> io::Result<()> {
         let queue_pairs = ledger.queue_pairs();
-        self.out.asides(ledger.ports.iter().map(|meter| PortRecord::new(meter, now(), false)))?;
+        self.out.asides(ledger.nic_ports().map(|meter| PortRecord::new(meter, now(), false)))?;
         if queue_pairs != self.shown_queue_pairs {
             self.shown_queue_pairs = queue_pairs.to_vec();
             let most =

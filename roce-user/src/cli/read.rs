@@ -76,6 +76,7 @@ impl Read {
             out.flows(&traffic.flows, &selection, None)?;
             out.unpaired(&traffic.flows)?;
             out.link_layer(&traffic.pauses, &traffic.dcbx)?;
+            out.switch_ports(pipeline.ledger.switch_ports(), None)?;
             Ok(out.conclude(&verdict, Some(0))?)
         })?;
         Ok(judged(self.strict, &verdict.findings))

@@ -11,6 +11,7 @@ mod printer;
 mod qp;
 mod records;
 pub mod stderr;
+mod switch_port;
 mod table;
 pub mod top;
 mod traffic;

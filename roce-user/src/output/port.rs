@@ -15,14 +15,14 @@ use super::units::{UNKNOWN, known, number, scaled};
 pub struct PortRecord {
     time: Option<f64>,
     source: Source,
-    device: String,
-    port: u32,
+    pub(super) device: String,
+    pub(super) port: u32,
     link_layer: Option<String>,
-    state: Option<String>,
+    pub(super) state: Option<String>,
     driver: Option<String>,
     function: Option<String>,
     pf: Option<String>,
-    netdev: Option<String>,
+    pub(super) netdev: Option<String>,
     members: Vec<String>,
     mtu: Option<u32>,
     roce_mtu: Option<u32>,
@@ -39,7 +39,7 @@ pub struct PortRecord {
     shown: Values,
     /// The length of that interval.
     #[serde(skip)]
-    seconds: Option<f64>,
+    pub(super) seconds: Option<f64>,
 }
 
 /// The total and the rate of each of `metrics`.
@@ -98,11 +98,11 @@ impl PortRecord {
         }
     }
 
-    fn cell(&self, metric: Metric) -> String {
+    pub(super) fn cell(&self, metric: Metric) -> String {
         known(self.shown.get(metric), |count| self.amount(count))
     }
 
-    fn throughput(&self, metric: Metric) -> String {
+    pub(super) fn throughput(&self, metric: Metric) -> String {
         known(self.shown.get(metric), |bytes| match self.seconds {
             Some(seconds) => scaled(8.0 * bytes as f64 / seconds) + "b",
             None => scaled(bytes as f64) + "B",

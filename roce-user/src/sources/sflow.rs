@@ -3,7 +3,7 @@
 use std::io;
 use std::net::UdpSocket;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use roce_model::Ledger;
@@ -52,7 +52,9 @@ impl Source for Sflow {
 
     fn poll(&mut self, turn: Turn, ledger: &mut Ledger) -> Result<()> {
         let idle_timeout = (turn == Turn::Expire).then_some(self.idle_timeout);
-        lock(&self.collector).read(&mut ledger.live, idle_timeout);
+        let mut collector = lock(&self.collector);
+        collector.read(&mut ledger.live, idle_timeout);
+        collector.read_ports(&mut ledger.ports, Instant::now());
         Ok(())
     }
 

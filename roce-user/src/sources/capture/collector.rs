@@ -1,18 +1,24 @@
-//! Turns a stream of sFlow datagrams into live flows.
+//! Turns a stream of sFlow datagrams into live flows and switch ports.
 
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use roce_common::key::FlowKey;
-use roce_model::flows::{LiveFlows, Totals};
+use roce_model::flows::{LiveFlows, Source, Totals};
 use roce_model::policy::Policy;
+use roce_model::{Meter, Values};
 
 use super::sflow;
 use super::table::Table;
 
+/// A port's last rates stand until it has been silent for this long, and for three of its steps.
+const LEAST_SILENCE: Duration = Duration::from_secs(60);
+
 pub struct Collector {
     table: Table,
     last_sampled: HashMap<FlowKey, Instant>,
+    /// For each switch port, when [`Self::read_ports`] last found a new reading.
+    last_heard: Vec<Instant>,
     max_flows: usize,
     untracked: u64,
     listed: u64,
@@ -25,6 +31,7 @@ impl Collector {
         Self {
             table,
             last_sampled: HashMap::default(),
+            last_heard: Vec::new(),
             max_flows,
             untracked: 0,
             listed: 0,
@@ -60,6 +67,23 @@ impl Collector {
         let expired =
             self.last_sampled.extract_if(|_, last| idle.is_some_and(|idle| now - *last >= idle));
         expired.for_each(|(key, _)| flows.finish(&key));
+    }
+
+    /// Brings the switch ports among `ports` up to date. It must be given the same list each time.
+    pub fn read_ports(&mut self, ports: &mut Vec<Meter>, now: Instant) {
+        let meters = &self.table.agents.ports.meters;
+        let copies = ports.iter_mut().filter(|copy| copy.source == Source::Sflow);
+        for ((copy, meter), heard) in copies.zip(meters).zip(&mut self.last_heard) {
+            if copy.readings != meter.readings {
+                copy.clone_from(meter);
+                *heard = now;
+            } else if now - *heard > LEAST_SILENCE.max(3 * meter.step_time) {
+                copy.step = Values::default();
+                copy.step_time = Duration::ZERO;
+            }
+        }
+        ports.extend_from_slice(&meters[self.last_heard.len()..]);
+        self.last_heard.resize(meters.len(), now);
     }
 
     pub fn totals(&self) -> Totals {

@@ -42,7 +42,7 @@ pub trait Sink {
     type Interface: Copy;
     fn interface(&mut self, described: Described) -> Self::Interface;
     fn packet(&mut self, interface: Self::Interface, record: Record<'_>);
-    /// How many packets the capturing host says that it has missed so far on one interface.
+    /// The capturing host says that it has missed so many more packets.
     fn dropped(&mut self, packets: u64);
 }
 
@@ -122,12 +122,15 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
 
 fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending {
     let mut interfaces: Vec<(S::Interface, Clock)> = Vec::new();
+    // What each interface has dropped so far.
+    let mut drops: Vec<u64> = Vec::new();
     let mut is_big_endian = false;
     loop {
         let Some(head) = window.peek(SMALLEST_BLOCK) else { return Ok(()) };
         if head[..4] == SECTION_MAGIC {
             is_big_endian = head[8] == 0x1a;
             interfaces.clear();
+            drops.clear();
         }
         let len = record_len(word(&head[4..], is_big_endian))?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
@@ -160,6 +163,7 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
             Block::InterfaceDescription(block) => {
                 let (described, clock) = describe(&block, is_big_endian);
                 interfaces.push((sink.interface(described), clock));
+                drops.push(0);
             }
             Block::EnhancedPacket(block) => {
                 let (interface, clock) = described(block.if_id)?;
@@ -182,7 +186,11 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending 
             Block::InterfaceStatistics(block) => {
                 let dropped =
                     OPTIONS_DROPPED.map(|code| number(&block.options, code, is_big_endian));
-                sink.dropped(dropped.into_iter().flatten().fold(0, u64::saturating_add));
+                let dropped = dropped.into_iter().flatten().fold(0, u64::saturating_add);
+                if let Some(before) = drops.get_mut(block.if_id as usize) {
+                    sink.dropped(dropped.saturating_sub(*before));
+                    *before = dropped.max(*before);
+                }
             }
             Block::SimplePacket(block) => {
                 let bytes = block.data.get(..block.origlen as usize).unwrap_or(block.data);

@@ -45,7 +45,7 @@ impl Source for Captures {
                 log::warn!("{} is given twice, and is read once", printable_path(file));
             }
         }
-        ledger.captured = analysis.finish();
+        analysis.finish_into(ledger);
         Ok(())
     }
 

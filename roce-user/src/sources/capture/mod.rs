@@ -25,13 +25,13 @@ use roce_common::key::{Direction, Scope};
 use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, ethertype, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
-use roce_model::Span;
 use roce_model::flows::{
     Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
     pair_queue_pairs,
 };
 use roce_model::policy::Policy;
 use roce_model::text;
+use roce_model::{Gap, Ledger, Span};
 
 use crate::sys::input;
 use clock::Clock;
@@ -61,6 +61,7 @@ pub struct Analysis {
     pub mirrors: Mirrors,
     longest: Option<Duration>,
     span: Option<Span>,
+    gaps: Vec<Gap>,
     file: File,
 }
 
@@ -98,6 +99,7 @@ impl Analysis {
             mirrors: Mirrors::Unwrap,
             longest: None,
             span: None,
+            gaps: Vec::new(),
             file: File::default(),
         }
     }
@@ -116,11 +118,7 @@ impl Analysis {
         let span = self.file.first_ns.map(|first| Span::of_nanoseconds(first, self.file.last_ns));
         self.span = self.span.into_iter().chain(span).reduce(Span::join);
         if self.file.dropped > 0 {
-            log::warn!(
-                "{}: the capturing host dropped {} or more, so what seems absent may not be",
-                text::printable(name),
-                text::count(self.file.dropped, "packet")
-            );
+            self.gaps.push(Gap::CaptureDropped { file: name.into(), packets: self.file.dropped });
         }
         if !self.file.unknown_links.is_empty() {
             let types = text::some_of(&self.file.unknown_links, 5);
@@ -136,6 +134,13 @@ impl Analysis {
             );
         }
         Ok(end)
+    }
+
+    /// Hands over all that was read.
+    pub fn finish_into(mut self, ledger: &mut Ledger) {
+        ledger.gaps.append(&mut self.gaps);
+        ledger.ports.append(&mut self.table.agents.ports.meters);
+        ledger.captured = self.finish();
     }
 
     pub fn finish(mut self) -> Traffic {
@@ -286,7 +291,7 @@ impl Sink for Analysis {
     }
 
     fn dropped(&mut self, packets: u64) {
-        self.file.dropped = self.file.dropped.max(packets);
+        self.file.dropped = self.file.dropped.saturating_add(packets);
     }
 
     #[inline(always)]

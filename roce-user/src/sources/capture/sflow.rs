@@ -1,10 +1,15 @@
-//! Counts the samples and drop notices in sFlow datagrams.
+//! Counts the samples, drop notices and port counters in sFlow datagrams.
 
 mod agents;
+mod counters;
 mod datagram;
+mod ports;
 mod sequence;
+mod step;
+mod xdr;
 
 use std::hash::BuildHasher;
+use std::net::IpAddr;
 
 use foldhash::quality::FixedState;
 use roce_common::key::Scope;
@@ -14,7 +19,7 @@ use roce_model::flows::sflow::{Discard, Victim};
 use roce_model::flows::{Origin, Source};
 
 use self::agents::Stream;
-use self::datagram::{Datagram, Header, Kind};
+use self::datagram::{Content, Datagram, Header, Kind, Sample};
 use self::sequence::Arrival;
 use super::table::Table;
 
@@ -42,23 +47,33 @@ fn count_samples(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[
     if arrival == Arrival::Duplicate {
         return Some(());
     }
-    datagram.each_sample(|sample| {
-        table.agents.note_sample(stream, arrival, sample);
-        match sample.kind {
-            Kind::Flow { rate } => {
-                for &header in &sample.headers {
-                    let interface = Some(format!("{agent}/{}", sample.port));
-                    let file = file.map(String::from);
-                    let place = table.place(Origin { source: Source::Sflow, file, interface });
-                    table.count_sample(&packet(header, place), rate);
-                }
-            }
-            Kind::Discard { input, output, reason } => {
-                let victim = sample.headers.first().copied().map_or(Victim::Unknown, victim);
-                table.agents.note_discard(Discard { victim, agent, input, output, reason });
-            }
+    let uptime_ms = datagram.stamp.uptime_ms;
+    datagram.each_sample(|content| match content {
+        Content::Packet(sample) => {
+            table.agents.note_sample(stream, arrival, sample);
+            count_packet(table, file, agent, sample);
+        }
+        Content::Counters(counters) => {
+            table.agents.note_counters(stream, arrival, uptime_ms, counters);
         }
     })
+}
+
+fn count_packet(table: &mut Table, file: Option<&str>, agent: IpAddr, sample: &Sample<'_>) {
+    match sample.kind {
+        Kind::Flow { rate } => {
+            for &header in &sample.headers {
+                let interface = Some(format!("{agent}/{}", sample.port));
+                let file = file.map(String::from);
+                let place = table.place(Origin { source: Source::Sflow, file, interface });
+                table.count_sample(&packet(header, place), rate);
+            }
+        }
+        Kind::Discard { input, output, reason } => {
+            let victim = sample.headers.first().copied().map_or(Victim::Unknown, victim);
+            table.agents.note_discard(Discard { victim, agent, input, output, reason });
+        }
+    }
 }
 
 /// Some agents count all that they cut off as stripped, so a header is read as a mirror's copy is.

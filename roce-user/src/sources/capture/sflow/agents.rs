@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 use roce_model::flows::sflow::{Delivery, Discard, SflowReport, SubAgent};
 
+use super::counters::Counters;
 use super::datagram::{Kind, Sample};
+use super::ports::{Ports, Position};
 use super::sequence::{Arrival, Sequence, Stamp};
 
 const MAX_STREAMS: usize = 1 << 14;
@@ -43,6 +45,7 @@ pub struct Agents {
     file: Option<String>,
     sequences: HashMap<Stream, Sequence>,
     sources: HashMap<SourceKey, Source>,
+    pub ports: Ports,
     pub report: SflowReport,
 }
 
@@ -102,6 +105,27 @@ impl Agents {
             (_, Some(source)) => *source = first,
             (_, None) if is_full => self.report.unfollowed += 1,
             (_, None) => drop(self.sources.insert(key, first)),
+        }
+    }
+
+    /// `arrival` and `uptime_ms` are those of the sample's datagram.
+    pub fn note_counters(
+        &mut self,
+        stream: Stream,
+        arrival: Arrival,
+        uptime_ms: u32,
+        counters: &Counters<'_>,
+    ) {
+        let Some(interface) = counters.interface else { return };
+        let Some(delivery) = self.report.deliveries.get(&stream.sender) else { return };
+        // What a late reading counted is in the newer ones too.
+        if !matches!(arrival, Arrival::Newest { .. } | Arrival::Restart) {
+            return;
+        }
+        let position =
+            Position { stream, restarts: delivery.restarts, number: counters.number, uptime_ms };
+        if !self.ports.note(position, interface, counters) {
+            self.report.unfollowed += 1;
         }
     }
 

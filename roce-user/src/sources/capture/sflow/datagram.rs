@@ -7,11 +7,15 @@ use roce_common::frame::Captured;
 use roce_common::parse::Layer;
 use roce_model::flows::sflow::SubAgent;
 
+use super::counters::Counters;
 use super::sequence::Stamp;
+use super::xdr::{opaque, word, words};
 
 const VERSION: u32 = 5;
 const FLOW_SAMPLE: u32 = 1;
+const COUNTER_SAMPLE: u32 = 2;
 const EXPANDED_FLOW_SAMPLE: u32 = 3;
+const EXPANDED_COUNTER_SAMPLE: u32 = 4;
 const DISCARDED_PACKET: u32 = 5;
 const RAW_HEADER: u32 = 1;
 /// Larger rates are nonsense, and would overflow the estimates.
@@ -22,6 +26,11 @@ pub struct Datagram<'a> {
     pub stamp: Stamp,
     samples: u32,
     rest: &'a [u8],
+}
+
+pub enum Content<'a, 'b> {
+    Packet(&'b Sample<'a>),
+    Counters(&'b Counters<'a>),
 }
 
 #[derive(Clone, Copy)]
@@ -63,35 +72,52 @@ impl<'a> Datagram<'a> {
         Some(Self { sender: SubAgent { agent, id }, stamp, samples, rest })
     }
 
-    /// Calls `each` for the flow samples and drop notices. `None` if the datagram ends early.
-    pub fn each_sample(&mut self, mut each: impl FnMut(&Sample<'a>)) -> Option<()> {
+    /// Calls `each` for the samples of known formats. `None` if the datagram ends early.
+    pub fn each_sample(&mut self, mut each: impl FnMut(Content<'a, '_>)) -> Option<()> {
         for _ in 0..self.samples {
             let format = word(&mut self.rest)?;
             let body = &mut opaque(&mut self.rest)?;
-            let flow = |rate: u32| Kind::Flow { rate: rate.clamp(1, MAX_RATE) };
-            let (kind, [number, source_type, port, drops]) = match format {
-                FLOW_SAMPLE => {
-                    let [number, source, rate, _pool, drops, _input, _output] = words(body)?;
-                    (flow(rate), [number, source >> 24, source & 0xff_ffff, drops])
+            match format {
+                FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE | DISCARDED_PACKET => {
+                    let mut sample = start_of_sample(format, body)?;
+                    let outcome = read_headers(body, &mut sample.headers);
+                    each(Content::Packet(&sample));
+                    outcome?;
                 }
-                EXPANDED_FLOW_SAMPLE => {
-                    let [number, source_type, port, rate, _pool, drops] = words(body)?;
-                    let _interfaces: [u32; 4] = words(body)?;
-                    (flow(rate), [number, source_type, port, drops])
+                COUNTER_SAMPLE => {
+                    let [number, _source] = words(body)?;
+                    each(Content::Counters(&Counters::read(number, body)?));
                 }
-                DISCARDED_PACKET => {
-                    let [number, source_type, port, drops, input, output, reason] = words(body)?;
-                    (Kind::Discard { input, output, reason }, [number, source_type, port, drops])
+                EXPANDED_COUNTER_SAMPLE => {
+                    let [number, _source_type, _source] = words(body)?;
+                    each(Content::Counters(&Counters::read(number, body)?));
                 }
-                _ => continue,
-            };
-            let mut sample = Sample { kind, source_type, port, number, drops, headers: Vec::new() };
-            let outcome = read_headers(body, &mut sample.headers);
-            each(&sample);
-            outcome?;
+                _ => {}
+            }
         }
         Some(())
     }
+}
+
+/// Reads a flow sample or drop notice up to its records.
+fn start_of_sample<'a>(format: u32, body: &mut &'a [u8]) -> Option<Sample<'a>> {
+    let flow = |rate: u32| Kind::Flow { rate: rate.clamp(1, MAX_RATE) };
+    let (kind, [number, source_type, port, drops]) = match format {
+        FLOW_SAMPLE => {
+            let [number, source, rate, _pool, drops, _input, _output] = words(body)?;
+            (flow(rate), [number, source >> 24, source & 0xff_ffff, drops])
+        }
+        EXPANDED_FLOW_SAMPLE => {
+            let [number, source_type, port, rate, _pool, drops] = words(body)?;
+            let _interfaces: [u32; 4] = words(body)?;
+            (flow(rate), [number, source_type, port, drops])
+        }
+        _ => {
+            let [number, source_type, port, drops, input, output, reason] = words(body)?;
+            (Kind::Discard { input, output, reason }, [number, source_type, port, drops])
+        }
+    };
+    Some(Sample { kind, source_type, port, number, drops, headers: Vec::new() })
 }
 
 /// Adds the packet headers among a sample's records. `None` if the records end early.
@@ -113,19 +139,4 @@ fn read_headers<'a>(body: &mut &'a [u8], headers: &mut Vec<Header<'a>>) -> Optio
         headers.push(Header { first, frame: Captured { bytes, wire_len } });
     }
     Some(())
-}
-
-fn word(input: &mut &[u8]) -> Option<u32> {
-    input.try_get_u32().ok()
-}
-
-fn words<const N: usize>(input: &mut &[u8]) -> Option<[u32; N]> {
-    (input.len() >= 4 * N).then(|| std::array::from_fn(|_| input.get_u32()))
-}
-
-fn opaque<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = word(input)? as usize;
-    let bytes = input.get(..len)?;
-    *input = input.get(len.next_multiple_of(4)..).unwrap_or_default();
-    Some(bytes)
 }
