@@ -100,7 +100,7 @@ impl Serialize for Values {
             match metric.split() {
                 Split::Whole => object.serialize_entry(metric.name(), &value)?,
                 Split::Priority => {
-                    object.serialize_entry(metric.name(), &self.by_priority(metric))?
+                    object.serialize_entry(metric.name(), &self.by_priority(metric))?;
                 }
                 Split::Member => {
                     let list: Vec<_> = (0..=last.part).map(|at| self.get(metric.at(at))).collect();

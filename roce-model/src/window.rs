@@ -58,4 +58,9 @@ pub enum Gap {
         to: f64,
         seconds: f64,
     },
+    /// A capture file says that its host missed so many packets.
+    CaptureDropped {
+        file: String,
+        packets: u64,
+    },
 }

@@ -9,6 +9,8 @@
 pub mod cli;
 
 #[doc(hidden)]
+pub mod agent;
+#[doc(hidden)]
 pub mod audit;
 #[doc(hidden)]
 pub mod enforce;
@@ -24,5 +26,3 @@ pub mod sources;
 pub mod synth;
 #[doc(hidden)]
 pub mod sys;
-
-mod agent;

@@ -28,12 +28,6 @@ fn whole_episode(run: &Running, id: &str) -> (Value, Value) {
     })
 }
 
-/// Replaces a counter in one step, as a driver does.
-fn count(tree: &Tree, device: &str, name: &str, value: u64) {
-    let path = format!("{}sys/class/infiniband/{device}/ports/1/hw_counters/{name}", tree.root());
-    std::fs::rename(tree.0.write("next", value.to_string()), path).unwrap();
-}
-
 fn quiet_port() -> Tree {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("rp_cnp_handled", 9000), ("out_of_sequence", 70)]);
@@ -110,7 +104,7 @@ fn ports_need_no_interface_and_the_program_gets_each_record() {
     let tree = quiet_port();
     let script = format!("cat >> {}; echo noise", tree.0.path("heard"));
     let run = watching(&tree, &format!("--on-episode {}", program(&tree.0, &script)));
-    count(&tree, "mlx5_0", "out_of_sequence", 75);
+    tree.count("mlx5_0", "out_of_sequence", 75);
     let (start, end) = whole_episode(&run, "loss");
     assert!(end["message"].as_str().unwrap().contains("out_of_sequence 5"), "{end}");
     run.wait_for_log("noise", 2);
@@ -143,7 +137,7 @@ fn a_program_that_hangs_is_killed_with_its_children_and_holds_nothing_up() {
     let script = format!("sleep 600 & echo $! > {}; wait", tree.0.path("child"));
     let options = format!("--on-episode {} --on-episode-timeout 1s", program(&tree.0, &script));
     let run = watching(&tree, &options);
-    count(&tree, "mlx5_0", "rp_cnp_handled", 20_000);
+    tree.count("mlx5_0", "rp_cnp_handled", 20_000);
     whole_episode(&run, "congestion");
     run.wait_for_log("killed after", 2);
     let status = format!("/proc/{}/status", tree.0.read("child").trim());
@@ -163,7 +157,7 @@ fn the_program_runs_at_a_bounded_rate() {
     let script = format!("cat >> {}", tree.0.path("heard"));
     let run = watching(&tree, &format!("--on-episode {}", program(&tree.0, &script)));
     for device in &devices {
-        count(&tree, device, "out_of_sequence", 9);
+        tree.count(device, "out_of_sequence", 9);
     }
     wait_until("all to end", || episodes(&run, "loss").len() == 40);
     run.wait_for_log("has missed 16 records", 1);
@@ -186,7 +180,7 @@ fn top_shows_ports_and_episodes_with_nothing_attached() {
     shows("1 RDMA port");
     shows("0 CNP/s (NIC)");
     shows("? CE/s (NIC)");
-    count(&tree, "mlx5_0", "out_of_sequence", 75);
+    tree.count("mlx5_0", "out_of_sequence", 75);
     shows("1 open episode");
     sh(&format!("{tmux} send-keys e"));
     shows("loss  mlx5_0");

@@ -67,6 +67,13 @@ impl Tree {
         });
     }
 
+    /// Replaces a counter in one step, as a driver does.
+    pub fn count(&self, device: &str, name: &str, value: u64) {
+        let path =
+            format!("{}sys/class/infiniband/{device}/ports/1/hw_counters/{name}", self.root());
+        std::fs::rename(self.0.write("next", value.to_string()), path).unwrap();
+    }
+
     pub fn link(&self, path: &str, target: &str) {
         let path = self.0.write(path, "");
         std::fs::remove_file(&path).unwrap();

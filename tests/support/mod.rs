@@ -4,6 +4,7 @@
 pub mod command;
 pub mod dice;
 pub mod frames;
+pub mod history;
 pub mod hosts;
 pub mod kernel;
 pub mod lab;

@@ -25,7 +25,7 @@ pub enum Stage {
     Aarch64,
 }
 
-const SUITE_PACKAGES: [&str; 25] = [
+const SUITE_PACKAGES: [&str; 26] = [
     "bpftool",
     "bsdutils",
     "chromium",
@@ -38,6 +38,7 @@ const SUITE_PACKAGES: [&str; 25] = [
     "musl-tools",
     "nftables",
     "pmacct",
+    "sqlite3",
     "prometheus",
     "python3-jsonschema",
     "shellcheck",

@@ -161,7 +161,7 @@ impl Nic {
     fn show_ports(&self, out: &mut Out, ports: &[Meter]) -> Result<()> {
         match ports.first() {
             Some(first) if first.step_time.is_zero() => {
-                out.heading("Counts so far (? is not reported):")?
+                out.heading("Counts so far (? is not reported):")?;
             }
             Some(_) => out.heading("Each second:")?,
             None => {}

@@ -18,7 +18,7 @@ use crate::history::windows::{Level, Stored};
 use crate::history::{self, queue_pairs, runs, settings, trouble};
 use crate::output::past::TroubledFlow;
 use crate::output::times::{in_full, length, time_of_day};
-use crate::output::{Format, PortRecord, QpRecord};
+use crate::output::{Format, PortRecord, QpRecord, SwitchPort};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::history::History;
@@ -111,8 +111,9 @@ impl Replay {
         Ok(())
     }
 
-    fn port_records(&self, sums: &[(Entity, Stored)]) -> Vec<PortRecord> {
+    fn port_records(&self, source: Origin, sums: &[(Entity, Stored)]) -> Vec<PortRecord> {
         let mut meters: Vec<&Meter> = self.pipeline.ledger.ports.iter().collect();
+        meters.retain(|meter| meter.source == source);
         meters.sort_by_key(|meter| (natural(&meter.port.device), meter.port.port));
         let record = |meter: &Meter| {
             let at = sums.binary_search_by_key(&&meter.entity(), |(entity, _)| entity).ok()?;
@@ -169,10 +170,17 @@ impl Replay {
             time_of_day(span.start),
             time_of_day(span.end)
         ))?;
-        out.rows(self.port_records(sums))?;
-        if with_peaks && out.format == Format::Table {
+        out.rows(self.port_records(Origin::Nic, sums))?;
+        let of_switches = self.port_records(Origin::Sflow, sums).into_iter().map(SwitchPort);
+        out.section("Switch ports", of_switches.collect())?;
+        if with_peaks
+            && out.format == Format::Table
+            && self.pipeline.ledger.nic_ports().next().is_some()
+        {
             out.heading("The most in one second:")?;
-            out.rows(self.port_records(sums).into_iter().map(PortRecord::at_its_peaks))?;
+            out.rows(
+                self.port_records(Origin::Nic, sums).into_iter().map(PortRecord::at_its_peaks),
+            )?;
         }
         Ok(())
     }

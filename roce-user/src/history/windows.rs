@@ -1,5 +1,6 @@
 //! The counts of ports and flows over time, at three degrees of detail.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -101,7 +102,7 @@ impl Layouts {
     }
 
     fn values(&mut self, database: &Connection, id: i64, numbers: &str) -> Result<Values> {
-        if !self.series.contains_key(&id) {
+        if let Entry::Vacant(unknown) = self.series.entry(id) {
             let names: String =
                 database
                     .query_row("SELECT series FROM layouts WHERE id = ?", [id], |row| row.get(0))?;
@@ -109,7 +110,7 @@ impl Layouts {
             let series = |(name, part): &(String, Option<u8>)| {
                 Some(Metric::named(name)?.at(part.unwrap_or(0)))
             };
-            self.series.insert(id, names.iter().map(series).collect());
+            unknown.insert(names.iter().map(series).collect());
         }
         let numbers: Vec<u64> = serde_json::from_str(numbers)?;
         let named = self.series[&id].iter().zip(numbers);

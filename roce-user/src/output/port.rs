@@ -18,14 +18,14 @@ use crate::history::windows::Stored;
 pub struct PortRecord {
     time: Option<f64>,
     source: Source,
-    device: String,
-    port: u32,
+    pub(super) device: String,
+    pub(super) port: u32,
     link_layer: Option<String>,
-    state: Option<String>,
+    pub(super) state: Option<String>,
     driver: Option<String>,
     function: Option<String>,
     pf: Option<String>,
-    netdev: Option<String>,
+    pub(super) netdev: Option<String>,
     members: Vec<String>,
     mtu: Option<u32>,
     roce_mtu: Option<u32>,
@@ -46,7 +46,7 @@ pub struct PortRecord {
     shown: Values,
     /// The length of that interval.
     #[serde(skip)]
-    seconds: Option<f64>,
+    pub(super) seconds: Option<f64>,
 }
 
 /// The total and the rate of each of `metrics`.
@@ -97,7 +97,7 @@ impl PortRecord {
             peaks: None,
             later_counters: fields(meter, &later),
             shown: if has_rates { meter.step.clone() } else { meter.totals.clone() },
-            seconds: has_rates.then(|| meter.step_time.as_secs_f64()),
+            seconds: has_rates.then_some(meter.step_time.as_secs_f64()),
         }
     }
 
@@ -116,6 +116,10 @@ impl PortRecord {
         }
     }
 
+    pub(super) fn is_past(&self) -> bool {
+        self.start.is_some()
+    }
+
     /// The same record, whose table shows its peaks.
     pub fn at_its_peaks(self) -> Self {
         Self { shown: self.peaks.clone().unwrap_or_default(), seconds: Some(1.0), ..self }
@@ -128,11 +132,11 @@ impl PortRecord {
         }
     }
 
-    fn cell(&self, metric: Metric) -> String {
+    pub(super) fn cell(&self, metric: Metric) -> String {
         known(self.shown.get(metric), |count| self.amount(count))
     }
 
-    fn throughput(&self, metric: Metric) -> String {
+    pub(super) fn throughput(&self, metric: Metric) -> String {
         known(self.shown.get(metric), |bytes| match self.seconds {
             Some(seconds) => scaled(8.0 * bytes as f64 / seconds) + "b",
             None => scaled(bytes as f64) + "B",

@@ -1,0 +1,282 @@
+//! What `nic --since` and `qps --since` make of a history, and how it is kept small.
+
+use roce_model::host::QpState;
+use roce_model::{Metric, Values};
+use rocemark::history::{DEFAULT_BYTES, LEAST_BYTES};
+
+use crate::support::history::{MIDNIGHT, Recording, bytes_on_disk, calm, job, marked_flow};
+use crate::support::*;
+
+/// `from` and `to` are seconds after midnight.
+fn ask(command: &str, file: &str, from: u64, to: u64) -> Records {
+    let (since, until) = (MIDNIGHT as u64 + from, MIDNIGHT as u64 + to);
+    Records::of(&format!("{command} --history {file} --since {since} --until {until}"))
+}
+
+fn after_midnight(time: &Value) -> f64 {
+    time.as_f64().unwrap() - MIDNIGHT
+}
+
+fn with(mut values: Values, series: impl Into<roce_model::Series>, count: u64) -> Values {
+    values.set(series, Some(count));
+    values
+}
+
+/// Ten minutes of two ports. The second is congested for 3 s, paused for 1 s, and loses 7 packets.
+fn night(dir: &Dir) -> String {
+    let file = dir.path("history.db");
+    let mut recording = Recording::new(&file, DEFAULT_BYTES, 2);
+    for second in 0..600 {
+        recording.second(|port| match (port, second) {
+            (1, 100..103) => with(calm(1_000_000), Metric::CnpHandled, 30_000),
+            (1, 200) => with(calm(1_000_000), Metric::RxPauseUs.at(3), 600_000),
+            (1, 400) => with(calm(1_000_000), Metric::OutOfSequence, 7),
+            _ => calm(1_000_000),
+        });
+    }
+    recording.close();
+    file
+}
+
+#[test]
+fn a_night_is_told_with_times_totals_and_findings() {
+    let dir = Dir::new();
+    let file = night(&dir);
+    let records = ask("nic", &file, 0, 600);
+    let port = records.one(json!({"type": "port", "device": "mlx5_1"}));
+    assert_has(
+        port,
+        json!({"node": "gpu07", "netdev": "ens1", "rx_packets": 600_000_000, "cnp_handled": 90_000}),
+    );
+    assert_has(
+        port,
+        json!({"cnp_handled_per_second": 150.0, "out_of_sequence": 7, "ack_timeouts": null}),
+    );
+    assert_eq!(port["peaks"]["cnp_handled"], 30_000);
+    assert_eq!(records.faults(), ["congestion", "loss", "pause-storm"]);
+    for (id, start, end) in
+        [("congestion", 100.0, 103.0), ("pause-storm", 200.0, 201.0), ("loss", 400.0, 401.0)]
+    {
+        let finding = records.one(json!({"id": id, "subject": "mlx5_1/1"}));
+        assert_eq!(
+            (after_midnight(&finding["start"]), after_midnight(&finding["end"])),
+            (start, end)
+        );
+    }
+    assert_eq!(ask("nic", &file, 103, 200).faults(), [""; 0]);
+    assert_eq!(ask("nic -i ens0", &file, 0, 600).faults(), [""; 0]);
+    assert_eq!(ask("nic --exclude mlx5_1", &file, 0, 600).faults(), [""; 0]);
+    let parts = ask("nic -i mlx5_1 --interval 2m", &file, 0, 600);
+    let cnps: Vec<&Value> =
+        parts.all(json!({"type": "port"})).iter().map(|port| &port["cnp_handled"]).collect();
+    assert_eq!(cnps, [90_000, 0, 0, 0, 0]);
+    rocemark(&format!("nic --history {file} -i ens7")).refused(&["ens7", "ens1"]);
+}
+
+#[test]
+fn a_table_has_local_times() {
+    let dir = Dir::new();
+    let mut command = tool(&format!("rocemark nic --history {}", night(&dir)));
+    command.args(["--since", "2026-12-01 03:00", "--until", "03:05"]).env("TZ", "MSK-3");
+    let shown = Ran::of(&mut command).ok().out;
+    for words in [
+        "From 2026-12-01 03:00:00 MSK",
+        "when: 2026-12-01 03:01:40 to 2026-12-01 03:01:43",
+        "90000",
+        "30.0k",
+    ] {
+        assert!(shown.contains(words), "{words}: {shown}");
+    }
+    assert!(!shown.contains("loss"), "{shown}");
+}
+
+#[test]
+fn a_time_that_was_not_recorded_is_unknown() {
+    let dir = Dir::new();
+    let file = night(&dir);
+    let mut later = Recording::new(&file, DEFAULT_BYTES, 2);
+    later.now.wall += 900.0;
+    for _ in 0..60 {
+        later.second(|_| calm(5));
+    }
+    later.close();
+    let records = ask("nic", &file, 500, 960);
+    let gap = records.one(json!({"id": "history-incomplete", "status": "unknown"}));
+    assert_eq!((after_midnight(&gap["start"]), after_midnight(&gap["end"])), (600.0, 900.0));
+    for command in ["nic", "qps"] {
+        let records = ask(command, &file, 700, 800);
+        assert_eq!(records.faults(), ["history-incomplete"]);
+        assert!(records.all(json!({"type": "port"})).is_empty());
+    }
+}
+
+#[test]
+fn a_clock_step_loses_nothing_and_is_told() {
+    for (step, words) in [(-50.0, "back by 50s"), (400.0, "forward by 6m 40s")] {
+        let dir = Dir::new();
+        let file = dir.path("history.db");
+        let mut recording = Recording::new(&file, DEFAULT_BYTES, 1);
+        for second in 0..200 {
+            if second == 100 {
+                recording.now.wall += step;
+            }
+            recording.second(|_| calm(10));
+        }
+        recording.close();
+        let records = ask("nic", &file, 0, (200.0 + step) as u64);
+        assert_eq!(records.one(json!({"type": "port"}))["rx_packets"], 2000);
+        assert!(
+            records.one(json!({"id": "history-incomplete"}))["message"]
+                .as_str()
+                .unwrap()
+                .contains(words)
+        );
+    }
+}
+
+#[test]
+fn thinning_keeps_totals_and_peaks_and_the_file_under_its_cap() {
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    let mut recording = Recording::new(&file, LEAST_BYTES, 4);
+    let mut largest = 0;
+    const SECONDS: u64 = 40_000;
+    for second in 0..SECONDS {
+        // A clock that is wrong for a while must not make the rest look old.
+        match second {
+            30_000 => recording.now.wall += 1e8,
+            30_100 => recording.now.wall -= 1e8,
+            _ => {}
+        }
+        let entry = recording.second(|port| match (port, second) {
+            (2, 1234) => with(calm(1_000_000), Metric::CeReceived, 50_000),
+            _ => calm(1_000_000 + second % 7),
+        });
+        entry.counts.push(marked_flow(1, second as u32 / 3, 5 + second % 1000));
+        largest = largest.max(bytes_on_disk(&file));
+    }
+    recording.close();
+    assert!(largest <= LEAST_BYTES, "{largest}");
+    let records = ask("nic -i mlx5_2", &file, 0, 3600);
+    let port = records.one(json!({"type": "port"}));
+    let packets: u64 =
+        (0..3600).map(|second| 1_000_000 + if second == 1234 { 0 } else { second % 7 }).sum();
+    assert_has(port, json!({"rx_packets": packets, "ce_received": 50_000}));
+    assert_eq!(port["peaks"]["ce_received"], 50_000);
+    let congestion = records.one(json!({"id": "congestion"}));
+    assert_eq!(
+        (after_midnight(&congestion["start"]), after_midnight(&congestion["end"])),
+        (1200.0, 1260.0)
+    );
+    let last = ask("nic -i mlx5_0 --interval 1s", &file, SECONDS - 30, SECONDS);
+    assert_eq!(last.all(json!({"type": "port"})).len(), 30);
+}
+
+#[test]
+fn what_no_longer_fits_is_dropped_and_said_to_be() {
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    let mut recording = Recording::new(&file, DEFAULT_BYTES, 1);
+    for round in 0..200 {
+        recording.queue_pairs =
+            Some([job(7, 1, 2, 106), job(100 + round, 10, 800, 106)].concat().into());
+        recording.second(|_| calm(10));
+    }
+    recording.close();
+    assert!(bytes_on_disk(&file) > LEAST_BYTES);
+    Recording::new(&file, LEAST_BYTES, 1).close();
+    assert!(bytes_on_disk(&file) <= LEAST_BYTES);
+    let early = ask("qps", &file, 0, 5);
+    early.assert_finding("history-incomplete", "unknown", &["queue pairs", "--history-size"]);
+    assert_eq!(early.all(json!({"type": "qp"})).len(), 2);
+    assert_eq!(ask("qps", &file, 199, 201).all(json!({"pid": 299})).len(), 800);
+}
+
+#[test]
+fn queue_pairs_have_their_times_owners_and_last_states() {
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    let mut recording = Recording::new(&file, DEFAULT_BYTES, 1);
+    for second in 0..300 {
+        let mut listed = match second {
+            0..100 => job(41, 16, 4, 0),
+            // The same numbers, in the next job.
+            150.. => job(42, 16, 4, 106),
+            _ => Vec::new(),
+        };
+        if second >= 250 {
+            listed[1].state = QpState::Err;
+        }
+        recording.queue_pairs = Some(listed.into());
+        let entry = recording.second(|_| calm(10));
+        if (200..210).contains(&second) {
+            entry.counts.push(marked_flow(3, 17, 90));
+        }
+    }
+    recording.close();
+    let first = ask("qps", &file, 50, 120);
+    assert_eq!(first.all(json!({"type": "qp"})).len(), 4);
+    assert_has(
+        first.one(json!({"qp": 16})),
+        json!({"pid": 41, "dscp": 0, "start": MIDNIGHT + 1.0, "end": MIDNIGHT + 100.0}),
+    );
+    first.assert_finding("mismarked", "fail", &["pid 41 (python3) opened 4 QPs at DSCP 0"]);
+
+    // A daemon that starts later goes on with the same rows, and keeps the classes that it missed.
+    let mut restarted = Recording::new(&file, DEFAULT_BYTES, 1);
+    restarted.now.wall += 301.0;
+    let mut listed = job(42, 16, 4, 106);
+    listed[1].state = QpState::Err;
+    listed.iter_mut().for_each(|qp| qp.requested_tos = None);
+    restarted.queue_pairs = Some(listed.into());
+    restarted.second(|_| calm(10));
+    restarted.close();
+    let second = ask("qps", &file, 120, 302);
+    assert_eq!(second.faults(), [""; 0]);
+    assert_has(
+        second.one(json!({"qp": 17})),
+        json!({"pid": 42, "dscp": 26, "state": "ERR", "state_since": MIDNIGHT + 251.0, "end": null}),
+    );
+    let flow = second.one(json!({"type": "troubled_flow", "src": "10.0.0.3", "dest_qp": 17}));
+    assert_eq!(
+        (&flow["counts"]["ce_received"], after_midnight(&flow["start"])),
+        (&json!(900), 200.0)
+    );
+}
+
+#[test]
+fn the_manuals_query_works_in_sqlites_own_shell() {
+    need!("sqlite3");
+    let dir = Dir::new();
+    let page = std::fs::read_to_string(project("docs/history.md")).unwrap();
+    let query = page.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
+    let shown =
+        Ran::of(tool("sqlite3 -readonly").args([&night(&dir), query]).env("TZ", "UTC")).ok().out;
+    assert!(shown.starts_with("2026-12-01 00:01:40|mlx5_1/1|30000"), "{shown}");
+    let columns = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c";
+    for name in Ran::of(tool("sqlite3").args([&dir.path("history.db"), columns]))
+        .ok()
+        .out
+        .split(['|', '\n'])
+    {
+        assert!(name.is_empty() || page.contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_used_is_named_with_the_cause() {
+    need!("sqlite3");
+    let dir = Dir::new();
+    let file = night(&dir);
+    let read = |file: &str| rocemark(&format!("nic --history {file}"));
+    let whole = std::fs::read(&file).unwrap();
+    read(&dir.path("none.db")).refused(&["none.db", "run --history"]);
+    read(&dir.write("text", "time,node\n".repeat(500))).refused(&["text", "no history"]);
+    read(&dir.write("empty", "")).refused(&["empty", "not a history"]);
+    read(&dir.write("cut", &whole[..whole.len() / 2])).refused(&["cut", ".recover"]);
+    assert!(read(&dir.write("copy", &whole)).ok().out.contains("congestion"));
+    sh(&format!("sqlite3 {file} 'PRAGMA user_version = 2'"));
+    read(&file).refused(&["format 2", "upgrade"]);
+    rocemark(&format!("nic --history {} --since 1h --until 2h", dir.path("copy")))
+        .refused(&["--until"]);
+}

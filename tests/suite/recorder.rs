@@ -1,0 +1,177 @@
+//! The daemon's side of the history: it records through anything, and never stops marking for it.
+
+use rustix::process::Signal;
+
+use crate::support::command::{get, metric};
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+fn port() -> Tree {
+    let tree = Tree::new(TX);
+    tree.counters("mlx5_0", &[("rp_cnp_handled", 9000), ("out_of_sequence", 70)]);
+    tree
+}
+
+fn recording(tree: &Tree, file: &str, options: &str) -> Running {
+    let root = tree.root();
+    Running::run(&format!(
+        "--root {root} --quiet --interval 200ms --episode-hold 600ms --history {file} {options}"
+    ))
+}
+
+/// Waits until a reader sees such a record.
+fn recorded(command: &str, file: &str, pattern: Value) -> Value {
+    wait_for(&format!("{pattern} in the history"), || {
+        let ran = rocemark(&format!("{command} --history {file} --format json"));
+        ran.records().all(pattern.clone()).first().map(|record| (*record).clone())
+    })
+}
+
+#[test]
+fn it_is_read_while_it_is_written_and_outlasts_sigkill() {
+    let tree = port();
+    let file = tree.0.path("var/lib/rocemark/history.db");
+    let run = recording(&tree, &file, "--episode-hold 1h");
+    tree.count("mlx5_0", "rp_cnp_handled", 14_000);
+    recorded("nic", &file, json!({"type": "port", "cnp_handled": 5000, "out_of_sequence": 0}));
+    run.signal(Signal::KILL);
+    run.wait();
+    let open = json!({"type": "episode", "id": "congestion", "subject": "mlx5_0/1", "end": null});
+    tree.run("nic --since 10m").one(open.clone());
+
+    tree.port_file("mlx5_0", "state", "1: DOWN");
+    let run = recording(&tree, &file, "");
+    tree.count("mlx5_0", "out_of_sequence", 73);
+    run.wait_for_log("episode ended: loss", 1);
+    let told = run.stop().all(json!({"type": "episode", "id": "loss"}))[1].clone();
+    let records = tree.run("nic --since 10m");
+    assert_has(
+        records.one(json!({"type": "port"})),
+        json!({"cnp_handled": 5000, "out_of_sequence": 3}),
+    );
+    assert!(records.one(open)["open_at"].as_f64() <= told["start"].as_f64());
+    let stored = records.one(json!({"type": "episode", "id": "loss"}));
+    assert_has(
+        stored,
+        json!({"message": told["message"], "subjects": told["subjects"], "evidence": told["evidence"]}),
+    );
+    assert_has(
+        records.one(json!({"type": "setting"})),
+        json!({"subject": "mlx5_0/1", "setting": "state", "to": "DOWN"}),
+    );
+}
+
+#[test]
+fn flows_and_a_change_of_mode_are_recorded() {
+    need!(root);
+    let (lab, tree) = (Lab::new(), port());
+    let file = tree.0.path("history.db");
+    let _run = recording(&tree, &file, &format!("-i {TX} --pin-dir /sys/fs/bpf/rocemark"));
+    lab.send(&writes(40, CE));
+    recorded("qps", &file, json!({"type": "episode", "id": "congestion"}));
+    wait_until("all of the marks", || {
+        recorded("qps", &file, json!({"type": "troubled_flow"}))["counts"]["ce_received"] == 40
+    });
+    rocemark(&format!("attach -i {TX} --mode rewrite")).ok();
+    recorded(
+        "nic",
+        &file,
+        json!({"type": "setting", "setting": "mode", "from": "observe", "to": "rewrite"}),
+    );
+}
+
+#[test]
+fn a_full_disk_stops_no_marking_and_recording_comes_back() {
+    need!(root, "tcpdump");
+    let (lab, tree) = (Lab::new(), port());
+    let disk = tree.0.path("disk");
+    sh(&format!("mkdir {disk}; mount -t tmpfs -o size=1m tmpfs {disk}"));
+    let file = format!("{disk}/history.db");
+    let mut run = recording(&tree, &file, &format!("-i {TX} --mode rewrite --listen 0"));
+    let ready = run.wait_for_record(json!({"type": "ready"}));
+    let metrics = || get(ready["listen"].as_str().unwrap(), "/metrics").unwrap().1;
+    recorded("nic", &file, json!({"type": "port"}));
+    sh(&format!("cat /dev/zero > {disk}/ballast 2> /dev/null || true"));
+    run.wait_for_log("full", 1);
+    tree.count("mlx5_0", "rp_cnp_handled", 9500);
+    let seen = lab.tcpdump("udp", 1, || lab.send(&writes(1, 0)));
+    assert!(seen.contains("tos 0x68"), "{seen}");
+    assert_eq!(metric(&metrics(), "rocemark_history_writing", ""), 0.0);
+    sh(&format!("rm {disk}/ballast"));
+    run.wait_for_log("written again", 1);
+    recorded("nic", &file, json!({"type": "port", "cnp_handled": 500}));
+    assert_eq!(metric(&metrics(), "rocemark_history_writing", ""), 1.0);
+    run.stop();
+    sh(&format!("umount {disk}"));
+}
+
+#[test]
+fn a_damaged_history_is_set_aside_and_a_new_one_begins() {
+    for damaged_from in [0, 200] {
+        let tree = port();
+        let file = tree.0.path("history.db");
+        recording(&tree, &file, "").stop();
+        let mut bytes = std::fs::read(&file).unwrap();
+        bytes[damaged_from..].fill(0xa5);
+        std::fs::write(&file, &bytes).unwrap();
+        let run = recording(&tree, &file, "");
+        run.wait_for_log("history.db.damaged", 1);
+        tree.count("mlx5_0", "rp_cnp_handled", 9500);
+        recorded("nic", &file, json!({"type": "port", "cnp_handled": 500}));
+        assert!(std::fs::read(format!("{file}.damaged")).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_file_that_is_not_ours_is_left_as_it_is() {
+    need!("sqlite3");
+    let tree = port();
+    let later = tree.0.path("later.db");
+    recording(&tree, &later, "").stop();
+    let foreign = tree.0.path("foreign.db");
+    sh(&format!(
+        "sqlite3 {later} 'PRAGMA user_version = 2'; sqlite3 {foreign} 'CREATE TABLE jobs (id)'"
+    ));
+    let notes = tree.0.write("notes.txt", "keep me\n");
+    for (file, why) in [(later, "format 2"), (foreign, "not a history"), (notes, "not a history")] {
+        let before = std::fs::read(&file).unwrap();
+        let run = recording(&tree, &file, "");
+        run.wait_for_log(why, 1);
+        tree.count("mlx5_0", "rp_cnp_handled", 9000 + before.len() as u64 * 100);
+        run.stop();
+        assert!(std::fs::read(&file).unwrap() == before, "{file}");
+    }
+}
+
+#[test]
+fn a_second_daemon_waits_and_a_removed_file_is_made_anew() {
+    let tree = port();
+    let file = tree.0.path("history.db");
+    let first = recording(&tree, &file, "");
+    recorded("nic", &file, json!({"type": "port"}));
+    let second = recording(&tree, &file, "");
+    second.wait_for_log("another rocemark is writing it", 1);
+    first.stop();
+    second.wait_for_log("written again", 1);
+    std::fs::remove_file(&file).unwrap();
+    second.wait_for_log("written again", 2);
+    tree.count("mlx5_0", "rp_cnp_handled", 9500);
+    recorded("nic", &file, json!({"type": "port", "cnp_handled": 500}));
+}
+
+#[test]
+fn a_user_without_privilege_can_read_it() {
+    need!(root, "setpriv");
+    let tree = port();
+    let file = tree.0.path("history.db");
+    sh(&format!("chmod 755 {0}; cp {1} {0}/rocemark", tree.root(), command::binary()));
+    let as_nobody = format!(
+        "setpriv --reuid 65534 --regid 65534 --clear-groups {}/rocemark nic --history {file}",
+        tree.root()
+    );
+    let run = recording(&tree, &file, "");
+    recorded("nic", &file, json!({"type": "port"}));
+    assert!(sh(&as_nobody).contains("mlx5_0/1"));
+    run.stop();
+    assert!(sh(&as_nobody).contains("mlx5_0/1"));
+}
