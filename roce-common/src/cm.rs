@@ -52,6 +52,7 @@ impl Message {
 pub const LOG_ENTRIES: usize = 4096;
 
 /// A message in the kernel's log. The log overwrites itself, so it needs no reader and suits many.
+#[derive(Default)]
 #[repr(C)]
 pub struct LogEntry {
     /// One more than the entry's position in the log, or zero while it is being written.

@@ -9,7 +9,9 @@ use crate::totals::CELLS;
 use crate::verdict::{RuleMask, Ruleset};
 
 /// The layout of every map. It changes whenever old pinned state would be misread.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+/// The same, less [`map::ORDER`].
+pub const FORMAT_WITHOUT_ORDER: u32 = 1;
 pub const MAX_INTERFACES: u32 = 1024;
 pub const SETTINGS_WORDS: usize = 40 * 1024;
 
@@ -21,6 +23,9 @@ pub mod map {
     pub const SLOTS: &str = "rocemark_slots";
     pub const FREE: &str = "rocemark_free";
     pub const TOTALS: &str = "rocemark_totals";
+    pub const ORDER: &str = "rocemark_order";
+    /// The programs' own, and never pinned: what it holds is good for milliseconds.
+    pub const GAPS: &str = "rocemark_gaps";
 }
 
 /// One of the two copies of the policy. User space fills the idle one and then flips the stamp.

@@ -12,6 +12,7 @@ pub mod control;
 pub mod count;
 pub mod frame;
 pub mod key;
+pub mod order;
 pub mod packet;
 pub mod parse;
 pub mod plain;

@@ -143,7 +143,7 @@ impl Packet {
     pub const MIRRORED: u8 = 1 << 3;
     pub const OUTER_CE: u8 = 1 << 4;
     pub const ACK_REQUESTED: u8 = 1 << 5;
-    /// Inside VXLAN or Geneve.
+    /// Inside VXLAN, Geneve or another IP packet.
     pub const OVERLAID: u8 = 1 << 6;
     /// Behind IPsec's Authentication Header.
     pub const AUTHENTICATED: u8 = 1 << 7;

@@ -265,35 +265,50 @@ impl Slot {
         }
     }
 
-    /// Counts what the transport header tells.
+    /// Counts what the transport header tells. A request that is not the next in sequence is left to
+    /// `stray`, which sees to [`Self::follow_stray`].
     #[inline(always)]
-    pub fn follow<A: Access>(&self, packet: &Packet, volume: Volume) {
+    pub fn follow<A: Access>(&self, packet: &Packet, volume: Volume, stray: impl FnOnce()) {
         match packet.class {
             Class::Tcp => self.follow_tcp::<A>(packet.tcp_flags, volume),
             Class::Cnp => A::add(&self.events[event::CNP], volume.packets),
             _ if opcode::is_response(packet.opcode) => self.follow_response::<A>(packet, volume),
-            _ if opcode::is_reliable(packet.opcode) => self.follow_request::<A>(packet.psn, volume),
+            _ if opcode::is_reliable(packet.opcode) => {
+                self.follow_request(packet.psn, volume, stray)
+            }
             _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn follow_request(&self, psn: u32, volume: Volume, stray: impl FnOnce()) {
+        if self.expected.get() == KNOWN | psn {
+            self.expect_after(psn, volume.packets);
+        } else {
+            core::hint::cold_path();
+            stray();
         }
     }
 
     /// A request behind the highest one is a retransmission. One ahead proves nothing: a READ uses
     /// up a PSN for each packet of its response.
     #[inline(always)]
-    fn follow_request<A: Access>(&self, psn: u32, volume: Volume) {
+    pub fn follow_stray<A: Access>(&self, psn: u32, packets: u64) {
         let expected = self.expected.get();
-        if expected != KNOWN | psn {
-            core::hint::cold_path();
-            let behind = expected.wrapping_sub(psn) & PSN_MASK;
-            if expected != 0 && behind <= RETRANSMIT_WINDOW {
-                A::add(&self.events[event::RETRANSMIT], volume.packets);
-                return;
-            }
-            if expected == 0 || behind <= PSN_MASK / 2 {
-                self.first_request.set(KNOWN | psn);
-            }
+        let behind = expected.wrapping_sub(psn) & PSN_MASK;
+        if expected != 0 && (1..=RETRANSMIT_WINDOW).contains(&behind) {
+            A::add(&self.events[event::RETRANSMIT], packets);
+            return;
         }
-        self.expected.set(KNOWN | psn.wrapping_add(volume.packets as u32) & PSN_MASK);
+        if expected == 0 || (1..=PSN_MASK / 2).contains(&behind) {
+            self.first_request.set(KNOWN | psn);
+        }
+        self.expect_after(psn, packets);
+    }
+
+    #[inline(always)]
+    fn expect_after(&self, psn: u32, packets: u64) {
+        self.expected.set(KNOWN | psn.wrapping_add(packets as u32) & PSN_MASK);
     }
 
     #[inline(always)]

@@ -21,6 +21,8 @@ pub enum Miss {
     BucketFull,
     /// Not a miss of the table: the kernel had no memory to make a packet writable.
     RewriteFailed,
+    /// Nor this: the packet is a tunnel's that the parser does not look into.
+    UnreadTunnel,
 }
 
 /// What a cell counts. Zero is a free cell.

@@ -29,7 +29,7 @@ fn marking_and_counting_go_on_with_no_process() {
         &status.0[0],
         json!({
             "type": "status", "attached": true, "mode": "rewrite", "flows": 1,
-            "max_flows": 65_536, "format_version": 1,
+            "max_flows": 65_536, "format_version": 2,
         }),
     );
     assert!(rocemark("status").out.contains("rocemark_tc_out"));
@@ -155,7 +155,7 @@ fn an_unknown_format_is_refused_with_the_way_out() {
 
 /// Pinned state has no file to keep as a fixture, so this is its layout and its settings.
 #[test]
-fn format_1_keeps_its_layout() {
+fn format_2_keeps_the_layout_of_format_1() {
     use std::mem::offset_of;
 
     use roce_common::control::{Bank, Control, FORMAT_VERSION};
@@ -174,7 +174,7 @@ fn format_1_keeps_its_layout() {
     ];
     assert_eq!(
         (FORMAT_VERSION, control, slot),
-        (1, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
+        (2, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
     );
     let settings: rocemark::enforce::datapath::Settings =
         serde_json::from_str(include_str!("../formats/pinned-settings-1.json")).unwrap();
@@ -215,12 +215,10 @@ fn what_a_later_command_leaves_out_stays_as_pinned() {
     assert!(changed.err.contains("from rewrite to observe"), "{changed:?}");
 }
 
-/// The sample holds the arrays of a datapath that saw the demo's incast, named MAP.VALUE_SIZE.
-#[test]
-fn maps_that_format_1_left_behind_are_read_whole() {
-    need!(root, "bpftool", "zstd");
-    let lab = Lab::new();
-    let (pins, sample) = ("/sys/fs/bpf/rocemark", project("tests/formats/pinned-maps-1.tar.zst"));
+/// A sample holds the arrays of a datapath, named MAP.VALUE_SIZE.
+fn pin_sample(lab: &Lab, format: u32) {
+    let pins = "/sys/fs/bpf/rocemark";
+    let sample = project(&format!("tests/formats/pinned-maps-{format}.tar.zst"));
     let create = |name: &str, shape: String| {
         sh(&format!("bpftool map create {pins}/{name} name {name} {shape}"));
     };
@@ -239,6 +237,28 @@ fn maps_that_format_1_left_behind_are_read_whole() {
             start.unwrap().cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
         }
     }
+}
+
+/// The sample saw the PSNs 5, 7, 6, 8 and 8.
+#[test]
+fn maps_that_format_2_left_behind_are_read_whole() {
+    use rocemark::enforce::datapath::{PinDir, View};
+    need!(root, "bpftool", "zstd");
+    let lab = Lab::new();
+    pin_sample(&lab, 2);
+    let mut view = View::open(PinDir::new("/sys/fs/bpf/rocemark".as_ref())).unwrap();
+    let mut flows = roce_model::flows::LiveFlows::default();
+    view.read(&mut flows, false).unwrap();
+    let flow = &flows.flows()[0];
+    assert_eq!((flow.packets(), flow.retransmits(), flow.disorder().late), (5, Some(2), 1));
+}
+
+/// The sample saw the demo's incast.
+#[test]
+fn maps_that_format_1_left_behind_are_read_whole() {
+    need!(root, "bpftool", "zstd");
+    let lab = Lab::new();
+    pin_sample(&lab, 1);
     let records = Records::of("flows");
     assert_has(records.summary(), json!({"packets": 2086, "ce": 251, "rewritten": 500}));
     assert_has(

@@ -176,3 +176,59 @@ fn the_mirror_of_sonic_on_spectrum_is_unwrapped() {
     let copies = writes(20, CE).into_iter().map(|frame| mirror(4, &frame.build()));
     assert_has(read(copies).flows()[0], json!({"src": "10.0.0.1", "packets": 20, "ce": 20}));
 }
+
+/// `inner` in an outer header of each IP version, and behind an SRv6 routing header.
+fn in_ip(inner: &Frame) -> [Frame; 3] {
+    let protocol = if inner.src.is_ipv4() { 4 } else { 41 };
+    let body = || Body::Ip { protocol, payload: inner.datagram() };
+    let routed = [&[protocol, 2, 4, 0, 0, 0, 0, 0][..], &[0; 16], &inner.datagram()].concat();
+    [
+        Frame::new(v4(101), v4(102), body()),
+        Frame::new(v6(101), v6(102), body()).tos(3),
+        Frame::new(v6(101), v6(102), Body::Ip { protocol: 43, payload: routed }),
+    ]
+}
+
+#[test]
+fn ip_in_ip_is_unwrapped_with_the_outer_ce() {
+    need!(root);
+    let lab = Lab::new();
+    let frames = [in_ip(&data(9, 0)), in_ip(&Frame::write(v6(1), v6(2), 9, 0, 256))].concat();
+    let run = Running::run(&format!("-i {TX}"));
+    lab.send(&frames);
+    for records in [run.stop(), read(frames)] {
+        for src in ["10.0.0.1", "fd00::1"] {
+            assert_has(
+                records.flow(json!({"src": src})),
+                json!({"packets": 3, "ce": 1, "dscp": 26, "vni": null}),
+            );
+        }
+    }
+}
+
+/// As Linux hands it to a NIC: each length that is over 65,535 is 0.
+fn big_tcp(wrap: fn(u32, &Frame) -> Frame, is_v6: bool, payload_len: usize) -> Vec<u8> {
+    let (src, dst) = if is_v6 { (v6(1), v6(2)) } else { (v4(1), v4(2)) };
+    let inner = Frame::tcp(src, dst, (40_000, 80), 0x10, 0);
+    let mut frame = Frame { src, dst, ..wrap(7, &inner) }.build();
+    let (ip_len_at, udp_len_at) = if is_v6 { (18, 58) } else { (16, 38) };
+    let inner_at = frame.len() - inner.build().len();
+    for at in [ip_len_at, udp_len_at, inner_at + ip_len_at] {
+        frame[at..at + 2].fill(0);
+    }
+    frame.resize(frame.len() + payload_len, 0);
+    frame
+}
+
+#[test]
+fn big_tcp_in_an_overlay_is_not_malformed() {
+    for wrap in [vxlan, geneve] {
+        for is_v6 in [false, true] {
+            let big = big_tcp(wrap, is_v6, 80_000);
+            let flow = json!({"protocol": "tcp", "vni": 7, "bytes": big.len()});
+            let records = read_file(&pcap([big, big_tcp(wrap, is_v6, 1000)]), "");
+            assert_has(records.flow(json!({})), flow);
+            assert_has(records.summary(), json!({"tcp_packets": 1, "malformed": 1}));
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! IPv4 and IPv6.
 
-use super::{Span, Step, header, require};
+use super::{LONGEST_DECLARED, Span, Step, header, require};
 use crate::frame::{Frame, be16, raw64};
 use crate::key::{Addresses, Scope};
 use crate::packet::{Class, Packet, ecn};
@@ -39,8 +39,8 @@ pub fn v4<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     require(ip[0] >> 4 == 4 && header_len >= V4_LEN)?;
     packet.protocol = ip[9];
     let len = match be16::<2, 20>(ip) {
-        // BIG TCP leaves the length out.
-        0 if packet.protocol == protocol::TCP => on_wire,
+        // BIG TCP leaves the length out, and so does a tunnel around it.
+        0 if packet.protocol == protocol::TCP || on_wire > LONGEST_DECLARED => on_wire,
         declared => declared.into(),
     };
     require(len >= header_len && (len <= on_wire || packet.is(Packet::MIRRORED)))?;
@@ -65,6 +65,7 @@ pub fn v6<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     let len = match be16::<4, 40>(ip) {
         // BIG TCP leaves the length out, with or without a jumbo option.
         0 if matches!(packet.protocol, protocol::TCP | protocol::HOP_BY_HOP) => on_wire,
+        0 if on_wire > LONGEST_DECLARED => on_wire,
         declared => declared.into(),
     };
     require(len <= on_wire || packet.is(Packet::MIRRORED))?;

@@ -9,7 +9,7 @@ mod tunnel;
 pub use ip::{MAX_EXTENSION_HEADERS, protocol};
 pub(crate) use ip::{V4_LEN, V6_LEN};
 pub(crate) use transport::{AETH_LEN, BTH_LEN, ICRC_LEN, TCP_LEN, UDP_LEN};
-pub use tunnel::{may_carry_roce, port};
+pub use tunnel::{is_unread_tunnel, may_carry_roce, port};
 
 use crate::frame::{Frame, be16};
 use crate::packet::{Class, Packet};
@@ -17,6 +17,8 @@ use crate::packet::{Class, Packet};
 /// A mirror around an overlay is as deep as fabrics go.
 pub const MAX_TUNNELS: usize = 2;
 pub const ETHERNET_LEN: u32 = 14;
+/// The most that the length fields of IP and UDP can say.
+const LONGEST_DECLARED: u32 = 0xffff;
 
 pub mod ethertype {
     pub const IPV4: u16 = 0x0800;
@@ -27,6 +29,8 @@ pub mod ethertype {
     pub const ROCE_V1: u16 = 0x8915;
     pub const MAC_CONTROL: u16 = 0x8808;
     pub const LLDP: u16 = 0x88cc;
+    pub const MPLS: u16 = 0x8847;
+    pub const MACSEC: u16 = 0x88e5;
     /// A whole Ethernet frame follows.
     pub const ETHERNET: u16 = 0x6558;
     /// IPv4 or IPv6 follows, told apart by the version. On the wire this value is a length.
@@ -130,6 +134,9 @@ fn one_layer<F: Frame>(
             }
             tunnel::overlay(frame, payload, packet)
         }
+        protocol::IPV4 => tunnel::bare(ethertype::IPV4, payload, packet),
+        protocol::IPV6 => tunnel::bare(ethertype::IPV6, payload, packet),
+        protocol::ETHERNET => tunnel::bare(ethertype::ETHERNET, payload, packet),
         protocol::GRE if mirrors != Mirrors::Opaque => tunnel::mirror(frame, payload, packet),
         _ => Err(Class::Other),
     }

@@ -1,6 +1,6 @@
 //! UDP, RoCEv2's Base Transport Header, and TCP.
 
-use super::{Span, Step, header, require};
+use super::{LONGEST_DECLARED, Span, Step, header, require};
 use crate::frame::{Frame, be16, be32};
 use crate::key::Scope;
 use crate::packet::{Class, Packet, is_server_port, opcode, syndrome, tcp};
@@ -22,7 +22,11 @@ pub fn udp<F: Frame>(frame: &mut F, datagram: Span, packet: &mut Packet) -> Step
     packet.src_port = be16::<0, 8>(udp);
     packet.dst_port = be16::<2, 8>(udp);
     packet.payload_offset = datagram.offset + UDP_LEN;
-    let declared = u32::from(be16::<4, 8>(udp));
+    let declared = match be16::<4, 8>(udp) {
+        // A tunnel around BIG TCP (Linux, `udp_set_len` in `udp_tunnel_xmit_skb`).
+        0 if datagram.len > LONGEST_DECLARED => datagram.len,
+        declared => declared.into(),
+    };
     // The length covers all of a fragmented datagram, and only part of that is here.
     require(
         declared >= UDP_LEN && (declared <= datagram.len || packet.is(Packet::FIRST_FRAGMENT)),

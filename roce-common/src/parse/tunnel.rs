@@ -1,4 +1,4 @@
-//! Overlays (VXLAN, Geneve) and mirrors (GRE, ERSPAN).
+//! Overlays (VXLAN, Geneve, IP in IP, SRv6) and mirrors (GRE, ERSPAN).
 
 use super::{Layer, Span, Step, ethertype, header, protocol, require};
 use crate::frame::{Frame, be16, be32};
@@ -22,11 +22,23 @@ pub mod port {
 /// Whether a packet that the parser did not look into is a tunnel's, and so may carry RoCE.
 #[inline(always)]
 pub fn may_carry_roce(packet: &Packet) -> bool {
+    is_ip_tunnel(packet) || packet.is(Packet::AUTHENTICATED)
+}
+
+/// Whether the parser stopped at a tunnel, so that nothing is known of what is inside.
+#[inline(always)]
+pub fn is_unread_tunnel(packet: &Packet) -> bool {
+    let is_link_tunnel = matches!(packet.ethertype, ethertype::MPLS | ethertype::MACSEC);
+    packet.class == Class::Other && (is_link_tunnel || is_ip_tunnel(packet))
+}
+
+#[inline(always)]
+fn is_ip_tunnel(packet: &Packet) -> bool {
     use protocol::{ESP, ETHER_IP, ETHERNET, GRE, IPV4, IPV6, L2TP, MPLS, UDP};
     match packet.protocol {
         IPV4 | IPV6 | GRE | ESP | ETHER_IP | L2TP | MPLS | ETHERNET => true,
-        UDP if is_tunnel_port(packet.dst_port) => true,
-        _ => packet.is(Packet::AUTHENTICATED),
+        UDP => is_tunnel_port(packet.dst_port),
+        _ => false,
     }
 }
 
@@ -83,10 +95,16 @@ pub fn overlay<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> S
         return Err(Class::Other);
     }
     let vni = be32::<4, 8>(tunnel) >> 8;
-    let outer_ce = if packet.ecn() == ecn::CE { Packet::OUTER_CE } else { 0 };
-    enter(packet, Packet::OVERLAID | outer_ce)?;
+    enter_overlay(packet)?;
     packet.key.scope = packet.key.scope.with_vni(vni);
     Ok(inner)
+}
+
+/// A tunnel with no header of its own: IP in IP, and SRv6 once its routing header is skipped.
+#[inline(always)]
+pub fn bare(kind: u16, payload: Span, packet: &mut Packet) -> Step<Layer> {
+    enter_overlay(packet)?;
+    Ok(Layer { kind, offset: payload.offset })
 }
 
 #[inline(always)]
@@ -136,6 +154,13 @@ fn erspan_iii<F: Frame>(frame: &mut F, offset: u32, packet: &Packet) -> Step<Lay
 #[inline(always)]
 fn carries_ip(kind: u16) -> bool {
     matches!(kind, ethertype::ETHERNET | ethertype::IPV4 | ethertype::IPV6)
+}
+
+/// The tunnel's far end hands a CE mark on to the inner packet (RFC 6040).
+#[inline(always)]
+fn enter_overlay(packet: &mut Packet) -> Step<()> {
+    let outer_ce = if packet.ecn() == ecn::CE { Packet::OUTER_CE } else { 0 };
+    enter(packet, Packet::OVERLAID | outer_ce)
 }
 
 /// Forgets the outer IP header.

@@ -3,8 +3,11 @@
 use std::ops::{AddAssign, Sub};
 
 use roce_common::count::Tally;
+use roce_common::order::Order;
 use roce_common::packet::ecn;
-use roce_common::table::{Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot};
+use roce_common::table::{
+    Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot, event,
+};
 
 use crate::policy::Dscp;
 
@@ -73,6 +76,32 @@ impl std::iter::Sum for Counts {
         let mut sum = Self::default();
         all.for_each(|counts| sum += counts);
         sum
+    }
+}
+
+/// The requests of a live flow that went back in sequence, and yet were not resent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Strays {
+    pub late: u64,
+    /// Each opened a new connection with the same queue pair number.
+    pub restarts: u32,
+}
+
+impl Strays {
+    pub fn of(order: &Order) -> Self {
+        Self { late: order.late.get(), restarts: order.restarts.get() }
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            late: self.late.saturating_sub(earlier.late),
+            restarts: self.restarts.saturating_sub(earlier.restarts),
+        }
+    }
+
+    pub fn absorb(&mut self, newer: Self) {
+        self.late = self.late.wrapping_add(newer.late);
+        self.restarts = self.restarts.wrapping_add(newer.restarts);
     }
 }
 
@@ -148,6 +177,14 @@ impl Reading {
             hides_naks: slot.notes.get() & NAKS_HIDDEN != 0,
             fatal_nak: FatalNak::in_notes(slot.notes.get()),
         }
+    }
+
+    /// Whether this direction's last response is an ACK for all requests before `next_psn`. A NAK
+    /// has a PSN too, so after any there is no telling.
+    pub fn acknowledges_all(&self, next_psn: u32) -> bool {
+        let has_naks = self.events[event::NAK] > 0 || self.events[event::RNR_NAK] > 0;
+        let is_last = self.last_response == Some(next_psn.wrapping_sub(1) & PSN_MASK);
+        is_last && !has_naks && !self.hides_naks
     }
 
     /// This reading, with only what was counted after an earlier one of the same slot.

@@ -8,7 +8,7 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::Serialize;
 
-use super::{Disorder, LastHop, Marks, Reading, Signal, Timing};
+use super::{Disorder, LastHop, Marks, Reading, Signal, Strays, Timing};
 use crate::policy::Dscp;
 
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
@@ -129,6 +129,8 @@ pub struct Flow {
     pub key: FlowKey,
     pub origin: Arc<Origin>,
     pub reading: Reading,
+    /// Only the kernel counts these, and not in maps of format 1. See [`Self::disorder`].
+    pub strays: Option<Strays>,
     pub rates: Option<Rates>,
     pub peer: Option<Peer>,
     /// `None` until the other direction is both identified and seen.
@@ -147,6 +149,7 @@ impl Flow {
             key,
             origin,
             reading: Reading::default(),
+            strays: None,
             rates: None,
             peer: None,
             received: None,
@@ -189,9 +192,18 @@ impl Flow {
         }
     }
 
-    /// Only a capture tells of any.
+    /// Only a capture tells of missing requests.
     pub fn disorder(&self) -> Disorder {
-        self.timing.as_ref().map(|timing| timing.disorder).unwrap_or_default()
+        match (&self.timing, self.strays) {
+            (Some(timing), _) => timing.disorder,
+            (None, Some(Strays { late, restarts })) => Disorder { late, restarts, missing: 0 },
+            (None, None) => Disorder::default(),
+        }
+    }
+
+    /// Whether late requests were told from resent ones.
+    pub fn knows_disorder(&self) -> bool {
+        self.timing.is_some() || self.strays.is_some()
     }
 
     /// Whether it only acknowledges the opposite direction. Marks on it slow no data.

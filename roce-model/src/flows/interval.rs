@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use foldhash::HashSet;
 use roce_common::table::event;
 
-use super::{Counts, Feedback, Flow};
+use super::{Counts, Feedback, Flow, Strays};
 
 /// What a flow had counted when the interval began.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Start {
     counts: Counts,
     events: [u64; 4],
+    strays: Strays,
     received: Option<Feedback>,
     has_failed: bool,
 }
@@ -21,6 +22,7 @@ impl Start {
         Self {
             counts: flow.reading.counts,
             events: flow.reading.events,
+            strays: flow.strays.unwrap_or_default(),
             received: flow.received,
             has_failed: flow.reading.fatal_nak.is_some(),
         }
@@ -42,6 +44,7 @@ impl Start {
         }
         Flow {
             reading,
+            strays: flow.strays.map(|strays| strays.since(self.strays)),
             received: received.map(|(now, then)| now.combine(then, u64::saturating_sub)),
             ..flow.clone()
         }
@@ -71,7 +74,7 @@ pub(super) fn troubled<'a>(
         let mut part = start.since(flow);
         // A sender resends up to 655 ms after an RNR NAK, so the two can fall in different intervals.
         if flow.is_roce() && not_ready.contains(&pair(flow)) {
-            part.reading.events[event::RETRANSMIT] = 0;
+            part.reading.events[event::RETRANSMIT] = part.disorder().late;
         }
         if part.packets() > 0 || part.received.is_some_and(|received| !received.is_empty()) {
             parts.push(part);

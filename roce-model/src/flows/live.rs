@@ -53,6 +53,12 @@ impl LiveFlows {
         self.positions.get(key).is_some_and(|&at| !self.flows[at].is_final)
     }
 
+    /// Whether the flow's opposite direction has acknowledged all requests before `next_psn`.
+    pub fn is_acknowledged(&self, key: &FlowKey, next_psn: u32) -> bool {
+        let opposite = self.positions.get(key).and_then(|&at| self.before[at].opposite);
+        opposite.is_some_and(|at| self.flows[at].reading.acknowledges_all(next_psn))
+    }
+
     /// The flow with this key, to be counted in.
     pub fn entry(&mut self, key: FlowKey, origin: impl FnOnce() -> Arc<Origin>) -> &mut Flow {
         let at = *self.positions.entry(key).or_insert_with(|| {

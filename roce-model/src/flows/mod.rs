@@ -16,7 +16,7 @@ mod timing;
 mod totals;
 
 pub use connections::Connections;
-pub use counts::{Counts, FatalNak, Reading};
+pub use counts::{Counts, FatalNak, Reading, Strays};
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
 };
@@ -26,7 +26,7 @@ pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use pairing::{Unpaired, link_directions, pair_queue_pairs, unpaired};
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Disorder, Percentiles, Timing};
+pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 
 use std::time::Duration;

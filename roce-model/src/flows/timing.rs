@@ -23,6 +23,7 @@ pub struct Timing {
     /// The CNPs that came back against the flow.
     pub cnps: Option<Box<Marks>>,
     pub disorder: Disorder,
+    pub first_large: Option<LargeRequest>,
     pub ce_to_cnp: Delays,
     pub request_to_ack: Delays,
 }
@@ -34,6 +35,24 @@ pub struct Disorder {
     pub late: u64,
     /// Passed over, and never seen.
     pub missing: u64,
+    /// How often PSN 0 was taken for a new connection with the same queue pair number.
+    pub restarts: u32,
+}
+
+/// A flow's first request that is too long for a hop with the usual MTU of 1,500.
+#[derive(Clone, Copy, Debug)]
+pub struct LargeRequest {
+    pub psn: u32,
+    pub frame_len: u32,
+    pub resends: u32,
+    pub sent_ns: u64,
+    /// A small request with a higher PSN was resent too.
+    pub has_small_behind: bool,
+}
+
+impl LargeRequest {
+    /// With an Ethernet header and two VLAN tags.
+    pub const LONGEST_SMALL_FRAME: u32 = 1522;
 }
 
 impl Timing {
@@ -41,6 +60,15 @@ impl Timing {
     pub fn append(&mut self, packets: u64, later: &Self) {
         self.disorder.late += later.disorder.late;
         self.disorder.missing += later.disorder.missing;
+        self.disorder.restarts += later.disorder.restarts;
+        match (&mut self.first_large, later.first_large) {
+            (Some(own), Some(later)) if own.psn == later.psn => {
+                own.resends += 1 + later.resends;
+                own.has_small_behind |= later.has_small_behind;
+            }
+            (Some(_), _) => {}
+            (None, later) => self.first_large = later,
+        }
         for (own, later) in [(&mut self.ce_marks, &later.ce_marks), (&mut self.cnps, &later.cnps)] {
             let Some(later) = later else { continue };
             own.get_or_insert_with(|| Box::new(Marks::new(later.floor()))).append(packets, later);

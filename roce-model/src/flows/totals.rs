@@ -44,6 +44,8 @@ pub struct Totals {
     /// Packets whose slot the index had no room to list. They are counted all the same.
     pub unindexed: u64,
     pub rewrite_failures: u64,
+    /// Those of the other packets that are a tunnel's, and were not looked into.
+    pub unread_tunnels: u64,
 }
 
 /// `packets` is the sum of RoCE, TCP, other and malformed.

@@ -1,7 +1,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use roce_common::control::FORMAT_VERSION;
 use roce_model::text::{count, printable_path, some_of};
 
 use super::arguments::Pinned;
@@ -40,7 +39,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let record = StatusRecord {
         pin_dir,
         attached: true,
-        format_version: Some(FORMAT_VERSION),
+        format_version: Some(view.state().format_version()),
         mode: Some(settings.mode),
         policy: settings.policy_path.as_deref().map(printable_path),
         dscp: Some(policy.roce.dscp),

@@ -12,6 +12,7 @@ use roce_common::verdict::Verdict;
 
 use crate::hook::Hook;
 use crate::maps::Cpu;
+use crate::strays;
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -30,7 +31,8 @@ pub fn count(
     slot: Option<&Slot>,
 ) -> Fate {
     if let Some(slot) = slot {
-        slot.follow::<Concurrent>(packet, volume);
+        let stray = || strays::follow(slot, packet.psn, volume.packets as u32);
+        slot.follow::<Concurrent>(packet, volume, stray);
     }
     let cpu = Cpu::current();
     match slot {

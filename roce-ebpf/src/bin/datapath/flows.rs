@@ -6,7 +6,7 @@ use roce_common::table::{BUCKET_ENTRIES, Bucket, FreeEnds, Slot};
 use roce_common::totals::Miss;
 
 use crate::act::count_miss;
-use crate::maps::{Cpu, FREE, INDEX, SLOTS};
+use crate::maps::{Cpu, FREE, INDEX, ORDER, SLOTS};
 
 /// The slot of `key`, if the index lists it at the first place to look. An empty entry leads to
 /// slot 0, whose key of zeros equals none, as a real one has a direction.
@@ -41,6 +41,7 @@ pub fn make(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
     let bucket = INDEX.get(bucket)?;
     let number = take_free_slot(control)?;
     let slot = SLOTS.get(number)?;
+    ORDER.get(number)?.clear();
     slot.set_key(key);
     slot.owner.set(Cpu::current().0);
     // Also a barrier: whoever sees the slot in use sees its key.

@@ -13,6 +13,7 @@ mod hook;
 mod maps;
 mod slow;
 mod steps;
+mod strays;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};

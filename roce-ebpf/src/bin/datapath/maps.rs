@@ -6,6 +6,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use roce_common::control::{Control, Link, MAX_INTERFACES};
 use roce_common::count::Tally;
+use roce_common::order::{Gaps, Order};
 use roce_common::packet::Packet;
 use roce_common::parse::Layer;
 use roce_common::shared::Shared64;
@@ -24,6 +25,12 @@ pub static INDEX: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map(name = "rocemark_slots")]
 pub static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map(name = "rocemark_order")]
+pub static ORDER: Array<Order> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map(name = "rocemark_gaps")]
+pub static GAPS: Array<Gaps> = Array::with_max_entries(1, 0);
 
 /// A ring of the numbers of free slots.
 #[map(name = "rocemark_free")]

@@ -4,6 +4,7 @@ use aya_log_ebpf::debug;
 use roce_common::cm::{LOG_ENTRIES, Message};
 use roce_common::control::Control;
 use roce_common::packet::{Class, Packet, tcp};
+use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{Cached, Stamp};
 use roce_common::totals::{CELL_PROBES, CellKey, Miss};
 
@@ -36,6 +37,8 @@ pub fn process(hook: impl Steps) -> Fate {
         }
     } else if packet.class == Class::Malformed {
         explain_malformed(hook, packet);
+    } else {
+        count_unread_tunnel(hook, packet);
     }
 
     let question = stamp.question(packet, || hook.cgroup());
@@ -50,6 +53,13 @@ pub fn process(hook: impl Steps) -> Fate {
     let frame = &mut Copying::new(hook, buffer);
     let outcome = enforce(hook, frame, control, packet, answer.verdict());
     count(packet, hook.volume(packet), outcome, answer.cell(), slot)
+}
+
+#[inline(never)]
+fn count_unread_tunnel(hook: impl Hook, packet: &Packet) {
+    if is_unread_tunnel(packet) {
+        count_miss(Miss::UnreadTunnel, hook.volume(packet).packets);
+    }
 }
 
 #[inline(never)]

@@ -56,6 +56,9 @@ impl Attachment {
             pins.clear()?;
             None
         };
+        if adopted.as_ref().is_some_and(State::is_format_1) {
+            pins.remove_stale_order()?;
+        }
         let started = Self::load_and_install(request, adopted, &links);
         if started.is_err() {
             pins.remove_if_empty();
@@ -99,8 +102,10 @@ impl Attachment {
             );
         }
 
-        let maps = match &request.pins {
-            Some(pins) if adopted.is_some() => Maps::PinnedIn(pins.path()),
+        let maps = match (&request.pins, &adopted) {
+            (Some(pins), Some(state)) => {
+                Maps::PinnedIn { directory: pins.path(), flows: state.capacity() }
+            }
             _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
         };
         let mut programs = Programs::open(maps, request.logs)?;
@@ -164,6 +169,7 @@ impl Attachment {
             release(&mut self.hooks, before, after)?;
         }
         self.state.publish(after, &self.grace)?;
+        self.state.upgrade(&self.programs)?;
         if let Some(pins) = &self.request.pins {
             if before.is_none() {
                 pins.pin_maps(&self.programs)?;

@@ -4,6 +4,7 @@ mod attachment;
 mod cgroups;
 mod clsact;
 mod descriptors;
+mod handshakes;
 mod hooks;
 mod inspection;
 mod interfaces;

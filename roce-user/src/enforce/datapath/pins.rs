@@ -128,6 +128,11 @@ impl PinDir {
         Ok(())
     }
 
+    /// Beside maps of format 1 this pin is a leftover, as the release that made those ignores it.
+    pub(super) fn remove_stale_order(&self) -> Result<()> {
+        remove(&self.0.join(map::ORDER))
+    }
+
     /// For `bpftool` and the curious; the hooks keep the programs alive by themselves.
     pub(super) fn pin_program(&self, point: Point, programs: &Programs) -> Result<()> {
         let path = self.0.join(point.program_name());

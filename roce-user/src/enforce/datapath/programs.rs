@@ -15,14 +15,20 @@ use super::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/datapath.o");
 
-pub const MAP_NAMES: [&str; 6] =
-    [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::CONTROL];
+pub const MAP_NAMES: [&str; 7] =
+    [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::ORDER, map::CONTROL];
 
 /// Where the programs' maps come from.
 #[derive(Clone, Copy)]
 pub enum Maps<'a> {
-    New { flows: u32 },
-    PinnedIn(&'a Path),
+    New {
+        flows: u32,
+    },
+    /// The loader makes and pins the map that format 1 lacks.
+    PinnedIn {
+        directory: &'a Path,
+        flows: u32,
+    },
 }
 
 pub struct Programs(Ebpf);
@@ -38,6 +44,8 @@ impl Programs {
             &level,
             true,
         );
+        let (Maps::New { flows } | Maps::PinnedIn { flows, .. }) = maps;
+        loader.map_max_entries(map::ORDER, flows + 1).map_max_entries(map::GAPS, flows + 1);
         match maps {
             Maps::New { flows } => {
                 let cpus = aya::util::nr_cpus()
@@ -50,7 +58,7 @@ impl Programs {
                     .map_max_entries(map::FREE, flows.next_power_of_two())
                     .map_max_entries(map::TOTALS, cpus * CELLS);
             }
-            Maps::PinnedIn(directory) => {
+            Maps::PinnedIn { directory, .. } => {
                 for name in MAP_NAMES {
                     loader.map_pin_path(name, directory.join(name));
                 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use roce_common::cm::LOG_ENTRIES;
 use roce_common::key::FlowKey;
-use roce_common::table::Slot;
-use roce_model::flows::{Counts, LiveFlows, Origin, Reading, Source, Totals};
+use roce_common::order::RESTART_SILENCE_MS;
+use roce_common::table::{KNOWN, PSN_MASK, Slot, event};
+use roce_model::flows::{Counts, LiveFlows, Origin, Reading, Source, Strays, Totals};
 
+use super::handshakes::Handshakes;
 use super::reclaim::{idle_time, is_in_use};
 use super::sys::GracePeriod;
 use super::{Settings, State, monotonic_time};
@@ -26,6 +27,7 @@ struct Seen {
     key: FlowKey,
     counts: Counts,
     events: [u64; 4],
+    strays: Strays,
 }
 
 /// Any number of readers, in any processes, can work on one table.
@@ -38,7 +40,7 @@ pub struct Reader {
     twins: HashMap<FlowKey, u32>,
     origins: HashMap<u32, Arc<Origin>>,
     nowhere: Arc<Origin>,
-    messages_read: u64,
+    handshakes: Handshakes,
     /// The packets of every flow that this reader has reported.
     listed: u64,
     /// The slots that stood still at the last reading, with their packet counts.
@@ -57,7 +59,7 @@ impl Reader {
             twins: HashMap::default(),
             origins: HashMap::default(),
             nowhere: Arc::new(Origin { source: Source::Bpf, file: None, interface: None }),
-            messages_read: 0,
+            handshakes: Handshakes::default(),
             listed: 0,
             idle: Vec::new(),
             finished: Vec::new(),
@@ -77,8 +79,12 @@ impl Reader {
     pub fn read(&mut self, flows: &mut LiveFlows, finds_idle: bool) -> Result<()> {
         self.free_finished();
         self.follow_settings(flows)?;
-        self.read_handshakes(flows);
         let state = self.state.clone();
+        state.follow_upgrade()?;
+        let control = state.control();
+        self.handshakes.read(&control.cm_log, control.cm_logged.get(), |key, message| {
+            flows.connections_mut().note_message(key.hosts(), message);
+        });
         let now = monotonic_time();
         let mut timeout = self.settings.idle_timeout;
         if f64::from(state.slots_in_use()) >= CROWDED * f64::from(state.capacity()) {
@@ -91,14 +97,31 @@ impl Reader {
                 continue;
             }
             match packets {
-                Some(packets) if idle_time(slot, packets, now) >= timeout => {
-                    self.idle.push((number, packets));
+                Some(packets) => {
+                    let idle = idle_time(slot, packets, now);
+                    if idle >= timeout {
+                        self.idle.push((number, packets));
+                    } else if idle >= Duration::from_millis(RESTART_SILENCE_MS) {
+                        self.note_rest(number, slot, flows);
+                    }
                 }
                 None if !is_in_use(slot.incarnation.get()) => state.recover(number),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Tells the kernel of a silent flow that has nothing left to resend.
+    fn note_rest(&self, number: usize, slot: &Slot, flows: &LiveFlows) {
+        let Some(order) = self.state.order(number) else { return };
+        let expected = slot.expected.get();
+        let next_psn = expected & PSN_MASK;
+        let has_requests = expected & KNOWN != 0;
+        if has_requests && order.may_rest(next_psn) && flows.is_acknowledged(&slot.key(), next_psn)
+        {
+            order.rest(next_psn);
+        }
     }
 
     pub fn finish_idle(
@@ -135,7 +158,11 @@ impl Reader {
             return None;
         }
         fence(Ordering::Acquire);
-        let (key, reading) = (slot.key(), Reading::of(slot));
+        let (key, mut reading) = (slot.key(), Reading::of(slot));
+        let order = self.state.order(number);
+        let strays = order.map(Strays::of).unwrap_or_default();
+        // As in a capture, late requests are among the retransmissions.
+        reading.events[event::RETRANSMIT] += strays.late;
         fence(Ordering::Acquire);
         // Its first packet is still on its way, or another process is freeing it.
         if reading.counts.packets() == 0 || slot.incarnation.get() != incarnation {
@@ -148,10 +175,16 @@ impl Reader {
         }
         if is_new || (reading.counts, reading.events) != (seen.counts, seen.events) {
             let news = reading.since(seen.counts, seen.events);
-            *seen = Seen { incarnation, key, counts: reading.counts, events: reading.events };
+            let new_strays = strays.since(seen.strays);
+            *seen =
+                Seen { incarnation, key, counts: reading.counts, events: reading.events, strays };
             self.listed += news.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
-            flows.entry(key, origin).reading.absorb(&news);
+            let flow = flows.entry(key, origin);
+            flow.reading.absorb(&news);
+            if order.is_some() {
+                flow.strays.get_or_insert_default().absorb(new_strays);
+            }
         }
         Some(reading.counts.packets())
     }
@@ -188,22 +221,6 @@ impl Reader {
             }
         }
         Ok(())
-    }
-
-    fn read_handshakes(&mut self, flows: &mut LiveFlows) {
-        let control = self.state.control();
-        let logged = control.cm_logged.get();
-        for position in self.messages_read.max(logged.saturating_sub(LOG_ENTRIES as u64))..logged {
-            let entry = &control.cm_log[position as usize % LOG_ENTRIES];
-            let serial = entry.serial.get();
-            fence(Ordering::Acquire);
-            let (key, message) = entry.read();
-            fence(Ordering::Acquire);
-            if serial == position + 1 && entry.serial.get() == serial {
-                flows.connections_mut().note_message(key.hosts(), message);
-            }
-        }
-        self.messages_read = logged;
     }
 
     pub fn totals(&self) -> Totals {

@@ -1,13 +1,15 @@
 //! The maps, as user space sees them.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
-use roce_common::control::{Control, FORMAT_VERSION, VERSION_OFFSET, map};
+use roce_common::control::{Control, FORMAT_VERSION, FORMAT_WITHOUT_ORDER, VERSION_OFFSET, map};
 use roce_common::count::Tally;
+use roce_common::order::Order;
 use roce_common::shared::{Shared32, Shared64};
 use roce_common::table::{BUCKET_ENTRIES, Bucket, FreeEnds, Slot};
 use roce_model::text::printable_path;
@@ -19,6 +21,10 @@ pub struct State {
     control: Mapped<Control>,
     pub(super) index: Mapped<Bucket>,
     pub(super) slots: Mapped<Slot>,
+    /// Empty for as long as the maps are in format 1.
+    order: OnceLock<Mapped<Order>>,
+    /// Where the maps were opened.
+    directory: Option<PathBuf>,
     pub(super) free: Mapped<Shared64>,
     pub(super) totals: Mapped<Tally>,
     pub(super) links: MapData,
@@ -43,8 +49,48 @@ impl State {
         }
         control.free_mask.set(state.free.len() as u32 - 1);
         control.free_ends.set(FreeEnds::new(0, state.capacity()).0);
-        control.version.set(FORMAT_VERSION);
+        state.upgrade(programs)?;
         Ok(state)
+    }
+
+    /// Takes up the one map that format 1 lacks. The others stay as they are, so the old programs
+    /// go on marking and counting until each hook is swapped.
+    pub(super) fn upgrade(&self, programs: &Programs) -> Result<()> {
+        if self.is_format_1() {
+            let order = self.map_order(&programs.map(map::ORDER)?)?;
+            self.order.get_or_init(|| order);
+            self.control().version.set(FORMAT_VERSION);
+        }
+        Ok(())
+    }
+
+    pub fn format_version(&self) -> u32 {
+        self.control().version.get()
+    }
+
+    pub(super) fn is_format_1(&self) -> bool {
+        self.order.get().is_none()
+    }
+
+    /// Maps what format 2 adds, if the maps are in that format by now.
+    pub(super) fn follow_upgrade(&self) -> Result<()> {
+        let is_behind = self.is_format_1() && self.format_version() == FORMAT_VERSION;
+        if is_behind && let Some(directory) = &self.directory {
+            let order = self.map_order(&MapData::from_pin(directory.join(map::ORDER))?)?;
+            self.order.get_or_init(|| order);
+        }
+        Ok(())
+    }
+
+    fn map_order(&self, map: &MapData) -> Result<Mapped<Order>> {
+        let order = Mapped::whole(map)?;
+        ensure!(order.len() == self.slots.len(), "{} does not fit the flow table", map::ORDER);
+        Ok(order)
+    }
+
+    /// What is kept beside the slot with this number, except in format 1.
+    pub(super) fn order(&self, number: usize) -> Option<&Order> {
+        self.order.get()?.get(number)
     }
 
     /// Opens pinned maps, unless they are in a format that this release does not know.
@@ -63,11 +109,15 @@ impl State {
             [VERSION_OFFSET / 4]
             .get();
         ensure!(
-            version == FORMAT_VERSION,
+            (FORMAT_WITHOUT_ORDER..=FORMAT_VERSION).contains(&version),
             "the state in {shown} has format version {version}, and this rocemark knows \
-             {FORMAT_VERSION}: use the release that made it, or {way_out}"
+             {FORMAT_WITHOUT_ORDER} and {FORMAT_VERSION}: use the release that made it, or {way_out}"
         );
-        Self::from_maps(open).with_context(|| format!("the state in {shown} is damaged: {way_out}"))
+        let damaged = || format!("the state in {shown} is damaged: {way_out}");
+        let state = Self::from_maps(open).with_context(damaged)?;
+        let state = Self { directory: Some(directory.into()), ..state };
+        state.follow_upgrade().with_context(damaged)?;
+        Ok(state)
     }
 
     fn from_maps(open: impl Fn(&str) -> Result<MapData>) -> Result<Self> {
@@ -77,6 +127,8 @@ impl State {
             control: Mapped::whole(&control)?,
             index: Mapped::whole(&open(map::INDEX)?)?,
             slots: Mapped::whole(&open(map::SLOTS)?)?,
+            order: OnceLock::new(),
+            directory: None,
             free: Mapped::whole(&open(map::FREE)?)?,
             totals: Mapped::whole(&open(map::TOTALS)?)?,
             links: open(map::LINKS)?,

@@ -70,6 +70,7 @@ impl State {
         totals.untracked = misses[Miss::TableFull as usize];
         totals.unindexed = misses[Miss::BucketFull as usize];
         totals.rewrite_failures = misses[Miss::RewriteFailed as usize];
+        totals.unread_tunnels = misses[Miss::UnreadTunnel as usize];
         totals.tidy();
         totals
     }

@@ -2,19 +2,18 @@
 
 use std::collections::VecDeque;
 
+use roce_common::order::{Order, RESTART_SILENCE_MS, UNDER_WAY};
 use roce_common::packet::{Packet, opcode};
-use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW};
-use roce_model::flows::Disorder;
+use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, Slot, event};
 use roce_model::flows::psn::distance;
+use roce_model::flows::{Disorder, Reading};
 
 /// Beyond so many open gaps the oldest is forgotten, and what fills it counts as resent.
 const MAX_GAPS: usize = 256;
 /// Another path delays a packet by less than this, and a sender's timeout takes longer.
 const LATEST_NS: u64 = 1_000_000;
 /// A jump after such a silence is a new connection with the same queue pair number.
-const SILENCE_NS: u64 = 1_000_000_000;
-/// So many PSNs before a capture's first may still be on their way.
-const UNDER_WAY: u32 = 256;
+const SILENCE_NS: u64 = RESTART_SILENCE_MS * 1_000_000;
 
 /// PSNs in a row that have not been seen.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +30,7 @@ struct Gap {
 struct Gaps {
     open: VecDeque<Gap>,
     disorder: Disorder,
+    order: Order,
 }
 
 #[derive(Default)]
@@ -45,14 +45,38 @@ pub struct Sequence {
 }
 
 impl Sequence {
+    /// Tells whether the request is the highest so far.
     #[inline(always)]
-    pub fn note(&mut self, request: &Packet, now: u64) {
+    pub fn note(&mut self, request: &Packet, now: u64) -> bool {
         let is_read = request.opcode == opcode::READ_REQUEST;
-        if self.expected == KNOWN | request.psn || self.is_highest(request.psn, is_read, now) {
+        let is_highest =
+            self.expected == KNOWN | request.psn || self.is_highest(request.psn, is_read, now);
+        if is_highest {
             self.expected = KNOWN | (request.psn + 1) & PSN_MASK;
             self.follows_read = is_read;
             self.highest_ns = now;
         }
+        is_highest
+    }
+
+    /// Starts anew if the request, which `slot` has just counted as resent, opens a new connection.
+    /// The slot `answers` counts the opposite direction.
+    pub fn restart(&mut self, request: &Packet, now: u64, slot: &Slot, answers: &Slot) -> bool {
+        let Some(gaps) = &mut self.gaps else { return false };
+        let next_psn = self.expected & PSN_MASK;
+        let was_silent = now.saturating_sub(self.highest_ns) >= SILENCE_NS;
+        if was_silent && Reading::of(answers).acknowledges_all(next_psn) {
+            gaps.order.rest(next_psn);
+        }
+        if !gaps.order.restart(slot, request.psn, 1) {
+            return false;
+        }
+        let resent = &slot.events[event::RETRANSMIT];
+        resent.set(resent.get().saturating_sub(1));
+        gaps.open.clear();
+        gaps.disorder.restarts = gaps.order.restarts.get();
+        self.expected = KNOWN | request.psn;
+        self.note(request, now)
     }
 
     /// Notes a PSN that is not the expected one, and tells whether the sequence goes on from it.

@@ -8,11 +8,11 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
-use roce_common::table::{PSN_MASK, event};
+use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{
-    Connections, Counts, Delays, Flow, Marks, Progress, Signal, Timing, link_directions,
-    pair_queue_pairs,
+    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Signal, Timing,
+    link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Thresholds;
 
@@ -35,7 +35,6 @@ struct Watch {
     window_bytes: u64,
     peak_bytes: u64,
     outstanding: Vec<(u32, u64)>,
-    retransmits: u64,
     sequence: Sequence,
     unanswered_ce_ns: Option<u64>,
     last_ce_ns: u64,
@@ -115,7 +114,12 @@ impl Stopwatch {
                 }
             }
         } else if opcode::is_reliable(packet.opcode) {
-            watch.requested(packet, table.entries[at].slot.events[event::RETRANSMIT].get(), now);
+            watch.timing.requests += 1;
+            if watch.sequence.note(packet, now) {
+                watch.requested(packet, now);
+            } else {
+                watch.stepped_back(table, at, *packet, now);
+            }
         }
     }
 
@@ -236,19 +240,51 @@ impl Watch {
         self.last_ce_ns = now;
     }
 
+    /// Notes a request that is the highest so far.
     #[inline(always)]
-    fn requested(&mut self, packet: &Packet, retransmits: u64, now: u64) {
-        self.sequence.note(packet, now);
-        self.timing.requests += 1;
-        if retransmits != self.retransmits {
-            // There is no telling which copy an ACK answers (Karn's rule).
-            self.retransmits = retransmits;
-            self.outstanding.clear();
-            self.timing.first_resent_psn.get_or_insert(packet.psn);
-        } else if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
+    fn requested(&mut self, packet: &Packet, now: u64) {
+        if packet.len > LargeRequest::LONGEST_SMALL_FRAME && self.timing.first_large.is_none() {
+            self.first_large(packet, now);
+        }
+        if (packet.is(Packet::ACK_REQUESTED) || packet.opcode == opcode::READ_REQUEST)
             && self.outstanding.len() < MAX_OUTSTANDING
         {
             self.outstanding.push((packet.psn, now));
+        }
+    }
+
+    #[inline(always)]
+    fn first_large(&mut self, packet: &Packet, now: u64) {
+        std::hint::cold_path();
+        self.timing.first_large = Some(LargeRequest {
+            psn: packet.psn,
+            frame_len: packet.len,
+            resends: 0,
+            sent_ns: now,
+            has_small_behind: false,
+        });
+    }
+
+    /// Notes a request behind the highest. It takes a copy, so that the caller's packet can stay in
+    /// registers.
+    #[cold]
+    #[inline(never)]
+    fn stepped_back(&mut self, table: &Table, at: usize, packet: Packet, now: u64) {
+        // There is no telling which copy an ACK answers (Karn's rule).
+        self.outstanding.clear();
+        let slot = &table.entries[at].slot;
+        let answers = self.opposite.map(|opposite| &table.entries[opposite as usize].slot);
+        if answers.is_some_and(|answers| self.sequence.restart(&packet, now, slot, answers)) {
+            self.timing.first_large = None;
+            self.requested(&packet, now);
+            return;
+        }
+        self.timing.first_resent_psn.get_or_insert(packet.psn);
+        if let Some(large) = &mut self.timing.first_large {
+            let is_small = packet.len <= LargeRequest::LONGEST_SMALL_FRAME;
+            let is_behind = distance(large.psn, packet.psn) <= PSN_MASK / 2;
+            large.resends = large.resends.saturating_add((packet.psn == large.psn).into());
+            large.has_small_behind |= is_small && is_behind;
         }
     }
 

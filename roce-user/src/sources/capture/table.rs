@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use roce_common::count::{Exclusive, Outcome, Tally, Volume};
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, tcp};
+use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
@@ -45,6 +46,7 @@ pub struct Table {
     cells: Vec<Tally>,
     cell_numbers: HashMap<CellKey, u32>,
     untracked: u64,
+    unread_tunnels: u64,
     pub bad_datagrams: u64,
     pub agents: Agents,
 }
@@ -65,6 +67,7 @@ impl Table {
             cells: Vec::new(),
             cell_numbers: HashMap::default(),
             untracked: 0,
+            unread_tunnels: 0,
             bad_datagrams: 0,
             agents: Agents::default(),
         };
@@ -113,7 +116,7 @@ impl Table {
         self.cells[cell as usize].count::<Exclusive>(packet.tos, volume, outcome);
         let slot = &self.entries[at?].slot;
         slot.own.count::<Exclusive>(packet.tos, volume, outcome);
-        slot.follow::<Exclusive>(packet, volume);
+        slot.follow::<Exclusive>(packet, volume, || slot.follow_stray::<Exclusive>(packet.psn, 1));
         at
     }
 
@@ -187,6 +190,7 @@ impl Table {
     #[inline(never)]
     fn answer(&mut self, packet: Packet) -> (Verdict, u32) {
         let packet = &packet;
+        self.unread_tunnels += u64::from(is_unread_tunnel(packet));
         let (_, on_interface) = &self.places[(packet.key.interface - FIRST_PLACE) as usize];
         let verdict =
             self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));
@@ -220,6 +224,7 @@ impl Table {
         let mut totals = Totals {
             cells: cells.collect(),
             untracked: self.untracked,
+            unread_tunnels: self.unread_tunnels,
             bad_datagrams: self.bad_datagrams,
             sflow: self.agents.report.clone(),
             ..Totals::default()
