@@ -12,6 +12,8 @@ pub const RESTART_SILENCE_MS: u64 = 1000;
 /// (67 ms and up), and more than a busy host keeps a packet waiting.
 pub const LATEST_MS: u64 = 40;
 
+/// Each attempt that fails is another CPU's success, and a block has only so many PSNs.
+const UPDATE_ATTEMPTS: u32 = BLOCK_PSNS;
 const BLOCKS: u32 = 16;
 const BLOCK_PSNS: u32 = 32;
 /// A request may be overtaken by this many and still be known as late.
@@ -129,12 +131,22 @@ impl Gaps {
             Concurrent::add(&order.late, 1);
             return;
         }
-        slot.follow_stray::<Concurrent>(psn, packets.into());
+        slot.follow_stray::<Concurrent>(expected, psn, packets.into());
     }
 
+    /// Changes the block of `psn`, and tells whether it did. Sprayed packets differ in their source
+    /// ports, so several CPUs may be at it.
     #[inline(always)]
-    fn block(&self, psn: u32) -> &Shared64 {
-        &self.0[(psn / BLOCK_PSNS % BLOCKS) as usize]
+    fn update(&self, psn: u32, change: impl Fn(Block) -> Option<Block>) -> bool {
+        let word = &self.0[(psn / BLOCK_PSNS % BLOCKS) as usize];
+        for _ in 0..UPDATE_ATTEMPTS {
+            let before = word.get();
+            let Some(after) = change(Block(before)) else { return false };
+            if word.compare_and_swap(before, after.0) == before {
+                return true;
+            }
+        }
+        false
     }
 
     /// Notes that the `len` PSNs before `end` are missing.
@@ -148,9 +160,9 @@ impl Gaps {
             let in_block = len.min(last % BLOCK_PSNS + 1);
             let up_to_last = u32::MAX >> (BLOCK_PSNS - 1 - last % BLOCK_PSNS);
             let missing = up_to_last ^ (u64::from(up_to_last) >> in_block) as u32;
-            let word = self.block(last);
-            let awaited = Block(word.get()).awaited(last, now_ms);
-            word.set(Block::new(last, awaited | missing, now_ms).0);
+            self.update(last, |block| {
+                Some(Block::new(last, block.awaited(last, now_ms) | missing, now_ms))
+            });
             end = end.wrapping_sub(in_block);
             len -= in_block;
         }
@@ -159,13 +171,10 @@ impl Gaps {
     /// Whether `psn` was awaited. From now on it is not.
     #[inline(always)]
     fn fill(&self, psn: u32, now_ms: u64) -> bool {
-        let word = self.block(psn);
-        let block = Block(word.get());
         let bit = 1 << (psn % BLOCK_PSNS);
-        if block.awaited(psn, now_ms) & bit == 0 {
-            return false;
-        }
-        word.set(block.0 & !u64::from(bit));
-        true
+        self.update(psn, |block| {
+            let is_awaited = block.awaited(psn, now_ms) & bit != 0;
+            is_awaited.then_some(Block(block.0 & !u64::from(bit)))
+        })
     }
 }

@@ -291,10 +291,10 @@ impl Slot {
     }
 
     /// A request behind the highest one is a retransmission. One ahead proves nothing: a READ uses
-    /// up a PSN for each packet of its response.
+    /// up a PSN for each packet of its response. The caller has read `expected`, which another CPU
+    /// may have moved since.
     #[inline(always)]
-    pub fn follow_stray<A: Access>(&self, psn: u32, packets: u64) {
-        let expected = self.expected.get();
+    pub fn follow_stray<A: Access>(&self, expected: u32, psn: u32, packets: u64) {
         let behind = expected.wrapping_sub(psn) & PSN_MASK;
         if expected != 0 && (1..=RETRANSMIT_WINDOW).contains(&behind) {
             A::add(&self.events[event::RETRANSMIT], packets);

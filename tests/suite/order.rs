@@ -10,15 +10,46 @@ use crate::support::*;
 
 const SEQUENCE_NAK: u8 = 0x60;
 
+#[derive(Default)]
+struct KernelFlow {
+    slot: Slot,
+    order: Order,
+    gaps: Gaps,
+}
+
+impl KernelFlow {
+    fn request(&self, now_ms: u64, psn: u32) {
+        let packet = Packet { class: Class::Roce, psn: psn & PSN_MASK, ..Packet::default() };
+        let stray = || self.gaps.follow(&self.slot, &self.order, packet.psn, 1, now_ms);
+        self.slot.follow::<Concurrent>(&packet, Volume::single(&packet), stray);
+    }
+}
+
 /// Late and resent requests by the kernel's code, given each one's time in milliseconds and PSN.
 fn counted(requests: impl IntoIterator<Item = (u64, u32)>) -> (u64, u64) {
-    let (slot, order, gaps) = (Slot::default(), Order::default(), Gaps::default());
-    for (now, psn) in requests {
-        let packet = Packet { class: Class::Roce, psn: psn & PSN_MASK, ..Packet::default() };
-        let stray = || gaps.follow(&slot, &order, packet.psn, 1, now);
-        slot.follow::<Concurrent>(&packet, Volume::single(&packet), stray);
+    let flow = KernelFlow::default();
+    for (now_ms, psn) in requests {
+        flow.request(now_ms, psn);
     }
-    (order.late.get(), slot.events[event::RETRANSMIT].get())
+    (flow.order.late.get(), flow.slot.events[event::RETRANSMIT].get())
+}
+
+#[test]
+fn cpus_that_share_a_flow_find_nothing_resent() {
+    let (flow, barrier) = (KernelFlow::default(), std::sync::Barrier::new(2));
+    flow.request(0, 0);
+    let every_other = |first: u32| {
+        for round in 0..2000 {
+            (0..100).for_each(|at| flow.request(0, first + 200 * round + 2 * at));
+            barrier.wait();
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| every_other(1));
+        every_other(2);
+    });
+    assert!(flow.order.late.get() > 0);
+    assert_eq!(flow.slot.events[event::RETRANSMIT].get(), 0);
 }
 
 #[test]

@@ -116,7 +116,8 @@ impl Table {
         self.cells[cell as usize].count::<Exclusive>(packet.tos, volume, outcome);
         let slot = &self.entries[at?].slot;
         slot.own.count::<Exclusive>(packet.tos, volume, outcome);
-        slot.follow::<Exclusive>(packet, volume, || slot.follow_stray::<Exclusive>(packet.psn, 1));
+        let stray = || slot.follow_stray::<Exclusive>(slot.expected.get(), packet.psn, 1);
+        slot.follow::<Exclusive>(packet, volume, stray);
         at
     }
 
