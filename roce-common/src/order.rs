@@ -12,8 +12,6 @@ pub const RESTART_SILENCE_MS: u64 = 1000;
 /// (67 ms and up), and more than a busy host keeps a packet waiting.
 pub const LATEST_MS: u64 = 40;
 
-/// Each attempt that fails is another CPU's success, and a block has only so many PSNs.
-const UPDATE_ATTEMPTS: u32 = BLOCK_PSNS;
 const BLOCKS: u32 = 16;
 const BLOCK_PSNS: u32 = 32;
 /// A request may be overtaken by this many and still be known as late.
@@ -80,6 +78,8 @@ impl Order {
 }
 
 /// The PSNs that a live flow has lately passed over. A capture has room for a fuller account.
+///
+/// Sprayed packets differ in their source ports, so several CPUs may be at it at once.
 #[derive(Default)]
 #[repr(transparent)]
 pub struct Gaps([Shared64; BLOCKS as usize]);
@@ -134,19 +134,9 @@ impl Gaps {
         slot.follow_stray::<Concurrent>(expected, psn, packets.into());
     }
 
-    /// Changes the block of `psn`, and tells whether it did. Sprayed packets differ in their source
-    /// ports, so several CPUs may be at it.
     #[inline(always)]
-    fn update(&self, psn: u32, change: impl Fn(Block) -> Option<Block>) -> bool {
-        let word = &self.0[(psn / BLOCK_PSNS % BLOCKS) as usize];
-        for _ in 0..UPDATE_ATTEMPTS {
-            let before = word.get();
-            let Some(after) = change(Block(before)) else { return false };
-            if word.compare_and_swap(before, after.0) == before {
-                return true;
-            }
-        }
-        false
+    fn block(&self, psn: u32) -> &Shared64 {
+        &self.0[(psn / BLOCK_PSNS % BLOCKS) as usize]
     }
 
     /// Notes that the `len` PSNs before `end` are missing.
@@ -160,9 +150,12 @@ impl Gaps {
             let in_block = len.min(last % BLOCK_PSNS + 1);
             let up_to_last = u32::MAX >> (BLOCK_PSNS - 1 - last % BLOCK_PSNS);
             let missing = up_to_last ^ (u64::from(up_to_last) >> in_block) as u32;
-            self.update(last, |block| {
-                Some(Block::new(last, block.awaited(last, now_ms) | missing, now_ms))
-            });
+            let word = self.block(last);
+            let before = Block(word.get());
+            let renewed = Block::new(last, before.awaited(last, now_ms), now_ms);
+            // It fails only if another CPU has just found the block current, or made it so.
+            word.compare_and_swap(before.0, renewed.0);
+            word.or(missing.into());
             end = end.wrapping_sub(in_block);
             len -= in_block;
         }
@@ -171,10 +164,11 @@ impl Gaps {
     /// Whether `psn` was awaited. From now on it is not.
     #[inline(always)]
     fn fill(&self, psn: u32, now_ms: u64) -> bool {
+        let word = self.block(psn);
         let bit = 1 << (psn % BLOCK_PSNS);
-        self.update(psn, |block| {
-            let is_awaited = block.awaited(psn, now_ms) & bit != 0;
-            is_awaited.then_some(Block(block.0 & !u64::from(bit)))
-        })
+        if Block(word.get()).awaited(psn, now_ms) & bit == 0 {
+            return false;
+        }
+        word.and(!u64::from(bit)) as u32 & bit != 0
     }
 }

@@ -1,7 +1,7 @@
 //! Words that the kernel and user space use at the same time.
 
 #[cfg(target_arch = "bpf")]
-use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd};
+use core::intrinsics::{AtomicOrdering::SeqCst, atomic_and, atomic_cxchg, atomic_or, atomic_xadd};
 #[cfg(not(target_arch = "bpf"))]
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -15,8 +15,8 @@ pub unsafe trait Mappable: Sync {}
 
 macro_rules! shared_word {
     ($name:ident, $atomic:ident, $int:ty) => {
-        /// An integer in map memory. `get` and `set` order nothing; `add` and `compare_and_swap`
-        /// are atomic and return the value before.
+        /// An integer in map memory. `get` and `set` order nothing; `add`, `and`, `or` and
+        /// `compare_and_swap` are atomic and return the value before.
         #[derive(Default)]
         #[repr(transparent)]
         pub struct $name(
@@ -53,6 +53,16 @@ macro_rules! shared_word {
             }
 
             #[inline(always)]
+            pub fn and(&self, bits: $int) -> $int {
+                self.0.fetch_and(bits, SeqCst)
+            }
+
+            #[inline(always)]
+            pub fn or(&self, bits: $int) -> $int {
+                self.0.fetch_or(bits, SeqCst)
+            }
+
+            #[inline(always)]
             pub fn compare_and_swap(&self, old: $int, new: $int) -> $int {
                 self.0.compare_exchange(old, new, SeqCst, SeqCst).unwrap_or_else(|held| held)
             }
@@ -81,6 +91,18 @@ macro_rules! shared_word {
             pub fn add(&self, amount: $int) -> $int {
                 // SAFETY: the pointer comes from a live, aligned cell.
                 unsafe { atomic_xadd::<$int, $int, { SeqCst }>(self.0.get(), amount) }
+            }
+
+            #[inline(always)]
+            pub fn and(&self, bits: $int) -> $int {
+                // SAFETY: the pointer comes from a live, aligned cell.
+                unsafe { atomic_and::<$int, $int, { SeqCst }>(self.0.get(), bits) }
+            }
+
+            #[inline(always)]
+            pub fn or(&self, bits: $int) -> $int {
+                // SAFETY: the pointer comes from a live, aligned cell.
+                unsafe { atomic_or::<$int, $int, { SeqCst }>(self.0.get(), bits) }
             }
 
             #[inline(always)]
