@@ -30,6 +30,7 @@ mod observability;
 mod order;
 mod packets;
 mod pairing;
+mod path_mtu;
 mod pause_storms;
 mod pinned;
 mod policy_in_force;

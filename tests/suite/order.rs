@@ -154,7 +154,10 @@ fn psn_0_after_all_was_acknowledged_is_a_new_connection() {
         let connections: Vec<_> = lengths.iter().map(|&len| acknowledged(0..len)).collect();
         let records = bursts(5000, &connections);
         assert_eq!(records.faults(), [""; 0], "{lengths:?}");
-        assert_has(records.flow(json!({"dest_qp": 0x21})), json!({"retransmits": 0}));
+        assert_has(
+            records.flow(json!({"dest_qp": 0x21})),
+            json!({"retransmits": 0, "restarts": lengths.len() - 1}),
+        );
     }
     let lossy = [acknowledged(0..50), acknowledged((0..20).chain(10..20))];
     bursts(5000, &lossy).assert_finding("loss", "fail", &["10 retransmitted"]);

@@ -232,3 +232,20 @@ fn big_tcp_in_an_overlay_is_not_malformed() {
         }
     }
 }
+
+#[test]
+fn a_tunnel_that_is_not_looked_into_is_reported() {
+    need!(root);
+    let lab = Lab::new();
+    let ip = |protocol, payload| Frame::new(v4(101), v4(102), Body::Ip { protocol, payload });
+    let unknown_gre = [&[0, 0, 0x12, 0x34][..], &data(9, 0).build()].concat();
+    let closed = [ip(47, unknown_gre), ip(50, vec![7; 64]), udp(4790, vec![0; 64])];
+    let others = [ip(1, vec![8; 16]), udp(9000, vec![0; 16]), vxlan(7, &udp(9000, vec![0; 16]))];
+    assert_eq!(read(others.clone()).faults(), [""; 0]);
+    let frames = [closed, others].concat();
+    let run = Running::run(&format!("-i {TX}"));
+    lab.send(&frames);
+    for records in [run.stop(), read(frames)] {
+        records.assert_finding("unparsed", "unknown", &["3 packets of tunnels"]);
+    }
+}

@@ -1,0 +1,56 @@
+//! A hop that passes small packets and drops large ones.
+
+use roce_model::flows::Flow;
+use roce_model::text::count;
+use roce_model::{Course, Finding, Kind, Status};
+
+use crate::lists::{names, sum, those};
+use crate::oversize::first_large;
+use crate::path::Path;
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "path-mtu",
+    course: Course::Standing,
+    statuses: "fail",
+    raised: "In a capture, a flow's first request of over 1,500 bytes was resent 3 times and \
+             never acknowledged, while between the same hosts small ones were, and no large one. \
+             It replaces `loss` for that flow.",
+};
+
+/// What comes back this soon after a request may have been on its way already.
+const UNDER_WAY_NS: u64 = 10_000_000;
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    scene.paths.iter().filter_map(on_path).collect()
+}
+
+fn on_path(path: &Path<'_>) -> Option<Finding> {
+    let flows = those(&path.flows, |flow| path.is_blocked(flow));
+    let shortest =
+        flows.iter().filter_map(|flow| first_large(flow)).map(|large| large.frame_len).min()?;
+    let resent = sum(&flows, |flow| flow.retransmits().unwrap_or(0));
+    let message = format!(
+        "small requests are acknowledged, and frames of {shortest} bytes never: {}, in {}",
+        count(resent, "retransmitted packet"),
+        names(&flows)
+    );
+    let cause = if flows.iter().any(|flow| peer_outlived(flow, path)) {
+        "a hop's MTU is too small for the RoCE MTU of these hosts"
+    } else {
+        "a hop's MTU is too small for the RoCE MTU of these hosts; or, as nothing has come back \
+         since, the peer stopped just then"
+    };
+    let fix = format!(
+        "find the hop with `tracepath {}` and raise its MTU, or lower that of both hosts",
+        path.dst
+    );
+    let finding = Finding::about(KIND, Status::Fail, path.entity(), message);
+    Some(finding.in_flows(&flows).strength(resent).cause(cause).fix(fix))
+}
+
+/// Whether the peer was heard from after the flow's large request.
+fn peer_outlived(flow: &Flow, path: &Path<'_>) -> bool {
+    let Some(large) = first_large(flow) else { return false };
+    large.has_small_behind || path.last_back_ns > large.sent_ns.saturating_add(UNDER_WAY_NS)
+}
