@@ -274,7 +274,7 @@ impl Slot {
             Class::Cnp => A::add(&self.events[event::CNP], volume.packets),
             _ if opcode::is_response(packet.opcode) => self.follow_response::<A>(packet, volume),
             _ if opcode::is_reliable(packet.opcode) => {
-                self.follow_request(packet.psn, volume, stray)
+                self.follow_request(packet.psn, volume, stray);
             }
             _ => {}
         }
