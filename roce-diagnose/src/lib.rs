@@ -5,6 +5,7 @@ mod episodes;
 mod lists;
 mod marking;
 mod mistakes;
+mod oversize;
 mod path;
 mod place;
 mod points;

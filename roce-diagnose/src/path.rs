@@ -1,12 +1,14 @@
 //! The RoCE that one host sends to another, and what comes back for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use roce_common::key::FlowKey;
 use roce_model::flows::{Feedback, Flow, Source};
 use roce_model::{Entity, Metric};
 
 use crate::lists::{sum, those};
+use crate::oversize;
 
 pub struct Path<'a> {
     pub src: IpAddr,
@@ -18,7 +20,11 @@ pub struct Path<'a> {
     pub stray_cnps: u64,
     /// Whether the way back was only sampled.
     pub is_sampled: bool,
+    /// When a capture last saw anything come back, in nanoseconds; 0 if none did.
+    pub last_back_ns: u64,
     hides_cnps: bool,
+    /// The flows that a small MTU blocks.
+    blocked: BTreeSet<FlowKey>,
 }
 
 pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
@@ -35,6 +41,14 @@ pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
         }
         back.is_sampled |= flow.sampling.is_some();
         back.hides_cnps |= flow.uncounted.cnps;
+        let last_ns = flow.timing.as_ref().map_or(0, |timing| timing.last_ns);
+        back.last_back_ns = back.last_back_ns.max(last_ns);
+    }
+    let blocked_on =
+        |path: &Path<'a>| oversize::blocked(&path.flows, &paths[&(path.dst, path.src)].flows);
+    let blocked: Vec<Vec<&Flow>> = paths.values().map(blocked_on).collect();
+    for (path, flows) in paths.values_mut().zip(blocked) {
+        path.blocked = flows.iter().map(|flow| flow.key).collect();
     }
     paths.into_values().collect()
 }
@@ -48,7 +62,9 @@ impl<'a> Path<'a> {
             feedback: None,
             stray_cnps: 0,
             is_sampled: false,
+            last_back_ns: 0,
             hides_cnps: false,
+            blocked: BTreeSet::new(),
         }
     }
 
@@ -94,6 +110,21 @@ impl<'a> Path<'a> {
         self.flows.iter().any(|flow| flow.origin.source == Source::Nic)
     }
 
+    /// Whether a small MTU is why the flow resends.
+    pub fn is_blocked(&self, flow: &Flow) -> bool {
+        self.blocked.contains(&flow.key)
+    }
+
+    pub fn has_blocked(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
+    /// The sequence NAKs against blocked flows.
+    pub fn naks_of_blocked(&self) -> u64 {
+        let blocked = those(&self.flows, |flow| self.is_blocked(flow));
+        sum(&blocked, |flow| flow.received.map_or(0, |received| received.nak))
+    }
+
     pub fn got_nak(&self, flow: &Flow) -> bool {
         flow.received.or(self.feedback).is_some_and(|feedback| feedback.nak > 0)
     }
@@ -112,6 +143,10 @@ impl<'a> Path<'a> {
             Some(received) => received.rnr_nak > 0 && received.nak == 0,
             None => self.feedback.is_some_and(|feedback| feedback.rnr_nak > 0),
         };
-        if is_excused { 0 } else { flow.retransmits().unwrap_or(0) - self.reordered(flow) }
+        if is_excused || self.is_blocked(flow) {
+            0
+        } else {
+            flow.retransmits().unwrap_or(0) - self.reordered(flow)
+        }
     }
 }

@@ -87,7 +87,12 @@ fn blind_spots(trouble: Trouble, places: &[Place<'_>], scene: &Scene<'_>) -> Opt
         let has_nic = scene.window.ports.iter().any(|port| port.meter.source == Source::Nic);
         if blind.is_empty() && !has_nic && scene.window.pauses.is_empty() && !scene.paths.is_empty()
         {
-            return Some("unless a tap was used, as ports consume pause frames".into());
+            let doubt = if scene.window.watches_pauses {
+                "unless the mirror copies pause frames, of which none came"
+            } else {
+                "unless a tap was used, as ports consume pause frames"
+            };
+            return Some(doubt.into());
         }
     }
     if blind.is_empty() {

@@ -43,6 +43,8 @@ pub struct LinkLayer {
     pub pauses: Vec<Pause>,
     pub last_interval: Vec<Pause>,
     pub dcbx: Vec<Dcbx>,
+    /// Whether a source looks for them.
+    pub is_watched: bool,
 }
 
 impl Ledger {
@@ -148,6 +150,7 @@ impl Ledger {
             totals,
             pauses: self.link_layer.pauses.iter().chain(&self.captured.pauses).collect(),
             dcbx: self.link_layer.dcbx.iter().chain(&self.captured.dcbx).collect(),
+            watches_pauses: self.link_layer.is_watched,
             ..self.without_traffic()
         }
     }

@@ -15,6 +15,8 @@ pub struct Window<'a> {
     pub totals: Totals,
     pub pauses: Vec<&'a Pause>,
     pub dcbx: Vec<&'a Dcbx>,
+    /// Whether a mirror's pause frames are read live.
+    pub watches_pauses: bool,
     pub ports: Vec<Observation<'a>>,
     pub queue_pairs: Vec<&'a QueuePair>,
     pub gaps: Vec<Gap>,
@@ -57,6 +59,14 @@ pub enum Gap {
     ClockStep {
         to: f64,
         seconds: f64,
+    },
+    /// A mirror's pause frames and DCBX cannot be read.
+    NoPacketSocket {
+        why: String,
+    },
+    /// So many of a mirror's pause and LLDP frames came faster than they were read.
+    MirrorDropped {
+        frames: u64,
     },
     /// A capture file says that its host missed so many packets.
     CaptureDropped {

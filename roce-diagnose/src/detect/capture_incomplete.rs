@@ -13,7 +13,8 @@ pub const KIND: &Kind = &Kind {
     course: Course::Standing,
     statuses: "unknown",
     raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
-             no NAK; a pcapng file says that its host dropped packets; \
+             no NAK; a pcapng file says that its host dropped packets; a live mirror's pause \
+             frames came faster than they were read; \
              sFlow datagrams did not arrive; or an agent could not send samples or \
              drop notices. It says how many.",
 };
@@ -24,6 +25,7 @@ const MISSING_SHARE: f64 = 0.01;
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_requests(scene));
     findings.extend(scene.window.gaps.iter().filter_map(dropped_by_host));
+    findings.extend(scene.window.gaps.iter().filter_map(dropped_by_socket));
     let sflow = &scene.window.totals.sflow;
     for (sender, delivery) in &sflow.deliveries {
         findings.extend(lost_on_the_way(sender, delivery));
@@ -50,6 +52,18 @@ fn dropped_by_host(gap: &Gap) -> Option<Finding> {
     let finding = Finding::new(KIND, Status::Unknown, printable(file).into_owned(), message)
         .cause("the capturing host did not keep up")
         .fix("capture less of each packet, with a larger buffer: dumpcap -s 128 -B 1024");
+    Some(finding)
+}
+
+fn dropped_by_socket(gap: &Gap) -> Option<Finding> {
+    let Gap::MirrorDropped { frames } = gap else { return None };
+    let message = format!(
+        "{} of pause or LLDP could not be read, so pauses may be longer than shown",
+        count(*frames, "frame")
+    );
+    let finding = Finding::new(KIND, Status::Unknown, "mirror", message)
+        .cause("they came faster than rocemark read them")
+        .fix("give rocemark more of a core, or mirror fewer ports to this one");
     Some(finding)
 }
 

@@ -39,6 +39,10 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             Place::Path(path) => path,
             Place::Port(port) => return finding.or_else(|| discarded(port, scene.policy)),
         };
+        // What is missing between two points there is the large packets.
+        if path.has_blocked() {
+            return finding;
+        }
         match scene.points.losses.worst((path.src, path.dst), scene.thresholds) {
             Some(missing) => Some(between_points(path, &missing, finding, scene.policy)),
             None => finding,
@@ -52,6 +56,11 @@ fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
     if let Place::Port(port) = place {
         let discards = Metric::RxDiscards.at(policy.roce.priority);
         signs.set(discards, port.values.get(discards));
+    }
+    if let Place::Path(path) = place {
+        let naks = signs.get(Metric::NakReceived);
+        signs
+            .set(Metric::NakReceived, naks.map(|naks| naks.saturating_sub(path.naks_of_blocked())));
     }
     let events = signs.iter().fold(0, |sum: u64, (_, value)| sum.saturating_add(value));
     if events < policy.thresholds.loss_events {
@@ -107,7 +116,8 @@ fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
 
 fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {
     let has_lost = |flow: &Flow| {
-        path.resent(flow) > 0 || flow.received.is_some_and(|received| received.nak > 0)
+        let got_nak = flow.received.is_some_and(|received| received.nak > 0);
+        path.resent(flow) > 0 || (got_nak && !path.is_blocked(flow))
     };
     let flows = Place::Path(path).flows(has_lost);
     let naks = signs.get(Metric::NakReceived);
@@ -141,7 +151,7 @@ fn likely_cause(path: &Path<'_>, naks: Option<u64>, retransmits: u64) -> &'stati
             "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
              link is down"
         }
-        Some(0) if path.flows.iter().all(|flow| flow.timing.is_none()) => {
+        Some(0) if path.flows.iter().all(|flow| !flow.knows_disorder()) => {
             "the sender timed out, as when a link fails; or packets only came late, which a \
              capture would tell"
         }

@@ -19,6 +19,7 @@ pub mod mismarked;
 pub mod not_ect;
 pub mod offloaded_traffic;
 pub mod one_way_marking;
+pub mod path_mtu;
 pub mod pause_storm;
 pub mod port_vanished;
 pub mod qp_failed;
@@ -63,6 +64,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (cnp_without_ce::KIND, cnp_without_ce::detect),
     (reordering::KIND, reordering::detect),
     (qp_failed::KIND, qp_failed::detect),
+    (path_mtu::KIND, path_mtu::detect),
     (loss::KIND, loss::detect),
     (link_errors::KIND, link_errors::detect),
     (receiver_not_ready::KIND, receiver_not_ready::detect),

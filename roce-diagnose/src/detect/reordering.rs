@@ -11,8 +11,8 @@ pub const KIND: &Kind = &Kind {
     id: "reordering",
     course: Course::Standing,
     statuses: "warn; unknown if NAKs are not in view",
-    raised: "In a capture, requests filled a gap within 1 ms, with no NAK and none twice. \
-             Live flows cannot tell this from `loss`.",
+    raised: "Requests filled a gap within 1 ms in a capture, or 40 ms live, with no NAK and none \
+             twice. There are [limits](limits.md#late-resent-or-new).",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
@@ -30,12 +30,10 @@ fn on_path(path: &Path<'_>) -> Option<Finding> {
         let message = format!("{evidence}; NAKs are not in view");
         Finding::about(KIND, Status::Unknown, path.entity(), message)
             .cause("they took another path, or were lost and resent one by one")
-            .fix("capture both directions, with 128 bytes of each packet")
+            .fix("mirror or capture both directions, with 128 bytes of each packet")
     } else {
         Finding::about(KIND, Status::Warn, path.entity(), format!("{evidence}, with no NAK"))
-            .cause(
-                "adaptive routing or packet spraying; or the capture's queues merged out of order",
-            )
+            .cause("adaptive routing or packet spraying; or this host's queues merged out of order")
             .fix("nothing, if that is meant; otherwise hash each queue pair to one path")
     };
     Some(finding.in_flows(&flows))

@@ -12,7 +12,7 @@ pub const KIND: &Kind = &Kind {
     course: Course::Standing,
     statuses: "unknown",
     raised: "Packets or sFlow datagrams were cut short, packets were [nested too \
-             deep](limits.md), or 1% were malformed.",
+             deep](limits.md) or in a tunnel that is not unwrapped, or 1% were malformed.",
 };
 
 const SNAP_LENGTH_FIX: &str = "keep 128 bytes of each packet (tcpdump -s 128), or 256 with tunnels";
@@ -60,6 +60,14 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         findings.push(
             unparsed("nesting", message).fix("observe where the outer layers have been taken off"),
         );
+    }
+    if scene.window.totals.unread_tunnels > 0 {
+        let message = format!(
+            "{} of tunnels that are not unwrapped, so any RoCE inside is in no flow",
+            count(scene.window.totals.unread_tunnels, "packet")
+        );
+        let fix = "observe where the tunnel has ended; for live GRE or ERSPAN, give --mirror";
+        findings.push(unparsed("tunnel", message).fix(fix));
     }
     findings
 }

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use roce_common::key::FlowKey;
 use serde::{Deserialize, Serialize};
 
 use super::Origin;
+use crate::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac(pub [u8; 6]);
@@ -47,7 +49,9 @@ pub struct Pause {
     pub paused: Duration,
     /// The longest pause without a break.
     pub longest: Duration,
-    /// The share of the capture's duration.
+    /// From the first frame to the end of the last pause.
+    pub span: Option<Span>,
+    /// The share of the time that was captured or watched.
     pub paused_ratio: Option<f64>,
     /// The share if the capture's few silences are steps of its clock.
     pub ratio_without_steps: Option<f64>,
@@ -56,10 +60,12 @@ pub struct Pause {
     /// Frames give their time in units of 512 bits, so `paused` depends on this.
     pub link_bits_per_second: u64,
     pub is_link_speed_assumed: bool,
+    /// The flows, of any priority, that the paused host was sending when frames came. Sorted.
+    pub held_back: Vec<FlowKey>,
 }
 
 /// A station's latest DCBX advertisement.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dcbx {
     pub origin: Arc<Origin>,
     pub sender: Mac,
@@ -68,7 +74,7 @@ pub struct Dcbx {
     pub applications: Vec<Application>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pfc {
     /// Whether it takes its neighbour's settings over its own.
     pub willing: bool,
@@ -76,7 +82,7 @@ pub struct Pfc {
     pub enabled: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ets {
     /// The traffic class of each priority.
     pub classes: [u8; 8],
@@ -98,7 +104,7 @@ impl Ets {
 }
 
 /// An entry of the application priority table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Application {
     pub selector: u8,
     pub protocol: u16,

@@ -19,7 +19,7 @@ mod totals;
 mod unpaired;
 
 pub use connections::Connections;
-pub use counts::{Counts, FatalNak, Reading};
+pub use counts::{Counts, FatalNak, Reading, Strays};
 pub use directions::link_directions;
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
@@ -31,7 +31,7 @@ pub use nic::{QueuePairFlows, Uncounted};
 pub use pairing::pair_queue_pairs;
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Disorder, Percentiles, Timing};
+pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Timing};
 pub use totals::{Summary, Total, Totals};
 pub use unpaired::{Unpaired, unpaired};
 

@@ -44,6 +44,8 @@ pub struct Totals {
     /// Packets whose slot the index had no room to list. They are counted all the same.
     pub unindexed: u64,
     pub rewrite_failures: u64,
+    /// Those of the other packets that are a tunnel's, and were not looked into.
+    pub unread_tunnels: u64,
     /// The packets of every flow that a live source has reported.
     pub listed: u64,
     /// `None` where sFlow is not being received.
@@ -78,6 +80,7 @@ impl Totals {
     pub fn absorb(&mut self, other: Self) {
         self.cells.extend(other.cells);
         self.untracked += other.untracked;
+        self.unread_tunnels += other.unread_tunnels;
         self.bad_datagrams += other.bad_datagrams;
         self.unindexed += other.unindexed;
         self.rewrite_failures += other.rewrite_failures;

@@ -1,10 +1,12 @@
 //! What `run` prints: at the start, after each interval, and at the end.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use roce_model::flows::Flow;
+use roce_model::flows::{Dcbx, Flow, Mac, Origin};
 use roce_model::host::QueuePair;
 use roce_model::text::{count, some_of};
 use roce_model::{Episode, Ledger};
@@ -27,11 +29,22 @@ pub struct Report {
     shown_queue_pairs: Vec<QueuePair>,
     /// For each switch port, the number of the reading that was shown last.
     shown_readings: Vec<u64>,
+    shown_dcbx: BTreeSet<Dcbx>,
+    /// The frames of each `pause` record that was shown last.
+    shown_pauses: BTreeMap<(Arc<Origin>, Mac, Option<u8>), u64>,
 }
 
 impl Report {
     pub fn new(out: Printer<Vec<u8>>, selection: Selection, is_quiet: bool) -> Self {
-        Self { out, selection, is_quiet, shown_queue_pairs: Vec::new(), shown_readings: Vec::new() }
+        Self {
+            out,
+            selection,
+            is_quiet,
+            shown_queue_pairs: Vec::new(),
+            shown_readings: Vec::new(),
+            shown_dcbx: BTreeSet::new(),
+            shown_pauses: BTreeMap::new(),
+        }
     }
 
     pub fn ready(
@@ -91,6 +104,8 @@ impl Report {
             }
             self.nic(&pipeline.ledger)?;
             self.switch_ports(&pipeline.ledger)?;
+            self.new_pauses(&pipeline.ledger)?;
+            self.new_dcbx(&pipeline.ledger)?;
         }
         Ok(std::mem::take(&mut self.out.out))
     }
@@ -107,6 +122,11 @@ impl Report {
                 pipeline.ledger.flows().collect()
             })?;
             self.out.unpaired(pipeline.ledger.live.with_remembered())?;
+            self.out.pauses(&pipeline.ledger.link_layer.pauses, now(), true)?;
+            if self.out.format == Format::Table {
+                self.shown_dcbx.clear();
+            }
+            self.new_dcbx(&pipeline.ledger)?;
         }
         self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
         if verdict.totals.summary().roce_packets == 0 && pipeline.source::<Bpf>().is_some() {
@@ -134,6 +154,26 @@ impl Report {
             }
         }
         self.out.switch_ports(news, now())
+    }
+
+    /// The counts so far, of the stations that have sent more.
+    fn new_pauses(&mut self, ledger: &Ledger) -> io::Result<()> {
+        let mut news = Vec::new();
+        for pause in &ledger.link_layer.pauses {
+            let key = (pause.origin.clone(), pause.sender, pause.priority);
+            let frames = pause.frames + pause.resumes;
+            if self.shown_pauses.insert(key, frames) != Some(frames) {
+                news.push(pause);
+            }
+        }
+        self.out.pauses(news, now(), false)
+    }
+
+    /// Stations repeat their settings, so only changes are shown.
+    fn new_dcbx(&mut self, ledger: &Ledger) -> io::Result<()> {
+        let current = ledger.link_layer.dcbx.iter().cloned().collect();
+        let shown = std::mem::replace(&mut self.shown_dcbx, current);
+        self.out.dcbx(self.shown_dcbx.difference(&shown))
     }
 
     fn nic(&mut self, ledger: &Ledger) -> io::Result<()> {

@@ -200,6 +200,15 @@ where
     })
 }
 
+pub fn link_speed(text: &str) -> Result<u64, String> {
+    let gigabits = text
+        .trim_end_matches(['g', 'G'])
+        .parse::<f64>()
+        .ok()
+        .filter(|speed| (0.01..=100_000.0).contains(speed));
+    gigabits.map(|speed| (speed * 1e9) as u64).ok_or("give Gb/s, such as 400".into())
+}
+
 pub fn flow_count() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(MAX_FLOWS))
 }

@@ -9,7 +9,7 @@ use roce_model::Finding;
 use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
 
-use super::arguments::{Choosing, flow_count};
+use super::arguments::{Choosing, flow_count, link_speed};
 use super::{Common, judged};
 use crate::output::{Selection, html};
 use crate::pipeline::Pipeline;
@@ -45,15 +45,6 @@ pub struct Read {
     choosing: Choosing,
 }
 
-fn link_speed(text: &str) -> Result<u64, String> {
-    let gigabits = text
-        .trim_end_matches(['g', 'G'])
-        .parse::<f64>()
-        .ok()
-        .filter(|speed| (0.01..=100_000.0).contains(speed));
-    gigabits.map(|speed| (speed * 1e9) as u64).ok_or("give Gb/s, such as 400".into())
-}
-
 impl Read {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
@@ -75,7 +66,8 @@ impl Read {
         common.print(|out| {
             out.flows(&traffic.flows, &selection, None)?;
             out.unpaired(&traffic.flows)?;
-            out.link_layer(&traffic.pauses, &traffic.dcbx)?;
+            out.pauses(&traffic.pauses, None, true)?;
+            out.dcbx(&traffic.dcbx)?;
             out.switch_ports(pipeline.ledger.switch_ports(), None)?;
             Ok(out.conclude(&verdict, Some(0))?)
         })?;

@@ -72,6 +72,8 @@ pub struct FlowRecord {
     estimated_ce: Option<u64>,
     #[serde(rename = "final")]
     is_final: bool,
+    late: Option<u64>,
+    restarts: Option<u32>,
 }
 
 fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
@@ -100,6 +102,8 @@ impl FlowRecord {
             percentiles(timing.map(|timing| &timing.request_to_ack));
         let (nak, rnr_nak) = carried.unwrap_or_default().naks().unzip();
         let (nak_received, rnr_nak_received) = flow.received.and_then(|back| back.naks()).unzip();
+        let disorder =
+            (flow.retransmits().is_some() && flow.knows_disorder()).then(|| flow.disorder());
         Self {
             time,
             source: Some(flow.origin.source),
@@ -159,6 +163,8 @@ impl FlowRecord {
             estimated_bytes: sampling.map(|sampling| sampling.bytes),
             estimated_ce: sampling.map(|sampling| sampling.ce),
             is_final: flow.is_final,
+            late: disorder.map(|disorder| disorder.late),
+            restarts: disorder.map(|disorder| disorder.restarts),
         }
     }
 

@@ -75,8 +75,13 @@ impl<W: Write> Printer<W> {
         }))
     }
 
-    pub fn link_layer(&mut self, pauses: &[Pause], dcbx: &[Dcbx]) -> io::Result<()> {
-        self.asides(pauses.iter().map(|pause| PauseRecord {
+    pub fn pauses<'a>(
+        &mut self,
+        pauses: impl IntoIterator<Item = &'a Pause>,
+        time: Option<f64>,
+        is_final: bool,
+    ) -> io::Result<()> {
+        self.asides(pauses.into_iter().map(|pause| PauseRecord {
             file: pause.origin.file.clone(),
             interface: pause.origin.interface.clone(),
             sender: pause.sender.to_string(),
@@ -87,8 +92,13 @@ impl<W: Write> Printer<W> {
             paused_ratio: pause.paused_ratio,
             link_bits_per_second: pause.link_bits_per_second,
             link_speed_assumed: pause.is_link_speed_assumed,
-        }))?;
-        self.asides(dcbx.iter().map(|dcbx| DcbxRecord {
+            time,
+            is_final,
+        }))
+    }
+
+    pub fn dcbx<'a>(&mut self, dcbx: impl IntoIterator<Item = &'a Dcbx>) -> io::Result<()> {
+        self.asides(dcbx.into_iter().map(|dcbx| DcbxRecord {
             file: dcbx.origin.file.clone(),
             interface: dcbx.origin.interface.clone(),
             sender: dcbx.sender.to_string(),
@@ -225,11 +235,15 @@ struct PauseRecord {
     paused_ratio: Option<f64>,
     link_bits_per_second: u64,
     link_speed_assumed: bool,
+    time: Option<f64>,
+    #[serde(rename = "final")]
+    is_final: bool,
 }
 
 impl Row for PauseRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("FILE", Context, 2, |pause| pause.file.clone().unwrap_or_default()),
+        column("INTERFACE", Context, 2, |pause| pause.interface.clone().unwrap_or_default()),
         column("PAUSES FROM", Text, 0, |pause| pause.sender.clone()),
         column("PRIORITY", Number, 0, |pause| {
             pause.priority.map_or("all".into(), |priority| priority.to_string())

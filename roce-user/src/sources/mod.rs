@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod capture;
 pub mod history;
 pub mod host;
+pub mod mirror;
 pub mod nic;
 pub mod sflow;
 

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
+const GET_SETTINGS: u32 = 0x01;
 const GET_DRIVER_INFO: u32 = 0x03;
 const GET_PAUSE: u32 = 0x12;
 const SET_PAUSE: u32 = 0x13;
@@ -43,6 +44,20 @@ pub fn bus_address(netdev: &str) -> io::Result<String> {
     let field = &words[1 + 3 * NAME_WORDS..][..NAME_WORDS];
     let bytes = field.iter().flat_map(|word| word.to_ne_bytes());
     Ok(bytes.take_while(|byte| *byte != 0).map(char::from).collect())
+}
+
+/// The link's speed, if it is up and its driver tells.
+pub fn bits_per_second(netdev: &str) -> Option<u64> {
+    // `struct ethtool_cmd` has 44 bytes, with `speed` at 12 and `speed_hi` at 28.
+    let mut words = [0; 11];
+    words[0] = GET_SETTINGS;
+    call(netdev, &mut words).ok()?;
+    let half = |word: u32| {
+        let [first, second, ..] = word.to_ne_bytes();
+        u32::from(u16::from_ne_bytes([first, second]))
+    };
+    let megabits = half(words[7]) << 16 | half(words[3]);
+    (1..u32::MAX).contains(&megabits).then(|| u64::from(megabits) * 1_000_000)
 }
 
 /// Autonegotiation, receive and transmit.

@@ -12,6 +12,7 @@ mod root;
 pub mod routes;
 pub mod signals;
 pub mod stored;
+pub mod tap;
 
 pub use background::Background;
 pub use root::Root;

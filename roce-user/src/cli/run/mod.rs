@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::arguments::{
-    Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, socket_address,
+    Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, link_speed, socket_address,
 };
 use super::{Common, judged};
 use crate::history::LEAST_BYTES;
@@ -49,6 +49,9 @@ pub struct Run {
     /// The interfaces receive a switch's mirror (SPAN, ERSPAN, GRE): be promiscuous, and only observe
     #[arg(long)]
     mirror: bool,
+    /// The mirrored link's speed in Gb/s, which pause times depend on [default: the interface's]
+    #[arg(long, value_name = "GBPS", value_parser = link_speed, requires = "mirror")]
+    link_speed: Option<u64>,
     /// Receive sFlow 5; a bare port is on loopback
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     sflow: Option<SocketAddr>,

@@ -28,10 +28,12 @@ use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
+use crate::sources::mirror::{Mirror, Wanted};
 use crate::sources::nic::{Nic, Role, Sampler, Scope};
 use crate::sources::sflow::Sflow;
 use crate::sys::netlink::link;
 use crate::sys::signals::Stop;
+use crate::sys::tap::Tap;
 
 impl Run {
     fn has_interfaces(&self) -> bool {
@@ -110,6 +112,10 @@ impl Run {
         Ok(Sflow::receive(socket, Collector::new(policy, max_flows as usize), idle_timeout)?)
     }
 
+    fn mirror_ports(&self) -> Wanted {
+        Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
+    }
+
     fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
         let mut kept = CapabilitySet::empty();
         kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
@@ -130,7 +136,8 @@ impl Run {
         let sflow = bind(self.sflow, UdpSocket::bind)?;
         let listen_address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let sflow_address = sflow.as_ref().map(UdpSocket::local_addr).transpose()?;
-        let mut promiscuous = self.mirror.then(Promiscuous::new).transpose()?;
+        let mut promiscuous = if self.mirror { promiscuous_or_warn() } else { None };
+        let tap = self.mirror.then(Tap::open);
 
         let mut attachment = None;
         let mut kernel_log = None;
@@ -168,6 +175,9 @@ impl Run {
         }
         if let Some(socket) = sflow {
             pipeline.add(self.receive_sflow(socket, &pipeline.policy)?);
+        }
+        if let Some(tap) = tap {
+            pipeline.add(Mirror::watch(tap, self.mirror_ports())?);
         }
         pipeline.poll(Turn::Look)?;
         let (asker, requests) = mpsc::unbounded_channel();
@@ -220,6 +230,11 @@ fn bind<T>(
     let Some(address) = address else { return Ok(None) };
     let why = || format!("cannot listen on {address}: choose another address or port");
     bind(address).map(Some).with_context(why)
+}
+
+/// ERSPAN is addressed to this host, and is counted without it.
+fn promiscuous_or_warn() -> Option<Promiscuous> {
+    Promiscuous::new().inspect_err(|error| log::warn!("{error:#}")).ok()
 }
 
 fn warn_of_pinned_rival(ours: &View) {

@@ -17,10 +17,9 @@ impl Promiscuous {
     pub fn new() -> Result<Self> {
         let socket =
             socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None);
-        Ok(Self {
-            socket: socket.context("--mirror needs CAP_NET_RAW: run as root (sudo)")?,
-            interfaces: BTreeSet::new(),
-        })
+        let why = "without CAP_NET_RAW and AF_PACKET, --mirror reads no pause frames, and sees \
+                   a plain SPAN only on a port that is promiscuous already";
+        Ok(Self { socket: socket.context(why)?, interfaces: BTreeSet::new() })
     }
 
     /// Makes exactly the datapath's interfaces promiscuous.

@@ -86,3 +86,11 @@ pub fn name_pausers(pauses: &mut [Pause], flows: &[Flow]) {
         pause.pauser = pauser;
     }
 }
+
+/// Whether `flow`, which was seen where `pause` was, leaves the host that a switch pauses there.
+pub fn is_stopped_by(pause: &Pause, flow: &Flow) -> bool {
+    let is_from_host = |hop: LastHop| hop.sender.is_some() && FIRST_TTLS.contains(&hop.ttl);
+    // A switch faces a host only where there is one host on the link.
+    matches!(pause.pauser, Pauser::Switch { facing: Some(_) })
+        && flow.last_hop.is_some_and(is_from_host)
+}

@@ -4,9 +4,11 @@ mod clock;
 mod collector;
 mod container;
 mod files;
+mod held_back;
 mod last_hop;
 mod link;
 mod neighbours;
+mod pauses;
 mod sequence;
 pub mod sflow;
 mod stopwatch;
@@ -23,7 +25,7 @@ use roce_common::cm::Message;
 use roce_common::frame::Captured;
 use roce_common::key::{Direction, Scope};
 use roce_common::packet::{Class, Packet, ecn, syndrome};
-use roce_common::parse::{Mirrors, ethertype, parse, protocol};
+use roce_common::parse::{Mirrors, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
 use roce_model::flows::{
     Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
@@ -37,8 +39,10 @@ use crate::sys::input;
 use clock::Clock;
 use container::{Described, Record, Sink};
 pub use files::Captures;
-use link::LinkType;
-use neighbours::{Neighbours, Station};
+use held_back::UnderWay;
+pub use link::LinkType;
+pub use neighbours::{Neighbours, Station};
+pub use pauses::LinkSpeed;
 use stopwatch::Stopwatch;
 use table::Table;
 
@@ -56,6 +60,7 @@ pub struct Analysis {
     last_hops: Vec<Option<LastHop>>,
     connections: Connections,
     neighbours: Neighbours,
+    under_way: UnderWay,
     timeline: Timeline,
     link_speed: Option<u64>,
     pub mirrors: Mirrors,
@@ -94,6 +99,7 @@ impl Analysis {
             last_hops: Vec::new(),
             connections: Connections::default(),
             neighbours: Neighbours::default(),
+            under_way: UnderWay::default(),
             timeline: Timeline::default(),
             link_speed,
             mirrors: Mirrors::Unwrap,
@@ -107,6 +113,7 @@ impl Analysis {
     /// Adds a pcap or pcapng file, which may be compressed.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<End> {
         self.file = File { name: name.into(), ..File::default() };
+        self.under_way.open_file(&self.table);
         let end = container::read(input::decompress(input)?, self)?;
         let duration = self
             .file
@@ -155,6 +162,7 @@ impl Analysis {
         }
         let (mut pauses, dcbx) = self.neighbours.finish();
         last_hop::name_pausers(&mut pauses, &flows);
+        self.under_way.name(&mut pauses, &flows, last_hop::is_stopped_by);
         Traffic {
             flows,
             totals: self.table.totals(),
@@ -250,25 +258,17 @@ impl Analysis {
                 Some((&self.file.name, packet)),
                 from(packet.payload_offset),
             );
-        } else if matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
-            let inner_frame = packet.network_offset.saturating_sub(14 + 4 * u32::from(packet.tags));
-            let is_inner = packet.key.scope.has(Scope::TUNNELLED);
-            let sender = if is_inner {
-                LinkType::Ethernet.sender(from(inner_frame))
-            } else {
-                interface.link.sender(bytes)
-            };
-            let Some(address) = sender else { return };
-            let station = Station {
-                origin: self.table.origin(packet.key.interface),
-                address,
-                bits_per_second: interface.bits_per_second,
-            };
+        } else if let Some(address) = Neighbours::sender(interface.link, packet, bytes) {
+            let place = packet.key.interface;
+            let speed =
+                interface.bits_per_second.map_or(LinkSpeed::assumed(None), LinkSpeed::known);
+            let station = Station { origin: self.table.origin(place), address, speed };
             let time = self.file.clock.time_of(now);
-            if packet.ethertype == ethertype::LLDP {
-                self.neighbours.lldp(&station, from(packet.network_offset));
-            } else if self.neighbours.control(&station, from(packet.network_offset), time) {
+            let priorities = self.neighbours.read(&station, packet, bytes, time);
+            if priorities != 0 {
                 self.timeline.at(now).pause_frames += 1;
+                let by = (address, priorities);
+                self.under_way.note(&self.table, &self.stopwatch, place, by, time);
             }
         }
     }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use roce_model::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pauser, Pfc};
+use roce_common::key::Scope;
+use roce_common::packet::Packet;
+use roce_common::parse::{ETHERNET_LEN, ethertype};
+use roce_model::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pfc};
 
 use super::clock::Lasted;
+use super::link::LinkType;
+use super::pauses::{LinkSpeed, Paused};
 
 const MAX_STATIONS: usize = 1 << 16;
-const ASSUMED_BITS_PER_SECOND: u64 = 100_000_000_000;
-const QUANTUM_BITS: u64 = 512;
 const LINK_PAUSE: u16 = 0x0001;
 const PRIORITY_PAUSE: u16 = 0x0101;
 const ORGANISATION_TLV: u16 = 127;
@@ -20,25 +23,7 @@ const ORGANISATION_TLV: u16 = 127;
 pub struct Station<'a> {
     pub origin: &'a Arc<Origin>,
     pub address: Mac,
-    pub bits_per_second: Option<u64>,
-}
-
-struct Paused {
-    so_far: Pause,
-    since_ns: u64,
-    until_ns: u64,
-    unbroken: Duration,
-}
-
-impl Paused {
-    /// A frame replaces the one before, whose time may not have run out.
-    fn settle(&mut self, now: u64) {
-        let lasted = Duration::from_nanos(self.until_ns.min(now).saturating_sub(self.since_ns));
-        self.so_far.paused += lasted;
-        self.so_far.longest = self.so_far.longest.max(self.unbroken + lasted);
-        self.unbroken = if now <= self.until_ns { self.unbroken + lasted } else { Duration::ZERO };
-        (self.since_ns, self.until_ns) = (now, now);
-    }
+    pub speed: LinkSpeed,
 }
 
 #[derive(Default)]
@@ -49,8 +34,29 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// Reads a MAC control frame, and tells whether it paused anything.
-    pub fn control(&mut self, station: &Station<'_>, mut body: &[u8], now: u64) -> bool {
+    /// Who sent `packet`, if it is a pause frame or LLDP. In a mirror, the original's sender.
+    pub fn sender(link: LinkType, packet: &Packet, bytes: &[u8]) -> Option<Mac> {
+        if !matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
+            return None;
+        }
+        if !packet.key.scope.has(Scope::TUNNELLED) {
+            return link.sender(bytes);
+        }
+        let inner = packet.network_offset.saturating_sub(ETHERNET_LEN + 4 * u32::from(packet.tags));
+        LinkType::Ethernet.sender(bytes.get(inner as usize..)?)
+    }
+
+    /// Reads such a frame. It returns the priorities that it pauses, one bit for each.
+    pub fn read(&mut self, station: &Station<'_>, packet: &Packet, bytes: &[u8], now: u64) -> u8 {
+        let body = bytes.get(packet.network_offset as usize..).unwrap_or_default();
+        if packet.ethertype == ethertype::LLDP {
+            self.lldp(station, body);
+            return 0;
+        }
+        self.control(station, body, now)
+    }
+
+    fn control(&mut self, station: &Station<'_>, mut body: &[u8], now: u64) -> u8 {
         let mut times = Vec::new();
         match (body.try_get_u16(), body.try_get_u16()) {
             (Ok(LINK_PAUSE), Ok(quanta)) => times.push((None, quanta)),
@@ -63,8 +69,14 @@ impl Neighbours {
             }
             _ => {}
         }
-        times.iter().for_each(|&(priority, quanta)| self.pause(station, priority, quanta, now));
-        times.iter().any(|(_, quanta)| *quanta > 0)
+        let mut paused = 0;
+        for (priority, quanta) in times {
+            self.pause(station, priority, quanta, now);
+            if quanta > 0 {
+                paused |= priority.map_or(u8::MAX, |priority| 1 << priority);
+            }
+        }
+        paused
     }
 
     fn pause(&mut self, station: &Station<'_>, priority: Option<u8>, quanta: u16, now: u64) {
@@ -72,37 +84,11 @@ impl Neighbours {
         if self.pausing.len() >= MAX_STATIONS && !self.pausing.contains_key(&key) {
             return;
         }
-        let paused = self.pausing.entry(key).or_insert_with(|| Paused {
-            so_far: Pause {
-                origin: station.origin.clone(),
-                sender: station.address,
-                pauser: Pauser::Unknown,
-                priority,
-                frames: 0,
-                resumes: 0,
-                paused: Duration::ZERO,
-                longest: Duration::ZERO,
-                paused_ratio: None,
-                ratio_without_steps: None,
-                untimed: 0,
-                link_bits_per_second: station.bits_per_second.unwrap_or(ASSUMED_BITS_PER_SECOND),
-                is_link_speed_assumed: station.bits_per_second.is_none(),
-            },
-            since_ns: now,
-            until_ns: now,
-            unbroken: Duration::ZERO,
-        });
-        if quanta > 0 && paused.so_far.frames > 0 && now == paused.since_ns {
-            paused.so_far.untimed += 1;
-        }
-        paused.settle(now);
-        paused.until_ns = now.saturating_add(
-            u64::from(quanta) * QUANTUM_BITS * 1_000_000_000 / paused.so_far.link_bits_per_second,
-        );
-        *if quanta == 0 { &mut paused.so_far.resumes } else { &mut paused.so_far.frames } += 1;
+        let paused = self.pausing.entry(key).or_insert_with(|| Paused::new(station, priority, now));
+        paused.note(quanta, station.speed, now);
     }
 
-    pub fn lldp(&mut self, station: &Station<'_>, mut body: &[u8]) {
+    fn lldp(&mut self, station: &Station<'_>, mut body: &[u8]) {
         let mut found = Dcbx {
             origin: station.origin.clone(),
             sender: station.address,
@@ -134,27 +120,47 @@ impl Neighbours {
         }
         let says_anything =
             found.pfc.is_some() || found.ets.is_some() || !found.applications.is_empty();
-        if says_anything && self.dcbx.len() < MAX_STATIONS {
-            self.dcbx.insert((station.origin.clone(), station.address), found);
+        let key = (station.origin.clone(), station.address);
+        if says_anything && (self.dcbx.len() < MAX_STATIONS || self.dcbx.contains_key(&key)) {
+            self.dcbx.insert(key, found);
         }
     }
 
     pub fn close_file(&mut self, lasted: Lasted) {
         for mut paused in std::mem::take(&mut self.pausing).into_values() {
-            paused.settle(u64::MAX);
-            let time = paused.so_far.paused;
-            let share = |of: Duration| (!of.is_zero()).then(|| time.div_duration_f64(of).min(1.0));
-            self.pauses.push(Pause {
-                paused_ratio: share(lasted.whole),
-                ratio_without_steps: lasted.without_steps.and_then(share),
-                ..paused.so_far
-            });
+            let pause = within(paused.close_interval(u64::MAX), lasted.whole);
+            let ratio_without_steps = lasted.without_steps.and_then(|time| share(&pause, time));
+            self.pauses.push(Pause { ratio_without_steps, ..pause });
         }
+    }
+
+    /// Ends an interval of live frames at `now`, and returns the pauses that it had.
+    pub fn close_interval(&mut self, now: u64, length: Duration) -> Vec<Pause> {
+        let all = self.pausing.values_mut().map(|paused| paused.close_interval(now));
+        let active = all.filter(|pause| pause.span.is_some() || pause.resumes > 0);
+        active.map(|pause| within(pause, length)).collect()
+    }
+
+    /// Those of all intervals, which took `time` together.
+    pub fn pauses_in(&self, time: Duration) -> Vec<Pause> {
+        self.pausing.values().map(|paused| within(paused.whole(), time)).collect()
+    }
+
+    pub fn dcbx(&self) -> Vec<Dcbx> {
+        self.dcbx.values().cloned().collect()
     }
 
     pub fn finish(self) -> (Vec<Pause>, Vec<Dcbx>) {
         (self.pauses, self.dcbx.into_values().collect())
     }
+}
+
+fn within(pause: Pause, time: Duration) -> Pause {
+    Pause { paused_ratio: share(&pause, time), ..pause }
+}
+
+fn share(pause: &Pause, time: Duration) -> Option<f64> {
+    (!time.is_zero()).then(|| pause.paused.div_duration_f64(time).min(1.0))
 }
 
 fn ets(tables: &[u8]) -> Option<Ets> {

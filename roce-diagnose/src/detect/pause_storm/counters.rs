@@ -1,0 +1,112 @@
+//! Storms by the counters of a NIC's or a switch's port.
+
+use roce_model::policy::Thresholds;
+use roce_model::text::count;
+use roce_model::{Finding, Metric, Observation, PRIORITIES, Status, Values};
+
+use super::{KIND, Paused};
+use crate::place::Place;
+
+pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for side in [RECEIVED, SENT] {
+        for priority in 0..PRIORITIES as u8 {
+            findings.extend(in_counters(port, &side, Some(priority), thresholds));
+        }
+    }
+    findings.extend(by_watchdog(port).or_else(|| in_counters(port, &EITHER, None, thresholds)));
+    findings
+}
+
+/// The pauses that a port received, or those that it sent.
+struct Side {
+    frames: Metric,
+    time: Metric,
+    what: &'static str,
+    cause: &'static str,
+    fix: &'static str,
+}
+
+const RECEIVED: Side = Side {
+    frames: Metric::RxPause,
+    time: Metric::RxPauseUs,
+    what: "the switch paused",
+    cause: "a queue further on does not drain, and ECN does not slow the senders in time",
+    fix: "follow the pauses from switch to switch; set the ECN threshold below PFC's",
+};
+
+const SENT: Side = Side {
+    frames: Metric::TxPause,
+    time: Metric::TxPauseUs,
+    what: "it paused the switch on",
+    cause: "this host does not take packets as fast as they come",
+    fix: "look at the NIC's PCIe link, and at the IOMMU and ACS settings",
+};
+
+/// sFlow's agents disagree on which of their two counts is which.
+const EITHER: Side = Side {
+    frames: Metric::PauseFrames,
+    time: Metric::PauseUs,
+    what: "the link was paused, one way or the other,",
+    cause: "a queue at one end does not drain, and ECN does not slow the senders in time",
+    fix: "see in the switch's PFC counters who pauses whom, and follow the pauses to their start",
+};
+
+fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
+    let storms = port.values.get(Metric::PauseStorms)?;
+    if port.time.is_none() || storms == 0 {
+        return None;
+    }
+    let place = Place::Port(port);
+    let evidence = place.values(&[Metric::PauseStorms, EITHER.frames, EITHER.time]);
+    let message = format!("the PFC watchdog stepped in {}", count(storms, "time"));
+    let finding = place
+        .finding(KIND, Status::Fail, &message)
+        .strength(evidence.get(EITHER.time).or(evidence.get(EITHER.frames)).unwrap_or(0))
+        .evidence(evidence)
+        .cause("the neighbour kept a queue paused until the switch gave up on it")
+        .fix("look at the neighbour: a host that is stuck, or a switch that passes pauses on");
+    Some(finding)
+}
+
+/// `priority` is `None` for counters that add them all up.
+fn in_counters(
+    port: &Observation<'_>,
+    side: &Side,
+    priority: Option<u8>,
+    thresholds: &Thresholds,
+) -> Option<Finding> {
+    let seconds = port.time?.as_secs_f64();
+    let part = priority.unwrap_or(0);
+    let frames = port.values.get(side.frames.at(part));
+    let microseconds = port.values.get(side.time.at(part));
+    // The members of a bond are added up.
+    let links = port.meter.port.links.len().max(1) as f64;
+    let paused = Paused {
+        share: microseconds.map(|time| time as f64 / 1e6 / seconds / links),
+        frames_per_second: frames.map(|frames| frames as f64 / seconds),
+        longest: None,
+    };
+    if !paused.is_storm(thresholds) {
+        return None;
+    }
+    let extent = match paused.share {
+        // Priorities that are paused at once can add up to more.
+        Some(share) => format!("for {:.1}% of the time", 100.0 * share.min(1.0)),
+        None => format!("with {}", count(frames?, "frame")),
+    };
+    let mut evidence = Values::default();
+    evidence.set(side.frames.at(part), frames);
+    evidence.set(side.time.at(part), microseconds);
+    let message = match priority {
+        Some(priority) => format!("{} priority {priority} {extent}", side.what),
+        None => format!("{} {extent}", side.what),
+    };
+    let finding = Place::Port(port)
+        .finding(KIND, Status::Fail, &message)
+        .strength(microseconds.or(frames).unwrap_or(0))
+        .evidence(evidence)
+        .cause(side.cause)
+        .fix(side.fix);
+    Some(finding)
+}
