@@ -3,18 +3,23 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod daemon;
 mod datapath;
+mod history;
 mod processes;
 mod veth;
 
 use std::time::Instant;
 
+const MIB: f64 = 1024.0 * 1024.0;
+
 fn main() {
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", processes::read),
-        ("daemon", processes::daemon),
+        ("daemon", daemon::run),
+        ("history", history::run),
         ("nic", processes::nic),
         ("fleet", processes::fleet),
     ];

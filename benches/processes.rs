@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::BufWriter;
 use std::process::Stdio;
-use std::time::Duration;
 
 use roce_model::{Metric, Split};
 use rocemark::sources::nic::{Sampler, Scope};
@@ -15,10 +14,8 @@ use crate::support::hosts::{Model, ModelKernel, Tree, snapshot};
 use crate::support::*;
 use crate::{median, seconds};
 
-const MIB: f64 = 1024.0 * 1024.0;
-
 /// Seconds, and the peak of resident memory in MiB.
-fn measure(words: &[&str]) -> (f64, f64) {
+pub fn measure(words: &[&str]) -> (f64, f64) {
     let dir = Dir::new();
     let mut command = tool(&format!("/usr/bin/time -f %M -o {}", dir.path("peak")));
     let time = seconds(|| {
@@ -107,58 +104,8 @@ pub fn read() {
     }
 }
 
-pub fn daemon() {
-    const SECONDS: u32 = 30;
-    let lab = Lab::new();
-    let attach = |_| {
-        let time = seconds(|| drop(rocemark(&format!("attach -i {TX}")).ok()));
-        rocemark("detach").ok();
-        time
-    };
-    println!("attach: {:.2} s", median((0..7).map(attach).collect()));
-
-    let run = Running::start(&mut tool(&format!("rocemark run -i {TX} --listen 9479")));
-    run.wait_for_log("serving", 1);
-    let number = |script: &str| {
-        sh(&format!("cd /proc/{}; {script}", run.pid()))
-            .lines()
-            .map(|line| line.trim().parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    let round = |psn: u32| {
-        let connection = |qp: u32| {
-            [data(0x10000 + qp, qp * 3000 + psn), ack(0x20000 + qp, qp * 3000 + psn, 0)]
-                .map(|frame| frame.port(49_152 + qp as u16))
-        };
-        let frames: Vec<Frame> = (0..5000).flat_map(connection).collect();
-        let busy = seconds(|| lab.send(&frames));
-        if psn.is_multiple_of(10) {
-            get("127.0.0.1:9479", "/metrics").unwrap();
-        }
-        std::thread::sleep(Duration::from_secs_f64((0.5 - busy).max(0.0)));
-    };
-    (0..6).for_each(round);
-    let processor_ns = || number("cut -d' ' -f1 task/*/schedstat");
-    let before = processor_ns();
-    let time = seconds(|| (6..6 + 2 * SECONDS).for_each(round));
-    println!("run, 10,000 active flows: {:.2}% of a core", (processor_ns() - before) / 1e7 / time);
-    // Mapped parts of the maps are in the resident size too, and must not count twice.
-    let maps = number(
-        "grep -l ^map_type fdinfo/* | xargs awk '/^memlock/ { size = $2 } /^map_id/ { if \
-         (!seen[$2]++) print size }'",
-    ) / MIB;
-    let process =
-        number("awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && !is_map { print $2 }' smaps")
-            / 1024.0;
-    println!(
-        "memory: {process:.1} MiB process + {maps:.1} MiB maps, on {} CPUs",
-        aya::util::nr_cpus().unwrap()
-    );
-    assert!(run.so_far().out.contains("10000 active flows"));
-}
-
 /// A node whose ports have every counter of mlx5 that is in sysfs.
-fn node(ports: u32) -> Tree {
+pub fn node(ports: u32) -> Tree {
     let tree = Tree::new(TX);
     let ours = Metric::of_ports()
         .filter(|metric| metric.split() == Split::Whole)

@@ -123,3 +123,33 @@ tests:
             exp_annotations:
               summary: "A hook is detached, so nothing is marked or counted there"
               runbook: docs/runbook.md#rocemarkhookdetached
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_episodes_total{instance="a",id="qp-failed"}', values: _x20 1+0x10 }
+      - { series: 'rocemark_episodes_total{instance="b",id="qp-failed"}', values: 3+0x30 }
+      - { series: 'rocemark_episodes_total{instance="b",id="congestion"}', values: 3+1x30 }
+      - { series: 'rocemark_episodes_total{instance="c",id="pause-storm"}', values: 1+0x20 2+0x10 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkEpisode
+        exp_alerts:
+          - exp_labels: { instance: a, id: qp-failed, severity: warning }
+            exp_annotations:
+              summary: "A queue pair failed or a link stood still, however briefly"
+              runbook: docs/runbook.md#rocemarkepisode
+          - exp_labels: { instance: c, id: pause-storm, severity: warning }
+            exp_annotations:
+              summary: "A queue pair failed or a link stood still, however briefly"
+              runbook: docs/runbook.md#rocemarkepisode
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_history_writing{instance="a"}', values: 1 1 0+0x30 }
+      - { series: 'rocemark_history_writing{instance="b"}', values: 1+0x20 0+0x10 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkHistory
+        exp_alerts:
+          - exp_labels: { instance: a, severity: info }
+            exp_annotations:
+              summary: "The history is not being written"
+              runbook: docs/runbook.md#rocemarkhistory

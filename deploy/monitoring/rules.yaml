@@ -94,3 +94,21 @@ groups:
         annotations:
           summary: "A hook is detached, so nothing is marked or counted there"
           runbook: docs/runbook.md#rocemarkhookdetached
+      - alert: RocemarkEpisode
+        # A kind has no series before its first episode, which therefore is no increase.
+        expr: |
+          sum by (instance, id) (increase(rocemark_episodes_total{id=~"qp-failed|pause-storm"}[10m])) > 0
+          or sum by (instance, id) (
+            rocemark_episodes_total{id=~"qp-failed|pause-storm"} unless rocemark_episodes_total offset 10m
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "A queue pair failed or a link stood still, however briefly"
+          runbook: docs/runbook.md#rocemarkepisode
+      - alert: RocemarkHistory
+        expr: rocemark_history_writing == 0
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: "The history is not being written"
+          runbook: docs/runbook.md#rocemarkhistory

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use roce_common::key::FlowKey;
-use roce_model::flows::{Feedback, Flow, Source};
+use roce_model::flows::{Feedback, Flow, SourceKind};
 use roce_model::{Entity, Metric};
 
 use crate::lists::{sum, those};
@@ -107,7 +107,7 @@ impl<'a> Path<'a> {
     }
 
     pub fn has_nic_counts(&self) -> bool {
-        self.flows.iter().any(|flow| flow.origin.source == Source::Nic)
+        self.flows.iter().any(|flow| flow.origin.source == SourceKind::Nic)
     }
 
     /// Whether a small MTU is why the flow resends.

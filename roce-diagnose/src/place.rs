@@ -2,7 +2,7 @@
 //!
 //! A detector asks a place for metrics, and so holds for either kind of evidence.
 
-use roce_model::flows::{Flow, Source};
+use roce_model::flows::{Flow, SourceKind};
 use roce_model::text::duration;
 use roce_model::{Finding, Kind, Metric, Observation, Status, Values};
 
@@ -55,7 +55,7 @@ impl<'a> Place<'a> {
         };
         let mut message = format!("{evidence} {when}");
         // sFlow numbers a port, and the switch's own commands name it.
-        if let (Source::Sflow, Some(name)) = (port.meter.source, &port.meter.port.netdev) {
+        if let (SourceKind::Sflow, Some(name)) = (port.meter.source, &port.meter.port.netdev) {
             message += &format!(", on {name}");
         }
         Finding::about(kind, status, port.meter.entity(), message)

@@ -1,7 +1,7 @@
 //! What it means that there are no findings: which trouble the evidence could have shown.
 
 use roce_model::Metric;
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::text::some_of;
 
 use crate::detect::loss;
@@ -84,7 +84,7 @@ fn blind_spots(trouble: Trouble, places: &[Place<'_>], scene: &Scene<'_>) -> Opt
     if trouble == Trouble::PauseStorm {
         // Pauses belong to links, and not to paths.
         blind.retain(|place| matches!(place, Place::Port(_)));
-        let has_nic = scene.window.ports.iter().any(|port| port.meter.source == Source::Nic);
+        let has_nic = scene.window.ports.iter().any(|port| port.meter.source == SourceKind::Nic);
         if blind.is_empty() && !has_nic && scene.window.pauses.is_empty() && !scene.paths.is_empty()
         {
             let doubt = if scene.window.watches_pauses {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::flows::{Dcbx, Flow, LiveFlows, Pause, Source, Totals, Traffic};
+use crate::flows::{Dcbx, Flow, LiveFlows, Pause, SourceKind, Totals, Traffic};
 use crate::host::{Port, QueuePair, Raw, Snapshot};
 use crate::{Gap, Meter, Moment, Span, Window};
 
@@ -54,7 +54,7 @@ impl Ledger {
         ports: impl Iterator<Item = (Arc<Port>, Raw)>,
         elapsed: Duration,
     ) {
-        let is_ours = |meter: &mut Meter| meter.source == Source::Nic;
+        let is_ours = |meter: &mut Meter| meter.source == SourceKind::Nic;
         let mut before: Vec<Meter> = self.ports.extract_if(.., is_ours).collect();
         for (port, raw) in ports {
             let is_same =
@@ -116,12 +116,12 @@ impl Ledger {
     }
 
     pub fn nic_ports(&self) -> impl Iterator<Item = &Meter> {
-        self.ports.iter().filter(|meter| meter.source == Source::Nic)
+        self.ports.iter().filter(|meter| meter.source == SourceKind::Nic)
     }
 
     /// In the order in which they were first heard of.
     pub fn switch_ports(&self) -> impl Iterator<Item = &Meter> {
-        self.ports.iter().filter(|meter| meter.source == Source::Sflow)
+        self.ports.iter().filter(|meter| meter.source == SourceKind::Sflow)
     }
 
     pub fn queue_pairs(&self) -> &[QueuePair] {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::flows::{Peaks, Signal, Source, Stretch};
+use crate::flows::{Peaks, Signal, SourceKind, Stretch};
 use crate::host::vocabulary::translate;
 use crate::host::{Port, Raw};
 use crate::{Entity, Metric, Observation, Values};
@@ -13,7 +13,7 @@ const LARGEST_WRAP: u64 = 1 << 28;
 
 #[derive(Clone, Debug)]
 pub struct Meter {
-    pub source: Source,
+    pub source: SourceKind,
     /// The host or switch that has the port.
     pub node: Option<String>,
     /// Its settings.
@@ -39,12 +39,12 @@ pub struct Meter {
 
 impl Default for Meter {
     fn default() -> Self {
-        Self::new(Source::Nic, None, Arc::default())
+        Self::new(SourceKind::Nic, None, Arc::default())
     }
 }
 
 impl Meter {
-    pub fn new(source: Source, node: Option<String>, port: Arc<Port>) -> Self {
+    pub fn new(source: SourceKind, node: Option<String>, port: Arc<Port>) -> Self {
         Self {
             source,
             node,

@@ -33,6 +33,10 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
         (2.0, 1.0)
     );
     assert!(!log().contains("warning"), "{}", log());
+    // No directory of configfs is there, and none may be left.
+    assert!(metrics.1.contains(r#"rocemark_host_checks{id="default-tos",status="fail"}"#));
+    assert_eq!(sh("ls /sys/kernel/config/rdma_cm"), "");
+    wait_until("the history", || rocemark("nic --since 1h").out.contains("rxe_a/1"));
     assert!(sh("grep Seccomp: /proc/$(pgrep -x rocemark)/status").contains('2'));
     drop(systemd);
     assert_has(&Records::of("status").0[0], json!({"attached": true, "mode": "observe"}));

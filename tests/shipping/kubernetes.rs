@@ -106,8 +106,14 @@ fn in_pod(lab: &Lab, spec: &Value, command: &Value, tracer: &str) -> Command {
             .iter()
             .find(|volume| volume["name"] == mount["name"])
             .unwrap();
-        let source =
-            volume["hostPath"]["path"].as_str().map_or(lab.dir.path("config"), String::from);
+        let source = match volume["hostPath"]["path"].as_str() {
+            None => lab.dir.path("config"),
+            Some(_) if volume["hostPath"]["type"] == "DirectoryOrCreate" => {
+                sh(&format!("mkdir -p {}", lab.dir.path("state")));
+                lab.dir.path("state")
+            }
+            Some(path) => path.into(),
+        };
         mounts.push((
             source,
             mount["mountPath"].as_str().unwrap().into(),
@@ -190,6 +196,10 @@ fn the_pod_enforces_through_an_upgrade_and_a_rolling_update_and_can_be_removed()
 
     let status = Ran::of(&mut in_pod(&lab, &chart, &json!(["rocemark", "status"]), "")).ok();
     assert!(status.out.contains(TX), "{status:?}");
+    let night = json!(["rocemark", "nic", "--since", "1h", "--format", "json"]);
+    let night = Ran::of(&mut in_pod(&lab, &chart, &night, "")).ok().records();
+    assert!(std::fs::exists(lab.dir.path("state/history.db")).unwrap());
+    assert!(!night.0.is_empty());
 
     pod(&lab, &chart_pod("--set detach=true"), "").wait_for_log("detached", 1);
     assert_eq!(pins_on_the_node(), "");

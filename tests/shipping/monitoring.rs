@@ -29,7 +29,7 @@ fn each_alert_has_a_test_and_a_runbook() {
     .map(|file| std::fs::read_to_string(file).unwrap());
     let alerts: Vec<&str> =
         rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
-    assert_eq!(alerts.len(), 9);
+    assert_eq!(alerts.len(), 11);
     for alert in alerts {
         assert!(
             tests.contains(&format!("alertname: {alert}\n"))
@@ -84,7 +84,10 @@ fn every_query_has_data_from_several_agents() {
         )
     });
     let agent = |end: &str, tree: &Tree| {
-        Running::run(&format!("-i {end} --quiet --listen 0.0.0.0:9479 --root {}", tree.root()))
+        let root = tree.root();
+        Running::run(&format!(
+            "-i {end} --quiet --listen 0.0.0.0:9479 --root {root} --history {root}history.db"
+        ))
     };
     let _agents = [agent(TX, &trees[0]), lab.at_receiver(|| agent(RX, &trees[1]))];
     serve_priority_counters();

@@ -1,7 +1,11 @@
 //! The manual's examples run, its links lead somewhere, and its reference is complete.
 
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
+use rocemark::history::DEFAULT_BYTES;
+
+use crate::support::history::{Recording, calm};
 use crate::support::hosts::Tree;
 use crate::support::*;
 
@@ -56,6 +60,10 @@ fn every_command_runs() {
         rocemark render sonic --port Ethernet0 > config_db.json
         rocemark render openshift > roce.yaml"
     ));
+    let mut night = Recording::new(&tree.0.path("var/lib/rocemark/history.db"), DEFAULT_BYTES, 1);
+    night.now.wall = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - 60.0;
+    night.second(|_| calm(1000));
+    night.close();
     let scripts = blocks("sh").concat();
     let is_ours = |line: &&str| {
         line.split(' ').find(|word| *word != "sudo" && !word.contains('=')) == Some("rocemark")

@@ -280,3 +280,47 @@ fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     rocemark(&format!("nic --history {} --since 1h --until 2h", dir.path("copy")))
         .refused(&["--until"]);
 }
+
+#[test]
+fn the_first_format_still_opens() {
+    need!("zstd");
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    sh(&format!("zstd -qd {} -o {file}", project("tests/formats/history-1.db.zst").display()));
+    let check = || {
+        let ports = Records::of(&format!("nic --history {file}"));
+        assert_has(ports.one(json!({"type": "port"})), json!({"cnp_handled": 5000}));
+        ports.one(json!({"type": "episode", "id": "congestion", "subject": "mlx5_0/1"}));
+        ports.one(json!({"type": "setting", "setting": "state", "to": "DOWN"}));
+        let queue_pairs = Records::of(&format!("qps --history {file}"));
+        assert_has(queue_pairs.one(json!({"qp": 16})), json!({"pid": 41, "dscp": 26}));
+        queue_pairs.one(json!({"type": "troubled_flow", "dest_qp": 17}));
+    };
+    check();
+    Recording::new(&file, DEFAULT_BYTES, 1).close();
+    check();
+}
+
+#[test]
+fn zz_sample() {
+    let tree = crate::support::hosts::Tree::new(TX);
+    tree.counters("mlx5_0", &[("rp_cnp_handled", 9000), ("out_of_sequence", 70)]);
+    let file = "/tmp/sample.db";
+    let start = || {
+        Running::run(&format!(
+            "--root {} --quiet --interval 1s --episode-hold 1s --history {file}",
+            tree.root()
+        ))
+    };
+    let run = start();
+    tree.count("mlx5_0", "rp_cnp_handled", 14_000);
+    run.wait_for_log("episode ended", 1);
+    run.stop();
+    tree.port_file("mlx5_0", "state", "1: DOWN");
+    start().stop();
+    let mut recording = Recording::new(file, DEFAULT_BYTES, 0);
+    recording.now.wall = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    recording.queue_pairs = Some(job(41, 16, 4, 106).into());
+    recording.second(|_| calm(1)).counts.push(marked_flow(3, 17, 90));
+    recording.close();
+}

@@ -26,6 +26,8 @@ mod limits;
 mod listing;
 mod live;
 mod memory;
+mod mirror;
+mod model;
 mod neighbours;
 mod nic;
 mod observability;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 use roce_common::count::Tally;
 use roce_common::key::{Addresses, FlowKey};
-use roce_model::flows::{Connections, Counts, Flow, Origin, Source, pair_queue_pairs};
+use roce_model::flows::{Connections, Counts, Flow, Origin, SourceKind, pair_queue_pairs};
 
 use crate::support::dice::Dice;
 use crate::support::*;
@@ -204,7 +204,7 @@ impl Seen {
 #[track_caller]
 fn pair(case: Case, seed: u64) -> (usize, usize) {
     let seen = case.seen(seed);
-    let origin = Arc::new(Origin { source: Source::Capture, file: None, interface: None });
+    let origin = Arc::new(Origin { source: SourceKind::Capture, file: None, interface: None });
     let flows: Vec<Flow> = seen.iter().map(|seen| seen.flow(&origin)).collect();
     let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), &Connections::default());
     for (seen, peer) in seen.iter().zip(&peers) {

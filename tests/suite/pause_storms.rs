@@ -103,3 +103,25 @@ fn a_storm_without_ce_marks_points_at_ecn() {
     // A capture of pause frames alone could show no mark.
     assert!(!comments(pcap((0..20).map(|_| pfc(3, 0xffff)))));
 }
+
+#[test]
+fn a_storm_has_its_own_time_and_names_the_flows_that_it_stopped() {
+    let from = |mac: [u8; 6], mut frame: Vec<u8>| {
+        frame[6..12].copy_from_slice(&mac);
+        frame
+    };
+    let write =
+        |qp, psn, tos| from(HOST, Frame::write(v4(1), v4(99), qp, psn, 256).tos(tos).build());
+    let answer = edit_ipv4(&Frame::ack(v4(99), v4(1), 0x11, 0, 0), |header| header[8] = 61);
+    // Queue pair 0x22 is done before the pauses, and 0x23 is in another priority.
+    let mut frames = vec![(0, write(0x22, 0, 106)), (1, from(ROUTER, answer))];
+    frames.extend([(9990, write(0x21, 0, 106)), (9991, write(0x23, 0, 2))]);
+    frames.extend((0..30).map(|at| (10_000 + 300 * at, from(SWITCH_PORT, pfc(3, 0xffff)))));
+    frames.extend([(20_000, write(0x21, 1, 106)), (20_001, write(0x23, 1, 2))]);
+    let records = read_file(&timed_pcap(frames), "");
+    let storm = records.one(json!({"id": "pause-storm"}));
+    let held = storm["subjects"].as_array().unwrap().iter().filter_map(|one| one.get("dest_qp"));
+    assert_eq!(held.collect::<Vec<_>>(), [0x21]);
+    let length = storm["end"].as_f64().unwrap() - storm["start"].as_f64().unwrap();
+    assert!((0.0089..0.0091).contains(&length), "{storm}");
+}

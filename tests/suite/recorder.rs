@@ -94,7 +94,8 @@ fn a_full_disk_stops_no_marking_and_recording_comes_back() {
     sh(&format!("cat /dev/zero > {disk}/ballast 2> /dev/null || true"));
     run.wait_for_log("full", 1);
     tree.count("mlx5_0", "rp_cnp_handled", 9500);
-    let seen = lab.tcpdump("udp", 1, || lab.send(&writes(1, 0)));
+    let wire = lab.tcpdump("udp", 1, || lab.send(&writes(1, 0)));
+    let seen = sh(&format!("tcpdump -nvr {wire}"));
     assert!(seen.contains("tos 0x68"), "{seen}");
     assert_eq!(metric(&metrics(), "rocemark_history_writing", ""), 0.0);
     sh(&format!("rm {disk}/ballast"));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::host::{Owner, Port, QpState, QpType, QueuePair};
 use roce_model::policy::Tos;
 use roce_model::{Entity, Metric, Moment, Values};
@@ -48,7 +48,7 @@ impl Recording {
             entity: Entity::Port { node: Some("gpu07".into()), port: port.name() },
             seconds: 1.0,
             values: counts(number),
-            port: Some((Source::Nic, port.clone())),
+            port: Some((SourceKind::Nic, port.clone())),
         };
         self.waiting.push(Entry {
             end: self.now,

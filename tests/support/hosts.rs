@@ -206,6 +206,8 @@ pub struct Model {
     /// Indexes into [`OPTIONAL`].
     pub enabled: Vec<u32>,
     pub bound: Vec<u32>,
+    /// Each counter set has ten CE marks for each of its queue pair's number, and these.
+    pub more_marks: u32,
 }
 
 pub const OPTIONAL: [&str; 4] =
@@ -281,9 +283,10 @@ impl Transport for ModelKernel {
             17 if asked.get(STAT_RES).is_some() => {
                 table(COUNTER, COUNTER_ENTRY, &model.bound, &|entry, qp| {
                     let value = |counter: Message| {
-                        counter
-                            .string(HWCOUNTER_NAME, OPTIONAL[0])
-                            .bytes(HWCOUNTER_VALUE, &u64::from(qp * 10).to_ne_bytes())
+                        counter.string(HWCOUNTER_NAME, OPTIONAL[0]).bytes(
+                            HWCOUNTER_VALUE,
+                            &u64::from(qp * 10 + model.more_marks).to_ne_bytes(),
+                        )
                     };
                     entry
                         .u32(COUNTER_ID, qp + 1)

@@ -36,7 +36,7 @@ enum Task {
     Stress,
     /// Measure, as ratios within one run
     Bench {
-        /// Any of datapath, veth, read, daemon, nic and fleet
+        /// Any of datapath, veth, read, daemon, history, nic and fleet
         parts: Vec<String>,
     },
     /// Make a .deb, an .rpm and a tarball in target/dist

@@ -24,6 +24,9 @@ metrics:
 # Without it, all else works. All but the first two are dropped after the start.
 capabilities: [BPF, NET_ADMIN, PERFMON]
 
+# The directory on each node for the history, which takes up to 256 MiB. Empty turns it off.
+historyDirectory: /var/lib/rocemark
+
 # More options for `rocemark run`.
 extraArgs: []
 

@@ -1,6 +1,6 @@
 //! A port whose counters cannot show trouble.
 
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
 use crate::place::Place;
@@ -15,7 +15,7 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let of_nics = scene.window.ports.iter().filter(|port| port.meter.source == Source::Nic);
+    let of_nics = scene.window.ports.iter().filter(|port| port.meter.source == SourceKind::Nic);
     of_nics.filter_map(at_port).collect()
 }
 

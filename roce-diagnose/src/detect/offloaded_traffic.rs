@@ -1,7 +1,7 @@
 //! RDMA traffic that a NIC moved past the BPF programs.
 
 use roce_common::packet::Class;
-use roce_model::flows::{Source, Total};
+use roce_model::flows::{SourceKind, Total};
 use roce_model::text::count;
 use roce_model::{Course, Finding, Gap, Kind, Meter, Metric, Status};
 
@@ -19,7 +19,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     let meters = scene.window.ports.iter().map(|port| port.meter);
-    let hardware = meters.filter(|meter| meter.source == Source::Nic && !meter.port.is_software());
+    let hardware =
+        meters.filter(|meter| meter.source == SourceKind::Nic && !meter.port.is_software());
     hardware.filter_map(|meter| at_port(meter, scene)).collect()
 }
 
@@ -27,7 +28,7 @@ fn at_port(meter: &Meter, scene: &Scene<'_>) -> Option<Finding> {
     let moved = meter.growth.sum(&[Metric::RxPackets, Metric::TxPackets])?;
     let is_here = |name: &str| meter.port.interfaces().any(|own| own == name);
     let is_seen_here = |total: &Total| {
-        total.origin.source == Source::Bpf
+        total.origin.source == SourceKind::Bpf
             && matches!(total.class, Class::Roce | Class::Cnp)
             && total.origin.interface.as_deref().is_some_and(is_here)
     };

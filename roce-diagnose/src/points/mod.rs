@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use roce_common::key::FlowKey;
-use roce_model::flows::{Flow, Source};
+use roce_model::flows::{Flow, SourceKind};
 use roce_model::policy::Policy;
 
 use crate::sightings::identity;
@@ -50,7 +50,7 @@ impl Pair<'_, '_> {
 
 pub fn compare<'a>(flows: &[&'a Flow], policy: &Policy) -> Comparison<'a> {
     let mut comparison = Comparison::default();
-    let is_captured = |flow: &&Flow| flow.origin.source == Source::Capture && flow.is_roce();
+    let is_captured = |flow: &&Flow| flow.origin.source == SourceKind::Capture && flow.is_roce();
     let mut flows: Vec<&Flow> = flows.iter().copied().filter(is_captured).collect();
     let point = |flow: &Flow| (flow.key.interface, flow.key.scope);
     if flows.iter().all(|flow| point(flow) == point(flows[0])) {

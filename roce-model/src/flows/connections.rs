@@ -70,7 +70,8 @@ impl Connections {
         let candidates = self.remote.get(&(src, dest_qp))?;
         let mut possible =
             candidates.iter().filter(|(_, peer)| peer.is_none_or(|peer| peer == dst));
-        possible.next().filter(|_| possible.next().is_none()).map(|(qp, _)| *qp)
+        let (qp, _) = possible.next()?;
+        possible.next().is_none().then_some(*qp)
     }
 }
 

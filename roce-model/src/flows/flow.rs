@@ -18,7 +18,7 @@ const LONGEST_ACK: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum SourceKind {
     Bpf,
     Capture,
     Sflow,
@@ -28,7 +28,7 @@ pub enum Source {
 /// Where something was seen.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin {
-    pub source: Source,
+    pub source: SourceKind,
     pub file: Option<String>,
     pub interface: Option<String>,
 }
@@ -228,7 +228,7 @@ impl Flow {
     /// The same, with `None` for an end that a NIC's counters do not tell.
     pub fn known_hosts(&self) -> (Option<IpAddr>, Option<IpAddr>) {
         let (src, dst) = self.hosts();
-        if self.origin.source == Source::Nic {
+        if self.origin.source == SourceKind::Nic {
             return (known_address(src), known_address(dst));
         }
         (Some(src), Some(dst))
@@ -267,7 +267,7 @@ impl Flow {
 
     /// The opcode of an early packet.
     pub fn opcode(&self) -> Option<u8> {
-        self.reading.notes.filter(|_| self.is_roce()).map(|notes| (notes >> 16) as u8)
+        self.is_roce().then_some((self.reading.notes? >> 16) as u8)
     }
 
     pub fn transport(&self) -> Option<Transport> {
@@ -303,7 +303,7 @@ impl Flow {
     pub fn retransmits(&self) -> Option<u64> {
         let is_followed = self.is_roce()
             && self.sampling.is_none()
-            && self.origin.source != Source::Nic
+            && self.origin.source != SourceKind::Nic
             && self.transport() != Some(Transport::Other);
         is_followed.then_some(self.reading.events[event::RETRANSMIT])
     }
@@ -325,7 +325,10 @@ impl Flow {
 
     /// What this direction's part of the handshake says about ECN, if it decides the matter.
     pub(super) fn negotiation(&self) -> Option<TcpEcn> {
-        let flags = self.reading.notes.filter(|_| !self.is_roce())? as u16;
+        if self.is_roce() {
+            return None;
+        }
+        let flags = self.reading.notes? as u16;
         match (flags & tcp::ACK != 0, tcp::ace(flags)) {
             (true, 0b001) => Some(TcpEcn::Classic),
             (true, 0b010 | 0b011 | 0b100 | 0b110) => Some(TcpEcn::AccEcn),
@@ -339,7 +342,8 @@ impl Flow {
         let counts = &self.reading.counts;
         let feedback = self.received.unwrap_or_default();
         // Feedback that could not be traced to its flow must still show up somewhere.
-        let stray = self.carried().filter(|_| self.peer.is_none()).unwrap_or_default();
+        let stray = if self.peer.is_none() { self.carried() } else { None };
+        let stray = stray.unwrap_or_default();
         let slowed =
             [counts.ce(), feedback.cnp, stray.cnp, self.ece_and_cwr().map_or(0, |(_, cwr)| cwr)];
         let lost = [

@@ -105,7 +105,9 @@ impl LiveFlows {
         for at in 0..self.flows.len() {
             Flow::learn(&mut self.flows, at, self.before[at].opposite);
             let (flow, before) = (&mut self.flows[at], &mut self.before[at]);
-            if let Some(carried) = flow.received.filter(|_| before.opposite.is_some()) {
+            if let Some(carried) = flow.received
+                && before.opposite.is_some()
+            {
                 let new = carried.combine(before.opposite_carried, u64::saturating_sub);
                 flow.received = Some(before.received.combine(new, u64::saturating_add));
                 before.opposite_carried = carried;

@@ -22,7 +22,7 @@ pub use connections::Connections;
 pub use counts::{Counts, FatalNak, Reading, Strays};
 pub use directions::link_directions;
 pub use flow::{
-    Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, Source, TcpEcn, Transport,
+    Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, SourceKind, TcpEcn, Transport,
 };
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;

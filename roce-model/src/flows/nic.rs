@@ -7,7 +7,7 @@ use std::sync::Arc;
 use roce_common::key::{Addresses, Direction, FlowKey, Scope};
 use roce_common::table::event;
 
-use super::{Counts, Evidence, LiveFlows, Origin, Peer, Reading, Source};
+use super::{Counts, Evidence, LiveFlows, Origin, Peer, Reading, SourceKind};
 use crate::host::{Port, QueuePair};
 use crate::{Metric, Values};
 
@@ -71,7 +71,11 @@ impl QueuePairFlows {
         Followed {
             sent: key(interface, Direction::Egress, (own, qp.peer), peer_qp),
             received: key(interface, Direction::Ingress, (qp.peer, own), qp.qp),
-            origin: Arc::new(Origin { source: Source::Nic, file: None, interface: interface_name }),
+            origin: Arc::new(Origin {
+                source: SourceKind::Nic,
+                file: None,
+                interface: interface_name,
+            }),
             counted: Values::default(),
         }
     }

@@ -7,7 +7,7 @@ use roce_common::packet::Class;
 use serde::Serialize;
 
 use super::sflow::SflowReport;
-use super::{Counts, Origin, Source};
+use super::{Counts, Origin, SourceKind};
 use crate::policy::Dscp;
 
 #[derive(Clone, Debug)]
@@ -121,7 +121,7 @@ impl Totals {
             rocev1_packets: of(&[Class::RoceV1]),
             too_deep_packets: of(&[Class::TooDeep]),
             cut_packets: of(&[Class::Cut]),
-            sampled_packets: self.sum(|total| total.origin.source == Source::Sflow).packets(),
+            sampled_packets: self.sum(|total| total.origin.source == SourceKind::Sflow).packets(),
         }
     }
 

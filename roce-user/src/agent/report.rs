@@ -140,7 +140,7 @@ impl Report {
 
     /// --limit does not apply to JSON and CSV here: these are final counts, which programs add up.
     fn last_records(&mut self, flows: Vec<&Flow>) -> io::Result<()> {
-        let limit = self.selection.limit.filter(|_| self.out.format == Format::Table);
+        let limit = if self.out.format == Format::Table { self.selection.limit } else { None };
         self.out.flows(flows, &Selection { limit, ..self.selection.clone() }, now())
     }
 

@@ -30,7 +30,9 @@ impl StdoutQueue {
     }
 
     pub fn send(&self, batch: Vec<u8>) {
-        if let Some(batches) = self.batches.as_ref().filter(|_| !batch.is_empty()) {
+        if let Some(batches) = &self.batches
+            && !batch.is_empty()
+        {
             self.unwritten.fetch_add(1, Ordering::Relaxed);
             // If the thread is gone, `ended` tells why.
             let _ = batches.send(batch);

@@ -41,7 +41,7 @@ pub fn pipeline_of(common: &Common, view: View, inspection: Inspection) -> Resul
         exclude: policy.host.exclude.clone(),
         only: view.settings().patterns.clone(),
         queue_pairs: true,
-        qp_counters: None,
+        ..Scope::default()
     };
     let mut pipeline = Pipeline::new(policy);
     pipeline.add(Nic::watch(Sampler::new(common.root()?, scope), Role::Beside)?);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
-use roce_model::flows::Source as Origin;
+use roce_model::flows::SourceKind;
 use roce_model::policy::{Policy, matches_any};
 use roce_model::text::{natural, some_of};
 use roce_model::{Entity, Gap, Meter, Span, Window};
@@ -111,7 +111,7 @@ impl Replay {
         Ok(())
     }
 
-    fn port_records(&self, source: Origin, sums: &[(Entity, Stored)]) -> Vec<PortRecord> {
+    fn port_records(&self, source: SourceKind, sums: &[(Entity, Stored)]) -> Vec<PortRecord> {
         let mut meters: Vec<&Meter> = self.pipeline.ledger.ports.iter().collect();
         meters.retain(|meter| meter.source == source);
         meters.sort_by_key(|meter| (natural(&meter.port.device), meter.port.port));
@@ -170,8 +170,8 @@ impl Replay {
             time_of_day(span.start),
             time_of_day(span.end)
         ))?;
-        out.rows(self.port_records(Origin::Nic, sums))?;
-        let of_switches = self.port_records(Origin::Sflow, sums).into_iter().map(SwitchPort);
+        out.rows(self.port_records(SourceKind::Nic, sums))?;
+        let of_switches = self.port_records(SourceKind::Sflow, sums).into_iter().map(SwitchPort);
         out.section("Switch ports", of_switches.collect())?;
         if with_peaks
             && out.format == Format::Table
@@ -179,7 +179,7 @@ impl Replay {
         {
             out.heading("The most in one second:")?;
             out.rows(
-                self.port_records(Origin::Nic, sums).into_iter().map(PortRecord::at_its_peaks),
+                self.port_records(SourceKind::Nic, sums).into_iter().map(PortRecord::at_its_peaks),
             )?;
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Replay {
         listed.retain(|qp| {
             let has_port = ports
                 .iter()
-                .any(|meter| meter.source == Origin::Nic && *meter.port.device == *qp.device);
+                .any(|meter| meter.source == SourceKind::Nic && *meter.port.device == *qp.device);
             (self.scope.only.is_empty() || has_port)
                 && !matches_any(&self.scope.exclude, &qp.device)
         });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roce_model::flows::{Flow, Source};
+use roce_model::flows::{Flow, SourceKind};
 use roce_model::host::{Port, QueuePair, Snapshot};
 use roce_model::{Entity, Episode, Metric, Moment, Values};
 
@@ -30,7 +30,7 @@ pub struct Counted {
     pub seconds: f64,
     pub values: Values,
     /// A port's source and settings.
-    pub port: Option<(Source, Arc<Port>)>,
+    pub port: Option<(SourceKind, Arc<Port>)>,
 }
 
 impl Counted {

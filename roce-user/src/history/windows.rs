@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::host::Port;
 use roce_model::{Entity, Metric, Series, Span, Split, Values};
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -178,7 +178,7 @@ pub fn ids_in(database: &Connection, level: Level, span: Span) -> Result<Option<
 /// A port or a flow that has windows.
 pub struct Place {
     pub entity: Entity,
-    pub port: Option<(Source, Port)>,
+    pub port: Option<(SourceKind, Port)>,
 }
 
 pub fn place(database: &Connection, id: i64) -> Result<Place> {
@@ -228,7 +228,7 @@ impl Places {
         &mut self,
         database: &Connection,
         id: i64,
-        source: Source,
+        source: SourceKind,
         port: &Arc<Port>,
     ) -> Result<()> {
         if self.described.insert(id, port.clone()).is_some_and(|before| Arc::ptr_eq(&before, port))

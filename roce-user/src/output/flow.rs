@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use roce_common::key::Direction;
-use roce_model::flows::{Delays, Evidence, Flow, Source, TcpEcn, Transport};
+use roce_model::flows::{Delays, Evidence, Flow, SourceKind, TcpEcn, Transport};
 use roce_model::policy::Dscp;
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use super::units::{NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, num
 pub struct FlowRecord {
     /// Seconds since the epoch, for live flows.
     time: Option<f64>,
-    source: Option<Source>,
+    source: Option<SourceKind>,
     file: Option<String>,
     interface: Option<String>,
     direction: Option<&'static str>,

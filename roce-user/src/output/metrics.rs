@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
 use roce_diagnose::Episodes;
-use roce_model::flows::{Counts, Flow, SortKey, Source, Totals};
+use roce_model::flows::{Counts, Flow, SortKey, SourceKind, Totals};
 use roce_model::policy::Mode;
 use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
@@ -126,7 +126,7 @@ impl Exposition {
         let mut series: BTreeMap<String, Counts> = BTreeMap::new();
         for total in &totals.cells {
             // Switch ports are beyond counting, so samples are summed over them.
-            let (source, interface) = if total.origin.source == Source::Sflow {
+            let (source, interface) = if total.origin.source == SourceKind::Sflow {
                 ("sflow", None)
             } else {
                 ("bpf", total.origin.interface.as_deref())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::host::Raw;
 use roce_model::{Meter, Metric, Split, Values};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::history::windows::Stored;
 #[serde(tag = "type", rename = "port")]
 pub struct PortRecord {
     time: Option<f64>,
-    source: Source,
+    source: SourceKind,
     pub(super) device: String,
     pub(super) port: u32,
     link_layer: Option<String>,

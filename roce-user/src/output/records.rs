@@ -148,7 +148,9 @@ impl<W: Write> Printer<W> {
             return self.csv([record]);
         }
         self.json(&record)?;
-        if let Some(tos) = record.tos.filter(|_| self.format == Format::Table) {
+        if let Some(tos) = record.tos
+            && self.format == Format::Table
+        {
             let dscp = tos.dscp();
             let name = dscp.name().map_or(String::new(), |name| format!(" ({name})"));
             writeln!(

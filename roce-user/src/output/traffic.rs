@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use roce_common::key::Direction;
 use roce_model::flows::{
-    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, Source, Summary, unpaired,
+    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, SourceKind, Summary, unpaired,
 };
 use roce_model::policy::Dscp;
 use roce_model::text::count;
@@ -185,7 +185,7 @@ struct SummaryRecord {
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "total")]
 struct TotalRecord<'a> {
-    source: Source,
+    source: SourceKind,
     file: Option<&'a str>,
     interface: Option<&'a str>,
     direction: Option<&'static str>,

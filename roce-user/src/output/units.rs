@@ -13,7 +13,9 @@ pub fn number(value: u64) -> String {
 pub fn scaled(mut value: f64) -> String {
     let mut prefixes = ["k", "M", "G", "T", "P", "E"].into_iter();
     let mut prefix = "";
-    while let Some(next) = prefixes.next().filter(|_| value >= 999.5) {
+    while value >= 999.5
+        && let Some(next) = prefixes.next()
+    {
         (value, prefix) = (value / 1000.0, next);
     }
     let decimals =

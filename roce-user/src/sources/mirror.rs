@@ -143,7 +143,7 @@ impl Wanted {
         };
         let interface = Some(link.name.clone());
         Port {
-            origin: Arc::new(Origin { source: flows::Source::Capture, file: None, interface }),
+            origin: Arc::new(Origin { source: flows::SourceKind::Capture, file: None, interface }),
             link: if link.is_ethernet() { LinkType::Ethernet } else { LinkType::RawIp },
             speed,
         }

@@ -39,6 +39,9 @@ spec:
             - --policy=/etc/rocemark/policy.toml
             - --watch-policy
             - "--listen={{ .Values.metrics.address }}:{{ .Values.metrics.port }}"
+            {{- if .Values.historyDirectory }}
+            - --history=/var/lib/rocemark/history.db
+            {{- end }}
             {{- range .Values.interfaces }}
             - {{ printf "--interface=%s" . | quote }}
             {{- end }}
@@ -74,8 +77,14 @@ spec:
             - { name: bpffs, mountPath: /sys/fs/bpf }
             - { name: sys, mountPath: /host/sys, readOnly: true }
             - { name: proc, mountPath: /host/proc, readOnly: true }
+            {{- if .Values.historyDirectory }}
+            - { name: history, mountPath: /var/lib/rocemark }
+            {{- end }}
       volumes:
         - { name: policy, configMap: { name: {{ .Release.Name | quote }} } }
         - { name: bpffs, hostPath: { path: /sys/fs/bpf, type: Directory } }
         - { name: sys, hostPath: { path: /sys, type: Directory } }
         - { name: proc, hostPath: { path: /proc, type: Directory } }
+        {{- with .Values.historyDirectory }}
+        - { name: history, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
+        {{- end }}

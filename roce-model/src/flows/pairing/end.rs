@@ -4,7 +4,7 @@ use roce_common::packet::opcode;
 use roce_common::table::PSN_MASK;
 
 use crate::flows::psn::distance;
-use crate::flows::{Connections, Evidence, Flow, Peer, Source};
+use crate::flows::{Connections, Evidence, Flow, Peer, SourceKind};
 
 /// A response is taken to answer one of this many latest requests.
 const RESPONSE_WINDOW: u32 = 1 << 16;
@@ -112,7 +112,7 @@ impl End {
 fn may_lead(flow: &Flow) -> bool {
     let answers_reads =
         flow.opcode().is_some_and(|code| opcode::is_response(code) && code < opcode::ACK);
-    answers_reads || flow.origin.source == Source::Bpf
+    answers_reads || flow.origin.source == SourceKind::Bpf
 }
 
 fn is_before(a: u32, b: u32) -> bool {

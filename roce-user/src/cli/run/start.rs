@@ -28,6 +28,7 @@ use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
+use crate::sources::host::Configfs;
 use crate::sources::mirror::{Mirror, Wanted};
 use crate::sources::nic::{Nic, Role, Sampler, Scope};
 use crate::sources::sflow::Sflow;
@@ -112,6 +113,15 @@ impl Run {
         Ok(Sflow::receive(socket, Collector::new(policy, max_flows as usize), idle_timeout)?)
     }
 
+    /// Only metrics and the history have a use for `default_roce_tos`.
+    fn configfs(&self) -> Configfs {
+        if self.listen.is_some() || self.history.is_some() {
+            Configfs::Open
+        } else {
+            Configfs::AsFound
+        }
+    }
+
     fn mirror_ports(&self) -> Wanted {
         Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
     }
@@ -155,6 +165,7 @@ impl Run {
             let scope = Scope {
                 exclude: self.excluding.patterns(&policy),
                 only: self.attaching.interfaces.clone(),
+                configfs: self.configfs(),
                 ..Scope::default()
             };
             sampler = Some(self.queue_pairs.sampler(common, scope, true)?);

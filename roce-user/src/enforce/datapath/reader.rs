@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use roce_common::key::FlowKey;
 use roce_common::order::RESTART_SILENCE_MS;
 use roce_common::table::{KNOWN, PSN_MASK, Slot, event};
-use roce_model::flows::{Counts, LiveFlows, Origin, Reading, Source, Strays, Totals};
+use roce_model::flows::{Counts, LiveFlows, Origin, Reading, SourceKind, Strays, Totals};
 
 use super::handshakes::Handshakes;
 use super::reclaim::{idle_time, is_in_use};
@@ -58,7 +58,7 @@ impl Reader {
             seen: Vec::new(),
             twins: HashMap::default(),
             origins: HashMap::default(),
-            nowhere: Arc::new(Origin { source: Source::Bpf, file: None, interface: None }),
+            nowhere: Arc::new(Origin { source: SourceKind::Bpf, file: None, interface: None }),
             handshakes: Handshakes::default(),
             listed: 0,
             idle: Vec::new(),

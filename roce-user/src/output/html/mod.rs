@@ -126,7 +126,7 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
     let ((src, dst), counts, timing) = (flow.ends(), &flow.reading.counts, flow.timing.as_deref());
     let sampled = flow.sampling.as_ref().map(|sampling| format!("(samples, 1:{})", sampling.rate));
     let place = [
-        flow.origin.file.as_ref().filter(|_| has_several_files),
+        if has_several_files { flow.origin.file.as_ref() } else { None },
         flow.origin.interface.as_ref(),
         sampled.as_ref(),
     ];

@@ -117,7 +117,7 @@ impl Screen {
     }
 
     fn draw_flows(&self, frame: &mut Frame<'_>, area: Rect) {
-        let detailed = self.rows.get(self.cursor).filter(|_| self.shows_detail);
+        let detailed = if self.shows_detail { self.rows.get(self.cursor) } else { None };
         let [list, detail] =
             Layout::vertical([Fill(1), Length(if detailed.is_some() { 6 } else { 0 })]).areas(area);
         if self.rows.is_empty() {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use roce_common::key::FlowKey;
-use roce_model::flows::{LiveFlows, Source, Totals};
+use roce_model::flows::{LiveFlows, SourceKind, Totals};
 use roce_model::policy::Policy;
 use roce_model::{Meter, Values};
 
@@ -72,7 +72,7 @@ impl Collector {
     /// Brings the switch ports among `ports` up to date. It must be given the same list each time.
     pub fn read_ports(&mut self, ports: &mut Vec<Meter>, now: Instant) {
         let meters = &self.table.agents.ports.meters;
-        let copies = ports.iter_mut().filter(|copy| copy.source == Source::Sflow);
+        let copies = ports.iter_mut().filter(|copy| copy.source == SourceKind::Sflow);
         for ((copy, meter), heard) in copies.zip(meters).zip(&mut self.last_heard) {
             if copy.readings != meter.readings {
                 copy.clone_from(meter);

@@ -28,7 +28,7 @@ use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
 use roce_model::flows::{
-    Connections, Flow, LastHop, Origin, Source, Timeline, Traffic, link_directions,
+    Connections, Flow, LastHop, Origin, SourceKind, Timeline, Traffic, link_directions,
     pair_queue_pairs,
 };
 use roce_model::policy::Policy;
@@ -176,7 +176,7 @@ impl Analysis {
 
     fn place(&mut self, interface: Option<String>) -> u32 {
         self.table.place(Origin {
-            source: Source::Capture,
+            source: SourceKind::Capture,
             file: Some(self.file.name.clone()),
             interface,
         })

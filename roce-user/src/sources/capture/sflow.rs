@@ -16,7 +16,7 @@ use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet};
 use roce_common::parse::{Mirrors, parse};
 use roce_model::flows::sflow::{Discard, Victim};
-use roce_model::flows::{Origin, Source};
+use roce_model::flows::{Origin, SourceKind};
 
 use self::agents::Stream;
 use self::datagram::{Content, Datagram, Header, Kind, Sample};
@@ -65,7 +65,7 @@ fn count_packet(table: &mut Table, file: Option<&str>, agent: IpAddr, sample: &S
             for &header in &sample.headers {
                 let interface = Some(format!("{agent}/{}", sample.port));
                 let file = file.map(String::from);
-                let place = table.place(Origin { source: Source::Sflow, file, interface });
+                let place = table.place(Origin { source: SourceKind::Sflow, file, interface });
                 table.count_sample(&packet(header, place), rate);
             }
         }

@@ -12,9 +12,10 @@ use crate::sys::{Root, dcb, ethtool};
 const CONFIGFS_MAGIC: i64 = 0x6265_6570;
 
 /// RDMA CM shows a device's defaults only while its directory exists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Configfs {
     /// Read it only where someone has made the directory.
+    #[default]
     AsFound,
     /// Make the directory for the moment of reading. No value changes by that.
     Open,

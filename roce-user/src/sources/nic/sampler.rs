@@ -26,6 +26,7 @@ pub struct Scope {
     pub only: Vec<String>,
     pub queue_pairs: bool,
     pub qp_counters: Option<Selection>,
+    pub configfs: Configfs,
 }
 
 impl Scope {
@@ -144,7 +145,7 @@ impl Sampler {
         self.devices = devices;
         self.settings_read = Some(Instant::now());
         self.rdma = Rdma::open(&self.root).or(self.rdma.take());
-        let mut settings = read_settings(&self.root, &self.scope.exclude, Configfs::AsFound);
+        let mut settings = read_settings(&self.root, &self.scope.exclude, self.scope.configfs);
         let others: Vec<Port> =
             settings.ports.extract_if(.., |port| !self.scope.admits(port)).collect();
         self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();

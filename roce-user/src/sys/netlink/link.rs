@@ -44,7 +44,7 @@ impl Link {
             mtu: attributes.u32(libc::IFLA_MTU).unwrap_or_default(),
             kind,
             master: attributes.u32(libc::IFLA_MASTER),
-            lower: attributes.u32(libc::IFLA_LINK).filter(|_| is_stacked),
+            lower: if is_stacked { attributes.u32(libc::IFLA_LINK) } else { None },
             xdp_program: attributes.nested(libc::IFLA_XDP).u32(IFLA_XDP_PROG_ID),
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use roce_model::flows::Source;
+use roce_model::flows::SourceKind;
 use roce_model::host::Port;
 use roce_model::text::printable;
 use roce_model::{Meter, Values};
@@ -107,7 +107,7 @@ impl Latest {
 
 fn new_meter(agent: IpAddr, index: u32) -> Meter {
     let port = Port { device: agent.to_string(), port: index, ..Port::default() };
-    Meter::new(Source::Sflow, Some(agent.to_string()), Arc::new(port))
+    Meter::new(SourceKind::Sflow, Some(agent.to_string()), Arc::new(port))
 }
 
 fn describe(port: &mut Port, interface: Interface, name: Option<&[u8]>) {

@@ -1,0 +1,132 @@
+//! The daemon of a busy node, with everything turned on.
+
+use std::time::Duration;
+
+use roce_model::policy::Policy;
+use rocemark::agent::Entries;
+use rocemark::history::{DEFAULT_BYTES, Recorder};
+use rocemark::output::metrics;
+use rocemark::pipeline::Pipeline;
+use rocemark::sources::Turn;
+use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
+use rocemark::sys::Root;
+
+use crate::processes::node;
+use crate::support::command::get;
+use crate::support::hosts::{Model, ModelKernel};
+use crate::support::*;
+use crate::{MIB, median, seconds};
+
+const SECONDS: u32 = 30;
+const PORTS: u32 = 8;
+
+/// A share of one core in percent, and memory in MiB.
+struct Cost {
+    core: f64,
+    memory: f64,
+}
+
+/// The sum of the numbers that `script` prints in the process's directory.
+fn sum_in_proc(pid: u32, script: &str) -> f64 {
+    let lines = sh(&format!("cd /proc/{pid}; {script}"));
+    lines.lines().map(|line| line.trim().parse::<f64>().unwrap()).sum()
+}
+
+fn core_during(pid: u32, work: impl FnOnce()) -> f64 {
+    let processor_ns = || sum_in_proc(pid, "cut -d' ' -f1 task/*/schedstat");
+    let before = processor_ns();
+    let time = seconds(work);
+    (processor_ns() - before) / 1e7 / time
+}
+
+/// Mapped parts of the maps are in the resident size too, and must not count twice.
+fn process_memory(pid: u32) -> f64 {
+    let script = "awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && !is_map { print $2 }' smaps";
+    sum_in_proc(pid, script) / 1024.0
+}
+
+fn map_memory(pid: u32) -> f64 {
+    let script = "grep -l ^map_type fdinfo/* | \
+                  xargs awk '/^memlock/ { size = $2 } /^map_id/ { if (!seen[$2]++) print size }'";
+    sum_in_proc(pid, script) / MIB
+}
+
+pub fn run() {
+    let [none, many] = [0, 1000].map(queue_pairs);
+    let added = Cost { core: many.core - none.core, memory: many.memory - none.memory };
+    let lab = Lab::new();
+    let attach = |_| {
+        let time = seconds(|| drop(rocemark(&format!("attach -i {TX}")).ok()));
+        rocemark("detach").ok();
+        time
+    };
+    println!("attach: {:.2} s\n", median((0..7).map(attach).collect()));
+    let (daemon, maps) = real_daemon(&lab);
+    let all = Cost { core: daemon.core + added.core, memory: daemon.memory + added.memory + maps };
+    println!("| Part | Share of a core | Memory |\n|---|---|---|");
+    for (part, cost) in [
+        ("`run`: 8 ports, 10,000 flows, episodes and history", daemon),
+        ("Its maps", Cost { core: 0.0, memory: maps }),
+        ("What 1,000 queue pairs add", added),
+        ("Together", all),
+    ] {
+        println!("| {part} | {:.2}% | {:.1} MiB |", cost.core, cost.memory);
+    }
+}
+
+/// One connection in a hundred is congested. Returns the memory of the maps too.
+fn real_daemon(lab: &Lab) -> (Cost, f64) {
+    let tree = node(PORTS);
+    let root = tree.root();
+    let options = format!("-i {TX} --listen 9479 --root {root} --history {root}history.db");
+    let run = Running::start(&mut tool(&format!("rocemark run {options}")));
+    run.wait_for_log("serving", 1);
+    let round = |psn: u32| {
+        let connection = |qp: u32| {
+            let tos = if qp.is_multiple_of(100) { CE } else { 106 };
+            let psn = qp * 3000 + psn;
+            [data(0x10000 + qp, psn).tos(tos), ack(0x20000 + qp, psn, 0)]
+                .map(|frame| frame.port(49_152 + qp as u16))
+        };
+        let frames: Vec<Frame> = (0..5000).flat_map(connection).collect();
+        let busy = seconds(|| lab.send(&frames));
+        tree.count("mlx5_0", "rp_cnp_handled", 10_000 * u64::from(psn + 1));
+        if psn.is_multiple_of(10) {
+            get("127.0.0.1:9479", "/metrics").unwrap();
+        }
+        std::thread::sleep(Duration::from_secs_f64((0.5 - busy).max(0.0)));
+    };
+    (0..6).for_each(round);
+    let core = core_during(run.pid(), || (6..6 + 2 * SECONDS).for_each(round));
+    let told = run.so_far();
+    assert!(told.out.contains("10000 active flows") && told.err.contains("episode started"));
+    (Cost { core, memory: process_memory(run.pid()) }, map_memory(run.pid()))
+}
+
+/// The daemon's own steps in this process, as only here can a model answer for RDMA netlink.
+fn queue_pairs(count: u32) -> Cost {
+    let tree = node(PORTS);
+    let model = Model { devices: PORTS, queue_pairs_each: count / PORTS, ..Model::default() };
+    let scope = Scope { queue_pairs: true, ..Scope::default() };
+    let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope);
+    let mut pipeline = Pipeline::new(Policy::default());
+    pipeline.follow_episodes(Duration::from_secs(10));
+    pipeline.add(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), Role::Beside).unwrap());
+    let recorder = Recorder::start(tree.0.path("history.db").into(), DEFAULT_BYTES).unwrap();
+    let mut entries = Entries::default();
+    let mut second = |number: u32| {
+        pipeline.poll(Turn::Expire).unwrap();
+        let news = pipeline.take_news();
+        recorder.record(entries.next(&pipeline, &news, Turn::Expire).unwrap());
+        if number.is_multiple_of(5) {
+            metrics::render(&pipeline, Some(&recorder.health), 10);
+        }
+        assert_eq!(pipeline.ledger.queue_pairs().len(), count as usize);
+        std::thread::sleep(Duration::from_secs(1));
+    };
+    (0..3).for_each(&mut second);
+    let core = core_during(std::process::id(), || (0..SECONDS).for_each(&mut second));
+    let memory = process_memory(std::process::id());
+    recorder.finish();
+    Cost { core, memory }
+}
