@@ -300,27 +300,3 @@ fn the_first_format_still_opens() {
     Recording::new(&file, DEFAULT_BYTES, 1).close();
     check();
 }
-
-#[test]
-fn zz_sample() {
-    let tree = crate::support::hosts::Tree::new(TX);
-    tree.counters("mlx5_0", &[("rp_cnp_handled", 9000), ("out_of_sequence", 70)]);
-    let file = "/tmp/sample.db";
-    let start = || {
-        Running::run(&format!(
-            "--root {} --quiet --interval 1s --episode-hold 1s --history {file}",
-            tree.root()
-        ))
-    };
-    let run = start();
-    tree.count("mlx5_0", "rp_cnp_handled", 14_000);
-    run.wait_for_log("episode ended", 1);
-    run.stop();
-    tree.port_file("mlx5_0", "state", "1: DOWN");
-    start().stop();
-    let mut recording = Recording::new(file, DEFAULT_BYTES, 0);
-    recording.now.wall = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    recording.queue_pairs = Some(job(41, 16, 4, 106).into());
-    recording.second(|_| calm(1)).counts.push(marked_flow(3, 17, 90));
-    recording.close();
-}
