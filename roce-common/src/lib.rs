@@ -21,4 +21,5 @@ pub mod rewrite;
 pub mod shared;
 pub mod table;
 pub mod totals;
+pub mod verbs;
 pub mod verdict;

@@ -139,25 +139,30 @@ impl Gaps {
         &self.0[(psn / BLOCK_PSNS % BLOCKS) as usize]
     }
 
-    /// Notes that the `len` PSNs before `end` are missing.
+    /// Notes that the `len` PSNs before `end` are missing. No step depends on the one before it,
+    /// or else the verifier would follow each way through all of them.
     #[inline(always)]
-    fn open(&self, mut end: u32, mut len: u32, now_ms: u64) {
-        for _ in 0..BLOCKS {
-            if len == 0 {
+    fn open(&self, end: u32, len: u32, now_ms: u64) {
+        let last = end.wrapping_sub(1) & PSN_MASK;
+        // Both count back from the end of the block that holds `last`.
+        let start = BLOCK_PSNS - 1 - last % BLOCK_PSNS;
+        // Hidden, or the compiler drops the loop's own bound, which the verifier needs.
+        let reach = core::hint::black_box(start + len);
+        let mut up_to_last = u32::MAX >> start;
+        for step in 0..BLOCKS {
+            let passed = step * BLOCK_PSNS;
+            if passed >= reach {
                 break;
             }
-            let last = end.wrapping_sub(1) & PSN_MASK;
-            let in_block = len.min(last % BLOCK_PSNS + 1);
-            let up_to_last = u32::MAX >> (BLOCK_PSNS - 1 - last % BLOCK_PSNS);
-            let missing = up_to_last ^ (u64::from(up_to_last) >> in_block) as u32;
-            let word = self.block(last);
+            let before_gap = (u64::from(u32::MAX) >> (reach - passed).min(BLOCK_PSNS)) as u32;
+            let psn = last.wrapping_sub(passed) & PSN_MASK;
+            let word = self.block(psn);
             let before = Block(word.get());
-            let renewed = Block::new(last, before.awaited(last, now_ms), now_ms);
+            let renewed = Block::new(psn, before.awaited(psn, now_ms), now_ms);
             // It fails only if another CPU has just found the block current, or made it so.
             word.compare_and_swap(before.0, renewed.0);
-            word.or(missing.into());
-            end = end.wrapping_sub(in_block);
-            len -= in_block;
+            word.or((up_to_last & !before_gap).into());
+            up_to_last = u32::MAX;
         }
     }
 

@@ -155,12 +155,39 @@ impl Rule {
             && self.dst_ports.contain(packet.dst_port)
             && (self.either_port.contain(packet.src_port)
                 || self.either_port.contain(packet.dst_port))
-            && (self.cgroup_id.get() == 0
-                || sender.cgroup_at(self.cgroup_level.get()) == self.cgroup_id.get())
+            && self.admits(sender)
+    }
+
+    /// Whether it matches `sender`, and the `known` bits of a key. It looks at nothing else.
+    #[inline(always)]
+    pub fn matches_in_part(
+        &self,
+        (Addresses([a, b, c, d]), scope): (Addresses, Scope),
+        (Addresses(known), known_scope): (Addresses, Scope),
+        sender: &impl Sender,
+    ) -> bool {
+        let differs = |at: usize, word: u64| (word ^ self.values[at].get()) & self.masks[at].get();
+        let difference = differs(0, a) & known[0]
+            | differs(1, b) & known[1]
+            | differs(2, c) & known[2]
+            | differs(3, d) & known[3]
+            | differs(4, scope.0) & known_scope.0;
+        difference == 0 && self.admits(sender)
+    }
+
+    #[inline(always)]
+    fn admits(&self, sender: &impl Sender) -> bool {
+        self.cgroup_id.get() == 0
+            || sender.cgroup_at(self.cgroup_level.get()) == self.cgroup_id.get()
+    }
+
+    #[inline(always)]
+    pub fn target(&self) -> Target {
+        Target(self.target.get())
     }
 }
 
-/// What is known about the socket that sent a packet.
+/// What is known about the socket that sent a packet, or the process that connects.
 pub trait Sender {
     /// The id of its cgroup's ancestor at `level`, or zero.
     fn cgroup_at(&self, level: u32) -> u64;
@@ -227,7 +254,7 @@ impl Ruleset {
                 break;
             }
             if on_interface[at / 64] >> (at % 64) & 1 != 0 && rule.matches(packet, sender) {
-                return Some(Target(rule.target.get()));
+                return Some(rule.target());
             }
         }
         None
@@ -239,6 +266,17 @@ impl Ruleset {
         // A change inside a tunnel would break the outer checksum, and switches would not see it.
         let is_tunnelled = packet.key.scope.has(Scope::TUNNELLED);
         let mode = if is_tunnelled { Mode::Observe as u32 } else { self.mode.get() };
+        self.judge_in(mode, packet, rule)
+    }
+
+    /// The same, with drop mode as rewrite mode: a connection is corrected, and never refused.
+    #[inline(always)]
+    pub fn judge_without_dropping(&self, packet: &Packet, rule: Option<Target>) -> Verdict {
+        self.judge_in(self.mode.get().min(Mode::Rewrite as u32), packet, rule)
+    }
+
+    #[inline(always)]
+    fn judge_in(&self, mode: u32, packet: &Packet, rule: Option<Target>) -> Verdict {
         let dscp = packet.dscp();
         if let Some(target) = rule {
             return target.judge(dscp, false, mode);

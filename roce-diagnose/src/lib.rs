@@ -2,6 +2,7 @@
 
 pub mod detect;
 mod episodes;
+mod jobs;
 mod lists;
 mod marking;
 mod mistakes;

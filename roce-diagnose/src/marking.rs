@@ -1,12 +1,8 @@
 //! What several detectors need to know about a flow's class.
 
-use std::collections::BTreeMap;
-
 use roce_model::flows::Flow;
-use roce_model::host::QueuePair;
-use roce_model::policy::{Dscp, Policy};
-use roce_model::text::count;
-use roce_model::{Entity, Finding, Kind, Mistake, Span, Status};
+use roce_model::policy::Dscp;
+use roce_model::{Entity, Mistake, Status};
 
 use crate::lists::{grouped, sum};
 use crate::scene::Scene;
@@ -85,53 +81,4 @@ pub fn wrong_flows<'a>(scene: &Scene<'a>) -> Vec<WrongFlows<'a>> {
         flows,
     };
     grouped(scene.as_sent, class).into_iter().map(group).collect()
-}
-
-/// The queue pairs of one process that asked for, and got, the same class.
-pub struct JobClass<'a> {
-    pub queue_pairs: Vec<&'a QueuePair>,
-    pub dscp: Dscp,
-}
-
-pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
-    let mut groups: BTreeMap<_, JobClass<'a>> = BTreeMap::new();
-    for &qp in &scene.window.queue_pairs {
-        let Some(dscp) = qp.dscp() else { continue };
-        let key = (qp.owner.pid, &qp.owner.comm, qp.requested_tos, qp.forced_tos);
-        let group = groups.entry(key).or_insert(JobClass { queue_pairs: Vec::new(), dscp });
-        group.queue_pairs.push(qp);
-    }
-    groups.into_values().collect()
-}
-
-impl JobClass<'_> {
-    pub fn is_forced(&self) -> bool {
-        self.queue_pairs[0].forced_tos.is_some()
-    }
-
-    /// What the job asked for, if the device-wide class beat it.
-    pub fn overridden(&self) -> Option<Dscp> {
-        let requested = self.queue_pairs[0].requested_tos?.dscp();
-        (requested != self.dscp).then_some(requested)
-    }
-
-    pub fn describe(&self, policy: &Policy) -> String {
-        let opened = count(self.queue_pairs.len(), "QP");
-        let mut text = format!("{} opened {opened} at DSCP {}", self.job(), self.dscp);
-        if let Some(requested) = self.overridden() {
-            text += &format!("; it asked for DSCP {requested}, and the device-wide class wins");
-        }
-        format!("{text}; the policy says {}", policy.roce.dscp)
-    }
-
-    pub fn finding(&self, kind: &'static Kind, status: Status, message: String) -> Finding {
-        Finding::about(kind, status, self.job(), message)
-            .involving(self.queue_pairs.iter().map(|qp| Entity::queue_pair(qp)))
-            .during(self.queue_pairs.iter().filter_map(|qp| Some(qp.life?.span)).reduce(Span::join))
-            .strength(self.queue_pairs.len() as u64)
-    }
-
-    fn job(&self) -> Entity {
-        Entity::job(&self.queue_pairs[0].owner)
-    }
 }

@@ -33,15 +33,48 @@ pub enum Entity {
         dst: Option<IpAddr>,
         dest_qp: Option<u32>,
     },
-    /// With no process, a part of the kernel.
-    Job {
-        pid: Option<u32>,
-        comm: Option<String>,
-    },
+    Job(Box<Process>),
     /// Anything else, such as a file or a setting.
     Named {
         name: String,
     },
+}
+
+/// With a name and no PID, a part of the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Process {
+    pid: Option<u32>,
+    comm: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(job) = &self.job {
+            write!(f, "job {job}, ")?;
+        }
+        match (&self.namespace, &self.pod_name) {
+            (Some(namespace), Some(name)) => write!(f, "pod {namespace}/{name}, ")?,
+            (None, Some(name)) => write!(f, "pod {name}, ")?,
+            (_, None) => {}
+        }
+        if let Some(rank) = self.rank {
+            write!(f, "rank {rank}, ")?;
+        }
+        match (self.pid, &self.comm) {
+            (Some(pid), comm) => write!(f, "pid {pid} ({})", comm.as_deref().unwrap_or("?")),
+            (None, Some(module)) => write!(f, "the kernel ({module})"),
+            (None, None) => f.write_str("an unknown process"),
+        }
+    }
 }
 
 /// A NIC's own counters can leave an end of a flow unknown. Its key then has the unspecified address.
@@ -83,7 +116,8 @@ impl Entity {
     }
 
     pub fn job(owner: &Owner) -> Self {
-        Self::Job { pid: owner.pid, comm: owner.comm.clone() }
+        let Owner { pid, comm, job, rank, pod_name, namespace, .. } = owner.clone();
+        Self::Job(Box::new(Process { pid, comm, job, rank, pod_name, namespace }))
     }
 
     /// The text in it that can be long.
@@ -107,13 +141,7 @@ impl fmt::Display for Entity {
                 write!(f, "{} > {}", address_text(*src), address_text(*dst))?;
                 dest_qp.map_or(Ok(()), |qp| write!(f, "#{qp:#x}"))
             }
-            Self::Job { pid, comm } => {
-                let comm = comm.as_deref().unwrap_or("?");
-                match pid {
-                    Some(pid) => write!(f, "pid {pid} ({comm})"),
-                    None => write!(f, "the kernel ({comm})"),
-                }
-            }
+            Self::Job(process) => process.fmt(f),
         }
     }
 }

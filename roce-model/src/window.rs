@@ -41,8 +41,12 @@ pub enum Gap {
         source: &'static str,
         why: String,
     },
-    /// BPF programs are counting, and hardware RoCE passes them by.
-    HardwareBypass,
+    /// BPF programs are counting, and hardware RoCE passes them by. The verbs probe sees the queue
+    /// pairs of the `covered` ports connect.
+    HardwareBypass {
+        covered: Vec<String>,
+        rewrites: bool,
+    },
     /// Ports were asked for, and there are none.
     NoPorts,
     /// RDMA devices can be in network namespaces that are out of view.
@@ -67,6 +71,13 @@ pub enum Gap {
     /// So many of a mirror's pause and LLDP frames came faster than they were read.
     MirrorDropped {
         frames: u64,
+    },
+    /// Packets come from a live capture, which has `dropped` so many if anything counts that.
+    Sniffer {
+        name: String,
+        /// The RDMA port that it is on.
+        port: Option<String>,
+        dropped: Option<u64>,
     },
     /// A capture file says that its host missed so many packets.
     CaptureDropped {

@@ -155,7 +155,16 @@ fn partner_state(link: &str) -> String {
 
 fn queue_pair(state: QpState, module: Option<&str>, peer_qp: Option<u32>) -> Listed {
     let module = module.map(String::from);
-    Listed { port: Some(1), qp: 100, peer_qp, kind: QpType::Rc, state, pid: None, module }
+    Listed {
+        port: Some(1),
+        qp: 100,
+        peer_qp,
+        kind: QpType::Rc,
+        state,
+        thread: None,
+        module,
+        protection_domain: None,
+    }
 }
 
 /// What an idle port lists: the kernel's own for management and memory registration.

@@ -116,10 +116,10 @@ fn packets_that_a_pcapng_file_says_are_missing_or_unreadable_are_warned_of() {
     let statistics = [5, 40, 0, 0, 0, 0x8_0005, 5000, 0, 0, 40];
     let obsolete = [2, 32, 0, 0, 0, 0, 0, 32];
     let dir = Dir::new();
-    for (block, warning) in [(&statistics[..], "dropped 5000"), (&obsolete, "editcap")] {
+    for (block, warning) in [(&statistics[..], "says that 5000 packets"), (&obsolete, "editcap")] {
         let bytes: Vec<u8> =
             start.iter().chain(block).flat_map(|word: &u32| word.to_le_bytes()).collect();
         let ran = rocemark(&format!("read {}", dir.write("capture", bytes))).ok();
-        assert!(ran.err.contains(warning), "{ran:?}");
+        assert!(ran.out.contains(warning) || ran.err.contains(warning), "{ran:?}");
     }
 }

@@ -57,7 +57,7 @@ fn every_bad_node_and_damaged_file_is_named() {
     let rows = csv_rows(&csv);
     assert_eq!(rows.len(), 31);
     let row = rows.iter().find(|row| &row[1] == "default-tos").unwrap();
-    assert_eq!(serde_json::from_str::<Vec<Value>>(&row[9]).unwrap(), names);
+    assert_eq!(serde_json::from_str::<Vec<Value>>(&row[10]).unwrap(), names);
 
     let table = check("table").out;
     assert_eq!(table.matches("damaged-snapshot").count(), 10);

@@ -1,9 +1,10 @@
 //! Packets or samples that a capture or a collector missed.
 
-use roce_model::flows::Flow;
+use roce_common::packet::Class;
 use roce_model::flows::sflow::{Delivery, SubAgent};
+use roce_model::flows::{Flow, SourceKind, Total};
 use roce_model::text::{count, printable};
-use roce_model::{Course, Finding, Gap, Kind, Status};
+use roce_model::{Course, Finding, Gap, Kind, Metric, Status};
 
 use crate::lists::{names, sum, those};
 use crate::scene::Scene;
@@ -13,7 +14,8 @@ pub const KIND: &Kind = &Kind {
     course: Course::Standing,
     statuses: "unknown",
     raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
-             no NAK; a pcapng file says that its host dropped packets; a live mirror's pause \
+             no NAK; a pcapng file or tcpdump says that packets were dropped; an RDMA sniffer \
+             gave 1% fewer than its NIC counted; a live mirror's pause \
              frames came faster than they were read; \
              sFlow datagrams did not arrive; or an agent could not send samples or \
              drop notices. It says how many.",
@@ -26,6 +28,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_requests(scene));
     findings.extend(scene.window.gaps.iter().filter_map(dropped_by_host));
     findings.extend(scene.window.gaps.iter().filter_map(dropped_by_socket));
+    findings.extend(scene.window.gaps.iter().filter_map(|gap| dropped_by_sniffer(gap, scene)));
     let sflow = &scene.window.totals.sflow;
     for (sender, delivery) in &sflow.deliveries {
         findings.extend(lost_on_the_way(sender, delivery));
@@ -53,6 +56,47 @@ fn dropped_by_host(gap: &Gap) -> Option<Finding> {
         .cause("the capturing host did not keep up")
         .fix("capture less of each packet, with a larger buffer: dumpcap -s 128 -B 1024");
     Some(finding)
+}
+
+fn dropped_by_sniffer(gap: &Gap, scene: &Scene<'_>) -> Option<Finding> {
+    let Gap::Sniffer { name, port, dropped } = gap else { return None };
+    let captured = |total: &Total| total.origin.source == SourceKind::Capture;
+    let message = match (*dropped, port) {
+        (Some(0), _) | (None, None) => return None,
+        (Some(dropped), _) => {
+            let all = dropped + scene.window.totals.sum(captured).packets();
+            format!("the sniffer dropped {}", part_of(dropped, all, "packet"))
+        }
+        (None, Some(port)) => {
+            let is_roce = |total: &Total| matches!(total.class, Class::Roce | Class::Cnp);
+            let seen = scene.window.totals.sum(|total| captured(total) && is_roce(total));
+            short_of_nic(port, seen.packets(), scene)?
+        }
+    };
+    let message = format!("{message}: rates and counts are too low, and faults can be missed");
+    let finding = Finding::new(KIND, Status::Unknown, printable(name).into_owned(), message)
+        .cause("every packet is copied to one process, which cannot keep up with a busy link")
+        .fix("take totals from `rocemark nic`, and counts per flow from `rocemark qps --qp-counters`");
+    Some(finding)
+}
+
+/// An RDMA sniffer does not count what it drops, but its NIC counts what there was.
+fn short_of_nic(port: &str, seen: u64, scene: &Scene<'_>) -> Option<String> {
+    let mut meters = scene.window.ports.iter().map(|port| port.meter);
+    let meter = meters.find(|meter| meter.source == SourceKind::Nic && meter.port.name() == port);
+    let moved = meter.and_then(|meter| meter.growth.sum(&[Metric::RxPackets, Metric::TxPackets]));
+    let Some(moved) = moved else {
+        return Some("the sniffer does not count what it drops, which may be most".into());
+    };
+    let missed = moved.saturating_sub(seen);
+    if missed < scene.thresholds.min_marks || (missed as f64) < MISSING_SHARE * moved as f64 {
+        return None;
+    }
+    Some(format!("the sniffer dropped about {}", part_of(missed, moved, "RDMA packet")))
+}
+
+fn part_of(part: u64, whole: u64, noun: &str) -> String {
+    format!("{part} of {} ({:.1}%)", count(whole, noun), 100.0 * part as f64 / whole as f64)
 }
 
 fn dropped_by_socket(gap: &Gap) -> Option<Finding> {

@@ -1,11 +1,11 @@
 //! Packets or queue pairs in another class than the policy's.
 
-use roce_model::policy::Policy;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Mistake, Status};
 
+use crate::jobs::{JobClass, job_classes};
 use crate::lists::{names, sum, those};
-use crate::marking::{JobClass, WrongFlows, job_classes, job_fix, shared_mistake, wrong_flows};
+use crate::marking::{WrongFlows, job_fix, shared_mistake, wrong_flows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -21,9 +21,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     if findings.is_empty() {
         findings.extend(outside_flows(scene));
     }
-    let jobs = job_classes(scene);
-    let wrong = jobs.iter().filter(|job| !scene.policy.roce.allows(job.dscp));
-    findings.extend(wrong.map(|job| in_queue_pairs(job, scene.policy)));
+    findings.extend(job_classes(scene).iter().filter_map(in_queue_pairs));
     findings
 }
 
@@ -70,13 +68,8 @@ fn outside_flows(scene: &Scene<'_>) -> Option<Finding> {
     Some(finding.fix("see the `total` records of --format json for their interface and DSCP"))
 }
 
-fn in_queue_pairs(job: &JobClass<'_>, policy: &Policy) -> Finding {
-    let tos = policy.roce.tos();
-    let finding = job.finding(KIND, Status::Fail, job.describe(policy));
-    if job.is_forced() {
-        return finding.fix(format!("write {tos} or -1 to the device's tc/N/traffic_class"));
-    }
-    finding
-        .mistake(Some(Mistake::RoceClass(job.dscp)))
-        .fix(format!("set NCCL_IB_TC={tos}, or start it with `rocemark exec -- CMD`"))
+fn in_queue_pairs(job: &JobClass<'_>) -> Option<Finding> {
+    let wanted = job.should_be()?;
+    let mistake = (!job.is_forced()).then_some(Mistake::RoceClass(job.dscp));
+    Some(job.finding(KIND, Status::Fail, job.describe()).mistake(mistake).fix(job.fix(wanted)))
 }

@@ -10,21 +10,35 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "offloaded-traffic",
     course: Course::Standing,
-    statuses: "warn",
+    statuses: "warn; unknown if `--rdma` sets their class",
     raised: "The NIC moved `offloaded_packets` more RDMA packets than BPF saw.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    if !scene.window.gaps.contains(&Gap::HardwareBypass) {
-        return Vec::new();
-    }
+    let bypass = scene.window.gaps.iter().find_map(|gap| match gap {
+        Gap::HardwareBypass { covered, rewrites } => Some((covered, *rewrites)),
+        _ => None,
+    });
+    let Some((covered, rewrites)) = bypass else { return Vec::new() };
+    let cover = |meter: &Meter| match (covered.contains(&meter.port.name()), rewrites) {
+        (true, true) => Cover::Rewritten,
+        (true, false) => Cover::Observed,
+        (false, _) => Cover::None,
+    };
     let meters = scene.window.ports.iter().map(|port| port.meter);
     let hardware =
         meters.filter(|meter| meter.source == SourceKind::Nic && !meter.port.is_software());
-    hardware.filter_map(|meter| at_port(meter, scene)).collect()
+    hardware.filter_map(|meter| at_port(meter, cover(meter), scene)).collect()
 }
 
-fn at_port(meter: &Meter, scene: &Scene<'_>) -> Option<Finding> {
+/// What the verbs probe does for a port's queue pairs.
+enum Cover {
+    None,
+    Observed,
+    Rewritten,
+}
+
+fn at_port(meter: &Meter, cover: Cover, scene: &Scene<'_>) -> Option<Finding> {
     let moved = meter.growth.sum(&[Metric::RxPackets, Metric::TxPackets])?;
     let is_here = |name: &str| meter.port.interfaces().any(|own| own == name);
     let is_seen_here = |total: &Total| {
@@ -36,16 +50,28 @@ fn at_port(meter: &Meter, scene: &Scene<'_>) -> Option<Finding> {
     if moved.saturating_sub(seen) < scene.thresholds.offloaded_packets {
         return None;
     }
-    let message = format!(
-        "offloaded, not observed: the NIC moved {}, and BPF saw {seen}. Rewrite and drop do not \
-         reach them",
-        count(moved, "RDMA packet")
-    );
-    let finding = Finding::about(KIND, Status::Warn, meter.entity(), message)
-        .cause("an RDMA NIC builds and consumes its packets itself")
-        .fix(
-            "set their class with `rocemark apply` and `rocemark exec`; see them with `rocemark \
-             qps`, `rocemark nic` or a mirror",
-        );
-    Some(finding)
+    const TO_SEE: &str = "see them with `rocemark nic`, `rocemark top --capture` or a mirror";
+    let (status, reach, fix) = match cover {
+        Cover::None => (
+            Status::Warn,
+            "Rewrite and drop do not reach them, and --rdma does not cover this port",
+            format!("set their class with `rocemark attach --rdma --mode rewrite`; {TO_SEE}"),
+        ),
+        Cover::Observed => (
+            Status::Warn,
+            "--rdma covers this port, but only records the class of its queue pairs",
+            format!("`rocemark status` tells why, and `rocemark qps` their class; {TO_SEE}"),
+        ),
+        Cover::Rewritten => (
+            Status::Unknown,
+            "--rdma covers this port, and sets the class of its queue pairs as they connect",
+            format!("`rocemark qps` shows their class; {TO_SEE}"),
+        ),
+    };
+    let moved = count(moved, "RDMA packet");
+    let message =
+        format!("offloaded, not observed: the NIC moved {moved}, and BPF saw {seen}. {reach}");
+    let finding = Finding::about(KIND, status, meter.entity(), message)
+        .cause("an RDMA NIC builds and consumes its packets itself");
+    Some(finding.fix(fix))
 }

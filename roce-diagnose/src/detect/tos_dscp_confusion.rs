@@ -3,8 +3,9 @@
 use roce_model::policy::Dscp;
 use roce_model::{Course, Finding, Kind, Mistake, Status};
 
+use crate::jobs::{JobClass, job_classes};
 use crate::lists::names;
-use crate::marking::{job_classes, shared_mistake, wrong_flows};
+use crate::marking::{shared_mistake, wrong_flows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -28,14 +29,19 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             findings.push(advise(finding, wanted));
         }
     }
-    let wanted = scene.policy.roce.dscp;
-    for job in job_classes(scene) {
-        if !scene.policy.roce.allows(job.dscp) && is_confused(job.dscp, wanted) {
-            let finding = job.finding(KIND, Status::Fail, what_it_is(job.dscp, wanted));
-            findings.push(advise(finding.mistake(Some(Mistake::RoceClass(job.dscp))), wanted));
-        }
-    }
+    findings.extend(job_classes(scene).iter().filter_map(in_queue_pairs));
     findings
+}
+
+fn in_queue_pairs(job: &JobClass<'_>) -> Option<Finding> {
+    let wanted = job.should_be()?;
+    if !is_confused(job.dscp, wanted) {
+        return None;
+    }
+    let finding = job.finding(KIND, Status::Fail, what_it_is(job.dscp, wanted));
+    let tos = wanted.with_ect();
+    let fix = format!("write {tos} instead of {wanted}: {}", job.fix(wanted));
+    Some(advise(finding.mistake(Some(Mistake::RoceClass(job.dscp))), wanted).fix(fix))
 }
 
 /// DSCP 0 is the default, and needs no such explanation.

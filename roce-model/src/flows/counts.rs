@@ -100,17 +100,20 @@ pub struct Strays {
     pub late: u64,
     /// Each opened a new connection with the same queue pair number.
     pub restarts: u32,
+    /// Passed over, and not seen yet. Only a capture counts these, as only it can miss packets.
+    pub missing: u64,
 }
 
 impl Strays {
     pub fn of(order: &Order) -> Self {
-        Self { late: order.late.get(), restarts: order.restarts.get() }
+        Self { late: order.late.get(), restarts: order.restarts.get(), missing: 0 }
     }
 
     pub fn since(self, earlier: Self) -> Self {
         Self {
             late: self.late.saturating_sub(earlier.late),
             restarts: self.restarts.saturating_sub(earlier.restarts),
+            missing: self.missing.saturating_sub(earlier.missing),
         }
     }
 

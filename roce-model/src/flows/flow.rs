@@ -200,7 +200,9 @@ impl Flow {
     pub fn disorder(&self) -> Disorder {
         match (&self.timing, self.strays) {
             (Some(timing), _) => timing.disorder,
-            (None, Some(Strays { late, restarts })) => Disorder { late, restarts, missing: 0 },
+            (None, Some(Strays { late, restarts, missing })) => {
+                Disorder { late, restarts, missing }
+            }
             (None, None) => Disorder::default(),
         }
     }

@@ -1,12 +1,14 @@
 //! A node: its RDMA ports, their settings, and its queue pairs.
 
+mod owner;
 mod queue_pair;
 mod snapshot;
 pub mod vocabulary;
 
 use std::collections::BTreeMap;
 
-pub use queue_pair::{Life, Owner, QpState, QpType, QueuePair};
+pub use owner::{Library, Owner};
+pub use queue_pair::{Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{Dcb, Dcqcn, ForcedClass, Gid, Kernel, Netdev, Port, Snapshot, Tcp, Vlan};
 
 /// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".

@@ -1,19 +1,20 @@
-//! A queue pair of this host, and whose it is.
+//! A queue pair of this host.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use super::Raw;
 use super::vocabulary::translate;
-use crate::policy::{Dscp, Tos};
+use super::{Owner, Raw};
+use crate::policy::{Dscp, PortNames, Tos};
 use crate::{Span, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueuePair {
     pub device: Arc<str>,
     pub port: Option<u32>,
+    pub port_names: Option<Arc<PortNames>>,
     pub qp: u32,
     pub kind: Option<QpType>,
     pub state: QpState,
@@ -23,9 +24,31 @@ pub struct QueuePair {
     /// What the job asked for, and what the device forces instead.
     pub requested_tos: Option<Tos>,
     pub forced_tos: Option<Tos>,
+    pub connection: Option<Connection>,
     pub counters: Option<Raw>,
     /// Only the history tells.
     pub life: Option<Life>,
+}
+
+/// What the driver was told of a queue pair's path.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Connection {
+    pub witness: Witness,
+    pub tos: Tos,
+    pub flow_label: u32,
+    /// When, in seconds since the epoch.
+    pub time: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Witness {
+    /// The verbs probe saw the request.
+    Verbs,
+    /// It saw a command that went straight to mlx5 firmware.
+    Devx,
+    /// mlx5 firmware was asked later.
+    Context,
 }
 
 /// When a queue pair was listed.
@@ -76,22 +99,32 @@ impl QueuePair {
     }
 
     pub fn tos(&self) -> Option<Tos> {
-        self.forced_tos.or(self.requested_tos)
+        self.forced_tos.or(self.given_tos())
+    }
+
+    /// What the driver got, before any device-wide class.
+    pub fn given_tos(&self) -> Option<Tos> {
+        self.connection.map(|connection| connection.tos).or(self.requested_tos)
+    }
+
+    /// Whether that differs from what the job asked for. Only the verbs probe can tell.
+    pub fn is_rewritten(&self) -> Option<bool> {
+        Some(self.connection?.tos != self.requested_tos?)
+    }
+
+    /// How its class is known, in one word.
+    pub fn seen_by(&self) -> Option<&'static str> {
+        let by_core_probe = self.requested_tos.and(Some("probe"));
+        self.connection.map(|connection| connection.witness.into()).or(by_core_probe)
+    }
+
+    pub fn is_devx(&self) -> bool {
+        self.connection.is_some_and(|connection| connection.witness == Witness::Devx)
     }
 
     pub fn dscp(&self) -> Option<Dscp> {
         self.tos().map(Tos::dscp)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Owner {
-    /// `None` for the kernel, whose module is then named by `comm`.
-    pub pid: Option<u32>,
-    pub comm: Option<String>,
-    pub container: Option<String>,
-    /// The pod's UID.
-    pub pod: Option<String>,
 }
 
 /// In the order of the kernel's `enum ib_qp_type`, which has no name for 7.

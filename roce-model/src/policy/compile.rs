@@ -24,14 +24,15 @@ pub struct Cgroup {
 /// A policy with its lists multiplied out, in the order of evaluation.
 pub struct Compiled<'a> {
     policy: &'a Policy,
-    entries: Vec<Entry<'a>>,
+    pub(super) entries: Vec<Entry<'a>>,
 }
 
-struct Entry<'a> {
-    rule: &'a Rule,
+pub(super) struct Entry<'a> {
+    pub rule: &'a Rule,
     value: (Addresses, Scope),
     mask: (Addresses, Scope),
-    ports: [RangeInclusive<u16>; 3],
+    /// Source, destination and either.
+    pub ports: [RangeInclusive<u16>; 3],
     cgroup: Option<Cgroup>,
 }
 

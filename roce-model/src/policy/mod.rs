@@ -1,6 +1,7 @@
 //! The policy: which class traffic belongs in, and when to raise a finding.
 
 mod compile;
+mod connections;
 pub mod dscp;
 mod file;
 mod replacement;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 pub use compile::{Cgroup, Compiled};
+pub use connections::{ClassJudge, PortNames, Wanted};
 pub use dscp::{Dscp, Tos};
 pub use thresholds::Thresholds;
 

@@ -10,13 +10,18 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use roce_model::Finding;
 use roce_model::policy::{Mode, Policy};
+use roce_model::text::printable;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::thread::CapabilitySet;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
+use crate::audit;
+use crate::enforce::datapath::rdma::{Counts, RdmaStatus};
 use crate::enforce::datapath::{
-    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, lockout,
+    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, lockout, privilege,
 };
 use crate::sys::netlink::{Socket, link};
 
@@ -54,25 +59,37 @@ pub struct Keeper {
     pub news: UnboundedReceiver<News>,
 }
 
+/// The thread, while it waits for its work.
+pub struct IdleKeeper {
+    keeper: Keeper,
+    work: Sender<Upkeep>,
+}
+
+impl IdleKeeper {
+    pub fn start(self, upkeep: Upkeep) -> Keeper {
+        // If the thread has ended, so has its news, which the main loop notices.
+        let _ = self.work.send(upkeep);
+        self.keeper
+    }
+}
+
 impl Keeper {
-    pub fn spawn(upkeep: Upkeep) -> Result<Self> {
+    /// Starts the thread early, so that it can keep `capabilities` that the others give up.
+    pub fn prepare(capabilities: CapabilitySet) -> Result<IdleKeeper> {
+        let (work, given) = mpsc::channel();
         let (reloads, asked) = mpsc::channel();
         let (tell, news) = unbounded_channel();
+        let (report, dropped) = mpsc::channel();
         let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let thread = Thread {
-            upkeep,
-            // Without it, cgroups are still looked up in each round.
-            cgroups: CgroupWatch::new().ok(),
-            wakeup: wakeup.clone(),
-            tell,
-            settings: Settings::default(),
-            generation: 0,
-            inspection: Inspection::default(),
-            known_detached: Vec::new(),
-            complaint: None,
-        };
-        std::thread::Builder::new().name("keeper".into()).spawn(move || thread.run(&asked))?;
-        Ok(Self { reloads: Some(reloads), wakeup, news })
+        let own_wakeup = wakeup.clone();
+        std::thread::Builder::new().name("keeper".into()).spawn(move || {
+            let _ = report.send(privilege::keep_only(capabilities));
+            if let Ok(upkeep) = given.recv() {
+                Thread::new(upkeep, own_wakeup, tell).run(&asked);
+            }
+        })?;
+        dropped.recv()??;
+        Ok(IdleKeeper { keeper: Self { reloads: Some(reloads), wakeup, news }, work })
     }
 
     /// Asks it to read the policy again, and to put back any hook that was removed.
@@ -112,6 +129,21 @@ struct Thread {
 }
 
 impl Thread {
+    fn new(upkeep: Upkeep, wakeup: Arc<OwnedFd>, tell: UnboundedSender<News>) -> Self {
+        Self {
+            upkeep,
+            // Without it, cgroups are still looked up in each round.
+            cgroups: CgroupWatch::new().ok(),
+            wakeup,
+            tell,
+            settings: Settings::default(),
+            generation: 0,
+            inspection: Inspection::default(),
+            known_detached: Vec::new(),
+            complaint: None,
+        }
+    }
+
     fn run(mut self, asked: &Receiver<()>) {
         let mut next_round = Instant::now();
         loop {
@@ -233,6 +265,11 @@ impl Thread {
         {
             log::warn!("some hooks cannot be inspected: {obstacle}");
         }
+        if let Some(rdma) = &inspection.rdma
+            && self.inspection.rdma.as_ref() != Some(rdma)
+        {
+            log_rdma(rdma);
+        }
         self.inspection = inspection.clone();
         self.tell(News::Inspected(inspection));
     }
@@ -292,5 +329,14 @@ impl Thread {
             log::warn!("{warning}");
         }
         log::info!("policy reloaded; the mode is {}", self.settings.mode.name());
+    }
+}
+
+fn log_rdma(status: &RdmaStatus) {
+    for Finding { subject, message, cause, fix, .. } in
+        audit::rdma::check(status, &Counts::default())
+    {
+        let more: String = [cause, fix].iter().flatten().map(|part| format!("; {part}")).collect();
+        log::warn!("{}: {message}{more}", printable(&subject));
     }
 }

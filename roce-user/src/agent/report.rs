@@ -8,13 +8,16 @@ use std::time::SystemTime;
 
 use roce_model::flows::{Dcbx, Flow, Mac, Origin};
 use roce_model::host::QueuePair;
-use roce_model::text::{count, some_of};
+use roce_model::text::{count, printable, some_of};
 use roce_model::{Episode, Ledger};
 
 use crate::output::episode::EpisodeRecord;
-use crate::output::{FlowRecord, Format, PortRecord, Printer, QpRecord, Ready, Selection};
+use crate::output::{
+    CaptureRecord, FlowRecord, Format, PortRecord, Printer, QpRecord, RdmaRecord, Ready, Selection,
+};
 use crate::pipeline::{Pipeline, Verdict};
 use crate::sources::bpf::Bpf;
+use crate::sources::sniffer::Sniffer;
 use crate::sys::clock::now;
 
 /// A table of queue pairs longer than this would push the flows off the screen.
@@ -62,6 +65,14 @@ impl Report {
         } else if ports > 0 {
             log::info!("watching {}", count(ports, "RDMA port"));
         }
+        let rdma = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection));
+        if let Some(rdma) = &rdma {
+            log::info!("the verbs probe {}", rdma.action());
+        }
+        let capture = pipeline.source().map(Sniffer::device);
+        if let Some(device) = capture {
+            log::info!("capturing from {}", printable(device));
+        }
         if let Some(address) = sflow {
             log::info!("receiving sFlow on {address}");
         }
@@ -69,7 +80,7 @@ impl Report {
             log::info!("serving http://{address}/metrics");
         }
         let hooks = bpf.map_or(&[][..], |bpf| &bpf.inspection.hooks);
-        self.out.json(&Ready { interfaces, hooks, mode, listen, sflow })?;
+        self.out.json(&Ready { interfaces, hooks, mode, listen, sflow, rdma, capture })?;
         self.out.rows(None::<FlowRecord>)?;
         Ok(std::mem::take(&mut self.out.out))
     }
@@ -102,6 +113,9 @@ impl Report {
                 self.out.heading("Finished")?;
                 self.last_records(finished)?;
             }
+            if let Some(sniffer) = pipeline.source() {
+                self.out.json(&CaptureRecord::new(sniffer, now()))?;
+            }
             self.nic(&pipeline.ledger)?;
             self.switch_ports(&pipeline.ledger)?;
             self.new_pauses(&pipeline.ledger)?;
@@ -129,7 +143,17 @@ impl Report {
             self.new_dcbx(&pipeline.ledger)?;
         }
         self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
-        if verdict.totals.summary().roce_packets == 0 && pipeline.source::<Bpf>().is_some() {
+        let bpf = pipeline.source::<Bpf>();
+        if let Some(rdma) = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection)) {
+            self.out.say(&format!("The verbs probe saw {}.", rdma.tally()))?;
+        }
+        if let Some(sniffer) = pipeline.source() {
+            let record = CaptureRecord::new(sniffer, now());
+            self.out.json(&record)?;
+            self.out.say(&format!("From {}.", record.tally()))?;
+        }
+        let has_hooks = bpf.is_some_and(|bpf| !bpf.view.settings().is_only_rdma());
+        if verdict.totals.summary().roce_packets == 0 && has_hooks {
             self.out.say(
                 "No RoCE passed these hooks, which says nothing about hardware RoCE: that \
                  bypasses them. See `rocemark nic`.",

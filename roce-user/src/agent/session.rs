@@ -9,7 +9,7 @@ use roce_model::text::printable;
 use roce_model::{Episode, Finding};
 use sd_notify::NotifyState;
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{
     Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout,
 };
@@ -17,11 +17,13 @@ use tokio::time::{
 use super::http::{Page, PageRequest};
 use super::{Entries, Report, StdoutQueue};
 use crate::agent::{EpisodeProgram, Keeper, News};
+use crate::enforce::datapath::rdma::ProbeState;
 use crate::history::Recorder;
 use crate::output::{episode, is_closed_pipe, metrics};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
+use crate::sources::sniffer::Ending;
 use crate::sys::signals::Stop;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -50,6 +52,8 @@ pub struct Session {
     pub stdout: StdoutQueue,
     pub stop: Stop,
     pub hangup: Signal,
+    /// Where a capture on standard input is all that there is to watch.
+    pub input_ended: Option<oneshot::Receiver<Ending>>,
     /// Why the last poll failed. It is logged once, and not at every interval.
     pub last_failure: Option<String>,
     pub requests: mpsc::UnboundedReceiver<PageRequest>,
@@ -71,6 +75,10 @@ impl Session {
                 () = self.stop.requested() => break Ok(()),
                 () = or_never(end.map(sleep_until)) => break Ok(()),
                 written = self.stdout.ended() => break written.map_err(Into::into),
+                ending = or_never(self.input_ended.as_mut()) => break match ending {
+                    Ok(Err(why)) => Err(anyhow!("cannot read standard input: {why}")),
+                    _ => Ok(()),
+                },
                 _ = ticks.tick() => self.tick(),
                 _ = self.hangup.recv() => self.keeper.reload(),
                 news = self.keeper.news.recv() => match news {
@@ -178,6 +186,9 @@ impl Session {
                 hook.program,
                 printable(&hook.interface)
             ));
+        }
+        if inspection.rdma.as_ref().is_some_and(|rdma| rdma.state == ProbeState::Detached) {
+            return Err("the verbs probe is detached\n".into());
         }
         // A restart would not help here, so it is no failure.
         Ok(match &inspection.obstacle {

@@ -5,14 +5,18 @@ use roce_model::{Finding, Status, worst_first};
 
 use crate::audit::kinds;
 use crate::enforce::datapath::trial::Trial;
-use crate::enforce::datapath::{HookStatus, IdleRule, Inspection, Settings};
+use crate::enforce::datapath::{HookStatus, IdleRule, Inspection, Settings, View};
 
-pub fn check(settings: &Settings, inspection: &Inspection) -> Vec<Finding> {
+pub fn check(view: &View, inspection: &Inspection) -> Vec<Finding> {
+    let settings = view.settings();
     let mut findings: Vec<Finding> = inspection.hooks.iter().filter_map(detached).collect();
     findings.extend(uninspected(inspection));
     findings.extend(inspection.idle_rules.iter().map(|idle| idle_rule(idle, settings)));
     findings.extend(no_interface(settings));
     findings.extend(settings.trial.as_ref().map(unconfirmed));
+    if let Some(rdma) = &inspection.rdma {
+        findings.extend(super::rdma::check(rdma, &view.rdma_counts().unwrap_or_default()));
+    }
     worst_first(findings)
 }
 
@@ -45,21 +49,26 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
 }
 
 fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
-    let interface = settings.interfaces.first().map_or("IFACE", |interface| &interface.name);
+    let option = match settings.interfaces.first() {
+        None if settings.rdma.is_some() => "--rdma".into(),
+        first => format!("-i {}", quoted(first.map_or("IFACE", |interface| &interface.name))),
+    };
     let (status, what) = match idle.remade {
         Some(true) => (Status::Fail, "was made anew, so the rule matches nothing"),
         Some(false) => (Status::Warn, "does not exist, so the rule matches nothing"),
         None => (Status::Unknown, "is out of view, so the rule may match nothing"),
     };
     Finding::new(kinds::RULE_IDLE, status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
-        .cause("the kernel knows a cgroup by its kind, which changes when its service restarts")
+        .cause("the kernel knows a cgroup by its id, which changes when its service restarts")
         .fix(format!(
-            "run `rocemark attach -i {}` once it is there, or `rocemark run`, which follows it",
-            quoted(interface)
+            "run `rocemark attach {option}` once it is there, or `rocemark run`, which follows it"
         ))
 }
 
 fn no_interface(settings: &Settings) -> Option<Finding> {
+    if settings.is_only_rdma() {
+        return None;
+    }
     let message = "no interface matches, so nothing is marked or counted";
     let finding =
         Finding::new(kinds::NO_INTERFACE, Status::Fail, some_of(&settings.patterns, 4), message)

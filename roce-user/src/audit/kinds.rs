@@ -22,7 +22,8 @@ macro_rules! checks {
 kinds! {
     /// About rocemark's own hooks and rules.
     OF_HOOKS:
-    HOOK_DETACHED "hook-detached" "fail" "Someone removed one of the programs.";
+    HOOK_DETACHED "hook-detached" "fail"
+        "Someone removed one of the programs, or `ib_uverbs` was reloaded under the verbs probe.";
     HOOK_UNKNOWN "hook-unknown" "unknown"
         "Hooks cannot be inspected: no privilege, another namespace, or netlink does not \
          answer.";
@@ -32,6 +33,14 @@ kinds! {
         "A change made with `attach --revert-after` has not been confirmed.";
     NO_INTERFACE "no-interface" "fail"
         "No interface matches the patterns, or the last one has gone.";
+    RDMA_UNCOVERED "rdma-uncovered" "warn"
+        "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given, \
+         `ib_uverbs` is not loaded, or the device is new.";
+    CANNOT_REWRITE "cannot-rewrite" "fail"
+        "The mode asks the verbs probe to rewrite, but lockdown or a missing capability lets it \
+         only observe.";
+    LEFT_ALONE "left-alone" "unknown"
+        "The verbs probe could not judge, read or write some requests. It says how many, and why.";
 }
 
 checks! {
@@ -59,6 +68,7 @@ checks! {
 checks! {
     /// Of `check job`.
     OF_JOB:
+    QP_CLASS "qp-class" "The queue pairs that the process has now are in the policy's class.";
     NCCL_CLASS "nccl-class" "NCCL's queue pairs get the policy's class.";
     UCX_CLASS "ucx-class" "UCX's do.";
     NVSHMEM_CLASS "nvshmem-class" "NVSHMEM's do.";

@@ -7,5 +7,6 @@ pub mod host;
 pub mod job;
 pub mod kinds;
 pub mod manifest;
+pub mod rdma;
 mod script;
 pub mod switch;

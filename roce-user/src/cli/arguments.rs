@@ -17,7 +17,7 @@ use super::Common;
 use super::confirm::confirm;
 use crate::enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
 use crate::output::{Selection, stderr};
-use crate::sources::nic::{self, Sampler, Scope};
+use crate::sources::nic::{self, RecordSource, Sampler, Scope};
 
 pub const EPISODE_HOLD: &str = "10s";
 
@@ -26,6 +26,9 @@ pub struct Attaching {
     /// An interface, or a pattern such as 'ens*'; may be repeated
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     pub interfaces: Vec<String>,
+    /// Record each RDMA queue pair as it connects; with --mode rewrite, also correct its class
+    #[arg(long)]
+    pub rdma: bool,
     /// What to do with packets that differ from the policy [default: the policy's, or observe]
     #[arg(long, value_parser = choice::<Mode>(), ignore_case = true)]
     pub mode: Option<Mode>,
@@ -55,9 +58,15 @@ impl Attaching {
         confirm("Drop that traffic?", self.yes || request.revert_after.is_some())
     }
 
-    pub fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
+    pub fn request(
+        &self,
+        common: &Common,
+        policy: &Policy,
+        excluding: &Excluding,
+    ) -> Result<Request> {
         Ok(Request {
             patterns: self.interfaces.clone(),
+            rdma: self.rdma.then(|| excluding.exclude.clone()),
             keeps_policy: common.policy.is_none(),
             mode: self.mode,
             hook: self.hook,
@@ -148,7 +157,7 @@ impl Excluding {
 #[derive(Args)]
 #[command(next_help_heading = "Queue pairs")]
 pub struct QueuePairs {
-    /// Do not put a kprobe on QP modification; peers and classes then stay unknown
+    /// Put no kprobe on QP modification; only what --rdma has recorded is then known
     #[arg(long)]
     no_probe: bool,
     /// Count CE and CNPs for up to N queue pairs. This changes an mlx5 NIC's set-up until exit
@@ -166,11 +175,15 @@ impl QueuePairs {
     }
 
     /// With `follows`, it also learns about queue pairs as they are connected.
-    pub fn sampler(&self, common: &Common, scope: Scope, follows: bool) -> Result<Sampler> {
-        let mut sampler = Sampler::new(
-            common.root()?,
-            Scope { queue_pairs: true, qp_counters: self.counters(), ..scope },
-        );
+    pub fn sampler(
+        &self,
+        common: &Common,
+        scope: Scope,
+        record: RecordSource,
+        follows: bool,
+    ) -> Result<Sampler> {
+        let scope = Scope { queue_pairs: true, qp_counters: self.counters(), ..scope };
+        let mut sampler = Sampler::new(common.root()?, scope).with_record(record);
         if follows
             && !self.no_probe
             && sampler.has_devices()

@@ -4,18 +4,21 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use roce_model::text::{printable_path, some_of};
 
-use super::arguments::{Attaching, Pinned, duration};
+use super::arguments::{Attaching, Excluding, Pinned, duration};
 use super::{Common, revert_timer};
 use crate::enforce::datapath::{self, Attachment, Request, trial};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
-#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present("verdict")))]
-#[command(group = clap::ArgGroup::new("verdict").conflicts_with_all(["interfaces", "mode", "revert_after"]))]
+#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present_any(["verdict", "rdma"])))]
+#[command(mut_arg("exclude", |exclude| exclude.requires("rdma")))]
+#[command(group = clap::ArgGroup::new("verdict").conflicts_with_all(["interfaces", "rdma", "mode", "revert_after"]))]
 #[command(
     after_help = "Without --policy it keeps the pinned policy, and without --mode too, the pinned mode.
 
 Examples:
+  sudo rocemark attach --rdma                                        record each queue pair's class
+  sudo rocemark attach --rdma --mode rewrite                         and correct it
   sudo rocemark attach -i 'ens*' --mode rewrite
   sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy
   sudo rocemark attach -i 'ens*' --mode drop --revert-after 60s      try it out
@@ -36,6 +39,8 @@ pub struct Attach {
     /// Be the process that undoes it in time
     #[arg(long, group = "verdict", hide = true)]
     revert_when_due: bool,
+    #[command(flatten)]
+    excluding: Excluding,
     #[command(flatten)]
     pinned: Pinned,
 }
@@ -72,7 +77,7 @@ impl Attach {
             pins: Some(pins.clone()),
             follows: false,
             revert_after: self.revert_after,
-            ..self.attaching.request(common, &policy)?
+            ..self.attaching.request(common, &policy, &self.excluding)?
         };
         self.attaching.guard(&request)?;
         // It starts first, so that it is there even if the change ends this process.
@@ -88,13 +93,17 @@ impl Attach {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark detach
-  sudo rocemark detach -i ens1f0")]
+  sudo rocemark detach -i ens1f0
+  sudo rocemark detach --rdma")]
 pub struct Detach {
     /// Only these interfaces; the counts and the other interfaces stay
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     interfaces: Vec<String>,
+    /// Only the verbs probe; queue pairs keep the class that they have
+    #[arg(long)]
+    rdma: bool,
     /// Also remove rocemark's tc filters of other pin directories, such as one that was deleted
-    #[arg(long, conflicts_with = "interfaces")]
+    #[arg(long, conflicts_with_all = ["interfaces", "rdma"])]
     force: bool,
     #[command(flatten)]
     pinned: Pinned,
@@ -103,13 +112,23 @@ pub struct Detach {
 impl Detach {
     pub fn run(self) -> Result<ExitCode> {
         let pins = self.pinned.pins();
+        let place = printable_path(pins.path());
+        if self.rdma {
+            if datapath::detach_rdma(&pins)? {
+                log::info!("detached from ib_uverbs");
+            } else {
+                log::info!("no verbs probe to detach in {place}");
+            }
+            if self.interfaces.is_empty() {
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
         let removed = match self.interfaces[..] {
-            [] => datapath::detach(&pins, self.force)?.then(|| "every interface".into()),
+            [] => datapath::detach(&pins, self.force)?.then(|| "everything".into()),
             _ => Some(datapath::detach_interfaces(&pins, &self.interfaces)?)
                 .filter(|names| !names.is_empty())
                 .map(|names| some_of(names, 8)),
         };
-        let place = printable_path(pins.path());
         match removed {
             Some(interfaces) => log::info!("detached from {interfaces}"),
             None if self.interfaces.is_empty() => log::info!("nothing to detach in {place}"),

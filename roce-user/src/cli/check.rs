@@ -3,12 +3,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use roce_model::host::QueuePair;
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::{printable_path, some_of};
 use roce_model::{Finding, Status};
 
-use super::arguments::Excluding;
+use super::arguments::{Excluding, Pinned};
 use super::{Common, judged, snapshot};
 use crate::audit;
 use crate::audit::config::manifest;
@@ -16,7 +17,9 @@ use crate::audit::config::sonic::{GLOBAL, Sonic};
 use crate::audit::fleet::Fleet;
 use crate::output::Format;
 use crate::sources::host::job::Job;
-use crate::sources::host::{Configfs, read_settings};
+use crate::sources::host::{Configfs, owner_of, read_settings};
+use crate::sources::nic::{RecordSource, Sampler, Scope};
+use crate::sys::Root;
 use crate::sys::stored::load_snapshot;
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
@@ -38,9 +41,11 @@ pub enum Check {
   NCCL_IB_TC=106 rocemark check job
   sudo rocemark check job --pid 4121")]
     Job {
-        /// A running process, instead of this environment
+        /// A running process, with the libraries and queue pairs that it has
         #[arg(long)]
         pid: Option<u32>,
+        #[command(flatten)]
+        pinned: Pinned,
     },
     /// The way of RoCE and CNPs through a SONiC switch's tables
     #[command(after_help = "Examples:
@@ -90,16 +95,7 @@ impl Check {
                 )?;
                 audit::host::check(&host, &policy)
             }
-            Self::Job { pid } => {
-                let root = common.root()?;
-                let job =
-                    pid.map_or_else(|| Job::here(&root), |pid| Job::of_process(&root, pid))?;
-                audit::job::check(
-                    &job,
-                    &read_settings(&root, &policy.host.exclude, Configfs::Open),
-                    &policy,
-                )
-            }
+            Self::Job { pid, pinned } => job(&common.root()?, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
                 if let Some(dscp) = dscp {
                     (policy.roce.dscp, policy.roce.priority) = (dscp, dscp.lossless_priority());
@@ -129,6 +125,28 @@ impl Check {
         })?;
         Ok(judged(true, &findings))
     }
+}
+
+fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
+    let job = pid.map_or_else(|| Job::here(root), |pid| Job::of_process(root, pid))?;
+    let host = read_settings(root, &policy.host.exclude, Configfs::Open);
+    let mut findings = audit::job::check(&job, &host, policy);
+    let Some(pid) = pid else { return Ok(findings) };
+    let owner = owner_of(root, pid);
+    audit::job::keep_loaded(&mut findings, owner.libraries.as_deref().unwrap_or_default());
+
+    let exclude = policy.host.exclude.clone();
+    let scope = Scope { exclude, queue_pairs: true, ..Scope::default() };
+    let sampler = Sampler::new(root.clone(), scope);
+    let sample = sampler.with_record(RecordSource::Pinned(pinned.pins())).sample();
+    let all = sample.queue_pairs.as_deref().unwrap_or_default();
+    let is_its =
+        |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.peer_qp.is_some() && !qp.is_closed();
+    let its: Vec<&QueuePair> = all.iter().filter(is_its).collect();
+    let seen = audit::job::queue_pairs::check(&its, policy);
+    audit::job::overrule(&mut findings, &seen);
+    findings.extend(seen);
+    Ok(findings)
 }
 
 fn switch(

@@ -11,7 +11,7 @@ use crate::enforce::datapath::{Inspection, PinDir, View};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
-use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
 use crate::sys::clock::now;
 
 /// Two looks this far apart give rates, and tell which flows stand still.
@@ -39,14 +39,28 @@ pub fn pipeline_of(common: &Common, view: View, inspection: Inspection) -> Resul
     common.announce(&policy);
     let scope = Scope {
         exclude: policy.host.exclude.clone(),
-        only: view.settings().patterns.clone(),
+        only: if view.settings().rdma.is_some() {
+            Vec::new()
+        } else {
+            view.settings().patterns.clone()
+        },
         queue_pairs: true,
         ..Scope::default()
     };
     let mut pipeline = Pipeline::new(policy);
-    pipeline.add(Nic::watch(Sampler::new(common.root()?, scope), Role::Beside)?);
+    let sampler = Sampler::new(common.root()?, scope).with_record(record_of(&view));
+    pipeline.add(Nic::watch(sampler, Role::Beside)?);
     pipeline.add(Bpf { leads_policy: common.policy.is_none(), ..Bpf::new(view, inspection) });
     Ok(pipeline)
+}
+
+/// The record of `view`'s own verbs probe, or else of the one in the usual place.
+pub fn record_of(view: &View) -> RecordSource {
+    match (view.pins(), view.state().rdma()) {
+        (Some(pins), _) => RecordSource::Pinned(pins.clone()),
+        (None, Ok(maps)) => RecordSource::Own(maps.clone()),
+        (None, Err(_)) => RecordSource::default(),
+    }
 }
 
 pub fn open(common: &Common, pins: PinDir) -> Result<Pipeline> {

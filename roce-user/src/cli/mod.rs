@@ -12,10 +12,12 @@ mod flows;
 mod manual;
 mod nic;
 mod past;
+mod qps;
 mod read;
 mod render;
 mod revert_timer;
 mod run;
+mod sampling;
 mod snapshot;
 mod status;
 mod times;
@@ -63,7 +65,7 @@ enum Command {
     Flows(flows::Flows),
     Top(top::Top),
     Nic(nic::Nic),
-    Qps(nic::Qps),
+    Qps(qps::Qps),
     #[command(subcommand)]
     Check(check::Check),
     Apply(apply::Apply),

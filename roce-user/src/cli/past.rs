@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use roce_model::flows::SourceKind;
+use roce_model::host::QueuePair;
 use roce_model::policy::{Policy, matches_any};
 use roce_model::text::{natural, some_of};
 use roce_model::{Entity, Gap, Meter, Span, Window};
 
 use super::arguments::EPISODE_HOLD;
+use super::qps::Grouping;
 use super::times::{self, Typed};
 use super::{Common, Out};
 use crate::history::episodes::{self, StoredEpisode};
@@ -18,7 +20,7 @@ use crate::history::windows::{Level, Stored};
 use crate::history::{self, queue_pairs, runs, settings, trouble};
 use crate::output::past::TroubledFlow;
 use crate::output::times::{in_full, length, time_of_day};
-use crate::output::{Format, PortRecord, QpRecord, SwitchPort};
+use crate::output::{Format, JobRecord, PortRecord, QpRecord, SwitchPort};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::history::History;
@@ -185,7 +187,7 @@ impl Replay {
         Ok(())
     }
 
-    pub fn show_queue_pairs(&mut self, out: &mut Out) -> Result<()> {
+    pub fn show_queue_pairs(&mut self, out: &mut Out, by: Option<Grouping>) -> Result<()> {
         let mut flows = self.advance(f64::INFINITY)?;
         self.require_chosen_ports()?;
         let span = self.span;
@@ -198,7 +200,13 @@ impl Replay {
             (self.scope.only.is_empty() || has_port)
                 && !matches_any(&self.scope.exclude, &qp.device)
         });
-        out.rows(listed.iter().map(|qp| QpRecord::new(qp, qp.life.map(|life| life.span.end))))?;
+        let last_seen = |qp: &QueuePair| qp.life.map(|life| life.span.end);
+        match by {
+            Some(Grouping::Job) => {
+                out.rows(JobRecord::of(listed.iter()).iter().map(|job| job.at(Some(span.end))))?;
+            }
+            None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, last_seen(qp))))?,
+        }
         if listed.is_empty() {
             out.say("No queue pair was listed in this time.")?;
         }

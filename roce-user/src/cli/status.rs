@@ -9,8 +9,9 @@ use super::arguments::Pinned;
 use super::{Common, Out};
 use crate::audit;
 use crate::enforce::datapath::{PinDir, View};
-use crate::output::{Format, StatusRecord};
+use crate::output::{Format, RdmaRecord, StatusRecord};
 use crate::pipeline::Verdict;
+use crate::sources::host::{Configfs, read_settings};
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
 #[derive(clap::Args)]
@@ -37,7 +38,11 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let policy = settings.policy()?;
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
-    let mut findings = audit::datapath::check(settings, &inspection);
+    let mut findings = audit::datapath::check(&view, &inspection);
+    if settings.rdma.is_none() {
+        let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
+        findings.extend(audit::rdma::uncovered(host.roce_ports()));
+    }
     let window = Window { totals, ..Window::default() };
     findings.extend(findings_of(&window, &policy, is_gap));
     let verdict = Verdict { totals: window.totals, findings, all_clear: None };
@@ -50,6 +55,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         dscp: Some(policy.roce.dscp),
         rules: Some(policy.rules.len()),
         patterns: settings.patterns.clone(),
+        rdma: RdmaRecord::of(&view, &inspection),
         hooks: inspection.hooks,
         flows: Some(view.state().slots_in_use()),
         max_flows: Some(view.state().capacity()),
@@ -65,6 +71,10 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         out.say(&format!("Mode:   {}", settings.mode.name()))?;
         out.say(&format!("Policy: {name} (RoCE is DSCP {}; {rules})", policy.roce.dscp))?;
         out.say(&format!("Table:  {used} of {capacity} flows, pinned in {}", record.pin_dir))?;
+        if let Some(rdma) = &record.rdma {
+            out.say(&format!("RDMA:   the verbs probe {}", rdma.action()))?;
+            out.say(&format!("Seen:   {}", rdma.tally()))?;
+        }
         if !record.excluded.is_empty() {
             out.say(&format!("Except: {}, taken out by detach", some_of(&record.excluded, 8)))?;
         }
@@ -73,7 +83,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
             out.rows(record.hooks.clone())?;
         }
         out.json(&record)?;
-        if with_totals {
+        if with_totals && !settings.is_only_rdma() {
             out.conclude(&verdict, None)?;
         } else {
             out.findings(&verdict.findings)?;
@@ -85,7 +95,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
 
 fn show_nothing(out: &mut Out, pin_dir: String) -> Result<()> {
     out.say(&format!(
-        "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE`. What \
+        "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE` or `--rdma`. What \
          `rocemark run` attaches by itself is not shown here."
     ))?;
     Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?)

@@ -9,13 +9,16 @@ use roce_model::policy::Mode;
 
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::{Common, flows};
-use crate::enforce::datapath::{Attachment, Inspection, Request};
+use crate::enforce::datapath::{
+    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Inspection, Request,
+};
 use crate::output::Look;
 use crate::output::top::Screen;
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
-use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
+use crate::sources::sniffer::{self, Limits, Opened};
 use crate::sys::signals::{Stop, runtime};
 
 /// How soon a signal is noticed.
@@ -25,7 +28,8 @@ const POLL: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark top
-  sudo rocemark top -i ens1f0")]
+  sudo rocemark top -i ens1f0
+  sudo rocemark top --capture mlx5_0")]
 pub struct Top {
     /// Observe these interfaces for as long as the screen is open
     #[arg(
@@ -37,6 +41,9 @@ pub struct Top {
         conflicts_with = "pin_dir"
     )]
     interfaces: Vec<String>,
+    /// Show the packets of this RDMA device or interface through tcpdump; - reads a capture stream
+    #[arg(long, value_name = "DEVICE", conflicts_with = "interfaces", allow_hyphen_values = true)]
+    capture: Option<String>,
     /// Time between updates
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
     interval: Duration,
@@ -59,13 +66,34 @@ impl Top {
                 ..Request::new(&[], common.load_policy()?, Mode::Observe)
             })?);
         }
-        let mut pipeline = match &own {
-            Some(own) => flows::pipeline_of(common, own.view()?, Inspection::default())?,
-            None => self.pinned_or_ports(common)?,
+        let mut pipeline = match (&own, &self.capture) {
+            (Some(own), _) => flows::pipeline_of(common, own.view()?, Inspection::default())?,
+            (None, Some(name)) => self.captured(common, name)?,
+            (None, None) => self.pinned_or_ports(common)?,
         };
         pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
         full_screen(|terminal| self.show(common, terminal, &mut pipeline, own.as_mut()))?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// The packets of `name`, and the RDMA port that is behind it.
+    fn captured(&self, common: &Common, name: &str) -> Result<Pipeline> {
+        let root = common.root()?;
+        let capture = Opened::new(&root, name)?;
+        let mut pipeline = Pipeline::new(common.policy()?);
+        if !capture.is_standard_input() {
+            let device = sniffer::rdma_port(&root, name).map_or(name, |(device, _)| device);
+            let scope = Scope { only: vec![device.into()], queue_pairs: true, ..Scope::default() };
+            let record = RecordSource::Pinned(self.pinned.pins());
+            pipeline.add(Nic::watch(Sampler::new(root, scope).with_record(record), Role::Beside)?);
+        }
+        let limits = Limits {
+            max_flows: DEFAULT_FLOWS,
+            idle_timeout: DEFAULT_IDLE_TIMEOUT,
+            link_speed: None,
+        };
+        pipeline.add(capture.read(&pipeline.policy, &limits).0);
+        Ok(pipeline)
     }
 
     /// What is attached; with nothing attached, the RDMA ports if there are any.
@@ -101,7 +129,8 @@ impl Top {
         while stop.sleep(&runtime, Duration::ZERO) {
             if Instant::now() >= due {
                 // Pinned flows are never freed here: the screen shows only some, and keeps none.
-                let turn = if own.is_some() { Turn::Expire } else { Turn::Look };
+                let is_own = own.is_some() || self.capture.is_some();
+                let turn = if is_own { Turn::Expire } else { Turn::Look };
                 // A source that fails is among the findings.
                 let _ = pipeline.poll(turn);
                 if let Some((Bpf { view, inspection, .. }, _)) = pipeline.source_mut() {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use roce_model::Span;
-use roce_model::host::{Life, Owner, QueuePair};
+use roce_model::host::{self, Life, Owner, QueuePair};
 use roce_model::policy::Tos;
 use rusqlite::{Connection, Row, params};
 
 const COLUMNS: &str = "q.id, start, end, device, port, qp, qp_type, state, state_since, peer_qp, \
-                       peer, requested_tos, forced_tos, pid, comm, container, pod \
+                       peer, requested_tos, forced_tos, given_tos, flow_label, seen_by, \
+                       connected, pid, comm, cgroup, container, pod, pod_name, namespace, job, \
+                       rank, libraries \
                        FROM queue_pairs q JOIN owners o ON o.id = q.owner";
 
 /// A device, a queue pair's number, and its process.
@@ -90,6 +92,7 @@ fn continues(known: &QueuePair, now: &QueuePair) -> bool {
     agree(known.peer_qp, now.peer_qp)
         && agree(known.peer, now.peer)
         && agree(known.requested_tos, now.requested_tos)
+        && agree(known.given_tos(), now.given_tos())
         && has_same_forced_class
 }
 
@@ -108,12 +111,14 @@ fn bring_up_to_date(
         peer: listed.peer.or(known.peer),
         requested_tos: listed.requested_tos.or(known.requested_tos),
         forced_tos: listed.forced_tos,
+        connection: known.connection.or(listed.connection),
         ..known.clone()
     };
     if qp != *known {
         let mut update = database.prepare_cached(
             "UPDATE queue_pairs SET state_since = iif(state = ?1, state_since, ?2), state = ?1, \
-             port = ?3, peer_qp = ?4, peer = ?5, requested_tos = ?6, forced_tos = ?7 WHERE id = ?8",
+             port = ?3, peer_qp = ?4, peer = ?5, requested_tos = ?6, forced_tos = ?7 \
+             WHERE id = ?8",
         )?;
         update.execute(params![
             qp.state.name(),
@@ -126,7 +131,41 @@ fn bring_up_to_date(
             id,
         ])?;
     }
+    if known.connection.is_none() {
+        store_connection(database, id, &qp)?;
+    }
     Ok(qp)
+}
+
+fn store_connection(database: &Connection, id: i64, qp: &QueuePair) -> Result<()> {
+    let Some(host::Connection { witness, tos, flow_label, time }) = qp.connection else {
+        return Ok(());
+    };
+    let mut update = database.prepare_cached(
+        "UPDATE queue_pairs SET given_tos = ?, flow_label = ?, seen_by = ?, connected = ? \
+         WHERE id = ?",
+    )?;
+    update.execute(params![tos.0, flow_label, <&str>::from(witness), time, id])?;
+    Ok(())
+}
+
+fn insert_owner(database: &Connection, owner: &Owner) -> Result<i64> {
+    let mut insert = database.prepare_cached(
+        "INSERT INTO owners (pid, comm, cgroup, container, pod, pod_name, namespace, job, rank, \
+         libraries) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?;
+    Ok(insert.insert(params![
+        owner.pid,
+        owner.comm,
+        owner.cgroup,
+        owner.container,
+        owner.pod,
+        owner.pod_name,
+        owner.namespace,
+        owner.job,
+        owner.rank,
+        owner.libraries.as_ref().map(serde_json::to_string).transpose()?,
+    ])?)
 }
 
 fn insert(
@@ -137,17 +176,14 @@ fn insert(
     end: Option<f64>,
 ) -> Result<i64> {
     if !owner_ids.contains_key(&qp.owner) {
-        let Owner { pid, comm, container, pod } = &*qp.owner;
-        let mut insert = database
-            .prepare_cached("INSERT INTO owners (pid, comm, container, pod) VALUES (?, ?, ?, ?)")?;
-        owner_ids.insert(qp.owner.clone(), insert.insert(params![pid, comm, container, pod])?);
+        owner_ids.insert(qp.owner.clone(), insert_owner(database, &qp.owner)?);
     }
     let mut insert = database.prepare_cached(
         "INSERT INTO queue_pairs (start, state_since, end, device, port, qp, qp_type, state, \
          peer_qp, peer, requested_tos, forced_tos, owner) \
          VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
     )?;
-    Ok(insert.insert(params![
+    let id = insert.insert(params![
         now,
         end,
         qp.device,
@@ -160,7 +196,9 @@ fn insert(
         qp.requested_tos.map(|tos| tos.0),
         qp.forced_tos.map(|tos| tos.0),
         owner_ids[&qp.owner],
-    ])?)
+    ])?;
+    store_connection(database, id, qp)?;
+    Ok(id)
 }
 
 /// Those that were there at some time in `span`, in their last state.
@@ -182,19 +220,35 @@ struct Owners(HashSet<Arc<Owner>>);
 
 impl Owners {
     fn queue_pair(&mut self, row: &Row<'_>, last_recorded: f64) -> Result<QueuePair> {
+        let text = |column| -> Result<Option<&str>> { Ok(row.get_ref(column)?.as_str_or_null()?) };
         let owner = Owner {
             pid: row.get("pid")?,
             comm: row.get("comm")?,
             container: row.get("container")?,
+            cgroup: row.get("cgroup")?,
             pod: row.get("pod")?,
+            pod_name: row.get("pod_name")?,
+            namespace: row.get("namespace")?,
+            job: row.get("job")?,
+            rank: row.get("rank")?,
+            libraries: text("libraries")?.and_then(|list| serde_json::from_str(list).ok()),
         };
         let owner = self.0.get(&owner).cloned().unwrap_or_else(|| Arc::new(owner));
         self.0.insert(owner.clone());
-        let text = |column| -> Result<Option<&str>> { Ok(row.get_ref(column)?.as_str_or_null()?) };
+        let connection = match text("seen_by")?.and_then(|name| name.parse().ok()) {
+            Some(witness) => Some(host::Connection {
+                witness,
+                tos: Tos(row.get("given_tos")?),
+                flow_label: row.get("flow_label")?,
+                time: row.get("connected")?,
+            }),
+            None => None,
+        };
         let end: Option<f64> = row.get("end")?;
         Ok(QueuePair {
             device: row.get("device")?,
             port: row.get("port")?,
+            port_names: None,
             qp: row.get("qp")?,
             kind: text("qp_type")?.and_then(|name| name.parse().ok()),
             state: text("state")?.and_then(|name| name.parse().ok()).unwrap_or_default(),
@@ -203,6 +257,7 @@ impl Owners {
             owner,
             requested_tos: row.get::<_, Option<u8>>("requested_tos")?.map(Tos),
             forced_tos: row.get::<_, Option<u8>>("forced_tos")?.map(Tos),
+            connection,
             counters: None,
             life: Some(Life {
                 span: Span { start: row.get("start")?, end: end.unwrap_or(last_recorded) },

@@ -80,7 +80,19 @@ CREATE VIEW counts AS
     JOIN layouts l ON l.id = w.layout
     JOIN json_each(w.counts) c;
 
-CREATE TABLE owners (id INTEGER PRIMARY KEY, pid INTEGER, comm TEXT, container TEXT, pod TEXT);
+CREATE TABLE owners (
+    id INTEGER PRIMARY KEY,
+    pid INTEGER,
+    comm TEXT,
+    cgroup TEXT,
+    container TEXT,
+    pod TEXT,
+    pod_name TEXT,
+    namespace TEXT,
+    job TEXT,
+    rank INTEGER,
+    libraries TEXT
+);
 
 -- `end` is NULL while it lasts.
 CREATE TABLE queue_pairs (
@@ -97,6 +109,10 @@ CREATE TABLE queue_pairs (
     peer TEXT,
     requested_tos INTEGER,
     forced_tos INTEGER,
+    given_tos INTEGER,
+    flow_label INTEGER,
+    seen_by TEXT,
+    connected REAL,
     owner INTEGER NOT NULL
 );
 

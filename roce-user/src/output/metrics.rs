@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
+use roce_common::verbs::maps::{Outcome, Subject};
 use roce_diagnose::Episodes;
 use roce_model::flows::{Counts, Flow, SortKey, SourceKind, Totals};
 use roce_model::policy::Mode;
 use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
+use super::rdma::{outcome_name, subject_name};
 use crate::audit::{self, kinds};
+use crate::enforce::datapath::rdma::ProbeState;
 use crate::history::Health;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::Nic;
+use crate::sources::sniffer::Sniffer;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -116,9 +120,49 @@ impl Exposition {
             totals.received_datagrams.and(Some(totals.bad_datagrams)),
         );
         self.single(
+            "capture_dropped_packets_total",
+            "Packets that --capture missed, where tcpdump or the stream counts them.",
+            pipeline.source().and_then(Sniffer::dropped),
+        );
+        self.single(
             "nic_sample_age_seconds",
             "Time since the NIC was last read to the end.",
             pipeline.source().and_then(Nic::age).map(|age| age.as_secs_f64()),
+        );
+    }
+
+    fn rdma(&mut self, bpf: &Bpf) {
+        let Some((status, counts)) = bpf.inspection.rdma.as_ref().zip(bpf.view.rdma_counts())
+        else {
+            return;
+        };
+        self.single(
+            "rdma_attached",
+            "Whether the verbs probe is on ib_uverbs.",
+            Some(u8::from(status.state == ProbeState::Attached)),
+        );
+        self.single(
+            "rdma_rewriting",
+            "Whether it corrects the class of queue pairs.",
+            Some(u8::from(status.rewrites())),
+        );
+        let mut series = Vec::new();
+        for subject in Subject::ALL {
+            series.extend(Outcome::ALL.map(|outcome| {
+                let pairs = [("kind", subject_name(subject)), ("outcome", outcome_name(outcome))];
+                (labels(&pairs), counts.get(subject, outcome))
+            }));
+        }
+        self.family(
+            "rdma_connections_total",
+            "Queue pairs and address handles that were given a path, by what became of their class.",
+            series,
+        );
+        let missed = [("unreadable", counts.unreadable), ("unfinished", counts.unfinished)];
+        self.family(
+            "rdma_missed_requests_total",
+            "Requests that could not be read, or whose end was not seen.",
+            missed.map(|(reason, count)| (labels(&[("reason", reason)]), count)),
         );
     }
 
@@ -126,10 +170,10 @@ impl Exposition {
         let mut series: BTreeMap<String, Counts> = BTreeMap::new();
         for total in &totals.cells {
             // Switch ports are beyond counting, so samples are summed over them.
-            let (source, interface) = if total.origin.source == SourceKind::Sflow {
-                ("sflow", None)
-            } else {
-                ("bpf", total.origin.interface.as_deref())
+            let (source, interface) = match total.origin.source {
+                SourceKind::Sflow => ("sflow", None),
+                SourceKind::Capture => ("capture", total.origin.interface.as_deref()),
+                _ => ("bpf", total.origin.interface.as_deref()),
             };
             let direction = total.direction.map_or("", Direction::name);
             let pairs = [
@@ -284,7 +328,7 @@ impl Exposition {
 
     fn node(&mut self, pipeline: &Pipeline, totals: &Totals) {
         let mut queue_pairs: BTreeMap<String, u64> = BTreeMap::new();
-        for qp in pipeline.ledger.queue_pairs().iter().filter(|qp| qp.kind.is_some()) {
+        for qp in pipeline.ledger.queue_pairs().iter().filter(|qp| !qp.is_closed()) {
             *queue_pairs
                 .entry(labels(&[("device", &qp.device), ("dscp", &text(qp.dscp()))]))
                 .or_default() += 1;
@@ -330,6 +374,9 @@ pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) 
     exposition.own(pipeline, &totals);
     if let Some(history) = history {
         exposition.history(history);
+    }
+    if let Some(bpf) = pipeline.source() {
+        exposition.rdma(bpf);
     }
     exposition.totals(&totals);
     exposition.flows(pipeline, most_flows);

@@ -41,6 +41,17 @@ pub struct QpRecord {
     start: Option<f64>,
     end: Option<f64>,
     state_since: Option<f64>,
+    job: Option<String>,
+    rank: Option<u32>,
+    pod_name: Option<String>,
+    namespace: Option<String>,
+    cgroup: Option<String>,
+    rewritten: Option<bool>,
+    flow_label: Option<u32>,
+    connected: Option<f64>,
+    seen_by: Option<&'static str>,
+    #[serde(skip)]
+    given_tos: Option<Tos>,
 }
 
 impl QpRecord {
@@ -72,18 +83,36 @@ impl QpRecord {
             start: qp.life.map(|life| life.span.start),
             end: qp.life.filter(|life| life.is_gone).map(|life| life.span.end),
             state_since: qp.life.map(|life| life.state_since),
+            job: qp.owner.job.clone(),
+            rank: qp.owner.rank,
+            pod_name: qp.owner.pod_name.clone(),
+            namespace: qp.owner.namespace.clone(),
+            cgroup: qp.owner.cgroup.clone(),
+            rewritten: qp.is_rewritten(),
+            flow_label: qp.connection.map(|connection| connection.flow_label),
+            connected: qp.connection.and_then(|connection| connection.time),
+            seen_by: qp.seen_by(),
+            given_tos: qp.given_tos(),
         }
     }
 
     fn class(&self) -> String {
-        let beaten =
-            self.requested_tos.map(Tos::dscp).filter(|requested| Some(*requested) != self.dscp);
-        let note = if self.forced_tos.is_some() {
-            beaten.map_or(" (forced)".into(), |asked| format!(" (forced over {asked})"))
-        } else {
-            String::new()
+        let other = |tos: Option<Tos>| tos.map(Tos::dscp).filter(|dscp| Some(*dscp) != self.dscp);
+        let note = match (self.forced_tos, other(self.given_tos), other(self.requested_tos)) {
+            (Some(_), Some(given), _) => format!(" (forced over {given})"),
+            (Some(_), None, _) => " (forced)".into(),
+            (None, _, Some(requested)) => format!(" (was {requested})"),
+            (None, _, None) => String::new(),
         };
         known(self.dscp, |dscp| format!("{dscp}{note}"))
+    }
+}
+
+/// A pod by its name, or else by its UID.
+pub(super) fn pod_text(namespace: Option<&str>, name: Option<&str>, uid: Option<&str>) -> String {
+    match (namespace, name.or(uid)) {
+        (Some(namespace), Some(name)) => format!("{namespace}/{name}"),
+        (_, name) => name.unwrap_or_default().into(),
     }
 }
 
@@ -91,7 +120,10 @@ impl Row for QpRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("DEVICE", Text, 0, |qp| qp.device.to_string()),
         column("QP", Number, 0, |qp| format!("{:#x}", qp.qp)),
-        column("TYPE", Text, 3, |qp| known(qp.qp_type, String::from)),
+        column("TYPE", Text, 3, |qp| match qp.seen_by {
+            Some("devx") => "DEVX".into(),
+            _ => known(qp.qp_type, String::from),
+        }),
         column("STATE", Text, 2, |qp| qp.state.into()),
         column("PEER", Text, 0, |qp| {
             applicable(qp.peer_qp, |peer_qp| {
@@ -101,8 +133,12 @@ impl Row for QpRecord {
         column("DSCP", Number, 0, Self::class),
         column("PID", Number, 0, |qp| qp.pid.map_or(NOT_APPLICABLE.into(), |pid| pid.to_string())),
         column("PROCESS", Text, 1, |qp| known(qp.comm.as_ref(), String::clone)),
+        column("JOB", Extra, 1, |qp| qp.job.clone().unwrap_or_default()),
+        column("RANK", Extra, 1, |qp| qp.rank.map(|rank| rank.to_string()).unwrap_or_default()),
         column("CONTAINER", Extra, 4, |qp| qp.container.clone().unwrap_or_default()),
-        column("POD", Extra, 5, |qp| qp.pod.clone().unwrap_or_default()),
+        column("POD", Extra, 2, |qp| {
+            pod_text(qp.namespace.as_deref(), qp.pod_name.as_deref(), qp.pod.as_deref())
+        }),
         column("FROM", Extra, 1, |qp| applicable(qp.start, time_of_day)),
         column("UNTIL", Extra, 1, |qp| applicable(qp.end, time_of_day)),
         column("CE", Rare, 1, |qp| known(qp.ce_received, number)),

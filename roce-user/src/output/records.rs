@@ -1,17 +1,19 @@
-//! The smaller records: `ready`, `status`, `change` and `tos`.
+//! The smaller records: `ready`, `status`, `capture`, `change` and `tos`.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use roce_model::policy::{Dscp, Mode, Tos};
+use roce_model::text::count;
 use serde::Serialize;
 
 use super::table::Kind::Text;
 use super::table::{Column, Row, column};
 use super::units::known;
-use super::{Format, Printer};
+use super::{Format, Printer, RdmaRecord};
 use crate::enforce::apply::{Change, Outcome};
 use crate::enforce::datapath::{HookStatus, IdleRule};
+use crate::sources::sniffer::Sniffer;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "ready")]
@@ -21,6 +23,8 @@ pub struct Ready<'a> {
     pub mode: Mode,
     pub listen: Option<SocketAddr>,
     pub sflow: Option<SocketAddr>,
+    pub rdma: Option<RdmaRecord>,
+    pub capture: Option<&'a str>,
 }
 
 #[derive(Default, Serialize)]
@@ -41,6 +45,28 @@ pub struct StatusRecord {
     pub idle_rules: Vec<IdleRule>,
     /// Seconds until a change that was not confirmed is undone.
     pub reverts_in: Option<f64>,
+    pub rdma: Option<RdmaRecord>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "capture")]
+pub struct CaptureRecord<'a> {
+    time: Option<f64>,
+    device: &'a str,
+    packets: u64,
+    dropped: Option<u64>,
+}
+
+impl<'a> CaptureRecord<'a> {
+    pub fn new(sniffer: &'a Sniffer, time: Option<f64>) -> Self {
+        let (device, packets, dropped) = (sniffer.device(), sniffer.packets(), sniffer.dropped());
+        Self { time, device, packets, dropped }
+    }
+
+    pub fn tally(&self) -> String {
+        let dropped = self.dropped.map_or("drops not reported".into(), |n| format!("{n} dropped"));
+        format!("{}: {} captured, {dropped}", self.device, count(self.packets, "packet"))
+    }
 }
 
 impl Row for HookStatus {

@@ -7,6 +7,7 @@ use roce_model::{Finding, Gap, Ledger};
 
 use super::{Source, Turn};
 use crate::audit;
+use crate::enforce::datapath::rdma::RdmaStatus;
 use crate::enforce::datapath::{Inspection, View};
 
 pub struct Bpf {
@@ -41,7 +42,14 @@ impl Source for Bpf {
     }
 
     fn poll(&mut self, turn: Turn, ledger: &mut Ledger) -> Result<()> {
-        ledger.gaps.push(Gap::HardwareBypass);
+        // The verbs probe alone claims to see no packet.
+        if !self.view.settings().is_only_rdma() {
+            let rdma = self.inspection.rdma.as_ref();
+            ledger.gaps.push(Gap::HardwareBypass {
+                covered: rdma.map(|rdma| rdma.covered().to_vec()).unwrap_or_default(),
+                rewrites: rdma.is_some_and(RdmaStatus::rewrites),
+            });
+        }
         ledger.has_older_counts |= self.view.is_pinned();
         self.view.read(&mut ledger.live, matches!(turn, Turn::FindIdle | Turn::Expire))?;
         if turn == Turn::Expire {
@@ -68,6 +76,6 @@ impl Source for Bpf {
     }
 
     fn own_findings(&self) -> Vec<Finding> {
-        audit::datapath::check(self.view.settings(), &self.inspection)
+        audit::datapath::check(&self.view, &self.inspection)
     }
 }

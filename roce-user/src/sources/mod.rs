@@ -7,6 +7,7 @@ pub mod host;
 pub mod mirror;
 pub mod nic;
 pub mod sflow;
+pub mod sniffer;
 
 use std::any::Any;
 

@@ -8,11 +8,14 @@ pub mod ethtool;
 pub mod input;
 pub mod netlink;
 pub mod nldev;
+pub mod registers;
 mod root;
 pub mod routes;
 pub mod signals;
 pub mod stored;
 pub mod tap;
+pub mod tcpdump;
+pub mod uverbs;
 
 pub use background::Background;
 pub use root::Root;

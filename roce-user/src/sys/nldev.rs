@@ -19,9 +19,12 @@ mod command {
     pub const SYS_GET: u16 = 6;
     pub const QP_GET: u16 = 10;
     pub const CM_ID_GET: u16 = 11;
+    pub const PD_GET: u16 = 14;
     pub const STAT_SET: u16 = 16;
     pub const STAT_GET: u16 = 17;
     pub const STAT_DEL: u16 = 18;
+    pub const QP_GET_RAW: u16 = 19;
+    pub const CONTEXT_GET: u16 = 22;
     pub const STAT_GET_STATUS: u16 = 24;
 }
 
@@ -39,6 +42,9 @@ pub mod attribute {
     pub const KERN_NAME: u16 = 29;
     pub const CM_ID: u16 = 30;
     pub const DST_ADDR: u16 = 34;
+    pub const PD: u16 = 46;
+    pub const PD_NUMBER: u16 = 60;
+    pub const CONTEXT_NUMBER: u16 = 64;
     pub const NETNS_MODE: u16 = 66;
     pub const STAT_MODE: u16 = 74;
     pub const STAT_RES: u16 = 75;
@@ -49,6 +55,8 @@ pub mod attribute {
     pub const HWCOUNTER_ENTRY: u16 = 81;
     pub const HWCOUNTER_NAME: u16 = 82;
     pub const HWCOUNTER_VALUE: u16 = 83;
+    pub const RAW: u16 = 85;
+    pub const CONTEXT: u16 = 86;
     pub const HWCOUNTER_INDEX: u16 = 94;
     pub const HWCOUNTER_DYNAMIC: u16 = 95;
 }
@@ -68,8 +76,11 @@ pub struct Listed {
     pub peer_qp: Option<u32>,
     pub kind: QpType,
     pub state: QpState,
-    pub pid: Option<u32>,
+    /// The thread that made it, while that lives (Linux 6.12, `fill_res_name_pid` in
+    /// drivers/infiniband/core/nldev.c).
+    pub thread: Option<u32>,
     pub module: Option<String>,
+    pub protection_domain: Option<u32>,
 }
 
 /// A counter that is off unless someone turns it on.
@@ -109,6 +120,10 @@ impl Link {
         self.on(request(command::STAT_DEL, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into()))
             .u32(COUNTER_ID, counter)
             .u32(LQPN, qp)
+    }
+
+    pub fn raw_context_request(self, qp: u32) -> Message {
+        self.on(request(command::QP_GET_RAW, 0)).u32(LQPN, qp)
     }
 
     pub fn counter_sets_request(self) -> Message {
@@ -189,10 +204,31 @@ impl Rdma {
                 peer_qp: entry.u32(RQPN).filter(|peer| *peer != 0),
                 kind: QpType::of(entry.u8(TYPE)),
                 state: QpState::of(entry.u8(STATE)),
-                pid: entry.u32(PID).filter(|pid| *pid != 0),
+                thread: thread_of(entry),
                 module: entry.string(KERN_NAME),
+                protection_domain: entry.u32(PD_NUMBER),
             })
         })
+    }
+
+    /// For each protection domain, a living thread of the process that has it: the one that made
+    /// it, or the one that opened the device.
+    pub fn domain_threads(&mut self, device: u32) -> io::Result<HashMap<u32, u32>> {
+        let dump = |command| request(command, DUMP).u32(DEV_INDEX, device);
+        let opened = |entry: Attributes<'_>| entry.u32(CONTEXT_NUMBER).zip(thread_of(entry));
+        let openers: HashMap<u32, u32> =
+            self.table(&dump(command::CONTEXT_GET), CONTEXT, opened)?.into_iter().collect();
+        let domains = self.table(&dump(command::PD_GET), PD, |entry| {
+            let opener = || openers.get(&entry.u32(CONTEXT_NUMBER)?).copied();
+            entry.u32(PD_NUMBER).zip(thread_of(entry).or_else(opener))
+        })?;
+        Ok(domains.into_iter().collect())
+    }
+
+    /// What the firmware holds of a queue pair, in the driver's own format.
+    pub fn raw_context(&mut self, link: Link, qp: u32) -> io::Result<Vec<u8>> {
+        let reply = self.ask(&link.raw_context_request(qp))?;
+        Ok(Attributes(&reply).get(RAW).unwrap_or_default().to_vec())
     }
 
     /// The peers of the queue pairs that RDMA CM connected.
@@ -231,6 +267,10 @@ impl Rdma {
             Some((entry.u32(COUNTER_ID)?, values(entry)))
         })
     }
+}
+
+fn thread_of(entry: Attributes<'_>) -> Option<u32> {
+    entry.u32(PID).filter(|thread| *thread != 0)
 }
 
 fn values(holder: Attributes<'_>) -> Raw {

@@ -1,10 +1,11 @@
-//! Works out which class each of a job's libraries will put on the wire.
+//! Works out which class each of a job's libraries will ask for.
 
+pub mod queue_pairs;
 mod transport;
 
 use std::collections::BTreeMap;
 
-use roce_model::host::{Port, Snapshot};
+use roce_model::host::{self, Port, Snapshot};
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Policy, Tos, matches_any};
 use roce_model::text::some_of;
@@ -55,6 +56,40 @@ const LIBRARIES: [Library; 9] = [
     },
 ];
 const CONTROL_CLASS: &str = "NCCL_IB_FIFO_TC";
+
+/// The library that a kind of finding is about.
+fn library_of(kind: &Kind) -> Option<host::Library> {
+    let libraries = [
+        (kinds::NCCL_CLASS, host::Library::Nccl),
+        (kinds::NCCL_TRANSPORT, host::Library::Nccl),
+        (kinds::UCX_CLASS, host::Library::Ucx),
+        (kinds::NVSHMEM_CLASS, host::Library::Nvshmem),
+        (kinds::CM_CLASS, host::Library::RdmaCm),
+    ];
+    libraries.into_iter().find_map(|(of, library)| (of == kind).then_some(library))
+}
+
+/// Leaves out what concerns libraries that a process has not loaded. Until it has loaded
+/// libibverbs, it may be a launcher or still be starting, and nothing is left out.
+pub fn keep_loaded(findings: &mut Vec<Finding>, loaded: &[host::Library]) {
+    if loaded.contains(&host::Library::Verbs) {
+        findings.retain(|finding| library_of(finding.kind).is_none_or(|of| loaded.contains(&of)));
+    }
+}
+
+/// Settings do not fail where all the queue pairs that were `seen` are right in spite of them.
+pub fn overrule(findings: &mut [Finding], seen: &[Finding]) {
+    if seen.is_empty() || seen.iter().any(|finding| finding.status != Status::Pass) {
+        return;
+    }
+    let classes = [kinds::NCCL_CLASS, kinds::UCX_CLASS, kinds::NVSHMEM_CLASS, kinds::CM_CLASS];
+    for finding in findings {
+        if finding.status == Status::Fail && classes.contains(&finding.kind) {
+            finding.status = Status::Warn;
+            finding.message += "; but the queue pairs that it has now are right";
+        }
+    }
+}
 
 pub fn check(job: &Job, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     let ports: Vec<&Port> = host
@@ -182,8 +217,10 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
     } else {
         format!("; the policy says DSCP {}", policy.roce.dscp)
     };
-    let message =
-        format!("{lead}DSCP {} on the wire, from ToS {tos} ({origin}{notes}){verdict}", tos.dscp());
+    let message = format!(
+        "{lead}DSCP {} by its settings, from ToS {tos} ({origin}{notes}){verdict}",
+        tos.dscp()
+    );
     let fix = forced
         .filter(|_| follows_device)
         .map_or(fix, |(_, file)| format!("write {wanted} to {file}, or -1 to let jobs choose"));

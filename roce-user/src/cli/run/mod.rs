@@ -1,3 +1,4 @@
+mod options;
 mod start;
 
 use std::net::SocketAddr;
@@ -18,11 +19,15 @@ use crate::sys::signals::runtime;
 #[derive(clap::Args)]
 // The unit and the chart give --history, and a site's own options come after theirs.
 #[command(args_override_self = true)]
+#[command(group = clap::ArgGroup::new("copies").args(["mirror", "capture"]))]
 #[command(after_help = "SIGHUP reads the policy again, and puts back any hook that was removed.
 
 Examples:
   sudo rocemark run -i ens1f0 --duration 10s
   sudo rocemark run -i 'ens*' --mode rewrite --listen 9479 --quiet
+  sudo rocemark run --rdma --mode rewrite --pin-dir /sys/fs/bpf/rocemark
+  sudo rocemark run --capture mlx5_0 --duration 10s
+  ssh gpu17 sudo tcpdump -i mlx5_0 -s 256 -U -w - | rocemark run --capture -
   sudo rocemark run -i ens2 --mirror --problems --format json
   sudo rocemark run --quiet --on-episode /etc/rocemark/page.sh
   rocemark run --sflow 0.0.0.0:6343")]
@@ -49,9 +54,12 @@ pub struct Run {
     /// The interfaces receive a switch's mirror (SPAN, ERSPAN, GRE): be promiscuous, and only observe
     #[arg(long)]
     mirror: bool,
-    /// The mirrored link's speed in Gb/s, which pause times depend on [default: the interface's]
-    #[arg(long, value_name = "GBPS", value_parser = link_speed, requires = "mirror")]
+    /// The mirrored or captured link's speed in Gb/s, which pause times depend on [default: the interface's]
+    #[arg(long, value_name = "GBPS", value_parser = link_speed, requires = "copies")]
     link_speed: Option<u64>,
+    /// Count the packets of this RDMA device or interface through tcpdump; - reads a capture stream
+    #[arg(long, value_name = "DEVICE", conflicts_with = "sflow", allow_hyphen_values = true)]
+    capture: Option<String>,
     /// Receive sFlow 5; a bare port is on loopback
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     sflow: Option<SocketAddr>,

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use roce_model::policy::{Mode, Policy};
 use rustix::thread::CapabilitySet;
 use tokio::net::TcpListener;
@@ -17,80 +17,28 @@ use crate::agent::{
     Entries, EpisodeProgram, Keeper, PolicyFile, Report, Session, SessionOptions, StdoutQueue,
     Upkeep, http,
 };
-use crate::cli::Common;
-use crate::enforce::datapath::{
-    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request,
-    View, privilege,
-};
+use crate::cli::{Common, flows};
+use crate::enforce::datapath::{Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, View, privilege};
 use crate::history::Recorder;
 use crate::output::stderr;
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
-use crate::sources::host::Configfs;
-use crate::sources::mirror::{Mirror, Wanted};
-use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sources::mirror::Mirror;
+use crate::sources::nic::{Nic, Role};
 use crate::sources::sflow::Sflow;
+use crate::sources::sniffer::Opened;
 use crate::sys::netlink::link;
 use crate::sys::signals::Stop;
 use crate::sys::tap::Tap;
 
+/// To put the verbs probe on a module that was loaded anew, and to load its program that writes.
+const TO_REATTACH: CapabilitySet = CapabilitySet::PERFMON.union(CapabilitySet::SYS_ADMIN);
+/// To read a job's rank from its environment, and its libraries from its memory map.
+const TO_NAME_JOBS: CapabilitySet = CapabilitySet::SYS_PTRACE.union(CapabilitySet::DAC_READ_SEARCH);
+
 impl Run {
-    fn has_interfaces(&self) -> bool {
-        !self.attaching.interfaces.is_empty()
-    }
-
-    fn watches_nic(&self) -> bool {
-        self.has_interfaces() || self.sflow.is_none()
-    }
-
-    /// The mode that overrides the policy's.
-    fn mode(&self) -> Option<Mode> {
-        if self.mirror { Some(Mode::Observe) } else { self.attaching.mode }
-    }
-
-    fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
-        Ok(Request {
-            mode: self.mode(),
-            mirror: self.mirror,
-            pins: self.pin_dir.as_deref().map(PinDir::new),
-            logs: common.verbose,
-            ..self.attaching.request(common, policy)?
-        })
-    }
-
-    fn check(&self, common: &Common, policy: &Policy) -> Result<()> {
-        if !self.has_interfaces() && self.sflow.is_none() {
-            ensure!(
-                self.attaching.mode.is_none() && self.pin_dir.is_none() && !self.mirror,
-                "--mode, --pin-dir and --mirror concern interfaces: give --interface"
-            );
-            let scope = Scope { exclude: self.excluding.patterns(policy), ..Scope::default() };
-            ensure!(
-                Sampler::new(common.root()?, scope).has_devices(),
-                "there is no RDMA port to watch: give --interface or --sflow"
-            );
-        }
-        if let Some(program) = &self.on_episode {
-            EpisodeProgram::check(program)?;
-        }
-        let sees_copies = self.mirror || !self.has_interfaces();
-        ensure!(
-            !sees_copies || self.attaching.mode.is_none_or(|mode| mode == Mode::Observe),
-            "with a mirror or sFlow it only observes, as it sees copies: leave out --mode"
-        );
-        ensure!(
-            !self.watch_policy || policy.path.is_some(),
-            "--watch-policy needs a file to watch: give --policy"
-        );
-        common.root()?;
-        if self.has_interfaces() {
-            self.attaching.guard(&self.request(common, policy)?)?;
-        }
-        Ok(())
-    }
-
     /// The pipeline of what `attachment` counts, under the policy that it enforces.
     fn pipeline(&self, policy: Policy, attachment: Option<&mut Attachment>) -> Result<Pipeline> {
         let mut pipeline = Pipeline::new(policy);
@@ -108,29 +56,9 @@ impl Run {
     }
 
     fn receive_sflow(&self, socket: UdpSocket, policy: &Policy) -> Result<Sflow> {
-        let max_flows = self.attaching.max_flows.unwrap_or(DEFAULT_FLOWS);
-        let idle_timeout = self.attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT);
-        Ok(Sflow::receive(socket, Collector::new(policy, max_flows as usize), idle_timeout)?)
-    }
-
-    /// Only metrics and the history have a use for `default_roce_tos`.
-    fn configfs(&self) -> Configfs {
-        if self.listen.is_some() || self.history.is_some() {
-            Configfs::Open
-        } else {
-            Configfs::AsFound
-        }
-    }
-
-    fn mirror_ports(&self) -> Wanted {
-        Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
-    }
-
-    fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
-        let mut kept = CapabilitySet::empty();
-        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
-        kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
-        kept
+        let limits = self.limits();
+        let collector = Collector::new(policy, limits.max_flows as usize);
+        Ok(Sflow::receive(socket, collector, limits.idle_timeout)?)
     }
 
     pub(super) fn start(&self, common: &Common, runtime: &Runtime) -> Result<Session> {
@@ -148,11 +76,12 @@ impl Run {
         let sflow_address = sflow.as_ref().map(UdpSocket::local_addr).transpose()?;
         let mut promiscuous = if self.mirror { promiscuous_or_warn() } else { None };
         let tap = self.mirror.then(Tap::open);
+        let open_capture = |name| Opened::new(&common.root()?, name);
+        let capture = self.capture.as_deref().map(open_capture).transpose()?;
 
         let mut attachment = None;
         let mut kernel_log = None;
-        let mut sampler = None;
-        if self.has_interfaces() {
+        if self.attaches() {
             let attachment = attachment.insert(Attachment::start(self.request(common, &policy)?)?);
             if let Some(promiscuous) = &mut promiscuous {
                 promiscuous.cover(&attachment.settings()?)?;
@@ -161,16 +90,15 @@ impl Run {
                 kernel_log = Some(attachment.take_logger()?);
             }
         }
+        let mut pipeline = self.pipeline(policy.clone(), attachment.as_mut())?;
+        let view = pipeline.source::<Bpf>().map(|bpf| &bpf.view);
+        let has_rdma = view.is_some_and(|view| view.settings().rdma.is_some());
+        let mut sampler = None;
         if self.watches_nic() {
-            let scope = Scope {
-                exclude: self.excluding.patterns(&policy),
-                only: self.attaching.interfaces.clone(),
-                configfs: self.configfs(),
-                ..Scope::default()
-            };
-            sampler = Some(self.queue_pairs.sampler(common, scope, true)?);
+            let scope = self.scope(common, &policy, has_rdma)?;
+            let record = view.map(flows::record_of).unwrap_or_default();
+            sampler = Some(self.queue_pairs.sampler(common, scope, record, true)?);
         }
-        let mut pipeline = self.pipeline(policy, attachment.as_mut())?;
         common.announce(&pipeline.policy);
         self.excluding.repeat_in_fixes(common);
 
@@ -179,10 +107,20 @@ impl Run {
         let episode_program = self.on_episode.as_deref().map(spawn).transpose()?;
         let record = |path| Recorder::start(path, self.history_size);
         let recorder = self.history.clone().map(record).transpose()?;
-        // Capabilities belong to threads, so this comes before those start.
-        privilege::keep_only(capabilities)?;
+        // Capabilities belong to threads. Each starts with those that this one has at the time.
+        let for_rdma = |more| if has_rdma { more } else { CapabilitySet::empty() };
+        let keeper = Keeper::prepare(capabilities | for_rdma(TO_REATTACH))?;
+        privilege::keep_only(capabilities | for_rdma(TO_NAME_JOBS))?;
         if let Some(sampler) = sampler {
             pipeline.add(Nic::watch(sampler, Role::Beside)?);
+        }
+        privilege::keep_only(capabilities)?;
+        let mut input_ended = None;
+        if let Some(capture) = capture {
+            let is_all = capture.is_standard_input() && !self.attaches();
+            let (sniffer, ended) = capture.read(&pipeline.policy, &self.limits());
+            pipeline.add(sniffer);
+            input_ended = is_all.then_some(ended);
         }
         if let Some(socket) = sflow {
             pipeline.add(self.receive_sflow(socket, &pipeline.policy)?);
@@ -199,7 +137,7 @@ impl Run {
         let mut report = Report::new(common.printer(Vec::new()), selection, self.quiet);
         let stdout = StdoutQueue::new()?;
         stdout.send(report.ready(&pipeline, listen_address, sflow_address)?);
-        let keeper = Keeper::spawn(Upkeep {
+        let keeper = keeper.start(Upkeep {
             attachment,
             promiscuous,
             links,
@@ -208,7 +146,7 @@ impl Run {
             watches_file: self.watch_policy,
             mode: self.mode(),
             root: common.root.clone(),
-        })?;
+        });
         let options = SessionOptions {
             interval: self.interval,
             duration: self.duration,
@@ -227,6 +165,7 @@ impl Run {
             stop,
             hangup,
             requests,
+            input_ended,
             last_failure: None,
             recorder,
             entries: Entries::default(),

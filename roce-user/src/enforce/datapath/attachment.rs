@@ -16,10 +16,11 @@ use super::removal::release;
 use super::settings::Interface;
 use super::sys::GracePeriod;
 use super::{
-    DEFAULT_FLOWS, Hook, Inspection, Point, Request, Settings, State, cgroups, descriptors,
-    interfaces, privilege, trial, warnings,
+    DEFAULT_FLOWS, Hook, Inspection, PinDir, Point, Request, Settings, State, cgroups, descriptors,
+    interfaces, privilege, rdma, trial, warnings,
 };
 use crate::enforce::datapath::View;
+use crate::sys::Root;
 use crate::sys::netlink::link::{Event, Link};
 
 /// Unless it is pinned, it detaches when it is dropped.
@@ -27,9 +28,10 @@ pub struct Attachment {
     request: Request,
     programs: Programs,
     state: Arc<State>,
-    /// See [`super::PinDir::identity`].
+    /// See [`PinDir::identity`].
     identity: Option<u64>,
     hooks: Hooks,
+    rdma: rdma::Upkeep,
     grace: GracePeriod,
     /// Interfaces that are new, or that we have failed to attach to so far.
     unattached: BTreeSet<u32>,
@@ -102,6 +104,14 @@ impl Attachment {
             );
         }
 
+        let rdma = rdma::Upkeep::new(Root::new(&request.root)?, request.pins.clone());
+        let had_rdma = before.as_ref().is_some_and(|before| before.rdma.is_some());
+        ensure!(
+            request.rdma.is_none() || request.follows || had_rdma || rdma.has_module(),
+            "{}: load it with `modprobe ib_uverbs`, or use `rocemark run --rdma`, which waits for it",
+            rdma::NO_MODULE
+        );
+
         let maps = match (&request.pins, &adopted) {
             (Some(pins), Some(state)) => {
                 Maps::PinnedIn { directory: pins.path(), flows: state.capacity() }
@@ -115,7 +125,7 @@ impl Attachment {
         let is_pinned = request.pins.is_some();
         let state = match adopted {
             Some(state) => state,
-            None => State::create(&programs, is_pinned)?,
+            None => State::create(&programs, request.pins.as_ref().map(PinDir::path))?,
         };
         let hooks = Hooks::new(state.id, request.pins.clone())?;
         let mut attachment = Self {
@@ -125,6 +135,7 @@ impl Attachment {
             state: Arc::new(state),
             identity: None,
             hooks,
+            rdma,
             grace: GracePeriod::new()?,
             unattached: BTreeSet::new(),
             is_behind: false,
@@ -148,13 +159,14 @@ impl Attachment {
         outcome
     }
 
-    /// Fills in the interfaces and cgroups that `settings` select now, and returns all interfaces.
+    /// Fills in what `settings` select now, and returns all interfaces.
     fn look_up(&mut self, settings: &mut Settings) -> Result<Vec<Link>> {
         let known = settings.interfaces.iter().map(|interface| interface.index);
         let links = self.hooks.links_with(known.chain(self.unattached.iter().copied()))?;
         let chosen = interfaces::select(settings, &links)?;
         settings.interfaces = chosen.into_iter().map(Interface::from).collect();
         settings.cgroups = cgroups::find(&settings.policy()?, &self.request.root)?;
+        self.rdma.look_up(settings)?;
         Ok(links)
     }
 
@@ -168,6 +180,7 @@ impl Attachment {
         if let Some(before) = before {
             release(&mut self.hooks, before, after)?;
         }
+        self.rdma.prepare(after, &self.state)?;
         self.state.publish(after, &self.grace)?;
         self.state.upgrade(&self.programs)?;
         if let Some(pins) = &self.request.pins {
@@ -178,11 +191,13 @@ impl Attachment {
                 pins.pin_program(point, &self.programs)?;
             }
         }
-        chosen.iter().try_for_each(|link| self.attach(link, after.hook))
+        chosen.iter().try_for_each(|link| self.attach(link, after.hook))?;
+        self.rdma.attach(after)
     }
 
     fn roll_back(&mut self, before: Option<&Settings>) {
-        let Ok(current) = self.state.settings() else { return };
+        // Nothing is there to read if the first settings were never published.
+        let current = self.state.settings().unwrap_or_default();
         let released = release(&mut self.hooks, &current, before.unwrap_or(&Settings::default()));
         let undone = released.and_then(|()| match (before, &self.request.pins) {
             (Some(before), _) => self.state.publish(before, &self.grace),
@@ -253,6 +268,8 @@ impl Attachment {
     /// Others cost next to nothing.
     pub fn note(&mut self, events: &[Event], settings: &Settings) -> bool {
         let before = (self.is_behind, self.unattached.len());
+        // An RDMA port's names are those of any interface under or over it.
+        self.is_behind |= settings.rdma.is_some() && !events.is_empty();
         for event in events {
             match event {
                 Event::Overflow => self.is_behind = true,
@@ -274,8 +291,8 @@ impl Attachment {
         before != (self.is_behind, self.unattached.len())
     }
 
-    /// Follows interfaces and cgroups that have appeared, been renamed or gone. A hook that someone
-    /// removed stays removed. What fails is tried again by the next call.
+    /// Follows interfaces, RDMA devices and cgroups that have appeared, been renamed or gone. A hook
+    /// that someone removed stays removed. What fails is tried again by the next call.
     pub fn follow(&mut self, settings: &Settings, policy: &Policy) -> Result<()> {
         if let Some(pins) = &self.request.pins
             && settings.trial.is_some()
@@ -284,6 +301,7 @@ impl Attachment {
             log::warn!("a change was not confirmed in time, and is undone");
         }
         let has_same_cgroups = cgroups::find(policy, &self.request.root)? == settings.cgroups;
+        self.is_behind |= self.rdma.is_behind(settings, &self.state);
         if has_same_cgroups && !self.is_behind && self.unattached.is_empty() {
             return Ok(());
         }
@@ -303,6 +321,11 @@ impl Attachment {
         let attached = self.attach_new(&links, after.hook);
         if after != before {
             self.retire_cells(&before, &after, &links)?;
+        }
+        if after.rdma.is_some() && self.rdma.is_outlived(&self.state) {
+            self.rdma.prepare(&after, &self.state)?;
+            self.rdma.attach(&after)?;
+            log::info!("attached to ib_uverbs");
         }
         attached
     }
@@ -344,7 +367,8 @@ impl Attachment {
 
     /// It lists no interfaces, so its cost does not depend on those that are not ours.
     pub fn inspect(&mut self, settings: &Settings) -> Inspection {
-        Inspection::of(settings, &mut self.hooks, None, &self.request.root)
+        let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
+        Inspection { rdma: self.rdma.status(settings, &self.state), ..inspection }
     }
 
     /// A loaded program, for test runs.
@@ -358,6 +382,7 @@ impl Attachment {
 
     /// Unless pinned: detaches, and waits until the last packet is counted.
     pub fn stop(&mut self) -> Result<()> {
+        self.rdma.stop();
         if self.request.pins.is_some() || self.state.generation() == 0 {
             return Ok(());
         }

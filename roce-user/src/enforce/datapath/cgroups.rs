@@ -71,6 +71,11 @@ impl AsFd for CgroupWatch {
     }
 }
 
+/// The top of the host's cgroup v2 tree, if it is in view under `root`.
+pub fn cgroup_tree(root: &Path) -> Result<PathBuf> {
+    Ok(mount(root)?.0)
+}
+
 /// Where the tree is mounted, and what the host calls that place.
 fn mount(root: &Path) -> Result<(PathBuf, PathBuf)> {
     let is_cgroup2 = |place: &&str| {

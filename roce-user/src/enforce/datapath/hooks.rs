@@ -99,6 +99,10 @@ impl Hooks {
         })
     }
 
+    pub fn pins(&self) -> Option<&PinDir> {
+        self.pins.as_ref()
+    }
+
     pub fn handle(&self) -> Handle {
         self.handle
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::hooks::Hooks;
+use super::rdma::RdmaStatus;
 use super::{Settings, cgroups, own_namespace};
 use crate::sys::netlink::link::Link;
 
@@ -14,6 +15,8 @@ pub struct Inspection {
     /// Why some hooks could not be inspected.
     pub obstacle: Option<String>,
     pub idle_rules: Vec<IdleRule>,
+    /// `None` unless the verbs probe is asked for.
+    pub rdma: Option<RdmaStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

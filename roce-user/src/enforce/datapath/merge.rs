@@ -11,6 +11,7 @@ use roce_model::policy::{Mode, is_pattern, matches_any};
 use roce_model::text::{printable, printable_path, quoted};
 use serde::{Deserialize, Serialize};
 
+use super::rdma::RdmaSettings;
 use super::removal::require_same_namespace;
 use super::trial::Trial;
 use super::{DEFAULT_IDLE_TIMEOUT, Request, Settings, own_namespace};
@@ -26,6 +27,8 @@ pub(super) struct DaemonRequest {
     policy_path: Option<PathBuf>,
     policy_checksum: Option<u32>,
     mode: Option<Mode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rdma: Option<Vec<String>>,
 }
 
 /// Tells one policy's text from another.
@@ -38,6 +41,17 @@ struct News<'a> {
     patterns: Vec<&'a String>,
     has_policy: bool,
     mode: Option<Mode>,
+    rdma: RdmaNews<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum RdmaNews<'a> {
+    None,
+    On {
+        excluded: &'a [String],
+    },
+    /// A daemon that had asked for the probe has started without it.
+    Off,
 }
 
 impl Request {
@@ -96,6 +110,7 @@ impl Request {
             after.undone_policy = None;
         }
         after.mode = news.mode.unwrap_or(after.mode);
+        after.take_rdma(news.rdma, self.revert_after.is_some());
         for pattern in news.patterns {
             if !self.follows {
                 after.readmit(pattern, self.revert_after.is_some());
@@ -108,7 +123,11 @@ impl Request {
     fn as_news(&self, is_first: bool) -> News<'_> {
         let has_policy = is_first || !self.keeps_policy;
         let mode = self.mode.or(has_policy.then_some(self.policy.mode));
-        News { patterns: self.patterns.iter().collect(), has_policy, mode }
+        News { patterns: self.patterns.iter().collect(), has_policy, mode, rdma: self.rdma_news() }
+    }
+
+    fn rdma_news(&self) -> RdmaNews<'_> {
+        self.rdma.as_deref().map_or(RdmaNews::None, |excluded| RdmaNews::On { excluded })
     }
 
     fn as_daemon(&self) -> DaemonRequest {
@@ -118,6 +137,7 @@ impl Request {
             policy_path: self.policy.path.clone(),
             policy_checksum: has_file.then(|| checksum(&self.policy.text)),
             mode: self.mode.or(has_file.then_some(self.policy.mode)),
+            rdma: self.rdma.clone(),
         }
     }
 
@@ -150,7 +170,15 @@ impl Request {
         let is_same_policy = now.policy_path == earlier.policy_path
             && now.policy_checksum == earlier.policy_checksum;
         let is_new = |pattern: &&String| !earlier.patterns.contains(pattern);
+        let rdma = if now.rdma == earlier.rdma {
+            RdmaNews::None
+        } else if now.rdma.is_none() && now.patterns == earlier.patterns {
+            RdmaNews::Off
+        } else {
+            self.rdma_news()
+        };
         News {
+            rdma,
             patterns: self.patterns.iter().filter(is_new).collect(),
             has_policy: now.policy_path.is_some() && !is_same_policy,
             mode: if now.mode == earlier.mode { None } else { now.mode },
@@ -193,6 +221,12 @@ impl Request {
                 settings.mode.name()
             );
         }
+        if self.rdma.is_some() && settings.rdma.is_none() {
+            log::warn!(
+                "the verbs probe stays off, as another command left it. `rocemark attach --rdma` \
+                 brings it back"
+            );
+        }
         let is_detached = |pattern: &&String| !matches_any(&settings.patterns, pattern);
         let excluded = settings.excluded.iter().filter(|name| matches_any(&self.patterns, name));
         for name in self.patterns.iter().filter(is_detached).chain(excluded) {
@@ -206,6 +240,23 @@ impl Request {
 }
 
 impl Settings {
+    /// A device that was left alone stays so, until a request names others.
+    fn take_rdma(&mut self, news: RdmaNews<'_>, is_on_trial: bool) {
+        match news {
+            RdmaNews::None => {}
+            RdmaNews::Off => self.rdma = None,
+            RdmaNews::On { excluded } => {
+                if let Some(trial) = &mut self.trial {
+                    trial.added_rdma = is_on_trial && (trial.added_rdma || self.rdma.is_none());
+                }
+                let rdma = self.rdma.get_or_insert_with(RdmaSettings::default);
+                if !excluded.is_empty() {
+                    rdma.excluded = excluded.to_vec();
+                }
+            }
+        }
+    }
+
     /// Brings back what `detach` took out.
     fn readmit(&mut self, pattern: &String, is_on_trial: bool) {
         let is_named = |name: &String| matches_any(std::slice::from_ref(pattern), name);

@@ -15,7 +15,7 @@ use roce_common::control::map;
 use roce_model::text::printable_path;
 
 use super::programs::{MAP_NAMES, Programs};
-use super::{Point, sys};
+use super::{Point, rdma, sys};
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
 const BPF_FS_MAGIC: i64 = 0xcafe_4a11;
@@ -104,7 +104,7 @@ impl PinDir {
 
     /// Tells one pinned state from its successor. It takes no descriptor, so it works when all are
     /// in use. `None` if nothing is pinned.
-    pub(super) fn identity(&self) -> io::Result<Option<u64>> {
+    pub fn identity(&self) -> io::Result<Option<u64>> {
         match fs::metadata(self.0.join(map::CONTROL)) {
             Ok(pin) => Ok(Some(pin.ino())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -113,7 +113,7 @@ impl PinDir {
     }
 
     /// Whether the state with this [`Self::identity`] is known to be gone.
-    pub(super) fn has_lost(&self, identity: Option<u64>) -> bool {
+    pub fn has_lost(&self, identity: Option<u64>) -> bool {
         self.identity().is_ok_and(|now| now != identity)
     }
 
@@ -144,8 +144,13 @@ impl PinDir {
         self.0.join(format!("{HOOK_PREFIX}{ifindex}_{}", point.name()))
     }
 
+    pub(super) fn rdma_hook(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{HOOK_PREFIX}verbs_{name}"))
+    }
+
     /// Removes every pin of ours and nothing else, whatever its format.
     pub(super) fn clear(&self) -> Result<()> {
+        self.release_rdma()?;
         let names: Vec<PathBuf> = fs::read_dir(&self.0)?
             .map(|entry| Ok(entry?.file_name().into()))
             .collect::<Result<_>>()?;
@@ -158,7 +163,7 @@ impl PinDir {
             remove(&hook)?;
         }
         let programs = Point::ALL.map(Point::program_name);
-        for name in MAP_NAMES.iter().rev().chain(&programs) {
+        for name in MAP_NAMES.iter().rev().chain(&programs).chain(&rdma::MAP_NAMES) {
             remove(&self.0.join(name))?;
         }
         match fs::remove_dir(self.0.join(RECLAIM_LOCK)) {

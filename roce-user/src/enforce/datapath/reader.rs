@@ -11,7 +11,7 @@ use roce_common::order::RESTART_SILENCE_MS;
 use roce_common::table::{KNOWN, PSN_MASK, Slot, event};
 use roce_model::flows::{Counts, LiveFlows, Origin, Reading, SourceKind, Strays, Totals};
 
-use super::handshakes::Handshakes;
+use super::log_reader::LogReader;
 use super::reclaim::{idle_time, is_in_use};
 use super::sys::GracePeriod;
 use super::{Settings, State, monotonic_time};
@@ -40,7 +40,7 @@ pub struct Reader {
     twins: HashMap<FlowKey, u32>,
     origins: HashMap<u32, Arc<Origin>>,
     nowhere: Arc<Origin>,
-    handshakes: Handshakes,
+    handshakes: LogReader,
     /// The packets of every flow that this reader has reported.
     listed: u64,
     /// The slots that stood still at the last reading, with their packet counts.
@@ -59,7 +59,7 @@ impl Reader {
             twins: HashMap::default(),
             origins: HashMap::default(),
             nowhere: Arc::new(Origin { source: SourceKind::Bpf, file: None, interface: None }),
-            handshakes: Handshakes::default(),
+            handshakes: LogReader::default(),
             listed: 0,
             idle: Vec::new(),
             finished: Vec::new(),
@@ -82,7 +82,7 @@ impl Reader {
         let state = self.state.clone();
         state.follow_upgrade()?;
         let control = state.control();
-        self.handshakes.read(&control.cm_log, control.cm_logged.get(), |key, message| {
+        self.handshakes.read(&control.cm_log, control.cm_logged.get(), |(key, message)| {
             flows.connections_mut().note_message(key.hosts(), message);
         });
         let now = monotonic_time();

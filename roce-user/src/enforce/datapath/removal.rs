@@ -22,8 +22,14 @@ pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Detaches from the interfaces that `before` has and `after` lacks.
+/// Detaches from the interfaces that `before` has and `after` lacks, and a pinned probe likewise.
 pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) -> Result<()> {
+    if before.rdma.is_some()
+        && after.rdma.is_none()
+        && let Some(pins) = hooks.pins()
+    {
+        pins.release_rdma()?;
+    }
     for link in before.interfaces.iter().filter(|link| after.interface(link.index).is_none()) {
         before.hook.points().into_iter().try_for_each(|point| hooks.detach(link.index, point))?;
     }
@@ -109,6 +115,22 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
         state.publish(&after, &GracePeriod::new()?)?;
     }
     Ok(removed.into_iter().map(|link| link.name).collect())
+}
+
+/// Takes the pinned verbs probe off, and tells whether there was one.
+pub fn detach_rdma(pins: &PinDir) -> Result<bool> {
+    if !pins.has_state()? {
+        return Ok(false);
+    }
+    let _lock = pins.lock()?;
+    let state = State::open(pins.path())?;
+    let before = state.settings()?;
+    if before.rdma.is_none() {
+        return Ok(false);
+    }
+    pins.release_rdma()?;
+    state.publish(&Settings { rdma: None, ..before }, &GracePeriod::new()?)?;
+    Ok(true)
 }
 
 /// Whether a process or a name under /run/netns still keeps that network namespace alive.

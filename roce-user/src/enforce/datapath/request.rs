@@ -10,6 +10,8 @@ use super::{Hook, PinDir, TcAttach};
 #[derive(Clone, Debug)]
 pub struct Request {
     pub patterns: Vec<String>,
+    /// Asks for the verbs probe, on all devices but those that these patterns match.
+    pub rdma: Option<Vec<String>>,
     pub policy: Policy,
     /// The policy was not named, so that of pinned state goes first.
     pub keeps_policy: bool,
@@ -36,6 +38,7 @@ impl Request {
     pub fn new(patterns: &[&str], policy: Policy, mode: Mode) -> Self {
         Self {
             patterns: patterns.iter().map(|&pattern| pattern.into()).collect(),
+            rdma: None,
             policy,
             keeps_policy: false,
             mode: Some(mode),

@@ -14,6 +14,7 @@ use roce_model::policy::{Cgroup, Compiled, Mode, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::merge::DaemonRequest;
+use super::rdma::RdmaSettings;
 use super::sys::GracePeriod;
 use super::trial::Trial;
 use super::{Hook, State};
@@ -46,6 +47,9 @@ pub struct Settings {
     /// The checksum of a policy whose trial was undone. No daemon brings it back by itself.
     #[serde(default)]
     pub(super) undone_policy: Option<u32>,
+    /// `None` unless the verbs probe is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rdma: Option<RdmaSettings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +69,17 @@ impl Settings {
     pub fn policy(&self) -> Result<Policy> {
         let policy = Policy::parse(&self.policy_text, "the policy in force")?;
         Ok(Policy { path: self.policy_path.clone(), ..policy })
+    }
+
+    /// Whether the verbs probe is all that was asked for.
+    pub fn is_only_rdma(&self) -> bool {
+        self.rdma.is_some() && self.patterns.is_empty()
+    }
+
+    /// Whether the verbs probe must be able to write, now or once a trial is undone.
+    pub(super) fn needs_writes(&self) -> bool {
+        let way_back = self.trial.as_ref().map(|trial| trial.mode);
+        self.mode != Mode::Observe || way_back.is_some_and(|mode| mode != Mode::Observe)
     }
 
     /// The interface with this index, if the datapath is on it.
@@ -125,6 +140,11 @@ impl State {
         }
         self.write_links(stamp.bank(), settings, &compiled)
             .context("cannot store the rules of each interface")?;
+        if let Some(rdma) = &settings.rdma {
+            self.rdma()?
+                .write_ports(stamp.bank(), rdma, &compiled, &policy.host.exclude)
+                .context("cannot store the rules of each RDMA port")?;
+        }
         // The kernel itself ends a trial's dropping, whatever happens to every process.
         if let Some(trial) = &settings.trial {
             control.lease_ns.set(trial.lease().as_nanos() as u64);

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,14 +16,18 @@ use roce_model::text::printable_path;
 
 use super::mapped::Mapped;
 use super::programs::Programs;
+use super::rdma::RdmaMaps;
 
 pub struct State {
     control: Mapped<Control>,
+    pub(super) control_map: MapData,
     pub(super) index: Mapped<Bucket>,
     pub(super) slots: Mapped<Slot>,
     /// Empty for as long as the maps are in format 1.
     order: OnceLock<Mapped<Order>>,
-    /// Where the maps were opened.
+    /// Empty until some command has asked for the verbs probe.
+    rdma: OnceLock<Arc<RdmaMaps>>,
+    /// Where the maps are pinned, or are about to be.
     directory: Option<PathBuf>,
     pub(super) free: Mapped<Shared64>,
     pub(super) totals: Mapped<Tally>,
@@ -39,8 +43,12 @@ const LEASE: Duration = Duration::from_secs(5);
 
 impl State {
     /// Sets up the maps that `programs` has just made.
-    pub(super) fn create(programs: &Programs, is_pinned: bool) -> Result<Self> {
-        let state = Self { is_pinned, ..Self::from_maps(|name| programs.map(name))? };
+    pub(super) fn create(programs: &Programs, directory: Option<&Path>) -> Result<Self> {
+        let state = Self {
+            is_pinned: directory.is_some(),
+            directory: directory.map(PathBuf::from),
+            ..Self::from_maps(|name| programs.map(name))?
+        };
         let control = state.control();
         let random = RandomState::new();
         control.hasher.seed(state.index.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
@@ -127,13 +135,30 @@ impl State {
             control: Mapped::whole(&control)?,
             index: Mapped::whole(&open(map::INDEX)?)?,
             slots: Mapped::whole(&open(map::SLOTS)?)?,
+            control_map: control,
             order: OnceLock::new(),
+            rdma: OnceLock::new(),
             directory: None,
             free: Mapped::whole(&open(map::FREE)?)?,
             totals: Mapped::whole(&open(map::TOTALS)?)?,
             links: open(map::LINKS)?,
             is_pinned: true,
         })
+    }
+
+    pub(super) fn adopt_rdma(&self, maps: &Arc<RdmaMaps>) {
+        self.rdma.get_or_init(|| maps.clone());
+    }
+
+    /// The verbs probe's maps. They are there if the settings ask for it.
+    pub fn rdma(&self) -> Result<&Arc<RdmaMaps>> {
+        if let Some(maps) = self.rdma.get() {
+            return Ok(maps);
+        }
+        let directory = self.directory.as_ref().context("the verbs probe has no maps")?;
+        let maps = RdmaMaps::pinned_in(directory)
+            .context("the verbs probe's maps are damaged: detach and attach again")?;
+        Ok(self.rdma.get_or_init(|| Arc::new(maps)))
     }
 
     pub(super) fn control(&self) -> &Control {

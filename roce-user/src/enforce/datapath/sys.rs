@@ -120,6 +120,16 @@ pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
     unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, attributes(&[low, high, raw(&object)])) }.map(drop)
 }
 
+/// Makes the descriptor `placeholder` stand for `map`. Programs refer to maps by descriptor until
+/// they are loaded, so this gives them another object's map, as libbpf's `reuse_fd` does.
+pub fn replace_map(placeholder: BorrowedFd<'_>, map: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: both are open, and `placeholder` stays an open map, which its owner closes as before.
+    match unsafe { libc::dup3(map.as_raw_fd(), placeholder.as_raw_fd(), libc::O_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
 /// Waits until every BPF program that is running now has returned.
 ///
 /// The kernel promises this of an update to a map of maps. `membarrier` would do as well, but is

@@ -29,6 +29,8 @@ pub struct Trial {
     pub(super) policy_text: String,
     pub(super) added_patterns: Vec<String>,
     pub(super) excluded: Vec<String>,
+    #[serde(default)]
+    pub(super) added_rdma: bool,
 }
 
 impl Trial {
@@ -42,6 +44,7 @@ impl Trial {
             policy_text: settings.policy_text.clone(),
             added_patterns: Vec::new(),
             excluded: Vec::new(),
+            added_rdma: false,
         });
         trial.deadline = deadline;
     }
@@ -61,6 +64,7 @@ impl Trial {
             && self.policy_text == settings.policy_text
             && self.added_patterns.is_empty()
             && self.excluded.is_empty()
+            && !self.added_rdma
     }
 
     pub(super) fn lease(&self) -> Duration {
@@ -80,6 +84,9 @@ impl Trial {
             matches_any(&settings.patterns, &interface.name)
                 && !settings.excluded.contains(&interface.name)
         });
+        if self.added_rdma {
+            settings.rdma = None;
+        }
         Settings { trial: None, ..settings }
     }
 }
@@ -139,7 +146,7 @@ fn undo(pins: &PinDir, state: &State, root: &Path) -> Result<()> {
     after.cgroups = cgroups::find(&after.policy()?, root).unwrap_or_default();
     let mut hooks = Hooks::new(state.id, Some(pins.clone()))?;
     release(&mut hooks, &before, &after)?;
-    if after.patterns.is_empty() {
+    if after.patterns.is_empty() && after.rdma.is_none() {
         return remove_all(pins);
     }
     state.publish(&after, &GracePeriod::new()?)

@@ -10,9 +10,11 @@ use roce_model::text::printable_path;
 
 use super::hooks::Hooks;
 use super::pins::Lock;
+use super::rdma::{Counts, Probe, RdmaStatus};
 use super::reader::Reader;
 use super::sys::GracePeriod;
 use super::{Inspection, PinDir, Settings, State};
+use crate::sys::Root;
 
 pub struct View {
     state: Arc<State>,
@@ -40,7 +42,7 @@ impl View {
     pub fn open(pins: PinDir) -> Result<Self> {
         ensure!(
             pins.has_state()?,
-            "nothing is attached in {}: start with `rocemark attach -i IFACE`, or give the \
+            "nothing is attached in {}: start with `rocemark attach -i IFACE` or `--rdma`, or give the \
              --pin-dir that was used",
             printable_path(pins.path())
         );
@@ -53,6 +55,16 @@ impl View {
 
     pub fn settings(&self) -> &Settings {
         self.reader.settings()
+    }
+
+    /// The verbs probe's counts, if it is asked for.
+    pub fn rdma_counts(&self) -> Option<Counts> {
+        self.settings().rdma.as_ref()?;
+        Some(self.state.rdma().ok()?.counts())
+    }
+
+    pub fn pins(&self) -> Option<&PinDir> {
+        self.pins.as_ref()
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -110,6 +122,13 @@ impl View {
     pub fn inspect(&self, root: &Path) -> Result<Inspection> {
         let mut hooks = Hooks::new(self.state.id, self.pins.clone())?;
         let links = hooks.links().ok();
-        Ok(Inspection::of(&self.state.settings()?, &mut hooks, links.as_deref(), root))
+        let settings = self.state.settings()?;
+        let mut inspection = Inspection::of(&settings, &mut hooks, links.as_deref(), root);
+        if settings.rdma.is_some() {
+            let has_hooks = self.pins.as_ref().is_some_and(Probe::has_hooks_in);
+            inspection.rdma =
+                RdmaStatus::of(&settings, self.state.rdma()?, has_hooks, &Root::new(root)?);
+        }
+        Ok(inspection)
     }
 }

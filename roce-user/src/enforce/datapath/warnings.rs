@@ -1,7 +1,9 @@
 //! What to say before new settings take effect.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
-use roce_model::policy::{Mode, Policy};
+use roce_model::policy::{Compiled, Mode, Policy};
 use roce_model::text::{printable, some_of};
 
 use super::{Hook, Request, Settings, interfaces};
@@ -34,6 +36,7 @@ pub(super) fn check(
             printable(&lower.name)
         );
     }
+    warn_of_limits_of_rdma(after, &policy);
     if after.hook == Hook::Xdp {
         warn_of_rules_under_xdp(after, &policy, links);
     }
@@ -63,6 +66,23 @@ fn check_cgroups(
         log::warn!("{missing}; the rule matches nothing for now");
     }
     Ok(())
+}
+
+fn warn_of_limits_of_rdma(settings: &Settings, policy: &Policy) {
+    let Some(rdma) = &settings.rdma else { return };
+    if settings.mode == Mode::Drop {
+        log::warn!("for queue pairs, drop mode acts as rewrite: none is refused");
+    }
+    let compiled = Compiled::new(policy, |path| settings.cgroups.get(path).copied());
+    let ports = rdma.covered(&policy.host.exclude);
+    let doubtful = ports.flat_map(|(_, names)| compiled.doubtful_on(names));
+    for name in doubtful.map(|rule| &rule.name).collect::<BTreeSet<_>>() {
+        log::warn!(
+            "rule {name:?} asks for a source, a VLAN or an upper interface, which a queue pair's \
+             request does not tell. Queue pairs that it may match are left as they are: write it \
+             with dst, cgroup or the port's own interface"
+        );
+    }
 }
 
 fn warn_of_rules_under_xdp(settings: &Settings, policy: &Policy, links: &[Link]) {

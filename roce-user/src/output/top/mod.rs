@@ -15,9 +15,10 @@ use roce_model::text::{count, some_of};
 use roce_model::{Episode, Finding, Meter, Metric};
 use strum::VariantArray;
 
-use super::{PortRecord, QpRecord};
+use super::{CaptureRecord, PortRecord, QpRecord};
 use crate::pipeline::{Pipeline, Verdict};
 use crate::sources::bpf::Bpf;
+use crate::sources::sniffer::Sniffer;
 
 const HISTORY: usize = 300;
 const MOST_ROWS: usize = 2000;
@@ -71,9 +72,14 @@ fn port_rates(ports: &[Meter]) -> [Option<u64>; 3] {
     [bits, sum(&[Metric::CeReceived]), sum(&[Metric::CnpSent, Metric::CnpHandled])]
 }
 
+fn sees_packets(pipeline: &Pipeline) -> bool {
+    let has_hooks = |bpf: &Bpf| !bpf.view.settings().is_only_rdma();
+    pipeline.source().is_some_and(has_hooks) || pipeline.source::<Sniffer>().is_some()
+}
+
 impl Screen {
     pub fn new(pipeline: &Pipeline) -> Self {
-        let page = if pipeline.source::<Bpf>().is_some() { Page::Flows } else { Page::Nic };
+        let page = if sees_packets(pipeline) { Page::Flows } else { Page::Nic };
         Self { page, ..Self::default() }
     }
 
@@ -92,7 +98,7 @@ impl Screen {
             .before
             .replace((now, summary, bytes.clone()))
             .unwrap_or((now, summary, BTreeMap::new()));
-        self.charts_ports = pipeline.source::<Bpf>().is_none()
+        self.charts_ports = !sees_packets(pipeline)
             || pipeline.ledger.ports.iter().any(|meter| !meter.port.is_software());
         if now > then {
             let rate = |count: u64, before: u64| {
@@ -122,8 +128,12 @@ impl Screen {
             .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        self.headline = match pipeline.source::<Bpf>() {
-            Some(bpf) => {
+        self.headline = match (pipeline.source::<Bpf>(), pipeline.source::<Sniffer>()) {
+            (_, Some(sniffer)) => {
+                let ended = if sniffer.has_ended() { " | ended" } else { "" };
+                format!("{}{ended}", CaptureRecord::new(sniffer, None).tally())
+            }
+            (Some(bpf), None) if sees_packets(pipeline) => {
                 let interfaces = some_of(bpf.inspection.interfaces(), 3);
                 format!(
                     "{interfaces}  {}  table {}/{}",
@@ -132,7 +142,7 @@ impl Screen {
                     bpf.capacity()
                 )
             }
-            None => count(pipeline.ledger.ports.len(), "RDMA port"),
+            _ => count(pipeline.ledger.ports.len(), "RDMA port"),
         };
         self.episodes =
             pipeline.episodes().into_iter().flat_map(Episodes::latest).cloned().collect();

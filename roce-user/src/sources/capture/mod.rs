@@ -12,6 +12,7 @@ mod pauses;
 mod sequence;
 pub mod sflow;
 mod stopwatch;
+mod stream;
 mod table;
 mod window;
 
@@ -44,6 +45,7 @@ pub use link::LinkType;
 pub use neighbours::{Neighbours, Station};
 pub use pauses::LinkSpeed;
 use stopwatch::Stopwatch;
+pub use stream::{Stream, read_stream};
 use table::Table;
 
 pub use collector::Collector;

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use roce_common::order::{Order, RESTART_SILENCE_MS, UNDER_WAY};
 use roce_common::packet::{Packet, opcode};
 use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, Slot, event};
+use roce_model::flows::Disorder;
 use roce_model::flows::psn::distance;
-use roce_model::flows::{Disorder, Reading};
 
 /// Beyond so many open gaps the oldest is forgotten, and what fills it counts as resent.
 const MAX_GAPS: usize = 256;
@@ -60,12 +60,18 @@ impl Sequence {
     }
 
     /// Starts anew if the request, which `slot` has just counted as resent, opens a new connection.
-    /// The slot `answers` counts the opposite direction.
-    pub fn restart(&mut self, request: &Packet, now: u64, slot: &Slot, answers: &Slot) -> bool {
+    /// `is_acknowledged` tells whether the peer has all requests before a PSN.
+    pub fn restart(
+        &mut self,
+        request: &Packet,
+        now: u64,
+        slot: &Slot,
+        is_acknowledged: impl FnOnce(u32) -> bool,
+    ) -> bool {
         let Some(gaps) = &mut self.gaps else { return false };
         let next_psn = self.expected & PSN_MASK;
         let was_silent = now.saturating_sub(self.highest_ns) >= SILENCE_NS;
-        if was_silent && Reading::of(answers).acknowledges_all(next_psn) {
+        if was_silent && is_acknowledged(next_psn) {
             gaps.order.rest(next_psn);
         }
         if !gaps.order.restart(slot, request.psn, 1) {
@@ -101,6 +107,11 @@ impl Sequence {
             gaps.insert(gaps.open.len(), &[gap]);
         }
         true
+    }
+
+    /// `None` before the first request.
+    pub fn next_psn(&self) -> Option<u32> {
+        (self.expected != 0).then_some(self.expected & PSN_MASK)
     }
 
     pub fn disorder(&self) -> Disorder {

@@ -11,7 +11,7 @@ use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{
-    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Signal, Timing,
+    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Reading, Signal, Timing,
     link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Thresholds;
@@ -279,7 +279,11 @@ impl Watch {
         self.outstanding.clear();
         let slot = &table.entries[at].slot;
         let answers = self.opposite.map(|opposite| &table.entries[opposite as usize].slot);
-        if answers.is_some_and(|answers| self.sequence.restart(&packet, now, slot, answers)) {
+        let restarts = |answers| {
+            let is_acknowledged = |psn| Reading::of(answers).acknowledges_all(psn);
+            self.sequence.restart(&packet, now, slot, is_acknowledged)
+        };
+        if answers.is_some_and(restarts) {
             self.timing.first_large = None;
             self.requested(&packet, now);
             return;

@@ -208,6 +208,15 @@ impl Table {
         Flow { reading: Reading::of(&entry.slot), sampling: entry.sampling.clone(), ..flow }
     }
 
+    /// Removes the flows whose place in `is_kept` is false. The others move up.
+    pub fn retain(&mut self, is_kept: &[bool]) {
+        let mut is_kept = is_kept.iter();
+        self.entries.retain(|_| is_kept.next() == Some(&true));
+        let positions = self.entries.iter().zip(0..).map(|(entry, at)| (entry.slot.key(), at));
+        self.positions.clear();
+        self.positions.extend(positions);
+    }
+
     /// Empties the table of flows. The totals go on.
     pub fn take_flows(&mut self) -> Vec<Flow> {
         self.positions = HashMap::default();

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use roce_model::host::{Dcqcn, ForcedClass, Gid, Netdev, Port, Vlan};
-use roce_model::policy::{Dscp, Tos, matches_any};
+use roce_model::policy::{Dscp, PortNames, Tos, matches_any};
 
 use super::interface::{Attachment, Interface};
 use crate::sys::nldev::DEVICES;
@@ -77,12 +77,8 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         return port;
     }
     port.gids = gids(root, &format!("{base}/ports/{number}"));
-    let on_the_bus =
-        root.list(&format!("{base}/device/net")).into_iter().nth(number.saturating_sub(1) as usize);
     let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
-    let names = [software_parent, attribute("gid_attrs/ndevs/0"), on_the_bus, of_any_gid];
-    if let Some(found) = names.iter().flatten().find_map(|name| Attachment::of(root, device, name))
-    {
+    if let Some(found) = attachment(root, device, number, of_any_gid) {
         describe_netdev(root, &mut port, found);
     }
     port.default_roce_tos = with_cm_directory(root, device, configfs, || {
@@ -90,6 +86,35 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     });
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
+}
+
+fn attachment(
+    root: &Root,
+    device: &str,
+    port: u32,
+    last_resort: Option<String>,
+) -> Option<Attachment> {
+    let base = format!("{DEVICES}/{device}");
+    let software_parent = root.text(&format!("{base}/parent"));
+    let of_first_gid = root.text(&format!("{base}/ports/{port}/gid_attrs/ndevs/0"));
+    let on_the_bus =
+        root.list(&format!("{base}/device/net")).into_iter().nth(port.saturating_sub(1) as usize);
+    let names = [software_parent, of_first_gid, on_the_bus, last_resort];
+    let mut names = names.iter().flatten().filter(|name| !name.is_empty());
+    names.find_map(|name| Attachment::of(root, device, name))
+}
+
+/// It takes a few reads, and none of them goes to the firmware.
+pub(crate) fn port_names(root: &Root, device: &str, port: u32) -> PortNames {
+    let mut names = PortNames { own: vec![device.into()], upper: Vec::new() };
+    if let Some(Attachment { netdev, links, .. }) = attachment(root, device, port, None) {
+        names.upper.extend(Interface::new(root, &netdev).stack());
+        names.own.push(netdev);
+        names.own.extend(links);
+        names.own.dedup();
+        names.upper.retain(|name| !names.own.contains(name));
+    }
+    names
 }
 
 pub(crate) fn with_cm_directory<T>(

@@ -9,7 +9,7 @@ use roce_model::text::printable;
 use crate::sys::Root;
 
 /// Linux starts no program with more than 6 MiB of arguments and environment.
-const MAX_ENVIRONMENT_BYTES: u64 = 6 << 20;
+pub(super) const MAX_ENVIRONMENT_BYTES: u64 = 6 << 20;
 const MAX_VARIABLES: usize = 1 << 17;
 const MAX_SETTING_BYTES: usize = 4096;
 /// Of the places that set one variable, this many are named. Only the first has any effect.

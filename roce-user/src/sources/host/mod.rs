@@ -1,5 +1,6 @@
 //! Reads a node's settings, and the processes on it.
 
+pub mod cgroup_paths;
 pub mod interface;
 pub mod inventory;
 pub mod job;
@@ -7,5 +8,5 @@ mod owner;
 mod system;
 
 pub use inventory::Configfs;
-pub use owner::owner_of;
+pub use owner::{owner_in_cgroup, owner_of, started_by};
 pub use system::{read_settings, take_snapshot};

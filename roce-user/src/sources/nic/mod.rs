@@ -1,9 +1,12 @@
 //! The RDMA ports' own counters, and their queue pairs.
 
+mod context;
 pub mod counters;
+mod owners;
 mod probe;
 mod qp_counters;
 mod queue_pairs;
+mod records;
 mod sampler;
 
 use std::net::IpAddr;
@@ -12,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use qp_counters::Selection;
+pub use records::RecordSource;
 use roce_model::flows::QueuePairFlows;
 use roce_model::host::Port;
 use roce_model::{Gap, Ledger};
@@ -69,6 +73,11 @@ impl Nic {
     /// The names of the interfaces and devices of the ports that were not chosen.
     pub fn passed_over(&self) -> &[String] {
         self.counted.as_ref().map_or(&[], |sample| &sample.passed_over)
+    }
+
+    /// Whether the verbs probe's record was there to be read.
+    pub fn has_record(&self) -> bool {
+        self.counted.as_ref().is_some_and(|sample| sample.has_record)
     }
 
     fn count(&mut self, sample: Arc<Sample>, ledger: &mut Ledger) {

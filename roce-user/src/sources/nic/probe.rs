@@ -1,4 +1,5 @@
-//! Loads the probe that sees each queue pair's traffic class as it is connected.
+//! Loads the probe in `ib_core`. It needs that module's BTF, and also sees the kernel's own queue
+//! pairs connect.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -9,14 +10,14 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::probe::{Connected, EVENT_MAP, LAYOUT_MAP, Layout};
 use roce_model::policy::Tos;
 
-use crate::sys::Root;
 use crate::sys::btf::Btf;
+use crate::sys::{Root, registers};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probe.o");
 const FUNCTIONS: [&str; 2] = ["ib_modify_qp_with_udata", "ib_modify_qp"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Connection {
+pub struct Probed {
     pub device: String,
     pub qp: u32,
     pub peer_qp: u32,
@@ -66,7 +67,7 @@ impl Probe {
         Ok(Self { events, _attached: ebpf })
     }
 
-    pub fn drain(&mut self) -> Vec<Connection> {
+    pub fn drain(&mut self) -> Vec<Probed> {
         let text = |bytes: &[u8]| {
             String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
                 .into_owned()
@@ -77,7 +78,7 @@ impl Probe {
         {
             // SAFETY: the item is long enough, and any bytes are a valid `Connected`.
             let event = unsafe { item.as_ptr().cast::<Connected>().read_unaligned() };
-            connections.push(Connection {
+            connections.push(Probed {
                 device: text(&event.device),
                 qp: event.qp,
                 peer_qp: event.peer_qp,
@@ -108,8 +109,7 @@ fn layout(root: &Root) -> Result<Layout> {
         btf.offset(name, path).with_context(|| format!("the BTF has no {name}.{path}"))
     };
     Ok(Layout {
-        arguments: argument_offsets(std::env::consts::ARCH)
-            .context("it knows x86_64 and aarch64 only")?,
+        arguments: registers::of_this_machine()?.arguments,
         qp_number: offset("ib_qp", "qp_num")?,
         qp_device: offset("ib_qp", "device")?,
         device_name: offset("ib_device", "name")?,
@@ -117,33 +117,4 @@ fn layout(root: &Root) -> Result<Layout> {
         peer_gid: offset("ib_qp_attr", "ah_attr.grh.dgid")?,
         traffic_class: offset("ib_qp_attr", "ah_attr.grh.traffic_class")?,
     })
-}
-
-/// Where `pt_regs` keeps a function's first three arguments: rdi, rsi and rdx, or x0 to x2.
-fn argument_offsets(architecture: &str) -> Option<[u32; 3]> {
-    match architecture {
-        "x86_64" => Some([112, 104, 96]),
-        "aarch64" => Some([0, 8, 16]),
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::mem::offset_of;
-
-    use libc::user_regs_struct as Registers;
-
-    #[test]
-    fn arguments_lie_where_the_kernel_abi_puts_them() {
-        #[cfg(target_arch = "x86_64")]
-        let expected =
-            [offset_of!(Registers, rdi), offset_of!(Registers, rsi), offset_of!(Registers, rdx)];
-        #[cfg(target_arch = "aarch64")]
-        let expected = [0, 8, 16].map(|offset| offset_of!(Registers, regs) + offset);
-        assert_eq!(
-            super::argument_offsets(std::env::consts::ARCH),
-            Some(expected.map(|offset| offset as u32))
-        );
-    }
 }

@@ -1,110 +1,288 @@
-//! The host's queue pairs: the kernel's list, joined with what the probe saw.
+//! The host's queue pairs: the kernel's list, joined with what was seen of each as it connected.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use roce_model::host::{Owner, Port, QpState, QueuePair};
+use roce_common::verbs::maps::{RecordKey, event};
+use roce_common::verbs::request::Path;
+use roce_model::host::{Connection, Owner, Port, QpState, QueuePair, Witness};
+use roce_model::policy::{PortNames, Tos};
 
-use super::probe::Connection;
-use crate::sources::host::owner_of;
+use super::context::Contexts;
+use super::owners::{Known, Owners};
+use super::probe::Probed;
+use super::records::Recorded;
 use crate::sys::Root;
-use crate::sys::nldev::Rdma;
+use crate::sys::clock::monotonic_time;
+use crate::sys::nldev::{Link, Listed, Rdma};
 
-/// A queue pair that the probe saw stays listed for this long after it is gone.
+/// A queue pair that a probe saw stays listed for this long after it is gone.
 const AFTERLIFE: Duration = Duration::from_secs(60);
 const MAX_PROBED: usize = 1 << 17;
 
+/// A port, with what it takes to match queue pairs to it.
+pub(super) struct Place {
+    pub port: Port,
+    pub device: Arc<str>,
+    pub names: Arc<PortNames>,
+    /// See [`roce_common::verbs::maps::PortKey`].
+    pub id: Option<u64>,
+}
+
+type Records = HashMap<RecordKey, Recorded>;
+
 #[derive(Default)]
 pub(super) struct Table {
-    probed: HashMap<(Arc<str>, u32), (Connection, Instant)>,
+    /// With when each was last known to be there.
+    probed: HashMap<(Arc<str>, u32), (Probed, Duration)>,
+    owners: Known,
+    contexts: Contexts,
 }
 
 impl Table {
-    pub fn note(&mut self, connections: Vec<Connection>) {
+    pub fn note(&mut self, connections: Vec<Probed>) {
         let room = MAX_PROBED.saturating_sub(self.probed.len());
-        let now = Instant::now();
-        self.probed.extend(
-            connections
-                .into_iter()
-                .take(room)
-                .map(|seen| ((seen.device.as_str().into(), seen.qp), (seen, now))),
-        );
+        let now = monotonic_time();
+        for seen in connections.into_iter().take(room) {
+            self.probed.insert((seen.device.as_str().into(), seen.qp), (seen, now));
+        }
     }
 
-    pub fn read(&mut self, root: &Root, rdma: &mut Rdma, ports: &[&Port]) -> Vec<QueuePair> {
-        let now = Instant::now();
-        let mut owners: HashMap<u32, Arc<Owner>> = HashMap::new();
+    pub fn read(
+        &mut self,
+        root: &Root,
+        rdma: &mut Rdma,
+        places: &[Place],
+        records: &mut Records,
+    ) -> Vec<QueuePair> {
+        self.contexts.start_pass();
+        let owners = Owners::new(root, std::mem::take(&mut self.owners));
+        let mut pass = Pass { table: self, rdma, owners, records, now: monotonic_time() };
         let mut all = Vec::new();
-        for ports in ports.chunk_by(|a, b| a.device == b.device) {
-            let Some(link) = rdma.link(&ports[0].device, ports[0].port) else { continue };
-            let device: Arc<str> = ports[0].device.as_str().into();
-            let peers: HashMap<u32, IpAddr> =
-                rdma.peers(link.device).unwrap_or_default().into_iter().collect();
-            for listed in rdma.queue_pairs(link.device).unwrap_or_default() {
-                let Some(port) =
-                    ports.iter().find(|port| listed.port.is_none_or(|number| number == port.port))
-                else {
-                    continue;
-                };
-                let owner = match listed.pid {
-                    Some(pid) => {
-                        owners.entry(pid).or_insert_with(|| Arc::new(owner_of(root, pid))).clone()
-                    }
-                    None => Arc::new(Owner { comm: listed.module, ..Owner::default() }),
-                };
-                // Numbers are reused, so what the probe saw counts only if the peer is the same.
-                let seen = self
-                    .probed
-                    .get_mut(&(device.clone(), listed.qp))
-                    .filter(|(seen, _)| Some(seen.peer_qp) == listed.peer_qp);
-                let seen = seen.map(|(seen, last_listed)| {
-                    *last_listed = now;
-                    &*seen
-                });
-                all.push(QueuePair {
-                    device: device.clone(),
-                    port: listed.port,
-                    qp: listed.qp,
-                    kind: Some(listed.kind),
-                    state: listed.state,
-                    peer_qp: listed.peer_qp,
-                    peer: seen.map(|seen| seen.peer).or(peers.get(&listed.qp).copied()),
-                    owner,
-                    requested_tos: seen.map(|seen| seen.tos),
-                    forced_tos: port.forced_tos().filter(|_| listed.peer_qp.is_some()),
-                    counters: None,
-                    life: None,
-                });
-            }
+        for places in places.chunk_by(|a, b| a.device == b.device) {
+            all.extend(pass.listed_on(places));
         }
-        self.probed
-            .retain(|_, (_, last_listed)| now.saturating_duration_since(*last_listed) < AFTERLIFE);
-        for ((device, qp), (seen, _)) in
-            self.probed.iter().filter(|(_, (_, last_listed))| *last_listed != now)
-        {
-            let Some(port) = ports.iter().find(|port| *port.device == **device) else { continue };
-            let owner = Arc::new(Owner {
-                pid: Some(seen.pid),
-                comm: Some(seen.comm.clone()),
-                ..Owner::default()
-            });
-            let (peer_qp, peer, requested_tos) =
-                (Some(seen.peer_qp), Some(seen.peer), Some(seen.tos));
-            all.push(QueuePair {
-                device: device.clone(),
-                qp: *qp,
-                state: QpState::Closed,
-                peer_qp,
-                peer,
-                owner,
-                requested_tos,
-                forced_tos: port.forced_tos(),
-                ..QueuePair::default()
-            });
-        }
+        all.extend(pass.unlisted(places));
+        self.owners = pass.owners.finish();
         all.sort_by(|a, b| (&a.device, a.qp).cmp(&(&b.device, b.qp)));
         all
     }
+}
+
+/// One reading.
+struct Pass<'a> {
+    table: &'a mut Table,
+    rdma: &'a mut Rdma,
+    owners: Owners<'a>,
+    records: &'a mut Records,
+    now: Duration,
+}
+
+impl Pass<'_> {
+    /// `places` are the ports of one device.
+    fn listed_on(&mut self, places: &[Place]) -> Vec<QueuePair> {
+        let first = &places[0];
+        let Some(Link { device, .. }) = self.rdma.link(&first.device, first.port.port) else {
+            return Vec::new();
+        };
+        let peers: HashMap<u32, IpAddr> =
+            self.rdma.peers(device).unwrap_or_default().into_iter().collect();
+        let mut found = Vec::new();
+        for listed in self.rdma.queue_pairs(device).unwrap_or_default() {
+            let is_here = |place: &&Place| listed.port.is_none_or(|port| port == place.port.port);
+            let Some(place) = places.iter().find(is_here) else { continue };
+            let qp = QueuePair {
+                port: listed.port,
+                kind: Some(listed.kind),
+                state: listed.state,
+                peer_qp: listed.peer_qp,
+                peer: peers.get(&listed.qp).copied(),
+                owner: self.owners.of_listed(self.rdma, device, &listed),
+                forced_tos: listed.peer_qp.and(place.port.forced_tos()),
+                ..place.queue_pair(listed.qp)
+            };
+            found.push((qp, listed, place));
+        }
+        if let Some(id) = first.id
+            && !self.records.is_empty()
+        {
+            self.join_records(id, found.iter_mut().map(|(qp, ..)| qp));
+        }
+        for (qp, listed, place) in &mut found {
+            self.join_probed(qp);
+            if qp.given_tos().is_none() && place.has_contexts() && is_connected(qp) {
+                self.join_context(qp, Link { device, port: place.port.port }, listed);
+            }
+        }
+        found.into_iter().map(|(qp, ..)| qp).collect()
+    }
+
+    fn join_records<'q>(&mut self, id: u64, listed: impl Iterator<Item = &'q mut QueuePair>) {
+        let mut unnumbered: HashMap<RecordKey, Vec<&mut QueuePair>> = HashMap::new();
+        for qp in listed.filter(|qp| is_connected(qp)) {
+            if !self.join_record(RecordKey::numbered(id, qp.qp), qp)
+                && let Some((pid, peer_qp)) = Owners::recorded_pid(&qp.owner).zip(qp.peer_qp)
+            {
+                unnumbered.entry(RecordKey::unnumbered(id, pid, peer_qp)).or_default().push(qp);
+            }
+        }
+        // Like nodes number their queue pairs alike, so one process often has several such peers.
+        for (key, mut alike) in unnumbered {
+            if let [only] = &mut alike[..] {
+                self.join_record(key, only);
+            }
+        }
+    }
+
+    /// Numbers are used again, so a record counts only if its peer and its process are the same.
+    fn join_record(&mut self, key: RecordKey, qp: &mut QueuePair) -> bool {
+        let Some(recorded) = self.records.get_mut(&key) else { return false };
+        let record = &recorded.record;
+        if recorded.is_destroyed
+            || qp.peer_qp.is_some_and(|peer_qp| peer_qp != record.peer_qp)
+            || !Owners::may_own(&qp.owner, record)
+        {
+            return false;
+        }
+        let find = || match qp.owner.pid {
+            Some(_) => self.owners.with_cgroup(qp.owner.clone(), record),
+            None => self.owners.of_record(record),
+        };
+        qp.owner = recorded.owner.get_or_insert_with(find).clone();
+        recorded.last_alive = self.now;
+        describe(qp, recorded);
+        true
+    }
+
+    fn join_probed(&mut self, qp: &mut QueuePair) {
+        let Some((seen, last_alive)) = self.table.probed.get_mut(&(qp.device.clone(), qp.qp))
+        else {
+            return;
+        };
+        if Some(seen.peer_qp) != qp.peer_qp {
+            return;
+        }
+        *last_alive = self.now;
+        if qp.connection.is_none() {
+            qp.peer = Some(seen.peer);
+            qp.requested_tos = Some(seen.tos);
+        }
+    }
+
+    fn join_context(&mut self, qp: &mut QueuePair, link: Link, listed: &Listed) {
+        let Some(Path { peer_gid, flow_label, tos, .. }) =
+            self.table.contexts.get(self.rdma, link, listed)
+        else {
+            return;
+        };
+        let tos = Tos(tos);
+        qp.peer = Some(address_of(peer_gid));
+        qp.connection = Some(Connection { witness: Witness::Context, tos, flow_label, time: None });
+        // A device-wide class that was set later has not reached it.
+        qp.forced_tos = qp.forced_tos.filter(|forced| forced.dscp() == tos.dscp());
+    }
+
+    /// Those that have gone lately, and those of DEVX, which the kernel never lists.
+    fn unlisted(&mut self, places: &[Place]) -> Vec<QueuePair> {
+        let now = self.now;
+        let mut found = Vec::new();
+        self.records.retain(|key, recorded| {
+            let is_listed = recorded.last_alive == now;
+            let is_alive = recorded.record.event == event::CONNECTED_BY_DEVX
+                && !recorded.is_destroyed
+                && self.owners.is_alive(&recorded.record);
+            if is_alive {
+                recorded.last_alive = now;
+            }
+            let is_kept = now.saturating_sub(recorded.last_alive) < AFTERLIFE;
+            let port = u32::from(recorded.record.port);
+            if is_kept
+                && !is_listed
+                && let Some(number) = key.qp()
+                && let Some(place) = Place::of_record(places, key.device, port)
+            {
+                let find = || self.owners.of_record(&recorded.record);
+                let mut qp = QueuePair {
+                    port: Some(place.port.port),
+                    state: if is_alive { QpState::Unknown } else { QpState::Closed },
+                    owner: recorded.owner.get_or_insert_with(find).clone(),
+                    forced_tos: place.port.forced_tos(),
+                    ..place.queue_pair(number)
+                };
+                describe(&mut qp, recorded);
+                found.push(qp);
+            }
+            is_kept
+        });
+
+        let recorded: HashSet<_> = found.iter().map(|qp| (qp.device.clone(), qp.qp)).collect();
+        let probed = &mut self.table.probed;
+        probed.retain(|_, (_, last_alive)| now.saturating_sub(*last_alive) < AFTERLIFE);
+        for (key @ (device, _), (seen, last_alive)) in probed.iter() {
+            if *last_alive != now
+                && !recorded.contains(key)
+                && let Some(place) = places.iter().find(|place| place.device == *device)
+            {
+                found.push(place.closed(seen));
+            }
+        }
+        found
+    }
+}
+
+impl Place {
+    fn queue_pair(&self, qp: u32) -> QueuePair {
+        let port_names = Some(self.names.clone());
+        QueuePair { device: self.device.clone(), port_names, qp, ..QueuePair::default() }
+    }
+
+    fn closed(&self, seen: &Probed) -> QueuePair {
+        let owner =
+            Owner { pid: Some(seen.pid), comm: Some(seen.comm.clone()), ..Owner::default() };
+        QueuePair {
+            state: QpState::Closed,
+            peer_qp: Some(seen.peer_qp),
+            peer: Some(seen.peer),
+            owner: Arc::new(owner),
+            requested_tos: Some(seen.tos),
+            forced_tos: self.port.forced_tos(),
+            ..self.queue_pair(seen.qp)
+        }
+    }
+
+    /// A DEVX command need not name the port.
+    fn of_record(places: &[Self], id: u64, port: u32) -> Option<&Self> {
+        places.iter().find(|place| place.id == Some(id) && (port == 0 || place.port.port == port))
+    }
+
+    fn has_contexts(&self) -> bool {
+        self.port.is_roce() && self.port.driver.as_deref().is_some_and(|name| name.contains("mlx5"))
+    }
+}
+
+fn is_connected(qp: &QueuePair) -> bool {
+    !matches!(qp.state, QpState::Reset | QpState::Init)
+}
+
+fn describe(qp: &mut QueuePair, Recorded { record, time, .. }: &Recorded) {
+    let mut witness = Witness::Verbs;
+    if record.event == event::CONNECTED_BY_DEVX {
+        // The driver applies the device-wide class, and DEVX goes past it.
+        (witness, qp.forced_tos) = (Witness::Devx, None);
+    }
+    qp.peer = Some(address_of(record.peer_gid));
+    qp.peer_qp = Some(record.peer_qp).filter(|peer_qp| *peer_qp != 0);
+    qp.requested_tos = Some(Tos(record.requested_tos));
+    qp.connection = Some(Connection {
+        witness,
+        tos: Tos(record.tos),
+        flow_label: record.flow_label,
+        time: Some(*time),
+    });
+}
+
+fn address_of([high, low]: [u64; 2]) -> IpAddr {
+    Ipv6Addr::from((u128::from(low) << 64 | u128::from(high)).to_le_bytes()).to_canonical()
 }

@@ -1,19 +1,23 @@
 //! Samples ports and queue pairs, again and again.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use roce_model::host::{Port, QueuePair, Raw, Snapshot};
 use roce_model::policy::matches_any;
 
 use super::probe::Probe;
 use super::qp_counters::Binder;
-use super::{Selection, counters, queue_pairs};
+use super::queue_pairs::{Place, Table};
+use super::records::{RecordSource, Records};
+use super::{Selection, counters};
+use crate::enforce::datapath::rdma;
 use crate::sources::host::{Configfs, inventory, read_settings};
-use crate::sys::Root;
 use crate::sys::nldev::Rdma;
+use crate::sys::{Root, uverbs};
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
@@ -46,6 +50,8 @@ pub struct Sample {
     pub passed_over: Vec<String>,
     /// `None` if they were not asked for or cannot be listed.
     pub queue_pairs: Option<Arc<[QueuePair]>>,
+    /// Whether the verbs probe's record was there to be read.
+    pub has_record: bool,
 }
 
 impl Sample {
@@ -81,9 +87,14 @@ pub struct Sampler {
     scope: Scope,
     rdma: Option<Rdma>,
     probe: Option<Probe>,
+    /// Stands in for that, and feeds `records`.
+    verbs_probe: Option<rdma::Probe>,
+    records: Option<Records>,
     binder: Option<Binder>,
-    table: queue_pairs::Table,
+    table: Table,
     devices: Vec<String>,
+    verbs_devices: Vec<uverbs::Device>,
+    places: Vec<Place>,
     settings_read: Option<Instant>,
     settings: Arc<Snapshot>,
     passed_over: Vec<String>,
@@ -97,8 +108,12 @@ impl Sampler {
             scope,
             rdma: None,
             probe: None,
-            table: queue_pairs::Table::default(),
+            verbs_probe: None,
+            records: None,
+            table: Table::default(),
             devices: Vec::new(),
+            verbs_devices: Vec::new(),
+            places: Vec::new(),
             settings_read: None,
             settings: Arc::default(),
             passed_over: Vec::new(),
@@ -116,14 +131,46 @@ impl Sampler {
         !inventory::devices(&self.root, &self.scope.exclude).is_empty()
     }
 
+    /// Takes the queue pairs' classes from the verbs probe's record, whenever there is one.
+    pub fn with_record(mut self, source: RecordSource) -> Self {
+        if self.root.is_live() {
+            self.records = Some(Records::new(source));
+        }
+        self
+    }
+
+    /// Sees queue pairs connect from now on. It only reads.
     pub fn attach_probe(&mut self) -> Result<()> {
-        anyhow::ensure!(self.root.is_live(), "--root is not the running kernel's tree");
-        self.probe = Some(Probe::attach(&self.root)?);
+        ensure!(self.root.is_live(), "--root is not the running kernel's tree");
+        let refusal = match Probe::attach(&self.root) {
+            Ok(probe) => {
+                self.probe = Some(probe);
+                return Ok(());
+            }
+            Err(refusal) => refusal,
+        };
+        // A vendor's modules seldom have BTF. The verbs probe needs none, but misses the kernel's
+        // own queue pairs.
+        if self.refresh_records() {
+            return Ok(());
+        }
+        let Ok(probe) = rdma::Probe::watch(&self.root) else { return Err(refusal) };
+        self.records = Some(Records::new(RecordSource::Own(probe.maps().clone())));
+        self.verbs_probe = Some(probe);
         Ok(())
     }
 
+    /// Tells whether there is a record.
+    fn refresh_records(&mut self) -> bool {
+        let Some(records) = &mut self.records else { return false };
+        records.refresh();
+        records.is_open()
+    }
+
     pub fn sample(&mut self) -> Sample {
-        self.follow_devices();
+        // Before the list, so that none is taken for gone that has connected since.
+        let has_record = self.scope.queue_pairs && self.refresh_records();
+        self.follow_devices(has_record);
         let taken = Instant::now();
         let read = |port| counters::read(&self.root, self.rdma.as_mut(), port);
         Sample {
@@ -132,24 +179,41 @@ impl Sampler {
             settings: self.settings.clone(),
             passed_over: self.passed_over.clone(),
             queue_pairs: self.queue_pairs().map(Arc::from),
+            has_record,
         }
     }
 
-    fn follow_devices(&mut self) {
+    fn follow_devices(&mut self, has_record: bool) {
         let devices = inventory::devices(&self.root, &self.scope.exclude);
+        let verbs_devices = if has_record { uverbs::devices(&self.root) } else { Vec::new() };
         if devices == self.devices
+            && verbs_devices == self.verbs_devices
             && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE)
         {
             return;
         }
         self.devices = devices;
+        self.verbs_devices = verbs_devices;
         self.settings_read = Some(Instant::now());
         self.rdma = Rdma::open(&self.root).or(self.rdma.take());
         let mut settings = read_settings(&self.root, &self.scope.exclude, self.scope.configfs);
         let others: Vec<Port> =
             settings.ports.extract_if(.., |port| !self.scope.admits(port)).collect();
         self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();
+        if self.scope.queue_pairs {
+            self.places = settings.ports.iter().map(|port| self.place(port)).collect();
+        }
         self.settings = Arc::new(settings);
+    }
+
+    fn place(&self, port: &Port) -> Place {
+        let verbs_device = self.verbs_devices.iter().find(|device| device.name == port.device);
+        Place {
+            port: port.clone(),
+            device: port.device.as_str().into(),
+            names: Arc::new(inventory::port_names(&self.root, &port.device, port.port)),
+            id: verbs_device.map(|device| device.id),
+        }
     }
 
     fn queue_pairs(&mut self) -> Option<Vec<QueuePair>> {
@@ -158,8 +222,9 @@ impl Sampler {
         }
         let rdma = self.rdma.as_mut()?;
         self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
-        let mut queue_pairs =
-            self.table.read(&self.root, rdma, &self.settings.ports.iter().collect::<Vec<_>>());
+        let none = &mut HashMap::new();
+        let records = self.records.as_mut().map_or(none, |records| &mut records.known);
+        let mut queue_pairs = self.table.read(&self.root, rdma, &self.places, records);
         if let Some(binder) = &mut self.binder {
             binder.update(rdma, &mut queue_pairs);
         }

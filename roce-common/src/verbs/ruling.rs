@@ -1,0 +1,65 @@
+//! What the policy says about a path. The rules and the verdict are the datapath's own.
+
+use super::request::Path;
+use crate::key::{Addresses, Scope};
+use crate::packet::{Class, Packet};
+use crate::verdict::{RuleMask, Ruleset, Sender};
+
+/// A request tells the peer and the process. All else that rules ask for is settled here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct PortRules {
+    /// The rules that can match RoCE that leaves by this port.
+    pub possible: RuleMask,
+    /// Those of them that also ask for what no request tells, such as its VLAN.
+    pub doubtful: RuleMask,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ruling {
+    /// The DSCP that the path should have, if it has another.
+    pub wanted_dscp: Option<u8>,
+    /// The byte that the mode asks for.
+    pub tos: u8,
+}
+
+/// `None` if that depends on a doubtful rule.
+#[inline(always)]
+pub fn rule_on(
+    rules: &Ruleset,
+    port: &PortRules,
+    path: &Path,
+    sender: &impl Sender,
+) -> Option<Ruling> {
+    let (destination, known) = destination(path.peer_gid);
+    let mut target = None;
+    for (at, rule) in rules.rules.iter().enumerate() {
+        if at as u32 >= rules.rule_count.get() {
+            break;
+        }
+        let is_in = |mask: &RuleMask| mask[at / 64] >> (at % 64) & 1 != 0;
+        if is_in(&port.possible) && rule.matches_in_part(destination, known, sender) {
+            if is_in(&port.doubtful) {
+                return None;
+            }
+            target = Some(rule.target());
+            break;
+        }
+    }
+    let packet = Packet { class: Class::Roce, tos: path.tos, ..Packet::default() };
+    let verdict = rules.judge_without_dropping(&packet, target);
+    Some(Ruling { wanted_dscp: verdict.wanted_dscp(), tos: verdict.tos_for(&packet) })
+}
+
+/// The peer as part of a flow's key, and the mask of that part.
+#[inline(always)]
+fn destination([high, low]: [u64; 2]) -> ((Addresses, Scope), (Addresses, Scope)) {
+    const LAST_FOUR_BYTES: u64 = 0xffff_ffff << 32;
+    let version = Scope(Scope::IPV6);
+    // An IPv4 peer's GID is ::ffff:a.b.c.d.
+    if high == 0 && low as u32 == 0xffff_0000 {
+        ((Addresses([low, 0, 0, 0]), Scope(0)), (Addresses([LAST_FOUR_BYTES, 0, 0, 0]), version))
+    } else {
+        ((Addresses([0, 0, high, low]), version), (Addresses([0, 0, !0, !0]), version))
+    }
+}

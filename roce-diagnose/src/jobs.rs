@@ -1,0 +1,124 @@
+//! The classes of each process's queue pairs, and what would change them.
+
+use std::collections::BTreeMap;
+
+use roce_model::host::{Library, Owner, QueuePair};
+use roce_model::policy::{ClassJudge, Dscp, Tos, Wanted};
+use roce_model::text::count;
+use roce_model::{Entity, Finding, Kind, Span, Status};
+
+use crate::scene::Scene;
+
+/// The queue pairs of one process that have the same class for the same reason.
+pub struct JobClass<'a> {
+    pub queue_pairs: Vec<&'a QueuePair>,
+    pub dscp: Dscp,
+    pub wanted: Wanted,
+}
+
+pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
+    if scene.window.queue_pairs.is_empty() {
+        return Vec::new();
+    }
+    let judge = ClassJudge::new(scene.policy);
+    let mut groups: BTreeMap<_, JobClass<'a>> = BTreeMap::new();
+    for &qp in &scene.window.queue_pairs {
+        let Some(dscp) = qp.dscp() else { continue };
+        let wanted = judge.wanted(qp);
+        let process = (qp.owner.pid, &qp.owner.comm);
+        let key = (process, qp.given_tos(), qp.forced_tos, qp.is_devx(), wanted);
+        let group = groups.entry(key).or_insert(JobClass { queue_pairs: Vec::new(), dscp, wanted });
+        group.queue_pairs.push(qp);
+    }
+    groups.into_values().collect()
+}
+
+impl JobClass<'_> {
+    /// The class that they should have, if it is known to be another.
+    pub fn should_be(&self) -> Option<Dscp> {
+        match self.wanted {
+            Wanted::Another(dscp) => Some(dscp),
+            Wanted::AsItIs | Wanted::Unknown => None,
+        }
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.queue_pairs[0].forced_tos.is_some()
+    }
+
+    /// What the driver was asked for, if the device-wide class beat it.
+    pub fn overridden(&self) -> Option<Dscp> {
+        let given = self.queue_pairs[0].given_tos()?.dscp();
+        (given != self.dscp).then_some(given)
+    }
+
+    pub fn describe(&self) -> String {
+        let opened = count(self.queue_pairs.len(), "QP");
+        let way = if self.queue_pairs[0].is_devx() { " through DEVX" } else { "" };
+        let mut text = format!("{} opened {opened}{way} at DSCP {}", self.job(), self.dscp);
+        if let Some(given) = self.overridden() {
+            text += &format!("; it asked for DSCP {given}, and the device-wide class wins");
+        }
+        format!("{text}; the policy says {}", self.should_be().unwrap_or(self.dscp))
+    }
+
+    pub fn finding(&self, kind: &'static Kind, status: Status, message: String) -> Finding {
+        Finding::about(kind, status, self.job(), message)
+            .involving(self.queue_pairs.iter().map(|qp| Entity::queue_pair(qp)))
+            .during(self.queue_pairs.iter().filter_map(|qp| Some(qp.life?.span)).reduce(Span::join))
+            .strength(self.queue_pairs.len() as u64)
+    }
+
+    /// The settings that give this process's queue pairs the byte `tos`. Some have none.
+    pub fn settings(&self, tos: Tos) -> Vec<String> {
+        let is_devx = self.queue_pairs[0].is_devx();
+        // Only the libraries that it has loaded; without that list, all that are likely.
+        let is_used = |library| self.owner().libraries.is_none() || self.owner().uses(library);
+        let nccl = if is_devx { "NCCL_GIN_IB_TC" } else { "NCCL_IB_TC" };
+        let variables = [
+            (Library::Nccl, nccl),
+            (Library::Ucx, "UCX_IB_TRAFFIC_CLASS"),
+            (Library::Nvshmem, "NVSHMEM_IB_TRAFFIC_CLASS"),
+        ];
+        let used = variables.iter().filter(|(library, _)| is_used(*library));
+        let mut settings: Vec<String> = used.map(|(_, name)| format!("{name}={tos}")).collect();
+        if self.owner().uses(Library::Perftest) {
+            settings.push(format!("--tclass={tos} (with -R, --tos={tos})"));
+        }
+        settings
+    }
+
+    pub fn fix(&self, wanted: Dscp) -> String {
+        let tos = wanted.with_ect();
+        if self.is_forced() {
+            return format!("write {tos} or -1 to the device's tc/N/traffic_class");
+        }
+        let owner = self.owner();
+        if owner.pid.is_none() && owner.comm.is_some() {
+            return format!(
+                "the kernel connects through RDMA CM: set default_roce_tos to {tos}, as `rocemark \
+                 apply` does, and reconnect"
+            );
+        }
+        let settings = self.settings(tos).join(" and ");
+        match (self.queue_pairs[0].is_devx(), settings.is_empty()) {
+            (true, true) => format!("set ToS {tos} in the program: nothing rewrites DEVX"),
+            (true, false) => format!("restart it with {settings}: nothing rewrites DEVX"),
+            (false, true) => format!(
+                "restart it under `rocemark exec --dscp {wanted} -- CMD`, or after `rocemark \
+                 attach --rdma --mode rewrite`"
+            ),
+            (false, false) => format!(
+                "restart it with {settings}, or after `rocemark attach --rdma --mode rewrite`"
+            ),
+        }
+    }
+
+    fn owner(&self) -> &Owner {
+        &self.queue_pairs[0].owner
+    }
+
+    fn job(&self) -> Entity {
+        Entity::job(self.owner())
+    }
+}

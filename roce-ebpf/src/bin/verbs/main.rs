@@ -1,0 +1,106 @@
+//! The verbs probe: records each queue pair as it connects, and corrects its class.
+//!
+//! On the way into `ib_uverbs`, a request is parsed and [judged](judge), before the kernel has
+//! copied it. On the way out, one that the kernel accepted is [recorded](record). Marking needs
+//! only the first half, and no room in any table.
+#![no_std]
+#![no_main]
+
+mod judge;
+mod kernel;
+mod maps;
+mod record;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::{kprobe, kretprobe};
+use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use roce_common::verbs::maps::{Board, Outcome, Step};
+use roce_common::verbs::request::{self, Request};
+
+use kernel::{Caller, argument};
+use maps::{BOARD, CALLS, Call, SCRATCH, STEPS};
+
+roce_ebpf::bpf_object!();
+
+/// On `ib_uverbs_ioctl(file, command, argument)`.
+#[kprobe]
+pub fn rocemark_ioctl(ctx: ProbeContext) -> u32 {
+    go_to(&ctx, Step::Ioctl)
+}
+
+/// On `ib_uverbs_write(file, buffer, count, position)`.
+#[kprobe]
+pub fn rocemark_write(ctx: ProbeContext) -> u32 {
+    go_to(&ctx, Step::Write)
+}
+
+/// On the return from either.
+#[kretprobe]
+pub fn rocemark_return(ctx: RetProbeContext) -> u32 {
+    go_to(&ctx, Step::Return)
+}
+
+#[kprobe]
+pub fn rocemark_parsei(ctx: ProbeContext) -> u32 {
+    enter(&ctx, |board| {
+        let code = argument(&ctx, board, 1)? as u32;
+        request::from_ioctl(&Caller(board), code, argument(&ctx, board, 2)?)
+    });
+    0
+}
+
+#[kprobe]
+pub fn rocemark_parsew(ctx: ProbeContext) -> u32 {
+    enter(&ctx, |board| {
+        request::from_write(&Caller(board), argument(&ctx, board, 1)?, argument(&ctx, board, 2)?)
+    });
+    0
+}
+
+/// [`Step::Judge`] without the means to write. It also loads under lockdown.
+#[kprobe]
+pub fn rocemark_watch(_: ProbeContext) -> u32 {
+    judge::judge::<false>();
+    0
+}
+
+/// [`Step::Judge`] for the modes that correct.
+#[kprobe]
+pub fn rocemark_mark(_: ProbeContext) -> u32 {
+    judge::judge::<true>();
+    0
+}
+
+#[kretprobe]
+pub fn rocemark_record(ctx: RetProbeContext) -> u32 {
+    record::finish(&ctx);
+    0
+}
+
+/// It returns only if there is no such step, as after `detach`.
+#[inline(always)]
+fn go_to(ctx: &impl EbpfContext, step: Step) -> u32 {
+    // SAFETY: every step is a kprobe's program, and nothing is left to clean up here.
+    unsafe { STEPS.tail_call(ctx, step as u32) };
+    0
+}
+
+#[inline(always)]
+fn enter(ctx: &ProbeContext, parse: impl FnOnce(&Board) -> Option<Request>) -> Option<()> {
+    let board = BOARD.get(0)?;
+    let thread = bpf_get_current_pid_tgid();
+    // The kernel has room for only so many pending returns. This call's end is not that one's.
+    if CALLS.get_ptr(thread).is_some() {
+        let _ = CALLS.remove(thread);
+        board.unfinished.add(1);
+    }
+    let request = parse(board)?;
+    let file = argument(ctx, board, 0)?;
+    let device = kernel::device_of(file, board)?;
+    let call = Call { file, device, request, outcome: Outcome::Conforming };
+    // SAFETY: the value is this CPU's own, and the kernel runs one kprobe's program at a time there.
+    unsafe { SCRATCH.get_ptr_mut(0)?.write(call) };
+    go_to(ctx, Step::Judge);
+    Some(())
+}

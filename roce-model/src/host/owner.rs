@@ -1,0 +1,43 @@
+//! Whose a queue pair is.
+
+use serde::{Deserialize, Serialize};
+
+/// `None` is unknown, or does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    /// The process, and never one of its threads. `None` for the kernel, whose module is then named
+    /// by `comm`.
+    pub pid: Option<u32>,
+    pub comm: Option<String>,
+    /// Its path in the cgroup v2 tree.
+    pub cgroup: Option<String>,
+    pub container: Option<String>,
+    /// The pod's UID.
+    pub pod: Option<String>,
+    pub pod_name: Option<String>,
+    pub namespace: Option<String>,
+    /// Slurm's number for the job.
+    pub job: Option<String>,
+    pub rank: Option<u32>,
+    /// Those that it has loaded.
+    pub libraries: Option<Vec<Library>>,
+}
+
+/// What makes queue pairs for a program, and has its own setting for their class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Library {
+    Nccl,
+    Ucx,
+    Nvshmem,
+    Perftest,
+    RdmaCm,
+    /// libibverbs, which all the others use.
+    Verbs,
+}
+
+impl Owner {
+    pub fn uses(&self, library: Library) -> bool {
+        self.libraries.as_ref().is_some_and(|libraries| libraries.contains(&library))
+    }
+}

@@ -1,0 +1,181 @@
+//! How rules apply to a queue pair, of which less is known than of a packet.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::ops::RangeInclusive;
+use std::path::Path as FilePath;
+
+use roce_common::key::Direction;
+use roce_common::packet::{Class, ROCE_PORT};
+use roce_common::verbs::request::Path;
+use roce_common::verbs::ruling::{PortRules, rule_on};
+use roce_common::verdict::{Ruleset, Sender};
+use serde::{Deserialize, Serialize};
+
+use super::compile::Entry;
+use super::{Cgroup, Compiled, Dscp, Mode, Policy, Rule, matches_any};
+use crate::host::QueuePair;
+
+/// `IB_ROCE_UDP_ENCAP_VALID_PORT_MIN` (Linux 6.12, include/rdma/ib_verbs.h).
+const FIRST_SOURCE_PORT: u16 = 0xc000;
+
+/// What a rule's `interface` can call an RDMA port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortNames {
+    /// Its device, its interface and the members of that.
+    pub own: Vec<String>,
+    /// Those that are stacked on it, such as VLANs. Some of its queue pairs may use one.
+    pub upper: Vec<String>,
+}
+
+/// Whether a condition holds for all RoCE that leaves a port. The least of several counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Holds {
+    Never,
+    Maybe,
+    Always,
+}
+
+impl Holds {
+    fn when(condition: bool) -> Self {
+        if condition { Self::Always } else { Self::Never }
+    }
+
+    fn of_source_port(range: &RangeInclusive<u16>) -> Self {
+        if *range.end() < FIRST_SOURCE_PORT {
+            Self::Never
+        } else if range.contains(&FIRST_SOURCE_PORT) && range.contains(&u16::MAX) {
+            Self::Always
+        } else {
+            Self::Maybe
+        }
+    }
+
+    fn of_interface(patterns: &[String], names: Option<&PortNames>) -> Self {
+        let has_match = |names: &[String]| names.iter().any(|name| matches_any(patterns, name));
+        match names {
+            _ if patterns.is_empty() => Self::Always,
+            Some(names) if has_match(&names.own) => Self::Always,
+            Some(names) if !has_match(&names.upper) => Self::Never,
+            _ => Self::Maybe,
+        }
+    }
+}
+
+impl Entry<'_> {
+    /// All its conditions but destination and cgroup.
+    fn holds_on(&self, names: Option<&PortNames>) -> Holds {
+        let rule = self.rule;
+        let [src_port, dst_port, either_port] = &self.ports;
+        // A request names its source by an index into a table that changes with any address.
+        let asks_for_source = !rule.src.is_empty() || !rule.vlan.is_empty();
+        let conditions = [
+            Holds::when(rule.classes.contains(&Class::Roce)),
+            Holds::when(rule.direction != Some(Direction::Ingress)),
+            Holds::when(dst_port.contains(&ROCE_PORT)),
+            Holds::of_source_port(src_port),
+            Holds::of_source_port(either_port).max(Holds::when(either_port.contains(&ROCE_PORT))),
+            Holds::of_interface(&rule.interface, names),
+            if asks_for_source { Holds::Maybe } else { Holds::Always },
+        ];
+        conditions.into_iter().fold(Holds::Always, Holds::min)
+    }
+}
+
+impl<'a> Compiled<'a> {
+    pub fn rules_of_port(&self, names: Option<&PortNames>) -> PortRules {
+        let mut rules = PortRules::default();
+        for (at, entry) in self.entries.iter().enumerate() {
+            let holds = entry.holds_on(names);
+            rules.possible[at / 64] |= u64::from(holds != Holds::Never) << (at % 64);
+            rules.doubtful[at / 64] |= u64::from(holds == Holds::Maybe) << (at % 64);
+        }
+        rules
+    }
+
+    /// The rules of which no request to this port can tell whether they match.
+    pub fn doubtful_on(&self, names: &PortNames) -> impl Iterator<Item = &'a Rule> {
+        let doubtful =
+            self.entries.iter().filter(move |entry| entry.holds_on(Some(names)) == Holds::Maybe);
+        doubtful.map(|entry| entry.rule)
+    }
+}
+
+/// What a policy says of a queue pair's class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wanted {
+    AsItIs,
+    Another(Dscp),
+    /// A rule may apply that asks for more than is known.
+    Unknown,
+}
+
+/// Judges queue pairs that exist, with the code that judges those that connect.
+pub struct ClassJudge<'a> {
+    compiled: Compiled<'a>,
+    rules: Box<Ruleset>,
+    /// Each stands in the rules by its position here, as its level, and one more as its id.
+    cgroups: Vec<&'a str>,
+}
+
+impl<'a> ClassJudge<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let cgroups: Vec<&str> =
+            policy.rules.iter().filter_map(|rule| rule.cgroup.as_deref()).collect();
+        let compiled = Compiled::new(policy, |path| {
+            let level = cgroups.iter().position(|known| *known == path)? as u32;
+            Some(Cgroup { id: u64::from(level) + 1, level })
+        });
+        let rules = Box::<Ruleset>::default();
+        compiled.write(Mode::Observe, &rules);
+        Self { compiled, rules, cgroups }
+    }
+
+    pub fn wanted(&self, qp: &QueuePair) -> Wanted {
+        let Some(tos) = qp.tos() else { return Wanted::Unknown };
+        let port = self.compiled.rules_of_port(qp.port_names.as_deref());
+        let asks_too_much = |(at, entry): (usize, &Entry<'_>)| {
+            let lacks_peer = qp.peer.is_none() && !entry.rule.dst.is_empty();
+            let lacks_cgroup = qp.owner.cgroup.is_none() && entry.rule.cgroup.is_some();
+            port.possible[at / 64] >> (at % 64) & 1 != 0 && (lacks_peer || lacks_cgroup)
+        };
+        if self.compiled.entries.iter().enumerate().any(asks_too_much) {
+            return Wanted::Unknown;
+        }
+        let path = Path { peer_gid: gid_of(qp.peer), tos: tos.0, ..Path::default() };
+        let process = Process { judge: self, cgroup: qp.owner.cgroup.as_deref().unwrap_or("") };
+        match rule_on(&self.rules, &port, &path, &process).map(|ruling| ruling.wanted_dscp) {
+            Some(Some(dscp)) => Wanted::Another(Dscp::from_bits(dscp)),
+            Some(None) => Wanted::AsItIs,
+            None => Wanted::Unknown,
+        }
+    }
+}
+
+fn gid_of(peer: Option<IpAddr>) -> [u64; 2] {
+    let address = match peer {
+        Some(IpAddr::V4(address)) => address.to_ipv6_mapped(),
+        Some(IpAddr::V6(address)) => address,
+        None => Ipv6Addr::UNSPECIFIED,
+    };
+    let bytes = u128::from_le_bytes(address.octets());
+    [bytes as u64, (bytes >> 64) as u64]
+}
+
+struct Process<'a> {
+    judge: &'a ClassJudge<'a>,
+    cgroup: &'a str,
+}
+
+impl Sender for Process<'_> {
+    fn cgroup_at(&self, level: u32) -> u64 {
+        let named = self.judge.cgroups[level as usize];
+        if from_root(self.cgroup).starts_with(from_root(named)) { u64::from(level) + 1 } else { 0 }
+    }
+}
+
+/// A rule may give a cgroup with or without the place where the tree is mounted.
+fn from_root(cgroup: &str) -> &FilePath {
+    let path = FilePath::new(cgroup);
+    let starts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup", "/", "."];
+    starts.iter().find_map(|start| path.strip_prefix(start).ok()).unwrap_or(path)
+}

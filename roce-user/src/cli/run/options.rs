@@ -1,0 +1,112 @@
+//! What the options of `run` come to.
+
+use anyhow::{Result, ensure};
+use roce_model::policy::{Mode, Policy};
+use rustix::thread::CapabilitySet;
+
+use super::Run;
+use crate::agent::EpisodeProgram;
+use crate::cli::Common;
+use crate::enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, PinDir, Request};
+use crate::sources::host::Configfs;
+use crate::sources::mirror::Wanted;
+use crate::sources::nic::{Sampler, Scope};
+use crate::sources::sniffer::{self, Limits};
+
+impl Run {
+    /// Whether it puts any program of its own in the kernel's way.
+    pub(super) fn attaches(&self) -> bool {
+        !self.attaching.interfaces.is_empty() || self.attaching.rdma
+    }
+
+    /// sFlow and a capture stream come from elsewhere, and this node's ports would only confuse.
+    pub(super) fn watches_nic(&self) -> bool {
+        self.attaches() || (self.sflow.is_none() && self.capture.as_deref() != Some("-"))
+    }
+
+    /// The mode that overrides the policy's.
+    pub(super) fn mode(&self) -> Option<Mode> {
+        if self.mirror { Some(Mode::Observe) } else { self.attaching.mode }
+    }
+
+    pub(super) fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
+        Ok(Request {
+            mode: self.mode(),
+            mirror: self.mirror,
+            pins: self.pin_dir.as_deref().map(PinDir::new),
+            logs: common.verbose,
+            ..self.attaching.request(common, policy, &self.excluding)?
+        })
+    }
+
+    pub(super) fn check(&self, common: &Common, policy: &Policy) -> Result<()> {
+        ensure!(
+            !self.mirror || !self.attaching.interfaces.is_empty(),
+            "--mirror concerns interfaces: give --interface"
+        );
+        if !self.attaches() && self.sflow.is_none() && self.capture.is_none() {
+            ensure!(
+                self.attaching.mode.is_none() && self.pin_dir.is_none(),
+                "--mode and --pin-dir concern what is attached: give --interface or --rdma"
+            );
+            let scope = Scope { exclude: self.excluding.patterns(policy), ..Scope::default() };
+            ensure!(
+                Sampler::new(common.root()?, scope).has_devices(),
+                "there is no RDMA port to watch: give --interface or --sflow"
+            );
+        }
+        if let Some(program) = &self.on_episode {
+            EpisodeProgram::check(program)?;
+        }
+        let sees_copies = self.mirror || !self.attaches();
+        ensure!(
+            !sees_copies || self.attaching.mode.is_none_or(|mode| mode == Mode::Observe),
+            "with a mirror, a capture or sFlow it only observes, as it sees copies: leave out --mode"
+        );
+        ensure!(
+            !self.watch_policy || policy.path.is_some(),
+            "--watch-policy needs a file to watch: give --policy"
+        );
+        common.root()?;
+        if self.attaches() {
+            self.attaching.guard(&self.request(common, policy)?)?;
+        }
+        Ok(())
+    }
+
+    /// The RDMA ports behind what it watches. The verbs probe is on all of them.
+    pub(super) fn scope(&self, common: &Common, policy: &Policy, has_rdma: bool) -> Result<Scope> {
+        let mut only = self.attaching.interfaces.clone();
+        if let Some(name) = &self.capture {
+            let port = sniffer::rdma_port(&common.root()?, name);
+            only.push(port.map_or(name.as_str(), |(device, _)| device).into());
+        }
+        if has_rdma {
+            only.clear();
+        }
+        // Only metrics and the history have a use for `default_roce_tos`.
+        let is_asked = self.listen.is_some() || self.history.is_some();
+        let configfs = if is_asked { Configfs::Open } else { Configfs::AsFound };
+        Ok(Scope { exclude: self.excluding.patterns(policy), only, configfs, ..Scope::default() })
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        Limits {
+            max_flows: self.attaching.max_flows.unwrap_or(DEFAULT_FLOWS),
+            idle_timeout: self.attaching.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            link_speed: self.link_speed,
+        }
+    }
+
+    pub(super) fn mirror_ports(&self) -> Wanted {
+        Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
+    }
+
+    /// What every thread keeps.
+    pub(super) fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
+        let mut kept = CapabilitySet::empty();
+        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
+        kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
+        kept
+    }
+}

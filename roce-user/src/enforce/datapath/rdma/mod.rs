@@ -1,0 +1,17 @@
+//! The verbs probe, which brings the policy to queue pairs as they connect.
+//!
+//! It reads the datapath's own rules, and its ports are written to the same bank as the datapath's
+//! interfaces. So one store swaps the policy for both.
+
+mod maps;
+mod ports;
+mod probe;
+mod status;
+mod upkeep;
+
+pub use maps::{Counts, Power, RdmaMaps};
+pub use ports::RdmaSettings;
+pub(super) use probe::MAP_NAMES;
+pub use probe::{NO_MODULE, Probe};
+pub use status::{ProbeState, RdmaStatus};
+pub(super) use upkeep::Upkeep;

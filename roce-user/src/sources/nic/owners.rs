@@ -1,0 +1,138 @@
+//! Finds each queue pair's process once, and remembers it when the thread that made it has gone.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use roce_common::verbs::maps::Record;
+use roce_model::host::Owner;
+
+use crate::sources::host::cgroup_paths::CgroupPaths;
+use crate::sources::host::{owner_in_cgroup, owner_of, started_by};
+use crate::sys::Root;
+use crate::sys::nldev::{Listed, Rdma};
+
+/// Whether the PIDs that BPF programs see mean the same here (Linux 6.12, `PROC_PID_INIT_INO`).
+static SEES_HOST_PIDS: LazyLock<bool> = LazyLock::new(|| {
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == 0xefff_fffc)
+});
+
+/// A device's index, a queue pair's number, and its protection domain.
+type Key = (u32, u32, Option<u32>);
+
+/// For each queue pair, the thread that it was listed with and its owner.
+#[derive(Default)]
+pub(super) struct Known(HashMap<Key, (Option<u32>, Arc<Owner>)>);
+
+/// One pass over the queue pairs. What it learns of a process holds for that pass only.
+pub(super) struct Owners<'a> {
+    root: &'a Root,
+    before: Known,
+    known: Known,
+    of_threads: HashMap<u32, Arc<Owner>>,
+    domain_threads: HashMap<u32, HashMap<u32, u32>>,
+    cgroups: CgroupPaths,
+    /// For a PID, a time at which its process was there or not.
+    lives: HashMap<u32, (Duration, bool)>,
+}
+
+impl<'a> Owners<'a> {
+    pub fn new(root: &'a Root, before: Known) -> Self {
+        Self {
+            root,
+            before,
+            known: Known::default(),
+            of_threads: HashMap::new(),
+            domain_threads: HashMap::new(),
+            cgroups: CgroupPaths::default(),
+            lives: HashMap::new(),
+        }
+    }
+
+    pub fn finish(self) -> Known {
+        self.known
+    }
+
+    pub fn of_listed(&mut self, rdma: &mut Rdma, device: u32, listed: &Listed) -> Arc<Owner> {
+        let key = (device, listed.qp, listed.protection_domain);
+        let still_holds = |(thread, owner): &(Option<u32>, Arc<Owner>)| match &listed.module {
+            Some(module) => owner.pid.is_none() && owner.comm.as_ref() == Some(module),
+            None => thread.is_some() && listed.thread.is_none() || *thread == listed.thread,
+        };
+        let entry = match self.before.0.remove(&key).filter(still_holds) {
+            Some(entry) => entry,
+            None => (listed.thread, self.find(rdma, device, listed)),
+        };
+        let owner = entry.1.clone();
+        self.known.0.insert(key, entry);
+        owner
+    }
+
+    fn find(&mut self, rdma: &mut Rdma, device: u32, listed: &Listed) -> Arc<Owner> {
+        if listed.module.is_some() {
+            return Arc::new(Owner { comm: listed.module.clone(), ..Owner::default() });
+        }
+        let thread = listed.thread.or_else(|| {
+            let domain = listed.protection_domain?;
+            let ask = || rdma.domain_threads(device).unwrap_or_default();
+            self.domain_threads.entry(device).or_insert_with(ask).get(&domain).copied()
+        });
+        thread.map(|thread| self.of_thread(thread)).unwrap_or_default()
+    }
+
+    fn of_thread(&mut self, thread: u32) -> Arc<Owner> {
+        let read = || Arc::new(owner_of(self.root, thread));
+        self.of_threads.entry(thread).or_insert_with(read).clone()
+    }
+
+    /// False if the record is known to be of another process.
+    pub fn may_own(owner: &Owner, record: &Record) -> bool {
+        let is_kernel = owner.pid.is_none() && owner.comm.is_some();
+        !is_kernel && (!*SEES_HOST_PIDS || owner.pid.is_none_or(|pid| pid == record.pid))
+    }
+
+    /// The PID by which records know this owner.
+    pub fn recorded_pid(owner: &Owner) -> Option<u32> {
+        if *SEES_HOST_PIDS { owner.pid } else { None }
+    }
+
+    /// Whether the process that connected is known to be there still.
+    pub fn is_alive(&mut self, record: &Record) -> bool {
+        let connected = Duration::from_nanos(record.time_ns);
+        match self.lives.get(&record.pid) {
+            Some(&(time, true)) if time <= connected => true,
+            Some(&(time, false)) if time >= connected => false,
+            _ => {
+                let is_alive = *SEES_HOST_PIDS && started_by(self.root, record.pid, connected);
+                self.lives.insert(record.pid, (connected, is_alive));
+                is_alive
+            }
+        }
+    }
+
+    /// Of a process that has gone, only its name and its cgroup are left.
+    pub fn of_record(&mut self, record: &Record) -> Arc<Owner> {
+        if self.is_alive(record) {
+            let owner = self.of_thread(record.pid);
+            return self.with_cgroup(owner, record);
+        }
+        let name = record.comm.map(u64::to_le_bytes);
+        let name = name.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default();
+        let cgroup = self.cgroups.get(self.root, record.cgroup).map(|path| format!("0::{path}"));
+        Arc::new(Owner {
+            pid: Some(record.pid),
+            comm: Some(String::from_utf8_lossy(name).into_owned()),
+            ..owner_in_cgroup(&cgroup.unwrap_or_default())
+        })
+    }
+
+    /// Fills in the cgroup, where /proc does not tell it.
+    pub fn with_cgroup(&mut self, owner: Arc<Owner>, record: &Record) -> Arc<Owner> {
+        if owner.cgroup.is_some() {
+            return owner;
+        }
+        let cgroup = self.cgroups.get(self.root, record.cgroup).map(String::from);
+        Arc::new(Owner { cgroup, ..Owner::clone(&owner) })
+    }
+}
