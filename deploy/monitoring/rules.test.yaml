@@ -86,6 +86,7 @@ tests:
       - { series: 'rocemark_mode{instance="a",mode="observe"}', values: 0+0x30 }
       - { series: 'rocemark_findings{instance="b",id="offloaded-traffic"}', values: 1+0x30 }
       - { series: 'rocemark_mode{instance="b",mode="observe"}', values: 1+0x30 }
+      - { series: 'rocemark_findings{instance="c",id="offloaded-traffic",status="unknown"}', values: 1+0x30 }
     alert_rule_test:
       - eval_time: 25m
         alertname: RocemarkOffloadedTraffic
@@ -153,3 +154,21 @@ tests:
             exp_annotations:
               summary: "The history is not being written"
               runbook: docs/runbook.md#rocemarkhistory
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_findings{instance="a",id="cannot-rewrite"}', values: 1+0x30 }
+      - { series: 'rocemark_rdma_attached{instance="a"}', values: 1+0x30 }
+      - { series: 'rocemark_rdma_attached{instance="b"}', values: 0+0x30 }
+      - { series: 'rocemark_rdma_attached{instance="c"}', values: 1+0x23 0 1+0x5 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkVerbsProbe
+        exp_alerts:
+          - exp_labels: { instance: a, id: cannot-rewrite, severity: warning }
+            exp_annotations:
+              summary: "The class of queue pairs is not being enforced"
+              runbook: docs/runbook.md#rocemarkverbsprobe
+          - exp_labels: { instance: b, severity: warning }
+            exp_annotations:
+              summary: "The class of queue pairs is not being enforced"
+              runbook: docs/runbook.md#rocemarkverbsprobe

@@ -73,7 +73,7 @@ groups:
           runbook: docs/runbook.md#rocemarkhostcheck
       - alert: RocemarkOffloadedTraffic
         expr: |
-          sum by (instance) (rocemark_findings{id="offloaded-traffic"}) > 0
+          sum by (instance) (rocemark_findings{id="offloaded-traffic",status!="unknown"}) > 0
           unless on (instance) rocemark_mode{mode="observe"} == 1
         for: 15m
         labels: { severity: info }
@@ -94,6 +94,15 @@ groups:
         annotations:
           summary: "A hook is detached, so nothing is marked or counted there"
           runbook: docs/runbook.md#rocemarkhookdetached
+      - alert: RocemarkVerbsProbe
+        expr: |
+          sum by (instance, id) (rocemark_findings{id=~"cannot-rewrite|rdma-uncovered"}) > 0
+          or on (instance) sum by (instance) (rocemark_rdma_attached) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The class of queue pairs is not being enforced"
+          runbook: docs/runbook.md#rocemarkverbsprobe
       - alert: RocemarkEpisode
         # A kind has no series before its first episode, which therefore is no increase.
         expr: |

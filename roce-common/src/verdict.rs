@@ -266,24 +266,25 @@ impl Ruleset {
         // A change inside a tunnel would break the outer checksum, and switches would not see it.
         let is_tunnelled = packet.key.scope.has(Scope::TUNNELLED);
         let mode = if is_tunnelled { Mode::Observe as u32 } else { self.mode.get() };
-        self.judge_in(mode, packet, rule)
+        self.judge_in(mode, self.roce_allowed.get(), packet, rule)
     }
 
-    /// The same, with drop mode as rewrite mode: a connection is corrected, and never refused.
+    /// The same for a queue pair's packets, with a list of its own in place of `roce_allowed`.
+    /// Drop mode counts as rewrite mode: a connection is corrected, and never refused.
     #[inline(always)]
-    pub fn judge_without_dropping(&self, packet: &Packet, rule: Option<Target>) -> Verdict {
-        self.judge_in(self.mode.get().min(Mode::Rewrite as u32), packet, rule)
+    pub fn judge_connection(&self, allowed: u64, packet: &Packet, rule: Option<Target>) -> Verdict {
+        self.judge_in(self.mode.get().min(Mode::Rewrite as u32), allowed, packet, rule)
     }
 
     #[inline(always)]
-    fn judge_in(&self, mode: u32, packet: &Packet, rule: Option<Target>) -> Verdict {
+    fn judge_in(&self, mode: u32, allowed: u64, packet: &Packet, rule: Option<Target>) -> Verdict {
         let dscp = packet.dscp();
         if let Some(target) = rule {
             return target.judge(dscp, false, mode);
         }
         let roce = Target(self.roce.get());
         match packet.class {
-            Class::Roce => roce.judge(dscp, self.roce_allowed.get() >> dscp & 1 != 0, mode),
+            Class::Roce => roce.judge(dscp, allowed >> dscp & 1 != 0, mode),
             // A tunnel's outer class is that of the RoCE in it, and is what switches go by.
             Class::Other if may_carry_roce(packet) => Verdict::PASS,
             // A later fragment may be RoCE's own.

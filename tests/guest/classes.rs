@@ -1,29 +1,7 @@
 //! `apply` and `exec`, judged on the wire by tcpdump.
 
-use std::collections::BTreeSet;
-
-use crate::fabric::{Job, set_up};
+use crate::fabric::{Job, on_the_wire, set_up};
 use crate::support::*;
-
-/// The ToS bytes of the connected and datagram traffic of `work`, in both directions.
-fn on_the_wire(work: impl FnOnce()) -> Vec<u8> {
-    let dir = Dir::new();
-    let tcpdump = Running::start(&mut tool(&format!(
-        "tcpdump -Z root --immediate-mode -U -s 96 -B 8192 -i b0 -w {} udp port 4791",
-        dir.path("wire")
-    )));
-    tcpdump.wait_for_log("listening on", 1);
-    work();
-    tcpdump.stop();
-    let is_for_the_manager = |frame: &&Vec<u8>| frame[47..50] == [0, 0, 1];
-    frames_of(&dir.path("wire"))
-        .iter()
-        .filter(|frame| !is_for_the_manager(frame))
-        .map(|frame| frame[15])
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
-}
 
 #[test]
 fn apply_and_revert_reach_the_wire() {

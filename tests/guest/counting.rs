@@ -1,11 +1,9 @@
 //! Our marks and counts against the kernel's own.
 
-use std::io::Write;
-
 use roce_model::policy::Mode;
 use rocemark::enforce::datapath::Point;
 
-use crate::fabric::{Job, behind, counter, set_up};
+use crate::fabric::{Job, behind, counter, note, set_up};
 use crate::support::*;
 
 fn total(records: &Records, pattern: Value) -> u64 {
@@ -15,7 +13,6 @@ fn total(records: &Records, pattern: Value) -> u64 {
 #[test]
 fn every_program_loads() {
     let _lab = Lab::new();
-    let mut notes = std::fs::File::create("/exchange/notes").unwrap();
     for point in Point::ALL {
         let loaded = Loaded::new(point, "", Mode::Observe, 16);
         let verified = loaded
@@ -26,7 +23,7 @@ fn every_program_loads() {
             .unwrap()
             .verified_instruction_count()
             .unwrap();
-        writeln!(notes, "{}: {verified} instructions verified", point.program_name()).unwrap();
+        note(&format!("{}: {verified} instructions verified", point.program_name()));
         assert!(verified < 250_000, "too close to the verifier's limit of a million");
     }
 }

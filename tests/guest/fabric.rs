@@ -2,6 +2,9 @@
 //!
 //! Host N has 10.0.0.N and fd00::N, and on VLAN 100 10.0.100.N. The interface of c is a bond.
 
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::Stdio;
 use std::sync::Once;
 
 use crate::support::*;
@@ -117,4 +120,95 @@ pub fn behind(disciplines: &[&str], work: impl FnOnce()) -> String {
         .for_each(|discipline| drop(sh(&format!("tc -n switch qdisc add dev to-b0 {discipline}"))));
     work();
     sh("tc -n switch -s qdisc show dev to-b0; tc -n switch qdisc del dev to-b0 root")
+}
+
+/// How many packets of the connected and datagram traffic of `work` have each ToS byte.
+pub fn count_on_the_wire(work: impl FnOnce()) -> BTreeMap<u8, usize> {
+    let dir = Dir::new();
+    let tcpdump = Running::start(&mut tool(&format!(
+        "tcpdump -Z root --immediate-mode -U -s 96 -B 8192 -i b0 -w {} udp port 4791",
+        dir.path("wire")
+    )));
+    tcpdump.wait_for_log("listening on", 1);
+    work();
+    tcpdump.stop();
+    let mut counts = BTreeMap::new();
+    for frame in frames_of(&dir.path("wire")) {
+        let (tos, transport) = match frame[14] >> 4 {
+            4 => (frame[15], 42),
+            _ => (frame[14] << 4 | frame[15] >> 4, 62),
+        };
+        let is_for_the_manager = frame[transport + 5..transport + 8] == [0, 0, 1];
+        if !is_for_the_manager {
+            *counts.entry(tos).or_default() += 1;
+        }
+    }
+    counts
+}
+
+/// Those bytes, in both directions.
+pub fn on_the_wire(work: impl FnOnce()) -> Vec<u8> {
+    count_on_the_wire(work).into_keys().collect()
+}
+
+/// The class of one connection from a to b, made by programs/connect.c.
+#[track_caller]
+pub fn class_of(options: &str) -> Vec<u8> {
+    on_the_wire(|| drop(sh(&format!("connect {options} rxe_a rxe_b"))))
+}
+
+/// A program that keeps its queue pairs until this is dropped.
+pub struct Held {
+    pub program: Running,
+    input: std::io::PipeWriter,
+}
+
+impl Held {
+    pub fn start(line: &str) -> Self {
+        let (output, input) = std::io::pipe().unwrap();
+        Self { program: Running::start(tool(line).stdin(Stdio::from(output))), input }
+    }
+
+    pub fn connected(options: &str) -> Self {
+        let held = Self::start(&format!("connect -k {options} rxe_a rxe_b"));
+        held.program.wait_for_log("connected", 1);
+        held
+    }
+
+    pub fn go_on(&mut self) {
+        self.input.write_all(b"\n").unwrap();
+    }
+
+    pub fn end(self) -> Ran {
+        drop(self.input);
+        self.program.wait()
+    }
+}
+
+/// Detaches when it is dropped, so that one failure does not cause the next.
+pub struct Attached(pub Ran);
+
+impl Attached {
+    #[track_caller]
+    pub fn with(options: &str) -> Self {
+        set_up();
+        Self(rocemark(&format!("attach --rdma {options}")).ok())
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        rocemark("detach");
+    }
+}
+
+/// A figure for `cargo xtask vm` to print.
+pub fn note(line: &str) {
+    let notes = std::fs::File::options().create(true).append(true).open("/exchange/notes");
+    writeln!(notes.unwrap(), "{line}").unwrap();
+}
+
+/// What `status` says of the verbs probe.
+pub fn rdma_status() -> Value {
+    Records::of("status").one(json!({"type": "status"}))["rdma"].clone()
 }

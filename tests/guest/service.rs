@@ -1,6 +1,6 @@
 //! The packaged unit under a real systemd, sandbox and all.
 
-use crate::fabric::set_up;
+use crate::fabric::{class_of, set_up};
 use crate::support::command::{binary, get, metric};
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
         "cp {} /usr/bin/rocemark
         mkdir -p /etc/rocemark /etc/systemd/system/rocemark.service.d
         cp {package}/policy.toml /etc/rocemark; cp {package}/rocemark.service /etc/systemd/system
-        sed 's/en\\*/a0/' {package}/rocemark.env > /etc/rocemark/rocemark.env
+        sed 's/en\\*/a0 --rdma/' {package}/rocemark.env > /etc/rocemark/rocemark.env
         printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nStandardError=file:/run/rocemark.log\\nStandardOutput=null\\n' > /etc/systemd/system/rocemark.service.d/alone.conf
         ln -s /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service",
         binary()
@@ -38,7 +38,15 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
     assert_eq!(sh("ls /sys/kernel/config/rdma_cm"), "");
     wait_until("the history", || rocemark("nic --since 1h").out.contains("rxe_a/1"));
     assert!(sh("grep Seccomp: /proc/$(pgrep -x rocemark)/status").contains('2'));
-    drop(systemd);
     assert_has(&Records::of("status").0[0], json!({"attached": true, "mode": "observe"}));
+    assert_eq!(class_of(""), [0]);
+
+    sh(
+        "sed -i 's/^mode = .*/mode = \"rewrite\"/' /etc/rocemark/policy.toml; pkill -HUP -x rocemark",
+    );
+    wait_until("the reload", || log().contains("the mode is rewrite"));
+    drop(systemd);
+    assert_has(&Records::of("status").0[0], json!({"attached": true, "mode": "rewrite"}));
+    assert_eq!(class_of(""), [104]);
     rocemark("detach").ok();
 }

@@ -38,7 +38,7 @@ fn a_real_api_server_accepts_the_chart() {
         Ran::of(&mut tool(&format!("{kubectl} get namespace default"))).code == Some(0)
     });
 
-    for values in ["", "--set detach=true"] {
+    for values in ["", "--set rdma=true", "--set detach=true"] {
         sh(&format!(
             "{kubectl} apply --dry-run=server --validate=strict -f {}",
             lab.dir.write("all.yaml", helm(&format!("template rocemark {values}")))

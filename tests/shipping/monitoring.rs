@@ -29,7 +29,7 @@ fn each_alert_has_a_test_and_a_runbook() {
     .map(|file| std::fs::read_to_string(file).unwrap());
     let alerts: Vec<&str> =
         rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
-    assert_eq!(alerts.len(), 11);
+    assert_eq!(alerts.len(), 12);
     for alert in alerts {
         assert!(
             tests.contains(&format!("alertname: {alert}\n"))
@@ -81,12 +81,12 @@ fn every_query_has_data_from_several_agents() {
         tree.counters(
             "mlx5_0",
             &first_names(Split::Whole).map(|name| (name, 5)).collect::<Vec<_>>(),
-        )
+        );
     });
     let agent = |end: &str, tree: &Tree| {
         let root = tree.root();
         Running::run(&format!(
-            "-i {end} --quiet --listen 0.0.0.0:9479 --root {root} --history {root}history.db"
+            "-i {end} --rdma --quiet --listen 0.0.0.0:9479 --root {root} --history {root}history.db"
         ))
     };
     let _agents = [agent(TX, &trees[0]), lab.at_receiver(|| agent(RX, &trees[1]))];

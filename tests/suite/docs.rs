@@ -37,7 +37,7 @@ fn every_policy_is_valid() {
 
 #[test]
 fn every_command_runs() {
-    need!(root, "ip", "jq", "script", "zstd");
+    need!(root, "ip", "jq", "script", "tcpdump", "zstd");
     // With this root, not even `apply` can reach the machine's own devices.
     let (lab, tree) = (Lab::new(), Tree::new("ens1f0"));
     let prelude = format!(
@@ -55,6 +55,7 @@ fn every_command_runs() {
     sh(&format!(
         "{prelude}
         ip link add ens1f0 up type veth peer name other
+        ip link add mlx5_0 up type veth peer name sniffed
         mkdir snapshots; touch policy.toml; ln -s /bin/true checkpoint
         rocemark demo --save node1.pcap; zstd node1.pcap -o node2.pcap.zst
         rocemark render sonic --port Ethernet0 > config_db.json
@@ -73,7 +74,10 @@ fn every_command_runs() {
     for command in commands {
         let ran = Ran::of(tool("bash -c").arg(format!("{prelude}\n{command}")));
         let is_a_verdict = ran.code == Some(1) && command.contains("rocemark check");
-        assert!(ran.code == Some(0) || is_a_verdict, "{command}: {ran:?}");
+        // The guest runs those, as it has the module.
+        let lacks_module =
+            command.contains("attach --rdma") && ran.err.contains("ib_uverbs is not");
+        assert!(ran.code == Some(0) || is_a_verdict || lacks_module, "{command}: {ran:?}");
     }
 }
 

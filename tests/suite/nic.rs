@@ -370,11 +370,11 @@ fn a_jobs_class_is_named_with_its_process() {
 fn counters_by_queue_pair_keep_what_was_on_and_are_put_back() {
     let tree = Tree::new("ens1");
     let (kernel, rdma) = ModelKernel::new(Model {
-        more_marks: 0,
         devices: 1,
         queue_pairs_each: 20,
         enabled: vec![1, 3],
         bound: vec![119],
+        ..Model::default()
     });
     let scope = Scope {
         queue_pairs: true,

@@ -208,6 +208,9 @@ pub struct Model {
     pub bound: Vec<u32>,
     /// Each counter set has ten CE marks for each of its queue pair's number, and these.
     pub more_marks: u32,
+    /// The DSCP in the firmware's contexts, if it gives them.
+    pub context_dscp: Option<u8>,
+    pub contexts_asked: u32,
 }
 
 pub const OPTIONAL: [&str; 4] =
@@ -256,6 +259,13 @@ impl Transport for ModelKernel {
                         .u32(PID, 4120 + qp % 2)
                 },
             ),
+            19 => {
+                model.contexts_asked += 1;
+                let dscp = model.context_dscp.ok_or(io::ErrorKind::InvalidInput)?;
+                let qp = asked.u32(LQPN).unwrap();
+                let peer_qp = if qp == 103 { 1 } else { qp + 5000 };
+                vec![reply().bytes(RAW, &super::mlx5::dump(peer_qp, dscp))]
+            }
             24 => table(HWCOUNTERS, HWCOUNTER_ENTRY, &[0, 1, 2, 3], &|entry, at| {
                 entry
                     .string(HWCOUNTER_NAME, OPTIONAL[at as usize])

@@ -8,6 +8,7 @@ pub mod history;
 pub mod hosts;
 pub mod kernel;
 pub mod lab;
+pub mod mlx5;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -13,22 +13,31 @@ use crate::{cargo, machine};
 
 /// Debian's names for its latest 6.1 and 6.12.
 const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const PACKAGES: [&str; 16] = [
+const PACKAGES: [&str; 25] = [
     "busybox-static",
     "cpio",
+    "g++",
     "ibverbs-providers",
     "ibverbs-utils",
     "iproute2",
     "kmod",
     "libfabric-bin",
+    "libgloo-dev",
+    "libhiredis-dev",
+    "libibverbs-dev",
+    "munge",
     "perftest",
     "procps",
     "qemu-system-x86",
     "rdmacm-utils",
+    "slurm-client",
+    "slurmctld",
+    "slurmd",
     "strace",
     "systemd",
     "tcpdump",
     "udev",
+    "util-linux",
     "xz-utils",
 ];
 const TIME_LIMIT_SECONDS: &str = "1200";
@@ -42,8 +51,10 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
         cargo::test_program(shell, "suite")?,
     );
     let mut script = format!(
-        "export ROCEMARK_BINARY='{}' CI=true\n'{}' --test-threads=1 --nocapture '{}'",
+        "export ROCEMARK_BINARY='{}' ROCEMARK_TOOLS='{}' CI=true\n\
+         '{}' --test-threads=1 --nocapture '{}'",
         binary.display(),
+        build_programs(shell)?,
         guest.display(),
         filter.unwrap_or("")
     );
@@ -85,6 +96,23 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     }
     ensure!(failed.is_empty(), failed.join("\n"));
     Ok(())
+}
+
+/// The tests' own RDMA programs, as the guest is too slow to compile. Returns a search path.
+fn build_programs(shell: &Shell) -> Result<String> {
+    const SOURCES: &str = "tests/guest/programs";
+    let mpi = machine::conda_prefix(shell, "mpi", &["openmpi=5.0", "ucx"])?;
+    let built = shell.create_dir("target/vm/bin")?;
+    let flags = ["-O1", "-Wall", "-Wextra", "-Werror"];
+    cmd!(shell, "gcc {flags...} -o {built}/requests {SOURCES}/requests.c").run()?;
+    // Its `ioctl` must be the one that libibverbs finds.
+    cmd!(shell, "gcc {flags...} -rdynamic -o {built}/connect {SOURCES}/connect.c").run()?;
+    cmd!(shell, "g++ {flags...} -o {built}/gloo {SOURCES}/gloo.cc -lgloo -lhiredis").run()?;
+    cmd!(shell, "{mpi}/bin/mpicc {flags...} -o {built}/mpi {SOURCES}/mpi.c")
+        .env("OMPI_CC", "gcc")
+        .run()?;
+    // conda-forge has its own rping and perftest, and Debian's must come first.
+    Ok(format!("{}:/usr/bin:{}/bin", built.display(), mpi.display()))
 }
 
 /// Downloads and unpacks a kernel under target/vm. It is not installed.

@@ -8,6 +8,10 @@ image:
 # Names or patterns of the nodes' interfaces.
 interfaces: ["en*"]
 
+# Record queue pairs as they connect, and in rewrite mode correct their class: see docs/rdma.md.
+# It adds the capabilities SYS_ADMIN, SYS_PTRACE and DAC_READ_SEARCH.
+rdma: false
+
 # A change takes effect within a minute or two, with no restart.
 policy: |
   mode = "observe"

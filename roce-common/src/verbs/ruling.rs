@@ -13,6 +13,8 @@ pub struct PortRules {
     pub possible: RuleMask,
     /// Those of them that also ask for what no request tells, such as its VLAN.
     pub doubtful: RuleMask,
+    /// One bit for each DSCP of `allow`. Packets may have more, as they show no cgroup.
+    pub allowed: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub fn rule_on(
         }
     }
     let packet = Packet { class: Class::Roce, tos: path.tos, ..Packet::default() };
-    let verdict = rules.judge_without_dropping(&packet, target);
+    let verdict = rules.judge_connection(port.allowed, &packet, target);
     Some(Ruling { wanted_dscp: verdict.wanted_dscp(), tos: verdict.tos_for(&packet) })
 }
 

@@ -23,8 +23,9 @@ pub struct Cgroup {
 
 /// A policy with its lists multiplied out, in the order of evaluation.
 pub struct Compiled<'a> {
-    policy: &'a Policy,
+    pub(super) policy: &'a Policy,
     pub(super) entries: Vec<Entry<'a>>,
+    has_verbs_probe: bool,
 }
 
 pub(super) struct Entry<'a> {
@@ -37,6 +38,11 @@ pub(super) struct Entry<'a> {
 }
 
 impl Rule {
+    /// A rule by cgroup that names no protocol is for TCP alone, unless the verbs probe is there.
+    pub(super) fn has_queue_pairs(&self, has_verbs_probe: bool) -> bool {
+        self.classes.contains(&Class::Roce) || (has_verbs_probe && !self.names_protocol)
+    }
+
     /// How many of the kernel's rules this one takes at most.
     pub(super) fn combinations(&self) -> usize {
         let lists = [self.src.len(), self.dst.len(), self.vlan.len()];
@@ -66,7 +72,19 @@ impl<'a> Compiled<'a> {
                 }));
             }
         }
-        Self { policy, entries }
+        Self { policy, entries, has_verbs_probe: false }
+    }
+
+    pub fn with_verbs_probe(self, has_verbs_probe: bool) -> Self {
+        Self { has_verbs_probe, ..self }
+    }
+
+    /// A RoCE packet shows no cgroup, so it may be in any class that a rule gives to one.
+    fn allowed_for_packets(&self) -> u64 {
+        let is_for_jobs =
+            |rule: &&Rule| rule.cgroup.is_some() && rule.has_queue_pairs(self.has_verbs_probe);
+        let of_jobs = self.policy.rules.iter().filter(is_for_jobs).filter_map(|rule| rule.dscp);
+        dscp_bits(of_jobs.chain(self.policy.roce.allow.iter().copied()))
     }
 
     pub fn write(&self, mode: Mode, ruleset: &Ruleset) {
@@ -78,7 +96,7 @@ impl<'a> Compiled<'a> {
         };
         ruleset.mode.set(mode as u32);
         ruleset.roce.set(target(Some(roce.dscp), roce.ect));
-        ruleset.roce_allowed.set(roce.allow.iter().fold(0, |bits, dscp| bits | 1 << dscp.value()));
+        ruleset.roce_allowed.set(self.allowed_for_packets());
         ruleset.intruders.set(target(roce.remark_others, false));
         ruleset.rule_count.set(self.entries.len() as u32);
         for (entry, rule) in self.entries.iter().zip(&ruleset.rules) {
@@ -118,6 +136,10 @@ impl<'a> Compiled<'a> {
     pub fn uses_cgroups(&self) -> bool {
         self.entries.iter().any(|entry| entry.cgroup.is_some())
     }
+}
+
+pub(super) fn dscp_bits(classes: impl Iterator<Item = Dscp>) -> u64 {
+    classes.fold(0, |bits, dscp| bits | 1 << dscp.value())
 }
 
 fn target(dscp: Option<Dscp>, ect: bool) -> u32 {

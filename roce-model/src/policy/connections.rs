@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use std::path::Path as FilePath;
 
 use roce_common::key::Direction;
-use roce_common::packet::{Class, ROCE_PORT};
+use roce_common::packet::ROCE_PORT;
 use roce_common::verbs::request::Path;
 use roce_common::verbs::ruling::{PortRules, rule_on};
 use roce_common::verdict::{Ruleset, Sender};
 use serde::{Deserialize, Serialize};
 
-use super::compile::Entry;
+use super::compile::{Entry, dscp_bits};
 use super::{Cgroup, Compiled, Dscp, Mode, Policy, Rule, matches_any};
 use crate::host::QueuePair;
 
@@ -63,13 +63,13 @@ impl Holds {
 
 impl Entry<'_> {
     /// All its conditions but destination and cgroup.
-    fn holds_on(&self, names: Option<&PortNames>) -> Holds {
+    fn holds_on(&self, names: Option<&PortNames>, has_verbs_probe: bool) -> Holds {
         let rule = self.rule;
         let [src_port, dst_port, either_port] = &self.ports;
         // A request names its source by an index into a table that changes with any address.
         let asks_for_source = !rule.src.is_empty() || !rule.vlan.is_empty();
         let conditions = [
-            Holds::when(rule.classes.contains(&Class::Roce)),
+            Holds::when(rule.has_queue_pairs(has_verbs_probe)),
             Holds::when(rule.direction != Some(Direction::Ingress)),
             Holds::when(dst_port.contains(&ROCE_PORT)),
             Holds::of_source_port(src_port),
@@ -82,10 +82,16 @@ impl Entry<'_> {
 }
 
 impl<'a> Compiled<'a> {
-    pub fn rules_of_port(&self, names: Option<&PortNames>) -> PortRules {
-        let mut rules = PortRules::default();
+    /// What the verbs probe goes by.
+    pub fn rules_of_port(&self, names: &PortNames) -> PortRules {
+        self.rules_for(Some(names), true)
+    }
+
+    fn rules_for(&self, names: Option<&PortNames>, has_verbs_probe: bool) -> PortRules {
+        let allowed = dscp_bits(self.policy.roce.allow.iter().copied());
+        let mut rules = PortRules { allowed, ..PortRules::default() };
         for (at, entry) in self.entries.iter().enumerate() {
-            let holds = entry.holds_on(names);
+            let holds = entry.holds_on(names, has_verbs_probe);
             rules.possible[at / 64] |= u64::from(holds != Holds::Never) << (at % 64);
             rules.doubtful[at / 64] |= u64::from(holds == Holds::Maybe) << (at % 64);
         }
@@ -95,7 +101,7 @@ impl<'a> Compiled<'a> {
     /// The rules of which no request to this port can tell whether they match.
     pub fn doubtful_on(&self, names: &PortNames) -> impl Iterator<Item = &'a Rule> {
         let doubtful =
-            self.entries.iter().filter(move |entry| entry.holds_on(Some(names)) == Holds::Maybe);
+            self.entries.iter().filter(move |entry| entry.holds_on(Some(names), true) == Holds::Maybe);
         doubtful.map(|entry| entry.rule)
     }
 }
@@ -132,7 +138,8 @@ impl<'a> ClassJudge<'a> {
 
     pub fn wanted(&self, qp: &QueuePair) -> Wanted {
         let Some(tos) = qp.tos() else { return Wanted::Unknown };
-        let port = self.compiled.rules_of_port(qp.port_names.as_deref());
+        let was_probed = qp.is_rewritten().is_some();
+        let port = self.compiled.rules_for(qp.port_names.as_deref(), was_probed);
         let asks_too_much = |(at, entry): (usize, &Entry<'_>)| {
             let lacks_peer = qp.peer.is_none() && !entry.rule.dst.is_empty();
             let lacks_cgroup = qp.owner.cgroup.is_none() && entry.rule.cgroup.is_some();

@@ -182,12 +182,8 @@ fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
     });
     if !share_a_family {
         Some(("dst", "`src` and `dst` are of different IP versions, so nothing can match"))
-    } else if rule.cgroup.is_some() && rule.classes != [Class::Tcp] {
-        Some((
-            "cgroup",
-            "only TCP is sent from a workload's own socket: set protocol = \"tcp\", and use \
-             `rocemark exec` for its RoCE",
-        ))
+    } else if rule.cgroup.is_some() && rule.classes.contains(&Class::Cnp) {
+        Some(("cgroup", "a NIC sends CNPs by itself, from no cgroup: leave out \"cnp\""))
     } else if rule.cgroup.is_some() && rule.direction == Some(Direction::Ingress) {
         Some(("cgroup", "a packet's cgroup is only known on its way out: remove `direction`"))
     } else if rule.ect && rule.classes.contains(&Class::Tcp) {
@@ -258,7 +254,7 @@ mod tests {
             ("[[rule]]\nport = 1", "p.toml:1: this rule has no `dscp`"),
             ("[[rule]]\ndscp = 1\nport = '9-2'", "p.toml:3: expected a port"),
             ("[[rule]]\ndscp = 1\nsrc = '10.0.0.1'\ndst = '::1'", "p.toml:4: `src` and `dst`"),
-            ("[[rule]]\ndscp = 1\nprotocol = 'roce'\ncgroup = 'a'", "p.toml:4: only TCP"),
+            ("[[rule]]\ndscp = 1\nprotocol = 'cnp'\ncgroup = 'a'", "p.toml:4: a NIC sends"),
             ("[[rule]]\ndscp = 1\nvlan = []", "p.toml:3: an empty list"),
             ("[roce]\ndscp = 1\nDSCP = 2", "given twice"),
             ("[roce\n", "p.toml:1: not valid TOML"),

@@ -142,7 +142,6 @@ impl Report {
             }
             self.new_dcbx(&pipeline.ledger)?;
         }
-        self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
         let bpf = pipeline.source::<Bpf>();
         if let Some(rdma) = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection)) {
             self.out.say(&format!("The verbs probe saw {}.", rdma.tally()))?;
@@ -152,6 +151,7 @@ impl Report {
             self.out.json(&record)?;
             self.out.say(&format!("From {}.", record.tally()))?;
         }
+        self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
         let has_hooks = bpf.is_some_and(|bpf| !bpf.view.settings().is_only_rdma());
         if verdict.totals.summary().roce_packets == 0 && has_hooks {
             self.out.say(

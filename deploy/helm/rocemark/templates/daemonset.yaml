@@ -42,6 +42,9 @@ spec:
             {{- if .Values.historyDirectory }}
             - --history=/var/lib/rocemark/history.db
             {{- end }}
+            {{- if .Values.rdma }}
+            - --rdma
+            {{- end }}
             {{- range .Values.interfaces }}
             - {{ printf "--interface=%s" . | quote }}
             {{- end }}
@@ -65,7 +68,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: {{ toJson .Values.capabilities }}
+              add: {{ include "rocemark.capabilities" . }}
             # The ordinary container type may not use BPF.
             seLinuxOptions: { type: spc_t }
           volumeMounts:

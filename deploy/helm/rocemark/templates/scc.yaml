@@ -11,7 +11,7 @@ allowHostPID: true
 allowHostPorts: true
 allowPrivilegeEscalation: false
 allowPrivilegedContainer: false
-allowedCapabilities: {{ toJson .Values.capabilities }}
+allowedCapabilities: {{ include "rocemark.capabilities" . }}
 readOnlyRootFilesystem: true
 volumes: [configMap, hostPath, projected]
 fsGroup: { type: RunAsAny }

@@ -115,7 +115,8 @@ impl State {
     /// failure nor a crash can leave half a policy in force.
     pub(super) fn publish(&self, settings: &Settings, grace: &GracePeriod) -> Result<()> {
         let policy = settings.policy()?;
-        let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied());
+        let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied())
+            .with_verbs_probe(settings.rdma.is_some());
         let json = serde_json::to_vec(settings)?;
         ensure!(
             json.len() <= SETTINGS_WORDS * 8,

@@ -64,7 +64,7 @@ impl RdmaSettings {
             return PortEntry::default();
         };
         PortEntry {
-            rules: compiled.rules_of_port(Some(names)),
+            rules: compiled.rules_of_port(names),
             is_covered: 1,
             obeys_address_handles: port.obeys_address_handles.into(),
         }

@@ -1,0 +1,169 @@
+//! The verbs probe through swaps, kills, reloads and lockdown.
+
+use rustix::process::Signal;
+
+use crate::fabric::{Attached, Held, class_of, count_on_the_wire, rdma_status, set_up};
+use crate::support::command::{get, metric};
+use crate::support::*;
+
+const PINNED: &str = "--rdma --pin-dir /sys/fs/bpf/rocemark";
+
+fn kprobes() -> usize {
+    let links = aya::programs::loaded_links().flatten();
+    links
+        .filter(|link| link.link_type().ok() == Some(aya::programs::links::LinkType::PerfEvent))
+        .count()
+}
+
+#[test]
+fn connections_are_marked_through_swaps_and_kills() {
+    let dir = Dir::new();
+    let write =
+        |dscp: u8| dir.write("policy.toml", format!("mode = \"rewrite\"\n[roce]\ndscp = {dscp}\n"));
+    let policy = write(26);
+    let _attached = Attached::with(&format!("--policy {policy}"));
+    let mut rounds = 0;
+    let wire = count_on_the_wire(|| {
+        let job = Running::start(&mut tool("connect -n 1000 -p 45 rxe_a rxe_b"));
+        while !job.so_far().err.contains('\n') {
+            rounds += 1;
+            write(40);
+            // One is killed somewhere on its way up, and the other after a reload.
+            let starting =
+                Running::start(&mut tool(&format!("rocemark attach --rdma --policy {policy}")));
+            std::thread::sleep(std::time::Duration::from_millis(700 * (rounds % 7)));
+            drop(starting);
+            let daemon = Running::run(&format!("{PINNED} --policy {policy} --quiet --no-probe"));
+            for (swap, dscp) in [26, 40, 26].into_iter().enumerate() {
+                write(dscp);
+                daemon.signal(Signal::HUP);
+                daemon.wait_for_log("policy reloaded", swap + 1);
+            }
+            daemon.signal(Signal::HUP);
+        }
+        job.wait().ok();
+    });
+    assert!(rounds >= 2);
+    assert_eq!(wire.keys().collect::<Vec<_>>(), [&104, &160]);
+    assert!(wire.values().sum::<usize>() >= 2000, "{wire:?}");
+    assert_has(&rdma_status(), json!({"queue_pairs": 2000, "rewritten": 2000, "mismarked": 0}));
+}
+
+#[test]
+fn what_is_not_pinned_goes_with_its_process() {
+    set_up();
+    let daemon = Running::run("--rdma --mode rewrite --listen 9480");
+    assert_eq!(class_of(""), [104]);
+    let _job = Held::connected("-t 106");
+    let page = wait_for("the queue pairs", || {
+        let (_, page) = get("127.0.0.1:9480", "/metrics")?;
+        (metric(&page, "rocemark_queue_pairs", r#"dscp="26""#) == 2.0).then_some(page)
+    });
+    let connections = |outcome: &str| {
+        let labels = format!(r#"kind="queue_pair",outcome="{outcome}""#);
+        metric(&page, "rocemark_rdma_connections_total", &labels)
+    };
+    assert_eq!([connections("rewritten"), connections("conforming")], [2.0, 2.0]);
+    assert_eq!(metric(&page, "rocemark_rdma_rewriting", ""), 1.0);
+    drop(daemon);
+    wait_until("the kprobes to go", || kprobes() == 0);
+    assert_eq!(class_of(""), [0]);
+}
+
+#[test]
+fn detach_and_a_trial_take_it_off() {
+    let _attached = Attached::with("-i c1 --mode rewrite");
+    rocemark("detach --rdma").ok();
+    assert_eq!((class_of(""), rdma_status()), (vec![0], Value::Null));
+    wait_until("the kprobes to go", || kprobes() == 0);
+
+    rocemark("attach --rdma --revert-after 1h").ok();
+    assert_eq!(class_of(""), [104]);
+    rocemark("attach --revert").ok();
+    assert_eq!((class_of(""), rdma_status()), (vec![0], Value::Null));
+
+    rocemark("attach --rdma").ok();
+    sh("rm /sys/fs/bpf/rocemark/rocemark_hook_verbs_ioctl");
+    Records::of("status").assert_finding("hook-detached", "fail", &["attach --rdma"]);
+    rocemark("attach --rdma").ok();
+    assert_eq!(class_of(""), [104]);
+    rocemark("detach").ok();
+    assert_eq!(
+        (class_of(""), sh("ls /sys/fs/bpf | grep -c rocemark || true")),
+        (vec![0], "0\n".into())
+    );
+}
+
+#[test]
+fn the_daemon_follows_the_module_and_its_devices() {
+    const UNLOAD: &str = "for host in a b c; do rdma link del rxe_$host; done
+        modprobe -r rdma_rxe rdma_ucm; modprobe -r ib_uverbs; test ! -e /sys/module/ib_uverbs";
+    const LOAD: &str = "modprobe -a rdma_rxe rdma_ucm
+        for host in a b c; do rdma link add rxe_$host type rxe netdev ${host}0; done";
+    set_up();
+    sh(UNLOAD);
+    rocemark("attach --rdma").refused(&["ib_uverbs is not loaded", "modprobe"]);
+    let daemon = Running::run(&format!("{PINNED} --mode rewrite --quiet --no-probe"));
+    daemon.wait_for_log("ib_uverbs is not loaded", 1);
+    let covers_all = || rdma_status()["ports"] == json!(["rxe_a/1", "rxe_b/1", "rxe_c/1"]);
+    for reload in ["true", UNLOAD] {
+        sh(&format!("{reload}\n{LOAD}"));
+        wait_until("the probe", covers_all);
+        assert_eq!(class_of(""), [104]);
+    }
+    daemon.stop();
+
+    // A device that has the name and the number of another is not taken for it.
+    sh("rdma link del rxe_b; rdma link add rxe_b type rxe netdev b0");
+    assert_eq!(class_of(""), [0, 104]);
+    Records::of("status").assert_finding("rdma-uncovered", "warn", &["rxe_b", "attach --rdma"]);
+    sh(&format!("{UNLOAD}\n{LOAD}"));
+    Records::of("status").assert_finding("hook-detached", "fail", &["reloaded"]);
+    let _attached = Attached::with("");
+    assert_eq!(class_of(""), [104]);
+}
+
+#[test]
+fn the_manuals_rollout_works() {
+    set_up();
+    let page = std::fs::read_to_string(project("docs/rdma.md")).unwrap();
+    let mut classes = Vec::new();
+    for command in page.lines().filter_map(|line| line.strip_prefix("sudo rocemark ")) {
+        rocemark(&command.replace("mlx5_0", "b0").replace("10s", "1s")).ok();
+        if command.contains("--rdma") {
+            classes.extend(class_of(""));
+        }
+    }
+    rocemark("detach").ok();
+    assert_eq!(classes, [0, 104, 0]);
+}
+
+fn assert_only_observes(attach: &str, cause: &str) {
+    let ran = Ran::of(&mut tool(&format!("{attach} --rdma --mode rewrite --format json"))).ok();
+    let attached = Attached(ran);
+    let words = ["cannot rewrite", cause, "rocemark apply", "rocemark exec"];
+    attached.0.records().assert_finding("cannot-rewrite", "fail", &words);
+    assert_eq!(class_of(""), [0]);
+    let job = Held::connected("");
+    let qps = Records::of("qps --once");
+    assert_eq!(qps.all(json!({"pid": job.program.pid(), "dscp": 0, "rewritten": false})).len(), 2);
+    assert_has(&rdma_status(), json!({"rewrites": false, "mismarked": 4}));
+}
+
+#[test]
+fn without_the_capability_it_observes() {
+    set_up();
+    sh("sysctl -qw kernel.perf_event_paranoid=2");
+    assert_only_observes("setpriv --bounding-set -sys_admin rocemark attach", "CAP_SYS_ADMIN");
+    sh("sysctl -qw kernel.perf_event_paranoid=3");
+}
+
+/// Lockdown cannot be left again, so this has the last name of all.
+#[test]
+fn zz_under_lockdown_it_observes() {
+    set_up();
+    sh(
+        "mount -t securityfs none /sys/kernel/security; echo integrity > /sys/kernel/security/lockdown",
+    );
+    assert_only_observes("rocemark attach", "lockdown");
+}
