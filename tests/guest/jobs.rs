@@ -11,7 +11,7 @@ fn two_slurm_jobs_get_their_own_classes_and_names() {
     wait_until("Slurm", || Ran::of(&mut tool("sinfo -h -o %t")).out == "idle\n");
     // Each task waits before it connects, as the rules need the jobs' cgroups.
     let start = || {
-        let job = Held::start("srun -u -n 2 connect -k -e -t 2 rxe_a rxe_b");
+        let job = Held::start("srun -n 2 connect -k -e -t 2 rxe_a rxe_b");
         job.program.wait_for_log("made", 2);
         job
     };

@@ -48,5 +48,5 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
     drop(systemd);
     assert_has(&Records::of("status").0[0], json!({"attached": true, "mode": "rewrite"}));
     assert_eq!(class_of(""), [104]);
-    rocemark("detach").ok();
+    sh("rocemark detach; rm /etc/rocemark/policy.toml");
 }

@@ -122,26 +122,20 @@ fn rules_choose_by_destination_interface_and_cgroup() {
     drop(attached);
 
     // No request tells its VLAN, so what this rule may match is left alone.
-    let attached =
-        attach("", &rule("tagged", "protocol = \"roce\"\nvlan = 100\ndst = \"10.0.0.2\"\ndscp = 12"));
+    let attached = attach(
+        "",
+        &rule("tagged", "protocol = \"roce\"\nvlan = 100\ndst = \"10.0.0.2\"\ndscp = 12"),
+    );
     assert!(attached.0.err.contains("rule \"tagged\" asks for"), "{:?}", attached.0);
     assert_eq!(class_of(""), [0, 26 << 2]);
     Records::of("status").assert_finding("left-alone", "unknown", &["1 request may match"]);
 }
 
 #[test]
-fn an_excluded_device_and_iwarp_are_left_alone() {
-    set_up();
-    sh(
-        "modprobe siw; ip link add w0 up type veth peer name w1; rdma link add siw0 type siw netdev w0",
-    );
+fn an_excluded_device_is_left_alone() {
     let _attached = Attached::with("--mode rewrite --exclude rxe_b");
-    assert_has(&rdma_status(), json!({"ports": ["rxe_a/1", "rxe_c/1"]}));
     assert_eq!(class_of(""), [0, 104]);
-    let device = sh("grep -l siw0 /sys/class/infiniband_verbs/*/ibdev | cut -d/ -f5");
-    let cases = Ran::of(&mut tool(&format!("requests /dev/infiniband/{device}"))).ok().records();
-    sh("rdma link del siw0; ip link del w0; modprobe -r siw");
-    assert_eq!(cases.all(json!({"changed": []})).len(), cases.0.len());
+    assert_has(&rdma_status(), json!({"ports": ["rxe_a/1", "rxe_c/1"], "queue_pairs": 1}));
 }
 
 #[test]
@@ -178,8 +172,7 @@ fn a_late_reader_has_every_class_with_its_number() {
     // The thread that made them had another name, and has ended.
     let own = json!({"pid": by_ioctl.program.pid(), "comm": "connect", "cgroup": "/"});
     assert_eq!(listed.all(own).len(), 6);
-    let older = listed.all(json!({"type": "qp", "state": "RTS", "qp_type": "RC", "tos": null}));
-    assert_has(older[0], json!({"pid": null, "comm": null}));
+    assert_eq!(listed.all(json!({"pid": before.program.pid(), "comm": "connect"})).len(), 2);
 }
 
 #[test]

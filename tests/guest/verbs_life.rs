@@ -44,7 +44,7 @@ fn connections_are_marked_through_swaps_and_kills() {
         job.wait().ok();
     });
     assert!(rounds >= 2);
-    assert_eq!(wire.keys().collect::<Vec<_>>(), [&104, &160]);
+    assert_eq!(wire.keys().collect::<Vec<_>>(), [&104, &160], "{wire:?} {}", rdma_status());
     assert!(wire.values().sum::<usize>() >= 2000, "{wire:?}");
     assert_has(&rdma_status(), json!({"queue_pairs": 2000, "rewritten": 2000, "mismarked": 0}));
 }

@@ -186,3 +186,22 @@ fn top_shows_ports_and_episodes_with_nothing_attached() {
     shows("loss  mlx5_0");
     sh(&format!("{tmux} send-keys q"));
 }
+
+/// The calm queue pairs are judged as one sum, which must weigh and count as they would.
+#[test]
+fn calm_queue_pairs_still_thin_out_a_few_marks() {
+    let messages = |calm: u32| {
+        let marked = (0..40).flat_map(|qp| (0..3).map(move |psn| data(100 + qp, psn).tos(CE)));
+        let others =
+            (0..calm).flat_map(|qp| (0..300).map(move |psn| data(1000 + qp, psn).tos(106)));
+        let dir = Dir::new();
+        let file = dir.write("in.pcap", pcap(marked.chain(others).map(|frame| frame.build())));
+        let line = format!("rocemark run --capture - --interval 1h --format json < {file}");
+        let records = Ran::of(tool("sh -c").arg(line)).ok().records();
+        let episodes = records.all(json!({"type": "episode", "id": "congestion"}));
+        Vec::from_iter(episodes.iter().map(|episode| episode["message"].to_string()))
+    };
+    let [few] = &messages(5)[..] else { panic!() };
+    assert!(few.contains("over 45 queue pairs"), "{few}");
+    assert_eq!(messages(400), [""; 0]);
+}

@@ -10,6 +10,7 @@ pub mod name {
     pub const RECORDS: &str = "rocemark_recs";
     pub const HANDLES: &str = "rocemark_hdls";
     pub const CALLS: &str = "rocemark_calls";
+    pub const SCRATCH: &str = "rocemark_call";
     pub const STEPS: &str = "rocemark_steps";
 }
 

@@ -17,6 +17,7 @@ const WRAPPER_ATTRIBUTES: u64 = 5;
 
 /// Where packets are to go, and in which class.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Path {
     pub peer_gid: [u64; 2],
     /// Zero if the request does not say.

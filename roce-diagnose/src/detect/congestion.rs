@@ -7,6 +7,7 @@ use roce_model::policy::Thresholds;
 use roce_model::text::{count, some_of};
 use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Span, Status, Values};
 
+use crate::lists::sum;
 use crate::place::Place;
 use crate::scene::Scene;
 use crate::slowed::{Marked, Receiver, Sign, Slowed, Victim};
@@ -71,7 +72,7 @@ fn describe(slowed: &Slowed<'_>, receiver: IpAddr) -> String {
     match &slowed.victim {
         Victim::Flow(flow) => format!("{} ({})", flow.name(), in_flows(slowed.sign, &[flow])),
         Victim::Together(flows) => {
-            let queue_pairs = count(flows.len(), "queue pair");
+            let queue_pairs = count(sum(flows, |flow| flow.merged.max(1).into()), "queue pair");
             format!("{path} ({} over {queue_pairs})", in_flows(slowed.sign, flows))
         }
         Victim::Untraced => {

@@ -50,7 +50,8 @@ impl Pair<'_, '_> {
 
 pub fn compare<'a>(flows: &[&'a Flow], policy: &Policy) -> Comparison<'a> {
     let mut comparison = Comparison::default();
-    let is_captured = |flow: &&Flow| flow.origin.source == SourceKind::Capture && flow.is_roce();
+    let is_captured =
+        |flow: &&Flow| flow.origin.source == SourceKind::Capture && flow.dest_qp().is_some();
     let mut flows: Vec<&Flow> = flows.iter().copied().filter(is_captured).collect();
     let point = |flow: &Flow| (flow.key.interface, flow.key.scope);
     if flows.iter().all(|flow| point(flow) == point(flows[0])) {

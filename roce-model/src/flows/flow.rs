@@ -142,6 +142,8 @@ pub struct Flow {
     pub sampling: Option<Box<Sampling>>,
     pub last_hop: Option<LastHop>,
     pub uncounted: Uncounted,
+    /// In an interval, one flow can stand for so many calm ones between its hosts. Zero otherwise.
+    pub merged: u32,
     /// Nothing more will be counted in this flow.
     pub is_final: bool,
 }
@@ -161,6 +163,7 @@ impl Flow {
             sampling: None,
             last_hop: None,
             uncounted: Uncounted::default(),
+            merged: 0,
             is_final: false,
         }
     }
@@ -247,7 +250,7 @@ impl Flow {
     }
 
     pub fn dest_qp(&self) -> Option<u32> {
-        self.is_roce().then_some(self.key.id)
+        (self.is_roce() && self.merged == 0).then_some(self.key.id)
     }
 
     pub fn src_port(&self) -> Option<u16> {

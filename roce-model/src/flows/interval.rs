@@ -1,8 +1,7 @@
 //! What live flows did in one interval, for the same checks that judge their whole life.
 
-use std::net::IpAddr;
-
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use roce_common::key::{Addresses, FlowKey};
 use roce_common::table::event;
 
 use super::{Counts, Feedback, Flow, Strays};
@@ -35,6 +34,10 @@ impl Start {
         has_events || has_just_failed || counts.ce() > 0 || counts.mismarked() > 0
     }
 
+    fn has_feedback_since(&self, flow: &Flow) -> bool {
+        flow.received.zip(self.received).is_some_and(|(now, then)| now != then)
+    }
+
     fn since(&self, flow: &Flow) -> Flow {
         // Feedback that was traced to the flow only now may be old.
         let received = flow.received.zip(self.received);
@@ -51,34 +54,68 @@ impl Start {
     }
 }
 
-fn pair(flow: &Flow) -> (IpAddr, IpAddr) {
-    let (src, dst) = flow.hosts();
-    (src.min(dst), src.max(dst))
+/// The addresses of `flow` and of the way back.
+fn both_ways(flow: &Flow) -> [Addresses; 2] {
+    let [a, b, c, d] = flow.key.addresses.0;
+    let back = if flow.key.is_v6() { [c, d, a, b] } else { [a.rotate_left(32), 0, 0, 0] };
+    [flow.key.addresses, Addresses(back)]
 }
 
-/// The interval's part of all flows between hosts that had any trouble in it. Calm costs no copy.
+/// The interval's part of the flows between hosts that had any trouble in it. Their calm flows
+/// count only for how much was sent, so those come as a few sums, and cost no copy.
 pub(super) fn troubled<'a>(
     flows: impl Iterator<Item = (&'a Flow, &'a Start)> + Clone,
 ) -> Vec<Flow> {
-    let with_trouble = flows.clone().filter(|(flow, start)| start.has_trouble_since(flow));
-    let troubled: HashSet<_> = with_trouble.map(|(flow, _)| pair(flow)).collect();
+    let mut troubled = HashSet::default();
+    let mut not_ready = HashSet::default();
+    for (flow, start) in flows.clone() {
+        if start.has_trouble_since(flow) {
+            troubled.extend(both_ways(flow));
+        }
+        if flow.is_roce() && flow.reading.events[event::RNR_NAK] > 0 {
+            not_ready.extend(both_ways(flow));
+        }
+    }
     if troubled.is_empty() {
         return Vec::new();
     }
-    let flows = flows.filter(|(flow, _)| troubled.contains(&pair(flow)));
-    let has_rnr_naks = |flow: &&Flow| flow.carried().is_some_and(|carried| carried.rnr_nak > 0);
-    let not_ready: HashSet<_> =
-        flows.clone().map(|(flow, _)| flow).filter(has_rnr_naks).map(pair).collect();
+
     let mut parts = Vec::new();
-    for (flow, start) in flows {
+    let mut calm = Sums::default();
+    for (flow, start) in flows.filter(|(flow, _)| troubled.contains(&flow.key.addresses)) {
+        if !start.has_trouble_since(flow) && !start.has_feedback_since(flow) {
+            calm.add(flow, start);
+            continue;
+        }
         let mut part = start.since(flow);
         // A sender resends up to 655 ms after an RNR NAK, so the two can fall in different intervals.
-        if flow.is_roce() && not_ready.contains(&pair(flow)) {
+        if flow.is_roce() && not_ready.contains(&flow.key.addresses) {
             part.reading.events[event::RETRANSMIT] = part.disorder().late;
         }
-        if part.packets() > 0 || part.received.is_some_and(|received| !received.is_empty()) {
-            parts.push(part);
-        }
+        parts.push(part);
     }
+    parts.extend(calm.0.into_values());
     parts
+}
+
+/// For each place, pair of hosts and direction: one sum of the data, and one of the ACKs.
+#[derive(Default)]
+struct Sums(HashMap<FlowKey, Flow>);
+
+impl Sums {
+    fn add(&mut self, flow: &Flow, start: &Start) {
+        let counts = flow.reading.counts - start.counts;
+        if counts.packets() == 0 {
+            return;
+        }
+        // No queue pair has such a number, and no TCP connection the port 0.
+        let key = FlowKey { id: (1 + u32::from(flow.is_feedback_only())) << 24, ..flow.key };
+        let sum = self.0.entry(key).or_insert_with(|| {
+            let mut first = Flow { key, ..start.since(flow) };
+            first.reading.counts = Counts::default();
+            first
+        });
+        sum.reading.counts += counts;
+        sum.merged += 1;
+    }
 }

@@ -100,8 +100,10 @@ impl<'a> Compiled<'a> {
 
     /// The rules of which no request to this port can tell whether they match.
     pub fn doubtful_on(&self, names: &PortNames) -> impl Iterator<Item = &'a Rule> {
-        let doubtful =
-            self.entries.iter().filter(move |entry| entry.holds_on(Some(names), true) == Holds::Maybe);
+        let doubtful = self
+            .entries
+            .iter()
+            .filter(move |entry| entry.holds_on(Some(names), true) == Holds::Maybe);
         doubtful.map(|entry| entry.rule)
     }
 }

@@ -49,7 +49,7 @@ struct end {
 
 static int pairs = 1, tos, gid_index = 1, pause_ms;
 static bool writes, waits, fails, keeps, measures;
-static char **names;
+static struct end a, b;
 static long connecting[MOST_PAIRS], querying[MOST_PAIRS];
 
 int ioctl(int file, unsigned long request, ...) {
@@ -86,6 +86,9 @@ static void open_end(struct end *end, const char *name) {
         device++;
     REQUIRE(*device);
     REQUIRE(end->context = VERB(ibv_open_device)(*device));
+}
+
+static void prepare(struct end *end) {
     REQUIRE(end->pd = VERB(ibv_alloc_pd)(end->context));
     REQUIRE(end->cq = VERB(ibv_create_cq)(end->context, 4, NULL, NULL, 0));
     REQUIRE(end->mr = VERB(ibv_reg_mr)(end->pd, end->message, sizeof end->message,
@@ -168,10 +171,9 @@ static long time_query(struct ibv_qp *qp) {
 }
 
 static void *work(void *unused) {
-    static struct end a, b;
     pthread_setname_np(pthread_self(), "proxy thread");
-    open_end(&a, names[0]);
-    open_end(&b, names[1]);
+    prepare(&a);
+    prepare(&b);
     for (int pair = 0; pair < pairs; pair++) {
         struct ibv_qp *near = make(&a), *far = make(&b);
         if (waits) {
@@ -197,8 +199,9 @@ static void *work(void *unused) {
     return unused;
 }
 
-static int compare(const void *a, const void *b) {
-    return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
+static int compare(const void *one, const void *other) {
+    long difference = *(const long *)one - *(const long *)other;
+    return (difference > 0) - (difference < 0);
 }
 
 static long median(long *times) {
@@ -222,7 +225,8 @@ int main(int count, char **arguments) {
         }
     }
     REQUIRE(count - optind == 2 && pairs <= MOST_PAIRS);
-    names = arguments + optind;
+    open_end(&a, arguments[optind]);
+    open_end(&b, arguments[optind + 1]);
     pthread_t thread;
     REQUIRE(pthread_create(&thread, NULL, work, NULL) == 0 && pthread_join(thread, NULL) == 0);
     if (measures)

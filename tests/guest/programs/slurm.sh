@@ -1,7 +1,8 @@
 #!/bin/bash
 # Starts a Slurm of one node in the guest, without systemd.
 set -euo pipefail
-node=$(hostname)
+node=guest
+hostname $node
 mkdir -p /run/munge /var/spool/slurm/{controller,node} /etc/slurm
 head -c 128 /dev/urandom > /run/munge/key
 chmod 600 /run/munge/key

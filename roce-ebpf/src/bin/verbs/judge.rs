@@ -14,8 +14,9 @@ pub fn judge<const WRITES: bool>() -> Option<()> {
     let board = BOARD.get(0)?;
     // SAFETY: the value is this CPU's own, and the step before has filled it and ended.
     let call = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    if let Some(path) = call.request.path() {
-        call.outcome = enforce::<WRITES>(board, call, path)?;
+    // A copy, so that the verifier goes through the rules once and not for each kind of request.
+    if let Some(path) = core::hint::black_box(call.request.path().copied()) {
+        call.outcome = enforce::<WRITES>(board, call, &path)?;
     }
     if CALLS.insert(bpf_get_current_pid_tgid(), &*call, 0).is_err() {
         board.unfinished.add(1);

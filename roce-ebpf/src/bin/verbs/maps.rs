@@ -32,8 +32,9 @@ pub static HANDLES: LruHashMap<Handle, RecordKey> = LruHashMap::with_max_entries
 #[map(name = "rocemark_calls")]
 pub static CALLS: HashMap<u64, Call> = HashMap::with_max_entries(16_384, 0);
 
-/// The call on its way from one step to the next.
-#[map(name = "rocemark_tmp")]
+/// The call on its way from one step to the next. It is pinned, as the two steps can be of
+/// different loaders.
+#[map(name = "rocemark_call")]
 pub static SCRATCH: PerCpuArray<Call> = PerCpuArray::with_max_entries(1, 0);
 
 /// What a process calls one of its objects.

@@ -102,3 +102,37 @@ pub(super) fn find(root: &Root) -> Result<Vec<RdmaPort>> {
     );
     Ok(ports)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The texts are those of Linux 6.12, `node_type_show` and `link_layer_show`.
+    #[test]
+    fn only_roce_ports_are_covered() {
+        let tree = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            let path = tree.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{text}\n")).unwrap();
+        };
+        let devices = [
+            ("mlx4_0", "1: CA", &["InfiniBand", "Ethernet"][..]),
+            ("irdma0", "4: RNIC", &["Ethernet"]),
+            ("efa_0", "7: unspecified", &["Unknown"]),
+            ("mlx5_0", "1: CA", &[""]),
+        ];
+        for (at, (device, node_type, layers)) in devices.iter().enumerate() {
+            write(format!("sys/class/infiniband_verbs/uverbs{at}/ibdev"), device);
+            write(format!("sys/class/infiniband/{device}/node_type"), node_type);
+            for (layer, port) in layers.iter().zip(1..) {
+                write(format!("sys/class/infiniband/{device}/ports/{port}/link_layer"), layer);
+            }
+        }
+        let ports = find(&Root::new(tree.path()).unwrap()).unwrap();
+        let settings = RdmaSettings { excluded: Vec::new(), ports };
+        let covered: Vec<&RdmaPort> = settings.covered(&[]).map(|(port, _)| port).collect();
+        assert_eq!((settings.ports.len(), covered.len()), (5, 1));
+        assert_eq!((&*covered[0].name(), covered[0].obeys_address_handles), ("mlx4_0/2", false));
+    }
+}

@@ -21,8 +21,15 @@ use crate::sys::{Root, registers, uverbs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/verbs.o");
 
-pub const MAP_NAMES: [&str; 6] =
-    [name::BOARD, name::PORTS, name::RECORDS, name::HANDLES, name::CALLS, name::STEPS];
+pub const MAP_NAMES: [&str; 7] = [
+    name::BOARD,
+    name::PORTS,
+    name::RECORDS,
+    name::HANDLES,
+    name::CALLS,
+    name::SCRATCH,
+    name::STEPS,
+];
 pub const NO_MODULE: &str = "the kernel module ib_uverbs is not loaded, so no program can use RDMA";
 
 struct Hook {
