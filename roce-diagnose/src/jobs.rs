@@ -70,7 +70,7 @@ impl JobClass<'_> {
     }
 
     /// The settings that give this process's queue pairs the byte `tos`. Some have none.
-    pub fn settings(&self, tos: Tos) -> Vec<String> {
+    fn settings(&self, tos: Tos) -> Vec<String> {
         let is_devx = self.queue_pairs[0].is_devx();
         // Only the libraries that it has loaded; without that list, all that are likely.
         let is_used = |library| self.owner().libraries.is_none() || self.owner().uses(library);
@@ -100,16 +100,18 @@ impl JobClass<'_> {
                  apply` does, and reconnect"
             );
         }
-        let settings = self.settings(tos).join(" and ");
+        let is_guess = owner.libraries.is_none();
+        let settings = self.settings(tos).join(if is_guess { " or " } else { " and " });
         match (self.queue_pairs[0].is_devx(), settings.is_empty()) {
             (true, true) => format!("set ToS {tos} in the program: nothing rewrites DEVX"),
-            (true, false) => format!("restart it with {settings}: nothing rewrites DEVX"),
+            (true, false) => format!("set {settings} and restart it: nothing rewrites DEVX"),
             (false, true) => format!(
                 "restart it under `rocemark exec --dscp {wanted} -- CMD`, or after `rocemark \
                  attach --rdma --mode rewrite`"
             ),
             (false, false) => format!(
-                "restart it with {settings}, or after `rocemark attach --rdma --mode rewrite`"
+                "set {settings} and restart it; or restart it after `rocemark attach --rdma --mode \
+                 rewrite`"
             ),
         }
     }

@@ -50,12 +50,15 @@ fn at_port(meter: &Meter, cover: Cover, scene: &Scene<'_>) -> Option<Finding> {
     if moved.saturating_sub(seen) < scene.thresholds.offloaded_packets {
         return None;
     }
-    const TO_SEE: &str = "see them with `rocemark nic`, `rocemark top --capture` or a mirror";
+    const TO_SEE: &str = "see them with `rocemark nic`, --capture or a mirror";
     let (status, reach, fix) = match cover {
         Cover::None => (
             Status::Warn,
             "Rewrite and drop do not reach them, and --rdma does not cover this port",
-            format!("set their class with `rocemark attach --rdma --mode rewrite`; {TO_SEE}"),
+            format!(
+                "set their class with `rocemark attach --rdma --mode rewrite`, or with `rocemark \
+                 apply` and `rocemark exec`; {TO_SEE}"
+            ),
         ),
         Cover::Observed => (
             Status::Warn,

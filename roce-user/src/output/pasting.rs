@@ -58,6 +58,10 @@ impl CommandOptions {
             "apply" => (format!("{}{}", self.shared, self.exclude), 1),
             "exec" | "nic" | "qps" => (self.shared.clone(), 1),
             "check" | "render" => (self.shared.clone(), 2),
+            // It would enforce whatever policy it finds.
+            "attach" if arguments.starts_with("attach --rdma --mode") => {
+                (format!("{}{}{}", self.pin_dir, self.shared, self.exclude), 1)
+            }
             "attach" | "status" | "flows" => (self.pin_dir.clone(), 1),
             _ => (String::new(), 0),
         }

@@ -218,7 +218,7 @@ fn class(library: &Library, job: &Job, ports: &[&Port], policy: &Policy) -> Opti
         format!("; the policy says DSCP {}", policy.roce.dscp)
     };
     let message = format!(
-        "{lead}DSCP {} by its settings, from ToS {tos} ({origin}{notes}){verdict}",
+        "{lead}would put DSCP {} on the wire, from ToS {tos} ({origin}{notes}){verdict}",
         tos.dscp()
     );
     let fix = forced
