@@ -61,9 +61,11 @@ impl Ledger {
                 |meter: &Meter| meter.port.device == port.device && meter.port.port == port.port;
             let mut meter = match before.iter().position(is_same) {
                 Some(at) => before.swap_remove(at),
-                None => Meter::default(),
+                None => {
+                    let gone = self.vanished.extract_if(.., |gone| is_same(gone)).next();
+                    gone.map(Meter::returned).unwrap_or_default()
+                }
             };
-            self.vanished.retain(|gone| !is_same(gone));
             meter.node = self.host.as_ref().and_then(|host| host.host.clone());
             meter.read_nic(port, raw, elapsed);
             self.ports.push(meter);
@@ -145,13 +147,16 @@ impl Ledger {
 
     /// Everything so far.
     pub fn whole(&self, totals: Totals) -> Window<'_> {
+        let mut window = self.without_traffic();
+        let returned = self.ports.iter().filter(|meter| meter.has_been_away);
+        window.gaps.extend(returned.map(|meter| Gap::PortVanished(meter.entity())));
         Window {
             flows: self.live.with_remembered().chain(&self.captured.flows).collect(),
             totals,
             pauses: self.link_layer.pauses.iter().chain(&self.captured.pauses).collect(),
             dcbx: self.link_layer.dcbx.iter().chain(&self.captured.dcbx).collect(),
             watches_pauses: self.link_layer.is_watched,
-            ..self.without_traffic()
+            ..window
         }
     }
 

@@ -20,6 +20,10 @@ pub struct Meter {
     pub port: Arc<Port>,
     /// The latest reading, by the driver's names.
     pub raw: Raw,
+    /// The last known values of the counters that it lacks.
+    unread: Raw,
+    /// Whether the port went away, and came back.
+    pub has_been_away: bool,
     /// The first reading and all growth since: these never fall.
     pub totals: Values,
     /// The growth in the last interval. A counter that was reset or missing is not in it.
@@ -50,6 +54,8 @@ impl Meter {
             node,
             port,
             raw: Raw::new(),
+            unread: Raw::new(),
+            has_been_away: false,
             totals: Values::default(),
             step: Values::default(),
             step_time: Duration::ZERO,
@@ -66,17 +72,36 @@ impl Meter {
         Entity::Port { node: self.node.clone(), port: self.port.name() }
     }
 
+    /// It keeps what it has counted. The port's counters may have started anew.
+    pub(crate) fn returned(self) -> Self {
+        Self { raw: Raw::new(), unread: Raw::new(), has_been_away: true, ..self }
+    }
+
     /// Takes a reading of a NIC's port, `elapsed` after the one before.
     pub fn read_nic(&mut self, port: Arc<Port>, raw: Raw, elapsed: Duration) {
         if !port.link_names().eq(self.port.link_names()) {
             self.growth.retain(|series| series.metric != Metric::MemberTxBytes);
+            self.unread.clear();
         }
         let reading = translate(&raw, &port.links);
         let step = translate(&raw_step(&self.raw, &raw), &port.links);
         let elapsed = if self.raw.is_empty() { Duration::ZERO } else { elapsed };
         self.port = port;
+        self.catch_up(&raw, &step);
         self.raw = raw;
         self.advance(&reading, step, elapsed);
+    }
+
+    /// What grew while a counter could not be read belongs to no one interval, but to the whole.
+    fn catch_up(&mut self, raw: &Raw, step: &Values) {
+        if !self.unread.is_empty() {
+            let mut late = translate(&raw_step(&self.unread, raw), &self.port.links);
+            late.retain(|series| step.get(series).is_none());
+            self.growth.add(&late);
+            self.unread.retain(|name, _| !raw.contains_key(name));
+        }
+        let missing = self.raw.iter().filter(|(name, _)| !raw.contains_key(*name));
+        self.unread.extend(missing.map(|(name, &value)| (name.clone(), value)));
     }
 
     /// Takes cumulative counters, and how far those that can be trusted grew in `elapsed`.

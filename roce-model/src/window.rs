@@ -54,6 +54,11 @@ pub enum Gap {
     PortVanished(Entity),
     /// The recorder was not running, or could not write.
     NotRecorded(Span),
+    /// It was running, and for so many seconds of that did not see the port.
+    PortNotRecorded {
+        port: Entity,
+        seconds: f64,
+    },
     /// The history has dropped its `records` of this time, to make room.
     Dropped {
         records: &'static str,

@@ -95,6 +95,33 @@ fn detach_and_a_trial_take_it_off() {
 }
 
 #[test]
+fn a_device_is_left_alone_until_that_is_plainly_changed() {
+    let _attached = Attached::with("--mode rewrite --exclude rxe_a");
+    rocemark("attach --rdma --exclude a0").refused(&["a0 is an interface", "rxe_a"]);
+    let trial = rocemark("attach --rdma --exclude rxe_b --revert-after 1h").ok();
+    assert!(trial.err.contains("rxe_a/1 are rewritten from now on"), "{}", trial.err);
+    rocemark("attach --revert").ok();
+    assert_eq!(rdma_status()["ports"], json!(["rxe_b/1", "rxe_c/1"]));
+}
+
+#[test]
+fn the_pinned_policy_judges_jobs_and_stale_names_are_told() {
+    let dir = Dir::new();
+    let rule = "[[rule]]\nname = \"x\"\ninterface = \"a0.7\"\ndscp = 18";
+    let policy = dir.write("policy.toml", format!("mode = \"rewrite\"\n[roce]\ndscp = 40\n{rule}"));
+    let _attached = Attached::with(&format!("--policy {policy}"));
+    let _job = Held::connected("");
+    let records = Records::of("qps --once");
+    let pid = &records.all(json!({"dscp": 40}))[0]["pid"];
+    let checked = rocemark(&format!("check job --pid {pid} --format json")).records();
+    checked.assert_finding("qp-class", "pass", &["DSCP 40"]);
+    sh("ip link add link a0 name a0.7 type vlan id 7");
+    let status = Records::of("status");
+    sh("ip link del a0.7");
+    status.assert_finding("rdma-uncovered", "warn", &["rxe_a/1", "interfaces have changed"]);
+}
+
+#[test]
 fn the_daemon_follows_the_module_and_its_devices() {
     const UNLOAD: &str = "for host in a b c; do rdma link del rxe_$host; done
         modprobe -r rdma_rxe rdma_ucm; modprobe -r ib_uverbs; test ! -e /sys/module/ib_uverbs";

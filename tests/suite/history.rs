@@ -232,7 +232,7 @@ fn queue_pairs_have_their_times_owners_and_last_states() {
     restarted.second(|_| calm(10));
     restarted.close();
     let second = ask("qps", &file, 120, 302);
-    assert_eq!(second.faults(), [""; 0]);
+    assert_eq!(second.faults(), ["history-incomplete"], "the restart took a second");
     assert_has(
         second.one(json!({"qp": 17})),
         json!({"pid": 42, "dscp": 26, "state": "ERR", "state_since": MIDNIGHT + 251.0, "end": null}),
@@ -299,4 +299,43 @@ fn the_first_format_still_opens() {
     check();
     Recording::new(&file, DEFAULT_BYTES, 1).close();
     check();
+}
+
+#[test]
+fn a_short_restart_and_a_missing_port_are_unknown() {
+    let dir = Dir::new();
+    let file = night(&dir);
+    let mut later = Recording::new(&file, DEFAULT_BYTES, 2);
+    later.now.wall += 601.0;
+    for second in 0..60 {
+        later.second(|_| calm(5)).counts.truncate(if second < 20 { 2 } else { 1 });
+    }
+    later.close();
+    assert_eq!(ask("nic", &file, 601, 621).faults(), [""; 0]);
+    ask("nic", &file, 590, 610).assert_finding("history-incomplete", "unknown", &["for 1s"]);
+    ask("nic", &file, 601, 661).assert_finding("history-incomplete", "unknown", &["mlx5_1", "40s"]);
+    rocemark(&format!("nic --history {file} --until 2020-01-01")).refused(&["later --until"]);
+}
+
+#[test]
+fn the_past_has_the_names_and_the_mtu_of_its_time() {
+    use roce_model::host::{Port, Snapshot};
+
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    let mut recording = Recording::new(&file, DEFAULT_BYTES, 1);
+    for (netdev, mtu) in [("ens1", 1500), ("ens5", 4200), ("ens9", 9000)] {
+        let port = Port::clone(&recording.ports[0]);
+        let port = Port { netdev: Some(netdev.into()), mtu: Some(mtu), ..port };
+        recording.ports[0] = port.clone().into();
+        let host = std::sync::Arc::new(Snapshot { ports: vec![port], ..Snapshot::default() });
+        for _ in 0..10 {
+            recording.second(|_| calm(5)).host = Some(host.clone());
+        }
+    }
+    recording.close();
+    for (from, netdev, mtu) in [(0, "ens1", 1500), (10, "ens5", 4200), (20, "ens9", 9000)] {
+        let records = ask(&format!("nic -i {netdev}"), &file, from, from + 9);
+        assert_has(records.one(json!({"type": "port"})), json!({"netdev": netdev, "mtu": mtu}));
+    }
 }

@@ -265,6 +265,36 @@ fn no_findings_names_what_was_not_visible() {
 }
 
 #[test]
+fn what_grew_while_a_counter_was_unreadable_is_judged() {
+    let (calm, name) = (("np_cnp_sent", 0), "out_of_sequence");
+    let meter = metered(&[&[calm, (name, 7)], &[calm], &[calm], &[calm, (name, 9007)], &[calm]]);
+    assert_eq!(meter.growth.get(Metric::OutOfSequence), Some(9000));
+    assert_eq!(symptoms(&meter)[0].kind.id, "loss");
+}
+
+#[test]
+fn a_device_that_comes_back_keeps_its_findings() {
+    let tree = Tree::new("ens1");
+    tree.counters("mlx5_0", &[("out_of_sequence", 0)]);
+    tree.add_port("mlx5_1", "ens2");
+    tree.counters("mlx5_1", &[("rp_cnp_handled", 0)]);
+    let line = format!("rocemark nic --interval 30ms --format json --root {}", tree.root());
+    let mut nic = Running::start(&mut tool(&line));
+    nic.wait_for_record(json!({"device": "mlx5_0"}));
+    tree.counters("mlx5_0", &[("out_of_sequence", 500)]);
+    nic.wait_for_record(json!({"out_of_sequence": 500}));
+    sh(&format!("mv {0}sys/class/infiniband/mlx5_0 {0}gone", tree.root()));
+    tree.counters("mlx5_1", &[("rp_cnp_handled", 1)]);
+    nic.wait_for_record(json!({"cnp_handled": 1}));
+    sh(&format!("mv {0}gone {0}sys/class/infiniband/mlx5_0", tree.root()));
+    tree.counters("mlx5_0", &[("rp_cnp_ignored", 3)]);
+    nic.wait_for_record(json!({"device": "mlx5_0", "cnp_ignored": 3}));
+    let records = nic.stop();
+    records.assert_finding("loss", "fail", &["mlx5_0", "out_of_sequence 500"]);
+    records.assert_finding("port-vanished", "warn", &["mlx5_0"]);
+}
+
+#[test]
 fn a_device_may_vanish_between_samples() {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("rp_cnp_handled", 5000), ("out_of_sequence", 0)]);

@@ -130,3 +130,29 @@ fn what_is_no_capture_is_refused() {
         Ran::of(tool("sh -c").arg(line)).refused(&["standard input", words]);
     }
 }
+
+#[test]
+fn a_stream_that_is_cut_or_never_comes_is_told() {
+    let dir = Dir::new();
+    let stream = pcap(writes(10, 0).iter().map(|frame| frame.build()));
+    let file = dir.write("cut.pcap", &stream[..stream.len() - 5]);
+    let cut = format!("rocemark run --capture - < {file}");
+    assert!(Ran::of(tool("sh -c").arg(cut)).ok().err.contains("truncated"));
+    let (output, _input) = std::io::pipe().unwrap();
+    let mut silent = tool("rocemark run --capture - --duration 200ms --format json");
+    let records = Running::start(silent.stdin(Stdio::from(output))).wait().records();
+    records.assert_finding("source-failed", "unknown", &["no capture has come"]);
+}
+
+#[test]
+fn the_history_has_the_feedback_of_a_flows_first_interval() {
+    let dir = Dir::new();
+    let (file, history) = (capture("write_loss"), dir.path("history.db"));
+    let piped = format!("rocemark run --capture - --history {history} < {file}");
+    Ran::of(tool("sh -c").arg(piped)).ok();
+    let read = Records::of(&format!("read {file}"));
+    let naks = &read.flow(json!({"dest_qp": 0x44}))["nak_received"];
+    let past = Records::of(&format!("qps --history {history}"));
+    assert!(naks.as_u64() > Some(0));
+    assert_eq!(&past.one(json!({"type": "troubled_flow"}))["counts"]["nak_received"], naks);
+}

@@ -86,7 +86,6 @@ fn every_number_is_that_of_the_uapi_headers() {
         command::MODIFY_QP => "IB_USER_VERBS_CMD_MODIFY_QP",
         command::MODIFY_QP => "IB_USER_VERBS_EX_CMD_MODIFY_QP",
         command::DESTROY_QP => "IB_USER_VERBS_CMD_DESTROY_QP",
-        command::OPEN_QP => "IB_USER_VERBS_CMD_OPEN_QP",
         modify_qp::SIZE => "SIZE(modify_qp)",
         modify_qp::EXTENDED_SIZE => "SIZE(ex_modify_qp)",
         modify_qp::GID => "AT(modify_qp, dest.dgid)",

@@ -273,7 +273,7 @@ impl Command {
                 self.connect(memory, modify_qp::STANDARD_BITS | modify_qp::HAS_RATE_LIMIT)
             }
             command::CREATE_AH if self.holds(create_ah::SIZE) => self.address_handle(memory),
-            command::CREATE_QP | command::OPEN_QP | EXTENDED_CREATE_QP => self.create(memory),
+            command::CREATE_QP | EXTENDED_CREATE_QP => self.create(memory),
             command::DESTROY_QP if self.holds(destroy_qp::SIZE) => {
                 let body: Block<{ destroy_qp::SIZE / 8 }> = memory.read(self.body.at)?;
                 Some(Request::Destroy { handle: body.u32(destroy_qp::HANDLE) })

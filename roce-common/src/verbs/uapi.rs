@@ -87,7 +87,6 @@ pub mod command {
     pub const CREATE_QP: u32 = 24;
     pub const MODIFY_QP: u32 = 26;
     pub const DESTROY_QP: u32 = 27;
-    pub const OPEN_QP: u32 = 40;
 }
 
 /// `struct ib_uverbs_modify_qp`, which starts with the `ib_uverbs_qp_dest` of its primary path.

@@ -10,8 +10,8 @@ pub const KIND: &Kind = &Kind {
     id: "history-incomplete",
     course: Course::Standing,
     statuses: "unknown",
-    raised: "Some of the time that `--since` asks for was not recorded or has been dropped, or \
-             the clock was set in it.",
+    raised: "Some of the time that `--since` asks for was not recorded, for the node or for one \
+             port, or has been dropped, or the clock was set in it.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
@@ -25,7 +25,12 @@ fn finding(gap: &Gap) -> Option<Finding> {
     let finding = match *gap {
         Gap::NotRecorded(span) => {
             unknown(format!("nothing was recorded for {}", length(span.end - span.start)), span)
-                .cause("the daemon was not running, or could not write")
+                .cause("the daemon was not running, could not write, or is still in that interval")
+        }
+        Gap::PortNotRecorded { ref port, seconds } => {
+            let message = format!("{} of this time was not recorded for it", length(seconds));
+            Finding::about(KIND, Status::Unknown, port.clone(), message)
+                .cause("the port was not there, was left out, or its driver did not answer")
         }
         Gap::Dropped { records, span } => {
             unknown(format!("its {records} of this time have been dropped"), span)

@@ -7,13 +7,26 @@ use roce_common::table::event;
 use super::{Counts, Feedback, Flow, Strays};
 
 /// What a flow had counted when the interval began.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Start {
     counts: Counts,
     events: [u64; 4],
     strays: Strays,
     received: Option<Feedback>,
     has_failed: bool,
+}
+
+/// That of a new flow, all of whose feedback is new too.
+impl Default for Start {
+    fn default() -> Self {
+        Self {
+            counts: Counts::default(),
+            events: [0; 4],
+            strays: Strays::default(),
+            received: Some(Feedback::default()),
+            has_failed: false,
+        }
+    }
 }
 
 impl Start {

@@ -35,7 +35,7 @@ kinds! {
         "No interface matches the patterns, or the last one has gone.";
     RDMA_UNCOVERED "rdma-uncovered" "warn"
         "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given, \
-         `ib_uverbs` is not loaded, or the device is new.";
+         `ib_uverbs` is not loaded, or the device or its interfaces are new.";
     CANNOT_REWRITE "cannot-rewrite" "fail"
         "The mode asks the verbs probe to rewrite, but lockdown or a missing capability lets it \
          only observe.";

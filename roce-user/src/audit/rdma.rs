@@ -18,6 +18,7 @@ pub fn check(status: &RdmaStatus, counts: &Counts) -> Vec<Finding> {
     if status.state == ProbeState::Attached {
         findings.extend(cannot_rewrite(status));
         findings.extend(new_devices(status));
+        findings.extend(renamed_ports(status));
     }
     findings.extend(left_alone(counts));
     findings
@@ -93,6 +94,19 @@ fn new_devices(status: &RdmaStatus) -> Option<Finding> {
     let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
         .subjects(names)
         .cause("the device came after the last attach, as when its driver is reloaded")
+        .fix(AGAIN);
+    Some(finding)
+}
+
+fn renamed_ports(status: &RdmaStatus) -> Option<Finding> {
+    let names = &status.renamed_ports;
+    if names.is_empty() {
+        return None;
+    }
+    let message = "rules by interface may miss or misjudge its queue pairs";
+    let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
+        .subjects(names)
+        .cause("its interfaces have changed since the last attach")
         .fix(AGAIN);
     Some(finding)
 }

@@ -15,7 +15,7 @@ use strum::{EnumMessage, VariantArray};
 
 use super::Common;
 use super::confirm::confirm;
-use crate::enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
+use crate::enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach, View};
 use crate::output::{Selection, stderr};
 use crate::sources::nic::{self, RecordSource, Sampler, Scope};
 
@@ -97,6 +97,18 @@ impl Pinned {
             common.repeated.borrow_mut().set_pin_dir(&self.pin_dir);
         }
         self.pins()
+    }
+
+    /// The one that the verbs probe enforces, unless another is named.
+    pub fn policy_of_queue_pairs(&self, common: &Common) -> Result<Policy> {
+        let policy = match View::open(self.pins_for(common)) {
+            Ok(view) if common.policy.is_none() && view.settings().rdma.is_some() => {
+                view.settings().policy()?
+            }
+            _ => common.load_policy()?,
+        };
+        common.announce(&policy);
+        Ok(policy)
     }
 }
 

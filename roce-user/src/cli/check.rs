@@ -81,7 +81,11 @@ pub enum Check {
 
 impl Check {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let (mut policy, is_host) = (common.policy()?, matches!(self, Self::Host { .. }));
+        let mut policy = match &self {
+            Self::Job { pid: Some(_), pinned } => pinned.policy_of_queue_pairs(common)?,
+            _ => common.policy()?,
+        };
+        let is_host = matches!(self, Self::Host { .. });
         // What a table would leave out need not fit in memory.
         let listing =
             if common.format == Format::Table { Listing::Abridged } else { Listing::Whole };

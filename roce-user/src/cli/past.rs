@@ -155,7 +155,9 @@ impl Replay {
             ("episodes", "episodes"),
             ("changes", "changes of settings"),
         ];
-        self.pipeline.ledger.gaps = self.history()?.gaps(&tables)?;
+        let (history, ledger) =
+            self.pipeline.source_mut::<History>().context("the history is the source")?;
+        ledger.gaps = [history.gaps(&tables)?, history.gaps_of_ports(&ledger.ports)?].concat();
         if names.is_empty() && !has_episodes && self.pipeline.ledger.gaps.is_empty() {
             self.pipeline.ledger.gaps.push(Gap::NoPorts);
         }
@@ -208,7 +210,7 @@ impl Replay {
             None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, last_seen(qp))))?,
         }
         if listed.is_empty() {
-            out.say("No queue pair was listed in this time.")?;
+            out.say("No queue pair is recorded for this time: there was none, or the daemon could not list them.")?;
         }
 
         flows.retain(|(entity, _)| matches!(entity, Entity::Flow { .. }));

@@ -2,14 +2,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_model::host::QueuePair;
-use roce_model::policy::Policy;
 use roce_model::{Finding, Window};
 
 use super::arguments::{Pinned, QueuePairs};
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out};
-use crate::enforce::datapath::View;
 use crate::output::{FlowRecord, JobRecord, QpRecord};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
@@ -48,7 +46,7 @@ pub enum Grouping {
 
 impl Qps {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let policy = self.policy(common)?;
+        let policy = self.pinned.policy_of_queue_pairs(common)?;
         let scope = self.sampling.scope(&policy);
         if self.past.is_asked() {
             self.past.print(common, policy, scope, |replay, out| {
@@ -65,27 +63,14 @@ impl Qps {
                 shown.update(out, pipeline, turn)
             })?;
             Ok(out.say(if pipeline.source().is_some_and(Nic::has_record) {
-                "No class (?): UD, which has one for each address; and those that are the \
-                 kernel's, or older than the verbs probe."
+                "No class (?): UD and DC, which have one for each address; and those that are not \
+                 connected, are the kernel's, or were made before the verbs probe or a fork."
             } else {
                 "No class (?): UD, and those connected before this command started. Not seen: \
                  DEVX. `rocemark attach --rdma` records all that connect from then on, for root."
             })?)
         })?;
         Ok(ExitCode::SUCCESS)
-    }
-
-    /// The one that the verbs probe enforces, unless another is named.
-    fn policy(&self, common: &Common) -> Result<Policy> {
-        let pinned = View::open(self.pinned.pins_for(common)).ok();
-        let policy = match pinned {
-            Some(view) if common.policy.is_none() && view.settings().rdma.is_some() => {
-                view.settings().policy()?
-            }
-            _ => common.load_policy()?,
-        };
-        common.announce(&policy);
-        Ok(policy)
     }
 }
 

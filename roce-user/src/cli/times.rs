@@ -5,8 +5,11 @@ use jiff::civil::{DateTime, Time};
 use jiff::{SignedDuration, Timestamp, ToSpan, ZonedDateTime};
 use roce_model::Span;
 
-/// A bare number below this is so many seconds ago, and above it seconds since the epoch.
+use crate::output::times::in_full;
+
+/// A bare number is seconds since the epoch. One below this may mean 03:00 or a date, and is refused.
 const EARLIEST_EPOCH: f64 = 1e8;
+const HALF_A_DAY: f64 = 12.0 * 3600.0;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Typed {
@@ -37,7 +40,7 @@ fn typed(text: &str) -> Option<Typed> {
     if let Ok(number) = text.trim_start_matches('@').parse::<f64>() {
         let seconds = SignedDuration::try_from_secs_f64(number).ok()?;
         if number < EARLIEST_EPOCH && !text.starts_with('@') {
-            return Some(Typed::Ago(seconds.abs()));
+            return None;
         }
         return Timestamp::from_duration(seconds).ok().map(Typed::Exact);
     }
@@ -46,6 +49,9 @@ fn typed(text: &str) -> Option<Typed> {
     }
     if let Ok(exact) = text.replace(" UTC", "Z").parse() {
         return Some(Typed::Exact(exact));
+    }
+    if text.contains('[') {
+        return text.parse().ok().map(|zoned: ZonedDateTime| Typed::Exact(zoned.timestamp()));
     }
     if let Ok(local) = text.parse() {
         return Some(Typed::Local(local));
@@ -101,12 +107,22 @@ pub fn span(
         None => now.clone(),
     };
     let end = until.map(|until| until.resolve(now, &latest)).transpose().map_err(out_of_range)?;
-    let end = seconds(end.as_ref().unwrap_or(now)).min(seconds(now));
+    let typed_end = seconds(end.as_ref().unwrap_or(now));
+    let end = typed_end.min(seconds(now));
     let Some(start) = start.as_ref().map(seconds) else {
+        ensure!(
+            until.is_none() || earliest < end,
+            "nothing was recorded before {}: give a later --until",
+            in_full(earliest)
+        );
         return Ok(Span { start: earliest.min(end), end });
     };
+    // From 03:20 until 03:00 would reach almost into tomorrow.
+    let is_swapped = matches!(until, Some(Typed::TimeOfDay(_)))
+        && typed_end > end
+        && typed_end - start > HALF_A_DAY;
     ensure!(start < seconds(now), "--since is in the future: give an earlier time, or its zone");
-    ensure!(start < end, "--until is not after --since: swap them");
+    ensure!(start < end && !is_swapped, "--until is not after --since: swap them");
     Ok(Span { start, end })
 }
 
@@ -130,7 +146,8 @@ mod tests {
             ("10:00", "11:00:00", (23.5, 22.5)),
             ("09:00", "10:00", (0.5, 0.0)),
             ("2h", "30m ago", (2.0, 0.5)),
-            ("-1d", "1800", (24.0, 0.5)),
+            ("-1d", "1800s", (24.0, 0.5)),
+            ("2026-12-25T12:00[Asia/Tokyo]", "now", (4.5, 0.0)),
             ("Yesterday 03:00", "03:30", (30.5, 30.0)),
             ("yesterday", "today", (33.5, 9.5)),
             ("2026-12-23 03:00", "04:00", (54.5, 53.5)),
@@ -141,7 +158,8 @@ mod tests {
             assert_eq!(hours_ago(since, until).unwrap(), expected, "{since} to {until}");
         }
         assert!(hours_ago("1h", "2h").is_err() && hours_ago("2027-01-01", "now").is_err());
-        for wrong in ["", "25:00", "last night", "2026-13-01", "NaN", "1e300"] {
+        assert!(hours_ago("03:20", "03:00").is_err());
+        for wrong in ["", "25:00", "last night", "2026-13-01", "NaN", "1e300", "0300", "20261225"] {
             assert!(parse(wrong).is_err(), "{wrong}");
         }
     }

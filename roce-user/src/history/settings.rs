@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use roce_model::Span;
-use roce_model::host::Snapshot;
+use roce_model::host::{Port, Snapshot};
 use rusqlite::{Connection, params};
 use serde::Serialize;
 use serde_json::Value;
@@ -129,4 +129,27 @@ pub fn read(database: &Connection, span: Span) -> Result<Vec<SettingChange>> {
         Ok(SettingChange { time, subject, setting, from, to })
     })?;
     Ok(changes.collect::<Result<_, _>>()?)
+}
+
+/// Gives `port`, which has its latest settings, the names, state and MTU that it had at `time`.
+pub fn rewind(database: &Connection, port: &mut Port, time: f64) -> Result<()> {
+    let sql = "SELECT setting, old FROM changes WHERE subject = ? AND time > ? ORDER BY id DESC";
+    let mut statement = database.prepare_cached(sql)?;
+    let changes = statement.query_map(params![port.name(), time], |row| row.try_into())?;
+    for change in changes {
+        let (setting, old): (String, String) = change?;
+        match &*setting {
+            "netdev" => port.netdev = Some(old),
+            "state" => port.state = Some(old),
+            "rate" => port.rate = Some(old),
+            "mtu" => port.mtu = old.parse().ok(),
+            "links" => {
+                let names: Vec<String> = serde_json::from_str(&old).unwrap_or_default();
+                port.links.resize_with(names.len(), Default::default);
+                port.links.iter_mut().zip(names).for_each(|(link, name)| link.name = name);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }

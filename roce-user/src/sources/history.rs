@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use roce_model::flows::SourceKind;
 use roce_model::host::Port;
 use roce_model::policy::matches_any;
 use roce_model::{Entity, Gap, Ledger, Meter, Span};
@@ -12,12 +13,16 @@ use rusqlite::Connection;
 
 use super::nic::Scope;
 use super::{Source, Turn};
-use crate::history::runs;
 use crate::history::windows::{self, Layouts, Level, Stored};
+use crate::history::{runs, settings};
 
 const READ_AT_ONCE: usize = 4096;
-/// The latest seconds have not been written yet, and a restart takes a moment.
-const LEAST_GAP: f64 = 5.0;
+/// So many of the latest seconds may not have been written yet.
+const UNWRITTEN: f64 = 5.0;
+/// Runs that touch differ by rounding.
+const LEAST_GAP: f64 = 0.01;
+/// In each run, a port's readings can begin and end this much apart from the run's.
+const PORT_SLACK: f64 = 2.0;
 
 enum Known {
     /// At this position in the ledger.
@@ -79,9 +84,11 @@ impl History {
 
     fn meet(&mut self, place: i64, ledger: &mut Ledger) -> Result<Known> {
         let place = windows::place(&self.database, place)?;
-        let Some((source, port)) = place.port else { return Ok(Known::Flow(place.entity)) };
+        let Some((source, mut port)) = place.port else { return Ok(Known::Flow(place.entity)) };
+        settings::rewind(&self.database, &mut port, self.span.end)?;
         if !self.is_chosen(&port) {
             self.passed_over.extend(port.names().map(String::from));
+            self.passed_over.dedup();
             return Ok(Known::LeftOut);
         }
         let node = match place.entity {
@@ -118,8 +125,10 @@ impl History {
     pub fn gaps(&self, tables: &[(&str, &'static str)]) -> Result<Vec<Gap>> {
         let mut gaps = Vec::new();
         let mut covered_until = self.span.start;
+        let mut least_at_end = UNWRITTEN.min(self.span.end - self.span.start);
         for run in runs::all(&self.database)? {
             if run.span.start > self.span.end {
+                least_at_end = LEAST_GAP;
                 break;
             }
             let step = run.clock_step.unwrap_or(0.0);
@@ -128,10 +137,10 @@ impl History {
             if step != 0.0 && skipped.end >= self.span.start {
                 gaps.push(Gap::ClockStep { to: run.span.start, seconds: step });
             }
-            gaps.extend(not_recorded(covered_until, skipped.start));
+            gaps.extend(not_recorded(covered_until, skipped.start, LEAST_GAP));
             covered_until = covered_until.max(run.span.end);
         }
-        gaps.extend(not_recorded(covered_until, self.span.end));
+        gaps.extend(not_recorded(covered_until, self.span.end, least_at_end));
         for &(table, records) in tables {
             if let Some(until) = runs::dropped_until(&self.database, table)?
                 && until > self.span.start
@@ -144,10 +153,26 @@ impl History {
         }
         Ok(gaps)
     }
+
+    /// The NICs' ports that have less time in the span than the recorder ran for.
+    pub fn gaps_of_ports(&self, ports: &[Meter]) -> Result<Vec<Gap>> {
+        let dropped = runs::dropped_until(&self.database, Level::Minute.table())?;
+        let start = self.span.start.max(dropped.unwrap_or(0.0));
+        let overlap = |run: &runs::Run| run.span.end.min(self.span.end) - run.span.start.max(start);
+        let mut overlaps: Vec<f64> = runs::all(&self.database)?.iter().map(overlap).collect();
+        overlaps.retain(|seconds| *seconds > 0.0);
+        let recorded: f64 = overlaps.iter().sum();
+        let slack = PORT_SLACK * overlaps.len() as f64;
+        let gap = |meter: &Meter| {
+            let seconds = recorded - meter.watched.as_secs_f64();
+            (seconds > slack).then(|| Gap::PortNotRecorded { port: meter.entity(), seconds })
+        };
+        Ok(ports.iter().filter(|meter| meter.source == SourceKind::Nic).filter_map(gap).collect())
+    }
 }
 
-fn not_recorded(start: f64, end: f64) -> Option<Gap> {
-    (end - start >= LEAST_GAP).then_some(Gap::NotRecorded(Span { start, end }))
+fn not_recorded(start: f64, end: f64, least: f64) -> Option<Gap> {
+    (end - start >= least).then_some(Gap::NotRecorded(Span { start, end }))
 }
 
 impl Source for History {

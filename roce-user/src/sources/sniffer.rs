@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use roce_model::flows::Totals;
 use roce_model::policy::Policy;
 use roce_model::text::printable;
@@ -187,7 +187,15 @@ impl Source for Sniffer {
         if let Some(read) = self.waiting.take() {
             std::thread::Builder::new().name("capture".into()).spawn(read)?;
         }
-        failure.map_or(Ok(()), |why| Err(anyhow!(why)))
+        if let Some(why) = failure {
+            bail!(why);
+        }
+        ensure!(
+            turn != Turn::Last || self.tcpdump.is_some() || self.lock().has_begun,
+            "no capture has come on standard input: see to the command before the pipe, and give \
+             tcpdump -U"
+        );
+        Ok(())
     }
 
     fn totals(&self, _: &Ledger) -> Option<Totals> {

@@ -250,8 +250,13 @@ impl Settings {
                     trial.added_rdma = is_on_trial && (trial.added_rdma || self.rdma.is_none());
                 }
                 let rdma = self.rdma.get_or_insert_with(RdmaSettings::default);
-                if !excluded.is_empty() {
-                    rdma.excluded = excluded.to_vec();
+                if excluded.is_empty() {
+                    return;
+                }
+                let earlier = std::mem::replace(&mut rdma.excluded, excluded.to_vec());
+                if let Some(trial) = &mut self.trial {
+                    let way_back = trial.rdma_excluded.take().unwrap_or(earlier);
+                    trial.rdma_excluded = (is_on_trial && way_back != excluded).then_some(way_back);
                 }
             }
         }

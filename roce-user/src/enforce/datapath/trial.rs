@@ -31,6 +31,9 @@ pub struct Trial {
     pub(super) excluded: Vec<String>,
     #[serde(default)]
     pub(super) added_rdma: bool,
+    /// The RDMA devices that were left alone, if the trial names others.
+    #[serde(default)]
+    pub(super) rdma_excluded: Option<Vec<String>>,
 }
 
 impl Trial {
@@ -45,6 +48,7 @@ impl Trial {
             added_patterns: Vec::new(),
             excluded: Vec::new(),
             added_rdma: false,
+            rdma_excluded: None,
         });
         trial.deadline = deadline;
     }
@@ -65,6 +69,7 @@ impl Trial {
             && self.added_patterns.is_empty()
             && self.excluded.is_empty()
             && !self.added_rdma
+            && self.rdma_excluded.is_none()
     }
 
     pub(super) fn lease(&self) -> Duration {
@@ -84,6 +89,9 @@ impl Trial {
             matches_any(&settings.patterns, &interface.name)
                 && !settings.excluded.contains(&interface.name)
         });
+        if let Some((rdma, excluded)) = settings.rdma.as_mut().zip(self.rdma_excluded) {
+            rdma.excluded = excluded;
+        }
         if self.added_rdma {
             settings.rdma = None;
         }

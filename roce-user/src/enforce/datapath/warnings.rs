@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
-use roce_model::policy::{Compiled, Mode, Policy};
+use anyhow::{Result, bail, ensure};
+use roce_model::policy::{Compiled, Mode, Policy, matches_any};
 use roce_model::text::{printable, some_of};
 
+use super::rdma::RdmaPort;
 use super::{Hook, Request, Settings, interfaces};
 use crate::enforce::datapath::View;
 use crate::sys::netlink::link::Link;
@@ -36,6 +37,10 @@ pub(super) fn check(
             printable(&lower.name)
         );
     }
+    check_rdma_exclusions(request, after)?;
+    if let Some(before) = before {
+        warn_of_more_rewriting(request, before, after)?;
+    }
     warn_of_limits_of_rdma(after, &policy);
     if after.hook == Hook::Xdp {
         warn_of_rules_under_xdp(after, &policy, links);
@@ -64,6 +69,53 @@ fn check_cgroups(
             "{missing}: correct the path, or use `rocemark run`, which waits for it"
         );
         log::warn!("{missing}; the rule matches nothing for now");
+    }
+    Ok(())
+}
+
+/// An `--exclude` that misses its device would leave that open to rewriting.
+fn check_rdma_exclusions(request: &Request, settings: &Settings) -> Result<()> {
+    let Some((patterns, rdma)) = request.rdma.as_ref().zip(settings.rdma.as_ref()) else {
+        return Ok(());
+    };
+    for pattern in patterns {
+        let is_named = |name: &String| matches_any(std::slice::from_ref(pattern), name);
+        if rdma.ports.iter().any(|port| is_named(&port.device)) {
+            continue;
+        }
+        let has_interface =
+            |port: &&RdmaPort| port.names.iter().flat_map(|names| &names.own).any(is_named);
+        if let Some(port) = rdma.ports.iter().find(has_interface) {
+            bail!(
+                "--exclude takes RDMA devices, and {} is an interface: give {}",
+                printable(pattern),
+                printable(&port.device)
+            );
+        }
+        log::warn!("--exclude {} matches no RDMA device now", printable(pattern));
+    }
+    Ok(())
+}
+
+/// Names the ports whose jobs are changed from now on, unless the command plainly asks for that.
+fn warn_of_more_rewriting(request: &Request, before: &Settings, after: &Settings) -> Result<()> {
+    let rewritten = |settings: &Settings| -> Result<BTreeSet<String>> {
+        let excluded = settings.policy()?.host.exclude;
+        let ports = settings.rdma.iter().flat_map(|rdma| rdma.covered(&excluded));
+        Ok(match settings.mode {
+            Mode::Observe => BTreeSet::new(),
+            _ => ports.map(|(port, _)| port.name()).collect(),
+        })
+    };
+    let (earlier, now) = (rewritten(before)?, rewritten(after)?);
+    let more: Vec<&String> = now.difference(&earlier).collect();
+    let is_asked = earlier.is_empty() && request.rdma.is_some() && request.mode.is_some();
+    if !more.is_empty() && !is_asked {
+        log::warn!(
+            "queue pairs on {} are rewritten from now on: one mode holds for packets and for \
+             queue pairs, and each --exclude replaces the last",
+            some_of(more, 8)
+        );
     }
     Ok(())
 }

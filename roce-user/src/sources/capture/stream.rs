@@ -36,6 +36,8 @@ pub struct Stream {
     started: Instant,
     polled: Instant,
     listed: u64,
+    /// Whether its header has come.
+    pub has_begun: bool,
     pub packets: u64,
     /// What the capture itself says that it has missed.
     pub dropped: Option<u64>,
@@ -58,8 +60,10 @@ pub fn read_stream(input: impl Read, stream: &Mutex<Stream>) -> Result<()> {
     let end = container::read(input::decompress(input)?, &mut feed)?;
     match end {
         End::Damaged(why) => bail!("it is damaged: {why}"),
-        End::Clean | End::CutOff => Ok(()),
+        End::CutOff => log::warn!("the capture is truncated: its last packet is left out"),
+        End::Clean => {}
     }
+    Ok(())
 }
 
 struct Feed<'a> {
@@ -87,6 +91,7 @@ impl Sink for Feed<'_> {
             );
         }
         let mut stream = self.lock();
+        stream.has_begun = true;
         let interface = Some(described.name.unwrap_or_else(|| stream.name.clone()));
         Interface {
             place: stream.table.place(Origin {
@@ -124,6 +129,7 @@ impl Stream {
             started: now,
             polled: now,
             listed: 0,
+            has_begun: false,
             packets: 0,
             dropped: None,
         }

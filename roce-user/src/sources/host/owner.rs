@@ -93,19 +93,29 @@ fn libraries_of(root: &Root, pid: u32) -> Option<Vec<Library>> {
 
 /// `cgroups` is in the form of /proc/PID/cgroup.
 pub fn owner_in_cgroup(cgroups: &str) -> Owner {
-    let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let container =
         cgroups.split(['/', '-', '.', ':', '\n']).rfind(|part| part.len() == 64 && is_hex(part));
-    let mut uids = cgroups.split("pod").filter_map(|rest| Some(rest.get(..36)?.replace('_', "-")));
     let unified = cgroups.lines().find_map(|line| line.strip_prefix("0::"));
     Owner {
         // From inside a cgroup namespace, the way to the root is hidden.
         cgroup: unified.filter(|path| !path.starts_with("/..")).map(String::from),
         container: container.map(|id| id[..12].into()),
-        pod: uids.find(|uid| is_hex(uid)),
+        pod: cgroups.split("pod").skip(1).find_map(pod_uid),
         job: slurm_parts(cgroups).find_map(|part| number(part.strip_prefix("job_")?)),
         ..Owner::default()
     }
+}
+
+/// The UID that `text` starts with. A static pod's is a hash, and has no dashes.
+fn pod_uid(text: &str) -> Option<String> {
+    let uid = text.split(['/', '.', ':', '\n']).next()?.replace('_', "-");
+    let lengths: Vec<usize> = uid.split('-').map(str::len).collect();
+    let has_shape = matches!(lengths[..], [8, 4, 4, 4, 12] | [32]);
+    (has_shape && uid.split('-').all(is_hex)).then_some(uid)
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The names below Slurm's own: `slurmstepd.scope/job_1/step_0` with cgroup v2, and
@@ -168,6 +178,10 @@ mod tests {
                 (Some("0123456789ab"), Some(uid))
             );
         }
+        let podman = owner_in_cgroup(&format!("0::/machine.slice/libpod-{id}.scope/container"));
+        assert_eq!((podman.container.as_deref(), podman.pod), (Some("0123456789ab"), None));
+        let fixed = owner_in_cgroup(&format!("0::/kubepods/burstable/pod{}/{id}", &id[..32]));
+        assert_eq!(fixed.pod.as_deref(), Some(&id[..32]));
         let other = owner_in_cgroup("0::/user.slice/podman.service");
         assert_eq!(Owner { cgroup: None, ..other }, Owner::default());
     }

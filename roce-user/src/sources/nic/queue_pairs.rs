@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use roce_common::verbs::maps::{RecordKey, event};
 use roce_common::verbs::request::Path;
-use roce_model::host::{Connection, Owner, Port, QpState, QueuePair, Witness};
+use roce_model::host::{Connection, Owner, Port, QpState, QpType, QueuePair, Witness};
 use roce_model::policy::{PortNames, Tos};
 
 use super::context::Contexts;
@@ -64,7 +64,13 @@ impl Table {
         for places in places.chunk_by(|a, b| a.device == b.device) {
             all.extend(pass.listed_on(places));
         }
-        all.extend(pass.unlisted(places));
+        let mut unlisted = pass.unlisted(places);
+        if !unlisted.is_empty() {
+            // One that was reset has a record, and is listed too.
+            let listed: HashSet<_> = all.iter().map(|qp| (&qp.device, qp.qp)).collect();
+            unlisted.retain(|qp| !listed.contains(&(&qp.device, qp.qp)));
+        }
+        all.extend(unlisted);
         self.owners = pass.owners.finish();
         all.sort_by(|a, b| (&a.device, a.qp).cmp(&(&b.device, b.qp)));
         all
@@ -105,6 +111,9 @@ impl Pass<'_> {
             };
             found.push((qp, listed, place));
         }
+        // A DC queue pair takes its class from each send's address (rdma-core 65, mlx5/qp.c).
+        let has_own_classes = |(qp, ..): &mut (QueuePair, _, _)| qp.kind == Some(QpType::Driver);
+        let of_driver: Vec<_> = found.extract_if(.., has_own_classes).collect();
         if let Some(id) = first.id
             && !self.records.is_empty()
         {
@@ -116,7 +125,7 @@ impl Pass<'_> {
                 self.join_context(qp, Link { device, port: place.port.port }, listed);
             }
         }
-        found.into_iter().map(|(qp, ..)| qp).collect()
+        found.into_iter().chain(of_driver).map(|(qp, ..)| qp).collect()
     }
 
     fn join_records<'q>(&mut self, id: u64, listed: impl Iterator<Item = &'q mut QueuePair>) {
@@ -200,7 +209,8 @@ impl Pass<'_> {
             let port = u32::from(recorded.record.port);
             if is_kept
                 && !is_listed
-                && let Some(number) = key.qp()
+                // A DC target has no number when it is made.
+                && let Some(number @ 1..) = key.qp()
                 && let Some(place) = Place::of_record(places, key.device, port)
             {
                 let find = || self.owners.of_record(&recorded.record);

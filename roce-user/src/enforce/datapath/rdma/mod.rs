@@ -10,7 +10,7 @@ mod status;
 mod upkeep;
 
 pub use maps::{Counts, Power, RdmaMaps};
-pub use ports::RdmaSettings;
+pub use ports::{RdmaPort, RdmaSettings};
 pub(super) use probe::MAP_NAMES;
 pub use probe::{NO_MODULE, Probe};
 pub use status::{ProbeState, RdmaStatus};

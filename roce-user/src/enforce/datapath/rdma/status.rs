@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{Power, RdmaMaps};
 use crate::enforce::datapath::Settings;
+use crate::sources::host::inventory;
 use crate::sys::{Root, uverbs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,6 +31,8 @@ pub struct RdmaStatus {
     /// Devices that have come since the settings were made. It records their queue pairs, and
     /// changes none.
     pub new_devices: Vec<String>,
+    /// Ports whose interfaces have changed since then, where a rule asks for an interface.
+    pub renamed_ports: Vec<String>,
 }
 
 impl RdmaStatus {
@@ -42,14 +45,20 @@ impl RdmaStatus {
             Some(_) if has_hooks => ProbeState::Attached,
             Some(_) => ProbeState::Detached,
         };
-        let excluded = settings.policy().map(|policy| policy.host.exclude).unwrap_or_default();
+        let policy = settings.policy().unwrap_or_default();
+        let excluded = &policy.host.exclude;
         let mut devices = uverbs::devices(root);
-        let covered = rdma.covered(&excluded).map(|(port, _)| port);
-        let present = covered.filter(|port| devices.iter().any(|device| device.id == port.id));
-        let ports = present.map(|port| port.name()).collect();
+        let mut present: Vec<_> = rdma.covered(excluded).collect();
+        present.retain(|(port, _)| devices.iter().any(|device| device.id == port.id));
+        let ports = present.iter().map(|(port, _)| port.name()).collect();
+        let names_matter = policy.rules.iter().any(|rule| !rule.interface.is_empty());
+        let renamed = present.iter().filter(|(port, names)| {
+            names_matter && inventory::port_names(root, &port.device, port.port) != **names
+        });
+        let renamed_ports = renamed.map(|(port, _)| port.name()).collect();
         devices.retain(|device| {
             rdma.ports.iter().all(|port| port.id != device.id)
-                && !rdma.excludes(&device.name, &excluded)
+                && !rdma.excludes(&device.name, excluded)
         });
         Some(Self {
             state,
@@ -57,6 +66,7 @@ impl RdmaStatus {
             should_rewrite: settings.mode != Mode::Observe,
             ports,
             new_devices: devices.into_iter().map(|device| device.name).collect(),
+            renamed_ports,
         })
     }
 
