@@ -1,5 +1,6 @@
 //! A week of a busy node: how large its history gets, and how fast any hour of it is answered.
 
+use roce_model::host::vocabulary::{Holder, first_names};
 use roce_model::{Metric, Split, Values};
 use rocemark::history::DEFAULT_BYTES;
 
@@ -15,7 +16,10 @@ const WEEK: u64 = 7 * 24 * HOUR;
 /// A second of a 400G port near its rate, with marks and pauses all the time, and loss now and then.
 fn busy(dice: &mut Dice) -> Values {
     let mut values = Values::default();
-    for metric in Metric::of_ports().filter(|metric| !metric.nic_names().is_empty()) {
+    let has_name = |metric, holder| !first_names(holder, metric).is_empty();
+    let of_nics =
+        |&metric: &Metric| has_name(metric, Holder::Device) || has_name(metric, Holder::Netdev);
+    for metric in Metric::of_ports().filter(of_nics) {
         if metric.split() == Split::Priority {
             (0..8).for_each(|priority| values.set(metric.at(priority), Some(0)));
         } else {
@@ -26,8 +30,14 @@ fn busy(dice: &mut Dice) -> Values {
     for metric in [Metric::RxPackets, Metric::TxPackets] {
         values.set(metric, around(8_000_000));
     }
-    for metric in [Metric::RxBytes, Metric::TxBytes] {
-        values.set(metric, around(8_000_000).map(|packets| packets * 4154));
+    for (metric, by_priority) in
+        [(Metric::RxBytes, Metric::RxPriorityBytes), (Metric::TxBytes, Metric::TxPriorityBytes)]
+    {
+        let bytes = around(8_000_000).map(|packets| packets * 4154);
+        values.set(metric, bytes);
+        values.set(by_priority.at(3), bytes);
+        values.set(by_priority.at(0), around(100_000));
+        values.set(by_priority.at(6), around(100_000));
     }
     for metric in [Metric::CeReceived, Metric::CnpSent, Metric::CnpHandled] {
         values.set(metric, around(50_000));

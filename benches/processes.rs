@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::process::Stdio;
 
-use roce_model::{Metric, Split};
+use roce_model::Metric;
+use roce_model::host::vocabulary::{Holder, first_names};
 use rocemark::sources::nic::{Sampler, Scope};
 use rocemark::synth::write_pcap;
 use rocemark::sys::Root;
@@ -107,11 +108,10 @@ pub fn read() {
 /// A node whose ports have every counter of mlx5 that is in sysfs.
 pub fn node(ports: u32) -> Tree {
     let tree = Tree::new(TX);
-    let ours = Metric::of_ports()
-        .filter(|metric| metric.split() == Split::Whole)
-        .skip(4)
-        .filter_map(|metric| Some(metric.nic_names().first()?.to_string()));
-    let names: Vec<String> = ours.chain((0..20).map(|other| format!("other_{other}"))).collect();
+    const COUNTERS: usize = 31;
+    let ours = Metric::of_ports().skip(4).flat_map(|metric| first_names(Holder::Device, metric));
+    let others = (0..).map(|other| format!("other_{other}"));
+    let names: Vec<String> = ours.map(ToString::to_string).chain(others).take(COUNTERS).collect();
     for device in (0..ports).map(|port| format!("mlx5_{port}")) {
         tree.add_port(&device, TX);
         tree.counters(&device, &names.iter().map(|name| (name.as_str(), 5)).collect::<Vec<_>>());

@@ -172,3 +172,21 @@ tests:
             exp_annotations:
               summary: "The class of queue pairs is not being enforced"
               runbook: docs/runbook.md#rocemarkverbsprobe
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_link_downs_total{instance="a"}', values: 4+0x20 5+0x10 }
+      - { series: 'rocemark_port_link_downs_total{instance="b"}', values: 37+0x30 }
+      - { series: 'rocemark_port_crc_errors_total{instance="b"}', values: 9000+1x30 }
+      - { series: 'rocemark_port_crc_errors_total{instance="c"}', values: 0+50x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkLink
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: "A link went down, or damages frames"
+              runbook: docs/runbook.md#rocemarklink
+          - exp_labels: { instance: c, severity: warning }
+            exp_annotations:
+              summary: "A link went down, or damages frames"
+              runbook: docs/runbook.md#rocemarklink

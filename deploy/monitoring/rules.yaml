@@ -19,6 +19,7 @@ groups:
           sum without (sign) (
             label_replace(rate(rocemark_port_out_of_sequence_total[5m]), "sign", "sequence", "", "")
             or label_replace(rate(rocemark_port_nak_received_total[5m]), "sign", "nak", "", "")
+            or label_replace(rate(rocemark_port_implied_naks_total[5m]), "sign", "read", "", "")
             or rate(rocemark_port_ack_timeouts_total[5m])
           )
   - name: rocemark-alerts
@@ -53,10 +54,22 @@ groups:
         annotations:
           summary: "RoCE packets are being lost"
           runbook: docs/runbook.md#rocemarkloss
+      - alert: RocemarkLink
+        expr: |
+          increase(rocemark_port_link_downs_total[15m]) > 0
+          or increase(rocemark_port_crc_errors_total[15m]) > 100
+          or increase(rocemark_port_symbol_errors_total[15m]) > 100
+          or increase(rocemark_port_fec_errors_total[15m]) > 100
+        labels: { severity: warning }
+        annotations:
+          summary: "A link went down, or damages frames"
+          runbook: docs/runbook.md#rocemarklink
       - alert: RocemarkPauseStorm
         expr: |
           rate(rocemark_port_rx_pause_seconds_total[5m]) > 0.05
           or rate(rocemark_port_tx_pause_seconds_total[5m]) > 0.05
+          or rate(rocemark_port_rx_link_pause_seconds_total[5m]) > 0.05
+          or rate(rocemark_port_tx_link_pause_seconds_total[5m]) > 0.05
           or (rate(rocemark_port_rx_pause_total[5m]) > 1000 unless rocemark_port_rx_pause_seconds_total)
           or (rate(rocemark_port_tx_pause_total[5m]) > 1000 unless rocemark_port_tx_pause_seconds_total)
         for: 5m

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use roce_model::Values;
 use roce_model::flows::Flow;
 use roce_model::text::count;
 
@@ -41,4 +42,12 @@ pub fn in_flows(flows: &[&Flow]) -> String {
 
 pub fn those<'a>(flows: &[&'a Flow], has: impl Fn(&Flow) -> bool) -> Vec<&'a Flow> {
     flows.iter().copied().filter(|flow| has(flow)).collect()
+}
+
+/// The counts that are not zero, by name.
+pub fn counted(values: &Values) -> String {
+    let some = values.iter().filter(|(_, count)| *count > 0);
+    let named: Vec<String> =
+        some.map(|(series, count)| format!("{} {count}", series.metric.name())).collect();
+    named.join(", ")
 }

@@ -33,15 +33,18 @@ impl Trouble {
         match (self, place) {
             (Self::Congestion, _) => has_any(&[Metric::CeReceived, Metric::CnpHandled]),
             (Self::Loss, Place::Path(path)) if path.has_samples() => false,
-            (Self::Loss, Place::Port(port)) if has_any(&loss::SWITCH_DISCARDS) => {
-                port.time.is_some()
+            (Self::Loss, Place::Port(port)) if port.meter.source == SourceKind::Sflow => {
+                has_any(&loss::DISCARDS) && port.time.is_some()
             }
             (Self::Loss, _) => has_any(&loss::SIGNS),
             // One reading gives no rate.
             (Self::PauseStorm, Place::Port(port)) => {
-                let is_split = port.values.by_priority(Metric::RxPause).is_some();
+                let by_priority = [Metric::RxPause, Metric::RxPauseUs];
+                let is_split =
+                    by_priority.iter().any(|&metric| port.values.by_priority(metric).is_some());
                 port.time.is_some()
-                    && (is_split || has_any(&[Metric::PauseFrames, Metric::PauseUs]))
+                    && (is_split
+                        || has_any(&[Metric::PauseFrames, Metric::PauseUs, Metric::RxLinkPauseUs]))
             }
             (Self::PauseStorm, Place::Path(_)) => false,
         }

@@ -21,11 +21,10 @@ struct Declaration {
     unit: Unit,
     split: Split,
     help: &'static str,
-    nic_names: &'static [&'static str],
 }
 
 macro_rules! metrics {
-    ($(#[doc = $help:literal] $metric:ident $name:literal $unit:ident $split:ident $names:tt;)*) => {
+    ($(#[doc = $help:literal] $metric:ident $name:literal $unit:ident $split:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Metric {
             $(#[doc = $help] $metric,)*
@@ -40,119 +39,107 @@ macro_rules! metrics {
             unit: Unit::$unit,
             split: Split::$split,
             help: $help,
-            nic_names: &$names,
         }),*];
     };
 }
 
-// A new one goes at the end, as this is the order of the CSV columns. In brackets are the drivers'
-// names: those of mlx5, bnxt_re, irdma, ionic and rxe, and then the ones that all ports have.
+// A new one goes at the end, as this is the order of the CSV columns. The drivers'
+// names for them are in `host/drivers`.
 metrics! {
     /// RDMA bytes received.
-    RxBytes "rx_bytes" Bytes Whole [
-        "rx_bytes", "ip4InOctets+ip6InOctets", "rx_rdma_ucast_bytes", "rcvd_bytes", "port_rcv_data",
-        "rdma_rx_bytes",
-    ];
+    RxBytes "rx_bytes" Bytes Whole;
     /// RDMA bytes sent.
-    TxBytes "tx_bytes" Bytes Whole [
-        "tx_bytes", "ip4OutOctets+ip6OutOctets", "tx_rdma_ucast_bytes", "sent_bytes",
-        "port_xmit_data", "rdma_tx_bytes",
-    ];
+    TxBytes "tx_bytes" Bytes Whole;
     /// RDMA packets received.
-    RxPackets "rx_packets" Events Whole [
-        "rx_pkts", "ip4InPkts+ip6InPkts", "rx_rdma_ucast_pkts", "rcvd_pkts", "port_rcv_packets",
-        "rdma_rx_packets",
-    ];
+    RxPackets "rx_packets" Events Whole;
     /// RDMA packets sent.
-    TxPackets "tx_packets" Events Whole [
-        "tx_pkts", "ip4OutPkts+ip6OutPkts", "tx_rdma_ucast_pkts", "sent_pkts", "port_xmit_packets",
-        "rdma_tx_packets",
-    ];
+    TxPackets "tx_packets" Events Whole;
     /// Packets that arrived with a CE mark.
-    CeReceived "ce_received" Events Whole [
-        "np_ecn_marked_roce_packets", "rx_ecn_marked_pkts", "RxECNMrkd", "rx_rdma_ecn_pkts",
-        "cc_rx_ce_pkts",
-    ];
+    CeReceived "ce_received" Events Whole;
     /// CNPs sent for those marks.
-    CnpSent "cnp_sent" Events Whole [
-        "np_cnp_sent", "tx_cnp_pkts", "np_cnp_pkts", "cnpSent", "tx_rdma_cnp_pkts",
-        "cc_tx_cnp_pkts",
-    ];
+    CnpSent "cnp_sent" Events Whole;
     /// CNPs that slowed a sender. mlx5 includes those that it makes up after a timeout.
-    CnpHandled "cnp_handled" Events Whole [
-        "rp_cnp_handled", "rx_cnp_pkts", "cnpHandled", "rx_rdma_cnp_pkts", "cc_rx_cnp_pkts",
-    ];
+    CnpHandled "cnp_handled" Events Whole;
     /// CNPs that arrived and slowed no sender.
-    CnpIgnored "cnp_ignored" Events Whole ["rp_cnp_ignored", "cnpIgnored"];
+    CnpIgnored "cnp_ignored" Events Whole;
     /// CNPs that mlx5 made up after a timeout.
-    CnpSlowRestart "cnp_slow_restart" Events Whole ["roce_slow_restart_cnps"];
+    CnpSlowRestart "cnp_slow_restart" Events Whole;
     /// Requests that arrived after a gap.
-    OutOfSequence "out_of_sequence" Events Whole [
-        "out_of_sequence", "oos_drop_count", "Rcvd Out of order packets", "resp_rx_outouf_seq",
-        "resp_rx_outof_seq", "out_of_seq_request",
-    ];
+    OutOfSequence "out_of_sequence" Events Whole;
     /// Sequence NAKs that came back.
-    NakReceived "nak_received" Events Whole [
-        "packet_seq_err", "seq_err_naks_rcvd", "Nak Sequence Error", "req_rx_pkt_seq_err",
-        "rcvd_seq_err",
-    ];
+    NakReceived "nak_received" Events Whole;
     /// Times that no ACK came back.
-    AckTimeouts "ack_timeouts" Events Whole [
-        "local_ack_timeout_err", "to_retransmits", "RTO", "tx_rdma_ack_timeout",
-        "completer_retry_err",
-    ];
+    AckTimeouts "ack_timeouts" Events Whole;
     /// Times that mlx5 resent before the timeout.
-    AdaptiveRetransmits "adaptive_retransmits" Events Whole ["roce_adp_retrans"];
+    AdaptiveRetransmits "adaptive_retransmits" Events Whole;
     /// RNR NAKs that came back.
-    RnrNakReceived "rnr_nak_received" Events Whole [
-        "rnr_nak_retry_err", "rnr_naks_rcvd", "RNR received", "req_rx_rnr_retry_err",
-        "rcvd_rnr_err",
-    ];
+    RnrNakReceived "rnr_nak_received" Events Whole;
     /// Requests that arrived again.
-    DuplicateRequests "duplicate_requests" Events Whole [
-        "duplicate_request", "dup_req", "resp_rx_dup_request",
-    ];
+    DuplicateRequests "duplicate_requests" Events Whole;
     /// Requests that were given up.
-    RetriesExceeded "retries_exceeded" Events Whole [
-        "req_transport_retries_exceeded", "max_retry_exceeded", "req_tx_retry_excd_err",
-        "retry_exceeded_err",
-    ];
+    RetriesExceeded "retries_exceeded" Events Whole;
     /// Pause frames received.
-    RxPause "rx_pause" Events Priority [
-        "rx_prio#_pause", "rx_pfc_ena_frames_pri#", "rx_priority_#_xoff.nic",
-        "frames_rx_pri_#_pause", "dcb_indications_#",
-    ];
+    RxPause "rx_pause" Events Priority;
     /// Pause frames sent.
-    TxPause "tx_pause" Events Priority [
-        "tx_prio#_pause", "tx_pfc_ena_frames_pri#", "tx_priority_#_xoff.nic",
-        "frames_tx_pri_#_pause", "dcb_requests_#",
-    ];
+    TxPause "tx_pause" Events Priority;
     /// Time for which the port was paused.
-    RxPauseUs "rx_pause_us" Microseconds Priority ["rx_prio#_pause_duration"];
+    RxPauseUs "rx_pause_us" Microseconds Priority;
     /// Time for which the port paused its neighbour.
-    TxPauseUs "tx_pause_us" Microseconds Priority ["tx_prio#_pause_duration"];
+    TxPauseUs "tx_pause_us" Microseconds Priority;
     /// Packets that found no room in the receive buffer.
-    RxDiscards "rx_discards" Events Priority ["rx_prio#_discards", "rx_prio#_buf_discard"];
+    RxDiscards "rx_discards" Events Priority;
     /// Bytes that each member of a bond sent.
-    MemberTxBytes "member_tx_bytes" Bytes Member ["tx_bytes_phy", "tx_vport_rdma_unicast_bytes"];
+    MemberTxBytes "member_tx_bytes" Bytes Member;
     /// Packets that were seen to be sent again.
-    Retransmits "retransmits" Events Whole [];
+    Retransmits "retransmits" Events Whole;
     /// Frames that arrived with a wrong checksum.
-    CrcErrors "crc_errors" Events Whole [];
+    CrcErrors "crc_errors" Events Whole;
     /// Frames that could not be received for any error, a wrong checksum among them.
-    RxErrors "rx_errors" Events Whole [];
+    RxErrors "rx_errors" Events Whole;
     /// Frames that could not be sent for an error.
-    TxErrors "tx_errors" Events Whole [];
+    TxErrors "tx_errors" Events Whole;
     /// Sound packets of any priority that were dropped on their way in.
-    RxDiscardsAll "rx_discards_all" Events Whole [];
+    RxDiscardsAll "rx_discards_all" Events Whole;
     /// Sound packets of any priority that were dropped on their way out.
-    TxDiscards "tx_discards" Events Whole [];
+    TxDiscards "tx_discards" Events Whole;
     /// Pause frames of any priority, sent or received.
-    PauseFrames "pause_frames" Events Whole [];
+    PauseFrames "pause_frames" Events Whole;
     /// Time in pause, added up over the priorities.
-    PauseUs "pause_us" Microseconds Whole [];
+    PauseUs "pause_us" Microseconds Whole;
     /// Times that the PFC watchdog stepped in.
-    PauseStorms "pause_storms" Events Whole [];
+    PauseStorms "pause_storms" Events Whole;
+    /// Times that a READ's response was found to be missing.
+    ImpliedNaks "implied_naks" Events Whole;
+    /// Packets that found no receive buffer posted.
+    OutOfBuffer "out_of_buffer" Events Whole;
+    /// Requests that were given up after RNR NAKs.
+    RnrRetriesExceeded "rnr_retries_exceeded" Events Whole;
+    /// Requests that were refused for their key, address or rights.
+    AccessErrors "access_errors" Events Whole;
+    /// Completions with any error, the flushed ones among them.
+    CompletionErrors "completion_errors" Events Whole;
+    /// Work that was flushed from a queue pair that had failed or was being closed.
+    FlushErrors "flush_errors" Events Whole;
+    /// RoCE packets with a wrong ICRC.
+    IcrcErrors "icrc_errors" Events Whole;
+    /// Symbols that arrived damaged.
+    SymbolErrors "symbol_errors" Events Whole;
+    /// Blocks that forward error correction could not mend.
+    FecErrors "fec_errors" Events Whole;
+    /// Times that the link went down.
+    LinkDowns "link_downs" Events Whole;
+    /// Frames received that pause the whole link.
+    RxLinkPause "rx_link_pause" Events Whole;
+    /// Frames sent that pause the whole link.
+    TxLinkPause "tx_link_pause" Events Whole;
+    /// Time for which the whole link was paused.
+    RxLinkPauseUs "rx_link_pause_us" Microseconds Whole;
+    /// Time for which the port paused its neighbour's whole link.
+    TxLinkPauseUs "tx_link_pause_us" Microseconds Whole;
+    /// Bytes of all traffic that arrived on each priority.
+    RxPriorityBytes "rx_priority_bytes" Bytes Priority;
+    /// Bytes of all traffic that left on each priority.
+    TxPriorityBytes "tx_priority_bytes" Bytes Priority;
 }
 
 impl Metric {
@@ -175,12 +162,6 @@ impl Metric {
 
     pub fn help(self) -> &'static str {
         DECLARATIONS[self as usize].help.trim_start()
-    }
-
-    /// What drivers call it; the first that a port has counts. `a+b` is the sum of two counters,
-    /// and `#` stands for the priority.
-    pub fn nic_names(self) -> &'static [&'static str] {
-        DECLARATIONS[self as usize].nic_names
     }
 
     /// Those that a `port` record and `/metrics` show.

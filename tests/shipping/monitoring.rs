@@ -2,8 +2,9 @@
 
 use std::io::{Read, Write};
 
+use roce_model::host::vocabulary::{Holder, first_names};
 use roce_model::host::{Netdev, Port};
-use roce_model::{Meter, Metric, Split};
+use roce_model::{Meter, Metric};
 
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;
@@ -29,7 +30,7 @@ fn each_alert_has_a_test_and_a_runbook() {
     .map(|file| std::fs::read_to_string(file).unwrap());
     let alerts: Vec<&str> =
         rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
-    assert_eq!(alerts.len(), 12);
+    assert_eq!(alerts.len(), 13);
     for alert in alerts {
         assert!(
             tests.contains(&format!("alertname: {alert}\n"))
@@ -39,15 +40,14 @@ fn each_alert_has_a_test_and_a_runbook() {
     }
 }
 
-fn first_names(split: Split) -> impl Iterator<Item = &'static str> {
-    let metrics = Metric::of_ports().filter(move |metric| metric.split() == split);
-    metrics.filter_map(|metric| metric.nic_names().first().copied())
+fn names_of(holder: Holder) -> impl Iterator<Item = &'static str> {
+    Metric::of_ports().flat_map(move |metric| first_names(holder, metric)).copied()
 }
 
 /// Pauses and discards come from ethtool, which no device here answers. This target serves what
 /// rocemark makes of a synthetic reading of them.
 fn serve_priority_counters() {
-    let counters = first_names(Split::Priority)
+    let counters = names_of(Holder::Netdev)
         .map(|name| (format!("ens1/{}", name.replace('#', "3")), 5))
         .collect();
     let mut meter = Meter::default();
@@ -80,7 +80,7 @@ fn every_query_has_data_from_several_agents() {
     trees.iter().for_each(|tree| {
         tree.counters(
             "mlx5_0",
-            &first_names(Split::Whole).map(|name| (name, 5)).collect::<Vec<_>>(),
+            &names_of(Holder::Device).map(|name| (name, 5)).collect::<Vec<_>>(),
         );
     });
     let agent = |end: &str, tree: &Tree| {
@@ -118,7 +118,8 @@ fn every_query_has_data_from_several_agents() {
     lab::under_load(&frames[0].frame.build(), || {
         assert_eq!(prometheus.query("sum(up) == 3"), [3.0]);
         for query in queries.into_iter().chain(records).chain(names) {
-            let node = if query.contains("_pause_") || query.contains("_discards_") {
+            let of_ethtool = ["_pause_", "_discards_", "_crc_", "_priority_bytes_"];
+            let node = if of_ethtool.iter().any(|part| query.contains(part)) {
                 "127.0.0.1:9480"
             } else {
                 "10.0.0.200:9479"

@@ -232,7 +232,7 @@ fn queue_pairs_have_their_times_owners_and_last_states() {
     restarted.second(|_| calm(10));
     restarted.close();
     let second = ask("qps", &file, 120, 302);
-    assert_eq!(second.faults(), ["history-incomplete"], "the restart took a second");
+    assert_eq!(second.faults(), ["history-incomplete", "qp-failed"], "the restart took a second");
     assert_has(
         second.one(json!({"qp": 17})),
         json!({"pid": 42, "dscp": 26, "state": "ERR", "state_since": MIDNIGHT + 251.0, "end": null}),

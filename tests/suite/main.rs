@@ -30,6 +30,7 @@ mod mirror;
 mod model;
 mod neighbours;
 mod nic;
+mod nic_health;
 mod observability;
 mod order;
 mod owners;

@@ -1,8 +1,14 @@
-//! Frames that arrived at a port damaged.
+//! Frames that arrived at a port damaged, and a link that is slower than its like.
 
+use std::collections::BTreeMap;
+
+use roce_model::flows::SourceKind;
+use roce_model::host::Port;
+use roce_model::policy::Thresholds;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
+use crate::lists::counted;
 use crate::place::Place;
 use crate::scene::Scene;
 
@@ -10,27 +16,97 @@ pub const KIND: &Kind = &Kind {
     id: "link-errors",
     course: Course::Events,
     statuses: "warn",
-    raised: "Between two readings, a switch port's `crc_errors` reach `loss_events`.",
+    raised: "Between two readings, a port's CRC, symbol, FEC or ICRC errors reach `loss_events`; \
+             a NIC has counted 100 in its life; or its rate is below that of most ports with \
+             its firmware.",
 };
 
+const SIGNS: [Metric; 4] =
+    [Metric::CrcErrors, Metric::SymbolErrors, Metric::FecErrors, Metric::IcrcErrors];
+/// Plugging a cable in leaves a few.
+const LEAST_IN_A_LIFE: u64 = 100;
+
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let at_port = |port| at_port(port, scene.thresholds.loss_events);
-    scene.window.ports.iter().filter_map(at_port).collect()
+    let ports = &scene.window.ports;
+    let mut findings: Vec<Finding> =
+        ports.iter().filter_map(|port| damaged(port, scene.thresholds)).collect();
+    findings.extend(slower_than_their_like(ports));
+    findings
 }
 
-fn at_port(port: &Observation<'_>, least: u64) -> Option<Finding> {
+pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
     let place = Place::Port(port);
-    let frames = place.get(Metric::CrcErrors)?;
-    // Plugging a cable in leaves a few, which a switch remembers for years.
-    if port.time.is_none() || frames < least {
+    let mut signs = place.values(&SIGNS);
+    if port.meter.source == SourceKind::Nic {
+        // A switch counts runts and giants there too.
+        signs.set(Metric::RxErrors, place.get(Metric::RxErrors));
+    }
+    // One damaged frame can be in several of the counters.
+    let errors = signs.iter().map(|(_, errors)| errors).max()?;
+    let least = match (port.time, port.meter.source) {
+        (Some(_), _) => thresholds.loss_events,
+        (None, SourceKind::Nic) => LEAST_IN_A_LIFE,
+        // A switch remembers for years.
+        (None, _) => return None,
+    };
+    if errors < least {
         return None;
     }
-    let message = format!("{} arrived with a wrong checksum", count(frames, "frame"));
-    let finding = place
-        .finding(KIND, Status::Warn, &message)
-        .strength(frames)
-        .evidence(place.values(&[Metric::CrcErrors]))
-        .cause("a bad cable or transceiver, here or before a switch that cuts through")
-        .fix("look at the link's FEC counters and light levels; clean or replace its parts");
-    Some(finding)
+    let has_only = |metric| signs.iter().all(|(series, n)| series.metric == metric || n == 0);
+    let message = if has_only(Metric::CrcErrors) {
+        format!("{} arrived with a wrong checksum", count(errors, "frame"))
+    } else {
+        format!("frames arrived damaged: {}", counted(&signs))
+    };
+    let (cause, fix) = if has_only(Metric::IcrcErrors) {
+        (
+            "the frames are sound on this link, so a switch or the sender changes their contents",
+            "look for a hop that rewrites addresses or ports, or reports parity errors",
+        )
+    } else {
+        (
+            "a bad cable or transceiver, here or before a switch that cuts through",
+            "look at the link's FEC counters and light levels; clean or replace its parts",
+        )
+    };
+    let finding = place.finding(KIND, Status::Warn, &message);
+    Some(finding.strength(errors).evidence(signs).cause(cause).fix(fix))
+}
+
+fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
+    let mut alike: BTreeMap<_, Vec<(&Observation<'_>, u64)>> = BTreeMap::new();
+    for port in ports {
+        let Port { driver, firmware: Some(firmware), is_bond, .. } = &*port.meter.port else {
+            continue;
+        };
+        if let Some(rate) = megabits(&port.meter.port) {
+            alike.entry((driver, firmware, is_bond)).or_default().push((port, rate));
+        }
+    }
+    let mut findings = Vec::new();
+    for group in alike.values() {
+        let fastest = group.iter().map(|&(_, rate)| rate).max().unwrap_or(0);
+        let slower: Vec<_> = group.iter().filter(|&&(_, rate)| rate < fastest).collect();
+        let others = group.len() - slower.len();
+        // More than a few slower ones are a network of their own, as for storage.
+        if others < 3 * slower.len() {
+            continue;
+        }
+        for &(port, rate) in slower {
+            let (rate, fastest) = (rate as f64 / 1000.0, fastest as f64 / 1000.0);
+            let message = format!("it runs at {rate} Gb/s, and {others} like it at {fastest} Gb/s");
+            let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
+                .cause("it lost lanes, or has another cable or switch port than they have")
+                .fix("compare `ethtool` on both; if it is meant, list it under exclude in [host]");
+            findings.push(finding);
+        }
+    }
+    findings
+}
+
+fn megabits(port: &Port) -> Option<u64> {
+    if port.is_vf() || port.is_software() {
+        return None;
+    }
+    Some((port.gigabits()? * 1000.0) as u64)
 }

@@ -1,11 +1,12 @@
 //! Packets that were lost, by NAKs, resending, timeouts, discards, or two captures.
 
-use roce_model::flows::{Flow, Signal};
+use roce_model::flows::{Flow, Signal, SourceKind};
 use roce_model::policy::Policy;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status, Values, stretch};
 
-use crate::lists::{in_flows, sum};
+use super::{link_errors, link_flap};
+use crate::lists::{counted, in_flows, sum};
 use crate::path::Path;
 use crate::place::Place;
 use crate::points::Missing;
@@ -14,23 +15,28 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "loss",
     course: Course::Events,
-    statuses: "fail; warn for a switch's discards; unknown if a capture may have missed the packets",
-    raised: "Sequence NAKs, retransmissions, timeouts or discards reach `loss_events`. \
+    statuses: "fail; warn for discards of any traffic, or adaptive retransmits alone; unknown if a capture may have missed the packets",
+    raised: "Sequence NAKs, lost READ responses, retransmissions, timeouts or discards reach \
+             `loss_events`; adaptive retransmits alone must also be one in a million packets. \
              Resending is no loss in a flow that got RNR NAKs and no others. [Two \
              points](#two-points) give the number lost between them.",
 };
 
 /// Each count of these is something lost.
-pub const SIGNS: [Metric; 5] = [
+pub const SIGNS: [Metric; 6] = [
     Metric::OutOfSequence,
     Metric::NakReceived,
+    Metric::ImpliedNaks,
     Metric::AckTimeouts,
     Metric::AdaptiveRetransmits,
     Metric::Retransmits,
 ];
 
-/// What a switch port drops, of any traffic.
-pub const SWITCH_DISCARDS: [Metric; 2] = [Metric::RxDiscardsAll, Metric::TxDiscards];
+/// Fewer adaptive retransmits than this, and nothing else, are no finding.
+const PACKETS_FOR_ONE_EARLY_RESEND: u64 = 1_000_000;
+
+/// What a port drops, of any traffic.
+pub const DISCARDS: [Metric; 2] = [Metric::RxDiscardsAll, Metric::TxDiscards];
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let at = |place| {
@@ -66,8 +72,12 @@ fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
     if events < policy.thresholds.loss_events {
         return None;
     }
+    let sent = place.get(Metric::TxPackets).unwrap_or(0);
+    if is_only_adaptive(&signs) && events < sent / PACKETS_FOR_ONE_EARLY_RESEND {
+        return None;
+    }
     let finding = match place {
-        Place::Port(port) => in_counters(port, &signs),
+        Place::Port(port) => in_counters(port, &signs, policy),
         Place::Path(path) => in_packets(path, &signs, policy),
     };
     Some(finding.strength(events).evidence(signs))
@@ -75,43 +85,78 @@ fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
 
 fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     let place = Place::Port(port);
-    let packets = port.values.sum(&SWITCH_DISCARDS)?;
-    // Nearly every switch port has dropped something in its life.
+    let packets = port.values.sum(&DISCARDS)?;
+    // Nearly every port has dropped something in its life.
     if port.time.is_none() || packets < policy.thresholds.loss_events {
         return None;
     }
-    let signs = place.values(&SWITCH_DISCARDS);
-    let message = format!("the switch dropped packets, RoCE or not: {}", listed(&signs));
-    let finding = place
-        .finding(KIND, Status::Warn, &message)
-        .strength(packets)
-        .evidence(signs)
-        .cause("a queue was full, or a rule such as an ACL or VLAN filter dropped them")
-        .fix("see on the switch whether it is RoCE's queue; if so, check its PFC and headroom");
-    Some(finding)
+    let signs = place.values(&DISCARDS);
+    let (who, cause, fix) = if port.meter.source == SourceKind::Nic {
+        (
+            "the port",
+            "its buffer was full, as when the host does not take packets as fast as they come",
+            "look at the NIC's PCIe link, and check PFC with `rocemark check host`",
+        )
+    } else {
+        (
+            "the switch",
+            "a queue was full, or a rule such as an ACL or VLAN filter dropped them",
+            "see on the switch whether it is RoCE's queue; if so, check its PFC and headroom",
+        )
+    };
+    let message = format!("{who} dropped packets, RoCE or not: {}", counted(&signs));
+    let finding = place.finding(KIND, Status::Warn, &message);
+    Some(finding.strength(packets).evidence(signs).cause(cause).fix(fix))
 }
 
-/// Those that are not zero, by name.
-fn listed(signs: &Values) -> String {
-    let counted = signs.iter().filter(|(_, value)| *value > 0);
-    let counted: Vec<String> =
-        counted.map(|(series, value)| format!("{} {value}", series.metric.name())).collect();
-    counted.join(", ")
+/// Whether mlx5 only resent before a timeout, which it does without any loss too.
+fn is_only_adaptive(signs: &Values) -> bool {
+    signs.iter().all(|(series, count)| series.metric == Metric::AdaptiveRetransmits || count == 0)
 }
 
-fn in_counters(port: &Observation<'_>, signs: &Values) -> Finding {
+fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Finding {
+    const CHECK_PFC: &str =
+        "check PFC and WRED with `rocemark check host` and `rocemark check switch`";
+    let has = |series| port.values.get(series).is_some_and(|count| count > 0);
     let has_none = |signal| stretch(port.values, signal).is_some_and(|stretch| stretch.marks == 0);
-    let (summary, cause) = if has_none(Signal::Ce) && has_none(Signal::Cnp) {
+    let is_link_bad =
+        link_errors::damaged(port, &policy.thresholds).or(link_flap::flapped(port)).is_some();
+    let overflows =
+        has(Metric::RxDiscards.at(policy.roce.priority)) || has(Metric::RxDiscardsAll.into());
+    let is_unanswered = has(Metric::AckTimeouts.into())
+        && signs.get(Metric::NakReceived) == Some(0)
+        && !has(Metric::OutOfSequence.into())
+        && !has(Metric::ImpliedNaks.into());
+
+    let (summary, cause, fix) = if is_link_bad {
+        ("loss on a bad link", "its link damages frames, or went down", "mend the link first")
+    } else if overflows {
+        (
+            "loss",
+            "this NIC's receive buffer overflowed: PFC is off for the class, or acts too late",
+            "check PFC with `rocemark check host`, and the NIC's buffer and cable length",
+        )
+    } else if is_unanswered {
+        (
+            "no answer from a peer",
+            "no NAK came: the peer's process or link is gone, its GID or route is wrong, or \
+             large packets do not pass",
+            "see whether the peer's job still runs; then `ping -M do -s 4200` it from this port",
+        )
+    } else if has_none(Signal::Ce) && has_none(Signal::Cnp) {
         let cause = "a switch drops this class without marking it; any CNPs counted are the \
                      NIC's own, after timeouts";
-        ("loss, no sign of ECN", cause)
+        ("loss, no sign of ECN", cause, CHECK_PFC)
     } else {
-        ("loss", "lossless is not end to end, or a link failed")
+        ("loss", "lossless is not end to end, or a link failed", CHECK_PFC)
     };
-    Place::Port(port)
-        .finding(KIND, Status::Fail, &format!("{summary}: {}", listed(signs)))
-        .cause(cause)
-        .fix("check PFC and WRED with `rocemark check host` and `rocemark check switch`")
+    let (status, cause) = if is_only_adaptive(signs) && !is_link_bad {
+        (Status::Warn, "ACKs came late or were lost; the NIC resends early, also without loss")
+    } else {
+        (Status::Fail, cause)
+    };
+    let message = format!("{summary}: {}", counted(signs));
+    Place::Port(port).finding(KIND, status, &message).cause(cause).fix(fix)
 }
 
 fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {

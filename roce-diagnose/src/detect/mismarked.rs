@@ -1,19 +1,27 @@
 //! Packets or queue pairs in another class than the policy's.
 
+use roce_model::policy::Policy;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Mistake, Status};
+use roce_model::{Course, Finding, Kind, Metric, Mistake, Observation, Status};
 
 use crate::jobs::{JobClass, job_classes};
 use crate::lists::{names, sum, those};
 use crate::marking::{WrongFlows, job_fix, shared_mistake, wrong_flows};
+use crate::place::Place;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "mismarked",
     course: Course::Events,
     statuses: "fail; warn if all were rewritten",
-    raised: "Packets or queue pairs are in another class than the policy's.",
+    raised: "Packets or queue pairs are in another class than the policy's; or a port's bytes by \
+             priority show that under a tenth of its RDMA is on the lossless one.",
 };
+
+/// With less traffic, the counters that are read a moment apart cannot be compared.
+const LEAST_BYTES: u64 = 100_000_000;
+const SIGNS_OF_ROCE: [Metric; 4] =
+    [Metric::CnpSent, Metric::CnpHandled, Metric::OutOfSequence, Metric::AckTimeouts];
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let groups = wrong_flows(scene);
@@ -22,7 +30,47 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         findings.extend(outside_flows(scene));
     }
     findings.extend(job_classes(scene).iter().filter_map(in_queue_pairs));
+    findings.extend(scene.window.ports.iter().filter_map(|port| by_priority(port, scene.policy)));
     findings
+}
+
+/// What hardware RoCE really rides on.
+fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
+    // Another class may be meant, and the policy does not say which priority that has.
+    if !policy.roce.allow.is_empty() || !policy.rules.is_empty() || port.meter.port.is_software() {
+        return None;
+    }
+    let directions = [
+        ("left", Metric::TxPriorityBytes, Metric::TxBytes),
+        ("arrived", Metric::RxPriorityBytes, Metric::RxBytes),
+    ];
+    let lossless = usize::from(policy.roce.priority);
+    directions.into_iter().find_map(|(verb, metric, of_rdma)| {
+        let bytes = port.values.by_priority(metric)?;
+        let on_lossless = bytes[lossless]?;
+        let (busiest, most) = bytes.into_iter().enumerate().max_by_key(|&(_, bytes)| bytes)?;
+        let most = most.filter(|&most| most >= LEAST_BYTES)?;
+        let is_elsewhere = match port.values.get(of_rdma) {
+            // RDMA between a node's own queue pairs is on no priority.
+            Some(rdma) => rdma >= LEAST_BYTES && on_lossless < rdma / 10 && most >= rdma / 10 * 9,
+            None => on_lossless == 0 && port.values.sum(&SIGNS_OF_ROCE) > Some(0),
+        };
+        if !is_elsewhere {
+            return None;
+        }
+        let message = format!(
+            "RoCE is not on the lossless priority: {most} bytes {verb} on priority {busiest} and \
+             {on_lossless} on priority {lossless}"
+        );
+        let finding = Place::Port(port)
+            .finding(KIND, Status::Fail, &message)
+            .strength(most)
+            .cause(
+                "the job sets no class, or a NIC or switch does not map its DSCP to the priority",
+            )
+            .fix("see `rocemark qps` for the job's class, and `rocemark check host` for the map");
+        Some(finding)
+    })
 }
 
 fn in_flows(group: &WrongFlows<'_>, scene: &Scene<'_>) -> Finding {

@@ -12,7 +12,9 @@ pub mod ecn_cleared;
 pub mod forced_class;
 pub mod history_incomplete;
 pub mod incast;
+pub mod link_down;
 pub mod link_errors;
+pub mod link_flap;
 pub mod loss;
 pub mod low_port_entropy;
 pub mod mismarked;
@@ -63,10 +65,12 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (ce_without_cnp::KIND, ce_without_cnp::detect),
     (cnp_without_ce::KIND, cnp_without_ce::detect),
     (reordering::KIND, reordering::detect),
+    (link_down::KIND, link_down::detect),
+    (link_flap::KIND, link_flap::detect),
+    (link_errors::KIND, link_errors::detect),
     (qp_failed::KIND, qp_failed::detect),
     (path_mtu::KIND, path_mtu::detect),
     (loss::KIND, loss::detect),
-    (link_errors::KIND, link_errors::detect),
     (receiver_not_ready::KIND, receiver_not_ready::detect),
     (pause_storm::KIND, pause_storm::detect),
     (low_port_entropy::KIND, low_port_entropy::detect),

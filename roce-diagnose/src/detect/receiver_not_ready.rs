@@ -11,7 +11,7 @@ pub const KIND: &Kind = &Kind {
     id: "receiver-not-ready",
     course: Course::Events,
     statuses: "warn",
-    raised: "RNR NAKs reach `rnr_naks`.",
+    raised: "RNR NAKs, or a port's packets that found no buffer, reach `rnr_naks`.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
@@ -37,5 +37,25 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             ));
         Some(finding)
     };
-    scene.places().filter_map(at).collect()
+    let either = |place| out_of_buffer(place, scene.thresholds.rnr_naks).or_else(|| at(place));
+    scene.places().filter_map(either).collect()
+}
+
+/// The same, as the receiver's own port counts it.
+fn out_of_buffer(place: Place<'_>, least: u64) -> Option<Finding> {
+    let packets = place.get(Metric::OutOfBuffer)?;
+    if packets < least {
+        return None;
+    }
+    let mut message = format!("{} found no receive buffer", count(packets, "packet"));
+    if let Some(naks @ 1..) = place.get(Metric::RnrNakReceived) {
+        message += &format!(", and it received {}", count(naks, "RNR NAK"));
+    }
+    let finding = place
+        .finding(KIND, Status::Warn, &message)
+        .strength(packets)
+        .evidence(place.values(&[Metric::OutOfBuffer, Metric::RnrNakReceived]))
+        .cause("an application on this node has no buffer posted; the network is not at fault")
+        .fix("look for a stalled or overloaded process here, or post more receive buffers");
+    Some(finding)
 }

@@ -6,7 +6,7 @@ mod limits;
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,38 @@ pub struct Port {
     /// `None` where the driver has no device-wide class.
     pub forced_class: Option<ForcedClass>,
     pub counters: Raw,
+    /// Then it stands for the uplink of an eSwitch, whose other ports are left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_switchdev: bool,
+    /// iWARP is on Ethernet too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_iwarp: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie: Option<Pcie>,
+    /// The IPv4 subnets that the main routing table has its interfaces on.
+    #[serde(
+        deserialize_with = "at_most::<MAX_LINKS, _, _>",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub subnets: Vec<Subnet>,
+}
+
+/// The link between a NIC and its host, as it is and as the NIC could have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pcie {
+    pub lanes: u8,
+    pub most_lanes: u8,
+    /// In GT/s.
+    pub speed: f32,
+    pub highest_speed: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subnet {
+    pub address: Ipv4Addr,
+    pub length: u8,
+    /// Whether ARP on its interface keeps to that interface's own addresses.
+    pub has_strict_arp: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -203,7 +235,14 @@ impl Port {
     }
 
     pub fn is_roce(&self) -> bool {
-        self.link_layer.as_deref().is_none_or(|layer| layer.eq_ignore_ascii_case("ethernet"))
+        let layer = self.link_layer.as_deref();
+        !self.is_iwarp && layer.is_none_or(|layer| layer.eq_ignore_ascii_case("ethernet"))
+    }
+
+    /// From the like of "400 Gb/sec (4X NDR)". A port that is down shows some rate too.
+    pub fn gigabits(&self) -> Option<f32> {
+        let rate = self.rate.as_ref().filter(|_| self.state.as_deref() == Some("ACTIVE"))?;
+        rate.split(' ').next()?.parse().ok()
     }
 
     pub fn is_software(&self) -> bool {

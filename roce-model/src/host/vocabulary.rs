@@ -1,67 +1,90 @@
 //! Turns the counters of any driver into our metrics.
 
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
+pub use super::drivers::Holder;
+use super::drivers::TABLES;
 use super::{Netdev, Raw};
-use crate::values::PRIORITIES;
+use crate::values::{PRIORITIES, Series};
 use crate::{Metric, Split, Values};
 
 /// InfiniBand's own, which count in units of four bytes.
 pub const WORD_COUNTERS: [&str; 2] = ["port_rcv_data", "port_xmit_data"];
 
-/// `links` are the netdevs whose counters `raw` has too.
-pub fn translate(raw: &Raw, links: &[Netdev]) -> Values {
-    let mut values = Values::default();
-    let has_netdev_counters = raw.keys().any(|name| name.contains('/'));
-    let links = if has_netdev_counters { links } else { &[] };
-    for &metric in Metric::ALL {
-        match metric.split() {
-            Split::Whole => values.set(metric, of_device(raw, metric)),
-            Split::Priority => {
-                for priority in 0..PRIORITIES as u8 {
-                    let of_links =
-                        links.iter().filter_map(|link| of_link(raw, link, metric, priority));
-                    values.set(metric.at(priority), of_links.reduce(u64::saturating_add));
-                }
-            }
-            Split::Member => {
-                for (member, link) in (0..=u8::MAX).zip(links) {
-                    values.set(metric.at(member), of_link(raw, link, metric, 0));
-                }
-            }
+#[derive(Clone, Copy)]
+struct Meaning {
+    series: Series,
+    /// The position of its entry in the tables.
+    rank: usize,
+}
+
+type Index = HashMap<String, Meaning>;
+
+static OF_DEVICES: LazyLock<Index> = LazyLock::new(|| index(Holder::Device));
+static OF_NETDEVS: LazyLock<Index> = LazyLock::new(|| index(Holder::Netdev));
+
+fn entries() -> impl Iterator<Item = (Holder, Metric, &'static [&'static str])> {
+    TABLES.iter().flat_map(|&(holder, table)| {
+        table.iter().map(move |&(metric, names)| (holder, metric, names))
+    })
+}
+
+fn index(wanted: Holder) -> Index {
+    let mut index = Index::default();
+    for (rank, (holder, metric, names)) in entries().enumerate() {
+        if holder != wanted {
+            continue;
+        }
+        let parts = if metric.split() == Split::Priority { PRIORITIES as u8 } else { 1 };
+        for part in 0..parts {
+            let meaning = Meaning { series: metric.at(part), rank };
+            index.extend(names.iter().map(|name| (name.replace('#', &part.to_string()), meaning)));
         }
     }
-    values
+    index
 }
 
-fn of_device(raw: &Raw, metric: Metric) -> Option<u64> {
-    let value = |name: &str| {
-        let unit = if WORD_COUNTERS.contains(&name) { 4 } else { 1 };
-        Some(raw.get(name)?.saturating_mul(unit))
-    };
-    metric.nic_names().iter().find_map(|name| match name.split_once('+') {
-        Some((first, second)) => Some(value(first)?.saturating_add(value(second)?)),
-        None => value(name),
-    })
-}
-
-fn of_link(raw: &Raw, link: &Netdev, metric: Metric, priority: u8) -> Option<u64> {
-    metric.nic_names().iter().find_map(|name| {
-        let name = match name.split_once('#') {
-            Some((start, end)) => format!("{}/{start}{priority}{end}", link.name),
-            None => format!("{}/{name}", link.name),
-        };
-        raw.get(&name).copied()
-    })
-}
-
-/// Whether a netdev's counter of this name is one of our metrics.
-pub fn is_netdev_metric(name: &str) -> bool {
-    let fits = |known: &&str| match known.split_once('#') {
-        Some((start, end)) => {
-            let priority = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-            priority.is_some_and(|priority| priority.len() == 1)
+/// `links` are the netdevs whose counters `raw` has too. Those of a bond's members are added up.
+pub fn translate(raw: &Raw, links: &[Netdev]) -> Values {
+    let mut best: BTreeMap<Series, (usize, u64)> = BTreeMap::new();
+    for (name, &count) in raw {
+        let Some(Meaning { series, rank }) = meaning(name, links) else { continue };
+        let unit = if WORD_COUNTERS.contains(&name.as_str()) { 4 } else { 1 };
+        let value = count.saturating_mul(unit);
+        let (best_rank, sum) = best.entry(series).or_insert((rank, 0));
+        match rank.cmp(best_rank) {
+            Ordering::Less => (*best_rank, *sum) = (rank, value),
+            Ordering::Equal => *sum = sum.saturating_add(value),
+            Ordering::Greater => {}
         }
-        None => *known == name,
-    };
-    let split = Metric::ALL.iter().filter(|metric| metric.split() != Split::Whole);
-    split.flat_map(|metric| metric.nic_names()).any(fits)
+    }
+    best.into_iter().map(|(series, (_, sum))| (series, sum)).collect()
+}
+
+fn meaning(name: &str, links: &[Netdev]) -> Option<Meaning> {
+    let Some((netdev, name)) = name.split_once('/') else { return OF_DEVICES.get(name).copied() };
+    let member = links.iter().position(|link| link.name == netdev)?;
+    let mut meaning = *OF_NETDEVS.get(name)?;
+    if meaning.series.metric.split() == Split::Member {
+        meaning.series.part = member.try_into().ok()?;
+    }
+    Some(meaning)
+}
+
+/// Whether a counter of this name is one of our metrics.
+pub fn is_known(holder: Holder, name: &str) -> bool {
+    match holder {
+        Holder::Device => OF_DEVICES.contains_key(name),
+        Holder::Netdev => OF_NETDEVS.contains_key(name),
+    }
+}
+
+/// The counters that `metric` is first looked for in. There are none if no driver has it there.
+pub fn first_names(holder: Holder, metric: Metric) -> &'static [&'static str] {
+    let entry = entries().find(|entry| (entry.0, entry.1) == (holder, metric));
+    entry.map_or(&[], |(.., names)| names)
 }

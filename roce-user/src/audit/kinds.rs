@@ -51,6 +51,9 @@ checks! {
     SYSCTL_PERSISTENCE "sysctl-persistence" "Those two are set the same at boot.";
     DATAPATH "datapath" "The kernel's verifier accepts the programs.";
     PORT_STATE "port-state" "The port is active.";
+    PCIE_LINK "pcie-link"
+        "The NIC has all its PCIe lanes and speed, or enough for the port's rate. A VF is not judged.";
+    SHARED_SUBNET "shared-subnet" "Rails on one IPv4 subnet each answer ARP only for themselves.";
     DEFAULT_TOS "default-tos" "RDMA CM's default ToS is in the policy's class.";
     GID "gid" "The port has a routable RoCE v2 GID.";
     MTU "mtu" "The MTU is the policy's.";

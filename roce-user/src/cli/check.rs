@@ -10,7 +10,7 @@ use roce_model::text::{printable_path, some_of};
 use roce_model::{Finding, Status};
 
 use super::arguments::{Excluding, Pinned};
-use super::{Common, judged, snapshot};
+use super::{Common, snapshot};
 use crate::audit;
 use crate::audit::config::manifest;
 use crate::audit::config::sonic::{GLOBAL, Sonic};
@@ -127,7 +127,7 @@ impl Check {
                 tally.join(", ")
             ))?)
         })?;
-        Ok(judged(true, &findings))
+        Ok(common.judged(true, &findings))
     }
 }
 

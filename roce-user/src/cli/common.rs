@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
+use roce_model::{Finding, any_fail};
 
-use crate::output::{CommandOptions, Format, Look, Printer, is_closed_pipe};
+use crate::output::{CommandOptions, Format, Gate, Look, Printer, is_closed_pipe};
 use crate::sys::Root;
 use crate::sys::stored::load_policy;
 
@@ -31,6 +33,8 @@ pub struct Common {
     /// Log details, also those of the BPF programs
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    #[command(flatten)]
+    pub gate: Gate,
     /// Commands that judge or change settings always name their policy.
     #[arg(skip)]
     pub is_about_settings: bool,
@@ -92,6 +96,13 @@ impl Common {
         }
     }
 
+    /// Exit status 1 is for failing findings, where they count. `--fail-on` hears of them here too,
+    /// as their reader may have gone before they were printed.
+    pub fn judged(&self, counts: bool, findings: &[Finding]) -> ExitCode {
+        self.gate.note(findings);
+        ExitCode::from(u8::from(counts && any_fail(findings)))
+    }
+
     pub fn root(&self) -> Result<Root> {
         Root::new(&self.root)
     }
@@ -99,6 +110,7 @@ impl Common {
     pub fn printer<W: Write>(&self, out: W) -> Printer<W> {
         let mut printer = Printer::new(out, self.format, Look::of_stdout());
         printer.options = self.repeated.borrow().clone();
+        printer.gate = self.gate.clone();
         printer
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use roce_common::key::FlowKey;
 
+use super::Common;
 use super::arguments::{Choosing, Pinned};
-use super::{Common, judged};
 use crate::enforce::datapath::{Inspection, PinDir, View};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
@@ -95,6 +95,6 @@ impl Flows {
         if is_delivered {
             pipeline.release_finished();
         }
-        Ok(judged(self.strict, &verdict.findings))
+        Ok(common.judged(self.strict, &verdict.findings))
     }
 }

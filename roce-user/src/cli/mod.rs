@@ -29,7 +29,6 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
-use roce_model::{Finding, any_fail};
 
 use crate::output::is_closed_pipe;
 use crate::output::stderr::{self, Stderr};
@@ -78,11 +77,6 @@ enum Command {
     Manual(manual::Manual),
 }
 
-/// Exit status 1 is for failing findings, where they count.
-fn judged(counts: bool, findings: &[Finding]) -> ExitCode {
-    ExitCode::from(u8::from(counts && any_fail(findings)))
-}
-
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command, mut common } = Cli::parse();
@@ -116,7 +110,7 @@ pub fn main() -> ExitCode {
         ExitCode::from(2)
     });
     stderr::drain();
-    status
+    if status == ExitCode::SUCCESS && common.gate.has_failed() { ExitCode::FAILURE } else { status }
 }
 
 fn start_logging(verbose: bool) {

@@ -1,8 +1,11 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use roce_diagnose::detect::rdma_ports;
 use roce_model::Meter;
+use roce_model::policy::{Policy, matches_any};
+use roce_model::text::printable_path;
 
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
@@ -10,7 +13,8 @@ use super::{Common, Out};
 use crate::output::{Format, PortRecord};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
-use crate::sources::nic::Sampler;
+use crate::sources::nic::counters::Extent;
+use crate::sources::nic::{Sampler, Scope, dump};
 use crate::sys::clock::now;
 
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
@@ -18,8 +22,12 @@ use crate::sys::clock::now;
 #[command(after_help = "Examples:
   rocemark nic --duration 10s                rates, and then findings
   rocemark nic --since 03:00 --until 03:20   what happened last night
-  rocemark nic --once --raw                  every counter, by the driver's name")]
+  rocemark nic --once --raw                  every counter, by the driver's name
+  rocemark nic ticket.txt                    pasted `ethtool -S` or `rdma statistic`")]
 pub struct Nic {
+    /// Counters that were saved as text; or two such files, with the --interval between them
+    #[arg(value_name = "FILE", num_args = ..=2, conflicts_with_all = ["past", "duration"])]
+    files: Vec<PathBuf>,
     #[command(flatten)]
     sampling: Sampling,
     /// Also show every counter under the driver's name for it
@@ -39,7 +47,12 @@ impl Nic {
             })?;
             return Ok(ExitCode::SUCCESS);
         }
-        let sampler = Sampler::new(common.root()?, self.sampling.scope(&policy));
+        if !self.files.is_empty() {
+            return self.read_files(common, policy);
+        }
+        let extent = if self.raw { Extent::All } else { Extent::Useful };
+        let sampler =
+            Sampler::new(common.root()?, Scope { extent, ..self.sampling.scope(&policy) });
         let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
         let show = |out: &mut Out, pipeline: &Pipeline, turn| {
@@ -56,6 +69,42 @@ impl Nic {
             Ok(())
         };
         common.print(|out| self.sampling.repeat(&mut pipeline, out, show))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn read_files(&self, common: &Common, policy: Policy) -> Result<ExitCode> {
+        let interval = self.sampling.interval;
+        ensure!(
+            self.files.len() == 1 || interval.is_some(),
+            "say how far apart the two were saved, as in --interval 60s. A guess changes only \
+             rates and the shares of time in pause"
+        );
+        let scope = self.sampling.scope(&policy);
+        let mut pipeline = Pipeline::new(policy);
+        for file in &self.files {
+            let mut dump = dump::read(file)?;
+            dump.retain(|(port, _)| {
+                scope.admits(port) && !matches_any(&scope.exclude, &port.device)
+            });
+            ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
+            pipeline.ledger.read_nic_ports(dump.into_iter(), interval.unwrap_or_default());
+        }
+        let ports = &pipeline.ledger.ports;
+        if self.files.len() == 2 {
+            ensure!(
+                ports.iter().all(|meter| meter.readings == 2),
+                "the two files are not of the same ports: save both with the same command"
+            );
+            ensure!(
+                ports.iter().all(|meter| meter.step.iter().count() == meter.totals.iter().count()),
+                "counters of the second file are lower than in the first, or not in it: give the \
+                 earlier one first. After a restart of the driver, give the later one alone"
+            );
+        }
+        common.print(|out| {
+            self.show_ports(out, ports)?;
+            Ok(out.verdict(&pipeline.verdict())?)
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -9,8 +9,8 @@ use roce_model::Finding;
 use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
 
+use super::Common;
 use super::arguments::{Choosing, flow_count, link_speed};
-use super::{Common, judged};
 use crate::output::{Selection, html};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
@@ -71,7 +71,7 @@ impl Read {
             out.switch_ports(pipeline.ledger.switch_ports(), None)?;
             Ok(out.conclude(&verdict, Some(0))?)
         })?;
-        Ok(judged(self.strict, &verdict.findings))
+        Ok(common.judged(self.strict, &verdict.findings))
     }
 
     fn write_page(

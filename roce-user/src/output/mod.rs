@@ -3,6 +3,7 @@
 pub mod catalogue;
 pub mod episode;
 mod flow;
+mod gate;
 pub mod html;
 mod job;
 pub mod metrics;
@@ -22,6 +23,7 @@ mod traffic;
 pub mod units;
 
 pub use flow::FlowRecord;
+pub use gate::Gate;
 pub use job::JobRecord;
 pub use pasting::CommandOptions;
 pub use port::PortRecord;

@@ -41,6 +41,8 @@ pub struct PortRecord {
     /// The counters that were added after `raw` had its CSV column.
     #[serde(flatten)]
     later_counters: Map<String, Value>,
+    #[serde(skip)]
+    is_iwarp: bool,
     /// What the table shows: the last interval once there is one, and until then the totals.
     #[serde(skip)]
     shown: Values,
@@ -96,6 +98,7 @@ impl PortRecord {
             end: None,
             peaks: None,
             later_counters: fields(meter, &later),
+            is_iwarp: port.is_iwarp,
             shown: if has_rates { meter.step.clone() } else { meter.totals.clone() },
             seconds: has_rates.then_some(meter.step_time.as_secs_f64()),
         }
@@ -157,6 +160,7 @@ impl PortRecord {
 
     fn link(&self) -> String {
         match (&self.link_layer, &self.netdev) {
+            _ if self.is_iwarp => "iWARP".into(),
             (Some(layer), _) if !layer.eq_ignore_ascii_case("ethernet") => layer.clone(),
             (_, Some(bond)) if !self.members.is_empty() => {
                 format!("{bond}({})", self.members.join("+"))
@@ -194,6 +198,10 @@ impl Row for PortRecord {
         column("NAK", Rare, 3, |port| port.cell(Metric::NakReceived)),
         column("TMO", Alarm, 1, |port| port.cell(Metric::AckTimeouts)),
         column("RESENT", Rare, 2, |port| port.cell(Metric::AdaptiveRetransmits)),
+        column("DIED", Rare, 1, |port| port.cell(Metric::RetriesExceeded)),
+        column("CRC", Rare, 1, |port| port.cell(Metric::CrcErrors)),
+        column("SYMBOL", Rare, 2, |port| port.cell(Metric::SymbolErrors)),
+        column("FLAPS", Rare, 1, |port| port.cell(Metric::LinkDowns)),
         column("PFC-RX", Alarm, 1, |port| port.by_priority(Metric::RxPause)),
         column("PFC-TX", Alarm, 2, |port| port.by_priority(Metric::TxPause)),
         column("DISCARD", Alarm, 2, |port| port.by_priority(Metric::RxDiscards)),

@@ -1,5 +1,6 @@
 //! Writes records as a table, JSON Lines or CSV.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use roce_model::listing::abridge;
@@ -8,10 +9,10 @@ use roce_model::{Finding, Status};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::CommandOptions;
 use super::stderr::Stderr;
 use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
 use super::times::time_of_day;
+use super::{CommandOptions, Gate};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -32,6 +33,7 @@ pub struct Printer<W> {
     pub options: CommandOptions,
     /// Whether a table says when each finding was seen.
     pub tells_times: bool,
+    pub gate: Gate,
 }
 
 impl<W: Write> Printer<W> {
@@ -43,6 +45,7 @@ impl<W: Write> Printer<W> {
             has_csv_header: false,
             options: CommandOptions::default(),
             tells_times: false,
+            gate: Gate::default(),
         }
     }
 
@@ -56,6 +59,7 @@ impl<W: Write> Printer<W> {
         match self.format {
             Format::Json => rows.into_iter().try_for_each(|row| self.json(&row)),
             Format::Csv => Ok(()),
+            Format::Table if self.gate.problems => Ok(()),
             Format::Table => {
                 let rows: Vec<R> = rows.into_iter().collect();
                 if rows.is_empty() {
@@ -106,7 +110,9 @@ impl<W: Write> Printer<W> {
 
     pub fn heading(&mut self, text: &str) -> io::Result<()> {
         match self.format {
-            Format::Table => self.words(&self.look.paint(BOLD, &wrap(text, 0, self.look.width))),
+            Format::Table if !self.gate.problems => {
+                self.words(&self.look.paint(BOLD, &wrap(text, 0, self.look.width)))
+            }
             _ => Ok(()),
         }
     }
@@ -127,12 +133,23 @@ impl<W: Write> Printer<W> {
 
     /// For the commands whose main records are findings.
     pub fn findings_as_csv(&mut self, findings: &[Finding]) -> io::Result<()> {
+        let findings = self.admit(findings);
         self.csv(None::<Finding>)?;
         findings.iter().try_for_each(|finding| self.csv([self.pasteable(finding)]))
     }
 
+    /// Those that are to be shown. All count for the exit status.
+    fn admit<'a>(&self, findings: &'a [Finding]) -> Cow<'a, [Finding]> {
+        self.gate.note(findings);
+        if findings.iter().all(|finding| self.gate.shows(finding)) {
+            return findings.into();
+        }
+        findings.iter().filter(|finding| self.gate.shows(finding)).cloned().collect()
+    }
+
     /// Only a table is abridged.
     pub fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+        let findings = &*self.admit(findings);
         match self.format {
             Format::Table => self.describe(&abridge(findings)),
             Format::Csv => self.describe(findings),

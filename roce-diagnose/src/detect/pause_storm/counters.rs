@@ -1,5 +1,6 @@
 //! Storms by the counters of a NIC's or a switch's port.
 
+use roce_model::flows::SourceKind;
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
 use roce_model::{Finding, Metric, Observation, PRIORITIES, Status, Values};
@@ -9,8 +10,12 @@ use crate::place::Place;
 
 pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for side in [RECEIVED, SENT] {
-        for priority in 0..PRIORITIES as u8 {
+    for (side, of_link) in [(RECEIVED, LINK_RECEIVED), (SENT, LINK_SENT)] {
+        findings.extend(in_counters(port, &of_link, None, thresholds));
+        // mlx5 counts link pauses in the place of priority 0, and dcbnl hands them out as that
+        // (Linux 6.12, en_stats.c, `mlx5e_query_global_pause_combined`).
+        let has_link_pause = port.values.get(of_link.time).is_some();
+        for priority in u8::from(has_link_pause)..PRIORITIES as u8 {
             findings.extend(in_counters(port, &side, Some(priority), thresholds));
         }
     }
@@ -43,6 +48,25 @@ const SENT: Side = Side {
     fix: "look at the NIC's PCIe link, and at the IOMMU and ACS settings",
 };
 
+const LINK_PAUSE_FIX: &str =
+    "link pause stops every priority: use PFC in its place, as `rocemark check host` shows";
+
+const LINK_RECEIVED: Side = Side {
+    frames: Metric::RxLinkPause,
+    time: Metric::RxLinkPauseUs,
+    what: "the switch paused the whole link",
+    cause: RECEIVED.cause,
+    fix: LINK_PAUSE_FIX,
+};
+
+const LINK_SENT: Side = Side {
+    frames: Metric::TxLinkPause,
+    time: Metric::TxLinkPauseUs,
+    what: "it paused the switch's whole link",
+    cause: SENT.cause,
+    fix: LINK_PAUSE_FIX,
+};
+
 /// sFlow's agents disagree on which of their two counts is which.
 const EITHER: Side = Side {
     frames: Metric::PauseFrames,
@@ -60,16 +84,24 @@ fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
     let place = Place::Port(port);
     let evidence = place.values(&[Metric::PauseStorms, EITHER.frames, EITHER.time]);
     let message = format!("the PFC watchdog stepped in {}", count(storms, "time"));
+    let (cause, fix) = if port.meter.source == SourceKind::Nic {
+        ("this host took no packets for so long that its NIC stopped pausing", SENT.fix)
+    } else {
+        (
+            "the neighbour kept a queue paused until the switch gave up on it",
+            "look at the neighbour: a host that is stuck, or a switch that passes pauses on",
+        )
+    };
     let finding = place
         .finding(KIND, Status::Fail, &message)
         .strength(evidence.get(EITHER.time).or(evidence.get(EITHER.frames)).unwrap_or(0))
         .evidence(evidence)
-        .cause("the neighbour kept a queue paused until the switch gave up on it")
-        .fix("look at the neighbour: a host that is stuck, or a switch that passes pauses on");
+        .cause(cause)
+        .fix(fix);
     Some(finding)
 }
 
-/// `priority` is `None` for counters that add them all up.
+/// `priority` is `None` for counters that are of them all.
 fn in_counters(
     port: &Observation<'_>,
     side: &Side,

@@ -15,8 +15,8 @@ pub const KIND: &Kind = &Kind {
     id: "pause-storm",
     course: Course::Bursts,
     statuses: "fail; unknown if [the clock](#pauses-in-captures) is in doubt",
-    raised: "A priority is paused for `pause_ratio` of the time, or by its frames for 100 ms \
-             at a stretch; where a port tells no time, by `pause_rate`; or a switch's \
+    raised: "A priority or a whole link is paused for `pause_ratio` of the time, or by its frames for 100 ms \
+             at a stretch; where a port tells no time, by `pause_rate`; or a \
              PFC watchdog stepped in.",
 };
 

@@ -1,7 +1,9 @@
 //! Checks a host's settings against the policy.
 
 mod link;
+mod pcie;
 mod port;
+mod subnets;
 
 use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
 use roce_model::host::{Snapshot, Tcp};
@@ -33,14 +35,16 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
         let message = match host.ports.len() {
             0 => "no RDMA port is in view, so nothing about RoCE was checked".into(),
             others => format!(
-                "{others} RDMA ports are InfiniBand or excluded, so nothing about RoCE was checked"
+                "{others} RDMA ports are InfiniBand, iWARP or excluded, so nothing about RoCE was checked"
             ),
         };
         findings.push(
             Finding::new(rdma_ports::KIND, Status::Unknown, "host", message).fix(rdma_ports::FIX),
         );
     }
+    findings.extend(subnets::check(&ports));
     for port in ports {
+        findings.extend(pcie::check(port));
         findings.extend(port::check(port, policy));
         findings.extend(link::check(port, policy));
     }

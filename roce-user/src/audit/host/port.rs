@@ -12,7 +12,12 @@ use crate::audit::kinds;
 const LARGEST_ROCE_MTU: u32 = 4096;
 
 pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
-    let mut findings = vec![default_tos(port, policy), gid(port), mtu(port, policy)];
+    let mut findings = Vec::new();
+    // An uplink carries the RoCE of its VFs, and has no GIDs of its own.
+    if !port.is_switchdev {
+        findings.extend([default_tos(port, policy), gid(port)]);
+    }
+    findings.push(mtu(port, policy));
     findings.extend(forced_class(port, policy));
     if let Some(state) = port.state.as_ref().filter(|state| *state != "ACTIVE") {
         let compared = Compared {

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Common;
 use super::arguments::{
     Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, link_speed, socket_address,
 };
-use super::{Common, judged};
 use crate::history::LEAST_BYTES;
 use crate::sys::signals::runtime;
 
@@ -116,6 +116,6 @@ impl Run {
         let _inside = runtime.enter();
         let session = self.start(common, &runtime)?;
         let findings = runtime.block_on(session.run())?;
-        Ok(judged(self.strict, &findings))
+        Ok(common.judged(self.strict, &findings))
     }
 }

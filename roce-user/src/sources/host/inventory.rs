@@ -2,14 +2,17 @@
 
 use std::net::Ipv6Addr;
 
-use roce_model::host::{Dcqcn, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::host::{Dcqcn, ForcedClass, Gid, Netdev, Pcie, Port, Vlan};
 use roce_model::policy::{Dscp, PortNames, Tos, matches_any};
 
 use super::interface::{Attachment, Interface};
+use super::subnets;
 use crate::sys::nldev::DEVICES;
 use crate::sys::{Root, dcb, ethtool};
 
 const CONFIGFS_MAGIC: i64 = 0x6265_6570;
+const UNUSED_GIDS: [Ipv6Addr; 2] =
+    [Ipv6Addr::UNSPECIFIED, Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)];
 
 /// RDMA CM shows a device's defaults only while its directory exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,14 +31,36 @@ pub(crate) fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
 pub(crate) fn ports(root: &Root, exclude: &[String], configfs: Configfs) -> Vec<Port> {
     let mut ports = Vec::new();
     for device in devices(root, exclude) {
-        let numbers = root.list(&format!("{DEVICES}/{device}/ports"));
+        let mut numbers = root.list(&format!("{DEVICES}/{device}/ports"));
+        if is_switchdev(root, &device) {
+            numbers.retain(|number| number == "1");
+        }
         ports.extend(
             numbers
                 .iter()
                 .filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))),
         );
     }
+    let routes = root.text("/proc/net/route").unwrap_or_default();
+    for port in &mut ports {
+        port.subnets = subnets::of(root, &routes, port);
+    }
     ports
+}
+
+/// Only then does mlx5 count CNPs for the whole device (Linux 6.12, mlx5/counters.c,
+/// `hw_switchdev_stats_ops`).
+fn is_switchdev(root: &Root, device: &str) -> bool {
+    root.exists(&format!("{DEVICES}/{device}/hw_counters/rp_cnp_handled"))
+}
+
+/// Among the representors of an eSwitch, it is the one that is named `p0` or `p1`, and not `pf0vf3`.
+fn uplink(root: &Root, device: &str) -> Option<String> {
+    let is_uplink = |netdev: &String| {
+        let name = root.text(&format!("/sys/class/net/{netdev}/phys_port_name"));
+        name.is_some_and(|name| name.strip_prefix('p').is_some_and(|n| n.parse::<u32>().is_ok()))
+    };
+    root.list(&format!("{DEVICES}/{device}/device/net")).into_iter().find(is_uplink)
 }
 
 fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
@@ -71,6 +96,9 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
         function: function.map(String::from),
         pf,
+        pcie: pcie(root, &base),
+        is_switchdev: is_switchdev(root, device),
+        is_iwarp: root.text(&format!("{base}/node_type")).as_deref() == Some("4: RNIC"),
         ..Port::default()
     };
     if !port.is_roce() {
@@ -88,12 +116,27 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     port
 }
 
+/// Linux 6.12, drivers/pci/pci-sysfs.c. A VF has no lanes, and the speed "Unknown".
+fn pcie(root: &Root, base: &str) -> Option<Pcie> {
+    let lanes = |file| root.number(&format!("{base}/device/{file}")).filter(|lanes| *lanes > 0);
+    let speed = |file| root.text(&format!("{base}/device/{file}"))?.split(' ').next()?.parse().ok();
+    Some(Pcie {
+        lanes: lanes("current_link_width")?,
+        most_lanes: lanes("max_link_width")?,
+        speed: speed("current_link_speed")?,
+        highest_speed: speed("max_link_speed")?,
+    })
+}
+
 fn attachment(
     root: &Root,
     device: &str,
     port: u32,
     last_resort: Option<String>,
 ) -> Option<Attachment> {
+    if is_switchdev(root, device) {
+        return Attachment::of(root, device, &uplink(root, device)?);
+    }
     let base = format!("{DEVICES}/{device}");
     let software_parent = root.text(&format!("{base}/parent"));
     let of_first_gid = root.text(&format!("{base}/ports/{port}/gid_attrs/ndevs/0"));
@@ -143,7 +186,7 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
     let gid = |index: &String| {
         let address = root
             .number::<Ipv6Addr>(&format!("{port}/gids/{index}"))
-            .filter(|address| address.to_bits() as u64 != 0)?;
+            .filter(|address| !UNUSED_GIDS.contains(address))?;
         let kind = root.text(&format!("{port}/gid_attrs/types/{index}"));
         Some(Gid {
             index: index.parse().ok()?,

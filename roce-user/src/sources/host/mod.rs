@@ -5,6 +5,7 @@ pub mod interface;
 pub mod inventory;
 pub mod job;
 mod owner;
+mod subnets;
 mod system;
 
 pub use inventory::Configfs;

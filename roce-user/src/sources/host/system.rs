@@ -40,7 +40,7 @@ pub fn take_snapshot(root: &Root, exclude: &[String]) -> Snapshot {
     let mut snapshot = read_settings(root, exclude, Configfs::Open);
     let mut rdma = nldev::Rdma::open(root);
     for port in &mut snapshot.ports {
-        port.counters = counters::read(root, rdma.as_mut(), port);
+        port.counters = counters::read(root, rdma.as_mut(), port, counters::Extent::Useful);
     }
     snapshot
 }

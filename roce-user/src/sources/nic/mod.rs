@@ -2,6 +2,7 @@
 
 mod context;
 pub mod counters;
+pub mod dump;
 mod owners;
 mod probe;
 mod qp_counters;

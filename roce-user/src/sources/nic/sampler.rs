@@ -31,6 +31,7 @@ pub struct Scope {
     pub queue_pairs: bool,
     pub qp_counters: Option<Selection>,
     pub configfs: Configfs,
+    pub extent: counters::Extent,
 }
 
 impl Scope {
@@ -172,7 +173,7 @@ impl Sampler {
         let has_record = self.scope.queue_pairs && self.refresh_records();
         self.follow_devices(has_record);
         let taken = Instant::now();
-        let read = |port| counters::read(&self.root, self.rdma.as_mut(), port);
+        let read = |port| counters::read(&self.root, self.rdma.as_mut(), port, self.scope.extent);
         Sample {
             taken,
             counters: self.settings.ports.iter().map(read).collect(),

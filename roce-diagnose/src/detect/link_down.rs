@@ -1,0 +1,28 @@
+//! A RoCE port that carries nothing now.
+
+use roce_model::flows::SourceKind;
+use roce_model::{Course, Finding, Kind, Observation, Status};
+
+use crate::scene::Scene;
+
+pub const KIND: &Kind = &Kind {
+    id: "link-down",
+    course: Course::Standing,
+    statuses: "warn",
+    raised: "A NIC's RoCE port is not active. Its counters are calm, and prove nothing.",
+};
+
+pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    scene.window.ports.iter().filter_map(at_port).collect()
+}
+
+fn at_port(port: &Observation<'_>) -> Option<Finding> {
+    let state = port.meter.port.state.as_deref()?;
+    if port.meter.source != SourceKind::Nic || state == "ACTIVE" {
+        return None;
+    }
+    let message = format!("the port is {state}, so it carries nothing");
+    let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
+        .fix("bring its link up, or list it under exclude in [host]");
+    Some(finding)
+}

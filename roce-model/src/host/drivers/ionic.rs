@@ -1,0 +1,35 @@
+//! AMD's Pollara.
+
+use super::Table;
+use crate::Metric::*;
+
+/// The firmware names these. They are as `rdma statistic` printed them on a real node.
+pub const DEVICE: Table = &[
+    (RxBytes, &["rx_rdma_ucast_bytes"]),
+    (TxBytes, &["tx_rdma_ucast_bytes"]),
+    (RxPackets, &["rx_rdma_ucast_pkts"]),
+    (TxPackets, &["tx_rdma_ucast_pkts"]),
+    (CeReceived, &["rx_rdma_ecn_pkts"]),
+    (CnpSent, &["tx_rdma_cnp_pkts"]),
+    (CnpHandled, &["rx_rdma_cnp_pkts"]),
+    (OutOfSequence, &["resp_rx_outouf_seq"]),
+    // Where the spelling is corrected.
+    (OutOfSequence, &["resp_rx_outof_seq"]),
+    (NakReceived, &["req_rx_pkt_seq_err"]),
+    (ImpliedNaks, &["req_rx_impl_nak_seq_err"]),
+    (AckTimeouts, &["tx_rdma_ack_timeout"]),
+    (RnrNakReceived, &["req_rx_rnr_retry_err"]),
+    (OutOfBuffer, &["resp_rx_outof_buf"]),
+    (DuplicateRequests, &["resp_rx_dup_request"]),
+    (RetriesExceeded, &["req_tx_retry_excd_err"]),
+    (AccessErrors, &["req_rx_rmt_acc_err", "resp_tx_rmt_acc_err"]),
+    (CompletionErrors, &["req_rx_cqe_err", "resp_rx_cqe_err"]),
+    (FlushErrors, &["req_rx_cqe_flush", "resp_rx_cqe_flush"]),
+];
+
+/// Linux 6.12, drivers/net/ethernet/pensando/ionic/ionic_stats.c.
+pub const NETDEV: Table = &[
+    (RxPauseUs, &["rx_pripause_#_1us_count"]),
+    (TxPauseUs, &["tx_pripause_#_1us_count"]),
+    (CrcErrors, &["frames_rx_bad_fcs"]),
+];

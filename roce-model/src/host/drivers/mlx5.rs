@@ -1,0 +1,63 @@
+//! NVIDIA's ConnectX and BlueField. OFED's driver has the same names.
+
+use super::Table;
+use crate::Metric::*;
+
+/// Linux 6.12, drivers/infiniband/hw/mlx5/counters.c.
+pub const DEVICE: Table = &[
+    (CeReceived, &["np_ecn_marked_roce_packets"]),
+    (CnpSent, &["np_cnp_sent"]),
+    (CnpHandled, &["rp_cnp_handled"]),
+    (CnpIgnored, &["rp_cnp_ignored"]),
+    (CnpSlowRestart, &["roce_slow_restart_cnps"]),
+    (OutOfSequence, &["out_of_sequence"]),
+    (NakReceived, &["packet_seq_err"]),
+    (ImpliedNaks, &["implied_nak_seq_err"]),
+    (AckTimeouts, &["local_ack_timeout_err"]),
+    (AdaptiveRetransmits, &["roce_adp_retrans"]),
+    (RnrNakReceived, &["rnr_nak_retry_err"]),
+    (OutOfBuffer, &["out_of_buffer"]),
+    (DuplicateRequests, &["duplicate_request"]),
+    (RetriesExceeded, &["req_transport_retries_exceeded"]),
+    (RnrRetriesExceeded, &["req_rnr_retries_exceeded"]),
+    (AccessErrors, &["req_remote_access_errors", "resp_remote_access_errors"]),
+    (CompletionErrors, &["req_cqe_error", "resp_cqe_error"]),
+    (FlushErrors, &["req_cqe_flush_error", "resp_cqe_flush_error"]),
+    (IcrcErrors, &["rx_icrc_encapsulated"]),
+];
+
+/// Those that count only once they are enabled. Linux 6.12 lacks the last four.
+pub const OPTIONAL: Table = &[
+    (CeReceived, &["cc_rx_ce_pkts"]),
+    (CnpSent, &["cc_tx_cnp_pkts"]),
+    (CnpHandled, &["cc_rx_cnp_pkts"]),
+    (RxBytes, &["rdma_rx_bytes"]),
+    (TxBytes, &["rdma_tx_bytes"]),
+    (RxPackets, &["rdma_rx_packets"]),
+    (TxPackets, &["rdma_tx_packets"]),
+];
+
+/// Linux 6.12, drivers/net/ethernet/mellanox/mlx5/core/en_stats.c.
+pub const NETDEV: Table = &[
+    (RxPause, &["rx_prio#_pause"]),
+    (TxPause, &["tx_prio#_pause"]),
+    (RxPauseUs, &["rx_prio#_pause_duration"]),
+    (TxPauseUs, &["tx_prio#_pause_duration"]),
+    (RxLinkPause, &["rx_global_pause"]),
+    (TxLinkPause, &["tx_global_pause"]),
+    (RxLinkPauseUs, &["rx_global_pause_duration"]),
+    (TxLinkPauseUs, &["tx_global_pause_duration"]),
+    (PauseStorms, &["tx_pause_storm_error_events"]),
+    (RxDiscards, &["rx_prio#_discards"]),
+    (RxDiscards, &["rx_prio#_buf_discard"]),
+    (RxDiscardsAll, &["rx_discards_phy"]),
+    (TxDiscards, &["tx_discards_phy"]),
+    (RxPriorityBytes, &["rx_prio#_bytes"]),
+    (TxPriorityBytes, &["tx_prio#_bytes"]),
+    (MemberTxBytes, &["tx_bytes_phy"]),
+    (MemberTxBytes, &["tx_vport_rdma_unicast_bytes"]),
+    (CrcErrors, &["rx_crc_errors_phy"]),
+    (SymbolErrors, &["rx_pcs_symbol_err_phy"]),
+    (SymbolErrors, &["rx_symbol_err_phy"]),
+    (LinkDowns, &["link_down_events_phy"]),
+];

@@ -1,0 +1,19 @@
+//! Soft-RoCE.
+
+use super::Table;
+use crate::Metric::*;
+
+/// Linux 6.12, drivers/infiniband/sw/rxe/rxe_hw_counters.c. It lacks the first two.
+pub const DEVICE: Table = &[
+    (RxBytes, &["rcvd_bytes"]),
+    (TxBytes, &["sent_bytes"]),
+    (RxPackets, &["rcvd_pkts"]),
+    (TxPackets, &["sent_pkts"]),
+    (OutOfSequence, &["out_of_seq_request"]),
+    (NakReceived, &["rcvd_seq_err"]),
+    (AckTimeouts, &["completer_retry_err"]),
+    (RnrNakReceived, &["rcvd_rnr_err"]),
+    (OutOfBuffer, &["send_rnr_err"]),
+    (RetriesExceeded, &["retry_exceeded_err"]),
+    (RnrRetriesExceeded, &["retry_rnr_exceeded_err"]),
+];

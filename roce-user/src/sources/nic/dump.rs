@@ -1,0 +1,171 @@
+//! Reads counters that were saved as text: by `ethtool -S`, by `rdma statistic`, or from sysfs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use roce_model::host::vocabulary::{Holder, is_known, translate};
+use roce_model::host::{Netdev, Port, Raw};
+use roce_model::text::{printable, printable_path};
+
+use crate::sys::input;
+
+const MAX_BYTES: usize = 16 << 20;
+const MAX_PORTS: usize = 1024;
+/// What a device or an interface is called if the text does not say.
+const UNNAMED: &str = "pasted";
+/// bnxt_re counts RDMA under these names, and ethtool other traffic.
+const AMBIGUOUS: [&str; 3] = ["rx_bytes", "tx_bytes", "rx_out_of_buffer"];
+
+pub type Dump = Vec<(Arc<Port>, Raw)>;
+
+pub fn read(path: &Path) -> Result<Dump> {
+    let text = input::read(path, MAX_BYTES)?;
+    parse(&text).with_context(|| format!("cannot use {}", printable_path(path)))
+}
+
+fn parse(text: &str) -> Result<Dump> {
+    let mut parser = Parser::default();
+    if let Ok(ports) = serde_json::from_str::<Vec<BTreeMap<String, serde_json::Value>>>(text) {
+        ports.iter().try_for_each(|fields| parser.json(fields))?;
+    } else {
+        text.lines().try_for_each(|line| parser.line(line))?;
+    }
+    let mut dump = parser.finish();
+    dump.retain(|(port, raw)| !translate(raw, &port.links).is_empty());
+    ensure!(
+        !dump.is_empty(),
+        "it has no counter of an RDMA NIC: save `ethtool -S IFACE`, `rdma statistic show`, or \
+         `grep -r . /sys/class/infiniband/*/ports/*/hw_counters`"
+    );
+    Ok(dump)
+}
+
+#[derive(Default)]
+struct Parser {
+    ports: BTreeMap<(String, u32), Raw>,
+    netdevs: BTreeMap<String, Raw>,
+    /// Those that the lines before have named.
+    port: Option<(String, u32)>,
+    netdev: Option<String>,
+}
+
+impl Parser {
+    /// One port of `rdma -j statistic show`.
+    fn json(&mut self, fields: &BTreeMap<String, serde_json::Value>) -> Result<()> {
+        let device = fields.get("ifname").and_then(|name| name.as_str());
+        let number = fields.get("port").and_then(|port| port.as_u64()?.try_into().ok());
+        self.port = device.map(String::from).zip(number);
+        for (name, value) in fields {
+            if let Some(value) = value.as_u64() {
+                self.add(Holder::Device, name, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, line: &str) -> Result<()> {
+        // Mail quotes with this.
+        let line = line.trim_start_matches(['>', ' ', '\t']).trim_end();
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if let Some(port) = port_in_path(line) {
+            self.port = Some(port);
+        }
+        if let Some(at) = words.iter().position(|word| matches!(*word, "-S" | "--statistics")) {
+            self.netdev = words.get(at + 1).map(|name| name.replace('/', "_"));
+            return Ok(());
+        }
+        match words[..] {
+            // iproute2 6.1, rdma/stat.c: all on one line, or with -p one pair on each of the next.
+            ["link", port, ref pairs @ ..] if port_name(port).is_some() => {
+                self.port = port_name(port);
+                self.pairs(pairs)
+            }
+            _ if line.contains(':') => self.with_colon(line),
+            [.., last] if self.port.is_some() && last.parse::<u64>().is_ok() => self.pairs(&words),
+            [name, value] => self.with_colon(&format!("{name}:{value}")),
+            _ => Ok(()),
+        }
+    }
+
+    /// A name can be several words.
+    fn pairs(&mut self, words: &[&str]) -> Result<()> {
+        for pair in words.split_inclusive(|word| word.parse::<u64>().is_ok()) {
+            if let [name @ .., value] = pair
+                && let Ok(value) = value.parse()
+            {
+                self.add(Holder::Device, &name.join(" "), value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn with_colon(&mut self, line: &str) -> Result<()> {
+        let Some((path, value)) = line.rsplit_once(':') else { return Ok(()) };
+        let Ok(value) = value.trim().parse() else { return Ok(()) };
+        let (holder, name) = match path.trim().rsplit_once('/') {
+            Some((_, name)) => (Holder::Device, name),
+            None if AMBIGUOUS.contains(&path.trim()) => return Ok(()),
+            None if is_known(Holder::Device, path.trim()) => (Holder::Device, path.trim()),
+            None => (Holder::Netdev, path.trim()),
+        };
+        self.add(holder, name, value)
+    }
+
+    fn add(&mut self, holder: Holder, name: &str, value: u64) -> Result<()> {
+        if !is_known(holder, name) {
+            return Ok(());
+        }
+        let counters = match holder {
+            Holder::Device => {
+                self.ports.entry(self.port.clone().unwrap_or((UNNAMED.into(), 1))).or_default()
+            }
+            Holder::Netdev => {
+                self.netdevs.entry(self.netdev.clone().unwrap_or(UNNAMED.into())).or_default()
+            }
+        };
+        ensure!(
+            counters.insert(name.into(), value).is_none_or(|earlier| earlier == value),
+            "it has {} twice: put the readings from before and after in two files, and above each \
+             interface's counters its `ethtool -S` command",
+            printable(name)
+        );
+        ensure!(
+            self.ports.len() + self.netdevs.len() <= MAX_PORTS,
+            "it has more than {MAX_PORTS} ports: give one node's"
+        );
+        Ok(())
+    }
+
+    /// The text does not say which interface is whose, unless there is only one of each.
+    fn finish(mut self) -> Dump {
+        let is_one_nic = self.ports.len() == 1 && self.netdevs.len() == 1;
+        let mut dump = Dump::new();
+        for (name, counters) in self.netdevs {
+            let own = if is_one_nic { self.ports.pop_first() } else { None };
+            let ((device, port), mut raw) = own.unwrap_or(((name.clone(), 1), Raw::new()));
+            raw.extend(counters.into_iter().map(|(key, value)| (format!("{name}/{key}"), value)));
+            let links = vec![Netdev { name: name.clone(), ..Netdev::default() }];
+            let port = Port { device, port, netdev: Some(name), links, ..Port::default() };
+            dump.push((port.into(), raw));
+        }
+        for ((device, port), raw) in self.ports {
+            dump.push((Port { device, port, ..Port::default() }.into(), raw));
+        }
+        dump
+    }
+}
+
+/// From "mlx5_0/1".
+fn port_name(text: &str) -> Option<(String, u32)> {
+    let (device, number) = text.split_once('/')?;
+    Some((device.into(), number.parse().ok()?))
+}
+
+/// From ".../mlx5_0/ports/1/...".
+fn port_in_path(line: &str) -> Option<(String, u32)> {
+    let (before, after) = line.split_once("/ports/")?;
+    let device = before.rsplit(['/', ' ']).next()?;
+    Some((device.into(), after.split('/').next()?.parse().ok()?))
+}
