@@ -191,12 +191,22 @@ fn without_module_btf_qps_watches_by_itself() {
 fn the_time_that_it_adds_is_measured() {
     set_up();
     let measure = || Ran::of(&mut tool("connect -m -n 300 rxe_a rxe_b")).ok().records().0.remove(0);
-    let without = measure();
-    let _attached = Attached::with("--mode rewrite");
-    let with = measure();
-    assert_has(&rdma_status(), json!({"rewritten": 600}));
+    let round = || {
+        let without = measure();
+        let attached = Attached::with("--mode rewrite");
+        let with = measure();
+        assert_has(&rdma_status(), json!({"rewritten": 600}));
+        ([without, with], attached)
+    };
+    let mut rounds: Vec<[Value; 2]> = (0..3).map(|_| round().0).collect();
+    let (last, _attached) = round();
+    rounds.push(last);
     for call in ["connect", "other"] {
-        let [without, with] = [&without, &with].map(|times| times[call].as_f64().unwrap() / 1e3);
+        // Whatever else the host runs only adds to a time.
+        let [without, with] = [0, 1].map(|side| {
+            let times = rounds.iter().map(|round| round[side][call].as_f64().unwrap() / 1e3);
+            times.fold(f64::INFINITY, f64::min)
+        });
         note(&format!(
             "{call}: {without:.1} us, with --rdma {with:.1} us ({:.2}x)",
             with / without

@@ -111,9 +111,9 @@ fn short_flows_through_a_table_of_1024() {
     run.signal(Signal::TERM);
     let ran = run.wait().ok();
     let mut rows = csv::Reader::from_reader(ran.out.as_bytes());
-    let column = rows.headers().unwrap().iter().position(|name| name == "packets").unwrap();
-    let finals =
-        rows.records().map(Result::unwrap).filter(|row| row.iter().next_back() == Some("true"));
+    let [column, is_final] = ["packets", "final"]
+        .map(|wanted| rows.headers().unwrap().iter().position(|name| name == wanted).unwrap());
+    let finals = rows.records().map(Result::unwrap).filter(|row| &row[is_final] == "true");
     let in_flows: u64 = finals.map(|row| row[column].parse::<u64>().unwrap()).sum();
     let untracked = ran
         .err

@@ -5,6 +5,7 @@
 #include <gloo/transport/ibverbs/device.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,12 @@ int main(int count, char **arguments) {
     auto context = std::make_shared<gloo::rendezvous::Context>(rank, 2);
     context->connectFullMesh(store, device);
     std::vector<int> values(4096, rank + 1);
-    gloo::AllreduceRing<int>(context, {values.data()}, static_cast<int>(values.size())).run();
+    gloo::AllreduceRing<int> ring(context, {values.data()}, static_cast<int>(values.size()));
+    ring.run();
     std::printf("sum %d\n", values.back());
+    std::fflush(stdout);
+    // Gloo does not wait for its last send, and its destructor aborts if that is still pending.
+    store.set("done" + std::to_string(rank), {1});
+    store.wait({"done0", "done1"});
+    std::_Exit(0);
 }

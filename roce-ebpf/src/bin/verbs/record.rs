@@ -87,14 +87,12 @@ impl Accepted<'_> {
 
     #[inline(always)]
     fn record(&self, key: RecordKey, path: &Path) -> Record {
-        let mut peer_qp = path.peer_qp;
-        // SAFETY: the value is read at once, and is valid for any bits.
-        if peer_qp == 0
-            && let Some(earlier) = unsafe { RECORDS.get(key) }
-        {
+        let peer_qp = match path.peer_qp {
             // A new path to the same peer.
-            peer_qp = earlier.peer_qp;
-        }
+            // SAFETY: the value is read at once, and is valid for any bits.
+            0 => unsafe { RECORDS.get(key) }.map_or(0, |earlier| earlier.peer_qp),
+            peer_qp => peer_qp,
+        };
         Record {
             key,
             peer_gid: path.peer_gid,
