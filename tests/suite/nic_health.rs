@@ -142,6 +142,8 @@ fn lost_reads_full_buffers_and_early_resends_are_told_apart() {
     grown(&[("rx_discards_phy", 900)]).assert_finding("loss", "warn", &["the port dropped"]);
     let overflow = grown(&[("rx_prio3_discards", 900), ("out_of_sequence", 30)]);
     overflow.assert_finding("loss", "fail", &["buffer overflowed"]);
+    let of_another = [("rx_discards_phy", 1), ("rx_prio3_discards", 0), ("out_of_sequence", 30)];
+    assert!(!grown(&of_another).one(json!({"id": "loss"})).to_string().contains("overflowed"));
 }
 
 #[test]
@@ -190,6 +192,9 @@ fn pasted_text_reads_alike_in_every_form() {
         "$ rdma -p statistic\nlink mlx5_2/1 \n    np_cnp_sent 13 \n    local_ack_timeout_err 27\n"
             .into(),
         r#"[{"ifname":"mlx5_2","port":1,"np_cnp_sent":13,"local_ack_timeout_err":27}]"#.into(),
+        "link mlx5_2/1 rx_write_requests 5 np_cnp_sent\n13 local_ack_timeout_err\n27".into(),
+        "gpu1: link mlx5_2/1 np_cnp_sent 13 \ngpu1: local_ack_timeout_err: 27".into(),
+        "mlx5_2/hw_counters/np_cnp_sent:13\nmlx5_2/hw_counters/local_ack_timeout_err:27".into(),
         format!("{base}/np_cnp_sent:13\n{base}/local_ack_timeout_err:27\n"),
         format!(
             "\u{feff}Hi: see\r\n> # cd {base}; grep . *\r\n> np_cnp_sent:13\r\n> local_ack_timeout_err:27\r\n"
@@ -286,6 +291,16 @@ fn a_pcie_link_must_carry_the_ports_rate() {
         set_pcie(&tree, lanes, speed);
         tree.run("check host").assert_finding("pcie-link", status, &[&format!("x{lanes}")]);
     }
+    let card = Tree::new("ens0");
+    for at in 0..2 {
+        let (device, netdev) = (format!("mlx5_{at}"), format!("ens{at}"));
+        card.add_port(&device, &netdev);
+        card.plug(&format!("0000:08:00.{at}"), &netdev, Some(&device));
+        card.port_file(&device, "rate", "200 Gb/sec (2X NDR)");
+    }
+    set_pcie(&card, 8, "32.0 GT/s PCIe");
+    sh(&format!("cd {}sys/devices; cp 0000:08:00.0/*_link_* 0000:08:00.1", card.root()));
+    card.run("check host").assert_finding("pcie-link", "warn", &["mlx5_1", "230 Gb/s"]);
     let of_vf = rails(&[400]);
     set_pcie(&of_vf, 0, "Unknown");
     assert!(of_vf.run("check host").all(json!({"id": "pcie-link"})).is_empty());

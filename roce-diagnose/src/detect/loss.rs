@@ -94,7 +94,8 @@ fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     let (who, cause, fix) = if port.meter.source == SourceKind::Nic {
         (
             "the port",
-            "its buffer was full, as when the host does not take packets as fast as they come",
+            "inbound, the host does not take packets as fast as they come; outbound, the link \
+             was down or paused for long",
             "look at the NIC's PCIe link, and check PFC with `rocemark check host`",
         )
     } else {
@@ -117,16 +118,16 @@ fn is_only_adaptive(signs: &Values) -> bool {
 fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Finding {
     const CHECK_PFC: &str =
         "check PFC and WRED with `rocemark check host` and `rocemark check switch`";
-    let has = |series| port.values.get(series).is_some_and(|count| count > 0);
+    let has = |metric: Metric| port.values.get(metric).is_some_and(|count| count > 0);
     let has_none = |signal| stretch(port.values, signal).is_some_and(|stretch| stretch.marks == 0);
     let is_link_bad =
         link_errors::damaged(port, &policy.thresholds).or(link_flap::flapped(port)).is_some();
-    let overflows =
-        has(Metric::RxDiscards.at(policy.roce.priority)) || has(Metric::RxDiscardsAll.into());
-    let is_unanswered = has(Metric::AckTimeouts.into())
+    let of_class = port.values.get(Metric::RxDiscards.at(policy.roce.priority));
+    let overflows = of_class.or(port.values.get(Metric::RxDiscardsAll)) > Some(0);
+    let is_unanswered = has(Metric::AckTimeouts)
         && signs.get(Metric::NakReceived) == Some(0)
-        && !has(Metric::OutOfSequence.into())
-        && !has(Metric::ImpliedNaks.into());
+        && !has(Metric::OutOfSequence)
+        && !has(Metric::ImpliedNaks);
 
     let (summary, cause, fix) = if is_link_bad {
         ("loss on a bad link", "its link damages frames, or went down", "mend the link first")

@@ -20,8 +20,6 @@ pub const KIND: &Kind = &Kind {
 
 /// With less traffic, the counters that are read a moment apart cannot be compared.
 const LEAST_BYTES: u64 = 100_000_000;
-const SIGNS_OF_ROCE: [Metric; 4] =
-    [Metric::CnpSent, Metric::CnpHandled, Metric::OutOfSequence, Metric::AckTimeouts];
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let groups = wrong_flows(scene);
@@ -40,12 +38,23 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     if !policy.roce.allow.is_empty() || !policy.rules.is_empty() || port.meter.port.is_software() {
         return None;
     }
+    // Where RDMA's bytes are not in view, the last two show that some went this way.
     let directions = [
-        ("left", Metric::TxPriorityBytes, Metric::TxBytes),
-        ("arrived", Metric::RxPriorityBytes, Metric::RxBytes),
+        (
+            "left",
+            Metric::TxPriorityBytes,
+            Metric::TxBytes,
+            [Metric::CnpHandled, Metric::AckTimeouts],
+        ),
+        (
+            "arrived",
+            Metric::RxPriorityBytes,
+            Metric::RxBytes,
+            [Metric::CnpSent, Metric::OutOfSequence],
+        ),
     ];
     let lossless = usize::from(policy.roce.priority);
-    directions.into_iter().find_map(|(verb, metric, of_rdma)| {
+    directions.into_iter().find_map(|(verb, metric, of_rdma, signs)| {
         let bytes = port.values.by_priority(metric)?;
         let on_lossless = bytes[lossless]?;
         let (busiest, most) = bytes.into_iter().enumerate().max_by_key(|&(_, bytes)| bytes)?;
@@ -53,7 +62,7 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
         let is_elsewhere = match port.values.get(of_rdma) {
             // RDMA between a node's own queue pairs is on no priority.
             Some(rdma) => rdma >= LEAST_BYTES && on_lossless < rdma / 10 && most >= rdma / 10 * 9,
-            None => on_lossless == 0 && port.values.sum(&SIGNS_OF_ROCE) > Some(0),
+            None => on_lossless == 0 && port.values.sum(&signs) > Some(0),
         };
         if !is_elsewhere {
             return None;

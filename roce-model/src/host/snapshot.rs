@@ -102,6 +102,8 @@ pub struct Pcie {
     /// In GT/s.
     pub speed: f32,
     pub highest_speed: f32,
+    /// The PCI domain and bus, which the ports of one card share.
+    pub bus: Option<(u32, u8)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

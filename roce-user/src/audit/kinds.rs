@@ -52,7 +52,7 @@ checks! {
     DATAPATH "datapath" "The kernel's verifier accepts the programs.";
     PORT_STATE "port-state" "The port is active.";
     PCIE_LINK "pcie-link"
-        "The NIC has all its PCIe lanes and speed, or enough for the port's rate. A VF is not judged.";
+        "The NIC has all its PCIe lanes and speed, or enough for its ports' rates. A VF is not judged.";
     SHARED_SUBNET "shared-subnet" "Rails on one IPv4 subnet each answer ARP only for themselves.";
     DEFAULT_TOS "default-tos" "RDMA CM's default ToS is in the policy's class.";
     GID "gid" "The port has a routable RoCE v2 GID.";

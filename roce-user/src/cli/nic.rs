@@ -97,8 +97,8 @@ impl Nic {
             );
             ensure!(
                 ports.iter().all(|meter| meter.step.iter().count() == meter.totals.iter().count()),
-                "counters of the second file are lower than in the first, or not in it: give the \
-                 earlier one first. After a restart of the driver, give the later one alone"
+                "counters of the second file are lower than the first's, or the first lacks them: give \
+                 the earlier one first, and unfiltered. After a restart of the driver, give the later one alone"
             );
         }
         common.print(|out| {

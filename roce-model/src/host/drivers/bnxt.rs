@@ -22,7 +22,17 @@ pub const DEVICE: Table = &[
     (OutOfBuffer, &["rx_out_of_buffer"]),
     (DuplicateRequests, &["dup_req"]),
     (RetriesExceeded, &["max_retry_exceeded"]),
-    (AccessErrors, &["remote_access_err"]),
+    (
+        AccessErrors,
+        &[
+            "remote_access_err",
+            "res_rx_invalid_rkey",
+            "res_rx_domain_err",
+            "res_rx_no_perm",
+            "res_rx_range_err",
+        ],
+    ),
+    (RxDiscardsAll, &["rx_roce_discards"]),
 ];
 
 /// Linux 6.12, drivers/net/ethernet/broadcom/bnxt/bnxt_ethtool.c.

@@ -11,6 +11,7 @@ pub const DEVICE: Table = &[
     (TxPackets, &["sent_pkts"]),
     (OutOfSequence, &["out_of_seq_request"]),
     (NakReceived, &["rcvd_seq_err"]),
+    // It counts the retries after a NAK too.
     (AckTimeouts, &["completer_retry_err"]),
     (RnrNakReceived, &["rcvd_rnr_err"]),
     (OutOfBuffer, &["send_rnr_err"]),

@@ -44,7 +44,7 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     }
     findings.extend(subnets::check(&ports));
     for port in ports {
-        findings.extend(pcie::check(port));
+        findings.extend(pcie::check(port, &host.ports));
         findings.extend(port::check(port, policy));
         findings.extend(link::check(port, policy));
     }

@@ -11,12 +11,15 @@ use crate::audit::kinds;
 const EFFICIENCY: f32 = 0.9;
 
 /// `None` for a port that has no link of its own, as a VF has not.
-pub fn check(port: &Port) -> Option<Finding> {
-    let Pcie { lanes, most_lanes, speed, highest_speed } = port.pcie?;
+pub fn check(port: &Port, all: &[Port]) -> Option<Finding> {
+    let Pcie { lanes, most_lanes, speed, highest_speed, bus } = port.pcie?;
     let gigabits = f32::from(lanes) * speed * EFFICIENCY;
     let is_whole = lanes >= most_lanes && speed >= highest_speed;
-    // A card in a slot of the generation before is fine, if its port needs no more.
-    let will_do = is_whole || port.gigabits().is_some_and(|rate| gigabits >= rate);
+    let is_on_card =
+        |other: &&Port| bus.is_some() && other.pcie.is_some_and(|pcie| pcie.bus == bus);
+    let of_card = || all.iter().filter(is_on_card).filter_map(Port::gigabits).sum::<f32>();
+    // A card in a slot of the generation before is fine, if its ports need no more.
+    let will_do = is_whole || port.gigabits().is_some_and(|rate| gigabits >= rate.max(of_card()));
     let compared = Compared {
         kind: kinds::PCIE_LINK,
         subject: &subject(port),
@@ -30,6 +33,6 @@ pub fn check(port: &Port) -> Option<Finding> {
     if will_do {
         return Some(finding);
     }
-    let cause = format!("it carries about {gigabits:.0} Gb/s, and beyond that the NIC pauses");
+    let cause = format!("it carries about {gigabits:.0} Gb/s for all of the card's ports");
     Some(finding.cause(cause).fix("reseat the card, or give it a slot that has all its lanes"))
 }

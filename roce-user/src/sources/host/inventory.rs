@@ -125,7 +125,15 @@ fn pcie(root: &Root, base: &str) -> Option<Pcie> {
         most_lanes: lanes("max_link_width")?,
         speed: speed("current_link_speed")?,
         highest_speed: speed("max_link_speed")?,
+        bus: root.link_name(&format!("{base}/device")).as_deref().and_then(bus_of),
     })
+}
+
+/// From "0000:08:00.1".
+fn bus_of(address: &str) -> Option<(u32, u8)> {
+    let mut parts = address.split(':');
+    let domain = u32::from_str_radix(parts.next()?, 16).ok()?;
+    Some((domain, u8::from_str_radix(parts.next()?, 16).ok()?))
 }
 
 fn attachment(

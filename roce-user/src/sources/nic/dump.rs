@@ -13,6 +13,8 @@ use crate::sys::input;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PORTS: usize = 1024;
+/// In a name, as in irdma's "Rcvd Out of order packets".
+const MOST_WORDS: usize = 5;
 /// What a device or an interface is called if the text does not say.
 const UNNAMED: &str = "pasted";
 /// bnxt_re counts RDMA under these names, and ethtool other traffic.
@@ -49,6 +51,8 @@ struct Parser {
     /// Those that the lines before have named.
     port: Option<(String, u32)>,
     netdev: Option<String>,
+    /// The last few since a number.
+    words: Vec<String>,
 }
 
 impl Parser {
@@ -68,6 +72,11 @@ impl Parser {
     fn line(&mut self, line: &str) -> Result<()> {
         // Mail quotes with this.
         let line = line.trim_start_matches(['>', ' ', '\t']).trim_end();
+        // pdsh puts the host's name in front.
+        let line = match line.split_once(": ") {
+            Some((host, rest)) if !host.contains(' ') && rest.trim().contains([' ', ':']) => rest,
+            _ => line,
+        };
         let words: Vec<&str> = line.split_whitespace().collect();
         if let Some(port) = port_in_path(line) {
             self.port = Some(port);
@@ -83,34 +92,47 @@ impl Parser {
                 self.pairs(pairs)
             }
             _ if line.contains(':') => self.with_colon(line),
-            [.., last] if self.port.is_some() && last.parse::<u64>().is_ok() => self.pairs(&words),
-            [name, value] => self.with_colon(&format!("{name}:{value}")),
-            _ => Ok(()),
+            _ => self.pairs(&words),
         }
     }
 
-    /// A name can be several words.
+    /// A name can be several words, and a line can be wrapped anywhere between them.
     fn pairs(&mut self, words: &[&str]) -> Result<()> {
-        for pair in words.split_inclusive(|word| word.parse::<u64>().is_ok()) {
-            if let [name @ .., value] = pair
-                && let Ok(value) = value.parse()
-            {
-                self.add(Holder::Device, &name.join(" "), value)?;
+        for &word in words {
+            let Ok(value) = word.parse() else {
+                self.words.push(word.into());
+                self.words.drain(..self.words.len().saturating_sub(MOST_WORDS));
+                continue;
+            };
+            let before = std::mem::take(&mut self.words);
+            let mut names = (0..before.len()).map(|first| before[first..].join(" "));
+            let is_counter =
+                |name: &String| is_known(Holder::Device, name) || is_known(Holder::Netdev, name);
+            if let Some(name) = names.find(is_counter) {
+                self.add_either(&name, value, self.port.is_some())?;
             }
         }
         Ok(())
     }
 
     fn with_colon(&mut self, line: &str) -> Result<()> {
-        let Some((path, value)) = line.rsplit_once(':') else { return Ok(()) };
-        let Ok(value) = value.trim().parse() else { return Ok(()) };
-        let (holder, name) = match path.trim().rsplit_once('/') {
-            Some((_, name)) => (Holder::Device, name),
-            None if AMBIGUOUS.contains(&path.trim()) => return Ok(()),
-            None if is_known(Holder::Device, path.trim()) => (Holder::Device, path.trim()),
-            None => (Holder::Netdev, path.trim()),
-        };
-        self.add(holder, name, value)
+        let Some((path, text)) = line.rsplit_once(':') else { return Ok(()) };
+        let Ok(value) = text.trim().parse() else { return Ok(()) };
+        match path.rsplit_once('/') {
+            Some((_, name)) => self.add(Holder::Device, name.trim(), value),
+            // ethtool puts a space after the colon, and grep none.
+            None => self.add_either(path.trim(), value, !text.starts_with(' ')),
+        }
+    }
+
+    fn add_either(&mut self, name: &str, value: u64, seems_the_devices: bool) -> Result<()> {
+        if is_known(Holder::Netdev, name) {
+            return self.add(Holder::Netdev, name, value);
+        }
+        if AMBIGUOUS.contains(&name) && !seems_the_devices {
+            return Ok(());
+        }
+        self.add(Holder::Device, name, value)
     }
 
     fn add(&mut self, holder: Holder, name: &str, value: u64) -> Result<()> {
@@ -163,9 +185,11 @@ fn port_name(text: &str) -> Option<(String, u32)> {
     Some((device.into(), number.parse().ok()?))
 }
 
-/// From ".../mlx5_0/ports/1/...".
+/// From ".../mlx5_0/ports/1/...", or in switchdev mode from ".../mlx5_0/hw_counters".
 fn port_in_path(line: &str) -> Option<(String, u32)> {
-    let (before, after) = line.split_once("/ports/")?;
-    let device = before.rsplit(['/', ' ']).next()?;
-    Some((device.into(), after.split('/').next()?.parse().ok()?))
+    let (before, number) = match line.split_once("/ports/") {
+        Some((before, after)) => (before, after.split('/').next()?.parse().ok()?),
+        None => (line.split_once("/hw_counters")?.0, 1),
+    };
+    Some((before.rsplit(['/', ' ']).next()?.into(), number))
 }
