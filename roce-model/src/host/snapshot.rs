@@ -243,8 +243,10 @@ impl Port {
 
     /// From the like of "400 Gb/sec (4X NDR)". A port that is down shows some rate too.
     pub fn gigabits(&self) -> Option<f32> {
-        let rate = self.rate.as_ref().filter(|_| self.state.as_deref() == Some("ACTIVE"))?;
-        rate.split(' ').next()?.parse().ok()
+        if self.state.as_deref() != Some("ACTIVE") {
+            return None;
+        }
+        self.rate.as_ref()?.split(' ').next()?.parse().ok()
     }
 
     pub fn is_software(&self) -> bool {

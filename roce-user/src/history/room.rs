@@ -31,9 +31,9 @@ enum Records {
 
 /// The shares add up to 1.
 const SHARES: [(Records, f64); 7] = [
-    (Records::Windows(Level::Fine), 0.2),
-    (Records::Windows(Level::TenSeconds), 0.27),
-    (Records::Windows(Level::Minute), 0.3),
+    (Records::Windows(Level::Fine), 0.15),
+    (Records::Windows(Level::TenSeconds), 0.17),
+    (Records::Windows(Level::Minute), 0.45),
     (Records::QueuePairs, 0.15),
     (Records::Episodes, 0.06),
     (Records::Changes, 0.015),
