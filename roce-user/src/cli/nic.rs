@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use roce_diagnose::detect::rdma_ports;
 use roce_model::Meter;
-use roce_model::policy::{Policy, matches_any};
+use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 
 use super::past::Past;
@@ -83,9 +83,7 @@ impl Nic {
         let mut pipeline = Pipeline::new(policy);
         for file in &self.files {
             let mut dump = dump::read(file)?;
-            dump.retain(|(port, _)| {
-                scope.admits(port) && !matches_any(&scope.exclude, &port.device)
-            });
+            dump.retain(|(port, _)| scope.chooses(port));
             ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
             pipeline.ledger.read_nic_ports(dump.into_iter(), interval.unwrap_or_default());
         }

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_model::flows::SourceKind;
-use roce_model::host::Port;
-use roce_model::policy::matches_any;
 use roce_model::{Entity, Gap, Ledger, Meter, Span};
 use rusqlite::Connection;
 
@@ -86,7 +84,7 @@ impl History {
         let place = windows::place(&self.database, place)?;
         let Some((source, mut port)) = place.port else { return Ok(Known::Flow(place.entity)) };
         settings::rewind(&self.database, &mut port, self.span.end)?;
-        if !self.is_chosen(&port) {
+        if !self.scope.chooses(&port) {
             self.passed_over.extend(port.names().map(String::from));
             self.passed_over.dedup();
             return Ok(Known::LeftOut);
@@ -97,10 +95,6 @@ impl History {
         };
         ledger.ports.push(Meter::new(source, node, Arc::new(port)));
         Ok(Known::Port(ledger.ports.len() - 1))
-    }
-
-    fn is_chosen(&self, port: &Port) -> bool {
-        self.scope.admits(port) && !matches_any(&self.scope.exclude, &port.device)
     }
 
     fn replay(&mut self, window: Stored, ledger: &mut Ledger) -> Result<()> {

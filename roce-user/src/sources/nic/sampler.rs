@@ -38,6 +38,11 @@ impl Scope {
     pub fn admits(&self, port: &Port) -> bool {
         self.only.is_empty() || port.names().any(|name| matches_any(&self.only, name))
     }
+
+    /// For ports that were read elsewhere, where `exclude` has not kept any out yet.
+    pub fn chooses(&self, port: &Port) -> bool {
+        self.admits(port) && !matches_any(&self.exclude, &port.device)
+    }
 }
 
 #[derive(Clone, Debug)]
