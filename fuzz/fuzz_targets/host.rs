@@ -1,10 +1,12 @@
-//! Snapshots, a job's files, and what the kernel hands over: BTF and dcbnl replies.
+//! Snapshots, pasted text, a job's files, and what the kernel hands over: BTF, LLDP and dcbnl replies.
 #![no_main]
 
 use roce_model::host::{ForcedClass, Snapshot};
 use roce_model::listing::Listing;
 use rocemark::audit;
 use rocemark::sources::host::job::Job;
+use rocemark::sources::host::{lldp, mlnx_qos};
+use rocemark::sources::nic::dump;
 use rocemark::sys::{btf, dcb};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -16,6 +18,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         audit::job::check(&job, &snapshot, &policy);
     }
     ForcedClass::parse(&text);
+    let _ = dump::parse(&text);
+    audit::host::check_dcb(&mlnx_qos::parse(&text).unwrap_or_default(), &policy);
+    lldp::parse(bytes);
     dcb::parse(bytes);
     dcb::pause_counts(bytes);
     let mut types = btf::Btf::default();

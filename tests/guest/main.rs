@@ -7,6 +7,7 @@ mod classes;
 mod counting;
 mod fabric;
 mod jobs;
+mod neighbours;
 mod queue_pairs;
 mod service;
 mod settings;

@@ -114,3 +114,21 @@ fn counter_requests_are_iproute2s_byte_for_byte() {
     );
     assert_sends("rdma statistic qp show link rxe_b/1", &link.counter_sets_request());
 }
+
+#[test]
+fn a_queue_pair_that_runs_out_of_retries_is_reported() {
+    set_up();
+    let mut qps = Running::start(&mut tool("rocemark qps --format json"));
+    qps.wait_for_record(json!({"type": "qp"}));
+    let job = Job("rping -s -a 10.0.0.2".into(), "rping -c -a 10.0.0.2 -I 10.0.0.1".into()).start();
+    qps.wait_for_record(json!({"comm": "rping", "device": "rxe_a", "state": "RTS"}));
+    let before = counter("rxe_a", "retry_exceeded_err") + counter("rxe_b", "retry_exceeded_err");
+    behind(&["netem loss 100%"], || {
+        wait_until("the retries' end", || {
+            counter("rxe_a", "retry_exceeded_err") + counter("rxe_b", "retry_exceeded_err") > before
+        });
+    });
+    qps.wait_for_record(json!({"type": "episode", "id": "qp-failed"}));
+    qps.stop().assert_finding("qp-failed", "fail", &["retries"]);
+    drop(job);
+}

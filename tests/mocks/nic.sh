@@ -2,8 +2,9 @@
 # The tools that the boot script calls, over NICs whose state is in files under $mock.
 #
 # dcb answers as iproute2 6.1 does (dcb/dcb.c, dcb_app.c, dcb_pfc.c), and the drivers act as in
-# Linux 6.12 (mlx5's en_dcbnl.c; ionic_ethtool.c). Each change goes to $mock/log.
-# A file $mock/NETDEV.QUIRK gives a link a quirk: ionic, deaf, firmware, no-pfc or broken.
+# Linux 6.12 (mlx5's en_dcbnl.c; bnxt_dcb.c; ice_dcb_nl.c; ionic_ethtool.c).
+# Each change goes to $mock/log.
+# A file $mock/NETDEV.QUIRK gives a link a quirk: bnxt, ice, ionic, deaf, firmware, no-pfc or broken.
 : "${mock:?}" "${tree:?}"
 
 mock_has() { [ -e "$mock/$1.$2" ]; }
@@ -23,6 +24,8 @@ dcb() {
     case $mock_command in
         'pfc show') printf 'pfc-cap 8 macsec-bypass off delay 7 \nprio-pfc %s\n' "$(mock_get "$mock_link" pfc "$(mock_pfc)")" ;;
         'pfc set') mock_set_pfc "$@" ;;
+        'ets show') mock_show_ets "$@" ;;
+        'ets set') echo "$*" | sed 's/ \([tp]\)/\n\1/g' > "$mock/$mock_link.ets" ;;
         'app show') mock_show_table ;;
         'app flush') rm -f "$mock/$mock_link.app" ;;
         'app replace') shift && mock_replace "$@" ;;
@@ -39,7 +42,14 @@ mock_pfc() {
     done
 }
 
+mock_show_ets() {
+    for mock_table; do
+        grep -s "^$mock_table " "$mock/$mock_link.ets" || echo "$mock_table 0:0 1:0 2:0 3:0 4:0 5:0 6:0 7:0"
+    done
+}
+
 mock_set_pfc() {
+    mock_has "$mock_link" bnxt && ! mock_has "$mock_link" ets && return 1
     mock_has "$mock_link" no-pfc && return 1
     mock_has "$mock_link" firmware && return 0
     mock_pfc "$@" > "$mock/$mock_link.pfc"
@@ -58,6 +68,9 @@ mock_replace() {
     if mock_has "$mock_link" deaf; then
         echo "Could not add new APP entries" >&2
         return 0
+    fi
+    if mock_has "$mock_link" ice && ! mock_has "$mock_link" app; then
+        printf 'tc-tsa 0:ets 1:ets 2:ets 3:ets\ntc-bw 0:100 1:0 2:0 3:0\n' > "$mock/$mock_link.ets"
     fi
     touch "$mock/$mock_link.app"
     for mock_entry; do

@@ -97,7 +97,7 @@ fn other_policies_settle_too() {
     for (policy, changes) in [
         ("[host]\ntrust = \"pcp\"\npfc = []", "dcb app flush dev ens1 dscp-prio\n"),
         ("[roce]\ndscp = 48\n[host]\npfc = []", "dcb app replace dev ens1 dscp-prio 48:6\n"),
-        ("[roce]\ndscp = 56\n[host]\npfc = []", "dcb app replace dev ens1 dscp-prio 48:6 56:7\n"),
+        ("[roce]\ndscp = 56\n[host]\npfc = []", "dcb app replace dev ens1 dscp-prio 56:7 48:6\n"),
     ] {
         let host = Host::new(Tree::with_card(), policy);
         host.set("ens1.app", "26:3\n");
@@ -251,4 +251,53 @@ fn the_units_script_and_the_mocks_pass_shellcheck() {
     let host = Host::new(Tree::with_card(), "");
     let script = host.tree.0.write("script", &host.script);
     sh(&format!("shellcheck -s sh {script} {}", project("tests/mocks/nic.sh").display()));
+}
+
+#[test]
+fn each_driver_gets_its_settings_in_its_own_order() {
+    for (driver, quirk, order) in [
+        ("bnxt_en", "bnxt", ["dcb ets set", "dscp-prio 26:3 48:7", "dcb pfc set"]),
+        (
+            "ice",
+            "ice",
+            ["dscp-prio 26:3 48:6", "tc-bw 0:45 1:0 2:0 3:50 4:0 5:0 6:5", "dcb pfc set"],
+        ),
+    ] {
+        let host = Host::new(Tree::with_driver(driver), "");
+        host.set(&format!("ens1.{quirk}"), "");
+        assert_eq!(host.run().ok().err, "");
+        let log = host.log();
+        assert!(order.map(|step| log.find(step).expect(step)).is_sorted(), "{log}");
+        host.run().ok();
+        assert_eq!(host.log(), "");
+    }
+}
+
+#[test]
+fn broadcoms_cnp_class_stays_unless_the_policy_names_one() {
+    for (policy, table) in [("", "26:3 48:5"), ("[roce]\ncnp_priority = 6", "26:3 48:6")] {
+        let host = Host::new(Tree::with_driver("bnxt_en"), policy);
+        host.set("ens1.app", "48:5\n");
+        host.run().ok();
+        assert!(host.log().contains(table), "{}", host.log());
+    }
+}
+
+#[test]
+fn in_switchdev_mode_the_uplink_is_set_and_iwarp_is_left_alone() {
+    let host = Host::new(Tree::with_card(), "");
+    let tree = &host.tree.0;
+    tree.write("sys/class/infiniband/mlx5_0/hw_counters/rp_cnp_handled", "0");
+    tree.write("sys/class/infiniband/mlx5_0/ports/2/link_layer", "Ethernet\n");
+    tree.write("sys/devices/0000:08:00.0/net/a_vf/uevent", "");
+    tree.write("sys/class/net/a_vf/phys_port_name", "pf0vf0\n");
+    tree.write("sys/class/net/ens1/phys_port_name", "p0\n");
+    tree.write(TOS, "0\n");
+    assert_eq!(host.run().ok().err, "");
+    assert_eq!((host.log(), tree.read(TOS)), (setting("ens1"), "0\n".into()));
+
+    let host = Host::new(Tree::with_card(), "");
+    host.tree.0.write("sys/class/infiniband/mlx5_0/node_type", "4: RNIC\n");
+    host.run().ok();
+    assert_eq!(host.log(), "");
 }

@@ -84,7 +84,7 @@ fn a_gid_index_is_resolved_in_a_sparse_table() {
     let tree = Tree::new("ens1");
     check(&tree, "NCCL_IB_GID_INDEX=0").assert_finding(
         "gid-index",
-        "warn",
+        "fail",
         &["RoCE v1", "link-local", "NCCL_IB_GID_INDEX=3"],
     );
     tree.port_file("mlx5_0", "gids/3", "0000:0000:0000:0000:0000:0000:0000:0000");

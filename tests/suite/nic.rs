@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use roce_model::flows::Application;
 use roce_model::host::{Netdev, Owner, Port, QueuePair};
 use roce_model::policy::{Policy, Tos};
 use roce_model::{Finding, Meter, Metric, Window};
-use rocemark::sources::nic::{Sampler, Scope, Selection};
-use rocemark::sys::netlink::Message;
-use rocemark::sys::{Root, dcb};
 
-use crate::support::hosts::{Model, ModelKernel, Tree, assert_sends};
+use crate::support::hosts::Tree;
 use crate::support::*;
 
 #[test]
@@ -394,76 +390,4 @@ fn a_jobs_class_is_named_with_its_process() {
             .contains("at DSCP 26; it asked for DSCP 40, and the device-wide class wins")
     );
     assert_eq!(told(104, None), "");
-}
-
-#[test]
-fn counters_by_queue_pair_keep_what_was_on_and_are_put_back() {
-    let tree = Tree::new("ens1");
-    let (kernel, rdma) = ModelKernel::new(Model {
-        devices: 1,
-        queue_pairs_each: 20,
-        enabled: vec![1, 3],
-        bound: vec![119],
-        ..Model::default()
-    });
-    let scope = Scope {
-        queue_pairs: true,
-        qp_counters: Some(Selection { most: 3, pid: Some(4121) }),
-        ..Scope::default()
-    };
-    let mut sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma);
-    let state =
-        || kernel.0.lock().map(|model| (model.enabled.clone(), model.bound.clone())).unwrap();
-    sampler.sample();
-    let queue_pairs = sampler.sample().queue_pairs.unwrap();
-    let counted =
-        queue_pairs.iter().filter_map(|qp| Some((qp.qp, qp.counters.as_ref()?["cc_rx_ce_pkts"])));
-    assert_eq!(counted.collect::<Vec<_>>(), [(101, 1010), (103, 1030), (105, 1050)]);
-    assert_eq!(state(), (vec![0, 1, 2, 3], vec![119, 101, 103, 105]));
-    drop(sampler);
-    assert_eq!(state(), (vec![1, 3], vec![119]));
-}
-
-#[test]
-fn dcb_requests_are_iproute2s_byte_for_byte() {
-    need!(root, "dcb", "strace");
-    let _lab = Lab::new();
-    let entry = Application { selector: Application::DSCP, protocol: 26, priority: 3 };
-    assert_sends(&format!("dcb pfc show dev {TX}"), &dcb::get_request(TX));
-    assert_sends(
-        &format!("dcb app add dev {TX} dscp-prio 26:3"),
-        &dcb::application_request(TX, entry, true),
-    );
-    assert_sends(
-        &format!("dcb app del dev {TX} dscp-prio 26:3"),
-        &dcb::application_request(TX, entry, false),
-    );
-}
-
-/// The layouts are those of `struct ieee_pfc` and `struct ieee_ets` in <linux/dcbnl.h>.
-#[test]
-fn dcb_replies_are_read_and_pfc_is_changed_in_one_byte() {
-    let mut pfc = [0u8; 136];
-    (pfc[0], pfc[1], pfc[4], pfc[8 + 3 * 8], pfc[72 + 3 * 8]) = (8, 0x10, 7, 11, 22);
-    let mut ets = [0u8; 59];
-    (ets[3], ets[19], ets[20], ets[27 + 3]) = (100, 2, 2, 1);
-    let reply = Message::new(0, 0, &[0; 4])
-        .nested(13, |ieee| {
-            ieee.bytes(1, &ets).bytes(2, &pfc).nested(3, |table| table.bytes(1, &[5, 3, 26, 0]))
-        })
-        .bytes(14, &[9]);
-    let reply = &reply.encode(0)[16..];
-    let found = dcb::parse(reply);
-    assert_eq!(
-        (found.pfc, found.trust().name(), found.is_firmware_managed(), found.peer_pfc),
-        (Some(0x10), "dscp", Some(false), None)
-    );
-    assert!(found.ets.unwrap().starves(3) && !found.ets.unwrap().starves(0));
-    assert!(
-        [("dcb_requests_3", 11), ("dcb_indications_3", 22)]
-            .iter()
-            .all(|(name, count)| dcb::pause_counts(reply).contains(&(name.to_string(), *count)))
-    );
-    pfc[1] = 0x08;
-    assert!(dcb::pfc_request("x", reply, 0x08).unwrap().encode(0).ends_with(&pfc));
 }

@@ -111,6 +111,17 @@ impl Tree {
         tree
     }
 
+    /// The same card under another driver, which has none of OFED's files.
+    pub fn with_driver(driver: &str) -> Self {
+        let tree = Self::with_card();
+        std::fs::remove_file(tree.0.path("sys/devices/0000:08:00.0/driver")).unwrap();
+        tree.link("sys/devices/0000:08:00.0/driver", &format!("../../bus/pci/drivers/{driver}"));
+        for ofeds in ["net/ens1/ecn", "infiniband/mlx5_0/tc"] {
+            std::fs::remove_dir_all(tree.0.path(&format!("sys/class/{ofeds}"))).unwrap();
+        }
+        tree
+    }
+
     /// The card has bonded its ports ens1 and ens2, and mlx5_0 spans them.
     pub fn with_bonded_card() -> Self {
         let tree = Self::with_card();
@@ -211,8 +222,15 @@ pub struct Model {
     /// The DSCP in the firmware's contexts, if it gives them.
     pub context_dscp: Option<u8>,
     pub contexts_asked: u32,
+    pub lists_asked: u32,
+    pub refuses_to_list: bool,
+    /// As in Linux 6.12, where only the port has the optional counters.
+    pub sets_lack_optional: bool,
+    /// How often a counter set was read from the firmware.
+    pub set_queries: usize,
 }
 
+const PORT_COUNTERS: usize = 38;
 pub const OPTIONAL: [&str; 4] =
     ["cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts", "someone_elses"];
 
@@ -241,10 +259,18 @@ impl Transport for ModelKernel {
                 })
                 .collect()
         };
-        let replies: Vec<Message> = match u16_at(&bytes, 4).unwrap() & 0x3ff {
+        let command = u16_at(&bytes, 4).unwrap() & 0x3ff;
+        model.lists_asked += u32::from(command == 10);
+        if command == 17 {
+            // `stat_get_doit_default_counter` sums every bound set for each of the port's counters.
+            let rounds = if asked.get(STAT_RES).is_some() { 1 } else { PORT_COUNTERS };
+            model.set_queries += rounds * model.bound.len();
+        }
+        let replies: Vec<Message> = match command {
             1 => (0..model.devices)
                 .map(|at| reply().u32(DEV_INDEX, at).string(DEV_NAME, &format!("mlx5_{at}")))
                 .collect(),
+            10 if model.refuses_to_list => return Err(io::ErrorKind::TimedOut.into()),
             10 => table(
                 QP,
                 QP_ENTRY,
@@ -293,7 +319,9 @@ impl Transport for ModelKernel {
             17 if asked.get(STAT_RES).is_some() => {
                 table(COUNTER, COUNTER_ENTRY, &model.bound, &|entry, qp| {
                     let value = |counter: Message| {
-                        counter.string(HWCOUNTER_NAME, OPTIONAL[0]).bytes(
+                        let name =
+                            if model.sets_lack_optional { "packet_seq_err" } else { OPTIONAL[0] };
+                        counter.string(HWCOUNTER_NAME, name).bytes(
                             HWCOUNTER_VALUE,
                             &u64::from(qp * 10 + model.more_marks).to_ne_bytes(),
                         )

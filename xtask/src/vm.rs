@@ -13,7 +13,7 @@ use crate::{cargo, machine};
 
 /// Debian's names for its latest 6.1 and 6.12.
 const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const PACKAGES: [&str; 25] = [
+const PACKAGES: [&str; 26] = [
     "busybox-static",
     "cpio",
     "g++",
@@ -25,6 +25,7 @@ const PACKAGES: [&str; 25] = [
     "libgloo-dev",
     "libhiredis-dev",
     "libibverbs-dev",
+    "lldpd",
     "munge",
     "perftest",
     "procps",

@@ -1,5 +1,6 @@
 //! Packets or queue pairs in another class than the policy's.
 
+use roce_model::host::{Driver, Port, QueuePair};
 use roce_model::policy::Policy;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Mistake, Observation, Status};
@@ -13,7 +14,7 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "mismarked",
     course: Course::Events,
-    statuses: "fail; warn if all were rewritten",
+    statuses: "fail; warn if all were rewritten, or if the driver may replace the class",
     raised: "Packets or queue pairs are in another class than the policy's; or a port's bytes by \
              priority show that under a tenth of its RDMA is on the lossless one.",
 };
@@ -27,7 +28,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     if findings.is_empty() {
         findings.extend(outside_flows(scene));
     }
-    findings.extend(job_classes(scene).iter().filter_map(in_queue_pairs));
+    findings.extend(job_classes(scene).iter().filter_map(|job| in_queue_pairs(job, scene)));
     findings.extend(scene.window.ports.iter().filter_map(|port| by_priority(port, scene.policy)));
     findings
 }
@@ -125,8 +126,27 @@ fn outside_flows(scene: &Scene<'_>) -> Option<Finding> {
     Some(finding.fix("see the `total` records of --format json for their interface and DSCP"))
 }
 
-fn in_queue_pairs(job: &JobClass<'_>) -> Option<Finding> {
+fn in_queue_pairs(job: &JobClass<'_>, scene: &Scene<'_>) -> Option<Finding> {
     let wanted = job.should_be()?;
     let mistake = (!job.is_forced()).then_some(Mistake::RoceClass(job.dscp));
-    Some(job.finding(KIND, Status::Fail, job.describe()).mistake(mistake).fix(job.fix(wanted)))
+    let is_open = |qp: &&QueuePair| {
+        let mut ports = scene.window.ports.iter().map(|port| &port.meter.port);
+        ports.any(|port| *port.device == *qp.device && may_replace_class(port))
+    };
+    let finding = if job.queue_pairs.iter().all(is_open) {
+        job.finding(KIND, Status::Warn, job.describe())
+            .cause("that is what it asked for: this driver may send it in another class")
+    } else {
+        job.finding(KIND, Status::Fail, job.describe())
+    };
+    Some(finding.mistake(mistake).fix(job.fix(wanted)))
+}
+
+/// OFED's rules by address do so too (OFED 25.10, `tclass_get_tclass_locked`).
+fn may_replace_class(port: &Port) -> bool {
+    let has_rules = port
+        .forced_class
+        .as_ref()
+        .is_some_and(|class| class.tos.is_none() && !class.rules.is_empty());
+    has_rules || Driver::of(port).replaces_class
 }

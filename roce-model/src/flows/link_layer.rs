@@ -82,7 +82,7 @@ pub struct Pfc {
     pub enabled: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ets {
     /// The traffic class of each priority.
     pub classes: [u8; 8],
@@ -95,6 +95,7 @@ pub struct Ets {
 impl Ets {
     pub const STRICT: u8 = 0;
     pub const SHARED: u8 = 2;
+    pub const VENDOR: u8 = 255;
 
     /// Whether `priority` shares bandwidth by weight, and has a weight of nothing.
     pub fn starves(&self, priority: u8) -> bool {

@@ -1,17 +1,21 @@
 //! A node: its RDMA ports, their settings, and its queue pairs.
 
 mod drivers;
+mod link;
 mod owner;
 mod queue_pair;
 mod snapshot;
 pub mod vocabulary;
+pub mod wanted;
 
 use std::collections::BTreeMap;
 
+pub use drivers::{CongestionControl, Driver, Stage};
+pub use link::{Buffers, Dcb, Dcqcn, Neighbour, Netdev};
 pub use owner::{Library, Owner};
 pub use queue_pair::{Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{
-    Dcb, Dcqcn, ForcedClass, Gid, Kernel, Netdev, Pcie, Port, Snapshot, Subnet, Tcp, Vlan,
+    ForcedClass, Gid, GpuDirect, GpuPath, Kernel, Pcie, Port, Snapshot, Subnet, Tcp, Vlan,
 };
 
 /// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".

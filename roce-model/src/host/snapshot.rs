@@ -12,9 +12,8 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use self::limits::{MAX_CLASS_RULES, MAX_LINKS, at_most};
-use super::Raw;
-use crate::flows::{Application, Ets, Pfc};
-use crate::policy::{Dscp, Tos, Trust};
+use super::{Netdev, Raw};
+use crate::policy::Tos;
 
 /// What Ethernet's payload holds besides RoCE's: IPv6, UDP, transport headers and ICRC.
 const ROCE_OVERHEAD: u32 = 96;
@@ -32,6 +31,21 @@ pub struct Snapshot {
     pub exclusive_namespaces: Option<bool>,
     #[serde(deserialize_with = "limits::ports")]
     pub ports: Vec<Port>,
+    /// `None` on a host without NVIDIA GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpudirect: Option<GpuDirect>,
+}
+
+/// What lets a NIC reach a GPU's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuDirect {
+    PeerMemory,
+    /// NVIDIA's open kernel module offers it without a further one.
+    DmaBuf,
+    Missing,
+    /// The GPUs' driver is not in view.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +106,19 @@ pub struct Port {
         skip_serializing_if = "Vec::is_empty"
     )]
     pub subnets: Vec<Subnet>,
+    /// `None` unless it shares a PCIe switch with a GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_path: Option<GpuPath>,
+    /// Whether its RDMA module is the kernel's own, where that matters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_inbox: Option<bool>,
+}
+
+/// The way through PCIe switches from a NIC to its nearest GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuPath {
+    /// The bridges on it whose ACS sends its traffic up to the CPU.
+    pub redirecting: Option<Vec<String>>,
 }
 
 /// The link between a NIC and its host, as it is and as the NIC could have it.
@@ -112,41 +139,6 @@ pub struct Subnet {
     pub length: u8,
     /// Whether ARP on its interface keeps to that interface's own addresses.
     pub has_strict_arp: Option<bool>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Netdev {
-    pub name: String,
-    pub mtu: Option<u32>,
-    pub dcb: Option<Dcb>,
-    /// Whether link pause is on in either direction.
-    pub link_pause: Option<bool>,
-    pub dcqcn: Option<Dcqcn>,
-    pub cnp_dscp: Option<Dscp>,
-    pub cnp_priority: Option<u8>,
-    /// The files that those two come from.
-    pub cnp_files: Option<[String; 2]>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Dcb {
-    /// The kernel's `DCB_CAP_DCBX_` flags.
-    pub dcbx: Option<u8>,
-    pub pfc: Option<u8>,
-    pub ets: Option<Ets>,
-    pub applications: Vec<Application>,
-    pub peer_pfc: Option<Pfc>,
-    pub peer_ets: Option<Ets>,
-    pub peer_applications: Vec<Application>,
-}
-
-/// One bit for each priority on which the NIC sends CNPs, and on which it obeys them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dcqcn {
-    pub notifies: u8,
-    pub reacts: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,6 +211,18 @@ fn briefly(error: &serde_json::Error) -> Error {
         anyhow!("{start}")
     } else {
         anyhow!("{start}... at line {} column {}", error.line(), error.column())
+    }
+}
+
+impl GpuDirect {
+    /// `None` if it is not known.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::PeerMemory => Some("nvidia_peermem"),
+            Self::DmaBuf => Some("DMA-BUF"),
+            Self::Missing => Some("missing"),
+            Self::Unknown => None,
+        }
     }
 }
 
@@ -296,45 +300,19 @@ impl Port {
         format!("/sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_tos", self.device, self.port)
     }
 
+    /// Where Broadcom's driver has the settings of DCQCN.
+    pub fn bnxt_cc_directory(&self) -> String {
+        format!("/sys/kernel/config/bnxt_re/{}/ports/{}/cc", self.device, self.port)
+    }
+
     pub fn forced_class_file(&self) -> String {
         format!("/sys/class/infiniband/{}/tc/{}/traffic_class", self.device, self.port)
-    }
-}
-
-impl Netdev {
-    /// `role` is "np", the receiver's side, or "rp", the sender's.
-    pub fn dcqcn_file(&self, role: &str, priority: u8) -> String {
-        format!("/sys/class/net/{}/ecn/roce_{role}/enable/{priority}", self.name)
     }
 }
 
 impl Gid {
     pub fn is_link_local(&self) -> bool {
         matches!(self.address, IpAddr::V6(address) if address.is_unicast_link_local())
-    }
-}
-
-impl Dcb {
-    const HOST_MANAGED: u8 = 0x01;
-
-    /// Drivers have no flag for it: they trust DSCP once the table has an entry for one.
-    pub fn trust(&self) -> Trust {
-        if self.applications.iter().any(|entry| entry.selector == Application::DSCP) {
-            Trust::Dscp
-        } else {
-            Trust::Pcp
-        }
-    }
-
-    pub fn priorities_of(&self, dscp: Dscp) -> Vec<u8> {
-        let is_for_it = |entry: &&Application| {
-            entry.selector == Application::DSCP && entry.protocol == u16::from(dscp.value())
-        };
-        self.applications.iter().filter(is_for_it).map(|entry| entry.priority).collect()
-    }
-
-    pub fn is_firmware_managed(&self) -> Option<bool> {
-        self.dcbx.map(|flags| flags & Self::HOST_MANAGED == 0)
     }
 }
 

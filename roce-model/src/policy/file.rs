@@ -101,6 +101,7 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
         cnp_priority: section
             .optional("cnp_priority", priority)?
             .unwrap_or(cnp_dscp.default_priority()),
+        names_cnp_class: section.get("cnp_dscp").or(section.get("cnp_priority")).is_some(),
         ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
         remark_others: section.optional("remark_others", elsewhere)?,
     })
@@ -109,8 +110,10 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
 fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     let mut host = Host { pfc: 1 << roce.priority, ..Host::default() };
     let Some(value) = value else { return Ok(host) };
-    let section =
-        value.section("[host]", &["trust", "pfc", "mtu", "tcp_ecn", "force_class", "exclude"])?;
+    let section = value.section(
+        "[host]",
+        &["trust", "pfc", "mtu", "cable_length", "tcp_ecn", "force_class", "exclude"],
+    )?;
     let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
     section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
     if let Some(list) = section.get("pfc") {
@@ -124,6 +127,7 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
         }
     }
     host.mtu = section.optional("mtu", |value| value.integer(576..=65535))?;
+    host.cable_length = section.optional("cable_length", |value| value.integer(1..=1000))?;
     section.set("tcp_ecn", &mut host.tcp_ecn, |value| value.integer(0..=5))?;
     section.set("force_class", &mut host.force_class, Value::boolean)?;
     host.exclude = section.list("exclude", Value::string)?;

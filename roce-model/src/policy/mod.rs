@@ -81,6 +81,8 @@ pub struct Roce {
     pub priority: u8,
     pub cnp_dscp: Dscp,
     pub cnp_priority: u8,
+    /// Whether the file gives either of those two. If not, a vendor's own choice may stay.
+    pub names_cnp_class: bool,
     /// Set ECT(0) on RoCE that is not ECN-capable.
     pub ect: bool,
     /// Where other traffic goes when it is found in RoCE's class.
@@ -95,6 +97,7 @@ impl Default for Roce {
             priority: Dscp::AF31.default_priority(),
             cnp_dscp: Dscp::CS6,
             cnp_priority: Dscp::CS6.default_priority(),
+            names_cnp_class: false,
             ect: false,
             remark_others: None,
         }
@@ -157,6 +160,8 @@ pub struct Host {
     /// One bit for each lossless priority.
     pub pfc: u8,
     pub mtu: Option<u32>,
+    /// The longest cable in metres, which the headroom of a NIC's buffer must allow for.
+    pub cable_length: Option<u16>,
     pub tcp_ecn: u8,
     /// Force the class on every QP of a device, whatever jobs ask for.
     pub force_class: bool,
@@ -170,6 +175,7 @@ impl Default for Host {
             trust: Trust::Dscp,
             pfc: 1 << Roce::default().priority,
             mtu: None,
+            cable_length: None,
             tcp_ecn: 1,
             force_class: false,
             exclude: Vec::new(),

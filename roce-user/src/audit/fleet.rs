@@ -2,7 +2,9 @@
 //!
 //! Nodes are nearly all alike, so each distinct fact is kept once and nodes only point at it.
 
+mod cabling;
 mod compare;
+mod facts;
 mod identity;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,13 +12,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use roce_model::allowance::Allowance;
-use roce_model::host::{Port, Snapshot};
+use roce_model::host::Snapshot;
 use roce_model::listing::{Findings, Listing};
-use roce_model::policy::{Policy, priority_list};
+use roce_model::policy::Policy;
 use roce_model::text::count;
 use roce_model::{Finding, Kind, Status};
 
 use self::compare::{Latest, against_majority, against_policy, changes};
+use self::facts::Fact;
 use self::identity::{Addresses, histories};
 use crate::audit::kinds;
 
@@ -27,17 +30,6 @@ const FACT_BYTES: usize = 224;
 const FAULT_BYTES: usize = 1024;
 /// A node's number for a fact or fault, and the way back.
 const REFERENCE_BYTES: usize = 12;
-
-const PRESENCE: &str = "the port";
-const FIRMWARE: &str = "the firmware";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Fact {
-    /// A port, or a member of its bond. The same name on every node is one rail.
-    rail: Rc<str>,
-    setting: &'static str,
-    value: Box<str>,
-}
 
 /// A finding's kind, subject, and the values found and wanted.
 type FaultKey = (&'static Kind, String, Option<String>, Option<String>);
@@ -91,7 +83,7 @@ impl<'a> Fleet<'a> {
             facts: Vec::new(),
             faults: Vec::new(),
         };
-        for fact in snapshot.roce_ports().flat_map(facts) {
+        for fact in facts::of(snapshot) {
             node.facts.push(self.number_fact(fact)?);
         }
         for finding in super::host::check(snapshot, self.policy) {
@@ -156,6 +148,7 @@ impl<'a> Fleet<'a> {
         let latest = Latest::of(&histories);
         self.findings.extend(against_policy(&self.faults, &latest));
         self.findings.extend(against_majority(&self.facts, &latest, &mut self.allowance)?);
+        self.findings.extend(cabling::check(&self.facts, &latest));
         self.findings.extend(changes(&self.facts, &histories, &mut self.allowance)?);
         let mut findings = self.findings.finish()?;
         let has_no_fault = findings.iter().all(|finding| finding.status == Status::Unknown);
@@ -168,52 +161,4 @@ impl<'a> Fleet<'a> {
         }
         Ok(findings)
     }
-}
-
-/// What could not be read is no fact, and differs from nothing.
-fn facts(port: &Port) -> Vec<Fact> {
-    let rail: Rc<str> = match &port.pf {
-        Some(pf) => format!("{} (VF of {pf})", port.name()).into(),
-        None => port.name().into(),
-    };
-    let fact = |rail: &Rc<str>, setting, value: Option<String>| {
-        Some(Fact { rail: rail.clone(), setting, value: value?.into() })
-    };
-    let of_port = [
-        (PRESENCE, Some("present".into())),
-        ("the state", port.state.clone()),
-        ("the rate", port.rate.clone()),
-        (FIRMWARE, port.firmware.clone()),
-        ("the MTU", port.mtu.map(|mtu| mtu.to_string())),
-        (
-            "the GID index",
-            port.gids
-                .as_ref()
-                .map(|_| port.best_gid().map_or("missing".into(), |gid| gid.index.to_string())),
-        ),
-        ("the default ToS", port.default_roce_tos.map(|tos| tos.to_string())),
-        (
-            "the device-wide class",
-            port.forced_class
-                .as_ref()
-                .map(|class| class.tos.map_or("unset".into(), |tos| tos.to_string())),
-        ),
-    ];
-    let mut facts: Vec<Fact> =
-        of_port.into_iter().filter_map(|(setting, value)| fact(&rail, setting, value)).collect();
-    for link in &port.links {
-        let rail =
-            if port.is_bond { format!("{rail} member {}", link.name).into() } else { rail.clone() };
-        facts.extend(fact(
-            &rail,
-            "the trusted header",
-            link.dcb.as_ref().map(|dcb| dcb.trust().name().into()),
-        ));
-        facts.extend(fact(
-            &rail,
-            "the set of lossless priorities",
-            link.dcb.as_ref().and_then(|dcb| dcb.pfc).map(priority_list),
-        ));
-    }
-    facts
 }

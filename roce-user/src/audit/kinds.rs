@@ -53,6 +53,8 @@ checks! {
     PORT_STATE "port-state" "The port is active.";
     PCIE_LINK "pcie-link"
         "The NIC has all its PCIe lanes and speed, or enough for its ports' rates. A VF is not judged.";
+    PCIE_ACS "pcie-acs" "No bridge between the NIC and a GPU on its PCIe switch redirects traffic.";
+    GPUDIRECT "gpudirect" "With NVIDIA GPUs, `nvidia_peermem` or the open kernel module is loaded.";
     SHARED_SUBNET "shared-subnet" "Rails on one IPv4 subnet each answer ARP only for themselves.";
     DEFAULT_TOS "default-tos" "RDMA CM's default ToS is in the policy's class.";
     GID "gid" "The port has a routable RoCE v2 GID.";
@@ -64,6 +66,8 @@ checks! {
     PFC "pfc" "The policy's priorities are lossless.";
     LINK_PAUSE "link-pause" "Link pause is off.";
     ETS "ets" "RoCE's priority has bandwidth.";
+    RECEIVE_BUFFER "receive-buffer" "RoCE's priority has a buffer that no lossy priority shares.";
+    CABLE_LENGTH "cable-length" "The NIC's headroom allows for the policy's `cable_length`.";
     DCBX_MODE "dcbx-mode" "The host owns the DCB settings, and not the firmware.";
     DCQCN "dcqcn" "The NIC sends and obeys CNPs on RoCE's priority.";
 }
@@ -113,6 +117,7 @@ checks! {
     /// Of `check fleet`.
     OF_FLEET:
     ODD_NODE "odd-node" "No node's setting differs from that of most others.";
+    MISCABLED "miscabled" "No port goes to a switch that the nodes around it use for other rails.";
     CHANGED "changed" "No setting changed between a node's snapshots.";
     DAMAGED_SNAPSHOT "damaged-snapshot" "Each snapshot can be read.";
     FLEET "fleet" "None of these is wrong, and no node fails `check host`.";

@@ -1,9 +1,9 @@
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use roce_model::host::QueuePair;
+use roce_model::host::{QueuePair, Snapshot};
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::{printable_path, some_of};
@@ -17,20 +17,20 @@ use crate::audit::config::sonic::{GLOBAL, Sonic};
 use crate::audit::fleet::Fleet;
 use crate::output::Format;
 use crate::sources::host::job::Job;
-use crate::sources::host::{Configfs, owner_of, read_settings};
+use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
 use crate::sources::nic::{RecordSource, Sampler, Scope};
-use crate::sys::Root;
-use crate::sys::stored::load_snapshot;
+use crate::sys::stored::{MAX_SNAPSHOT_BYTES, load_snapshot};
+use crate::sys::{Root, input};
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
 pub enum Check {
-    /// Trust, priorities, PFC, ETS, DCQCN, default class, GIDs, MTU and TCP's ECN
+    /// Trust, PFC, ETS, buffers, DCQCN, default class, GIDs, MTU, PCIe, GPUDirect and TCP's ECN
     #[command(
         after_help = "Examples:\n  sudo rocemark check host\n  rocemark check host node17.json"
     )]
     Host {
-        /// Judge this snapshot instead of this host
+        /// Judge this snapshot, or saved output of mlnx_qos, instead of this host
         #[arg(value_name = "SNAPSHOT")]
         snapshot: Option<PathBuf>,
         #[command(flatten)]
@@ -93,11 +93,7 @@ impl Check {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
                 excluding.repeat_in_fixes(common);
-                let host = snapshot.map_or_else(
-                    || snapshot::take(common, &policy.host.exclude),
-                    |file| load_snapshot(&file),
-                )?;
-                audit::host::check(&host, &policy)
+                host(common, snapshot.as_deref(), &policy)?
             }
             Self::Job { pid, pinned } => job(&common.root()?, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
@@ -114,7 +110,7 @@ impl Check {
         common.print(|out| {
             match out.format {
                 Format::Csv => out.findings_as_csv(&findings),
-                Format::Table if is_host => out.findings(&fold_passes(&findings)),
+                Format::Table if is_host => out.checklist(&findings),
                 _ => out.findings(&findings),
             }?;
             let tally = Status::ALL.map(|status| {
@@ -129,6 +125,20 @@ impl Check {
         })?;
         Ok(common.judged(true, &findings))
     }
+}
+
+fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Finding>> {
+    let Some(file) = file else {
+        let host = snapshot::take(common, &policy.host.exclude, Duration::ZERO)?;
+        return Ok(audit::host::check(&host, policy));
+    };
+    let name = printable_path(file);
+    let text = input::read(file, MAX_SNAPSHOT_BYTES)?;
+    if mlnx_qos::is_its_output(&text) {
+        let ports = mlnx_qos::parse(&text).with_context(|| format!("cannot use {name}"))?;
+        return Ok(audit::host::check_dcb(&ports, policy));
+    }
+    Ok(audit::host::check(&Snapshot::parse(&text, &name)?, policy))
 }
 
 fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
@@ -212,27 +222,6 @@ fn manifests(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec
         some_of(files.iter().map(|file| printable_path(file)), 4)
     );
     Ok(findings)
-}
-
-/// Passes of one kind become one entry, so that eight healthy ports do not fill the screen.
-fn fold_passes(findings: &[Finding]) -> Vec<Finding> {
-    let (passes, rest): (Vec<_>, Vec<_>) =
-        findings.iter().partition(|finding| finding.status == Status::Pass);
-    let mut kinds: Vec<Vec<&Finding>> = Vec::new();
-    let mut first_of_kind = HashMap::new();
-    for pass in passes {
-        let first =
-            *first_of_kind.entry((pass.kind, &pass.found, &pass.cause)).or_insert(kinds.len());
-        match kinds.get_mut(first) {
-            Some(kind) if kind[0].subject != pass.subject => kind.push(pass),
-            _ => kinds.push(vec![pass]),
-        }
-    }
-    let folded = kinds.into_iter().map(|kind| Finding {
-        subject: some_of(kind.iter().map(|pass| &pass.subject), 4),
-        ..kind[0].clone()
-    });
-    folded.chain(rest.into_iter().cloned()).collect()
 }
 
 /// Replaces each directory with the files in it.

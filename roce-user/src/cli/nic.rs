@@ -16,6 +16,7 @@ use crate::sources::Turn;
 use crate::sources::nic::counters::Extent;
 use crate::sources::nic::{Sampler, Scope, dump};
 use crate::sys::clock::now;
+use crate::sys::nldev::DEVICES;
 
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ use crate::sys::clock::now;
   rocemark nic --once --raw                  every counter, by the driver's name
   rocemark nic ticket.txt                    pasted `ethtool -S` or `rdma statistic`")]
 pub struct Nic {
-    /// Counters that were saved as text; or two such files, with the --interval between them
+    /// Counters that were saved as text, or an unpacked sos report; or two such files, with the --interval between them
     #[arg(value_name = "FILE", num_args = ..=2, conflicts_with_all = ["past", "duration"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -38,8 +39,12 @@ pub struct Nic {
 }
 
 impl Nic {
-    pub fn run(self, common: &Common) -> Result<ExitCode> {
+    pub fn run(mut self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
+        let root = common.root()?;
+        if self.files.is_empty() && !root.exists(DEVICES) && dump::is_sos_report(&root.path("")) {
+            self.files.push(root.path(""));
+        }
         if self.past.is_asked() {
             let scope = self.sampling.scope(&policy);
             self.past.print(common, policy, scope, |replay, out| {
@@ -51,8 +56,7 @@ impl Nic {
             return self.read_files(common, policy);
         }
         let extent = if self.raw { Extent::All } else { Extent::Useful };
-        let sampler =
-            Sampler::new(common.root()?, Scope { extent, ..self.sampling.scope(&policy) });
+        let sampler = Sampler::new(root, Scope { extent, ..self.sampling.scope(&policy) });
         let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
         let show = |out: &mut Out, pipeline: &Pipeline, turn| {

@@ -1,5 +1,6 @@
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use roce_model::host::Snapshot;
@@ -16,13 +17,16 @@ pub struct TakeSnapshot {
     /// The node's name in the file [default: its host name]
     #[arg(long)]
     name: Option<String>,
+    /// Where lldpd does not run, wait this long for the switches' LLDP, which comes every 30s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    listen: Option<Duration>,
     #[command(flatten)]
     excluding: Excluding,
 }
 
-pub fn take(common: &Common, exclude: &[String]) -> Result<Snapshot> {
+pub fn take(common: &Common, exclude: &[String], listen: Duration) -> Result<Snapshot> {
     let root = common.root()?;
-    let mut snapshot = take_snapshot(&root, exclude);
+    let mut snapshot = take_snapshot(&root, exclude, listen);
     if root.is_live() {
         (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) =
             match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {
@@ -38,7 +42,8 @@ pub fn take(common: &Common, exclude: &[String]) -> Result<Snapshot> {
 
 impl TakeSnapshot {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let snapshot = take(common, &self.excluding.patterns(&common.policy()?))?;
+        let exclude = self.excluding.patterns(&common.policy()?);
+        let snapshot = take(common, &exclude, self.listen.unwrap_or_default())?;
         let snapshot = Snapshot { host: self.name.or(snapshot.host), ..snapshot };
         common.print(|out| Ok(writeln!(out.out, "{}", serde_json::to_string(&snapshot)?)?))?;
         Ok(ExitCode::SUCCESS)

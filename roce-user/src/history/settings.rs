@@ -148,8 +148,19 @@ pub fn rewind(database: &Connection, port: &mut Port, time: f64) -> Result<()> {
                 port.links.resize_with(names.len(), Default::default);
                 port.links.iter_mut().zip(names).for_each(|(link, name)| link.name = name);
             }
-            _ => {}
+            other => rewind_neighbour(port, other, old),
         }
     }
     Ok(())
+}
+
+fn rewind_neighbour(port: &mut Port, setting: &str, old: String) {
+    let Some((name, field)) = setting.rsplit_once(".neighbour.") else { return };
+    let link = port.links.iter_mut().find(|link| link.name == name);
+    let Some(neighbour) = link.and_then(|link| link.neighbour.as_mut()) else { return };
+    if field == "switch" {
+        neighbour.switch = old;
+    } else {
+        neighbour.port = old;
+    }
 }

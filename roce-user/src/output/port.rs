@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use roce_model::flows::SourceKind;
-use roce_model::host::Raw;
+use roce_model::host::{Neighbour, Raw};
+use roce_model::text::some_of;
 use roce_model::{Meter, Metric, Split, Values};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -41,6 +42,8 @@ pub struct PortRecord {
     /// The counters that were added after `raw` had its CSV column.
     #[serde(flatten)]
     later_counters: Map<String, Value>,
+    /// The switch and its port, from LLDP. A bond has one for each member that has heard any.
+    neighbours: Vec<Neighbour>,
     #[serde(skip)]
     is_iwarp: bool,
     /// What the table shows: the last interval once there is one, and until then the totals.
@@ -98,6 +101,7 @@ impl PortRecord {
             end: None,
             peaks: None,
             later_counters: fields(meter, &later),
+            neighbours: port.links.iter().filter_map(|link| link.neighbour.clone()).collect(),
             is_iwarp: port.is_iwarp,
             shown: if has_rates { meter.step.clone() } else { meter.totals.clone() },
             seconds: has_rates.then_some(meter.step_time.as_secs_f64()),
@@ -186,6 +190,10 @@ impl Row for PortRecord {
                 || known(port.function.as_ref(), String::clone),
                 |pf| format!("vf of {pf}"),
             )
+        }),
+        column("SWITCH", Extra, 5, |port| match &port.neighbours[..] {
+            [] => UNKNOWN.into(),
+            all => some_of(all, 2),
         }),
         column("MTU", Extra, 7, |port| known(port.mtu, |mtu| mtu.to_string())),
         column("RX", Number, 2, |port| port.throughput(Metric::RxBytes)),

@@ -14,6 +14,9 @@ use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
 use super::times::time_of_day;
 use super::{CommandOptions, Gate};
 
+/// The room for a finding's status.
+const INDENT: usize = 8;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -159,8 +162,15 @@ impl<W: Write> Printer<W> {
         }
     }
 
+    pub(super) fn passed(&mut self, list: &str) -> io::Result<()> {
+        if self.gate.problems {
+            return Ok(());
+        }
+        let status = self.look.paint(GREEN, &format!("{:INDENT$}", "PASS"));
+        self.words(&format!("{status}{}", wrap(list, INDENT, self.look.width)))
+    }
+
     fn describe(&mut self, findings: &[Finding]) -> io::Result<()> {
-        const INDENT: usize = 8;
         let look = if self.format == Format::Table { self.look } else { Look::default() };
         for finding in findings {
             let finding = &self.pasteable(finding);

@@ -3,9 +3,9 @@
 use std::io;
 
 use roce_model::flows::{Application, Ets, Pfc};
-use roce_model::host::Dcb;
+use roce_model::host::{Buffers, Dcb};
 
-use crate::sys::netlink::{ACK, Attributes, Message, Socket, u16_at, u64_at};
+use crate::sys::netlink::{ACK, Attributes, Message, Socket, u16_at, u32_at, u64_at};
 
 const HEADER_LEN: usize = 4;
 
@@ -26,14 +26,21 @@ mod attribute {
     pub const PEER_ETS: u16 = 4;
     pub const PEER_PFC: u16 = 5;
     pub const PEER_APP: u16 = 6;
+    pub const BUFFER: u16 = 10;
     // Inside a table.
     pub const APP: u16 = 1;
 }
 
 /// Offsets in `struct ieee_pfc`.
 const PFC_ENABLED: usize = 1;
+const PFC_DELAY: usize = 4;
 const PFC_SENT: usize = 8;
 const PFC_RECEIVED: usize = 72;
+
+/// Offsets in `struct ieee_ets`.
+const ETS_BANDWIDTH: usize = 3;
+const ETS_ALGORITHMS: usize = 19;
+const ETS_CLASSES: usize = 27;
 
 fn request(kind: u16, command: u8, netdev: &str) -> Message {
     Message::new(kind, ACK, &[0, command, 0, 0]).string(attribute::IFNAME, netdev)
@@ -63,6 +70,22 @@ pub fn pfc_request(netdev: &str, reply: &[u8], enabled: u8) -> Option<Message> {
     )
 }
 
+/// Changes these tables, and keeps the rest of what `reply` to a get says about ETS.
+pub fn ets_request(netdev: &str, reply: &[u8], wanted: Ets) -> Option<Message> {
+    let mut ets = ieee(reply).get(attribute::ETS)?.to_vec();
+    for (offset, table) in [
+        (ETS_BANDWIDTH, wanted.bandwidth),
+        (ETS_ALGORITHMS, wanted.algorithms),
+        (ETS_CLASSES, wanted.classes),
+    ] {
+        *ets.get_mut(offset..)?.first_chunk_mut()? = table;
+    }
+    Some(
+        request(libc::RTM_SETDCB, command::IEEE_SET, netdev)
+            .nested(attribute::IEEE, |ieee| ieee.bytes(attribute::ETS, &ets)),
+    )
+}
+
 fn ask(request: &Message) -> io::Result<Vec<u8>> {
     Socket::route()?
         .ask(request)?
@@ -70,10 +93,15 @@ fn ask(request: &Message) -> io::Result<Vec<u8>> {
         .ok_or_else(|| io::Error::other("the kernel gave no answer"))
 }
 
-/// A driver's refusal comes as an error number inside a successful reply.
 fn change(request: &Message) -> io::Result<()> {
-    match Attributes::after(HEADER_LEN, &ask(request)?).u8(attribute::IEEE) {
-        Some(code @ 1..) => Err(io::Error::from_raw_os_error(code.wrapping_neg().into())),
+    outcome(&ask(request)?)
+}
+
+/// A driver's refusal comes as a negative number inside a successful reply. ice reports success
+/// with positive ones (Linux 6.12, ice_dcb_lib.h, `ICE_DCB_NO_HW_CHG`).
+pub fn outcome(reply: &[u8]) -> io::Result<()> {
+    match Attributes::after(HEADER_LEN, reply).u8(attribute::IEEE).map(u8::cast_signed) {
+        Some(code @ ..0) => Err(io::Error::from_raw_os_error(-i32::from(code))),
         _ => Ok(()),
     }
 }
@@ -87,7 +115,11 @@ pub fn parse(reply: &[u8]) -> Dcb {
     let enabled = |kind| ieee.get(kind)?.get(PFC_ENABLED).copied();
     let ets = |kind| {
         let table = |offset: usize| ieee.get(kind)?.get(offset..)?.first_chunk().copied();
-        Some(Ets { bandwidth: table(3)?, algorithms: table(19)?, classes: table(27)? })
+        Some(Ets {
+            bandwidth: table(ETS_BANDWIDTH)?,
+            algorithms: table(ETS_ALGORITHMS)?,
+            classes: table(ETS_CLASSES)?,
+        })
     };
     let applications = |kind| {
         let entries = ieee.nested(kind).iter().filter(|(_, entry)| entry.len() == 4);
@@ -114,7 +146,19 @@ pub fn parse(reply: &[u8]) -> Dcb {
             .map(|enabled| Pfc { willing: false, enabled }),
         peer_ets: ets(attribute::PEER_ETS),
         peer_applications: applications(attribute::PEER_APP),
+        pfc_delay: ieee.get(attribute::PFC).and_then(|pfc| u16_at(pfc, PFC_DELAY)),
+        buffers: ieee.get(attribute::BUFFER).and_then(buffers),
     }
+}
+
+/// From `struct dcbnl_buffer`.
+fn buffers(bytes: &[u8]) -> Option<Buffers> {
+    let (of_priority, sizes) = bytes.split_first_chunk()?;
+    let mut buffers = Buffers { of_priority: *of_priority, ..Buffers::default() };
+    for (at, size) in buffers.bytes.iter_mut().enumerate() {
+        *size = u32_at(sizes, 4 * at)?;
+    }
+    Some(buffers)
 }
 
 pub(crate) fn read(netdev: &str) -> io::Result<Dcb> {
@@ -150,4 +194,9 @@ pub(crate) fn set_pfc(netdev: &str, enabled: u8) -> io::Result<()> {
 
 pub(crate) fn set_application(netdev: &str, entry: Application, add: bool) -> io::Result<()> {
     change(&application_request(netdev, entry, add))
+}
+
+pub(crate) fn set_ets(netdev: &str, ets: Ets) -> io::Result<()> {
+    let reply = ask(&get_request(netdev))?;
+    change(&ets_request(netdev, &reply, ets).ok_or(io::ErrorKind::Unsupported)?)
 }

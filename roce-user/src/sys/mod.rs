@@ -8,6 +8,7 @@ pub mod ethtool;
 pub mod input;
 pub mod netlink;
 pub mod nldev;
+pub mod program;
 pub mod registers;
 mod root;
 pub mod routes;

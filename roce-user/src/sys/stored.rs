@@ -10,7 +10,7 @@ use roce_model::text::printable_path;
 use crate::sys::input;
 
 const MAX_POLICY_BYTES: usize = 128 << 10;
-const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
+pub const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
 
 pub fn load_policy(path: &Path) -> Result<Policy> {
     let policy = Policy::parse(&input::read(path, MAX_POLICY_BYTES)?, &printable_path(path))?;

@@ -1,7 +1,39 @@
 //! Broadcom's NetXtreme. Broadcom's own driver also uses many of mlx5's names.
 
-use super::Table;
+use super::{CongestionControl, Driver, Stage, Table};
 use crate::Metric::*;
+
+pub const DRIVER: Driver = Driver {
+    names: &["bnxt"],
+    // Linux 6.12, bnxt_dcb.c: `bnxt_hwrm_queue_pfc_cfg` refuses PFC until ETS has been set.
+    order: &[Stage::FirstEts, Stage::Classification, Stage::FlowControl],
+    congestion_control: CongestionControl::Bnxt,
+    // Broadcom's driver 233, bnxt_re/configfs.c.
+    parameters: &[
+        "cc_mode",
+        "g",
+        "init_cr",
+        "init_tr",
+        "inact_th",
+        "rtt",
+        "tcp_cp",
+        "ecn_marking",
+        "min_time_bet_cnp",
+        "init_cp",
+        "tr_update_mode",
+        "tr_update_cyls",
+        "fr_num_rtts",
+        "ai_rate_incr",
+        "red_rel_rtts_th",
+    ],
+    // The same, bnxt_setupcc.sh.
+    cnp_priority: Some(7),
+    // The same, ib_verbs.c: `bnxt_re_update_ah_dscp_sl` turns a lossy DSCP into RoCE's.
+    replaces_class: true,
+    // Linux 6.12, bnxt_dcb.c, `bnxt_dcbnl_setdcbx`.
+    host_dcbx: Some("turn DCBX off in the NIC's NVRAM with Broadcom's niccli, and reboot"),
+    ..Driver::OTHER
+};
 
 /// Linux 6.12, drivers/infiniband/hw/bnxt_re/hw_counters.c.
 pub const DEVICE: Table = &[
@@ -30,6 +62,18 @@ pub const DEVICE: Table = &[
             "res_rx_domain_err",
             "res_rx_no_perm",
             "res_rx_range_err",
+        ],
+    ),
+    (
+        CompletionErrors,
+        &[
+            "bad_resp_err",
+            "local_qp_op_err",
+            "local_protection_err",
+            "mem_mgmt_op_err",
+            "remote_invalid_req_err",
+            "remote_op_err",
+            "unrecoverable_err",
         ],
     ),
     (RxDiscardsAll, &["rx_roce_discards"]),

@@ -1,7 +1,18 @@
 //! AMD's Pollara.
 
-use super::Table;
+use super::{CongestionControl, Driver, Table};
 use crate::Metric::*;
+
+pub const DRIVER: Driver = Driver {
+    names: &["ionic"],
+    congestion_control: CongestionControl::OwnTool,
+    // AMD's guide UG1801, `dscp-to-purpose`.
+    replaces_class: true,
+    // Linux 6.12, ionic_ethtool.c: `ionic_get_pauseparam` says "on" for either kind of pause, and
+    // `ionic_set_pauseparam` always chooses link pause. It has no dcbnl.
+    own_tool: Some("nicctl, from AMD"),
+    ..Driver::OTHER
+};
 
 /// The firmware names these. They are as `rdma statistic` printed them on a real node.
 pub const DEVICE: Table = &[
@@ -31,5 +42,7 @@ pub const DEVICE: Table = &[
 pub const NETDEV: Table = &[
     (RxPauseUs, &["rx_pripause_#_1us_count"]),
     (TxPauseUs, &["tx_pripause_#_1us_count"]),
+    (RxLinkPause, &["frames_rx_pause"]),
+    (TxLinkPause, &["frames_tx_pause"]),
     (CrcErrors, &["frames_rx_bad_fcs"]),
 ];

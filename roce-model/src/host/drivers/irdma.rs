@@ -1,7 +1,19 @@
 //! Intel's E810.
 
-use super::Table;
+use super::{CongestionControl, Driver, Stage, Table};
 use crate::Metric::*;
+
+pub const DRIVER: Driver = Driver {
+    names: &["ice", "irdma"],
+    // Linux 6.12, ice_dcb_nl.c: `ice_dcbnl_setapp` puts each priority in the traffic class of its
+    // number, and gives all the bandwidth to class 0.
+    order: &[Stage::Classification, Stage::SharesAfterDscp, Stage::FlowControl],
+    // Linux 6.12, irdma/verbs.c, `irdma_roce_fill_and_set_qpctx_info`.
+    congestion_control: CongestionControl::Irdma,
+    // Linux 6.12, ice_dcb_nl.c, `ice_dcbnl_setdcbx`.
+    host_dcbx: Some("ethtool --set-priv-flags INTERFACE fw-lldp-agent off"),
+    ..Driver::OTHER
+};
 
 /// Linux 6.12, drivers/infiniband/hw/irdma/verbs.c. It lacks the last four.
 pub const DEVICE: Table = &[

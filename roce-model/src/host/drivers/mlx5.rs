@@ -1,7 +1,51 @@
 //! NVIDIA's ConnectX and BlueField. OFED's driver has the same names.
 
-use super::Table;
+use super::{Driver, Table};
 use crate::Metric::*;
+
+pub const DRIVER: Driver = Driver {
+    names: &["mlx5"],
+    // Linux 6.12, drivers/infiniband/hw/mlx5/cong.c, and OFED 25.10, mlx5/core/en_ecn.c.
+    parameters: &[
+        "rp_clamp_tgt_rate",
+        "rp_clamp_tgt_rate_ati",
+        "rp_time_reset",
+        "rp_byte_reset",
+        "rp_threshold",
+        "rp_ai_rate",
+        "rp_max_rate",
+        "rp_hai_rate",
+        "rp_min_dec_fac",
+        "rp_min_rate",
+        "rp_rate_to_set_on_first_cnp",
+        "rp_dce_tcp_g",
+        "rp_dce_tcp_rtt",
+        "rp_rate_reduce_monitor_period",
+        "rp_initial_alpha_value",
+        "rp_gd",
+        "np_min_time_between_cnps",
+        "clamp_tgt_rate",
+        "clamp_tgt_rate_after_time_inc",
+        "rpg_time_reset",
+        "rpg_byte_reset",
+        "rpg_threshold",
+        "rpg_ai_rate",
+        "rpg_max_rate",
+        "rpg_hai_rate",
+        "rpg_min_dec_fac",
+        "rpg_min_rate",
+        "rate_to_set_on_first_cnp",
+        "dce_tcp_g",
+        "dce_tcp_rtt",
+        "rate_reduce_monitor_period",
+        "initial_alpha_value",
+        "rpg_gd",
+        "min_time_between_cnps",
+    ],
+    // Linux 6.12, mlx5/core/en_dcbnl.c, `mlx5e_dcbnl_ieee_getpfc`.
+    has_cable_length: true,
+    ..Driver::OTHER
+};
 
 /// Linux 6.12, drivers/infiniband/hw/mlx5/counters.c.
 pub const DEVICE: Table = &[

@@ -1,4 +1,4 @@
-//! What each driver calls its counters.
+//! What each driver calls its counters, and how it is set.
 
 mod bnxt;
 mod ionic;
@@ -7,7 +7,84 @@ mod mlx5;
 mod rxe;
 mod standard;
 
+use super::Port;
 use crate::Metric;
+
+/// What it takes to set a driver's ports.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Driver {
+    /// How the names of its modules and of its RDMA devices start.
+    pub names: &'static [&'static str],
+    /// A link's settings, in the order in which it takes them.
+    pub order: &'static [Stage],
+    pub congestion_control: CongestionControl,
+    /// The parameters of that, by the names of their files.
+    pub parameters: &'static [&'static str],
+    /// The priority that its vendor's package gives CNPs, where that is not the usual one.
+    pub cnp_priority: Option<u8>,
+    /// Whether it may send a queue pair's packets in another class than was asked for.
+    pub replaces_class: bool,
+    /// Whether the delay of its PFC settings is the cable's length in metres.
+    pub has_cable_length: bool,
+    /// The tool that sets its links, if dcbnl and ethtool cannot.
+    pub own_tool: Option<&'static str>,
+    /// How the host takes DCB over from the firmware, if not with `dcb dcbx`.
+    pub host_dcbx: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Give RoCE and CNPs a traffic class each, on a port that has no ETS yet.
+    FirstEts,
+    /// The priorities of the DSCPs.
+    Classification,
+    /// Give back the bandwidth that the first DSCP entry takes away.
+    SharesAfterDscp,
+    /// Link pause off, and PFC on.
+    FlowControl,
+}
+
+/// Where DCQCN is switched on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CongestionControl {
+    /// Under the interface's `ecn/` with OFED, or in `cc_params` in debugfs.
+    Mlx5,
+    /// In the device's `cc/` in configfs.
+    Bnxt,
+    /// Nowhere in the kernel's own driver, which leaves it off.
+    Irdma,
+    /// With [`Driver::own_tool`].
+    OwnTool,
+    /// It has none.
+    Absent,
+}
+
+impl Driver {
+    pub const ALL: &[&Self] =
+        &[&mlx5::DRIVER, &bnxt::DRIVER, &irdma::DRIVER, &ionic::DRIVER, &rxe::DRIVER];
+
+    /// What is assumed of any other. A file that it lacks is reported as such.
+    pub const OTHER: Self = Self {
+        names: &[],
+        order: &[Stage::Classification, Stage::FlowControl],
+        congestion_control: CongestionControl::Mlx5,
+        parameters: &[],
+        cnp_priority: None,
+        replaces_class: false,
+        has_cable_length: false,
+        own_tool: None,
+        host_dcbx: None,
+    };
+
+    pub fn of(port: &Port) -> &'static Self {
+        if port.is_software() {
+            return &rxe::DRIVER;
+        }
+        let name = port.driver.as_deref().unwrap_or(&port.device);
+        let is_its = |driver: &&Self| driver.names.iter().any(|start| name.starts_with(start));
+        Self::ALL.iter().copied().find(is_its).unwrap_or(&Self::OTHER)
+    }
+}
 
 /// A metric, and the counters whose sum it is. `#` stands for the priority.
 pub type Table = &'static [(Metric, &'static [&'static str])];

@@ -1,7 +1,10 @@
 //! Soft-RoCE.
 
-use super::Table;
+use super::{CongestionControl, Driver, Table};
 use crate::Metric::*;
+
+pub const DRIVER: Driver =
+    Driver { congestion_control: CongestionControl::Absent, ..Driver::OTHER };
 
 /// Linux 6.12, drivers/infiniband/sw/rxe/rxe_hw_counters.c. It lacks the first two.
 pub const DEVICE: Table = &[

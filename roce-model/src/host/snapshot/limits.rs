@@ -78,7 +78,7 @@ pub fn require_short_names(snapshot: &Snapshot) -> Result<()> {
 
 /// An upper bound on what `check host` says about a port. It judges each VLAN on each link.
 fn settings(port: &Port) -> usize {
-    const OF_PORT: usize = 6;
+    const OF_PORT: usize = 7;
     const OF_LINK: usize = 12;
     let vlans = port.vlans.as_ref().map_or(0, Vec::len);
     let tables = port.links.iter().filter_map(|link| link.dcb.as_ref());
@@ -95,7 +95,9 @@ fn names(port: &Port) -> Vec<&String> {
     for link in &port.links {
         names.push(&link.name);
         names.extend(link.cnp_files.iter().flatten());
+        names.extend(link.neighbour.iter().flat_map(|peer| [&peer.switch, &peer.port]));
     }
+    names.extend(port.gpu_path.iter().flat_map(|path| path.redirecting.iter().flatten()));
     names.extend(port.vlans.iter().flatten().map(|vlan| &vlan.name));
     names.extend(port.forced_class.iter().flat_map(|class| &class.rules));
     names

@@ -9,8 +9,9 @@ use roce_model::allowance::Allowance;
 use roce_model::text::{count, natural, some_of};
 use roce_model::{Finding, Status};
 
+use super::Node;
+use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
 use super::identity::History;
-use super::{FIRMWARE, Fact, Node, PRESENCE};
 use crate::audit::kinds;
 
 /// About what it takes in memory to note a host or a rail on which a change was seen.
@@ -72,6 +73,10 @@ impl<'a> Latest<'a> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().map(|(host, _)| self.names[*host as usize])
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.names().zip(self.nodes.iter().map(|(_, node)| *node))
     }
 
     /// For each of `len` facts or faults, the hosts that have it.
@@ -151,6 +156,7 @@ fn minorities<'a>(
 ) -> Result<BTreeMap<Minority<'a>, Vec<&'a str>>> {
     let hosts = latest.hosts_by_number(facts.len(), |node| &node.facts);
     let mut held: Vec<_> = facts.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()).collect();
+    held.retain(|(fact, _)| ![SWITCH, SWITCH_PORT].contains(&fact.setting));
     let place = |fact: &'a Fact| (fact.setting, fact.rail.as_ref());
     held.sort_unstable_by_key(|(fact, _)| place(fact));
 
@@ -206,11 +212,20 @@ pub fn changes<'a>(
         Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(new), "the later snapshot", old)
-            .fix(
-                "if a reboot did it, make the setting last with `rocemark render systemd`; \
-                 if these are different nodes, use `snapshot --name`",
-            )
+            .fix(format!("{}; if these are different nodes, use `snapshot --name`", undo(setting)))
     }))
+}
+
+fn undo(setting: &str) -> &'static str {
+    match setting {
+        facts::DEFAULT_TOS | facts::TRUST | facts::PFC => {
+            "if a reboot did it, make the setting last with `rocemark render systemd`"
+        }
+        facts::GID_INDEX => "unset NCCL_IB_GID_INDEX and its like in jobs, as an index moves",
+        facts::MTU => "set the MTU in the node's network configuration",
+        SWITCH | SWITCH_PORT => "see whether the cable was meant to move",
+        _ => "run `rocemark check host` there",
+    }
 }
 
 /// What changed on which rail. Of what one snapshot lacks, only a whole port is a change.

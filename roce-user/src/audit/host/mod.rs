@@ -1,30 +1,30 @@
 //! Checks a host's settings against the policy.
 
+mod gpu;
 mod link;
 mod pcie;
 mod port;
 mod subnets;
 
 use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
-use roce_model::host::{Snapshot, Tcp};
+use roce_model::host::{Port, Snapshot, Tcp, wanted};
 use roce_model::policy::{Policy, matches_any};
 use roce_model::{Finding, Kind, Status};
 
 use crate::audit::kinds;
 
 pub(super) use port::mtu;
+pub(super) use subnets::check as shared_subnets;
 
 pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
-    findings.extend(sysctl(host, kinds::TCP_ECN, Tcp::ECN, host.tcp.ecn, policy.host.tcp_ecn, 2));
-    findings.extend(sysctl(
-        host,
-        kinds::TCP_ECN_FALLBACK,
-        Tcp::ECN_FALLBACK,
-        host.tcp.ecn_fallback,
-        1,
-        1,
-    ));
+    for (name, wanted) in wanted::of_host(policy) {
+        findings.extend(match name {
+            Tcp::ECN => sysctl(host, kinds::TCP_ECN, name, host.tcp.ecn, wanted, 2),
+            _ => sysctl(host, kinds::TCP_ECN_FALLBACK, name, host.tcp.ecn_fallback, wanted, 1),
+        });
+    }
+    findings.extend(gpu::gpudirect(host));
     findings.push(datapath(host));
     if host.exclusive_namespaces == Some(true) {
         findings.push(rdma_namespaces::finding());
@@ -45,23 +45,31 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     findings.extend(subnets::check(&ports));
     for port in ports {
         findings.extend(pcie::check(port, &host.ports));
+        findings.extend(gpu::acs(port));
         findings.extend(port::check(port, policy));
         findings.extend(link::check(port, policy));
     }
     findings.into_iter().map(unless_unreadable).collect()
 }
 
+/// Of ports that are known only by their DCB settings, as from pasted `mlnx_qos`.
+pub fn check_dcb(ports: &[Port], policy: &Policy) -> Vec<Finding> {
+    let mut findings: Vec<Finding> =
+        ports.iter().flat_map(|port| link::check(port, policy)).collect();
+    for finding in findings.iter_mut().filter(|finding| finding.status == Status::Unknown) {
+        finding.fix = Some("the text does not show it: run `rocemark check host` there".into());
+    }
+    findings
+}
+
 /// A setting that could not be read may well be right.
-fn unless_unreadable(finding: Finding) -> Finding {
+fn unless_unreadable(mut finding: Finding) -> Finding {
     let is_unread =
         finding.status == Status::Unknown && finding.found.is_none() && finding.wanted.is_some();
-    match finding.fix.as_ref().filter(|_| is_unread) {
-        Some(fix) => Finding {
-            fix: Some(format!("check as root on the host itself; if it is wrong: {fix}")),
-            ..finding
-        },
-        None => finding,
+    if is_unread && let Some(fix) = &finding.fix {
+        finding.fix = Some(format!("check as root on the host itself; if it is wrong: {fix}"));
     }
+    finding
 }
 
 /// One value, compared with what the policy wants.

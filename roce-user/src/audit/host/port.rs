@@ -2,6 +2,7 @@
 
 use roce_diagnose::detect::forced_class;
 use roce_model::host::Port;
+use roce_model::host::wanted::{self, OfPort};
 use roce_model::policy::{Policy, Tos};
 use roce_model::text::quoted;
 use roce_model::{Finding, Status};
@@ -13,12 +14,22 @@ const LARGEST_ROCE_MTU: u32 = 4096;
 
 pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
-    // An uplink carries the RoCE of its VFs, and has no GIDs of its own.
+    let mut is_forced = false;
+    for wanted in wanted::of_port(port, policy) {
+        match wanted {
+            OfPort::DefaultTos(tos) => findings.push(default_tos(port, tos, policy)),
+            OfPort::ForcedClass(_) => is_forced = true,
+        }
+    }
+    // An uplink has no GIDs of its own.
     if !port.is_switchdev {
-        findings.extend([default_tos(port, policy), gid(port)]);
+        findings.push(gid(port));
     }
     findings.push(mtu(port, policy));
-    findings.extend(forced_class(port, policy));
+    // One that is not wanted can still be in the way.
+    if is_forced || port.forced_class.is_some() {
+        findings.push(forced_class(port, policy));
+    }
     if let Some(state) = port.state.as_ref().filter(|state| *state != "ACTIVE") {
         let compared = Compared {
             kind: kinds::PORT_STATE,
@@ -44,8 +55,8 @@ fn shown(tos: Tos) -> String {
     format!("{tos} (DSCP {})", tos.dscp())
 }
 
-fn default_tos(port: &Port, policy: &Policy) -> Finding {
-    let (file, wanted) = (port.default_tos_file(), policy.roce.tos());
+fn default_tos(port: &Port, wanted: Tos, policy: &Policy) -> Finding {
+    let file = port.default_tos_file();
     let is_covered = port.forced_tos().is_some_and(|tos| policy.roce.allows(tos.dscp()));
     let severity = if is_covered || port.is_vf() { Status::Warn } else { Status::Fail };
     let compared = Compared {
@@ -75,7 +86,7 @@ fn default_tos(port: &Port, policy: &Policy) -> Finding {
     }
 }
 
-fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
+fn forced_class(port: &Port, policy: &Policy) -> Finding {
     let (file, wanted) = (port.forced_class_file(), policy.roce.tos());
     let compared = Compared {
         kind: forced_class::KIND,
@@ -84,9 +95,6 @@ fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
         origin: &file,
         severity: Status::Fail,
     };
-    if !policy.host.force_class && port.forced_class.is_none() {
-        return None;
-    }
     let found = port.forced_class.as_ref().map(|class| match class.tos {
         Some(tos) => (shown(tos), tos.dscp() == policy.roce.dscp),
         None if class.rules.is_empty() => ("unset".into(), !policy.host.force_class),
@@ -107,14 +115,14 @@ fn forced_class(port: &Port, policy: &Policy) -> Option<Finding> {
         "echo {wanted} > {} # needs OFED, and moves running jobs to that class too",
         quoted(&file)
     ));
-    Some(if port.forced_tos().is_some() {
+    if port.forced_tos().is_some() {
         finding.cause(
             "it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture \
              shows theirs",
         )
     } else {
         finding
-    })
+    }
 }
 
 fn gid(port: &Port) -> Finding {

@@ -1,6 +1,7 @@
 //! Rails that share a subnet, where ARP would lead traffic to the wrong one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use roce_model::host::Port;
 use roce_model::text::some_of;
@@ -13,10 +14,20 @@ const FIX: &str = "give each rail its own subnet; or set arp_ignore=1 and arp_an
 
 pub fn check(ports: &[&Port]) -> Vec<Finding> {
     let mut subnets: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+    let all: BTreeSet<(Ipv4Addr, u8)> = ports
+        .iter()
+        .flat_map(|port| &port.subnets)
+        .map(|subnet| (subnet.address, subnet.length))
+        .collect();
     for port in ports {
         for subnet in &port.subnets {
+            // One that lies inside another is shared with it.
+            let mut around =
+                (0..=subnet.length.min(32)).map(|length| (network(subnet.address, length), length));
+            let widest = around.find(|wider| all.contains(wider));
             // Two devices on one interface are one rail.
-            let rails = subnets.entry((subnet.address, subnet.length)).or_default();
+            let rails =
+                subnets.entry(widest.unwrap_or((subnet.address, subnet.length))).or_default();
             rails.insert(&port.netdev, (port.name(), subnet.has_strict_arp));
         }
     }
@@ -38,4 +49,8 @@ pub fn check(ports: &[&Port]) -> Vec<Finding> {
         findings.push(if status == Status::Pass { finding } else { finding.fix(FIX) });
     }
     findings
+}
+
+fn network(address: Ipv4Addr, length: u8) -> Ipv4Addr {
+    address & Ipv4Addr::from(!u32::MAX.unbounded_shr(length.into()))
 }

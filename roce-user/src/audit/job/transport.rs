@@ -5,6 +5,7 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Status};
 
 use super::{is_automatic, parse_value};
+use crate::audit::host::shared_subnets;
 use crate::audit::kinds;
 use crate::sources::host::job::{Job, Variable};
 
@@ -43,16 +44,43 @@ pub fn check(job: &Job, host: &Snapshot, ports: &[&Port]) -> Vec<Finding> {
         &format!("leaves none of the devices {devices}, so it falls back to TCP"),
     );
 
+    findings.extend(named_but_down(job, host));
+    findings.extend(shared_subnets(ports));
+
     for variable in ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX"] {
         if let Some(set) = job.get(variable).filter(|set| !is_automatic(&set.value)) {
-            findings.extend(ports.iter().map(|port| gid(variable, set, Some(port))));
-            findings.extend(ports.is_empty().then(|| gid(variable, set, None)));
+            findings.extend(ports.iter().map(|port| gid(variable, set, Some(port), ports)));
+            findings.extend(ports.is_empty().then(|| gid(variable, set, None, ports)));
         }
     }
     if findings.iter().all(|finding| finding.kind != kinds::GID_INDEX) {
         findings.extend(ports.iter().map(|port| automatic_gid(port)));
     }
     findings
+}
+
+/// NCCL passes over such a port without a word, and the job runs on the others or on TCP.
+fn named_but_down(job: &Job, host: &Snapshot) -> Option<Finding> {
+    let set = job.get("NCCL_IB_HCA").filter(|set| !set.value.starts_with('^'))?;
+    let is_down = |port: &&Port| port.state.as_ref().is_some_and(|state| state != "ACTIVE");
+    let is_named = |port: &&Port| set.value.split(['=', ',', ':']).any(|name| name == port.device);
+    let down: Vec<String> =
+        host.ports.iter().filter(is_down).filter(is_named).map(Port::name).collect();
+    if down.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "NCCL_IB_HCA={} ({}) names ports that are down: {}",
+        set.value,
+        set.origin,
+        some_of(&down, 8)
+    );
+    let finding = Finding::new(kinds::NCCL_TRANSPORT, Status::Fail, "NCCL", message);
+    Some(
+        finding
+            .values(Some(&set.value), &set.origin, "active ports")
+            .fix("bring them up, or drain this node"),
+    )
 }
 
 fn automatic_gid(port: &Port) -> Finding {
@@ -85,7 +113,7 @@ pub fn is_chosen(job: &Job, port: &Port) -> bool {
     is_listed != list.starts_with('^')
 }
 
-fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
+fn gid(variable: &str, set: &Variable, port: Option<&Port>, all: &[&Port]) -> Finding {
     let best = port.and_then(Port::best_gid);
     let index = parse_value(variable, &set.value);
     let entry = port
@@ -104,6 +132,10 @@ fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
                 Some(2) if !gid.is_link_local() => {
                     (Status::Pass, format!("RoCE v2, {}", gid.address))
                 }
+                Some(1) => (
+                    Status::Fail,
+                    format!("RoCE v1, {scope}{}, which has no DSCP or ECN", gid.address),
+                ),
                 Some(version) => (
                     Status::Warn,
                     format!("RoCE v{version}, {scope}{}, which cannot be routed", gid.address),
@@ -111,10 +143,15 @@ fn gid(variable: &str, set: &Variable, port: Option<&Port>) -> Finding {
             }
         }
     };
-    let fix = best
-        .map_or(format!("unset {variable}, and give the interface an IP address"), |best| {
+    let fits_all =
+        |index| all.iter().all(|port| port.best_gid().is_some_and(|gid| gid.index == index));
+    let fix = match best {
+        Some(best) if fits_all(best.index) => {
             format!("export {variable}={} (RoCE v2, {}), or unset it", best.index, best.address)
-        });
+        }
+        Some(_) => format!("unset {variable}, as no one index fits all of the job's ports"),
+        None => format!("unset {variable}, and give the interface an IP address"),
+    };
     Finding::new(
         kinds::GID_INDEX,
         status,

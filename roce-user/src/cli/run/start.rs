@@ -26,7 +26,7 @@ use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
 use crate::sources::mirror::Mirror;
-use crate::sources::nic::{Nic, Role};
+use crate::sources::nic::{Nic, Role, Scope};
 use crate::sources::sflow::Sflow;
 use crate::sources::sniffer::Opened;
 use crate::sys::netlink::link;
@@ -95,7 +95,7 @@ impl Run {
         let has_rdma = view.is_some_and(|view| view.settings().rdma.is_some());
         let mut sampler = None;
         if self.watches_nic() {
-            let scope = self.scope(common, &policy, has_rdma)?;
+            let scope = Scope { is_paced: true, ..self.scope(common, &policy, has_rdma)? };
             let record = view.map(flows::record_of).unwrap_or_default();
             sampler = Some(self.queue_pairs.sampler(common, scope, record, true)?);
         }

@@ -110,6 +110,9 @@ impl Step {
     fn end_unread(&mut self, error: &io::Error) {
         if error.raw_os_error() == Some(libc::ENODEV) {
             self.end(Outcome::Lacking, "the interface is not in this network namespace");
+        } else if error.raw_os_error() == Some(libc::EPERM) && self.setting.is_in_debugfs() {
+            // Linux 6.12, fs/debugfs/file.c, `debugfs_locked_down`. Lack of rights gives EACCES.
+            self.end(Outcome::Lacking, "the kernel's lockdown, as under Secure Boot, hides it");
         } else if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) {
             self.end(Outcome::Refused, format!("cannot read it: {error}"));
         } else if matches!(self.setting, Setting::CmDefault { .. }) {

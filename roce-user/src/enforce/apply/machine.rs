@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use roce_model::flows::Application;
+use roce_model::flows::{Application, Ets};
 use roce_model::host::ForcedClass;
 use roce_model::policy::{Dscp, priority_list};
 
-use super::Setting;
+use super::{Setting, ets};
 use crate::sources::host::Configfs;
 use crate::sources::host::interface::Interface;
 use crate::sources::host::inventory::with_cm_directory;
@@ -50,6 +50,10 @@ impl Machine for Root {
                 Ok(priority_list(priorities_of(reach(self, netdev)?, *dscp)?))
             }
             Setting::LinkPause { netdev } => link_pause(reach(self, netdev)?),
+            Setting::Shares { netdev } => Ok(ets::shares(&ets_of(reach(self, netdev)?)?)),
+            Setting::TrafficClasses { netdev } => {
+                Ok(ets::classes(&ets_of(reach(self, netdev)?)?.classes))
+            }
         }
     }
 
@@ -63,9 +67,12 @@ impl Machine for Root {
             Setting::DscpPriority { netdev, dscp } => {
                 set_priorities(reach(self, netdev)?, *dscp, parse_priorities(value))
             }
-            Setting::LinkPause { netdev } => {
-                let flags = PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into());
-                ethtool::set_pause(reach(self, netdev)?, flags)
+            Setting::LinkPause { netdev } => set_link_pause(reach(self, netdev)?, value),
+            Setting::Shares { netdev } => {
+                change_ets(reach(self, netdev)?, |found| ets::with_shares(found, value))
+            }
+            Setting::TrafficClasses { netdev } => {
+                change_ets(reach(self, netdev)?, |found| ets::with_classes(found, value))
             }
         }
     }
@@ -102,7 +109,24 @@ fn reach<'a>(root: &Root, netdev: &'a str) -> io::Result<&'a str> {
 fn link_pause(netdev: &str) -> io::Result<String> {
     let flags = PAUSE_FLAGS.into_iter().zip(ethtool::pause_settings(netdev)?);
     let on: Vec<&str> = flags.filter(|(_, on)| *on != 0).map(|(flag, _)| flag).collect();
-    Ok(if on.is_empty() { "off".into() } else { on.join(",") })
+    Ok(if matches!(on[..], [] | ["autoneg"]) { "off".into() } else { on.join(",") })
+}
+
+/// ice refuses a change of autoneg here (Linux 6.12, ice_ethtool.c, `ice_set_pauseparam`).
+fn set_link_pause(netdev: &str, value: &str) -> io::Result<()> {
+    let mut flags = PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into());
+    if value == "off" {
+        flags[0] = ethtool::pause_settings(netdev)?[0];
+    }
+    ethtool::set_pause(netdev, flags)
+}
+
+fn ets_of(netdev: &str) -> io::Result<Ets> {
+    Ok(dcb::read(netdev)?.ets.ok_or(ErrorKind::Unsupported)?)
+}
+
+fn change_ets(netdev: &str, change: impl FnOnce(Ets) -> Option<Ets>) -> io::Result<()> {
+    dcb::set_ets(netdev, change(ets_of(netdev)?).ok_or(ErrorKind::InvalidData)?)
 }
 
 fn priorities_of(netdev: &str, dscp: Dscp) -> io::Result<u8> {

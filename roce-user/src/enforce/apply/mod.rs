@@ -1,6 +1,7 @@
 //! Sets the host to the policy, and back.
 
 mod change;
+pub mod ets;
 mod journal;
 mod journal_file;
 mod machine;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use change::{Change, Outcome};
 pub use journal::{Access, Journal};
 pub use machine::Machine;
-pub use plan::{classes_of, plan};
+pub use plan::plan;
 pub use usage::Usage;
 pub use work::Work;
 
@@ -43,8 +44,16 @@ pub enum Setting {
         netdev: String,
         dscp: Dscp,
     },
-    /// "off", or those of "autoneg,rx,tx" that are on.
+    /// Those of "autoneg,rx,tx" that are on; or "off", which leaves autoneg as it is.
     LinkPause {
+        netdev: String,
+    },
+    /// What each traffic class gets, as "50,50,strict" and so on.
+    Shares {
+        netdev: String,
+    },
+    /// The traffic class of each priority, as "0,0,0,1,0,0,0,2".
+    TrafficClasses {
         netdev: String,
     },
 }
@@ -58,6 +67,8 @@ impl Setting {
             Self::Pfc { netdev } => format!("{netdev} PFC priorities"),
             Self::DscpPriority { netdev, dscp } => format!("{netdev} priority of DSCP {dscp}"),
             Self::LinkPause { netdev } => format!("{netdev} link pause"),
+            Self::Shares { netdev } => format!("{netdev} ETS shares"),
+            Self::TrafficClasses { netdev } => format!("{netdev} ETS classes"),
         }
     }
 
@@ -66,8 +77,12 @@ impl Setting {
             Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {
                 Some(path)
             }
-            Self::Pfc { .. } | Self::DscpPriority { .. } | Self::LinkPause { .. } => None,
+            _ => None,
         }
+    }
+
+    fn is_in_debugfs(&self) -> bool {
+        self.path().is_some_and(|path| path.starts_with("/sys/kernel/debug/"))
     }
 
     /// The interface that it belongs to.
@@ -75,6 +90,8 @@ impl Setting {
         match self {
             Self::Pfc { netdev }
             | Self::DscpPriority { netdev, .. }
+            | Self::Shares { netdev }
+            | Self::TrafficClasses { netdev }
             | Self::LinkPause { netdev } => Some(netdev),
             Self::File { path } => path.strip_prefix("/sys/class/net/")?.split('/').next(),
             Self::CmDefault { .. } | Self::ForcedClass { .. } => None,
@@ -86,7 +103,7 @@ impl Setting {
     /// `ice_dcbnl_devreset`). Other drivers are assumed to do the worst.
     fn interrupts_link(&self, driver: Option<&str>) -> bool {
         match self {
-            Self::Pfc { .. } => true,
+            Self::Pfc { .. } | Self::Shares { .. } | Self::TrafficClasses { .. } => true,
             Self::DscpPriority { .. } | Self::LinkPause { .. } => driver != Some("mlx5_core"),
             Self::File { .. } | Self::CmDefault { .. } | Self::ForcedClass { .. } => false,
         }

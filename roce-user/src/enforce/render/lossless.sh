@@ -65,9 +65,46 @@ wait_for() {
     rm -f "$awaited/link-$1"
 }
 
+# The application table's entries for DSCP $2, one on each line.
+entries() {
+    dcb -N app show dev "$1" dscp-prio | tr ' ' '\n' | grep -E "^$2:"
+}
+
+# Sets the variables that say what the link's driver wants.
+choose() {
+    first_ets='' later_ets='' keeps_cnp=''
+    case $(target "$net/$1/device/driver") in
+        @DRIVERS@
+    esac
+    # The vendor's package ties its CNP class to a strict queue.
+    if [ -n "$keeps_cnp" ] && own=$(entries "$1" @CNP_DSCP@); then
+        classes="${classes%% *} ${own##*[!0-9:]}"
+    fi
+}
+
+# With no classes it is to trust PCP, which takes an empty table.
 has_classes() {
-    table=$(dcb -N app show dev "$1" dscp-prio) || return 1
-    [ "$(echo "$table" | tr ' ' '\n' | grep -E '^(@WATCHED_DSCPS@):' | tr '\n' ' ')" = '@CLASSES@' ]
+    if [ -z "$classes" ]; then
+        ! entries "$1" '[0-9]+' > /dev/null
+        return
+    fi
+    for class in $classes; do
+        [ "$(entries "$1" "${class%:*}")" = "$class" ] || return 1
+    done
+}
+
+lacks_ets() {
+    [ -n "$first_ets" ] && ! dcb ets show dev "$1" tc-bw prio-tc | grep -q ':[1-9]'
+}
+
+starves() {
+    [ -n "$later_ets" ] && dcb ets show dev "$1" tc-tsa | grep -q ' @PRIORITY@:ets' &&
+        dcb ets show dev "$1" tc-bw | grep -q ' @PRIORITY@:0'
+}
+
+set_ets() {
+    # shellcheck disable=SC2086
+    dcb ets set dev "$1" $2 || fail "$1 refused ETS"
 }
 
 has_pfc() {
@@ -81,7 +118,12 @@ pause_in_the_way() {
 
 set_classes() {
     has_classes "$1" && return
-    dcb app @SET_CLASSES@
+    if [ -z "$classes" ]; then
+        dcb app flush dev "$1" dscp-prio
+    else
+        # shellcheck disable=SC2086
+        dcb app replace dev "$1" dscp-prio $classes
+    fi
     # In iproute2 6.1, dcb_cmd_app_replace returns 0 even if the driver refuses.
     has_classes "$1" || fail "$1 refused the priorities of the DSCPs"
 }
@@ -109,14 +151,17 @@ set_link() {
         return
     fi
     paused=$(pause_in_the_way "$1")
-    if has_classes "$1" && has_pfc "$1" && [ -z "$paused" ]; then
+    choose "$1"
+    if has_classes "$1" && has_pfc "$1" && [ -z "$paused" ] && ! lacks_ets "$1" && ! starves "$1"; then
         return
     fi
     # The link can go down now, so the members of a bond take turns.
     if master=$(target "$net/$1/master"); then
         may_interrupt "$1" "$master" || return
     fi
+    ! lacks_ets "$1" || set_ets "$1" "$first_ets"
     set_classes "$1"
+    ! starves "$1" || set_ets "$1" "$later_ets"
     set_flow_control "$1" "$paused"
     [ -z "$master" ] || wait_for "$1"
 }
@@ -185,6 +230,13 @@ on_the_bus() {
     [ "$number" -le $# ] && shift $((number - 1)) && basename "$1"
 }
 
+# Among the representors of an eSwitch, it is the one that is named p0 or p1.
+uplink() {
+    for candidate in "$base"/device/net/*; do
+        grep -qsxE 'p[0-9]+' "$net/${candidate##*/}/phys_port_name" && basename "$candidate" && return
+    done
+}
+
 [ -d /sys/module/rdma_cm ] || modprobe rdma_cm || status=1
 for port in /sys/class/infiniband/*/ports/*; do
     grep -qsx Ethernet "$port/link_layer" || continue
@@ -192,12 +244,21 @@ for port in /sys/class/infiniband/*/ports/*; do
     base=${port%/ports/*}
     device=${base##*/}
     @EXCLUDE@
-    set_port
+    # iWARP is on Ethernet too.
+    grep -qs RNIC "$base/node_type" && continue
+    if [ -e "$base/hw_counters/rp_cnp_handled" ]; then
+        # In switchdev mode its ports are those of the eSwitch, and have no GIDs.
+        [ "$number" = 1 ] || continue
+        named=$(uplink)
+        spare=
+    else
+        set_port
+        named=$(value "$port/gid_attrs/ndevs/0")
+        spare=$(on_the_bus)
+    fi
     # The link of a virtual function belongs to its physical function.
     [ -e "$base/device/physfn" ] && continue
     address=$(target "$base/device")
-    named=$(value "$port/gid_attrs/ndevs/0")
-    spare=$(on_the_bus)
     if ! links=$(set -f; links_of "$named" || links_of "$spare"); then
         note "the interface of $device is not in this network namespace, so its link is left alone"
         continue

@@ -3,11 +3,13 @@
 //! It finds ports by their RDMA device, not by the interface's name, and changes only a link that
 //! differs. Every port is tried, and any failure shows in the exit status.
 
-use roce_model::policy::{Policy, Trust};
+use roce_model::flows::Ets;
+use roce_model::host::wanted::{self, OfLink};
+use roce_model::host::{Driver, Netdev, Stage};
+use roce_model::policy::Policy;
 use roce_model::text::printable;
 
 use super::priorities;
-use crate::enforce::apply::classes_of;
 
 const TEMPLATE: &str = include_str!("lossless.sh");
 /// Turns ethtool's "RX: on" into "rx on", and passes over "RX negotiated: on".
@@ -41,7 +43,7 @@ fn blanks(policy: &Policy) -> Vec<(&'static str, String)> {
         ("CNP_PRIORITY", roce.cnp_priority.to_string()),
         ("FORCE_CLASS", force_class(policy)),
     ];
-    blanks.extend(classes(policy));
+    blanks.push(("DRIVERS", drivers(policy)));
     blanks.extend(flow_control(policy.host.pfc));
     let skip = |pattern: &String| format!("case $device in {}) continue ;; esac", glob(pattern));
     let skips: Vec<String> = policy.host.exclude.iter().map(skip).collect();
@@ -56,25 +58,50 @@ fn force_class(policy: &Policy) -> String {
     format!(r#"echo {} > "$base/tc/$number/traffic_class" || status=1"#, policy.roce.tos())
 }
 
-/// `dcb -N app show` sorts its entries, and ends each with a space (iproute2 6.1, dcb/dcb_app.c).
-fn classes(policy: &Policy) -> [(&'static str, String); 3] {
-    let roce = &policy.roce;
-    if policy.host.trust == Trust::Pcp {
-        return [
-            ("WATCHED_DSCPS", "[0-9]+".into()),
-            ("CLASSES", String::new()),
-            ("SET_CLASSES", r#"flush dev "$1" dscp-prio"#.into()),
-        ];
+/// The arms of a `case` on the driver's name, for those that want something of their own.
+fn drivers(policy: &Policy) -> String {
+    let usual = variables(&Driver::OTHER, policy);
+    let mut arms = Vec::new();
+    for driver in Driver::ALL {
+        let own = variables(driver, policy);
+        if own != usual {
+            arms.push(format!("{}*) {own} ;;", driver.names.join("* | ")));
+        }
     }
-    let mut entries = classes_of(roce);
-    entries.sort_unstable_by_key(|(dscp, _)| dscp.value());
-    let entries = entries.iter().map(|(dscp, priority)| format!("{dscp}:{priority}"));
-    let entries = entries.collect::<Vec<_>>().join(" ");
-    [
-        ("WATCHED_DSCPS", format!("{}|{}", roce.dscp, roce.cnp_dscp)),
-        ("CLASSES", format!("{entries} ")),
-        ("SET_CLASSES", format!(r#"replace dev "$1" dscp-prio {entries}"#)),
-    ]
+    arms.push(format!("*) {usual} ;;"));
+    arms.join("\n        ")
+}
+
+/// What a driver's fresh link needs, as the arguments of `dcb`.
+fn variables(driver: &Driver, policy: &Policy) -> String {
+    let mut classes = Vec::new();
+    let mut ets = Vec::new();
+    for wanted in wanted::of_link(driver, &Netdev::default(), policy) {
+        match wanted {
+            OfLink::DscpPriority { dscp, priority } => classes.push(format!("{dscp}:{priority}")),
+            OfLink::Shares(shares) => {
+                let name = |algorithm| if algorithm == Ets::SHARED { "ets" } else { "strict" };
+                ets.push(table("tc-tsa", shares.algorithms.map(name)));
+                ets.push(table("tc-bw", shares.bandwidth));
+            }
+            OfLink::TrafficClasses(of_priority) => ets.push(table("prio-tc", of_priority)),
+            _ => {}
+        }
+    }
+    let mut text = format!("classes='{}'", classes.join(" "));
+    if !ets.is_empty() {
+        let name = if driver.order.contains(&Stage::FirstEts) { "first_ets" } else { "later_ets" };
+        text += &format!(" {name}='{}'", ets.join(" "));
+    }
+    if driver.cnp_priority.is_some() && !policy.roce.names_cnp_class && classes.len() > 1 {
+        text += " keeps_cnp=yes";
+    }
+    text
+}
+
+fn table(name: &str, values: [impl std::fmt::Display; 8]) -> String {
+    let entries = values.iter().enumerate().map(|(at, value)| format!(" {at}:{value}"));
+    format!("{name}{}", entries.collect::<String>())
 }
 
 /// `dcb pfc show` lists all eight priorities (iproute2 6.1, dcb/dcb_pfc.c).

@@ -2,11 +2,11 @@
 
 use std::net::Ipv6Addr;
 
-use roce_model::host::{Dcqcn, ForcedClass, Gid, Netdev, Pcie, Port, Vlan};
-use roce_model::policy::{Dscp, PortNames, Tos, matches_any};
+use roce_model::host::{CongestionControl, Driver, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::policy::{PortNames, Tos, matches_any};
 
 use super::interface::{Attachment, Interface};
-use super::subnets;
+use super::{dcqcn, pci, subnets};
 use crate::sys::nldev::DEVICES;
 use crate::sys::{Root, dcb, ethtool};
 
@@ -96,7 +96,7 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
         firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
         function: function.map(String::from),
         pf,
-        pcie: pcie(root, &base),
+        pcie: pci::link(root, &base),
         is_switchdev: is_switchdev(root, device),
         is_iwarp: root.text(&format!("{base}/node_type")).as_deref() == Some("4: RNIC"),
         ..Port::default()
@@ -104,36 +104,20 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     if !port.is_roce() {
         return port;
     }
+    if Driver::of(&port).congestion_control == CongestionControl::Irdma {
+        // "O" marks a module from outside the kernel (Linux 6.12, kernel/panic.c, `taint_flags`).
+        port.is_inbox = root.text("/sys/module/irdma/taint").map(|flags| !flags.contains('O'));
+    }
     port.gids = gids(root, &format!("{base}/ports/{number}"));
     let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
     if let Some(found) = attachment(root, device, number, of_any_gid) {
-        describe_netdev(root, &mut port, found);
+        describe_netdev(root, &mut port, found, configfs);
     }
     port.default_roce_tos = with_cm_directory(root, device, configfs, || {
         root.number(&port.default_tos_file()).map(Tos)
     });
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
-}
-
-/// Linux 6.12, drivers/pci/pci-sysfs.c. A VF has no lanes, and the speed "Unknown".
-fn pcie(root: &Root, base: &str) -> Option<Pcie> {
-    let lanes = |file| root.number(&format!("{base}/device/{file}")).filter(|lanes| *lanes > 0);
-    let speed = |file| root.text(&format!("{base}/device/{file}"))?.split(' ').next()?.parse().ok();
-    Some(Pcie {
-        lanes: lanes("current_link_width")?,
-        most_lanes: lanes("max_link_width")?,
-        speed: speed("current_link_speed")?,
-        highest_speed: speed("max_link_speed")?,
-        bus: root.link_name(&format!("{base}/device")).as_deref().and_then(bus_of),
-    })
-}
-
-/// From "0000:08:00.1".
-fn bus_of(address: &str) -> Option<(u32, u8)> {
-    let mut parts = address.split(':');
-    let domain = u32::from_str_radix(parts.next()?, 16).ok()?;
-    Some((domain, u8::from_str_radix(parts.next()?, 16).ok()?))
 }
 
 fn attachment(
@@ -174,15 +158,25 @@ pub(crate) fn with_cm_directory<T>(
     configfs: Configfs,
     then: impl FnOnce() -> T,
 ) -> T {
-    const CM: &str = "/sys/kernel/config/rdma_cm";
-    let directory = root.path(CM).join(device);
+    with_directory(root, "/sys/kernel/config/rdma_cm", device, configfs, then)
+}
+
+/// `subsystem` is a module's directory in configfs.
+pub(super) fn with_directory<T>(
+    root: &Root,
+    subsystem: &str,
+    device: &str,
+    configfs: Configfs,
+    then: impl FnOnce() -> T,
+) -> T {
+    let directory = root.path(subsystem).join(device);
     let is_ours = configfs == Configfs::Open
-        && root.is_on(CM, CONFIGFS_MAGIC)
-        && root.holds(CM)
+        && root.is_on(subsystem, CONFIGFS_MAGIC)
+        && root.holds(subsystem)
         && std::fs::create_dir(&directory).is_ok();
     let result = then();
     if is_ours {
-        // Left in place it would keep rdma_cm from being unloaded. The values outlive it.
+        // Left in place it would keep the module from being unloaded. The values outlive it.
         let _ = std::fs::remove_dir(directory);
     }
     result
@@ -206,16 +200,16 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
     (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
 }
 
-fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment) {
+fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment, configfs: Configfs) {
     let name = attachment.netdev;
     port.is_bond = attachment.is_bond;
-    port.links = attachment.links.iter().map(|link| netdev(root, &port.device, link)).collect();
+    port.links = attachment.links.iter().map(|link| netdev(root, port, link, configfs)).collect();
     port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
     port.vlans = vlans(root, &name);
     port.netdev = Some(name);
 }
 
-fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
+fn netdev(root: &Root, port: &Port, name: &str, configfs: Configfs) -> Netdev {
     let base = format!("/sys/class/net/{name}");
     let mut netdev =
         Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
@@ -223,31 +217,7 @@ fn netdev(root: &Root, device: &str, name: &str) -> Netdev {
         netdev.dcb = dcb::read(name).ok();
         netdev.link_pause = ethtool::link_pause(name).ok();
     }
-    let enabled = |role| {
-        let switches: Vec<_> = (0..8)
-            .filter_map(|priority| {
-                Some((root.number::<u8>(&netdev.dcqcn_file(role, priority))? & 1) << priority)
-            })
-            .collect();
-        (!switches.is_empty()).then(|| switches.iter().sum())
-    };
-    netdev.dcqcn =
-        enabled("np").zip(enabled("rp")).map(|(notifies, reacts)| Dcqcn { notifies, reacts });
-
-    let address = root
-        .link_name(&format!("{base}/device"))
-        .or_else(|| root.link_name(&format!("{DEVICES}/{device}/device")));
-    let vendor = ["cnp_dscp", "cnp_802p_prio"].map(|file| format!("{base}/ecn/roce_np/{file}"));
-    let mainline = address.map(|address| {
-        ["np_cnp_dscp", "np_cnp_prio"]
-            .map(|file| format!("/sys/kernel/debug/mlx5/{address}/cc_params/{file}"))
-    });
-    netdev.cnp_files =
-        [Some(vendor), mainline].into_iter().flatten().find(|[dscp, _]| root.exists(dscp));
-    if let Some([dscp, priority]) = &netdev.cnp_files {
-        netdev.cnp_dscp = root.number::<i64>(dscp).and_then(|dscp| Dscp::try_from(dscp).ok());
-        netdev.cnp_priority = root.number(priority);
-    }
+    dcqcn::read(root, port, configfs, &mut netdev);
     netdev
 }
 

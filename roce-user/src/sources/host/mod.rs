@@ -1,10 +1,14 @@
 //! Reads a node's settings, and the processes on it.
 
 pub mod cgroup_paths;
+mod dcqcn;
 pub mod interface;
 pub mod inventory;
 pub mod job;
+pub mod lldp;
+pub mod mlnx_qos;
 mod owner;
+mod pci;
 mod subnets;
 mod system;
 

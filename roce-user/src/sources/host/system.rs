@@ -1,11 +1,12 @@
 //! Takes a snapshot: the ports, and what holds for the host as a whole.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use roce_model::host::{Kernel, Snapshot, Tcp};
 
-use super::{Configfs, inventory};
+use super::pci::Gpus;
+use super::{Configfs, inventory, lldp};
 use crate::sources::nic::counters;
 use crate::sys::{Root, nldev};
 
@@ -21,6 +22,11 @@ const SYSCTL_DIRECTORIES: [&str; 5] = [
 /// Without counters, and without trying the datapath.
 pub fn read_settings(root: &Root, exclude: &[String], configfs: Configfs) -> Snapshot {
     let host = root.text("/proc/sys/kernel/hostname").or_else(|| root.text("/etc/hostname"));
+    let mut ports = inventory::ports(root, exclude, configfs);
+    let gpus = Gpus::find(root);
+    for port in &mut ports {
+        port.gpu_path = gpus.path_from(&format!("{}/{}/device", nldev::DEVICES, port.device));
+    }
     Snapshot {
         version: Snapshot::VERSION,
         host: host.filter(|host| !host.is_empty()),
@@ -32,12 +38,15 @@ pub fn read_settings(root: &Root, exclude: &[String], configfs: Configfs) -> Sna
             at_boot: sysctls_at_boot(root),
         },
         exclusive_namespaces: exclusive_namespaces(root),
-        ports: inventory::ports(root, exclude, configfs),
+        ports,
+        gpudirect: gpus.direct_access(),
     }
 }
 
-pub fn take_snapshot(root: &Root, exclude: &[String]) -> Snapshot {
+/// Without lldpd, it listens for the ports' neighbours for at most `listen`.
+pub fn take_snapshot(root: &Root, exclude: &[String], listen: Duration) -> Snapshot {
     let mut snapshot = read_settings(root, exclude, Configfs::Open);
+    lldp::name_neighbours(root, &mut snapshot, listen);
     let mut rdma = nldev::Rdma::open(root);
     for port in &mut snapshot.ports {
         port.counters = counters::read(root, rdma.as_mut(), port, counters::Extent::Useful);

@@ -31,8 +31,15 @@ pub fn read(root: &Root, rdma: Option<&mut Rdma>, port: &Port, extent: Extent) -
             .filter(|raw| !raw.is_empty())
             .unwrap_or_else(|| all_in(root, &format!("{base}/hw_counters")))
     };
+    raw.extend(without_the_devices(root, port, extent));
+    raw
+}
+
+/// Those of its interfaces, and the standard ones.
+pub fn without_the_devices(root: &Root, port: &Port, extent: Extent) -> Raw {
+    let mut raw = Raw::new();
     let of_links = of_links(root, port, extent);
-    let standard = format!("{base}/counters");
+    let standard = format!("{DEVICES}/{}/ports/{}/counters", port.device, port.port);
     if extent == Extent::All {
         raw.extend(all_in(root, &standard));
     } else {

@@ -9,10 +9,11 @@ use roce_model::host::vocabulary::{Holder, is_known, translate};
 use roce_model::host::{Netdev, Port, Raw};
 use roce_model::text::{printable, printable_path};
 
-use crate::sys::input;
+use crate::sys::{Root, input};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PORTS: usize = 1024;
+const SOS_COMMANDS: &str = "sos_commands/networking";
 /// In a name, as in irdma's "Rcvd Out of order packets".
 const MOST_WORDS: usize = 5;
 /// What a device or an interface is called if the text does not say.
@@ -23,11 +24,31 @@ const AMBIGUOUS: [&str; 3] = ["rx_bytes", "tx_bytes", "rx_out_of_buffer"];
 pub type Dump = Vec<(Arc<Port>, Raw)>;
 
 pub fn read(path: &Path) -> Result<Dump> {
-    let text = input::read(path, MAX_BYTES)?;
+    let text =
+        if is_sos_report(path) { of_sos_report(path)? } else { input::read(path, MAX_BYTES)? };
     parse(&text).with_context(|| format!("cannot use {}", printable_path(path)))
 }
 
-fn parse(text: &str) -> Result<Dump> {
+pub fn is_sos_report(path: &Path) -> bool {
+    path.join(SOS_COMMANDS).is_dir()
+}
+
+/// sos names each file after its command (sos 4.8, sos/report/plugins/networking.py).
+fn of_sos_report(path: &Path) -> Result<String> {
+    let report = Root::new(path)?;
+    let mut text = String::new();
+    for file in report.list(SOS_COMMANDS) {
+        let Some(interface) = file.strip_prefix("ethtool_-S_") else { continue };
+        let counters = input::read(
+            &report.path(SOS_COMMANDS).join(&file),
+            MAX_BYTES - text.len().min(MAX_BYTES),
+        )?;
+        text += &format!("ethtool -S {interface}\n{counters}\n");
+    }
+    Ok(text)
+}
+
+pub fn parse(text: &str) -> Result<Dump> {
     let mut parser = Parser::default();
     if let Ok(ports) = serde_json::from_str::<Vec<BTreeMap<String, serde_json::Value>>>(text) {
         ports.iter().try_for_each(|fields| parser.json(fields))?;

@@ -132,6 +132,9 @@ impl Source for Nic {
                 ledger.gaps.push(Gap::NoPorts);
             }
         }
+        for why in self.counted.iter().flat_map(|sample| &sample.unlisted) {
+            ledger.gaps.push(Gap::SourceFailed { source: "queue pair list", why: why.clone() });
+        }
         ensure!(
             self.background.waiting() < STALLED,
             "a driver has not answered for {STALLED:?}: see dmesg, and leave its device out with \

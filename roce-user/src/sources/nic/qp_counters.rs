@@ -1,9 +1,10 @@
 //! Gives queue pairs counter sets of their own, and puts everything back afterwards.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::io::{self, ErrorKind};
 
 use roce_model::host::{QpState, QueuePair};
+use roce_model::text::printable;
 
 use crate::sys::netlink::Attributes;
 use crate::sys::nldev::{Link, Rdma, attribute};
@@ -18,6 +19,8 @@ const WANTED: [&str; 7] = [
     "rdma_tx_bytes",
 ];
 
+const VERSIONS: &str = "the mlx5 of Linux 6.15 or OFED 25.04";
+
 /// Which queue pairs get a counter set. Each costs the NIC steering rules.
 #[derive(Clone, Copy, Debug)]
 pub struct Selection {
@@ -27,14 +30,25 @@ pub struct Selection {
 
 pub(super) struct Binder {
     selection: Selection,
-    /// The optional counters that we turned on. `None` for a port that cannot count by QP.
-    enabled: BTreeMap<Link, Option<Vec<u32>>>,
+    /// The optional counters that we turned on.
+    enabled: BTreeMap<Link, Vec<u32>>,
+    /// The ports that cannot count by queue pair.
+    refused: BTreeSet<Link>,
     sets: BTreeMap<(Link, u32), u32>,
 }
 
 impl Binder {
     pub fn new(selection: Selection) -> Self {
-        Self { selection, enabled: BTreeMap::new(), sets: BTreeMap::new() }
+        Self {
+            selection,
+            enabled: BTreeMap::new(),
+            refused: BTreeSet::new(),
+            sets: BTreeMap::new(),
+        }
+    }
+
+    pub fn has_sets(&self, link: Link) -> bool {
+        self.sets.range((link, 0)..=(link, u32::MAX)).next().is_some()
     }
 
     /// Binds new queue pairs while there is room, and fills in the counters of all that are bound.
@@ -67,23 +81,32 @@ impl Binder {
         }
         for (key, qp) in &mut chosen {
             qp.counters = self.sets.get(key).and_then(|set| values.remove(&(key.0, *set)));
+            if qp
+                .counters
+                .as_ref()
+                .is_some_and(|raw| !WANTED.iter().any(|name| raw.contains_key(*name)))
+            {
+                self.give_up_optional(rdma, key.0, &qp.device);
+            }
+        }
+    }
+
+    /// Older drivers have them for the port alone. The sets still count loss.
+    fn give_up_optional(&mut self, rdma: &mut Rdma, link: Link, device: &str) {
+        let Some(ours) = self.enabled.get_mut(&link) else { return };
+        if !ours.is_empty() {
+            log::warn!(
+                "{}: its queue pairs count no CE marks or CNPs, which needs {VERSIONS}",
+                printable(device)
+            );
+            disable(rdma, link, &std::mem::take(ours));
         }
     }
 
     fn bind(&mut self, rdma: &mut Rdma, link: Link, qp: &QueuePair) {
-        let explain = |error: &io::Error| {
-            log::warn!(
-                "{}: no counters by queue pair: {error}. They need mlx5, Linux 6.15 or OFED \
-                 25.04, and CAP_NET_ADMIN",
-                roce_model::text::printable(&qp.device)
-            );
-        };
-        if self
-            .enabled
-            .entry(link)
-            .or_insert_with(|| enable(rdma, link).inspect_err(explain).ok())
-            .is_none()
-        {
+        // ionic binds without optional counters (Linux 6.18, ionic_hw_stats.c).
+        self.enabled.entry(link).or_insert_with(|| enable(rdma, link).unwrap_or_default());
+        if self.refused.contains(&link) {
             return;
         }
         // It fails for one that someone else has bound, and that is left as it is.
@@ -95,6 +118,15 @@ impl Binder {
                     self.sets.insert((link, qp.qp), set);
                 }
             }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) =>
+            {
+                log::warn!(
+                    "{}: no counters by queue pair: {error}. They need CAP_NET_ADMIN, and ionic or mlx5; CE marks need {VERSIONS}",
+                    printable(&qp.device)
+                );
+                self.refused.insert(link);
+            }
             Err(error) => log::debug!("QP {} cannot be bound: {error}", qp.qp),
         }
     }
@@ -104,19 +136,7 @@ impl Binder {
             let _ = rdma.ask(&link.unbind_request(qp, set));
         }
         for (link, ours) in std::mem::take(&mut self.enabled) {
-            let Some(ours) = ours.filter(|ours| !ours.is_empty()) else { continue };
-            // Read again, so that what others enabled meanwhile stays on too.
-            let restored = rdma.optional_counters(link).and_then(|counters| {
-                let kept: Vec<u32> = counters
-                    .iter()
-                    .filter(|counter| counter.is_enabled && !ours.contains(&counter.index))
-                    .map(|counter| counter.index)
-                    .collect();
-                rdma.ask(&link.enable_request(&kept))
-            });
-            if let Err(error) = restored {
-                log::warn!("optional counters are still on: {error}; see `rdma statistic mode`");
-            }
+            disable(rdma, link, &ours);
         }
     }
 }
@@ -125,15 +145,33 @@ impl Binder {
 fn enable(rdma: &mut Rdma, link: Link) -> io::Result<Vec<u32>> {
     let counters = rdma.optional_counters(link)?;
     let wanted = || counters.iter().filter(|counter| WANTED.contains(&counter.name.as_str()));
-    if wanted().next().is_none() {
-        return Err(io::Error::other("the driver offers none"));
-    }
     let ours: Vec<u32> =
         wanted().filter(|counter| !counter.is_enabled).map(|counter| counter.index).collect();
+    if ours.is_empty() {
+        return Ok(ours);
+    }
     let all: Vec<u32> = counters
         .iter()
         .filter(|counter| counter.is_enabled || ours.contains(&counter.index))
         .map(|counter| counter.index)
         .collect();
     rdma.ask(&link.enable_request(&all)).map(|_| ours)
+}
+
+fn disable(rdma: &mut Rdma, link: Link, ours: &[u32]) {
+    if ours.is_empty() {
+        return;
+    }
+    // Read again, so that what others enabled meanwhile stays on too.
+    let restored = rdma.optional_counters(link).and_then(|counters| {
+        let kept: Vec<u32> = counters
+            .iter()
+            .filter(|counter| counter.is_enabled && !ours.contains(&counter.index))
+            .map(|counter| counter.index)
+            .collect();
+        rdma.ask(&link.enable_request(&kept))
+    });
+    if let Err(error) = restored {
+        log::warn!("optional counters are still on: {error}; see `rdma statistic mode`");
+    }
 }

@@ -39,6 +39,8 @@ pub(super) struct Table {
     probed: HashMap<(Arc<str>, u32), (Probed, Duration)>,
     owners: Known,
     contexts: Contexts,
+    /// Why devices were left out of the latest reading.
+    pub failures: Vec<String>,
 }
 
 impl Table {
@@ -58,6 +60,7 @@ impl Table {
         records: &mut Records,
     ) -> Vec<QueuePair> {
         self.contexts.start_pass();
+        self.failures.clear();
         let owners = Owners::new(root, std::mem::take(&mut self.owners));
         let mut pass = Pass { table: self, rdma, owners, records, now: monotonic_time() };
         let mut all = Vec::new();
@@ -96,7 +99,11 @@ impl Pass<'_> {
         let peers: HashMap<u32, IpAddr> =
             self.rdma.peers(device).unwrap_or_default().into_iter().collect();
         let mut found = Vec::new();
-        for listed in self.rdma.queue_pairs(device).unwrap_or_default() {
+        let all = self.rdma.queue_pairs(device).unwrap_or_else(|error| {
+            self.table.failures.push(format!("{}: {error}; see dmesg", first.device));
+            Vec::new()
+        });
+        for listed in all {
             let is_here = |place: &&Place| listed.port.is_none_or(|port| port == place.port.port);
             let Some(place) = places.iter().find(is_here) else { continue };
             let qp = QueuePair {

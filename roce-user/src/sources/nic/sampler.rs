@@ -15,12 +15,20 @@ use super::queue_pairs::{Place, Table};
 use super::records::{RecordSource, Records};
 use super::{Selection, counters};
 use crate::enforce::datapath::rdma;
+use crate::sources::host::lldp::Neighbours;
 use crate::sources::host::{Configfs, inventory, read_settings};
 use crate::sys::nldev::Rdma;
 use crate::sys::{Root, uverbs};
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
+
+/// While a port has counter sets bound, reading one of its counters queries every set again
+/// (Linux 6.12, core/counters.c, `get_running_counters_hwstat_sum`).
+const BOUND_PORT_PAUSE: Duration = Duration::from_secs(60);
+/// Listing a queue pair is a firmware command (core/nldev.c, `fill_res_qp_entry_query`).
+const PAUSE_PER_QUEUE_PAIR: Duration = Duration::from_millis(5);
+const LONGEST_LIST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What to sample.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +37,8 @@ pub struct Scope {
     /// Patterns of interfaces or RDMA devices; with none, every port.
     pub only: Vec<String>,
     pub queue_pairs: bool,
+    /// Lists many queue pairs less often than it samples, for a process that never ends.
+    pub is_paced: bool,
     pub qp_counters: Option<Selection>,
     pub configfs: Configfs,
     pub extent: counters::Extent,
@@ -56,6 +66,8 @@ pub struct Sample {
     pub passed_over: Vec<String>,
     /// `None` if they were not asked for or cannot be listed.
     pub queue_pairs: Option<Arc<[QueuePair]>>,
+    /// Why the queue pairs of some devices could not be listed.
+    pub unlisted: Vec<String>,
     /// Whether the verbs probe's record was there to be read.
     pub has_record: bool,
 }
@@ -98,6 +110,11 @@ pub struct Sampler {
     records: Option<Records>,
     binder: Option<Binder>,
     table: Table,
+    /// The latest list, and when the next is due.
+    listed: Option<(Vec<QueuePair>, Instant)>,
+    /// When the counters of all ports were last read, those with bound sets among them.
+    all_read: Option<Instant>,
+    neighbours: Neighbours,
     devices: Vec<String>,
     verbs_devices: Vec<uverbs::Device>,
     places: Vec<Place>,
@@ -109,6 +126,7 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(root: Root, scope: Scope) -> Self {
         Self {
+            neighbours: Neighbours::new(&root),
             root,
             binder: scope.qp_counters.map(Binder::new),
             scope,
@@ -117,6 +135,8 @@ impl Sampler {
             verbs_probe: None,
             records: None,
             table: Table::default(),
+            listed: None,
+            all_read: None,
             devices: Vec::new(),
             verbs_devices: Vec::new(),
             places: Vec::new(),
@@ -177,16 +197,36 @@ impl Sampler {
         // Before the list, so that none is taken for gone that has connected since.
         let has_record = self.scope.queue_pairs && self.refresh_records();
         self.follow_devices(has_record);
+        if let Some(settings) = self.neighbours.news(&self.settings) {
+            self.settings = Arc::new(settings);
+        }
         let taken = Instant::now();
-        let read = |port| counters::read(&self.root, self.rdma.as_mut(), port, self.scope.extent);
         Sample {
             taken,
-            counters: self.settings.ports.iter().map(read).collect(),
+            counters: self.counters(taken),
             settings: self.settings.clone(),
             passed_over: self.passed_over.clone(),
-            queue_pairs: self.queue_pairs().map(Arc::from),
+            queue_pairs: self.queue_pairs(taken).map(Arc::from),
+            unlisted: self.table.failures.clone(),
             has_record,
         }
+    }
+
+    fn counters(&mut self, now: Instant) -> Vec<Raw> {
+        let is_due = self.all_read.is_none_or(|read| now - read >= BOUND_PORT_PAUSE);
+        if is_due {
+            self.all_read = Some(now);
+        }
+        let read = |port: &Port| {
+            let link = self.rdma.as_ref().and_then(|rdma| rdma.link(&port.device, port.port));
+            let has_sets =
+                self.binder.as_ref().zip(link).is_some_and(|(binder, link)| binder.has_sets(link));
+            if has_sets && !is_due {
+                return counters::without_the_devices(&self.root, port, self.scope.extent);
+            }
+            counters::read(&self.root, self.rdma.as_mut(), port, self.scope.extent)
+        };
+        self.settings.ports.iter().map(read).collect()
     }
 
     fn follow_devices(&mut self, has_record: bool) {
@@ -209,6 +249,7 @@ impl Sampler {
         if self.scope.queue_pairs {
             self.places = settings.ports.iter().map(|port| self.place(port)).collect();
         }
+        self.neighbours.refresh(&self.root, &settings);
         self.settings = Arc::new(settings);
     }
 
@@ -222,7 +263,7 @@ impl Sampler {
         }
     }
 
-    fn queue_pairs(&mut self) -> Option<Vec<QueuePair>> {
+    fn queue_pairs(&mut self, now: Instant) -> Option<Vec<QueuePair>> {
         if !self.scope.queue_pairs {
             return None;
         }
@@ -230,7 +271,17 @@ impl Sampler {
         self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
         let none = &mut HashMap::new();
         let records = self.records.as_mut().map_or(none, |records| &mut records.known);
-        let mut queue_pairs = self.table.read(&self.root, rdma, &self.places, records);
+        let mut queue_pairs = match &self.listed {
+            Some((listed, due)) if now < *due => listed.clone(),
+            _ => {
+                let listed = self.table.read(&self.root, rdma, &self.places, records);
+                if self.scope.is_paced {
+                    let pause = PAUSE_PER_QUEUE_PAIR.saturating_mul(listed.len() as u32);
+                    self.listed = Some((listed.clone(), now + pause.min(LONGEST_LIST_PAUSE)));
+                }
+                listed
+            }
+        };
         if let Some(binder) = &mut self.binder {
             binder.update(rdma, &mut queue_pairs);
         }

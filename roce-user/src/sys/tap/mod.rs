@@ -59,9 +59,32 @@ impl Tap {
 
     /// Receives from this interface from now on, or from all.
     pub fn listen(&self, ifindex: Option<u32>) -> io::Result<()> {
+        self.bind(libc::ETH_P_ALL as u16, ifindex)
+    }
+
+    /// Receives only LLDP, from all interfaces. Other packets cost it nothing.
+    pub fn listen_to_lldp(&self) -> io::Result<()> {
+        // So a frame is told by its member, and not by the bond.
+        self.set(SOL_PACKET, libc::PACKET_ORIGDEV, &1)?;
+        self.bind(roce_common::parse::ethertype::LLDP, None)
+    }
+
+    /// Has a NIC let a multicast group in, for as long as the socket is open.
+    pub fn join(&self, ifindex: u32, group: [u8; 6]) -> io::Result<()> {
+        let mut request = libc::packet_mreq {
+            mr_ifindex: ifindex as _,
+            mr_type: libc::PACKET_MR_MULTICAST as _,
+            mr_alen: group.len() as _,
+            mr_address: [0; 8],
+        };
+        request.mr_address[..group.len()].copy_from_slice(&group);
+        self.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request)
+    }
+
+    fn bind(&self, protocol: u16, ifindex: Option<u32>) -> io::Result<()> {
         let address = libc::sockaddr_ll {
             sll_family: libc::AF_PACKET as _,
-            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+            sll_protocol: protocol.to_be(),
             sll_ifindex: ifindex.unwrap_or(0) as _,
             sll_hatype: 0,
             sll_pkttype: 0,
