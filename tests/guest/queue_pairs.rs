@@ -123,7 +123,7 @@ fn a_queue_pair_that_runs_out_of_retries_is_reported() {
     let job = Job("rping -s -a 10.0.0.2".into(), "rping -c -a 10.0.0.2 -I 10.0.0.1".into()).start();
     qps.wait_for_record(json!({"comm": "rping", "device": "rxe_a", "state": "RTS"}));
     let before = counter("rxe_a", "retry_exceeded_err") + counter("rxe_b", "retry_exceeded_err");
-    behind(&["netem loss 100%"], || {
+    behind(&["root netem loss 100%"], || {
         wait_until("the retries' end", || {
             counter("rxe_a", "retry_exceeded_err") + counter("rxe_b", "retry_exceeded_err") > before
         });
