@@ -2,6 +2,7 @@
 
 pub mod detect;
 mod episodes;
+pub mod explain;
 mod jobs;
 mod lists;
 mod marking;

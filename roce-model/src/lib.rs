@@ -4,12 +4,14 @@
 //! turn windows into [`Finding`]s about [`Entity`]s.
 
 pub mod allowance;
+pub mod fabric;
 pub mod flows;
 pub mod host;
 pub mod listing;
 pub mod policy;
 pub mod text;
 
+mod cause;
 mod entity;
 mod episode;
 mod finding;
@@ -21,6 +23,7 @@ mod time;
 mod values;
 mod window;
 
+pub use cause::{Cause, CauseId, Confidence, Place};
 pub use entity::Entity;
 pub use episode::Episode;
 pub use finding::{Finding, Mistake, Status, any_fail, worst_first};

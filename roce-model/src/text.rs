@@ -61,6 +61,24 @@ pub fn duration(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs_f64().round() as u64)).to_string()
 }
 
+/// A share from 0 to 1, as "64%" or "0.4%".
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        0.0 => "0%".into(),
+        ..0.05 => "under 0.1%".into(),
+        small @ ..9.95 => format!("{small:.1}%"),
+        large => format!("{:.0}%", large.min(100.0)),
+    }
+}
+
+/// "24 Gb/s", "3 Mb/s".
+pub fn bit_rate(bits_per_second: f64) -> String {
+    match bits_per_second {
+        ..1e9 => format!("{:.0} Mb/s", bits_per_second / 1e6),
+        _ => format!("{:.0} Gb/s", bits_per_second / 1e9),
+    }
+}
+
 /// The first few of `items`, and how many more there are.
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();

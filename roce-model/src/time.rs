@@ -14,6 +14,14 @@ impl Span {
         Self { start: start as f64 / 1e9, end: end as f64 / 1e9 }
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.end - self.start
+    }
+
     /// The shortest span that holds both.
     pub fn join(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

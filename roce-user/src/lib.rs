@@ -6,6 +6,7 @@
 //! Data moves one way: `sources` fill the model of `roce-model`, `roce-diagnose` and `audit` turn
 //! that into findings, and `output` shows both. Only `enforce` changes anything.
 
+pub mod bundle;
 pub mod cli;
 
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use rocemark::sys::nldev::Link;
 
-use crate::fabric::{Job, set_up};
+use crate::fabric::*;
 use crate::support::hosts::assert_sends;
 use crate::support::*;
 

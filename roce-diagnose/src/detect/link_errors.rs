@@ -79,7 +79,7 @@ fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
         let Port { driver, firmware: Some(firmware), is_bond, .. } = &*port.meter.port else {
             continue;
         };
-        if let Some(rate) = megabits(&port.meter.port) {
+        if let Some(rate @ 1..) = port.meter.port.megabits() {
             alike.entry((driver, firmware, is_bond)).or_default().push((port, rate));
         }
     }
@@ -102,11 +102,4 @@ fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
         }
     }
     findings
-}
-
-fn megabits(port: &Port) -> Option<u64> {
-    if port.is_vf() || port.is_software() {
-        return None;
-    }
-    Some((port.gigabits()? * 1000.0) as u64)
 }

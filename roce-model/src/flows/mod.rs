@@ -31,7 +31,7 @@ pub use nic::{QueuePairFlows, Uncounted};
 pub use pairing::pair_queue_pairs;
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
-pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Timing};
+pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};
 pub use totals::{Summary, Total, Totals};
 pub use unpaired::{Unpaired, unpaired};
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Marks;
+use crate::Span;
 
 /// Each doubling of a delay is split into two to this power buckets: 3% apart.
 const SUBDIVISION_BITS: u32 = 5;
@@ -23,9 +24,19 @@ pub struct Timing {
     /// The CNPs that came back against the flow.
     pub cnps: Option<Box<Marks>>,
     pub disorder: Disorder,
+    /// The first times at which it fell silent and went on, if they were asked for.
+    pub silences: Option<Box<Silences>>,
     pub first_large: Option<LargeRequest>,
     pub ce_to_cnp: Delays,
     pub request_to_ack: Delays,
+}
+
+/// In nanoseconds since the epoch.
+#[derive(Clone, Debug, Default)]
+pub struct Silences(pub Vec<(u64, u64)>);
+
+impl Silences {
+    pub const MOST: usize = 256;
 }
 
 /// How a flow's requests strayed from the order of their PSNs.
@@ -56,6 +67,15 @@ impl LargeRequest {
 }
 
 impl Timing {
+    /// The times between its silences.
+    pub fn bursts(&self) -> Vec<Span> {
+        let silences = self.silences.as_ref().map_or(&[][..], |silences| &silences.0);
+        let starts = [self.first_ns].into_iter().chain(silences.iter().map(|(_, end)| *end));
+        let last = (silences.len() < Silences::MOST).then_some(self.last_ns);
+        let ends = silences.iter().map(|(start, _)| *start).chain(last);
+        starts.zip(ends).map(|(start, end)| Span::of_nanoseconds(start, end)).collect()
+    }
+
     /// Adds what happened in the next part of a rotated capture, which began after `packets`.
     pub fn append(&mut self, packets: u64, later: &Self) {
         self.disorder.late += later.disorder.late;

@@ -12,7 +12,7 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use self::limits::{MAX_CLASS_RULES, MAX_LINKS, at_most};
-use super::{Netdev, Raw};
+use super::{Neighbour, Netdev, Raw};
 use crate::policy::Tos;
 
 /// What Ethernet's payload holds besides RoCE's: IPv6, UDP, transport headers and ICRC.
@@ -25,6 +25,9 @@ pub struct Snapshot {
     pub host: Option<String>,
     /// Seconds since the epoch.
     pub time: u64,
+    /// And the microseconds after that at which the counters were read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub microseconds: Option<u64>,
     pub kernel: Kernel,
     pub tcp: Tcp,
     /// Whether RDMA devices can be moved into network namespaces, out of the host's sight.
@@ -251,6 +254,26 @@ impl Port {
             return None;
         }
         self.rate.as_ref()?.split(' ').next()?.parse().ok()
+    }
+
+    /// Zero for a port that is down. A VF or Soft-RoCE has no link of its own.
+    pub fn megabits(&self) -> Option<u64> {
+        if self.state.as_deref() == Some("DOWN") {
+            return Some(0);
+        }
+        if self.is_software() || self.is_vf() {
+            return None;
+        }
+        Some((self.gigabits()? * 1000.0) as u64)
+    }
+
+    /// That of its one link. A bond's counters are those of all its members, and a VF has only a
+    /// part of its link's.
+    pub fn neighbour(&self) -> Option<&Neighbour> {
+        match &self.links[..] {
+            [link] if !self.is_vf() => link.neighbour.as_ref(),
+            _ => None,
+        }
     }
 
     pub fn is_software(&self) -> bool {

@@ -52,7 +52,11 @@ fn explain(fault: &Fault, text: &str, origin: &str) -> Error {
 }
 
 fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
-    let top = Section::new(table, "at the top", &["mode", "roce", "rule", "host", "thresholds"])?;
+    let top = Section::new(
+        table,
+        "at the top",
+        &["mode", "roce", "rule", "host", "thresholds", "switch_metrics"],
+    )?;
     let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| (mode.name(), mode));
     let roce = top.optional("roce", roce)?.unwrap_or_default();
     let mut rules = Vec::new();
@@ -72,6 +76,7 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         mode: top.optional("mode", |value| value.choice(&modes))?.unwrap_or_default(),
         host: host(top.get("host"), &roce)?,
         thresholds: top.optional("thresholds", Thresholds::parse)?.unwrap_or_default(),
+        switch_metrics: top.list("switch_metrics", super::SwitchMetrics::parse)?,
         roce,
         rules,
         text: String::new(),

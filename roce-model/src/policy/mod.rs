@@ -6,6 +6,7 @@ pub mod dscp;
 mod file;
 mod replacement;
 mod section;
+mod switch_metrics;
 mod thresholds;
 
 use std::ops::RangeInclusive;
@@ -20,6 +21,7 @@ use strum::{EnumMessage, IntoStaticStr, VariantArray};
 pub use compile::{Cgroup, Compiled};
 pub use connections::{ClassJudge, PortNames, Wanted};
 pub use dscp::{Dscp, Tos};
+pub use switch_metrics::{Neighbours, SwitchMetrics};
 pub use thresholds::Thresholds;
 
 /// What happens to a packet that differs from the policy.
@@ -61,6 +63,7 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     pub host: Host,
     pub thresholds: Thresholds,
+    pub switch_metrics: Vec<SwitchMetrics>,
     /// The file that this was read from; empty for the default.
     pub text: String,
     pub path: Option<PathBuf>,

@@ -19,8 +19,8 @@ use crate::output::Format;
 use crate::sources::host::job::Job;
 use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
 use crate::sources::nic::{RecordSource, Sampler, Scope};
-use crate::sys::stored::{MAX_SNAPSHOT_BYTES, load_snapshot};
-use crate::sys::{Root, input};
+use crate::sys::Root;
+use crate::sys::stored::{load_snapshot, snapshot_text};
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
@@ -133,7 +133,7 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
         return Ok(audit::host::check(&host, policy));
     };
     let name = printable_path(file);
-    let text = input::read(file, MAX_SNAPSHOT_BYTES)?;
+    let text = snapshot_text(file)?;
     if mlnx_qos::is_its_output(&text) {
         let ports = mlnx_qos::parse(&text).with_context(|| format!("cannot use {name}"))?;
         return Ok(audit::host::check_dcb(&ports, policy));

@@ -3,6 +3,7 @@
 mod apply;
 mod arguments;
 mod attach;
+mod bundle;
 mod check;
 mod common;
 mod confirm;
@@ -23,6 +24,8 @@ mod status;
 mod times;
 mod top;
 mod tos;
+mod watch;
+mod why;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -35,6 +38,7 @@ use crate::output::stderr::{self, Stderr};
 use common::{Common, Out};
 
 const EXAMPLES: &str = "Examples:
+  sudo rocemark why                      what slows the job, and where?
   sudo rocemark demo                     see it work, in private namespaces
   sudo rocemark run -i ens1f0            what crosses this interface?
   rocemark nic                           is hardware RoCE slowed, paused or lost?
@@ -55,6 +59,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Why(Box<why::Why>),
     Demo(demo::Demo),
     Run(Box<run::Run>),
     Read(read::Read),
@@ -71,6 +76,7 @@ enum Command {
     Render(render::Render),
     Exec(exec::Exec),
     Snapshot(snapshot::TakeSnapshot),
+    Bundle(bundle::Bundle),
     Tos(tos::ExplainTos),
     Completions(manual::Completions),
     #[command(hide = true)]
@@ -83,6 +89,8 @@ pub fn main() -> ExitCode {
     start_logging(common.verbose);
     common.is_about_settings = matches!(command, Command::Check(_) | Command::Apply(_));
     let outcome = match command {
+        Command::Why(command) => command.run(&common),
+        Command::Bundle(command) => command.run(&common),
         Command::Demo(command) => command.run(&common),
         Command::Run(command) => command.run(&common),
         Command::Read(command) => command.run(&common),

@@ -92,7 +92,7 @@ impl Read {
 }
 
 /// `--html *.pcap` would otherwise turn the first capture into a report.
-fn refuse_to_overwrite(page: &Path) -> Result<()> {
+pub(super) fn refuse_to_overwrite(page: &Path) -> Result<()> {
     let mut first = [b'<'];
     if page.is_file() {
         // What cannot be read, or is empty, is left to the attempt to write it.

@@ -185,3 +185,23 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.push(suffix);
     name.into()
 }
+
+/// A copy of a history that has only what ended from `since` on.
+pub fn recent_copy(path: &Path, since: f64) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    let copy = folder.path().join("history.db");
+    let original = open_to_read(path)?;
+    original.execute_batch("COMMIT")?;
+    original.execute("VACUUM INTO ?", [copy.to_string_lossy()])?;
+    let database = connect(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    for table in ["windows_fine", "windows_10s", "windows_60s", "episodes", "queue_pairs", "runs"] {
+        database.execute(&format!("DELETE FROM {table} WHERE end < ?"), [since])?;
+    }
+    database.execute("DELETE FROM changes WHERE time < ?", [since])?;
+    database.execute("UPDATE runs SET start = max(start, ?)", [since])?;
+    database.execute_batch(
+        "DELETE FROM owners WHERE id NOT IN (SELECT owner FROM queue_pairs); VACUUM",
+    )?;
+    drop(database);
+    Ok(fs::read(copy)?)
+}

@@ -15,7 +15,7 @@ pub mod windows;
 mod writer;
 
 pub use entry::{Counted, Entry};
-pub use file::{explain, open_to_read};
+pub use file::{explain, open_to_read, recent_copy};
 pub use recorder::{Health, Recorder};
 pub use room::trouble;
 pub use writer::Writer;

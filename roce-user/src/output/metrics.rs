@@ -278,6 +278,29 @@ impl Exposition {
             (name(meter, &facts.map(|(label, value)| (label, value.as_deref().unwrap_or("")))), 1)
         };
         self.family("port_info", "An RDMA port.", ports.iter().map(info));
+        let link = |meter: &&Meter| {
+            let (port, neighbour) = (&meter.port, meter.port.neighbour());
+            let facts = [
+                ("hostname", text(meter.node.as_ref())),
+                ("netdev", text(port.netdev.as_ref())),
+                ("address", text(port.best_gid().map(|gid| gid.address))),
+                ("switch", text(neighbour.map(|neighbour| &neighbour.switch))),
+                ("switch_port", text(neighbour.map(|neighbour| &neighbour.port))),
+            ];
+            (name(meter, &facts.each_ref().map(|(label, value)| (*label, value.as_str()))), 1)
+        };
+        let of_roce = ports.iter().filter(|meter| meter.port.is_roce());
+        self.family(
+            "link_info",
+            "A RoCE port's host, address and LLDP neighbour.",
+            of_roce.clone().map(link),
+        );
+        let speed = |meter: &&Meter| Some((name(meter, &[]), meter.port.megabits()? * 125_000));
+        self.family(
+            "port_speed_bytes_per_second",
+            "Its link's speed, or 0 while that is down.",
+            of_roce.filter_map(speed),
+        );
         for metric in Metric::of_ports() {
             let mut series = Vec::new();
             for meter in ports {

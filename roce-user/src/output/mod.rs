@@ -1,6 +1,7 @@
 //! Everything that is shown: tables, JSON, CSV, metrics, the terminal screen and HTML.
 
 pub mod catalogue;
+mod cause;
 mod checklist;
 pub mod episode;
 mod flow;

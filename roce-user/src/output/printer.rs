@@ -52,6 +52,10 @@ impl<W: Write> Printer<W> {
         }
     }
 
+    pub(super) fn look(&self) -> Look {
+        self.look
+    }
+
     /// The command's main records.
     pub fn rows<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
         if self.format == Format::Csv { self.csv(rows) } else { self.asides(rows) }

@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod capture;
+pub mod evidence;
 pub mod history;
 pub mod host;
 pub mod mirror;

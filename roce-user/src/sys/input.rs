@@ -51,9 +51,14 @@ pub fn decompress<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a
 
 /// Reads a text file of at most `limit` bytes, after decompression.
 pub fn read(path: &Path, limit: usize) -> Result<String> {
+    read_from(open(path)?, path, limit)
+}
+
+/// The same for what has been opened.
+pub fn read_from(file: impl Read, path: &Path, limit: usize) -> Result<String> {
     let name = printable_path(path);
     let mut bytes = Vec::new();
-    decompress(open(path)?)
+    decompress(file)
         .and_then(|input| input.take(limit as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {name}"))?;
     ensure!(

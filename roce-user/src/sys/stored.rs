@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use roce_model::host::Snapshot;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 
+use crate::bundle;
 use crate::sys::input;
 
 const MAX_POLICY_BYTES: usize = 128 << 10;
@@ -18,5 +19,12 @@ pub fn load_policy(path: &Path) -> Result<Policy> {
 }
 
 pub fn load_snapshot(path: &Path) -> Result<Snapshot> {
-    Snapshot::parse(&input::read(path, MAX_SNAPSHOT_BYTES)?, &printable_path(path))
+    Snapshot::parse(&snapshot_text(path)?, &printable_path(path))
+}
+
+/// The file's text, or that of the snapshot in a bundle.
+pub fn snapshot_text(path: &Path) -> Result<String> {
+    let content = bundle::snapshot_or_all(input::open(path)?)
+        .with_context(|| format!("cannot read {}", printable_path(path)))?;
+    input::read_from(content, path, MAX_SNAPSHOT_BYTES)
 }

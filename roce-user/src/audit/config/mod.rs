@@ -1,5 +1,5 @@
 //! Other systems' configuration files.
 
-mod json;
+pub mod json;
 pub mod manifest;
 pub mod sonic;

@@ -1,6 +1,7 @@
 //! One self-contained page about a capture.
 
 mod charts;
+pub mod why;
 
 use std::io::{self, Write};
 

@@ -9,7 +9,7 @@ use roce_model::flows::{Flow, LastHop, Mac, Origin, Pause, Pauser};
 use super::link::LinkType;
 
 /// The TTLs that hosts start with.
-const FIRST_TTLS: [u8; 3] = [64, 128, 255];
+pub const FIRST_TTLS: [u8; 3] = [64, 128, 255];
 const MOST_ROUTERS: u8 = 15;
 /// Linux's second cooked header, and two VLAN tags.
 const LONGEST_LINK_HEADER: u32 = 20 + 2 * 4;

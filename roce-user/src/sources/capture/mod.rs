@@ -41,6 +41,7 @@ use clock::Clock;
 use container::{Described, Record, Sink};
 pub use files::Captures;
 use held_back::UnderWay;
+pub use last_hop::FIRST_TTLS;
 pub use link::LinkType;
 pub use neighbours::{Neighbours, Station};
 pub use pauses::LinkSpeed;
@@ -110,6 +111,11 @@ impl Analysis {
             gaps: Vec::new(),
             file: File::default(),
         }
+    }
+
+    /// Also notes when each flow falls silent for so long.
+    pub fn note_silences(&mut self, least: Duration) {
+        self.stopwatch.silence_ns = least.as_nanos() as u64;
     }
 
     /// Adds a pcap or pcapng file, which may be compressed.

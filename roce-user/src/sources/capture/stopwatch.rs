@@ -11,8 +11,8 @@ use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{
-    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Reading, Signal, Timing,
-    link_directions, pair_queue_pairs,
+    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Reading, Signal, Silences,
+    Timing, link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Thresholds;
 
@@ -56,6 +56,8 @@ struct Group {
 
 pub struct Stopwatch {
     window_ns: u64,
+    /// A longer time between two packets of a flow is noted.
+    pub silence_ns: u64,
     ce_floor: f64,
     cnp_floor: f64,
     watches: Vec<Watch>,
@@ -67,6 +69,7 @@ impl Stopwatch {
     pub fn new(thresholds: &Thresholds) -> Self {
         Self {
             window_ns: thresholds.burst_window.as_nanos() as u64,
+            silence_ns: u64::MAX,
             ce_floor: Signal::Ce.floor(thresholds),
             cnp_floor: Signal::Cnp.floor(thresholds),
             watches: Vec::new(),
@@ -90,6 +93,9 @@ impl Stopwatch {
         }
         let watch = &mut self.watches[at];
         if now >= watch.timing.last_ns {
+            if now - watch.timing.last_ns > self.silence_ns {
+                watch.was_silent(now);
+            }
             watch.timing.last_ns = now;
         } else {
             watch.went_back(now, self.window_ns);
@@ -219,6 +225,17 @@ impl Watch {
         self.peak_bytes = self.peak_bytes.max(self.window_bytes);
         self.window_end_ns = now.saturating_add(window_ns);
         self.window_bytes = 0;
+    }
+
+    #[cold]
+    fn was_silent(&mut self, now: u64) {
+        if self.timing.last_ns == 0 {
+            return;
+        }
+        let Silences(silences) = &mut **self.timing.silences.get_or_insert_default();
+        if silences.len() < Silences::MOST {
+            silences.push((self.timing.last_ns, now));
+        }
     }
 
     #[cold]

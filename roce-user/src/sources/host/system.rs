@@ -31,6 +31,7 @@ pub fn read_settings(root: &Root, exclude: &[String], configfs: Configfs) -> Sna
         version: Snapshot::VERSION,
         host: host.filter(|host| !host.is_empty()),
         time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs()),
+        microseconds: None,
         kernel: Kernel { release: root.text("/proc/sys/kernel/osrelease"), ..Kernel::default() },
         tcp: Tcp {
             ecn: root.number(&Tcp::file(Tcp::ECN)),
@@ -48,6 +49,8 @@ pub fn take_snapshot(root: &Root, exclude: &[String], listen: Duration) -> Snaps
     let mut snapshot = read_settings(root, exclude, Configfs::Open);
     lldp::name_neighbours(root, &mut snapshot, listen);
     let mut rdma = nldev::Rdma::open(root);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (snapshot.time, snapshot.microseconds) = (now.as_secs(), Some(now.subsec_micros().into()));
     for port in &mut snapshot.ports {
         port.counters = counters::read(root, rdma.as_mut(), port, counters::Extent::Useful);
     }

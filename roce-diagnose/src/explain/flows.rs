@@ -1,0 +1,379 @@
+//! Finds bottlenecks from flows, where the switches' own counters are out of view.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use roce_model::fabric::{Counter, NodeId, PortId, Transfer};
+use roce_model::text::{bit_rate, count, percent};
+use roce_model::{Cause, CauseId, Confidence, Place, Span};
+
+use super::queues::{FEW_MARKS, LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
+use super::{View, pauses};
+
+/// Flows fill a link if their mean rates add up to this share of its speed.
+const FULL: f64 = 0.7;
+/// The rate of a shorter flow says little about its way.
+const LASTING_PACKETS: u64 = 500;
+/// The speeds of Ethernet links, in Gb/s, and how near a flow that fills one comes.
+const SPEEDS: [f64; 7] = [10.0, 25.0, 40.0, 50.0, 100.0, 200.0, 400.0];
+const NEAR: f64 = 0.08;
+const READ_MARKS: &str = "The ECN marks and the bytes of these ports.";
+
+struct Search<'a> {
+    view: &'a View<'a>,
+    /// The highest rate that hosts reach, in bits a second.
+    line_rate: f64,
+    /// Those that no cause explains so far.
+    open: Vec<&'a Transfer>,
+}
+
+pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
+    let mut tops: Vec<f64> = view
+        .transfers
+        .iter()
+        .filter(|transfer| transfer.packets >= LASTING_PACKETS / 5)
+        .filter_map(|transfer| transfer.top_rate)
+        .collect();
+    tops.sort_by(f64::total_cmp);
+    let line_rate = tops.get(tops.len() * 9 / 10).copied().unwrap_or(0.0);
+    let mut search = Search {
+        view,
+        line_rate,
+        open: view
+            .transfers
+            .iter()
+            .copied()
+            .filter(|transfer| is_out_of_view(view, transfer))
+            .collect(),
+    };
+    search.forget_those_of(causes);
+    let steps: [fn(&Search<'_>) -> Vec<Cause>; 4] = [incasts, slow_links, collisions, unplaced];
+    for step in steps {
+        let found = step(&search);
+        search.forget_those_of(&found);
+        causes.extend(found);
+    }
+}
+
+fn is_out_of_view(view: &View<'_>, transfer: &Transfer) -> bool {
+    let last = view.fabric.port_at(transfer.dst).and_then(|host| view.fabric.peer(host));
+    let uplinks = view
+        .topology
+        .leaf_of(transfer.src)
+        .into_iter()
+        .flat_map(|leaf| view.topology.uplinks(leaf));
+    uplinks.chain(last).any(|port| view.count(port, Counter::EcnMarked).is_none())
+}
+
+impl Search<'_> {
+    fn forget_those_of(&mut self, causes: &[Cause]) {
+        let view = self.view;
+        let culprits: BTreeSet<_> = causes.iter().flat_map(|cause| &cause.culprits).collect();
+        let places = causes.iter().filter_map(|cause| match cause.place {
+            Place::Link(port) | Place::Port(port) if cause.id != CauseId::LossyLink => {
+                Some([Some(port), view.fabric.peer(port)])
+            }
+            _ => None,
+        });
+        let mut crosses = view
+            .topology
+            .crossing(places.flatten().flatten().filter(|&port| !view.fabric.is_host(port)));
+        let has_pauses = causes.iter().any(pauses::can_pause);
+        let open = std::mem::take(&mut self.open).into_iter();
+        let is_explained = |transfer: &&Transfer| {
+            culprits.contains(&transfer.entity()) || has_pauses && self.is_held(transfer)
+        };
+        self.open = open
+            .filter(|transfer| !is_explained(transfer) && !crosses(transfer.src, transfer.dst))
+            .collect();
+    }
+
+    fn is_marked(&self, transfer: &Transfer) -> bool {
+        transfer.marks >= self.view.thresholds.min_marks
+            && transfer.marks as f64 >= FEW_MARKS * transfer.packets as f64
+    }
+
+    fn is_held(&self, transfer: &Transfer) -> bool {
+        self.view.fabric.port_at(transfer.src).is_some_and(|host| self.view.is_paused(host))
+    }
+
+    fn is_pressed(&self, transfer: &Transfer) -> bool {
+        self.is_marked(transfer) || self.is_held(transfer)
+    }
+
+    fn grouped<K: Ord>(&self, key: impl Fn(&Transfer) -> Option<K>) -> BTreeMap<K, Vec<&Transfer>> {
+        let mut groups: BTreeMap<K, Vec<&Transfer>> = BTreeMap::new();
+        for &transfer in &self.open {
+            if let Some(key) = key(transfer) {
+                groups.entry(key).or_default().push(transfer);
+            }
+        }
+        groups
+    }
+
+    /// Those of `transfers` that fill a link between them, and are slowed for it.
+    fn crowd<'t>(&self, transfers: &[&'t Transfer]) -> Option<Crowd<'t>> {
+        let has_marks = transfers.iter().any(|transfer| self.is_marked(transfer));
+        let is_member = |transfer: &&Transfer| {
+            if has_marks { self.is_marked(transfer) } else { transfer.packets >= LASTING_PACKETS }
+        };
+        let crowd = Crowd(at_the_busiest(transfers.iter().copied().filter(is_member).collect()));
+        let is_full = crowd.rate() >= FULL * self.line_rate;
+        let is_pressed = crowd.0.iter().any(|transfer| self.is_pressed(transfer));
+        (crowd.senders() >= 2 && is_full && is_pressed).then_some(crowd)
+    }
+}
+
+/// Flows that are under way at one moment.
+struct Crowd<'a>(Vec<&'a Transfer>);
+
+impl Crowd<'_> {
+    fn rate(&self) -> f64 {
+        self.0.iter().filter_map(|transfer| transfer.rate).sum()
+    }
+
+    fn senders(&self) -> usize {
+        self.0.iter().map(|transfer| transfer.src).collect::<HashSet<IpAddr>>().len()
+    }
+
+    fn marks(&self) -> u64 {
+        self.0.iter().map(|transfer| transfer.marks).fold(0, u64::saturating_add)
+    }
+
+    fn share(&self) -> f64 {
+        self.marks() as f64
+            / self.0.iter().map(|transfer| transfer.packets as f64).sum::<f64>().max(1.0)
+    }
+
+    fn blamed_for(&self, mut cause: Cause) -> Cause {
+        cause.culprits = self.0.iter().map(|transfer| transfer.entity()).collect();
+        cause.span = self.0.iter().map(|transfer| transfer.span).reduce(Span::join);
+        let evidence = format!(
+            "{} with {} in all, and {} of their packets marked",
+            count(self.0.len(), "flow"),
+            bit_rate(self.rate()),
+            percent(self.share())
+        );
+        let marks = self.marks() as f64;
+        cause.evidence([evidence]).weight(marks / (marks + 200.0))
+    }
+}
+
+/// Those that are under way at the moment when the most packets belong to flows that are.
+fn at_the_busiest(mut transfers: Vec<&Transfer>) -> Vec<&Transfer> {
+    let edges = transfers.iter().flat_map(|transfer| {
+        [
+            (transfer.span.start, transfer.packets as f64),
+            (transfer.span.end, -(transfer.packets as f64)),
+        ]
+    });
+    let mut edges: Vec<(f64, f64)> = edges.collect();
+    edges.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1)));
+    let (mut packets, mut most, mut moment) = (0.0, 0.0, 0.0);
+    for (time, change) in edges {
+        packets += change;
+        if packets > most {
+            (most, moment) = (packets, time);
+        }
+    }
+    transfers.retain(|transfer| (transfer.span.start..=transfer.span.end).contains(&moment));
+    transfers
+}
+
+fn incasts(search: &Search<'_>) -> Vec<Cause> {
+    let fabric = search.view.fabric;
+    let judge = |(host, transfers): (PortId, Vec<&Transfer>)| {
+        let edge = fabric
+            .peer(host)
+            .filter(|&edge| search.view.count(edge, Counter::EcnMarked).is_none())?;
+        let crowd = search.crowd(&transfers)?;
+        let (senders, name) = (crowd.senders(), fabric.label(host));
+        let is_plain =
+            senders as u64 >= search.view.thresholds.incast_senders && search.line_rate > 0.0;
+        let cause = if crowd.share() < FEW_MARKS {
+            let message = format!(
+                "{senders} senders fill the link of {name}, and are paused with hardly a mark."
+            );
+            Cause::new(CauseId::EcnTooLate, Place::Link(edge), Confidence::Likely, message)
+                .fix(LOWER_ECN)
+        } else {
+            let is_heavy = crowd.share() >= 2.0 * search.view.thresholds.congestion_ratio;
+            let confidence =
+                if is_plain && is_heavy { Confidence::Likely } else { Confidence::Possible };
+            Cause::new(
+                CauseId::Incast,
+                Place::Link(edge),
+                confidence,
+                format!("Together, {senders} senders exceed the link of {name}."),
+            )
+            .fix(SPREAD_SENDERS)
+        };
+        Some(crowd.blamed_for(cause))
+    };
+    search.grouped(|transfer| fabric.port_at(transfer.dst)).into_iter().filter_map(judge).collect()
+}
+
+fn collisions(search: &Search<'_>) -> Vec<Cause> {
+    let topology = search.view.topology;
+    let leaves = |transfer: &Transfer| {
+        topology
+            .leaf_of(transfer.src)
+            .zip(topology.leaf_of(transfer.dst))
+            .filter(|(from, to)| from != to)
+    };
+    let leaving = search.grouped(|transfer| Some(leaves(transfer)?.0));
+    let mut causes: Vec<Cause> = leaving
+        .iter()
+        .filter_map(|(&leaf, transfers)| collision(search, leaf, transfers, true))
+        .collect();
+    let blamed: BTreeSet<_> = causes.iter().flat_map(|cause| cause.culprits.clone()).collect();
+    let arriving = search.grouped(|transfer| {
+        if blamed.contains(&transfer.entity()) { None } else { Some(leaves(transfer)?.1) }
+    });
+    causes.extend(
+        arriving.iter().filter_map(|(&leaf, transfers)| collision(search, leaf, transfers, false)),
+    );
+    causes
+}
+
+fn collision(
+    search: &Search<'_>,
+    leaf: NodeId,
+    transfers: &[&Transfer],
+    is_leaving: bool,
+) -> Option<Cause> {
+    let view = search.view;
+    let uplinks: Vec<PortId> = view.topology.uplinks(leaf).collect();
+    if uplinks.is_empty() {
+        return None;
+    }
+    let crowd = search.crowd(transfers)?;
+    let all = Crowd(at_the_busiest(
+        transfers.iter().copied().filter(|transfer| transfer.packets >= LASTING_PACKETS).collect(),
+    ));
+    let (name, way) = (&view.fabric.nodes[leaf].name, if is_leaving { "leave" } else { "reach" });
+    let flows = count(crowd.0.len(), "flow");
+    let (id, message, fix) = if crowd.share() < FEW_MARKS {
+        (
+            CauseId::EcnTooLate,
+            format!("{flows} that {way} {name} fill a link, and are paused with hardly a mark."),
+            LOWER_ECN,
+        )
+    } else if all.rate() >= FULL * search.line_rate * uplinks.len() as f64
+        && all.0.len() > uplinks.len()
+    {
+        (
+            CauseId::Oversubscribed,
+            format!("The flows that {way} {name} fill all of its uplinks."),
+            MORE_UPLINKS,
+        )
+    } else {
+        (
+            CauseId::EcmpCollision,
+            format!("{flows} that {way} {name} share one link's speed, and its uplinks have more."),
+            MORE_PATHS,
+        )
+    };
+    let place = if is_leaving { Place::Node(leaf) } else { Place::Unknown };
+    let links = uplinks
+        .into_iter()
+        .filter_map(|port| if is_leaving { Some(port) } else { view.fabric.peer(port) });
+    let cause = Cause::new(id, place, Confidence::Possible, message)
+        .undecided(links.map(Place::Link), READ_MARKS)
+        .fix(fix);
+    Some(crowd.blamed_for(cause))
+}
+
+/// Flows that run steadily at the speed of a slower link, with nothing else to hold them back.
+fn slow_links(search: &Search<'_>) -> Vec<Cause> {
+    let view = search.view;
+    let is_steady = |transfer: &&&Transfer| {
+        let Some((rate, peak)) = transfer.rate.zip(transfer.peak_rate) else { return false };
+        let is_a_speed = SPEEDS.iter().any(|speed| (rate / 1e9 / speed - 1.0).abs() < NEAR);
+        transfer.packets >= LASTING_PACKETS
+            && is_a_speed
+            && peak < FULL * search.line_rate
+            && peak < (1.0 + 2.0 * NEAR) * rate
+    };
+    let mut causes = Vec::new();
+    for &transfer in search.open.iter().filter(is_steady).take(64) {
+        let mut way = view.topology.way(transfer.src, transfer.dst);
+        if !search.is_marked(transfer) && transfer.top_rate < Some(FULL * search.line_rate) {
+            // With no queue on the way, only the sender's own link can be what limits it.
+            way.truncate(1);
+        } else {
+            way.remove(0);
+        }
+        let mut crosses = view.topology.crossing(way.iter().copied());
+        let is_rival = |other: &&Transfer| {
+            let is_alike =
+                search.is_marked(other) || other.src == transfer.src || other.dst == transfer.dst;
+            other.key() != transfer.key()
+                && other.span.overlaps(transfer.span)
+                && other.packets >= LASTING_PACKETS
+                && is_alike
+        };
+        if view
+            .transfers
+            .iter()
+            .copied()
+            .filter(is_rival)
+            .any(|other| crosses(other.src, other.dst))
+        {
+            continue;
+        }
+        drop(crosses);
+        way.retain(|&link| view.speed(link).is_none());
+        let links: Vec<Place> =
+            way.iter().rev().map(|&link| Place::Link(view.topology.lower_end(link))).collect();
+        let place = match links[..] {
+            [] => continue,
+            [only] => only,
+            _ => Place::Unknown,
+        };
+        let (src, dst) = (view.fabric.label_of(transfer.src), view.fabric.label_of(transfer.dst));
+        let message = format!(
+            "From {src} to {dst}, a flow runs steadily at {}, and others reach {}.",
+            bit_rate(transfer.rate.unwrap_or(0.0)),
+            bit_rate(search.line_rate)
+        );
+        let cause = Cause::new(CauseId::SlowLink, place, Confidence::Possible, message)
+            .undecided(links, "The speed of these links.")
+            .fix("Look for a link that has lost lanes or come up at a lower speed.");
+        causes.push(Crowd(vec![transfer]).blamed_for(cause));
+    }
+    causes
+}
+
+/// Flows with many marks, and no rival in view.
+fn unplaced(search: &Search<'_>) -> Vec<Cause> {
+    let view = search.view;
+    let is_heavy = |transfer: &&Transfer| {
+        transfer.marks as f64 >= view.thresholds.congestion_ratio * transfer.packets as f64
+            || transfer.marks >= 20 * view.thresholds.min_marks
+    };
+    let crowd = Crowd(
+        search
+            .open
+            .iter()
+            .copied()
+            .filter(|transfer| search.is_marked(transfer))
+            .filter(is_heavy)
+            .collect(),
+    );
+    let Some(worst) = crowd.0.iter().max_by_key(|transfer| transfer.marks) else {
+        return Vec::new();
+    };
+    let mut way = view.topology.way(worst.src, worst.dst);
+    way.retain(|&link| {
+        !view.fabric.is_host(link) && view.count(link, Counter::EcnMarked).is_none()
+    });
+    let (src, dst) = (view.fabric.label_of(worst.src), view.fabric.label_of(worst.dst));
+    let message = format!(
+        "A queue between {src} and {dst} marks packets, and what else fills it is out of view."
+    );
+    let cause = Cause::new(CauseId::Congestion, Place::Unknown, Confidence::Possible, message)
+        .undecided(way.into_iter().map(Place::Link), READ_MARKS)
+        .fix("Give `rocemark why` the switches' counters, or captures from the job's other nodes.");
+    vec![crowd.blamed_for(cause)]
+}

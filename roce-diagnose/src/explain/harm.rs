@@ -1,0 +1,186 @@
+//! Who feeds a cause, and who else suffers from it.
+
+use std::collections::BTreeSet;
+
+use roce_model::fabric::{Counter, PortId, Role, Transfer};
+use roce_model::text::{count, some_of};
+use roce_model::{Cause, CauseId, Entity, Place};
+
+use super::View;
+
+/// A link that is paused for this share of the time makes its flows take a tenth longer.
+const HARMFUL: f64 = 0.1;
+/// A flow has queued if an ACK took this many times as long as ACKs do on the idle fabric.
+const DELAYED: f64 = 3.0;
+/// A flow with less than this share of the largest one's packets does not fill the queue.
+const MINOR: f64 = 0.2;
+
+pub fn describe(view: &View<'_>, cause: &mut Cause) {
+    if cause.culprits.is_empty() {
+        cause.culprits = culprits(view, cause);
+    }
+    if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown) && cause.victims.is_empty() {
+        cause.victims = losers(view, cause);
+    }
+    if cause.spread.is_empty() && cause.id != CauseId::EcnTooLate {
+        return;
+    }
+    // Where the switches between are not counted, the pauses show again at the hosts.
+    let is_cut_off = |host: &PortId| {
+        let mut uplinks = view
+            .topology
+            .next_node(*host)
+            .into_iter()
+            .flat_map(|leaf| view.topology.uplinks(leaf))
+            .peekable();
+        view.is_paused(*host)
+            && (uplinks.peek().is_none() || uplinks.any(|port| view.paused(port).is_none()))
+    };
+    let known: BTreeSet<PortId> = cause.spread.iter().copied().collect();
+    cause
+        .spread
+        .extend(view.fabric.hosts().filter(is_cut_off).filter(|host| !known.contains(host)));
+    cause.victims = held_back(view, cause);
+    if cause.id != CauseId::PauseStorm {
+        cause.message += &spread_in_words(view, cause);
+    }
+}
+
+/// The ports whose queue it is.
+fn bottleneck(view: &View<'_>, cause: &Cause) -> Vec<PortId> {
+    match (cause.id, cause.place) {
+        (CauseId::SlowReceiver, Place::Port(host)) => Vec::from_iter(view.fabric.peer(host)),
+        (CauseId::SlowLink, Place::Link(link)) => {
+            let ends = [link, view.fabric.peer(link).unwrap_or(link)];
+            ends.into_iter()
+                .filter(|&end| view.load(end).is_none_or(|load| load > HARMFUL))
+                .collect()
+        }
+        (CauseId::Oversubscribed, Place::Link(link)) => view.topology.parallel(link),
+        (id, Place::Link(link)) if id.is_congestion() || id == CauseId::EcnTooLate => vec![link],
+        _ => Vec::new(),
+    }
+}
+
+fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
+    let links = bottleneck(view, cause);
+    let is_at_a_host = links
+        .iter()
+        .any(|&link| view.fabric.is_host(link) || view.topology.host_behind(link).is_some());
+    let mut crosses = view.topology.crossing(links.iter().copied());
+    // Of those that ECMP may have sent this way, the marked ones went.
+    let is_there = |transfer: &&Transfer| {
+        is_at_a_host || transfer.marks > 0 || cause.id == CauseId::EcnTooLate
+    };
+    let flows: Vec<&Transfer> = view
+        .transfers
+        .iter()
+        .copied()
+        .filter(is_there)
+        .filter(|transfer| crosses(transfer.src, transfer.dst))
+        .collect();
+    let largest = flows.iter().map(|transfer| transfer.packets).max().unwrap_or(0);
+    let large =
+        flows.into_iter().filter(|transfer| transfer.packets as f64 >= MINOR * largest as f64);
+    let mut culprits: Vec<Entity> = large.map(Transfer::entity).collect();
+    if view.transfers.is_empty()
+        && let [uplink, ..] = links[..]
+        && view.topology.leads_up(uplink)
+    {
+        let senders = view.topology.inputs_of(view.topology.node(uplink));
+        culprits = hosts(
+            view,
+            senders.filter(|&host| {
+                view.count(host, Counter::CnpHandled) >= Some(view.thresholds.min_marks)
+            }),
+        );
+    }
+    culprits
+}
+
+fn hosts(view: &View<'_>, ports: impl Iterator<Item = PortId>) -> Vec<Entity> {
+    let nodes: BTreeSet<_> = ports
+        .filter(|&port| view.fabric.is_host(port))
+        .map(|port| view.topology.node(port))
+        .collect();
+    nodes.into_iter().map(|node| Entity::node(&view.fabric.nodes[node].name)).collect()
+}
+
+fn losers(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
+    let Place::Link(link) = cause.place else { return Vec::new() };
+    if view.transfers.is_empty() {
+        return hosts(
+            view,
+            view.fabric.hosts().filter(|&host| {
+                view.has(host, Counter::NakReceived) || view.has(host, Counter::AckTimeouts)
+            }),
+        );
+    }
+    let mut crosses = view.topology.crossing([link, view.fabric.peer(link).unwrap_or(link)]);
+    let lossy = view
+        .transfers
+        .iter()
+        .filter(|transfer| transfer.has_loss() && crosses(transfer.src, transfer.dst));
+    lossy.map(|transfer| transfer.entity()).collect()
+}
+
+fn held_back(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
+    if view.transfers.is_empty() {
+        return hosts(view, cause.spread.iter().copied().filter(|&port| view.is_paused(port)));
+    }
+    let harmful: BTreeSet<PortId> =
+        cause.spread.iter().copied().filter(|&port| view.pause_level(port) >= HARMFUL).collect();
+    let mut crosses = view.topology.crossing(harmful.iter().copied());
+    let culprits: BTreeSet<&Entity> = cause.culprits.iter().collect();
+    let is_culprit = |transfer: &Transfer| culprits.contains(&transfer.entity());
+    let unchecked: BTreeSet<_> = view
+        .transfers
+        .iter()
+        .filter(|transfer| cause.id == CauseId::EcnTooLate && is_culprit(transfer))
+        .map(|transfer| transfer.src)
+        .collect();
+    let mut usual: Vec<f64> =
+        view.transfers.iter().filter_map(|transfer| Some(transfer.delays?.0)).collect();
+    usual.sort_by(f64::total_cmp);
+    let idle = usual.get(usual.len() / 4).copied().unwrap_or(f64::INFINITY);
+    let mut is_victim = |transfer: &Transfer| {
+        let is_stopped =
+            view.fabric.port_at(transfer.src).is_some_and(|host| harmful.contains(&host));
+        let has_queued = transfer.marks > 0
+            || transfer.delays.is_some_and(|(_, longest)| longest > DELAYED * idle);
+        // Its ACKs are in the same priority. And a culprit that no mark slows crowds its own NIC.
+        let may_wait = crosses(transfer.src, transfer.dst) || crosses(transfer.dst, transfer.src);
+        is_stopped || has_queued && may_wait || unchecked.contains(&transfer.src)
+    };
+    view.transfers
+        .iter()
+        .filter(|transfer| !is_culprit(transfer) && is_victim(transfer))
+        .map(|transfer| transfer.entity())
+        .collect()
+}
+
+/// " The pauses spread through spine0 to leaf0, and slow 3 other flows."
+fn spread_in_words(view: &View<'_>, cause: &Cause) -> String {
+    let origin = bottleneck(view, cause).first().map(|&port| view.topology.node(port));
+    let mut seen = BTreeSet::from_iter(origin);
+    let nodes =
+        cause.spread.iter().map(|&port| view.topology.node(port)).filter(|node| seen.insert(*node));
+    let named = nodes.map(|node| &view.fabric.nodes[node]).filter(|node| !node.name.is_empty());
+    let (hosts, switches): (Vec<_>, Vec<_>) = named.partition(|node| node.role == Role::Host);
+    let (hosts, switches) = (
+        some_of(hosts.iter().map(|node| &node.name), 3),
+        some_of(switches.iter().map(|node| &node.name), 3),
+    );
+    let way = match (switches.is_empty(), hosts.is_empty()) {
+        (true, true) => return String::new(),
+        (true, false) => format!("reach {hosts}"),
+        (false, true) => format!("spread to {switches}"),
+        (false, false) => format!("spread through {switches} to {hosts}"),
+    };
+    match cause.victims.len() {
+        flows @ 1.. if !view.transfers.is_empty() => {
+            format!(" The pauses {way}, and slow {}.", count(flows, "other flow"))
+        }
+        _ => format!(" The pauses {way}."),
+    }
+}

@@ -1,0 +1,182 @@
+//! Links that are down, slow or lossy, by their own counters.
+
+use std::collections::HashMap;
+
+use roce_model::fabric::{Counter, PortId};
+use roce_model::text::{bit_rate, count, percent};
+use roce_model::{Cause, CauseId, Confidence, Place};
+
+use super::View;
+
+/// Fewer damaged frames may come from plugging a cable in.
+const MANY_ERRORS: u64 = 5;
+/// A slow link that carries less than this share of its speed holds nothing up.
+const IN_USE: f64 = 0.3;
+/// How many times as many links must be faster. More slow ones are a network of their own.
+const MAJORITY: usize = 3;
+
+pub const MEND_LINK: &str =
+    "Look at both ends' logs and light levels, and replace the cable or transceiver.";
+
+pub fn find(view: &View<'_>) -> Vec<Cause> {
+    let links: Vec<PortId> =
+        view.ports().filter(|&port| view.topology.lower_end(port) == port).collect();
+    let mut causes = slow(view, &links);
+    let has_loss = hosts_have_loss(view);
+    for &link in &links {
+        // Frames are cut short as a link goes down.
+        causes.extend(down(view, link).or_else(|| lossy(view, link, has_loss)));
+    }
+    causes
+}
+
+fn ends(view: &View<'_>, link: PortId) -> impl Iterator<Item = PortId> + use<> {
+    [Some(link), view.fabric.peer(link)].into_iter().flatten()
+}
+
+fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
+    let downs = ends(view, link).filter_map(|end| view.count(end, Counter::LinkDowns)).max();
+    let is_down = view.speed(link) == Some(0.0);
+    let has_neighbour =
+        view.fabric.peer(link).is_some_and(|peer| !view.fabric.node_of(peer).name.is_empty());
+    let name = view.fabric.link_label(link);
+    let (confidence, message) = match downs {
+        Some(1..) if is_down => (Confidence::Sure, format!("{name} went down, and is still down.")),
+        Some(times @ 1..) => {
+            (Confidence::Sure, format!("{name} went down {}.", count(times, "time")))
+        }
+        _ if is_down && has_neighbour => (Confidence::Likely, format!("{name} is down.")),
+        // A port with no address and no neighbour may never have had a cable.
+        _ if is_down && !view.fabric.ports[link].addresses.is_empty() => {
+            (Confidence::Possible, format!("{name} is down."))
+        }
+        _ => return None,
+    };
+    let cause = Cause::new(CauseId::LinkDown, Place::Link(link), confidence, message);
+    Some(cause.weight(1.0).fix(MEND_LINK))
+}
+
+/// `None` if no host tells.
+fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
+    let signs = [Counter::OutOfSequence, Counter::NakReceived, Counter::AckTimeouts];
+    let of_ports =
+        view.fabric.hosts().flat_map(|host| signs.map(|sign| view.count(host, sign))).flatten();
+    let of_flows = view.transfers.iter().map(|transfer| transfer.has_loss());
+    of_ports.map(|events| events > 0).chain(of_flows).max()
+}
+
+fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause> {
+    let errors_at = |end: PortId| view.count(end, Counter::CrcErrors).unwrap_or(0);
+    let damaged: Vec<PortId> = ends(view, link).filter(|&end| errors_at(end) > 0).collect();
+    let errors = damaged.iter().map(|&end| errors_at(end)).fold(0, u64::saturating_add);
+    if errors < view.thresholds.loss_events {
+        return None;
+    }
+    let mut confidence = match has_loss {
+        Some(false) => Confidence::Possible,
+        None if errors < MANY_ERRORS => Confidence::Possible,
+        _ if errors < MANY_ERRORS => Confidence::Likely,
+        _ => Confidence::Sure,
+    };
+    // A switch that cuts through has sent a frame on before it sees the wrong checksum.
+    if let [receiver] = damaged[..]
+        && let Some(sender) = view.fabric.peer(receiver)
+        && !view.fabric.is_host(sender)
+    {
+        let others =
+            || view.topology.ports_of(view.topology.node(sender)).filter(|&other| other != sender);
+        if others().any(|other| errors_at(other) >= errors) {
+            return None;
+        }
+        let is_blind = others().next().is_none()
+            || others().any(|other| view.count(other, Counter::CrcErrors) != Some(0));
+        if is_blind {
+            confidence = confidence.max(Confidence::Likely);
+        }
+    }
+    let share_at = |end: PortId| {
+        view.share_of_packets(view.fabric.peer(end)?, view.rate(end, Counter::CrcErrors)?)
+    };
+    let evidence = damaged.iter().map(|&end| {
+        let share =
+            share_at(end).map(|share| format!(", {} of all", percent(share))).unwrap_or_default();
+        format!("{} got {}{share}", view.fabric.label(end), count(errors_at(end), "damaged frame"))
+    });
+    let worst = damaged.iter().filter_map(|&end| share_at(end)).fold(1e-9, f64::max);
+    let message = format!(
+        "{} corrupts frames, and each one makes its sender go back.",
+        view.fabric.link_label(link)
+    );
+    let cause = Cause::new(CauseId::LossyLink, Place::Link(link), confidence, message)
+        .weight(1.0 + worst.log10() / 9.0)
+        .evidence(evidence);
+    Some(
+        cause.fix("Take the link out of service, and clean or replace its cable and transceivers."),
+    )
+}
+
+/// The speeds of a kind of link, in order.
+type Likes<'a> = HashMap<(u8, Option<u8>, &'a str), Vec<f64>>;
+
+fn slow(view: &View<'_>, links: &[PortId]) -> Vec<Cause> {
+    // A host's port is first compared with those of its name, which are one rail.
+    let kinds = |link: PortId| {
+        let tiers = (
+            view.topology.tier(view.topology.node(link)),
+            view.topology.next_node(link).map(|next| view.topology.tier(next)),
+        );
+        let rail = if view.fabric.is_host(link) { &*view.fabric.ports[link].name } else { "" };
+        let mut kinds = vec![(tiers.0, tiers.1, rail), (tiers.0, tiers.1, "")];
+        kinds.dedup();
+        kinds
+    };
+    let speeds: Vec<(PortId, f64)> = links
+        .iter()
+        .filter_map(|&link| Some((link, view.speed(link).filter(|speed| *speed > 0.0)?)))
+        .collect();
+    let mut likes = Likes::new();
+    for &(link, speed) in &speeds {
+        kinds(link).into_iter().for_each(|kind| likes.entry(kind).or_default().push(speed));
+    }
+    likes.values_mut().for_each(|speeds| speeds.sort_by(f64::total_cmp));
+    let judge = |&(link, speed): &(PortId, f64)| {
+        let like =
+            kinds(link).iter().map(|kind| &likes[kind]).find(|like| like.len() > MAJORITY)?;
+        let as_slow = like.partition_point(|other| *other <= speed);
+        let faster = like.len() - as_slow;
+        if faster < MAJORITY * as_slow {
+            return None;
+        }
+        slow_link(view, link, speed, (faster, like[like.len() / 2]))
+    };
+    speeds.iter().filter_map(judge).collect()
+}
+
+fn slow_link(
+    view: &View<'_>,
+    link: PortId,
+    speed: f64,
+    (faster, usual): (usize, f64),
+) -> Option<Cause> {
+    let load_at = |end| view.load(end).unwrap_or(0.0);
+    let busiest = ends(view, link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
+    let is_queueing = ends(view, link)
+        .any(|end| view.count(end, Counter::EcnMarked) >= Some(view.thresholds.min_marks));
+    let confidence = match view.load(busiest) {
+        Some(IN_USE..) => Confidence::Sure,
+        _ if is_queueing => Confidence::Sure,
+        Some(_) => return None,
+        None => Confidence::Possible,
+    };
+    let message = format!(
+        "{} runs at {}, and {faster} like it at {}.",
+        view.fabric.link_label(link),
+        bit_rate(speed),
+        bit_rate(usual)
+    );
+    let evidence = format!("{} sends {}", view.fabric.label(busiest), view.load_words(busiest));
+    let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
+        .weight(1.0 - speed / usual)
+        .evidence([evidence]);
+    Some(cause.fix("Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable."))
+}

@@ -1,0 +1,184 @@
+//! Loss that no link in view owns up to: what do the flows that suffer it have in common?
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use roce_model::fabric::{Counter, PortId, Transfer};
+use roce_model::text::{count, some_of};
+use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
+
+use super::{Topology, View};
+
+/// More pairs than this add nothing to a vote.
+const MOST_PAIRS: usize = 256;
+const FIND_THE_LINK: &str = "Give `rocemark why` the switches' counters.";
+const READ_ERRORS: &str = "The CRC errors and discards of these links.";
+
+pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
+    let mut broken = Vec::new();
+    for cause in causes.iter() {
+        let (Place::Link(link) | Place::Port(link)) = cause.place else { continue };
+        if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock)
+            || view.has(link, Counter::TxDiscards)
+        {
+            broken.extend([link, view.fabric.peer(link).unwrap_or(link)]);
+        }
+    }
+    let is_explained = !broken.is_empty();
+    let mut crosses = view.topology.crossing(broken);
+    let suffering = view
+        .transfers
+        .iter()
+        .copied()
+        .filter(|transfer| transfer.has_loss() && !crosses(transfer.src, transfer.dst));
+    let (silent, lossy): (Vec<&Transfer>, Vec<&Transfer>) =
+        suffering.partition(|transfer| transfer.is_unanswered);
+    causes.extend(silent_hosts(view, &silent));
+    causes.extend(in_flows(view, &lossy));
+    if !is_explained && silent.is_empty() && lossy.is_empty() {
+        causes.extend(in_counters(view));
+    }
+}
+
+/// The links that the most of these pairs may cross, each by its lower end, and how many do.
+pub fn common_links(
+    topology: &Topology<'_>,
+    pairs: &BTreeSet<(IpAddr, IpAddr)>,
+    is_suspect: impl Fn(PortId) -> bool,
+) -> (Vec<PortId>, usize) {
+    let mut votes: BTreeMap<PortId, usize> = BTreeMap::new();
+    for &(src, dst) in pairs.iter().take(MOST_PAIRS) {
+        for link in topology.way(src, dst).into_iter().filter(|&link| is_suspect(link)) {
+            *votes.entry(topology.lower_end(link)).or_default() += 1;
+        }
+    }
+    let most = votes.values().copied().max().unwrap_or(0);
+    votes.retain(|_, votes| *votes == most);
+    (votes.into_keys().collect(), most)
+}
+
+/// Whether what arrives over `link` may have been damaged, for all that the counters say.
+fn is_unchecked(view: &View<'_>, link: PortId) -> bool {
+    view.fabric.peer(link).is_none_or(|end| view.count(end, Counter::CrcErrors).is_none())
+}
+
+fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
+    let pairs: BTreeSet<(IpAddr, IpAddr)> =
+        lossy.iter().map(|transfer| (transfer.src, transfer.dst)).collect();
+    let (links, votes) = common_links(view.topology, &pairs, |link| is_unchecked(view, link));
+    let &(src, dst) = pairs.first()?;
+    let has_topology = [src, dst].iter().any(|host| {
+        view.topology.leaf_of(*host).is_some_and(|leaf| !view.fabric.nodes[leaf].name.is_empty())
+    });
+    if links.is_empty() && has_topology {
+        return None;
+    }
+    let (place, shared) = match links[..] {
+        [only] if votes > 1 => (
+            Place::Link(only),
+            format!(", and {votes} of them share {}", view.fabric.link_label(only)),
+        ),
+        _ => (Place::Unknown, String::new()),
+    };
+    let whose = match pairs.len() {
+        1 => format!("Packets from {} to {}", view.fabric.label_of(src), view.fabric.label_of(dst)),
+        many => format!("Packets between {many} pairs of hosts"),
+    };
+    let sum = |part: fn(&Transfer) -> u64| {
+        lossy.iter().map(|transfer| part(transfer)).fold(0, u64::saturating_add)
+    };
+    let evidence = format!(
+        "{}, and {} sent again",
+        count(sum(|transfer| transfer.naks), "NAK"),
+        count(sum(|transfer| transfer.resent), "packet")
+    );
+    let mut cause = Cause::new(
+        CauseId::LossyLink,
+        place,
+        Confidence::Possible,
+        format!("{whose} are lost{shared}. A queue that drops would look the same."),
+    )
+    .evidence([evidence])
+    .undecided(links.into_iter().map(Place::Link), READ_ERRORS)
+    .fix(FIND_THE_LINK);
+    cause.victims = lossy.iter().map(|transfer| transfer.entity()).collect();
+    cause.span = lossy.iter().map(|transfer| transfer.span).reduce(Span::join);
+    Some(cause)
+}
+
+fn silent_hosts(view: &View<'_>, silent: &[&Transfer]) -> Vec<Cause> {
+    let mut by_host: BTreeMap<PortId, Vec<&Transfer>> = BTreeMap::new();
+    for &transfer in silent {
+        if let Some(host) = view.fabric.port_at(transfer.dst) {
+            by_host.entry(host).or_default().push(transfer);
+        }
+    }
+    let cause = |(host, transfers): (PortId, Vec<&Transfer>)| {
+        let senders: BTreeSet<IpAddr> = transfers.iter().map(|transfer| transfer.src).collect();
+        let confidence = if senders.len() > 1 { Confidence::Likely } else { Confidence::Possible };
+        let names = some_of(senders.iter().map(|sender| view.fabric.label_of(*sender)), 3);
+        let mut cause = dead_peer(
+            Place::Port(host),
+            confidence,
+            format!("{} has stopped answering {names}.", view.fabric.label(host)),
+        );
+        cause.victims = transfers.iter().map(|transfer| transfer.entity()).collect();
+        cause.span = transfers.iter().map(|transfer| transfer.span).reduce(Span::join);
+        cause
+    };
+    by_host.into_iter().map(cause).collect()
+}
+
+pub fn dead_peer(place: Place, confidence: Confidence, message: String) -> Cause {
+    Cause::new(CauseId::DeadPeer, place, confidence, message).weight(0.9).fix(
+        "Read that node's job log and dmesg from just before: its process, NIC or link has failed.",
+    )
+}
+
+fn in_counters(view: &View<'_>) -> Option<Cause> {
+    let with = |counters: &[Counter]| -> Vec<PortId> {
+        let enough = Some(view.thresholds.loss_events);
+        view.fabric
+            .hosts()
+            .filter(|&host| counters.iter().any(|&counter| view.count(host, counter) >= enough))
+            .collect()
+    };
+    let names = |hosts: &[PortId]| some_of(hosts.iter().map(|&host| view.fabric.label(host)), 3);
+    let hosts = with(&[Counter::NakReceived, Counter::OutOfSequence]);
+    let (mut cause, hosts) = if hosts.is_empty() {
+        let hosts = with(&[Counter::RetriesExceeded, Counter::AckTimeouts]);
+        let message = format!(
+            "Requests of {} time out with no NAK, so a peer does not answer.",
+            names(&hosts)
+        );
+        let cause = dead_peer(Place::Unknown, Confidence::Possible, message)
+            .undecided([], "The job's log, whose first error names the peer.");
+        (cause.fix("Give `rocemark why` the job's logs."), hosts)
+    } else {
+        let topology = view.topology;
+        let leaves: BTreeSet<_> =
+            hosts.iter().filter_map(|&host| topology.next_node(host)).collect();
+        let own = hosts.iter().copied();
+        let mut links: Vec<PortId> =
+            own.chain(leaves.iter().flat_map(|&leaf| topology.uplinks(leaf))).collect();
+        let has_uplinks = links.len() > hosts.len();
+        links.retain(|&link| {
+            is_unchecked(view, link)
+                || view.fabric.peer(link).is_some_and(|end| is_unchecked(view, end))
+        });
+        if links.is_empty() && has_uplinks {
+            return None;
+        }
+        let message = format!(
+            "Packets of {} are lost on a link or in a queue that is out of view.",
+            names(&hosts)
+        );
+        let cause = Cause::new(CauseId::LossyLink, Place::Unknown, Confidence::Possible, message);
+        (cause.undecided(links.into_iter().map(Place::Link), READ_ERRORS).fix(FIND_THE_LINK), hosts)
+    };
+    cause.span = view.span(*hosts.first()?);
+    cause.victims =
+        hosts.iter().map(|&host| Entity::node(&view.fabric.node_of(host).name)).collect();
+    cause.victims.dedup();
+    Some(cause)
+}

@@ -1,0 +1,201 @@
+//! Follows pauses to where they start, and from there to all that they reach.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use roce_model::fabric::{Counter, NodeId, PortId};
+use roce_model::text::{bit_rate, count, some_of};
+use roce_model::{Cause, CauseId, Confidence, Place};
+
+use super::view::{Paused, View};
+
+/// A port that is paused for less than this share of the time passes no pauses on.
+const TRACE: f64 = 0.01;
+/// A stuck queue sends less than this share of its link's speed, and is paused for more than that.
+const STUCK_LOAD: f64 = 0.001;
+const STUCK_SHARE: f64 = 0.5;
+/// Pauses can grow on their way up, but not by more than this factor.
+const MOST_GROWTH: f64 = 4.0;
+
+pub fn find(view: &View<'_>) -> Vec<Cause> {
+    let mut causes: Vec<Cause> =
+        view.fabric.hosts().filter_map(|host| slow_receiver(view, host)).collect();
+    causes.extend(deadlock(view));
+    causes
+}
+
+fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
+    let edge = view.fabric.peer(host).filter(|&edge| view.is_paused(edge))?;
+    // A switch of which nothing but one link is known looks the same.
+    let is_host =
+        view.fabric.node_of(host).is_role_known || !view.fabric.ports[host].addresses.is_empty();
+    let confidence = match view.paused(edge)? {
+        _ if !is_host => Confidence::Possible,
+        Paused::Frames(_) => Confidence::Likely,
+        Paused::Share(_) | Paused::Watchdog => Confidence::Sure,
+    };
+    let (name, paused) = (view.fabric.label(host), view.fabric.label(edge));
+    let paused =
+        if view.fabric.node_of(edge).name.is_empty() { "its switch port" } else { &paused };
+    let arriving =
+        view.transfers.iter().filter(|transfer| view.fabric.port_at(transfer.dst) == Some(host));
+    let captured = || arriving.filter_map(|transfer| transfer.rate).reduce(|a, b| a + b);
+    let drains =
+        view.sent(edge).or_else(captured).map(|rate| format!("drains at {} and ", bit_rate(rate)));
+    let message =
+        format!("{name} {}pauses {paused} {}.", drains.unwrap_or_default(), view.pause_words(edge));
+    let cause = Cause::new(CauseId::SlowReceiver, Place::Port(host), confidence, message)
+        .weight(0.5 + view.pause_level(edge) / 2.0);
+    let mut cause = match &view.fabric.ports[host].settings.handicap {
+        Some(handicap) => cause.evidence([handicap.what.clone()]).fix(&handicap.fix),
+        None => cause.fix(format!(
+            "Check the PCIe link, ACS and memory load of {name}: run `rocemark check host` there."
+        )),
+    };
+    cause.spread = vec![edge];
+    cause.spread.extend(spread_from(view, edge));
+    Some(cause)
+}
+
+/// The paused ports that wait, hop by hop, for the queue of `origin`.
+pub fn spread_from(view: &View<'_>, origin: PortId) -> Vec<PortId> {
+    let topology = view.topology;
+    let mut seen = HashSet::from([origin]);
+    let mut reached = vec![origin];
+    let mut next = 0;
+    while let Some(&port) = reached.get(next) {
+        next += 1;
+        if view.fabric.is_host(port) {
+            continue;
+        }
+        for input in topology.inputs_of(topology.node(port)) {
+            // Traffic does not turn back, nor go up again once it has come down.
+            let can_feed = Some(input) != view.fabric.peer(port)
+                && (topology.leads_up(input) || !topology.leads_up(port));
+            if can_feed && view.pause_level(input) >= TRACE && seen.insert(input) {
+                reached.push(input);
+            }
+        }
+    }
+    reached.split_off(1)
+}
+
+/// The neighbour's port that a switch pauses most, if it is not just passing pauses on.
+pub fn starts_at(view: &View<'_>, switch: NodeId) -> Option<PortId> {
+    let by_level = |a: &PortId, b: &PortId| view.pause_level(*a).total_cmp(&view.pause_level(*b));
+    let worst =
+        view.topology.inputs_of(switch).max_by(by_level).filter(|&input| view.is_paused(input))?;
+    let enough = (view.pause_level(worst) / MOST_GROWTH).max(TRACE);
+    let passes_on = view.topology.ports_of(switch).any(|port| view.pause_level(port) >= enough);
+    (!passes_on).then_some(worst)
+}
+
+fn is_stuck(view: &View<'_>, port: PortId) -> bool {
+    let stands_still = view.load(port).is_some_and(|load| load < STUCK_LOAD)
+        || view.count(port, Counter::TxBytes) == Some(0);
+    match view.paused(port) {
+        Some(Paused::Share(share)) => share >= STUCK_SHARE && stands_still,
+        Some(Paused::Frames(_)) => view.is_paused(port) && stands_still,
+        Some(Paused::Watchdog) => true,
+        None => false,
+    }
+}
+
+fn deadlock(view: &View<'_>) -> Option<Cause> {
+    let topology = view.topology;
+    let stuck: Vec<PortId> = view.switch_ports().filter(|&port| is_stuck(view, port)).collect();
+    // A host that has stopped taking packets stalls its tree without any cycle.
+    let at_hosts = stuck.iter().copied().filter(|&port| topology.host_behind(port).is_some());
+    let explained: HashSet<PortId> =
+        at_hosts.flat_map(|edge| [vec![edge], spread_from(view, edge)].concat()).collect();
+    let mut waits: HashMap<NodeId, Vec<PortId>> = HashMap::new();
+    for port in stuck.into_iter().filter(|port| !explained.contains(port)) {
+        waits.entry(topology.node(port)).or_default().push(port);
+    }
+    // Whatever leads only to a dead end is no part of a cycle.
+    let mut dead_ends: Vec<NodeId> = waits
+        .values()
+        .flatten()
+        .filter_map(|&port| topology.next_node(port))
+        .filter(|next| !waits.contains_key(next))
+        .collect();
+    waits.values_mut().for_each(|ports| ports.retain(|&port| view.fabric.peer(port).is_some()));
+    dead_ends.extend(waits.extract_if(|_, ports| ports.is_empty()).map(|(node, _)| node));
+    while let Some(end) = dead_ends.pop() {
+        for input in topology.inputs_of(end) {
+            let node = topology.node(input);
+            let Some(ports) = waits.get_mut(&node) else { continue };
+            ports.retain(|&port| port != input);
+            if ports.is_empty() {
+                waits.remove(&node);
+                dead_ends.push(node);
+            }
+        }
+    }
+    let mut walk = vec![waits.values().flatten().copied().min()?];
+    let cycle = loop {
+        let last = *walk.last()?;
+        let onward = waits.get(&topology.next_node(last)?)?;
+        let next =
+            onward.iter().copied().min_by_key(|&port| Some(port) == view.fabric.peer(last))?;
+        if let Some(at) = walk.iter().position(|&port| port == next) {
+            break walk.split_off(at);
+        }
+        walk.push(next);
+    };
+    Some(deadlock_in(view, cycle))
+}
+
+fn deadlock_in(view: &View<'_>, cycle: Vec<PortId>) -> Cause {
+    // Two switches also pause each other if each has a stuck host that is out of view.
+    let is_timed = cycle.iter().all(|&port| matches!(view.paused(port), Some(Paused::Share(_))));
+    let confidence =
+        if is_timed && cycle.len() > 2 { Confidence::Sure } else { Confidence::Likely };
+    let members = some_of(cycle.iter().map(|&port| view.fabric.label(port)), 8);
+    let message = format!(
+        "{} wait for each other in a cycle, and send nothing: {members}.",
+        count(cycle.len(), "paused queue")
+    );
+    let evidence = cycle
+        .iter()
+        .take(2)
+        .map(|&port| format!("{} is paused {}", view.fabric.label(port), view.pause_words(port)));
+    let mut cause = Cause::new(CauseId::PauseDeadlock, Place::Link(cycle[0]), confidence, message)
+        .weight(1.0)
+        .evidence(evidence)
+        .fix("Flap one of these links, turn the PFC watchdog on, and find the route that leads down and up again.");
+    let mut seen = HashSet::new();
+    let behind = cycle.iter().flat_map(|&port| spread_from(view, port));
+    cause.spread = cycle.iter().copied().chain(behind).filter(|port| seen.insert(*port)).collect();
+    cause
+}
+
+/// Pauses that none of the `known` causes can have started.
+pub fn from_out_of_view(view: &View<'_>, known: &[Cause]) -> Option<Cause> {
+    if known.iter().any(can_pause) {
+        return None;
+    }
+    let paused: Vec<PortId> = view.ports().filter(|&port| view.is_paused(port)).collect();
+    let worst = paused
+        .iter()
+        .copied()
+        .max_by(|a, b| view.pause_level(*a).total_cmp(&view.pause_level(*b)))?;
+    let is_last = |node: &NodeId| !view.topology.ports_of(*node).any(|port| view.is_paused(port));
+    let last: BTreeSet<NodeId> =
+        paused.iter().filter_map(|&port| view.topology.next_node(port)).filter(is_last).collect();
+    let message = format!(
+        "{} is paused {}, and where the pauses start is out of view.",
+        view.fabric.label(worst),
+        view.pause_words(worst)
+    );
+    let mut cause = Cause::new(CauseId::PauseStorm, Place::Unknown, Confidence::Possible, message)
+        .weight(view.pause_level(worst))
+        .undecided(last.into_iter().map(Place::Node), "The PFC frames that this switch receives: the port that gets them leads to the origin. If none does, its fullest queue is the origin.")
+        .fix("Give `rocemark why` the switches' counters, or snapshots from the job's other nodes.");
+    cause.span = view.span(worst);
+    cause.spread = paused;
+    Some(cause)
+}
+
+pub fn can_pause(cause: &Cause) -> bool {
+    !cause.spread.is_empty() || matches!(cause.id, CauseId::SlowLink | CauseId::EcnTooLate)
+}

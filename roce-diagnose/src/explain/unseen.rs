@@ -1,0 +1,57 @@
+//! What the evidence could not have shown.
+
+use roce_model::fabric::{Counter, Fabric, Node, Role};
+use roce_model::text::some_of;
+
+use super::slices::Slices;
+
+pub fn of(fabric: &Fabric, slices: &Slices) -> Vec<String> {
+    let mut unseen = fabric.unseen.clone();
+    if slices.are_of_different_times {
+        unseen.push(
+            "The readings are not all of one time, so they may tell of different events.".into(),
+        );
+    }
+    let with =
+        |role| fabric.nodes.iter().filter(move |node| node.role == role && !node.name.is_empty());
+    let counts = |node: &Node, counters: &[Counter]| {
+        let mut steps = node.ports.iter().flat_map(|&port| &fabric.ports[port].steps);
+        steps.any(|step| counters.iter().any(|&counter| step.counts.get(counter).is_some()))
+    };
+    let traffic = [Counter::TxBytes, Counter::RxBytes, Counter::CeReceived, Counter::EcnMarked];
+    let pauses = [Counter::RxPause, Counter::RxPauseUs, Counter::TxPause, Counter::TxPauseUs];
+    for (role, nodes, marks) in
+        [(Role::Host, "Hosts", Counter::CeReceived), (Role::Switch, "Switches", Counter::EcnMarked)]
+    {
+        let (counted, silent): (Vec<&Node>, Vec<&Node>) =
+            with(role).partition(|node| counts(node, &traffic));
+        let names = |nodes: &[&Node]| some_of(nodes.iter().map(|node| &node.name), 3);
+        if counted.is_empty() {
+            unseen.push(format!("{nodes}' counters."));
+            continue;
+        }
+        if !silent.is_empty() {
+            unseen.push(format!("The counters of {}.", names(&silent)));
+        }
+        for (what, counters) in [
+            ("ECN marks", &[marks][..]),
+            ("Pauses", &pauses),
+            ("CRC errors", &[Counter::CrcErrors]),
+        ] {
+            let lacking: Vec<&Node> =
+                counted.iter().copied().filter(|node| !counts(node, counters)).collect();
+            if !lacking.is_empty() {
+                unseen.push(format!("{what} at {}.", names(&lacking)));
+            }
+        }
+    }
+    if fabric.nodes.iter().any(|node| node.name.is_empty()) {
+        unseen.push("Which switch port some hosts are on.".into());
+    }
+    if fabric.transfers.is_empty() {
+        let late =
+            if fabric.job.collectives.is_empty() { ", and ranks that start late" } else { "" };
+        unseen.push(format!("Single flows{late}."));
+    }
+    unseen
+}

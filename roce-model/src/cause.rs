@@ -1,0 +1,154 @@
+//! What explains several symptoms.
+
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
+
+use crate::fabric::{NodeId, PortId};
+use crate::{Entity, Span};
+
+/// Programs rely on the names. The comments are the manual's words.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumMessage, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum CauseId {
+    /// A cycle of paused queues that send nothing. The place is one of them.
+    PauseDeadlock,
+    /// A link is down, or went down.
+    LinkDown,
+    /// A host drains slower than its link, and its pauses spread.
+    SlowReceiver,
+    /// A link that is in use runs below its like.
+    SlowLink,
+    /// A link corrupts frames.
+    LossyLink,
+    /// A queue fills until PFC fires, with few or no marks. The peer is its next hop.
+    EcnTooLate,
+    /// Senders together exceed a receiver's link. The node is the switch, and the peer the receiver.
+    Incast,
+    /// Flows share an uplink while another has room. The node is the switch that queues.
+    EcmpCollision,
+    /// All the parallel links are full.
+    Oversubscribed,
+    /// One rank starts late on a sound network.
+    Straggler,
+    /// A host has stopped answering.
+    DeadPeer,
+    /// A hop drops large frames.
+    PathMtu,
+    /// A host sends RoCE in another class, or a port does not keep its class lossless.
+    Mismarked,
+    /// A hop rewrites the DSCP.
+    Remarked,
+    /// A job failed for a reason of its own or of its host, and not of the network.
+    JobError,
+    /// Pauses arrive, and where they start is out of view.
+    PauseStorm,
+    /// Packets are marked, and the queue that marks them is out of view.
+    Congestion,
+}
+
+impl CauseId {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether too much traffic is the trouble, and nothing is broken.
+    pub fn is_congestion(self) -> bool {
+        matches!(self, Self::Incast | Self::EcmpCollision | Self::Oversubscribed | Self::Congestion)
+    }
+}
+
+/// The most certain first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Confidence {
+    /// The place's own counters show it, and nothing else fits them.
+    Sure,
+    Likely,
+    Possible,
+}
+
+impl Confidence {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// The link that leaves this port.
+    Link(PortId),
+    Port(PortId),
+    Node(NodeId),
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cause {
+    pub id: CauseId,
+    pub place: Place,
+    pub confidence: Confidence,
+    /// From 0 to 1: how bad it is, among causes of its kind.
+    pub weight: f64,
+    pub span: Option<Span>,
+    pub message: String,
+    pub evidence: Vec<String>,
+    /// What feeds the bottleneck.
+    pub culprits: Vec<Entity>,
+    /// What else it slows.
+    pub victims: Vec<Entity>,
+    /// The ports that its pauses reach, the nearest first.
+    pub spread: Vec<PortId>,
+    /// Where it may be, and the one reading that would tell.
+    pub candidates: Vec<Place>,
+    pub to_decide: Option<String>,
+    pub fix: String,
+    /// The ids of the findings that it explains, each with their number.
+    pub symptoms: Vec<(&'static str, usize)>,
+}
+
+impl Cause {
+    pub fn new(id: CauseId, place: Place, confidence: Confidence, message: String) -> Self {
+        Self {
+            id,
+            place,
+            confidence,
+            weight: 0.5,
+            span: None,
+            message,
+            evidence: Vec::new(),
+            culprits: Vec::new(),
+            victims: Vec::new(),
+            spread: Vec::new(),
+            candidates: Vec::new(),
+            to_decide: None,
+            fix: String::new(),
+            symptoms: Vec::new(),
+        }
+    }
+
+    pub fn weight(self, weight: f64) -> Self {
+        Self { weight: weight.clamp(0.0, 1.0), ..self }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+
+    pub fn evidence(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+
+    pub fn undecided(
+        self,
+        candidates: impl IntoIterator<Item = Place>,
+        reading: impl Into<String>,
+    ) -> Self {
+        Self {
+            candidates: candidates.into_iter().collect(),
+            to_decide: Some(reading.into()),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! One archive of a node's evidence: a tar.gz whose members `why` can read one by one.
+
+use std::io::{self, Cursor, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+
+use crate::sys::clock::monotonic_time;
+use crate::sys::{Root, input};
+
+const FORMAT: u32 = 1;
+pub const MANIFEST: &str = "bundle.json";
+/// The later of its two snapshots.
+pub const SNAPSHOT: &str = "snapshot.json";
+/// Only messages that start with one of these are taken, so that nothing else of the host leaks.
+const DRIVERS: [&str; 11] = [
+    "mlx5",
+    "bnxt",
+    "irdma",
+    "ice ",
+    "ionic",
+    "rdma",
+    "infiniband",
+    "ib_core",
+    "ib_uverbs",
+    "nvidia-peermem",
+    "pcieport",
+];
+const MOST_MESSAGES: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename = "bundle")]
+pub struct Manifest {
+    version: u32,
+    host: Option<String>,
+    /// What could not be packed, and why.
+    lacks: Vec<String>,
+    queue_pairs: Vec<serde_json::Value>,
+}
+
+impl Manifest {
+    pub fn new(
+        host: Option<String>,
+        lacks: Vec<String>,
+        queue_pairs: Vec<serde_json::Value>,
+    ) -> Self {
+        Self { version: FORMAT, host, lacks, queue_pairs }
+    }
+}
+
+/// POSIX, pax: the `magic` field of a ustar header.
+pub fn is_archive(head: &[u8]) -> bool {
+    head.get(257..).is_some_and(|magic| magic.starts_with(b"ustar"))
+}
+
+pub fn is_bundle(file: std::fs::File) -> bool {
+    let mut head = [0; 512];
+    let is_read =
+        input::decompress(file).and_then(|mut content| content.read_exact(&mut head)).is_ok();
+    is_read && is_archive(&head) && head.starts_with(MANIFEST.as_bytes())
+}
+
+/// It fails for that of a later format.
+pub fn is_manifest(text: &str) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: u32,
+    }
+    if !text.starts_with(r#"{"type":"bundle""#) {
+        return Ok(false);
+    }
+    let Head { version } = serde_json::from_str(text)?;
+    ensure!(
+        version <= FORMAT,
+        "it has bundle format {version}, and this rocemark knows {FORMAT}: upgrade it"
+    );
+    Ok(true)
+}
+
+pub fn write(out: impl Write, members: &[(&str, Vec<u8>)]) -> io::Result<()> {
+    let mut archive = tar::Builder::new(GzEncoder::new(out, Compression::default()));
+    for (name, content) in members {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()));
+        archive.append_data(&mut header, name, &content[..])?;
+    }
+    archive.into_inner()?.finish()?.flush()
+}
+
+/// The content of `file`; or if that is a bundle, of its snapshot.
+pub fn snapshot_or_all(file: std::fs::File) -> Result<Box<dyn Read>> {
+    let mut content = input::decompress(file)?;
+    let mut head = Vec::new();
+    content.by_ref().take(512).read_to_end(&mut head)?;
+    let is_bundle = is_archive(&head);
+    let content = Cursor::new(head).chain(content);
+    if !is_bundle {
+        return Ok(Box::new(content));
+    }
+    for member in tar::Archive::new(content).entries()? {
+        let member = member?;
+        if member.path()?.ends_with(SNAPSHOT) {
+            let mut bytes = Vec::new();
+            member
+                .take(crate::sys::stored::MAX_SNAPSHOT_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)?;
+            return Ok(Box::new(Cursor::new(bytes)));
+        }
+    }
+    bail!("the archive has no {SNAPSHOT}: make one with `rocemark bundle`")
+}
+
+/// The RDMA drivers' messages from `since` on, as `journalctl -k -o short-iso` prints them.
+pub fn kernel_messages(root: &Root, host: &str, since: f64) -> Result<String> {
+    let mut log = std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(root.path("/dev/kmsg"))
+        .context("cannot read /dev/kmsg")?;
+    let boot = UNIX_EPOCH.elapsed()?.saturating_sub(monotonic_time()).as_secs_f64();
+    let (mut text, mut buffer) = (String::new(), vec![0; 1 << 16]);
+    // Each read gives one record (Linux 6.12, Documentation/ABI/testing/dev-kmsg).
+    for _ in 0..100 * MOST_MESSAGES {
+        match log.read(&mut buffer) {
+            Ok(length @ 1..) => text += &String::from_utf8_lossy(&buffer[..length]),
+            // Records were overwritten meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            Ok(0) | Err(_) => break,
+        }
+    }
+    let line = |record: &str| {
+        let (head, message) = record.split_once(';')?;
+        let time = boot + head.split(',').nth(2)?.parse::<f64>().ok()? / 1e6;
+        let is_wanted = time >= since && DRIVERS.iter().any(|driver| message.starts_with(driver));
+        let time = jiff::Timestamp::from_second(time as i64).ok()?;
+        is_wanted.then(|| format!("{time} {host} kernel: {message}\n"))
+    };
+    let lines: Vec<String> = text.lines().filter_map(line).collect();
+    Ok(lines[lines.len().saturating_sub(MOST_MESSAGES)..].concat())
+}

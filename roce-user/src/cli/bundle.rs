@@ -1,0 +1,108 @@
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use jiff::ZonedDateTime;
+use roce_model::text::printable_path;
+
+use super::Common;
+use super::times::{self, Typed};
+use super::watch::Watch;
+use crate::bundle::{self, Manifest};
+use crate::history;
+use crate::output::QpRecord;
+use crate::sys::clock::now;
+
+/// Pack this node's snapshot, recent history, queue pairs and RDMA kernel messages, for `why`
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo rocemark bundle node17.tar.gz
+  clush -w 'gpu[01-64]' sudo rocemark bundle /tmp/rocemark.tar.gz
+  clush -w 'gpu[01-64]' --rcopy /tmp/rocemark.tar.gz --dest bundles/ && rocemark why bundles/")]
+pub struct Bundle {
+    /// Where to write it; - is standard output
+    file: PathBuf,
+    /// Take the history and the kernel's messages from this time on
+    #[arg(long, value_name = "TIME", value_parser = times::parse, allow_hyphen_values = true, default_value = "1h")]
+    since: Typed,
+    /// What `run --history` has written [default: /var/lib/rocemark/history.db]
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+impl Bundle {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let is_stdout = self.file == Path::new("-");
+        let name = printable_path(&self.file);
+        ensure!(
+            !is_stdout || !io::stdout().is_terminal(),
+            "standard output is a terminal: name a file"
+        );
+        let is_bundle = || crate::sys::input::open(&self.file).is_ok_and(bundle::is_bundle);
+        ensure!(
+            is_stdout || !self.file.exists() || self.file.is_file() && is_bundle(),
+            "{name} exists, and is no bundle: name another file"
+        );
+        let members = self.members(common)?;
+        if is_stdout {
+            bundle::write(io::stdout().lock(), &members)?;
+        } else {
+            self.replace(&members).with_context(|| format!("cannot write {name}"))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn members(&self, common: &Common) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        let since = times::span(Some(self.since), None, &ZonedDateTime::now(), 0.0)?.start;
+        let watched = self.watch.run(common, &common.policy()?)?;
+        let host = watched.after.host.clone();
+        let mut members = vec![
+            (bundle::SNAPSHOT, serde_json::to_vec(&watched.after)?),
+            ("snapshot-before.json", serde_json::to_vec(&watched.before)?),
+        ];
+        let path = self.history.clone().unwrap_or_else(|| common.root.join(history::DEFAULT_PATH));
+        let messages =
+            bundle::kernel_messages(&common.root()?, host.as_deref().unwrap_or("localhost"), since);
+        let mut lacks = Vec::new();
+        for (member, content) in [
+            ("history.db", history::recent_copy(&path, since)),
+            ("kernel.log", messages.map(String::into_bytes)),
+        ] {
+            match content {
+                Ok(content) if content.is_empty() => {}
+                Ok(content) => members.push((member, content)),
+                Err(error) if member == "history.db" && self.history.is_some() => {
+                    return Err(error);
+                }
+                Err(error) => lacks.push(format!("{member}: {error:#}")),
+            }
+        }
+        lacks.extend(
+            watched.queue_pairs.is_none().then(|| "queue pairs: they cannot be listed".into()),
+        );
+        lacks.iter().for_each(|lack| log::warn!("the bundle lacks {lack}"));
+        let records = watched
+            .queue_pairs
+            .iter()
+            .flatten()
+            .map(|qp| serde_json::to_value(QpRecord::new(qp, now())));
+        let manifest = Manifest::new(host, lacks, records.collect::<Result<_, _>>()?);
+        members.insert(0, (bundle::MANIFEST, serde_json::to_vec(&manifest)?));
+        Ok(members)
+    }
+
+    /// It is whole or not there, and a link in its place is not followed.
+    fn replace(&self, members: &[(&str, Vec<u8>)]) -> Result<()> {
+        let path = std::path::absolute(&self.file)?;
+        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
+        let mut draft = tempfile::Builder::new()
+            .permissions(readable)
+            .tempfile_in(path.parent().unwrap_or(&path))?;
+        bundle::write(&mut draft, members)?;
+        draft.persist(path)?;
+        Ok(())
+    }
+}

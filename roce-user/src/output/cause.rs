@@ -1,0 +1,285 @@
+//! `why`'s answer: the `cause` record, and the same in words.
+
+use std::io::{self, Write};
+
+use roce_diagnose::explain::Answer;
+use roce_model::fabric::{Fabric, PortId, Role};
+use roce_model::text::{count, some_of};
+use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
+use serde::Serialize;
+use serde_json::json;
+
+use super::table::{BOLD, RED, YELLOW, wrap};
+use super::times::{length, time_of_day};
+use super::{Format, Printer};
+
+/// So many causes are told in full, and so many more, or other findings, in a line each.
+const IN_FULL: usize = 2;
+const IN_BRIEF: usize = 3;
+const INDENT: usize = 3;
+
+#[derive(Default, Serialize)]
+struct PlaceRecord<'a> {
+    node: Option<&'a str>,
+    port: Option<&'a str>,
+    peer: Option<&'a str>,
+    peer_port: Option<&'a str>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "cause")]
+struct CauseRecord<'a> {
+    id: &'static str,
+    #[serde(flatten)]
+    place: PlaceRecord<'a>,
+    confidence: &'static str,
+    start: Option<f64>,
+    end: Option<f64>,
+    message: &'a str,
+    evidence: &'a [String],
+    culprits: &'a [Entity],
+    victims: &'a [Entity],
+    spread: Vec<PlaceRecord<'a>>,
+    candidates: Vec<PlaceRecord<'a>>,
+    to_decide: Option<&'a str>,
+    symptoms: Vec<&'static str>,
+    fix: String,
+}
+
+fn known(name: &str) -> Option<&str> {
+    (!name.is_empty()).then_some(name)
+}
+
+impl<'a> PlaceRecord<'a> {
+    fn new(fabric: &'a Fabric, place: Place) -> Self {
+        let names =
+            |port: PortId| (known(&fabric.node_of(port).name), known(&fabric.ports[port].name));
+        let (own, other) = match place {
+            Place::Link(port) => (names(port), fabric.peer(port).map(names)),
+            Place::Port(port) => (names(port), None),
+            Place::Node(node) => ((known(&fabric.nodes[node].name), None), None),
+            Place::Unknown => return Self::default(),
+        };
+        let (peer, peer_port) = other.unwrap_or_default();
+        Self { node: own.0, port: own.1, peer, peer_port }
+    }
+}
+
+pub fn place_in_words(fabric: &Fabric, place: Place) -> String {
+    match place {
+        Place::Link(port) => {
+            match fabric.peer(port).filter(|&peer| !fabric.node_of(peer).name.is_empty()) {
+                Some(peer) if !fabric.node_of(port).name.is_empty() => {
+                    format!("{} > {}", fabric.label(port), fabric.label(peer))
+                }
+                _ => fabric.label(port),
+            }
+        }
+        Place::Port(port) => fabric.label(port),
+        Place::Node(node) if fabric.nodes[node].name.is_empty() => {
+            fabric.nodes[node].ports.first().map(|&port| fabric.label(port)).unwrap_or_default()
+        }
+        Place::Node(node) => fabric.nodes[node].name.clone(),
+        Place::Unknown => "place unknown".into(),
+    }
+}
+
+pub fn time_in_words(span: Span) -> String {
+    if span.seconds() > 0.0 {
+        format!("{} for {}", time_of_day(span.start), length(span))
+    } else {
+        time_of_day(span.start)
+    }
+}
+
+/// What there is to say below a cause's message, each with its label. Lists are cut at `most`.
+pub fn details(fabric: &Fabric, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
+    let name = |entity: &Entity| match entity {
+        Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
+            format!("{} > {}", fabric.label_of(*src), fabric.label_of(*dst))
+        }
+        other => other.to_string(),
+    };
+    let names = |entities: &[Entity]| {
+        let mut names: Vec<String> = entities.iter().map(name).collect();
+        names.dedup();
+        some_of(names, most)
+    };
+    let mut details = vec![
+        ("evidence", cause.evidence.join("; ")),
+        ("culprits", names(&cause.culprits)),
+        ("victims", names(&cause.victims)),
+        (
+            "explains",
+            some_of(cause.symptoms.iter().map(|(id, number)| format!("{number} {id}")), most),
+        ),
+        (
+            "candidates",
+            some_of(cause.candidates.iter().map(|place| place_in_words(fabric, *place)), most),
+        ),
+        ("to decide, read", cause.to_decide.clone().unwrap_or_default()),
+        ("fix", cause.fix.clone()),
+    ];
+    details.retain(|(_, text)| !text.is_empty());
+    details
+}
+
+/// "12 hosts, 6 switches and 5 flows, at 03:10:00 for 6ms".
+pub fn scope_in_words(fabric: &Fabric, answer: &Answer) -> String {
+    let nodes = |role| {
+        fabric.nodes.iter().filter(|node| node.role == role && !node.name.is_empty()).count()
+    };
+    let switches = match nodes(Role::Switch) {
+        1 => "1 switch".into(),
+        number => format!("{number} switches"),
+    };
+    let time =
+        answer.span.map(|span| format!(", from {}", time_in_words(span))).unwrap_or_default();
+    format!(
+        "{}, {switches} and {}{time}",
+        count(nodes(Role::Host), "host"),
+        count(fabric.transfers.len(), "flow")
+    )
+}
+
+impl<W: Write> Printer<W> {
+    /// With `is_whole`, a table leaves nothing out.
+    pub fn answer(&mut self, fabric: &Fabric, answer: &Answer, is_whole: bool) -> io::Result<()> {
+        let status = |cause: &Cause| {
+            if cause.confidence == Confidence::Possible { Status::Warn } else { Status::Fail }
+        };
+        let statuses = answer
+            .causes
+            .iter()
+            .map(status)
+            .chain(answer.others.iter().map(|finding| finding.status));
+        let statuses = statuses.chain(answer.span.is_none().then_some(Status::Unknown));
+        self.gate.note(
+            &statuses.map(|status| Finding { status, ..Finding::default() }).collect::<Vec<_>>(),
+        );
+        if self.format == Format::Table {
+            return self.answer_in_words(fabric, answer, is_whole);
+        }
+        let records: Vec<CauseRecord<'_>> =
+            answer.causes.iter().map(|cause| self.record(fabric, cause)).collect();
+        if self.format == Format::Csv {
+            self.csv(records)?;
+            self.say(&format!("Not visible: {}", answer.unseen.join(" ")))?;
+        } else {
+            records.iter().try_for_each(|record| self.json(record))?;
+        }
+        self.findings(&answer.others)?;
+        let (start, end) = answer.span.map(|span| (span.start, span.end)).unzip();
+        self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": answer.unseen }))
+    }
+
+    fn record<'a>(&self, fabric: &'a Fabric, cause: &'a Cause) -> CauseRecord<'a> {
+        CauseRecord {
+            id: cause.id.name(),
+            place: PlaceRecord::new(fabric, cause.place),
+            confidence: cause.confidence.name(),
+            start: cause.span.map(|span| span.start),
+            end: cause.span.map(|span| span.end),
+            message: &cause.message,
+            evidence: &cause.evidence,
+            culprits: &cause.culprits,
+            victims: &cause.victims,
+            spread: cause
+                .spread
+                .iter()
+                .map(|&port| PlaceRecord::new(fabric, Place::Link(port)))
+                .collect(),
+            candidates: cause
+                .candidates
+                .iter()
+                .map(|&place| PlaceRecord::new(fabric, place))
+                .collect(),
+            to_decide: cause.to_decide.as_deref(),
+            symptoms: cause.symptoms.iter().map(|(id, _)| *id).collect(),
+            fix: self.options.add_to(&cause.fix),
+        }
+    }
+
+    fn answer_in_words(
+        &mut self,
+        fabric: &Fabric,
+        answer: &Answer,
+        is_whole: bool,
+    ) -> io::Result<()> {
+        let (in_full, in_brief, most) =
+            if is_whole { (usize::MAX, usize::MAX, usize::MAX) } else { (IN_FULL, IN_BRIEF, 4) };
+        let look = self.look();
+        for (at, cause) in answer.causes.iter().enumerate().take(in_full.saturating_add(in_brief)) {
+            let color = if cause.confidence == Confidence::Possible { YELLOW } else { RED };
+            let time =
+                cause.span.map(|span| format!(", {}", time_in_words(span))).unwrap_or_default();
+            let title = format!(
+                "{}. {}  {}  ({}{time})",
+                at + 1,
+                cause.id.name(),
+                place_in_words(fabric, cause.place),
+                cause.confidence.name()
+            );
+            writeln!(
+                self.out,
+                "{}",
+                look.paint(&format!("{BOLD};{color}"), &wrap(&title, INDENT, look.width))
+            )?;
+            let is_minor = cause.confidence == Confidence::Possible
+                && answer.causes[0].confidence != Confidence::Possible;
+            if at >= in_full || is_minor && !is_whole {
+                continue;
+            }
+            let details = details(fabric, cause, most)
+                .into_iter()
+                .map(|(label, text)| format!("{label}: {}", self.options.add_to(&text)));
+            for line in [cause.message.clone()].into_iter().chain(details).collect::<Vec<_>>() {
+                writeln!(self.out, "{:INDENT$}{}", "", wrap(&line, INDENT, look.width))?;
+            }
+        }
+        if let Some(more @ 1..) = answer.causes.len().checked_sub(in_full.saturating_add(in_brief))
+        {
+            self.say(&format!("And {more} more, which --all shows."))?;
+        }
+        let scope = scope_in_words(fabric, answer);
+        match (answer.causes.is_empty(), answer.span.is_some() || !fabric.job.is_empty()) {
+            (false, _) => writeln!(self.out)?,
+            (true, true) => self.say(&format!("Nothing found in {scope}."))?,
+            (true, false) => self.say(
+                "Nothing could be judged: no counter was read twice, and there is no flow or log.",
+            )?,
+        }
+        if is_whole {
+            self.findings(&answer.others)?;
+        } else if !answer.others.is_empty() {
+            self.say(&format!("Also: {}. --all shows these.", other_findings(&answer.others)))?;
+        }
+        if !answer.unseen.is_empty() {
+            self.say(&format!(
+                "Not visible: {}",
+                answer
+                    .unseen
+                    .iter()
+                    .take(most.saturating_mul(2))
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            ))?;
+        }
+        Ok(())
+    }
+}
+
+/// "pfc fails on gpu1 ens1 and 7 more; ...".
+fn other_findings(findings: &[Finding]) -> String {
+    let alike = findings.chunk_by(|a, b| (a.status, a.kind) == (b.status, b.kind));
+    let words = |alike: &[Finding]| {
+        format!(
+            "{} {} ({})",
+            alike[0].status.name(),
+            alike[0].kind.id,
+            some_of(alike.iter().map(|finding| &finding.subject), 1)
+        )
+    };
+    some_of(alike.map(words), 4)
+}

@@ -1,0 +1,62 @@
+//! The counters of COUNTERS_DB (sonic-swss e6b0c5b, orchagent/portsorch.cpp and pfcactionhandler.cpp).
+
+use roce_model::fabric::{Counter, Counters};
+
+use super::database::Database;
+
+/// Of the names for one counter, the first that a port has counts. `#` is the priority.
+const OF_PORT: &[(Counter, &[&str])] = &[
+    (Counter::RxBytes, &["SAI_PORT_STAT_IF_IN_OCTETS"]),
+    (Counter::TxBytes, &["SAI_PORT_STAT_IF_OUT_OCTETS"]),
+    (Counter::RxPackets, &["SAI_PORT_STAT_IF_IN_UCAST_PKTS"]),
+    (Counter::TxPackets, &["SAI_PORT_STAT_IF_OUT_UCAST_PKTS"]),
+    (Counter::RxPause, &["SAI_PORT_STAT_PFC_#_RX_PKTS"]),
+    (Counter::TxPause, &["SAI_PORT_STAT_PFC_#_TX_PKTS"]),
+    (
+        Counter::RxPauseUs,
+        &["SAI_PORT_STAT_PFC_#_RX_PAUSE_DURATION_US", "EST_PORT_STAT_PFC_#_RX_PAUSE_DURATION_US"],
+    ),
+    (
+        Counter::CrcErrors,
+        &[
+            "SAI_PORT_STAT_DOT3_STATS_FCS_ERRORS",
+            "SAI_PORT_STAT_ETHER_STATS_CRC_ALIGN_ERRORS",
+            "SAI_PORT_STAT_IF_IN_FEC_NOT_CORRECTABLE_FRAMES",
+            "SAI_PORT_STAT_IF_IN_ERRORS",
+        ],
+    ),
+];
+
+const OF_QUEUE: &[(Counter, &[&str])] = &[
+    (Counter::EcnMarked, &["SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS"]),
+    (Counter::QueuePackets, &["SAI_QUEUE_STAT_PACKETS"]),
+    (Counter::TxDiscards, &["SAI_QUEUE_STAT_DROPPED_PACKETS"]),
+    (Counter::WatchdogStorms, &["PFC_WD_QUEUE_STATS_DEADLOCK_DETECTED"]),
+    (Counter::QueuePeakBytes, &["SAI_QUEUE_STAT_SHARED_WATERMARK_BYTES"]),
+];
+
+/// Each port, with the counters of its queue for `priority`.
+pub fn of_ports(database: &Database, priority: u8) -> Vec<(String, Counters)> {
+    let read = |(name, port): (&String, &String)| {
+        let queue = database
+            .field("COUNTERS_QUEUE_NAME_MAP", &format!("{name}:{priority}"))
+            .unwrap_or_default();
+        let mut counters = Counters::default();
+        for (key, table) in [
+            (format!("PERIODIC_WATERMARKS:{queue}"), OF_QUEUE),
+            (format!("COUNTERS:{queue}"), OF_QUEUE),
+            (format!("COUNTERS:{port}"), OF_PORT),
+        ] {
+            for &(counter, fields) in table {
+                let value = |field: &&str| {
+                    database.field(&key, &field.replace('#', &priority.to_string()))?.parse().ok()
+                };
+                counters.set(counter, counters.get(counter).or(fields.iter().find_map(value)));
+            }
+        }
+        let status = database.field(&format!("COUNTERS:{queue}"), "PFC_WD_STATUS");
+        counters.set(Counter::Stormed, status.map(|status| u64::from(status == "stormed")));
+        (name.clone(), counters)
+    };
+    database.row("COUNTERS_PORT_NAME_MAP").into_iter().flatten().map(read).collect()
+}
