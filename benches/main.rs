@@ -8,13 +8,14 @@ mod datapath;
 mod history;
 mod processes;
 mod veth;
+mod why;
 
 use std::time::Instant;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 9] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", processes::read),
@@ -22,6 +23,8 @@ fn main() {
         ("history", history::run),
         ("nic", processes::nic),
         ("fleet", processes::fleet),
+        ("why", why::scores),
+        ("prometheus", why::at_scale),
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -108,7 +108,11 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn new(id: CauseId, place: Place, confidence: Confidence, message: String) -> Self {
+    pub fn new(id: CauseId, place: Place, confidence: Confidence, mut message: String) -> Self {
+        // A name keeps its spelling.
+        if message.starts_with("the ") || message.starts_with("its ") {
+            message[..1].make_ascii_uppercase();
+        }
         Self {
             id,
             place,

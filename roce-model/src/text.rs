@@ -79,6 +79,17 @@ pub fn bit_rate(bits_per_second: f64) -> String {
     }
 }
 
+/// The first few of `items` as a part of a sentence: "a, b and c".
+pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let mut shown: Vec<String> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    let last = match items.count() {
+        0 => shown.pop().unwrap_or_default(),
+        more => format!("{more} more"),
+    };
+    if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
+}
+
 /// The first few of `items`, and how many more there are.
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();

@@ -3,7 +3,7 @@
 use roce_model::policy::Mode;
 use rocemark::enforce::datapath::Point;
 
-use crate::fabric::{Job, behind, counter, note, set_up};
+use crate::fabric::*;
 use crate::support::*;
 
 fn total(records: &Records, pattern: Value) -> u64 {
@@ -90,12 +90,7 @@ fn unmarked_jobs_leave_as_dscp_26_and_complete() {
 fn ce_equals_what_red_marked() {
     set_up();
     let run = Running::run("-i b0 --hook xdp --interval 1h --no-probe");
-    let red = [
-        "root handle 1: tbf rate 1mbit burst 3000 limit 1000000",
-        "parent 1:1 red limit 1000000 min 3000 max 40000 avpkt 1000 burst 12 probability 0.4 \
-         bandwidth 1mbit ecn",
-    ];
-    let report = behind(&red, || {
+    let report = behind(&RED, || {
         drop(
             Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -n 100 -q 2 -t 16 -Q 1 -u 20")
                 .run(),

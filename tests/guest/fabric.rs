@@ -113,6 +113,13 @@ pub fn counter(device: &str, name: &str) -> u64 {
         .unwrap()
 }
 
+/// A slow queue that marks.
+pub const RED: [&str; 2] = [
+    "root handle 1: tbf rate 1mbit burst 3000 limit 1000000",
+    "parent 1:1 red limit 1000000 min 3000 max 40000 avpkt 1000 burst 12 probability 0.4 \
+         bandwidth 1mbit ecn",
+];
+
 /// Runs `work` behind a queueing discipline on the switch's port towards b, and returns its report.
 pub fn behind(disciplines: &[&str], work: impl FnOnce()) -> String {
     disciplines

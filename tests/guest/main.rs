@@ -13,3 +13,4 @@ mod service;
 mod settings;
 mod verbs;
 mod verbs_life;
+mod why;

@@ -59,3 +59,8 @@ mod tunnels;
 mod two_points;
 mod upgrade;
 mod verbs;
+mod why_fabrics;
+mod why_jobs;
+mod why_nodes;
+mod why_prometheus;
+mod why_simulated;

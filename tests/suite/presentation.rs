@@ -102,18 +102,7 @@ fn the_page_works_in_chromium_with_100_000_flows() {
             && !page.contains("https:")
             && page.find("mismarked") < page.find("<svg")
     );
-    // No name resolves, so neither the page nor the browser can reach out.
-    let options = format!(
-        "--headless --no-sandbox --disable-gpu --disable-background-networking \
-         --user-data-dir={} --dump-dom",
-        dir.path("profile")
-    );
-    let shown = Ran::of(
-        tool(&format!("chromium {options} file://{}", dir.write("visited.html", page + VISITOR)))
-            .arg("--host-resolver-rules=MAP * ~NOTFOUND"),
-    )
-    .ok()
-    .out;
+    let shown = chromium(&dir.write("visited.html", page + VISITOR), &dir);
     assert_eq!(
         shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(),
         "100|10.0.0.100#0x4f|101 to 200 of 100000|10.0.0.102#0x1234f"

@@ -1,6 +1,7 @@
 //! What the test programs and the benchmark share.
 #![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part of it")]
 
+pub mod cluster;
 pub mod command;
 pub mod dice;
 pub mod frames;
@@ -9,6 +10,8 @@ pub mod hosts;
 pub mod kernel;
 pub mod lab;
 pub mod mlx5;
+pub mod scenarios;
+pub mod stores;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -131,4 +134,13 @@ pub fn matches(record: &Value, pattern: &Value) -> bool {
 #[track_caller]
 pub fn assert_has(record: &Value, pattern: Value) {
     assert!(matches(record, &pattern), "wanted {pattern}\n   got {record}");
+}
+
+/// The page's document once its scripts have run. No name resolves, so nothing can reach out.
+pub fn chromium(page: &str, dir: &Dir) -> String {
+    let options =
+        "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom";
+    let mut command =
+        tool(&format!("chromium {options} --user-data-dir={} file://{page}", dir.path("profile")));
+    Ran::of(command.arg("--host-resolver-rules=MAP * ~NOTFOUND")).ok().out
 }

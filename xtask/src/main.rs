@@ -36,7 +36,7 @@ enum Task {
     Stress,
     /// Measure, as ratios within one run
     Bench {
-        /// Any of datapath, veth, read, daemon, history, nic and fleet
+        /// Any of datapath, veth, read, daemon, history, nic, fleet, why and prometheus
         parts: Vec<String>,
     },
     /// Make a .deb, an .rpm and a tarball in target/dist
@@ -62,7 +62,18 @@ fn main() -> Result<()> {
         Task::Vm { filter } => vm::run(shell, filter.as_deref()),
         Task::Stress => test::stress(shell, "full"),
         Task::Bench { parts } => {
-            machine::install_packages(shell, &["iproute2", "nftables", "tcpdump", "time"])?;
+            machine::install_packages(
+                shell,
+                &[
+                    "curl",
+                    "iproute2",
+                    "nftables",
+                    "prometheus",
+                    "tcpdump",
+                    "time",
+                    "victoria-metrics",
+                ],
+            )?;
             let bench =
                 cargo::executable(shell, &["bench", "--no-run", "--bench", "bench"], "bench")?;
             Ok(machine::as_root(shell, bench)?.args(parts).run()?)

@@ -25,7 +25,7 @@ pub enum Stage {
     Aarch64,
 }
 
-const SUITE_PACKAGES: [&str; 26] = [
+const SUITE_PACKAGES: [&str; 29] = [
     "bpftool",
     "bsdutils",
     "chromium",
@@ -48,6 +48,9 @@ const SUITE_PACKAGES: [&str; 26] = [
     "tmux",
     "tshark",
     "util-linux",
+    "victoria-metrics",
+    "curl",
+    "openssl",
     "zstd",
     "jq",
     "gzip",

@@ -197,7 +197,9 @@ fn incasts(search: &Search<'_>) -> Vec<Cause> {
             Cause::new(CauseId::EcnTooLate, Place::Link(edge), Confidence::Likely, message)
                 .fix(LOWER_ECN)
         } else {
-            let is_heavy = crowd.share() >= 2.0 * search.view.thresholds.congestion_ratio;
+            let thresholds = search.view.thresholds;
+            let is_heavy = crowd.share() >= 2.0 * thresholds.congestion_ratio
+                && crowd.marks() >= 40 * thresholds.min_marks;
             let confidence =
                 if is_plain && is_heavy { Confidence::Likely } else { Confidence::Possible };
             Cause::new(
@@ -298,7 +300,9 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
     let mut causes = Vec::new();
     for &transfer in search.open.iter().filter(is_steady).take(64) {
         let mut way = view.topology.way(transfer.src, transfer.dst);
-        if !search.is_marked(transfer) && transfer.top_rate < Some(FULL * search.line_rate) {
+        let is_senders =
+            !search.is_marked(transfer) && transfer.top_rate < Some(FULL * search.line_rate);
+        if is_senders {
             // With no queue on the way, only the sender's own link can be what limits it.
             way.truncate(1);
         } else {
@@ -306,8 +310,9 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
         }
         let mut crosses = view.topology.crossing(way.iter().copied());
         let is_rival = |other: &&Transfer| {
-            let is_alike =
-                search.is_marked(other) || other.src == transfer.src || other.dst == transfer.dst;
+            let is_alike = search.is_marked(other)
+                || other.dst == transfer.dst
+                || is_senders && other.src == transfer.src;
             other.key() != transfer.key()
                 && other.span.overlaps(transfer.span)
                 && other.packets >= LASTING_PACKETS

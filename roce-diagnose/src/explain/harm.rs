@@ -1,10 +1,11 @@
 //! Who feeds a cause, and who else suffers from it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use roce_model::fabric::{Counter, PortId, Role, Transfer};
-use roce_model::text::{count, some_of};
-use roce_model::{Cause, CauseId, Entity, Place};
+use roce_model::text::{count, listed};
+use roce_model::{Cause, CauseId, Entity, Place, Span};
 
 use super::View;
 
@@ -139,24 +140,68 @@ fn held_back(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
         .filter(|transfer| cause.id == CauseId::EcnTooLate && is_culprit(transfer))
         .map(|transfer| transfer.src)
         .collect();
-    let mut usual: Vec<f64> =
-        view.transfers.iter().filter_map(|transfer| Some(transfer.delays?.0)).collect();
-    usual.sort_by(f64::total_cmp);
-    let idle = usual.get(usual.len() / 4).copied().unwrap_or(f64::INFINITY);
+    let queued = Queued::among(view);
     let mut is_victim = |transfer: &Transfer| {
         let is_stopped =
             view.fabric.port_at(transfer.src).is_some_and(|host| harmful.contains(&host));
-        let has_queued = transfer.marks > 0
-            || transfer.delays.is_some_and(|(_, longest)| longest > DELAYED * idle);
+
         // Its ACKs are in the same priority. And a culprit that no mark slows crowds its own NIC.
         let may_wait = crosses(transfer.src, transfer.dst) || crosses(transfer.dst, transfer.src);
-        is_stopped || has_queued && may_wait || unchecked.contains(&transfer.src)
+        is_stopped || queued.has(transfer) && may_wait || unchecked.contains(&transfer.src)
     };
-    view.transfers
-        .iter()
-        .filter(|transfer| !is_culprit(transfer) && is_victim(transfer))
-        .map(|transfer| transfer.entity())
-        .collect()
+    let others = || view.transfers.iter().copied().filter(|transfer| !is_culprit(transfer));
+    let (held, rest): (Vec<&Transfer>, Vec<&Transfer>) =
+        others().partition(|transfer| is_victim(transfer));
+    // What was held back arrives in bursts, and the flows to the same receiver queue behind it.
+    let mut bursts: BTreeMap<IpAddr, Span> = BTreeMap::new();
+    for transfer in held.iter().filter(|transfer| transfer.marks > 0) {
+        bursts
+            .entry(transfer.dst)
+            .and_modify(|span| *span = span.join(transfer.span))
+            .or_insert(transfer.span);
+    }
+    let is_behind = |transfer: &&Transfer| {
+        queued.has(transfer)
+            && bursts.get(&transfer.dst).is_some_and(|span| span.overlaps(transfer.span))
+    };
+    held.into_iter().chain(rest.into_iter().filter(is_behind)).map(Transfer::entity).collect()
+}
+
+/// Tells the flows that have waited in some queue.
+struct Queued<'a> {
+    view: &'a View<'a>,
+    /// The time for an ACK on the idle fabric: between leaves, and under one.
+    idle: [f64; 2],
+}
+
+impl<'a> Queued<'a> {
+    fn among(view: &'a View<'a>) -> Self {
+        let mut queued = Self { view, idle: [f64::INFINITY; 2] };
+        let mut usual = [Vec::new(), Vec::new()];
+        for transfer in &view.transfers {
+            usual[queued.kind_of(transfer)].extend(transfer.delays.map(|(usual, _)| usual));
+        }
+        for (idle, mut usual) in
+            queued.idle.iter_mut().zip(usual).filter(|(_, usual)| !usual.is_empty())
+        {
+            usual.sort_by(f64::total_cmp);
+            *idle = usual[usual.len() / 4];
+        }
+        queued
+    }
+
+    fn kind_of(&self, transfer: &Transfer) -> usize {
+        usize::from(
+            self.view.topology.leaf_of(transfer.src) == self.view.topology.leaf_of(transfer.dst),
+        )
+    }
+
+    fn has(&self, transfer: &Transfer) -> bool {
+        transfer.marks > 0
+            || transfer
+                .delays
+                .is_some_and(|(_, longest)| longest > DELAYED * self.idle[self.kind_of(transfer)])
+    }
 }
 
 /// " The pauses spread through spine0 to leaf0, and slow 3 other flows."
@@ -168,8 +213,8 @@ fn spread_in_words(view: &View<'_>, cause: &Cause) -> String {
     let named = nodes.map(|node| &view.fabric.nodes[node]).filter(|node| !node.name.is_empty());
     let (hosts, switches): (Vec<_>, Vec<_>) = named.partition(|node| node.role == Role::Host);
     let (hosts, switches) = (
-        some_of(hosts.iter().map(|node| &node.name), 3),
-        some_of(switches.iter().map(|node| &node.name), 3),
+        listed(hosts.iter().map(|node| &node.name), 3),
+        listed(switches.iter().map(|node| &node.name), 3),
     );
     let way = match (switches.is_empty(), hosts.is_empty()) {
         (true, true) => return String::new(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use roce_model::fabric::{Counter, PortId, Transfer};
-use roce_model::text::{count, some_of};
+use roce_model::text::{count, listed};
 use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
 
 use super::{Topology, View};
@@ -116,7 +116,7 @@ fn silent_hosts(view: &View<'_>, silent: &[&Transfer]) -> Vec<Cause> {
     let cause = |(host, transfers): (PortId, Vec<&Transfer>)| {
         let senders: BTreeSet<IpAddr> = transfers.iter().map(|transfer| transfer.src).collect();
         let confidence = if senders.len() > 1 { Confidence::Likely } else { Confidence::Possible };
-        let names = some_of(senders.iter().map(|sender| view.fabric.label_of(*sender)), 3);
+        let names = listed(senders.iter().map(|sender| view.fabric.label_of(*sender)), 3);
         let mut cause = dead_peer(
             Place::Port(host),
             confidence,
@@ -143,7 +143,7 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
             .filter(|&host| counters.iter().any(|&counter| view.count(host, counter) >= enough))
             .collect()
     };
-    let names = |hosts: &[PortId]| some_of(hosts.iter().map(|&host| view.fabric.label(host)), 3);
+    let names = |hosts: &[PortId]| listed(hosts.iter().map(|&host| view.fabric.label(host)), 3);
     let hosts = with(&[Counter::NakReceived, Counter::OutOfSequence]);
     let (mut cause, hosts) = if hosts.is_empty() {
         let hosts = with(&[Counter::RetriesExceeded, Counter::AckTimeouts]);

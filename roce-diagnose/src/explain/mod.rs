@@ -118,12 +118,12 @@ fn drop_the_vague(causes: &mut Vec<Cause>) {
 }
 
 /// What is probable comes first, and of that, what is broken before what is only busy.
-fn rank(cause: &Cause) -> (bool, u8) {
+fn rank(cause: &Cause) -> (bool, u8, Confidence) {
     let kind = match cause.id {
         CauseId::PauseDeadlock => 0,
         CauseId::PauseStorm | CauseId::Congestion => 3,
         id if id.is_congestion() => 2,
         _ => 1,
     };
-    (cause.confidence == Confidence::Possible, kind)
+    (cause.confidence == Confidence::Possible, kind, cause.confidence)
 }

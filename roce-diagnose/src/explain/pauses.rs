@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::fabric::{Counter, NodeId, PortId};
-use roce_model::text::{bit_rate, count, some_of};
+use roce_model::text::{bit_rate, count, percent, some_of};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::view::{Paused, View};
 
 /// A port that is paused for less than this share of the time passes no pauses on.
-const TRACE: f64 = 0.01;
+pub const TRACE: f64 = 0.01;
 /// A stuck queue sends less than this share of its link's speed, and is paused for more than that.
 const STUCK_LOAD: f64 = 0.001;
 const STUCK_SHARE: f64 = 0.5;
@@ -45,6 +45,11 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         format!("{name} {}pauses {paused} {}.", drains.unwrap_or_default(), view.pause_words(edge));
     let cause = Cause::new(CauseId::SlowReceiver, Place::Port(host), confidence, message)
         .weight(0.5 + view.pause_level(edge) / 2.0);
+    let frames = view.count(edge, Counter::RxPause).or(view.count(host, Counter::TxPause));
+    let cause =
+        cause.evidence(frames.map(|frames| format!("it sent {}", count(frames, "PFC frame"))));
+    let cause = cause
+        .evidence(view.load(edge).map(|load| format!("its link is only {} used", percent(load))));
     let mut cause = match &view.fabric.ports[host].settings.handicap {
         Some(handicap) => cause.evidence([handicap.what.clone()]).fix(&handicap.fix),
         None => cause.fix(format!(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::fabric::{Counter, Ecn, NodeId, PortId, Role};
-use roce_model::text::{count, percent, some_of};
+use roce_model::text::{count, listed, percent};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::{View, pauses};
@@ -122,7 +122,12 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
         let fullest = ports.into_iter().max_by(|a, b| {
             fullness(*a).0.cmp(&fullness(*b).0).then(fullness(*a).1.total_cmp(&fullness(*b).1))
         })?;
-        Some((fullest, paused))
+        // A few pauses that arrive can set many off, where buffers are small.
+        let gets_pauses = view
+            .topology
+            .ports_of(switch)
+            .any(|port| view.pause_level(port) >= pauses::TRACE / 4.0);
+        (!gets_pauses || view.load(fullest) >= Some(FULL)).then_some((fullest, paused))
     };
     (0..view.fabric.nodes.len())
         .filter(|&node| view.fabric.nodes[node].role == Role::Switch)
@@ -152,11 +157,13 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     let least = view.thresholds.min_marks;
     let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
     let is_dropping = view.count(port, Counter::TxDiscards) >= Some(least);
+    let has_many = queue.marks.is_some_and(|(marks, _)| marks >= 10 * least);
+    let is_busy =
+        has_many && (queue.load >= BUSY || queue.share() >= view.thresholds.congestion_ratio);
     let is_filling = if queue.is_inferred {
         queue.load >= FULL && (is_marking || is_dropping || has_slowed_senders(view, port))
     } else {
-        (is_marking || is_dropping)
-            && (queue.is_full() || queue.load >= BUSY && queue.marks > Some((10 * least, 0.0)))
+        (is_marking || is_dropping) && (queue.is_full() || is_busy)
     };
     (is_filling || pauses.is_some()).then_some(queue)
 }
@@ -200,8 +207,9 @@ fn weight(queue: &Queue) -> f64 {
 fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     let port = queue.port;
     let settings = &view.fabric.ports[port].settings;
-    let hardly_marks =
-        queue.marks.map_or(settings.ecn == Some(Ecn::Off), |(_, share)| share < FEW_MARKS);
+    let hardly_marks = queue.marks.map_or(settings.ecn == Some(Ecn::Off), |(_, share)| {
+        share < view.thresholds.congestion_ratio
+    });
     let mut cause = if settings.is_lossless == Some(false) && view.has(port, Counter::TxDiscards) {
         let message = format!(
             "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
@@ -310,8 +318,13 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let loads: Vec<(PortId, f64)> =
         others.iter().filter_map(|&other| Some((other, view.load(other)?))).collect();
     let confidence = if queue.is_inferred { Confidence::Possible } else { Confidence::Likely };
+    // One that marks too was full for a part of the time.
+    let has_room = |other: PortId, load: f64| {
+        let marks = view.count(other, Counter::EcnMarked) >= Some(10 * view.thresholds.min_marks);
+        load <= queue.load / 2.0 || load <= queue.load - ROOM && !marks
+    };
     match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some(&(idlest, load)) if load <= queue.load - ROOM || load <= queue.load / 2.0 => {
+        Some(&(idlest, load)) if has_room(idlest, load) => {
             let message =
                 format!("Flows collide on {name}, while {} has room.", view.fabric.label(idlest));
             let evidence =
@@ -379,7 +392,7 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
     if !senders.is_empty() {
         signs.push(format!(
             "CNPs slow {}",
-            some_of(senders.iter().map(|&host| view.fabric.label(host)), 3)
+            listed(senders.iter().map(|&host| view.fabric.label(host)), 3)
         ));
     }
     if !receivers.is_empty() {
@@ -387,7 +400,7 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
             .iter()
             .filter_map(|&edge| view.fabric.peer(edge))
             .map(|host| view.fabric.label(host));
-        signs.push(format!("marks arrive at {}", some_of(hosts, 3)));
+        signs.push(format!("marks arrive at {}", listed(hosts, 3)));
     }
     let message = format!("{}, and the queue that marks is out of view.", signs.join("; "));
     let cause = Cause::new(CauseId::Congestion, Place::Unknown, Confidence::Possible, message)

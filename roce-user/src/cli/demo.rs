@@ -1,20 +1,20 @@
-use std::fs::File;
-use std::io::BufWriter;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
+use roce_diagnose::explain::{Answer, explain};
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable_path;
 use serde_json::json;
 
 use super::{Common, Out};
 use crate::enforce::datapath::{Attachment, Inspection, Request};
-use crate::output::Selection;
+use crate::output::{Format, Selection};
 use crate::pipeline::{Pipeline, Verdict};
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
+use crate::sources::evidence::Evidence;
 use crate::synth::{self, Fabric, Scenario, Sent};
 use crate::sys::clock::now;
 
@@ -22,7 +22,7 @@ use crate::sys::clock::now;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark demo
-  sudo rocemark demo --scenario lossy
+  sudo rocemark demo --scenario slow-receiver
   rocemark demo --save incast.pcap && rocemark read incast.pcap")]
 pub struct Demo {
     /// What goes wrong
@@ -38,12 +38,14 @@ impl Demo {
         // The traffic is made for the default policy, whatever the site's is.
         let policy = if common.policy.is_some() { common.policy()? } else { Policy::default() };
         let frames = self.scenario.frames();
+        let start = std::time::UNIX_EPOCH.elapsed()?.as_secs();
+        let mut capture = Vec::new();
+        let timed =
+            frames.iter().map(|sent| (start * 1_000_000_000 + sent.time_ns, sent.frame.build()));
+        synth::write_pcap(&mut capture, 65_535, timed)?;
         if let Some(path) = &self.save {
-            let start = std::time::UNIX_EPOCH.elapsed()?.as_secs() * 1_000_000_000;
-            let timed = frames.iter().map(|sent| (start + sent.time_ns, sent.frame.build()));
-            let written = File::create(path)
-                .and_then(|file| synth::write_pcap(BufWriter::new(file), 65_535, timed));
-            written.with_context(|| format!("cannot write {}", printable_path(path)))?;
+            std::fs::write(path, &capture)
+                .with_context(|| format!("cannot write {}", printable_path(path)))?;
             if Fabric::require_privilege().is_err() {
                 log::info!(
                     "saved {}; run as root to see the BPF programs at work too",
@@ -82,9 +84,45 @@ impl Demo {
             } else {
                 "Findings from step 1"
             })?;
-            Ok(out.conclude(&Verdict { all_clear: None, ..verdict }, Some(0))?)
+            if out.format == Format::Json {
+                self.show_why(out, &capture, start, &policy)?;
+            }
+            out.conclude(&Verdict { all_clear: None, ..verdict }, Some(0))?;
+            if out.format == Format::Table {
+                out.say("")?;
+                out.heading(
+                    "4. `rocemark why`, on that traffic and on generated tables of the switches",
+                )?;
+                self.show_why(out, &capture, start, &policy)?;
+            }
+            Ok(())
         })?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn show_why(
+        &self,
+        out: &mut Out,
+        mut capture: &[u8],
+        start: u64,
+        policy: &Policy,
+    ) -> Result<()> {
+        let mut evidence = Evidence::new(policy, None);
+        evidence.add("the traffic", &mut capture, None, 0)?;
+        for table in [Some(self.scenario.links()), self.scenario.counters(start as f64)]
+            .into_iter()
+            .flatten()
+        {
+            evidence.add("a table", &mut table.as_bytes(), None, 0)?;
+        }
+        let fabric = evidence.finish()?;
+        // The findings have been shown, and what is not generated is no gap.
+        let answer = Answer {
+            others: Vec::new(),
+            unseen: Vec::new(),
+            ..explain(&fabric, &policy.thresholds)
+        };
+        Ok(out.answer(&fabric, &answer, false)?)
     }
 }
 
@@ -125,7 +163,7 @@ fn show(
 ) -> Result<()> {
     out.heading(title)?;
     out.json(&json!({ "type": "phase", "name": phase }))?;
-    let is_table = out.format == crate::output::Format::Table;
+    let is_table = out.format == Format::Table;
     let flows = pipeline
         .ledger
         .flows()

@@ -1,16 +1,18 @@
 //! Every kind of finding, as the manual's tables.
 
-use roce_model::Kind;
+use roce_model::{CauseId, Kind};
+use strum::{EnumMessage, VariantArray};
 
 use crate::audit::kinds;
 
 /// The tables of the findings page, each with the name of its place there.
-pub fn tables() -> [(&'static str, String); 3] {
+pub fn tables() -> [(&'static str, String); 4] {
     let gaps = roce_diagnose::gap_kinds().chain(kinds::OF_HOOKS.iter().copied());
     [
         ("symptoms", raised(roce_diagnose::symptom_kinds())),
         ("gaps", raised(gaps)),
         ("settings", checks()),
+        ("causes", causes()),
     ]
 }
 
@@ -38,4 +40,14 @@ fn checks() -> String {
         }
     }
     table
+}
+
+fn causes() -> String {
+    let row = |id: &CauseId| {
+        format!("| `{}` | {} |\n", id.name(), id.get_documentation().unwrap_or_default())
+    };
+    format!(
+        "| Id | Meaning |\n|---|---|\n{}",
+        CauseId::VARIANTS.iter().map(row).collect::<String>()
+    )
 }

@@ -3,6 +3,7 @@
 mod fabric;
 mod frame;
 mod scenario;
+mod switches;
 
 use std::io::{self, Write};
 

@@ -27,6 +27,8 @@ pub enum Scenario {
     Lossy,
     /// A link fails: timeouts, and then congestion on the path that is left
     LinkFailure,
+    /// One host drains slowly, and its pauses hold up flows to others
+    SlowReceiver,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +93,9 @@ impl Scenario {
             (Self::LinkFailure, 0 | 1) => {
                 Connection { outage: Some(150), congestion: Some((170, 4)), ..healthy }
             }
+            // The second sender also sends to a sound host, through the same paused port.
+            (Self::SlowReceiver, 0 | 1) => Connection { receiver: 9, ..healthy },
+            (Self::SlowReceiver, 2) => Connection { sender: 2, ..healthy },
             _ => healthy,
         }
     }

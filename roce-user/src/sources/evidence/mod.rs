@@ -19,7 +19,7 @@ use roce_model::Span;
 use roce_model::fabric::{Builder, Fabric};
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::policy::Policy;
-use roce_model::text::{count, printable, printable_path, some_of};
+use roce_model::text::{count, printable_path, some_of};
 
 use self::captures::Captures;
 use self::nodes::Nodes;
@@ -216,7 +216,7 @@ impl<'a> Evidence<'a> {
         } else {
             bail!(
                 "it is no capture, history, bundle, snapshot, SONiC database, job log, or table with the columns node and port; it starts {:?}",
-                printable(&text[..text.floor_char_boundary(40)])
+                &text[..text.floor_char_boundary(40)]
             )
         }
     }

@@ -42,7 +42,7 @@ lines! {
     /// UCX 1.22, src/ucs/debug/log.c, and src/uct/ib/mlx5/ib_mlx5_log.c.
     ucx r"\[(?<host>[A-Za-z0-9][A-Za-z0-9._-]*):(?<pid>[0-9]+) *:";
     syndrome r"\(synd 0x(?<syndrome>[0-9a-f]+) vend";
-    ucx_peer r"rgid=(?<gid>[0-9a-f]*:[0-9a-f.:]+)";
+    ucx_peer r"[rd]gid=(?<gid>[0-9a-f]*:[0-9a-f.:]+)";
     /// PyTorch 2, torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp.
     watchdog r"Rank (?<rank>[0-9]+)\] Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(?<sequence>[0-9]+), OpType=(?<operation>\w+)(?:.*Timeout\(ms\)=(?<timeout>[0-9]+))?";
     torch_rank r"\[rank(?<rank>[0-9]+)\]";

@@ -15,7 +15,7 @@ const MAX_ERRORS: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 /// One of these is in every line that matters.
 const WORDS: [&str; 6] =
-    ["NCCL INFO", "NCCL WARN", "(synd 0x", "Watchdog caught", "rgid=", " kernel: "];
+    ["NCCL INFO", "NCCL WARN", "(synd 0x", "Watchdog caught", "gid=", " kernel: "];
 /// `NCCL_IB_TIMEOUT` by default, before NCCL 2.23 and from it on; and `NCCL_IB_RETRY_CNT`.
 const OLD_TIMEOUT: i32 = 18;
 const NEW_TIMEOUT: i32 = 20;

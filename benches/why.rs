@@ -1,0 +1,88 @@
+//! How often `why` is right on simulated fabrics, and what a large fleet costs it.
+
+use std::path::PathBuf;
+
+use crate::median;
+use crate::processes::measure;
+use crate::support::cluster::{Cluster, POLICY};
+use crate::support::scenarios::{Inputs, Simulated, causes_of};
+use crate::support::stores::{ADDRESS, Store};
+use crate::support::*;
+
+pub fn scores() {
+    let named = std::env::var_os("ROCEMARK_SIMULATED").map(PathBuf::from);
+    let beside_public = || public("../simulated").filter(|folder| folder.is_dir());
+    let folder = named.or_else(beside_public).unwrap_or(project("tests/data/fabrics"));
+    let scenarios = Simulated::all_in(&folder);
+    println!(
+        "| Inputs | Cause and place first | Id first | Victims found | Victims true | False alarms | Wrong and sure |\n|---|---|---|---|---|---|---|"
+    );
+    for (inputs, name) in [
+        (Inputs::Counters, "Links and counters"),
+        (Inputs::All, "Everything"),
+        (Inputs::Captures, "Links and captures"),
+    ] {
+        let (mut faulty, mut sound, mut placed, mut named, mut alarms, mut wrong) =
+            (0, 0, 0, 0, 0, 0);
+        let mut victims = [0; 3];
+        for scenario in scenarios.iter().filter(|scenario| {
+            inputs == Inputs::Counters || scenario.files(Inputs::Captures).len() > 1
+        }) {
+            let causes = scenario.causes(inputs);
+            wrong += causes
+                .iter()
+                .filter(|cause| cause["confidence"] == "sure" && !scenario.is_planted(cause))
+                .count();
+            if scenario.planted().is_empty() {
+                sound += 1;
+                alarms += usize::from(scenario.has_false_alarm_in(&causes));
+            } else if inputs != Inputs::Counters || !scenario.has_late_rank() {
+                faulty += 1;
+                placed += usize::from(scenario.is_answered_by(&causes));
+                named += usize::from(scenario.has_its_ids_in(&causes));
+            }
+            if !scenario.has_late_rank() {
+                victims
+                    .iter_mut()
+                    .zip(scenario.victims_in(&causes))
+                    .for_each(|(sum, more)| *sum += more);
+            }
+        }
+        let [found, claimed, real] = victims;
+        let victims = if inputs == Inputs::Counters {
+            "- | -".into()
+        } else {
+            format!("{found} of {real} | {found} of {claimed}")
+        };
+        println!(
+            "| {name} | {placed} of {faulty} | {named} of {faulty} | {victims} | {alarms} of {sound} | {wrong} |"
+        );
+    }
+}
+
+pub fn at_scale() {
+    let lab = Lab::new();
+    let policy = lab.dir.write("policy.toml", POLICY);
+    let stores: [(&str, fn(&Cluster) -> Store); 2] = [
+        ("Prometheus", |cluster| Store::prometheus(cluster, "")),
+        ("VictoriaMetrics", Store::victoria_metrics),
+    ];
+    for (nodes, (name, fill)) in [(1024, stores[0]), (1024, stores[1]), (10_240, stores[1])] {
+        let mut cluster = Cluster::new(nodes, 8, 32);
+        cluster.plant_slow_receiver(8);
+        let store = fill(&cluster);
+        let options =
+            format!("--policy {policy} --prometheus http://{ADDRESS} --timeout 10m {}", store.span);
+        let causes = causes_of(&options);
+        assert!(causes.len() == 1 && causes[0]["node"] == "gpu0", "{causes:#?}");
+        let words: Vec<&str> = ["rocemark", "why"].into_iter().chain(options.split(' ')).collect();
+        let rounds: Vec<(f64, f64)> =
+            (0..if nodes > 1024 { 1 } else { 3 }).map(|_| measure(&words)).collect();
+        let time = median(rounds.iter().map(|round| round.0).collect());
+        println!(
+            "{nodes} nodes, {} ports, from {name}: {time:.1} s and {:.0} MiB",
+            2 * cluster.links.len(),
+            rounds[0].1
+        );
+    }
+}

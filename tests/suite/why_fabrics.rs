@@ -1,0 +1,230 @@
+//! `why` on generated fabrics: the faults that the simulator lacks, time, tables and the page.
+
+use crate::support::cluster::Cluster;
+use crate::support::scenarios::causes_of;
+use crate::support::*;
+
+const START: f64 = 1_790_000_000.0;
+
+fn small() -> Cluster {
+    Cluster::new(64, 1, 2)
+}
+
+fn tables(cluster: &Cluster, times: &[f64], during: (f64, f64)) -> Dir {
+    let dir = Dir::new();
+    dir.write("links.csv", cluster.links_table());
+    dir.write("counters.csv", cluster.counters_table(times, during));
+    dir
+}
+
+#[track_caller]
+fn only_cause(cluster: &Cluster) -> Value {
+    let causes =
+        causes_of(&tables(cluster, &[START, START + 10.0], (START, START + 10.0)).path(""));
+    assert_eq!(causes.len(), 1, "{causes:#?}");
+    causes[0].clone()
+}
+
+#[test]
+fn a_cycle_of_stuck_queues_is_a_deadlock_and_a_stuck_host_is_none() {
+    let mut cluster = small();
+    for (from, to) in [
+        ("leaf0", "spine0"),
+        ("spine0", "leaf1"),
+        ("leaf1", "spine1"),
+        ("spine1", "leaf0"),
+        ("gpu3", "leaf0"),
+    ] {
+        cluster.send(from, to, 0.0).pause(from, to, 1.0);
+    }
+    let cause = only_cause(&cluster);
+    assert_has(
+        &cause,
+        json!({"id": "pause-deadlock", "node": "leaf0", "peer": "spine0", "confidence": "sure", "victims": [{"node": "gpu3"}]}),
+    );
+
+    for (host, leaf) in [("gpu0", "leaf0"), ("gpu32", "leaf1")] {
+        cluster.send(leaf, host, 0.0).pause(leaf, host, 1.0);
+    }
+    let causes =
+        causes_of(&tables(&cluster, &[START, START + 10.0], (START, START + 10.0)).path(""));
+    assert_eq!(causes.iter().map(|cause| &cause["id"]).collect::<Vec<_>>(), ["slow-receiver"; 2]);
+}
+
+#[test]
+fn a_link_that_went_down_explains_the_one_that_is_left() {
+    let mut cluster = small();
+    cluster.send("leaf0", "spine0", 0.98).set("leaf0", "spine0", "ecn_marked", 5e5);
+    cluster.send("leaf0", "spine1", 0.0).set("leaf0", "spine1", "speed_gbps", 0.0).set(
+        "leaf0",
+        "spine1",
+        "crc_errors",
+        3.0,
+    );
+    assert_has(
+        &only_cause(&cluster),
+        json!({"id": "link-down", "node": "leaf0", "port": "Ethernet33", "peer": "spine1", "confidence": "sure"}),
+    );
+}
+
+#[test]
+fn full_uplinks_are_one_cause_and_one_with_room_makes_a_collision() {
+    let mut cluster = small();
+    for spine in ["spine0", "spine1"] {
+        cluster.send("leaf1", spine, 0.95).set("leaf1", spine, "ecn_marked", 2e5);
+    }
+    assert_has(&only_cause(&cluster), json!({"id": "oversubscribed", "node": "leaf1"}));
+    cluster.send("leaf1", "spine0", 0.3).set("leaf1", "spine0", "ecn_marked", 0.0);
+    assert_has(
+        &only_cause(&cluster),
+        json!({"id": "ecmp-collision", "node": "leaf1", "peer": "spine1"}),
+    );
+}
+
+#[test]
+fn damage_that_a_switch_cuts_through_is_not_blamed_on_the_next_link() {
+    let mut cluster = small();
+    cluster.set("spine0", "leaf0", "crc_errors", 90.0).set("leaf1", "spine0", "crc_errors", 90.0);
+    cluster.set("gpu40", "leaf1", "crc_errors", 60.0).set("gpu1", "leaf0", "nak_received", 50.0);
+    assert_has(
+        &only_cause(&cluster),
+        json!({"id": "lossy-link", "node": "leaf0", "peer": "spine0", "victims": [{"node": "gpu1"}]}),
+    );
+}
+
+#[test]
+fn a_slower_link_is_a_cause_only_if_it_is_rare_and_in_use() {
+    let mut cluster = small();
+    cluster.set("gpu5", "leaf0", "speed_gbps", 200.0);
+    assert_has(&only_cause(&cluster), json!({"id": "slow-link", "node": "gpu5", "peer": "leaf0"}));
+    cluster.send("gpu5", "leaf0", 0.01).send("leaf0", "gpu5", 0.01);
+    assert_eq!(
+        causes_of(&tables(&cluster, &[START, START + 1.0], (START, START + 1.0)).path("")),
+        [""; 0]
+    );
+    for host in 32..64 {
+        cluster.set(&format!("gpu{host}"), "leaf1", "speed_gbps", 200.0);
+    }
+    assert_eq!(
+        causes_of(&tables(&cluster, &[START, START + 1.0], (START, START + 1.0)).path("")),
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_short_event_in_a_calm_hour_is_found_with_its_time() {
+    let mut cluster = small();
+    cluster.plant_slow_receiver(1);
+    let times: Vec<f64> = (0..=120).map(|at| START + 30.0 * f64::from(at)).collect();
+    let dir = tables(&cluster, &times, (START + 900.0, START + 960.0));
+    let causes = causes_of(&dir.path(""));
+    assert_eq!(causes.len(), 1, "{causes:#?}");
+    assert_has(
+        &causes[0],
+        json!({"id": "slow-receiver", "node": "gpu0", "start": START + 900.0, "end": START + 960.0}),
+    );
+    assert_eq!(causes_of(&format!("{} --since 2026-09-21T14:50:00Z", dir.path(""))), [""; 0]);
+    rocemark(&format!("why {} --fail-on fail", dir.path(""))).exits(1);
+}
+
+#[test]
+fn hosts_alone_give_candidates_and_the_reading_that_would_decide() {
+    let mut cluster = small();
+    cluster.pause("gpu3", "leaf0", 0.3);
+    let dir = tables(&cluster, &[START, START + 1.0], (START, START + 1.0));
+    let of_hosts: String = dir
+        .read("counters.csv")
+        .split_inclusive('\n')
+        .filter(|row| !row.contains("Ethernet"))
+        .collect();
+    dir.write("counters.csv", of_hosts);
+    let records = Records::of(&format!("why {}", dir.path("")));
+    let cause = records.one(json!({"id": "pause-storm", "node": null, "confidence": "possible"}));
+    assert_eq!(cause["candidates"][0]["node"], "leaf0");
+    assert!(cause["to_decide"].is_string());
+    assert_eq!(records.one(json!({"type": "coverage"}))["not_visible"][0], "Switches' counters.");
+}
+
+#[test]
+fn tables_read_the_same_however_a_spreadsheet_saved_them() {
+    let mut cluster = small();
+    cluster.plant_slow_receiver(1);
+    let dir = tables(&cluster, &[START, START + 2.5], (START, START + 2.5));
+    let (clean, expected) = (dir.read("counters.csv"), causes_of(&dir.path("")));
+    let (header, rows) = clean.split_once('\n').unwrap();
+    for saved in [
+        format!(
+            "\u{feff}Counters of pod 3\r\n\r\n{}\r\n{}",
+            header.to_uppercase().replace('_', " "),
+            rows.replace('\n', "\r\n,,,\r\n")
+        ),
+        format!(
+            "sep=;\n{}",
+            clean.replace(',', ";").replace('.', ",").replace("50000000017", "50.000.000.017")
+        ),
+        clean
+            .replace(',', "\t")
+            .replace("1790000000\t", "2026-09-21T14:13:20Z\t")
+            .replace("1790000002.5", "2026-09-21 16:13:22.5+02:00"),
+        clean
+            .replace("50000000017", "\"50,000,000,017\"")
+            .replace("1790000000,", "1790000000000,")
+            .replace("1790000002.5", "1790000002500"),
+    ] {
+        dir.write("counters.csv", &saved);
+        assert_eq!(causes_of(&dir.path("")), expected, "{}", &saved[..300]);
+    }
+    dir.write("counters.csv", clean.replace("50000000017", "5.00E+10"));
+    assert!(
+        rocemark(&format!("why {}", dir.path(""))).ok().out.contains("a spreadsheet has rounded")
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_used_is_named_and_the_rest_are_judged() {
+    let mut cluster = small();
+    cluster.plant_slow_receiver(1);
+    let dir = tables(&cluster, &[START, START + 1.0], (START, START + 1.0));
+    let bad = [
+        dir.write("notes.txt", "to do"),
+        dir.write("bad.csv", "time,node,port,tx_bytes\n1,a,b,many\n"),
+        dir.write("cut.gz", [0x1f, 0x8b, 8]),
+    ];
+    let ran = rocemark(&format!("why {} {}", dir.path(""), dir.path("absent"))).ok();
+    assert!(
+        ran.out.contains("slow-receiver") && ran.out.contains("4 files could not be used"),
+        "{ran:?}"
+    );
+    assert!(
+        bad.iter().all(|file| ran.err.contains(file))
+            && ran.err.contains("line 2: tx_bytes is \"many\""),
+        "{ran:?}"
+    );
+    rocemark(&format!("why {}", bad[0])).refused(&["none of the files"]);
+}
+
+/// It gives the number of labels on the map that overlap or leave it, of the boxes and of the lanes.
+const MEASURER: &str = "<script>
+const boxes = [...document.querySelectorAll('.map g')].map(box => box.getBoundingClientRect());
+const meet = (a, b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+const bad = boxes.filter(a => a.left < 0 || a.right > innerWidth || boxes.some(b => meet(a, b)));
+document.title = [bad.length, boxes.length, document.querySelectorAll('.lanes rect').length > 5, document.querySelectorAll('b').length].join('|');
+</script>";
+
+#[test]
+fn the_page_stays_legible_at_1024_nodes_and_names_stay_text() {
+    need!("chromium");
+    let mut cluster = Cluster::new(1024, 8, 16);
+    cluster.plant_slow_receiver(8);
+    let dir = tables(&cluster, &[START, START + 10.0], (START, START + 10.0));
+    for table in ["links.csv", "counters.csv"] {
+        dir.write(table, dir.read(table).replace("gpu0,", "<b>gpu0</b>,"));
+    }
+    let out = Dir::new();
+    rocemark(&format!("why {} --html {}", dir.path(""), out.path("page.html"))).ok();
+    let page = out.read("page.html");
+    assert!(page.len() < 100_000 && !page.contains("://") && !page.contains("<script"));
+    let page = out.write("visited.html", page.replace("Content-Security-Policy", "") + MEASURER);
+    let shown = chromium(&page, &out);
+    assert_eq!(shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(), "0|39|true|0");
+}

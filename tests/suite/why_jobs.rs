@@ -1,0 +1,190 @@
+//! `why` on job logs and traces. The lines follow NCCL's, UCX's and PyTorch's sources.
+
+use crate::support::*;
+
+/// 2026-09-21 14:13:20 UTC.
+const START: f64 = 1_790_000_000.0;
+
+fn first_cause(files: &[(&str, String)]) -> Value {
+    let dir = Dir::new();
+    files.iter().for_each(|(name, text)| drop(dir.write(name, text)));
+    let ran =
+        Ran::of(tool(&format!("rocemark why --format json {}", dir.path(""))).env("TZ", "UTC"))
+            .ok();
+    assert_eq!(ran.err, "");
+    ran.records().0.remove(0)
+}
+
+/// Host N has rank N, the GID 10.0.0.N, and 192.168.0.N for set-up.
+fn start_of(host: u8) -> String {
+    let prefix = format!("[default0]:gpu{host}:{host}00:{host}01 [0] NCCL INFO");
+    format!(
+        "NCCL version 2.27.3+cuda12.9\n{prefix} NET/IB : Using [0]mlx5_0:1/RoCE [1]mlx5_3:1/RoCE [RO]; OOB eno1:192.168.0.{host}<0>\n\
+         {prefix} ncclCommInitRank comm 0x5 rank {host} nranks 8 cudaDev 0 nvmlDev 0 busId 1b000 commId 0x1 - Init COMPLETE\n\
+         {prefix} NET/IB: NCCL Dev 1 IbDev 1 Port 1 qpn 77 mtu 5 query_ece={{supported=1}} GID 3 (0/{host:X}00000AFFFF0000) fifoRkey=0x1\n"
+    )
+}
+
+fn failure(time: &str, host: u8, peer: u8, status: u8) -> String {
+    format!(
+        "[2026-09-21 {time}] gpu{host}:{host}00:{host}09 [0] transport/net_ib.cc:2453 NCCL WARN NET/IB: Got completion from peer \
+         192.168.0.{peer}<4420> with status={status} opcode=129 len=0 vendor err 129 (Recv) localGid ::ffff:10.0.0.{host} \
+         remoteGids::ffff:10.0.0.{peer} hca mlx5_3\n"
+    )
+}
+
+#[track_caller]
+fn assert_says(cause: &Value, words: &[&str]) {
+    let text = format!("{} {} {}", cause["message"], cause["evidence"], cause["fix"]);
+    assert!(words.iter().all(|word| text.contains(word)), "{text}");
+}
+
+#[test]
+fn every_format_of_a_failed_completion_names_the_peer() {
+    let gids = "localGid ::ffff:10.0.0.1 remoteGid";
+    for rest in [
+        " : Got completion from peer 192.168.0.2<1> with error 12, opcode 0, len 0, vendor err 129"
+            .into(),
+        format!(
+            " : Got completion from peer 192.168.0.2<1> with error 12, opcode 0, len 0, vendor err 129 (Send) {gids} ::ffff:10.0.0.2"
+        ),
+        format!(
+            "P: Got completion from peer 192.168.0.2<1> with status=12 opcode=0 len=0 vendor err 129 (Send) {gids}s::ffff:10.0.0.2"
+        ),
+        format!(
+            ": Got completion from peer 192.168.0.2<1> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) reqSize=4 vendor_err=129 req_type=Send {gids}s::ffff:10.0.0.2 hca mlx5_3"
+        ),
+        format!(
+            ": Got completion from peer 192.168.0.2<1> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129 {gids}s::ffff:10.0.0.2 hca mlx5_3"
+        ),
+    ] {
+        let line = format!("3: gpu1:100:109 [0] net_ib.cc:1 (test) NCCL WARN NET/IB{rest}\n");
+        let cause = first_cause(&[("a.log", start_of(1) + &line), ("b.log", start_of(2))]);
+        assert_has(&cause, json!({"id": "dead-peer", "node": "gpu2", "confidence": "possible"}));
+        assert_says(&cause, &["RETRY_EXC_ERR", "(rank 1)", "a.log:5"]);
+    }
+}
+
+#[test]
+fn the_host_that_all_timeouts_involve_is_dead_since_before_the_first_line() {
+    let logs = [
+        ("0", start_of(1) + &failure("14:14:30", 1, 2, 5) + &failure("14:15:20", 1, 2, 12)),
+        ("1", start_of(2) + &failure("14:14:21", 2, 5, 12)),
+        (
+            "2",
+            start_of(3)
+                + "gpu3:300:301 [0] NCCL INFO NCCL_IB_TIMEOUT set by environment to 19.\n"
+                + &failure("14:14:20", 3, 5, 12),
+        ),
+        ("3", start_of(5)),
+    ];
+    let cause = first_cause(&logs);
+    assert_has(
+        &cause,
+        json!({"id": "dead-peer", "node": "gpu5", "port": "mlx5_3/1", "confidence": "likely"}),
+    );
+    assert_eq!(cause["victims"], json!([{"node": "gpu2"}, {"node": "gpu3"}]));
+    assert_says(&cause, &["1 flushed request", "gpu2 mlx5_3 (rank 2)", "34s before"]);
+    assert_eq!((cause["start"].as_f64().unwrap() - START).round(), 61.0 - 34.0);
+}
+
+#[test]
+fn a_local_error_comes_before_the_timeouts_that_it_causes() {
+    let cause = first_cause(&[
+        ("a", start_of(1) + &failure("14:14:00", 1, 2, 4)),
+        ("b", start_of(2) + &failure("14:14:30", 2, 1, 12)),
+    ]);
+    assert_has(&cause, json!({"id": "job-error", "node": "gpu1", "port": "mlx5_3/1"}));
+    assert_says(&cause, &["LOC_PROT_ERR", "ACS"]);
+}
+
+#[test]
+fn timeouts_are_folded_under_the_link_that_went_down() {
+    let counters =
+        "time,node,port,link_downs\n1790000000,gpu2,mlx5_3/1,0\n1790000060,gpu2,mlx5_3/1,1\n";
+    let cause = first_cause(&[
+        ("a", start_of(1) + &failure("14:14:10", 1, 2, 12)),
+        ("b", start_of(2)),
+        ("c", counters.into()),
+    ]);
+    assert_has(&cause, json!({"id": "link-down", "node": "gpu2"}));
+    assert_says(&cause, &["status 12"]);
+}
+
+#[test]
+fn other_lines_of_nccl_ucx_pytorch_and_the_kernel() {
+    let watchdog = |rank| {
+        format!(
+            "[rank{rank}]:[E921 14:23:20.123 ProcessGroupNCCL.cpp:607] [Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=88, OpType=ALLREDUCE, NumelIn=1, NumelOut=1, Timeout(ms)=600000) ran for 600007 milliseconds\n"
+        )
+    };
+    for (log, id, node, words) in [
+        (
+            "[1790000010.5] [gpu1:77  :0]  ib_mlx5_log.c:179  UCX  ERROR Transport retry count exceeded on mlx5_0:1/RoCE (synd 0x15 vend 0x81 hw_synd 0/0)\n\
+             [1790000010.5] [gpu1:77  :0]  ib_mlx5_log.c:179  UCX  ERROR RC QP 0x1a wqe[0]: SEND [rqpn 0x2b rmac 0c:42:a1:00:00:01 sgid=3 dgid=::ffff:10.0.0.2 tc=106]\n".into(),
+            "dead-peer", "10.0.0.2", "gpu1 mlx5_0",
+        ),
+        ("gpu1:1:1 [0] NCCL INFO Using network Socket\n".into(), "job-error", "gpu1", "TCP sockets"),
+        ("gpu1:1:2 [0] misc/ibvwrap.cc:1 NCCL WARN Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_1:1, curr state INIT, next state RTR, local GID index 3, local GID ::ffff:10.0.0.1, remote GID ::ffff:10.0.1.2\n".into(), "job-error", "gpu1", "10.0.1.2"),
+        ("gpu1:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_2:1 Got non-fatal async event: port error(10)\n".into(), "link-down", "gpu1", "mlx5_2"),
+        ("2026-09-21T14:13:20+0000 gpu4 kernel: mlx5_core 0000:08:00.0 ens1f0np0: Link down\n".into(), "link-down", "gpu4", "ens1f0np0"),
+        ((1..4).map(start_of).chain([1, 3].map(watchdog)).collect(), "straggler", "gpu2", "ALLREDUCE 88"),
+    ] {
+        let cause = first_cause(&[("log", log)]);
+        assert_has(&cause, json!({"id": id, "node": node}));
+        assert_says(&cause, &[words]);
+    }
+}
+
+/// Ten steps of four ranks, each of which takes `microseconds` of the step and the rank.
+fn inspected(microseconds: impl Fn(u32, u32) -> u32) -> String {
+    let record = |(step, rank): (u32, u32)| {
+        let record = json!({
+            "header": {"id": "0x7f", "rank": rank, "n_ranks": 4, "nnodes": 4},
+            "metadata": {"hostname": format!("gpu{rank}"), "pid": 1, "dump_timestamp_us": (START + 10.0 * f64::from(step)) * 1e6},
+            "coll_perf": {"coll": "AllReduce", "coll_sn": step, "coll_msg_size_bytes": 1 << 28, "coll_exec_time_us": microseconds(step, rank)},
+        });
+        format!("{record}\n")
+    };
+    (0..10).flat_map(|step| (0..4).map(move |rank| (step, rank))).map(record).collect()
+}
+
+#[test]
+fn inspector_names_the_late_rank_and_the_step_that_a_cause_slowed() {
+    let cause = first_cause(&[("a", inspected(|_, rank| if rank == 2 { 9000 } else { 50_000 }))]);
+    assert_has(&cause, json!({"id": "straggler", "node": "gpu2", "confidence": "likely"}));
+    assert_says(&cause, &["Rank 2", "41ms", "10 of 10"]);
+
+    let by_turns = inspected(|step, rank| if rank == step % 4 { 9000 } else { 50_000 });
+    assert_has(&first_cause(&[("a", by_turns)]), json!({"type": "coverage", "causes": 0}));
+
+    let counters = "time,node,port,tx_pause_us,ce_received\n1790000045,gpu1,p,0,0\n1790000052,gpu1,p,4000000,0\n";
+    let cause = first_cause(&[
+        ("a", inspected(|step, _| if step == 5 { 90_000 } else { 9000 })),
+        ("b", counters.into()),
+    ]);
+    assert_has(&cause, json!({"id": "slow-receiver", "node": "gpu1"}));
+    assert_says(&cause, &["AllReduce 5 took 90ms and not 9ms"]);
+}
+
+#[test]
+fn the_flight_recorder_names_the_rank_that_never_entered() {
+    let dump = |entries: u32| {
+        let entry = |step: u32| {
+            json!({
+                "process_group": ["0", "default_pg"], "collective_seq_id": step, "profiling_name": "nccl:all_reduce", "is_p2p": false,
+                "state": if step < 4 { "completed" } else { "scheduled" }, "retired": step < 4, "time_created_ns": START * 1e9,
+            })
+        };
+        json!({"version": "2.10", "entries": (1..=entries).map(entry).collect::<Vec<_>>()})
+            .to_string()
+    };
+    let cause = first_cause(&[
+        ("fr_0.json", dump(5)),
+        ("fr_1.json", dump(4)),
+        ("fr_2.json", dump(3)),
+        ("log", start_of(2)),
+    ]);
+    assert_has(&cause, json!({"id": "straggler", "node": "gpu2", "confidence": "likely"}));
+    assert_says(&cause, &["never entered nccl:all_reduce 4", "2 ranks"]);
+}

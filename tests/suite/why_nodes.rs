@@ -1,0 +1,257 @@
+//! `why` on what nodes and switches save: snapshots, histories, bundles and SONiC's dumps.
+
+use std::time::UNIX_EPOCH;
+
+use roce_model::Metric;
+use rocemark::history::DEFAULT_BYTES;
+
+use crate::support::history::{Recording, calm};
+use crate::support::hosts::{Tree, snapshot};
+use crate::support::scenarios::causes_of;
+use crate::support::*;
+
+const START: u64 = 1_790_000_000;
+
+/// gpu1 is on leaf0's port etp1, which is Ethernet0, and its PCIe link is narrow.
+fn host_at(seconds: u64, pause_us: u64) -> String {
+    let mut node = snapshot("gpu1", 1);
+    node["time"] = json!(START + seconds);
+    let port = &mut node["ports"][0];
+    port["rate"] = json!("400 Gb/sec (4X NDR)");
+    port["pcie"] = json!({"lanes": 4, "most_lanes": 16, "speed": 32.0, "highest_speed": 32.0});
+    port["links"][0]["neighbour"] = json!({"switch": "leaf0.example.com", "port": "etp1"});
+    port["counters"] =
+        json!({"ens0/tx_prio3_pause_duration": pause_us, "port_rcv_data": seconds * 3_000_000_000});
+    node.to_string()
+}
+
+/// As `sonic-db-dump` writes it.
+fn dumped(seconds: u64, rows: Value) -> String {
+    let wrap = |(key, row): (&String, &Value)| {
+        (
+            key.clone(),
+            json!({"expireat": (START + seconds) as f64 - 0.001, "ttl": -0.001, "type": "hash", "value": row}),
+        )
+    };
+    Value::from_iter(rows.as_object().unwrap().iter().map(wrap)).to_string()
+}
+
+/// What Ethernet0 and Ethernet4 of a switch count in a second: bytes, PFC frames in and out, and marks.
+type Rates = [[u64; 4]; 2];
+
+/// After sonic-utilities, scripts/generate_dump. `peers` are what LLDP has heard on the two ports.
+fn techsupport(dir: &Dir, name: &str, peers: [(&str, &str); 2], rates: Rates, qos: Value) {
+    let top = format!("sonic_dump_{name}_20260921_141320");
+    let write = |file: &str, text: String| dir.write(&format!(".work/{top}/{file}"), text);
+    let mut config = json!({"DEVICE_METADATA|localhost": {"hostname": name}});
+    config.as_object_mut().unwrap().extend(qos.as_object().unwrap().clone());
+    let mut state = json!({"LLDP_ENTRY_TABLE:eth0": {"lldp_rem_sys_name": "management", "lldp_rem_port_id": "1"}});
+    for (at, (peer, port)) in peers.into_iter().enumerate() {
+        config[format!("PORT|Ethernet{}", 4 * at)] =
+            json!({"alias": format!("etp{}", at + 1), "speed": "400000"});
+        state[format!("LLDP_ENTRY_TABLE:Ethernet{}", 4 * at)] = json!({"lldp_rem_sys_name": peer, "lldp_rem_port_id": port, "lldp_rem_port_id_subtype": "7"});
+    }
+    write("dump/CONFIG_DB.json", dumped(0, config));
+    write("dump/APPL_DB.json", dumped(0, state));
+    write("dump/ASIC_DB.json", "{}".into());
+    write("log/syslog", "nothing of use".into());
+    for (round, seconds) in [(1, 0), (2, 20)] {
+        let mut rows = json!({
+            "COUNTERS_PORT_NAME_MAP": {"Ethernet0": "oid:0x10", "Ethernet4": "oid:0x11"},
+            "COUNTERS_QUEUE_NAME_MAP": {"Ethernet0:3": "oid:0x150", "Ethernet4:3": "oid:0x151"},
+        });
+        for (at, rates) in rates.iter().enumerate() {
+            let [bytes, received, sent, marks] =
+                rates.map(|rate| (1000 + rate * seconds).to_string());
+            rows[format!("COUNTERS:oid:0x1{at}")] = json!({"SAI_PORT_STAT_IF_OUT_OCTETS": bytes, "SAI_PORT_STAT_PFC_3_RX_PKTS": received, "SAI_PORT_STAT_PFC_3_TX_PKTS": sent});
+            rows[format!("COUNTERS:oid:0x15{at}")] = json!({"SAI_QUEUE_STAT_PACKETS": bytes, "SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS": marks});
+        }
+        write(&format!("dump/COUNTERS_DB_{round}.json"), dumped(seconds, rows));
+    }
+    sh(&format!("tar -C {} -czf {} {top}", dir.path(".work"), dir.path(&format!("{top}.tar.gz"))));
+}
+
+#[test]
+fn snapshots_and_techsupport_archives_are_joined_by_lldp_and_its_aliases() {
+    let dir = Dir::new();
+    dir.write("round1.txt", format!("gpu1: {}\n", host_at(0, 0)));
+    dir.write("round2/gpu1.json", host_at(20, 13_000_000));
+    techsupport(
+        &dir,
+        "leaf0",
+        [("gpu1", "0c:42:a1:00:00:01"), ("spine0", "etp1")],
+        [[12_000_000_000, 9000, 0, 0], [0, 0, 7000, 0]],
+        json!({}),
+    );
+    techsupport(
+        &dir,
+        "spine0",
+        [("leaf0", "etp2"), ("leaf1", "etp2")],
+        [[12_000_000_000, 7000, 0, 9000], [0, 0, 5000, 0]],
+        json!({}),
+    );
+    let ran = rocemark(&format!("why {} --format json", dir.path(""))).ok();
+    let records = ran.records();
+    let cause = records.one(json!({"type": "cause"}));
+    assert_has(
+        cause,
+        json!({"id": "slow-receiver", "node": "gpu1", "port": "mlx5_0/1", "confidence": "sure"}),
+    );
+    let spread: Vec<_> = cause["spread"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|link| format!("{} {}", link["node"], link["port"]).replace('"', ""))
+        .collect();
+    assert_eq!(spread, ["leaf0 Ethernet0", "spine0 Ethernet0", "leaf1 etp2"]);
+    assert!(
+        cause["evidence"].to_string().contains("x4")
+            && cause["fix"].as_str().unwrap().contains("reseat"),
+        "{cause}"
+    );
+    assert_eq!(ran.err, "");
+}
+
+#[test]
+fn a_switchs_configuration_says_why_its_queue_does_not_mark() {
+    let dir = Dir::new();
+    let qos = json!({
+        "PORT_QOS_MAP|Ethernet0": {"pfc_enable": "3,4"}, "QUEUE|Ethernet0|3": {"wred_profile": "LATE"},
+        "WRED_PROFILE|LATE": {"ecn": "ecn_all", "green_min_threshold": "30000000"},
+    });
+    techsupport(
+        &dir,
+        "leaf0",
+        [("gpu1", "ens0"), ("spine0", "etp1")],
+        [[49_000_000_000, 0, 0, 0], [1000, 0, 7000, 0]],
+        qos,
+    );
+    let cause = &causes_of(&dir.path(""))[0];
+    assert_has(
+        cause,
+        json!({"id": "ecn-too-late", "node": "leaf0", "port": "Ethernet0", "peer": "gpu1"}),
+    );
+    assert!(cause["evidence"].to_string().contains("from 30000 kB"), "{cause}");
+}
+
+#[test]
+fn real_dumps_of_sonic() {
+    let Some(folder) = public("sonic-state") else { return };
+    let why = |files: &[&str]| {
+        let files: Vec<String> =
+            files.iter().map(|file| folder.join(file).display().to_string()).collect();
+        let ran = rocemark(&format!("why {}", files.join(" "))).ok();
+        assert_eq!(ran.err, "");
+        ran.out
+    };
+    assert!(
+        why(&["dump-t1-counter_db.json", "dump-t1-config_db.json"])
+            .contains("34 ports had only one reading")
+    );
+    assert!(
+        why(&["flat-mock-counters_db.json", "flat-LLDP_ENTRY_TABLE.json"])
+            .contains("until the PFC watchdog steps in")
+    );
+}
+
+/// A history of the last five minutes, with half a minute of pauses in the second one.
+fn record_pauses(tree: &Tree) -> f64 {
+    let start = UNIX_EPOCH.elapsed().unwrap().as_secs() as f64 - 300.0;
+    let mut night = Recording::new(&tree.0.path("var/lib/rocemark/history.db"), DEFAULT_BYTES, 1);
+    night.now.wall = start;
+    for second in 0..280 {
+        let mut counts = calm(1000);
+        counts.set(
+            Metric::TxPauseUs.at(3),
+            Some(if (60..90).contains(&second) { 600_000 } else { 0 }),
+        );
+        night.second(|_| counts.clone());
+    }
+    night.close();
+    start
+}
+
+#[test]
+fn with_no_input_it_watches_this_node_and_adds_its_history_and_settings() {
+    let tree = Tree::new("ens1");
+    tree.counters("mlx5_0", &[("np_ecn_marked_roce_packets", 5)]);
+    let why = |options: &str| rocemark(&format!("why --root {} {options}", tree.root()));
+    let calm = why("--duration 50ms").ok().out;
+    assert!(calm.starts_with("Nothing found in 1 host") && calm.contains("no history"), "{calm}");
+    why("--since 1h").refused(&["rocemark run --history"]);
+
+    let start = record_pauses(&tree);
+    tree.0.write("sys/class/net/ens1/ecn/roce_rp/enable/3", "0");
+    let records = why("--duration 50ms --format json").records();
+    let cause = records.one(json!({"id": "slow-receiver"}));
+    let [from, to] = ["start", "end"].map(|field| cause[field].as_f64().unwrap() - start);
+    assert!((45.0..=60.0).contains(&from) && (90.0..=105.0).contains(&to), "{from} to {to}");
+    records.assert_finding("dcqcn", "fail", &[]);
+    assert!(why("--since 2m").ok().out.starts_with("Nothing found"));
+    assert!(why("--since 10m").ok().out.contains("slow-receiver"));
+}
+
+#[test]
+fn a_bundle_holds_what_why_and_check_need_and_no_other_message() {
+    let (tree, dir) = (Tree::new("ens1"), Dir::new());
+    record_pauses(&tree);
+    tree.0.write("proc/sys/kernel/hostname", "gpu7");
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_sec * 1_000_000;
+    tree.0.write("dev/kmsg", format!("6,1,{now},-;Command line: password=secret\n6,2,{now},-;mlx5_core 0000:08:00.0 ens1: Link down\n SUBSYSTEM=pci\n"));
+    let file = dir.path("gpu7.tar.gz");
+    let pack = |file: &str, since| {
+        rocemark(&format!("bundle {file} --duration 50ms --since {since} --root {}", tree.root()))
+    };
+    pack(&file, "1h").ok();
+    assert_eq!(
+        sh(&format!("tar -tzf {file}")),
+        "bundle.json\nsnapshot.json\nsnapshot-before.json\nhistory.db\nkernel.log\n"
+    );
+    assert!(!sh(&format!("tar -xOzf {file} | tr -cd '[:print:]'")).contains("secret"));
+    let ids = |causes: Vec<Value>| {
+        causes.iter().map(|cause| cause["id"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(ids(causes_of(&file)), ["link-down", "slow-receiver"]);
+    Records::of(&format!("check host {file}")).assert_finding("default-tos", "pass", &[]);
+    Records::of(&format!("check fleet {}", dir.path(""))).one(json!({"id": "fleet"}));
+
+    pack(&file, "1m").ok();
+    assert_eq!(ids(causes_of(&file)), ["link-down"]);
+    pack(&dir.write("notes", "mine"), "1h").refused(&["is no bundle"]);
+    assert_eq!(dir.read("notes"), "mine");
+}
+
+#[test]
+fn captures_alone_show_a_dead_peer_a_wrong_class_and_loss() {
+    let dir = Dir::new();
+    let mut frames = Vec::new();
+    for sender in [1, 2] {
+        let write = |psn| Frame::write(v4(sender), v4(9), 0x20 + sender, psn, 64).build();
+        frames.extend([
+            (0, write(0)),
+            (1000, Frame::ack(v4(9), v4(sender), 0x30 + sender, 0, 0).build()),
+        ]);
+        frames.extend((1..8).map(|time| (time * 100_000_000, write(1))));
+    }
+    frames.sort();
+    let cause = &causes_of(&dir.write("a", timed_pcap(frames)))[0];
+    assert_has(cause, json!({"id": "dead-peer", "node": "10.0.0.9", "confidence": "likely"}));
+    assert_has(&causes_of(&capture("write_tclass26"))[0], json!({"id": "mismarked"}));
+    assert_has(
+        &causes_of(&capture("write_loss"))[0],
+        json!({"id": "lossy-link", "confidence": "possible"}),
+    );
+}
+
+#[test]
+fn the_demo_ends_in_an_answer() {
+    need!(root);
+    for (scenario, words) in [
+        ("slow-receiver", "victims: gpu2 > gpu13"),
+        ("incast", "incast  leaf1 Ethernet36 > gpu9"),
+        ("all-reduce", "Nothing found"),
+    ] {
+        let out = rocemark(&format!("demo --scenario {scenario}")).ok().out;
+        assert!(out.split("rocemark why").nth(1).unwrap().contains(words), "{out}");
+    }
+}

@@ -1,0 +1,139 @@
+//! `why --prometheus`, against the real servers in a network namespace.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use crate::support::cluster::{Cluster, POLICY};
+use crate::support::command::Prometheus;
+use crate::support::hosts::Tree;
+use crate::support::stores::{ADDRESS, Store};
+use crate::support::*;
+
+fn faulty() -> Cluster {
+    let mut cluster = Cluster::new(64, 2, 2);
+    cluster.plant_slow_receiver(2);
+    cluster.set("spine0", "leaf3", "crc_errors", 5.0).set("gpu40", "leaf3", "nak_received", 5.0);
+    cluster
+}
+
+fn why(lab: &Lab, options: &str) -> Ran {
+    rocemark(&format!(
+        "why --format json --policy {} {options}",
+        lab.dir.write("policy.toml", POLICY)
+    ))
+}
+
+#[track_caller]
+fn assert_finds_both(ran: Ran) {
+    let records = ran.ok().records();
+    assert_eq!(records.all(json!({"type": "cause"})).len(), 2, "{records:#?}");
+    records.one(json!({"id": "slow-receiver", "node": "gpu0", "port": "mlx5_0/1", "confidence": "sure", "victims": [{"node": "gpu32"}, {"node": "gpu33"}]}));
+    records
+        .one(json!({"id": "lossy-link", "node": "leaf3", "peer": "spine0", "confidence": "sure"}));
+}
+
+#[test]
+fn victoria_metrics_gives_the_planted_causes() {
+    need!(root, "victoria-metrics", "curl");
+    let lab = Lab::new();
+    let store = Store::victoria_metrics(&faulty());
+    assert_finds_both(why(&lab, &format!("--prometheus http://{ADDRESS} {}", store.span)));
+}
+
+#[test]
+fn prometheus_gives_them_over_tls_and_within_its_limit_on_samples() {
+    need!(root, "prometheus", "promtool", "openssl");
+    let lab = Lab::new();
+    let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    sh(&format!(
+        "cd {}; openssl req -x509 {key} -subj /CN=authority -keyout ca.key -out ca.pem 2>&1
+         openssl req -x509 {key} -subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>&1",
+        lab.dir.path("")
+    ));
+    let web =
+        lab.dir.write("web.yml", "tls_server_config: {cert_file: cert.pem, key_file: key.pem}");
+    // The bytes of all switch ports at three times are more than that.
+    let store =
+        Store::prometheus(&faulty(), &format!("--web.config.file={web} --query.max-samples=500"));
+    let options = format!("--prometheus https://{ADDRESS} {}", store.span);
+    why(&lab, &options).refused(&["--ca-file"]);
+    let trusting = format!("{options} --ca-file {}", lab.dir.path("ca.pem"));
+    assert_finds_both(why(&lab, &trusting));
+    why(&lab, &trusting.replace("9090", "9090/graph")).refused(&["before /api/v1"]);
+    why(&lab, &trusting.replace(&store.span, "--since 1m")).refused(&["has no port"]);
+}
+
+#[test]
+fn it_reads_what_a_real_agent_exports() {
+    need!(root, "prometheus");
+    let (lab, tree) = (Lab::new(), Tree::new("ens1"));
+    tree.0.write("proc/sys/kernel/hostname", "gpu7");
+    tree.port_file("mlx5_0", "rate", "400 Gb/sec (4X NDR)");
+    tree.counters("mlx5_0", &[("np_ecn_marked_roce_packets", 0)]);
+    tree.port_file("mlx5_0", "counters/link_downed", 3);
+    let _agent =
+        Running::run(&format!("--root {} --listen 127.0.0.1:9479 --interval 100ms", tree.root()));
+    let server = Prometheus::scraping(&["127.0.0.1:9479".into()], &[]);
+    assert_eq!(server.query("rocemark_port_speed_bytes_per_second"), [50e9]);
+    tree.port_file("mlx5_0", "counters/link_downed", 4);
+    server.query("rocemark_port_link_downs_total == 4");
+    let records = why(&lab, &format!("--prometheus http://{ADDRESS} --since 1m")).ok().records();
+    records.one(json!({"id": "link-down", "node": "gpu7", "port": "mlx5_0/1"}));
+}
+
+/// A proxy's part: it answers each request that has the token with `body`.
+fn serve(listener: &TcpListener, body: &str) {
+    for stream in listener.incoming() {
+        let mut stream = BufReader::new(stream.unwrap());
+        let head: Vec<String> = (&mut stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let Some(length) = head.iter().find_map(|line| line.strip_prefix("content-length: "))
+        else {
+            return;
+        };
+        std::io::Read::read_exact(&mut stream, &mut vec![0; length.parse().unwrap()]).unwrap();
+        let status = if head.contains(&"authorization: Bearer sesame".into()) {
+            "200 OK"
+        } else {
+            "401 Unauthorized"
+        };
+        write!(
+            stream.get_mut(),
+            "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .unwrap();
+    }
+}
+
+#[test]
+fn a_token_is_sent_a_partial_answer_is_never_sure_and_silence_times_out() {
+    need!(root);
+    let lab = Lab::new();
+    let listener = TcpListener::bind(ADDRESS).unwrap();
+    let series = json!({"metric": {"instance": "gpu1:9479", "device": "mlx5_0", "port": "1"}, "values": [[1_790_000_060, "1"]]});
+    let body = json!({"status": "success", "isPartial": true, "data": {"resultType": "matrix", "result": [series]}}).to_string();
+    let options = format!(
+        "--prometheus http://{ADDRESS} --since 2026-09-21T14:13:20Z --until 2026-09-21T14:14:20Z"
+    );
+    let token = lab.dir.write("token", "sesame\r\n");
+    let [refused, partial] = std::thread::scope(|scope| {
+        scope.spawn(|| serve(&listener, &body));
+        let runs = [why(&lab, &options), why(&lab, &format!("{options} --token-file {token} -v"))];
+        std::net::TcpStream::connect(ADDRESS).unwrap();
+        runs
+    });
+    refused.refused(&["--token-file"]);
+    assert!(
+        partial.out.contains("did not answer")
+            && partial.out.contains("\"likely\"")
+            && !partial.out.contains("\"sure\""),
+        "{partial:?}"
+    );
+    assert!(!partial.err.contains("sesame"));
+    why(&lab, &format!("{options} --timeout 200ms")).refused(&["--timeout"]);
+}
