@@ -211,7 +211,7 @@ fn a_bundle_holds_what_why_and_check_need_and_no_other_message() {
     let ids = |causes: Vec<Value>| {
         causes.iter().map(|cause| cause["id"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    assert_eq!(ids(causes_of(&file)), ["link-down", "slow-receiver"]);
+    assert_eq!(ids(causes_of(&file)), ["slow-receiver", "link-down"]);
     Records::of(&format!("check host {file}")).assert_finding("default-tos", "pass", &[]);
     Records::of(&format!("check fleet {}", dir.path(""))).one(json!({"id": "fleet"}));
 
