@@ -90,9 +90,11 @@ checks! {
     OF_SWITCH:
     SWITCH_CLASS "switch-class" "RoCE's DSCP leads to its class, priority group and queue.";
     SWITCH_PFC "switch-pfc" "PFC is on for it.";
+    SWITCH_BUFFER "switch-buffer" "It has headroom for what arrives after a pause.";
+    SWITCH_WATCHDOG "switch-watchdog" "The PFC watchdog would end a pause storm.";
     SWITCH_ECN "switch-ecn" "Its queue marks ECN.";
     SWITCH_SCHEDULER "switch-scheduler" "Its queue has bandwidth.";
-    SWITCH_CNP "switch-cnp" "CNPs have a strict-priority queue.";
+    SWITCH_CNP "switch-cnp" "CNPs have a queue of their own: the policy's, or a strict one.";
 }
 
 checks! {

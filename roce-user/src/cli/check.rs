@@ -13,8 +13,8 @@ use super::arguments::{Excluding, Pinned};
 use super::{Common, snapshot};
 use crate::audit;
 use crate::audit::config::manifest;
-use crate::audit::config::sonic::{GLOBAL, Sonic};
 use crate::audit::fleet::Fleet;
+use crate::audit::switch::Switch;
 use crate::output::Format;
 use crate::sources::host::job::Job;
 use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
@@ -47,12 +47,12 @@ pub enum Check {
         #[command(flatten)]
         pinned: Pinned,
     },
-    /// The way of RoCE and CNPs through a SONiC switch's tables
+    /// The way of RoCE and CNPs through a switch: SONiC, Enterprise SONiC, OS10, NVUE, EOS, NX-OS or Junos
     #[command(after_help = "Examples:
   rocemark check switch config_db.json --port Ethernet8
-  rocemark check switch config_db.json --dscp 3")]
+  rocemark check switch running-config.txt --dscp 24")]
     Switch {
-        /// config_db.json or qos.json
+        /// The running configuration, saved or pasted; for SONiC, config_db.json or qos.json
         file: PathBuf,
         /// Only this port; may be repeated
         #[arg(long = "port", value_name = "PORT", value_delimiter = ',')]
@@ -100,7 +100,9 @@ impl Check {
                 if let Some(dscp) = dscp {
                     (policy.roce.dscp, policy.roce.priority) = (dscp, dscp.lossless_priority());
                 }
-                switch(&file, &ports, &policy, listing)?
+                let switch = Switch::load(&file)?;
+                log::info!("read as {}", switch.dialect());
+                switch.check(&ports, &policy, listing).with_context(|| printable_path(&file))?
             }
             Self::Manifest { files } => manifests(&expand(files)?, &policy, listing)?,
             Self::Fleet { files } => fleet(&expand(files)?, &policy, listing)?,
@@ -160,40 +162,6 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     let seen = audit::job::queue_pairs::check(&its, policy);
     audit::job::overrule(&mut findings, &seen);
     findings.extend(seen);
-    Ok(findings)
-}
-
-fn switch(
-    file: &Path,
-    wanted: &[String],
-    policy: &Policy,
-    listing: Listing,
-) -> Result<Vec<Finding>> {
-    let sonic = Sonic::load(file)?;
-    let mut ports = sonic.ports();
-    let is_named = |port: &str, name: &String| {
-        [Some(port), port.rsplit('|').next()]
-            .into_iter()
-            .flatten()
-            .any(|port| port.eq_ignore_ascii_case(name))
-    };
-    for name in wanted {
-        ensure!(
-            ports.iter().any(|port| is_named(port, name)),
-            "{} has no QoS settings for a port {name}. It has: {}",
-            printable_path(file),
-            some_of(&ports, 12)
-        );
-    }
-    ports.retain(|port| wanted.is_empty() || wanted.iter().any(|name| is_named(port, name)));
-    if ports.is_empty() {
-        ports.push(GLOBAL);
-    }
-    let mut findings = audit::switch::check(&sonic, &ports, policy, listing)
-        .with_context(|| printable_path(file))?;
-    if wanted.is_empty() {
-        findings.extend(audit::switch::ports_without_qos(&sonic));
-    }
     Ok(findings)
 }
 

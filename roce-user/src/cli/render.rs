@@ -16,16 +16,16 @@ use crate::enforce::render;
 pub struct Render {
     #[arg(value_enum, ignore_case = true)]
     target: Target,
-    /// For sonic and os10: a switch port; may be repeated
+    /// For a switch: a port; may be repeated
     #[arg(
         long = "port",
         value_name = "PORT",
         value_delimiter = ',',
         value_parser = port,
-        required_if_eq("target", "sonic")
+        required_if_eq_any(["sonic", "enterprise-sonic", "eos", "nxos", "junos"].map(|name| ("target", name)))
     )]
     ports: Vec<String>,
-    /// For sonic: start the PFC watchdog on those ports, which drops a queue that is stuck for 400 ms
+    /// For a switch, but not os10: start the PFC watchdog on those ports, which drops a queue that is stuck
     #[arg(long)]
     watchdog: bool,
     /// For openshift: the nodes' role, and the name of their pool
@@ -52,6 +52,18 @@ enum Target {
     Sonic,
     /// Dell OS10 commands; not verified on a switch
     Os10,
+    /// Commands for Enterprise SONiC's CLI; not verified on a switch
+    EnterpriseSonic,
+    /// Cumulus NVUE commands; not verified on a switch
+    #[value(alias = "cumulus")]
+    Nvue,
+    /// Arista EOS commands; not verified on a switch
+    Eos,
+    /// Cisco NX-OS commands; not verified on a switch
+    #[value(alias = "nx-os")]
+    Nxos,
+    /// Junos set commands; not verified on a switch
+    Junos,
 }
 
 fn port(name: &str) -> Result<String, String> {
@@ -81,6 +93,7 @@ fn ignition_version(given: &str) -> Result<String, String> {
 impl Render {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let policy = &common.policy()?;
+        let switch = &render::Switch { ports: &self.ports, watchdog: self.watchdog };
         let text = match self.target {
             Target::Openshift => render::openshift(policy, &self.role, &self.ignition_version),
             Target::Systemd => render::systemd(policy),
@@ -94,6 +107,11 @@ impl Render {
                 render::sonic(policy, &self.ports, self.watchdog)
             }
             Target::Os10 => render::os10(policy, &self.ports),
+            Target::EnterpriseSonic => render::enterprise_sonic(policy, switch),
+            Target::Nvue => render::nvue(policy, switch),
+            Target::Eos => render::eos(policy, switch),
+            Target::Nxos => render::nxos(policy, switch),
+            Target::Junos => render::junos(policy, switch),
         };
         common.print(|out| Ok(out.out.write_all(text.as_bytes())?))?;
         Ok(ExitCode::SUCCESS)

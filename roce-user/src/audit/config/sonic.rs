@@ -1,7 +1,6 @@
 //! SONiC's config_db.json and qos.json, in each of their key and reference styles.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -10,9 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::json;
-use crate::sys::input;
 
-const MAX_BYTES: usize = 32 << 20;
 /// Rows and their fields. Keys with lists multiply out.
 const MAX_VALUES: usize = 1 << 20;
 /// Of the keys, once they are multiplied out.
@@ -20,20 +17,38 @@ const MAX_KEY_BYTES: usize = 32 << 20;
 /// Of one port's name, list of queues, or field.
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_PORTS: usize = 1 << 16;
-const TABLES: [&str; 9] = [
-    "PORT",
-    "PORT_QOS_MAP",
-    "QUEUE",
-    "DSCP_TO_TC_MAP",
-    "TC_TO_QUEUE_MAP",
-    "TC_TO_PRIORITY_GROUP_MAP",
-    "MAP_PFC_PRIORITY_TO_QUEUE",
-    "WRED_PROFILE",
-    "SCHEDULER",
+/// The fields of PORT_QOS_MAP that name a row, and its table (sonic-swss e6b0c5b,
+/// orchagent/qosorch.cpp, `qos_to_ref_table_map`).
+pub const MAPS: [(&str, &str); 12] = [
+    ("dscp_to_tc_map", "DSCP_TO_TC_MAP"),
+    ("tc_to_queue_map", "TC_TO_QUEUE_MAP"),
+    ("tc_to_pg_map", "TC_TO_PRIORITY_GROUP_MAP"),
+    ("pfc_to_queue_map", "MAP_PFC_PRIORITY_TO_QUEUE"),
+    ("pfc_to_pg_map", "PFC_PRIORITY_TO_PRIORITY_GROUP_MAP"),
+    ("dot1p_to_tc_map", "DOT1P_TO_TC_MAP"),
+    ("mpls_tc_to_tc_map", "MPLS_TC_TO_TC_MAP"),
+    ("tc_to_dot1p_map", "TC_TO_DOT1P_MAP"),
+    ("tc_to_dscp_map", "TC_TO_DSCP_MAP"),
+    ("dscp_to_fc_map", "DSCP_TO_FC_MAP"),
+    ("exp_to_fc_map", "EXP_TO_FC_MAP"),
+    ("scheduler", "SCHEDULER"),
 ];
+const QOS_TABLES: [&str; 3] = ["PORT_QOS_MAP", "QUEUE", "WRED_PROFILE"];
+/// These alone do not make a file one of QoS.
+const OTHER_TABLES: [&str; 7] = [
+    "PORT",
+    "DEVICE_METADATA",
+    "CABLE_LENGTH",
+    "BUFFER_PG",
+    "BUFFER_QUEUE",
+    "BUFFER_PROFILE",
+    "PFC_WD",
+];
+/// Those whose keys end in a number or a range of them.
+const INDEXED_TABLES: [&str; 3] = ["QUEUE", "BUFFER_PG", "BUFFER_QUEUE"];
 const NOT_JSON: &str = "it is not SONiC's JSON (save it with `show runningconfiguration all`)";
 /// The row of PORT_QOS_MAP that holds for every port.
-pub const GLOBAL: &str = "global";
+const GLOBAL: &str = "global";
 
 /// The rows that one key stands for share their texts.
 type Text = Rc<str>;
@@ -51,14 +66,11 @@ pub struct Sonic {
     tables: HashMap<&'static str, Table>,
     values: usize,
     key_bytes: usize,
+    /// The other ASICs of a file that has several.
+    pub left_out: Vec<String>,
 }
 
 impl Sonic {
-    /// Reads the file at `path`.
-    pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&input::read(path, MAX_BYTES)?).with_context(|| text::printable_path(path))
-    }
-
     /// Keeps the QoS tables in `text`, and passes over the rest.
     pub fn parse(text: &str) -> Result<Self> {
         let top: &RawValue = serde_json::from_str(text).context(NOT_JSON)?;
@@ -80,7 +92,25 @@ impl Sonic {
     }
 
     fn has_qos(&self) -> bool {
-        self.tables.keys().any(|table| *table != "PORT")
+        self.tables.keys().any(|table| !OTHER_TABLES.contains(table))
+    }
+
+    /// Whether the table has any row.
+    pub fn has_table(&self, table: &str) -> bool {
+        self.tables.contains_key(table)
+    }
+
+    /// As "5m".
+    pub fn cable_length(&self, port: &str) -> Option<&str> {
+        let row = self.keys("CABLE_LENGTH").next()?;
+        self.field("CABLE_LENGTH", row, &short_name(port).to_lowercase())
+    }
+
+    /// Whether a port's `pfc_enable` or `pfcwd_sw_enable` has a priority. orchagent reads each
+    /// item with `stoi` (orchagent/qosorch.cpp, `handlePortQosMapTable`), so "2-4" is 2.
+    pub fn lists_priority(&self, port: &str, field: &str, priority: u8) -> bool {
+        let list = self.of_port(port, field).unwrap_or_default();
+        list.split(',').any(|item| leading_number(item) == Some(priority))
     }
 
     fn keys(&self, table: &str) -> impl Iterator<Item = &str> {
@@ -94,10 +124,13 @@ impl Sonic {
 
     /// Samples and exports wrap the tables in one more object.
     fn add_wrapped(&mut self, top: &RawValue) -> Result<()> {
-        for (_, wrapped) in json::members(top, |_, value| json::is_object(value))? {
-            self.add(wrapped)?;
-            if self.has_qos() {
-                break;
+        for (name, wrapped) in json::members(top, |_, value| json::is_object(value))? {
+            if !self.has_qos() {
+                self.tables.clear();
+                self.add(wrapped)?;
+            } else if !json::members(wrapped, |name, _| name == "PORT_QOS_MAP")?.is_empty() {
+                require_short("the file", &name)?;
+                self.left_out.push(name.into());
             }
         }
         Ok(())
@@ -122,11 +155,10 @@ impl Sonic {
 
     fn add_row(&mut self, table: &'static str, key: &str, row: &RawValue) -> Result<()> {
         let fields = fields(table, row)?;
-        let (ports, suffixes) = match table {
-            "QUEUE" => split_queues(key)?,
-            _ => (key, vec![String::new()]),
-        };
-        let is_list = matches!(table, "QUEUE" | "PORT_QOS_MAP");
+        let is_indexed = INDEXED_TABLES.contains(&table);
+        let (ports, suffixes) =
+            if is_indexed { split_range(key)? } else { (key, vec![String::new()]) };
+        let is_list = is_indexed || table == "PORT_QOS_MAP";
         for port in ports.split(|c| c == ',' && is_list) {
             require_short(table, port)?;
             for suffix in &suffixes {
@@ -155,17 +187,31 @@ impl Sonic {
 
     /// Every port that has a map or a queue. On a chassis, a name is "host|asic|port".
     pub fn ports(&self) -> Vec<&str> {
-        let of_queues = self.keys("QUEUE").filter_map(|key| Some(key.rsplit_once('|')?.0));
-        let mut ports: Vec<&str> = self
-            .keys("PORT_QOS_MAP")
-            .chain(of_queues)
-            .filter(|port| *port != GLOBAL && *port != "CPU")
-            .collect();
+        let mut ports: Vec<&str> =
+            self.keys("QUEUE").filter_map(|key| Some(key.rsplit_once('|')?.0)).collect();
         // A port's queues are neighbours, and there is less to sort without them.
         ports.dedup();
+        ports.retain(|port| self.is_local(port));
+        let short: HashSet<&str> = ports.iter().copied().map(short_name).collect();
+        ports.extend(self.keys("PORT_QOS_MAP").filter(|port| !short.contains(port)));
+        ports.retain(|port| *port != GLOBAL && *port != "CPU");
         ports.sort_by_key(|port| text::natural(port));
         ports.dedup();
         ports
+    }
+
+    /// A chassis also has queues for the ports of its other ASICs (orchagent/qosorch.cpp,
+    /// `handleQueueTable`). Without its own name, they are those that have no maps.
+    fn is_local(&self, port: &str) -> bool {
+        let Some((asic, short)) = port.rsplit_once('|') else { return true };
+        let own = |field| self.field("DEVICE_METADATA", "localhost", field);
+        match own("hostname").zip(own("asic_name")) {
+            Some((host, name)) => asic.eq_ignore_ascii_case(&format!("{host}|{name}")),
+            None => {
+                self.has("PORT_QOS_MAP", short)
+                    || self.keys("PORT_QOS_MAP").all(|key| key == GLOBAL)
+            }
+        }
     }
 
     /// Whether the table has this row.
@@ -179,30 +225,53 @@ impl Sonic {
         if value.is_empty() { None } else { Some(value) }
     }
 
-    /// A field of the port's row in PORT_QOS_MAP, or else of the global row.
+    /// A field of the port's row in PORT_QOS_MAP. Of the global row, orchagent takes only the DSCP
+    /// map (orchagent/qosorch.cpp, `handleGlobalQosMap`).
     pub fn of_port(&self, port: &str, field: &str) -> Option<&str> {
-        [port, port.rsplit('|').next()?, GLOBAL]
-            .into_iter()
-            .find_map(|key| self.field("PORT_QOS_MAP", key, field))
+        let of = |key| self.field("PORT_QOS_MAP", key, field);
+        if field == "dscp_to_tc_map" {
+            of(port).or(of(short_name(port))).or(of(GLOBAL))
+        } else if port == GLOBAL {
+            None
+        } else {
+            of(port).or(of(short_name(port)))
+        }
     }
+}
+
+/// "Ethernet0" of a chassis's "host|asic|Ethernet0".
+pub fn short_name(port: &str) -> &str {
+    port.rsplit('|').next().unwrap_or(port)
 }
 
 /// The table in "TABLE" or "TABLE|key", if it is one that we read.
 fn table_of(name: &str) -> Option<&'static str> {
     let table = name.split('|').next()?;
-    TABLES.into_iter().find(|known| known.eq_ignore_ascii_case(table))
+    let mut tables = MAPS.map(|(_, table)| table).into_iter().chain(QOS_TABLES).chain(OTHER_TABLES);
+    tables.find(|known| known.eq_ignore_ascii_case(table))
 }
 
-/// "Ethernet0|3-4" is the port "Ethernet0" with the suffixes "|3" and "|4".
-fn split_queues(key: &str) -> Result<(&str, Vec<String>)> {
-    let Some((ports, queues)) = key.rsplit_once('|') else { return Ok((key, Vec::new())) };
-    require_short("QUEUE", queues)?;
-    Ok((ports, numbers(queues).map(|queue| format!("|{queue}")).collect()))
+/// "Ethernet0|3-4" is the port "Ethernet0" with the suffixes "|3" and "|4". As in orchagent/orch.cpp,
+/// `parseIndexRange`, "2,3" is 2, and a range that does not rise is nothing.
+fn split_range(key: &str) -> Result<(&str, Vec<String>)> {
+    let Some((ports, range)) = key.rsplit_once('|') else { return Ok((key, Vec::new())) };
+    require_short("QUEUE", range)?;
+    let ends: Vec<Option<u8>> = range.split('-').map(leading_number).collect();
+    let numbers = match ends[..] {
+        [Some(only)] => only..=only,
+        [Some(first), Some(last)] if first < last => first..=last,
+        _ => return Ok((ports, Vec::new())),
+    };
+    Ok((ports, numbers.map(|number| format!("|{number}")).collect()))
 }
 
 /// A row's names, in lower case, and values.
 fn fields(table: &str, row: &RawValue) -> Result<Vec<(Text, Text)>> {
-    let is_read = |name: &str| table != "PORT" || name.eq_ignore_ascii_case("admin_status");
+    let is_read = |name: &str| match table {
+        "PORT" => name.eq_ignore_ascii_case("admin_status"),
+        "DEVICE_METADATA" => ["hostname", "asic_name", "buffer_model"].contains(&name),
+        _ => true,
+    };
     let mut fields = Vec::new();
     for (name, value) in json::members(row, |name, _| is_read(name))? {
         require_short(table, &name)?;
@@ -236,19 +305,7 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// The numbers in "3", "3-4" or "3,4", each once.
-pub fn numbers(list: &str) -> impl Iterator<Item = u8> {
-    let mut is_listed = [false; 256];
-    let mut end = 0;
-    for part in list.split(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        if let Ok(first) = first.trim().parse::<u8>()
-            && let Ok(last) = last.trim().parse::<u8>()
-            && first <= last
-        {
-            is_listed[first.into()..=last.into()].fill(true);
-            end = end.max(last);
-        }
-    }
-    (0..=end).filter(move |number| is_listed[usize::from(*number)])
+/// The number that a text starts with.
+fn leading_number(text: &str) -> Option<u8> {
+    text.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

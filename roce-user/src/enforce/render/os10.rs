@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use roce_model::policy::Policy;
 use roce_model::text::printable;
 
-use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, priorities};
+use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
 
 /// The maps and policies, and their use on each of `ports`.
 pub fn os10(policy: &Policy, ports: &[String]) -> String {
-    let mut commands =
-        "! Dell OS10. NOT VERIFIED on a switch: compare it with your release's manual first.\n"
-            .to_owned();
+    let mut commands = Switch::notice('!', "Dell OS10");
     commands += &classification(policy);
     if policy.host.pfc != 0 {
         commands += &pfc(policy);

@@ -18,7 +18,7 @@ use roce_model::policy::Policy;
 use roce_model::text::some_of;
 
 use self::database::Database;
-use crate::audit::config::sonic::{Sonic, numbers};
+use crate::audit::config::sonic::Sonic;
 
 /// The switch's part of a file's name, and the number of the reading.
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -259,11 +259,7 @@ impl Switch {
 
 /// Stock maps give each lossless priority the queue of its number.
 fn read_queue(tables: &Sonic, port: &str, priority: u8, settings: &mut Settings) {
-    settings.is_lossless = Some(
-        tables
-            .of_port(port, "pfc_enable")
-            .is_some_and(|list| numbers(list).any(|lossless| lossless == priority)),
-    );
+    settings.is_lossless = Some(tables.lists_priority(port, "pfc_enable", priority));
     let profile = tables.field("QUEUE", &format!("{port}|{priority}"), "wred_profile");
     let field = |name| tables.field("WRED_PROFILE", profile?, name);
     settings.ecn = match field("ecn") {

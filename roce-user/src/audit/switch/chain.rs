@@ -1,0 +1,174 @@
+//! The questions that lead from a DSCP to a lossless, marking queue, on any switch.
+
+use std::fmt::Display;
+
+use roce_model::policy::Dscp;
+
+/// Stands for the port in a fix, which several ports may share.
+pub const PORT: &str = "<port>";
+
+/// Packets that enter a port, and where they should go.
+#[derive(Clone, Copy)]
+pub struct Traffic<'a> {
+    pub port: &'a str,
+    pub dscp: Dscp,
+    /// The priority in their VLAN tag, if hosts are known to set it.
+    pub pcp: Option<u8>,
+    pub wanted_priority: u8,
+}
+
+/// One answer, with what it rests on and the commands that would put it right.
+pub struct Link<T> {
+    pub answer: Answer<T>,
+    /// The line or row that says so, or the reason that there is no value.
+    pub basis: String,
+    pub line: Option<usize>,
+    pub fix: String,
+}
+
+pub enum Answer<T> {
+    Is(T),
+    /// The chain ends here.
+    Broken,
+    Unknown,
+}
+
+/// A line of the file, or a sentence.
+pub trait Basis {
+    fn cite(self) -> (String, Option<usize>);
+}
+
+impl Basis for String {
+    fn cite(self) -> (String, Option<usize>) {
+        (self, None)
+    }
+}
+
+impl Basis for &str {
+    fn cite(self) -> (String, Option<usize>) {
+        (self.into(), None)
+    }
+}
+
+impl<T> Link<T> {
+    fn new(answer: Answer<T>, basis: impl Basis) -> Self {
+        let (basis, line) = basis.cite();
+        Self { answer, basis, line, fix: String::new() }
+    }
+
+    pub fn is(value: T, basis: impl Basis) -> Self {
+        Self::new(Answer::Is(value), basis)
+    }
+
+    pub fn broken(why: impl Basis) -> Self {
+        Self::new(Answer::Broken, why)
+    }
+
+    pub fn unknown(why: impl Basis) -> Self {
+        Self::new(Answer::Unknown, why)
+    }
+
+    /// A reference to something that the file does not define, and that another file may.
+    pub fn dangling(what: impl Display) -> Self {
+        Self::unknown(format!("{what} is not in the file"))
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+
+    pub fn value(&self) -> Option<&T> {
+        match &self.answer {
+            Answer::Is(value) => Some(value),
+            Answer::Broken | Answer::Unknown => None,
+        }
+    }
+}
+
+impl Link<u8> {
+    /// A number as the file has it.
+    pub fn number(word: &str, basis: impl Basis) -> Self {
+        match word.parse() {
+            Ok(number) => Self::is(number, basis),
+            Err(_) => Self::unknown(format!("{} has no number", basis.cite().0)),
+        }
+    }
+}
+
+/// A reader leaves early, with `?`, by the link that ends its search.
+pub type Search<T> = Result<Link<T>, Link<T>>;
+
+/// Where a queue starts to mark, where it marks most, and how much that is.
+#[derive(Default)]
+pub struct Curve {
+    pub thresholds: Option<[u64; 2]>,
+    pub unit: String,
+    pub percent: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Schedule {
+    Strict,
+    /// By round robin, with this weight or percentage.
+    Shared(Option<u64>),
+}
+
+/// The ports that are not shut down.
+#[derive(Default)]
+pub struct Ports<'a> {
+    pub configured: Vec<&'a str>,
+    /// Those with no QoS setting.
+    pub bare: Vec<&'a str>,
+}
+
+/// What is known once a packet is classified.
+pub struct Place<'a, Class> {
+    pub traffic: Traffic<'a>,
+    pub class: &'a Class,
+    pub priority: u8,
+    pub queue: u8,
+}
+
+/// A reader of one vendor's configuration. It reports, and does not judge.
+pub trait Dialect {
+    /// The switch's inner name for a kind of traffic.
+    type Class: Display;
+    const NAME: &str;
+    /// The target of `rocemark render` that writes this dialect.
+    const TARGET: &str;
+
+    fn ports(&self) -> Ports<'_>;
+
+    /// Trust, and the DSCP's class.
+    fn class(&self, traffic: Traffic<'_>) -> Search<Self::Class>;
+
+    /// The priority that pauses for this class carry.
+    fn priority(&self, traffic: Traffic<'_>, class: &Self::Class) -> Search<u8>;
+
+    fn queue(&self, traffic: Traffic<'_>, class: &Self::Class) -> Search<u8>;
+
+    /// Broken if the priority is lossy.
+    fn pfc(&self, at: &Place<'_, Self::Class>) -> Search<()>;
+
+    /// The queue that a received pause stops, where the file can choose it.
+    fn paused_queue(&self, _at: &Place<'_, Self::Class>) -> Option<Link<u8>> {
+        None
+    }
+
+    /// Room for what arrives after a pause was sent.
+    fn headroom(&self, _at: &Place<'_, Self::Class>) -> Search<()> {
+        let link = Link::unknown("the platform reserves it, and the file does not say how much");
+        Ok(link.fix("look for ingress drops on that priority under load"))
+    }
+
+    fn ecn(&self, at: &Place<'_, Self::Class>) -> Search<Curve>;
+
+    fn scheduler(&self, at: &Place<'_, Self::Class>) -> Search<Schedule>;
+
+    fn watchdog(&self, at: &Place<'_, Self::Class>) -> Search<()>;
+
+    /// Parts of the file that bear on QoS, and were not judged.
+    fn unread(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

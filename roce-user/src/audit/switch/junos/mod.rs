@@ -1,0 +1,294 @@
+//! Junos on the QFX, as in Juniper's validated designs (Juniper/jvd 005ab34).
+
+mod statements;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use roce_model::policy::{Dscp, is_pattern, matches_any};
+use roce_model::text::natural;
+
+use self::statements::Statements;
+use super::chain::{Curve, Dialect, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::line::{Line, Lines};
+
+const SET: &str = "set class-of-service";
+const PROFILE: &str = "congestion-notification-profile";
+
+pub struct Junos(Statements);
+
+impl Junos {
+    pub fn parse(text: &str) -> Result<Self> {
+        statements::parse(text).map(Self)
+    }
+
+    fn under(&self, pattern: &str) -> Lines<'_> {
+        Lines(self.0.lines.iter().filter(|line| line.starts(pattern)).collect())
+    }
+
+    /// The statements of an object, which must be in the file.
+    fn object<T>(&self, path: &str) -> Result<Lines<'_>, Link<T>> {
+        let lines = self.under(path);
+        if lines.0.is_empty() { Err(Link::dangling(path)) } else { Ok(lines) }
+    }
+
+    /// The statements that hold for a port: those for `all`, for a pattern, and then its own.
+    fn of_port(&self, port: &str) -> Vec<&Line> {
+        let bundle = self.0.interfaces.get(port).and_then(|port| port.bundle.as_deref());
+        let names = [Some(port), bundle];
+        let rank = |line: &Line| {
+            let [name] = line.take("interfaces _")?;
+            if names.contains(&Some(name)) {
+                return Some(2);
+            }
+            let fits = |own: &&str| is_pattern(name) && matches_any(&[name.into()], own);
+            if names.iter().flatten().any(fits) { Some(1) } else { (name == "all").then_some(0) }
+        };
+        let mut lines: Vec<_> =
+            self.0.lines.iter().filter_map(|line| Some((rank(line)?, line))).collect();
+        lines.sort_by_key(|(rank, _)| *rank);
+        lines.into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// The name of what the port is bound to, with or without a unit.
+    fn bound(&self, port: &str, what: &str) -> Option<&str> {
+        let patterns = [format!("interfaces _ {what} _"), format!("interfaces _ unit _ {what} _")];
+        self.of_port(port).into_iter().rev().find_map(|line| {
+            let own = line.take(&patterns[0]).map(|[_, name]| name);
+            own.or(line.take(&patterns[1]).map(|[_, _, name]| name))
+        })
+    }
+
+    /// Whether the code points that follow `key` have `value`: in binary, or by an alias.
+    fn has_point(&self, line: &Line, key: &str, value: u8) -> bool {
+        let point = |word: &str| {
+            let alias = self.0.lines.iter().find_map(|line| {
+                line.take("code-point-aliases _ _ _").filter(|[_, name, _]| *name == word)
+            });
+            let bits = alias.map_or(word, |[.., bits]| bits);
+            let named = match word {
+                "nc1" => Some(48),
+                "nc2" => Some(56),
+                _ => Dscp::from_name(word).map(Dscp::value),
+            };
+            u8::from_str_radix(bits, 2).ok().or(named)
+        };
+        let read = |word: &str| u8::from_str_radix(word, 2).ok().or_else(|| point(word));
+        line.after(key).any(|word| read(word) == Some(value))
+    }
+
+    fn attribute(&self, class: &str, word: &str) -> Option<&Line> {
+        let lines = self.under(&format!("forwarding-classes class {class}")).0;
+        lines.into_iter().rev().find(|line| line.after("class").skip(1).any(|own| own == word))
+    }
+
+    fn profile<T>(&self, port: &str) -> Result<(&str, Lines<'_>), Link<T>> {
+        let name = self.bound(port, PROFILE).ok_or_else(|| {
+            let link = Link::broken(format!("the port has no `{PROFILE}`"));
+            link.fix(format!("{SET} interfaces {PORT} {PROFILE} NAME"))
+        })?;
+        Ok((name, self.object(&format!("{PROFILE} {name}"))?))
+    }
+
+    /// The name of a class's scheduler, if the port gives it one.
+    fn scheduler_of<T>(&self, at: &Place<'_, String>) -> Result<Option<&str>, Link<T>> {
+        if self.bound(at.traffic.port, "forwarding-class-set").is_some() {
+            return Err(Link::unknown("its `forwarding-class-set` is not followed"));
+        }
+        let Some(map) = self.bound(at.traffic.port, "scheduler-map") else { return Ok(None) };
+        let lines = self.object(&format!("scheduler-maps {map}"))?;
+        let pattern = format!("scheduler-maps {map} forwarding-class {} scheduler _", at.class);
+        Ok(lines.word(&pattern).map(|(name, _)| name))
+    }
+
+    fn curve(&self, profile: &str) -> Search<Curve> {
+        let lines = self.object(&format!("drop-profiles {profile}"))?;
+        let numbers = |key: &str| -> Vec<u64> {
+            let of = |line: &&Line| {
+                let words = line.after(key).filter(|word| *word != "[");
+                words.map_while(|word| word.parse().ok()).collect::<Vec<_>>()
+            };
+            lines.0.iter().flat_map(of).collect()
+        };
+        let levels = numbers("fill-level");
+        let thresholds = levels.first().zip(levels.last()).map(|(min, max)| [*min, *max]);
+        let percent = numbers("drop-probability").into_iter().max();
+        let curve = Curve { thresholds, unit: "percent of its buffer".into(), percent };
+        Ok(Link::is(curve, format!("`drop-profiles {profile}`")))
+    }
+}
+
+impl Dialect for Junos {
+    type Class = String;
+    const NAME: &str = "Junos";
+    const TARGET: &str = "junos";
+
+    fn ports(&self) -> Ports<'_> {
+        let known = &self.0.interfaces;
+        let mut names: BTreeSet<&str> = known.keys().map(String::as_str).collect();
+        let named = self.0.lines.iter().filter_map(|line| line.take("interfaces _"));
+        // A pattern stands for the ports that the file does not list.
+        let stands_alone =
+            |name: &&str| known.is_empty() || statements::is_physical(name) && !is_pattern(name);
+        names.extend(named.map(|[name]| name).filter(stands_alone));
+        let mut names: Vec<&str> = names.into_iter().collect();
+        names.retain(|name| !known.get(*name).is_some_and(|port| port.is_disabled));
+        names.sort_by_key(|name| natural(name));
+        let (bare, configured) = names.into_iter().partition(|name| self.of_port(name).is_empty());
+        Ports { configured, bare }
+    }
+
+    fn class(&self, traffic: Traffic<'_>) -> Search<String> {
+        let Some(name) = self.bound(traffic.port, "classifiers dscp") else {
+            let link = Link::unknown("the port has no `classifiers dscp`, so the platform chooses");
+            return Ok(link.fix(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME")));
+        };
+        let path = format!("classifiers dscp {name}");
+        let lines = self.object(&path)?;
+        let dscp = traffic.dscp.value();
+        let line = lines.0.iter().rev().find(|line| self.has_point(line, "code-points", dscp));
+        let link = match line.and_then(|line| Some((line.after("forwarding-class").next()?, line)))
+        {
+            Some((class, line)) => {
+                let quote = format!("`{path} forwarding-class {class}`, code point {dscp:06b}");
+                Link { line: Some(line.number), ..Link::is(class.to_owned(), quote) }
+            }
+            None if lines.set(&format!("{path} import")).is_some() => {
+                Link::unknown(format!("`{path}` imports its class for {dscp:06b}"))
+            }
+            None => Link::broken(format!("`{path}` does not have {dscp:06b}")),
+        };
+        Ok(link.fix(format!(
+            "{SET} {path} forwarding-class NAME loss-priority low code-points {dscp:06b}"
+        )))
+    }
+
+    fn priority(&self, traffic: Traffic<'_>, class: &String) -> Search<u8> {
+        let path = format!("forwarding-classes class {class}");
+        self.object(&path)?;
+        let link = match (self.attribute(class, "pfc-priority"), traffic.pcp) {
+            (Some(line), _) => {
+                Link::number(line.after("pfc-priority").next().unwrap_or_default(), line)
+            }
+            (None, Some(pcp)) => Link::is(pcp, "the VLAN tag"),
+            (None, None) => Link::broken(format!("`{path}` has no `pfc-priority`")),
+        };
+        Ok(link.fix(format!("{SET} {path} no-loss pfc-priority {}", traffic.wanted_priority)))
+    }
+
+    fn queue(&self, _: Traffic<'_>, class: &String) -> Search<u8> {
+        let line = self.attribute(class, "queue-num");
+        let line =
+            line.ok_or_else(|| Link::dangling(format!("the `queue-num` of class {class}")))?;
+        Ok(Link::number(line.after("queue-num").next().unwrap_or_default(), line))
+    }
+
+    fn pfc(&self, at: &Place<'_, String>) -> Search<()> {
+        let path = format!("forwarding-classes class {}", at.class);
+        self.object(&path)?;
+        if self.attribute(at.class, "no-loss").is_none() {
+            let link = Link::broken(format!("`{path}` is not `no-loss`"));
+            return Ok(link.fix(format!("{SET} {path} no-loss")));
+        }
+        let (name, lines) = self.profile(at.traffic.port)?;
+        let input = |kind: &str, point: u8| {
+            let pattern = format!("{PROFILE} {name} input {kind} code-point");
+            let pauses = |line: &&&Line| {
+                line.starts(&pattern)
+                    && line.has("pfc")
+                    && self.has_point(line, "code-point", point)
+            };
+            lines.0.iter().find(pauses).copied()
+        };
+        let dscp = at.traffic.dscp.value();
+        let wanted = format!("{PROFILE} {name} input dscp code-point {dscp:06b} pfc");
+        let link =
+            match input("dscp", dscp).or(at.traffic.pcp.and_then(|pcp| input("ieee-802.1", pcp))) {
+                Some(line) => Link::is((), line),
+                None => Link::broken(format!("there is no `{wanted}`")),
+            };
+        Ok(link.fix(format!("{SET} {wanted}")))
+    }
+
+    fn paused_queue(&self, at: &Place<'_, String>) -> Option<Link<u8>> {
+        let (name, lines) = self.profile::<u8>(at.traffic.port).ok()?;
+        let output = format!("{PROFILE} {name} output ieee-802.1 code-point {:03b}", at.priority);
+        let pattern = format!("{output} flow-control-queue");
+        let link = match lines.listing(&format!("{pattern} .."), at.queue) {
+            Some(line) => Link::is(at.queue, line),
+            None => match lines.word(&format!("{pattern} _")) {
+                Some((queue, line)) => Link::number(queue, line),
+                None => Link::unknown(format!("there is no `{output}`")),
+            },
+        };
+        Some(link.fix(format!("{SET} {pattern} {}", at.queue)))
+    }
+
+    fn headroom(&self, _: &Place<'_, String>) -> Search<()> {
+        let path = "shared-buffer ingress buffer-partition lossless-headroom percent";
+        let link = match self.under(path).word(&format!("{path} _")) {
+            Some(("0", line)) => Link::broken(line),
+            Some((_, line)) => Link::is((), line),
+            None => Link::unknown("the file leaves `lossless-headroom` to the platform"),
+        };
+        Ok(link.fix(format!("{SET} {path} N, with the other partitions adding up to 100")))
+    }
+
+    fn ecn(&self, at: &Place<'_, String>) -> Search<Curve> {
+        let Some(name) = self.scheduler_of(at)? else {
+            let link = Link::broken(format!("no `scheduler-map` gives {} a scheduler", at.class));
+            return Ok(link.fix(format!(
+                "{SET} scheduler-maps NAME forwarding-class {} scheduler NAME",
+                at.class
+            )));
+        };
+        let path = format!("schedulers {name}");
+        let lines = self.object(&path)?;
+        if !lines.0.iter().any(|line| line.has("explicit-congestion-notification")) {
+            let link = Link::broken(format!("`{path}` has no `explicit-congestion-notification`"));
+            return Ok(link.fix(format!("{SET} {path} explicit-congestion-notification")));
+        }
+        let is_ours =
+            |line: &&&Line| matches!(line.after("loss-priority").next(), Some("any" | "low"));
+        let profile =
+            lines.0.iter().rev().find(is_ours).and_then(|line| line.after("drop-profile").next());
+        let Some(profile) = profile else {
+            let link =
+                Link::broken(format!("`{path}` has no drop profile, so no level to mark at"));
+            return Ok(link.fix(format!(
+                "{SET} {path} drop-profile-map loss-priority any protocol any drop-profile NAME"
+            )));
+        };
+        Ok(self.curve(profile)?.fix(format!(
+            "{SET} drop-profiles {profile} interpolate fill-level [ 55 90 ] drop-probability [ 0 100 ]"
+        )))
+    }
+
+    fn scheduler(&self, at: &Place<'_, String>) -> Search<Schedule> {
+        let name =
+            self.scheduler_of(at)?.ok_or_else(|| Link::unknown("its class has no scheduler"))?;
+        let path = format!("schedulers {name}");
+        let lines = self.object(&path)?;
+        let strict = lines.set(&format!("{path} priority strict-high"));
+        let link = match (strict, lines.set(&format!("{path} transmit-rate"))) {
+            (Some(line), _) => Link::is(Schedule::Strict, line),
+            (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
+            (None, None) => Link::unknown(format!("`{path}` has no `transmit-rate`")),
+        };
+        Ok(link.fix(format!("{SET} {path} transmit-rate percent 50")))
+    }
+
+    fn watchdog(&self, at: &Place<'_, String>) -> Search<()> {
+        let (name, lines) = self.profile(at.traffic.port)?;
+        let command = format!("{PROFILE} {name} pfc-watchdog");
+        let link = match lines.set(&command) {
+            Some(line) => Link::is((), line),
+            None => Link::unknown("no line of the profile sets it"),
+        };
+        Ok(link.fix(format!("{SET} {command}")))
+    }
+
+    fn unread(&self) -> Vec<String> {
+        self.0.unread.clone()
+    }
+}

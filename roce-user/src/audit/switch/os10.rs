@@ -1,0 +1,210 @@
+//! Dell OS10: microsoft/AzureStack_Network_Switch_Config_Generator 51524fa, and for WRED Dell's
+//! OS10 guide for the MX9116n, page 1245.
+
+use anyhow::Result;
+
+use super::chain::{Curve, Dialect, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::line::{Line, Lines};
+use super::stanzas::{Grammar, Stanzas};
+
+const GRAMMAR: Grammar = Grammar {
+    globals: &[],
+    heads: &[
+        "class-map",
+        "policy-map",
+        "system qos",
+        "wred _",
+        "trust _ _",
+        "qos-map traffic-class _",
+    ],
+    blocks: &["class _"],
+    of_port: &["service-policy", "priority-flow-control", "trust-map", "qos-map"],
+};
+const SYSTEM: Option<&str> = Some("system qos");
+
+pub struct Os10(Stanzas);
+
+impl Os10 {
+    pub fn parse(text: &str) -> Result<Self> {
+        Stanzas::parse(&mark_uses_of_maps(text), &GRAMMAR).map(Self)
+    }
+
+    fn named<T>(&self, head: &str) -> Result<Lines<'_>, Link<T>> {
+        Ok(self.0.named(head).ok_or_else(|| Link::dangling(head))?.lines())
+    }
+
+    /// The commands of the port's policy of this kind, in the classes that match `number`.
+    fn of_class<T>(
+        &self,
+        port: &str,
+        kind: &str,
+        number: u8,
+    ) -> Result<Option<(String, Lines<'_>)>, Link<T>> {
+        let (direction, field) =
+            if kind == "queuing" { ("output", "queue") } else { ("input", "qos-group") };
+        let lines = self.0.lines_of_port(port, SYSTEM);
+        let Some((name, _)) = lines.word(&format!("service-policy {direction} type {kind} _"))
+        else {
+            return Ok(None);
+        };
+        let head = format!("policy-map type {kind} {name}");
+        let policy = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?;
+        let matches = |class: &Line| {
+            let map = class
+                .take("class _")
+                .and_then(|[name]| self.0.named(&format!("class-map type {kind} {name}")));
+            map.is_some_and(|map| {
+                map.lines().listing(&format!("match {field} .."), number).is_some()
+            })
+        };
+        Ok(Some((head, policy.block(matches))))
+    }
+}
+
+/// `qos-map traffic-class NAME` both defines a map and puts it on a port. Only a definition is
+/// followed by `queue`, so the others are given a word of their own.
+fn mark_uses_of_maps(text: &str) -> String {
+    let mut marked = String::with_capacity(text.len());
+    let mut lines = text.lines().peekable();
+    while let Some(line) = lines.next() {
+        let is_definition =
+            lines.peek().is_some_and(|next| next.contains("queue ") && next.contains("qos-group"));
+        if is_definition {
+            marked += line;
+        } else {
+            marked += &line.replace("qos-map traffic-class", "qos-map in-use");
+        }
+        marked.push('\n');
+    }
+    marked
+}
+
+impl Dialect for Os10 {
+    type Class = u8;
+    const NAME: &str = "Dell OS10";
+    const TARGET: &str = "os10";
+
+    fn ports(&self) -> Ports<'_> {
+        self.0.ports()
+    }
+
+    fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
+        let lines = self.0.lines_of_port(traffic.port, SYSTEM);
+        if let Some(line) = lines.set("service-policy input type qos") {
+            let why = format!("{} may set any class, and is not followed", line.quoted());
+            return Ok(Link::unknown(why).fix("see its `set qos-group` lines"));
+        }
+        let (dscp, wanted) = (traffic.dscp.value(), traffic.wanted_priority);
+        let trust = format!(
+            "trust dscp-map NAME; qos-group {wanted} dscp {dscp}; interface {PORT}; trust-map dscp NAME"
+        );
+        let (kind, key, name) =
+            match (lines.word("trust-map dscp _"), lines.word("trust-map dot1p _"), traffic.pcp) {
+                (Some((name, _)), ..) => ("dscp", dscp, name),
+                (None, Some((name, _)), Some(pcp)) => ("dot1p", pcp, name),
+                (None, Some((_, line)), None) => {
+                    let why = format!("{} trusts the VLAN tag, and the policy DSCP", line.quoted());
+                    return Ok(Link::broken(why).fix(trust));
+                }
+                (None, None, _) => {
+                    return Ok(Link::unknown("no line says what the port trusts").fix(trust));
+                }
+            };
+        let head = format!("trust {kind}-map {name}");
+        let link = match self.named(&head)?.holding(&format!("qos-group _ {kind} .."), key) {
+            Some((group, line)) => Link::number(group, line),
+            None => Link::broken(format!("`{head}` does not have {key}")),
+        };
+        Ok(link.fix(format!("{head}; qos-group {wanted} {kind} {key}")))
+    }
+
+    fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+        let (_, lines) = self.of_class(traffic.port, "network-qos", *class)?.unwrap_or_default();
+        let wanted = traffic.wanted_priority;
+        let link = match (lines.listing("pfc-cos ..", wanted), lines.word("pfc-cos _")) {
+            (Some(line), _) => Link::is(wanted, line),
+            (None, Some((priority, line))) => Link::number(priority, line),
+            (None, None) => Link::is(*class, "the group's number"),
+        };
+        Ok(link.fix(format!("pfc-cos {wanted}")))
+    }
+
+    fn queue(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+        let lines = self.0.lines_of_port(traffic.port, SYSTEM);
+        let Some((name, _)) = lines.word("qos-map in-use _") else {
+            let link = Link::unknown("the port has no `qos-map traffic-class`");
+            return Ok(link.fix(format!("interface {PORT}; qos-map traffic-class NAME")));
+        };
+        let head = format!("qos-map traffic-class {name}");
+        let link = match self.named(&head)?.holding("queue _ qos-group _", *class) {
+            Some((queue, line)) => Link::number(queue, line),
+            None => Link::unknown(format!("`{head}` does not have group {class}")),
+        };
+        Ok(link.fix(format!("{head}; queue {class} qos-group {class}")))
+    }
+
+    fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+        let port = at.traffic.port;
+        let Some((head, lines)) = self.of_class(port, "network-qos", *at.class)? else {
+            let link = Link::broken("the port has no `service-policy input type network-qos`");
+            return Ok(
+                link.fix(format!("interface {PORT}; service-policy input type network-qos NAME"))
+            );
+        };
+        let Some((_, cos)) = lines.set("pause").zip(lines.set("pfc-cos")) else {
+            let why = format!("`{head}` lacks `pause` or `pfc-cos` for group {}", at.class);
+            return Ok(Link::broken(why)
+                .fix(format!("{head}; class NAME; pause; pfc-cos {}", at.priority)));
+        };
+        let link = match self.0.lines_of_port(port, None).set("priority-flow-control mode") {
+            Some(mode) if mode.has("on") => Link::is((), cos),
+            Some(mode) => Link::broken(mode),
+            None => Link::broken("the port has no `priority-flow-control mode on`"),
+        };
+        Ok(link.fix(format!("interface {PORT}; priority-flow-control mode on")))
+    }
+
+    fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
+        let (_, lines) = self.of_class(at.traffic.port, "queuing", at.queue)?.unwrap_or_default();
+        let fix = |name: &str| {
+            format!(
+                "wred {name}; random-detect color green minimum-threshold 256 maximum-threshold \
+                 2048 drop-probability 5; random-detect ecn; and in the queue's class, \
+                 random-detect {name}"
+            )
+        };
+        // The word is a profile's name, even if it is "ecn".
+        let Some((name, line)) = lines.word("random-detect _") else {
+            return Ok(Link::broken("no queuing policy gives it `random-detect`").fix(fix("NAME")));
+        };
+        let Some(profile) = self.0.named(&format!("wred {name}")) else {
+            let why = format!("{} names a profile, and there is no `wred {name}`", line.quoted());
+            return Ok(Link::broken(why).fix(fix(name)));
+        };
+        let lines = profile.lines();
+        let curve =
+            lines.set("random-detect color green").or(lines.set("random-detect minimum-threshold"));
+        let link = match (lines.set("random-detect ecn"), curve) {
+            (None, _) => {
+                Link::broken(format!("without `random-detect ecn`, `wred {name}` drops instead"))
+            }
+            (Some(_), Some(line)) => Link::is(line.curve(), line),
+            (Some(_), None) => Link::unknown(format!("`wred {name}` has no thresholds for green")),
+        };
+        Ok(link.fix(fix(name)))
+    }
+
+    fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
+        let (_, lines) = self.of_class(at.traffic.port, "queuing", at.queue)?.unwrap_or_default();
+        let link = match (lines.set("priority"), lines.set("bandwidth")) {
+            (Some(line), _) => Link::is(Schedule::Strict, line),
+            (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
+            (None, None) => Link::unknown("it has neither `priority` nor `bandwidth`"),
+        };
+        Ok(link.fix("in the queue's class, bandwidth percent 50"))
+    }
+
+    fn watchdog(&self, _: &Place<'_, u8>) -> Search<()> {
+        Ok(Link::unknown("no command for it is known on OS10").fix("see your release's manual"))
+    }
+}

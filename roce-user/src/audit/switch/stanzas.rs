@@ -1,0 +1,218 @@
+//! Configurations in the style of IOS: a head such as `interface Ethernet1`, and its commands.
+//!
+//! Pasted text often has lost its indentation, so heads are known by their words.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use roce_model::text::natural;
+
+use super::chain::Ports;
+use super::line::{Line, Lines, MAX_LINES, MAX_PORTS, port_range, without_prompt};
+
+const MAX_LINES_OF_PORT: usize = 512;
+
+/// The words by which a dialect's lines are sorted.
+pub struct Grammar {
+    /// Commands that stand alone, wherever they are.
+    pub globals: &'static [&'static str],
+    /// Those that open a stanza, apart from `interface`.
+    pub heads: &'static [&'static str],
+    /// Those that open a block inside a stanza.
+    pub blocks: &'static [&'static str],
+    /// A port's commands that bear on QoS.
+    pub of_port: &'static [&'static str],
+}
+
+/// The commands under a head, each with the head of the block that it is in.
+#[derive(Default)]
+pub struct Stanza {
+    name: String,
+    lines: Vec<(Option<Rc<Line>>, Rc<Line>)>,
+}
+
+impl Stanza {
+    pub fn lines(&self) -> Lines<'_> {
+        Lines(self.lines.iter().map(|(_, line)| &**line).collect())
+    }
+
+    /// The commands in the blocks whose heads are picked.
+    pub fn block(&self, is_picked: impl Fn(&Line) -> bool) -> Lines<'_> {
+        let inside = self.lines.iter().filter(|(head, _)| head.as_deref().is_some_and(&is_picked));
+        Lines(inside.map(|(_, line)| &**line).collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Stanzas {
+    globals: Vec<Line>,
+    /// By head, in lower case.
+    named: HashMap<String, Stanza>,
+    /// By name, in lower case.
+    interfaces: HashMap<String, Stanza>,
+    kept: usize,
+}
+
+/// The stanza that is being read.
+struct Open {
+    /// Keys of `interfaces`, or else one of `named`.
+    keys: Vec<String>,
+    is_interface: bool,
+    indent: usize,
+    /// Whether its first command was indented, so that the indentation also shows its end.
+    is_indented: Option<bool>,
+    block: Option<Rc<Line>>,
+}
+
+impl Stanzas {
+    pub fn parse(text: &str, grammar: &Grammar) -> Result<Self> {
+        let mut stanzas = Self::default();
+        let mut open: Option<Open> = None;
+        for (number, whole) in (1..).zip(text.lines()) {
+            let typed = without_prompt(whole);
+            let command = typed.trim();
+            if command.is_empty() || command.starts_with(['!', '#']) {
+                continue;
+            }
+            let indent = typed.len() - typed.trim_start().len();
+            // Keys and banners are long, and no command that is read here is.
+            let line = Line::new(number, &command[..command.floor_char_boundary(4096)])?;
+            let is = |patterns: &[&str]| patterns.iter().any(|pattern| line.starts(pattern));
+
+            open.take_if(|open| open.is_indented == Some(true) && indent <= open.indent);
+            if is(grammar.globals) {
+                stanzas.count()?;
+                stanzas.globals.push(line);
+            } else if is(&["interface _"]) || is(grammar.heads) {
+                open = stanzas.open(&line, indent)?;
+            } else if is(&["exit", "end"]) {
+                open.take_if(|open| open.block.take().is_none());
+            } else if let Some(open) = &mut open {
+                open.is_indented.get_or_insert(indent > open.indent);
+                let opens_block = is(grammar.blocks);
+                let is_read = is(grammar.of_port) || is(&["shutdown", "channel-group"]);
+                let line = Rc::new(line);
+                if opens_block {
+                    open.block = Some(line.clone());
+                }
+                if is_read || !open.is_interface {
+                    stanzas.add(open, &line)?;
+                }
+            }
+        }
+        Ok(stanzas)
+    }
+
+    fn count(&mut self) -> Result<()> {
+        self.kept += 1;
+        ensure!(
+            self.kept <= MAX_LINES,
+            "it has more than the limit of {MAX_LINES} lines of QoS maps and policies: give one \
+             switch's file"
+        );
+        Ok(())
+    }
+
+    fn open(&mut self, head: &Line, indent: usize) -> Result<Option<Open>> {
+        let ports = head.take("interface range ..").or(head.take("interface .."));
+        let is_interface = ports.is_some();
+        let mut names = match ports {
+            Some([ports]) => port_range(ports)?,
+            None => vec![head.text.clone()],
+        };
+        names.retain(|name| !is_interface || is_physical(name) || is_bundle(name));
+        if !is_interface {
+            self.count()?;
+        }
+        let stanzas = if is_interface { &mut self.interfaces } else { &mut self.named };
+        let mut keys = Vec::new();
+        for name in names {
+            let key = name.to_lowercase();
+            if head.is_negated {
+                stanzas.remove(&key);
+            } else {
+                stanzas.entry(key.clone()).or_insert(Stanza { name, lines: Vec::new() });
+                keys.push(key);
+            }
+        }
+        ensure!(
+            self.interfaces.len() <= MAX_PORTS,
+            "it has more than the limit of {MAX_PORTS} ports: give one switch's file"
+        );
+        Ok(Some(Open { keys, is_interface, indent, is_indented: None, block: None }))
+    }
+
+    fn add(&mut self, open: &Open, line: &Rc<Line>) -> Result<()> {
+        if !open.is_interface {
+            self.count()?;
+        }
+        let stanzas = if open.is_interface { &mut self.interfaces } else { &mut self.named };
+        for key in &open.keys {
+            let Some(stanza) = stanzas.get_mut(key) else { continue };
+            stanza.lines.push((open.block.clone(), line.clone()));
+            ensure!(
+                !open.is_interface || stanza.lines.len() <= MAX_LINES_OF_PORT,
+                "{key} has more than the limit of {MAX_LINES_OF_PORT} QoS commands: give one \
+                 switch's file"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn globals(&self) -> Lines<'_> {
+        Lines(self.globals.iter().collect())
+    }
+
+    pub fn named(&self, head: &str) -> Option<&Stanza> {
+        self.named.get(&head.to_lowercase())
+    }
+
+    /// The stanzas that hold for a port: its bundle's, and then its own.
+    pub fn of_port(&self, port: &str) -> Vec<&Stanza> {
+        let own = self.interfaces.get(&port.to_lowercase());
+        let group = own.and_then(|own| own.lines().word("channel-group _"));
+        let bundle = group.and_then(|(number, _)| {
+            let named = |kind: &&str| self.interfaces.get(&format!("{kind}{number}"));
+            BUNDLES.iter().find_map(named)
+        });
+        bundle.into_iter().chain(own).collect()
+    }
+
+    /// A port's commands, after those of the stanza `base` that it overrides.
+    pub fn lines_of_port(&self, port: &str, base: Option<&str>) -> Lines<'_> {
+        let stanzas = base.and_then(|head| self.named(head)).into_iter().chain(self.of_port(port));
+        Lines(stanzas.flat_map(|stanza| stanza.lines().0).collect())
+    }
+
+    pub fn ports(&self) -> Ports<'_> {
+        let mut names: Vec<&str> =
+            self.interfaces.values().map(|port| port.name.as_str()).collect();
+        names.retain(|name| is_physical(name));
+        names.sort_by_key(|name| natural(name));
+        let mut ports = Ports::default();
+        for name in names {
+            let lines = self.lines_of_port(name, None);
+            let is_qos = |line: &&Line| !line.starts("shutdown") && !line.starts("channel-group");
+            if lines.set("shutdown").is_some() {
+                continue;
+            }
+            let list =
+                if lines.0.iter().any(is_qos) { &mut ports.configured } else { &mut ports.bare };
+            list.push(name);
+        }
+        ports
+    }
+}
+
+const BUNDLES: [&str; 2] = ["port-channel", "portchannel"];
+
+/// "Ethernet1", "Eth1/1", "Et3" or "e1/1", but not a subinterface.
+fn is_physical(name: &str) -> bool {
+    let kind = name.split(|c: char| c.is_ascii_digit()).next().unwrap_or(name);
+    !kind.is_empty() && "ethernet".starts_with(&kind.to_lowercase()) && !name.contains('.')
+}
+
+fn is_bundle(name: &str) -> bool {
+    BUNDLES.iter().any(|kind| name.to_lowercase().starts_with(kind))
+}

@@ -1,0 +1,35 @@
+//! Arista EOS commands.
+
+use roce_model::policy::Policy;
+
+use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
+
+/// The maps and a profile, and its use on each port.
+pub fn eos(policy: &Policy, switch: &Switch<'_>) -> String {
+    let roce = &policy.roce;
+    let (priority, cnp_priority) = (roce.priority, roce.cnp_priority);
+    let mut commands = Switch::notice('!', "Arista EOS");
+    commands += &format!("qos map dscp {} to traffic-class {priority}\n", roce.dscp);
+    commands += &format!("qos map dscp {} to traffic-class {cnp_priority}\n", roce.cnp_dscp);
+    if switch.has_watchdog(policy) {
+        commands += "priority-flow-control pause watchdog default timeout 0.4\n";
+    }
+    commands += &format!("!\nqos profile {NAME}\n   qos trust dscp\n");
+    if policy.host.pfc != 0 {
+        commands += "   priority-flow-control on\n";
+    }
+    for lossless in priorities(policy.host.pfc) {
+        commands += &format!("   priority-flow-control priority {lossless} no-drop\n");
+    }
+    commands += &format!(
+        "   tx-queue {cnp_priority}
+      priority strict
+   tx-queue {priority}
+      no priority
+      bandwidth percent 50
+      random-detect ecn minimum-threshold {ECN_MIN_KIB} kbytes maximum-threshold {ECN_MAX_KIB} kbytes max-mark-probability {ECN_PERCENT}
+"
+    );
+    commands
+        + &switch.for_each_port(|port| format!("!\ninterface {port}\n   service-profile {NAME}\n"))
+}
