@@ -122,9 +122,11 @@ pub const RED: [&str; 2] = [
 
 /// Runs `work` behind a queueing discipline on the switch's port towards b, and returns its report.
 pub fn behind(disciplines: &[&str], work: impl FnOnce()) -> String {
-    disciplines
-        .iter()
-        .for_each(|discipline| drop(sh(&format!("tc -n switch qdisc add dev to-b0 {discipline}"))));
+    // A test that failed has left its own.
+    sh("tc -n switch qdisc del dev to-b0 root 2>/dev/null || true");
+    for discipline in disciplines {
+        sh(&format!("tc -n switch qdisc add dev to-b0 {discipline}"));
+    }
     work();
     sh("tc -n switch -s qdisc show dev to-b0; tc -n switch qdisc del dev to-b0 root")
 }

@@ -121,8 +121,9 @@ fn a_queue_pair_that_runs_out_of_retries_is_reported() {
     let mut qps = Running::start(&mut tool("rocemark qps --format json"));
     qps.wait_for_record(json!({"type": "qp"}));
     let [sent, died] = ["sent_pkts", "retry_exceeded_err"].map(|name| counter("rxe_a", name));
+    // Soft-RoCE takes the usual count of 7 to mean for ever (rxe_comp.c, `rxe_completer`).
     let job =
-        Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -t 1 -n 100000 -u 16").start();
+        Job::perftest("ib_write_bw", "-R --tos=106 --retry_count=1 -s 1024 -t 1 -n 100000").start();
     wait_until("traffic", || counter("rxe_a", "sent_pkts") > sent + 20);
     behind(&["root netem loss 100%"], || {
         wait_until("the retries' end", || counter("rxe_a", "retry_exceeded_err") > died);

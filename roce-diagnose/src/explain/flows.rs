@@ -7,7 +7,8 @@ use roce_model::fabric::{Counter, NodeId, PortId, Transfer};
 use roce_model::text::{bit_rate, count, percent};
 use roce_model::{Cause, CauseId, Confidence, Place, Span};
 
-use super::queues::{FEW_MARKS, LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
+use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
+use super::queues::FEW_MARKS;
 use super::{View, pauses};
 
 /// Flows fill a link if their mean rates add up to this share of its speed.

@@ -17,6 +17,8 @@ use super::{Topology, loss};
 
 /// Timeouts that are logged within this many seconds of the first come from the same event.
 const TOGETHER: f64 = 10.0;
+/// A link that went down so many seconds from the job's failure is another matter.
+const LONG_BEFORE: f64 = 3600.0;
 
 pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     let fabric = topology.fabric;
@@ -26,11 +28,14 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
             .total_cmp(&began(b))
             .then((a.origin.1, &a.origin.0).cmp(&(b.origin.1, &b.origin.0)))
     });
-    for down in errors
-        .iter()
-        .filter(|error| error.event == Event::PortDown)
-        .filter_map(|error| port_down(fabric, error))
-    {
+    let failed =
+        errors.iter().find(|error| error.event != Event::PortDown).and_then(|error| error.time);
+    for error in errors.iter().filter(|error| error.event == Event::PortDown) {
+        let Some(mut down) = port_down(fabric, error) else { continue };
+        if error.time.zip(failed).is_some_and(|(down, failed)| (failed - down).abs() > LONG_BEFORE)
+        {
+            down.confidence = Confidence::Possible;
+        }
         if !causes.iter().any(|cause| cause.id == down.id && cause.place == down.place) {
             causes.push(down);
         }
@@ -49,7 +54,7 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     let timeout = first(|event| *event == Event::Completion(RETRY_EXCEEDED));
     let hard = first(|event| match event {
         Event::Completion(status) => ![FLUSHED, RETRY_EXCEEDED].contains(status),
-        other => matches!(other, Event::ConnectFailed(_)),
+        other => matches!(other, Event::ConnectFailed(_) | Event::Fatal(_)),
     });
     let hard = hard.filter(|hard| {
         timeout
@@ -224,6 +229,14 @@ fn port_down(fabric: &Fabric, error: &JobError) -> Option<Cause> {
 
 fn hard_error(fabric: &Fabric, error: &JobError) -> Cause {
     let (who, whom) = (who(fabric, error), whom(fabric, error));
+    if let Event::Fatal(what) = &error.event {
+        return job_error(
+            own_place(fabric, error),
+            format!("RDMA failed at {who}: {what}."),
+            error,
+        )
+        .fix("Read that node's dmesg, and its limit of locked memory (`ulimit -l`).");
+    }
     let Event::Completion(status) = error.event else {
         let message = format!(
             "{who} could not connect to {whom}: mostly there is no route or neighbour for that GID."

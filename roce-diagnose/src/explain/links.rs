@@ -10,6 +10,8 @@ use super::View;
 
 /// Fewer damaged frames may come from plugging a cable in.
 const MANY_ERRORS: u64 = 5;
+/// Counters of the same frames differ by this share, as they are not read at one moment.
+const SKEW: f64 = 0.05;
 /// A slow link that carries less than this share of its speed holds nothing up.
 const IN_USE: f64 = 0.3;
 /// How many times as many links must be faster. More slow ones are a network of their own.
@@ -17,6 +19,9 @@ const MAJORITY: usize = 3;
 
 pub const MEND_LINK: &str =
     "Look at both ends' logs and light levels, and replace the cable or transceiver.";
+
+pub const MEND_SPEED: &str =
+    "Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable.";
 
 pub fn find(view: &View<'_>) -> Vec<Cause> {
     let links: Vec<PortId> =
@@ -85,8 +90,15 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
     {
         let others =
             || view.topology.ports_of(view.topology.node(sender)).filter(|&other| other != sender);
-        if others().any(|other| errors_at(other) >= errors) {
-            return None;
+        let arriving: f64 = others().map(|other| errors_at(other) as f64).sum();
+        if arriving >= (1.0 - SKEW) * errors as f64 {
+            let ports = view.topology.ports_of(view.topology.node(sender));
+            let beyond = ports.filter_map(|port| view.fabric.peer(port));
+            let passed_on: f64 = beyond.map(|end| errors_at(end) as f64).sum();
+            if (passed_on - arriving).abs() <= SKEW * arriving {
+                return None;
+            }
+            confidence = Confidence::Possible;
         }
         let is_blind = others().next().is_none()
             || others().any(|other| view.count(other, Counter::CrcErrors) != Some(0));
@@ -165,6 +177,8 @@ fn slow_link(
     let confidence = match view.load(busiest) {
         Some(IN_USE..) => Confidence::Sure,
         _ if is_queueing => Confidence::Sure,
+        // A job that sends in bursts leaves a low mean.
+        Some(load) if load >= IN_USE / 6.0 => Confidence::Possible,
         Some(_) => return None,
         None => Confidence::Possible,
     };
@@ -178,5 +192,5 @@ fn slow_link(
     let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
         .weight(1.0 - speed / usual)
         .evidence([evidence]);
-    Some(cause.fix("Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable."))
+    Some(cause.fix(MEND_SPEED))
 }

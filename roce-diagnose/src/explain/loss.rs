@@ -34,8 +34,10 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let (silent, lossy): (Vec<&Transfer>, Vec<&Transfer>) =
         suffering.partition(|transfer| transfer.is_unanswered);
     causes.extend(silent_hosts(view, &silent));
-    causes.extend(in_flows(view, &lossy));
-    if !is_explained && silent.is_empty() && lossy.is_empty() {
+    let in_flows = in_flows(view, &lossy);
+    let is_found = is_explained || !silent.is_empty() || in_flows.is_some();
+    causes.extend(in_flows);
+    if !is_found {
         causes.extend(in_counters(view));
     }
 }
@@ -135,6 +137,24 @@ pub fn dead_peer(place: Place, confidence: Confidence, message: String) -> Cause
     )
 }
 
+/// Hosts lose packets, and no link on their way damages any.
+fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
+    let drops = |port: &PortId| view.count(*port, Counter::TxDiscards).unwrap_or(0);
+    let worst = view.switch_ports().max_by_key(drops);
+    let Some(port) = worst.filter(|port| drops(port) >= view.thresholds.min_marks) else {
+        let message =
+            format!("Packets of {hosts} are lost or reordered, and no link counts an error.");
+        return Cause::new(CauseId::LossyLink, Place::Unknown, Confidence::Possible, message)
+            .undecided([], "The switches' drop counters by reason, and whether they spray packets.")
+            .fix("Look for a route, an ACL or an MTU that drops them.");
+    };
+    let message =
+        format!("{} drops packets, and those of {hosts} are lost.", view.fabric.label(port));
+    Cause::new(CauseId::LossyLink, Place::Link(port), Confidence::Likely, message)
+        .evidence([format!("it dropped {}", count(drops(&port), "packet"))])
+        .fix("Run `rocemark check switch` on its configuration: a lossless queue does not drop.")
+}
+
 fn in_counters(view: &View<'_>) -> Option<Cause> {
     let with = |counters: &[Counter]| -> Vec<PortId> {
         let enough = Some(view.thresholds.loss_events);
@@ -167,14 +187,19 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
                 || view.fabric.peer(link).is_some_and(|end| is_unchecked(view, end))
         });
         if links.is_empty() && has_uplinks {
-            return None;
+            (without_damage(view, &names(&hosts)), hosts)
+        } else {
+            let message = format!(
+                "Packets of {} are lost on a link or in a queue that is out of view.",
+                names(&hosts)
+            );
+            let cause =
+                Cause::new(CauseId::LossyLink, Place::Unknown, Confidence::Possible, message);
+            (
+                cause.undecided(links.into_iter().map(Place::Link), READ_ERRORS).fix(FIND_THE_LINK),
+                hosts,
+            )
         }
-        let message = format!(
-            "Packets of {} are lost on a link or in a queue that is out of view.",
-            names(&hosts)
-        );
-        let cause = Cause::new(CauseId::LossyLink, Place::Unknown, Confidence::Possible, message);
-        (cause.undecided(links.into_iter().map(Place::Link), READ_ERRORS).fix(FIND_THE_LINK), hosts)
     };
     cause.span = view.span(*hosts.first()?);
     cause.victims =

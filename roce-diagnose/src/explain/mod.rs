@@ -11,6 +11,7 @@ mod late_sender;
 mod links;
 mod loss;
 mod pauses;
+mod queue_causes;
 mod queues;
 mod slices;
 mod statuses;
@@ -30,6 +31,9 @@ pub use trouble::{Sign, Trouble};
 
 use self::slices::Slices;
 use self::view::View;
+
+/// The weight of a link that damages about one frame in ten million.
+const RARE_LOSS: f64 = 0.22;
 
 pub struct Answer {
     /// The best first.
@@ -123,6 +127,7 @@ fn rank(cause: &Cause) -> (bool, u8, Confidence) {
         CauseId::PauseDeadlock => 0,
         CauseId::PauseStorm | CauseId::Congestion => 3,
         id if id.is_congestion() => 2,
+        CauseId::LossyLink if cause.confidence != Confidence::Sure && cause.weight < RARE_LOSS => 2,
         _ => 1,
     };
     (cause.confidence == Confidence::Possible, kind, cause.confidence)

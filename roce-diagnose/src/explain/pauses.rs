@@ -13,6 +13,7 @@ pub const TRACE: f64 = 0.01;
 /// A stuck queue sends less than this share of its link's speed, and is paused for more than that.
 const STUCK_LOAD: f64 = 0.001;
 const STUCK_SHARE: f64 = 0.5;
+const NEARLY_ALL: f64 = 0.85;
 /// Pauses can grow on their way up, but not by more than this factor.
 const MOST_GROWTH: f64 = 4.0;
 
@@ -23,13 +24,18 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
+/// A receiver that takes nearly all that its link can carry is not what slows its senders.
+pub fn hardly_holds_back(view: &View<'_>, edge: PortId) -> bool {
+    view.topology.host_behind(edge).is_some() && view.load(edge) >= Some(NEARLY_ALL)
+}
+
 fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
     let edge = view.fabric.peer(host).filter(|&edge| view.is_paused(edge))?;
     // A switch of which nothing but one link is known looks the same.
     let is_host =
         view.fabric.node_of(host).is_role_known || !view.fabric.ports[host].addresses.is_empty();
     let confidence = match view.paused(edge)? {
-        _ if !is_host => Confidence::Possible,
+        _ if !is_host || hardly_holds_back(view, edge) => Confidence::Possible,
         Paused::Frames(_) => Confidence::Likely,
         Paused::Share(_) | Paused::Watchdog => Confidence::Sure,
     };

@@ -1,42 +1,43 @@
-//! Finds the switch queues that fill, and says why each does.
+//! Finds the switch queues that fill.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use roce_model::fabric::{Counter, Ecn, NodeId, PortId, Role};
-use roce_model::text::{count, listed, percent};
+use roce_model::fabric::{Counter, NodeId, PortId, Role};
+use roce_model::text::listed;
 use roce_model::{Cause, CauseId, Confidence, Place};
 
+use super::queue_causes::judge;
 use super::{View, pauses};
 
 /// DCQCN keeps a link that it throttles at about this load or above.
-const FULL: f64 = 0.75;
+pub const FULL: f64 = 0.75;
 /// A link that marks this share is full in bursts, whatever its mean load is.
-const HEAVY_MARKS: f64 = 0.05;
+pub const HEAVY_MARKS: f64 = 0.05;
 /// Steady DCQCN marks about half a per cent. Below this, a queue hardly marks.
 pub const FEW_MARKS: f64 = 0.002;
 /// Passing collisions are worth a word from this load on.
-const BUSY: f64 = 0.4;
-/// A parallel link has room if its load is lower by this much.
-const ROOM: f64 = 0.25;
+pub const BUSY: f64 = 0.4;
+/// Common ECN thresholds start below this.
+const DEEP_BYTES: u64 = 2_500_000;
 
 /// An egress queue that shows signs of filling.
-struct Queue {
-    port: PortId,
-    load: f64,
+pub struct Queue {
+    pub port: PortId,
+    pub load: f64,
     /// Their number and share. `None` if they are not counted.
-    marks: Option<(u64, f64)>,
+    pub marks: Option<(u64, f64)>,
     /// The marks are those that the receiver saw, which any queue on the way may have made.
-    is_inferred: bool,
+    pub is_inferred: bool,
     /// The neighbour's port that its switch pauses most for it.
-    pauses: Option<PortId>,
+    pub pauses: Option<PortId>,
 }
 
 impl Queue {
-    fn share(&self) -> f64 {
+    pub fn share(&self) -> f64 {
         self.marks.map_or(0.0, |(_, share)| share)
     }
 
-    fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.load >= FULL || self.share() >= HEAVY_MARKS || self.pauses.is_some()
     }
 }
@@ -77,17 +78,22 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let shaken: HashSet<NodeId> = spread.filter_map(|&port| topology.next_node(port)).collect();
     queues.retain(|queue| {
         !explained.contains(&queue.port)
-            && (queue.is_full() || !shaken.contains(&topology.node(queue.port)))
+            && (queue.is_full() && queue.load >= BUSY / 2.0
+                || queue.pauses.is_some()
+                || !shaken.contains(&topology.node(queue.port)))
     });
     queues.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     for queue in &queues {
         if explained.contains(&queue.port) {
             continue;
         }
-        let cause = judge(view, queue);
+        let mut cause = judge(view, queue);
         if cause.id == CauseId::Oversubscribed {
             let parallel = topology.parallel(queue.port);
             explained.extend(&parallel);
+            if cause.spread.is_empty() && parallel.iter().any(|other| origins.contains_key(other)) {
+                cause.spread = pauses::spread_from(view, queue.port);
+            }
             if parallel.iter().any(|&other| view.speed(other) == Some(0.0)) {
                 continue;
             }
@@ -132,11 +138,24 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
     (0..view.fabric.nodes.len())
         .filter(|&node| view.fabric.nodes[node].role == Role::Switch)
         .filter_map(origin)
+        .chain(view.switch_ports().filter_map(|port| unmarked_origin(view, port)))
         .collect()
 }
 
+/// A deep queue that is neither paused nor marking sets off pauses, whatever else its switch gets.
+fn unmarked_origin(view: &View<'_>, port: PortId) -> Option<(PortId, PortId)> {
+    let share = view.share_of_packets(port, view.rate(port, Counter::EcnMarked)?)?;
+    let is_deep = view.count(port, Counter::QueuePeakBytes) >= Some(DEEP_BYTES);
+    if !is_deep || share >= FEW_MARKS || view.load(port) < Some(FULL) || view.is_paused(port) {
+        return None;
+    }
+    let inputs = view.topology.inputs_of(view.topology.node(port));
+    let worst = inputs.max_by(|a, b| view.pause_level(*a).total_cmp(&view.pause_level(*b)))?;
+    view.is_paused(worst).then_some((port, worst))
+}
+
 fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue> {
-    if view.is_paused(port) {
+    if view.is_paused(port) && !pauses::hardly_holds_back(view, port) {
         return None;
     }
     let counted = |at: PortId, counter| {
@@ -158,14 +177,27 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
     let is_dropping = view.count(port, Counter::TxDiscards) >= Some(least);
     let has_many = queue.marks.is_some_and(|(marks, _)| marks >= 10 * least);
-    let is_busy =
-        has_many && (queue.load >= BUSY || queue.share() >= view.thresholds.congestion_ratio);
+    let is_busy = has_many
+        && (view.load(port).is_none_or(|load| load >= BUSY)
+            || queue.share() >= view.thresholds.congestion_ratio);
     let is_filling = if queue.is_inferred {
         queue.load >= FULL && (is_marking || is_dropping || has_slowed_senders(view, port))
     } else {
         (is_marking || is_dropping) && (queue.is_full() || is_busy)
     };
-    (is_filling || pauses.is_some()).then_some(queue)
+    (is_filling || pauses.is_some() || is_lopsided(view, &queue)).then_some(queue)
+}
+
+/// A link that keeps marking beside an idle one. Its mean load is low if the job sends in bursts.
+fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
+    let Some((marks, share)) = queue.marks.filter(|_| !queue.is_inferred) else { return false };
+    let few = if queue.load >= FULL { FEW_MARKS / 2.0 } else { FEW_MARKS };
+    if marks < 1000 * view.thresholds.min_marks || share < few {
+        return false;
+    }
+    let is_idle = |other: PortId| view.load(other).is_some_and(|load| load <= queue.load / 4.0);
+    view.topology.host_behind(queue.port).is_none()
+        && view.topology.parallel(queue.port).into_iter().any(is_idle)
 }
 
 /// Whether `port` is a leaf's uplink, and several hosts under it get CNPs.
@@ -200,165 +232,8 @@ fn feeders(view: &View<'_>, outlet: &Queue) -> Vec<PortId> {
     found
 }
 
-fn weight(queue: &Queue) -> f64 {
+pub fn weight(queue: &Queue) -> f64 {
     (queue.load.min(1.0) + 5.0 * queue.share().min(0.1)) / 1.5
-}
-
-fn judge(view: &View<'_>, queue: &Queue) -> Cause {
-    let port = queue.port;
-    let settings = &view.fabric.ports[port].settings;
-    let hardly_marks = queue.marks.map_or(settings.ecn == Some(Ecn::Off), |(_, share)| {
-        share < view.thresholds.congestion_ratio
-    });
-    let mut cause = if settings.is_lossless == Some(false) && view.has(port, Counter::TxDiscards) {
-        let message = format!(
-            "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
-            view.fabric.label(port)
-        );
-        Cause::new(CauseId::Mismarked, Place::Link(port), Confidence::Likely, message).fix(
-            "Run `rocemark check switch` on its configuration, and make the priority lossless.",
-        )
-    } else if let Some(paused) = queue.pauses
-        && hardly_marks
-    {
-        too_late(view, queue, paused)
-    } else if let Some(host) = view.topology.host_behind(port) {
-        incast(view, queue, host)
-    } else {
-        between_switches(view, queue)
-    };
-    if !queue.is_full() {
-        cause.confidence = Confidence::Possible;
-    }
-    if queue.pauses.is_some() {
-        cause.spread = pauses::spread_from(view, port);
-    }
-    cause.evidence.splice(..0, evidence(view, queue));
-    cause.weight(weight(queue))
-}
-
-fn evidence(view: &View<'_>, queue: &Queue) -> Vec<String> {
-    let port = queue.port;
-    let mut evidence = vec![format!("{} sends {}", view.fabric.label(port), view.load_words(port))];
-    evidence.push(match queue.marks {
-        Some((_, share)) if queue.is_inferred => {
-            format!("{} of its packets arrive marked", percent(share))
-        }
-        Some((_, share)) => format!("it marks {} of its packets", percent(share)),
-        None => "its marks are not counted".into(),
-    });
-    if let Some(peak @ 1..) = view.count(port, Counter::QueuePeakBytes) {
-        evidence.push(format!("its queue reached {} kB", peak / 1000));
-    }
-    if let Some(drops @ 1..) = view.count(port, Counter::TxDiscards) {
-        evidence.push(format!("it dropped {}", count(drops, "packet")));
-    }
-    evidence
-}
-
-fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
-    let port = queue.port;
-    let is_measured =
-        !queue.is_inferred && queue.load >= FULL && view.has(port, Counter::QueuePeakBytes);
-    let confidence = if is_measured { Confidence::Sure } else { Confidence::Likely };
-    let message = format!(
-        "The queue of {} fills until PFC fires, with hardly a mark, and its switch pauses {} {}.",
-        view.fabric.link_label(port),
-        view.fabric.label(paused),
-        view.pause_words(paused)
-    );
-    let cause = Cause::new(CauseId::EcnTooLate, Place::Link(port), confidence, message);
-    match view.fabric.ports[port].settings.ecn {
-        Some(Ecn::Off) => cause
-            .evidence(["its configuration has no ECN for that queue".into()])
-            .fix("Give the queue a WRED profile that marks: see `rocemark render sonic`."),
-        Some(Ecn::From(bytes)) => cause
-            .evidence([format!("it is set to mark from {} kB on", bytes / 1000)])
-            .fix(LOWER_ECN),
-        None => cause.fix(LOWER_ECN),
-    }
-}
-
-pub const LOWER_ECN: &str = "Lower the queue's ECN thresholds to well below PFC's, and see that the job's packets are ECN-capable.";
-pub const SPREAD_SENDERS: &str = "Stagger the senders, or use a ring or tree collective.";
-pub const MORE_PATHS: &str = "Use more queue pairs for each peer (NCCL_IB_QPS_PER_CONNECTION), hash on the queue pair, or turn adaptive routing on.";
-pub const MORE_UPLINKS: &str =
-    "Place the job's ranks so that less traffic leaves this switch, or add uplinks.";
-
-fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
-    let is_plain = !queue.is_inferred
-        && queue.load >= FULL
-        && queue.share() >= HEAVY_MARKS
-        && view.paused(queue.port).is_some();
-    let confidence = if is_plain { Confidence::Sure } else { Confidence::Likely };
-    let message = format!(
-        "Together, the senders to {} exceed its link, and queue at {}.",
-        view.fabric.label(host),
-        view.fabric.label(queue.port)
-    );
-    Cause::new(CauseId::Incast, Place::Link(queue.port), confidence, message).fix(SPREAD_SENDERS)
-}
-
-fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
-    let port = queue.port;
-    let (name, place) = (view.fabric.link_label(port), Place::Link(port));
-    if view.fabric.peer(port).is_none() {
-        let cause = Cause::new(
-            CauseId::Congestion,
-            place,
-            Confidence::Possible,
-            format!("The queue of {} fills.", view.fabric.label(port)),
-        );
-        return cause
-            .undecided([], "Its LLDP neighbour: a host means incast, and a switch a collision.")
-            .fix("Give `rocemark why` the links too.");
-    }
-    let mut others = view.topology.parallel(port);
-    others.retain(|&other| other != port && view.speed(other) != Some(0.0));
-    let loads: Vec<(PortId, f64)> =
-        others.iter().filter_map(|&other| Some((other, view.load(other)?))).collect();
-    let confidence = if queue.is_inferred { Confidence::Possible } else { Confidence::Likely };
-    // One that marks too was full for a part of the time.
-    let has_room = |other: PortId, load: f64| {
-        let marks = view.count(other, Counter::EcnMarked) >= Some(10 * view.thresholds.min_marks);
-        load <= queue.load / 2.0 || load <= queue.load - ROOM && !marks
-    };
-    match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some(&(idlest, load)) if has_room(idlest, load) => {
-            let message =
-                format!("Flows collide on {name}, while {} has room.", view.fabric.label(idlest));
-            let evidence =
-                format!("{} sends {}", view.fabric.label(idlest), view.load_words(idlest));
-            Cause::new(CauseId::EcmpCollision, place, confidence, message)
-                .evidence([evidence])
-                .fix(MORE_PATHS)
-        }
-        _ if loads.len() == others.len() => {
-            let beside = if others.is_empty() {
-                "there is no other".into()
-            } else {
-                format!("so is each of the {} beside it", count(others.len(), "link"))
-            };
-            Cause::new(
-                CauseId::Oversubscribed,
-                place,
-                confidence,
-                format!("{name} is full, and {beside}."),
-            )
-            .fix(MORE_UPLINKS)
-        }
-        _ => Cause::new(
-            CauseId::EcmpCollision,
-            place,
-            Confidence::Possible,
-            format!("Flows queue at {name}."),
-        )
-        .undecided(
-            [],
-            "The bytes that the links beside it send: if they are full too, it is oversubscribed.",
-        )
-        .fix(MORE_PATHS),
-    }
 }
 
 /// Hosts see marks that no queue in view has made.

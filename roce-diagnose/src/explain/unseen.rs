@@ -1,6 +1,6 @@
 //! What the evidence could not have shown.
 
-use roce_model::fabric::{Counter, Fabric, Node, Role};
+use roce_model::fabric::{Counter, Fabric, Node, Port, Role};
 use roce_model::text::some_of;
 
 use super::slices::Slices;
@@ -47,6 +47,14 @@ pub fn of(fabric: &Fabric, slices: &Slices) -> Vec<String> {
     }
     if fabric.nodes.iter().any(|node| node.name.is_empty()) {
         unseen.push("Which switch port some hosts are on.".into());
+    }
+    let has_speed = |port: &Port| {
+        port.settings.megabits.is_some()
+            || port.steps.iter().any(|step| step.counts.get(Counter::SpeedMbps).is_some())
+    };
+    if fabric.nodes.iter().any(|node| counts(node, &traffic)) && !fabric.ports.iter().any(has_speed)
+    {
+        unseen.push("The speeds of the links, and so their loads.".into());
     }
     if fabric.transfers.is_empty() {
         let late =

@@ -169,7 +169,11 @@ impl<'a> View<'a> {
 
     pub fn is_paused(&self, port: PortId) -> bool {
         let level = self.pause_level(port);
-        level > 0.0 && level >= self.thresholds.pause_ratio
+        // A job that sends in bursts is paused for little of the time, but for much of its own.
+        let outlasts_sending = matches!(self.paused(port), Some(Paused::Share(_)))
+            && level >= self.thresholds.pause_ratio / 5.0
+            && self.load(port).is_some_and(|load| level >= load / 2.0);
+        level > 0.0 && (level >= self.thresholds.pause_ratio || outlasts_sending)
     }
 
     /// "64% of the time".

@@ -1,10 +1,14 @@
 //! Collects what the inputs say, under whatever names they use, and then joins it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+use strum::EnumCount;
+
+use super::Counter;
 use super::names::Names;
 use super::{Counters, Fabric, Job, Node, Port, PortId, Role, Settings, Step, Transfer, Witness};
 use crate::text::{count, natural};
@@ -353,12 +357,21 @@ fn add_steps(port: &mut Port, mut readings: Vec<(f64, Counters)>, within: Option
         }
         is_same_time
     });
-    for ((start, before), (end, now)) in readings.iter().zip(readings.iter().skip(1)) {
-        port.steps.push(Step::new(
-            Span { start: *start, end: *end },
-            Witness::Readings,
-            now.since(before),
-        ));
+    // Two tables may have different counters of one port, each read at its own times.
+    let mut last_read = [None; Counter::COUNT];
+    for (at, (end, now)) in readings.iter().enumerate() {
+        let mut parts: BTreeMap<usize, Counters> = BTreeMap::new();
+        for (counter, value) in now.iter() {
+            let earlier = last_read[counter as usize].replace(at);
+            if let Some(earlier) = earlier.or(at.checked_sub(1).filter(|_| counter.is_gauge())) {
+                parts.entry(earlier).or_default().set(counter, Some(value));
+            }
+        }
+        for (earlier, part) in parts {
+            let (start, before) = &readings[earlier];
+            let span = Span { start: *start, end: *end };
+            port.steps.push(Step::new(span, Witness::Readings, part.since(before)));
+        }
     }
     let mut is_read_once = false;
     if let [(time, only)] = readings[..] {

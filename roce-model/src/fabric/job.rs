@@ -18,6 +18,8 @@ pub enum Event {
     Completion(u8),
     /// A queue pair could not be connected, for this reason.
     ConnectFailed(String),
+    /// A device or a verbs call failed, in these words.
+    Fatal(String),
     PortDown,
     /// The library fell back to TCP.
     Sockets,

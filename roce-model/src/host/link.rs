@@ -45,6 +45,9 @@ pub struct Dcb {
     pub pfc_delay: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub buffers: Option<Buffers>,
+    /// The most that each traffic class may send, in kb/s. Zero is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_rates: Option<[u64; 8]>,
 }
 
 /// A port's receive buffers.
@@ -87,6 +90,14 @@ impl fmt::Display for Neighbour {
 }
 
 impl Dcb {
+    /// Where PFC works by traffic class, RoCE in class 0 would make all ordinary traffic lossless
+    /// (Linux 6.12, bnxt_dcb.c, `bnxt_hwrm_queue_pfc_cfg`).
+    pub fn lacks_class_for(&self, policy: &crate::policy::Policy) -> bool {
+        let priority = usize::from(policy.roce.priority);
+        let is_among_the_rest = self.ets.is_some_and(|ets| ets.classes[priority] == 0);
+        self.lacks_ets() || is_among_the_rest && priority != 0 && policy.host.pfc != 0
+    }
+
     const HOST_MANAGED: u8 = 0x01;
 
     /// Drivers have no flag for it: they trust DSCP once the table has an entry for one.

@@ -75,7 +75,7 @@ pub fn of_link(driver: &Driver, link: &Netdev, policy: &Policy) -> Vec<OfLink> {
     let mut wanted = Vec::new();
     for stage in driver.order {
         match stage {
-            Stage::FirstEts if dcb.is_none_or(Dcb::lacks_ets) => {
+            Stage::FirstEts if dcb.is_none_or(|dcb| dcb.lacks_class_for(policy)) => {
                 let ets = first_ets(roce, policy.host.pfc);
                 wanted.extend([OfLink::Shares(ets), OfLink::TrafficClasses(ets.classes)]);
             }

@@ -67,7 +67,7 @@ checks! {
     LINK_PAUSE "link-pause" "Link pause is off.";
     ETS "ets" "RoCE's priority has bandwidth.";
     RECEIVE_BUFFER "receive-buffer" "RoCE's priority has a buffer that no lossy priority shares.";
-    CABLE_LENGTH "cable-length" "The NIC's headroom allows for the policy's `cable_length`.";
+    CABLE_LENGTH "cable-length" "The driver was told the policy's `cable_length`. It sizes the headroom unless the firmware owns the buffers.";
     DCBX_MODE "dcbx-mode" "The host owns the DCB settings, and not the firmware.";
     DCQCN "dcqcn" "The NIC sends and obeys CNPs on RoCE's priority.";
 }

@@ -24,6 +24,7 @@ mod attribute {
     pub const PFC: u16 = 2;
     pub const APP_TABLE: u16 = 3;
     pub const PEER_ETS: u16 = 4;
+    pub const MAXRATE: u16 = 7;
     pub const PEER_PFC: u16 = 5;
     pub const PEER_APP: u16 = 6;
     pub const BUFFER: u16 = 10;
@@ -68,6 +69,13 @@ pub fn pfc_request(netdev: &str, reply: &[u8], enabled: u8) -> Option<Message> {
         request(libc::RTM_SETDCB, command::IEEE_SET, netdev)
             .nested(attribute::IEEE, |ieee| ieee.bytes(attribute::PFC, &pfc)),
     )
+}
+
+/// From `struct ieee_maxrate`; `None` if no class is limited.
+fn max_rates(reply: &[u8]) -> Option<[u64; 8]> {
+    let (words, _) = ieee(reply).get(attribute::MAXRATE)?.as_chunks();
+    let rates = words.first_chunk()?.map(u64::from_ne_bytes);
+    (rates != [0; 8]).then_some(rates)
 }
 
 /// Changes these tables, and keeps the rest of what `reply` to a get says about ETS.
@@ -137,6 +145,7 @@ pub fn parse(reply: &[u8]) -> Dcb {
         dcbx: Attributes::after(HEADER_LEN, reply).u8(attribute::DCBX),
         pfc: enabled(attribute::PFC),
         ets: ets(attribute::ETS),
+        max_rates: max_rates(reply),
         applications: applications(attribute::APP_TABLE),
         // Drivers report zeros for a peer that has said nothing.
         peer_pfc: ieee

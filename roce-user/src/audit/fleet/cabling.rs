@@ -44,8 +44,16 @@ pub fn check(facts: &[Rc<Fact>], latest: &Latest<'_>) -> Vec<Finding> {
             }
         }
     }
+    let mut owners: HashMap<&str, usize> = HashMap::new();
+    for cable in nodes.iter().flat_map(|(_, cables)| cables) {
+        *owners.entry(&cable.rail).or_default() += 1;
+    }
     let mut findings = Vec::new();
     for (host, cables) in &nodes {
+        // A rail that hardly any node has shows that this node's devices are numbered otherwise.
+        if cables.iter().any(|cable| owners[&*cable.rail] * (MAJORITY + 1) <= nodes.len()) {
+            continue;
+        }
         for Fact { rail, value: switch, .. } in cables {
             let Votes { here, elsewhere } = votes[&(&**switch, &**rail)];
             if elsewhere < MAJORITY * here {

@@ -36,9 +36,9 @@ pub fn check(ports: &[&Port]) -> Vec<Finding> {
     for ((address, length), rails) in subnets {
         let has = |strictness| rails.values().any(|(_, is_strict)| *is_strict == strictness);
         let (status, arp) = if has(Some(false)) {
-            (Status::Warn, "any of them answers ARP for the others")
+            (Status::Warn, "one may answer ARP for another, or ask in its name")
         } else if has(None) {
-            (Status::Unknown, "their ARP settings cannot be read")
+            (Status::Unknown, "their ARP settings cannot be read, or rest on routes by source")
         } else {
             (Status::Pass, "each answers ARP only for itself; routing by source was not checked")
         };

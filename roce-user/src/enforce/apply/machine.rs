@@ -133,7 +133,7 @@ fn priorities_of(netdev: &str, dscp: Dscp) -> io::Result<u8> {
     Ok(bitmap(dcb::read(netdev)?.priorities_of(dscp)))
 }
 
-/// Deleting comes first, as ice maps a DSCP only once; but not if that empties the table, which
+/// Deleting comes first, as ice maps a DSCP only once; but only second if that empties the table, which
 /// flips mlx5 to trusting PCP. A driver may drop the old entry itself, so the table is read each
 /// time.
 fn set_priorities(netdev: &str, dscp: Dscp, wanted: u8) -> io::Result<()> {
@@ -141,7 +141,19 @@ fn set_priorities(netdev: &str, dscp: Dscp, wanted: u8) -> io::Result<()> {
     let is_alone = (0..64)
         .map(Dscp::from_bits)
         .all(|other| other == dscp || table.priorities_of(other).is_empty());
-    for add in [is_alone, !is_alone] {
+    if is_alone && exchange(netdev, dscp, wanted, [true, false]).is_ok() {
+        return Ok(());
+    }
+    let before = priorities_of(netdev, dscp)?;
+    exchange(netdev, dscp, wanted, [false, true]).inspect_err(|_| {
+        // The refusal is what is reported, whether or not the old entry can be put back.
+        let _ = exchange(netdev, dscp, before, [true, false]);
+    })
+}
+
+/// `order` says whether each of the two steps adds or deletes.
+fn exchange(netdev: &str, dscp: Dscp, wanted: u8, order: [bool; 2]) -> io::Result<()> {
+    for add in order {
         let held = priorities_of(netdev, dscp)?;
         let differing = if add { wanted & !held } else { held & !wanted };
         for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {

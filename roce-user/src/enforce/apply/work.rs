@@ -165,6 +165,7 @@ impl Worker<'_> {
     fn write(&mut self, steps: &mut [Step]) -> Result<()> {
         // All of them first, so that a full disk cannot stop a link between pause and PFC.
         self.keep_old_values(steps)?;
+        let pfc = self.pfc_to_keep(steps);
         for at in 0..steps.len() {
             // One setting of a link may have moved another.
             steps[at].compare(self.machine);
@@ -178,7 +179,36 @@ impl Worker<'_> {
                 self.journal.forget(&steps[at].setting);
             }
         }
+        if self.direction == Direction::Revert {
+            self.restore_what_moved(steps, pfc);
+        }
         Ok(())
+    }
+
+    /// The link's PFC as it is, if reverting is not meant to change it.
+    fn pfc_to_keep(&self, steps: &[Step]) -> Option<(Setting, String)> {
+        let setting = Setting::Pfc { netdev: steps.first()?.setting.netdev()?.into() };
+        if self.direction == Direction::Apply || steps.iter().any(|step| step.setting == setting) {
+            return None;
+        }
+        let value = self.machine.get(&setting).ok()?;
+        Some((setting, value))
+    }
+
+    /// With its last DSCP gone, ice resets PFC and ETS (Linux 6.12, ice_dcb_nl.c, `ice_dcbnl_delapp`).
+    fn restore_what_moved(&self, steps: &[Step], pfc: Option<(Setting, String)>) {
+        let restored = steps.iter().filter(|step| step.change.outcome == Outcome::Changed);
+        let values = restored.map(|step| (step.setting.clone(), step.change.to.clone()));
+        for (setting, value) in values.chain(pfc) {
+            if let Some(link) = setting.netdev()
+                && self.machine.get(&setting).is_ok_and(|now| now != value)
+                && let Err(error) = self.machine.set(&setting, &value)
+            {
+                log::warn!(
+                    "the driver reset a setting of {link}, and refuses {value} for it: {error}"
+                );
+            }
+        }
     }
 
     fn keep_old_values(&mut self, steps: &[Step]) -> Result<()> {

@@ -94,7 +94,11 @@ has_classes() {
 }
 
 lacks_ets() {
-    [ -n "$first_ets" ] && ! dcb ets show dev "$1" tc-bw prio-tc | grep -q ':[1-9]'
+    [ -n "$first_ets" ] || return 1
+    dcb ets show dev "$1" tc-bw prio-tc | grep -q ':[1-9]' || return 0
+    # In class 0, PFC would make all ordinary traffic lossless.
+    echo '@PFC_SHOWN@' | grep -q '@PRIORITY@:on' &&
+        dcb ets show dev "$1" prio-tc | grep -v ' 0:[1-9]' | grep -q ' @PRIORITY@:0'
 }
 
 starves() {
@@ -116,6 +120,17 @@ pause_in_the_way() {
     @FIND_PAUSE@
 }
 
+# ice maps a DSCP only once, and "replace" adds before it deletes.
+remap_classes() {
+    for class in $classes; do
+        old=$(entries "$1" "${class%:*}") && [ "$old" != "$class" ] || continue
+        # shellcheck disable=SC2086
+        dcb app del dev "$1" dscp-prio $old && dcb app add dev "$1" dscp-prio "$class"
+        # shellcheck disable=SC2086
+        entries "$1" "${class%:*}" > /dev/null || dcb app add dev "$1" dscp-prio $old
+    done
+}
+
 set_classes() {
     has_classes "$1" && return
     if [ -z "$classes" ]; then
@@ -123,6 +138,7 @@ set_classes() {
     else
         # shellcheck disable=SC2086
         dcb app replace dev "$1" dscp-prio $classes
+        has_classes "$1" || remap_classes "$1"
     fi
     # In iproute2 6.1, dcb_cmd_app_replace returns 0 even if the driver refuses.
     has_classes "$1" || fail "$1 refused the priorities of the DSCPs"

@@ -44,6 +44,10 @@ fn of_mlx5(root: &Root, port: &Port, link: &mut Netdev) {
     };
     link.cnp_dscp = root.number::<i64>(&files[0]).and_then(|dscp| Dscp::try_from(dscp).ok());
     link.cnp_priority = root.number(&files[1]);
+    // Linux 6.12, mlx5/cong.c, clears this mode whenever it writes the priority.
+    if root.number::<u8>(&format!("{}_mode", files[1])) > Some(0) {
+        link.cnp_priority = None;
+    }
     link.cnp_files = Some(files);
     for directory in directories {
         read_parameters(root, port, &directory, link);
@@ -55,7 +59,8 @@ fn of_bnxt(root: &Root, port: &Port, link: &mut Netdev) {
     let directory = port.bnxt_cc_directory();
     let value = |name: &str| u8::try_from(number(root, &format!("{directory}/{name}"))?).ok();
     let Some(enabled) = value("ecn_enable") else { return };
-    let priorities = if enabled == 0 { 0 } else { u8::MAX };
+    // With no `ecn_marking`, its packets are not ECN-capable.
+    let priorities = if enabled == 0 || value("ecn_marking") == Some(0) { 0 } else { u8::MAX };
     link.dcqcn = Some(Dcqcn { notifies: priorities, reacts: priorities });
     link.cnp_dscp = value("cnp_dscp").and_then(|dscp| Dscp::try_from(i64::from(dscp)).ok());
     link.cnp_priority = value("cnp_prio");

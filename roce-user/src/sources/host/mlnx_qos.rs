@@ -1,5 +1,7 @@
 //! Reads what `mlnx_qos -i INTERFACE` prints (mlnx-tools, python/mlnx_qos).
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use roce_model::flows::{Application, Ets};
 use roce_model::host::{Buffers, Dcb, Netdev, Port};
@@ -31,7 +33,12 @@ pub fn parse(text: &str) -> Result<Vec<Port>> {
             last.read(&line);
         }
     }
-    shown.into_iter().filter(|shown| shown.trusts_dscp.is_some()).map(Shown::into_port).collect()
+    shown.retain(|shown| shown.trusts_dscp.is_some());
+    // Each command prints the state, so the last one for an interface counts.
+    let mut names = HashSet::new();
+    shown.reverse();
+    shown.retain(|shown| shown.name.clone().is_none_or(|name| names.insert(name)));
+    shown.into_iter().rev().map(Shown::into_port).collect()
 }
 
 /// Mail quotes with ">".
@@ -43,7 +50,7 @@ fn interface_in(line: &str) -> Option<&str> {
     let mut words =
         line.split_once("mlnx_qos")?.1.split([' ', '=']).filter(|word| !word.is_empty());
     words.find(|word| matches!(*word, "-i" | "--interface"))?;
-    words.next()
+    words.next().filter(|name| !name.contains(['$', '{', '`']))
 }
 
 #[derive(Default)]
@@ -100,6 +107,10 @@ impl Shown {
     fn read_class(&mut self, text: &str) {
         self.class = numbers(text).first().copied().filter(|class| *class < 8);
         let Some(class) = self.class.map(usize::from) else { return };
+        let limit = text.split_once("ratelimit:").and_then(|(_, rest)| rest.split_once("gbps"));
+        if let Some(Ok(gigabits)) = limit.map(|(number, _)| number.trim().parse::<f64>()) {
+            self.dcb.max_rates.get_or_insert_default()[class] = (gigabits * 1e6) as u64;
+        }
         let share = text.split_once("bw:").and_then(|(_, share)| numbers(share).first().copied());
         (self.ets.algorithms[class], self.ets.bandwidth[class]) = match share {
             Some(share) => (Ets::SHARED, share),

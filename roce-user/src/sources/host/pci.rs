@@ -105,10 +105,22 @@ impl<'a> Gpus<'a> {
             return Some(GpuDirect::PeerMemory);
         }
         Some(match self.root.text("/proc/driver/nvidia/version") {
-            Some(version) if version.contains("Open Kernel Module") => GpuDirect::DmaBuf,
+            Some(version) if version.contains("Open Kernel Module") => self.dma_buf(),
             Some(_) => GpuDirect::Missing,
             None => GpuDirect::Unknown,
         })
+    }
+
+    /// RDMA has taken DMA-BUF since Linux 5.12, and older vendor kernels may have it too.
+    fn dma_buf(&self) -> GpuDirect {
+        let release = self.root.text("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let version: Vec<u32> =
+            release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        if version.is_empty() || version[..] >= [5, 12][..] {
+            GpuDirect::DmaBuf
+        } else {
+            GpuDirect::Unknown
+        }
     }
 }
 

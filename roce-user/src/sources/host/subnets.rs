@@ -36,7 +36,11 @@ fn has_strict_arp(root: &Root, netdev: &str) -> Option<bool> {
         let of = |conf: &str| root.number::<u8>(&format!("/proc/sys/net/ipv4/conf/{conf}/{name}"));
         Some(of("all")?.max(of(netdev)?))
     };
-    let answers_for_itself =
-        matches!(value("arp_ignore")?, 1 | 2) || value("arp_filter").is_some_and(|on| on > 0);
-    Some(answers_for_itself && value("arp_announce")? == 2)
+    let ignores = matches!(value("arp_ignore")?, 1 | 2);
+    let announces = value("arp_announce")? == 2;
+    // `arp_filter` works only with routes by source address, which are not read.
+    if announces && !ignores && value("arp_filter") > Some(0) {
+        return None;
+    }
+    Some(ignores && announces)
 }

@@ -40,6 +40,10 @@ impl Link<'_> {
             (_, CongestionControl::Irdma) => {
                 "it has no switch for that: install Intel's irdma, and turn DCQCN on there".into()
             }
+            (_, CongestionControl::Bnxt) => {
+                let marking = self.port.bnxt_cc_directory() + "/ecn_marking";
+                format!("{} && {}", self.write(&origin, 1), self.write(&marking, 1))
+            }
             _ => self.write(&origin, 1),
         };
         self.compare(kinds::DCQCN, &format!("{what} on priority {priority}"), &origin, Status::Fail)
@@ -74,7 +78,8 @@ impl Link<'_> {
     fn cnp_file(&self, what: &str, file: &str, found: Option<u8>, wanted: u8) -> Finding {
         let finding = self.compare(cnp_class::KIND, what, file, Status::Warn).equal(found, wanted);
         if found.is_none() && file.starts_with("/sys/kernel/debug/") {
-            let cause = "under Secure Boot, the kernel's lockdown hides it even from root";
+            let cause = "under Secure Boot, the kernel's lockdown hides it even from root; and \
+                         np_cnp_prio counts only while np_cnp_prio_mode is 0";
             return finding.cause(cause).fix("look at a capture");
         }
         finding.fix(self.write(file, wanted))

@@ -3,6 +3,7 @@
 use roce_model::flows::Ets;
 use roce_model::host::{Dcb, Stage};
 use roce_model::policy::priority_list;
+use roce_model::text::bit_rate;
 use roce_model::{Finding, Status};
 
 use super::Link;
@@ -12,15 +13,37 @@ impl Link<'_> {
     pub(super) fn ets(&self) -> Finding {
         let priority = self.policy.roce.priority;
         let dcb = self.link.dcb.as_ref().filter(|dcb| !dcb.lacks_ets());
+        let is_among_the_rest = self.driver.order.contains(&Stage::FirstEts)
+            && dcb.is_some_and(|dcb| dcb.lacks_class_for(self.policy));
         let share = dcb.and_then(|dcb| dcb.ets).map(|ets| {
             let class = usize::from(ets.classes[usize::from(priority)] & 7);
             let share = match ets.algorithms[class] {
                 Ets::SHARED => format!("{}%", ets.bandwidth[class]),
                 _ => "not limited".into(),
             };
-            (format!("{share} in traffic class {class}"), !ets.starves(priority))
+            let mut found = format!("{share} in traffic class {class}");
+            let limit = dcb.and_then(|dcb| dcb.max_rates).map_or(0, |rates| rates[class]);
+            if limit > 0 {
+                found =
+                    format!("at most {} in traffic class {class}", bit_rate(1e3 * limit as f64));
+            }
+            if is_among_the_rest {
+                found += ", which PFC makes lossless for all ordinary traffic";
+            }
+            (found, !ets.starves(priority) && limit == 0 && !is_among_the_rest)
         });
-        let fix = if self.needs_ets_first() || self.driver.order.contains(&Stage::SharesAfterDscp) {
+        let ets = dcb.and_then(|dcb| dcb.ets);
+        let severity =
+            if ets.is_some_and(|ets| ets.starves(priority)) { Status::Fail } else { Status::Warn };
+        let is_limited = ets.zip(dcb.and_then(|dcb| dcb.max_rates)).is_some_and(|(ets, rates)| {
+            rates[usize::from(ets.classes[usize::from(priority)] & 7)] > 0
+        });
+        let fix = if is_limited {
+            format!("dcb maxrate set dev {} tc-maxrate all:0", self.word())
+        } else if is_among_the_rest
+            || self.needs_ets_first()
+            || self.driver.order.contains(&Stage::SharesAfterDscp)
+        {
             "rocemark apply".into()
         } else {
             format!(
@@ -32,7 +55,7 @@ impl Link<'_> {
             kinds::ETS,
             &format!("the bandwidth of priority {priority}"),
             "dcbnl",
-            Status::Fail,
+            severity,
         )
         .judge(share, "more than 0%")
         .fix(self.with_dcb(fix))
@@ -50,7 +73,7 @@ impl Link<'_> {
         let lossy = sharing & !lossless;
         let mut found = format!("{bytes} bytes");
         if let Some(metres) = self.metres(dcb) {
-            found += &format!(" for a cable of up to {metres} m");
+            found += &format!(", with the cable given as {metres} m");
         }
         if lossy != 0 {
             found += &format!(", shared with the lossy priorities {}", priority_list(lossy));
@@ -73,7 +96,7 @@ impl Link<'_> {
         let finding = self
             .compare(
                 kinds::CABLE_LENGTH,
-                "the cable that its headroom allows for",
+                "the cable length that the driver was told",
                 "dcbnl",
                 Status::Fail,
             )

@@ -32,7 +32,8 @@ lines! {
     device r"(?: hca | on dev | on |NET/IB ?: |[0-9a-f]{2}\.[0-7] )(?<device>[A-Za-z][A-Za-z0-9_.-]*[0-9])(?::[0-9]|: Link|\s*$|,)";
     /// src/misc/ibvwrap.cc.
     connect r"Call to ibv_modify_qp failed with (?:error )?(?<why>[^,]+)";
-    port_error r"NET/IB ?: \S+ Got (?:non-fatal )?async (?:error )?event ?: port error";
+    port_error r"NET/IB ?: (?:\S+ )?Got (?:non-fatal )?async (?:error )?event ?: port error";
+    fatal r"NCCL WARN .*?(?<what>Call to ibv_\w+ failed[^,]{0,80}|async fatal event[^,]{0,80}|(?:local|device) (?:\w+ )*(?:catastrophic|fatal) error)";
     /// src/init.cc.
     rank r" rank (?<rank>[0-9]+) n[rR]anks (?<size>[0-9]+) ";
     setting r"NCCL_IB_(?<name>TIMEOUT|RETRY_CNT) set by environment to (?<value>[0-9]+)";
@@ -42,6 +43,8 @@ lines! {
     /// UCX 1.22, src/ucs/debug/log.c, and src/uct/ib/mlx5/ib_mlx5_log.c.
     ucx r"\[(?<host>[A-Za-z0-9][A-Za-z0-9._-]*):(?<pid>[0-9]+) *:";
     syndrome r"\(synd 0x(?<syndrome>[0-9a-f]+) vend";
+    /// src/uct/ib/rc/verbs/rc_verbs_iface.c.
+    ucx_timeout r"completion with error: transport retry counter exceeded";
     ucx_peer r"[rd]gid=(?<gid>[0-9a-f]*:[0-9a-f.:]+)";
     /// PyTorch 2, torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp.
     watchdog r"Rank (?<rank>[0-9]+)\] Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(?<sequence>[0-9]+), OpType=(?<operation>\w+)(?:.*Timeout\(ms\)=(?<timeout>[0-9]+))?";

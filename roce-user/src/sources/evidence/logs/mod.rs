@@ -14,8 +14,16 @@ use self::lines::LINES;
 const MAX_ERRORS: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 /// One of these is in every line that matters.
-const WORDS: [&str; 6] =
-    ["NCCL INFO", "NCCL WARN", "(synd 0x", "Watchdog caught", "gid=", " kernel: "];
+const WORDS: [&str; 8] = [
+    "Got completion",
+    "completion with error",
+    "NCCL INFO",
+    "NCCL WARN",
+    "(synd 0x",
+    "Watchdog caught",
+    "gid=",
+    " kernel: ",
+];
 /// `NCCL_IB_TIMEOUT` by default, before NCCL 2.23 and from it on; and `NCCL_IB_RETRY_CNT`.
 const OLD_TIMEOUT: i32 = 18;
 const NEW_TIMEOUT: i32 = 20;
@@ -136,11 +144,22 @@ impl Log<'_> {
         if let Some(found) = LINES.link_down.captures(line) {
             return Some(JobError { node: field(&found, "host"), ..new(Event::PortDown) });
         }
+        if LINES.ucx_timeout.is_match(line) {
+            let waited = UCX_TIMEOUT * (RETRIES + 1.0);
+            return Some(JobError { waited, ..new(Event::Completion(RETRY_EXCEEDED)) });
+        }
+        // NCCL tells of each try at INFO, and of the last at WARN.
+        if line.contains(", retrying ") {
+            return None;
+        }
         if let Some(found) = LINES.connect.captures(line) {
             return Some(new(Event::ConnectFailed(found["why"].into())));
         }
         if LINES.port_error.is_match(line) {
             return Some(new(Event::PortDown));
+        }
+        if let Some(found) = LINES.fatal.captures(line) {
+            return Some(new(Event::Fatal(found["what"].trim().into())));
         }
         line.trim_end().ends_with("NCCL INFO Using network Socket").then(|| new(Event::Sockets))
     }

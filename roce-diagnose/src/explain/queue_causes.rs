@@ -1,0 +1,200 @@
+//! Says why a switch's queue fills.
+
+use roce_model::fabric::{Counter, Ecn, PortId};
+use roce_model::text::{count, percent};
+use roce_model::{Cause, CauseId, Confidence, Place};
+
+use super::queues::{BUSY, FEW_MARKS, FULL, HEAVY_MARKS, Queue, weight};
+use super::{View, links, pauses};
+
+/// A parallel link has room if its load is lower by this much.
+const ROOM: f64 = 0.25;
+
+pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
+    let port = queue.port;
+    let settings = &view.fabric.ports[port].settings;
+    // Between switches, half a per cent is what a steady collision marks.
+    let is_at_host = view.topology.host_behind(port).is_some();
+    let few = if is_at_host { view.thresholds.congestion_ratio } else { FEW_MARKS };
+    let hardly_marks = queue.marks.map_or(settings.ecn == Some(Ecn::Off), |(_, share)| share < few);
+    let mut cause = if settings.is_lossless == Some(false) && view.has(port, Counter::TxDiscards) {
+        let message = format!(
+            "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
+            view.fabric.label(port)
+        );
+        Cause::new(CauseId::Mismarked, Place::Link(port), Confidence::Likely, message).fix(
+            "Run `rocemark check switch` on its configuration, and make the priority lossless.",
+        )
+    } else if let Some(paused) = queue.pauses
+        && hardly_marks
+    {
+        too_late(view, queue, paused)
+    } else if let Some(host) = view.topology.host_behind(port) {
+        incast(view, queue, host)
+    } else {
+        between_switches(view, queue)
+    };
+    if !queue.is_full() {
+        cause.confidence = Confidence::Possible;
+    }
+    if queue.pauses.is_some() {
+        cause.spread = pauses::spread_from(view, port);
+    }
+    cause.evidence.splice(..0, evidence(view, queue));
+    cause.weight(weight(queue))
+}
+
+fn evidence(view: &View<'_>, queue: &Queue) -> Vec<String> {
+    let port = queue.port;
+    let mut evidence = vec![format!("{} sends {}", view.fabric.label(port), view.load_words(port))];
+    evidence.push(match queue.marks {
+        Some((_, share)) if queue.is_inferred => {
+            format!("{} of its packets arrive marked", percent(share))
+        }
+        Some((_, share)) => format!("it marks {} of its packets", percent(share)),
+        None => "its marks are not counted".into(),
+    });
+    if let Some(peak @ 1..) = view.count(port, Counter::QueuePeakBytes) {
+        evidence.push(format!("its queue reached {} kB", peak / 1000));
+    }
+    if let Some(drops @ 1..) = view.count(port, Counter::TxDiscards) {
+        evidence.push(format!("it dropped {}", count(drops, "packet")));
+    }
+    evidence
+}
+
+fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
+    let port = queue.port;
+    let is_measured = !queue.is_inferred
+        && queue.load >= FULL
+        && queue.share() < FEW_MARKS
+        && view.has(port, Counter::QueuePeakBytes);
+    let confidence = if is_measured { Confidence::Sure } else { Confidence::Likely };
+    let message = format!(
+        "The queue of {} fills until PFC fires, with hardly a mark, and its switch pauses {} {}.",
+        view.fabric.link_label(port),
+        view.fabric.label(paused),
+        view.pause_words(paused)
+    );
+    let cause = Cause::new(CauseId::EcnTooLate, Place::Link(port), confidence, message);
+    match view.fabric.ports[port].settings.ecn {
+        Some(Ecn::Off) => cause
+            .evidence(["its configuration has no ECN for that queue".into()])
+            .fix("Give the queue a WRED profile that marks: see `rocemark render sonic`."),
+        Some(Ecn::From(bytes)) => cause
+            .evidence([format!("it is set to mark from {} kB on", bytes / 1000)])
+            .fix(LOWER_ECN),
+        None => cause.fix(LOWER_ECN),
+    }
+}
+
+pub const LOWER_ECN: &str = "Lower the queue's ECN thresholds to well below PFC's, and see that the job's packets are ECN-capable.";
+pub const SPREAD_SENDERS: &str = "Stagger the senders, or use a ring or tree collective.";
+pub const MORE_PATHS: &str = "Use more queue pairs for each peer (NCCL_IB_QPS_PER_CONNECTION), hash on the queue pair, or turn adaptive routing on.";
+pub const MORE_UPLINKS: &str =
+    "Place the job's ranks so that less traffic leaves this switch, or add uplinks.";
+
+fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
+    let is_plain = !queue.is_inferred
+        && queue.load >= FULL
+        && queue.share() >= HEAVY_MARKS
+        && view.paused(queue.port).is_some();
+    // A receiver that pauses fills the queue too, at a low load.
+    let may_be_paused = view.paused(queue.port).is_none() && queue.load < BUSY;
+    let confidence = if is_plain {
+        Confidence::Sure
+    } else if may_be_paused {
+        Confidence::Possible
+    } else {
+        Confidence::Likely
+    };
+    let message = format!(
+        "Together, the senders to {} exceed its link, and queue at {}.",
+        view.fabric.label(host),
+        view.fabric.label(queue.port)
+    );
+    Cause::new(CauseId::Incast, Place::Link(queue.port), confidence, message).fix(SPREAD_SENDERS)
+}
+
+/// With no counters, role or address, a host of several rails looks like a spine.
+fn may_lead_to_a_host(view: &View<'_>, port: PortId) -> bool {
+    let Some(next) = view.topology.next_node(port) else { return false };
+    let is_silent = |own: PortId| view.fabric.ports[own].steps.is_empty();
+    let has_hosts =
+        view.topology.inputs_of(view.topology.node(port)).any(|input| view.fabric.is_host(input));
+    !has_hosts
+        && !view.fabric.nodes[next].is_role_known
+        && view.topology.ports_of(next).all(is_silent)
+}
+
+fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
+    let port = queue.port;
+    let (name, place) = (view.fabric.link_label(port), Place::Link(port));
+    if view.fabric.peer(port).is_none() {
+        let cause = Cause::new(
+            CauseId::Congestion,
+            place,
+            Confidence::Possible,
+            format!("The queue of {} fills.", view.fabric.label(port)),
+        );
+        return cause
+            .undecided([], "Its LLDP neighbour: a host means incast, and a switch a collision.")
+            .fix("Give `rocemark why` the links too.");
+    }
+    let mut others = view.topology.parallel(port);
+    others.retain(|&other| other != port && view.speed(other) != Some(0.0));
+    let loads: Vec<(PortId, f64)> =
+        others.iter().filter_map(|&other| Some((other, view.load(other)?))).collect();
+    let is_doubtful = queue.is_inferred || may_lead_to_a_host(view, port);
+    let confidence = if is_doubtful { Confidence::Possible } else { Confidence::Likely };
+    if let Some(speed) = view.speed(port)
+        && let Some(&faster) = others.iter().find(|&&other| view.speed(other) >= Some(2.0 * speed))
+    {
+        let (beside, load) = (view.fabric.label(faster), view.load_words(faster));
+        let message = format!("{name} is slower than {beside} beside it, and gets as many flows.");
+        return Cause::new(CauseId::SlowLink, place, confidence, message)
+            .evidence([format!("{beside} sends {load}")])
+            .fix(links::MEND_SPEED);
+    }
+    // One that marks too was full for a part of the time.
+    let has_room = |other: PortId, load: f64| {
+        let marks = view.count(other, Counter::EcnMarked) >= Some(10 * view.thresholds.min_marks);
+        load <= queue.load / 2.0 || load <= queue.load - ROOM && !marks
+    };
+    match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        Some(&(idlest, load)) if has_room(idlest, load) => {
+            let message =
+                format!("Flows collide on {name}, while {} has room.", view.fabric.label(idlest));
+            let evidence =
+                format!("{} sends {}", view.fabric.label(idlest), view.load_words(idlest));
+            Cause::new(CauseId::EcmpCollision, place, confidence, message)
+                .evidence([evidence])
+                .fix(MORE_PATHS)
+        }
+        _ if loads.len() == others.len() => {
+            let beside = if others.is_empty() {
+                "there is no other".into()
+            } else {
+                format!("so is each of the {} beside it", count(others.len(), "link"))
+            };
+            Cause::new(
+                CauseId::Oversubscribed,
+                place,
+                confidence,
+                format!("{name} is full, and {beside}."),
+            )
+            .fix(MORE_UPLINKS)
+        }
+        _ => Cause::new(
+            CauseId::EcmpCollision,
+            place,
+            Confidence::Possible,
+            format!("Flows queue at {name}."),
+        )
+        .undecided(
+            [],
+            "The bytes that the links beside it send: if they are full too, it is oversubscribed.",
+        )
+        .fix(MORE_PATHS),
+    }
+}
