@@ -4,18 +4,31 @@
 use roce_model::host::{ForcedClass, Snapshot};
 use roce_model::listing::Listing;
 use rocemark::audit;
-use rocemark::sources::host::job::Job;
+use rocemark::sources::host::job::{Files, Job};
 use rocemark::sources::host::{lldp, mlnx_qos};
 use rocemark::sources::nic::dump;
 use rocemark::sys::{btf, dcb};
+
+/// Every file has this text.
+struct Everywhere<'a>(&'a str);
+
+impl Files for Everywhere<'_> {
+    fn read(&self, _: &str) -> anyhow::Result<Option<String>> {
+        Ok(Some(self.0.into()))
+    }
+
+    fn exists(&self, _: &str) -> bool {
+        true
+    }
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
     let mut fleet = audit::fleet::Fleet::new(&policy, Listing::Whole);
     let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
-    if let Ok(job) = Job::new([], |_| Ok(Some(text.to_string()))) {
-        audit::job::check(&job, &snapshot, &policy);
+    if let Ok(job) = Job::new([], Default::default(), &Everywhere(&text)) {
+        audit::job::check(&job, &snapshot, &Default::default(), &policy);
     }
     ForcedClass::parse(&text);
     let _ = dump::parse(&text);

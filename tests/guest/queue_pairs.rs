@@ -118,8 +118,8 @@ fn counter_requests_are_iproute2s_byte_for_byte() {
 #[test]
 fn a_queue_pair_that_runs_out_of_retries_is_reported() {
     set_up();
-    let mut qps = Running::start(&mut tool("rocemark qps --format json"));
-    qps.wait_for_record(json!({"type": "qp"}));
+    let mut nic = Running::start(&mut tool("rocemark nic --format json"));
+    nic.wait_for_record(json!({"type": "port"}));
     let [sent, died] = ["sent_pkts", "retry_exceeded_err"].map(|name| counter("rxe_a", name));
     // Soft-RoCE takes the usual count of 7 to mean for ever (rxe_comp.c, `rxe_completer`).
     let job =
@@ -128,7 +128,7 @@ fn a_queue_pair_that_runs_out_of_retries_is_reported() {
     behind(&["root netem loss 100%"], || {
         wait_until("the retries' end", || counter("rxe_a", "retry_exceeded_err") > died);
     });
-    qps.wait_for_record(json!({"type": "episode", "id": "qp-failed"}));
-    qps.stop().assert_finding("qp-failed", "fail", &["retries"]);
+    nic.wait_for_record(json!({"id": "qp-failed"}));
+    nic.stop().assert_finding("qp-failed", "fail", &["retries"]);
     drop(job);
 }

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use crate::support::hosts::Tree;
 use crate::support::*;
 
-fn check(tree: &Tree, environment: &str) -> Records {
+pub fn check(tree: &Tree, environment: &str) -> Records {
     Ran::of(&mut tool(&format!(
         "env -i {environment} {} check job --format json --root {}",
         command::binary(),

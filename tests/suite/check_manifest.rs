@@ -66,10 +66,8 @@ fn faults_in_the_objects() {
     let mut versionless = sound();
     versionless["spec"]["config"]["ignition"] = json!({});
     let pool = |role| {
-        json!({
-            "kind": "MachineConfigPool",
-            "spec": {"machineConfigSelector": {"matchLabels": {"machineconfiguration.openshift.io/role": role}}},
-        })
+        let roles = json!({"key": "machineconfiguration.openshift.io/role", "operator": "In", "values": ["worker", role]});
+        json!({"kind": "MachineConfigPool", "spec": {"machineConfigSelector": {"matchExpressions": [roles]}}})
     };
     assert_eq!(
         check(&[
@@ -130,4 +128,182 @@ fn a_unit_that_never_runs_and_a_file_with_nothing_to_check() {
     let dir = Dir::new();
     rocemark(&format!("check manifest {}", dir.write("pod.yaml", "kind: Pod")))
         .refused(&["no MachineConfig"]);
+}
+
+#[test]
+fn scripts_are_read_as_a_shell_reads_them() {
+    let tos = "cma_roce_tos -d mlx5_0 -t 106\n";
+    let pfc = "dcb pfc set dev e1 prio-pfc all:off 3:on\n";
+    #[rustfmt::skip]
+    let cases: [(&str, &str, &[&str]); 26] = [
+        (pfc, "echo 1 > $e/roce_rp/enable/3 && echo 106 > $cm/default_roce_tos", &[]),
+        (pfc, "cat $cm/default_roce_tos; cma_roce_tos -d mlx5_0", &["tos-not-set"]),
+        (pfc, "echo \"writing 26 to default_roce_tos\"", &["tos-not-set"]),
+        (pfc, "echo -n 26 > $cm/default_roce_tos", &["wrong-tos"]),
+        (pfc, "echo tclass=26 > $d/tc/1/traffic_class", &["wrong-tos"]),
+        (pfc, "printf '%s\\n' 26 | sudo tee -a \"$cm/default_roce_tos\" > /dev/null", &["wrong-tos"]),
+        (pfc, "sudo sh -c \"echo 26 > $cm/default_roce_tos\"", &["wrong-tos"]),
+        (pfc, "F=/x/default_roce_tos\nfor d in a b; do\n echo 0x6a >\"$F\"\ndone", &[]),
+        (pfc, "T=106\nif x; then T=26; fi\ncma_roce_tos -t $T", &["wrong-tos"]),
+        (pfc, "export NCCL_IB_TC=26", &["wrong-tos"]),
+        (tos, "dcb pfc show dev e1 prio-pfc; command -v mlnx_qos", &[]),
+        (tos, "dcb pfc set dev e1 prio-pfc all:off\ndcb pfc set dev e1 prio-pfc 3:on", &[]),
+        (tos, "dcb pfc set dev e1 prio-pfc 3:on\ndcb pfc set dev e1 prio-pfc all:off", &["pfc-bitmap"]),
+        (tos, "dcb pfc set dev e1 prio-pfc all:on", &["pfc-bitmap"]),
+        (tos, "mlnx_qos -ie1 -f 0,0,0,1\nstop() { mlnx_qos -i e1 --pfc 0,0,0,0,0,0,0,0; }", &[]),
+        (tos, "cat <<END\nmlnx_qos --ecn 1\nEND", &[]),
+        (tos, "mlnx_qos -i e1 --tru dscp --cable_len=5", &[]),
+        (tos, "mlnx_qos -i e1 --trust-dscp", &["bad-option"]),
+        (tos, "mlnx_qos --trust dscp", &["bad-option"]),
+        (tos, "mlnx_qos -i e1 --tcbw 50,40", &["bad-option"]),
+        (tos, "mlnx_qos -i e1 --pfc \"$(cat list)\"", &["pfc-bitmap"]),
+        (tos, "dcb pfc set e1 prio-pfc 3:on", &["bad-option"]),
+        (tos, "dcb pfc set dev e1 prio-pfc 3:1", &["bad-option"]),
+        (tos, "dcb app add dev e1 dscp-prio AF31:4", &["dscp-priority"]),
+        (tos, "if then fi ) mlnx_qos", &["not-judged"]),
+        ("#!/usr/bin/python3\n", "run('mlnx_qos')", &["not-judged"]),
+    ];
+    for (start, rest, faults) in cases {
+        assert_eq!(check(&[&script(&format!("{start}{rest}\n"))]).faults(), faults, "{rest}");
+    }
+    let unit = "[Service]\nEnvironment=\"T=26\" U=1\nExecStart=/bin/sh -c 'cma_roce_tos -t ${T}'\n\
+                ExecStart=-/usr/bin/mlnx_qos -i e1 \\\n --trust dscp\n";
+    assert_eq!(check(&[&script(unit)]).faults(), ["hidden-errors", "wrong-tos"]);
+}
+
+#[test]
+fn dcbs_arguments_are_judged_as_dcb_judges_them() {
+    need!("dcb");
+    // These it parses before it asks the kernel, which knows no such interface.
+    for arguments in [
+        "app add dev none0 dscp-prio 26:3 CS6:6",
+        "a r dev none0 dscp 0x1a:3 port-prio 4791:3",
+        "app add dev none0 dscp-prio 64:3",
+        "app add dev none0 dscp-prio 26:8",
+        "app add dev none0 dscp-prio 26",
+        "app add dev none0 dscp2prio 26:3",
+        "app add none0 dscp-prio 26:3",
+        "app set dev none0 dscp-prio 26:3",
+        "dcbx set dev none0 host ieee",
+        "dcbx set dev none0 os",
+        "qos set dev none0",
+    ] {
+        let is_taken = Ran::of(&mut tool(&format!("dcb {arguments}"))).err.contains("Attribute");
+        let records = check(&[&script(&format!("dcb {arguments}\n"))]);
+        assert_eq!(records.faults().is_empty(), is_taken, "{arguments}");
+    }
+}
+
+#[test]
+fn files_and_units_are_judged_as_ignition_judges_them() {
+    need!("ignition-validate");
+    let dir = Dir::new();
+    let sources = [
+        "data:text/plain; charset=utf-8,a",
+        "data:text;base64,YQ==",
+        "data:text/plain;charset=utf-8;base64,YQ==",
+        "data:;charset=utf-8,a",
+        "data:application/octet-stream;base64,YQ==",
+        "data:base64,YQ==",
+        "data:shell/script,a",
+        "data:text/plain;utf-8,a",
+        "data:;base64,YQ",
+    ];
+    let files = sources
+        .map(|source| json!({"path": "/a", "contents": {"source": source}}))
+        .into_iter()
+        .chain([
+            json!({"path": "etc/a"}),
+            json!({"path": "/a", "mode": 420}),
+            json!({"path": "/a", "mode": "0644"}),
+            json!({"path": "/a", "mode": 99999}),
+            json!({"path": "/a", "overwrite": true}),
+            json!({"path": "/a", "contents": {"source": "data:,a", "compression": "xz"}}),
+        ]);
+    let units = [
+        json!({"name": "roce"}),
+        json!({"name": "roce.timer"}),
+        json!({"name": "roce.service", "dropins": [{"name": "10-a"}]}),
+        json!({"name": "roce.service", "dropins": [{"name": "10-a.conf"}]}),
+    ];
+    let parts = files.map(|file| ("storage", json!({"files": [file]})));
+    for (key, part) in parts.chain(units.map(|unit| ("systemd", json!({"units": [unit]})))) {
+        let mut manifest = config("99-a", "worker", "data:,a");
+        manifest["spec"]["config"][key] = part.clone();
+        let file = dir.write("in.ign", manifest["spec"]["config"].to_string());
+        let is_valid = Ran::of(&mut tool(&format!("ignition-validate {file}"))).code == Some(0);
+        assert_eq!(check(&[&manifest]).faults().is_empty(), is_valid, "{part}");
+    }
+}
+
+#[test]
+fn the_operators_rules_are_followed() {
+    let with = |key: &str, value: Value| {
+        let mut manifest = config("99-a", "worker", "data:,a");
+        manifest["spec"]["config"]["storage"][key] = value;
+        check(&[&manifest]).faults().join(" ")
+    };
+    assert_eq!(with("directories", json!([{"path": "/a"}])), "irreconcilable");
+    assert_eq!(
+        with("files", json!([{"path": "/a", "append": [{"source": "data:,NCCL_IB_TC=26"}]}])),
+        "irreconcilable wrong-tos"
+    );
+    assert_eq!(with("files", json!([{"path": "/a", "content": {}}])), "ignition");
+    assert_eq!(
+        with(
+            "files",
+            json!([{"path": "/a", "contents": {"source": "data:,a", "compression": "gzip"}}])
+        ),
+        "data-url"
+    );
+    assert_eq!(
+        with("files", json!([{"path": "/a", "contents": {"source": "data:;base64,H4sIAA=="}}])),
+        "data-url"
+    );
+
+    let selector = json!({"matchLabels": {"machineconfiguration.openshift.io/role": "gpu"}});
+    let pool = json!({"kind": "MachineConfigPool", "spec": {"machineConfigSelector": selector}});
+    assert_eq!(check(&[&pool]).faults(), ["pool-without-worker"]);
+    let items = [
+        config("01-worker-container-runtime", "worker", "data:,a"),
+        config("99-ours", "worker", "data:,b"),
+        config("rendered-worker-0123abcd", "none", "data:,b"),
+    ];
+    assert_eq!(check(&[&json!({"kind": "List", "items": items})]).faults(), [""; 0]);
+}
+
+#[test]
+fn other_kinds_are_judged_or_named() {
+    let command =
+        ["/bin/bash", "-ec", "mlnx_qos -i e1 --pfc 0,0,1\ncma_roce_tos -t $T; sleep infinity"];
+    let container =
+        json!({"name": "qos", "env": [{"name": "T", "value": "26"}], "command": command});
+    let daemons = json!({"kind": "DaemonSet", "spec": {"template": {"spec": {"initContainers": [container]}}}});
+    let records = check(&[&daemons]);
+    assert_eq!(records.faults(), ["pfc-bitmap", "wrong-tos"]);
+    records.assert_finding("wrong-tos", "fail", &["ToS 26"]);
+
+    let template = |qos: Value| {
+        let roce = json!({"enabled": true, "qos": qos});
+        json!({"kind": "NicConfigurationTemplate", "spec": {"template": {"roceOptimized": roce}}})
+    };
+    assert_eq!(check(&[&template(json!({}))]).faults(), ["tos-not-set"]);
+    assert_eq!(check(&[&template(json!({"tos": 106, "trust": "pcp"}))]).faults(), ["trust"]);
+    let beside = check(&[&template(json!({"tos": 106})), &"kind: Service\nmetadata: {name: web}"]);
+    beside.assert_finding("not-judged", "unknown", &["Service web"]);
+
+    let bare = "mlnx_qos -i e1 --trust dscp --pfc 0,0,0,1,0,0,0,0\ncma_roce_tos -d mlx5_0 -t 106\n";
+    let typed: String = bare.lines().map(|line| format!("[root@gpu1 ~]# {line}\r\n")).collect();
+    let pasted = format!("```yaml\n$ oc get mc 99-roce -o json\n{}\n```", script(bare));
+    for text in [format!("#!/bin/sh\n{bare}"), bare.into(), typed, pasted] {
+        check(&[&text]).assert_finding("manifest", "pass", &[]);
+        if text.contains("-t 106") {
+            assert_eq!(check(&[&text.replace("-t 106", "-t 26")]).faults(), ["wrong-tos"]);
+        }
+    }
+    check(&[&"kind: MachineConfig\nmetadata:\n\tname: x"]).assert_finding(
+        "invalid-yaml",
+        "fail",
+        &["spaces"],
+    );
 }

@@ -6,6 +6,15 @@ fn check(file: &str, options: &str) -> Ran {
     rocemark(&format!("check switch {file} {options} --format json"))
 }
 
+/// What `render` writes, with the buffers that it leaves to the switch.
+fn sound() -> Value {
+    let tables = rocemark("render sonic --port Ethernet0,Ethernet8 --watchdog").ok().out;
+    let mut switch: Value = serde_json::from_str(&tables).unwrap();
+    switch["BUFFER_PG"] = json!({"Ethernet0,Ethernet8|3-4": {"profile": "lossless"}});
+    switch["BUFFER_PROFILE"] = json!({"lossless": {"xoff": "165568"}});
+    switch
+}
+
 #[test]
 fn stock_sonic_fails_for_26_and_passes_for_3_in_every_style() {
     let Some(base) = public("sonic") else { return };
@@ -53,9 +62,7 @@ fn stock_sonic_fails_for_26_and_passes_for_3_in_every_style() {
 #[test]
 fn each_broken_link_is_named() {
     let dir = Dir::new();
-    let sound: Value =
-        serde_json::from_str(&rocemark("render sonic --port Ethernet0,Ethernet8").ok().out)
-            .unwrap();
+    let sound = sound();
     assert_eq!(
         check(&dir.write("sound.json", sound.to_string()), "").ok().records().faults(),
         [""; 0]
@@ -120,4 +127,74 @@ fn each_broken_link_is_named() {
     );
     check(&dir.write("other.json", "{\"a\": 1}"), "").refused(&["no QoS table"]);
     check(&dir.write("cut.json", "{\"QUEUE\": {"), "").refused(&["cut.json", "line 1"]);
+}
+
+#[test]
+fn the_tables_are_read_as_orchagent_reads_them() {
+    let dir = Dir::new();
+    let judge = |change: &dyn Fn(&mut Value)| {
+        let mut switch = sound();
+        change(&mut switch);
+        check(&dir.write("in.json", switch.to_string()), "--port Ethernet0").records()
+    };
+    let set = |table: &str, key: &str, field: &str, value: Value| {
+        judge(&|switch| switch[table][key][field] = value.clone())
+    };
+    #[rustfmt::skip]
+    let cases = [
+        ("PORT_QOS_MAP", "Ethernet0", "pfc_enable", json!("2-4"), "switch-pfc", "first number"),
+        ("PORT_QOS_MAP", "Ethernet0", "pfc_to_pg_map", json!("GONE"), "switch-class", "nothing is applied"),
+        ("WRED_PROFILE", "ROCEMARK", "ecn", json!("ECN_ALL"), "switch-ecn", "ECN_ALL"),
+        ("WRED_PROFILE", "ROCEMARK", "wred_green_enable", json!(""), "switch-ecn", "false"),
+        ("WRED_PROFILE", "ROCEMARK", "green_min_threshold", json!(""), "switch-ecn", "full buffer"),
+        ("SCHEDULER", "ROCEMARK_DATA", "type", json!("dwrr"), "switch-scheduler", "no type"),
+        ("BUFFER_PROFILE", "lossless", "xoff", json!("0"), "switch-buffer", "no xoff"),
+        ("BUFFER_QUEUE", "Ethernet0|3", "profile", json!("egress_lossy_profile"), "switch-buffer", "egress"),
+        ("PORT_QOS_MAP", "Ethernet0", "pfcwd_sw_enable", json!("4"), "switch-watchdog", "is 4"),
+    ];
+    for (table, key, field, value, id, words) in cases {
+        let records = set(table, key, field, value);
+        assert!(records.faults().contains(&id) && records.finding(id).contains(words), "{field}");
+    }
+
+    let without_profile = |model: &str, cable: &str, row: Value| {
+        let records = judge(&|switch| {
+            switch["DEVICE_METADATA"] = json!({"localhost": {"buffer_model": model}});
+            switch["CABLE_LENGTH"] = json!({"AZURE": {"Ethernet0": cable}});
+            switch["BUFFER_PG"] = row.clone();
+        });
+        records.one(json!({"id": "switch-buffer"}))["status"].clone()
+    };
+    let (computed, lossy) =
+        (json!({"Ethernet0|3-4": {"profile": "NULL"}}), json!({"Ethernet0|0": {}}));
+    assert_eq!(without_profile("dynamic", "5m", computed.clone()), "pass");
+    assert_eq!(without_profile("dynamic", "0m", computed), "fail");
+    assert_eq!(without_profile("dynamic", "5m", lossy.clone()), "fail");
+    assert_eq!(without_profile("traditional", "0m", lossy.clone()), "fail");
+    assert_eq!(without_profile("traditional", "5m", lossy), "unknown");
+    assert_eq!(without_profile("traditional", "5m", Value::Null), "unknown");
+
+    let other_group = judge(&|switch| {
+        switch["TC_TO_PRIORITY_GROUP_MAP"]["ROCEMARK"]["3"] = json!("4");
+        switch["PFC_PRIORITY_TO_PRIORITY_GROUP_MAP"] = json!({"P": {"3": "4"}});
+        switch["PORT_QOS_MAP"]["Ethernet0"]["pfc_to_pg_map"] = json!("P");
+    });
+    assert_eq!(other_group.faults(), [""; 0]);
+    let chassis = judge(&|switch| {
+        let queues = switch["QUEUE"].as_object().unwrap().iter();
+        switch["QUEUE"] =
+            queues.map(|(key, row)| (format!("lc1|Asic0|{key}"), row.clone())).collect();
+    });
+    assert_eq!(chassis.faults(), [""; 0]);
+    let only_global = judge(&|switch| {
+        switch["PORT_QOS_MAP"] = json!({"global": switch["PORT_QOS_MAP"]["Ethernet0"]})
+    });
+    only_global.assert_finding("switch-pfc", "fail", &["none"]);
+
+    let asics = json!({"localhost": {}, "asic0": sound(), "asic1": sound()});
+    check(&dir.write("in.json", asics.to_string()), "").records().assert_finding(
+        "switch-class",
+        "unknown",
+        &["asic1"],
+    );
 }

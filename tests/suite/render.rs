@@ -35,6 +35,7 @@ fn openshift_manifests_are_valid() {
         let config = &lossless["spec"]["config"];
         let script = rocemark::audit::config::manifest::decode_source(
             config["storage"]["files"][0]["contents"]["source"].as_str().unwrap(),
+            false,
         )
         .unwrap();
         sh(&format!("shellcheck -e SC2016,SC1003 {}", dir.write("script.sh", script)));
@@ -118,11 +119,12 @@ fn host_files_are_valid() {
         assert_eq!(
             Records::of(&format!(
                 "check switch {} --policy {}",
-                render("sonic --port Ethernet0", "qos.json"),
+                render("sonic --port Ethernet0 --watchdog", "qos.json"),
                 dir.path("policy.toml")
             ))
             .faults(),
-            [""; 0]
+            ["switch-buffer"],
+            "it leaves the buffers to the switch"
         );
     }
     let tree = Tree::new("ens1");
@@ -144,7 +146,7 @@ fn openshift_restarts_the_unit_for_each_new_device() {
     let file = &config["storage"]["files"][1];
     assert_eq!(file["path"], "/etc/udev/rules.d/99-roce-lossless.rules");
     let source = file["contents"]["source"].as_str().unwrap();
-    let rules = rocemark::audit::config::manifest::decode_source(source).unwrap();
+    let rules = rocemark::audit::config::manifest::decode_source(source, false).unwrap();
     let unit = config["systemd"]["units"][0]["name"].as_str().unwrap();
     assert!(rules.starts_with(r#"ACTION=="add", SUBSYSTEM=="infiniband", RUN+="#), "{rules}");
     assert!(rules.lines().all(|rule| rule.ends_with(&format!("--no-block restart {unit}\""))));
@@ -220,4 +222,27 @@ fn sonic_starts_the_watchdog_when_asked_and_only_with_pfc() {
     assert_eq!(rows("--watchdog", ""), json!({"Ethernet0": row}));
     assert_eq!(rows("", ""), Value::Null);
     assert_eq!(rows("--watchdog", "[host]\npfc = []"), Value::Null);
+}
+
+#[test]
+fn a_policy_is_written_from_a_host_or_from_most_of_a_fleet() {
+    let dir = Dir::new();
+    let tree = Tree::new("ens1");
+    let default_tos = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
+    for (name, tos) in [("a", "162"), ("b", "162"), ("c", "98")] {
+        tree.0.write(default_tos, tos);
+        let snapshot = rocemark(&format!("snapshot --name {name} --root {}", tree.root())).ok().out;
+        dir.write(&format!("fleet/{name}.json"), snapshot);
+    }
+    let own = rocemark(&format!("render policy --root {}", tree.root())).ok().out;
+    assert!(own.contains("dscp = 24\n") && own.contains("mtu = 9000\n"), "{own}");
+    assert!(own.contains("# pfc was not seen"), "{own}");
+    let policy = dir.write("policy.toml", own);
+    tree.run(&format!("check host --policy {policy}")).assert_finding("default-tos", "pass", &[]);
+
+    let most = rocemark(&format!("render policy {}", dir.path("fleet"))).ok().out;
+    assert!(most.contains("dscp = 40  # on 2 of 3 ports"), "{most}");
+    tree.0.write(default_tos, "0");
+    rocemark(&format!("render policy --root {}", tree.root())).refused(&["no policy in force"]);
+    rocemark(&format!("render env {policy}")).refused(&["--policy"]);
 }

@@ -81,7 +81,7 @@ checks! {
     NVSHMEM_CLASS "nvshmem-class" "NVSHMEM's do.";
     CM_CLASS "cm-class" "Those of libfabric and other RDMA CM programs do.";
     LIBFABRIC_TOS "libfabric-tos" "libfabric is given no variable that it ignores.";
-    NCCL_TRANSPORT "nccl-transport" "NCCL uses RDMA, on ports that exist.";
+    NCCL_TRANSPORT "nccl-transport" "NCCL uses RDMA, on ports that exist, are up, can be opened and are alike.";
     GID_INDEX "gid-index" "The job picks a routable RoCE v2 GID.";
 }
 
@@ -104,14 +104,19 @@ checks! {
     INVALID_BASE64 "invalid-base64" "A file's data is valid base64.";
     DATA_URL "data-url" "A file's data URL can be read.";
     IGNITION_VERSION "ignition-version" "The Ignition version is a known one.";
+    IGNITION "ignition" "Ignition takes each file and unit, and has each key.";
+    IRRECONCILABLE "irreconcilable" "The operator can apply it to a running node.";
     PATH_CONFLICT "path-conflict" "No two configurations write one path.";
     ROLE_WITHOUT_POOL "role-without-pool" "A pool selects each role.";
+    POOL_WITHOUT_WORKER "pool-without-worker" "A custom pool also selects what is meant for workers.";
+    BAD_OPTION "bad-option" "`mlnx_qos` and `dcb` take each option and value that a script gives them.";
     MLNX_QOS_ECN "mlnx-qos-ecn" "No script gives `mlnx_qos` an ECN option, which it lacks.";
     HIDDEN_ERRORS "hidden-errors" "No script hides the errors of its commands.";
     PFC_BITMAP "pfc-bitmap" "A script's PFC list is the policy's.";
     WRONG_TOS "wrong-tos" "A script's ToS is the policy's.";
     TOS_NOT_SET "tos-not-set" "Something sets the ToS.";
     UNIT_DISABLED "unit-disabled" "The units are enabled.";
+    NOT_JUDGED "not-judged" "Every document and script was understood.";
     MANIFEST "manifest" "None of these is wrong.";
 }
 

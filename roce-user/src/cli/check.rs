@@ -3,9 +3,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use roce_common::packet::Class;
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::listing::Listing;
-use roce_model::policy::{Dscp, Policy};
+use roce_model::policy::{Dscp, Policy, Tos};
 use roce_model::text::{printable_path, some_of};
 use roce_model::{Finding, Status};
 
@@ -14,7 +15,10 @@ use super::{Common, snapshot};
 use crate::audit;
 use crate::audit::config::manifest;
 use crate::audit::fleet::Fleet;
+use crate::audit::job::Around;
 use crate::audit::switch::Switch;
+use crate::enforce::datapath::View;
+use crate::enforce::datapath::rdma::{Power, ProbeState};
 use crate::output::Format;
 use crate::sources::host::job::Job;
 use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
@@ -61,10 +65,10 @@ pub enum Check {
         #[arg(long)]
         dscp: Option<Dscp>,
     },
-    /// OpenShift MachineConfigs and their pools, as one set
+    /// MachineConfigs and pools, DaemonSets, NicConfigurationTemplates and scripts, as one set
     #[command(after_help = "Example:\n  rocemark check manifest 99-roce.yaml pool.yaml")]
     Manifest {
-        /// YAML or JSON files, or directories of them
+        /// YAML, JSON or shell scripts, or directories of them
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
@@ -146,10 +150,15 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
 fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
     let job = pid.map_or_else(|| Job::here(root), |pid| Job::of_process(root, pid))?;
     let host = read_settings(root, &policy.host.exclude, Configfs::Open);
-    let mut findings = audit::job::check(&job, &host, policy);
-    let Some(pid) = pid else { return Ok(findings) };
-    let owner = owner_of(root, pid);
-    audit::job::keep_loaded(&mut findings, owner.libraries.as_deref().unwrap_or_default());
+    let owner = pid.map(|pid| owner_of(root, pid));
+    let loaded = owner.as_ref().and_then(|owner| owner.libraries.as_deref()).unwrap_or_default();
+    let mut findings = audit::job::check(
+        &job,
+        &host,
+        &Around { loaded, corrected: corrected(root, pinned) },
+        policy,
+    );
+    let Some(owner) = owner else { return Ok(findings) };
 
     let exclude = policy.host.exclude.clone();
     let scope = Scope { exclude, queue_pairs: true, ..Scope::default() };
@@ -163,6 +172,23 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     audit::job::overrule(&mut findings, &seen);
     findings.extend(seen);
     Ok(findings)
+}
+
+/// The RDMA devices on which the verbs probe rewrites now, and the class that it gives.
+fn corrected(root: &Root, pinned: &Pinned) -> Option<(Vec<String>, Tos)> {
+    let view = View::open(pinned.pins()).ok()?;
+    let status = view.inspect(&root.path("/")).ok()?.rdma?;
+    let rewrites = status.state == ProbeState::Attached
+        && status.should_rewrite
+        && status.power == Power::Rewrites;
+    let policy = view.settings().policy().ok()?;
+    // A rule may ask for another class, by an address that is not known yet.
+    let has_rules = policy.rules.iter().any(|rule| rule.classes.contains(&Class::Roce));
+    if !rewrites || has_rules {
+        return None;
+    }
+    let ports = view.settings().rdma.as_ref()?.covered(&policy.host.exclude);
+    Some((ports.map(|(port, _)| port.device.clone()).collect(), policy.roce.tos()))
 }
 
 fn fleet(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {
@@ -186,14 +212,15 @@ fn manifests(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec
     let findings = audit::manifest::check(&manifest::load(files)?, policy, listing)?;
     ensure!(
         !findings.is_empty(),
-        "there is no MachineConfig or MachineConfigPool in {}: give OpenShift manifests",
+        "there is no MachineConfig, pool, DaemonSet, NicConfigurationTemplate or script for RoCE in \
+         {}: give one of those",
         some_of(files.iter().map(|file| printable_path(file)), 4)
     );
     Ok(findings)
 }
 
 /// Replaces each directory with the files in it.
-fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+pub(super) fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() {

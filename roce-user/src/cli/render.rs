@@ -1,21 +1,32 @@
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use roce_model::host::Snapshot;
+use roce_model::text::printable_path;
 
-use super::Common;
+use super::{Common, check, snapshot};
 use crate::audit::manifest::IGNITION_VERSIONS;
+use crate::audit::switch::{MAX_BYTES, Switch};
 use crate::enforce::render;
+use crate::sys::input;
 
 /// Write configuration for the policy to standard output
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rocemark render systemd > /etc/systemd/system/roce-lossless.service
   rocemark render openshift | oc apply -f -
-  rocemark render sonic --port Ethernet0,Ethernet8 > qos.json")]
+  rocemark render sonic --port Ethernet0,Ethernet8 > qos.json
+  rocemark render eos --port Ethernet1/1
+  rocemark render policy snapshots/ > policy.toml")]
 pub struct Render {
     #[arg(value_enum, ignore_case = true)]
     target: Target,
+    /// For policy: snapshots, directories of them, or a switch's configuration, instead of this host
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// For a switch: a port; may be repeated
     #[arg(
         long = "port",
@@ -38,6 +49,8 @@ pub struct Render {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Target {
+    /// A policy file, from what is in force on this host or in FILEs
+    Policy,
     /// MachineConfigs and their pool
     Openshift,
     /// A oneshot unit that sets the host at boot, and again when a device appears
@@ -92,9 +105,15 @@ fn ignition_version(given: &str) -> Result<String, String> {
 
 impl Render {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let policy = &common.policy()?;
+        let is_policy = matches!(self.target, Target::Policy);
+        ensure!(
+            is_policy || self.files.is_empty(),
+            "only `render policy` reads files: give a policy with --policy"
+        );
+        let policy = &if is_policy { common.load_policy()? } else { common.policy()? };
         let switch = &render::Switch { ports: &self.ports, watchdog: self.watchdog };
         let text = match self.target {
+            Target::Policy => self.in_force(common, &policy.host.exclude)?.policy()?,
             Target::Openshift => render::openshift(policy, &self.role, &self.ignition_version),
             Target::Systemd => render::systemd(policy),
             Target::Networkmanager => render::network_manager(policy),
@@ -115,5 +134,24 @@ impl Render {
         };
         common.print(|out| Ok(out.out.write_all(text.as_bytes())?))?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn in_force(&self, common: &Common, exclude: &[String]) -> Result<render::Votes> {
+        let mut votes = render::Votes::default();
+        if self.files.is_empty() {
+            votes.add_host(&snapshot::take(common, exclude, Duration::ZERO)?);
+        }
+        for file in check::expand(self.files.clone())? {
+            let name = printable_path(&file);
+            let text = input::read(&file, MAX_BYTES)?;
+            if text.contains("\"link_layer\"") {
+                votes.add_host(&Snapshot::parse(&text, &name)?);
+            } else {
+                let switch = Switch::parse(&text)
+                    .with_context(|| format!("{name} is no snapshot, and no switch's"))?;
+                votes.add_switch(&switch, &self.ports).context(name)?;
+            }
+        }
+        Ok(votes)
     }
 }

@@ -70,7 +70,7 @@ impl Root {
     /// open; but one that is too large for us would still count for them, and is an error.
     pub fn settings(&self, path: &str) -> Result<Option<String>> {
         match self.bytes(path) {
-            Ok(bytes) => Ok(Some(input::decode(&bytes))),
+            Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into())),
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                 anyhow::bail!(
                     "cannot read {}: {error}: is it the right file?",

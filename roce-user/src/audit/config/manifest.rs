@@ -1,14 +1,17 @@
-//! OpenShift MachineConfig and MachineConfigPool manifests.
+//! Kubernetes manifests and bare scripts, and the files inside a MachineConfig.
 
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use base64::Engine;
+use regex::Regex;
 use roce_model::allowance::Allowance;
 use roce_model::text;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::audit::script;
 use crate::sys::input;
 
 const MAX_BYTES: usize = 4 << 20;
@@ -18,17 +21,35 @@ pub const MAX_EMBEDDED_BYTES: usize = 4 << 20;
 const MAX_KEPT_BYTES: usize = 128 << 20;
 /// About what a parsed value takes in memory, without its text.
 const VALUE_BYTES: usize = 256;
-/// Documents of any other kind are not kept.
-const KINDS: [&str; 2] = ["MachineConfig", "MachineConfigPool"];
+/// Of a document of any other kind, only the kind and the name are kept.
+const KINDS: [&str; 5] =
+    ["MachineConfig", "MachineConfigPool", "DaemonSet", "ConfigMap", "NicConfigurationTemplate"];
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+/// "$ ", "[core@bastion ~]$ " or "core@bastion:~$ ", and the fences of Markdown.
+static PASTED: LazyLock<Regex> =
+    LazyLock::new(|| expression(r"^(```|\$ |\[?[\w.-]+@[^$#]*[$#]( |$))"));
+static KIND: LazyLock<Regex> = LazyLock::new(|| expression(r#"(?m)"kind"\s*:|^[\s-]*kind:"#));
+/// What comes before the comma (vincent-petithory/dataurl 1.0, lex.go, which Ignition uses).
+static HEADER: LazyLock<Regex> = LazyLock::new(|| {
+    let token = r"[\w!#$%&'*+.^`{|}~-]+";
+    let kinds = "text|image|audio|video|application|message|multipart|[xX]-[\\w.+-]*";
+    expression(&format!(r#"^(({kinds})/{token})?(;{token}=({token}|"[^"]*"))*(;base64)?$"#))
+});
+
+fn expression(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid expression")
+}
 
 /// One YAML document, or why it is none.
 pub struct Document {
     /// The file and line where it starts.
     pub place: String,
+    /// A bare script is a string.
     pub content: Result<Value, String>,
 }
 
-/// The MachineConfigs, pools and broken documents in `files`.
+/// The documents in `files`.
 pub fn load(files: &[PathBuf]) -> Result<Vec<Document>> {
     let mut set = DocumentSet::new();
     for file in files {
@@ -58,9 +79,16 @@ impl DocumentSet {
 
     /// Documents are parsed one by one, so that a broken one does not hide the rest.
     fn add_file(&mut self, text: &str, name: &str) -> Result<()> {
+        let lines = || text.lines().map(|line| if PASTED.is_match(line) { "" } else { line });
+        if text.starts_with("#!") || script::is_relevant(text) && !KIND.is_match(text) {
+            // In a script, what was typed at a prompt counts.
+            let script: String = text.lines().flat_map(|line| [typed(line), "\n"]).collect();
+            let content = Ok(script.trim_start().into());
+            return self.keep(Document { place: name.into(), content });
+        }
         let mut yaml = String::new();
         let mut first_line = 1;
-        for (index, line) in text.lines().enumerate() {
+        for (index, line) in lines().enumerate() {
             if line.split('#').next().map(str::trim_end) == Some("---") {
                 self.add_yaml(&yaml, name, first_line)?;
                 yaml.clear();
@@ -81,10 +109,14 @@ impl DocumentSet {
             Some(items) => std::mem::take(items),
             None => vec![value],
         };
-        for object in objects {
-            if KINDS.iter().any(|kind| object["kind"] == *kind) {
-                self.keep(Document { place: format!("{name}:{first_line}"), content: Ok(object) })?;
+        for mut object in objects.into_iter().filter(|object| !object.is_null()) {
+            if !KINDS.iter().any(|kind| object["kind"] == *kind) {
+                let short = |text: &Value| {
+                    text.as_str().map(|text| text.chars().take(100).collect::<String>())
+                };
+                object = json!({"kind": short(&object["kind"]), "metadata": {"name": short(&object["metadata"]["name"])}});
             }
+            self.keep(Document { place: format!("{name}:{first_line}"), content: Ok(object) })?;
         }
         Ok(())
     }
@@ -99,6 +131,14 @@ impl DocumentSet {
             .with_context(|| document.place.clone())?;
         self.documents.push(document);
         Ok(())
+    }
+}
+
+fn typed(line: &str) -> &str {
+    match PASTED.find(line) {
+        Some(fence) if fence.as_str() == "```" => "",
+        Some(prompt) => &line[prompt.end()..],
+        None => line,
     }
 }
 
@@ -153,20 +193,29 @@ pub enum BadSource {
     Remote,
     Illegal(char),
     NoComma,
+    /// What comes before the comma is no media type.
+    Header,
+    /// It says that it is gzip, and is not.
+    NotGzip,
+    /// It is gzip, and does not say so.
+    UndeclaredGzip,
     Base64,
     /// Its content is longer than [`MAX_EMBEDDED_BYTES`].
     TooLarge,
-    /// It starts as gzip or zstd, but cannot be unpacked beyond this many bytes.
+    /// It starts as gzip, but cannot be unpacked beyond this many bytes.
     Damaged(usize),
 }
 
 /// The content of a data URL, as strictly as Ignition reads it.
-pub fn decode_source(url: &str) -> Result<String, BadSource> {
+pub fn decode_source(url: &str, is_gzip: bool) -> Result<String, BadSource> {
     let (header, data) = url
         .strip_prefix("data:")
         .ok_or(BadSource::Remote)?
         .split_once(',')
         .ok_or(BadSource::NoComma)?;
+    if !HEADER.is_match(header) {
+        return Err(BadSource::Header);
+    }
     let bytes = if header.ends_with(";base64") {
         base64::engine::general_purpose::STANDARD.decode(data).map_err(|_| BadSource::Base64)?
     } else {
@@ -183,8 +232,14 @@ pub fn decode_source(url: &str) -> Result<String, BadSource> {
         }
         percent_encoding::percent_decode_str(data).collect()
     };
-    // A file that is packed in some other way is written to the node as it is.
-    let Ok(input) = input::decompress(&bytes[..]) else { return Ok(input::decode(&bytes)) };
+    // The operator obeys the field, and does not look (7ff337a, pkg/controller/common/helpers.go).
+    match (is_gzip, bytes.starts_with(&GZIP)) {
+        (false, false) => return Ok(input::decode(&bytes)),
+        (false, true) => return Err(BadSource::UndeclaredGzip),
+        (true, false) => return Err(BadSource::NotGzip),
+        (true, true) => {}
+    }
+    let input = flate2::read::MultiGzDecoder::new(&bytes[..]);
     let mut plain = Vec::new();
     if input.take(MAX_EMBEDDED_BYTES as u64 + 1).read_to_end(&mut plain).is_err() {
         return Err(BadSource::Damaged(plain.len()));
@@ -198,5 +253,10 @@ pub fn decode_source(url: &str) -> Result<String, BadSource> {
 /// The text in a data URL that Ignition would refuse: its faults are still worth telling.
 pub fn salvage_source(url: &str) -> String {
     let data = url.split_once(',').map_or(url, |(_, data)| data);
+    if url.contains(";base64,") {
+        return input::decode(
+            &base64::engine::general_purpose::STANDARD.decode(data).unwrap_or_default(),
+        );
+    }
     percent_encoding::percent_decode_str(data).decode_utf8_lossy().into()
 }

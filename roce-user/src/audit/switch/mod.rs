@@ -31,7 +31,8 @@ pub use self::judge::Lane;
 use crate::audit::kinds;
 use crate::sys::input;
 
-const MAX_BYTES: usize = 32 << 20;
+/// Of a switch's file.
+pub const MAX_BYTES: usize = 32 << 20;
 const MAX_FINDINGS: usize = 8192;
 /// Stands for every port, where a file names none.
 const EVERY_PORT: &str = "global";

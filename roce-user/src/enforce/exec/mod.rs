@@ -91,7 +91,7 @@ fn has_own_control_class(root: &Root) -> Result<bool> {
     }
     // NCCL 2.30 (setEnvFile in src/misc/param.cc) trims nothing, and keeps the first value.
     let setting = format!("{CONTROL_VARIABLE}=");
-    for file in job::nccl_files(|name| env::var(name).ok()) {
+    for file in job::nccl_files(job::Collectives::Nccl, |name| env::var(name).ok()) {
         let text = root.settings(&file)?.unwrap_or_default();
         if let Some(value) = text.lines().find_map(|line| line.strip_prefix(&setting)) {
             return Ok(!value.is_empty());

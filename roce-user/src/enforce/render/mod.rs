@@ -8,6 +8,7 @@ mod nvue;
 mod nxos;
 mod openshift;
 mod os10;
+mod policy;
 mod script;
 mod sonic;
 
@@ -21,6 +22,7 @@ pub use nvue::nvue;
 pub use nxos::nxos;
 pub use openshift::openshift;
 pub use os10::os10;
+pub use policy::Votes;
 pub use sonic::{sonic, sonic_warnings};
 
 /// What the objects that are made on a switch are called.

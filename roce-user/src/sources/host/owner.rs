@@ -1,5 +1,6 @@
 //! Who a queue pair belongs to: a process, and its job, rank and pod.
 
+use std::collections::BTreeSet;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -76,19 +77,24 @@ pub fn started_by(root: &Root, pid: u32, time: Duration) -> bool {
     start().is_some_and(|start| start <= time.as_secs_f64())
 }
 
-/// `None` without the right to look.
-fn libraries_of(root: &Root, pid: u32) -> Option<Vec<Library>> {
+/// The paths of a process's libraries and other mapped files. `None` without the right to look.
+pub(super) fn mapped_files(root: &Root, pid: u32) -> Option<BTreeSet<String>> {
     let maps = root.bytes_up_to(&format!("/proc/{pid}/maps"), MAX_MAPS_BYTES).ok()?;
     let maps = String::from_utf8_lossy(&maps);
-    let files = maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1));
-    let mut libraries: Vec<Library> = files
+    let paths: BTreeSet<&str> =
+        maps.lines().filter_map(|line| Some(&line[line.find('/')?..])).collect();
+    // A process that is ending has no maps.
+    (!maps.is_empty()).then(|| paths.into_iter().map(String::from).collect())
+}
+
+fn libraries_of(root: &Root, pid: u32) -> Option<Vec<Library>> {
+    let paths = mapped_files(root, pid)?;
+    let files = paths.iter().filter_map(|path| Some(path.rsplit_once('/')?.1));
+    let libraries: BTreeSet<Library> = files
         .filter_map(|file| LIBRARY_FILES.iter().find(|(start, _)| file.starts_with(start)))
         .map(|&(_, library)| library)
         .collect();
-    libraries.sort_unstable();
-    libraries.dedup();
-    // A process that is ending has no maps.
-    (!maps.is_empty()).then_some(libraries)
+    Some(libraries.into_iter().collect())
 }
 
 /// `cgroups` is in the form of /proc/PID/cgroup.

@@ -77,7 +77,7 @@ fn sysctls_at_boot(root: &Root) -> Option<BTreeMap<String, (u8, String)>> {
         // A file too large to read may set anything.
         let text = root.settings(&file).ok()?.unwrap_or_default();
         for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
-            let key = key.trim().trim_start_matches('-').replace('/', ".");
+            let key = key.trim().trim_start_matches(['-', '\u{feff}']).replace('/', ".");
             let name = key
                 .strip_prefix("net.ipv4.")
                 .filter(|name| [Tcp::ECN, Tcp::ECN_FALLBACK].contains(name));

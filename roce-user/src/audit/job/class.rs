@@ -1,0 +1,179 @@
+//! The class that one sender's packets will have.
+
+use roce_model::host::Port;
+use roce_model::policy::{Policy, Tos};
+use roce_model::text::some_of;
+use roce_model::{Finding, Status};
+
+use super::numbers::{self, Number};
+use super::senders::{CONTROL_CLASS, Sender, Way};
+use crate::audit::kinds;
+use crate::enforce::exec::TOS_VARIABLE;
+use crate::sources::host::job::{Job, Variable};
+
+/// Ports that agree in what they do to a job's class.
+pub struct Group<'a> {
+    pub ports: Vec<&'a Port>,
+    /// What the verbs probe rewrites a wrong class to, if it does so there.
+    pub corrected: Option<Tos>,
+}
+
+/// A class, and how it came about.
+struct Class {
+    tos: Tos,
+    origin: String,
+    notes: String,
+    fix: String,
+}
+
+fn own_fix(variable: &str, wanted: Tos) -> String {
+    match variable {
+        TOS_VARIABLE => "start the job with `rocemark exec -- CMD`".into(),
+        CONTROL_CLASS => format!(
+            "export {variable}={wanted}; or if it has a class of its own on purpose, list that \
+             under allow in [roce]"
+        ),
+        _ => format!("export {variable}={wanted}"),
+    }
+}
+
+/// The value that counts, and the number that the library makes of it.
+fn setting<'a>(job: &'a Job, variable: &str) -> Option<(&'a Variable, Number)> {
+    // UCX tries to read an empty value too.
+    let set =
+        if variable.starts_with("UCX_") { job.all(variable).first() } else { job.get(variable) }?;
+    let number = numbers::read(variable, &set.value);
+    (number != Number::Automatic).then_some((set, number))
+}
+
+/// What the library asks for. The error is a value that is no class.
+fn asked<'a>(sender: &Sender, job: &'a Job, wanted: Tos) -> Result<Option<Class>, &'a Variable> {
+    let variable = sender.variable.as_str();
+    let mut notes = String::new();
+    let (tos, origin) = match (setting(job, variable), sender.default) {
+        (None, None) => return Ok(None),
+        (None, Some(tos)) if variable == CONTROL_CLASS => {
+            (tos, format!("the default of NVIDIA's net plugin, as {variable} is not set"))
+        }
+        (None, Some(tos)) => (tos, format!("its default, as {variable} is not set")),
+        (Some((set, number)), _) => {
+            let tos = match number {
+                Number::Is(number @ 0..=255) => Tos(number as u8),
+                // UCX keeps the low byte.
+                Number::Is(number) if sender.kind == kinds::UCX_CLASS => Tos(number as u8),
+                _ => return Err(set),
+            };
+            if tos.to_string() != set.value {
+                notes += &format!("; that is how it reads {:?}", set.value);
+            }
+            (tos, format!("{variable} in {}", set.origin))
+        }
+    };
+    for loser in job.all(variable).iter().skip(1) {
+        let winner = if job.get(variable).is_none() { "an empty value" } else { "it" };
+        notes += &format!("; {winner} beats {} in {}", loser.value, loser.origin);
+    }
+    if let Some(line) = job.ignored(variable) {
+        notes += &format!(
+            "; NCCL ignores `{}` in {}, and takes only NAME=VALUE",
+            line.value, line.origin
+        );
+    }
+    Ok(Some(Class { tos, origin, notes, fix: own_fix(variable, wanted) }))
+}
+
+/// The device-wide class, and then the verbs probe, have their say.
+fn on_the_wire(
+    mut class: Class,
+    sender: &Sender,
+    job: &Job,
+    group: &Group<'_>,
+    policy: &Policy,
+) -> Class {
+    let wanted = policy.roce.tos();
+    let forced =
+        group.ports.first().and_then(|port| Some((port.forced_tos()?, port.forced_class_file())));
+    let asks_the_device =
+        sender.kind == kinds::UCX_CLASS && setting(job, &sender.variable).is_none();
+    match (forced, sender.way) {
+        (Some((forced, file)), way) if way == Way::Verbs || asks_the_device => {
+            let ports = some_of(group.ports.iter().map(|port| port.name()), 4);
+            return Class {
+                tos: forced,
+                notes: format!("; on {ports} it beats {} from {}", class.tos, class.origin),
+                origin: format!("the device-wide class in {file}"),
+                fix: format!("write {wanted} to {file}, or -1 to let jobs choose"),
+            };
+        }
+        (Some((forced, _)), Way::Devx) => {
+            class.notes +=
+                &format!("; it uses DEVX, which the device-wide {forced} does not reach");
+        }
+        (Some((forced, _)), _) => {
+            class.notes +=
+                &format!("; the device-wide {forced} wins only where it does not use DEVX");
+        }
+        (None, _) => {}
+    }
+    let is_wrong = !policy.roce.allows(class.tos.dscp());
+    match (group.corrected, sender.way) {
+        (Some(tos), Way::Verbs) if is_wrong => {
+            class.notes = format!("; it corrects {} from {}", class.tos, class.origin);
+            (class.tos, class.origin) = (tos, "the verbs probe of --rdma".into());
+        }
+        (Some(_), _) if is_wrong => class.notes += "; --rdma cannot correct what it does with DEVX",
+        _ => {}
+    }
+    class
+}
+
+pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> Option<Finding> {
+    let (variable, wanted) = (sender.variable.as_str(), policy.roce.tos());
+    let class = match asked(sender, job, wanted) {
+        Ok(class) => class?,
+        Err(set) => {
+            let message = format!(
+                "{variable}={} in {} is not a ToS byte from 0 to 255",
+                set.value, set.origin
+            );
+            let finding = Finding::new(sender.kind, Status::Fail, &sender.name, message);
+            return Some(
+                finding
+                    .values(Some(&set.value), &set.origin, wanted)
+                    .fix(own_fix(variable, wanted)),
+            );
+        }
+    };
+    let asked = class.tos;
+    let Class { tos, origin, notes, fix } = on_the_wire(class, sender, job, group, policy);
+
+    let is_right = policy.roce.allows(tos.dscp());
+    let is_overridden = setting(job, variable).is_some() && tos.dscp() != asked.dscp();
+    let condition = job.all(variable).first().and_then(|set| set.condition.as_ref());
+    let (status, lead) = match condition {
+        Some(condition) => (Status::Unknown, format!("if {condition}: ")),
+        None if is_right && is_overridden => (Status::Warn, String::new()),
+        None if is_right => (Status::Pass, String::new()),
+        None if sender.is_in_use => (Status::Fail, String::new()),
+        None => (Status::Unknown, "if the job uses it: ".into()),
+    };
+    let mut message = format!(
+        "{lead}would put DSCP {} on the wire, from ToS {tos} ({origin}{notes})",
+        tos.dscp()
+    );
+    if !is_right {
+        message += &format!("; the policy says DSCP {}", policy.roce.dscp);
+    } else if sender.name == "NCCL" && tos == asked && job.get(CONTROL_CLASS).is_none() {
+        message +=
+            &format!("; NVIDIA's net plugin, if the job has it, needs {CONTROL_CLASS}={tos} too");
+    }
+    let finding = Finding::new(sender.kind, status, &sender.name, message)
+        .values(Some(tos), origin, wanted)
+        .fix(fix);
+    if status == Status::Fail && tos.0 == policy.roce.dscp.value() {
+        return Some(
+            finding.cause(format!("it takes the whole ToS byte, and DSCP {tos} is ToS {wanted}")),
+        );
+    }
+    Some(finding)
+}

@@ -1,0 +1,267 @@
+//! The commands of a shell script, by tree-sitter's grammar for Bash. Nothing is run.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser};
+
+/// Each use of a variable repeats its value, so a longer one is taken to be out of sight.
+const MAX_VARIABLE_BYTES: usize = 256;
+const MAX_WORDS: usize = 256;
+/// Of `sh -c` inside `sh -c`, and of quotes inside a word.
+const MAX_DEPTH: usize = 8;
+/// These run the rest of their words.
+const WRAPPERS: [&str; 11] = [
+    "sudo", "env", "exec", "command", "nohup", "timeout", "nsenter", "chroot", "ip", "xargs",
+    "time",
+];
+const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
+
+/// A command with the variables that the script has set filled in. Any other keeps its `$`.
+#[derive(Default)]
+pub struct Command<'a> {
+    pub text: &'a str,
+    /// An assignment is one word, "NAME=VALUE".
+    pub words: Vec<String>,
+    /// The file that its output goes to.
+    pub output: Option<String>,
+    pub hides_errors: bool,
+    /// It is in a function or under a condition.
+    pub is_in_branch: bool,
+}
+
+impl Command<'_> {
+    /// The words after `program`, if that is what it runs.
+    pub fn arguments_of(&self, program: &str) -> Option<&[String]> {
+        let is_program = |word: &String| match word.strip_prefix('$') {
+            Some(variable) if !variable.contains('/') => {
+                variable.trim_matches(['{', '}']).eq_ignore_ascii_case(program)
+            }
+            _ => file_name(word) == program,
+        };
+        let is_wrapped = WRAPPERS.contains(&file_name(self.words.first()?));
+        let at = self.words.iter().position(is_program)?;
+        let only_looks = self.words[..at].iter().any(|word| word == "-v");
+        (at == 0 || is_wrapped && !only_looks).then(|| &self.words[at + 1..])
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn is_known(word: &str) -> bool {
+    !word.contains(['$', '`'])
+}
+
+/// What the syntax around a command does to it.
+#[derive(Clone, Copy, Default)]
+struct Around<'t> {
+    output: Option<Node<'t>>,
+    hides_errors: bool,
+    is_in_branch: bool,
+}
+
+#[derive(Default)]
+pub struct Shell {
+    variables: HashMap<String, String>,
+    /// The first line that is not shell.
+    pub unparsed: Option<usize>,
+}
+
+impl Shell {
+    /// Gives each command to `visit`, in the order of the text.
+    pub fn read(&mut self, script: &str, visit: &mut dyn FnMut(&Command<'_>)) {
+        self.read_at(0, script, Around::default(), visit);
+    }
+
+    fn read_at(
+        &mut self,
+        depth: usize,
+        script: &str,
+        outer: Around<'_>,
+        visit: &mut dyn FnMut(&Command<'_>),
+    ) {
+        let Some(tree) = parse(script).filter(|_| depth < MAX_DEPTH) else {
+            self.unparsed.get_or_insert(1);
+            return;
+        };
+        let mut cursor = tree.walk();
+        let around = Around {
+            output: None,
+            hides_errors: outer.hides_errors,
+            is_in_branch: outer.is_in_branch,
+        };
+        let mut waiting = vec![(tree.root_node(), around)];
+        while let Some((node, around)) = waiting.pop() {
+            if node.is_error() || node.is_missing() {
+                self.unparsed.get_or_insert(node.start_position().row + 1);
+            }
+            if let Some(command) = self.command(node, around, script) {
+                visit(&command);
+                if let Some(inner) = inner_script(&command) {
+                    self.read_at(depth + 1, inner, around, visit);
+                }
+            }
+            let children: Vec<Node<'_>> = node.children(&mut cursor).collect();
+            for at in (0..children.len()).rev() {
+                waiting.push((children[at], around_child(node, &children, at, around, script)));
+            }
+        }
+    }
+
+    fn command<'a>(
+        &mut self,
+        node: Node<'_>,
+        around: Around<'_>,
+        script: &'a str,
+    ) -> Option<Command<'a>> {
+        let text = script.get(node.byte_range())?;
+        let of_field = |name| script.get(node.child_by_field_name(name)?.byte_range());
+        let mut words = Vec::new();
+        match node.kind() {
+            "variable_assignment" => {
+                let name = of_field("name")?;
+                let value = node.child_by_field_name("value");
+                let value = value.map(|value| self.expand(0, value, script)).unwrap_or_default();
+                self.assign(name, &value, around.is_in_branch);
+                words.push(format!("{name}={value}"));
+            }
+            "for_statement" => {
+                self.variables.remove(of_field("variable")?);
+                return None;
+            }
+            "command" => {
+                let mut cursor = node.walk();
+                let arguments = node.children_by_field_name("argument", &mut cursor);
+                for word in
+                    node.child_by_field_name("name").into_iter().chain(arguments).take(MAX_WORDS)
+                {
+                    let value = self.expand(0, word, script);
+                    if word.kind().ends_with("expansion") {
+                        words.extend(value.split_whitespace().map(String::from));
+                    } else {
+                        words.push(value);
+                    }
+                }
+            }
+            _ => return None,
+        }
+        let output = around.output.map(|file| self.expand(0, file, script));
+        Some(Command {
+            text,
+            words,
+            output,
+            hides_errors: around.hides_errors,
+            is_in_branch: around.is_in_branch,
+        })
+    }
+
+    /// A variable to which a branch may give another value is out of sight from then on.
+    fn assign(&mut self, name: &str, value: &str, is_in_branch: bool) {
+        let may_differ = is_in_branch && self.variables.get(name).is_some_and(|old| old != value);
+        let is_hidden = may_differ || value.len() > MAX_VARIABLE_BYTES;
+        self.variables
+            .insert(name.into(), if is_hidden { format!("${name}") } else { value.into() });
+    }
+
+    fn expand(&self, depth: usize, node: Node<'_>, script: &str) -> String {
+        let text = script.get(node.byte_range()).unwrap_or_default();
+        match node.kind() {
+            "simple_expansion" | "expansion" => {
+                let name = text.trim_start().trim_matches(['$', '{', '}']);
+                let space = &text[..text.len() - text.trim_start().len()];
+                self.variables
+                    .get(name)
+                    .map_or_else(|| text.into(), |value| format!("{space}{value}"))
+            }
+            "raw_string" => text.trim_matches('\'').into(),
+            "string_content" => text.replace("\\\n", "").replace("\\\"", "\"").replace("\\$", "$"),
+            "command_substitution" => "$(...)".into(),
+            "string" | "concatenation" | "command_name" if depth < MAX_DEPTH => {
+                let mut word = String::new();
+                let mut end = node.start_byte();
+                for part in node.children(&mut node.walk()) {
+                    // The grammar leaves the line ends of a string to no part.
+                    word += script.get(end..part.start_byte()).unwrap_or_default();
+                    end = part.end_byte();
+                    if part.kind() != "\"" {
+                        word += &self.expand(depth + 1, part, script);
+                    }
+                }
+                word
+            }
+            _ => text.into(),
+        }
+    }
+}
+
+/// Recovery from errors can take time out of proportion, so the steps are counted.
+fn parse(script: &str) -> Option<tree_sitter::Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut rounds = 0;
+    let mut count = |_: &ParseState| {
+        rounds += 1;
+        if rounds > 100 + script.len() / 16 {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let mut rest = |offset: usize, _| script.as_bytes().get(offset..).unwrap_or_default();
+    parser.parse_with_options(
+        &mut rest,
+        None,
+        Some(ParseOptions::new().progress_callback(&mut count)),
+    )
+}
+
+/// Of `sh -c SCRIPT`, with any other letters in that option.
+fn inner_script<'c>(command: &'c Command<'_>) -> Option<&'c str> {
+    let arguments = SHELLS.into_iter().find_map(|shell| command.arguments_of(shell))?;
+    let takes_script =
+        |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let after = &arguments[arguments.iter().position(takes_script)? + 1..];
+    after.iter().find(|word| *word != "--").map(String::as_str)
+}
+
+fn around_child<'t>(
+    parent: Node<'t>,
+    children: &[Node<'t>],
+    at: usize,
+    mut around: Around<'t>,
+    script: &str,
+) -> Around<'t> {
+    let text = |node: &Node<'_>| script.get(node.byte_range()).unwrap_or_default();
+    let is_last = at + 1 == children.len();
+    match (parent.kind(), &children[at + 1..]) {
+        ("redirected_statement", redirects) if at == 0 => {
+            let is_of_output =
+                |redirect: &&Node<'_>| text(redirect).trim_start_matches('1').starts_with('>');
+            let redirect = redirects.iter().find(is_of_output);
+            around.output =
+                redirect.and_then(|redirect| redirect.child_by_field_name("destination"));
+        }
+        ("list", [operator, other]) => {
+            around.hides_errors |=
+                operator.kind() == "||" && ["true", ":", "/bin/true"].contains(&text(other));
+            // The grammar puts a redirection around the whole list that it ends.
+            around.output = None;
+        }
+        ("pipeline", [_, next, ..]) => {
+            let is_tee = text(next).split_whitespace().take(2).any(|word| word == "tee");
+            let file = next.children_by_field_name("argument", &mut next.walk()).last();
+            around.output = if is_tee { file } else { None };
+        }
+        ("list" | "pipeline", _) if is_last => {}
+        ("if_statement" | "case_statement" | "function_definition", _) => {
+            around.is_in_branch = true
+        }
+        ("command", _) => {
+            around = Around { is_in_branch: around.is_in_branch, ..Around::default() }
+        }
+        _ => {}
+    }
+    around
+}

@@ -1,0 +1,184 @@
+//! The settings that a job's libraries will read: its environment and their configuration files.
+
+mod nccl_conf;
+mod ucx_conf;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use roce_model::text::printable;
+
+pub use self::nccl_conf::{Collectives, nccl_files};
+use super::owner::mapped_files;
+use crate::sys::Root;
+
+/// Linux starts no program with more than 6 MiB of arguments and environment.
+pub(super) const MAX_ENVIRONMENT_BYTES: u64 = 6 << 20;
+const MAX_VARIABLES: usize = 1 << 17;
+const MAX_SETTING_BYTES: usize = 4096;
+/// Of the places that set one variable, this many are named. Only the first has any effect.
+const MOST_PLACES: usize = 16;
+const VERBS: &str = "/sys/class/infiniband_verbs";
+
+/// One value of a variable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variable {
+    pub value: String,
+    /// "the environment", or a file.
+    pub origin: Rc<str>,
+    /// What it holds only for, if that cannot be told from here.
+    pub condition: Option<Rc<str>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// For each name, every place that sets it. The first one wins.
+    variables: BTreeMap<String, Vec<Variable>>,
+    /// By variable: a line that looks as if it set it, and does not.
+    ignored: BTreeMap<String, Variable>,
+    /// The files that its process has mapped. Empty before it starts.
+    pub mapped: BTreeSet<String>,
+    /// RDMA devices that are in sysfs, and whose device node the job does not have.
+    pub closed_devices: BTreeSet<String>,
+}
+
+/// The files as the job sees them.
+pub trait Files {
+    /// A configuration file with every byte that its library would see, if there is one.
+    fn read(&self, path: &str) -> Result<Option<String>>;
+
+    fn exists(&self, path: &str) -> bool;
+}
+
+struct Inside<'a> {
+    root: &'a Root,
+    /// A container has files of its own.
+    prefix: String,
+}
+
+impl Files for Inside<'_> {
+    fn read(&self, path: &str) -> Result<Option<String>> {
+        self.root.settings(&format!("{}{path}", self.prefix))
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        self.root.exists(&format!("{}{path}", self.prefix))
+    }
+}
+
+impl Inside<'_> {
+    fn job(
+        &self,
+        environment: impl IntoIterator<Item = (String, String)>,
+        mapped: BTreeSet<String>,
+    ) -> Result<Job> {
+        Ok(Job { closed_devices: self.closed_devices(), ..Job::new(environment, mapped, self)? })
+    }
+
+    /// libibverbs lists devices from sysfs, and opens them in /dev (rdma-core 65, libibverbs/init.c).
+    fn closed_devices(&self) -> BTreeSet<String> {
+        // A copy of a host's files seldom has /dev.
+        if !self.root.is_live() && !self.exists("/dev/infiniband") {
+            return BTreeSet::new();
+        }
+        let mut nodes = self.root.list(VERBS);
+        nodes.retain(|node| !self.exists(&format!("/dev/infiniband/{node}")));
+        nodes.iter().filter_map(|node| self.root.text(&format!("{VERBS}/{node}/ibdev"))).collect()
+    }
+}
+
+impl Job {
+    /// The job that would start from this process's environment.
+    pub fn here(root: &Root) -> Result<Self> {
+        let mut environment: BTreeMap<String, String> = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .collect();
+        if root.is_live() {
+            environment.entry("PWD".into()).or_insert(".".into());
+        }
+        Inside { root, prefix: String::new() }.job(environment, BTreeSet::new())
+    }
+
+    /// The job that runs as process `pid`.
+    pub fn of_process(root: &Root, pid: u32) -> Result<Self> {
+        let environment = root.bytes_up_to(&format!("/proc/{pid}/environ"), MAX_ENVIRONMENT_BYTES);
+        let environment = environment.with_context(|| {
+            format!(
+                "cannot read the environment of pid {pid}: check that it runs, and run as its \
+                 owner or root"
+            )
+        })?;
+        let environment = String::from_utf8_lossy(&environment);
+        let pairs = environment
+            .split('\0')
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()));
+        let own_root = format!("/proc/{pid}/root");
+        let prefix = if root.exists(&own_root) { own_root } else { String::new() };
+        Inside { root, prefix }.job(pairs, mapped_files(root, pid).unwrap_or_default())
+    }
+
+    /// The job with this environment, once its libraries have read their files.
+    pub fn new(
+        environment: impl IntoIterator<Item = (String, String)>,
+        mapped: BTreeSet<String>,
+        files: &impl Files,
+    ) -> Result<Self> {
+        let mut job = Self { mapped, ..Self::default() };
+        let origin = Rc::from("the environment");
+        for (name, value) in environment {
+            job.add(name, Variable { value, origin: Rc::clone(&origin), condition: None })?;
+        }
+        nccl_conf::add_files(&mut job, files)?;
+        ucx_conf::add_files(&mut job, files)?;
+        Ok(job)
+    }
+
+    fn add(&mut self, name: String, variable: Variable) -> Result<()> {
+        ensure!(
+            self.variables.len() < MAX_VARIABLES,
+            "with {}, the job has more than the limit of {MAX_VARIABLES} variables: remove some",
+            printable(&variable.origin)
+        );
+        let places = self.variables.entry(name).or_default();
+        if places.len() < MOST_PLACES {
+            places.push(variable);
+        }
+        Ok(())
+    }
+
+    /// The value that wins, unless it is empty: that hides the files, and sets nothing.
+    pub fn get(&self, name: &str) -> Option<&Variable> {
+        self.all(name).first().filter(|set| !set.value.is_empty())
+    }
+
+    pub fn all(&self, name: &str) -> &[Variable] {
+        self.variables.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// A line of a file that its library does not take for this variable.
+    pub fn ignored(&self, name: &str) -> Option<&Variable> {
+        self.ignored.get(name)
+    }
+
+    pub fn mentions(&self, prefix: &str) -> bool {
+        self.variables.keys().any(|name| name.starts_with(prefix))
+    }
+
+    /// The mapped file whose name starts so.
+    pub fn library(&self, start: &str) -> Option<&str> {
+        let is_it =
+            |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with(start));
+        self.mapped.iter().find(is_it).map(String::as_str)
+    }
+}
+
+fn require_short(file: &str, line: &str) -> Result<()> {
+    ensure!(
+        line.len() <= MAX_SETTING_BYTES,
+        "{} has a setting longer than the limit of {MAX_SETTING_BYTES} bytes: shorten it",
+        printable(file)
+    );
+    Ok(())
+}
