@@ -217,6 +217,6 @@ fn vendors_own_files_are_judged() {
     check(&read("eos/avd-qos.cfg"), "").records().assert_finding(
         "switch-class",
         "unknown",
-        &["pmap_test1"],
+        &["is not followed"],
     );
 }

@@ -65,10 +65,12 @@ impl Os10 {
 /// followed by `queue`, so the others are given a word of their own.
 fn mark_uses_of_maps(text: &str) -> String {
     let mut marked = String::with_capacity(text.len());
-    let mut lines = text.lines().peekable();
+    let mut lines = text.lines();
     while let Some(line) = lines.next() {
-        let is_definition =
-            lines.peek().is_some_and(|next| next.contains("queue ") && next.contains("qos-group"));
+        let is_definition = line.contains("qos-map") && {
+            let next = lines.clone().find(|next| !next.trim().is_empty());
+            next.is_some_and(|next| next.contains("queue ") && next.contains("qos-group"))
+        };
         if is_definition {
             marked += line;
         } else {

@@ -33,7 +33,7 @@ const SIGNS: [(Text, &str); 6] = [
     (Text::Nvue, r"(sudo )?nv (un)?set "),
     (
         Text::Junos,
-        r"(set |inactive: )?(class-of-service|forwarding-classes|classifiers)\b|## Last (changed|commit)|set (system host-name|version) ",
+        r"(set (groups \S+ )?|inactive: )?(class-of-service|forwarding-classes|classifiers)\b|## Last (changed|commit)|set (system host-name|version) ",
     ),
     (
         Text::EnterpriseSonic,

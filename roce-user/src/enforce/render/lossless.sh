@@ -123,7 +123,8 @@ pause_in_the_way() {
 # ice maps a DSCP only once, and "replace" adds before it deletes.
 remap_classes() {
     for class in $classes; do
-        old=$(entries "$1" "${class%:*}") && [ "$old" != "$class" ] || continue
+        old=$(entries "$1" "${class%:*}") || continue
+        [ "$old" != "$class" ] || continue
         # shellcheck disable=SC2086
         dcb app del dev "$1" dscp-prio $old && dcb app add dev "$1" dscp-prio "$class"
         # shellcheck disable=SC2086

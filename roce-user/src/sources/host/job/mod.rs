@@ -94,8 +94,10 @@ impl Job {
         let mut environment: BTreeMap<String, String> = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
             .collect();
-        if root.is_live() {
-            environment.entry("PWD".into()).or_insert(".".into());
+        if root.is_live()
+            && let Ok(directory) = std::env::current_dir()
+        {
+            environment.insert("PWD".into(), directory.to_string_lossy().into());
         }
         Inside { root, prefix: String::new() }.job(environment, BTreeSet::new())
     }
