@@ -11,6 +11,7 @@ mod oversize;
 mod path;
 mod place;
 mod points;
+mod probed;
 mod scene;
 mod sightings;
 mod slowed;

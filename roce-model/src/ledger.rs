@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::flows::{Dcbx, Flow, LiveFlows, Pause, SourceKind, Totals, Traffic};
 use crate::host::{Port, QueuePair, Raw, Snapshot};
+use crate::probe::Path;
 use crate::{Gap, Meter, Moment, Span, Window};
 
 /// VFs come and go with pods, for as long as a node runs.
@@ -24,6 +25,8 @@ pub struct Ledger {
     pub host: Option<Arc<Snapshot>>,
     /// `None` if they were not asked for or cannot be listed.
     pub queue_pairs: Option<Arc<[QueuePair]>>,
+    /// The last round of probes.
+    pub probed: Vec<Path>,
     /// Those of the latest poll.
     pub gaps: Vec<Gap>,
     /// Whether some counts are older than this process, as those of pinned programs are.
@@ -155,6 +158,7 @@ impl Ledger {
             totals,
             pauses: self.link_layer.pauses.iter().chain(&self.captured.pauses).collect(),
             dcbx: self.link_layer.dcbx.iter().chain(&self.captured.dcbx).collect(),
+            probed: self.probed.iter().collect(),
             watches_pauses: self.link_layer.is_watched,
             ..window
         }

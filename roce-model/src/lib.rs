@@ -9,6 +9,7 @@ pub mod flows;
 pub mod host;
 pub mod listing;
 pub mod policy;
+pub mod probe;
 pub mod text;
 
 mod cause;

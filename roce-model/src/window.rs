@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::flows::{Dcbx, Flow, Pause, Totals};
 use crate::host::QueuePair;
+use crate::probe::Path;
 use crate::{Entity, Meter, Span, Values};
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Window<'a> {
     pub watches_pauses: bool,
     pub ports: Vec<Observation<'a>>,
     pub queue_pairs: Vec<&'a QueuePair>,
+    /// The paths that were probed.
+    pub probed: Vec<&'a Path>,
     pub gaps: Vec<Gap>,
 }
 

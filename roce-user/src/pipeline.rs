@@ -108,7 +108,20 @@ impl Pipeline {
         let Some(episodes) = &mut self.episodes else { return };
         let flows = self.ledger.live.take_interval();
         let Some(window) = self.ledger.interval(&flows) else { return };
-        let found = findings_of(&window, &self.policy, Kind::has_episodes);
+        let mut found = findings_of(&window, &self.policy, Kind::has_episodes);
+        if !self.ledger.probed.is_empty() {
+            // Probes are repeated, so all that they find can be seen to end.
+            let probed = Window {
+                span: window.span,
+                probed: self.ledger.probed.iter().collect(),
+                ..Window::default()
+            };
+            found.extend(
+                findings(&probed, &self.policy)
+                    .into_iter()
+                    .map(|finding| finding.during(window.span)),
+            );
+        }
         self.news.extend(episodes.observe(found, now));
         self.most_troubled = most_troubled(&flows);
     }

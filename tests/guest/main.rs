@@ -8,6 +8,7 @@ mod counting;
 mod fabric;
 mod jobs;
 mod neighbours;
+mod probe;
 mod queue_pairs;
 mod service;
 mod settings;

@@ -132,7 +132,11 @@ fn of_ucx_info(printed: &str, transport: &str) -> String {
 
 #[test]
 fn ucxs_variables_and_files_are_read_as_ucx_info_reads_them() {
-    need!("ucx_info");
+    // Debian's is too old to have sections for one kind of machine.
+    let ucx_info = project("target/tools/mpi/bin/ucx_info");
+    if !ucx_info.exists() {
+        return skipped("ucx_info is missing: `cargo xtask test suite` installs it");
+    }
     let name = prop::sample::select(vec![
         "IB", "RC", "DC", "UD", "RC_VERBS", "RC_MLX5", "DC_MLX5", "UD_MLX5",
     ])
@@ -172,8 +176,10 @@ fn ucxs_variables_and_files_are_read_as_ucx_info_reads_them() {
                     .envs(&environment),
             )
         };
-        let (real, ours) =
-            (run("ucx_info -c").ok().out, run("rocemark check job --format json").records());
+        let (real, ours) = (
+            run(&format!("{} -c", ucx_info.display())).ok().out,
+            run("rocemark check job --format json").records(),
+        );
         for transport in ["rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5"] {
             let own = ours.all(json!({"subject": format!("UCX's {transport}")}));
             let finding =

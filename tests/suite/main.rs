@@ -47,6 +47,7 @@ mod pause_storms;
 mod pinned;
 mod policy_in_force;
 mod presentation;
+mod probe;
 mod recorder;
 mod release;
 mod render;

@@ -114,6 +114,7 @@ fn suite(shell: &Shell) -> Result<()> {
     // `exec` must start programs of the oldest glibc in wide use, that of RHEL 8.
     let platform = if cfg!(target_arch = "aarch64") { "aarch64" } else { "64" };
     machine::conda_prefix(shell, "glibc-2.28", &[&format!("sysroot_linux-{platform}=2.28")])?;
+    machine::conda_prefix(shell, "mpi", &vm::MPI_PACKAGES)?;
     cmd!(shell, "cargo test --locked --lib").run()?;
     let suite = cargo::test_program(shell, "suite")?;
     // Without any way to privilege, the tests that need it say that they are skipped.

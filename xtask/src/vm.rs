@@ -41,7 +41,8 @@ const PACKAGES: [&str; 26] = [
     "util-linux",
     "xz-utils",
 ];
-const TIME_LIMIT_SECONDS: &str = "1200";
+const TIME_LIMIT_SECONDS: &str = "1500";
+pub const MPI_PACKAGES: [&str; 2] = ["openmpi=5.0", "ucx"];
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     machine::install_packages(shell, &PACKAGES)?;
@@ -102,7 +103,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
 /// The tests' own RDMA programs, as the guest is too slow to compile. Returns a search path.
 fn build_programs(shell: &Shell) -> Result<String> {
     const SOURCES: &str = "tests/guest/programs";
-    let mpi = machine::conda_prefix(shell, "mpi", &["openmpi=5.0", "ucx"])?;
+    let mpi = machine::conda_prefix(shell, "mpi", &MPI_PACKAGES)?;
     let built = shell.create_dir("target/vm/bin")?;
     let flags = ["-O1", "-Wall", "-Wextra", "-Werror"];
     cmd!(shell, "gcc {flags...} -o {built}/requests {SOURCES}/requests.c").run()?;

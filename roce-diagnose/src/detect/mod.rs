@@ -21,6 +21,7 @@ pub mod mismarked;
 pub mod not_ect;
 pub mod offloaded_traffic;
 pub mod one_way_marking;
+pub mod path_loss;
 pub mod path_mtu;
 pub mod pause_storm;
 pub mod port_vanished;
@@ -39,6 +40,7 @@ pub mod tcp_ecn_off;
 pub mod tcp_in_lossless_class;
 pub mod tos_dscp_confusion;
 pub mod unparsed;
+pub mod unreachable;
 
 use roce_model::{Finding, Kind};
 
@@ -69,6 +71,8 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (link_flap::KIND, link_flap::detect),
     (link_errors::KIND, link_errors::detect),
     (qp_failed::KIND, qp_failed::detect),
+    (unreachable::KIND, unreachable::detect),
+    (path_loss::KIND, path_loss::detect),
     (path_mtu::KIND, path_mtu::detect),
     (loss::KIND, loss::detect),
     (receiver_not_ready::KIND, receiver_not_ready::detect),

@@ -7,6 +7,7 @@ use roce_model::{Course, Finding, Kind, Status};
 use crate::lists::{names, sum, those};
 use crate::oversize::first_large;
 use crate::path::Path;
+use crate::probed::{self, Direction, Shows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -15,14 +16,27 @@ pub const KIND: &Kind = &Kind {
     statuses: "fail",
     raised: "In a capture, a flow's first request of over 1,500 bytes was resent 3 times and \
              never acknowledged, while between the same hosts small ones were, and no large one. \
-             It replaces `loss` for that flow.",
+             It replaces `loss` for that flow. Or large [probes](probe.md) all vanish on a path where \
+             small ones arrive.",
 };
 
 /// What comes back this soon after a request may have been on its way already.
 const UNDER_WAY_NS: u64 = 10_000_000;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    scene.paths.iter().filter_map(on_path).collect()
+    let directions = probed::directions(scene);
+    scene.paths.iter().filter_map(on_path).chain(directions.iter().filter_map(of_probes)).collect()
+}
+
+fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
+    let bad = direction.too_large();
+    let what = format!("small probes arrive, and those of {} bytes never,", bad.first()?.size);
+    let finding = direction.finding(KIND, &what, &bad, Shows::Always);
+    Some(
+        finding
+            .cause("a hop's MTU is too small for the RoCE MTU of these hosts")
+            .fix("raise the MTU on both ends of that hop's links, or lower that of both hosts"),
+    )
 }
 
 fn on_path(path: &Path<'_>) -> Option<Finding> {

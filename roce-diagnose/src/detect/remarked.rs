@@ -1,8 +1,13 @@
 //! A DSCP that differs from one point to the next.
 
+use std::collections::BTreeSet;
+
+use roce_model::probe::Path;
+use roce_model::text::some_of;
 use roce_model::{Course, Finding, Kind, Status};
 
 use crate::points::{Change, Changed};
+use crate::probed::{self, Direction, Shows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -10,11 +15,28 @@ pub const KIND: &Kind = &Kind {
     course: Course::Standing,
     statuses: "fail if the flow ends in a wrong class; else warn",
     raised: "The DSCP of a RoCE flow, or of its CNPs, differs between [two \
-             points](#two-points).",
+             points](#two-points); or a [probe](probe.md) arrives with another, which fails.",
 };
 
+const CAUSE: &str =
+    "a switch, tunnel or firewall between them rewrites the DSCP, or does not trust it";
+const FIX: &str =
+    "have every port between them trust DSCP and leave it alone; see `rocemark check switch`";
+
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    scene.points.changes.all().filter_map(finding).collect()
+    let directions = probed::directions(scene);
+    let captured = scene.points.changes.all().filter_map(finding);
+    captured.chain(directions.iter().filter_map(of_probes)).collect()
+}
+
+fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
+    let bad = direction.those(Path::is_remarked);
+    let changes: BTreeSet<String> = bad
+        .iter()
+        .filter_map(|path| Some(format!("DSCP {} arrives as {}", path.dscp, path.dscp_arrived?)))
+        .collect();
+    changes.first()?;
+    Some(direction.finding(KIND, &some_of(changes, 3), &bad, Shows::Always).cause(CAUSE).fix(FIX))
 }
 
 fn finding(changed: Changed<'_>) -> Option<Finding> {
@@ -26,8 +48,5 @@ fn finding(changed: Changed<'_>) -> Option<Finding> {
         Change::EcnCleared => return None,
     };
     let what = format!("{whose} {from} at {before} is {to} at {after}");
-    let cause = "a switch, tunnel or firewall between them rewrites the DSCP, or does not trust it";
-    let fix =
-        "have every port between them trust DSCP and leave it alone; see `rocemark check switch`";
-    Some(changed.finding(KIND, status, &what, cause).fix(fix))
+    Some(changed.finding(KIND, status, &what, CAUSE).fix(FIX))
 }

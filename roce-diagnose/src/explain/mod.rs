@@ -11,6 +11,7 @@ mod late_sender;
 mod links;
 mod loss;
 mod pauses;
+mod probes;
 mod queue_causes;
 mod queues;
 mod slices;
@@ -57,6 +58,7 @@ pub fn explain(fabric: &Fabric, thresholds: &Thresholds) -> Answer {
         troubles.extend(trouble::of(&view));
     }
     let mut causes = joined(found);
+    probes::add(&topology, &mut causes);
     job_errors::add(&topology, &mut causes);
     collectives::add(fabric, &mut causes);
     let others = symptoms::fold(&topology, &mut causes);

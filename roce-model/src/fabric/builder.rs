@@ -11,6 +11,7 @@ use strum::EnumCount;
 use super::Counter;
 use super::names::Names;
 use super::{Counters, Fabric, Job, Node, Port, PortId, Role, Settings, Step, Transfer, Witness};
+use crate::probe::Probed;
 use crate::text::{count, natural};
 use crate::{Finding, Span};
 
@@ -60,6 +61,7 @@ pub struct Builder {
     steps: usize,
     pub transfers: Vec<Transfer>,
     pub job: Job,
+    pub probed: Vec<Probed>,
     pub findings: Vec<Finding>,
     pub unseen: Vec<String>,
     pub is_partial: bool,
@@ -201,6 +203,7 @@ impl Builder {
         Ok(Fabric {
             transfers: joined(self.transfers),
             job: self.job,
+            probed: self.probed,
             findings: self.findings,
             unseen: self.unseen,
             is_partial: self.is_partial,

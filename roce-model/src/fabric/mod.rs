@@ -14,6 +14,7 @@ use foldhash::HashMap;
 pub use job::{Collective, Event, Job, JobError, Process};
 pub use transfer::Transfer;
 
+use crate::probe::Probed;
 use crate::{Finding, Span};
 
 /// A position in [`Fabric::nodes`].
@@ -28,6 +29,7 @@ pub struct Fabric {
     pub ports: Vec<Port>,
     pub transfers: Vec<Transfer>,
     pub job: Job,
+    pub probed: Vec<Probed>,
     /// The symptoms that each input shows by itself.
     pub findings: Vec<Finding>,
     /// What could not be seen, in sentences.

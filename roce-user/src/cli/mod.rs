@@ -13,6 +13,7 @@ mod flows;
 mod manual;
 mod nic;
 mod past;
+mod probe;
 mod qps;
 mod read;
 mod render;
@@ -72,6 +73,7 @@ enum Command {
     Qps(qps::Qps),
     #[command(subcommand)]
     Check(check::Check),
+    Probe(probe::Probe),
     Apply(apply::Apply),
     Render(render::Render),
     Exec(exec::Exec),
@@ -102,6 +104,7 @@ pub fn main() -> ExitCode {
         Command::Nic(command) => command.run(&common),
         Command::Qps(command) => command.run(&common),
         Command::Check(command) => command.run(&common),
+        Command::Probe(command) => command.run(&common),
         Command::Apply(command) => command.run(&common),
         Command::Render(command) => command.run(&common),
         Command::Exec(command) => command.run(&common),

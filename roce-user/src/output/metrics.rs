@@ -1,6 +1,6 @@
 //! Prometheus's text format. The number of series does not grow with traffic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 
 use roce_common::key::Direction;
@@ -8,6 +8,7 @@ use roce_common::verbs::maps::{Outcome, Subject};
 use roce_diagnose::Episodes;
 use roce_model::flows::{Counts, Flow, SortKey, SourceKind, Totals};
 use roce_model::policy::Mode;
+use roce_model::probe::Path;
 use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
@@ -70,6 +71,36 @@ impl Exposition {
 
     fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
         self.family(name, help, value.map(|value| ("", value)));
+    }
+
+    /// Of the last round, for each direction.
+    fn probes(&mut self, paths: &[Path]) {
+        let mut directions: BTreeMap<String, Vec<&Path>> = BTreeMap::new();
+        for path in paths {
+            let ends = labels(&[("src", &path.src.to_string()), ("dst", &path.dst.to_string())]);
+            directions.entry(ends).or_default().push(path);
+        }
+        let mut family = |name, help, value: fn(&[&Path]) -> Option<f64>| {
+            self.family(
+                name,
+                help,
+                directions.iter().filter_map(|(ends, paths)| Some((ends, value(paths)?))),
+            );
+        };
+        family("probe_bad_paths", "Paths on which a probe was lost or changed.", |paths| {
+            let bad: BTreeSet<u16> =
+                paths.iter().filter(|path| !path.is_sound()).map(|path| path.path).collect();
+            Some(bad.len() as f64)
+        });
+        family("probe_loss_ratio", "The share of probes that were lost.", |paths| {
+            let (lost, sent) = paths
+                .iter()
+                .fold((0, 0), |(lost, sent), path| (lost + path.lost, sent + path.sent));
+            (sent > 0).then(|| f64::from(lost) / f64::from(sent))
+        });
+        family("probe_rtt_seconds", "The median round trip of the slowest path.", |paths| {
+            Some(paths.iter().filter_map(|path| path.rtt_p50_us).reduce(f64::max)? / 1e6)
+        });
     }
 
     fn own(&mut self, pipeline: &Pipeline, totals: &Totals) {
@@ -401,6 +432,7 @@ pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) 
     if let Some(bpf) = pipeline.source() {
         exposition.rdma(bpf);
     }
+    exposition.probes(&pipeline.ledger.probed);
     exposition.totals(&totals);
     exposition.flows(pipeline, most_flows);
     exposition.node(pipeline, &totals);

@@ -11,6 +11,7 @@ mod job;
 pub mod metrics;
 pub mod past;
 mod pasting;
+mod path;
 mod port;
 mod printer;
 mod qp;

@@ -7,6 +7,7 @@ pub mod history;
 pub mod host;
 pub mod mirror;
 pub mod nic;
+pub mod probe;
 pub mod sflow;
 pub mod sniffer;
 

@@ -16,7 +16,9 @@ pub mod signals;
 pub mod stored;
 pub mod tap;
 pub mod tcpdump;
+pub mod trace;
 pub mod uverbs;
+pub mod verbs;
 
 pub use background::Background;
 pub use root::Root;

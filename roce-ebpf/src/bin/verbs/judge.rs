@@ -24,7 +24,15 @@ pub fn judge<const WRITES: bool>() -> Option<()> {
     Some(())
 }
 
-/// `None` on a port that is none of our business.
+/// `rocemark probe` must be able to send any class.
+#[inline(always)]
+fn is_path_probe(board: &Board, call: &Call) -> bool {
+    const NAME: [u64; 2] = [u64::from_ne_bytes(*b"rocemark"), 0];
+    matches!(call.request, Request::AddressHandle { .. })
+        && Caller(board).comm().is_some_and(|comm| comm[0] == NAME[0] && comm[1] == NAME[1])
+}
+
+/// `None` for a port or a request that is none of our business.
 #[inline(always)]
 fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Option<Outcome> {
     let control = CONTROL.get(0)?;
@@ -33,7 +41,7 @@ fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Optio
     let key = PortKey { device: call.device, port: path.port.into(), bank: bank as u32 };
     // SAFETY: the loader changes only the entries of the other bank.
     let Some(port) = (unsafe { PORTS.get(key) }) else { return Some(Outcome::UnknownPort) };
-    if port.is_covered == 0 {
+    if port.is_covered == 0 || is_path_probe(board, call) {
         return None;
     }
     let Some(ruling) = rule_on(&control.banks[bank].rules, &port.rules, path, &Caller(board))

@@ -96,6 +96,8 @@ pub struct Run {
     choosing: Choosing,
     #[command(flatten)]
     queue_pairs: QueuePairs,
+    #[command(flatten)]
+    probing: super::probe::Standing,
 }
 
 fn size(text: &str) -> Result<u64, String> {

@@ -27,6 +27,7 @@ use crate::sources::bpf::Bpf;
 use crate::sources::capture::Collector;
 use crate::sources::mirror::Mirror;
 use crate::sources::nic::{Nic, Role, Scope};
+use crate::sources::probe::Probing;
 use crate::sources::sflow::Sflow;
 use crate::sources::sniffer::Opened;
 use crate::sys::netlink::link;
@@ -79,6 +80,7 @@ impl Run {
         let open_capture = |name| Opened::new(&common.root()?, name);
         let capture = self.capture.as_deref().map(open_capture).transpose()?;
 
+        let probing = self.probing.open(common, &policy)?;
         let mut attachment = None;
         let mut kernel_log = None;
         if self.attaches() {
@@ -124,6 +126,9 @@ impl Run {
         }
         if let Some(socket) = sflow {
             pipeline.add(self.receive_sflow(socket, &pipeline.policy)?);
+        }
+        if let Some((probers, responders)) = probing {
+            pipeline.add(Probing::start(probers, responders, self.probing.probe_interval)?);
         }
         if let Some(tap) = tap {
             pipeline.add(Mirror::watch(tap, self.mirror_ports())?);

@@ -5,6 +5,7 @@ mod collectives;
 mod history;
 mod logs;
 mod nodes;
+mod paths;
 pub mod prometheus;
 mod sheet;
 mod sonic;
@@ -203,6 +204,8 @@ impl<'a> Evidence<'a> {
         let is_json = text.trim_start().starts_with('{');
         if is_json && bundle::is_manifest(text)? {
             Ok(())
+        } else if paths::has_paths(text) {
+            paths::read(text, self.policy, &mut self.builder)
         } else if nodes::has_snapshots(text) {
             self.nodes.read(name, text, self.policy, &mut self.builder)
         } else if is_json && collectives::is_trace(text) {
@@ -215,7 +218,7 @@ impl<'a> Evidence<'a> {
             tables::read(name, sheet, &mut self.builder)
         } else {
             bail!(
-                "it is no capture, history, bundle, snapshot, SONiC database, job log, or table with the columns node and port; it starts {:?}",
+                "it is no capture, history, bundle, snapshot, SONiC database, job log, result of probes, or table with the columns node and port; it starts {:?}",
                 &text[..text.floor_char_boundary(40)]
             )
         }

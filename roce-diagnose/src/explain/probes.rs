@@ -1,0 +1,139 @@
+//! What the pairs that fail their probes have in common.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use roce_model::probe::Probed;
+use roce_model::text::count;
+use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Kind, Place, Status};
+
+use super::{Topology, loss};
+use crate::detect::{ecn_cleared, path_loss, path_mtu, remarked, unreachable};
+
+const CAUSES: [(&Kind, CauseId, &str); 5] = [
+    (unreachable::KIND, CauseId::DeadPeer, "get no answer"),
+    (path_loss::KIND, CauseId::LossyLink, "are lost"),
+    (path_mtu::KIND, CauseId::PathMtu, "are lost if they are large"),
+    (remarked::KIND, CauseId::Remarked, "arrive with another DSCP"),
+    (ecn_cleared::KIND, CauseId::Remarked, "lose their ECN field"),
+];
+
+/// One direction that fails in one way.
+#[derive(Clone, Copy)]
+struct Failure<'a> {
+    pair: &'a Probed,
+    finding: &'a Finding,
+}
+
+impl<'a> Failure<'a> {
+    fn hop(self) -> Option<&'a str> {
+        self.finding.subjects.iter().find_map(|entity| match entity {
+            Entity::Node { node } => Some(node.as_str()),
+            _ => None,
+        })
+    }
+}
+
+pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
+    let fabric = topology.fabric;
+    for (kind, id, what) in CAUSES {
+        let is_it = |finding: &&Finding| finding.kind == kind && finding.status == Status::Fail;
+        let all = fabric.probed.iter();
+        let mut failures: Vec<Failure<'_>> = all
+            .filter_map(|pair| Some(Failure { pair, finding: pair.findings.iter().find(is_it)? }))
+            .collect();
+        let mut found = |place, confidence, common: String, failures: &[Failure<'_>]| {
+            let message =
+                format!("Probes {what} in {}{common}.", count(failures.len(), "direction"));
+            let first = failures[0].finding;
+            let mut cause = Cause::new(id, place, confidence, message)
+                .weight(0.5)
+                .evidence([format!("{}: {}", first.subject, first.message)])
+                .fix(first.fix.clone().unwrap_or_default());
+            cause.victims = failures
+                .iter()
+                .map(|failure| Entity::path(failure.pair.src, failure.pair.dst))
+                .collect();
+            if place == Place::Unknown {
+                let pairs =
+                    failures.iter().map(|failure| (failure.pair.src, failure.pair.dst)).collect();
+                let (links, _) = loss::common_links(topology, &pairs, |_| true);
+                cause = cause.undecided(
+                    links.into_iter().map(Place::Link),
+                    "Probes between more pairs, or the links.",
+                );
+            }
+            match causes
+                .iter_mut()
+                .find(|known| known.id == id && known.place == place && place != Place::Unknown)
+            {
+                Some(known) => known.evidence.append(&mut cause.evidence),
+                None => causes.push(cause),
+            }
+        };
+
+        let mut by_hop: BTreeMap<&str, Vec<Failure<'_>>> = BTreeMap::new();
+        for failure in &failures {
+            if let Some(hop) = failure.hop() {
+                by_hop.entry(hop).or_default().push(*failure);
+            }
+        }
+        for (hop, failures) in &by_hop {
+            let place = fabric.node_named(hop).map_or(Place::Unknown, Place::Node);
+            found(place, Confidence::Likely, format!(", on the paths that cross {hop}"), failures);
+        }
+        failures.retain(|failure| failure.hop().is_none());
+
+        for (address, own) in bad_ends(&fabric.probed, &mut failures) {
+            let place = fabric.port_at(address).map_or(Place::Unknown, Place::Port);
+            found(
+                place,
+                Confidence::Likely,
+                format!(", all at {}", fabric.label_of(address)),
+                &own,
+            );
+        }
+        if failures.is_empty() {
+            continue;
+        }
+        let pairs: BTreeSet<_> =
+            failures.iter().map(|failure| (failure.pair.src, failure.pair.dst)).collect();
+        match loss::common_links(topology, &pairs, |_| true) {
+            (links, votes) if links.len() == 1 && votes > 1 && votes == pairs.len() => {
+                let common = format!(", which share {}", fabric.link_label(links[0]));
+                found(Place::Link(links[0]), Confidence::Possible, common, &failures);
+            }
+            _ => found(Place::Unknown, Confidence::Possible, String::new(), &failures),
+        }
+    }
+}
+
+/// Takes out the failures of each port that fails with several peers, and with nearly all of them.
+fn bad_ends<'a>(
+    probed: &[Probed],
+    failures: &mut Vec<Failure<'a>>,
+) -> Vec<(IpAddr, Vec<Failure<'a>>)> {
+    let peers = |pairs: &mut dyn Iterator<Item = &Probed>| {
+        let mut peers: BTreeMap<IpAddr, BTreeSet<IpAddr>> = BTreeMap::new();
+        for pair in pairs {
+            peers.entry(pair.src).or_default().insert(pair.dst);
+            peers.entry(pair.dst).or_default().insert(pair.src);
+        }
+        peers
+    };
+    let (all, bad) =
+        (peers(&mut probed.iter()), peers(&mut failures.iter().map(|failure| failure.pair)));
+    let fails_with_most = |address: &IpAddr| 5 * bad[address].len() >= 4 * all[address].len();
+    // If its peers fail with all of theirs too, it is the fabric between them.
+    let has_witnesses =
+        |address: &IpAddr| bad[address].iter().filter(|peer| !fails_with_most(peer)).count() >= 2;
+    let suspects: BTreeSet<IpAddr> =
+        bad.keys().copied().filter(fails_with_most).filter(has_witnesses).collect();
+    let mut own: BTreeMap<IpAddr, Vec<Failure<'a>>> = BTreeMap::new();
+    failures.retain(|failure| {
+        let suspect =
+            [failure.pair.src, failure.pair.dst].into_iter().find(|end| suspects.contains(end));
+        suspect.inspect(|address| own.entry(*address).or_default().push(*failure)).is_none()
+    });
+    own.into_iter().collect()
+}

@@ -1,0 +1,100 @@
+//! Probed paths, grouped by their ends, and the router that the bad ones share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use roce_model::probe::Path;
+use roce_model::{Entity, Finding, Kind, Span, Status};
+
+use crate::scene::Scene;
+
+/// Paths that lose by chance may share a hop by chance. That must be less likely than this.
+const MOST_CHANCE: f64 = 0.02;
+/// A path's MTU is in doubt only if so many large probes were all lost.
+const LEAST_LARGE: u32 = 3;
+
+/// All that was sent from one port to another.
+pub struct Direction<'a> {
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    pub paths: Vec<&'a Path>,
+}
+
+/// Whether a fault shows on every probe of a path, or on some.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shows {
+    Always,
+    ByChance,
+}
+
+pub fn directions<'a>(scene: &Scene<'a>) -> Vec<Direction<'a>> {
+    let mut grouped: BTreeMap<(IpAddr, IpAddr), Vec<&Path>> = BTreeMap::new();
+    for &path in &scene.window.probed {
+        grouped.entry((path.src, path.dst)).or_default().push(path);
+    }
+    grouped.into_iter().map(|((src, dst), paths)| Direction { src, dst, paths }).collect()
+}
+
+impl<'a> Direction<'a> {
+    pub fn those(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<&'a Path> {
+        self.paths.iter().copied().filter(|path| is_wanted(path)).collect()
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.paths.iter().all(|path| path.arrived() == 0)
+    }
+
+    /// The large probes that all vanish where small ones arrive.
+    pub fn too_large(&self) -> Vec<&'a Path> {
+        let smallest = self.paths.iter().map(|path| path.size).min();
+        let passing = self.those(|path| Some(path.size) == smallest && path.arrived() > 0);
+        let passing: BTreeSet<u16> = passing.iter().map(|path| path.path).collect();
+        let vanished =
+            self.those(|path| Some(path.size) > smallest && path.sent > 0 && path.arrived() == 0);
+        if !vanished.iter().any(|path| path.sent >= LEAST_LARGE && passing.contains(&path.path)) {
+            return Vec::new();
+        }
+        vanished.into_iter().filter(|path| passing.contains(&path.path)).collect()
+    }
+
+    /// `what` happened on the `bad` paths, of which there must be some.
+    pub fn finding(&self, kind: &'static Kind, what: &str, bad: &[&Path], shows: Shows) -> Finding {
+        let numbers =
+            |paths: &[&Path]| paths.iter().map(|path| path.path).collect::<BTreeSet<u16>>();
+        let (bad, all) = (numbers(bad), numbers(&self.paths));
+        let mut message = format!("{what} on {} of {} paths", bad.len(), all.len());
+        let hop = self.shared_hop(&bad, shows);
+        if let Some(hop) = hop {
+            message += &format!("; those that were traced all cross {hop}");
+        }
+        let times = self.paths.iter().filter_map(|path| path.time);
+        let span = times.map(|time| Span { start: time, end: time }).reduce(Span::join);
+        let finding = Finding::about(kind, Status::Fail, Entity::path(self.src, self.dst), message);
+        finding.involving(hop.map(Entity::node)).strength(bad.len() as u64).during(span)
+    }
+
+    /// The first router that all the bad paths cross, and that some others avoid.
+    fn shared_hop(&self, bad: &BTreeSet<u16>, shows: Shows) -> Option<IpAddr> {
+        let traced = self.those(|path| !path.hops.is_empty());
+        let traced: BTreeMap<u16, &[Option<IpAddr>]> =
+            traced.iter().map(|path| (path.path, &path.hops[..])).collect();
+        let depth = traced.values().map(|hops| hops.len()).max()?;
+        (0..depth).find_map(|at| {
+            let answers = traced
+                .iter()
+                .filter_map(|(path, hops)| Some((bad.contains(path), (*hops.get(at)?)?)));
+            let (on_bad, on_good): (Vec<_>, Vec<_>) = answers.partition(|(is_bad, _)| *is_bad);
+            let &(_, hop) = on_bad.first()?;
+            let routers: BTreeSet<IpAddr> =
+                on_good.iter().map(|(_, router)| *router).chain([hop]).collect();
+            let is_telling = match shows {
+                Shows::Always => on_good.iter().all(|(_, router)| *router != hop),
+                Shows::ByChance => {
+                    (routers.len() as f64).powi(1 - on_bad.len() as i32) <= MOST_CHANCE
+                }
+            };
+            let is_shared = on_bad.iter().all(|(_, router)| *router == hop);
+            (is_shared && routers.len() > 1 && is_telling).then_some(hop)
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What probes found out about the paths between two RoCE ports.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Finding;
+use crate::policy::Dscp;
+
+/// The probes of one class and size that took one path, in one direction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "path", default)]
+pub struct Path {
+    pub time: Option<f64>,
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    /// Numbers the paths from `src` to `dst`, which differ in their source ports.
+    pub path: u16,
+    /// `None` where it is not known how the NIC chooses it.
+    pub src_port: Option<u16>,
+    pub dscp: Dscp,
+    /// If any probe arrived with another DSCP, that one.
+    pub dscp_arrived: Option<Dscp>,
+    /// Of the payload, in bytes.
+    pub size: u32,
+    pub sent: u32,
+    pub lost: u32,
+    pub ce: u32,
+    /// Every probe is sent ECN-capable.
+    pub ecn_cleared: u32,
+    /// Without the time for which the responder held the probe. Only the prober's direction has them.
+    pub rtt_p50_us: Option<f64>,
+    pub rtt_p99_us: Option<f64>,
+    /// The routers on the way, if it was traced. Some do not answer.
+    pub hops: Vec<Option<IpAddr>>,
+    /// The peer did not say what it got, so what is lost may have been its reply.
+    pub is_round_trip: bool,
+    /// Why no probe could be sent.
+    pub failure: Option<String>,
+}
+
+impl Default for Path {
+    fn default() -> Self {
+        Self {
+            time: None,
+            src: Ipv4Addr::UNSPECIFIED.into(),
+            dst: Ipv4Addr::UNSPECIFIED.into(),
+            path: 0,
+            src_port: None,
+            dscp: Dscp::from_bits(0),
+            dscp_arrived: None,
+            size: 0,
+            sent: 0,
+            lost: 0,
+            ce: 0,
+            ecn_cleared: 0,
+            rtt_p50_us: None,
+            rtt_p99_us: None,
+            hops: Vec::new(),
+            is_round_trip: false,
+            failure: None,
+        }
+    }
+}
+
+impl Path {
+    pub fn arrived(&self) -> u32 {
+        self.sent.saturating_sub(self.lost)
+    }
+
+    pub fn is_remarked(&self) -> bool {
+        self.dscp_arrived.is_some_and(|arrived| arrived != self.dscp)
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.failure.is_none() && self.lost == 0 && self.ecn_cleared == 0 && !self.is_remarked()
+    }
+}
+
+/// One direction between two ports that was probed, and what is wrong with it.
+#[derive(Clone, Debug)]
+pub struct Probed {
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    pub findings: Vec<Finding>,
+}

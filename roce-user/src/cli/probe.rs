@@ -1,0 +1,201 @@
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use roce_model::Window;
+use roce_model::host::Snapshot;
+use roce_model::policy::{Dscp, Policy};
+use roce_model::text::printable;
+
+use super::Common;
+use super::arguments::duration;
+use crate::sources::host::{Configfs, read_settings};
+use crate::sources::probe::message::Card;
+use crate::sources::probe::{DEFAULT_PORT, Plan, Probers, Responders};
+use crate::sys::input;
+use crate::sys::signals::{Stop, runtime};
+
+const MAX_LIST_BYTES: usize = 1 << 20;
+const MAX_PEERS: usize = 4096;
+/// For the agent.
+const MAX_STANDING_PEERS: usize = 64;
+const STANDING_ROUNDS: u16 = 4;
+
+/// Send marked RoCE packets over every path to some peers, and see how they arrive
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(
+    after_help = "Each peer must run `rocemark probe serve`. It exits with 1 if a path fails.
+
+Examples:
+  rocemark probe serve --listen 10.1.0.2
+  rocemark probe 10.1.0.2
+  rocemark probe peers.txt --from 10.1.0.7 --format json > paths.json"
+)]
+pub struct Probe {
+    #[command(subcommand)]
+    serve: Option<Serve>,
+    /// A RoCE port's address or name, with :PORT if it is not 14791; or a file that lists them
+    #[arg(value_name = "PEER", required = true, value_delimiter = ',')]
+    peers: Vec<String>,
+    /// Probe from the RoCE port with this address; may be repeated [default: every port]
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    from: Vec<IpAddr>,
+    /// Probe this class; may be repeated [default: the policy's, for data and for CNPs]
+    #[arg(long, value_delimiter = ',')]
+    dscp: Vec<Dscp>,
+    /// How many source ports to try; above 64 only between mlx5 ports
+    #[arg(long, value_name = "N", default_value_t = Plan::PATHS, value_parser = clap::value_parser!(u16).range(1..=i64::from(Card::MAX_PATHS)))]
+    paths: u16,
+    /// How many probes of each class and size to send on each
+    #[arg(long, value_name = "N", default_value_t = Plan::ROUNDS, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+}
+
+#[derive(clap::Subcommand)]
+enum Serve {
+    /// Answer probes
+    #[command(after_help = "Example:\n  rocemark probe serve --listen 10.1.0.2,10.2.0.2")]
+    Serve {
+        /// A RoCE port's address, with :PORT if it is not 14791; may be repeated
+        #[arg(long, value_name = "ADDR", required = true, value_delimiter = ',', value_parser = address)]
+        listen: Vec<SocketAddr>,
+        /// Stop after this long [default: at SIGINT or SIGTERM]
+        #[arg(long, value_name = "TIME", value_parser = duration)]
+        duration: Option<Duration>,
+    },
+}
+
+/// The options of `run`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Probing")]
+pub struct Standing {
+    /// Answer probes on this RoCE address; may be repeated
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = address)]
+    probe_listen: Vec<SocketAddr>,
+    /// Keep probing this peer, or those that this file lists; may be repeated
+    #[arg(long, value_name = "PEER", value_delimiter = ',')]
+    probe: Vec<String>,
+    /// Probe from the RoCE port with this address [default: every port]
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', requires = "probe")]
+    probe_from: Vec<IpAddr>,
+    /// The pause between two rounds of probing
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    pub probe_interval: Duration,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let bare = |_| text.parse().map(|address: IpAddr| SocketAddr::new(address, DEFAULT_PORT));
+    text.parse()
+        .or_else(bare)
+        .map_err(|_| "give an IP address, as 10.1.0.2 or [fd00::2]:14791".into())
+}
+
+fn resolve(word: &str) -> Result<Vec<SocketAddr>> {
+    if let Ok(address) = address(word) {
+        return Ok(vec![address]);
+    }
+    let found = if word.contains(':') {
+        word.to_socket_addrs()
+    } else {
+        (word, DEFAULT_PORT).to_socket_addrs()
+    };
+    let name = printable(&word[..word.floor_char_boundary(80)]);
+    Ok(found
+        .with_context(|| {
+            format!("{name} is no address, file or known name: give a RoCE port's address")
+        })?
+        .collect())
+}
+
+/// A file has any number of peers on a line, and comments after "#".
+fn peers(given: &[String], most: usize) -> Result<Vec<SocketAddr>> {
+    let mut peers = Vec::new();
+    for word in given {
+        let is_file = address(word).is_err() && (word == "-" || Path::new(word).exists());
+        let list =
+            if is_file { input::read(Path::new(word), MAX_LIST_BYTES)? } else { word.clone() };
+        let lines = list.lines().filter_map(|line| line.split('#').next());
+        // An MPI host file has "slots=8" after a name.
+        let words = lines
+            .flat_map(|line| line.split([' ', '\t', ',', ';']))
+            .filter(|word| !word.is_empty() && !word.contains('='));
+        for word in words {
+            peers.extend(resolve(word)?);
+            ensure!(
+                peers.len() <= most,
+                "there are more than the limit of {most} peers: name fewer"
+            );
+        }
+    }
+    peers.sort_unstable();
+    peers.dedup();
+    ensure!(!peers.is_empty(), "the list has no peer in it");
+    Ok(peers)
+}
+
+fn host(common: &Common, policy: &Policy) -> Result<Snapshot> {
+    Ok(read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound))
+}
+
+impl Probe {
+    pub fn run(self, common: &Common) -> Result<ExitCode> {
+        if let Some(Serve::Serve { listen, duration }) = self.serve {
+            return serve(common, &listen, duration);
+        }
+        let policy = common.policy()?;
+        let plan = Plan::new(&policy, &self.dscp, self.paths, self.rounds)?;
+        let peers = peers(&self.peers, MAX_PEERS)?;
+        let paths = Probers::open(&host(common, &policy)?, &self.from, &peers, plan)?.probe();
+        let window = Window { probed: paths.iter().collect(), ..Window::default() };
+        let findings = roce_diagnose::findings(&window, &policy);
+        common.print(|out| {
+            out.paths(&paths)?;
+            out.findings(&findings)?;
+            let sound = if findings.is_empty() { "Every probe arrived as it was sent, both ways. " } else { "" };
+            Ok(out.say(&format!("{sound}A probe cannot prove that its queue is lossless: for that see `rocemark check switch`."))?)
+        })?;
+        Ok(common.judged(true, &findings))
+    }
+}
+
+fn serve(common: &Common, listen: &[SocketAddr], duration: Option<Duration>) -> Result<ExitCode> {
+    const LOOK: Duration = Duration::from_millis(200);
+    let runtime = runtime()?;
+    let mut stop = Stop::new(&runtime)?;
+    let failures = Responders::listen(&host(common, &common.load_policy()?)?, listen)?.serve()?;
+    let start = std::time::Instant::now();
+    while duration.is_none_or(|duration| start.elapsed() < duration) && stop.sleep(&runtime, LOOK) {
+        if let Ok(error) = failures.try_recv() {
+            return Err(error);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Standing {
+    /// Opens the devices, if any probing is asked for.
+    pub fn open(
+        &self,
+        common: &Common,
+        policy: &Policy,
+    ) -> Result<Option<(Option<Probers>, Responders)>> {
+        if self.probe.is_empty() && self.probe_listen.is_empty() {
+            return Ok(None);
+        }
+        let host = host(common, policy)?;
+        let mut probers = None;
+        if !self.probe.is_empty() {
+            let plan = Plan::new(policy, &[], Plan::PATHS, STANDING_ROUNDS)?;
+            probers = Some(Probers::open(
+                &host,
+                &self.probe_from,
+                &peers(&self.probe, MAX_STANDING_PEERS)?,
+                plan,
+            )?);
+        }
+        Ok(Some((probers, Responders::listen(&host, &self.probe_listen)?)))
+    }
+}

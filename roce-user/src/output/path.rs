@@ -1,0 +1,63 @@
+//! The `path` record. A table sums the paths of each direction, class and size.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use roce_model::probe::Path;
+use serde::Serialize;
+
+use super::table::Kind::{Alarm, Number, Rare, Text};
+use super::table::{Column, Row, column};
+use super::units::{applicable, known, microseconds, number};
+use super::{Format, Printer};
+
+/// `path` is here the number of paths, and the times are the worst path's.
+#[derive(Default, Serialize)]
+pub struct Sum(pub Path);
+
+impl Sum {
+    pub fn of(paths: &[Path]) -> Vec<Self> {
+        let mut sums: BTreeMap<_, Path> = BTreeMap::new();
+        for path in paths {
+            let Path { src, dst, dscp, size, .. } = *path;
+            let key = (src.min(dst), src.max(dst), src, dscp, size);
+            let sum = sums.entry(key).or_insert(Path { src, dst, dscp, size, ..Path::default() });
+            sum.path += u16::from(path.sent > 0);
+            sum.sent += path.sent;
+            sum.lost += path.lost;
+            sum.ce += path.ce;
+            sum.ecn_cleared += path.ecn_cleared;
+            if !sum.is_remarked() {
+                sum.dscp_arrived = path.dscp_arrived.or(sum.dscp_arrived);
+            }
+            sum.rtt_p50_us = sum.rtt_p50_us.into_iter().chain(path.rtt_p50_us).reduce(f64::max);
+        }
+        sums.into_values().map(Self).collect()
+    }
+}
+
+impl Row for Sum {
+    const COLUMNS: &[Column<Self>] = &[
+        column("FROM", Text, 0, |Self(sum)| sum.src.to_string()),
+        column("TO", Text, 0, |Self(sum)| sum.dst.to_string()),
+        column("DSCP", Number, 0, |Self(sum)| sum.dscp.to_string()),
+        column("ARRIVED", Number, 0, |Self(sum)| known(sum.dscp_arrived, |dscp| dscp.to_string())),
+        column("SIZE", Number, 0, |Self(sum)| sum.size.to_string()),
+        column("PATHS", Number, 2, |Self(sum)| sum.path.to_string()),
+        column("SENT", Number, 1, |Self(sum)| number(sum.sent.into())),
+        column("LOST", Alarm, 0, |Self(sum)| number(sum.lost.into())),
+        column("NOT-ECT", Rare, 1, |Self(sum)| number(sum.ecn_cleared.into())),
+        column("CE", Rare, 2, |Self(sum)| number(sum.ce.into())),
+        column("RTT", Number, 1, |Self(sum)| applicable(sum.rtt_p50_us, microseconds)),
+    ];
+}
+
+impl<W: Write> Printer<W> {
+    pub fn paths(&mut self, paths: &[Path]) -> io::Result<()> {
+        match self.format {
+            Format::Table => self.rows(Sum::of(paths)),
+            Format::Json => paths.iter().try_for_each(|path| self.json(path)),
+            Format::Csv => self.csv(paths.iter().cloned()),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a prober and a responder say. Probes and replies go over RoCE, and the rest over plain UDP.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// With the protocol's version.
+const MAGIC: &[u8] = b"RCMK\x01";
+/// Each request over UDP is filled to this size, and no answer is larger than its request.
+pub const REQUEST_BYTES: usize = 1200;
+pub const SMALL_BYTES: usize = 64;
+/// Of one page of the log.
+pub const PAGE_ENTRIES: usize = 512;
+/// Of one session.
+pub const MAX_PROBES: usize = 1 << 16;
+pub const MAX_ROUTERS: u8 = 8;
+
+/// How a NIC chooses the UDP source port of a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SourcePorts {
+    /// rdma-core 44, providers/mlx5/verbs.c, `mlx5_create_ah`.
+    ByFlowLabel,
+    /// Linux 6.12, rxe_qp.c, `rxe_qp_init_req`.
+    ByQueuePair,
+    Unknown,
+}
+
+/// What the other end must know of a port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub mtu: u32,
+    pub source_ports: SourcePorts,
+    pub queue_pairs: Vec<u32>,
+}
+
+/// What became of a probe at the responder. Each that arrived has its ToS byte.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    #[default]
+    Missing,
+    Answered(u8),
+    /// Over the rate limit, or with no way back.
+    Unanswered(u8),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    Hello {
+        nonce: u64,
+    },
+    Welcome {
+        nonce: u64,
+        session: u64,
+        card: Card,
+    },
+    /// The reply is to have this class, and take this path.
+    Probe {
+        session: u64,
+        number: u16,
+        tos: u8,
+        priority: u8,
+        path_back: u16,
+    },
+    Reply {
+        session: u64,
+        number: u16,
+        tos_arrived: u8,
+        held_ns: u32,
+    },
+    AskLog {
+        session: u64,
+        page: u8,
+    },
+    Log {
+        session: u64,
+        page: u8,
+        fates: Vec<Fate>,
+    },
+    AskTrace {
+        session: u64,
+        path: u16,
+        tos: u8,
+        routers: u8,
+    },
+    Trace {
+        session: u64,
+        path: u16,
+        hops: Vec<Option<IpAddr>>,
+    },
+}
+
+impl Message {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, MAGIC.to_vec()).expect("a vector has room")
+    }
+
+    /// What follows the message only fills its packet.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes.strip_prefix(MAGIC)?).ok()
+    }
+}
+
+impl Card {
+    pub const MAX_PATHS: u16 = 1024;
+    /// For a NIC that cannot be told a source port.
+    pub const MAX_QUEUE_PAIRS: u16 = 64;
+
+    pub fn most_paths(&self) -> u16 {
+        match self.source_ports {
+            SourcePorts::ByFlowLabel => Self::MAX_PATHS,
+            _ => Self::MAX_QUEUE_PAIRS.min(self.queue_pairs.len() as u16),
+        }
+    }
+
+    pub fn queue_pair(&self, path: u16) -> Option<u32> {
+        self.queue_pairs.get(usize::from(path).checked_rem(self.queue_pairs.len())?).copied()
+    }
+
+    pub fn source_port(&self, path: u16) -> Option<u16> {
+        let low_bits = match self.source_ports {
+            SourcePorts::ByFlowLabel => flow_label(path),
+            SourcePorts::ByQueuePair => self.queue_pair(path)?.wrapping_mul(0x61c8_8647) >> 18,
+            SourcePorts::Unknown => return None,
+        };
+        Some(0xc000 | low_bits as u16)
+    }
+}
+
+/// Spread over 14 bits, and never 0, which asks for a random port.
+pub fn flow_label(path: u16) -> u32 {
+    1 + u32::from(path) * 2557 % 0x3fff
+}

@@ -1,0 +1,159 @@
+//! Sends marked UD packets over each path to a peer, and sees how they arrive.
+
+pub mod message;
+mod prober;
+mod rail;
+mod responder;
+pub mod sessions;
+mod tally;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use roce_model::Ledger;
+use roce_model::host::Snapshot;
+use roce_model::probe::Path;
+
+pub use self::prober::Plan;
+use self::rail::{Open, Rail};
+use self::responder::Responder;
+use super::{Source, Turn};
+use crate::sys::verbs::abi;
+
+/// Where a responder listens over UDP, unless it is told otherwise.
+pub const DEFAULT_PORT: u16 = 14791;
+
+/// The rails that will probe, each with its peers.
+pub struct Probers {
+    rails: Vec<(Open, Vec<SocketAddr>)>,
+    plan: Plan,
+}
+
+impl Probers {
+    /// From the addresses `from`, or else from every port.
+    pub fn open(
+        host: &Snapshot,
+        from: &[IpAddr],
+        peers: &[SocketAddr],
+        plan: Plan,
+    ) -> Result<Self> {
+        abi::verbs()?;
+        let mut all =
+            from.iter().map(|address| Rail::at(host, *address)).collect::<Result<Vec<_>>>()?;
+        if from.is_empty() {
+            all = Rail::of_each_port(host);
+        }
+        ensure!(
+            !all.is_empty(),
+            "this host has no RoCE v2 address to probe from: see `rocemark check host`"
+        );
+        let can_reach = |rail: &Rail, peer: &SocketAddr| rail.address.is_ipv4() == peer.is_ipv4();
+        if let Some(peer) = peers.iter().find(|peer| !all.iter().any(|rail| can_reach(rail, peer)))
+        {
+            bail!("there is no RoCE v2 address of the same family to probe {} from", peer.ip());
+        }
+        let mut rails = Vec::new();
+        for rail in all {
+            // A list of hosts has this one too.
+            let own: Vec<SocketAddr> = peers
+                .iter()
+                .copied()
+                .filter(|peer| can_reach(&rail, peer) && peer.ip() != rail.address)
+                .collect();
+            if !own.is_empty() {
+                rails.push((rail.open()?, own));
+            }
+        }
+        ensure!(!rails.is_empty(), "a port cannot probe itself: name another peer");
+        Ok(Self { rails, plan })
+    }
+
+    /// The rails probe at the same time, and each takes its peers in turn.
+    pub fn probe(&mut self) -> Vec<Path> {
+        let plan = &self.plan;
+        std::thread::scope(|scope| {
+            let start = |(open, peers): &'_ mut (Open, Vec<SocketAddr>)| -> Vec<Path> {
+                peers.iter().flat_map(|peer| prober::probe(open, *peer, plan)).collect()
+            };
+            let threads: Vec<_> =
+                self.rails.iter_mut().map(|rail| scope.spawn(move || start(rail))).collect();
+            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            threads.into_iter().flat_map(join).collect::<Vec<Path>>()
+        })
+    }
+}
+
+/// Responders that have their sockets and queue pairs, and do not answer yet.
+#[derive(Default)]
+pub struct Responders(Vec<Responder>);
+
+impl Responders {
+    pub fn listen(host: &Snapshot, addresses: &[SocketAddr]) -> Result<Self> {
+        let listen =
+            |address: &SocketAddr| Responder::listen(Rail::at(host, address.ip())?, address.port());
+        addresses.iter().map(listen).collect::<Result<_>>().map(Self)
+    }
+
+    /// Gives each a thread. What ends one comes through the channel.
+    pub fn serve(self) -> Result<Receiver<anyhow::Error>> {
+        let (sender, failures) = mpsc::channel();
+        for responder in self.0 {
+            let (address, sender) = (responder.address()?, sender.clone());
+            log::info!("answering probes on {address}");
+            std::thread::Builder::new().name("responder".into()).spawn(move || {
+                if let Err(error) = responder.serve() {
+                    let _ = sender
+                        .send(error.context(format!("the responder on {address} has stopped")));
+                }
+            })?;
+        }
+        Ok(failures)
+    }
+}
+
+/// The agent's probing and answering, on threads of their own.
+pub struct Probing {
+    results: Receiver<Vec<Path>>,
+    failures: Receiver<anyhow::Error>,
+    failure: Option<String>,
+}
+
+impl Probing {
+    pub fn start(
+        probers: Option<Probers>,
+        responders: Responders,
+        pause: Duration,
+    ) -> Result<Self> {
+        let (sender, results) = mpsc::sync_channel(1);
+        if let Some(mut probers) = probers {
+            std::thread::Builder::new().name("prober".into()).spawn(move || {
+                while sender.send(probers.probe()).is_ok() {
+                    std::thread::sleep(pause);
+                }
+            })?;
+        }
+        Ok(Self { results, failures: responders.serve()?, failure: None })
+    }
+}
+
+impl Source for Probing {
+    fn name(&self) -> &'static str {
+        "probe"
+    }
+
+    /// The last round stands until the next has ended.
+    fn poll(&mut self, _: Turn, ledger: &mut Ledger) -> Result<()> {
+        if let Ok(paths) = self.results.try_recv() {
+            ledger.probed = paths;
+        }
+        match self.failures.try_recv() {
+            Ok(error) => self.failure = Some(format!("{error:#}")),
+            Err(TryRecvError::Empty | TryRecvError::Disconnected) => {}
+        }
+        self.failure.as_ref().map_or(Ok(()), |failure| bail!("{failure}"))
+    }
+}

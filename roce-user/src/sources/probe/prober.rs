@@ -1,0 +1,297 @@
+//! Probes one peer from one rail.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use roce_model::policy::{Dscp, Policy};
+use roce_model::probe::Path;
+
+use super::message::{
+    Card, Fate, MAX_PROBES, MAX_ROUTERS, Message, PAGE_ENTRIES, REQUEST_BYTES, SMALL_BYTES,
+    flow_label,
+};
+use super::rail::Open;
+use super::tally::{self, Sent};
+use crate::sys::clock;
+use crate::sys::verbs::Route;
+
+/// With a packet's headers, this stays under 0.1% of a 100 Gb/s link.
+const BITS_A_SECOND: f64 = 80e6;
+const HEADER_BYTES: u32 = 128;
+const LEAST_GAP: Duration = Duration::from_micros(100);
+/// A responder that stalls drops what exceeds its buffers, and that would look like loss.
+const WINDOW: usize = 16;
+/// For a reply, before the window moves on without it.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// For an answer over UDP, each time.
+const TIMEOUT: Duration = Duration::from_millis(500);
+const TRIES: u32 = 5;
+/// Of the bad paths of a direction, and of the sound ones. Switches limit their ICMP.
+const MOST_TRACED: usize = 12;
+
+/// What is sent on each path.
+#[derive(Clone)]
+pub struct Plan {
+    /// A DSCP, its priority, and whether it is also sent at full size.
+    classes: Vec<(Dscp, u8, bool)>,
+    paths: u16,
+    rounds: u16,
+}
+
+impl Plan {
+    pub const PATHS: u16 = 64;
+    pub const ROUNDS: u16 = 20;
+
+    /// Without `dscps`, the policy's classes for data and for CNPs, which are small.
+    pub fn new(policy: &Policy, dscps: &[Dscp], paths: u16, rounds: u16) -> Result<Self> {
+        let roce = &policy.roce;
+        let priority =
+            |dscp: Dscp| if dscp == roce.dscp { roce.priority } else { dscp.default_priority() };
+        let mut classes: Vec<_> = dscps.iter().map(|&dscp| (dscp, priority(dscp), true)).collect();
+        if classes.is_empty() {
+            classes =
+                vec![(roce.dscp, roce.priority, true), (roce.cnp_dscp, roce.cnp_priority, false)];
+        }
+        let plan = Self { classes, paths, rounds };
+        let probes = plan.kinds(u32::MAX).len() * usize::from(paths) * usize::from(rounds);
+        ensure!(
+            probes <= MAX_PROBES,
+            "that is {probes} probes for each peer, and the limit is {MAX_PROBES}: lower --paths or --rounds"
+        );
+        Ok(plan)
+    }
+
+    fn kinds(&self, mtu: u32) -> Vec<(Dscp, u8, u32)> {
+        let small =
+            self.classes.iter().map(|&(dscp, priority, _)| (dscp, priority, SMALL_BYTES as u32));
+        let large = self.classes.iter().filter(|(.., is_large)| *is_large);
+        small.chain(large.map(|&(dscp, priority, _)| (dscp, priority, mtu))).collect()
+    }
+}
+
+/// A peer that cannot be probed gives one path, which says why.
+pub fn probe(open: &mut Open, peer: SocketAddr, plan: &Plan) -> Vec<Path> {
+    let src = open.rail.address;
+    Session::begin(open, peer).and_then(|session| session.run(plan)).unwrap_or_else(|error| {
+        let (dscp, failure) = (plan.classes[0].0, Some(format!("{error:#}")));
+        vec![Path { time: clock::now(), src, dst: peer.ip(), dscp, failure, ..Path::default() }]
+    })
+}
+
+struct Session<'a> {
+    open: &'a mut Open,
+    peer: SocketAddr,
+    number: u64,
+    card: Card,
+    probes: Vec<Sent>,
+    /// The probes before this one are no longer waited for.
+    settled: usize,
+    /// How many the replies have crossed.
+    routers: u8,
+}
+
+/// Sends `request` over UDP until `pick` likes an answer. Each try takes another path.
+fn ask<T>(
+    open: &Open,
+    peer: SocketAddr,
+    request: &Message,
+    pick: impl Fn(Message) -> Option<T>,
+) -> Result<T> {
+    let mut packet = request.encode();
+    packet.resize(REQUEST_BYTES, 0);
+    for _ in 0..TRIES {
+        let socket = open.rail.socket(0)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        let mut answer = [0; REQUEST_BYTES];
+        let sent = socket.connect(peer).and_then(|()| socket.send(&packet));
+        match sent.and_then(|_| socket.recv(&mut answer)) {
+            Ok(length) => match Message::decode(&answer[..length]).and_then(&pick) {
+                Some(found) => return Ok(found),
+                None => continue,
+            },
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                bail!("the host is there, but nothing listens on {peer}")
+            }
+            Err(error) => bail!("{peer} cannot be reached: {error}"),
+        }
+    }
+    bail!("{peer} does not answer over UDP")
+}
+
+impl<'a> Session<'a> {
+    fn begin(open: &'a mut Open, peer: SocketAddr) -> Result<Self> {
+        let own = RandomState::new().hash_one(peer);
+        let (number, card) =
+            ask(open, peer, &Message::Hello { nonce: own }, |answer| match answer {
+                Message::Welcome { nonce, session, card }
+                    if nonce == own && !card.queue_pairs.is_empty() =>
+                {
+                    Some((session, card))
+                }
+                _ => None,
+            })?;
+        Ok(Self { open, peer, number, card, probes: Vec::new(), settled: 0, routers: 0 })
+    }
+
+    fn run(mut self, plan: &Plan) -> Result<Vec<Path>> {
+        let paths = plan.paths.min(self.card.most_paths()).min(self.open.card.most_paths()).max(1);
+        let kinds = plan.kinds(self.card.mtu.min(self.open.card.mtu).max(SMALL_BYTES as u32));
+        let mut due = Instant::now();
+        for round in 0..plan.rounds {
+            for path in 0..paths {
+                for &(dscp, priority, size) in &kinds {
+                    self.wait_for_turn(due)?;
+                    // The way back changes, so that a dead path there hides none back.
+                    let (path_back, time) = ((path + round % paths) % paths, Instant::now());
+                    self.send(
+                        Sent { dscp, size, path, path_back, time, fate: None, reply: None },
+                        priority,
+                    )?;
+                    due = time
+                        + LEAST_GAP.max(Duration::from_secs_f64(
+                            f64::from(8 * (size + HEADER_BYTES)) / BITS_A_SECOND,
+                        ));
+                }
+            }
+            if round == 0 && !self.gets_replies()? {
+                break;
+            }
+        }
+        self.settle()?;
+        let ends = ((self.open.rail.address, &self.open.card), (self.peer.ip(), &self.card));
+        let mut paths = tally::paths(&self.probes, ends.0, ends.1, clock::now());
+        let there = paths.partition_point(|path| path.src == self.open.rail.address);
+        let (there, back) = paths.split_at_mut(there);
+        trace(there, |path, tos| self.open.trace(self.peer.ip(), path, tos, self.routers));
+        trace(back, |path, tos| self.trace_back(path, tos));
+        Ok(paths)
+    }
+
+    fn send(&mut self, probe: Sent, priority: u8) -> Result<()> {
+        let (session, number, tos) =
+            (self.number, self.probes.len() as u16, probe.dscp.with_ect().0);
+        let message = Message::Probe { session, number, tos, priority, path_back: probe.path_back };
+        let route =
+            Route { peer: self.peer.ip(), tos, priority, flow_label: flow_label(probe.path) };
+        let peer_qp = self.card.queue_pair(probe.path).unwrap_or_default();
+        self.open.endpoint.send(
+            probe.path.into(),
+            route,
+            peer_qp,
+            &message.encode(),
+            probe.size as usize,
+        )?;
+        self.probes.push(probe);
+        Ok(())
+    }
+
+    fn wait_for_turn(&mut self, due: Instant) -> Result<()> {
+        self.collect(due, |_| false)?;
+        let has_room = |session: &Self| session.probes.len() - session.settled < WINDOW;
+        if !self.collect(Instant::now() + PATIENCE, has_room)? {
+            self.settled = self.probes.len();
+        }
+        Ok(())
+    }
+
+    fn gets_replies(&mut self) -> Result<bool> {
+        self.collect(Instant::now() + PATIENCE, |session| {
+            session.probes.iter().any(|probe| probe.reply.is_some())
+        })
+    }
+
+    /// Takes replies until `is_enough`, and returns false if `deadline` comes first.
+    fn collect(&mut self, deadline: Instant, is_enough: impl Fn(&Self) -> bool) -> Result<bool> {
+        while !is_enough(self) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let replies = self.open.endpoint.receive(left, None)?;
+            let now = Instant::now();
+            for reply in replies {
+                if let Some(Message::Reply { session, number, tos_arrived, held_ns }) =
+                    Message::decode(&reply.start)
+                    && session == self.number
+                    && let Some(probe) = self.probes.get_mut(usize::from(number))
+                {
+                    let time =
+                        (now - probe.time).saturating_sub(Duration::from_nanos(held_ns.into()));
+                    (probe.fate, probe.reply) =
+                        (Some(Fate::Answered(tos_arrived)), Some((reply.tos, time)));
+                    self.settled = self.settled.max(usize::from(number) + 1);
+                    // Senders start at 64, 128 or 255.
+                    let start =
+                        [64, 128].into_iter().find(|start| reply.ttl <= *start).unwrap_or(255);
+                    self.routers = self.routers.max((start - reply.ttl).min(MAX_ROUTERS));
+                }
+            }
+            if left.is_zero() {
+                return Ok(is_enough(self));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Waits for the last replies, and asks the peer about the probes that have none.
+    fn settle(&mut self) -> Result<()> {
+        let is_whole =
+            |session: &Self| session.probes.iter().rev().all(|probe| probe.reply.is_some());
+        if self.collect(Instant::now() + PATIENCE, is_whole)? {
+            return Ok(());
+        }
+        for (page, probes) in (0..=u8::MAX).zip(self.probes.chunks_mut(PAGE_ENTRIES)) {
+            if probes.iter().all(|probe| probe.fate.is_some()) {
+                continue;
+            }
+            let log = ask(
+                self.open,
+                self.peer,
+                &Message::AskLog { session: self.number, page },
+                |answer| match answer {
+                    Message::Log { page: own, fates, .. } if own == page => Some(fates),
+                    _ => None,
+                },
+            );
+            let Ok(fates) = log else { break };
+            for (at, probe) in probes.iter_mut().enumerate() {
+                probe.fate.get_or_insert(fates.get(at).copied().unwrap_or_default());
+            }
+        }
+        // Whatever the log has as answered was sent before the log was.
+        self.collect(Instant::now() + PATIENCE / 4, is_whole).map(drop)
+    }
+
+    fn trace_back(&self, path: u16, tos: u8) -> Vec<Option<IpAddr>> {
+        let request = Message::AskTrace { session: self.number, path, tos, routers: self.routers };
+        let hops = ask(self.open, self.peer, &request, |answer| match answer {
+            Message::Trace { path: own, hops, .. } if own == path => Some(hops),
+            _ => None,
+        });
+        hops.unwrap_or_default()
+    }
+}
+
+/// If some of one direction's paths are bad, traces a few of those and a few of the others.
+fn trace(paths: &mut [Path], hops_of: impl Fn(u16, u8) -> Vec<Option<IpAddr>>) {
+    let bad: BTreeMap<u16, Dscp> =
+        paths.iter().filter(|path| !path.is_sound()).map(|path| (path.path, path.dscp)).collect();
+    let Some(&class) = bad.values().next() else { return };
+    let sound: BTreeSet<u16> =
+        paths.iter().map(|path| path.path).filter(|number| !bad.contains_key(number)).collect();
+    // In turn, so that a router that soon falls silent has answered for both.
+    let (mut bad, mut sound) = (bad.into_keys(), sound.into_iter());
+    let chosen = (0..MOST_TRACED).flat_map(|_| [bad.next(), sound.next()]).flatten();
+    for number in chosen {
+        let hops = hops_of(number, class.with_ect().0);
+        if hops.iter().all(Option::is_none) {
+            return;
+        }
+        for path in paths.iter_mut().filter(|path| path.path == number) {
+            path.hops.clone_from(&hops);
+        }
+    }
+}

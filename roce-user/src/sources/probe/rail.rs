@@ -1,0 +1,112 @@
+//! One address of a RoCE port, from which probes are sent or answered.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use anyhow::{Context, Result};
+use roce_model::host::{Port, Snapshot};
+use roce_model::text::some_of;
+
+use super::message::{Card, SourcePorts};
+use crate::sys::trace;
+use crate::sys::verbs::Endpoint;
+
+/// RoCE's smallest, for a port whose MTU cannot be read.
+const LEAST_MTU: u32 = 256;
+
+#[derive(Clone, Debug)]
+pub struct Rail {
+    pub address: IpAddr,
+    port: Port,
+    gid_index: u8,
+    netdev: Option<String>,
+}
+
+/// A rail with its queue pairs.
+pub struct Open {
+    pub rail: Rail,
+    pub endpoint: Endpoint,
+    pub card: Card,
+}
+
+impl Rail {
+    /// Every routable RoCE v2 address, port by port.
+    fn all(host: &Snapshot) -> Vec<Self> {
+        let mut rails = Vec::new();
+        for port in host.roce_ports() {
+            let gids = port
+                .gids
+                .iter()
+                .flatten()
+                .filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
+            rails.extend(gids.filter_map(|gid| {
+                let (address, gid_index) = (gid.address.to_canonical(), gid.index.try_into().ok()?);
+                Some(Self { address, port: port.clone(), gid_index, netdev: gid.netdev.clone() })
+            }));
+        }
+        rails
+    }
+
+    pub fn at(host: &Snapshot, address: IpAddr) -> Result<Self> {
+        let all = Self::all(host);
+        all.iter().find(|rail| rail.address == address.to_canonical()).cloned().with_context(|| {
+            let known = if all.is_empty() {
+                "none".into()
+            } else {
+                some_of(all.iter().map(|rail| rail.address), 8)
+            };
+            format!("{address} is no RoCE v2 address of this host, which has {known}")
+        })
+    }
+
+    /// The first address of each family on each port.
+    pub fn of_each_port(host: &Snapshot) -> Vec<Self> {
+        let mut rails = Self::all(host);
+        rails.sort_by_key(|rail| (rail.port.name(), rail.address.is_ipv6()));
+        rails.dedup_by_key(|rail| (rail.port.name(), rail.address.is_ipv6()));
+        rails
+    }
+
+    pub fn socket(&self, port: u16) -> io::Result<UdpSocket> {
+        trace::socket_on(self.netdev.as_deref(), SocketAddr::new(self.address, port))
+    }
+
+    pub fn open(self) -> Result<Open> {
+        let port = &self.port;
+        let source_ports = match port.driver.as_deref() {
+            Some("mlx5_core") => SourcePorts::ByFlowLabel,
+            _ if port.is_software() => SourcePorts::ByQueuePair,
+            _ => SourcePorts::Unknown,
+        };
+        let queue_pairs =
+            if source_ports == SourcePorts::ByFlowLabel { 1 } else { Card::MAX_QUEUE_PAIRS };
+        let endpoint = Endpoint::open(
+            &port.device,
+            port.port.try_into()?,
+            (self.gid_index, self.address),
+            queue_pairs.into(),
+        )
+        .with_context(|| format!("cannot probe on {}", port.name()))?;
+        if let Some(tos) = port.forced_tos() {
+            log::warn!(
+                "{} has the device-wide class {tos}, so probes of any other show as remarked",
+                port.name()
+            );
+        }
+        let card = Card {
+            mtu: port.roce_mtu().unwrap_or(LEAST_MTU),
+            source_ports,
+            queue_pairs: endpoint.queue_pair_numbers(),
+        };
+        Ok(Open { rail: self, endpoint, card })
+    }
+}
+
+impl Open {
+    /// The routers of a path to `peer`. There are none if its source port is unknown or taken.
+    pub fn trace(&self, peer: IpAddr, path: u16, tos: u8, routers: u8) -> Vec<Option<IpAddr>> {
+        let Some(port) = self.card.source_port(path) else { return Vec::new() };
+        let from = SocketAddr::new(self.rail.address, port);
+        trace::hops(self.rail.netdev.as_deref(), from, peer, tos, routers).unwrap_or_default()
+    }
+}

@@ -1,0 +1,79 @@
+//! Answers probes on one address.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::message::{Message, REQUEST_BYTES, flow_label};
+use super::rail::{Open, Rail};
+use super::sessions::{Sessions, nanoseconds};
+use crate::sys::verbs::{Received, Route};
+
+pub struct Responder {
+    open: Open,
+    socket: UdpSocket,
+    sessions: Sessions,
+}
+
+impl Responder {
+    pub fn listen(rail: Rail, port: u16) -> Result<Self> {
+        let address = SocketAddr::new(rail.address, port);
+        let socket = rail
+            .socket(port)
+            .with_context(|| format!("cannot listen on {address}: choose another port"))?;
+        socket.set_nonblocking(true)?;
+        let open = rail.open()?;
+        Ok(Self { sessions: Sessions::new(open.card.clone(), Instant::now()), open, socket })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.socket.local_addr()?)
+    }
+
+    /// Returns only if the device fails.
+    pub fn serve(mut self) -> Result<()> {
+        // Larger than any request, whose size limits that of its answer.
+        let mut request = [0; 2 * REQUEST_BYTES];
+        loop {
+            // Probes first, so that a log has all that arrived before it was asked for.
+            let asked = self.socket.recv_from(&mut request).ok();
+            let timeout = if asked.is_some() { Duration::ZERO } else { Duration::from_secs(60) };
+            let probes = self.open.endpoint.receive(timeout, Some(self.socket.as_fd()))?;
+            let now = Instant::now();
+            for probe in probes {
+                self.reply(&probe, now);
+            }
+            if let Some((length, peer)) = asked {
+                self.answer(&request[..length], peer);
+            }
+        }
+    }
+
+    fn reply(&mut self, probe: &Received, arrived: Instant) {
+        let Some(Message::Probe { session, number, tos, priority, path_back }) =
+            Message::decode(&probe.start)
+        else {
+            return;
+        };
+        let route = Route { peer: probe.peer, tos, priority, flow_label: flow_label(path_back) };
+        self.sessions.probed(probe.peer, (session, number), probe.tos, arrived, || {
+            let held_ns = nanoseconds(arrived.elapsed());
+            let reply =
+                Message::Reply { session, number, tos_arrived: probe.tos, held_ns }.encode();
+            let sent =
+                self.open.endpoint.send(path_back.into(), route, probe.peer_qp, &reply, probe.size);
+            sent.inspect_err(|error| log::debug!("no reply to {}: {error:#}", probe.peer)).is_ok()
+        });
+    }
+
+    fn answer(&mut self, request: &[u8], peer: SocketAddr) {
+        let trace = |path, tos, routers| self.open.trace(peer.ip(), path, tos, routers);
+        if let Some(answer) = self.sessions.answer(peer.ip(), request, Instant::now(), trace)
+            && let Err(error) = self.socket.send_to(&answer, peer)
+        {
+            log::debug!("no answer to {peer}: {error}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! All that a responder decides, apart from its sockets.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::message::{Card, Fate, MAX_ROUTERS, Message, PAGE_ENTRIES, REQUEST_BYTES};
+
+const MAX_SESSIONS: usize = 256;
+/// So that one host cannot push out the others' sessions.
+const MAX_SESSIONS_OF_PEER: usize = 8;
+/// A second, for all peers together.
+const REPLIES: f64 = 20_000.0;
+const ANSWERS: f64 = 500.0;
+
+/// A token bucket that holds one second's worth.
+struct Limit {
+    rate: f64,
+    tokens: f64,
+    filled: Instant,
+}
+
+impl Limit {
+    fn new(rate: f64, now: Instant) -> Self {
+        Self { rate, tokens: rate, filled: now }
+    }
+
+    fn allows(&mut self, now: Instant) -> bool {
+        self.tokens = self.rate.min(self.tokens + self.rate * (now - self.filled).as_secs_f64());
+        self.filled = now;
+        let has_one = self.tokens >= 1.0;
+        self.tokens -= f64::from(has_one);
+        has_one
+    }
+}
+
+struct Session {
+    peer: IpAddr,
+    heard: Instant,
+    fates: Vec<Fate>,
+}
+
+pub struct Sessions {
+    card: Card,
+    /// A session's number is a keyed hash, so a sender that does not get our packets cannot know it.
+    key: RandomState,
+    open: HashMap<u64, Session>,
+    replies: Limit,
+    answers: Limit,
+}
+
+impl Sessions {
+    pub fn new(card: Card, now: Instant) -> Self {
+        let (replies, answers) = (Limit::new(REPLIES, now), Limit::new(ANSWERS, now));
+        Self { card, key: RandomState::new(), open: HashMap::new(), replies, answers }
+    }
+
+    fn of(&mut self, number: u64, peer: IpAddr, now: Instant) -> Option<&mut Session> {
+        let session = self.open.get_mut(&number).filter(|session| session.peer == peer)?;
+        session.heard = now;
+        Some(session)
+    }
+
+    fn begin(&mut self, peer: IpAddr, nonce: u64, now: Instant) -> u64 {
+        let number = self.key.hash_one((peer, nonce));
+        let is_greedy = self.open.values().filter(|session| session.peer == peer).count()
+            >= MAX_SESSIONS_OF_PEER;
+        if !self.open.contains_key(&number) && (is_greedy || self.open.len() >= MAX_SESSIONS) {
+            let victims =
+                self.open.iter().filter(|(_, session)| !is_greedy || session.peer == peer);
+            let oldest =
+                victims.min_by_key(|(_, session)| session.heard).map(|(number, _)| *number);
+            oldest.and_then(|number| self.open.remove(&number));
+        }
+        self.open.entry(number).or_insert(Session { peer, heard: now, fates: Vec::new() });
+        number
+    }
+
+    /// The answer to a packet over UDP. `trace` gets a path, a ToS byte and a number of routers.
+    pub fn answer(
+        &mut self,
+        peer: IpAddr,
+        request: &[u8],
+        now: Instant,
+        trace: impl FnOnce(u16, u8, u8) -> Vec<Option<IpAddr>>,
+    ) -> Option<Vec<u8>> {
+        let message = Message::decode(request)?;
+        if request.len() < REQUEST_BYTES || !self.answers.allows(now) {
+            return None;
+        }
+        let answer = match message {
+            Message::Hello { nonce } => Message::Welcome {
+                nonce,
+                session: self.begin(peer, nonce, now),
+                card: self.card.clone(),
+            },
+            Message::AskLog { session, page } => {
+                let fates =
+                    self.of(session, peer, now)?.fates.chunks(PAGE_ENTRIES).nth(page.into());
+                Message::Log { session, page, fates: fates.unwrap_or_default().to_vec() }
+            }
+            Message::AskTrace { session, path, tos, routers } => {
+                self.of(session, peer, now)?;
+                Message::Trace { session, path, hops: trace(path, tos, routers.min(MAX_ROUTERS)) }
+            }
+            _ => return None,
+        };
+        Some(answer.encode()).filter(|answer| answer.len() <= request.len())
+    }
+
+    /// Notes a probe that came with `tos`. `reply` is called if it may be answered, and says
+    /// whether it was. No probe is answered twice.
+    pub fn probed(
+        &mut self,
+        peer: IpAddr,
+        (session, number): (u64, u16),
+        tos: u8,
+        now: Instant,
+        reply: impl FnOnce() -> bool,
+    ) {
+        let number = usize::from(number);
+        let is_new = |session: &mut Session| {
+            session.fates.get(number).is_none_or(|fate| *fate == Fate::Missing)
+        };
+        if !self.of(session, peer, now).is_some_and(is_new) {
+            return;
+        }
+        let is_answered = self.replies.allows(now) && reply();
+        if let Some(session) = self.of(session, peer, now) {
+            session.fates.resize(session.fates.len().max(number + 1), Fate::Missing);
+            session.fates[number] =
+                if is_answered { Fate::Answered(tos) } else { Fate::Unanswered(tos) };
+        }
+    }
+}
+
+/// For the time that a reply says it was held.
+pub fn nanoseconds(time: Duration) -> u32 {
+    u32::try_from(time.as_nanos()).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,195 @@
+//! The part of libibverbs that a UD queue pair needs (rdma-core 44, infiniband/verbs.h).
+//!
+//! A test compares each size and offset with the real header's.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use anyhow::{Result, anyhow};
+use libloading::Library;
+
+pub type Handle = *mut c_void;
+
+pub const QPT_UD: u32 = 4;
+pub const QPS_INIT: u32 = 1;
+pub const QPS_RTR: u32 = 2;
+pub const QPS_RTS: u32 = 3;
+pub const QP_STATE: c_int = 1;
+pub const QP_PKEY_INDEX: c_int = 1 << 4;
+pub const QP_PORT: c_int = 1 << 5;
+pub const QP_QKEY: c_int = 1 << 6;
+pub const QP_SQ_PSN: c_int = 1 << 16;
+pub const ACCESS_LOCAL_WRITE: c_int = 1;
+pub const WR_SEND: u32 = 2;
+
+/// Its start. Posting and polling are inline in the header, and go through these pointers.
+#[repr(C)]
+pub struct Context {
+    before: [usize; 12],
+    pub poll_cq: unsafe extern "C" fn(Handle, c_int, *mut Completion) -> c_int,
+    pub req_notify_cq: unsafe extern "C" fn(Handle, c_int) -> c_int,
+    between: [usize; 12],
+    pub post_send:
+        unsafe extern "C" fn(*mut QueuePair, *mut SendRequest, *mut *mut SendRequest) -> c_int,
+    pub post_recv: unsafe extern "C" fn(
+        *mut QueuePair,
+        *mut ReceiveRequest,
+        *mut *mut ReceiveRequest,
+    ) -> c_int,
+}
+
+/// Its start.
+#[repr(C)]
+pub struct Channel {
+    context: usize,
+    pub fd: c_int,
+}
+
+/// Its start.
+#[repr(C)]
+pub struct Region {
+    before: [u32; 9],
+    pub lkey: u32,
+}
+
+/// Its start.
+#[repr(C)]
+pub struct QueuePair {
+    before: [u32; 13],
+    pub qp_num: u32,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct InitAttributes {
+    pub qp_context: Handle,
+    pub send_cq: Handle,
+    pub recv_cq: Handle,
+    pub srq: Handle,
+    /// Send and receive requests, their scatter entries, and inline bytes.
+    pub cap: [u32; 5],
+    pub qp_type: u32,
+    pub sq_sig_all: c_int,
+}
+
+#[repr(C, align(8))]
+#[derive(Default)]
+pub struct Attributes {
+    pub qp_state: u32,
+    pub unused: [u32; 3],
+    pub qkey: u32,
+    pub more_unused: [u32; 25],
+    pub pkey_index: u16,
+    pub also_unused: [u8; 7],
+    pub port_num: u8,
+    pub rest: [u8; 14],
+}
+
+#[repr(C, align(8))]
+#[derive(Default)]
+pub struct AddressAttributes {
+    pub dgid: [u8; 16],
+    pub flow_label: u32,
+    pub sgid_index: u8,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+    pub unused: [u8; 3],
+    pub sl: u8,
+    pub more_unused: [u8; 2],
+    pub is_global: u8,
+    pub port_num: u8,
+}
+
+#[repr(C)]
+pub struct Entry {
+    pub addr: u64,
+    pub length: u32,
+    pub lkey: u32,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct SendRequest {
+    pub wr_id: u64,
+    pub next: Handle,
+    pub sg_list: *const Entry,
+    pub num_sge: c_int,
+    pub opcode: u32,
+    pub unused: [u32; 2],
+    pub ah: Handle,
+    pub remote_qpn: u32,
+    pub remote_qkey: u32,
+    pub rest: [u64; 9],
+}
+
+#[repr(C)]
+pub struct ReceiveRequest {
+    pub wr_id: u64,
+    pub next: Handle,
+    pub sg_list: *const Entry,
+    pub num_sge: c_int,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Completion {
+    pub wr_id: u64,
+    pub status: u32,
+    unused: [u32; 2],
+    pub byte_len: u32,
+    more_unused: [u32; 2],
+    pub src_qp: u32,
+    rest: [u32; 3],
+}
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub struct Verbs {
+            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            _library: Library,
+        }
+
+        fn load() -> Result<Verbs, libloading::Error> {
+            // SAFETY: the library's initialisers have no conditions. Each type is that of its
+            // function in the header, and the library stays loaded beside the pointers.
+            unsafe {
+                let library = Library::new("libibverbs.so.1")?;
+                Ok(Verbs { $($name: *library.get(concat!("ibv_", stringify!($name)))?,)* _library: library })
+            }
+        }
+    };
+}
+
+functions! {
+    get_device_list(*mut c_int) -> *mut Handle;
+    free_device_list(*mut Handle);
+    get_device_name(Handle) -> *const c_char;
+    open_device(Handle) -> *mut Context;
+    close_device(*mut Context) -> c_int;
+    alloc_pd(*mut Context) -> Handle;
+    dealloc_pd(Handle) -> c_int;
+    reg_mr(Handle, *mut u8, usize, c_int) -> *mut Region;
+    dereg_mr(*mut Region) -> c_int;
+    create_comp_channel(*mut Context) -> *mut Channel;
+    destroy_comp_channel(*mut Channel) -> c_int;
+    create_cq(*mut Context, c_int, Handle, *mut Channel, c_int) -> Handle;
+    destroy_cq(Handle) -> c_int;
+    get_cq_event(*mut Channel, *mut Handle, *mut Handle) -> c_int;
+    ack_cq_events(Handle, u32);
+    create_qp(Handle, *mut InitAttributes) -> *mut QueuePair;
+    modify_qp(*mut QueuePair, *mut Attributes, c_int) -> c_int;
+    destroy_qp(*mut QueuePair) -> c_int;
+    create_ah(Handle, *mut AddressAttributes) -> Handle;
+    destroy_ah(Handle) -> c_int;
+}
+
+/// Loads the library at the first call, so that every other command runs without it.
+pub fn verbs() -> Result<&'static Verbs> {
+    static VERBS: OnceLock<Result<Verbs, String>> = OnceLock::new();
+    VERBS.get_or_init(|| load().map_err(|error| error.to_string())).as_ref().map_err(|why| {
+        anyhow!(
+            "probing needs libibverbs ({why}): install libibverbs1 and ibverbs-providers on Debian \
+             and Ubuntu, or libibverbs on RHEL"
+        )
+    })
+}

@@ -1,0 +1,210 @@
+//! `probe` without RDMA: its layouts, its responder's rules, and what is made of its results.
+
+use std::mem::{offset_of, size_of};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use roce_model::policy::Dscp;
+use roce_model::probe::Path;
+use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES, SourcePorts};
+use rocemark::sources::probe::sessions::Sessions;
+use rocemark::sys::verbs::abi::*;
+
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+#[test]
+fn the_structures_are_those_of_the_real_header() {
+    need!("gcc");
+    let mut facts = Vec::new();
+    macro_rules! fields {
+        ($ours:ty, $theirs:literal: $($field:ident $(= $path:literal)?),*) => {
+            $(let path = [stringify!($field) $(, $path)?];
+            facts.push((format!("offsetof(struct {}, {})", $theirs, path.last().unwrap()), offset_of!($ours, $field)));)*
+        };
+    }
+    fields!(Context, "ibv_context": poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send", post_recv = "ops.post_recv");
+    fields!(Channel, "ibv_comp_channel": fd);
+    fields!(Region, "ibv_mr": lkey);
+    fields!(QueuePair, "ibv_qp": qp_num);
+    fields!(InitAttributes, "ibv_qp_init_attr": send_cq, recv_cq, cap, qp_type, sq_sig_all);
+    fields!(Attributes, "ibv_qp_attr": qp_state, qkey, pkey_index, port_num);
+    fields!(AddressAttributes, "ibv_ah_attr": dgid = "grh.dgid", flow_label = "grh.flow_label", sgid_index = "grh.sgid_index");
+    fields!(AddressAttributes, "ibv_ah_attr": hop_limit = "grh.hop_limit", traffic_class = "grh.traffic_class", sl, is_global, port_num);
+    fields!(Entry, "ibv_sge": addr, length, lkey);
+    fields!(SendRequest, "ibv_send_wr": wr_id, sg_list, num_sge, opcode, ah = "wr.ud.ah");
+    fields!(SendRequest, "ibv_send_wr": remote_qpn = "wr.ud.remote_qpn", remote_qkey = "wr.ud.remote_qkey");
+    fields!(ReceiveRequest, "ibv_recv_wr": wr_id, sg_list, num_sge);
+    fields!(Completion, "ibv_wc": wr_id, status, byte_len, src_qp);
+    let sizes = [
+        ("qp_init_attr", size_of::<InitAttributes>()),
+        ("qp_attr", size_of::<Attributes>()),
+        ("ah_attr", size_of::<AddressAttributes>()),
+        ("send_wr", size_of::<SendRequest>()),
+        ("recv_wr", size_of::<ReceiveRequest>()),
+        ("wc", size_of::<Completion>()),
+    ];
+    facts.extend(sizes.map(|(name, size)| (format!("sizeof(struct ibv_{name})"), size)));
+    macro_rules! constants {
+        ($($name:ident),*) => { $(facts.push((concat!("IBV_", stringify!($name)).into(), $name as usize));)* };
+    }
+    constants!(
+        QPT_UD,
+        QPS_INIT,
+        QPS_RTR,
+        QPS_RTS,
+        QP_STATE,
+        QP_PKEY_INDEX,
+        QP_PORT,
+        QP_QKEY,
+        QP_SQ_PSN,
+        ACCESS_LOCAL_WRITE,
+        WR_SEND
+    );
+
+    let asserts: String = facts
+        .iter()
+        .map(|(theirs, ours)| format!("_Static_assert({theirs} == {ours}, \"\");\n"))
+        .collect();
+    let dir = Dir::new();
+    let source = dir.write("layout.c", format!("#include <infiniband/verbs.h>\n{asserts}"));
+    Ran::of(&mut tool(&format!("gcc -fsyntax-only {source}"))).ok();
+}
+
+fn host(number: u8) -> IpAddr {
+    [10, 0, 0, number].into()
+}
+
+#[test]
+fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_than_it_got() {
+    let now = Instant::now();
+    let card = Card {
+        mtu: 4096,
+        source_ports: SourcePorts::ByQueuePair,
+        queue_pairs: vec![0xff_ffff; 64],
+    };
+    let mut sessions = Sessions::new(card, now);
+    let ask = |sessions: &mut Sessions, from: u8, message: Message, size: usize| {
+        let mut request = message.encode();
+        request.resize(size, 0);
+        let answer = sessions
+            .answer(host(from), &request, now, |_, _, routers| vec![None; routers.into()])?;
+        assert!(answer.len() <= size);
+        Message::decode(&answer)
+    };
+    assert_eq!(ask(&mut sessions, 1, Message::Hello { nonce: 1 }, 100), None);
+    let Some(Message::Welcome { session, .. }) =
+        ask(&mut sessions, 1, Message::Hello { nonce: 1 }, REQUEST_BYTES)
+    else {
+        panic!("no welcome");
+    };
+    // Neither another host's hellos nor its guesses disturb the session.
+    for nonce in 0..300 {
+        ask(&mut sessions, 2, Message::Hello { nonce }, REQUEST_BYTES);
+    }
+    assert_eq!(ask(&mut sessions, 2, Message::AskLog { session, page: 0 }, REQUEST_BYTES), None);
+
+    let mut replies = 0;
+    for (from, number) in
+        [(2, 0), (1, 1), (1, 1)].into_iter().chain((2..30_000).map(|number| (1, number)))
+    {
+        sessions.probed(host(from), (session, number), 106, now, || {
+            replies += 1;
+            true
+        });
+    }
+    assert_eq!(replies, 20_000);
+    let mut page =
+        |page| match ask(&mut sessions, 1, Message::AskLog { session, page }, REQUEST_BYTES) {
+            Some(Message::Log { fates, .. }) => fates,
+            other => panic!("{other:?}"),
+        };
+    assert_eq!(page(0)[..2], [Fate::Missing, Fate::Answered(106)]);
+    assert_eq!(page(50)[0], Fate::Unanswered(106));
+
+    let hello = [Message::Hello { nonce: 0 }.encode(), vec![0; REQUEST_BYTES]].concat();
+    let mut answered = |time| {
+        (0..1000)
+            .filter(|_| sessions.answer(host(3), &hello, time, |_, _, _| Vec::new()).is_some())
+            .count()
+    };
+    assert!(answered(now) < 200);
+    assert_eq!(answered(now + Duration::from_secs(5)), 500);
+}
+
+/// Eight paths from one host to another, of which the even ones cross the spine 10.0.0.200.
+fn direction(src: u8, dst: u8, is_traced: bool, change: impl Fn(&mut Path)) -> String {
+    let record = |number: u16| {
+        let hops = [host(100), host(200 + (number % 2) as u8)]
+            .map(Some)
+            .into_iter()
+            .filter(|_| is_traced)
+            .collect();
+        let (dscp, dscp_arrived) = (Dscp::AF31, Some(Dscp::AF31));
+        let mut path = Path {
+            src: host(src),
+            dst: host(dst),
+            path: number,
+            dscp,
+            dscp_arrived,
+            size: 64,
+            sent: 10,
+            hops,
+            ..Path::default()
+        };
+        change(&mut path);
+        format!("gpu{src}: {}\n", serde_json::to_string(&path).unwrap())
+    };
+    (0..8).map(record).collect()
+}
+
+fn causes(text: &str) -> Vec<String> {
+    let dir = Dir::new();
+    let records = rocemark(&format!("why {} --format json", dir.write("paths", text))).records();
+    let say = |cause: &&Value| {
+        format!("{} {} {}", cause["id"], cause["node"], cause["confidence"]).replace('"', "")
+    };
+    records.all(json!({"type": "cause"})).iter().map(say).collect()
+}
+
+#[test]
+fn why_finds_the_port_or_the_router_that_bad_pairs_share() {
+    let mesh = |is_traced, change: &dyn Fn(&mut Path)| -> String {
+        let pairs = (1..=5)
+            .flat_map(|src| (1..=5).map(move |dst| (src, dst)))
+            .filter(|(src, dst)| src != dst);
+        pairs.map(|(src, dst)| direction(src, dst, is_traced, change)).collect()
+    };
+    assert_eq!(causes(&mesh(false, &|_| {})), [""; 0]);
+    assert_eq!(
+        causes(&mesh(true, &|path| path.lost = u32::from(path.dst == host(3)))),
+        ["lossy-link 10.0.0.3 likely"]
+    );
+    assert_eq!(causes(&mesh(false, &|path| path.lost = 1)), ["lossy-link null possible"]);
+    let remark = |path: &mut Path| {
+        path.dscp_arrived = Some(if path.path.is_multiple_of(2) { Dscp::CS6 } else { Dscp::AF31 })
+    };
+    assert_eq!(causes(&mesh(true, &remark)), ["remarked 10.0.0.200 likely"]);
+    assert_eq!(causes(&mesh(false, &remark)), ["remarked null possible"]);
+    // Two paths that lose a few probes share a spine every other time.
+    let by_chance =
+        direction(1, 2, true, |path| path.lost = if [0, 2].contains(&path.path) { 2 } else { 0 });
+    assert_eq!(causes(&by_chance), ["lossy-link null possible"]);
+}
+
+#[test]
+fn what_cannot_be_probed_is_refused_with_the_reason() {
+    let tree = Tree::new("ens1");
+    let run = |arguments: &str| rocemark(&format!("probe {arguments} --root {}", tree.root()));
+    run("serve --listen 0.0.0.0").refused(&["no RoCE v2 address", "10.0.0.1"]);
+    run("10.0.0.2 --from 10.0.0.9").refused(&["10.0.0.9", "10.0.0.1"]);
+    run("fd00::2").refused(&["same family"]);
+    run("10.0.0.2 --paths 1024 --rounds 100").refused(&["limit"]);
+    run(&tree.0.write("peers", "\u{feff}# rack 1\r\n10.0.0.1 slots=8\r\n"))
+        .refused(&["cannot probe itself"]);
+    run("10.0.0.2").refused(&["cannot probe on mlx5_0/1"]);
+
+    tree.0.write("lib/libibverbs.so.1", "not a library");
+    let mut without = tool(&format!("rocemark probe 10.0.0.2 --root {}", tree.root()));
+    Ran::of(without.env("LD_LIBRARY_PATH", tree.0.path("lib"))).refused(&["install libibverbs1"]);
+}
