@@ -17,9 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for part in bytes.chunks(64) {
         let mut request = [b"RCMK\x01", part].concat();
         request.resize(REQUEST_BYTES, 0);
-        let answer =
-            sessions
-                .answer(Ipv4Addr::LOCALHOST.into(), &request, Instant::now(), |_, _, _| Vec::new());
+        let answer = sessions.answer(Ipv4Addr::LOCALHOST.into(), &request, Instant::now(), drop);
         assert!(answer.unwrap_or_default().len() <= request.len());
     }
 });

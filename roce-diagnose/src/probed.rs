@@ -29,7 +29,7 @@ pub enum Shows {
 
 pub fn directions<'a>(scene: &Scene<'a>) -> Vec<Direction<'a>> {
     let mut grouped: BTreeMap<(IpAddr, IpAddr), Vec<&Path>> = BTreeMap::new();
-    for &path in &scene.window.probed {
+    for &path in scene.window.probed.iter().filter(|path| path.failure.is_none()) {
         grouped.entry((path.src, path.dst)).or_default().push(path);
     }
     grouped.into_iter().map(|((src, dst), paths)| Direction { src, dst, paths }).collect()
@@ -48,13 +48,20 @@ impl<'a> Direction<'a> {
     pub fn too_large(&self) -> Vec<&'a Path> {
         let smallest = self.paths.iter().map(|path| path.size).min();
         let passing = self.those(|path| Some(path.size) == smallest && path.arrived() > 0);
-        let passing: BTreeSet<u16> = passing.iter().map(|path| path.path).collect();
-        let vanished =
-            self.those(|path| Some(path.size) > smallest && path.sent > 0 && path.arrived() == 0);
-        if !vanished.iter().any(|path| path.sent >= LEAST_LARGE && passing.contains(&path.path)) {
-            return Vec::new();
-        }
-        vanished.into_iter().filter(|path| passing.contains(&path.path)).collect()
+        let passing: BTreeSet<_> = passing.iter().map(|path| (path.path, path.dscp)).collect();
+        let large = self
+            .those(|path| Some(path.size) > smallest && passing.contains(&(path.path, path.dscp)));
+        let (vanished, others): (Vec<&Path>, Vec<&Path>) =
+            large.iter().partition(|path| path.arrived() == 0);
+        let sum =
+            |part: fn(&Path) -> u32| others.iter().map(|path| f64::from(part(path))).sum::<f64>();
+        // Heavy loss takes all of a path's few probes now and then.
+        let loss = sum(|path| path.lost) / sum(|path| path.sent).max(1.0);
+        let is_no_chance = |path: &&Path| {
+            path.sent >= LEAST_LARGE
+                && loss.powf(path.sent.into()) * large.len() as f64 <= MOST_CHANCE
+        };
+        if vanished.iter().any(is_no_chance) { vanished } else { Vec::new() }
     }
 
     /// `what` happened on the `bad` paths, of which there must be some.
@@ -73,13 +80,15 @@ impl<'a> Direction<'a> {
         finding.involving(hop.map(Entity::node)).strength(bad.len() as u64).during(span)
     }
 
-    /// The first router that all the bad paths cross, and that some others avoid.
+    /// Of the routers that all the bad paths cross, the first that the fewest sound ones do.
     fn shared_hop(&self, bad: &BTreeSet<u16>, shows: Shows) -> Option<IpAddr> {
         let traced = self.those(|path| !path.hops.is_empty());
         let traced: BTreeMap<u16, &[Option<IpAddr>]> =
             traced.iter().map(|path| (path.path, &path.hops[..])).collect();
         let depth = traced.values().map(|hops| hops.len()).max()?;
-        (0..depth).find_map(|at| {
+        let least_answers =
+            traced.keys().filter(|path| bad.contains(path)).count().div_ceil(2).max(2);
+        let candidates = (0..depth).filter_map(|at| {
             let answers = traced
                 .iter()
                 .filter_map(|(path, hops)| Some((bad.contains(path), (*hops.get(at)?)?)));
@@ -93,8 +102,11 @@ impl<'a> Direction<'a> {
                     (routers.len() as f64).powi(1 - on_bad.len() as i32) <= MOST_CHANCE
                 }
             };
-            let is_shared = on_bad.iter().all(|(_, router)| *router == hop);
-            (is_shared && routers.len() > 1 && is_telling).then_some(hop)
-        })
+            let is_shared =
+                on_bad.len() >= least_answers && on_bad.iter().all(|(_, router)| *router == hop);
+            let sound = on_good.iter().filter(|(_, router)| *router == hop).count();
+            (is_shared && routers.len() > 1 && is_telling).then_some((sound, hop))
+        });
+        candidates.min_by_key(|(sound, _)| *sound).map(|(_, hop)| hop)
     }
 }

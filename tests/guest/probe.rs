@@ -1,6 +1,7 @@
 //! `probe` across two leaves and two spines, each a namespace, with Soft-RoCE at the ends.
 
 use crate::fabric::set_up;
+use crate::support::command::{get, metric};
 use crate::support::*;
 
 /// Host N has 10.N.0.2 and fd0N::2. Between leaf L and spine S, the leaf has .1 of 10.9.LS.0.
@@ -115,8 +116,8 @@ fn each_fault_of_a_spine_is_found_in_its_direction_and_the_spine_is_named() {
     let _fabric = Fabric;
     sh(SET_UP);
     V4.probe(FEW).exits(1).records().assert_finding("unreachable", "fail", &[]);
-    let responder = Running::run("probe serve --listen 10.2.0.2,fd02::2");
-    responder.wait_for_log("answering probes", 2);
+    let responder = Running::start(&mut tool("rocemark probe serve --listen 10.2.0.2,fd02::2"));
+    wait_until("the responder", || responder.so_far().err.matches("answering probes").count() == 2);
     sh("for n in 1 2 3; do head -c 1200 /dev/urandom > /dev/udp/10.2.0.2/14791; done");
 
     for family in [V4, V6] {
@@ -130,8 +131,7 @@ fn each_fault_of_a_spine_is_found_in_its_direction_and_the_spine_is_named() {
         }
     }
     // The verbs probe would make DSCP 10 the policy's 26.
-    let rewriting = Running::run("run --rdma --mode rewrite --format json");
-    wait_until("the verbs probe", || rewriting.so_far().out.contains("ready"));
+    let rewriting = Running::run("--rdma --mode rewrite");
     let table = rocemark("probe 10.2.0.2 --from 10.1.0.2 --dscp 10 --rounds 1").ok().out;
     assert!(table.contains("ARRIVED") && table.contains("cannot prove"), "{table}");
     drop(rewriting.stop());
@@ -147,9 +147,7 @@ fn each_fault_of_a_spine_is_found_in_its_direction_and_the_spine_is_named() {
         1
     );
 
-    let mut agent = Running::run(
-        "run --quiet --format json --listen 9481 --probe 10.2.0.2 --probe-from 10.1.0.2",
-    );
+    let mut agent = Running::run("--quiet --listen 9481 --probe 10.2.0.2 --probe-from 10.1.0.2");
     agent.wait_for_record(json!({"type": "episode", "id": "remarked"}));
     let (_, metrics) = get("127.0.0.1:9481", "/metrics").unwrap();
     assert!(metric(&metrics, "rocemark_probe_bad_paths", "src=\"10.1.0.2\"") > 0.0);

@@ -135,7 +135,7 @@ fn scripts_are_read_as_a_shell_reads_them() {
     let tos = "cma_roce_tos -d mlx5_0 -t 106\n";
     let pfc = "dcb pfc set dev e1 prio-pfc all:off 3:on\n";
     #[rustfmt::skip]
-    let cases: [(&str, &str, &[&str]); 26] = [
+    let cases: [(&str, &str, &[&str]); 30] = [
         (pfc, "echo 1 > $e/roce_rp/enable/3 && echo 106 > $cm/default_roce_tos", &[]),
         (pfc, "cat $cm/default_roce_tos; cma_roce_tos -d mlx5_0", &["tos-not-set"]),
         (pfc, "echo \"writing 26 to default_roce_tos\"", &["tos-not-set"]),
@@ -145,6 +145,10 @@ fn scripts_are_read_as_a_shell_reads_them() {
         (pfc, "sudo sh -c \"echo 26 > $cm/default_roce_tos\"", &["wrong-tos"]),
         (pfc, "F=/x/default_roce_tos\nfor d in a b; do\n echo 0x6a >\"$F\"\ndone", &[]),
         (pfc, "T=106\nif x; then T=26; fi\ncma_roce_tos -t $T", &["wrong-tos"]),
+        (pfc, "echo NCCL_IB_TC=26 >> /etc/nccl.conf", &["wrong-tos"]),
+        (pfc, "mpirun -x NCCL_IB_TC=26 train", &["wrong-tos"]),
+        (tos, "ssh n1 \"mlnx_qos -i e1 --trust pcp\"", &["trust"]),
+        (tos, "if x; then mlnx_qos -i e1 --pfc 0,0,0,0; fi", &["pfc-bitmap"]),
         (pfc, "export NCCL_IB_TC=26", &["wrong-tos"]),
         (tos, "dcb pfc show dev e1 prio-pfc; command -v mlnx_qos", &[]),
         (tos, "dcb pfc set dev e1 prio-pfc all:off\ndcb pfc set dev e1 prio-pfc 3:on", &[]),

@@ -87,8 +87,7 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
     let ask = |sessions: &mut Sessions, from: u8, message: Message, size: usize| {
         let mut request = message.encode();
         request.resize(size, 0);
-        let answer = sessions
-            .answer(host(from), &request, now, |_, _, routers| vec![None; routers.into()])?;
+        let answer = sessions.answer(host(from), &request, now, drop)?;
         assert!(answer.len() <= size);
         Message::decode(&answer)
     };
@@ -123,11 +122,8 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
     assert_eq!(page(50)[0], Fate::Unanswered(106));
 
     let hello = [Message::Hello { nonce: 0 }.encode(), vec![0; REQUEST_BYTES]].concat();
-    let mut answered = |time| {
-        (0..1000)
-            .filter(|_| sessions.answer(host(3), &hello, time, |_, _, _| Vec::new()).is_some())
-            .count()
-    };
+    let mut answered =
+        |time| (0..1000).filter(|_| sessions.answer(host(3), &hello, time, drop).is_some()).count();
     assert!(answered(now) < 200);
     assert_eq!(answered(now + Duration::from_secs(5)), 500);
 }
@@ -186,6 +182,16 @@ fn why_finds_the_port_or_the_router_that_bad_pairs_share() {
     };
     assert_eq!(causes(&mesh(true, &remark)), ["remarked 10.0.0.200 likely"]);
     assert_eq!(causes(&mesh(false, &remark)), ["remarked null possible"]);
+    // Its own probes are answered, and it answers none.
+    let silent = [1, 2, 4].map(|src| Path {
+        src: host(src),
+        dst: host(3),
+        failure: Some("nothing listens".into()),
+        ..Path::default()
+    });
+    let silent: String =
+        silent.iter().map(|path| serde_json::to_string(path).unwrap() + "\n").collect();
+    assert!(causes(&(mesh(false, &|_| {}) + &silent))[0].starts_with("dead-peer"));
     // Two paths that lose a few probes share a spine every other time.
     let by_chance =
         direction(1, 2, true, |path| path.lost = if [0, 2].contains(&path.path) { 2 } else { 0 });

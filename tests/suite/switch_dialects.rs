@@ -82,6 +82,9 @@ fn each_broken_line_is_quoted_with_a_fix_in_its_dialect() {
         ("nxos", "match dscp 26", "match dscp cs3,27-31", "switch-class", "class-default", "match dscp 26"),
         ("nxos", "pfc-cos 3", "pfc-cos 4", "switch-class", "`pause pfc-cos 4`", "pause pfc-cos 3"),
         ("nxos", "mode on", "mode off", "switch-pfc", "mode off", "interface Ethernet1/1; priority-flow-control mode on"),
+        ("nxos", "pfc-cos 3", "pfc-cos 3 receive", "switch-pfc", "receive", "pause pfc-cos 3"),
+        ("nxos", "  match dscp 26\n", "  match dscp 26\n  no match dscp 26\n", "switch-class", "class-default", "match dscp 26"),
+        ("eos", "service-profile ROCEMARK", "service-profile ROCEMARK\nint et1/1\nno priority-flow-control", "switch-pfc", "`no priority", "on"),
         ("os10", "wred ROCEMARK", "wred OTHER", "switch-ecn", "no `wred ROCEMARK`", "random-detect ecn"),
         ("os10", " random-detect ecn\n", "", "switch-ecn", "drops instead", "wred ROCEMARK"),
         ("os10", "  pause\n", "", "switch-pfc", "lacks `pause`", "pfc-cos 3"),
@@ -145,6 +148,9 @@ fn a_file_reads_the_same_however_it_was_pasted() {
         }
     }
     let eos = rendered("eos", "");
+    let paged = eos
+        .replace("\n   priority-flow-control on", "\n --More-- \x08\x08priority-flow-control on");
+    assert_eq!(verdicts(&paged), verdicts(&eos));
     let typed: String =
         eos.lines().map(|line| format!("leaf1(config)#{}\n", line.trim())).collect();
     assert_eq!(verdicts(&typed), verdicts(&eos));

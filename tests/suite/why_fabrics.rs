@@ -17,10 +17,13 @@ fn tables(cluster: &Cluster, times: &[f64], during: (f64, f64)) -> Dir {
     dir
 }
 
+fn causes_in(cluster: &Cluster) -> Vec<Value> {
+    causes_of(&tables(cluster, &[START, START + 10.0], (START, START + 10.0)).path(""))
+}
+
 #[track_caller]
 fn only_cause(cluster: &Cluster) -> Value {
-    let causes =
-        causes_of(&tables(cluster, &[START, START + 10.0], (START, START + 10.0)).path(""));
+    let causes = causes_in(cluster);
     assert_eq!(causes.len(), 1, "{causes:#?}");
     causes[0].clone()
 }
@@ -227,4 +230,42 @@ fn the_page_stays_legible_at_1024_nodes_and_names_stay_text() {
     let page = out.write("visited.html", page.replace("Content-Security-Policy", "") + MEASURER);
     let shown = chromium(&page, &out);
     assert_eq!(shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(), "0|39|true|0");
+}
+
+#[test]
+fn a_second_lossy_link_is_kept_beside_the_first() {
+    let mut cluster = small();
+    cluster.set("spine0", "leaf0", "crc_errors", 90.0).set("leaf1", "spine0", "crc_errors", 30.0);
+    cluster.set("gpu1", "leaf0", "nak_received", 50.0);
+    let causes = causes_in(&cluster);
+    assert_has(&causes[0], json!({"id": "lossy-link", "node": "leaf0", "confidence": "sure"}));
+    assert_has(&causes[1], json!({"id": "lossy-link", "node": "leaf1", "confidence": "possible"}));
+}
+
+#[test]
+fn loss_without_damage_is_laid_at_the_port_that_drops() {
+    let mut cluster = small();
+    cluster.set("gpu1", "leaf0", "nak_received", 9000.0);
+    assert_has(&only_cause(&cluster), json!({"id": "lossy-link", "confidence": "possible"}));
+    // In a table of its own, read at other times.
+    let dir = tables(&cluster, &[START, START + 10.0], (START, START + 10.0));
+    let row = |time: f64, drops| format!("{},leaf1,Ethernet8,{drops}\n", START + time);
+    dir.write(
+        "drops.csv",
+        format!("time,node,port,tx_discards\n{}{}", row(1.0, 7), row(11.0, 500_007)),
+    );
+    assert_has(
+        &causes_of(&dir.path(""))[0],
+        json!({"id": "lossy-link", "node": "leaf1", "peer": "gpu40"}),
+    );
+}
+
+#[test]
+fn a_receiver_that_takes_nearly_all_of_its_link_comes_after_the_incast() {
+    let mut cluster = small();
+    cluster.send("leaf1", "gpu40", 0.9).set("leaf1", "gpu40", "ecn_marked", 2e6);
+    cluster.pause("leaf1", "gpu40", 0.06);
+    let causes = causes_in(&cluster);
+    assert_has(&causes[0], json!({"id": "incast", "peer": "gpu40"}));
+    assert_has(&causes[1], json!({"id": "slow-receiver", "confidence": "possible"}));
 }

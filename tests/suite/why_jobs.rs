@@ -188,3 +188,18 @@ fn the_flight_recorder_names_the_rank_that_never_entered() {
     assert_has(&cause, json!({"id": "straggler", "node": "gpu2", "confidence": "likely"}));
     assert_says(&cause, &["never entered nccl:all_reduce 4", "2 ranks"]);
 }
+
+#[test]
+fn a_retry_is_no_error_and_a_devices_failure_is_one() {
+    let retry = "gpu1:10:11 [0] NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, on dev \
+                 mlx5_0:1, retrying 1/34 after 100 msec of sleep\n";
+    let fatal = "gpu2:10:11 [0] net_ib.cc:181 NCCL WARN NET/IB : mlx5_0:1 async fatal event: local catastrophic error\n";
+    let cause = first_cause(&[("log", format!("{retry}{fatal}"))]);
+    assert_has(&cause, json!({"id": "job-error", "node": "gpu2"}));
+    let quoted = "[rank1]: NET/IB : Got completion from peer 10.9.0.2<4000> with status=12 opcode=0 len=0 \
+                  vendor err 129 (Send) localGid ::ffff:10.0.0.1 remoteGids::ffff:10.0.0.2\n";
+    assert_has(
+        &first_cause(&[("log", quoted.into())]),
+        json!({"id": "dead-peer", "node": "10.0.0.2"}),
+    );
+}

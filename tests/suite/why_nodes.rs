@@ -255,3 +255,10 @@ fn the_demo_ends_in_an_answer() {
         assert!(out.split("rocemark why").nth(1).unwrap().contains(words), "{out}");
     }
 }
+
+#[test]
+fn a_bundle_of_format_1_is_read() {
+    let file = project("tests/formats/bundle-1.tar.gz").display().to_string();
+    assert_has(&causes_of(&file)[0], json!({"id": "slow-receiver", "node": "gpu7"}));
+    Records::of(&format!("check host {file}")).assert_finding("default-tos", "pass", &[]);
+}

@@ -24,8 +24,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 
 fn finding(direction: &Direction<'_>) -> Option<Finding> {
     let too_large: BTreeSet<_> =
-        direction.too_large().iter().map(|path| (path.path, path.size)).collect();
-    let judged = direction.those(|path| !too_large.contains(&(path.path, path.size)));
+        direction.too_large().iter().map(|path| (path.path, path.dscp, path.size)).collect();
+    let judged = direction.those(|path| !too_large.contains(&(path.path, path.dscp, path.size)));
     let lossy: Vec<_> = judged.iter().copied().filter(|path| path.lost > 0).collect();
     let lost: u64 = lossy.iter().map(|path| u64::from(path.lost)).sum();
     let sent: u64 = judged.iter().map(|path| u64::from(path.sent)).sum();

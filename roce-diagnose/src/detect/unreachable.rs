@@ -1,5 +1,6 @@
 //! A peer that no probe reaches.
 
+use roce_model::probe::Path;
 use roce_model::{Course, Entity, Finding, Kind, Status};
 
 use crate::probed::{self, Direction};
@@ -13,21 +14,27 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    probed::directions(scene).iter().filter(|way| way.is_dead()).map(finding).collect()
+    let directions = probed::directions(scene);
+    let dead = directions.iter().filter(|way| way.is_dead()).map(without_arrivals);
+    scene.window.probed.iter().copied().filter_map(not_probed).chain(dead).collect()
 }
 
-fn finding(direction: &Direction<'_>) -> Finding {
-    let about = |message| {
-        Finding::about(KIND, Status::Fail, Entity::path(direction.src, direction.dst), message)
-    };
-    if let Some(failure) = direction.paths.iter().find_map(|path| path.failure.clone()) {
-        return about(failure).fix(format!(
-            "run `rocemark probe serve --listen {}` there, and see that this port has a route to it",
-            direction.dst
-        ));
-    }
+fn not_probed(path: &Path) -> Option<Finding> {
+    let finding =
+        Finding::about(KIND, Status::Fail, Entity::path(path.src, path.dst), path.failure.clone()?);
+    Some(finding.fix(
+        "see that both ports are up and have routes, and that the peer runs `rocemark probe serve`",
+    ))
+}
+
+fn without_arrivals(direction: &Direction<'_>) -> Finding {
     let sent: u64 = direction.paths.iter().map(|path| u64::from(path.sent)).sum();
-    about(format!("none of {sent} probes arrives, though ordinary UDP does"))
+    let message = if direction.paths.iter().any(|path| path.is_round_trip) {
+        format!("none of {sent} probes is answered, and the peer no longer says what it got")
+    } else {
+        format!("none of {sent} probes arrives, though ordinary UDP does")
+    };
+    Finding::about(KIND, Status::Fail, Entity::path(direction.src, direction.dst), message)
         .cause("an ACL drops UDP port 4791, the class's queue is stuck, or a NIC does not take RoCE v2")
         .fix("look at the switches' ACLs and PFC watchdogs, and run `rocemark check host` at both ends")
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use roce_model::fabric::{Counter, PortId};
+use roce_model::fabric::{Counter, NodeId, PortId};
 use roce_model::text::{bit_rate, count, percent};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
@@ -70,6 +70,15 @@ fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
     of_ports.map(|events| events > 0).chain(of_flows).max()
 }
 
+/// Whether as many damaged frames leave a switch as enter it.
+fn cuts_through(view: &View<'_>, switch: NodeId) -> bool {
+    let errors_at = |port: PortId| view.count(port, Counter::CrcErrors).unwrap_or(0) as f64;
+    let ports = || view.topology.ports_of(switch);
+    let entering: f64 = ports().map(errors_at).sum();
+    let leaving: f64 = ports().filter_map(|port| view.fabric.peer(port)).map(errors_at).sum();
+    entering > 0.0 && (leaving - entering).abs() <= SKEW * entering
+}
+
 fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause> {
     let errors_at = |end: PortId| view.count(end, Counter::CrcErrors).unwrap_or(0);
     let damaged: Vec<PortId> = ends(view, link).filter(|&end| errors_at(end) > 0).collect();
@@ -92,10 +101,11 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
             || view.topology.ports_of(view.topology.node(sender)).filter(|&other| other != sender);
         let arriving: f64 = others().map(|other| errors_at(other) as f64).sum();
         if arriving >= (1.0 - SKEW) * errors as f64 {
-            let ports = view.topology.ports_of(view.topology.node(sender));
-            let beyond = ports.filter_map(|port| view.fabric.peer(port));
-            let passed_on: f64 = beyond.map(|end| errors_at(end) as f64).sum();
-            if (passed_on - arriving).abs() <= SKEW * arriving {
+            let upstream = others().filter(|&other| errors_at(other) > 0);
+            let mut switches = upstream.filter_map(|other| view.topology.next_node(other));
+            if cuts_through(view, view.topology.node(sender))
+                || switches.any(|switch| cuts_through(view, switch))
+            {
                 return None;
             }
             confidence = Confidence::Possible;

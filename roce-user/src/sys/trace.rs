@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, socko
 use rustix::event::{PollFd, PollFlags, poll};
 
 const ROCE_PORT: u16 = 4791;
-const PATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_millis(50);
 
 /// A UDP socket that sends only through `netdev`, as a RoCE port does.
 pub fn socket_on(netdev: Option<&str>, address: SocketAddr) -> io::Result<UdpSocket> {

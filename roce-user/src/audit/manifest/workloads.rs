@@ -21,13 +21,19 @@ pub fn scripts(object: &Value) -> Vec<(&str, String)> {
 fn script(container: &Value) -> String {
     let quoted = |word: &Value| Some(shlex::try_quote(word.as_str()?).ok()?.into_owned());
     let assign = |variable: &Value| {
-        Some(format!("{}={}\n", variable["name"].as_str()?, quoted(&variable["value"])?))
+        let value = match &variable["value"] {
+            Value::Null => "$(valueFrom)".into(),
+            text @ Value::String(_) => quoted(text)?,
+            other => other.to_string(),
+        };
+        Some(format!("{}={value}\n", variable["name"].as_str()?))
+    };
+    let line = |words: &mut dyn Iterator<Item = &Value>| {
+        words.filter_map(quoted).collect::<Vec<_>>().join(" ") + "\n"
     };
     let mut script: String = items(&container["env"]).filter_map(assign).collect();
-    let words: Vec<String> =
-        items(&container["command"]).chain(items(&container["args"])).filter_map(quoted).collect();
-    script += &words.join(" ");
-    script
+    script += &line(&mut items(&container["command"]).chain(items(&container["args"])));
+    script + &line(&mut items(&container["lifecycle"]["postStart"]["exec"]["command"]))
 }
 
 /// NVIDIA's nic-configuration-operator, whose example template gives the defaults. Returns `None`

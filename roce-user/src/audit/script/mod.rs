@@ -158,10 +158,10 @@ impl<'a> Judge<'a> {
                 fix,
             );
         }
-        // A branch that only turns PFC off is one that undoes the script.
+        // A function or a case that only turns PFC off is one that undoes the script.
         let turns_on = effects.iter().any(|effect| matches!(effect, Effect::Pfc { on: 1.., .. }));
         for effect in effects {
-            if turns_on || !command.is_in_branch || !matches!(effect, Effect::Pfc { .. }) {
+            if turns_on || !command.is_optional || !matches!(effect, Effect::Pfc { .. }) {
                 self.effect(effect);
             }
         }
@@ -234,6 +234,16 @@ impl<'a> Judge<'a> {
                     kinds::DCQCN,
                     Status::Fail,
                     "it turns DCQCN off for RoCE's priority",
+                    self.dcqcn_fix(),
+                );
+            }
+            Effect::Dcqcn { file, value }
+                if value == "0" && !file.rsplit('/').next().is_some_and(is_known) =>
+            {
+                self.flag(
+                    kinds::DCQCN,
+                    Status::Unknown,
+                    "it turns DCQCN off for a priority that is out of sight",
                     self.dcqcn_fix(),
                 );
             }
@@ -312,8 +322,12 @@ fn other_effect(command: &Command<'_>) -> Option<Effect> {
             .any(|word| word == "apply" || word == "exec")
             .then_some(Effect::PolicysTos);
     }
-    if let Some((name, value)) = command.words.first()?.split_once('=') {
-        return CLASS_VARIABLES.contains(&name).then(|| Effect::Tos(value.into()));
+    // As an assignment, an argument of a launcher, or a line that is written to a file.
+    let is_message = command.arguments_of("echo").is_some() && command.output.is_none();
+    let mut assignments = command.words.iter().filter_map(|word| word.split_once('='));
+    if let Some((_, value)) = assignments.find(|(name, _)| CLASS_VARIABLES.contains(name)) {
+        return (!is_message && command.arguments_of("grep").is_none())
+            .then(|| Effect::Tos(value.trim_end_matches("\\n").into()));
     }
 
     let file = command.output.as_deref()?;

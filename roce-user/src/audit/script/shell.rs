@@ -15,6 +15,7 @@ const WRAPPERS: [&str; 11] = [
     "sudo", "env", "exec", "command", "nohup", "timeout", "nsenter", "chroot", "ip", "xargs",
     "time",
 ];
+const REMOTE_SHELLS: [&str; 3] = ["ssh", "pdsh", "clush"];
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
 
 /// A command with the variables that the script has set filled in. Any other keeps its `$`.
@@ -26,8 +27,8 @@ pub struct Command<'a> {
     /// The file that its output goes to.
     pub output: Option<String>,
     pub hides_errors: bool,
-    /// It is in a function or under a condition.
-    pub is_in_branch: bool,
+    /// It is in a function or a case, which may be for another occasion.
+    pub is_optional: bool,
 }
 
 impl Command<'_> {
@@ -60,6 +61,7 @@ struct Around<'t> {
     output: Option<Node<'t>>,
     hides_errors: bool,
     is_in_branch: bool,
+    is_optional: bool,
 }
 
 #[derive(Default)]
@@ -87,11 +89,7 @@ impl Shell {
             return;
         };
         let mut cursor = tree.walk();
-        let around = Around {
-            output: None,
-            hides_errors: outer.hides_errors,
-            is_in_branch: outer.is_in_branch,
-        };
+        let around = Around { output: None, ..outer };
         let mut waiting = vec![(tree.root_node(), around)];
         while let Some((node, around)) = waiting.pop() {
             if node.is_error() || node.is_missing() {
@@ -153,7 +151,7 @@ impl Shell {
             words,
             output,
             hides_errors: around.hides_errors,
-            is_in_branch: around.is_in_branch,
+            is_optional: around.is_optional,
         })
     }
 
@@ -217,8 +215,12 @@ fn parse(script: &str) -> Option<tree_sitter::Tree> {
     )
 }
 
-/// Of `sh -c SCRIPT`, with any other letters in that option.
+/// Of `sh -c SCRIPT`, with any other letters in that option; or of `ssh HOST SCRIPT`.
 fn inner_script<'c>(command: &'c Command<'_>) -> Option<&'c str> {
+    if let Some(arguments) = REMOTE_SHELLS.into_iter().find_map(|shell| command.arguments_of(shell))
+    {
+        return arguments.last().map(String::as_str).filter(|last| last.contains(' '));
+    }
     let arguments = SHELLS.into_iter().find_map(|shell| command.arguments_of(shell))?;
     let takes_script =
         |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
@@ -255,8 +257,9 @@ fn around_child<'t>(
             around.output = if is_tee { file } else { None };
         }
         ("list" | "pipeline", _) if is_last => {}
-        ("if_statement" | "case_statement" | "function_definition", _) => {
-            around.is_in_branch = true
+        ("if_statement", _) => around.is_in_branch = true,
+        ("case_statement" | "function_definition", _) => {
+            (around.is_in_branch, around.is_optional) = (true, true)
         }
         ("command", _) => {
             around = Around { is_in_branch: around.is_in_branch, ..Around::default() }

@@ -24,6 +24,8 @@ pub struct Link<T> {
     pub basis: String,
     pub line: Option<usize>,
     pub fix: String,
+    /// Where the file has a field for it: its value, its place, and what it should be.
+    pub field: Option<[String; 3]>,
 }
 
 pub enum Answer<T> {
@@ -53,7 +55,7 @@ impl Basis for &str {
 impl<T> Link<T> {
     fn new(answer: Answer<T>, basis: impl Basis) -> Self {
         let (basis, line) = basis.cite();
-        Self { answer, basis, line, fix: String::new() }
+        Self { answer, basis, line, fix: String::new(), field: None }
     }
 
     pub fn is(value: T, basis: impl Basis) -> Self {
@@ -75,6 +77,10 @@ impl<T> Link<T> {
 
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: fix.into(), ..self }
+    }
+
+    pub fn field(self, found: &str, origin: &str, wanted: &str) -> Self {
+        Self { field: Some([found, origin, wanted].map(String::from)), ..self }
     }
 
     pub fn value(&self) -> Option<&T> {

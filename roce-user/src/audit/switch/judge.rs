@@ -124,7 +124,12 @@ impl<'a, D: Dialect> Judge<'a, D> {
             link.fix.clone()
         };
         let finding = Finding::new(kind, verdict.status, "", verdict.message);
-        self.findings.push(finding.values(verdict.found, origin, wanted).fix(fix));
+        let finding = match &link.field {
+            Some([found, origin, wanted]) => finding.values(Some(found), origin, wanted),
+            None if verdict.status == Status::Unknown => finding,
+            None => finding.values(verdict.found, origin, wanted),
+        };
+        self.findings.push(finding.fix(fix));
     }
 
     /// Returns RoCE's queue.
@@ -198,7 +203,9 @@ impl<'a, D: Dialect> Judge<'a, D> {
         if class.to_string() == wanted.to_string() {
             let verdict =
                 Verdict::new(Status::Fail, format!("{message} ({})", paused.basis), class);
-            self.report(kinds::SWITCH_CLASS, &paused, verdict, wanted);
+            let mut link = Link::is((), classified.basis.as_str()).fix(paused.fix);
+            link.line = paused.line;
+            self.report(kinds::SWITCH_CLASS, &link, verdict, wanted);
         } else {
             let verdict = Verdict::new(Status::Fail, message, class);
             self.report(kinds::SWITCH_CLASS, classified, verdict, wanted);

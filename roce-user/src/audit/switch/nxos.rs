@@ -1,6 +1,8 @@
 //! Cisco NX-OS on the Nexus 9000, as in AMD's RoCE guide (ROCm/gpu-cluster-networking 1156b4e,
 //! docs/how-to/roce-network-config.rst). QoS group N has the classes `c-8q-nqN` and `c-out-8q-qN`.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use super::chain::{Curve, Dialect, Link, PORT, Place, Ports, Schedule, Search, Traffic};
@@ -8,10 +10,10 @@ use super::line::{Line, Lines, lists};
 use super::stanzas::{Grammar, Stanza, Stanzas};
 
 const GRAMMAR: Grammar = Grammar {
-    globals: &[],
-    heads: &["class-map", "policy-map", "system qos"],
+    globals: &["priority-flow-control override-interface"],
+    heads: &["class-map", "policy-map", "system qos", "port-profile"],
     blocks: &["class _"],
-    of_port: &["service-policy", "priority-flow-control"],
+    of_port: &["service-policy", "priority-flow-control", "inherit port-profile"],
 };
 const SYSTEM: Option<&str> = Some("system qos");
 
@@ -71,8 +73,10 @@ impl Nxos {
             };
             if is_met { Match::Yes } else { Match::No }
         };
-        let mut lines = map.lines().0;
-        lines.retain(|line| line.starts("match") && !line.is_negated);
+        let lines = in_force(map, "match");
+        if lines.is_empty() {
+            return Ok(Match::No);
+        }
         let matches: Vec<Match> = lines.iter().map(judge).collect();
         let order = if takes_any {
             [Match::Yes, Match::Perhaps, Match::No]
@@ -85,8 +89,7 @@ impl Nxos {
     /// The first class of the policy that takes the packets decides.
     fn classify(&self, head: &str, policy: &Stanza, traffic: Traffic<'_>) -> Search<u8> {
         let name_of = |class: &Line| class.text.rsplit(' ').next().unwrap_or_default().to_owned();
-        let mut classes = policy.lines().0;
-        classes.retain(|line| line.starts("class _"));
+        let classes = in_force(policy, "class _");
         let mut chosen = "class-default".to_owned();
         for name in classes.into_iter().map(name_of).filter(|name| name != "class-default") {
             match self.takes(&name, traffic)? {
@@ -111,6 +114,16 @@ impl Nxos {
             )),
         })
     }
+}
+
+/// The lines that start so, without those that a later "no" takes back.
+fn in_force<'a>(stanza: &'a Stanza, pattern: &str) -> Vec<&'a Line> {
+    let mut lines = stanza.lines().0;
+    lines.retain(|line| line.starts(pattern));
+    let is_gone: HashMap<&str, bool> =
+        lines.iter().map(|line| (line.text.as_str(), line.is_negated)).collect();
+    lines.retain(|line| !line.is_negated && !is_gone[line.text.as_str()]);
+    lines
 }
 
 impl Dialect for Nxos {
@@ -158,6 +171,11 @@ impl Dialect for Nxos {
     }
 
     fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+        if let Some(line) =
+            self.0.globals().set("priority-flow-control override-interface mode off")
+        {
+            return Ok(Link::broken(line).fix(format!("no {}", line.text)));
+        }
         let Some((head, lines)) = self.of_group(at.traffic.port, "network-qos", *at.class)? else {
             let link = Link::broken("`system qos` has no `service-policy type network-qos`");
             return Ok(link.fix("system qos; service-policy type network-qos NAME"));
@@ -171,6 +189,9 @@ impl Dialect for Nxos {
         };
         let link =
             match self.0.lines_of_port(at.traffic.port, None).set("priority-flow-control mode") {
+                Some(_) if pause.has("receive") => {
+                    return Ok(Link::broken(pause).fix(format!("pause pfc-cos {}", at.priority)));
+                }
                 Some(mode) if mode.has("on") => Link::is((), pause),
                 Some(mode) if mode.has("auto") => {
                     Link::unknown(format!("with {}, the host's DCBX decides", mode.quoted()))
@@ -220,5 +241,12 @@ impl Dialect for Nxos {
             None => Link::unknown("no line of the port sets it"),
         };
         Ok(link.fix(format!("interface {PORT}; {command} on")))
+    }
+
+    fn unread(&self) -> Vec<String> {
+        let warn = |line: &Line| {
+            format!("{} changes what the next hop sees, and is not followed", line.quoted())
+        };
+        Vec::from_iter(self.0.anywhere("set dscp").map(warn))
     }
 }

@@ -59,6 +59,11 @@ fn expression(pattern: &str) -> Regex {
 
 static STARTS: LazyLock<[(Text, Regex); 6]> =
     LazyLock::new(|| SIGNS.map(|(text, signs)| (text, expression(&format!("(?i)^({signs})")))));
+/// "--More--" or "---(more 40%)---", with the codes that print and erase it.
+static PAGER: LazyLock<Regex> = LazyLock::new(|| {
+    let codes = r"(\x1b\[[0-9;]*[A-Za-z]|[\x08 ]|\r)*";
+    expression(&format!(r"(?m)^{codes}-{{2,3}}\(?[Mm]ore( \d+%)?\)?-{{2,3}}{codes}"))
+});
 static JSON: LazyLock<Regex> = LazyLock::new(|| expression(r#"(?m)^[ \t]*[\[{]\s*["{}]"#));
 static NVUE_JSON: LazyLock<Regex> = LazyLock::new(|| {
     expression(r#"^\s*(\[\s*\{\s*"(set|header)"|\{\s*"(qos|interface|bridge|acl|header)")"#)
@@ -78,6 +83,8 @@ pub fn read(text: &str) -> Result<Box<dyn Judged>> {
         return Ok(Box::new(Sonic::parse(json)?));
     }
 
+    // A pager takes the indentation of the line after it, which must not end its stanza.
+    let text = &*PAGER.replace_all(text, "        ");
     let dialect_of = |line: &str| {
         let line = without_prompt(line).trim();
         STARTS.iter().position(|(_, start)| start.is_match(line))

@@ -136,6 +136,8 @@ impl Dialect for Sonic {
         } else {
             Link::broken(basis)
         };
+        let link =
+            link.field(list, "PORT_QOS_MAP pfc_enable", &at.traffic.wanted_priority.to_string());
         Ok(link.fix(format!("config interface pfc priority {PORT} {} on", at.priority)))
     }
 
@@ -183,7 +185,11 @@ impl Dialect for Sonic {
     fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
         let Some(profile) = self.of_index("QUEUE", at.traffic.port, at.queue, "wred_profile")
         else {
-            let link = Link::broken("it has no WRED profile");
+            let link = Link::broken("it has no WRED profile").field(
+                "none",
+                "QUEUE wred_profile",
+                "a profile with ecn_all",
+            );
             return Ok(link.fix(format!("give QUEUE|{PORT}|{} a wred_profile", at.queue)));
         };
         let row = format!("WRED_PROFILE|{profile}");
@@ -196,7 +202,8 @@ impl Dialect for Sonic {
         let ecn = field("ecn").unwrap_or("ecn_none");
         let enabled = field("wred_green_enable").unwrap_or("false");
         if !MARKS_GREEN.contains(&ecn) || enabled != "true" {
-            let link = Link::broken(format!("{row} has ecn {ecn} and wred_green_enable {enabled}"));
+            let link = Link::broken(format!("{row} has ecn {ecn} and wred_green_enable {enabled}"))
+                .field(ecn, &row, "ecn_all");
             return Ok(link
                 .fix(format!(r#"set "ecn": "ecn_all" and "wred_green_enable": "true" in {row}"#)));
         }
@@ -211,7 +218,7 @@ impl Dialect for Sonic {
         };
         let percent = number("green_drop_probability");
         let curve = Curve { thresholds: Some(thresholds.into()), unit: "bytes".into(), percent };
-        Ok(Link::is(curve, format!("{row}: {ecn}")).fix(fix))
+        Ok(Link::is(curve, format!("{row}: {ecn}")).field(ecn, &row, "ecn_all").fix(fix))
     }
 
     fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
@@ -224,17 +231,27 @@ impl Dialect for Sonic {
         if !self.has("SCHEDULER", name) {
             return Ok(self.missing(format!("{row} is not in the file, {stuck}")));
         }
-        let weight = self.field("SCHEDULER", name, "weight").and_then(|weight| weight.parse().ok());
+        let weight: Option<u64> =
+            self.field("SCHEDULER", name, "weight").and_then(|weight| weight.parse().ok());
         let fix = format!("set \"type\": \"DWRR\" and a weight above 0 in {row}");
-        let link = match self.field("SCHEDULER", name, "type") {
-            Some("STRICT") => Link::is(Schedule::Strict, row),
-            Some(kind @ ("DWRR" | "WRR")) => {
-                Link::is(Schedule::Shared(weight), format!("{row}: {kind}"))
+        let Some(kind) = self.field("SCHEDULER", name, "type") else {
+            return Ok(Link::unknown(format!("{row} has no type")).fix(fix));
+        };
+        let link = match kind {
+            "STRICT" => {
+                Link::is(Schedule::Strict, row.as_str()).field(kind, &row, "a weight above 0")
             }
-            Some(kind) => {
-                Link::broken(format!("{kind} in {row} is no type that SONiC knows, {stuck}"))
+            "DWRR" | "WRR" => {
+                let found =
+                    weight.map_or(kind.into(), |weight| format!("{kind} with weight {weight}"));
+                Link::is(Schedule::Shared(weight), format!("{row}: {kind}")).field(
+                    &found,
+                    &row,
+                    "a weight above 0",
+                )
             }
-            None => Link::unknown(format!("{row} has no type")),
+            _ => Link::broken(format!("{kind} in {row} is no type that SONiC knows, {stuck}"))
+                .field(kind, &row, "DWRR, WRR or STRICT"),
         };
         Ok(link.fix(fix))
     }

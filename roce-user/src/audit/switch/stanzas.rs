@@ -84,7 +84,7 @@ impl Stanzas {
             if is(grammar.globals) {
                 stanzas.count()?;
                 stanzas.globals.push(line);
-            } else if is(&["interface _"]) || is(grammar.heads) {
+            } else if is(&["interface _", "int _", "default interface _"]) || is(grammar.heads) {
                 open = stanzas.open(&line, indent)?;
             } else if is(&["exit", "end"]) {
                 open.take_if(|open| open.block.take().is_none());
@@ -115,7 +115,8 @@ impl Stanzas {
     }
 
     fn open(&mut self, head: &Line, indent: usize) -> Result<Option<Open>> {
-        let ports = head.take("interface range ..").or(head.take("interface .."));
+        let ports = ["interface range ..", "interface ..", "int ..", "default interface .."];
+        let ports = ports.into_iter().find_map(|pattern| head.take(pattern));
         let is_interface = ports.is_some();
         let mut names = match ports {
             Some([ports]) => port_range(ports)?,
@@ -128,8 +129,10 @@ impl Stanzas {
         let stanzas = if is_interface { &mut self.interfaces } else { &mut self.named };
         let mut keys = Vec::new();
         for name in names {
-            let key = name.to_lowercase();
-            if head.is_negated {
+            let key = if is_interface { key_of(&name) } else { name.to_lowercase() };
+            if head.starts("default") {
+                stanzas.insert(key, Stanza { name, lines: Vec::new() });
+            } else if head.is_negated {
                 stanzas.remove(&key);
             } else {
                 stanzas.entry(key.clone()).or_insert(Stanza { name, lines: Vec::new() });
@@ -164,19 +167,30 @@ impl Stanzas {
         Lines(self.globals.iter().collect())
     }
 
+    /// Any command under a head that starts so.
+    pub fn anywhere(&self, pattern: &str) -> Option<&Line> {
+        let lines = self.named.values().filter_map(|stanza| stanza.lines().set(pattern));
+        lines.min_by_key(|line| line.number)
+    }
+
     pub fn named(&self, head: &str) -> Option<&Stanza> {
         self.named.get(&head.to_lowercase())
     }
 
     /// The stanzas that hold for a port: its bundle's, and then its own.
     pub fn of_port(&self, port: &str) -> Vec<&Stanza> {
-        let own = self.interfaces.get(&port.to_lowercase());
+        let own = self.interfaces.get(&key_of(port));
         let group = own.and_then(|own| own.lines().word("channel-group _"));
         let bundle = group.and_then(|(number, _)| {
             let named = |kind: &&str| self.interfaces.get(&format!("{kind}{number}"));
             BUNDLES.iter().find_map(named)
         });
-        bundle.into_iter().chain(own).collect()
+        let inherited = own.and_then(|own| own.lines().word("inherit port-profile _"));
+        let profile = inherited.and_then(|(name, _)| {
+            self.named(&format!("port-profile type ethernet {name}"))
+                .or(self.named(&format!("port-profile {name}")))
+        });
+        [profile, bundle, own].into_iter().flatten().collect()
     }
 
     /// A port's commands, after those of the stanza `base` that it overrides.
@@ -211,6 +225,15 @@ const BUNDLES: [&str; 2] = ["port-channel", "portchannel"];
 fn is_physical(name: &str) -> bool {
     let kind = name.split(|c: char| c.is_ascii_digit()).next().unwrap_or(name);
     !kind.is_empty() && "ethernet".starts_with(&kind.to_lowercase()) && !name.contains('.')
+}
+
+/// "Et1/1" and "Ethernet1/1" are one port.
+fn key_of(name: &str) -> String {
+    if is_physical(name) {
+        name.trim_start_matches(char::is_alphabetic).into()
+    } else {
+        name.to_lowercase()
+    }
 }
 
 fn is_bundle(name: &str) -> bool {

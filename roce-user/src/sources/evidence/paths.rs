@@ -1,25 +1,28 @@
 //! What `rocemark probe --format json` has printed.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use regex::Regex;
 use roce_model::fabric::{Builder, Role};
 use roce_model::policy::Policy;
 use roce_model::probe::{Path, Probed};
 use roce_model::{Entity, Window};
 
-const START: &str = r#"{"type":"path""#;
+static START: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"\{"type": ?"path""#).expect("a valid expression"));
 
 pub fn has_paths(text: &str) -> bool {
-    text.contains(START)
+    START.is_match(text)
 }
 
 /// Only what each direction has shown is kept. clush puts a node's name before each line.
 pub fn read(text: &str, policy: &Policy, builder: &mut Builder) -> Result<()> {
     let mut directions: BTreeMap<_, Vec<Path>> = BTreeMap::new();
     for (number, line) in (1..).zip(text.lines()) {
-        let Some(start) = line.find(START) else { continue };
-        let path: Path = serde_json::from_str(&line[start..])
+        let Some(start) = START.find(line) else { continue };
+        let path: Path = serde_json::from_str(&line[start.start()..])
             .with_context(|| format!("line {number} is no whole path record"))?;
         directions.entry((path.src, path.dst)).or_default().push(path);
     }

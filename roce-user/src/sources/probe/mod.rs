@@ -57,11 +57,14 @@ impl Probers {
         let mut rails = Vec::new();
         for rail in all {
             // A list of hosts has this one too.
-            let own: Vec<SocketAddr> = peers
+            let mut own: Vec<SocketAddr> = peers
                 .iter()
                 .copied()
                 .filter(|peer| can_reach(&rail, peer) && peer.ip() != rail.address)
                 .collect();
+            // Each starts with the one after itself, so that no responder gets all at once.
+            let before = own.iter().take_while(|peer| peer.ip() < rail.address).count();
+            own.rotate_left(before);
             if !own.is_empty() {
                 rails.push((rail.open()?, own));
             }

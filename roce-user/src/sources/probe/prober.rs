@@ -144,8 +144,10 @@ impl<'a> Session<'a> {
         let kinds = plan.kinds(self.card.mtu.min(self.open.card.mtu).max(SMALL_BYTES as u32));
         let mut due = Instant::now();
         for round in 0..plan.rounds {
-            for path in 0..paths {
-                for &(dscp, priority, size) in &kinds {
+            for &(dscp, priority, size) in &kinds {
+                // Probers that start together do not fill the same queue pair.
+                let first = (self.number % u64::from(paths)) as u16;
+                for path in (first..paths).chain(0..first) {
                     self.wait_for_turn(due)?;
                     // The way back changes, so that a dead path there hides none back.
                     let (path_back, time) = ((path + round % paths) % paths, Instant::now());
@@ -168,7 +170,9 @@ impl<'a> Session<'a> {
         let mut paths = tally::paths(&self.probes, ends.0, ends.1, clock::now());
         let there = paths.partition_point(|path| path.src == self.open.rail.address);
         let (there, back) = paths.split_at_mut(there);
-        trace(there, |path, tos| self.open.trace(self.peer.ip(), path, tos, self.routers));
+        trace(there, |path, tos| {
+            self.open.rail.trace(&self.open.card, self.peer.ip(), path, tos, self.routers)
+        });
         trace(back, |path, tos| self.trace_back(path, tos));
         Ok(paths)
     }

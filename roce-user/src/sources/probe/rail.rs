@@ -100,13 +100,18 @@ impl Rail {
         };
         Ok(Open { rail: self, endpoint, card })
     }
-}
 
-impl Open {
     /// The routers of a path to `peer`. There are none if its source port is unknown or taken.
-    pub fn trace(&self, peer: IpAddr, path: u16, tos: u8, routers: u8) -> Vec<Option<IpAddr>> {
-        let Some(port) = self.card.source_port(path) else { return Vec::new() };
-        let from = SocketAddr::new(self.rail.address, port);
-        trace::hops(self.rail.netdev.as_deref(), from, peer, tos, routers).unwrap_or_default()
+    pub fn trace(
+        &self,
+        card: &Card,
+        peer: IpAddr,
+        path: u16,
+        tos: u8,
+        routers: u8,
+    ) -> Vec<Option<IpAddr>> {
+        let Some(port) = card.source_port(path) else { return Vec::new() };
+        let from = SocketAddr::new(self.address, port);
+        trace::hops(self.netdev.as_deref(), from, peer, tos, routers).unwrap_or_default()
     }
 }

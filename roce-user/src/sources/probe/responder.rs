@@ -2,14 +2,17 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::message::{Message, REQUEST_BYTES, flow_label};
 use super::rail::{Open, Rail};
-use super::sessions::{Sessions, nanoseconds};
+use super::sessions::{Sessions, Tracing, nanoseconds};
 use crate::sys::verbs::{Received, Route};
+
+type Tracer = SyncSender<(SocketAddr, Tracing)>;
 
 pub struct Responder {
     open: Open,
@@ -34,6 +37,7 @@ impl Responder {
 
     /// Returns only if the device fails.
     pub fn serve(mut self) -> Result<()> {
+        let tracer = self.start_tracer()?;
         // Larger than any request, whose size limits that of its answer.
         let mut request = [0; 2 * REQUEST_BYTES];
         loop {
@@ -46,9 +50,27 @@ impl Responder {
                 self.reply(&probe, now);
             }
             if let Some((length, peer)) = asked {
-                self.answer(&request[..length], peer);
+                self.answer(&request[..length], peer, &tracer);
             }
         }
+    }
+
+    /// Silent routers take a while, and probes must not wait for them.
+    fn start_tracer(&self) -> Result<Tracer> {
+        let (tracer, requests): (Tracer, _) = mpsc::sync_channel(4);
+        let (rail, card, socket) =
+            (self.open.rail.clone(), self.open.card.clone(), self.socket.try_clone()?);
+        std::thread::Builder::new().name("tracer".into()).spawn(move || {
+            for (peer, Tracing { session, path, tos, routers }) in requests {
+                let hops = rail.trace(&card, peer.ip(), path, tos, routers);
+                if let Err(error) =
+                    socket.send_to(&Message::Trace { session, path, hops }.encode(), peer)
+                {
+                    log::debug!("no trace to {peer}: {error}");
+                }
+            }
+        })?;
+        Ok(tracer)
     }
 
     fn reply(&mut self, probe: &Received, arrived: Instant) {
@@ -68,8 +90,9 @@ impl Responder {
         });
     }
 
-    fn answer(&mut self, request: &[u8], peer: SocketAddr) {
-        let trace = |path, tos, routers| self.open.trace(peer.ip(), path, tos, routers);
+    fn answer(&mut self, request: &[u8], peer: SocketAddr, tracer: &Tracer) {
+        // If too many are waiting, the peer asks again.
+        let trace = |tracing| drop(tracer.try_send((peer, tracing)));
         if let Some(answer) = self.sessions.answer(peer.ip(), request, Instant::now(), trace)
             && let Err(error) = self.socket.send_to(&answer, peer)
         {

@@ -35,6 +35,14 @@ impl Limit {
     }
 }
 
+/// A path back that a peer wants traced.
+pub struct Tracing {
+    pub session: u64,
+    pub path: u16,
+    pub tos: u8,
+    pub routers: u8,
+}
+
 struct Session {
     peer: IpAddr,
     heard: Instant,
@@ -77,13 +85,13 @@ impl Sessions {
         number
     }
 
-    /// The answer to a packet over UDP. `trace` gets a path, a ToS byte and a number of routers.
+    /// The answer to a packet over UDP. One that takes a while is left to `trace`.
     pub fn answer(
         &mut self,
         peer: IpAddr,
         request: &[u8],
         now: Instant,
-        trace: impl FnOnce(u16, u8, u8) -> Vec<Option<IpAddr>>,
+        trace: impl FnOnce(Tracing),
     ) -> Option<Vec<u8>> {
         let message = Message::decode(request)?;
         if request.len() < REQUEST_BYTES || !self.answers.allows(now) {
@@ -102,7 +110,8 @@ impl Sessions {
             }
             Message::AskTrace { session, path, tos, routers } => {
                 self.of(session, peer, now)?;
-                Message::Trace { session, path, hops: trace(path, tos, routers.min(MAX_ROUTERS)) }
+                trace(Tracing { session, path, tos, routers: routers.min(MAX_ROUTERS) });
+                return None;
             }
             _ => return None,
         };

@@ -70,7 +70,12 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
         };
         Path { rtt_p50_us: at(50), rtt_p99_us: at(99), ..path }
     };
-    paths.into_values().map(finish).collect()
+    let mut paths: Vec<Path> = paths.into_values().map(finish).collect();
+    if paths.iter().any(|path| path.arrived() > 0) && paths.iter().all(|path| path.src == own.0) {
+        let failure = Some("the responder gets probes and sends no reply: it has no route back, or is over its rate".into());
+        paths.push(Path { time, src: peer.0, dst: own.0, failure, ..Path::default() });
+    }
+    paths
 }
 
 fn add(path: &mut Path, arrived: Option<Tos>) {

@@ -8,7 +8,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -23,6 +23,8 @@ const SEND_SLOTS: usize = 64;
 /// What is copied out of a message. The rest only fills it.
 const KEPT_BYTES: usize = 64;
 const MAX_ROUTES: usize = 8192;
+/// An address handle keeps the MAC address that the next hop had when it was made.
+const ROUTE_LIFE: Duration = Duration::from_secs(30);
 const QKEY: u32 = 0x524f_4345;
 const HOP_LIMIT: u8 = 64;
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
@@ -60,6 +62,7 @@ pub struct Endpoint {
     completions: Handle,
     queue_pairs: Vec<*mut abi::QueuePair>,
     routes: HashMap<Route, Handle>,
+    routes_since: Instant,
     free_slots: Vec<usize>,
     received: Vec<Received>,
 }
@@ -117,6 +120,7 @@ impl Endpoint {
             completions: null_mut(),
             queue_pairs: Vec::new(),
             routes: HashMap::new(),
+            routes_since: Instant::now(),
             free_slots: (RECEIVE_SLOTS..RECEIVE_SLOTS + SEND_SLOTS).collect(),
             received: Vec::new(),
         };
@@ -243,12 +247,13 @@ impl Endpoint {
     }
 
     fn address_handle(&mut self, route: Route) -> Result<Handle> {
-        if let Some(handle) = self.routes.get(&route) {
-            return Ok(*handle);
-        }
-        if self.routes.len() == MAX_ROUTES {
+        if self.routes.len() == MAX_ROUTES || self.routes_since.elapsed() > ROUTE_LIFE {
             self.wait_for_slots(SEND_SLOTS)?;
             self.forget_routes();
+            self.routes_since = Instant::now();
+        }
+        if let Some(handle) = self.routes.get(&route) {
+            return Ok(*handle);
         }
         let gid = match route.peer {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
@@ -279,10 +284,10 @@ impl Endpoint {
     }
 
     fn wait_for_slots(&mut self, wanted: usize) -> Result<()> {
-        let deadline = std::time::Instant::now() + SEND_TIMEOUT;
+        let deadline = Instant::now() + SEND_TIMEOUT;
         while self.free_slots.len() < wanted {
             ensure!(
-                std::time::Instant::now() < deadline,
+                Instant::now() < deadline,
                 "the NIC does not send: its priority is paused, or its link is down"
             );
             self.wait(Duration::from_millis(10), None)?;

@@ -2,7 +2,7 @@
 
 mod statements;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use roce_model::policy::{Dscp, is_pattern, matches_any};
@@ -57,6 +57,30 @@ impl Junos {
             let own = line.take(&patterns[0]).map(|[_, name]| name);
             own.or(line.take(&patterns[1]).map(|[_, _, name]| name))
         })
+    }
+
+    /// Why the port's last classifier may not hold for all of its units.
+    fn exception(&self, port: &str) -> Option<String> {
+        if let Some(class) = self.bound(port, "forwarding-class") {
+            return Some(format!("a unit puts all of its traffic in {class}"));
+        }
+        let lines = self.of_port(port);
+        let of_units =
+            lines.iter().filter_map(|line| line.take("interfaces _ unit _ classifiers dscp _"));
+        let of_units: BTreeMap<&str, &str> = of_units.map(|[_, unit, name]| (unit, name)).collect();
+        let names: BTreeSet<&str> = of_units.into_values().collect();
+        (names.len() > 1).then(|| "its units have different classifiers".into())
+    }
+
+    /// The loss priority that the port's classifier gives.
+    fn loss_priority(&self, traffic: Traffic<'_>) -> Option<&str> {
+        let name = self.bound(traffic.port, "classifiers dscp")?;
+        let lines = self.under(&format!("classifiers dscp {name}")).0;
+        let line = lines
+            .into_iter()
+            .rev()
+            .find(|line| self.has_point(line, "code-points", traffic.dscp.value()))?;
+        line.after("loss-priority").next()
     }
 
     /// Whether the code points that follow `key` have `value`: in binary, or by an alias.
@@ -139,6 +163,9 @@ impl Dialect for Junos {
     }
 
     fn class(&self, traffic: Traffic<'_>) -> Search<String> {
+        if let Some(why) = self.exception(traffic.port) {
+            return Ok(Link::unknown(why).fix("see which unit RoCE uses, and what holds there"));
+        }
         let Some(name) = self.bound(traffic.port, "classifiers dscp") else {
             let link = Link::unknown("the port has no `classifiers dscp`, so the platform chooses");
             return Ok(link.fix(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME")));
@@ -248,8 +275,10 @@ impl Dialect for Junos {
             let link = Link::broken(format!("`{path}` has no `explicit-congestion-notification`"));
             return Ok(link.fix(format!("{SET} {path} explicit-congestion-notification")));
         }
-        let is_ours =
-            |line: &&&Line| matches!(line.after("loss-priority").next(), Some("any" | "low"));
+        let own = self.loss_priority(at.traffic).unwrap_or("low");
+        let is_ours = |line: &&&Line| {
+            line.after("loss-priority").next().is_some_and(|which| ["any", own].contains(&which))
+        };
         let profile =
             lines.0.iter().rev().find(is_ours).and_then(|line| line.after("drop-profile").next());
         let Some(profile) = profile else {
@@ -289,6 +318,11 @@ impl Dialect for Junos {
     }
 
     fn unread(&self) -> Vec<String> {
-        self.0.unread.clone()
+        let rewrites =
+            self.0.lines.iter().find(|line| line.starts("interfaces") && line.has("rewrite-rules"));
+        let warn = |line: &Line| {
+            format!("{} changes what the next hop sees, and is not followed", line.quoted())
+        };
+        self.0.unread.iter().cloned().chain(rewrites.map(warn)).collect()
     }
 }

@@ -42,6 +42,7 @@ struct Reader {
     groups: HashSet<String>,
     is_inside_service: bool,
     removals: usize,
+    has_filter: bool,
 }
 
 pub fn parse(text: &str) -> Result<Statements> {
@@ -175,6 +176,7 @@ impl Reader {
             (Some((group, rest)), _) => {
                 self.lines.push((group.map(String::from), Line::new(number, &rest.join(" "))?));
             }
+            (None, ["firewall", .., "then", "forwarding-class", _]) => self.has_filter = true,
             (None, ["interfaces", name, rest @ ..]) if is_physical(name) => {
                 let interface = self.statements.interfaces.entry(name.to_string()).or_default();
                 match rest {
@@ -231,6 +233,11 @@ impl Reader {
         let advise =
             |why| format!("{why}: save it with `show configuration | display inheritance`");
         self.statements.unread = reasons.into_iter().flatten().map(advise).collect();
+        if self.has_filter {
+            self.statements
+                .unread
+                .push("a firewall filter sets a forwarding class, and is not followed".into());
+        }
         self.statements
     }
 }
