@@ -25,7 +25,7 @@ pub struct Link<T> {
     pub line: Option<usize>,
     pub fix: String,
     /// Where the file has a field for it: its value, its place, and what it should be.
-    pub field: Option<[String; 3]>,
+    pub field: Option<Box<[String; 3]>>,
 }
 
 pub enum Answer<T> {
@@ -80,7 +80,7 @@ impl<T> Link<T> {
     }
 
     pub fn field(self, found: &str, origin: &str, wanted: &str) -> Self {
-        Self { field: Some([found, origin, wanted].map(String::from)), ..self }
+        Self { field: Some(Box::new([found, origin, wanted].map(String::from))), ..self }
     }
 
     pub fn value(&self) -> Option<&T> {
@@ -108,7 +108,7 @@ pub type Search<T> = Result<Link<T>, Link<T>>;
 #[derive(Default)]
 pub struct Curve {
     pub thresholds: Option<[u64; 2]>,
-    pub unit: String,
+    pub unit: Box<str>,
     pub percent: Option<u64>,
 }
 

@@ -124,7 +124,7 @@ impl<'a, D: Dialect> Judge<'a, D> {
             link.fix.clone()
         };
         let finding = Finding::new(kind, verdict.status, "", verdict.message);
-        let finding = match &link.field {
+        let finding = match link.field.as_deref() {
             Some([found, origin, wanted]) => finding.values(Some(found), origin, wanted),
             None if verdict.status == Status::Unknown => finding,
             None => finding.values(verdict.found, origin, wanted),

@@ -266,7 +266,7 @@ impl<'a> Session<'a> {
             }
         }
         // Whatever the log has as answered was sent before the log was.
-        self.collect(Instant::now() + PATIENCE / 4, is_whole).map(drop)
+        self.collect(Instant::now() + PATIENCE, is_whole).map(drop)
     }
 
     fn trace_back(&self, path: u16, tos: u8) -> Vec<Option<IpAddr>> {
