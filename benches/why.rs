@@ -9,6 +9,8 @@ use crate::support::scenarios::{Inputs, Simulated, causes_of};
 use crate::support::stores::{ADDRESS, Store};
 use crate::support::*;
 
+type Start = fn(&Cluster) -> Store;
+
 pub fn scores() {
     let named = std::env::var_os("ROCEMARK_SIMULATED").map(PathBuf::from);
     let beside_public = || public("../simulated").filter(|folder| folder.is_dir());
@@ -63,7 +65,7 @@ pub fn scores() {
 pub fn at_scale() {
     let lab = Lab::new();
     let policy = lab.dir.write("policy.toml", POLICY);
-    let stores: [(&str, fn(&Cluster) -> Store); 2] = [
+    let stores: [(&str, Start); 2] = [
         ("Prometheus", |cluster| Store::prometheus(cluster, "")),
         ("VictoriaMetrics", Store::victoria_metrics),
     ];

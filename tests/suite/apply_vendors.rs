@@ -113,7 +113,7 @@ impl Machine for Nic {
         match setting {
             Setting::Pfc { .. } if before.lacks_ets() => return Err(ErrorKind::InvalidInput.into()),
             Setting::Pfc { .. } => {
-                self.dcb.borrow_mut().pfc = Some(value.parse().map_or(0, |at: u8| 1 << at))
+                self.dcb.borrow_mut().pfc = Some(value.parse().map_or(0, |at: u8| 1 << at));
             }
             Setting::DscpPriority { dscp, .. } => {
                 let mut dcb = self.dcb.borrow_mut();
@@ -135,7 +135,7 @@ impl Machine for Nic {
             }
             Setting::Shares { .. } => self.set_ets(ets::with_shares(before.ets.unwrap(), value))?,
             Setting::TrafficClasses { .. } => {
-                self.set_ets(ets::with_classes(before.ets.unwrap(), value))?
+                self.set_ets(ets::with_classes(before.ets.unwrap(), value))?;
             }
             _ => self.root.set(setting, value)?,
         }

@@ -187,7 +187,7 @@ fn the_tables_are_read_as_orchagent_reads_them() {
     });
     assert_eq!(chassis.faults(), [""; 0]);
     let only_global = judge(&|switch| {
-        switch["PORT_QOS_MAP"] = json!({"global": switch["PORT_QOS_MAP"]["Ethernet0"]})
+        switch["PORT_QOS_MAP"] = json!({"global": switch["PORT_QOS_MAP"]["Ethernet0"]});
     });
     only_global.assert_finding("switch-pfc", "fail", &["none"]);
 

@@ -191,7 +191,7 @@ fn a_swapped_pair_of_cables_is_found_in_any_layout() {
         }
     }
     let on_one_switch = |node: usize, _, port: &mut Value| {
-        port["links"][0]["neighbour"] = json!({"switch": format!("tor{}", node / 5), "port": "1"})
+        port["links"][0]["neighbour"] = json!({"switch": format!("tor{}", node / 5), "port": "1"});
     };
     assert_eq!(fleet(11, on_one_switch).faults(), [""; 0]);
 }
@@ -218,7 +218,8 @@ fn drift_is_found_in_hardware_and_in_dcqcns_parameters() {
     ] {
         let (parent, field) = path.rsplit_once('/').unwrap();
         let records = fleet(5, |node, _, port| {
-            port.pointer_mut(parent).unwrap()[field] = if node == 2 { &odd } else { &usual }.clone()
+            port.pointer_mut(parent).unwrap()[field] =
+                if node == 2 { &odd } else { &usual }.clone();
         });
         records.assert_finding("odd-node", "warn", &["gpu2", words]);
     }

@@ -178,7 +178,7 @@ fn why_finds_the_port_or_the_router_that_bad_pairs_share() {
     );
     assert_eq!(causes(&mesh(false, &|path| path.lost = 1)), ["lossy-link null possible"]);
     let remark = |path: &mut Path| {
-        path.dscp_arrived = Some(if path.path.is_multiple_of(2) { Dscp::CS6 } else { Dscp::AF31 })
+        path.dscp_arrived = Some(if path.path.is_multiple_of(2) { Dscp::CS6 } else { Dscp::AF31 });
     };
     assert_eq!(causes(&mesh(true, &remark)), ["remarked 10.0.0.200 likely"]);
     assert_eq!(causes(&mesh(false, &remark)), ["remarked null possible"]);

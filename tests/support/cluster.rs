@@ -178,14 +178,14 @@ impl Cluster {
                 &own(host),
                 self.rate(host, "speed_gbps") * 1e9 / 8.0,
                 0.0,
-            )
+            );
         });
         for counter in OF_HOSTS {
             let name = format!("rocemark_port_{}_total", counter.replace("_us", "_seconds"));
             let (more, unit) =
                 if counter.ends_with("_us") { (",priority=\"3\"", 1e-6) } else { ("", 1.0) };
             hosts().for_each(|(_, (host, _))| {
-                each(&name, &(own(host) + more), OLD, self.rate(host, counter) * unit)
+                each(&name, &(own(host) + more), OLD, self.rate(host, counter) * unit);
             });
         }
         let own = |(node, port): &End| format!("source=\"{node}\",ifname=\"{port}\"");
@@ -196,15 +196,15 @@ impl Cluster {
                 &format!("{},system=\"{}\",remote=\"{}\"", own(port), peer.0, peer.1),
                 1.0,
                 0.0,
-            )
+            );
         });
         switches().for_each(|(port, _)| {
-            each("site_speed", &own(port), self.rate(port, "speed_gbps"), 0.0)
+            each("site_speed", &own(port), self.rate(port, "speed_gbps"), 0.0);
         });
         for counter in OF_SWITCHES {
             let name = format!("site_{counter}");
             switches().for_each(|(port, _)| {
-                each(&name, &(own(port) + ",queue=\"3\""), OLD, self.rate(port, counter))
+                each(&name, &(own(port) + ",queue=\"3\""), OLD, self.rate(port, counter));
             });
         }
     }

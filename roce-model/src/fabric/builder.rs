@@ -405,7 +405,7 @@ fn joined(mut transfers: Vec<Transfer>) -> Vec<Transfer> {
                 if last.key() == transfer.key()
                     && transfer.span.start <= last.span.end + CLOCK_SLACK =>
             {
-                last.absorb(transfer)
+                last.absorb(transfer);
             }
             _ => all.push(transfer),
         }

@@ -87,7 +87,7 @@ pub fn of_link(driver: &Driver, link: &Netdev, policy: &Policy) -> Vec<OfLink> {
             Stage::FirstEts | Stage::SharesAfterDscp => {}
             Stage::Classification => wanted.extend(classification(roce, policy.host.trust)),
             Stage::FlowControl => {
-                wanted.extend([OfLink::NoLinkPause, OfLink::Pfc(policy.host.pfc)])
+                wanted.extend([OfLink::NoLinkPause, OfLink::Pfc(policy.host.pfc)]);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The questions that lead from a DSCP to a lossless, marking queue, on any switch.
 
 use std::fmt::Display;
+use std::num::NonZeroUsize;
 
 use roce_model::policy::Dscp;
 
@@ -22,7 +23,7 @@ pub struct Link<T> {
     pub answer: Answer<T>,
     /// The line or row that says so, or the reason that there is no value.
     pub basis: String,
-    pub line: Option<usize>,
+    pub line: Option<NonZeroUsize>,
     pub fix: String,
     /// Where the file has a field for it: its value, its place, and what it should be.
     pub field: Option<Box<[String; 3]>>,
@@ -37,17 +38,17 @@ pub enum Answer<T> {
 
 /// A line of the file, or a sentence.
 pub trait Basis {
-    fn cite(self) -> (String, Option<usize>);
+    fn cite(self) -> (String, Option<NonZeroUsize>);
 }
 
 impl Basis for String {
-    fn cite(self) -> (String, Option<usize>) {
+    fn cite(self) -> (String, Option<NonZeroUsize>) {
         (self, None)
     }
 }
 
 impl Basis for &str {
-    fn cite(self) -> (String, Option<usize>) {
+    fn cite(self) -> (String, Option<NonZeroUsize>) {
         (self.into(), None)
     }
 }

@@ -1,5 +1,6 @@
 //! One command of a configuration, and how it is matched.
 
+use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -28,6 +29,7 @@ pub fn without_prompt(line: &str) -> &str {
 
 #[derive(Clone, Debug)]
 pub struct Line {
+    /// Zero for a setting that came from a tree.
     pub number: usize,
     /// With single spaces, and without a leading "no".
     pub text: String,
@@ -113,8 +115,8 @@ impl Line {
 }
 
 impl Basis for &Line {
-    fn cite(self) -> (String, Option<usize>) {
-        (self.quoted(), Some(self.number))
+    fn cite(self) -> (String, Option<NonZeroUsize>) {
+        (self.quoted(), NonZeroUsize::new(self.number))
     }
 }
 
@@ -189,7 +191,7 @@ pub fn port_range(list: &str) -> Result<Vec<String>> {
         }
         match numbers.split_once('-').and_then(|(first, last)| span(first, last)) {
             Some(span) => {
-                ports.extend(span.take(MAX_PORTS + 1).map(|port| format!("{kind}{port}")))
+                ports.extend(span.take(MAX_PORTS + 1).map(|port| format!("{kind}{port}")));
             }
             None => ports.push(format!("{kind}{numbers}")),
         }

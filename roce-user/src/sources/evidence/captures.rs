@@ -32,7 +32,7 @@ impl Captures {
             End::Clean => {}
             End::CutOff => log::warn!("{name} is truncated; all that came before is counted"),
             End::Damaged(why) => {
-                log::warn!("{name} is damaged: {why}. All that came before is counted")
+                log::warn!("{name} is damaged: {why}. All that came before is counted");
             }
         }
         Ok(())

@@ -105,11 +105,11 @@ impl<'a> Evidence<'a> {
             match entry {
                 // Opening a FIFO would wait for a writer.
                 Ok(entry) if entry.file_type().is_file() && is_of_interest(entry.path()) => {
-                    self.add_file(entry.path())?
+                    self.add_file(entry.path())?;
                 }
                 Ok(_) => {}
                 Err(error) => {
-                    self.refuse(&printable_path(error.path().unwrap_or(path)), &error.into())
+                    self.refuse(&printable_path(error.path().unwrap_or(path)), &error.into());
                 }
             }
         }

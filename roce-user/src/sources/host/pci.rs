@@ -81,7 +81,7 @@ impl<'a> Gpus<'a> {
         for bridge in bridges {
             match acs_control(self.root, bridge) {
                 Some(control) if control & (PCI_ACS_RR | PCI_ACS_CR) != 0 => {
-                    redirecting.push(bridge.clone())
+                    redirecting.push(bridge.clone());
                 }
                 Some(_) => {}
                 None => return Some(GpuPath { redirecting: None }),

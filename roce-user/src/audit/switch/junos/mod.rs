@@ -178,7 +178,7 @@ impl Dialect for Junos {
         {
             Some((class, line)) => {
                 let quote = format!("`{path} forwarding-class {class}`, code point {dscp:06b}");
-                Link { line: Some(line.number), ..Link::is(class.to_owned(), quote) }
+                Link { line: line.number.try_into().ok(), ..Link::is(class.to_owned(), quote) }
             }
             None if lines.set(&format!("{path} import")).is_some() => {
                 Link::unknown(format!("`{path}` imports its class for {dscp:06b}"))

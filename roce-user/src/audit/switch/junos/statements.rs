@@ -59,7 +59,7 @@ pub fn parse(text: &str) -> Result<Statements> {
         match words.split_first() {
             Some((&"set", path)) if braces.is_at_top() => reader.add(number, path)?,
             Some((&("delete" | "deactivate"), path)) if braces.is_at_top() => {
-                reader.remove(path)?
+                reader.remove(path)?;
             }
             _ => braces.feed(&words, |path| reader.add(number, path))?,
         }

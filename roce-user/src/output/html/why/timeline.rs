@@ -33,9 +33,12 @@ pub fn worst_ports(answer: &Answer) -> Vec<(PortId, Vec<&Trouble>)> {
     ports
 }
 
+/// Its time, its class and its strength.
+type Bar<'a> = (Span, &'a str, f64);
+
 pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
     let causes = (1..).zip(answer.causes.iter().take(MOST_CAUSES));
-    let mut rows: Vec<(String, Vec<(Span, &str, f64)>)> = causes
+    let mut rows: Vec<(String, Vec<Bar<'_>>)> = causes
         .filter_map(|(number, cause)| {
             Some((format!("{number}. {}", cause.id.name()), vec![(cause.span?, "cause", 1.0)]))
         })
