@@ -8,6 +8,7 @@ use roce_model::Window;
 use roce_model::host::Snapshot;
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::printable;
+use rustix::thread::CapabilitySet;
 
 use super::Common;
 use super::arguments::duration;
@@ -176,13 +177,22 @@ fn serve(common: &Common, listen: &[SocketAddr], duration: Option<Duration>) -> 
 }
 
 impl Standing {
+    fn is_wanted(&self) -> bool {
+        !self.probe.is_empty() || !self.probe_listen.is_empty()
+    }
+
+    /// Several rails lock more memory than the usual limit allows.
+    pub fn capabilities(&self) -> CapabilitySet {
+        if self.is_wanted() { CapabilitySet::IPC_LOCK } else { CapabilitySet::empty() }
+    }
+
     /// Opens the devices, if any probing is asked for.
     pub fn open(
         &self,
         common: &Common,
         policy: &Policy,
     ) -> Result<Option<(Option<Probers>, Responders)>> {
-        if self.probe.is_empty() && self.probe_listen.is_empty() {
+        if !self.is_wanted() {
             return Ok(None);
         }
         let host = host(common, policy)?;

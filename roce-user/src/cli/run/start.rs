@@ -65,7 +65,7 @@ impl Run {
     pub(super) fn start(&self, common: &Common, runtime: &Runtime) -> Result<Session> {
         let policy = common.load_policy()?;
         let file = PolicyFile::of(&policy);
-        let capabilities = self.capabilities(file.is_some());
+        let capabilities = self.capabilities(file.is_some()) | self.probing.capabilities();
         stderr::write_in_background(capabilities)?;
         self.check(common, &policy)?;
         let stop = Stop::new(runtime)?;
@@ -80,7 +80,6 @@ impl Run {
         let open_capture = |name| Opened::new(&common.root()?, name);
         let capture = self.capture.as_deref().map(open_capture).transpose()?;
 
-        let probing = self.probing.open(common, &policy)?;
         let mut attachment = None;
         let mut kernel_log = None;
         if self.attaches() {
@@ -127,7 +126,8 @@ impl Run {
         if let Some(socket) = sflow {
             pipeline.add(self.receive_sflow(socket, &pipeline.policy)?);
         }
-        if let Some((probers, responders)) = probing {
+        // Only now, as a verbs device refuses a thread whose rights have changed since it was opened.
+        if let Some((probers, responders)) = self.probing.open(common, &pipeline.policy)? {
             pipeline.add(Probing::start(probers, responders, self.probing.probe_interval)?);
         }
         if let Some(tap) = tap {
