@@ -48,7 +48,7 @@ impl Episodes {
     pub fn observe(&mut self, findings: Vec<Finding>, now: Moment) -> Vec<Episode> {
         let mut news = Vec::new();
         for finding in findings {
-            if !finding.kind.has_episodes() || finding.status > Status::Warn {
+            if finding.status > Status::Warn {
                 continue;
             }
             let key = (finding.kind, finding.subject.clone());
