@@ -11,7 +11,9 @@ fn explained(disciplines: &[&str], options: &str) -> Value {
     let agents = ["a", "b"]
         .map(|host| Running::run(&format!("-i {host}0 --no-probe --history {}", dir.path(host))));
     behind(disciplines, || {
-        drop(Job::perftest("ib_write_bw", &format!("-x 1 --tclass=106 -t 16 -Q 1 {options}")).run());
+        drop(
+            Job::perftest("ib_write_bw", &format!("-x 1 --tclass=106 -t 16 -Q 1 {options}")).run(),
+        );
     });
     drop(agents.map(Running::stop));
     let node = sh("cat /proc/sys/kernel/hostname");

@@ -274,6 +274,7 @@ fn the_operators_rules_are_followed() {
         config("rendered-worker-0123abcd", "none", "data:,b"),
     ];
     assert_eq!(check(&[&json!({"kind": "List", "items": items})]).faults(), [""; 0]);
+    check(&[&items[0]]).assert_finding("manifest", "pass", &["the operator's own"]);
 }
 
 #[test]

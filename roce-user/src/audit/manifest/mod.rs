@@ -41,10 +41,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
         "there are more than the limit of {MAX_OBJECTS} MachineConfigs and pools: {FEWER}"
     );
     if !generated.is_empty() {
-        log::info!(
-            "{} that the operator made itself are left out",
-            count(generated.len(), "MachineConfig")
-        );
+        log::info!("left out: {} of the operator's own", count(generated.len(), "MachineConfig"));
     }
     let mut lint =
         Lint { policy, findings: Findings::new(listing), lossless: None, sets_tos: false };
@@ -88,15 +85,18 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
             ),
         ));
     }
-    if lint.findings.is_empty() && configs.len() + pools.len() + others > 0 {
+    if lint.findings.is_empty() && configs.len() + generated.len() + pools.len() + others > 0 {
         let (configs, pools) = (count(configs.len(), "MachineConfig"), count(pools.len(), "pool"));
-        let message = match others {
+        let mut message = match others {
             0 => format!("no fault found in {configs} and {pools}"),
             _ => format!(
                 "no fault found in {configs}, {pools} and {}",
                 count(others, "other document")
             ),
         };
+        if !generated.is_empty() {
+            message += &format!("; {} more are the operator's own", generated.len());
+        }
         let scope = "scripts are read, not run: use `rocemark check host` on a node afterwards";
         lint.findings
             .push(Finding::new(kinds::MANIFEST, Status::Pass, "manifests", message).cause(scope));
