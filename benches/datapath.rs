@@ -1,6 +1,6 @@
 //! What each program adds to a packet, against a baseline that counts in a kernel hash map.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use aya::Ebpf;
 use aya::maps::{HashMap, PerCpuArray, PerCpuValues, ProgramArray};
@@ -20,12 +20,31 @@ struct Case {
     name: &'static str,
     point: Point,
     frame: Frame,
+    /// What is put around the frame. The baselines know no tag or tunnel, and get it bare.
+    wrap: fn(&Frame) -> Frame,
+    is_mirror: bool,
     flows: u32,
     rules: u32,
     cpus: usize,
 }
 
 impl Case {
+    fn load(&self) -> Loaded {
+        if self.is_mirror {
+            return Loaded::on_mirror(self.point, self.point == Point::Xdp);
+        }
+        Loaded::new(self.point, &self.policy(), Mode::Rewrite, DEFAULT_FLOWS)
+    }
+
+    fn is_other(&self) -> bool {
+        matches!(self.frame.body, Body::Udp { dst_port: 53, .. })
+    }
+
+    fn bare(&self) -> Self {
+        let frame = if self.is_other() { data(2, 0) } else { self.frame.clone() };
+        Self { frame, wrap: Frame::clone, ..self.clone() }
+    }
+
     fn policy(&self) -> String {
         (0..self.rules).map(|rule| format!("[[rule]]\nprotocol = [\"roce\", \"tcp\"]\nsrc = \"192.0.2.{rule}\"\ndscp = 10\n")).collect()
     }
@@ -45,8 +64,9 @@ impl Driver {
 
     /// Nanoseconds a packet, on each of the case's CPUs at once.
     fn time(&mut self, measured: &ProgramFd, case: &Case, packets: u32, first_psn: u32) -> f64 {
+        let frame = (case.wrap)(&case.frame).build();
         let id_at = 34
-            + 4 * case.frame.tags.len() as u32
+            + (frame.len() - case.frame.build().len()) as u32
             + if case.frame.src.is_ipv6() { 20 } else { 0 }
             + if matches!(case.frame.body, Body::Tcp { .. }) { 0 } else { 12 };
         let stream = [0, first_psn, case.flows, id_at, if case.frame.tos == 2 { 2 } else { 0 }];
@@ -61,13 +81,13 @@ impl Driver {
         .unwrap()
         .set(0, measured, 0)
         .unwrap();
-        let (driver, frame): (BorrowedFd<'_>, _) =
-            (self.program("driver").as_fd(), case.frame.build());
+        let driver = self.program("driver").as_fd();
         let on_cpu = |cpu| {
             lab::pin_to_cpu(cpu);
             let options = Options { repeat: packets, ..Options::default() };
             let outcome = test_run(driver, &frame, options).unwrap();
-            assert!([-1, 2].contains(&outcome.result));
+            let consumes = case.is_mirror && case.point == Point::Xdp;
+            assert!([-1, 2].contains(&outcome.result) || consumes && outcome.result == 1);
             // The kernel's own clock, as starting an XDP run waits milliseconds for a grace period.
             outcome.time.as_nanos() as f64
         };
@@ -82,11 +102,12 @@ impl Driver {
         times.iter().sum::<f64>() / times.len() as f64
     }
 
-    /// The empty program, the baseline, and ours.
-    fn contenders(&self, ours: &Loaded) -> [ProgramFd; 3] {
+    /// The empty program, the two baselines, and ours.
+    fn contenders(&self, ours: &Loaded) -> [ProgramFd; 4] {
         [
             self.program("empty"),
             self.program("baseline"),
+            self.program("per_cpu"),
             ours.attachment.program(ours.point).unwrap().fd().unwrap(),
         ]
         .map(|program| program.try_clone().unwrap())
@@ -99,10 +120,14 @@ pub fn run() {
         name: "RoCE, tc ingress",
         point: Point::Ingress,
         frame: data(2, 0),
+        wrap: Frame::clone,
+        is_mirror: false,
         flows: 1,
         rules: 1,
         cpus: 1,
     };
+    let rewritten = Case { frame: data(2, 0).tos(2), ..plain.clone() };
+    let erspan = Case { wrap: |frame| mirror(2, &frame.build()), is_mirror: true, ..plain.clone() };
     let cases = [
         plain.clone(),
         Case { name: "RoCE, tc egress", point: Point::Egress, ..plain.clone() },
@@ -112,47 +137,83 @@ pub fn run() {
         Case { name: "256 rules", rules: 256, ..plain.clone() },
         Case { name: "1,000 flows", flows: 1000, ..plain.clone() },
         Case { name: "60,000 flows", flows: 60_000, ..plain.clone() },
-        Case { name: "every packet rewritten", frame: data(2, 0).tos(2), ..plain.clone() },
+        Case { name: "every packet rewritten, tc ingress", ..rewritten.clone() },
         Case {
-            name: "the slow path: a tag in the frame",
-            frame: data(2, 0).tagged(&[100]),
+            name: "every packet rewritten, tc egress",
+            point: Point::Egress,
+            ..rewritten.clone()
+        },
+        Case { name: "every packet rewritten, XDP", point: Point::Xdp, ..rewritten },
+        Case {
+            name: "a VLAN tag in the frame",
+            wrap: |frame| frame.clone().tagged(&[100]),
             ..plain.clone()
+        },
+        Case { name: "UDP that is not RoCE", frame: udp(53, vec![0; 64]).tos(0), ..plain.clone() },
+        Case { name: "ERSPAN II", ..erspan.clone() },
+        Case { name: "ERSPAN III", wrap: |frame| mirror(3, &frame.build()), ..erspan.clone() },
+        Case { name: "GRE", wrap: |frame| mirror(0, &frame.build()), ..erspan.clone() },
+        Case { name: "VXLAN", wrap: |frame| vxlan(7, frame), ..plain.clone() },
+        Case { name: "Geneve", wrap: |frame| geneve(7, frame), ..plain.clone() },
+        Case {
+            name: "SPAN, consumed by XDP",
+            point: Point::Xdp,
+            wrap: Frame::clone,
+            ..erspan.clone()
+        },
+        Case { name: "ERSPAN II, consumed by XDP", point: Point::Xdp, ..erspan.clone() },
+        Case {
+            name: "the slow path: VXLAN inside ERSPAN",
+            wrap: |frame| mirror(1, &vxlan(7, frame).tos(0).build()),
+            ..erspan
         },
         Case { name: "two CPUs on one flow", cpus: 2, ..plain.clone() },
     ];
-    println!("| Case | Baseline adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
-    for case in cases {
-        let (ours, mut driver) = (
-            Loaded::new(case.point, &case.policy(), Mode::Rewrite, DEFAULT_FLOWS),
-            Driver::new(case.point),
-        );
-        let (contenders, mut psn) = (driver.contenders(&ours), 0);
-        // The baseline knows no tags.
-        let untagged = Case { frame: case.frame.clone().tagged(&[]), ..case.clone() };
-        let [baseline, own] = added(ROUNDS, |at| {
-            psn += if at == 2 { PACKETS / case.flows } else { 0 };
-            driver.time(&contenders[at], if at == 2 { &case } else { &untagged }, PACKETS, psn)
-        });
-        let (flows, summary) = ours.read();
-        assert_eq!(
-            (flows.len() as u32, summary.packets),
-            (case.flows, (ROUNDS * case.cpus) as u64 * u64::from(PACKETS))
-        );
-        assert_eq!(summary.rewritten > 0, case.frame.tos == 2);
-        println!("| {} | {baseline:.1} | {own:.1} | {:.2} |", case.name, own / baseline);
+    println!(
+        "| Case | Hash map adds, ns | Per-CPU map | rocemark | Ratio to the hash map | To the \
+         per-CPU map |\n|---|---|---|---|---|---|"
+    );
+    for case in &cases {
+        compare(case);
     }
     for rules in [1, 256] {
         new_flows(&Case { flows: 60_000, rules, ..plain.clone() });
     }
 }
 
+fn compare(case: &Case) {
+    const OURS: usize = 3;
+    let ours = case.load();
+    let mut driver = Driver::new(case.point);
+    let contenders = driver.contenders(&ours);
+    let bare = case.bare();
+    let mut psn = 0;
+    let mut wholes = Vec::new();
+    let [_, shared, per_cpu, own] = added(ROUNDS, |at| {
+        if at != OURS {
+            return driver.time(&contenders[at], &bare, PACKETS, psn);
+        }
+        psn += PACKETS / case.flows;
+        wholes.push(driver.time(&contenders[at], case, PACKETS, psn));
+        wholes[wholes.len() - 1]
+    });
+    let (flows, summary) = ours.read();
+    assert_eq!(flows.len() as u32, if case.is_other() { 0 } else { case.flows });
+    assert_eq!(summary.packets, (ROUNDS * case.cpus) as u64 * u64::from(PACKETS));
+    assert_eq!(summary.rewritten > 0, case.frame.tos == 2);
+    let mut name = case.name.to_owned();
+    if case.is_mirror && case.point == Point::Xdp {
+        name += &format!(" ({:.0} million a second)", 1e3 / median(wholes));
+    }
+    let ratios = format!("{:.2} | {:.2}", own / shared, own / per_cpu);
+    println!("| {name} | {shared:.1} | {per_cpu:.1} | {own:.1} | {ratios} |");
+}
+
 /// Only a flow's first packet consults the rules.
 fn new_flows(case: &Case) {
     let round = |_| {
-        let (ours, mut driver) = (
-            Loaded::new(case.point, &case.policy(), Mode::Rewrite, DEFAULT_FLOWS),
-            Driver::new(case.point),
-        );
+        let ours = case.load();
+        let mut driver = Driver::new(case.point);
         let times =
             driver.contenders(&ours).map(|program| driver.time(&program, case, case.flows, 0));
         assert_eq!(
@@ -162,15 +223,12 @@ fn new_flows(case: &Case) {
                 .count(),
             ours.read().0.len()
         );
-        [times[1] - times[0], times[2] - times[0]]
+        times.map(|time| time - times[0])
     };
-    let rounds: Vec<[f64; 2]> = (0..7).map(round).collect();
-    let [baseline, own] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
-    println!(
-        "| a flow's first packet, rules: {} ({:.1} million new flows a second) | {baseline:.0} | \
-         {own:.0} | {:.2} |",
-        case.rules,
-        1e3 / own,
-        own / baseline
-    );
+    let rounds: Vec<[f64; 4]> = (0..7).map(round).collect();
+    let [shared, per_cpu, own] =
+        [1, 2, 3].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
+    let name = format!("a flow's first packet, rules: {}", case.rules);
+    let ratios = format!("{:.2} | {:.2}", own / shared, own / per_cpu);
+    println!("| {name} | {shared:.0} | {per_cpu:.0} | {own:.0} | {ratios} |");
 }

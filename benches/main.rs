@@ -57,13 +57,17 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// Times an empty case and two others in turns, and returns what each adds to the first.
-fn added(rounds: usize, mut time: impl FnMut(usize) -> f64) -> [f64; 2] {
+/// Times `N` cases in turns, and returns what each adds to the first, which is the empty one.
+fn added<const N: usize>(rounds: usize, mut time: impl FnMut(usize) -> f64) -> [f64; N] {
     let round = |round: usize| {
-        let mut times = [0.0; 3];
-        (0..3).map(|turn| (turn + round) % 3).for_each(|case| times[case] = time(case));
+        let mut times = [0.0; N];
+        for case in (0..N).map(|turn| (turn + round) % N) {
+            times[case] = time(case);
+        }
         times
     };
-    let times: Vec<[f64; 3]> = (0..rounds).map(round).collect();
-    [1, 2].map(|case| middle_mean(times.iter().map(|times| times[case] - times[0]).collect()))
+    let times: Vec<[f64; N]> = (0..rounds).map(round).collect();
+    std::array::from_fn(|case| {
+        middle_mean(times.iter().map(|times| times[case] - times[0]).collect())
+    })
 }

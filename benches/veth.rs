@@ -30,16 +30,15 @@ pub fn run() {
         Loaded::new(Point::Egress, "", Mode::Rewrite, rocemark::enforce::datapath::DEFAULT_FLOWS);
     let injectors = ["bare", "nft", TX].map(|name| Injector::on(name).unwrap());
     println!("| Packets | nftables adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
-    for (name, tos) in [("marked right", 106), ("all to be rewritten", 2)] {
-        let frames: Vec<Vec<u8>> =
-            (0..PACKETS).map(|at| data(2, at * ((1 << 24) / PACKETS)).tos(tos).build()).collect();
-        let [nftables, own] = added(ROUNDS, |at| {
-            seconds(|| frames.iter().for_each(|frame| injectors[at].send(frame).unwrap())) * 1e9
-                / f64::from(PACKETS)
-        });
-        println!("| {name} | {nftables:.0} | {own:.0} | {:.2} |", own / nftables);
-    }
-    let sent = 2 * ROUNDS as u64 * u64::from(PACKETS);
+    // Only here do both the same work: nftables writes the DSCP even where it is right.
+    let frames: Vec<Vec<u8>> =
+        (0..PACKETS).map(|at| data(2, at * ((1 << 24) / PACKETS)).tos(2).build()).collect();
+    let [_, nftables, own] = added(ROUNDS, |at| {
+        seconds(|| frames.iter().for_each(|frame| injectors[at].send(frame).unwrap())) * 1e9
+            / f64::from(PACKETS)
+    });
+    println!("| all to be rewritten | {nftables:.0} | {own:.0} | {:.2} |", own / nftables);
+    let sent = ROUNDS as u64 * u64::from(PACKETS);
     assert!(
         ours.read().1.roce_packets == sent
             && sh("nft list ruleset").contains(&format!("packets {sent} "))

@@ -14,5 +14,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         parse(&mut frame, Layer::ETHERNET, Mirrors::Unwrap, &mut full);
         let is_plain = plain::parse(&mut frame, &mut fast).is_some();
         assert_eq!(fast, if is_plain { full } else { Packet::default() });
+        for mirrors in [Mirrors::Opaque, Mirrors::Everything] {
+            let [mut full, mut fast] = [Packet::default(); 2];
+            parse(&mut frame, Layer::ETHERNET, mirrors, &mut full);
+            if plain::parse_enveloped(&mut frame, mirrors, &mut fast).is_some() {
+                assert_eq!(fast, full);
+            }
+        }
     }
 });

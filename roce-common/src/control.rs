@@ -32,8 +32,8 @@ pub mod map {
 #[repr(C)]
 pub struct Bank {
     pub rules: Ruleset,
-    /// Not zero: the packets are a switch's copies, plain or inside GRE or ERSPAN.
-    pub unwrap_mirrors: Shared32,
+    /// Zero. It keeps the layout of format 1.
+    pub reserved: Shared32,
     pub settings_len: Shared32,
     /// What the bank was compiled from, for other processes. The kernel does not read it.
     pub settings: [Shared64; SETTINGS_WORDS],

@@ -18,6 +18,9 @@ impl Direction {
 }
 
 /// The small parts of a flow's key, packed so that they compare as one word.
+///
+/// From the top bit down: 25 of VNI, 5 spare, 13 of inner VLAN, 13 of VLAN and 8 of flags. Each
+/// number comes with a bit that says whether it is there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Scope(pub u64);

@@ -184,6 +184,17 @@ impl Packet {
         self.tos & ecn::MASK
     }
 
+    /// Whether a mirror port can discard it. TCP that came in no mirror's tunnel may be someone's
+    /// login, and the rest may be ARP, LLDP or a pause frame.
+    #[inline(always)]
+    pub fn is_consumable(&self) -> bool {
+        match self.class {
+            Class::Roce | Class::Cnp => true,
+            Class::Tcp => self.key.scope.has(Scope::TUNNELLED) && !self.is(Self::OVERLAID),
+            _ => false,
+        }
+    }
+
     /// True for a connection manager's message.
     #[inline(always)]
     pub fn is_management(&self) -> bool {

@@ -7,8 +7,8 @@ use crate::frame::{Bytes, Frame};
 use crate::key::{Addresses, FlowKey, Scope};
 use crate::packet::{Class, Packet, ROCE_PORT, is_server_port, opcode, tcp};
 use crate::parse::{
-    AETH_LEN, BTH_LEN, ETHERNET_LEN, ICRC_LEN, TCP_LEN, UDP_LEN, V4_LEN, V6_LEN, ethertype,
-    protocol,
+    AETH_LEN, BTH_LEN, Contents, ETHERNET_LEN, Envelope, ICRC_LEN, Mirrors, TCP_LEN, UDP_LEN,
+    V4_LEN, V6_LEN, ethertype, open, protocol,
 };
 
 /// What to do with a plain packet. It is called from one place for each IP version and protocol,
@@ -30,17 +30,39 @@ pub struct Plain<'a> {
 /// `None` asks for the full parser.
 #[inline(always)]
 pub fn recognise<H: Handler>(frame: &mut impl Bytes, handler: H) -> Option<H::Output> {
-    const fn start(ethertype: u16, first_byte: u8) -> u32 {
-        u32::from_le_bytes([(ethertype >> 8) as u8, ethertype as u8, first_byte, 0])
-    }
+    let shortest = frame.header::<48>(0)?;
+    let words = [u32::from_le_bytes(bytes(shortest, 12)), u32::from_le_bytes(bytes(shortest, 20))];
+    dispatch(words, frame, handler)
+}
+
+/// The same, for a frame that may have anything in the place of its Ethernet header.
+#[inline(always)]
+pub(crate) fn recognise_as<H: Handler>(
+    ethertype: u16,
+    frame: &mut impl Bytes,
+    handler: H,
+) -> Option<H::Output> {
+    let shortest = frame.header::<48>(0)?;
+    let words = [start(ethertype, shortest[14]), u32::from_le_bytes(bytes(shortest, 20))];
+    dispatch(words, frame, handler)
+}
+
+#[inline(always)]
+const fn start(ethertype: u16, first_byte: u8) -> u32 {
+    u32::from_le_bytes([(ethertype >> 8) as u8, ethertype as u8, first_byte, 0])
+}
+
+/// The first word has the EtherType and the IP version. The second has IPv4's fragment field, TTL
+/// and protocol, where IPv6 has its next header.
+#[inline(always)]
+fn dispatch<H: Handler>(
+    [first, second]: [u32; 2],
+    frame: &mut impl Bytes,
+    handler: H,
+) -> Option<H::Output> {
     const fn unfragmented(protocol: u8) -> u32 {
         u32::from_le_bytes([0, 0, 0, protocol])
     }
-    let shortest = frame.header::<48>(0)?;
-    // The EtherType and the IP version; and IPv4's fragment field, TTL and protocol, where IPv6
-    // has its next header.
-    let first = u32::from_le_bytes(bytes(shortest, 12));
-    let second = u32::from_le_bytes(bytes(shortest, 20));
     let plain = |headers, is_v6, is_tcp| Plain { headers, is_v6, is_tcp };
     if first & 0xff_ffff == start(ethertype::IPV4, 0x45) {
         let without_ttl_and_df = second & u32::from_le_bytes([0x3f, 0xff, 0, 0xff]);
@@ -190,4 +212,31 @@ pub fn parse(frame: &mut impl Frame, packet: &mut Packet) -> Option<()> {
     }
     let wire_len = frame.wire_len();
     recognise(frame, Whole(packet, wire_len))
+}
+
+/// The same, by way of [`open`].
+pub fn parse_enveloped(
+    frame: &mut impl Frame,
+    mirrors: Mirrors,
+    packet: &mut Packet,
+) -> Option<()> {
+    struct Whole<'a>(&'a Envelope, u32);
+    impl Handler for Whole<'_> {
+        type Output = Packet;
+
+        fn handle(self, plain: Plain<'_>) -> Option<Packet> {
+            let Self(envelope, interface) = self;
+            let mut packet = envelope.arriving(interface);
+            packet.key = plain.key(packet.key)?;
+            envelope.fill(plain, &mut packet).map(|()| packet)
+        }
+    }
+    let mut outer = *packet;
+    *packet = match open(frame, mirrors, &mut outer)? {
+        Contents::Other => outer,
+        Contents::Flow(envelope) => {
+            envelope.recognise(frame, Whole(&envelope, outer.key.interface))?
+        }
+    };
+    Some(())
 }

@@ -7,6 +7,7 @@
 use crate::count::{Access, Tally, Volume};
 use crate::key::{FlowKey, KEY_WORDS};
 use crate::packet::{Class, Packet, opcode, syndrome, tcp};
+use crate::parse::Mirrors;
 use crate::shared::{Mappable, Shared32, Shared64};
 use crate::totals::CELL_BITS;
 use crate::verdict::Verdict;
@@ -84,6 +85,9 @@ impl FreeEnds {
 }
 
 /// Names the policy in force. Changing it makes every cached verdict stale at once.
+///
+/// From the top bit down: 19 of generation, 16 that are set if rules look at RoCE's source port,
+/// and at the bottom the flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp(pub u64);
 
@@ -92,6 +96,12 @@ impl Stamp {
     const CONTEXT_AT: u32 = 29;
     const CONTEXT: u64 = 0xffff << Self::CONTEXT_AT;
     const USES_CGROUPS: u64 = 1;
+    /// The packets are a switch's copies, bare or inside GRE or ERSPAN.
+    pub const MIRROR: u64 = 1 << 1;
+    /// XDP discards those copies once they are counted.
+    pub const CONSUMES: u64 = 1 << 2;
+    /// No interface lacks the Ethernet header, so a packet can be read without asking which does.
+    pub const ONLY_ETHERNET: u64 = 1 << 3;
 
     /// The stamp after this one, for rules that do or do not look at what a flow's key leaves out.
     pub fn next(self, uses_roce_src_port: bool, uses_cgroups: bool) -> Self {
@@ -100,6 +110,20 @@ impl Stamp {
         let generation = if self.generation() == last { 2 } else { self.generation() + 1 };
         let context = if uses_roce_src_port { Self::CONTEXT } else { 0 };
         Self(generation << Self::GENERATION_AT | context | u64::from(uses_cgroups))
+    }
+
+    pub fn with(self, flag: u64, is_set: bool) -> Self {
+        Self(if is_set { self.0 | flag } else { self.0 & !flag })
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn mirrors(self) -> Mirrors {
+        if self.has(Self::MIRROR) { Mirrors::Everything } else { Mirrors::Opaque }
     }
 
     #[inline(always)]
@@ -131,6 +155,9 @@ impl Stamp {
 
 /// A question from [`Stamp::question`] and its answer: the verdict and the cell of the totals. As
 /// one word it can never be seen half written. It also tells readers the flow's latest marking.
+///
+/// From the top bit down: 19 of generation, 16 of source port or cgroup, 6 of DSCP, 3 of PCP, 10 of
+/// verdict and 10 of cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cached(pub u64);
 

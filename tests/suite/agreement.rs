@@ -7,6 +7,7 @@ use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use roce_common::frame::Captured;
+use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::parse::{Layer, Mirrors, parse};
 use roce_common::plain;
@@ -60,6 +61,33 @@ fn damaged() -> impl Strategy<Value = Vec<u8>> {
             frame
         },
     )
+}
+
+/// In any tunnel, over either IP version, and then damaged anywhere in its headers or cut short.
+fn enveloped() -> impl Strategy<Value = Vec<u8>> {
+    let outside = (0..9u8, any::<bool>(), any::<u8>(), prop::collection::vec(1..0xfff0u16, 0..3));
+    let damage = prop::collection::vec((12..150usize, any::<u8>()), 0..2);
+    (frame(), outside, damage, 62..600usize).prop_map(|(inner, outside, damage, len)| {
+        let (kind, is_v6, tos, tags) = outside;
+        let mut outer = match kind {
+            0..5 => mirror(kind, &inner[..inner.len().min(len / 2 + 30)]),
+            5 => udp(4789, [&[8, 0, 0, 0, 0, 0, 7, 0][..], &inner].concat()),
+            6 => udp(6081, [&[1, 0, 0x65, 0x58, 0, 0, 7, 0, 0, 0, 0, 0][..], &inner].concat()),
+            7 => udp(51820, inner),
+            _ => return inner,
+        };
+        if is_v6 {
+            outer.src = v6(201);
+            outer.dst = v6(202);
+        }
+        let mut frame = outer.tos(tos).tagged(&tags).build();
+        frame.truncate(len);
+        for (at, byte) in damage {
+            let at = 12 + at % (frame.len() - 12);
+            frame[at] = byte;
+        }
+        frame
+    })
 }
 
 type Key = (IpAddr, IpAddr, bool, u32, Vec<u16>);
@@ -198,4 +226,50 @@ fn the_fast_path_never_differs_from_the_parser() {
     };
     TestRunner::new(config).run(&damaged(), test).unwrap();
     assert!(recognised.get() > 500, "{recognised:?}");
+}
+
+#[test]
+fn opening_an_envelope_never_differs_from_the_parser() {
+    let tunnelled = std::cell::Cell::new(0);
+    let test = |bytes: Vec<u8>| {
+        for mirrors in [Mirrors::Opaque, Mirrors::Unwrap, Mirrors::Everything] {
+            let mut frame = Captured::whole(&bytes);
+            let [mut full, mut fast] = [Packet::default(); 2];
+            parse(&mut frame, Layer::ETHERNET, mirrors, &mut full);
+            if plain::parse_enveloped(&mut frame, mirrors, &mut fast).is_some() {
+                prop_assert_eq!(fast, full);
+                tunnelled.set(tunnelled.get() + u32::from(fast.key.scope.has(Scope::TUNNELLED)));
+            }
+        }
+        Ok(())
+    };
+    TestRunner::new(Config { cases: 20_000, ..seeded() }).run(&enveloped(), test).unwrap();
+    assert!(tunnelled.get() > 5000, "{tunnelled:?}");
+}
+
+#[test]
+fn the_kernel_and_read_agree_on_a_mirror() {
+    need!(root);
+    let _lab = Lab::new();
+    let test = |(frames, hook): (Vec<Vec<u8>>, usize)| {
+        // The second round finds its flows and cells known.
+        let frames = [&frames[..], &frames].concat();
+        let loaded = Loaded::on_mirror(Point::ALL[hook], false);
+        frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
+        let mut analysis = Analysis::new(&Policy::default(), 8192, None);
+        analysis.mirrors = Mirrors::Everything;
+        analysis.read("test", &pcap(frames)[..]).unwrap();
+        let traffic = analysis.finish();
+        let counts = |flows: &[Flow]| -> BTreeMap<_, _> {
+            let place = |flow: &Flow| flow.key.scope.0 & !(Scope::INGRESS | Scope::EGRESS);
+            flows.iter().map(|flow| ((key(flow), place(flow)), flow.reading.counts)).collect()
+        };
+        let (flows, summary) = loaded.read();
+        assert_eq!(counts(&flows), counts(&traffic.flows));
+        assert_eq!(summary, traffic.totals.summary());
+        Ok(())
+    };
+    let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
+    let frames = prop::collection::vec(enveloped(), 500..1000);
+    TestRunner::new(config).run(&(frames, 0..3usize), test).unwrap();
 }

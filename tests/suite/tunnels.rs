@@ -46,6 +46,28 @@ fn a_live_mirror_is_promiscuous_and_changes_nothing() {
 }
 
 #[test]
+fn consumed_copies_are_counted_and_never_enter_the_stack() {
+    need!(root, "ip", "tc");
+    let lab = Lab::new();
+    let run = lab.at_receiver(|| {
+        rocemark(&format!("run -i {RX} --mirror --consume")).refused(&["--hook xdp"]);
+        rocemark(&format!("run -i {RX} --hook xdp --consume")).refused(&["--mirror"]);
+        Running::run(&format!("-i {RX} --mirror --hook xdp --consume"))
+    });
+    // It is on tc, and so sees only what XDP passes.
+    let stack = lab.witness();
+    let mirrored_tcp = vec![mirror(2, &tcp(80, 0x10).build()); 3];
+    let own = [vec![tcp(22, 0x10); 3], vec![udp(53, vec![0; 40]); 3]].concat();
+    let pause = mirror(2, &pfc(3, 100));
+    lab.send(&[mirrored(), writes(3, 106), mirrored_tcp, own, vec![pause]].concat());
+    let records = run.stop().balanced();
+    assert_has(records.summary(), json!({"roce_packets": 11, "tcp_packets": 6, "dropped": 0}));
+    assert_eq!(records.all(json!({"type": "pause"})).len(), 1);
+    let passed = json!({"roce_packets": 0, "tcp_packets": 3, "other_packets": 4});
+    assert_has(stack.stop().summary(), passed);
+}
+
+#[test]
 fn an_overlay_has_its_vni_and_the_outer_ce() {
     let records = read([
         vxlan(7, &data(9, 0)).tos(3),

@@ -117,6 +117,14 @@ impl Loaded {
         }
     }
 
+    /// As `run --mirror` loads it.
+    pub fn on_mirror(point: Point, consumes: bool) -> Self {
+        let hook = Some(if point == Point::Xdp { Hook::Xdp } else { Hook::Tc });
+        let request = Request::new(&[TX], Policy::default(), Mode::Observe);
+        let request = Request { hook, mirror: true, consumes, ..request };
+        Self { attachment: Attachment::start(request).unwrap(), point }
+    }
+
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.attachment.program(self.point).unwrap().fd().unwrap().as_fd()
     }

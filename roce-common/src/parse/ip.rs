@@ -49,11 +49,7 @@ pub fn v4<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     packet.key.scope.0 &= !Scope::IPV6;
     set_tos(packet, ip[1]);
     note_fragment(packet, fragment & V4_FRAGMENT_OFFSET != 0, fragment != 0);
-    let payload = Span { offset: offset + header_len, len: len - header_len };
-    if packet.protocol == protocol::AUTHENTICATION && !packet.is(Packet::LATER_FRAGMENT) {
-        return skip_extension(frame, payload, packet);
-    }
-    Ok(payload)
+    Ok(Span { offset: offset + header_len, len: len - header_len })
 }
 
 #[inline(always)]
@@ -78,20 +74,31 @@ pub fn v6<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
     ]);
     packet.key.scope.0 |= Scope::IPV6;
     set_tos(packet, (be16::<0, 40>(ip) >> 4) as u8);
-    skip_extensions(frame, Span { offset: offset + V6_LEN, len }, packet)
+    Ok(Span { offset: offset + V6_LEN, len })
+}
+
+/// Whether the header that `packet.protocol` names lies between IP and the transport.
+#[inline(always)]
+pub fn has_extension(packet: &Packet) -> bool {
+    use protocol::{AUTHENTICATION, DESTINATION, FRAGMENT, HOP_BY_HOP, ROUTING};
+    let is_extension = match packet.protocol {
+        AUTHENTICATION => true,
+        HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION => packet.key.is_v6(),
+        _ => false,
+    };
+    is_extension && !packet.is(Packet::LATER_FRAGMENT)
 }
 
 #[inline(always)]
-fn skip_extensions<F: Frame>(frame: &mut F, mut rest: Span, packet: &mut Packet) -> Step<Span> {
-    use protocol::{AUTHENTICATION, DESTINATION, FRAGMENT, HOP_BY_HOP, ROUTING};
+pub fn skip_extensions<F: Frame>(frame: &mut F, mut rest: Span, packet: &mut Packet) -> Step<Span> {
     for _ in 0..=MAX_EXTENSION_HEADERS {
-        let kind = packet.protocol;
-        if !matches!(kind, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION)
-            || packet.is(Packet::LATER_FRAGMENT)
-        {
+        if !has_extension(packet) {
             return Ok(rest);
         }
         rest = skip_extension(frame, rest, packet)?;
+        if !packet.key.is_v6() {
+            return Ok(rest);
+        }
     }
     Err(Class::TooDeep)
 }

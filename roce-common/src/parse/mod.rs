@@ -2,10 +2,12 @@
 //!
 //! Each layer fills in its part of a [`Packet`] and says what comes next.
 
+mod envelope;
 mod ip;
 mod transport;
 mod tunnel;
 
+pub use envelope::{Contents, Envelope, open};
 pub use ip::{MAX_EXTENSION_HEADERS, protocol};
 pub(crate) use ip::{V4_LEN, V6_LEN};
 pub(crate) use transport::{AETH_LEN, BTH_LEN, ICRC_LEN, TCP_LEN, UDP_LEN};
@@ -109,19 +111,10 @@ fn one_layer<F: Frame>(
     mirrors: Mirrors,
     packet: &mut Packet,
 ) -> Step<Layer> {
-    let Layer { kind, offset } = link(frame, layer, packet)?;
-    packet.ethertype = kind;
-    packet.network_offset = offset;
-    let payload = match kind {
-        ethertype::IPV4 => ip::v4(frame, offset, packet)?,
-        ethertype::IPV6 => ip::v6(frame, offset, packet)?,
-        ethertype::ROCE_V1 => return Err(Class::RoceV1),
-        _ => return Err(Class::Other),
-    };
-    if packet.is(Packet::MIRRORED) && !packet.is(Packet::OVERLAID) {
-        // The copy may be cut short; its IP header still tells how long the original was.
-        packet.len = packet.len.max(payload.offset - layer.offset + payload.len);
-    }
+    let ip = link(frame, layer, packet)?;
+    let payload = network(frame, ip, packet)?;
+    let payload = ip::skip_extensions(frame, payload, packet)?;
+    restore_len(payload.offset - layer.offset + payload.len, packet);
     if packet.is(Packet::LATER_FRAGMENT) {
         return Err(Class::Other);
     }
@@ -139,6 +132,27 @@ fn one_layer<F: Frame>(
         protocol::ETHERNET => tunnel::bare(ethertype::ETHERNET, payload, packet),
         protocol::GRE if mirrors != Mirrors::Opaque => tunnel::mirror(frame, payload, packet),
         _ => Err(Class::Other),
+    }
+}
+
+/// Reads the IP header, up to any extension.
+#[inline(always)]
+fn network<F: Frame>(frame: &mut F, layer: Layer, packet: &mut Packet) -> Step<Span> {
+    packet.ethertype = layer.kind;
+    packet.network_offset = layer.offset;
+    match layer.kind {
+        ethertype::IPV4 => ip::v4(frame, layer.offset, packet),
+        ethertype::IPV6 => ip::v6(frame, layer.offset, packet),
+        ethertype::ROCE_V1 => Err(Class::RoceV1),
+        _ => Err(Class::Other),
+    }
+}
+
+/// A switch's copy may be cut short. Its IP header still tells how long the original was.
+#[inline(always)]
+fn restore_len(declared: u32, packet: &mut Packet) {
+    if packet.is(Packet::MIRRORED) && !packet.is(Packet::OVERLAID) {
+        packet.len = packet.len.max(declared);
     }
 }
 

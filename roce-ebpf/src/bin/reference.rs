@@ -5,7 +5,7 @@
 use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_PASS};
 use aya_ebpf::bindings::{BPF_NOEXIST, TC_ACT_OK, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::macros::{classifier, map, xdp};
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, ProgramArray};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerCpuHashMap, ProgramArray};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use roce_common::frame::{be16, be32, raw64};
 use roce_common::packet::ROCE_PORT;
@@ -33,6 +33,18 @@ pub fn baseline_xdp(ctx: XdpContext) -> u32 {
 #[classifier]
 pub fn baseline_tc(ctx: TcContext) -> i32 {
     count_in_hash_map(ctx.data(), ctx.data_end());
+    TC_ACT_UNSPEC
+}
+
+#[xdp(frags)]
+pub fn per_cpu_xdp(ctx: XdpContext) -> u32 {
+    count_in_per_cpu_map(ctx.data(), ctx.data_end());
+    XDP_PASS
+}
+
+#[classifier]
+pub fn per_cpu_tc(ctx: TcContext) -> i32 {
+    count_in_per_cpu_map(ctx.data(), ctx.data_end());
     TC_ACT_UNSPEC
 }
 
@@ -100,10 +112,11 @@ static NEIGHBOUR: Array<Shared64> = Array::with_max_entries(1, 0);
 #[map]
 static BASELINE: HashMap<[u64; 6], [Shared64; 2]> = HashMap::with_max_entries(65536, 0);
 
-/// The usual design at its leanest: parse, look up, and two atomic additions.
+#[map]
+static PER_CPU: PerCpuHashMap<[u64; 6], [u64; 2]> = PerCpuHashMap::with_max_entries(65536, 0);
+
 #[inline(always)]
-fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
-    let frame = Linear { start, end };
+fn key_of(frame: &Linear) -> Option<[u64; 6]> {
     let mut key = [0; 6];
     key[4] = match be16::<12, 14>(frame.at(0)?) {
         ethertype::IPV4 => {
@@ -119,8 +132,28 @@ fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
         }
         _ => return None,
     };
+    Some(key)
+}
+
+/// The other usual design, which needs no atomic addition.
+#[inline(always)]
+fn count_in_per_cpu_map(start: usize, end: usize) -> Option<()> {
+    let key = &key_of(&Linear { start, end })?;
+    let Some(counters) = PER_CPU.get_ptr_mut(key) else {
+        return PER_CPU.insert(key, [0; 2], BPF_NOEXIST.into()).ok();
+    };
+    // SAFETY: the value is this CPU's own, and stays valid until the run ends.
+    let [packets, bytes] = unsafe { &mut *counters };
+    *packets += 1;
+    *bytes += (end - start) as u64;
+    Some(())
+}
+
+/// The usual design at its leanest: parse, look up, and two atomic additions.
+#[inline(always)]
+fn count_in_hash_map(start: usize, end: usize) -> Option<()> {
     // By reference, so that the baseline is not charged for a copy.
-    let key = &key;
+    let key = &key_of(&Linear { start, end })?;
     let Some(counters) = BASELINE.get_ptr(key) else {
         return BASELINE.insert(key, <[Shared64; 2]>::default(), BPF_NOEXIST.into()).ok();
     };

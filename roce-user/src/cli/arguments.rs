@@ -34,7 +34,7 @@ pub struct Attaching {
     pub mode: Option<Mode>,
     /// Where ingress is handled [default: tc]
     #[arg(long, value_enum, ignore_case = true)]
-    hook: Option<Hook>,
+    pub hook: Option<Hook>,
     /// Room in the flow table [default: 65536]
     #[arg(long, value_name = "N", value_parser = flow_count())]
     pub max_flows: Option<u32>,

@@ -6,7 +6,7 @@ use roce_common::count::{Concurrent, Exclusive, Outcome, Volume};
 use roce_common::frame::Bytes;
 use roce_common::packet::Packet;
 use roce_common::rewrite;
-use roce_common::table::Slot;
+use roce_common::table::{Slot, Stamp};
 use roce_common::totals::{MISSES_CELL, Miss};
 use roce_common::verdict::Verdict;
 
@@ -17,7 +17,7 @@ use crate::strays;
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Fate {
-    Pass,
+    Pass = 1,
     Drop,
 }
 
@@ -49,6 +49,13 @@ pub fn count(
         totals.count::<Exclusive>(packet.tos, volume, outcome);
     }
     if outcome.dropped { Fate::Drop } else { Fate::Pass }
+}
+
+/// Keeps a mirror's copy out of the stack, where that was asked for. It is not counted as dropped.
+#[inline(always)]
+pub fn consume<H: Hook>(stamp: Stamp, packet: &Packet, fate: Fate) -> Fate {
+    let is_consumed = H::IS_XDP && stamp.has(Stamp::CONSUMES) && packet.is_consumable();
+    if is_consumed { Fate::Drop } else { fate }
 }
 
 /// Carries out a verdict. It needs no slot, so marking goes on when the table is full.

@@ -3,26 +3,28 @@
 use roce_common::control::Control;
 use roce_common::count::{Outcome, Volume};
 use roce_common::packet::{Class, Packet, tcp};
+use roce_common::parse::Envelope;
 use roce_common::plain::{Handler, Plain, recognise};
 use roce_common::table::{Cached, Slot, Stamp};
 
-use crate::act::{Fate, count, enforce};
+use crate::act::{Fate, consume, count, enforce};
 use crate::flows;
 use crate::hook::{Direct, Hook};
 use crate::maps::CONTROL;
 
-/// Looks for the flow in one place only. `None` means that nothing was counted or changed.
+/// A bare packet, whose flow is in the first place to look. `None` means that nothing was counted
+/// or changed.
 #[inline(always)]
 pub fn at_home(hook: impl Hook) -> Option<Fate> {
     let control = CONTROL.get(0)?;
     recognise(&mut Direct::new(hook), AtHome(KnownFlow { hook, control }))
 }
 
-/// The same, for the few flows that found that place taken.
+/// The same for one behind tags or in a tunnel, and for the few flows that found that place taken.
 #[inline(always)]
-pub fn displaced(hook: impl Hook) -> Option<Fate> {
+pub fn enveloped(hook: impl Hook, envelope: &Envelope) -> Option<Fate> {
     let control = CONTROL.get(0)?;
-    recognise(&mut Direct::new(hook), Displaced(KnownFlow { hook, control }))
+    envelope.recognise(&mut Direct::new(hook), Enveloped(KnownFlow { hook, control }, envelope))
 }
 
 struct AtHome<H>(KnownFlow<H>);
@@ -32,29 +34,38 @@ impl<H: Hook> Handler for AtHome<H> {
 
     #[inline(always)]
     fn handle(self, plain: Plain<'_>) -> Option<Fate> {
-        let mut packet = self.0.hook.arriving();
+        let Self(flow) = self;
+        let mut packet = flow.hook.arriving();
         packet.key = plain.key(packet.key)?;
-        let slot = flows::at_home(self.0.control, &packet.key, plain.is_v6)?;
-        packet.len = self.0.hook.frame_len_given(plain.declared_end());
+        let slot = flows::at_home(flow.control, &packet.key, plain.is_v6)?;
+        packet.len = flow.hook.frame_len_given(plain.declared_end());
         if plain.is_request() {
             // A copy in which the compiler has settled every other question about the opcode.
-            return self.0.process(plain, packet, slot);
+            plain.fill(&mut packet)?;
+            return flow.process(&packet, slot);
         }
-        self.0.process(plain, packet, slot)
+        plain.fill(&mut packet)?;
+        flow.process(&packet, slot)
     }
 }
 
-struct Displaced<H>(KnownFlow<H>);
+struct Enveloped<'a, H>(KnownFlow<H>, &'a Envelope);
 
-impl<H: Hook> Handler for Displaced<H> {
+impl<H: Hook> Handler for Enveloped<'_, H> {
     type Output = Fate;
 
     #[inline(always)]
     fn handle(self, plain: Plain<'_>) -> Option<Fate> {
-        let mut packet = self.0.hook.arriving();
-        let key = plain.key(packet.key)?;
-        (packet.key, packet.len) = (key, self.0.hook.frame_len());
-        self.0.process(plain, packet, flows::search(self.0.control, &key)?)
+        let Self(flow, envelope) = self;
+        let mut packet = envelope.arriving(flow.hook.interface());
+        packet.key = plain.key(packet.key)?;
+        let slot = flows::find(flow.control, &packet.key, plain.is_v6)?;
+        if plain.is_request() {
+            envelope.fill(plain, &mut packet)?;
+            return flow.process(&packet, slot);
+        }
+        envelope.fill(plain, &mut packet)?;
+        flow.process(&packet, slot)
     }
 }
 
@@ -66,30 +77,31 @@ struct KnownFlow<H> {
 
 impl<H: Hook> KnownFlow<H> {
     #[inline(always)]
-    fn process(self, plain: Plain<'_>, mut packet: Packet, slot: &Slot) -> Option<Fate> {
+    fn process(self, packet: &Packet, slot: &Slot) -> Option<Fate> {
         let Self { hook, control } = self;
-        plain.fill(&mut packet)?;
         // Both open a connection, which may reuse a key that another has left behind.
         if packet.is_management() || packet.tcp_flags & tcp::SYN != 0 {
             return None;
         }
         let volume = match packet.class {
-            Class::Tcp => hook.volume(&packet),
+            Class::Tcp => hook.volume(packet),
             _ if hook.is_segmented() => return None,
-            _ => Volume::single(&packet),
+            _ => Volume::single(packet),
         };
 
-        let answer = Cached(slot.cache_for(&packet).get());
-        let question = Stamp(control.stamp.get()).question(&packet, || hook.cgroup());
+        let stamp = Stamp(control.stamp.get());
+        let answer = Cached(slot.cache_for(packet).get());
+        let question = stamp.question(packet, || hook.cgroup());
         // The usual answer gets a copy of its own, in which nothing tests the outcome.
-        if answer.passes(question) {
-            Some(count(&packet, volume, Outcome::default(), answer.cell(), Some(slot)))
+        let fate = if answer.passes(question) {
+            count(packet, volume, Outcome::default(), answer.cell(), Some(slot))
         } else if answer.answers(question) {
             core::hint::cold_path();
-            let outcome = enforce(hook, &mut Direct::new(hook), control, &packet, answer.verdict());
-            Some(count(&packet, volume, outcome, answer.cell(), Some(slot)))
+            let outcome = enforce(hook, &mut Direct::new(hook), control, packet, answer.verdict());
+            count(packet, volume, outcome, answer.cell(), Some(slot))
         } else {
-            None
-        }
+            return None;
+        };
+        Some(consume::<H>(stamp, packet, fate))
     }
 }

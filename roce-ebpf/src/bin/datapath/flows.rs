@@ -17,6 +17,17 @@ pub fn at_home(control: &Control, key: &FlowKey, is_v6: bool) -> Option<&'static
     slot.holds(key, is_v6).then_some(slot)
 }
 
+/// The same, and then [`search`].
+#[inline(always)]
+pub fn find(control: &Control, key: &FlowKey, is_v6: bool) -> Option<&'static Slot> {
+    at_home(control, key, is_v6).or_else(|| {
+        core::hint::cold_path();
+        // Only this copy needs a place on the stack.
+        let key = *key;
+        search(control, &key)
+    })
+}
+
 /// The slot of `key`, wherever its bucket lists it.
 #[inline(never)]
 pub fn search(control: &Control, key: &FlowKey) -> Option<&'static Slot> {

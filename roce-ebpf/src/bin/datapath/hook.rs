@@ -12,6 +12,9 @@ use roce_common::packet::Packet;
 use roce_common::verdict::Sender;
 
 pub trait Hook: Copy + EbpfContext {
+    const IS_XDP: bool = false;
+
+    fn interface(self) -> u32;
     /// A packet with the interface, direction and any VLAN tag that the NIC took out.
     fn arriving(self) -> Packet;
     /// The start and end of the part that can be read directly.
@@ -29,7 +32,7 @@ pub trait Hook: Copy + EbpfContext {
     fn cgroup(self) -> u64;
     fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool;
     /// `changes_sum` tells that the new bytes do not add up to the same as the old.
-    fn store<T>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool;
+    fn store<T: Copy>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool;
 }
 
 /// Reads a field of the context, which the kernel keeps alive for the whole run.
@@ -65,9 +68,14 @@ impl<const EGRESS: bool> EbpfContext for Tc<EGRESS> {
 
 impl<const EGRESS: bool> Hook for Tc<EGRESS> {
     #[inline(always)]
+    fn interface(self) -> u32 {
+        context!(self.ifindex)
+    }
+
+    #[inline(always)]
     fn arriving(self) -> Packet {
         let direction = if EGRESS { Direction::Egress } else { Direction::Ingress };
-        let mut packet = Packet::arriving(context!(self.ifindex), Scope::of(Some(direction)));
+        let mut packet = Packet::arriving(self.interface(), Scope::of(Some(direction)));
         if context!(self.vlan_present) != 0 {
             packet.push_tag(context!(self.vlan_tci) as u16);
         }
@@ -110,10 +118,14 @@ impl<const EGRESS: bool> Hook for Tc<EGRESS> {
         unsafe { helper::bpf_skb_load_bytes(self.0.cast(), offset, into, N as u32) == 0 }
     }
 
-    // A direct write anywhere in the program would make the kernel copy every cloned buffer, which
-    // is all of TCP's, before the first instruction. The helper copies only what it changes.
+    // A direct write anywhere in the program makes the kernel copy every cloned buffer before the
+    // first instruction, and on egress that is all of TCP's. The helper copies only what it changes.
     #[inline(always)]
-    fn store<T>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool {
+    fn store<T: Copy>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool {
+        if !EGRESS && !changes_sum && is_loaded_to_rewrite() && write_in_place(self, offset, bytes)
+        {
+            return true;
+        }
         let flags = if changes_sum { BPF_F_RECOMPUTE_CSUM.into() } else { 0 };
         let (from, len) = (core::ptr::from_ref(bytes).cast(), size_of::<T>() as u32);
         // SAFETY: the helper gets the program's context and `len` readable bytes.
@@ -151,9 +163,16 @@ impl EbpfContext for Xdp {
 }
 
 impl Hook for Xdp {
+    const IS_XDP: bool = true;
+
+    #[inline(always)]
+    fn interface(self) -> u32 {
+        context!(self.ingress_ifindex)
+    }
+
     #[inline(always)]
     fn arriving(self) -> Packet {
-        Packet::arriving(context!(self.ingress_ifindex), Scope::of(Some(Direction::Ingress)))
+        Packet::arriving(self.interface(), Scope::of(Some(Direction::Ingress)))
     }
 
     #[inline(always)]
@@ -201,28 +220,56 @@ impl Hook for Xdp {
     }
 
     #[inline(always)]
-    fn store<T>(self, offset: u32, bytes: &T, _changes_sum: bool) -> bool {
+    fn store<T: Copy>(self, offset: u32, bytes: &T, _changes_sum: bool) -> bool {
+        if write_in_place(self, offset, bytes) {
+            return true;
+        }
         let (from, len) = (core::ptr::from_ref(bytes).cast_mut().cast(), size_of::<T>() as u32);
         // SAFETY: the helper gets the program's context and `len` bytes, which it only reads.
         unsafe { helper::bpf_xdp_store_bytes(self.0, offset, from, len) == 0 }
     }
 }
 
-/// Reads headers in place. It serves the fast path, whose offsets are constants.
-pub struct Direct {
+/// Set by the loader. While it is zero, the verifier never reaches tc's direct write.
+#[unsafe(no_mangle)]
+static LOADED_TO_REWRITE: u8 = 0;
+
+#[inline(always)]
+fn is_loaded_to_rewrite() -> bool {
+    // SAFETY: it is a live static. The read is volatile because the loader changes the value.
+    unsafe { (&raw const LOADED_TO_REWRITE).read_volatile() != 0 }
+}
+
+/// False if the place is not in the part that can be written directly.
+#[inline(always)]
+fn write_in_place<T: Copy>(hook: impl Hook, offset: u32, bytes: &T) -> bool {
+    let (start, end) = hook.linear();
+    // The verifier needs a bound.
+    let place = start + (offset & 0xff) as usize;
+    if offset > 0xff || place + size_of::<T>() > end {
+        return false;
+    }
+    // SAFETY: the place lies inside the packet, as was just checked.
+    unsafe { (place as *mut T).write_unaligned(*bytes) };
+    true
+}
+
+/// Reads headers in place, at offsets for which the verifier knows a bound.
+pub struct Direct<H> {
+    hook: H,
     start: usize,
     end: usize,
 }
 
-impl Direct {
+impl<H: Hook> Direct<H> {
     #[inline(always)]
-    pub fn new(hook: impl Hook) -> Self {
+    pub fn new(hook: H) -> Self {
         let (start, end) = hook.linear();
-        Self { start, end }
+        Self { hook, start, end }
     }
 }
 
-impl Bytes for Direct {
+impl<H> Bytes for Direct<H> {
     #[inline(always)]
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
         let header = self.start + offset as usize;
@@ -232,6 +279,13 @@ impl Bytes for Direct {
             core::hint::assert_unchecked(header != 0);
             &*(header as *const [u8; N])
         })
+    }
+}
+
+impl<H: Hook> Frame for Direct<H> {
+    #[inline(always)]
+    fn wire_len(&self) -> u32 {
+        self.hook.frame_len()
     }
 }
 

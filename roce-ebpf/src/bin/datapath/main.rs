@@ -1,8 +1,9 @@
 //! The XDP and tc programs.
 //!
 //! A plain packet of a known flow takes the [`fast`] path: one probe of the index, a cached verdict
-//! and a few unlocked additions. Everything else takes the [`slow`] path, which parses in full,
-//! finds or makes the flow's slot and consults the rules. Both end in [`act`].
+//! and a few unlocked additions. [`unwrap`] leads there too, past tags and one tunnel, and counts
+//! other traffic. Everything else takes the [`slow`] path, which parses in full, finds or makes the
+//! flow's slot and consults the rules. All end in [`act`].
 #![no_std]
 #![no_main]
 
@@ -14,6 +15,7 @@ mod maps;
 mod slow;
 mod steps;
 mod strays;
+mod unwrap;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
@@ -47,13 +49,7 @@ pub fn rocemark_tc_out(ctx: TcContext) -> i32 {
 
 #[inline(always)]
 fn process(hook: impl Steps) -> Fate {
-    fast::at_home(hook).unwrap_or_else(|| process_rest(hook))
-}
-
-#[cold]
-#[inline(never)]
-fn process_rest(hook: impl Steps) -> Fate {
-    fast::displaced(hook).unwrap_or_else(|| slow::process(hook))
+    fast::at_home(hook).or_else(|| unwrap::process(hook)).unwrap_or_else(|| slow::process(hook))
 }
 
 /// "Unspecified" is also tcx's "next": the programs after ours, such as a CNI's, still run.

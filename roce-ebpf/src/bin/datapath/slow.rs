@@ -8,20 +8,21 @@ use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{Cached, Stamp};
 use roce_common::totals::{CELL_PROBES, CellKey, Miss};
 
-use crate::act::{Fate, count, count_miss, enforce};
+use crate::act::{Fate, consume, count, count_miss, enforce};
 use crate::flows;
 use crate::hook::{Copying, Hook};
 use crate::maps::{CONTROL, SCRATCH};
 use crate::steps::{self, Steps};
 
+#[cold]
 #[inline(never)]
-pub fn process(hook: impl Steps) -> Fate {
+pub fn process<H: Steps>(hook: H) -> Fate {
     let (Some(control), Some(scratch)) = (CONTROL.get(0), SCRATCH.get_ptr_mut(0)) else {
         return Fate::Pass;
     };
     // Read once, so that a packet is judged by one policy even while it is being swapped.
     let stamp = Stamp(control.stamp.get());
-    steps::dissect(hook, stamp.bank());
+    steps::dissect(hook, stamp);
     // SAFETY: the value is this CPU's own, and no other run can start on it before this one ends.
     // From here on the packet is only read, and the buffer is used by nothing else.
     let (packet, buffer) = unsafe { (&(*scratch).packet, &mut (*scratch).header) };
@@ -52,7 +53,8 @@ pub fn process(hook: impl Steps) -> Fate {
     }
     let frame = &mut Copying::new(hook, buffer);
     let outcome = enforce(hook, frame, control, packet, answer.verdict());
-    count(packet, hook.volume(packet), outcome, answer.cell(), slot)
+    let fate = count(packet, hook.volume(packet), outcome, answer.cell(), slot);
+    consume::<H>(stamp, packet, fate)
 }
 
 #[inline(never)]

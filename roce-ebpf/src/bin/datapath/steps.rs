@@ -1,23 +1,29 @@
-//! The slow path's two large steps: one layer of the full parser, and the rules.
+//! The large steps: one layer of the full parser, the rules, and the fast path inside an envelope.
 //!
 //! They are global functions, which the verifier checks once each and not once for every way to
-//! reach them; Linux 6.12 and older would otherwise give up. Such a function takes only the context
-//! and numbers, so the packet travels in this CPU's scratch value.
+//! reach them; Linux 6.12 and older would otherwise give up. The slow path's packet travels in this
+//! CPU's scratch value.
 
 use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use roce_common::control::Link;
 use roce_common::key::Scope;
 use roce_common::packet::Packet;
-use roce_common::parse::{self, Layer, MAX_TUNNELS, Mirrors};
+use roce_common::parse::{self, Envelope, Layer, MAX_TUNNELS};
+use roce_common::table::Stamp;
 use roce_common::verdict::{Sender, UnknownSender, Verdict};
 
+use crate::act::Fate;
+use crate::fast;
 use crate::hook::{Copying, Hook, Tc, Xdp};
 use crate::maps::{CONTROL, LINKS, SCRATCH, Scratch};
 
 /// `bank` names the copy of the policy that is in force.
 pub trait Steps: Hook {
     /// See [`parse::advance`].
-    fn advance(self, bank: u32) -> bool;
+    fn advance(self, stamp: Stamp) -> bool;
+
+    /// See [`fast::enveloped`].
+    fn enveloped(self, envelope: &Envelope) -> Option<Fate>;
 
     #[inline(always)]
     fn judge(self, bank: u32) -> Verdict {
@@ -27,22 +33,37 @@ pub trait Steps: Hook {
 
 impl Steps for Xdp {
     #[inline(always)]
-    fn advance(self, bank: u32) -> bool {
-        advance_xdp(self.context(), bank) != 0
+    fn advance(self, stamp: Stamp) -> bool {
+        advance_xdp(self.context(), stamp.0) != 0
+    }
+
+    #[inline(always)]
+    fn enveloped(self, envelope: &Envelope) -> Option<Fate> {
+        fate_of(enveloped_xdp(self.context(), envelope))
     }
 }
 
 impl Steps for Tc<false> {
     #[inline(always)]
-    fn advance(self, bank: u32) -> bool {
-        advance_ingress(self.context(), bank) != 0
+    fn advance(self, stamp: Stamp) -> bool {
+        advance_ingress(self.context(), stamp.0) != 0
+    }
+
+    #[inline(always)]
+    fn enveloped(self, envelope: &Envelope) -> Option<Fate> {
+        fate_of(enveloped_ingress(self.context(), envelope))
     }
 }
 
 impl Steps for Tc<true> {
     #[inline(always)]
-    fn advance(self, bank: u32) -> bool {
-        advance_egress(self.context(), bank) != 0
+    fn advance(self, stamp: Stamp) -> bool {
+        advance_egress(self.context(), stamp.0) != 0
+    }
+
+    #[inline(always)]
+    fn enveloped(self, envelope: &Envelope) -> Option<Fate> {
+        fate_of(enveloped_egress(self.context(), envelope))
     }
 
     #[inline(always)]
@@ -53,20 +74,38 @@ impl Steps for Tc<true> {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn advance_xdp(context: *mut xdp_md, bank: u32) -> u32 {
-    advance(Xdp::of(context), bank).unwrap_or(false).into()
+extern "C" fn advance_xdp(context: *mut xdp_md, stamp: u64) -> u32 {
+    advance(Xdp::of(context), Stamp(stamp)).unwrap_or(false).into()
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn advance_ingress(context: *mut __sk_buff, bank: u32) -> u32 {
-    advance(Tc::<false>::of(context), bank).unwrap_or(false).into()
+extern "C" fn advance_ingress(context: *mut __sk_buff, stamp: u64) -> u32 {
+    advance(Tc::<false>::of(context), Stamp(stamp)).unwrap_or(false).into()
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn advance_egress(context: *mut __sk_buff, bank: u32) -> u32 {
-    advance(Tc::<true>::of(context), bank).unwrap_or(false).into()
+extern "C" fn advance_egress(context: *mut __sk_buff, stamp: u64) -> u32 {
+    advance(Tc::<true>::of(context), Stamp(stamp)).unwrap_or(false).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn enveloped_xdp(context: *mut xdp_md, envelope: *const Envelope) -> u32 {
+    enveloped(Xdp::of(context), envelope)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn enveloped_ingress(context: *mut __sk_buff, envelope: *const Envelope) -> u32 {
+    enveloped(Tc::<false>::of(context), envelope)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn enveloped_egress(context: *mut __sk_buff, envelope: *const Envelope) -> u32 {
+    enveloped(Tc::<true>::of(context), envelope)
 }
 
 /// It takes no context: the compiler passes junk for an unused argument, which the verifier refuses.
@@ -82,9 +121,24 @@ extern "C" fn judge_departure(context: *mut __sk_buff, bank: u32) -> u32 {
     judge(&Tc::<true>::of(context), bank as usize & 1).unwrap_or(Verdict::PASS).0
 }
 
+/// A [`Fate`], or zero.
+#[inline(always)]
+fn enveloped(hook: impl Hook, envelope: *const Envelope) -> u32 {
+    // SAFETY: every caller passes a reference. The verifier cannot know that, and wants the test
+    // for null, which `black_box` keeps the compiler from removing.
+    let envelope = unsafe { core::hint::black_box(envelope).as_ref() };
+    envelope.and_then(|envelope| fast::enveloped(hook, envelope)).map_or(0, |fate| fate as u32)
+}
+
+#[inline(always)]
+fn fate_of(number: u32) -> Option<Fate> {
+    [Fate::Pass, Fate::Drop].into_iter().find(|fate| *fate as u32 == number)
+}
+
 /// Parses the packet into the scratch value.
 #[inline(always)]
-pub fn dissect(hook: impl Steps, bank: usize) -> Option<()> {
+pub fn dissect(hook: impl Steps, stamp: Stamp) -> Option<()> {
+    let bank = stamp.bank();
     // SAFETY: the value is this CPU's own, and this borrow ends before the steps take theirs.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
     scratch.packet = Packet { len: hook.frame_len(), ..hook.arriving() };
@@ -101,7 +155,7 @@ pub fn dissect(hook: impl Steps, bank: usize) -> Option<()> {
         scratch.packet.key.scope.0 |= Scope::RAW_IP;
     }
     for _ in 0..=MAX_TUNNELS {
-        if !hook.advance(bank as u32) {
+        if !hook.advance(stamp) {
             break;
         }
     }
@@ -109,12 +163,10 @@ pub fn dissect(hook: impl Steps, bank: usize) -> Option<()> {
 }
 
 #[inline(always)]
-fn advance(hook: impl Hook, bank: u32) -> Option<bool> {
-    let unwraps = CONTROL.get(0)?.banks[bank as usize & 1].unwrap_mirrors.get() != 0;
-    let mirrors = if unwraps { Mirrors::Everything } else { Mirrors::Opaque };
+fn advance(hook: impl Hook, stamp: Stamp) -> Option<bool> {
     // SAFETY: the value is this CPU's own, and the caller holds no borrow of it.
     let Scratch { packet, layer, header, .. } = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    Some(parse::advance(&mut Copying::new(hook, header), layer, mirrors, packet))
+    Some(parse::advance(&mut Copying::new(hook, header), layer, stamp.mirrors(), packet))
 }
 
 #[inline(always)]

@@ -29,6 +29,7 @@ Examples:
   sudo rocemark run --capture mlx5_0 --duration 10s
   ssh gpu17 sudo tcpdump -i mlx5_0 -s 256 -U -w - | rocemark run --capture -
   sudo rocemark run -i ens2 --mirror --problems --format json
+  sudo rocemark run -i ens2 --mirror --hook xdp --consume
   sudo rocemark run --quiet --on-episode /etc/rocemark/page.sh
   rocemark run --sflow 0.0.0.0:6343")]
 pub struct Run {
@@ -54,6 +55,10 @@ pub struct Run {
     /// The interfaces receive a switch's mirror (SPAN, ERSPAN, GRE): be promiscuous, and only observe
     #[arg(long)]
     mirror: bool,
+    /// With --mirror --hook xdp: discard RoCE, and mirrored TCP, once counted. Not for a port that
+    /// carries Soft-RoCE of its own
+    #[arg(long)]
+    consume: bool,
     /// The mirrored or captured link's speed in Gb/s, which pause times depend on [default: the interface's]
     #[arg(long, value_name = "GBPS", value_parser = link_speed, requires = "copies")]
     link_speed: Option<u64>,

@@ -7,7 +7,7 @@ use rustix::thread::CapabilitySet;
 use super::Run;
 use crate::agent::EpisodeProgram;
 use crate::cli::Common;
-use crate::enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, PinDir, Request};
+use crate::enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir, Request};
 use crate::sources::host::Configfs;
 use crate::sources::mirror::Wanted;
 use crate::sources::nic::{Sampler, Scope};
@@ -33,6 +33,7 @@ impl Run {
         Ok(Request {
             mode: self.mode(),
             mirror: self.mirror,
+            consumes: self.consume,
             pins: self.pin_dir.as_deref().map(PinDir::new),
             logs: common.verbose,
             ..self.attaching.request(common, policy, &self.excluding)?
@@ -43,6 +44,10 @@ impl Run {
         ensure!(
             !self.mirror || !self.attaching.interfaces.is_empty(),
             "--mirror concerns interfaces: give --interface"
+        );
+        ensure!(
+            !self.consume || self.mirror && self.attaching.hook == Some(Hook::Xdp),
+            "--consume discards a mirror's copies in the driver: give --mirror and --hook xdp"
         );
         if !self.attaches() && self.sflow.is_none() && self.capture.is_none() {
             ensure!(

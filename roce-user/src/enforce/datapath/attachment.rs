@@ -118,7 +118,7 @@ impl Attachment {
             }
             _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
         };
-        let mut programs = Programs::open(maps, request.logs)?;
+        let mut programs = Programs::open(maps, after.mode, request.logs)?;
         for point in after.hook.points() {
             programs.load(point)?;
         }

@@ -87,6 +87,7 @@ impl Request {
              `rocemark detach` first"
         );
         after.mirror = self.mirror;
+        after.consumes = self.consumes;
         after.idle_timeout = self.idle_timeout.unwrap_or(after.idle_timeout);
 
         let mut news = self.as_news(before.is_none());

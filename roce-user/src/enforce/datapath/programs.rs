@@ -10,6 +10,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::control::map;
 use roce_common::table::{BUCKET_ENTRIES, ENTRIES_PER_SLOT};
 use roce_common::totals::CELLS;
+use roce_model::policy::Mode;
 
 use super::Point;
 
@@ -34,8 +35,10 @@ pub enum Maps<'a> {
 pub struct Programs(Ebpf);
 
 impl Programs {
-    /// Makes or opens the maps. With `logs`, the programs explain malformed packets.
-    pub fn open(maps: Maps<'_>, logs: bool) -> Result<Self> {
+    /// Makes or opens the maps. With `logs`, the programs explain malformed packets. They work in
+    /// every mode, and rewrite faster if they are loaded for it.
+    pub fn open(maps: Maps<'_>, mode: Mode, logs: bool) -> Result<Self> {
+        let rewrites = u8::from(mode == Mode::Rewrite);
         let level = if logs { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
         // The programs use no kernel structure, so they need no kernel BTF.
@@ -44,6 +47,7 @@ impl Programs {
             &level,
             true,
         );
+        loader.override_global("LOADED_TO_REWRITE", &rewrites, true);
         let (Maps::New { flows } | Maps::PinnedIn { flows, .. }) = maps;
         loader.map_max_entries(map::ORDER, flows + 1).map_max_entries(map::GAPS, flows + 1);
         match maps {
@@ -114,7 +118,7 @@ impl Programs {
 
 /// Has the kernel verify the tc programs, and attaches nothing.
 pub fn verify() -> Result<()> {
-    let mut programs = Programs::open(Maps::New { flows: 1 }, false)?;
+    let mut programs = Programs::open(Maps::New { flows: 1 }, Mode::Rewrite, false)?;
     [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| programs.load(point))
 }
 

@@ -23,6 +23,7 @@ pub struct Request {
     pub idle_timeout: Option<Duration>,
     pub tc_attach: TcAttach,
     pub mirror: bool,
+    pub consumes: bool,
     pub pins: Option<PinDir>,
     /// Whether this process stays, to attach to what appears later.
     pub follows: bool,
@@ -47,6 +48,7 @@ impl Request {
             idle_timeout: None,
             tc_attach: TcAttach::Auto,
             mirror: false,
+            consumes: false,
             pins: None,
             follows: true,
             revert_after: None,

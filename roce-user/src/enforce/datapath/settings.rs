@@ -26,6 +26,9 @@ pub struct Settings {
     pub mode: Mode,
     pub hook: Hook,
     pub mirror: bool,
+    /// XDP discards the mirror's copies. Such state is never pinned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub consumes: bool,
     pub idle_timeout: Duration,
     pub patterns: Vec<String>,
     pub interfaces: Vec<Interface>,
@@ -129,10 +132,13 @@ impl State {
             // A packet may still be in the bank that the last flip left.
             grace.wait()?;
         }
-        let stamp = current.next(compiled.uses_roce_src_port(), compiled.uses_cgroups());
+        let stamp = current
+            .next(compiled.uses_roce_src_port(), compiled.uses_cgroups())
+            .with(Stamp::MIRROR, settings.mirror)
+            .with(Stamp::CONSUMES, settings.consumes)
+            .with(Stamp::ONLY_ETHERNET, !settings.interfaces.iter().any(|link| link.is_raw_ip));
         let bank = &control.banks[stamp.bank()];
         compiled.write(settings.mode, &bank.rules);
-        bank.unwrap_mirrors.set(settings.mirror.into());
         bank.settings_len.set(json.len() as u32);
         for (word, chunk) in bank.settings.iter().zip(json.chunks(8)) {
             word.set(u64::from_le_bytes(std::array::from_fn(|at| {
