@@ -108,6 +108,18 @@ fn enter_tunnel<F: Frame>(
 }
 
 impl Envelope {
+    /// The commonest: one 802.1Q tag. All its offsets are constants.
+    #[inline(always)]
+    pub fn one_tag(frame: &mut impl Frame, mut packet: Packet) -> Option<Self> {
+        let header = frame.header::<18>(0)?;
+        if be16::<12, 18>(header) != ethertype::VLAN || !packet.push_tag(be16::<14, 18>(header)) {
+            return None;
+        }
+        let ip = Layer { kind: be16::<16, 18>(header), offset: ETHERNET_LEN + 4 };
+        packet.len = frame.wire_len();
+        Self::new(frame, Layer::ETHERNET, ip, &packet)
+    }
+
     #[inline(always)]
     fn new(frame: &impl Frame, link: Layer, ip: Layer, packet: &Packet) -> Option<Self> {
         let shift = u8::try_from(ip.offset - ETHERNET_LEN).ok()?;

@@ -81,7 +81,7 @@ static STREAM: PerCpuArray<[u32; 5]> = PerCpuArray::with_max_entries(1, 0);
 fn next_packet(start: usize, end: usize) -> Option<()> {
     // SAFETY: the value is this CPU's own.
     let [flow, psn, flows, offset, tos] = unsafe { &mut *STREAM.get_ptr_mut(0)? };
-    let id = start + (*offset & 0x7f) as usize;
+    let id = start + (*offset & 0xff) as usize;
     if id + 8 > end || start + 16 > end {
         return None;
     }

@@ -6,9 +6,10 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, xdp_md};
 use aya_ebpf::helpers::generated as helper;
 use roce_common::count::Volume;
-use roce_common::frame::{Bytes, Frame};
+use roce_common::frame::{Bytes, Frame, be16};
 use roce_common::key::{Direction, Scope};
 use roce_common::packet::Packet;
+use roce_common::parse::{ETHERNET_LEN, ethertype};
 use roce_common::verdict::Sender;
 
 pub trait Hook: Copy + EbpfContext {
@@ -255,21 +256,20 @@ fn write_in_place<T: Copy>(hook: impl Hook, offset: u32, bytes: &T) -> bool {
 }
 
 /// Reads headers in place, at offsets for which the verifier knows a bound.
-pub struct Direct<H> {
-    hook: H,
+pub struct Direct {
     start: usize,
     end: usize,
 }
 
-impl<H: Hook> Direct<H> {
+impl Direct {
     #[inline(always)]
-    pub fn new(hook: H) -> Self {
+    pub fn new(hook: impl Hook) -> Self {
         let (start, end) = hook.linear();
-        Self { hook, start, end }
+        Self { start, end }
     }
 }
 
-impl<H> Bytes for Direct<H> {
+impl Bytes for Direct {
     #[inline(always)]
     fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
         let header = self.start + offset as usize;
@@ -282,10 +282,43 @@ impl<H> Bytes for Direct<H> {
     }
 }
 
-impl<H: Hook> Frame for Direct<H> {
+/// The same, with the frame's length.
+pub struct Measured {
+    direct: Direct,
+    len: u32,
+}
+
+impl Measured {
+    #[inline(always)]
+    pub fn new(hook: impl Hook) -> Self {
+        let mut direct = Direct::new(hook);
+        Self { len: hook.frame_len_given(declared_end(&mut direct)), direct }
+    }
+}
+
+/// Where the outermost IP packet says that it ends, if it is IPv4 behind at most one tag.
+#[inline(always)]
+fn declared_end(frame: &mut Direct) -> Option<u32> {
+    let start = frame.header::<22>(0)?;
+    let (offset, len) = match (be16::<12, 22>(start), be16::<16, 22>(start)) {
+        (ethertype::IPV4, len) => (ETHERNET_LEN, len),
+        (ethertype::VLAN, ethertype::IPV4) => (ETHERNET_LEN + 4, be16::<20, 22>(start)),
+        _ => return None,
+    };
+    (len != 0).then_some(offset + u32::from(len))
+}
+
+impl Bytes for Measured {
+    #[inline(always)]
+    fn header<const N: usize>(&mut self, offset: u32) -> Option<&[u8; N]> {
+        self.direct.header(offset)
+    }
+}
+
+impl Frame for Measured {
     #[inline(always)]
     fn wire_len(&self) -> u32 {
-        self.hook.frame_len()
+        self.len
     }
 }
 

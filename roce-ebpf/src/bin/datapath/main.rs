@@ -29,7 +29,9 @@ use steps::Steps;
 
 roce_ebpf::bpf_object!();
 
+// The macros wrap each of these in the real entry point, and a call from there would cost time.
 #[xdp(frags)]
+#[inline(always)]
 pub fn rocemark_xdp(ctx: XdpContext) -> u32 {
     match process(Xdp::of(ctx.ctx)) {
         Fate::Pass => XDP_PASS,
@@ -38,18 +40,27 @@ pub fn rocemark_xdp(ctx: XdpContext) -> u32 {
 }
 
 #[classifier]
+#[inline(always)]
 pub fn rocemark_tc_in(ctx: TcContext) -> i32 {
     tc_action(process(Tc::<false>::of(ctx.as_ptr().cast())))
 }
 
 #[classifier]
+#[inline(always)]
 pub fn rocemark_tc_out(ctx: TcContext) -> i32 {
     tc_action(process(Tc::<true>::of(ctx.as_ptr().cast())))
 }
 
 #[inline(always)]
 fn process(hook: impl Steps) -> Fate {
-    fast::at_home(hook).or_else(|| unwrap::process(hook)).unwrap_or_else(|| slow::process(hook))
+    if let Some(fate) = fast::at_home(hook) {
+        return fate;
+    }
+    core::hint::cold_path();
+    if let Some(fate) = unwrap::process(hook) {
+        return fate;
+    }
+    slow::process(hook)
 }
 
 /// "Unspecified" is also tcx's "next": the programs after ours, such as a CNI's, still run.

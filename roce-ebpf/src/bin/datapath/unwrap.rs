@@ -3,23 +3,30 @@
 use roce_common::control::Control;
 use roce_common::count::{Outcome, Volume};
 use roce_common::packet::Packet;
-use roce_common::parse::{Contents, is_unread_tunnel, open};
+use roce_common::parse::{Contents, Envelope, is_unread_tunnel, open};
 use roce_common::table::Stamp;
 use roce_common::totals::{CellKey, Miss};
 use roce_common::verdict::Verdict;
 
 use crate::act::{Fate, count, count_miss};
-use crate::hook::{Direct, Hook};
+use crate::fast;
+use crate::hook::{Hook, Measured};
 use crate::maps::CONTROL;
 use crate::steps::Steps;
 
 /// `None` means that nothing was counted or changed.
 #[inline(always)]
 pub fn process(hook: impl Steps) -> Option<Fate> {
+    // A call costs half as much as the usual packet does, and this copy makes none.
+    if let Some(envelope) = Envelope::one_tag(&mut Measured::new(hook), hook.arriving())
+        && let Some(fate) = fast::enveloped(hook, &envelope)
+    {
+        return Some(fate);
+    }
     let control = CONTROL.get(0)?;
     let stamp = Stamp(control.stamp.get());
     let mut packet = hook.arriving();
-    match open(&mut Direct::new(hook), stamp.mirrors(), &mut packet)? {
+    match open(&mut Measured::new(hook), stamp.mirrors(), &mut packet)? {
         Contents::Flow(envelope) => hook.enveloped(&envelope),
         Contents::Other => other(hook, control, stamp, &packet),
     }
