@@ -12,7 +12,8 @@ use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
 use rocemark::sys::Root;
 
 use crate::processes::node;
-use crate::support::command::get;
+use crate::read::connections;
+use crate::support::command::{get, metric};
 use crate::support::hosts::{Model, ModelKernel};
 use crate::support::*;
 use crate::{MIB, median, seconds};
@@ -129,4 +130,33 @@ fn queue_pairs(count: u32) -> Cost {
     let memory = process_memory(std::process::id());
     recorder.finish();
     Cost { core, memory }
+}
+
+/// The packaged unit's command, while half a million flows come, go on and expire.
+pub fn crowded() {
+    const FLOWS: u32 = 500_000;
+    let lab = Lab::new();
+    let history = lab.dir.path("history.db");
+    let options = format!("--max-flows {FLOWS} --idle-timeout 15s --history {history}");
+    let run =
+        Running::start(&mut tool(&format!("rocemark run -i {TX} --quiet --listen 9479 {options}")));
+    run.wait_for_log("serving", 1);
+    let in_table =
+        || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_attached", "");
+    for psn in 0..3 {
+        lab::send_on(TX, connections(FLOWS / 2, psn).map(|frame| frame.build()));
+    }
+    assert_eq!(in_table(), f64::from(FLOWS));
+    while in_table() > 0.0 {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    let maps = map_memory(run.pid());
+    // The peak includes the maps' pages that the process has touched, and those stay.
+    let script = "awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && is_map { print $2 }' smaps";
+    let touched = sum_in_proc(run.pid(), script);
+    let peak = (sum_in_proc(run.pid(), "awk '/^VmHWM/ { print $2 }' status") - touched) / 1024.0;
+    println!(
+        "{FLOWS} flows: {peak:.0} MiB at the peak and {maps:.0} MiB of maps, {:.0} MiB in all",
+        peak + maps
+    );
 }

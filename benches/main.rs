@@ -7,6 +7,7 @@ mod daemon;
 mod datapath;
 mod history;
 mod processes;
+mod read;
 mod veth;
 mod why;
 
@@ -15,11 +16,12 @@ use std::time::Instant;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
-        ("read", processes::read),
+        ("read", read::run),
         ("daemon", daemon::run),
+        ("crowd", daemon::crowded),
         ("history", history::run),
         ("nic", processes::nic),
         ("fleet", processes::fleet),

@@ -1,13 +1,10 @@
 //! The commands as a whole: their time and memory.
 
-use std::fs::File;
-use std::io::BufWriter;
 use std::process::Stdio;
 
 use roce_model::Metric;
 use roce_model::host::vocabulary::{Holder, first_names};
 use rocemark::sources::nic::{Sampler, Scope};
-use rocemark::synth::write_pcap;
 use rocemark::sys::Root;
 
 use crate::support::command::get;
@@ -32,77 +29,6 @@ pub fn measure(words: &[&str]) -> (f64, f64) {
         );
     });
     (time, dir.read("peak").trim().parse::<f64>().unwrap() / 1024.0)
-}
-
-/// 256 connections that take turns, with ACKs, CE marks and CNPs.
-fn traffic() -> impl Iterator<Item = (u64, Vec<u8>)> {
-    let connection = |number: u32| {
-        let (sender, port) = (v4(1 + number % 32), 50_000 + number as u16);
-        let write = Frame::write(sender, v4(99), 0x1000 + number, 0, 4096).port(port);
-        [
-            write.clone().tos(CE),
-            write,
-            Frame::ack(v4(99), sender, 0x100 + number, 0, 0).port(port),
-            Frame::cnp(v4(99), sender, 0x100 + number),
-        ]
-        .map(|frame| frame.build())
-    };
-    let templates: Vec<[Vec<u8>; 4]> = (0..256).map(connection).collect();
-    let turn = move |step: u32| {
-        let (number, psn) = (step % 256, step / 256);
-        let kinds = [
-            Some(usize::from(psn % 20 != 0)),
-            (psn % 4 == 3).then_some(2),
-            (psn % 40 == 0).then_some(3),
-        ];
-        let mut frames: Vec<Vec<u8>> = kinds
-            .into_iter()
-            .flatten()
-            .map(|kind| templates[number as usize][kind].clone())
-            .collect();
-        frames.iter_mut().for_each(|frame| {
-            frame[51..54].copy_from_slice(&(number * 65_536 + psn).to_be_bytes()[1..]);
-        });
-        frames
-    };
-    (0..).step_by(100).zip((0..).flat_map(turn))
-}
-
-pub fn read() {
-    println!(
-        "| Packets | tcpdump, million a second | rocemark | Ratio | rocemark's peak memory |\n\
-         |---|---|---|---|---|"
-    );
-    for millions in [1, 10] {
-        let dir = Dir::new();
-        let file = dir.path("capture");
-        write_pcap(
-            BufWriter::new(File::create(&file).unwrap()),
-            128,
-            traffic().take(millions * 1_000_000),
-        )
-        .unwrap();
-        sh(&format!("sync {file}"));
-        let tcpdump = [
-            "tcpdump",
-            "-Z",
-            "root",
-            "-r",
-            &file,
-            "-w",
-            "/dev/null",
-            "udp port 4791 and ip[1]&3==3",
-        ];
-        let rounds: Vec<_> =
-            (0..11).map(|_| [measure(&tcpdump), measure(&["rocemark", "read", &file])]).collect();
-        let [theirs, ours] = [0, 1]
-            .map(|at| millions as f64 / median(rounds.iter().map(|round| round[at].0).collect()));
-        println!(
-            "| {millions} million | {theirs:.1} | {ours:.1} | {:.2} | {:.0} MiB |",
-            ours / theirs,
-            rounds[0][1].1
-        );
-    }
 }
 
 /// A node whose ports have every counter of mlx5 that is in sysfs.

@@ -49,6 +49,11 @@ impl CellKey {
         ((hash + attempt) % CELLS).max(FIRST_KEYED_CELL) % CELLS
     }
 
+    /// The same on another interface.
+    pub fn on(self, interface: u32) -> Self {
+        Self(u64::from(interface) << 32 | u64::from(self.0 as u32))
+    }
+
     pub fn interface(self) -> u32 {
         (self.0 >> 32) as u32
     }

@@ -41,6 +41,11 @@ impl Connections {
         true
     }
 
+    /// Whether any REQ has been noted.
+    pub fn has_handshakes(&self) -> bool {
+        !self.requests.newer.is_empty()
+    }
+
     /// Replaces the host's table: each local address and queue pair, with its peer's.
     pub fn set_local(
         &mut self,

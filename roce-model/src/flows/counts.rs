@@ -9,6 +9,7 @@ use roce_common::table::{
     Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot, event,
 };
 
+use super::Packed;
 use crate::policy::Dscp;
 
 // The words of a `Tally` that follow those of the four ECN codepoints.
@@ -120,6 +121,31 @@ impl Strays {
     pub fn absorb(&mut self, newer: Self) {
         self.late = self.late.wrapping_add(newer.late);
         self.restarts = self.restarts.wrapping_add(newer.restarts);
+    }
+}
+
+/// All of a live flow that only grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub counts: Counts,
+    pub events: [u64; 4],
+    pub strays: Strays,
+}
+
+impl Counters {
+    pub fn pack(self) -> Packed<15, 16> {
+        let mut numbers = [0; 15];
+        numbers[..8].copy_from_slice(&self.counts.0);
+        numbers[8..12].copy_from_slice(&self.events);
+        let Strays { late, restarts, missing } = self.strays;
+        numbers[12..].copy_from_slice(&[late, restarts.into(), missing]);
+        Packed::new(numbers)
+    }
+
+    pub fn unpack(packed: &Packed<15, 16>) -> Self {
+        let [counts @ .., a, b, c, d, late, restarts, missing] = packed.numbers();
+        let strays = Strays { late, restarts: restarts as u32, missing };
+        Self { counts: Counts(counts), events: [a, b, c, d], strays }
     }
 }
 

@@ -1,9 +1,8 @@
 //! Finds each flow's opposite direction, once the queue pairs are known.
 
-use foldhash::{HashMap, HashMapExt};
 use roce_common::key::{FlowKey, Scope};
 
-use super::Flow;
+use super::{Flow, Positions};
 
 /// For each flow, the position of its opposite direction: on the same interface if it is there,
 /// and otherwise where most of it was seen.
@@ -15,21 +14,26 @@ pub fn link_directions(flows: &[Flow]) -> Vec<Option<usize>> {
         let (src, dst) = flow.hosts();
         Some(path(&flow.key, (dst, src), id))
     };
-    let mut best = HashMap::new();
-    for (at, flow) in
-        flows.iter().enumerate().filter(|(_, flow)| !flow.is_roce() || flow.peer.is_some())
-    {
-        for interface in [Some(flow.key.interface), None] {
-            let held =
-                best.entry((path(&flow.key, flow.hosts(), flow.key.id), interface)).or_insert(at);
-            if flows[*held].packets() < flow.packets() {
-                *held = at;
-            }
+    let anywhere = |at: usize| path(&flows[at].key, flows[at].hosts(), flows[at].key.id);
+    let on_interface = |at: usize| (anywhere(at), flows[at].key.interface);
+    let mut fullest = Positions::default();
+    let mut fullest_here = Positions::default();
+    for (at, flow) in flows.iter().enumerate() {
+        if flow.is_roce() && flow.peer.is_none() {
+            continue;
+        }
+        let is_fuller = |held: usize| flows[held].packets() < flow.packets();
+        if fullest.find(&anywhere(at), anywhere).is_none_or(is_fuller) {
+            fullest.insert(at, anywhere);
+        }
+        if fullest_here.find(&on_interface(at), on_interface).is_none_or(is_fuller) {
+            fullest_here.insert(at, on_interface);
         }
     }
     let opposite = |flow: &Flow| {
         let wanted = wanted(flow)?;
-        best.get(&(wanted, Some(flow.key.interface))).or_else(|| best.get(&(wanted, None))).copied()
+        let here = fullest_here.find(&(wanted, flow.key.interface), on_interface);
+        here.or_else(|| fullest.find(&wanted, anywhere))
     };
     flows.iter().map(opposite).collect()
 }

@@ -70,6 +70,14 @@ impl Feedback {
         (!self.hides_naks).then_some((self.nak, self.rnr_nak))
     }
 
+    pub(super) fn numbers(self) -> [u64; 4] {
+        [self.cnp, self.nak, self.rnr_nak, self.hides_naks.into()]
+    }
+
+    pub(super) fn from_numbers([cnp, nak, rnr_nak, hides_naks]: [u64; 4]) -> Self {
+        Self { cnp, nak, rnr_nak, hides_naks: hides_naks != 0 }
+    }
+
     pub fn combine(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cnp: each(self.cnp, other.cnp),

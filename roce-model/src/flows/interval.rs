@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use roce_common::key::{Addresses, FlowKey};
 use roce_common::table::event;
 
-use super::{Counts, Feedback, Flow, Strays};
+use super::{Counters, Counts, Feedback, Flow, Packed, Reading, Strays};
 
 /// What a flow had counted when the interval began.
 #[derive(Clone, Copy, Debug)]
@@ -16,30 +16,37 @@ pub(super) struct Start {
     has_failed: bool,
 }
 
-/// That of a new flow, all of whose feedback is new too.
-impl Default for Start {
-    fn default() -> Self {
+/// The same as it is kept. The default is that of a new flow, all of whose feedback is new too.
+#[derive(Clone, Debug, Default)]
+pub(super) struct PackedStart {
+    counters: Packed<15, 16>,
+    /// `None` for none, which is the usual.
+    received: Option<Box<Feedback>>,
+    lacks_feedback: bool,
+    has_failed: bool,
+}
+
+impl PackedStart {
+    pub(super) fn of(flow: &Flow) -> Self {
+        let Reading { counts, events, fatal_nak, .. } = flow.reading;
+        let strays = flow.strays.unwrap_or_default();
         Self {
-            counts: Counts::default(),
-            events: [0; 4],
-            strays: Strays::default(),
-            received: Some(Feedback::default()),
-            has_failed: false,
+            counters: Counters { counts, events, strays }.pack(),
+            received: flow.received.filter(|some| *some != Feedback::default()).map(Box::new),
+            lacks_feedback: flow.received.is_none(),
+            has_failed: fatal_nak.is_some(),
         }
+    }
+
+    pub(super) fn unpack(&self) -> Start {
+        let Counters { counts, events, strays } = Counters::unpack(&self.counters);
+        let received = self.received.as_deref().copied().unwrap_or_default();
+        let received = (!self.lacks_feedback).then_some(received);
+        Start { counts, events, strays, received, has_failed: self.has_failed }
     }
 }
 
 impl Start {
-    pub(super) fn of(flow: &Flow) -> Self {
-        Self {
-            counts: flow.reading.counts,
-            events: flow.reading.events,
-            strays: flow.strays.unwrap_or_default(),
-            received: flow.received,
-            has_failed: flow.reading.fatal_nak.is_some(),
-        }
-    }
-
     fn has_trouble_since(&self, flow: &Flow) -> bool {
         let counts = flow.reading.counts - self.counts;
         let has_events = flow.is_roce() && flow.reading.events != self.events;
@@ -77,12 +84,12 @@ fn both_ways(flow: &Flow) -> [Addresses; 2] {
 /// The interval's part of the flows between hosts that had any trouble in it. Their calm flows
 /// count only for how much was sent, so those come as a few sums, and cost no copy.
 pub(super) fn troubled<'a>(
-    flows: impl Iterator<Item = (&'a Flow, &'a Start)> + Clone,
+    flows: impl Iterator<Item = (&'a Flow, &'a PackedStart)> + Clone,
 ) -> Vec<Flow> {
     let mut troubled = HashSet::default();
     let mut not_ready = HashSet::default();
     for (flow, start) in flows.clone() {
-        if start.has_trouble_since(flow) {
+        if start.unpack().has_trouble_since(flow) {
             troubled.extend(both_ways(flow));
         }
         if flow.is_roce() && flow.reading.events[event::RNR_NAK] > 0 {
@@ -96,6 +103,7 @@ pub(super) fn troubled<'a>(
     let mut parts = Vec::new();
     let mut calm = Sums::default();
     for (flow, start) in flows.filter(|(flow, _)| troubled.contains(&flow.key.addresses)) {
+        let start = &start.unpack();
         if !start.has_trouble_since(flow) && !start.has_feedback_since(flow) {
             calm.add(flow, start);
             continue;

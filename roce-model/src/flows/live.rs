@@ -1,13 +1,16 @@
 //! Flows that are still being counted: their rates, their pairing and their end.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use roce_common::key::FlowKey;
 
-use super::interval::{self, Start};
-use super::{Connections, Feedback, Flow, Origin, Rates, link_directions, pair_queue_pairs};
+use super::interval::{self, PackedStart};
+use super::{
+    Connections, Feedback, Flow, Origin, Packed, Positions, Rates, link_directions,
+    pair_queue_pairs,
+};
 
 /// Flows that stay unpaired are tried again ever more rarely, down to once in this many intervals.
 const LONGEST_PAIRING_PAUSE: u32 = 32;
@@ -15,23 +18,59 @@ const LONGEST_PAIRING_PAUSE: u32 = 32;
 const MAX_REMEMBERED: usize = 4096;
 
 /// What a flow had at the end of the interval before.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Before {
-    packets: u64,
-    bytes: u64,
-    ce: u64,
-    received: Feedback,
+    /// Packets, bytes and CE marks, and then the numbers of the feedback that it had received.
+    counts: Packed<7, 16>,
     /// What its opposite direction had carried. That flow can expire and start again from zero.
-    opposite_carried: Feedback,
-    opposite: Option<usize>,
-    start: Start,
+    opposite_carried: Option<Box<Feedback>>,
+    opposite: Option<u32>,
+    start: PackedStart,
+}
+
+impl Before {
+    fn opposite(&self) -> Option<usize> {
+        self.opposite.map(|at| at as usize)
+    }
+
+    /// Adds up the flow's feedback, and gives it its rates.
+    fn settle(&mut self, flow: &mut Flow, seconds: Option<f64>) {
+        let [packets_then, bytes_then, ce_then, received_then @ ..] = self.counts.numbers();
+        let received_then = Feedback::from_numbers(received_then);
+        if let Some(carried) = flow.received
+            && self.opposite.is_some()
+        {
+            let carried_then = self.opposite_carried.as_deref().copied().unwrap_or_default();
+            let new = carried.combine(carried_then, u64::saturating_sub);
+            flow.received = Some(received_then.combine(new, u64::saturating_add));
+            if carried != carried_then {
+                self.opposite_carried = Some(Box::new(carried));
+            }
+        }
+        let counts = flow.reading.counts;
+        let (packets, bytes, ce) = match &flow.sampling {
+            Some(estimated) => (estimated.packets, estimated.bytes, estimated.ce),
+            None => (counts.packets(), counts.bytes(), counts.ce()),
+        };
+        flow.rates = seconds.map(|seconds| {
+            let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
+            Rates {
+                packets: rate(packets, packets_then),
+                bits: 8.0 * rate(bytes, bytes_then),
+                ce: rate(ce, ce_then),
+                cnp_received: flow.received.map(|received| rate(received.cnp, received_then.cnp)),
+            }
+        });
+        let [cnp, nak, rnr_nak, hides_naks] = flow.received.unwrap_or_default().numbers();
+        self.counts = Packed::new([packets, bytes, ce, cnp, nak, rnr_nak, hides_naks]);
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct LiveFlows {
     flows: Vec<Flow>,
     before: Vec<Before>,
-    positions: HashMap<FlowKey, usize>,
+    positions: Positions,
     connections: Connections,
     /// Intervals since there was anything new to pair with.
     pairing_age: u32,
@@ -48,23 +87,28 @@ impl LiveFlows {
         self.flows.iter().chain(&self.remembered)
     }
 
+    fn position(&self, key: &FlowKey) -> Option<usize> {
+        self.positions.find(key, |at| self.flows[at].key)
+    }
+
     /// Whether the flow is there and not finished.
     pub fn is_open(&self, key: &FlowKey) -> bool {
-        self.positions.get(key).is_some_and(|&at| !self.flows[at].is_final)
+        self.position(key).is_some_and(|at| !self.flows[at].is_final)
     }
 
     /// Whether the flow's opposite direction has acknowledged all requests before `next_psn`.
     pub fn is_acknowledged(&self, key: &FlowKey, next_psn: u32) -> bool {
-        let opposite = self.positions.get(key).and_then(|&at| self.before[at].opposite);
+        let opposite = self.position(key).and_then(|at| self.before[at].opposite());
         opposite.is_some_and(|at| self.flows[at].reading.acknowledges_all(next_psn))
     }
 
     /// The flow with this key, to be counted in.
     pub fn entry(&mut self, key: FlowKey, origin: impl FnOnce() -> Arc<Origin>) -> &mut Flow {
-        let at = *self.positions.entry(key).or_insert_with(|| {
+        let at = self.position(&key).unwrap_or_else(|| {
             self.flows.push(Flow::new(key, origin()));
             self.before.push(Before::default());
             self.pairing_age = 0;
+            self.positions.insert(self.flows.len() - 1, |at| self.flows[at].key);
             self.flows.len() - 1
         });
         self.flows[at].is_final = false;
@@ -72,7 +116,7 @@ impl LiveFlows {
     }
 
     pub fn finish(&mut self, key: &FlowKey) {
-        if let Some(&at) = self.positions.get(key) {
+        if let Some(at) = self.position(key) {
             self.flows[at].is_final = true;
         }
     }
@@ -103,38 +147,8 @@ impl LiveFlows {
         self.pairing_age = age.saturating_add(1);
         let seconds = elapsed.map(|elapsed| elapsed.as_secs_f64()).filter(|seconds| *seconds > 0.0);
         for at in 0..self.flows.len() {
-            Flow::learn(&mut self.flows, at, self.before[at].opposite);
-            let (flow, before) = (&mut self.flows[at], &mut self.before[at]);
-            if let Some(carried) = flow.received
-                && before.opposite.is_some()
-            {
-                let new = carried.combine(before.opposite_carried, u64::saturating_sub);
-                flow.received = Some(before.received.combine(new, u64::saturating_add));
-                before.opposite_carried = carried;
-            }
-            let counts = flow.reading.counts;
-            let (packets, bytes, ce) = match &flow.sampling {
-                Some(estimated) => (estimated.packets, estimated.bytes, estimated.ce),
-                None => (counts.packets(), counts.bytes(), counts.ce()),
-            };
-            flow.rates = seconds.map(|seconds| {
-                let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
-                Rates {
-                    packets: rate(packets, before.packets),
-                    bits: 8.0 * rate(bytes, before.bytes),
-                    ce: rate(ce, before.ce),
-                    cnp_received: flow
-                        .received
-                        .map(|received| rate(received.cnp, before.received.cnp)),
-                }
-            });
-            *before = Before {
-                packets,
-                bytes,
-                ce,
-                received: flow.received.unwrap_or_default(),
-                ..*before
-            };
+            Flow::learn(&mut self.flows, at, self.before[at].opposite());
+            self.before[at].settle(&mut self.flows[at], seconds);
         }
     }
 
@@ -143,7 +157,7 @@ impl LiveFlows {
         let starts = self.before.iter().map(|before| &before.start);
         let parts = interval::troubled(self.flows.iter().zip(starts));
         for (flow, before) in self.flows.iter().zip(&mut self.before) {
-            before.start = Start::of(flow);
+            before.start = PackedStart::of(flow);
         }
         parts
     }
@@ -162,7 +176,7 @@ impl LiveFlows {
                 continue;
             };
             if flow.peer.replace(found).is_some_and(|held| held.qp != found.qp) {
-                before.opposite_carried = Feedback::default();
+                before.opposite_carried = None;
             }
         }
         self.link();
@@ -170,7 +184,7 @@ impl LiveFlows {
 
     fn link(&mut self) {
         for (before, opposite) in self.before.iter_mut().zip(link_directions(&self.flows)) {
-            before.opposite = opposite;
+            before.opposite = opposite.map(|at| at as u32);
         }
     }
 
@@ -180,21 +194,29 @@ impl LiveFlows {
             return;
         }
         for before in &mut self.before {
-            if before.opposite.is_some_and(|at| self.flows[at].is_final) {
-                before.opposite_carried = Feedback::default();
+            if before.opposite().is_some_and(|at| self.flows[at].is_final) {
+                before.opposite_carried = None;
             }
         }
         let mut is_final = self.flows.iter().map(|flow| flow.is_final);
         self.before.retain(|_| is_final.next() == Some(false));
-        self.remembered.extend(self.flows.extract_if(.., |flow| flow.is_final));
-        if self.remembered.len() > MAX_REMEMBERED {
-            let importance =
-                |flow: &Flow| std::cmp::Reverse((flow.trouble(), flow.reading.counts.bytes()));
-            self.remembered.select_nth_unstable_by_key(MAX_REMEMBERED, importance);
-            self.remembered.truncate(MAX_REMEMBERED);
+        for flow in self.flows.extract_if(.., |flow| flow.is_final) {
+            self.remembered.push(flow);
+            // All flows can finish at once, and there is no room for a second copy of them.
+            if self.remembered.len() == 2 * MAX_REMEMBERED {
+                keep_the_most_important(&mut self.remembered);
+            }
         }
-        self.positions.clear();
-        self.positions.extend(self.flows.iter().enumerate().map(|(at, flow)| (flow.key, at)));
+        keep_the_most_important(&mut self.remembered);
+        self.positions.rebuild(self.flows.len(), |at| self.flows[at].key);
         self.link();
+    }
+}
+
+fn keep_the_most_important(flows: &mut Vec<Flow>) {
+    if flows.len() > MAX_REMEMBERED {
+        let importance = |flow: &Flow| Reverse((flow.trouble(), flow.reading.counts.bytes()));
+        flows.select_nth_unstable_by_key(MAX_REMEMBERED, importance);
+        flows.truncate(MAX_REMEMBERED);
     }
 }

@@ -9,7 +9,9 @@ mod link_layer;
 mod live;
 mod marks;
 mod nic;
+mod packed;
 mod pairing;
+mod positions;
 pub mod psn;
 mod select;
 pub mod sflow;
@@ -19,7 +21,7 @@ mod totals;
 mod unpaired;
 
 pub use connections::Connections;
-pub use counts::{Counts, FatalNak, Reading, Strays};
+pub use counts::{Counters, Counts, FatalNak, Reading, Strays};
 pub use directions::link_directions;
 pub use flow::{
     Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, SourceKind, TcpEcn, Transport,
@@ -28,7 +30,9 @@ pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
 pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
 pub use nic::{QueuePairFlows, Uncounted};
+pub use packed::Packed;
 pub use pairing::pair_queue_pairs;
+pub use positions::Positions;
 pub use select::{Filter, Protocol, SortKey};
 pub use timeline::{Bin, Timeline};
 pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};

@@ -60,10 +60,26 @@ impl Timeline {
             if number.max(*last) - number.min(*first) < MAX_BINS {
                 break;
             }
-            self.doublings += 1;
-            for (number, bin) in std::mem::take(&mut self.closed) {
-                self.closed.entry(number / 2).or_default().add(bin);
-            }
+            self.widen();
+        }
+    }
+
+    /// Adds the traffic of another.
+    pub fn absorb(&mut self, other: &Self) {
+        while self.doublings < other.doublings {
+            self.widen();
+        }
+        for (number, bin) in
+            other.closed.iter().map(|(number, bin)| (*number, *bin)).chain(other.open)
+        {
+            self.at(number << other.width_bits()).add(bin);
+        }
+    }
+
+    fn widen(&mut self) {
+        self.doublings += 1;
+        for (number, bin) in std::mem::take(&mut self.closed).into_iter().chain(self.open.take()) {
+            self.closed.entry(number / 2).or_default().add(bin);
         }
     }
 

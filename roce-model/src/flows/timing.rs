@@ -98,7 +98,10 @@ impl Timing {
 
 /// A histogram that only has the buckets in use, as there can be a million of them.
 #[derive(Clone, Debug, Default)]
-pub struct Delays {
+pub struct Delays(Option<Box<Histogram>>);
+
+#[derive(Clone, Debug, Default)]
+struct Histogram {
     buckets: Vec<(u16, u32)>,
     longest_ns: u64,
 }
@@ -113,6 +116,16 @@ pub struct Percentiles {
 
 impl Delays {
     pub fn record(&mut self, delay_ns: u64) {
+        self.0.get_or_insert_default().record(delay_ns);
+    }
+
+    pub fn percentiles(&self) -> Option<Percentiles> {
+        self.0.as_ref()?.percentiles()
+    }
+}
+
+impl Histogram {
+    fn record(&mut self, delay_ns: u64) {
         let dropped_bits = (delay_ns | 1).ilog2().saturating_sub(SUBDIVISION_BITS);
         let bucket =
             ((u64::from(dropped_bits) << SUBDIVISION_BITS) + (delay_ns >> dropped_bits)) as u16;
@@ -123,7 +136,7 @@ impl Delays {
         self.longest_ns = self.longest_ns.max(delay_ns);
     }
 
-    pub fn percentiles(&self) -> Option<Percentiles> {
+    fn percentiles(&self) -> Option<Percentiles> {
         let samples: u64 = self.buckets.iter().map(|(_, count)| u64::from(*count)).sum();
         let at = |percent: u64| {
             let mut seen = 0;

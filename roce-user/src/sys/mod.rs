@@ -9,6 +9,7 @@ pub mod input;
 pub mod netlink;
 pub mod nldev;
 pub mod program;
+mod read_ahead;
 pub mod registers;
 mod root;
 pub mod routes;
@@ -21,4 +22,5 @@ pub mod uverbs;
 pub mod verbs;
 
 pub use background::Background;
+pub use read_ahead::ReadAhead;
 pub use root::Root;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use roce_common::key::FlowKey;
+use roce_common::key::{FlowKey, KEY_WORDS};
 use roce_common::order::RESTART_SILENCE_MS;
 use roce_common::table::{KNOWN, PSN_MASK, Slot, event};
-use roce_model::flows::{Counts, LiveFlows, Origin, Reading, SourceKind, Strays, Totals};
+use roce_model::flows::{Counters, LiveFlows, Origin, Packed, Reading, SourceKind, Strays, Totals};
 
 use super::log_reader::LogReader;
 use super::reclaim::{idle_time, is_in_use};
@@ -21,13 +21,17 @@ const CROWDED: f64 = 0.875;
 const CROWDED_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A slot as it was last read.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Seen {
     incarnation: u32,
-    key: FlowKey,
-    counts: Counts,
-    events: [u64; 4],
-    strays: Strays,
+    key: Packed<KEY_WORDS, 24>,
+    counters: Packed<15, 16>,
+}
+
+impl Seen {
+    fn key(&self) -> FlowKey {
+        FlowKey::from_words(self.key.numbers())
+    }
 }
 
 /// Any number of readers, in any processes, can work on one table.
@@ -131,7 +135,7 @@ impl Reader {
         grace: &GracePeriod,
     ) -> Result<()> {
         let mut idle = std::mem::take(&mut self.idle);
-        idle.retain(|&(number, _)| is_chosen(&self.seen[number].key));
+        idle.retain(|&(number, _)| is_chosen(&self.seen[number].key()));
         for number in self.state.unlink(&idle, grace)? {
             self.forget(number, flows);
             self.finished.push(number);
@@ -173,11 +177,15 @@ impl Reader {
         if is_new && flows.is_open(&key) {
             *self.twins.entry(key).or_default() += 1;
         }
-        if is_new || (reading.counts, reading.events) != (seen.counts, seen.events) {
-            let news = reading.since(seen.counts, seen.events);
-            let new_strays = strays.since(seen.strays);
-            *seen =
-                Seen { incarnation, key, counts: reading.counts, events: reading.events, strays };
+        if is_new {
+            *seen = Seen { incarnation, key: Packed::new(key.words()), ..Seen::default() };
+        }
+        let before = Counters::unpack(&seen.counters);
+        if (reading.counts, reading.events) != (before.counts, before.events) {
+            let news = reading.since(before.counts, before.events);
+            let new_strays = strays.since(before.strays);
+            seen.counters =
+                Counters { counts: reading.counts, events: reading.events, strays }.pack();
             self.listed += news.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
             let flow = flows.entry(key, origin);
@@ -194,9 +202,10 @@ impl Reader {
         if !is_in_use(seen.incarnation) {
             return;
         }
-        match self.twins.get_mut(&seen.key) {
-            None => flows.finish(&seen.key),
-            Some(1) => drop(self.twins.remove(&seen.key)),
+        let key = seen.key();
+        match self.twins.get_mut(&key) {
+            None => flows.finish(&key),
+            Some(1) => drop(self.twins.remove(&key)),
             Some(others) => *others -= 1,
         }
     }

@@ -1,6 +1,6 @@
 //! Takes pcap and pcapng apart into packets, in constant memory.
 
-use std::io::{ErrorKind, Read};
+use std::io::{BufRead, ErrorKind};
 
 use anyhow::{Result, bail};
 use pcap_parser::parse_pcap_header;
@@ -54,7 +54,7 @@ pub enum End {
     Damaged(String),
 }
 
-pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
+pub fn read(input: impl BufRead, sink: &mut impl Sink) -> Result<End> {
     let mut window = Window::new(input);
     let ending = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
         Some(SECTION_MAGIC) => read_pcapng(&mut window, sink),
@@ -62,7 +62,7 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
         | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => read_pcap(&mut window, sink),
         _ => match window.failure.take() {
             Some(failure) => return Err(failure.into()),
-            None if window.is_empty() => {
+            None if window.peek(1).is_none() => {
                 bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
             }
             None => bail!(
@@ -84,7 +84,7 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<End> {
 /// Ends with `Ok` when the input does.
 type Ending = Result<(), String>;
 
-fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
+fn read_pcap(window: &mut Window<impl BufRead>, sink: &mut impl Sink) -> Ending {
     let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else {
         return Ok(());
     };
@@ -97,7 +97,8 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
     let mut wanted = PCAP_RECORD_HEADER;
     while window.peek(wanted).is_some() {
         // All the records at hand in one tight loop: most of a capture's time is spent here.
-        let mut rest = window.unread();
+        let at_hand = window.at_hand();
+        let mut rest = at_hand;
         wanted = loop {
             let Some((head, body)) = rest.split_first_chunk::<PCAP_RECORD_HEADER>() else {
                 break PCAP_RECORD_HEADER;
@@ -115,12 +116,13 @@ fn read_pcap(window: &mut Window<impl Read>, sink: &mut impl Sink) -> Ending {
             );
             rest = after;
         };
-        window.consume(window.unread().len() - rest.len());
+        let read = at_hand.len() - rest.len();
+        window.consume(read);
     }
     Ok(())
 }
 
-fn read_pcapng<S: Sink>(window: &mut Window<impl Read>, sink: &mut S) -> Ending {
+fn read_pcapng<S: Sink>(window: &mut Window<impl BufRead>, sink: &mut S) -> Ending {
     let mut interfaces: Vec<(S::Interface, Clock)> = Vec::new();
     // What each interface has dropped so far.
     let mut drops: Vec<u64> = Vec::new();

@@ -31,6 +31,13 @@ pub struct UnderWay {
 impl UnderWay {
     pub fn open_file(&mut self, table: &Table) {
         self.first = table.entries.len();
+        self.next = self.first;
+    }
+
+    /// Takes over another file's, whose flows start at `first`.
+    pub fn absorb(&mut self, other: Self, first: usize) {
+        let moved = other.met_ns.into_iter().map(|((at, by), met_ns)| ((first + at, by), met_ns));
+        self.met_ns.extend(moved.take(MAX_SIGHTINGS - self.met_ns.len()));
     }
 
     pub fn note(&mut self, table: &Table, times: &Stopwatch, place: u32, by: Pausing, now: u64) {

@@ -8,6 +8,7 @@ mod held_back;
 mod last_hop;
 mod link;
 mod neighbours;
+mod parts;
 mod pauses;
 mod sequence;
 pub mod sflow;
@@ -17,7 +18,7 @@ mod table;
 mod window;
 
 use std::collections::BTreeSet;
-use std::io::Read;
+use std::io::{BufRead, Read};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -120,9 +121,13 @@ impl Analysis {
 
     /// Adds a pcap or pcapng file, which may be compressed.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<End> {
+        self.read_unpacked(name, window::buffered(input::decompress(input)?))
+    }
+
+    fn read_unpacked(&mut self, name: &str, input: impl BufRead) -> Result<End> {
         self.file = File { name: name.into(), ..File::default() };
         self.under_way.open_file(&self.table);
-        let end = container::read(input::decompress(input)?, self)?;
+        let end = container::read(input, self)?;
         let duration = self
             .file
             .first_ns
@@ -159,11 +164,12 @@ impl Analysis {
     }
 
     pub fn finish(mut self) -> Traffic {
+        let measured = self.stopwatch.finish();
         let mut flows = self.table.take_flows();
+        flows.iter_mut().zip(self.last_hops).for_each(|(flow, hop)| flow.last_hop = hop);
         let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), &self.connections);
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
-        flows.iter_mut().zip(self.last_hops).for_each(|(flow, hop)| flow.last_hop = hop);
-        self.stopwatch.finish(&mut flows);
+        flows.iter_mut().zip(measured).for_each(|(flow, measured)| measured.give_to(flow));
         for (at, opposite) in link_directions(&flows).into_iter().enumerate() {
             Flow::learn(&mut flows, at, opposite);
             flows[at].close();

@@ -134,6 +134,12 @@ impl Neighbours {
         }
     }
 
+    /// Takes over those of a file that is closed.
+    pub fn absorb(&mut self, other: Self) {
+        self.pauses.extend(other.pauses);
+        self.dcbx.extend(other.dcbx.into_iter().take(MAX_STATIONS - self.dcbx.len()));
+    }
+
     /// Ends an interval of live frames at `now`, and returns the pauses that it had.
     pub fn close_interval(&mut self, now: u64, length: Duration) -> Vec<Pause> {
         let all = self.pausing.values_mut().map(|paused| paused.close_interval(now));

@@ -17,7 +17,7 @@ use roce_model::flows::{
 use roce_model::policy::Thresholds;
 
 use super::sequence::Sequence;
-use super::table::Table;
+use super::table::{Table, convert};
 
 /// Requests that are timed at once in one flow; those beyond are skipped.
 const MAX_OUTSTANDING: usize = 64;
@@ -183,28 +183,50 @@ impl Stopwatch {
         Some(self.watches.get(at)?.timing.last_ns)
     }
 
-    /// Gives the finally paired `flows`, in the table's order, what was measured.
-    pub fn finish(self, flows: &mut [Flow]) {
+    /// An empty one with the same settings.
+    pub fn sibling(&self) -> Self {
+        Self { watches: Vec::new(), groups: Vec::new(), group_numbers: HashMap::default(), ..*self }
+    }
+
+    /// Takes over a file that has been read to its end, and whose flows start at `first`.
+    pub fn absorb(&mut self, other: Self, first: usize) {
+        self.watches.resize_with(first, Watch::default);
+        self.watches.extend(other.watches);
+    }
+
+    /// In the table's order.
+    pub fn finish(self) -> Vec<Measured> {
         let windows_per_second = 1e9 / self.window_ns as f64;
-        for (flow, mut watch) in
-            flows.iter_mut().zip(self.watches).filter(|(flow, _)| flow.sampling.is_none())
-        {
-            // Simple packet blocks have no time.
-            if watch.timing.last_ns == 0 && flow.packets() > 1 {
-                continue;
-            }
-            if flow.peer.map(|peer| peer.qp) != watch.peer_qp {
-                (watch.timing.ce_to_cnp, watch.timing.request_to_ack) =
-                    (Delays::default(), Delays::default());
-                watch.timing.cnps = None;
-            }
-            watch.timing.disorder = watch.sequence.disorder();
-            let has_clock =
-                watch.timing.last_ns > watch.timing.first_ns && !watch.timing.has_clock_step;
+        convert(self.watches, |watch| {
+            let mut timing = Box::new(watch.timing);
+            timing.disorder = watch.sequence.disorder();
+            let has_clock = timing.last_ns > timing.first_ns && !timing.has_clock_step;
             let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
-            watch.timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
-            flow.timing = Some(Box::new(watch.timing));
+            timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
+            Measured { timing, peer_qp: watch.peer_qp }
+        })
+    }
+}
+
+pub struct Measured {
+    timing: Box<Timing>,
+    peer_qp: Option<u32>,
+}
+
+impl Measured {
+    /// `flow` has been paired for the last time.
+    pub fn give_to(mut self, flow: &mut Flow) {
+        // Simple packet blocks have no time.
+        let is_untimed = self.timing.last_ns == 0 && flow.packets() > 1;
+        if is_untimed || flow.sampling.is_some() {
+            return;
         }
+        if flow.peer.map(|peer| peer.qp) != self.peer_qp {
+            self.timing.ce_to_cnp = Delays::default();
+            self.timing.request_to_ack = Delays::default();
+            self.timing.cnps = None;
+        }
+        flow.timing = Some(self.timing);
     }
 }
 

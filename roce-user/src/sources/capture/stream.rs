@@ -17,6 +17,7 @@ use roce_model::{Ledger, LinkLayer};
 use super::container::{self, Described, End, Record, Sink};
 use super::sequence::Sequence;
 use super::table::Table;
+use super::window::buffered;
 use super::{Interface, LinkSpeed, LinkType, Neighbours, Station};
 use crate::sys::input;
 
@@ -57,7 +58,7 @@ struct Followed {
 /// Reads `input` into `stream` until it ends.
 pub fn read_stream(input: impl Read, stream: &Mutex<Stream>) -> Result<()> {
     let mut feed = Feed { stream, unknown_link: None };
-    let end = container::read(input::decompress(input)?, &mut feed)?;
+    let end = container::read(buffered(input::decompress(input)?), &mut feed)?;
     match end {
         End::Damaged(why) => bail!("it is damaged: {why}"),
         End::CutOff => log::warn!("the capture is truncated: its last packet is left out"),

@@ -11,7 +11,7 @@ use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
-use roce_model::flows::{Counts, Flow, Origin, Reading, Sampling, Total, Totals};
+use roce_model::flows::{Counts, Flow, Origin, Positions, Reading, Sampling, Total, Totals};
 use roce_model::policy::{Compiled, Dscp, Mode, Policy};
 
 use super::sflow::Agents;
@@ -23,6 +23,8 @@ const FIRST_PLACE: u32 = 1 << 31;
 
 /// Two flows that share a guess keep putting each other out.
 const GUESSES_PER_FLOW: usize = 16;
+/// More would not fit any cache, and so would not pay.
+const MOST_GUESSES: usize = 1 << 21;
 
 pub struct Entry {
     pub slot: Slot,
@@ -38,7 +40,7 @@ pub struct Table {
     places: Vec<(Arc<Origin>, RuleMask)>,
     place_numbers: HashMap<Arc<Origin>, u32>,
     pub entries: Vec<Entry>,
-    positions: HashMap<FlowKey, u32>,
+    positions: Positions,
     /// The position of the last flow with each hash. It is right so often that it pays to try first.
     guesses: Vec<[u32; BUCKET_ENTRIES]>,
     hasher: KeyHasher,
@@ -60,7 +62,7 @@ impl Table {
             places: Vec::new(),
             place_numbers: HashMap::default(),
             entries: Vec::new(),
-            positions: HashMap::default(),
+            positions: Positions::default(),
             guesses: Vec::new(),
             hasher: KeyHasher::default(),
             max_flows,
@@ -139,7 +141,8 @@ impl Table {
         }
         let at = self.find_or_insert(*key)?;
         self.guesses[bucket as usize][entry] = at as u32;
-        if self.entries.len() * GUESSES_PER_FLOW > self.guesses.len() * BUCKET_ENTRIES {
+        let wanted = (self.entries.len() * GUESSES_PER_FLOW).min(MOST_GUESSES);
+        if wanted > self.guesses.len() * BUCKET_ENTRIES {
             self.grow_guesses();
         }
         Some(at)
@@ -149,15 +152,15 @@ impl Table {
     #[cold]
     fn grow_guesses(&mut self) {
         self.guesses = vec![[0; BUCKET_ENTRIES]; (2 * self.guesses.len()).max(4)];
-        let random = self.positions.hasher();
+        let random = self.place_numbers.hasher();
         self.hasher.seed(self.guesses.len() * BUCKET_ENTRIES, |word| random.hash_one(word));
     }
 
     #[cold]
     #[inline(never)]
     fn find_or_insert(&mut self, key: FlowKey) -> Option<usize> {
-        if let Some(&at) = self.positions.get(&key) {
-            return Some(at as usize);
+        if let Some(at) = self.positions.find(&key, |at| self.entries[at].slot.key()) {
+            return Some(at);
         }
         if self.entries.len() >= self.max_flows {
             self.untracked += 1;
@@ -165,9 +168,51 @@ impl Table {
         }
         let slot = Slot::default();
         slot.set_key(&key);
-        self.positions.insert(key, self.entries.len() as u32);
-        self.entries.push(Entry { slot, cells: [0; 2], sampling: None });
-        Some(self.entries.len() - 1)
+        Some(self.push(Entry { slot, cells: [0; 2], sampling: None }))
+    }
+
+    fn push(&mut self, entry: Entry) -> usize {
+        let at = self.entries.len();
+        self.entries.push(entry);
+        self.positions.insert(at, |at| self.entries[at].slot.key());
+        at
+    }
+
+    /// How many more flows it takes.
+    pub fn room(&self) -> usize {
+        self.max_flows - self.entries.len()
+    }
+
+    /// An empty table with the same policy.
+    pub fn sibling(&self, max_flows: usize) -> Self {
+        Self::new(&self.policy, max_flows)
+    }
+
+    /// Whether [`Self::absorb`] gives what counting the other's packets here would have given.
+    pub fn can_absorb(&self, other: &Self) -> bool {
+        let has_sflow = other.bad_datagrams > 0 || other.agents.has_heard();
+        let has_room = other.untracked == 0 && other.entries.len() <= self.room();
+        has_room && !has_sflow && self.places.len() + other.places.len() <= MAX_PLACES
+    }
+
+    /// Takes over the flows and totals of another file. Its flows keep their order.
+    pub fn absorb(&mut self, other: Self) {
+        let places: Vec<u32> =
+            other.places.iter().map(|(origin, _)| self.place(Origin::clone(origin))).collect();
+        let renumbered = |place: u32| places[(place - FIRST_PLACE) as usize];
+        let mut cells = vec![0; other.cells.len()];
+        for (key, cell) in other.cell_numbers {
+            let own = self.cell(key.on(renumbered(key.interface())));
+            Counts::of(&other.cells[cell as usize]).add_to(&self.cells[own as usize]);
+            cells[cell as usize] = own;
+        }
+        for mut entry in other.entries {
+            let key = entry.slot.key();
+            entry.slot.set_key(&FlowKey { interface: renumbered(key.interface), ..key });
+            entry.cells = entry.cells.map(|cell| cells[cell as usize]);
+            self.push(entry);
+        }
+        self.unread_tunnels += other.unread_tunnels;
     }
 
     #[inline(always)]
@@ -195,11 +240,14 @@ impl Table {
         let (_, on_interface) = &self.places[(packet.key.interface - FIRST_PLACE) as usize];
         let verdict =
             self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));
-        let cell = self.cell_numbers.entry(CellKey::of(packet)).or_insert_with(|| {
+        (verdict, self.cell(CellKey::of(packet)))
+    }
+
+    fn cell(&mut self, key: CellKey) -> u32 {
+        *self.cell_numbers.entry(key).or_insert_with(|| {
             self.cells.push(Tally::default());
             self.cells.len() as u32 - 1
-        });
-        (verdict, *cell)
+        })
     }
 
     pub fn flow(&self, entry: &Entry) -> Flow {
@@ -212,15 +260,13 @@ impl Table {
     pub fn retain(&mut self, is_kept: &[bool]) {
         let mut is_kept = is_kept.iter();
         self.entries.retain(|_| is_kept.next() == Some(&true));
-        let positions = self.entries.iter().zip(0..).map(|(entry, at)| (entry.slot.key(), at));
-        self.positions.clear();
-        self.positions.extend(positions);
+        self.positions.rebuild(self.entries.len(), |at| self.entries[at].slot.key());
     }
 
     /// Empties the table of flows. The totals go on.
     pub fn take_flows(&mut self) -> Vec<Flow> {
-        self.positions = HashMap::default();
-        std::mem::take(&mut self.entries).iter().map(|entry| self.flow(entry)).collect()
+        self.positions = Positions::default();
+        convert(std::mem::take(&mut self.entries), |entry| self.flow(&entry))
     }
 
     pub fn totals(&self) -> Totals {
@@ -242,4 +288,16 @@ impl Table {
         totals.tidy();
         totals
     }
+}
+
+/// Maps a list that may be huge. It gives the old one's memory back as the new one grows.
+pub fn convert<T, U>(mut old: Vec<T>, mut each: impl FnMut(T) -> U) -> Vec<U> {
+    const STEP: usize = 1 << 14;
+    let mut new = Vec::with_capacity(old.len());
+    while !old.is_empty() {
+        new.extend(old.drain(old.len().saturating_sub(STEP)..).rev().map(&mut each));
+        old.shrink_to_fit();
+    }
+    new.reverse();
+    new
 }

@@ -1,68 +1,66 @@
 //! The unread part of an input, with each record in one piece.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
-/// Small enough to stay in the CPU's cache between the kernel's copy and the parser.
-const CHUNK: usize = 128 << 10;
-const CACHE_LINE: usize = 64;
+pub fn buffered(input: impl Read) -> impl BufRead {
+    BufReader::with_capacity(128 << 10, input)
+}
 
+/// It reads in the input's own buffer, and copies only a record that lies across two.
 pub struct Window<R> {
     input: R,
-    bytes: Vec<u8>,
-    start: usize,
-    end: usize,
-    /// How many bytes the input has given.
-    position: usize,
+    /// The start of such a record.
+    joined: Vec<u8>,
     pub failure: Option<io::Error>,
 }
 
-impl<R: Read> Window<R> {
+impl<R: BufRead> Window<R> {
     pub fn new(input: R) -> Self {
-        Self { input, bytes: Vec::new(), start: 0, end: 0, position: 0, failure: None }
+        Self { input, joined: Vec::new(), failure: None }
     }
 
     /// The next `len` bytes, unless the input ends or fails before.
     #[inline]
     pub fn peek(&mut self, len: usize) -> Option<&[u8]> {
-        if self.end - self.start < len {
-            self.refill(len)?;
+        if self.at_hand().len() < len {
+            self.join(len)?;
         }
-        self.bytes.get(self.start..self.start + len)
+        self.at_hand().get(..len)
     }
 
-    pub fn unread(&self) -> &[u8] {
-        &self.bytes[self.start..self.end]
+    /// All that can be had in one piece.
+    #[inline]
+    pub fn at_hand(&mut self) -> &[u8] {
+        if !self.joined.is_empty() || self.failure.is_some() {
+            return &self.joined;
+        }
+        self.input.fill_buf().unwrap_or_else(|error| {
+            self.failure = Some(error).filter(|error| error.kind() != ErrorKind::Interrupted);
+            &[]
+        })
     }
 
     /// Moves past bytes that are at hand.
     #[inline]
     pub fn consume(&mut self, len: usize) {
-        self.start += len;
+        if self.joined.is_empty() {
+            self.input.consume(len);
+        } else {
+            self.joined.drain(..len);
+        }
     }
 
+    /// Once a [`Self::peek`] has failed, whether nothing was left.
     pub fn is_empty(&self) -> bool {
-        self.start == self.end
+        self.joined.is_empty()
     }
 
     #[cold]
-    fn refill(&mut self, len: usize) -> Option<()> {
-        self.bytes.resize(self.bytes.len().max(len.max(CHUNK) + CACHE_LINE), 0);
-        // AMD's CPUs copy four times as fast when source and destination are aligned alike.
-        let unread = self.end - self.start;
-        let start = (self.position - unread).wrapping_sub(self.bytes.as_ptr().addr()) % CACHE_LINE;
-        self.bytes.copy_within(self.start..self.end, start);
-        (self.start, self.end) = (start, start + unread);
-        while self.end - self.start < len {
-            match self.input.read(&mut self.bytes[self.end..]) {
-                Ok(0) => return None,
-                Ok(read) => (self.end, self.position) = (self.end + read, self.position + read),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => {
-                    self.failure = Some(error);
-                    return None;
-                }
-            }
+    fn join(&mut self, len: usize) -> Option<()> {
+        if self.failure.is_none() {
+            let lacking = (len - self.joined.len()) as u64;
+            self.failure = self.input.by_ref().take(lacking).read_to_end(&mut self.joined).err();
         }
-        Some(())
+        (self.joined.len() == len).then_some(())
     }
 }

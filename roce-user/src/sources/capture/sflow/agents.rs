@@ -50,6 +50,11 @@ pub struct Agents {
 }
 
 impl Agents {
+    /// Whether a capture has held any datagram.
+    pub fn has_heard(&self) -> bool {
+        self.file.is_some()
+    }
+
     /// What was sent between two captures is not lost, so the numbers start anew in each.
     pub fn enter_file(&mut self, file: Option<&str>) {
         if self.file.as_deref() != file {
