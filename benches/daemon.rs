@@ -142,7 +142,7 @@ pub fn crowded() {
         Running::start(&mut tool(&format!("rocemark run -i {TX} --quiet --listen 9479 {options}")));
     run.wait_for_log("serving", 1);
     let in_table =
-        || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_attached", "");
+        || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_flow_table_used", "");
     for psn in 0..3 {
         lab::send_on(TX, connections(FLOWS / 2, psn).map(|frame| frame.build()));
     }

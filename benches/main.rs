@@ -6,6 +6,7 @@ mod support;
 mod daemon;
 mod datapath;
 mod history;
+mod probe;
 mod processes;
 mod read;
 mod veth;
@@ -16,7 +17,7 @@ use std::time::Instant;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 11] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", read::run),
@@ -25,6 +26,7 @@ fn main() {
         ("history", history::run),
         ("nic", processes::nic),
         ("fleet", processes::fleet),
+        ("probe", probe::run),
         ("why", why::scores),
         ("prometheus", why::at_scale),
     ];

@@ -1,10 +1,10 @@
 //! The RoCE that one host sends to another, and what comes back for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use roce_common::key::FlowKey;
-use roce_model::flows::{Feedback, Flow, SourceKind};
+use roce_model::flows::{Feedback, Flow, Positions, SourceKind};
 use roce_model::{Entity, Metric};
 
 use crate::lists::{sum, those};
@@ -28,12 +28,22 @@ pub struct Path<'a> {
 }
 
 pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
-    let mut paths = BTreeMap::new();
+    let mut paths: Vec<Path<'a>> = Vec::new();
+    let mut positions = Positions::default();
     for &flow in flows {
         let Some(carried) = flow.carried() else { continue };
         let (src, dst) = flow.hosts();
-        paths.entry((src, dst)).or_insert_with(|| Path::new(src, dst)).flows.push(flow);
-        let back = paths.entry((dst, src)).or_insert_with(|| Path::new(dst, src));
+        // A path and its way back are made together, and lie side by side.
+        let at = positions.find(&(src, dst), |at| paths[at].hosts()).unwrap_or_else(|| {
+            let first = paths.len();
+            paths.extend([Path::new(src, dst), Path::new(dst, src)]);
+            for new in [first + 1, first] {
+                positions.insert(new, |at| paths[at].hosts());
+            }
+            first
+        });
+        paths[at].flows.push(flow);
+        let back = &mut paths[if src == dst { at } else { at ^ 1 }];
         back.feedback =
             Some(back.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
         if flow.received.is_none() {
@@ -44,13 +54,15 @@ pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
         let last_ns = flow.timing.as_ref().map_or(0, |timing| timing.last_ns);
         back.last_back_ns = back.last_back_ns.max(last_ns);
     }
-    let blocked_on =
-        |path: &Path<'a>| oversize::blocked(&path.flows, &paths[&(path.dst, path.src)].flows);
-    let blocked: Vec<Vec<&Flow>> = paths.values().map(blocked_on).collect();
-    for (path, flows) in paths.values_mut().zip(blocked) {
-        path.blocked = flows.iter().map(|flow| flow.key).collect();
+    for at in 0..paths.len() {
+        let back = if paths[at].src == paths[at].dst { at } else { at ^ 1 };
+        let blocked = oversize::blocked(&paths[at].flows, &paths[back].flows);
+        paths[at].blocked = blocked.iter().map(|flow| flow.key).collect();
     }
-    paths.into_values().collect()
+    // From a host to itself there is only one.
+    paths.retain(|path| path.src != path.dst || !path.flows.is_empty());
+    paths.sort_unstable_by_key(Path::hosts);
+    paths
 }
 
 impl<'a> Path<'a> {
@@ -66,6 +78,10 @@ impl<'a> Path<'a> {
             hides_cnps: false,
             blocked: BTreeSet::new(),
         }
+    }
+
+    fn hosts(&self) -> (IpAddr, IpAddr) {
+        (self.src, self.dst)
     }
 
     pub fn entity(&self) -> Entity {

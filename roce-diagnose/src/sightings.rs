@@ -1,24 +1,47 @@
 //! A flow can be seen at several places and in several files, and must be judged once.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Deref;
 
 use roce_model::flows::Flow;
 
+/// A `Cow` would take a whole flow's room in either case.
+pub enum Sighting<'a> {
+    Whole(&'a Flow),
+    Joined(Box<Flow>),
+}
+
+impl Deref for Sighting<'_> {
+    type Target = Flow;
+
+    fn deref(&self) -> &Flow {
+        match self {
+            Self::Whole(flow) => flow,
+            Self::Joined(flow) => flow,
+        }
+    }
+}
+
 /// One sighting of each flow, the most troubled first: where it had the most trouble, or else the
 /// most packets. The parts of a rotated capture count as one sighting.
-pub fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<Cow<'a, Flow>> {
+pub fn distinct<'a>(flows: impl IntoIterator<Item = &'a Flow>) -> Vec<Sighting<'a>> {
     let mut all: Vec<&Flow> = flows.into_iter().collect();
-    all.sort_by_cached_key(|flow| {
-        (identity(flow), flow.key.scope, &flow.origin.interface, span(flow))
-    });
+    // In two steps, as a million whole keys would take as much room as a third of their flows.
+    let outline = |flow: &Flow| (flow.key.addresses.0[0], flow.key.id);
+    all.sort_by_cached_key(|flow| outline(flow));
+    for alike in all.chunk_by_mut(|a, b| outline(a) == outline(b)) {
+        alike.sort_by_key(|flow| {
+            (identity(flow), flow.key.scope, &flow.origin.interface, span(flow))
+        });
+    }
     let best = |sightings: &[&'a Flow]| {
         let wholes = sightings.chunk_by(|earlier, later| continues(earlier, later)).map(join);
         wholes.min_by_key(|flow| Reverse((flow.trouble(), flow.packets())))
     };
     let mut flows: Vec<_> =
         all.chunk_by(|a, b| identity(a) == identity(b)).filter_map(best).collect();
-    flows.sort_by_cached_key(|flow| (Reverse(flow.trouble()), flow.key));
+    flows.sort_by_key(|flow| flow.key);
+    flows.sort_by_cached_key(|flow| Reverse(flow.trouble()));
     flows
 }
 
@@ -46,10 +69,12 @@ fn continues(earlier: &Flow, later: &Flow) -> bool {
         && content(earlier) != content(later)
 }
 
-fn join<'a>(parts: &[&'a Flow]) -> Cow<'a, Flow> {
-    let mut whole = Cow::Borrowed(parts[0]);
+fn join<'a>(parts: &[&'a Flow]) -> Sighting<'a> {
+    if let [only] = parts {
+        return Sighting::Whole(only);
+    }
+    let mut whole = Box::new(parts[0].clone());
     for part in &parts[1..] {
-        let whole = whole.to_mut();
         let packets = whole.packets();
         if let Some((timing, later)) = whole.timing.as_mut().zip(part.timing.as_ref()) {
             timing.append(packets, later);
@@ -60,5 +85,5 @@ fn join<'a>(parts: &[&'a Flow]) -> Cow<'a, Flow> {
         let received = whole.received.into_iter().chain(part.received);
         whole.received = received.reduce(|sum, more| sum.combine(more, u64::saturating_add));
     }
-    whole
+    Sighting::Joined(whole)
 }

@@ -31,6 +31,8 @@ pub struct Path {
     /// Without the time for which the responder held the probe. Only the prober's direction has them.
     pub rtt_p50_us: Option<f64>,
     pub rtt_p99_us: Option<f64>,
+    /// Where both NICs have timestamps, the round trip is theirs, and this is what the hosts added.
+    pub host_delay_p50_us: Option<f64>,
     /// The routers on the way, if it was traced. Some do not answer.
     pub hops: Vec<Option<IpAddr>>,
     /// The peer did not say what it got, so what is lost may have been its reply.
@@ -56,6 +58,7 @@ impl Default for Path {
             ecn_cleared: 0,
             rtt_p50_us: None,
             rtt_p99_us: None,
+            host_delay_p50_us: None,
             hops: Vec::new(),
             is_round_trip: false,
             failure: None,

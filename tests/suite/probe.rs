@@ -11,6 +11,7 @@ use rocemark::sources::probe::sessions::Sessions;
 use rocemark::sys::verbs::abi::*;
 
 use crate::support::hosts::Tree;
+use crate::support::timed_nic::TimedNics;
 use crate::support::*;
 
 #[test]
@@ -36,7 +37,22 @@ fn the_structures_are_those_of_the_real_header() {
     fields!(SendRequest, "ibv_send_wr": remote_qpn = "wr.ud.remote_qpn", remote_qkey = "wr.ud.remote_qkey");
     fields!(ReceiveRequest, "ibv_recv_wr": wr_id, sg_list, num_sge);
     fields!(Completion, "ibv_wc": wr_id, status, byte_len, src_qp);
+    fields!(Context, "ibv_context": abi_compat);
+    fields!(DeviceAttributes, "ibv_device_attr_ex": completion_timestamp_mask, hca_core_clock);
+    fields!(QueueAttributes, "ibv_cq_init_attr_ex": cqe, channel, wc_flags);
+    fields!(Queue, "ibv_cq_ex": status, wr_id, start_poll, next_poll, end_poll);
+    fields!(Queue, "ibv_cq_ex": read_byte_len, read_src_qp, read_completion_ts);
+    for (field, ours) in [
+        ("query_device_ex", offset_of!(Extension, query_device_ex)),
+        ("sz", offset_of!(Extension, sz)),
+        ("context", size_of::<Extension>()),
+    ] {
+        let offset = |field| format!("offsetof(struct verbs_context, {field})");
+        facts.push((format!("{} - {}", offset(field), offset("create_cq_ex")), ours));
+    }
     let sizes = [
+        ("context", size_of::<Context>()),
+        ("cq_init_attr_ex", size_of::<QueueAttributes>()),
         ("qp_init_attr", size_of::<InitAttributes>()),
         ("qp_attr", size_of::<Attributes>()),
         ("ah_attr", size_of::<AddressAttributes>()),
@@ -59,7 +75,10 @@ fn the_structures_are_those_of_the_real_header() {
         QP_QKEY,
         QP_SQ_PSN,
         ACCESS_LOCAL_WRITE,
-        WR_SEND
+        WR_SEND,
+        WC_EX_WITH_BYTE_LEN,
+        WC_EX_WITH_SRC_QP,
+        WC_EX_WITH_COMPLETION_TIMESTAMP
     );
 
     let asserts: String = facts
@@ -126,6 +145,63 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
         |time| (0..1000).filter(|_| sessions.answer(host(3), &hello, time, drop).is_some()).count();
     assert!(answered(now) < 200);
     assert_eq!(answered(now + Duration::from_secs(5)), 500);
+}
+
+#[test]
+fn nic_timestamps_tell_the_wire_from_the_hosts_and_the_agent_answers() {
+    need!(root, "gcc");
+    let _lab = Lab::new();
+    let nics = TimedNics::new(2);
+    let agent = Running::start(&mut nics.rocemark("run --quiet --probe-listen 127.1.0.2"));
+    agent.wait_for_log("answering probes", 1);
+    let probe = "probe 127.1.0.2 --from 127.1.0.1 --paths 8 --rounds 10 --format json";
+    let ran = Ran::of(&mut nics.rocemark(probe)).ok();
+    let records = ran.records();
+    let there = records.all(json!({"src": "127.1.0.1", "lost": 0}));
+    assert_eq!(there.len(), 3 * 8);
+    for path in there {
+        // The model's wire takes 7 µs each way, and its clocks tick every 6.4 ns.
+        for field in ["rtt_p50_us", "rtt_p99_us"] {
+            assert!((path[field].as_f64().unwrap() - 14.0).abs() < 0.02, "{path}");
+        }
+        assert!(path["host_delay_p50_us"].is_number(), "{path}");
+    }
+    let dir = Dir::new();
+    let answer = rocemark(&format!("why {}", dir.write("paths.json", &ran.out))).ok().out;
+    assert!(answer.contains("Nothing found in the probes of 2 directions"), "{answer}");
+    drop(agent.stop());
+}
+
+#[test]
+fn a_crowd_of_probers_takes_turns_and_loses_nothing() {
+    need!(root, "gcc");
+    let _lab = Lab::new();
+    let nics = TimedNics::new(11);
+    let responder = Running::start(&mut nics.rocemark("probe serve --listen 127.1.0.11"));
+    responder.wait_for_log("answering probes", 1);
+    let from = TimedNics::addresses(1..=10);
+    let probe = format!("probe 127.1.0.11 --from {from} --paths 16 --rounds 8 --format json");
+    let records = Ran::of(&mut nics.rocemark(&probe)).ok().records();
+    assert_eq!(records.all(json!({"sent": 8, "lost": 0})).len(), 10 * 2 * 3 * 16);
+    drop(responder.stop());
+}
+
+#[test]
+fn a_fifth_prober_is_told_to_wait_until_one_has_finished() {
+    let card = Card { mtu: 4096, source_ports: SourcePorts::ByFlowLabel, queue_pairs: vec![17] };
+    let start = Instant::now();
+    let mut sessions = Sessions::new(card, start);
+    let hello = [Message::Hello { nonce: 7 }.encode(), vec![0; REQUEST_BYTES]].concat();
+    let mut is_busy = |from, seconds| {
+        let now = start + Duration::from_secs(seconds);
+        let answer = sessions.answer(host(from), &hello, now, drop).unwrap();
+        Message::decode(&answer) == Some(Message::Busy { nonce: 7 })
+    };
+    assert_eq!(
+        [1, 2, 3, 4, 5, 1].map(|from| is_busy(from, 0)),
+        [false, false, false, false, true, false]
+    );
+    assert!(!is_busy(5, 1));
 }
 
 /// Eight paths from one host to another, of which the even ones cross the spine 10.0.0.200.

@@ -12,6 +12,7 @@ pub mod lab;
 pub mod mlx5;
 pub mod scenarios;
 pub mod stores;
+pub mod timed_nic;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

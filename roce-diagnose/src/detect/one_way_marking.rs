@@ -1,6 +1,6 @@
 //! A connection that is marked right in one direction only.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use roce_model::flows::Flow;
@@ -25,8 +25,13 @@ struct Side<'a> {
 }
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
+    let mismarked = scene.as_sent.iter().filter(|flow| left_wrong(flow) > 0);
+    let suspects: BTreeSet<_> = mismarked
+        .map(|flow| flow.hosts())
+        .flat_map(|(src, dst)| [(src, dst), (dst, src)])
+        .collect();
     let mut sides: BTreeMap<_, Side<'_>> = BTreeMap::new();
-    for &flow in scene.as_sent {
+    for &flow in scene.as_sent.iter().filter(|flow| suspects.contains(&flow.hosts())) {
         if !flow.is_roce() || flow.key.id == CM_QP || flow.uncounted.marking {
             continue;
         }

@@ -245,6 +245,10 @@ impl<W: Write> Printer<W> {
         match (answer.causes.is_empty(), answer.span.is_some() || !fabric.job.is_empty()) {
             (false, _) => writeln!(self.out)?,
             (true, true) => self.say(&format!("Nothing found in {scope}."))?,
+            (true, false) if !fabric.probed.is_empty() => self.say(&format!(
+                "Nothing found in the probes of {}.",
+                count(fabric.probed.len(), "direction")
+            ))?,
             (true, false) => self.say(
                 "Nothing could be judged: no counter was read twice, and there is no flow or log.",
             )?,

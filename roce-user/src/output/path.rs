@@ -31,6 +31,8 @@ impl Sum {
                 sum.dscp_arrived = path.dscp_arrived.or(sum.dscp_arrived);
             }
             sum.rtt_p50_us = sum.rtt_p50_us.into_iter().chain(path.rtt_p50_us).reduce(f64::max);
+            let delays = sum.host_delay_p50_us.into_iter().chain(path.host_delay_p50_us);
+            sum.host_delay_p50_us = delays.reduce(f64::max);
         }
         sums.into_values().map(Self).collect()
     }
@@ -49,6 +51,9 @@ impl Row for Sum {
         column("NOT-ECT", Rare, 1, |Self(sum)| number(sum.ecn_cleared.into())),
         column("CE", Rare, 2, |Self(sum)| number(sum.ce.into())),
         column("RTT", Number, 1, |Self(sum)| applicable(sum.rtt_p50_us, microseconds)),
+        column("HOST DELAY", Number, 3, |Self(sum)| {
+            applicable(sum.host_delay_p50_us, microseconds)
+        }),
     ];
 }
 

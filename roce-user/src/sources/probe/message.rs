@@ -65,7 +65,11 @@ pub enum Message {
         session: u64,
         number: u16,
         tos_arrived: u8,
+        /// By the responder's CPU.
         held_ns: u32,
+        /// An earlier probe, and how long it was held by the NIC's clock. A reply cannot tell that
+        /// of itself, as it is known only once the reply has left.
+        earlier: Option<(u16, u32)>,
     },
     AskLog {
         session: u64,
@@ -86,6 +90,10 @@ pub enum Message {
         session: u64,
         path: u16,
         hops: Vec<Option<IpAddr>>,
+    },
+    /// In place of a welcome: ask again.
+    Busy {
+        nonce: u64,
     },
 }
 

@@ -1,5 +1,6 @@
 //! Sends marked UD packets over each path to a peer, and sees how they arrive.
 
+mod holds;
 pub mod message;
 mod prober;
 mod rail;

@@ -15,9 +15,9 @@ use super::message::{
     flow_label,
 };
 use super::rail::Open;
-use super::tally::{self, Sent};
+use super::tally::{self, NicTimes, Sent};
 use crate::sys::clock;
-use crate::sys::verbs::Route;
+use crate::sys::verbs::{Received, Route, Ticket};
 
 /// With a packet's headers, this stays under 0.1% of a 100 Gb/s link.
 const BITS_A_SECOND: f64 = 80e6;
@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// For an answer over UDP, each time.
 const TIMEOUT: Duration = Duration::from_millis(500);
 const TRIES: u32 = 5;
+/// For a responder that is busy with other probers.
+const LONGEST_QUEUE: Duration = Duration::from_secs(120);
 /// Of the bad paths of a direction, and of the sound ones. Switches limit their ICMP.
 const MOST_TRACED: usize = 12;
 
@@ -76,8 +78,15 @@ impl Plan {
 /// A peer that cannot be probed gives one path, which says why.
 pub fn probe(open: &mut Open, peer: SocketAddr, plan: &Plan) -> Vec<Path> {
     let src = open.rail.address;
-    Session::begin(open, peer).and_then(|session| session.run(plan)).unwrap_or_else(|error| {
-        let (dscp, failure) = (plan.classes[0].0, Some(format!("{error:#}")));
+    let mut attempt = || {
+        if open.endpoint.is_broken() {
+            *open = open.rail.clone().open()?;
+        }
+        Session::begin(open, peer)?.run(plan)
+    };
+    attempt().unwrap_or_else(|error| {
+        let dscp = plan.classes[0].0;
+        let failure = Some(format!("{error:#}"));
         vec![Path { time: clock::now(), src, dst: peer.ip(), dscp, failure, ..Path::default() }]
     })
 }
@@ -88,6 +97,8 @@ struct Session<'a> {
     number: u64,
     card: Card,
     probes: Vec<Sent>,
+    /// For each probe.
+    tickets: Vec<Ticket>,
     /// The probes before this one are no longer waited for.
     settled: usize,
     /// How many the replies have crossed.
@@ -127,16 +138,31 @@ fn ask<T>(
 impl<'a> Session<'a> {
     fn begin(open: &'a mut Open, peer: SocketAddr) -> Result<Self> {
         let own = RandomState::new().hash_one(peer);
-        let (number, card) =
-            ask(open, peer, &Message::Hello { nonce: own }, |answer| match answer {
-                Message::Welcome { nonce, session, card }
-                    if nonce == own && !card.queue_pairs.is_empty() =>
-                {
-                    Some((session, card))
+        let give_up = Instant::now() + LONGEST_QUEUE;
+        loop {
+            let answer = ask(open, peer, &Message::Hello { nonce: own }, |answer| match &answer {
+                Message::Welcome { card, .. } if card.queue_pairs.is_empty() => None,
+                Message::Welcome { nonce, .. } | Message::Busy { nonce } => {
+                    (*nonce == own).then_some(answer)
                 }
                 _ => None,
             })?;
-        Ok(Self { open, peer, number, card, probes: Vec::new(), settled: 0, routers: 0 })
+            if let Message::Welcome { session: number, card, .. } = answer {
+                let (probes, tickets) = Default::default();
+                return Ok(Self {
+                    open,
+                    peer,
+                    number,
+                    card,
+                    probes,
+                    tickets,
+                    settled: 0,
+                    routers: 0,
+                });
+            }
+            ensure!(Instant::now() < give_up, "{peer} answers, but stays busy with other probers");
+            std::thread::sleep(TIMEOUT + Duration::from_millis(own % 1000));
+        }
     }
 
     fn run(mut self, plan: &Plan) -> Result<Vec<Path>> {
@@ -151,10 +177,18 @@ impl<'a> Session<'a> {
                     self.wait_for_turn(due)?;
                     // The way back changes, so that a dead path there hides none back.
                     let (path_back, time) = ((path + round % paths) % paths, Instant::now());
-                    self.send(
-                        Sent { dscp, size, path, path_back, time, fate: None, reply: None },
-                        priority,
-                    )?;
+                    let by_nics = NicTimes::default();
+                    let probe = Sent {
+                        dscp,
+                        size,
+                        path,
+                        path_back,
+                        time,
+                        fate: None,
+                        reply: None,
+                        by_nics,
+                    };
+                    self.send(probe, priority)?;
                     due = time
                         + LEAST_GAP.max(Duration::from_secs_f64(
                             f64::from(8 * (size + HEADER_BYTES)) / BITS_A_SECOND,
@@ -184,7 +218,7 @@ impl<'a> Session<'a> {
         let route =
             Route { peer: self.peer.ip(), tos, priority, flow_label: flow_label(probe.path) };
         let peer_qp = self.card.queue_pair(probe.path).unwrap_or_default();
-        self.open.endpoint.send(
+        let ticket = self.open.endpoint.send(
             probe.path.into(),
             route,
             peer_qp,
@@ -192,6 +226,7 @@ impl<'a> Session<'a> {
             probe.size as usize,
         )?;
         self.probes.push(probe);
+        self.tickets.push(ticket);
         Ok(())
     }
 
@@ -217,20 +252,11 @@ impl<'a> Session<'a> {
             let replies = self.open.endpoint.receive(left, None)?;
             let now = Instant::now();
             for reply in replies {
-                if let Some(Message::Reply { session, number, tos_arrived, held_ns }) =
-                    Message::decode(&reply.start)
-                    && session == self.number
-                    && let Some(probe) = self.probes.get_mut(usize::from(number))
-                {
-                    let time =
-                        (now - probe.time).saturating_sub(Duration::from_nanos(held_ns.into()));
-                    (probe.fate, probe.reply) =
-                        (Some(Fate::Answered(tos_arrived)), Some((reply.tos, time)));
-                    self.settled = self.settled.max(usize::from(number) + 1);
-                    // Senders start at 64, 128 or 255.
-                    let start =
-                        [64, 128].into_iter().find(|start| reply.ttl <= *start).unwrap_or(255);
-                    self.routers = self.routers.max((start - reply.ttl).min(MAX_ROUTERS));
+                self.take(&reply, now);
+            }
+            for (ticket, stamp) in self.open.endpoint.take_departures() {
+                if let Ok(number) = self.tickets.binary_search(&ticket) {
+                    self.probes[number].by_nics.left = Some(stamp);
                 }
             }
             if left.is_zero() {
@@ -238,6 +264,32 @@ impl<'a> Session<'a> {
             }
         }
         Ok(true)
+    }
+
+    fn take(&mut self, reply: &Received, now: Instant) {
+        let Some(Message::Reply { session, number, tos_arrived, held_ns, earlier }) =
+            Message::decode(&reply.start)
+        else {
+            return;
+        };
+        let number = usize::from(number);
+        if session != self.number || number >= self.probes.len() {
+            return;
+        }
+        let probe = &mut self.probes[number];
+        let time = (now - probe.time).saturating_sub(Duration::from_nanos(held_ns.into()));
+        probe.fate = Some(Fate::Answered(tos_arrived));
+        probe.reply = Some((reply.tos, time));
+        probe.by_nics.reply_arrived = reply.stamp;
+        if let Some((earlier, held_ns)) = earlier
+            && let Some(probe) = self.probes.get_mut(usize::from(earlier))
+        {
+            probe.by_nics.held = Some(Duration::from_nanos(held_ns.into()));
+        }
+        self.settled = self.settled.max(number + 1);
+        // Senders start at 64, 128 or 255.
+        let start = [64, 128].into_iter().find(|start| reply.ttl <= *start).unwrap_or(255);
+        self.routers = self.routers.max((start - reply.ttl).min(MAX_ROUTERS));
     }
 
     /// Waits for the last replies, and asks the peer about the probes that have none.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::holds::Holds;
 use super::message::{Message, REQUEST_BYTES, flow_label};
 use super::rail::{Open, Rail};
 use super::sessions::{Sessions, Tracing, nanoseconds};
@@ -18,6 +19,7 @@ pub struct Responder {
     open: Open,
     socket: UdpSocket,
     sessions: Sessions,
+    holds: Holds,
 }
 
 impl Responder {
@@ -28,7 +30,8 @@ impl Responder {
             .with_context(|| format!("cannot listen on {address}: choose another port"))?;
         socket.set_nonblocking(true)?;
         let open = rail.open()?;
-        Ok(Self { sessions: Sessions::new(open.card.clone(), Instant::now()), open, socket })
+        let sessions = Sessions::new(open.card.clone(), Instant::now());
+        Ok(Self { open, socket, sessions, holds: Holds::default() })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -46,6 +49,9 @@ impl Responder {
             let timeout = if asked.is_some() { Duration::ZERO } else { Duration::from_secs(60) };
             let probes = self.open.endpoint.receive(timeout, Some(self.socket.as_fd()))?;
             let now = Instant::now();
+            for (reply, left) in self.open.endpoint.take_departures() {
+                self.holds.left(reply, left);
+            }
             for probe in probes {
                 self.reply(&probe, now);
             }
@@ -82,10 +88,15 @@ impl Responder {
         let route = Route { peer: probe.peer, tos, priority, flow_label: flow_label(path_back) };
         self.sessions.probed(probe.peer, (session, number), probe.tos, arrived, || {
             let held_ns = nanoseconds(arrived.elapsed());
+            let earlier = self.holds.take(session);
             let reply =
-                Message::Reply { session, number, tos_arrived: probe.tos, held_ns }.encode();
+                Message::Reply { session, number, tos_arrived: probe.tos, held_ns, earlier }
+                    .encode();
             let sent =
                 self.open.endpoint.send(path_back.into(), route, probe.peer_qp, &reply, probe.size);
+            if let (Ok(reply), Some(arrived)) = (&sent, probe.stamp) {
+                self.holds.replied(*reply, session, number, arrived);
+            }
             sent.inspect_err(|error| log::debug!("no reply to {}: {error:#}", probe.peer)).is_ok()
         });
     }

@@ -1,6 +1,6 @@
 //! All that a responder decides, apart from its sockets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -13,6 +13,11 @@ const MAX_SESSIONS_OF_PEER: usize = 8;
 /// A second, for all peers together.
 const REPLIES: f64 = 20_000.0;
 const ANSWERS: f64 = 500.0;
+
+/// With more probers at once, their probes would exceed the rate or the buffers, and look lost.
+const MOST_AT_ONCE: usize = 4;
+/// A prober that has been silent for this long has finished.
+const ACTIVE: Duration = Duration::from_millis(500);
 
 /// A token bucket that holds one second's worth.
 struct Limit {
@@ -70,6 +75,12 @@ impl Sessions {
         Some(session)
     }
 
+    fn is_busy_for(&self, peer: IpAddr, now: Instant) -> bool {
+        let active = self.open.values().filter(|session| now - session.heard < ACTIVE);
+        let peers: HashSet<IpAddr> = active.map(|session| session.peer).collect();
+        peers.len() >= MOST_AT_ONCE && !peers.contains(&peer)
+    }
+
     fn begin(&mut self, peer: IpAddr, nonce: u64, now: Instant) -> u64 {
         let number = self.key.hash_one((peer, nonce));
         let is_greedy = self.open.values().filter(|session| session.peer == peer).count()
@@ -98,6 +109,7 @@ impl Sessions {
             return None;
         }
         let answer = match message {
+            Message::Hello { nonce } if self.is_busy_for(peer, now) => Message::Busy { nonce },
             Message::Hello { nonce } => Message::Welcome {
                 nonce,
                 session: self.begin(peer, nonce, now),

@@ -8,6 +8,7 @@ use roce_model::policy::{Dscp, Tos};
 use roce_model::probe::Path;
 
 use super::message::{Card, Fate};
+use crate::sys::verbs::Stamp;
 
 const NOT_ECT: u8 = 0;
 const CE: u8 = 3;
@@ -23,6 +24,47 @@ pub struct Sent {
     pub fate: Option<Fate>,
     /// The reply's ToS byte, and the round trip.
     pub reply: Option<(u8, Duration)>,
+    pub by_nics: NicTimes,
+}
+
+/// What the NICs' own clocks tell of a probe. The two clocks need not agree.
+#[derive(Default)]
+pub struct NicTimes {
+    pub left: Option<Stamp>,
+    pub reply_arrived: Option<Stamp>,
+    pub held: Option<Duration>,
+}
+
+impl NicTimes {
+    fn on_the_wire(&self) -> Option<Duration> {
+        self.reply_arrived?.since(self.left?).checked_sub(self.held?)
+    }
+}
+
+/// The round trips of one path.
+#[derive(Default)]
+struct Times {
+    by_cpus: Vec<Duration>,
+    by_nics: Vec<Duration>,
+    /// What the hosts added to each of the latter.
+    in_hosts: Vec<Duration>,
+}
+
+impl Times {
+    fn add(&mut self, probe: &Sent) {
+        let Some((_, by_cpus)) = probe.reply else { return };
+        self.by_cpus.push(by_cpus);
+        if let Some(by_nics) = probe.by_nics.on_the_wire() {
+            self.by_nics.push(by_nics);
+            self.in_hosts.push(by_cpus.saturating_sub(by_nics));
+        }
+    }
+}
+
+/// In microseconds.
+fn percentile(times: &mut [Duration], percent: usize) -> Option<f64> {
+    times.sort_unstable();
+    times.get(times.len() * percent / 100).map(|time| time.as_nanos() as f64 / 1e3)
 }
 
 /// One end's address and card.
@@ -30,7 +72,7 @@ pub type End<'a> = (IpAddr, &'a Card);
 
 /// The paths there, and then those back.
 pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) -> Vec<Path> {
-    let mut paths: BTreeMap<_, (Path, Vec<Duration>)> = BTreeMap::new();
+    let mut paths: BTreeMap<_, (Path, Times)> = BTreeMap::new();
     let mut count = |is_back: bool, probe: &Sent, arrived: Option<u8>| {
         let ((src, card), (dst, _), number) =
             if is_back { (peer, own, probe.path_back) } else { (own, peer, probe.path) };
@@ -46,11 +88,11 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
             ..Path::default()
         };
         let (path, times) =
-            paths.entry((is_back, dscp, size, number)).or_insert_with(|| (new(), Vec::new()));
+            paths.entry((is_back, dscp, size, number)).or_insert_with(|| (new(), Times::default()));
         add(path, arrived.map(Tos));
         path.is_round_trip |= probe.fate.is_none();
         if !is_back {
-            times.extend(probe.reply.map(|(_, time)| time));
+            times.add(probe);
         }
     };
     for probe in probes {
@@ -63,12 +105,16 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
             }
         }
     }
-    let finish = |(path, mut times): (Path, Vec<Duration>)| {
-        times.sort_unstable();
-        let at = |percent: usize| {
-            times.get(times.len() * percent / 100).map(|time| time.as_nanos() as f64 / 1e3)
-        };
-        Path { rtt_p50_us: at(50), rtt_p99_us: at(99), ..path }
+    // One kind of time for all paths, so that they can be compared.
+    let has_stamps = paths.values().any(|(_, times)| !times.by_nics.is_empty());
+    let finish = |(path, mut times): (Path, Times)| {
+        let round_trips = if has_stamps { &mut times.by_nics } else { &mut times.by_cpus };
+        Path {
+            rtt_p50_us: percentile(round_trips, 50),
+            rtt_p99_us: percentile(round_trips, 99),
+            host_delay_p50_us: percentile(&mut times.in_hosts, 50),
+            ..path
+        }
     };
     let mut paths: Vec<Path> = paths.into_values().map(finish).collect();
     if paths.iter().any(|path| path.arrived() > 0) && paths.iter().all(|path| path.src == own.0) {

@@ -21,6 +21,9 @@ pub const QP_QKEY: c_int = 1 << 6;
 pub const QP_SQ_PSN: c_int = 1 << 16;
 pub const ACCESS_LOCAL_WRITE: c_int = 1;
 pub const WR_SEND: u32 = 2;
+pub const WC_EX_WITH_BYTE_LEN: u64 = 1;
+pub const WC_EX_WITH_SRC_QP: u64 = 1 << 3;
+pub const WC_EX_WITH_COMPLETION_TIMESTAMP: u64 = 1 << 7;
 
 /// Its start. Posting and polling are inline in the header, and go through these pointers.
 #[repr(C)]
@@ -36,6 +39,65 @@ pub struct Context {
         *mut ReceiveRequest,
         *mut *mut ReceiveRequest,
     ) -> c_int,
+    after: [usize; 6],
+    descriptors: [c_int; 3],
+    mutex: libc::pthread_mutex_t,
+    /// All ones if an [`Extension`] lies before the context.
+    pub abi_compat: usize,
+}
+
+/// The end of `verbs_context`, which lies just before its [`Context`].
+#[repr(C)]
+pub struct Extension {
+    pub create_cq_ex:
+        Option<unsafe extern "C" fn(*mut Context, *mut QueueAttributes) -> *mut Queue>,
+    private: usize,
+    pub query_device_ex:
+        Option<unsafe extern "C" fn(*mut Context, Handle, *mut DeviceAttributes, usize) -> c_int>,
+    between: [usize; 11],
+    /// Of the whole `verbs_context`. An older library's may start after these fields.
+    pub sz: usize,
+}
+
+/// The start of `ibv_device_attr_ex`.
+#[repr(C)]
+#[derive(Default)]
+pub struct DeviceAttributes {
+    before: [[u64; 11]; 3],
+    pub completion_timestamp_mask: u64,
+    /// In kHz.
+    pub hca_core_clock: u64,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct QueueAttributes {
+    pub cqe: u32,
+    pub cq_context: Handle,
+    pub channel: *mut Channel,
+    pub comp_vector: u32,
+    pub wc_flags: u64,
+    pub rest: [u64; 2],
+}
+
+/// The start of `ibv_cq_ex`, which can also be used as a plain completion queue's handle.
+#[repr(C)]
+pub struct Queue {
+    before: [usize; 4],
+    mutex: libc::pthread_mutex_t,
+    cond: libc::pthread_cond_t,
+    counts: [u32; 3],
+    pub status: u32,
+    pub wr_id: u64,
+    pub start_poll: unsafe extern "C" fn(*mut Queue, *mut u32) -> c_int,
+    pub next_poll: unsafe extern "C" fn(*mut Queue) -> c_int,
+    pub end_poll: unsafe extern "C" fn(*mut Queue),
+    unused: [usize; 2],
+    pub read_byte_len: unsafe extern "C" fn(*mut Queue) -> u32,
+    more_unused: [usize; 2],
+    pub read_src_qp: unsafe extern "C" fn(*mut Queue) -> u32,
+    also_unused: [usize; 4],
+    pub read_completion_ts: unsafe extern "C" fn(*mut Queue) -> u64,
 }
 
 /// Its start.

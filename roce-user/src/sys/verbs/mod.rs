@@ -1,6 +1,7 @@
 //! UD queue pairs on one RoCE port, which send with any class and see the class that arrives.
 
 pub mod abi;
+mod completions;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_int};
@@ -14,6 +15,8 @@ use anyhow::{Context as _, Result, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use self::abi::{Handle, Verbs};
+pub use self::completions::Stamp;
+use self::completions::{Completed, Completions};
 
 /// A UD receive starts with the packet's IP header, in this much room.
 const HEADER_BYTES: usize = 40;
@@ -46,7 +49,12 @@ pub struct Received {
     pub ttl: u8,
     pub size: usize,
     pub start: Vec<u8>,
+    pub stamp: Option<Stamp>,
 }
+
+/// Numbers an endpoint's sends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(u64);
 
 pub struct Endpoint {
     verbs: &'static Verbs,
@@ -59,12 +67,17 @@ pub struct Endpoint {
     memory: *mut [u8],
     region: *mut abi::Region,
     channel: *mut abi::Channel,
-    completions: Handle,
+    completions: Completions,
     queue_pairs: Vec<*mut abi::QueuePair>,
     routes: HashMap<Route, Handle>,
     routes_since: Instant,
     free_slots: Vec<usize>,
     received: Vec<Received>,
+    /// For each send slot.
+    tickets: [Ticket; SEND_SLOTS],
+    next_ticket: Ticket,
+    departures: Vec<(Ticket, Stamp)>,
+    is_broken: bool,
 }
 
 // SAFETY: libibverbs ties no object to a thread, and `&mut self` keeps out concurrent use.
@@ -117,14 +130,18 @@ impl Endpoint {
             memory: Box::into_raw(vec![0; bytes].into_boxed_slice()),
             region: null_mut(),
             channel: null_mut(),
-            completions: null_mut(),
+            completions: Completions::NONE,
             queue_pairs: Vec::new(),
             routes: HashMap::new(),
             routes_since: Instant::now(),
             free_slots: (RECEIVE_SLOTS..RECEIVE_SLOTS + SEND_SLOTS).collect(),
             received: Vec::new(),
+            tickets: [Ticket(0); SEND_SLOTS],
+            next_ticket: Ticket(0),
+            departures: Vec::new(),
+            is_broken: false,
         };
-        let (context, depth) = (endpoint.context, (RECEIVE_SLOTS + SEND_SLOTS) as c_int);
+        let context = endpoint.context;
         // SAFETY: each call gets objects that the earlier ones made, and `drop` frees them.
         unsafe {
             endpoint.domain = made((verbs.alloc_pd)(context), "make a protection domain")?;
@@ -137,8 +154,8 @@ impl Endpoint {
             endpoint.region = made(region, "lock 3 MiB of memory: raise `ulimit -l`")?;
             endpoint.channel =
                 made((verbs.create_comp_channel)(context), "make a completion channel")?;
-            let completions = (verbs.create_cq)(context, depth, null_mut(), endpoint.channel, 0);
-            endpoint.completions = made(completions, "make a completion queue")?;
+            let depth = RECEIVE_SLOTS + SEND_SLOTS;
+            endpoint.completions = Completions::new(verbs, context, endpoint.channel, depth)?;
         }
         for _ in 0..queue_pairs {
             endpoint.add_queue_pair(RECEIVE_SLOTS.div_ceil(queue_pairs))?;
@@ -149,8 +166,8 @@ impl Endpoint {
 
     fn add_queue_pair(&mut self, receives: usize) -> Result<()> {
         let mut wanted = abi::InitAttributes {
-            send_cq: self.completions,
-            recv_cq: self.completions,
+            send_cq: self.completions.handle,
+            recv_cq: self.completions.handle,
             cap: [SEND_SLOTS as u32, receives as u32, 1, 1, 0],
             qp_type: abi::QPT_UD,
             sq_sig_all: 1,
@@ -216,7 +233,7 @@ impl Endpoint {
         peer_qp: u32,
         start: &[u8],
         size: usize,
-    ) -> Result<()> {
+    ) -> Result<Ticket> {
         ensure!(
             start.len() <= size && size <= SLOT_BYTES - HEADER_BYTES,
             "{size} bytes do not fit a datagram"
@@ -243,7 +260,21 @@ impl Endpoint {
             self.slot(slot).copy_from_nonoverlapping(start.as_ptr(), start.len());
             ((*self.context).post_send)(qp, &raw mut request, &mut null_mut())
         };
-        done(code, "post a send").inspect_err(|_| self.free_slots.push(slot))
+        done(code, "post a send").inspect_err(|_| self.free_slots.push(slot))?;
+        let ticket = self.next_ticket;
+        self.next_ticket.0 += 1;
+        self.tickets[slot - RECEIVE_SLOTS] = ticket;
+        Ok(ticket)
+    }
+
+    /// When the sends that have completed since the last call left, if the NIC has timestamps.
+    pub fn take_departures(&mut self) -> Vec<(Ticket, Stamp)> {
+        std::mem::take(&mut self.departures)
+    }
+
+    /// A request has failed, which stops its queue pair for good.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
     }
 
     fn address_handle(&mut self, route: Route) -> Result<Handle> {
@@ -309,7 +340,7 @@ impl Endpoint {
         // SAFETY: the completion queue and its channel live as long as `self`.
         let (code, channel) = unsafe {
             (
-                ((*self.context).req_notify_cq)(self.completions, 0),
+                ((*self.context).req_notify_cq)(self.completions.handle, 0),
                 BorrowedFd::borrow_raw((*self.channel).fd),
             )
         };
@@ -329,7 +360,7 @@ impl Endpoint {
                     (self.verbs.get_cq_event)(self.channel, &mut null_mut(), &mut null_mut()),
                     "read an event",
                 )?;
-                (self.verbs.ack_cq_events)(self.completions, 1);
+                (self.verbs.ack_cq_events)(self.completions.handle, 1);
             }
         }
         self.complete().map(drop)
@@ -337,17 +368,18 @@ impl Endpoint {
 
     /// Takes all completions, and returns their number.
     fn complete(&mut self) -> Result<usize> {
-        let mut batch = [abi::Completion::default(); RECEIVE_SLOTS + SEND_SLOTS];
-        // SAFETY: there is room for as many as are asked for.
-        let count = unsafe {
-            ((*self.context).poll_cq)(self.completions, batch.len() as c_int, batch.as_mut_ptr())
-        };
-        let count = usize::try_from(count).context("the completion queue has failed")?;
-        for completion in &batch[..count] {
+        let is_receive = |slot| slot < RECEIVE_SLOTS;
+        // SAFETY: the queue and its context live as long as `self`.
+        let batch =
+            unsafe { self.completions.poll(self.context, RECEIVE_SLOTS + SEND_SLOTS, is_receive) }?;
+        for completion in &batch {
+            self.is_broken |= completion.status != 0;
             ensure!(completion.status == 0, "a request ended with status {}", completion.status);
-            let slot = completion.wr_id as usize;
-            if slot >= RECEIVE_SLOTS {
+            let slot = completion.slot;
+            if !is_receive(slot) {
                 self.free_slots.push(slot);
+                let ticket = self.tickets[slot - RECEIVE_SLOTS];
+                self.departures.extend(completion.stamp.map(|stamp| (ticket, stamp)));
                 continue;
             }
             // SAFETY: the NIC has finished with the slot, which is larger than what is read.
@@ -355,17 +387,13 @@ impl Endpoint {
             self.received.push(Received::of(&bytes, completion, self.is_ipv4));
             self.post_receive(slot)?;
         }
-        Ok(count)
+        Ok(batch.len())
     }
 }
 
 impl Received {
     /// An IPv4 header is in the last 20 of the 40 bytes (rdma-core 44, libibverbs/verbs.c).
-    fn of(
-        bytes: &[u8; HEADER_BYTES + KEPT_BYTES],
-        completion: &abi::Completion,
-        is_ipv4: bool,
-    ) -> Self {
+    fn of(bytes: &[u8; HEADER_BYTES + KEPT_BYTES], completion: &Completed, is_ipv4: bool) -> Self {
         let (peer, tos, ttl) = if is_ipv4 {
             (
                 IpAddr::from(std::array::from_fn::<u8, 4, _>(|at| bytes[32 + at])),
@@ -381,7 +409,7 @@ impl Received {
         };
         let size = (completion.byte_len as usize).saturating_sub(HEADER_BYTES);
         let start = bytes[HEADER_BYTES..][..size.min(KEPT_BYTES)].to_vec();
-        Self { peer, peer_qp: completion.src_qp, tos, ttl, size, start }
+        Self { peer, peer_qp: completion.src_qp, tos, ttl, size, start, stamp: completion.stamp }
     }
 }
 
@@ -394,8 +422,8 @@ impl Drop for Endpoint {
                 (verbs.destroy_qp)(qp);
             }
             self.forget_routes();
-            if !self.completions.is_null() {
-                (verbs.destroy_cq)(self.completions);
+            if !self.completions.handle.is_null() {
+                (verbs.destroy_cq)(self.completions.handle);
             }
             if !self.channel.is_null() {
                 (verbs.destroy_comp_channel)(self.channel);

@@ -1,0 +1,36 @@
+//! How long a responder held each probe, by its NIC's clock.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::sessions::nanoseconds;
+use crate::sys::verbs::{Stamp, Ticket};
+
+/// Each session leaves its last few behind, so the oldest make room.
+const MOST_UNTOLD: usize = 256;
+
+#[derive(Default)]
+pub struct Holds {
+    /// For each reply under way: its session, its probe's number, and when that arrived.
+    leaving: HashMap<Ticket, (u64, u16, Stamp)>,
+    untold: VecDeque<(u64, (u16, u32))>,
+}
+
+impl Holds {
+    pub fn replied(&mut self, reply: Ticket, session: u64, number: u16, arrived: Stamp) {
+        self.leaving.insert(reply, (session, number, arrived));
+    }
+
+    pub fn left(&mut self, reply: Ticket, left: Stamp) {
+        let Some((session, number, arrived)) = self.leaving.remove(&reply) else { return };
+        if self.untold.len() == MOST_UNTOLD {
+            self.untold.pop_front();
+        }
+        self.untold.push_back((session, (number, nanoseconds(left.since(arrived)))));
+    }
+
+    /// A probe's number and its nanoseconds, for the session's next reply.
+    pub fn take(&mut self, session: u64) -> Option<(u16, u32)> {
+        let at = self.untold.iter().position(|(own, _)| *own == session)?;
+        self.untold.remove(at).map(|(_, hold)| hold)
+    }
+}
