@@ -190,3 +190,15 @@ tests:
             exp_annotations:
               summary: "A link went down, or damages frames"
               runbook: docs/runbook.md#rocemarklink
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_probe_bad_paths{instance="a",src="10.1.0.2",dst="10.2.0.2"}', values: 0 31+0x10 }
+      - { series: 'rocemark_probe_bad_paths{instance="a",src="10.2.0.2",dst="10.1.0.2"}', values: 0+0x8 1 0 0 }
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: RocemarkPath
+        exp_alerts:
+          - exp_labels: { instance: a, src: 10.1.0.2, dst: 10.2.0.2, severity: warning }
+            exp_annotations:
+              summary: "Probes do not arrive as they were sent"
+              runbook: docs/runbook.md#rocemarkpath

@@ -116,6 +116,13 @@ groups:
         annotations:
           summary: "The class of queue pairs is not being enforced"
           runbook: docs/runbook.md#rocemarkverbsprobe
+      - alert: RocemarkPath
+        expr: rocemark_probe_bad_paths > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Probes do not arrive as they were sent"
+          runbook: docs/runbook.md#rocemarkpath
       - alert: RocemarkEpisode
         # A kind has no series before its first episode, which therefore is no increase.
         expr: |

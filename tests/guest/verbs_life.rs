@@ -22,9 +22,11 @@ fn connections_are_marked_through_swaps_and_kills() {
         |dscp: u8| dir.write("policy.toml", format!("mode = \"rewrite\"\n[roce]\ndscp = {dscp}\n"));
     let policy = write(26);
     let _attached = Attached::with(&format!("--policy {policy}"));
+    let connections = size(1000, 4000);
+    let ends = 2 * connections;
     let mut rounds = 0;
     let wire = count_on_the_wire(|| {
-        let job = Running::start(&mut tool("connect -n 1000 -p 45 rxe_a rxe_b"));
+        let job = Running::start(&mut tool(&format!("connect -n {connections} -p 45 rxe_a rxe_b")));
         while !job.so_far().err.contains('\n') {
             rounds += 1;
             write(40);
@@ -45,8 +47,8 @@ fn connections_are_marked_through_swaps_and_kills() {
     });
     assert!(rounds >= 2);
     assert_eq!(wire.keys().collect::<Vec<_>>(), [&104, &160], "{wire:?} {}", rdma_status());
-    assert!(wire.values().sum::<usize>() >= 2000, "{wire:?}");
-    assert_has(&rdma_status(), json!({"queue_pairs": 2000, "rewritten": 2000, "mismarked": 0}));
+    assert!(wire.values().sum::<usize>() >= ends as usize, "{wire:?}");
+    assert_has(&rdma_status(), json!({"queue_pairs": ends, "rewritten": ends, "mismarked": 0}));
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn pod_spec(daemon_set: &str) -> Value {
     serde_saphyr::from_str::<Value>(daemon_set).unwrap()["spec"]["template"]["spec"].take()
 }
 
-fn chart_pod(values: &str) -> Value {
+pub fn chart_pod(values: &str) -> Value {
     pod_spec(&helm(&format!(
         "template rocemark --show-only templates/daemonset.yaml --set interfaces={{{TX}}} {values}"
     )))
@@ -140,7 +140,7 @@ fn in_pod(lab: &Lab, spec: &Value, command: &Value, tracer: &str) -> Command {
 }
 
 /// As the kubelet does it: a link to a directory, swapped in one step.
-fn publish(lab: &Lab, version: &str, policy: &str) {
+pub fn publish(lab: &Lab, version: &str, policy: &str) {
     lab.dir.write(&format!("config/{version}/policy.toml"), policy);
     sh(&format!(
         "cd {}; ln -s {version} ..new; mv -T ..new ..data; ln -sf ..data/policy.toml .",
@@ -148,7 +148,7 @@ fn publish(lab: &Lab, version: &str, policy: &str) {
     ));
 }
 
-fn wait_until_ready(pod: Running) -> Running {
+pub fn wait_until_ready(pod: Running) -> Running {
     pod.wait_for_log("rocemark: ", 1);
     wait_until("the probe", || {
         assert!(!pod.so_far().err.contains("error"), "{:?}", pod.so_far());
@@ -162,7 +162,7 @@ fn terminate(pod: Running) -> Ran {
     pod.wait()
 }
 
-fn pins_on_the_node() -> String {
+pub fn pins_on_the_node() -> String {
     sh("find /sys/fs/bpf -name 'rocemark*' | sort")
 }
 

@@ -4,6 +4,7 @@
 mod support;
 
 mod apparmor;
+mod image;
 mod kubernetes;
 mod monitoring;
 mod packages;

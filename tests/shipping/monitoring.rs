@@ -8,6 +8,7 @@ use roce_model::{Meter, Metric};
 
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;
+use crate::support::timed_nic::TimedNics;
 use crate::support::*;
 
 fn file(name: &str) -> String {
@@ -30,7 +31,7 @@ fn each_alert_has_a_test_and_a_runbook() {
     .map(|file| std::fs::read_to_string(file).unwrap());
     let alerts: Vec<&str> =
         rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
-    assert_eq!(alerts.len(), 13);
+    assert_eq!(alerts.len(), 14);
     for alert in alerts {
         assert!(
             tests.contains(&format!("alertname: {alert}\n"))
@@ -74,7 +75,7 @@ fn serve_priority_counters() {
 
 #[test]
 fn every_query_has_data_from_several_agents() {
-    need!(root, "prometheus");
+    need!(root, "gcc", "prometheus");
     let lab = Lab::new();
     let trees = [Tree::new(TX), Tree::new(RX)];
     trees.iter().for_each(|tree| {
@@ -91,8 +92,14 @@ fn every_query_has_data_from_several_agents() {
     };
     let _agents = [agent(TX, &trees[0]), lab.at_receiver(|| agent(RX, &trees[1]))];
     serve_priority_counters();
+    let nics = TimedNics::new(2);
+    let probing = "--probe-listen 127.1.0.2 --probe 127.1.0.2 --probe-from 127.1.0.1";
+    let prober =
+        Running::start(&mut nics.rocemark(&format!("run --quiet --listen 9481 {probing}")));
+    prober.wait_for_log("serving", 1);
     let prometheus = Prometheus::scraping(
-        &["10.0.0.100:9479", "10.0.0.200:9479", "127.0.0.1:9480"].map(String::from),
+        &["10.0.0.100:9479", "10.0.0.200:9479", "127.0.0.1:9480", "127.0.0.1:9481"]
+            .map(String::from),
         &[file("rules.yaml")],
     );
 
@@ -116,11 +123,13 @@ fn every_query_has_data_from_several_agents() {
     lab.fabric.send(&frames).unwrap();
     // Flows have series only while they are active.
     lab::under_load(&frames[0].frame.build(), || {
-        assert_eq!(prometheus.query("sum(up) == 3"), [3.0]);
+        assert_eq!(prometheus.query("sum(up) == 4"), [4.0]);
         for query in queries.into_iter().chain(records).chain(names) {
             let of_ethtool = ["_pause_", "_discards_", "_crc_", "_priority_bytes_"];
             let node = if of_ethtool.iter().any(|part| query.contains(part)) {
                 "127.0.0.1:9480"
+            } else if query.contains("_probe_") {
+                "127.0.0.1:9481"
             } else {
                 "10.0.0.200:9479"
             };

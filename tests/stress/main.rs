@@ -5,6 +5,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod billion;
+mod history;
+mod why;
+
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -13,10 +17,6 @@ use rustix::process::Signal;
 use support::command::{get, metric};
 use support::lab::under_load;
 use support::*;
-
-fn size(short: u64, full: u64) -> u64 {
-    if std::env::var("ROCEMARK_STRESS").as_deref() == Ok("full") { full } else { short }
-}
 
 /// By the receiving interface's own counter.
 fn received(lab: &Lab) -> u64 {

@@ -340,3 +340,29 @@ fn a_report_replaces_only_a_report() {
         rocemark(&format!("read --html {} {first}", dir.path("page"))).ok();
     }
 }
+
+#[test]
+fn files_read_at_once_give_what_one_core_gives() {
+    need!("taskset");
+    let dir = Dir::new();
+    let paused = (0..200).flat_map(|psn| [data(7, psn).tos(CE).build(), pfc(3, 65_535)]);
+    let paused = dir.write("paused", pcap(paused));
+    let sampled = dir.write("sampled", pcap([udp(6343, sflow(64, &writes(3, CE))).build()]));
+    let own = |names: &str| names.split(' ').map(capture).collect::<Vec<_>>().join(" ");
+    let plain = format!("{} {paused} {}", own("write_loss"), own("write_ce_red write_ipv6"));
+    for inputs in [
+        plain.clone(),
+        format!("{plain} --max-flows 3"),
+        format!("{paused} {sampled} {}", own("read")),
+        own("write_cm_tos106 rping_default_roce_tos106 send_ud"),
+    ] {
+        let read = |cpus: &str| {
+            let page = dir.path("page.html");
+            let line = format!("{cpus} rocemark read {inputs} --format json --html {page}");
+            (Ran::of(&mut tool(&line)).ok().out, dir.read("page.html"))
+        };
+        let alone = read("taskset -c 0");
+        assert!(alone.0.contains("\"flow\""));
+        assert!(read("") == alone, "{inputs}");
+    }
+}

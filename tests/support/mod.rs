@@ -145,3 +145,8 @@ pub fn chromium(page: &str, dir: &Dir) -> String {
         tool(&format!("chromium {options} --user-data-dir={} file://{page}", dir.path("profile")));
     Ran::of(command.arg("--host-resolver-rules=MAP * ~NOTFOUND")).ok().out
 }
+
+/// For a stress test: `cargo xtask stress` asks for the full size.
+pub fn size(short: u64, full: u64) -> u64 {
+    if std::env::var("ROCEMARK_STRESS").as_deref() == Ok("full") { full } else { short }
+}

@@ -1,6 +1,8 @@
 //! `cargo xtask`: set-up, tests, benchmarks and packages.
 
+mod arm;
 mod cargo;
+mod dashboard;
 mod ebpf;
 mod machine;
 mod package;
@@ -32,6 +34,8 @@ enum Task {
         /// Only the tests whose name holds this
         filter: Option<String>,
     },
+    /// Run the datapath, the verbs probe and `read` on Debian's arm64 kernels in QEMU
+    Arm,
     /// Run the stress tests at full size
     Stress,
     /// Measure, as ratios within one run
@@ -60,12 +64,19 @@ fn main() -> Result<()> {
             .run()?),
         Task::Test { stages } => test::run(shell, &stages),
         Task::Vm { filter } => vm::run(shell, filter.as_deref()),
-        Task::Stress => test::stress(shell, "full"),
+        Task::Arm => arm::run(shell),
+        Task::Stress => {
+            test::stress(shell, "full")?;
+            let _size = shell.push_env("ROCEMARK_STRESS", "full");
+            vm::run(shell, Some("connections_are_marked_through_swaps_and_kills"))
+        }
         Task::Bench { parts } => {
             machine::install_packages(
                 shell,
                 &[
                     "curl",
+                    "gcc",
+                    "libibverbs-dev",
                     "iproute2",
                     "nftables",
                     "prometheus",

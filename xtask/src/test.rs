@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::machine::{self, as_root, install_packages};
-use crate::{cargo, ebpf, package, vm};
+use crate::{arm, cargo, dashboard, ebpf, package, vm};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Stage {
@@ -69,7 +69,7 @@ pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
             Stage::Vm => vm::run(shell, None),
             Stage::Stress => stress(shell, "short"),
             Stage::Shipping => shipping(shell),
-            Stage::Aarch64 => aarch64(shell),
+            Stage::Aarch64 => arm::check(shell),
         };
         results.push((stage, start.elapsed().as_secs(), outcome));
     }
@@ -101,6 +101,7 @@ fn lint(shell: &Shell) -> Result<()> {
     )
     .run()?;
     ebpf::lint(shell)?;
+    dashboard::check(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/postinst deploy/package/prerm")
         .run()?;
     // Only Debian's own Node.js looks there by itself.
@@ -122,7 +123,7 @@ fn suite(shell: &Shell) -> Result<()> {
 }
 
 pub fn stress(shell: &Shell, size: &str) -> Result<()> {
-    install_packages(shell, &["iproute2"])?;
+    install_packages(shell, &["iproute2", "sqlite3", "strace", "util-linux", "zstd"])?;
     let _variables = [
         shell.push_env("ROCEMARK_BINARY", cargo::release_binary(shell)?),
         shell.push_env("ROCEMARK_STRESS", size),
@@ -132,7 +133,21 @@ pub fn stress(shell: &Shell, size: &str) -> Result<()> {
 }
 
 fn shipping(shell: &Shell) -> Result<()> {
-    install_packages(shell, &["binutils", "git", "openssl", "prometheus", "strace", "systemd"])?;
+    install_packages(
+        shell,
+        &[
+            "binutils",
+            "git",
+            "libibverbs-dev",
+            "mmdebstrap",
+            "openssl",
+            "podman",
+            "prometheus",
+            "runc",
+            "strace",
+            "systemd",
+        ],
+    )?;
     let tools = machine::conda_prefix(
         shell,
         "kubernetes",
@@ -149,15 +164,4 @@ fn shipping(shell: &Shell) -> Result<()> {
         shell.push_env("ROCEMARK_DIST", dist),
     ];
     Ok(as_root(shell, cargo::test_program(shell, "shipping")?)?.run()?)
-}
-
-fn aarch64(shell: &Shell) -> Result<()> {
-    const TARGET: &str = "aarch64-unknown-linux-gnu";
-    let mut check = cmd!(shell, "cargo check --quiet --locked --target {TARGET}");
-    if std::env::consts::ARCH != "aarch64" {
-        install_packages(shell, &["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
-        machine::rust_target(shell, TARGET)?;
-        check = check.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
-    }
-    Ok(check.run()?)
 }

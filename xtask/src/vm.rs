@@ -11,8 +11,6 @@ use xshell::{Shell, cmd};
 
 use crate::{cargo, machine};
 
-/// Debian's names for its latest 6.1 and 6.12.
-const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
 const PACKAGES: [&str; 26] = [
     "busybox-static",
     "cpio",
@@ -44,38 +42,65 @@ const PACKAGES: [&str; 26] = [
 const TIME_LIMIT_SECONDS: &str = "1500";
 pub const MPI_PACKAGES: [&str; 2] = ["openmpi=5.0", "ucx"];
 
+/// What is emulated, and where its files come from.
+pub struct Platform {
+    /// Debian's name for it.
+    pub architecture: &'static str,
+    /// The program and its options.
+    pub qemu: &'static str,
+    pub console: &'static str,
+    /// Options that have apt choose this architecture's packages.
+    pub apt: Vec<String>,
+    pub root: PathBuf,
+}
+
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     machine::install_packages(shell, &PACKAGES)?;
-    let _path = shell.push_env("PATH", shell.var("PATH")? + ":/usr/sbin:/sbin");
     let (binary, guest, suite) = (
         cargo::release_binary(shell)?,
         cargo::test_program(shell, "guest")?,
         cargo::test_program(shell, "suite")?,
     );
     let mut script = format!(
-        "export ROCEMARK_BINARY='{}' ROCEMARK_TOOLS='{}' CI=true\n\
+        "export ROCEMARK_BINARY='{}' ROCEMARK_TOOLS='{}' ROCEMARK_STRESS='{}' CI=true\n\
          '{}' --test-threads=1 --nocapture '{}'",
         binary.display(),
         build_programs(shell)?,
+        shell.var("ROCEMARK_STRESS").unwrap_or_default(),
         guest.display(),
         filter.unwrap_or("")
     );
     if filter.is_none() {
         script += &format!(" && '{}' packets::every_mode_on_every_hook", suite.display());
     }
+    let platform = Platform {
+        architecture: "amd64",
+        qemu: "qemu-system-x86_64",
+        console: "ttyS0",
+        apt: Vec::new(),
+        root: "/".into(),
+    };
+    boot(shell, &platform, &script)
+}
+
+/// Runs `script` on Debian's latest 6.1 and 6.12, both at once.
+pub fn boot(shell: &Shell, platform: &Platform, script: &str) -> Result<()> {
+    let _path = shell.push_env("PATH", shell.var("PATH")? + ":/usr/sbin:/sbin");
     let mut guests = Vec::new();
-    for name in KERNELS {
-        let (kernel, release) = unpack(shell, name)?;
+    for series in ["", "6.12-"] {
+        let meta_package = format!("linux-image-{series}{}", platform.architecture);
+        let (kernel, release) = unpack(shell, platform, &meta_package)?;
         let exchange = kernel.join("exchange");
         shell.remove_path(&exchange)?;
-        shell.write_file(exchange.join("script"), &script)?;
+        shell.write_file(exchange.join("script"), script)?;
         shell.write_file(
             exchange.join("modules"),
             kernel.join("lib/modules").display().to_string(),
         )?;
-        initramfs(shell, &kernel, &release)?;
+        initramfs(shell, platform, &kernel, &release)?;
         println!("xtask: booting Linux {release}");
-        guests.push((qemu(&kernel, &release, &exchange).spawn()?, release, exchange));
+        let mut qemu = qemu(platform, &shell.current_dir(), &kernel, &release);
+        guests.push((qemu.current_dir(&exchange).spawn()?, release, exchange));
     }
     let mut failed = Vec::new();
     for (mut qemu, release, exchange) in guests {
@@ -118,23 +143,29 @@ fn build_programs(shell: &Shell) -> Result<String> {
 }
 
 /// Downloads and unpacks a kernel under target/vm. It is not installed.
-fn unpack(shell: &Shell, meta_package: &str) -> Result<(PathBuf, String)> {
+fn unpack(shell: &Shell, platform: &Platform, meta_package: &str) -> Result<(PathBuf, String)> {
     let kernel = shell.create_dir(format!("target/vm/{meta_package}"))?;
     let _inside = shell.push_dir(&kernel);
     if let Ok(release) = shell.read_file("release") {
         return Ok((kernel, release));
     }
-    machine::update_package_lists(shell)?;
-    let dependencies = cmd!(shell, "apt-cache depends {meta_package}").read()?;
+    let apt = &platform.apt;
+    if apt.is_empty() {
+        machine::update_package_lists(shell)?;
+    }
+    let dependencies = cmd!(shell, "apt-cache {apt...} depends {meta_package}").read()?;
     let release =
         dependencies.lines().find_map(|line| line.trim().strip_prefix("Depends: linux-image-"));
     let release = release.with_context(|| {
         format!("apt knows no {meta_package}: these tests need Debian 12's package sources")
     })?;
     eprintln!("xtask: downloading linux-image-{release} to {}", kernel.display());
-    cmd!(shell, "apt-get download --quiet -o APT::Sandbox::User=root linux-image-{release}")
-        .ignore_stdout()
-        .run()?;
+    cmd!(
+        shell,
+        "apt-get {apt...} download --quiet -o APT::Sandbox::User=root linux-image-{release}"
+    )
+    .ignore_stdout()
+    .run()?;
     for archive in shell
         .read_dir(".")?
         .iter()
@@ -149,10 +180,10 @@ fn unpack(shell: &Shell, meta_package: &str) -> Result<(PathBuf, String)> {
 }
 
 /// Busybox, and the modules that it takes to mount this machine's files.
-fn initramfs(shell: &Shell, kernel: &Path, release: &str) -> Result<()> {
+fn initramfs(shell: &Shell, platform: &Platform, kernel: &Path, release: &str) -> Result<()> {
     let tree = kernel.join("initramfs");
     shell.remove_path(&tree)?;
-    shell.copy_file("/bin/busybox", shell.create_dir(&tree)?)?;
+    shell.copy_file(platform.root.join("bin/busybox"), shell.create_dir(&tree)?)?;
     shell.copy_file("tests/guest/init", &tree)?;
     std::fs::set_permissions(tree.join("init"), std::fs::Permissions::from_mode(0o755))?;
     let plan = cmd!(shell, "modprobe --dirname {kernel} --set-version {release} --all --show-depends virtio_pci 9pnet_virtio 9p overlay").read()?;
@@ -175,17 +206,22 @@ fn initramfs(shell: &Shell, kernel: &Path, release: &str) -> Result<()> {
     Ok(shell.write_file(kernel.join("initramfs.cpio"), archive)?)
 }
 
-fn qemu(kernel: &Path, release: &str, exchange: &Path) -> Command {
+fn qemu(platform: &Platform, checkout: &Path, kernel: &Path, release: &str) -> Command {
     let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", TIME_LIMIT_SECONDS, "qemu-system-x86_64"])
-        .stdin(Stdio::null())
-        .current_dir(exchange);
+    qemu.args(["--foreground", TIME_LIMIT_SECONDS]).stdin(Stdio::null());
+    qemu.args(platform.qemu.split(' '));
     qemu.args("-accel tcg -smp 1 -m 1536 -nodefaults -nic none -display none -no-reboot -serial file:console".split(' '));
     qemu.arg("-kernel")
         .arg(kernel.join(format!("boot/vmlinuz-{release}")))
         .arg("-initrd")
         .arg(kernel.join("initramfs.cpio"));
-    qemu.args(["-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off"]);
+    // The kernel hands the words that it does not know to init, as variables.
+    qemu.arg("-append").arg(format!(
+        "console={} loglevel=5 panic=-1 mitigations=off ROOT=\"{}\" CHECKOUT=\"{}\"",
+        platform.console,
+        platform.root.display(),
+        checkout.display()
+    ));
     qemu.args([
         "-virtfs",
         "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",

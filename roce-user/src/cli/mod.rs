@@ -10,6 +10,7 @@ mod confirm;
 mod demo;
 mod exec;
 mod flows;
+mod help;
 mod manual;
 mod nic;
 mod past;
@@ -87,7 +88,7 @@ enum Command {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, mut common } = Cli::parse();
+    let Cli { command, mut common } = help::parse();
     start_logging(common.verbose);
     common.is_about_settings = matches!(command, Command::Check(_) | Command::Apply(_));
     let outcome = match command {
