@@ -124,7 +124,8 @@ pub fn kernel_messages(root: &Root, host: &str, since: f64) -> Result<String> {
         .open(root.path("/dev/kmsg"))
         .context("cannot read /dev/kmsg")?;
     let boot = UNIX_EPOCH.elapsed()?.saturating_sub(monotonic_time()).as_secs_f64();
-    let (mut text, mut buffer) = (String::new(), vec![0; 1 << 16]);
+    let mut text = String::new();
+    let mut buffer = vec![0; 1 << 16];
     // Each read gives one record (Linux 6.12, Documentation/ABI/testing/dev-kmsg).
     for _ in 0..100 * MOST_MESSAGES {
         match log.read(&mut buffer) {

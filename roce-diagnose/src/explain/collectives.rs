@@ -71,7 +71,8 @@ fn slowed(steps: &Steps<'_>) -> Vec<(Span, f64, String)> {
         likes.into_iter().map(|(like, times)| (like, median(times))).collect();
     let judge =
         |(&(group, operation, sequence), parts): (&(&str, &str, u64), &Vec<&Collective>)| {
-            let (seconds, usual) = (quickest(parts)?, usual[&(group, operation, parts[0].bytes)]);
+            let seconds = quickest(parts)?;
+            let usual = usual[&(group, operation, parts[0].bytes)];
             let span = parts.iter().filter_map(|part| span_of(part)).reduce(Span::join)?;
             (seconds > SLOWED * usual).then(|| {
                 (

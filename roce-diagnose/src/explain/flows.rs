@@ -170,11 +170,14 @@ fn at_the_busiest(mut transfers: Vec<&Transfer>) -> Vec<&Transfer> {
     });
     let mut edges: Vec<(f64, f64)> = edges.collect();
     edges.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1)));
-    let (mut packets, mut most, mut moment) = (0.0, 0.0, 0.0);
+    let mut packets = 0.0;
+    let mut most = 0.0;
+    let mut moment = 0.0;
     for (time, change) in edges {
         packets += change;
         if packets > most {
-            (most, moment) = (packets, time);
+            most = packets;
+            moment = time;
         }
     }
     transfers.retain(|transfer| (transfer.span.start..=transfer.span.end).contains(&moment));
@@ -188,7 +191,8 @@ fn incasts(search: &Search<'_>) -> Vec<Cause> {
             .peer(host)
             .filter(|&edge| search.view.count(edge, Counter::EcnMarked).is_none())?;
         let crowd = search.crowd(&transfers)?;
-        let (senders, name) = (crowd.senders(), fabric.label(host));
+        let senders = crowd.senders();
+        let name = fabric.label(host);
         let is_plain =
             senders as u64 >= search.view.thresholds.incast_senders && search.line_rate > 0.0;
         let cause = if crowd.share() < FEW_MARKS {
@@ -254,7 +258,8 @@ fn collision(
     let all = Crowd(at_the_busiest(
         transfers.iter().copied().filter(|transfer| transfer.packets >= LASTING_PACKETS).collect(),
     ));
-    let (name, way) = (&view.fabric.nodes[leaf].name, if is_leaving { "leave" } else { "reach" });
+    let name = &view.fabric.nodes[leaf].name;
+    let way = if is_leaving { "leave" } else { "reach" };
     let flows = count(crowd.0.len(), "flow");
     let (id, message, fix) = if crowd.share() < FEW_MARKS {
         (

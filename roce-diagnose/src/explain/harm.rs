@@ -212,10 +212,8 @@ fn spread_in_words(view: &View<'_>, cause: &Cause) -> String {
         cause.spread.iter().map(|&port| view.topology.node(port)).filter(|node| seen.insert(*node));
     let named = nodes.map(|node| &view.fabric.nodes[node]).filter(|node| !node.name.is_empty());
     let (hosts, switches): (Vec<_>, Vec<_>) = named.partition(|node| node.role == Role::Host);
-    let (hosts, switches) = (
-        listed(hosts.iter().map(|node| &node.name), 3),
-        listed(switches.iter().map(|node| &node.name), 3),
-    );
+    let hosts = listed(hosts.iter().map(|node| &node.name), 3);
+    let switches = listed(switches.iter().map(|node| &node.name), 3);
     let way = match (switches.is_empty(), hosts.is_empty()) {
         (true, true) => return String::new(),
         (true, false) => format!("reach {hosts}"),

@@ -254,7 +254,8 @@ fn hard_error(fabric: &Fabric, error: &JobError) -> Cause {
     )
     .fix(meaning.fix);
     if status == FLUSHED {
-        (cause.place, cause.confidence) = (Place::Unknown, Confidence::Possible);
+        cause.place = Place::Unknown;
+        cause.confidence = Confidence::Possible;
         cause = cause.undecided([peer_place(fabric, error)], "The peer's log.");
     }
     cause

@@ -39,7 +39,8 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         Paused::Frames(_) => Confidence::Likely,
         Paused::Share(_) | Paused::Watchdog => Confidence::Sure,
     };
-    let (name, paused) = (view.fabric.label(host), view.fabric.label(edge));
+    let name = view.fabric.label(host);
+    let paused = view.fabric.label(edge);
     let paused =
         if view.fabric.node_of(edge).name.is_empty() { "its switch port" } else { &paused };
     let arriving =

@@ -121,8 +121,8 @@ fn bad_ends<'a>(
         }
         peers
     };
-    let (all, bad) =
-        (peers(&mut probed.iter()), peers(&mut failures.iter().map(|failure| failure.pair)));
+    let all = peers(&mut probed.iter());
+    let bad = peers(&mut failures.iter().map(|failure| failure.pair));
     let fails_with_most = |address: &IpAddr| 5 * bad[address].len() >= 4 * all[address].len();
     // If its peers fail with all of theirs too, it is the fabric between them.
     let has_witnesses =

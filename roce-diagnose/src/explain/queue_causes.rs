@@ -129,7 +129,8 @@ fn may_lead_to_a_host(view: &View<'_>, port: PortId) -> bool {
 
 fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let port = queue.port;
-    let (name, place) = (view.fabric.link_label(port), Place::Link(port));
+    let name = view.fabric.link_label(port);
+    let place = Place::Link(port);
     if view.fabric.peer(port).is_none() {
         let cause = Cause::new(
             CauseId::Congestion,
@@ -150,7 +151,8 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     if let Some(speed) = view.speed(port)
         && let Some(&faster) = others.iter().find(|&&other| view.speed(other) >= Some(2.0 * speed))
     {
-        let (beside, load) = (view.fabric.label(faster), view.load_words(faster));
+        let beside = view.fabric.label(faster);
+        let load = view.load_words(faster);
         let message = format!("{name} is slower than {beside} beside it, and gets as many flows.");
         return Cause::new(CauseId::SlowLink, place, confidence, message)
             .evidence([format!("{beside} sends {load}")])

@@ -37,7 +37,8 @@ impl Marking {
         let others = flow.packets().saturating_sub(cnps);
         // CNPs are among the counts, and may be marked either way.
         let is_all = |count: u64| {
-            let (may_be_all, may_be_none) = (count >= others, count <= cnps);
+            let may_be_all = count >= others;
+            let may_be_none = count <= cnps;
             (may_be_all != may_be_none).then_some(may_be_all)
         };
         let is_steady = is_all(reading.counts.mismarked()).is_some();

@@ -119,7 +119,8 @@ impl Builder {
     }
 
     pub fn alias(&mut self, port: Draft, name: &str) {
-        let (aliases, name) = (&mut self.entries[port.0].aliases, name.to_lowercase());
+        let aliases = &mut self.entries[port.0].aliases;
+        let name = name.to_lowercase();
         if !aliases.contains(&name) {
             aliases.push(name);
         }
@@ -326,7 +327,8 @@ impl Builder {
         let roles: Vec<Role> = fabric.nodes.iter().map(guess).collect();
         for (node, guessed) in fabric.nodes.iter_mut().zip(roles) {
             let role = known.get(&*node.name).copied();
-            (node.role, node.is_role_known) = (role.unwrap_or(guessed), role.is_some());
+            node.role = role.unwrap_or(guessed);
+            node.is_role_known = role.is_some();
         }
         // Every host has a switch port, though nothing may tell of it.
         let hosts = fabric.nodes.iter().filter(|node| node.role == Role::Host);

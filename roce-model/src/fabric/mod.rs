@@ -129,7 +129,8 @@ impl Fabric {
 
     /// "leaf2 Ethernet0", or "h06" for a host that has only this port.
     pub fn label(&self, port: PortId) -> String {
-        let (node, name) = (self.node_of(port), &self.ports[port].name);
+        let node = self.node_of(port);
+        let name = &self.ports[port].name;
         if node.name.is_empty() {
             let host = self.peer(port).map(|host| self.label(host)).unwrap_or_default();
             return format!("the switch port of {host}");

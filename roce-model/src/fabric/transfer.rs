@@ -68,7 +68,8 @@ impl Transfer {
             a.into_iter().chain(b).reduce(pick)
         };
         if !other.received.is_empty() {
-            (self.span, self.received) = (other.span, other.received);
+            self.span = other.span;
+            self.received = other.received;
         }
         if !other.sent.is_empty() {
             self.sent = other.sent;

@@ -47,7 +47,8 @@ fn explain(fault: &Fault, text: &str, origin: &str) -> Error {
     let before = text.get(..fault.span.start).unwrap_or(text);
     let number = before.matches('\n').count() + 1;
     let line: String = text.lines().nth(number - 1).unwrap_or_default().chars().take(100).collect();
-    let (message, line) = (text::printable(&fault.message), text::printable(line.trim()));
+    let message = text::printable(&fault.message);
+    let line = text::printable(line.trim());
     anyhow!("{origin}:{number}: {message}\n  line {number}: {line}")
 }
 

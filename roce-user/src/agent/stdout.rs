@@ -15,7 +15,8 @@ pub struct StdoutQueue {
 
 impl StdoutQueue {
     pub fn new() -> io::Result<Self> {
-        let ((batches, queue), (report, end)) = (mpsc::channel::<Vec<u8>>(), oneshot::channel());
+        let (batches, queue) = mpsc::channel::<Vec<u8>>();
+        let (report, end) = oneshot::channel();
         let unwritten = Arc::new(AtomicUsize::new(0));
         let count = unwritten.clone();
         let write = move |batch: Vec<u8>| {

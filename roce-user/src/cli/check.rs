@@ -102,7 +102,8 @@ impl Check {
             Self::Job { pid, pinned } => job(&common.root()?, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
                 if let Some(dscp) = dscp {
-                    (policy.roce.dscp, policy.roce.priority) = (dscp, dscp.lossless_priority());
+                    policy.roce.dscp = dscp;
+                    policy.roce.priority = dscp.lossless_priority();
                 }
                 let switch = Switch::load(&file)?;
                 log::info!("read as {}", switch.dialect());

@@ -243,11 +243,10 @@ impl Exposition {
             .flows()
             .filter(|flow| flow.rates.is_some_and(|rates| rates.packets > 0.0));
         let name = |flow: &Flow| {
-            let ((src, dst), scope) = (flow.ends(), flow.key.scope);
-            let (interface, direction) = (
-                text(flow.origin.interface.as_ref()),
-                scope.direction().map_or("", Direction::name),
-            );
+            let (src, dst) = flow.ends();
+            let scope = flow.key.scope;
+            let interface = text(flow.origin.interface.as_ref());
+            let direction = scope.direction().map_or("", Direction::name);
             labels(&[
                 ("interface", &interface),
                 ("direction", direction),
@@ -310,7 +309,8 @@ impl Exposition {
         };
         self.family("port_info", "An RDMA port.", ports.iter().map(info));
         let link = |meter: &&Meter| {
-            let (port, neighbour) = (&meter.port, meter.port.neighbour());
+            let port = &meter.port;
+            let neighbour = meter.port.neighbour();
             let facts = [
                 ("hostname", text(meter.node.as_ref())),
                 ("netdev", text(port.netdev.as_ref())),

@@ -59,7 +59,9 @@ pub struct CaptureRecord<'a> {
 
 impl<'a> CaptureRecord<'a> {
     pub fn new(sniffer: &'a Sniffer, time: Option<f64>) -> Self {
-        let (device, packets, dropped) = (sniffer.device(), sniffer.packets(), sniffer.dropped());
+        let device = sniffer.device();
+        let packets = sniffer.packets();
+        let dropped = sniffer.dropped();
         Self { time, device, packets, dropped }
     }
 

@@ -156,7 +156,8 @@ pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result
 /// Breaks `text` at spaces, and indents every line but the first.
 pub fn wrap(text: &str, indent: usize, width: Option<usize>) -> String {
     let room = width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(20));
-    let (mut wrapped, mut used) = (String::new(), 0);
+    let mut wrapped = String::new();
+    let mut used = 0;
     for word in unbreakable_parts(&printable(text)) {
         if used > 0 && used + 1 + word.width() > room {
             wrapped.extend(["\n", &" ".repeat(indent)]);

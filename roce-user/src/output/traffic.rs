@@ -121,7 +121,8 @@ impl<W: Write> Printer<W> {
     pub fn conclude(&mut self, verdict: &Verdict, expired_packets: Option<u64>) -> io::Result<()> {
         let totals = &verdict.totals;
         for total in &totals.cells {
-            let (counts, [not_ect, ect1, ect0, ce]) = (&total.counts, total.counts.by_ecn());
+            let counts = &total.counts;
+            let [not_ect, ect1, ect0, ce] = total.counts.by_ecn();
             self.json(&TotalRecord {
                 source: total.origin.source,
                 file: total.origin.file.as_deref(),
@@ -166,7 +167,8 @@ pub(super) fn in_words(summary: &Summary) -> String {
         .collect();
     let Summary { roce_packets, tcp_packets, other_packets, malformed, ce, mismarked, .. } =
         summary;
-    let (packets, cnps) = (count(summary.packets, "packet"), count(summary.cnp, "CNP"));
+    let packets = count(summary.packets, "packet");
+    let cnps = count(summary.cnp, "CNP");
     format!(
         "{packets}: {roce_packets} RoCE, {tcp_packets} TCP, {other_packets} other, {malformed} \
          malformed. {ce} CE, {cnps}, {mismarked} mismarked{rare}."

@@ -16,7 +16,8 @@ pub fn scaled(mut value: f64) -> String {
     while value >= 999.5
         && let Some(next) = prefixes.next()
     {
-        (value, prefix) = (value / 1000.0, next);
+        value /= 1000.0;
+        prefix = next;
     }
     let decimals =
         usize::from(value < 99.95 && (!prefix.is_empty() || value.fract() != 0.0 && value < 10.0));

@@ -156,10 +156,8 @@ impl Fabric {
     }
 
     pub fn send(&self, frames: &[Sent]) -> Result<()> {
-        let (forward, back) = (
-            self.at(Self::SENDER, || Injector::on(Self::SENDER))?,
-            self.at(Self::RECEIVER, || Injector::on(Self::RECEIVER))?,
-        );
+        let forward = self.at(Self::SENDER, || Injector::on(Self::SENDER))?;
+        let back = self.at(Self::RECEIVER, || Injector::on(Self::RECEIVER))?;
         frames.iter().try_for_each(|sent| {
             Ok(if sent.is_feedback { &back } else { &forward }.send(&sent.frame.build())?)
         })

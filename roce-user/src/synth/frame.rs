@@ -146,7 +146,9 @@ impl Frame {
     }
 
     fn ip_header(&self, protocol: u8, len: usize) -> Vec<u8> {
-        let (tos, len, protocol) = (u16::from(self.tos), len as u16, u16::from(protocol));
+        let tos = u16::from(self.tos);
+        let len = len as u16;
+        let protocol = u16::from(protocol);
         let addresses = [octets(self.src), octets(self.dst)].concat();
         if self.src.is_ipv6() {
             return [

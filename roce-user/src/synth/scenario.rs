@@ -106,7 +106,8 @@ impl Connection {
         let host = |number| IpAddr::from(Ipv4Addr::new(10, 0, 0, number));
         let (sender, receiver) = (host(self.sender), host(self.receiver));
         let (own_qp, peer_qp) = (0x110 + self.number, 0x220 + self.number);
-        let (port, first_psn) = (50_000 + 977 * self.number as u16, 1_000_000 * (1 + self.number));
+        let port = 50_000 + 977 * self.number as u16;
+        let first_psn = 1_000_000 * (1 + self.number);
         let data = |message, tos| {
             Frame::write(sender, receiver, peer_qp, first_psn + message, MESSAGE_LEN)
                 .tos(tos)
@@ -121,7 +122,8 @@ impl Connection {
         let mut frames = Vec::new();
         let mut send =
             |time_ns, is_feedback, frame| frames.push(Sent { time_ns, is_feedback, frame });
-        let (mut now, mut next_cnp) = (u64::from(self.number) * 1000, 0);
+        let mut now = u64::from(self.number) * 1000;
+        let mut next_cnp = 0;
         for message in 0..MESSAGES {
             now += STEP_NS;
             if self.loss.is_some_and(|period| message % period == period / 2) {

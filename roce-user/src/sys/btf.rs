@@ -63,7 +63,8 @@ impl<'a> Btf<'a> {
         match kind_and_items(record)?.0 {
             STRUCT | UNION => record[TYPE_LEN..].chunks_exact(MEMBER_LEN).find_map(|member| {
                 // The upper byte is a bit field's size.
-                let (inner, bits) = (of_id(u32_at(member, 4)?)?, u32_at(member, 8)? & 0xff_ffff);
+                let inner = of_id(u32_at(member, 4)?)?;
+                let bits = u32_at(member, 8)? & 0xff_ffff;
                 match self.name(member)? {
                     [] => {
                         self.member(inner, wanted, depth).map(|(found, more)| (found, bits + more))

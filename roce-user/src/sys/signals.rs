@@ -39,7 +39,8 @@ pub fn survive_first_interrupt() {
     // SAFETY: all zeros is a valid `sigaction`, and the handler does nothing.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (ignore as *const () as usize, libc::SA_RESETHAND);
+        action.sa_sigaction = ignore as *const () as usize;
+        action.sa_flags = libc::SA_RESETHAND;
         libc::sigaction(libc::SIGINT, &raw const action, std::ptr::null_mut());
     }
 }

@@ -85,7 +85,9 @@ struct Compared<'a> {
 impl Compared<'_> {
     /// `found` is the value, and whether it will do.
     fn judge(&self, found: Option<(impl ToString, bool)>, wanted: impl ToString) -> Finding {
-        let (what, origin, wanted) = (self.what, self.origin, wanted.to_string());
+        let what = self.what;
+        let origin = self.origin;
+        let wanted = wanted.to_string();
         let found = found.map(|(value, is_right)| (value.to_string(), is_right));
         let (status, message) = match &found {
             Some((value, true)) => (Status::Pass, format!("{what} is {value} ({origin})")),

@@ -87,7 +87,8 @@ fn default_tos(port: &Port, wanted: Tos, policy: &Policy) -> Finding {
 }
 
 fn forced_class(port: &Port, policy: &Policy) -> Finding {
-    let (file, wanted) = (port.forced_class_file(), policy.roce.tos());
+    let file = port.forced_class_file();
+    let wanted = policy.roce.tos();
     let compared = Compared {
         kind: forced_class::KIND,
         subject: &subject(port),

@@ -119,7 +119,8 @@ fn on_the_wire(
     match (group.corrected, sender.way) {
         (Some(tos), Way::Verbs) if is_wrong => {
             class.notes = format!("; it corrects {} from {}", class.tos, class.origin);
-            (class.tos, class.origin) = (tos, "the verbs probe of --rdma".into());
+            class.tos = tos;
+            class.origin = "the verbs probe of --rdma".into();
         }
         (Some(_), _) if is_wrong => class.notes += "; --rdma cannot correct what it does with DEVX",
         _ => {}
@@ -128,7 +129,8 @@ fn on_the_wire(
 }
 
 pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> Option<Finding> {
-    let (variable, wanted) = (sender.variable.as_str(), policy.roce.tos());
+    let variable = sender.variable.as_str();
+    let wanted = policy.roce.tos();
     let class = match asked(sender, job, wanted) {
         Ok(class) => class?,
         Err(set) => {

@@ -51,7 +51,8 @@ fn irreconcilable(subject: &str, what: &str, fix: &str) -> Finding {
 
 pub fn of_file(subject: &str, file: &Value) -> Vec<Finding> {
     let mut findings = Vec::from_iter(unused_key(subject, file, &FILE_KEYS));
-    let (mode, contents) = (&file["mode"], &file["contents"]);
+    let mode = &file["mode"];
+    let contents = &file["contents"];
     if !file["path"].as_str().is_some_and(|path| path.starts_with('/')) {
         findings.push(refused(subject, "its path is not absolute".into(), "start it with /"));
     }

@@ -86,7 +86,8 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
         ));
     }
     if lint.findings.is_empty() && configs.len() + generated.len() + pools.len() + others > 0 {
-        let (configs, pools) = (count(configs.len(), "MachineConfig"), count(pools.len(), "pool"));
+        let configs = count(configs.len(), "MachineConfig");
+        let pools = count(pools.len(), "pool");
         let mut message = match others {
             0 => format!("no fault found in {configs} and {pools}"),
             _ => format!(

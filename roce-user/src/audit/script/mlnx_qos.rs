@@ -118,7 +118,8 @@ fn effect(link: &str, name: &str, value: &str) -> Result<Option<Effect>, Refusal
             let bits = |wanted: &str| {
                 items.iter().rfold(0, |bits, item| bits << 1 | u8::from(item.trim() == wanted))
             };
-            let (on, off) = (bits("1"), if is_partial { bits("0") } else { !bits("1") });
+            let on = bits("1");
+            let off = if is_partial { bits("0") } else { !bits("1") };
             Ok(Some(Effect::Pfc { link: link.into(), on, off }))
         }
         ("trust", ["pcp" | "dscp"]) => Ok(Some(Effect::Trust(value.into()))),

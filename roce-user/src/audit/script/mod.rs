@@ -190,7 +190,8 @@ impl<'a> Judge<'a> {
     }
 
     pub fn effect(&mut self, effect: Effect) {
-        let (roce, trust) = (&self.policy.roce, self.policy.host.trust.name());
+        let roce = &self.policy.roce;
+        let trust = self.policy.host.trust.name();
         match effect {
             Effect::Pfc { link, on, off } => {
                 self.review.sets_pfc |= on != 0;

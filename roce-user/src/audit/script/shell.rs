@@ -259,7 +259,8 @@ fn around_child<'t>(
         ("list" | "pipeline", _) if is_last => {}
         ("if_statement", _) => around.is_in_branch = true,
         ("case_statement" | "function_definition", _) => {
-            (around.is_in_branch, around.is_optional) = (true, true);
+            around.is_in_branch = true;
+            around.is_optional = true;
         }
         ("command", _) => {
             around = Around { is_in_branch: around.is_in_branch, ..Around::default() }

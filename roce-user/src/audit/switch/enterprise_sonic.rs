@@ -89,7 +89,8 @@ impl Dialect for EnterpriseSonic {
     }
 
     fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
-        let (port, wanted) = (traffic.port, traffic.wanted_priority);
+        let port = traffic.port;
+        let wanted = traffic.wanted_priority;
         let grouped =
             self.look_up(port, Map::GROUP, *class, wanted).ok_or_else(|| Map::GROUP.unset())?;
         let Some(&group) = grouped.value() else { return Ok(grouped) };

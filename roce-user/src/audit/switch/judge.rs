@@ -134,12 +134,13 @@ impl<'a, D: Dialect> Judge<'a, D> {
 
     /// Returns RoCE's queue.
     fn data(&mut self) -> Option<u8> {
-        let (dscp, wanted) = (self.policy.roce.dscp, self.policy.roce.priority);
+        let dscp = self.policy.roce.dscp;
+        let wanted = self.policy.roce.priority;
         let traffic = self.traffic(dscp, wanted);
         let classified = link(self.switch.class(traffic));
         let Some(class) = classified.value() else {
-            let (broken, what) =
-                (format!("DSCP {dscp} has no class"), format!("DSCP {dscp}'s class"));
+            let broken = format!("DSCP {dscp} has no class");
+            let what = format!("DSCP {dscp}'s class");
             let verdict = Verdict::of_gap(&classified, &broken, &what);
             self.report(kinds::SWITCH_CLASS, &classified, verdict, wanted);
             return None;
@@ -216,7 +217,8 @@ impl<'a, D: Dialect> Judge<'a, D> {
     /// Returns whether RoCE is lossless.
     fn pfc(&mut self, at: &Place<'_, D::Class>, is_priority_known: bool) -> bool {
         let mut pfc = link(self.switch.pfc(at));
-        let (priority, wanted) = (at.priority, at.traffic.wanted_priority);
+        let priority = at.priority;
+        let wanted = at.traffic.wanted_priority;
         let whose = if is_priority_known { "RoCE's priority" } else { "priority" };
         let says = |is: &str| format!("{whose} {priority} is {is} ({})", pfc.basis);
         let verdict = match (&pfc.answer, self.policy.host.pfc) {
@@ -238,7 +240,8 @@ impl<'a, D: Dialect> Judge<'a, D> {
 
     fn paused_queue(&mut self, at: &Place<'_, D::Class>) {
         let Some(paused) = self.switch.paused_queue(at) else { return };
-        let (priority, queue) = (at.priority, at.queue);
+        let priority = at.priority;
+        let queue = at.queue;
         let verdict = match paused.value() {
             Some(&stopped) if stopped == queue => return,
             Some(stopped) => {
@@ -330,7 +333,8 @@ impl<'a, D: Dialect> Judge<'a, D> {
 
     fn cnp(&mut self, data_queue: Option<u8>) {
         let roce = &self.policy.roce;
-        let (dscp, wanted) = (roce.cnp_dscp, roce.cnp_priority);
+        let dscp = roce.cnp_dscp;
+        let wanted = roce.cnp_priority;
         let traffic = self.traffic(dscp, wanted);
         let unknown = |why: &str| Verdict {
             status: Status::Unknown,

@@ -145,7 +145,8 @@ impl Dialect for Nxos {
         let head = format!("policy-map type qos {name}");
         let policy = self.0.named(&head).or(self.0.named(&format!("policy-map {name}")));
         let link = self.classify(&head, policy.ok_or_else(|| Link::dangling(&head))?, traffic)?;
-        let (dscp, group) = (traffic.dscp, traffic.wanted_priority);
+        let dscp = traffic.dscp;
+        let group = traffic.wanted_priority;
         Ok(link.fix(format!(
             "class-map type qos match-any DSCP{dscp}; match dscp {dscp}; {head}; class DSCP{dscp}; \
              set qos-group {group}"
@@ -181,7 +182,8 @@ impl Dialect for Nxos {
             return Ok(link.fix("system qos; service-policy type network-qos NAME"));
         };
         let Some(pause) = lines.set("pause") else {
-            let (group, priority) = (at.class, at.priority);
+            let group = at.class;
+            let priority = at.priority;
             let link = Link::broken(format!("`{head}` has no `pause` for group {group}"));
             return Ok(link.fix(format!(
                 "{head}; class type network-qos c-8q-nq{group}; pause pfc-cos {priority}"

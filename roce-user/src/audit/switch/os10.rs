@@ -96,7 +96,8 @@ impl Dialect for Os10 {
             let why = format!("{} may set any class, and is not followed", line.quoted());
             return Ok(Link::unknown(why).fix("see its `set qos-group` lines"));
         }
-        let (dscp, wanted) = (traffic.dscp.value(), traffic.wanted_priority);
+        let dscp = traffic.dscp.value();
+        let wanted = traffic.wanted_priority;
         let trust = format!(
             "trust dscp-map NAME; qos-group {wanted} dscp {dscp}; interface {PORT}; trust-map dscp NAME"
         );

@@ -205,7 +205,8 @@ impl Hooks {
                     program,
                 )?;
                 if priority > 1 {
-                    let (name, side) = (printable(&link.name), point.name());
+                    let name = printable(&link.name);
+                    let side = point.name();
                     log::warn!(
                         "{name} {side}: attached at tc priority {priority}; what the filters \
                          before it consume is not seen"

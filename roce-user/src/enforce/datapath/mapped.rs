@@ -23,14 +23,16 @@ impl<T: Mappable> Mapped<T> {
     /// Maps every entry of an array of `T`.
     pub fn whole(map: &MapData) -> Result<Self> {
         let info = map.info()?;
-        let (size, wanted) = (info.value_size() as usize, size_of::<T>());
+        let size = info.value_size() as usize;
+        let wanted = size_of::<T>();
         ensure!(size == wanted, "a map has entries of {size} bytes where {wanted} were expected");
         Self::first(map, info.max_entries() as usize)
     }
 
     /// Maps the start of an array of any layout, as `len` values of `T`.
     pub fn first(map: &MapData, len: usize) -> Result<Self> {
-        let (bytes, access) = (len * size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
+        let bytes = len * size_of::<T>();
+        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing. The kernel
         // refuses one that is longer than the map.
         let start = unsafe {

@@ -43,7 +43,8 @@ impl Promiscuous {
             mr_alen: 0,
             mr_address: [0; 8],
         };
-        let (pointer, len) = ((&raw const request).cast(), size_of_val(&request) as _);
+        let pointer = (&raw const request).cast();
+        let len = size_of_val(&request) as _;
         // SAFETY: the pointer and length describe `request`, which outlives the call.
         match unsafe {
             libc::setsockopt(self.socket.as_raw_fd(), libc::SOL_PACKET, change, pointer, len)

@@ -162,7 +162,8 @@ impl Reader {
             return None;
         }
         fence(Ordering::Acquire);
-        let (key, mut reading) = (slot.key(), Reading::of(slot));
+        let key = slot.key();
+        let mut reading = Reading::of(slot);
         let order = self.state.order(number);
         let strays = order.map(Strays::of).unwrap_or_default();
         // As in a capture, late requests are among the retransmissions.

@@ -153,7 +153,8 @@ impl GracePeriod {
     }
 
     pub fn wait(&self) -> io::Result<()> {
-        let (key, value) = (0u32, raw(&self.inner));
+        let key = 0u32;
+        let value = raw(&self.inner);
         let request =
             [[raw(&self.outer), 0], address(&raw const key), address(&raw const value)].concat();
         // SAFETY: key and value are as large as the map says, and outlive the call.

@@ -10,7 +10,8 @@ const LOSSY_GROUP: u8 = 7;
 /// The maps and policies, and their use on each port.
 pub fn enterprise_sonic(policy: &Policy, switch: &Switch<'_>) -> String {
     let roce = &policy.roce;
-    let (priority, cnp_priority) = (roce.priority, roce.cnp_priority);
+    let priority = roce.priority;
+    let cnp_priority = roce.cnp_priority;
     let each = |line: &dyn Fn(u8) -> String| (0..8).map(line).collect::<String>();
     let group = |class: u8| {
         if policy.host.pfc >> class & 1 != 0 || class == priority { class } else { LOSSY_GROUP }

@@ -7,7 +7,8 @@ use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
 /// The maps and a profile, and its use on each port.
 pub fn eos(policy: &Policy, switch: &Switch<'_>) -> String {
     let roce = &policy.roce;
-    let (priority, cnp_priority) = (roce.priority, roce.cnp_priority);
+    let priority = roce.priority;
+    let cnp_priority = roce.cnp_priority;
     let mut commands = Switch::notice('!', "Arista EOS");
     commands += &format!("qos map dscp {} to traffic-class {priority}\n", roce.dscp);
     commands += &format!("qos map dscp {} to traffic-class {cnp_priority}\n", roce.cnp_dscp);

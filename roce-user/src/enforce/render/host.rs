@@ -49,7 +49,8 @@ pub fn sysctl(policy: &Policy) -> String {
 }
 
 pub fn environment(policy: &Policy) -> String {
-    let (tos, dscp) = (policy.roce.tos(), policy.roce.dscp);
+    let tos = policy.roce.tos();
+    let dscp = policy.roce.dscp;
     let lines: String =
         exec::CLASS_VARIABLES.iter().map(|name| format!("export {name}={tos}\n")).collect();
     format!(

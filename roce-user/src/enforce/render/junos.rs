@@ -11,8 +11,11 @@ const CNP_QUEUE: u8 = 3;
 /// The classes, schedulers and PFC profile, and their use on each port.
 pub fn junos(policy: &Policy, switch: &Switch<'_>) -> String {
     let roce = &policy.roce;
-    let (dscp, cnp_dscp, priority) = (roce.dscp.value(), roce.cnp_dscp.value(), roce.priority);
-    let (data, cnp) = (format!("{NAME}-DATA"), format!("{NAME}-CNP"));
+    let dscp = roce.dscp.value();
+    let cnp_dscp = roce.cnp_dscp.value();
+    let priority = roce.priority;
+    let data = format!("{NAME}-DATA");
+    let cnp = format!("{NAME}-CNP");
     let classifier = format!("classifiers dscp {NAME}");
     let profile = format!("congestion-notification-profile {NAME}");
     let mut statements = vec![

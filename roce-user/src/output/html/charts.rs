@@ -40,7 +40,8 @@ pub fn timeline(timeline: &Timeline) -> String {
             .chunks(merged)
             .map(|bins| bins.iter().map(|bin| value(bin) as f64).sum())
             .collect();
-        let (peak, base) = (values.iter().copied().fold(0.0, f64::max), (lane + 1) * LANE);
+        let peak = values.iter().copied().fold(0.0, f64::max);
+        let base = (lane + 1) * LANE;
         let note = if peak == 0.0 {
             "none".into()
         } else {
@@ -66,7 +67,8 @@ pub fn timeline(timeline: &Timeline) -> String {
         );
     }
     for tick in 0..=5 {
-        let (x, time) = (LEFT + WIDTH * tick / 5, bar_time.mul_f64((bars * tick) as f64 / 5.0));
+        let x = LEFT + WIDTH * tick / 5;
+        let time = bar_time.mul_f64((bars * tick) as f64 / 5.0);
         svg += &format!(
             r#"<path class="axis" d="M{x} 0V{}"/><text class="faint" text-anchor="middle" x="{x}" y="{}">{time:.1?}</text>"#,
             bottom + 4,
@@ -80,7 +82,8 @@ pub fn heat_map(flows: &[Flow]) -> String {
     // Bytes, packets and CE marks.
     let mut cells: BTreeMap<(IpAddr, IpAddr), [f64; 3]> = BTreeMap::new();
     for flow in flows {
-        let (cell, counts) = (cells.entry(flow.hosts()).or_default(), &flow.reading.counts);
+        let cell = cells.entry(flow.hosts()).or_default();
+        let counts = &flow.reading.counts;
         cell.iter_mut()
             .zip([counts.bytes(), counts.packets(), counts.ce()])
             .for_each(|(sum, count)| *sum += count as f64);

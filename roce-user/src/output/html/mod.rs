@@ -109,12 +109,10 @@ fn finding(finding: &Finding) -> String {
             format!("<p><span class=\"faint\">{label}:</span> {}</p>", escape(text))
         })
     };
-    let (status, id, subject, message) = (
-        finding.status.name(),
-        finding.kind.id,
-        escape(&finding.subject),
-        escape(&finding.message),
-    );
+    let status = finding.status.name();
+    let id = finding.kind.id;
+    let subject = escape(&finding.subject);
+    let message = escape(&finding.message);
     format!(
         "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: \
          {subject}</h3><p>{message}</p>{}{}</div>",
@@ -124,7 +122,9 @@ fn finding(finding: &Finding) -> String {
 }
 
 fn row(flow: &Flow, has_several_files: bool) -> Value {
-    let ((src, dst), counts, timing) = (flow.ends(), &flow.reading.counts, flow.timing.as_deref());
+    let (src, dst) = flow.ends();
+    let counts = &flow.reading.counts;
+    let timing = flow.timing.as_deref();
     let sampled = flow.sampling.as_ref().map(|sampling| format!("(samples, 1:{})", sampling.rate));
     let place = [
         if has_several_files { flow.origin.file.as_ref() } else { None },
@@ -137,14 +137,10 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
     let delay = timing
         .and_then(|timing| timing.ce_to_cnp.percentiles())
         .map_or(json!(""), |delays| json!(delays.p50.as_micros() as u64));
-    let (cnp, nak) = (
-        for_roce(flow.received.map(|received| received.cnp)),
-        for_roce(flow.received.and_then(|received| Some(received.naks()?.0))),
-    );
-    let (dscp, peak) = (
-        flow.marking().map(|(dscp, _)| dscp),
-        timing.and_then(|timing| timing.peak_rate).map(|rate| rate as u64),
-    );
+    let cnp = for_roce(flow.received.map(|received| received.cnp));
+    let nak = for_roce(flow.received.and_then(|received| Some(received.naks()?.0)));
+    let dscp = flow.marking().map(|(dscp, _)| dscp);
+    let peak = timing.and_then(|timing| timing.peak_rate).map(|rate| rate as u64);
     json!([
         src,
         dst,

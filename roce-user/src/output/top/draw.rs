@@ -222,7 +222,8 @@ fn table<R: Row>(rows: &[R], cursor: Option<usize>, area: Rect) -> Paragraph<'st
 }
 
 fn details(flow: &Flow) -> String {
-    let (counts, scope) = (&flow.reading.counts, flow.key.scope);
+    let counts = &flow.reading.counts;
+    let scope = flow.key.scope;
     let place = format!(
         "{} {}",
         printable(flow.origin.interface.as_deref().unwrap_or("?")),

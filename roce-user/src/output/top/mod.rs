@@ -89,7 +89,8 @@ impl Screen {
             return;
         }
         let Verdict { totals, findings, .. } = pipeline.verdict();
-        let (now, summary) = (Instant::now(), totals.summary());
+        let now = Instant::now();
+        let summary = totals.summary();
         let mut bytes: BTreeMap<Dscp, u64> = BTreeMap::new();
         for (dscp, total) in totals.cells.iter().filter_map(|total| Some((total.dscp?, total))) {
             *bytes.entry(dscp).or_default() += total.counts.bytes();
@@ -191,8 +192,10 @@ impl Screen {
             KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
             KeyCode::Enter if self.is_typing => self.is_typing = false,
             KeyCode::Esc => {
-                (self.page, self.is_typing, self.shows_detail, self.filter) =
-                    (Page::Flows, false, false, String::new());
+                self.page = Page::Flows;
+                self.is_typing = false;
+                self.shows_detail = false;
+                self.filter = String::new();
             }
             KeyCode::Char('q') => return false,
             KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
@@ -202,7 +205,9 @@ impl Screen {
                     .iter()
                     .position(|key| *key == self.sort)
                     .map_or(0, |at| (at + 1) % keys.len());
-                (self.sort, self.cursor, self.selected) = (keys[next], 0, None);
+                self.sort = keys[next];
+                self.cursor = 0;
+                self.selected = None;
             }
             KeyCode::Char('o') => self.only_problems ^= true,
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,
@@ -225,7 +230,8 @@ impl Screen {
     }
 
     fn turn_to(&mut self, page: Page) {
-        (self.page, self.cursor) = (if self.page == page { Page::Flows } else { page }, 0);
+        self.page = if self.page == page { Page::Flows } else { page };
+        self.cursor = 0;
     }
 
     fn step(&mut self, rows: isize) {

@@ -56,7 +56,8 @@ impl Clock {
             self.silent_ns = self.silent_ns.saturating_add(silence);
             self.silences += u64::from(silence > JUMP_NS);
         }
-        (self.start_ns, self.latest_ns) = (now, now);
+        self.start_ns = now;
+        self.latest_ns = now;
     }
 
     fn busy(&self) -> u64 {

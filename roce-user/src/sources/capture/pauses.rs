@@ -91,7 +91,8 @@ impl Paused {
             self.cover(self.since_ns, end_ns);
         }
         self.unbroken = if now <= self.until_ns { self.unbroken + lasted } else { Duration::ZERO };
-        (self.since_ns, self.until_ns) = (now, now);
+        self.since_ns = now;
+        self.until_ns = now;
     }
 
     fn cover(&mut self, start_ns: u64, end_ns: u64) {
@@ -110,7 +111,8 @@ impl Paused {
             self.until_ns = until_ns.max(now);
         }
         let interval = self.lately.clone();
-        let (earlier, lately) = (&mut self.earlier, &mut self.lately);
+        let earlier = &mut self.earlier;
+        let lately = &mut self.lately;
         earlier.frames += std::mem::take(&mut lately.frames);
         earlier.resumes += std::mem::take(&mut lately.resumes);
         earlier.untimed += std::mem::take(&mut lately.untimed);

@@ -215,7 +215,8 @@ impl Stream {
     fn read_flow(&mut self, at: usize, flows: &mut LiveFlows, now: Instant) -> Instant {
         let slot = &self.table.entries[at].slot;
         let followed = &mut self.followed[at];
-        let (key, reading) = (slot.key(), Reading::of(slot));
+        let key = slot.key();
+        let reading = Reading::of(slot);
         if let Some(active) = followed.active
             && reading.counts == followed.counts
         {

@@ -121,7 +121,8 @@ impl Vantage {
         transfer.resent = if feedback.rnr_nak == 0 { flow.retransmits().unwrap_or(0) } else { 0 };
         let Some(timing) = &flow.timing else { return transfer };
         transfer.rate = flow.rates.map(|rates| rates.bits);
-        (transfer.peak_rate, transfer.top_rate) = (timing.peak_rate, timing.peak_rate);
+        transfer.peak_rate = timing.peak_rate;
+        transfer.top_rate = timing.peak_rate;
         let answered = self.last_heard.get(&(dst, src));
         transfer.is_unanswered = transfer.resent > 0
             && feedback.nak == 0

@@ -55,7 +55,8 @@ impl<'a> Sheet<'a> {
     /// Calls `take` with each row. Empty ones, and the header where it is repeated, are passed over.
     pub fn each_row(&self, mut take: impl FnMut(&StringRecord) -> Result<()>) -> Result<()> {
         let mut reader = reader(self.text, self.delimiter);
-        let (mut header, mut row) = (StringRecord::new(), StringRecord::new());
+        let mut header = StringRecord::new();
+        let mut row = StringRecord::new();
         reader.read_record(&mut header)?;
         while reader.read_record(&mut row)? {
             let line = self.titles as u64 + row.position().map_or(0, csv::Position::line);

@@ -21,7 +21,8 @@ pub fn is_its_output(text: &str) -> bool {
 pub fn parse(text: &str) -> Result<Vec<Port>> {
     let mut shown = vec![Shown::default()];
     for line in text.lines() {
-        let (name, line) = (interface_in(line), normal(line));
+        let name = interface_in(line);
+        let line = normal(line);
         let starts_one =
             name.is_some() || line.starts_with("dcbx mode:") || line.starts_with(TRUST);
         if starts_one && shown.last().is_some_and(|last| last.trusts_dscp.is_some()) {

@@ -50,7 +50,8 @@ pub fn take_snapshot(root: &Root, exclude: &[String], listen: Duration) -> Snaps
     lldp::name_neighbours(root, &mut snapshot, listen);
     let mut rdma = nldev::Rdma::open(root);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (snapshot.time, snapshot.microseconds) = (now.as_secs(), Some(now.subsec_micros().into()));
+    snapshot.time = now.as_secs();
+    snapshot.microseconds = Some(now.subsec_micros().into());
     for port in &mut snapshot.ports {
         port.counters = counters::read(root, rdma.as_mut(), port, counters::Extent::Useful);
     }

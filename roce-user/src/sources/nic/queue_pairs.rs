@@ -287,7 +287,8 @@ fn describe(qp: &mut QueuePair, Recorded { record, time, .. }: &Recorded) {
     let mut witness = Witness::Verbs;
     if record.event == event::CONNECTED_BY_DEVX {
         // The driver applies the device-wide class, and DEVX goes past it.
-        (witness, qp.forced_tos) = (Witness::Devx, None);
+        witness = Witness::Devx;
+        qp.forced_tos = None;
     }
     qp.peer = Some(address_of(record.peer_gid));
     qp.peer_qp = Some(record.peer_qp).filter(|peer_qp| *peer_qp != 0);

@@ -106,7 +106,8 @@ impl Responders {
     pub fn serve(self) -> Result<Receiver<anyhow::Error>> {
         let (sender, failures) = mpsc::channel();
         for responder in self.0 {
-            let (address, sender) = (responder.address()?, sender.clone());
+            let address = responder.address()?;
+            let sender = sender.clone();
             log::info!("answering probes on {address}");
             std::thread::Builder::new().name("responder".into()).spawn(move || {
                 if let Err(error) = responder.serve() {

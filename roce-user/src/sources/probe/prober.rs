@@ -176,7 +176,8 @@ impl<'a> Session<'a> {
                 for path in (first..paths).chain(0..first) {
                     self.wait_for_turn(due)?;
                     // The way back changes, so that a dead path there hides none back.
-                    let (path_back, time) = ((path + round % paths) % paths, Instant::now());
+                    let path_back = (path + round % paths) % paths;
+                    let time = Instant::now();
                     let by_nics = NicTimes::default();
                     let probe = Sent {
                         dscp,
@@ -212,8 +213,9 @@ impl<'a> Session<'a> {
     }
 
     fn send(&mut self, probe: Sent, priority: u8) -> Result<()> {
-        let (session, number, tos) =
-            (self.number, self.probes.len() as u16, probe.dscp.with_ect().0);
+        let session = self.number;
+        let number = self.probes.len() as u16;
+        let tos = probe.dscp.with_ect().0;
         let message = Message::Probe { session, number, tos, priority, path_back: probe.path_back };
         let route =
             Route { peer: self.peer.ip(), tos, priority, flow_label: flow_label(probe.path) };
@@ -339,7 +341,8 @@ fn trace(paths: &mut [Path], hops_of: impl Fn(u16, u8) -> Vec<Option<IpAddr>>) {
     let sound: BTreeSet<u16> =
         paths.iter().map(|path| path.path).filter(|number| !bad.contains_key(number)).collect();
     // In turn, so that a router that soon falls silent has answered for both.
-    let (mut bad, mut sound) = (bad.into_keys(), sound.into_iter());
+    let mut bad = bad.into_keys();
+    let mut sound = sound.into_iter();
     let chosen = (0..MOST_TRACED).flat_map(|_| [bad.next(), sound.next()]).flatten();
     for number in chosen {
         let hops = hops_of(number, class.with_ect().0);

@@ -40,7 +40,8 @@ impl Rail {
                 .flatten()
                 .filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
             rails.extend(gids.filter_map(|gid| {
-                let (address, gid_index) = (gid.address.to_canonical(), gid.index.try_into().ok()?);
+                let address = gid.address.to_canonical();
+                let gid_index = gid.index.try_into().ok()?;
                 Some(Self { address, port: port.clone(), gid_index, netdev: gid.netdev.clone() })
             }));
         }

@@ -64,8 +64,9 @@ impl Responder {
     /// Silent routers take a while, and probes must not wait for them.
     fn start_tracer(&self) -> Result<Tracer> {
         let (tracer, requests): (Tracer, _) = mpsc::sync_channel(4);
-        let (rail, card, socket) =
-            (self.open.rail.clone(), self.open.card.clone(), self.socket.try_clone()?);
+        let rail = self.open.rail.clone();
+        let card = self.open.card.clone();
+        let socket = self.socket.try_clone()?;
         std::thread::Builder::new().name("tracer".into()).spawn(move || {
             for (peer, Tracing { session, path, tos, routers }) in requests {
                 let hops = rail.trace(&card, peer.ip(), path, tos, routers);

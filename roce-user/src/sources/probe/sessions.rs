@@ -65,7 +65,8 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(card: Card, now: Instant) -> Self {
-        let (replies, answers) = (Limit::new(REPLIES, now), Limit::new(ANSWERS, now));
+        let replies = Limit::new(REPLIES, now);
+        let answers = Limit::new(ANSWERS, now);
         Self { card, key: RandomState::new(), open: HashMap::new(), replies, answers }
     }
 

@@ -76,7 +76,8 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
     let mut count = |is_back: bool, probe: &Sent, arrived: Option<u8>| {
         let ((src, card), (dst, _), number) =
             if is_back { (peer, own, probe.path_back) } else { (own, peer, probe.path) };
-        let (dscp, size) = (probe.dscp, probe.size);
+        let dscp = probe.dscp;
+        let size = probe.size;
         let new = || Path {
             time,
             src,

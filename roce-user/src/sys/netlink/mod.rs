@@ -73,7 +73,8 @@ impl Socket {
         let sequence = self.sequence;
         net::send(&self.fd, &request.encode(sequence), SendFlags::empty())?;
         let is_single = request.flags() & (DUMP | ACK) == 0;
-        let (mut replies, mut was_interrupted) = (Vec::new(), false);
+        let mut replies = Vec::new();
+        let mut was_interrupted = false;
         loop {
             for reply in
                 self.receive(RecvFlags::empty())?.filter(|reply| reply.sequence == sequence)

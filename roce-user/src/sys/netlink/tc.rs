@@ -77,7 +77,8 @@ pub fn bpf_filters(
     let parse = |payload: &Vec<u8>| {
         let attributes = Attributes::after(HEADER_LEN, payload);
         attributes.string(libc::TCA_KIND).filter(|kind| kind == "bpf")?;
-        let (handle, priority) = (u32_at(payload, 8)?, (u32_at(payload, 16)? >> 16) as u16);
+        let handle = u32_at(payload, 8)?;
+        let priority = (u32_at(payload, 16)? >> 16) as u16;
         let name = attributes.nested(libc::TCA_OPTIONS).string(TCA_BPF_NAME)?;
         Some(Filter { place: Place { ifindex, direction, priority, handle }, name })
     };

@@ -52,7 +52,8 @@ impl Tap {
     }
 
     fn set<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-        let (pointer, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as _);
+        let pointer = std::ptr::from_ref(value).cast();
+        let len = size_of::<T>() as _;
         // SAFETY: the pointer and length describe `value`, which outlives the call.
         check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, pointer, len) })
     }
@@ -91,7 +92,8 @@ impl Tap {
             sll_halen: 0,
             sll_addr: [0; 8],
         };
-        let (pointer, len) = ((&raw const address).cast(), size_of_val(&address) as _);
+        let pointer = (&raw const address).cast();
+        let len = size_of_val(&address) as _;
         // SAFETY: the pointer and length describe `address`, which outlives the call.
         check(unsafe { libc::bind(self.0.as_raw_fd(), pointer, len) })
     }
@@ -127,7 +129,8 @@ impl Tap {
     pub fn take_dropped(&self) -> io::Result<u32> {
         let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
         let mut len = size_of_val(&counts) as libc::socklen_t;
-        let (socket, pointer) = (self.0.as_raw_fd(), (&raw mut counts).cast());
+        let socket = self.0.as_raw_fd();
+        let pointer = (&raw mut counts).cast();
         // SAFETY: the pointer and length describe `counts`, which outlives the call.
         check(unsafe {
             libc::getsockopt(socket, SOL_PACKET, libc::PACKET_STATISTICS, pointer, &raw mut len)

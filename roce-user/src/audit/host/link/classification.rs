@@ -49,8 +49,8 @@ impl Link<'_> {
 
     /// Under PCP trust the priority comes from a VLAN tag, by way of the socket priority.
     fn vlans(&self) -> Vec<Finding> {
-        let (from, wanted) =
-            (u32::from(self.policy.roce.tos().legacy_priority()), self.policy.roce.priority);
+        let from = u32::from(self.policy.roce.tos().legacy_priority());
+        let wanted = self.policy.roce.priority;
         let Some(vlans) = self.port.vlans.as_ref().filter(|vlans| !vlans.is_empty()) else {
             let found = self
                 .port
@@ -69,10 +69,8 @@ impl Link<'_> {
                 .iter()
                 .find(|(priority, _)| *priority == from)
                 .map_or(0, |(_, pcp)| *pcp);
-            let (what, origin) = (
-                format!("the PCP that {} gives socket priority {from}", vlan.name),
-                format!("/proc/net/vlan/{}", vlan.name),
-            );
+            let what = format!("the PCP that {} gives socket priority {from}", vlan.name);
+            let origin = format!("/proc/net/vlan/{}", vlan.name);
             self.compare(kinds::VLAN_EGRESS, &what, &origin, Status::Warn)
                 .equal(Some(pcp), wanted)
                 .fix(format!(

@@ -74,7 +74,8 @@ pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
             short(label, 32)
         );
         for (span, class, level) in bars {
-            let (x, width) = (x_of(span.start), (x_of(span.end) - x_of(span.start)).max(2.0));
+            let x = x_of(span.start);
+            let width = (x_of(span.end) - x_of(span.start)).max(2.0);
             body += &format!(
                 "<rect class=\"{class}\" x=\"{x:.1}\" y=\"{y}\" width=\"{width:.1}\" height=\"15\" opacity=\"{:.2}\"/>",
                 0.3 + 0.7 * level

@@ -101,8 +101,8 @@ impl Reader<'_> {
                 &format!("{own}, {}, {}{more}", links.peer, links.peer_port),
             )? {
                 let port = self.declare(exporter, &series, &mut ports)?;
-                let (peer, peer_port) =
-                    (label(&series, &links.peer), label(&series, &links.peer_port));
+                let peer = label(&series, &links.peer);
+                let peer_port = label(&series, &links.peer_port);
                 if let Some(port) = port
                     && !peer.is_empty()
                 {
@@ -178,7 +178,8 @@ impl Reader<'_> {
             let client = self.client;
             let answers: Vec<Result<Growth>> = std::thread::scope(|scope| {
                 let start = |(counter, selector, _): &&(Counter, String, f64)| {
-                    let (counter, selector) = (*counter, selector.clone());
+                    let counter = *counter;
+                    let selector = selector.clone();
                     scope.spawn(move || growth(client, exporter, counter, &selector, points))
                 };
                 let threads: Vec<_> = batch.iter().map(start).collect();

@@ -164,7 +164,8 @@ impl Switch {
         {
             let port = self.ports.entry(name.into()).or_default();
             let is = |field: &str, value: &str| row.get(field).is_some_and(|found| found == value);
-            (port.is_down, port.is_shut) = (is("oper_status", "down"), is("admin_status", "down"));
+            port.is_down = is("oper_status", "down");
+            port.is_shut = is("admin_status", "down");
             port.alias = row.get("alias").cloned().or(port.alias.take());
             port.settings.megabits =
                 row.get("speed").and_then(|speed| speed.parse().ok()).or(port.settings.megabits);

@@ -58,7 +58,8 @@ fn settings<'a>(file: &str, text: &'a str, machine: &Machine) -> Result<Vec<(&'a
         let (name, value) = match (continued, line.split_once(['=', ':'])) {
             (Some(name), _) => (name, line),
             _ if line.starts_with('[') => {
-                (section, last_name) = (Section::default(), None);
+                section = Section::default();
+                last_name = None;
                 continue;
             }
             (None, Some((name, value))) => (name.trim_end(), without_comment(value)),

@@ -29,7 +29,8 @@ pub fn ask(root: &Root) -> Option<Known> {
 
 /// lldpd 1.0.16, src/client/display.c and json_writer.c: with `json0` every field is a list.
 fn entry(entry: &Value) -> Option<(String, Neighbour)> {
-    let (chassis, port) = (&entry["chassis"][0], &entry["port"][0]);
+    let chassis = &entry["chassis"][0];
+    let port = &entry["port"][0];
     let switch = text(&chassis["name"]).or(text(&chassis["id"]))?;
     let port = match text(&port["descr"]) {
         Some(description) if port["id"][0]["type"] == "mac" => description,
