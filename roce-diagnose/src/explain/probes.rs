@@ -133,7 +133,10 @@ fn bad_ends<'a>(
     failures.retain(|failure| {
         let suspect =
             [failure.pair.src, failure.pair.dst].into_iter().find(|end| suspects.contains(end));
-        suspect.inspect(|address| own.entry(*address).or_default().push(*failure)).is_none()
+        if let Some(address) = suspect {
+            own.entry(address).or_default().push(*failure);
+        }
+        suspect.is_none()
     });
     own.into_iter().collect()
 }

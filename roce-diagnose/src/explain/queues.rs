@@ -190,7 +190,10 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
 
 /// A link that keeps marking beside an idle one. Its mean load is low if the job sends in bursts.
 fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
-    let Some((marks, share)) = queue.marks.filter(|_| !queue.is_inferred) else { return false };
+    if queue.is_inferred {
+        return false;
+    }
+    let Some((marks, share)) = queue.marks else { return false };
     let few = if queue.load >= FULL { FEW_MARKS / 2.0 } else { FEW_MARKS };
     if marks < 1000 * view.thresholds.min_marks || share < few {
         return false;

@@ -367,8 +367,11 @@ fn add_steps(port: &mut Port, mut readings: Vec<(f64, Counters)>, within: Option
     for (at, (end, now)) in readings.iter().enumerate() {
         let mut parts: BTreeMap<usize, Counters> = BTreeMap::new();
         for (counter, value) in now.iter() {
-            let earlier = last_read[counter as usize].replace(at);
-            if let Some(earlier) = earlier.or(at.checked_sub(1).filter(|_| counter.is_gauge())) {
+            let mut earlier = last_read[counter as usize].replace(at);
+            if earlier.is_none() && counter.is_gauge() {
+                earlier = at.checked_sub(1);
+            }
+            if let Some(earlier) = earlier {
                 parts.entry(earlier).or_default().set(counter, Some(value));
             }
         }

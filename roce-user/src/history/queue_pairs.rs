@@ -68,7 +68,8 @@ impl Open {
                 continue;
             }
             let is_same = before.get(&key).is_some_and(|(_, known)| continues(known, qp));
-            let row = match is_same.then(|| before.remove(&key)).flatten() {
+            let known = if is_same { before.remove(&key) } else { None };
+            let row = match known {
                 Some((id, known)) => (id, bring_up_to_date(database, id, &known, qp, now)?),
                 None => (insert(qp, None)?, QueuePair { counters: None, ..qp.clone() }),
             };

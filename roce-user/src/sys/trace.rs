@@ -67,5 +67,5 @@ fn offender(socket: &UdpSocket, ttl: u8) -> Option<IpAddr> {
         }
         _ => None,
     });
-    router.filter(|_| quoted == [ttl])
+    if quoted == [ttl] { router } else { None }
 }

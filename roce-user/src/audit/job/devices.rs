@@ -143,7 +143,10 @@ pub fn check(job: &Job, host: &Snapshot) -> Vec<Finding> {
 fn mixture(ports: &[&Port]) -> Option<(String, String)> {
     let kind = |port: &Port| (port.megabits(), port.is_roce());
     let kinds: BTreeSet<_> = ports.iter().map(|port| kind(port)).collect();
-    let best = *kinds.last().filter(|_| kinds.len() > 1)?;
+    if kinds.len() < 2 {
+        return None;
+    }
+    let best = *kinds.last()?;
     let describe = |own: &(Option<u64>, bool)| {
         let alike: Vec<&&Port> = ports.iter().filter(|port| kind(port) == *own).collect();
         let rate =

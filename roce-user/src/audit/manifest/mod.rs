@@ -71,7 +71,9 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
             .config(config)
             .with_context(|| format!("MachineConfig {}", printable(name(config))))?;
     }
-    if let Some(subject) = lint.lossless.filter(|_| !lint.sets_tos) {
+    if let Some(subject) = lint.lossless
+        && !lint.sets_tos
+    {
         let message = format!(
             "it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP \
              0, not {}",

@@ -84,7 +84,8 @@ impl Shell {
         outer: Around<'_>,
         visit: &mut dyn FnMut(&Command<'_>),
     ) {
-        let Some(tree) = parse(script).filter(|_| depth < MAX_DEPTH) else {
+        let tree = if depth < MAX_DEPTH { parse(script) } else { None };
+        let Some(tree) = tree else {
             self.unparsed.get_or_insert(1);
             return;
         };

@@ -44,7 +44,7 @@ pub fn detach(pins: &PinDir, force: bool) -> Result<bool> {
     let lock = if had_state {
         Some(pins.lock()?)
     } else {
-        pins.path().is_dir().then(|| pins.lock().ok()).flatten()
+        if pins.path().is_dir() { pins.lock().ok() } else { None }
     };
     let mut hooks = Hooks::new(pins.state_id().unwrap_or(0), Some(pins.clone()))?;
     if let Ok(settings) = State::open(pins.path()).and_then(|state| state.settings()) {

@@ -41,7 +41,10 @@ impl<'a> Profile<'a> {
         let pattern = format!("{} traffic-class _", self.path);
         self.lines.0.iter().rev().find_map(|line| {
             let is_its = line.take(&pattern).is_some_and(|[list]| lists(list, class));
-            Some((line.after(key).next().filter(|_| is_its)?, *line))
+            if !is_its {
+                return None;
+            }
+            Some((line.after(key).next()?, *line))
         })
     }
 
@@ -213,7 +216,7 @@ impl Dialect for Nvue {
         let profile = self.profile(at.traffic.port, "congestion-control")?;
         let queue = at.queue;
         let number = |key| profile.of_class(queue, key).and_then(|(word, _)| word.parse().ok());
-        let implied = profile.usual().filter(|_| [0, DATA].contains(&queue));
+        let implied = if [0, DATA].contains(&queue) { profile.usual() } else { None };
         let or_implied = |key, usual| number(key).or(implied.map(|_| usual));
         let thresholds =
             or_implied("min-threshold", 150_000).zip(or_implied("max-threshold", 1_500_000));

@@ -206,7 +206,9 @@ impl Log<'_> {
                     error.device.as_ref().map(|device| format!("{device}/1")).unwrap_or_default();
                 let port = self.builder.port(node, "")?;
                 self.builder.role(port, Role::Host);
-                error.local_gid.iter().for_each(|gid| self.builder.hint_address(node, &name, *gid));
+                if let Some(gid) = error.local_gid {
+                    self.builder.hint_address(node, &name, gid);
+                }
             }
             if let Some(known) = key.and_then(|key| self.processes.get_mut(&key)) {
                 error.rank = error.rank.or(known.process.rank.map(|(rank, _)| rank));

@@ -155,10 +155,9 @@ impl Reader<'_> {
                 .iter()
                 .filter(|name| !name.is_empty())
                 .for_each(|name| self.builder.alias(port, name));
-            label(series, "address")
-                .parse()
-                .into_iter()
-                .for_each(|address| self.builder.address(port, address));
+            if let Ok(address) = label(series, "address").parse() {
+                self.builder.address(port, address);
+            }
         }
         ports.insert(key, port);
         Ok(Some(port))
@@ -208,17 +207,16 @@ impl Reader<'_> {
                     }
                 };
                 for series in &growth.nodes {
-                    of_node
-                        .get(label(series, &exporter.node))
-                        .into_iter()
-                        .flatten()
-                        .for_each(|&port| raise(port, series, 0.0));
+                    if let Some(ports) = of_node.get(label(series, &exporter.node)) {
+                        for &port in ports {
+                            raise(port, series, 0.0);
+                        }
+                    }
                 }
                 for series in &growth.ports {
-                    places
-                        .get(&exporter.key(series))
-                        .into_iter()
-                        .for_each(|&port| raise(port, series, scale));
+                    if let Some(&port) = places.get(&exporter.key(series)) {
+                        raise(port, series, scale);
+                    }
                 }
             }
         }

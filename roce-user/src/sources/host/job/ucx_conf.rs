@@ -54,7 +54,7 @@ fn settings<'a>(file: &str, text: &'a str, machine: &Machine) -> Result<Vec<(&'a
             continue;
         }
         // An indented line is another value for the name above it.
-        let continued = last_name.filter(|_| whole.starts_with(char::is_whitespace));
+        let continued = if whole.starts_with(char::is_whitespace) { last_name } else { None };
         let (name, value) = match (continued, line.split_once(['=', ':'])) {
             (Some(name), _) => (name, line),
             _ if line.starts_with('[') => {
