@@ -122,7 +122,7 @@ impl Episodes {
                 finding.end = Some(tracked.last_seen.wall);
             }
         }
-        // Calm hides a burst in the totals.
+        // Totals average a burst away, so one that they missed is reported from its worst interval.
         for tracked in unlisted.into_values() {
             let peak = &tracked.episode.peak;
             if peak.kind.course == Course::Bursts {

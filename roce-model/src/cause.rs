@@ -109,7 +109,7 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(id: CauseId, place: Place, confidence: Confidence, mut message: String) -> Self {
-        // A name keeps its spelling.
+        // Only these words are capitalised, as any other may be the name of a host or a port.
         if message.starts_with("the ") || message.starts_with("its ") {
             message[..1].make_ascii_uppercase();
         }

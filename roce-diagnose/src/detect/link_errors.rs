@@ -46,7 +46,7 @@ pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option
     let least = match (port.time, port.meter.source) {
         (Some(_), _) => thresholds.loss_events,
         (None, SourceKind::Nic) => LEAST_IN_A_LIFE,
-        // A switch remembers for years.
+        // A switch's totals can span years, so without an interval they say nothing about now.
         (None, _) => return None,
     };
     if errors < least {
@@ -88,7 +88,7 @@ fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
         let fastest = group.iter().map(|&(_, rate)| rate).max().unwrap_or(0);
         let slower: Vec<_> = group.iter().filter(|&&(_, rate)| rate < fastest).collect();
         let others = group.len() - slower.len();
-        // More than a few slower ones are a network of their own, as for storage.
+        // If over a quarter are slower, they are taken for a separate network, such as storage.
         if others < 3 * slower.len() {
             continue;
         }

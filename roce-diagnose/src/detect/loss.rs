@@ -45,7 +45,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             Place::Path(path) => path,
             Place::Port(port) => return finding.or_else(|| discarded(port, scene.policy)),
         };
-        // What is missing between two points there is the large packets.
+        // On a path that blocks large packets, those are what goes missing between two points, so
+        // the gap is not reported as loss too.
         if path.has_blocked() {
             return finding;
         }

@@ -69,7 +69,8 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
         .iter()
         .any(|&link| view.fabric.is_host(link) || view.topology.host_behind(link).is_some());
     let mut crosses = view.topology.crossing(links.iter().copied());
-    // Of those that ECMP may have sent this way, the marked ones went.
+    // Between switches, ECMP hides which flows took this link. CE marks are taken as the sign,
+    // unless the fault is that ECN marks too late.
     let is_there = |transfer: &&Transfer| {
         is_at_a_host || transfer.marks > 0 || cause.id == CauseId::EcnTooLate
     };

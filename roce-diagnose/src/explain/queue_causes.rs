@@ -158,7 +158,8 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
             .evidence([format!("{beside} sends {load}")])
             .fix(links::MEND_SPEED);
     }
-    // One that marks too was full for a part of the time.
+    // A link that also marks was full part of the time, so it needs a wider margin to count as
+    // having room.
     let has_room = |other: PortId, load: f64| {
         let marks = view.count(other, Counter::EcnMarked) >= Some(10 * view.thresholds.min_marks);
         load <= queue.load / 2.0 || load <= queue.load - ROOM && !marks

@@ -109,7 +109,8 @@ impl Slice {
 
     fn holds(self, other: Span) -> bool {
         let Some(span) = self.span else { return true };
-        // Steps as long as the slices only touch their neighbours.
+        // A span about as long as a slice must really overlap it, or it would also count in the
+        // slices that it only touches.
         let slack = if other.seconds() < span.seconds() / 2.0 { CLOCK_SLACK } else { -0.01 };
         other.start < span.end + slack && other.end > span.start - slack
     }

@@ -218,7 +218,7 @@ impl Builder {
         let mut placed: foldhash::HashSet<IpAddr> =
             named.flat_map(|entry| entry.addresses.clone()).collect();
         let mut hints = std::mem::take(&mut self.hints);
-        // One that names its port is better.
+        // The first hint for an address wins, so those that name a port go first.
         hints.sort_by(|a, b| (a.2.is_empty(), a).cmp(&(b.2.is_empty(), b)));
         for (address, node, port) in hints {
             if placed.insert(address) {

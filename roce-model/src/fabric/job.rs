@@ -102,7 +102,7 @@ impl Job {
             .iter()
             .filter(|process| process.rank.is_some_and(|(own, _)| own == rank));
         let node = &processes.next()?.node;
-        // The logs of two jobs would give two.
+        // Logs of two jobs may put one rank on two nodes, and then its node is unknown.
         processes.all(|other| other.node == *node).then_some(node)
     }
 

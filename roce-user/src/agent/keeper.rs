@@ -67,7 +67,7 @@ pub struct IdleKeeper {
 
 impl IdleKeeper {
     pub fn start(self, upkeep: Upkeep) -> Keeper {
-        // If the thread has ended, so has its news, which the main loop notices.
+        // This fails only if the thread has ended, which the main loop sees on the news channel.
         let _ = self.work.send(upkeep);
         self.keeper
     }
@@ -95,7 +95,8 @@ impl Keeper {
     /// Asks it to read the policy again, and to put back any hook that was removed.
     pub fn reload(&self) {
         if let Some(reloads) = &self.reloads {
-            // If the thread has ended, its news says why.
+            // This fails only if the thread has ended, and the news channel then carries the
+            // reason.
             let _ = reloads.send(());
         }
         self.wake();

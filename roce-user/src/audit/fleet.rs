@@ -24,7 +24,7 @@ use self::identity::{Addresses, histories};
 use crate::audit::kinds;
 
 const MAX_KEPT_BYTES: usize = 256 << 20;
-// About what these take in memory until the comparison ends, without their texts.
+// Estimates of the memory that each item holds until the comparison ends, not counting its text.
 const NODE_BYTES: usize = 512;
 const FACT_BYTES: usize = 224;
 const FAULT_BYTES: usize = 1024;
@@ -122,7 +122,7 @@ impl<'a> Fleet<'a> {
         }
         let optional = [&fault.cause, &fault.fix, &fault.found, &fault.origin, &fault.wanted];
         let texts = optional.into_iter().flatten().chain([&fault.subject, &fault.message]);
-        // Some are in the key too.
+        // The texts count twice, as the key holds copies of some of them.
         self.allowance.spend(FAULT_BYTES + 2 * texts.map(String::len).sum::<usize>())?;
         let number = self.faults.len() as u32;
         self.faults.push(fault);
@@ -140,7 +140,7 @@ impl<'a> Fleet<'a> {
 
     /// Compares the nodes. Fails if they differ in too many ways.
     pub fn findings(mut self) -> Result<Vec<Finding>> {
-        // The comparison needs the room.
+        // These indexes are no longer needed, so their memory is freed for the comparison.
         self.fact_numbers = HashMap::new();
         self.fault_numbers = HashMap::new();
         let histories = histories(self.nodes, &mut self.allowance)?;

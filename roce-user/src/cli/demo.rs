@@ -116,7 +116,8 @@ impl Demo {
             evidence.add("a table", &mut table.as_bytes(), None, 0)?;
         }
         let fabric = evidence.finish()?;
-        // The findings have been shown, and what is not generated is no gap.
+        // The other findings were printed already, and inputs that the demo does not make are not
+        // worth listing as missing.
         let answer = Answer {
             others: Vec::new(),
             unseen: Vec::new(),

@@ -61,7 +61,8 @@ impl Nic {
         let mut is_first = true;
         let show = |out: &mut Out, pipeline: &Pipeline, turn| {
             self.show_ports(out, &pipeline.ledger.ports)?;
-            // This comes at once, as there would be nothing else to look at.
+            // A lack of ports is reported on the first turn, as the output would otherwise stay
+            // empty.
             if std::mem::take(&mut is_first) {
                 out.findings(&no_ports(pipeline))?;
             }

@@ -69,7 +69,8 @@ impl Claim {
             ))?;
         }
         require_our_format(&database)?;
-        // A commit then outlasts the death of the process, and the file that of the machine.
+        // With these, a commit survives a crash of the process. A power cut may lose the last
+        // commits, but does not corrupt the file.
         database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
         Ok(database)
     }

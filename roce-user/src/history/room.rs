@@ -214,7 +214,7 @@ fn thin(database: &Connection, layouts: &mut Layouts, level: Level, rows: usize)
     let mut periods: Vec<_> = oldest
         .chunk_by(|(_, a), (_, b)| period(a) == period(b) && a.span.end <= b.span.end)
         .collect();
-    // The last may go on in the rows that were not read.
+    // The last period may continue in rows that were not read, so it is left for later.
     if periods.len() > 1 {
         periods.pop();
     }

@@ -200,7 +200,7 @@ impl Exposition {
     fn totals(&mut self, totals: &Totals) {
         let mut series: BTreeMap<String, Counts> = BTreeMap::new();
         for total in &totals.cells {
-            // Switch ports are beyond counting, so samples are summed over them.
+            // sFlow gets no interface label, as a series for each switch port would be too many.
             let (source, interface) = match total.origin.source {
                 SourceKind::Sflow => ("sflow", None),
                 SourceKind::Capture => ("capture", total.origin.interface.as_deref()),

@@ -58,7 +58,7 @@ impl CommandOptions {
             "apply" => (format!("{}{}", self.shared, self.exclude), 1),
             "exec" | "nic" | "qps" => (self.shared.clone(), 1),
             "check" | "render" => (self.shared.clone(), 2),
-            // It would enforce whatever policy it finds.
+            // This command enforces a policy, so it must be given the same one as this run.
             "attach" if arguments.starts_with("attach --rdma --mode") => {
                 (format!("{}{}{}", self.pin_dir, self.shared, self.exclude), 1)
             }

@@ -24,7 +24,7 @@ pub const DEVICE: Table = &[
     (CnpSent, &["tx_rdma_cnp_pkts"]),
     (CnpHandled, &["rx_rdma_cnp_pkts"]),
     (OutOfSequence, &["resp_rx_outouf_seq"]),
-    // Where the spelling is corrected.
+    // The same counter, in drivers that have corrected the misspelt name above.
     (OutOfSequence, &["resp_rx_outof_seq"]),
     (NakReceived, &["req_rx_pkt_seq_err"]),
     (ImpliedNaks, &["req_rx_impl_nak_seq_err"]),

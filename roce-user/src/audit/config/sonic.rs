@@ -189,7 +189,7 @@ impl Sonic {
     pub fn ports(&self) -> Vec<&str> {
         let mut ports: Vec<&str> =
             self.keys("QUEUE").filter_map(|key| Some(key.rsplit_once('|')?.0)).collect();
-        // A port's queues are neighbours, and there is less to sort without them.
+        // A port's queues are adjacent, so dropping the repeats now leaves less to sort.
         ports.dedup();
         ports.retain(|port| self.is_local(port));
         let short: HashSet<&str> = ports.iter().copied().map(short_name).collect();

@@ -94,7 +94,8 @@ pub fn histories(
 /// Whether each snapshot is known to replace the one before it.
 fn is_one_node(snapshots: &[Node]) -> bool {
     snapshots.array_windows().all(|[before, after]| {
-        // Addresses that many hold may be an image's. Two alike are a before and an after.
+        // Addresses that many snapshots share may come from a cloned image. If exactly two share
+        // them, they are taken for one node before and after a change.
         let is_a_pair = snapshots.len() == 2
             && !before.addresses.0.is_empty()
             && before.addresses == after.addresses;

@@ -26,7 +26,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         findings.push(gid(port));
     }
     findings.push(mtu(port, policy));
-    // One that is not wanted can still be in the way.
+    // A forced class overrides the job's own, so it is checked even if the policy asks for none.
     if is_forced || port.forced_class.is_some() {
         findings.push(forced_class(port, policy));
     }

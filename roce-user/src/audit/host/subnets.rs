@@ -21,7 +21,7 @@ pub fn check(ports: &[&Port]) -> Vec<Finding> {
         .collect();
     for port in ports {
         for subnet in &port.subnets {
-            // One that lies inside another is shared with it.
+            // Nested subnets overlap, so each is filed under the widest one that contains it.
             let mut around =
                 (0..=subnet.length.min(32)).map(|length| (network(subnet.address, length), length));
             let widest = around.find(|wider| all.contains(wider));

@@ -129,7 +129,8 @@ impl Worker<'_> {
         if steps.iter().any(|step| step.change.outcome == Outcome::Skipped) {
             return Ok(());
         }
-        // A question or an earlier link may have taken a while.
+        // Read the values again: they may have changed during a prompt or the work on an earlier
+        // link.
         for step in steps.iter_mut() {
             step.compare(self.machine);
         }

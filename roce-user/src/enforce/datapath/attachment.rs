@@ -210,7 +210,7 @@ impl Attachment {
     }
 
     fn attach(&mut self, link: &Link, hook: Hook) -> Result<()> {
-        // Many interfaces take longer than a lease.
+        // Attaching to many interfaces can outlast the lease, so it is renewed for each.
         self.state.renew_lease();
         for point in hook.points() {
             let attached = self.hooks.attach(link, point, &self.programs, self.request.tc_attach);

@@ -191,7 +191,8 @@ impl Request {
         if !news.has_policy {
             return;
         }
-        // Its file was tried out. Taking it up now would make the trial final, or repeat it.
+        // The daemon's policy is on trial, or was undone after one. Taking it up now would make the
+        // trial final, or repeat it.
         let is_on_trial = settings.trial.is_some() && settings.policy_text == self.policy.text;
         if is_on_trial || settings.undone_policy == Some(checksum(&self.policy.text)) {
             news.has_policy = false;

@@ -50,7 +50,8 @@ impl State {
             }
         }
         grace.wait()?;
-        // One that did move stays as an unlisted twin of its flow's new slot, until it is idle again.
+        // A slot that counted a packet meanwhile is not freed. It stays out of the index, beside
+        // its flow's new slot, until it is idle again.
         let stood_still = |&&(number, packets): &&(usize, u64)| {
             Reading::of(&self.slots[number]).counts.packets() == packets
         };

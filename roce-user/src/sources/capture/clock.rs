@@ -50,7 +50,8 @@ impl Clock {
         self.highest_ns = self.highest_ns.max(self.latest_ns);
         self.busy_ns = self.busy();
         self.stretches = self.stretches();
-        // The return from a stamp in the past is no silence.
+        // Silence is measured from the highest stamp so far, so that catching up after a backward
+        // jump does not count as one.
         if self.highest_ns != 0 && now > self.highest_ns {
             let silence = now - self.highest_ns;
             self.silent_ns = self.silent_ns.saturating_add(silence);

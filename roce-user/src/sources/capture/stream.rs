@@ -147,7 +147,8 @@ impl Stream {
         let header = interface.link.header(bytes);
         let mut place = interface.place;
         if let Some(ifindex) = header.ifindex {
-            // Or a packet that passes a bond and its member would look resent.
+            // Interfaces are counted apart, or a packet seen on a bond and on its member would look
+            // resent.
             let interface = Some(format!("if{ifindex}"));
             place = self.table.place(Origin { source: SourceKind::Capture, file: None, interface });
         }

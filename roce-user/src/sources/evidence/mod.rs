@@ -157,7 +157,8 @@ impl<'a> Evidence<'a> {
         depth: u8,
     ) -> Result<()> {
         let raw = head_of(file)?;
-        // Only in its place does a history have its latest writes beside it.
+        // A history is opened by its path if possible, as its latest writes are in SQLite's log
+        // file beside it.
         if let (Format::History, Some(path)) =
             (Format::of(&raw), path.filter(|path| path.is_file()))
         {

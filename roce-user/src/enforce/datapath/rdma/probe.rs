@@ -107,7 +107,7 @@ impl Probe {
         let power = if writes || could_write { self.load_marker()? } else { Power::Watches };
         match power {
             Power::Rewrites => self.set_step(Step::Judge, "rocemark_mark")?,
-            // Another process had the right, and its program stays.
+            // We may not load the rewriting program, but another process did, so that one stays.
             _ if could_write => return Ok(()),
             _ => self.set_step(Step::Judge, "rocemark_watch")?,
         }

@@ -89,7 +89,7 @@ pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
     for (row, mut nodes) in tiers.into_values().rev().enumerate() {
         nodes.sort_by_key(|&node| parts.of_node(node));
         let rest = nodes.split_off(nodes.len().min(MOST_IN_TIER));
-        // Under their switches, lines cross least.
+        // Nodes are placed under their switches, so that few lines cross.
         let above = |node: NodeId| {
             topology
                 .ports_of(node)
