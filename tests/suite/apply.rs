@@ -30,9 +30,10 @@ fn it_shows_sets_repeats_and_reverts() {
     assert_eq!(with("--dry-run", "would_change"), 4);
     assert!(is_as_before(&tree) && !std::path::Path::new(&tree.0.path("run")).exists());
     assert_eq!((with("", "changed"), with("", "changed"), with("", "lacking")), (4, 0, 3));
+    let findings = tree.run("check host").0;
+    assert!(!findings.is_empty());
     assert!(
-        tree.run("check host")
-            .0
+        findings
             .iter()
             .all(|finding| finding["status"] == "pass" || finding["status"] == "unknown")
     );

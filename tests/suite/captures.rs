@@ -284,12 +284,9 @@ fn public_hardware_and_v1_frames() {
         read("softroce-tutorial/rping.pcap").summary(),
         json!({"roce_packets": 65, "mismarked": 65}),
     );
-    assert!(
-        read("tcpdump/accecn_handshake.pcap")
-            .flows()
-            .iter()
-            .all(|flow| flow["tcp_ecn"] == "accecn")
-    );
+    let handshake = read("tcpdump/accecn_handshake.pcap");
+    assert!(!handshake.flows().is_empty());
+    assert!(handshake.flows().iter().all(|flow| flow["tcp_ecn"] == "accecn"));
     read("tcpdump/dcb_pfc.pcap").assert_finding("dcbx-mismatch", "fail", &["PFC is on for 2,4,5"]);
 }
 

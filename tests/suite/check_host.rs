@@ -204,9 +204,9 @@ fn a_tree_is_read_and_left_as_it_was() {
 
 #[test]
 fn an_empty_tree_passes_nothing() {
-    assert!(
-        Tree(Dir::new()).run("check host").0.iter().all(|finding| finding["status"] == "unknown")
-    );
+    let findings = Tree(Dir::new()).run("check host").0;
+    assert!(!findings.is_empty());
+    assert!(findings.iter().all(|finding| finding["status"] == "unknown"));
 }
 
 #[test]

@@ -85,8 +85,11 @@ fn every_mode_on_every_hook() {
             ),
             (50, 50, 30, 15, 15)
         );
-        // What is wrong inside a tunnel is counted, though never changed.
-        assert_eq!((summary.mismarked, summary.cnp), (165, 15));
+        // Each shape was sent with the wrong DSCP in three modes, with five ECN values.
+        let rounds = 3 * 5;
+        // The one more is the shape inside VXLAN, which is counted though never changed.
+        assert_eq!(summary.mismarked, (ROCE.len() as u64 + 1) * rounds);
+        assert_eq!(summary.cnp, rounds);
     }
 }
 

@@ -120,7 +120,9 @@ fn a_cm_handshake_names_both_ends() {
     let records = Records::of(&format!("read {}", capture("write_cm_tos106")));
     assert_has(records.flow(json!({"dest_qp": 0x32})), json!({"peer_qp": 0x12, "paired_by": "cm"}));
     assert_has(records.flow(json!({"dest_qp": 0x11})), json!({"peer_qp": 0x31, "paired_by": "cm"}));
-    assert!(records.all(json!({"dest_qp": 1})).iter().all(|flow| flow["peer_qp"].is_null()));
+    let management = records.all(json!({"dest_qp": 1}));
+    assert!(!management.is_empty());
+    assert!(management.iter().all(|flow| flow["peer_qp"].is_null()));
 }
 
 #[test]

@@ -122,7 +122,9 @@ fn xrc_counts_as_rc_and_a_vendors_transport_is_unknown() {
         read_file(&pcap([write(1), write(3), nak, write(2), write(3)]), "")
     };
     lossy(0xa0).assert_finding("loss", "fail", &["1 sequence NAK and 2 retransmitted"]);
-    assert!(lossy(0xc0).flows().iter().all(|flow| flow["retransmits"].is_null()));
+    let vendors = lossy(0xc0);
+    assert!(!vendors.flows().is_empty());
+    assert!(vendors.flows().iter().all(|flow| flow["retransmits"].is_null()));
 }
 
 #[test]
