@@ -69,7 +69,8 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
         .iter()
         .any(|&link| view.fabric.is_host(link) || view.topology.host_behind(link).is_some());
     let mut crosses = view.topology.crossing(links.iter().copied());
-    // Of those that ECMP may have sent this way, the marked ones went.
+    // Between switches, ECMP hides which flows took this link. CE marks are taken as the sign,
+    // unless the fault is that ECN marks too late.
     let is_there = |transfer: &&Transfer| {
         is_at_a_host || transfer.marks > 0 || cause.id == CauseId::EcnTooLate
     };
@@ -212,10 +213,8 @@ fn spread_in_words(view: &View<'_>, cause: &Cause) -> String {
         cause.spread.iter().map(|&port| view.topology.node(port)).filter(|node| seen.insert(*node));
     let named = nodes.map(|node| &view.fabric.nodes[node]).filter(|node| !node.name.is_empty());
     let (hosts, switches): (Vec<_>, Vec<_>) = named.partition(|node| node.role == Role::Host);
-    let (hosts, switches) = (
-        listed(hosts.iter().map(|node| &node.name), 3),
-        listed(switches.iter().map(|node| &node.name), 3),
-    );
+    let hosts = listed(hosts.iter().map(|node| &node.name), 3);
+    let switches = listed(switches.iter().map(|node| &node.name), 3);
     let way = match (switches.is_empty(), hosts.is_empty()) {
         (true, true) => return String::new(),
         (true, false) => format!("reach {hosts}"),

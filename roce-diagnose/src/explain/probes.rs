@@ -121,8 +121,8 @@ fn bad_ends<'a>(
         }
         peers
     };
-    let (all, bad) =
-        (peers(&mut probed.iter()), peers(&mut failures.iter().map(|failure| failure.pair)));
+    let all = peers(&mut probed.iter());
+    let bad = peers(&mut failures.iter().map(|failure| failure.pair));
     let fails_with_most = |address: &IpAddr| 5 * bad[address].len() >= 4 * all[address].len();
     // If its peers fail with all of theirs too, it is the fabric between them.
     let has_witnesses =
@@ -133,7 +133,10 @@ fn bad_ends<'a>(
     failures.retain(|failure| {
         let suspect =
             [failure.pair.src, failure.pair.dst].into_iter().find(|end| suspects.contains(end));
-        suspect.inspect(|address| own.entry(*address).or_default().push(*failure)).is_none()
+        if let Some(address) = suspect {
+            own.entry(address).or_default().push(*failure);
+        }
+        suspect.is_none()
     });
     own.into_iter().collect()
 }

@@ -119,7 +119,8 @@ impl Builder {
     }
 
     pub fn alias(&mut self, port: Draft, name: &str) {
-        let (aliases, name) = (&mut self.entries[port.0].aliases, name.to_lowercase());
+        let aliases = &mut self.entries[port.0].aliases;
+        let name = name.to_lowercase();
         if !aliases.contains(&name) {
             aliases.push(name);
         }
@@ -217,7 +218,7 @@ impl Builder {
         let mut placed: foldhash::HashSet<IpAddr> =
             named.flat_map(|entry| entry.addresses.clone()).collect();
         let mut hints = std::mem::take(&mut self.hints);
-        // One that names its port is better.
+        // The first hint for an address wins, so those that name a port go first.
         hints.sort_by(|a, b| (a.2.is_empty(), a).cmp(&(b.2.is_empty(), b)));
         for (address, node, port) in hints {
             if placed.insert(address) {
@@ -326,7 +327,8 @@ impl Builder {
         let roles: Vec<Role> = fabric.nodes.iter().map(guess).collect();
         for (node, guessed) in fabric.nodes.iter_mut().zip(roles) {
             let role = known.get(&*node.name).copied();
-            (node.role, node.is_role_known) = (role.unwrap_or(guessed), role.is_some());
+            node.role = role.unwrap_or(guessed);
+            node.is_role_known = role.is_some();
         }
         // Every host has a switch port, though nothing may tell of it.
         let hosts = fabric.nodes.iter().filter(|node| node.role == Role::Host);
@@ -365,8 +367,11 @@ fn add_steps(port: &mut Port, mut readings: Vec<(f64, Counters)>, within: Option
     for (at, (end, now)) in readings.iter().enumerate() {
         let mut parts: BTreeMap<usize, Counters> = BTreeMap::new();
         for (counter, value) in now.iter() {
-            let earlier = last_read[counter as usize].replace(at);
-            if let Some(earlier) = earlier.or(at.checked_sub(1).filter(|_| counter.is_gauge())) {
+            let mut earlier = last_read[counter as usize].replace(at);
+            if earlier.is_none() && counter.is_gauge() {
+                earlier = at.checked_sub(1);
+            }
+            if let Some(earlier) = earlier {
                 parts.entry(earlier).or_default().set(counter, Some(value));
             }
         }

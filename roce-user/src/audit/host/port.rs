@@ -26,7 +26,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         findings.push(gid(port));
     }
     findings.push(mtu(port, policy));
-    // One that is not wanted can still be in the way.
+    // A forced class overrides the job's own, so it is checked even if the policy asks for none.
     if is_forced || port.forced_class.is_some() {
         findings.push(forced_class(port, policy));
     }
@@ -87,7 +87,8 @@ fn default_tos(port: &Port, wanted: Tos, policy: &Policy) -> Finding {
 }
 
 fn forced_class(port: &Port, policy: &Policy) -> Finding {
-    let (file, wanted) = (port.forced_class_file(), policy.roce.tos());
+    let file = port.forced_class_file();
+    let wanted = policy.roce.tos();
     let compared = Compared {
         kind: forced_class::KIND,
         subject: &subject(port),

@@ -71,7 +71,9 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
             .config(config)
             .with_context(|| format!("MachineConfig {}", printable(name(config))))?;
     }
-    if let Some(subject) = lint.lossless.filter(|_| !lint.sets_tos) {
+    if let Some(subject) = lint.lossless
+        && !lint.sets_tos
+    {
         let message = format!(
             "it makes a priority lossless, but nothing sets the ToS: NCCL and RDMA CM send DSCP \
              0, not {}",
@@ -86,7 +88,8 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
         ));
     }
     if lint.findings.is_empty() && configs.len() + generated.len() + pools.len() + others > 0 {
-        let (configs, pools) = (count(configs.len(), "MachineConfig"), count(pools.len(), "pool"));
+        let configs = count(configs.len(), "MachineConfig");
+        let pools = count(pools.len(), "pool");
         let mut message = match others {
             0 => format!("no fault found in {configs} and {pools}"),
             _ => format!(

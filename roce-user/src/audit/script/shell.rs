@@ -84,7 +84,8 @@ impl Shell {
         outer: Around<'_>,
         visit: &mut dyn FnMut(&Command<'_>),
     ) {
-        let Some(tree) = parse(script).filter(|_| depth < MAX_DEPTH) else {
+        let tree = if depth < MAX_DEPTH { parse(script) } else { None };
+        let Some(tree) = tree else {
             self.unparsed.get_or_insert(1);
             return;
         };
@@ -259,7 +260,8 @@ fn around_child<'t>(
         ("list" | "pipeline", _) if is_last => {}
         ("if_statement", _) => around.is_in_branch = true,
         ("case_statement" | "function_definition", _) => {
-            (around.is_in_branch, around.is_optional) = (true, true);
+            around.is_in_branch = true;
+            around.is_optional = true;
         }
         ("command", _) => {
             around = Around { is_in_branch: around.is_in_branch, ..Around::default() }

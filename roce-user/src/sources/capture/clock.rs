@@ -50,13 +50,15 @@ impl Clock {
         self.highest_ns = self.highest_ns.max(self.latest_ns);
         self.busy_ns = self.busy();
         self.stretches = self.stretches();
-        // The return from a stamp in the past is no silence.
+        // Silence is measured from the highest stamp so far, so that catching up after a backward
+        // jump does not count as one.
         if self.highest_ns != 0 && now > self.highest_ns {
             let silence = now - self.highest_ns;
             self.silent_ns = self.silent_ns.saturating_add(silence);
             self.silences += u64::from(silence > JUMP_NS);
         }
-        (self.start_ns, self.latest_ns) = (now, now);
+        self.start_ns = now;
+        self.latest_ns = now;
     }
 
     fn busy(&self) -> u64 {

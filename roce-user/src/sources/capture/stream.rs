@@ -147,7 +147,8 @@ impl Stream {
         let header = interface.link.header(bytes);
         let mut place = interface.place;
         if let Some(ifindex) = header.ifindex {
-            // Or a packet that passes a bond and its member would look resent.
+            // Interfaces are counted apart, or a packet seen on a bond and on its member would look
+            // resent.
             let interface = Some(format!("if{ifindex}"));
             place = self.table.place(Origin { source: SourceKind::Capture, file: None, interface });
         }
@@ -215,7 +216,8 @@ impl Stream {
     fn read_flow(&mut self, at: usize, flows: &mut LiveFlows, now: Instant) -> Instant {
         let slot = &self.table.entries[at].slot;
         let followed = &mut self.followed[at];
-        let (key, reading) = (slot.key(), Reading::of(slot));
+        let key = slot.key();
+        let reading = Reading::of(slot);
         if let Some(active) = followed.active
             && reading.counts == followed.counts
         {

@@ -101,8 +101,8 @@ impl Reader<'_> {
                 &format!("{own}, {}, {}{more}", links.peer, links.peer_port),
             )? {
                 let port = self.declare(exporter, &series, &mut ports)?;
-                let (peer, peer_port) =
-                    (label(&series, &links.peer), label(&series, &links.peer_port));
+                let peer = label(&series, &links.peer);
+                let peer_port = label(&series, &links.peer_port);
                 if let Some(port) = port
                     && !peer.is_empty()
                 {
@@ -155,10 +155,9 @@ impl Reader<'_> {
                 .iter()
                 .filter(|name| !name.is_empty())
                 .for_each(|name| self.builder.alias(port, name));
-            label(series, "address")
-                .parse()
-                .into_iter()
-                .for_each(|address| self.builder.address(port, address));
+            if let Ok(address) = label(series, "address").parse() {
+                self.builder.address(port, address);
+            }
         }
         ports.insert(key, port);
         Ok(Some(port))
@@ -178,7 +177,8 @@ impl Reader<'_> {
             let client = self.client;
             let answers: Vec<Result<Growth>> = std::thread::scope(|scope| {
                 let start = |(counter, selector, _): &&(Counter, String, f64)| {
-                    let (counter, selector) = (*counter, selector.clone());
+                    let counter = *counter;
+                    let selector = selector.clone();
                     scope.spawn(move || growth(client, exporter, counter, &selector, points))
                 };
                 let threads: Vec<_> = batch.iter().map(start).collect();
@@ -207,17 +207,16 @@ impl Reader<'_> {
                     }
                 };
                 for series in &growth.nodes {
-                    of_node
-                        .get(label(series, &exporter.node))
-                        .into_iter()
-                        .flatten()
-                        .for_each(|&port| raise(port, series, 0.0));
+                    if let Some(ports) = of_node.get(label(series, &exporter.node)) {
+                        for &port in ports {
+                            raise(port, series, 0.0);
+                        }
+                    }
                 }
                 for series in &growth.ports {
-                    places
-                        .get(&exporter.key(series))
-                        .into_iter()
-                        .for_each(|&port| raise(port, series, scale));
+                    if let Some(&port) = places.get(&exporter.key(series)) {
+                        raise(port, series, scale);
+                    }
                 }
             }
         }
