@@ -76,6 +76,10 @@ pub enum Gap {
     NoPacketSocket {
         why: String,
     },
+    /// So many pause frames came from senders beyond those that are followed.
+    TooManyPausers {
+        frames: u64,
+    },
     /// So many of a mirror's pause and LLDP frames came faster than they were read.
     MirrorDropped {
         frames: u64,

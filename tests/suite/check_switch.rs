@@ -198,3 +198,23 @@ fn the_tables_are_read_as_orchagent_reads_them() {
         &["asic1"],
     );
 }
+
+#[test]
+fn references_in_brackets_read_as_plain_ones() {
+    let mut old = sound();
+    for (table, field, target) in [
+        ("QUEUE", "wred_profile", "WRED_PROFILE"),
+        ("QUEUE", "scheduler", "SCHEDULER"),
+        ("PORT_QOS_MAP", "dscp_to_tc_map", "DSCP_TO_TC_MAP"),
+        ("PORT_QOS_MAP", "tc_to_queue_map", "TC_TO_QUEUE_MAP"),
+        ("BUFFER_PG", "profile", "BUFFER_PROFILE"),
+    ] {
+        let rows = old[table].as_object_mut().unwrap().values_mut();
+        for name in rows.filter_map(|row| row.get_mut(field)) {
+            *name = json!(format!("[{target}|{}]", name.as_str().unwrap()));
+        }
+    }
+    assert!(old.to_string().contains("[WRED_PROFILE|ROCEMARK]"));
+    let dir = Dir::new();
+    check(&dir.write("old.json", old.to_string()), "--fail-on unknown").ok();
+}

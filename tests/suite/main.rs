@@ -23,6 +23,7 @@ mod exec;
 mod field_captures;
 mod findings;
 mod firmware;
+mod first_use;
 mod fleet;
 mod history;
 mod host_hardware;

@@ -152,7 +152,8 @@ fn nic_timestamps_tell_the_wire_from_the_hosts_and_the_agent_answers() {
     need!(root, "gcc");
     let _lab = Lab::new();
     let nics = TimedNics::new(2);
-    let agent = Running::start(&mut nics.rocemark("run --quiet --probe-listen 127.1.0.2"));
+    let agent =
+        Running::start(&mut nics.rocemark("run --quiet --format json --probe-listen 127.1.0.2"));
     agent.wait_for_log("answering probes", 1);
     let probe = "probe 127.1.0.2 --from 127.1.0.1 --paths 8 --rounds 10 --format json";
     let ran = Ran::of(&mut nics.rocemark(probe)).ok();

@@ -195,8 +195,13 @@ fn list_flags(command: &str, found: &mut BTreeSet<String>) {
             }
         }
     }
-    let Some((_, commands)) = help.split_once("Commands:\n") else { return };
-    for line in commands.lines().take_while(|line| !line.is_empty()) {
+    // The first page lists its commands under several headings.
+    let commands = match help.split_once("Commands:\n") {
+        Some((_, rest)) => rest.split("\n\n").next().unwrap(),
+        None if command.is_empty() => help.split("\nOptions").next().unwrap(),
+        None => return,
+    };
+    for line in commands.lines().filter(|line| line.starts_with("  ")) {
         let name = line[2..].split(' ').next().unwrap();
         if !name.is_empty() && name != "help" {
             list_flags(&format!("{command} {name}"), found);

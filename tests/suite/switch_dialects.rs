@@ -226,3 +226,29 @@ fn vendors_own_files_are_judged() {
         &["is not followed"],
     );
 }
+
+#[test]
+fn junos_reads_the_same_in_braces() {
+    let commands = rendered("junos", "");
+    let mut braces = String::from("## Last commit: by nobody\nclass-of-service {\n");
+    for statement in commands.lines().filter_map(|line| line.strip_prefix("set class-of-service "))
+    {
+        let (section, rest) = statement.split_once(' ').unwrap();
+        braces += &match rest.split_once(' ') {
+            Some((name, rest)) => {
+                format!("  {section} {{\n    {name} {{\n      {rest};\n    }}\n  }}\n")
+            }
+            None => format!("  {section} {rest};\n"),
+        };
+    }
+    braces += "}\n";
+    let statuses = |text: &str| -> Vec<String> {
+        let records = check(text, "").records();
+        records.0.iter().map(|finding| format!("{} {}", finding["id"], finding["status"])).collect()
+    };
+    assert!(statuses(&braces).contains(&r#""switch-ecn" "pass""#.into()));
+    assert_eq!(statuses(&braces), statuses(&commands));
+    let inactive = braces.replace("explicit-congestion", "inactive: explicit-congestion");
+    check(&inactive, "").exits(1).records().assert_finding("switch-ecn", "fail", &[]);
+    assert_ne!(check(&braces[..braces.len() / 2], "--fail-on unknown").code, Some(0));
+}

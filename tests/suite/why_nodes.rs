@@ -135,6 +135,21 @@ fn a_switchs_configuration_says_why_its_queue_does_not_mark() {
 }
 
 #[test]
+fn a_flat_database_is_read_as_its_dump_is() {
+    let rows = json!({
+        "COUNTERS_PORT_NAME_MAP": {"Ethernet0": "oid:0x10", "Ethernet4": "oid:0x11"},
+        "COUNTERS:oid:0x10": {"SAI_PORT_STAT_IF_OUT_OCTETS": "5"},
+        "COUNTERS:oid:0x11": {"SAI_PORT_STAT_IF_OUT_OCTETS": "7"},
+    });
+    let dir = Dir::new();
+    for text in [rows.to_string(), dumped(0, rows)] {
+        let out = rocemark(&format!("why {}", dir.write("counters.json", text))).ok().out;
+        let out = out.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(out.contains("2 ports had only one reading"), "{out}");
+    }
+}
+
+#[test]
 fn real_dumps_of_sonic() {
     let Some(folder) = public("sonic-state") else { return };
     let why = |files: &[&str]| {
@@ -259,6 +274,7 @@ fn the_demo_ends_in_an_answer() {
 #[test]
 fn a_bundle_of_format_1_is_read() {
     let file = project("tests/formats/bundle-1.tar.gz").display().to_string();
-    assert_has(&causes_of(&file)[0], json!({"id": "slow-receiver", "node": "gpu7"}));
+    // The pauses are in its history, which was recorded under this name.
+    assert_has(&causes_of(&file)[0], json!({"id": "slow-receiver", "node": "gpu07"}));
     Records::of(&format!("check host {file}")).assert_finding("default-tos", "pass", &[]);
 }

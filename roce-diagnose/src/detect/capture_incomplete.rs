@@ -16,7 +16,7 @@ pub const KIND: &Kind = &Kind {
     raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
              no NAK; a pcapng file or tcpdump says that packets were dropped; an RDMA sniffer \
              gave 1% fewer than its NIC counted; a live mirror's pause \
-             frames came faster than they were read; \
+             frames came faster than they were read; pause frames have too many senders; \
              sFlow datagrams did not arrive; or an agent could not send samples or \
              drop notices. It says how many.",
 };
@@ -28,6 +28,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_requests(scene));
     findings.extend(scene.window.gaps.iter().filter_map(dropped_by_host));
     findings.extend(scene.window.gaps.iter().filter_map(dropped_by_socket));
+    findings.extend(scene.window.gaps.iter().filter_map(unfollowed_pauses));
     findings.extend(scene.window.gaps.iter().filter_map(|gap| dropped_by_sniffer(gap, scene)));
     let sflow = &scene.window.totals.sflow;
     for (sender, delivery) in &sflow.deliveries {
@@ -109,6 +110,16 @@ fn dropped_by_socket(gap: &Gap) -> Option<Finding> {
         .cause("they came faster than rocemark read them")
         .fix("give rocemark more of a core, or mirror fewer ports to this one");
     Some(finding)
+}
+
+fn unfollowed_pauses(gap: &Gap) -> Option<Finding> {
+    let Gap::TooManyPausers { frames } = gap else { return None };
+    let message = format!(
+        "{} came from more senders than are followed, so a storm can be missed",
+        count(*frames, "pause frame")
+    );
+    let finding = Finding::new(KIND, Status::Unknown, "pause frames", message);
+    Some(finding.fix("capture fewer links at once, or filter by the sender's address"))
 }
 
 fn missing_requests(scene: &Scene<'_>) -> Option<Finding> {

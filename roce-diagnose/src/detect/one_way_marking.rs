@@ -57,7 +57,11 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             .in_flows(&flows)
             .mistake(shared_mistake(&flows))
             .cause("the class is set on one side only, or for another library than the job uses")
-            .fix(format!("on {src}: {}", job_fix(scene.policy.roce.dscp)))
+            .fix(format!(
+                "on {src}: {}. With NVIDIA's net plugin, NCCL's ACKs need NCCL_IB_FIFO_TC={} too",
+                job_fix(scene.policy.roce.dscp),
+                scene.policy.roce.dscp.with_ect()
+            ))
     };
     one_way.into_iter().map(finding).collect()
 }

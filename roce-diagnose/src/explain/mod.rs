@@ -132,5 +132,7 @@ fn rank(cause: &Cause) -> (bool, u8, Confidence) {
         CauseId::LossyLink if cause.confidence != Confidence::Sure && cause.weight < RARE_LOSS => 2,
         _ => 1,
     };
-    (cause.confidence == Confidence::Possible, kind, cause.confidence)
+    // A peer that stopped answering has ended the job, however little else is known of it.
+    let is_doubtful = cause.confidence == Confidence::Possible && cause.id != CauseId::DeadPeer;
+    (is_doubtful, kind, cause.confidence)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
 use roce_diagnose::explain::{Answer, explain};
+use roce_model::flows::{Flow, SortKey};
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable_path;
 use serde_json::json;
@@ -63,21 +64,31 @@ impl Demo {
             )?;
             out.say("")?;
             let [before] = pass(&fabric, &frames, &policy, [(Fabric::RECEIVER, Mode::Observe)])?;
-            show(out, "observe", "1. Observing at the receivers", &before, Direction::Ingress)?;
+            show(
+                out,
+                "observe",
+                "1. Observing at the receivers",
+                &before,
+                Direction::Ingress,
+                None,
+            )?;
             let [sent, after] = pass(
                 &fabric,
                 &frames,
                 &policy,
                 [(Fabric::SENDER, Mode::Rewrite), (Fabric::RECEIVER, Mode::Observe)],
             )?;
-            show(
-                out,
-                "rewrite",
-                "2. The same traffic, with --mode rewrite at the senders",
-                &sent,
-                Direction::Egress,
-            )?;
-            show(out, "after", "3. What the receivers get now", &after, Direction::Ingress)?;
+            let rewrites = sent.totals().summary().rewritten > 0;
+            if rewrites || out.format != Format::Table {
+                let title = "2. What --mode rewrite at the senders changes in the same traffic";
+                show(out, "rewrite", title, &sent, Direction::Egress, Some(&sent))?;
+                let title = "3. What the receivers get of that now";
+                show(out, "after", title, &after, Direction::Ingress, Some(&sent))?;
+            } else {
+                out.heading(
+                    "2 and 3. All of it is in its class, so --mode rewrite changes nothing.",
+                )?;
+            }
             let verdict = before.verdict();
             out.heading(if verdict.findings.is_empty() {
                 "No findings in step 1: this traffic is healthy."
@@ -154,24 +165,28 @@ fn pass<const N: usize>(
     Ok(pipelines)
 }
 
-/// A table shows the data's direction only, as it names the feedback in its own columns.
+/// A table shows the data's direction only, as it names the feedback in its own columns. With
+/// `rewriter`, it shows only the flows which that has changed.
 fn show(
     out: &mut Out,
     phase: &str,
     title: &str,
     pipeline: &Pipeline,
     data: Direction,
+    rewriter: Option<&Pipeline>,
 ) -> Result<()> {
     out.heading(title)?;
     out.json(&json!({ "type": "phase", "name": phase }))?;
     let is_table = out.format == Format::Table;
+    let is_changed = |flow: &Flow| {
+        let is_it = |sent: &Flow| (sent.hosts(), sent.key.id) == (flow.hosts(), flow.key.id);
+        rewriter.is_none_or(|rewriter| {
+            rewriter.ledger.flows().any(|sent| is_it(sent) && sent.reading.counts.rewritten() > 0)
+        })
+    };
     let flows = pipeline
         .ledger
         .flows()
-        .filter(|flow| !is_table || flow.key.scope.direction() == Some(data));
-    Ok(out.flows(
-        flows,
-        &Selection { sort: roce_model::flows::SortKey::Address, ..Selection::default() },
-        now(),
-    )?)
+        .filter(|flow| !is_table || flow.key.scope.direction() == Some(data) && is_changed(flow));
+    Ok(out.flows(flows, &Selection { sort: SortKey::Address, ..Selection::default() }, now())?)
 }

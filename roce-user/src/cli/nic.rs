@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use roce_diagnose::detect::rdma_ports;
@@ -67,6 +68,7 @@ impl Nic {
                 out.findings(&no_ports(pipeline))?;
             }
             if turn == Turn::Last {
+                out.ports_in_all(&pipeline.ledger.ports)?;
                 let mut verdict = pipeline.verdict();
                 verdict.findings.retain(|finding| finding.kind != rdma_ports::KIND);
                 out.verdict(&verdict)?;
@@ -106,6 +108,7 @@ impl Nic {
         }
         common.print(|out| {
             self.show_ports(out, ports)?;
+            out.ports_in_all(ports)?;
             Ok(out.verdict(&pipeline.verdict())?)
         })?;
         Ok(ExitCode::SUCCESS)
@@ -116,7 +119,11 @@ impl Nic {
             Some(first) if first.step_time.is_zero() => {
                 out.heading("Counts so far (? is not reported):")?;
             }
-            Some(_) => out.heading("Each second:")?,
+            Some(_) if !self.files.is_empty() => out.heading("Each second:")?,
+            Some(_) => {
+                let clock = humantime::format_rfc3339_seconds(SystemTime::now());
+                out.heading(&format!("{clock}  Each second:"))?;
+            }
             None => {}
         }
         out.rows(ports.iter().map(|meter| PortRecord::new(meter, now(), self.raw)))?;

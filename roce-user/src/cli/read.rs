@@ -8,6 +8,7 @@ use roce_common::parse::Mirrors;
 use roce_model::Finding;
 use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
+use walkdir::WalkDir;
 
 use super::Common;
 use super::arguments::{Choosing, flow_count, link_speed};
@@ -23,7 +24,7 @@ use crate::sources::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
   rocemark read node1.pcapng.zst node2.pcap.gz --html report.html
   tcpdump -i mlx5_0 -s 128 -c 1000000 -w - | rocemark read -")]
 pub struct Read {
-    /// pcap or pcapng, plain, gzip or zstd; - is standard input
+    /// pcap or pcapng, plain, gzip or zstd, or a folder of them; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Also write a self-contained report
@@ -46,7 +47,8 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn run(self, common: &Common) -> Result<ExitCode> {
+    pub fn run(mut self, common: &Common) -> Result<ExitCode> {
+        self.files = captures_among(&self.files)?;
         let policy = common.policy()?;
         self.html.as_deref().map(refuse_to_overwrite).transpose()?;
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
@@ -89,6 +91,31 @@ impl Read {
         let out = BufWriter::new(File::create(page)?);
         html::write(out, &names, traffic, findings, (&flows, admitted.len()))
     }
+}
+
+/// A folder stands for its files that are named as captures, such as node.pcap3 or node.cap.gz.
+fn captures_among(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in given {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let before = files.len();
+        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+            let entry = entry.with_context(|| format!("cannot list {}", printable_path(path)))?;
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            if entry.file_type().is_file() && (name.contains(".pcap") || name.contains(".cap")) {
+                files.push(entry.into_path());
+            }
+        }
+        ensure!(
+            files.len() > before,
+            "{} is a directory with no .pcap or .cap file: name the captures",
+            printable_path(path)
+        );
+    }
+    Ok(files)
 }
 
 /// `--html *.pcap` would otherwise turn the first capture into a report.

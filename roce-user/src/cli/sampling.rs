@@ -1,5 +1,6 @@
 //! What `nic` and `qps` share: which ports to read, and how often.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -91,7 +92,7 @@ impl Sampling {
             !pipeline.ledger.ports.is_empty() || others.is_empty(),
             "no RDMA port is behind {}. There are: {}",
             some_of(&self.interfaces, 4),
-            some_of(others, 24)
+            some_of(BTreeSet::from_iter(others), 24)
         );
         Ok(())
     }

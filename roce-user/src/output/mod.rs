@@ -15,6 +15,7 @@ mod path;
 mod port;
 mod printer;
 mod qp;
+mod rails;
 mod rdma;
 mod records;
 pub mod stderr;

@@ -162,13 +162,15 @@ impl PortRecord {
         if busy.is_empty() { "0".into() } else { busy.join(" ") }
     }
 
+    /// The interface, or for a port that has none, its link layer in brackets.
     fn link(&self) -> String {
         match (&self.link_layer, &self.netdev) {
-            _ if self.is_iwarp => "iWARP".into(),
-            (Some(layer), _) if !layer.eq_ignore_ascii_case("ethernet") => layer.clone(),
+            _ if self.is_iwarp => "(iWARP)".into(),
+            (Some(layer), _) if !layer.eq_ignore_ascii_case("ethernet") => format!("({layer})"),
             (_, Some(bond)) if !self.members.is_empty() => {
                 format!("{bond}({})", self.members.join("+"))
             }
+            (Some(layer), None) => format!("({layer})"),
             (_, netdev) => known(netdev.as_ref(), String::clone),
         }
     }
@@ -183,7 +185,7 @@ impl Default for PortRecord {
 impl Row for PortRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("PORT", Text, 0, |port| format!("{}/{}", port.device, port.port)),
-        column("LINK", Text, 1, Self::link),
+        column("INTERFACE", Text, 1, Self::link),
         column("STATE", Context, 5, |port| known(port.state.as_ref(), String::clone)),
         column("FN", Extra, 6, |port| {
             port.pf.as_ref().map_or_else(

@@ -81,6 +81,13 @@ impl<W: Write> Printer<W> {
         time: Option<f64>,
         is_final: bool,
     ) -> io::Result<()> {
+        const MOST_ROWS: usize = 64;
+        let mut pauses: Vec<&Pause> = pauses.into_iter().collect();
+        if self.format == Format::Table && pauses.len() > MOST_ROWS {
+            self.say(&format!("Of {} pauses, the longest; --format json has all:", pauses.len()))?;
+            pauses.sort_by_key(|pause| std::cmp::Reverse(pause.paused));
+            pauses.truncate(MOST_ROWS);
+        }
         self.asides(pauses.into_iter().map(|pause| PauseRecord {
             file: pause.origin.file.clone(),
             interface: pause.origin.interface.clone(),
@@ -216,7 +223,7 @@ struct UnpairedRecord {
 
 impl Row for UnpairedRecord {
     const COLUMNS: &[Column<Self>] = &[
-        column("SOME FLOW FROM", Text, 0, |pair| known(pair.src, |src| src.to_string())),
+        column("UNKNOWN QP OF", Text, 0, |pair| known(pair.src, |src| src.to_string())),
         column("TO", Text, 0, |pair| known(pair.dst, |dst| dst.to_string())),
         column("CNP", Alarm, 0, |pair| number(pair.cnp_received)),
         column("NAK", Alarm, 0, |pair| known(pair.nak_received, number)),

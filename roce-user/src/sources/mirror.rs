@@ -210,6 +210,7 @@ impl Source for Mirror {
         link_layer.dcbx = heard.neighbours.dcbx();
         link_layer.is_watched = true;
 
+        ledger.gaps.extend(heard.neighbours.gap());
         if heard.dropped > 0 {
             ledger.gaps.push(Gap::MirrorDropped { frames: heard.dropped });
         }

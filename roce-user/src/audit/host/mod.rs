@@ -67,7 +67,9 @@ fn unless_unreadable(mut finding: Finding) -> Finding {
     let is_unread =
         finding.status == Status::Unknown && finding.found.is_none() && finding.wanted.is_some();
     if is_unread && let Some(fix) = &finding.fix {
-        finding.fix = Some(format!("check as root on the host itself; if it is wrong: {fix}"));
+        finding.fix = Some(format!(
+            "check as root on the host itself, where only a driver that lacks it leaves it unknown; if it is wrong: {fix}"
+        ));
     }
     finding
 }

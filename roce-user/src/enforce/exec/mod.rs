@@ -71,6 +71,13 @@ pub fn set_class(command: &mut Command, tos: Tos, root: &Root) -> Result<()> {
 
     let value = tos.to_string();
     command.envs(CLASS_VARIABLES.map(|name| (name, &value)));
+    // In UCX, a transport's own variable goes before the one for all of them.
+    for (name, _) in env::vars_os() {
+        let is_class = |name: &str| name.starts_with("UCX_") && name.ends_with("_TRAFFIC_CLASS");
+        if name.to_str().is_some_and(is_class) {
+            command.env(name, &value);
+        }
+    }
     command.env(TOS_VARIABLE, &value);
     match has_own_control_class(root) {
         Ok(true) => {}

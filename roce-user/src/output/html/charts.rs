@@ -13,7 +13,7 @@ const WIDTH: usize = 860;
 const LANE: usize = 62;
 /// With more, a bar would stand for too few packets to show a rate.
 const MOST_BARS: usize = 150;
-const MOST_HOSTS: usize = 24;
+const MOST_HOSTS: usize = 32;
 
 type Lane = (&'static str, &'static str, fn(&Bin) -> u64);
 const LANES: [Lane; 5] = [
@@ -78,41 +78,68 @@ pub fn timeline(timeline: &Timeline) -> String {
     svg + "</svg>"
 }
 
-pub fn heat_map(flows: &[Flow]) -> String {
-    // Bytes, packets and CE marks.
-    let mut cells: BTreeMap<(IpAddr, IpAddr), [f64; 3]> = BTreeMap::new();
-    for flow in flows {
-        let cell = cells.entry(flow.hosts()).or_default();
+/// All that one host sent to another.
+#[derive(Default)]
+struct Cell {
+    bytes: f64,
+    packets: f64,
+    ce: f64,
+    /// NAKs against it, or else resent packets.
+    lost: u64,
+    trouble: f64,
+}
+
+impl Cell {
+    fn add(&mut self, flow: &Flow) {
         let counts = &flow.reading.counts;
-        cell.iter_mut()
-            .zip([counts.bytes(), counts.packets(), counts.ce()])
-            .for_each(|(sum, count)| *sum += count as f64);
+        self.bytes += counts.bytes() as f64;
+        self.packets += counts.packets() as f64;
+        self.ce += counts.ce() as f64;
+        let resent = flow.retransmits().unwrap_or(0).saturating_sub(flow.disorder().late);
+        self.lost += resent.max(flow.received.map_or(0, |received| received.nak));
+        self.trouble += flow.trouble() as f64;
     }
-    let busiest = |side: fn(&(IpAddr, IpAddr)) -> IpAddr| {
-        let mut bytes: BTreeMap<IpAddr, f64> = BTreeMap::new();
-        cells.iter().for_each(|(hosts, cell)| *bytes.entry(side(hosts)).or_default() += cell[0]);
-        let mut hosts: Vec<IpAddr> = bytes.keys().copied().collect();
-        hosts.sort_by(|a, b| bytes[b].total_cmp(&bytes[a]));
+
+    fn html(&self, title: &str) -> String {
+        let marked = self.ce / self.packets.max(1.0);
+        let mut notes = String::new();
+        let mut colour = "128,128,128,0.08".to_owned();
+        if self.ce > 0.0 {
+            notes += &format!("<b>{:.1}% CE</b>", 100.0 * marked);
+            colour = format!("245,158,11,{:.2}", 0.15 + 0.5 * marked.sqrt());
+        }
+        if self.lost > 0 {
+            notes += &format!("<b>{} lost or resent</b>", scaled(self.lost as f64));
+            colour = "239,68,68,0.45".into();
+        }
+        let bytes = scaled(self.bytes);
+        format!(r#"<td style="background:rgba({colour})" title="{title}">{bytes}B{notes}</td>"#)
+    }
+}
+
+pub fn heat_map(flows: &[Flow]) -> String {
+    let mut cells: BTreeMap<(IpAddr, IpAddr), Cell> = BTreeMap::new();
+    for flow in flows {
+        cells.entry(flow.hosts()).or_default().add(flow);
+    }
+    let worst = |side: fn(&(IpAddr, IpAddr)) -> IpAddr| {
+        let mut sums: BTreeMap<IpAddr, (f64, f64)> = BTreeMap::new();
+        for (hosts, cell) in &cells {
+            let (trouble, bytes) = sums.entry(side(hosts)).or_default();
+            *trouble += cell.trouble;
+            *bytes += cell.bytes;
+        }
+        let mut hosts: Vec<IpAddr> = sums.keys().copied().collect();
+        hosts.sort_by(|a, b| sums[b].0.total_cmp(&sums[a].0).then(sums[b].1.total_cmp(&sums[a].1)));
         hosts.truncate(MOST_HOSTS);
         hosts.sort();
         hosts
     };
-    let (senders, receivers) = (busiest(|hosts| hosts.0), busiest(|hosts| hosts.1));
-    let most = cells.values().map(|cell| cell[0]).fold(1.0, f64::max);
+    let senders = worst(|hosts| hosts.0);
+    let receivers = worst(|hosts| hosts.1);
     let cell = |sender, receiver| match cells.get(&(sender, receiver)) {
         None => "<td></td>".into(),
-        Some([bytes, packets, ce]) => {
-            let marks = if *ce > 0.0 {
-                format!("<b>{:.1}% CE</b>", 100.0 * ce / packets)
-            } else {
-                String::new()
-            };
-            format!(
-                r#"<td style="background:rgba(59,130,246,{:.2})" title="{sender} to {receiver}">{}B{marks}</td>"#,
-                0.06 + 0.5 * bytes / most,
-                scaled(*bytes)
-            )
-        }
+        Some(cell) => cell.html(&format!("{sender} to {receiver}")),
     };
     let header: String = receivers.iter().map(|receiver| format!("<th>{receiver}</th>")).collect();
     let rows: String = senders
@@ -125,6 +152,6 @@ pub fn heat_map(flows: &[Flow]) -> String {
         })
         .collect();
     format!(
-        r#"<p class="faint">Bytes from each row to each column, for up to {MOST_HOSTS} of the busiest hosts.</p><div class="wide"><table class="heat"><tr><td></td>{header}</tr>{rows}</table></div>"#
+        r#"<p class="faint">From each row to each column: red for loss, amber for CE marks. It shows up to {MOST_HOSTS} hosts, the most troubled and then the busiest.</p><div class="wide"><table class="heat"><tr><td></td>{header}</tr>{rows}</table></div>"#
     )
 }

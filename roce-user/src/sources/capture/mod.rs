@@ -159,6 +159,7 @@ impl Analysis {
     /// Hands over all that was read.
     pub fn finish_into(mut self, ledger: &mut Ledger) {
         ledger.gaps.append(&mut self.gaps);
+        ledger.gaps.extend(self.neighbours.gap());
         ledger.ports.append(&mut self.table.agents.ports.meters);
         ledger.captured = self.finish();
     }

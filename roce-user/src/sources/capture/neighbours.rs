@@ -8,6 +8,7 @@ use bytes::Buf;
 use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::parse::{ETHERNET_LEN, ethertype};
+use roce_model::Gap;
 use roce_model::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pfc};
 
 use super::clock::Lasted;
@@ -31,6 +32,8 @@ pub struct Neighbours {
     pausing: BTreeMap<(Arc<Origin>, Mac, Option<u8>), Paused>,
     pauses: Vec<Pause>,
     dcbx: BTreeMap<(Arc<Origin>, Mac), Dcbx>,
+    /// Pause frames of senders beyond the limit.
+    left_out: u64,
 }
 
 impl Neighbours {
@@ -82,6 +85,7 @@ impl Neighbours {
     fn pause(&mut self, station: &Station<'_>, priority: Option<u8>, quanta: u16, now: u64) {
         let key = (station.origin.clone(), station.address, priority);
         if self.pausing.len() >= MAX_STATIONS && !self.pausing.contains_key(&key) {
+            self.left_out += 1;
             return;
         }
         let paused = self.pausing.entry(key).or_insert_with(|| Paused::new(station, priority, now));
@@ -137,6 +141,7 @@ impl Neighbours {
     /// Takes over those of a file that is closed.
     pub fn absorb(&mut self, other: Self) {
         self.pauses.extend(other.pauses);
+        self.left_out += other.left_out;
         self.dcbx.extend(other.dcbx.into_iter().take(MAX_STATIONS - self.dcbx.len()));
     }
 
@@ -150,6 +155,10 @@ impl Neighbours {
     /// Those of all intervals, which took `time` together.
     pub fn pauses_in(&self, time: Duration) -> Vec<Pause> {
         self.pausing.values().map(|paused| within(paused.whole(), time)).collect()
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        (self.left_out > 0).then_some(Gap::TooManyPausers { frames: self.left_out })
     }
 
     pub fn dcbx(&self) -> Vec<Dcbx> {

@@ -209,6 +209,7 @@ impl Stream {
             let mut is_kept = is_kept.into_iter();
             self.followed.retain(|_| is_kept.next() == Some(true));
         }
+        ledger.gaps.extend(self.neighbours.gap());
         self.read_link_layer(&mut ledger.link_layer, now, is_last);
     }
 

@@ -1,5 +1,7 @@
 //! Writing and reading netlink attributes.
 
+use std::str::Utf8Chunk;
+
 use super::{HEADER_LEN, u16_at, u32_at, u64_at};
 
 const NESTED: u16 = libc::NLA_F_NESTED as u16;
@@ -100,7 +102,10 @@ impl<'a> Attributes<'a> {
 
     pub fn string(self, kind: u16) -> Option<String> {
         let text = self.get(kind)?.split(|&byte| byte == 0).next()?;
-        Some(String::from_utf8_lossy(text).into())
+        // Two names that differ only in bytes that are no UTF-8 must stay apart.
+        let escaped =
+            |chunk: Utf8Chunk<'_>| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+        Some(text.utf8_chunks().map(escaped).collect())
     }
 
     pub fn nested(self, kind: u16) -> Self {

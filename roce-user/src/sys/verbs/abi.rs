@@ -39,7 +39,7 @@ pub struct Context {
         *mut ReceiveRequest,
         *mut *mut ReceiveRequest,
     ) -> c_int,
-    after: [usize; 6],
+    after: [usize; 5],
     descriptors: [c_int; 3],
     mutex: libc::pthread_mutex_t,
     /// All ones if an [`Extension`] lies before the context.

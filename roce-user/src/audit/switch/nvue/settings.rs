@@ -88,6 +88,8 @@ impl Settings {
     fn add(&mut self, number: usize, path: &[&str]) -> Result<()> {
         match path {
             ["qos", ..] => self.qos.push(Line::new(number, &path.join(" "))?),
+            // Settings for all ports, and no port of that name.
+            ["interface", "global", ..] => {}
             ["interface", bond, "bond", "member", members, ..] => {
                 for member in port_range(members)? {
                     self.ports.entry(member.clone()).or_default();
