@@ -9,6 +9,7 @@ use rocemark::output::metrics;
 use rocemark::pipeline::Pipeline;
 use rocemark::sources::Turn;
 use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
+use rocemark::synth::Injector;
 use rocemark::sys::Root;
 
 use crate::processes::node;
@@ -143,10 +144,19 @@ pub fn crowded() {
     run.wait_for_log("serving", 1);
     let in_table =
         || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_flow_table_used", "");
-    for psn in 0..3 {
-        lab::send_on(TX, connections(FLOWS / 2, psn).map(|frame| frame.build()));
+    let frames: Vec<Vec<u8>> = connections(FLOWS / 2, 0).map(|frame| frame.build()).collect();
+    let injector = Injector::on(TX).unwrap();
+    let mut most = 0.0f64;
+    // A table this full frees whatever stands still for a moment, so flows also come and go.
+    for psn in 0..20 {
+        for frame in &frames {
+            let mut frame = frame.clone();
+            frame[53] = frame[53].wrapping_add(psn);
+            injector.send(&frame).unwrap();
+        }
+        most = most.max(in_table());
     }
-    assert_eq!(in_table(), f64::from(FLOWS));
+    assert_eq!(most, f64::from(FLOWS));
     while in_table() > 0.0 {
         std::thread::sleep(Duration::from_secs(1));
     }

@@ -103,7 +103,6 @@ fn read_pcap(window: &mut Window<impl BufRead>, sink: &mut impl Sink) -> Ending 
             let Some((head, body)) = rest.split_first_chunk::<PCAP_RECORD_HEADER>() else {
                 break PCAP_RECORD_HEADER;
             };
-            prefetch(body);
             let field = |at: usize| word(&head[at..], is_big_endian);
             let (seconds, fraction, len, wire_len) =
                 (field(0), field(4), record_len(field(8))?, field(12));
@@ -210,18 +209,6 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl BufRead>, sink: &mut S) -> Endi
         }
         window.consume(len);
     }
-}
-
-/// Another core has written these bytes, and fetching them late would stall every packet.
-#[inline(always)]
-fn prefetch(unread: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for ahead in [2048, 2048 + 64, 2048 + 128] {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has the instruction, and it faults at no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(unread.as_ptr().wrapping_add(ahead).cast()) };
-    }
-    let _ = unread;
 }
 
 #[inline]
