@@ -14,7 +14,7 @@ fn total(records: &Records, pattern: Value) -> u64 {
 fn every_program_loads() {
     let _lab = Lab::new();
     for point in Point::ALL {
-        let loaded = Loaded::new(point, "", Mode::Observe, 16);
+        let loaded = Loaded::new(point, "", Mode::Rewrite, 16);
         let verified = loaded
             .attachment
             .program(point)

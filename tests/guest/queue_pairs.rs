@@ -128,7 +128,6 @@ fn a_queue_pair_that_runs_out_of_retries_is_reported() {
     behind(&["root netem loss 100%"], || {
         wait_until("the retries' end", || counter("rxe_a", "retry_exceeded_err") > died);
     });
-    nic.wait_for_record(json!({"id": "qp-failed"}));
     nic.stop().assert_finding("qp-failed", "fail", &["retries"]);
     drop(job);
 }

@@ -80,25 +80,35 @@ pub fn v6<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Spa
 /// Whether the header that `packet.protocol` names lies between IP and the transport.
 #[inline(always)]
 pub fn has_extension(packet: &Packet) -> bool {
+    if packet.key.is_v6() { has_v6_extension(packet) } else { has_v4_extension(packet) }
+}
+
+#[inline(always)]
+fn has_v4_extension(packet: &Packet) -> bool {
+    packet.protocol == protocol::AUTHENTICATION && !packet.is(Packet::LATER_FRAGMENT)
+}
+
+#[inline(always)]
+fn has_v6_extension(packet: &Packet) -> bool {
     use protocol::{AUTHENTICATION, DESTINATION, FRAGMENT, HOP_BY_HOP, ROUTING};
-    let is_extension = match packet.protocol {
-        AUTHENTICATION => true,
-        HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION => packet.key.is_v6(),
-        _ => false,
-    };
-    is_extension && !packet.is(Packet::LATER_FRAGMENT)
+    matches!(packet.protocol, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION)
+        && !packet.is(Packet::LATER_FRAGMENT)
 }
 
 #[inline(always)]
 pub fn skip_extensions<F: Frame>(frame: &mut F, mut rest: Span, packet: &mut Packet) -> Step<Span> {
+    if !packet.key.is_v6() {
+        return if has_v4_extension(packet) {
+            skip_extension(frame, rest, packet)
+        } else {
+            Ok(rest)
+        };
+    }
     for _ in 0..=MAX_EXTENSION_HEADERS {
-        if !has_extension(packet) {
+        if !has_v6_extension(packet) {
             return Ok(rest);
         }
         rest = skip_extension(frame, rest, packet)?;
-        if !packet.key.is_v6() {
-            return Ok(rest);
-        }
     }
     Err(Class::TooDeep)
 }

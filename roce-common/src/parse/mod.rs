@@ -160,7 +160,8 @@ fn restore_len(declared: u32, packet: &mut Packet) {
 #[inline(always)]
 fn link<F: Frame>(frame: &mut F, mut layer: Layer, packet: &mut Packet) -> Step<Layer> {
     if layer.kind == ethertype::ANY_IP {
-        let kind = match header::<F, 1>(frame, layer.offset, packet)?[0] >> 4 {
+        // Two bytes, as Linux 6.12 and older learn no bound from the test for one.
+        let kind = match header::<F, 2>(frame, layer.offset, packet)?[0] >> 4 {
             4 => ethertype::IPV4,
             6 => ethertype::IPV6,
             _ => return Err(Class::Other),

@@ -20,11 +20,15 @@ pub fn at_home(hook: impl Hook) -> Option<Fate> {
     recognise(&mut Direct::new(hook), AtHome(KnownFlow { hook, control }))
 }
 
-/// The same for one behind tags or in a tunnel, and for the few flows that found that place taken.
+/// The same for one behind tags or in a tunnel. With `SEARCHES`, also for the few flows that found
+/// that place taken.
 #[inline(always)]
-pub fn enveloped(hook: impl Hook, envelope: &Envelope) -> Option<Fate> {
+pub fn enveloped<const SEARCHES: bool>(hook: impl Hook, envelope: &Envelope) -> Option<Fate> {
     let control = CONTROL.get(0)?;
-    envelope.recognise(&mut Direct::new(hook), Enveloped(KnownFlow { hook, control }, envelope))
+    envelope.recognise(
+        &mut Direct::new(hook),
+        Enveloped::<_, SEARCHES>(KnownFlow { hook, control }, envelope),
+    )
 }
 
 struct AtHome<H>(KnownFlow<H>);
@@ -49,9 +53,9 @@ impl<H: Hook> Handler for AtHome<H> {
     }
 }
 
-struct Enveloped<'a, H>(KnownFlow<H>, &'a Envelope);
+struct Enveloped<'a, H, const SEARCHES: bool>(KnownFlow<H>, &'a Envelope);
 
-impl<H: Hook> Handler for Enveloped<'_, H> {
+impl<H: Hook, const SEARCHES: bool> Handler for Enveloped<'_, H, SEARCHES> {
     type Output = Fate;
 
     #[inline(always)]
@@ -59,7 +63,11 @@ impl<H: Hook> Handler for Enveloped<'_, H> {
         let Self(flow, envelope) = self;
         let mut packet = envelope.arriving(flow.hook.interface());
         packet.key = plain.key(packet.key)?;
-        let slot = flows::find(flow.control, &packet.key, plain.is_v6)?;
+        let slot = if SEARCHES {
+            flows::find(flow.control, &packet.key, plain.is_v6)?
+        } else {
+            flows::at_home(flow.control, &packet.key, plain.is_v6)?
+        };
         if plain.is_request() {
             envelope.fill(plain, &mut packet)?;
             return flow.process(&packet, slot);

@@ -127,7 +127,9 @@ fn enveloped(hook: impl Hook, envelope: *const Envelope) -> u32 {
     // SAFETY: every caller passes a reference. The verifier cannot know that, and wants the test
     // for null, which `black_box` keeps the compiler from removing.
     let envelope = unsafe { core::hint::black_box(envelope).as_ref() };
-    envelope.and_then(|envelope| fast::enveloped(hook, envelope)).map_or(0, |fate| fate as u32)
+    envelope
+        .and_then(|envelope| fast::enveloped::<true>(hook, envelope))
+        .map_or(0, |fate| fate as u32)
 }
 
 #[inline(always)]

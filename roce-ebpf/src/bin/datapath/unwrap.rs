@@ -19,7 +19,7 @@ use crate::steps::Steps;
 pub fn process(hook: impl Steps) -> Option<Fate> {
     // A call costs half as much as the usual packet does, and this copy makes none.
     if let Some(envelope) = Envelope::one_tag(&mut Measured::new(hook), hook.arriving())
-        && let Some(fate) = fast::enveloped(hook, &envelope)
+        && let Some(fate) = fast::enveloped::<false>(hook, &envelope)
     {
         return Some(fate);
     }

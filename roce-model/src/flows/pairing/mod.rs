@@ -11,14 +11,12 @@ mod points;
 mod ports;
 mod psns;
 
-use std::net::IpAddr;
-
 use foldhash::HashMap;
 
 use self::crowding::Crowding;
 use self::end::End;
 use self::psns::Search;
-use super::{Connections, Flow, Peer};
+use super::{Connections, Flow, Peer, Positions};
 
 /// The sender's queue pair for each of `flows`.
 pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Option<Peer>> {
@@ -40,13 +38,24 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
 }
 
 /// The positions of the connected flows, in a group for each two hosts.
-fn between_two_hosts(flows: &[&Flow]) -> impl Iterator<Item = Vec<usize>> {
-    let mut groups: HashMap<(IpAddr, IpAddr, Option<u32>), Vec<usize>> = HashMap::default();
-    for (at, flow) in flows.iter().enumerate().filter(|(_, flow)| flow.is_connected()) {
-        let (src, dst) = flow.hosts();
-        groups.entry((src.min(dst), src.max(dst), flow.key.scope.vni())).or_default().push(at);
+fn between_two_hosts(flows: &[&Flow]) -> Vec<Vec<usize>> {
+    let hosts = |at: usize| {
+        let (src, dst) = flows[at].hosts();
+        (src.min(dst), src.max(dst), flows[at].key.scope.vni())
+    };
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut positions = Positions::default();
+    for at in (0..flows.len()).filter(|&at| flows[at].is_connected()) {
+        if let Some(group) = positions.find(&hosts(at), |group| hosts(groups[group][0])) {
+            groups[group].push(at);
+        } else {
+            groups.push(Vec::with_capacity(2));
+            let group = groups.len() - 1;
+            groups[group].push(at);
+            positions.insert(group, |group| hosts(groups[group][0]));
+        }
     }
-    groups.into_values()
+    groups
 }
 
 fn pair_ends(ends: &mut [End]) {
