@@ -38,7 +38,8 @@ fn read_takes_a_folder_and_its_matrix_shows_loss_among_many_hosts() {
     let calm = (3..60).map(|host| Frame::write(v4(host), v4(99), 5, 0, 4096).build());
     dir.write("a/calm.PCAP", pcap(calm));
     dir.write("lossy.pcap1", pcap([0, 1, 2, 1, 2].map(|psn| data(7, psn).build())));
-    dir.write("notes.txt", "no capture");
+    dir.write("lossy.pcap1.sha256", "no capture");
+    sh(&format!("cd {}; ln -s lossy.pcap1 latest.pcap; ln -s gone notes.txt", dir.path("")));
     let records = Records::of(&format!("read {} --html {}", dir.path(""), dir.path("page.html")));
     assert_has(records.summary(), json!({"packets": 62}));
     let page = dir.read("page.html");
@@ -74,4 +75,14 @@ fn names_that_are_no_utf8_stay_apart() {
 fn exec_overrides_the_class_of_each_ucx_transport() {
     let mut command = tool("rocemark exec --dscp 26 -- printenv UCX_RC_TRAFFIC_CLASS");
     assert_eq!(Ran::of(command.env("UCX_RC_TRAFFIC_CLASS", "0")).ok().out, "106\n");
+}
+
+#[test]
+fn the_matrix_shows_naks_that_were_traced_to_no_flow() {
+    let dir = Dir::new();
+    let naks = (0..10).map(|_| ack(9, 700_000, 0x60).port(1111));
+    let frames = [data(7, 0), data(8, 0)].into_iter().chain(naks);
+    let file = dir.write("in", pcap(frames.map(|frame| frame.build())));
+    rocemark(&format!("read {file} --html {}", dir.path("page.html"))).ok();
+    assert!(dir.read("page.html").contains("10 lost or resent"));
 }

@@ -167,6 +167,13 @@ fn nic_timestamps_tell_the_wire_from_the_hosts_and_the_agent_answers() {
         }
         assert!(path["host_delay_p50_us"].is_number(), "{path}");
     }
+    // Without sound stamps, the CPUs time it.
+    for fault in ["LATE_SENDS", "NO_TIMED_QPS"] {
+        let records = Ran::of(nics.rocemark(probe).env(fault, "1")).ok().records();
+        let there = records.all(json!({"src": "127.1.0.1", "host_delay_p50_us": null}));
+        assert_eq!(there.len(), 3 * 8, "{fault}");
+        assert!(there.iter().all(|path| path["rtt_p50_us"].is_number()), "{fault}");
+    }
     let dir = Dir::new();
     let answer = rocemark(&format!("why {}", dir.write("paths.json", &ran.out))).ok().out;
     assert!(answer.contains("Nothing found in the probes of 2 directions"), "{answer}");

@@ -2,7 +2,10 @@
  *
  * It is built on the real header. Device N has the address 127.1.0.N, and datagrams travel as UDP.
  * Each device's clock has its own offset and wraps at 32 bits, and by those clocks a packet takes
- * exactly WIRE_NS. A provider's rules for polling are those of ibv_create_cq_ex(3). */
+ * exactly WIRE_NS. A provider's rules for polling are those of ibv_create_cq_ex(3).
+ *
+ * With LATE_SENDS set, a send is stamped after its reply has come. With NO_TIMED_QPS set, a queue
+ * pair on a timed completion queue is refused, as some mlx5 firmware does. */
 #include <arpa/inet.h>
 #include <assert.h>
 #include <infiniband/verbs.h>
@@ -42,11 +45,12 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     struct packet packet = {now.tv_sec * 1000000000ull + now.tv_nsec, route->grh.traffic_class, {0}};
+    uint64_t late_ns = getenv("LATE_SENDS") ? 1000000000 : 0;
     size_t len = request->sg_list->length;
     memcpy(packet.payload, (void *)request->sg_list->addr, len);
     len += offsetof(struct packet, payload);
     sendto(nic->channel.fd, &packet, len, 0, (void *)&peer, sizeof peer);
-    nic->sent[nic->sent_in++ % DEPTH] = (struct entry){request->wr_id, packet.ns, 0};
+    nic->sent[nic->sent_in++ % DEPTH] = (struct entry){request->wr_id, packet.ns + late_ns, 0};
     return 0;
 }
 
@@ -103,6 +107,15 @@ static void end_poll(struct ibv_cq_ex *cq) {
     nic->is_polling = 0;
 }
 
+static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completion) {
+    struct nic *nic = (void *)cq;
+    if (start_poll(&nic->cq, &(struct ibv_poll_cq_attr){0}))
+        return 0;
+    *completion = (struct ibv_wc){.wr_id = nic->current.id, .byte_len = nic->current.len, .src_qp = 17};
+    end_poll(&nic->cq);
+    return 1;
+}
+
 static uint64_t read_stamp(struct ibv_cq_ex *cq) {
     struct nic *nic = (void *)cq;
     return (uint32_t)((unsigned __int128)nic->current.ns * KHZ / 1000000 + nic->number * 0x9e3779b9ull);
@@ -148,11 +161,13 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     nic->verbs = (struct verbs_context){
         .sz = sizeof nic->verbs, .create_cq_ex = create_cq_ex, .query_device_ex = query,
         .context = {.abi_compat = __VERBS_ABI_IS_EXTENDED,
-                    .ops = {.post_send = post_send, .post_recv = post_recv, .req_notify_cq = notify}}};
+                    .ops = {.poll_cq = poll_cq, .post_send = post_send, .post_recv = post_recv, .req_notify_cq = notify}}};
     return bind(nic->channel.fd, (void *)&own, sizeof own) ? NULL : &nic->verbs.context;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted) {
+    if (getenv("NO_TIMED_QPS") && nic_of((void *)domain)->cq.start_poll)
+        return errno = EOPNOTSUPP, NULL;
     struct ibv_qp *qp = calloc(1, sizeof *qp);
     qp->context = (void *)domain;
     qp->qp_num = 17;
@@ -169,7 +184,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *bytes, size_t len, int ac
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *own,
                              struct ibv_comp_channel *channel, int vector) {
-    abort();
+    return (void *)&nic_of(context)->cq;
 }
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) { return &nic_of(context)->channel; }

@@ -91,7 +91,7 @@ impl Demo {
             }
             let verdict = before.verdict();
             out.heading(if verdict.findings.is_empty() {
-                "No findings in step 1: this traffic is healthy."
+                "No findings in step 1: the packets alone show nothing wrong."
             } else {
                 "Findings from step 1"
             })?;

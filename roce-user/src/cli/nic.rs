@@ -11,7 +11,7 @@ use roce_model::text::printable_path;
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out};
-use crate::output::{Format, PortRecord};
+use crate::output::{Format, PortRecord, Rails};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::nic::counters::Extent;
@@ -60,15 +60,17 @@ impl Nic {
         let sampler = Sampler::new(root, Scope { extent, ..self.sampling.scope(&policy) });
         let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
+        let mut rails = Rails::default();
         let show = |out: &mut Out, pipeline: &Pipeline, turn| {
             self.show_ports(out, &pipeline.ledger.ports)?;
+            rails.note(&pipeline.ledger.ports);
             // A lack of ports is reported on the first turn, as the output would otherwise stay
             // empty.
             if std::mem::take(&mut is_first) {
                 out.findings(&no_ports(pipeline))?;
             }
             if turn == Turn::Last {
-                out.ports_in_all(&pipeline.ledger.ports)?;
+                out.ports_in_all(&pipeline.ledger.ports, &rails)?;
                 let mut verdict = pipeline.verdict();
                 verdict.findings.retain(|finding| finding.kind != rdma_ports::KIND);
                 out.verdict(&verdict)?;
@@ -108,14 +110,14 @@ impl Nic {
         }
         common.print(|out| {
             self.show_ports(out, ports)?;
-            out.ports_in_all(ports)?;
+            out.ports_in_all(ports, &Rails::default())?;
             Ok(out.verdict(&pipeline.verdict())?)
         })?;
         Ok(ExitCode::SUCCESS)
     }
 
     fn show_ports(&self, out: &mut Out, ports: &[Meter]) -> Result<()> {
-        match ports.first() {
+        match ports.iter().max_by_key(|meter| meter.step_time) {
             Some(first) if first.step_time.is_zero() => {
                 out.heading("Counts so far (? is not reported):")?;
             }

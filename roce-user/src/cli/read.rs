@@ -102,10 +102,9 @@ fn captures_among(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
             continue;
         }
         let before = files.len();
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        for entry in WalkDir::new(path).sort_by_file_name() {
             let entry = entry.with_context(|| format!("cannot list {}", printable_path(path)))?;
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            if entry.file_type().is_file() && (name.contains(".pcap") || name.contains(".cap")) {
+            if is_named_as_capture(&entry.file_name().to_string_lossy()) && !entry.path().is_dir() {
                 files.push(entry.into_path());
             }
         }
@@ -116,6 +115,14 @@ fn captures_among(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
         );
     }
     Ok(files)
+}
+
+fn is_named_as_capture(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    // tcpdump and logrotate number the parts.
+    let stem = unpacked.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    [".pcap", ".pcapng", ".cap"].iter().any(|ending| stem.ends_with(ending))
 }
 
 /// `--html *.pcap` would otherwise turn the first capture into a report.

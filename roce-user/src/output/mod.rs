@@ -33,6 +33,7 @@ pub use pasting::CommandOptions;
 pub use port::PortRecord;
 pub use printer::{Format, Printer, is_closed_pipe};
 pub use qp::QpRecord;
+pub use rails::Rails;
 pub use rdma::RdmaRecord;
 pub use records::{CaptureRecord, Ready, StatusRecord, TosRecord};
 pub use switch_port::SwitchPort;

@@ -1,5 +1,6 @@
 //! What a table of ports ends with: the whole time, and the rails that lag behind the others.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use roce_model::text::some_of;
@@ -11,31 +12,63 @@ use super::{Format, PortRecord, Printer};
 /// Below this, in bits a second, the node is idle and a difference means nothing.
 const BUSY: f64 = 1e9;
 
+/// The ports that have an interval missing from their sums, as when a counter was reset.
+#[derive(Default)]
+pub struct Rails(BTreeSet<String>);
+
+impl Rails {
+    /// For each interval.
+    pub fn note(&mut self, ports: &[Meter]) {
+        let has_gap = |meter: &&Meter| {
+            let is_missing = |(series, _)| meter.step.get(series).is_none();
+            !meter.step_time.is_zero() && meter.totals.iter().any(is_missing)
+        };
+        self.0.extend(ports.iter().filter(has_gap).map(|meter| meter.port.name()));
+    }
+}
+
 impl<W: Write> Printer<W> {
-    pub fn ports_in_all(&mut self, ports: &[Meter]) -> io::Result<()> {
+    pub fn ports_in_all(&mut self, ports: &[Meter], Rails(with_gaps): &Rails) -> io::Result<()> {
         if self.format != Format::Table {
             return Ok(());
         }
         // With one interval, the last table has said it all.
-        if let Some(first) = ports.first().filter(|first| first.watched > first.step_time) {
-            self.heading(&format!("Each second, as a mean of all {:.1?}:", first.watched))?;
+        let longest = ports.iter().max_by_key(|meter| meter.watched);
+        if let Some(longest) = longest.filter(|meter| meter.watched > meter.step_time) {
+            self.heading(&format!("Each second, as a mean of all {:.1?}:", longest.watched))?;
             let mean = |meter: &Meter| {
                 let mut meter = meter.clone();
                 meter.step = meter.growth.clone();
                 meter.step_time = meter.watched;
                 PortRecord::new(&meter, None, false)
             };
-            self.rows(ports.iter().map(mean))?;
+            self.rows(ports.iter().filter(|meter| !meter.watched.is_zero()).map(mean))?;
+            if !with_gaps.is_empty() {
+                let names = some_of(with_gaps, 8);
+                self.say(&format!(
+                    "A counter of {names} was reset or missing, so its mean is too low."
+                ))?;
+            }
         }
-        lagging(ports).map_or(Ok(()), |line| self.say(&line))
+        let mut alike: BTreeMap<_, Vec<&Meter>> = BTreeMap::new();
+        for meter in ports {
+            let port = &meter.port;
+            if port.is_roce()
+                && port.state.as_deref() != Some("DOWN")
+                && !with_gaps.contains(&port.name())
+            {
+                alike.entry(&port.rate).or_default().push(meter);
+            }
+        }
+        alike.values().filter_map(|ports| lagging(ports)).try_for_each(|line| self.say(&line))
     }
 }
 
 /// It is no finding: a job may well use some rails less, or not at all.
-fn lagging(ports: &[Meter]) -> Option<String> {
-    let rate = |meter: &Meter| {
+fn lagging(ports: &[&Meter]) -> Option<String> {
+    let rate = |meter: &&Meter| {
         let bytes = meter.growth.sum(&[Metric::RxBytes, Metric::TxBytes])?;
-        let is_watched = meter.port.is_roce() && !meter.watched.is_zero();
+        let is_watched = !meter.watched.is_zero();
         is_watched.then(|| (8.0 * bytes as f64 / meter.watched.as_secs_f64(), meter.port.name()))
     };
     let mut rates: Vec<(f64, String)> = ports.iter().filter_map(rate).collect();
@@ -48,7 +81,8 @@ fn lagging(ports: &[Meter]) -> Option<String> {
         return None;
     }
     Some(format!(
-        "Most rails carry {}b/s or more, in and out together. Under half of that: {}.",
+        "Of {} like rails, half or more carry at least {}b/s, in and out together. Under half of that: {}.",
+        rates.len(),
         scaled(usual),
         some_of(behind, 8)
     ))

@@ -86,6 +86,7 @@ struct Cell {
     ce: f64,
     /// NAKs against it, or else resent packets.
     lost: u64,
+    untraced_naks: u64,
     trouble: f64,
 }
 
@@ -108,8 +109,9 @@ impl Cell {
             notes += &format!("<b>{:.1}% CE</b>", 100.0 * marked);
             colour = format!("245,158,11,{:.2}", 0.15 + 0.5 * marked.sqrt());
         }
-        if self.lost > 0 {
-            notes += &format!("<b>{} lost or resent</b>", scaled(self.lost as f64));
+        let lost = self.lost.max(self.untraced_naks);
+        if lost > 0 {
+            notes += &format!("<b>{} lost or resent</b>", scaled(lost as f64));
             colour = "239,68,68,0.45".into();
         }
         let bytes = scaled(self.bytes);
@@ -121,6 +123,13 @@ pub fn heat_map(flows: &[Flow]) -> String {
     let mut cells: BTreeMap<(IpAddr, IpAddr), Cell> = BTreeMap::new();
     for flow in flows {
         cells.entry(flow.hosts()).or_default().add(flow);
+        // NAKs that were traced to no flow still tell of loss on the way to their sender.
+        if let Some(carried) = flow.carried().filter(|carried| carried.nak > 0)
+            && flow.received.is_none()
+        {
+            let (src, dst) = flow.hosts();
+            cells.entry((dst, src)).or_default().untraced_naks += carried.nak;
+        }
     }
     let worst = |side: fn(&(IpAddr, IpAddr)) -> IpAddr| {
         let mut sums: BTreeMap<IpAddr, (f64, f64)> = BTreeMap::new();

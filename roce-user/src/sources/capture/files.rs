@@ -41,7 +41,7 @@ impl Source for Captures {
         let mut files = Vec::new();
         for file in &self.files {
             // Read again, each of its packets would look resent.
-            if seen.insert(file) {
+            if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
                 files.push(file.as_path());
             } else {
                 log::warn!("{} is given twice, and is read once", printable_path(file));

@@ -12,6 +12,8 @@ use crate::sys::verbs::Stamp;
 
 const NOT_ECT: u8 = 0;
 const CE: u8 = 3;
+/// A time by the NICs that exceeds the CPUs' by more than this comes from a faulty stamp.
+const SLACK: Duration = Duration::from_micros(100);
 
 /// One probe, and what is known of it.
 pub struct Sent {
@@ -54,7 +56,8 @@ impl Times {
     fn add(&mut self, probe: &Sent) {
         let Some((_, by_cpus)) = probe.reply else { return };
         self.by_cpus.push(by_cpus);
-        if let Some(by_nics) = probe.by_nics.on_the_wire() {
+        let is_possible = |time: &Duration| !time.is_zero() && *time <= by_cpus + SLACK;
+        if let Some(by_nics) = probe.by_nics.on_the_wire().filter(is_possible) {
             self.by_nics.push(by_nics);
             self.in_hosts.push(by_cpus.saturating_sub(by_nics));
         }
@@ -107,13 +110,14 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
         }
     }
     // One kind of time for all paths, so that they can be compared.
-    let has_stamps = paths.values().any(|(_, times)| !times.by_nics.is_empty());
+    let has_stamps =
+        paths.values().all(|(_, times)| times.by_cpus.is_empty() || !times.by_nics.is_empty());
     let finish = |(path, mut times): (Path, Times)| {
         let round_trips = if has_stamps { &mut times.by_nics } else { &mut times.by_cpus };
         Path {
             rtt_p50_us: percentile(round_trips, 50),
             rtt_p99_us: percentile(round_trips, 99),
-            host_delay_p50_us: percentile(&mut times.in_hosts, 50),
+            host_delay_p50_us: if has_stamps { percentile(&mut times.in_hosts, 50) } else { None },
             ..path
         }
     };

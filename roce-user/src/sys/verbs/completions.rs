@@ -39,6 +39,13 @@ pub struct Completed {
     pub stamp: Option<Stamp>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    /// If it has a clock.
+    ByNic,
+    None,
+}
+
 /// Its owner destroys `handle`.
 pub struct Completions {
     pub handle: Handle,
@@ -56,10 +63,13 @@ impl Completions {
         context: *mut abi::Context,
         channel: *mut abi::Channel,
         depth: usize,
+        timing: Timing,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(timed) = Self::timed(context, channel, depth) {
+            if timing == Timing::ByNic
+                && let Some(timed) = Self::timed(context, channel, depth)
+            {
                 return Ok(timed);
             }
             let handle = (verbs.create_cq)(context, depth as c_int, null_mut(), channel, 0);

@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use self::abi::{Handle, Verbs};
 pub use self::completions::Stamp;
-use self::completions::{Completed, Completions};
+use self::completions::{Completed, Completions, Timing};
 
 /// A UD receive starts with the packet's IP header, in this much room.
 const HEADER_BYTES: usize = 40;
@@ -118,6 +118,19 @@ fn open_device(verbs: &Verbs, name: &str) -> Result<*mut abi::Context> {
 impl Endpoint {
     /// `gid` is an index of the port's table, and its address.
     pub fn open(device: &str, port: u8, gid: (u8, IpAddr), queue_pairs: usize) -> Result<Self> {
+        // An mlx5 with no free-running clock takes a timed completion queue, and then refuses a queue
+        // pair on it (Linux 6.12, `get_ts_format` in drivers/infiniband/hw/mlx5/qp.c).
+        let open = |timing| Self::open_with(device, port, gid, queue_pairs, timing);
+        open(Timing::ByNic).or_else(|_| open(Timing::None))
+    }
+
+    fn open_with(
+        device: &str,
+        port: u8,
+        gid: (u8, IpAddr),
+        queue_pairs: usize,
+        timing: Timing,
+    ) -> Result<Self> {
         let verbs = abi::verbs()?;
         let bytes = (RECEIVE_SLOTS + SEND_SLOTS) * SLOT_BYTES;
         let mut endpoint = Self {
@@ -155,7 +168,8 @@ impl Endpoint {
             endpoint.channel =
                 made((verbs.create_comp_channel)(context), "make a completion channel")?;
             let depth = RECEIVE_SLOTS + SEND_SLOTS;
-            endpoint.completions = Completions::new(verbs, context, endpoint.channel, depth)?;
+            endpoint.completions =
+                Completions::new(verbs, context, endpoint.channel, depth, timing)?;
         }
         for _ in 0..queue_pairs {
             endpoint.add_queue_pair(RECEIVE_SLOTS.div_ceil(queue_pairs))?;
