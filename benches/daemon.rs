@@ -133,26 +133,38 @@ fn queue_pairs(count: u32) -> Cost {
     Cost { core, memory }
 }
 
-/// The packaged unit's command, while half a million flows come, go on and expire.
+const FLOWS: u32 = 500_000;
+
 pub fn crowded() {
-    const FLOWS: u32 = 500_000;
+    println!(
+        "| Connections that resend | `run` at its peak | Its maps | Together |\n|---|---|---|---|"
+    );
+    for percent in [0, 1, 10] {
+        crowded_with(percent);
+    }
+}
+
+/// The packaged unit's command, while half a million flows come, go on and expire.
+fn crowded_with(resending_percent: usize) {
     let lab = Lab::new();
     let history = lab.dir.path("history.db");
-    let options = format!("--max-flows {FLOWS} --idle-timeout 15s --history {history}");
+    let options = format!("--max-flows {FLOWS} --idle-timeout 5s --history {history}");
     let run =
         Running::start(&mut tool(&format!("rocemark run -i {TX} --quiet --listen 9479 {options}")));
     run.wait_for_log("serving", 1);
     let in_table =
         || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_flow_table_used", "");
-    let frames: Vec<Vec<u8>> = connections(FLOWS / 2, 0).map(|frame| frame.build()).collect();
+    let mut frames: Vec<Vec<u8>> = connections(FLOWS / 2, 0).map(|frame| frame.build()).collect();
     let injector = Injector::on(TX).unwrap();
     let mut most = 0.0f64;
     // A table this full frees whatever stands still for a moment, so flows also come and go.
-    for psn in 0..20 {
-        for frame in &frames {
-            let mut frame = frame.clone();
-            frame[53] = frame[53].wrapping_add(psn);
-            injector.send(&frame).unwrap();
+    for _ in 0..12 {
+        for (at, frame) in frames.iter_mut().enumerate() {
+            injector.send(frame).unwrap();
+            if at / 2 % 100 >= resending_percent {
+                let word = frame[50..].first_chunk_mut().unwrap();
+                *word = (u32::from_be_bytes(*word) + 1).to_be_bytes();
+            }
         }
         most = most.max(in_table());
     }
@@ -165,8 +177,5 @@ pub fn crowded() {
     let script = "awk '/^[0-9a-f]+-/ { is_map = /bpf-map/ } /^Rss/ && is_map { print $2 }' smaps";
     let touched = sum_in_proc(run.pid(), script);
     let peak = (sum_in_proc(run.pid(), "awk '/^VmHWM/ { print $2 }' status") - touched) / 1024.0;
-    println!(
-        "{FLOWS} flows: {peak:.0} MiB at the peak and {maps:.0} MiB of maps, {:.0} MiB in all",
-        peak + maps
-    );
+    println!("| {resending_percent}% | {peak:.0} MiB | {maps:.0} MiB | {:.0} MiB |", peak + maps);
 }

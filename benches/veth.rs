@@ -31,9 +31,11 @@ pub fn run() {
     let injectors = ["bare", "nft", TX].map(|name| Injector::on(name).unwrap());
     println!("| Packets | nftables adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
     // Only here do both the same work: nftables writes the DSCP even where it is right.
-    let frames: Vec<Vec<u8>> =
-        (0..PACKETS).map(|at| data(2, at * ((1 << 24) / PACKETS)).tos(2).build()).collect();
+    let mut next_psn = [0; 3];
     let [_, nftables, own] = added(ROUNDS, |at| {
+        let psns = next_psn[at]..next_psn[at] + PACKETS;
+        next_psn[at] = psns.end;
+        let frames: Vec<Vec<u8>> = psns.map(|psn| data(2, psn).tos(2).build()).collect();
         seconds(|| frames.iter().for_each(|frame| injectors[at].send(frame).unwrap())) * 1e9
             / f64::from(PACKETS)
     });

@@ -22,7 +22,8 @@ use super::{Connections, Flow, Peer, Positions};
 pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Option<Peer>> {
     let mut peers = vec![None; flows.len()];
     let identity = |&at: &usize| (flows[at].hosts().0, flows[at].key.id);
-    for mut group in between_two_hosts(flows) {
+    for members in between_two_hosts(flows).chunk_by(|a, b| a.0 == b.0) {
+        let mut group: Vec<usize> = members.iter().map(|(_, at)| *at as usize).collect();
         group.sort_unstable_by_key(|at| (identity(at), *at));
         let sightings: Vec<&[usize]> = group.chunk_by(|a, b| identity(a) == identity(b)).collect();
         let end_of = |seen: &&[usize]| End::of(seen.iter().map(|&at| flows[at]), connections);
@@ -37,25 +38,24 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
     peers
 }
 
-/// The positions of the connected flows, in a group for each two hosts.
-fn between_two_hosts(flows: &[&Flow]) -> Vec<Vec<usize>> {
+/// The position of each connected flow, after that of the first between the same two hosts. They
+/// are sorted, so those of two hosts lie together.
+fn between_two_hosts(flows: &[&Flow]) -> Vec<(u32, u32)> {
     let hosts = |at: usize| {
         let (src, dst) = flows[at].hosts();
         (src.min(dst), src.max(dst), flows[at].key.scope.vni())
     };
-    let mut groups: Vec<Vec<usize>> = Vec::new();
-    let mut positions = Positions::default();
+    let mut members = Vec::new();
+    let mut firsts = Positions::default();
     for at in (0..flows.len()).filter(|&at| flows[at].is_connected()) {
-        if let Some(group) = positions.find(&hosts(at), |group| hosts(groups[group][0])) {
-            groups[group].push(at);
-        } else {
-            groups.push(Vec::with_capacity(2));
-            let group = groups.len() - 1;
-            groups[group].push(at);
-            positions.insert(group, |group| hosts(groups[group][0]));
-        }
+        let first = firsts.find(&hosts(at), hosts).unwrap_or_else(|| {
+            firsts.insert(at, hosts);
+            at
+        });
+        members.push((first as u32, at as u32));
     }
-    groups
+    members.sort_unstable();
+    members
 }
 
 fn pair_ends(ends: &mut [End]) {
