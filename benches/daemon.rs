@@ -144,7 +144,7 @@ pub fn crowded() {
     }
 }
 
-/// The packaged unit's command, while half a million flows come, go on and expire.
+/// `run` with metrics and a history, while half a million flows come, go on and expire.
 fn crowded_with(resending_percent: usize) {
     let lab = Lab::new();
     let history = lab.dir.path("history.db");

@@ -172,6 +172,11 @@ impl Meter {
         }
         Observation { meter: self, values: &self.growth, time: Some(self.watched), has_peaks: true }
     }
+
+    /// Whether the last interval has every counter. One that was reset or missing is not in it.
+    pub fn has_whole_step(&self) -> bool {
+        self.step.iter().count() == self.totals.iter().count()
+    }
 }
 
 /// A port's signal, and the packets that it concerns.

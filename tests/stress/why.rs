@@ -1,5 +1,6 @@
 //! `why` on damaged and oversized inputs, under a cap on its memory.
 
+use crate::support::dice::Dice;
 use crate::support::*;
 
 const CAP: u64 = 1 << 30;
@@ -39,21 +40,17 @@ fn damage_anywhere_in_any_kind_of_input_is_survived() {
         unpacked("formats/snapshot-1.json"),
         unpacked("data/write_loss.pcap.zst"),
     ];
-    let mut random = 4791u64;
-    let mut below = |bound: usize| {
-        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (random >> 33) as usize % bound
-    };
+    let mut dice = Dice(4791);
     for round in 0..size(60, 3000) as usize {
         let mut bytes = samples[round % samples.len()].clone();
-        for _ in 0..=below(8) {
-            let at = below(bytes.len());
-            let end = bytes.len().min(at + 1 + below(200));
-            match below(4) {
+        for _ in 0..=dice.below(8) {
+            let at = dice.below(bytes.len());
+            let end = bytes.len().min(at + 1 + dice.below(200));
+            match dice.below(4) {
                 0 => bytes.truncate(end),
-                1 => bytes[at..end].fill([0, 0xff, b'9'][below(3)]),
+                1 => bytes[at..end].fill([0, 0xff, b'9'][dice.below(3)]),
                 2 => bytes.extend_from_within(at..),
-                _ => bytes[at] ^= 1 << below(8),
+                _ => bytes[at] ^= 1 << dice.below(8),
             }
         }
         why(&format!("{} {}", dir.path("links.csv"), dir.write("damaged", bytes)));

@@ -215,11 +215,8 @@ fn a_fifth_prober_is_told_to_wait_until_one_has_finished() {
 /// Eight paths from one host to another, of which the even ones cross the spine 10.0.0.200.
 fn direction(src: u8, dst: u8, is_traced: bool, change: impl Fn(&mut Path)) -> String {
     let record = |number: u16| {
-        let hops = [host(100), host(200 + (number % 2) as u8)]
-            .map(Some)
-            .into_iter()
-            .filter(|_| is_traced)
-            .collect();
+        let spine = host(200 + (number % 2) as u8);
+        let hops = if is_traced { vec![Some(host(100)), Some(spine)] } else { Vec::new() };
         let (dscp, dscp_arrived) = (Dscp::AF31, Some(Dscp::AF31));
         let mut path = Path {
             src: host(src),

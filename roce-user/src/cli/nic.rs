@@ -103,7 +103,7 @@ impl Nic {
                 "the two files are not of the same ports: save both with the same command"
             );
             ensure!(
-                ports.iter().all(|meter| meter.step.iter().count() == meter.totals.iter().count()),
+                ports.iter().all(Meter::has_whole_step),
                 "counters of the second file are lower than the first's, or the first lacks them: give \
                  the earlier one first, and unfiltered. After a restart of the driver, give the later one alone"
             );

@@ -19,10 +19,7 @@ pub struct Rails(BTreeSet<String>);
 impl Rails {
     /// For each interval.
     pub fn note(&mut self, ports: &[Meter]) {
-        let has_gap = |meter: &&Meter| {
-            let is_missing = |(series, _)| meter.step.get(series).is_none();
-            !meter.step_time.is_zero() && meter.totals.iter().any(is_missing)
-        };
+        let has_gap = |meter: &&Meter| !meter.step_time.is_zero() && !meter.has_whole_step();
         self.0.extend(ports.iter().filter(has_gap).map(|meter| meter.port.name()));
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod completions;
+mod received;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_int};
@@ -16,15 +17,13 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use self::abi::{Handle, Verbs};
 pub use self::completions::Stamp;
-use self::completions::{Completed, Completions, Timing};
+use self::completions::{Completions, Timing};
+pub use self::received::Received;
+use self::received::{HEADER_BYTES, KEPT_BYTES};
 
-/// A UD receive starts with the packet's IP header, in this much room.
-const HEADER_BYTES: usize = 40;
 const SLOT_BYTES: usize = HEADER_BYTES + 4096;
 const RECEIVE_SLOTS: usize = 512;
 const SEND_SLOTS: usize = 64;
-/// What is copied out of a message. The rest only fills it.
-const KEPT_BYTES: usize = 64;
 const MAX_ROUTES: usize = 8192;
 /// An address handle keeps the MAC address that the next hop had when it was made.
 const ROUTE_LIFE: Duration = Duration::from_secs(30);
@@ -39,17 +38,6 @@ pub struct Route {
     pub tos: u8,
     pub priority: u8,
     pub flow_label: u32,
-}
-
-pub struct Received {
-    pub peer: IpAddr,
-    pub peer_qp: u32,
-    /// As the fabric left them.
-    pub tos: u8,
-    pub ttl: u8,
-    pub size: usize,
-    pub start: Vec<u8>,
-    pub stamp: Option<Stamp>,
 }
 
 /// Numbers an endpoint's sends.
@@ -402,28 +390,6 @@ impl Endpoint {
             self.post_receive(slot)?;
         }
         Ok(batch.len())
-    }
-}
-
-impl Received {
-    /// An IPv4 header is in the last 20 of the 40 bytes (rdma-core 44, libibverbs/verbs.c).
-    fn of(bytes: &[u8; HEADER_BYTES + KEPT_BYTES], completion: &Completed, is_ipv4: bool) -> Self {
-        let (peer, tos, ttl) = if is_ipv4 {
-            (
-                IpAddr::from(std::array::from_fn::<u8, 4, _>(|at| bytes[32 + at])),
-                bytes[21],
-                bytes[28],
-            )
-        } else {
-            (
-                IpAddr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[8 + at])),
-                bytes[0] << 4 | bytes[1] >> 4,
-                bytes[7],
-            )
-        };
-        let size = (completion.byte_len as usize).saturating_sub(HEADER_BYTES);
-        let start = bytes[HEADER_BYTES..][..size.min(KEPT_BYTES)].to_vec();
-        Self { peer, peer_qp: completion.src_qp, tos, ttl, size, start, stamp: completion.stamp }
     }
 }
 
