@@ -1,14 +1,17 @@
 //! Any memory is read safely, and the byte that may be corrected is the class that was read.
 #![no_main]
 
-use roce_common::verbs::request::{from_ioctl, from_write};
+use roce_common::verbs::request::{Request, from_ioctl, from_write};
 use roce_common::verbs::uapi::VERBS_IOCTL;
 
 libfuzzer_sys::fuzz_target!(|memory: &[u8]| {
-    let requests = [from_ioctl(memory, VERBS_IOCTL, 0), from_write(memory, 0, memory.len() as u64)];
-    for request in requests.into_iter().flatten() {
+    let mut requests = [Request::Destroy { handle: 0 }; 2];
+    from_ioctl(memory, VERBS_IOCTL, 0, &mut requests[0]);
+    from_write(memory, 0, memory.len() as u64, &mut requests[1]);
+    for request in requests {
         if let Some((at, path)) = request.tos_at().zip(request.path()) {
             assert_eq!(memory[at as usize], path.tos);
+            assert!(request.service_level_at().is_some_and(|at| (at as usize) < memory.len()));
         }
     }
 });

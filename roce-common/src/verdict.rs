@@ -17,6 +17,8 @@ pub enum Mode {
     Rewrite,
     /// Discard them.
     Drop,
+    /// Correct only RoCE that has DSCP 0.
+    Fill,
 }
 
 /// What to do with the packets of one flow that carry one DSCP.
@@ -270,32 +272,44 @@ impl Ruleset {
     }
 
     /// The same for a queue pair's packets, with a list of its own in place of `roce_allowed`.
-    /// Drop mode counts as rewrite mode: a connection is corrected, and never refused.
+    /// A connection is corrected, and never refused.
     #[inline(always)]
     pub fn judge_connection(&self, allowed: u64, packet: &Packet, rule: Option<Target>) -> Verdict {
-        self.judge_in(self.mode.get().min(Mode::Rewrite as u32), allowed, packet, rule)
+        self.judge_in(without_dropping(self.mode.get()), allowed, packet, rule)
+    }
+
+    /// Whether this is the class of RoCE that no rule names.
+    #[inline(always)]
+    pub fn is_main_class(&self, dscp: u8) -> bool {
+        u32::from(dscp) == self.roce.get() & Verdict::WANTED_DSCP
     }
 
     #[inline(always)]
     fn judge_in(&self, mode: u32, allowed: u64, packet: &Packet, rule: Option<Target>) -> Verdict {
         let dscp = packet.dscp();
+        let fills = mode == Mode::Fill as u32 && packet.class == Class::Roce && dscp == 0;
+        let mode = if fills { Mode::Rewrite as u32 } else { mode };
         if let Some(target) = rule {
             return target.judge(dscp, false, mode);
         }
-        let roce = Target(self.roce.get());
         match packet.class {
-            Class::Roce => roce.judge(dscp, allowed >> dscp & 1 != 0, mode),
+            Class::Roce => Target(self.roce.get()).judge(dscp, allowed >> dscp & 1 != 0, mode),
             // A tunnel's outer class is that of the RoCE in it, and is what switches go by.
             Class::Other if may_carry_roce(packet) => Verdict::PASS,
             // A later fragment may be RoCE's own.
             Class::Tcp | Class::Other
                 if packet.traits & (Packet::IP | Packet::LATER_FRAGMENT) == Packet::IP
-                    && u32::from(dscp) == roce.0 & Verdict::WANTED_DSCP =>
+                    && self.is_main_class(dscp) =>
             {
                 // An intruder may be someone's SSH session: it is moved, never dropped.
-                Target(self.intruders.get()).judge(dscp, false, mode.min(Mode::Rewrite as u32))
+                Target(self.intruders.get()).judge(dscp, false, without_dropping(mode))
             }
             _ => Verdict::PASS,
         }
     }
+}
+
+#[inline(always)]
+fn without_dropping(mode: u32) -> u32 {
+    if mode == Mode::Drop as u32 { Mode::Rewrite as u32 } else { mode }
 }

@@ -1,9 +1,9 @@
 //! The classes of each process's queue pairs, and what would change them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::host::{Library, Owner, QueuePair};
-use roce_model::policy::{ClassJudge, Dscp, Tos, Wanted};
+use roce_model::policy::{ClassJudge, Dscp, Mode, Tos, Wanted};
 use roce_model::text::count;
 use roce_model::{Entity, Finding, Kind, Span, Status};
 
@@ -14,6 +14,8 @@ pub struct JobClass<'a> {
     pub queue_pairs: Vec<&'a QueuePair>,
     pub dscp: Dscp,
     pub wanted: Wanted,
+    /// Whether the process has chosen this class and another, as NCCL does for its control traffic.
+    is_one_of_several: bool,
 }
 
 pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
@@ -22,13 +24,22 @@ pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
     }
     let judge = ClassJudge::new(scene.policy);
     let mut groups: BTreeMap<_, JobClass<'a>> = BTreeMap::new();
+    let mut chosen: BTreeMap<_, BTreeSet<Dscp>> = BTreeMap::new();
     for &qp in &scene.window.queue_pairs {
         let Some(dscp) = qp.dscp() else { continue };
         let wanted = judge.wanted(qp);
         let process = (qp.owner.pid, &qp.owner.comm);
         let key = (process, qp.given_tos(), qp.forced_tos, qp.is_devx(), wanted);
-        let group = groups.entry(key).or_insert(JobClass { queue_pairs: Vec::new(), dscp, wanted });
-        group.queue_pairs.push(qp);
+        let new = JobClass { queue_pairs: Vec::new(), dscp, wanted, is_one_of_several: false };
+        groups.entry(key).or_insert(new).queue_pairs.push(qp);
+        if dscp.value() != 0 {
+            chosen.entry(process).or_default().insert(dscp);
+        }
+    }
+    for ((process, ..), group) in &mut groups {
+        let is_among =
+            |classes: &BTreeSet<Dscp>| classes.len() > 1 && classes.contains(&group.dscp);
+        group.is_one_of_several = chosen.get(process).is_some_and(is_among);
     }
     groups.into_values().collect()
 }
@@ -89,6 +100,18 @@ impl JobClass<'_> {
     }
 
     pub fn fix(&self, wanted: Dscp) -> String {
+        let correction = self.correction(wanted);
+        if !self.is_one_of_several {
+            return correction;
+        }
+        format!(
+            "the process has more than one class. If this one is meant, as with NCCL_IB_FIFO_TC, \
+             write allow = [{}] in [roce]. Otherwise {correction}",
+            self.dscp
+        )
+    }
+
+    fn correction(&self, wanted: Dscp) -> String {
         let tos = wanted.with_ect();
         if self.is_forced() {
             return format!("write {tos} or -1 to the device's tc/N/traffic_class");
@@ -101,17 +124,19 @@ impl JobClass<'_> {
             );
         }
         let is_guess = owner.libraries.is_none();
+        // The mildest mode that does it.
+        let mode = if self.dscp.value() == 0 { Mode::Fill } else { Mode::Rewrite }.name();
         let settings = self.settings(tos).join(if is_guess { " or " } else { " and " });
         match (self.queue_pairs[0].is_devx(), settings.is_empty()) {
             (true, true) => format!("set ToS {tos} in the program: nothing rewrites DEVX"),
             (true, false) => format!("set {settings} and restart it: nothing rewrites DEVX"),
             (false, true) => format!(
                 "restart it under `rocemark exec --dscp {wanted} -- CMD`, or after `rocemark \
-                 attach --rdma --mode rewrite`"
+                 attach --rdma --mode {mode}`"
             ),
             (false, false) => format!(
                 "set {settings} and restart it; or restart it after `rocemark attach --rdma --mode \
-                 rewrite`"
+                 {mode}`"
             ),
         }
     }

@@ -30,7 +30,10 @@ fn observing_changes_nothing_and_rewriting_one_byte() {
     assert_has(&rdma_status(), json!({"rewrites": true, "queue_pairs": 2, "rewritten": 0}));
     assert_eq!(class_of("-t 1"), [105]);
     assert_eq!(class_of("-t 2 -w"), [106]);
-    assert_eq!(sh("cat /proc/sys/kernel/tainted"), "0\n");
+    // The strict verifier's module is from outside the kernel, and unsigned.
+    const BY_OUR_MODULE: u32 = 1 << 12 | 1 << 13;
+    let tainted: u32 = sh("cat /proc/sys/kernel/tainted").trim().parse().unwrap();
+    assert_eq!(tainted & !BY_OUR_MODULE, 0);
 }
 
 #[test]

@@ -92,6 +92,7 @@ fn every_number_is_that_of_the_uapi_headers() {
         modify_qp::FLOW_LABEL => "AT(modify_qp, dest.flow_label)",
         modify_qp::TRAFFIC_CLASS => "AT(modify_qp, dest.traffic_class)",
         modify_qp::TRAFFIC_CLASS => "AT(ex_modify_qp, base.dest.traffic_class)",
+        modify_qp::SERVICE_LEVEL => "AT(modify_qp, dest.sl)",
         modify_qp::IS_GLOBAL => "AT(modify_qp, dest.is_global)",
         modify_qp::PORT => "AT(modify_qp, dest.port_num)",
         modify_qp::HANDLE => "AT(modify_qp, qp_handle)",
@@ -105,6 +106,7 @@ fn every_number_is_that_of_the_uapi_headers() {
         create_ah::GID => "AT(create_ah, attr.grh.dgid)",
         create_ah::FLOW_LABEL => "AT(create_ah, attr.grh.flow_label)",
         create_ah::TRAFFIC_CLASS => "AT(create_ah, attr.grh.traffic_class)",
+        create_ah::SERVICE_LEVEL => "AT(create_ah, attr.sl)",
         create_ah::IS_GLOBAL => "AT(create_ah, attr.is_global)",
         create_ah::PORT => "AT(create_ah, attr.port_num)",
         created_qp::HANDLE => "AT(create_qp_resp, qp_handle)",
@@ -145,11 +147,13 @@ impl Case {
     }
 
     fn parse(&self) -> Option<Request> {
+        let mut request = Request::Destroy { handle: 0 };
         if self.is_ioctl {
-            from_ioctl(&self.memory[..], self.number as u32, 0)
+            from_ioctl(&self.memory[..], self.number as u32, 0, &mut request)?;
         } else {
-            from_write(&self.memory[..], 0, self.number)
+            from_write(&self.memory[..], 0, self.number, &mut request)?;
         }
+        Some(request)
     }
 }
 
@@ -250,8 +254,9 @@ fn a_ruling_is_the_datapaths_verdict() {
             let Ok(policy) = Policy::parse(&format!("[roce]\nallow = [9]\n{text}"), "test") else {
                 return Ok(());
             };
-            let (compiled, ruleset) = (Compiled::new(&policy, |_| None), Box::<Ruleset>::default());
-            compiled.write(Mode::Rewrite, &ruleset);
+            let compiled = Compiled::new(&policy, |_| None).with_verbs_probe(true);
+            let ruleset = Box::<Ruleset>::default();
+            compiled.write(if vlan == 4 { Mode::Fill } else { Mode::Rewrite }, &ruleset);
             let v4 = |host| std::net::Ipv4Addr::new(10, 0, 0, host);
             let v6 = |host| std::net::Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, u16::from(host));
             let mut scope = Scope::of(Some(Direction::Egress)).with_vlan(vlan);

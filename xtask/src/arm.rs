@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::kernels::Choice;
 use crate::vm::{self, Platform};
 use crate::{cargo, machine};
 
@@ -41,7 +42,7 @@ pub fn run(shell: &Shell) -> Result<()> {
         &["cpio", "kmod", "libibverbs-dev", "qemu-system-arm", "xz-utils"],
     )?;
     let home = shell.create_dir("target/vm/arm64")?;
-    let apt = private_apt(shell, &home)?;
+    let apt = machine::private_apt(shell, &home, "arm64", &[])?;
     let root = guest_system(shell, &home, &apt)?;
 
     let _linker = shell.push_env(LINKER_VARIABLE, COMPILER);
@@ -63,32 +64,8 @@ pub fn run(shell: &Shell) -> Result<()> {
     );
     // Grace has Neoverse V2 cores, and this is the nearest that QEMU 7.2 emulates.
     let qemu = "qemu-system-aarch64 -machine virt -cpu neoverse-n1";
-    vm::boot(
-        shell,
-        &Platform { architecture: "arm64", qemu, console: "ttyAMA0", apt, root },
-        &script,
-    )
-}
-
-/// Options for an apt that has this machine's sources and none of its state.
-fn private_apt(shell: &Shell, home: &Path) -> Result<Vec<String>> {
-    shell.create_dir(home.join("lists/partial"))?;
-    shell.create_dir(home.join("cache/archives/partial"))?;
-    shell.write_file(home.join("status"), "")?;
-    let home = home.display();
-    let options = [
-        "APT::Architecture=arm64".into(),
-        "APT::Architectures::=arm64".into(),
-        "APT::Sandbox::User=root".into(),
-        "Debug::NoLocking=true".into(),
-        format!("Dir::State::Lists={home}/lists"),
-        format!("Dir::State::status={home}/status"),
-        format!("Dir::Cache={home}/cache"),
-    ];
-    let apt: Vec<String> = options.into_iter().flat_map(|option| ["-o".into(), option]).collect();
-    let options = &apt;
-    cmd!(shell, "apt-get {options...} update --quiet").quiet().ignore_stdout().run()?;
-    Ok(apt)
+    let platform = Platform { architecture: "arm64", qemu, console: "ttyAMA0", apt, root };
+    vm::boot(shell, &platform, &Choice::USUAL, |_, _| Ok(script.clone()))
 }
 
 /// The packages are only unpacked, so none of their scripts has to run.

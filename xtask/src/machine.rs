@@ -58,6 +58,49 @@ pub fn update_package_lists(shell: &Shell) -> Result<()> {
     Ok(as_root(shell, "apt-get")?.args(["update", "--quiet"]).ignore_stdout().run()?)
 }
 
+/// Options for an apt that keeps its state in `home`. Without `more`, it has this machine's sources.
+pub fn private_apt(
+    shell: &Shell,
+    home: &Path,
+    architecture: &str,
+    more: &[String],
+) -> Result<Vec<String>> {
+    shell.create_dir(home.join("lists/partial"))?;
+    shell.create_dir(home.join("cache/archives/partial"))?;
+    shell.write_file(home.join("status"), "")?;
+    let home = home.display();
+    let options = [
+        format!("APT::Architecture={architecture}"),
+        format!("APT::Architectures::={architecture}"),
+        "APT::Sandbox::User=root".into(),
+        "Debug::NoLocking=true".into(),
+        format!("Dir::State::Lists={home}/lists"),
+        format!("Dir::State::status={home}/status"),
+        format!("Dir::Cache={home}/cache"),
+    ];
+    let options = options.iter().chain(more);
+    let apt: Vec<String> = options.flat_map(|option| ["-o".into(), option.clone()]).collect();
+    let options = &apt;
+    cmd!(shell, "apt-get {options...} update --quiet").quiet().ignore_stdout().run()?;
+    Ok(apt)
+}
+
+/// Unpacks one package from PyPI under `target/tools`, and returns that directory.
+pub fn python_package(shell: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    let prefix = shell.current_dir().join(format!("target/tools/{name}-{version}"));
+    let done = prefix.join(".installed");
+    if !done.exists() {
+        eprintln!("xtask: installing {name} {version} from PyPI in {}", prefix.display());
+        install_packages(shell, &["python3-pip"])?;
+        shell.remove_path(&prefix)?;
+        let options = ["--quiet", "--no-deps", "--no-cache-dir", "--only-binary=:all:"];
+        cmd!(shell, "python3 -m pip install {options...} --target {prefix} {name}=={version}")
+            .run()?;
+        shell.write_file(done, "")?;
+    }
+    Ok(prefix)
+}
+
 /// Installs programs from conda-forge under `target/tools/NAME` and returns that prefix.
 pub fn conda_prefix(shell: &Shell, name: &str, arguments: &[&str]) -> Result<PathBuf> {
     let prefix = shell.current_dir().join("target/tools").join(name);

@@ -4,6 +4,7 @@ mod arm;
 mod cargo;
 mod dashboard;
 mod ebpf;
+mod kernels;
 mod machine;
 mod package;
 mod test;
@@ -29,10 +30,13 @@ enum Task {
         #[arg(value_enum)]
         stages: Vec<test::Stage>,
     },
-    /// Run real RDMA programs over Soft-RoCE, on Debian's 6.1 and 6.12 kernels in QEMU
+    /// Run real RDMA programs over Soft-RoCE, in QEMU
     Vm {
-        /// Only the tests whose name holds this
-        filter: Option<String>,
+        /// Only the tests whose name holds one of these
+        filters: Vec<String>,
+        /// Debian's 6.1, 6.12, rt or newest, or a directory with boot/ and lib/modules/
+        #[arg(long = "kernel", value_name = "KERNEL", default_values = ["6.1", "6.12"])]
+        kernels: Vec<kernels::Choice>,
     },
     /// Run the datapath, the verbs probe and `read` on Debian's arm64 kernels in QEMU
     Arm,
@@ -63,12 +67,13 @@ fn main() -> Result<()> {
             .quiet()
             .run()?),
         Task::Test { stages } => test::run(shell, &stages),
-        Task::Vm { filter } => vm::run(shell, filter.as_deref()),
+        Task::Vm { filters, kernels } => vm::run(shell, &kernels, &filters),
         Task::Arm => arm::run(shell),
         Task::Stress => {
             test::stress(shell, "full")?;
             let _size = shell.push_env("ROCEMARK_STRESS", "full");
-            vm::run(shell, Some("connections_are_marked_through_swaps_and_kills"))
+            let filter = "connections_are_marked_through_swaps_and_kills".into();
+            vm::run(shell, &kernels::Choice::USUAL, &[filter])
         }
         Task::Bench { parts } => {
             machine::install_packages(

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
+use crate::kernels::Choice;
 use crate::machine::{self, as_root, install_packages};
 use crate::{arm, cargo, dashboard, ebpf, package, vm};
 
@@ -66,7 +67,7 @@ pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
         let outcome = match stage {
             Stage::Lint => lint(shell),
             Stage::Suite => suite(shell),
-            Stage::Vm => vm::run(shell, None),
+            Stage::Vm => vm::run(shell, &Choice::USUAL, &[]),
             Stage::Stress => stress(shell, "short"),
             Stage::Shipping => shipping(shell),
             Stage::Aarch64 => arm::check(shell),

@@ -1,4 +1,4 @@
-//! Runs the guest tests on Debian's kernels in QEMU. It needs neither KVM nor root.
+//! Runs the guest tests in QEMU. It needs neither KVM nor root.
 //!
 //! The guest sees this machine's files read-only, under an overlay in its own memory.
 
@@ -9,9 +9,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::kernels::{Choice, Kernel};
 use crate::{cargo, machine};
 
-const PACKAGES: [&str; 26] = [
+const PACKAGES: [&str; 28] = [
+    "binutils",
     "busybox-static",
     "cpio",
     "g++",
@@ -24,6 +26,7 @@ const PACKAGES: [&str; 26] = [
     "libhiredis-dev",
     "libibverbs-dev",
     "lldpd",
+    "make",
     "munge",
     "perftest",
     "procps",
@@ -39,7 +42,10 @@ const PACKAGES: [&str; 26] = [
     "util-linux",
     "xz-utils",
 ];
-const TIME_LIMIT_SECONDS: &str = "1500";
+const TIME_LIMIT_SECONDS: &str = "2400";
+const SOURCES: &str = "tests/guest/programs";
+/// The tests reach its transport by a private symbol, so it is pinned.
+const NCCL_VERSION: &str = "2.32.7";
 pub const MPI_PACKAGES: [&str; 2] = ["openmpi=5.0", "ucx"];
 
 /// What is emulated, and where its files come from.
@@ -54,25 +60,32 @@ pub struct Platform {
     pub root: PathBuf,
 }
 
-pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
+pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> {
     machine::install_packages(shell, &PACKAGES)?;
-    let (binary, guest, suite) = (
-        cargo::release_binary(shell)?,
-        cargo::test_program(shell, "guest")?,
-        cargo::test_program(shell, "suite")?,
-    );
-    let mut script = format!(
-        "export ROCEMARK_BINARY='{}' ROCEMARK_TOOLS='{}' ROCEMARK_STRESS='{}' CI=true\n\
-         '{}' --test-threads=1 --nocapture '{}'",
-        binary.display(),
-        build_programs(shell)?,
-        shell.var("ROCEMARK_STRESS").unwrap_or_default(),
-        guest.display(),
-        filter.unwrap_or("")
-    );
-    if filter.is_none() {
-        script += &format!(" && '{}' packets::every_mode_on_every_hook", suite.display());
-    }
+    let binary = cargo::release_binary(shell)?;
+    let guest = cargo::test_program(shell, "guest")?;
+    let suite = cargo::test_program(shell, "suite")?;
+    let tools = build_programs(shell)?;
+    let stress = shell.var("ROCEMARK_STRESS").unwrap_or_default();
+    let script = |choice: &Choice, kernel: &Kernel| {
+        let mut script = format!(
+            "export ROCEMARK_BINARY='{}' ROCEMARK_TOOLS='{tools}' ROCEMARK_STRESS='{stress}' CI=true\n",
+            binary.display()
+        );
+        let mut chosen: String = filters.iter().map(|filter| format!(" '{filter}'")).collect();
+        // One verifier is made strict: the one that is nearest to Linux 5.15's.
+        if *choice == Choice::LINUX_6_1 {
+            let module = build_strict_verifier(shell, kernel)?;
+            script += &format!("export ROCEMARK_STRICT_VERIFIER='{}'\n", module.display());
+        } else {
+            chosen += " --skip strict_verifier";
+        }
+        script += &format!("'{}' --test-threads=1 --nocapture{chosen}", guest.display());
+        if filters.is_empty() {
+            script += &format!(" && '{}' packets::every_mode_on_every_hook", suite.display());
+        }
+        Ok(script)
+    };
     let platform = Platform {
         architecture: "amd64",
         qemu: "qemu-system-x86_64",
@@ -80,27 +93,29 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
         apt: Vec::new(),
         root: "/".into(),
     };
-    boot(shell, &platform, &script)
+    boot(shell, &platform, kernels, script)
 }
 
-/// Runs `script` on Debian's latest 6.1 and 6.12, both at once.
-pub fn boot(shell: &Shell, platform: &Platform, script: &str) -> Result<()> {
+/// Runs a script on each kernel, all at once.
+pub fn boot(
+    shell: &Shell,
+    platform: &Platform,
+    kernels: &[Choice],
+    script: impl Fn(&Choice, &Kernel) -> Result<String>,
+) -> Result<()> {
     let _path = shell.push_env("PATH", shell.var("PATH")? + ":/usr/sbin:/sbin");
     let mut guests = Vec::new();
-    for series in ["", "6.12-"] {
-        let meta_package = format!("linux-image-{series}{}", platform.architecture);
-        let (kernel, release) = unpack(shell, platform, &meta_package)?;
-        let exchange = kernel.join("exchange");
+    for choice in kernels {
+        let kernel = Kernel::get(shell, platform, choice)?;
+        let exchange = kernel.home.join("exchange");
         shell.remove_path(&exchange)?;
-        shell.write_file(exchange.join("script"), script)?;
-        shell.write_file(
-            exchange.join("modules"),
-            kernel.join("lib/modules").display().to_string(),
-        )?;
-        initramfs(shell, platform, &kernel, &release)?;
-        println!("xtask: booting Linux {release}");
-        let mut qemu = qemu(platform, &shell.current_dir(), &kernel, &release);
-        guests.push((qemu.current_dir(&exchange).spawn()?, release, exchange));
+        shell.write_file(exchange.join("script"), script(choice, &kernel)?)?;
+        let modules = kernel.tree.join("lib/modules").canonicalize()?;
+        shell.write_file(exchange.join("modules"), modules.display().to_string())?;
+        initramfs(shell, platform, &kernel)?;
+        println!("xtask: booting Linux {}", kernel.release);
+        let mut qemu = qemu(platform, &shell.current_dir(), &kernel);
+        guests.push((qemu.current_dir(&exchange).spawn()?, kernel.release, exchange));
     }
     let mut failed = Vec::new();
     for (mut qemu, release, exchange) in guests {
@@ -127,7 +142,6 @@ pub fn boot(shell: &Shell, platform: &Platform, script: &str) -> Result<()> {
 
 /// The tests' own RDMA programs, as the guest is too slow to compile. Returns a search path.
 fn build_programs(shell: &Shell) -> Result<String> {
-    const SOURCES: &str = "tests/guest/programs";
     let mpi = machine::conda_prefix(shell, "mpi", &MPI_PACKAGES)?;
     let built = shell.create_dir("target/vm/bin")?;
     let flags = ["-O1", "-Wall", "-Wextra", "-Werror"];
@@ -138,50 +152,40 @@ fn build_programs(shell: &Shell) -> Result<String> {
     cmd!(shell, "{mpi}/bin/mpicc {flags...} -o {built}/mpi {SOURCES}/mpi.c")
         .env("OMPI_CC", "gcc")
         .run()?;
+    build_nccl_rank(shell, &built, &flags)?;
     // conda-forge has its own rping and perftest, and Debian's must come first.
     Ok(format!("{}:/usr/bin:{}/bin", built.display(), mpi.display()))
 }
 
-/// Downloads and unpacks a kernel under target/vm. It is not installed.
-fn unpack(shell: &Shell, platform: &Platform, meta_package: &str) -> Result<(PathBuf, String)> {
-    let kernel = shell.create_dir(format!("target/vm/{meta_package}"))?;
-    let _inside = shell.push_dir(&kernel);
-    if let Ok(release) = shell.read_file("release") {
-        return Ok((kernel, release));
-    }
-    let apt = &platform.apt;
-    if apt.is_empty() {
-        machine::update_package_lists(shell)?;
-    }
-    let dependencies = cmd!(shell, "apt-cache {apt...} depends {meta_package}").read()?;
-    let release =
-        dependencies.lines().find_map(|line| line.trim().strip_prefix("Depends: linux-image-"));
-    let release = release.with_context(|| {
-        format!("apt knows no {meta_package}: these tests need Debian 12's package sources")
-    })?;
-    eprintln!("xtask: downloading linux-image-{release} to {}", kernel.display());
-    cmd!(
-        shell,
-        "apt-get {apt...} download --quiet -o APT::Sandbox::User=root linux-image-{release}"
-    )
-    .ignore_stdout()
-    .run()?;
-    for archive in shell
-        .read_dir(".")?
-        .iter()
-        .filter(|file| file.extension().is_some_and(|extension| extension == "deb"))
-    {
-        cmd!(shell, "dpkg-deb --extract {archive} .").quiet().run()?;
-        shell.remove_path(archive)?;
-    }
-    cmd!(shell, "depmod --basedir . {release}").quiet().run()?;
-    shell.write_file("release", release)?;
-    Ok((kernel, release.into()))
+fn build_nccl_rank(shell: &Shell, built: &Path, flags: &[&str]) -> Result<()> {
+    let package = machine::python_package(shell, "nvidia-nccl-cu12", NCCL_VERSION)?;
+    let library = package.join("nvidia/nccl/lib/libnccl.so.2");
+    let symbols = cmd!(shell, "nm --no-sort --defined-only {library}").read()?;
+    let offset = symbols.lines().find_map(|line| line.strip_suffix(" d ncclNetIb"));
+    let offset = offset.context("NCCL's library has no symbol ncclNetIb")?;
+    let defines =
+        [format!("-DLIBRARY=\"{}\"", library.display()), format!("-DTRANSPORT=0x{offset}")];
+    Ok(cmd!(shell, "gcc {flags...} {defines...} -o {built}/nccl {SOURCES}/nccl.c").run()?)
+}
+
+/// Returns the module's file.
+fn build_strict_verifier(shell: &Shell, kernel: &Kernel) -> Result<PathBuf> {
+    let headers = format!("linux-headers-{}", kernel.release);
+    machine::install_packages(shell, &[&headers])?;
+    let directory = shell.create_dir(kernel.home.join("strict_verifier"))?;
+    shell.copy_file(format!("{SOURCES}/strict_verifier.c"), &directory)?;
+    shell.write_file(
+        directory.join("Kbuild"),
+        "obj-m := strict_verifier.o\nccflags-y := -Werror\n",
+    )?;
+    cmd!(shell, "make --silent -C /usr/src/{headers} M={directory} modules").run()?;
+    Ok(directory.join("strict_verifier.ko"))
 }
 
 /// Busybox, and the modules that it takes to mount this machine's files.
-fn initramfs(shell: &Shell, platform: &Platform, kernel: &Path, release: &str) -> Result<()> {
-    let tree = kernel.join("initramfs");
+fn initramfs(shell: &Shell, platform: &Platform, kernel: &Kernel) -> Result<()> {
+    let Kernel { home, tree: kernel, release } = kernel;
+    let tree = home.join("initramfs");
     shell.remove_path(&tree)?;
     shell.copy_file(platform.root.join("bin/busybox"), shell.create_dir(&tree)?)?;
     shell.copy_file("tests/guest/init", &tree)?;
@@ -203,18 +207,15 @@ fn initramfs(shell: &Shell, platform: &Platform, kernel: &Path, release: &str) -
         .quiet()
         .output()?
         .stdout;
-    Ok(shell.write_file(kernel.join("initramfs.cpio"), archive)?)
+    Ok(shell.write_file(home.join("initramfs.cpio"), archive)?)
 }
 
-fn qemu(platform: &Platform, checkout: &Path, kernel: &Path, release: &str) -> Command {
+fn qemu(platform: &Platform, checkout: &Path, kernel: &Kernel) -> Command {
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT_SECONDS]).stdin(Stdio::null());
     qemu.args(platform.qemu.split(' '));
     qemu.args("-accel tcg -smp 1 -m 1536 -nodefaults -nic none -display none -no-reboot -serial file:console".split(' '));
-    qemu.arg("-kernel")
-        .arg(kernel.join(format!("boot/vmlinuz-{release}")))
-        .arg("-initrd")
-        .arg(kernel.join("initramfs.cpio"));
+    qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.home.join("initramfs.cpio"));
     // The kernel hands the words that it does not know to init, as variables.
     qemu.arg("-append").arg(format!(
         "console={} loglevel=5 panic=-1 mitigations=off ROOT=\"{}\" CHECKOUT=\"{}\"",

@@ -1,5 +1,5 @@
 apiVersion: v2
 name: rocemark
 description: RoCEv2 and TCP flow marking and metrics on every GPU node
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -36,7 +36,12 @@ pub struct Envelope {
     traits: u8,
     pcp: u8,
     tags: u8,
+    /// Zero. A global function gets this by pointer, and before Linux 6.3 the verifier then wants
+    /// every byte written.
+    padding: u8,
 }
+
+const _: () = assert!(size_of::<Envelope>() == 24, "an envelope must have no hidden padding");
 
 /// Opens an Ethernet frame, given an [arriving](Packet::arriving) packet. `None` asks for the full
 /// parser.
@@ -134,6 +139,7 @@ impl Envelope {
             traits: packet.traits,
             pcp: packet.pcp,
             tags: packet.tags,
+            padding: 0,
         })
     }
 

@@ -1,5 +1,6 @@
 //! What the verbs probe and user space share. It belongs to the format of the pinned maps.
 
+use super::request::Request;
 use super::ruling::PortRules;
 use crate::shared::{Mappable, Shared32, Shared64};
 
@@ -73,9 +74,12 @@ pub enum Outcome {
     Failed,
     /// Its device came after the settings, and may not be RoCE.
     UnknownPort,
+    /// Nobody knows which class the driver makes of it. It is recorded, and not counted.
+    Unjudged,
 }
 
 impl Outcome {
+    /// Those that are counted.
     pub const ALL: [Self; 6] = {
         use Outcome::*;
         [Conforming, Rewritten, Mismarked, Undecided, Failed, UnknownPort]
@@ -94,7 +98,7 @@ pub struct Board {
     pub counts: [[Shared64; Outcome::ALL.len()]; Subject::ALL.len()],
     /// Requests that could not be read, as when their page was not in memory.
     pub unreadable: Shared64,
-    /// Requests that were judged, but whose end was missed. They have no record.
+    /// Requests with a path whose end was missed. They have no record, and are not in `counts`.
     pub unfinished: Shared64,
     pub logged: Shared64,
     pub log: [LogEntry; LOG_ENTRIES],
@@ -118,10 +122,46 @@ pub struct PortKey {
 #[repr(C)]
 pub struct PortEntry {
     pub rules: PortRules,
-    /// Zero for a port that is to be left alone, such as an InfiniBand one.
-    pub is_covered: u32,
+    /// Not zero: its requests are judged and recorded, and corrected as the mode says.
+    pub is_enforced: u32,
     /// Zero where the library takes a datagram's class from the caller, whatever the kernel got.
-    pub obeys_address_handles: u32,
+    pub obeys_address_handles: u8,
+    /// One of [`watch`], for a port that is not enforced.
+    pub watch: u8,
+    /// What a path in RoCE's own class gets, if its service level is 0. Zero writes none.
+    pub service_level: u8,
+    pub padding: u8,
+}
+
+const _: () = assert!(size_of::<PortEntry>() == 80, "the pinned map has entries of this size");
+
+/// What becomes of requests that may not be corrected.
+pub mod watch {
+    pub const IGNORE: u8 = 0;
+    pub const RECORD: u8 = 1;
+    pub const JUDGE_AND_RECORD: u8 = 2;
+}
+
+/// A request on its way through the kernel.
+#[repr(C)]
+pub struct Call {
+    pub file: u64,
+    pub device: u64,
+    pub request: Request,
+    pub outcome: Outcome,
+    /// When it was judged, in seconds on the monotonic clock. Zero if it has no path.
+    pub judged: u32,
+}
+
+impl Call {
+    pub const WORDS: usize = 9;
+
+    /// [`Self::judged`], from the words of the map's value.
+    pub fn judged_in(words: [u64; Self::WORDS]) -> u32 {
+        const { assert!(size_of::<Self>() == 8 * Self::WORDS) };
+        const AT: usize = core::mem::offset_of!(Call, judged);
+        (words[AT / 8] >> (AT % 8 * 8)) as u32
+    }
 }
 
 /// Whose record it is. A queue pair that was made before the probe came has no known number.

@@ -1,6 +1,6 @@
 //! Reads a request to `ib_uverbs` from the memory of the process that makes it.
 //!
-//! One byte of a request may be overwritten, so nothing is recognised on a guess: its headers,
+//! Two bytes of a request may be overwritten, so nothing is recognised on a guess: its headers,
 //! lengths and flags must pass the kernel's own checks (`ib_uverbs_ioctl`, `uverbs_set_attr`,
 //! `process_hdr` and `verify_hdr` in drivers/infiniband/core), and be those that libibverbs sends.
 
@@ -68,7 +68,7 @@ impl Request {
         }
     }
 
-    /// The one byte that may be corrected.
+    /// The address of the traffic class, if that may be corrected.
     #[inline(always)]
     pub fn tos_at(&self) -> Option<u64> {
         match *self {
@@ -76,11 +76,36 @@ impl Request {
             _ => None,
         }
     }
+
+    /// The same for the service level, which RoCE sends as the priority.
+    #[inline(always)]
+    pub fn service_level_at(&self) -> Option<u64> {
+        let after_tos = match self {
+            Self::AddressHandle { .. } => create_ah::SERVICE_LEVEL - create_ah::TRAFFIC_CLASS,
+            _ => modify_qp::SERVICE_LEVEL - modify_qp::TRAFFIC_CLASS,
+        };
+        Some(self.tos_at()?.wrapping_add(after_tos as u64))
+    }
 }
 
-/// The arguments are those of `ioctl`.
+/// Puts the request that a parser has found in its `place`.
+///
+/// The parsers do not return it. That would join the variants in one value, whose unused words the
+/// compiler moves through the stack unwritten, and before Linux 6.3 the verifier refuses that.
 #[inline(always)]
-pub fn from_ioctl(memory: &(impl Memory + ?Sized), code: u32, argument: u64) -> Option<Request> {
+fn found(place: &mut Request, request: Request) -> Option<()> {
+    *place = request;
+    Some(())
+}
+
+/// `code` and `argument` are those of `ioctl`. If they make a request, it is put in `place`.
+#[inline(always)]
+pub fn from_ioctl(
+    memory: &(impl Memory + ?Sized),
+    code: u32,
+    argument: u64,
+    place: &mut Request,
+) -> Option<()> {
     if code != VERBS_IOCTL {
         return None;
     }
@@ -96,25 +121,33 @@ pub fn from_ioctl(memory: &(impl Memory + ?Sized), code: u32, argument: u64) -> 
     let list = Attributes { memory, first: argument.wrapping_add(ioctl::SIZE as u64), count };
     let is_mlx5 = header.u32(ioctl::DRIVER) == devx::DRIVER;
     match (header.u16(ioctl::OBJECT), header.u16(ioctl::METHOD)) {
-        (device::OBJECT, device::INVOKE_WRITE) => list.wrapped_command()?.request(memory),
-        (qp::OBJECT, qp::CREATE) => Some(Request::Create {
-            handle_at: list.find(qp::CREATE_HANDLE)?.data_at,
-            number_at: list.find(qp::CREATE_NUMBER)?.data,
-        }),
+        (device::OBJECT, device::INVOKE_WRITE) => list.wrapped_command()?.request(memory, place),
+        (qp::OBJECT, qp::CREATE) => found(
+            place,
+            Request::Create {
+                handle_at: list.find(qp::CREATE_HANDLE)?.data_at,
+                number_at: list.find(qp::CREATE_NUMBER)?.data,
+            },
+        ),
         (qp::OBJECT, qp::DESTROY) => {
-            Some(Request::Destroy { handle: list.find(qp::DESTROY_HANDLE)?.data as u32 })
+            found(place, Request::Destroy { handle: list.find(qp::DESTROY_HANDLE)?.data as u32 })
         }
         (devx::OBJECT, devx::DESTROY) if is_mlx5 => {
-            Some(Request::Destroy { handle: list.find(devx::DESTROY_HANDLE)?.data as u32 })
+            found(place, Request::Destroy { handle: list.find(devx::DESTROY_HANDLE)?.data as u32 })
         }
-        (devx::OBJECT, devx::MODIFY) if is_mlx5 => list.devx_connect(),
+        (devx::OBJECT, devx::MODIFY) if is_mlx5 => list.devx_connect(place),
         _ => None,
     }
 }
 
-/// The arguments are those of `write`.
+/// The same for `write`.
 #[inline(always)]
-pub fn from_write(memory: &(impl Memory + ?Sized), buffer: u64, count: u64) -> Option<Request> {
+pub fn from_write(
+    memory: &(impl Memory + ?Sized),
+    buffer: u64,
+    count: u64,
+    place: &mut Request,
+) -> Option<()> {
     let after_header = count.checked_sub(write::SIZE as u64)?;
     let header: Block<1> = memory.read(buffer)?;
     let code = header.u32(write::COMMAND);
@@ -127,7 +160,7 @@ pub fn from_write(memory: &(impl Memory + ?Sized), buffer: u64, count: u64) -> O
         }
         let body = Span { at: next, len: after_header };
         let response = Span { at: 0, len: out_words * 4 };
-        return Command { code, body, response, is_plain_write: true }.request(memory);
+        return Command { code, body, response, is_plain_write: true }.request(memory, place);
     }
 
     let after_headers = after_header.checked_sub(extended::SIZE as u64)?;
@@ -141,7 +174,7 @@ pub fn from_write(memory: &(impl Memory + ?Sized), buffer: u64, count: u64) -> O
         return None;
     }
     let body = Span { at: next.wrapping_add(extended::SIZE as u64), len: in_words * 8 };
-    Command { code, body, response, is_plain_write: false }.request(memory)
+    Command { code, body, response, is_plain_write: false }.request(memory, place)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -236,7 +269,7 @@ impl<M: Memory + ?Sized> Attributes<'_, M> {
     }
 
     #[inline(always)]
-    fn devx_connect(&self) -> Option<Request> {
+    fn devx_connect(&self, place: &mut Request) -> Option<()> {
         let handle = self.find(devx::MODIFY_HANDLE)?.data as u32;
         let input = self.find(devx::MODIFY_COMMAND)?;
         if input.len < mlx5::COMMAND_SIZE as u64 {
@@ -244,7 +277,7 @@ impl<M: Memory + ?Sized> Attributes<'_, M> {
         }
         let command: mlx5::Message = self.memory.read(input.data)?;
         let qp = mlx5::connected_by(&command)?;
-        Some(Request::DevxConnect { handle, qp, path: mlx5::path(&command) })
+        found(place, Request::DevxConnect { handle, qp, path: mlx5::path(&command) })
     }
 }
 
@@ -260,23 +293,23 @@ struct Command {
 
 impl Command {
     #[inline(always)]
-    fn request(&self, memory: &(impl Memory + ?Sized)) -> Option<Request> {
+    fn request(&self, memory: &(impl Memory + ?Sized), place: &mut Request) -> Option<()> {
         const EXTENDED_MODIFY_QP: u32 = command::EXTENDED | command::MODIFY_QP;
         const EXTENDED_CREATE_QP: u32 = command::EXTENDED | command::CREATE_QP;
         match self.code {
             command::MODIFY_QP if self.holds(modify_qp::SIZE) => {
-                self.connect(memory, modify_qp::STANDARD_BITS)
+                self.connect(memory, modify_qp::STANDARD_BITS, place)
             }
             EXTENDED_MODIFY_QP
                 if self.holds(modify_qp::SIZE) || self.holds(modify_qp::EXTENDED_SIZE) =>
             {
-                self.connect(memory, modify_qp::STANDARD_BITS | modify_qp::HAS_RATE_LIMIT)
+                self.connect(memory, modify_qp::STANDARD_BITS | modify_qp::HAS_RATE_LIMIT, place)
             }
-            command::CREATE_AH if self.holds(create_ah::SIZE) => self.address_handle(memory),
-            command::CREATE_QP | EXTENDED_CREATE_QP => self.create(memory),
+            command::CREATE_AH if self.holds(create_ah::SIZE) => self.address_handle(memory, place),
+            command::CREATE_QP | EXTENDED_CREATE_QP => self.create(memory, place),
             command::DESTROY_QP if self.holds(destroy_qp::SIZE) => {
                 let body: Block<{ destroy_qp::SIZE / 8 }> = memory.read(self.body.at)?;
-                Some(Request::Destroy { handle: body.u32(destroy_qp::HANDLE) })
+                found(place, Request::Destroy { handle: body.u32(destroy_qp::HANDLE) })
             }
             _ => None,
         }
@@ -288,7 +321,12 @@ impl Command {
     }
 
     #[inline(always)]
-    fn connect(&self, memory: &(impl Memory + ?Sized), known_bits: u32) -> Option<Request> {
+    fn connect(
+        &self,
+        memory: &(impl Memory + ?Sized),
+        known_bits: u32,
+        place: &mut Request,
+    ) -> Option<()> {
         let body: Block<{ modify_qp::SIZE / 8 }> = memory.read(self.body.at)?;
         let mask = body.u32(modify_qp::MASK);
         // Without the global route header there is no traffic class, and no RoCE.
@@ -307,11 +345,11 @@ impl Command {
             port: body.u8(modify_qp::PORT),
         };
         let tos_at = self.body.at.wrapping_add(modify_qp::TRAFFIC_CLASS as u64);
-        Some(Request::Connect { handle: body.u32(modify_qp::HANDLE), path, tos_at })
+        found(place, Request::Connect { handle: body.u32(modify_qp::HANDLE), path, tos_at })
     }
 
     #[inline(always)]
-    fn address_handle(&self, memory: &(impl Memory + ?Sized)) -> Option<Request> {
+    fn address_handle(&self, memory: &(impl Memory + ?Sized), place: &mut Request) -> Option<()> {
         if self.response.len < create_ah::RESPONSE_SIZE as u64 {
             return None;
         }
@@ -327,18 +365,21 @@ impl Command {
             port: body.u8(create_ah::PORT),
         };
         let tos_at = self.body.at.wrapping_add(create_ah::TRAFFIC_CLASS as u64);
-        Some(Request::AddressHandle { path, tos_at })
+        found(place, Request::AddressHandle { path, tos_at })
     }
 
     #[inline(always)]
-    fn create(&self, memory: &(impl Memory + ?Sized)) -> Option<Request> {
+    fn create(&self, memory: &(impl Memory + ?Sized), place: &mut Request) -> Option<()> {
         let mut response = self.response.at;
         if self.is_plain_write {
             response = memory.read::<1>(self.body.at)?.u64(0);
         }
-        Some(Request::Create {
-            handle_at: response.wrapping_add(created_qp::HANDLE as u64),
-            number_at: response.wrapping_add(created_qp::NUMBER as u64),
-        })
+        found(
+            place,
+            Request::Create {
+                handle_at: response.wrapping_add(created_qp::HANDLE as u64),
+                number_at: response.wrapping_add(created_qp::NUMBER as u64),
+            },
+        )
     }
 }

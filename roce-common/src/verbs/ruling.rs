@@ -13,7 +13,7 @@ pub struct PortRules {
     pub possible: RuleMask,
     /// Those of them that also ask for what no request tells, such as its VLAN.
     pub doubtful: RuleMask,
-    /// One bit for each DSCP of `allow`. Packets may have more, as they show no cgroup.
+    /// One bit for each other DSCP that a queue pair keeps. Packets may have more, as they show no cgroup.
     pub allowed: u64,
 }
 

@@ -97,6 +97,7 @@ pub mod modify_qp {
     pub const GID: usize = 0;
     pub const FLOW_LABEL: usize = 16;
     pub const TRAFFIC_CLASS: usize = 26;
+    pub const SERVICE_LEVEL: usize = 27;
     pub const IS_GLOBAL: usize = 30;
     pub const PORT: usize = 31;
     pub const HANDLE: usize = 64;
@@ -118,6 +119,7 @@ pub mod create_ah {
     pub const GID: usize = 24;
     pub const FLOW_LABEL: usize = 40;
     pub const TRAFFIC_CLASS: usize = 46;
+    pub const SERVICE_LEVEL: usize = 50;
     pub const IS_GLOBAL: usize = 53;
     pub const PORT: usize = 54;
 }

@@ -2,6 +2,7 @@
 
 mod drivers;
 mod link;
+mod linux;
 mod owner;
 mod queue_pair;
 mod snapshot;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub use drivers::{CongestionControl, Driver, Stage};
 pub use link::{Buffers, Dcb, Dcqcn, Neighbour, Netdev};
+pub use linux::Linux;
 pub use owner::{Library, Owner};
 pub use queue_pair::{Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{

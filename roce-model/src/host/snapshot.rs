@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::limits::{MAX_CLASS_RULES, MAX_LINKS, at_most};
 use super::{Neighbour, Netdev, Raw};
-use crate::policy::Tos;
+use crate::policy::{Tos, matches_any};
 
 /// What Ethernet's payload holds besides RoCE's: IPv6, UDP, transport headers and ICRC.
 const ROCE_OVERHEAD: u32 = 96;
@@ -115,6 +115,9 @@ pub struct Port {
     /// Whether its RDMA module is the kernel's own, where that matters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_inbox: Option<bool>,
+    /// See [`super::Driver::takes_tos_as_dscp_before`], and [`Self::misreads_tos`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub takes_tos_as_dscp: bool,
 }
 
 /// The way through PCIe switches from a NIC to its nearest GPUs.
@@ -298,6 +301,11 @@ impl Port {
             .flatten()
             .filter(|gid| gid.roce_version == Some(2) && !gid.is_link_local());
         usable.min_by_key(|gid| (gid.address.is_ipv6(), gid.index))
+    }
+
+    /// Whether no ToS byte is known to give the class that it names. `takes_tos` is the policy's.
+    pub fn misreads_tos(&self, takes_tos: &[String]) -> bool {
+        self.takes_tos_as_dscp && !matches_any(takes_tos, &self.device)
     }
 
     pub fn forced_tos(&self) -> Option<Tos> {

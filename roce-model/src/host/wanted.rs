@@ -58,7 +58,7 @@ pub fn of_host(policy: &Policy) -> [(&'static str, u8); 2] {
 pub fn of_port(port: &Port, policy: &Policy) -> Vec<OfPort> {
     let mut wanted = Vec::new();
     // An uplink carries the RoCE of its VFs, and has no queue pairs of its own.
-    if port.is_switchdev {
+    if port.is_switchdev || port.misreads_tos(&policy.host.takes_tos) {
         return wanted;
     }
     wanted.push(OfPort::DefaultTos(policy.roce.tos()));

@@ -79,18 +79,22 @@ impl<'a> Compiled<'a> {
         Self { has_verbs_probe, ..self }
     }
 
-    /// A RoCE packet shows no cgroup, so it may be in any class that a rule gives to one.
+    /// A RoCE packet shows no cgroup, so it may be in any class that a rule gives to one. And what
+    /// the verbs probe leaves to a queue pair, the datapath leaves to its packets.
     fn allowed_for_packets(&self) -> u64 {
         let is_for_jobs =
             |rule: &&Rule| rule.cgroup.is_some() && rule.has_queue_pairs(self.has_verbs_probe);
         let of_jobs = self.policy.rules.iter().filter(is_for_jobs).filter_map(|rule| rule.dscp);
-        dscp_bits(of_jobs.chain(self.policy.roce.allow.iter().copied()))
+        let roce = &self.policy.roce;
+        let kept = if self.has_verbs_probe { dscp_bits(roce.kept_by_queue_pairs()) } else { 0 };
+        dscp_bits(of_jobs.chain(roce.allow.iter().copied())) | kept
     }
 
     pub fn write(&self, mode: Mode, ruleset: &Ruleset) {
         let roce = &self.policy.roce;
         let mode = match mode {
             Mode::Observe => verdict::Mode::Observe,
+            Mode::Fill => verdict::Mode::Fill,
             Mode::Rewrite => verdict::Mode::Rewrite,
             Mode::Drop => verdict::Mode::Drop,
         };

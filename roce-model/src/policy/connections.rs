@@ -88,7 +88,7 @@ impl<'a> Compiled<'a> {
     }
 
     fn rules_for(&self, names: Option<&PortNames>, has_verbs_probe: bool) -> PortRules {
-        let allowed = dscp_bits(self.policy.roce.allow.iter().copied());
+        let allowed = dscp_bits(self.policy.roce.kept_by_queue_pairs());
         let mut rules = PortRules { allowed, ..PortRules::default() };
         for (at, entry) in self.entries.iter().enumerate() {
             let holds = entry.holds_on(names, has_verbs_probe);

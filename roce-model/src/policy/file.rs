@@ -58,7 +58,7 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         "at the top",
         &["mode", "roce", "rule", "host", "thresholds", "switch_metrics"],
     )?;
-    let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| (mode.name(), mode));
+    let modes = Mode::ALL.map(|mode| (mode.name(), mode));
     let roce = top.optional("roce", roce)?.unwrap_or_default();
     let mut rules = Vec::new();
     let mut combinations = 0usize;
@@ -118,7 +118,7 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     let Some(value) = value else { return Ok(host) };
     let section = value.section(
         "[host]",
-        &["trust", "pfc", "mtu", "cable_length", "tcp_ecn", "force_class", "exclude"],
+        &["trust", "pfc", "mtu", "cable_length", "tcp_ecn", "force_class", "exclude", "takes_tos"],
     )?;
     let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
     section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
@@ -137,6 +137,7 @@ fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     section.set("tcp_ecn", &mut host.tcp_ecn, |value| value.integer(0..=5))?;
     section.set("force_class", &mut host.force_class, Value::boolean)?;
     host.exclude = section.list("exclude", Value::string)?;
+    host.takes_tos = section.list("takes_tos", Value::string)?;
     Ok(host)
 }
 

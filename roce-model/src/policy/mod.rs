@@ -44,6 +44,8 @@ pub enum Mode {
     /// Count it
     #[default]
     Observe,
+    /// Give the policy's class to RoCE that has DSCP 0, and count the rest
+    Fill,
     /// Correct its DSCP
     Rewrite,
     /// Discard it
@@ -51,6 +53,8 @@ pub enum Mode {
 }
 
 impl Mode {
+    pub const ALL: [Self; 4] = [Self::Observe, Self::Fill, Self::Rewrite, Self::Drop];
+
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -116,6 +120,15 @@ impl Roce {
     pub fn allows(&self, dscp: Dscp) -> bool {
         dscp == self.dscp || self.allow.contains(&dscp)
     }
+
+    /// The other classes that a queue pair may keep. NCCL puts its clear-to-send messages and ACKs
+    /// in `NCCL_IB_FIFO_TC`, and sites choose the CNPs' so that those do not wait behind the data
+    /// (NCCL 2.30, src/transport/net_ib/connect.cc).
+    pub fn kept_by_queue_pairs(&self) -> impl Iterator<Item = Dscp> {
+        // DSCP 0 is no choice, but what a job gets that sets nothing.
+        let of_cnps = Some(self.cnp_dscp).filter(|dscp| dscp.value() != 0);
+        self.allow.iter().copied().chain(of_cnps)
+    }
 }
 
 /// An empty list matches everything.
@@ -170,6 +183,8 @@ pub struct Host {
     pub force_class: bool,
     /// Patterns of RDMA devices to leave alone and unread.
     pub exclude: Vec<String>,
+    /// Patterns of RDMA devices whose driver takes a ToS byte, though its version says otherwise.
+    pub takes_tos: Vec<String>,
 }
 
 impl Default for Host {
@@ -182,6 +197,7 @@ impl Default for Host {
             tcp_ecn: 1,
             force_class: false,
             exclude: Vec::new(),
+            takes_tos: Vec::new(),
         }
     }
 }

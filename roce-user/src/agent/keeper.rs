@@ -266,10 +266,14 @@ impl Thread {
         {
             log::warn!("some hooks cannot be inspected: {obstacle}");
         }
-        if let Some(rdma) = &inspection.rdma
-            && self.inspection.rdma.as_ref() != Some(rdma)
+        // A count that grows is for the metrics, and not for the log.
+        let standing = |inspection: &Inspection| {
+            Some(RdmaStatus { skipped_calls: 0, ..inspection.rdma.clone()? })
+        };
+        if let Some(rdma) = standing(&inspection)
+            && standing(&self.inspection).as_ref() != Some(&rdma)
         {
-            log_rdma(rdma);
+            log_rdma(&rdma);
         }
         self.inspection = inspection.clone();
         self.tell(News::Inspected(inspection));

@@ -34,13 +34,16 @@ kinds! {
     NO_INTERFACE "no-interface" "fail"
         "No interface matches the patterns, or the last one has gone.";
     RDMA_UNCOVERED "rdma-uncovered" "warn"
-        "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given, \
-         `ib_uverbs` is not loaded, or the device or its interfaces are new.";
+        "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given or only \
+         observes, `ib_uverbs` is not loaded, the device or its interfaces are new, or its driver \
+         would take a ToS byte for a DSCP.";
     CANNOT_REWRITE "cannot-rewrite" "fail"
         "The mode asks the verbs probe to rewrite, but lockdown or a missing capability lets it \
          only observe.";
     LEFT_ALONE "left-alone" "unknown"
         "The verbs probe could not judge, read or write some requests. It says how many, and why.";
+    UNRECORDED "unrecorded" "unknown"
+        "The verbs probe missed the end of some requests, so their queue pairs have no record.";
 }
 
 checks! {
@@ -57,6 +60,7 @@ checks! {
     GPUDIRECT "gpudirect" "With NVIDIA GPUs, `nvidia_peermem` or the open kernel module is loaded.";
     SHARED_SUBNET "shared-subnet" "Rails on one IPv4 subnet each answer ARP only for themselves.";
     DEFAULT_TOS "default-tos" "RDMA CM's default ToS is in the policy's class.";
+    TOS_AS_DSCP "tos-as-dscp" "The driver does not take a whole ToS byte for the DSCP. `check job` says so too.";
     GID "gid" "The port has a routable RoCE v2 GID.";
     MTU "mtu" "The MTU is the policy's.";
     NETDEV "netdev" "The port's interface is in view.";

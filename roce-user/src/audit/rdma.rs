@@ -2,9 +2,11 @@
 
 use roce_common::verbs::maps::Outcome;
 use roce_model::host::Port;
+use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use roce_model::{Finding, Status};
 
+use crate::audit::host::tos_as_dscp;
 use crate::audit::kinds;
 use crate::enforce::datapath::rdma::{Counts, NO_MODULE, Power, ProbeState, RdmaStatus};
 
@@ -17,10 +19,13 @@ pub fn check(status: &RdmaStatus, counts: &Counts) -> Vec<Finding> {
     let mut findings = Vec::from_iter(not_attached(status));
     if status.state == ProbeState::Attached {
         findings.extend(cannot_rewrite(status));
+        findings.extend(held_back(status));
+        findings.extend(misreading_ports(status));
         findings.extend(new_devices(status));
         findings.extend(renamed_ports(status));
     }
-    findings.extend(left_alone(counts));
+    findings.extend(left_alone(status, counts));
+    findings.extend(unrecorded(counts));
     findings
 }
 
@@ -64,11 +69,11 @@ fn not_attached(status: &RdmaStatus) -> Option<Finding> {
 }
 
 fn cannot_rewrite(status: &RdmaStatus) -> Option<Finding> {
-    if !status.should_rewrite {
+    if status.mode == Mode::Observe {
         return None;
     }
     let (cause, remedy) = match status.power {
-        Power::Rewrites => return None,
+        Power::Rewrites | Power::RewritesAll => return None,
         Power::Lockdown => (
             "the kernel is in lockdown, as under Secure Boot, and lets no BPF program write to a \
              process",
@@ -83,6 +88,32 @@ fn cannot_rewrite(status: &RdmaStatus) -> Option<Finding> {
     let message = "it cannot rewrite, and only observes: queue pairs keep the class they ask for";
     let finding = Finding::new(kinds::CANNOT_REWRITE, Status::Fail, SUBJECT, message);
     Some(finding.cause(cause).fix(format!("{remedy}{INSTEAD}")))
+}
+
+fn held_back(status: &RdmaStatus) -> Option<Finding> {
+    let names = &status.ports;
+    if !status.is_held_back || names.is_empty() {
+        return None;
+    }
+    let message = "the mode does not reach queue pairs: they are recorded, and not corrected";
+    let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
+        .subjects(names)
+        .cause("the verbs probe was attached with --rdma=observe")
+        .fix(
+            "run `rocemark attach --rdma`. To keep it so, give the service --rdma, or set rdma: \
+             true in the chart",
+        );
+    Some(finding)
+}
+
+fn misreading_ports(status: &RdmaStatus) -> Option<Finding> {
+    let names = &status.misreading_ports;
+    if names.is_empty() {
+        return None;
+    }
+    let message = "its queue pairs are recorded, and neither judged nor corrected";
+    let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message);
+    Some(finding.subjects(names).cause(tos_as_dscp::CAUSE).fix(tos_as_dscp::FIX))
 }
 
 fn new_devices(status: &RdmaStatus) -> Option<Finding> {
@@ -111,12 +142,13 @@ fn renamed_ports(status: &RdmaStatus) -> Option<Finding> {
     Some(finding)
 }
 
-fn left_alone(counts: &Counts) -> Option<Finding> {
+fn left_alone(status: &RdmaStatus, counts: &Counts) -> Option<Finding> {
     let reasons = [
         (counts.with(Outcome::Undecided), "may match a rule that asks for a source or a VLAN"),
         (counts.with(Outcome::UnknownPort), "came on a device that was not yet known"),
         (counts.with(Outcome::Failed), "could not be written"),
         (counts.unreadable, "could not be read"),
+        (status.skipped_calls, "of any kind came while the CPU was busy with BPF"),
     ];
     let occurred = reasons.iter().filter(|(number, _)| *number > 0);
     let parts: Vec<String> =
@@ -127,4 +159,20 @@ fn left_alone(counts: &Counts) -> Option<Finding> {
     let message = format!("left as they were, since it was attached: {}", parts.join("; "));
     let finding = Finding::new(kinds::LEFT_ALONE, Status::Unknown, SUBJECT, message);
     Some(finding.fix("`rocemark qps` shows the class of each queue pair"))
+}
+
+fn unrecorded(counts: &Counts) -> Option<Finding> {
+    if counts.unfinished == 0 {
+        return None;
+    }
+    let message = format!(
+        "the end of {} was missed. They were judged and corrected like the others, but have no \
+         record, so `rocemark qps` may not know their class",
+        count(counts.unfinished, "request")
+    );
+    let finding = Finding::new(kinds::UNRECORDED, Status::Unknown, SUBJECT, message);
+    Some(
+        finding
+            .cause("more verbs calls were under way at once than the kernel follows to their end"),
+    )
 }

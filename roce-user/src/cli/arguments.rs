@@ -26,9 +26,10 @@ pub struct Attaching {
     /// An interface, or a pattern such as 'ens*'; may be repeated
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     pub interfaces: Vec<String>,
-    /// Record each RDMA queue pair as it connects; with --mode rewrite, also correct its class
-    #[arg(long)]
-    pub rdma: bool,
+    /// Record each RDMA queue pair as it connects, and correct its class as the mode says
+    #[arg(long, value_enum, value_name = "HOW", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "enforce", ignore_case = true)]
+    pub rdma: Option<Rdma>,
     /// What to do with packets that differ from the policy [default: the policy's, or observe]
     #[arg(long, value_parser = choice::<Mode>(), ignore_case = true)]
     pub mode: Option<Mode>,
@@ -49,6 +50,14 @@ pub struct Attaching {
     yes: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rdma {
+    /// Follow the mode; this is what --rdma alone does
+    Enforce,
+    /// Change no queue pair, whatever the mode
+    Observe,
+}
+
 impl Attaching {
     /// Warns of a request that can lock the operator out, and on a terminal asks first.
     pub fn guard(&self, request: &Request) -> Result<()> {
@@ -66,7 +75,8 @@ impl Attaching {
     ) -> Result<Request> {
         Ok(Request {
             patterns: self.interfaces.clone(),
-            rdma: self.rdma.then(|| excluding.exclude.clone()),
+            rdma: self.rdma.map(|_| excluding.exclude.clone()),
+            rdma_only_observes: self.rdma == Some(Rdma::Observe),
             keeps_policy: common.policy.is_none(),
             mode: self.mode,
             hook: self.hook,
@@ -156,6 +166,10 @@ pub struct Excluding {
 }
 
 impl Excluding {
+    pub fn is_given(&self) -> bool {
+        !self.exclude.is_empty()
+    }
+
     pub fn patterns(&self, policy: &Policy) -> Vec<String> {
         [&self.exclude[..], &policy.host.exclude].concat()
     }

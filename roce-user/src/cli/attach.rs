@@ -2,23 +2,26 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use roce_model::text::{printable_path, some_of};
+use roce_model::host::Port;
+use roce_model::policy::{Mode, Policy};
+use roce_model::text::{printable, printable_path, some_of};
 
-use super::arguments::{Attaching, Excluding, Pinned, duration};
+use super::arguments::{Attaching, Excluding, Pinned, Rdma, duration};
 use super::{Common, revert_timer};
-use crate::enforce::datapath::{self, Attachment, Request, trial};
+use crate::enforce::datapath::{self, Attachment, Request, Settings, View, trial};
+use crate::sources::host::{Configfs, read_settings};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
-#[command(mut_arg("interfaces", |interfaces| interfaces.required_unless_present_any(["verdict", "rdma"])))]
-#[command(mut_arg("exclude", |exclude| exclude.requires("rdma")))]
-#[command(group = clap::ArgGroup::new("verdict").conflicts_with_all(["interfaces", "rdma", "mode", "revert_after"]))]
+#[command(group = clap::ArgGroup::new("verdict").conflicts_with_all(["interfaces", "rdma", "mode", "revert_after", "exclude"]))]
 #[command(
-    after_help = "Without --policy it keeps the pinned policy, and without --mode too, the pinned mode.
+    after_help = "With neither -i nor --rdma it takes --rdma, if this node has a RoCE port. Without --policy it keeps
+the pinned policy, and without --mode too, the pinned mode.
 
 Examples:
-  sudo rocemark attach --rdma                                        record each queue pair's class
-  sudo rocemark attach --rdma --mode rewrite                         and correct it
+  sudo rocemark attach                                               record each queue pair's class
+  sudo rocemark attach --mode fill                                   give one to those that have none
+  sudo rocemark attach --mode rewrite                                and correct the others
   sudo rocemark attach -i 'ens*' --mode rewrite
   sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy
   sudo rocemark attach -i 'ens*' --mode drop --revert-after 60s      try it out
@@ -46,7 +49,7 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn run(self, common: &Common) -> Result<ExitCode> {
+    pub fn run(mut self, common: &Common) -> Result<ExitCode> {
         let pins = self.pinned.pins_for(common);
         if self.revert_when_due {
             revert_timer::wait_and_revert(&pins, &common.root)?;
@@ -68,11 +71,18 @@ impl Attach {
         super::status::show(common, pins, false)
     }
 
-    fn attach(&self, common: &Common) -> Result<()> {
+    fn attach(&mut self, common: &Common) -> Result<()> {
         let pins = self.pinned.pins();
         // The site's file is not read where it would not be used, so it cannot get in the way.
         let keeps_pinned = common.policy.is_none() && pins.has_state().unwrap_or(false);
         let policy = if keeps_pinned { Default::default() } else { common.policy()? };
+        if self.attaching.interfaces.is_empty() && self.attaching.rdma.is_none() {
+            self.attaching.rdma = self.choose(common, &policy)?;
+        }
+        ensure!(
+            self.attaching.rdma.is_some() || !self.excluding.is_given(),
+            "--exclude concerns RDMA devices: give --rdma"
+        );
         let request = Request {
             pins: Some(pins.clone()),
             follows: false,
@@ -86,6 +96,39 @@ impl Attach {
         Attachment::start(request)?;
         drop(timer);
         Ok(())
+    }
+
+    /// What to attach where the command names nothing. `None` only updates what is pinned.
+    fn choose(&self, common: &Common, policy: &Policy) -> Result<Option<Rdma>> {
+        let pinned = View::open(self.pinned.pins()).ok();
+        let pinned = pinned.as_ref().map(View::settings);
+        let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
+        let ports: Vec<String> = host.roce_ports().map(Port::name).collect();
+        if ports.is_empty() {
+            ensure!(
+                pinned.is_some(),
+                "this node has no RoCE port, so there is nothing for --rdma. For TCP, name an \
+                 interface with --interface"
+            );
+            log::info!("this node has no RoCE port, so what is attached is only updated");
+            return Ok(None);
+        }
+        // To start writing to jobs takes a word: a mode that was set for interfaces is not one.
+        let holds_back = |pinned: &Settings| match &pinned.rdma {
+            Some(rdma) => rdma.only_observes,
+            None => pinned.mode != Mode::Observe,
+        };
+        let only_observes = self.attaching.mode.is_none() && pinned.is_some_and(holds_back);
+        let (rdma, option) = if only_observes {
+            (Rdma::Observe, "--rdma=observe")
+        } else {
+            (Rdma::Enforce, "--rdma")
+        };
+        log::info!(
+            "taking {option}, as this node has RoCE on {}. TCP needs --interface",
+            some_of(ports.iter().map(|name| printable(name)), 4)
+        );
+        Ok(Some(rdma))
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use roce_common::packet::Class;
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::listing::Listing;
-use roce_model::policy::{Dscp, Policy, Tos};
+use roce_model::policy::{Dscp, Policy};
 use roce_model::text::{printable_path, some_of};
 use roce_model::{Finding, Status};
 
@@ -15,10 +15,9 @@ use super::{Common, snapshot};
 use crate::audit;
 use crate::audit::config::manifest;
 use crate::audit::fleet::Fleet;
-use crate::audit::job::Around;
+use crate::audit::job::{Around, Correction};
 use crate::audit::switch::Switch;
 use crate::enforce::datapath::View;
-use crate::enforce::datapath::rdma::{Power, ProbeState};
 use crate::output::Format;
 use crate::sources::host::job::Job;
 use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
@@ -175,21 +174,19 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     Ok(findings)
 }
 
-/// The RDMA devices on which the verbs probe rewrites now, and the class that it gives.
-fn corrected(root: &Root, pinned: &Pinned) -> Option<(Vec<String>, Tos)> {
+/// The RDMA devices on which the verbs probe corrects classes now, and how.
+fn corrected(root: &Root, pinned: &Pinned) -> Option<(Vec<String>, Correction)> {
     let view = View::open(pinned.pins()).ok()?;
     let status = view.inspect(&root.path("/")).ok()?.rdma?;
-    let rewrites = status.state == ProbeState::Attached
-        && status.should_rewrite
-        && status.power == Power::Rewrites;
     let policy = view.settings().policy().ok()?;
     // A rule may ask for another class, by an address that is not known yet.
     let has_rules = policy.rules.iter().any(|rule| rule.classes.contains(&Class::Roce));
-    if !rewrites || has_rules {
+    if !status.rewrites() || has_rules {
         return None;
     }
-    let ports = view.settings().rdma.as_ref()?.covered(&policy.host.exclude);
-    Some((ports.map(|(port, _)| port.device.clone()).collect(), policy.roce.tos()))
+    let ports = view.settings().rdma.as_ref()?.covered(&policy.host);
+    let devices = ports.map(|(port, _)| port.device.clone()).collect();
+    Some((devices, Correction::new(&policy, status.mode)))
 }
 
 fn fleet(files: &[PathBuf], policy: &Policy, listing: Listing) -> Result<Vec<Finding>> {

@@ -4,11 +4,17 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use roce_common::packet::ecn;
-use roce_model::policy::Dscp;
+use roce_model::host::Driver;
+use roce_model::policy::{Dscp, Policy, matches_any};
+use roce_model::text::{printable, some_of};
 
 use super::Common;
 use super::arguments::{MaybeTos, tos};
+use crate::audit::host::tos_as_dscp;
 use crate::enforce::exec::{self, FabricClass, FabricMap};
+use crate::sources::host::inventory;
+use crate::sys::Root;
+use crate::sys::nldev::DEVICES;
 
 /// Start a job in its own traffic class, also on hardware NICs; the host is left alone
 #[derive(clap::Args)]
@@ -40,13 +46,24 @@ pub struct Exec {
 
 impl Exec {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let roce = common.policy()?.roce;
+        let policy = common.policy()?;
+        let roce = &policy.roce;
         let named =
             self.dscp.map(Dscp::with_ect).or(self.fi_class.map(|class| class.tos(self.fi_map)));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         if let Some(tos) = self.tos.map_or(named.or(Some(roce.tos())), |MaybeTos(tos)| tos) {
-            if self.tos.is_some() && tos.0 == roce.dscp.value() && tos.0 != 0 {
+            let misreading = misreading_devices(&common.root()?, &policy);
+            if !misreading.is_empty() {
+                log::warn!(
+                    "on {}, ToS {tos} is not known to give DSCP {}: {}. Start the job without \
+                     `rocemark exec`, or {}",
+                    some_of(misreading.iter().map(|name| printable(name)), 4),
+                    tos.dscp(),
+                    tos_as_dscp::CAUSE,
+                    tos_as_dscp::FIX
+                );
+            } else if self.tos.is_some() && tos.0 == roce.dscp.value() && tos.0 != 0 {
                 log::warn!("--tos {tos} is DSCP {}; for DSCP {tos}, use --dscp {tos}", tos.dscp());
             }
             if tos.0 & ecn::MASK == ecn::CE {
@@ -62,4 +79,15 @@ impl Exec {
         // As shells do.
         Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }))
     }
+}
+
+/// It runs for every rank, so it asks no firmware.
+fn misreading_devices(root: &Root, policy: &Policy) -> Vec<String> {
+    let mut devices = inventory::devices(root, &policy.host.exclude);
+    devices.retain(|device| {
+        let driver = root.link_name(&format!("{DEVICES}/{device}/device/driver"));
+        inventory::takes_tos_as_dscp(root, Driver::named(driver.as_ref().unwrap_or(device)))
+            && !matches_any(&policy.host.takes_tos, device)
+    });
+    devices
 }

@@ -2,8 +2,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_diagnose::{findings_of, is_gap};
-use roce_model::Window;
 use roce_model::text::{count, printable_path, some_of};
+use roce_model::{Window, worst_first};
 
 use super::arguments::Pinned;
 use super::{Common, Out};
@@ -39,13 +39,18 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
     let mut findings = audit::datapath::check(&view, &inspection);
-    if settings.rdma.is_none() {
-        let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
-        findings.extend(audit::rdma::uncovered(host.roce_ports()));
+    let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
+    match &inspection.rdma {
+        None => findings.extend(audit::rdma::uncovered(host.roce_ports())),
+        Some(rdma) => {
+            let covered = host.roce_ports().filter(|port| rdma.ports.contains(&port.name()));
+            findings.extend(audit::host::check_priority(covered, &policy));
+        }
     }
     let window = Window { totals, ..Window::default() };
     findings.extend(findings_of(&window, &policy, is_gap));
-    let verdict = Verdict { totals: window.totals, findings, all_clear: None };
+    let verdict =
+        Verdict { totals: window.totals, findings: worst_first(findings), all_clear: None };
     let record = StatusRecord {
         pin_dir,
         attached: true,
@@ -95,7 +100,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
 
 fn show_nothing(out: &mut Out, pin_dir: String) -> Result<()> {
     out.say(&format!(
-        "Nothing is attached in {pin_dir}. Start with `rocemark attach -i IFACE` or `--rdma`. What \
+        "Nothing is attached in {pin_dir}. Start with `rocemark attach`, or `rocemark attach -i IFACE`. What \
          `rocemark run` attaches by itself is not shown here."
     ))?;
     Ok(out.json(&StatusRecord { pin_dir, ..StatusRecord::default() })?)

@@ -110,7 +110,7 @@ impl Exposition {
             "The release.",
             [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)],
         );
-        let modes = [Mode::Observe, Mode::Rewrite, Mode::Drop].map(|mode| {
+        let modes = Mode::ALL.map(|mode| {
             (
                 labels(&[("mode", mode.name())]),
                 u8::from(mode == bpf.map(Bpf::mode).unwrap_or_default()),
@@ -189,10 +189,14 @@ impl Exposition {
             "Queue pairs and address handles that were given a path, by what became of their class.",
             series,
         );
-        let missed = [("unreadable", counts.unreadable), ("unfinished", counts.unfinished)];
+        let missed = [
+            ("unreadable", counts.unreadable),
+            ("unfinished", counts.unfinished),
+            ("skipped", status.skipped_calls),
+        ];
         self.family(
             "rdma_missed_requests_total",
-            "Requests that could not be read, or whose end was not seen.",
+            "Requests that could not be read, whose end was not seen, or for which the kernel skipped the probe.",
             missed.map(|(reason, count)| (labels(&[("reason", reason)]), count)),
         );
     }

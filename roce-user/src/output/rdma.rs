@@ -1,6 +1,7 @@
 //! The verbs probe in the `status` and `ready` records.
 
 use roce_common::verbs::maps::{Outcome, Subject};
+use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use serde::Serialize;
 
@@ -17,6 +18,10 @@ pub struct RdmaRecord {
     devx_queue_pairs: u64,
     rewritten: u64,
     mismarked: u64,
+    /// Requests that are in none of the counts above.
+    missed: u64,
+    #[serde(skip)]
+    mode: Mode,
 }
 
 pub fn subject_name(subject: Subject) -> &'static str {
@@ -35,6 +40,7 @@ pub fn outcome_name(outcome: Outcome) -> &'static str {
         Outcome::Undecided => "undecided",
         Outcome::Failed => "failed",
         Outcome::UnknownPort => "unknown_port",
+        Outcome::Unjudged => "unjudged",
     }
 }
 
@@ -53,12 +59,18 @@ impl RdmaRecord {
             devx_queue_pairs: all(Subject::Devx),
             rewritten: counts.with(Outcome::Rewritten),
             mismarked: counts.with(Outcome::Mismarked) + counts.with(Outcome::Failed),
+            missed: counts.unfinished + counts.unreadable + status.skipped_calls,
+            mode: status.mode,
         })
     }
 
     /// What it does, as the end of a sentence.
     pub fn action(&self) -> String {
-        let verb = if self.rewrites { "corrects the class of" } else { "records" };
+        let verb = match (self.rewrites, self.mode) {
+            (false, _) => "records",
+            (true, Mode::Fill) => "gives a class to unmarked",
+            (true, _) => "corrects the class of",
+        };
         match self.state {
             ProbeState::Attached if self.ports.is_empty() => {
                 "is attached, but has no RoCE port to act on".into()
@@ -72,8 +84,12 @@ impl RdmaRecord {
     }
 
     pub fn tally(&self) -> String {
+        let missed = match self.missed {
+            0 => String::new(),
+            missed => format!("; {} missed", count(missed, "more request")),
+        };
         format!(
-            "{} and {}: {} rewritten, {} left mismarked",
+            "{} and {}: {} rewritten, {} left mismarked{missed}",
             count(self.queue_pairs + self.devx_queue_pairs, "queue pair"),
             count(self.address_handles, "address handle"),
             self.rewritten,

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod dcb;
 pub mod ethtool;
 pub mod input;
+pub mod linux;
 pub mod netlink;
 pub mod nldev;
 pub mod program;

@@ -1,5 +1,6 @@
-// Connects queue pairs between two devices of this host, in the way of NCCL: libibverbs is opened
-// with dlopen, and a thread of another name makes the calls.
+// Connects queue pairs between two devices of this host, in ways that no real program offers. A
+// thread of another name makes the calls. libibverbs is opened with dlopen, so that this can be
+// built for another architecture without it.
 //
 //   connect [OPTION...] DEVICE DEVICE
 //     -n PAIRS    so many pairs; each carries one message

@@ -1,24 +1,30 @@
 //! Judges a request before the kernel has read it. This is the only place that writes to a job.
 
+use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_write_user};
 use roce_common::table::Stamp;
-use roce_common::verbs::maps::{Board, Outcome, PortKey};
+use roce_common::verbs::maps::{Board, Call, Outcome, PortKey, watch};
 use roce_common::verbs::request::{Path, Request};
 use roce_common::verbs::ruling::rule_on;
 
 use crate::kernel::Caller;
-use crate::maps::{BOARD, CALLS, CONTROL, Call, PORTS, SCRATCH};
+use crate::maps::{BOARD, CALLS, CONTROL, PORTS, SCRATCH};
 
 #[inline(always)]
 pub fn judge<const WRITES: bool>() -> Option<()> {
     let board = BOARD.get(0)?;
     // SAFETY: the value is this CPU's own, and the step before has filled it and ended.
     let call = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    // A copy, so that the verifier goes through the rules once and not for each kind of request.
-    if let Some(path) = core::hint::black_box(call.request.path().copied()) {
-        call.outcome = enforce::<WRITES>(board, call, &path)?;
+    call.outcome = Outcome::Conforming;
+    call.judged = 0;
+    if let Some(path) = call.request.path() {
+        // A copy, so that the verifier goes through the rules once and not for each kind of request.
+        let mut path = *path;
+        call.outcome = enforce::<WRITES>(board, call, core::hint::black_box(&mut path))?;
+        // SAFETY: the helper takes no arguments and cannot fail.
+        call.judged = (unsafe { bpf_ktime_get_ns() } / 1_000_000_000) as u32 + 1;
     }
-    if CALLS.insert(bpf_get_current_pid_tgid(), &*call, 0).is_err() {
+    if CALLS.insert(bpf_get_current_pid_tgid(), &*call, 0).is_err() && call.judged != 0 {
         board.unfinished.add(1);
     }
     Some(())
@@ -26,10 +32,9 @@ pub fn judge<const WRITES: bool>() -> Option<()> {
 
 /// `rocemark probe` must be able to send any class.
 #[inline(always)]
-fn is_path_probe(board: &Board, call: &Call) -> bool {
+fn is_path_probe(board: &Board) -> bool {
     const NAME: [u64; 2] = [u64::from_ne_bytes(*b"rocemark"), 0];
-    matches!(call.request, Request::AddressHandle { .. })
-        && Caller(board).comm().is_some_and(|comm| comm[0] == NAME[0] && comm[1] == NAME[1])
+    Caller(board).comm().is_some_and(|comm| comm[0] == NAME[0] && comm[1] == NAME[1])
 }
 
 /// `None` for a port or a request that is none of our business.
@@ -41,26 +46,45 @@ fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Optio
     let key = PortKey { device: call.device, port: path.port.into(), bank: bank as u32 };
     // SAFETY: the loader changes only the entries of the other bank.
     let Some(port) = (unsafe { PORTS.get(key) }) else { return Some(Outcome::UnknownPort) };
-    if port.is_covered == 0 || is_path_probe(board, call) {
+    if port.is_enforced == 0 && port.watch != watch::JUDGE_AND_RECORD {
+        return (port.watch == watch::RECORD).then_some(Outcome::Unjudged);
+    }
+    // No packet has the class of a handle that the library ignores. NCCL's GIN makes one of class 0
+    // for each queue pair, only to learn a MAC (NCCL 2.30, doca_verbs_qp.cpp).
+    if matches!(call.request, Request::AddressHandle { .. })
+        && (port.obeys_address_handles == 0 || is_path_probe(board))
+    {
         return None;
     }
-    let Some(ruling) = rule_on(&control.banks[bank].rules, &port.rules, path, &Caller(board))
-    else {
+    let rules = &control.banks[bank].rules;
+    let Some(ruling) = rule_on(rules, &port.rules, path, &Caller(board)) else {
         return Some(Outcome::Undecided);
     };
 
-    let is_in_vain =
-        matches!(call.request, Request::AddressHandle { .. }) && port.obeys_address_handles == 0;
-    if WRITES
-        && ruling.tos != path.tos
-        && !is_in_vain
+    let mut outcome =
+        if ruling.wanted_dscp.is_some() { Outcome::Mismarked } else { Outcome::Conforming };
+    if !WRITES || port.is_enforced == 0 {
+        return Some(outcome);
+    }
+    if ruling.tos != path.tos
         && let Some(address) = call.request.tos_at()
     {
-        // A copy, as the verifier refuses the way in which the whole ruling would be stored.
-        let tos = ruling.tos;
-        // SAFETY: the parser has shown this byte to be the traffic class of a sound request.
-        let written = unsafe { bpf_probe_write_user(address as *mut u8, &tos) };
-        return Some(if written.is_ok() { Outcome::Rewritten } else { Outcome::Failed });
+        outcome = write(address, ruling.tos);
     }
-    Some(if ruling.wanted_dscp.is_some() { Outcome::Mismarked } else { Outcome::Conforming })
+    if port.service_level != 0
+        && outcome != Outcome::Failed
+        && rules.is_main_class(ruling.tos >> 2)
+        && let Some(address) = call.request.service_level_at()
+        && Caller(board).value::<u8>(address) == Some(0)
+    {
+        outcome = write(address, port.service_level);
+    }
+    Some(outcome)
+}
+
+#[inline(always)]
+fn write(address: u64, byte: u8) -> Outcome {
+    // SAFETY: the parser has shown this to be the class or the service level of a sound request.
+    let written = unsafe { bpf_probe_write_user(address as *mut u8, &byte) };
+    if written.is_ok() { Outcome::Rewritten } else { Outcome::Failed }
 }

@@ -12,14 +12,13 @@ mod maps;
 mod record;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{kprobe, kretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
-use roce_common::verbs::maps::{Board, Outcome, Step};
+use roce_common::verbs::maps::{Board, Step};
 use roce_common::verbs::request::{self, Request};
 
 use kernel::{Caller, argument};
-use maps::{BOARD, CALLS, Call, SCRATCH, STEPS};
+use maps::{BOARD, SCRATCH, STEPS};
 
 roce_ebpf::bpf_object!();
 
@@ -43,17 +42,22 @@ pub fn rocemark_return(ctx: RetProbeContext) -> u32 {
 
 #[kprobe]
 pub fn rocemark_parsei(ctx: ProbeContext) -> u32 {
-    enter(&ctx, |board| {
+    enter(&ctx, |board, place| {
         let code = argument(&ctx, board, 1)? as u32;
-        request::from_ioctl(&Caller(board), code, argument(&ctx, board, 2)?)
+        request::from_ioctl(&Caller(board), code, argument(&ctx, board, 2)?, place)
     });
     0
 }
 
 #[kprobe]
 pub fn rocemark_parsew(ctx: ProbeContext) -> u32 {
-    enter(&ctx, |board| {
-        request::from_write(&Caller(board), argument(&ctx, board, 1)?, argument(&ctx, board, 2)?)
+    enter(&ctx, |board, place| {
+        request::from_write(
+            &Caller(board),
+            argument(&ctx, board, 1)?,
+            argument(&ctx, board, 2)?,
+            place,
+        )
     });
     0
 }
@@ -87,20 +91,14 @@ fn go_to(ctx: &impl EbpfContext, step: Step) -> u32 {
 }
 
 #[inline(always)]
-fn enter(ctx: &ProbeContext, parse: impl FnOnce(&Board) -> Option<Request>) -> Option<()> {
+fn enter(ctx: &ProbeContext, parse: impl FnOnce(&Board, &mut Request) -> Option<()>) -> Option<()> {
     let board = BOARD.get(0)?;
-    let thread = bpf_get_current_pid_tgid();
-    // The kernel has room for only so many pending returns. This call's end is not that one's.
-    if CALLS.get_ptr(thread).is_some() {
-        let _ = CALLS.remove(thread);
-        board.unfinished.add(1);
-    }
-    let request = parse(board)?;
-    let file = argument(ctx, board, 0)?;
-    let device = kernel::device_of(file, board)?;
-    let call = Call { file, device, request, outcome: Outcome::Conforming };
+    record::abandon_last_call(board);
     // SAFETY: the value is this CPU's own, and the kernel runs one kprobe's program at a time there.
-    unsafe { SCRATCH.get_ptr_mut(0)?.write(call) };
+    let call = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
+    parse(board, &mut call.request)?;
+    call.file = argument(ctx, board, 0)?;
+    call.device = kernel::device_of(call.file, board)?;
     go_to(ctx, Step::Judge);
     Some(())
 }

@@ -5,9 +5,8 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, ProgramArray};
 use roce_common::control::Control;
 use roce_common::verbs::maps::{
-    Board, MAX_PORTS, MAX_RECORDS, Outcome, PortEntry, PortKey, Record, RecordKey, Step,
+    Board, Call, MAX_PORTS, MAX_RECORDS, PortEntry, PortKey, Record, RecordKey, Step,
 };
-use roce_common::verbs::request::Request;
 
 #[map(name = "rocemark_ctl")]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -43,12 +42,4 @@ pub struct Handle {
     pub file: u64,
     pub pid: u32,
     pub handle: u32,
-}
-
-#[repr(C)]
-pub struct Call {
-    pub file: u64,
-    pub device: u64,
-    pub request: Request,
-    pub outcome: Outcome,
 }

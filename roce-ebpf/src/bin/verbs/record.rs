@@ -3,11 +3,13 @@
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::RetProbeContext;
-use roce_common::verbs::maps::{Board, LOG_ENTRIES, Outcome, Record, RecordKey, Subject, event};
+use roce_common::verbs::maps::{
+    Board, Call, LOG_ENTRIES, Outcome, Record, RecordKey, Subject, event,
+};
 use roce_common::verbs::request::{Path, Request};
 
 use crate::kernel::{Caller, has_succeeded};
-use crate::maps::{BOARD, CALLS, Call, HANDLES, Handle, RECORDS};
+use crate::maps::{BOARD, CALLS, HANDLES, Handle, RECORDS};
 
 #[inline(always)]
 pub fn finish(ctx: &RetProbeContext) -> Option<()> {
@@ -17,6 +19,23 @@ pub fn finish(ctx: &RetProbeContext) -> Option<()> {
     let board = BOARD.get(0)?;
     if has_succeeded(ctx, board) {
         Accepted { board, call, pid: (thread >> 32) as u32 }.note();
+    }
+    CALLS.remove(thread).ok()
+}
+
+/// The kernel has room for only so many pending returns. So a thread that makes a new call may have
+/// left one whose end was missed.
+#[inline(always)]
+pub fn abandon_last_call(board: &Board) -> Option<()> {
+    let thread = bpf_get_current_pid_tgid();
+    // SAFETY: only this thread changes its entry.
+    let call = unsafe { CALLS.get(thread) }?;
+    if call.judged != 0 {
+        board.unfinished.add(1);
+    }
+    // The handle may pass to a queue pair whose making is missed too.
+    if let Request::Destroy { handle } = call.request {
+        let _ = HANDLES.remove(Handle { file: call.file, pid: (thread >> 32) as u32, handle });
     }
     CALLS.remove(thread).ok()
 }

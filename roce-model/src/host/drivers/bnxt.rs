@@ -2,6 +2,7 @@
 
 use super::{CongestionControl, Driver, Stage, Table};
 use crate::Metric::*;
+use crate::host::Linux;
 
 pub const DRIVER: Driver = Driver {
     names: &["bnxt"],
@@ -30,6 +31,10 @@ pub const DRIVER: Driver = Driver {
     cnp_priority: Some(7),
     // The same, ib_verbs.c: `bnxt_re_update_ah_dscp_sl` turns a lossy DSCP into RoCE's.
     replaces_class: true,
+    module: Some("bnxt_re"),
+    // bnxt_re/ib_verbs.c, `bnxt_re_modify_qp`, of Linux 5.15 and 6.12 and of RHEL 9.0 to 9.6.
+    // Broadcom's own shifts the byte, and so does Linux since c64b16a37b6d.
+    takes_tos_as_dscp_before: Some(Linux(6, 13)),
     // Linux 6.12, bnxt_dcb.c, `bnxt_dcbnl_setdcbx`.
     host_dcbx: Some("turn DCBX off in the NIC's NVRAM with Broadcom's niccli, and reboot"),
     ..Driver::OTHER

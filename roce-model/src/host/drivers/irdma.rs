@@ -10,6 +10,7 @@ pub const DRIVER: Driver = Driver {
     order: &[Stage::Classification, Stage::SharesAfterDscp, Stage::FlowControl],
     // Linux 6.12, irdma/verbs.c, `irdma_roce_fill_and_set_qpctx_info`.
     congestion_control: CongestionControl::Irdma,
+    module: Some("irdma"),
     // Linux 6.12, ice_dcb_nl.c, `ice_dcbnl_setdcbx`.
     host_dcbx: Some("ethtool --set-priv-flags INTERFACE fw-lldp-agent off"),
     ..Driver::OTHER

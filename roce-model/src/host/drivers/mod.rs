@@ -7,7 +7,7 @@ mod mlx5;
 mod rxe;
 mod standard;
 
-use super::Port;
+use super::{Linux, Port};
 use crate::Metric;
 
 /// What it takes to set a driver's ports.
@@ -24,6 +24,10 @@ pub struct Driver {
     pub cnp_priority: Option<u8>,
     /// Whether it may send a queue pair's packets in another class than was asked for.
     pub replaces_class: bool,
+    /// Its RDMA module, where the kernel's own differs from the vendor's.
+    pub module: Option<&'static str>,
+    /// Until which Linux the kernel's own module gives the firmware a whole ToS byte as the DSCP.
+    pub takes_tos_as_dscp_before: Option<Linux>,
     /// Whether the delay of its PFC settings is the cable's length in metres.
     pub has_cable_length: bool,
     /// The tool that sets its links, if dcbnl and ethtool cannot.
@@ -71,6 +75,8 @@ impl Driver {
         parameters: &[],
         cnp_priority: None,
         replaces_class: false,
+        module: None,
+        takes_tos_as_dscp_before: None,
         has_cable_length: false,
         own_tool: None,
         host_dcbx: None,
@@ -80,7 +86,11 @@ impl Driver {
         if port.is_software() {
             return &rxe::DRIVER;
         }
-        let name = port.driver.as_deref().unwrap_or(&port.device);
+        Self::named(port.driver.as_deref().unwrap_or(&port.device))
+    }
+
+    /// By the name of a module or of an RDMA device.
+    pub fn named(name: &str) -> &'static Self {
         let is_its = |driver: &&Self| driver.names.iter().any(|start| name.starts_with(start));
         Self::ALL.iter().copied().find(is_its).unwrap_or(&Self::OTHER)
     }

@@ -5,6 +5,7 @@ mod link;
 mod pcie;
 mod port;
 mod subnets;
+pub mod tos_as_dscp;
 
 use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
 use roce_model::host::{Port, Snapshot, Tcp, wanted};
@@ -43,6 +44,7 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
         );
     }
     findings.extend(subnets::check(&ports));
+    findings.extend(tos_as_dscp::check(&ports, policy));
     for port in ports {
         findings.extend(pcie::check(port, &host.ports));
         findings.extend(gpu::acs(port));
@@ -50,6 +52,27 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
         findings.extend(link::check(port, policy));
     }
     findings.into_iter().map(unless_unreadable).collect()
+}
+
+/// The hardware ports among `ports` that would not send RoCE's class at its priority, or may not.
+/// A DSCP that is set is of no use then: the switch pauses one priority, and the NIC sends another.
+pub fn check_priority<'a>(ports: impl Iterator<Item = &'a Port>, policy: &Policy) -> Vec<Finding> {
+    let decides = [kinds::TRUST, kinds::DSCP_PRIORITY, kinds::VLAN_EGRESS];
+    let hardware = ports.filter(|port| !port.is_software());
+    let mut findings: Vec<Finding> = hardware.flat_map(|port| link::check(port, policy)).collect();
+    findings.retain(|finding| {
+        let is_unread = finding.kind == kinds::TRUST && finding.status == Status::Unknown;
+        is_unread || decides.contains(&finding.kind) && finding.status == Status::Fail
+    });
+    let explain = |finding: Finding| match finding.status {
+        Status::Fail => finding.cause(format!(
+            "RoCE then leaves on another priority than {}, whatever its DSCP, and ignores the \
+             switch's pauses",
+            policy.roce.priority
+        )),
+        _ => unless_unreadable(finding),
+    };
+    findings.into_iter().map(explain).collect()
 }
 
 /// Of ports that are known only by their DCB settings, as from pasted `mlnx_qos`.
@@ -175,7 +198,7 @@ fn datapath(host: &Snapshot) -> Finding {
             subject,
             format!("it cannot run the datapath: {why}"),
         )
-        .fix("use a kernel with BPF and cls_bpf, 5.14 or newer; the other commands work without"),
+        .fix("`rocemark attach -i IFACE` gives the whole refusal; the commands that only read work without it"),
         None => Finding::new(
             kinds::DATAPATH,
             Status::Unknown,

@@ -5,6 +5,7 @@ use roce_model::policy::{Policy, Tos};
 use roce_model::text::some_of;
 use roce_model::{Finding, Status};
 
+use super::Correction;
 use super::numbers::{self, Number};
 use super::senders::{CONTROL_CLASS, Sender, Way};
 use crate::audit::kinds;
@@ -14,8 +15,8 @@ use crate::sources::host::job::{Job, Variable};
 /// Ports that agree in what they do to a job's class.
 pub struct Group<'a> {
     pub ports: Vec<&'a Port>,
-    /// What the verbs probe rewrites a wrong class to, if it does so there.
-    pub corrected: Option<Tos>,
+    /// What the verbs probe does, if it rewrites there.
+    pub correction: Option<&'a Correction>,
 }
 
 /// A class, and how it came about.
@@ -115,15 +116,15 @@ fn on_the_wire(
         }
         (None, _) => {}
     }
-    let is_wrong = !policy.roce.allows(class.tos.dscp());
-    match (group.corrected, sender.way) {
-        (Some(tos), Way::Verbs) if is_wrong => {
+    let corrected = group.correction.map(|correction| correction.of(class.tos));
+    match corrected.filter(|tos| tos.dscp() != class.tos.dscp()) {
+        Some(tos) if sender.way == Way::Verbs => {
             class.notes = format!("; it corrects {} from {}", class.tos, class.origin);
             class.tos = tos;
             class.origin = "the verbs probe of --rdma".into();
         }
-        (Some(_), _) if is_wrong => class.notes += "; --rdma cannot correct what it does with DEVX",
-        _ => {}
+        Some(_) => class.notes += "; --rdma cannot correct what it does with DEVX",
+        None => {}
     }
     class
 }
@@ -149,7 +150,10 @@ pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> 
     let asked = class.tos;
     let Class { tos, origin, notes, fix } = on_the_wire(class, sender, job, group, policy);
 
-    let is_right = policy.roce.allows(tos.dscp());
+    // The CNPs' class is right for control traffic alone: data there would not be lossless.
+    let is_control = variable == CONTROL_CLASS;
+    let is_right = policy.roce.allows(tos.dscp())
+        || is_control && policy.roce.kept_by_queue_pairs().any(|dscp| dscp == tos.dscp());
     let is_overridden = setting(job, variable).is_some() && tos.dscp() != asked.dscp();
     let condition = job.all(variable).first().and_then(|set| set.condition.as_ref());
     let (status, lead) = match condition {

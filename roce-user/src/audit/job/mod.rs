@@ -1,6 +1,7 @@
 //! Works out what each of a job's libraries will do: its ports, its GID and its class.
 
 mod class;
+mod correction;
 mod devices;
 mod gids;
 mod numbers;
@@ -16,7 +17,8 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Kind, Status};
 
 use self::class::Group;
-use crate::audit::host::shared_subnets;
+pub use self::correction::Correction;
+use crate::audit::host::{shared_subnets, tos_as_dscp};
 use crate::audit::kinds;
 use crate::enforce::exec::TOS_VARIABLE;
 use crate::sources::host::job::Job;
@@ -29,8 +31,8 @@ const CLASSES: [&Kind; 4] =
 pub struct Around<'a> {
     /// The libraries of a process that runs.
     pub loaded: &'a [host::Library],
-    /// The devices on which the verbs probe rewrites, and the class that it gives.
-    pub corrected: Option<(Vec<String>, Tos)>,
+    /// The devices on which the verbs probe rewrites, and how.
+    pub corrected: Option<(Vec<String>, Correction)>,
 }
 
 impl Around<'_> {
@@ -39,9 +41,9 @@ impl Around<'_> {
         self.loaded.contains(&library) || !self.loaded.contains(&host::Library::Verbs)
     }
 
-    fn corrected_on(&self, port: &Port) -> Option<Tos> {
-        let (devices, tos) = self.corrected.as_ref()?;
-        devices.contains(&port.device).then_some(*tos)
+    fn corrected_on(&self, port: &Port) -> Option<&Correction> {
+        let (devices, correction) = self.corrected.as_ref()?;
+        devices.contains(&port.device).then_some(correction)
     }
 }
 
@@ -87,12 +89,16 @@ pub fn check(job: &Job, host: &Snapshot, around: &Around<'_>, policy: &Policy) -
     findings.extend(shared_subnets(&ports));
     findings.extend(gids::check(job, &ports, has_nccl));
 
-    let groups = groups(&ports, around);
+    findings.extend(tos_as_dscp::check(&ports, policy));
+    let mut judged = ports.clone();
+    judged.retain(|port| !port.misreads_tos(&policy.host.takes_tos));
+    let groups =
+        if judged.is_empty() && !ports.is_empty() { Vec::new() } else { groups(&judged, around) };
     for sender in &senders {
         findings.extend(groups.iter().filter_map(|group| class::check(sender, job, group, policy)));
     }
     if job.get(TOS_VARIABLE).is_none() {
-        findings.extend(cm_defaults(&ports, policy));
+        findings.extend(cm_defaults(&judged, policy));
     }
     if let Some(set) = job.get("FI_VERBS_TOS") {
         let finding = Finding::new(
@@ -114,15 +120,17 @@ pub fn check(job: &Job, host: &Snapshot, around: &Around<'_>, policy: &Policy) -
 }
 
 /// There is one even on a machine without ports.
-fn groups<'a>(ports: &[&'a Port], around: &Around<'_>) -> Vec<Group<'a>> {
-    let mut alike: BTreeMap<_, Vec<&Port>> = BTreeMap::new();
+fn groups<'a>(ports: &[&'a Port], around: &'a Around<'_>) -> Vec<Group<'a>> {
+    let mut alike: BTreeMap<_, Group<'a>> = BTreeMap::new();
     for &port in ports {
-        alike.entry((port.forced_tos(), around.corrected_on(port))).or_default().push(port);
+        let correction = around.corrected_on(port);
+        let group = Group { ports: Vec::new(), correction };
+        alike.entry((port.forced_tos(), correction.is_some())).or_insert(group).ports.push(port);
     }
     if alike.is_empty() {
-        alike.insert((None, None), Vec::new());
+        return vec![Group { ports: Vec::new(), correction: None }];
     }
-    alike.into_iter().map(|((_, corrected), ports)| Group { ports, corrected }).collect()
+    alike.into_values().collect()
 }
 
 fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {

@@ -16,7 +16,7 @@ use crate::sources::sniffer::{self, Limits};
 impl Run {
     /// Whether it puts any program of its own in the kernel's way.
     pub(super) fn attaches(&self) -> bool {
-        !self.attaching.interfaces.is_empty() || self.attaching.rdma
+        !self.attaching.interfaces.is_empty() || self.attaching.rdma.is_some()
     }
 
     /// sFlow and a capture stream come from elsewhere, and this node's ports would only confuse.

@@ -18,7 +18,10 @@ use crate::agent::{
     Upkeep, http,
 };
 use crate::cli::{Common, flows};
-use crate::enforce::datapath::{Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, View, privilege};
+use crate::enforce::datapath::rdma::Unavailable;
+use crate::enforce::datapath::{
+    Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request, View, privilege,
+};
 use crate::history::Recorder;
 use crate::output::stderr;
 use crate::pipeline::Pipeline;
@@ -83,7 +86,7 @@ impl Run {
         let mut attachment = None;
         let mut kernel_log = None;
         if self.attaches() {
-            let attachment = attachment.insert(Attachment::start(self.request(common, &policy)?)?);
+            let attachment = attachment.insert(attach(self.request(common, &policy)?)?);
             if let Some(promiscuous) = &mut promiscuous {
                 promiscuous.cover(&attachment.settings()?)?;
             }
@@ -96,7 +99,10 @@ impl Run {
         let has_rdma = view.is_some_and(|view| view.settings().rdma.is_some());
         let mut sampler = None;
         if self.watches_nic() {
-            let scope = Scope { is_paced: true, ..self.scope(common, &policy, has_rdma)? };
+            let scope = Scope {
+                is_paced: true,
+                ..self.scope(common, &policy, has_rdma || self.attaching.rdma.is_some())?
+            };
             let record = view.map(flows::record_of).unwrap_or_default();
             sampler = Some(self.queue_pairs.sampler(common, scope, record, true)?);
         }
@@ -175,6 +181,24 @@ impl Run {
             recorder,
             entries: Entries::default(),
         })
+    }
+}
+
+/// The package and the chart ask for the verbs probe on every node. Where it would only observe, a
+/// kernel that cannot have it must not cost the node its interfaces and its metrics too.
+fn attach(request: Request) -> Result<Attachment> {
+    let mode = request.mode.unwrap_or(request.policy.mode);
+    let pinned = request.pins.clone().and_then(|pins| View::open(pins).ok());
+    let is_optional = request.rdma.is_some()
+        && (request.rdma_only_observes || mode == Mode::Observe)
+        && !request.patterns.is_empty()
+        && pinned.is_none_or(|pinned| pinned.settings().rdma.is_none());
+    match Attachment::start(request.clone()) {
+        Err(error) if is_optional && error.is::<Unavailable>() => {
+            log::error!("going on without --rdma: {error:#}");
+            Attachment::start(Request { rdma: None, ..request })
+        }
+        started => started,
     }
 }
 

@@ -119,7 +119,7 @@ impl Attachment {
             _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
         };
         let mut programs = Programs::open(maps, after.mode, request.logs)?;
-        for point in after.hook.points() {
+        for point in after.points() {
             programs.load(point)?;
         }
         let is_pinned = request.pins.is_some();
@@ -181,17 +181,23 @@ impl Attachment {
             release(&mut self.hooks, before, after)?;
         }
         self.rdma.prepare(after, &self.state)?;
-        self.state.publish(after, &self.grace)?;
         self.state.upgrade(&self.programs)?;
+        // Programs of an earlier release go first, as they may not know the new mode.
+        let (kept, new): (Vec<&Link>, Vec<&Link>) = chosen
+            .iter()
+            .partition(|link| before.is_some_and(|before| before.interface(link.index).is_some()));
+        kept.iter().try_for_each(|link| self.attach(link, after.hook))?;
+        self.state.publish(after, &self.grace)?;
         if let Some(pins) = &self.request.pins {
             if before.is_none() {
                 pins.pin_maps(&self.programs)?;
             }
-            for point in after.hook.points() {
+            for point in after.points() {
+                self.programs.load(point)?;
                 pins.pin_program(point, &self.programs)?;
             }
         }
-        chosen.iter().try_for_each(|link| self.attach(link, after.hook))?;
+        new.iter().try_for_each(|link| self.attach(link, after.hook))?;
         self.rdma.attach(after)
     }
 
@@ -213,6 +219,8 @@ impl Attachment {
         // Attaching to many interfaces can outlast the lease, so it is renewed for each.
         self.state.renew_lease();
         for point in hook.points() {
+            // Another command may have added the first interface.
+            self.programs.load(point)?;
             let attached = self.hooks.attach(link, point, &self.programs, self.request.tc_attach);
             attached.with_context(|| format!("cannot attach to {}", printable(&link.name)))?;
         }

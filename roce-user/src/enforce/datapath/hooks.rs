@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use roce_common::key::Direction;
+use roce_model::host::Linux;
 use roce_model::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,7 @@ use super::clsact::{self, Handle};
 use super::pins::{self, PinDir};
 use super::programs::Programs;
 use super::{descriptors, sys};
+use crate::sys::linux::too_old_or;
 use crate::sys::netlink::link::{self, Link};
 use crate::sys::netlink::{Socket, tc};
 
@@ -182,9 +184,8 @@ impl Hooks {
                     if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
                 {
                     if how == TcAttach::Tcx {
-                        bail!(
-                            "this kernel has no tcx (Linux 6.6 or a backport): use --tc-attach auto"
-                        );
+                        let why = too_old_or(Linux(6, 6), "it was built without CONFIG_NET_XGRESS");
+                        bail!("this kernel has no tcx; {why}: use --tc-attach auto");
                     }
                     None
                 }

@@ -29,6 +29,8 @@ pub(super) struct DaemonRequest {
     mode: Option<Mode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rdma: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    rdma_only_observes: bool,
 }
 
 /// Tells one policy's text from another.
@@ -49,6 +51,10 @@ enum RdmaNews<'a> {
     None,
     On {
         excluded: &'a [String],
+        only_observes: bool,
+        /// A probe that is on already goes on as it is. So a daemon that is upgraded to one that
+        /// observes does not end the rewriting that another command began.
+        defers: bool,
     },
     /// A daemon that had asked for the probe has started without it.
     Off,
@@ -124,11 +130,17 @@ impl Request {
     fn as_news(&self, is_first: bool) -> News<'_> {
         let has_policy = is_first || !self.keeps_policy;
         let mode = self.mode.or(has_policy.then_some(self.policy.mode));
-        News { patterns: self.patterns.iter().collect(), has_policy, mode, rdma: self.rdma_news() }
+        let rdma = self.rdma_news(None);
+        News { patterns: self.patterns.iter().collect(), has_policy, mode, rdma }
     }
 
-    fn rdma_news(&self) -> RdmaNews<'_> {
-        self.rdma.as_deref().map_or(RdmaNews::None, |excluded| RdmaNews::On { excluded })
+    fn rdma_news(&self, earlier: Option<&DaemonRequest>) -> RdmaNews<'_> {
+        let Some(excluded) = &self.rdma else { return RdmaNews::None };
+        let only_observes = self.rdma_only_observes;
+        let had_enforced =
+            earlier.is_some_and(|earlier| earlier.rdma.is_some() && !earlier.rdma_only_observes);
+        let defers = self.follows && only_observes && !had_enforced;
+        RdmaNews::On { excluded, only_observes, defers }
     }
 
     fn as_daemon(&self) -> DaemonRequest {
@@ -139,6 +151,7 @@ impl Request {
             policy_checksum: has_file.then(|| checksum(&self.policy.text)),
             mode: self.mode.or(has_file.then_some(self.policy.mode)),
             rdma: self.rdma.clone(),
+            rdma_only_observes: self.rdma_only_observes,
         }
     }
 
@@ -171,13 +184,14 @@ impl Request {
         let is_same_policy = now.policy_path == earlier.policy_path
             && now.policy_checksum == earlier.policy_checksum;
         let is_new = |pattern: &&String| !earlier.patterns.contains(pattern);
-        let rdma = if now.rdma == earlier.rdma {
-            RdmaNews::None
-        } else if now.rdma.is_none() && now.patterns == earlier.patterns {
-            RdmaNews::Off
-        } else {
-            self.rdma_news()
-        };
+        let rdma =
+            if now.rdma == earlier.rdma && now.rdma_only_observes == earlier.rdma_only_observes {
+                RdmaNews::None
+            } else if now.rdma.is_none() && now.patterns == earlier.patterns {
+                RdmaNews::Off
+            } else {
+                self.rdma_news(Some(earlier))
+            };
         News {
             rdma,
             patterns: self.patterns.iter().filter(is_new).collect(),
@@ -247,11 +261,20 @@ impl Settings {
         match news {
             RdmaNews::None => {}
             RdmaNews::Off => self.rdma = None,
-            RdmaNews::On { excluded } => {
+            RdmaNews::On { excluded, only_observes, defers } => {
                 if let Some(trial) = &mut self.trial {
                     trial.added_rdma = is_on_trial && (trial.added_rdma || self.rdma.is_none());
                 }
-                let rdma = self.rdma.get_or_insert_with(RdmaSettings::default);
+                let rdma =
+                    self.rdma.get_or_insert(RdmaSettings { only_observes, ..Default::default() });
+                if !defers {
+                    let earlier = std::mem::replace(&mut rdma.only_observes, only_observes);
+                    if let Some(trial) = &mut self.trial {
+                        let way_back = trial.rdma_only_observed.unwrap_or(earlier);
+                        trial.rdma_only_observed =
+                            (is_on_trial && way_back != only_observes).then_some(way_back);
+                    }
+                }
                 if excluded.is_empty() {
                     return;
                 }

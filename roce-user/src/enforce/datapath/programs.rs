@@ -10,9 +10,17 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::control::map;
 use roce_common::table::{BUCKET_ENTRIES, ENTRIES_PER_SLOT};
 use roce_common::totals::CELLS;
+use roce_model::host::Linux;
 use roce_model::policy::Mode;
 
 use super::Point;
+use crate::sys::linux::too_old_or;
+
+/// Arm's JIT got the atomic instructions later than x86's.
+pub(super) const OLDEST_LINUX: Linux =
+    if cfg!(target_arch = "aarch64") { Linux(5, 18) } else { Linux(5, 14) };
+const XDP_WITH_FRAGMENTS: Linux = Linux(5, 18);
+pub(super) const OUR_FAULT: &str = "otherwise this is a fault in rocemark: please report it";
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/datapath.o");
 
@@ -38,7 +46,7 @@ impl Programs {
     /// Makes or opens the maps. With `logs`, the programs explain malformed packets. They work in
     /// every mode, and rewrite faster if they are loaded for it.
     pub fn open(maps: Maps<'_>, mode: Mode, logs: bool) -> Result<Self> {
-        let rewrites = u8::from(mode == Mode::Rewrite);
+        let rewrites = u8::from(matches!(mode, Mode::Fill | Mode::Rewrite));
         let level = if logs { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
         // The programs use no kernel structure, so they need no kernel BTF.
@@ -68,10 +76,11 @@ impl Programs {
                 }
             }
         }
-        loader.load(OBJECT).map(Self).context(
-            "cannot make the BPF maps: check that this kernel has BPF (5.14 or newer) and \
-             memory for --max-flows",
-        )
+        loader.load(OBJECT).map(Self).with_context(|| {
+            let causes =
+                "check that this kernel has CONFIG_BPF_SYSCALL, and memory for --max-flows";
+            format!("cannot make the BPF maps; {}", too_old_or(OLDEST_LINUX, causes))
+        })
     }
 
     /// Has the kernel verify the program for `point`, unless it has already.
@@ -81,14 +90,18 @@ impl Programs {
             Some(Program::SchedClassifier(program)) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         };
-        let advice = match point {
-            Point::Xdp => "XDP with fragments needs Linux 5.18 or a backport: use --hook tc",
-            _ => "it needs Linux 5.14 or newer (5.18 on Arm) with CONFIG_NET_CLS_BPF",
+        let advice = || {
+            let causes = format!("check that it has the BPF JIT; {OUR_FAULT}");
+            match point {
+                Point::Xdp => format!("use --hook tc: {}", too_old_or(XDP_WITH_FRAGMENTS, &causes)),
+                _ => too_old_or(OLDEST_LINUX, &causes),
+            }
         };
         match loaded {
             Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),
-            Err(error) => Err(error)
-                .with_context(|| format!("the kernel refused {}; {advice}", point.program_name())),
+            Err(error) => Err(error).with_context(|| {
+                format!("the kernel refused {}; {}", point.program_name(), advice())
+            }),
         }
     }
 

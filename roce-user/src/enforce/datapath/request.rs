@@ -12,6 +12,8 @@ pub struct Request {
     pub patterns: Vec<String>,
     /// Asks for the verbs probe, on all devices but those that these patterns match.
     pub rdma: Option<Vec<String>>,
+    /// The probe is to change nothing, whatever the mode.
+    pub rdma_only_observes: bool,
     pub policy: Policy,
     /// The policy was not named, so that of pinned state goes first.
     pub keeps_policy: bool,
@@ -40,6 +42,7 @@ impl Request {
         Self {
             patterns: patterns.iter().map(|&pattern| pattern.into()).collect(),
             rdma: None,
+            rdma_only_observes: false,
             policy,
             keeps_policy: false,
             mode: Some(mode),

@@ -17,7 +17,7 @@ use super::merge::DaemonRequest;
 use super::rdma::RdmaSettings;
 use super::sys::GracePeriod;
 use super::trial::Trial;
-use super::{Hook, State};
+use super::{Hook, Point, State};
 use crate::sys::netlink::link::Link;
 
 /// What the datapath was asked to do. It is stored beside the rules, for other processes to read.
@@ -79,10 +79,23 @@ impl Settings {
         self.rdma.is_some() && self.patterns.is_empty()
     }
 
+    /// Where the datapath's programs go. The verbs probe alone needs none of them.
+    pub(super) fn points(&self) -> impl Iterator<Item = Point> {
+        (!self.is_only_rdma()).then(|| self.hook.points()).into_iter().flatten()
+    }
+
+    /// The mode that holds for queue pairs.
+    pub fn rdma_mode(&self) -> Mode {
+        match &self.rdma {
+            Some(rdma) if !rdma.only_observes => self.mode,
+            _ => Mode::Observe,
+        }
+    }
+
     /// Whether the verbs probe must be able to write, now or once a trial is undone.
     pub(super) fn needs_writes(&self) -> bool {
-        let way_back = self.trial.as_ref().map(|trial| trial.mode);
-        self.mode != Mode::Observe || way_back.is_some_and(|mode| mode != Mode::Observe)
+        let way_back = self.trial.clone().map(|trial| trial.undone(self.clone()));
+        [self].into_iter().chain(&way_back).any(|settings| settings.rdma_mode() != Mode::Observe)
     }
 
     /// The interface with this index, if the datapath is on it.
@@ -149,7 +162,7 @@ impl State {
             .context("cannot store the rules of each interface")?;
         if let Some(rdma) = &settings.rdma {
             self.rdma()?
-                .write_ports(stamp.bank(), rdma, &compiled, &policy.host.exclude)
+                .write_ports(stamp.bank(), rdma, &compiled, &policy, settings.mode)
                 .context("cannot store the rules of each RDMA port")?;
         }
         // The kernel itself ends a trial's dropping, whatever happens to every process.

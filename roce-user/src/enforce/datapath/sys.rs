@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use aya_obj::generated::{BPF_F_BEFORE, bpf_attach_type, bpf_cmd, bpf_map_type};
+use aya_obj::generated::{BPF_F_BEFORE, bpf_attach_type, bpf_cmd, bpf_map_type, bpf_prog_info};
 
 /// `union bpf_attr` as 32-bit words. The kernel wants every unused one to be zero.
 type Attributes = [u32; 16];
@@ -98,13 +98,33 @@ impl Link {
     /// False once it was detached or its interface is gone.
     pub fn is_attached(&self) -> io::Result<bool> {
         // `bpf_link_info`: type, id, program, padding, and then the interface for tcx and XDP alike.
-        let mut info = [0u32; 6];
-        let [low, high] = address(info.as_mut_ptr());
-        let request = attributes(&[raw(self), size_of_val(&info) as u32, low, high]);
-        // SAFETY: the kernel writes no more than the size given.
-        unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, request) }?;
-        Ok(info[4] != 0)
+        Ok(info::<6>(self.as_fd())?[4] != 0)
     }
+
+    /// It takes CAP_SYS_ADMIN.
+    pub fn program(&self) -> io::Result<OwnedFd> {
+        let id = info::<6>(self.as_fd())?[2];
+        // SAFETY: no addresses, and the command returns a descriptor.
+        unsafe { bpf_fd(bpf_cmd::BPF_PROG_GET_FD_BY_ID, attributes(&[id])) }
+    }
+}
+
+/// The first words of what the kernel tells of a link or a program.
+fn info<const WORDS: usize>(object: BorrowedFd<'_>) -> io::Result<[u32; WORDS]> {
+    let mut info = [0; WORDS];
+    let [low, high] = address(info.as_mut_ptr());
+    let request = attributes(&[raw(&object), size_of_val(&info) as u32, low, high]);
+    // SAFETY: the kernel writes no more than the size given. Zeros ask for none of its arrays.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, request) }?;
+    Ok(info)
+}
+
+/// How often a kprobe's program was not run, as its CPU was in the middle of a BPF call. Linux
+/// counts that since 6.7 (kernel/trace/bpf_trace.c, `trace_call_bpf`).
+pub fn skipped_runs(program: BorrowedFd<'_>) -> io::Result<u64> {
+    const AT: usize = std::mem::offset_of!(bpf_prog_info, recursion_misses) / 4;
+    let words = info::<{ AT + 2 }>(program)?;
+    Ok(u64::from(words[AT + 1]) << 32 | u64::from(words[AT]))
 }
 
 impl AsFd for Link {

@@ -34,6 +34,9 @@ pub struct Trial {
     /// The RDMA devices that were left alone, if the trial names others.
     #[serde(default)]
     pub(super) rdma_excluded: Option<Vec<String>>,
+    /// Whether the verbs probe only observed, if the trial changes that.
+    #[serde(default)]
+    pub(super) rdma_only_observed: Option<bool>,
 }
 
 impl Trial {
@@ -49,6 +52,7 @@ impl Trial {
             excluded: Vec::new(),
             added_rdma: false,
             rdma_excluded: None,
+            rdma_only_observed: None,
         });
         trial.deadline = deadline;
     }
@@ -70,13 +74,14 @@ impl Trial {
             && self.excluded.is_empty()
             && !self.added_rdma
             && self.rdma_excluded.is_none()
+            && self.rdma_only_observed.is_none()
     }
 
     pub(super) fn lease(&self) -> Duration {
         self.deadline + MARGIN
     }
 
-    fn undone(self, mut settings: Settings) -> Settings {
+    pub(super) fn undone(self, mut settings: Settings) -> Settings {
         if settings.policy_text != self.policy_text {
             settings.undone_policy = Some(checksum(&settings.policy_text));
         }
@@ -89,8 +94,11 @@ impl Trial {
             matches_any(&settings.patterns, &interface.name)
                 && !settings.excluded.contains(&interface.name)
         });
-        if let Some((rdma, excluded)) = settings.rdma.as_mut().zip(self.rdma_excluded) {
-            rdma.excluded = excluded;
+        if let Some(rdma) = &mut settings.rdma {
+            rdma.only_observes = self.rdma_only_observed.unwrap_or(rdma.only_observes);
+            if let Some(excluded) = self.rdma_excluded {
+                rdma.excluded = excluded;
+            }
         }
         if self.added_rdma {
             settings.rdma = None;

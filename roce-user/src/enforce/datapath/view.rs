@@ -125,9 +125,9 @@ impl View {
         let settings = self.state.settings()?;
         let mut inspection = Inspection::of(&settings, &mut hooks, links.as_deref(), root);
         if settings.rdma.is_some() {
-            let has_hooks = self.pins.as_ref().is_some_and(Probe::has_hooks_in);
+            let kprobes = self.pins.as_ref().map(Probe::kprobes_in).unwrap_or_default();
             inspection.rdma =
-                RdmaStatus::of(&settings, self.state.rdma()?, has_hooks, &Root::new(root)?);
+                RdmaStatus::of(&settings, self.state.rdma()?, kprobes, &Root::new(root)?);
         }
         Ok(inspection)
     }

@@ -100,9 +100,9 @@ fn check_rdma_exclusions(request: &Request, settings: &Settings) -> Result<()> {
 /// Names the ports whose jobs are changed from now on, unless the command plainly asks for that.
 fn warn_of_more_rewriting(request: &Request, before: &Settings, after: &Settings) -> Result<()> {
     let rewritten = |settings: &Settings| -> Result<BTreeSet<String>> {
-        let excluded = settings.policy()?.host.exclude;
-        let ports = settings.rdma.iter().flat_map(|rdma| rdma.covered(&excluded));
-        Ok(match settings.mode {
+        let host = settings.policy()?.host;
+        let ports = settings.rdma.iter().flat_map(|rdma| rdma.covered(&host));
+        Ok(match settings.rdma_mode() {
             Mode::Observe => BTreeSet::new(),
             _ => ports.map(|(port, _)| port.name()).collect(),
         })
@@ -122,11 +122,11 @@ fn warn_of_more_rewriting(request: &Request, before: &Settings, after: &Settings
 
 fn warn_of_limits_of_rdma(settings: &Settings, policy: &Policy) {
     let Some(rdma) = &settings.rdma else { return };
-    if settings.mode == Mode::Drop {
+    if settings.rdma_mode() == Mode::Drop {
         log::warn!("for queue pairs, drop mode acts as rewrite: none is refused");
     }
     let compiled = Compiled::new(policy, |path| settings.cgroups.get(path).copied());
-    let ports = rdma.covered(&policy.host.exclude);
+    let ports = rdma.covered(&policy.host);
     let doubtful = ports.flat_map(|(_, names)| compiled.doubtful_on(names));
     for name in doubtful.map(|rule| &rule.name).collect::<BTreeSet<_>>() {
         log::warn!(

@@ -2,13 +2,13 @@
 
 use std::net::Ipv6Addr;
 
-use roce_model::host::{CongestionControl, Driver, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::host::{Driver, ForcedClass, Gid, Netdev, Port, Vlan};
 use roce_model::policy::{PortNames, Tos, matches_any};
 
 use super::interface::{Attachment, Interface};
 use super::{dcqcn, pci, subnets};
 use crate::sys::nldev::DEVICES;
-use crate::sys::{Root, dcb, ethtool};
+use crate::sys::{Root, dcb, ethtool, linux};
 
 const CONFIGFS_MAGIC: i64 = 0x6265_6570;
 const UNUSED_GIDS: [Ipv6Addr; 2] =
@@ -104,10 +104,9 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     if !port.is_roce() {
         return port;
     }
-    if Driver::of(&port).congestion_control == CongestionControl::Irdma {
-        // "O" marks a module from outside the kernel (Linux 6.12, kernel/panic.c, `taint_flags`).
-        port.is_inbox = root.text("/sys/module/irdma/taint").map(|flags| !flags.contains('O'));
-    }
+    let driver = Driver::of(&port);
+    port.is_inbox = is_inbox(root, driver);
+    port.takes_tos_as_dscp = takes_tos_as_dscp(root, driver);
     port.gids = gids(root, &format!("{base}/ports/{number}"));
     let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
     if let Some(found) = attachment(root, device, number, of_any_gid) {
@@ -118,6 +117,17 @@ fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     });
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
+}
+
+fn is_inbox(root: &Root, driver: &Driver) -> Option<bool> {
+    // "O" marks a module from outside the kernel (Linux 6.12, kernel/panic.c, `taint_flags`).
+    root.text(&format!("/sys/module/{}/taint", driver.module?)).map(|flags| !flags.contains('O'))
+}
+
+/// True unless the module or the kernel is known to be one that does not.
+pub(crate) fn takes_tos_as_dscp(root: &Root, driver: &Driver) -> bool {
+    let Some(mended_in) = driver.takes_tos_as_dscp_before else { return false };
+    is_inbox(root, driver) != Some(false) && linux::of(root).is_none_or(|own| own < mended_in)
 }
 
 fn attachment(

@@ -1,45 +1,63 @@
 //! The probe's maps, as user space sees them.
 
+use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{HashMap, Map, MapData, ProgramArray};
 use aya::programs::ProgramFd;
-use roce_common::verbs::maps::{Board, Outcome, PortEntry, PortKey, Record, Step, Subject, name};
-use roce_model::policy::Compiled;
-use strum::{FromRepr, IntoStaticStr};
+use roce_common::verbs::maps::{
+    Board, Call, Outcome, PortEntry, PortKey, Record, Step, Subject, name,
+};
+use roce_model::policy::{Compiled, Mode, Policy};
+use strum::FromRepr;
 
 use super::RdmaSettings;
 use crate::enforce::datapath::mapped::Mapped;
+use crate::sys::clock::monotonic_time;
+
+/// A call that has not ended by now has had its end missed. The longest that a sound one waits is a
+/// second, for its peer's MAC (Linux 6.12, core/addr.c, `rdma_addr_find_l2_eth_by_grh`).
+const LONGEST_CALL: Duration = Duration::from_secs(3);
 
 pub struct RdmaMaps {
     board: Mapped<Board>,
     ports: MapData,
     records: MapData,
     handles: MapData,
+    calls: MapData,
     steps: MapData,
 }
 
 /// What the program that judges requests can do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromRepr, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromRepr)]
 #[repr(u32)]
 pub enum Power {
     /// No mode has asked for more, so nothing that can write is loaded.
     #[default]
     Watches,
-    Rewrites,
+    /// The program of release 0.1.0, which takes `fill` for `rewrite`.
+    RewritesAll,
     /// It only watches, as its loader lacked CAP_SYS_ADMIN.
     NoCapability,
     /// It only watches, as the kernel refused the other.
     Lockdown,
+    Rewrites,
+}
+
+impl Power {
+    pub fn can_write(self) -> bool {
+        matches!(self, Self::Rewrites | Self::RewritesAll)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     accepted: [[u64; Outcome::ALL.len()]; Subject::ALL.len()],
     pub unreadable: u64,
+    /// Requests with a path whose end was missed.
     pub unfinished: u64,
 }
 
@@ -72,6 +90,7 @@ impl RdmaMaps {
             ports: open(name::PORTS)?,
             records: open(name::RECORDS)?,
             handles: open(name::HANDLES)?,
+            calls: open(name::CALLS)?,
             steps: open(name::STEPS)?,
         })
     }
@@ -98,8 +117,19 @@ impl RdmaMaps {
         Counts {
             accepted: board.counts.each_ref().map(|row| row.each_ref().map(|count| count.get())),
             unreadable: board.unreadable.get(),
-            unfinished: board.unfinished.get(),
+            unfinished: board.unfinished.get() + self.overdue_calls().unwrap_or(0),
         }
+    }
+
+    /// The programs count a missed end at the thread's next call, and a thread may make none.
+    fn overdue_calls(&self) -> Result<u64> {
+        let calls: HashMap<_, u64, [u64; Call::WORDS]> =
+            Map::HashMap(copy(&self.calls)?).try_into()?;
+        let overdue = 1..=monotonic_time().saturating_sub(LONGEST_CALL).as_secs() as u32;
+        // A thread that moves on meanwhile makes the kernel list the others again.
+        let listed = calls.iter().take(self.calls.info()?.max_entries() as usize).flatten();
+        let late = listed.filter(|(_, call)| overdue.contains(&Call::judged_in(*call)));
+        Ok(late.map(|(thread, _)| thread).collect::<HashSet<u64>>().len() as u64)
     }
 
     /// An entry that goes meanwhile can make others come twice.
@@ -115,7 +145,8 @@ impl RdmaMaps {
         bank: usize,
         settings: &RdmaSettings,
         compiled: &Compiled<'_>,
-        also_excluded: &[String],
+        policy: &Policy,
+        mode: Mode,
     ) -> Result<()> {
         let bank = bank as u32;
         let mut ports: HashMap<_, Plain<PortKey>, Plain<PortEntry>> =
@@ -126,7 +157,7 @@ impl RdmaMaps {
         }
         for port in &settings.ports {
             let key = PortKey { device: port.id, port: port.port, bank };
-            ports.insert(Plain(key), Plain(settings.entry(port, compiled, also_excluded)), 0)?;
+            ports.insert(Plain(key), Plain(settings.entry(port, compiled, policy, mode)), 0)?;
         }
         Ok(())
     }

@@ -14,4 +14,5 @@ pub use ports::{RdmaPort, RdmaSettings};
 pub(super) use probe::MAP_NAMES;
 pub use probe::{NO_MODULE, Probe};
 pub use status::{ProbeState, RdmaStatus};
+pub use upkeep::Unavailable;
 pub(super) use upkeep::Upkeep;

@@ -11,12 +11,16 @@ use aya::programs::{KProbe, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::control::map::CONTROL;
 use roce_common::verbs::maps::{Layout, Step, name};
+use roce_model::host::Linux;
+use roce_model::policy::Mode;
 use rustix::thread::CapabilitySet;
 
 use super::maps::copy;
 use super::{Power, RdmaMaps};
+use crate::enforce::datapath::programs::{OLDEST_LINUX, OUR_FAULT};
 use crate::enforce::datapath::{PinDir, pins, privilege, sys};
 use crate::sys::btf::Btf;
+use crate::sys::linux::too_old_or;
 use crate::sys::{Root, registers, uverbs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/verbs.o");
@@ -30,6 +34,8 @@ pub const MAP_NAMES: [&str; 7] = [
     name::SCRATCH,
     name::STEPS,
 ];
+/// RHEL 9.2 has the backport, and 9.0 does not.
+const PINS_KPROBES: Linux = Linux(5, 15);
 pub const NO_MODULE: &str = "the kernel module ib_uverbs is not loaded, so no program can use RDMA";
 
 struct Hook {
@@ -47,6 +53,17 @@ const HOOKS: [Hook; 4] = [
     Hook { name: "ioctl", function: "ib_uverbs_ioctl", program: "rocemark_ioctl" },
     Hook { name: "write", function: "ib_uverbs_write", program: "rocemark_write" },
 ];
+
+fn entry_hooks() -> impl Iterator<Item = &'static Hook> {
+    HOOKS.iter().filter(|hook| hook.program != "rocemark_return")
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kprobes {
+    pub are_all_there: bool,
+    /// Verbs calls of any kind for which the kernel did not run them, where it tells.
+    pub skipped_calls: u64,
+}
 
 /// Unless it is pinned, it detaches when it is dropped.
 pub struct Probe {
@@ -68,7 +85,7 @@ impl Probe {
     pub fn watch(root: &Root) -> Result<Self> {
         let module = uverbs::module(root).context(NO_MODULE)?;
         let mut probe = Self::with_own_rules(None)?;
-        probe.arm(root, false)?;
+        probe.arm(root, false, Mode::Observe)?;
         probe.attach(module)?;
         Ok(probe)
     }
@@ -93,22 +110,23 @@ impl Probe {
     }
 
     /// Puts this release's programs in place. If it `writes` and may not, it watches.
-    pub(super) fn arm(&mut self, root: &Root, writes: bool) -> Result<()> {
+    pub(super) fn arm(&mut self, root: &Root, writes: bool, mode: Mode) -> Result<()> {
         write_layout(root, &self.maps.board().layout)?;
         self.set_step(Step::Return, "rocemark_record")?;
-        self.set_judge(writes)?;
+        self.set_judge(writes, mode)?;
         self.set_step(Step::Ioctl, "rocemark_parsei")?;
         self.set_step(Step::Write, "rocemark_parsew")
     }
 
     /// Once it can write it stays so: the mode may change back with no process there to load it.
-    fn set_judge(&mut self, writes: bool) -> Result<()> {
-        let could_write = self.maps.power() == Power::Rewrites;
-        let power = if writes || could_write { self.load_marker()? } else { Power::Watches };
+    fn set_judge(&mut self, writes: bool, mode: Mode) -> Result<()> {
+        let before = self.maps.power();
+        let may_stay = before == Power::Rewrites || before.can_write() && mode != Mode::Fill;
+        let power = if writes || before.can_write() { self.load_marker()? } else { Power::Watches };
         match power {
             Power::Rewrites => self.set_step(Step::Judge, "rocemark_mark")?,
             // We may not load the rewriting program, but another process did, so that one stays.
-            _ if could_write => return Ok(()),
+            _ if may_stay => return Ok(()),
             _ => self.set_step(Step::Judge, "rocemark_watch")?,
         }
         self.maps.board().power.set(power as u32);
@@ -125,7 +143,7 @@ impl Probe {
             {
                 Ok(Power::Lockdown)
             }
-            Err(error) => Err(error).context("the kernel refused rocemark_mark"),
+            Err(error) => Err(error).with_context(|| refusal("rocemark_mark")),
         }
     }
 
@@ -147,8 +165,10 @@ impl Probe {
         for (at, hook) in HOOKS.iter().enumerate() {
             match self.pins.as_ref().map(|pins| pins.rdma_hook(hook.name)) {
                 Some(pin) if !pin.exists() => {
-                    let link = FdLink::try_from(self.link(hook)?)
-                        .context("pinning a kprobe needs Linux 5.15: use `rocemark run --rdma`")?;
+                    let link = FdLink::try_from(self.link(hook)?).with_context(|| {
+                        let why = too_old_or(PINS_KPROBES, "this kernel has no BPF links for them");
+                        format!("cannot pin a kprobe; {why}: use `rocemark run --rdma` without --pin-dir")
+                    })?;
                     link.pin(&pin)?;
                 }
                 None if at >= self.own_links.len() => {
@@ -162,13 +182,26 @@ impl Probe {
         Ok(())
     }
 
-    /// Whether it holds all its kprobes. They may be on a module that has gone.
-    pub(super) fn has_own_hooks(&self) -> bool {
-        self.own_links.len() == HOOKS.len()
+    /// The kprobes that it holds itself. They may be on a module that has gone.
+    pub(super) fn own_kprobes(&self) -> Kprobes {
+        let skipped = |hook: &Hook| {
+            sys::skipped_runs(self.object.program(hook.program)?.fd().ok()?.as_fd()).ok()
+        };
+        Kprobes {
+            are_all_there: self.own_links.len() == HOOKS.len(),
+            skipped_calls: entry_hooks().filter_map(skipped).sum(),
+        }
     }
 
-    pub fn has_hooks_in(pins: &PinDir) -> bool {
-        HOOKS.iter().all(|hook| pins.rdma_hook(hook.name).exists())
+    pub fn kprobes_in(pins: &PinDir) -> Kprobes {
+        let skipped = |hook: &Hook| {
+            let program = sys::Link::open(&pins.rdma_hook(hook.name)).ok()?.program().ok()?;
+            sys::skipped_runs(program.as_fd()).ok()
+        };
+        Kprobes {
+            are_all_there: HOOKS.iter().all(|hook| pins.rdma_hook(hook.name).exists()),
+            skipped_calls: entry_hooks().filter_map(skipped).sum(),
+        }
     }
 
     fn link(&mut self, hook: &Hook) -> Result<KProbeLink> {
@@ -187,12 +220,7 @@ impl Probe {
         let program = self.program(name)?;
         match program.load() {
             Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(program),
-            Err(error) => Err(error).with_context(|| {
-                format!(
-                    "the kernel refused {name}; it needs Linux 5.14, CAP_BPF and CAP_PERFMON, and \
-                     no lockdown in confidentiality mode"
-                )
-            }),
+            Err(error) => Err(error).with_context(|| refusal(name)),
         }
     }
 
@@ -222,6 +250,14 @@ impl PinDir {
     fn remove_rdma_hooks(&self) -> Result<()> {
         HOOKS.iter().rev().try_for_each(|hook| pins::remove(&self.rdma_hook(hook.name)))
     }
+}
+
+fn refusal(program: &str) -> String {
+    let causes = format!(
+        "it needs CAP_BPF, CAP_PERFMON, CONFIG_BPF_EVENTS and no lockdown in confidentiality mode; \
+         {OUR_FAULT}"
+    );
+    format!("the kernel refused {program}; {}", too_old_or(OLDEST_LINUX, &causes))
 }
 
 fn map<'a>(object: &'a Ebpf, name: &str) -> Result<&'a MapData> {

@@ -3,7 +3,8 @@
 use roce_model::policy::Mode;
 use serde::Serialize;
 
-use super::{Power, RdmaMaps};
+use super::probe::Kprobes;
+use super::{Power, RdmaMaps, RdmaPort};
 use crate::enforce::datapath::Settings;
 use crate::sources::host::inventory;
 use crate::sys::{Root, uverbs};
@@ -24,10 +25,16 @@ pub enum ProbeState {
 pub struct RdmaStatus {
     pub state: ProbeState,
     pub power: Power,
-    /// Whether the mode asks it to correct.
-    pub should_rewrite: bool,
+    /// The mode that holds for queue pairs.
+    pub mode: Mode,
+    /// The mode would have it correct, and it was asked only to observe.
+    pub is_held_back: bool,
+    /// See [`Kprobes::skipped_calls`].
+    pub skipped_calls: u64,
     /// The RoCE ports that it acts on.
     pub ports: Vec<String>,
+    /// Those that it leaves alone, as their driver would take a ToS byte for a DSCP.
+    pub misreading_ports: Vec<String>,
     /// Devices that have come since the settings were made. It records their queue pairs, and
     /// changes none.
     pub new_devices: Vec<String>,
@@ -37,19 +44,21 @@ pub struct RdmaStatus {
 
 impl RdmaStatus {
     /// `None` if the settings do not ask for the probe.
-    pub fn of(settings: &Settings, maps: &RdmaMaps, has_hooks: bool, root: &Root) -> Option<Self> {
+    pub fn of(settings: &Settings, maps: &RdmaMaps, kprobes: Kprobes, root: &Root) -> Option<Self> {
         let rdma = settings.rdma.as_ref()?;
         let state = match uverbs::module(root) {
             None => ProbeState::NoModule,
             module if module != maps.module() => ProbeState::Outlived,
-            Some(_) if has_hooks => ProbeState::Attached,
+            Some(_) if kprobes.are_all_there => ProbeState::Attached,
             Some(_) => ProbeState::Detached,
         };
         let policy = settings.policy().unwrap_or_default();
-        let excluded = &policy.host.exclude;
         let mut devices = uverbs::devices(root);
-        let mut present: Vec<_> = rdma.covered(excluded).collect();
-        present.retain(|(port, _)| devices.iter().any(|device| device.id == port.id));
+        let is_present = |port: &RdmaPort| devices.iter().any(|device| device.id == port.id);
+        let present: Vec<_> =
+            rdma.covered(&policy.host).filter(|(port, _)| is_present(port)).collect();
+        let misreading = rdma.misreading(&policy.host).filter(|port| is_present(port));
+        let misreading_ports = misreading.map(RdmaPort::name).collect();
         let ports = present.iter().map(|(port, _)| port.name()).collect();
         let names_matter = policy.rules.iter().any(|rule| !rule.interface.is_empty());
         let renamed = present.iter().filter(|(port, names)| {
@@ -58,13 +67,16 @@ impl RdmaStatus {
         let renamed_ports = renamed.map(|(port, _)| port.name()).collect();
         devices.retain(|device| {
             rdma.ports.iter().all(|port| port.id != device.id)
-                && !rdma.excludes(&device.name, excluded)
+                && !rdma.excludes(&device.name, &policy.host)
         });
         Some(Self {
             state,
             power: maps.power(),
-            should_rewrite: settings.mode != Mode::Observe,
+            mode: settings.rdma_mode(),
+            is_held_back: settings.rdma_mode() != settings.mode,
+            skipped_calls: kprobes.skipped_calls,
             ports,
+            misreading_ports,
             new_devices: devices.into_iter().map(|device| device.name).collect(),
             renamed_ports,
         })
@@ -76,6 +88,6 @@ impl RdmaStatus {
     }
 
     pub fn rewrites(&self) -> bool {
-        self.state == ProbeState::Attached && self.should_rewrite && self.power == Power::Rewrites
+        self.state == ProbeState::Attached && self.mode != Mode::Observe && self.power.can_write()
     }
 }

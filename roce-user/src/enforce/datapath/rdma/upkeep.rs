@@ -1,10 +1,22 @@
 //! Keeps the probe as the settings want it, while the module and its devices come and go.
 
-use anyhow::Result;
+use std::fmt;
+
+use anyhow::{Context, Result};
 
 use super::{Probe, RdmaStatus, ports};
 use crate::enforce::datapath::{PinDir, Settings, State};
 use crate::sys::{Root, uverbs};
+
+/// Marks the errors of a kernel that does not take the probe.
+#[derive(Debug)]
+pub struct Unavailable;
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("the verbs probe cannot be attached")
+    }
+}
 
 pub struct Upkeep {
     root: Root,
@@ -57,7 +69,7 @@ impl Upkeep {
         };
         state.adopt_rdma(probe.maps());
         if uverbs::module(&self.root).is_some() {
-            probe.arm(&self.root, settings.needs_writes())?;
+            probe.arm(&self.root, settings.needs_writes(), settings.mode).context(Unavailable)?;
         }
         Ok(())
     }
@@ -68,18 +80,18 @@ impl Upkeep {
             && let Some(probe) = &mut self.probe
             && let Some(module) = uverbs::module(&self.root)
         {
-            probe.attach(module)?;
+            probe.attach(module).context(Unavailable)?;
         }
         Ok(())
     }
 
     pub fn status(&self, settings: &Settings, state: &State) -> Option<RdmaStatus> {
         settings.rdma.as_ref()?;
-        let has_hooks = match &self.pins {
-            Some(pins) => Probe::has_hooks_in(pins),
-            None => self.probe.as_ref().is_some_and(Probe::has_own_hooks),
+        let kprobes = match &self.pins {
+            Some(pins) => Probe::kprobes_in(pins),
+            None => self.probe.as_ref().map(Probe::own_kprobes).unwrap_or_default(),
         };
-        RdmaStatus::of(settings, state.rdma().ok()?, has_hooks, &self.root)
+        RdmaStatus::of(settings, state.rdma().ok()?, kprobes, &self.root)
     }
 
     /// It detaches, unless it is pinned.
