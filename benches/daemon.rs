@@ -15,7 +15,7 @@ use rocemark::sys::Root;
 use crate::processes::node;
 use crate::read::connections;
 use crate::support::command::{get, metric};
-use crate::support::hosts::{Model, ModelKernel};
+use crate::support::nldev::{Model, ModelKernel};
 use crate::support::*;
 use crate::{MIB, median, seconds};
 

@@ -8,7 +8,8 @@ use rocemark::sources::nic::{Sampler, Scope};
 use rocemark::sys::Root;
 
 use crate::support::command::get;
-use crate::support::hosts::{Model, ModelKernel, Tree, snapshot};
+use crate::support::hosts::{Tree, snapshot};
+use crate::support::nldev::{Model, ModelKernel};
 use crate::support::*;
 use crate::{median, seconds};
 

@@ -4,15 +4,18 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use rocemark::sources::probe::message::{Card, Message, REQUEST_BYTES, SourcePorts};
+use rocemark::sources::probe::message::{Card, Message, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(Message::Welcome { card, .. }) = Message::decode(bytes) {
         card.source_port(card.most_paths());
     }
-    let card =
-        Card { mtu: 4096, source_ports: SourcePorts::ByQueuePair, queue_pairs: vec![17; 64] };
+    let card = Card {
+        mtu: 4096,
+        datagrams: roce_model::host::Datagrams::ByQueuePair,
+        queue_pairs: vec![17; 64],
+    };
     let mut sessions = Sessions::new(card, Instant::now());
     for part in bytes.chunks(64) {
         let mut request = [b"RCMK\x01", part].concat();

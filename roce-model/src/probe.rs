@@ -26,8 +26,8 @@ pub struct Path {
     pub sent: u32,
     pub lost: u32,
     pub ce: u32,
-    /// Every probe is sent ECN-capable.
-    pub ecn_cleared: u32,
+    /// Every probe is sent ECN-capable. `None` if the sender's driver clears that itself.
+    pub ecn_cleared: Option<u32>,
     /// Without the time for which the responder held the probe. Only the prober's direction has them.
     pub rtt_p50_us: Option<f64>,
     pub rtt_p99_us: Option<f64>,
@@ -39,6 +39,8 @@ pub struct Path {
     pub is_round_trip: bool,
     /// Why no probe could be sent.
     pub failure: Option<String>,
+    /// The sender's NIC gives all probes one source port, so the fabric's other paths are untested.
+    pub is_only_path: bool,
 }
 
 impl Default for Path {
@@ -55,13 +57,14 @@ impl Default for Path {
             sent: 0,
             lost: 0,
             ce: 0,
-            ecn_cleared: 0,
+            ecn_cleared: Some(0),
             rtt_p50_us: None,
             rtt_p99_us: None,
             host_delay_p50_us: None,
             hops: Vec::new(),
             is_round_trip: false,
             failure: None,
+            is_only_path: false,
         }
     }
 }
@@ -75,8 +78,12 @@ impl Path {
         self.dscp_arrived.is_some_and(|arrived| arrived != self.dscp)
     }
 
+    pub fn loses_ecn(&self) -> bool {
+        self.ecn_cleared.is_some_and(|cleared| cleared > 0)
+    }
+
     pub fn is_sound(&self) -> bool {
-        self.failure.is_none() && self.lost == 0 && self.ecn_cleared == 0 && !self.is_remarked()
+        self.failure.is_none() && self.lost == 0 && !self.loses_ecn() && !self.is_remarked()
     }
 }
 

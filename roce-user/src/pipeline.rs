@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::Result;
 use roce_diagnose::detect::offloaded_traffic;
 use roce_diagnose::{Episodes, findings, findings_of, is_gap};
-use roce_model::flows::{Flow, SortKey, Totals};
+use roce_model::flows::{Flow, SortKey, SourceKind, Totals};
+use roce_model::host::{EcnCounting, QueuePair};
 use roce_model::policy::Policy;
 use roce_model::{Entity, Episode, Finding, Gap, Kind, Ledger, Moment, Window, worst_first};
 
+use crate::sources::bpf::Bpf;
 use crate::sources::{Source, Turn};
 use crate::sys::clock;
 
@@ -29,6 +31,8 @@ pub struct Pipeline {
 /// What there is to say about everything so far.
 pub struct Verdict {
     pub totals: Totals,
+    /// Whether any source counts packets. If none does, the totals are unknown and not zero.
+    pub has_packets: bool,
     pub findings: Vec<Finding>,
     /// What it means if there are no findings.
     pub all_clear: Option<String>,
@@ -156,6 +160,27 @@ impl Pipeline {
         totals
     }
 
+    pub fn counts_packets(&self) -> bool {
+        self.sources.iter().any(|source| source.counts_packets())
+    }
+
+    /// The flows of packets. Those that are made of a queue pair's counters have that for a row.
+    pub fn packet_flows(&self) -> impl Iterator<Item = &Flow> {
+        self.ledger.flows().filter(|flow| flow.origin.source != SourceKind::Nic)
+    }
+
+    /// The connected queue pairs whose packets are not among those flows.
+    pub fn queue_pair_flows(&self) -> Vec<&QueuePair> {
+        let watched = self.source::<Bpf>().map_or(&[][..], |bpf| &bpf.view.settings().interfaces);
+        let is_in_packets = |qp: &QueuePair| {
+            let mut names =
+                qp.port_names.iter().flat_map(|names| names.own.iter().chain(&names.upper));
+            qp.ecn_counting == Some(EcnCounting::InPackets)
+                && names.any(|name| watched.iter().any(|interface| interface.name == *name))
+        };
+        self.ledger.queue_pairs().iter().filter(|qp| qp.is_flow() && !is_in_packets(qp)).collect()
+    }
+
     pub fn verdict(&self) -> Verdict {
         let window = self.ledger.whole(self.totals());
         let mut found = findings(&window, &self.policy);
@@ -165,7 +190,8 @@ impl Pipeline {
         }
         let all_clear =
             if found.is_empty() { roce_diagnose::all_clear(&window, &self.policy) } else { None };
-        Verdict { totals: window.totals, findings: worst_first(found), all_clear }
+        let has_packets = self.counts_packets();
+        Verdict { totals: window.totals, has_packets, findings: worst_first(found), all_clear }
     }
 
     /// What is wrong with the queue pairs' classes.

@@ -41,11 +41,15 @@ fn held(dir: &Dir, before: &str) -> [Held; 2] {
     ranks
 }
 
-/// What `check job` says that NCCL would put on the wire.
-fn predicted(variables: &str) -> BTreeSet<u8> {
+fn check_job(variables: &str) -> Records {
     let line =
         format!("env {SETTINGS} NCCL_IB_HCA=rxe_a {variables} rocemark check job --format json");
-    let findings = Ran::of(&mut tool(&line)).records();
+    Ran::of(&mut tool(&line)).records()
+}
+
+/// What `check job` says that NCCL would put on the wire.
+fn predicted(variables: &str) -> BTreeSet<u8> {
+    let findings = check_job(variables);
     let classes = findings.all(json!({"id": "nccl-class"}));
     classes.iter().map(|finding| finding["found"].as_str().unwrap().parse().unwrap()).collect()
 }
@@ -59,10 +63,20 @@ fn assert_gives(variables: &str, expected: &[u8]) {
 #[test]
 fn check_job_predicts_the_wire() {
     let dir = Dir::new();
-    let file = dir.write("nccl.conf", "NCCL_IB_TC=162\nNCCL_IB_FIFO_TC = 192\n");
+    let file = dir.write("nccl.conf", "NCCL_IB_TC=162\r\nNCCL_IB_FIFO_TC = 192\r\n");
     assert_gives("", &[0]);
-    assert_gives("NCCL_IB_TC=0x1a NCCL_IB_FIFO_TC=0300", &[26, 192]);
+    assert_gives("NCCL_IB_TC=26 NCCL_IB_FIFO_TC=192", &[26, 192]);
     assert_gives(&format!("NCCL_CONF_FILE={file}"), &[162]);
+}
+
+#[test]
+fn a_class_that_this_version_ignores_does_not_pass() {
+    let dir = Dir::new();
+    let file = format!("NCCL_CONF_FILE={}", dir.write("nccl.conf", "NCCL_IB_TC=106 # lossless\n"));
+    for variables in ["NCCL_IB_TC=0x6a", &file] {
+        assert_eq!(classes(variables), [0], "{variables}");
+        check_job(variables).assert_finding("nccl-class", "unknown", &["reads it as not set"]);
+    }
 }
 
 #[test]
@@ -98,6 +112,7 @@ fn exec_gives_it_a_class_and_keeps_the_users_control_class() {
 #[test]
 fn why_reads_its_error_12() {
     let dir = Dir::new();
+    sh("echo gpu17 > /proc/sys/kernel/hostname");
     // Soft-RoCE takes the usual count of 7 to mean for ever.
     let mut ranks = held(&dir, "NCCL_DEBUG=INFO NCCL_IB_TIMEOUT=16 NCCL_IB_RETRY_CNT=2");
     behind(&["root netem loss 100%"], || {
@@ -107,6 +122,6 @@ fn why_reads_its_error_12() {
     let [reporter, _peer] = ranks;
     let log = dir.write("slurm-4711.out", reporter.end().exits(1).out);
     let cause = causes_of(&log).remove(0);
-    assert_eq!(cause["id"], "dead-peer", "{cause:#}");
-    assert!(cause["place"].to_string().contains("10.0.0.2"), "{cause:#}");
+    assert_has(&cause, json!({"id": "dead-peer", "node": "10.0.0.2"}));
+    assert!(cause.to_string().contains("gpu17"), "{cause:#}");
 }

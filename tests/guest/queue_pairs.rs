@@ -107,7 +107,11 @@ fn counter_requests_are_iproute2s_byte_for_byte() {
         Link { device: rdma("dev show rxe_b")[0]["ifindex"].as_u64().unwrap() as u32, port: 1 };
     assert_sends("rdma statistic mode link rxe_b/1", &link.status_request());
     assert_sends("rdma statistic unset link rxe_b/1 optional-counters", &link.enable_request(&[]));
-    assert_sends("rdma statistic qp bind link rxe_b/1 lqpn 17", &link.bind_request(17));
+    assert_sends("rdma statistic qp bind link rxe_b/1 lqpn 17", &link.bind_request(17, None));
+    assert_sends(
+        "rdma statistic qp bind link rxe_b/1 lqpn 17 cntn 4",
+        &link.bind_request(17, Some(4)),
+    );
     assert_sends(
         "rdma statistic qp unbind link rxe_b/1 cntn 4 lqpn 17",
         &link.unbind_request(17, 4),

@@ -12,7 +12,7 @@ fn the_sandbox_lets_the_programs_and_the_probe_load() {
         "cp {} /usr/bin/rocemark
         mkdir -p /etc/rocemark /etc/systemd/system/rocemark.service.d
         cp {package}/policy.toml /etc/rocemark; cp {package}/rocemark.service /etc/systemd/system
-        sed 's/en\\*/a0 --rdma/' {package}/rocemark.env > /etc/rocemark/rocemark.env
+        sed 's/en\\*/a0/' {package}/rocemark.env > /etc/rocemark/rocemark.env
         printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nStandardError=file:/run/rocemark.log\\nStandardOutput=null\\n' > /etc/systemd/system/rocemark.service.d/alone.conf
         ln -s /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service",
         binary()

@@ -37,6 +37,45 @@ fn observing_changes_nothing_and_rewriting_one_byte() {
 }
 
 #[test]
+fn under_pcp_trust_the_service_level_is_set_too() {
+    let dir = Dir::new();
+    let policy = dir.write("policy.toml", "[host]\ntrust = 'pcp'");
+    let _attached = Attached::with(&format!("--mode fill --policy {policy}"));
+    for (case, changed) in changed_requests() {
+        let class_at = case["class_at"].as_u64().unwrap();
+        // An address handle has its peer's LID between the two.
+        let fits = |gap| changed == json!([[class_at, 105], [class_at + gap, 3]]);
+        assert!(fits(1) || fits(4), "{case}");
+    }
+    assert_eq!(class_of(""), [104]);
+}
+
+#[test]
+fn every_request_is_counted_or_shown_as_missed() {
+    let _attached = Attached::with("--mode rewrite");
+    let all = || {
+        let status = rdma_status();
+        status["queue_pairs"].as_u64().unwrap() + status["missed"].as_u64().unwrap()
+    };
+    // More at once than the kernel follows to their end.
+    let jobs: Vec<Held> = (0..32).map(|_| Held::start("connect -k -e -n 5 rxe_a rxe_b")).collect();
+    jobs.iter().for_each(|job| job.program.wait_for_log("made", 1));
+    let mut jobs = jobs;
+    jobs.iter_mut().for_each(Held::go_on);
+    jobs.iter().for_each(|job| job.program.wait_for_log("connected", 1));
+    wait_until("all requests", || all() >= 320);
+    note(&format!("of 320 requests at once: {}", rdma_status()));
+    let before = all();
+
+    // Now every end is missed, also that of a thread's last call.
+    sh("rm /sys/fs/bpf/rocemark/rocemark_hook_verbs_*_return");
+    wait_until("the return probes to go", || crate::verbs_life::kprobes() == 2);
+    assert_eq!(class_of("-n 3"), [104]);
+    wait_until("the missed ones", || all() == before + 6);
+    Records::of("status").assert_finding("unrecorded", "unknown", &["was missed"]);
+}
+
+#[test]
 fn real_programs_complete_in_the_policys_class() {
     let dir = Dir::new();
     let policy = dir.write("policy.toml", "[roce]\nect = true\n");

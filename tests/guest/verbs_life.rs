@@ -3,12 +3,13 @@
 use rustix::process::Signal;
 
 use crate::fabric::{Attached, Held, class_of, count_on_the_wire, rdma_status, set_up};
+use crate::nccl;
 use crate::support::command::{get, metric};
 use crate::support::*;
 
 const PINNED: &str = "--rdma --pin-dir /sys/fs/bpf/rocemark";
 
-fn kprobes() -> usize {
+pub fn kprobes() -> usize {
     let links = aya::programs::loaded_links().flatten();
     links
         .filter(|link| link.link_type().ok() == Some(aya::programs::links::LinkType::PerfEvent))
@@ -153,18 +154,51 @@ fn the_daemon_follows_the_module_and_its_devices() {
 }
 
 #[test]
+fn the_agent_holds_no_module_and_loads_none() {
+    const MODULES: &str = "ls /sys/module | grep -E '^(ib|rdma|iw)_' || true";
+    set_up();
+    let probes =
+        "--probe-listen 10.0.0.2 --probe 10.0.0.2 --probe-from 10.0.0.1 --probe-interval 2s";
+    let daemon =
+        Running::run(&format!("{PINNED} -i a0 --mode fill --quiet --listen 9480 {probes}"));
+    let page = || get("127.0.0.1:9480", "/metrics").unwrap_or_default().1;
+    wait_until("a round of probes", || page().contains("rocemark_probe_bad_paths"));
+    sh("for host in a b c; do rdma link del rxe_$host; done");
+    // A pass that is under way has its socket for a moment.
+    wait_until("the modules to go", || {
+        sh(&format!("for module in $({MODULES}); do rmmod $module || true; done; {MODULES}"))
+            .is_empty()
+    });
+    wait_until("the agent to notice", || !page().contains("rocemark_port_info"));
+    assert_eq!(sh(MODULES), "");
+
+    sh("modprobe -a rdma_rxe rdma_ucm
+        for host in a b c; do rdma link add rxe_$host type rxe netdev ${host}0; done");
+    wait_until("the probe", || rdma_status()["ports"].as_array().unwrap().len() == 3);
+    assert_eq!(class_of(""), [104]);
+    wait_until("the ports", || page().contains("rocemark_port_info"));
+    wait_until("the responder", || {
+        rocemark("probe 10.0.0.2 --from 10.0.0.1 --paths 1 --rounds 1").code == Some(0)
+    });
+    daemon.stop();
+    rocemark("detach").ok();
+}
+
+#[test]
 fn the_manuals_rollout_works() {
     set_up();
     let page = std::fs::read_to_string(project("docs/rdma.md")).unwrap();
     let mut classes = Vec::new();
     for command in page.lines().filter_map(|line| line.strip_prefix("sudo rocemark ")) {
-        rocemark(&command.replace("mlx5_0", "b0").replace("10s", "1s")).ok();
-        if command.contains("--rdma") {
-            classes.extend(class_of(""));
+        // No Soft-RoCE port is set up as `check host` wants it.
+        let code = i32::from(command.starts_with("check"));
+        rocemark(&command.replace("mlx5_0", "b0").replace("10s", "1s")).exits(code);
+        if command.starts_with("attach") || command.starts_with("detach") {
+            classes.push(nccl::classes("NCCL_IB_TC=0 NCCL_IB_FIFO_TC=160"));
         }
     }
     rocemark("detach").ok();
-    assert_eq!(classes, [0, 104, 0]);
+    assert_eq!(classes, [vec![0, 160], vec![104, 160], vec![104], vec![0, 160]]);
 }
 
 fn assert_only_observes(attach: &str, cause: &str) {

@@ -161,6 +161,8 @@ fn queue_pair(state: QpState, module: Option<&str>, peer_qp: Option<u32>) -> Lis
         peer_qp,
         kind: QpType::Rc,
         state,
+        send_psn: Some(0),
+        receive_psn: Some(0),
         thread: None,
         module,
         protection_domain: None,

@@ -35,21 +35,29 @@ fn each_library_has_its_own_variable() {
     );
     check(&tree, "FI_VERBS_TOS=106").assert_finding("libfabric-tos", "warn", &["no effect"]);
     assert_eq!(
-        check(&tree, "NCCL_IB_TC=0x68 NVSHMEM_IB_TRAFFIC_CLASS=106 NCCL_IB_GID_INDEX=3").faults(),
+        check(&tree, "NCCL_IB_TC=104 NVSHMEM_IB_TRAFFIC_CLASS=0x6a NCCL_IB_GID_INDEX=3").faults(),
         [""; 0]
     );
 }
 
 #[test]
 fn a_second_class_can_be_allowed() {
-    let (tree, job) = (Tree::new("ens1"), "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=192");
-    check(&tree, job).assert_finding("nccl-class", "fail", &["control traffic", "DSCP 48"]);
-    let policy = tree.0.write("policy.toml", "[roce]\nallow = [48]");
+    let (tree, job) = (Tree::new("ens1"), "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=184");
+    check(&tree, job).assert_finding("nccl-class", "fail", &["control traffic", "DSCP 46"]);
+    let policy = tree.0.write("policy.toml", "[roce]\nallow = [46]");
     Ran::of(&mut tool(&format!(
         "env {job} rocemark check job --root {} --policy {policy}",
         tree.root()
     )))
     .ok();
+}
+
+#[test]
+fn the_class_of_cnps_suits_control_traffic_and_not_data() {
+    let tree = Tree::new("ens1");
+    let faults = check(&tree, "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=192 NVSHMEM_IB_TRAFFIC_CLASS=106");
+    assert_eq!(faults.faults(), [""; 0]);
+    check(&tree, "NCCL_IB_TC=192").assert_finding("nccl-class", "fail", &["DSCP 48"]);
 }
 
 #[test]
@@ -155,7 +163,7 @@ fn a_right_class_is_no_pass_for_a_job_that_will_not_use_it() {
         ("NCCL_IB_DISABLE=1", "nccl-transport", "warn", "TCP"),
         ("NCCL_IB_ROCE_VERSION_NUM=1", "nccl-transport", "fail", "RoCEv1"),
         ("UCX_RC_VERBS_TRAFFIC_CLASS=0", "ucx-class", "fail", "rc_verbs"),
-        ("NCCL_IB_TC=0106", "nccl-class", "fail", "DSCP 17"),
+        ("NCCL_IB_TC=0106", "nccl-class", "unknown", "DSCP 17"),
         ("NCCL_IB_HCA=mlx5_0", "gid-index", "pass", "3, RoCE v2"),
     ] {
         check(&tree, &format!("NCCL_IB_TC=106 {setting}")).assert_finding(id, status, &[words]);

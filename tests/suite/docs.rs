@@ -13,7 +13,7 @@ use crate::support::*;
 fn pages() -> Vec<(String, String)> {
     let mut files = files_in(&project("docs"));
     files.retain(|file| file.ends_with(".md"));
-    files.push(project("README.md").display().to_string());
+    files.extend(["README.md", "CHANGELOG.md"].map(|file| project(file).display().to_string()));
     files.into_iter().map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
 }
 
@@ -76,7 +76,7 @@ fn every_command_runs() {
         let is_a_verdict = ran.code == Some(1) && command.contains("rocemark check");
         // The guest runs those, as it has the module.
         let lacks_module =
-            command.contains("attach --rdma") && ran.err.contains("ib_uverbs is not");
+            command.contains("rocemark attach") && ran.err.contains("ib_uverbs is not");
         assert!(ran.code == Some(0) || is_a_verdict || lacks_module, "{command}: {ran:?}");
     }
 }

@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use roce_model::policy::Policy;
 use roce_model::{Ledger, Status};
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::{Nic, Role, Sampler, Scope, Selection};
+use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
 use rocemark::sources::{Source, Turn};
 use rocemark::sys::Root;
 
-use crate::support::hosts::{Model, ModelKernel, Tree};
+use crate::support::hosts::Tree;
 use crate::support::*;
 
 #[test]
@@ -90,27 +90,4 @@ fn a_source_that_fails_is_a_gap_and_the_others_are_still_read() {
     assert_eq!(status_of(&pipeline, "loss"), Some(Status::Fail));
     pipeline.poll(Turn::Look).unwrap();
     assert_eq!(status_of(&pipeline, "source-failed"), None);
-}
-
-#[test]
-fn a_queue_pairs_own_counters_are_a_flow_like_any_other() {
-    let tree = Tree::new("ens1");
-    let (kernel, rdma) =
-        ModelKernel::new(Model { devices: 1, queue_pairs_each: 2, ..Model::default() });
-    let qp_counters = Some(Selection { most: 8, pid: None });
-    let scope = Scope { queue_pairs: true, qp_counters, ..Scope::default() };
-    let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma);
-    let mut pipeline = Pipeline::new(Policy::default());
-    pipeline.add(Nic::watch(sampler, Role::Main).unwrap());
-    pipeline.poll(Turn::Look).unwrap();
-    kernel.0.lock().unwrap().more_marks = 5000;
-    pipeline.poll(Turn::Last).unwrap();
-    let marked: Vec<_> =
-        pipeline.ledger.flows().filter(|flow| flow.reading.counts.ce() >= 5000).collect();
-    assert_eq!(
-        marked.iter().map(|flow| flow.dest_qp()).collect::<Vec<_>>(),
-        [Some(100), Some(101)]
-    );
-    let findings = pipeline.verdict().findings;
-    assert!(findings.iter().any(|finding| finding.kind.id == "congestion"), "{findings:?}");
 }

@@ -3,11 +3,13 @@
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::{Finding, Window};
-use rocemark::output::{JobRecord, QpRecord};
+use rocemark::output::JobRecord;
 use rocemark::sources::nic::{Sampler, Scope, Selection};
 use rocemark::sys::Root;
 
-use crate::support::hosts::{Model, ModelKernel, Tree};
+use crate::support::connectx::record;
+use crate::support::hosts::Tree;
+use crate::support::nldev::{Model, ModelKernel};
 use crate::support::*;
 
 const POD: &str =
@@ -33,7 +35,7 @@ fn with_process(cgroup: &str, environment: &str, library: &str) -> Tree {
 
 fn sampler(tree: &Tree, model: Model) -> (ModelKernel, Sampler) {
     let (kernel, rdma) = ModelKernel::new(Model { devices: 1, ..model });
-    let qp_counters = Some(Selection { most: 3, pid: Some(4000) });
+    let qp_counters = Some(Selection { most: Some(3), pid: Some(4000) });
     let scope = Scope { queue_pairs: true, qp_counters, ..Scope::default() };
     (kernel, Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma))
 }
@@ -42,10 +44,6 @@ fn listed(tree: &Tree, context_dscp: Option<u8>) -> Vec<QueuePair> {
     let (_, mut sampler) =
         sampler(tree, Model { queue_pairs_each: 4, context_dscp, ..Model::default() });
     sampler.sample().queue_pairs.unwrap().to_vec()
-}
-
-fn record(qp: &QueuePair) -> Value {
-    serde_json::to_value(QpRecord::new(qp, None)).unwrap()
 }
 
 fn findings(queue_pairs: &[QueuePair], policy: &str) -> Vec<Finding> {
@@ -148,7 +146,7 @@ fn the_firmware_is_asked_once_and_believed_only_with_the_right_peer() {
     let (kernel, mut sampler) = sampler(&tree, model);
     let mut sample = || {
         let queue_pairs = sampler.sample().queue_pairs.unwrap();
-        (queue_pairs, kernel.0.lock().unwrap().contexts_asked)
+        (queue_pairs, kernel.model().contexts_asked)
     };
     assert_eq!([sample().1, sample().1], [256, 300]);
     let (queue_pairs, asked) = sample();
@@ -161,11 +159,16 @@ fn the_firmware_is_asked_once_and_believed_only_with_the_right_peer() {
 
 #[test]
 fn a_job_is_summed() {
-    let queue_pairs = listed(&with_process(TASK, "RANK=2", "libnccl.so.2"), Some(26));
+    let tree = with_process(TASK, "RANK=2", "libnccl.so.2");
+    let model = Model { queue_pairs_each: 4, context_dscp: Some(26), ..Model::default() };
+    let (kernel, mut sampler) = sampler(&tree, model);
+    sampler.sample();
+    (100..104).for_each(|qp| kernel.model().receive(qp, 5000, 1010));
+    let queue_pairs = sampler.sample().queue_pairs.unwrap();
     let [job] = &JobRecord::of(queue_pairs.iter())[..] else { panic!() };
     let expected = json!({
         "job": "812", "pids": [4000], "ranks": [2], "queue_pairs": 4, "classes": {"26": 3},
-        "unknown_class": 1, "counted": 3, "ce_received": 3030, "cnp_sent": null,
+        "unknown_class": 1, "counted": 3, "ce_received": 3030, "cnp_sent": 3030,
     });
     assert_has(&serde_json::to_value(job).unwrap(), expected);
 }

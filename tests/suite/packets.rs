@@ -50,7 +50,7 @@ fn every_mode_on_every_hook() {
     let _lab = Lab::new();
     for point in Point::ALL {
         let mut loaded = Loaded::new(point, "", Mode::Observe, 256);
-        for mode in [Mode::Observe, Mode::Rewrite, Mode::Drop] {
+        for (at, mode) in [Mode::Observe, Mode::Rewrite, Mode::Drop].into_iter().enumerate() {
             loaded.set_policy("", mode);
             // Twice, for the slow path and the fast one.
             for ecn in [0, 1, 2, 3, 3] {
@@ -58,7 +58,7 @@ fn every_mode_on_every_hook() {
                     let expected = [Some(build(24 | ecn)), Some(build(104 | ecn)), None];
                     assert_eq!(
                         loaded.pass(&build(24 | ecn)),
-                        expected[mode as usize],
+                        expected[at],
                         "{name} on {point:?} in {mode:?}"
                     );
                 }
@@ -90,6 +90,29 @@ fn every_mode_on_every_hook() {
         // The one more is the shape inside VXLAN, which is counted though never changed.
         assert_eq!(summary.mismarked, (ROCE.len() as u64 + 1) * rounds);
         assert_eq!(summary.cnp, rounds);
+    }
+}
+
+#[test]
+fn fill_marks_only_roce_that_has_no_class() {
+    need!(root);
+    let _lab = Lab::new();
+    let policy = "[roce]\nremark_others = 0\n[[rule]]\nprotocol = 'tcp'\nport = 4420\ndscp = 18";
+    for point in Point::ALL {
+        let loaded = Loaded::new(point, policy, Mode::Fill, 256);
+        // Twice, for the slow path and the fast one.
+        for _ in 0..2 {
+            for (name, build) in ROCE {
+                assert_eq!(loaded.pass(&build(2)), Some(build(106)), "{name} on {point:?}");
+                assert_eq!(loaded.pass(&build(26)), Some(build(26)), "{name} on {point:?}");
+            }
+            for frame in [tcp(4420, ACK).build(), tcp(80, ACK).tos(104).build()] {
+                assert_eq!(loaded.pass(&frame), Some(frame));
+            }
+        }
+        let (_, summary) = loaded.read();
+        assert_eq!((summary.rewritten, summary.dropped), (2 * ROCE.len() as u64, 0));
+        assert!(summary.mismarked >= 4 * ROCE.len() as u64 + 4, "the others are still reported");
     }
 }
 

@@ -4,9 +4,10 @@ use std::mem::{offset_of, size_of};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use roce_model::host::Datagrams;
 use roce_model::policy::Dscp;
 use roce_model::probe::Path;
-use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES, SourcePorts};
+use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
 use rocemark::sys::verbs::abi::*;
 
@@ -97,11 +98,8 @@ fn host(number: u8) -> IpAddr {
 #[test]
 fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_than_it_got() {
     let now = Instant::now();
-    let card = Card {
-        mtu: 4096,
-        source_ports: SourcePorts::ByQueuePair,
-        queue_pairs: vec![0xff_ffff; 64],
-    };
+    let card =
+        Card { mtu: 4096, datagrams: Datagrams::ByQueuePair, queue_pairs: vec![0xff_ffff; 64] };
     let mut sessions = Sessions::new(card, now);
     let ask = |sessions: &mut Sessions, from: u8, message: Message, size: usize| {
         let mut request = message.encode();
@@ -196,7 +194,7 @@ fn a_crowd_of_probers_takes_turns_and_loses_nothing() {
 
 #[test]
 fn a_fifth_prober_is_told_to_wait_until_one_has_finished() {
-    let card = Card { mtu: 4096, source_ports: SourcePorts::ByFlowLabel, queue_pairs: vec![17] };
+    let card = Card { mtu: 4096, datagrams: Datagrams::ByFlowLabel, queue_pairs: vec![17] };
     let start = Instant::now();
     let mut sessions = Sessions::new(card, start);
     let hello = [Message::Hello { nonce: 7 }.encode(), vec![0; REQUEST_BYTES]].concat();

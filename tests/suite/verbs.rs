@@ -208,7 +208,8 @@ fn a_devx_command_is_read_and_has_no_byte_to_correct() {
     need!("gcc");
     let mut case = Case::all().pop().unwrap();
     let mut with = |opcode| {
-        case.memory[256..256 + 272].copy_from_slice(&mlx5::message(opcode, 0xabcdef, 0x123456, 26));
+        let context = mlx5::Context { peer_qp: 0x123456, dscp: 26, ..Default::default() };
+        case.memory[256..256 + 272].copy_from_slice(&mlx5::message(opcode, 0xabcdef, context));
         case.parse()
     };
     let path = Path { peer_gid: PEER, peer_qp: 0x123456, flow_label: 0x54321, tos: 106, port: 1 };

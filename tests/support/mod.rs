@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod command;
+pub mod connectx;
 pub mod dice;
 pub mod frames;
 pub mod history;
@@ -10,6 +11,7 @@ pub mod hosts;
 pub mod kernel;
 pub mod lab;
 pub mod mlx5;
+pub mod nldev;
 pub mod scenarios;
 pub mod stores;
 pub mod timed_nic;

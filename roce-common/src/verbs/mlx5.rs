@@ -10,6 +10,8 @@ use crate::packet::ecn;
 /// As much of a command, or of the answer to `QUERY_QP`, as is read. Both have the context at the
 /// same place.
 pub type Message = Block<11>;
+/// The same, as far as [`progress`] reads it.
+pub type LongMessage = Block<21>;
 /// The whole of a command that carries a context.
 pub const COMMAND_SIZE: usize = 272;
 
@@ -20,7 +22,17 @@ const PEER_QP: usize = CONTEXT + 20;
 const CLASS_AND_LABEL: usize = CONTEXT + 36;
 const PEER_GID: usize = CONTEXT + 40;
 const DSCP: usize = CONTEXT + 57;
+const SOURCE_PORT: usize = CONTEXT + 58;
 const PORT: usize = CONTEXT + 61;
+const NEXT_SEND_PSN: usize = CONTEXT + 120;
+const LAST_ACKED_PSN: usize = CONTEXT + 136;
+
+/// How far a queue pair has got with what it sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub next_send_psn: u32,
+    pub last_acked_psn: u32,
+}
 
 /// The number of the queue pair that `command` connects, if that is what it does.
 #[inline(always)]
@@ -39,5 +51,17 @@ pub fn path(message: &Message) -> Path {
         flow_label: class_and_label & 0xf_ffff,
         tos: message.u8(DSCP) << 2 | ecn,
         port: message.u8(PORT),
+    }
+}
+
+/// The UDP source port. RoCE v1 has none.
+pub fn source_port(message: &Message) -> Option<u16> {
+    Some(message.u16(SOURCE_PORT).swap_bytes()).filter(|port| *port != 0)
+}
+
+pub fn progress(message: &LongMessage) -> Progress {
+    Progress {
+        next_send_psn: message.be32(NEXT_SEND_PSN) & 0xff_ffff,
+        last_acked_psn: message.be32(LAST_ACKED_PSN) & 0xff_ffff,
     }
 }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use roce_model::flows::{Flow, Marks, Signal};
+use roce_model::host::Driver;
 use roce_model::policy::Thresholds;
 use roce_model::text::{count, some_of};
 use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Span, Status, Values};
@@ -119,7 +120,11 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
             Metric::TxPackets,
         ]))
         .cause("a switch queue is over its ECN threshold")
-        .fix("see which queue pairs with `rocemark qps --qp-counters 64`, or from a mirror");
+        .fix(if Driver::of(&port.meter.port).counter_sets.is_some() {
+            "see which queue pairs with `rocemark qps --qp-counters auto`, or from a mirror"
+        } else {
+            "see the busiest queue pairs with `rocemark qps`, and their marks from a mirror"
+        });
     Some(finding)
 }
 

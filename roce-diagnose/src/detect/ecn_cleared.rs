@@ -30,7 +30,7 @@ fn finding(changed: Changed<'_>) -> Finding {
 }
 
 fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
-    let bad = direction.those(|path| path.ecn_cleared > 0);
+    let bad = direction.those(|path| path.loses_ecn());
     bad.first()?;
     let what = "ECN-capable probes arrive as Not-ECT";
     Some(direction.finding(KIND, what, &bad, Shows::Always).cause(CAUSE).fix(FIX))

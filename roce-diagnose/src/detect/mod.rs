@@ -26,6 +26,7 @@ pub mod path_mtu;
 pub mod pause_storm;
 pub mod port_vanished;
 pub mod qp_failed;
+pub mod qp_stuck;
 pub mod rdma_namespaces;
 pub mod rdma_ports;
 pub mod receiver_not_ready;
@@ -71,6 +72,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (link_flap::KIND, link_flap::detect),
     (link_errors::KIND, link_errors::detect),
     (qp_failed::KIND, qp_failed::detect),
+    (qp_stuck::KIND, qp_stuck::detect),
     (unreachable::KIND, unreachable::detect),
     (path_loss::KIND, path_loss::detect),
     (path_mtu::KIND, path_mtu::detect),

@@ -93,7 +93,7 @@ fn by_state(in_error: &[&QueuePair]) -> Vec<Finding> {
     jobs.into_iter().map(finding).collect()
 }
 
-fn name(qp: &QueuePair) -> String {
+pub(super) fn name(qp: &QueuePair) -> String {
     let peer = qp.peer.map(|peer| format!(" to {peer}")).unwrap_or_default();
     format!("{} QP {:#x}{peer}", qp.device, qp.qp)
 }

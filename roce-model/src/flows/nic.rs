@@ -8,7 +8,7 @@ use roce_common::key::{Addresses, Direction, FlowKey, Scope};
 use roce_common::table::event;
 
 use super::{Counts, Evidence, LiveFlows, Origin, Peer, Reading, SourceKind};
-use crate::host::{Port, QueuePair};
+use crate::host::{CounterSet, Port, QueuePair};
 use crate::{Metric, Values};
 
 /// Interface indexes are positive 31-bit numbers, so keys with this bit meet none of them.
@@ -34,6 +34,8 @@ struct Followed {
     received: FlowKey,
     origin: Arc<Origin>,
     counted: Values,
+    /// See [`CounterSet::measured_packets`].
+    measured_packets: u64,
 }
 
 #[derive(Default)]
@@ -47,13 +49,14 @@ impl QueuePairFlows {
     pub fn update(&mut self, queue_pairs: &[QueuePair], ports: &[Port], flows: &mut LiveFlows) {
         let mut before = std::mem::take(&mut self.followed);
         for qp in queue_pairs {
-            let Some((values, peer_qp)) = qp.values().zip(qp.peer_qp) else { continue };
+            let own = qp.counters.as_deref().filter(|set| set.queue_pairs == 1);
+            let Some((set, peer_qp)) = own.zip(qp.peer_qp) else { continue };
             let connection = (qp.device.clone(), qp.qp, peer_qp);
             let mut followed = match before.remove(&connection) {
                 Some(followed) => followed,
                 None => self.follow(qp, peer_qp, ports),
             };
-            followed.count(qp, peer_qp, values, flows);
+            followed.count(qp, peer_qp, set, flows);
             self.followed.insert(connection, followed);
         }
         for gone in before.into_values() {
@@ -77,17 +80,25 @@ impl QueuePairFlows {
                 interface: interface_name,
             }),
             counted: Values::default(),
+            measured_packets: 0,
         }
     }
 }
 
 impl Followed {
-    fn count(&mut self, qp: &QueuePair, peer_qp: u32, values: Values, flows: &mut LiveFlows) {
+    fn count(&mut self, qp: &QueuePair, peer_qp: u32, set: &CounterSet, flows: &mut LiveFlows) {
+        // A set that was bound anew starts from zero.
+        let since = |now: u64, then: u64| now.checked_sub(then).unwrap_or(now);
         let news = |metric: Metric| {
-            let now = values.get(metric)?;
-            // A set that was bound anew starts from zero.
-            Some(now.checked_sub(self.counted.get(metric).unwrap_or(0)).unwrap_or(now))
+            Some(since(set.values.get(metric)?, self.counted.get(metric).unwrap_or(0)))
         };
+        let mut received_bytes = news(Metric::RxBytes);
+        // A marked packet is taken to be as long as the others were.
+        if let Some((measured, all)) = set.measured_packets.zip(news(Metric::RxPackets)) {
+            let measured = since(measured, self.measured_packets);
+            let scaled = |bytes| u128::from(bytes) * u128::from(all) / u128::from(measured.max(1));
+            received_bytes = received_bytes.map(|bytes| scaled(bytes) as u64);
+        }
         let sent = Side {
             packets: news(Metric::TxPackets),
             bytes: news(Metric::TxBytes),
@@ -96,7 +107,7 @@ impl Followed {
         };
         let received = Side {
             packets: news(Metric::RxPackets),
-            bytes: news(Metric::RxBytes),
+            bytes: received_bytes,
             ce: news(Metric::CeReceived),
             cnps: news(Metric::CnpHandled),
             naks: news(Metric::NakReceived).zip(news(Metric::RnrNakReceived)),
@@ -110,7 +121,8 @@ impl Followed {
                 flow.reading.marking = qp.dscp().map(|dscp| (dscp, 0));
             }
         }
-        self.counted = values;
+        self.counted = set.values.clone();
+        self.measured_packets = set.measured_packets.unwrap_or(0);
     }
 }
 

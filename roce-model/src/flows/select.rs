@@ -1,11 +1,13 @@
 //! Choosing and ordering the flows to show.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 use ipnet::IpNet;
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use super::Flow;
+use crate::Metric;
+use crate::host::QueuePair;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, IntoStaticStr, EnumMessage)]
 #[strum(serialize_all = "lowercase")]
@@ -35,6 +37,16 @@ impl Filter {
             && (self.queue_pairs.is_empty() || self.queue_pairs.iter().any(has_qp))
             && self.protocol.is_none_or(|protocol| (protocol == Protocol::Roce) == flow.is_roce())
             && (!self.only_problems || flow.trouble() > 0)
+    }
+
+    /// The same for a queue pair as one flow. `is_mismarked` is the policy's word on it.
+    pub fn admits_queue_pair(&self, qp: &QueuePair, is_mismarked: bool) -> bool {
+        let has_address = |net: &IpNet| qp.peer.is_some_and(|peer| net.contains(&peer));
+        let has_qp = |&number: &u32| qp.qp == number || qp.peer_qp == Some(number);
+        (self.addresses.is_empty() || self.addresses.iter().any(has_address))
+            && (self.queue_pairs.is_empty() || self.queue_pairs.iter().any(has_qp))
+            && self.protocol != Some(Protocol::Tcp)
+            && (!self.only_problems || SortKey::Trouble.weight_of_queue_pair(qp, is_mismarked) > 0)
     }
 }
 
@@ -70,6 +82,34 @@ impl SortKey {
             Self::Mismarked => counts.mismarked(),
             Self::Address => 0,
         }
+    }
+
+    /// Signs of trouble weigh as in [`Flow::trouble`], and a queue pair that is stuck goes first.
+    fn weight_of_queue_pair(self, qp: &QueuePair, is_mismarked: bool) -> u64 {
+        let lost = qp.estimate(&[Metric::NakReceived, Metric::AckTimeouts, Metric::OutOfSequence]);
+        let slowed = qp.estimate(&[Metric::CeReceived, Metric::CnpHandled]);
+        match self {
+            Self::Trouble if qp.activity.is_stuck == Some(true) => u64::MAX,
+            Self::Trouble => {
+                let weighted = lost.saturating_mul(100).saturating_add(slowed.saturating_mul(10));
+                weighted.saturating_add(is_mismarked.into())
+            }
+            Self::Ce => qp.estimate(&[Metric::CeReceived]),
+            Self::Cnp => qp.estimate(&[Metric::CnpHandled]),
+            Self::Loss => lost,
+            Self::Mismarked => is_mismarked.into(),
+            Self::Rate | Self::Bytes | Self::Packets | Self::Address => 0,
+        }
+    }
+
+    /// Puts queue pairs in this order, each with whether it is mismarked. Ties go by rate.
+    pub fn sort_queue_pairs(self, queue_pairs: &mut [(&QueuePair, bool)]) {
+        if self == Self::Address {
+            return queue_pairs.sort_by_key(|(qp, _)| (qp.peer, qp.peer_qp));
+        }
+        queue_pairs.sort_by_cached_key(|&(qp, is_mismarked)| {
+            Reverse((self.weight_of_queue_pair(qp, is_mismarked), qp.busyness()))
+        });
     }
 
     /// The first `limit` of `flows` in this order. Ties go by size, and then by address.

@@ -1,5 +1,6 @@
 //! A node: its RDMA ports, their settings, and its queue pairs.
 
+mod counter_set;
 mod drivers;
 mod link;
 mod linux;
@@ -11,11 +12,12 @@ pub mod wanted;
 
 use std::collections::BTreeMap;
 
-pub use drivers::{CongestionControl, Driver, Stage};
+pub use counter_set::{CounterSet, EcnCounting};
+pub use drivers::{CongestionControl, CounterSets, Datagrams, Driver, Stage};
 pub use link::{Buffers, Dcb, Dcqcn, Neighbour, Netdev};
 pub use linux::Linux;
 pub use owner::{Library, Owner};
-pub use queue_pair::{Connection, Life, QpState, QpType, QueuePair, Witness};
+pub use queue_pair::{Activity, Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{
     ForcedClass, Gid, GpuDirect, GpuPath, Kernel, Pcie, Port, Snapshot, Subnet, Tcp, Vlan,
 };

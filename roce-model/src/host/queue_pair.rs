@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use super::vocabulary::translate;
-use super::{Owner, Raw};
+use super::{CounterSet, EcnCounting, Owner};
 use crate::policy::{Dscp, PortNames, Tos};
-use crate::{Span, Values};
+use crate::{Metric, Span, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueuePair {
@@ -25,9 +24,24 @@ pub struct QueuePair {
     pub requested_tos: Option<Tos>,
     pub forced_tos: Option<Tos>,
     pub connection: Option<Connection>,
-    pub counters: Option<Raw>,
+    pub activity: Activity,
+    /// The set that it counts into, alone or with others.
+    pub counters: Option<Arc<CounterSet>>,
+    pub ecn_counting: Option<EcnCounting>,
     /// Only the history tells.
     pub life: Option<Life>,
+}
+
+/// What a queue pair is doing now. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Activity {
+    /// How far its two PSNs have moved since the list before. They may have wrapped as well.
+    pub advance: Option<u32>,
+    /// Data packets, sent and received.
+    pub packets_per_second: Option<f64>,
+    pub src_port: Option<u16>,
+    /// It has sent packets, and none has been acknowledged from one look to the next.
+    pub is_stuck: Option<bool>,
 }
 
 /// What the driver was told of a queue pair's path.
@@ -93,9 +107,25 @@ impl QueuePair {
         self.state == QpState::Closed
     }
 
-    /// What its own counter set has counted.
-    pub fn values(&self) -> Option<Values> {
-        Some(translate(self.counters.as_ref()?, &[]))
+    /// Whether it has a peer, and is still there.
+    pub fn is_flow(&self) -> bool {
+        self.peer_qp.is_some() && !self.is_closed()
+    }
+
+    /// For ranking: how many packets it has moved lately, as far as its PSNs tell.
+    pub fn busyness(&self) -> u32 {
+        self.activity.advance.unwrap_or(0)
+    }
+
+    /// What its own counter set has counted. One that it shares says nothing of it alone.
+    pub fn values(&self) -> Option<&Values> {
+        self.counters.as_ref().filter(|set| set.queue_pairs == 1).map(|set| &set.values)
+    }
+
+    /// Its part of what its counter set has counted, taken as even. It is for sorting.
+    pub fn estimate(&self, metrics: &[Metric]) -> u64 {
+        let Some(set) = &self.counters else { return 0 };
+        set.values.sum(metrics).unwrap_or(0).div_ceil(set.queue_pairs.max(1) as u64)
     }
 
     pub fn tos(&self) -> Option<Tos> {

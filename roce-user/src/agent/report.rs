@@ -152,15 +152,7 @@ impl Report {
             self.out.say(&format!("From {}.", record.tally()))?;
         }
         let has_hooks = bpf.is_some_and(|bpf| !bpf.view.settings().is_only_rdma());
-        let counts_packets = has_hooks
-            || pipeline.source::<Sniffer>().is_some()
-            || verdict.totals.received_datagrams.is_some();
-        if counts_packets || self.out.format != Format::Table {
-            self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
-        } else {
-            // "0 packets" would be untrue of the ports, which are all that was watched.
-            self.out.verdict(verdict)?;
-        }
+        self.out.conclude(verdict, Some(verdict.totals.expired_packets()))?;
         if verdict.totals.summary().roce_packets == 0 && has_hooks {
             self.out.say(
                 "No RoCE passed these hooks, which says nothing about hardware RoCE: that \

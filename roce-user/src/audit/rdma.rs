@@ -51,6 +51,8 @@ fn not_attached(status: &RdmaStatus) -> Option<Finding> {
     };
     match status.state {
         ProbeState::Attached => None,
+        // The package asks for the probe on every node, also on those without RDMA.
+        ProbeState::NoModule if !status.has_devices => None,
         ProbeState::NoModule => {
             let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, SUBJECT, NO_MODULE);
             Some(finding.fix(

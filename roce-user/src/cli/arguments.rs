@@ -186,18 +186,31 @@ pub struct QueuePairs {
     /// Put no kprobe on QP modification; only what --rdma has recorded is then known
     #[arg(long)]
     no_probe: bool,
-    /// Count CE and CNPs for up to N queue pairs. This changes an mlx5 NIC's set-up until exit
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
-    qp_counters: Option<u16>,
+    /// Count CE and CNPs by queue pair: for up to N, or with auto for the busiest of each port while
+    /// that is marked. This changes an mlx5 NIC's set-up until exit
+    #[arg(long, value_name = "auto|N", value_parser = counted_queue_pairs)]
+    qp_counters: Option<nic::Selection>,
     /// Count them for this process's queue pairs only [default N: 256]
     #[arg(long, value_name = "PID")]
     qp_counters_pid: Option<u32>,
 }
 
+fn counted_queue_pairs(text: &str) -> Result<nic::Selection, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(nic::Selection::AUTO);
+    }
+    let most = text.parse().ok().filter(|most| (1..=4096).contains(most));
+    Ok(nic::Selection {
+        most: Some(most.ok_or("give auto, or a number from 1 to 4096")?),
+        pid: None,
+    })
+}
+
 impl QueuePairs {
     pub fn counters(&self) -> Option<nic::Selection> {
-        let most = self.qp_counters.or(self.qp_counters_pid.map(|_| 256))?;
-        Some(nic::Selection { most: most.into(), pid: self.qp_counters_pid })
+        let of_process =
+            self.qp_counters_pid.map(|_| nic::Selection { most: Some(256), pid: None });
+        Some(nic::Selection { pid: self.qp_counters_pid, ..self.qp_counters.or(of_process)? })
     }
 
     /// With `follows`, it also learns about queue pairs as they are connected.
@@ -208,7 +221,8 @@ impl QueuePairs {
         record: RecordSource,
         follows: bool,
     ) -> Result<Sampler> {
-        let scope = Scope { queue_pairs: true, qp_counters: self.counters(), ..scope };
+        let scope =
+            Scope { queue_pairs: true, qp_counters: self.counters(), ..scope.with_journals() };
         let mut sampler = Sampler::new(common.root()?, scope).with_record(record);
         if follows
             && !self.no_probe

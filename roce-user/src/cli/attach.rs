@@ -10,6 +10,8 @@ use super::arguments::{Attaching, Excluding, Pinned, Rdma, duration};
 use super::{Common, revert_timer};
 use crate::enforce::datapath::{self, Attachment, Request, Settings, View, trial};
 use crate::sources::host::{Configfs, read_settings};
+use crate::sources::nic;
+use crate::sys::{Root, nldev};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
@@ -165,6 +167,11 @@ impl Detach {
             if self.interfaces.is_empty() {
                 return Ok(ExitCode::SUCCESS);
             }
+        }
+        if self.interfaces.is_empty()
+            && let Some(mut rdma) = nldev::Rdma::open(&Root::new("/".as_ref())?)
+        {
+            nic::undo_abandoned(nic::JOURNALS.as_ref(), &mut rdma);
         }
         let removed = match self.interfaces[..] {
             [] => datapath::detach(&pins, self.force)?.then(|| "everything".into()),

@@ -160,13 +160,10 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     );
     let Some(owner) = owner else { return Ok(findings) };
 
-    let exclude = policy.host.exclude.clone();
-    let scope = Scope { exclude, queue_pairs: true, ..Scope::default() };
-    let sampler = Sampler::new(root.clone(), scope);
+    let sampler = Sampler::new(root.clone(), Scope::with_queue_pairs(policy));
     let sample = sampler.with_record(RecordSource::Pinned(pinned.pins())).sample();
     let all = sample.queue_pairs.as_deref().unwrap_or_default();
-    let is_its =
-        |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.peer_qp.is_some() && !qp.is_closed();
+    let is_its = |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.is_flow();
     let its: Vec<&QueuePair> = all.iter().filter(is_its).collect();
     let seen = audit::job::queue_pairs::check(&its, policy);
     audit::job::overrule(&mut findings, &seen);

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
+use roce_model::flows::{Owners, SourceKind};
 
-use super::Common;
 use super::arguments::{Choosing, Pinned};
+use super::qps::TO_COUNT_CE;
+use super::{Common, Out};
 use crate::enforce::datapath::{Inspection, PinDir, View};
+use crate::output::{Format, Selection, ce_notes};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
@@ -15,9 +18,9 @@ use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
 use crate::sys::clock::now;
 
 /// Two looks this far apart give rates, and tell which flows stand still.
-const PAUSE: Duration = Duration::from_millis(200);
+pub const PAUSE: Duration = Duration::from_millis(200);
 
-/// Show the flows and findings of what is attached, once
+/// Show the flows, queue pairs and findings of what is attached, once
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark flows --problems
@@ -33,22 +36,25 @@ pub struct Flows {
 }
 
 /// Watches `view` under the policy that it enforces, with the RDMA ports behind its interfaces.
-pub fn pipeline_of(common: &Common, view: View, inspection: Inspection) -> Result<Pipeline> {
+pub fn pipeline_of(
+    common: &Common,
+    view: View,
+    inspection: Inspection,
+    adjust: fn(Scope) -> Scope,
+) -> Result<Pipeline> {
     let policy =
         if common.policy.is_some() { common.load_policy()? } else { view.settings().policy()? };
     common.announce(&policy);
     let scope = Scope {
-        exclude: policy.host.exclude.clone(),
         only: if view.settings().rdma.is_some() {
             Vec::new()
         } else {
             view.settings().patterns.clone()
         },
-        queue_pairs: true,
-        ..Scope::default()
+        ..Scope::with_queue_pairs(&policy)
     };
     let mut pipeline = Pipeline::new(policy);
-    let sampler = Sampler::new(common.root()?, scope).with_record(record_of(&view));
+    let sampler = Sampler::new(common.root()?, adjust(scope)).with_record(record_of(&view));
     pipeline.add(Nic::watch(sampler, Role::Beside)?);
     pipeline.add(Bpf { leads_policy: common.policy.is_none(), ..Bpf::new(view, inspection) });
     Ok(pipeline)
@@ -63,15 +69,15 @@ pub fn record_of(view: &View) -> RecordSource {
     }
 }
 
-pub fn open(common: &Common, pins: PinDir) -> Result<Pipeline> {
+pub fn open(common: &Common, pins: PinDir, adjust: fn(Scope) -> Scope) -> Result<Pipeline> {
     let view = View::open(pins)?;
     let inspection = view.inspect(&common.root)?;
-    pipeline_of(common, view, inspection)
+    pipeline_of(common, view, inspection, adjust)
 }
 
 impl Flows {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let mut pipeline = open(common, self.pinned.pins_for(common))?;
+        let mut pipeline = open(common, self.pinned.pins_for(common), |scope| scope)?;
         let selection = self.choosing.selection();
         // Until half of the table is in use, old flows stay to be seen.
         let is_crowded =
@@ -82,13 +88,16 @@ impl Flows {
         pipeline.poll(turn)?;
         if is_crowded && let Some((bpf, ledger)) = pipeline.source_mut::<Bpf>() {
             // Only what is printed is freed, and only once it has been.
-            let (printed, _) = selection.choose(ledger.flows(), common.format);
+            let (printed, _) = selection.choose(
+                ledger.flows().filter(|flow| flow.origin.source != SourceKind::Nic),
+                common.format,
+            );
             let printed: HashSet<FlowKey> = printed.iter().map(|flow| flow.key).collect();
             bpf.view.finish_idle(&mut ledger.live, |key| printed.contains(key))?;
         }
         let verdict = pipeline.verdict();
         let is_delivered = common.deliver(|out| {
-            out.flows(pipeline.ledger.flows(), &selection, now())?;
+            show(out, &pipeline, &selection)?;
             out.unpaired(pipeline.ledger.flows())?;
             Ok(out.conclude(&verdict, Some(verdict.totals.expired_packets()))?)
         })?;
@@ -97,4 +106,22 @@ impl Flows {
         }
         Ok(common.judged(self.strict, &verdict.findings))
     }
+}
+
+/// The queue pairs that stand for flows, and then the flows of packets.
+fn show(out: &mut Out, pipeline: &Pipeline, selection: &Selection) -> Result<()> {
+    let queue_pairs = pipeline.queue_pair_flows();
+    let has_packets = pipeline.counts_packets() || pipeline.packet_flows().next().is_some();
+    // A CSV file has records of one kind.
+    if out.format != Format::Csv || !has_packets {
+        out.queue_pair_flows(&queue_pairs, &pipeline.policy, selection, now())?;
+        ce_notes(&queue_pairs, Some(TO_COUNT_CE)).iter().try_for_each(|note| out.say(note))?;
+    } else if !queue_pairs.is_empty() {
+        out.say("`rocemark qps --once --format csv` has the queue pairs of the NICs.")?;
+    }
+    if has_packets {
+        let owners = Owners::new(pipeline.ledger.queue_pairs());
+        out.flows_of(&owners, pipeline.packet_flows(), selection, now())?;
+    }
+    Ok(())
 }

@@ -42,12 +42,16 @@ use common::{Common, Out};
 const EXAMPLES: &str = "Examples:
   sudo rocemark why                      what slows the job, and where?
   sudo rocemark demo                     see it work, in private namespaces
+  sudo rocemark attach                   record each queue pair's class, as --rdma
+  sudo rocemark attach --mode fill       and give the policy's to those with none
+  sudo rocemark qps --qp-counters auto   which queue pair is marked CE?
   sudo rocemark run -i ens1f0            what crosses this interface?
   rocemark nic                           is hardware RoCE slowed, paused or lost?
   rocemark read mirror.pcap              which queue pair, and why?
   sudo rocemark check host               is this node set up for the policy?
 
-Hardware RoCE bypasses XDP and tc. `nic`, `qps`, mirrors and captures see it.";
+Hardware RoCE bypasses XDP and tc. --rdma sets its class, and `nic`, `qps`, mirrors
+and captures see it.";
 
 /// Mark and count RoCEv2 and TCP flows, and find out which one is being slowed
 #[derive(Parser)]

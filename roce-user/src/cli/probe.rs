@@ -149,12 +149,15 @@ impl Probe {
         let policy = common.policy()?;
         let plan = Plan::new(&policy, &self.dscp, self.paths, self.rounds)?;
         let peers = peers(&self.peers, MAX_PEERS)?;
-        let paths = Probers::open(&host(common, &policy)?, &self.from, &peers, plan)?.probe();
+        let paths =
+            Probers::open(common.root()?, &host(common, &policy)?, &self.from, &peers, plan)?
+                .probe();
         let window = Window { probed: paths.iter().collect(), ..Window::default() };
         let findings = roce_diagnose::findings(&window, &policy);
         common.print(|out| {
             out.paths(&paths)?;
             out.findings(&findings)?;
+            out.untested_paths(&paths)?;
             let sound = if findings.is_empty() { "Every probe arrived as it was sent, both ways. " } else { "" };
             Ok(out.say(&format!("{sound}A probe cannot prove that its queue is lossless: for that see `rocemark check switch`."))?)
         })?;
@@ -166,10 +169,11 @@ fn serve(common: &Common, listen: &[SocketAddr], duration: Option<Duration>) -> 
     const LOOK: Duration = Duration::from_millis(200);
     let runtime = runtime()?;
     let mut stop = Stop::new(&runtime)?;
-    let failures = Responders::listen(&host(common, &common.load_policy()?)?, listen)?.serve()?;
+    let outages = Responders::listen(&host(common, &common.load_policy()?)?, listen)?
+        .serve(&common.root()?)?;
     let start = std::time::Instant::now();
     while duration.is_none_or(|duration| start.elapsed() < duration) && stop.sleep(&runtime, LOOK) {
-        if let Ok(error) = failures.try_recv() {
+        if let Ok((_, Some(error))) = outages.try_recv() {
             return Err(error);
         }
     }
@@ -200,6 +204,7 @@ impl Standing {
         if !self.probe.is_empty() {
             let plan = Plan::new(policy, &[], Plan::PATHS, STANDING_ROUNDS)?;
             probers = Some(Probers::open(
+                common.root()?,
                 &host,
                 &self.probe_from,
                 &peers(&self.probe, MAX_STANDING_PEERS)?,

@@ -7,14 +7,17 @@ use roce_model::{Finding, Window};
 use super::arguments::{Pinned, QueuePairs};
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
-use super::{Common, Out};
-use crate::output::{FlowRecord, JobRecord, QpRecord};
+use super::{Common, Out, flows};
+use crate::audit::host::tos_as_dscp;
+use crate::output::{FlowRecord, JobRecord, QpRecord, ce_notes};
 use crate::pipeline::Pipeline;
 use crate::sources::Turn;
-use crate::sources::nic::{Nic, RecordSource};
+use crate::sources::nic::{Nic, RecordSource, Selection};
 use crate::sys::clock::now;
 
-/// Show queue pairs with their job, process, peer and traffic class
+pub const TO_COUNT_CE: &str = "`rocemark qps --qp-counters auto`";
+
+/// Show queue pairs with their job, peer, traffic class, rate and share of CE
 #[derive(clap::Args)]
 #[command(
     after_help = "The class is known for queue pairs that connected after `rocemark attach --rdma`, or while this runs.
@@ -22,6 +25,7 @@ use crate::sys::clock::now;
 Examples:
   sudo rocemark qps --once
   sudo rocemark qps --by job
+  sudo rocemark qps --qp-counters auto
   sudo rocemark qps --qp-counters-pid 4121
   rocemark qps --since 2h"
 )]
@@ -57,27 +61,57 @@ impl Qps {
         let record = RecordSource::Pinned(self.pinned.pins());
         let sampler = self.queue_pairs.sampler(common, scope, record, !self.sampling.once)?;
         let mut pipeline = pipeline_of(policy, sampler)?;
-        let mut shown = Shown { by: self.by, ..Shown::default() };
+        let counters = self.queue_pairs.counters();
+        if self.sampling.once {
+            look_ahead(&mut pipeline, counters)?;
+        }
+        let turn_on = if counters.is_none() { Some(TO_COUNT_CE) } else { None };
+        let mut shown = Shown { by: self.by, turn_on, ..Shown::default() };
         common.print(|out| {
             self.sampling.repeat(&mut pipeline, out, |out, pipeline, turn| {
                 shown.update(out, pipeline, turn)
             })?;
-            Ok(out.say(if pipeline.source().is_some_and(Nic::has_record) {
-                "No class (?): UD and DC, which have one for each address; and those that are not \
-                 connected, are the kernel's, or were made before the verbs probe or a fork."
-            } else {
-                "No class (?): UD, and those connected before this command started. Not seen: \
-                 DEVX. `rocemark attach --rdma` records all that connect from then on, for root."
-            })?)
+            Ok(out.say(&why_no_class(&pipeline))?)
         })?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A rate takes two samples. `auto` takes one more, as it binds once it has seen marks arrive.
+fn look_ahead(pipeline: &mut Pipeline, counters: Option<Selection>) -> Result<()> {
+    let looks = if counters.is_some_and(|counters| counters.most.is_none()) { 2 } else { 1 };
+    for _ in 0..looks {
+        pipeline.poll(Turn::Look)?;
+        if pipeline.ledger.queue_pairs().iter().any(QueuePair::is_flow) {
+            std::thread::sleep(flows::PAUSE);
+        }
+    }
+    Ok(())
+}
+
+fn why_no_class(pipeline: &Pipeline) -> String {
+    let mut text = String::from(if pipeline.source().is_some_and(Nic::has_record) {
+        "No class (?): UD and DC, which have one for each address; and those that are not \
+         connected, are the kernel's, were made before the verbs probe or a fork, or that \
+         `rocemark status` counts as missed."
+    } else {
+        "No class (?): UD, and those connected before this command started. Not seen: DEVX. \
+         `rocemark attach` records all that connect from then on, for root."
+    });
+    let ports = pipeline.ledger.nic_ports().map(|meter| &*meter.port);
+    if let Some(finding) = tos_as_dscp::check(&ports.collect::<Vec<_>>(), &pipeline.policy) {
+        text += &format!(" None on {}: {}.", finding.subject, tos_as_dscp::CAUSE);
+    }
+    text
 }
 
 /// What `qps` has printed, so that it prints only what changes.
 #[derive(Default)]
 struct Shown {
     by: Option<Grouping>,
+    /// See [`ce_notes`].
+    turn_on: Option<&'static str>,
+    notes: Vec<String>,
     queue_pairs: Option<Vec<QueuePair>>,
     jobs: Option<Vec<JobRecord>>,
     findings: Vec<Finding>,
@@ -101,6 +135,11 @@ impl Shown {
                 None => out.rows(queue_pairs.iter().map(|qp| QpRecord::new(qp, now())))?,
             }
             self.queue_pairs = Some(queue_pairs.to_vec());
+            let notes = ce_notes(&Vec::from_iter(queue_pairs), self.turn_on);
+            if notes != self.notes {
+                notes.iter().try_for_each(|note| out.say(note))?;
+                self.notes = notes;
+            }
         }
         for flow in ledger.flows() {
             out.json(&FlowRecord::new(flow, now()))?;

@@ -48,6 +48,7 @@ impl Sampling {
         Scope {
             exclude: self.excluding.patterns(policy),
             only: self.interfaces.clone(),
+            takes_tos: policy.host.takes_tos.clone(),
             ..Scope::default()
         }
     }

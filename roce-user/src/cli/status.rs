@@ -49,8 +49,12 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     }
     let window = Window { totals, ..Window::default() };
     findings.extend(findings_of(&window, &policy, is_gap));
-    let verdict =
-        Verdict { totals: window.totals, findings: worst_first(findings), all_clear: None };
+    let verdict = Verdict {
+        totals: window.totals,
+        has_packets: !settings.is_only_rdma(),
+        findings: worst_first(findings),
+        all_clear: None,
+    };
     let record = StatusRecord {
         pin_dir,
         attached: true,
@@ -88,7 +92,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
             out.rows(record.hooks.clone())?;
         }
         out.json(&record)?;
-        if with_totals && !settings.is_only_rdma() {
+        if with_totals && verdict.has_packets {
             out.conclude(&verdict, None)?;
         } else {
             out.findings(&verdict.findings)?;

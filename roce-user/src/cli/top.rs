@@ -24,7 +24,7 @@ use crate::sys::signals::{Stop, runtime};
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);
 
-/// Watch flows full-screen: those of `attach`, with -i an interface's, or else the RDMA ports
+/// Watch flows full-screen: those of `attach`, with -i an interface's, and the RDMA ports' queue pairs
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark top
@@ -67,7 +67,12 @@ impl Top {
             })?);
         }
         let mut pipeline = match (&own, &self.capture) {
-            (Some(own), _) => flows::pipeline_of(common, own.view()?, Inspection::default())?,
+            (Some(own), _) => flows::pipeline_of(
+                common,
+                own.view()?,
+                Inspection::default(),
+                Scope::with_journals,
+            )?,
             (None, Some(name)) => self.captured(common, name)?,
             (None, None) => self.pinned_or_ports(common)?,
         };
@@ -83,7 +88,11 @@ impl Top {
         let mut pipeline = Pipeline::new(common.policy()?);
         if !capture.is_standard_input() {
             let device = sniffer::rdma_port(&root, name).map_or(name, |(device, _)| device);
-            let scope = Scope { only: vec![device.into()], queue_pairs: true, ..Scope::default() };
+            let scope = Scope {
+                only: vec![device.into()],
+                exclude: Vec::new(),
+                ..Scope::with_queue_pairs(&pipeline.policy).with_journals()
+            };
             let record = RecordSource::Pinned(self.pinned.pins());
             pipeline.add(Nic::watch(Sampler::new(root, scope).with_record(record), Role::Beside)?);
         }
@@ -101,8 +110,7 @@ impl Top {
         let pins = self.pinned.pins();
         if !pins.has_state().unwrap_or(false) {
             let policy = common.load_policy()?;
-            let exclude = policy.host.exclude.clone();
-            let scope = Scope { exclude, queue_pairs: true, ..Scope::default() };
+            let scope = Scope::with_queue_pairs(&policy).with_journals();
             let sampler = Sampler::new(common.root()?, scope);
             if sampler.has_devices() {
                 common.announce(&policy);
@@ -111,7 +119,7 @@ impl Top {
                 return Ok(pipeline);
             }
         }
-        flows::open(common, pins)
+        flows::open(common, pins, Scope::with_journals)
     }
 
     fn show(

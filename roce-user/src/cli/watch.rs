@@ -38,7 +38,7 @@ impl Watch {
             std::thread::sleep(self.duration.unwrap_or(Duration::from_secs(3)));
         }
         let after = take_snapshot(&root, &exclude, Duration::ZERO);
-        let sampler = Sampler::new(root, Scope { exclude, queue_pairs: true, ..Scope::default() });
+        let sampler = Sampler::new(root, Scope { exclude, ..Scope::with_queue_pairs(policy) });
         let sample = sampler.with_record(RecordSource::Pinned(self.pinned.pins())).sample();
         Ok(Watched { before, after, queue_pairs: sample.queue_pairs.map(|listed| listed.to_vec()) })
     }

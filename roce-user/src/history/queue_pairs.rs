@@ -249,7 +249,6 @@ impl Owners {
         Ok(QueuePair {
             device: row.get("device")?,
             port: row.get("port")?,
-            port_names: None,
             qp: row.get("qp")?,
             kind: text("qp_type")?.and_then(|name| name.parse().ok()),
             state: text("state")?.and_then(|name| name.parse().ok()).unwrap_or_default(),
@@ -259,12 +258,12 @@ impl Owners {
             requested_tos: row.get::<_, Option<u8>>("requested_tos")?.map(Tos),
             forced_tos: row.get::<_, Option<u8>>("forced_tos")?.map(Tos),
             connection,
-            counters: None,
             life: Some(Life {
                 span: Span { start: row.get("start")?, end: end.unwrap_or(last_recorded) },
                 is_gone: end.is_some(),
                 state_since: row.get("state_since")?,
             }),
+            ..QueuePair::default()
         })
     }
 }

@@ -4,12 +4,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use roce_common::key::Direction;
 use roce_model::flows::{Delays, Evidence, Flow, SourceKind, TcpEcn, Transport};
+use roce_model::host::Owner;
 use roce_model::policy::Dscp;
 use serde::Serialize;
 
-use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
+use super::table::Kind::{Alarm, Context, Extra, Measure, Number, Rare, Text};
 use super::table::{Column, Row, column};
-use super::units::{NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, scaled};
+use super::units::{
+    NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, percent, scaled,
+};
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(tag = "type", rename = "flow")]
@@ -74,6 +77,10 @@ pub struct FlowRecord {
     is_final: bool,
     late: Option<u64>,
     restarts: Option<u32>,
+    ce_share: Option<f64>,
+    /// Of this host's end, where `flows` and `top` find its queue pair.
+    job: Option<String>,
+    rank: Option<u32>,
 }
 
 fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
@@ -165,7 +172,16 @@ impl FlowRecord {
             is_final: flow.is_final,
             late: disorder.map(|disorder| disorder.late),
             restarts: disorder.map(|disorder| disorder.restarts),
+            ce_share: unless(uncounted.ce || uncounted.packets || counts.packets() == 0, counts)
+                .map(|counts| counts.ce() as f64 / counts.packets() as f64),
+            job: None,
+            rank: None,
         }
+    }
+
+    pub fn owned_by(self, owner: Option<&Owner>) -> Self {
+        let Some(owner) = owner else { return self };
+        Self { job: owner.job.clone(), rank: owner.rank, ..self }
     }
 
     fn end(&self, address: Option<IpAddr>, port: Option<u16>, qp: Option<u32>) -> String {
@@ -204,6 +220,8 @@ impl Row for FlowRecord {
         column("DESTINATION", Text, 0, |flow| {
             flow.end(flow.dst, Some(flow.dst_port), flow.dest_qp)
         }),
+        column("JOB", Extra, 2, |flow| flow.job.clone().unwrap_or_default()),
+        column("RANK", Measure, 2, |flow| applicable(flow.rank, |rank| rank.to_string())),
         column("VLAN", Extra, 7, |flow| applicable(flow.vlan, |vlan| vlan.to_string())),
         column("VNI", Extra, 7, |flow| applicable(flow.vni, |vni| vni.to_string())),
         column("DSCP", Number, 0, |flow| known(flow.dscp, |dscp| dscp.to_string())),
@@ -215,6 +233,7 @@ impl Row for FlowRecord {
         }),
         column("PEAK", Extra, 9, |flow| applicable(flow.peak_bits_per_second, scaled)),
         column("CE", Alarm, 0, |flow| counted(flow.ce, flow.estimated_ce)),
+        column("CE%", Rare, 4, |flow| known(flow.ce_share, percent)),
         column("CNP", Alarm, 1, |flow| flow.for_roce(flow.cnp_received)),
         column("NAK", Rare, 2, |flow| flow.for_roce(flow.nak_received)),
         column("RNR", Rare, 3, |flow| flow.for_roce(flow.rnr_nak_received)),

@@ -17,7 +17,7 @@ pub enum Level {
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Gate {
-    /// Leave out what passes; a table then has findings only
+    /// Leave out what passes; a table then has only findings, and flows with trouble
     #[arg(long, global = true)]
     pub problems: bool,
     /// Exit with status 1 if a finding is as bad as this

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::Metric;
-use roce_model::host::{Owner, QueuePair};
+use roce_model::host::{CounterSet, Owner, QueuePair};
 use roce_model::policy::Dscp;
 use roce_model::text::some_of;
 use serde::Serialize;
@@ -30,7 +30,7 @@ pub struct JobRecord {
     classes: BTreeMap<Dscp, u64>,
     unknown_class: u64,
     rewritten: u64,
-    /// How many have counters of their own. The sums below are of those.
+    /// How many are in counter sets of this job's own. The sums below are of those.
     counted: u64,
     ce_received: Option<u64>,
     cnp_sent: Option<u64>,
@@ -91,6 +91,16 @@ impl JobRecord {
         for qp in queue_pairs {
             record.add(qp);
         }
+        let mut sets: BTreeMap<(&str, u32), (&CounterSet, usize)> = BTreeMap::new();
+        for qp in queue_pairs {
+            if let Some(set) = &qp.counters {
+                sets.entry((&qp.device, set.id)).or_insert((set, 0)).1 += 1;
+            }
+        }
+        // A set that other jobs count into says nothing of this one.
+        for (set, _) in sets.into_values().filter(|(set, own)| *own == set.queue_pairs) {
+            record.add_set(set);
+        }
         record
     }
 
@@ -104,8 +114,10 @@ impl JobRecord {
             None => self.unknown_class += 1,
         }
         self.rewritten += u64::from(qp.is_rewritten() == Some(true));
-        let Some(values) = qp.values() else { return };
-        self.counted += 1;
+    }
+
+    fn add_set(&mut self, CounterSet { queue_pairs, values, .. }: &CounterSet) {
+        self.counted += *queue_pairs as u64;
         let sums = [
             (&mut self.ce_received, Metric::CeReceived),
             (&mut self.cnp_sent, Metric::CnpSent),

@@ -32,7 +32,7 @@ pub use job::JobRecord;
 pub use pasting::CommandOptions;
 pub use port::PortRecord;
 pub use printer::{Format, Printer, is_closed_pipe};
-pub use qp::QpRecord;
+pub use qp::{QpRecord, ce_notes};
 pub use rails::Rails;
 pub use rdma::RdmaRecord;
 pub use records::{CaptureRecord, Ready, StatusRecord, TosRecord};

@@ -1,9 +1,10 @@
 //! The `path` record. A table sums the paths of each direction, class and size.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use roce_model::probe::Path;
+use roce_model::text::some_of;
 use serde::Serialize;
 
 use super::table::Kind::{Alarm, Number, Rare, Text};
@@ -26,7 +27,7 @@ impl Sum {
             sum.sent += path.sent;
             sum.lost += path.lost;
             sum.ce += path.ce;
-            sum.ecn_cleared += path.ecn_cleared;
+            sum.ecn_cleared = sum.ecn_cleared.zip(path.ecn_cleared).map(|(sum, more)| sum + more);
             if !sum.is_remarked() {
                 sum.dscp_arrived = path.dscp_arrived.or(sum.dscp_arrived);
             }
@@ -48,7 +49,7 @@ impl Row for Sum {
         column("PATHS", Number, 2, |Self(sum)| sum.path.to_string()),
         column("SENT", Number, 1, |Self(sum)| number(sum.sent.into())),
         column("LOST", Alarm, 0, |Self(sum)| number(sum.lost.into())),
-        column("NOT-ECT", Rare, 1, |Self(sum)| number(sum.ecn_cleared.into())),
+        column("NOT-ECT", Rare, 1, |Self(sum)| known(sum.ecn_cleared.map(u64::from), number)),
         column("CE", Rare, 2, |Self(sum)| number(sum.ce.into())),
         column("RTT", Number, 1, |Self(sum)| applicable(sum.rtt_p50_us, microseconds)),
         column("HOST DELAY", Number, 3, |Self(sum)| {
@@ -64,5 +65,26 @@ impl<W: Write> Printer<W> {
             Format::Json => paths.iter().try_for_each(|path| self.json(path)),
             Format::Csv => self.csv(paths.iter().cloned()),
         }
+    }
+
+    /// What the senders' drivers have kept the probes from showing.
+    pub fn untested_paths(&mut self, paths: &[Path]) -> io::Result<()> {
+        let mut say_of = |is_so: fn(&Path) -> bool, what: &str| {
+            let senders: BTreeSet<_> =
+                paths.iter().filter(|path| is_so(path)).map(|path| path.src).collect();
+            if senders.is_empty() {
+                Ok(())
+            } else {
+                self.say(&format!("From {}, {what}.", some_of(senders, 4)))
+            }
+        };
+        say_of(
+            |path| path.is_only_path,
+            "only one path was tested: the NIC gives all probes one source port",
+        )?;
+        say_of(
+            |path| path.ecn_cleared.is_none(),
+            "ECN was not tested: the driver sends probes without it",
+        )
     }
 }

@@ -67,15 +67,17 @@ impl<W: Write> Printer<W> {
             Format::Json => rows.into_iter().try_for_each(|row| self.json(&row)),
             Format::Csv => Ok(()),
             Format::Table if self.gate.problems => Ok(()),
-            Format::Table => {
-                let rows: Vec<R> = rows.into_iter().collect();
-                if rows.is_empty() {
-                    return Ok(());
-                }
-                table::write(&mut self.out, &rows, self.look)?;
-                writeln!(self.out)
-            }
+            Format::Table => self.table(rows),
         }
+    }
+
+    pub(super) fn table<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> io::Result<()> {
+        let rows: Vec<R> = rows.into_iter().collect();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        table::write(&mut self.out, &rows, self.look)?;
+        writeln!(self.out)
     }
 
     /// A record that only JSON has.

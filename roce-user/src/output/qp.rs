@@ -1,17 +1,19 @@
-//! The `qp` record.
+//! The `qp` record, which is also a queue pair as one flow.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use roce_model::Metric;
-use roce_model::host::{QpType, QueuePair};
+use roce_model::host::{CounterSet, EcnCounting, QpType, QueuePair};
 use roce_model::policy::{Dscp, Tos};
+use roce_model::text::some_of;
 use serde::Serialize;
 
-use super::table::Kind::{Extra, Number, Rare, Text};
+use super::table::Kind::{Extra, Measure, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::times::time_of_day;
-use super::units::{NOT_APPLICABLE, applicable, known, number};
+use super::units::{NOT_APPLICABLE, applicable, known, number, percent, scaled};
 
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "qp")]
@@ -50,14 +52,23 @@ pub struct QpRecord {
     flow_label: Option<u32>,
     connected: Option<f64>,
     seen_by: Option<&'static str>,
+    packets_per_second: Option<f64>,
+    src_port: Option<u16>,
+    stuck: Option<bool>,
+    /// Of its counter set, which so many queue pairs share.
+    ce_share: Option<f64>,
+    counted_with: Option<usize>,
+    ce_counting: Option<EcnCounting>,
+    #[serde(skip)]
+    is_live_flow: bool,
     #[serde(skip)]
     given_tos: Option<Tos>,
 }
 
 impl QpRecord {
     pub fn new(qp: &QueuePair, time: Option<f64>) -> Self {
-        let values = qp.values().unwrap_or_default();
-        let counter = |metric: Metric| values.get(metric);
+        let counter = |metric: Metric| qp.values()?.get(metric);
+        let set = qp.counters.as_deref();
         Self {
             time,
             device: qp.device.clone(),
@@ -92,6 +103,13 @@ impl QpRecord {
             flow_label: qp.connection.map(|connection| connection.flow_label),
             connected: qp.connection.and_then(|connection| connection.time),
             seen_by: qp.seen_by(),
+            packets_per_second: qp.activity.packets_per_second,
+            src_port: qp.activity.src_port,
+            stuck: qp.activity.is_stuck,
+            ce_share: set.and_then(CounterSet::ce_share),
+            counted_with: set.map(|set| set.queue_pairs),
+            ce_counting: qp.ecn_counting,
+            is_live_flow: qp.is_flow() && qp.life.is_none(),
             given_tos: qp.given_tos(),
         }
     }
@@ -106,6 +124,51 @@ impl QpRecord {
         };
         known(self.dscp, |dscp| format!("{dscp}{note}"))
     }
+
+    /// For what only a connected queue pair has, and the history does not keep.
+    fn of_flow<T>(&self, value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+        if self.is_live_flow { known(value, show) } else { NOT_APPLICABLE.into() }
+    }
+
+    fn ce_share(&self) -> String {
+        // It is counted, and nothing has come yet.
+        if self.ce_share.is_none() && self.ce_received == Some(0) {
+            return "0".into();
+        }
+        let sign = if self.counted_with > Some(1) { "~" } else { "" };
+        self.of_flow(self.ce_share, |share| format!("{sign}{}", percent(share)))
+    }
+}
+
+fn has_ce_count(qp: &QueuePair) -> bool {
+    qp.counters.as_ref().is_some_and(|set| set.values.get(Metric::CeReceived).is_some())
+}
+
+/// What the column of CE cannot say. `turn_on` tells how counting is asked for, unless it has been.
+pub fn ce_notes(queue_pairs: &[&QueuePair], turn_on: Option<&str>) -> Vec<String> {
+    let mut uncounted: BTreeMap<EcnCounting, BTreeSet<&str>> = BTreeMap::new();
+    let flows = || queue_pairs.iter().filter(|qp| qp.is_flow());
+    for qp in flows().filter(|qp| !has_ce_count(qp)) {
+        if let Some(counting) = qp.ecn_counting {
+            uncounted.entry(counting).or_default().insert(&qp.device);
+        }
+    }
+    let versions = EcnCounting::VERSIONS;
+    let note = |(counting, devices): (EcnCounting, BTreeSet<&str>)| {
+        let why = match (counting, turn_on) {
+            (EcnCounting::OnRequest, Some(how)) => format!("{how} counts it, and changes the NIC while it does"),
+            (EcnCounting::OnRequest, None) => "only the chosen queue pairs are counted; under auto, the busiest of a port that is marked".into(),
+            (EcnCounting::NeedsNewerDriver, _) => format!("this driver counts it for the port alone. For each queue pair that takes {versions}"),
+            (EcnCounting::Unsupported, _) => "this NIC counts it for the port alone. A ConnectX can for each queue pair, and so can a mirror".into(),
+            (EcnCounting::InPackets, _) => "Soft-RoCE does not count it, and `rocemark top -i IFACE` does".into(),
+        };
+        format!("No CE (?) on {}: {why}.", some_of(devices, 4))
+    };
+    let mut notes: Vec<String> = uncounted.into_iter().map(note).collect();
+    if flows().any(|qp| has_ce_count(qp) && qp.values().is_none()) {
+        notes.push("~ is the CE of a counter set that several queue pairs share.".into());
+    }
+    notes
 }
 
 /// A pod by its name, or else by its UID.
@@ -120,28 +183,32 @@ impl Row for QpRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("DEVICE", Text, 0, |qp| qp.device.to_string()),
         column("QP", Number, 0, |qp| format!("{:#x}", qp.qp)),
-        column("TYPE", Text, 3, |qp| match qp.seen_by {
+        column("TYPE", Text, 4, |qp| match qp.seen_by {
             Some("devx") => "DEVX".into(),
             _ => known(qp.qp_type, String::from),
         }),
-        column("STATE", Text, 2, |qp| qp.state.into()),
+        column("STATE", Text, 3, |qp| qp.state.into()),
+        column("STUCK", Rare, 0, |qp| if qp.stuck == Some(true) { "yes" } else { "" }.into()),
         column("PEER", Text, 0, |qp| {
             applicable(qp.peer_qp, |peer_qp| {
                 format!("{}#{peer_qp:#x}", known(qp.peer, |peer| peer.to_string()))
             })
         }),
         column("DSCP", Number, 0, Self::class),
-        column("PID", Number, 0, |qp| qp.pid.map_or(NOT_APPLICABLE.into(), |pid| pid.to_string())),
-        column("PROCESS", Text, 1, |qp| known(qp.comm.as_ref(), String::clone)),
+        column("PID", Number, 2, |qp| qp.pid.map_or(NOT_APPLICABLE.into(), |pid| pid.to_string())),
+        column("PROCESS", Text, 2, |qp| known(qp.comm.as_ref(), String::clone)),
         column("JOB", Extra, 1, |qp| qp.job.clone().unwrap_or_default()),
-        column("RANK", Extra, 1, |qp| qp.rank.map(|rank| rank.to_string()).unwrap_or_default()),
-        column("CONTAINER", Extra, 4, |qp| qp.container.clone().unwrap_or_default()),
+        column("RANK", Measure, 1, |qp| applicable(qp.rank, |rank| rank.to_string())),
+        column("CONTAINER", Extra, 6, |qp| qp.container.clone().unwrap_or_default()),
         column("POD", Extra, 2, |qp| {
             pod_text(qp.namespace.as_deref(), qp.pod_name.as_deref(), qp.pod.as_deref())
         }),
         column("FROM", Extra, 1, |qp| applicable(qp.start, time_of_day)),
         column("UNTIL", Extra, 1, |qp| applicable(qp.end, time_of_day)),
-        column("CE", Rare, 1, |qp| known(qp.ce_received, number)),
-        column("CNP", Rare, 1, |qp| known(qp.cnp_received, number)),
+        column("SPORT", Extra, 5, |qp| qp.of_flow(qp.src_port, |port| port.to_string())),
+        column("PKT/S", Measure, 1, |qp| qp.of_flow(qp.packets_per_second, scaled)),
+        column("CE%", Measure, 1, Self::ce_share),
+        column("CE", Rare, 3, |qp| qp.of_flow(qp.ce_received, number)),
+        column("CNP", Rare, 2, |qp| qp.of_flow(qp.cnp_received, number)),
     ];
 }

@@ -52,6 +52,8 @@ pub enum Kind {
     /// An alarm or measure that is left out when no row has one.
     Rare,
     Extra,
+    /// A number that is left out only when it applies to no row, so that unknown shows.
+    Measure,
 }
 
 /// Columns of a higher rank are given up first; those of rank 0 never.
@@ -111,6 +113,7 @@ pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
         let is_needless = match column.kind {
             Kind::Context => cells.iter().all(|cell| *cell == cells[0]),
             Kind::Rare | Kind::Extra => cells.iter().all(|cell| is_idle(cell)),
+            Kind::Measure => cells.iter().all(|cell| cell == NOT_APPLICABLE),
             _ => false,
         };
         let width = cells.iter().map(|cell| cell.width()).fold(column.title.len(), usize::max);

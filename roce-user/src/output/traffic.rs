@@ -5,16 +5,19 @@ use std::net::IpAddr;
 
 use roce_common::key::Direction;
 use roce_model::flows::{
-    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, SortKey, SourceKind, Summary, unpaired,
+    Application, Dcbx, Ets, Filter, Flow, Owners, Pause, Pfc, SortKey, SourceKind, Summary,
+    unpaired,
 };
-use roce_model::policy::Dscp;
+use roce_model::host::QueuePair;
+use roce_model::policy::{ClassJudge, Dscp, Policy, Wanted};
 use roce_model::text::count;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::table::Kind::{Alarm, Context, Number, Text};
 use super::table::{Column, Row, column};
 use super::units::{known, microseconds, number, scaled};
-use super::{FlowRecord, Format, Printer};
+use super::{FlowRecord, Format, Printer, QpRecord};
 use crate::pipeline::Verdict;
 
 const TABLE_ROWS: usize = 20;
@@ -37,13 +40,34 @@ impl Selection {
     ) -> (Vec<&'a Flow>, usize) {
         let admitted: Vec<&Flow> =
             flows.into_iter().filter(|flow| self.filter.admits(flow)).collect();
-        let limit = match self.limit {
+        let limit = self.limit_in(format);
+        let left_out = admitted.len().saturating_sub(limit);
+        (self.sort.top(admitted, limit), left_out)
+    }
+
+    /// The same for queue pairs, each as one flow.
+    pub fn choose_queue_pairs<'a>(
+        &self,
+        queue_pairs: impl IntoIterator<Item = &'a QueuePair>,
+        policy: &Policy,
+        format: Format,
+    ) -> (Vec<&'a QueuePair>, usize) {
+        let judge = ClassJudge::new(policy);
+        let judged = |qp| (qp, matches!(judge.wanted(qp), Wanted::Another(_)));
+        let mut admitted: Vec<_> = queue_pairs.into_iter().map(judged).collect();
+        admitted.retain(|&(qp, is_mismarked)| self.filter.admits_queue_pair(qp, is_mismarked));
+        self.sort.sort_queue_pairs(&mut admitted);
+        let limit = self.limit_in(format);
+        let left_out = admitted.len().saturating_sub(limit);
+        (admitted.into_iter().take(limit).map(|(qp, _)| qp).collect(), left_out)
+    }
+
+    fn limit_in(&self, format: Format) -> usize {
+        match self.limit {
             None if format == Format::Table => TABLE_ROWS,
             None | Some(0) => usize::MAX,
             Some(limit) => limit,
-        };
-        let left_out = admitted.len().saturating_sub(limit);
-        (self.sort.top(admitted, limit), left_out)
+        }
     }
 }
 
@@ -54,9 +78,42 @@ impl<W: Write> Printer<W> {
         selection: &Selection,
         time: Option<f64>,
     ) -> io::Result<()> {
+        self.flows_of(&Owners::new(&[]), flows, selection, time)
+    }
+
+    /// The same, with the job of each that `owners` know.
+    pub fn flows_of<'a>(
+        &mut self,
+        owners: &Owners<'_>,
+        flows: impl IntoIterator<Item = &'a Flow>,
+        selection: &Selection,
+        time: Option<f64>,
+    ) -> io::Result<()> {
         let (chosen, left_out) = selection.choose(flows, self.format);
-        self.rows(chosen.into_iter().map(|flow| FlowRecord::new(flow, time)))?;
-        if left_out > 0 && self.format == Format::Table {
+        let record = |flow| FlowRecord::new(flow, time).owned_by(owners.of(flow));
+        self.chosen(chosen.into_iter().map(record), left_out)
+    }
+
+    /// Queue pairs, each as one flow.
+    pub fn queue_pair_flows(
+        &mut self,
+        queue_pairs: &[&QueuePair],
+        policy: &Policy,
+        selection: &Selection,
+        time: Option<f64>,
+    ) -> io::Result<()> {
+        let (chosen, left_out) =
+            selection.choose_queue_pairs(queue_pairs.iter().copied(), policy, self.format);
+        self.chosen(chosen.into_iter().map(|qp| QpRecord::new(qp, time)), left_out)
+    }
+
+    /// `--problems` has chosen among flows already, so it does not hide their table.
+    fn chosen<R: Row>(&mut self, rows: impl Iterator<Item = R>, left_out: usize) -> io::Result<()> {
+        if self.format != Format::Table {
+            return self.rows(rows);
+        }
+        self.table(rows)?;
+        if left_out > 0 {
             self.say(&format!("{} not shown; --limit 0 shows all.", count(left_out, "more flow")))?;
             self.say("")?;
         }
@@ -150,12 +207,17 @@ impl<W: Write> Printer<W> {
         }
         self.verdict(verdict)?;
         let summary = totals.summary();
-        self.json(&SummaryRecord {
-            summary,
-            expired_packets,
-            rewrite_failures: totals.rewrite_failures,
-        })?;
-        self.say(&in_words(&summary))
+        let record =
+            SummaryRecord { summary, expired_packets, rewrite_failures: totals.rewrite_failures };
+        if verdict.has_packets {
+            self.json(&record)?;
+            return self.say(&in_words(&summary));
+        }
+        let mut unknown = serde_json::to_value(record)?;
+        let fields = unknown.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
+        fields.filter(|value| value.is_number()).for_each(|count| *count = Value::Null);
+        self.json(&unknown)?;
+        self.say("No interface is watched, so no packet is counted or judged.")
     }
 }
 

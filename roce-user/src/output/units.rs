@@ -24,6 +24,15 @@ pub fn scaled(mut value: f64) -> String {
     format!("{value:.decimals$}{prefix}")
 }
 
+/// A share that is not zero never shows as that.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        0.0 => "0".into(),
+        ..0.05 => "<0.1%".into(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
 pub fn known<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), show)
 }

@@ -58,6 +58,10 @@ impl Source for Bpf {
         Ok(())
     }
 
+    fn counts_packets(&self) -> bool {
+        !self.view.settings().is_only_rdma()
+    }
+
     fn totals(&self, _: &Ledger) -> Option<Totals> {
         Some(Totals { listed: self.view.listed_packets(), ..self.view.totals() })
     }

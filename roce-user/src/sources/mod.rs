@@ -46,6 +46,11 @@ pub trait Source: Any {
         None
     }
 
+    /// Whether it sees packets, and not only counters.
+    fn counts_packets(&self) -> bool {
+        false
+    }
+
     /// The policy that this source enforces, if that is no longer `ours`.
     fn new_policy(&mut self, _ours: &Policy, _ledger: &mut Ledger) -> Result<Option<Policy>> {
         Ok(None)

@@ -58,6 +58,10 @@ impl Source for Sflow {
         Ok(())
     }
 
+    fn counts_packets(&self) -> bool {
+        true
+    }
+
     fn totals(&self, _: &Ledger) -> Option<Totals> {
         Some(lock(&self.collector).totals())
     }

@@ -198,6 +198,10 @@ impl Source for Sniffer {
         Ok(())
     }
 
+    fn counts_packets(&self) -> bool {
+        true
+    }
+
     fn totals(&self, _: &Ledger) -> Option<Totals> {
         Some(self.lock().totals())
     }

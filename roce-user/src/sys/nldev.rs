@@ -36,6 +36,8 @@ pub mod attribute {
     pub const QP_ENTRY: u16 = 20;
     pub const LQPN: u16 = 21;
     pub const RQPN: u16 = 22;
+    pub const RQ_PSN: u16 = 23;
+    pub const SQ_PSN: u16 = 24;
     pub const TYPE: u16 = 26;
     pub const STATE: u16 = 27;
     pub const PID: u16 = 28;
@@ -76,6 +78,9 @@ pub struct Listed {
     pub peer_qp: Option<u32>,
     pub kind: QpType,
     pub state: QpState,
+    /// The next to be sent, and the next that is expected.
+    pub send_psn: Option<u32>,
+    pub receive_psn: Option<u32>,
     /// The thread that made it, while that lives (Linux 6.12, `fill_res_name_pid` in
     /// drivers/infiniband/core/nldev.c).
     pub thread: Option<u32>,
@@ -89,6 +94,16 @@ pub struct Optional {
     pub name: String,
     pub index: u32,
     pub is_enabled: bool,
+}
+
+/// A counter set as the kernel lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedSet {
+    pub id: u32,
+    /// Otherwise the kernel bound it, in the port's automatic mode.
+    pub is_manual: bool,
+    pub queue_pairs: Vec<u32>,
+    pub counters: Raw,
 }
 
 fn request(command: u16, flags: u16) -> Message {
@@ -111,9 +126,11 @@ impl Link {
         })
     }
 
-    pub fn bind_request(self, qp: u32) -> Message {
-        self.on(request(command::STAT_SET, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into()))
-            .u32(LQPN, qp)
+    /// Without a `set`, the queue pair gets a new one.
+    pub fn bind_request(self, qp: u32, set: Option<u32>) -> Message {
+        let manual = request(command::STAT_SET, 0).u32(STAT_MODE, MANUAL_MODE);
+        let request = self.on(manual.u32(STAT_RES, QP.into())).u32(LQPN, qp);
+        set.into_iter().fold(request, |request, set| request.u32(COUNTER_ID, set))
     }
 
     pub fn unbind_request(self, qp: u32, counter: u32) -> Message {
@@ -150,9 +167,10 @@ pub struct Rdma {
 }
 
 impl Rdma {
-    /// Opening the socket would make the kernel load its RDMA core, so that must be there already.
+    /// The socket holds `ib_core` for as long as it is open, so keep it only for one pass. Opening
+    /// it loads that module, so there is none without a device: a driver may be restarting.
     pub fn open(root: &Root) -> Option<Self> {
-        let socket = (root.is_live() && root.exists(DEVICES)).then(Socket::rdma)?.ok()?;
+        let socket = (root.is_live() && !root.list(DEVICES).is_empty()).then(Socket::rdma)?.ok()?;
         Self::over(Box::new(socket))
     }
 
@@ -204,6 +222,8 @@ impl Rdma {
                 peer_qp: entry.u32(RQPN).filter(|peer| *peer != 0),
                 kind: QpType::of(entry.u8(TYPE)),
                 state: QpState::of(entry.u8(STATE)),
+                send_psn: entry.u32(SQ_PSN),
+                receive_psn: entry.u32(RQ_PSN),
                 thread: thread_of(entry),
                 module: entry.string(KERN_NAME),
                 protection_domain: entry.u32(PD_NUMBER),
@@ -261,10 +281,15 @@ impl Rdma {
         })
     }
 
-    /// The values of each counter set, by its id.
-    pub fn counter_sets(&mut self, link: Link) -> io::Result<Vec<(u32, Raw)>> {
+    /// Each of them is read from the firmware.
+    pub fn counter_sets(&mut self, link: Link) -> io::Result<Vec<ListedSet>> {
         self.table(&link.counter_sets_request(), COUNTER, |entry| {
-            Some((entry.u32(COUNTER_ID)?, values(entry)))
+            Some(ListedSet {
+                id: entry.u32(COUNTER_ID)?,
+                is_manual: entry.u32(STAT_MODE) == Some(MANUAL_MODE),
+                queue_pairs: entry.nested(QP).entries().filter_map(|qp| qp.u32(LQPN)).collect(),
+                counters: values(entry),
+            })
         })
     }
 }

@@ -31,6 +31,8 @@ pub const DRIVER: Driver = Driver {
     cnp_priority: Some(7),
     // The same, ib_verbs.c: `bnxt_re_update_ah_dscp_sl` turns a lossy DSCP into RoCE's.
     replaces_class: true,
+    // Linux 6.12, bnxt_re/ib_verbs.c, `bnxt_re_query_qp`.
+    lists_psns: true,
     module: Some("bnxt_re"),
     // bnxt_re/ib_verbs.c, `bnxt_re_modify_qp`, of Linux 5.15 and 6.12 and of RHEL 9.0 to 9.6.
     // Broadcom's own shifts the byte, and so does Linux since c64b16a37b6d.

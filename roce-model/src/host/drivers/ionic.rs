@@ -1,6 +1,6 @@
 //! AMD's Pollara.
 
-use super::{CongestionControl, Driver, Table};
+use super::{CongestionControl, CounterSets, Datagrams, Driver, Table};
 use crate::Metric::*;
 
 pub const DRIVER: Driver = Driver {
@@ -11,6 +11,24 @@ pub const DRIVER: Driver = Driver {
     // Linux 6.12, ionic_ethtool.c: `ionic_get_pauseparam` says "on" for either kind of pause, and
     // `ionic_set_pauseparam` always chooses link pause. It has no dcbnl.
     own_tool: Some("nicctl, from AMD"),
+    // Linux 6.18, ionic_controlpath.c, `ionic_query_qp_cmd`.
+    lists_psns: true,
+    // The same, ionic_hw_stats.c. The firmware says which counters a set has.
+    counter_sets: Some(CounterSets {
+        optional: &[],
+        sign_of_ecn: None,
+        never_filled: &[],
+        watched: &[
+            "rx_rdma_ecn_pkts",
+            "tx_rdma_cnp_pkts",
+            "rx_rdma_cnp_pkts",
+            "rx_rdma_ucast_pkts",
+            "tx_rdma_ucast_pkts",
+        ],
+        counts_marks_apart: false,
+    }),
+    // The same, ionic_controlpath.c: `ionic_create_ah_cmd` and `IONIC_ROCE_UDP_SPORT`.
+    datagrams: Datagrams::OnePort { clears_ecn: true },
     ..Driver::OTHER
 };
 

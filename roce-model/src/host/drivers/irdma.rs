@@ -1,6 +1,6 @@
 //! Intel's E810.
 
-use super::{CongestionControl, Driver, Stage, Table};
+use super::{CongestionControl, Datagrams, Driver, Stage, Table};
 use crate::Metric::*;
 
 pub const DRIVER: Driver = Driver {
@@ -13,6 +13,10 @@ pub const DRIVER: Driver = Driver {
     module: Some("irdma"),
     // Linux 6.12, ice_dcb_nl.c, `ice_dcbnl_setdcbx`.
     host_dcbx: Some("ethtool --set-priv-flags INTERFACE fw-lldp-agent off"),
+    // Linux 6.12, irdma/verbs.c: `irdma_query_qp` repeats the PSNs that it was given.
+    lists_psns: false,
+    // The same, `irdma_roce_fill_and_set_qpctx_info`.
+    datagrams: Datagrams::OnePort { clears_ecn: false },
     ..Driver::OTHER
 };
 

@@ -1,6 +1,6 @@
 //! NVIDIA's ConnectX and BlueField. OFED's driver has the same names.
 
-use super::{Driver, Table};
+use super::{CounterSets, Datagrams, Driver, Table};
 use crate::Metric::*;
 
 pub const DRIVER: Driver = Driver {
@@ -44,6 +44,41 @@ pub const DRIVER: Driver = Driver {
     ],
     // Linux 6.12, mlx5/core/en_dcbnl.c, `mlx5e_dcbnl_ieee_getpfc`.
     has_cable_length: true,
+    // Linux 6.12, mlx5/qp.c, `query_qp_attr`.
+    lists_psns: true,
+    counter_sets: Some(CounterSets {
+        // Linux 6.15, mlx5/fs.c, `mlx5r_fs_bind_op_fc`.
+        optional: &[
+            "cc_rx_ce_pkts",
+            "cc_rx_cnp_pkts",
+            "cc_tx_cnp_pkts",
+            "rdma_rx_packets",
+            "rdma_rx_bytes",
+            "rdma_tx_packets",
+            "rdma_tx_bytes",
+        ],
+        // It came in the same series of patches as that function.
+        sign_of_ecn: Some("rdma_rx_packets"),
+        // Linux 5.15 and 6.12, mlx5/counters.c: `mlx5_ib_counter_alloc_stats` gives a set all of the
+        // port's names, and `mlx5_ib_counter_update_stats` fills only the queue counters.
+        never_filled: &[
+            "np_ecn_marked_roce_packets",
+            "np_cnp_sent",
+            "rp_cnp_handled",
+            "rp_cnp_ignored",
+            "rx_icrc_encapsulated",
+        ],
+        watched: &[
+            "np_ecn_marked_roce_packets",
+            "np_cnp_sent",
+            "rp_cnp_handled",
+            "roce_slow_restart_cnps",
+        ],
+        // Linux 6.15, mlx5/fs.c, `add_op_fc_rules`: theirs come first, and end the look-up.
+        counts_marks_apart: true,
+    }),
+    // rdma-core 44, providers/mlx5/verbs.c, `mlx5_create_ah`.
+    datagrams: Datagrams::ByFlowLabel,
     ..Driver::OTHER
 };
 

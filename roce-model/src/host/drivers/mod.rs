@@ -7,6 +7,8 @@ mod mlx5;
 mod rxe;
 mod standard;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Linux, Port};
 use crate::Metric;
 
@@ -24,6 +26,11 @@ pub struct Driver {
     pub cnp_priority: Option<u8>,
     /// Whether it may send a queue pair's packets in another class than was asked for.
     pub replaces_class: bool,
+    /// Whether the kernel's list of queue pairs has their PSNs as they are now.
+    pub lists_psns: bool,
+    /// `None` if its queue pairs cannot have counters of their own.
+    pub counter_sets: Option<CounterSets>,
+    pub datagrams: Datagrams,
     /// Its RDMA module, where the kernel's own differs from the vendor's.
     pub module: Option<&'static str>,
     /// Until which Linux the kernel's own module gives the firmware a whole ToS byte as the DSCP.
@@ -34,6 +41,33 @@ pub struct Driver {
     pub own_tool: Option<&'static str>,
     /// How the host takes DCB over from the firmware, if not with `dcb dcbx`.
     pub host_dcbx: Option<&'static str>,
+}
+
+/// How a driver counts for chosen queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterSets {
+    /// The counters that a set counts only if they are on when it is bound.
+    pub optional: &'static [&'static str],
+    /// One of those that a driver has from the version on in which its sets count CE marks.
+    pub sign_of_ecn: Option<&'static str>,
+    /// The counters that a set lists, and leaves at 0.
+    pub never_filled: &'static [&'static str],
+    /// The port's counters that tell whether it is marked, and how busy it is.
+    pub watched: &'static [&'static str],
+    /// Whether a set's packets and bytes leave out its CE marks and CNPs.
+    pub counts_marks_apart: bool,
+}
+
+/// How a NIC chooses the UDP source port of a UD packet. Probes carry it by its position here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Datagrams {
+    ByFlowLabel,
+    ByQueuePair,
+    Unknown,
+    /// All have the same, and so take one path.
+    OnePort {
+        clears_ecn: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +109,9 @@ impl Driver {
         parameters: &[],
         cnp_priority: None,
         replaces_class: false,
+        lists_psns: false,
+        counter_sets: None,
+        datagrams: Datagrams::Unknown,
         module: None,
         takes_tos_as_dscp_before: None,
         has_cable_length: false,

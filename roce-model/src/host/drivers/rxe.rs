@@ -1,10 +1,15 @@
 //! Soft-RoCE.
 
-use super::{CongestionControl, Driver, Table};
+use super::{CongestionControl, Datagrams, Driver, Table};
 use crate::Metric::*;
 
-pub const DRIVER: Driver =
-    Driver { congestion_control: CongestionControl::Absent, ..Driver::OTHER };
+pub const DRIVER: Driver = Driver {
+    congestion_control: CongestionControl::Absent,
+    // Linux 6.12, rxe_qp.c, `rxe_qp_to_attr` and `rxe_qp_init_req`.
+    lists_psns: true,
+    datagrams: Datagrams::ByQueuePair,
+    ..Driver::OTHER
+};
 
 /// Linux 6.12, drivers/infiniband/sw/rxe/rxe_hw_counters.c. It lacks the first two.
 pub const DEVICE: Table = &[

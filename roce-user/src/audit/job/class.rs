@@ -129,6 +129,17 @@ fn on_the_wire(
     class
 }
 
+/// The class that NCCL 2.32 asks for. Control traffic falls back on the data's class, which has a
+/// finding of its own.
+fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> {
+    let set = job.get(variable).filter(|_| variable.starts_with("NCCL_"))?;
+    let unset = if variable == CONTROL_CLASS { wanted } else { Tos(0) };
+    let read = numbers::of_newer_nccl(&set.value);
+    let as_what = read.map_or("not set".into(), |tos| tos.to_string());
+    let notes = format!("; NCCL 2.32 takes decimal digits only, and reads it as {as_what}");
+    Some(Class { tos: read.map_or(unset, Tos), origin: String::new(), notes, fix: String::new() })
+}
+
 pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> Option<Finding> {
     let variable = sender.variable.as_str();
     let wanted = policy.roce.tos();
@@ -148,16 +159,25 @@ pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> 
         }
     };
     let asked = class.tos;
-    let Class { tos, origin, notes, fix } = on_the_wire(class, sender, job, group, policy);
+    let Class { tos, origin, mut notes, fix } = on_the_wire(class, sender, job, group, policy);
 
     // The CNPs' class is right for control traffic alone: data there would not be lossless.
     let is_control = variable == CONTROL_CLASS;
-    let is_right = policy.roce.allows(tos.dscp())
-        || is_control && policy.roce.kept_by_queue_pairs().any(|dscp| dscp == tos.dscp());
+    let suits = |tos: Tos| {
+        policy.roce.allows(tos.dscp())
+            || is_control && policy.roce.kept_by_queue_pairs().any(|dscp| dscp == tos.dscp())
+    };
+    let is_right = suits(tos);
+    let other_verdict = asked_by_newer_nccl(variable, job, wanted).and_then(|newer| {
+        let notes = newer.notes.clone();
+        (suits(on_the_wire(newer, sender, job, group, policy).tos) != is_right).then_some(notes)
+    });
+    notes.extend(other_verdict.clone());
     let is_overridden = setting(job, variable).is_some() && tos.dscp() != asked.dscp();
     let condition = job.all(variable).first().and_then(|set| set.condition.as_ref());
     let (status, lead) = match condition {
         Some(condition) => (Status::Unknown, format!("if {condition}: ")),
+        None if other_verdict.is_some() => (Status::Unknown, "up to NCCL 2.30: ".into()),
         None if is_right && is_overridden => (Status::Warn, String::new()),
         None if is_right => (Status::Pass, String::new()),
         None if sender.is_in_use => (Status::Fail, String::new()),

@@ -38,6 +38,13 @@ pub fn read(variable: &str, value: &str) -> Number {
     }
 }
 
+/// A class as NCCL 2.32 reads it: decimal with nothing after it, or else as if it were not set.
+/// That is its `ncclIntegerParser`, which 2.30 has in src/include/param/parser_default.h and does
+/// not use for classes yet.
+pub fn of_newer_nccl(value: &str) -> Option<u8> {
+    value.trim_start().parse().ok()
+}
+
 /// UCX 1.22, src/ucs/config/parser.c, `ucs_config_sscanf_ulunits`: decimal only, and `inf` is -1.
 fn of_ucx(value: &str) -> Number {
     match (value.to_lowercase().as_str(), strtoll(value, 10)) {

@@ -92,7 +92,12 @@ impl Run {
         // Only metrics and the history have a use for `default_roce_tos`.
         let is_asked = self.listen.is_some() || self.history.is_some();
         let configfs = if is_asked { Configfs::Open } else { Configfs::AsFound };
-        Ok(Scope { exclude: self.excluding.patterns(policy), only, configfs, ..Scope::default() })
+        Ok(Scope {
+            exclude: self.excluding.patterns(policy),
+            only,
+            configfs,
+            ..Scope::with_queue_pairs(policy)
+        })
     }
 
     pub(super) fn limits(&self) -> Limits {

@@ -134,7 +134,12 @@ impl Run {
         }
         // Only now, as a verbs device refuses a thread whose rights have changed since it was opened.
         if let Some((probers, responders)) = self.probing.open(common, &pipeline.policy)? {
-            pipeline.add(Probing::start(probers, responders, self.probing.probe_interval)?);
+            pipeline.add(Probing::start(
+                &common.root()?,
+                probers,
+                responders,
+                self.probing.probe_interval,
+            )?);
         }
         if let Some(tap) = tap {
             pipeline.add(Mirror::watch(tap, self.mirror_ports())?);

@@ -11,24 +11,27 @@ use roce_model::flows::{Evidence, Flow};
 use roce_model::text::{count, printable};
 
 use super::{Page, Screen};
-use crate::output::FlowRecord;
 use crate::output::episode::span;
 use crate::output::table::{Look, Row, lay_out};
 use crate::output::units::{known, number, scaled};
 
-const KEYS: &str = "q quit  s sort  / filter  o problems  f findings  e episodes  n NIC  ? help";
+const KEYS: &str = "q quit  s sort  / filter  o problems  c CE  f findings  e episodes  n NIC  ?";
+/// The most that a note on CE takes, at 80 columns.
+const NOTE_LINES: usize = 2;
 const HELP: &str = "\
 Up, Down, j, k   choose a flow            s   next sort order
 Enter            its details              /   filter by text; Esc clears
 f                findings                 o   only congested or mismarked
 n                RDMA ports and QPs       p   pause
 e                episodes                 q   quit
-? or h           this help
+? or h           this help                c   count CE by queue pair
 
-ADDRESS#QP names a queue pair. DSCP is the value before any rewrite.
+ADDRESS#QP names a queue pair. A flow's DSCP is the value before any rewrite.
 CNP, NAK and RNR are those that came back against the flow. ? is unknown.
 
-Hardware RoCE bypasses BPF: it is not among the flows, only on the NIC page.";
+Hardware RoCE bypasses BPF, so its queue pairs stand for its flows.
+c binds the NIC's counter sets to the busiest while their port is marked.
+That changes the NIC, until c is pressed again or this screen is left.";
 
 impl Screen {
     pub fn draw(&self, frame: &mut Frame<'_>, look: Look) {
@@ -45,6 +48,7 @@ impl Screen {
         if open > 0 {
             head.push(format!("  {}", count(open, "open episode")).yellow());
         }
+        head.extend(self.switch.get().map(|_| "  CE by QP".into()));
         head.extend(self.is_paused.then(|| "  PAUSED".bold()));
         frame.render_widget(Line::from(head), headline);
         self.draw_charts(frame, charts);
@@ -117,11 +121,21 @@ impl Screen {
     }
 
     fn draw_flows(&self, frame: &mut Frame<'_>, area: Rect) {
+        // The queue pairs come first, and leave the flows of packets half of the room.
+        let wanted = if self.queue_pairs.is_empty() {
+            0
+        } else {
+            self.queue_pairs.len() + self.ce_notes.len() * NOTE_LINES + 2
+        };
+        let most = if self.rows.is_empty() { area.height } else { area.height / 2 };
+        let height = wanted.min(most.into()) as u16;
+        let [queue_pairs, area] = Layout::vertical([Length(height), Fill(1)]).areas(area);
+        self.draw_queue_pairs(frame, queue_pairs, 0);
         let detailed = if self.shows_detail { self.rows.get(self.cursor) } else { None };
         let [list, detail] =
             Layout::vertical([Fill(1), Length(if detailed.is_some() { 6 } else { 0 })]).areas(area);
-        if self.rows.is_empty() {
-            let why = if self.flows.is_empty() {
+        if self.rows.is_empty() && self.queue_pairs.is_empty() {
+            let why = if self.flows.is_empty() && self.flows_among_listed.is_empty() {
                 "No flow yet. Hardware RoCE bypasses BPF: press n for the NIC's counters."
             } else {
                 "No flow matches."
@@ -130,9 +144,10 @@ impl Screen {
         }
         let room = usize::from(list.height).saturating_sub(1).max(1);
         let first = self.cursor / room * room;
-        let records: Vec<FlowRecord> =
-            self.rows[first..].iter().take(room).map(|flow| FlowRecord::new(flow, None)).collect();
-        frame.render_widget(table(&records, Some(self.cursor - first), list), list);
+        let records = self.records(&self.rows[first..self.rows.len().min(first + room)]);
+        if !records.is_empty() {
+            frame.render_widget(table(&records, Some(self.cursor - first), list), list);
+        }
         if let Some(flow) = detailed {
             frame.render_widget(Paragraph::new(details(flow)).block(pane(&flow.name())), detail);
         }
@@ -148,10 +163,24 @@ impl Screen {
         let [ports, queue_pairs] =
             Layout::vertical([Length(self.ports.len() as u16 + 2), Fill(1)]).areas(area);
         frame.render_widget(table(&self.ports, None, ports), ports);
-        let rest = self.queue_pairs.get(self.cursor..).unwrap_or_default();
+        self.draw_queue_pairs(frame, queue_pairs, self.cursor);
+    }
+
+    fn draw_queue_pairs(&self, frame: &mut Frame<'_>, area: Rect, first: usize) {
+        let notes = self.ce_notes.iter().map(|note| Line::from(printable(note)).dark_gray());
+        let lines: usize =
+            notes.clone().map(|note| note.width().div_ceil(area.width.max(1).into())).sum();
+        let [list, below] = Layout::vertical([Fill(1), Length(lines as u16)]).areas(area);
+        let rest = self.queue_pairs.get(first..).unwrap_or_default();
+        if !rest.is_empty() {
+            frame.render_widget(
+                table(&rest[..rest.len().min(list.height.into())], None, list),
+                list,
+            );
+        }
         frame.render_widget(
-            table(&rest[..rest.len().min(queue_pairs.height.into())], None, queue_pairs),
-            queue_pairs,
+            Paragraph::new(notes.collect::<Vec<_>>()).wrap(Wrap { trim: false }),
+            below,
         );
     }
 

@@ -2,22 +2,25 @@
 
 mod draw;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
 use roce_diagnose::Episodes;
-use roce_model::flows::{Flow, SortKey, Summary};
+use roce_model::flows::{Filter, Flow, Owners, SortKey, Summary};
+use roce_model::host::QueuePair;
 use roce_model::listing::abridge;
-use roce_model::policy::Dscp;
+use roce_model::policy::{Dscp, Policy};
 use roce_model::text::{count, some_of};
 use roce_model::{Episode, Finding, Meter, Metric};
 use strum::VariantArray;
 
-use super::{CaptureRecord, PortRecord, QpRecord};
+use super::{CaptureRecord, FlowRecord, Format, PortRecord, QpRecord, Selection, ce_notes};
 use crate::pipeline::{Pipeline, Verdict};
 use crate::sources::bpf::Bpf;
+use crate::sources::nic::{self, Nic, Switch};
 use crate::sources::sniffer::Sniffer;
 
 const HISTORY: usize = 300;
@@ -50,7 +53,15 @@ pub struct Screen {
     flows: Vec<Flow>,
     rows: Vec<Flow>,
     ports: Vec<PortRecord>,
+    policy: Policy,
+    /// All that are listed, and the numbers of those that are flows of their own.
+    listed: Arc<[QueuePair]>,
+    flows_among_listed: BTreeSet<(Arc<str>, u32)>,
+    /// The rows of the page that is shown.
     queue_pairs: Vec<QpRecord>,
+    ce_notes: Vec<String>,
+    /// For counters by queue pair.
+    switch: Switch,
     findings: Vec<Finding>,
     /// The open ones first, and then the latest.
     episodes: Vec<Episode>,
@@ -72,15 +83,11 @@ fn port_rates(ports: &[Meter]) -> [Option<u64>; 3] {
     [bits, sum(&[Metric::CeReceived]), sum(&[Metric::CnpSent, Metric::CnpHandled])]
 }
 
-fn sees_packets(pipeline: &Pipeline) -> bool {
-    let has_hooks = |bpf: &Bpf| !bpf.view.settings().is_only_rdma();
-    pipeline.source().is_some_and(has_hooks) || pipeline.source::<Sniffer>().is_some()
-}
-
 impl Screen {
     pub fn new(pipeline: &Pipeline) -> Self {
-        let page = if sees_packets(pipeline) { Page::Flows } else { Page::Nic };
-        Self { page, ..Self::default() }
+        let page = if pipeline.counts_packets() { Page::Flows } else { Page::Nic };
+        let switch = pipeline.source::<Nic>().map(|nic| nic.switch.clone()).unwrap_or_default();
+        Self { page, switch, ..Self::default() }
     }
 
     /// Takes a copy, so that a paused screen can still be sorted and searched.
@@ -99,7 +106,7 @@ impl Screen {
             .before
             .replace((now, summary, bytes.clone()))
             .unwrap_or((now, summary, BTreeMap::new()));
-        self.charts_ports = !sees_packets(pipeline)
+        self.charts_ports = !pipeline.counts_packets()
             || pipeline.ledger.ports.iter().any(|meter| !meter.port.is_software());
         if now > then {
             let rate = |count: u64, before: u64| {
@@ -134,7 +141,7 @@ impl Screen {
                 let ended = if sniffer.has_ended() { " | ended" } else { "" };
                 format!("{}{ended}", CaptureRecord::new(sniffer, None).tally())
             }
-            (Some(bpf), None) if sees_packets(pipeline) => {
+            (Some(bpf), None) if pipeline.counts_packets() => {
                 let interfaces = some_of(bpf.inspection.interfaces(), 3);
                 format!(
                     "{interfaces}  {}  table {}/{}",
@@ -150,16 +157,14 @@ impl Screen {
         self.episodes.sort_by(|a, b| {
             a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
         });
-        self.flows = pipeline.ledger.flows().cloned().collect();
+        self.flows = pipeline.packet_flows().cloned().collect();
         self.ports =
             pipeline.ledger.ports.iter().map(|meter| PortRecord::new(meter, None, false)).collect();
-        self.queue_pairs = pipeline
-            .ledger
-            .queue_pairs()
-            .iter()
-            .take(MOST_ROWS)
-            .map(|qp| QpRecord::new(qp, None))
-            .collect();
+        self.policy.clone_from(&pipeline.policy);
+        self.listed = pipeline.ledger.queue_pairs.clone().unwrap_or_default();
+        let as_flows = pipeline.queue_pair_flows();
+        self.flows_among_listed = as_flows.iter().map(|qp| (qp.device.clone(), qp.qp)).collect();
+        self.ce_notes = ce_notes(&as_flows, self.switch.get().is_none().then_some("the key c"));
         self.findings = abridge(&findings);
         self.select();
     }
@@ -178,10 +183,38 @@ impl Screen {
             (!self.only_problems || flow.trouble() > 0) && (self.filter.is_empty() || matches(flow))
         });
         self.rows = self.sort.top(admitted, MOST_ROWS).into_iter().cloned().collect();
+        self.select_queue_pairs();
         if self.page == Page::Flows {
             let followed = self.rows.iter().position(|flow| Some(flow.key) == self.selected);
             self.cursor = followed.unwrap_or(self.cursor).min(self.rows.len().saturating_sub(1));
         }
+    }
+
+    fn select_queue_pairs(&mut self) {
+        let matches = |qp: &&QueuePair| {
+            let peer = qp.peer.map(|peer| peer.to_string()).unwrap_or_default();
+            let names = [&qp.owner.job, &qp.owner.comm, &qp.owner.pod_name];
+            let names: Vec<&str> = names.into_iter().flatten().map(String::as_str).collect();
+            let text = format!("roce {} {:#x} {peer} {}", qp.device, qp.qp, names.join(" "));
+            self.filter.split(' ').all(|word| text.contains(word))
+        };
+        let is_on_page = |qp: &&QueuePair| {
+            self.page == Page::Nic || self.flows_among_listed.contains(&(qp.device.clone(), qp.qp))
+        };
+        let selection = Selection {
+            filter: Filter { only_problems: self.only_problems, ..Filter::default() },
+            sort: self.sort,
+            limit: Some(MOST_ROWS),
+        };
+        let admitted = self.listed.iter().filter(is_on_page).filter(matches);
+        let (chosen, _) = selection.choose_queue_pairs(admitted, &self.policy, Format::Table);
+        self.queue_pairs = chosen.into_iter().map(|qp| QpRecord::new(qp, None)).collect();
+    }
+
+    /// The flows of one page, each with its job.
+    fn records(&self, flows: &[Flow]) -> Vec<FlowRecord> {
+        let owners = Owners::new(&self.listed);
+        flows.iter().map(|flow| FlowRecord::new(flow, None).owned_by(owners.of(flow))).collect()
     }
 
     /// False asks to quit.
@@ -198,7 +231,12 @@ impl Screen {
                 self.filter = String::new();
             }
             KeyCode::Char('q') => return false,
-            KeyCode::Char('/') => (self.page, self.is_typing) = (Page::Flows, true),
+            KeyCode::Char('/') => {
+                self.is_typing = true;
+                if self.page != Page::Nic {
+                    self.page = Page::Flows;
+                }
+            }
             KeyCode::Char('s') => {
                 let keys = SortKey::VARIANTS;
                 let next = keys
@@ -208,6 +246,9 @@ impl Screen {
                 self.sort = keys[next];
                 self.cursor = 0;
                 self.selected = None;
+            }
+            KeyCode::Char('c') => {
+                self.switch.set(self.switch.get().xor(Some(nic::Selection::AUTO)));
             }
             KeyCode::Char('o') => self.only_problems ^= true,
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,

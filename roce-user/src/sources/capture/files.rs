@@ -55,6 +55,10 @@ impl Source for Captures {
         Ok(())
     }
 
+    fn counts_packets(&self) -> bool {
+        true
+    }
+
     fn totals(&self, ledger: &Ledger) -> Option<Totals> {
         Some(ledger.captured.totals.clone())
     }

@@ -63,7 +63,7 @@ fn uplink(root: &Root, device: &str) -> Option<String> {
     root.list(&format!("{DEVICES}/{device}/device/net")).into_iter().find(is_uplink)
 }
 
-fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
+pub(crate) fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
     let base = format!("{DEVICES}/{device}");
     let attribute = |name: &str| {
         root.text(&format!("{base}/ports/{number}/{name}")).filter(|text| !text.is_empty())

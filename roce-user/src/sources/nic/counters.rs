@@ -2,7 +2,7 @@
 
 use roce_model::Metric;
 use roce_model::host::vocabulary::{Holder, WORD_COUNTERS, is_known, translate};
-use roce_model::host::{Port, Raw};
+use roce_model::host::{Driver, Netdev, Port, Raw};
 
 use crate::sys::nldev::{DEVICES, Rdma};
 use crate::sys::{Root, dcb, ethtool};
@@ -54,6 +54,13 @@ pub fn without_the_devices(root: &Root, port: &Port, extent: Extent) -> Raw {
     raw
 }
 
+/// The few of the device's that tell whether the port is marked.
+pub fn watched(root: &Root, port: &Port) -> Raw {
+    let directory = format!("{DEVICES}/{}/ports/{}/hw_counters", port.device, port.port);
+    let names = Driver::of(port).counter_sets.map_or(&[][..], |sets| sets.watched);
+    named_in(root, &directory, names.iter().copied())
+}
+
 fn all_in(root: &Root, directory: &str) -> Raw {
     let names = root.list(directory);
     named_in(root, directory, names.iter().map(String::as_str).filter(|name| *name != "lifespan"))
@@ -71,12 +78,27 @@ fn of_links(root: &Root, port: &Port, extent: Extent) -> Raw {
     }
     for link in &port.links {
         let is_wanted = |name: &str| extent == Extent::All || is_useful(name);
-        let mut counters = ethtool::statistics(&link.name, is_wanted).unwrap_or_default();
-        if link.dcb.is_some() {
-            counters.extend(dcb::read_pause_counts(&link.name));
-        }
-        let named = |(name, value)| (format!("{}/{name}", link.name), value);
-        raw.extend(counters.into_iter().map(named));
+        let counters = ethtool::statistics(&link.name, is_wanted).unwrap_or_default();
+        raw.extend(with_pauses(link, counters, || dcb::read_pause_counts(&link.name)));
+    }
+    raw
+}
+
+/// Names a link's `counters` after it. dcbnl is asked only if they have no pauses: its are copies of
+/// ethtool's, and cost mlx5 27 register reads under the RTNL lock (Linux 6.12, en_dcbnl.c).
+fn with_pauses(
+    link: &Netdev,
+    counters: impl IntoIterator<Item = (String, u64)>,
+    ask_dcbnl: impl FnOnce() -> Vec<(String, u64)>,
+) -> Raw {
+    let named = |(name, value)| (format!("{}/{name}", link.name), value);
+    let mut raw: Raw = counters.into_iter().map(named).collect();
+    let values = translate(&raw, std::slice::from_ref(link));
+    let lacks = |metric| values.by_priority(metric).is_none();
+    // mlx5 lists no priority's pauses while PFC is off (en_stats.c), and then there are none.
+    let has_pfc = link.dcb.as_ref().is_some_and(|dcb| dcb.pfc != Some(0));
+    if has_pfc && (lacks(Metric::RxPause) || lacks(Metric::TxPause)) {
+        raw.extend(ask_dcbnl().into_iter().map(named));
     }
     raw
 }
@@ -84,4 +106,25 @@ fn of_links(root: &Root, port: &Port, extent: Extent) -> Raw {
 fn is_useful(name: &str) -> bool {
     let is_traffic = name.ends_with("bytes") || name.ends_with("packets");
     (name.contains("pri") && !is_traffic) || is_known(Holder::Netdev, name)
+}
+
+#[cfg(test)]
+mod tests {
+    use roce_model::host::Dcb;
+
+    use super::*;
+
+    #[test]
+    fn dcbnl_is_asked_only_where_ethtool_has_no_pauses() {
+        let is_asked = |pfc: u8, names: &[&str]| {
+            let dcb = Some(Dcb { pfc: Some(pfc), ..Dcb::default() });
+            let link = Netdev { name: "ens1".into(), dcb, ..Netdev::default() };
+            let counters = names.iter().map(|name| (name.to_string(), 1));
+            let raw = with_pauses(&link, counters, || vec![("dcb_requests_3".into(), 1)]);
+            raw.contains_key("ens1/dcb_requests_3")
+        };
+        assert!(!is_asked(8, &["rx_prio3_pause", "tx_prio3_pause"]));
+        assert!(!is_asked(0, &["rx_prio3_discards"]));
+        assert!(is_asked(8, &["rx_pripause_3_1us_count"]));
+    }
 }

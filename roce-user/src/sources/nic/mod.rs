@@ -5,6 +5,7 @@ pub mod counters;
 pub mod dump;
 mod owners;
 mod probe;
+mod psns;
 mod qp_counters;
 mod queue_pairs;
 mod records;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use qp_counters::Selection;
+pub use qp_counters::{JOURNALS, Selection, Switch, undo_abandoned};
 pub use records::RecordSource;
 use roce_model::flows::QueuePairFlows;
 use roce_model::host::Port;
@@ -42,6 +43,7 @@ pub enum Role {
 }
 
 pub struct Nic {
+    pub switch: Switch,
     role: Role,
     background: Background<Sample>,
     /// The sample that the ledger has.
@@ -56,6 +58,7 @@ impl Nic {
     /// Starts the thread that reads.
     pub fn watch(mut sampler: Sampler, role: Role) -> Result<Self> {
         Ok(Self {
+            switch: sampler.switch(),
             role,
             background: Background::spawn(move || sampler.sample())?,
             counted: None,

@@ -3,16 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use roce_common::verbs::maps::{RecordKey, event};
 use roce_common::verbs::request::Path;
-use roce_model::host::{Connection, Owner, Port, QpState, QpType, QueuePair, Witness};
+use roce_model::host::{Connection, Driver, Owner, Port, QpState, QpType, QueuePair, Witness};
 use roce_model::policy::{PortNames, Tos};
+use roce_model::{Metric, Values};
 
 use super::context::Contexts;
 use super::owners::{Known, Owners};
 use super::probe::Probed;
+use super::psns::{Moved, Psns};
 use super::records::Recorded;
 use crate::sys::Root;
 use crate::sys::clock::monotonic_time;
@@ -29,6 +31,10 @@ pub(super) struct Place {
     pub names: Arc<PortNames>,
     /// See [`roce_common::verbs::maps::PortKey`].
     pub id: Option<u64>,
+    /// See [`Port::misreads_tos`].
+    pub misreads_tos: bool,
+    /// What its counters said just now.
+    pub values: Values,
 }
 
 type Records = HashMap<RecordKey, Recorded>;
@@ -39,6 +45,7 @@ pub(super) struct Table {
     probed: HashMap<(Arc<str>, u32), (Probed, Duration)>,
     owners: Known,
     contexts: Contexts,
+    psns: Psns,
     /// Why devices were left out of the latest reading.
     pub failures: Vec<String>,
 }
@@ -58,11 +65,13 @@ impl Table {
         rdma: &mut Rdma,
         places: &[Place],
         records: &mut Records,
+        clock: &dyn Fn() -> Instant,
     ) -> Vec<QueuePair> {
+        self.psns.retain(|link| places.iter().any(|place| place.link(rdma) == Some(link)));
         self.contexts.start_pass();
         self.failures.clear();
         let owners = Owners::new(root, std::mem::take(&mut self.owners));
-        let mut pass = Pass { table: self, rdma, owners, records, now: monotonic_time() };
+        let mut pass = Pass { table: self, rdma, owners, records, now: monotonic_time(), clock };
         let mut all = Vec::new();
         for places in places.chunk_by(|a, b| a.device == b.device) {
             all.extend(pass.listed_on(places));
@@ -75,6 +84,9 @@ impl Table {
         }
         all.extend(unlisted);
         self.owners = pass.owners.finish();
+        for place in places.iter().filter(|place| place.misreads_tos) {
+            all.iter_mut().filter(|qp| qp.device == place.device).for_each(forget_class);
+        }
         all.sort_by(|a, b| (&a.device, a.qp).cmp(&(&b.device, b.qp)));
         all
     }
@@ -87,13 +99,14 @@ struct Pass<'a> {
     owners: Owners<'a>,
     records: &'a mut Records,
     now: Duration,
+    clock: &'a dyn Fn() -> Instant,
 }
 
 impl Pass<'_> {
     /// `places` are the ports of one device.
     fn listed_on(&mut self, places: &[Place]) -> Vec<QueuePair> {
         let first = &places[0];
-        let Some(Link { device, .. }) = self.rdma.link(&first.device, first.port.port) else {
+        let Some(Link { device, .. }) = first.link(self.rdma) else {
             return Vec::new();
         };
         let peers: HashMap<u32, IpAddr> =
@@ -103,6 +116,7 @@ impl Pass<'_> {
             self.table.failures.push(format!("{}: {error}; see dmesg", first.device));
             Vec::new()
         });
+        let taken = (self.clock)();
         for listed in all {
             let is_here = |place: &&Place| listed.port.is_none_or(|port| port == place.port.port);
             let Some(place) = places.iter().find(is_here) else { continue };
@@ -126,10 +140,22 @@ impl Pass<'_> {
         {
             self.join_records(id, found.iter_mut().map(|(qp, ..)| qp));
         }
-        for (qp, listed, place) in &mut found {
-            self.join_probed(qp);
-            if qp.given_tos().is_none() && place.has_contexts() && is_connected(qp) {
-                self.join_context(qp, Link { device, port: place.port.port }, listed);
+        for place in places {
+            let link = Link { device, port: place.port.port };
+            let is_here = |found: &&mut (_, _, &Place)| found.2.port.port == link.port;
+            let here: Vec<_> = found.iter_mut().filter(is_here).collect();
+            let listed: Vec<&Listed> = here.iter().map(|(_, listed, _)| listed).collect();
+            let moves = if Driver::of(&place.port).lists_psns {
+                self.table.psns.follow(link, &listed, place.packets(), taken)
+            } else {
+                vec![Moved::default(); listed.len()]
+            };
+            for ((qp, listed, _), moved) in here.into_iter().zip(moves) {
+                qp.activity = moved.activity;
+                self.join_probed(qp);
+                if place.has_contexts() && is_connected(qp) {
+                    self.join_context(qp, link, listed, moved.has_stopped_sending);
+                }
             }
         }
         found.into_iter().chain(of_driver).map(|(qp, ..)| qp).collect()
@@ -187,12 +213,18 @@ impl Pass<'_> {
         }
     }
 
-    fn join_context(&mut self, qp: &mut QueuePair, link: Link, listed: &Listed) {
-        let Some(Path { peer_gid, flow_label, tos, .. }) =
-            self.table.contexts.get(self.rdma, link, listed)
+    fn join_context(&mut self, qp: &mut QueuePair, link: Link, listed: &Listed, has_stopped: bool) {
+        let now = (self.clock)();
+        let Some(context) = self.table.contexts.get(self.rdma, link, listed, has_stopped, now)
         else {
             return;
         };
+        qp.activity.src_port = context.src_port;
+        qp.activity.is_stuck = context.is_stuck;
+        if qp.given_tos().is_some() {
+            return;
+        }
+        let Path { peer_gid, flow_label, tos, .. } = context.path;
         let tos = Tos(tos);
         qp.peer = Some(address_of(peer_gid));
         qp.connection = Some(Connection { witness: Witness::Context, tos, flow_label, time: None });
@@ -250,6 +282,15 @@ impl Pass<'_> {
 }
 
 impl Place {
+    pub fn link(&self, rdma: &Rdma) -> Option<Link> {
+        rdma.link(&self.device, self.port.port)
+    }
+
+    /// Sent and received.
+    fn packets(&self) -> Option<u64> {
+        self.values.get(Metric::TxPackets)?.checked_add(self.values.get(Metric::RxPackets)?)
+    }
+
     fn queue_pair(&self, qp: u32) -> QueuePair {
         let port_names = Some(self.names.clone());
         QueuePair { device: self.device.clone(), port_names, qp, ..QueuePair::default() }
@@ -277,6 +318,12 @@ impl Place {
     fn has_contexts(&self) -> bool {
         self.port.is_roce() && self.port.driver.as_deref().is_some_and(|name| name.contains("mlx5"))
     }
+}
+
+/// The byte that it asked for does not tell its class.
+fn forget_class(qp: &mut QueuePair) {
+    qp.requested_tos = None;
+    qp.connection = None;
 }
 
 fn is_connected(qp: &QueuePair) -> bool {

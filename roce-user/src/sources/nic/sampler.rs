@@ -2,30 +2,35 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use roce_model::Values;
+use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, QueuePair, Raw, Snapshot};
-use roce_model::policy::matches_any;
+use roce_model::policy::{Policy, matches_any};
 
 use super::probe::Probe;
-use super::qp_counters::Binder;
+use super::qp_counters::{AUTO_SETS, Binder, JOURNALS, Switch};
 use super::queue_pairs::{Place, Table};
 use super::records::{RecordSource, Records};
 use super::{Selection, counters};
 use crate::enforce::datapath::rdma;
 use crate::sources::host::lldp::Neighbours;
 use crate::sources::host::{Configfs, inventory, read_settings};
-use crate::sys::nldev::Rdma;
+use crate::sys::nldev::{Link, Rdma};
 use crate::sys::{Root, uverbs};
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
 
 /// While a port has counter sets bound, reading one of its counters queries every set again
-/// (Linux 6.12, core/counters.c, `get_running_counters_hwstat_sum`).
-const BOUND_PORT_PAUSE: Duration = Duration::from_secs(60);
+/// (Linux 6.12, core/counters.c, `get_running_counters_hwstat_sum`). So all of them are read less
+/// often the more sets there are.
+const PAUSE_PER_SET: Duration = Duration::from_millis(600);
+const LONGEST_PORT_PAUSE: Duration = Duration::from_secs(60);
 /// Listing a queue pair is a firmware command (core/nldev.c, `fill_res_qp_entry_query`).
 const PAUSE_PER_QUEUE_PAIR: Duration = Duration::from_millis(5);
 const LONGEST_LIST_PAUSE: Duration = Duration::from_secs(30);
@@ -40,11 +45,30 @@ pub struct Scope {
     /// Lists many queue pairs less often than it samples, for a process that never ends.
     pub is_paced: bool,
     pub qp_counters: Option<Selection>,
+    /// Where to note what is bound, and to find what a killed process has left.
+    pub journals: Option<PathBuf>,
+    /// See [`Port::misreads_tos`].
+    pub takes_tos: Vec<String>,
     pub configfs: Configfs,
     pub extent: counters::Extent,
 }
 
 impl Scope {
+    /// All that `policy` does not exclude, with the queue pairs.
+    pub fn with_queue_pairs(policy: &Policy) -> Self {
+        Self {
+            exclude: policy.host.exclude.clone(),
+            takes_tos: policy.host.takes_tos.clone(),
+            queue_pairs: true,
+            ..Self::default()
+        }
+    }
+
+    /// For a command that may bind counter sets. It also undoes what a killed one has left.
+    pub fn with_journals(self) -> Self {
+        Self { journals: Some(JOURNALS.into()), ..self }
+    }
+
     pub fn admits(&self, port: &Port) -> bool {
         self.only.is_empty() || port.names().any(|name| matches_any(&self.only, name))
     }
@@ -103,17 +127,18 @@ impl Sample {
 pub struct Sampler {
     root: Root,
     scope: Scope,
-    rdma: Option<Rdma>,
+    /// Answers in the kernel's place.
+    stand_in: Option<Rdma>,
     probe: Option<Probe>,
     /// Stands in for that, and feeds `records`.
     verbs_probe: Option<rdma::Probe>,
     records: Option<Records>,
-    binder: Option<Binder>,
+    binder: Binder,
     table: Table,
     /// The latest list, and when the next is due.
     listed: Option<(Vec<QueuePair>, Instant)>,
-    /// When the counters of all ports were last read, those with bound sets among them.
-    all_read: Option<Instant>,
+    /// When all of each port's counters were last read.
+    all_read: HashMap<Link, Instant>,
     neighbours: Neighbours,
     devices: Vec<String>,
     verbs_devices: Vec<uverbs::Device>,
@@ -128,15 +153,15 @@ impl Sampler {
         Self {
             neighbours: Neighbours::new(&root),
             root,
-            binder: scope.qp_counters.map(Binder::new),
+            binder: Binder::new(scope.qp_counters, scope.journals.clone()),
             scope,
-            rdma: None,
+            stand_in: None,
             probe: None,
             verbs_probe: None,
             records: None,
             table: Table::default(),
             listed: None,
-            all_read: None,
+            all_read: HashMap::new(),
             devices: Vec::new(),
             verbs_devices: Vec::new(),
             places: Vec::new(),
@@ -148,8 +173,22 @@ impl Sampler {
 
     /// Asks `rdma` instead of the kernel.
     pub fn with_rdma(mut self, rdma: Option<Rdma>) -> Self {
-        self.rdma = rdma;
+        self.stand_in = rdma;
         self
+    }
+
+    /// Turns counters by queue pair on and off while it samples.
+    pub fn switch(&self) -> Switch {
+        self.binder.switch.clone()
+    }
+
+    /// One pass. See [`Rdma::open`] for why the socket is not kept.
+    fn with_kernel<T>(&mut self, pass: impl FnOnce(&mut Self, Option<&mut Rdma>) -> T) -> T {
+        let mut stand_in = self.stand_in.take();
+        let mut opened = if stand_in.is_none() { Rdma::open(&self.root) } else { None };
+        let result = pass(self, stand_in.as_mut().or(opened.as_mut()));
+        self.stand_in = stand_in;
+        result
     }
 
     /// Whether there is any RDMA device. It reads nothing from a driver.
@@ -194,54 +233,74 @@ impl Sampler {
     }
 
     pub fn sample(&mut self) -> Sample {
+        self.sample_at(Instant::now())
+    }
+
+    /// The same, as if it began at `start`.
+    pub fn sample_at(&mut self, start: Instant) -> Sample {
+        let began = Instant::now();
+        let clock = || start + began.elapsed();
         // Before the list, so that none is taken for gone that has connected since.
         let has_record = self.scope.queue_pairs && self.refresh_records();
-        self.follow_devices(has_record);
+        let are_settings_new = self.follow_devices(has_record);
         if let Some(settings) = self.neighbours.news(&self.settings) {
             self.settings = Arc::new(settings);
         }
-        let taken = Instant::now();
-        Sample {
-            taken,
-            counters: self.counters(taken),
-            settings: self.settings.clone(),
-            passed_over: self.passed_over.clone(),
-            queue_pairs: self.queue_pairs(taken).map(Arc::from),
-            unlisted: self.table.failures.clone(),
-            has_record,
-        }
+        self.with_kernel(|sampler, mut rdma| {
+            if are_settings_new && let Some(rdma) = &mut rdma {
+                sampler.binder.undo_abandoned(rdma);
+            }
+            let taken = clock();
+            let counters = sampler.counters(rdma.as_deref_mut(), taken);
+            let queue_pairs = sampler.queue_pairs(rdma, &counters, &clock);
+            Sample {
+                taken,
+                counters,
+                settings: sampler.settings.clone(),
+                passed_over: sampler.passed_over.clone(),
+                queue_pairs: queue_pairs.map(Arc::from),
+                unlisted: sampler.table.failures.clone(),
+                has_record,
+            }
+        })
     }
 
-    fn counters(&mut self, now: Instant) -> Vec<Raw> {
-        let is_due = self.all_read.is_none_or(|read| now - read >= BOUND_PORT_PAUSE);
-        if is_due {
-            self.all_read = Some(now);
-        }
+    fn counters(&mut self, mut rdma: Option<&mut Rdma>, now: Instant) -> Vec<Raw> {
+        let before = std::mem::take(&mut self.all_read);
         let read = |port: &Port| {
-            let link = self.rdma.as_ref().and_then(|rdma| rdma.link(&port.device, port.port));
-            let has_sets =
-                self.binder.as_ref().zip(link).is_some_and(|(binder, link)| binder.has_sets(link));
-            if has_sets && !is_due {
-                return counters::without_the_devices(&self.root, port, self.scope.extent);
+            if let Some(link) = rdma.as_ref().and_then(|rdma| rdma.link(&port.device, port.port)) {
+                let sets = self.binder.sets_on(link);
+                let pause = PAUSE_PER_SET.saturating_mul(sets as u32).min(LONGEST_PORT_PAUSE);
+                let lately =
+                    before.get(&link).filter(|read| now.saturating_duration_since(**read) < pause);
+                self.all_read.insert(link, lately.copied().unwrap_or(now));
+                if lately.is_some() {
+                    let mut raw =
+                        counters::without_the_devices(&self.root, port, self.scope.extent);
+                    if sets <= AUTO_SETS {
+                        raw.extend(counters::watched(&self.root, port));
+                    }
+                    return raw;
+                }
             }
-            counters::read(&self.root, self.rdma.as_mut(), port, self.scope.extent)
+            counters::read(&self.root, rdma.as_deref_mut(), port, self.scope.extent)
         };
         self.settings.ports.iter().map(read).collect()
     }
 
-    fn follow_devices(&mut self, has_record: bool) {
+    /// Tells whether it has read the settings anew.
+    fn follow_devices(&mut self, has_record: bool) -> bool {
         let devices = inventory::devices(&self.root, &self.scope.exclude);
         let verbs_devices = if has_record { uverbs::devices(&self.root) } else { Vec::new() };
         if devices == self.devices
             && verbs_devices == self.verbs_devices
             && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE)
         {
-            return;
+            return false;
         }
         self.devices = devices;
         self.verbs_devices = verbs_devices;
         self.settings_read = Some(Instant::now());
-        self.rdma = Rdma::open(&self.root).or(self.rdma.take());
         let mut settings = read_settings(&self.root, &self.scope.exclude, self.scope.configfs);
         let others: Vec<Port> =
             settings.ports.extract_if(.., |port| !self.scope.admits(port)).collect();
@@ -251,6 +310,7 @@ impl Sampler {
         }
         self.neighbours.refresh(&self.root, &settings);
         self.settings = Arc::new(settings);
+        true
     }
 
     fn place(&self, port: &Port) -> Place {
@@ -260,21 +320,36 @@ impl Sampler {
             device: port.device.as_str().into(),
             names: Arc::new(inventory::port_names(&self.root, &port.device, port.port)),
             id: verbs_device.map(|device| device.id),
+            misreads_tos: port.misreads_tos(&self.scope.takes_tos),
+            values: Values::default(),
         }
     }
 
-    fn queue_pairs(&mut self, now: Instant) -> Option<Vec<QueuePair>> {
+    fn queue_pairs(
+        &mut self,
+        rdma: Option<&mut Rdma>,
+        counters: &[Raw],
+        clock: &dyn Fn() -> Instant,
+    ) -> Option<Vec<QueuePair>> {
         if !self.scope.queue_pairs {
             return None;
         }
-        let rdma = self.rdma.as_mut()?;
+        let Some(rdma) = rdma else {
+            self.listed = None;
+            // With no device there is none.
+            return (self.root.is_live() && self.devices.is_empty()).then(Vec::new);
+        };
+        let now = clock();
+        for (place, raw) in self.places.iter_mut().zip(counters) {
+            place.values = translate(raw, &[]);
+        }
         self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
         let none = &mut HashMap::new();
         let records = self.records.as_mut().map_or(none, |records| &mut records.known);
         let mut queue_pairs = match &self.listed {
             Some((listed, due)) if now < *due => listed.clone(),
             _ => {
-                let listed = self.table.read(&self.root, rdma, &self.places, records);
+                let listed = self.table.read(&self.root, rdma, &self.places, records, clock);
                 if self.scope.is_paced {
                     let pause = PAUSE_PER_QUEUE_PAIR.saturating_mul(listed.len() as u32);
                     self.listed = Some((listed.clone(), now + pause.min(LONGEST_LIST_PAUSE)));
@@ -282,17 +357,15 @@ impl Sampler {
                 listed
             }
         };
-        if let Some(binder) = &mut self.binder {
-            binder.update(rdma, &mut queue_pairs);
-        }
+        self.binder.update(&self.root, rdma, &self.places, &mut queue_pairs, now);
         Some(queue_pairs)
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        if let Some((binder, rdma)) = self.binder.as_mut().zip(self.rdma.as_mut()) {
-            binder.restore(rdma);
+        if self.binder.has_changes() {
+            self.with_kernel(|sampler, rdma| rdma.map(|rdma| sampler.binder.restore(rdma)));
         }
     }
 }

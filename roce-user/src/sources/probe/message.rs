@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use roce_model::host::{Datagrams, Driver, Port};
 use serde::{Deserialize, Serialize};
 
 /// With the protocol's version.
@@ -15,21 +16,11 @@ pub const PAGE_ENTRIES: usize = 512;
 pub const MAX_PROBES: usize = 1 << 16;
 pub const MAX_ROUTERS: u8 = 8;
 
-/// How a NIC chooses the UDP source port of a datagram.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SourcePorts {
-    /// rdma-core 44, providers/mlx5/verbs.c, `mlx5_create_ah`.
-    ByFlowLabel,
-    /// Linux 6.12, rxe_qp.c, `rxe_qp_init_req`.
-    ByQueuePair,
-    Unknown,
-}
-
 /// What the other end must know of a port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     pub mtu: u32,
-    pub source_ports: SourcePorts,
+    pub datagrams: Datagrams,
     pub queue_pairs: Vec<u32>,
 }
 
@@ -113,9 +104,21 @@ impl Card {
     /// For a NIC that cannot be told a source port.
     pub const MAX_QUEUE_PAIRS: u16 = 64;
 
+    /// How many queue pairs it takes to send over all of the port's paths.
+    pub fn queue_pairs_for(port: &Port) -> usize {
+        match Driver::of(port).datagrams {
+            // Those of one process take a bond's members in turn, and each keeps to its own (Linux
+            // 6.12, mlx5/qp.c, `get_tx_affinity`).
+            Datagrams::ByFlowLabel => port.links.len().max(1),
+            Datagrams::OnePort { .. } => 1,
+            Datagrams::ByQueuePair | Datagrams::Unknown => Self::MAX_QUEUE_PAIRS.into(),
+        }
+    }
+
     pub fn most_paths(&self) -> u16 {
-        match self.source_ports {
-            SourcePorts::ByFlowLabel => Self::MAX_PATHS,
+        match self.datagrams {
+            Datagrams::ByFlowLabel => Self::MAX_PATHS,
+            Datagrams::OnePort { .. } => 1,
             _ => Self::MAX_QUEUE_PAIRS.min(self.queue_pairs.len() as u16),
         }
     }
@@ -125,10 +128,10 @@ impl Card {
     }
 
     pub fn source_port(&self, path: u16) -> Option<u16> {
-        let low_bits = match self.source_ports {
-            SourcePorts::ByFlowLabel => flow_label(path),
-            SourcePorts::ByQueuePair => self.queue_pair(path)?.wrapping_mul(0x61c8_8647) >> 18,
-            SourcePorts::Unknown => return None,
+        let low_bits = match self.datagrams {
+            Datagrams::ByFlowLabel => flow_label(path),
+            Datagrams::ByQueuePair => self.queue_pair(path)?.wrapping_mul(0x61c8_8647) >> 18,
+            Datagrams::OnePort { .. } | Datagrams::Unknown => return None,
         };
         Some(0xc000 | low_bits as u16)
     }

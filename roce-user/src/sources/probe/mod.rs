@@ -8,8 +8,9 @@ mod responder;
 pub mod sessions;
 mod tally;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -21,20 +22,31 @@ pub use self::prober::Plan;
 use self::rail::{Open, Rail};
 use self::responder::Responder;
 use super::{Source, Turn};
+use crate::sys::Root;
 use crate::sys::verbs::abi;
 
 /// Where a responder listens over UDP, unless it is told otherwise.
 pub const DEFAULT_PORT: u16 = 14791;
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// The rails that will probe, each with its peers.
 pub struct Probers {
-    rails: Vec<(Open, Vec<SocketAddr>)>,
+    root: Root,
+    rails: Vec<Prober>,
     plan: Plan,
+}
+
+struct Prober {
+    rail: Rail,
+    /// An open device holds `ib_uverbs`, so it is closed between rounds.
+    open: Option<Open>,
+    peers: Vec<SocketAddr>,
 }
 
 impl Probers {
     /// From the addresses `from`, or else from every port.
     pub fn open(
+        root: Root,
         host: &Snapshot,
         from: &[IpAddr],
         peers: &[SocketAddr],
@@ -67,19 +79,20 @@ impl Probers {
             let before = own.iter().take_while(|peer| peer.ip() < rail.address).count();
             own.rotate_left(before);
             if !own.is_empty() {
-                rails.push((rail.open()?, own));
+                rails.push(Prober { open: Some(rail.clone().open()?), rail, peers: own });
             }
         }
         ensure!(!rails.is_empty(), "a port cannot probe itself: name another peer");
-        Ok(Self { rails, plan })
+        Ok(Self { root, rails, plan })
     }
 
     /// The rails probe at the same time, and each takes its peers in turn.
     pub fn probe(&mut self) -> Vec<Path> {
-        let plan = &self.plan;
+        let (root, plan) = (&self.root, &self.plan);
         std::thread::scope(|scope| {
-            let start = |(open, peers): &'_ mut (Open, Vec<SocketAddr>)| -> Vec<Path> {
-                peers.iter().flat_map(|peer| prober::probe(open, *peer, plan)).collect()
+            let start = |Prober { rail, open, peers }: &'_ mut Prober| -> Vec<Path> {
+                let open = &mut open.take();
+                peers.iter().flat_map(|peer| prober::probe(root, rail, open, *peer, plan)).collect()
             };
             let threads: Vec<_> =
                 self.rails.iter_mut().map(|rail| scope.spawn(move || start(rail))).collect();
@@ -102,33 +115,50 @@ impl Responders {
         addresses.iter().map(listen).collect::<Result<_>>().map(Self)
     }
 
-    /// Gives each a thread. What ends one comes through the channel.
-    pub fn serve(self) -> Result<Receiver<anyhow::Error>> {
-        let (sender, failures) = mpsc::channel();
-        for responder in self.0 {
+    /// Gives each a thread. One whose device fails lets go of it, and waits for it to come back.
+    pub fn serve(self, root: &Root) -> Result<Receiver<Outage>> {
+        let (sender, outages) = mpsc::channel();
+        for mut responder in self.0 {
             let address = responder.address()?;
-            let sender = sender.clone();
+            let (sender, root, rail) = (sender.clone(), root.clone(), responder.rail().clone());
             log::info!("answering probes on {address}");
             std::thread::Builder::new().name("responder".into()).spawn(move || {
-                if let Err(error) = responder.serve() {
-                    let _ = sender
-                        .send(error.context(format!("the responder on {address} has stopped")));
+                while let Err(error) = responder.serve() {
+                    let error = error.context(format!("the responder on {address} has stopped"));
+                    if sender.send((address, Some(error))).is_err() {
+                        return;
+                    }
+                    responder = loop {
+                        std::thread::sleep(RETRY_PAUSE);
+                        let again = rail
+                            .anew(&root)
+                            .and_then(|rail| Responder::listen(rail, address.port()));
+                        if let Ok(responder) = again {
+                            break responder;
+                        }
+                    };
+                    log::info!("answering probes on {address} again");
+                    let _ = sender.send((address, None));
                 }
             })?;
         }
-        Ok(failures)
+        Ok(outages)
     }
 }
+
+/// Why the responder on an address has stopped, or `None` once it answers again.
+pub type Outage = (SocketAddr, Option<anyhow::Error>);
 
 /// The agent's probing and answering, on threads of their own.
 pub struct Probing {
     results: Receiver<Vec<Path>>,
-    failures: Receiver<anyhow::Error>,
-    failure: Option<String>,
+    outages: Receiver<Outage>,
+    stopped: BTreeMap<SocketAddr, anyhow::Error>,
 }
 
 impl Probing {
     pub fn start(
+        root: &Root,
         probers: Option<Probers>,
         responders: Responders,
         pause: Duration,
@@ -141,7 +171,7 @@ impl Probing {
                 }
             })?;
         }
-        Ok(Self { results, failures: responders.serve()?, failure: None })
+        Ok(Self { results, outages: responders.serve(root)?, stopped: BTreeMap::new() })
     }
 }
 
@@ -155,10 +185,12 @@ impl Source for Probing {
         if let Ok(paths) = self.results.try_recv() {
             ledger.probed = paths;
         }
-        match self.failures.try_recv() {
-            Ok(error) => self.failure = Some(format!("{error:#}")),
-            Err(TryRecvError::Empty | TryRecvError::Disconnected) => {}
+        for (address, error) in self.outages.try_iter() {
+            match error {
+                Some(error) => self.stopped.insert(address, error),
+                None => self.stopped.remove(&address),
+            };
         }
-        self.failure.as_ref().map_or(Ok(()), |failure| bail!("{failure}"))
+        self.stopped.values().next().map_or(Ok(()), |error| bail!("{error:#}"))
     }
 }

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::probe::Path;
 
@@ -14,10 +14,10 @@ use super::message::{
     Card, Fate, MAX_PROBES, MAX_ROUTERS, Message, PAGE_ENTRIES, REQUEST_BYTES, SMALL_BYTES,
     flow_label,
 };
-use super::rail::Open;
+use super::rail::{Open, Rail};
 use super::tally::{self, NicTimes, Sent};
-use crate::sys::clock;
 use crate::sys::verbs::{Received, Route, Ticket};
+use crate::sys::{Root, clock};
 
 /// With a packet's headers, this stays under 0.1% of a 100 Gb/s link.
 const BITS_A_SECOND: f64 = 80e6;
@@ -75,14 +75,21 @@ impl Plan {
     }
 }
 
-/// A peer that cannot be probed gives one path, which says why.
-pub fn probe(open: &mut Open, peer: SocketAddr, plan: &Plan) -> Vec<Path> {
-    let src = open.rail.address;
+/// A peer that cannot be probed gives one path, which says why. `open` is the rail's device, if that
+/// is open already. It is closed after a failure, as the driver may be waiting to be unloaded.
+pub fn probe(
+    root: &Root,
+    rail: &Rail,
+    open: &mut Option<Open>,
+    peer: SocketAddr,
+    plan: &Plan,
+) -> Vec<Path> {
+    let src = rail.address;
     let mut attempt = || {
-        if open.endpoint.is_broken() {
-            *open = open.rail.clone().open()?;
-        }
-        Session::begin(open, peer)?.run(plan)
+        let mut device = open.take().map_or_else(|| rail.anew(root)?.open(), Ok)?;
+        let paths = Session::begin(&mut device, peer)?.run(plan)?;
+        *open = Some(device);
+        Ok::<_, Error>(paths)
     };
     attempt().unwrap_or_else(|error| {
         let dscp = plan.classes[0].0;
@@ -166,7 +173,9 @@ impl<'a> Session<'a> {
     }
 
     fn run(mut self, plan: &Plan) -> Result<Vec<Path>> {
-        let paths = plan.paths.min(self.card.most_paths()).min(self.open.card.most_paths()).max(1);
+        let [ways_there, ways_back] =
+            [&self.open.card, &self.card].map(|card| plan.paths.min(card.most_paths()).max(1));
+        let paths = ways_there.max(ways_back);
         let kinds = plan.kinds(self.card.mtu.min(self.open.card.mtu).max(SMALL_BYTES as u32));
         let mut due = Instant::now();
         for round in 0..plan.rounds {
@@ -176,7 +185,8 @@ impl<'a> Session<'a> {
                 for path in (first..paths).chain(0..first) {
                     self.wait_for_turn(due)?;
                     // The way back changes, so that a dead path there hides none back.
-                    let path_back = (path + round % paths) % paths;
+                    let path_back = (path + round % paths) % paths % ways_back;
+                    let path = path % ways_there;
                     let time = Instant::now();
                     let by_nics = NicTimes::default();
                     let probe = Sent {

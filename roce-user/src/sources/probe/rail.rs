@@ -4,12 +4,13 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
-use roce_model::host::{Port, Snapshot};
+use roce_model::host::{Driver, Port, Snapshot};
 use roce_model::text::some_of;
 
-use super::message::{Card, SourcePorts};
-use crate::sys::trace;
+use super::message::Card;
+use crate::sources::host::{Configfs, inventory};
 use crate::sys::verbs::Endpoint;
+use crate::sys::{Root, trace};
 
 /// RoCE's smallest, for a port whose MTU cannot be read.
 const LEAST_MTU: u32 = 256;
@@ -68,24 +69,23 @@ impl Rail {
         rails
     }
 
+    /// The same address as it is now. A driver's restart can give it another GID and interface.
+    pub fn anew(&self, root: &Root) -> Result<Self> {
+        let port = inventory::port(root, &self.port.device, self.port.port, Configfs::AsFound);
+        Self::at(&Snapshot { ports: vec![port], ..Snapshot::default() }, self.address)
+    }
+
     pub fn socket(&self, port: u16) -> io::Result<UdpSocket> {
         trace::socket_on(self.netdev.as_deref(), SocketAddr::new(self.address, port))
     }
 
     pub fn open(self) -> Result<Open> {
         let port = &self.port;
-        let source_ports = match port.driver.as_deref() {
-            Some("mlx5_core") => SourcePorts::ByFlowLabel,
-            _ if port.is_software() => SourcePorts::ByQueuePair,
-            _ => SourcePorts::Unknown,
-        };
-        let queue_pairs =
-            if source_ports == SourcePorts::ByFlowLabel { 1 } else { Card::MAX_QUEUE_PAIRS };
         let endpoint = Endpoint::open(
             &port.device,
             port.port.try_into()?,
             (self.gid_index, self.address),
-            queue_pairs.into(),
+            Card::queue_pairs_for(port),
         )
         .with_context(|| format!("cannot probe on {}", port.name()))?;
         if let Some(tos) = port.forced_tos() {
@@ -96,7 +96,7 @@ impl Rail {
         }
         let card = Card {
             mtu: port.roce_mtu().unwrap_or(LEAST_MTU),
-            source_ports,
+            datagrams: Driver::of(port).datagrams,
             queue_pairs: endpoint.queue_pair_numbers(),
         };
         Ok(Open { rail: self, endpoint, card })
@@ -112,6 +112,10 @@ impl Rail {
         routers: u8,
     ) -> Vec<Option<IpAddr>> {
         let Some(port) = card.source_port(path) else { return Vec::new() };
+        // The kernel may send the trace by another member than the NIC sent the probes.
+        if self.port.links.len() > 1 && !self.port.is_software() {
+            return Vec::new();
+        }
         let from = SocketAddr::new(self.address, port);
         trace::hops(self.netdev.as_deref(), from, peer, tos, routers).unwrap_or_default()
     }

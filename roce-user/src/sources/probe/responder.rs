@@ -34,6 +34,10 @@ impl Responder {
         Ok(Self { open, socket, sessions, holds: Holds::default() })
     }
 
+    pub fn rail(&self) -> &Rail {
+        &self.open.rail
+    }
+
     pub fn address(&self) -> Result<SocketAddr> {
         Ok(self.socket.local_addr()?)
     }

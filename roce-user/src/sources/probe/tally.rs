@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use roce_model::host::Datagrams;
 use roce_model::policy::{Dscp, Tos};
 use roce_model::probe::Path;
 
@@ -89,6 +90,8 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
             src_port: card.source_port(number),
             dscp,
             size,
+            ecn_cleared: (card.datagrams != Datagrams::OnePort { clears_ecn: true }).then_some(0),
+            is_only_path: matches!(card.datagrams, Datagrams::OnePort { .. }),
             ..Path::default()
         };
         let (path, times) =
@@ -139,5 +142,48 @@ fn add(path: &mut Path, arrived: Option<Tos>) {
         path.dscp_arrived = Some(tos.dscp());
     }
     path.ce += u32::from(tos.ecn() == CE);
-    path.ecn_cleared += u32::from(tos.ecn() == NOT_ECT);
+    if let Some(cleared) = &mut path.ecn_cleared {
+        *cleared += u32::from(tos.ecn() == NOT_ECT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roce_model::host::{Driver, Port};
+
+    use super::*;
+
+    /// What a probe each way gives, where neither arrives with ECN.
+    fn between(own: &str, peer: &str) -> Vec<Path> {
+        let card = |driver: &str| {
+            let port = Port { driver: Some(driver.into()), ..Port::default() };
+            Card { mtu: 4096, datagrams: Driver::of(&port).datagrams, queue_pairs: vec![17] }
+        };
+        let probe = Sent {
+            dscp: Dscp::AF31,
+            size: 64,
+            path: 0,
+            path_back: 0,
+            time: Instant::now(),
+            fate: Some(Fate::Answered(104)),
+            reply: Some((104, SLACK)),
+            by_nics: NicTimes::default(),
+        };
+        paths(
+            &[probe],
+            ([10, 0, 0, 1].into(), &card(own)),
+            ([10, 0, 0, 2].into(), &card(peer)),
+            None,
+        )
+    }
+
+    #[test]
+    fn the_fabric_is_not_blamed_for_what_the_senders_driver_does() {
+        let told = |paths: Vec<Path>| {
+            Vec::from_iter(paths.iter().map(|path| (path.ecn_cleared, path.is_only_path)))
+        };
+        assert_eq!(told(between("ionic", "mlx5_core")), [(None, true), (Some(1), false)]);
+        assert_eq!(told(between("ice", "ionic")), [(Some(1), true), (None, true)]);
+        assert!(between("ionic", "ionic").iter().all(Path::is_sound));
+    }
 }

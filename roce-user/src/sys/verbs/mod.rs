@@ -65,7 +65,6 @@ pub struct Endpoint {
     tickets: [Ticket; SEND_SLOTS],
     next_ticket: Ticket,
     departures: Vec<(Ticket, Stamp)>,
-    is_broken: bool,
 }
 
 // SAFETY: libibverbs ties no object to a thread, and `&mut self` keeps out concurrent use.
@@ -140,7 +139,6 @@ impl Endpoint {
             tickets: [Ticket(0); SEND_SLOTS],
             next_ticket: Ticket(0),
             departures: Vec::new(),
-            is_broken: false,
         };
         let context = endpoint.context;
         // SAFETY: each call gets objects that the earlier ones made, and `drop` frees them.
@@ -274,11 +272,6 @@ impl Endpoint {
         std::mem::take(&mut self.departures)
     }
 
-    /// A request has failed, which stops its queue pair for good.
-    pub fn is_broken(&self) -> bool {
-        self.is_broken
-    }
-
     fn address_handle(&mut self, route: Route) -> Result<Handle> {
         if self.routes.len() == MAX_ROUTES || self.routes_since.elapsed() > ROUTE_LIFE {
             self.wait_for_slots(SEND_SLOTS)?;
@@ -375,7 +368,6 @@ impl Endpoint {
         let batch =
             unsafe { self.completions.poll(self.context, RECEIVE_SLOTS + SEND_SLOTS, is_receive) }?;
         for completion in &batch {
-            self.is_broken |= completion.status != 0;
             ensure!(completion.status == 0, "a request ended with status {}", completion.status);
             let slot = completion.slot;
             if !is_receive(slot) {

@@ -31,6 +31,8 @@ pub struct RdmaStatus {
     pub is_held_back: bool,
     /// See [`Kprobes::skipped_calls`].
     pub skipped_calls: u64,
+    /// Whether this node has any RDMA device that is not excluded.
+    pub has_devices: bool,
     /// The RoCE ports that it acts on.
     pub ports: Vec<String>,
     /// Those that it leaves alone, as their driver would take a ToS byte for a DSCP.
@@ -75,6 +77,9 @@ impl RdmaStatus {
             mode: settings.rdma_mode(),
             is_held_back: settings.rdma_mode() != settings.mode,
             skipped_calls: kprobes.skipped_calls,
+            has_devices: inventory::devices(root, &[])
+                .iter()
+                .any(|device| !rdma.excludes(device, &policy.host)),
             ports,
             misreading_ports,
             new_devices: devices.into_iter().map(|device| device.name).collect(),

@@ -1,0 +1,90 @@
+//! What a process has changed on the NICs, for the next to undo if this one is killed.
+//!
+//! Each process has a directory, which it keeps locked. A change is written before it is made.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::changes::Changes;
+use crate::sys::nldev::{Link, Rdma};
+
+const PREFIX: &str = "qp-counters-";
+const FILE: &str = "changes.json";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub device: String,
+    /// A device that was made anew has another, and nothing of ours.
+    pub index: u32,
+    pub port: u32,
+    pub changes: Changes,
+}
+
+pub(super) struct Journal {
+    directory: PathBuf,
+    _lock: File,
+}
+
+impl Journal {
+    pub fn create(place: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(place)?;
+        // Containers can have the same PID.
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let directory = place.join(format!("{PREFIX}{}-{time}", std::process::id()));
+        fs::DirBuilder::new().mode(0o700).create(&directory)?;
+        Self::take(directory)
+    }
+
+    fn take(directory: PathBuf) -> io::Result<Self> {
+        let lock = File::open(&directory)?;
+        lock.try_lock()?;
+        Ok(Self { directory, _lock: lock })
+    }
+
+    pub fn write(&self, entries: &[Entry]) -> io::Result<()> {
+        let draft = self.directory.join("draft");
+        fs::write(&draft, serde_json::to_vec(entries)?)?;
+        fs::rename(draft, self.directory.join(FILE))
+    }
+
+    pub fn remove(self) {
+        if let Err(error) = fs::remove_dir_all(&self.directory) {
+            log::debug!("{} stays: {error}", self.directory.display());
+        }
+    }
+
+    fn entries(&self) -> io::Result<Vec<Entry>> {
+        match fs::read(self.directory.join(FILE)) {
+            Ok(text) => Ok(serde_json::from_slice(&text)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Undoes what the processes that are gone have left, as their journals in `place` tell.
+pub fn undo_abandoned(place: &Path, rdma: &mut Rdma) {
+    let all = fs::read_dir(place).into_iter().flatten().flatten();
+    let ours = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+    for journal in ours.filter_map(|entry| Journal::take(entry.path()).ok()) {
+        let Ok(entries) = journal.entries() else { continue };
+        let mut is_undone = true;
+        for Entry { device, index, port, mut changes } in entries {
+            let link = Link { device: index, port };
+            if rdma.link(&device, port) == Some(link) {
+                match changes.undo(rdma, link) {
+                    Ok(()) => log::info!("{device}: undid what a killed --qp-counters had left"),
+                    Err(_) => is_undone = false,
+                }
+            }
+        }
+        if is_undone {
+            journal.remove();
+        }
+    }
+}
