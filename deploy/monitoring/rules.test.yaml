@@ -160,11 +160,26 @@ tests:
       - { series: 'rocemark_rdma_attached{instance="a"}', values: 1+0x30 }
       - { series: 'rocemark_rdma_attached{instance="b"}', values: 0+0x30 }
       - { series: 'rocemark_rdma_attached{instance="c"}', values: 1+0x23 0 1+0x5 }
+      - { series: 'rocemark_port_info{instance="b"}', values: 1+0x30 }
+      - { series: 'rocemark_port_info{instance="c"}', values: 1+0x30 }
+      # It has no RDMA port.
+      - { series: 'rocemark_rdma_attached{instance="d"}', values: 0+0x30 }
+      - { series: 'rocemark_rdma_connections_total{instance="e",outcome="failed"}', values: 0+0x15 1+0x15 }
+      - { series: 'rocemark_rdma_rewriting{instance="e"}', values: 1+0x30 }
+      # One miss of long ago, and one where nothing is corrected anyway.
+      - { series: 'rocemark_rdma_connections_total{instance="f",outcome="failed"}', values: 1+0x30 }
+      - { series: 'rocemark_rdma_rewriting{instance="f"}', values: 1+0x30 }
+      - { series: 'rocemark_rdma_missed_requests_total{instance="g",reason="unreadable"}', values: 0+1x30 }
+      - { series: 'rocemark_rdma_rewriting{instance="g"}', values: 0+0x30 }
     alert_rule_test:
       - eval_time: 25m
         alertname: RocemarkVerbsProbe
         exp_alerts:
           - exp_labels: { instance: a, id: cannot-rewrite, severity: warning }
+            exp_annotations:
+              summary: "The class of queue pairs is not being enforced"
+              runbook: docs/runbook.md#rocemarkverbsprobe
+          - exp_labels: { instance: e, severity: warning }
             exp_annotations:
               summary: "The class of queue pairs is not being enforced"
               runbook: docs/runbook.md#rocemarkverbsprobe

@@ -110,7 +110,11 @@ groups:
       - alert: RocemarkVerbsProbe
         expr: |
           sum by (instance, id) (rocemark_findings{id=~"cannot-rewrite|rdma-uncovered"}) > 0
-          or on (instance) sum by (instance) (rocemark_rdma_attached) == 0
+          or on (instance) sum by (instance) (rocemark_rdma_attached) == 0 and on (instance) rocemark_port_info
+          or on (instance) (
+            sum by (instance) (increase(rocemark_rdma_missed_requests_total{reason="unreadable"}[15m])) > 0
+            or sum by (instance) (increase(rocemark_rdma_connections_total{outcome="failed"}[15m])) > 0
+          ) and on (instance) rocemark_rdma_rewriting == 1
         for: 5m
         labels: { severity: warning }
         annotations:

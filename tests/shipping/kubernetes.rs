@@ -75,6 +75,29 @@ pub fn chart_pod(values: &str) -> Value {
     )))
 }
 
+#[test]
+fn the_chart_observes_unless_it_is_told_more_and_takes_a_sites_nodes() {
+    need!("helm");
+    let container = |values| chart_pod(values)["containers"][0].take();
+    let option = |values| {
+        let command = container(values)["command"].take();
+        command.as_array().unwrap().iter().find(|word| word.to_string().contains("--rdma")).cloned()
+    };
+    let options = ["", "--set rdma=true", "--set-string rdma=false"].map(option);
+    assert_eq!(options, [Some(json!("--rdma=observe")), Some(json!("--rdma")), None]);
+    let chart = project("deploy/helm/rocemark").display().to_string();
+    let refusal = Ran::of(&mut tool(&format!("helm template --set rdma=watch {chart}"))).exits(1);
+    assert!(refusal.err.contains("observe, true or false"), "{refusal:?}");
+    assert!(
+        container("")["securityContext"]["capabilities"]["add"].to_string().contains("NET_RAW")
+    );
+
+    let nodes = |values| chart_pod(values)["nodeSelector"].take();
+    assert_eq!(nodes(""), json!({"nvidia.com/gpu.present": "true"}));
+    assert_eq!(nodes("--set nodeSelector.gpu=amd"), json!({"gpu": "amd"}));
+    assert_eq!(nodes("--set-json nodeSelector={}"), json!({}));
+}
+
 /// Starts the container's own command.
 fn pod(lab: &Lab, spec: &Value, tracer: &str) -> Running {
     Running::start(&mut in_pod(lab, spec, &spec["containers"][0]["command"], tracer))
@@ -108,9 +131,10 @@ fn in_pod(lab: &Lab, spec: &Value, command: &Value, tracer: &str) -> Command {
             .unwrap();
         let source = match volume["hostPath"]["path"].as_str() {
             None => lab.dir.path("config"),
-            Some(_) if volume["hostPath"]["type"] == "DirectoryOrCreate" => {
-                sh(&format!("mkdir -p {}", lab.dir.path("state")));
-                lab.dir.path("state")
+            Some(path) if volume["hostPath"]["type"] == "DirectoryOrCreate" => {
+                let place = lab.dir.path(&format!("node{path}"));
+                std::fs::create_dir_all(&place).unwrap();
+                place
             }
             Some(path) => path.into(),
         };
@@ -191,14 +215,14 @@ fn the_pod_enforces_through_an_upgrade_and_a_rolling_update_and_can_be_removed()
     assert!(wire.all(json!({"type": "total", "dscp": 0})).is_empty());
     assert_has(wire.summary(), json!({"roce_packets": sent, "untracked_packets": 0}));
     assert_has(wire.flow(json!({})), json!({"packets": sent, "dscp": 40}));
-    assert_eq!(pins_on_the_node(), pins);
+    assert!(pins.lines().all(|pin| pins_on_the_node().contains(pin)));
     assert_eq!(control_map(), first_control_map);
 
     let status = Ran::of(&mut in_pod(&lab, &chart, &json!(["rocemark", "status"]), "")).ok();
     assert!(status.out.contains(TX), "{status:?}");
     let night = json!(["rocemark", "nic", "--since", "1h", "--format", "json"]);
     let night = Ran::of(&mut in_pod(&lab, &chart, &night, "")).ok().records();
-    assert!(std::fs::exists(lab.dir.path("state/history.db")).unwrap());
+    assert!(std::fs::exists(lab.dir.path("node/var/lib/rocemark/history.db")).unwrap());
     assert!(!night.0.is_empty());
 
     pod(&lab, &chart_pod("--set detach=true"), "").wait_for_log("detached", 1);

@@ -59,6 +59,30 @@ fn the_deb_installs_and_keeps_a_changed_policy() {
 }
 
 #[test]
+fn an_upgrade_does_not_start_to_write_to_jobs() {
+    need!(root, "dpkg");
+    const OPTIONS: &str = "etc/rocemark/rocemark.env";
+    let released = "# Add --rdma to record queue pairs.\nROCEMARK_OPTIONS=--interface en*";
+    for (before, after) in [
+        (None, "--rdma "),
+        (Some(format!("{released} --listen 9479\n")), "--rdma=observe "),
+        (Some(format!("{released} --rdma=observe\n")), "--rdma=observe "),
+        (Some(format!("{released} --rdma\n")), "--rdma "),
+    ] {
+        let root = Dir::new();
+        root.write("var/lib/dpkg/status", "");
+        before.iter().for_each(|text| drop(root.write(OPTIONS, text)));
+        // As it does unasked with a file that the site has not changed.
+        let replacing = "--force-confnew --log=/dev/null --force-depends --force-script-chrootless";
+        sh(&format!("dpkg --root={} {replacing} --install {}", root.path(""), package(".deb")));
+        let options = root.read(OPTIONS);
+        assert!(options.lines().last().unwrap().contains(after), "{before:?}: {options}");
+        assert!(!std::fs::exists(root.path(&format!("{OPTIONS}.observe"))).unwrap());
+    }
+    assert!(sh(&format!("rpm -qp --scripts {}", package(".rpm"))).contains("preinstall"));
+}
+
+#[test]
 fn the_rpm_installs_and_keeps_a_changed_policy() {
     need!(root, "rpm");
     let root = Dir::new();

@@ -72,7 +72,9 @@ fn fill(shell: &Shell, tree: &Path, binary: &Path) -> Result<()> {
         (shell.create_dir(share.join("man/man1"))?, shell.create_dir(share.join("doc/rocemark"))?);
     cmd!(shell, "{binary} manual {pages}").quiet().run()?;
     cmd!(shell, "gzip --recursive --no-name {pages}").quiet().run()?;
-    cmd!(shell, "cp -r README.md LICENSE-APACHE LICENSE-MIT docs {documents}").quiet().run()?;
+    cmd!(shell, "cp -r README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs {documents}")
+        .quiet()
+        .run()?;
     Ok(cmd!(shell, "chmod -R u=rwX,go=rX {tree}").quiet().run()?)
 }
 
@@ -86,7 +88,7 @@ fn deb(shell: &Shell, tree: &Path, dist: &Path) -> Result<()> {
         control.join("conffiles"),
         CONFIGURATION.map(|(_, place)| format!("{place}\n")).concat(),
     )?;
-    for script in ["postinst", "prerm"] {
+    for script in ["preinst", "postinst", "prerm"] {
         shell.copy_file(format!("deploy/package/{script}"), &control)?;
         std::fs::set_permissions(control.join(script), std::fs::Permissions::from_mode(0o755))?;
     }
@@ -115,7 +117,8 @@ License: MIT OR Apache-2.0
 {SUMMARY}.
 %install
 cp -a '{tree}/.' %{{buildroot}}
-%post
+%pre
+{preinst}%post
 {postinst}%preun
 {prerm}%files
 /usr/bin/rocemark
@@ -126,6 +129,7 @@ cp -a '{tree}/.' %{{buildroot}}
 {configuration}{completions}",
         dist = dist.display(),
         tree = tree.display(),
+        preinst = script("preinst")?,
         postinst = script("postinst")?,
         prerm = script("prerm")?,
     );

@@ -103,7 +103,7 @@ fn lint(shell: &Shell) -> Result<()> {
     .run()?;
     ebpf::lint(shell)?;
     dashboard::check(shell)?;
-    cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/postinst deploy/package/prerm")
+    cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm")
         .run()?;
     // Only Debian's own Node.js looks there by itself.
     let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");

@@ -80,6 +80,10 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         } else {
             chosen += " --skip strict_verifier";
         }
+        // The kernels that one builds are those on which the release's programs do not load.
+        if matches!(choice, Choice::Built(_)) {
+            chosen += " --skip upgrade::";
+        }
         script += &format!("'{}' --test-threads=1 --nocapture{chosen}", guest.display());
         if filters.is_empty() {
             script += &format!(" && '{}' packets::every_mode_on_every_hook", suite.display());

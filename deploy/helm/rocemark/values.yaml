@@ -5,12 +5,15 @@ image:
   tag: ""
   pullSecrets: []
 
-# Names or patterns of the nodes' interfaces.
+# Names or patterns of the nodes' interfaces, for TCP and Soft-RoCE.
 interfaces: ["en*"]
 
-# Record queue pairs as they connect, and in rewrite mode correct their class: see docs/rdma.md.
-# It adds the capabilities SYS_ADMIN, SYS_PTRACE and DAC_READ_SEARCH.
-rdma: false
+# The queue pairs of every RDMA port, whatever its interface: see docs/rdma.md.
+#   observe  records their class as they connect, and never writes to a job
+#   true     also corrects it, if the policy's mode says so
+#   false    neither, and only the ports behind `interfaces` are read
+# The first two add the capabilities SYS_ADMIN, SYS_PTRACE and DAC_READ_SEARCH.
+rdma: observe
 
 # A change takes effect within a minute or two, with no restart.
 policy: |
@@ -24,9 +27,8 @@ metrics:
   address: 0.0.0.0
   port: 9479
 
-# Debian's and Ubuntu's kernels also want SYS_ADMIN for the probe that sees queue pairs' classes.
-# Without it, all else works. All but the first two are dropped after the start.
-capabilities: [BPF, NET_ADMIN, PERFMON]
+# NET_RAW is for hearing the switches' LLDP.
+capabilities: [BPF, NET_ADMIN, NET_RAW, PERFMON]
 
 # The directory on each node for the history, which takes up to 256 MiB. Empty turns it off.
 historyDirectory: /var/lib/rocemark
@@ -37,10 +39,11 @@ extraArgs: []
 # true removes every hook and pin from the nodes. Roll it out before `helm uninstall`.
 detach: false
 
-nodeSelector:
-  nvidia.com/gpu.present: "true"
+# null is the nodes with nvidia.com/gpu.present=true. Any other replaces that, and {} is all nodes.
+nodeSelector: null
 tolerations:
   - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+  - { key: amd.com/gpu, operator: Exists, effect: NoSchedule }
 
 resources:
   requests: { cpu: 20m, memory: 96Mi }

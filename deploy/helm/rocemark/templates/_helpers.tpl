@@ -3,7 +3,20 @@ app.kubernetes.io/name: rocemark
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The option for .Values.rdma. A word that is not known must not turn writing on. */}}
+{{- define "rocemark.rdma" -}}
+{{- $options := dict "observe" "--rdma=observe" "true" "--rdma" "false" "" -}}
+{{- $value := .Values.rdma | default false | toString -}}
+{{- if not (hasKey $options $value) }}{{ fail (printf "rdma is %q; it takes observe, true or false" $value) }}{{ end -}}
+{{ get $options $value }}
+{{- end }}
+
 {{- define "rocemark.capabilities" -}}
-{{- $more := ternary (list "SYS_ADMIN" "SYS_PTRACE" "DAC_READ_SEARCH") (list) (eq (toString .Values.rdma) "true") -}}
+{{- $more := ternary (list) (list "SYS_ADMIN" "SYS_PTRACE" "DAC_READ_SEARCH") (empty (include "rocemark.rdma" .)) -}}
 {{ concat .Values.capabilities $more | uniq | toJson }}
+{{- end }}
+
+{{/* Helm merges a site's map into that of values.yaml, so the default is here. */}}
+{{- define "rocemark.nodeSelector" -}}
+{{ ternary .Values.nodeSelector (dict "nvidia.com/gpu.present" "true") (kindIs "map" .Values.nodeSelector) | toJson }}
 {{- end }}

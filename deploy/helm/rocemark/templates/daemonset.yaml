@@ -18,7 +18,7 @@ spec:
       hostNetwork: true
       # The kernel lists only the queue pairs of processes that the asker can see.
       hostPID: true
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      nodeSelector: {{ include "rocemark.nodeSelector" . }}
       tolerations: {{ toJson .Values.tolerations }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       containers:
@@ -42,8 +42,8 @@ spec:
             {{- if .Values.historyDirectory }}
             - --history=/var/lib/rocemark/history.db
             {{- end }}
-            {{- if .Values.rdma }}
-            - --rdma
+            {{- with include "rocemark.rdma" . }}
+            - {{ . }}
             {{- end }}
             {{- range .Values.interfaces }}
             - {{ printf "--interface=%s" . | quote }}
@@ -80,6 +80,8 @@ spec:
             - { name: bpffs, mountPath: /sys/fs/bpf }
             - { name: sys, mountPath: /host/sys, readOnly: true }
             - { name: proc, mountPath: /host/proc, readOnly: true }
+            # From these journals the next pod unbinds the counter sets of one that was killed.
+            - { name: journals, mountPath: /run/rocemark }
             {{- if .Values.historyDirectory }}
             - { name: history, mountPath: /var/lib/rocemark }
             {{- end }}
@@ -88,6 +90,7 @@ spec:
         - { name: bpffs, hostPath: { path: /sys/fs/bpf, type: Directory } }
         - { name: sys, hostPath: { path: /sys, type: Directory } }
         - { name: proc, hostPath: { path: /proc, type: Directory } }
+        - { name: journals, hostPath: { path: /run/rocemark, type: DirectoryOrCreate } }
         {{- with .Values.historyDirectory }}
         - { name: history, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
         {{- end }}
