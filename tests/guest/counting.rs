@@ -1,5 +1,6 @@
 //! Our marks and counts against the kernel's own.
 
+use roce_model::host::Linux;
 use roce_model::policy::Mode;
 use rocemark::enforce::datapath::Point;
 
@@ -10,19 +11,25 @@ fn total(records: &Records, pattern: Value) -> u64 {
     records.all(pattern).iter().map(|total| total["packets"].as_u64().unwrap()).sum()
 }
 
+fn is_before(version: Linux) -> bool {
+    Linux::of_release(sh("uname -r").trim()).unwrap() < version
+}
+
+/// The XDP program reads frames in fragments, which older kernels cannot.
+fn has_xdp() -> bool {
+    !is_before(Linux(5, 18))
+}
+
 #[test]
 fn every_program_loads() {
     let _lab = Lab::new();
-    for point in Point::ALL {
+    for point in Point::ALL.into_iter().filter(|point| *point != Point::Xdp || has_xdp()) {
         let loaded = Loaded::new(point, "", Mode::Rewrite, 16);
-        let verified = loaded
-            .attachment
-            .program(point)
-            .unwrap()
-            .info()
-            .unwrap()
-            .verified_instruction_count()
-            .unwrap();
+        let info = loaded.attachment.program(point).unwrap().info().unwrap();
+        let Some(verified) = info.verified_instruction_count() else {
+            assert!(is_before(Linux(5, 16)), "this kernel tells that number");
+            continue;
+        };
         note(&format!("{}: {verified} instructions verified", point.program_name()));
         assert!(verified < 250_000, "too close to the verifier's limit of a million");
     }
@@ -33,7 +40,7 @@ fn unmarked_jobs_leave_as_dscp_26_and_complete() {
     set_up();
     let attached = rocemark("attach -i a0 b0 c0 --mode rewrite").ok();
     assert!(
-        attached.out.contains(if sh("uname -r").starts_with("6.1.") { "clsact" } else { "tcx" })
+        attached.out.contains(if is_before(Linux(6, 6)) { "clsact" } else { "tcx" })
             && attached.err.is_empty(),
         "{attached:?}"
     );
@@ -89,7 +96,8 @@ fn unmarked_jobs_leave_as_dscp_26_and_complete() {
 #[test]
 fn ce_equals_what_red_marked() {
     set_up();
-    let run = Running::run("-i b0 --hook xdp --interval 1h --no-probe");
+    let hook = if has_xdp() { "xdp" } else { "tc" };
+    let run = Running::run(&format!("-i b0 --hook {hook} --interval 1h --no-probe"));
     let report = behind(&RED, || {
         drop(
             Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -n 100 -q 2 -t 16 -Q 1 -u 20")

@@ -28,11 +28,17 @@ fn a_bare_attach_records_queue_pairs_and_claims_nothing_of_packets() {
 
 #[test]
 fn a_mode_that_was_set_for_interfaces_does_not_reach_jobs_by_itself() {
-    let _attached = attach("-i c1 --mode rewrite");
+    let _attached = attach("-i c1");
     rocemark("attach").ok();
+    rocemark("attach -i c1 --mode rewrite").ok();
     assert_eq!(class_of(""), [0]);
     assert_has(&rdma_status(), json!({"rewrites": false, "mismarked": 2}));
     Records::of("status").assert_finding("rdma-uncovered", "warn", &["--rdma=observe"]);
+
+    for command in ["attach --mode observe", "attach -i c1 --mode rewrite"] {
+        rocemark(command).ok();
+    }
+    assert_eq!(class_of(""), [0]);
 
     rocemark("attach --rdma --revert-after 1h").ok();
     assert_eq!(class_of(""), [104]);

@@ -257,7 +257,8 @@ fn the_time_that_it_adds_is_measured() {
     for program in aya::programs::loaded_programs().flatten() {
         let name = program.name_as_str().unwrap_or_default();
         if ["rocemark_mark", "rocemark_parsei"].contains(&name) {
-            let verified = program.verified_instruction_count().unwrap();
+            // Linux tells it from 5.16 on.
+            let Some(verified) = program.verified_instruction_count() else { continue };
             note(&format!("{name}: {verified} instructions verified"));
             assert!(verified < 250_000, "too close to the verifier's limit of a million");
         }

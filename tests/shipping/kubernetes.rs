@@ -95,6 +95,7 @@ fn the_chart_observes_unless_it_is_told_more_and_takes_a_sites_nodes() {
     let nodes = |values| chart_pod(values)["nodeSelector"].take();
     assert_eq!(nodes(""), json!({"nvidia.com/gpu.present": "true"}));
     assert_eq!(nodes("--set nodeSelector.gpu=amd"), json!({"gpu": "amd"}));
+    assert_eq!(nodes("--set nodeSelector.gpu=amd,nodeSelector.ours=null"), json!({"gpu": "amd"}));
     assert_eq!(nodes("--set-json nodeSelector={}"), json!({}));
 }
 

@@ -65,13 +65,15 @@ fn an_upgrade_does_not_start_to_write_to_jobs() {
     let released = "# Add --rdma to record queue pairs.\nROCEMARK_OPTIONS=--interface en*";
     for (before, after) in [
         (None, "--rdma "),
-        (Some(format!("{released} --listen 9479\n")), "--rdma=observe "),
-        (Some(format!("{released} --rdma=observe\n")), "--rdma=observe "),
-        (Some(format!("{released} --rdma\n")), "--rdma "),
+        (Some((OPTIONS, format!("{released} --listen 9479\n"))), "--rdma=observe "),
+        (Some((OPTIONS, format!("{released} --rdma=observe\n"))), "--rdma=observe "),
+        (Some((OPTIONS, format!("{released}\n;OLD=--rdma\n"))), "--rdma=observe "),
+        (Some(("etc/rocemark/policy.toml", "mode = 'rewrite'".into())), "--rdma=observe "),
+        (Some((OPTIONS, format!("{released} --rdma\n"))), "--rdma "),
     ] {
         let root = Dir::new();
         root.write("var/lib/dpkg/status", "");
-        before.iter().for_each(|text| drop(root.write(OPTIONS, text)));
+        before.iter().for_each(|(file, text)| drop(root.write(file, text)));
         // As it does unasked with a file that the site has not changed.
         let replacing = "--force-confnew --log=/dev/null --force-depends --force-script-chrootless";
         sh(&format!("dpkg --root={} {replacing} --install {}", root.path(""), package(".deb")));

@@ -57,6 +57,9 @@ fn the_class_of_cnps_suits_control_traffic_and_not_data() {
     let tree = Tree::new("ens1");
     let faults = check(&tree, "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=192 NVSHMEM_IB_TRAFFIC_CLASS=106");
     assert_eq!(faults.faults(), [""; 0]);
+    // Where NCCL 2.32 ignores this, it takes the data's class.
+    let gin = check(&tree, "NCCL_IB_TC=106 NCCL_GIN_IB_TC=0x6a NVSHMEM_IB_TRAFFIC_CLASS=106");
+    assert_eq!(gin.faults(), [""; 0]);
     check(&tree, "NCCL_IB_TC=192").assert_finding("nccl-class", "fail", &["DSCP 48"]);
 }
 

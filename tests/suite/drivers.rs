@@ -99,6 +99,17 @@ fn the_shipped_options_see_every_port_and_raise_no_alarm_without_one() {
 }
 
 #[test]
+fn a_probe_that_only_observes_leaves_the_packets_rules_as_they_were() {
+    need!(root);
+    let lab = Lab::new();
+    let (witness, tree) = (lab.witness(), Tree::new(TX));
+    let options = format!("-i {TX} --mode rewrite --rdma=observe --root {}", tree.root());
+    let _run = Running::run(&options);
+    lab.send(&writes(10, 48 << 2));
+    assert_has(witness.stop().flow(json!({})), json!({"packets": 10, "dscp": 26}));
+}
+
+#[test]
 fn a_bare_attach_without_a_roce_port_asks_for_an_interface() {
     need!(root);
     let _lab = Lab::new();

@@ -146,6 +146,25 @@ fn too_few_sets_are_shared_but_never_by_two_jobs() {
 }
 
 #[test]
+fn the_last_to_share_a_set_does_not_inherit_its_counts() {
+    let node = Node::new(Model { most_sets: Some(2), ..with_queue_pairs(3) });
+    let mut sampler = node.sampler(most(3));
+    (0..2).for_each(|_| drop(congest(&node, &mut sampler, 1)));
+    assert_eq!(node.kernel.model().bound(), [vec![100, 102], vec![101]]);
+    node.change(|model| model.destroy(102));
+    let survivor = record(&node.after(1, &mut sampler)[0]);
+    assert_has(&survivor, json!({"qp": 100, "ce_received": null, "counted_with": 2}));
+}
+
+#[test]
+fn no_set_grows_too_large_to_be_listed() {
+    let node = Node::new(Model { most_sets: Some(2), queue_pairs_each: 2100, ..Model::default() });
+    let mut sampler = node.sampler(most(2100));
+    node.after(0, &mut sampler);
+    assert_eq!(node.kernel.model().bound().iter().map(Vec::len).max(), Some(1024));
+}
+
+#[test]
 fn a_nic_without_a_set_to_give_is_left_alone() {
     let node = in_use(4);
     node.change(|model| model.most_sets = Some(1));

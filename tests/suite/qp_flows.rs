@@ -4,6 +4,7 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
 use roce_model::Window;
+use roce_model::flows::{LiveFlows, QueuePairFlows};
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use rocemark::output::top::Screen;
@@ -47,7 +48,28 @@ fn the_rate_comes_from_the_psns_unless_they_may_have_wrapped() {
         model.send(101, 1_000_000);
     });
     assert_eq!(rates(&node.after(1000, &mut sampler)), [None, None, Some(0)]);
+    // NCCL's recovery connects one again, from PSN 0.
+    node.change(|model| {
+        model.lives.remove(&102);
+        model.send(101, 1_000_000);
+    });
+    assert_eq!(rates(&node.after(1000, &mut sampler)), [Some(0), Some(1), None]);
     assert_eq!(node.kernel.model().changes, 0);
+}
+
+#[test]
+fn a_set_that_was_unreadable_once_does_not_count_twice() {
+    let node = Node::new(three());
+    let mut sampler = node.sampler(Some(Selection { most: Some(1), pid: None }));
+    node.after(0, &mut sampler);
+    node.change(|model| model.receive(100, 900, 300));
+    let listed = node.after(1, &mut sampler);
+    let unreadable = [QueuePair { counters: None, ..listed[0].clone() }];
+    let (mut follower, mut flows) = (QueuePairFlows::default(), LiveFlows::default());
+    for queue_pairs in [&listed[..], &unreadable, &listed[..]] {
+        follower.update(queue_pairs, &[], &mut flows);
+    }
+    assert_eq!(flows.flows().iter().map(|flow| flow.reading.counts.ce()).sum::<u64>(), 300);
 }
 
 #[test]

@@ -49,20 +49,21 @@ impl QueuePairFlows {
     pub fn update(&mut self, queue_pairs: &[QueuePair], ports: &[Port], flows: &mut LiveFlows) {
         let mut before = std::mem::take(&mut self.followed);
         for qp in queue_pairs {
-            let own = qp.counters.as_deref().filter(|set| set.queue_pairs == 1);
-            let Some((set, peer_qp)) = own.zip(qp.peer_qp) else { continue };
+            let Some(peer_qp) = qp.peer_qp else { continue };
             let connection = (qp.device.clone(), qp.qp, peer_qp);
-            let mut followed = match before.remove(&connection) {
-                Some(followed) => followed,
-                None => self.follow(qp, peer_qp, ports),
+            let earlier = before.remove(&connection);
+            let followed = match qp.counters.as_deref().filter(|set| set.queue_pairs == 1) {
+                Some(set) => {
+                    let mut followed = earlier.unwrap_or_else(|| self.follow(qp, peer_qp, ports));
+                    followed.count(qp, peer_qp, set, flows);
+                    Some(followed)
+                }
+                // Its set may only be unreadable for now, and must not count twice then.
+                None => earlier.inspect(|followed| followed.finish(flows)),
             };
-            followed.count(qp, peer_qp, set, flows);
-            self.followed.insert(connection, followed);
+            self.followed.extend(followed.map(|followed| (connection, followed)));
         }
-        for gone in before.into_values() {
-            flows.finish(&gone.sent);
-            flows.finish(&gone.received);
-        }
+        before.values().for_each(|gone| gone.finish(flows));
     }
 
     fn follow(&mut self, qp: &QueuePair, peer_qp: u32, ports: &[Port]) -> Followed {
@@ -86,6 +87,11 @@ impl QueuePairFlows {
 }
 
 impl Followed {
+    fn finish(&self, flows: &mut LiveFlows) {
+        flows.finish(&self.sent);
+        flows.finish(&self.received);
+    }
+
     fn count(&mut self, qp: &QueuePair, peer_qp: u32, set: &CounterSet, flows: &mut LiveFlows) {
         // A set that was bound anew starts from zero.
         let since = |now: u64, then: u64| now.checked_sub(then).unwrap_or(now);

@@ -11,7 +11,7 @@ use crate::{Metric, Values};
 pub struct CounterSet {
     /// Its number on its device.
     pub id: u32,
-    /// How many count into it.
+    /// How many have counted into it.
     pub queue_pairs: usize,
     /// The packets include the marked ones, whatever the driver does.
     pub values: Values,

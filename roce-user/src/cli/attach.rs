@@ -115,12 +115,12 @@ impl Attach {
             log::info!("this node has no RoCE port, so what is attached is only updated");
             return Ok(None);
         }
-        // To start writing to jobs takes a word: a mode that was set for interfaces is not one.
-        let holds_back = |pinned: &Settings| match &pinned.rdma {
-            Some(rdma) => rdma.only_observes,
-            None => pinned.mode != Mode::Observe,
-        };
-        let only_observes = self.attaching.mode.is_none() && pinned.is_some_and(holds_back);
+        // To start writing to jobs takes a word. A mode that is set for interfaces, now or later, is
+        // not one.
+        let holds_back =
+            |pinned: &Settings| pinned.rdma.as_ref().is_none_or(|rdma| rdma.only_observes);
+        let asks_to_write = self.attaching.mode.is_some_and(|mode| mode != Mode::Observe);
+        let only_observes = !asks_to_write && pinned.is_some_and(holds_back);
         let (rdma, option) = if only_observes {
             (Rdma::Observe, "--rdma=observe")
         } else {

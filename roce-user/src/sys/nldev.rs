@@ -8,7 +8,7 @@ use attribute::*;
 use roce_model::host::{QpState, QpType, Raw};
 
 use super::Root;
-use crate::sys::netlink::{ACK, Attributes, DUMP, Message, Socket, u16_at};
+use crate::sys::netlink::{ACK, Attributes, DUMP, ENDLESS, Message, Socket, u16_at};
 
 /// The client's number, in the upper bits of a message's type.
 const NLDEV: u16 = 5 << 10;
@@ -155,7 +155,11 @@ pub trait Transport: Send {
 
 impl Transport for Socket {
     fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>> {
-        Socket::ask(self, request)
+        let answer = Socket::ask(self, request);
+        if answer.as_ref().is_err_and(|error| error.kind() == ENDLESS) {
+            *self = Socket::rdma()?;
+        }
+        answer
     }
 }
 

@@ -18,5 +18,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{/* Helm merges a site's map into that of values.yaml, so the default is here. */}}
 {{- define "rocemark.nodeSelector" -}}
-{{ ternary .Values.nodeSelector (dict "nvidia.com/gpu.present" "true") (kindIs "map" .Values.nodeSelector) | toJson }}
+{{- $labels := dict -}}
+{{- $given := ternary .Values.nodeSelector (dict "nvidia.com/gpu.present" "true") (kindIs "map" .Values.nodeSelector) -}}
+{{- range $label, $value := $given }}{{ if ne $value nil }}{{ $_ := set $labels $label $value }}{{ end }}{{ end -}}
+{{ toJson $labels }}
 {{- end }}

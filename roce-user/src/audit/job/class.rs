@@ -129,11 +129,11 @@ fn on_the_wire(
     class
 }
 
-/// The class that NCCL 2.32 asks for. Control traffic falls back on the data's class, which has a
+/// The class that NCCL 2.32 asks for. The others fall back on the data's class, which has a
 /// finding of its own.
 fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> {
     let set = job.get(variable).filter(|_| variable.starts_with("NCCL_"))?;
-    let unset = if variable == CONTROL_CLASS { wanted } else { Tos(0) };
+    let unset = if variable == "NCCL_IB_TC" { Tos(0) } else { wanted };
     let read = numbers::of_newer_nccl(&set.value);
     let as_what = read.map_or("not set".into(), |tos| tos.to_string());
     let notes = format!("; NCCL 2.32 takes decimal digits only, and reads it as {as_what}");

@@ -197,7 +197,7 @@ fn attach(request: Request) -> Result<Attachment> {
     let is_optional = request.rdma.is_some()
         && (request.rdma_only_observes || mode == Mode::Observe)
         && !request.patterns.is_empty()
-        && pinned.is_none_or(|pinned| pinned.settings().rdma.is_none());
+        && pinned.is_none_or(|pinned| pinned.settings().rdma_mode() == Mode::Observe);
     match Attachment::start(request.clone()) {
         Err(error) if is_optional && error.is::<Unavailable>() => {
             log::error!("going on without --rdma: {error:#}");

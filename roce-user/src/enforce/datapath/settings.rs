@@ -132,7 +132,7 @@ impl State {
     pub(super) fn publish(&self, settings: &Settings, grace: &GracePeriod) -> Result<()> {
         let policy = settings.policy()?;
         let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied())
-            .with_verbs_probe(settings.rdma.is_some());
+            .with_verbs_probe(settings.rdma.as_ref().is_some_and(|rdma| !rdma.only_observes));
         let json = serde_json::to_vec(settings)?;
         ensure!(
             json.len() <= SETTINGS_WORDS * 8,

@@ -80,16 +80,22 @@ impl Psns {
             let then = before.psns.get(&connection)?;
             Some([0, 1].map(|side| distance(then[side], now[side])))
         };
-        let steps: Vec<Option<[u32; 2]>> = listed.iter().map(steps).collect();
+        let counted =
+            port_packets.zip(before.port_packets).and_then(|(now, then)| now.checked_sub(then));
+        let most = counted.map(|counted| counted.saturating_add(counted / SKEW));
         let has_gone_back = |step: u32| step > WRAP - LARGEST_WINDOW;
+        // One that was reset and connected again jumps by more than its port has carried.
+        let has_jumped = |step: &u32| {
+            let beyond = u64::from(step.saturating_sub(LARGEST_WINDOW));
+            !has_gone_back(*step) && most.is_some_and(|most| beyond > most)
+        };
+        let sound = |listed| steps(listed).filter(|steps| !steps.iter().any(has_jumped));
+        let steps: Vec<Option<[u32; 2]>> = listed.iter().map(sound).collect();
         let forward = steps.iter().flatten().flatten().filter(|step| !has_gone_back(**step));
         let explained: u64 = forward.map(|step| u64::from(*step)).sum();
         // A PSN that has wrapped leaves 2^24 of the port's packets unexplained.
-        let counted =
-            port_packets.zip(before.port_packets).and_then(|(now, then)| now.checked_sub(then));
-        let may_have_wrapped = counted.is_none_or(|counted| {
-            counted.saturating_add(counted / SKEW).saturating_sub(explained) >= WRAP.into()
-        });
+        let may_have_wrapped =
+            most.is_none_or(|most| most.saturating_sub(explained) >= WRAP.into());
         let seconds = taken.saturating_duration_since(before.taken).as_secs_f64();
 
         let moved = |steps: Option<[u32; 2]>| {

@@ -22,6 +22,11 @@ pub const CREATE: u16 = ACK | (libc::NLM_F_CREATE | libc::NLM_F_EXCL) as u16;
 const HEADER_LEN: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const DUMP_ATTEMPTS: usize = 20;
+/// For an entry that fits in no message, RDMA netlink sends the same empty one without end (Linux
+/// 6.12, core/nldev.c, `res_get_common_dumpit`).
+const MOST_REPEATS: usize = 16;
+/// The error for that. Only closing the socket ends such a dump.
+pub const ENDLESS: io::ErrorKind = io::ErrorKind::FileTooLarge;
 
 pub struct Socket {
     fd: OwnedFd,
@@ -56,7 +61,7 @@ impl Socket {
         loop {
             // A dump that changed under the kernel's hands may have skipped entries.
             let answer = self.ask_once(request);
-            if answer.is_err() {
+            if answer.as_ref().is_err_and(|error| error.kind() != ENDLESS) {
                 // The kernel starts no other dump until the rest of this one has been read.
                 while self.receive(RecvFlags::DONTWAIT).is_ok() {}
             }
@@ -73,7 +78,7 @@ impl Socket {
         let sequence = self.sequence;
         net::send(&self.fd, &request.encode(sequence), SendFlags::empty())?;
         let is_single = request.flags() & (DUMP | ACK) == 0;
-        let mut replies = Vec::new();
+        let mut replies: Vec<Vec<u8>> = Vec::new();
         let mut was_interrupted = false;
         loop {
             for reply in
@@ -89,6 +94,13 @@ impl Socket {
                         code @ ..0 => Err(io::Error::from_raw_os_error(-code)),
                         _ => Ok((replies, was_interrupted)),
                     };
+                }
+                let repeats = replies.iter().rev().take_while(|last| *last == reply.payload);
+                if repeats.count() == MOST_REPEATS {
+                    return Err(io::Error::new(
+                        ENDLESS,
+                        "an entry is too large for the kernel to list",
+                    ));
                 }
                 replies.push(reply.payload.to_vec());
                 if is_single {
@@ -148,4 +160,20 @@ pub fn own_namespace() -> anyhow::Result<u64> {
     Ok(rustix::fs::stat("/proc/thread-self/ns/net")
         .context("cannot tell the network namespace: is /proc mounted?")?
         .st_ino)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixDatagram;
+
+    use super::*;
+
+    #[test]
+    fn a_dump_that_never_ends_is_given_up() {
+        let (ours, kernel) = UnixDatagram::pair().unwrap();
+        let empty = Message::new(20, 0, &[]).u32(1, 0).encode(1);
+        std::thread::spawn(move || while kernel.send(&empty).is_ok() {});
+        let mut socket = Socket { fd: ours.into(), sequence: 0, buffer: vec![0; 64] };
+        assert_eq!(socket.ask(&Message::new(20, DUMP, &[])).unwrap_err().kind(), ENDLESS);
+    }
 }

@@ -142,13 +142,15 @@ impl Binder {
             None => {
                 undo(rdma, link, &mut port);
                 let has_flows = queue_pairs.iter().any(|qp| qp.is_flow());
-                if has_flows { rdma.counter_sets(link).unwrap_or_default() } else { Vec::new() }
+                if has_flows { rdma.counter_sets(link).ok() } else { Some(Vec::new()) }
             }
         };
-        port.manual_sets = sets.iter().filter(|set| set.is_manual).count();
+        if let Some(sets) = &sets {
+            port.note_sets(sets);
+        }
         let mut of_queue_pair = HashMap::new();
-        for ListedSet { id, queue_pairs, counters, .. } in sets {
-            let set = Arc::new(CounterSet::new(id, queue_pairs.len(), counters, &port.driver));
+        for ListedSet { id, queue_pairs, counters, .. } in sets.unwrap_or_default() {
+            let set = Arc::new(CounterSet::new(id, port.sharers[&id], counters, &port.driver));
             of_queue_pair.extend(queue_pairs.into_iter().map(|qp| (qp, set.clone())));
         }
         let lacks_ecn = |qp| {
@@ -179,7 +181,7 @@ impl Binder {
         self.ports.entry(link).or_insert(port).ecn_counting
     }
 
-    /// Returns the port's sets as they are afterwards.
+    /// Returns the port's sets as they are afterwards, if they can be read.
     fn bind(
         &mut self,
         rdma: &mut Rdma,
@@ -188,20 +190,20 @@ impl Binder {
         selection: Selection,
         queue_pairs: &[&mut QueuePair],
         now: Instant,
-    ) -> Vec<ListedSet> {
+    ) -> Option<Vec<ListedSet>> {
         // A plan can find that there are too few sets, and then the next shares them.
         const PLANS: usize = 2;
         let elsewhere = self.ports.values().map(|port| port.changes.bound.len()).sum();
         let mut plans = 0;
         loop {
-            let Ok(sets) = rdma.counter_sets(link) else { return Vec::new() };
+            let sets = rdma.counter_sets(link).ok()?;
             port.changes.reconcile(&sets);
             if plans == PLANS {
-                return sets;
+                return Some(sets);
             }
             plans += 1;
             let Some(planned) = port.plan(selection, queue_pairs, &sets, elsewhere, now) else {
-                return sets;
+                return Some(sets);
             };
             let device = port.device.clone();
             let record = &mut |changes: &Changes| self.record(Some((link, &device, changes)));

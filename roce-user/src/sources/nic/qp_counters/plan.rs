@@ -8,6 +8,9 @@ use roce_model::host::QueuePair;
 /// The numbers of the queue pairs of one set, in order.
 pub(super) type Group = Vec<u32>;
 
+/// The kernel lists a set only if it fits in one message, which about 2,500 fill.
+const LARGEST_GROUP: usize = 1024;
+
 /// At most `room` groups of `ranked`, which has the most important first. As many of those as can
 /// have a set of their own. The others share by peer, which keeps a path's marks together, or else
 /// by job. Jobs never share.
@@ -43,6 +46,9 @@ fn grouped<K: Eq + Hash>(ranked: &[&QueuePair], key: impl Fn(&QueuePair) -> K) -
         groups.resize_with(groups.len().max(at + 1), Group::new);
         groups[at].push(qp.qp);
     }
-    groups.iter_mut().for_each(|group| group.sort_unstable());
+    for group in &mut groups {
+        group.truncate(LARGEST_GROUP);
+        group.sort_unstable();
+    }
     groups
 }

@@ -1,7 +1,7 @@
 //! The counter sets of one port: when to bind, whom, and what to do when the NIC refuses.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,8 @@ pub(super) struct PortSets {
     pub changes: Changes,
     /// As of the last reading, whoever has bound them.
     pub manual_sets: usize,
+    /// How many have counted into each set. It keeps the counts of those that have gone.
+    pub sharers: BTreeMap<u32, usize>,
     /// The port's CE marks and CNPs so far, and when they last rose.
     marks: Option<u64>,
     marked: Option<Instant>,
@@ -56,6 +58,7 @@ impl PortSets {
             ecn_counting,
             changes: Changes::default(),
             manual_sets: 0,
+            sharers: BTreeMap::new(),
             marks: None,
             marked: None,
             planned: None,
@@ -72,6 +75,13 @@ impl PortSets {
         if self.marks.replace(marks).is_some_and(|before| marks > before) {
             self.marked = Some(now);
         }
+    }
+
+    pub fn note_sets(&mut self, sets: &[ListedSet]) {
+        self.manual_sets = sets.iter().filter(|set| set.is_manual).count();
+        let earlier = |set: &ListedSet| self.sharers.get(&set.id).copied().unwrap_or(0);
+        self.sharers =
+            sets.iter().map(|set| (set.id, earlier(set).max(set.queue_pairs.len()))).collect();
     }
 
     pub fn is_wanted(&self, selection: Selection, now: Instant) -> bool {
@@ -148,6 +158,8 @@ impl PortSets {
     ) -> io::Result<()> {
         let current = self.changes.groups();
         for &qp in current.iter().filter(|group| !planned.contains(group)).flatten() {
+            // The firmware gives the set's number to the next.
+            self.sharers.retain(|set, _| self.changes.bound.get(&qp) != Some(&Some(*set)));
             self.changes.unbind(rdma, link, qp)?;
         }
         let new: Vec<&Group> = planned.iter().filter(|group| !current.contains(group)).collect();
