@@ -21,7 +21,7 @@ fn a_bare_attach_records_queue_pairs_and_claims_nothing_of_packets() {
     assert!(table.contains("10.0.0.2#") && table.contains("PKT/S"), "{table}");
     assert!(!table.contains("0 mismarked"), "{table}");
     let records = Records::of("flows");
-    assert_has(records.summary(), json!({"mismarked": null, "roce_packets": null}));
+    records.one(json!({"type": "summary", "mismarked": null, "roce_packets": null}));
     assert_has(records.one(json!({"device": "rxe_a"})), json!({"packets_per_second": 0.0}));
     records.assert_finding("mismarked", "fail", &["--mode fill"]);
 }

@@ -58,10 +58,10 @@ fn every_request_is_counted_or_shown_as_missed() {
         status["queue_pairs"].as_u64().unwrap() + status["missed"].as_u64().unwrap()
     };
     // More at once than the kernel follows to their end.
-    let jobs: Vec<Held> = (0..32).map(|_| Held::start("connect -k -e -n 5 rxe_a rxe_b")).collect();
+    let start = |_| Held::start("connect -k -e -n 5 rxe_a rxe_b");
+    let mut jobs: Vec<Held> = (0..32).map(start).collect();
     jobs.iter().for_each(|job| job.program.wait_for_log("made", 1));
-    let mut jobs = jobs;
-    jobs.iter_mut().for_each(Held::go_on);
+    (0..5).for_each(|_| jobs.iter_mut().for_each(Held::go_on));
     jobs.iter().for_each(|job| job.program.wait_for_log("connected", 1));
     wait_until("all requests", || all() >= 320);
     note(&format!("of 320 requests at once: {}", rdma_status()));

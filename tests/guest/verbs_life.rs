@@ -163,7 +163,7 @@ fn the_agent_holds_no_module_and_loads_none() {
         Running::run(&format!("{PINNED} -i a0 --mode fill --quiet --listen 9480 {probes}"));
     let page = || get("127.0.0.1:9480", "/metrics").unwrap_or_default().1;
     wait_until("a round of probes", || page().contains("rocemark_probe_bad_paths"));
-    sh("for host in a b c; do rdma link del rxe_$host; done");
+    sh("for host in a b c; do timeout 60 rdma link del rxe_$host; done");
     // A pass that is under way has its socket for a moment.
     wait_until("the modules to go", || {
         sh(&format!("for module in $({MODULES}); do rmmod $module || true; done; {MODULES}"))

@@ -220,9 +220,10 @@ fn qemu(platform: &Platform, checkout: &Path, kernel: &Kernel) -> Command {
     qemu.args(platform.qemu.split(' '));
     qemu.args("-accel tcg -smp 1 -m 1536 -nodefaults -nic none -display none -no-reboot -serial file:console".split(' '));
     qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.home.join("initramfs.cpio"));
+    // Before Linux 6.2, a return probe may follow only as many calls at once as there can be CPUs.
     // The kernel hands the words that it does not know to init, as variables.
     qemu.arg("-append").arg(format!(
-        "console={} loglevel=5 panic=-1 mitigations=off ROOT=\"{}\" CHECKOUT=\"{}\"",
+        "console={} loglevel=5 panic=-1 mitigations=off possible_cpus=8 ROOT=\"{}\" CHECKOUT=\"{}\"",
         platform.console,
         platform.root.display(),
         checkout.display()

@@ -123,7 +123,7 @@ impl Responders {
             let (sender, root, rail) = (sender.clone(), root.clone(), responder.rail().clone());
             log::info!("answering probes on {address}");
             std::thread::Builder::new().name("responder".into()).spawn(move || {
-                while let Err(error) = responder.serve() {
+                while let Err(error) = responder.serve(&root) {
                     let error = error.context(format!("the responder on {address} has stopped"));
                     if sender.send((address, Some(error))).is_err() {
                         return;

@@ -10,7 +10,7 @@ use roce_model::text::some_of;
 use super::message::Card;
 use crate::sources::host::{Configfs, inventory};
 use crate::sys::verbs::Endpoint;
-use crate::sys::{Root, trace};
+use crate::sys::{Root, trace, uverbs};
 
 /// RoCE's smallest, for a port whose MTU cannot be read.
 const LEAST_MTU: u32 = 256;
@@ -73,6 +73,10 @@ impl Rail {
     pub fn anew(&self, root: &Root) -> Result<Self> {
         let port = inventory::port(root, &self.port.device, self.port.port, Configfs::AsFound);
         Self::at(&Snapshot { ports: vec![port], ..Snapshot::default() }, self.address)
+    }
+
+    pub fn verbs_device(&self, root: &Root) -> Option<uverbs::Device> {
+        uverbs::devices(root).into_iter().find(|device| device.name == self.port.device)
     }
 
     pub fn socket(&self, port: u16) -> io::Result<UdpSocket> {

@@ -5,13 +5,18 @@ use std::os::fd::AsFd;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::holds::Holds;
 use super::message::{Message, REQUEST_BYTES, flow_label};
 use super::rail::{Open, Rail};
 use super::sessions::{Sessions, Tracing, nanoseconds};
+use crate::sys::Root;
 use crate::sys::verbs::{Received, Route};
+
+/// An open device holds its driver, which may be waiting to be unloaded. An idle queue pair does not
+/// learn of that, so sysfs is asked this often.
+const DEVICE_CHECK: Duration = Duration::from_secs(1);
 
 type Tracer = SyncSender<(SocketAddr, Tracing)>;
 
@@ -42,15 +47,20 @@ impl Responder {
         Ok(self.socket.local_addr()?)
     }
 
-    /// Returns only if the device fails.
-    pub fn serve(mut self) -> Result<()> {
+    /// Returns only if the device fails or goes.
+    pub fn serve(mut self, root: &Root) -> Result<()> {
+        let (opened, mut checked) = (self.rail().verbs_device(root), Instant::now());
         let tracer = self.start_tracer()?;
         // Larger than any request, whose size limits that of its answer.
         let mut request = [0; 2 * REQUEST_BYTES];
         loop {
+            if checked.elapsed() >= DEVICE_CHECK {
+                ensure!(self.rail().verbs_device(root) == opened, "its device has gone");
+                checked = Instant::now();
+            }
             // Probes first, so that a log has all that arrived before it was asked for.
             let asked = self.socket.recv_from(&mut request).ok();
-            let timeout = if asked.is_some() { Duration::ZERO } else { Duration::from_secs(60) };
+            let timeout = if asked.is_some() { Duration::ZERO } else { DEVICE_CHECK };
             let probes = self.open.endpoint.receive(timeout, Some(self.socket.as_fd()))?;
             let now = Instant::now();
             for (reply, left) in self.open.endpoint.take_departures() {
