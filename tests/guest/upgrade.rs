@@ -41,14 +41,17 @@ fn attach_as_released() -> Attached {
 fn no_connection_goes_unmarked_and_the_new_mode_holds_at_once() {
     let _attached = attach_as_released();
     assert_eq!(class_of("-t 160"), [104]);
+    let mut ends = 2;
     let wire = count_on_the_wire(|| {
-        let job = Running::start(&mut tool("connect -n 300 -p 20 rxe_a rxe_b"));
-        wait_until("the job", || rdma_status()["queue_pairs"].as_u64() > Some(10));
-        rocemark("attach --rdma --mode fill").ok();
-        assert!(rdma_status()["queue_pairs"].as_u64() < Some(602), "the job ended too soon");
-        job.wait().ok();
+        std::thread::scope(|scope| {
+            let upgrade = scope.spawn(|| rocemark("attach --rdma --mode fill").ok());
+            while !upgrade.is_finished() {
+                sh("connect -n 20 -p 10 rxe_a rxe_b");
+                ends += 40;
+            }
+        });
     });
     assert_eq!(wire.keys().collect::<Vec<_>>(), [&104]);
-    assert_has(&rdma_status(), json!({"queue_pairs": 602, "rewritten": 602}));
+    assert_has(&rdma_status(), json!({"queue_pairs": ends, "rewritten": ends}));
     assert_eq!(class_of("-t 160"), [160]);
 }

@@ -175,7 +175,9 @@ fn the_agent_holds_no_module_and_loads_none() {
     sh("modprobe -a rdma_rxe rdma_ucm
         for host in a b c; do rdma link add rxe_$host type rxe netdev ${host}0; done");
     wait_until("the probe", || rdma_status()["ports"].as_array().unwrap().len() == 3);
-    assert_eq!(class_of(""), [104]);
+    // The agent's probes may be on the wire too.
+    let classes = class_of("");
+    assert!(classes.contains(&104) && !classes.contains(&0), "{classes:?}");
     wait_until("the ports", || page().contains("rocemark_port_info"));
     wait_until("the responder", || {
         rocemark("probe 10.0.0.2 --from 10.0.0.1 --paths 1 --rounds 1").code == Some(0)
