@@ -11,7 +11,9 @@ use crate::support::*;
 
 const SET_UP: &str = r#"
 test -e /exchange/script
-modprobe -a veth bridge bonding 8021q crc32_generic rdma_rxe rdma_ucm
+# Newer kernels have no such module, and need none.
+modprobe -q crc32_generic || true
+modprobe -a veth bridge bonding 8021q rdma_rxe rdma_ucm
 mount -t configfs none /sys/kernel/config
 sysctl -qw net.ipv4.conf.all.{accept_local=1,rp_filter=0,arp_ignore=1} net.ipv4.conf.default.rp_filter=0 net.ipv6.conf.default.accept_dad=0
 ip netns add switch
