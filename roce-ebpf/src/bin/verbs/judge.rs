@@ -19,8 +19,8 @@ pub fn judge<const WRITES: bool>() -> Option<()> {
     call.judged = 0;
     if let Some(path) = call.request.path() {
         // A copy, so that the verifier goes through the rules once and not for each kind of request.
-        let mut path = *path;
-        call.outcome = enforce::<WRITES>(board, call, core::hint::black_box(&mut path))?;
+        let path = *path;
+        call.outcome = enforce::<WRITES>(board, call, core::hint::black_box(&path))?;
         // SAFETY: the helper takes no arguments and cannot fail.
         call.judged = (unsafe { bpf_ktime_get_ns() } / 1_000_000_000) as u32 + 1;
     }
