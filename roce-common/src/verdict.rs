@@ -287,8 +287,13 @@ impl Ruleset {
     #[inline(always)]
     fn judge_in(&self, mode: u32, allowed: u64, packet: &Packet, rule: Option<Target>) -> Verdict {
         let dscp = packet.dscp();
-        let fills = mode == Mode::Fill as u32 && packet.class == Class::Roce && dscp == 0;
-        let mode = if fills { Mode::Rewrite as u32 } else { mode };
+        // Fill acts as rewrite where nothing differs. Each branch here would multiply the verifier's
+        // work, so this is arithmetic.
+        let differs = (mode ^ Mode::Fill as u32)
+            | (packet.class as u32 ^ Class::Roce as u32)
+            | u32::from(dscp);
+        let fills = differs.wrapping_sub(1) >> 31;
+        let mode = mode.wrapping_sub(fills * (Mode::Fill as u32 - Mode::Rewrite as u32));
         if let Some(target) = rule {
             return target.judge(dscp, false, mode);
         }
@@ -309,7 +314,11 @@ impl Ruleset {
     }
 }
 
+/// Without a branch, from a table that has two bits for each mode.
 #[inline(always)]
 fn without_dropping(mode: u32) -> u32 {
-    if mode == Mode::Drop as u32 { Mode::Rewrite as u32 } else { mode }
+    const MODES: u32 = (Mode::Rewrite as u32) << (2 * Mode::Rewrite as u32)
+        | (Mode::Rewrite as u32) << (2 * Mode::Drop as u32)
+        | (Mode::Fill as u32) << (2 * Mode::Fill as u32);
+    MODES >> (2 * (mode & 3)) & 3
 }

@@ -19,7 +19,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
 use crate::audit;
-use crate::enforce::datapath::rdma::{Counts, RdmaStatus};
+use crate::enforce::datapath::rdma::{Counts, NO_MODULE, ProbeState, RdmaStatus};
 use crate::enforce::datapath::{
     Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, lockout, privilege,
 };
@@ -338,6 +338,9 @@ impl Thread {
 }
 
 fn log_rdma(status: &RdmaStatus) {
+    if status.state == ProbeState::NoModule && !status.has_devices {
+        log::info!("there is no RDMA device yet, and {NO_MODULE}");
+    }
     for Finding { subject, message, cause, fix, .. } in
         audit::rdma::check(status, &Counts::default())
     {

@@ -60,6 +60,8 @@ fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Optio
     let Some(ruling) = rule_on(rules, &port.rules, path, &Caller(board)) else {
         return Some(Outcome::Undecided);
     };
+    // Read anew, so that the verifier need not remember what it has learnt of them.
+    let (port, call) = core::hint::black_box((port, call));
 
     let mut outcome =
         if ruling.wanted_dscp.is_some() { Outcome::Mismarked } else { Outcome::Conforming };
