@@ -132,7 +132,10 @@ fn on_the_wire(
 /// The class that NCCL 2.32 asks for. The others fall back on the data's class, which has a
 /// finding of its own.
 fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> {
-    let set = job.get(variable).filter(|_| variable.starts_with("NCCL_"))?;
+    if !variable.starts_with("NCCL_") {
+        return None;
+    }
+    let set = job.get(variable)?;
     let unset = if variable == "NCCL_IB_TC" { Tos(0) } else { wanted };
     let read = numbers::of_newer_nccl(&set.value);
     let as_what = read.map_or("not set".into(), |tos| tos.to_string());
