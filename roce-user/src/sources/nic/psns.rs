@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use roce_model::flows::psn::distance;
 use roce_model::host::{Activity, QpState, QpType};
 
 use crate::sys::nldev::{Link, Listed};
@@ -42,10 +43,6 @@ pub(super) struct Moved {
 #[derive(Default)]
 pub(super) struct Psns {
     readings: HashMap<Link, Reading>,
-}
-
-pub(super) fn distance(from: u32, to: u32) -> u32 {
-    to.wrapping_sub(from) % WRAP
 }
 
 fn psns_of(listed: &Listed) -> Option<(Connection, [u32; 2])> {
