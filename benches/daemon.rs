@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use roce_formats::history::DEFAULT_BYTES;
+use roce_linux::Root;
+use roce_model::Turn;
 use roce_model::policy::Policy;
 use rocemark::agent::Entries;
-use rocemark::history::{DEFAULT_BYTES, Recorder};
+use rocemark::agent::recorder::Recorder;
 use rocemark::output::metrics;
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::Turn;
 use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
 use rocemark::synth::Injector;
-use rocemark::sys::Root;
 
 use crate::processes::node;
 use crate::read::connections;

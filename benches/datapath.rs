@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use aya::Ebpf;
 use aya::maps::{HashMap, PerCpuArray, PerCpuValues, ProgramArray};
 use aya::programs::ProgramFd;
+use roce_enforce::datapath::{DEFAULT_FLOWS, Point};
 use roce_model::policy::Mode;
-use rocemark::enforce::datapath::{DEFAULT_FLOWS, Point};
 
 use crate::support::kernel::{Options, reference, test_run};
 use crate::support::*;

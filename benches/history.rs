@@ -1,8 +1,8 @@
 //! A week of a busy node: how large its history gets, and how fast any hour of it is answered.
 
+use roce_formats::history::DEFAULT_BYTES;
 use roce_model::host::vocabulary::{Holder, first_names};
 use roce_model::{Metric, Split, Values};
-use rocemark::history::DEFAULT_BYTES;
 
 use crate::processes::measure;
 use crate::support::dice::Dice;

@@ -2,10 +2,10 @@
 
 use std::process::Stdio;
 
+use roce_linux::Root;
 use roce_model::Metric;
 use roce_model::host::vocabulary::{Holder, first_names};
 use rocemark::sources::nic::{Sampler, Scope};
-use rocemark::sys::Root;
 
 use crate::support::command::get;
 use crate::support::hosts::{Tree, snapshot};

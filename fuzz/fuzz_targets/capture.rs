@@ -1,9 +1,9 @@
 //! Whatever a capture holds, its flows add up to its totals.
 #![no_main]
 
+use roce_formats::capture::Analysis;
 use roce_model::Ledger;
 use roce_model::policy::Policy;
-use rocemark::sources::capture::Analysis;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let policy = Policy::default();

@@ -1,13 +1,12 @@
 //! Snapshots, pasted text, a job's files, and what the kernel hands over: BTF, LLDP and dcbnl replies.
 #![no_main]
 
+use roce_formats::{counter_dump, mlnx_qos};
+use roce_linux::host::lldp;
+use roce_linux::{btf, dcb};
 use roce_model::host::{ForcedClass, Snapshot};
+use roce_model::job::{Files, Job};
 use roce_model::listing::Listing;
-use rocemark::audit;
-use rocemark::sources::host::job::{Files, Job};
-use rocemark::sources::host::{lldp, mlnx_qos};
-use rocemark::sources::nic::dump;
-use rocemark::sys::{btf, dcb};
 
 /// Every file has this text.
 struct Everywhere<'a>(&'a str);
@@ -25,14 +24,14 @@ impl Files for Everywhere<'_> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
-    let mut fleet = audit::fleet::Fleet::new(&policy, Listing::Whole);
+    let mut fleet = roce_audit::fleet::Fleet::new(&policy, Listing::Whole);
     let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
     if let Ok(job) = Job::new([], Default::default(), &Everywhere(&text)) {
-        audit::job::check(&job, &snapshot, &Default::default(), &policy);
+        roce_audit::job::check(&job, &snapshot, &Default::default(), &policy);
     }
     ForcedClass::parse(&text);
-    let _ = dump::parse(&text);
-    audit::host::check_dcb(&mlnx_qos::parse(&text).unwrap_or_default(), &policy);
+    let _ = counter_dump::parse(&text);
+    roce_audit::host::check_dcb(&mlnx_qos::parse(&text).unwrap_or_default(), &policy);
     lldp::parse(bytes);
     dcb::parse(bytes);
     dcb::pause_counts(bytes);

@@ -1,8 +1,8 @@
 #![no_main]
 
+use roce_audit::config::manifest::parse;
+use roce_audit::manifest;
 use roce_model::listing::Listing;
-use rocemark::audit::config::manifest::parse;
-use rocemark::audit::manifest;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(documents) = parse(text, "input") {

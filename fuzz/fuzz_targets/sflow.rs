@@ -1,8 +1,8 @@
 #![no_main]
 
+use roce_formats::capture::Collector;
 use roce_model::flows::LiveFlows;
 use roce_model::policy::Policy;
-use rocemark::sources::capture::Collector;
 
 libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
     let (mut collector, mut flows) = (Collector::new(&Policy::default(), 4), LiveFlows::default());

@@ -1,7 +1,7 @@
 #![no_main]
 
+use roce_audit::switch::Switch;
 use roce_model::listing::Listing;
-use rocemark::audit::switch::Switch;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(switch) = Switch::parse(text) {

@@ -1,5 +1,7 @@
 //! Finds trouble in windows, and follows it in time. Everything here is a pure function.
 
+#![forbid(unsafe_code)]
+
 pub mod detect;
 mod episodes;
 pub mod explain;
@@ -13,18 +15,14 @@ mod place;
 mod points;
 mod probed;
 mod scene;
-mod sightings;
 mod slowed;
 mod visibility;
 
-use roce_model::policy::Policy;
-use roce_model::{Finding, Kind, Window, worst_first};
-
 use detect::{GAPS, SYMPTOMS};
 pub use episodes::Episodes;
-pub use points::repeats;
+use roce_model::policy::Policy;
+use roce_model::{Finding, Kind, Window, worst_first};
 use scene::Scene;
-pub use sightings::distinct;
 
 /// All that is wrong in `window` or could not be seen in it, the worst first.
 pub fn findings(window: &Window<'_>, policy: &Policy) -> Vec<Finding> {

@@ -3,14 +3,14 @@
 use std::cell::OnceCell;
 
 use roce_model::Window;
-use roce_model::flows::{Flow, Summary};
+use roce_model::flows::{Flow, Summary, sightings};
 use roce_model::policy::{Policy, Thresholds};
 
+use crate::lists;
 use crate::path::{self, Path};
 use crate::place::Place;
 use crate::points::{self, Comparison};
 use crate::slowed::{self, Receiver};
-use crate::{lists, sightings};
 
 pub struct Scene<'a> {
     pub window: &'a Window<'a>,

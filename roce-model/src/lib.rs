@@ -3,10 +3,14 @@
 //! Sources count into a [`Ledger`]. A [`Window`] is what that holds for some time, and detectors
 //! turn windows into [`Finding`]s about [`Entity`]s.
 
+#![forbid(unsafe_code)]
+
 pub mod allowance;
+pub mod ets;
 pub mod fabric;
 pub mod flows;
 pub mod host;
+pub mod job;
 pub mod listing;
 pub mod policy;
 pub mod probe;
@@ -20,6 +24,7 @@ mod kind;
 mod ledger;
 mod meter;
 mod metric;
+mod source;
 mod time;
 mod values;
 mod window;
@@ -32,6 +37,7 @@ pub use kind::{Course, Kind};
 pub use ledger::{Ledger, LinkLayer};
 pub use meter::{Meter, stretch};
 pub use metric::{Metric, Split, Unit};
+pub use source::{Source, Turn};
 pub use time::{Moment, Span};
 pub use values::{PRIORITIES, Series, Values};
 pub use window::{Gap, Observation, Window};

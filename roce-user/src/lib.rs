@@ -6,17 +6,10 @@
 //! Data moves one way: `sources` fill the model of `roce-model`, `roce-diagnose` and `audit` turn
 //! that into findings, and `output` shows both. Only `enforce` changes anything.
 
-pub mod bundle;
 pub mod cli;
 
 #[doc(hidden)]
 pub mod agent;
-#[doc(hidden)]
-pub mod audit;
-#[doc(hidden)]
-pub mod enforce;
-#[doc(hidden)]
-pub mod history;
 #[doc(hidden)]
 pub mod output;
 #[doc(hidden)]
@@ -25,5 +18,3 @@ pub mod pipeline;
 pub mod sources;
 #[doc(hidden)]
 pub mod synth;
-#[doc(hidden)]
-pub mod sys;

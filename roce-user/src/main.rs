@@ -1,4 +1,4 @@
-use rocemark::sys::memory::Allocator;
+use roce_linux::memory::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -8,14 +8,15 @@ use std::time::Duration;
 use anyhow::Result;
 use roce_diagnose::detect::offloaded_traffic;
 use roce_diagnose::{Episodes, findings, findings_of, is_gap};
+use roce_linux::clock;
 use roce_model::flows::{Flow, SortKey, SourceKind, Totals};
 use roce_model::host::{EcnCounting, QueuePair};
 use roce_model::policy::Policy;
-use roce_model::{Entity, Episode, Finding, Gap, Kind, Ledger, Moment, Window, worst_first};
+use roce_model::{
+    Entity, Episode, Finding, Gap, Kind, Ledger, Moment, Source, Turn, Window, worst_first,
+};
 
 use crate::sources::bpf::Bpf;
-use crate::sources::{Source, Turn};
-use crate::sys::clock;
 
 pub struct Pipeline {
     pub policy: Policy,

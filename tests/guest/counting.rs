@@ -1,8 +1,8 @@
 //! Our marks and counts against the kernel's own.
 
+use roce_enforce::datapath::Point;
 use roce_model::host::Linux;
 use roce_model::policy::Mode;
-use rocemark::enforce::datapath::Point;
 
 use crate::fabric::*;
 use crate::support::*;

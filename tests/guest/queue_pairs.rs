@@ -1,6 +1,6 @@
 //! `nic` and `qps` against iproute2's `rdma`.
 
-use rocemark::sys::nldev::Link;
+use roce_linux::nldev::Link;
 
 use crate::fabric::*;
 use crate::support::hosts::assert_sends;

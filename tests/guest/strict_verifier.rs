@@ -38,12 +38,12 @@ fn refused(object: &str, globals: &[(&str, &u8)]) -> Vec<(String, String)> {
 fn no_program_reads_unwritten_stack() {
     sh("insmod \"$ROCEMARK_STRICT_VERIFIER\"");
     let released = refused("tests/release/verbs.o", &[]);
-    let mut ours = refused("roce-user/bpf/verbs.o", &[]);
-    ours.extend(refused("roce-user/bpf/probe.o", &[]));
+    let mut ours = refused("roce-enforce/bpf/verbs.o", &[]);
+    ours.extend(refused("roce-enforce/bpf/probe.o", &[]));
     // The verifier goes only where these lead.
     for (rewrites, log_level) in [(0, 0), (1, u8::MAX)] {
         let globals = [("LOADED_TO_REWRITE", &rewrites), (aya_log::LEVEL, &log_level)];
-        ours.extend(refused("roce-user/bpf/datapath.o", &globals));
+        ours.extend(refused("roce-enforce/bpf/datapath.o", &globals));
     }
     sh("rmmod strict_verifier");
 

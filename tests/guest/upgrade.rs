@@ -4,7 +4,7 @@ use aya::maps::ProgramArray;
 use aya::programs::KProbe;
 use roce_common::control::map::CONTROL;
 use roce_common::verbs::maps::{Step, name};
-use rocemark::enforce::datapath::rdma::{Power, RdmaMaps};
+use roce_enforce::datapath::rdma::{Power, RdmaMaps};
 
 use crate::fabric::{Attached, class_of, count_on_the_wire, rdma_status};
 use crate::support::*;

@@ -35,7 +35,7 @@ fn the_deb_installs_and_keeps_a_changed_policy() {
     sh(&format!("{dpkg} --install {}", package(".deb")));
     assert_works(&root.path("usr/bin/rocemark"));
     let shipped =
-        rocemark::sys::stored::load_policy(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
+        roce_formats::stored::load_policy(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
     assert_eq!(
         roce_model::policy::Policy { text: String::new(), path: None, ..shipped },
         Default::default()

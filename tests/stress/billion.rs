@@ -1,10 +1,10 @@
 //! A billion packets through the real programs, from both CPUs, while a reader follows them.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use roce_enforce::datapath::{Idle, Point};
 use roce_model::flows::LiveFlows;
-use rocemark::enforce::datapath::Idle;
-use rocemark::enforce::datapath::Point;
 
 use crate::support::kernel::{Options, test_run};
 use crate::support::*;

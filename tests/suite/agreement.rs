@@ -11,10 +11,10 @@ use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::parse::{Layer, Mirrors, parse};
 use roce_common::plain;
+use roce_enforce::datapath::Point;
+use roce_formats::capture::Analysis;
 use roce_model::flows::{Flow, Summary};
 use roce_model::policy::{Mode, Policy};
-use rocemark::enforce::datapath::Point;
-use rocemark::sources::capture::Analysis;
 
 use crate::support::*;
 

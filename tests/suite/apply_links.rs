@@ -6,14 +6,12 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
+use roce_enforce::apply::{Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan};
+use roce_linux::Root;
+use roce_linux::host::{Configfs, read_settings};
+use roce_linux::nldev::Listed;
 use roce_model::host::{Dcb, QpState, QpType, Snapshot};
 use roce_model::policy::Policy;
-use rocemark::enforce::apply::{
-    Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan,
-};
-use rocemark::sources::host::{Configfs, read_settings};
-use rocemark::sys::Root;
-use rocemark::sys::nldev::Listed;
 
 use crate::support::hosts::Tree;
 

@@ -4,15 +4,14 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use roce_model::Status;
+use roce_enforce::apply::{Access, Journal, Machine, Outcome, Setting, Work, plan};
+use roce_linux::Root;
+use roce_linux::host::{Configfs, read_settings};
+use roce_linux::nldev::Listed;
 use roce_model::flows::{Application, Ets};
 use roce_model::host::{Dcb, Snapshot};
 use roce_model::policy::{Policy, priority_list};
-use rocemark::audit;
-use rocemark::enforce::apply::{Access, Journal, Machine, Outcome, Setting, Work, ets, plan};
-use rocemark::sources::host::{Configfs, read_settings};
-use rocemark::sys::Root;
-use rocemark::sys::nldev::Listed;
+use roce_model::{Status, ets};
 
 use crate::support::hosts::Tree;
 
@@ -64,7 +63,7 @@ impl Nic {
     }
 
     fn statuses(&self, id: &str) -> Vec<Status> {
-        let findings = audit::host::check(&self.host(), &Policy::default());
+        let findings = roce_audit::host::check(&self.host(), &Policy::default());
         findings
             .iter()
             .filter(|finding| finding.kind.id == id)

@@ -1,8 +1,8 @@
 //! A policy with several classes of RoCE: each is rendered, set and checked.
 
+use roce_enforce::apply::plan;
 use roce_model::host::Snapshot;
 use roce_model::policy::Policy;
-use rocemark::enforce::apply::plan;
 
 use crate::support::hosts::snapshot;
 use crate::support::*;

@@ -1,8 +1,8 @@
 //! Requests and replies of dcbnl.
 
+use roce_linux::dcb;
+use roce_linux::netlink::Message;
 use roce_model::flows::{Application, Ets};
-use rocemark::sys::dcb;
-use rocemark::sys::netlink::Message;
 
 use crate::support::hosts::assert_sends;
 use crate::support::*;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use rocemark::history::DEFAULT_BYTES;
+use roce_formats::history::DEFAULT_BYTES;
 
 use crate::support::history::{Recording, calm};
 use crate::support::hosts::Tree;

@@ -1,13 +1,13 @@
 //! Where a driver would turn our help into harm.
 
+use roce_audit::host::check_priority;
+use roce_enforce::apply::plan;
+use roce_linux::Root;
+use roce_linux::host::{Configfs, read_settings};
 use roce_model::host::{Dcb, Snapshot};
 use roce_model::policy::Policy;
 use roce_model::{Finding, Status};
-use rocemark::audit::host::check_priority;
-use rocemark::enforce::apply::plan;
-use rocemark::sources::host::{Configfs, read_settings};
 use rocemark::sources::probe::message::Card;
-use rocemark::sys::Root;
 
 use crate::support::hosts::{Tree, snapshot};
 use crate::support::*;

@@ -1,8 +1,8 @@
 //! Which class `exec` gives a job. The real verbs probe is in the guest's tests.
 
+use roce_enforce::datapath::rdma::Notice;
+use roce_linux::Root;
 use roce_model::policy::{Mode, Policy};
-use rocemark::enforce::datapath::rdma::Notice;
-use rocemark::sys::Root;
 
 use crate::support::*;
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use roce_linux::Root;
 use rocemark::sources::nic::{Sampler, Scope, Selection};
-use rocemark::sys::Root;
 
 use crate::support::connectx::Node;
 use crate::support::hosts::Tree;

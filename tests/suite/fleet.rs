@@ -1,6 +1,6 @@
 //! Snapshots, and finding the odd node among them.
 
-use rocemark::sys::stored::load_snapshot;
+use roce_formats::stored::load_snapshot;
 
 use crate::support::dice::Dice;
 use crate::support::hosts::{Tree, snapshot};

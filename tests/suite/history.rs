@@ -1,8 +1,8 @@
 //! What `nic --since` and `qps --since` make of a history, and how it is kept small.
 
+use roce_formats::history::{DEFAULT_BYTES, LEAST_BYTES};
 use roce_model::host::QpState;
 use roce_model::{Metric, Values};
-use rocemark::history::{DEFAULT_BYTES, LEAST_BYTES};
 
 use crate::support::history::{MIDNIGHT, Recording, bytes_on_disk, calm, job, marked_flow};
 use crate::support::*;

@@ -1,12 +1,11 @@
 //! What holds for every finding and every source.
 
 use anyhow::{Result, ensure};
+use roce_linux::Root;
 use roce_model::policy::Policy;
-use roce_model::{Ledger, Status};
+use roce_model::{Ledger, Source, Status, Turn};
 use rocemark::pipeline::Pipeline;
 use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
-use rocemark::sources::{Source, Turn};
-use rocemark::sys::Root;
 
 use crate::support::hosts::Tree;
 use crate::support::*;

@@ -118,9 +118,9 @@ fn live_flows_tell_reordering_from_loss() {
 
 #[test]
 fn each_interval_has_its_own_late_requests() {
+    use roce_enforce::datapath::Point;
     use roce_model::flows::LiveFlows;
     use roce_model::policy::Mode;
-    use rocemark::enforce::datapath::Point;
     need!(root);
     let _lab = Lab::new();
     for point in Point::ALL {
@@ -128,7 +128,7 @@ fn each_interval_has_its_own_late_requests() {
         let (mut view, mut flows) = (loaded.attachment.view().unwrap(), LiveFlows::default());
         let mut interval = |psns: &[u32]| {
             psns.iter().for_each(|&psn| drop(loaded.pass(&data(0x21, psn).build())));
-            view.read(&mut flows, rocemark::enforce::datapath::Idle::Ignored).unwrap();
+            view.read(&mut flows, roce_enforce::datapath::Idle::Ignored).unwrap();
             flows.settle(None);
             let parts = flows.take_interval();
             parts.first().map(|flow| (flow.disorder().late, flow.retransmits().unwrap()))
@@ -184,9 +184,9 @@ fn what_may_be_a_resend_is_not_taken_for_a_new_connection() {
 
 #[test]
 fn a_live_flow_at_rest_may_start_again() {
+    use roce_enforce::datapath::Point;
     use roce_model::flows::LiveFlows;
     use roce_model::policy::Mode;
-    use rocemark::enforce::datapath::Point;
     need!(root);
     let _lab = Lab::new();
     let loaded = Loaded::new(Point::Egress, "", Mode::Observe, 16);
@@ -195,10 +195,10 @@ fn a_live_flow_at_rest_may_start_again() {
     let frames: Vec<Frame> = acknowledged(0..50).into_iter().chain(unanswered).collect();
     for _ in 0..2 {
         frames.iter().for_each(|frame| drop(loaded.pass(&frame.build())));
-        view.read(&mut flows, rocemark::enforce::datapath::Idle::AfterTimeout).unwrap();
+        view.read(&mut flows, roce_enforce::datapath::Idle::AfterTimeout).unwrap();
         flows.settle(None);
         std::thread::sleep(std::time::Duration::from_millis(1100));
-        view.read(&mut flows, rocemark::enforce::datapath::Idle::AfterTimeout).unwrap();
+        view.read(&mut flows, roce_enforce::datapath::Idle::AfterTimeout).unwrap();
     }
     let of = |qp| {
         let flow = flows.flows().iter().find(|flow| flow.key.id == qp).unwrap();

@@ -1,11 +1,11 @@
 //! Whose a queue pair is, from a made-up /proc, and its class from a model of mlx5's firmware.
 
+use roce_linux::Root;
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::{Finding, Window};
 use rocemark::output::JobRecord;
 use rocemark::sources::nic::{Sampler, Scope, Selection};
-use rocemark::sys::Root;
 
 use crate::support::connectx::record;
 use crate::support::hosts::Tree;

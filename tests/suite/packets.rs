@@ -1,7 +1,7 @@
 //! Packets before and after the real programs, on every hook.
 
+use roce_enforce::datapath::Point;
 use roce_model::policy::Mode;
-use rocemark::enforce::datapath::Point;
 use rocemark::synth::icrc;
 
 use crate::support::kernel::{CHECKSUM_COMPLETE, Options, test_run};

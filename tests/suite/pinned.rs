@@ -187,7 +187,7 @@ fn format_2_keeps_the_layout_of_format_1() {
         (FORMAT_VERSION, control, slot),
         (2, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
     );
-    let settings: rocemark::enforce::datapath::Settings =
+    let settings: roce_enforce::datapath::Settings =
         serde_json::from_str(include_str!("../formats/pinned-settings-1.json")).unwrap();
     assert_eq!(settings.policy().unwrap().roce.dscp.value(), 40);
 }
@@ -253,13 +253,13 @@ fn pin_sample(lab: &Lab, format: u32) {
 /// The sample saw the PSNs 5, 7, 6, 8 and 8.
 #[test]
 fn maps_that_format_2_left_behind_are_read_whole() {
-    use rocemark::enforce::datapath::{PinDir, View};
+    use roce_enforce::datapath::{PinDir, View};
     need!(root, "bpftool", "zstd");
     let lab = Lab::new();
     pin_sample(&lab, 2);
     let mut view = View::open(PinDir::new("/sys/fs/bpf/rocemark".as_ref())).unwrap();
     let mut flows = roce_model::flows::LiveFlows::default();
-    view.read(&mut flows, rocemark::enforce::datapath::Idle::Ignored).unwrap();
+    view.read(&mut flows, roce_enforce::datapath::Idle::Ignored).unwrap();
     let flow = &flows.flows()[0];
     assert_eq!((flow.packets(), flow.retransmits(), flow.disorder().late), (5, Some(2), 1));
 }

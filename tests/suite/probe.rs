@@ -4,12 +4,12 @@ use std::mem::{offset_of, size_of};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use roce_linux::verbs::abi::*;
 use roce_model::host::Datagrams;
 use roce_model::policy::Dscp;
 use roce_model::probe::Path;
 use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
-use rocemark::sys::verbs::abi::*;
 
 use crate::support::hosts::Tree;
 use crate::support::timed_nic::TimedNics;

@@ -3,14 +3,13 @@
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
-use roce_model::Window;
 use roce_model::flows::{LiveFlows, QueuePairFlows};
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
+use roce_model::{Turn, Window};
 use rocemark::output::top::Screen;
 use rocemark::output::{Look, ce_notes};
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::Turn;
 use rocemark::sources::nic::Selection;
 
 use crate::support::connectx::{Node, record};

@@ -33,7 +33,7 @@ fn openshift_manifests_are_valid() {
             sh(&format!("ignition-validate {}", dir.write("config.ign", config.to_string())));
         }
         let config = &lossless["spec"]["config"];
-        let script = rocemark::audit::config::manifest::decode_source(
+        let script = roce_audit::config::manifest::decode_source(
             config["storage"]["files"][0]["contents"]["source"].as_str().unwrap(),
             false,
         )
@@ -147,7 +147,7 @@ fn openshift_restarts_the_unit_for_each_new_device() {
     let file = &config["storage"]["files"][1];
     assert_eq!(file["path"], "/etc/udev/rules.d/99-roce-lossless.rules");
     let source = file["contents"]["source"].as_str().unwrap();
-    let rules = rocemark::audit::config::manifest::decode_source(source, false).unwrap();
+    let rules = roce_audit::config::manifest::decode_source(source, false).unwrap();
     let unit = config["systemd"]["units"][0]["name"].as_str().unwrap();
     assert!(rules.starts_with(r#"ACTION=="add", SUBSYSTEM=="infiniband", RUN+="#), "{rules}");
     assert!(rules.lines().all(|rule| rule.ends_with(&format!("--no-block restart {unit}\""))));

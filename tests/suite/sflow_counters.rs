@@ -3,9 +3,9 @@
 use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
+use roce_formats::capture::Collector;
 use roce_model::policy::Policy;
 use roce_model::{Meter, Metric};
-use rocemark::sources::capture::Collector;
 
 use crate::sflow::{assert_among, datagram, file_of, opaque, read_datagrams, words};
 use crate::support::dice::Dice;

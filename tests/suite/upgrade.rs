@@ -80,8 +80,8 @@ fn an_upgrade_under_load_marks_and_counts_every_packet() {
 
 #[test]
 fn a_reader_that_was_open_follows_the_upgrade() {
+    use roce_enforce::datapath::{PinDir, View};
     use roce_model::flows::LiveFlows;
-    use rocemark::enforce::datapath::{PinDir, View};
     need!(root, "bpftool");
     let lab = Lab::new();
     attach_as_released();
@@ -92,7 +92,7 @@ fn a_reader_that_was_open_follows_the_upgrade() {
     let mut flows = LiveFlows::default();
     let mut read = |qp: u32| {
         lab.send(&swapped(qp));
-        view.read(&mut flows, rocemark::enforce::datapath::Idle::Ignored).unwrap();
+        view.read(&mut flows, roce_enforce::datapath::Idle::Ignored).unwrap();
         let flow = flows.flows().iter().find(|flow| flow.key.id == qp).unwrap();
         (flow.retransmits(), flow.strays.map(|strays| strays.late))
     };

@@ -2,8 +2,8 @@
 
 use std::time::UNIX_EPOCH;
 
+use roce_formats::history::DEFAULT_BYTES;
 use roce_model::Metric;
-use rocemark::history::DEFAULT_BYTES;
 
 use crate::support::history::{Recording, calm};
 use crate::support::hosts::{Tree, snapshot};

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use roce_linux::Root;
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use rocemark::output::QpRecord;
 use rocemark::pipeline::Pipeline;
 use rocemark::sources::nic::{Nic, Role, Sampler, Scope, Selection};
-use rocemark::sys::Root;
 use serde_json::Value;
 
 use super::hosts::Tree;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use roce_formats::history::{Counted, Entry, Writer};
 use roce_model::flows::SourceKind;
 use roce_model::host::{Owner, Port, QpState, QpType, QueuePair};
 use roce_model::policy::Tos;
 use roce_model::{Entity, Metric, Moment, Values};
-use rocemark::history::{Counted, Entry, Writer};
 
 /// 2026-12-01 00:00:00 UTC.
 pub const MIDNIGHT: f64 = 1_796_083_200.0;

@@ -1,6 +1,6 @@
 //! Synthetic hosts. No public sysfs tree has CNP counters, so these follow the drivers' sources.
 
-use rocemark::sys::netlink::Message;
+use roce_linux::netlink::Message;
 use serde_json::{Value, json};
 
 use super::{Dir, Records, rocemark};

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use aya::Ebpf;
 use aya::programs::Program;
+use roce_enforce::datapath::{Attachment, Hook, Idle, Point, Request};
 use roce_model::flows::{Flow, LiveFlows, Summary};
 use roce_model::policy::{Mode, Policy};
-use rocemark::enforce::datapath::{Attachment, Hook, Idle, Point, Request};
 
 use super::TX;
 
@@ -88,7 +88,7 @@ pub fn test_run(program: BorrowedFd<'_>, frame: &[u8], options: Options) -> io::
 pub fn reference() -> Ebpf {
     let mut ebpf = aya::EbpfLoader::new()
         .btf(None)
-        .load(aya::include_bytes_aligned!("../../roce-user/bpf/reference.o"))
+        .load(aya::include_bytes_aligned!("../../roce-enforce/bpf/reference.o"))
         .unwrap();
     for (_, program) in ebpf.programs_mut() {
         match program {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use rocemark::sys::netlink::{Attributes, Message, u16_at, u32_at};
-use rocemark::sys::nldev::attribute::*;
-use rocemark::sys::nldev::{Rdma, Transport};
+use roce_linux::netlink::{Attributes, Message, u16_at, u32_at};
+use roce_linux::nldev::attribute::*;
+use roce_linux::nldev::{Rdma, Transport};
 
 use super::mlx5;
 

@@ -16,8 +16,8 @@ const SOURCES: [&str; 5] = [
     "roce-ebpf/Cargo.lock",
     "xtask/src/ebpf.rs",
 ];
-const COMMITTED: &str = "roce-user/bpf";
-const DIGEST: &str = "roce-user/bpf/sources.sha256";
+const COMMITTED: &str = "roce-enforce/bpf";
+const DIGEST: &str = "roce-enforce/bpf/sources.sha256";
 /// The last release that uses rustc's own LLVM.
 const LINKER: &str = "bpf-linker@0.10.3";
 

@@ -49,7 +49,7 @@ enum Task {
     },
     /// Make a .deb, an .rpm and a tarball in target/dist
     Package,
-    /// Rebuild the BPF objects that are committed under roce-user/bpf
+    /// Rebuild the BPF objects that are committed under roce-enforce/bpf
     Ebpf {
         /// Change nothing; fail if a rebuild gives other bytes
         #[arg(long)]

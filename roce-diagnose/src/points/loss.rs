@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use roce_model::Status;
+use roce_model::flows::sightings::view::Answers;
 use roce_model::policy::Thresholds;
 
 use super::Pair;
-use super::view::Answers;
 
 #[derive(Clone, Copy, Default)]
 struct Shortfall {

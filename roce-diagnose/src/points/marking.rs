@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use roce_common::key::FlowKey;
 use roce_model::flows::Flow;
+use roce_model::flows::sightings::view::{Clue, Marking, View};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::{Finding, Kind, Status};
 
 use super::Pair;
-use super::view::{Clue, Marking, View};
 use crate::lists::names;
 use crate::marking::carries_data;
 

@@ -2,21 +2,17 @@
 
 mod loss;
 mod marking;
-mod repeats;
-mod view;
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
-use roce_common::key::FlowKey;
-use roce_model::flows::{Flow, SourceKind};
-use roce_model::policy::Policy;
-
-use crate::sightings::identity;
 pub use loss::Missing;
 pub use marking::{Change, Changed};
-pub use repeats::repeats;
-use view::{Answers, Clue, View};
+use roce_common::key::FlowKey;
+use roce_model::flows::sightings::identity;
+use roce_model::flows::sightings::view::{self, Answers, Clue, View};
+use roce_model::flows::{Flow, SourceKind};
+use roce_model::policy::Policy;
 
 #[derive(Default)]
 pub struct Comparison<'a> {

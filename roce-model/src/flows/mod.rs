@@ -16,10 +16,13 @@ mod positions;
 pub mod psn;
 mod select;
 pub mod sflow;
+pub mod sightings;
 mod timeline;
 mod timing;
 mod totals;
 mod unpaired;
+
+use std::time::Duration;
 
 pub use connections::Connections;
 pub use counts::{Counters, Counts, FatalNak, Reading, Strays};
@@ -40,8 +43,6 @@ pub use timeline::{Bin, Timeline};
 pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};
 pub use totals::{Overlap, Repeat, Summary, Total, Totals};
 pub use unpaired::{Unpaired, unpaired};
-
-use std::time::Duration;
 
 use crate::Span;
 

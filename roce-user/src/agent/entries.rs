@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use roce_model::{Entity, Episode, Meter, Moment};
+use roce_formats::history::settings::POLICY;
+use roce_formats::history::windows::SHORTEST;
+use roce_formats::history::{Counted, Entry};
+use roce_model::{Entity, Episode, Meter, Moment, Turn};
 
-use crate::history::settings::POLICY;
-use crate::history::windows::SHORTEST;
-use crate::history::{Counted, Entry};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 
 #[derive(Default)]

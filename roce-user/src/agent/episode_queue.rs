@@ -91,7 +91,7 @@ mod tests {
     use super::*;
 
     fn notice(number: usize, is_end: bool) -> Notice {
-        let key = (crate::audit::kinds::UNCONFIRMED, number.to_string(), 0);
+        let key = (roce_audit::kinds::UNCONFIRMED, number.to_string(), 0);
         Notice { key, is_end, record: Vec::new() }
     }
 

@@ -11,11 +11,11 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use roce_enforce::datapath::descriptor_limit;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use crate::enforce::datapath::descriptor_limit;
 use crate::output::metrics;
 
 const MAX_CONNECTIONS: u64 = 64;

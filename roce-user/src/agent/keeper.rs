@@ -10,6 +10,11 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use roce_enforce::datapath::rdma::{Counts, NO_MODULE, ProbeState, RdmaStatus};
+use roce_enforce::datapath::{
+    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, privilege,
+};
+use roce_linux::netlink::{Socket, link};
 use roce_model::Finding;
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable;
@@ -18,12 +23,7 @@ use rustix::thread::CapabilitySet;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
-use crate::audit;
-use crate::enforce::datapath::rdma::{Counts, NO_MODULE, ProbeState, RdmaStatus};
-use crate::enforce::datapath::{
-    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, privilege,
-};
-use crate::sys::netlink::{Socket, link};
+use crate::agent::probe_findings;
 
 const ROUND: Duration = Duration::from_secs(1);
 
@@ -339,7 +339,7 @@ fn log_rdma(status: &RdmaStatus) {
         log::info!("there is no RDMA device yet, and {NO_MODULE}");
     }
     for Finding { subject, message, cause, fix, .. } in
-        audit::rdma::check(status, &Counts::default())
+        probe_findings::check(status, &Counts::default())
     {
         let more: String = [cause, fix].iter().flatten().map(|part| format!("; {part}")).collect();
         log::warn!("{}: {message}{more}", printable(&subject));

@@ -1,11 +1,14 @@
 //! The daemon: its main loop, and the parts that run beside it.
 
+pub mod datapath_findings;
 mod entries;
 mod episode_program;
 mod episode_queue;
 pub mod http;
 mod keeper;
 mod policy_file;
+pub mod probe_findings;
+pub mod recorder;
 mod report;
 mod session;
 mod stdout;

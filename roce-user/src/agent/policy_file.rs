@@ -7,10 +7,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use roce_formats::stored::load_policy;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
-
-use crate::sys::stored::load_policy;
 
 /// `F_SETSIG` in include/uapi/asm-generic/fcntl.h, which the libc crate lacks.
 const SET_SIGNAL: libc::c_int = 10;

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use roce_linux::clock::now;
 use roce_model::flows::{Dcbx, Flow, Mac, Origin};
 use roce_model::host::QueuePair;
 use roce_model::text::{count, printable, some_of};
@@ -18,7 +19,6 @@ use crate::output::{
 use crate::pipeline::{Pipeline, Verdict};
 use crate::sources::bpf::Bpf;
 use crate::sources::sniffer::Sniffer;
-use crate::sys::clock::now;
 
 /// A table of queue pairs longer than this would push the flows off the screen.
 const TABLE_QUEUE_PAIRS: usize = 16;

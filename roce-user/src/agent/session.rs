@@ -5,8 +5,11 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use roce_enforce::datapath::rdma::ProbeState;
+use roce_linux::clock::now;
+use roce_linux::signals::Stop;
 use roce_model::text::printable;
-use roce_model::{Episode, Finding};
+use roce_model::{Episode, Finding, Turn};
 use sd_notify::NotifyState;
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot};
@@ -16,16 +19,12 @@ use tokio::time::{
 
 use super::http::{Page, PageRequest};
 use super::{Entries, Report, StdoutQueue};
+use crate::agent::recorder::Recorder;
 use crate::agent::{EpisodeProgram, Keeper, News};
-use crate::enforce::datapath::rdma::ProbeState;
-use crate::history::Recorder;
 use crate::output::{episode, is_closed_pipe, metrics};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::sniffer::Ending;
-use crate::sys::clock::now;
-use crate::sys::signals::Stop;
 
 const TICK: Duration = Duration::from_secs(1);
 /// An inspection older than this says nothing any more.

@@ -3,16 +3,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use roce_enforce::apply;
+use roce_enforce::apply::{Access, Change, Journal, Outcome, Usage, Work};
+use roce_linux::host::{Configfs, read_settings};
 use roce_model::host::Snapshot;
 use roce_model::text::count;
 
 use super::Common;
 use super::arguments::Excluding;
 use super::confirm::confirm;
-use crate::audit;
-use crate::enforce::apply::{self, Access, Change, Journal, Outcome, Usage, Work};
 use crate::output::stderr;
-use crate::sources::host::{Configfs, read_settings};
 
 /// Set this host to the policy, until the next reboot
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ impl Apply {
             Work::to_revert(&root, &journal)
         } else {
             warn_of_what_is_unseen(&host);
-            audit::rules::warn(&policy);
+            roce_audit::rules::warn(&policy);
             Work::to_apply(&root, apply::plan(&host, &policy))
         };
         work.note_usage(&mut Usage::new(&root, &host, &exclude));

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
+use roce_enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach, View};
 use roce_model::flows::{Filter, Protocol, SortKey};
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Mode, Policy, Tos};
@@ -15,7 +16,6 @@ use strum::{EnumMessage, VariantArray};
 
 use super::Common;
 use super::confirm::confirm;
-use crate::enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach, View};
 use crate::output::{Selection, stderr};
 use crate::sources::nic::{self, RecordSource, Sampler, Scope};
 

@@ -2,16 +2,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use roce_enforce::datapath;
+use roce_enforce::datapath::{Attachment, Request, Settings, View, trial};
+use roce_linux::host::{Configfs, read_settings};
+use roce_linux::{Root, nldev};
 use roce_model::host::Port;
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::{printable, printable_path, some_of};
 
 use super::arguments::{Attaching, Excluding, Pinned, Rdma, duration};
 use super::{Common, revert_timer};
-use crate::enforce::datapath::{self, Attachment, Request, Settings, View, trial};
-use crate::sources::host::{Configfs, read_settings};
 use crate::sources::nic;
-use crate::sys::{Root, nldev};
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]

@@ -7,15 +7,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
+use roce_formats::bundle::Manifest;
+use roce_formats::{bundle, history};
+use roce_linux::clock::now;
+use roce_linux::host::kernel_log::kernel_messages;
 use roce_model::text::printable_path;
 
 use super::Common;
 use super::times::{self, Typed};
 use super::watch::Watch;
-use crate::bundle::{self, Manifest};
-use crate::history;
 use crate::output::QpRecord;
-use crate::sys::clock::now;
 
 /// Pack this node's snapshot, recent history, queue pairs and RDMA kernel messages, for `why`
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ impl Bundle {
             !is_stdout || !io::stdout().is_terminal(),
             "standard output is a terminal: name a file"
         );
-        let is_bundle = || crate::sys::input::open(&self.file).is_ok_and(bundle::is_bundle);
+        let is_bundle = || roce_formats::input::open(&self.file).is_ok_and(bundle::is_bundle);
         ensure!(
             is_stdout || !self.file.exists() || self.file.is_file() && is_bundle(),
             "{name} exists, and is no bundle: name another file"
@@ -73,7 +74,7 @@ impl Bundle {
         ];
         let path = self.history.clone().unwrap_or_else(|| common.root.join(history::DEFAULT_PATH));
         let messages =
-            bundle::kernel_messages(&common.root()?, host.as_deref().unwrap_or("localhost"), since);
+            kernel_messages(&common.root()?, host.as_deref().unwrap_or("localhost"), since);
         let mut lacks = Vec::new();
         for (member, content) in [
             ("history.db", history::recent_copy(&path, since)),

@@ -3,6 +3,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use roce_audit::config::manifest;
+use roce_audit::fleet::Fleet;
+use roce_audit::job::{Around, Correction};
+use roce_audit::switch::Switch;
+use roce_enforce::datapath::View;
+use roce_formats::mlnx_qos;
+use roce_formats::stored::{load_snapshot, snapshot_text};
+use roce_linux::Root;
+use roce_linux::host::{Configfs, job, owner_of, read_settings};
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy, Rule};
@@ -11,18 +20,8 @@ use roce_model::{Finding, Status};
 
 use super::arguments::{Excluding, Pinned};
 use super::{Common, snapshot};
-use crate::audit;
-use crate::audit::config::manifest;
-use crate::audit::fleet::Fleet;
-use crate::audit::job::{Around, Correction};
-use crate::audit::switch::Switch;
-use crate::enforce::datapath::View;
 use crate::output::Format;
-use crate::sources::host::job::{Job, VerbsStack};
-use crate::sources::host::{Configfs, mlnx_qos, owner_of, read_settings};
 use crate::sources::nic::{RecordSource, Sampler, Scope};
-use crate::sys::Root;
-use crate::sys::stored::{load_snapshot, snapshot_text};
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
@@ -112,7 +111,7 @@ impl Check {
             Self::Fleet { files } => fleet(files, &policy, listing, &mut unusable)?,
         };
         if !is_job {
-            findings.extend(audit::rules::check(&policy));
+            findings.extend(roce_audit::rules::check(&policy));
         }
         // In a terminal the last lines are the ones that are seen.
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
@@ -175,29 +174,29 @@ impl Unusable {
 fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Finding>> {
     let Some(file) = file else {
         let host = snapshot::take(common, &policy.host.exclude, Duration::ZERO)?;
-        return Ok(audit::host::check_node(&host, policy));
+        return Ok(roce_audit::host::check_node(&host, policy));
     };
     let name = printable_path(file);
     let text = snapshot_text(file)?;
     if mlnx_qos::is_its_output(&text) {
         let ports = mlnx_qos::parse(&text).with_context(|| format!("cannot use {name}"))?;
-        return Ok(audit::host::check_dcb(&ports, policy));
+        return Ok(roce_audit::host::check_dcb(&ports, policy));
     }
-    Ok(audit::host::check_node(&Snapshot::parse(&text, &name)?, policy))
+    Ok(roce_audit::host::check_node(&Snapshot::parse(&text, &name)?, policy))
 }
 
 fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
-    let job = pid.map_or_else(|| Job::here(root), |pid| Job::of_process(root, pid))?;
+    let job = pid.map_or_else(|| job::here(root), |pid| job::of_process(root, pid))?;
     let host = read_settings(root, &policy.host.exclude, Configfs::Open);
     let owner = pid.map(|pid| owner_of(root, pid));
     let loaded = owner.as_ref().and_then(|owner| owner.libraries.as_deref()).unwrap_or_default();
-    let mut findings = audit::job::check(
+    let mut findings = roce_audit::job::check(
         &job,
         &host,
         &Around {
             loaded,
             corrected: corrected(root, pinned),
-            stack: VerbsStack::of(root, &job, &host.ports),
+            stack: job::verbs_stack(root, &job, &host.ports),
         },
         policy,
     );
@@ -208,8 +207,8 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     let all = sample.queue_pairs.as_deref().unwrap_or_default();
     let is_its = |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.is_flow();
     let its: Vec<&QueuePair> = all.iter().filter(is_its).collect();
-    let seen = audit::job::queue_pairs::check(&its, policy);
-    audit::job::overrule(&mut findings, &seen);
+    let seen = roce_audit::job::queue_pairs::check(&its, policy);
+    roce_audit::job::overrule(&mut findings, &seen);
     findings.extend(seen);
     Ok(findings)
 }
@@ -266,11 +265,11 @@ fn manifests(
     let files = unusable.expand(paths);
     let (documents, unread) = manifest::load(&files, &named)?;
     unread.iter().for_each(|(_, why)| unusable.add(why));
-    let mut findings = audit::manifest::check(&documents, policy, listing)?;
+    let mut findings = roce_audit::manifest::check(&documents, policy, listing)?;
     if findings.is_empty() {
         unusable.refuse()?;
     }
-    audit::manifest::allow_for(&mut findings, &unread);
+    roce_audit::manifest::allow_for(&mut findings, &unread);
     ensure!(
         !findings.is_empty(),
         "there is no MachineConfig, pool, DaemonSet, NicConfigurationTemplate or script for RoCE in \

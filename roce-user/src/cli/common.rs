@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use roce_formats::stored::load_policy;
+use roce_linux::Root;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 use roce_model::{Finding, any_fail};
 
 use crate::output::{CommandOptions, Format, Gate, Look, Printer, is_closed_pipe};
-use crate::sys::Root;
-use crate::sys::stored::load_policy;
 
 const SITE_POLICY: &str = "etc/rocemark/policy.toml";
 

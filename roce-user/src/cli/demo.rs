@@ -4,20 +4,20 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
 use roce_diagnose::explain::{Answer, explain};
+use roce_enforce::datapath::{Attachment, Inspection, Request};
+use roce_linux::clock::now;
+use roce_model::Turn;
 use roce_model::flows::{Flow, SortKey};
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable_path;
 use serde_json::json;
 
 use super::{Common, Out};
-use crate::enforce::datapath::{Attachment, Inspection, Request};
 use crate::output::{Format, Selection};
 use crate::pipeline::{Pipeline, Verdict};
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::evidence::Evidence;
 use crate::synth::{self, Fabric, Scenario, Sent};
-use crate::sys::clock::now;
 
 /// Show the real programs at work on generated traffic, in private network namespaces
 #[derive(clap::Args)]

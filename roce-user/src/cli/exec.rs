@@ -3,19 +3,19 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
+use roce_audit::host::tos_as_dscp;
 use roce_common::packet::ecn;
+use roce_enforce::datapath::rdma::Notice;
+use roce_enforce::exec::{Classes, FabricClass, FabricMap};
+use roce_linux::Root;
+use roce_linux::host::inventory;
+use roce_linux::nldev::DEVICES;
 use roce_model::host::Driver;
 use roce_model::policy::{Dscp, Policy, Tos, matches_any};
 use roce_model::text::{printable, some_of};
 
 use super::Common;
 use super::arguments::{MaybeTos, tos};
-use crate::audit::host::tos_as_dscp;
-use crate::enforce::datapath::rdma::Notice;
-use crate::enforce::exec::{Classes, FabricClass, FabricMap};
-use crate::sources::host::inventory;
-use crate::sys::Root;
-use crate::sys::nldev::DEVICES;
 
 /// Start a job in its own traffic class, also on hardware NICs; the host is left alone
 #[derive(clap::Args)]

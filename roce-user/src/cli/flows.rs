@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
+use roce_enforce::datapath::{Inspection, PinDir, View};
+use roce_linux::clock::now;
+use roce_model::Turn;
 use roce_model::flows::{Owners, SourceKind};
+use roce_model::host::PortFilter;
 
 use super::arguments::{Choosing, Pinned};
 use super::qps::TO_COUNT_CE;
 use super::{Common, Out};
-use crate::enforce::datapath::{Inspection, PinDir, View};
 use crate::output::{Format, Selection, ce_notes};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
-use crate::sys::clock::now;
 
 /// Two looks this far apart give rates, and tell which flows stand still.
 pub const PAUSE: Duration = Duration::from_millis(200);
@@ -50,10 +51,13 @@ pub fn pipeline_of(
         if common.policy.is_some() { common.load_policy()? } else { view.settings().policy()? };
     common.announce(&policy);
     let scope = Scope {
-        only: if view.settings().rdma.is_some() {
-            Vec::new()
-        } else {
-            view.settings().patterns.clone()
+        ports: PortFilter {
+            only: if view.settings().rdma.is_some() {
+                Vec::new()
+            } else {
+                view.settings().patterns.clone()
+            },
+            ..PortFilter::of(&policy)
         },
         ..Scope::with_queue_pairs(&policy)
     };

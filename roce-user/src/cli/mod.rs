@@ -33,11 +33,11 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use common::{Common, Out};
 use log::LevelFilter;
 
 use crate::output::is_closed_pipe;
 use crate::output::stderr::{self, Stderr};
-use common::{Common, Out};
 
 const EXAMPLES: &str = "Examples:
   sudo rocemark why                      what slows the job, and where?
@@ -131,8 +131,8 @@ pub fn main() -> ExitCode {
 
 fn start_logging(verbose: bool) {
     let mut logger = env_logger::Builder::new();
-    // The programs log under the name of their object.
-    for target in ["rocemark", "datapath"] {
+    // A prefix takes in all our crates. The BPF programs log under the name of their object.
+    for target in ["roce", "datapath"] {
         logger.filter_module(target, if verbose { LevelFilter::Debug } else { LevelFilter::Info });
     }
     logger.target(env_logger::Target::Pipe(Box::new(Stderr)));

@@ -4,20 +4,20 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use roce_diagnose::detect::rdma_ports;
-use roce_model::Meter;
+use roce_formats::counter_dump;
+use roce_linux::clock::now;
+use roce_linux::host::counters::Extent;
+use roce_linux::nldev::DEVICES;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
+use roce_model::{Meter, Turn};
 
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out};
 use crate::output::{Format, PortRecord, Rails};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
-use crate::sources::nic::counters::Extent;
-use crate::sources::nic::{Sampler, Scope, dump};
-use crate::sys::clock::now;
-use crate::sys::nldev::DEVICES;
+use crate::sources::nic::{Sampler, Scope};
 
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
 #[derive(clap::Args)]
@@ -43,7 +43,10 @@ impl Nic {
     pub fn run(mut self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
         let root = common.root()?;
-        if self.files.is_empty() && !root.exists(DEVICES) && dump::is_sos_report(&root.path("")) {
+        if self.files.is_empty()
+            && !root.exists(DEVICES)
+            && counter_dump::is_sos_report(&root.path(""))
+        {
             self.files.push(root.path(""));
         }
         if self.past.is_asked() {
@@ -91,8 +94,8 @@ impl Nic {
         let scope = self.sampling.scope(&policy);
         let mut pipeline = Pipeline::new(policy);
         for file in &self.files {
-            let mut dump = dump::read(file)?;
-            dump.retain(|(port, _)| scope.chooses(port));
+            let mut dump = counter_dump::read(file)?;
+            dump.retain(|(port, _)| scope.ports.chooses(port));
             ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
             pipeline.ledger.read_nic_ports(dump.into_iter(), interval.unwrap_or_default());
         }

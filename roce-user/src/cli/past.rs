@@ -5,25 +5,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
+use roce_formats::history;
+use roce_formats::history::episodes::StoredEpisode;
+use roce_formats::history::windows::{Level, Stored};
+use roce_formats::history::{History, episodes, queue_pairs, runs, settings, trouble};
 use roce_model::flows::SourceKind;
 use roce_model::host::QueuePair;
 use roce_model::policy::{Policy, matches_any};
 use roce_model::text::{natural, some_of};
-use roce_model::{Entity, Gap, Meter, Span, Window};
+use roce_model::{Entity, Gap, Meter, Span, Turn, Window};
 
 use super::arguments::EPISODE_HOLD;
 use super::qps::Grouping;
 use super::times::{self, Typed};
 use super::{Common, Out};
-use crate::history::episodes::{self, StoredEpisode};
-use crate::history::windows::{Level, Stored};
-use crate::history::{self, queue_pairs, runs, settings, trouble};
 use crate::output::past::TroubledFlow;
 use crate::output::times::{in_full, length, time_of_day};
 use crate::output::{Format, JobRecord, PortRecord, QpRecord, SwitchPort};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
-use crate::sources::history::History;
 use crate::sources::nic::Scope;
 
 #[derive(clap::Args)]
@@ -72,7 +71,7 @@ impl Past {
             times::span(self.since, self.until, &now, first_run.map_or(0.0, |run| run.span.start))?;
         let printed = common.print(|out| {
             let mut pipeline = Pipeline::new(policy);
-            pipeline.add(History::new(database, span, scope.clone())?);
+            pipeline.add(History::new(database, span, scope.ports.clone())?);
             pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
             out.tells_times = true;
             out.heading(&format!(
@@ -103,7 +102,7 @@ impl Replay {
 
     fn require_chosen_ports(&mut self) -> Result<()> {
         let has_ports = !self.pipeline.ledger.ports.is_empty();
-        let chosen = some_of(&self.scope.only, 4);
+        let chosen = some_of(&self.scope.ports.only, 4);
         let others = &self.history()?.passed_over;
         ensure!(
             has_ports || others.is_empty() || chosen.is_empty(),
@@ -139,7 +138,7 @@ impl Replay {
         let span = self.span;
         let names: Vec<String> =
             self.pipeline.ledger.ports.iter().map(|meter| meter.port.name()).collect();
-        let is_narrowed = !self.scope.only.is_empty() || !self.scope.exclude.is_empty();
+        let is_narrowed = !self.scope.ports.only.is_empty() || !self.scope.ports.exclude.is_empty();
         let is_other_port =
             |subject: &str| is_narrowed && !names.iter().any(|name| name == subject);
         let mut episodes = episodes::read(&self.history()?.database, span)?;
@@ -199,8 +198,8 @@ impl Replay {
             let has_port = ports
                 .iter()
                 .any(|meter| meter.source == SourceKind::Nic && *meter.port.device == *qp.device);
-            (self.scope.only.is_empty() || has_port)
-                && !matches_any(&self.scope.exclude, &qp.device)
+            (self.scope.ports.only.is_empty() || has_port)
+                && !matches_any(&self.scope.ports.exclude, &qp.device)
         });
         let last_seen = |qp: &QueuePair| qp.life.map(|life| life.span.end);
         match by {

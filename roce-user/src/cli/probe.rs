@@ -4,6 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use roce_formats::input;
+use roce_linux::host::{Configfs, read_settings};
+use roce_linux::signals::{Stop, runtime};
 use roce_model::Window;
 use roce_model::host::Snapshot;
 use roce_model::policy::{Dscp, Policy};
@@ -12,11 +15,8 @@ use rustix::thread::CapabilitySet;
 
 use super::Common;
 use super::arguments::duration;
-use crate::sources::host::{Configfs, read_settings};
 use crate::sources::probe::message::Card;
 use crate::sources::probe::{DEFAULT_PORT, Plan, Probers, Responders, peer_list};
-use crate::sys::input;
-use crate::sys::signals::{Stop, runtime};
 
 const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_PEERS: usize = 4096;

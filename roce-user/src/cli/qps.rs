@@ -1,19 +1,18 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use roce_audit::host::tos_as_dscp;
+use roce_linux::clock::now;
 use roce_model::host::QueuePair;
-use roce_model::{Finding, Window};
+use roce_model::{Finding, Turn, Window};
 
 use super::arguments::{Pinned, QueuePairs};
 use super::past::Past;
 use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out, flows};
-use crate::audit::host::tos_as_dscp;
 use crate::output::{FlowRecord, JobRecord, QpRecord, ce_notes};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::nic::{Nic, RecordSource, Selection};
-use crate::sys::clock::now;
 
 pub const TO_COUNT_CE: &str = "`rocemark qps --qp-counters auto`";
 

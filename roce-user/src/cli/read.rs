@@ -4,9 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_common::parse::Mirrors;
-use roce_model::Finding;
+use roce_formats::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
+use roce_linux::memory;
 use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
+use roce_model::{Finding, Turn};
 use walkdir::WalkDir;
 
 use super::Common;
@@ -14,9 +16,6 @@ use super::arguments::{Choosing, flow_count, link_speed};
 use crate::output::Selection;
 use crate::output::html::{self, PageFile};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
-use crate::sources::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
-use crate::sys::memory;
 
 /// Show the flows and findings of captures; needs no privilege
 #[derive(clap::Args)]
@@ -58,12 +57,15 @@ impl Read {
             "out of memory: give a lower --max-flows, or raise the limit on memory".into(),
         );
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
-        analysis.fit_into_memory();
+        analysis.fit_into_memory(memory::room());
         if self.mirror {
             analysis.mirrors = Mirrors::Everything;
         }
         let mut pipeline = Pipeline::new(policy);
         let mut captures = Captures::new(self.files.clone(), analysis);
+        if captures.has_stream() {
+            roce_linux::signals::survive_first_interrupt();
+        }
         captures.is_charted = page.is_some();
         pipeline.add(captures);
         pipeline.poll(Turn::Last)?;

@@ -4,15 +4,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use roce_audit::manifest::IGNITION_VERSIONS;
+use roce_audit::switch::{MAX_BYTES, Switch};
+use roce_audit::{render, rules};
+use roce_formats::input;
 use roce_model::host::Snapshot;
 use roce_model::text::printable_path;
 
 use super::{Common, check, snapshot};
-use crate::audit::manifest::IGNITION_VERSIONS;
-use crate::audit::rules;
-use crate::audit::switch::{MAX_BYTES, Switch};
-use crate::enforce::render;
-use crate::sys::input;
 
 /// Write configuration for the policy to standard output
 #[derive(clap::Args)]

@@ -7,9 +7,8 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
-use crate::enforce::datapath::{PinDir, trial};
-use crate::sys::signals::{Stop, runtime};
+use roce_enforce::datapath::{PinDir, trial};
+use roce_linux::signals::{Stop, runtime};
 
 const POLL: Duration = Duration::from_millis(250);
 /// After so many failures in a row it gives up. `status` then says that the change is overdue.

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use roce_diagnose::detect::rdma_ports;
 use roce_diagnose::findings_of;
-use roce_model::Finding;
+use roce_linux::signals::{Stop, runtime};
+use roce_model::host::PortFilter;
 use roce_model::policy::Policy;
 use roce_model::text::some_of;
+use roce_model::{Finding, Turn};
 
 use super::Out;
 use super::arguments::{EPISODE_HOLD, Excluding, duration};
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::nic::{self, Role, Sampler, Scope};
-use crate::sys::signals::{Stop, runtime};
 
 #[derive(clap::Args)]
 pub struct Sampling {
@@ -46,8 +46,10 @@ pub struct Sampling {
 impl Sampling {
     pub fn scope(&self, policy: &Policy) -> Scope {
         Scope {
-            exclude: self.excluding.patterns(policy),
-            only: self.interfaces.clone(),
+            ports: PortFilter {
+                exclude: self.excluding.patterns(policy),
+                only: self.interfaces.clone(),
+            },
             takes_tos: policy.host.takes_tos.clone(),
             ..Scope::default()
         }

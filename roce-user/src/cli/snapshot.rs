@@ -3,12 +3,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use roce_enforce::datapath;
+use roce_linux::host::take_snapshot;
 use roce_model::host::Snapshot;
 
 use super::Common;
 use super::arguments::Excluding;
-use crate::enforce::datapath;
-use crate::sources::host::take_snapshot;
 
 /// Write this host's RoCE settings and counters as JSON, for `check host` and `check fleet`
 #[derive(clap::Args)]

@@ -2,16 +2,16 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_diagnose::{findings_of, is_gap};
+use roce_enforce::datapath::{PinDir, View};
+use roce_linux::host::{Configfs, read_settings};
 use roce_model::text::{count, printable_path, some_of};
 use roce_model::{Window, worst_first};
 
 use super::arguments::Pinned;
 use super::{Common, Out};
-use crate::audit;
-use crate::enforce::datapath::{PinDir, View};
+use crate::agent::{datapath_findings, probe_findings};
 use crate::output::{Format, RdmaRecord, StatusRecord};
 use crate::pipeline::Verdict;
-use crate::sources::host::{Configfs, read_settings};
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
 #[derive(clap::Args)]
@@ -38,13 +38,13 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let policy = settings.policy()?;
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
-    let mut findings = audit::datapath::check(&view, &inspection);
+    let mut findings = datapath_findings::check(&view, &inspection);
     let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
     match &inspection.rdma {
-        None => findings.extend(audit::rdma::uncovered(host.roce_ports())),
+        None => findings.extend(probe_findings::uncovered(host.roce_ports())),
         Some(rdma) => {
             let covered = host.roce_ports().filter(|port| rdma.ports.contains(&port.name()));
-            findings.extend(audit::host::check_priority(covered, &policy));
+            findings.extend(roce_audit::host::check_priority(covered, &policy));
         }
     }
     let window = Window { totals, ..Window::default() };

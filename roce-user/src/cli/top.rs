@@ -5,21 +5,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event;
+use roce_enforce::datapath::{
+    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Inspection, Request,
+};
+use roce_linux::signals::{Stop, runtime};
+use roce_model::Turn;
+use roce_model::host::PortFilter;
 use roce_model::policy::Mode;
 
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::{Common, flows};
-use crate::enforce::datapath::{
-    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Inspection, Request,
-};
 use crate::output::Look;
 use crate::output::top::Screen;
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
 use crate::sources::sniffer::{self, Limits, Opened};
-use crate::sys::signals::{Stop, runtime};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);
@@ -90,8 +91,7 @@ impl Top {
         if !capture.is_standard_input() {
             let device = sniffer::rdma_port(&root, name).map_or(name, |(device, _)| device);
             let scope = Scope {
-                only: vec![device.into()],
-                exclude: Vec::new(),
+                ports: PortFilter { only: vec![device.into()], exclude: Vec::new() },
                 ..Scope::with_queue_pairs(&pipeline.policy).with_journals()
             };
             let record = RecordSource::Pinned(self.pinned.pins());

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use roce_model::host::{QueuePair, Snapshot};
+use roce_linux::host::take_snapshot;
+use roce_model::host::{PortFilter, QueuePair, Snapshot};
 use roce_model::policy::Policy;
 
 use super::Common;
 use super::arguments::{Excluding, Pinned, duration};
-use crate::sources::host::take_snapshot;
 use crate::sources::nic::{RecordSource, Sampler, Scope};
 
 #[derive(clap::Args)]
@@ -38,7 +38,13 @@ impl Watch {
             std::thread::sleep(self.duration.unwrap_or(Duration::from_secs(3)));
         }
         let after = take_snapshot(&root, &exclude, Duration::ZERO);
-        let sampler = Sampler::new(root, Scope { exclude, ..Scope::with_queue_pairs(policy) });
+        let sampler = Sampler::new(
+            root,
+            Scope {
+                ports: PortFilter { exclude, ..PortFilter::of(policy) },
+                ..Scope::with_queue_pairs(policy)
+            },
+        );
         let sample = sampler.with_record(RecordSource::Pinned(self.pinned.pins())).sample();
         Ok(Watched { before, after, queue_pairs: sample.queue_pairs.map(|listed| listed.to_vec()) })
     }

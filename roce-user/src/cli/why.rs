@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::ZonedDateTime;
 use roce_diagnose::explain::explain;
+use roce_formats::history;
+use roce_linux::memory;
 use roce_model::Span;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
@@ -15,10 +17,8 @@ use super::Common;
 use super::arguments::duration;
 use super::times::{self, Typed};
 use super::watch::Watch;
-use crate::history;
 use crate::output::html::{self, PageFile};
 use crate::sources::evidence::{Evidence, prometheus};
-use crate::sys::memory;
 
 /// With no --since, so many seconds of the history or of Prometheus are looked at.
 const RECENT: f64 = 600.0;

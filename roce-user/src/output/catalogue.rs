@@ -1,9 +1,8 @@
 //! Every kind of finding, as the manual's tables.
 
+use roce_audit::kinds;
 use roce_model::{CauseId, Kind};
 use strum::{EnumMessage, VariantArray};
-
-use crate::audit::kinds;
 
 /// The tables of the findings page, each with the name of its place there.
 pub fn tables() -> [(&'static str, String); 4] {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 
+use roce_audit::kinds;
 use roce_common::key::Direction;
 use roce_common::verbs::maps::{Outcome, Subject};
 use roce_diagnose::Episodes;
+use roce_enforce::datapath::rdma::ProbeState;
 use roce_model::flows::{Counts, Flow, SortKey, SourceKind, Totals};
 use roce_model::policy::Mode;
 use roce_model::probe::Path;
@@ -13,9 +15,7 @@ use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
 use super::rdma::{outcome_name, subject_name};
-use crate::audit::{self, kinds};
-use crate::enforce::datapath::rdma::ProbeState;
-use crate::history::Health;
+use crate::agent::recorder::Health;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::Nic;
@@ -396,7 +396,7 @@ impl Exposition {
             .ledger
             .host
             .as_ref()
-            .map(|host| audit::host::check(host, &pipeline.policy))
+            .map(|host| roce_audit::host::check(host, &pipeline.policy))
             .unwrap_or_default();
         for (name, help, findings) in [
             ("host_checks", "Results of `rocemark check host` that are not a pass.", of_host),

@@ -2,6 +2,9 @@
 
 use std::io::{self, Write};
 
+use roce_formats::history::episodes::StoredEpisode;
+use roce_formats::history::settings::SettingChange;
+use roce_formats::history::windows::Stored;
 use roce_model::text::count;
 use roce_model::{Entity, Metric, Span, Values};
 use serde::Serialize;
@@ -11,9 +14,6 @@ use super::table::{Column, Row, column};
 use super::times::{length, time_of_day};
 use super::units::{known, number};
 use super::{Format, Printer};
-use crate::history::episodes::StoredEpisode;
-use crate::history::settings::SettingChange;
-use crate::history::windows::Stored;
 
 const TABLE_ROWS: usize = 20;
 const LONGEST_VALUE: usize = 40;

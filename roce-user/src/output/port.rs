@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use roce_formats::history::windows::Stored;
 use roce_model::flows::SourceKind;
 use roce_model::host::{Neighbour, Raw};
 use roce_model::text::some_of;
@@ -12,7 +13,6 @@ use serde_json::{Map, Value, json};
 use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{UNKNOWN, known, number, scaled};
-use crate::history::windows::Stored;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "port")]

@@ -1,12 +1,11 @@
 //! The verbs probe in the `status` and `ready` records.
 
 use roce_common::verbs::maps::{Outcome, Subject};
+use roce_enforce::datapath::rdma::ProbeState;
+use roce_enforce::datapath::{Inspection, View};
 use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use serde::Serialize;
-
-use crate::enforce::datapath::rdma::ProbeState;
-use crate::enforce::datapath::{Inspection, View};
 
 #[derive(Serialize)]
 pub struct RdmaRecord {

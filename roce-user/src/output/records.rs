@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
+use roce_enforce::apply::{Change, Outcome};
+use roce_enforce::datapath::{HookStatus, IdleRule};
 use roce_model::policy::{Dscp, Mode, Tos};
 use roce_model::text::count;
 use serde::Serialize;
@@ -11,8 +13,6 @@ use super::table::Kind::Text;
 use super::table::{Column, Row, column};
 use super::units::known;
 use super::{Format, Printer, RdmaRecord};
-use crate::enforce::apply::{Change, Outcome};
-use crate::enforce::datapath::{HookStatus, IdleRule};
 use crate::sources::sniffer::Sniffer;
 
 #[derive(Serialize)]
@@ -147,10 +147,8 @@ impl TosRecord {
             )),
             _ => None,
         };
-        let mut settings: Vec<String> = crate::enforce::exec::CLASS_VARIABLES
-            .iter()
-            .map(|name| format!("{name}={tos}"))
-            .collect();
+        let mut settings: Vec<String> =
+            roce_model::job::CLASS_VARIABLES.iter().map(|name| format!("{name}={tos}")).collect();
         settings.extend([
             format!("default_roce_tos={tos} (RDMA CM)"),
             format!("--tclass={tos}, or -R --tos={tos} (perftest)"),

@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
+use roce_enforce::datapath::privilege;
 use rustix::thread::CapabilitySet;
-
-use crate::enforce::datapath::privilege;
 
 /// Messages beyond this many bytes of backlog are dropped, and counted.
 const MAX_BACKLOG: usize = 4 << 20;

@@ -1,14 +1,13 @@
 //! The flows that the BPF programs count.
 
 use anyhow::Result;
+use roce_enforce::datapath::rdma::RdmaStatus;
+use roce_enforce::datapath::{Idle, Inspection, View};
 use roce_model::flows::Totals;
 use roce_model::policy::{Mode, Policy};
-use roce_model::{Finding, Gap, Ledger};
+use roce_model::{Finding, Gap, Ledger, Source, Turn};
 
-use super::{Source, Turn};
-use crate::audit;
-use crate::enforce::datapath::rdma::RdmaStatus;
-use crate::enforce::datapath::{Idle, Inspection, View};
+use crate::agent::datapath_findings;
 
 pub struct Bpf {
     pub view: View,
@@ -85,6 +84,6 @@ impl Source for Bpf {
     }
 
     fn own_findings(&self) -> Vec<Finding> {
-        audit::datapath::check(&self.view, &self.inspection)
+        datapath_findings::check(&self.view, &self.inspection)
     }
 }

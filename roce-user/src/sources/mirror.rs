@@ -10,16 +10,14 @@ use roce_common::frame::Captured;
 use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet};
 use roce_common::parse::{Mirrors, parse};
+use roce_formats::capture::{LinkSpeed, LinkType, Neighbours, Station};
+use roce_linux::ethtool;
+use roce_linux::netlink::{Socket, link};
+use roce_linux::tap::{Arrival, MAX_FRAME, Tap};
 use roce_model::flows::{self, Origin, Pause};
 use roce_model::policy::matches_any;
-use roce_model::{Gap, Ledger};
+use roce_model::{Gap, Ledger, Source, Turn};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use super::capture::{LinkSpeed, LinkType, Neighbours, Station};
-use super::{Source, Turn};
-use crate::sys::ethtool;
-use crate::sys::netlink::{Socket, link};
-use crate::sys::tap::{Arrival, MAX_FRAME, Tap};
 
 /// The thread reads so many frames before it lets a poll have its turn.
 const BATCH: usize = 256;

@@ -6,12 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use roce_model::Ledger;
+use roce_formats::capture::Collector;
 use roce_model::flows::Totals;
 use roce_model::policy::Policy;
-
-use super::capture::Collector;
-use super::{Source, Turn};
+use roce_model::{Ledger, Source, Turn};
 
 pub struct Sflow {
     collector: Arc<Mutex<Collector>>,

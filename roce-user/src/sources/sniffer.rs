@@ -6,17 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use roce_formats::capture::{Stream, read_stream};
+use roce_linux::Root;
+use roce_linux::nldev::DEVICES;
+use roce_linux::tcpdump::Tcpdump;
 use roce_model::flows::Totals;
 use roce_model::policy::Policy;
 use roce_model::text::printable;
-use roce_model::{Gap, Ledger};
+use roce_model::{Gap, Ledger, Source, Turn};
 use tokio::sync::oneshot;
-
-use super::capture::{Stream, read_stream};
-use super::{Source, Turn};
-use crate::sys::Root;
-use crate::sys::nldev::DEVICES;
-use crate::sys::tcpdump::Tcpdump;
 
 const STANDARD_INPUT: &str = "-";
 /// How long the packets that tcpdump wrote last may take to be counted.

@@ -9,12 +9,12 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use roce_enforce::datapath::privilege;
+use roce_linux::netlink::{Socket, link};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
 
 use super::Sent;
-use crate::enforce::datapath::privilege;
-use crate::sys::netlink::{Socket, link};
 
 const SENDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 100);
 const RECEIVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 200);

@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use roce_formats::history::LEAST_BYTES;
+use roce_linux::signals::runtime;
 
 use super::Common;
 use super::arguments::{
     Attaching, Choosing, EPISODE_HOLD, Excluding, QueuePairs, duration, link_speed, socket_address,
 };
-use crate::history::LEAST_BYTES;
-use crate::sys::signals::runtime;
 
 /// Attach, stream flows and episodes, and detach on exit; without -i, watch the RDMA ports
 #[derive(clap::Args)]

@@ -1,14 +1,15 @@
 //! What the options of `run` come to.
 
 use anyhow::{Result, ensure};
+use roce_enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir, Request};
+use roce_linux::host::Configfs;
+use roce_model::host::PortFilter;
 use roce_model::policy::{Mode, Policy};
 use rustix::thread::CapabilitySet;
 
 use super::Run;
 use crate::agent::EpisodeProgram;
 use crate::cli::Common;
-use crate::enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir, Request};
-use crate::sources::host::Configfs;
 use crate::sources::mirror::Wanted;
 use crate::sources::nic::{Sampler, Scope};
 use crate::sources::sniffer::{self, Limits};
@@ -54,7 +55,13 @@ impl Run {
                 self.attaching.mode.is_none() && self.pin_dir.is_none(),
                 "--mode and --pin-dir concern what is attached: give --interface or --rdma"
             );
-            let scope = Scope { exclude: self.excluding.patterns(policy), ..Scope::default() };
+            let scope = Scope {
+                ports: PortFilter {
+                    exclude: self.excluding.patterns(policy),
+                    ..PortFilter::default()
+                },
+                ..Scope::default()
+            };
             ensure!(
                 Sampler::new(common.root()?, scope).has_devices(),
                 "there is no RDMA port to watch: give --interface or --sflow"
@@ -93,8 +100,7 @@ impl Run {
         let is_asked = self.listen.is_some() || self.history.is_some();
         let configfs = if is_asked { Configfs::Open } else { Configfs::AsFound };
         Ok(Scope {
-            exclude: self.excluding.patterns(policy),
-            only,
+            ports: PortFilter { exclude: self.excluding.patterns(policy), only },
             configfs,
             ..Scope::with_queue_pairs(policy)
         })

@@ -4,6 +4,15 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
+use roce_enforce::datapath::rdma::Unavailable;
+use roce_enforce::datapath::{
+    Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request, View, privilege,
+};
+use roce_formats::capture::Collector;
+use roce_linux::netlink::link;
+use roce_linux::signals::Stop;
+use roce_linux::tap::Tap;
+use roce_model::Turn;
 use roce_model::policy::{Mode, Policy};
 use rustix::thread::CapabilitySet;
 use tokio::net::TcpListener;
@@ -13,29 +22,20 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Run;
+use crate::agent::recorder::Recorder;
 use crate::agent::{
     Entries, EpisodeProgram, Keeper, PolicyFile, Report, Session, SessionOptions, StdoutQueue,
     Upkeep, http,
 };
 use crate::cli::{Common, flows};
-use crate::enforce::datapath::rdma::Unavailable;
-use crate::enforce::datapath::{
-    Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request, View, privilege,
-};
-use crate::history::Recorder;
 use crate::output::stderr;
 use crate::pipeline::Pipeline;
-use crate::sources::Turn;
 use crate::sources::bpf::Bpf;
-use crate::sources::capture::Collector;
 use crate::sources::mirror::Mirror;
 use crate::sources::nic::{Nic, Role, Scope};
 use crate::sources::probe::Probing;
 use crate::sources::sflow::Sflow;
 use crate::sources::sniffer::Opened;
-use crate::sys::netlink::link;
-use crate::sys::signals::Stop;
-use crate::sys::tap::Tap;
 
 /// To put the verbs probe on a module that was loaded anew, and to load its program that writes.
 const TO_REATTACH: CapabilitySet = CapabilitySet::PERFMON.union(CapabilitySet::SYS_ADMIN);

@@ -128,7 +128,7 @@ pub fn heat_map(traffic: &Traffic) -> String {
             bytes.saturating_sub(Overlap::of(overlap, bytes)) as f64;
     }
     // Marks and loss are those of the sighting by which the findings judge each flow.
-    for flow in &roce_diagnose::distinct(&traffic.flows) {
+    for flow in &roce_model::flows::sightings::distinct(&traffic.flows) {
         cells.entry(flow.hosts()).or_default().add(flow);
         // NAKs that were traced to no flow still tell of loss on the way to their sender.
         if let Some(carried) = flow.carried().filter(|carried| carried.nak > 0)

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
+use roce_formats::capture::{Analysis, DEFAULT_MAX_FLOWS, End, FIRST_TTLS};
 use roce_model::fabric::{Builder, Counter, Counters, Role, Step, Transfer, Witness};
 use roce_model::flows::{Flow, Origin, Pause, Pauser};
 use roce_model::policy::Policy;
 use roce_model::{Ledger, Meter, Span};
-
-use crate::sources::capture::{Analysis, DEFAULT_MAX_FLOWS, End, FIRST_TTLS};
 
 /// Between two steps of a collective, a flow rests at least for a round trip.
 const BETWEEN_STEPS: Duration = Duration::from_micros(5);
@@ -24,7 +23,7 @@ pub struct Captures(Analysis);
 impl Captures {
     pub fn new(policy: &Policy) -> Self {
         let mut analysis = Analysis::new(policy, DEFAULT_MAX_FLOWS, None);
-        analysis.fit_into_memory();
+        analysis.fit_into_memory(roce_linux::memory::room());
         analysis.note_silences(BETWEEN_STEPS);
         Self(analysis)
     }

@@ -4,21 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use roce_formats::history;
+use roce_formats::history::episodes::StoredEpisode;
+use roce_formats::history::windows::{Level, Stored};
+use roce_formats::history::{History, episodes, queue_pairs, runs, settings};
 use roce_model::fabric::{
     Builder, Counter, Counters, Event, JobError, Role, Step, Transfer, Witness,
 };
 use roce_model::flows::SourceKind;
-use roce_model::host::{QpState, QueuePair};
+use roce_model::host::{PortFilter, QpState, QueuePair};
 use roce_model::policy::Policy;
-use roce_model::{Entity, Finding, Ledger, Meter, Metric, Span, Window};
+use roce_model::{Entity, Finding, Ledger, Meter, Metric, Source, Span, Turn, Window};
 
 use super::nodes;
-use crate::history::episodes::{self, StoredEpisode};
-use crate::history::windows::{Level, Stored};
-use crate::history::{self, queue_pairs, runs, settings};
-use crate::sources::history::History;
-use crate::sources::nic::Scope;
-use crate::sources::{Source, Turn};
 
 /// Windows are joined into steps of about this many seconds.
 const STEP: f64 = 5.0;
@@ -35,7 +33,7 @@ pub fn read(
     let read = || {
         let recorded = runs::all(&database)?.into_iter().map(|run| run.span).reduce(Span::join);
         let Some(span) = within.or(recorded) else { return Ok(()) };
-        let scope = Scope { exclude: policy.host.exclude.clone(), ..Scope::default() };
+        let scope = PortFilter::of(policy);
         Reader {
             history: History::new(database, span, scope)?,
             ledger: Ledger::default(),

@@ -20,6 +20,8 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, ensure};
+use roce_formats::{archive, bundle, input};
+use roce_linux::memory;
 use roce_model::Span;
 use roce_model::allowance::Allowance;
 use roce_model::fabric::{Builder, Fabric};
@@ -32,8 +34,6 @@ pub use self::dates::epoch_seconds;
 use self::nodes::Nodes;
 use self::sheet::Sheet;
 use self::sonic::Switches;
-use crate::bundle;
-use crate::sys::{archive, input, memory};
 
 /// Of one text or history, after decompression.
 const MAX_BYTES: u64 = 256 << 20;

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use roce_audit::kinds;
+use roce_formats::stored::MAX_SNAPSHOT_BYTES;
 use roce_model::fabric::{Builder, Counter, Counters, Draft, Handicap, Role, Standing};
 use roce_model::flows::SourceKind;
 use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, QueuePair, Snapshot};
 use roce_model::policy::{Policy, matches_any};
 use roce_model::{Entity, Finding, Ledger, Meter, Span, Status, Window};
-
-use crate::audit::{self, kinds};
-use crate::sys::stored::MAX_SNAPSHOT_BYTES;
 
 const START: &str = r#"{"type":"snapshot""#;
 
@@ -130,7 +129,7 @@ fn settings(
         kinds::LINK_PAUSE,
         kinds::RECEIVE_BUFFER,
     ];
-    let mut findings = audit::host::check(snapshot, policy);
+    let mut findings = roce_audit::host::check(snapshot, policy);
     findings.retain(|finding| {
         finding.status == Status::Fail
             || finding.status == Status::Warn && slowing.contains(&finding.kind)

@@ -3,9 +3,9 @@
 use std::io::Read;
 
 use anyhow::{Result, ensure};
+use roce_formats::input;
 
 use super::{MAX_BYTES, too_large};
-use crate::sys::input;
 
 /// The encoding is told from so much of a text's start.
 const SAMPLE_BYTES: u64 = 16 << 20;

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use roce_common::verbs::memory::Memory;
 use roce_common::verbs::mlx5::{self, Progress};
 use roce_common::verbs::request::Path;
+use roce_linux::nldev::{Link, Listed, Rdma};
 use roce_model::flows::psn::distance;
 use roce_model::host::{QpState, QpType};
 
 use super::psns::LARGEST_WINDOW;
-use crate::sys::nldev::{Link, Listed, Rdma};
 
 /// For one device. Each is a command to its firmware, which jobs wait for too.
 const QUESTIONS_AT_ONCE: usize = 256;

@@ -1,8 +1,6 @@
 //! The RDMA ports' own counters, and their queue pairs.
 
 mod context;
-pub mod counters;
-pub mod dump;
 mod owners;
 mod probe;
 mod psns;
@@ -18,13 +16,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 pub use qp_counters::{JOURNALS, Selection, Switch, undo_abandoned};
 pub use records::RecordSource;
+use roce_linux::Background;
 use roce_model::flows::QueuePairFlows;
 use roce_model::host::Port;
-use roce_model::{Gap, Ledger};
+use roce_model::{Gap, Ledger, Source, Turn};
 pub use sampler::{Sample, Sampler, Scope};
-
-use super::{Source, Turn};
-use crate::sys::Background;
 
 /// A driver that has not answered for this long counts as failed.
 const STALLED: Duration = Duration::from_secs(10);

@@ -6,12 +6,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use roce_common::verbs::maps::Record;
+use roce_linux::Root;
+use roce_linux::host::cgroup_paths::CgroupPaths;
+use roce_linux::host::{owner_in_cgroup, owner_of, started_by};
+use roce_linux::nldev::{Listed, Rdma};
 use roce_model::host::Owner;
-
-use crate::sources::host::cgroup_paths::CgroupPaths;
-use crate::sources::host::{owner_in_cgroup, owner_of, started_by};
-use crate::sys::Root;
-use crate::sys::nldev::{Listed, Rdma};
 
 /// Whether the PIDs that BPF programs see mean the same here (Linux 6.12, `PROC_PID_INIT_INO`).
 static SEES_HOST_PIDS: LazyLock<bool> = LazyLock::new(|| {

@@ -8,12 +8,11 @@ use aya::maps::{Array, MapData, RingBuf};
 use aya::programs::KProbe;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::probe::{Connected, EVENT_MAP, LAYOUT_MAP, Layout};
+use roce_linux::btf::Btf;
+use roce_linux::{Root, registers};
 use roce_model::policy::Tos;
 
-use crate::sys::btf::Btf;
-use crate::sys::{Root, registers};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probe.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../roce-enforce/bpf/probe.o");
 const FUNCTIONS: [&str; 2] = ["ib_modify_qp_with_udata", "ib_modify_qp"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use roce_linux::nldev::{Link, Listed};
 use roce_model::flows::psn::distance;
 use roce_model::host::{Activity, QpState, QpType};
-
-use crate::sys::nldev::{Link, Listed};
 
 /// PSNs have 24 bits, which last 1.4 s at 400 Gb/s with an MTU of 4096.
 const WRAP: u32 = 1 << 24;

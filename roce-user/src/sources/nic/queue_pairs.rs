@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use roce_common::verbs::maps::{RecordKey, event};
 use roce_common::verbs::request::Path;
+use roce_linux::Root;
+use roce_linux::clock::monotonic_time;
+use roce_linux::nldev::{Link, Listed, Rdma};
 use roce_model::host::{Connection, Driver, Owner, Port, QpState, QpType, QueuePair, Witness};
 use roce_model::policy::{PortNames, Tos};
 use roce_model::{Metric, Values};
@@ -16,9 +19,6 @@ use super::owners::{Known, Owners};
 use super::probe::Probed;
 use super::psns::{Moved, Psns};
 use super::records::Recorded;
-use crate::sys::Root;
-use crate::sys::clock::monotonic_time;
-use crate::sys::nldev::{Link, Listed, Rdma};
 
 /// A queue pair that a probe saw stays listed for this long after it is gone.
 const AFTERLIFE: Duration = Duration::from_secs(60);

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use roce_common::verbs::maps::{Record, RecordKey, event};
+use roce_enforce::datapath::log_reader::LogReader;
+use roce_enforce::datapath::rdma::RdmaMaps;
+use roce_enforce::datapath::{DEFAULT_PIN_DIR, PinDir};
+use roce_linux::clock;
 use roce_model::host::Owner;
-
-use crate::enforce::datapath::log_reader::LogReader;
-use crate::enforce::datapath::rdma::RdmaMaps;
-use crate::enforce::datapath::{DEFAULT_PIN_DIR, PinDir};
-use crate::sys::clock;
 
 #[derive(Clone)]
 pub enum RecordSource {

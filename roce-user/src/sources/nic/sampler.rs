@@ -7,21 +7,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use roce_enforce::datapath::rdma;
+use roce_linux::host::lldp::Neighbours;
+use roce_linux::host::{Configfs, counters, inventory, read_settings};
+use roce_linux::nldev::{Link, Rdma};
+use roce_linux::{Root, uverbs};
 use roce_model::Values;
 use roce_model::host::vocabulary::translate;
-use roce_model::host::{Port, QueuePair, Raw, Snapshot};
-use roce_model::policy::{Policy, matches_any};
+use roce_model::host::{Port, PortFilter, QueuePair, Raw, Snapshot};
+use roce_model::policy::Policy;
 
+use super::Selection;
 use super::probe::Probe;
 use super::qp_counters::{AUTO_SETS, Binder, JOURNALS, Switch};
 use super::queue_pairs::{Place, Table};
 use super::records::{RecordSource, Records};
-use super::{Selection, counters};
-use crate::enforce::datapath::rdma;
-use crate::sources::host::lldp::Neighbours;
-use crate::sources::host::{Configfs, inventory, read_settings};
-use crate::sys::nldev::{Link, Rdma};
-use crate::sys::{Root, uverbs};
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
@@ -38,9 +38,7 @@ const LONGEST_LIST_PAUSE: Duration = Duration::from_secs(30);
 /// What to sample.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    pub exclude: Vec<String>,
-    /// Patterns of interfaces or RDMA devices; with none, every port.
-    pub only: Vec<String>,
+    pub ports: PortFilter,
     pub queue_pairs: bool,
     /// Lists many queue pairs less often than it samples, for a process that never ends.
     pub is_paced: bool,
@@ -57,7 +55,7 @@ impl Scope {
     /// All that `policy` does not exclude, with the queue pairs.
     pub fn with_queue_pairs(policy: &Policy) -> Self {
         Self {
-            exclude: policy.host.exclude.clone(),
+            ports: PortFilter::of(policy),
             takes_tos: policy.host.takes_tos.clone(),
             queue_pairs: true,
             ..Self::default()
@@ -67,15 +65,6 @@ impl Scope {
     /// For a command that may bind counter sets. It also undoes what a killed one has left.
     pub fn with_journals(self) -> Self {
         Self { journals: Some(JOURNALS.into()), ..self }
-    }
-
-    pub fn admits(&self, port: &Port) -> bool {
-        self.only.is_empty() || port.names().any(|name| matches_any(&self.only, name))
-    }
-
-    /// For ports that were read elsewhere, where `exclude` has not kept any out yet.
-    pub fn chooses(&self, port: &Port) -> bool {
-        self.admits(port) && !matches_any(&self.exclude, &port.device)
     }
 }
 
@@ -193,7 +182,7 @@ impl Sampler {
 
     /// Whether there is any RDMA device. It reads nothing from a driver.
     pub fn has_devices(&self) -> bool {
-        !inventory::devices(&self.root, &self.scope.exclude).is_empty()
+        !inventory::devices(&self.root, &self.scope.ports.exclude).is_empty()
     }
 
     /// Takes the queue pairs' classes from the verbs probe's record, whenever there is one.
@@ -290,7 +279,7 @@ impl Sampler {
 
     /// Tells whether it has read the settings anew.
     fn follow_devices(&mut self, has_record: bool) -> bool {
-        let devices = inventory::devices(&self.root, &self.scope.exclude);
+        let devices = inventory::devices(&self.root, &self.scope.ports.exclude);
         let verbs_devices = if has_record { uverbs::devices(&self.root) } else { Vec::new() };
         if devices == self.devices
             && verbs_devices == self.verbs_devices
@@ -301,9 +290,10 @@ impl Sampler {
         self.devices = devices;
         self.verbs_devices = verbs_devices;
         self.settings_read = Some(Instant::now());
-        let mut settings = read_settings(&self.root, &self.scope.exclude, self.scope.configfs);
+        let mut settings =
+            read_settings(&self.root, &self.scope.ports.exclude, self.scope.configfs);
         let others: Vec<Port> =
-            settings.ports.extract_if(.., |port| !self.scope.admits(port)).collect();
+            settings.ports.extract_if(.., |port| !self.scope.ports.admits(port)).collect();
         self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();
         if self.scope.queue_pairs {
             self.places = settings.ports.iter().map(|port| self.place(port)).collect();

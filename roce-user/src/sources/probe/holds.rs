@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use roce_linux::verbs::{Stamp, Ticket};
+
 use super::sessions::nanoseconds;
-use crate::sys::verbs::{Stamp, Ticket};
 
 /// Each session leaves its last few behind, so the oldest make room.
 const MOST_UNTOLD: usize = 256;

@@ -16,17 +16,16 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use roce_model::Ledger;
+use roce_linux::Root;
+use roce_linux::verbs::abi;
 use roce_model::host::Snapshot;
 use roce_model::probe::Path;
 use roce_model::text::some_of;
+use roce_model::{Ledger, Source, Turn};
 
 pub use self::prober::Plan;
 use self::rail::{Open, Rail};
 use self::responder::Responder;
-use super::{Source, Turn};
-use crate::sys::Root;
-use crate::sys::verbs::abi;
 
 /// Where a responder listens over UDP, unless it is told otherwise.
 pub const DEFAULT_PORT: u16 = 14791;

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
+use roce_linux::verbs::{Received, Route, Ticket};
+use roce_linux::{Root, clock};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::probe::Path;
 
@@ -14,8 +16,6 @@ use super::message::{
 };
 use super::rail::{Open, Rail};
 use super::tally::{self, NicTimes, Sent};
-use crate::sys::verbs::{Received, Route, Ticket};
-use crate::sys::{Root, clock};
 
 /// With a packet's headers, this stays under 0.1% of a 100 Gb/s link.
 const BITS_A_SECOND: f64 = 80e6;

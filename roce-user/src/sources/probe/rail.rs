@@ -4,13 +4,13 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
+use roce_linux::host::{Configfs, inventory};
+use roce_linux::verbs::Endpoint;
+use roce_linux::{Root, routes, trace, uverbs};
 use roce_model::host::{Driver, Port, Snapshot};
 use roce_model::text::some_of;
 
 use super::message::Card;
-use crate::sources::host::{Configfs, inventory};
-use crate::sys::verbs::Endpoint;
-use crate::sys::{Root, routes, trace, uverbs};
 
 /// RoCE's smallest, for a port whose MTU cannot be read.
 const LEAST_MTU: u32 = 256;

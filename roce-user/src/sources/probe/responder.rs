@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use roce_linux::Root;
+use roce_linux::verbs::{Received, Route};
 
 use super::holds::Holds;
 use super::message::{Message, REQUEST_BYTES, flow_label};
 use super::rail::{Open, Rail};
 use super::sessions::{Sessions, Tracing, nanoseconds};
-use crate::sys::Root;
-use crate::sys::verbs::{Received, Route};
 
 /// An open device holds its driver, which may be waiting to be unloaded. An idle queue pair does not
 /// learn of that, so sysfs is asked this often.

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use roce_linux::verbs::Stamp;
 use roce_model::host::Datagrams;
 use roce_model::policy::{Dscp, Tos};
 use roce_model::probe::Path;
 
 use super::message::{Card, Fate};
-use crate::sys::verbs::Stamp;
 
 const NOT_ECT: u8 = 0;
 const CE: u8 = 3;

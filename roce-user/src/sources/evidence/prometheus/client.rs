@@ -6,12 +6,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use roce_formats::input;
 use roce_model::text::{printable, printable_path};
 use serde::Deserialize;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use super::route::Route;
-use crate::sys::input;
 
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const MAX_SECRET_BYTES: usize = 1 << 20;

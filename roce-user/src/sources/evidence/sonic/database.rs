@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use roce_audit::config::json;
 use roce_model::allowance::Allowance;
 use serde_json::value::RawValue;
-
-use crate::audit::config::json;
 
 const MAX_BYTES: usize = 128 << 20;
 /// For the rows that are kept. A row takes a node of a tree, and a field two strings in it.

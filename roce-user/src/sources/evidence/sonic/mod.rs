@@ -13,12 +13,12 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
+use roce_audit::config::sonic::Sonic;
 use roce_model::fabric::{Builder, Counter, Ecn, Role, Settings, Standing};
 use roce_model::policy::Policy;
 use roce_model::text::some_of;
 
 use self::database::Database;
-use crate::audit::config::sonic::Sonic;
 
 /// The switch's part of a file's name, and the number of the reading.
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {

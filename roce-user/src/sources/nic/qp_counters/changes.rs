@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
+use roce_linux::netlink::Attributes;
+use roce_linux::nldev::{Link, ListedSet, Optional, Rdma, attribute};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Group;
-use crate::sys::netlink::Attributes;
-use crate::sys::nldev::{Link, ListedSet, Optional, Rdma, attribute};
 
 /// The number that mlx5 gives a set that a failed bind has cost its counters (Linux 6.12,
 /// mlx5/counters.c, `mlx5_ib_counter_bind_qp`). Its queue pairs are still bound to it.

@@ -8,10 +8,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use roce_linux::nldev::{Link, Rdma};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Changes;
-use crate::sys::nldev::{Link, Rdma};
 
 const PREFIX: &str = "qp-counters-";
 const FILE: &str = "changes.json";

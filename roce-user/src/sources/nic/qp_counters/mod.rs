@@ -11,6 +11,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use roce_linux::nldev::{Link, ListedSet, Rdma};
+use roce_linux::{Root, linux};
 use roce_model::Metric;
 use roce_model::host::{CounterSet, CounterSets, Driver, EcnCounting, Linux, QueuePair};
 
@@ -20,8 +22,6 @@ use self::journal::{Entry, Journal};
 pub(super) use self::port::AUTO_SETS;
 use self::port::PortSets;
 use super::queue_pairs::Place;
-use crate::sys::nldev::{Link, ListedSet, Rdma};
-use crate::sys::{Root, linux};
 
 /// It is empty after a reboot, as the NICs' sets are.
 pub const JOURNALS: &str = "/run/rocemark";

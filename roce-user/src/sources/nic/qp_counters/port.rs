@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+use roce_linux::nldev::{Link, ListedSet, Rdma};
 use roce_model::host::{CounterSets, EcnCounting, QpState, QueuePair};
 use roce_model::text::printable;
 use roce_model::{Metric, Values};
@@ -12,7 +13,6 @@ use roce_model::{Metric, Values};
 use super::Selection;
 use super::changes::Changes;
 use super::plan::{self, Group};
-use crate::sys::nldev::{Link, ListedSet, Rdma};
 
 /// For `auto`, on each port. A set costs some firmware commands a reading, and a queue pair six
 /// steering rules. A function has under 256 sets, as the context's field for one has 8 bits.

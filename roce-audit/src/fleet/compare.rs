@@ -1,0 +1,266 @@
+//! Compares a fleet's nodes. Findings are made one at a time, as a table only counts most of them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use anyhow::Result;
+use roce_model::allowance::Allowance;
+use roce_model::text::{count, natural, some_of};
+use roce_model::{Finding, Kind, Status};
+
+use super::Node;
+use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
+use super::identity::History;
+use crate::kinds;
+
+/// About what it takes in memory to note a host or a rail on which a change was seen.
+const CHANGE_BYTES: usize = 192;
+/// The same for a minority.
+const MINORITY_BYTES: usize = 256;
+
+/// A link has one of these for each class or priority.
+const OF_A_LANE: [&Kind; 4] =
+    [kinds::DSCP_PRIORITY, kinds::DCQCN, kinds::ETS, kinds::RECEIVE_BUFFER];
+
+/// A host's place among all hosts' names in alphabetical order.
+type HostNumber = u32;
+
+/// The nodes that share one value of a setting.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Camp<'a> {
+    hosts: Vec<HostNumber>,
+    value: &'a str,
+}
+
+/// A camp that is outnumbered. The smallest sort first, as they are the likeliest to be at fault.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Minority<'a> {
+    size: usize,
+    setting: &'a str,
+    camp: Camp<'a>,
+    usual: &'a str,
+    followers: usize,
+}
+
+/// A setting that differs between two snapshots of one node.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Change<'a> {
+    setting: &'a str,
+    old: &'a str,
+    new: &'a str,
+}
+
+/// Where one change was seen.
+#[derive(Default)]
+struct Places<'a> {
+    hosts: Vec<&'a str>,
+    rails: Vec<&'a str>,
+}
+
+/// The snapshots that no later one replaces.
+pub struct Latest<'a> {
+    names: Vec<&'a str>,
+    /// With "node2" before "node10".
+    nodes: Vec<(HostNumber, &'a Node)>,
+}
+
+impl<'a> Latest<'a> {
+    pub fn of(histories: &'a [History]) -> Self {
+        let mut current: Vec<(&str, &Node)> = histories.iter().flat_map(History::current).collect();
+        current.sort_by_key(|(name, _)| *name);
+        let (names, nodes): (Vec<&str>, Vec<&Node>) = current.into_iter().unzip();
+        let mut nodes: Vec<(HostNumber, &Node)> = (0..).zip(nodes).collect();
+        nodes.sort_by_key(|(host, _)| natural(names[*host as usize]));
+        Self { names, nodes }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().map(|(host, _)| self.names[*host as usize])
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.names().zip(self.nodes.iter().map(|(_, node)| *node))
+    }
+
+    /// For each of `len` facts or faults, the hosts that have it.
+    fn hosts_by_number(
+        &self,
+        len: usize,
+        numbers: impl Fn(&Node) -> &Vec<u32>,
+    ) -> Vec<Vec<HostNumber>> {
+        let mut hosts = vec![Vec::new(); len];
+        for (host, node) in &self.nodes {
+            for &number in numbers(node) {
+                let hosts = &mut hosts[number as usize];
+                if hosts.last() != Some(host) {
+                    hosts.push(*host);
+                }
+            }
+        }
+        hosts
+    }
+
+    fn all_but(&self, hosts: &[HostNumber]) -> Vec<HostNumber> {
+        let left_out: HashSet<&HostNumber> = hosts.iter().collect();
+        self.nodes.iter().map(|(host, _)| *host).filter(|host| !left_out.contains(host)).collect()
+    }
+
+    fn names_of(&self, hosts: &[HostNumber]) -> Vec<&str> {
+        hosts.iter().map(|host| self.names[*host as usize]).collect()
+    }
+}
+
+/// The faults that `check host` finds, each once for the nodes that share it.
+pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<Item = Finding> {
+    let hosts = latest.hosts_by_number(faults.len(), |node| &node.faults);
+    let mut groups: BTreeMap<_, (&Finding, Vec<&str>)> = BTreeMap::new();
+    for (fault, hosts) in faults.iter().zip(hosts) {
+        if !hosts.is_empty() {
+            let is_of_lane = fault.found.is_some() && OF_A_LANE.contains(&fault.kind);
+            // What comes before the value names the setting, with its class or priority.
+            let setting = if is_of_lane { fault.message.split(" is ").next() } else { None };
+            let key = (fault.kind, &fault.found, &fault.wanted, setting, hosts);
+            let (_, rails) = groups.entry(key).or_insert((fault, Vec::new()));
+            rails.push(&fault.subject);
+        }
+    }
+    groups.into_iter().map(|((.., hosts), (fault, rails))| {
+        let hosts = latest.names_of(&hosts);
+        Finding { subject: subject(&hosts, &rails), ..fault.clone() }.nodes(hosts)
+    })
+}
+
+/// The nodes that are outnumbered in some setting.
+pub fn against_majority<'a>(
+    facts: &'a [Rc<Fact>],
+    latest: &'a Latest<'a>,
+    allowance: &mut Allowance,
+) -> Result<impl Iterator<Item = Finding> + use<'a>> {
+    Ok(minorities(facts, latest, allowance)?.into_iter().map(|(minority, rails)| {
+        let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
+        let others = count(followers, "other node");
+        let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
+        let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
+        let fix = match setting {
+            PRESENCE => "look at dmesg and lspci there",
+            FIRMWARE => "bring the firmware to one version",
+            _ => "run `rocemark check host` there, and make it like the others",
+        };
+        let hosts = latest.names_of(&hosts);
+        Finding::new(kinds::ODD_NODE, Status::Warn, subject(&hosts, &rails), message)
+            .nodes(hosts)
+            .values(Some(value), "the snapshots", usual)
+            .fix(fix)
+    }))
+}
+
+/// Each minority, and the rails on which it is one.
+fn minorities<'a>(
+    facts: &'a [Rc<Fact>],
+    latest: &Latest<'_>,
+    allowance: &mut Allowance,
+) -> Result<BTreeMap<Minority<'a>, Vec<&'a str>>> {
+    let hosts = latest.hosts_by_number(facts.len(), |node| &node.facts);
+    let mut held: Vec<_> = facts.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()).collect();
+    held.retain(|(fact, _)| ![SWITCH, SWITCH_PORT].contains(&fact.setting));
+    let place = |fact: &'a Fact| (fact.setting, fact.rail.as_ref());
+    held.sort_unstable_by_key(|(fact, _)| place(fact));
+
+    let mut minorities: BTreeMap<Minority<'_>, Vec<&str>> = BTreeMap::new();
+    for values in held.chunk_by_mut(|(one, _), (next, _)| place(one) == place(next)) {
+        let (setting, rail) = place(values[0].0);
+        let mut camps = Vec::new();
+        for (fact, hosts) in values {
+            // A rail that few nodes have is no reason to list all the others.
+            let is_common = hosts.len() * 2 > latest.nodes.len();
+            if setting == PRESENCE && is_common && hosts.len() < latest.nodes.len() {
+                camps.push(Camp { hosts: latest.all_but(hosts), value: "missing" });
+            }
+            camps.push(Camp { hosts: std::mem::take(hosts), value: &fact.value });
+        }
+        camps.sort_by_key(|camp| (Reverse(camp.hosts.len()), camp.value));
+        let usual = camps[0].value;
+        let followers = camps[0].hosts.len();
+        for camp in camps.into_iter().skip(1) {
+            allowance.spend(MINORITY_BYTES)?;
+            let minority = Minority { size: camp.hosts.len(), setting, camp, usual, followers };
+            minorities.entry(minority).or_default().push(rail);
+        }
+    }
+    Ok(minorities)
+}
+
+/// What differs between one snapshot of a node and the next.
+pub fn changes<'a>(
+    facts: &'a [Rc<Fact>],
+    histories: &'a [History],
+    allowance: &mut Allowance,
+) -> Result<impl Iterator<Item = Finding> + use<'a>> {
+    let mut groups: BTreeMap<Change<'_>, Places<'_>> = BTreeMap::new();
+    let mut known_rails = HashSet::new();
+    for History { name: host, snapshots, .. } in histories {
+        let pairs = snapshots.windows(2);
+        for (rail, change) in pairs.flat_map(|pair| differences(facts, &pair[0], &pair[1])) {
+            let places = groups.entry(change).or_default();
+            if places.hosts.last() != Some(&host.as_str()) {
+                allowance.spend(CHANGE_BYTES)?;
+                places.hosts.push(host);
+            }
+            if known_rails.insert((change, rail)) {
+                allowance.spend(CHANGE_BYTES)?;
+                places.rails.push(rail);
+            }
+        }
+    }
+    Ok(groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
+        let message =
+            format!("{setting} changed from {old} to {new} between two snapshots of one name");
+        Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
+            .nodes(hosts)
+            .values(Some(new), "the later snapshot", old)
+            .fix(format!("{}; if these are different nodes, use `snapshot --name`", undo(setting)))
+    }))
+}
+
+fn undo(setting: &str) -> &'static str {
+    match setting {
+        facts::DEFAULT_TOS | facts::TRUST | facts::PFC => {
+            "if a reboot did it, make the setting last with `rocemark render systemd`"
+        }
+        facts::GID_INDEX => "unset NCCL_IB_GID_INDEX and its like in jobs, as an index moves",
+        facts::MTU => "set the MTU in the node's network configuration",
+        SWITCH | SWITCH_PORT => "see whether the cable was meant to move",
+        _ => "run `rocemark check host` there",
+    }
+}
+
+/// What changed on which rail. Of what one snapshot lacks, only a whole port is a change.
+fn differences<'a>(
+    facts: &'a [Rc<Fact>],
+    before: &Node,
+    after: &Node,
+) -> Vec<(&'a str, Change<'a>)> {
+    let values = |node: &Node| -> BTreeMap<(&str, &str), &str> {
+        let facts = node.facts.iter().map(|&number| &facts[number as usize]);
+        facts.map(|fact| ((fact.rail.as_ref(), fact.setting), fact.value.as_ref())).collect()
+    };
+    let before = values(before);
+    let after = values(after);
+    let new_places = after.keys().filter(|place| !before.contains_key(place));
+    let mut differences = Vec::new();
+    for place @ &(rail, setting) in before.keys().chain(new_places) {
+        let absent = if setting == PRESENCE { Some(&"missing") } else { None };
+        if let Some(old) = before.get(place).or(absent)
+            && let Some(new) = after.get(place).or(absent)
+            && old != new
+        {
+            differences.push((rail, Change { setting, old, new }));
+        }
+    }
+    differences
+}
+
+fn subject(hosts: &[&str], rails: &[&str]) -> String {
+    format!("{}: {}", some_of(hosts, 5), some_of(rails, 4))
+}

@@ -1,0 +1,173 @@
+//! What belongs to an RDMA port: its default class, GIDs and MTU.
+
+use roce_diagnose::detect::forced_class;
+use roce_model::host::Port;
+use roce_model::host::wanted::{self, OfPort};
+use roce_model::policy::{Policy, Tos};
+use roce_model::text::quoted;
+use roce_model::{Finding, Status};
+
+use super::Compared;
+use crate::kinds;
+
+const LARGEST_ROCE_MTU: u32 = 4096;
+
+pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut is_forced = false;
+    for wanted in wanted::of_port(port, policy) {
+        match wanted {
+            OfPort::DefaultTos(tos) => findings.push(default_tos(port, tos, policy)),
+            OfPort::ForcedClass(_) => is_forced = true,
+        }
+    }
+    // An uplink has no GIDs of its own.
+    if !port.is_switchdev {
+        findings.push(gid(port));
+    }
+    findings.push(mtu(port, policy));
+    // A forced class overrides the job's own, so it is checked even if the policy asks for none.
+    if is_forced || port.forced_class.is_some() {
+        findings.push(forced_class(port, policy));
+    }
+    if let Some(state) = port.state.as_ref().filter(|state| *state != "ACTIVE") {
+        let compared = Compared {
+            kind: kinds::PORT_STATE,
+            subject: &subject(port),
+            what: "the port",
+            origin: "its state in sysfs",
+            severity: Status::Warn,
+        };
+        findings.push(
+            compared
+                .equal(Some(state.as_str()), "ACTIVE")
+                .fix("bring its link up, or list it under exclude in [host]"),
+        );
+    }
+    findings
+}
+
+pub fn subject(port: &Port) -> String {
+    port.pf.as_ref().map_or_else(|| port.name(), |pf| format!("{} (VF of {pf})", port.name()))
+}
+
+fn shown(tos: Tos) -> String {
+    format!("{tos} (DSCP {})", tos.dscp())
+}
+
+fn default_tos(port: &Port, wanted: Tos, policy: &Policy) -> Finding {
+    let file = port.default_tos_file();
+    let is_covered = port.forced_tos().is_some_and(|tos| policy.roce.allows(tos.dscp()));
+    let severity = if is_covered || port.is_vf() { Status::Warn } else { Status::Fail };
+    let compared = Compared {
+        kind: kinds::DEFAULT_TOS,
+        subject: &subject(port),
+        what: "RDMA CM's default ToS",
+        origin: &file,
+        severity,
+    };
+    let finding = compared.judge(
+        port.default_roce_tos.map(|tos| (shown(tos), policy.roce.allows(tos.dscp()))),
+        shown(wanted),
+    );
+    let finding = finding.fix(format!(
+        "rocemark apply, or: mkdir -p {} && echo {wanted} > {}",
+        quoted(&format!("/sys/kernel/config/rdma_cm/{}", port.device)),
+        quoted(&file)
+    ));
+    match port.default_roce_tos {
+        Some(tos) if finding.status != Status::Pass && tos.0 == policy.roce.dscp.value() => {
+            finding.cause("the file takes the whole ToS byte, not the DSCP")
+        }
+        Some(_) if finding.status != Status::Pass => finding.cause(
+            "storage, libfabric and other RDMA CM programs take their class from it; NCCL does not",
+        ),
+        _ => finding,
+    }
+}
+
+fn forced_class(port: &Port, policy: &Policy) -> Finding {
+    let file = port.forced_class_file();
+    let wanted = policy.roce.tos();
+    let compared = Compared {
+        kind: forced_class::KIND,
+        subject: &subject(port),
+        what: "the device-wide class",
+        origin: &file,
+        severity: Status::Fail,
+    };
+    let found = port.forced_class.as_ref().map(|class| match class.tos {
+        Some(tos) => (shown(tos), tos.dscp() == policy.roce.dscp),
+        None if class.rules.is_empty() => ("unset".into(), !policy.host.force_class),
+        None => {
+            let is_allowed = |rule: &String| {
+                rule.rsplit_once("tclass=")
+                    .and_then(|(_, tos)| tos.trim().parse().ok())
+                    .is_some_and(|tos| policy.roce.allows(Tos(tos).dscp()))
+            };
+            (class.rules.join(" "), class.rules.iter().all(is_allowed))
+        }
+    });
+    let finding = compared.judge(
+        found,
+        if policy.host.force_class { shown(wanted) } else { format!("unset or {}", shown(wanted)) },
+    );
+    let finding = finding.fix(format!(
+        "echo {wanted} > {} # needs OFED, and moves running jobs to that class too",
+        quoted(&file)
+    ));
+    if port.forced_tos().is_some() {
+        finding.cause(
+            "it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture \
+             shows theirs",
+        )
+    } else {
+        finding
+    }
+}
+
+fn gid(port: &Port) -> Finding {
+    let table = format!("/sys/class/infiniband/{}/ports/{}/gids", port.device, port.port);
+    let compared = Compared {
+        kind: kinds::GID,
+        subject: &subject(port),
+        what: "the routable RoCE v2 GID",
+        origin: &table,
+        severity: if port.is_vf() { Status::Warn } else { Status::Fail },
+    };
+    let best = port.best_gid().map(|gid| (format!("index {} ({})", gid.index, gid.address), true));
+    let are_all_known =
+        port.gids.as_ref().is_some_and(|gids| gids.iter().all(|gid| gid.roce_version.is_some()));
+    let found = best.or(are_all_known.then(|| ("missing".into(), false)));
+    let netdev = port.netdev.as_deref().map_or("its interface".into(), quoted);
+    compared.judge(found, "at least one").fix(format!("give {netdev} an IP address"))
+}
+
+pub fn mtu(port: &Port, policy: &Policy) -> Finding {
+    let netdev = port.netdev.as_deref().unwrap_or("NETDEV");
+    let origin = format!("/sys/class/net/{netdev}/mtu");
+    let compared = Compared {
+        kind: kinds::MTU,
+        subject: &subject(port),
+        what: "the MTU",
+        origin: &origin,
+        severity: if policy.host.mtu.is_some() { Status::Fail } else { Status::Warn },
+    };
+    let is_right = |mtu| {
+        policy.host.mtu.map_or(port.roce_mtu() == Some(LARGEST_ROCE_MTU), |wanted| wanted == mtu)
+    };
+    let found = port.mtu.map(|mtu| {
+        (format!("{mtu}, for a RoCE MTU of {}", port.roce_mtu().unwrap_or(0)), is_right(mtu))
+    });
+    let wanted = policy
+        .host
+        .mtu
+        .map_or(format!("4200 or more, for a RoCE MTU of {LARGEST_ROCE_MTU}"), |mtu| {
+            mtu.to_string()
+        });
+    compared.judge(found, wanted).fix(format!(
+        "ip link set dev {} mtu {} # only with the same on the switches and every peer",
+        quoted(netdev),
+        policy.host.mtu.unwrap_or(9000)
+    ))
+}

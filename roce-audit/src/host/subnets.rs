@@ -1,0 +1,56 @@
+//! Rails that share a subnet, where ARP would lead traffic to the wrong one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use roce_model::host::Port;
+use roce_model::text::some_of;
+use roce_model::{Finding, Status};
+
+use crate::kinds;
+
+const FIX: &str = "give each rail its own subnet; or set arp_ignore=1 and arp_announce=2 in \
+                   net.ipv4.conf.all, and route by source address";
+
+pub fn check(ports: &[&Port]) -> Vec<Finding> {
+    let mut subnets: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+    let all: BTreeSet<(Ipv4Addr, u8)> = ports
+        .iter()
+        .flat_map(|port| &port.subnets)
+        .map(|subnet| (subnet.address, subnet.length))
+        .collect();
+    for port in ports {
+        for subnet in &port.subnets {
+            // Nested subnets overlap, so each is filed under the widest one that contains it.
+            let mut around =
+                (0..=subnet.length.min(32)).map(|length| (network(subnet.address, length), length));
+            let widest = around.find(|wider| all.contains(wider));
+            // Two devices on one interface are one rail.
+            let rails =
+                subnets.entry(widest.unwrap_or((subnet.address, subnet.length))).or_default();
+            rails.insert(&port.netdev, (port.name(), subnet.has_strict_arp));
+        }
+    }
+    subnets.retain(|_, rails| rails.len() > 1);
+    let mut findings = Vec::new();
+    for ((address, length), rails) in subnets {
+        let has = |strictness| rails.values().any(|(_, is_strict)| *is_strict == strictness);
+        let (status, arp) = if has(Some(false)) {
+            (Status::Warn, "one may answer ARP for another, or ask in its name")
+        } else if has(None) {
+            (Status::Unknown, "their ARP settings cannot be read, or rest on routes by source")
+        } else {
+            (Status::Pass, "each answers ARP only for itself; routing by source was not checked")
+        };
+        let names = some_of(rails.values().map(|(name, _)| name), 8);
+        let message = format!("{names} share this subnet, and {arp}");
+        let finding =
+            Finding::new(kinds::SHARED_SUBNET, status, format!("{address}/{length}"), message);
+        findings.push(if status == Status::Pass { finding } else { finding.fix(FIX) });
+    }
+    findings
+}
+
+fn network(address: Ipv4Addr, length: u8) -> Ipv4Addr {
+    address & Ipv4Addr::from(!u32::MAX.unbounded_shr(length.into()))
+}

@@ -1,0 +1,156 @@
+//! A policy file from what is in force on hosts or on a switch.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use roce_model::host::{Netdev, Port, Snapshot};
+use roce_model::policy::{Dscp, Lane, Policy};
+
+use super::priorities;
+use crate::switch::Switch;
+
+/// The settings, in the order of the file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Dscp,
+    Priority,
+    CnpDscp,
+    CnpPriority,
+    Trust,
+    Pfc,
+    Mtu,
+    TcpEcn,
+    ForceClass,
+}
+
+const SECTIONS: [(&str, &[(Key, &str)]); 2] = [
+    (
+        "roce",
+        &[
+            (Key::Dscp, "dscp"),
+            (Key::Priority, "priority"),
+            (Key::CnpDscp, "cnp_dscp"),
+            (Key::CnpPriority, "cnp_priority"),
+        ],
+    ),
+    (
+        "host",
+        &[
+            (Key::Trust, "trust"),
+            (Key::Pfc, "pfc"),
+            (Key::Mtu, "mtu"),
+            (Key::TcpEcn, "tcp_ecn"),
+            (Key::ForceClass, "force_class"),
+        ],
+    ),
+];
+/// Where several DSCPs are lossless and nothing says which the jobs use.
+const USUAL: [u8; 2] = [26, 24];
+
+/// How many ports have each value of each setting.
+#[derive(Default)]
+pub struct Votes {
+    values: BTreeMap<Key, BTreeMap<String, usize>>,
+    /// Ports whose DSCP is one of several that would do.
+    guesses: usize,
+}
+
+impl Votes {
+    fn add(&mut self, key: Key, value: Option<impl ToString>) {
+        if let Some(value) = value {
+            *self.values.entry(key).or_default().entry(value.to_string()).or_default() += 1;
+        }
+    }
+
+    fn choose(&mut self, lanes: &[Lane]) -> Option<Lane> {
+        self.guesses += usize::from(lanes.len() > 1);
+        let usual =
+            USUAL.into_iter().find_map(|dscp| lanes.iter().find(|lane| lane.dscp.value() == dscp));
+        usual.or(lanes.first()).copied()
+    }
+
+    pub fn add_host(&mut self, host: &Snapshot) {
+        let is_up = |port: &&Port| port.state.as_ref().is_none_or(|state| state == "ACTIVE");
+        for port in host.roce_ports().filter(is_up) {
+            self.add(Key::TcpEcn, host.tcp.ecn);
+            self.add_port(port, port.links.first().unwrap_or(&Netdev::default()));
+        }
+    }
+
+    fn add_port(&mut self, port: &Port, link: &Netdev) {
+        let dcb = link.dcb.as_ref();
+        let pfc = dcb.and_then(|dcb| dcb.pfc);
+        let mapped = |dscp| dcb?.priorities_of(dscp).into_iter().max();
+        let lane = |dscp| {
+            Some(Lane {
+                dscp,
+                priority: mapped(dscp).filter(|priority| pfc.unwrap_or(0) >> priority & 1 != 0)?,
+            })
+        };
+        let set = [port.forced_tos(), port.default_roce_tos].into_iter().flatten();
+        let dscp = set.map(|tos| tos.dscp()).find(|dscp| dscp.value() != 0).or_else(|| {
+            let lanes: Vec<Lane> = (0..64).map(Dscp::from_bits).filter_map(lane).collect();
+            Some(self.choose(&lanes)?.dscp)
+        });
+        let only_lossless =
+            pfc.filter(|pfc| pfc.count_ones() == 1).map(|pfc| pfc.trailing_zeros() as u8);
+        self.add(Key::Dscp, dscp);
+        self.add(Key::Priority, dscp.and_then(mapped).or(only_lossless));
+        self.add(Key::CnpDscp, link.cnp_dscp);
+        self.add(Key::CnpPriority, link.cnp_priority);
+        self.add(Key::Trust, dcb.map(|dcb| format!("\"{}\"", dcb.trust().name())));
+        self.add(Key::Pfc, pfc.map(list));
+        self.add(Key::Mtu, port.mtu);
+        self.add(Key::ForceClass, port.forced_class.as_ref().map(|forced| forced.tos.is_some()));
+    }
+
+    pub fn add_switch(&mut self, switch: &Switch, ports: &[String]) -> Result<()> {
+        /// A switch has few kinds of port, and each takes 64 walks of the chain.
+        const MOST_PORTS: usize = 512;
+        for port in switch.ports(ports)?.into_iter().take(MOST_PORTS) {
+            let lanes = switch.lossless(port);
+            let Some(lane) = self.choose(&lanes) else { continue };
+            self.add(Key::Dscp, Some(lane.dscp));
+            self.add(Key::Priority, Some(lane.priority));
+            self.add(
+                Key::Pfc,
+                Some(list(lanes.iter().fold(0, |pfc, lane| pfc | 1 << (lane.priority & 7)))),
+            );
+        }
+        Ok(())
+    }
+
+    /// Each setting has the value that most ports have.
+    pub fn policy(&self) -> Result<String> {
+        self.values.get(&Key::Dscp).context(
+            "no port has a default class or a lossless DSCP, so there is no policy in force: start \
+             from the built-in one, which needs no file",
+        )?;
+        let mut text =
+            "# What most ports have now. Read it before it judges or sets anything.\n".to_owned();
+        if self.guesses > 0 {
+            text += "# Several DSCPs are lossless there: see that the jobs use this one.\n";
+        }
+        for (section, keys) in SECTIONS {
+            text += &format!("\n[{section}]\n");
+            text.extend(keys.iter().map(|(key, name)| self.line(*key, name)));
+        }
+        Policy::parse(&text, "the settings in force")
+            .context("the ports disagree too much for one policy")?;
+        Ok(text)
+    }
+
+    fn line(&self, key: Key, name: &str) -> String {
+        let votes = self.values.get(&key).into_iter().flatten();
+        let all: usize = votes.clone().map(|(_, ports)| ports).sum();
+        match votes.max_by_key(|(_, ports)| **ports) {
+            None => format!("# {name} was not seen, and keeps its default.\n"),
+            Some((value, ports)) if *ports == all => format!("{name} = {value}\n"),
+            Some((value, ports)) => format!("{name} = {value}  # on {ports} of {all} ports\n"),
+        }
+    }
+}
+
+fn list(bitmap: u8) -> String {
+    format!("{:?}", priorities(bitmap).collect::<Vec<_>>())
+}

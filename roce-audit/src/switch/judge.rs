@@ -1,0 +1,439 @@
+//! Judges the chain of one port, whatever the dialect.
+
+use std::collections::HashSet;
+
+use roce_model::policy::{Dscp, Lane, Policy, Trust};
+use roce_model::{Finding, Kind, Status};
+
+use super::chain::{Answer, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::sizes::marking;
+use crate::kinds;
+
+/// A configuration in any dialect.
+pub trait Judged {
+    fn name(&self) -> &'static str;
+    fn target(&self) -> &'static str;
+    fn ports(&self) -> Ports<'_>;
+    fn unread(&self) -> Vec<String>;
+    fn judge(&self, port: &str, lanes: &[Lane], policy: &Policy) -> Vec<Finding>;
+    fn lossless(&self, port: &str) -> Vec<Lane>;
+}
+
+impl<D: Dialect> Judged for D {
+    fn name(&self) -> &'static str {
+        D::NAME
+    }
+
+    fn target(&self) -> &'static str {
+        D::TARGET
+    }
+
+    fn ports(&self) -> Ports<'_> {
+        Dialect::ports(self)
+    }
+
+    fn unread(&self) -> Vec<String> {
+        Dialect::unread(self)
+    }
+
+    fn judge(&self, port: &str, lanes: &[Lane], policy: &Policy) -> Vec<Finding> {
+        let mut judge = Judge { switch: self, port, policy, findings: Vec::new() };
+        let queues: Vec<u8> = lanes.iter().filter_map(|lane| judge.data(*lane)).collect();
+        judge.cnp(&queues);
+        // Classes that share a priority share most of their way.
+        let mut said = HashSet::new();
+        judge.findings.retain(|finding| said.insert((finding.kind, finding.message.clone())));
+        judge.findings
+    }
+
+    fn lossless(&self, port: &str) -> Vec<Lane> {
+        let lane = |dscp: Dscp| {
+            let wanted_priority = dscp.lossless_priority();
+            let traffic = Traffic { port, dscp, pcp: None, wanted_priority };
+            let class = link(self.class(traffic));
+            let class = class.value()?;
+            let priority = *link(self.priority(traffic, class)).value()?;
+            link(self.pfc(&Place { traffic, class, priority, queue: priority })).value()?;
+            Some(Lane { dscp, priority })
+        };
+        (0..64).map(Dscp::from_bits).filter_map(lane).collect()
+    }
+}
+
+fn link<T>(search: Search<T>) -> Link<T> {
+    let (Ok(link) | Err(link)) = search;
+    link
+}
+
+struct Judge<'a, D> {
+    switch: &'a D,
+    port: &'a str,
+    policy: &'a Policy,
+    findings: Vec<Finding>,
+}
+
+/// What a finding says of a link.
+struct Verdict {
+    status: Status,
+    message: String,
+    found: Option<String>,
+}
+
+impl Verdict {
+    fn new(status: Status, message: String, found: impl ToString) -> Self {
+        Self { status, message, found: Some(found.to_string()) }
+    }
+
+    /// Of a link that has no value: `broken` says what follows, and `what` is what is unknown.
+    fn of_gap<T>(link: &Link<T>, broken: &str, what: &str) -> Self {
+        let why = &link.basis;
+        match link.answer {
+            Answer::Broken => Self::new(Status::Fail, format!("{broken}: {why}"), "none"),
+            _ => Self {
+                status: Status::Unknown,
+                message: format!("{what} is unknown: {why}"),
+                found: None,
+            },
+        }
+    }
+}
+
+impl<'a, D: Dialect> Judge<'a, D> {
+    fn traffic(&self, dscp: Dscp, wanted_priority: u8) -> Traffic<'a> {
+        let is_tagged = self.policy.host.trust == Trust::Pcp;
+        Traffic {
+            port: self.port,
+            dscp,
+            pcp: is_tagged.then_some(wanted_priority),
+            wanted_priority,
+        }
+    }
+
+    fn report<T>(
+        &mut self,
+        kind: &'static Kind,
+        link: &Link<T>,
+        verdict: Verdict,
+        wanted: impl ToString,
+    ) {
+        let origin = link.line.map_or_else(|| link.basis.clone(), |line| format!("line {line}"));
+        let fix = if link.fix.is_empty() {
+            format!("compare with what `rocemark render {} --port {PORT}` writes", D::TARGET)
+        } else {
+            link.fix.clone()
+        };
+        let finding = Finding::new(kind, verdict.status, "", verdict.message);
+        let finding = match link.field.as_deref() {
+            Some([found, origin, wanted]) => finding.values(Some(found), origin, wanted),
+            None if verdict.status == Status::Unknown => finding,
+            None => finding.values(verdict.found, origin, wanted),
+        };
+        self.findings.push(finding.fix(fix));
+    }
+
+    /// Returns the class's queue.
+    fn data(&mut self, Lane { dscp, priority: wanted }: Lane) -> Option<u8> {
+        let traffic = self.traffic(dscp, wanted);
+        let classified = link(self.switch.class(traffic));
+        let Some(class) = classified.value() else {
+            let broken = format!("DSCP {dscp} has no class");
+            let what = format!("DSCP {dscp}'s class");
+            let verdict = Verdict::of_gap(&classified, &broken, &what);
+            self.report(kinds::SWITCH_CLASS, &classified, verdict, wanted);
+            if matches!(classified.answer, Answer::Unknown) {
+                self.in_any_class(traffic);
+            }
+            return None;
+        };
+        let priority = self.priority(traffic, class, &classified);
+        self.follow(traffic, class, priority)
+    }
+
+    /// What holds although the class is unknown. Only a class of the wanted priority would be
+    /// right, so what fails for all of those fails whatever the class is.
+    fn in_any_class(&mut self, traffic: Traffic<'_>) {
+        let wanted = traffic.wanted_priority;
+        let classes = self.switch.classes();
+        let mut ways = Vec::new();
+        for class in &classes {
+            let priority = link(self.switch.priority(traffic, class));
+            let priority = match priority.answer {
+                Answer::Is(priority) if priority == wanted => Some(priority),
+                Answer::Unknown => None,
+                Answer::Broken if !self.policy.is_lossless(wanted) => None,
+                Answer::Is(_) | Answer::Broken => continue,
+            };
+            let mut judge = Judge { findings: Vec::new(), ..*self };
+            judge.follow(traffic, class, priority);
+            ways.push((class, priority, judge.findings));
+        }
+        let Some((class, priority, mut findings)) = ways.pop() else {
+            if !classes.is_empty() && self.policy.is_lossless(wanted) {
+                let none = Link::<()>::broken(format!("no class is paused by priority {wanted}"));
+                let verdict = Verdict::of_gap(&none, &format!("priority {wanted} is lossy"), "");
+                self.report(kinds::SWITCH_PFC, &none, verdict, wanted);
+            }
+            return;
+        };
+        let fails = |findings: &[Finding], kind| {
+            findings.iter().any(|finding| finding.kind == kind && finding.status == Status::Fail)
+        };
+        let is_the_one = ways.is_empty() && priority.is_some();
+        findings.retain_mut(|finding| {
+            if finding.status == Status::Fail {
+                return ways.iter().all(|(.., others)| fails(others, finding.kind));
+            }
+            finding.message = format!("if RoCE is in class {class}, {}", finding.message);
+            is_the_one
+        });
+        self.findings.extend(findings);
+    }
+
+    /// The way on from a class. Returns its queue.
+    fn follow(
+        &mut self,
+        traffic: Traffic<'_>,
+        class: &D::Class,
+        priority: Option<u8>,
+    ) -> Option<u8> {
+        let wanted = traffic.wanted_priority;
+        let queued = link(self.switch.queue(traffic, class));
+        let queue = queued.value().copied();
+        let at = Place {
+            traffic,
+            class,
+            priority: priority.unwrap_or(wanted),
+            queue: queue.unwrap_or(wanted),
+        };
+
+        let is_lossless = self.pfc(&at, priority.is_some());
+        if is_lossless {
+            self.headroom(&at);
+            self.watchdog(&at);
+        }
+        let is_unmarked =
+            |queue| matches!(link(self.switch.ecn(&Place { queue, ..at })).answer, Answer::Broken);
+        if queue.is_none() && EIGHT.into_iter().all(is_unmarked) {
+            let ecn = link(self.switch.ecn(&at));
+            let verdict =
+                Verdict::of_gap(&ecn, "whichever queue RoCE is in, it marks nothing CE", "");
+            self.report(kinds::SWITCH_ECN, &ecn, verdict, "ecn");
+            return None;
+        } else if queue.is_none() {
+            let what = "RoCE's queue, and so its ECN marking,";
+            let verdict = Verdict::of_gap(&queued, "RoCE has no queue", what);
+            self.report(kinds::SWITCH_ECN, &queued, verdict, wanted);
+            return None;
+        }
+        if is_lossless {
+            self.paused_queue(&at);
+        }
+        self.ecn(&at);
+        self.scheduler(&at);
+        queue
+    }
+
+    fn priority(
+        &mut self,
+        traffic: Traffic<'_>,
+        class: &D::Class,
+        classified: &Link<D::Class>,
+    ) -> Option<u8> {
+        let wanted = traffic.wanted_priority;
+        let way = format!("DSCP {} goes to class {class} ({})", traffic.dscp, classified.basis);
+        let paused = link(self.switch.priority(traffic, class));
+        let Some(&priority) = paused.value() else {
+            let verdict = if !self.policy.is_lossless(wanted) {
+                Verdict::new(Status::Pass, way, class)
+            } else {
+                let broken = format!("{way}, which has no priority");
+                Verdict::of_gap(&paused, &broken, &format!("{way}, whose priority"))
+            };
+            self.report(kinds::SWITCH_CLASS, &paused, verdict, wanted);
+            return None;
+        };
+        let way = format!("{way} and priority {priority}");
+        if priority == wanted {
+            let verdict = Verdict::new(Status::Pass, way, class);
+            self.report(kinds::SWITCH_CLASS, classified, verdict, wanted);
+            return Some(priority);
+        }
+        let kind = if self.policy.is_lossless(wanted) { "lossless " } else { "" };
+        let message = format!("{way}; the policy's {kind}priority is {wanted}");
+        // With the right class, it is the second map that is wrong.
+        if class.to_string() == wanted.to_string() {
+            let verdict =
+                Verdict::new(Status::Fail, format!("{message} ({})", paused.basis), class);
+            let mut link = Link::is((), classified.basis.as_str()).fix(paused.fix);
+            link.line = paused.line;
+            self.report(kinds::SWITCH_CLASS, &link, verdict, wanted);
+        } else {
+            let verdict = Verdict::new(Status::Fail, message, class);
+            self.report(kinds::SWITCH_CLASS, classified, verdict, wanted);
+        }
+        Some(priority)
+    }
+
+    /// Returns whether RoCE is lossless.
+    fn pfc(&mut self, at: &Place<'_, D::Class>, is_priority_known: bool) -> bool {
+        let mut pfc = link(self.switch.pfc(at));
+        let priority = at.priority;
+        let wanted = at.traffic.wanted_priority;
+        let whose = if is_priority_known { "RoCE's priority" } else { "priority" };
+        let says = |is: &str| format!("{whose} {priority} is {is} ({})", pfc.basis);
+        let verdict = match (&pfc.answer, self.policy.is_lossless(wanted)) {
+            (Answer::Is(()), _) => Verdict::new(Status::Pass, says("lossless"), "lossless"),
+            (Answer::Broken, false) => {
+                Verdict::new(Status::Pass, says("lossy, as the policy wants"), "lossy")
+            }
+            (Answer::Broken, _) => Verdict::new(Status::Fail, says("lossy"), "lossy"),
+            (Answer::Unknown, _) => {
+                Verdict::of_gap(&pfc, "", &format!("PFC on priority {priority}"))
+            }
+        };
+        if priority != wanted {
+            pfc.fix = format!("move RoCE to priority {wanted}");
+        }
+        self.report(kinds::SWITCH_PFC, &pfc, verdict, wanted);
+        pfc.value().is_some() && is_priority_known
+    }
+
+    fn paused_queue(&mut self, at: &Place<'_, D::Class>) {
+        let Some(paused) = self.switch.paused_queue(at) else { return };
+        let priority = at.priority;
+        let queue = at.queue;
+        let verdict = match paused.value() {
+            Some(&stopped) if stopped == queue => return,
+            Some(stopped) => {
+                let message = format!(
+                    "a pause for priority {priority} stops queue {stopped} ({}), but RoCE is in \
+                     queue {queue}",
+                    paused.basis
+                );
+                Verdict::new(Status::Fail, message, stopped)
+            }
+            None => Verdict::of_gap(
+                &paused,
+                &format!("a pause for priority {priority} stops no queue"),
+                &format!("the queue that a pause for priority {priority} stops"),
+            ),
+        };
+        self.report(kinds::SWITCH_PFC, &paused, verdict, queue);
+    }
+
+    fn headroom(&mut self, at: &Place<'_, D::Class>) {
+        let headroom = link(self.switch.headroom(at));
+        let priority = at.priority;
+        let verdict = if headroom.value().is_some() {
+            let message = format!("RoCE's priority {priority} has headroom ({})", headroom.basis);
+            Verdict::new(Status::Pass, message, "headroom")
+        } else {
+            Verdict::of_gap(
+                &headroom,
+                &format!("RoCE's priority {priority} drops in spite of PFC"),
+                &format!("the headroom of priority {priority}"),
+            )
+        };
+        self.report(kinds::SWITCH_BUFFER, &headroom, verdict, "headroom");
+    }
+
+    fn watchdog(&mut self, at: &Place<'_, D::Class>) {
+        let watchdog = link(self.switch.watchdog(at));
+        let basis = &watchdog.basis;
+        let verdict = match watchdog.answer {
+            Answer::Is(()) => {
+                Verdict::new(Status::Pass, format!("the PFC watchdog is on ({basis})"), "on")
+            }
+            Answer::Broken => {
+                let message = format!("no PFC watchdog would end a pause storm: {basis}");
+                Verdict::new(Status::Warn, message, "off")
+            }
+            Answer::Unknown => Verdict::of_gap(&watchdog, "", "the PFC watchdog"),
+        };
+        self.report(kinds::SWITCH_WATCHDOG, &watchdog, verdict, "on");
+    }
+
+    fn ecn(&mut self, at: &Place<'_, D::Class>) {
+        let ecn = link(self.switch.ecn(at));
+        let queue = at.queue;
+        let verdict = match ecn.value() {
+            Some(curve) => {
+                let (status, does) = marking(curve);
+                Verdict::new(status, format!("RoCE's queue {queue} {does} ({})", ecn.basis), "ecn")
+            }
+            None => Verdict::of_gap(
+                &ecn,
+                &format!("RoCE's queue {queue} marks nothing CE"),
+                &format!("ECN marking in queue {queue}"),
+            ),
+        };
+        self.report(kinds::SWITCH_ECN, &ecn, verdict, "ecn");
+    }
+
+    fn scheduler(&mut self, at: &Place<'_, D::Class>) {
+        let scheduler = link(self.switch.scheduler(at));
+        let queue = at.queue;
+        let verdict = match scheduler.value() {
+            Some(&schedule) => {
+                let is_starved = schedule == Schedule::Shared(Some(0));
+                let status = if is_starved { Status::Fail } else { Status::Pass };
+                let how = scheduling(schedule);
+                let message =
+                    format!("RoCE's queue {queue} is scheduled {how} ({})", scheduler.basis);
+                Verdict::new(status, message, how)
+            }
+            None => Verdict::of_gap(
+                &scheduler,
+                &format!("RoCE's queue {queue} is not scheduled as written"),
+                &format!("the scheduling of queue {queue}"),
+            ),
+        };
+        self.report(kinds::SWITCH_SCHEDULER, &scheduler, verdict, "a weight above 0");
+    }
+
+    fn cnp(&mut self, data_queues: &[u8]) {
+        let roce = &self.policy.roce;
+        let dscp = roce.cnp_dscp;
+        let wanted = roce.cnp_priority;
+        let traffic = self.traffic(dscp, wanted);
+        let unknown = |why: &str| Verdict {
+            status: Status::Unknown,
+            message: format!("the queue of CNPs (DSCP {dscp}) is unknown: {why}"),
+            found: None,
+        };
+        let classified = link(self.switch.class(traffic));
+        let Some(class) = classified.value() else {
+            return self.report(kinds::SWITCH_CNP, &classified, unknown(&classified.basis), wanted);
+        };
+        let queued = link(self.switch.queue(traffic, class));
+        let Some(&queue) = queued.value() else {
+            return self.report(kinds::SWITCH_CNP, &queued, unknown(&queued.basis), wanted);
+        };
+        let at = Place { traffic, class, priority: wanted, queue };
+        let schedule = link(self.switch.scheduler(&at)).value().copied();
+
+        // Vendors give CNPs queue 3, 6 or 7. What counts is that they do not wait.
+        let (status, note) = if data_queues.contains(&queue) && dscp != roce.dscp {
+            (Status::Warn, ", behind the data that they should slow".into())
+        } else if queue != wanted && schedule != Some(Schedule::Strict) {
+            (Status::Warn, format!("; the policy says {wanted}, or a strict queue"))
+        } else {
+            (Status::Pass, String::new())
+        };
+        let scheduled =
+            schedule.map_or(String::new(), |how| format!(", scheduled {}", scheduling(how)));
+        let message = format!(
+            "CNPs (DSCP {dscp}) go to class {class} ({}) and queue {queue}{scheduled}{note}",
+            classified.basis
+        );
+        self.report(kinds::SWITCH_CNP, &classified, Verdict::new(status, message, class), wanted);
+    }
+}
+
+fn scheduling(schedule: Schedule) -> String {
+    match schedule {
+        Schedule::Strict => "strictly".into(),
+        Schedule::Shared(Some(weight)) => format!("in turn with weight {weight}"),
+        Schedule::Shared(None) => "in turn".into(),
+    }
+}

@@ -1,0 +1,123 @@
+//! Sets the host to the policy, and back.
+
+mod change;
+mod connections;
+mod journal;
+mod journal_file;
+mod machine;
+mod plan;
+mod usage;
+mod work;
+
+pub use change::{Change, Outcome};
+pub use journal::{Access, Journal};
+pub use machine::Machine;
+pub use plan::plan;
+use roce_model::policy::Dscp;
+use serde::{Deserialize, Serialize};
+pub use usage::Usage;
+pub use work::Work;
+
+/// Something that can be read and written as text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Setting {
+    File {
+        path: String,
+    },
+    /// A file that exists only while the device has a directory in configfs.
+    CmDefault {
+        device: String,
+        path: String,
+    },
+    /// "-1" is unset.
+    ForcedClass {
+        path: String,
+    },
+    /// The lossless priorities, as "3,4" or "none".
+    Pfc {
+        netdev: String,
+    },
+    /// The priorities that the application table gives a DSCP, in the same form.
+    DscpPriority {
+        netdev: String,
+        dscp: Dscp,
+    },
+    /// Those of "autoneg,rx,tx" that are on; or "off", which leaves autoneg as it is.
+    LinkPause {
+        netdev: String,
+    },
+    /// What each traffic class gets, as "50,50,strict" and so on.
+    Shares {
+        netdev: String,
+    },
+    /// The traffic class of each priority, as "0,0,0,1,0,0,0,2".
+    TrafficClasses {
+        netdev: String,
+    },
+}
+
+impl Setting {
+    pub fn name(&self) -> String {
+        match self {
+            Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {
+                path.clone()
+            }
+            Self::Pfc { netdev } => format!("{netdev} PFC priorities"),
+            Self::DscpPriority { netdev, dscp } => format!("{netdev} priority of DSCP {dscp}"),
+            Self::LinkPause { netdev } => format!("{netdev} link pause"),
+            Self::Shares { netdev } => format!("{netdev} ETS shares"),
+            Self::TrafficClasses { netdev } => format!("{netdev} ETS classes"),
+        }
+    }
+
+    fn path(&self) -> Option<&str> {
+        match self {
+            Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {
+                Some(path)
+            }
+            _ => None,
+        }
+    }
+
+    fn is_in_debugfs(&self) -> bool {
+        self.path().is_some_and(|path| path.starts_with("/sys/kernel/debug/"))
+    }
+
+    /// The interface that it belongs to.
+    fn netdev(&self) -> Option<&str> {
+        match self {
+            Self::Pfc { netdev }
+            | Self::DscpPriority { netdev, .. }
+            | Self::Shares { netdev }
+            | Self::TrafficClasses { netdev }
+            | Self::LinkPause { netdev } => Some(netdev),
+            Self::File { path } => path.strip_prefix("/sys/class/net/")?.split('/').next(),
+            Self::CmDefault { .. } | Self::ForcedClass { .. } => None,
+        }
+    }
+
+    /// In Linux 6.12, mlx5 takes the port down and up for PFC alone (en_dcbnl.c,
+    /// `mlx5e_dcbnl_ieee_setpfc`), and ice closes the interface for any DCB setting (ice_dcb_nl.c,
+    /// `ice_dcbnl_devreset`). Other drivers are assumed to do the worst.
+    fn interrupts_link(&self, driver: Option<&str>) -> bool {
+        match self {
+            Self::Pfc { .. } | Self::Shares { .. } | Self::TrafficClasses { .. } => true,
+            Self::DscpPriority { .. } | Self::LinkPause { .. } => driver != Some("mlx5_core"),
+            Self::File { .. } | Self::CmDefault { .. } | Self::ForcedClass { .. } => false,
+        }
+    }
+
+    /// Whether it names nothing outside /sys and /proc/sys, as all that `apply` makes do.
+    fn is_of_the_kernel(&self) -> bool {
+        if let Self::CmDefault { device, .. } = self
+            && device.contains('/')
+        {
+            return false;
+        }
+        self.path().is_none_or(|path| {
+            let is_inside = path.starts_with("/sys/") || path.starts_with("/proc/sys/");
+            is_inside && path.split('/').all(|part| part != "..")
+        })
+    }
+}

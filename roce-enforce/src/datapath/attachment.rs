@@ -1,0 +1,418 @@
+//! Brings the datapath to what was asked for, and keeps it there as interfaces come and go.
+
+use std::collections::BTreeSet;
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use roce_linux::Root;
+use roce_linux::netlink::link::{Event, Link};
+use roce_model::policy::{Mode, Policy};
+use roce_model::text::{printable, printable_path};
+
+use super::hooks::Hooks;
+use super::pins::Lock;
+use super::programs::{Maps, Programs};
+use super::removal::release;
+use super::settings::Interface;
+use super::sys::GracePeriod;
+use super::{
+    DEFAULT_FLOWS, Hook, Inspection, PinDir, Point, Request, Settings, State, cgroups, descriptors,
+    interfaces, lockout, privilege, rdma, trial, warnings,
+};
+use crate::datapath::View;
+
+/// Unless it is pinned, it detaches when it is dropped.
+pub struct Attachment {
+    request: Request,
+    programs: Programs,
+    state: Arc<State>,
+    /// See [`PinDir::identity`].
+    identity: Option<u64>,
+    hooks: Hooks,
+    rdma: rdma::Upkeep,
+    grace: GracePeriod,
+    /// Interfaces that are new, or that we have failed to attach to so far.
+    unattached: BTreeSet<u32>,
+    /// Interfaces or cgroups have changed since the settings were published.
+    is_behind: bool,
+    _sign_of_life: Option<UnixDatagram>,
+}
+
+impl Attachment {
+    /// Attaches, or updates pinned state in place. On failure everything is as it was before.
+    pub fn start(request: Request) -> Result<Self> {
+        let links = Hooks::new(0, None)?.links()?;
+        interfaces::require_matches(&request.patterns, &links, request.follows)?;
+        privilege::require_to_attach()?;
+        descriptors::raise_limit();
+        let Some(pins) = request.pins.clone() else {
+            return Self::load_and_install(request, None, &links);
+        };
+        trial::revert(&pins, &request.root, Duration::ZERO)?;
+        let _lock = pins.lock()?;
+        let adopted = if pins.has_state()? {
+            Some(State::open(pins.path())?)
+        } else {
+            pins.clear()?;
+            None
+        };
+        if adopted.as_ref().is_some_and(State::is_format_1) {
+            pins.remove_stale_order()?;
+        }
+        let started = Self::load_and_install(request, adopted, &links);
+        if started.is_err() {
+            pins.remove_if_empty();
+        }
+        started
+    }
+
+    fn load_and_install(
+        mut request: Request,
+        adopted: Option<State>,
+        links: &[Link],
+    ) -> Result<Self> {
+        let before = adopted.as_ref().map(State::settings).transpose()?;
+        if let Some(state) = &adopted {
+            ensure!(
+                request.max_flows.is_none_or(|flows| flows == state.capacity()),
+                "the pinned table has room for {} flows and cannot be resized: leave out \
+                 --max-flows, or run `rocemark detach` first",
+                state.capacity()
+            );
+        }
+        // A daemon that restarts while its file is blank or cut still has the pinned policy to serve.
+        if let Some(before) = &before
+            && request.follows
+            && let Err(error) = request.policy.check_follows(&before.policy()?)
+        {
+            if request.policy.path.is_some() {
+                log::error!("the old policy stays in force: {error:#}");
+            }
+            request.policy = Policy::default();
+            request.keeps_policy = true;
+        }
+        let mut after = request.merged(before.as_ref())?;
+        after.keep_renamed(links);
+        if request.revert_after.is_some()
+            && after.trial.as_ref().is_some_and(|trial| trial.is_empty(&after))
+        {
+            log::warn!(
+                "all of this was in force already, so there is nothing to go back to. A daemon \
+                 with --watch-policy takes up its file by itself: try out a copy"
+            );
+        }
+
+        let rdma = rdma::Upkeep::new(Root::new(&request.root)?, request.pins.clone());
+        let had_rdma = before.as_ref().is_some_and(|before| before.rdma.is_some());
+        ensure!(
+            request.rdma.is_none() || request.follows || had_rdma || rdma.has_module(),
+            "{}: load it with `modprobe ib_uverbs`, or use `rocemark run --rdma`, which waits for it",
+            rdma::NO_MODULE
+        );
+
+        let maps = match (&request.pins, &adopted) {
+            (Some(pins), Some(state)) => {
+                Maps::PinnedIn { directory: pins.path(), flows: state.capacity() }
+            }
+            _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
+        };
+        let mut programs = Programs::open(maps, after.mode, request.logs)?;
+        for point in after.points() {
+            programs.load(point)?;
+        }
+        let is_pinned = request.pins.is_some();
+        let state = match adopted {
+            Some(state) => state,
+            None => State::create(&programs, request.pins.as_ref().map(PinDir::path))?,
+        };
+        let hooks = Hooks::new(state.id, request.pins.clone())?;
+        let mut attachment = Self {
+            _sign_of_life: if is_pinned { None } else { Some(hooks.handle().announce()?) },
+            request,
+            programs,
+            state: Arc::new(state),
+            identity: None,
+            hooks,
+            rdma,
+            grace: GracePeriod::new()?,
+            unattached: BTreeSet::new(),
+            is_behind: false,
+        };
+        attachment.change(before.as_ref(), after)?;
+        if let Some(pins) = &attachment.request.pins {
+            attachment.identity = pins.identity()?;
+        }
+        Ok(attachment)
+    }
+
+    /// Goes from `before` to `after`, or else leaves `before` in force.
+    fn change(&mut self, before: Option<&Settings>, mut after: Settings) -> Result<()> {
+        let links = self.look_up(&mut after)?;
+        let chosen = interfaces::select(&after, &links)?;
+        warnings::check(&self.request, before, &after, &chosen, &links)?;
+        let outcome = self.install(before, &after, &chosen);
+        if outcome.is_err() {
+            self.roll_back(before);
+        }
+        outcome
+    }
+
+    /// Fills in what `settings` select now, and returns all interfaces.
+    fn look_up(&mut self, settings: &mut Settings) -> Result<Vec<Link>> {
+        let known = settings.interfaces.iter().map(|interface| interface.index);
+        let links = self.hooks.links_with(known.chain(self.unattached.iter().copied()))?;
+        let chosen = interfaces::select(settings, &links)?;
+        settings.interfaces = chosen.into_iter().map(|link| Interface::new(link, &links)).collect();
+        settings.cgroups = cgroups::find(&settings.policy()?, &self.request.root)?;
+        self.rdma.look_up(settings)?;
+        Ok(links)
+    }
+
+    fn install(
+        &mut self,
+        before: Option<&Settings>,
+        after: &Settings,
+        chosen: &[&Link],
+    ) -> Result<()> {
+        self.state.renew_lease();
+        if let Some(before) = before {
+            release(&mut self.hooks, before, after)?;
+        }
+        self.rdma.prepare(after, &self.state)?;
+        self.state.upgrade(&self.programs)?;
+        // Programs of an earlier release go first, as they may not know the new mode.
+        let (kept, new): (Vec<&Link>, Vec<&Link>) = chosen
+            .iter()
+            .partition(|link| before.is_some_and(|before| before.interface(link.index).is_some()));
+        kept.iter().try_for_each(|link| self.attach(link, after.hook))?;
+        self.state.publish(after, &self.grace)?;
+        if let Some(pins) = &self.request.pins {
+            if before.is_none() {
+                pins.pin_maps(&self.programs)?;
+            }
+            for point in after.points() {
+                self.programs.load(point)?;
+                pins.pin_program(point, &self.programs)?;
+            }
+        }
+        new.iter().try_for_each(|link| self.attach(link, after.hook))?;
+        self.rdma.attach(after)
+    }
+
+    fn roll_back(&mut self, before: Option<&Settings>) {
+        // Nothing is there to read if the first settings were never published.
+        let current = self.state.settings().unwrap_or_default();
+        let released = release(&mut self.hooks, &current, before.unwrap_or(&Settings::default()));
+        let undone = released.and_then(|()| match (before, &self.request.pins) {
+            (Some(before), _) => self.state.publish(before, &self.grace),
+            (None, Some(pins)) => pins.clear(),
+            (None, None) => Ok(()),
+        });
+        if let Err(error) = undone {
+            log::error!("could not undo the attempt: {error:#}; run `rocemark detach`");
+        }
+    }
+
+    fn attach(&mut self, link: &Link, hook: Hook) -> Result<()> {
+        // Attaching to many interfaces can outlast the lease, so it is renewed for each.
+        self.state.renew_lease();
+        for point in hook.points() {
+            // Another command may have added the first interface.
+            self.programs.load(point)?;
+            let attached = self.hooks.attach(link, point, &self.programs, self.request.tc_attach);
+            attached.with_context(|| format!("cannot attach to {}", printable(&link.name)))?;
+        }
+        Ok(())
+    }
+
+    /// False once someone has run `detach`.
+    pub fn is_current(&self) -> bool {
+        self.request.pins.as_ref().is_none_or(|pins| !pins.has_lost(self.identity))
+    }
+
+    fn lock(&self) -> Result<Option<Lock>> {
+        let Some(pins) = &self.request.pins else { return Ok(None) };
+        // Locking would make the directory again.
+        let lock = if self.is_current() { Some(pins.lock()?) } else { None };
+        ensure!(
+            self.is_current(),
+            "the state in {} was removed by `rocemark detach`",
+            printable_path(pins.path())
+        );
+        Ok(lock)
+    }
+
+    /// The settings in force, which another command may have changed.
+    pub fn settings(&self) -> Result<Settings> {
+        self.state.settings()
+    }
+
+    /// Swaps the policy in one step, and puts back any hook that someone removed.
+    pub fn set_policy(&mut self, policy: Policy, mode: Option<Mode>) -> Result<()> {
+        let _lock = self.lock()?;
+        let before = self.state.settings()?;
+        let asked = Request { policy, mode, keeps_policy: false, ..self.request.clone() };
+        // What else the request holds was applied when it was new.
+        let after =
+            Request { idle_timeout: None, ..asked.clone() }.reloaded(&self.request, &before)?;
+        if !asked.may_lock_out
+            && let Some(danger) = lockout::brought_by(Some(&before), &after)
+        {
+            bail!("{danger}. To go on all the same, start rocemark with --yes");
+        }
+        let earlier = std::mem::replace(&mut self.request, asked);
+        let outcome = self.change(Some(&before), after);
+        if outcome.is_err() {
+            self.request = earlier;
+        }
+        outcome
+    }
+
+    /// Puts back any hook that someone removed, and changes nothing else.
+    pub fn restore_hooks(&mut self) -> Result<()> {
+        let _lock = self.lock()?;
+        let before = self.state.settings()?;
+        self.change(Some(&before), before.clone())
+    }
+
+    /// Notes the events that concern the datapath, for [`Self::follow`], and tells whether any did.
+    /// Others cost next to nothing.
+    pub fn note(&mut self, events: &[Event], settings: &Settings) -> bool {
+        let before = (self.is_behind, self.unattached.len());
+        // An RDMA port's names are those of any interface under or over it.
+        self.is_behind |= settings.rdma.is_some() && !events.is_empty();
+        for event in events {
+            match event {
+                Event::Overflow => self.is_behind = true,
+                Event::Vanished(index) => {
+                    if settings.interface(*index).is_some() {
+                        // If its index comes back, that is a new interface.
+                        self.unattached.insert(*index);
+                    }
+                }
+                Event::Changed(link) => {
+                    let mut involved = link.master.into_iter().chain([link.index]);
+                    self.is_behind |= involved.any(|index| settings.is_stacked(index));
+                    match settings.interface(link.index) {
+                        Some(known) => self.is_behind |= known.name != link.name,
+                        None if settings.selects(link) => {
+                            self.unattached.insert(link.index);
+                        }
+                        None => {}
+                    }
+                }
+            }
+        }
+        before != (self.is_behind, self.unattached.len())
+    }
+
+    /// Follows interfaces, RDMA devices and cgroups that have appeared, been renamed or gone. A hook
+    /// that someone removed stays removed. What fails is tried again by the next call.
+    pub fn follow(&mut self, settings: &Settings, policy: &Policy) -> Result<()> {
+        if let Some(pins) = &self.request.pins
+            && settings.trial.is_some()
+            && trial::revert(pins, &self.request.root, Duration::ZERO)?
+        {
+            log::warn!("a change was not confirmed in time, and is undone");
+        }
+        let has_same_cgroups = cgroups::find(policy, &self.request.root)? == settings.cgroups;
+        self.is_behind |= self.rdma.is_behind(settings, &self.state);
+        if has_same_cgroups && !self.is_behind && self.unattached.is_empty() {
+            return Ok(());
+        }
+        self.is_behind = true;
+        let _lock = self.lock()?;
+        let before = self.state.settings()?;
+        let mut after = before.clone();
+        let links = self.look_up(&mut after)?;
+        if after != before {
+            release(&mut self.hooks, &before, &after)?;
+            self.state.publish(&after, &self.grace)?;
+        }
+        self.is_behind = false;
+        self.unattached.retain(|&index| after.interface(index).is_some());
+        let indexes = after.interfaces.iter().map(|interface| interface.index);
+        self.unattached.extend(indexes.filter(|&index| before.interface(index).is_none()));
+        let attached = self.attach_new(&links, after.hook);
+        if after != before {
+            self.retire_cells(&before, &after, &links)?;
+        }
+        if after.rdma.is_some() && self.rdma.is_outlived(&self.state) {
+            self.rdma.prepare(&after, &self.state)?;
+            self.rdma.attach(&after)?;
+            log::info!("attached to ib_uverbs");
+        }
+        attached
+    }
+
+    /// One interface that refuses does not keep the others waiting.
+    fn attach_new(&mut self, links: &[Link], hook: Hook) -> Result<()> {
+        let mut outcome = Ok(());
+        for link in links {
+            if !self.unattached.contains(&link.index) {
+                continue;
+            }
+            match self.attach(link, hook) {
+                Ok(()) => {
+                    self.unattached.remove(&link.index);
+                    log::info!("attached to {}", printable(&link.name));
+                }
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// Those that went just now keep their cells for one more round, to be reported by name.
+    fn retire_cells(&self, before: &Settings, after: &Settings, links: &[Link]) -> Result<()> {
+        let is_listed = |index| before.interface(index).or(after.interface(index)).is_some();
+        let is_member = |index| {
+            links.iter().any(|link| link.index == index && link.master.is_some_and(is_listed))
+        };
+        self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn view(&self) -> Result<View> {
+        View::new(self.state.clone(), self.request.pins.clone())
+    }
+
+    /// It lists no interfaces, so its cost does not depend on those that are not ours.
+    pub fn inspect(&mut self, settings: &Settings) -> Inspection {
+        let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
+        Inspection { rdma: self.rdma.status(settings, &self.state), ..inspection }
+    }
+
+    /// A loaded program, for test runs.
+    pub fn program(&self, point: Point) -> Result<&aya::programs::Program> {
+        self.programs.program(point)
+    }
+
+    pub fn take_logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        self.programs.take_logger()
+    }
+
+    /// Unless pinned: detaches, and waits until the last packet is counted.
+    pub fn stop(&mut self) -> Result<()> {
+        self.rdma.stop();
+        if self.request.pins.is_some() || self.state.generation() == 0 {
+            return Ok(());
+        }
+        rdma::Notice::withdraw(self.state.id);
+        release(&mut self.hooks, &self.state.settings()?, &Settings::default())?;
+        Ok(self.grace.wait()?)
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            log::error!("{error:#}; run `rocemark detach`");
+        }
+    }
+}

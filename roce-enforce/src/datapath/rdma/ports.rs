@@ -1,0 +1,189 @@
+//! Which RDMA ports the probe may act on.
+
+use anyhow::{Result, ensure};
+use roce_common::verbs::maps::{MAX_PORTS, PortEntry, watch};
+use roce_linux::host::inventory;
+use roce_linux::nldev::DEVICES;
+use roce_linux::{Root, uverbs};
+use roce_model::host::Driver;
+use roce_model::policy::{Compiled, Host, Mode, Policy, PortNames, Trust, matches_any};
+use serde::{Deserialize, Serialize};
+
+/// The bus drivers whose library sends datagrams by the kernel's address handle. mlx5's and hns's
+/// build their own from the caller's structure (rdma-core 65, `create_ah` of each provider).
+const OBEY_ADDRESS_HANDLES: [&str; 5] = ["bnxt_en", "i40e", "ice", "idpf", "ionic"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RdmaSettings {
+    /// Patterns of devices to leave alone, besides the policy's.
+    pub excluded: Vec<String>,
+    pub ports: Vec<RdmaPort>,
+    /// It changes nothing, whatever the mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_observes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RdmaPort {
+    pub device: String,
+    /// See [`roce_common::verbs::maps::PortKey`].
+    pub id: u64,
+    pub port: u32,
+    /// `None` if it is not RoCE.
+    pub names: Option<PortNames>,
+    pub obeys_address_handles: bool,
+    /// See [`Driver::takes_tos_as_dscp_before`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_tos_as_dscp: bool,
+}
+
+impl RdmaSettings {
+    /// The ports to act on, with their names.
+    pub fn covered<'a>(
+        &'a self,
+        host: &'a Host,
+    ) -> impl Iterator<Item = (&'a RdmaPort, &'a PortNames)> {
+        let sound = self.ports.iter().filter(|port| !port.misreads_tos(host));
+        sound.filter_map(|port| Some((port, self.names_if_chosen(port, host)?)))
+    }
+
+    /// The ports that would be covered, were it not for their driver.
+    pub fn misreading<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a RdmaPort> {
+        let misreading = self.ports.iter().filter(|port| port.misreads_tos(host));
+        misreading.filter(|port| self.names_if_chosen(port, host).is_some())
+    }
+
+    pub fn excludes(&self, device: &str, host: &Host) -> bool {
+        matches_any(&self.excluded, device) || matches_any(&host.exclude, device)
+    }
+
+    fn names_if_chosen<'a>(&self, port: &'a RdmaPort, host: &Host) -> Option<&'a PortNames> {
+        if self.excludes(&port.device, host) { None } else { port.names.as_ref() }
+    }
+
+    pub(super) fn entry(
+        &self,
+        port: &RdmaPort,
+        compiled: &Compiled<'_>,
+        policy: &Policy,
+        mode: Mode,
+    ) -> PortEntry {
+        let Some(names) = self.names_if_chosen(port, &policy.host) else {
+            return PortEntry::default();
+        };
+        if port.misreads_tos(&policy.host) {
+            return PortEntry { watch: watch::RECORD, ..PortEntry::default() };
+        }
+        // A NIC that trusts PCP takes the priority from the service level, which NCCL leaves at 0
+        // (Linux 6.12, mlx5/qp.c, `mlx5_set_path`).
+        let sets_priority = policy.host.trust == Trust::Pcp && mode != Mode::Observe;
+        PortEntry {
+            rules: compiled.rules_of_port(names),
+            is_enforced: (!self.only_observes).into(),
+            obeys_address_handles: port.obeys_address_handles.into(),
+            watch: if self.only_observes { watch::JUDGE_AND_RECORD } else { watch::IGNORE },
+            service_level: if sets_priority { policy.roce.priority } else { 0 },
+            padding: 0,
+        }
+    }
+}
+
+impl RdmaPort {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.device, self.port)
+    }
+
+    fn misreads_tos(&self, host: &Host) -> bool {
+        self.takes_tos_as_dscp && !matches_any(&host.takes_tos, &self.device)
+    }
+}
+
+/// Every port that has a verbs device now.
+pub(super) fn find(root: &Root) -> Result<Vec<RdmaPort>> {
+    let mut ports = Vec::new();
+    for uverbs::Device { id, name: device } in uverbs::devices(root) {
+        let base = format!("{DEVICES}/{device}");
+        // iWARP is on Ethernet too, but its node type is "4: RNIC".
+        let is_adapter = root.text(&format!("{base}/node_type")).as_deref() == Some("1: CA");
+        let is_soft_roce = root.exists(&format!("{base}/parent"));
+        let driver = root.link_name(&format!("{base}/device/driver")).unwrap_or_default();
+        let obeys_address_handles = is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&&*driver);
+        let takes_tos_as_dscp = inventory::takes_tos_as_dscp(root, Driver::named(&driver));
+        for port in root.list(&format!("{base}/ports")).iter().filter_map(|name| name.parse().ok())
+        {
+            let layer = root.text(&format!("{base}/ports/{port}/link_layer"));
+            let is_roce = is_adapter && layer.as_deref() == Some("Ethernet");
+            let names = is_roce.then(|| inventory::port_names(root, &device, port));
+            ports.push(RdmaPort {
+                device: device.clone(),
+                id,
+                port,
+                names,
+                obeys_address_handles,
+                takes_tos_as_dscp,
+            });
+        }
+    }
+    ensure!(
+        ports.len() <= MAX_PORTS as usize,
+        "this node has {} RDMA ports, and --rdma's limit is {MAX_PORTS}: use `rocemark exec`",
+        ports.len()
+    );
+    Ok(ports)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The texts are those of Linux 6.12, `node_type_show` and `link_layer_show`.
+    #[test]
+    fn only_roce_ports_are_covered() {
+        let tree = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            let path = tree.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{text}\n")).unwrap();
+        };
+        let devices = [
+            ("mlx4_0", "1: CA", &["InfiniBand", "Ethernet"][..]),
+            ("irdma0", "4: RNIC", &["Ethernet"]),
+            ("efa_0", "7: unspecified", &["Unknown"]),
+            ("mlx5_0", "1: CA", &[""]),
+        ];
+        for (at, (device, node_type, layers)) in devices.iter().enumerate() {
+            write(format!("sys/class/infiniband_verbs/uverbs{at}/ibdev"), device);
+            write(format!("sys/class/infiniband/{device}/node_type"), node_type);
+            for (layer, port) in layers.iter().zip(1..) {
+                write(format!("sys/class/infiniband/{device}/ports/{port}/link_layer"), layer);
+            }
+        }
+        let ports = find(&Root::new(tree.path()).unwrap()).unwrap();
+        let settings = RdmaSettings { ports, ..RdmaSettings::default() };
+        let host = Host::default();
+        let covered: Vec<&RdmaPort> = settings.covered(&host).map(|(port, _)| port).collect();
+        assert_eq!((settings.ports.len(), covered.len()), (5, 1));
+        assert_eq!((&*covered[0].name(), covered[0].obeys_address_handles), ("mlx4_0/2", false));
+    }
+
+    #[test]
+    fn a_driver_that_misreads_the_byte_is_recorded_and_never_written_to() {
+        let port = RdmaPort {
+            device: "bnxt_re0".into(),
+            id: 1,
+            port: 1,
+            names: Some(PortNames::default()),
+            obeys_address_handles: true,
+            takes_tos_as_dscp: true,
+        };
+        let entry = |text| {
+            let policy = Policy::parse(text, "the test").unwrap();
+            let compiled = Compiled::new(&policy, |_| None);
+            let entry = RdmaSettings::default().entry(&port, &compiled, &policy, Mode::Rewrite);
+            (entry.is_enforced, entry.watch)
+        };
+        assert_eq!(entry(""), (0, watch::RECORD));
+        assert_eq!(entry("[host]\ntakes_tos = 'bnxt_re*'"), (1, watch::IGNORE));
+        assert_eq!(entry("[host]\nexclude = 'bnxt_re0'"), (0, watch::IGNORE));
+    }
+}

@@ -1,0 +1,98 @@
+//! Whether the probe does what the settings say.
+
+use roce_linux::host::inventory;
+use roce_linux::{Root, uverbs};
+use roce_model::policy::Mode;
+use serde::Serialize;
+
+use super::probe::Kprobes;
+use super::{Power, RdmaMaps, RdmaPort};
+use crate::datapath::Settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProbeState {
+    Attached,
+    /// `ib_uverbs` is not loaded.
+    NoModule,
+    /// It was loaded after the kprobes were put on, or they were never put on.
+    Outlived,
+    /// Someone has removed a kprobe's pin.
+    Detached,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RdmaStatus {
+    pub state: ProbeState,
+    pub power: Power,
+    /// The mode that holds for queue pairs.
+    pub mode: Mode,
+    /// The mode would have it correct, and it was asked only to observe.
+    pub is_held_back: bool,
+    /// See [`Kprobes::skipped_calls`].
+    pub skipped_calls: u64,
+    /// Whether this node has any RDMA device that is not excluded.
+    pub has_devices: bool,
+    /// The RoCE ports that it acts on.
+    pub ports: Vec<String>,
+    /// Those that it leaves alone, as their driver would take a ToS byte for a DSCP.
+    pub misreading_ports: Vec<String>,
+    /// Devices that have come since the settings were made. It records their queue pairs, and
+    /// changes none.
+    pub new_devices: Vec<String>,
+    /// Ports whose interfaces have changed since then, where a rule asks for an interface.
+    pub renamed_ports: Vec<String>,
+}
+
+impl RdmaStatus {
+    /// `None` if the settings do not ask for the probe.
+    pub fn of(settings: &Settings, maps: &RdmaMaps, kprobes: Kprobes, root: &Root) -> Option<Self> {
+        let rdma = settings.rdma.as_ref()?;
+        let state = match uverbs::module(root) {
+            None => ProbeState::NoModule,
+            module if module != maps.module() => ProbeState::Outlived,
+            Some(_) if kprobes.are_all_there => ProbeState::Attached,
+            Some(_) => ProbeState::Detached,
+        };
+        let policy = settings.policy().unwrap_or_default();
+        let mut devices = uverbs::devices(root);
+        let is_present = |port: &RdmaPort| devices.iter().any(|device| device.id == port.id);
+        let present: Vec<_> =
+            rdma.covered(&policy.host).filter(|(port, _)| is_present(port)).collect();
+        let misreading = rdma.misreading(&policy.host).filter(|port| is_present(port));
+        let misreading_ports = misreading.map(RdmaPort::name).collect();
+        let ports = present.iter().map(|(port, _)| port.name()).collect();
+        let names_matter = policy.rules.iter().any(|rule| !rule.interface.is_empty());
+        let renamed = present.iter().filter(|(port, names)| {
+            names_matter && inventory::port_names(root, &port.device, port.port) != **names
+        });
+        let renamed_ports = renamed.map(|(port, _)| port.name()).collect();
+        devices.retain(|device| {
+            rdma.ports.iter().all(|port| port.id != device.id)
+                && !rdma.excludes(&device.name, &policy.host)
+        });
+        Some(Self {
+            state,
+            power: maps.power(),
+            mode: settings.rdma_mode(),
+            is_held_back: settings.rdma_mode() != settings.mode,
+            skipped_calls: kprobes.skipped_calls,
+            has_devices: inventory::devices(root, &[])
+                .iter()
+                .any(|device| !rdma.excludes(device, &policy.host)),
+            ports,
+            misreading_ports,
+            new_devices: devices.into_iter().map(|device| device.name).collect(),
+            renamed_ports,
+        })
+    }
+
+    /// The ports whose queue pairs it sees connect now.
+    pub fn covered(&self) -> &[String] {
+        if self.state == ProbeState::Attached { &self.ports } else { &[] }
+    }
+
+    pub fn rewrites(&self) -> bool {
+        self.state == ProbeState::Attached && self.mode != Mode::Observe && self.power.can_write()
+    }
+}

@@ -1,0 +1,149 @@
+//! Starts a job in a class of its own.
+
+mod library;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::Result;
+use roce_linux::Root;
+use roce_linux::host::job;
+use roce_model::job::numbers::Number;
+use roce_model::job::{CLASS_VARIABLES, TOS_VARIABLE, numbers};
+use roce_model::policy::{Dscp, Policy, Tos};
+
+/// The bytes that it leaves alone.
+const KEPT_VARIABLE: &str = "ROCEMARK_KEPT_TOS";
+/// The class of NCCL's clear-to-send messages and ACKs. NCCL lets it follow `NCCL_IB_TC`, but
+/// NVIDIA's net plugin defaults to 0 (nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c).
+const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
+
+/// libfabric's `FI_TC_` classes.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum FabricClass {
+    BestEffort,
+    LowLatency,
+    DedicatedAccess,
+    BulkData,
+    Scavenger,
+    NetworkCtrl,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum FabricMap {
+    /// RFC 4594's code points, with ECT(0)
+    #[default]
+    Dscp,
+    /// RFC 1349's type-of-service bits
+    Legacy,
+}
+
+impl FabricClass {
+    pub fn tos(self, map: FabricMap) -> Tos {
+        let (dscp, legacy) = match self {
+            Self::BestEffort => (0, 0),
+            Self::LowLatency => (18, libc::IPTOS_LOWDELAY),
+            Self::DedicatedAccess => (46, libc::IPTOS_RELIABILITY),
+            Self::BulkData => (10, libc::IPTOS_THROUGHPUT),
+            Self::Scavenger => (8, libc::IPTOS_MINCOST),
+            Self::NetworkCtrl => (48, libc::IPTOS_PREC_INTERNETCONTROL),
+        };
+        match map {
+            FabricMap::Dscp => Dscp::from_bits(dscp).with_ect(),
+            FabricMap::Legacy => Tos(legacy),
+        }
+    }
+}
+
+/// The classes that a job starts with.
+pub struct Classes {
+    /// That of all which has none of its own.
+    pub job: Tos,
+    /// By variable: those that the user set, and that stay.
+    pub kept: BTreeMap<String, Tos>,
+    /// The same for those that the policy does not allow.
+    pub overridden: BTreeMap<String, Tos>,
+    sets_control: bool,
+}
+
+/// In UCX, a transport's own variable goes before the one for all of them.
+fn class_variables() -> impl Iterator<Item = String> {
+    let is_class = |name: &String| name.starts_with("UCX_") && name.ends_with("_TRAFFIC_CLASS");
+    let set = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    CLASS_VARIABLES.map(String::from).into_iter().chain(set.filter(is_class))
+}
+
+impl Classes {
+    /// `asked` is the command line's class, which beats those of the job's variables and files.
+    pub fn new(asked: Option<Tos>, policy: &Policy, root: &Root) -> Self {
+        let roce = &policy.roce;
+        let mut classes = Self {
+            job: asked.unwrap_or(roce.tos()),
+            kept: BTreeMap::new(),
+            overridden: BTreeMap::new(),
+            sets_control: false,
+        };
+        let job = match job::here(root) {
+            Ok(job) => job,
+            Err(error) => {
+                log::warn!("{CONTROL_VARIABLE} is left as it is: {error:#}");
+                return classes;
+            }
+        };
+        let class_in = |variable: &str| match numbers::read(variable, &job.get(variable)?.value) {
+            Number::Is(number) => u8::try_from(number).ok().map(Tos),
+            Number::Automatic | Number::Invalid => None,
+        };
+        let heeded = if asked.is_none() { class_variables().collect() } else { Vec::new() };
+        for variable in heeded {
+            let Some(tos) = class_in(&variable) else { continue };
+            if !roce.allows(tos.dscp()) && policy.rule_giving(tos.dscp()).is_none() {
+                classes.overridden.insert(variable, tos);
+                continue;
+            }
+            // The first of them leads. In the policy's own class, it still gets the ECN bit.
+            let tos = if tos.dscp() == roce.dscp { roce.tos() } else { tos };
+            if classes.kept.is_empty() {
+                classes.job = tos;
+            }
+            classes.kept.insert(variable, tos);
+        }
+        let control = job.get(CONTROL_VARIABLE).map(|set| &set.value);
+        let of_outer_exec = job.get(TOS_VARIABLE).map(|set| &set.value);
+        classes.sets_control = control.is_none() || control == of_outer_exec;
+        if !classes.sets_control
+            && let Some(tos) = class_in(CONTROL_VARIABLE)
+        {
+            classes.kept.insert(CONTROL_VARIABLE.into(), tos);
+        }
+        classes
+    }
+
+    /// Gives `command` the variables and the preload library that put its RDMA traffic in them.
+    pub fn set(&self, command: &mut Command) -> Result<()> {
+        let mut preload = OsString::from(library::install()?);
+        if let Some(others) = env::var_os("LD_PRELOAD")
+            && !others.is_empty()
+        {
+            preload.push(":");
+            preload.push(others);
+        }
+        command.env("LD_PRELOAD", preload);
+
+        let control = self.sets_control.then(|| CONTROL_VARIABLE.into());
+        for variable in class_variables().chain(control).chain([TOS_VARIABLE.into()]) {
+            command.env(&variable, self.kept.get(&variable).unwrap_or(&self.job).to_string());
+        }
+        // 0 is also what a program asks for that was told nothing.
+        let others = self.kept.values().filter(|tos| ![0, self.job.0].contains(&tos.0));
+        let others: Vec<String> = others.map(Tos::to_string).collect();
+        if others.is_empty() {
+            command.env_remove(KEPT_VARIABLE);
+        } else {
+            command.env(KEPT_VARIABLE, others.join(","));
+        }
+        Ok(())
+    }
+}

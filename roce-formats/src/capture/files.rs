@@ -1,0 +1,195 @@
+//! Capture files as a source.
+
+use std::collections::HashSet;
+use std::io;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use roce_model::flows::{Bin, Overlap, Summary, Totals, Traffic};
+use roce_model::text::printable_path;
+use roce_model::{Ledger, Source, Turn};
+
+use super::{Analysis, End};
+use crate::{ReadAhead, input};
+
+/// Files smaller than this are done before a bar could be read.
+const LONG_FILE: u64 = 64 << 20;
+/// What reading one more file at a time can take: zstd's window, a record, and its flows twice.
+const READER_BYTES: u64 = 256 << 20;
+
+pub struct Captures {
+    files: Vec<PathBuf>,
+    /// Whether the timeline is wanted, which may take a second reading.
+    pub is_charted: bool,
+    /// Whether a file, or the part after its damage, could not be used. It has been named.
+    pub lacks_input: bool,
+    /// `None` once the files have been read.
+    analysis: Option<Analysis>,
+}
+
+impl Captures {
+    /// Whether one of them is a pipe, which has no end until its writer stops.
+    pub fn has_stream(&self) -> bool {
+        !self.files.iter().all(|file| is_regular(file))
+    }
+
+    pub fn new(files: Vec<PathBuf>, analysis: Analysis) -> Self {
+        Self { files, is_charted: false, lacks_input: false, analysis: Some(analysis) }
+    }
+}
+
+impl Source for Captures {
+    fn name(&self) -> &'static str {
+        "captures"
+    }
+
+    fn poll(&mut self, _: Turn, ledger: &mut Ledger) -> Result<()> {
+        let Some(mut analysis) = self.analysis.take() else { return Ok(()) };
+        let mut seen = HashSet::new();
+        let mut files = Vec::new();
+        for file in &self.files {
+            // Read again, each of its packets would look resent.
+            if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
+                files.push(file.as_path());
+            } else {
+                log::warn!("{} is given twice, and is read once", printable_path(file));
+            }
+        }
+        let progress = progress_of(&files)?;
+        let blank = analysis.part(1);
+        let used = read_all(&mut analysis, &files, &progress);
+        progress.finish_and_clear();
+        ensure!(!used.is_empty(), "no capture could be read");
+        let (used, ends): (Vec<&Path>, Vec<End>) = used.into_iter().unzip();
+        self.lacks_input = used.len() < files.len() || ends.iter().any(End::is_damaged);
+        analysis.finish_into(ledger);
+        if self.is_charted && !ledger.captured.repeats.is_empty() {
+            chart_once(blank, &used, &mut ledger.captured);
+        }
+        Ok(())
+    }
+
+    fn counts_packets(&self) -> bool {
+        true
+    }
+
+    fn totals(&self, ledger: &Ledger) -> Option<Totals> {
+        Some(ledger.captured.totals.clone())
+    }
+}
+
+fn progress_of(files: &[&Path]) -> Result<ProgressBar> {
+    if !files.iter().all(|file| is_regular(file)) {
+        let style = ProgressStyle::with_template("{spinner} {bytes} read")?;
+        return Ok(ProgressBar::no_length().with_style(style));
+    }
+    let sizes = files.iter().filter_map(|file| file.metadata().ok());
+    Ok(match sizes.map(|metadata| metadata.len()).sum() {
+        ..LONG_FILE => ProgressBar::hidden(),
+        len => ProgressBar::new(len).with_style(ProgressStyle::with_template(
+            "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+        )?),
+    })
+}
+
+/// Only such a file can be read twice.
+fn is_regular(file: &Path) -> bool {
+    file != Path::new("-") && file.is_file()
+}
+
+/// Reads as many files at a time as there are cores, and returns those that could be used, with
+/// how each ended. See [`super::parts`].
+fn read_all<'a>(
+    analysis: &mut Analysis,
+    mut files: &[&'a Path],
+    progress: &ProgressBar,
+) -> Vec<(&'a Path, End)> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    // Under a limit that the flows can fill, there is no room to hold a part of them twice.
+    let most = if analysis.is_short_of_memory { Some(0) } else { analysis.memory_room };
+    let mut at_once = most.map_or(cores, |room| cores.min((room / READER_BYTES).max(1) as usize));
+    let mut used = Vec::new();
+    while let Some((&first, rest)) = files.split_first() {
+        let beside = rest.iter().take(at_once - 1).take_while(|file| is_regular(file)).count();
+        let (beside, rest) = rest.split_at(beside);
+        files = rest;
+        let (end, parts) = std::thread::scope(|scope| {
+            let start = |file| {
+                let mut part = analysis.part(1 + beside.len());
+                let work = move || (read(&mut part, file, progress), part);
+                std::thread::Builder::new().spawn_scoped(scope, work).ok()
+            };
+            let threads: Vec<_> = beside.iter().copied().map(start).collect();
+            let end = read(analysis, first, progress);
+            (end, threads.into_iter().map(|thread| Some(thread?.join())).collect::<Vec<_>>())
+        });
+        used.extend(reported(first, end));
+        for (&file, part) in beside.iter().zip(parts) {
+            let part = part.transpose().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let end = match part {
+                Some((Err(error), _)) => Err(error),
+                Some((end, part)) if analysis.can_absorb(&part) => {
+                    analysis.absorb(part);
+                    end
+                }
+                part => {
+                    drop(part);
+                    // The files that follow are likely to be of the same kind.
+                    at_once = 1;
+                    read(analysis, file, &ProgressBar::hidden())
+                }
+            };
+            used.extend(reported(file, end));
+        }
+    }
+    used
+}
+
+/// Takes out of the timeline what another place has seen too. That is known only once all files
+/// have been read, so they are read again.
+fn chart_once(mut again: Analysis, files: &[&Path], traffic: &mut Traffic) {
+    again.repeats.clone_from(&traffic.repeats);
+    let is_read = files.iter().all(|file| is_regular(file))
+        && files.iter().all(|file| read(&mut again, file, &ProgressBar::hidden()).is_ok());
+    // A file that is still being written may have new flows by now.
+    if is_read && again.table.entries.len() == traffic.flows.len() {
+        traffic.timeline = again.timeline;
+        return;
+    }
+    let naks = traffic.repeats.iter().filter_map(|repeat| {
+        Some(Overlap::of(repeat.packets, traffic.flows[repeat.at].carried()?.nak))
+    });
+    let naks = naks.sum();
+    let Summary { bytes, ce, cnp, .. } = traffic.totals.repeated;
+    traffic.timeline.take_evenly(Bin { bytes, ce, cnp, nak: naks, pause_frames: 0 });
+}
+
+fn read(analysis: &mut Analysis, path: &Path, progress: &ProgressBar) -> Result<End> {
+    let file = input::open(path)?;
+    ensure!(
+        !io::IsTerminal::is_terminal(&file),
+        "standard input is a terminal: pipe a capture in, or name a file"
+    );
+    let end = analysis
+        .read_unpacked(&path.to_string_lossy(), ReadAhead::start(progress.wrap_read(file))?);
+    end.with_context(|| format!("cannot read {}", printable_path(path)))
+}
+
+/// Tells the user what of a file could not be read. `None` if that is all of it.
+fn reported(path: &Path, end: Result<End>) -> Option<(&Path, End)> {
+    let name = printable_path(path);
+    match &end {
+        Ok(End::Clean) => {}
+        Ok(End::CutOff) => log::warn!(
+            "{name} is truncated in the middle of a packet; all that came before is counted"
+        ),
+        Ok(End::Damaged(why)) => log::warn!(
+            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover \
+             the rest"
+        ),
+        Err(error) => log::error!("{error:#}"),
+    }
+    Some((path, end.ok()?))
+}

@@ -1,0 +1,218 @@
+//! Reads counters that were saved as text: by `ethtool -S`, by `rdma statistic`, or from sysfs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use roce_model::host::vocabulary::{Holder, is_known, translate};
+use roce_model::host::{Netdev, Port, Raw};
+use roce_model::text::{printable, printable_path};
+
+use crate::input;
+
+const MAX_BYTES: usize = 16 << 20;
+const MAX_PORTS: usize = 1024;
+const SOS_COMMANDS: &str = "sos_commands/networking";
+/// In a name, as in irdma's "Rcvd Out of order packets".
+const MOST_WORDS: usize = 5;
+/// What a device or an interface is called if the text does not say.
+const UNNAMED: &str = "pasted";
+/// bnxt_re counts RDMA under these names, and ethtool other traffic.
+const AMBIGUOUS: [&str; 3] = ["rx_bytes", "tx_bytes", "rx_out_of_buffer"];
+
+pub type Dump = Vec<(Arc<Port>, Raw)>;
+
+pub fn read(path: &Path) -> Result<Dump> {
+    let text =
+        if is_sos_report(path) { of_sos_report(path)? } else { input::read(path, MAX_BYTES)? };
+    parse(&text).with_context(|| format!("cannot use {}", printable_path(path)))
+}
+
+pub fn is_sos_report(path: &Path) -> bool {
+    path.join(SOS_COMMANDS).is_dir()
+}
+
+/// sos names each file after its command (sos 4.8, sos/report/plugins/networking.py).
+fn of_sos_report(path: &Path) -> Result<String> {
+    let mut files: Vec<_> = path.join(SOS_COMMANDS).read_dir()?.collect::<Result<_, _>>()?;
+    files.sort_by_key(|file| file.file_name());
+    let mut text = String::new();
+    for file in files {
+        let name = file.file_name();
+        let Some(interface) = name.to_str().and_then(|name| name.strip_prefix("ethtool_-S_"))
+        else {
+            continue;
+        };
+        let counters = input::read(&file.path(), MAX_BYTES - text.len().min(MAX_BYTES))?;
+        text += &format!("ethtool -S {interface}\n{counters}\n");
+    }
+    Ok(text)
+}
+
+pub fn parse(text: &str) -> Result<Dump> {
+    let mut parser = Parser::default();
+    if let Ok(ports) = serde_json::from_str::<Vec<BTreeMap<String, serde_json::Value>>>(text) {
+        ports.iter().try_for_each(|fields| parser.json(fields))?;
+    } else {
+        text.lines().try_for_each(|line| parser.line(line))?;
+    }
+    let mut dump = parser.finish();
+    dump.retain(|(port, raw)| !translate(raw, &port.links).is_empty());
+    ensure!(
+        !dump.is_empty(),
+        "it has no counter of an RDMA NIC: save `ethtool -S IFACE`, `rdma statistic show`, or \
+         `grep -r . /sys/class/infiniband/*/ports/*/hw_counters`"
+    );
+    Ok(dump)
+}
+
+#[derive(Default)]
+struct Parser {
+    ports: BTreeMap<(String, u32), Raw>,
+    netdevs: BTreeMap<String, Raw>,
+    /// Those that the lines before have named.
+    port: Option<(String, u32)>,
+    netdev: Option<String>,
+    /// The last few since a number.
+    words: Vec<String>,
+}
+
+impl Parser {
+    /// One port of `rdma -j statistic show`.
+    fn json(&mut self, fields: &BTreeMap<String, serde_json::Value>) -> Result<()> {
+        let device = fields.get("ifname").and_then(|name| name.as_str());
+        let number = fields.get("port").and_then(|port| port.as_u64()?.try_into().ok());
+        self.port = device.map(String::from).zip(number);
+        for (name, value) in fields {
+            if let Some(value) = value.as_u64() {
+                self.add(Holder::Device, name, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, line: &str) -> Result<()> {
+        // Mail quotes with this.
+        let line = line.trim_start_matches(['>', ' ', '\t']).trim_end();
+        // pdsh puts the host's name in front.
+        let line = match line.split_once(": ") {
+            Some((host, rest)) if !host.contains(' ') && rest.trim().contains([' ', ':']) => rest,
+            _ => line,
+        };
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if let Some(port) = port_in_path(line) {
+            self.port = Some(port);
+        }
+        if let Some(at) = words.iter().position(|word| matches!(*word, "-S" | "--statistics")) {
+            self.netdev = words.get(at + 1).map(|name| name.replace('/', "_"));
+            return Ok(());
+        }
+        match words[..] {
+            // iproute2 6.1, rdma/stat.c: all on one line, or with -p one pair on each of the next.
+            ["link", port, ref pairs @ ..] if port_name(port).is_some() => {
+                self.port = port_name(port);
+                self.pairs(pairs)
+            }
+            _ if line.contains(':') => self.with_colon(line),
+            _ => self.pairs(&words),
+        }
+    }
+
+    /// A name can be several words, and a line can be wrapped anywhere between them.
+    fn pairs(&mut self, words: &[&str]) -> Result<()> {
+        for &word in words {
+            let Ok(value) = word.parse() else {
+                self.words.push(word.into());
+                self.words.drain(..self.words.len().saturating_sub(MOST_WORDS));
+                continue;
+            };
+            let before = std::mem::take(&mut self.words);
+            let mut names = (0..before.len()).map(|first| before[first..].join(" "));
+            let is_counter =
+                |name: &String| is_known(Holder::Device, name) || is_known(Holder::Netdev, name);
+            if let Some(name) = names.find(is_counter) {
+                self.add_either(&name, value, self.port.is_some())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn with_colon(&mut self, line: &str) -> Result<()> {
+        let Some((path, text)) = line.rsplit_once(':') else { return Ok(()) };
+        let Ok(value) = text.trim().parse() else { return Ok(()) };
+        match path.rsplit_once('/') {
+            Some((_, name)) => self.add(Holder::Device, name.trim(), value),
+            // ethtool puts a space after the colon, and grep none.
+            None => self.add_either(path.trim(), value, !text.starts_with(' ')),
+        }
+    }
+
+    fn add_either(&mut self, name: &str, value: u64, seems_the_devices: bool) -> Result<()> {
+        if is_known(Holder::Netdev, name) {
+            return self.add(Holder::Netdev, name, value);
+        }
+        if AMBIGUOUS.contains(&name) && !seems_the_devices {
+            return Ok(());
+        }
+        self.add(Holder::Device, name, value)
+    }
+
+    fn add(&mut self, holder: Holder, name: &str, value: u64) -> Result<()> {
+        if !is_known(holder, name) {
+            return Ok(());
+        }
+        let counters = match holder {
+            Holder::Device => {
+                self.ports.entry(self.port.clone().unwrap_or((UNNAMED.into(), 1))).or_default()
+            }
+            Holder::Netdev => {
+                self.netdevs.entry(self.netdev.clone().unwrap_or(UNNAMED.into())).or_default()
+            }
+        };
+        ensure!(
+            counters.insert(name.into(), value).is_none_or(|earlier| earlier == value),
+            "it has {} twice: put the readings from before and after in two files, and above each \
+             interface's counters its `ethtool -S` command",
+            printable(name)
+        );
+        ensure!(
+            self.ports.len() + self.netdevs.len() <= MAX_PORTS,
+            "it has more than {MAX_PORTS} ports: give one node's"
+        );
+        Ok(())
+    }
+
+    /// The text does not say which interface is whose, unless there is only one of each.
+    fn finish(mut self) -> Dump {
+        let is_one_nic = self.ports.len() == 1 && self.netdevs.len() == 1;
+        let mut dump = Dump::new();
+        for (name, counters) in self.netdevs {
+            let own = if is_one_nic { self.ports.pop_first() } else { None };
+            let ((device, port), mut raw) = own.unwrap_or(((name.clone(), 1), Raw::new()));
+            raw.extend(counters.into_iter().map(|(key, value)| (format!("{name}/{key}"), value)));
+            let links = vec![Netdev { name: name.clone(), ..Netdev::default() }];
+            let port = Port { device, port, netdev: Some(name), links, ..Port::default() };
+            dump.push((port.into(), raw));
+        }
+        for ((device, port), raw) in self.ports {
+            dump.push((Port { device, port, ..Port::default() }.into(), raw));
+        }
+        dump
+    }
+}
+
+/// From "mlx5_0/1".
+fn port_name(text: &str) -> Option<(String, u32)> {
+    let (device, number) = text.split_once('/')?;
+    Some((device.into(), number.parse().ok()?))
+}
+
+/// From ".../mlx5_0/ports/1/...", or in switchdev mode from ".../mlx5_0/hw_counters".
+fn port_in_path(line: &str) -> Option<(String, u32)> {
+    let (before, number) = match line.split_once("/ports/") {
+        Some((before, after)) => (before, after.split('/').next()?.parse().ok()?),
+        None => (line.split_once("/hw_counters")?.0, 1),
+    };
+    Some((before.rsplit(['/', ' ']).next()?.into(), number))
+}

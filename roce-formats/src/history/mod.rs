@@ -1,0 +1,25 @@
+//! The flight recorder: what the daemon saw, kept in an SQLite file of bounded size.
+//!
+//! The daemon hands each interval to its recorder as an [`Entry`]. All that touches the file
+//! happens on another thread, so that no state of the disk holds up marking or counting.
+
+mod entry;
+pub mod episodes;
+pub mod file;
+pub mod queue_pairs;
+mod replay;
+mod room;
+pub mod runs;
+pub mod settings;
+pub mod windows;
+mod writer;
+
+pub use entry::{Counted, Entry};
+pub use file::{explain, open_to_read, recent_copy};
+pub use replay::History;
+pub use room::trouble;
+pub use writer::Writer;
+
+pub const DEFAULT_PATH: &str = "var/lib/rocemark/history.db";
+pub const DEFAULT_BYTES: u64 = 256 << 20;
+pub const LEAST_BYTES: u64 = 8 << 20;

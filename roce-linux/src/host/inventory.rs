@@ -1,0 +1,263 @@
+//! Finds the RDMA ports and reads their settings.
+
+use std::net::Ipv6Addr;
+
+use roce_model::host::{Driver, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::policy::{PortNames, Tos, matches_any};
+
+use super::interface::{Attachment, Interface};
+use super::{dcqcn, pci, subnets};
+use crate::nldev::DEVICES;
+use crate::{Root, dcb, ethtool, linux};
+
+const CONFIGFS_MAGIC: i64 = 0x6265_6570;
+const UNUSED_GIDS: [Ipv6Addr; 2] =
+    [Ipv6Addr::UNSPECIFIED, Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)];
+
+/// RDMA CM shows a device's defaults only while its directory exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Configfs {
+    /// Read it only where someone has made the directory.
+    #[default]
+    AsFound,
+    /// Make the directory for the moment of reading. No value changes by that.
+    Open,
+}
+
+pub fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
+    root.list(DEVICES).into_iter().filter(|device| !matches_any(exclude, device)).collect()
+}
+
+pub fn ports(root: &Root, exclude: &[String], configfs: Configfs) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for device in devices(root, exclude) {
+        let mut numbers = root.list(&format!("{DEVICES}/{device}/ports"));
+        if is_switchdev(root, &device) {
+            numbers.retain(|number| number == "1");
+        }
+        ports.extend(
+            numbers
+                .iter()
+                .filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))),
+        );
+    }
+    let routes = root.text("/proc/net/route").unwrap_or_default();
+    for port in &mut ports {
+        port.subnets = subnets::of(root, &routes, port);
+    }
+    ports
+}
+
+/// Only then does mlx5 count CNPs for the whole device (Linux 6.12, mlx5/counters.c,
+/// `hw_switchdev_stats_ops`).
+fn is_switchdev(root: &Root, device: &str) -> bool {
+    root.exists(&format!("{DEVICES}/{device}/hw_counters/rp_cnp_handled"))
+}
+
+/// Among the representors of an eSwitch, it is the one that is named `p0` or `p1`, and not `pf0vf3`.
+fn uplink(root: &Root, device: &str) -> Option<String> {
+    let is_uplink = |netdev: &String| {
+        let name = root.text(&format!("/sys/class/net/{netdev}/phys_port_name"));
+        name.is_some_and(|name| name.strip_prefix('p').is_some_and(|n| n.parse::<u32>().is_ok()))
+    };
+    root.list(&format!("{DEVICES}/{device}/device/net")).into_iter().find(is_uplink)
+}
+
+pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port {
+    let base = format!("{DEVICES}/{device}");
+    let attribute = |name: &str| {
+        root.text(&format!("{base}/ports/{number}/{name}")).filter(|text| !text.is_empty())
+    };
+    let software_parent = root.text(&format!("{base}/parent"));
+    let pf = root.link_name(&format!("{base}/device/physfn")).map(|address| {
+        let places = [
+            format!("{base}/device/physfn/infiniband"),
+            format!("/sys/bus/pci/devices/{address}/infiniband"),
+        ];
+        places.iter().find_map(|place| root.list(place).into_iter().next()).unwrap_or(address)
+    });
+    // A VF in a guest shows no PF either, so that alone proves nothing.
+    let can_have_vfs = root.exists(&format!("{base}/device/sriov_totalvfs"))
+        || root.exists(&format!("{base}/device/sriov_numvfs"));
+    let function = if software_parent.is_some() {
+        Some("software")
+    } else if pf.is_some() {
+        Some("vf")
+    } else {
+        can_have_vfs.then_some("pf")
+    };
+    let mut port = Port {
+        device: device.into(),
+        port: number,
+        link_layer: attribute("link_layer"),
+        state: attribute("state").map(|state| state.rsplit(' ').next().unwrap_or_default().into()),
+        rate: attribute("rate"),
+        driver: root.link_name(&format!("{base}/device/driver")),
+        firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
+        function: function.map(String::from),
+        pf,
+        pcie: pci::link(root, &base),
+        is_switchdev: is_switchdev(root, device),
+        is_iwarp: root.text(&format!("{base}/node_type")).as_deref() == Some("4: RNIC"),
+        ..Port::default()
+    };
+    if !port.is_roce() {
+        return port;
+    }
+    let driver = Driver::of(&port);
+    port.is_inbox = is_inbox(root, driver);
+    port.takes_tos_as_dscp = takes_tos_as_dscp(root, driver);
+    port.gids = gids(root, &format!("{base}/ports/{number}"));
+    let of_any_gid = port.gids.iter().flatten().find_map(|gid| gid.netdev.clone());
+    if let Some(found) = attachment(root, device, number, of_any_gid) {
+        describe_netdev(root, &mut port, found, configfs);
+    }
+    port.default_roce_tos = with_cm_directory(root, device, configfs, || {
+        root.number(&port.default_tos_file()).map(Tos)
+    });
+    port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
+    port
+}
+
+fn is_inbox(root: &Root, driver: &Driver) -> Option<bool> {
+    // "O" marks a module from outside the kernel (Linux 6.12, kernel/panic.c, `taint_flags`).
+    root.text(&format!("/sys/module/{}/taint", driver.module?)).map(|flags| !flags.contains('O'))
+}
+
+/// True unless the module or the kernel is known to be one that does not.
+pub fn takes_tos_as_dscp(root: &Root, driver: &Driver) -> bool {
+    let Some(mended_in) = driver.takes_tos_as_dscp_before else { return false };
+    is_inbox(root, driver) != Some(false) && linux::of(root).is_none_or(|own| own < mended_in)
+}
+
+fn attachment(
+    root: &Root,
+    device: &str,
+    port: u32,
+    last_resort: Option<String>,
+) -> Option<Attachment> {
+    if is_switchdev(root, device) {
+        return Attachment::of(root, device, &uplink(root, device)?);
+    }
+    let base = format!("{DEVICES}/{device}");
+    let software_parent = root.text(&format!("{base}/parent"));
+    let of_first_gid = root.text(&format!("{base}/ports/{port}/gid_attrs/ndevs/0"));
+    let on_the_bus =
+        root.list(&format!("{base}/device/net")).into_iter().nth(port.saturating_sub(1) as usize);
+    let names = [software_parent, of_first_gid, on_the_bus, last_resort];
+    let mut names = names.iter().flatten().filter(|name| !name.is_empty());
+    names.find_map(|name| Attachment::of(root, device, name))
+}
+
+/// It takes a few reads, and none of them goes to the firmware.
+pub fn port_names(root: &Root, device: &str, port: u32) -> PortNames {
+    let mut names = PortNames { own: vec![device.into()], upper: Vec::new() };
+    if let Some(Attachment { netdev, links, .. }) = attachment(root, device, port, None) {
+        names.upper.extend(Interface::new(root, &netdev).stack());
+        names.own.push(netdev);
+        names.own.extend(links);
+        names.own.dedup();
+        names.upper.retain(|name| !names.own.contains(name));
+    }
+    names
+}
+
+pub fn with_cm_directory<T>(
+    root: &Root,
+    device: &str,
+    configfs: Configfs,
+    then: impl FnOnce() -> T,
+) -> T {
+    with_directory(root, "/sys/kernel/config/rdma_cm", device, configfs, then)
+}
+
+/// `subsystem` is a module's directory in configfs.
+pub(super) fn with_directory<T>(
+    root: &Root,
+    subsystem: &str,
+    device: &str,
+    configfs: Configfs,
+    then: impl FnOnce() -> T,
+) -> T {
+    let directory = root.path(subsystem).join(device);
+    let is_ours = configfs == Configfs::Open
+        && root.is_on(subsystem, CONFIGFS_MAGIC)
+        && root.holds(subsystem)
+        && std::fs::create_dir(&directory).is_ok();
+    let result = then();
+    if is_ours {
+        // Left in place it would keep the module from being unloaded. The values outlive it.
+        let _ = std::fs::remove_dir(directory);
+    }
+    result
+}
+
+/// The table is sparse, and reading an unused entry's attributes fails.
+fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
+    let indexes = root.list(&format!("{port}/gids"));
+    let gid = |index: &String| {
+        let address = root
+            .number::<Ipv6Addr>(&format!("{port}/gids/{index}"))
+            .filter(|address| !UNUSED_GIDS.contains(address))?;
+        let kind = root.text(&format!("{port}/gid_attrs/types/{index}"));
+        Some(Gid {
+            index: index.parse().ok()?,
+            address: address.to_canonical(),
+            roce_version: kind.and_then(|kind| kind.rsplit_once(['v', 'V'])?.1.parse().ok()),
+            netdev: root.text(&format!("{port}/gid_attrs/ndevs/{index}")),
+        })
+    };
+    (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
+}
+
+fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment, configfs: Configfs) {
+    let name = attachment.netdev;
+    port.is_bond = attachment.is_bond;
+    port.links = attachment.links.iter().map(|link| netdev(root, port, link, configfs)).collect();
+    port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
+    port.vlans = vlans(root, &name);
+    port.netdev = Some(name);
+}
+
+fn netdev(root: &Root, port: &Port, name: &str, configfs: Configfs) -> Netdev {
+    let base = format!("/sys/class/net/{name}");
+    let mut netdev =
+        Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
+    if Interface::new(root, name).is_within_reach() {
+        netdev.dcb = dcb::read(name).ok();
+        netdev.link_pause = ethtool::link_pause(name).ok();
+    }
+    dcqcn::read(root, port, configfs, &mut netdev);
+    netdev
+}
+
+/// `None` if there are VLANs whose maps cannot be read.
+fn vlans(root: &Root, netdev: &str) -> Option<Vec<Vlan>> {
+    let config = root.text("/proc/net/vlan/config");
+    let uppers = root.list(&format!("/sys/class/net/{netdev}"));
+    let is_vlan = |upper: &str| {
+        root.text(&format!("/sys/class/net/{upper}/uevent"))
+            .is_some_and(|event| event.contains("DEVTYPE=vlan"))
+    };
+    let Some(config) = config else {
+        return (!uppers.iter().filter_map(|name| name.strip_prefix("upper_")).any(is_vlan))
+            .then(Vec::new);
+    };
+    let name_on_it = |line: &str| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
+        [name, _, lower] if lower == netdev => Some(name.to_owned()),
+        _ => None,
+    };
+    let vlan = |name: String| {
+        let text = root.text(&format!("/proc/net/vlan/{name}"))?;
+        let pairs = text
+            .split_once("EGRESS priority mappings:")?
+            .1
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once(':'));
+        Some(Vlan {
+            name,
+            egress: pairs.filter_map(|(from, to)| from.parse().ok().zip(to.parse().ok())).collect(),
+        })
+    };
+    config.lines().filter_map(name_on_it).map(vlan).collect()
+}

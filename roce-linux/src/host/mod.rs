@@ -1,0 +1,19 @@
+//! Reads a node's settings, and the processes on it.
+
+pub mod cgroup_paths;
+pub mod cgroups;
+pub mod counters;
+mod dcqcn;
+pub mod interface;
+pub mod inventory;
+pub mod job;
+pub mod kernel_log;
+pub mod lldp;
+mod owner;
+mod pci;
+mod subnets;
+mod system;
+
+pub use inventory::Configfs;
+pub use owner::{owner_in_cgroup, owner_of, started_by};
+pub use system::{read_settings, take_snapshot};
