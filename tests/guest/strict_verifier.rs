@@ -37,7 +37,7 @@ fn refused(object: &str, globals: &[(&str, &u8)]) -> Vec<(String, String)> {
 #[test]
 fn no_program_reads_unwritten_stack() {
     sh("insmod \"$ROCEMARK_STRICT_VERIFIER\"");
-    let released = refused("tests/release/verbs.o", &[]);
+    let released = refused("tests/formats/verbs-1.o", &[]);
     let mut ours = refused("roce-enforce/bpf/verbs.o", &[]);
     ours.extend(refused("roce-enforce/bpf/probe.o", &[]));
     // The verifier goes only where these lead.

@@ -21,7 +21,7 @@ fn attach_as_released() -> Attached {
     {
         loader.map_pin_path(map, std::path::Path::new(PINS).join(map));
     }
-    let mut released = loader.btf(None).load_file(project("tests/release/verbs.o")).unwrap();
+    let mut released = loader.btf(None).load_file(project("tests/formats/verbs-1.o")).unwrap();
     let mut steps = ProgramArray::try_from(released.take_map(steps).unwrap()).unwrap();
     for (step, name) in [
         (Step::Return, "rocemark_record"),

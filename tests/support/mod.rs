@@ -13,6 +13,7 @@ pub mod lab;
 pub mod mlx5;
 pub mod nldev;
 pub mod scenarios;
+pub mod snapshots;
 pub mod stores;
 pub mod timed_nic;
 
@@ -151,4 +152,8 @@ pub fn chromium(page: &str, dir: &Dir) -> String {
 /// For a stress test: `cargo xtask stress` asks for the full size.
 pub fn size(short: u64, full: u64) -> u64 {
     if std::env::var("ROCEMARK_STRESS").as_deref() == Ok("full") { full } else { short }
+}
+
+pub fn decompressed(file: &Path) -> Vec<u8> {
+    zstd::decode_all(std::fs::File::open(file).unwrap()).unwrap()
 }

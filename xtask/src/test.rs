@@ -104,7 +104,7 @@ fn lint(shell: &Shell) -> Result<()> {
     // `--all-targets` leaves out the test programs that `cargo test` does not run.
     cmd!(
         shell,
-        "cargo clippy --quiet --locked --test guest --test stress --test shipping -- -D warnings"
+        "cargo clippy --quiet --locked --test system --test guest --test stress --test shipping -- -D warnings"
     )
     .run()?;
     ebpf::lint(shell)?;
@@ -126,7 +126,8 @@ fn suite(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo test --locked --lib").run()?;
     let suite = cargo::test_program(shell, "suite")?;
     // Without any way to privilege, the tests that need it say that they are skipped.
-    Ok(as_root(shell, &suite).unwrap_or_else(|_| shell.cmd(suite)).run()?)
+    as_root(shell, &suite).unwrap_or_else(|_| shell.cmd(suite)).run()?;
+    Ok(as_root(shell, cargo::test_program(shell, "system")?)?.run()?)
 }
 
 pub fn stress(shell: &Shell, size: &str) -> Result<()> {

@@ -1,0 +1,6 @@
+//! The daemon: its streams, metrics, episodes and history.
+
+mod episodes;
+mod history;
+mod model;
+mod recorder;

@@ -1,0 +1,17 @@
+//! Reading captures, mirrors and sFlow.
+
+mod both_ends;
+mod captures;
+mod congestion;
+mod field_captures;
+mod findings;
+mod pairing;
+mod pairing_chance;
+mod path_mtu;
+mod pause_storms;
+mod sequence;
+mod sflow;
+mod sflow_counters;
+mod sniffer;
+mod tunnels;
+mod two_points;

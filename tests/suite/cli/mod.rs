@@ -1,0 +1,9 @@
+//! What holds for all commands: output, limits and the manual.
+
+mod docs;
+mod first_use;
+mod limits;
+mod listing;
+mod memory;
+mod output;
+mod presentation;

@@ -1,0 +1,8 @@
+//! Counters of ports and of queue pairs.
+
+mod counters;
+mod firmware;
+mod health;
+mod owners;
+mod qp_counters;
+mod qp_flows;

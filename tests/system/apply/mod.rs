@@ -1,0 +1,3 @@
+//! Setting a host to the policy, and setting it back.
+
+mod veths;

@@ -1,0 +1,3 @@
+//! What holds for all commands: output, limits and the manual.
+
+mod output;

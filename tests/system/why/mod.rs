@@ -1,0 +1,3 @@
+//! Naming the cause, from each kind of evidence.
+
+mod prometheus;
