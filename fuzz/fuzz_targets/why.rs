@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (number, mut file) in bytes.split(|byte| *byte == 0x1c).take(4).enumerate() {
         let _ = evidence.add(&format!("input_{number}"), &mut file, None, 0);
     }
-    if let Ok(fabric) = evidence.finish() {
-        html::why::page(&fabric, &roce_diagnose::explain::explain(&fabric, &policy.thresholds));
+    if let Ok(timeline) = evidence.finish() {
+        html::why::page(&timeline, &roce_diagnose::explain::explain(&timeline, &policy.thresholds));
     }
 });

@@ -2,7 +2,7 @@
 
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
-use crate::fabric::{NodeId, PortId};
+use crate::timeline::{NodeId, PortId};
 use crate::{Entity, Span};
 
 /// Programs rely on the names. The comments are the manual's words.

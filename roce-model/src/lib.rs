@@ -7,7 +7,6 @@
 
 pub mod allowance;
 pub mod ets;
-pub mod fabric;
 pub mod flows;
 pub mod host;
 pub mod job;
@@ -15,6 +14,7 @@ pub mod listing;
 pub mod policy;
 pub mod probe;
 pub mod text;
+pub mod timeline;
 
 mod cause;
 mod entity;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use roce_model::fabric::{Collective, Fabric};
 use roce_model::text::{count, duration, some_of};
+use roce_model::timeline::{Collective, Timeline};
 use roce_model::{Cause, Confidence, Entity, Place, Span};
 
 use super::late_sender::{median, straggler};
@@ -22,9 +22,9 @@ const CLOCK_SLACK: f64 = 2.0;
 /// The ranks' parts in each collective, by its group, operation and number.
 type Steps<'a> = BTreeMap<(&'a str, &'a str, u64), Vec<&'a Collective>>;
 
-pub fn add(fabric: &Fabric, causes: &mut Vec<Cause>) {
+pub fn add(timeline: &Timeline, causes: &mut Vec<Cause>) {
     let mut steps = Steps::new();
-    for part in &fabric.job.collectives {
+    for part in &timeline.job.collectives {
         steps.entry((&part.group, &part.operation, part.sequence)).or_default().push(part);
     }
     for parts in steps.values_mut() {
@@ -44,7 +44,7 @@ pub fn add(fabric: &Fabric, causes: &mut Vec<Cause>) {
             cause.evidence.push(format!("in that time, {}", some_of(during, 1)));
         }
     }
-    if let Some(mut late) = absent_rank(fabric, &steps).or_else(|| late_rank(fabric, &steps)) {
+    if let Some(mut late) = absent_rank(timeline, &steps).or_else(|| late_rank(timeline, &steps)) {
         // A rank also comes late if the network held up its step before.
         if causes.iter().any(|cause| cause.confidence != Confidence::Possible) {
             late.confidence = Confidence::Possible;
@@ -116,7 +116,7 @@ fn last_to_come<'a>(parts: &[&'a Collective]) -> Option<Lateness<'a>> {
     (usual - least >= enough).then_some(Lateness { part, seconds: usual - least, is_by_clocks })
 }
 
-fn late_rank(fabric: &Fabric, steps: &Steps<'_>) -> Option<Cause> {
+fn late_rank(timeline: &Timeline, steps: &Steps<'_>) -> Option<Cause> {
     let mut by_rank: BTreeMap<(&str, u32), Vec<Lateness<'_>>> = BTreeMap::new();
     for late in steps.values().filter_map(|parts| last_to_come(parts)) {
         by_rank.entry((&late.part.group, late.part.rank)).or_default().push(late);
@@ -129,7 +129,7 @@ fn late_rank(fabric: &Fabric, steps: &Steps<'_>) -> Option<Cause> {
         return None;
     }
     let all = steps.keys().filter(|(of, ..)| *of == group).count();
-    let (place, name) = rank_place(fabric, rank, late[0].part.node.as_deref());
+    let (place, name) = rank_place(timeline, rank, late[0].part.node.as_deref());
     let wait = words(median(late.iter().map(|late| late.seconds).collect()));
     let message = format!(
         "{name} comes {wait} late to {} of {}, and the other ranks wait for it.",
@@ -148,17 +148,17 @@ fn late_rank(fabric: &Fabric, steps: &Steps<'_>) -> Option<Cause> {
 }
 
 /// A rank that never entered the collective in which the others hang.
-fn absent_rank(fabric: &Fabric, steps: &Steps<'_>) -> Option<Cause> {
+fn absent_rank(timeline: &Timeline, steps: &Steps<'_>) -> Option<Cause> {
     let hanging = steps.iter().filter(|(_, parts)| parts.iter().all(|part| !part.is_complete));
     let (&(group, operation, sequence), parts) =
         hanging.min_by_key(|((.., sequence), _)| *sequence)?;
-    let of_group = || fabric.job.collectives.iter().filter(|part| part.group == group);
+    let of_group = || timeline.job.collectives.iter().filter(|part| part.group == group);
     let mut absent: BTreeSet<u32> = of_group().map(|part| part.rank).collect();
     for part in of_group().filter(|part| part.sequence >= sequence) {
         absent.remove(&part.rank);
     }
     let &rank = absent.first()?;
-    let (place, name) = rank_place(fabric, rank, None);
+    let (place, name) = rank_place(timeline, rank, None);
     let more = if absent.len() > 1 {
         format!(" Nor did {}.", count(absent.len() - 1, "other rank"))
     } else {
@@ -179,9 +179,9 @@ fn absent_rank(fabric: &Fabric, steps: &Steps<'_>) -> Option<Cause> {
 }
 
 /// With its name: "Rank 3 on gpu7".
-pub fn rank_place(fabric: &Fabric, rank: u32, node: Option<&str>) -> (Place, String) {
-    match node.or(fabric.job.node_of_rank(rank)).and_then(|name| fabric.node_named(name)) {
-        Some(node) => (Place::Node(node), format!("Rank {rank} on {}", fabric.nodes[node].name)),
+pub fn rank_place(timeline: &Timeline, rank: u32, node: Option<&str>) -> (Place, String) {
+    match node.or(timeline.job.node_of_rank(rank)).and_then(|name| timeline.node_named(name)) {
+        Some(node) => (Place::Node(node), format!("Rank {rank} on {}", timeline.nodes[node].name)),
         None => (Place::Unknown, format!("Rank {rank}")),
     }
 }

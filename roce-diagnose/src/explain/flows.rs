@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
-use roce_model::fabric::{Counter, NodeId, PortId, Transfer};
 use roce_model::text::{bit_rate, count, percent};
+use roce_model::timeline::{Counter, NodeId, PortId, Transfer};
 use roce_model::{Cause, CauseId, Confidence, Place, Span};
 
 use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
@@ -57,7 +57,7 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
 }
 
 fn is_out_of_view(view: &View<'_>, transfer: &Transfer) -> bool {
-    let last = view.fabric.port_at(transfer.dst).and_then(|host| view.fabric.peer(host));
+    let last = view.timeline.port_at(transfer.dst).and_then(|host| view.timeline.peer(host));
     let uplinks = view
         .topology
         .leaf_of(transfer.src)
@@ -72,13 +72,13 @@ impl Search<'_> {
         let culprits: BTreeSet<_> = causes.iter().flat_map(|cause| &cause.culprits).collect();
         let places = causes.iter().filter_map(|cause| match cause.place {
             Place::Link(port) | Place::Port(port) if cause.id != CauseId::LossyLink => {
-                Some([Some(port), view.fabric.peer(port)])
+                Some([Some(port), view.timeline.peer(port)])
             }
             _ => None,
         });
         let mut crosses = view
             .topology
-            .crossing(places.flatten().flatten().filter(|&port| !view.fabric.is_host(port)));
+            .crossing(places.flatten().flatten().filter(|&port| !view.timeline.is_host(port)));
         let has_pauses = causes.iter().any(pauses::can_pause);
         let open = std::mem::take(&mut self.open).into_iter();
         let is_explained = |transfer: &&Transfer| {
@@ -95,7 +95,7 @@ impl Search<'_> {
     }
 
     fn is_held(&self, transfer: &Transfer) -> bool {
-        self.view.fabric.port_at(transfer.src).is_some_and(|host| self.view.is_paused(host))
+        self.view.timeline.port_at(transfer.src).is_some_and(|host| self.view.is_paused(host))
     }
 
     fn is_pressed(&self, transfer: &Transfer) -> bool {
@@ -185,14 +185,14 @@ fn at_the_busiest(mut transfers: Vec<&Transfer>) -> Vec<&Transfer> {
 }
 
 fn incasts(search: &Search<'_>) -> Vec<Cause> {
-    let fabric = search.view.fabric;
+    let timeline = search.view.timeline;
     let judge = |(host, transfers): (PortId, Vec<&Transfer>)| {
-        let edge = fabric
+        let edge = timeline
             .peer(host)
             .filter(|&edge| search.view.count(edge, Counter::EcnMarked).is_none())?;
         let crowd = search.crowd(&transfers)?;
         let senders = crowd.senders();
-        let name = fabric.label(host);
+        let name = timeline.label(host);
         let is_plain =
             senders as u64 >= search.view.thresholds.incast_senders && search.line_rate > 0.0;
         let cause = if crowd.share() < FEW_MARKS {
@@ -217,7 +217,11 @@ fn incasts(search: &Search<'_>) -> Vec<Cause> {
         };
         Some(crowd.blamed_for(cause))
     };
-    search.grouped(|transfer| fabric.port_at(transfer.dst)).into_iter().filter_map(judge).collect()
+    search
+        .grouped(|transfer| timeline.port_at(transfer.dst))
+        .into_iter()
+        .filter_map(judge)
+        .collect()
 }
 
 fn collisions(search: &Search<'_>) -> Vec<Cause> {
@@ -258,7 +262,7 @@ fn collision(
     let all = Crowd(at_the_busiest(
         transfers.iter().copied().filter(|transfer| transfer.packets >= LASTING_PACKETS).collect(),
     ));
-    let name = &view.fabric.nodes[leaf].name;
+    let name = &view.timeline.nodes[leaf].name;
     let way = if is_leaving { "leave" } else { "reach" };
     let flows = count(crowd.0.len(), "flow");
     let (id, message, fix) = if crowd.share() < FEW_MARKS {
@@ -285,7 +289,7 @@ fn collision(
     let place = if is_leaving { Place::Node(leaf) } else { Place::Unknown };
     let links = uplinks
         .into_iter()
-        .filter_map(|port| if is_leaving { Some(port) } else { view.fabric.peer(port) });
+        .filter_map(|port| if is_leaving { Some(port) } else { view.timeline.peer(port) });
     let cause = Cause::new(id, place, Confidence::Possible, message)
         .undecided(links.map(Place::Link), READ_MARKS)
         .fix(fix);
@@ -342,7 +346,8 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
             [only] => only,
             _ => Place::Unknown,
         };
-        let (src, dst) = (view.fabric.label_of(transfer.src), view.fabric.label_of(transfer.dst));
+        let (src, dst) =
+            (view.timeline.label_of(transfer.src), view.timeline.label_of(transfer.dst));
         let message = format!(
             "From {src} to {dst}, a flow runs steadily at {}, and others reach {}.",
             bit_rate(transfer.rate.unwrap_or(0.0)),
@@ -377,9 +382,9 @@ fn unplaced(search: &Search<'_>) -> Vec<Cause> {
     };
     let mut way = view.topology.way(worst.src, worst.dst);
     way.retain(|&link| {
-        !view.fabric.is_host(link) && view.count(link, Counter::EcnMarked).is_none()
+        !view.timeline.is_host(link) && view.count(link, Counter::EcnMarked).is_none()
     });
-    let (src, dst) = (view.fabric.label_of(worst.src), view.fabric.label_of(worst.dst));
+    let (src, dst) = (view.timeline.label_of(worst.src), view.timeline.label_of(worst.dst));
     let message = format!(
         "A queue between {src} and {dst} marks packets, and what else fills it is out of view."
     );

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use roce_model::fabric::{Counter, PortId, Role, Transfer};
 use roce_model::text::{count, listed};
+use roce_model::timeline::{Counter, PortId, Role, Transfer};
 use roce_model::{Cause, CauseId, Entity, Place, Span};
 
 use super::View;
@@ -47,7 +47,7 @@ pub fn describe(view: &View<'_>, cause: &mut Cause, reach: Reach) {
     };
     if reach == Reach::Far {
         let known: BTreeSet<PortId> = cause.spread.iter().copied().collect();
-        let cut_off = view.fabric.hosts().filter(is_cut_off);
+        let cut_off = view.timeline.hosts().filter(is_cut_off);
         cause.spread.extend(cut_off.filter(|host| !known.contains(host)));
     }
     cause.victims = held_back(view, cause, reach);
@@ -59,9 +59,9 @@ pub fn describe(view: &View<'_>, cause: &mut Cause, reach: Reach) {
 /// The ports whose queue it is.
 fn bottleneck(view: &View<'_>, cause: &Cause) -> Vec<PortId> {
     match (cause.id, cause.place) {
-        (CauseId::SlowReceiver, Place::Port(host)) => Vec::from_iter(view.fabric.peer(host)),
+        (CauseId::SlowReceiver, Place::Port(host)) => Vec::from_iter(view.timeline.peer(host)),
         (CauseId::SlowLink, Place::Link(link)) => {
-            let ends = [link, view.fabric.peer(link).unwrap_or(link)];
+            let ends = [link, view.timeline.peer(link).unwrap_or(link)];
             ends.into_iter()
                 .filter(|&end| view.load(end).is_none_or(|load| load > HARMFUL))
                 .collect()
@@ -76,7 +76,7 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
     let links = bottleneck(view, cause);
     let is_at_a_host = links
         .iter()
-        .any(|&link| view.fabric.is_host(link) || view.topology.host_behind(link).is_some());
+        .any(|&link| view.timeline.is_host(link) || view.topology.host_behind(link).is_some());
     // Between switches, ECMP hides which flows took this link. CE marks are taken as the sign,
     // unless the fault is that ECN marks too late.
     let is_there = |transfer: &&Transfer| {
@@ -104,10 +104,10 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
 
 fn hosts(view: &View<'_>, ports: impl Iterator<Item = PortId>) -> Vec<Entity> {
     let nodes: BTreeSet<_> = ports
-        .filter(|&port| view.fabric.is_host(port))
+        .filter(|&port| view.timeline.is_host(port))
         .map(|port| view.topology.node(port))
         .collect();
-    nodes.into_iter().map(|node| Entity::node(&view.fabric.nodes[node].name)).collect()
+    nodes.into_iter().map(|node| Entity::node(&view.timeline.nodes[node].name)).collect()
 }
 
 fn losers(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
@@ -115,15 +115,15 @@ fn losers(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
     if view.transfers.is_empty() {
         let lower = view.topology.lower_end(link);
         let mut ports: Vec<PortId> = match reach {
-            Reach::Far => view.fabric.hosts().collect(),
-            Reach::Near if view.fabric.is_host(lower) => vec![lower],
+            Reach::Far => view.timeline.hosts().collect(),
+            Reach::Near if view.timeline.is_host(lower) => vec![lower],
             Reach::Near => view.topology.inputs_of(view.topology.node(lower)).collect(),
         };
         ports
             .retain(|&it| view.has(it, Counter::NakReceived) || view.has(it, Counter::AckTimeouts));
         return hosts(view, ports.into_iter());
     }
-    let over = view.transfers_over(&[link, view.fabric.peer(link).unwrap_or(link)]);
+    let over = view.transfers_over(&[link, view.timeline.peer(link).unwrap_or(link)]);
     over.into_iter().filter(|transfer| transfer.has_loss()).map(Transfer::entity).collect()
 }
 
@@ -138,7 +138,7 @@ fn held_back(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
     let is_culprit = |transfer: &Transfer| culprits.contains(&transfer.entity());
     if reach == Reach::Near {
         let stopped: Vec<PortId> =
-            harmful.iter().copied().filter(|&port| view.fabric.is_host(port)).collect();
+            harmful.iter().copied().filter(|&port| view.timeline.is_host(port)).collect();
         let held = view.transfers_over(&stopped).into_iter();
         return held.filter(|transfer| !is_culprit(transfer)).map(Transfer::entity).collect();
     }
@@ -151,7 +151,7 @@ fn held_back(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
     let queued = Queued::among(view);
     let mut is_victim = |transfer: &Transfer| {
         let is_stopped =
-            view.fabric.port_at(transfer.src).is_some_and(|host| harmful.contains(&host));
+            view.timeline.port_at(transfer.src).is_some_and(|host| harmful.contains(&host));
 
         // Its ACKs are in the same priority. And a culprit that no mark slows crowds its own NIC.
         let may_wait = crosses(transfer.src, transfer.dst) || crosses(transfer.dst, transfer.src);
@@ -218,7 +218,7 @@ fn spread_in_words(view: &View<'_>, cause: &Cause) -> String {
     let mut seen = BTreeSet::from_iter(origin);
     let nodes =
         cause.spread.iter().map(|&port| view.topology.node(port)).filter(|node| seen.insert(*node));
-    let named = nodes.map(|node| &view.fabric.nodes[node]).filter(|node| !node.name.is_empty());
+    let named = nodes.map(|node| &view.timeline.nodes[node]).filter(|node| !node.name.is_empty());
     let (hosts, switches): (Vec<_>, Vec<_>) = named.partition(|node| node.role == Role::Host);
     let hosts = listed(hosts.iter().map(|node| &node.name), 3);
     let switches = listed(switches.iter().map(|node| &node.name), 3);

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use roce_model::fabric::{Event, Fabric, JobError, NodeId};
 use roce_model::text::{count, duration, some_of};
+use roce_model::timeline::{Event, JobError, NodeId, Timeline};
 use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
 
 use super::collectives::rank_place;
@@ -21,8 +21,8 @@ const TOGETHER: f64 = 10.0;
 const LONG_BEFORE: f64 = 3600.0;
 
 pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
-    let fabric = topology.fabric;
-    let mut errors: Vec<&JobError> = fabric.job.errors.iter().collect();
+    let timeline = topology.timeline;
+    let mut errors: Vec<&JobError> = timeline.job.errors.iter().collect();
     errors.sort_by(|a, b| {
         began(a)
             .total_cmp(&began(b))
@@ -31,7 +31,7 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     let failed =
         errors.iter().find(|error| error.event != Event::PortDown).and_then(|error| error.time);
     for error in errors.iter().filter(|error| error.event == Event::PortDown) {
-        let Some(mut down) = port_down(fabric, error) else { continue };
+        let Some(mut down) = port_down(timeline, error) else { continue };
         if error.time.zip(failed).is_some_and(|(down, failed)| (failed - down).abs() > LONG_BEFORE)
         {
             down.confidence = Confidence::Possible;
@@ -43,9 +43,9 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     if let Some(error) = errors.iter().find(|error| matches!(error.event, Event::Sockets(_)))
         && let Event::Sockets(why) = &error.event
     {
-        let message = format!("NCCL on {} uses TCP sockets, and no RDMA.", who(fabric, error));
+        let message = format!("NCCL on {} uses TCP sockets, and no RDMA.", who(timeline, error));
         causes.push(
-            job_error(own_place(fabric, error), message, error)
+            job_error(own_place(timeline, error), message, error)
                 .evidence(why.iter().map(|why| format!("it logged \"{why}\"")))
                 .fix("Run `rocemark check job` there, in the job's environment."),
         );
@@ -74,12 +74,12 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     let mut cause = match &error.event {
         Event::Completion(RETRY_EXCEEDED) => timeouts(topology, error, &errors),
         Event::Watchdog { sequence, operation } => {
-            hang(fabric, (*sequence, operation), error, &errors)
+            hang(timeline, (*sequence, operation), error, &errors)
         }
-        _ => hard_error(fabric, error),
+        _ => hard_error(timeline, error),
     };
     cause.span = error.time.map(|time| Span { start: time - error.waited, end: time });
-    cause.evidence.insert(0, first_error(fabric, error));
+    cause.evidence.insert(0, first_error(timeline, error));
     let flushes = errors.iter().filter(|error| error.event == Event::Completion(FLUSHED)).count();
     if flushes > 0 && error.event != Event::Completion(FLUSHED) {
         cause
@@ -114,50 +114,52 @@ fn explains(topology: &Topology<'_>, known: &Cause, failure: &Cause, error: &Job
         .is_none_or(|(known, failure)| widened(known).overlaps(failure));
     let is_there = match error.local_gid.zip(error.remote_gid) {
         Some((src, dst)) => {
-            topology.crossing([port, topology.fabric.peer(port).unwrap_or(port)])(src, dst)
+            topology.crossing([port, topology.timeline.peer(port).unwrap_or(port)])(src, dst)
         }
-        None => [own_node(topology.fabric, error), peer_node(topology.fabric, error)]
+        None => [own_node(topology.timeline, error), peer_node(topology.timeline, error)]
             .contains(&Some(topology.node(port))),
     };
     stops_traffic && is_then && is_there
 }
 
-fn own_node(fabric: &Fabric, error: &JobError) -> Option<NodeId> {
-    let name = error.node.as_deref().or_else(|| fabric.job.node_of_rank(error.rank?))?;
-    fabric.node_named(name)
+fn own_node(timeline: &Timeline, error: &JobError) -> Option<NodeId> {
+    let name = error.node.as_deref().or_else(|| timeline.job.node_of_rank(error.rank?))?;
+    timeline.node_named(name)
 }
 
-fn peer_node(fabric: &Fabric, error: &JobError) -> Option<NodeId> {
-    let by_gid =
-        error.remote_gid.and_then(|gid| fabric.port_at(gid)).map(|port| fabric.ports[port].node);
+fn peer_node(timeline: &Timeline, error: &JobError) -> Option<NodeId> {
+    let by_gid = error
+        .remote_gid
+        .and_then(|gid| timeline.port_at(gid))
+        .map(|port| timeline.ports[port].node);
     let by_socket = || {
-        let (_, name) = fabric
+        let (_, name) = timeline
             .job
             .setup_addresses
             .iter()
             .find(|(address, _)| Some(*address) == error.setup_peer)?;
-        fabric.node_named(name)
+        timeline.node_named(name)
     };
     by_gid.or_else(by_socket)
 }
 
-fn own_place(fabric: &Fabric, error: &JobError) -> Place {
-    match error.local_gid.and_then(|gid| fabric.port_at(gid)) {
+fn own_place(timeline: &Timeline, error: &JobError) -> Place {
+    match error.local_gid.and_then(|gid| timeline.port_at(gid)) {
         Some(port) => Place::Port(port),
-        None => own_node(fabric, error).map_or(Place::Unknown, Place::Node),
+        None => own_node(timeline, error).map_or(Place::Unknown, Place::Node),
     }
 }
 
-fn peer_place(fabric: &Fabric, error: &JobError) -> Place {
-    match error.remote_gid.and_then(|gid| fabric.port_at(gid)) {
+fn peer_place(timeline: &Timeline, error: &JobError) -> Place {
+    match error.remote_gid.and_then(|gid| timeline.port_at(gid)) {
         Some(port) => Place::Port(port),
-        None => peer_node(fabric, error).map_or(Place::Unknown, Place::Node),
+        None => peer_node(timeline, error).map_or(Place::Unknown, Place::Node),
     }
 }
 
 /// "gpu3 mlx5_0 (rank 24)".
-fn who(fabric: &Fabric, error: &JobError) -> String {
-    let node = own_node(fabric, error).map(|node| &*fabric.nodes[node].name);
+fn who(timeline: &Timeline, error: &JobError) -> String {
+    let node = own_node(timeline, error).map(|node| &*timeline.nodes[node].name);
     let name = [node, error.device.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ");
     match error.rank {
         Some(rank) if name.is_empty() => format!("rank {rank}"),
@@ -167,24 +169,26 @@ fn who(fabric: &Fabric, error: &JobError) -> String {
     }
 }
 
-fn whom(fabric: &Fabric, error: &JobError) -> String {
-    let mut name = match (peer_place(fabric, error), error.setup_peer) {
+fn whom(timeline: &Timeline, error: &JobError) -> String {
+    let mut name = match (peer_place(timeline, error), error.setup_peer) {
         (Place::Port(port), _) => {
-            format!("{} {}", fabric.node_of(port).name, fabric.ports[port].name).trim_end().into()
+            format!("{} {}", timeline.node_of(port).name, timeline.ports[port].name)
+                .trim_end()
+                .into()
         }
-        (Place::Node(node), _) => fabric.nodes[node].name.clone(),
+        (Place::Node(node), _) => timeline.nodes[node].name.clone(),
         (_, Some(address)) => address.to_string(),
         (_, None) => String::from("its peer"),
     };
     let ranks: Vec<u32> =
-        error.remote_gid.into_iter().flat_map(|gid| fabric.job.ranks_at(gid)).collect();
+        error.remote_gid.into_iter().flat_map(|gid| timeline.job.ranks_at(gid)).collect();
     if !ranks.is_empty() {
         name += &format!(" (rank {})", some_of(ranks, 2));
     }
     name
 }
 
-fn first_error(fabric: &Fabric, error: &JobError) -> String {
+fn first_error(timeline: &Timeline, error: &JobError) -> String {
     let origin = match &error.origin {
         (source, 0) => source.clone(),
         (file, line) => format!("{file}:{line}"),
@@ -208,7 +212,7 @@ fn first_error(fabric: &Fabric, error: &JobError) -> String {
     } else {
         "the first error, in logs without times,"
     };
-    format!("{which} is in {origin}, on {}: {what}{before}", who(fabric, error))
+    format!("{which} is in {origin}, on {}: {what}{before}", who(timeline, error))
 }
 
 fn job_error(place: Place, message: String, error: &JobError) -> Cause {
@@ -217,25 +221,25 @@ fn job_error(place: Place, message: String, error: &JobError) -> Cause {
     cause
 }
 
-fn port_down(fabric: &Fabric, error: &JobError) -> Option<Cause> {
-    let node = own_node(fabric, error)?;
+fn port_down(timeline: &Timeline, error: &JobError) -> Option<Cause> {
+    let node = own_node(timeline, error)?;
     let device = error.device.as_deref().unwrap_or_default();
-    let is_it = |port: &&usize| fabric.ports[**port].name.split('/').next() == Some(device);
-    let place = fabric.nodes[node]
+    let is_it = |port: &&usize| timeline.ports[**port].name.split('/').next() == Some(device);
+    let place = timeline.nodes[node]
         .ports
         .iter()
         .find(is_it)
         .map_or(Place::Node(node), |&port| Place::Link(port));
-    let cause = job_error(place, format!("The link of {} went down.", who(fabric, error)), error);
+    let cause = job_error(place, format!("The link of {} went down.", who(timeline, error)), error);
     let evidence = format!("{}:{} says so", error.origin.0, error.origin.1);
     Some(Cause { id: CauseId::LinkDown, ..cause }.evidence([evidence]).fix(super::links::MEND_LINK))
 }
 
-fn hard_error(fabric: &Fabric, error: &JobError) -> Cause {
-    let (who, whom) = (who(fabric, error), whom(fabric, error));
+fn hard_error(timeline: &Timeline, error: &JobError) -> Cause {
+    let (who, whom) = (who(timeline, error), whom(timeline, error));
     if let Event::Fatal(what) = &error.event {
         return job_error(
-            own_place(fabric, error),
+            own_place(timeline, error),
             format!("RDMA failed at {who}: {what}."),
             error,
         )
@@ -245,12 +249,12 @@ fn hard_error(fabric: &Fabric, error: &JobError) -> Cause {
         let message = format!(
             "{who} could not connect to {whom}: mostly there is no route or neighbour for that GID."
         );
-        return job_error(own_place(fabric, error), message, error)
+        return job_error(own_place(timeline, error), message, error)
             .fix("Ping the peer's GID from that interface, and run `rocemark check job` on both.");
     };
     let meaning = meaning(status);
     let place =
-        if meaning.is_the_peers { peer_place(fabric, error) } else { own_place(fabric, error) };
+        if meaning.is_the_peers { peer_place(timeline, error) } else { own_place(timeline, error) };
     let mut cause = job_error(
         place,
         format!("A request from {who} to {whom} failed, as {}.", meaning.what),
@@ -260,19 +264,19 @@ fn hard_error(fabric: &Fabric, error: &JobError) -> Cause {
     if status == FLUSHED {
         cause.place = Place::Unknown;
         cause.confidence = Confidence::Possible;
-        cause = cause.undecided([peer_place(fabric, error)], "The peer's log.");
+        cause = cause.undecided([peer_place(timeline, error)], "The peer's log.");
     }
     cause
 }
 
 fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> Cause {
-    let fabric = topology.fabric;
+    let timeline = topology.timeline;
     let is_early = |error: &&&JobError| {
         error.event == first.event
             && error.time.zip(first.time).is_none_or(|(time, first)| time <= first + TOGETHER)
     };
     let early: Vec<&JobError> = errors.iter().filter(is_early).copied().collect();
-    let ends = |error: &&JobError| Some((own_node(fabric, error)?, peer_node(fabric, error)?));
+    let ends = |error: &&JobError| Some((own_node(timeline, error)?, peer_node(timeline, error)?));
     let pairs: BTreeSet<(NodeId, NodeId)> =
         early.iter().filter_map(ends).map(|(a, b)| (a.min(b), a.max(b))).collect();
     let mut touches: BTreeMap<NodeId, usize> = BTreeMap::new();
@@ -283,16 +287,16 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
         Some(node) if pairs.len() > 1 => {
             let places = early
                 .iter()
-                .flat_map(|error| [own_place(fabric, error), peer_place(fabric, error)]);
+                .flat_map(|error| [own_place(timeline, error), peer_place(timeline, error)]);
             let ports: BTreeSet<Place> = places
                 .filter(
-                    |place| matches!(place, Place::Port(port) if fabric.ports[*port].node == node),
+                    |place| matches!(place, Place::Port(port) if timeline.ports[*port].node == node),
                 )
                 .collect();
             let place = if ports.len() == 1 { ports.first().copied() } else { None };
             let message = format!(
                 "{} stopped answering: all timeouts, between {} pairs of hosts, involve it.",
-                fabric.nodes[node].name,
+                timeline.nodes[node].name,
                 pairs.len()
             );
             loss::dead_peer(place.unwrap_or(Place::Node(node)), Confidence::Likely, message)
@@ -301,7 +305,7 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
             let gids =
                 early.iter().filter_map(|error| error.local_gid.zip(error.remote_gid)).collect();
             let (links, _) = loss::common_links(topology, &gids, |link| {
-                !fabric.is_host(topology.lower_end(link))
+                !timeline.is_host(topology.lower_end(link))
             });
             let message = format!(
                 "Requests time out between {} pairs that share no host, so the fault lies between them.",
@@ -317,10 +321,10 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
         _ => {
             let message = format!(
                 "{} did not answer {}. Either host, or the way between them, can be at fault.",
-                whom(fabric, first),
-                who(fabric, first)
+                whom(timeline, first),
+                who(timeline, first)
             );
-            let ends = [peer_place(fabric, first), own_place(fabric, first)];
+            let ends = [peer_place(timeline, first), own_place(timeline, first)];
             loss::dead_peer(ends[0], Confidence::Possible, message).undecided(
                 ends,
                 "The peer's log: if its process was running then, look at the links.",
@@ -329,17 +333,17 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
     };
     let reporters: BTreeSet<NodeId> = early
         .iter()
-        .filter_map(|error| own_node(fabric, error))
+        .filter_map(|error| own_node(timeline, error))
         .filter(|node| pairs.len() < 2 || Some(*node) != common)
         .collect();
     cause.victims =
-        reporters.into_iter().map(|node| Entity::node(&fabric.nodes[node].name)).collect();
+        reporters.into_iter().map(|node| Entity::node(&timeline.nodes[node].name)).collect();
     cause
 }
 
 /// The watchdog fires on the ranks that wait, so the one that keeps them waiting is silent.
 fn hang(
-    fabric: &Fabric,
+    timeline: &Timeline,
     (sequence, operation): (u64, &str),
     first: &JobError,
     errors: &[&JobError],
@@ -350,11 +354,11 @@ fn hang(
         .filter_map(|error| error.rank)
         .collect();
     let known: BTreeSet<u32> =
-        fabric.job.processes.iter().filter_map(|process| Some(process.rank?.0)).collect();
+        timeline.job.processes.iter().filter_map(|process| Some(process.rank?.0)).collect();
     let message = format!("{} timed out in {operation} {sequence}", count(waiting.len(), "rank"));
     let cause = match known.difference(&waiting).collect::<Vec<_>>()[..] {
         [&rank] if waiting.len() > 1 => {
-            let (place, name) = rank_place(fabric, rank, None);
+            let (place, name) = rank_place(timeline, rank, None);
             straggler(
                 place,
                 Confidence::Possible,

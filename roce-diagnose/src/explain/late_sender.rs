@@ -43,9 +43,9 @@ pub fn find(view: &View<'_>) -> Option<Cause> {
     if waits.len() < FEWEST_HOSTS || wait < STANDS_OUT * next || wait - next < MATTERS * step {
         return None;
     }
-    let port = view.fabric.port_at(host)?;
+    let port = view.timeline.port_at(host)?;
     let words = |seconds| duration(Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    let name = view.fabric.label(port);
+    let name = view.timeline.label(port);
     let message = format!(
         "{name} starts each step {} after it could, and the other ranks wait for it.",
         words(wait)

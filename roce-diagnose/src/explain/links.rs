@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use roce_model::fabric::{Counter, NodeId, PortId};
 use roce_model::text::{bit_rate, count, percent};
+use roce_model::timeline::{Counter, NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::View;
@@ -36,15 +36,15 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
 }
 
 fn ends(view: &View<'_>, link: PortId) -> impl Iterator<Item = PortId> + use<> {
-    [Some(link), view.fabric.peer(link)].into_iter().flatten()
+    [Some(link), view.timeline.peer(link)].into_iter().flatten()
 }
 
 fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
     let downs = ends(view, link).filter_map(|end| view.count(end, Counter::LinkDowns)).max();
     let is_down = view.speed(link) == Some(0.0);
     let has_neighbour =
-        view.fabric.peer(link).is_some_and(|peer| !view.fabric.node_of(peer).name.is_empty());
-    let name = view.fabric.link_label(link);
+        view.timeline.peer(link).is_some_and(|peer| !view.timeline.node_of(peer).name.is_empty());
+    let name = view.timeline.link_label(link);
     let (confidence, message) = match downs {
         Some(1..) if is_down => (Confidence::Sure, format!("{name} went down, and is still down.")),
         Some(times @ 1..) => {
@@ -52,7 +52,7 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
         }
         _ if is_down && has_neighbour => (Confidence::Likely, format!("{name} is down.")),
         // A port with no address and no neighbour may never have had a cable.
-        _ if is_down && !view.fabric.ports[link].addresses.is_empty() => {
+        _ if is_down && !view.timeline.ports[link].addresses.is_empty() => {
             (Confidence::Possible, format!("{name} is down."))
         }
         _ => return None,
@@ -65,7 +65,7 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
 fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
     let signs = [Counter::OutOfSequence, Counter::NakReceived, Counter::AckTimeouts];
     let of_ports =
-        view.fabric.hosts().flat_map(|host| signs.map(|sign| view.count(host, sign))).flatten();
+        view.timeline.hosts().flat_map(|host| signs.map(|sign| view.count(host, sign))).flatten();
     let of_flows = view.transfers.iter().map(|transfer| transfer.has_loss());
     of_ports.map(|events| events > 0).chain(of_flows).max()
 }
@@ -75,7 +75,7 @@ fn cuts_through(view: &View<'_>, switch: NodeId) -> bool {
     let errors_at = |port: PortId| view.count(port, Counter::CrcErrors).unwrap_or(0) as f64;
     let ports = || view.topology.ports_of(switch);
     let entering: f64 = ports().map(errors_at).sum();
-    let leaving: f64 = ports().filter_map(|port| view.fabric.peer(port)).map(errors_at).sum();
+    let leaving: f64 = ports().filter_map(|port| view.timeline.peer(port)).map(errors_at).sum();
     entering > 0.0 && (leaving - entering).abs() <= SKEW * entering
 }
 
@@ -94,8 +94,8 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
     };
     // A switch that cuts through has sent a frame on before it sees the wrong checksum.
     if let [receiver] = damaged[..]
-        && let Some(sender) = view.fabric.peer(receiver)
-        && !view.fabric.is_host(sender)
+        && let Some(sender) = view.timeline.peer(receiver)
+        && !view.timeline.is_host(sender)
     {
         let others =
             || view.topology.ports_of(view.topology.node(sender)).filter(|&other| other != sender);
@@ -117,17 +117,21 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
         }
     }
     let share_at = |end: PortId| {
-        view.share_of_packets(view.fabric.peer(end)?, view.rate(end, Counter::CrcErrors)?)
+        view.share_of_packets(view.timeline.peer(end)?, view.rate(end, Counter::CrcErrors)?)
     };
     let evidence = damaged.iter().map(|&end| {
         let share =
             share_at(end).map(|share| format!(", {} of all", percent(share))).unwrap_or_default();
-        format!("{} got {}{share}", view.fabric.label(end), count(errors_at(end), "damaged frame"))
+        format!(
+            "{} got {}{share}",
+            view.timeline.label(end),
+            count(errors_at(end), "damaged frame")
+        )
     });
     let worst = damaged.iter().filter_map(|&end| share_at(end)).fold(1e-9, f64::max);
     let message = format!(
         "{} corrupts frames, and each one makes its sender go back.",
-        view.fabric.link_label(link)
+        view.timeline.link_label(link)
     );
     let cause = Cause::new(CauseId::LossyLink, Place::Link(link), confidence, message)
         .weight(1.0 + worst.log10() / 9.0)
@@ -147,7 +151,7 @@ fn slow(view: &View<'_>, links: &[PortId]) -> Vec<Cause> {
             view.topology.tier(view.topology.node(link)),
             view.topology.next_node(link).map(|next| view.topology.tier(next)),
         );
-        let rail = if view.fabric.is_host(link) { &*view.fabric.ports[link].name } else { "" };
+        let rail = if view.timeline.is_host(link) { &*view.timeline.ports[link].name } else { "" };
         let mut kinds = vec![(tiers.0, tiers.1, rail), (tiers.0, tiers.1, "")];
         kinds.dedup();
         kinds
@@ -194,11 +198,11 @@ fn slow_link(
     };
     let message = format!(
         "{} runs at {}, and {faster} like it at {}.",
-        view.fabric.link_label(link),
+        view.timeline.link_label(link),
         bit_rate(speed),
         bit_rate(usual)
     );
-    let evidence = format!("{} sends {}", view.fabric.label(busiest), view.load_words(busiest));
+    let evidence = format!("{} sends {}", view.timeline.label(busiest), view.load_words(busiest));
     let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
         .weight(1.0 - speed / usual)
         .evidence([evidence]);

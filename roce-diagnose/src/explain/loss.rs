@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use roce_model::fabric::{Counter, PortId, Transfer};
 use roce_model::text::{count, listed};
+use roce_model::timeline::{Counter, PortId, Transfer};
 use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
 
 use super::{Topology, View};
@@ -21,7 +21,7 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock)
             || view.has(link, Counter::TxDiscards)
         {
-            broken.extend([link, view.fabric.peer(link).unwrap_or(link)]);
+            broken.extend([link, view.timeline.peer(link).unwrap_or(link)]);
         }
     }
     let is_explained = !broken.is_empty();
@@ -61,7 +61,7 @@ pub fn common_links(
 
 /// Whether what arrives over `link` may have been damaged, for all that the counters say.
 fn is_unchecked(view: &View<'_>, link: PortId) -> bool {
-    view.fabric.peer(link).is_none_or(|end| view.count(end, Counter::CrcErrors).is_none())
+    view.timeline.peer(link).is_none_or(|end| view.count(end, Counter::CrcErrors).is_none())
 }
 
 fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
@@ -70,7 +70,7 @@ fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
     let (links, votes) = common_links(view.topology, &pairs, |link| is_unchecked(view, link));
     let &(src, dst) = pairs.first()?;
     let has_topology = [src, dst].iter().any(|host| {
-        view.topology.leaf_of(*host).is_some_and(|leaf| !view.fabric.nodes[leaf].name.is_empty())
+        view.topology.leaf_of(*host).is_some_and(|leaf| !view.timeline.nodes[leaf].name.is_empty())
     });
     if links.is_empty() && has_topology {
         return None;
@@ -78,12 +78,16 @@ fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
     let (place, shared) = match links[..] {
         [only] if votes > 1 => (
             Place::Link(only),
-            format!(", and {votes} of them share {}", view.fabric.link_label(only)),
+            format!(", and {votes} of them share {}", view.timeline.link_label(only)),
         ),
         _ => (Place::Unknown, String::new()),
     };
     let whose = match pairs.len() {
-        1 => format!("Packets from {} to {}", view.fabric.label_of(src), view.fabric.label_of(dst)),
+        1 => format!(
+            "Packets from {} to {}",
+            view.timeline.label_of(src),
+            view.timeline.label_of(dst)
+        ),
         many => format!("Packets between {many} pairs of hosts"),
     };
     let sum = |part: fn(&Transfer) -> u64| {
@@ -111,18 +115,18 @@ fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
 fn silent_hosts(view: &View<'_>, silent: &[&Transfer]) -> Vec<Cause> {
     let mut by_host: BTreeMap<PortId, Vec<&Transfer>> = BTreeMap::new();
     for &transfer in silent {
-        if let Some(host) = view.fabric.port_at(transfer.dst) {
+        if let Some(host) = view.timeline.port_at(transfer.dst) {
             by_host.entry(host).or_default().push(transfer);
         }
     }
     let cause = |(host, transfers): (PortId, Vec<&Transfer>)| {
         let senders: BTreeSet<IpAddr> = transfers.iter().map(|transfer| transfer.src).collect();
         let confidence = if senders.len() > 1 { Confidence::Likely } else { Confidence::Possible };
-        let names = listed(senders.iter().map(|sender| view.fabric.label_of(*sender)), 3);
+        let names = listed(senders.iter().map(|sender| view.timeline.label_of(*sender)), 3);
         let mut cause = dead_peer(
             Place::Port(host),
             confidence,
-            format!("{} has stopped answering {names}.", view.fabric.label(host)),
+            format!("{} has stopped answering {names}.", view.timeline.label(host)),
         );
         cause.victims = transfers.iter().map(|transfer| transfer.entity()).collect();
         cause.span = transfers.iter().map(|transfer| transfer.span).reduce(Span::join);
@@ -149,7 +153,7 @@ fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
             .fix("Look for a route, an ACL or an MTU that drops them.");
     };
     let message =
-        format!("{} drops packets, and those of {hosts} are lost.", view.fabric.label(port));
+        format!("{} drops packets, and those of {hosts} are lost.", view.timeline.label(port));
     Cause::new(CauseId::LossyLink, Place::Link(port), Confidence::Likely, message)
         .evidence([format!("it dropped {}", count(drops(&port), "packet"))])
         .fix("Run `rocemark check switch` on its configuration: a lossless queue does not drop.")
@@ -158,12 +162,12 @@ fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
 fn in_counters(view: &View<'_>) -> Option<Cause> {
     let with = |counters: &[Counter]| -> Vec<PortId> {
         let enough = Some(view.thresholds.loss_events);
-        view.fabric
+        view.timeline
             .hosts()
             .filter(|&host| counters.iter().any(|&counter| view.count(host, counter) >= enough))
             .collect()
     };
-    let names = |hosts: &[PortId]| listed(hosts.iter().map(|&host| view.fabric.label(host)), 3);
+    let names = |hosts: &[PortId]| listed(hosts.iter().map(|&host| view.timeline.label(host)), 3);
     let hosts = with(&[Counter::NakReceived, Counter::OutOfSequence]);
     let (mut cause, hosts) = if hosts.is_empty() {
         let hosts = with(&[Counter::RetriesExceeded, Counter::AckTimeouts]);
@@ -184,7 +188,7 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
         let has_uplinks = links.len() > hosts.len();
         links.retain(|&link| {
             is_unchecked(view, link)
-                || view.fabric.peer(link).is_some_and(|end| is_unchecked(view, end))
+                || view.timeline.peer(link).is_some_and(|end| is_unchecked(view, end))
         });
         if links.is_empty() && has_uplinks {
             (without_damage(view, &names(&hosts)), hosts)
@@ -203,7 +207,7 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
     };
     cause.span = view.span(*hosts.first()?);
     cause.victims =
-        hosts.iter().map(|&host| Entity::node(&view.fabric.node_of(host).name)).collect();
+        hosts.iter().map(|&host| Entity::node(&view.timeline.node_of(host).name)).collect();
     cause.victims.dedup();
     Some(cause)
 }

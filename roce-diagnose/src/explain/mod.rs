@@ -26,8 +26,8 @@ mod view;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use roce_model::fabric::Fabric;
 use roce_model::policy::Thresholds;
+use roce_model::timeline::Timeline;
 use roce_model::{Cause, CauseId, Confidence, Finding, Place, Span};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
@@ -53,9 +53,9 @@ pub struct Answer {
     pub troubles: Vec<Trouble>,
 }
 
-pub fn explain(fabric: &Fabric, thresholds: &Thresholds) -> Answer {
-    let topology = Topology::of(fabric);
-    let slices = Slices::of(fabric);
+pub fn explain(timeline: &Timeline, thresholds: &Thresholds) -> Answer {
+    let topology = Topology::of(timeline);
+    let slices = Slices::of(timeline);
     let mut found = Vec::new();
     let mut troubles = Vec::new();
     for slice in slices.iter() {
@@ -66,16 +66,22 @@ pub fn explain(fabric: &Fabric, thresholds: &Thresholds) -> Answer {
     let mut causes = joined(found);
     probes::add(&topology, &mut causes);
     job_errors::add(&topology, &mut causes);
-    collectives::add(fabric, &mut causes);
+    collectives::add(timeline, &mut causes);
     let others = symptoms::fold(&topology, &mut causes);
     drop_the_vague(&mut causes);
-    if fabric.is_partial || slices.are_of_different_times {
+    if timeline.is_partial || slices.are_of_different_times {
         for cause in &mut causes {
             cause.confidence = cause.confidence.max(Confidence::Likely);
         }
     }
     causes.sort_by(by_rank);
-    Answer { causes, others, unseen: unseen::of(fabric, &slices), span: fabric.span(), troubles }
+    Answer {
+        causes,
+        others,
+        unseen: unseen::of(timeline, &slices),
+        span: timeline.span(),
+        troubles,
+    }
 }
 
 /// Each step is told what the earlier ones have explained.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use roce_model::fabric::{Counter, NodeId, PortId};
 use roce_model::text::{bit_rate, count, percent, some_of};
+use roce_model::timeline::{Counter, NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::spread::{self, Reached};
@@ -20,7 +20,7 @@ const MOST_GROWTH: f64 = 4.0;
 
 pub fn find(view: &View<'_>) -> Vec<Cause> {
     let mut causes: Vec<Cause> =
-        view.fabric.hosts().filter_map(|host| slow_receiver(view, host)).collect();
+        view.timeline.hosts().filter_map(|host| slow_receiver(view, host)).collect();
     let mut worst_first: Vec<&mut Cause> = causes.iter_mut().collect();
     worst_first.sort_by(|a, b| super::by_rank(a, b));
     for cause in worst_first {
@@ -36,19 +36,19 @@ pub fn hardly_holds_back(view: &View<'_>, edge: PortId) -> bool {
 }
 
 fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
-    let edge = view.fabric.peer(host).filter(|&edge| view.is_paused(edge))?;
+    let edge = view.timeline.peer(host).filter(|&edge| view.is_paused(edge))?;
     // A switch of which nothing but one link is known looks the same.
-    let is_host =
-        view.fabric.node_of(host).is_role_known || !view.fabric.ports[host].addresses.is_empty();
+    let is_host = view.timeline.node_of(host).is_role_known
+        || !view.timeline.ports[host].addresses.is_empty();
     let confidence = match view.paused(edge)? {
         _ if !is_host || hardly_holds_back(view, edge) => Confidence::Possible,
         Paused::Frames(_) => Confidence::Likely,
         Paused::Share(_) | Paused::Watchdog => Confidence::Sure,
     };
-    let name = view.fabric.label(host);
-    let paused = view.fabric.label(edge);
+    let name = view.timeline.label(host);
+    let paused = view.timeline.label(edge);
     let paused =
-        if view.fabric.node_of(edge).name.is_empty() { "its switch port" } else { &paused };
+        if view.timeline.node_of(edge).name.is_empty() { "its switch port" } else { &paused };
     let captured =
         || view.transfers_over(&[edge]).iter().filter_map(|it| it.rate).reduce(|a, b| a + b);
     let drains =
@@ -62,7 +62,7 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         cause.evidence(frames.map(|frames| format!("it sent {}", count(frames, "PFC frame"))));
     let cause = cause
         .evidence(view.load(edge).map(|load| format!("its link is only {} used", percent(load))));
-    let mut cause = match &view.fabric.ports[host].settings.handicap {
+    let mut cause = match &view.timeline.ports[host].settings.handicap {
         Some(handicap) => cause.evidence([handicap.what.clone()]).fix(&handicap.fix),
         None => cause.fix(format!(
             "Check the PCIe link, ACS and memory load of {name}: run `rocemark check host` there."
@@ -112,7 +112,7 @@ fn deadlock(view: &View<'_>) -> Option<Cause> {
         .filter_map(|&port| topology.next_node(port))
         .filter(|next| !waits.contains_key(next))
         .collect();
-    waits.values_mut().for_each(|ports| ports.retain(|&port| view.fabric.peer(port).is_some()));
+    waits.values_mut().for_each(|ports| ports.retain(|&port| view.timeline.peer(port).is_some()));
     dead_ends.extend(waits.extract_if(|_, ports| ports.is_empty()).map(|(node, _)| node));
     while let Some(end) = dead_ends.pop() {
         for input in topology.inputs_of(end) {
@@ -130,7 +130,7 @@ fn deadlock(view: &View<'_>) -> Option<Cause> {
         let last = *walk.last()?;
         let onward = waits.get(&topology.next_node(last)?)?;
         let next =
-            onward.iter().copied().min_by_key(|&port| Some(port) == view.fabric.peer(last))?;
+            onward.iter().copied().min_by_key(|&port| Some(port) == view.timeline.peer(last))?;
         if let Some(at) = walk.iter().position(|&port| port == next) {
             break walk.split_off(at);
         }
@@ -144,7 +144,7 @@ fn deadlock_in(view: &View<'_>, cycle: Vec<PortId>) -> Cause {
     let is_timed = cycle.iter().all(|&port| matches!(view.paused(port), Some(Paused::Share(_))));
     let confidence =
         if is_timed && cycle.len() > 2 { Confidence::Sure } else { Confidence::Likely };
-    let members = some_of(cycle.iter().map(|&port| view.fabric.label(port)), 8);
+    let members = some_of(cycle.iter().map(|&port| view.timeline.label(port)), 8);
     let message = format!(
         "{} wait for each other in a cycle, and send nothing: {members}.",
         count(cycle.len(), "paused queue")
@@ -152,7 +152,7 @@ fn deadlock_in(view: &View<'_>, cycle: Vec<PortId>) -> Cause {
     let evidence = cycle
         .iter()
         .take(2)
-        .map(|&port| format!("{} is paused {}", view.fabric.label(port), view.pause_words(port)));
+        .map(|&port| format!("{} is paused {}", view.timeline.label(port), view.pause_words(port)));
     let mut cause = Cause::new(CauseId::PauseDeadlock, Place::Link(cycle[0]), confidence, message)
         .weight(1.0)
         .evidence(evidence)
@@ -179,7 +179,7 @@ pub fn from_out_of_view(view: &View<'_>, known: &[Cause]) -> Option<Cause> {
         paused.iter().filter_map(|&port| view.topology.next_node(port)).filter(is_last).collect();
     let message = format!(
         "{} is paused {}, and where the pauses start is out of view.",
-        view.fabric.label(worst),
+        view.timeline.label(worst),
         view.pause_words(worst)
     );
     let mut cause = Cause::new(CauseId::PauseStorm, Place::Unknown, Confidence::Possible, message)

@@ -35,10 +35,10 @@ impl<'a> Failure<'a> {
 }
 
 pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
-    let fabric = topology.fabric;
+    let timeline = topology.timeline;
     for (kind, id, what) in CAUSES {
         let is_it = |finding: &&Finding| finding.kind == kind && finding.status == Status::Fail;
-        let all = fabric.probed.iter();
+        let all = timeline.probed.iter();
         let mut failures: Vec<Failure<'_>> = all
             .filter_map(|pair| Some(Failure { pair, finding: pair.findings.iter().find(is_it)? }))
             .collect();
@@ -79,17 +79,17 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
             }
         }
         for (hop, failures) in &by_hop {
-            let place = fabric.node_named(hop).map_or(Place::Unknown, Place::Node);
+            let place = timeline.node_named(hop).map_or(Place::Unknown, Place::Node);
             found(place, Confidence::Likely, format!(", on the paths that cross {hop}"), failures);
         }
         failures.retain(|failure| failure.hop().is_none());
 
-        for (address, own) in bad_ends(&fabric.probed, &mut failures) {
-            let place = fabric.port_at(address).map_or(Place::Unknown, Place::Port);
+        for (address, own) in bad_ends(&timeline.probed, &mut failures) {
+            let place = timeline.port_at(address).map_or(Place::Unknown, Place::Port);
             found(
                 place,
                 Confidence::Likely,
-                format!(", all at {}", fabric.label_of(address)),
+                format!(", all at {}", timeline.label_of(address)),
                 &own,
             );
         }
@@ -100,7 +100,7 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
             failures.iter().map(|failure| (failure.pair.src, failure.pair.dst)).collect();
         match loss::common_links(topology, &pairs, |_| true) {
             (links, votes) if links.len() == 1 && votes > 1 && votes == pairs.len() => {
-                let common = format!(", which share {}", fabric.link_label(links[0]));
+                let common = format!(", which share {}", timeline.link_label(links[0]));
                 found(Place::Link(links[0]), Confidence::Possible, common, &failures);
             }
             _ => found(Place::Unknown, Confidence::Possible, String::new(), &failures),

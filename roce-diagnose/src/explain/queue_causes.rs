@@ -1,7 +1,7 @@
 //! Says why a switch's queue fills.
 
-use roce_model::fabric::{Counter, Ecn, PortId};
 use roce_model::text::{count, percent};
+use roce_model::timeline::{Counter, Ecn, PortId};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::queues::{BUSY, FEW_MARKS, FULL, HEAVY_MARKS, Queue, weight};
@@ -12,7 +12,7 @@ const ROOM: f64 = 0.25;
 
 pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     let port = queue.port;
-    let settings = &view.fabric.ports[port].settings;
+    let settings = &view.timeline.ports[port].settings;
     // Between switches, half a per cent is what a steady collision marks.
     let is_at_host = view.topology.host_behind(port).is_some();
     let few = if is_at_host { view.thresholds.congestion_ratio } else { FEW_MARKS };
@@ -20,7 +20,7 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     let mut cause = if settings.is_lossless == Some(false) && view.has(port, Counter::TxDiscards) {
         let message = format!(
             "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
-            view.fabric.label(port)
+            view.timeline.label(port)
         );
         Cause::new(CauseId::Mismarked, Place::Link(port), Confidence::Likely, message).fix(
             "Run `rocemark check switch` on its configuration, and make the priority lossless.",
@@ -46,7 +46,8 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
 
 fn evidence(view: &View<'_>, queue: &Queue) -> Vec<String> {
     let port = queue.port;
-    let mut evidence = vec![format!("{} sends {}", view.fabric.label(port), view.load_words(port))];
+    let mut evidence =
+        vec![format!("{} sends {}", view.timeline.label(port), view.load_words(port))];
     evidence.push(match queue.marks {
         Some((_, share)) if queue.is_inferred => {
             format!("{} of its packets arrive marked", percent(share))
@@ -72,12 +73,12 @@ fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
     let confidence = if is_measured { Confidence::Sure } else { Confidence::Likely };
     let message = format!(
         "The queue of {} fills until PFC fires, with hardly a mark, and its switch pauses {} {}.",
-        view.fabric.link_label(port),
-        view.fabric.label(paused),
+        view.timeline.link_label(port),
+        view.timeline.label(paused),
         view.pause_words(paused)
     );
     let cause = Cause::new(CauseId::EcnTooLate, Place::Link(port), confidence, message);
-    match view.fabric.ports[port].settings.ecn {
+    match view.timeline.ports[port].settings.ecn {
         Some(Ecn::Off) => cause
             .evidence(["its configuration has no ECN for that queue".into()])
             .fix("Give the queue a WRED profile that marks: see `rocemark render sonic`."),
@@ -110,8 +111,8 @@ fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
     };
     let message = format!(
         "Together, the senders to {} exceed its link, and queue at {}.",
-        view.fabric.label(host),
-        view.fabric.label(queue.port)
+        view.timeline.label(host),
+        view.timeline.label(queue.port)
     );
     Cause::new(CauseId::Incast, Place::Link(queue.port), confidence, message).fix(SPREAD_SENDERS)
 }
@@ -119,24 +120,24 @@ fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
 /// With no counters, role or address, a host of several rails looks like a spine.
 fn may_lead_to_a_host(view: &View<'_>, port: PortId) -> bool {
     let Some(next) = view.topology.next_node(port) else { return false };
-    let is_silent = |own: PortId| view.fabric.ports[own].steps.is_empty();
+    let is_silent = |own: PortId| view.timeline.ports[own].steps.is_empty();
     let has_hosts =
-        view.topology.inputs_of(view.topology.node(port)).any(|input| view.fabric.is_host(input));
+        view.topology.inputs_of(view.topology.node(port)).any(|input| view.timeline.is_host(input));
     !has_hosts
-        && !view.fabric.nodes[next].is_role_known
+        && !view.timeline.nodes[next].is_role_known
         && view.topology.ports_of(next).all(is_silent)
 }
 
 fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let port = queue.port;
-    let name = view.fabric.link_label(port);
+    let name = view.timeline.link_label(port);
     let place = Place::Link(port);
-    if view.fabric.peer(port).is_none() {
+    if view.timeline.peer(port).is_none() {
         let cause = Cause::new(
             CauseId::Congestion,
             place,
             Confidence::Possible,
-            format!("The queue of {} fills.", view.fabric.label(port)),
+            format!("The queue of {} fills.", view.timeline.label(port)),
         );
         return cause
             .undecided([], "Its LLDP neighbour: a host means incast, and a switch a collision.")
@@ -151,7 +152,7 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     if let Some(speed) = view.speed(port)
         && let Some(&faster) = others.iter().find(|&&other| view.speed(other) >= Some(2.0 * speed))
     {
-        let beside = view.fabric.label(faster);
+        let beside = view.timeline.label(faster);
         let load = view.load_words(faster);
         let message = format!("{name} is slower than {beside} beside it, and gets as many flows.");
         return Cause::new(CauseId::SlowLink, place, confidence, message)
@@ -167,9 +168,9 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
         Some(&(idlest, load)) if has_room(idlest, load) => {
             let message =
-                format!("Flows collide on {name}, while {} has room.", view.fabric.label(idlest));
+                format!("Flows collide on {name}, while {} has room.", view.timeline.label(idlest));
             let evidence =
-                format!("{} sends {}", view.fabric.label(idlest), view.load_words(idlest));
+                format!("{} sends {}", view.timeline.label(idlest), view.load_words(idlest));
             Cause::new(CauseId::EcmpCollision, place, confidence, message)
                 .evidence([evidence])
                 .fix(MORE_PATHS)

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use roce_model::fabric::{Counter, NodeId, PortId, Role};
 use roce_model::text::listed;
+use roce_model::timeline::{Counter, NodeId, PortId, Role};
 use roce_model::{Cause, CauseId, Confidence, Place};
 
 use super::queue_causes::judge;
@@ -52,12 +52,12 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let slow = causes.iter().filter(|cause| cause.id == CauseId::SlowLink);
     let slow: HashSet<PortId> = slow
         .filter_map(link_of)
-        .flat_map(|link| [link, view.fabric.peer(link).unwrap_or(link)])
+        .flat_map(|link| [link, view.timeline.peer(link).unwrap_or(link)])
         .collect();
     for cause in causes.iter_mut().filter(|cause| cause.id == CauseId::SlowLink) {
         let ends = link_of(cause)
             .into_iter()
-            .flat_map(|link| [Some(link), view.fabric.peer(link)])
+            .flat_map(|link| [Some(link), view.timeline.peer(link)])
             .flatten();
         cause.spread = ends
             .filter(|end| origins.contains_key(end))
@@ -112,7 +112,7 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
     let origin = |switch: NodeId| {
         let paused = pauses::starts_at(view, switch)?;
         // A port that is not counted may be paused, or fuller.
-        let is_in_view = |port| view.paused(port).is_some() || view.fabric.peer(port).is_none();
+        let is_in_view = |port| view.paused(port).is_some() || view.timeline.peer(port).is_none();
         if !view.topology.ports_of(switch).all(is_in_view) {
             return None;
         }
@@ -133,8 +133,8 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
             .any(|port| view.pause_level(port) >= pauses::TRACE / 4.0);
         (!gets_pauses || view.load(fullest) >= Some(FULL)).then_some((fullest, paused))
     };
-    (0..view.fabric.nodes.len())
-        .filter(|&node| view.fabric.nodes[node].role == Role::Switch)
+    (0..view.timeline.nodes.len())
+        .filter(|&node| view.timeline.nodes[node].role == Role::Switch)
         .filter_map(origin)
         .chain(view.switch_ports().filter_map(|port| unmarked_origin(view, port)))
         .collect()
@@ -218,7 +218,7 @@ fn feeders<'q>(view: &View<'_>, outlets: impl Iterator<Item = &'q Queue>) -> Vec
         let carries_no_more = move |port| view.sent(port) <= sent.map(|sent| 1.25 * sent);
         topology
             .inputs_of(switch)
-            .filter(move |&it| !view.fabric.is_host(it) && carries_no_more(it))
+            .filter(move |&it| !view.timeline.is_host(it) && carries_no_more(it))
     };
     let mut found = Vec::new();
     // A spine has many inputs, so they are gone through once: for the busiest outlet below it.
@@ -252,9 +252,9 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
             && share.is_none_or(|share| share >= FEW_MARKS)
     };
     let senders: Vec<PortId> =
-        view.fabric.hosts().filter(|&host| is_marked(host, Counter::CnpHandled, host)).collect();
-    let receivers = view.fabric.hosts().filter_map(|host| {
-        view.fabric.peer(host).filter(|&edge| is_marked(host, Counter::CeReceived, edge))
+        view.timeline.hosts().filter(|&host| is_marked(host, Counter::CnpHandled, host)).collect();
+    let receivers = view.timeline.hosts().filter_map(|host| {
+        view.timeline.peer(host).filter(|&edge| is_marked(host, Counter::CeReceived, edge))
     });
     let receivers: Vec<PortId> = receivers.collect();
     let leaves: BTreeSet<NodeId> =
@@ -274,14 +274,14 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
     if !senders.is_empty() {
         signs.push(format!(
             "CNPs slow {}",
-            listed(senders.iter().map(|&host| view.fabric.label(host)), 3)
+            listed(senders.iter().map(|&host| view.timeline.label(host)), 3)
         ));
     }
     if !receivers.is_empty() {
         let hosts = receivers
             .iter()
-            .filter_map(|&edge| view.fabric.peer(edge))
-            .map(|host| view.fabric.label(host));
+            .filter_map(|&edge| view.timeline.peer(edge))
+            .map(|host| view.timeline.label(host));
         signs.push(format!("marks arrive at {}", listed(hosts, 3)));
     }
     let message = format!("{}, and the queue that marks is out of view.", signs.join("; "));

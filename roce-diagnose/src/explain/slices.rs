@@ -1,7 +1,7 @@
 //! Cuts a fabric's time into the slices that are explained one by one.
 
 use roce_model::Span;
-use roce_model::fabric::{Fabric, Port, Step, Transfer};
+use roce_model::timeline::{Port, Step, Timeline, Transfer};
 
 /// Clocks differ by seconds, and so a shorter slice would part a cause from its symptoms.
 const SHORTEST: f64 = 10.0;
@@ -29,12 +29,12 @@ pub struct Slice {
 }
 
 impl Slices {
-    pub fn of(fabric: &Fabric) -> Self {
+    pub fn of(timeline: &Timeline) -> Self {
         let steps =
-            || fabric.ports.iter().flat_map(|port| &port.steps).filter(|step| step.seconds > 0.0);
+            || timeline.ports.iter().flat_map(|port| &port.steps).filter(|step| step.seconds > 0.0);
         let longest = steps().map(|step| step.span.seconds()).fold(0.0, f64::max);
         let mut slices = Self {
-            span: fabric.span(),
+            span: timeline.span(),
             length: 0.0,
             count: 1,
             longest,
@@ -46,11 +46,15 @@ impl Slices {
                 .any(|pair| pair[0].witness == pair[1].witness && pair[0].seconds > 0.0)
         };
         match slices.span {
-            Some(span) if fabric.ports.iter().any(is_series) => {
-                let mut lengths: Vec<f64> =
-                    fabric.ports.iter().filter(|port| is_series(port)).map(usual_length).collect();
+            Some(span) if timeline.ports.iter().any(is_series) => {
+                let mut lengths: Vec<f64> = timeline
+                    .ports
+                    .iter()
+                    .filter(|port| is_series(port))
+                    .map(usual_length)
+                    .collect();
                 lengths.sort_by(f64::total_cmp);
-                let most = (MOST_WORK / fabric.ports.len()).clamp(1, MOST_SLICES);
+                let most = (MOST_WORK / timeline.ports.len()).clamp(1, MOST_SLICES);
                 slices.length =
                     lengths[lengths.len() / 2].max(SHORTEST).max(span.seconds() / most as f64);
                 slices.count = (span.seconds() / slices.length).round().max(1.0) as usize;

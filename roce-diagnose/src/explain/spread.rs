@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use roce_model::fabric::{NodeId, PortId};
+use roce_model::timeline::{NodeId, PortId};
 
 use super::pauses::TRACE;
 use super::{MOST_IN_FULL, View};
@@ -39,10 +39,10 @@ pub fn from(view: &View<'_>, origin: PortId) -> Vec<PortId> {
 
 fn waiting_for(view: &View<'_>, port: PortId) -> impl Iterator<Item = PortId> {
     let topology = view.topology;
-    let inputs = (!view.fabric.is_host(port)).then(|| topology.inputs_of(topology.node(port)));
+    let inputs = (!view.timeline.is_host(port)).then(|| topology.inputs_of(topology.node(port)));
     inputs.into_iter().flatten().filter(move |&input| {
         // Traffic does not turn back, nor go up again once it has come down.
-        let can_feed = Some(input) != view.fabric.peer(port)
+        let can_feed = Some(input) != view.timeline.peer(port)
             && (topology.leads_up(input) || !topology.leads_up(port));
         can_feed && view.pause_level(input) >= TRACE
     })

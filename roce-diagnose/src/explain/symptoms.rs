@@ -9,7 +9,7 @@ use crate::detect::{mismarked, path_mtu, remarked};
 
 /// Returns the findings that no cause explains.
 pub fn fold(topology: &Topology<'_>, causes: &mut Vec<Cause>) -> Vec<Finding> {
-    let findings = &topology.fabric.findings;
+    let findings = &topology.timeline.findings;
     let mut own: BTreeMap<(CauseId, Place), Cause> = BTreeMap::new();
     for cause in findings.iter().filter_map(|finding| as_cause(topology, finding)) {
         match own.get_mut(&(cause.id, cause.place)) {
@@ -79,7 +79,7 @@ fn as_cause(topology: &Topology<'_>, finding: &Finding) -> Option<Cause> {
     let (_, id) = ids
         .into_iter()
         .find(|(kind, _)| *kind == finding.kind && finding.status == Status::Fail)?;
-    let fabric = topology.fabric;
+    let timeline = topology.timeline;
     let flows: Vec<Entity> = finding
         .subjects
         .iter()
@@ -87,7 +87,7 @@ fn as_cause(topology: &Topology<'_>, finding: &Finding) -> Option<Cause> {
         .cloned()
         .collect();
     let host = finding.subjects.iter().find_map(|entity| match entity {
-        Entity::Node { node } | Entity::Port { node: Some(node), .. } => fabric.node_named(node),
+        Entity::Node { node } | Entity::Port { node: Some(node), .. } => timeline.node_named(node),
         _ => None,
     });
     let message = format!("{}: {}.", finding.subject, finding.message);
@@ -101,7 +101,7 @@ fn as_cause(topology: &Topology<'_>, finding: &Finding) -> Option<Cause> {
             };
             let pairs = flows.iter().filter_map(ends).collect();
             let (links, _) =
-                super::loss::common_links(topology, &pairs, |link| !fabric.is_host(link));
+                super::loss::common_links(topology, &pairs, |link| !timeline.is_host(link));
             let reading = if id == CauseId::PathMtu {
                 "The MTU of these ports."
             } else {

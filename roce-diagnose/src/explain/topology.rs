@@ -5,37 +5,38 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use roce_model::fabric::{Fabric, NodeId, PortId, Role};
+use roce_model::timeline::{NodeId, PortId, Role, Timeline};
 
 const UNREACHED: u8 = u8::MAX;
 /// So many switches' distances are remembered.
 const MOST_CACHED: usize = 4096;
 
 pub struct Topology<'a> {
-    pub fabric: &'a Fabric,
+    pub timeline: &'a Timeline,
     /// Hops from the nearest host.
     tiers: Vec<u8>,
     distances: RefCell<HashMap<NodeId, Rc<[u8]>>>,
 }
 
 impl<'a> Topology<'a> {
-    pub fn of(fabric: &'a Fabric) -> Self {
-        let mut topology = Self { fabric, tiers: Vec::new(), distances: RefCell::default() };
-        let hosts = (0..fabric.nodes.len()).filter(|&node| fabric.nodes[node].role == Role::Host);
+    pub fn of(timeline: &'a Timeline) -> Self {
+        let mut topology = Self { timeline, tiers: Vec::new(), distances: RefCell::default() };
+        let hosts =
+            (0..timeline.nodes.len()).filter(|&node| timeline.nodes[node].role == Role::Host);
         topology.tiers = topology.hops_from(hosts);
         topology
     }
 
     /// Hosts pass nothing on.
     fn hops_from(&self, starts: impl Iterator<Item = NodeId>) -> Vec<u8> {
-        let mut hops = vec![UNREACHED; self.fabric.nodes.len()];
+        let mut hops = vec![UNREACHED; self.timeline.nodes.len()];
         let mut queue: VecDeque<NodeId> = starts.collect();
         queue.iter().for_each(|&node| hops[node] = 0);
         while let Some(node) = queue.pop_front() {
             for next in self.ports_of(node).filter_map(|port| self.next_node(port)) {
                 if hops[next] == UNREACHED
                     && hops[node] < UNREACHED - 1
-                    && self.fabric.nodes[next].role == Role::Switch
+                    && self.timeline.nodes[next].role == Role::Switch
                 {
                     hops[next] = hops[node] + 1;
                     queue.push_back(next);
@@ -51,26 +52,26 @@ impl<'a> Topology<'a> {
     }
 
     pub fn node(&self, port: PortId) -> NodeId {
-        self.fabric.ports[port].node
+        self.timeline.ports[port].node
     }
 
     pub fn next_node(&self, port: PortId) -> Option<NodeId> {
-        Some(self.node(self.fabric.peer(port)?))
+        Some(self.node(self.timeline.peer(port)?))
     }
 
     pub fn ports_of(&self, node: NodeId) -> impl Iterator<Item = PortId> + use<'a> {
-        self.fabric.nodes[node].ports.iter().copied()
+        self.timeline.nodes[node].ports.iter().copied()
     }
 
     /// The ports of other nodes that send to `node`.
     pub fn inputs_of(&self, node: NodeId) -> impl Iterator<Item = PortId> + use<'a> {
-        let fabric = self.fabric;
-        self.ports_of(node).filter_map(|port| fabric.peer(port))
+        let timeline = self.timeline;
+        self.ports_of(node).filter_map(|port| timeline.peer(port))
     }
 
     /// The host that `port` sends to.
     pub fn host_behind(&self, port: PortId) -> Option<PortId> {
-        self.fabric.peer(port).filter(|&peer| self.fabric.is_host(peer))
+        self.timeline.peer(port).filter(|&peer| self.timeline.is_host(peer))
     }
 
     pub fn leads_up(&self, port: PortId) -> bool {
@@ -94,28 +95,28 @@ impl<'a> Topology<'a> {
     /// A link is named by its lower end.
     pub fn lower_end(&self, port: PortId) -> PortId {
         let height = |port| (self.tier(self.node(port)), port);
-        self.fabric.peer(port).filter(|&peer| height(peer) < height(port)).unwrap_or(port)
+        self.timeline.peer(port).filter(|&peer| height(peer) < height(port)).unwrap_or(port)
     }
 
     /// The switch of the host that has `address`.
     pub fn leaf_of(&self, address: IpAddr) -> Option<NodeId> {
-        self.next_node(self.fabric.port_at(address)?)
+        self.next_node(self.timeline.port_at(address)?)
     }
 
     /// Every link on a shortest way between two hosts. ECMP takes one of the ways, and no counter
     /// says which.
     pub fn way(&self, src: IpAddr, dst: IpAddr) -> Vec<PortId> {
-        let mut links = Vec::from_iter(self.fabric.port_at(src));
+        let mut links = Vec::from_iter(self.timeline.port_at(src));
         if let Some((from, to)) = self.leaf_of(src).zip(self.leaf_of(dst)) {
             links.extend(self.between(from, to));
         }
-        links.extend(self.fabric.port_at(dst).and_then(|host| self.fabric.peer(host)));
+        links.extend(self.timeline.port_at(dst).and_then(|host| self.timeline.peer(host)));
         links
     }
 
     fn between(&self, from: NodeId, to: NodeId) -> Vec<PortId> {
         let mut links = Vec::new();
-        if from == to || self.fabric.nodes[from].ports.len() == 1 {
+        if from == to || self.timeline.nodes[from].ports.len() == 1 {
             return links;
         }
         let hops = self.hops_to(to);
@@ -149,8 +150,8 @@ impl<'a> Topology<'a> {
         let links: HashSet<PortId> = links.into_iter().collect();
         let mut between_leaves = HashMap::new();
         move |src, dst| {
-            let last = self.fabric.port_at(dst).and_then(|host| self.fabric.peer(host));
-            if [self.fabric.port_at(src), last].iter().flatten().any(|end| links.contains(end)) {
+            let last = self.timeline.port_at(dst).and_then(|host| self.timeline.peer(host));
+            if [self.timeline.port_at(src), last].iter().flatten().any(|end| links.contains(end)) {
                 return true;
             }
             let Some((from, to)) = self.leaf_of(src).zip(self.leaf_of(dst)) else { return false };

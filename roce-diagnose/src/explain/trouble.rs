@@ -1,7 +1,7 @@
 //! What each port showed, for pictures of the fabric and of its time.
 
 use roce_model::Span;
-use roce_model::fabric::{Counter, PortId};
+use roce_model::timeline::{Counter, PortId};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::View;
@@ -34,13 +34,13 @@ pub fn of(view: &View<'_>) -> Vec<Trouble> {
         Some(Trouble { port, span: view.span(port)?, sign, level })
     };
     view.ports()
-        .filter(|&port| !view.fabric.node_of(port).name.is_empty())
+        .filter(|&port| !view.timeline.node_of(port).name.is_empty())
         .filter_map(trouble)
         .collect()
 }
 
 fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
-    let peer = view.fabric.peer(port);
+    let peer = view.timeline.peer(port);
     let losses = [
         Counter::CrcErrors,
         Counter::TxDiscards,
@@ -57,7 +57,7 @@ fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
     if view.is_paused(port) {
         return Some((Sign::Paused, view.pause_level(port)));
     }
-    if let Some(peer) = peer.filter(|&peer| view.fabric.is_host(port) && view.is_paused(peer)) {
+    if let Some(peer) = peer.filter(|&peer| view.timeline.is_host(port) && view.is_paused(peer)) {
         return Some((Sign::Pausing, view.pause_level(peer)));
     }
     let marked = |counter, link| view.share_of_packets(link, view.rate(port, counter)?);

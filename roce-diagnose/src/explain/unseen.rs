@@ -1,21 +1,21 @@
 //! What the evidence could not have shown.
 
-use roce_model::fabric::{Counter, Fabric, Node, Port, Role};
 use roce_model::text::some_of;
+use roce_model::timeline::{Counter, Node, Port, Role, Timeline};
 
 use super::slices::Slices;
 
-pub fn of(fabric: &Fabric, slices: &Slices) -> Vec<String> {
-    let mut unseen = fabric.unseen.clone();
+pub fn of(timeline: &Timeline, slices: &Slices) -> Vec<String> {
+    let mut unseen = timeline.unseen.clone();
     if slices.are_of_different_times {
         unseen.push(
             "The readings are not all of one time, so they may tell of different events.".into(),
         );
     }
     let with =
-        |role| fabric.nodes.iter().filter(move |node| node.role == role && !node.name.is_empty());
+        |role| timeline.nodes.iter().filter(move |node| node.role == role && !node.name.is_empty());
     let counts = |node: &Node, counters: &[Counter]| {
-        let mut steps = node.ports.iter().flat_map(|&port| &fabric.ports[port].steps);
+        let mut steps = node.ports.iter().flat_map(|&port| &timeline.ports[port].steps);
         steps.any(|step| counters.iter().any(|&counter| step.counts.get(counter).is_some()))
     };
     let traffic = [Counter::TxBytes, Counter::RxBytes, Counter::CeReceived, Counter::EcnMarked];
@@ -45,32 +45,33 @@ pub fn of(fabric: &Fabric, slices: &Slices) -> Vec<String> {
             }
         }
     }
-    unseen.extend(of_single_ports(fabric));
-    if fabric.nodes.iter().any(|node| node.name.is_empty()) {
+    unseen.extend(of_single_ports(timeline));
+    if timeline.nodes.iter().any(|node| node.name.is_empty()) {
         unseen.push("Which switch port some hosts are on.".into());
     }
     let has_speed = |port: &Port| {
         port.settings.megabits.is_some()
             || port.steps.iter().any(|step| step.counts.get(Counter::SpeedMbps).is_some())
     };
-    if fabric.nodes.iter().any(|node| counts(node, &traffic)) && !fabric.ports.iter().any(has_speed)
+    if timeline.nodes.iter().any(|node| counts(node, &traffic))
+        && !timeline.ports.iter().any(has_speed)
     {
         unseen.push("The speeds of the links, and so their loads.".into());
     }
-    if fabric.transfers.is_empty() {
+    if timeline.transfers.is_empty() {
         let late =
-            if fabric.job.collectives.is_empty() { ", and ranks that start late" } else { "" };
+            if timeline.job.collectives.is_empty() { ", and ranks that start late" } else { "" };
         unseen.push(format!("Single flows{late}."));
     }
     unseen
 }
 
 /// Linked ports that lack a counter which their node has for others, and their peers do not make up for.
-fn of_single_ports(fabric: &Fabric) -> Vec<String> {
+fn of_single_ports(timeline: &Timeline) -> Vec<String> {
     const RECEIVED: &[Counter] = &[Counter::RxPause, Counter::RxPauseUs];
     const SENT: &[Counter] = &[Counter::TxPause, Counter::TxPauseUs];
     let has = |port: usize, counters: &[Counter]| {
-        let mut steps = fabric.ports[port].steps.iter();
+        let mut steps = timeline.ports[port].steps.iter();
         steps.any(|step| counters.iter().any(|&counter| step.counts.get(counter).is_some()))
     };
     let kinds: [(&str, &[Counter], &[Counter]); 5] = [
@@ -82,13 +83,13 @@ fn of_single_ports(fabric: &Fabric) -> Vec<String> {
     ];
     let sentence = |(what, own, of_peer): (&str, &[Counter], &[Counter])| {
         let nodes =
-            fabric.nodes.iter().filter(|node| node.ports.iter().any(|&port| has(port, own)));
+            timeline.nodes.iter().filter(|node| node.ports.iter().any(|&port| has(port, own)));
         let lacks = |&port: &usize| {
-            !fabric.ports[port].steps.is_empty()
+            !timeline.ports[port].steps.is_empty()
                 && !has(port, own)
-                && fabric.peer(port).is_some_and(|peer| !has(peer, of_peer))
+                && timeline.peer(port).is_some_and(|peer| !has(peer, of_peer))
         };
-        let name = |port| format!("{} {}", fabric.node_of(port).name, fabric.ports[port].name);
+        let name = |port| format!("{} {}", timeline.node_of(port).name, timeline.ports[port].name);
         let ports: Vec<String> =
             nodes.flat_map(|node| node.ports.iter().copied().filter(lacks)).map(name).collect();
         (!ports.is_empty()).then(|| format!("{what} at {}.", some_of(ports, 3)))

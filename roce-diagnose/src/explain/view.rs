@@ -3,9 +3,9 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
-use roce_model::fabric::{Counter, Counters, Fabric, PortId, Step, Transfer, Witness};
 use roce_model::policy::Thresholds;
 use roce_model::text::{bit_rate, percent};
+use roce_model::timeline::{Counter, Counters, PortId, Step, Timeline, Transfer, Witness};
 use roce_model::{Place, Span};
 use strum::{EnumCount, VariantArray};
 
@@ -17,7 +17,7 @@ use super::spread::Origins;
 const PACKET_BYTES: f64 = 4096.0;
 
 pub struct View<'a> {
-    pub fabric: &'a Fabric,
+    pub timeline: &'a Timeline,
     pub topology: &'a Topology<'a>,
     pub thresholds: &'a Thresholds,
     pub transfers: Vec<&'a Transfer>,
@@ -82,23 +82,24 @@ impl Sum {
 
 impl<'a> View<'a> {
     pub fn new(topology: &'a Topology<'a>, thresholds: &'a Thresholds, slice: Slice) -> Self {
-        let fabric = topology.fabric;
+        let timeline = topology.timeline;
         Self {
-            fabric,
+            timeline,
             topology,
             thresholds,
-            transfers: fabric.transfers.iter().filter(|transfer| slice.has(transfer)).collect(),
+            transfers: timeline.transfers.iter().filter(|transfer| slice.has(transfer)).collect(),
             origins: RefCell::default(),
             at_hosts: OnceCell::new(),
             slice,
-            sums: fabric.ports.iter().map(|port| Sum::of(slice.steps(port))).collect(),
+            sums: timeline.ports.iter().map(|port| Sum::of(slice.steps(port))).collect(),
         }
     }
 
     /// The flows that may cross any of `links`.
     pub fn transfers_over(&self, links: &[PortId]) -> Vec<&'a Transfer> {
-        let is_at_host =
-            |&link: &PortId| self.fabric.is_host(link) || self.topology.host_behind(link).is_some();
+        let is_at_host = |&link: &PortId| {
+            self.timeline.is_host(link) || self.topology.host_behind(link).is_some()
+        };
         if !links.iter().all(is_at_host) {
             let mut crosses = self.topology.crossing(links.iter().copied());
             return self.transfers.iter().copied().filter(|it| crosses(it.src, it.dst)).collect();
@@ -106,8 +107,9 @@ impl<'a> View<'a> {
         let at_hosts = self.at_hosts.get_or_init(|| {
             let mut at_hosts: HashMap<PortId, Vec<usize>> = HashMap::new();
             for (at, transfer) in self.transfers.iter().enumerate() {
-                let last = self.fabric.port_at(transfer.dst).and_then(|it| self.fabric.peer(it));
-                for link in self.fabric.port_at(transfer.src).into_iter().chain(last) {
+                let last =
+                    self.timeline.port_at(transfer.dst).and_then(|it| self.timeline.peer(it));
+                for link in self.timeline.port_at(transfer.src).into_iter().chain(last) {
                     at_hosts.entry(link).or_default().push(at);
                 }
             }
@@ -125,7 +127,7 @@ impl<'a> View<'a> {
     }
 
     pub fn switch_ports(&self) -> impl Iterator<Item = PortId> {
-        self.ports().filter(|&port| !self.fabric.is_host(port))
+        self.ports().filter(|&port| !self.timeline.is_host(port))
     }
 
     pub fn count(&self, port: PortId, counter: Counter) -> Option<u64> {
@@ -143,7 +145,7 @@ impl<'a> View<'a> {
     }
 
     fn either(&self, port: PortId, own: Counter, of_peer: Counter) -> Option<f64> {
-        self.rate(port, own).or_else(|| self.rate(self.fabric.peer(port)?, of_peer))
+        self.rate(port, own).or_else(|| self.rate(self.timeline.peer(port)?, of_peer))
     }
 
     /// In bits a second.
@@ -153,9 +155,9 @@ impl<'a> View<'a> {
 
     /// In bits a second. It is zero while the link is down.
     pub fn speed(&self, port: PortId) -> Option<f64> {
-        let ends = || [Some(port), self.fabric.peer(port)].into_iter().flatten();
+        let ends = || [Some(port), self.timeline.peer(port)].into_iter().flatten();
         let measured = ends().filter_map(|end| self.count(end, Counter::SpeedMbps)).min();
-        let configured = || ends().find_map(|end| self.fabric.ports[end].settings.megabits);
+        let configured = || ends().find_map(|end| self.timeline.ports[end].settings.megabits);
         Some(1e6 * measured.or_else(configured)? as f64)
     }
 
@@ -231,7 +233,7 @@ impl<'a> View<'a> {
 
     /// When `port`'s link was counted.
     pub fn span(&self, port: PortId) -> Option<Span> {
-        let counted = self.sums[port].span.or_else(|| self.sums[self.fabric.peer(port)?].span);
+        let counted = self.sums[port].span.or_else(|| self.sums[self.timeline.peer(port)?].span);
         counted.or(self.slice.span())
     }
 
@@ -240,6 +242,6 @@ impl<'a> View<'a> {
             Place::Link(port) | Place::Port(port) => self.span(port),
             Place::Node(_) | Place::Unknown => self.slice.span(),
         };
-        own.or_else(|| self.fabric.span())
+        own.or_else(|| self.timeline.span())
     }
 }

@@ -1,7 +1,7 @@
 //! What a site's Prometheus calls the counters of its switches.
 
 use super::section::{Parsed, Value};
-use crate::fabric::Counter;
+use crate::timeline::Counter;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SwitchMetrics {

@@ -87,13 +87,13 @@ impl Why {
         // Its name is not repeated, as it may hold a password.
         let is_url = |input: &PathBuf| input.to_string_lossy().contains("://") && !input.exists();
         ensure!(!self.inputs.iter().any(is_url), "an input is a URL: give it with --prometheus");
-        let fabric = self.gather(common, &policy)?.finish()?;
-        let answer = explain(&fabric, &policy.thresholds);
+        let timeline = self.gather(common, &policy)?.finish()?;
+        let answer = explain(&timeline, &policy.thresholds);
         if let Some(page) = page {
-            page.write(|out| out.write_all(html::why::page(&fabric, &answer).as_bytes()))?;
+            page.write(|out| out.write_all(html::why::page(&timeline, &answer).as_bytes()))?;
         }
-        common.print(|out| Ok(out.answer(&fabric, &answer, self.all)?))?;
-        Ok(ExitCode::from(if fabric.lacks_input { 2 } else { 0 }))
+        common.print(|out| Ok(out.answer(&timeline, &answer, self.all)?))?;
+        Ok(ExitCode::from(if timeline.lacks_input { 2 } else { 0 }))
     }
 
     /// `None` where the size of what is read is not known beforehand.

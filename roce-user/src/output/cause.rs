@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use roce_diagnose::explain::Answer;
-use roce_model::fabric::{Fabric, PortId, Role};
 use roce_model::text::{count, some_of};
+use roce_model::timeline::{PortId, Role, Timeline};
 use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
 use serde::Serialize;
 use serde_json::json;
@@ -51,7 +51,7 @@ fn known(name: &str) -> Option<&str> {
 }
 
 impl<'a> PlaceRecord<'a> {
-    fn new(fabric: &'a Fabric, place: Place) -> Self {
+    fn new(fabric: &'a Timeline, place: Place) -> Self {
         let names =
             |port: PortId| (known(&fabric.node_of(port).name), known(&fabric.ports[port].name));
         let (own, other) = match place {
@@ -65,7 +65,7 @@ impl<'a> PlaceRecord<'a> {
     }
 }
 
-pub fn place_in_words(fabric: &Fabric, place: Place) -> String {
+pub fn place_in_words(fabric: &Timeline, place: Place) -> String {
     match place {
         Place::Link(port) => {
             match fabric.peer(port).filter(|&peer| !fabric.node_of(peer).name.is_empty()) {
@@ -93,7 +93,7 @@ pub fn time_in_words(span: Span) -> String {
 }
 
 /// What there is to say below a cause's message, each with its label. Lists are cut at `most`.
-pub fn details(fabric: &Fabric, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
+pub fn details(fabric: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
     let name = |entity: &Entity| match entity {
         Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
             format!("{} > {}", fabric.label_of(*src), fabric.label_of(*dst))
@@ -125,7 +125,7 @@ pub fn details(fabric: &Fabric, cause: &Cause, most: usize) -> Vec<(&'static str
 }
 
 /// "12 hosts, 6 switches and 5 flows, at 03:10:00 for 6ms".
-pub fn scope_in_words(fabric: &Fabric, answer: &Answer) -> String {
+pub fn scope_in_words(fabric: &Timeline, answer: &Answer) -> String {
     let nodes = |role| {
         fabric.nodes.iter().filter(|node| node.role == role && !node.name.is_empty()).count()
     };
@@ -144,7 +144,7 @@ pub fn scope_in_words(fabric: &Fabric, answer: &Answer) -> String {
 
 impl<W: Write> Printer<W> {
     /// With `is_whole`, a table leaves nothing out.
-    pub fn answer(&mut self, fabric: &Fabric, answer: &Answer, is_whole: bool) -> io::Result<()> {
+    pub fn answer(&mut self, fabric: &Timeline, answer: &Answer, is_whole: bool) -> io::Result<()> {
         let status = |cause: &Cause| {
             if cause.confidence == Confidence::Possible { Status::Warn } else { Status::Fail }
         };
@@ -173,7 +173,7 @@ impl<W: Write> Printer<W> {
         self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": answer.unseen }))
     }
 
-    fn record<'a>(&self, fabric: &'a Fabric, cause: &'a Cause) -> CauseRecord<'a> {
+    fn record<'a>(&self, fabric: &'a Timeline, cause: &'a Cause) -> CauseRecord<'a> {
         CauseRecord {
             id: cause.id.name(),
             place: PlaceRecord::new(fabric, cause.place),
@@ -202,7 +202,7 @@ impl<W: Write> Printer<W> {
 
     fn answer_in_words(
         &mut self,
-        fabric: &Fabric,
+        fabric: &Timeline,
         answer: &Answer,
         is_whole: bool,
     ) -> io::Result<()> {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use roce_common::key::FlowKey;
 use roce_formats::capture::{Analysis, DEFAULT_MAX_FLOWS, End, FIRST_TTLS};
-use roce_model::fabric::{Builder, Counter, Counters, Role, Step, Transfer, Witness};
 use roce_model::flows::{Flow, Origin, Pause, Pauser};
 use roce_model::policy::Policy;
+use roce_model::timeline::{Builder, Counter, Counters, Role, Step, Transfer, Witness};
 use roce_model::{Ledger, Meter, Span};
 
 /// Between two steps of a collective, a flow rests at least for a round trip.

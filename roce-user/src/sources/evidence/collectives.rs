@@ -1,7 +1,7 @@
 //! Reads the steps of a job from NCCL Inspector's records and from PyTorch's flight recorder.
 
 use anyhow::{Context, Result, ensure};
-use roce_model::fabric::{Builder, Collective, Role};
+use roce_model::timeline::{Builder, Collective, Role};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

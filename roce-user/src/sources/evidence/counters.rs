@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::StringRecord;
 use foldhash::HashMap;
-use roce_model::fabric::{Builder, Counter, Counters};
 use roce_model::text::{printable, some_of};
+use roce_model::timeline::{Builder, Counter, Counters};
 
 use super::dates::{Dates, epoch_seconds};
 use super::numbers::{self, Ambiguous, Decimal, Number, Proof};

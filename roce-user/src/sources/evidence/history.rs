@@ -8,12 +8,12 @@ use roce_formats::history;
 use roce_formats::history::episodes::StoredEpisode;
 use roce_formats::history::windows::{Level, Stored};
 use roce_formats::history::{History, episodes, queue_pairs, runs, settings};
-use roce_model::fabric::{
-    Builder, Counter, Counters, Event, JobError, Role, Step, Transfer, Witness,
-};
 use roce_model::flows::SourceKind;
 use roce_model::host::{PortFilter, QpState, QueuePair};
 use roce_model::policy::Policy;
+use roce_model::timeline::{
+    Builder, Counter, Counters, Event, JobError, Role, Step, Transfer, Witness,
+};
 use roce_model::{Entity, Finding, Ledger, Meter, Metric, Source, Span, Turn, Window};
 
 use super::nodes;

@@ -24,10 +24,10 @@ use roce_formats::{archive, bundle, input};
 use roce_linux::memory;
 use roce_model::Span;
 use roce_model::allowance::Allowance;
-use roce_model::fabric::{Builder, Fabric};
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::policy::Policy;
 use roce_model::text::{count, printable_path, some_of};
+use roce_model::timeline::{Builder, Timeline};
 
 use self::captures::Captures;
 pub use self::dates::epoch_seconds;
@@ -346,7 +346,7 @@ impl<'a> Evidence<'a> {
         );
     }
 
-    pub fn finish(mut self) -> Result<Fabric> {
+    pub fn finish(mut self) -> Result<Timeline> {
         memory::if_exhausted(self.out_of_memory("judging the inputs"));
         for (name, error) in std::mem::take(&mut self.switches).finish(&mut self.builder) {
             self.refuse(&name, &error);
@@ -365,11 +365,11 @@ impl<'a> Evidence<'a> {
             }
         }
         let lacks_input = self.has_damage || !self.refused.is_empty();
-        let mut fabric = self.builder.finish(self.within)?;
-        let is_empty = fabric.ports.is_empty() && fabric.job.is_empty();
+        let mut timeline = self.builder.finish(self.within)?;
+        let is_empty = timeline.ports.is_empty() && timeline.job.is_empty();
         ensure!(!(lacks_input && is_empty && self.used == 0), "none of the inputs could be used");
-        fabric.lacks_input = lacks_input;
-        Ok(fabric)
+        timeline.lacks_input = lacks_input;
+        Ok(timeline)
     }
 }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use roce_audit::kinds;
 use roce_formats::stored::MAX_SNAPSHOT_BYTES;
-use roce_model::fabric::{Builder, Counter, Counters, Draft, Handicap, Role, Standing};
 use roce_model::flows::SourceKind;
 use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, QueuePair, Snapshot};
 use roce_model::policy::{Policy, matches_any};
+use roce_model::timeline::{Builder, Counter, Counters, Draft, Handicap, Role, Standing};
 use roce_model::{Entity, Finding, Ledger, Meter, Span, Status, Window};
 
 const START: &str = r#"{"type":"snapshot""#;

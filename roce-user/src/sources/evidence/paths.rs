@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
-use roce_model::fabric::{Builder, Role};
 use roce_model::policy::Policy;
 use roce_model::probe::{Path, Probed};
+use roce_model::timeline::{Builder, Role};
 use roce_model::{Entity, Window};
 
 /// A record takes a few hundred bytes.

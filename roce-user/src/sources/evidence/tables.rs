@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 use roce_model::Metric;
-use roce_model::fabric::{Builder, Counter, Standing};
 use roce_model::text::{printable, some_of};
+use roce_model::timeline::{Builder, Counter, Standing};
 
 use super::counters;
 use super::sheet::{Sheet, bare, has_digit};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roce_diagnose::explain::{Answer, Topology};
 use roce_model::Place;
-use roce_model::fabric::{Fabric, NodeId, PortId};
+use roce_model::timeline::{NodeId, PortId, Timeline};
 
 use super::{WIDTH, escape, legend, short};
 
@@ -73,7 +73,7 @@ impl Parts {
     }
 }
 
-pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
+pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
     let topology = Topology::of(fabric);
     let parts = Parts::of(&topology, answer);
     let mut tiers: BTreeMap<u8, Vec<NodeId>> = BTreeMap::new();

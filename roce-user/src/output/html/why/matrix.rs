@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roce_diagnose::explain::{Answer, Trouble};
 use roce_model::Entity;
-use roce_model::fabric::Fabric;
 use roce_model::text::natural;
+use roce_model::timeline::Timeline;
 
 use super::timeline::worst_ports;
 use super::{class, escape, legend, legend_of_signs, short};
@@ -20,7 +20,7 @@ struct Cell {
     level: f64,
 }
 
-pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
+pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
     if fabric.transfers.is_empty() {
         return table(
             of_ports(fabric, answer),
@@ -39,7 +39,7 @@ pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
 }
 
 /// The worst first, as below.
-fn of_flows(fabric: &Fabric, answer: &Answer) -> Vec<Cell> {
+fn of_flows(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
     let culprits: BTreeSet<&Entity> =
         answer.causes.iter().flat_map(|cause| &cause.culprits).collect();
     let victims: BTreeSet<&Entity> =
@@ -76,7 +76,7 @@ fn of_flows(fabric: &Fabric, answer: &Answer) -> Vec<Cell> {
     cells.into_iter().map(|(_, cell)| cell).collect()
 }
 
-fn of_ports(fabric: &Fabric, answer: &Answer) -> Vec<Cell> {
+fn of_ports(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
     let cell = |(port, troubles): (usize, Vec<&Trouble>)| {
         let worst = troubles
             .into_iter()

@@ -5,8 +5,8 @@ mod matrix;
 mod timeline;
 
 use roce_diagnose::explain::{Answer, Sign};
-use roce_model::fabric::Fabric;
 use roce_model::listing::abridge;
+use roce_model::timeline::Timeline;
 use roce_model::{Cause, Confidence};
 use strum::VariantArray;
 
@@ -18,7 +18,7 @@ const MOST_NAMES: usize = 12;
 /// Of the pictures.
 const WIDTH: f64 = 1100.0;
 
-pub fn page(fabric: &Fabric, answer: &Answer) -> String {
+pub fn page(fabric: &Timeline, answer: &Answer) -> String {
     let title = match answer.causes.first() {
         Some(first) => format!("{} at {}", first.id.name(), place_in_words(fabric, first.place)),
         None => "Nothing found".into(),
@@ -64,7 +64,7 @@ pub fn page(fabric: &Fabric, answer: &Answer) -> String {
     )
 }
 
-fn cause(fabric: &Fabric, number: usize, cause: &Cause) -> String {
+fn cause(fabric: &Timeline, number: usize, cause: &Cause) -> String {
     let line = |(label, text): (&str, String)| {
         format!("<p><span class=\"faint\">{label}:</span> {}</p>", escape(&text))
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use roce_diagnose::explain::{Answer, Trouble};
-use roce_model::fabric::{Fabric, PortId};
+use roce_model::timeline::{PortId, Timeline};
 use roce_model::{Place, Span};
 
 use super::{WIDTH, class, escape, legend_of_signs, short};
@@ -36,7 +36,7 @@ pub fn worst_ports(answer: &Answer) -> Vec<(PortId, Vec<&Trouble>)> {
 /// Its time, its class and its strength.
 type Bar<'a> = (Span, &'a str, f64);
 
-pub fn draw(fabric: &Fabric, answer: &Answer) -> String {
+pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
     let causes = (1..).zip(answer.causes.iter().take(MOST_CAUSES));
     let mut rows: Vec<(String, Vec<Bar<'_>>)> = causes
         .filter_map(|(number, cause)| {

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use anyhow::Result;
 use regex::Captures;
 use roce_model::allowance::Allowance;
-use roce_model::fabric::{Builder, Event, JobError, Process, Role};
+use roce_model::timeline::{Builder, Event, JobError, Process, Role};
 
 use self::lines::LINES;
 

@@ -1,7 +1,7 @@
 //! What the series of agents and of switches are called.
 
-use roce_model::fabric::{Counter, Role};
 use roce_model::policy::{Neighbours, Policy};
+use roce_model::timeline::{Counter, Role};
 
 use super::client::Series;
 use super::label;

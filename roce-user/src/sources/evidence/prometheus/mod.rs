@@ -11,8 +11,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use roce_model::Span;
-use roce_model::fabric::{Builder, Counter, Counters, Draft, Role, Standing, Step, Witness};
 use roce_model::policy::Policy;
+use roce_model::timeline::{Builder, Counter, Counters, Draft, Role, Standing, Step, Witness};
 
 pub use self::client::Client;
 use self::client::{Points, Series};

@@ -1,6 +1,6 @@
 //! The counters of COUNTERS_DB (sonic-swss e6b0c5b, orchagent/portsorch.cpp and pfcactionhandler.cpp).
 
-use roce_model::fabric::{Counter, Counters};
+use roce_model::timeline::{Counter, Counters};
 
 use super::database::Database;
 

@@ -14,9 +14,9 @@ use std::sync::LazyLock;
 use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
 use roce_audit::config::sonic::Sonic;
-use roce_model::fabric::{Builder, Counter, Ecn, Role, Settings, Standing};
 use roce_model::policy::Policy;
 use roce_model::text::some_of;
+use roce_model::timeline::{Builder, Counter, Ecn, Role, Settings, Standing};
 
 use self::database::Database;
 

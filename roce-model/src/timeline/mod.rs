@@ -17,14 +17,14 @@ pub use transfer::Transfer;
 use crate::probe::Probed;
 use crate::{Finding, Span};
 
-/// A position in [`Fabric::nodes`].
+/// A position in [`Timeline::nodes`].
 pub type NodeId = usize;
-/// A position in [`Fabric::ports`]. It also stands for the direction of the link that leaves there.
+/// A position in [`Timeline::ports`]. It also stands for the direction of the link that leaves there.
 pub type PortId = usize;
 
 /// Nodes and ports are in the order of their names, whatever the order of the inputs was.
 #[derive(Debug, Default)]
-pub struct Fabric {
+pub struct Timeline {
     pub nodes: Vec<Node>,
     pub ports: Vec<Port>,
     pub transfers: Vec<Transfer>,
@@ -103,7 +103,7 @@ impl Settings {
     }
 }
 
-impl Fabric {
+impl Timeline {
     pub fn port_at(&self, address: IpAddr) -> Option<PortId> {
         self.addresses.get(&address).copied()
     }

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-
 use strum::EnumCount;
 
-use super::Counter;
 use super::names::Names;
-use super::{Counters, Fabric, Job, Node, Port, PortId, Role, Settings, Step, Transfer, Witness};
+use super::{
+    Counter, Counters, Job, Node, Port, PortId, Role, Settings, Step, Timeline, Transfer, Witness,
+};
 use crate::probe::Probed;
 use crate::text::{count, natural};
 use crate::{Finding, Span};
@@ -177,13 +177,13 @@ impl Builder {
     }
 
     /// Joins it all. What lies outside `within` is left out.
-    pub fn finish(mut self, within: Option<Span>) -> Result<Fabric> {
+    pub fn finish(mut self, within: Option<Span>) -> Result<Timeline> {
         self.place_addresses()?;
         let names = Names::resolve(&self.entries, &self.node_addresses);
-        let mut fabric = Fabric::default();
-        let (ports, mut readings) = self.merge(&names, &mut fabric);
+        let mut timeline = Timeline::default();
+        let (ports, mut readings) = self.merge(&names, &mut timeline);
         let mut read_once = 0;
-        for (port, readings) in fabric.ports.iter_mut().zip(&mut readings) {
+        for (port, readings) in timeline.ports.iter_mut().zip(&mut readings) {
             read_once += usize::from(add_steps(port, std::mem::take(readings), within));
         }
         if read_once > 0 {
@@ -192,9 +192,9 @@ impl Builder {
                 count(read_once, "port")
             ));
         }
-        self.connect(&ports, &mut fabric);
-        self.assign_roles(&names, &mut fabric);
-        fabric.names = names.numbers(&fabric.nodes);
+        self.connect(&ports, &mut timeline);
+        self.assign_roles(&names, &mut timeline);
+        timeline.names = names.numbers(&timeline.nodes);
         self.transfers.retain(|transfer| within.is_none_or(|span| span.overlaps(transfer.span)));
         self.job.errors.retain(|error| {
             let time = error.time.map(|time| Span { start: time - error.waited, end: time });
@@ -202,14 +202,14 @@ impl Builder {
         });
         self.unseen.sort();
         self.unseen.dedup();
-        Ok(Fabric {
+        Ok(Timeline {
             transfers: joined(self.transfers),
             job: self.job,
             probed: self.probed,
             findings: self.findings,
             unseen: self.unseen,
             is_partial: self.is_partial,
-            ..fabric
+            ..timeline
         })
     }
 
@@ -238,7 +238,7 @@ impl Builder {
     fn merge(
         &mut self,
         names: &Names,
-        fabric: &mut Fabric,
+        timeline: &mut Timeline,
     ) -> (Vec<PortId>, Vec<Vec<(f64, Counters)>>) {
         let mut order: Vec<usize> = (0..self.entries.len()).collect();
         order.sort_by_key(|&at| {
@@ -249,8 +249,8 @@ impl Builder {
         let mut readings = Vec::new();
         for same in order.chunk_by(|a, b| names.of(Draft(*a)) == names.of(Draft(*b))) {
             let (node, name) = names.of(Draft(same[0]));
-            if fabric.nodes.last().is_none_or(|last| last.name != node) {
-                fabric.nodes.push(Node {
+            if timeline.nodes.last().is_none_or(|last| last.name != node) {
+                timeline.nodes.push(Node {
                     name: node.into(),
                     role: Role::Switch,
                     is_role_known: false,
@@ -258,11 +258,11 @@ impl Builder {
                 });
             }
             let mut port =
-                Port { node: fabric.nodes.len() - 1, name: name.into(), ..Port::default() };
+                Port { node: timeline.nodes.len() - 1, name: name.into(), ..Port::default() };
             let mut own = Vec::new();
             for &at in same {
                 let entry = &mut self.entries[at];
-                ports[at] = fabric.ports.len();
+                ports[at] = timeline.ports.len();
                 port.addresses.append(&mut entry.addresses);
                 port.steps.extend(std::mem::take(&mut entry.steps));
                 own.extend(std::mem::take(&mut entry.readings));
@@ -270,10 +270,10 @@ impl Builder {
             }
             port.addresses.sort_unstable();
             port.addresses.dedup();
-            fabric
+            timeline
                 .addresses
-                .extend(port.addresses.iter().map(|address| (*address, fabric.ports.len())));
-            fabric.ports.push(port);
+                .extend(port.addresses.iter().map(|address| (*address, timeline.ports.len())));
+            timeline.ports.push(port);
             readings.push(own);
         }
         (ports, readings)
@@ -281,8 +281,8 @@ impl Builder {
 
     /// Each end keeps its best link. One between two ports that have counters is better than one to
     /// a name that nothing else knows.
-    fn connect(&mut self, ports: &[PortId], fabric: &mut Fabric) {
-        let is_silent = |port: PortId| usize::from(fabric.ports[port].steps.is_empty());
+    fn connect(&mut self, ports: &[PortId], timeline: &mut Timeline) {
+        let is_silent = |port: PortId| usize::from(timeline.ports[port].steps.is_empty());
         let rank = |&(standing, a, b): &(Standing, Draft, Draft)| {
             let (a, b) = (ports[a.0], ports[b.0]);
             (standing, is_silent(a) + is_silent(b), a, b)
@@ -290,23 +290,24 @@ impl Builder {
         let mut links: Vec<_> = self.links.iter().map(rank).collect();
         links.sort_unstable();
         for (_, silent, a, b) in links {
-            if fabric.ports[a].node == fabric.ports[b].node || fabric.peer(a).is_some() {
+            if timeline.ports[a].node == timeline.ports[b].node || timeline.peer(a).is_some() {
                 continue;
             }
             // Both members of a bond lead to the one port that it is.
-            if fabric.peer(b).is_none() || silent == 0 && !fabric.ports[b].addresses.is_empty() {
-                fabric.ports[a].peer = Some(b);
-                fabric.ports[b].peer.get_or_insert(a);
+            if timeline.peer(b).is_none() || silent == 0 && !timeline.ports[b].addresses.is_empty()
+            {
+                timeline.ports[a].peer = Some(b);
+                timeline.ports[b].peer.get_or_insert(a);
             }
         }
-        for (id, port) in fabric.ports.iter().enumerate() {
+        for (id, port) in timeline.ports.iter().enumerate() {
             if port.peer.is_some() || !port.steps.is_empty() || !port.addresses.is_empty() {
-                fabric.nodes[port.node].ports.push(id);
+                timeline.nodes[port.node].ports.push(id);
             }
         }
     }
 
-    fn assign_roles(&self, names: &Names, fabric: &mut Fabric) {
+    fn assign_roles(&self, names: &Names, timeline: &mut Timeline) {
         let mut known: HashMap<&str, Role> = HashMap::default();
         for (node, role) in &self.roles {
             let slot = known.entry(names.node(node)).or_insert(*role);
@@ -315,9 +316,9 @@ impl Builder {
         let is_host = |node: &Node| known.get(&*node.name) == Some(&Role::Host);
         let guess = |node: &Node| {
             let has_address =
-                node.ports.iter().any(|&port| !fabric.ports[port].addresses.is_empty());
-            let mut peers = node.ports.iter().filter_map(|&port| fabric.peer(port));
-            if peers.any(|peer| is_host(fabric.node_of(peer))) {
+                node.ports.iter().any(|&port| !timeline.ports[port].addresses.is_empty());
+            let mut peers = node.ports.iter().filter_map(|&port| timeline.peer(port));
+            if peers.any(|peer| is_host(timeline.node_of(peer))) {
                 Role::Switch
             } else if has_address || node.ports.len() == 1 {
                 Role::Host
@@ -325,25 +326,25 @@ impl Builder {
                 Role::Switch
             }
         };
-        let roles: Vec<Role> = fabric.nodes.iter().map(guess).collect();
-        for (node, guessed) in fabric.nodes.iter_mut().zip(roles) {
+        let roles: Vec<Role> = timeline.nodes.iter().map(guess).collect();
+        for (node, guessed) in timeline.nodes.iter_mut().zip(roles) {
             let role = known.get(&*node.name).copied();
             node.role = role.unwrap_or(guessed);
             node.is_role_known = role.is_some();
         }
         // Every host has a switch port, though nothing may tell of it.
-        let hosts = fabric.nodes.iter().filter(|node| node.role == Role::Host);
+        let hosts = timeline.nodes.iter().filter(|node| node.role == Role::Host);
         let mut loose: Vec<PortId> = hosts.flat_map(|node| node.ports.clone()).collect();
-        loose.retain(|&port| fabric.peer(port).is_none());
+        loose.retain(|&port| timeline.peer(port).is_none());
         for host in loose {
-            let port = fabric.ports.len();
-            fabric.ports[host].peer = Some(port);
-            fabric.ports.push(Port {
-                node: fabric.nodes.len(),
+            let port = timeline.ports.len();
+            timeline.ports[host].peer = Some(port);
+            timeline.ports.push(Port {
+                node: timeline.nodes.len(),
                 peer: Some(host),
                 ..Port::default()
             });
-            fabric.nodes.push(Node {
+            timeline.nodes.push(Node {
                 name: String::new(),
                 role: Role::Switch,
                 is_role_known: false,
