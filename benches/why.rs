@@ -13,7 +13,8 @@ type Start = fn(&Cluster) -> Store;
 
 pub fn scores() {
     let named = std::env::var_os("ROCEMARK_SIMULATED").map(PathBuf::from);
-    let beside_public = || public("../simulated").filter(|folder| folder.is_dir());
+    let beside_public =
+        || Some(public_samples().join("../simulated")).filter(|folder| folder.is_dir());
     let folder = named.or_else(beside_public).unwrap_or(project("tests/data/fabrics"));
     let scenarios = Simulated::all_in(&folder);
     println!(

@@ -1,5 +1,7 @@
 //! The real binary on files. These tests need neither root nor any unusual program.
 
+#[path = "../fixtures/mod.rs"]
+mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;
 

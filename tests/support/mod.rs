@@ -17,7 +17,6 @@ pub mod snapshots;
 pub mod stores;
 pub mod timed_nic;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -28,47 +27,38 @@ pub use lab::{Lab, RX, TX};
 pub use rocemark::synth::{Body, Frame};
 pub use serde_json::{Value, json};
 
-/// Says why a test does not run. In CI that is a failure.
-pub fn skipped(why: &str) {
-    assert!(std::env::var_os("CI").is_none(), "skipped in CI: {why}");
-    say_skipped(why);
-}
-
-fn say_skipped(why: &str) {
-    // Not through `eprintln`, which the harness would swallow.
-    let line = format!("{}: skipped: {why}\n", std::thread::current().name().unwrap_or("test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
-/// Ends the test unless it runs as root, or has these programs.
+/// Fails the test unless it runs as root, or has these programs.
 macro_rules! need {
     (root $(, $program:literal)*) => {
-        if !rustix::process::geteuid().is_root() {
-            return $crate::support::skipped("it needs root");
-        }
         need!($($program),*);
+        $crate::support::require(rustix::process::geteuid().is_root(), "root");
     };
-    ($($program:literal),*) => {$(
-        if !$crate::support::command::has($program) {
-            return $crate::support::skipped(concat!("it needs ", $program));
-        }
-    )*};
+    ($($program:literal),*) => {
+        assert_ne!(env!("CARGO_CRATE_NAME"), "suite", "a test with needs belongs in tests/system");
+        $($crate::support::require($crate::support::command::has($program), $program);)*
+    };
 }
 pub(crate) use need;
+
+#[track_caller]
+pub fn require(is_there: bool, what: &str) {
+    assert!(is_there, "this test needs {what}; `cargo xtask test` provides it");
+}
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
-/// Other projects' files, which are optional even in CI because they are not ours to ship.
-pub fn public(path: &str) -> Option<PathBuf> {
-    let base = std::env::var_os("ROCEMARK_PUBLIC_DATA")
-        .map_or_else(|| project("../shared/data/public"), PathBuf::from);
-    if !base.is_dir() {
-        say_skipped("ROCEMARK_PUBLIC_DATA names no directory of public samples");
-        return None;
-    }
-    Some(base.join(path))
+/// Other projects' files, which are not ours to ship and may be absent.
+pub fn public_samples() -> PathBuf {
+    std::env::var_os("ROCEMARK_PUBLIC_DATA")
+        .map_or_else(|| project("../shared/data/public"), PathBuf::from)
+}
+
+/// Mark a test that calls this with `#[ignore]`: `cargo xtask test` runs it where the samples exist.
+pub fn public(path: &str) -> PathBuf {
+    assert!(public_samples().is_dir(), "set ROCEMARK_PUBLIC_DATA to the directory of the samples");
+    public_samples().join(path)
 }
 
 pub fn files_in(directory: &Path) -> Vec<String> {

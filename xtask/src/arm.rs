@@ -18,9 +18,9 @@ const GUEST_PACKAGES: &str = "base-files bash busybox-static coreutils dash find
     tcpdump util-linux";
 const GUEST_TESTS: &str = "counting::every_program_loads counting::ce_equals_what_red_marked \
     verbs::observing_changes_nothing verbs::rules_choose verbs::a_late_reader";
-const SUITE_TESTS: &str = "packets::every_mode packets::the_first_matching_rule \
-    packets::a_gso_buffer agreement::the_kernel_and_read_agree_on_a_mirror tunnels::consumed \
-    captures::files_read_at_once";
+const SUITE_TESTS: &str = "captures::files_read_at_once";
+const SYSTEM_TESTS: &str = "packets::every_mode packets::the_first_matching_rule \
+    packets::a_gso_buffer agreement::the_kernel_and_read_agree_on_a_mirror tunnels::consumed";
 
 fn install_compiler(shell: &Shell) -> Result<()> {
     if std::env::consts::ARCH != "aarch64" {
@@ -51,6 +51,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     };
     let guest = test_program("guest")?;
     let suite = test_program("suite")?;
+    let system = test_program("system")?;
     for program in ["connect", "requests"] {
         // The headers of libibverbs are the same for every architecture.
         let flags = ["-O1", "-rdynamic", "-idirafter", "/usr/include"];
@@ -58,9 +59,11 @@ pub fn run(shell: &Shell) -> Result<()> {
         cmd!(shell, "{COMPILER} {flags...} -o {root}/usr/bin/{program} {source}").run()?;
     }
     let script = format!(
-        "export CI=true\n'{}' --test-threads=1 {GUEST_TESTS} && '{}' --test-threads=1 {SUITE_TESTS}",
+        "export CI=true\n'{}' --test-threads=1 {GUEST_TESTS} && '{}' {SUITE_TESTS} \
+         && '{}' --test-threads=1 {SYSTEM_TESTS}",
         guest.display(),
-        suite.display()
+        suite.display(),
+        system.display()
     );
     // Grace has Neoverse V2 cores, and this is the nearest that QEMU 7.2 emulates.
     let qemu = "qemu-system-aarch64 -machine virt -cpu neoverse-n1";

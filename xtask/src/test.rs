@@ -125,9 +125,19 @@ fn suite(shell: &Shell) -> Result<()> {
     machine::conda_prefix(shell, "mpi", &vm::MPI_PACKAGES)?;
     cmd!(shell, "cargo test --locked --lib").run()?;
     let suite = cargo::test_program(shell, "suite")?;
-    // Without any way to privilege, the tests that need it say that they are skipped.
-    as_root(shell, &suite).unwrap_or_else(|_| shell.cmd(suite)).run()?;
-    Ok(as_root(shell, cargo::test_program(shell, "system")?)?.run()?)
+    let ignored = has_public_samples(shell).then_some("--include-ignored");
+    shell.cmd(suite).args(ignored).run()?;
+    Ok(as_root(shell, cargo::test_program(shell, "system")?)?.args(ignored).run()?)
+}
+
+/// The tests that read other projects' files are marked `#[ignore]`, and no others are.
+fn has_public_samples(shell: &Shell) -> bool {
+    let folder = shell.var("ROCEMARK_PUBLIC_DATA").unwrap_or("../shared/data/public".into());
+    let exists = shell.path_exists(folder);
+    if !exists {
+        eprintln!("xtask: skipping the tests listed as ignored: ROCEMARK_PUBLIC_DATA is not set");
+    }
+    exists
 }
 
 pub fn stress(shell: &Shell, size: &str) -> Result<()> {

@@ -64,7 +64,7 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
     machine::install_packages(shell, &PACKAGES)?;
     let binary = cargo::release_binary(shell)?;
     let guest = cargo::test_program(shell, "guest")?;
-    let suite = cargo::test_program(shell, "suite")?;
+    let system = cargo::test_program(shell, "system")?;
     let tools = build_programs(shell)?;
     let stress = shell.var("ROCEMARK_STRESS").unwrap_or_default();
     let script = |choice: &Choice, kernel: &Kernel| {
@@ -86,7 +86,7 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         }
         script += &format!("'{}' --test-threads=1 --nocapture{chosen}", guest.display());
         if filters.is_empty() {
-            script += &format!(" && '{}' packets::every_mode_on_every_hook", suite.display());
+            script += &format!(" && '{}' packets::every_mode_on_every_hook", system.display());
         }
         Ok(script)
     };

@@ -1,9 +1,10 @@
 //! What `nic --since` and `qps --since` make of a history, and how it is kept small.
 
 use roce_formats::history::{DEFAULT_BYTES, LEAST_BYTES};
+use roce_model::Metric;
 use roce_model::host::QpState;
-use roce_model::{Metric, Values};
 
+use crate::fixtures::agent_history::*;
 use crate::support::history::{MIDNIGHT, Recording, bytes_on_disk, calm, job, marked_flow};
 use crate::support::*;
 
@@ -15,27 +16,6 @@ fn ask(command: &str, file: &str, from: u64, to: u64) -> Records {
 
 fn after_midnight(time: &Value) -> f64 {
     time.as_f64().unwrap() - MIDNIGHT
-}
-
-fn with(mut values: Values, series: impl Into<roce_model::Series>, count: u64) -> Values {
-    values.set(series, Some(count));
-    values
-}
-
-/// Ten minutes of two ports. The second is congested for 3 s, paused for 1 s, and loses 7 packets.
-fn night(dir: &Dir) -> String {
-    let file = dir.path("history.db");
-    let mut recording = Recording::new(&file, DEFAULT_BYTES, 2);
-    for second in 0..600 {
-        recording.second(|port| match (port, second) {
-            (1, 100..103) => with(calm(1_000_000), Metric::CnpHandled, 30_000),
-            (1, 200) => with(calm(1_000_000), Metric::RxPauseUs.at(3), 600_000),
-            (1, 400) => with(calm(1_000_000), Metric::OutOfSequence, 7),
-            _ => calm(1_000_000),
-        });
-    }
-    recording.close();
-    file
 }
 
 #[test]
@@ -242,63 +222,6 @@ fn queue_pairs_have_their_times_owners_and_last_states() {
         (&flow["counts"]["ce_received"], after_midnight(&flow["start"])),
         (&json!(900), 200.0)
     );
-}
-
-#[test]
-fn the_manuals_query_works_in_sqlites_own_shell() {
-    need!("sqlite3");
-    let dir = Dir::new();
-    let page = std::fs::read_to_string(project("docs/history.md")).unwrap();
-    let query = page.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
-    let shown =
-        Ran::of(tool("sqlite3 -readonly").args([&night(&dir), query]).env("TZ", "UTC")).ok().out;
-    assert!(shown.starts_with("2026-12-01 00:01:40|mlx5_1/1|30000"), "{shown}");
-    let columns = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c";
-    for name in Ran::of(tool("sqlite3").args([&dir.path("history.db"), columns]))
-        .ok()
-        .out
-        .split(['|', '\n'])
-    {
-        assert!(name.is_empty() || page.contains(&format!("`{name}`")), "{name}");
-    }
-}
-
-#[test]
-fn a_file_that_cannot_be_used_is_named_with_the_cause() {
-    need!("sqlite3");
-    let dir = Dir::new();
-    let file = night(&dir);
-    let read = |file: &str| rocemark(&format!("nic --history {file}"));
-    let whole = std::fs::read(&file).unwrap();
-    read(&dir.path("none.db")).refused(&["none.db", "run --history"]);
-    read(&dir.write("text", "time,node\n".repeat(500))).refused(&["text", "no history"]);
-    read(&dir.write("empty", "")).refused(&["empty", "not a history"]);
-    read(&dir.write("cut", &whole[..whole.len() / 2])).refused(&["cut", ".recover"]);
-    assert!(read(&dir.write("copy", &whole)).ok().out.contains("congestion"));
-    sh(&format!("sqlite3 {file} 'PRAGMA user_version = 2'"));
-    read(&file).refused(&["format 2", "upgrade"]);
-    rocemark(&format!("nic --history {} --since 1h --until 2h", dir.path("copy")))
-        .refused(&["--until"]);
-}
-
-#[test]
-fn the_first_format_still_opens() {
-    need!("zstd");
-    let dir = Dir::new();
-    let file = dir.path("history.db");
-    sh(&format!("zstd -qd {} -o {file}", project("tests/formats/history-1.db.zst").display()));
-    let check = || {
-        let ports = Records::of(&format!("nic --history {file}"));
-        assert_has(ports.one(json!({"type": "port"})), json!({"cnp_handled": 5000}));
-        ports.one(json!({"type": "episode", "id": "congestion", "subject": "mlx5_0/1"}));
-        ports.one(json!({"type": "setting", "setting": "state", "to": "DOWN"}));
-        let queue_pairs = Records::of(&format!("qps --history {file}"));
-        assert_has(queue_pairs.one(json!({"qp": 16})), json!({"pid": 41, "dscp": 26}));
-        queue_pairs.one(json!({"type": "troubled_flow", "dest_qp": 17}));
-    };
-    check();
-    Recording::new(&file, DEFAULT_BYTES, 1).close();
-    check();
 }
 
 #[test]

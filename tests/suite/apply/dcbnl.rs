@@ -2,26 +2,7 @@
 
 use roce_linux::dcb;
 use roce_linux::netlink::Message;
-use roce_model::flows::{Application, Ets};
-
-use crate::support::hosts::assert_sends;
-use crate::support::*;
-
-#[test]
-fn dcb_requests_are_iproute2s_byte_for_byte() {
-    need!(root, "dcb", "strace");
-    let _lab = Lab::new();
-    let entry = Application { selector: Application::DSCP, protocol: 26, priority: 3 };
-    assert_sends(&format!("dcb pfc show dev {TX}"), &dcb::get_request(TX));
-    assert_sends(
-        &format!("dcb app add dev {TX} dscp-prio 26:3"),
-        &dcb::application_request(TX, entry, true),
-    );
-    assert_sends(
-        &format!("dcb app del dev {TX} dscp-prio 26:3"),
-        &dcb::application_request(TX, entry, false),
-    );
-}
+use roce_model::flows::Ets;
 
 /// The layouts are those of `struct ieee_pfc` and `struct ieee_ets` in <linux/dcbnl.h>.
 #[test]

@@ -90,45 +90,6 @@ fn a_tag_is_split_into_vlan_and_priority() {
     assert_has(records.flow(json!({"vlan": null})), json!({"pcp": null, "packets": 1}));
 }
 
-fn counts(records: &Records) -> Vec<Value> {
-    records
-        .flows()
-        .iter()
-        .map(|flow| {
-            json!([
-                flow["dest_qp"],
-                flow["packets"],
-                flow["bytes"],
-                flow["ce"],
-                flow["request_to_ack_max_us"]
-            ])
-        })
-        .collect()
-}
-
-#[test]
-fn every_container_and_compression_reads_the_same() {
-    need!("editcap", "zstd", "gzip");
-    let (dir, expected) =
-        (Dir::new(), counts(&Records::of(&format!("read {}", capture("write_ce_red")))));
-    let plain = dir.path("plain");
-    sh(&format!("zstd -dc {} > {plain}", capture("write_ce_red")));
-    for save in [
-        "cat $0",
-        "gzip -c $0",
-        "editcap -F pcapng $0 -",
-        "editcap -F nsecpcap $0 -",
-        "editcap -s 64 $0 - | zstd",
-        "(head -c 999 $0 | gzip; tail -c +1000 $0 | gzip)",
-    ] {
-        let ran = Ran::of(
-            tool("bash -c").arg(format!("{save} | rocemark read - --format json")).arg(&plain),
-        )
-        .ok();
-        assert_eq!((counts(&ran.records()), ran.err.as_str()), (expected.clone(), ""), "{save}");
-    }
-}
-
 fn big_endian(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
@@ -246,34 +207,9 @@ fn what_is_not_a_capture_is_named() {
 }
 
 #[test]
-fn public_captures_agree_with_tshark() {
-    need!("tshark");
-    let Some(base) = public("captures") else { return };
-    for file in files_in(&base)
-        .iter()
-        .flat_map(|directory| files_in(directory.as_ref()))
-        .filter(|file| !file.contains("sflow"))
-    {
-        let protocols = sh(&format!("tshark -n -r {file} -T fields -e frame.protocols"));
-        let with = |layer: &str| {
-            protocols.lines().filter(|line| line.contains(layer) && !line.contains("icmp")).count()
-        };
-        let expected = json!({
-            "packets": protocols.lines().count(), "roce_packets": with("udp:infiniband"),
-            "tcp_packets": with(":tcp"), "malformed": 0,
-        });
-        let records = Records::of(&format!("read {file}")).balanced();
-        assert!(
-            matches(records.summary(), &expected),
-            "{file}: {expected} against {}",
-            records.summary()
-        );
-    }
-}
-
-#[test]
+#[ignore = "needs the public samples"]
 fn public_hardware_and_v1_frames() {
-    let Some(base) = public("captures") else { return };
+    let base = public("captures");
     let read = |file: &str| Records::of(&format!("read {}", base.join(file).display()));
     assert_has(
         read("frames/scapy-connectx4lx-cnp.pcap").flow(json!({})),
@@ -291,43 +227,6 @@ fn public_hardware_and_v1_frames() {
 }
 
 #[test]
-fn the_parts_of_a_rotated_capture_add_up_and_two_views_do_not() {
-    need!("editcap", "zstd");
-    let dir = Dir::new();
-    sh(&format!(
-        "cd {}; zstd -dc {} > whole; editcap -c 600 whole part; editcap -t 3600 whole skewed",
-        dir.path(""),
-        capture("write_ce_red")
-    ));
-    let parts = sh(&format!("echo {}*", dir.path("part")));
-    for files in [parts, format!("{} {}", dir.path("whole"), dir.path("skewed"))] {
-        Records::of(&format!("read {files}")).assert_finding(
-            "ce-without-cnp",
-            "warn",
-            &["236 CE marks"],
-        );
-    }
-}
-
-#[test]
-fn naks_that_were_cut_off_are_unknown() {
-    need!("editcap", "zstd");
-    let dir = Dir::new();
-    sh(&format!("zstd -dc {} | editcap -s 54 - {}", capture("write_loss"), dir.path("cut")));
-    let records = Records::of(&format!("read {}", dir.path("cut")));
-    let resent: Vec<_> =
-        records.flows().into_iter().filter(|flow| flow["retransmits"] != 0).collect();
-    assert!(
-        !resent.is_empty()
-            && resent
-                .iter()
-                .all(|flow| flow["nak_received"].is_null() && flow["cnp_received"] == 0)
-    );
-    records.assert_finding("loss", "fail", &["NAKs are not in view"]);
-    records.assert_finding("unparsed", "unknown", &["ACKs are cut"]);
-}
-
-#[test]
 fn a_report_replaces_only_a_report() {
     let dir = Dir::new();
     let [first, second] =
@@ -340,7 +239,6 @@ fn a_report_replaces_only_a_report() {
 
 #[test]
 fn files_read_at_once_give_what_one_core_gives() {
-    need!("taskset");
     let dir = Dir::new();
     let paused = (0..200).flat_map(|psn| [data(7, psn).tos(CE).build(), pfc(3, 65_535)]);
     let paused = dir.write("paused", pcap(paused));

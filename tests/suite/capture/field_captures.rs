@@ -1,6 +1,6 @@
 //! Captures that are flawed in the ways that those from real fabrics are.
 
-use crate::capture::sflow::{assert_among, words};
+use crate::fixtures::capture_sflow::{assert_among, words};
 use crate::support::*;
 
 #[test]

@@ -168,43 +168,6 @@ fn healthy_captures_raise_none() {
     rocemark(&format!("read --strict {}", capture("write_tclass26"))).exits(1);
 }
 
-#[test]
-fn each_demo_scenario_ends_in_its_findings_live_and_saved() {
-    need!(root);
-    let dir = Dir::new();
-    let scenarios: [(&str, &[&str]); 5] = [
-        ("incast", &["congestion", "incast", "mismarked"]),
-        ("all-reduce", &[]),
-        ("mismarked", &["mismarked", "one-way-marking", "tos-dscp-confusion"]),
-        ("lossy", &["loss", "not-ect"]),
-        ("link-failure", &["congestion", "loss"]),
-    ];
-    for (scenario, expected) in scenarios {
-        assert_eq!(
-            Records::of(&format!("demo --scenario {scenario} --save {}", dir.path("saved")))
-                .faults(),
-            expected
-        );
-        assert_eq!(Records::of(&format!("read {}", dir.path("saved"))).faults(), expected);
-    }
-    let shown = rocemark("demo").ok().out;
-    let (before, after) = shown.split_once("3. What").unwrap();
-    let dscp_of = |table: &str| {
-        table
-            .lines()
-            .find(|line| line.starts_with("10.0.0.4#"))
-            .unwrap()
-            .split_whitespace()
-            .nth(2)
-            .unwrap()
-            .to_owned()
-    };
-    assert!(
-        shown.contains("generated") && dscp_of(before) == "0" && dscp_of(after) == "26",
-        "{shown}"
-    );
-}
-
 /// One packet of a sender's queue pair, marked or not, at the given second.
 fn sent(second: u64, sender: u32, qp: u32, psn: u32, is_marked: bool) -> (u64, Vec<u8>) {
     let frame = Frame::write(v4(sender), v4(9), qp, psn, 64).port(50_000 + qp as u16);

@@ -126,8 +126,9 @@ fn a_cm_handshake_names_both_ends() {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn every_nccl_flow_pairs_alone_and_across_nodes() {
-    let Some(base) = public("captures/softroce-tutorial") else { return };
+    let base = public("captures/softroce-tutorial");
     for job in ["nccl", "ring2"] {
         let files = [0, 1, 2].map(|node| format!("{}/{job}_node{node}.pcap", base.display()));
         for files in files.iter().chain([&files.join(" ")]) {

@@ -1,5 +1,6 @@
 //! What PSNs, opcodes and NAK codes tell apart from loss.
 
+use crate::fixtures::capture_sequence::*;
 use crate::support::*;
 
 const SEQUENCE_NAK: u8 = 0x60;
@@ -89,10 +90,6 @@ fn a_peak_is_never_below_the_mean() {
     assert!(rate("peak_bits_per_second") >= rate("bits_per_second"));
 }
 
-fn refused_with(syndrome: u8) -> Vec<Frame> {
-    vec![data(0x21, 5), ack(0x11, 5, 0), data(0x21, 6), ack(0x11, 6, syndrome)]
-}
-
 #[test]
 fn a_fatal_nak_names_its_flow_and_its_code() {
     for (syndrome, code) in [(0x61, "invalid request"), (0x62, "access"), (0x63, "operational")] {
@@ -100,18 +97,6 @@ fn a_fatal_nak_names_its_flow_and_its_code() {
         records.assert_finding("qp-failed", "fail", &["10.0.0.1#0x11 > 10.0.0.2#0x21", code]);
     }
     assert_eq!(read(refused_with(0x1f)).faults(), [""; 0]);
-}
-
-#[test]
-fn the_kernel_keeps_a_fatal_nak_through_a_change_of_class() {
-    need!(root);
-    let lab = Lab::new();
-    let run = Running::run(&format!("-i {TX}"));
-    lab.send(&refused_with(0x62));
-    lab.send(&[ack(0x11, 6, 0).tos(0)]);
-    let records = run.stop();
-    records.assert_finding("qp-failed", "fail", &["access"]);
-    records.one(json!({"type": "episode", "id": "qp-failed"}));
 }
 
 #[test]

@@ -2,68 +2,17 @@
 
 use std::net::UdpSocket;
 
+use crate::fixtures::capture_sflow::*;
 use crate::support::dice::Dice;
 use crate::support::*;
-
-const INCOMPLETE: &str = "capture-incomplete";
-
-pub fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_be_bytes()).collect()
-}
-
-pub fn opaque(bytes: &[u8]) -> Vec<u8> {
-    [&words(&[bytes.len() as u32]), bytes, &vec![0; bytes.len().wrapping_neg() % 4]].concat()
-}
-
-/// A sample whose one record is the first 128 bytes of `frame`.
-fn sample(format: u32, fields: &[u32], frame: &Frame, stripped: u32) -> Vec<u8> {
-    let frame = frame.build();
-    let start = opaque(&frame[..frame.len().min(128)]);
-    let header = [words(&[1, frame.len() as u32 + 4, stripped]), start].concat();
-    [words(&[format]), opaque(&[words(fields), words(&[1, 1]), opaque(&header)].concat())].concat()
-}
-
-fn compact(number: u32, drops: u32) -> Vec<u8> {
-    sample(1, &[number, 7, 100, 0, drops, 7, 8], &data(9, 0), 4)
-}
-
-fn expanded(number: u32, drops: u32) -> Vec<u8> {
-    sample(3, &[number, 0, 8, 100, 0, drops, 0, 8, 0, 7], &data(9, 0), 4)
-}
 
 fn notice(number: u32, drops: u32, reason: u32, frame: &Frame) -> Vec<u8> {
     sample(5, &[number, 0, 7, drops, 7, 8, reason], frame, 4)
 }
 
-pub fn datagram(sub_agent: u32, number: u32, uptime_ms: u32, samples: &[Vec<u8>]) -> Vec<u8> {
-    let header = words(&[5, 1, 0x0a00_0065, sub_agent, number, uptime_ms, samples.len() as u32]);
-    [header, samples.concat()].concat()
-}
-
 /// A datagram with one sample from each of two ports.
 fn numbered(number: u32, uptime_ms: u32) -> Vec<u8> {
     datagram(0, number, uptime_ms, &[compact(number, 0), expanded(number, 0)])
-}
-
-pub fn file_of(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
-    pcap(datagrams.into_iter().map(|datagram| udp(6343, datagram).build()))
-}
-
-pub fn read_datagrams(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Records {
-    read_file(&file_of(datagrams), "")
-}
-
-/// Asserts that one of the findings with this id and status has all of `words`.
-#[track_caller]
-pub fn assert_among(records: &Records, id: &str, status: &str, words: &[&str]) {
-    let findings = records.all(json!({"id": id, "status": status}));
-    let says = |finding: &&Value| words.iter().all(|word| finding.to_string().contains(word));
-    assert!(findings.iter().any(says), "{words:?}: {findings:?}");
-}
-
-#[track_caller]
-fn assert_complete(records: &Records) {
-    assert_eq!(records.all(json!({"id": INCOMPLETE})), [&Value::Null; 0]);
 }
 
 #[test]
@@ -136,28 +85,6 @@ fn sub_agents_collectors_and_files_are_numbered_apart() {
     let monday = dir.write("monday", file_of([numbered(1, 1000)]));
     let tuesday = dir.write("tuesday", file_of([numbered(90_000, 86_400_000)]));
     assert_complete(&Records::of(&format!("read {monday} {tuesday}")));
-}
-
-#[test]
-fn what_an_agent_could_not_send_counts_from_the_first_sample_on() {
-    need!("tshark");
-    let datagrams = [(1, 500), (2, 503), (5, 510)].map(|(number, drops)| {
-        datagram(3, number, number, &[compact(number, drops), expanded(number, 2 * drops)])
-    });
-    let dir = Dir::new();
-    let file = dir.write("in.pcap", file_of(datagrams));
-    let fields = "-e sflow_245.sub_agent_id -e sflow_245.sequence_number \
-                  -e sflow.flow_sample.sequence_number -e sflow.flow_sample.dropped_packets";
-    assert_eq!(
-        sh(&format!("tshark -r {file} -T fields {fields}")).trim(),
-        "3\t1\t1,1\t500,1000\n3\t2\t2,2\t503,1006\n3\t5\t5,5\t510,1020"
-    );
-    let records = Records::of(&format!("read {file}"));
-    assert_among(&records, INCOMPLETE, "unknown", &["could not send 30 samples"]);
-    assert_among(&records, INCOMPLETE, "unknown", &["2 of 5 datagrams", "4 samples"]);
-
-    let steady = (1..5).map(|number| datagram(0, number, number, &[compact(number, 500)]));
-    assert_complete(&read_datagrams(steady));
 }
 
 #[test]

@@ -7,23 +7,12 @@ use roce_formats::capture::Collector;
 use roce_model::policy::Policy;
 use roce_model::{Meter, Metric};
 
-use crate::capture::sflow::{assert_among, datagram, file_of, opaque, read_datagrams, words};
+use crate::fixtures::capture_sflow::{
+    assert_among, datagram, file_of, opaque, read_datagrams, words,
+};
+use crate::fixtures::capture_sflow_counters::*;
 use crate::support::dice::Dice;
 use crate::support::*;
-
-const UNKNOWN: u32 = u32::MAX;
-
-/// A port's counters. Of two, the first is for what was received.
-#[derive(Clone, Copy)]
-struct Port {
-    index: u32,
-    bytes: [u64; 2],
-    packets: [u32; 2],
-    discards: [u32; 2],
-    errors: [u32; 2],
-    fcs_errors: u32,
-    pfc: Option<[u32; 5]>,
-}
 
 const IDLE: Port = Port {
     index: 7,
@@ -35,45 +24,9 @@ const IDLE: Port = Port {
     pfc: None,
 };
 
-impl Port {
-    /// Even ports come in the expanded format.
-    fn sample(self, number: u32) -> Vec<u8> {
-        let wide = |value: u64| value.to_be_bytes().to_vec();
-        let side = |at: usize| {
-            let rest = [self.packets[at], UNKNOWN, UNKNOWN, self.discards[at], self.errors[at]];
-            [wide(self.bytes[at]), words(&rest), words(&[0])].concat()
-        };
-        let head = [words(&[self.index, 6]), wide(400_000_000_000), words(&[1, 3])].concat();
-        let mut ethernet = [0; 13];
-        ethernet[1] = self.fcs_errors;
-        let mut records = vec![(1, [head, side(0), side(1)].concat()), (2, words(&ethernet))];
-        records.push((1005, opaque(format!("Ethernet{}", self.index).as_bytes())));
-        records.extend(self.pfc.map(|pfc| (11, words(&pfc))));
-        let count = records.len() as u32;
-        let (format, mut body) = if self.index.is_multiple_of(2) {
-            (4, words(&[number, 0, self.index, count]))
-        } else {
-            (2, words(&[number, self.index, count]))
-        };
-        for (format, record) in records {
-            body.extend([words(&[format]), opaque(&record)].concat());
-        }
-        [words(&[format]), opaque(&body)].concat()
-    }
-
-    fn datagram(self, number: u32, uptime_ms: u32) -> Vec<u8> {
-        datagram(0, number, uptime_ms, &[self.sample(number)])
-    }
-}
-
 /// Readings that are 10 s apart by the agent's clock.
 fn read_port(readings: &[Port]) -> Records {
     read_datagrams((1..).zip(readings).map(|(number, port)| port.datagram(number, 10_000 * number)))
-}
-
-#[track_caller]
-fn port(records: &Records) -> &Value {
-    records.one(json!({"type": "port"}))
 }
 
 #[test]
@@ -224,70 +177,6 @@ fn pauses_are_judged_by_time_or_else_by_frames_or_the_watchdog() {
     );
     assert_eq!(as_sonic(20).faults(), [""; 0]);
     assert_eq!(paused([900_000, 0, 100, 0, 0]).faults(), [""; 0]);
-}
-
-/// Asserts that each port's first reading is as tshark decodes it, and gives how many there were.
-#[track_caller]
-fn compare_with_tshark(file: &str) -> usize {
-    let names = [
-        ("ifindex", "port"),
-        ("ifinoct", "rx_bytes"),
-        ("ifoutoct", "tx_bytes"),
-        ("ifindisc", "rx_discards_all"),
-        ("ifoutdisc", "tx_discards"),
-        ("ifinerr", "rx_errors"),
-        ("ifouterr", "tx_errors"),
-        ("dot3StatsFCSErrors", "crc_errors"),
-    ];
-    let fields: String =
-        names.iter().map(|(field, _)| [" -e sflow_245.", field].concat()).collect();
-    let decoded =
-        sh(&format!("tshark -r {file} -Y sflow_245.ifindex -T fields -e sflow_245.agent {fields}"));
-    let records = Records::of(&format!("read {file}"));
-    let mut compared = 0;
-    for line in decoded.lines() {
-        let (agent, rest) = line.split_once('\t').unwrap();
-        let columns: Vec<Vec<&str>> =
-            rest.split('\t').map(|cell| cell.split(',').collect()).collect();
-        for at in 0..columns[0].len() {
-            let mut wanted = json!({"type": "port", "device": agent});
-            for (column, (_, name)) in columns.iter().zip(names) {
-                let value: u64 = column[at].parse().unwrap();
-                wanted[name] = if value == u64::from(UNKNOWN) { Value::Null } else { value.into() };
-            }
-            records.one(wanted);
-            compared += 1;
-        }
-    }
-    compared
-}
-
-#[test]
-fn counters_are_those_that_tshark_decodes() {
-    need!("tshark");
-    let mut dice = Dice(1);
-    let mut any = || dice.below(1 << 30) as u32;
-    let sample = |index| {
-        let port = Port {
-            index,
-            bytes: [u64::from(any()) << 20, u64::from(any()) << 9],
-            packets: [any(), any()],
-            discards: [any(), any()],
-            errors: [any(), any()],
-            fcs_errors: any(),
-            pfc: Some([any(); 5]),
-        };
-        port.sample(1)
-    };
-    let samples: Vec<_> = (1..=6).map(sample).collect();
-    let dir = Dir::new();
-    assert_eq!(compare_with_tshark(&dir.write("own", file_of([datagram(0, 1, 1, &samples)]))), 6);
-
-    let Some(real) = public("captures/tcpdump/sflow_multiple_counter_30_pdus.pcap") else { return };
-    // After these, the ports are read a second time.
-    let first_readings = dir.path("real");
-    sh(&format!("tshark -r {} -c 23 -F pcap -w {first_readings}", real.display()));
-    assert!(compare_with_tshark(&first_readings) > 90);
 }
 
 #[test]

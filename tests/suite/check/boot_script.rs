@@ -1,59 +1,10 @@
 //! The rendered boot script, run on synthetic trees with the tools of tests/mocks/nic.sh.
 
+use crate::fixtures::check_boot_script::*;
 use crate::support::hosts::Tree;
 use crate::support::*;
 
 const TOS: &str = "sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos";
-
-struct Host {
-    tree: Tree,
-    script: String,
-}
-
-impl Host {
-    /// With the script of `render systemd`, as systemd hands it to the shell.
-    fn new(tree: Tree, policy: &str) -> Self {
-        let policy = tree.0.write("policy.toml", policy);
-        let unit = rocemark(&format!("render systemd --policy {policy}")).ok().out;
-        let lines = unit.lines().filter_map(|line| line.strip_prefix("StandardInputText="));
-        let script: String = lines.map(|line| line.to_owned() + "\n").collect();
-        Self::with_script(tree, &script.replace(r"\\", r"\").replace("%%", "%"))
-    }
-
-    /// The script's paths are moved into the tree.
-    fn with_script(tree: Tree, script: &str) -> Self {
-        let mut script = script.to_owned();
-        for top in ["/sys/", "/run/"] {
-            script = script.replace(top, &tree.0.path(&top[1..]));
-        }
-        Self { tree, script }
-    }
-
-    fn set(&self, file: &str, value: &str) {
-        self.tree.0.write(&format!("mock/{file}"), value);
-    }
-
-    /// `before` runs after the mocks are defined.
-    fn run_after(&self, before: &str) -> Ran {
-        self.set("log", "");
-        let mocks = project("tests/mocks/nic.sh");
-        let script = format!(". {}\n{before}\n{}", mocks.display(), self.script);
-        let input = std::fs::File::open(self.tree.0.write("script", script)).unwrap();
-        let mut shell = tool("sh -s");
-        Ran::of(
-            shell.env("tree", self.tree.root()).env("mock", self.tree.0.path("mock")).stdin(input),
-        )
-    }
-
-    fn run(&self) -> Ran {
-        self.run_after("")
-    }
-
-    /// What the last run changed.
-    fn log(&self) -> String {
-        self.tree.0.read("mock/log")
-    }
-}
 
 /// What it takes to set a fresh link.
 fn setting(link: &str) -> String {
@@ -116,15 +67,6 @@ fn without_dcbnl_pause_is_not_touched() {
     assert!(host.run().ok().err.contains("ens1 has no dcbnl"));
     assert_eq!(host.log(), "");
     assert_eq!(host.tree.0.read(TOS), "106\n");
-}
-
-#[test]
-fn the_real_dcb_is_understood_on_a_device_without_dcbnl() {
-    need!(root, "dcb");
-    let _lab = Lab::new();
-    let host = Host::new(Tree::new(TX), "");
-    assert!(host.run_after("unset -f dcb").ok().err.contains("has no dcbnl"));
-    assert_eq!(host.log(), "");
 }
 
 #[test]
@@ -243,14 +185,6 @@ fn the_dispatcher_script_acts_only_when_a_link_comes_up() {
     assert_eq!(host.log(), "");
     host.run_after("set -- ens1 up").ok();
     assert_eq!(host.log(), setting("ens1"));
-}
-
-#[test]
-fn the_units_script_and_the_mocks_pass_shellcheck() {
-    need!("shellcheck");
-    let host = Host::new(Tree::with_card(), "");
-    let script = host.tree.0.write("script", &host.script);
-    sh(&format!("shellcheck -s sh {script} {}", project("tests/mocks/nic.sh").display()));
 }
 
 #[test]

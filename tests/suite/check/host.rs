@@ -1,20 +1,8 @@
 //! `check host` and `tos`. DCB settings come from synthetic snapshots, as no tree can hold them.
 
+use crate::fixtures::check_host::*;
 use crate::support::hosts::{Tree, snapshot};
 use crate::support::*;
-
-fn check(edit: impl FnOnce(&mut Value)) -> Records {
-    let (dir, mut host) = (Dir::new(), snapshot("node", 1));
-    edit(&mut host);
-    let ran =
-        rocemark(&format!("check host {} --format json", dir.write("node.json", host.to_string())));
-    let records = ran.records();
-    ran.exits(i32::from(!records.all(json!({"status": "fail"})).is_empty()));
-    for finding in records.0.iter().filter(|finding| finding["status"] != "pass") {
-        assert!(finding["fix"].is_string(), "{finding}");
-    }
-    records
-}
 
 #[test]
 fn a_sound_host_passes_without_a_word_about_the_fabric() {
@@ -250,16 +238,6 @@ fn a_node_with_no_usable_roce_port_fails() {
     tree.run("check host --exclude *").assert_finding("rdma-ports", "unknown", &[]);
     tree.port_file("mlx5_0", "state", "1: DOWN");
     rocemark(&format!("check host --root {}", tree.root())).exits(1);
-}
-
-#[test]
-fn this_kernel_is_asked_whether_it_runs_the_datapath() {
-    need!(root);
-    rocemark("check host --format json --exclude *").records().assert_finding(
-        "datapath",
-        "pass",
-        &[],
-    );
 }
 
 #[test]

@@ -2,17 +2,9 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use crate::fixtures::check_job::*;
 use crate::support::hosts::Tree;
 use crate::support::*;
-
-pub fn check(tree: &Tree, environment: &str) -> Records {
-    Ran::of(&mut tool(&format!(
-        "env -i {environment} {} check job --format json --root {}",
-        command::binary(),
-        tree.root()
-    )))
-    .records()
-}
 
 #[test]
 fn each_library_has_its_own_variable() {

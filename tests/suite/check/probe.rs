@@ -12,12 +12,10 @@ use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
 
 use crate::support::hosts::Tree;
-use crate::support::timed_nic::TimedNics;
 use crate::support::*;
 
 #[test]
 fn the_structures_are_those_of_the_real_header() {
-    need!("gcc");
     let mut facts = Vec::new();
     macro_rules! fields {
         ($ours:ty, $theirs:literal: $($field:ident $(= $path:literal)?),*) => {
@@ -147,105 +145,6 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
         |time| (0..1000).filter_map(|_| sessions.answer(host(3), &hello, time, drop)).count();
     assert!(answered(now) < 200);
     assert_eq!(answered(now + Duration::from_secs(5)), 500);
-}
-
-#[test]
-fn nic_timestamps_tell_the_wire_from_the_hosts_and_the_agent_answers() {
-    need!(root, "gcc");
-    let _lab = Lab::new();
-    let nics = TimedNics::new(2);
-    let agent =
-        Running::start(&mut nics.rocemark("run --quiet --format json --probe-listen 127.1.0.2"));
-    agent.wait_for_log("answering probes", 1);
-    let probe = "probe 127.1.0.2 --from 127.1.0.1 --paths 8 --rounds 10 --format json";
-    let ran = Ran::of(&mut nics.rocemark(probe)).ok();
-    let records = ran.records();
-    let there = records.all(json!({"src": "127.1.0.1", "lost": 0}));
-    assert_eq!(there.len(), 3 * 8);
-    for path in there {
-        // The model's wire takes 7 µs each way, and its clocks tick every 6.4 ns.
-        for field in ["rtt_p50_us", "rtt_p99_us"] {
-            assert!((path[field].as_f64().unwrap() - 14.0).abs() < 0.02, "{path}");
-        }
-        assert!(path["host_delay_p50_us"].is_number(), "{path}");
-    }
-    // Without sound stamps, the CPUs time it.
-    for fault in ["LATE_SENDS", "NO_TIMED_QPS"] {
-        let records = Ran::of(nics.rocemark(probe).env(fault, "1")).ok().records();
-        let there = records.all(json!({"src": "127.1.0.1", "host_delay_p50_us": null}));
-        assert_eq!(there.len(), 3 * 8, "{fault}");
-        assert!(there.iter().all(|path| path["rtt_p50_us"].is_number()), "{fault}");
-    }
-    let dir = Dir::new();
-    let answer = rocemark(&format!("why {}", dir.write("paths.json", &ran.out))).ok().out;
-    assert!(answer.contains("Nothing found in the probes of 2 directions"), "{answer}");
-    drop(agent.stop());
-}
-
-#[test]
-fn a_responder_that_restarts_or_ends_is_no_bad_path() {
-    need!(root, "gcc");
-    let _lab = Lab::new();
-    let nics = TimedNics::new(2);
-    let serve = || {
-        let responder = Running::start(&mut nics.rocemark("probe serve --listen 127.1.0.2"));
-        responder.wait_for_log("answering probes", 1);
-        responder
-    };
-    let datagrams = || {
-        let counters = sh("grep ^Udp: /proc/thread-self/net/snmp | tail -1");
-        counters.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
-    };
-    for comes_back in [true, false] {
-        let (responder, before) = (serve(), datagrams());
-        let probe = "probe 127.1.0.2 --from 127.1.0.1 --paths 16 --rounds 200 --format json";
-        let prober = Running::start(&mut nics.rocemark(probe));
-        wait_until("the first probes", || datagrams() > before + 500);
-        responder.stop();
-        let _successor = comes_back.then(serve);
-        let records = prober.wait().ok().records();
-        if comes_back {
-            assert_eq!(records.faults(), [""; 0]);
-            assert_eq!(records.all(json!({"sent": 200, "lost": 0})).len(), 2 * 3 * 16);
-        } else {
-            assert_eq!(records.faults(), ["unreachable"]);
-            records.assert_finding("unreachable", "unknown", &["ended during the probe"]);
-        }
-    }
-}
-
-#[test]
-fn where_rails_are_apart_a_peer_is_probed_from_its_own() {
-    need!(root, "gcc");
-    let _lab = Lab::new();
-    let (nics, of_peer) = (TimedNics::new(3), TimedNics::new(4));
-    let responder = Running::start(&mut of_peer.rocemark("probe serve --listen 127.1.0.4"));
-    responder.wait_for_log("answering probes", 1);
-    let probe = |options: &str| {
-        let line = format!("probe 127.1.0.4 --paths 2 --rounds 1 --format json {options}");
-        Ran::of(&mut nics.rocemark(&line))
-    };
-    sh(&format!("echo 1 > /proc/sys/net/ipv4/conf/{TX}/route_localnet"));
-    // Two of three ports have a route, so the third should.
-    nics.0.port_file("mlx5_3", "gid_attrs/ndevs/3", TX);
-    probe("").exits(1).records().assert_finding("unreachable", "fail", &["127.1.0.3"]);
-    nics.0.port_file("mlx5_2", "gid_attrs/ndevs/3", TX);
-    assert!(probe("").ok().err.contains("127.1.0.4 from 127.1.0.1"));
-    probe("--from 127.1.0.1,127.1.0.2").exits(1);
-}
-
-#[test]
-fn a_crowd_of_probers_takes_turns_and_loses_nothing() {
-    need!(root, "gcc");
-    let _lab = Lab::new();
-    let nics = TimedNics::new(11);
-    let responder = Running::start(&mut nics.rocemark("probe serve --listen 127.1.0.11"));
-    responder.wait_for_log("answering probes", 1);
-    let from = TimedNics::addresses(1..=10);
-    let probe = format!("probe 127.1.0.11 --from {from} --paths 16 --rounds 8 --format json");
-    let records = Ran::of(&mut nics.rocemark(&probe)).ok().records();
-    assert_eq!(records.all(json!({"sent": 8, "lost": 0})).len(), 10 * 2 * 3 * 16);
-    drop(responder.stop());
 }
 
 #[test]

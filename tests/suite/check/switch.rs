@@ -16,8 +16,9 @@ fn sound() -> Value {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn stock_sonic_fails_for_26_and_passes_for_3_in_every_style() {
-    let Some(base) = public("sonic") else { return };
+    let base = public("sonic");
     let dir = Dir::new();
     let stock = [
         "bracket-refs-2021-qos-dell6100",

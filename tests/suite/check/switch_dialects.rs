@@ -202,8 +202,9 @@ fn junos_groups_and_nvues_trees_are_read() {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn vendors_own_files_are_judged() {
-    let Some(base) = public("") else { return };
+    let base = public("");
     let read = |name: &str| std::fs::read_to_string(base.join(name)).unwrap();
     let spine = read("junos/jvd-aidc-spine1.conf");
     let records = check(&spine, "--fail-on warn").ok().records();

@@ -1,30 +1,9 @@
-//! The manual's examples run, its links lead somewhere, and its reference is complete.
+//! The manual's links lead somewhere, and its reference is complete.
 
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
-use roce_formats::history::DEFAULT_BYTES;
-
-use crate::support::history::{Recording, calm};
-use crate::support::hosts::Tree;
+use crate::fixtures::cli_docs::*;
 use crate::support::*;
-
-/// The path and text of each page.
-fn pages() -> Vec<(String, String)> {
-    let mut files = files_in(&project("docs"));
-    files.retain(|file| file.ends_with(".md"));
-    files.extend(["README.md", "CHANGELOG.md"].map(|file| project(file).display().to_string()));
-    files.into_iter().map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
-}
-
-fn blocks(language: &str) -> Vec<String> {
-    let opening = format!("```{language}\n");
-    let of_page = |(_, text): (_, String)| {
-        let blocks = text.split(&opening).skip(1);
-        blocks.map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect::<Vec<_>>()
-    };
-    pages().into_iter().flat_map(of_page).collect()
-}
 
 #[test]
 fn every_policy_is_valid() {
@@ -32,52 +11,6 @@ fn every_policy_is_valid() {
     assert!(policies.len() >= 2);
     for policy in policies {
         rocemark(&format!("render env --policy {}", dir.write("policy.toml", policy))).ok();
-    }
-}
-
-#[test]
-fn every_command_runs() {
-    need!(root, "ip", "jq", "script", "tcpdump", "zstd");
-    // With this root, not even `apply` can reach the machine's own devices.
-    let (lab, tree) = (Lab::new(), Tree::new("ens1f0"));
-    let prelude = format!(
-        r#"set -o pipefail; cd {dir}
-        sudo() {{ "$@"; }}
-        rocemark() {{
-            case $1 in
-                top) (sleep 2; echo q) | script -qec "rocemark --root {root} $*" /dev/null ;;
-                *) command rocemark --root {root} "${{@/#10s/200ms}}" ;;
-            esac
-        }}"#,
-        dir = lab.dir.path(""),
-        root = tree.root()
-    );
-    sh(&format!(
-        "{prelude}
-        ip link add ens1f0 up type veth peer name other
-        ip link add mlx5_0 up type veth peer name sniffed
-        mkdir snapshots; touch policy.toml; ln -s /bin/true checkpoint
-        rocemark demo --save node1.pcap; zstd node1.pcap -o node2.pcap.zst
-        rocemark render sonic --port Ethernet0 > config_db.json
-        rocemark render openshift > roce.yaml"
-    ));
-    let mut night = Recording::new(&tree.0.path("var/lib/rocemark/history.db"), DEFAULT_BYTES, 1);
-    night.now.wall = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - 60.0;
-    night.second(|_| calm(1000));
-    night.close();
-    let scripts = blocks("sh").concat();
-    let is_ours = |line: &&str| {
-        line.split(' ').find(|word| *word != "sudo" && !word.contains('=')) == Some("rocemark")
-    };
-    let commands: Vec<&str> = scripts.lines().filter(is_ours).collect();
-    assert!(commands.len() > 30);
-    for command in commands {
-        let ran = Ran::of(tool("bash -c").arg(format!("{prelude}\n{command}")));
-        let is_a_verdict = ran.code == Some(1) && command.contains("rocemark check");
-        // The guest runs those, as it has the module.
-        let lacks_module =
-            command.contains("rocemark attach") && ran.err.contains("ib_uverbs is not");
-        assert!(ran.code == Some(0) || is_a_verdict || lacks_module, "{command}: {ran:?}");
     }
 }
 

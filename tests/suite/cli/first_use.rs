@@ -61,17 +61,6 @@ fn pause_frames_of_too_many_senders_are_reported_in_a_short_table() {
 }
 
 #[test]
-fn names_that_are_no_utf8_stay_apart() {
-    need!(root, "ip");
-    let _lab = Lab::new();
-    sh(r"ip link add $'u\xff' type veth peer name $'u\xfe'");
-    let mut run = Running::run("-i u*");
-    let mut names = run.wait_for_record(json!({"type": "ready"}))["interfaces"].clone();
-    names.as_array_mut().unwrap().sort_by_key(Value::to_string);
-    assert_eq!(names, json!([r"u\xfe", r"u\xff"]));
-}
-
-#[test]
 fn exec_overrides_the_class_of_each_ucx_transport() {
     let mut command = tool("rocemark exec --dscp 26 -- printenv UCX_RC_TRAFFIC_CLASS");
     assert_eq!(Ran::of(command.env("UCX_RC_TRAFFIC_CLASS", "0")).ok().out, "106\n");

@@ -73,31 +73,6 @@ fn memory_follows_flows_not_packets() {
 }
 
 #[test]
-fn every_kind_of_file_reads_the_same_however_it_was_saved() {
-    need!("iconv", "gzip", "zstd");
-    let dir = Dir::new();
-    let samples = [
-        ("render env --policy", "[ROCE]\nDSCP = \"af41\"\n".into()),
-        ("check switch", rocemark("render sonic --port Ethernet0").out),
-        ("check manifest", rocemark("render openshift").out),
-        ("check host", format!("{:#}", hosts::snapshot("node", 1))),
-    ];
-    for (command, content) in samples {
-        let clean = dir.write("clean", content);
-        let expected = rocemark(&format!("{command} {clean}")).ok().out;
-        for save in
-            [r"printf '\xef\xbb\xbf'; cat", r"sed 's/$/\r/'", "iconv -t utf-16", "gzip", "zstd"]
-        {
-            assert_eq!(
-                sh(&format!("({save}) < {clean} | rocemark {command} -")),
-                expected,
-                "{command}: {save}"
-            );
-        }
-    }
-}
-
-#[test]
 fn a_block_of_any_type_that_is_too_short_is_damage() {
     let words =
         |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();

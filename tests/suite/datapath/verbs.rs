@@ -10,7 +10,6 @@ use roce_common::verbs::uapi::{command, *};
 use roce_common::verdict::{Ruleset, UnknownSender};
 use roce_model::policy::{Compiled, Mode, Policy, PortNames};
 
-use crate::support::hosts::Tree;
 use crate::support::mlx5;
 use crate::support::*;
 
@@ -29,7 +28,6 @@ fn run_c(source: &str) -> Ran {
 
 #[test]
 fn every_number_is_that_of_the_uapi_headers() {
-    need!("gcc");
     macro_rules! pairs {
         ($($ours:expr => $theirs:literal,)*) => { [$(($ours as u64, $theirs)),*] };
     }
@@ -159,7 +157,6 @@ impl Case {
 
 #[test]
 fn only_sound_requests_have_a_byte_to_correct() {
-    need!("gcc");
     for case in Case::all() {
         let request = case.parse();
         let tos_at = request.and_then(|request| request.tos_at());
@@ -177,7 +174,6 @@ fn only_sound_requests_have_a_byte_to_correct() {
 
 #[test]
 fn a_damaged_request_never_points_at_another_byte() {
-    need!("gcc");
     let mut sound = Case::all();
     sound.retain(|case| case.class_at >= 0);
     let damage = prop::collection::vec((0..400usize, any::<u8>()), 1..4);
@@ -205,7 +201,6 @@ fn a_damaged_request_never_points_at_another_byte() {
 
 #[test]
 fn a_devx_command_is_read_and_has_no_byte_to_correct() {
-    need!("gcc");
     let mut case = Case::all().pop().unwrap();
     let mut with = |opcode| {
         let context = mlx5::Context { peer_qp: 0x123456, dscp: 26, ..Default::default() };
@@ -295,32 +290,4 @@ fn a_ruling_is_the_datapaths_verdict() {
         });
     outcome.unwrap();
     assert!(decided.get() > 1000);
-}
-
-#[test]
-fn attach_and_status_say_that_hardware_roce_is_not_covered() {
-    need!(root);
-    let (_lab, tree) = (Lab::new(), Tree::new(TX));
-    for command in [format!("attach -i {TX} --mode rewrite"), "status".into()] {
-        let records = Records::of(&format!("{command} --root {}", tree.root()));
-        records.assert_finding("rdma-uncovered", "warn", &["mlx5_0/1", "not covered", "--rdma"]);
-        assert_has(records.one(json!({"type": "status"})), json!({"rdma": null}));
-    }
-    rocemark("detach").ok();
-}
-
-#[test]
-fn without_the_module_attach_refuses_and_the_daemon_waits() {
-    need!(root);
-    let (_lab, tree) = (Lab::new(), Tree::new(TX));
-    let options = format!("--rdma --mode rewrite --root {}", tree.root());
-    rocemark(&format!("attach {options}")).refused(&["ib_uverbs is not loaded", "run --rdma"]);
-    assert_eq!(sh("ls /sys/fs/bpf | grep -c rocemark || true"), "0\n");
-
-    let mut daemon = Running::run(&format!("{options} --pin-dir /sys/fs/bpf/rocemark"));
-    let ready = daemon.wait_for_record(json!({"type": "ready"}));
-    assert_has(&ready["rdma"], json!({"state": "no_module", "rewrites": false}));
-    daemon.stop().assert_finding("rdma-uncovered", "warn", &["modprobe ib_uverbs"]);
-    rocemark("detach").ok();
-    assert_eq!(sh("ls /sys/fs/bpf | grep -c rocemark || true"), "0\n");
 }

@@ -83,8 +83,9 @@ fn every_driver_speaks_one_vocabulary() {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn real_counter_names_of_amd_and_nvidia() {
-    let Some(file) = public("hosts/rdma-statistic-ionic-mlx5.json") else { return };
+    let file = public("hosts/rdma-statistic-ionic-mlx5.json");
     let (tree, devices) = (
         Tree(Dir::new()),
         serde_json::from_slice::<Vec<Value>>(&std::fs::read(file).unwrap()).unwrap(),
@@ -105,8 +106,9 @@ fn real_counter_names_of_amd_and_nvidia() {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn real_sysfs_trees() {
-    let Some(base) = public("hosts") else { return };
+    let base = public("hosts");
     let dir = Dir::new();
     sh(&format!(
         "for tree in {}/*.tar.gz; do tar -xf $tree -C {}; done",
@@ -330,36 +332,6 @@ fn no_port_is_unknown_and_a_wrong_name_is_an_error() {
         rocemark(&format!("{command} --once -i ens9 --root {}", tree.root()))
             .refused(&["ens9", "ens1", "mlx5_0"]);
     }
-}
-
-#[test]
-fn traffic_that_bypasses_bpf_is_never_called_enforced() {
-    need!(root);
-    let _lab = Lab::new();
-    let tree = Tree::new(TX);
-    tree.add_port("mlx5_1", "elsewhere");
-    tree.port_file("mlx5_0", "counters/port_xmit_packets", 5);
-    let mut run = Running::run(&format!(
-        "-i {TX} --mode rewrite --interval 50ms --listen 9479 --root {}",
-        tree.root()
-    ));
-    tree.port_file("mlx5_0", "counters/port_xmit_packets", 1_000_005);
-    run.wait_for_record(json!({"type": "port", "tx_packets": 1_000_005}));
-    assert_eq!(
-        command::metric(
-            &command::get("127.0.0.1:9479", "/metrics").unwrap().1,
-            "rocemark_findings",
-            "offloaded-traffic"
-        ),
-        1.0
-    );
-    let records = run.stop();
-    records.assert_finding(
-        "offloaded-traffic",
-        "warn",
-        &["offloaded, not observed", "1000000", "rocemark exec"],
-    );
-    assert!(records.all(json!({"device": "mlx5_1"})).is_empty());
 }
 
 #[test]

@@ -1,20 +1,12 @@
 //! `why` on generated fabrics: the faults that the simulator lacks, time, tables and the page.
 
+use crate::fixtures::why_fabrics::*;
 use crate::support::cluster::{Cluster, Fault};
 use crate::support::scenarios::causes_of;
 use crate::support::*;
 
-const START: f64 = 1_790_000_000.0;
-
 fn small() -> Cluster {
     Cluster::new(64, 1, 2)
-}
-
-fn tables(cluster: &Cluster, times: &[f64], during: (f64, f64)) -> Dir {
-    let dir = Dir::new();
-    dir.write("links.csv", cluster.links_table());
-    dir.write("counters.csv", cluster.counters_table(times, during));
-    dir
 }
 
 fn causes_in(cluster: &Cluster) -> Vec<Value> {
@@ -224,32 +216,6 @@ fn a_file_that_cannot_be_used_is_named_and_the_rest_are_judged() {
         "{ran:?}"
     );
     rocemark(&format!("why {}", bad[0])).refused(&["none of the inputs"]);
-}
-
-/// It gives the number of labels on the map that overlap or leave it, of the boxes and of the lanes.
-const MEASURER: &str = "<script>
-const boxes = [...document.querySelectorAll('.map g')].map(box => box.getBoundingClientRect());
-const meet = (a, b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-const bad = boxes.filter(a => a.left < 0 || a.right > innerWidth || boxes.some(b => meet(a, b)));
-document.title = [bad.length, boxes.length, document.querySelectorAll('.lanes rect').length > 5, document.querySelectorAll('b').length].join('|');
-</script>";
-
-#[test]
-fn the_page_stays_legible_at_1024_nodes_and_names_stay_text() {
-    need!("chromium");
-    let mut cluster = Cluster::new(1024, 8, 16);
-    cluster.plant_slow_receiver(8);
-    let dir = tables(&cluster, &[START, START + 10.0], (START, START + 10.0));
-    for table in ["links.csv", "counters.csv"] {
-        dir.write(table, dir.read(table).replace("gpu0,", "<b>gpu0</b>,"));
-    }
-    let out = Dir::new();
-    rocemark(&format!("why {} --html {}", dir.path(""), out.path("page.html"))).ok();
-    let page = out.read("page.html");
-    assert!(page.len() < 100_000 && !page.contains("://") && !page.contains("<script"));
-    let page = out.write("visited.html", page.replace("Content-Security-Policy", "") + MEASURER);
-    let shown = chromium(&page, &out);
-    assert_eq!(shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(), "0|39|true|0");
 }
 
 #[test]

@@ -168,8 +168,9 @@ fn a_flat_database_is_read_as_its_dump_is() {
 }
 
 #[test]
+#[ignore = "needs the public samples"]
 fn real_dumps_of_sonic() {
-    let Some(folder) = public("sonic-state") else { return };
+    let folder = public("sonic-state");
     let why = |files: &[&str]| {
         let files: Vec<String> =
             files.iter().map(|file| folder.join(file).display().to_string()).collect();
@@ -274,19 +275,6 @@ fn captures_alone_show_a_dead_peer_a_wrong_class_and_loss() {
         &causes_of(&capture("write_loss"))[0],
         json!({"id": "lossy-link", "confidence": "possible"}),
     );
-}
-
-#[test]
-fn the_demo_ends_in_an_answer() {
-    need!(root);
-    for (scenario, words) in [
-        ("slow-receiver", "victims: gpu2 > gpu13"),
-        ("incast", "incast  leaf1 Ethernet36 > gpu9"),
-        ("all-reduce", "Nothing found"),
-    ] {
-        let out = rocemark(&format!("demo --scenario {scenario}")).ok().out;
-        assert!(out.split("rocemark why").nth(1).unwrap().contains(words), "{out}");
-    }
 }
 
 #[test]

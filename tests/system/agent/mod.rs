@@ -1,6 +1,9 @@
 //! The daemon: its streams, metrics, episodes and history.
 
 mod daemon;
+mod episodes;
+mod history;
 mod live;
 mod mirror;
 mod observability;
+mod recorder;

@@ -1,3 +1,6 @@
 //! Setting a host to the policy, and setting it back.
 
+mod dcbnl;
+mod journal;
+mod settings;
 mod veths;

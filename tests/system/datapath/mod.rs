@@ -1,7 +1,14 @@
 //! What changes a packet or a job: the BPF programs, their pinned state, and `exec`.
 
+mod agreement;
+mod drivers;
+mod exec;
 mod neighbours;
+mod order;
+mod packets;
+mod pinned;
 mod policy_in_force;
 mod stacked;
 mod trials;
 mod upgrade;
+mod verbs;

@@ -1,3 +1,7 @@
 //! Naming the cause, from each kind of evidence.
 
+mod fabrics;
+mod inputs;
+mod nodes;
 mod prometheus;
+mod simulated;

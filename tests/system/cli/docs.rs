@@ -1,0 +1,56 @@
+//! Every command in the manual runs.
+
+use std::time::UNIX_EPOCH;
+
+use roce_formats::history::DEFAULT_BYTES;
+
+use crate::fixtures::cli_docs::*;
+use crate::support::history::{Recording, calm};
+use crate::support::hosts::Tree;
+use crate::support::*;
+
+#[test]
+fn every_command_runs() {
+    need!(root, "ip", "jq", "script", "tcpdump", "zstd");
+    // With this root, not even `apply` can reach the machine's own devices.
+    let (lab, tree) = (Lab::new(), Tree::new("ens1f0"));
+    let prelude = format!(
+        r#"set -o pipefail; cd {dir}
+        sudo() {{ "$@"; }}
+        rocemark() {{
+            case $1 in
+                top) (sleep 2; echo q) | script -qec "rocemark --root {root} $*" /dev/null ;;
+                *) command rocemark --root {root} "${{@/#10s/200ms}}" ;;
+            esac
+        }}"#,
+        dir = lab.dir.path(""),
+        root = tree.root()
+    );
+    sh(&format!(
+        "{prelude}
+        ip link add ens1f0 up type veth peer name other
+        ip link add mlx5_0 up type veth peer name sniffed
+        mkdir snapshots; touch policy.toml; ln -s /bin/true checkpoint
+        rocemark demo --save node1.pcap; zstd node1.pcap -o node2.pcap.zst
+        rocemark render sonic --port Ethernet0 > config_db.json
+        rocemark render openshift > roce.yaml"
+    ));
+    let mut night = Recording::new(&tree.0.path("var/lib/rocemark/history.db"), DEFAULT_BYTES, 1);
+    night.now.wall = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - 60.0;
+    night.second(|_| calm(1000));
+    night.close();
+    let scripts = blocks("sh").concat();
+    let is_ours = |line: &&str| {
+        line.split(' ').find(|word| *word != "sudo" && !word.contains('=')) == Some("rocemark")
+    };
+    let commands: Vec<&str> = scripts.lines().filter(is_ours).collect();
+    assert!(commands.len() > 30);
+    for command in commands {
+        let ran = Ran::of(tool("bash -c").arg(format!("{prelude}\n{command}")));
+        let is_a_verdict = ran.code == Some(1) && command.contains("rocemark check");
+        // The guest runs those, as it has the module.
+        let lacks_module =
+            command.contains("rocemark attach") && ran.err.contains("ib_uverbs is not");
+        assert!(ran.code == Some(0) || is_a_verdict || lacks_module, "{command}: {ran:?}");
+    }
+}

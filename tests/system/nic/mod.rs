@@ -1,0 +1,3 @@
+//! Counters of ports and of queue pairs.
+
+mod counters;
