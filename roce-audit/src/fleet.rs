@@ -16,7 +16,7 @@ use roce_model::host::Snapshot;
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::Policy;
 use roce_model::text::count;
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::compare::{Latest, against_majority, against_policy, changes};
 use self::facts::Fact;
@@ -120,7 +120,8 @@ impl<'a> Fleet<'a> {
         if let Some(number) = self.fault_numbers.get(&key) {
             return Ok(*number);
         }
-        let optional = [&fault.cause, &fault.fix, &fault.found, &fault.origin, &fault.wanted];
+        let fix = fault.fix.as_ref().map(ToString::to_string);
+        let optional = [&fault.cause, &fix, &fault.found, &fault.origin, &fault.wanted];
         let texts = optional.into_iter().flatten().chain([&fault.subject, &fault.message]);
         // The texts count twice, as the key holds copies of some of them.
         self.allowance.spend(FAULT_BYTES + 2 * texts.map(String::len).sum::<usize>())?;
@@ -134,7 +135,7 @@ impl<'a> Fleet<'a> {
     pub fn add_damaged(&mut self, file: &str, why: String) {
         self.findings.push(
             Finding::new(kinds::DAMAGED_SNAPSHOT, Status::Fail, file, why)
-                .fix("take it again with `rocemark snapshot`"),
+                .fix(fix!["take it again with ", Rocemark::Snapshot]),
         );
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use roce_model::host::{Library, Owner, QueuePair};
 use roce_model::policy::{ClassJudge, Dscp, Mode, Tos, Wanted};
 use roce_model::text::count;
-use roce_model::{Entity, Finding, Kind, Span, Status};
+use roce_model::{Entity, Finding, Fix, Kind, Rocemark, Span, Status, fix};
 
 use crate::scene::Scene;
 
@@ -99,45 +99,49 @@ impl JobClass<'_> {
         settings
     }
 
-    pub fn fix(&self, wanted: Dscp) -> String {
+    pub fn fix(&self, wanted: Dscp) -> Fix {
         let correction = self.correction(wanted);
         if !self.is_one_of_several {
             return correction;
         }
-        format!(
+        let if_meant = format!(
             "the process has more than one class. If this one is meant, as with NCCL_IB_FIFO_TC, \
-             write allow = [{}] in [roce]. Otherwise {correction}",
+             write allow = [{}] in [roce]. Otherwise ",
             self.dscp
-        )
+        );
+        fix![if_meant, correction]
     }
 
-    fn correction(&self, wanted: Dscp) -> String {
+    fn correction(&self, wanted: Dscp) -> Fix {
         let tos = wanted.with_ect();
         if self.is_forced() {
-            return format!("write {tos} or -1 to the device's tc/N/traffic_class");
+            return format!("write {tos} or -1 to the device's tc/N/traffic_class").into();
         }
         let owner = self.owner();
         if owner.pid.is_none() && owner.comm.is_some() {
-            return format!(
-                "the kernel connects through RDMA CM: set default_roce_tos to {tos}, as `rocemark \
-                 apply` does, and reconnect"
-            );
+            return fix![
+                format!("the kernel connects through RDMA CM: set default_roce_tos to {tos}, as "),
+                Rocemark::Apply,
+                " does, and reconnect"
+            ];
         }
         let is_guess = owner.libraries.is_none();
         // The mildest mode that does it.
-        let mode = if self.dscp.value() == 0 { Mode::Fill } else { Mode::Rewrite }.name();
+        let mode = if self.dscp.value() == 0 { Mode::Fill } else { Mode::Rewrite };
         let settings = self.settings(tos).join(if is_guess { " or " } else { " and " });
         match (self.queue_pairs[0].is_devx(), settings.is_empty()) {
-            (true, true) => format!("set ToS {tos} in the program: nothing rewrites DEVX"),
-            (true, false) => format!("set {settings} and restart it: nothing rewrites DEVX"),
-            (false, true) => format!(
-                "restart it under `rocemark exec --dscp {wanted} -- CMD`, or after `rocemark \
-                 attach --rdma --mode {mode}`"
-            ),
-            (false, false) => format!(
-                "set {settings} and restart it; or restart it after `rocemark attach --rdma --mode \
-                 {mode}`"
-            ),
+            (true, true) => format!("set ToS {tos} in the program: nothing rewrites DEVX").into(),
+            (true, false) => format!("set {settings} and restart it: nothing rewrites DEVX").into(),
+            (false, true) => fix![
+                "restart it under ",
+                Rocemark::Exec.with(format!("--dscp {wanted} -- CMD")),
+                ", or after ",
+                Rocemark::Enforce(mode)
+            ],
+            (false, false) => fix![
+                format!("set {settings} and restart it; or restart it after "),
+                Rocemark::Enforce(mode)
+            ],
         }
     }
 

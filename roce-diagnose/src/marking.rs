@@ -2,7 +2,7 @@
 
 use roce_model::flows::Flow;
 use roce_model::policy::Dscp;
-use roce_model::{Entity, Mistake, Status};
+use roce_model::{Entity, Fix, Mistake, Rocemark, Status, fix};
 
 use crate::lists::{grouped, sum};
 use crate::scene::Scene;
@@ -41,12 +41,14 @@ pub fn shared_mistake(flows: &[&Flow]) -> Option<Mistake> {
     flows.iter().all(shares_it).then_some(Mistake::RoceClass(found))
 }
 
-pub fn job_fix(dscp: Dscp) -> String {
-    format!(
-        "start the job with `rocemark exec --dscp {dscp} -- CMD`, or set NCCL_IB_TC={}; \
-         `rocemark check job --pid PID` shows which setting wins",
-        dscp.with_ect()
-    )
+pub fn job_fix(dscp: Dscp) -> Fix {
+    fix![
+        "start the job with ",
+        Rocemark::Exec.with(format!("--dscp {dscp} -- CMD")),
+        format!(", or set NCCL_IB_TC={}; ", dscp.with_ect()),
+        Rocemark::CheckJob.with("--pid PID"),
+        " shows which setting wins"
+    ]
 }
 
 /// The flows of one host that are in the same wrong class.

@@ -3,7 +3,7 @@
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use crate::timeline::{NodeId, PortId};
-use crate::{Entity, Span};
+use crate::{Entity, Fix, Span};
 
 /// Programs rely on the names. The comments are the manual's words.
 #[derive(
@@ -102,7 +102,7 @@ pub struct Cause {
     /// Where it may be, and the one reading that would tell.
     pub candidates: Vec<Place>,
     pub to_decide: Option<String>,
-    pub fix: String,
+    pub fix: Fix,
     /// The ids of the findings that it explains, each with their number.
     pub symptoms: Vec<(&'static str, usize)>,
 }
@@ -126,7 +126,7 @@ impl Cause {
             spread: Vec::new(),
             candidates: Vec::new(),
             to_decide: None,
-            fix: String::new(),
+            fix: Fix::default(),
             symptoms: Vec::new(),
         }
     }
@@ -135,7 +135,7 @@ impl Cause {
         Self { weight: weight.clamp(0.0, 1.0), ..self }
     }
 
-    pub fn fix(self, fix: impl Into<String>) -> Self {
+    pub fn fix(self, fix: impl Into<Fix>) -> Self {
         Self { fix: fix.into(), ..self }
     }
 

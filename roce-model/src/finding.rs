@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::flows::Flow;
 use crate::policy::Dscp;
-use crate::{Entity, Kind, Span, Values};
+use crate::{Entity, Fix, Kind, Span, Values};
 
 /// From the worst down.
 #[derive(
@@ -47,7 +47,7 @@ pub struct Finding {
     /// The evidence, in words.
     pub message: String,
     pub cause: Option<String>,
-    pub fix: Option<String>,
+    pub fix: Option<Fix>,
     /// For a setting: its value, where that was read, and what the policy asks for.
     pub found: Option<String>,
     pub origin: Option<String>,
@@ -143,7 +143,7 @@ impl Finding {
     }
 
     /// What passes needs no fix, and gets none.
-    pub fn fix(self, fix: impl Into<String>) -> Self {
+    pub fn fix(self, fix: impl Into<Fix>) -> Self {
         Self { fix: (self.status != Status::Pass).then(|| fix.into()), ..self }
     }
 

@@ -139,6 +139,7 @@ impl Extend<Finding> for Findings {
 
 fn size(finding: &Finding) -> usize {
     let Finding { subject, subjects, message, cause, fix, found, origin, wanted, .. } = finding;
+    let fix = &fix.as_ref().map(ToString::to_string);
     let optional = [cause, fix, found, origin, wanted].into_iter().flatten();
     let texts = optional.chain([subject, message]).chain(subjects.iter().filter_map(Entity::text));
     size_of::<Finding>()

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use roce_model::text::count;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Rocemark, Status, fix};
 
 use super::compare::Latest;
 use super::facts::{Fact, SWITCH};
@@ -66,7 +66,11 @@ pub fn check(facts: &[Rc<Fact>], latest: &Latest<'_>) -> Vec<Finding> {
                 Finding::new(kinds::MISCABLED, Status::Warn, format!("{host}: {rail}"), message)
                     .nodes([host])
                     .cause("its traffic to the same rail of its neighbours crosses the spines")
-                    .fix("move the cable; `rocemark nic` there shows each port's switch and port");
+                    .fix(fix![
+                        "move the cable; ",
+                        Rocemark::Nic,
+                        " there shows each port's switch and port"
+                    ]);
             findings.push(finding);
         }
     }

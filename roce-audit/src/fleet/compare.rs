@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use roce_model::allowance::Allowance;
 use roce_model::text::{count, natural, some_of};
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 
 use super::Node;
 use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
@@ -142,10 +142,10 @@ pub fn against_majority<'a>(
         let others = count(followers, "other node");
         let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
         let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
-        let fix = match setting {
-            PRESENCE => "look at dmesg and lspci there",
-            FIRMWARE => "bring the firmware to one version",
-            _ => "run `rocemark check host` there, and make it like the others",
+        let fix: Fix = match setting {
+            PRESENCE => "look at dmesg and lspci there".into(),
+            FIRMWARE => "bring the firmware to one version".into(),
+            _ => fix!["run ", Rocemark::CheckHost, " there, and make it like the others"],
         };
         let hosts = latest.names_of(&hosts);
         Finding::new(kinds::ODD_NODE, Status::Warn, subject(&hosts, &rails), message)
@@ -219,19 +219,21 @@ pub fn changes<'a>(
         Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(new), "the later snapshot", old)
-            .fix(format!("{}; if these are different nodes, use `snapshot --name`", undo(setting)))
+            .fix(undo(setting).then("; if these are different nodes, use `snapshot --name`"))
     }))
 }
 
-fn undo(setting: &str) -> &'static str {
+fn undo(setting: &str) -> Fix {
     match setting {
         facts::DEFAULT_TOS | facts::TRUST | facts::PFC => {
-            "if a reboot did it, make the setting last with `rocemark render systemd`"
+            fix!["if a reboot did it, make the setting last with ", Rocemark::Render("systemd")]
         }
-        facts::GID_INDEX => "unset NCCL_IB_GID_INDEX and its like in jobs, as an index moves",
-        facts::MTU => "set the MTU in the node's network configuration",
-        SWITCH | SWITCH_PORT => "see whether the cable was meant to move",
-        _ => "run `rocemark check host` there",
+        facts::GID_INDEX => {
+            "unset NCCL_IB_GID_INDEX and its like in jobs, as an index moves".into()
+        }
+        facts::MTU => "set the MTU in the node's network configuration".into(),
+        SWITCH | SWITCH_PORT => "see whether the cable was meant to move".into(),
+        _ => fix!["run ", Rocemark::CheckHost, " there"],
     }
 }
 

@@ -2,7 +2,7 @@
 
 use roce_model::host::{GpuDirect, Port, Snapshot};
 use roce_model::text::{quoted, some_of};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Status, fix};
 
 use super::Compared;
 use super::port::subject;
@@ -41,17 +41,15 @@ pub fn acs(port: &Port) -> Option<Finding> {
     };
     let finding =
         compared.equal(bridges.map(|all| if all.is_empty() { "off" } else { "on" }), "off");
-    let (bridges, fix) = match bridges {
+    let (bridges, command) = match bridges {
         Some([]) => return Some(finding),
-        Some(all @ [first, ..]) => {
-            (all, format!("setpci -s {} ECAP_ACS+6.w=0 # and so for the others", quoted(first)))
-        }
+        Some(all @ [first, ..]) => (all, format!("setpci -s {} ECAP_ACS+6.w=0", quoted(first))),
         None => return Some(finding.fix("turn ACS off in the BIOS")),
     };
     let cause = format!("at {}, its traffic is sent up to the CPU and back", some_of(bridges, 4));
-    Some(
-        finding
-            .cause(cause)
-            .fix(format!("unless VMs use these devices, turn ACS off in the BIOS, or: {fix}")),
-    )
+    Some(finding.cause(cause).fix(fix![
+        "unless VMs use these devices, turn ACS off in the BIOS, or: ",
+        Fix::verbatim(command),
+        " # and so for the others"
+    ]))
 }

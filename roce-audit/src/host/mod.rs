@@ -12,7 +12,7 @@ use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
 use roce_model::host::{Port, Snapshot, Tcp, wanted};
 use roce_model::policy::{Policy, matches_any};
 use roce_model::text::some_of;
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 pub(super) use subnets::check as shared_subnets;
 
 use crate::kinds;
@@ -65,6 +65,11 @@ pub(super) fn no_roce_port(host: &Snapshot, sees_all: bool, policy: &Policy) -> 
     };
     let message = format!("this node cannot carry RoCE: {why}{apart}");
     Some(Finding::new(kinds::NO_ROCE_PORT, Status::Fail, "host", message).fix(fix))
+}
+
+/// For a setting that `apply` makes, and that `command` makes too.
+fn apply_or(command: String) -> Fix {
+    fix![Rocemark::Apply.bare(), ", or: ", Fix::verbatim(command)]
 }
 
 /// The settings of a host and of the RoCE ports that it has.
@@ -131,7 +136,7 @@ pub fn check_dcb(ports: &[Port], policy: &Policy) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         ports.iter().flat_map(|port| link::check(port, policy)).collect();
     for finding in findings.iter_mut().filter(|finding| finding.status == Status::Unknown) {
-        finding.fix = Some("the text does not show it: run `rocemark check host` there".into());
+        finding.fix = Some(fix!["the text does not show it: run ", Rocemark::CheckHost, " there"]);
     }
     findings
 }
@@ -140,10 +145,10 @@ pub fn check_dcb(ports: &[Port], policy: &Policy) -> Vec<Finding> {
 fn unless_unreadable(mut finding: Finding) -> Finding {
     let is_unread =
         finding.status == Status::Unknown && finding.found.is_none() && finding.wanted.is_some();
-    if is_unread && let Some(fix) = &finding.fix {
-        finding.fix = Some(format!(
-            "check as root on the host itself, where only a driver that lacks it leaves it unknown; if it is wrong: {fix}"
-        ));
+    if is_unread && let Some(fix) = finding.fix.take() {
+        let first = "check as root on the host itself, where only a driver that lacks it leaves it \
+                     unknown; if it is wrong: ";
+        finding.fix = Some(fix![first, fix]);
     }
     finding
 }
@@ -224,11 +229,11 @@ fn sysctl(
         severity: Status::Warn,
     };
     [
-        now.fix(format!("sysctl -w {key}={wanted}")),
-        later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix(
-            "rocemark render sysctl > /etc/sysctl.d/99-rocemark.conf # and remove any later file \
-             that sets it",
-        ),
+        now.fix(Fix::verbatim(format!("sysctl -w {key}={wanted}"))),
+        later.equal(at_boot.as_ref().map(|(value, _)| *value), wanted).fix(fix![
+            Rocemark::Render("sysctl").bare().into_file("/etc/sysctl.d/99-rocemark.conf"),
+            " # and remove any later file that sets it"
+        ]),
     ]
 }
 
@@ -249,7 +254,10 @@ fn datapath(host: &Snapshot) -> Finding {
             subject,
             format!("it cannot run the datapath: {why}"),
         )
-        .fix("`rocemark attach -i IFACE` gives the whole refusal; the commands that only read work without it"),
+        .fix(fix![
+            Rocemark::Attach.with("-i IFACE"),
+            " gives the whole refusal; the commands that only read work without it"
+        ]),
         None => Finding::new(
             kinds::DATAPATH,
             Status::Unknown,

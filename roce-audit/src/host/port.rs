@@ -5,7 +5,7 @@ use roce_model::host::Port;
 use roce_model::host::wanted::{self, OfPort};
 use roce_model::policy::{Policy, Tos};
 use roce_model::text::quoted;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Status, fix};
 
 use super::Compared;
 use crate::kinds;
@@ -70,11 +70,11 @@ fn default_tos(port: &Port, wanted: Tos, policy: &Policy) -> Finding {
         port.default_roce_tos.map(|tos| (shown(tos), policy.roce.allows(tos.dscp()))),
         shown(wanted),
     );
-    let finding = finding.fix(format!(
-        "rocemark apply, or: mkdir -p {} && echo {wanted} > {}",
+    let finding = finding.fix(super::apply_or(format!(
+        "mkdir -p {} && echo {wanted} > {}",
         quoted(&format!("/sys/kernel/config/rdma_cm/{}", port.device)),
         quoted(&file)
-    ));
+    )));
     match port.default_roce_tos {
         Some(tos) if finding.status != Status::Pass && tos.0 == policy.roce.dscp.value() => {
             finding.cause("the file takes the whole ToS byte, not the DSCP")
@@ -112,10 +112,10 @@ fn forced_class(port: &Port, policy: &Policy) -> Finding {
         found,
         if policy.host.force_class { shown(wanted) } else { format!("unset or {}", shown(wanted)) },
     );
-    let finding = finding.fix(format!(
-        "echo {wanted} > {} # needs OFED, and moves running jobs to that class too",
-        quoted(&file)
-    ));
+    let finding = finding.fix(fix![
+        Fix::verbatim(format!("echo {wanted} > {}", quoted(&file))),
+        " # needs OFED, and moves running jobs to that class too"
+    ]);
     if port.forced_tos().is_some() {
         finding.cause(
             "it beats what verbs jobs ask for, but not DEVX users such as UCX: only a capture \
@@ -165,9 +165,9 @@ pub fn mtu(port: &Port, policy: &Policy) -> Finding {
         .map_or(format!("4200 or more, for a RoCE MTU of {LARGEST_ROCE_MTU}"), |mtu| {
             mtu.to_string()
         });
-    compared.judge(found, wanted).fix(format!(
-        "ip link set dev {} mtu {} # only with the same on the switches and every peer",
-        quoted(netdev),
-        policy.host.mtu.unwrap_or(9000)
-    ))
+    let command =
+        format!("ip link set dev {} mtu {}", quoted(netdev), policy.host.mtu.unwrap_or(9000));
+    compared
+        .judge(found, wanted)
+        .fix(fix![Fix::verbatim(command), " # only with the same on the switches and every peer"])
 }

@@ -5,7 +5,7 @@ use roce_model::job::numbers::Number;
 use roce_model::job::{Job, TOS_VARIABLE, Variable, numbers};
 use roce_model::policy::{Policy, Tos};
 use roce_model::text::some_of;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Correction;
 use super::senders::{CONTROL_CLASS, Sender, Way};
@@ -23,17 +23,18 @@ struct Class {
     tos: Tos,
     origin: String,
     notes: String,
-    fix: String,
+    fix: Fix,
 }
 
-fn own_fix(variable: &str, wanted: Tos) -> String {
+fn own_fix(variable: &str, wanted: Tos) -> Fix {
     match variable {
-        TOS_VARIABLE => "start the job with `rocemark exec -- CMD`".into(),
+        TOS_VARIABLE => fix!["start the job with ", Rocemark::Exec.with("-- CMD")],
         CONTROL_CLASS => format!(
             "export {variable}={wanted}; or if it has a class of its own on purpose, list that \
              under allow in [roce]"
-        ),
-        _ => format!("export {variable}={wanted}"),
+        )
+        .into(),
+        _ => format!("export {variable}={wanted}").into(),
     }
 }
 
@@ -102,7 +103,7 @@ fn on_the_wire(
                 tos: forced,
                 notes: format!("; on {ports} it beats {} from {}", class.tos, class.origin),
                 origin: format!("the device-wide class in {file}"),
-                fix: format!("write {wanted} to {file}, or -1 to let jobs choose"),
+                fix: format!("write {wanted} to {file}, or -1 to let jobs choose").into(),
             };
         }
         (Some((forced, _)), Way::Devx) => {
@@ -139,7 +140,7 @@ fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> 
     let read = numbers::of_newer_nccl(&set.value);
     let as_what = read.map_or("not set".into(), |tos| tos.to_string());
     let notes = format!("; NCCL 2.32 takes decimal digits only, and reads it as {as_what}");
-    Some(Class { tos: read.map_or(unset, Tos), origin: String::new(), notes, fix: String::new() })
+    Some(Class { tos: read.map_or(unset, Tos), origin: String::new(), notes, fix: Fix::default() })
 }
 
 pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> Option<Finding> {

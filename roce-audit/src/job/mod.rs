@@ -15,7 +15,7 @@ use roce_model::host::{self, Port, Snapshot};
 use roce_model::job::{Job, TOS_VARIABLE, VerbsStack};
 use roce_model::policy::{Policy, Tos, matches_any};
 use roce_model::text::some_of;
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::class::Group;
 pub use self::correction::Correction;
@@ -121,7 +121,7 @@ pub fn check(job: &Job, host: &Snapshot, around: &Around<'_>, policy: &Policy) -
         findings.push(
             finding
                 .values(Some(&set.value), &set.origin, "unset")
-                .fix("start the job with `rocemark exec -- CMD`"),
+                .fix(fix!["start the job with ", Rocemark::Exec.with("-- CMD")]),
         );
     }
     findings.extend(ports.iter().map(|port| super::host::mtu(port, policy)));
@@ -172,7 +172,12 @@ fn cm_defaults(ports: &[&Port], policy: &Policy) -> Vec<Finding> {
         };
         Finding::new(kinds::CM_CLASS, status, "libfabric and other RDMA CM programs", message)
             .values(tos, file, policy.roce.tos())
-            .fix("run `rocemark apply`, or start the job with `rocemark exec -- CMD`")
+            .fix(fix![
+                "run ",
+                Rocemark::Apply,
+                ", or start the job with ",
+                Rocemark::Exec.with("-- CMD")
+            ])
     };
     by_class.into_iter().map(finding).collect()
 }

@@ -6,7 +6,7 @@ use roce_diagnose::detect::mismarked;
 use roce_model::host::QueuePair;
 use roce_model::policy::{ClassJudge, Policy, Wanted};
 use roce_model::text::count;
-use roce_model::{Entity, Finding, Status, Window};
+use roce_model::{Entity, Finding, Rocemark, Status, Window, fix};
 
 use crate::kinds;
 
@@ -39,7 +39,10 @@ pub fn check(queue_pairs: &[&QueuePair], policy: &Policy) -> Vec<Finding> {
             Finding::about(kinds::QP_CLASS, status, Entity::job(&group[0].owner), message);
         findings.push(match dscp {
             Some(_) => finding,
-            None => finding.fix("`rocemark attach --rdma` records those that connect from then on"),
+            None => finding.fix(fix![
+                Rocemark::Attach.with("--rdma"),
+                " records those that connect from then on"
+            ]),
         });
     }
     findings

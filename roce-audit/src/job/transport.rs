@@ -2,7 +2,7 @@
 
 use roce_model::job::Job;
 use roce_model::job::numbers::strtoll;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Rocemark, Status, fix};
 
 use crate::kinds;
 
@@ -57,11 +57,12 @@ fn over_libfabric(job: &Job) -> Option<Finding> {
         }
         _ => return None,
     };
-    Some(
-        finding.fix(
-            "start the job with `rocemark exec -- CMD`, and see its class with `rocemark qps`",
-        ),
-    )
+    Some(finding.fix(fix![
+        "start the job with ",
+        Rocemark::Exec.with("-- CMD"),
+        ", and see its class with ",
+        Rocemark::Qps
+    ]))
 }
 
 pub fn version(job: &Job) -> Option<Finding> {

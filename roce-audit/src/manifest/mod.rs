@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::{Lane, Policy};
 use roce_model::text::{count, printable};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Rocemark, Status, fix};
 use serde_json::Value;
 
 use self::machine_config::Files;
@@ -87,11 +87,13 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
             policy.roce.dscp
         );
         lint.findings.push(Finding::new(kinds::TOS_NOT_SET, Status::Fail, subject, message).fix(
-            format!(
-                "write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see `rocemark \
-                 render openshift`",
-                policy.roce.tos()
-            ),
+            fix![
+                format!(
+                    "write {0} to default_roce_tos, and give jobs NCCL_IB_TC={0}; see ",
+                    policy.roce.tos()
+                ),
+                Rocemark::Render("openshift")
+            ],
         ));
     }
     if lint.findings.is_empty() && configs.len() + generated.len() + pools.len() + others > 0 {

@@ -12,7 +12,7 @@ use roce_formats::input;
 use roce_model::listing::Findings;
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Lane, Policy, Tos, Trust, priority_list};
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::mlnx_qos::Refusal;
 use self::shell::{Command, Shell, is_known};
@@ -160,7 +160,7 @@ impl<'a> Judge<'a> {
 
     fn unread(&mut self, message: String) {
         let finding = Finding::new(kinds::NOT_JUDGED, Status::Unknown, self.subject, message);
-        self.findings.push(finding.fix("run `rocemark check host` on a node afterwards"));
+        self.findings.push(finding.fix(fix!["run ", Rocemark::CheckHost, " on a node afterwards"]));
     }
 
     fn command(&mut self, command: &Command<'_>) {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 
+use roce_model::Fix;
 use roce_model::policy::Dscp;
 
 /// Stands for the port in a fix, which several ports may share.
@@ -27,7 +28,7 @@ pub struct Link<T> {
     /// The line or row that says so, or the reason that there is no value.
     pub basis: String,
     pub line: Option<NonZeroUsize>,
-    pub fix: String,
+    pub fix: Fix,
     /// Where the file has a field for it: its value, its place, and what it should be.
     pub field: Option<Box<[String; 3]>>,
 }
@@ -59,7 +60,7 @@ impl Basis for &str {
 impl<T> Link<T> {
     fn new(answer: Answer<T>, basis: impl Basis) -> Self {
         let (basis, line) = basis.cite();
-        Self { answer, basis, line, fix: String::new(), field: None }
+        Self { answer, basis, line, fix: Fix::default(), field: None }
     }
 
     pub fn is(value: T, basis: impl Basis) -> Self {
@@ -79,8 +80,13 @@ impl<T> Link<T> {
         Self::unknown(format!("{what} is not in the file"))
     }
 
-    pub fn fix(self, fix: impl Into<String>) -> Self {
+    pub fn fix(self, fix: impl Into<Fix>) -> Self {
         Self { fix: fix.into(), ..self }
+    }
+
+    /// A fix that is the switch's own commands or configuration lines.
+    pub fn fix_with(self, lines: impl Into<String>) -> Self {
+        self.fix(Fix::verbatim(lines))
     }
 
     pub fn field(self, found: &str, origin: &str, wanted: &str) -> Self {

@@ -89,7 +89,7 @@ impl EnterpriseSonic {
             Some((value, line)) => Link::number(value, line),
             None => Link::broken(format!("`{head}` does not have {key}")),
         };
-        Some(link.fix(format!("{head}; {from} {key} {to} {wanted}")))
+        Some(link.fix_with(format!("{head}; {from} {key} {to} {wanted}")))
     }
 }
 
@@ -113,7 +113,7 @@ impl Map {
     }
 
     fn unset(self) -> Link<u8> {
-        Link::unknown(format!("the port has no `qos-map {}`", self.kind)).fix(self.fix())
+        Link::unknown(format!("the port has no `qos-map {}`", self.kind)).fix_with(self.fix())
     }
 }
 
@@ -129,7 +129,7 @@ impl Dialect for EnterpriseSonic {
     fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
         let found =
             self.look_up(traffic.port, Map::CLASS, traffic.dscp.value(), traffic.wanted_priority);
-        Ok(found.unwrap_or_else(|| self.lacks("qos-map dscp-tc").fix(Map::CLASS.fix())))
+        Ok(found.unwrap_or_else(|| self.lacks("qos-map dscp-tc").fix_with(Map::CLASS.fix())))
     }
 
     fn classes(&self) -> Vec<u8> {
@@ -168,7 +168,7 @@ impl Dialect for EnterpriseSonic {
         };
         Ok(match self.lossy_buffers(at) {
             Some(lossy) if !matches!(link.answer, Answer::Broken) => lossy,
-            _ => link.fix(format!("interface {PORT}; {command}")),
+            _ => link.fix_with(format!("interface {PORT}; {command}")),
         })
     }
 
@@ -180,7 +180,7 @@ impl Dialect for EnterpriseSonic {
         let Some((name, _)) = self.lines(at.traffic.port).mapped("queue _ wred-policy _", at.queue)
         else {
             let command = format!("queue {} wred-policy", at.queue);
-            return Ok(self.lacks(&command).fix(format!("interface {PORT}; {command} NAME")));
+            return Ok(self.lacks(&command).fix_with(format!("interface {PORT}; {command} NAME")));
         };
         let head = format!("qos wred-policy {name}");
         let lines = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?.lines();
@@ -190,7 +190,7 @@ impl Dialect for EnterpriseSonic {
             Some(line) => Link::is(line.curve(), line),
             None => Link::broken(format!("`{head}` has no thresholds for green")),
         };
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "{head}; green minimum-threshold 256 maximum-threshold 2048 drop-probability 5; ecn green"
         )))
     }
@@ -198,7 +198,7 @@ impl Dialect for EnterpriseSonic {
     fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
         let Some((name, _)) = self.lines(at.traffic.port).word("scheduler-policy _") else {
             let link = Link::unknown("the port has no `scheduler-policy`");
-            return Ok(link.fix(format!("interface {PORT}; scheduler-policy NAME")));
+            return Ok(link.fix_with(format!("interface {PORT}; scheduler-policy NAME")));
         };
         let head = format!("qos scheduler-policy {name}");
         let policy = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?;
@@ -212,7 +212,7 @@ impl Dialect for EnterpriseSonic {
             }
             (None, None) => Link::unknown(format!("`{head}` leaves it out")),
         };
-        Ok(link.fix(format!("{head}; queue {}; type dwrr; weight 50", at.queue)))
+        Ok(link.fix_with(format!("{head}; queue {}; type dwrr; weight 50", at.queue)))
     }
 
     fn watchdog(&self, at: &Place<'_, u8>) -> Search<()> {
@@ -222,6 +222,6 @@ impl Dialect for EnterpriseSonic {
             Some(line) => Link::is((), line),
             None => Link::unknown("no line of the port sets it"),
         };
-        Ok(link.fix(format!("interface {PORT}; {command} detect-time 400")))
+        Ok(link.fix_with(format!("interface {PORT}; {command} detect-time 400")))
     }
 }

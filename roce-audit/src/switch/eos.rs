@@ -75,11 +75,13 @@ impl Dialect for Eos {
         }
         let trust = format!("interface {PORT}; qos trust dscp");
         let (kind, key) = match (lines.last("qos trust"), traffic.pcp) {
-            (None, _) => return Ok(Link::unknown("no line says what the port trusts").fix(trust)),
-            (Some(line), _) if line.is_negated => return Ok(Link::broken(line).fix(trust)),
+            (None, _) => {
+                return Ok(Link::unknown("no line says what the port trusts").fix_with(trust));
+            }
+            (Some(line), _) if line.is_negated => return Ok(Link::broken(line).fix_with(trust)),
             (Some(line), _) if line.has("dscp") => ("dscp", traffic.dscp.value()),
             (Some(_), Some(pcp)) => ("cos", pcp),
-            (Some(line), None) => return Ok(Link::broken(line).fix(trust)),
+            (Some(line), None) => return Ok(Link::broken(line).fix_with(trust)),
         };
         let link =
             match self.0.globals().mapped(&format!("qos map {kind} .. to traffic-class _"), key) {
@@ -88,7 +90,8 @@ impl Dialect for Eos {
                     Link::unknown(format!("no `qos map {kind}` has {key}, so the platform chooses"))
                 }
             };
-        Ok(link.fix(format!("qos map {kind} {key} to traffic-class {}", traffic.wanted_priority)))
+        Ok(link
+            .fix_with(format!("qos map {kind} {key} to traffic-class {}", traffic.wanted_priority)))
     }
 
     fn classes(&self) -> Vec<u8> {
@@ -110,7 +113,7 @@ impl Dialect for Eos {
 
     fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
         if let Some(line) = self.0.globals().set("priority-flow-control all off") {
-            return Ok(Link::broken(line).fix("no priority-flow-control all off"));
+            return Ok(Link::broken(line).fix_with("no priority-flow-control all off"));
         }
         let lines = self.lines(at.traffic.port)?;
         let no_drop = format!("priority-flow-control priority {} no-drop", at.priority);
@@ -128,7 +131,7 @@ impl Dialect for Eos {
             (_, Some((_, line))) => Link::broken(line),
             (_, None) => Link::broken(format!("the port has no `{no_drop}`")),
         };
-        Ok(link.fix(format!("interface {PORT}; priority-flow-control on; {no_drop}")))
+        Ok(link.fix_with(format!("interface {PORT}; priority-flow-control on; {no_drop}")))
     }
 
     fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
@@ -139,7 +142,7 @@ impl Dialect for Eos {
             (_, Some(line)) => Link::broken(format!("{} drops instead", line.quoted())),
             _ => Link::broken("it has no `random-detect ecn` with thresholds"),
         };
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "interface {PORT}; tx-queue {}; random-detect ecn minimum-threshold 256 kbytes \
              maximum-threshold 2048 kbytes max-mark-probability 5",
             at.queue
@@ -154,7 +157,7 @@ impl Dialect for Eos {
             (Some(line), None) => Link::is(Schedule::Shared(None), line),
             (None, _) => Link::unknown("it has neither `priority strict` nor `no priority`"),
         };
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "interface {PORT}; tx-queue {}; no priority; bandwidth percent 50",
             at.queue
         )))
@@ -175,6 +178,6 @@ impl Dialect for Eos {
             (None, Some(line)) => Link::is((), line),
             (None, None) => Link::unknown("no line sets its timeout"),
         };
-        Ok(link.fix(format!("{timeout} 0.4")))
+        Ok(link.fix_with(format!("{timeout} 0.4")))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use roce_model::policy::{Dscp, Lane, Policy, Trust};
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use super::chain::{Answer, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
 use super::sizes::marking;
@@ -118,7 +118,8 @@ impl<'a, D: Dialect> Judge<'a, D> {
     ) {
         let origin = link.line.map_or_else(|| link.basis.clone(), |line| format!("line {line}"));
         let fix = if link.fix.is_empty() {
-            format!("compare with what `rocemark render {} --port {PORT}` writes", D::TARGET)
+            let render = Rocemark::Render(D::TARGET).with(format!("--port {PORT}"));
+            fix!["compare with what ", render, " writes"]
         } else {
             link.fix.clone()
         };
@@ -292,7 +293,7 @@ impl<'a, D: Dialect> Judge<'a, D> {
             }
         };
         if priority != wanted {
-            pfc.fix = format!("move RoCE to priority {wanted}");
+            pfc.fix = format!("move RoCE to priority {wanted}").into();
         }
         self.report(kinds::SWITCH_PFC, &pfc, verdict, wanted);
         pfc.value().is_some() && is_priority_known

@@ -26,7 +26,7 @@ use roce_formats::input;
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::{Lane, Policy};
 use roce_model::text::{natural, printable_path, some_of};
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::chain::PORT;
 pub use self::enterprise_sonic::LOSSLESS as ENTERPRISE_SONIC_LOSSLESS;
@@ -114,7 +114,7 @@ impl Switch {
         let mut findings = Findings::new(listing);
         for (mut finding, ports) in groups {
             let port = if let [only] = ports[..] { only } else { "PORT" };
-            finding.fix = finding.fix.map(|fix| fix.replace(PORT, port));
+            finding.fix = finding.fix.map(|fix| fix.fill(PORT, port));
             findings.push(Finding { subject: some_of(&ports, 3), ..finding }.subjects(ports));
         }
         let mut findings = findings.finish()?;
@@ -138,7 +138,7 @@ impl Switch {
         ports.bare.sort_by_key(|port| natural(port));
         let message = "up, but with no QoS settings: if RoCE crosses there, it is lossy";
         let subject = some_of(&ports.bare, 3);
-        let fix = format!("`rocemark render {} --port PORT` writes them", self.0.target());
+        let fix = fix![Rocemark::Render(self.0.target()).with("--port PORT"), " writes them"];
         let finding = Finding::new(kinds::SWITCH_CLASS, Status::Unknown, subject, message);
         Some(finding.subjects(ports.bare).fix(fix))
     }

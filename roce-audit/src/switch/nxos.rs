@@ -224,7 +224,9 @@ impl Dialect for Nxos {
     fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
         let Some(name) = self.classifier(traffic.port)? else {
             let link = Link::broken("the port has no `service-policy type qos input`");
-            return Ok(link.fix(format!("interface {PORT}; service-policy type qos input NAME")));
+            return Ok(
+                link.fix_with(format!("interface {PORT}; service-policy type qos input NAME"))
+            );
         };
         let head = format!("policy-map type qos {name}");
         let policy =
@@ -232,7 +234,7 @@ impl Dialect for Nxos {
         let link = self.classify(&head, policy.ok_or_else(|| Link::dangling(&head))?, traffic)?;
         let dscp = traffic.dscp;
         let group = traffic.wanted_priority;
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "class-map type qos match-any DSCP{dscp}; match dscp {dscp}; {head}; class DSCP{dscp}; \
              set qos-group {group}"
         )))
@@ -253,7 +255,7 @@ impl Dialect for Nxos {
             None => Link::is(*class, "the group's number"),
         };
         let wanted = traffic.wanted_priority;
-        Ok(link.fix(format!("class type network-qos c-8q-nq{class}; pause pfc-cos {wanted}")))
+        Ok(link.fix_with(format!("class type network-qos c-8q-nq{class}; pause pfc-cos {wanted}")))
     }
 
     fn queue(&self, _: Traffic<'_>, class: &u8) -> Search<u8> {
@@ -264,24 +266,26 @@ impl Dialect for Nxos {
         if let Some(line) =
             self.stanzas.globals().set("priority-flow-control override-interface mode off")
         {
-            return Ok(Link::broken(line).fix(format!("no {}", line.text)));
+            return Ok(Link::broken(line).fix_with(format!("no {}", line.text)));
         }
         let port = at.traffic.port;
         let priority = at.priority;
         let turn_on = format!("interface {PORT}; {PFC_MODE} on");
         let mode = match self.stanzas.lines_of_port(port, None).set(PFC_MODE) {
             Some(mode) if mode.has("on") || mode.has("auto") => mode,
-            Some(mode) => return Ok(Link::broken(mode).fix(turn_on)),
+            Some(mode) => return Ok(Link::broken(mode).fix_with(turn_on)),
             None => {
-                return Ok(Link::broken(format!("the port has no `{PFC_MODE} on`")).fix(turn_on));
+                return Ok(
+                    Link::broken(format!("the port has no `{PFC_MODE} on`")).fix_with(turn_on)
+                );
             }
         };
         let Some((head, policy)) = self.policy(port, "network-qos")? else {
             let link = Link::broken("`system qos` has no `service-policy type network-qos`");
-            return Ok(link.fix("system qos; service-policy type network-qos NAME"));
+            return Ok(link.fix_with("system qos; service-policy type network-qos NAME"));
         };
         let group = at.class;
-        let lossy = Link::broken(format!("`{head}` has no `pause` for group {group}")).fix(
+        let lossy = Link::broken(format!("`{head}` has no `pause` for group {group}")).fix_with(
             format!("{head}; class type network-qos c-8q-nq{group}; pause pfc-cos {priority}"),
         );
         let pauses =
@@ -294,11 +298,11 @@ impl Dialect for Nxos {
         Ok(match lines.set("pause") {
             None => lossy,
             Some(pause) if pause.has("receive") => {
-                Link::broken(pause).fix(format!("pause pfc-cos {priority}"))
+                Link::broken(pause).fix_with(format!("pause pfc-cos {priority}"))
             }
             Some(pause) if mode.has("on") => Link::is((), pause),
             Some(_) => Link::unknown(format!("with {}, the host's DCBX decides", mode.quoted()))
-                .fix(turn_on),
+                .fix_with(turn_on),
         })
     }
 
@@ -311,7 +315,7 @@ impl Dialect for Nxos {
     fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
         let Some((head, lines)) = self.of_group(at.traffic.port, "queuing", at.queue)? else {
             let link = Link::broken("no `service-policy type queuing output` is in use");
-            return Ok(link.fix("system qos; service-policy type queuing output NAME"));
+            return Ok(link.fix_with("system qos; service-policy type queuing output NAME"));
         };
         let link = match (lines.set("random-detect"), lines.set("afd")) {
             (Some(line), _) | (_, Some(line)) if line.has("ecn") => Link::is(line.curve(), line),
@@ -320,7 +324,7 @@ impl Dialect for Nxos {
             }
             (None, None) => Link::broken(format!("`{head}` has no `random-detect` for it")),
         };
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "{head}; class type queuing c-out-8q-q{}; random-detect minimum-threshold 256 kbytes \
              maximum-threshold 2048 kbytes drop-probability 5 weight 0 ecn",
             at.queue
@@ -335,8 +339,9 @@ impl Dialect for Nxos {
             (None, None) => Link::unknown("it has neither `priority` nor `bandwidth`"),
         };
         let queue = at.queue;
-        Ok(link
-            .fix(format!("class type queuing c-out-8q-q{queue}; bandwidth remaining percent 50")))
+        Ok(link.fix_with(format!(
+            "class type queuing c-out-8q-q{queue}; bandwidth remaining percent 50"
+        )))
     }
 
     /// It is turned on for the switch, and again on each port (paregupt/nx-os ad8128f).
@@ -354,7 +359,7 @@ impl Dialect for Nxos {
             (None, Some(_)) => Link::unknown("no line turns it on for the whole switch"),
             (_, None) => Link::unknown("no line of the port sets it"),
         };
-        Ok(link.fix(format!("{command} on; interface {PORT}; {command} on")))
+        Ok(link.fix_with(format!("{command} on; interface {PORT}; {command} on")))
     }
 
     fn unread(&self) -> Vec<String> {

@@ -108,10 +108,10 @@ impl Dialect for Os10 {
                 (None, Some((name, _)), Some(pcp)) => ("dot1p", pcp, name),
                 (None, Some((_, line)), None) => {
                     let why = format!("{} trusts the VLAN tag, and the policy DSCP", line.quoted());
-                    return Ok(Link::broken(why).fix(trust));
+                    return Ok(Link::broken(why).fix_with(trust));
                 }
                 (None, None, _) => {
-                    return Ok(Link::unknown("no line says what the port trusts").fix(trust));
+                    return Ok(Link::unknown("no line says what the port trusts").fix_with(trust));
                 }
             };
         let head = format!("trust {kind}-map {name}");
@@ -119,7 +119,7 @@ impl Dialect for Os10 {
             Some((group, line)) => Link::number(group, line),
             None => Link::broken(format!("`{head}` does not have {key}")),
         };
-        Ok(link.fix(format!("{head}; qos-group {wanted} {kind} {key}")))
+        Ok(link.fix_with(format!("{head}; qos-group {wanted} {kind} {key}")))
     }
 
     fn classes(&self) -> Vec<u8> {
@@ -134,21 +134,21 @@ impl Dialect for Os10 {
             (None, Some((priority, line))) => Link::number(priority, line),
             (None, None) => Link::is(*class, "the group's number"),
         };
-        Ok(link.fix(format!("pfc-cos {wanted}")))
+        Ok(link.fix_with(format!("pfc-cos {wanted}")))
     }
 
     fn queue(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
         let lines = self.0.lines_of_port(traffic.port, SYSTEM);
         let Some((name, _)) = lines.word("qos-map in-use _") else {
             let link = Link::unknown("the port has no `qos-map traffic-class`");
-            return Ok(link.fix(format!("interface {PORT}; qos-map traffic-class NAME")));
+            return Ok(link.fix_with(format!("interface {PORT}; qos-map traffic-class NAME")));
         };
         let head = format!("qos-map traffic-class {name}");
         let link = match self.named(&head)?.holding("queue _ qos-group _", *class) {
             Some((queue, line)) => Link::number(queue, line),
             None => Link::unknown(format!("`{head}` does not have group {class}")),
         };
-        Ok(link.fix(format!("{head}; queue {class} qos-group {class}")))
+        Ok(link.fix_with(format!("{head}; queue {class} qos-group {class}")))
     }
 
     fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
@@ -156,23 +156,22 @@ impl Dialect for Os10 {
         let turn_on = format!("interface {PORT}; priority-flow-control mode on");
         match self.0.lines_of_port(port, None).set("priority-flow-control mode") {
             Some(mode) if mode.has("on") => {}
-            Some(mode) => return Ok(Link::broken(mode).fix(turn_on)),
+            Some(mode) => return Ok(Link::broken(mode).fix_with(turn_on)),
             None => {
-                return Ok(
-                    Link::broken("the port has no `priority-flow-control mode on`").fix(turn_on)
-                );
+                return Ok(Link::broken("the port has no `priority-flow-control mode on`")
+                    .fix_with(turn_on));
             }
         }
         let Some((head, lines)) = self.of_class(port, "network-qos", *at.class)? else {
             let link = Link::broken("the port has no `service-policy input type network-qos`");
-            return Ok(
-                link.fix(format!("interface {PORT}; service-policy input type network-qos NAME"))
-            );
+            return Ok(link.fix_with(format!(
+                "interface {PORT}; service-policy input type network-qos NAME"
+            )));
         };
         let Some((_, cos)) = lines.set("pause").zip(lines.set("pfc-cos")) else {
             let why = format!("`{head}` lacks `pause` or `pfc-cos` for group {}", at.class);
             return Ok(Link::broken(why)
-                .fix(format!("{head}; class NAME; pause; pfc-cos {}", at.priority)));
+                .fix_with(format!("{head}; class NAME; pause; pfc-cos {}", at.priority)));
         };
         Ok(Link::is((), cos))
     }
@@ -194,11 +193,13 @@ impl Dialect for Os10 {
         };
         // The word is a profile's name, even if it is "ecn".
         let Some((name, line)) = lines.word("random-detect _") else {
-            return Ok(Link::broken("no queuing policy gives it `random-detect`").fix(fix("NAME")));
+            return Ok(
+                Link::broken("no queuing policy gives it `random-detect`").fix_with(fix("NAME"))
+            );
         };
         let Some(profile) = self.0.named(&format!("wred {name}")) else {
             let why = format!("{} names a profile, and there is no `wred {name}`", line.quoted());
-            return Ok(Link::broken(why).fix(fix(name)));
+            return Ok(Link::broken(why).fix_with(fix(name)));
         };
         let lines = profile.lines();
         let curve =
@@ -210,7 +211,7 @@ impl Dialect for Os10 {
             (Some(_), Some(line)) => Link::is(line.curve(), line),
             (Some(_), None) => Link::unknown(format!("`wred {name}` has no thresholds for green")),
         };
-        Ok(link.fix(fix(name)))
+        Ok(link.fix_with(fix(name)))
     }
 
     fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {

@@ -74,13 +74,13 @@ impl Sonic {
         let set_cable = format!("config interface cable-length {PORT} 5m, or the true length");
         if cable == Some("0m") {
             let why = format!("with a cable length of 0m, priority group {group} gets no headroom");
-            return Link::broken(why).fix(set_cable);
+            return Link::broken(why).fix_with(set_cable);
         }
         match (is_dynamic, has_row, cable) {
             (true, true, Some(cable)) => Link::is((), format!("computed for {cable} of cable")),
             (true, false, _) => Link::broken(format!("BUFFER_PG has no row for priority group {group}"))
-                .fix(format!("config interface buffer priority-group lossless add {PORT} {group}")),
-            (_, _, None) => self.missing("CABLE_LENGTH does not have the port".into()).fix(set_cable),
+                .fix_with(format!("config interface buffer priority-group lossless add {PORT} {group}")),
+            (_, _, None) => self.missing("CABLE_LENGTH does not have the port".into()).fix_with(set_cable),
             (false, _, Some(_)) => Link::unknown(
                 "the buffer manager adds it at start, if pg_profile_lookup.ini has this speed and cable",
             )
@@ -157,7 +157,7 @@ impl Dialect for Sonic {
         };
         let link =
             link.field(list, "PORT_QOS_MAP pfc_enable", &at.traffic.wanted_priority.to_string());
-        Ok(link.fix(format!("config interface pfc priority {PORT} {} on", at.priority)))
+        Ok(link.fix_with(format!("config interface pfc priority {PORT} {} on", at.priority)))
     }
 
     fn paused_queue(&self, at: &Place<'_, u8>) -> Option<Link<u8>> {
@@ -287,7 +287,7 @@ impl Dialect for Sonic {
         let port = at.traffic.port;
         let Some(action) = self.field("PFC_WD", short_name(port), "detection_time") else {
             let link = self.missing("PFC_WD has no row for the port".into());
-            return Ok(link.fix(format!("pfcwd start --action drop {PORT} 400")));
+            return Ok(link.fix_with(format!("pfcwd start --action drop {PORT} 400")));
         };
         let list = self.of_port(port, "pfcwd_sw_enable");
         Ok(match list {
@@ -296,7 +296,7 @@ impl Dialect for Sonic {
                     .fix(format!("add {} to it in PORT_QOS_MAP|{PORT}", at.priority))
             }
             _ if action == "0" => Link::broken("PFC_WD has a detection_time of 0")
-                .fix(format!("pfcwd start --action drop {PORT} 400")),
+                .fix_with(format!("pfcwd start --action drop {PORT} 400")),
             _ => Link::is((), format!("PFC_WD: after {action} ms")),
         })
     }

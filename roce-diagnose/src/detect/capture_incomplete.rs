@@ -4,7 +4,7 @@ use roce_common::packet::Class;
 use roce_model::flows::sflow::{Delivery, SubAgent};
 use roce_model::flows::{Flow, SourceKind, Total};
 use roce_model::text::{count, printable};
-use roce_model::{Course, Finding, Gap, Kind, Metric, Status};
+use roce_model::{Course, Finding, Gap, Kind, Metric, Rocemark, Status, fix};
 
 use crate::lists::{names, sum, those};
 use crate::scene::Scene;
@@ -77,7 +77,12 @@ fn dropped_by_sniffer(gap: &Gap, scene: &Scene<'_>) -> Option<Finding> {
     let message = format!("{message}: rates and counts are too low, and faults can be missed");
     let finding = Finding::new(KIND, Status::Unknown, printable(name).into_owned(), message)
         .cause("every packet is copied to one process, which cannot keep up with a busy link")
-        .fix("take totals from `rocemark nic`, and counts per flow from `rocemark qps --qp-counters`");
+        .fix(fix![
+            "take totals from ",
+            Rocemark::Nic,
+            ", and counts per flow from ",
+            Rocemark::Qps.with("--qp-counters")
+        ]);
     Some(finding)
 }
 

@@ -2,7 +2,7 @@
 
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Metric, Status};
+use roce_model::{Course, Finding, Kind, Metric, Rocemark, Status, fix};
 
 use crate::place::Place;
 use crate::scene::Scene;
@@ -39,11 +39,11 @@ fn at(place: Place<'_>, thresholds: &Thresholds) -> Option<Finding> {
             .cause(
                 "DCQCN is off on the receiver, or its CNPs are dropped; Soft-RoCE never sends any",
             )
-            .fix("run `rocemark check host` on the receiver"),
+            .fix(fix!["run ", Rocemark::CheckHost, " on the receiver"]),
         (Place::Port(_), Some(0)) => place
             .finding(KIND, Status::Warn, &format!("it received {marks} and sent no CNP"))
             .cause("DCQCN is off for this priority, so senders never slow down")
-            .fix("run `rocemark check host`"),
+            .fix(fix!["run ", Rocemark::CheckHost]),
         _ => return None,
     };
     let marked = place.flows(|flow| flow.reading.counts.ce() > 0);

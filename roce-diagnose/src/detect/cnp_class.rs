@@ -2,7 +2,7 @@
 
 use roce_model::flows::Flow;
 use roce_model::text::count;
-use roce_model::{Course, Entity, Finding, Kind, Status};
+use roce_model::{Course, Entity, Finding, Kind, Rocemark, Status, fix};
 
 use crate::lists::{grouped, sum};
 use crate::marking::cnps;
@@ -24,9 +24,11 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let finding = |((host, dscp), flows): (_, Vec<&Flow>)| {
         let cnps = count(sum(&flows, cnps), "CNP");
         let message = format!("{cnps} at DSCP {dscp}, where the policy says {wanted}");
-        let fix = format!(
-            "run `rocemark apply` on {host}, or set cnp_dscp = {dscp} in the policy if that is meant"
-        );
+        let fix = fix![
+            "run ",
+            Rocemark::Apply,
+            format!(" on {host}, or set cnp_dscp = {dscp} in the policy if that is meant")
+        ];
         Finding::about(KIND, Status::Warn, Entity::host(host), message)
             .in_flows(&flows)
             .cause("the NIC's CNP class differs, so CNPs may wait behind the data that they should slow")

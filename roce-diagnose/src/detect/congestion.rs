@@ -6,7 +6,9 @@ use roce_model::flows::{Flow, Marks, Signal};
 use roce_model::host::Driver;
 use roce_model::policy::Thresholds;
 use roce_model::text::{count, some_of};
-use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Span, Status, Values};
+use roce_model::{
+    Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Span, Status, Values, fix,
+};
 
 use crate::lists::sum;
 use crate::place::Place;
@@ -121,9 +123,17 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
         ]))
         .cause("a switch queue is over its ECN threshold")
         .fix(if Driver::of(&port.meter.port).counter_sets.is_some() {
-            "see which queue pairs with `rocemark qps --qp-counters auto`, or from a mirror"
+            fix![
+                "see which queue pairs with ",
+                Rocemark::Qps.with("--qp-counters auto"),
+                ", or from a mirror"
+            ]
         } else {
-            "see the busiest queue pairs with `rocemark qps`, and their marks from a mirror"
+            fix![
+                "see the busiest queue pairs with ",
+                Rocemark::Qps,
+                ", and their marks from a mirror"
+            ]
         });
     Some(finding)
 }

@@ -3,7 +3,7 @@
 use roce_common::packet::ROCE_PORT;
 use roce_model::flows::{Application, Dcbx, Ets, Pfc};
 use roce_model::policy::{Policy, priority_list};
-use roce_model::{Course, Entity, Finding, Kind, Status};
+use roce_model::{Course, Entity, Finding, Kind, Rocemark, Status, fix};
 
 use crate::scene::Scene;
 
@@ -28,7 +28,12 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
                 "that station is set up for another policy, and a willing neighbour takes its \
                  settings over",
             )
-            .fix("on a switch see `rocemark render sonic`; on a host run `rocemark apply`");
+            .fix(fix![
+                "on a switch see ",
+                Rocemark::Render("sonic"),
+                "; on a host run ",
+                Rocemark::Apply
+            ]);
         Some(finding)
     };
     scene.window.dcbx.iter().filter_map(finding).collect()

@@ -6,7 +6,7 @@ use roce_model::flows::SourceKind;
 use roce_model::host::Port;
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Metric, Observation, Status, Values};
+use roce_model::{Course, Finding, Kind, Metric, Observation, Rocemark, Status, Values, fix};
 
 use crate::lists::counted;
 use crate::place::Place;
@@ -62,17 +62,17 @@ pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option
         (
             "this link damages frames, or a switch or the sender changes their contents; the \
              link's CRC and symbol errors, which are not in view, would decide",
-            "read them with `ethtool -S`, or run `rocemark nic` on that node",
+            fix!["read them with `ethtool -S`, or run ", Rocemark::Nic, " on that node"],
         )
     } else if has_only(Metric::IcrcErrors) {
         (
             "the frames are sound on this link, so a switch or the sender changes their contents",
-            "look for a hop that rewrites addresses or ports, or reports parity errors",
+            "look for a hop that rewrites addresses or ports, or reports parity errors".into(),
         )
     } else {
         (
             "a bad cable or transceiver, here or before a switch that cuts through",
-            "look at the link's FEC counters and light levels; clean or replace its parts",
+            "look at the link's FEC counters and light levels; clean or replace its parts".into(),
         )
     };
     let finding = place.finding(KIND, Status::Warn, &message);

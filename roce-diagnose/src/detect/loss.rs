@@ -3,7 +3,9 @@
 use roce_model::flows::{Flow, Signal, SourceKind};
 use roce_model::policy::Policy;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Metric, Observation, Status, Values, stretch};
+use roce_model::{
+    Course, Finding, Fix, Kind, Metric, Observation, Rocemark, Status, Values, fix, stretch,
+};
 
 use super::{link_errors, link_flap};
 use crate::lists::{counted, in_flows, sum};
@@ -97,13 +99,14 @@ fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
             "the port",
             "inbound, the host does not take packets as fast as they come; outbound, the link \
              was down or paused for long",
-            "look at the NIC's PCIe link, and check PFC with `rocemark check host`",
+            fix!["look at the NIC's PCIe link, and check PFC with ", Rocemark::CheckHost],
         )
     } else {
         (
             "the switch",
             "a queue was full, or a rule such as an ACL or VLAN filter dropped them",
-            "see on the switch whether it is RoCE's queue; if so, check its PFC and headroom",
+            "see on the switch whether it is RoCE's queue; if so, check its PFC and headroom"
+                .into(),
         )
     };
     let message = format!("{who} dropped packets, RoCE or not: {}", counted(&signs));
@@ -117,8 +120,8 @@ fn is_only_adaptive(signs: &Values) -> bool {
 }
 
 fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Finding {
-    const CHECK_PFC: &str =
-        "check PFC and WRED with `rocemark check host` and `rocemark check switch`";
+    let check_pfc =
+        fix!["check PFC and WRED with ", Rocemark::CheckHost, " and ", Rocemark::CheckSwitch];
     let has = |metric: Metric| port.values.get(metric).is_some_and(|count| count > 0);
     let has_none = |signal| stretch(port.values, signal).is_some_and(|stretch| stretch.marks == 0);
     let is_link_bad = link_errors::blames_the_link(port, &policy.thresholds)
@@ -131,33 +134,38 @@ fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Findi
         && !has(Metric::OutOfSequence)
         && !has(Metric::ImpliedNaks);
 
-    let (summary, cause, fix) = if is_link_bad {
-        ("loss on a bad link", "its link damages frames, or went down", "mend the link first")
+    let (summary, cause, fix): (_, _, Fix) = if is_link_bad {
+        (
+            "loss on a bad link",
+            "its link damages frames, or went down",
+            "mend the link first".into(),
+        )
     } else if fails_icrc {
         (
             "loss",
             "packets that fail their ICRC are dropped",
-            "see link-errors for what damages them",
+            "see link-errors for what damages them".into(),
         )
     } else if overflows {
         (
             "loss",
             "this NIC's receive buffer overflowed: PFC is off for the class, or acts too late",
-            "check PFC with `rocemark check host`, and the NIC's buffer and cable length",
+            fix!["check PFC with ", Rocemark::CheckHost, ", and the NIC's buffer and cable length"],
         )
     } else if is_unanswered {
         (
             "no answer from a peer",
             "no NAK came: the peer's process or link is gone, its GID or route is wrong, or \
              large packets do not pass",
-            "see whether the peer's job still runs; then `ping -M do -s 4200` it from this port",
+            "see whether the peer's job still runs; then `ping -M do -s 4200` it from this port"
+                .into(),
         )
     } else if has_none(Signal::Ce) && has_none(Signal::Cnp) {
         let cause = "a switch drops this class without marking it; any CNPs counted are the \
                      NIC's own, after timeouts";
-        ("loss, no sign of ECN", cause, CHECK_PFC)
+        ("loss, no sign of ECN", cause, check_pfc)
     } else {
-        ("loss", "lossless is not end to end, or a link failed", CHECK_PFC)
+        ("loss", "lossless is not end to end, or a link failed", check_pfc)
     };
     let (status, cause) = if is_only_adaptive(signs) && !is_link_bad {
         (Status::Warn, "ACKs came late or were lost; the NIC resends early, also without loss")
@@ -185,11 +193,15 @@ fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {
         (Some(_), None) => format!("{nak_text}{place}"),
         (Some(_), Some(_)) => format!("{nak_text} and {resent_text}{place}"),
     };
-    let fix = format!(
-        "look at link errors on the path, and check PFC on priority {} with `rocemark check \
-         host` and `rocemark check switch`",
-        policy.roce.priority
-    );
+    let fix = fix![
+        format!(
+            "look at link errors on the path, and check PFC on priority {} with ",
+            policy.roce.priority
+        ),
+        Rocemark::CheckHost,
+        " and ",
+        Rocemark::CheckSwitch
+    ];
     Finding::about(KIND, Status::Fail, path.entity(), message)
         .in_flows(&flows)
         .cause(likely_cause(path, naks, retransmits.unwrap_or(0)))
@@ -237,11 +249,13 @@ fn between_points(
         Some(finding) => Finding { message: format!("{message}; {}", finding.message), ..finding },
         None => Finding::about(KIND, Status::Fail, path.entity(), message),
     };
-    let fix = format!(
-        "look at link errors between the two points, and check PFC on priority {} there with \
-         `rocemark check switch`",
-        policy.roce.priority
-    );
+    let fix = fix![
+        format!(
+            "look at link errors between the two points, and check PFC on priority {} there with ",
+            policy.roce.priority
+        ),
+        Rocemark::CheckSwitch
+    ];
     finding
         .cause("a hop between the two points drops this class, or a link corrupts frames")
         .fix(fix)

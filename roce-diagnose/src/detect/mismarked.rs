@@ -3,7 +3,7 @@
 use roce_model::host::{Driver, Port, QueuePair};
 use roce_model::policy::Policy;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Metric, Mistake, Observation, Status};
+use roce_model::{Course, Finding, Kind, Metric, Mistake, Observation, Rocemark, Status, fix};
 
 use crate::jobs::{JobClass, job_classes};
 use crate::lists::{names, sum, those};
@@ -78,7 +78,13 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
             .cause(
                 "the job sets no class, or a NIC or switch does not map its DSCP to the priority",
             )
-            .fix("see `rocemark qps` for the job's class, and `rocemark check host` for the map");
+            .fix(fix![
+                "see ",
+                Rocemark::Qps,
+                " for the job's class, and ",
+                Rocemark::CheckHost,
+                " for the map"
+            ]);
         Some(finding)
     })
 }

@@ -2,7 +2,7 @@
 
 use roce_model::flows::Flow;
 use roce_model::text::count;
-use roce_model::{Course, Entity, Finding, Kind, Status};
+use roce_model::{Course, Entity, Finding, Kind, Rocemark, Status, fix};
 
 use crate::lists::{grouped, names, sum};
 use crate::marking::{carries_data, cnps, shared_mistake};
@@ -33,9 +33,13 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             count(sum(&flows, incapable), "RoCE packet"),
             names(&flows)
         );
-        let mut fix = format!("use ToS {}, and run `rocemark check host` on {host}", roce.tos());
+        let mut fix = fix![
+            format!("use ToS {}, and run ", roce.tos()),
+            Rocemark::CheckHost,
+            format!(" on {host}")
+        ];
         if sum(&flows, |flow| flow.reading.counts.rewritten()) > 0 {
-            fix += "; or set ect = true under [roce], so that rewriting sets ECT too";
+            fix = fix.then("; or set ect = true under [roce], so that rewriting sets ECT too");
         }
         Finding::about(KIND, Status::Warn, Entity::host(host), message)
             .in_flows(&flows)

@@ -2,8 +2,9 @@
 
 use roce_common::packet::Class;
 use roce_model::flows::{SourceKind, Total};
+use roce_model::policy::Mode;
 use roce_model::text::count;
-use roce_model::{Course, Finding, Gap, Kind, Meter, Metric, Status};
+use roce_model::{Course, Finding, Gap, Kind, Meter, Metric, Rocemark, Status, fix};
 
 use crate::scene::Scene;
 
@@ -50,25 +51,30 @@ fn at_port(meter: &Meter, cover: Cover, scene: &Scene<'_>) -> Option<Finding> {
     if moved.saturating_sub(seen) < scene.thresholds.offloaded_packets {
         return None;
     }
-    const TO_SEE: &str = "see them with `rocemark nic`, --capture or a mirror";
+    let to_see = fix!["see them with ", Rocemark::Nic, ", --capture or a mirror"];
     let (status, reach, fix) = match cover {
         Cover::None => (
             Status::Warn,
             "Rewrite and drop do not reach them, and --rdma does not cover this port",
-            format!(
-                "set their class with `rocemark attach --rdma --mode rewrite`, or with `rocemark \
-                 apply` and `rocemark exec`; {TO_SEE}"
-            ),
+            fix![
+                "set their class with ",
+                Rocemark::Enforce(Mode::Rewrite),
+                ", or with ",
+                Rocemark::Apply,
+                " and ",
+                Rocemark::Exec,
+                "; "
+            ],
         ),
         Cover::Observed => (
             Status::Warn,
             "--rdma covers this port, but only records the class of its queue pairs",
-            format!("`rocemark status` tells why, and `rocemark qps` their class; {TO_SEE}"),
+            fix![Rocemark::Status, " tells why, and ", Rocemark::Qps, " their class; "],
         ),
         Cover::Rewritten => (
             Status::Unknown,
             "--rdma covers this port, and sets the class of its queue pairs as they connect",
-            format!("`rocemark qps` shows their class; {TO_SEE}"),
+            fix![Rocemark::Qps, " shows their class; "],
         ),
     };
     let moved = count(moved, "RDMA packet");
@@ -76,5 +82,5 @@ fn at_port(meter: &Meter, cover: Cover, scene: &Scene<'_>) -> Option<Finding> {
         format!("offloaded, not observed: the NIC moved {moved}, and BPF saw {seen}. {reach}");
     let finding = Finding::about(KIND, status, meter.entity(), message)
         .cause("an RDMA NIC builds and consumes its packets itself");
-    Some(finding.fix(fix))
+    Some(finding.fix(fix.then(to_see)))
 }

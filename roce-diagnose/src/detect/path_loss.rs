@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use roce_model::text::percent;
-use roce_model::{Course, Finding, Kind, Status};
+use roce_model::{Course, Finding, Kind, Rocemark, Status, fix};
 
 use crate::probed::{self, Direction, Shows};
 use crate::scene::Scene;
@@ -40,6 +40,10 @@ fn finding(direction: &Direction<'_>) -> Option<Finding> {
     Some(
         finding
             .cause("a link on those paths corrupts frames, or a queue there drops this class")
-            .fix("read the CRC errors and discards of the switches on them; `rocemark why` takes their counters"),
+            .fix(fix![
+                "read the CRC errors and discards of the switches on them; ",
+                Rocemark::Why,
+                " takes their counters"
+            ]),
     )
 }

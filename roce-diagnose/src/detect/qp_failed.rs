@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use roce_model::flows::{FatalNak, Flow};
 use roce_model::host::{QpState, QueuePair};
 use roce_model::text::{count, some_of};
-use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Status};
+use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Status, fix};
 
 use crate::lists::counted;
 use crate::place::Place;
@@ -88,7 +88,7 @@ fn by_state(in_error: &[&QueuePair]) -> Vec<Finding> {
         Finding::about(KIND, Status::Warn, job, message)
             .involving(queue_pairs.iter().map(|qp| Entity::queue_pair(qp)))
             .cause("the connection failed, or is being closed")
-            .fix("`rocemark nic --once` shows whether retries ran out")
+            .fix(fix![Rocemark::Nic.with("--once"), " shows whether retries ran out"])
     };
     jobs.into_iter().map(finding).collect()
 }

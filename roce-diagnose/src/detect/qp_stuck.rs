@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use roce_model::host::QueuePair;
 use roce_model::text::{count, some_of};
-use roce_model::{Course, Entity, Finding, Kind, Status};
+use roce_model::{Course, Entity, Finding, Kind, Rocemark, Status, fix};
 
 use super::qp_failed::name;
 use crate::scene::Scene;
@@ -33,7 +33,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             .involving(stuck.iter().map(|qp| Entity::queue_pair(qp)))
             .strength(stuck.len() as u64)
             .cause("its path drops or pauses its packets, or its peer is gone or posts no receive buffer")
-            .fix("look at the peer's process; `rocemark nic` shows pauses and timeouts, and `rocemark probe` a dead path")
+            .fix(fix!["look at the peer's process; ", Rocemark::Nic, " shows pauses and timeouts, and ", Rocemark::Probe, " a dead path"])
     };
     jobs.into_iter().map(finding).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use roce_model::probe::Path;
 use roce_model::text::some_of;
-use roce_model::{Course, Finding, Kind, Status};
+use roce_model::{Course, Finding, Fix, Kind, Rocemark, Status, fix};
 
 use crate::points::{Change, Changed};
 use crate::probed::{self, Direction, Shows};
@@ -20,8 +20,10 @@ pub const KIND: &Kind = &Kind {
 
 const CAUSE: &str =
     "a switch, tunnel or firewall between them rewrites the DSCP, or does not trust it";
-const FIX: &str =
-    "have every port between them trust DSCP and leave it alone; see `rocemark check switch`";
+
+fn advice() -> Fix {
+    fix!["have every port between them trust DSCP and leave it alone; see ", Rocemark::CheckSwitch]
+}
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let directions = probed::directions(scene);
@@ -36,7 +38,12 @@ fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
         .filter_map(|path| Some(format!("DSCP {} arrives as {}", path.dscp, path.dscp_arrived?)))
         .collect();
     changes.first()?;
-    Some(direction.finding(KIND, &some_of(changes, 3), &bad, Shows::Always).cause(CAUSE).fix(FIX))
+    Some(
+        direction
+            .finding(KIND, &some_of(changes, 3), &bad, Shows::Always)
+            .cause(CAUSE)
+            .fix(advice()),
+    )
 }
 
 fn finding(changed: Changed<'_>) -> Option<Finding> {
@@ -48,5 +55,5 @@ fn finding(changed: Changed<'_>) -> Option<Finding> {
         Change::EcnCleared => return None,
     };
     let what = format!("{whose} {from} at {before} is {to} at {after}");
-    Some(changed.finding(KIND, status, &what, CAUSE).fix(FIX))
+    Some(changed.finding(KIND, status, &what, CAUSE).fix(advice()))
 }

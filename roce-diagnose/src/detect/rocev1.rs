@@ -1,7 +1,7 @@
 //! RoCE without an IP header.
 
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Status};
+use roce_model::{Course, Finding, Kind, Rocemark, Status, fix};
 
 use crate::scene::Scene;
 
@@ -22,6 +22,6 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     );
     let finding = Finding::new(KIND, Status::Warn, "RoCEv1", message)
         .cause("a job uses a GID index of type RoCE v1")
-        .fix("choose a RoCE v2 GID; `rocemark check job` names one");
+        .fix(fix!["choose a RoCE v2 GID; ", Rocemark::CheckJob, " names one"]);
     vec![finding]
 }

@@ -1,7 +1,7 @@
 //! Packets that found no room in the flow table.
 
 use roce_model::text::count;
-use roce_model::{Course, Finding, Kind, Status};
+use roce_model::{Course, Finding, Kind, Rocemark, Status, fix};
 
 use crate::scene::Scene;
 
@@ -20,7 +20,10 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         "{} found no room in the flow table; they are in the totals, but in no flow",
         count(scene.summary.untracked_packets, "packet")
     );
-    let fix = "raise --max-flows, and any limit on memory. With no daemon, `rocemark flows --drain --format csv` prints \
-               the flows and frees the slots of the idle ones";
+    let fix = fix![
+        "raise --max-flows, and any limit on memory. With no daemon, ",
+        Rocemark::Flows.with("--drain --format csv"),
+        " prints the flows and frees the slots of the idle ones"
+    ];
     vec![Finding::new(KIND, Status::Warn, "flow table", message).fix(fix)]
 }

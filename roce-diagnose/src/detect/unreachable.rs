@@ -1,7 +1,7 @@
 //! A peer that no probe reaches.
 
 use roce_model::probe::Path;
-use roce_model::{Course, Entity, Finding, Kind, Status};
+use roce_model::{Course, Entity, Finding, Fix, Kind, Rocemark, Status, fix};
 
 use crate::probed::{self, Direction};
 use crate::scene::Scene;
@@ -20,10 +20,13 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 fn not_probed(path: &Path) -> Option<Finding> {
-    let (status, fix) = if path.is_interrupted {
-        (Status::Unknown, "see why the peer's responder ends, and probe again")
+    let (status, fix): (_, Fix) = if path.is_interrupted {
+        (Status::Unknown, "see why the peer's responder ends, and probe again".into())
     } else {
-        let fix = "see that both ports are up and have routes, and that the peer runs `rocemark probe serve`";
+        let fix = fix![
+            "see that both ports are up and have routes, and that the peer runs ",
+            Rocemark::Probe.with("serve")
+        ];
         (Status::Fail, fix)
     };
     Some(
@@ -41,5 +44,5 @@ fn without_arrivals(direction: &Direction<'_>) -> Finding {
     };
     Finding::about(KIND, Status::Fail, Entity::path(direction.src, direction.dst), message)
         .cause("an ACL drops UDP port 4791, the class's queue is stuck, or a NIC does not take RoCE v2")
-        .fix("look at the switches' ACLs and PFC watchdogs, and run `rocemark check host` at both ends")
+        .fix(fix!["look at the switches' ACLs and PFC watchdogs, and run ", Rocemark::CheckHost, " at both ends"])
 }

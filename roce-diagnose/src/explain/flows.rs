@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use roce_model::text::{bit_rate, count, percent};
 use roce_model::timeline::{Counter, NodeId, PortId, Transfer};
-use roce_model::{Cause, CauseId, Confidence, Place, Span};
+use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, Span, fix};
 
 use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
 use super::queues::FEW_MARKS;
@@ -390,6 +390,10 @@ fn unplaced(search: &Search<'_>) -> Vec<Cause> {
     );
     let cause = Cause::new(CauseId::Congestion, Place::Unknown, Confidence::Possible, message)
         .undecided(way.into_iter().map(Place::Link), READ_MARKS)
-        .fix("Give `rocemark why` the switches' counters, or captures from the job's other nodes.");
+        .fix(fix![
+            "Give ",
+            Rocemark::Why,
+            " the switches' counters, or captures from the job's other nodes."
+        ]);
     vec![crowd.blamed_for(cause)]
 }

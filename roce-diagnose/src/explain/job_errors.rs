@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use roce_model::text::{count, duration, some_of};
 use roce_model::timeline::{Event, JobError, NodeId, Timeline};
-use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
+use roce_model::{Cause, CauseId, Confidence, Entity, Place, Rocemark, Span, fix};
 
 use super::collectives::rank_place;
 use super::late_sender::straggler;
@@ -47,7 +47,7 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
         causes.push(
             job_error(own_place(timeline, error), message, error)
                 .evidence(why.iter().map(|why| format!("it logged \"{why}\"")))
-                .fix("Run `rocemark check job` there, in the job's environment."),
+                .fix(fix!["Run ", Rocemark::CheckJob, " there, in the job's environment."]),
         );
     }
     // Whoever fails for a reason of its own makes the others time out, and not the other way round.
@@ -249,8 +249,11 @@ fn hard_error(timeline: &Timeline, error: &JobError) -> Cause {
         let message = format!(
             "{who} could not connect to {whom}: mostly there is no route or neighbour for that GID."
         );
-        return job_error(own_place(timeline, error), message, error)
-            .fix("Ping the peer's GID from that interface, and run `rocemark check job` on both.");
+        return job_error(own_place(timeline, error), message, error).fix(fix![
+            "Ping the peer's GID from that interface, and run ",
+            Rocemark::CheckJob,
+            " on both."
+        ]);
     };
     let meaning = meaning(status);
     let place =
@@ -316,7 +319,7 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
                     links.into_iter().map(Place::Link),
                     "The switches' logs, link state and PFC watchdogs from that time.",
                 )
-                .fix("Give `rocemark why` the switches' counters too.")
+                .fix(fix!["Give ", Rocemark::Why, " the switches' counters too."])
         }
         _ => {
             let message = format!(
@@ -369,7 +372,11 @@ fn hang(
             confidence: Confidence::Possible,
             ..job_error(Place::Unknown, format!("{message}, with no RDMA error."), first)
         }
-        .fix("Run again with TORCH_NCCL_DUMP_ON_TIMEOUT=1, and give `rocemark why` the dumps."),
+        .fix(fix![
+            "Run again with TORCH_NCCL_DUMP_ON_TIMEOUT=1, and give ",
+            Rocemark::Why,
+            " the dumps."
+        ]),
     };
     cause.undecided([], "The flight recorder's dumps, which show the rank that never entered it.")
 }

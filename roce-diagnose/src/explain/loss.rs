@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use roce_model::text::{count, listed};
 use roce_model::timeline::{Counter, PortId, Transfer};
-use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
+use roce_model::{Cause, CauseId, Confidence, Entity, Fix, Place, Rocemark, Span, fix};
 
 use super::{Topology, View};
 
 /// More pairs than this add nothing to a vote.
 const MOST_PAIRS: usize = 256;
-const FIND_THE_LINK: &str = "Give `rocemark why` the switches' counters.";
+
 const READ_ERRORS: &str = "The CRC errors and discards of these links.";
 
 pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
@@ -106,7 +106,7 @@ fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
     )
     .evidence([evidence])
     .undecided(links.into_iter().map(Place::Link), READ_ERRORS)
-    .fix(FIND_THE_LINK);
+    .fix(find_the_link());
     cause.victims = lossy.iter().map(|transfer| transfer.entity()).collect();
     cause.span = lossy.iter().map(|transfer| transfer.span).reduce(Span::join);
     Some(cause)
@@ -135,6 +135,10 @@ fn silent_hosts(view: &View<'_>, silent: &[&Transfer]) -> Vec<Cause> {
     by_host.into_iter().map(cause).collect()
 }
 
+fn find_the_link() -> Fix {
+    fix!["Give ", Rocemark::Why, " the switches' counters."]
+}
+
 pub fn dead_peer(place: Place, confidence: Confidence, message: String) -> Cause {
     Cause::new(CauseId::DeadPeer, place, confidence, message).weight(0.9).fix(
         "Read that node's job log and dmesg from just before: its process, NIC or link has failed.",
@@ -156,7 +160,11 @@ fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
         format!("{} drops packets, and those of {hosts} are lost.", view.timeline.label(port));
     Cause::new(CauseId::LossyLink, Place::Link(port), Confidence::Likely, message)
         .evidence([format!("it dropped {}", count(drops(&port), "packet"))])
-        .fix("Run `rocemark check switch` on its configuration: a lossless queue does not drop.")
+        .fix(fix![
+            "Run ",
+            Rocemark::CheckSwitch,
+            " on its configuration: a lossless queue does not drop."
+        ])
 }
 
 fn in_counters(view: &View<'_>) -> Option<Cause> {
@@ -177,7 +185,7 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
         );
         let cause = dead_peer(Place::Unknown, Confidence::Possible, message)
             .undecided([], "The job's log, whose first error names the peer.");
-        (cause.fix("Give `rocemark why` the job's logs."), hosts)
+        (cause.fix(fix!["Give ", Rocemark::Why, " the job's logs."]), hosts)
     } else {
         let topology = view.topology;
         let leaves: BTreeSet<_> =
@@ -200,7 +208,9 @@ fn in_counters(view: &View<'_>) -> Option<Cause> {
             let cause =
                 Cause::new(CauseId::LossyLink, Place::Unknown, Confidence::Possible, message);
             (
-                cause.undecided(links.into_iter().map(Place::Link), READ_ERRORS).fix(FIND_THE_LINK),
+                cause
+                    .undecided(links.into_iter().map(Place::Link), READ_ERRORS)
+                    .fix(find_the_link()),
                 hosts,
             )
         }

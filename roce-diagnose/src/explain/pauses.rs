@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::text::{bit_rate, count, percent, some_of};
 use roce_model::timeline::{Counter, NodeId, PortId};
-use roce_model::{Cause, CauseId, Confidence, Place};
+use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
 
 use super::spread::{self, Reached};
 use super::view::{Paused, View};
@@ -63,10 +63,12 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
     let cause = cause
         .evidence(view.load(edge).map(|load| format!("its link is only {} used", percent(load))));
     let mut cause = match &view.timeline.ports[host].settings.handicap {
-        Some(handicap) => cause.evidence([handicap.what.clone()]).fix(&handicap.fix),
-        None => cause.fix(format!(
-            "Check the PCIe link, ACS and memory load of {name}: run `rocemark check host` there."
-        )),
+        Some(handicap) => cause.evidence([handicap.what.clone()]).fix(handicap.fix.clone()),
+        None => cause.fix(fix![
+            format!("Check the PCIe link, ACS and memory load of {name}: run "),
+            Rocemark::CheckHost,
+            " there."
+        ]),
     };
     cause.spread = vec![edge];
     Some(cause)
@@ -185,7 +187,7 @@ pub fn from_out_of_view(view: &View<'_>, known: &[Cause]) -> Option<Cause> {
     let mut cause = Cause::new(CauseId::PauseStorm, Place::Unknown, Confidence::Possible, message)
         .weight(view.pause_level(worst))
         .undecided(last.into_iter().map(Place::Node), "The PFC frames that this switch receives: the port that gets them leads to the origin. If none does, its fullest queue is the origin.")
-        .fix("Give `rocemark why` the switches' counters, or snapshots from the job's other nodes.");
+        .fix(fix!["Give ", Rocemark::Why, " the switches' counters, or snapshots from the job's other nodes."]);
     cause.span = view.span(worst);
     cause.spread = paused;
     Some(cause)

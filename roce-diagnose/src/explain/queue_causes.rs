@@ -2,7 +2,7 @@
 
 use roce_model::text::{count, percent};
 use roce_model::timeline::{Counter, Ecn, PortId};
-use roce_model::{Cause, CauseId, Confidence, Place};
+use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
 
 use super::queues::{BUSY, FEW_MARKS, FULL, HEAVY_MARKS, Queue, weight};
 use super::{View, links, spread};
@@ -22,9 +22,11 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
             "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
             view.timeline.label(port)
         );
-        Cause::new(CauseId::Mismarked, Place::Link(port), Confidence::Likely, message).fix(
-            "Run `rocemark check switch` on its configuration, and make the priority lossless.",
-        )
+        Cause::new(CauseId::Mismarked, Place::Link(port), Confidence::Likely, message).fix(fix![
+            "Run ",
+            Rocemark::CheckSwitch,
+            " on its configuration, and make the priority lossless."
+        ])
     } else if let Some(paused) = queue.pauses
         && hardly_marks
     {
@@ -79,9 +81,13 @@ fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
     );
     let cause = Cause::new(CauseId::EcnTooLate, Place::Link(port), confidence, message);
     match view.timeline.ports[port].settings.ecn {
-        Some(Ecn::Off) => cause
-            .evidence(["its configuration has no ECN for that queue".into()])
-            .fix("Give the queue a WRED profile that marks: see `rocemark render sonic`."),
+        Some(Ecn::Off) => {
+            cause.evidence(["its configuration has no ECN for that queue".into()]).fix(fix![
+                "Give the queue a WRED profile that marks: see ",
+                Rocemark::Render("sonic"),
+                "."
+            ])
+        }
         Some(Ecn::From(bytes)) => cause
             .evidence([format!("it is set to mark from {} kB on", bytes / 1000)])
             .fix(LOWER_ECN),
@@ -141,7 +147,7 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
         );
         return cause
             .undecided([], "Its LLDP neighbour: a host means incast, and a switch a collision.")
-            .fix("Give `rocemark why` the links too.");
+            .fix(fix!["Give ", Rocemark::Why, " the links too."]);
     }
     let mut others = view.topology.parallel(port);
     others.retain(|&other| other != port && view.speed(other) != Some(0.0));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::text::listed;
 use roce_model::timeline::{Counter, NodeId, PortId, Role};
-use roce_model::{Cause, CauseId, Confidence, Place};
+use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
 
 use super::queue_causes::judge;
 use super::{View, pauses, spread};
@@ -287,6 +287,6 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
     let message = format!("{}, and the queue that marks is out of view.", signs.join("; "));
     let cause = Cause::new(CauseId::Congestion, Place::Unknown, Confidence::Possible, message)
         .undecided(suspects.into_iter().map(Place::Link), "The ECN marks of the switches' queues. On SONiC, `counterpoll wredqueue enable` counts them.")
-        .fix("Give `rocemark why` the switches' counters, or a short capture from a receiver.");
+        .fix(fix!["Give ", Rocemark::Why, " the switches' counters, or a short capture from a receiver."]);
     Some(cause)
 }

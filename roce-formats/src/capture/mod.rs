@@ -40,7 +40,7 @@ use roce_common::packet::{Class, Packet, ecn, syndrome};
 use roce_common::parse::{Mirrors, parse, protocol};
 use roce_common::plain::{Handler, Plain, recognise};
 use roce_model::flows::{
-    Bin, Connections, Flow, LastHop, Origin, Overlap, Repeat, SourceKind, Timeline, Traffic,
+    Bin, Connections, Flow, LastHop, Origin, Overlap, Repeat, SourceKind, TimeBins, Traffic,
     link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Policy;
@@ -69,7 +69,7 @@ pub struct Analysis {
     connections: Connections,
     neighbours: Neighbours,
     under_way: UnderWay,
-    timeline: Timeline,
+    timeline: TimeBins,
     /// What is kept out of the timeline, as an earlier reading of the same files has found.
     repeats: Vec<Repeat>,
     memory_room: Option<u64>,
@@ -112,7 +112,7 @@ impl Analysis {
             connections: Connections::default(),
             neighbours: Neighbours::default(),
             under_way: UnderWay::default(),
-            timeline: Timeline::default(),
+            timeline: TimeBins::default(),
             repeats: Vec::new(),
             memory_room: None,
             is_short_of_memory: false,

@@ -4,7 +4,7 @@
 //! after those before it, its part is thrown away, and it is read again in its turn.
 
 use roce_model::Span;
-use roce_model::flows::{Connections, Timeline};
+use roce_model::flows::{Connections, TimeBins};
 
 use super::held_back::UnderWay;
 use super::{Analysis, File, Neighbours};
@@ -19,7 +19,7 @@ impl Analysis {
             connections: Connections::default(),
             neighbours: Neighbours::default(),
             under_way: UnderWay::default(),
-            timeline: Timeline::default(),
+            timeline: TimeBins::default(),
             repeats: Vec::new(),
             is_short_of_memory: false,
             memory_room: self.memory_room,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use roce_model::{Episode, Kind, Span, Status};
+use roce_model::{Entity, Episode, Kind, Span, Status};
 use rusqlite::{Connection, Row, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A later release may have kinds and subjects that this one lacks, so they stay as they were written.
@@ -25,6 +25,13 @@ pub struct StoredEpisode {
     pub evidence: Option<Value>,
     /// The last moment at which it is known to have been open, if it has no end.
     pub open_at: Option<f64>,
+}
+
+impl StoredEpisode {
+    /// What it is mainly about, if this release knows that kind of subject.
+    pub fn entity(&self) -> Option<Entity> {
+        Entity::deserialize(&self.subjects[0]).ok()
+    }
 }
 
 const CUT: &str = "UPDATE episodes SET end = max(start, ?), is_cut = 1 WHERE";
@@ -90,7 +97,7 @@ fn write(database: &Connection, row: Option<i64>, episode: &Episode) -> Result<i
         serde_json::to_string(&peak.subjects)?,
         peak.message,
         peak.cause,
-        peak.fix,
+        peak.fix.as_ref().map(ToString::to_string),
         peak.evidence.as_ref().map(serde_json::to_string).transpose()?,
     ])?)
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use roce_model::Span;
 use roce_model::host::{Port, Snapshot};
+use roce_model::{Entity, Span};
 use rusqlite::{Connection, params};
 use serde::Serialize;
 use serde_json::Value;
@@ -28,6 +28,16 @@ pub struct SettingChange {
     pub setting: String,
     pub from: String,
     pub to: String,
+}
+
+impl SettingChange {
+    /// Whose setting it is.
+    pub fn entity(&self) -> Entity {
+        match &*self.subject {
+            HOST | OWN => Entity::named(&self.subject),
+            port => Entity::Port { node: None, port: port.into() },
+        }
+    }
 }
 
 /// Values by their subject and setting.

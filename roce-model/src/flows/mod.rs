@@ -17,7 +17,7 @@ pub mod psn;
 mod select;
 pub mod sflow;
 pub mod sightings;
-mod timeline;
+mod time_bins;
 mod timing;
 mod totals;
 mod unpaired;
@@ -39,7 +39,7 @@ pub use packed::Packed;
 pub use pairing::pair_queue_pairs;
 pub use positions::Positions;
 pub use select::{Filter, Protocol, SortKey};
-pub use timeline::{Bin, Timeline};
+pub use time_bins::{Bin, TimeBins};
 pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};
 pub use totals::{Overlap, Repeat, Summary, Total, Totals};
 pub use unpaired::{Unpaired, unpaired};
@@ -55,7 +55,7 @@ pub struct Traffic {
     pub totals: Totals,
     pub pauses: Vec<Pause>,
     pub dcbx: Vec<Dcbx>,
-    pub timeline: Timeline,
+    pub timeline: TimeBins,
     /// From the first packet to the last, in the longest capture.
     pub duration: Option<Duration>,
     /// From the first packet of any capture to the last.

@@ -90,7 +90,7 @@ pub enum Ecn {
 #[derive(Clone, Debug)]
 pub struct Handicap {
     pub what: String,
-    pub fix: String,
+    pub fix: crate::Fix,
 }
 
 impl Settings {

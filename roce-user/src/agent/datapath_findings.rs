@@ -4,7 +4,7 @@ use roce_audit::kinds;
 use roce_enforce::datapath::trial::Trial;
 use roce_enforce::datapath::{HookStatus, IdleRule, Inspection, Settings, View};
 use roce_model::text::{quoted, some_of};
-use roce_model::{Finding, Status, worst_first};
+use roce_model::{Finding, Rocemark, Status, fix, worst_first};
 
 pub fn check(view: &View, inspection: &Inspection) -> Vec<Finding> {
     let settings = view.settings();
@@ -28,10 +28,12 @@ fn detached(hook: &HookStatus) -> Option<Finding> {
     let message = format!("{} is not attached: nothing is marked or counted there", hook.program);
     let finding = Finding::new(kinds::HOOK_DETACHED, Status::Fail, subject, message)
         .cause("another tool removed it, or the interface is gone")
-        .fix(format!(
-            "run `rocemark attach -i {}`, or send SIGHUP to `rocemark run`",
-            quoted(&hook.interface)
-        ));
+        .fix(fix![
+            "run ",
+            Rocemark::Attach.with(format!("-i {}", quoted(&hook.interface))),
+            ", or send SIGHUP to ",
+            Rocemark::Run
+        ]);
     Some(finding)
 }
 
@@ -44,7 +46,7 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
     let finding = Finding::new(kinds::HOOK_UNKNOWN, Status::Unknown, some_of(&names, 4), message)
         .subjects(names)
         .cause(obstacle)
-        .fix("run `rocemark status` as root, in the interfaces' network namespace");
+        .fix(fix!["run ", Rocemark::Status, " as root, in the interfaces' network namespace"]);
     Some(finding)
 }
 
@@ -60,9 +62,13 @@ fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
     };
     Finding::new(kinds::RULE_IDLE, status, &idle.rule, format!("the cgroup {} {what}", idle.cgroup))
         .cause("the kernel knows a cgroup by its id, which changes when its service restarts")
-        .fix(format!(
-            "run `rocemark attach {option}` once it is there, or `rocemark run`, which follows it"
-        ))
+        .fix(fix![
+            "run ",
+            Rocemark::Attach.with(option),
+            " once it is there, or ",
+            Rocemark::Run,
+            ", which follows it"
+        ])
 }
 
 fn no_interface(settings: &Settings) -> Option<Finding> {
@@ -82,9 +88,12 @@ fn unconfirmed(trial: &Trial) -> Finding {
             "a change was not confirmed in time, and is still in force. Nothing is dropped";
         return Finding::new(kinds::UNCONFIRMED, Status::Fail, "policy", message)
             .cause("the process that was to undo it has been killed")
-            .fix("run `rocemark attach --revert`");
+            .fix(fix!["run ", Rocemark::Attach.with("--revert")]);
     }
     let message = format!("this change is undone in {} s", trial.time_left().as_secs_f64().ceil());
-    Finding::new(kinds::UNCONFIRMED, Status::Warn, "policy", message)
-        .fix("to keep it, run `rocemark attach --confirm` from a new connection")
+    Finding::new(kinds::UNCONFIRMED, Status::Warn, "policy", message).fix(fix![
+        "to keep it, run ",
+        Rocemark::Attach.with("--confirm"),
+        " from a new connection"
+    ])
 }

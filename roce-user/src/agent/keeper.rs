@@ -341,7 +341,11 @@ fn log_rdma(status: &RdmaStatus) {
     for Finding { subject, message, cause, fix, .. } in
         probe_findings::check(status, &Counts::default())
     {
-        let more: String = [cause, fix].iter().flatten().map(|part| format!("; {part}")).collect();
+        let more: String = [cause, fix.map(|fix| fix.to_string())]
+            .iter()
+            .flatten()
+            .map(|part| format!("; {part}"))
+            .collect();
         log::warn!("{}: {message}{more}", printable(&subject));
     }
 }

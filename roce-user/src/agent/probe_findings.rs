@@ -7,12 +7,19 @@ use roce_enforce::datapath::rdma::{Counts, NO_MODULE, Power, ProbeState, RdmaSta
 use roce_model::host::Port;
 use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 const SUBJECT: &str = "verbs probe";
-const AGAIN: &str = "run `rocemark attach --rdma`, or keep `rocemark run --rdma` running";
-const INSTEAD: &str = "`rocemark apply` sets a device-wide class and RDMA CM's default, and \
-                       `rocemark exec` a job's own";
+
+fn attach_again() -> Fix {
+    fix![
+        "run ",
+        Rocemark::Attach.with("--rdma"),
+        ", or keep ",
+        Rocemark::Run.with("--rdma"),
+        " running"
+    ]
+}
 
 pub fn check(status: &RdmaStatus, counts: &Counts) -> Vec<Finding> {
     let mut findings = Vec::from_iter(not_attached(status));
@@ -54,18 +61,22 @@ fn not_attached(status: &RdmaStatus) -> Option<Finding> {
         ProbeState::NoModule if !status.has_devices => None,
         ProbeState::NoModule => {
             let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, SUBJECT, NO_MODULE);
-            Some(finding.fix(
-                "load it with `modprobe ib_uverbs`. `rocemark run --rdma` then attaches by itself; \
-                 otherwise run `rocemark attach --rdma`",
-            ))
+            Some(finding.fix(fix![
+                "load it with `modprobe ib_uverbs`. ",
+                Rocemark::Run.with("--rdma"),
+                " then attaches by itself; otherwise run ",
+                Rocemark::Attach.with("--rdma")
+            ]))
         }
         ProbeState::Outlived => {
-            Some(detached("ib_uverbs was loaded later, or was reloaded").fix(AGAIN))
+            Some(detached("ib_uverbs was loaded later, or was reloaded").fix(attach_again()))
         }
-        ProbeState::Detached => Some(
-            detached("someone removed one of its pins")
-                .fix("run `rocemark attach --rdma`, or send SIGHUP to `rocemark run`"),
-        ),
+        ProbeState::Detached => Some(detached("someone removed one of its pins").fix(fix![
+            "run ",
+            Rocemark::Attach.with("--rdma"),
+            ", or send SIGHUP to ",
+            Rocemark::Run
+        ])),
     }
 }
 
@@ -78,17 +89,29 @@ fn cannot_rewrite(status: &RdmaStatus) -> Option<Finding> {
         Power::Lockdown => (
             "the kernel is in lockdown, as under Secure Boot, and lets no BPF program write to a \
              process",
-            "",
+            Fix::default(),
         ),
         Power::NoCapability => (
             "writing to a process needs CAP_SYS_ADMIN",
-            "run `rocemark attach --rdma` as root, or grant that capability. Without it, ",
+            fix![
+                "run ",
+                Rocemark::Attach.with("--rdma"),
+                " as root, or grant that capability. Without it, "
+            ],
         ),
-        Power::Watches => ("the program that writes is not loaded", "attach again. Meanwhile, "),
+        Power::Watches => {
+            ("the program that writes is not loaded", "attach again. Meanwhile, ".into())
+        }
     };
     let message = "it cannot rewrite, and only observes: queue pairs keep the class they ask for";
     let finding = Finding::new(kinds::CANNOT_REWRITE, Status::Fail, SUBJECT, message);
-    Some(finding.cause(cause).fix(format!("{remedy}{INSTEAD}")))
+    Some(finding.cause(cause).fix(fix![
+        remedy,
+        Rocemark::Apply,
+        " sets a device-wide class and RDMA CM's default, and ",
+        Rocemark::Exec,
+        " a job's own"
+    ]))
 }
 
 fn held_back(status: &RdmaStatus) -> Option<Finding> {
@@ -100,10 +123,11 @@ fn held_back(status: &RdmaStatus) -> Option<Finding> {
     let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
         .subjects(names)
         .cause("the verbs probe was attached with --rdma=observe")
-        .fix(
-            "run `rocemark attach --rdma`. To keep it so, give the service --rdma, or set rdma: \
-             true in the chart",
-        );
+        .fix(fix![
+            "run ",
+            Rocemark::Attach.with("--rdma"),
+            ". To keep it so, give the service --rdma, or set rdma: true in the chart"
+        ]);
     Some(finding)
 }
 
@@ -126,7 +150,7 @@ fn new_devices(status: &RdmaStatus) -> Option<Finding> {
     let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
         .subjects(names)
         .cause("the device came after the last attach, as when its driver is reloaded")
-        .fix(AGAIN);
+        .fix(attach_again());
     Some(finding)
 }
 
@@ -139,7 +163,7 @@ fn renamed_ports(status: &RdmaStatus) -> Option<Finding> {
     let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
         .subjects(names)
         .cause("its interfaces have changed since the last attach")
-        .fix(AGAIN);
+        .fix(attach_again());
     Some(finding)
 }
 
@@ -159,7 +183,7 @@ fn left_alone(status: &RdmaStatus, counts: &Counts) -> Option<Finding> {
     }
     let message = format!("left as they were, since it was attached: {}", parts.join("; "));
     let finding = Finding::new(kinds::LEFT_ALONE, Status::Unknown, SUBJECT, message);
-    Some(finding.fix("`rocemark qps` shows the class of each queue pair"))
+    Some(finding.fix(fix![Rocemark::Qps, " shows the class of each queue pair"]))
 }
 
 fn unrecorded(counts: &Counts) -> Option<Finding> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use roce_formats::history;
-use roce_formats::history::episodes::StoredEpisode;
 use roce_formats::history::windows::{Level, Stored};
 use roce_formats::history::{History, episodes, queue_pairs, runs, settings, trouble};
 use roce_model::flows::SourceKind;
@@ -139,12 +138,11 @@ impl Replay {
         let names: Vec<String> =
             self.pipeline.ledger.ports.iter().map(|meter| meter.port.name()).collect();
         let is_narrowed = !self.scope.ports.only.is_empty() || !self.scope.ports.exclude.is_empty();
-        let is_other_port =
-            |subject: &str| is_narrowed && !names.iter().any(|name| name == subject);
+        let is_other_port = |entity: Entity| matches!(entity, Entity::Port { port, .. } if is_narrowed && !names.contains(&port));
         let mut episodes = episodes::read(&self.history()?.database, span)?;
-        episodes.retain(|episode| !(is_of_port(episode) && is_other_port(&episode.subject)));
+        episodes.retain(|episode| !episode.entity().is_some_and(is_other_port));
         let mut changes = settings::read(&self.history()?.database, span)?;
-        changes.retain(|change| !(change.subject.contains('/') && is_other_port(&change.subject)));
+        changes.retain(|change| !is_other_port(change.entity()));
         let has_episodes = !episodes.is_empty();
         out.section("Episodes", episodes)?;
         out.section("Settings that changed", changes)?;
@@ -220,7 +218,7 @@ impl Replay {
             flows.collect(),
         )?;
         let mut episodes = episodes::read(&self.history()?.database, span)?;
-        episodes.retain(|episode| !is_of_port(episode));
+        episodes.retain(|episode| !matches!(episode.entity(), Some(Entity::Port { .. })));
         out.section("Episodes", episodes)?;
 
         let gaps =
@@ -233,8 +231,4 @@ impl Replay {
         };
         Ok(out.findings(&roce_diagnose::findings(&window, &self.pipeline.policy))?)
     }
-}
-
-fn is_of_port(episode: &StoredEpisode) -> bool {
-    episode.subjects[0].get("port").is_some()
 }

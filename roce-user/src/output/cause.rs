@@ -9,7 +9,7 @@ use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
 use serde::Serialize;
 use serde_json::json;
 
-use super::table::{BOLD, RED, YELLOW, wrap};
+use super::table::{BOLD, RED, YELLOW, wrap, wrap_fix};
 use super::times::{length, time_of_day};
 use super::{Format, Printer};
 
@@ -43,7 +43,7 @@ struct CauseRecord<'a> {
     candidates: Vec<PlaceRecord<'a>>,
     to_decide: Option<&'a str>,
     symptoms: Vec<&'static str>,
-    fix: String,
+    fix: roce_model::Fix,
 }
 
 fn known(name: &str) -> Option<&str> {
@@ -51,13 +51,13 @@ fn known(name: &str) -> Option<&str> {
 }
 
 impl<'a> PlaceRecord<'a> {
-    fn new(fabric: &'a Timeline, place: Place) -> Self {
+    fn new(timeline: &'a Timeline, place: Place) -> Self {
         let names =
-            |port: PortId| (known(&fabric.node_of(port).name), known(&fabric.ports[port].name));
+            |port: PortId| (known(&timeline.node_of(port).name), known(&timeline.ports[port].name));
         let (own, other) = match place {
-            Place::Link(port) => (names(port), fabric.peer(port).map(names)),
+            Place::Link(port) => (names(port), timeline.peer(port).map(names)),
             Place::Port(port) => (names(port), None),
-            Place::Node(node) => ((known(&fabric.nodes[node].name), None), None),
+            Place::Node(node) => ((known(&timeline.nodes[node].name), None), None),
             Place::Unknown => return Self::default(),
         };
         let (peer, peer_port) = other.unwrap_or_default();
@@ -65,21 +65,21 @@ impl<'a> PlaceRecord<'a> {
     }
 }
 
-pub fn place_in_words(fabric: &Timeline, place: Place) -> String {
+pub fn place_in_words(timeline: &Timeline, place: Place) -> String {
     match place {
         Place::Link(port) => {
-            match fabric.peer(port).filter(|&peer| !fabric.node_of(peer).name.is_empty()) {
-                Some(peer) if !fabric.node_of(port).name.is_empty() => {
-                    format!("{} > {}", fabric.label(port), fabric.label(peer))
+            match timeline.peer(port).filter(|&peer| !timeline.node_of(peer).name.is_empty()) {
+                Some(peer) if !timeline.node_of(port).name.is_empty() => {
+                    format!("{} > {}", timeline.label(port), timeline.label(peer))
                 }
-                _ => fabric.label(port),
+                _ => timeline.label(port),
             }
         }
-        Place::Port(port) => fabric.label(port),
-        Place::Node(node) if fabric.nodes[node].name.is_empty() => {
-            fabric.nodes[node].ports.first().map(|&port| fabric.label(port)).unwrap_or_default()
+        Place::Port(port) => timeline.label(port),
+        Place::Node(node) if timeline.nodes[node].name.is_empty() => {
+            timeline.nodes[node].ports.first().map(|&port| timeline.label(port)).unwrap_or_default()
         }
-        Place::Node(node) => fabric.nodes[node].name.clone(),
+        Place::Node(node) => timeline.nodes[node].name.clone(),
         Place::Unknown => "place unknown".into(),
     }
 }
@@ -92,11 +92,11 @@ pub fn time_in_words(span: Span) -> String {
     }
 }
 
-/// What there is to say below a cause's message, each with its label. Lists are cut at `most`.
-pub fn details(fabric: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
+/// What there is to say between a cause's message and its fix, each with its label. Lists are cut at `most`.
+pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
     let name = |entity: &Entity| match entity {
         Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
-            format!("{} > {}", fabric.label_of(*src), fabric.label_of(*dst))
+            format!("{} > {}", timeline.label_of(*src), timeline.label_of(*dst))
         }
         other => other.to_string(),
     };
@@ -115,19 +115,18 @@ pub fn details(fabric: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static s
         ),
         (
             "candidates",
-            some_of(cause.candidates.iter().map(|place| place_in_words(fabric, *place)), most),
+            some_of(cause.candidates.iter().map(|place| place_in_words(timeline, *place)), most),
         ),
         ("to decide, read", cause.to_decide.clone().unwrap_or_default()),
-        ("fix", cause.fix.clone()),
     ];
     details.retain(|(_, text)| !text.is_empty());
     details
 }
 
 /// "12 hosts, 6 switches and 5 flows, at 03:10:00 for 6ms".
-pub fn scope_in_words(fabric: &Timeline, answer: &Answer) -> String {
+pub fn scope_in_words(timeline: &Timeline, answer: &Answer) -> String {
     let nodes = |role| {
-        fabric.nodes.iter().filter(|node| node.role == role && !node.name.is_empty()).count()
+        timeline.nodes.iter().filter(|node| node.role == role && !node.name.is_empty()).count()
     };
     let switches = match nodes(Role::Switch) {
         1 => "1 switch".into(),
@@ -138,13 +137,18 @@ pub fn scope_in_words(fabric: &Timeline, answer: &Answer) -> String {
     format!(
         "{}, {switches} and {}{time}",
         count(nodes(Role::Host), "host"),
-        count(fabric.transfers.len(), "flow")
+        count(timeline.transfers.len(), "flow")
     )
 }
 
 impl<W: Write> Printer<W> {
     /// With `is_whole`, a table leaves nothing out.
-    pub fn answer(&mut self, fabric: &Timeline, answer: &Answer, is_whole: bool) -> io::Result<()> {
+    pub fn answer(
+        &mut self,
+        timeline: &Timeline,
+        answer: &Answer,
+        is_whole: bool,
+    ) -> io::Result<()> {
         let status = |cause: &Cause| {
             if cause.confidence == Confidence::Possible { Status::Warn } else { Status::Fail }
         };
@@ -158,10 +162,10 @@ impl<W: Write> Printer<W> {
             &statuses.map(|status| Finding { status, ..Finding::default() }).collect::<Vec<_>>(),
         );
         if self.format == Format::Table {
-            return self.answer_in_words(fabric, answer, is_whole);
+            return self.answer_in_words(timeline, answer, is_whole);
         }
         let records: Vec<CauseRecord<'_>> =
-            answer.causes.iter().map(|cause| self.record(fabric, cause)).collect();
+            answer.causes.iter().map(|cause| self.record(timeline, cause)).collect();
         if self.format == Format::Csv {
             self.csv(records)?;
             self.say(&format!("Not visible: {}", answer.unseen.join(" ")))?;
@@ -173,10 +177,10 @@ impl<W: Write> Printer<W> {
         self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": answer.unseen }))
     }
 
-    fn record<'a>(&self, fabric: &'a Timeline, cause: &'a Cause) -> CauseRecord<'a> {
+    fn record<'a>(&self, timeline: &'a Timeline, cause: &'a Cause) -> CauseRecord<'a> {
         CauseRecord {
             id: cause.id.name(),
-            place: PlaceRecord::new(fabric, cause.place),
+            place: PlaceRecord::new(timeline, cause.place),
             confidence: cause.confidence.name(),
             start: cause.span.map(|span| span.start),
             end: cause.span.map(|span| span.end),
@@ -187,12 +191,12 @@ impl<W: Write> Printer<W> {
             spread: cause
                 .spread
                 .iter()
-                .map(|&port| PlaceRecord::new(fabric, Place::Link(port)))
+                .map(|&port| PlaceRecord::new(timeline, Place::Link(port)))
                 .collect(),
             candidates: cause
                 .candidates
                 .iter()
-                .map(|&place| PlaceRecord::new(fabric, place))
+                .map(|&place| PlaceRecord::new(timeline, place))
                 .collect(),
             to_decide: cause.to_decide.as_deref(),
             symptoms: cause.symptoms.iter().map(|(id, _)| *id).collect(),
@@ -202,7 +206,7 @@ impl<W: Write> Printer<W> {
 
     fn answer_in_words(
         &mut self,
-        fabric: &Timeline,
+        timeline: &Timeline,
         answer: &Answer,
         is_whole: bool,
     ) -> io::Result<()> {
@@ -217,7 +221,7 @@ impl<W: Write> Printer<W> {
                 "{}. {}  {}  ({}{time})",
                 at + 1,
                 cause.id.name(),
-                place_in_words(fabric, cause.place),
+                place_in_words(timeline, cause.place),
                 cause.confidence.name()
             );
             writeln!(
@@ -230,24 +234,28 @@ impl<W: Write> Printer<W> {
             if at >= in_full || is_minor && !is_whole {
                 continue;
             }
-            let details = details(fabric, cause, most)
+            let details = details(timeline, cause, most)
                 .into_iter()
-                .map(|(label, text)| format!("{label}: {}", self.options.add_to(&text)));
+                .map(|(label, text)| format!("{label}: {text}"));
             for line in [cause.message.clone()].into_iter().chain(details).collect::<Vec<_>>() {
                 writeln!(self.out, "{:INDENT$}{}", "", wrap(&line, INDENT, look.width))?;
+            }
+            if !cause.fix.is_empty() {
+                let fix = self.options.add_to(&cause.fix);
+                writeln!(self.out, "{:INDENT$}{}", "", wrap_fix(&fix, INDENT, look.width))?;
             }
         }
         if let Some(more @ 1..) = answer.causes.len().checked_sub(in_full.saturating_add(in_brief))
         {
             self.say(&format!("And {more} more, which --all shows."))?;
         }
-        let scope = scope_in_words(fabric, answer);
-        match (answer.causes.is_empty(), answer.span.is_some() || !fabric.job.is_empty()) {
+        let scope = scope_in_words(timeline, answer);
+        match (answer.causes.is_empty(), answer.span.is_some() || !timeline.job.is_empty()) {
             (false, _) => writeln!(self.out)?,
             (true, true) => self.say(&format!("Nothing found in {scope}."))?,
-            (true, false) if !fabric.probed.is_empty() => self.say(&format!(
+            (true, false) if !timeline.probed.is_empty() => self.say(&format!(
                 "Nothing found in the probes of {}.",
-                count(fabric.probed.len(), "direction")
+                count(timeline.probed.len(), "direction")
             ))?,
             (true, false) => self.say(
                 "Nothing could be judged: no counter was read twice, and there is no flow or log.",

@@ -17,7 +17,7 @@ pub struct EpisodeRecord<'a> {
     end: Option<f64>,
     message: &'a str,
     cause: Option<&'a str>,
-    fix: Option<String>,
+    fix: Option<roce_model::Fix>,
     evidence: Option<&'a Values>,
     /// Its end is that of the daemon, and the trouble may go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -36,7 +36,7 @@ impl<'a> EpisodeRecord<'a> {
             end: episode.end.map(to_milliseconds),
             message: &peak.message,
             cause: peak.cause.as_deref(),
-            fix: peak.fix.as_deref().map(|fix| options.add_to(fix)),
+            fix: peak.fix.as_ref().map(|fix| options.add_to(fix)),
             evidence: peak.evidence.as_ref(),
             is_cut: false,
         }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::stderr::Stderr;
-use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap};
+use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap, wrap_fix};
 use super::times::time_of_day;
 use super::{CommandOptions, Gate};
 
@@ -136,7 +136,7 @@ impl<W: Write> Printer<W> {
 
     /// `finding`, with a fix that acts on the same policy and devices as this command did.
     fn pasteable(&self, finding: &Finding) -> Finding {
-        let fix = finding.fix.as_deref().map(|fix| self.options.add_to(fix));
+        let fix = finding.fix.as_ref().map(|fix| self.options.add_to(fix));
         Finding { fix, ..finding.clone() }
     }
 
@@ -200,12 +200,14 @@ impl<W: Write> Printer<W> {
                 Some(finding.message.clone()),
                 if self.tells_times { when(finding) } else { None },
                 cause,
-                finding.fix.as_ref().map(|fix| format!("fix: {fix}")),
             ]
             .into_iter()
             .flatten()
             {
                 text += &format!("\n{:INDENT$}{}", "", wrap(&line, INDENT, look.width));
+            }
+            if let Some(fix) = &finding.fix {
+                text += &format!("\n{:INDENT$}{}", "", wrap_fix(fix, INDENT, look.width));
             }
             self.words(&text)?;
         }

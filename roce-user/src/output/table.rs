@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use roce_model::text::printable;
+use roce_model::{Fix, FixPart};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -156,38 +157,88 @@ pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result
     Ok(())
 }
 
-/// Breaks `text` at spaces, and indents every line but the first.
+/// Breaks `text` at spaces outside backquotes, and indents every line but the first.
 pub fn wrap(text: &str, indent: usize, width: Option<usize>) -> String {
-    let room = width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(20));
-    let mut wrapped = String::new();
-    let mut used = 0;
-    for word in unbreakable_parts(&printable(text)) {
-        if used > 0 && used + 1 + word.width() > room {
-            wrapped.extend(["\n", &" ".repeat(indent)]);
-            used = 0;
-        } else if !wrapped.is_empty() {
-            wrapped.push(' ');
-            used += 1;
-        }
-        wrapped.push_str(&word);
-        used += word.width();
-    }
-    wrapped
+    let mut words = Words::default();
+    words.add_prose(text);
+    words.fill(indent, width)
 }
 
-/// The words of `text`. A command is one part, as half of it may do something else when pasted.
-fn unbreakable_parts(text: &str) -> Vec<String> {
-    let mut parts: Vec<String> = Vec::new();
-    let mut is_in_backquotes = false;
-    let mut is_in_bare_command = false;
-    for word in text.split(' ') {
-        match parts.last_mut() {
-            Some(command) if is_in_backquotes || is_in_bare_command => command.extend([" ", word]),
-            _ => parts.push(word.into()),
+/// The same for a fix. No command is broken, as half of one may do something else when pasted.
+pub fn wrap_fix(fix: &Fix, indent: usize, width: Option<usize>) -> String {
+    let mut words = Words::default();
+    words.add_prose("fix: ");
+    for part in &fix.parts {
+        match part {
+            FixPart::Advice(text) => words.add_prose(text),
+            command => words.last += &printable(&command.to_string()),
         }
-        is_in_backquotes ^= word.matches('`').count() % 2 == 1;
-        is_in_bare_command |= !is_in_backquotes && ["rocemark", "or:"].contains(&word);
-        is_in_bare_command &= !word.ends_with([',', ')']) && word != "#";
     }
-    parts
+    words.fill(indent, width)
+}
+
+/// Pieces of text between which a line may break.
+#[derive(Default)]
+struct Words {
+    complete: Vec<String>,
+    last: String,
+}
+
+impl Words {
+    fn add_prose(&mut self, text: &str) {
+        let mut is_in_backquotes = false;
+        for c in printable(text).chars() {
+            is_in_backquotes ^= c == '`';
+            if c == ' ' && !is_in_backquotes {
+                self.complete.push(std::mem::take(&mut self.last));
+            } else {
+                self.last.push(c);
+            }
+        }
+    }
+
+    fn fill(self, indent: usize, width: Option<usize>) -> String {
+        let room = width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(20));
+        let mut wrapped = String::new();
+        let mut used = 0;
+        for word in self.complete.into_iter().chain([self.last]) {
+            if used > 0 && used + 1 + word.width() > room {
+                wrapped.extend(["\n", &" ".repeat(indent)]);
+                used = 0;
+            } else if !wrapped.is_empty() {
+                wrapped.push(' ');
+                used += 1;
+            }
+            wrapped.push_str(&word);
+            used += word.width();
+        }
+        wrapped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roce_model::{Rocemark, fix};
+
+    use super::*;
+
+    #[test]
+    fn only_advice_is_broken_across_lines() {
+        let command = Fix::verbatim("ip link set dev ens1f0, mtu 9000");
+        let fix = fix![
+            Rocemark::CheckHost.bare(),
+            ", or: ",
+            command,
+            " # give rocemark a core of its own"
+        ];
+        let lines = [
+            "fix:",
+            "rocemark check host,",
+            "or:",
+            "ip link set dev ens1f0, mtu 9000",
+            "# give rocemark a",
+            "core of its own",
+        ];
+        assert_eq!(wrap_fix(&fix, 0, Some(20)), lines.join("\n"));
+    }
 }

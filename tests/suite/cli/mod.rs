@@ -2,6 +2,7 @@
 
 mod docs;
 mod first_use;
+mod fixes;
 mod limits;
 mod listing;
 mod memory;

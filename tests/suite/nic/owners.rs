@@ -102,7 +102,7 @@ fn a_finding_names_job_and_rank_and_the_librarys_own_setting() {
         let queue_pairs = listed(&with_process(TASK, "RANK=27", library), Some(0));
         let [finding] = &findings(&queue_pairs, "")[..] else { panic!("{library}") };
         assert_eq!(finding.subject, "job 812, rank 27, pid 4000 (python3)");
-        let fix = finding.fix.as_ref().unwrap();
+        let fix = finding.fix.as_ref().unwrap().to_string();
         assert!(fix.contains(wanted) && !fix.contains(unwanted), "{fix}");
     }
 }
@@ -112,7 +112,7 @@ fn queue_pairs_are_judged_by_the_rules_too() {
     let queue_pairs = listed(&with_process(TASK, "", "libnccl.so.2"), Some(40));
     let fix = |condition: &str, dscp: u8| {
         let policy = format!("[[rule]]\nprotocol = \"roce\"\n{condition}\ndscp = {dscp}");
-        findings(&queue_pairs, &policy).pop().and_then(|finding| finding.fix)
+        findings(&queue_pairs, &policy).pop().and_then(|finding| Some(finding.fix?.to_string()))
     };
     for matching in [
         "cgroup = \"system.slice/n1_slurmstepd.scope/job_812\"",

@@ -3,9 +3,10 @@
 use roce_model::host::Dcb;
 use roce_model::policy::{Dscp, Trust};
 use roce_model::text::quoted;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Link;
+use crate::host::apply_or;
 use crate::kinds;
 
 impl Link<'_> {
@@ -14,9 +15,7 @@ impl Link<'_> {
         let found = self.link.dcb.as_ref().map(Dcb::trust);
         let fix = match wanted {
             Trust::Dscp => self.mapping_fix(roce.dscp, roce.priority),
-            Trust::Pcp => {
-                format!("rocemark apply, or: dcb app flush dev {} dscp-prio", self.word())
-            }
+            Trust::Pcp => apply_or(format!("dcb app flush dev {} dscp-prio", self.word())),
         };
         let trust = self
             .compare(kinds::TRUST, "the trusted header", "dcbnl", Status::Fail)
@@ -41,11 +40,8 @@ impl Link<'_> {
         Some(compared.equal(found, wanted).fix(self.mapping_fix(dscp, wanted)))
     }
 
-    fn mapping_fix(&self, dscp: Dscp, priority: u8) -> String {
-        format!(
-            "rocemark apply, or: dcb app replace dev {} dscp-prio {dscp}:{priority}",
-            self.word()
-        )
+    fn mapping_fix(&self, dscp: Dscp, priority: u8) -> Fix {
+        apply_or(format!("dcb app replace dev {} dscp-prio {dscp}:{priority}", self.word()))
     }
 
     /// Under PCP trust the priority comes from a VLAN tag, by way of the socket priority.
@@ -61,7 +57,11 @@ impl Link<'_> {
             return vec![
                 self.compare(kinds::VLAN_EGRESS, "its VLAN", "/proc/net/vlan/config", Status::Fail)
                     .judge(found, "a tagged link, or DSCP trust")
-                    .fix("trust DSCP (rocemark apply), or run RoCE on a VLAN with an egress map"),
+                    .fix(fix![
+                        "trust DSCP (",
+                        Rocemark::Apply.bare(),
+                        "), or run RoCE on a VLAN with an egress map"
+                    ]),
             ];
         };
         let finding = |vlan: &roce_model::host::Vlan| {
@@ -74,10 +74,10 @@ impl Link<'_> {
             let origin = format!("/proc/net/vlan/{}", vlan.name);
             self.compare(kinds::VLAN_EGRESS, &what, &origin, Status::Warn)
                 .equal(Some(pcp), wanted)
-                .fix(format!(
+                .fix(Fix::verbatim(format!(
                     "ip link set dev {} type vlan egress-qos-map {from}:{wanted}",
                     quoted(&vlan.name)
-                ))
+                )))
         };
         vlans.iter().map(finding).collect()
     }

@@ -5,12 +5,11 @@ use roce_model::host::CongestionControl;
 use roce_model::host::wanted::Role;
 use roce_model::policy::Dscp;
 use roce_model::text::quoted;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Link;
+use crate::host::apply_or;
 use crate::kinds;
-
-const WATCH: &str = "under load, see that `rocemark nic` counts CNPs";
 
 impl Link<'_> {
     pub(super) fn dcqcn(&self, role: Role, priority: u8) -> Finding {
@@ -36,13 +35,13 @@ impl Link<'_> {
             _ => ("the driver".into(), "only its vendor's tools show it"),
         };
         let fix = match (is_on, self.driver.congestion_control) {
-            (None, _) => format!("{unknown}; {WATCH}"),
+            (None, _) => fix![unknown, "; under load, see that ", Rocemark::Nic, " counts CNPs"],
             (_, CongestionControl::Irdma) => {
                 "it has no switch for that: install Intel's irdma, and turn DCQCN on there".into()
             }
             (_, CongestionControl::Bnxt) => {
                 let marking = self.port.bnxt_cc_directory() + "/ecn_marking";
-                format!("{} && {}", self.write(&origin, 1), self.write(&marking, 1))
+                fix![self.write(&origin, 1), Fix::verbatim(" && "), self.write(&marking, 1)]
             }
             _ => self.write(&origin, 1),
         };
@@ -85,16 +84,16 @@ impl Link<'_> {
         finding.fix(self.write(file, wanted))
     }
 
-    fn write(&self, file: &str, value: u8) -> String {
+    fn write(&self, file: &str, value: u8) -> Fix {
         if self.driver.congestion_control != CongestionControl::Bnxt {
-            return format!("rocemark apply, or: echo {value} > {}", quoted(file));
+            return apply_or(format!("echo {value} > {}", quoted(file)));
         }
         // Broadcom's driver 233, configfs.c: it reads hexadecimal, and acts only on `apply`.
-        format!(
+        Fix::verbatim(format!(
             "mkdir -p {} && echo {value:#x} > {} && echo 1 > {}",
             quoted(&format!("/sys/kernel/config/bnxt_re/{}", self.port.device)),
             quoted(file),
             quoted(&(self.port.bnxt_cc_directory() + "/apply"))
-        )
+        ))
     }
 }

@@ -2,9 +2,10 @@
 
 use roce_model::host::{Dcb, Stage};
 use roce_model::policy::priority_list;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::{Link, use_own_tool};
+use crate::host::apply_or;
 use crate::kinds;
 
 impl Link<'_> {
@@ -25,15 +26,18 @@ impl Link<'_> {
             .collect();
         // Pasted for each member in a row, dcb would take a whole bond down.
         let fix = if self.port.is_bond {
-            "rocemark apply # it can take the link down, so it changes one member at a time".into()
+            fix![
+                Rocemark::Apply.bare(),
+                " # it can take the link down, so it changes one member at a time"
+            ]
         } else if self.needs_ets_first() {
-            "rocemark apply # this driver refuses PFC until ETS is set, which it does first".into()
+            fix![
+                Rocemark::Apply.bare(),
+                " # this driver refuses PFC until ETS is set, which it does first"
+            ]
         } else {
-            format!(
-                "rocemark apply, or: dcb pfc set dev {} prio-pfc all:off{switches} # either can \
-                 take the link down",
-                self.word()
-            )
+            apply_or(format!("dcb pfc set dev {} prio-pfc all:off{switches}", self.word()))
+                .then(" # either can take the link down")
         };
         self.compare(kinds::PFC, "the set of lossless priorities", "dcbnl", Status::Fail)
             .equal(self.lossless_priorities().map(priority_list), priority_list(wanted))
@@ -56,7 +60,7 @@ impl Link<'_> {
     }
 
     /// Until PFC has taken over, link pause is all that keeps the link lossless.
-    fn link_pause_fix(&self) -> String {
+    fn link_pause_fix(&self) -> Fix {
         let wanted = self.policy.host.pfc;
         if wanted == 0 {
             return "the policy has no PFC to take its place: turn it off only if this link may \
@@ -65,9 +69,11 @@ impl Link<'_> {
         }
         match self.lossless_priorities() {
             Some(found) if found == wanted => {
-                format!("rocemark apply, or: ethtool -A {} rx off tx off", self.word())
+                apply_or(format!("ethtool -A {} rx off tx off", self.word()))
             }
-            Some(_) => "rocemark apply # it turns link pause off only if PFC takes over".into(),
+            Some(_) => {
+                fix![Rocemark::Apply.bare(), " # it turns link pause off only if PFC takes over"]
+            }
             None => {
                 "leave it until PFC is known to be on, which may take a tool of the vendor".into()
             }

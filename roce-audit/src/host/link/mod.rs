@@ -10,7 +10,7 @@ use roce_model::host::wanted::{self, OfLink};
 use roce_model::host::{Dcb, Driver, Netdev, Port};
 use roce_model::policy::{Policy, priority_list};
 use roce_model::text::quoted;
-use roce_model::{Finding, Kind, Status};
+use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 
 use super::Compared;
 use super::port::subject;
@@ -78,9 +78,9 @@ impl Link<'_> {
     }
 
     /// `fix`, unless the driver is known to have no dcbnl.
-    fn with_dcb(&self, fix: String) -> String {
+    fn with_dcb(&self, fix: Fix) -> Fix {
         match self.driver.own_tool {
-            Some(tool) if self.link.dcb.is_none() => use_own_tool(tool),
+            Some(tool) if self.link.dcb.is_none() => use_own_tool(tool).into(),
             _ => fix,
         }
     }
@@ -110,7 +110,10 @@ impl Link<'_> {
         };
         self.compare(kinds::DCBX_MODE, "the owner of the DCB settings", "dcbnl", Status::Warn)
             .equal(mode, "host")
-            .fix(format!("let the DCBX of the switch carry the policy, or: {take_over}"))
+            .fix(fix![
+                "let the DCBX of the switch carry the policy, or: ",
+                Fix::verbatim(take_over)
+            ])
     }
 
     /// None of mlx5, bnxt_en, ice and ionic passes this on in Linux 6.12, so silence is no finding.
@@ -130,7 +133,10 @@ impl Link<'_> {
                 Status::Fail,
             )
             .judge(Some(view), format!("PFC on {}", priority_list(self.policy.host.pfc)));
-        Some(finding.fix("check the switch itself: rocemark check switch FILE"))
+        Some(
+            finding
+                .fix(fix!["check the switch itself: ", Rocemark::CheckSwitch.with("FILE").bare()]),
+        )
     }
 }
 

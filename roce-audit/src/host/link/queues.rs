@@ -4,7 +4,7 @@ use roce_model::flows::Ets;
 use roce_model::host::{Dcb, Stage};
 use roce_model::policy::priority_list;
 use roce_model::text::bit_rate;
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Link;
 use crate::kinds;
@@ -45,17 +45,15 @@ impl Link<'_> {
             rates[usize::from(ets.classes[usize::from(priority)] & 7)] > 0
         });
         let fix = if is_limited {
-            format!("dcb maxrate set dev {} tc-maxrate all:0", self.word())
+            Fix::verbatim(format!("dcb maxrate set dev {} tc-maxrate all:0", self.word()))
         } else if is_among_the_rest
             || self.needs_ets_first()
             || self.driver.order.contains(&Stage::SharesAfterDscp)
         {
-            "rocemark apply".into()
+            Rocemark::Apply.bare().into()
         } else {
-            format!(
-                "give that class a share: dcb ets set dev {} tc-bw CLASS:PERCENT ...",
-                self.word()
-            )
+            let command = format!("dcb ets set dev {} tc-bw CLASS:PERCENT ...", self.word());
+            fix!["give that class a share: ", Fix::verbatim(command)]
         };
         self.compare(
             kinds::ETS,
@@ -106,10 +104,10 @@ impl Link<'_> {
         let finding = self
             .compare(kinds::RECEIVE_BUFFER, &what, "dcbnl", severity)
             .judge(Some((found, severity == Status::Pass)), wanted);
-        Some(finding.fix(format!(
+        Some(finding.fix(Fix::verbatim(format!(
             "dcb buffer set dev {} prio-buffer {priority}:BUFFER buffer-size BUFFER:BYTES",
             self.word()
-        )))
+        ))))
     }
 
     /// A bond's rate is that of all its members.
@@ -141,7 +139,7 @@ impl Link<'_> {
                 Status::Fail,
             )
             .judge(Some(found), format!("{wanted} m or more"));
-        Some(finding.fix(format!("dcb pfc set dev {} delay {wanted}", self.word())))
+        Some(finding.fix(Fix::verbatim(format!("dcb pfc set dev {} delay {wanted}", self.word()))))
     }
 
     fn metres(&self, dcb: &Dcb) -> Option<u16> {

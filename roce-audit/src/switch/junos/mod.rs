@@ -113,7 +113,7 @@ impl Junos {
     fn profile<T>(&self, port: &str) -> Result<(&str, Lines<'_>), Link<T>> {
         let name = self.bound(port, PROFILE).ok_or_else(|| {
             let link = Link::broken(format!("the port has no `{PROFILE}`"));
-            link.fix(format!("{SET} interfaces {PORT} {PROFILE} NAME"))
+            link.fix_with(format!("{SET} interfaces {PORT} {PROFILE} NAME"))
         })?;
         Ok((name, self.object(&format!("{PROFILE} {name}"))?))
     }
@@ -181,7 +181,9 @@ impl Dialect for Junos {
         }
         let Some(name) = self.bound(traffic.port, "classifiers dscp") else {
             let link = Link::unknown("the port has no `classifiers dscp`, so the platform chooses");
-            return Ok(link.fix(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME")));
+            return Ok(
+                link.fix_with(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME"))
+            );
         };
         let path = format!("classifiers dscp {name}");
         let lines = self.object(&path)?;
@@ -198,7 +200,7 @@ impl Dialect for Junos {
             }
             None => Link::broken(format!("`{path}` does not have {dscp:06b}")),
         };
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "{SET} {path} forwarding-class NAME loss-priority low code-points {dscp:06b}"
         )))
     }
@@ -228,7 +230,7 @@ impl Dialect for Junos {
             (None, Some(pcp)) => Link::is(pcp, "the VLAN tag"),
             (None, None) => Link::broken(format!("`{path}` has no `pfc-priority`")),
         };
-        Ok(link.fix(format!("{SET} {path} no-loss pfc-priority {}", traffic.wanted_priority)))
+        Ok(link.fix_with(format!("{SET} {path} no-loss pfc-priority {}", traffic.wanted_priority)))
     }
 
     fn queue(&self, _: Traffic<'_>, class: &String) -> Search<u8> {
@@ -243,7 +245,7 @@ impl Dialect for Junos {
         let defined = self.object(&path);
         if defined.is_ok() && self.attribute(at.class, "no-loss").is_none() {
             let link = Link::broken(format!("`{path}` is not `no-loss`"));
-            return Ok(link.fix(format!("{SET} {path} no-loss")));
+            return Ok(link.fix_with(format!("{SET} {path} no-loss")));
         }
         let (name, lines) = self.profile(at.traffic.port)?;
         let input = |kind: &str, point: u8| {
@@ -262,7 +264,7 @@ impl Dialect for Junos {
                 Some(line) => defined.map(|_| Link::is((), line))?,
                 None => Link::broken(format!("there is no `{wanted}`")),
             };
-        Ok(link.fix(format!("{SET} {wanted}")))
+        Ok(link.fix_with(format!("{SET} {wanted}")))
     }
 
     fn paused_queue(&self, at: &Place<'_, String>) -> Option<Link<u8>> {
@@ -276,7 +278,7 @@ impl Dialect for Junos {
                 None => Link::unknown(format!("there is no `{output}`")),
             },
         };
-        Some(link.fix(format!("{SET} {pattern} {}", at.queue)))
+        Some(link.fix_with(format!("{SET} {pattern} {}", at.queue)))
     }
 
     fn headroom(&self, _: &Place<'_, String>) -> Search<()> {
@@ -292,7 +294,7 @@ impl Dialect for Junos {
     fn ecn(&self, at: &Place<'_, String>) -> Search<Curve> {
         let Some(name) = self.scheduler_of(at)? else {
             let link = Link::broken(format!("no `scheduler-map` gives {} a scheduler", at.class));
-            return Ok(link.fix(format!(
+            return Ok(link.fix_with(format!(
                 "{SET} scheduler-maps NAME forwarding-class {} scheduler NAME",
                 at.class
             )));
@@ -301,7 +303,7 @@ impl Dialect for Junos {
         let lines = self.object(&path)?;
         if !lines.0.iter().any(|line| line.has("explicit-congestion-notification")) {
             let link = Link::broken(format!("`{path}` has no `explicit-congestion-notification`"));
-            return Ok(link.fix(format!("{SET} {path} explicit-congestion-notification")));
+            return Ok(link.fix_with(format!("{SET} {path} explicit-congestion-notification")));
         }
         let own = self.loss_priority(at.traffic).unwrap_or("low");
         let is_ours = |line: &&&Line| {
@@ -312,11 +314,11 @@ impl Dialect for Junos {
         let Some(profile) = profile else {
             let link =
                 Link::broken(format!("`{path}` has no drop profile, so no level to mark at"));
-            return Ok(link.fix(format!(
+            return Ok(link.fix_with(format!(
                 "{SET} {path} drop-profile-map loss-priority any protocol any drop-profile NAME"
             )));
         };
-        Ok(self.curve(profile)?.fix(format!(
+        Ok(self.curve(profile)?.fix_with(format!(
             "{SET} drop-profiles {profile} interpolate fill-level [ 55 90 ] drop-probability [ 0 100 ]"
         )))
     }
@@ -332,7 +334,7 @@ impl Dialect for Junos {
             (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
             (None, None) => Link::unknown(format!("`{path}` has no `transmit-rate`")),
         };
-        Ok(link.fix(format!("{SET} {path} transmit-rate percent 50")))
+        Ok(link.fix_with(format!("{SET} {path} transmit-rate percent 50")))
     }
 
     fn watchdog(&self, at: &Place<'_, String>) -> Search<()> {
@@ -342,7 +344,7 @@ impl Dialect for Junos {
             Some(line) => Link::is((), line),
             None => Link::unknown("no line of the profile sets it"),
         };
-        Ok(link.fix(format!("{SET} {command}")))
+        Ok(link.fix_with(format!("{SET} {command}")))
     }
 
     fn unread(&self) -> Vec<String> {

@@ -135,9 +135,11 @@ impl Dialect for Nvue {
         let (kind, key) = match (profile.lines.word(&format!("{path} trust _")), traffic.pcp) {
             (Some(("l3" | "both", _)), _) => ("dscp", traffic.dscp.value()),
             (Some(("l2", _)), Some(pcp)) => ("pcp", pcp),
-            (Some((_, line)), _) => return Ok(Link::broken(line).fix(trust)),
+            (Some((_, line)), _) => return Ok(Link::broken(line).fix_with(trust)),
             (None, _) if profile.roce.is_some() => ("dscp", traffic.dscp.value()),
-            (None, _) => return Ok(Link::unknown("no line says what the port trusts").fix(ROCE)),
+            (None, _) => {
+                return Ok(Link::unknown("no line says what the port trusts").fix_with(ROCE));
+            }
         };
         let mapped = profile.lines.mapped(&format!("{path} {kind} _ switch-priority _"), key);
         let link = match (mapped, profile.roce) {
@@ -150,8 +152,10 @@ impl Dialect for Nvue {
             }
             (None, _) => profile.silent(),
         };
-        Ok(link
-            .fix(format!("nv set {path} {kind} {key} switch-priority {}", traffic.wanted_priority)))
+        Ok(link.fix_with(format!(
+            "nv set {path} {kind} {key} switch-priority {}",
+            traffic.wanted_priority
+        )))
     }
 
     fn classes(&self) -> Vec<u8> {
@@ -174,7 +178,7 @@ impl Dialect for Nvue {
             }
             (None, None) => profile.silent(),
         };
-        Ok(link.fix(format!("nv set {path} switch-priority {class} traffic-class {class}")))
+        Ok(link.fix_with(format!("nv set {path} switch-priority {class} traffic-class {class}")))
     }
 
     fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
@@ -183,7 +187,7 @@ impl Dialect for Nvue {
         for way in ["tx", "rx"] {
             let setting = profile.lines.word(&format!("{path} {way} _"));
             if let Some((_, line)) = setting.filter(|(word, _)| !is_on(word)) {
-                return Ok(Link::broken(line).fix(format!("nv set {path} {way} enable")));
+                return Ok(Link::broken(line).fix_with(format!("nv set {path} {way} enable")));
             }
         }
         let own = format!("{path} switch-priority");
@@ -198,10 +202,10 @@ impl Dialect for Nvue {
             (None, None, Some((Mode::Lossless, line))) => {
                 Link::broken(format!("{} is lossless on priority {DATA} only", line.quoted()))
             }
-            (None, None, Some((_, line))) => return Ok(Link::broken(line).fix(ROCE)),
+            (None, None, Some((_, line))) => return Ok(Link::broken(line).fix_with(ROCE)),
             (None, None, None) => Link::broken(format!("there is no `{own}` and no `qos roce`")),
         };
-        Ok(link.fix(format!("nv set {own} {}", at.priority)))
+        Ok(link.fix_with(format!("nv set {own} {}", at.priority)))
     }
 
     fn headroom(&self, at: &Place<'_, u8>) -> Search<()> {
@@ -221,7 +225,7 @@ impl Dialect for Nvue {
             }
             (None, _) => profile.silent(),
         };
-        Ok(link.fix(format!("nv set {own} 100")))
+        Ok(link.fix_with(format!("nv set {own} 100")))
     }
 
     fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
@@ -246,7 +250,7 @@ impl Dialect for Nvue {
             (None, None, None) => profile.silent(),
         };
         let class = format!("nv set {} traffic-class {queue}", profile.path);
-        Ok(link.fix(format!(
+        Ok(link.fix_with(format!(
             "{class} ecn enable; {class} min-threshold 150000; {class} max-threshold 1500000"
         )))
     }
@@ -267,7 +271,7 @@ impl Dialect for Nvue {
             }
             _ => profile.silent(),
         };
-        Ok(link.fix(format!("nv set {} traffic-class {queue} bw-percent 50", profile.path)))
+        Ok(link.fix_with(format!("nv set {} traffic-class {queue} bw-percent 50", profile.path)))
     }
 
     fn watchdog(&self, at: &Place<'_, u8>) -> Search<()> {
@@ -276,6 +280,6 @@ impl Dialect for Nvue {
             Some((_, line)) => Link::broken(line),
             None => Link::broken("it is off by default"),
         };
-        Ok(link.fix(format!("nv set interface {PORT} qos pfc-watchdog state enable")))
+        Ok(link.fix_with(format!("nv set interface {PORT} qos pfc-watchdog state enable")))
     }
 }

@@ -3,7 +3,7 @@
 use roce_model::flows::SourceKind;
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
-use roce_model::{Finding, Metric, Observation, PRIORITIES, Status, Values};
+use roce_model::{Finding, Fix, Metric, Observation, PRIORITIES, Rocemark, Status, Values, fix};
 
 use super::{KIND, Paused};
 use crate::place::Place;
@@ -29,7 +29,7 @@ struct Side {
     time: Metric,
     what: &'static str,
     cause: &'static str,
-    fix: &'static str,
+    fix: fn() -> Fix,
 }
 
 const RECEIVED: Side = Side {
@@ -37,7 +37,7 @@ const RECEIVED: Side = Side {
     time: Metric::RxPauseUs,
     what: "the switch paused",
     cause: "a queue further on does not drain, and ECN does not slow the senders in time",
-    fix: "follow the pauses from switch to switch; set the ECN threshold below PFC's",
+    fix: || "follow the pauses from switch to switch; set the ECN threshold below PFC's".into(),
 };
 
 const SENT: Side = Side {
@@ -45,18 +45,23 @@ const SENT: Side = Side {
     time: Metric::TxPauseUs,
     what: "it paused the switch on",
     cause: "this host does not take packets as fast as they come",
-    fix: "look at the NIC's PCIe link, and at the IOMMU and ACS settings",
+    fix: || "look at the NIC's PCIe link, and at the IOMMU and ACS settings".into(),
 };
 
-const LINK_PAUSE_FIX: &str =
-    "link pause stops every priority: use PFC in its place, as `rocemark check host` shows";
+fn use_pfc() -> Fix {
+    fix![
+        "link pause stops every priority: use PFC in its place, as ",
+        Rocemark::CheckHost,
+        " shows"
+    ]
+}
 
 const LINK_RECEIVED: Side = Side {
     frames: Metric::RxLinkPause,
     time: Metric::RxLinkPauseUs,
     what: "the switch paused the whole link",
     cause: RECEIVED.cause,
-    fix: LINK_PAUSE_FIX,
+    fix: use_pfc,
 };
 
 const LINK_SENT: Side = Side {
@@ -64,7 +69,7 @@ const LINK_SENT: Side = Side {
     time: Metric::TxLinkPauseUs,
     what: "it paused the switch's whole link",
     cause: SENT.cause,
-    fix: LINK_PAUSE_FIX,
+    fix: use_pfc,
 };
 
 /// sFlow's agents disagree on which of their two counts is which.
@@ -73,7 +78,10 @@ const EITHER: Side = Side {
     time: Metric::PauseUs,
     what: "the link was paused, one way or the other,",
     cause: "a queue at one end does not drain, and ECN does not slow the senders in time",
-    fix: "see in the switch's PFC counters who pauses whom, and follow the pauses to their start",
+    fix: || {
+        "see in the switch's PFC counters who pauses whom, and follow the pauses to their start"
+            .into()
+    },
 };
 
 fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
@@ -85,11 +93,11 @@ fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
     let evidence = place.values(&[Metric::PauseStorms, EITHER.frames, EITHER.time]);
     let message = format!("the PFC watchdog stepped in {}", count(storms, "time"));
     let (cause, fix) = if port.meter.source == SourceKind::Nic {
-        ("this host took no packets for so long that its NIC stopped pausing", SENT.fix)
+        ("this host took no packets for so long that its NIC stopped pausing", (SENT.fix)())
     } else {
         (
             "the neighbour kept a queue paused until the switch gave up on it",
-            "look at the neighbour: a host that is stuck, or a switch that passes pauses on",
+            "look at the neighbour: a host that is stuck, or a switch that passes pauses on".into(),
         )
     };
     let finding = place
@@ -139,6 +147,6 @@ fn in_counters(
         .strength(microseconds.or(frames).unwrap_or(0))
         .evidence(evidence)
         .cause(side.cause)
-        .fix(side.fix);
+        .fix((side.fix)());
     Some(finding)
 }

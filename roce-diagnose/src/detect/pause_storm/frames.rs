@@ -3,7 +3,7 @@
 use roce_model::flows::{Pause, Pauser};
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
-use roce_model::{Entity, Finding, Status};
+use roce_model::{Entity, Finding, Rocemark, Status, fix};
 
 use super::held_back::HeldBack;
 use super::{KIND, Paused};
@@ -133,8 +133,8 @@ fn untimed(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
         format!("{} with {}; {doubt}", who_paused_what(pause), count(pause.frames, "frame"));
     let finding = about(pause, Status::Unknown, message)
         .cause("the capture has no usable clock, its clock was set, or the link was idle");
-    Some(
-        finding
-            .fix("capture again with a steady clock, or read the pause time with `rocemark nic`"),
-    )
+    Some(finding.fix(fix![
+        "capture again with a steady clock, or read the pause time with ",
+        Rocemark::Nic
+    ]))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use roce_model::flows::{Bin, Flow, Overlap, Timeline, Traffic};
+use roce_model::flows::{Bin, Flow, Overlap, TimeBins, Traffic};
 
 use crate::output::units::scaled;
 
@@ -24,7 +24,7 @@ const LANES: [Lane; 5] = [
     ("Pause frames", "/s", |bin| bin.pause_frames),
 ];
 
-pub fn timeline(timeline: &Timeline) -> String {
+pub fn timeline(timeline: &TimeBins) -> String {
     let (_, bins) = timeline.bins();
     let merged = bins.len().div_ceil(MOST_BARS).max(1);
     let bar_time = Duration::from_nanos(timeline.bin_width_ns().saturating_mul(merged as u64));

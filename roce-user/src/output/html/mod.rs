@@ -119,7 +119,7 @@ fn finding(finding: &Finding) -> String {
         "<div class=\"finding {status}\"><h3><span>{status}</span> {id}: \
          {subject}</h3><p>{message}</p>{}{}</div>",
         line("Likely cause", &finding.cause),
-        line("Next step", &finding.fix)
+        line("Next step", &finding.fix.as_ref().map(ToString::to_string))
     )
 }
 

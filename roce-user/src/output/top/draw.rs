@@ -209,7 +209,12 @@ impl Screen {
                 format!(" {}  {}", finding.kind.id, printable(&finding.subject)).bold(),
             ]));
             lines.push(printable(&finding.message).into());
-            lines.extend(finding.fix.iter().map(|fix| format!("fix: {}", printable(fix)).into()));
+            lines.extend(
+                finding
+                    .fix
+                    .iter()
+                    .map(|fix| format!("fix: {}", printable(&fix.to_string())).into()),
+            );
         }
         lines.extend(self.findings.is_empty().then(|| "None, in what is in view.".into()));
         frame.render_widget(

@@ -202,7 +202,7 @@ fn finding(episode: StoredEpisode) -> Option<Finding> {
         start: Some(episode.start),
         end: episode.end.or(episode.open_at),
         cause: episode.cause,
-        fix: episode.fix,
+        fix: episode.fix.map(Into::into),
         ..Finding::new(kind, episode.status, episode.subject, episode.message)
     })
 }

@@ -76,7 +76,11 @@ fn cause(fabric: &Timeline, number: usize, cause: &Cause) -> String {
         cause.id.name(),
         escape(&place_in_words(fabric, cause.place)),
         escape(&cause.message),
-        time.into_iter().chain(details(fabric, cause, MOST_NAMES)).map(line).collect::<String>(),
+        time.into_iter()
+            .chain(details(fabric, cause, MOST_NAMES))
+            .chain((!cause.fix.is_empty()).then(|| ("fix", cause.fix.to_string())))
+            .map(line)
+            .collect::<String>(),
     )
 }
 

@@ -6,6 +6,7 @@ const MAX_BINS: u64 = 600;
 /// Bins start at about a microsecond, and double whenever the capture outgrows them.
 const FIRST_WIDTH_BITS: u32 = 10;
 
+/// What was counted in one slice of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bin {
     pub bytes: u64,
@@ -25,15 +26,16 @@ impl Bin {
     }
 }
 
+/// A capture's traffic over time, for charts.
 #[derive(Debug, Default)]
-pub struct Timeline {
+pub struct TimeBins {
     doublings: u32,
     closed: BTreeMap<u64, Bin>,
     /// The bin of the latest packet is kept outside the map, which most packets then never touch.
     open: Option<(u64, Bin)>,
 }
 
-impl Timeline {
+impl TimeBins {
     #[inline]
     pub fn at(&mut self, time_ns: u64) -> &mut Bin {
         if self.open.is_none_or(|(number, _)| number != time_ns >> self.width_bits()) {
@@ -122,7 +124,7 @@ mod tests {
 
     #[test]
     fn wild_timestamps_lose_nothing_and_stay_bounded() {
-        let mut timeline = Timeline::default();
+        let mut timeline = TimeBins::default();
         for time in (0..10_000).map(|step| step * 777).chain([u64::MAX, 5, 1 << 40]) {
             timeline.at(time).bytes += 1;
         }
