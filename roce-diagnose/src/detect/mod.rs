@@ -43,6 +43,9 @@ pub mod tos_dscp_confusion;
 pub mod unparsed;
 pub mod unreachable;
 
+#[cfg(test)]
+mod tests;
+
 use roce_model::{Finding, Kind};
 
 use crate::scene::Scene;

@@ -1,4 +1,5 @@
-//! Each finding fires where it should, and not in the nearest case where it should not.
+//! Findings that rest on how frames are read, each with its near miss. The rules' own tables are in
+//! `roce-diagnose/src/detect/tests`.
 
 use crate::support::*;
 
@@ -57,32 +58,12 @@ fn fires(id: &str, status: &str, fault: Vec<u8>, near: Vec<u8>) {
 
 #[test]
 fn marking() {
-    fires("mismarked", "fail", file(classes(2, 2)), file(classes(104, 106)));
-    fires("tos-dscp-confusion", "fail", file(classes(26, 26)), file(classes(30, 30)));
-    fires("one-way-marking", "fail", file(classes(0x6a, 0x02)), file(classes(2, 2)));
-    fires("not-ect", "warn", file(classes(104, 104)), file(classes(106, 104)));
     fires("cnp-class", "warn", file(congested(1, 9, 9, 2)), file(congested(1, 9, 9, 192)));
     fires("rocev1", "warn", pcap([roce_v1()]), file(classes(106, 106)));
 }
 
 #[test]
-fn congestion() {
-    let senders = |count| {
-        let frames = |sender| (0..).zip(congested(sender, 9, 9, 194));
-        let mut at_once: Vec<(u32, Frame)> = (1..=count).flat_map(frames).collect();
-        at_once.sort_by_key(|(turn, _)| *turn);
-        file(at_once.into_iter().map(|(_, frame)| frame).collect())
-    };
-    fires("congestion", "warn", file(congested(1, 5, 5, 194)), file(congested(1, 4, 4, 194)));
-    fires("incast", "warn", senders(3), senders(2));
-    fires("ce-without-cnp", "warn", file(congested(1, 50, 0, 194)), file(congested(1, 50, 1, 194)));
-    fires(
-        "cnp-without-ce",
-        "unknown",
-        file(congested(1, 0, 50, 194)),
-        file(congested(1, 1, 50, 194)),
-    );
-    read(writes(50, CE)).assert_finding("ce-without-cnp", "unknown", &["not in view"]);
+fn the_delay_of_cnps() {
     let delayed = |delay| {
         let round = |psn: u32| {
             [(0, data(0x21, psn).tos(CE)), (5, ack(0x11, psn, 0)), (delay, cnp(0x11))]

@@ -1,0 +1,17 @@
+use super::*;
+
+pub fn cases() -> Vec<Case> {
+    let late = Connection { late: 2, ..HEALTHY };
+    vec![
+        fires("late packets and no NAK", late, Warn, PATH).saying("2 packets came late"),
+        fires(
+            "the way back is not seen",
+            Connection { shows_replies: false, ..late },
+            Unknown,
+            PATH,
+        ),
+        fires("the ACKs are cut short", Connection { hides_naks: true, ..late }, Unknown, PATH),
+        silent("the receiver sent a NAK", Connection { naks: 1, ..late }),
+        silent("another packet came twice", Connection { resent: 1, ..late }),
+    ]
+}
