@@ -11,6 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = evidence.add(&format!("input_{number}"), &mut file, None, 0);
     }
     if let Ok(timeline) = evidence.finish() {
-        html::why::page(&timeline, &roce_diagnose::explain::explain(&timeline, &policy.thresholds));
+        let answer = roce_diagnose::explain::explain(&timeline, &policy.thresholds);
+        html::why::write(std::io::sink(), &timeline, &answer, &Default::default()).unwrap();
     }
 });

@@ -58,7 +58,7 @@ const SUITE_PACKAGES: [&str; 30] = [
     "gzip",
     "procps",
 ];
-const REPORT_SCRIPT: &str = "roce-user/src/output/html/report.js";
+const REPORT_SCRIPT: &str = "roce-user/src/output/html/templates/report.js";
 
 /// Every stage runs, so that one failure does not hide the next.
 pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {

@@ -1,4 +1,4 @@
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -73,7 +73,7 @@ impl Read {
         let traffic = &pipeline.ledger.captured;
         let selection = self.choosing.selection();
         if let Some(page) = page {
-            page.write(|out| self.write_page(out, traffic, &verdict.findings, &selection))?;
+            page.write(|out| self.write_page(out, traffic, &verdict.findings, &selection, common))?;
         }
         common.print(|out| {
             out.flows(&traffic.flows, &selection, None)?;
@@ -95,13 +95,21 @@ impl Read {
         traffic: &Traffic,
         findings: &[Finding],
         selection: &Selection,
-    ) -> io::Result<()> {
+        common: &Common,
+    ) -> Result<()> {
         let admitted: Vec<_> =
             traffic.flows.iter().filter(|flow| selection.filter.admits(flow)).collect();
-        let flows = selection.sort.top(admitted.iter().copied(), html::MAX_FLOWS);
+        let flows = selection.sort.top(admitted.iter().copied(), html::capture::MAX_FLOWS);
         let name = |file: &PathBuf| printable_path(file.file_name().map_or(file, Path::new));
         let names: Vec<String> = self.files.iter().map(name).collect();
-        html::write(out, &names, traffic, findings, (&flows, admitted.len()))
+        html::capture::write(
+            out,
+            &names,
+            traffic,
+            findings,
+            (&flows, admitted.len()),
+            &common.repeated.borrow(),
+        )
     }
 }
 

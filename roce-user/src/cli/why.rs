@@ -90,7 +90,7 @@ impl Why {
         let timeline = self.gather(common, &policy)?.finish()?;
         let answer = explain(&timeline, &policy.thresholds);
         if let Some(page) = page {
-            page.write(|out| out.write_all(html::why::page(&timeline, &answer).as_bytes()))?;
+            page.write(|out| html::why::write(out, &timeline, &answer, &common.repeated.borrow()))?;
         }
         common.print(|out| Ok(out.answer(&timeline, &answer, self.all)?))?;
         Ok(ExitCode::from(if timeline.lacks_input { 2 } else { 0 }))

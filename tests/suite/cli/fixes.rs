@@ -44,3 +44,13 @@ fn no_advice_in_words_holds_a_rocemark_command() {
     }
     assert!(searched > 100);
 }
+
+#[test]
+fn commands_on_a_page_repeat_the_policy() {
+    let dir = Dir::new();
+    let (file, page) = (capture("write_tclass26"), dir.path("page"));
+    for command in ["read", "why"] {
+        rocemark(&format!("{command} {file} --policy /dev/null --html {page}")).ok();
+        assert!(dir.read("page").contains("--policy &#x2f;dev&#x2f;null"), "{command}");
+    }
+}

@@ -30,14 +30,15 @@ impl<'a> PageFile<'a> {
         Ok(Self(path))
     }
 
-    pub fn write(&self, page: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    pub fn write(&self, page: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         // Opened anew, a redirected standard output would be emptied and written over.
         let own = self.0.metadata().ok().and_then(|file| as_standard_output(&file));
-        let written = own.map_or_else(|| File::create(self.0), Ok).and_then(|file| {
-            let mut out = BufWriter::new(file);
-            page(&mut out).and_then(|()| out.flush())
-        });
-        written.with_context(|| format!("cannot write {}", printable_path(self.0)))
+        let write = || -> Result<()> {
+            let mut out = BufWriter::new(own.map_or_else(|| File::create(self.0), Ok)?);
+            page(&mut out)?;
+            Ok(out.flush()?)
+        };
+        write().with_context(|| format!("cannot write {}", printable_path(self.0)))
     }
 }
 

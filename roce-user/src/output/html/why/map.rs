@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use minijinja::{Value, context};
 use roce_diagnose::explain::{Answer, Topology};
 use roce_model::Place;
 use roce_model::timeline::{NodeId, PortId, Timeline};
 
-use super::{WIDTH, escape, legend, short};
+use super::WIDTH;
 
 /// So many boxes of a tier stay legible. The rest become one.
 const MOST_IN_TIER: usize = 12;
@@ -16,45 +17,48 @@ const BOX_WIDTH: f64 = 78.0;
 
 /// How a node or a link is drawn. The first is on top.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
+enum Highlight {
     Cause,
     Paused,
     Candidate,
     Calm,
 }
 
-impl Part {
+impl Highlight {
     fn class(self) -> &'static str {
         ["cause", "paused", "candidate", "calm"][self as usize]
     }
 }
 
 #[derive(Default)]
-struct Parts {
+struct Highlights {
     /// With the order in which they were first named.
-    nodes: BTreeMap<NodeId, (Part, usize)>,
-    links: BTreeMap<PortId, Part>,
+    nodes: BTreeMap<NodeId, (Highlight, usize)>,
+    links: BTreeMap<PortId, Highlight>,
 }
 
-impl Parts {
+impl Highlights {
     fn of(topology: &Topology<'_>, answer: &Answer) -> Self {
-        let mut parts = Self::default();
+        let mut highlights = Self::default();
         for cause in answer.causes.iter().take(MOST_CAUSES) {
-            parts.mark(topology, cause.place, Part::Cause);
+            highlights.mark(topology, cause.place, Highlight::Cause);
             cause
                 .spread
                 .iter()
-                .for_each(|&port| parts.mark(topology, Place::Link(port), Part::Paused));
-            cause.candidates.iter().for_each(|&place| parts.mark(topology, place, Part::Candidate));
+                .for_each(|&port| highlights.mark(topology, Place::Link(port), Highlight::Paused));
+            cause
+                .candidates
+                .iter()
+                .for_each(|&place| highlights.mark(topology, place, Highlight::Candidate));
         }
-        parts
+        highlights
     }
 
-    fn mark(&mut self, topology: &Topology<'_>, place: Place, part: Part) {
+    fn mark(&mut self, topology: &Topology<'_>, place: Place, highlight: Highlight) {
         let nodes = match place {
             Place::Link(port) => {
-                let known = self.links.entry(topology.lower_end(port)).or_insert(part);
-                *known = part.min(*known);
+                let known = self.links.entry(topology.lower_end(port)).or_insert(highlight);
+                *known = highlight.min(*known);
                 [Some(topology.node(port)), topology.next_node(port)]
             }
             Place::Port(port) => [Some(topology.node(port)), None],
@@ -63,31 +67,31 @@ impl Parts {
         };
         for node in nodes.into_iter().flatten() {
             let order = self.nodes.len();
-            let (known, _) = self.nodes.entry(node).or_insert((part, order));
-            *known = part.min(*known);
+            let (known, _) = self.nodes.entry(node).or_insert((highlight, order));
+            *known = highlight.min(*known);
         }
     }
 
-    fn of_node(&self, node: NodeId) -> (Part, usize) {
-        self.nodes.get(&node).copied().unwrap_or((Part::Calm, usize::MAX))
+    fn of_node(&self, node: NodeId) -> (Highlight, usize) {
+        self.nodes.get(&node).copied().unwrap_or((Highlight::Calm, usize::MAX))
     }
 }
 
-pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
-    let topology = Topology::of(fabric);
-    let parts = Parts::of(&topology, answer);
+pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
+    let topology = Topology::of(timeline);
+    let highlights = Highlights::of(&topology, answer);
     let mut tiers: BTreeMap<u8, Vec<NodeId>> = BTreeMap::new();
-    for node in (0..fabric.nodes.len()).filter(|&node| !fabric.nodes[node].name.is_empty()) {
+    for node in (0..timeline.nodes.len()).filter(|&node| !timeline.nodes[node].name.is_empty()) {
         tiers.entry(topology.tier(node)).or_default().push(node);
     }
     if tiers.is_empty() {
-        return String::new();
+        return None;
     }
     let height = TIER_HEIGHT * (tiers.len() - 1) as f64 + 56.0;
     let mut places: BTreeMap<NodeId, (f64, f64)> = BTreeMap::new();
-    let mut boxes = String::new();
+    let mut boxes = Vec::new();
     for (row, mut nodes) in tiers.into_values().rev().enumerate() {
-        nodes.sort_by_key(|&node| parts.of_node(node));
+        nodes.sort_by_key(|&node| highlights.of_node(node));
         let rest = nodes.split_off(nodes.len().min(MOST_IN_TIER));
         // Nodes are placed under their switches, so that few lines cross.
         let above = |node: NodeId| {
@@ -104,52 +108,40 @@ pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
         };
         for (column, &node) in nodes.iter().enumerate() {
             places.insert(node, at(column));
-            boxes += &node_box(
-                at(column),
-                parts.of_node(node).0,
-                &fabric.nodes[node].name,
-                &fabric.nodes[node].name,
-            );
+            let name = &timeline.nodes[node].name;
+            boxes.push(node_box(at(column), highlights.of_node(node).0, name, name));
         }
         if let Some(&worst) = rest.first() {
-            let touched = rest.iter().filter(|node| parts.nodes.contains_key(node)).count();
+            let touched = rest.iter().filter(|node| highlights.nodes.contains_key(node)).count();
             let title = format!("{} more, of which the causes reach {touched}", rest.len());
-            boxes += &node_box(
-                at(nodes.len()),
-                parts.of_node(worst).0,
-                &format!("{} more", rest.len()),
-                &title,
-            );
+            let name = format!("{} more", rest.len());
+            boxes.push(node_box(at(nodes.len()), highlights.of_node(worst).0, &name, &title));
             places.extend(
                 rest.iter()
-                    .filter(|node| parts.nodes.contains_key(node))
+                    .filter(|node| highlights.nodes.contains_key(node))
                     .map(|&node| (node, at(nodes.len()))),
             );
         }
     }
-    let key =
-        legend([("cause", "the cause"), ("paused", "paused by it"), ("candidate", "a candidate")]);
-    format!(
-        "<svg class=\"map\" viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" aria-label=\"The fabric\">{}{boxes}{}</svg>{key}",
-        lines(&topology, &parts, &places),
-        numbers(&topology, answer, &places)
-    )
+    Some(context! {
+        height,
+        boxes,
+        box_width => BOX_WIDTH,
+        lines => lines(&topology, &highlights, &places),
+        badges => badges(&topology, answer, &places),
+    })
 }
 
-fn node_box((x, y): (f64, f64), part: Part, name: &str, title: &str) -> String {
-    format!(
-        "<g><title>{}</title><rect class=\"{}\" x=\"{:.0}\" y=\"{:.0}\" width=\"{BOX_WIDTH}\" height=\"26\" rx=\"4\"/><text x=\"{x:.0}\" y=\"{:.0}\">{}</text></g>",
-        escape(title),
-        part.class(),
-        x - BOX_WIDTH / 2.0,
-        y - 13.0,
-        y + 4.0,
-        short(name, 10)
-    )
+fn node_box((x, y): (f64, f64), highlight: Highlight, name: &str, title: &str) -> Value {
+    context! { x, y, name, title, class => highlight.class() }
 }
 
 /// One for each pair of boxes, however many links they stand for.
-fn lines(topology: &Topology<'_>, parts: &Parts, places: &BTreeMap<NodeId, (f64, f64)>) -> String {
+fn lines(
+    topology: &Topology<'_>,
+    highlights: &Highlights,
+    places: &BTreeMap<NodeId, (f64, f64)>,
+) -> Value {
     let mut lines = BTreeSet::new();
     for port in places
         .keys()
@@ -161,25 +153,20 @@ fn lines(topology: &Topology<'_>, parts: &Parts, places: &BTreeMap<NodeId, (f64,
             .zip(topology.next_node(port).and_then(|next| places.get(&next)))
         {
             lines.insert((
-                parts.links.get(&port).copied().unwrap_or(Part::Calm),
+                highlights.links.get(&port).copied().unwrap_or(Highlight::Calm),
                 [from.0, from.1, to.0, to.1].map(|at| at as u32),
             ));
         }
     }
-    let line = |(part, [x1, y1, x2, y2]): &(Part, [u32; 4])| {
-        format!(
-            "<line class=\"{}\" x1=\"{x1}\" y1=\"{y1}\" x2=\"{x2}\" y2=\"{y2}\"/>",
-            part.class()
-        )
-    };
-    lines.iter().rev().map(line).collect()
+    lines.into_iter().rev().map(|(highlight, ends)| (highlight.class(), ends)).collect()
 }
 
-fn numbers(
+/// Each cause's number, and where it is drawn.
+fn badges(
     topology: &Topology<'_>,
     answer: &Answer,
     places: &BTreeMap<NodeId, (f64, f64)>,
-) -> String {
+) -> Value {
     let corner = |node| places.get(&node).map(|(x, y)| (x + BOX_WIDTH / 2.0, y - 14.0));
     let middle = |port| {
         let (from, to) =
@@ -193,10 +180,7 @@ fn numbers(
             Place::Node(node) => corner(node)?,
             Place::Unknown => return None,
         };
-        Some(format!(
-            "<circle class=\"cause\" cx=\"{x:.0}\" cy=\"{y:.0}\" r=\"10\"/><text class=\"number\" x=\"{x:.0}\" y=\"{:.0}\">{number}</text>",
-            y + 4.0
-        ))
+        Some((number, x, y))
     };
     (1..)
         .zip(answer.causes.iter().take(MOST_CAUSES).map(|cause| cause.place))

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use minijinja::{Value, context};
 use roce_diagnose::explain::{Answer, Trouble};
 use roce_model::Entity;
 use roce_model::text::natural;
 use roce_model::timeline::Timeline;
 
-use super::timeline::worst_ports;
-use super::{class, escape, legend, legend_of_signs, short};
+use super::class;
+use super::lanes::worst_ports;
 
-/// Of rows, and of columns.
+/// The most rows, and the most columns.
 const MOST: usize = 32;
 
 struct Cell {
@@ -20,32 +21,14 @@ struct Cell {
     level: f64,
 }
 
-pub fn draw(fabric: &Timeline, answer: &Answer) -> String {
-    if fabric.transfers.is_empty() {
-        return table(
-            of_ports(fabric, answer),
-            "Nodes down, their ports across",
-            &legend_of_signs(),
-        );
-    }
-    let key = legend([
-        ("cause", "culprit"),
-        ("paused", "victim"),
-        ("loss", "loss"),
-        ("marks", "ECN marks"),
-        ("calm", "calm"),
-    ]);
-    table(of_flows(fabric, answer), "Senders down, receivers across", &key)
-}
-
-/// The worst first, as below.
-fn of_flows(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
+/// The worst first.
+fn of_flows(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
     let culprits: BTreeSet<&Entity> =
         answer.causes.iter().flat_map(|cause| &cause.culprits).collect();
     let victims: BTreeSet<&Entity> =
         answer.causes.iter().flat_map(|cause| &cause.victims).collect();
     let mut cells = Vec::new();
-    for transfer in &fabric.transfers {
+    for transfer in &timeline.transfers {
         let entity = transfer.entity();
         let parts = [
             (culprits.contains(&entity), "cause"),
@@ -65,8 +48,8 @@ fn of_flows(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
         cells.push((
             rank,
             Cell {
-                row: fabric.label_of(transfer.src),
-                column: fabric.label_of(transfer.dst),
+                row: timeline.label_of(transfer.src),
+                column: timeline.label_of(transfer.dst),
                 class,
                 level,
             },
@@ -76,14 +59,15 @@ fn of_flows(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
     cells.into_iter().map(|(_, cell)| cell).collect()
 }
 
-fn of_ports(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
+/// The worst first.
+fn of_ports(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
     let cell = |(port, troubles): (usize, Vec<&Trouble>)| {
         let worst = troubles
             .into_iter()
             .max_by(|a, b| a.sign.cmp(&b.sign).then(a.level.total_cmp(&b.level)))?;
         Some(Cell {
-            row: fabric.node_of(port).name.clone(),
-            column: fabric.ports[port].name.clone(),
+            row: timeline.node_of(port).name.clone(),
+            column: timeline.ports[port].name.clone(),
             class: class(worst.sign),
             level: worst.level,
         })
@@ -91,7 +75,9 @@ fn of_ports(fabric: &Timeline, answer: &Answer) -> Vec<Cell> {
     worst_ports(answer).into_iter().filter_map(cell).collect()
 }
 
-fn table(cells: Vec<Cell>, caption: &str, key: &str) -> String {
+pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
+    let is_of_flows = !timeline.transfers.is_empty();
+    let cells = if is_of_flows { of_flows(timeline, answer) } else { of_ports(timeline, answer) };
     let (mut rows, mut columns) = (BTreeSet::new(), BTreeSet::new());
     let mut shown: BTreeMap<(&str, &str), &Cell> = BTreeMap::new();
     let mut left_out = 0;
@@ -107,35 +93,16 @@ fn table(cells: Vec<Cell>, caption: &str, key: &str) -> String {
             left_out += 1;
         }
     }
-    if shown.is_empty() {
-        return String::new();
-    }
-    let head: String =
-        columns.iter().map(|(.., name)| format!("<th>{}</th>", short(name, 24))).collect();
-    let mut body = String::new();
-    for (.., row) in &rows {
-        let cell = |(.., column): &(&str, usize, &str)| match shown.get(&(*row, *column)) {
-            Some(cell) => format!(
-                "<td class=\"{}\" style=\"--level:{:.0}%\" title=\"{}, {}\"></td>",
-                cell.class,
-                30.0 + 70.0 * cell.level,
-                escape(row),
-                escape(column)
-            ),
-            None => "<td></td>".into(),
-        };
-        body += &format!(
-            "<tr><th>{}</th>{}</tr>",
-            short(row, 32),
-            columns.iter().map(cell).collect::<String>()
-        );
-    }
-    let more = if left_out > 0 {
-        format!("; {left_out} with less trouble are left out")
-    } else {
-        String::new()
+    let columns: Vec<&str> = columns.into_iter().map(|(.., name)| name).collect();
+    let row = |(.., row): (&str, usize, &str)| {
+        let cells = columns.iter().map(|&column| {
+            shown
+                .get(&(row, column))
+                .map(|cell| context! { class => cell.class, level => cell.level })
+        });
+        (row.to_owned(), Value::from_iter(cells))
     };
-    format!(
-        "<p class=\"faint\">{caption}{more}.</p><div class=\"wide\"><table class=\"matrix\"><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table></div>{key}"
-    )
+    let rows = Value::from_iter(rows.into_iter().map(row));
+    let columns = Value::from_iter(columns);
+    (!shown.is_empty()).then(|| context! { is_of_flows, columns, rows, left_out })
 }
