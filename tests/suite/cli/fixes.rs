@@ -48,7 +48,7 @@ fn no_advice_in_words_holds_a_rocemark_command() {
 #[test]
 fn commands_on_a_page_repeat_the_policy() {
     let dir = Dir::new();
-    let (file, page) = (capture("write_tclass26"), dir.path("page"));
+    let (file, page) = (capture("fi_pingpong"), dir.path("page"));
     for command in ["read", "why"] {
         rocemark(&format!("{command} {file} --policy /dev/null --html {page}")).ok();
         assert!(dir.read("page").contains("--policy &#x2f;dev&#x2f;null"), "{command}");
