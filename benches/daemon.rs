@@ -114,7 +114,8 @@ fn queue_pairs(count: u32) -> Cost {
     let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope);
     let mut pipeline = Pipeline::new(Policy::default());
     pipeline.follow_episodes(Duration::from_secs(10));
-    pipeline.add(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), Role::Beside).unwrap());
+    pipeline.sources.nic =
+        Some(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), Role::Beside).unwrap());
     let recorder = Recorder::start(tree.0.path("history.db").into(), DEFAULT_BYTES).unwrap();
     let mut entries = Entries::default();
     let mut second = |number: u32| {

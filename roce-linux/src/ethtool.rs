@@ -1,4 +1,5 @@
 //! The ethtool ioctl. Drivers' own statistics have no netlink form.
+#![expect(unsafe_code, reason = "an ioctl takes a pointer")]
 
 use std::io;
 use std::os::fd::AsRawFd;

@@ -1,4 +1,5 @@
 //! How much memory this process may still take, and its end when that runs out.
+#![expect(unsafe_code, reason = "an allocator is an unsafe trait")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::path::Path;

@@ -1,6 +1,7 @@
-//! Runs another program for its output.
+//! Runs other programs.
 
 use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -26,4 +27,11 @@ pub fn output(command: &mut Command, patience: Duration) -> io::Result<Vec<u8>> 
         return Err(io::Error::other(status.to_string()));
     }
     output
+}
+
+/// Has `command` start in a session of its own, which no hang-up of our terminal reaches.
+#[expect(unsafe_code, reason = "only `pre_exec` runs code before the program does")]
+pub fn in_own_session(command: &mut Command) {
+    // SAFETY: `setsid` is one system call, and safe between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }

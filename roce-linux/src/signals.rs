@@ -1,4 +1,5 @@
 //! Waiting for the next interval, or for the word to stop.
+#![expect(unsafe_code, reason = "only `sigaction` can set a handler that runs once")]
 
 use std::io;
 use std::time::Duration;

@@ -1,4 +1,5 @@
 //! tcpdump as a child that writes a capture to us. It ends when we do, however that is.
+#![expect(unsafe_code, reason = "only `pre_exec` can tie the child to our life")]
 
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;

@@ -1,7 +1,5 @@
 //! The contract between a source of evidence and the pipeline that polls it.
 
-use std::any::Any;
-
 use anyhow::Result;
 
 use crate::flows::Totals;
@@ -21,7 +19,7 @@ pub enum Turn {
     Last,
 }
 
-pub trait Source: Any {
+pub trait Source {
     /// What findings call it.
     fn name(&self) -> &'static str;
 

@@ -3,8 +3,10 @@
 //! The product is the `rocemark` command, and [`cli::main`] is this crate's whole interface. The
 //! other modules are reachable only for its own tests, benchmark and fuzzers, and may change.
 //!
-//! Data moves one way: `sources` fill the model of `roce-model`, `roce-diagnose` and `audit` turn
-//! that into findings, and `output` shows both. Only `enforce` changes anything.
+//! Data moves one way: `sources` fill the model of `roce-model`, `roce-diagnose` and `roce-audit`
+//! turn that into findings, and `output` shows both. Whatever changes a packet, a job or a host's
+//! settings is in `roce-enforce`.
+#![forbid(unsafe_code)]
 
 pub mod cli;
 

@@ -1,7 +1,6 @@
 //! The one way from sources to findings and episodes. Commands differ in their sources and in
 //! what they print.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -16,12 +15,12 @@ use roce_model::{
     Entity, Episode, Finding, Gap, Kind, Ledger, Moment, Source, Turn, Window, worst_first,
 };
 
-use crate::sources::bpf::Bpf;
+use crate::sources::Sources;
 
 pub struct Pipeline {
     pub policy: Policy,
     pub ledger: Ledger,
-    sources: Vec<Box<dyn Source>>,
+    pub sources: Sources,
     /// For the commands that keep watching.
     episodes: Option<Episodes>,
     /// The episodes that have started or ended, until they are taken.
@@ -44,15 +43,16 @@ impl Pipeline {
         Self {
             policy,
             ledger: Ledger::default(),
-            sources: Vec::new(),
+            sources: Sources::default(),
             episodes: None,
             news: Vec::new(),
             most_troubled: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, source: impl Source) {
-        self.sources.push(Box::new(source));
+    /// For a source that has no field of its own in [`Sources`].
+    pub fn add(&mut self, source: impl Source + 'static) {
+        self.sources.others.push(Box::new(source));
     }
 
     /// Judges each interval from now on. An episode ends after `hold` without its symptom.
@@ -60,19 +60,8 @@ impl Pipeline {
         self.episodes = Some(Episodes::new(hold));
     }
 
-    pub fn source<S: Source>(&self) -> Option<&S> {
-        self.sources.iter().find_map(|source| (source.as_ref() as &dyn Any).downcast_ref())
-    }
-
-    /// With the ledger, which the source may have to change.
-    pub fn source_mut<S: Source>(&mut self) -> Option<(&mut S, &mut Ledger)> {
-        let mut sources = self.sources.iter_mut();
-        let source = sources.find_map(|source| (source.as_mut() as &mut dyn Any).downcast_mut())?;
-        Some((source, &mut self.ledger))
-    }
-
     pub fn set_policy(&mut self, policy: Policy) {
-        for source in &mut self.sources {
+        for source in self.sources.iter_mut() {
             source.set_policy(&policy);
         }
         self.policy = policy;
@@ -80,10 +69,12 @@ impl Pipeline {
 
     /// Takes up the policy that is in force now, whichever command set it.
     pub fn follow_policy(&mut self) -> Result<()> {
-        for at in 0..self.sources.len() {
-            if let Some(policy) = self.sources[at].new_policy(&self.policy, &mut self.ledger)? {
-                self.set_policy(policy);
-            }
+        let mut newest = None;
+        for source in self.sources.iter_mut() {
+            newest = source.new_policy(&self.policy, &mut self.ledger)?.or(newest);
+        }
+        if let Some(policy) = newest {
+            self.set_policy(policy);
         }
         Ok(())
     }
@@ -93,7 +84,7 @@ impl Pipeline {
     pub fn poll(&mut self, turn: Turn) -> Result<()> {
         let mut outcome = self.follow_policy();
         self.ledger.gaps.clear();
-        for source in &mut self.sources {
+        for source in self.sources.iter_mut() {
             if let Err(error) = source.poll(turn, &mut self.ledger) {
                 self.ledger
                     .gaps
@@ -147,7 +138,7 @@ impl Pipeline {
 
     /// Forgets the finished flows, once they have been reported.
     pub fn release_finished(&mut self) {
-        for source in &mut self.sources {
+        for source in self.sources.iter_mut() {
             source.release_finished();
         }
         self.ledger.live.drop_finished();
@@ -155,7 +146,7 @@ impl Pipeline {
 
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();
-        for source in &self.sources {
+        for source in self.sources.iter() {
             totals.absorb(source.totals(&self.ledger).unwrap_or_default());
         }
         totals
@@ -172,7 +163,8 @@ impl Pipeline {
 
     /// The connected queue pairs whose packets are not among those flows.
     pub fn queue_pair_flows(&self) -> Vec<&QueuePair> {
-        let watched = self.source::<Bpf>().map_or(&[][..], |bpf| &bpf.view.settings().interfaces);
+        let watched =
+            self.sources.bpf.as_ref().map_or(&[][..], |bpf| &bpf.view.settings().interfaces);
         let is_in_packets = |qp: &QueuePair| {
             let mut names =
                 qp.port_names.iter().flat_map(|names| names.own.iter().chain(&names.upper));

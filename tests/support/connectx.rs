@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use roce_enforce::counter_sets::QpSelection;
 use roce_linux::Root;
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use rocemark::output::QpRecord;
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::{Nic, Role, Sampler, Scope, Selection};
+use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
 use serde_json::Value;
 
 use super::hosts::Tree;
@@ -39,16 +40,16 @@ impl Node {
         node
     }
 
-    pub fn sampler(&self, qp_counters: Option<Selection>) -> Sampler {
+    pub fn sampler(&self, qp_counters: Option<QpSelection>) -> Sampler {
         let journals = Some(self.tree.0.path("run/rocemark").into());
         let scope = Scope { queue_pairs: true, qp_counters, journals, ..Scope::default() };
         let root = Root::new(self.tree.root().as_ref()).unwrap();
         Sampler::new(root, scope).with_rdma(self.kernel.open())
     }
 
-    pub fn pipeline(&self, qp_counters: Option<Selection>) -> Pipeline {
+    pub fn pipeline(&self, qp_counters: Option<QpSelection>) -> Pipeline {
         let mut pipeline = Pipeline::new(Policy::default());
-        pipeline.add(Nic::watch(self.sampler(qp_counters), Role::Main).unwrap());
+        pipeline.sources.nic = Some(Nic::watch(self.sampler(qp_counters), Role::Main).unwrap());
         pipeline
     }
 

@@ -1,7 +1,7 @@
 //! The journal on disk. Root does what it says, so nobody else may have written it.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
+use std::fs::{DirBuilder, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Access;
+use crate::lock_holder::holder;
 
 /// None of the settings survives a reboot, and nor does /run.
 const DEFAULT_DIRECTORY: &str = "/run/rocemark";
@@ -183,25 +184,4 @@ fn try_lock(directory: &File, shown: &str) -> Result<bool> {
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {shown}")),
     }
-}
-
-fn holder(directory: &File) -> String {
-    let Some(pid) = holder_pid(directory) else { return "another process".into() };
-    match fs::read_to_string(format!("/proc/{pid}/comm")) {
-        Ok(name) => format!("process {pid} ({})", name.trim()),
-        Err(_) => format!("process {pid}"),
-    }
-}
-
-/// From lines such as "1: FLOCK ADVISORY WRITE 812 00:1a:1042 0 EOF"; see proc_locks(5).
-fn holder_pid(directory: &File) -> Option<u32> {
-    let found = directory.metadata().ok()?;
-    let major = rustix::fs::major(found.dev());
-    let minor = rustix::fs::minor(found.dev());
-    let ours = format!("{major:02x}:{minor:02x}:{}", found.ino());
-    let locks = fs::read_to_string("/proc/locks").ok()?;
-    locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "FLOCK", _, _, pid, file, ..] if file == ours => pid.parse().ok(),
-        _ => None,
-    })
 }

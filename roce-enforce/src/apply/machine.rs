@@ -3,9 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use roce_linux::host::Configfs;
+use roce_linux::configfs::RDMA_CM;
 use roce_linux::host::interface::Interface;
-use roce_linux::host::inventory::with_cm_directory;
 use roce_linux::nldev::{Listed, Rdma};
 use roce_linux::{Root, dcb, ethtool, routes};
 use roce_model::ets;
@@ -14,6 +13,7 @@ use roce_model::host::ForcedClass;
 use roce_model::policy::{Dscp, priority_list};
 
 use super::Setting;
+use crate::configfs;
 
 const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
 
@@ -37,7 +37,8 @@ impl Machine for Root {
         match setting {
             Setting::File { path } => self.attribute(path),
             Setting::CmDefault { device, path } => {
-                with_cm_directory(self, device, Configfs::Open, || self.attribute(path))
+                let _directory = configfs::open(self, RDMA_CM, device);
+                self.attribute(path)
             }
             Setting::ForcedClass { path } => {
                 let class = ForcedClass::parse(&self.attribute(path)?);
@@ -62,7 +63,8 @@ impl Machine for Root {
         match setting {
             Setting::File { path } | Setting::ForcedClass { path } => self.write(path, value),
             Setting::CmDefault { device, path } => {
-                with_cm_directory(self, device, Configfs::Open, || self.write(path, value))
+                let _directory = configfs::open(self, RDMA_CM, device);
+                self.write(path, value)
             }
             Setting::Pfc { netdev } => dcb::set_pfc(reach(self, netdev)?, parse_priorities(value)),
             Setting::DscpPriority { netdev, dscp } => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use roce_linux::Root;
@@ -19,9 +19,15 @@ use super::settings::Interface;
 use super::sys::GracePeriod;
 use super::{
     DEFAULT_FLOWS, Hook, Inspection, PinDir, Point, Request, Settings, State, cgroups, descriptors,
-    interfaces, lockout, privilege, rdma, trial, warnings,
+    interfaces, lockout, migration, rdma, trial, warnings,
 };
 use crate::datapath::View;
+use crate::privilege;
+
+/// How long a new daemon waits for the previous one. A killed process keeps its locks until the
+/// kernel has closed its files, and closing a kprobe can take a second.
+const OWNER_PATIENCE: Duration = Duration::from_secs(5);
+const OWNER_POLL: Duration = Duration::from_millis(50);
 
 /// Unless it is pinned, it detaches when it is dropped.
 pub struct Attachment {
@@ -30,6 +36,8 @@ pub struct Attachment {
     state: Arc<State>,
     /// See [`PinDir::identity`].
     identity: Option<u64>,
+    /// Held by the daemon that owns the pinned state.
+    ownership: Option<Lock>,
     hooks: Hooks,
     rdma: rdma::Upkeep,
     grace: GracePeriod,
@@ -50,7 +58,11 @@ impl Attachment {
         let Some(pins) = request.pins.clone() else {
             return Self::load_and_install(request, None, &links);
         };
+        migration::upgrade(&pins)?;
         trial::revert(&pins, &request.root, Duration::ZERO)?;
+        if request.is_daemon() {
+            wait_for_owner(&request, &pins)?;
+        }
         let _lock = pins.lock()?;
         let adopted = if pins.has_state()? {
             Some(State::open(pins.path())?)
@@ -58,9 +70,6 @@ impl Attachment {
             pins.clear()?;
             None
         };
-        if adopted.as_ref().is_some_and(State::is_format_1) {
-            pins.remove_stale_order()?;
-        }
         let started = Self::load_and_install(request, adopted, &links);
         if started.is_err() {
             pins.remove_if_empty();
@@ -93,7 +102,16 @@ impl Attachment {
             request.policy = Policy::default();
             request.keeps_policy = true;
         }
-        let mut after = request.merged(before.as_ref())?;
+        let mut after = request.applied_to(before.as_ref())?;
+        let owner = match &request.pins {
+            Some(pins) if request.is_daemon() => pins.owner()?,
+            _ => None,
+        };
+        if let Some((owner, pins)) = owner.as_ref().zip(request.pins.as_ref()) {
+            let is_in_force = before.as_ref().is_some_and(|before| !request.would_change(before));
+            ensure!(is_in_force, refusal(owner, pins));
+            log::info!("{owner} owns the pinned state, so this only watches until that has ended");
+        }
         after.keep_renamed(links);
         if request.revert_after.is_some()
             && after.trial.as_ref().is_some_and(|trial| trial.is_empty(&after))
@@ -134,17 +152,60 @@ impl Attachment {
             programs,
             state: Arc::new(state),
             identity: None,
+            ownership: None,
             hooks,
             rdma,
             grace: GracePeriod::new()?,
             unattached: BTreeSet::new(),
             is_behind: false,
         };
-        attachment.change(before.as_ref(), after)?;
+        if owner.is_none() {
+            attachment.change(before.as_ref(), after)?;
+            attachment.own()?;
+        }
         if let Some(pins) = &attachment.request.pins {
             attachment.identity = pins.identity()?;
         }
         Ok(attachment)
+    }
+
+    /// Makes a daemon the owner. The caller holds the lock, and has found no owner.
+    fn own(&mut self) -> Result<()> {
+        if self.request.is_daemon() {
+            self.ownership = self.request.pins.as_ref().map(PinDir::own).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// True for a daemon that only watches, as another one owns the pinned state.
+    pub fn is_standby(&self) -> bool {
+        self.request.is_daemon() && self.ownership.is_none()
+    }
+
+    /// Makes a standby the owner and puts its programs on the hooks, or else returns who owns.
+    fn take_over(&mut self) -> Result<Option<String>> {
+        let standby = self.request.pins.clone().filter(|_| self.is_standby());
+        let Some(pins) = standby else { return Ok(None) };
+        let _lock = self.lock()?;
+        if let Some(owner) = pins.owner()? {
+            return Ok(Some(owner));
+        }
+        let before = self.state.settings()?;
+        let mut after = before.clone();
+        // Its request is not applied again, as the last owner may have reloaded a newer policy.
+        self.request.remember_in(&mut after);
+        self.change(Some(&before), after)?;
+        self.own()?;
+        log::info!("the daemon that owned the pinned state has ended, and this one owns it now");
+        Ok(None)
+    }
+
+    /// Locks for a change, which a standby may not make.
+    fn lock_as_owner(&mut self) -> Result<Option<Lock>> {
+        if let Some((owner, pins)) = self.take_over()?.zip(self.request.pins.as_ref()) {
+            bail!(refusal(&owner, pins));
+        }
+        self.lock()
     }
 
     /// Goes from `before` to `after`, or else leaves `before` in force.
@@ -181,8 +242,7 @@ impl Attachment {
             release(&mut self.hooks, before, after)?;
         }
         self.rdma.prepare(after, &self.state)?;
-        self.state.upgrade(&self.programs)?;
-        // Programs of an earlier release go first, as they may not know the new mode.
+        // Hooks that exist get these programs first, as the ones there may not know the new mode.
         let (kept, new): (Vec<&Link>, Vec<&Link>) = chosen
             .iter()
             .partition(|link| before.is_some_and(|before| before.interface(link.index).is_some()));
@@ -251,12 +311,11 @@ impl Attachment {
 
     /// Swaps the policy in one step, and puts back any hook that someone removed.
     pub fn set_policy(&mut self, policy: Policy, mode: Option<Mode>) -> Result<()> {
-        let _lock = self.lock()?;
+        let _lock = self.lock_as_owner()?;
         let before = self.state.settings()?;
         let asked = Request { policy, mode, keeps_policy: false, ..self.request.clone() };
         // What else the request holds was applied when it was new.
-        let after =
-            Request { idle_timeout: None, ..asked.clone() }.reloaded(&self.request, &before)?;
+        let after = Request { idle_timeout: None, ..asked.clone() }.applied_to(Some(&before))?;
         if !asked.may_lock_out
             && let Some(danger) = lockout::brought_by(Some(&before), &after)
         {
@@ -272,7 +331,7 @@ impl Attachment {
 
     /// Puts back any hook that someone removed, and changes nothing else.
     pub fn restore_hooks(&mut self) -> Result<()> {
-        let _lock = self.lock()?;
+        let _lock = self.lock_as_owner()?;
         let before = self.state.settings()?;
         self.change(Some(&before), before.clone())
     }
@@ -316,6 +375,9 @@ impl Attachment {
             && trial::revert(pins, &self.request.root, Duration::ZERO)?
         {
             log::warn!("a change was not confirmed in time, and is undone");
+        }
+        if self.is_standby() {
+            return self.take_over().map(drop);
         }
         let has_same_cgroups = cgroups::find(policy, &self.request.root)? == settings.cgroups;
         self.is_behind |= self.rdma.is_behind(settings, &self.state);
@@ -407,6 +469,25 @@ impl Attachment {
         release(&mut self.hooks, &self.state.settings()?, &Settings::default())?;
         Ok(self.grace.wait()?)
     }
+}
+
+/// Gives a daemon that is on its way out the time to end, if `request` would be refused beside it.
+fn wait_for_owner(request: &Request, pins: &PinDir) -> Result<()> {
+    if pins.settings()?.is_some_and(|settings| request.would_change(&settings)) {
+        let deadline = Instant::now() + OWNER_PATIENCE;
+        while pins.owner()?.is_some() && Instant::now() < deadline {
+            std::thread::sleep(OWNER_POLL);
+        }
+    }
+    Ok(())
+}
+
+fn refusal(owner: &str, pins: &PinDir) -> String {
+    format!(
+        "{} is owned by {owner}, and a second daemon may not change it: stop that one first, make \
+         the change with `rocemark attach`, or choose another --pin-dir",
+        printable_path(pins.path())
+    )
 }
 
 impl Drop for Attachment {

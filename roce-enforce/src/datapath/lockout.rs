@@ -6,7 +6,7 @@ use roce_common::packet::Class;
 use roce_model::policy::{Mode, Rule, is_pattern, matches};
 use roce_model::text::some_of;
 
-use super::{Request, Settings, View};
+use super::{Request, Settings};
 
 const SSH: RangeInclusive<u16> = 22..=22;
 /// Where clients take their ports: Linux from here on, and Windows and macOS from 49152.
@@ -17,9 +17,8 @@ const MANY_PORTS: usize = 100;
 impl Request {
     /// See [`brought_by`].
     pub fn lockout(&self) -> Option<String> {
-        let pinned = self.pins.clone().and_then(|pins| View::open(pins).ok());
-        let before = pinned.as_ref().map(View::settings);
-        brought_by(before, &self.merged(before).ok()?)
+        let before = self.pins.as_ref().and_then(|pins| pins.settings().ok()?);
+        brought_by(before.as_ref(), &self.applied_to(before.as_ref()).ok()?)
     }
 }
 

@@ -1,4 +1,5 @@
 //! A BPF array in our own memory: reading it takes no system call.
+#![expect(unsafe_code, reason = "the kernel shares this memory")]
 
 use std::ops::Deref;
 use std::os::fd::AsFd;

@@ -3,6 +3,7 @@
 mod attachment;
 mod cgroups;
 mod clsact;
+mod delta;
 mod descriptors;
 mod hooks;
 mod inspection;
@@ -10,9 +11,8 @@ mod interfaces;
 mod lockout;
 pub mod log_reader;
 mod mapped;
-mod merge;
+mod migration;
 mod pins;
-pub mod privilege;
 mod programs;
 mod promiscuous;
 pub mod rdma;

@@ -2,8 +2,12 @@
 //!
 //! The control map is pinned last and removed first among the maps, and hooks exist only while it
 //! does. So whatever a killed command leaves is either whole, or inert and swept up by the next.
+//!
+//! There are three locks, all of which the kernel releases when their process dies. The directory's
+//! own is held during each change. [`OWNER_LOCK`] is held by the one daemon that keeps the state up
+//! to date, and [`RECLAIM_LOCK`] by the one process that frees the slots of idle flows.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,12 +19,15 @@ use roce_common::control::map;
 use roce_model::text::printable_path;
 
 use super::programs::{MAP_NAMES, Programs};
-use super::{Point, rdma, sys};
+use super::state::ControlMap;
+use super::{Point, Settings, rdma, sys};
+use crate::lock_holder::holder;
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
 const BPF_FS_MAGIC: i64 = 0xcafe_4a11;
 /// bpffs has no plain files, but a directory can be locked.
 const RECLAIM_LOCK: &str = "rocemark_reclaim";
+const OWNER_LOCK: &str = "rocemark_owner";
 const HOOK_PREFIX: &str = "rocemark_hook_";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -81,6 +88,30 @@ impl PinDir {
             .is_some_and(|(held, named)| held.ino() == named.ino())
     }
 
+    /// The daemon that owns the state, in words. The caller must not be that daemon.
+    pub(super) fn owner(&self) -> Result<Option<String>> {
+        let directory = match File::open(self.0.join(OWNER_LOCK)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.context("cannot tell which daemon owns the pinned state")?,
+        };
+        match directory.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => Ok(Some(holder(&directory))),
+            tried => Ok(tried.map(|()| None)?),
+        }
+    }
+
+    /// Makes this process the owner. The caller holds [`Self::lock`] and has found no owner, so
+    /// this waits at most for another process's call of [`Self::owner`].
+    pub(super) fn own(&self) -> Result<Lock> {
+        let path = self.0.join(OWNER_LOCK);
+        let lock = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            let directory = File::open(&path)?;
+            directory.lock().map(|()| Lock(directory))
+        };
+        lock().with_context(|| format!("cannot lock {}", printable_path(&path)))
+    }
+
     /// The right to free slots, if no other process has it.
     pub(super) fn try_lock_reclaim(&self) -> Option<Lock> {
         File::open(self.0.join(RECLAIM_LOCK))
@@ -95,6 +126,13 @@ impl PinDir {
             .join(map::CONTROL)
             .try_exists()
             .with_context(|| format!("cannot look into {shown}: run as root (sudo)"))
+    }
+
+    /// The settings in force. `None` if nothing is pinned.
+    pub fn settings(&self) -> Result<Option<Settings>> {
+        self.has_state()?
+            .then(|| Settings::stored_in(&*ControlMap::pinned_in(&self.0)?))
+            .transpose()
     }
 
     /// Whether any pin is ours, if only one that a killed command or another release has left.
@@ -135,11 +173,6 @@ impl PinDir {
         Ok(())
     }
 
-    /// Beside maps of format 1 this pin is a leftover, as the release that made those ignores it.
-    pub(super) fn remove_stale_order(&self) -> Result<()> {
-        remove(&self.0.join(map::ORDER))
-    }
-
     /// For `bpftool` and the curious; the hooks keep the programs alive by themselves.
     pub(super) fn pin_program(&self, point: Point, programs: &Programs) -> Result<()> {
         let path = self.0.join(point.program_name());
@@ -173,10 +206,13 @@ impl PinDir {
         for name in MAP_NAMES.iter().rev().chain(&programs).chain(&rdma::MAP_NAMES) {
             remove(&self.0.join(name))?;
         }
-        match fs::remove_dir(self.0.join(RECLAIM_LOCK)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
+        for lock in [RECLAIM_LOCK, OWNER_LOCK] {
+            match fs::remove_dir(self.0.join(lock)) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
         }
+        Ok(())
     }
 
     pub(super) fn remove_if_empty(&self) {

@@ -30,14 +30,8 @@ pub const MAP_NAMES: [&str; 7] =
 /// Where the programs' maps come from.
 #[derive(Clone, Copy)]
 pub enum Maps<'a> {
-    New {
-        flows: u32,
-    },
-    /// The loader makes and pins the map that format 1 lacks.
-    PinnedIn {
-        directory: &'a Path,
-        flows: u32,
-    },
+    New { flows: u32 },
+    PinnedIn { directory: &'a Path, flows: u32 },
 }
 
 pub struct Programs(Ebpf);

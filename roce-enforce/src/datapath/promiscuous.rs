@@ -1,4 +1,5 @@
 //! Promiscuous mode that the kernel takes back when this process ends, however it ends.
+#![expect(unsafe_code, reason = "rustix lacks the options of packet sockets")]
 
 use std::collections::BTreeSet;
 use std::io;

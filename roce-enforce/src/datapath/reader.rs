@@ -94,7 +94,6 @@ impl Reader {
         self.free_finished();
         self.follow_settings(flows)?;
         let state = self.state.clone();
-        state.follow_upgrade()?;
         let control = state.control();
         self.handshakes.read(&control.cm_log, control.cm_logged.get(), |(key, message)| {
             flows.connections_mut().note_message(key.hosts(), message);
@@ -129,7 +128,7 @@ impl Reader {
 
     /// Tells the kernel of a silent flow that has nothing left to resend.
     fn note_rest(&self, number: usize, slot: &Slot, flows: &LiveFlows) {
-        let Some(order) = self.state.order(number) else { return };
+        let order = &self.state.order[number];
         let expected = slot.expected.get();
         let next_psn = expected & PSN_MASK;
         let has_requests = expected & KNOWN != 0;
@@ -175,8 +174,7 @@ impl Reader {
         fence(Ordering::Acquire);
         let key = slot.key();
         let mut reading = Reading::of(slot);
-        let order = self.state.order(number);
-        let strays = order.map(Strays::of).unwrap_or_default();
+        let strays = Strays::of(&self.state.order[number]);
         // As in a capture, late requests are among the retransmissions.
         reading.events[event::RETRANSMIT] += strays.late;
         fence(Ordering::Acquire);
@@ -194,17 +192,15 @@ impl Reader {
         }
         let before = Counters::unpack(&seen.counters);
         if (reading.counts, reading.events) != (before.counts, before.events) {
-            let news = reading.since(before.counts, before.events);
+            let delta = reading.since(before.counts, before.events);
             let new_strays = strays.since(before.strays);
             seen.counters =
                 Counters { counts: reading.counts, events: reading.events, strays }.pack();
-            self.listed += news.counts.packets();
+            self.listed += delta.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
             let flow = flows.entry(key, origin);
-            flow.reading.absorb(&news);
-            if order.is_some() {
-                flow.strays.get_or_insert_default().absorb(new_strays);
-            }
+            flow.reading.absorb(&delta);
+            flow.strays.get_or_insert_default().absorb(new_strays);
         }
         Some(reading.counts.packets())
     }

@@ -46,7 +46,7 @@ pub fn detach(pins: &PinDir, force: bool) -> Result<bool> {
         if pins.path().is_dir() { pins.lock().ok() } else { None }
     };
     let mut hooks = Hooks::new(pins.state_id().unwrap_or(0), Some(pins.clone()))?;
-    if let Ok(settings) = State::open(pins.path()).and_then(|state| state.settings()) {
+    if let Ok(Some(settings)) = pins.settings() {
         // Links can be detached from anywhere, but filters only from their own namespace.
         let has_link = |link: &Interface| pins.hook(link.index, Point::Egress).exists();
         if !settings.interfaces.iter().all(has_link) && is_namespace_in_use(settings.namespace) {

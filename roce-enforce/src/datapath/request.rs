@@ -62,4 +62,9 @@ impl Request {
             logs: false,
         }
     }
+
+    /// Whether it is from a process that stays with pinned state, and so has to own that.
+    pub(super) fn is_daemon(&self) -> bool {
+        self.follows && self.pins.is_some()
+    }
 }

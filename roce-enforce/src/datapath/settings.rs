@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, Map, MapData};
-use roce_common::control::{Link as LinkRules, SETTINGS_WORDS};
+use roce_common::control::{Control, Link as LinkRules, SETTINGS_WORDS};
 use roce_common::table::Stamp;
 use roce_linux::netlink::link::Link;
 use roce_model::policy::{Cgroup, Compiled, Mode, Policy};
 use serde::{Deserialize, Serialize};
 
-use super::merge::DaemonRequest;
+use super::delta::DaemonRequest;
 use super::rdma::{Notice, RdmaSettings};
 use super::stacking::{Sign, Stacking, union};
 use super::sys::GracePeriod;
@@ -42,7 +42,7 @@ pub struct Settings {
     /// Interfaces that a pattern matches, and that `detach` has taken out.
     #[serde(default)]
     pub excluded: Vec<String>,
-    /// What each daemon asked for last.
+    /// What the daemon asked for last. Only the last entry counts: stored settings can have more.
     #[serde(default)]
     pub(super) daemons: Vec<DaemonRequest>,
     /// A change that is undone unless it is confirmed.
@@ -78,6 +78,23 @@ impl Interface {
 }
 
 impl Settings {
+    /// Reads again if another process publishes meanwhile.
+    pub(super) fn stored_in(control: &Control) -> Result<Self> {
+        loop {
+            let stamp = Stamp(control.stamp.get());
+            fence(Ordering::Acquire);
+            let bank = &control.banks[stamp.bank()];
+            let len = bank.settings_len.get() as usize;
+            let bytes: Vec<u8> =
+                bank.settings.iter().flat_map(|word| word.get().to_le_bytes()).take(len).collect();
+            fence(Ordering::Acquire);
+            if control.stamp.get() == stamp.0 {
+                return serde_json::from_slice(&bytes)
+                    .context("the stored settings are damaged: detach and attach again");
+            }
+        }
+    }
+
     pub fn policy(&self) -> Result<Policy> {
         let policy = Policy::parse(&self.policy_text, "the policy in force")?;
         Ok(Policy { path: self.policy_path.clone(), ..policy })
@@ -103,8 +120,8 @@ impl Settings {
 
     /// Whether the verbs probe must be able to write, now or once a trial is undone.
     pub(super) fn needs_writes(&self) -> bool {
-        let way_back = self.trial.clone().map(|trial| trial.undone(self.clone()));
-        [self].into_iter().chain(&way_back).any(|settings| settings.rdma_mode() != Mode::Observe)
+        let previous = self.trial.clone().map(|trial| trial.undone(self.clone()));
+        [self].into_iter().chain(&previous).any(|settings| settings.rdma_mode() != Mode::Observe)
     }
 
     /// The interface with this index, if the datapath is on it.
@@ -150,20 +167,7 @@ impl State {
     }
 
     pub fn settings(&self) -> Result<Settings> {
-        let control = self.control();
-        loop {
-            let stamp = Stamp(control.stamp.get());
-            fence(Ordering::Acquire);
-            let bank = &control.banks[stamp.bank()];
-            let len = bank.settings_len.get() as usize;
-            let bytes: Vec<u8> =
-                bank.settings.iter().flat_map(|word| word.get().to_le_bytes()).take(len).collect();
-            fence(Ordering::Acquire);
-            if control.stamp.get() == stamp.0 {
-                return serde_json::from_slice(&bytes)
-                    .context("the stored settings are damaged: detach and attach again");
-            }
-        }
+        Settings::stored_in(self.control())
     }
 
     /// Fills the idle bank and flips to it. Up to that one store nothing has changed, so neither a

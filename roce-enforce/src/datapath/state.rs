@@ -1,6 +1,7 @@
 //! The maps, as user space sees them.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -19,12 +20,11 @@ use super::programs::Programs;
 use super::rdma::RdmaMaps;
 
 pub struct State {
-    control: Mapped<Control>,
-    pub(super) control_map: MapData,
+    pub(super) control: ControlMap,
     pub(super) index: Mapped<Bucket>,
     pub(super) slots: Mapped<Slot>,
-    /// Empty for as long as the maps are in format 1.
-    order: OnceLock<Mapped<Order>>,
+    /// What is kept beside each slot, under the same number.
+    pub(super) order: Mapped<Order>,
     /// Empty until some command has asked for the verbs probe.
     rdma: OnceLock<Arc<RdmaMaps>>,
     /// Where the maps are pinned, or are about to be.
@@ -47,7 +47,9 @@ impl State {
         let state = Self {
             is_pinned: directory.is_some(),
             directory: directory.map(PathBuf::from),
-            ..Self::from_maps(|name| programs.map(name))?
+            ..Self::from_maps(ControlMap::new(programs.map(map::CONTROL)?)?, |name| {
+                programs.map(name)
+            })?
         };
         let control = state.control();
         let random = RandomState::new();
@@ -57,86 +59,39 @@ impl State {
         }
         control.free_mask.set(state.free.len() as u32 - 1);
         control.free_ends.set(FreeEnds::new(0, state.capacity()).0);
-        state.upgrade(programs)?;
+        control.version.set(FORMAT_VERSION);
         Ok(state)
-    }
-
-    /// Takes up the one map that format 1 lacks. The others stay as they are, so the old programs
-    /// go on marking and counting until each hook is swapped.
-    pub(super) fn upgrade(&self, programs: &Programs) -> Result<()> {
-        if self.is_format_1() {
-            let order = self.map_order(&programs.map(map::ORDER)?)?;
-            self.order.get_or_init(|| order);
-            self.control().version.set(FORMAT_VERSION);
-        }
-        Ok(())
     }
 
     pub fn format_version(&self) -> u32 {
         self.control().version.get()
     }
 
-    pub(super) fn is_format_1(&self) -> bool {
-        self.order.get().is_none()
-    }
-
-    /// Maps what format 2 adds, if the maps are in that format by now.
-    pub(super) fn follow_upgrade(&self) -> Result<()> {
-        let is_behind = self.is_format_1() && self.format_version() == FORMAT_VERSION;
-        if is_behind && let Some(directory) = &self.directory {
-            let order = self.map_order(&MapData::from_pin(directory.join(map::ORDER))?)?;
-            self.order.get_or_init(|| order);
-        }
-        Ok(())
-    }
-
-    fn map_order(&self, map: &MapData) -> Result<Mapped<Order>> {
-        let order = Mapped::whole(map)?;
-        ensure!(order.len() == self.slots.len(), "{} does not fit the flow table", map::ORDER);
-        Ok(order)
-    }
-
-    /// What is kept beside the slot with this number, except in format 1.
-    pub(super) fn order(&self, number: usize) -> Option<&Order> {
-        self.order.get()?.get(number)
-    }
-
-    /// Opens pinned maps, unless they are in a format that this release does not know.
+    /// Opens pinned maps of the current format.
     pub(super) fn open(directory: &Path) -> Result<Self> {
-        let open = |name: &str| Ok(MapData::from_pin(directory.join(name))?);
         let shown = printable_path(directory);
-        let way_out = format!(
-            "run `rocemark detach --pin-dir {shown}`, which removes any format, and attach again"
-        );
-        let control = open(map::CONTROL).with_context(|| {
-            format!("cannot open the state in {shown}: run as root (sudo), or {way_out}")
-        })?;
-        let head = Mapped::<Shared32>::first(&control, VERSION_OFFSET / 4 + 1);
-        let version = head
-            .with_context(|| format!("the state in {shown} is not rocemark's: {way_out}"))?
-            [VERSION_OFFSET / 4]
-            .get();
+        let control = ControlMap::pinned_in(directory)?;
         ensure!(
-            (FORMAT_WITHOUT_ORDER..=FORMAT_VERSION).contains(&version),
-            "the state in {shown} has format version {version}, and this rocemark knows \
-             {FORMAT_WITHOUT_ORDER} and {FORMAT_VERSION}: use the release that made it, or {way_out}"
+            control.version.get() == FORMAT_VERSION,
+            "the state in {shown} is in an earlier format: run `rocemark attach --pin-dir {shown}` \
+             or start the daemon, which upgrade it with no gap in marking"
         );
-        let damaged = || format!("the state in {shown} is damaged: {way_out}");
-        let state = Self::from_maps(open).with_context(damaged)?;
-        let state = Self { directory: Some(directory.into()), ..state };
-        state.follow_upgrade().with_context(damaged)?;
-        Ok(state)
+        let state =
+            Self::from_maps(control, |name| Ok(MapData::from_pin(directory.join(name))?))
+                .with_context(|| format!("the state in {shown} is damaged: {}", remedy(&shown)))?;
+        Ok(Self { directory: Some(directory.into()), ..state })
     }
 
-    fn from_maps(open: impl Fn(&str) -> Result<MapData>) -> Result<Self> {
-        let control = open(map::CONTROL)?;
+    fn from_maps(control: ControlMap, open: impl Fn(&str) -> Result<MapData>) -> Result<Self> {
+        let slots = Mapped::whole(&open(map::SLOTS)?)?;
+        let order = Mapped::whole(&open(map::ORDER)?)?;
+        ensure!(order.len() == slots.len(), "{} does not fit the flow table", map::ORDER);
         Ok(Self {
-            id: control.info()?.id(),
-            control: Mapped::whole(&control)?,
+            id: control.map.info()?.id(),
+            control,
             index: Mapped::whole(&open(map::INDEX)?)?,
-            slots: Mapped::whole(&open(map::SLOTS)?)?,
-            control_map: control,
-            order: OnceLock::new(),
+            slots,
+            order,
             rdma: OnceLock::new(),
             directory: None,
             free: Mapped::whole(&open(map::FREE)?)?,
@@ -162,7 +117,7 @@ impl State {
     }
 
     pub(super) fn control(&self) -> &Control {
-        &self.control[0]
+        &self.control
     }
 
     /// Must be called every second or so. It is what lets a killed process stop dropping.
@@ -190,4 +145,48 @@ impl State {
             if are_all_used { u32::MAX } else { FreeEnds(self.control().free_ends.get()).head() };
         self.slots.iter().enumerate().skip(1).take(taken as usize)
     }
+}
+
+/// The map that holds the format's version, the rules and the settings.
+pub(super) struct ControlMap {
+    pub map: MapData,
+    mapped: Mapped<Control>,
+}
+
+impl ControlMap {
+    fn new(map: MapData) -> Result<Self> {
+        Ok(Self { mapped: Mapped::whole(&map)?, map })
+    }
+
+    /// It has the same layout in every format that this release knows, and refuses the others.
+    pub fn pinned_in(directory: &Path) -> Result<Self> {
+        let shown = printable_path(directory);
+        let remedy = remedy(&shown);
+        let map = MapData::from_pin(directory.join(map::CONTROL)).with_context(|| {
+            format!("cannot open the state in {shown}: run as root (sudo), or {remedy}")
+        })?;
+        let head = Mapped::<Shared32>::first(&map, VERSION_OFFSET / 4 + 1)
+            .with_context(|| format!("the state in {shown} is not rocemark's: {remedy}"))?;
+        let version = head[VERSION_OFFSET / 4].get();
+        ensure!(
+            (FORMAT_WITHOUT_ORDER..=FORMAT_VERSION).contains(&version),
+            "the state in {shown} has format version {version}, and this rocemark knows \
+             {FORMAT_WITHOUT_ORDER} and {FORMAT_VERSION}: use the release that made it, or {remedy}"
+        );
+        Self::new(map).with_context(|| format!("the state in {shown} is damaged: {remedy}"))
+    }
+}
+
+impl Deref for ControlMap {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.mapped[0]
+    }
+}
+
+fn remedy(directory: &str) -> String {
+    format!(
+        "run `rocemark detach --pin-dir {directory}`, which removes any format, and attach again"
+    )
 }

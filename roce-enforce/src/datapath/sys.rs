@@ -1,4 +1,5 @@
 //! The `bpf` calls that aya does not offer: links by interface index, and waiting out programs.
+#![expect(unsafe_code, reason = "the `bpf` system call takes pointers")]
 
 use std::ffi::CString;
 use std::io;

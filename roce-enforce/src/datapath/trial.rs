@@ -1,6 +1,6 @@
 //! A change that is undone unless it is confirmed in time, in case it cut its author off.
 //!
-//! The deadline and the way back are pinned with the settings, so any process can undo it.
+//! The deadline and the previous settings are pinned with the settings, so any process can undo it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,8 +10,8 @@ use roce_model::policy::{Mode, matches_any};
 use roce_model::text::printable_path;
 use serde::{Deserialize, Serialize};
 
+use super::delta::checksum;
 use super::hooks::Hooks;
-use super::merge::checksum;
 use super::removal::{release, remove_all, require_same_namespace};
 use super::sys::GracePeriod;
 use super::{PinDir, Settings, State, cgroups, monotonic_time};
@@ -109,10 +109,7 @@ impl Trial {
 
 /// The trial that is under way, if any.
 pub fn pending(pins: &PinDir) -> Result<Option<Trial>> {
-    if !pins.has_state()? {
-        return Ok(None);
-    }
-    Ok(State::open(pins.path())?.settings()?.trial)
+    Ok(pins.settings()?.and_then(|settings| settings.trial))
 }
 
 /// Keeps the change. Fails if there is none, or if it is too late.

@@ -26,7 +26,7 @@ pub(super) fn check(
     {
         log::info!("the mode changes from {} to {}", before.mode.name(), after.mode.name());
     }
-    if request.follows && request.pins.is_some() {
+    if request.is_daemon() {
         request.warn_of_differences(after);
     }
     let compiled = Compiled::new(&policy, |path| after.cgroups.get(path).copied());

@@ -4,17 +4,16 @@ use roce_model::host::wanted::Role;
 use roce_model::host::{CongestionControl, Dcqcn, Driver, Netdev, Port};
 use roce_model::policy::Dscp;
 
-use super::Configfs;
-use super::inventory::with_directory;
 use crate::Root;
+use crate::configfs::{self, Configfs};
 use crate::nldev::DEVICES;
 
 pub fn read(root: &Root, port: &Port, configfs: Configfs, link: &mut Netdev) {
     match Driver::of(port).congestion_control {
         CongestionControl::Mlx5 => of_mlx5(root, port, link),
         CongestionControl::Bnxt => {
-            let read = || of_bnxt(root, port, link);
-            with_directory(root, "/sys/kernel/config/bnxt_re", &port.device, configfs, read);
+            let _directory = configfs.open(root, configfs::BNXT_RE, &port.device);
+            of_bnxt(root, port, link);
         }
         CongestionControl::Irdma | CongestionControl::OwnTool | CongestionControl::Absent => {}
     }

@@ -7,22 +7,12 @@ use roce_model::policy::{PortNames, Tos, matches_any};
 
 use super::interface::{Attachment, Interface};
 use super::{dcqcn, pci, subnets};
+use crate::configfs::{self, Configfs};
 use crate::nldev::DEVICES;
 use crate::{Root, dcb, ethtool, linux};
 
-const CONFIGFS_MAGIC: i64 = 0x6265_6570;
 const UNUSED_GIDS: [Ipv6Addr; 2] =
     [Ipv6Addr::UNSPECIFIED, Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)];
-
-/// RDMA CM shows a device's defaults only while its directory exists.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Configfs {
-    /// Read it only where someone has made the directory.
-    #[default]
-    AsFound,
-    /// Make the directory for the moment of reading. No value changes by that.
-    Open,
-}
 
 pub fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
     root.list(DEVICES).into_iter().filter(|device| !matches_any(exclude, device)).collect()
@@ -112,9 +102,9 @@ pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port 
     if let Some(found) = attachment(root, device, number, of_any_gid) {
         describe_netdev(root, &mut port, found, configfs);
     }
-    port.default_roce_tos = with_cm_directory(root, device, configfs, || {
-        root.number(&port.default_tos_file()).map(Tos)
-    });
+    let directory = configfs.open(root, configfs::RDMA_CM, device);
+    port.default_roce_tos = root.number(&port.default_tos_file()).map(Tos);
+    drop(directory);
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
 }
@@ -160,36 +150,6 @@ pub fn port_names(root: &Root, device: &str, port: u32) -> PortNames {
         names.upper.retain(|name| !names.own.contains(name));
     }
     names
-}
-
-pub fn with_cm_directory<T>(
-    root: &Root,
-    device: &str,
-    configfs: Configfs,
-    then: impl FnOnce() -> T,
-) -> T {
-    with_directory(root, "/sys/kernel/config/rdma_cm", device, configfs, then)
-}
-
-/// `subsystem` is a module's directory in configfs.
-pub(super) fn with_directory<T>(
-    root: &Root,
-    subsystem: &str,
-    device: &str,
-    configfs: Configfs,
-    then: impl FnOnce() -> T,
-) -> T {
-    let directory = root.path(subsystem).join(device);
-    let is_ours = configfs == Configfs::Open
-        && root.is_on(subsystem, CONFIGFS_MAGIC)
-        && root.holds(subsystem)
-        && std::fs::create_dir(&directory).is_ok();
-    let result = then();
-    if is_ours {
-        // Left in place it would keep the module from being unloaded. The values outlive it.
-        let _ = std::fs::remove_dir(directory);
-    }
-    result
 }
 
 /// The table is sparse, and reading an unused entry's attributes fails.

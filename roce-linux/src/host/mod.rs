@@ -14,6 +14,6 @@ mod pci;
 mod subnets;
 mod system;
 
-pub use inventory::Configfs;
+pub use crate::configfs::Configfs;
 pub use owner::{owner_in_cgroup, owner_of, started_by};
 pub use system::{read_settings, take_snapshot};

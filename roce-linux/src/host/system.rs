@@ -45,8 +45,13 @@ pub fn read_settings(root: &Root, exclude: &[String], configfs: Configfs) -> Sna
 }
 
 /// Without lldpd, it listens for the ports' neighbours for at most `listen`.
-pub fn take_snapshot(root: &Root, exclude: &[String], listen: Duration) -> Snapshot {
-    let mut snapshot = read_settings(root, exclude, Configfs::Open);
+pub fn take_snapshot(
+    root: &Root,
+    exclude: &[String],
+    configfs: Configfs,
+    listen: Duration,
+) -> Snapshot {
+    let mut snapshot = read_settings(root, exclude, configfs);
     lldp::name_neighbours(root, &mut snapshot, listen);
     let mut rdma = nldev::Rdma::open(root);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -1,4 +1,5 @@
 //! A packet socket that receives pause frames and LLDP, and nothing else. See packet(7).
+#![expect(unsafe_code, reason = "rustix lacks the options of packet sockets")]
 
 mod filter;
 

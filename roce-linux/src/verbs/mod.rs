@@ -1,4 +1,5 @@
 //! UD queue pairs on one RoCE port, which send with any class and see the class that arrives.
+#![expect(unsafe_code, reason = "libibverbs is a C library")]
 
 pub mod abi;
 mod completions;

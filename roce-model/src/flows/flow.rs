@@ -139,7 +139,7 @@ pub struct Flow {
     pub key: FlowKey,
     pub origin: Arc<Origin>,
     pub reading: Reading,
-    /// Only the kernel counts these, and not in maps of format 1. See [`Self::disorder`].
+    /// Only the kernel counts these. See [`Self::disorder`].
     pub strays: Option<Strays>,
     pub rates: Option<Rates>,
     pub peer: Option<Peer>,

@@ -9,7 +9,6 @@ use roce_formats::history::{Counted, Entry};
 use roce_model::{Entity, Episode, Meter, Moment, Turn};
 
 use crate::pipeline::Pipeline;
-use crate::sources::bpf::Bpf;
 
 #[derive(Default)]
 pub struct Entries {
@@ -81,7 +80,7 @@ impl Entries {
 
 fn own_settings(pipeline: &Pipeline) -> Vec<(&'static str, String)> {
     let mut settings = vec![(POLICY, pipeline.policy.text.clone())];
-    if let Some(bpf) = pipeline.source::<Bpf>() {
+    if let Some(bpf) = pipeline.sources.bpf.as_ref() {
         settings.push(("mode", bpf.mode().name().into()));
         settings.push(("interfaces", bpf.inspection.interfaces().join(" ")));
     }

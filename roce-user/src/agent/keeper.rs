@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use roce_enforce::datapath::rdma::{Counts, NO_MODULE, ProbeState, RdmaStatus};
 use roce_enforce::datapath::{
-    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings, privilege,
+    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings,
 };
 use roce_linux::netlink::{Socket, link};
 use roce_model::Finding;
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::thread::CapabilitySet;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
@@ -28,7 +27,7 @@ use crate::agent::probe_findings;
 const ROUND: Duration = Duration::from_secs(1);
 
 /// What the keeper tells the main loop.
-pub enum News {
+pub enum KeeperEvent {
     Inspected(Inspection),
     /// Only where there is no datapath, whose settings would hold it.
     Reloaded(Box<Policy>),
@@ -56,7 +55,7 @@ pub struct Upkeep {
 pub struct Keeper {
     reloads: Option<Sender<()>>,
     wakeup: Arc<OwnedFd>,
-    pub news: UnboundedReceiver<News>,
+    pub events: UnboundedReceiver<KeeperEvent>,
 }
 
 /// The thread, while it waits for its work.
@@ -67,42 +66,39 @@ pub struct IdleKeeper {
 
 impl IdleKeeper {
     pub fn start(self, upkeep: Upkeep) -> Keeper {
-        // This fails only if the thread has ended, which the main loop sees on the news channel.
+        // This fails only if the thread has ended, which the main loop sees on the channel of events.
         let _ = self.work.send(upkeep);
         self.keeper
     }
 }
 
 impl Keeper {
-    /// Starts the thread early, so that it can keep `capabilities` that the others give up.
-    pub fn prepare(capabilities: CapabilitySet) -> Result<IdleKeeper> {
+    /// Starts the thread early, so that it can keep capabilities that the others give up.
+    pub fn prepare() -> Result<IdleKeeper> {
         let (work, given) = mpsc::channel();
         let (reloads, asked) = mpsc::channel();
-        let (tell, news) = unbounded_channel();
-        let (report, dropped) = mpsc::channel();
+        let (tell, events) = unbounded_channel();
         let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let own_wakeup = wakeup.clone();
         std::thread::Builder::new().name("keeper".into()).spawn(move || {
-            let _ = report.send(privilege::keep_only(capabilities));
             if let Ok(upkeep) = given.recv() {
-                Thread::new(upkeep, own_wakeup, tell).run(&asked);
+                KeeperThread::new(upkeep, own_wakeup, tell).run(&asked);
             }
         })?;
-        dropped.recv()??;
-        Ok(IdleKeeper { keeper: Self { reloads: Some(reloads), wakeup, news }, work })
+        Ok(IdleKeeper { keeper: Self { reloads: Some(reloads), wakeup, events }, work })
     }
 
     /// Asks it to read the policy again, and to put back any hook that was removed.
     pub fn reload(&self) {
         if let Some(reloads) = &self.reloads {
-            // This fails only if the thread has ended, and the news channel then carries the
+            // This fails only if the thread has ended, and the channel of events then carries the
             // reason.
             let _ = reloads.send(());
         }
         self.wake();
     }
 
-    /// Asks it to end. It answers with [`News::Stopped`].
+    /// Asks it to end. It answers with [`KeeperEvent::Stopped`].
     pub fn stop(&mut self) {
         self.reloads = None;
         self.wake();
@@ -114,11 +110,11 @@ impl Keeper {
     }
 }
 
-struct Thread {
+struct KeeperThread {
     upkeep: Upkeep,
     cgroups: Option<CgroupWatch>,
     wakeup: Arc<OwnedFd>,
-    tell: UnboundedSender<News>,
+    tell: UnboundedSender<KeeperEvent>,
     /// A copy of the settings in force, and their generation.
     settings: Settings,
     generation: u64,
@@ -129,8 +125,8 @@ struct Thread {
     complaint: Option<String>,
 }
 
-impl Thread {
-    fn new(upkeep: Upkeep, wakeup: Arc<OwnedFd>, tell: UnboundedSender<News>) -> Self {
+impl KeeperThread {
+    fn new(upkeep: Upkeep, wakeup: Arc<OwnedFd>, tell: UnboundedSender<KeeperEvent>) -> Self {
         Self {
             upkeep,
             // Without it, cgroups are still looked up in each round.
@@ -150,7 +146,7 @@ impl Thread {
         loop {
             self.wait_until(next_round);
             if self.upkeep.attachment.as_ref().is_some_and(|attachment| !attachment.is_current()) {
-                self.tell(News::Removed);
+                self.tell(KeeperEvent::Removed);
                 break;
             }
             let is_due = Instant::now() >= next_round;
@@ -172,12 +168,12 @@ impl Thread {
         self.upkeep.promiscuous = None;
         let stopped = self.upkeep.attachment.as_mut().map_or(Ok(()), Attachment::stop);
         self.upkeep.attachment = None;
-        self.tell(News::Stopped(stopped));
+        self.tell(KeeperEvent::Stopped(stopped));
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&self, event: KeeperEvent) {
         // Nobody listens once the daemon is on its way out.
-        let _ = self.tell.send(news);
+        let _ = self.tell.send(event);
     }
 
     fn wait_until(&self, deadline: Instant) {
@@ -231,9 +227,9 @@ impl Thread {
             cgroups.rearm(&self.upkeep.policy, &self.upkeep.root);
         }
         let Some(attachment) = &mut self.upkeep.attachment else { return Ok(()) };
-        let has_news = attachment.note(&events, &self.settings);
+        let has_events = attachment.note(&events, &self.settings);
         // After a failure, the events of other interfaces must not each bring another try.
-        if self.complaint.is_some() && !is_round && !has_news {
+        if self.complaint.is_some() && !is_round && !has_events {
             return Ok(());
         }
         refreshed?;
@@ -276,7 +272,7 @@ impl Thread {
             log_rdma(&rdma);
         }
         self.inspection = inspection.clone();
-        self.tell(News::Inspected(inspection));
+        self.tell(KeeperEvent::Inspected(inspection));
     }
 
     fn reload(&mut self) {
@@ -295,7 +291,9 @@ impl Thread {
     }
 
     fn take_up_changed_file(&mut self) {
+        // A standby leaves the file's change for when it owns the pinned state.
         if self.upkeep.watches_file
+            && !self.upkeep.attachment.as_ref().is_some_and(Attachment::is_standby)
             && let Some(file) = &mut self.upkeep.file
             && let Some(loaded) = file.change(&self.upkeep.policy)
         {
@@ -324,7 +322,7 @@ impl Thread {
         }
         policy.check_replaces(&self.upkeep.policy)?;
         self.upkeep.policy = policy.clone();
-        self.tell(News::Reloaded(Box::new(policy)));
+        self.tell(KeeperEvent::Reloaded(Box::new(policy)));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The daemon: its main loop, and the parts that run beside it.
 
+pub mod capabilities;
 pub mod datapath_findings;
 mod entries;
 mod episode_program;
@@ -15,7 +16,7 @@ mod stdout;
 
 pub use entries::Entries;
 pub use episode_program::EpisodeProgram;
-pub use keeper::{Keeper, News, Upkeep};
+pub use keeper::{IdleKeeper, Keeper, KeeperEvent, Upkeep};
 pub use policy_file::PolicyFile;
 pub use report::Report;
 pub use session::{Session, SessionOptions};

@@ -8,13 +8,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use roce_enforce::datapath::privilege;
 use roce_formats::history::file::InUse;
 use roce_formats::history::{Entry, Writer};
 use roce_linux::clock::moment;
 use roce_model::Moment;
 use roce_model::text::printable_path;
-use rustix::thread::CapabilitySet;
 
 /// What SIGKILL can lose, beside the interval that is under way.
 const COMMIT_EVERY: Duration = Duration::from_secs(2);
@@ -48,7 +46,6 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// The thread keeps the right to write where root may, and no other capability.
     pub fn start(path: PathBuf, cap: u64) -> Result<Self> {
         let (entries, received) = mpsc::sync_channel(MOST_WAITING);
         let (ending, ended) = mpsc::channel();
@@ -63,10 +60,7 @@ impl Recorder {
             complaint: None,
         };
         std::thread::Builder::new().name("history".into()).spawn(move || {
-            match privilege::keep_only(CapabilitySet::DAC_OVERRIDE) {
-                Ok(()) => disk.run(&received),
-                Err(error) => log::warn!("no history is kept: {error:#}"),
-            }
+            disk.run(&received);
             drop(ending);
         })?;
         Ok(Self { entries, ended, health })

@@ -56,7 +56,7 @@ impl Report {
         listen: Option<SocketAddr>,
         sflow: Option<SocketAddr>,
     ) -> io::Result<Vec<u8>> {
-        let bpf = pipeline.source::<Bpf>();
+        let bpf = pipeline.sources.bpf.as_ref();
         let interfaces = bpf.map(|bpf| bpf.inspection.interfaces()).unwrap_or_default();
         let mode = bpf.map(Bpf::mode).unwrap_or_default();
         let ports = pipeline.ledger.nic_ports().count();
@@ -69,7 +69,7 @@ impl Report {
         if let Some(rdma) = &rdma {
             log::info!("the verbs probe {}", rdma.action());
         }
-        let capture = pipeline.source().map(Sniffer::device);
+        let capture = pipeline.sources.sniffer.as_ref().map(Sniffer::device);
         if let Some(device) = capture {
             log::info!("capturing from {}", printable(device));
         }
@@ -118,7 +118,7 @@ impl Report {
                 self.out.heading("Finished")?;
                 self.last_records(finished)?;
             }
-            if let Some(sniffer) = pipeline.source() {
+            if let Some(sniffer) = &pipeline.sources.sniffer {
                 self.out.json(&CaptureRecord::new(sniffer, now()))?;
             }
             self.nic(&pipeline.ledger)?;
@@ -147,11 +147,11 @@ impl Report {
             }
             self.new_dcbx(&pipeline.ledger)?;
         }
-        let bpf = pipeline.source::<Bpf>();
+        let bpf = pipeline.sources.bpf.as_ref();
         if let Some(rdma) = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection)) {
             self.out.say(&format!("The verbs probe saw {}.", rdma.tally()))?;
         }
-        if let Some(sniffer) = pipeline.source() {
+        if let Some(sniffer) = &pipeline.sources.sniffer {
             let record = CaptureRecord::new(sniffer, now());
             self.out.json(&record)?;
             self.out.say(&format!("From {}.", record.tally()))?;

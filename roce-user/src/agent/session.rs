@@ -20,7 +20,7 @@ use tokio::time::{
 use super::http::{Page, PageRequest};
 use super::{Entries, Report, StdoutQueue};
 use crate::agent::recorder::Recorder;
-use crate::agent::{EpisodeProgram, Keeper, News};
+use crate::agent::{EpisodeProgram, Keeper, KeeperEvent};
 use crate::output::{episode, is_closed_pipe, metrics};
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
@@ -81,9 +81,9 @@ impl Session {
                 },
                 _ = ticks.tick() => self.tick(),
                 _ = self.hangup.recv() => self.keeper.reload(),
-                news = self.keeper.news.recv() => match news {
-                    Some(News::Removed) => break Err(anyhow!("`rocemark detach` has removed the pinned state")),
-                    Some(news) => self.take(news),
+                event = self.keeper.events.recv() => match event {
+                    Some(KeeperEvent::Removed) => break Err(anyhow!("`rocemark detach` has removed the pinned state")),
+                    Some(event) => self.take(event),
                     None => break Err(anyhow!("the thread that keeps the hooks has ended")),
                 },
                 _ = reports.tick() => log_failure(self.end_interval()),
@@ -162,25 +162,25 @@ impl Session {
         if let Some(kernel_log) = &mut self.kernel_log {
             kernel_log.flush();
         }
-        let Some((bpf, _)) = self.pipeline.source_mut::<Bpf>() else { return };
+        let Some(bpf) = &mut self.pipeline.sources.bpf else { return };
         bpf.view.state().renew_lease();
         if self.inspected.elapsed() > INSPECTION_LIFE {
             bpf.inspection.expire("netlink, or another rocemark command, does not answer");
         }
     }
 
-    fn take(&mut self, news: News) {
-        match news {
-            News::Inspected(inspection) => {
-                if let Some((bpf, _)) = self.pipeline.source_mut::<Bpf>() {
+    fn take(&mut self, event: KeeperEvent) {
+        match event {
+            KeeperEvent::Inspected(inspection) => {
+                if let Some(bpf) = &mut self.pipeline.sources.bpf {
                     bpf.inspection = inspection;
                 }
                 self.inspected = Instant::now();
                 log_failure(self.pipeline.follow_policy());
             }
-            News::Reloaded(policy) => self.pipeline.set_policy(*policy),
-            News::Stopped(outcome) => log_failure(outcome),
-            News::Removed => {}
+            KeeperEvent::Reloaded(policy) => self.pipeline.set_policy(*policy),
+            KeeperEvent::Stopped(outcome) => log_failure(outcome),
+            KeeperEvent::Removed => {}
         }
     }
 
@@ -189,7 +189,9 @@ impl Session {
             let history = self.recorder.as_ref().map(|recorder| &*recorder.health);
             return Ok(metrics::render(&self.pipeline, history, self.options.metrics_flows));
         }
-        let Some(Bpf { inspection, .. }) = self.pipeline.source() else { return Ok("ok\n".into()) };
+        let Some(Bpf { inspection, .. }) = &self.pipeline.sources.bpf else {
+            return Ok("ok\n".into());
+        };
         if let Some(hook) = inspection.hooks.iter().find(|hook| hook.attached == Some(false)) {
             return Err(format!(
                 "{} is detached from {}\n",
@@ -211,10 +213,10 @@ impl Session {
     async fn stop_keeper(&mut self) -> Result<()> {
         self.keeper.stop();
         let limit = if self.options.is_pinned { INSPECTION_LIFE } else { Duration::MAX };
-        while let Ok(Some(news)) = timeout(limit, self.keeper.news.recv()).await {
-            match news {
-                News::Stopped(outcome) => return outcome,
-                news => self.take(news),
+        while let Ok(Some(event)) = timeout(limit, self.keeper.events.recv()).await {
+            match event {
+                KeeperEvent::Stopped(outcome) => return outcome,
+                event => self.take(event),
             }
         }
         Ok(())

@@ -8,7 +8,8 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
-use roce_enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach, View};
+use roce_enforce::counter_sets::QpSelection;
+use roce_enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
 use roce_model::flows::{Filter, Protocol, SortKey};
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Mode, Policy, Tos};
@@ -17,7 +18,7 @@ use strum::{EnumMessage, VariantArray};
 use super::Common;
 use super::confirm::confirm;
 use crate::output::{Selection, stderr};
-use crate::sources::nic::{self, RecordSource, Sampler, Scope};
+use crate::sources::nic::{RecordSource, Sampler, Scope};
 
 pub const EPISODE_HOLD: &str = "10s";
 
@@ -112,9 +113,9 @@ impl Pinned {
 
     /// The one that the verbs probe enforces, unless another is named.
     pub fn policy_of_queue_pairs(&self, common: &Common) -> Result<Policy> {
-        let policy = match View::open(self.pins_for(common)) {
-            Ok(view) if common.policy.is_none() && view.settings().rdma.is_some() => {
-                view.settings().policy()?
+        let policy = match self.pins_for(common).settings() {
+            Ok(Some(pinned)) if common.policy.is_none() && pinned.rdma.is_some() => {
+                pinned.policy()?
             }
             _ => common.load_policy()?,
         };
@@ -190,28 +191,24 @@ pub struct QueuePairs {
     /// Count CE and CNPs by queue pair: for up to N, or with auto for the busiest of each port while
     /// that is marked. This changes an mlx5 NIC's set-up until exit
     #[arg(long, value_name = "auto|N", value_parser = counted_queue_pairs)]
-    qp_counters: Option<nic::Selection>,
+    qp_counters: Option<QpSelection>,
     /// Count them for this process's queue pairs only [default N: 256]
     #[arg(long, value_name = "PID")]
     qp_counters_pid: Option<u32>,
 }
 
-fn counted_queue_pairs(text: &str) -> Result<nic::Selection, String> {
+fn counted_queue_pairs(text: &str) -> Result<QpSelection, String> {
     if text.eq_ignore_ascii_case("auto") {
-        return Ok(nic::Selection::AUTO);
+        return Ok(QpSelection::AUTO);
     }
     let most = text.parse().ok().filter(|most| (1..=4096).contains(most));
-    Ok(nic::Selection {
-        most: Some(most.ok_or("give auto, or a number from 1 to 4096")?),
-        pid: None,
-    })
+    Ok(QpSelection { most: Some(most.ok_or("give auto, or a number from 1 to 4096")?), pid: None })
 }
 
 impl QueuePairs {
-    pub fn counters(&self) -> Option<nic::Selection> {
-        let of_process =
-            self.qp_counters_pid.map(|_| nic::Selection { most: Some(256), pid: None });
-        Some(nic::Selection { pid: self.qp_counters_pid, ..self.qp_counters.or(of_process)? })
+    pub fn counters(&self) -> Option<QpSelection> {
+        let of_process = self.qp_counters_pid.map(|_| QpSelection { most: Some(256), pid: None });
+        Some(QpSelection { pid: self.qp_counters_pid, ..self.qp_counters.or(of_process)? })
     }
 
     /// With `follows`, it also learns about queue pairs as they are connected.

@@ -2,8 +2,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use roce_enforce::datapath;
-use roce_enforce::datapath::{Attachment, Request, Settings, View, trial};
+use roce_enforce::datapath::{Attachment, Request, Settings, trial};
+use roce_enforce::{counter_sets, datapath};
 use roce_linux::host::{Configfs, read_settings};
 use roce_linux::{Root, nldev};
 use roce_model::host::Port;
@@ -12,7 +12,6 @@ use roce_model::text::{printable, printable_path, some_of};
 
 use super::arguments::{Attaching, Excluding, Pinned, Rdma, duration};
 use super::{Common, revert_timer};
-use crate::sources::nic;
 
 /// Attach and exit; marking and counting go on with no process. A second attach updates in place
 #[derive(clap::Args)]
@@ -103,8 +102,7 @@ impl Attach {
 
     /// What to attach where the command names nothing. `None` only updates what is pinned.
     fn choose(&self, common: &Common, policy: &Policy) -> Result<Option<Rdma>> {
-        let pinned = View::open(self.pinned.pins()).ok();
-        let pinned = pinned.as_ref().map(View::settings);
+        let pinned = self.pinned.pins().settings().ok().flatten();
         let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
         let ports: Vec<String> = host.roce_ports().map(Port::name).collect();
         if ports.is_empty() {
@@ -121,7 +119,7 @@ impl Attach {
         let holds_back =
             |pinned: &Settings| pinned.rdma.as_ref().is_none_or(|rdma| rdma.only_observes);
         let asks_to_write = self.attaching.mode.is_some_and(|mode| mode != Mode::Observe);
-        let only_observes = !asks_to_write && pinned.is_some_and(holds_back);
+        let only_observes = !asks_to_write && pinned.as_ref().is_some_and(holds_back);
         let (rdma, option) = if only_observes {
             (Rdma::Observe, "--rdma=observe")
         } else {
@@ -172,7 +170,7 @@ impl Detach {
         if self.interfaces.is_empty()
             && let Some(mut rdma) = nldev::Rdma::open(&Root::new("/".as_ref())?)
         {
-            nic::undo_abandoned(nic::JOURNALS.as_ref(), &mut rdma);
+            counter_sets::undo_abandoned(counter_sets::JOURNALS.as_ref(), &mut rdma);
         }
         let removed = match self.interfaces[..] {
             [] => datapath::detach(&pins, self.force)?.then(|| "everything".into()),

@@ -7,11 +7,12 @@ use roce_audit::config::manifest;
 use roce_audit::fleet::Fleet;
 use roce_audit::job::{Around, Correction};
 use roce_audit::switch::Switch;
+use roce_enforce::configfs;
 use roce_enforce::datapath::View;
 use roce_formats::mlnx_qos;
 use roce_formats::stored::{load_snapshot, snapshot_text};
 use roce_linux::Root;
-use roce_linux::host::{Configfs, job, owner_of, read_settings};
+use roce_linux::host::{job, owner_of, read_settings};
 use roce_model::host::{QueuePair, Snapshot};
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy, Rule};
@@ -132,7 +133,7 @@ impl Check {
             ))?)
         })?;
         unusable.refuse()?;
-        Ok(common.judged(true, &findings))
+        Ok(common.judged(&findings))
     }
 }
 
@@ -187,7 +188,7 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
 
 fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
     let job = pid.map_or_else(|| job::here(root), |pid| job::of_process(root, pid))?;
-    let host = read_settings(root, &policy.host.exclude, Configfs::Open);
+    let host = read_settings(root, &policy.host.exclude, configfs::OPEN);
     let owner = pid.map(|pid| owner_of(root, pid));
     let loaded = owner.as_ref().and_then(|owner| owner.libraries.as_deref()).unwrap_or_default();
     let mut findings = roce_audit::job::check(

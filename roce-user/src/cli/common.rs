@@ -96,11 +96,11 @@ impl Common {
         }
     }
 
-    /// Exit status 1 is for failing findings, where they count. `--fail-on` hears of them here too,
+    /// Exit status 1 is for failing findings. `--fail-on` hears of them here too,
     /// as their reader may have gone before they were printed.
-    pub fn judged(&self, counts: bool, findings: &[Finding]) -> ExitCode {
+    pub fn judged(&self, findings: &[Finding]) -> ExitCode {
         self.gate.note(findings);
-        ExitCode::from(u8::from(counts && any_fail(findings)))
+        ExitCode::from(u8::from(any_fail(findings)))
     }
 
     pub fn root(&self) -> Result<Root> {

@@ -159,7 +159,7 @@ fn pass<const N: usize>(
     let mut pipelines = ends.map(|_| Pipeline::new(policy.clone()));
     for (pipeline, mut attachment) in pipelines.iter_mut().zip(attachments) {
         attachment.stop()?;
-        pipeline.add(Bpf::new(attachment.view()?, Inspection::default()));
+        pipeline.sources.bpf = Some(Bpf::new(attachment.view()?, Inspection::default()));
         pipeline.poll(Turn::Last)?;
     }
     Ok(pipelines)

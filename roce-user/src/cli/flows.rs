@@ -30,9 +30,6 @@ pub struct Flows {
     /// Free the slots of the flows that were printed and stand still; without it nothing changes
     #[arg(long)]
     drain: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
     #[command(flatten)]
     pinned: Pinned,
     #[command(flatten)]
@@ -63,8 +60,9 @@ pub fn pipeline_of(
     };
     let mut pipeline = Pipeline::new(policy);
     let sampler = Sampler::new(common.root()?, adjust(scope)).with_record(record_of(&view));
-    pipeline.add(Nic::watch(sampler, role)?);
-    pipeline.add(Bpf { leads_policy: common.policy.is_none(), ..Bpf::new(view, inspection) });
+    pipeline.sources.nic = Some(Nic::watch(sampler, role)?);
+    pipeline.sources.bpf =
+        Some(Bpf { leads_policy: common.policy.is_none(), ..Bpf::new(view, inspection) });
     Ok(pipeline)
 }
 
@@ -97,8 +95,9 @@ impl Flows {
         std::thread::sleep(PAUSE);
         pipeline.poll(turn)?;
         if self.drain
-            && let Some((bpf, ledger)) = pipeline.source_mut::<Bpf>()
+            && let Some(bpf) = &mut pipeline.sources.bpf
         {
+            let ledger = &mut pipeline.ledger;
             if !bpf.view.may_free() {
                 log::warn!(
                     "nothing is drained: another rocemark frees the slots, or this lacks CAP_BPF"
@@ -121,7 +120,8 @@ impl Flows {
         if is_delivered {
             pipeline.release_finished();
         }
-        Ok(common.judged(self.strict, &verdict.findings))
+        common.gate.note(&verdict.findings);
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -70,7 +70,7 @@ impl Past {
             times::span(self.since, self.until, &now, first_run.map_or(0.0, |run| run.span.start))?;
         let printed = common.print(|out| {
             let mut pipeline = Pipeline::new(policy);
-            pipeline.add(History::new(database, span, scope.ports.clone())?);
+            pipeline.sources.history = Some(History::new(database, span, scope.ports.clone())?);
             pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
             out.tells_times = true;
             out.heading(&format!(
@@ -87,7 +87,7 @@ impl Past {
 
 impl Replay {
     fn history(&mut self) -> Result<&mut History> {
-        Ok(self.pipeline.source_mut::<History>().context("the history is the source")?.0)
+        self.pipeline.sources.history.as_mut().context("the history is the source")
     }
 
     /// Replays the windows that end by `until`, and returns what each port and flow counted in them.
@@ -152,8 +152,9 @@ impl Replay {
             ("episodes", "episodes"),
             ("changes", "changes of settings"),
         ];
-        let (history, ledger) =
-            self.pipeline.source_mut::<History>().context("the history is the source")?;
+        let history =
+            self.pipeline.sources.history.as_mut().context("the history is the source")?;
+        let ledger = &mut self.pipeline.ledger;
         ledger.gaps = [history.gaps(&tables)?, history.gaps_of_ports(&ledger.ports)?].concat();
         if names.is_empty() && !has_episodes && self.pipeline.ledger.gaps.is_empty() {
             self.pipeline.ledger.gaps.push(Gap::NoPorts);

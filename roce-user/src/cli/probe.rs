@@ -11,7 +11,6 @@ use roce_model::Window;
 use roce_model::host::Snapshot;
 use roce_model::policy::{Dscp, Policy};
 use roce_model::text::printable;
-use rustix::thread::CapabilitySet;
 
 use super::Common;
 use super::arguments::duration;
@@ -72,7 +71,7 @@ enum Serve {
 /// The options of `run`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Probing")]
-pub struct Standing {
+pub struct AgentProbing {
     /// Answer probes on this RoCE address; may be repeated
     #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = address)]
     probe_listen: Vec<SocketAddr>,
@@ -155,7 +154,7 @@ impl Probe {
             let sound = if findings.is_empty() { "Every probe arrived as it was sent, both ways. " } else { "" };
             Ok(out.say(&format!("{sound}A probe cannot prove that its queue is lossless: for that see `rocemark check switch`."))?)
         })?;
-        Ok(common.judged(true, &findings))
+        Ok(common.judged(&findings))
     }
 }
 
@@ -174,14 +173,9 @@ fn serve(common: &Common, listen: &[SocketAddr], duration: Option<Duration>) -> 
     Ok(ExitCode::SUCCESS)
 }
 
-impl Standing {
-    fn is_wanted(&self) -> bool {
+impl AgentProbing {
+    pub fn is_wanted(&self) -> bool {
         !self.probe.is_empty() || !self.probe_listen.is_empty()
-    }
-
-    /// Several rails lock more memory than the usual limit allows.
-    pub fn capabilities(&self) -> CapabilitySet {
-        if self.is_wanted() { CapabilitySet::IPC_LOCK } else { CapabilitySet::empty() }
     }
 
     /// Opens the devices, if any probing is asked for.

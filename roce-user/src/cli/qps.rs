@@ -12,7 +12,8 @@ use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out, flows};
 use crate::output::{FlowRecord, JobRecord, QpRecord, ce_notes};
 use crate::pipeline::Pipeline;
-use crate::sources::nic::{Nic, RecordSource, Selection};
+use crate::sources::nic::{Nic, RecordSource};
+use roce_enforce::counter_sets::QpSelection;
 
 pub const TO_COUNT_CE: &str = "`rocemark qps --qp-counters auto`";
 
@@ -77,7 +78,7 @@ impl Qps {
 }
 
 /// A rate takes two samples. `auto` takes one more, as it binds once it has seen marks arrive.
-fn look_ahead(pipeline: &mut Pipeline, counters: Option<Selection>) -> Result<()> {
+fn look_ahead(pipeline: &mut Pipeline, counters: Option<QpSelection>) -> Result<()> {
     let looks = if counters.is_some_and(|counters| counters.most.is_none()) { 2 } else { 1 };
     for _ in 0..looks {
         pipeline.poll(Turn::Look)?;
@@ -89,7 +90,7 @@ fn look_ahead(pipeline: &mut Pipeline, counters: Option<Selection>) -> Result<()
 }
 
 fn why_no_class(pipeline: &Pipeline) -> String {
-    let mut text = String::from(if pipeline.source().is_some_and(Nic::has_record) {
+    let mut text = String::from(if pipeline.sources.nic.as_ref().is_some_and(Nic::has_record) {
         "No class (?): UD and DC, which have one for each address; and those that are not \
          connected, are the kernel's, were made before the verbs probe or a fork, or that \
          `rocemark status` counts as missed."

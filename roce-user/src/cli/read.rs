@@ -39,9 +39,6 @@ pub struct Read {
     /// It was captured from a switch's SPAN, which may cut frames short. ERSPAN and GRE need no flag
     #[arg(long)]
     mirror: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
     #[command(flatten)]
     choosing: Choosing,
 }
@@ -67,7 +64,7 @@ impl Read {
             roce_linux::signals::survive_first_interrupt();
         }
         captures.is_charted = page.is_some();
-        pipeline.add(captures);
+        pipeline.sources.captures = Some(captures);
         pipeline.poll(Turn::Last)?;
         let verdict = pipeline.verdict();
         let traffic = &pipeline.ledger.captured;
@@ -83,10 +80,11 @@ impl Read {
             out.switch_ports(pipeline.ledger.switch_ports(), None)?;
             Ok(out.conclude(&verdict, Some(0))?)
         })?;
-        if !are_listed || pipeline.source::<Captures>().is_some_and(|it| it.lacks_input) {
+        if !are_listed || pipeline.sources.captures.as_ref().is_some_and(|it| it.lacks_input) {
             return Ok(ExitCode::from(2));
         }
-        Ok(common.judged(self.strict, &verdict.findings))
+        common.gate.note(&verdict.findings);
+        Ok(ExitCode::SUCCESS)
     }
 
     fn write_page(

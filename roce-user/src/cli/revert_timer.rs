@@ -1,13 +1,13 @@
 //! The process that undoes `attach --revert-after` in time.
 
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use roce_enforce::datapath::{PinDir, trial};
+use roce_linux::program;
 use roce_linux::signals::{Stop, runtime};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -21,8 +21,7 @@ pub fn start(pins: &PinDir, root: &Path) -> Result<Option<ChildStdin>> {
     command.args(["attach", "--revert-when-due", "--pin-dir"]);
     command.arg(std::path::absolute(pins.path())?).arg("--root").arg(std::path::absolute(root)?);
     command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    // SAFETY: `setsid` is one system call, and safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    program::in_own_session(&mut command);
     let mut timer = command.spawn().context("cannot start the process that undoes the change")?;
     Ok(timer.stdin.take())
 }

@@ -90,7 +90,7 @@ impl Sampling {
     }
 
     fn require_chosen_ports(&self, pipeline: &Pipeline) -> Result<()> {
-        let others = pipeline.source::<nic::Nic>().map(nic::Nic::passed_over).unwrap_or_default();
+        let others = pipeline.sources.nic.as_ref().map(nic::Nic::passed_over).unwrap_or_default();
         ensure!(
             !pipeline.ledger.ports.is_empty() || others.is_empty(),
             "no RDMA port is behind {}. There are: {}",
@@ -103,7 +103,7 @@ impl Sampling {
 
 pub fn pipeline_of(policy: Policy, sampler: Sampler) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(policy);
-    pipeline.add(nic::Nic::watch(sampler, Role::Main)?);
+    pipeline.sources.nic = Some(nic::Nic::watch(sampler, Role::Main)?);
     pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
     Ok(pipeline)
 }

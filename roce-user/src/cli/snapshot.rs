@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use roce_enforce::datapath;
+use roce_enforce::configfs;
+use roce_enforce::{datapath, privilege};
 use roce_linux::host::take_snapshot;
 use roce_model::host::Snapshot;
 
@@ -26,10 +27,10 @@ pub struct TakeSnapshot {
 
 pub fn take(common: &Common, exclude: &[String], listen: Duration) -> Result<Snapshot> {
     let root = common.root()?;
-    let mut snapshot = take_snapshot(&root, exclude, listen);
+    let mut snapshot = take_snapshot(&root, exclude, configfs::OPEN, listen);
     if root.is_live() {
         (snapshot.kernel.runs_datapath, snapshot.kernel.refusal) =
-            match datapath::privilege::require_to_attach().map(|()| datapath::verify()) {
+            match privilege::require_to_attach().map(|()| datapath::verify()) {
                 Ok(Ok(())) => (Some(true), None),
                 Ok(Err(refusal)) => {
                     (Some(false), Some(format!("{refusal:#}").chars().take(300).collect()))

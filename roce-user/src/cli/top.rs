@@ -95,14 +95,15 @@ impl Top {
                 ..Scope::with_queue_pairs(&pipeline.policy).with_journals()
             };
             let record = RecordSource::Pinned(self.pinned.pins());
-            pipeline.add(Nic::watch(Sampler::new(root, scope).with_record(record), Role::Beside)?);
+            pipeline.sources.nic =
+                Some(Nic::watch(Sampler::new(root, scope).with_record(record), Role::Beside)?);
         }
         let limits = Limits {
             max_flows: DEFAULT_FLOWS,
             idle_timeout: DEFAULT_IDLE_TIMEOUT,
             link_speed: None,
         };
-        pipeline.add(capture.read(&pipeline.policy, &limits).0);
+        pipeline.sources.sniffer = Some(capture.read(&pipeline.policy, &limits).0);
         Ok(pipeline)
     }
 
@@ -116,7 +117,7 @@ impl Top {
             if sampler.has_devices() {
                 common.announce(&policy);
                 let mut pipeline = Pipeline::new(policy);
-                pipeline.add(Nic::watch(sampler, Role::Beside)?);
+                pipeline.sources.nic = Some(Nic::watch(sampler, Role::Beside)?);
                 return Ok(pipeline);
             }
         }
@@ -142,7 +143,7 @@ impl Top {
                 let turn = if is_own { Turn::Expire } else { Turn::Look };
                 // A source that fails is among the findings.
                 let _ = pipeline.poll(turn);
-                if let Some((Bpf { view, inspection, .. }, _)) = pipeline.source_mut() {
+                if let Some(Bpf { view, inspection, .. }) = &mut pipeline.sources.bpf {
                     ensure!(
                         view.is_current(),
                         "`rocemark detach` has removed what was being shown"

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use roce_enforce::configfs;
 use roce_linux::host::take_snapshot;
 use roce_model::host::{PortFilter, QueuePair, Snapshot};
 use roce_model::policy::Policy;
@@ -33,11 +34,11 @@ impl Watch {
     pub fn run(&self, common: &Common, policy: &Policy) -> Result<Watched> {
         let root = common.root()?;
         let exclude = self.excluding.patterns(policy);
-        let before = take_snapshot(&root, &exclude, Duration::ZERO);
+        let before = take_snapshot(&root, &exclude, configfs::OPEN, Duration::ZERO);
         if !before.ports.is_empty() {
             std::thread::sleep(self.duration.unwrap_or(Duration::from_secs(3)));
         }
-        let after = take_snapshot(&root, &exclude, Duration::ZERO);
+        let after = take_snapshot(&root, &exclude, configfs::OPEN, Duration::ZERO);
         let sampler = Sampler::new(
             root,
             Scope {

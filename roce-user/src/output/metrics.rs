@@ -104,7 +104,7 @@ impl Exposition {
     }
 
     fn own(&mut self, pipeline: &Pipeline, totals: &Totals) {
-        let bpf = pipeline.source::<Bpf>();
+        let bpf = pipeline.sources.bpf.as_ref();
         self.family(
             "build_info",
             "The release.",
@@ -153,12 +153,12 @@ impl Exposition {
         self.single(
             "capture_dropped_packets_total",
             "Packets that --capture missed, where tcpdump or the stream counts them.",
-            pipeline.source().and_then(Sniffer::dropped),
+            pipeline.sources.sniffer.as_ref().and_then(Sniffer::dropped),
         );
         self.single(
             "nic_sample_age_seconds",
             "Time since the NIC was last read to the end.",
-            pipeline.source().and_then(Nic::age).map(|age| age.as_secs_f64()),
+            pipeline.sources.nic.as_ref().and_then(Nic::age).map(|age| age.as_secs_f64()),
         );
     }
 
@@ -433,7 +433,7 @@ pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) 
     if let Some(history) = history {
         exposition.history(history);
     }
-    if let Some(bpf) = pipeline.source() {
+    if let Some(bpf) = &pipeline.sources.bpf {
         exposition.rdma(bpf);
     }
     exposition.probes(&pipeline.ledger.probed);

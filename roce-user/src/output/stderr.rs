@@ -7,9 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use roce_enforce::datapath::privilege;
-use rustix::thread::CapabilitySet;
-
 /// Messages beyond this many bytes of backlog are dropped, and counted.
 const MAX_BACKLOG: usize = 4 << 20;
 /// At exit, a reader that takes nothing for this long is given up on.
@@ -46,13 +43,10 @@ fn write_now(message: &[u8]) {
     let _ = io::stderr().write_all(message);
 }
 
-/// From now on, a thread does the writing. It starts before the daemon gives up all capabilities
-/// but `kept`, and those belong to threads, so it gives them up by itself.
-pub fn write_in_background(kept: CapabilitySet) -> io::Result<()> {
+/// From now on, a thread does the writing.
+pub fn write_in_background() -> io::Result<()> {
     let (queue, messages) = mpsc::channel::<Vec<u8>>();
-    let (started, has_started) = mpsc::channel();
     std::thread::Builder::new().name("log".into()).spawn(move || {
-        let _ = started.send(privilege::keep_only(kept));
         for message in messages {
             write_now(&message);
             let dropped = DROPPED.swap(0, Relaxed);
@@ -63,7 +57,6 @@ pub fn write_in_background(kept: CapabilitySet) -> io::Result<()> {
             BACKLOG.fetch_sub(message.len(), Relaxed);
         }
     })?;
-    has_started.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
     QUEUE.get_or_init(|| queue);
     Ok(())
 }

@@ -5,14 +5,15 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use roce_enforce::datapath::privilege;
+use roce_enforce::privilege;
+use roce_linux::injector::Injector;
+use roce_linux::namespace;
 use roce_linux::netlink::{Socket, link};
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
-use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
 use super::Sent;
 
@@ -26,8 +27,7 @@ pub struct Namespace(File);
 impl Namespace {
     pub fn new() -> io::Result<Self> {
         let make = || {
-            // SAFETY: only this thread's network namespace changes; its descriptors stay shared.
-            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+            namespace::unshare_network()?;
             // Neighbour discovery would only be noise. A read-only /proc/sys does no harm.
             let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
             let _ = fs::write("/proc/sys/net/ipv4/tcp_ecn", "1");
@@ -49,46 +49,6 @@ impl Namespace {
         let result = work();
         go_to(&home)?;
         result
-    }
-}
-
-/// Sends whole frames out of an interface of the current namespace.
-pub struct Injector(OwnedFd);
-
-impl Injector {
-    pub fn on(interface: &str) -> Result<Self> {
-        let socket = rustix::net::socket_with(
-            AddressFamily::PACKET,
-            SocketType::RAW,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
-        let sll_ifindex = rustix::net::netdevice::name_to_index(&socket, interface)? as _;
-        let address = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as _,
-            sll_protocol: 0,
-            sll_ifindex,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
-        // SAFETY: the pointer and length describe `address`, which outlives the call.
-        let result = unsafe {
-            libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _)
-        };
-        ensure!(result == 0, io::Error::last_os_error());
-        Ok(Self(socket))
-    }
-
-    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
-        Ok(rustix::net::send(&self.0, frame, SendFlags::empty()).map(drop)?)
-    }
-}
-
-impl AsFd for Injector {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

@@ -7,8 +7,9 @@ mod switches;
 
 use std::io::{self, Write};
 
-pub use fabric::{Fabric, Injector, Namespace};
+pub use fabric::{Fabric, Namespace};
 pub use frame::{Body, CNP_TOS, Frame, ROCE_TOS, checksum, icrc};
+pub use roce_linux::injector::Injector;
 pub use scenario::{Scenario, Sent};
 
 /// Writes Ethernet frames, each with its time in nanoseconds, as a pcap file.

@@ -77,7 +77,7 @@ fn a_source_that_fails_is_a_gap_and_the_others_are_still_read() {
     let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), Scope::default());
     let mut pipeline = Pipeline::new(Policy::default());
     pipeline.add(Flaky(0));
-    pipeline.add(Nic::watch(sampler, Role::Main).unwrap());
+    pipeline.sources.nic = Some(Nic::watch(sampler, Role::Main).unwrap());
     let status_of = |pipeline: &Pipeline, id: &str| {
         let findings = pipeline.verdict().findings;
         findings.iter().find(|finding| finding.kind.id == id).map(|finding| finding.status)

@@ -141,12 +141,12 @@ fn healthy_captures_raise_none() {
     for name in ["atomic", "read", "rping_default_roce_tos106", "send_rc", "send_ud", "write_ipv6"]
     {
         assert_eq!(
-            Records::of(&format!("read --strict {}", capture(name))).faults(),
+            Records::of(&format!("read --fail-on fail {}", capture(name))).faults(),
             [""; 0],
             "{name}"
         );
     }
-    rocemark(&format!("read --strict {}", capture("write_tclass26"))).exits(1);
+    rocemark(&format!("read --fail-on fail {}", capture("write_tclass26"))).exits(1);
 }
 
 /// One packet of a sender's queue pair, marked or not, at the given second.

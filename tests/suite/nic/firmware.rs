@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use roce_enforce::counter_sets::QpSelection;
 use roce_linux::Root;
-use rocemark::sources::nic::{Sampler, Scope, Selection};
+use rocemark::sources::nic::{Sampler, Scope};
 
 use crate::support::connectx::Node;
 use crate::support::hosts::Tree;
@@ -18,7 +19,7 @@ fn sampler(tree: &Tree, model: Model, scope: Scope) -> (ModelKernel, Sampler) {
 #[test]
 fn bound_sets_make_the_ports_counters_rare_but_for_its_marks() {
     let node = Node::new(Model { queue_pairs_each: 100, ..Model::default() });
-    let mut sampler = node.sampler(Some(Selection { most: Some(16), pid: None }));
+    let mut sampler = node.sampler(Some(QpSelection { most: Some(16), pid: None }));
     let start = Instant::now();
     let mut sample =
         |second| sampler.sample_at(start + Duration::from_secs(second)).counters.remove(0);

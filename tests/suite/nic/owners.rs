@@ -1,11 +1,12 @@
 //! Whose a queue pair is, from a made-up /proc, and its class from a model of mlx5's firmware.
 
+use roce_enforce::counter_sets::QpSelection;
 use roce_linux::Root;
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::{Finding, Window};
 use rocemark::output::JobRecord;
-use rocemark::sources::nic::{Sampler, Scope, Selection};
+use rocemark::sources::nic::{Sampler, Scope};
 
 use crate::support::connectx::record;
 use crate::support::hosts::Tree;
@@ -35,7 +36,7 @@ fn with_process(cgroup: &str, environment: &str, library: &str) -> Tree {
 
 fn sampler(tree: &Tree, model: Model) -> (ModelKernel, Sampler) {
     let (kernel, rdma) = ModelKernel::new(Model { devices: 1, ..model });
-    let qp_counters = Some(Selection { most: Some(3), pid: Some(4000) });
+    let qp_counters = Some(QpSelection { most: Some(3), pid: Some(4000) });
     let scope = Scope { queue_pairs: true, qp_counters, ..Scope::default() };
     (kernel, Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma))
 }

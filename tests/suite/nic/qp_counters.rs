@@ -1,15 +1,16 @@
 //! Counter sets by queue pair: whom they are bound to, and that the NIC is left as it was found.
 
-use rocemark::sources::nic::{Sampler, Selection};
+use roce_enforce::counter_sets::QpSelection;
+use rocemark::sources::nic::Sampler;
 
 use crate::support::connectx::{Node, record};
 use crate::support::nldev::{Linux, Model, OPTIONAL};
 use crate::support::*;
 
-const AUTO: Option<Selection> = Some(Selection::AUTO);
+const AUTO: Option<QpSelection> = Some(QpSelection::AUTO);
 
-fn most(most: usize) -> Option<Selection> {
-    Some(Selection { most: Some(most), pid: None })
+fn most(most: usize) -> Option<QpSelection> {
+    Some(QpSelection { most: Some(most), pid: None })
 }
 
 fn with_queue_pairs(queue_pairs_each: u32) -> Model {
@@ -86,7 +87,7 @@ fn a_counter_that_the_firmware_lacks_costs_no_other() {
 #[test]
 fn the_chosen_are_bound_beside_what_others_have_and_all_is_put_back() {
     let node = in_use(20);
-    let mut sampler = node.sampler(Some(Selection { most: Some(3), pid: Some(4121) }));
+    let mut sampler = node.sampler(Some(QpSelection { most: Some(3), pid: Some(4121) }));
     node.after(0, &mut sampler);
     assert_eq!(node.kernel.model().bound(), [[101], [103], [105], [107]]);
     assert_eq!(node.kernel.model().enabled.len(), OPTIONAL.len());

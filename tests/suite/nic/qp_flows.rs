@@ -3,6 +3,7 @@
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
+use roce_enforce::counter_sets::QpSelection;
 use roce_model::flows::{LiveFlows, QueuePairFlows};
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
@@ -10,7 +11,6 @@ use roce_model::{Turn, Window};
 use rocemark::output::top::Screen;
 use rocemark::output::{Look, ce_notes};
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::Selection;
 
 use crate::support::connectx::{Node, record};
 use crate::support::hosts::Tree;
@@ -59,7 +59,7 @@ fn the_rate_comes_from_the_psns_unless_they_may_have_wrapped() {
 #[test]
 fn a_set_that_was_unreadable_once_does_not_count_twice() {
     let node = Node::new(three());
-    let mut sampler = node.sampler(Some(Selection { most: Some(1), pid: None }));
+    let mut sampler = node.sampler(Some(QpSelection { most: Some(1), pid: None }));
     node.after(0, &mut sampler);
     node.change(|model| model.receive(100, 900, 300));
     let listed = node.after(1, &mut sampler);
@@ -148,7 +148,7 @@ fn a_missing_share_of_ce_is_explained() {
 #[test]
 fn a_queue_pairs_own_counters_are_judged_like_a_flow_of_packets() {
     let node = Node::new(three());
-    let mut pipeline = node.pipeline(Some(Selection { most: Some(8), pid: None }));
+    let mut pipeline = node.pipeline(Some(QpSelection { most: Some(8), pid: None }));
     pipeline.poll(Turn::Look).unwrap();
     node.change(|model| {
         model.receive(100, 20_000, 5000);

@@ -60,7 +60,7 @@ fn read_answers_from_the_rest_and_gives_2() {
     assert!(within(&dir, "rocemark read good --html -").ok().out.starts_with("<!doctype"));
     for bad in ["absent", "notes/README", "notes", "cut", "wifi"] {
         for files in [format!("good {bad}"), format!("{bad} good")] {
-            let ran = within(&dir, &format!("rocemark read {files} --format json --strict"));
+            let ran = within(&dir, &format!("rocemark read {files} --format json --fail-on fail"));
             assert_eq!(ran.out, expected, "{files}");
             ran.refused(&[bad]);
         }

@@ -152,7 +152,7 @@ fn a_failing_verdict_survives_a_closed_pipe() {
     let tree = hosts::Tree::new("ens1f0");
     tree.0.write("sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos", "26\n");
     let failing = [
-        format!("read --strict {}", capture("write_tclass26")),
+        format!("read --fail-on fail {}", capture("write_tclass26")),
         "check job".into(),
         "check host".into(),
     ];
@@ -168,7 +168,7 @@ fn a_failing_verdict_survives_a_closed_pipe() {
     let lab = Lab::new();
     rocemark(&format!("attach -i {TX}")).ok();
     lab.send(&writes(3, 0));
-    assert_eq!(status_without_reader("flows --strict"), Some(1));
-    let run = format!("run -i {TX} --strict --format json --pin-dir /sys/fs/bpf/rocemark");
+    assert_eq!(status_without_reader("flows --fail-on fail"), Some(1));
+    let run = format!("run -i {TX} --fail-on fail --format json --pin-dir /sys/fs/bpf/rocemark");
     assert_eq!(status_without_reader(&run), Some(1));
 }

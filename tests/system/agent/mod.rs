@@ -1,5 +1,6 @@
 //! The daemon: its streams, metrics, episodes and history.
 
+mod capabilities;
 mod daemon;
 mod episodes;
 mod history;

@@ -5,6 +5,7 @@ mod drivers;
 mod exec;
 mod neighbours;
 mod order;
+mod ownership;
 mod packets;
 mod pinned;
 mod policy_in_force;

@@ -205,10 +205,10 @@ fn a_user_with_three_capabilities_can_run_it_and_keeps_two() {
                 "{user} run -i {TX} --mode rewrite --format json {how}"
             )));
             run.wait_for_record(json!({"type": "ready"}));
-            // CAP_BPF is bit 39 and CAP_NET_ADMIN bit 12.
+            // CAP_BPF is bit 39 and CAP_NET_ADMIN bit 12. The log's thread has none.
             assert_eq!(
                 sh(&format!("cat /proc/{}/task/*/status | grep CapPrm | sort -u", run.pid())),
-                "CapPrm:\t0000008000001000\n"
+                "CapPrm:\t0000000000000000\nCapPrm:\t0000008000001000\n"
             );
             lab.send(&writes(4, 2));
             let records = run.stop();
@@ -222,7 +222,7 @@ fn a_user_with_three_capabilities_can_run_it_and_keeps_two() {
 fn a_pattern_that_matches_nothing_is_a_finding() {
     need!(root);
     let _lab = Lab::new();
-    let ran = rocemark("run -i esn* --duration 10ms --strict --format json").exits(1);
+    let ran = rocemark("run -i esn* --duration 10ms --fail-on fail --format json").exits(1);
     ran.records().assert_finding("no-interface", "fail", &["esn*"]);
 }
 

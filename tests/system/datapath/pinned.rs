@@ -208,7 +208,13 @@ fn pin_sample(lab: &Lab, format: u32) {
     sh(&format!("mkdir {pins}; tar -xf {} -C {}", sample.display(), lab.dir.path("")));
     create("rocemark_links", "type hash key 8 value 40 entries 2050 flags 1".into());
     for file in files_in(lab.dir.path("").as_ref()) {
-        let bytes = std::fs::read(&file).unwrap();
+        let mut bytes = std::fs::read(&file).unwrap();
+        // The settings name the sample's network namespace. Every such number has ten digits.
+        let key = b"\"namespace\":";
+        if let Some(at) = bytes.windows(key.len()).position(|found| found == key) {
+            let own = roce_linux::netlink::own_namespace().unwrap().to_string();
+            bytes[at + key.len()..][..10].copy_from_slice(own.as_bytes());
+        }
         let (name, size) = file.rsplit('/').next().unwrap().split_once('.').unwrap();
         let entries = bytes.len() / size.parse::<usize>().unwrap();
         create(name, format!("type array key 4 value {size} entries {entries} flags 1024"));
@@ -238,10 +244,12 @@ fn maps_that_format_2_left_behind_are_read_whole() {
 
 /// The sample saw the demo's incast.
 #[test]
-fn maps_that_format_1_left_behind_are_read_whole() {
+fn maps_that_format_1_left_behind_are_taken_over_whole() {
     need!(root, "bpftool", "zstd");
     let lab = Lab::new();
     pin_sample(&lab, 1);
+    sh(&format!("ip link del {TX}; ip link add ens1f0 index 3 type veth peer name other index 9"));
+    rocemark("attach -i ens1f0").ok();
     let records = Records::of("flows");
     assert_has(records.summary(), json!({"packets": 2086, "ce": 251, "rewritten": 500}));
     assert_has(

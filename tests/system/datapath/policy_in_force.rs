@@ -110,10 +110,10 @@ fn a_blank_file_replaces_no_pinned_policy() {
 }
 
 #[test]
-fn reloads_restarts_and_other_daemons_undo_no_attach_or_detach() {
+fn reloads_and_restarts_undo_no_attach_or_detach() {
     need!(root, "ip");
     let lab = Lab::new();
-    for name in ["en0", "en1", "w0", "x0"] {
+    for name in ["en0", "en1", "w0"] {
         add_interface(name);
     }
     let path = lab.dir.write("policy.toml", DROP_AT_24);
@@ -126,10 +126,8 @@ fn reloads_restarts_and_other_daemons_undo_no_attach_or_detach() {
     run.stop();
     let run = Running::run(&arguments);
     run.wait_for_log("en1 stays as `rocemark detach` left it", 1);
-    let second = Running::run(&format!("-i x0 {PINNED}"));
-    reload(&second);
     reload(&run);
-    assert_eq!(attached_interfaces(), ["en0", "w0", "x0"]);
+    assert_eq!(attached_interfaces(), ["en0", "w0"]);
     assert!(!lab.passes("w0", 0) && lab.passes("en1", 0) && lab.passes(TX, 0));
 
     add_interface("en2");

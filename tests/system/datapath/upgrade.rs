@@ -46,11 +46,6 @@ fn attach_as_released() {
     set_version(1);
 }
 
-fn swapped(qp: u32) -> Vec<Frame> {
-    let writes = [5, 7, 6, 8].map(|psn| data(qp, psn).port(50_000 + qp as u16));
-    [&writes[..], &[ack(qp + 1, 8, 0).port(50_000 + qp as u16)]].concat()
-}
-
 #[test]
 fn an_upgrade_under_load_marks_and_counts_every_packet() {
     need!(root);
@@ -63,8 +58,9 @@ fn an_upgrade_under_load_marks_and_counts_every_packet() {
         let witness = lab.witness();
         attach_as_released();
         let sent = lab::under_load(&data(9, 0).tos(2).build(), || {
-            Records::of("flows").one(json!({"type": "flow", "dest_qp": 9}));
-            assert_has(&lab::status(), json!({"attached": true, "format_version": 1}));
+            for reader in ["status", "flows"] {
+                rocemark(reader).refused(&["earlier format", "rocemark attach"]);
+            }
             upgrade();
         });
         assert_has(&lab::status(), json!({"format_version": 2}));
@@ -76,27 +72,4 @@ fn an_upgrade_under_load_marks_and_counts_every_packet() {
         rocemark("detach").ok();
         assert_eq!(sh("ls /sys/fs/bpf | grep -c rocemark || true"), "0\n");
     }
-}
-
-#[test]
-fn a_reader_that_was_open_follows_the_upgrade() {
-    use roce_enforce::datapath::{PinDir, View};
-    use roce_model::flows::LiveFlows;
-    need!(root, "bpftool");
-    let lab = Lab::new();
-    attach_as_released();
-    // As after a downgrade, by a `detach` that did not know this pin.
-    let stale = format!("{PINS}/{}", map::ORDER);
-    sh(&format!("bpftool map create {stale} name stale type array key 4 value 16 entries 3"));
-    let mut view = View::open(PinDir::new(PINS.as_ref())).unwrap();
-    let mut flows = LiveFlows::default();
-    let mut read = |qp: u32| {
-        lab.send(&swapped(qp));
-        view.read(&mut flows, roce_enforce::datapath::Idle::Ignored).unwrap();
-        let flow = flows.flows().iter().find(|flow| flow.key.id == qp).unwrap();
-        (flow.retransmits(), flow.strays.map(|strays| strays.late))
-    };
-    assert_eq!(read(0x20), (Some(1), None));
-    rocemark(&format!("attach -i {TX}")).ok();
-    assert_eq!(read(0x30), (Some(1), Some(1)));
 }

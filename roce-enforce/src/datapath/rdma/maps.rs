@@ -1,4 +1,5 @@
 //! The probe's maps, as user space sees them.
+#![expect(unsafe_code, reason = "aya takes plain data by an unsafe trait")]
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;

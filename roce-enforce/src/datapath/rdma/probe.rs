@@ -21,7 +21,8 @@ use rustix::thread::CapabilitySet;
 use super::maps::copy;
 use super::{Power, RdmaMaps};
 use crate::datapath::programs::{OLDEST_LINUX, OUR_FAULT};
-use crate::datapath::{PinDir, pins, privilege, sys};
+use crate::datapath::{PinDir, pins, sys};
+use crate::privilege;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/verbs.o");
 

@@ -65,7 +65,7 @@ impl Upkeep {
         }
         let probe = match &mut self.probe {
             Some(probe) => probe,
-            none => none.insert(Probe::open(&state.control_map, self.pins.clone())?),
+            none => none.insert(Probe::open(&state.control.map, self.pins.clone())?),
         };
         state.adopt_rdma(probe.maps());
         if uverbs::module(&self.root).is_some() {

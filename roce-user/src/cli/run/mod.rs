@@ -92,9 +92,6 @@ pub struct Run {
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]
     quiet: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
     #[command(flatten)]
     excluding: Excluding,
     #[command(flatten)]
@@ -102,7 +99,7 @@ pub struct Run {
     #[command(flatten)]
     queue_pairs: QueuePairs,
     #[command(flatten)]
-    probing: super::probe::Standing,
+    probing: super::probe::AgentProbing,
 }
 
 fn size(text: &str) -> Result<u64, String> {
@@ -123,6 +120,7 @@ impl Run {
         let _inside = runtime.enter();
         let session = self.start(common, &runtime)?;
         let findings = runtime.block_on(session.run())?;
-        Ok(common.judged(self.strict, &findings))
+        common.gate.note(&findings);
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,11 +1,11 @@
 //! What the options of `run` come to.
 
 use anyhow::{Result, ensure};
+use roce_enforce::configfs;
 use roce_enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir, Request};
 use roce_linux::host::Configfs;
 use roce_model::host::PortFilter;
 use roce_model::policy::{Mode, Policy};
-use rustix::thread::CapabilitySet;
 
 use super::Run;
 use crate::agent::EpisodeProgram;
@@ -98,7 +98,7 @@ impl Run {
         }
         // Only metrics and the history have a use for `default_roce_tos`.
         let is_asked = self.listen.is_some() || self.history.is_some();
-        let configfs = if is_asked { Configfs::Open } else { Configfs::AsFound };
+        let configfs = if is_asked { configfs::OPEN } else { Configfs::AsFound };
         Ok(Scope {
             ports: PortFilter { exclude: self.excluding.patterns(policy), only },
             configfs,
@@ -116,13 +116,5 @@ impl Run {
 
     pub(super) fn mirror_ports(&self) -> Wanted {
         Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
-    }
-
-    /// What every thread keeps.
-    pub(super) fn capabilities(&self, has_policy_file: bool) -> CapabilitySet {
-        let mut kept = CapabilitySet::empty();
-        kept.set(CapabilitySet::BPF | CapabilitySet::NET_ADMIN, self.watches_nic());
-        kept.set(CapabilitySet::DAC_READ_SEARCH, has_policy_file);
-        kept
     }
 }

@@ -9,6 +9,7 @@ use std::time::Instant;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
 use roce_diagnose::Episodes;
+use roce_enforce::counter_sets::QpSelection;
 use roce_model::flows::{Filter, Flow, Owners, SortKey, Summary};
 use roce_model::host::QueuePair;
 use roce_model::listing::abridge;
@@ -19,9 +20,7 @@ use strum::VariantArray;
 
 use super::{CaptureRecord, FlowRecord, Format, PortRecord, QpRecord, Selection, ce_notes};
 use crate::pipeline::{Pipeline, Verdict};
-use crate::sources::bpf::Bpf;
-use crate::sources::nic::{self, Nic, Switch};
-use crate::sources::sniffer::Sniffer;
+use roce_enforce::counter_sets::SelectionHandle;
 
 const HISTORY: usize = 300;
 const MOST_ROWS: usize = 2000;
@@ -61,7 +60,7 @@ pub struct Screen {
     queue_pairs: Vec<QpRecord>,
     ce_notes: Vec<String>,
     /// For counters by queue pair.
-    switch: Switch,
+    switch: SelectionHandle,
     findings: Vec<Finding>,
     /// The open ones first, and then the latest.
     episodes: Vec<Episode>,
@@ -86,7 +85,8 @@ fn port_rates(ports: &[Meter]) -> [Option<u64>; 3] {
 impl Screen {
     pub fn new(pipeline: &Pipeline) -> Self {
         let page = if pipeline.counts_packets() { Page::Flows } else { Page::Nic };
-        let switch = pipeline.source::<Nic>().map(|nic| nic.switch.clone()).unwrap_or_default();
+        let switch =
+            pipeline.sources.nic.as_ref().map(|nic| nic.switch.clone()).unwrap_or_default();
         Self { page, switch, ..Self::default() }
     }
 
@@ -136,7 +136,7 @@ impl Screen {
             .collect();
         self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
-        self.headline = match (pipeline.source::<Bpf>(), pipeline.source::<Sniffer>()) {
+        self.headline = match (pipeline.sources.bpf.as_ref(), pipeline.sources.sniffer.as_ref()) {
             (_, Some(sniffer)) => {
                 let ended = if sniffer.has_ended() { " | ended" } else { "" };
                 format!("{}{ended}", CaptureRecord::new(sniffer, None).tally())
@@ -248,7 +248,7 @@ impl Screen {
                 self.selected = None;
             }
             KeyCode::Char('c') => {
-                self.switch.set(self.switch.get().xor(Some(nic::Selection::AUTO)));
+                self.switch.set(self.switch.get().xor(Some(QpSelection::AUTO)));
             }
             KeyCode::Char('o') => self.only_problems ^= true,
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,

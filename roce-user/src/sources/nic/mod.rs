@@ -2,9 +2,7 @@
 
 mod context;
 mod owners;
-mod probe;
 mod psns;
-mod qp_counters;
 mod queue_pairs;
 mod records;
 mod sampler;
@@ -14,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use qp_counters::{JOURNALS, Selection, Switch, undo_abandoned};
 pub use records::RecordSource;
+use roce_enforce::counter_sets::SelectionHandle;
 use roce_linux::Background;
 use roce_model::flows::QueuePairFlows;
 use roce_model::host::Port;
@@ -41,7 +39,7 @@ pub enum Role {
 }
 
 pub struct Nic {
-    pub switch: Switch,
+    pub switch: SelectionHandle,
     role: Role,
     background: Background<Sample>,
     /// The sample that the ledger has.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use roce_common::verbs::maps::{RecordKey, event};
 use roce_common::verbs::request::Path;
+use roce_enforce::ib_core::ConnectEvent;
 use roce_linux::Root;
 use roce_linux::clock::monotonic_time;
 use roce_linux::nldev::{Link, Listed, Rdma};
@@ -16,7 +17,6 @@ use roce_model::{Metric, Values};
 
 use super::context::Contexts;
 use super::owners::{Known, Owners};
-use super::probe::Probed;
 use super::psns::{Moved, Psns};
 use super::records::Recorded;
 
@@ -42,7 +42,7 @@ type Records = HashMap<RecordKey, Recorded>;
 #[derive(Default)]
 pub(super) struct Table {
     /// With when each was last known to be there.
-    probed: HashMap<(Arc<str>, u32), (Probed, Duration)>,
+    probed: HashMap<(Arc<str>, u32), (ConnectEvent, Duration)>,
     owners: Known,
     contexts: Contexts,
     psns: Psns,
@@ -51,7 +51,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn note(&mut self, connections: Vec<Probed>) {
+    pub fn note(&mut self, connections: Vec<ConnectEvent>) {
         let room = MAX_PROBED.saturating_sub(self.probed.len());
         let now = monotonic_time();
         for seen in connections.into_iter().take(room) {
@@ -296,7 +296,7 @@ impl Place {
         QueuePair { device: self.device.clone(), port_names, qp, ..QueuePair::default() }
     }
 
-    fn closed(&self, seen: &Probed) -> QueuePair {
+    fn closed(&self, seen: &ConnectEvent) -> QueuePair {
         let owner =
             Owner { pid: Some(seen.pid), comm: Some(seen.comm.clone()), ..Owner::default() };
         QueuePair {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use roce_enforce::counter_sets::{AUTO_SETS, Binder, JOURNALS, QpSelection, SelectionHandle};
 use roce_enforce::datapath::rdma;
+use roce_enforce::ib_core::IbCoreProbe;
 use roce_linux::host::lldp::Neighbours;
 use roce_linux::host::{Configfs, counters, inventory, read_settings};
 use roce_linux::nldev::{Link, Rdma};
@@ -17,9 +19,6 @@ use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, PortFilter, QueuePair, Raw, Snapshot};
 use roce_model::policy::Policy;
 
-use super::Selection;
-use super::probe::Probe;
-use super::qp_counters::{AUTO_SETS, Binder, JOURNALS, Switch};
 use super::queue_pairs::{Place, Table};
 use super::records::{RecordSource, Records};
 
@@ -42,7 +41,7 @@ pub struct Scope {
     pub queue_pairs: bool,
     /// Lists many queue pairs less often than it samples, for a process that never ends.
     pub is_paced: bool,
-    pub qp_counters: Option<Selection>,
+    pub qp_counters: Option<QpSelection>,
     /// Where to note what is bound, and to find what a killed process has left.
     pub journals: Option<PathBuf>,
     /// See [`Port::misreads_tos`].
@@ -118,7 +117,7 @@ pub struct Sampler {
     scope: Scope,
     /// Answers in the kernel's place.
     stand_in: Option<Rdma>,
-    probe: Option<Probe>,
+    probe: Option<IbCoreProbe>,
     /// Stands in for that, and feeds `records`.
     verbs_probe: Option<rdma::Probe>,
     records: Option<Records>,
@@ -167,8 +166,8 @@ impl Sampler {
     }
 
     /// Turns counters by queue pair on and off while it samples.
-    pub fn switch(&self) -> Switch {
-        self.binder.switch.clone()
+    pub fn switch(&self) -> SelectionHandle {
+        self.binder.selection()
     }
 
     /// One pass. See [`Rdma::open`] for why the socket is not kept.
@@ -196,7 +195,7 @@ impl Sampler {
     /// Sees queue pairs connect from now on. It only reads.
     pub fn attach_probe(&mut self) -> Result<()> {
         ensure!(self.root.is_live(), "--root is not the running kernel's tree");
-        let refusal = match Probe::attach(&self.root) {
+        let refusal = match IbCoreProbe::attach(&self.root) {
             Ok(probe) => {
                 self.probe = Some(probe);
                 return Ok(());
@@ -333,7 +332,7 @@ impl Sampler {
         for (place, raw) in self.places.iter_mut().zip(counters) {
             place.values = translate(raw, &[]);
         }
-        self.table.note(self.probe.as_mut().map(Probe::drain).unwrap_or_default());
+        self.table.note(self.probe.as_mut().map(IbCoreProbe::drain).unwrap_or_default());
         let none = &mut HashMap::new();
         let records = self.records.as_mut().map_or(none, |records| &mut records.known);
         let mut queue_pairs = match &self.listed {
@@ -347,7 +346,8 @@ impl Sampler {
                 listed
             }
         };
-        self.binder.update(&self.root, rdma, &self.places, &mut queue_pairs, now);
+        let ports = self.places.iter().map(|place| (&place.port, &place.values));
+        self.binder.update(&self.root, rdma, ports, &mut queue_pairs, now);
         Some(queue_pairs)
     }
 }

@@ -10,13 +10,13 @@ use roce_model::host::{CounterSets, EcnCounting, QpState, QueuePair};
 use roce_model::text::printable;
 use roce_model::{Metric, Values};
 
-use super::Selection;
+use super::QpSelection;
 use super::changes::Changes;
 use super::plan::{self, Group};
 
 /// For `auto`, on each port. A set costs some firmware commands a reading, and a queue pair six
 /// steering rules. A function has under 256 sets, as the context's field for one has 8 bits.
-pub(in super::super) const AUTO_SETS: usize = 16;
+pub const AUTO_SETS: usize = 16;
 const AUTO_QUEUE_PAIRS: usize = 64;
 /// Training comes in bursts, and the sets outlast the pauses between them.
 const CALM: Duration = Duration::from_secs(30);
@@ -84,7 +84,7 @@ impl PortSets {
             sets.iter().map(|set| (set.id, earlier(set).max(set.queue_pairs.len()))).collect();
     }
 
-    pub fn is_wanted(&self, selection: Selection, now: Instant) -> bool {
+    pub fn is_wanted(&self, selection: QpSelection, now: Instant) -> bool {
         let is_marked = self.marked.is_some_and(|marked| now - marked < CALM);
         selection.most.is_some() || is_marked && self.ecn_counting == EcnCounting::OnRequest
     }
@@ -93,7 +93,7 @@ impl PortSets {
     /// are now, and `elsewhere` queue pairs are bound on other ports.
     pub fn plan(
         &mut self,
-        selection: Selection,
+        selection: QpSelection,
         queue_pairs: &[&mut QueuePair],
         sets: &[ListedSet],
         elsewhere: usize,

@@ -1,8 +1,8 @@
 //! What a request changes in the settings.
 //!
-//! Pinned settings are the one truth. A command changes what it names and only adds interfaces. A
-//! daemon repeats its request at each reload and restart, so it changes only what differs from the
-//! last time that it asked: anything else would undo what other commands did meanwhile.
+//! A command changes what it names, and only adds interfaces. The daemon repeats its request at each
+//! reload and restart, so only what differs from its last request counts. Otherwise a restart would
+//! undo what the operator has done since, such as ending `drop` mode with `attach`.
 
 use std::path::PathBuf;
 
@@ -17,10 +17,7 @@ use super::removal::require_same_namespace;
 use super::trial::Trial;
 use super::{DEFAULT_IDLE_TIMEOUT, Request, Settings, own_namespace};
 
-/// The settings have a fixed size, so only the latest daemons are remembered.
-const MAX_DAEMONS: usize = 8;
-
-/// What a daemon asked for.
+/// What the daemon asked for, as the settings remember it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct DaemonRequest {
     patterns: Vec<String>,
@@ -38,45 +35,31 @@ pub(super) fn checksum(policy_text: &str) -> u32 {
     crc32fast::hash(policy_text.as_bytes())
 }
 
-/// The parts of a request that are new.
-struct News<'a> {
+/// The parts of a request that are to be applied.
+struct Delta<'a> {
     patterns: Vec<&'a String>,
     has_policy: bool,
     mode: Option<Mode>,
-    rdma: RdmaNews<'a>,
+    rdma: RdmaDelta<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum RdmaNews<'a> {
+enum RdmaDelta<'a> {
     None,
     On {
         excluded: &'a [String],
         only_observes: bool,
-        /// A probe that is on already goes on as it is. So a daemon that is upgraded to one that
-        /// observes does not end the rewriting that another command began.
+        /// `only_observes` holds only if the probe is not on yet. A daemon that is told to observe
+        /// must not end the rewriting that `attach` began.
         defers: bool,
     },
-    /// A daemon that had asked for the probe has started without it.
+    /// The daemon had asked for the probe, and has started without it.
     Off,
 }
 
 impl Request {
     /// The settings after this request. Their interfaces and cgroups are yet to be looked up.
-    pub(super) fn merged(&self, before: Option<&Settings>) -> Result<Settings> {
-        self.merged_since(None, before)
-    }
-
-    /// The same for a running daemon, which knows its `earlier` request best.
-    pub(super) fn reloaded(&self, earlier: &Self, before: &Settings) -> Result<Settings> {
-        let has_file = earlier.policy.path.is_some();
-        self.merged_since(has_file.then(|| earlier.as_daemon()), Some(before))
-    }
-
-    fn merged_since(
-        &self,
-        earlier: Option<DaemonRequest>,
-        before: Option<&Settings>,
-    ) -> Result<Settings> {
+    pub(super) fn applied_to(&self, before: Option<&Settings>) -> Result<Settings> {
         let mut after = match before {
             Some(before) => before.clone(),
             None => Settings {
@@ -96,29 +79,28 @@ impl Request {
         after.consumes = self.consumes;
         after.idle_timeout = self.idle_timeout.unwrap_or(after.idle_timeout);
 
-        let mut news = self.as_news(before.is_none());
-        if self.follows && self.pins.is_some() {
-            let stored = self.remember_in(&mut after);
-            if let Some(earlier) = earlier.or(stored) {
-                news = self.news_since(&earlier);
+        let mut delta = self.whole(before.is_none());
+        if self.is_daemon() {
+            if let Some(previous) = self.remember_in(&mut after) {
+                delta = self.since(&previous);
             }
-            self.keep_in_step(&mut news, &after);
+            self.respect_trial_and_mode(&mut delta, &after);
         }
-        if news.has_policy {
+        if delta.has_policy {
             self.policy.check_replaces(&after.policy()?)?;
         }
         match self.revert_after {
             Some(length) => Trial::start(&mut after, length),
-            None => after.exempt_from_trial(self, &news),
+            None => after.exempt_from_trial(self, &delta),
         }
-        if news.has_policy {
+        if delta.has_policy {
             after.policy_text.clone_from(&self.policy.text);
             after.policy_path.clone_from(&self.policy.path);
             after.undone_policy = None;
         }
-        after.mode = news.mode.unwrap_or(after.mode);
-        after.take_rdma(news.rdma, self.revert_after.is_some());
-        for pattern in news.patterns {
+        after.mode = delta.mode.unwrap_or(after.mode);
+        after.take_rdma(delta.rdma, self.revert_after.is_some());
+        for pattern in delta.patterns {
             if !self.follows {
                 after.readmit(pattern, self.revert_after.is_some());
             }
@@ -127,95 +109,97 @@ impl Request {
         Ok(after)
     }
 
-    fn as_news(&self, is_first: bool) -> News<'_> {
+    /// Whether it asks for anything that `settings` do not have.
+    pub(super) fn would_change(&self, settings: &Settings) -> bool {
+        let daemons = settings.daemons.clone();
+        !self
+            .applied_to(Some(settings))
+            .is_ok_and(|after| Settings { daemons, ..after } == *settings)
+    }
+
+    fn whole(&self, is_first: bool) -> Delta<'_> {
         let has_policy = is_first || !self.keeps_policy;
         let mode = self.mode.or(has_policy.then_some(self.policy.mode));
-        let rdma = self.rdma_news(None);
-        News { patterns: self.patterns.iter().collect(), has_policy, mode, rdma }
+        let rdma = self.rdma_on(self.follows);
+        Delta { patterns: self.patterns.iter().collect(), has_policy, mode, rdma }
     }
 
-    fn rdma_news(&self, earlier: Option<&DaemonRequest>) -> RdmaNews<'_> {
-        let Some(excluded) = &self.rdma else { return RdmaNews::None };
+    fn rdma_on(&self, may_defer: bool) -> RdmaDelta<'_> {
+        let Some(excluded) = &self.rdma else { return RdmaDelta::None };
         let only_observes = self.rdma_only_observes;
-        let had_enforced =
-            earlier.is_some_and(|earlier| earlier.rdma.is_some() && !earlier.rdma_only_observes);
-        let defers = self.follows && only_observes && !had_enforced;
-        RdmaNews::On { excluded, only_observes, defers }
+        RdmaDelta::On { excluded, only_observes, defers: may_defer && only_observes }
     }
 
-    fn as_daemon(&self) -> DaemonRequest {
-        let has_file = self.policy.path.is_some();
+    fn as_remembered(&self) -> DaemonRequest {
+        let has_policy = self.policy.path.is_some() || !self.keeps_policy;
         DaemonRequest {
             patterns: self.patterns.clone(),
             policy_path: self.policy.path.clone(),
-            policy_checksum: has_file.then(|| checksum(&self.policy.text)),
-            mode: self.mode.or(has_file.then_some(self.policy.mode)),
+            policy_checksum: has_policy.then(|| checksum(&self.policy.text)),
+            mode: self.mode.or(has_policy.then_some(self.policy.mode)),
             rdma: self.rdma.clone(),
             rdma_only_observes: self.rdma_only_observes,
         }
     }
 
-    /// Stores this daemon's request, and returns its last one. A daemon is known by its
-    /// interfaces, or else by its policy file.
-    fn remember_in(&self, settings: &mut Settings) -> Option<DaemonRequest> {
-        let mut now = self.as_daemon();
-        let daemons = &mut settings.daemons;
-        let has_same_file = |known: &DaemonRequest| {
-            now.policy_path.is_some() && known.policy_path == now.policy_path
-        };
-        let position = daemons.iter().position(|known| known.patterns == now.patterns);
-        let position = position.or_else(|| daemons.iter().rposition(has_same_file));
-        let earlier = position.map(|position| daemons[position].clone());
-        if let Some(earlier) = &earlier
-            && now.policy_path.is_none()
+    /// Stores this as the daemon's request, and returns the previous one.
+    pub(super) fn remember_in(&self, settings: &mut Settings) -> Option<DaemonRequest> {
+        let mut now = self.as_remembered();
+        let previous = settings.daemons.pop();
+        // A start with a damaged file must not make the mended file look new.
+        if let Some(previous) = &previous
+            && now.policy_checksum.is_none()
         {
-            now.policy_path.clone_from(&earlier.policy_path);
-            now.policy_checksum = earlier.policy_checksum;
-            now.mode = now.mode.or(earlier.mode);
+            now.policy_path.clone_from(&previous.policy_path);
+            now.policy_checksum = previous.policy_checksum;
+            now.mode = now.mode.or(previous.mode);
         }
-        daemons.retain(|known| known.patterns != now.patterns);
-        daemons.push(now);
-        daemons.drain(..daemons.len().saturating_sub(MAX_DAEMONS));
-        earlier
+        settings.daemons = vec![now];
+        previous
     }
 
-    fn news_since(&self, earlier: &DaemonRequest) -> News<'_> {
-        let now = self.as_daemon();
-        let is_same_policy = now.policy_path == earlier.policy_path
-            && now.policy_checksum == earlier.policy_checksum;
-        let is_new = |pattern: &&String| !earlier.patterns.contains(pattern);
-        let rdma =
-            if now.rdma == earlier.rdma && now.rdma_only_observes == earlier.rdma_only_observes {
-                RdmaNews::None
-            } else if now.rdma.is_none() && now.patterns == earlier.patterns {
-                RdmaNews::Off
-            } else {
-                self.rdma_news(Some(earlier))
-            };
-        News {
-            rdma,
+    fn since(&self, previous: &DaemonRequest) -> Delta<'_> {
+        let now = self.as_remembered();
+        // The site's file, if it was not named, counts only for a daemon that has had it before.
+        let counts = !self.keeps_policy || now.policy_path == previous.policy_path;
+        let is_same = (&now.policy_path, now.policy_checksum)
+            == (&previous.policy_path, previous.policy_checksum);
+        let mode = if counts { now.mode } else { self.mode };
+        let had_enforced = previous.rdma.is_some() && !previous.rdma_only_observes;
+        let rdma = if (&now.rdma, now.rdma_only_observes)
+            == (&previous.rdma, previous.rdma_only_observes)
+        {
+            RdmaDelta::None
+        } else if now.rdma.is_none() && now.patterns == previous.patterns {
+            RdmaDelta::Off
+        } else {
+            self.rdma_on(!had_enforced)
+        };
+        let is_new = |pattern: &&String| !previous.patterns.contains(pattern);
+        Delta {
             patterns: self.patterns.iter().filter(is_new).collect(),
-            has_policy: now.policy_path.is_some() && !is_same_policy,
-            mode: if now.mode == earlier.mode { None } else { now.mode },
+            has_policy: counts && now.policy_checksum.is_some() && !is_same,
+            mode: mode.filter(|_| mode != previous.mode),
+            rdma,
         }
     }
 
-    /// Fits a daemon's news to what other commands have done to the policy.
-    fn keep_in_step(&self, news: &mut News<'_>, settings: &Settings) {
-        if !news.has_policy {
+    /// Keeps the daemon's policy from ending a trial, or from inheriting `drop` mode.
+    fn respect_trial_and_mode(&self, delta: &mut Delta<'_>, settings: &Settings) {
+        if !delta.has_policy {
             return;
         }
         // The daemon's policy is on trial, or was undone after one. Taking it up now would make the
         // trial final, or repeat it.
         let is_on_trial = settings.trial.is_some() && settings.policy_text == self.policy.text;
         if is_on_trial || settings.undone_policy == Some(checksum(&self.policy.text)) {
-            news.has_policy = false;
+            delta.has_policy = false;
             if self.mode.is_none() {
-                news.mode = None;
+                delta.mode = None;
             }
         } else if settings.mode == Mode::Drop && settings.policy_path != self.policy.path {
             // That mode was meant for another policy.
-            news.mode = self.as_daemon().mode;
+            delta.mode = self.as_remembered().mode;
         }
     }
 
@@ -257,31 +241,31 @@ impl Request {
 
 impl Settings {
     /// A device that was left alone stays so, until a request names others.
-    fn take_rdma(&mut self, news: RdmaNews<'_>, is_on_trial: bool) {
-        match news {
-            RdmaNews::None => {}
-            RdmaNews::Off => self.rdma = None,
-            RdmaNews::On { excluded, only_observes, defers } => {
+    fn take_rdma(&mut self, delta: RdmaDelta<'_>, is_on_trial: bool) {
+        match delta {
+            RdmaDelta::None => {}
+            RdmaDelta::Off => self.rdma = None,
+            RdmaDelta::On { excluded, only_observes, defers } => {
                 if let Some(trial) = &mut self.trial {
                     trial.added_rdma = is_on_trial && (trial.added_rdma || self.rdma.is_none());
                 }
                 let rdma =
                     self.rdma.get_or_insert(RdmaSettings { only_observes, ..Default::default() });
                 if !defers {
-                    let earlier = std::mem::replace(&mut rdma.only_observes, only_observes);
+                    let replaced = std::mem::replace(&mut rdma.only_observes, only_observes);
                     if let Some(trial) = &mut self.trial {
-                        let way_back = trial.rdma_only_observed.unwrap_or(earlier);
+                        let previous = trial.rdma_only_observed.unwrap_or(replaced);
                         trial.rdma_only_observed =
-                            (is_on_trial && way_back != only_observes).then_some(way_back);
+                            (is_on_trial && previous != only_observes).then_some(previous);
                     }
                 }
                 if excluded.is_empty() {
                     return;
                 }
-                let earlier = std::mem::replace(&mut rdma.excluded, excluded.to_vec());
+                let replaced = std::mem::replace(&mut rdma.excluded, excluded.to_vec());
                 if let Some(trial) = &mut self.trial {
-                    let way_back = trial.rdma_excluded.take().unwrap_or(earlier);
-                    trial.rdma_excluded = (is_on_trial && way_back != excluded).then_some(way_back);
+                    let previous = trial.rdma_excluded.take().unwrap_or(replaced);
+                    trial.rdma_excluded = (is_on_trial && previous != excluded).then_some(previous);
                 }
             }
         }
@@ -320,16 +304,16 @@ impl Settings {
     }
 
     /// What a command sets for good during a trial is still there after the trial is undone.
-    fn exempt_from_trial(&mut self, request: &Request, news: &News<'_>) {
+    fn exempt_from_trial(&mut self, request: &Request, delta: &Delta<'_>) {
         let Some(trial) = &mut self.trial else { return };
-        if news.has_policy {
+        if delta.has_policy {
             trial.policy_text.clone_from(&request.policy.text);
             trial.policy_path.clone_from(&request.policy.path);
         }
         // A mode that was chosen for the policy on trial could do harm under the earlier one.
-        let is_for_the_way_back = news.has_policy || trial.policy_text == self.policy_text;
-        if let Some(mode) = news.mode
-            && (is_for_the_way_back || mode == Mode::Observe)
+        let fits_previous_policy = delta.has_policy || trial.policy_text == self.policy_text;
+        if let Some(mode) = delta.mode
+            && (fits_previous_policy || mode == Mode::Observe)
         {
             trial.mode = mode;
         }

@@ -46,3 +46,18 @@ pub fn keep_only(kept: CapabilitySet) -> Result<()> {
     set_capabilities(None, sets).context("cannot drop capabilities")?;
     Ok(rustix::thread::set_no_new_privs(true)?)
 }
+
+/// Runs `work` with no capability but `kept`, which is all that threads started by it get. The
+/// calling thread keeps its own.
+pub fn with_only<T: Send>(
+    kept: CapabilitySet,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+            keep_only(kept)?;
+            work()
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -13,15 +13,14 @@ use std::time::Instant;
 
 use roce_linux::nldev::{Link, ListedSet, Rdma};
 use roce_linux::{Root, linux};
-use roce_model::Metric;
-use roce_model::host::{CounterSet, CounterSets, Driver, EcnCounting, Linux, QueuePair};
+use roce_model::host::{CounterSet, CounterSets, Driver, EcnCounting, Linux, Port, QueuePair};
+use roce_model::{Metric, Values};
 
 use self::changes::Changes;
 pub use self::journal::undo_abandoned;
 use self::journal::{Entry, Journal};
-pub(super) use self::port::AUTO_SETS;
+pub use self::port::AUTO_SETS;
 use self::port::PortSets;
-use super::queue_pairs::Place;
 
 /// It is empty after a reboot, as the NICs' sets are.
 pub const JOURNALS: &str = "/run/rocemark";
@@ -30,32 +29,32 @@ const COUNTS_ECN: Linux = Linux(6, 15);
 
 /// Which queue pairs get a counter set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Selection {
+pub struct QpSelection {
     /// On all ports together. `None` is the busiest of each port, while that is marked.
     pub most: Option<usize>,
     pub pid: Option<u32>,
 }
 
-impl Selection {
+impl QpSelection {
     pub const AUTO: Self = Self { most: None, pid: None };
 }
 
 /// Lets another thread change the selection.
 #[derive(Clone, Debug, Default)]
-pub struct Switch(Arc<Mutex<Option<Selection>>>);
+pub struct SelectionHandle(Arc<Mutex<Option<QpSelection>>>);
 
-impl Switch {
-    pub fn get(&self) -> Option<Selection> {
+impl SelectionHandle {
+    pub fn get(&self) -> Option<QpSelection> {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn set(&self, selection: Option<Selection>) {
+    pub fn set(&self, selection: Option<QpSelection>) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = selection;
     }
 }
 
-pub(super) struct Binder {
-    pub switch: Switch,
+pub struct Binder {
+    selection: SelectionHandle,
     ports: BTreeMap<Link, PortSets>,
     /// Where journals are kept. Without it nothing is undone after SIGKILL.
     journals: Option<PathBuf>,
@@ -65,10 +64,21 @@ pub(super) struct Binder {
 }
 
 impl Binder {
-    pub fn new(selection: Option<Selection>, journals: Option<PathBuf>) -> Self {
-        let switch = Switch::default();
-        switch.set(selection);
-        Self { switch, ports: BTreeMap::new(), journals, journal: None, recorded: BTreeMap::new() }
+    pub fn new(selection: Option<QpSelection>, journals: Option<PathBuf>) -> Self {
+        let handle = SelectionHandle::default();
+        handle.set(selection);
+        Self {
+            selection: handle,
+            ports: BTreeMap::new(),
+            journals,
+            journal: None,
+            recorded: BTreeMap::new(),
+        }
+    }
+
+    /// A handle by which another thread can change the selection.
+    pub fn selection(&self) -> SelectionHandle {
+        self.selection.clone()
     }
 
     pub fn undo_abandoned(&self, rdma: &mut Rdma) {
@@ -87,11 +97,11 @@ impl Binder {
     }
 
     /// Binds and unbinds as the selection asks, and gives each queue pair the set that it is in.
-    pub fn update(
+    pub fn update<'a>(
         &mut self,
         root: &Root,
         rdma: &mut Rdma,
-        places: &[Place],
+        ports: impl Iterator<Item = (&'a Port, &'a Values)>,
         queue_pairs: &mut [QueuePair],
         now: Instant,
     ) {
@@ -101,23 +111,19 @@ impl Binder {
         for qp in queue_pairs.iter_mut().filter(|qp| !qp.is_closed()) {
             by_port.entry((qp.device.clone(), qp.port)).or_default().push(qp);
         }
-        for place in places.iter().filter(|place| place.port.is_roce()) {
-            let Some(link) = place.link(rdma) else { continue };
+        for (port, values) in ports.filter(|(port, _)| port.is_roce()) {
+            let Some(link) = rdma.link(&port.device, port.port) else { continue };
             let mut own =
-                by_port.remove(&(place.device.clone(), Some(link.port))).unwrap_or_default();
-            let ecn_counting = match Driver::of(&place.port).counter_sets {
+                by_port.remove(&(port.device.as_str().into(), Some(link.port))).unwrap_or_default();
+            let ecn_counting = match Driver::of(port).counter_sets {
                 Some(driver) => {
                     let new = || {
-                        PortSets::new(
-                            &place.device,
-                            driver,
-                            ecn_counting(root, rdma, link, &driver),
-                        )
+                        PortSets::new(&port.device, driver, ecn_counting(root, rdma, link, &driver))
                     };
-                    self.ports.entry(link).or_insert_with(new).note_marks(&place.values, now);
+                    self.ports.entry(link).or_insert_with(new).note_marks(values, now);
                     self.update_port(rdma, link, &mut own, now)
                 }
-                None if place.port.is_software() => EcnCounting::InPackets,
+                None if port.is_software() => EcnCounting::InPackets,
                 None => EcnCounting::Unsupported,
             };
             // Nobody binds those of DEVX, as the kernel does not know them.
@@ -136,7 +142,7 @@ impl Binder {
         now: Instant,
     ) -> EcnCounting {
         let Some(mut port) = self.ports.remove(&link) else { return EcnCounting::Unsupported };
-        let selection = self.switch.get().filter(|selection| port.is_wanted(*selection, now));
+        let selection = self.selection.get().filter(|selection| port.is_wanted(*selection, now));
         let sets = match selection {
             Some(selection) => self.bind(rdma, link, &mut port, selection, queue_pairs, now),
             None => {
@@ -161,7 +167,7 @@ impl Binder {
             // The sets still count loss.
             let _ = port.changes.disable(rdma, link);
         }
-        if self.switch.get().is_some() {
+        if self.selection.get().is_some() {
             match port.ecn_counting {
                 EcnCounting::NeedsNewerDriver => {
                     port.warn_once(&format!(
@@ -187,7 +193,7 @@ impl Binder {
         rdma: &mut Rdma,
         link: Link,
         port: &mut PortSets,
-        selection: Selection,
+        selection: QpSelection,
         queue_pairs: &[&mut QueuePair],
         now: Instant,
     ) -> Option<Vec<ListedSet>> {

@@ -1,5 +1,6 @@
-//! Loads the probe in `ib_core`. It needs that module's BTF, and also sees the kernel's own queue
-//! pairs connect.
+//! A kprobe in `ib_core` that sees queue pairs connect, the kernel's own too. It only reads, and it
+//! needs that module's BTF.
+#![expect(unsafe_code, reason = "structures cross the kernel's boundary as bytes")]
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -12,11 +13,11 @@ use roce_linux::btf::Btf;
 use roce_linux::{Root, registers};
 use roce_model::policy::Tos;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../roce-enforce/bpf/probe.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probe.o");
 const FUNCTIONS: [&str; 2] = ["ib_modify_qp_with_udata", "ib_modify_qp"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probed {
+pub struct ConnectEvent {
     pub device: String,
     pub qp: u32,
     pub peer_qp: u32,
@@ -26,7 +27,7 @@ pub struct Probed {
     pub comm: String,
 }
 
-pub struct Probe {
+pub struct IbCoreProbe {
     events: RingBuf<MapData>,
     _attached: Ebpf,
 }
@@ -38,7 +39,7 @@ struct MapLayout(Layout);
 // SAFETY: `Layout` is `repr(C)` and holds nothing but `u32`.
 unsafe impl aya::Pod for MapLayout {}
 
-impl Probe {
+impl IbCoreProbe {
     pub fn attach(root: &Root) -> Result<Self> {
         let layout = layout(root)?;
         let mut ebpf = EbpfLoader::new()
@@ -66,7 +67,7 @@ impl Probe {
         Ok(Self { events, _attached: ebpf })
     }
 
-    pub fn drain(&mut self) -> Vec<Probed> {
+    pub fn drain(&mut self) -> Vec<ConnectEvent> {
         let text = |bytes: &[u8]| {
             String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
                 .into_owned()
@@ -77,7 +78,7 @@ impl Probe {
         {
             // SAFETY: the item is long enough, and any bytes are a valid `Connected`.
             let event = unsafe { item.as_ptr().cast::<Connected>().read_unaligned() };
-            connections.push(Probed {
+            connections.push(ConnectEvent {
                 device: text(&event.device),
                 qp: event.qp,
                 peer_qp: event.peer_qp,
