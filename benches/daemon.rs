@@ -10,7 +10,7 @@ use rocemark::agent::Entries;
 use rocemark::agent::recorder::Recorder;
 use rocemark::output::metrics;
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
+use rocemark::sources::nic::{Nic, NicRole, NicScope, Sampler};
 use rocemark::synth::Injector;
 
 use crate::processes::node;
@@ -110,12 +110,12 @@ fn real_daemon(lab: &Lab) -> (Cost, f64) {
 fn queue_pairs(count: u32) -> Cost {
     let tree = node(PORTS);
     let model = Model { devices: PORTS, queue_pairs_each: count / PORTS, ..Model::default() };
-    let scope = Scope { queue_pairs: true, ..Scope::default() };
+    let scope = NicScope { queue_pairs: true, ..NicScope::default() };
     let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope);
     let mut pipeline = Pipeline::new(Policy::default());
     pipeline.follow_episodes(Duration::from_secs(10));
     pipeline.sources.nic =
-        Some(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), Role::Beside).unwrap());
+        Some(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), NicRole::Beside).unwrap());
     let recorder = Recorder::start(tree.0.path("history.db").into(), DEFAULT_BYTES).unwrap();
     let mut entries = Entries::default();
     let mut second = |number: u32| {

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use aya::Ebpf;
 use aya::maps::{HashMap, PerCpuArray, PerCpuValues, ProgramArray};
 use aya::programs::ProgramFd;
-use roce_enforce::datapath::{DEFAULT_FLOWS, Point};
+use roce_enforce::datapath::{DEFAULT_FLOWS, HookPoint};
 use roce_model::policy::Mode;
 
 use crate::support::kernel::{Options, reference, test_run};
@@ -18,7 +18,7 @@ const PACKETS: u32 = 60_000;
 #[derive(Clone)]
 struct Case {
     name: &'static str,
-    point: Point,
+    point: HookPoint,
     frame: Frame,
     /// What is put around the frame. The baselines know no tag or tunnel, and get it bare.
     wrap: fn(&Frame) -> Frame,
@@ -31,7 +31,7 @@ struct Case {
 impl Case {
     fn load(&self) -> Loaded {
         if self.is_mirror {
-            return Loaded::on_mirror(self.point, self.point == Point::Xdp);
+            return Loaded::on_mirror(self.point, self.point == HookPoint::Xdp);
         }
         Loaded::new(self.point, &self.policy(), Mode::Rewrite, DEFAULT_FLOWS)
     }
@@ -54,8 +54,8 @@ impl Case {
 struct Driver(Ebpf, &'static str);
 
 impl Driver {
-    fn new(point: Point) -> Self {
-        Self(reference(), if point == Point::Xdp { "xdp" } else { "tc" })
+    fn new(point: HookPoint) -> Self {
+        Self(reference(), if point == HookPoint::Xdp { "xdp" } else { "tc" })
     }
 
     fn program(&self, name: &str) -> &ProgramFd {
@@ -86,7 +86,7 @@ impl Driver {
             lab::pin_to_cpu(cpu);
             let options = Options { repeat: packets, ..Options::default() };
             let outcome = test_run(driver, &frame, options).unwrap();
-            let consumes = case.is_mirror && case.point == Point::Xdp;
+            let consumes = case.is_mirror && case.point == HookPoint::Xdp;
             assert!([-1, 2].contains(&outcome.result) || consumes && outcome.result == 1);
             // The kernel's own clock, as starting an XDP run waits milliseconds for a grace period.
             outcome.time.as_nanos() as f64
@@ -118,7 +118,7 @@ pub fn run() {
     let _lab = Lab::new();
     let plain = Case {
         name: "RoCE, tc ingress",
-        point: Point::Ingress,
+        point: HookPoint::Ingress,
         frame: data(2, 0),
         wrap: Frame::clone,
         is_mirror: false,
@@ -130,8 +130,8 @@ pub fn run() {
     let erspan = Case { wrap: |frame| mirror(2, &frame.build()), is_mirror: true, ..plain.clone() };
     let cases = [
         plain.clone(),
-        Case { name: "RoCE, tc egress", point: Point::Egress, ..plain.clone() },
-        Case { name: "RoCE, XDP", point: Point::Xdp, ..plain.clone() },
+        Case { name: "RoCE, tc egress", point: HookPoint::Egress, ..plain.clone() },
+        Case { name: "RoCE, XDP", point: HookPoint::Xdp, ..plain.clone() },
         Case { name: "IPv6", frame: Frame::write(v6(1), v6(2), 2, 0, 256), ..plain.clone() },
         Case { name: "TCP", frame: tcp(80, 0x10), ..plain.clone() },
         Case { name: "256 rules", rules: 256, ..plain.clone() },
@@ -140,10 +140,10 @@ pub fn run() {
         Case { name: "every packet rewritten, tc ingress", ..rewritten.clone() },
         Case {
             name: "every packet rewritten, tc egress",
-            point: Point::Egress,
+            point: HookPoint::Egress,
             ..rewritten.clone()
         },
-        Case { name: "every packet rewritten, XDP", point: Point::Xdp, ..rewritten },
+        Case { name: "every packet rewritten, XDP", point: HookPoint::Xdp, ..rewritten },
         Case {
             name: "a VLAN tag in the frame",
             wrap: |frame| frame.clone().tagged(&[100]),
@@ -157,11 +157,11 @@ pub fn run() {
         Case { name: "Geneve", wrap: |frame| geneve(7, frame), ..plain.clone() },
         Case {
             name: "SPAN, consumed by XDP",
-            point: Point::Xdp,
+            point: HookPoint::Xdp,
             wrap: Frame::clone,
             ..erspan.clone()
         },
-        Case { name: "ERSPAN II, consumed by XDP", point: Point::Xdp, ..erspan.clone() },
+        Case { name: "ERSPAN II, consumed by XDP", point: HookPoint::Xdp, ..erspan.clone() },
         Case {
             name: "the slow path: VXLAN inside ERSPAN",
             wrap: |frame| mirror(1, &vxlan(7, frame).tos(0).build()),
@@ -202,7 +202,7 @@ fn compare(case: &Case) {
     assert_eq!(summary.packets, (ROUNDS * case.cpus) as u64 * u64::from(PACKETS));
     assert_eq!(summary.rewritten > 0, case.frame.tos == 2);
     let mut name = case.name.to_owned();
-    if case.is_mirror && case.point == Point::Xdp {
+    if case.is_mirror && case.point == HookPoint::Xdp {
         name += &format!(" ({:.0} million a second)", 1e3 / median(wholes));
     }
     let ratios = format!("{:.2} | {:.2}", own / shared, own / per_cpu);

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use roce_linux::Root;
 use roce_model::Metric;
 use roce_model::host::vocabulary::{Holder, first_names};
-use rocemark::sources::nic::{Sampler, Scope};
+use rocemark::sources::nic::{NicScope, Sampler};
 
 use crate::support::command::get;
 use crate::support::hosts::{Tree, snapshot};
@@ -59,7 +59,7 @@ pub fn nic() {
         });
         Sampler::new(
             Root::new(tree.root().as_ref()).unwrap(),
-            Scope { queue_pairs: true, ..Scope::default() },
+            NicScope { queue_pairs: true, ..NicScope::default() },
         )
         .with_rdma(rdma)
     });

@@ -1,6 +1,6 @@
 //! A whole send through a veth pair, with nothing, with nftables and with rocemark on its way out.
 
-use roce_enforce::datapath::Point;
+use roce_enforce::datapath::HookPoint;
 use roce_model::policy::Mode;
 use rocemark::synth::Injector;
 
@@ -26,7 +26,8 @@ pub fn run() {
     }
     "#;
     sh(&format!("nft -f {}", lab.dir.write("rules", rules)));
-    let ours = Loaded::new(Point::Egress, "", Mode::Rewrite, roce_enforce::datapath::DEFAULT_FLOWS);
+    let ours =
+        Loaded::new(HookPoint::Egress, "", Mode::Rewrite, roce_enforce::datapath::DEFAULT_FLOWS);
     let injectors = ["bare", "nft", TX].map(|name| Injector::on(name).unwrap());
     println!("| Packets | nftables adds, ns | rocemark adds, ns | Ratio |\n|---|---|---|---|");
     // Only here do both the same work: nftables writes the DSCP even where it is right.

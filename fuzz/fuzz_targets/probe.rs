@@ -4,11 +4,11 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use rocemark::sources::probe::message::{Card, Message, REQUEST_BYTES};
+use rocemark::sources::probe::message::{Card, ProbeMessage, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(Message::Welcome { card, .. }) = Message::decode(bytes) {
+    if let Some(ProbeMessage::Welcome { card, .. }) = ProbeMessage::decode(bytes) {
         card.source_port(card.most_paths());
     }
     let card = Card {

@@ -2,14 +2,22 @@
 //!
 //! aya does not read such split BTF, and the crates that do are copyleft.
 
+use std::mem::offset_of;
+
+use aya_obj::btf::BtfKind;
+use aya_obj::generated::{
+    btf_array, btf_decl_tag, btf_enum, btf_header, btf_member, btf_param, btf_type, btf_var,
+    btf_var_secinfo,
+};
+
 use crate::netlink::u32_at;
 
-const TYPE_LEN: usize = 12;
-const MEMBER_LEN: usize = 12;
-const STRUCT: u32 = 4;
-const UNION: u32 = 5;
-/// typedef, volatile, const and restrict.
-const ALIASES: std::ops::RangeInclusive<u32> = 8..=11;
+const TYPE_LEN: usize = size_of::<btf_type>();
+const MEMBER_LEN: usize = size_of::<btf_member>();
+/// `struct btf_enum64`, which the bindings lack: a name, and a value in two halves.
+const ENUM64_LEN: usize = 3 * size_of::<u32>();
+/// Of a member's `offset`. The upper byte is a bit field's size.
+const BIT_OFFSET_MASK: u32 = 0xff_ffff;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
@@ -23,20 +31,14 @@ impl<'a> Btf<'a> {
     /// Adds the kernel's BTF, and after it a module's.
     pub fn add(&mut self, file: &'a [u8]) -> Option<()> {
         let word = |at| Some(u32_at(file, at)? as usize);
-        let section = |at| file.get(word(4)? + word(at)?..)?.get(..word(at + 4)?);
-        let mut types = section(8)?;
-        self.strings.push(section(16)?);
+        let body = file.get(word(offset_of!(btf_header, hdr_len))?..)?;
+        let section = |start, len| body.get(word(start)?..)?.get(..word(len)?);
+        let mut types =
+            section(offset_of!(btf_header, type_off), offset_of!(btf_header, type_len))?;
+        self.strings
+            .push(section(offset_of!(btf_header, str_off), offset_of!(btf_header, str_len))?);
         while !types.is_empty() {
-            let (kind, items) = kind_and_items(types)?;
-            let extra = match kind {
-                1 | 14 | 17 => 4,
-                3 => 12,
-                STRUCT | UNION | 15 | 19 => 12 * items,
-                6 | 13 => 8 * items,
-                2 | 7..=12 | 16 | 18 => 0,
-                _ => return None,
-            };
-            let (record, rest) = types.split_at_checked(TYPE_LEN + extra)?;
+            let (record, rest) = types.split_at_checked(record_len(types)?)?;
             self.types.push(record);
             types = rest;
         }
@@ -46,7 +48,7 @@ impl<'a> Btf<'a> {
     /// The byte offset of `path`, such as "ah_attr.grh.dgid", in the structure `name`.
     pub fn offset(&self, name: &str, path: &str) -> Option<u32> {
         let is_it = |record: &&[u8]| {
-            kind_and_items(record).is_some_and(|(kind, _)| kind == STRUCT)
+            kind_and_items(record).is_some_and(|(kind, _)| kind == BtfKind::Struct)
                 && self.name(record) == Some(name.as_bytes())
         };
         let start = (self.types.iter().copied().rfind(is_it)?, 0);
@@ -61,26 +63,31 @@ impl<'a> Btf<'a> {
         let of_id = |id: u32| self.types.get((id as usize).checked_sub(1)?).copied();
         let depth = depth.checked_sub(1)?;
         match kind_and_items(record)?.0 {
-            STRUCT | UNION => record[TYPE_LEN..].chunks_exact(MEMBER_LEN).find_map(|member| {
-                // The upper byte is a bit field's size.
-                let inner = of_id(u32_at(member, 4)?)?;
-                let bits = u32_at(member, 8)? & 0xff_ffff;
-                match self.name(member)? {
-                    [] => {
-                        self.member(inner, wanted, depth).map(|(found, more)| (found, bits + more))
+            BtfKind::Struct | BtfKind::Union => {
+                record[TYPE_LEN..].chunks_exact(MEMBER_LEN).find_map(|member| {
+                    let inner = of_id(u32_at(member, offset_of!(btf_member, type_))?)?;
+                    let bits = u32_at(member, offset_of!(btf_member, offset))? & BIT_OFFSET_MASK;
+                    match self.name(member)? {
+                        [] => self
+                            .member(inner, wanted, depth)
+                            .map(|(found, more)| (found, bits + more)),
+                        name => (name == wanted.as_bytes()).then_some((inner, bits)),
                     }
-                    name => (name == wanted.as_bytes()).then_some((inner, bits)),
-                }
-            }),
-            kind if ALIASES.contains(&kind) => {
-                self.member(of_id(u32_at(record, 8)?)?, wanted, depth)
+                })
             }
+            BtfKind::Typedef | BtfKind::Volatile | BtfKind::Const | BtfKind::Restrict => self
+                .member(
+                    of_id(u32_at(record, offset_of!(btf_type, __bindgen_anon_1.type_))?)?,
+                    wanted,
+                    depth,
+                ),
             _ => None,
         }
     }
 
+    /// Of a type or a member, which both start with the offset of their name.
     fn name(&self, record: &[u8]) -> Option<&'a [u8]> {
-        let mut offset = u32_at(record, 0)? as usize;
+        let mut offset = u32_at(record, offset_of!(btf_type, name_off))? as usize;
         for strings in &self.strings {
             match offset.checked_sub(strings.len()) {
                 Some(beyond) => offset = beyond,
@@ -91,6 +98,28 @@ impl<'a> Btf<'a> {
     }
 }
 
-fn kind_and_items(record: &[u8]) -> Option<(u32, usize)> {
-    u32_at(record, 4).map(|info| (info >> 24 & 0x1f, (info & 0xffff) as usize))
+/// `BTF_INFO_KIND` and `BTF_INFO_VLEN` in Linux, include/uapi/linux/btf.h.
+fn kind_and_items(record: &[u8]) -> Option<(BtfKind, usize)> {
+    let info = u32_at(record, offset_of!(btf_type, info))?;
+    Some((BtfKind::try_from(info >> 24 & 0x1f).ok()?, (info & 0xffff) as usize))
+}
+
+/// With what follows the common part, which depends on the kind (Linux, Documentation/bpf/btf.rst).
+fn record_len(record: &[u8]) -> Option<usize> {
+    use BtfKind::*;
+    let (kind, items) = kind_and_items(record)?;
+    let extra = match kind {
+        Int => size_of::<u32>(),
+        Var => size_of::<btf_var>(),
+        DeclTag => size_of::<btf_decl_tag>(),
+        Array => size_of::<btf_array>(),
+        Struct | Union => items * MEMBER_LEN,
+        DataSec => items * size_of::<btf_var_secinfo>(),
+        Enum => items * size_of::<btf_enum>(),
+        Enum64 => items * ENUM64_LEN,
+        FuncProto => items * size_of::<btf_param>(),
+        Ptr | Fwd | Typedef | Volatile | Const | Restrict | Func | Float | TypeTag => 0,
+        Unknown => return None,
+    };
+    Some(TYPE_LEN + extra)
 }

@@ -5,7 +5,7 @@ use std::io;
 use roce_model::flows::{Application, Ets, Pfc};
 use roce_model::host::{Buffers, Dcb};
 
-use crate::netlink::{ACK, Attributes, Message, Socket, u16_at, u32_at, u64_at};
+use crate::netlink::{ACK, Attributes, NetlinkMessage, Socket, u16_at, u32_at, u64_at};
 
 const HEADER_LEN: usize = 4;
 
@@ -43,16 +43,16 @@ const ETS_BANDWIDTH: usize = 3;
 const ETS_ALGORITHMS: usize = 19;
 const ETS_CLASSES: usize = 27;
 
-fn request(kind: u16, command: u8, netdev: &str) -> Message {
-    Message::new(kind, ACK, &[0, command, 0, 0]).string(attribute::IFNAME, netdev)
+fn request(kind: u16, command: u8, netdev: &str) -> NetlinkMessage {
+    NetlinkMessage::new(kind, ACK, &[0, command, 0, 0]).string(attribute::IFNAME, netdev)
 }
 
-pub fn get_request(netdev: &str) -> Message {
+pub fn get_request(netdev: &str) -> NetlinkMessage {
     request(libc::RTM_GETDCB, command::IEEE_GET, netdev)
 }
 
 /// Adds an entry to the application table, or removes it.
-pub fn application_request(netdev: &str, entry: Application, add: bool) -> Message {
+pub fn application_request(netdev: &str, entry: Application, add: bool) -> NetlinkMessage {
     let bytes = [[entry.selector, entry.priority], entry.protocol.to_ne_bytes()].concat();
     let request =
         request(libc::RTM_SETDCB, if add { command::IEEE_SET } else { command::IEEE_DEL }, netdev);
@@ -62,7 +62,7 @@ pub fn application_request(netdev: &str, entry: Application, add: bool) -> Messa
 }
 
 /// Changes the lossless priorities, and keeps the rest of what `reply` to a get says about PFC.
-pub fn pfc_request(netdev: &str, reply: &[u8], enabled: u8) -> Option<Message> {
+pub fn pfc_request(netdev: &str, reply: &[u8], enabled: u8) -> Option<NetlinkMessage> {
     let mut pfc = ieee(reply).get(attribute::PFC)?.to_vec();
     *pfc.get_mut(PFC_ENABLED)? = enabled;
     Some(
@@ -79,7 +79,7 @@ fn max_rates(reply: &[u8]) -> Option<[u64; 8]> {
 }
 
 /// Changes these tables, and keeps the rest of what `reply` to a get says about ETS.
-pub fn ets_request(netdev: &str, reply: &[u8], wanted: Ets) -> Option<Message> {
+pub fn ets_request(netdev: &str, reply: &[u8], wanted: Ets) -> Option<NetlinkMessage> {
     let mut ets = ieee(reply).get(attribute::ETS)?.to_vec();
     for (offset, table) in [
         (ETS_BANDWIDTH, wanted.bandwidth),
@@ -94,14 +94,14 @@ pub fn ets_request(netdev: &str, reply: &[u8], wanted: Ets) -> Option<Message> {
     )
 }
 
-fn ask(request: &Message) -> io::Result<Vec<u8>> {
+fn ask(request: &NetlinkMessage) -> io::Result<Vec<u8>> {
     Socket::route()?
         .ask(request)?
         .pop()
         .ok_or_else(|| io::Error::other("the kernel gave no answer"))
 }
 
-fn change(request: &Message) -> io::Result<()> {
+fn change(request: &NetlinkMessage) -> io::Result<()> {
     outcome(&ask(request)?)
 }
 
@@ -201,8 +201,12 @@ pub fn set_pfc(netdev: &str, enabled: u8) -> io::Result<()> {
     )
 }
 
-pub fn set_application(netdev: &str, entry: Application, add: bool) -> io::Result<()> {
-    change(&application_request(netdev, entry, add))
+pub fn add_application(netdev: &str, entry: Application) -> io::Result<()> {
+    change(&application_request(netdev, entry, true))
+}
+
+pub fn delete_application(netdev: &str, entry: Application) -> io::Result<()> {
+    change(&application_request(netdev, entry, false))
 }
 
 pub fn set_ets(netdev: &str, ets: Ets) -> io::Result<()> {

@@ -61,18 +61,27 @@ pub fn bits_per_second(netdev: &str) -> Option<u64> {
     (1..u32::MAX).contains(&megabits).then(|| u64::from(megabits) * 1_000_000)
 }
 
-/// Autonegotiation, receive and transmit.
-pub fn pause_settings(netdev: &str) -> io::Result<[u32; 3]> {
-    let mut words = [GET_PAUSE, 0, 0, 0];
-    call(netdev, &mut words).map(|()| [words[1], words[2], words[3]])
+/// An interface's settings for link-level pause frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PauseSettings {
+    pub autoneg: bool,
+    pub rx: bool,
+    pub tx: bool,
 }
 
-pub fn set_pause(netdev: &str, [negotiated, receive, transmit]: [u32; 3]) -> io::Result<()> {
-    call(netdev, &mut [SET_PAUSE, negotiated, receive, transmit])
+pub fn pause_settings(netdev: &str) -> io::Result<PauseSettings> {
+    let mut words = [GET_PAUSE, 0, 0, 0];
+    call(netdev, &mut words)?;
+    let [_, autoneg, rx, tx] = words.map(|word| word != 0);
+    Ok(PauseSettings { autoneg, rx, tx })
+}
+
+pub fn set_pause(netdev: &str, PauseSettings { autoneg, rx, tx }: PauseSettings) -> io::Result<()> {
+    call(netdev, &mut [SET_PAUSE, autoneg.into(), rx.into(), tx.into()])
 }
 
 pub fn link_pause(netdev: &str) -> io::Result<bool> {
-    pause_settings(netdev).map(|[_, receive, transmit]| receive | transmit != 0)
+    pause_settings(netdev).map(|pause| pause.rx || pause.tx)
 }
 
 /// The statistics whose names `keep` accepts.

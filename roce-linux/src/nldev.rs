@@ -8,7 +8,7 @@ use attribute::*;
 use roce_model::host::{QpState, QpType, Raw};
 
 use super::Root;
-use crate::netlink::{ACK, Attributes, DUMP, ENDLESS, Message, Socket, u16_at};
+use crate::netlink::{ACK, Attributes, DUMP, ENDLESS, NetlinkMessage, Socket, u16_at};
 
 /// The client's number, in the upper bits of a message's type.
 const NLDEV: u16 = 5 << 10;
@@ -65,7 +65,7 @@ pub mod attribute {
 
 /// A device's index and a port's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Link {
+pub struct RdmaLink {
     pub device: u32,
     pub port: u32,
 }
@@ -106,55 +106,55 @@ pub struct ListedSet {
     pub counters: Raw,
 }
 
-fn request(command: u16, flags: u16) -> Message {
-    Message::new(NLDEV | command, ACK | flags, &[])
+fn request(command: u16, flags: u16) -> NetlinkMessage {
+    NetlinkMessage::new(NLDEV | command, ACK | flags, &[])
 }
 
-impl Link {
-    fn on(self, request: Message) -> Message {
+impl RdmaLink {
+    fn on(self, request: NetlinkMessage) -> NetlinkMessage {
         request.u32(DEV_INDEX, self.device).u32(PORT_INDEX, self.port)
     }
 
-    pub fn status_request(self) -> Message {
+    pub fn status_request(self) -> NetlinkMessage {
         self.on(request(command::STAT_GET_STATUS, 0))
     }
 
     /// The list replaces the set of enabled counters.
-    pub fn enable_request(self, indexes: &[u32]) -> Message {
+    pub fn enable_request(self, indexes: &[u32]) -> NetlinkMessage {
         self.on(request(command::STAT_SET, 0)).nested(HWCOUNTERS, |list| {
             indexes.iter().fold(list, |list, index| list.u32(HWCOUNTER_INDEX, *index))
         })
     }
 
     /// Without a `set`, the queue pair gets a new one.
-    pub fn bind_request(self, qp: u32, set: Option<u32>) -> Message {
+    pub fn bind_request(self, qp: u32, set: Option<u32>) -> NetlinkMessage {
         let manual = request(command::STAT_SET, 0).u32(STAT_MODE, MANUAL_MODE);
         let request = self.on(manual.u32(STAT_RES, QP.into())).u32(LQPN, qp);
         set.into_iter().fold(request, |request, set| request.u32(COUNTER_ID, set))
     }
 
-    pub fn unbind_request(self, qp: u32, counter: u32) -> Message {
+    pub fn unbind_request(self, qp: u32, counter: u32) -> NetlinkMessage {
         self.on(request(command::STAT_DEL, 0).u32(STAT_MODE, MANUAL_MODE).u32(STAT_RES, QP.into()))
             .u32(COUNTER_ID, counter)
             .u32(LQPN, qp)
     }
 
-    pub fn raw_context_request(self, qp: u32) -> Message {
+    pub fn raw_context_request(self, qp: u32) -> NetlinkMessage {
         self.on(request(command::QP_GET_RAW, 0)).u32(LQPN, qp)
     }
 
-    pub fn counter_sets_request(self) -> Message {
+    pub fn counter_sets_request(self) -> NetlinkMessage {
         self.on(request(command::STAT_GET, DUMP)).u32(STAT_RES, QP.into())
     }
 }
 
 /// What answers requests: the kernel, or in tests a model of it.
-pub trait Transport: Send {
-    fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>>;
+pub trait RdmaTransport: Send {
+    fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<Vec<u8>>>;
 }
 
-impl Transport for Socket {
-    fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>> {
+impl RdmaTransport for Socket {
+    fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
         let answer = Socket::ask(self, request);
         if answer.as_ref().is_err_and(|error| error.kind() == ENDLESS) {
             *self = Socket::rdma()?;
@@ -166,7 +166,7 @@ impl Transport for Socket {
 pub const DEVICES: &str = "/sys/class/infiniband";
 
 pub struct Rdma {
-    transport: Box<dyn Transport>,
+    transport: Box<dyn RdmaTransport>,
     indexes: HashMap<String, u32>,
 }
 
@@ -178,7 +178,7 @@ impl Rdma {
         Self::over(Box::new(socket))
     }
 
-    pub fn over(mut transport: Box<dyn Transport>) -> Option<Self> {
+    pub fn over(mut transport: Box<dyn RdmaTransport>) -> Option<Self> {
         let devices = transport.ask(&request(command::GET, DUMP)).ok()?;
         let indexes = devices
             .iter()
@@ -189,11 +189,11 @@ impl Rdma {
         Some(Self { transport, indexes })
     }
 
-    pub fn link(&self, device: &str, port: u32) -> Option<Link> {
-        Some(Link { device: *self.indexes.get(device)?, port })
+    pub fn link(&self, device: &str, port: u32) -> Option<RdmaLink> {
+        Some(RdmaLink { device: *self.indexes.get(device)?, port })
     }
 
-    pub fn ask(&mut self, request: &Message) -> io::Result<Vec<u8>> {
+    pub fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<u8>> {
         Ok(self.transport.ask(request)?.pop().unwrap_or_default())
     }
 
@@ -206,7 +206,7 @@ impl Rdma {
     /// The entries of a table that a dump spreads over its replies.
     fn table<T>(
         &mut self,
-        request: &Message,
+        request: &NetlinkMessage,
         table: u16,
         entry: impl Fn(Attributes<'_>) -> Option<T>,
     ) -> io::Result<Vec<T>> {
@@ -250,7 +250,7 @@ impl Rdma {
     }
 
     /// What the firmware holds of a queue pair, in the driver's own format.
-    pub fn raw_context(&mut self, link: Link, qp: u32) -> io::Result<Vec<u8>> {
+    pub fn raw_context(&mut self, link: RdmaLink, qp: u32) -> io::Result<Vec<u8>> {
         let reply = self.ask(&link.raw_context_request(qp))?;
         Ok(Attributes(&reply).get(RAW).unwrap_or_default().to_vec())
     }
@@ -271,11 +271,11 @@ impl Rdma {
     }
 
     /// Also the optional counters, which sysfs leaves out.
-    pub fn port_counters(&mut self, link: Link) -> io::Result<Raw> {
+    pub fn port_counters(&mut self, link: RdmaLink) -> io::Result<Raw> {
         Ok(values(Attributes(&self.ask(&link.on(request(command::STAT_GET, 0)))?)))
     }
 
-    pub fn optional_counters(&mut self, link: Link) -> io::Result<Vec<Optional>> {
+    pub fn optional_counters(&mut self, link: RdmaLink) -> io::Result<Vec<Optional>> {
         self.table(&link.status_request(), HWCOUNTERS, |entry| {
             Some(Optional {
                 name: entry.string(HWCOUNTER_NAME)?,
@@ -286,7 +286,7 @@ impl Rdma {
     }
 
     /// Each of them is read from the firmware.
-    pub fn counter_sets(&mut self, link: Link) -> io::Result<Vec<ListedSet>> {
+    pub fn counter_sets(&mut self, link: RdmaLink) -> io::Result<Vec<ListedSet>> {
         self.table(&link.counter_sets_request(), COUNTER, |entry| {
             Some(ListedSet {
                 id: entry.u32(COUNTER_ID)?,

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 
 use rustix::net::netdevice;
 
-use crate::netlink::{Attributes, DUMP, Message, Socket, u16_at, u32_at};
+use crate::netlink::{Attributes, DUMP, NetlinkMessage, Socket, u16_at, u32_at};
 
 /// `struct rtmsg` and `struct rtnexthop` (Linux 6.12, uapi/linux/rtnetlink.h).
 const HEADER_LEN: usize = 12;
@@ -24,7 +24,7 @@ pub fn default_interfaces() -> io::Result<Vec<String>> {
     for family in [libc::AF_INET, libc::AF_INET6] {
         let mut header = [0; HEADER_LEN];
         header[0] = family as u8;
-        let routes = socket.ask(&Message::new(libc::RTM_GETROUTE, DUMP, &header))?;
+        let routes = socket.ask(&NetlinkMessage::new(libc::RTM_GETROUTE, DUMP, &header))?;
         indexes
             .extend(routes.iter().filter(|route| is_default(route)).flat_map(|route| hops(route)));
     }
@@ -46,7 +46,7 @@ pub fn leads(from: IpAddr, to: IpAddr, interface: &str) -> io::Result<bool> {
     let mut header = [0; HEADER_LEN];
     header[..3].copy_from_slice(&[family as u8, bits, bits]);
     header[FLAGS..].copy_from_slice(&libc::RTM_F_FIB_MATCH.to_ne_bytes());
-    let request = Message::new(libc::RTM_GETROUTE, 0, &header)
+    let request = NetlinkMessage::new(libc::RTM_GETROUTE, 0, &header)
         .bytes(libc::RTA_DST, &octets(to))
         .bytes(libc::RTA_SRC, &octets(from))
         .u32(libc::RTA_OIF, index);

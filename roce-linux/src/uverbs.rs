@@ -7,7 +7,7 @@ use super::Root;
 const CLASS: &str = "/sys/class/infiniband_verbs";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Device {
+pub struct VerbsDevice {
     /// See [`roce_common::verbs::maps::PortKey`].
     pub id: u64,
     /// The RDMA device's name, such as mlx5_0.
@@ -19,13 +19,13 @@ pub fn module(root: &Root) -> Option<u64> {
     if root.is_live() { inode(root, CLASS) } else { None }
 }
 
-pub fn devices(root: &Root) -> Vec<Device> {
+pub fn devices(root: &Root) -> Vec<VerbsDevice> {
     let device = |entry: &String| {
         let path = format!("{CLASS}/{entry}");
         let id = inode(root, &path)?;
         let name = root.text(&format!("{path}/ibdev"))?;
         // Or else the name may be that of its successor.
-        (inode(root, &path)? == id).then_some(Device { id, name })
+        (inode(root, &path)? == id).then_some(VerbsDevice { id, name })
     };
     root.list(CLASS).iter().filter_map(device).collect()
 }

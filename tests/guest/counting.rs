@@ -1,6 +1,6 @@
 //! Our marks and counts against the kernel's own.
 
-use roce_enforce::datapath::Point;
+use roce_enforce::datapath::HookPoint;
 use roce_model::host::Linux;
 use roce_model::policy::Mode;
 
@@ -23,7 +23,7 @@ fn has_xdp() -> bool {
 #[test]
 fn every_program_loads() {
     let _lab = Lab::new();
-    for point in Point::ALL.into_iter().filter(|point| *point != Point::Xdp || has_xdp()) {
+    for point in HookPoint::ALL.into_iter().filter(|point| *point != HookPoint::Xdp || has_xdp()) {
         let loaded = Loaded::new(point, "", Mode::Rewrite, 16);
         let info = loaded.attachment.program(point).unwrap().info().unwrap();
         let Some(verified) = info.verified_instruction_count() else {

@@ -1,6 +1,6 @@
 //! `nic` and `qps` against iproute2's `rdma`.
 
-use roce_linux::nldev::Link;
+use roce_linux::nldev::RdmaLink;
 
 use crate::fabric::*;
 use crate::support::hosts::assert_sends;
@@ -104,7 +104,7 @@ fn counters_agree_with_rdma_statistic() {
 fn counter_requests_are_iproute2s_byte_for_byte() {
     set_up();
     let link =
-        Link { device: rdma("dev show rxe_b")[0]["ifindex"].as_u64().unwrap() as u32, port: 1 };
+        RdmaLink { device: rdma("dev show rxe_b")[0]["ifindex"].as_u64().unwrap() as u32, port: 1 };
     assert_sends("rdma statistic mode link rxe_b/1", &link.status_request());
     assert_sends("rdma statistic unset link rxe_b/1 optional-counters", &link.enable_request(&[]));
     assert_sends("rdma statistic qp bind link rxe_b/1 lqpn 17", &link.bind_request(17, None));

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use roce_enforce::datapath::{Idle, Point};
+use roce_enforce::datapath::{HookPoint, Idle};
 use roce_model::flows::LiveFlows;
 
 use crate::support::kernel::{Options, test_run};
@@ -15,7 +15,7 @@ const BURST: u32 = 100_000;
 fn every_packet_and_byte_is_counted_on_each_path() {
     need!(root, "ip");
     let _lab = Lab::new();
-    let loaded = Loaded::on_mirror(Point::Ingress, false);
+    let loaded = Loaded::on_mirror(HookPoint::Ingress, false);
     // A test run repeats one packet. ACKs and CNPs have no sequence that this would break.
     let frames = [
         ack(2, 0, 0),

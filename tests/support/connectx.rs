@@ -8,7 +8,7 @@ use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use rocemark::output::QpRecord;
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
+use rocemark::sources::nic::{Nic, NicRole, NicScope, Sampler};
 use serde_json::Value;
 
 use super::hosts::Tree;
@@ -42,14 +42,14 @@ impl Node {
 
     pub fn sampler(&self, qp_counters: Option<QpSelection>) -> Sampler {
         let journals = Some(self.tree.0.path("run/rocemark").into());
-        let scope = Scope { queue_pairs: true, qp_counters, journals, ..Scope::default() };
+        let scope = NicScope { queue_pairs: true, qp_counters, journals, ..NicScope::default() };
         let root = Root::new(self.tree.root().as_ref()).unwrap();
         Sampler::new(root, scope).with_rdma(self.kernel.open())
     }
 
     pub fn pipeline(&self, qp_counters: Option<QpSelection>) -> Pipeline {
         let mut pipeline = Pipeline::new(Policy::default());
-        pipeline.sources.nic = Some(Nic::watch(self.sampler(qp_counters), Role::Main).unwrap());
+        pipeline.sources.nic = Some(Nic::watch(self.sampler(qp_counters), NicRole::Main).unwrap());
         pipeline
     }
 

@@ -1,6 +1,6 @@
 //! Synthetic hosts. No public sysfs tree has CNP counters, so these follow the drivers' sources.
 
-use roce_linux::netlink::Message;
+use roce_linux::netlink::NetlinkMessage;
 use serde_json::{Value, json};
 
 use super::{Dir, Records, rocemark};
@@ -206,7 +206,7 @@ pub fn snapshot(host: &str, ports: usize) -> Value {
 
 /// Asserts that `command` sends `request`, but for its sequence number.
 #[track_caller]
-pub fn assert_sends(command: &str, request: &Message) {
+pub fn assert_sends(command: &str, request: &NetlinkMessage) {
     let trace =
         super::Ran::of(&mut super::tool(&format!("strace -e trace=sendto -e write=all {command}")))
             .err;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aya::Ebpf;
 use aya::programs::Program;
-use roce_enforce::datapath::{Attachment, Hook, Idle, Point, Request};
+use roce_enforce::datapath::{AttachRequest, Attachment, Hook, HookPoint, Idle};
 use roce_model::flows::{Flow, LiveFlows, Summary};
 use roce_model::policy::{Mode, Policy};
 
@@ -103,25 +103,29 @@ pub fn reference() -> Ebpf {
 /// The datapath in this process, attached in the current [`super::Lab`].
 pub struct Loaded {
     pub attachment: Attachment,
-    pub point: Point,
+    pub point: HookPoint,
 }
 
 impl Loaded {
-    pub fn new(point: Point, policy: &str, mode: Mode, max_flows: u32) -> Self {
-        let hook = Some(if point == Point::Xdp { Hook::Xdp } else { Hook::Tc });
-        let request = Request::new(&[TX], Policy::parse(policy, "the test").unwrap(), mode);
+    pub fn new(point: HookPoint, policy: &str, mode: Mode, max_flows: u32) -> Self {
+        let hook = Some(if point == HookPoint::Xdp { Hook::Xdp } else { Hook::Tc });
+        let request = AttachRequest::new(&[TX], Policy::parse(policy, "the test").unwrap(), mode);
         Self {
-            attachment: Attachment::start(Request { hook, max_flows: Some(max_flows), ..request })
-                .unwrap(),
+            attachment: Attachment::start(AttachRequest {
+                hook,
+                max_flows: Some(max_flows),
+                ..request
+            })
+            .unwrap(),
             point,
         }
     }
 
     /// As `run --mirror` loads it.
-    pub fn on_mirror(point: Point, consumes: bool) -> Self {
-        let hook = Some(if point == Point::Xdp { Hook::Xdp } else { Hook::Tc });
-        let request = Request::new(&[TX], Policy::default(), Mode::Observe);
-        let request = Request { hook, mirror: true, consumes, ..request };
+    pub fn on_mirror(point: HookPoint, consumes: bool) -> Self {
+        let hook = Some(if point == HookPoint::Xdp { Hook::Xdp } else { Hook::Tc });
+        let request = AttachRequest::new(&[TX], Policy::default(), Mode::Observe);
+        let request = AttachRequest { hook, mirror: true, consumes, ..request };
         Self { attachment: Attachment::start(request).unwrap(), point }
     }
 
@@ -139,8 +143,10 @@ impl Loaded {
         self.attachment.state().renew_lease();
         let outcome = test_run(self.fd(), frame, Options::default()).unwrap();
         match (self.point, outcome.result) {
-            (Point::Xdp, 2) | (Point::Ingress | Point::Egress, -1) => Some(outcome.frame),
-            (Point::Xdp, 1) | (Point::Ingress | Point::Egress, 2) => None,
+            (HookPoint::Xdp, 2) | (HookPoint::Ingress | HookPoint::Egress, -1) => {
+                Some(outcome.frame)
+            }
+            (HookPoint::Xdp, 1) | (HookPoint::Ingress | HookPoint::Egress, 2) => None,
             (_, result) => panic!("neither \"next\" nor \"drop\": {result}"),
         }
     }

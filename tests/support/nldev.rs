@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use roce_linux::netlink::{Attributes, Message, u16_at, u32_at};
+use roce_linux::netlink::{Attributes, NetlinkMessage, u16_at, u32_at};
 use roce_linux::nldev::attribute::*;
-use roce_linux::nldev::{Rdma, Transport};
+use roce_linux::nldev::{Rdma, RdmaTransport};
 
 use super::mlx5;
 
@@ -95,22 +95,26 @@ pub struct Model {
     pub set_queries: usize,
 }
 
-fn reply() -> Message {
-    Message::new(0, 0, &[])
+fn reply() -> NetlinkMessage {
+    NetlinkMessage::new(0, 0, &[])
 }
 
 /// A dump, in as many replies as it takes.
-fn table<T>(kind: u16, entries: &[T], fill: impl Fn(Message, &T) -> Message) -> Vec<Message> {
+fn table<T>(
+    kind: u16,
+    entries: &[T],
+    fill: impl Fn(NetlinkMessage, &T) -> NetlinkMessage,
+) -> Vec<NetlinkMessage> {
     entries.chunks(16).map(|part| list(reply(), kind, part, &fill)).collect()
 }
 
 /// An entry's number follows its table's.
 fn list<T>(
-    to: Message,
+    to: NetlinkMessage,
     kind: u16,
     entries: &[T],
-    fill: impl Fn(Message, &T) -> Message,
-) -> Message {
+    fill: impl Fn(NetlinkMessage, &T) -> NetlinkMessage,
+) -> NetlinkMessage {
     to.nested(kind, |table| {
         entries.iter().fold(table, |table, one| table.nested(kind + 1, |entry| fill(entry, one)))
     })
@@ -174,10 +178,10 @@ impl Model {
 
     fn counters(
         &self,
-        to: Message,
+        to: NetlinkMessage,
         optional: &[&'static str],
         values: &HashMap<&str, u64>,
-    ) -> Message {
+    ) -> NetlinkMessage {
         let names: Vec<&str> = self.always_on().chain(optional.iter().copied()).collect();
         list(to, HWCOUNTERS, &names, |entry, name| {
             let value = values.get(name).unwrap_or(&0).to_ne_bytes();
@@ -185,7 +189,7 @@ impl Model {
         })
     }
 
-    fn queue_pairs(&self) -> Vec<Message> {
+    fn queue_pairs(&self) -> Vec<NetlinkMessage> {
         let numbers = (FIRST_QP..).take(self.queue_pairs_each as usize);
         let living: Vec<u32> = numbers.filter(|qp| !self.life(*qp).is_gone).collect();
         table(QP, &living, |entry, &qp| {
@@ -203,7 +207,7 @@ impl Model {
         })
     }
 
-    fn context(&self, qp: u32) -> io::Result<Message> {
+    fn context(&self, qp: u32) -> io::Result<NetlinkMessage> {
         let Life { sent, unacknowledged, .. } = self.life(qp);
         let context = mlx5::Context {
             peer_qp: if qp == 103 { 1 } else { qp + 5000 },
@@ -252,7 +256,7 @@ impl Model {
         self.sets.retain(|_, set| !set.queue_pairs.is_empty());
     }
 
-    fn sets(&self) -> Vec<Message> {
+    fn sets(&self) -> Vec<NetlinkMessage> {
         table(COUNTER, &Vec::from_iter(&self.sets), |entry, (id, set)| {
             let entry = entry.u32(PORT_INDEX, 1).u32(COUNTER_ID, **id).u32(STAT_MODE, MANUAL);
             let entry = list(entry, QP, &set.queue_pairs, |entry, qp| entry.u32(LQPN, *qp));
@@ -260,7 +264,7 @@ impl Model {
         })
     }
 
-    fn answer(&mut self, command: u16, asked: Attributes<'_>) -> io::Result<Vec<Message>> {
+    fn answer(&mut self, command: u16, asked: Attributes<'_>) -> io::Result<Vec<NetlinkMessage>> {
         let qp = asked.u32(LQPN);
         Ok(match command {
             1 => (0..self.devices)
@@ -336,8 +340,8 @@ impl ModelKernel {
     }
 }
 
-impl Transport for ModelKernel {
-    fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>> {
+impl RdmaTransport for ModelKernel {
+    fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
         let (mut model, bytes) = (self.model(), request.encode(0));
         let command = u16_at(&bytes, 4).unwrap() & 0x3ff;
         let is_killed = |model: &Model| model.changes_until_killed == Some(0);

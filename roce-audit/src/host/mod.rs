@@ -34,7 +34,7 @@ pub(super) fn no_roce_port(host: &Snapshot, sees_all: bool, policy: &Policy) -> 
     let exclude = &policy.host.exclude;
     let ports: Vec<_> =
         host.roce_ports().filter(|port| !matches_any(exclude, &port.device)).collect();
-    let may_work = |port: &&Port| port.state.as_ref().is_none_or(|state| state == "ACTIVE");
+    let may_work = |port: &&Port| port.is_active() != Some(false);
     // To exclude everything is to ask about the host's own settings alone.
     if ports.iter().any(may_work) || exclude.iter().any(|pattern| pattern == "*") {
         return None;

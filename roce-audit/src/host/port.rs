@@ -30,7 +30,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     if is_forced || port.forced_class.is_some() {
         findings.push(forced_class(port, policy));
     }
-    if let Some(state) = port.state.as_ref().filter(|state| *state != "ACTIVE") {
+    if port.is_active() == Some(false) {
         let compared = Compared {
             kind: kinds::PORT_STATE,
             subject: &subject(port),
@@ -40,7 +40,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         };
         findings.push(
             compared
-                .equal(Some(state.as_str()), "ACTIVE")
+                .equal(port.state.as_deref(), Port::ACTIVE)
                 .fix("bring its link up, or list it under exclude in [host]"),
         );
     }

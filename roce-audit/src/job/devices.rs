@@ -50,7 +50,7 @@ impl<'a> Choice<'a> {
 }
 
 fn is_down(port: &Port) -> bool {
-    port.state.as_ref().is_some_and(|state| state != "ACTIVE")
+    port.is_active() == Some(false)
 }
 
 /// Those that are chosen, up, and can be opened. NCCL passes over the others without a word.

@@ -70,7 +70,7 @@ impl Votes {
     }
 
     pub fn add_host(&mut self, host: &Snapshot) {
-        let is_up = |port: &&Port| port.state.as_ref().is_none_or(|state| state == "ACTIVE");
+        let is_up = |port: &&Port| port.is_active() != Some(false);
         for port in host.roce_ports().filter(is_up) {
             self.add(Key::TcpEcn, host.tcp.ecn);
             self.add_port(port, port.links.first().unwrap_or(&Netdev::default()));

@@ -9,22 +9,48 @@ use roce_linux::Root;
 use roce_linux::host::interface::Readiness;
 use serde::{Deserialize, Serialize};
 
-use super::Setting;
 use super::journal_file::JournalFile;
+use super::{Setting, SettingValue};
 
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "SavedText", into = "SavedText")]
 pub(super) struct Saved {
     pub setting: Setting,
-    pub value: String,
+    pub value: SettingValue,
     /// The bus address of the setting's interface, as its name may pass to another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
 }
 
+/// The same as it is in the file.
 #[derive(Serialize, Deserialize)]
-struct Content {
+struct SavedText {
+    setting: Setting,
+    value: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
+}
+
+impl From<Saved> for SavedText {
+    fn from(Saved { setting, value, address }: Saved) -> Self {
+        Self { setting, value: value.to_string(), address }
+    }
+}
+
+impl TryFrom<SavedText> for Saved {
+    type Error = String;
+
+    fn try_from(SavedText { setting, value, address }: SavedText) -> Result<Self, String> {
+        match SettingValue::parse(&setting, &value) {
+            Some(value) => Ok(Self { setting, value, address }),
+            None => Err(format!("{value:?} is no value for {:?}", setting.name())),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct JournalContent {
     version: u32,
     saved: Vec<Saved>,
     /// The members of bonds that were taken down and not seen back, and how each was before.
@@ -34,7 +60,7 @@ struct Content {
 
 /// What a journal is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum JournalAccess {
     /// It is neither made nor locked.
     Look,
     /// It is locked if it is there, which needs no free space. The lock is waited for this long.
@@ -45,17 +71,19 @@ pub enum Access {
 
 pub struct Journal {
     file: JournalFile,
-    content: Content,
+    content: JournalContent,
     is_flushed: bool,
 }
 
 impl Journal {
     /// The journal at `path`, or else this network namespace's own under `root`.
-    pub fn open(root: &Root, path: Option<&Path>, access: Access) -> Result<Self> {
+    pub fn open(root: &Root, path: Option<&Path>, access: JournalAccess) -> Result<Self> {
         let file = JournalFile::open(root, path, access)?;
         let content = match file.read()? {
             Some(bytes) => parse(&bytes, &file.shown())?,
-            None => Content { version: VERSION, saved: Vec::new(), awaited: BTreeMap::new() },
+            None => {
+                JournalContent { version: VERSION, saved: Vec::new(), awaited: BTreeMap::new() }
+            }
         };
         Ok(Self { file, content, is_flushed: true })
     }
@@ -112,9 +140,9 @@ impl Journal {
     }
 }
 
-fn parse(bytes: &[u8], name: &str) -> Result<Content> {
+fn parse(bytes: &[u8], name: &str) -> Result<JournalContent> {
     #[derive(Deserialize)]
-    struct Head {
+    struct JournalHead {
         version: u32,
     }
     let damaged = || {
@@ -123,13 +151,13 @@ fn parse(bytes: &[u8], name: &str) -> Result<Content> {
              hand"
         )
     };
-    let Head { version } = serde_json::from_slice(bytes).with_context(damaged)?;
+    let JournalHead { version } = serde_json::from_slice(bytes).with_context(damaged)?;
     ensure!(
         version == VERSION,
         "{name} has format {version}, and this rocemark knows {VERSION}: use the release that \
          wrote it"
     );
-    let content: Content = serde_json::from_slice(bytes).with_context(damaged)?;
+    let content: JournalContent = serde_json::from_slice(bytes).with_context(damaged)?;
     ensure!(content.saved.iter().all(|saved| saved.setting.is_of_the_kernel()), damaged());
     Ok(content)
 }

@@ -14,7 +14,7 @@ use roce_model::text::printable_path;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Access;
+use super::JournalAccess;
 use crate::lock_holder::holder;
 
 /// None of the settings survives a reboot, and nor does /run.
@@ -31,7 +31,7 @@ pub(super) struct JournalFile {
 }
 
 impl JournalFile {
-    pub fn open(root: &Root, given: Option<&Path>, access: Access) -> Result<Self> {
+    pub fn open(root: &Root, given: Option<&Path>, access: JournalAccess) -> Result<Self> {
         let path = match given {
             Some(path) => std::path::absolute(path)?,
             None => root.path(DEFAULT_DIRECTORY).join(default_name(root)),
@@ -40,7 +40,7 @@ impl JournalFile {
             bail!("--journal {} does not name a file", printable_path(&path));
         };
         let shown = printable_path(parent);
-        let make = matches!(access, Access::Apply(_));
+        let make = matches!(access, JournalAccess::Apply(_));
         let opened = match given {
             Some(_) => open_directory(parent, make),
             None => root.directory(DEFAULT_DIRECTORY, make),
@@ -54,7 +54,7 @@ impl JournalFile {
             })?),
         };
         if let Some(directory) = &directory
-            && let Access::Apply(timeout) | Access::Revert(timeout) = access
+            && let JournalAccess::Apply(timeout) | JournalAccess::Revert(timeout) = access
         {
             warn_if_exposed(&directory.metadata()?, &shown);
             lock(directory, &shown, timeout)?;

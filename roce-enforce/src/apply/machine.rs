@@ -4,79 +4,88 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use roce_linux::configfs::RDMA_CM;
+use roce_linux::ethtool::PauseSettings;
 use roce_linux::host::interface::Interface;
 use roce_linux::nldev::{Listed, Rdma};
 use roce_linux::{Root, dcb, ethtool, routes};
-use roce_model::ets;
 use roce_model::flows::{Application, Ets};
 use roce_model::host::ForcedClass;
-use roce_model::policy::{Dscp, priority_list};
+use roce_model::policy::Dscp;
 
-use super::Setting;
+use super::value::bitmap;
+use super::{Setting, SettingValue};
 use crate::configfs;
 
-const PAUSE_FLAGS: [&str; 3] = ["autoneg", "rx", "tx"];
-
 /// What `apply` acts on: a [`Root`] and the kernel behind it, or in tests a model of a NIC.
-pub trait Machine {
+pub trait HostAccess {
     fn root(&self) -> &Root;
-    fn get(&self, setting: &Setting) -> io::Result<String>;
-    fn set(&self, setting: &Setting, value: &str) -> io::Result<()>;
+    fn get(&self, setting: &Setting) -> io::Result<SettingValue>;
+    fn set(&self, setting: &Setting, value: &SettingValue) -> io::Result<()>;
     fn queue_pairs(&self, device: &str) -> io::Result<Vec<Listed>>;
     /// The interfaces that the default routes leave by.
     fn default_routes(&self) -> io::Result<Vec<String>>;
     fn sleep(&self, time: Duration);
 }
 
-impl Machine for Root {
+impl HostAccess for Root {
     fn root(&self) -> &Root {
         self
     }
 
-    fn get(&self, setting: &Setting) -> io::Result<String> {
-        match setting {
-            Setting::File { path } => self.attribute(path),
+    fn get(&self, setting: &Setting) -> io::Result<SettingValue> {
+        Ok(match setting {
+            Setting::File { path } => SettingValue::Text(self.attribute(path)?),
             Setting::CmDefault { device, path } => {
                 let _directory = configfs::open(self, RDMA_CM, device);
-                self.attribute(path)
+                SettingValue::Text(self.attribute(path)?)
             }
             Setting::ForcedClass { path } => {
-                let class = ForcedClass::parse(&self.attribute(path)?);
-                Ok(class.tos.map_or("-1".into(), |tos| tos.to_string()))
+                SettingValue::ForcedClass(ForcedClass::parse(&self.attribute(path)?).tos)
             }
             Setting::Pfc { netdev } => {
                 let enabled = dcb::read(reach(self, netdev)?)?.pfc;
-                Ok(priority_list(enabled.ok_or(ErrorKind::Unsupported)?))
+                SettingValue::Priorities(enabled.ok_or(ErrorKind::Unsupported)?)
             }
             Setting::DscpPriority { netdev, dscp } => {
-                Ok(priority_list(priorities_of(reach(self, netdev)?, *dscp)?))
+                SettingValue::Priorities(priorities_of(reach(self, netdev)?, *dscp)?)
             }
-            Setting::LinkPause { netdev } => link_pause(reach(self, netdev)?),
-            Setting::Shares { netdev } => Ok(ets::shares(&ets_of(reach(self, netdev)?)?)),
+            Setting::LinkPause { netdev } => {
+                SettingValue::pause_of(ethtool::pause_settings(reach(self, netdev)?)?)
+            }
+            Setting::Shares { netdev } => SettingValue::shares_of(&ets_of(reach(self, netdev)?)?),
             Setting::TrafficClasses { netdev } => {
-                Ok(ets::classes(&ets_of(reach(self, netdev)?)?.classes))
+                SettingValue::TrafficClasses(ets_of(reach(self, netdev)?)?.classes)
             }
-        }
+        })
     }
 
-    fn set(&self, setting: &Setting, value: &str) -> io::Result<()> {
-        match setting {
-            Setting::File { path } | Setting::ForcedClass { path } => self.write(path, value),
-            Setting::CmDefault { device, path } => {
+    fn set(&self, setting: &Setting, value: &SettingValue) -> io::Result<()> {
+        match (setting, value) {
+            (Setting::File { path } | Setting::ForcedClass { path }, _) => {
+                self.write(path, &value.to_string())
+            }
+            (Setting::CmDefault { device, path }, _) => {
                 let _directory = configfs::open(self, RDMA_CM, device);
-                self.write(path, value)
+                self.write(path, &value.to_string())
             }
-            Setting::Pfc { netdev } => dcb::set_pfc(reach(self, netdev)?, parse_priorities(value)),
-            Setting::DscpPriority { netdev, dscp } => {
-                set_priorities(reach(self, netdev)?, *dscp, parse_priorities(value))
+            (Setting::Pfc { netdev }, &SettingValue::Priorities(lossless)) => {
+                dcb::set_pfc(reach(self, netdev)?, lossless)
             }
-            Setting::LinkPause { netdev } => set_link_pause(reach(self, netdev)?, value),
-            Setting::Shares { netdev } => {
-                change_ets(reach(self, netdev)?, |found| ets::with_shares(found, value))
+            (Setting::DscpPriority { netdev, dscp }, &SettingValue::Priorities(wanted)) => {
+                set_priorities(reach(self, netdev)?, *dscp, wanted)
             }
-            Setting::TrafficClasses { netdev } => {
-                change_ets(reach(self, netdev)?, |found| ets::with_classes(found, value))
+            (Setting::LinkPause { netdev }, &SettingValue::LinkPause(pause)) => {
+                set_link_pause(reach(self, netdev)?, pause)
             }
+            (Setting::Shares { netdev }, &SettingValue::Shares { bandwidth, algorithms }) => {
+                let netdev = reach(self, netdev)?;
+                dcb::set_ets(netdev, Ets { bandwidth, algorithms, ..ets_of(netdev)? })
+            }
+            (Setting::TrafficClasses { netdev }, &SettingValue::TrafficClasses(classes)) => {
+                let netdev = reach(self, netdev)?;
+                dcb::set_ets(netdev, Ets { classes, ..ets_of(netdev)? })
+            }
+            _ => Err(ErrorKind::InvalidInput.into()),
         }
     }
 
@@ -109,72 +118,66 @@ fn reach<'a>(root: &Root, netdev: &'a str) -> io::Result<&'a str> {
     Ok(netdev)
 }
 
-fn link_pause(netdev: &str) -> io::Result<String> {
-    let flags = PAUSE_FLAGS.into_iter().zip(ethtool::pause_settings(netdev)?);
-    let on: Vec<&str> = flags.filter(|(_, on)| *on != 0).map(|(flag, _)| flag).collect();
-    Ok(if matches!(on[..], [] | ["autoneg"]) { "off".into() } else { on.join(",") })
-}
-
-/// ice refuses a change of autoneg here (Linux 6.12, ice_ethtool.c, `ice_set_pauseparam`).
-fn set_link_pause(netdev: &str, value: &str) -> io::Result<()> {
-    let mut flags = PAUSE_FLAGS.map(|flag| value.split(',').any(|set| set == flag).into());
-    if value == "off" {
-        flags[0] = ethtool::pause_settings(netdev)?[0];
-    }
-    ethtool::set_pause(netdev, flags)
+/// To turn it off leaves autonegotiation alone, as ice refuses a change of that here (Linux 6.12,
+/// ice_ethtool.c, `ice_set_pauseparam`).
+fn set_link_pause(netdev: &str, pause: Option<PauseSettings>) -> io::Result<()> {
+    let pause = match pause {
+        Some(pause) => pause,
+        None => PauseSettings { rx: false, tx: false, ..ethtool::pause_settings(netdev)? },
+    };
+    ethtool::set_pause(netdev, pause)
 }
 
 fn ets_of(netdev: &str) -> io::Result<Ets> {
     Ok(dcb::read(netdev)?.ets.ok_or(ErrorKind::Unsupported)?)
 }
 
-fn change_ets(netdev: &str, change: impl FnOnce(Ets) -> Option<Ets>) -> io::Result<()> {
-    dcb::set_ets(netdev, change(ets_of(netdev)?).ok_or(ErrorKind::InvalidData)?)
-}
-
 fn priorities_of(netdev: &str, dscp: Dscp) -> io::Result<u8> {
     Ok(bitmap(dcb::read(netdev)?.priorities_of(dscp)))
 }
 
-/// Deleting comes first, as ice maps a DSCP only once; but only second if that empties the table, which
-/// flips mlx5 to trusting PCP. A driver may drop the old entry itself, so the table is read each
-/// time.
+/// The old entry is deleted first, as ice maps a DSCP only once. If it is the table's only one, the
+/// new one is added first, as an empty table makes mlx5 trust PCP.
 fn set_priorities(netdev: &str, dscp: Dscp, wanted: u8) -> io::Result<()> {
     let table = dcb::read(netdev)?;
     let is_alone = (0..64)
         .map(Dscp::from_bits)
         .all(|other| other == dscp || table.priorities_of(other).is_empty());
-    if is_alone && exchange(netdev, dscp, wanted, [true, false]).is_ok() {
+    if is_alone && exchange(netdev, dscp, wanted, ExchangeOrder::AddFirst).is_ok() {
         return Ok(());
     }
     let before = priorities_of(netdev, dscp)?;
-    exchange(netdev, dscp, wanted, [false, true]).inspect_err(|_| {
+    exchange(netdev, dscp, wanted, ExchangeOrder::DeleteFirst).inspect_err(|_| {
         // The refusal is what is reported, whether or not the old entry can be put back.
-        let _ = exchange(netdev, dscp, before, [true, false]);
+        let _ = exchange(netdev, dscp, before, ExchangeOrder::AddFirst);
     })
 }
 
-/// `order` says whether each of the two steps adds or deletes.
-fn exchange(netdev: &str, dscp: Dscp, wanted: u8, order: [bool; 2]) -> io::Result<()> {
-    for add in order {
-        let held = priorities_of(netdev, dscp)?;
-        let differing = if add { wanted & !held } else { held & !wanted };
-        for priority in (0..8).filter(|priority| differing >> priority & 1 != 0) {
-            let entry = Application {
-                selector: Application::DSCP,
-                protocol: dscp.value().into(),
-                priority,
-            };
-            dcb::set_application(netdev, entry, add)?;
-        }
+#[derive(Clone, Copy)]
+enum ExchangeOrder {
+    AddFirst,
+    DeleteFirst,
+}
+
+/// The table is read before each step, as a driver may delete the old entry by itself.
+fn exchange(netdev: &str, dscp: Dscp, wanted: u8, order: ExchangeOrder) -> io::Result<()> {
+    let entries = |bitmap: u8| {
+        (0..8).filter(move |priority| bitmap >> priority & 1 != 0).map(|priority| Application {
+            selector: Application::DSCP,
+            protocol: dscp.value().into(),
+            priority,
+        })
+    };
+    let add = || {
+        let missing = wanted & !priorities_of(netdev, dscp)?;
+        entries(missing).try_for_each(|entry| dcb::add_application(netdev, entry))
+    };
+    let delete = || {
+        let surplus = priorities_of(netdev, dscp)? & !wanted;
+        entries(surplus).try_for_each(|entry| dcb::delete_application(netdev, entry))
+    };
+    match order {
+        ExchangeOrder::AddFirst => add().and_then(|()| delete()),
+        ExchangeOrder::DeleteFirst => delete().and_then(|()| add()),
     }
-    Ok(())
-}
-
-fn parse_priorities(list: &str) -> u8 {
-    bitmap(list.split(',').filter_map(|priority| priority.parse().ok()))
-}
-
-fn bitmap(priorities: impl IntoIterator<Item = u8>) -> u8 {
-    priorities.into_iter().fold(0, |bitmap, priority| bitmap | 1 << (priority & 7))
 }

@@ -7,54 +7,39 @@ mod journal_file;
 mod machine;
 mod plan;
 mod usage;
+mod value;
 mod work;
 
-pub use change::{Change, Outcome};
-pub use journal::{Access, Journal};
-pub use machine::Machine;
+pub use change::{ChangeOutcome, SettingChange};
+pub use journal::{Journal, JournalAccess};
+pub use machine::HostAccess;
 pub use plan::plan;
 use roce_model::policy::Dscp;
 use serde::{Deserialize, Serialize};
 pub use usage::Usage;
+pub use value::SettingValue;
 pub use work::Work;
 
-/// Something that can be read and written as text.
+/// Something on the host that can be read and written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Setting {
-    File {
-        path: String,
-    },
-    /// A file that exists only while the device has a directory in configfs.
-    CmDefault {
-        device: String,
-        path: String,
-    },
-    /// "-1" is unset.
-    ForcedClass {
-        path: String,
-    },
-    /// The lossless priorities, as "3,4" or "none".
-    Pfc {
-        netdev: String,
-    },
-    /// The priorities that the application table gives a DSCP, in the same form.
-    DscpPriority {
-        netdev: String,
-        dscp: Dscp,
-    },
-    /// Those of "autoneg,rx,tx" that are on; or "off", which leaves autoneg as it is.
-    LinkPause {
-        netdev: String,
-    },
-    /// What each traffic class gets, as "50,50,strict" and so on.
-    Shares {
-        netdev: String,
-    },
-    /// The traffic class of each priority, as "0,0,0,1,0,0,0,2".
-    TrafficClasses {
-        netdev: String,
-    },
+    /// A file in /sys or /proc/sys.
+    File { path: String },
+    /// RDMA CM's default ToS, in a file that exists only while the device has a directory in configfs.
+    CmDefault { device: String, path: String },
+    /// The ToS that a vendor's driver forces on every queue pair of a port.
+    ForcedClass { path: String },
+    /// The lossless priorities.
+    Pfc { netdev: String },
+    /// The priorities that the application table gives a DSCP.
+    DscpPriority { netdev: String, dscp: Dscp },
+    /// Pause frames for the whole link.
+    LinkPause { netdev: String },
+    /// The bandwidth that ETS gives each traffic class.
+    Shares { netdev: String },
+    /// The traffic class of each priority.
+    TrafficClasses { netdev: String },
 }
 
 impl Setting {

@@ -1,16 +1,15 @@
 //! Turns what the policy asks of a host into settings to write.
 
-use roce_model::ets;
 use roce_model::host::wanted::{self, OfLink, OfPort};
 use roce_model::host::{CongestionControl, Driver, Netdev, Port, Snapshot, Tcp};
-use roce_model::policy::{Dscp, Policy, Trust, priority_list};
+use roce_model::policy::{Dscp, Policy, Trust};
 
-use super::Setting;
+use super::{Setting, SettingValue};
 
-type Step = (Setting, String);
+type Planned = (Setting, SettingValue);
 
 /// Each setting with the value that it should have, in the order in which to write them.
-pub fn plan(host: &Snapshot, policy: &Policy) -> Vec<Step> {
+pub fn plan(host: &Snapshot, policy: &Policy) -> Vec<Planned> {
     let mut plan =
         wanted::of_host(policy).map(|(name, value)| file(Tcp::file(name), value)).to_vec();
     for port in host.roce_ports() {
@@ -32,42 +31,47 @@ pub fn plan(host: &Snapshot, policy: &Policy) -> Vec<Step> {
     plan
 }
 
-fn file(path: String, value: impl ToString) -> Step {
-    (Setting::File { path }, value.to_string())
+fn file(path: String, value: impl ToString) -> Planned {
+    (Setting::File { path }, SettingValue::Text(value.to_string()))
 }
 
-fn for_port(port: &Port, wanted: OfPort) -> Step {
+fn for_port(port: &Port, wanted: OfPort) -> Planned {
     match wanted {
         OfPort::DefaultTos(tos) => {
             let setting =
                 Setting::CmDefault { device: port.device.clone(), path: port.default_tos_file() };
-            (setting, tos.to_string())
+            (setting, SettingValue::Text(tos.to_string()))
         }
-        OfPort::ForcedClass(tos) => {
-            (Setting::ForcedClass { path: port.forced_class_file() }, tos.to_string())
-        }
+        OfPort::ForcedClass(tos) => (
+            Setting::ForcedClass { path: port.forced_class_file() },
+            SettingValue::ForcedClass(Some(tos)),
+        ),
     }
 }
 
-fn for_link(driver: &Driver, link: &Netdev, wanted: OfLink, policy: &Policy) -> Vec<Step> {
+fn for_link(driver: &Driver, link: &Netdev, wanted: OfLink, policy: &Policy) -> Vec<Planned> {
     let netdev = link.name.clone();
     let has_pfc = policy.host.pfc != 0 && link.dcb.as_ref().is_some_and(|dcb| dcb.pfc.is_some());
     match wanted {
-        OfLink::Shares(wanted) => vec![(Setting::Shares { netdev }, ets::shares(&wanted))],
+        OfLink::Shares(wanted) => {
+            vec![(Setting::Shares { netdev }, SettingValue::shares_of(&wanted))]
+        }
         OfLink::TrafficClasses(classes) => {
-            vec![(Setting::TrafficClasses { netdev }, ets::classes(&classes))]
+            vec![(Setting::TrafficClasses { netdev }, SettingValue::TrafficClasses(classes))]
         }
         OfLink::Trust(Trust::Dscp) => Vec::new(),
         OfLink::Trust(Trust::Pcp) => unmap_all(link),
         OfLink::DscpPriority { dscp, priority } => {
-            vec![(Setting::DscpPriority { netdev, dscp }, priority.to_string())]
+            vec![(Setting::DscpPriority { netdev, dscp }, SettingValue::Priorities(1 << priority))]
         }
         OfLink::NoLinkPause if link.link_pause == Some(true) && has_pfc => {
-            vec![(Setting::LinkPause { netdev }, "off".into())]
+            vec![(Setting::LinkPause { netdev }, SettingValue::LinkPause(None))]
         }
         // Without PFC to take its place, link pause is all that keeps a link lossless.
         OfLink::NoLinkPause => Vec::new(),
-        OfLink::Pfc(lossless) => vec![(Setting::Pfc { netdev }, priority_list(lossless))],
+        OfLink::Pfc(lossless) => {
+            vec![(Setting::Pfc { netdev }, SettingValue::Priorities(lossless))]
+        }
         // The other drivers' congestion control is left to their vendors' tools.
         _ if driver.congestion_control != CongestionControl::Mlx5 => Vec::new(),
         OfLink::Dcqcn { role, priority } => vec![file(link.dcqcn_file(role, priority), 1)],
@@ -88,11 +92,12 @@ fn for_link(driver: &Driver, link: &Netdev, wanted: OfLink, policy: &Policy) -> 
     }
 }
 
-fn unmap_all(link: &Netdev) -> Vec<Step> {
+fn unmap_all(link: &Netdev) -> Vec<Planned> {
     let Some(dcb) = &link.dcb else { return Vec::new() };
     let mapped = (0..64).map(Dscp::from_bits).filter(|dscp| !dcb.priorities_of(*dscp).is_empty());
-    let unmap =
-        |dscp| (Setting::DscpPriority { netdev: link.name.clone(), dscp }, priority_list(0));
+    let unmap = |dscp| {
+        (Setting::DscpPriority { netdev: link.name.clone(), dscp }, SettingValue::Priorities(0))
+    };
     mapped.map(unmap).collect()
 }
 

@@ -9,13 +9,13 @@ use roce_model::host::{Port, QpState, Snapshot};
 use roce_model::policy::matches_any;
 use roce_model::text::count;
 
-use super::{Machine, Setting, connections};
+use super::{HostAccess, Setting, connections};
 
 /// The master of every port of Open vSwitch, whichever bridge that is in.
 const OPEN_VSWITCH: &str = "ovs-system";
 
 pub struct Usage<'a> {
-    machine: &'a dyn Machine,
+    machine: &'a dyn HostAccess,
     host: &'a Snapshot,
     /// The devices that may not be read.
     exclude: &'a [String],
@@ -27,7 +27,7 @@ pub struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
-    pub fn new(machine: &'a dyn Machine, host: &'a Snapshot, exclude: &'a [String]) -> Self {
+    pub fn new(machine: &'a dyn HostAccess, host: &'a Snapshot, exclude: &'a [String]) -> Self {
         let default_routes = machine.default_routes().ok();
         let connections = connections::by_address(machine.root());
         Self { machine, host, exclude, default_routes, connections, queue_pairs: HashMap::new() }

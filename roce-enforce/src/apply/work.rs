@@ -5,41 +5,42 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use roce_linux::host::interface::{Interface, Readiness};
 
-use super::change::Step;
+use super::change::SettingStep;
 use super::journal::Saved;
-use super::{Change, Journal, Machine, Outcome, Setting, Usage};
+use super::{ChangeOutcome, HostAccess, Journal, Setting, SettingChange, SettingValue, Usage};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A driver learns of the drop that it caused from an event, so carrier may still show at first.
 const SETTLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+enum Goal {
     Apply,
     Revert,
 }
 
 /// Settings compared with the values that they should have. Only [`Self::carry_out`] writes.
 pub struct Work<'a> {
-    machine: &'a dyn Machine,
-    direction: Direction,
-    steps: Vec<Step>,
+    machine: &'a dyn HostAccess,
+    direction: Goal,
+    steps: Vec<SettingStep>,
 }
 
 impl<'a> Work<'a> {
-    pub fn to_apply(machine: &'a dyn Machine, plan: Vec<(Setting, String)>) -> Self {
-        let steps = plan.into_iter().map(|(setting, wanted)| Step::new(setting, wanted, None));
-        Self::compared(machine, Direction::Apply, steps.collect())
+    pub fn to_apply(machine: &'a dyn HostAccess, plan: Vec<(Setting, SettingValue)>) -> Self {
+        let steps =
+            plan.into_iter().map(|(setting, wanted)| SettingStep::new(setting, wanted, None));
+        Self::compared(machine, Goal::Apply, steps.collect())
     }
 
     /// The saved values, last first.
-    pub fn to_revert(machine: &'a dyn Machine, journal: &Journal) -> Self {
+    pub fn to_revert(machine: &'a dyn HostAccess, journal: &Journal) -> Self {
         let saved = journal.saved().iter().rev().cloned();
-        let steps = saved.map(|saved| Step::new(saved.setting, saved.value, saved.address));
-        Self::compared(machine, Direction::Revert, steps.collect())
+        let steps = saved.map(|saved| SettingStep::new(saved.setting, saved.value, saved.address));
+        Self::compared(machine, Goal::Revert, steps.collect())
     }
 
-    fn compared(machine: &'a dyn Machine, direction: Direction, mut steps: Vec<Step>) -> Self {
+    fn compared(machine: &'a dyn HostAccess, direction: Goal, mut steps: Vec<SettingStep>) -> Self {
         for step in &mut steps {
             step.compare(machine);
         }
@@ -55,7 +56,7 @@ impl<'a> Work<'a> {
 
     pub fn skip_ports_in_use(&mut self) {
         for step in self.steps.iter_mut().filter(|step| step.change.in_use.is_some()) {
-            step.change.outcome = Outcome::Skipped;
+            step.change.outcome = ChangeOutcome::Skipped;
         }
     }
 
@@ -75,8 +76,12 @@ impl<'a> Work<'a> {
     }
 
     /// What would be done, or after [`Self::carry_out`] what was, even if that failed.
-    pub fn changes(&self) -> Vec<Change> {
-        self.steps.iter().map(|step| step.change.clone()).collect()
+    pub fn changes(&self) -> Vec<SettingChange> {
+        let change = |step: &SettingStep| SettingChange {
+            from: step.found.as_ref().map(SettingValue::to_string),
+            ..step.change.clone()
+        };
+        self.steps.iter().map(change).collect()
     }
 
     /// Fails if old values cannot be kept, or if a bond's member does not come back in time.
@@ -89,7 +94,7 @@ impl<'a> Work<'a> {
             carrier_timeout,
             lost: Vec::new(),
         };
-        let share_a_link = |one: &Step, next: &Step| {
+        let share_a_link = |one: &SettingStep, next: &SettingStep| {
             one.setting.netdev().is_some() && one.setting.netdev() == next.setting.netdev()
         };
         let done = self.steps.chunk_by_mut(share_a_link).try_for_each(|steps| worker.run(steps));
@@ -97,7 +102,7 @@ impl<'a> Work<'a> {
             refuse_pending(&mut self.steps, "not tried, as the old value cannot be kept");
             return done;
         }
-        if self.direction == Direction::Revert
+        if self.direction == Goal::Revert
             && let Err(error) = worker.journal.flush()
         {
             log::warn!("{error:#}; it still lists values that have been restored");
@@ -115,8 +120,8 @@ impl<'a> Work<'a> {
 }
 
 struct Worker<'a> {
-    machine: &'a dyn Machine,
-    direction: Direction,
+    machine: &'a dyn HostAccess,
+    direction: Goal,
     journal: &'a mut Journal,
     carrier_timeout: Duration,
     /// The members of bonds that did not come back.
@@ -125,8 +130,8 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     /// `steps` are those of one link, or else a single one.
-    fn run(&mut self, steps: &mut [Step]) -> Result<()> {
-        if steps.iter().any(|step| step.change.outcome == Outcome::Skipped) {
+    fn run(&mut self, steps: &mut [SettingStep]) -> Result<()> {
+        if steps.iter().any(|step| step.change.outcome == ChangeOutcome::Skipped) {
             return Ok(());
         }
         // Read the values again: they may have changed during a prompt or the work on an earlier
@@ -149,7 +154,7 @@ impl Worker<'_> {
     }
 
     /// Any master counts as a bond: sysfs does not tell how a team or Open vSwitch uses a port.
-    fn member_to_interrupt(&self, steps: &[Step]) -> Option<String> {
+    fn member_to_interrupt(&self, steps: &[SettingStep]) -> Option<String> {
         let name = steps.iter().find(|step| step.would_interrupt())?.setting.netdev()?;
         Interface::new(self.machine.root(), name).master()?;
         Some(name.into())
@@ -163,7 +168,7 @@ impl Worker<'_> {
         })
     }
 
-    fn write(&mut self, steps: &mut [Step]) -> Result<()> {
+    fn write(&mut self, steps: &mut [SettingStep]) -> Result<()> {
         // All of them first, so that a full disk cannot stop a link between pause and PFC.
         self.keep_old_values(steps)?;
         let pfc = self.pfc_to_keep(steps);
@@ -174,22 +179,25 @@ impl Worker<'_> {
                 self.keep_old_values(&steps[at..=at])?;
                 steps[at].write(self.machine);
             }
-            if self.direction == Direction::Apply {
+            if self.direction == Goal::Apply {
                 self.keep_lossless(&mut steps[..=at]);
-            } else if matches!(steps[at].change.outcome, Outcome::Changed | Outcome::Unchanged) {
+            } else if matches!(
+                steps[at].change.outcome,
+                ChangeOutcome::Changed | ChangeOutcome::Unchanged
+            ) {
                 self.journal.forget(&steps[at].setting);
             }
         }
-        if self.direction == Direction::Revert {
+        if self.direction == Goal::Revert {
             self.restore_what_moved(steps, pfc);
         }
         Ok(())
     }
 
     /// The link's PFC as it is, if reverting is not meant to change it.
-    fn pfc_to_keep(&self, steps: &[Step]) -> Option<(Setting, String)> {
+    fn pfc_to_keep(&self, steps: &[SettingStep]) -> Option<(Setting, SettingValue)> {
         let setting = Setting::Pfc { netdev: steps.first()?.setting.netdev()?.into() };
-        if self.direction == Direction::Apply || steps.iter().any(|step| step.setting == setting) {
+        if self.direction == Goal::Apply || steps.iter().any(|step| step.setting == setting) {
             return None;
         }
         let value = self.machine.get(&setting).ok()?;
@@ -197,9 +205,9 @@ impl Worker<'_> {
     }
 
     /// With its last DSCP gone, ice resets PFC and ETS (Linux 6.12, ice_dcb_nl.c, `ice_dcbnl_delapp`).
-    fn restore_what_moved(&self, steps: &[Step], pfc: Option<(Setting, String)>) {
-        let restored = steps.iter().filter(|step| step.change.outcome == Outcome::Changed);
-        let values = restored.map(|step| (step.setting.clone(), step.change.to.clone()));
+    fn restore_what_moved(&self, steps: &[SettingStep], pfc: Option<(Setting, SettingValue)>) {
+        let restored = steps.iter().filter(|step| step.change.outcome == ChangeOutcome::Changed);
+        let values = restored.map(|step| (step.setting.clone(), step.wanted.clone()));
         for (setting, value) in values.chain(pfc) {
             if let Some(link) = setting.netdev()
                 && self.machine.get(&setting).is_ok_and(|now| now != value)
@@ -212,15 +220,16 @@ impl Worker<'_> {
         }
     }
 
-    fn keep_old_values(&mut self, steps: &[Step]) -> Result<()> {
-        if self.direction == Direction::Revert || !steps.iter().any(Step::is_pending) {
+    fn keep_old_values(&mut self, steps: &[SettingStep]) -> Result<()> {
+        if self.direction == Goal::Revert || !steps.iter().any(SettingStep::is_pending) {
             return Ok(());
         }
         for step in steps.iter().filter(|step| step.is_pending()) {
+            let Some(value) = step.found.clone() else { continue };
             let netdev = step.setting.netdev();
             self.journal.save(Saved {
                 setting: step.setting.clone(),
-                value: step.change.from.clone().unwrap_or_default(),
+                value,
                 address: netdev
                     .and_then(|name| Interface::new(self.machine.root(), name).address()),
             });
@@ -229,19 +238,19 @@ impl Worker<'_> {
     }
 
     /// A link must not be left with neither pause nor PFC.
-    fn keep_lossless(&self, done: &mut [Step]) {
+    fn keep_lossless(&self, done: &mut [SettingStep]) {
         let [.., pause, pfc] = done else { return };
         let has_neither = matches!(pause.setting, Setting::LinkPause { .. })
-            && pause.change.outcome == Outcome::Changed
-            && matches!(pfc.change.outcome, Outcome::Refused | Outcome::Lacking);
-        if has_neither && let Some(old) = &pause.change.from {
+            && pause.change.outcome == ChangeOutcome::Changed
+            && matches!(pfc.change.outcome, ChangeOutcome::Refused | ChangeOutcome::Lacking);
+        if has_neither && let Some(old) = &pause.found {
             let reason = match self.machine.set(&pause.setting, old) {
                 Ok(()) => "put back, as PFC was refused".into(),
                 Err(error) => {
                     format!("it is off though PFC was refused, and cannot be put back: {error}")
                 }
             };
-            pause.end(Outcome::Refused, reason);
+            pause.end(ChangeOutcome::Refused, reason);
         }
     }
 
@@ -277,8 +286,8 @@ impl Worker<'_> {
     }
 }
 
-fn refuse_pending(steps: &mut [Step], reason: &str) {
+fn refuse_pending(steps: &mut [SettingStep], reason: &str) {
     for step in steps.iter_mut().filter(|step| step.is_pending()) {
-        step.end(Outcome::Refused, reason);
+        step.end(ChangeOutcome::Refused, reason);
     }
 }

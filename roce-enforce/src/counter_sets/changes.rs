@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
 use roce_linux::netlink::Attributes;
-use roce_linux::nldev::{Link, ListedSet, Optional, Rdma, attribute};
+use roce_linux::nldev::{ListedSet, Optional, Rdma, RdmaLink, attribute};
 use serde::{Deserialize, Serialize};
 
-use super::plan::Group;
+use super::plan::QpGroup;
 
 /// The number that mlx5 gives a set that a failed bind has cost its counters (Linux 6.12,
 /// mlx5/counters.c, `mlx5_ib_counter_bind_qp`). Its queue pairs are still bound to it.
 const BROKEN_SET: u32 = 0;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Changes {
+pub(super) struct SetChanges {
     /// The optional counters that were off, and that we have turned on or are about to.
     pub enabled: Vec<u32>,
     /// Each queue pair's set; `None` while it is about to be bound.
     pub bound: BTreeMap<u32, Option<u32>>,
 }
 
-impl Changes {
+impl SetChanges {
     pub fn is_empty(&self) -> bool {
         self.enabled.is_empty() && self.bound.is_empty()
     }
@@ -40,8 +40,8 @@ impl Changes {
         });
     }
 
-    pub fn groups(&self) -> Vec<Group> {
-        let mut by_set: BTreeMap<Option<u32>, Group> = BTreeMap::new();
+    pub fn groups(&self) -> Vec<QpGroup> {
+        let mut by_set: BTreeMap<Option<u32>, QpGroup> = BTreeMap::new();
         for (&qp, &set) in &self.bound {
             by_set.entry(set).or_default().push(qp);
         }
@@ -52,7 +52,7 @@ impl Changes {
     pub fn bind(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
+        link: RdmaLink,
         qp: u32,
         set: Option<u32>,
     ) -> io::Result<u32> {
@@ -62,7 +62,7 @@ impl Changes {
         Ok(set)
     }
 
-    pub fn unbind(&mut self, rdma: &mut Rdma, link: Link, qp: u32) -> io::Result<()> {
+    pub fn unbind(&mut self, rdma: &mut Rdma, link: RdmaLink, qp: u32) -> io::Result<()> {
         if let Some(&Some(set)) = self.bound.get(&qp) {
             match rdma.ask(&link.unbind_request(qp, set)) {
                 // One that is gone has freed its set itself.
@@ -77,7 +77,12 @@ impl Changes {
     /// Turns on those of `self.enabled` that are off. The kernel stops at the first that the NIC
     /// cannot count (Linux 6.12, core/nldev.c, `nldev_stat_set_counter_dynamic_doit`), so each gets
     /// a request of its own.
-    pub fn enable(&mut self, rdma: &mut Rdma, link: Link, counters: &[Optional]) -> io::Result<()> {
+    pub fn enable(
+        &mut self,
+        rdma: &mut Rdma,
+        link: RdmaLink,
+        counters: &[Optional],
+    ) -> io::Result<()> {
         let mut on = indexes_of_enabled(counters);
         for index in self.enabled.clone() {
             if !on.contains(&index)
@@ -91,7 +96,7 @@ impl Changes {
         Ok(())
     }
 
-    pub fn disable(&mut self, rdma: &mut Rdma, link: Link) -> io::Result<()> {
+    pub fn disable(&mut self, rdma: &mut Rdma, link: RdmaLink) -> io::Result<()> {
         if !self.enabled.is_empty() {
             // Read again, so that what others have enabled meanwhile stays on too.
             let mut kept = indexes_of_enabled(&rdma.optional_counters(link)?);
@@ -103,7 +108,7 @@ impl Changes {
     }
 
     /// What could not be undone stays in `self`.
-    pub fn undo(&mut self, rdma: &mut Rdma, link: Link) -> io::Result<()> {
+    pub fn undo(&mut self, rdma: &mut Rdma, link: RdmaLink) -> io::Result<()> {
         let mut outcome = Ok(());
         if !self.bound.is_empty() {
             self.reconcile(&rdma.counter_sets(link)?);

@@ -8,29 +8,29 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use roce_linux::nldev::{Link, Rdma};
+use roce_linux::nldev::{Rdma, RdmaLink};
 use serde::{Deserialize, Serialize};
 
-use super::changes::Changes;
+use super::changes::SetChanges;
 
 const PREFIX: &str = "qp-counters-";
 const FILE: &str = "changes.json";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct PortChanges {
     pub device: String,
     /// A device that was made anew has another, and nothing of ours.
     pub index: u32,
     pub port: u32,
-    pub changes: Changes,
+    pub changes: SetChanges,
 }
 
-pub(super) struct Journal {
+pub(super) struct SetJournal {
     directory: PathBuf,
     _lock: File,
 }
 
-impl Journal {
+impl SetJournal {
     pub fn create(place: &Path) -> io::Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o755).create(place)?;
         // Containers can have the same PID.
@@ -46,7 +46,7 @@ impl Journal {
         Ok(Self { directory, _lock: lock })
     }
 
-    pub fn write(&self, entries: &[Entry]) -> io::Result<()> {
+    pub fn write(&self, entries: &[PortChanges]) -> io::Result<()> {
         let draft = self.directory.join("draft");
         fs::write(&draft, serde_json::to_vec(entries)?)?;
         fs::rename(draft, self.directory.join(FILE))
@@ -58,7 +58,7 @@ impl Journal {
         }
     }
 
-    fn entries(&self) -> io::Result<Vec<Entry>> {
+    fn entries(&self) -> io::Result<Vec<PortChanges>> {
         match fs::read(self.directory.join(FILE)) {
             Ok(text) => Ok(serde_json::from_slice(&text)?),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -71,11 +71,11 @@ impl Journal {
 pub fn undo_abandoned(place: &Path, rdma: &mut Rdma) {
     let all = fs::read_dir(place).into_iter().flatten().flatten();
     let ours = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-    for journal in ours.filter_map(|entry| Journal::take(entry.path()).ok()) {
+    for journal in ours.filter_map(|entry| SetJournal::take(entry.path()).ok()) {
         let Ok(entries) = journal.entries() else { continue };
         let mut is_undone = true;
-        for Entry { device, index, port, mut changes } in entries {
-            let link = Link { device: index, port };
+        for PortChanges { device, index, port, mut changes } in entries {
+            let link = RdmaLink { device: index, port };
             if rdma.link(&device, port) == Some(link) {
                 match changes.undo(rdma, link) {
                     Ok(()) => log::info!("{device}: undid what a killed --qp-counters had left"),

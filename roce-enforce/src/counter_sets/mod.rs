@@ -11,14 +11,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use roce_linux::nldev::{Link, ListedSet, Rdma};
+use roce_linux::nldev::{ListedSet, Rdma, RdmaLink};
 use roce_linux::{Root, linux};
 use roce_model::host::{CounterSet, CounterSets, Driver, EcnCounting, Linux, Port, QueuePair};
 use roce_model::{Metric, Values};
 
-use self::changes::Changes;
+use self::changes::SetChanges;
 pub use self::journal::undo_abandoned;
-use self::journal::{Entry, Journal};
+use self::journal::{PortChanges, SetJournal};
 pub use self::port::AUTO_SETS;
 use self::port::PortSets;
 
@@ -55,12 +55,12 @@ impl SelectionHandle {
 
 pub struct Binder {
     selection: SelectionHandle,
-    ports: BTreeMap<Link, PortSets>,
+    ports: BTreeMap<RdmaLink, PortSets>,
     /// Where journals are kept. Without it nothing is undone after SIGKILL.
     journals: Option<PathBuf>,
-    journal: Option<Journal>,
+    journal: Option<SetJournal>,
     /// What the journal says.
-    recorded: BTreeMap<Link, Changes>,
+    recorded: BTreeMap<RdmaLink, SetChanges>,
 }
 
 impl Binder {
@@ -88,7 +88,7 @@ impl Binder {
     }
 
     /// How many sets are bound to the port by hand, by this process or another.
-    pub fn sets_on(&self, link: Link) -> usize {
+    pub fn sets_on(&self, link: RdmaLink) -> usize {
         self.ports.get(&link).map_or(0, |port| port.manual_sets)
     }
 
@@ -137,7 +137,7 @@ impl Binder {
     fn update_port(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
+        link: RdmaLink,
         queue_pairs: &mut [&mut QueuePair],
         now: Instant,
     ) -> EcnCounting {
@@ -191,7 +191,7 @@ impl Binder {
     fn bind(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
+        link: RdmaLink,
         port: &mut PortSets,
         selection: QpSelection,
         queue_pairs: &[&mut QueuePair],
@@ -212,7 +212,7 @@ impl Binder {
                 return Some(sets);
             };
             let device = port.device.clone();
-            let record = &mut |changes: &Changes| self.record(Some((link, &device, changes)));
+            let record = &mut |changes: &SetChanges| self.record(Some((link, &device, changes)));
             if let Err(error) = port.carry_out(rdma, link, &planned, now, record) {
                 port.back_off(&error, now);
                 undo(rdma, link, port);
@@ -221,7 +221,7 @@ impl Binder {
     }
 
     /// Writes the changes of all ports, and `more` for one that is being changed.
-    fn record(&mut self, more: Option<(Link, &str, &Changes)>) -> io::Result<()> {
+    fn record(&mut self, more: Option<(RdmaLink, &str, &SetChanges)>) -> io::Result<()> {
         let Some(place) = &self.journals else { return Ok(()) };
         let all = self.ports.iter().map(|(link, port)| (*link, &*port.device, &port.changes));
         let changed: Vec<_> = all.chain(more).filter(|(.., changes)| !changes.is_empty()).collect();
@@ -230,18 +230,18 @@ impl Binder {
             return Ok(());
         }
         if changed.is_empty() {
-            self.journal.take().into_iter().for_each(Journal::remove);
+            self.journal.take().into_iter().for_each(SetJournal::remove);
         } else {
-            let entry = |&(link, device, changes): &(Link, &str, &Changes)| Entry {
+            let entry = |&(link, device, changes): &(RdmaLink, &str, &SetChanges)| PortChanges {
                 device: device.into(),
                 index: link.device,
                 port: link.port,
                 changes: changes.clone(),
             };
-            let entries: Vec<Entry> = changed.iter().map(entry).collect();
-            let write = |journal: &mut Option<Journal>| match journal {
+            let entries: Vec<PortChanges> = changed.iter().map(entry).collect();
+            let write = |journal: &mut Option<SetJournal>| match journal {
                 Some(journal) => journal.write(&entries),
-                none => none.insert(Journal::create(place)?).write(&entries),
+                none => none.insert(SetJournal::create(place)?).write(&entries),
             };
             write(&mut self.journal).map_err(|error| {
                 let why =
@@ -270,14 +270,14 @@ impl Binder {
     }
 }
 
-fn undo(rdma: &mut Rdma, link: Link, port: &mut PortSets) {
+fn undo(rdma: &mut Rdma, link: RdmaLink, port: &mut PortSets) {
     if let Err(error) = port.changes.undo(rdma, link) {
         port.warn_once(&format!("counter sets are still bound: {error}; see `rdma statistic qp`"));
     }
 }
 
 /// It changes nothing, and asks no firmware.
-fn ecn_counting(root: &Root, rdma: &mut Rdma, link: Link, driver: &CounterSets) -> EcnCounting {
+fn ecn_counting(root: &Root, rdma: &mut Rdma, link: RdmaLink, driver: &CounterSets) -> EcnCounting {
     let Some(sign) = driver.sign_of_ecn else { return EcnCounting::OnRequest };
     match rdma.optional_counters(link) {
         Ok(counters) if counters.iter().any(|counter| counter.name == sign) => {

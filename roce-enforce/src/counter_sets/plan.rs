@@ -6,7 +6,7 @@ use std::hash::Hash;
 use roce_model::host::QueuePair;
 
 /// The numbers of the queue pairs of one set, in order.
-pub(super) type Group = Vec<u32>;
+pub(super) type QpGroup = Vec<u32>;
 
 /// The kernel lists a set only if it fits in one message, which about 2,500 fill.
 const LARGEST_GROUP: usize = 1024;
@@ -14,7 +14,7 @@ const LARGEST_GROUP: usize = 1024;
 /// At most `room` groups of `ranked`, which has the most important first. As many of those as can
 /// have a set of their own. The others share by peer, which keeps a path's marks together, or else
 /// by job. Jobs never share.
-pub(super) fn groups(ranked: &[&QueuePair], room: usize) -> Vec<Group> {
+pub(super) fn groups(ranked: &[&QueuePair], room: usize) -> Vec<QpGroup> {
     let job = |qp: &QueuePair| qp.owner.job.clone().or(qp.owner.pod.clone()).ok_or(qp.owner.pid);
     let by_peer = |qp: &QueuePair| (job(qp), qp.peer);
     fitting(ranked, room, by_peer).or_else(|| fitting(ranked, room, job)).unwrap_or_else(|| {
@@ -28,7 +28,7 @@ fn fitting<K: Eq + Hash>(
     ranked: &[&QueuePair],
     room: usize,
     key: impl Fn(&QueuePair) -> K + Copy,
-) -> Option<Vec<Group>> {
+) -> Option<Vec<QpGroup>> {
     (0..=room.min(ranked.len())).rev().find_map(|alone| {
         let (first, rest) = ranked.split_at(alone);
         let shared = grouped(rest, key);
@@ -38,12 +38,12 @@ fn fitting<K: Eq + Hash>(
 }
 
 /// In the order of each group's first.
-fn grouped<K: Eq + Hash>(ranked: &[&QueuePair], key: impl Fn(&QueuePair) -> K) -> Vec<Group> {
+fn grouped<K: Eq + Hash>(ranked: &[&QueuePair], key: impl Fn(&QueuePair) -> K) -> Vec<QpGroup> {
     let mut positions = HashMap::new();
-    let mut groups: Vec<Group> = Vec::new();
+    let mut groups: Vec<QpGroup> = Vec::new();
     for qp in ranked {
         let at = *positions.entry(key(qp)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(at + 1), Group::new);
+        groups.resize_with(groups.len().max(at + 1), QpGroup::new);
         groups[at].push(qp.qp);
     }
     for group in &mut groups {

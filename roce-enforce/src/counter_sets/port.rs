@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use roce_linux::nldev::{Link, ListedSet, Rdma};
+use roce_linux::nldev::{ListedSet, Rdma, RdmaLink};
 use roce_model::host::{CounterSets, EcnCounting, QpState, QueuePair};
 use roce_model::text::printable;
 use roce_model::{Metric, Values};
 
 use super::QpSelection;
-use super::changes::Changes;
-use super::plan::{self, Group};
+use super::changes::SetChanges;
+use super::plan::{self, QpGroup};
 
 /// For `auto`, on each port. A set costs some firmware commands a reading, and a queue pair six
 /// steering rules. A function has under 256 sets, as the context's field for one has 8 bits.
@@ -26,7 +26,7 @@ const PLAN_LIFE: Duration = Duration::from_secs(5);
 const BACK_OFF: Duration = Duration::from_secs(300);
 
 /// What the NIC has refused, and when to try again.
-struct Refusal {
+struct SetLimit {
     /// How many sets there is room for.
     sets: usize,
     queue_pairs: BTreeSet<u32>,
@@ -37,7 +37,7 @@ pub(super) struct PortSets {
     pub device: String,
     pub driver: CounterSets,
     pub ecn_counting: EcnCounting,
-    pub changes: Changes,
+    pub changes: SetChanges,
     /// As of the last reading, whoever has bound them.
     pub manual_sets: usize,
     /// How many have counted into each set. It keeps the counts of those that have gone.
@@ -46,7 +46,7 @@ pub(super) struct PortSets {
     marks: Option<u64>,
     marked: Option<Instant>,
     planned: Option<Instant>,
-    refusal: Option<Refusal>,
+    refusal: Option<SetLimit>,
     has_warned: bool,
 }
 
@@ -56,7 +56,7 @@ impl PortSets {
             device: device.into(),
             driver,
             ecn_counting,
-            changes: Changes::default(),
+            changes: SetChanges::default(),
             manual_sets: 0,
             sharers: BTreeMap::new(),
             marks: None,
@@ -98,7 +98,7 @@ impl PortSets {
         sets: &[ListedSet],
         elsewhere: usize,
         now: Instant,
-    ) -> Option<Vec<Group>> {
+    ) -> Option<Vec<QpGroup>> {
         self.refusal.take_if(|refusal| now >= refusal.until);
         let is_auto = selection.most.is_none();
         let is_due = self.planned.is_none_or(|planned| now - planned >= PLAN_LIFE);
@@ -151,10 +151,10 @@ impl PortSets {
     pub fn carry_out(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
-        planned: &[Group],
+        link: RdmaLink,
+        planned: &[QpGroup],
         now: Instant,
-        record: &mut dyn FnMut(&Changes) -> io::Result<()>,
+        record: &mut dyn FnMut(&SetChanges) -> io::Result<()>,
     ) -> io::Result<()> {
         let current = self.changes.groups();
         for &qp in current.iter().filter(|group| !planned.contains(group)).flatten() {
@@ -162,7 +162,7 @@ impl PortSets {
             self.sharers.retain(|set, _| self.changes.bound.get(&qp) != Some(&Some(*set)));
             self.changes.unbind(rdma, link, qp)?;
         }
-        let new: Vec<&Group> = planned.iter().filter(|group| !current.contains(group)).collect();
+        let new: Vec<&QpGroup> = planned.iter().filter(|group| !current.contains(group)).collect();
         if new.is_empty() {
             return Ok(());
         }
@@ -195,8 +195,8 @@ impl PortSets {
     fn bind(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
-        group: &Group,
+        link: RdmaLink,
+        group: &QpGroup,
         now: Instant,
     ) -> io::Result<bool> {
         let mut set = None;
@@ -224,9 +224,9 @@ impl PortSets {
         Ok(true)
     }
 
-    fn refused(&mut self, now: Instant) -> &mut Refusal {
+    fn refused(&mut self, now: Instant) -> &mut SetLimit {
         let none =
-            Refusal { sets: usize::MAX, queue_pairs: BTreeSet::new(), until: now + BACK_OFF };
+            SetLimit { sets: usize::MAX, queue_pairs: BTreeSet::new(), until: now + BACK_OFF };
         self.refusal.get_or_insert(none)
     }
 

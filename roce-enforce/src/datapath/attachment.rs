@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use roce_linux::Root;
-use roce_linux::netlink::link::{Event, Link};
+use roce_linux::netlink::link::{LinkEvent, LinkInfo};
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::{printable, printable_path};
 
 use super::hooks::Hooks;
 use super::pins::Lock;
-use super::programs::{Maps, Programs};
+use super::programs::{MapSource, Programs};
 use super::removal::release;
-use super::settings::Interface;
+use super::settings::AttachedInterface;
 use super::sys::GracePeriod;
 use super::{
-    DEFAULT_FLOWS, Hook, Inspection, PinDir, Point, Request, Settings, State, cgroups, descriptors,
-    interfaces, lockout, migration, rdma, trial, warnings,
+    AttachRequest, DEFAULT_FLOWS, DatapathMaps, DatapathSettings, Hook, HookPoint, Inspection,
+    PinDir, cgroups, descriptors, interfaces, lockout, migration, rdma, trial, warnings,
 };
-use crate::datapath::View;
+use crate::datapath::DatapathView;
 use crate::privilege;
 
 /// How long a new daemon waits for the previous one. A killed process keeps its locks until the
@@ -31,15 +31,15 @@ const OWNER_POLL: Duration = Duration::from_millis(50);
 
 /// Unless it is pinned, it detaches when it is dropped.
 pub struct Attachment {
-    request: Request,
+    request: AttachRequest,
     programs: Programs,
-    state: Arc<State>,
+    state: Arc<DatapathMaps>,
     /// See [`PinDir::identity`].
     identity: Option<u64>,
     /// Held by the daemon that owns the pinned state.
     ownership: Option<Lock>,
     hooks: Hooks,
-    rdma: rdma::Upkeep,
+    rdma: rdma::ProbeUpkeep,
     grace: GracePeriod,
     /// Interfaces that are new, or that we have failed to attach to so far.
     unattached: BTreeSet<u32>,
@@ -50,7 +50,7 @@ pub struct Attachment {
 
 impl Attachment {
     /// Attaches, or updates pinned state in place. On failure everything is as it was before.
-    pub fn start(request: Request) -> Result<Self> {
+    pub fn start(request: AttachRequest) -> Result<Self> {
         let links = Hooks::new(0, None)?.links()?;
         interfaces::require_matches(&request.patterns, &links, request.follows)?;
         privilege::require_to_attach()?;
@@ -65,7 +65,7 @@ impl Attachment {
         }
         let _lock = pins.lock()?;
         let adopted = if pins.has_state()? {
-            Some(State::open(pins.path())?)
+            Some(DatapathMaps::open(pins.path())?)
         } else {
             pins.clear()?;
             None
@@ -78,11 +78,11 @@ impl Attachment {
     }
 
     fn load_and_install(
-        mut request: Request,
-        adopted: Option<State>,
-        links: &[Link],
+        mut request: AttachRequest,
+        adopted: Option<DatapathMaps>,
+        links: &[LinkInfo],
     ) -> Result<Self> {
-        let before = adopted.as_ref().map(State::settings).transpose()?;
+        let before = adopted.as_ref().map(DatapathMaps::settings).transpose()?;
         if let Some(state) = &adopted {
             ensure!(
                 request.max_flows.is_none_or(|flows| flows == state.capacity()),
@@ -122,7 +122,7 @@ impl Attachment {
             );
         }
 
-        let rdma = rdma::Upkeep::new(Root::new(&request.root)?, request.pins.clone());
+        let rdma = rdma::ProbeUpkeep::new(Root::new(&request.root)?, request.pins.clone());
         let had_rdma = before.as_ref().is_some_and(|before| before.rdma.is_some());
         ensure!(
             request.rdma.is_none() || request.follows || had_rdma || rdma.has_module(),
@@ -132,9 +132,9 @@ impl Attachment {
 
         let maps = match (&request.pins, &adopted) {
             (Some(pins), Some(state)) => {
-                Maps::PinnedIn { directory: pins.path(), flows: state.capacity() }
+                MapSource::PinnedIn { directory: pins.path(), flows: state.capacity() }
             }
-            _ => Maps::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
+            _ => MapSource::New { flows: request.max_flows.unwrap_or(DEFAULT_FLOWS) },
         };
         let mut programs = Programs::open(maps, after.mode, request.logs)?;
         for point in after.points() {
@@ -143,7 +143,7 @@ impl Attachment {
         let is_pinned = request.pins.is_some();
         let state = match adopted {
             Some(state) => state,
-            None => State::create(&programs, request.pins.as_ref().map(PinDir::path))?,
+            None => DatapathMaps::create(&programs, request.pins.as_ref().map(PinDir::path))?,
         };
         let hooks = Hooks::new(state.id, request.pins.clone())?;
         let mut attachment = Self {
@@ -209,7 +209,11 @@ impl Attachment {
     }
 
     /// Goes from `before` to `after`, or else leaves `before` in force.
-    fn change(&mut self, before: Option<&Settings>, mut after: Settings) -> Result<()> {
+    fn change(
+        &mut self,
+        before: Option<&DatapathSettings>,
+        mut after: DatapathSettings,
+    ) -> Result<()> {
         let links = self.look_up(&mut after)?;
         let chosen = interfaces::select(&after, &links)?;
         warnings::check(&self.request, before, &after, &chosen, &links)?;
@@ -221,11 +225,12 @@ impl Attachment {
     }
 
     /// Fills in what `settings` select now, and returns all interfaces.
-    fn look_up(&mut self, settings: &mut Settings) -> Result<Vec<Link>> {
+    fn look_up(&mut self, settings: &mut DatapathSettings) -> Result<Vec<LinkInfo>> {
         let known = settings.interfaces.iter().map(|interface| interface.index);
         let links = self.hooks.links_with(known.chain(self.unattached.iter().copied()))?;
         let chosen = interfaces::select(settings, &links)?;
-        settings.interfaces = chosen.into_iter().map(|link| Interface::new(link, &links)).collect();
+        settings.interfaces =
+            chosen.into_iter().map(|link| AttachedInterface::new(link, &links)).collect();
         settings.cgroups = cgroups::find(&settings.policy()?, &self.request.root)?;
         self.rdma.look_up(settings)?;
         Ok(links)
@@ -233,9 +238,9 @@ impl Attachment {
 
     fn install(
         &mut self,
-        before: Option<&Settings>,
-        after: &Settings,
-        chosen: &[&Link],
+        before: Option<&DatapathSettings>,
+        after: &DatapathSettings,
+        chosen: &[&LinkInfo],
     ) -> Result<()> {
         self.state.renew_lease();
         if let Some(before) = before {
@@ -243,7 +248,7 @@ impl Attachment {
         }
         self.rdma.prepare(after, &self.state)?;
         // Hooks that exist get these programs first, as the ones there may not know the new mode.
-        let (kept, new): (Vec<&Link>, Vec<&Link>) = chosen
+        let (kept, new): (Vec<&LinkInfo>, Vec<&LinkInfo>) = chosen
             .iter()
             .partition(|link| before.is_some_and(|before| before.interface(link.index).is_some()));
         kept.iter().try_for_each(|link| self.attach(link, after.hook))?;
@@ -261,10 +266,11 @@ impl Attachment {
         self.rdma.attach(after)
     }
 
-    fn roll_back(&mut self, before: Option<&Settings>) {
+    fn roll_back(&mut self, before: Option<&DatapathSettings>) {
         // Nothing is there to read if the first settings were never published.
         let current = self.state.settings().unwrap_or_default();
-        let released = release(&mut self.hooks, &current, before.unwrap_or(&Settings::default()));
+        let released =
+            release(&mut self.hooks, &current, before.unwrap_or(&DatapathSettings::default()));
         let undone = released.and_then(|()| match (before, &self.request.pins) {
             (Some(before), _) => self.state.publish(before, &self.grace),
             (None, Some(pins)) => pins.clear(),
@@ -275,7 +281,7 @@ impl Attachment {
         }
     }
 
-    fn attach(&mut self, link: &Link, hook: Hook) -> Result<()> {
+    fn attach(&mut self, link: &LinkInfo, hook: Hook) -> Result<()> {
         // Attaching to many interfaces can outlast the lease, so it is renewed for each.
         self.state.renew_lease();
         for point in hook.points() {
@@ -305,7 +311,7 @@ impl Attachment {
     }
 
     /// The settings in force, which another command may have changed.
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<DatapathSettings> {
         self.state.settings()
     }
 
@@ -313,9 +319,10 @@ impl Attachment {
     pub fn set_policy(&mut self, policy: Policy, mode: Option<Mode>) -> Result<()> {
         let _lock = self.lock_as_owner()?;
         let before = self.state.settings()?;
-        let asked = Request { policy, mode, keeps_policy: false, ..self.request.clone() };
+        let asked = AttachRequest { policy, mode, keeps_policy: false, ..self.request.clone() };
         // What else the request holds was applied when it was new.
-        let after = Request { idle_timeout: None, ..asked.clone() }.applied_to(Some(&before))?;
+        let after =
+            AttachRequest { idle_timeout: None, ..asked.clone() }.applied_to(Some(&before))?;
         if !asked.may_lock_out
             && let Some(danger) = lockout::brought_by(Some(&before), &after)
         {
@@ -338,20 +345,20 @@ impl Attachment {
 
     /// Notes the events that concern the datapath, for [`Self::follow`], and tells whether any did.
     /// Others cost next to nothing.
-    pub fn note(&mut self, events: &[Event], settings: &Settings) -> bool {
+    pub fn note(&mut self, events: &[LinkEvent], settings: &DatapathSettings) -> bool {
         let before = (self.is_behind, self.unattached.len());
         // An RDMA port's names are those of any interface under or over it.
         self.is_behind |= settings.rdma.is_some() && !events.is_empty();
         for event in events {
             match event {
-                Event::Overflow => self.is_behind = true,
-                Event::Vanished(index) => {
+                LinkEvent::Overflow => self.is_behind = true,
+                LinkEvent::Vanished(index) => {
                     if settings.interface(*index).is_some() {
                         // If its index comes back, that is a new interface.
                         self.unattached.insert(*index);
                     }
                 }
-                Event::Changed(link) => {
+                LinkEvent::Changed(link) => {
                     let mut involved = link.master.into_iter().chain([link.index]);
                     self.is_behind |= involved.any(|index| settings.is_stacked(index));
                     match settings.interface(link.index) {
@@ -369,7 +376,7 @@ impl Attachment {
 
     /// Follows interfaces, RDMA devices and cgroups that have appeared, been renamed or gone. A hook
     /// that someone removed stays removed. What fails is tried again by the next call.
-    pub fn follow(&mut self, settings: &Settings, policy: &Policy) -> Result<()> {
+    pub fn follow(&mut self, settings: &DatapathSettings, policy: &Policy) -> Result<()> {
         if let Some(pins) = &self.request.pins
             && settings.trial.is_some()
             && trial::revert(pins, &self.request.root, Duration::ZERO)?
@@ -410,7 +417,7 @@ impl Attachment {
     }
 
     /// One interface that refuses does not keep the others waiting.
-    fn attach_new(&mut self, links: &[Link], hook: Hook) -> Result<()> {
+    fn attach_new(&mut self, links: &[LinkInfo], hook: Hook) -> Result<()> {
         let mut outcome = Ok(());
         for link in links {
             if !self.unattached.contains(&link.index) {
@@ -428,7 +435,12 @@ impl Attachment {
     }
 
     /// Those that went just now keep their cells for one more round, to be reported by name.
-    fn retire_cells(&self, before: &Settings, after: &Settings, links: &[Link]) -> Result<()> {
+    fn retire_cells(
+        &self,
+        before: &DatapathSettings,
+        after: &DatapathSettings,
+        links: &[LinkInfo],
+    ) -> Result<()> {
         let is_listed = |index| before.interface(index).or(after.interface(index)).is_some();
         let is_member = |index| {
             links.iter().any(|link| link.index == index && link.master.is_some_and(is_listed))
@@ -436,22 +448,22 @@ impl Attachment {
         self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)
     }
 
-    pub fn state(&self) -> &State {
+    pub fn state(&self) -> &DatapathMaps {
         &self.state
     }
 
-    pub fn view(&self) -> Result<View> {
-        View::new(self.state.clone(), self.request.pins.clone())
+    pub fn view(&self) -> Result<DatapathView> {
+        DatapathView::new(self.state.clone(), self.request.pins.clone())
     }
 
     /// It lists no interfaces, so its cost does not depend on those that are not ours.
-    pub fn inspect(&mut self, settings: &Settings) -> Inspection {
+    pub fn inspect(&mut self, settings: &DatapathSettings) -> Inspection {
         let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
         Inspection { rdma: self.rdma.status(settings, &self.state), ..inspection }
     }
 
     /// A loaded program, for test runs.
-    pub fn program(&self, point: Point) -> Result<&aya::programs::Program> {
+    pub fn program(&self, point: HookPoint) -> Result<&aya::programs::Program> {
         self.programs.program(point)
     }
 
@@ -465,14 +477,14 @@ impl Attachment {
         if self.request.pins.is_some() || self.state.generation() == 0 {
             return Ok(());
         }
-        rdma::Notice::withdraw(self.state.id);
-        release(&mut self.hooks, &self.state.settings()?, &Settings::default())?;
+        rdma::ClassNotice::withdraw(self.state.id);
+        release(&mut self.hooks, &self.state.settings()?, &DatapathSettings::default())?;
         Ok(self.grace.wait()?)
     }
 }
 
 /// Gives a daemon that is on its way out the time to end, if `request` would be refused beside it.
-fn wait_for_owner(request: &Request, pins: &PinDir) -> Result<()> {
+fn wait_for_owner(request: &AttachRequest, pins: &PinDir) -> Result<()> {
     if pins.settings()?.is_some_and(|settings| request.would_change(&settings)) {
         let deadline = Instant::now() + OWNER_PATIENCE;
         while pins.owner()?.is_some() && Instant::now() < deadline {

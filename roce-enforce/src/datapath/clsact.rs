@@ -10,10 +10,10 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use anyhow::{Context, Result, bail, ensure};
 use roce_common::key::Direction;
-use roce_linux::netlink::tc::Place;
+use roce_linux::netlink::tc::FilterId;
 use roce_linux::netlink::{Socket, tc};
 
-use super::Point;
+use super::HookPoint;
 
 const PINNED_TAG: u32 = 0x7200_0000;
 const TRANSIENT_TAG: u32 = 0x7300_0000;
@@ -22,9 +22,9 @@ const PRIORITIES_TO_TRY: u16 = 64;
 
 /// The handle of all the filters of one datapath.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handle(u32);
+pub struct FilterHandle(u32);
 
-impl Handle {
+impl FilterHandle {
     pub fn new(state_id: u32, is_pinned: bool) -> Self {
         Self(if is_pinned { PINNED_TAG } else { TRANSIENT_TAG } | state_id & ID_MASK)
     }
@@ -43,8 +43,8 @@ fn ours(
     socket: &mut Socket,
     ifindex: u32,
     direction: Direction,
-) -> io::Result<impl Iterator<Item = Place> + use<>> {
-    let name = Point::tc(direction).program_name();
+) -> io::Result<impl Iterator<Item = FilterId> + use<>> {
+    let name = HookPoint::tc(direction).program_name();
     Ok(tc::bpf_filters(socket, ifindex, direction)?
         .into_iter()
         .filter(move |filter| filter.name == name)
@@ -55,8 +55,8 @@ pub fn find(
     socket: &mut Socket,
     ifindex: u32,
     direction: Direction,
-    handle: Handle,
-) -> io::Result<Option<Place>> {
+    handle: FilterHandle,
+) -> io::Result<Option<FilterId>> {
     Ok(ours(socket, ifindex, direction)?.find(|place| place.handle == handle.0))
 }
 
@@ -65,11 +65,11 @@ pub fn remove(
     socket: &mut Socket,
     ifindex: u32,
     direction: Direction,
-    handle: Option<Handle>,
+    handle: Option<FilterHandle>,
 ) -> io::Result<()> {
     for place in ours(socket, ifindex, direction)? {
-        if Some(Handle(place.handle)) == handle || Handle(place.handle).is_orphaned() {
-            if Some(Handle(place.handle)) != handle {
+        if Some(FilterHandle(place.handle)) == handle || FilterHandle(place.handle).is_orphaned() {
+            if Some(FilterHandle(place.handle)) != handle {
                 log::info!("removing a tc filter that a killed `rocemark run` left behind");
             }
             match tc::delete_filter(socket, place) {
@@ -87,7 +87,11 @@ pub fn remove(
 
 /// The filters of pinned datapaths. Those that outlast a `detach` belong to another pin directory,
 /// which may be gone.
-pub fn pinned(socket: &mut Socket, ifindex: u32, direction: Direction) -> io::Result<Vec<Place>> {
+pub fn pinned(
+    socket: &mut Socket,
+    ifindex: u32,
+    direction: Direction,
+) -> io::Result<Vec<FilterId>> {
     Ok(ours(socket, ifindex, direction)?
         .filter(|place| place.handle & !ID_MASK == PINNED_TAG)
         .collect())
@@ -98,7 +102,7 @@ pub fn add(
     socket: &mut Socket,
     ifindex: u32,
     direction: Direction,
-    handle: Handle,
+    handle: FilterHandle,
     program: BorrowedFd<'_>,
 ) -> Result<u16> {
     let qdisc = tc::ensure_clsact(socket, ifindex)
@@ -109,8 +113,8 @@ pub fn add(
          use `clsact` instead"
     );
     for priority in 1..=PRIORITIES_TO_TRY {
-        let place = Place { ifindex, direction, priority, handle: handle.0 };
-        match tc::put_filter(socket, place, program, Point::tc(direction).program_name()) {
+        let place = FilterId { ifindex, direction, priority, handle: handle.0 };
+        match tc::put_filter(socket, place, program, HookPoint::tc(direction).program_name()) {
             // A priority holds filters of one kind and protocol only.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
             added => {

@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_model::policy::{Mode, is_pattern, matches, matches_any};
 use roce_model::text::{printable, printable_path, quoted};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::rdma::RdmaSettings;
 use super::removal::require_same_namespace;
 use super::trial::Trial;
-use super::{DEFAULT_IDLE_TIMEOUT, Request, Settings, own_namespace};
+use super::{AttachRequest, DEFAULT_IDLE_TIMEOUT, DatapathSettings, own_namespace};
 
 /// What the daemon asked for, as the settings remember it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,16 +57,16 @@ enum RdmaDelta<'a> {
     Off,
 }
 
-impl Request {
+impl AttachRequest {
     /// The settings after this request. Their interfaces and cgroups are yet to be looked up.
-    pub(super) fn applied_to(&self, before: Option<&Settings>) -> Result<Settings> {
+    pub(super) fn applied_to(&self, before: Option<&DatapathSettings>) -> Result<DatapathSettings> {
         let mut after = match before {
             Some(before) => before.clone(),
-            None => Settings {
+            None => DatapathSettings {
                 hook: self.hook.unwrap_or_default(),
                 idle_timeout: DEFAULT_IDLE_TIMEOUT,
                 namespace: own_namespace()?,
-                ..Settings::default()
+                ..DatapathSettings::default()
             },
         };
         require_same_namespace(&after)?;
@@ -110,11 +110,11 @@ impl Request {
     }
 
     /// Whether it asks for anything that `settings` do not have.
-    pub(super) fn would_change(&self, settings: &Settings) -> bool {
+    pub(super) fn would_change(&self, settings: &DatapathSettings) -> bool {
         let daemons = settings.daemons.clone();
         !self
             .applied_to(Some(settings))
-            .is_ok_and(|after| Settings { daemons, ..after } == *settings)
+            .is_ok_and(|after| DatapathSettings { daemons, ..after } == *settings)
     }
 
     fn whole(&self, is_first: bool) -> Delta<'_> {
@@ -143,7 +143,7 @@ impl Request {
     }
 
     /// Stores this as the daemon's request, and returns the previous one.
-    pub(super) fn remember_in(&self, settings: &mut Settings) -> Option<DaemonRequest> {
+    pub(super) fn remember_in(&self, settings: &mut DatapathSettings) -> Option<DaemonRequest> {
         let mut now = self.as_remembered();
         let previous = settings.daemons.pop();
         // A start with a damaged file must not make the mended file look new.
@@ -185,7 +185,7 @@ impl Request {
     }
 
     /// Keeps the daemon's policy from ending a trial, or from inheriting `drop` mode.
-    fn respect_trial_and_mode(&self, delta: &mut Delta<'_>, settings: &Settings) {
+    fn respect_trial_and_mode(&self, delta: &mut Delta<'_>, settings: &DatapathSettings) {
         if !delta.has_policy {
             return;
         }
@@ -204,7 +204,7 @@ impl Request {
     }
 
     /// Says where another command's work has outlasted this daemon's request.
-    pub(super) fn warn_of_differences(&self, settings: &Settings) {
+    pub(super) fn warn_of_differences(&self, settings: &DatapathSettings) {
         if let Some(path) = &self.policy.path
             && !self.keeps_policy
             && settings.policy_text != self.policy.text
@@ -239,7 +239,7 @@ impl Request {
     }
 }
 
-impl Settings {
+impl DatapathSettings {
     /// A device that was left alone stays so, until a request names others.
     fn take_rdma(&mut self, delta: RdmaDelta<'_>, is_on_trial: bool) {
         match delta {
@@ -304,7 +304,7 @@ impl Settings {
     }
 
     /// What a command sets for good during a trial is still there after the trial is undone.
-    fn exempt_from_trial(&mut self, request: &Request, delta: &Delta<'_>) {
+    fn exempt_from_trial(&mut self, request: &AttachRequest, delta: &Delta<'_>) {
         let Some(trial) = &mut self.trial else { return };
         if delta.has_policy {
             trial.policy_text.clone_from(&request.policy.text);
@@ -320,7 +320,7 @@ impl Settings {
     }
 
     /// Keeps interfaces covered that were renamed while no process was following them.
-    pub(super) fn keep_renamed(&mut self, links: &[Link]) {
+    pub(super) fn keep_renamed(&mut self, links: &[LinkInfo]) {
         for link in links {
             if self.interface(link.index).is_some() && !self.selects(link) {
                 self.readmit(&link.name, false);

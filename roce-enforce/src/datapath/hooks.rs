@@ -7,19 +7,33 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use roce_common::key::Direction;
 use roce_linux::linux::too_old_or;
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_linux::netlink::{Socket, link, tc};
 use roce_model::host::Linux;
 use roce_model::text::printable;
 use serde::{Deserialize, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
-use super::clsact::{self, Handle};
+use super::clsact::{self, FilterHandle};
 use super::pins::{self, PinDir};
 use super::programs::Programs;
 use super::{descriptors, sys};
 
 /// Where ingress is handled. Egress is always tc.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    VariantArray,
+    EnumMessage,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
 pub enum Hook {
     /// Works on every interface and at any MTU
@@ -30,13 +44,14 @@ pub enum Hook {
 }
 
 impl Hook {
-    pub fn points(self) -> [Point; 2] {
-        [if self == Self::Xdp { Point::Xdp } else { Point::Ingress }, Point::Egress]
+    pub fn points(self) -> [HookPoint; 2] {
+        [if self == Self::Xdp { HookPoint::Xdp } else { HookPoint::Ingress }, HookPoint::Egress]
     }
 }
 
 /// How a program is attached to tc.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, VariantArray, EnumMessage, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum TcAttach {
     /// tcx where the kernel has it, and otherwise clsact
     #[default]
@@ -46,13 +61,13 @@ pub enum TcAttach {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Point {
+pub enum HookPoint {
     Xdp,
     Ingress,
     Egress,
 }
 
-impl Point {
+impl HookPoint {
     pub const ALL: [Self; 3] = [Self::Xdp, Self::Ingress, Self::Egress];
 
     pub fn tc(direction: Direction) -> Self {
@@ -78,21 +93,21 @@ impl Point {
 
 /// A hook that is in place.
 enum Found {
-    Link(Arc<sys::Link>),
-    Filter(tc::Place),
+    Link(Arc<sys::BpfLink>),
+    Filter(tc::FilterId),
 }
 
 pub struct Hooks {
     socket: Socket,
-    handle: Handle,
+    handle: FilterHandle,
     /// Where links are kept: pinned, or else in `held`.
     pins: Option<PinDir>,
-    held: HashMap<(u32, Point), Arc<sys::Link>>,
+    held: HashMap<(u32, HookPoint), Arc<sys::BpfLink>>,
 }
 
 impl Hooks {
     pub fn new(state_id: u32, pins: Option<PinDir>) -> Result<Self> {
-        let handle = Handle::new(state_id, pins.is_some());
+        let handle = FilterHandle::new(state_id, pins.is_some());
         Ok(Self {
             socket: Socket::route().context("cannot open netlink")?,
             handle,
@@ -105,17 +120,17 @@ impl Hooks {
         self.pins.as_ref()
     }
 
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> FilterHandle {
         self.handle
     }
 
-    pub fn links(&mut self) -> Result<Vec<Link>> {
+    pub fn links(&mut self) -> Result<Vec<LinkInfo>> {
         link::list(&mut self.socket).context("cannot list the interfaces")
     }
 
     /// The same, sure to have those of `expected` that exist. A dump can skip an interface while
     /// others come and go.
-    pub fn links_with(&mut self, expected: impl IntoIterator<Item = u32>) -> Result<Vec<Link>> {
+    pub fn links_with(&mut self, expected: impl IntoIterator<Item = u32>) -> Result<Vec<LinkInfo>> {
         let mut links = self.links()?;
         for index in expected {
             if links.iter().all(|link| link.index != index) {
@@ -127,28 +142,28 @@ impl Hooks {
     }
 
     /// "xdp", "tcx" or "clsact"; `None` if nothing of ours is attached there.
-    pub fn mechanism(&mut self, ifindex: u32, point: Point) -> Result<Option<&'static str>> {
+    pub fn mechanism(&mut self, ifindex: u32, point: HookPoint) -> Result<Option<&'static str>> {
         Ok(self.find(ifindex, point)?.map(|found| match found {
-            Found::Link(_) if point == Point::Xdp => "xdp",
+            Found::Link(_) if point == HookPoint::Xdp => "xdp",
             Found::Link(_) => "tcx",
             Found::Filter(_) => "clsact",
         }))
     }
 
-    fn link(&self, ifindex: u32, point: Point) -> Result<Option<Arc<sys::Link>>> {
+    fn link(&self, ifindex: u32, point: HookPoint) -> Result<Option<Arc<sys::BpfLink>>> {
         let Some(pins) = &self.pins else { return Ok(self.held.get(&(ifindex, point)).cloned()) };
-        match sys::Link::open(&pins.hook(ifindex, point)) {
+        match sys::BpfLink::open(&pins.hook(ifindex, point)) {
             Ok(link) => Ok(Some(Arc::new(link))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error).context("cannot open a pinned hook"),
         }
     }
 
-    fn find(&mut self, ifindex: u32, point: Point) -> Result<Option<Found>> {
+    fn find(&mut self, ifindex: u32, point: HookPoint) -> Result<Option<Found>> {
         if let Some(link) = self.link(ifindex, point)? {
             return Ok(link.is_attached()?.then_some(Found::Link(link)));
         }
-        if point == Point::Xdp {
+        if point == HookPoint::Xdp {
             return Ok(None);
         }
         Ok(clsact::find(&mut self.socket, ifindex, point.direction(), self.handle)?
@@ -158,8 +173,8 @@ impl Hooks {
     /// Attaches the program, or swaps it in one step for the one that we have there.
     pub fn attach(
         &mut self,
-        link: &Link,
-        point: Point,
+        link: &LinkInfo,
+        point: HookPoint,
         programs: &Programs,
         how: TcAttach,
     ) -> Result<()> {
@@ -172,14 +187,15 @@ impl Hooks {
             None => self.detach(link.index, point)?,
         }
         let attached = match (point, how) {
-            (Point::Xdp, _) => Some(
-                sys::Link::xdp(program, link.index).map_err(|error| explain_xdp(link, &error))?,
+            (HookPoint::Xdp, _) => Some(
+                sys::BpfLink::xdp(program, link.index)
+                    .map_err(|error| explain_xdp(link, &error))?,
             ),
             (_, TcAttach::Clsact) => None,
             // A filter takes no descriptor.
             (_, TcAttach::Auto) if self.held.len() >= descriptors::room_for_links() => None,
             // Version numbers say nothing about backports, so the only test is to try.
-            _ => match sys::Link::tcx(program, link.index, point == Point::Egress) {
+            _ => match sys::BpfLink::tcx(program, link.index, point == HookPoint::Egress) {
                 Err(error)
                     if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
                 {
@@ -219,7 +235,7 @@ impl Hooks {
     }
 
     /// Removes what is ours there, if anything is.
-    pub fn detach(&mut self, ifindex: u32, point: Point) -> Result<()> {
+    pub fn detach(&mut self, ifindex: u32, point: HookPoint) -> Result<()> {
         // A link that cannot be opened still goes when its pin does.
         if let Ok(Some(link)) = self.link(ifindex, point)
             && link.is_attached()?
@@ -230,7 +246,7 @@ impl Hooks {
         if let Some(pins) = &self.pins {
             pins::remove(&pins.hook(ifindex, point))?;
         }
-        if point != Point::Xdp {
+        if point != HookPoint::Xdp {
             clsact::remove(&mut self.socket, ifindex, point.direction(), Some(self.handle))
                 .context("cannot remove our tc filter")?;
         }
@@ -238,7 +254,7 @@ impl Hooks {
     }
 }
 
-fn explain_xdp(link: &Link, error: &io::Error) -> anyhow::Error {
+fn explain_xdp(link: &LinkInfo, error: &io::Error) -> anyhow::Error {
     let cause = match (link.xdp_program, error.raw_os_error()) {
         (Some(id), _) => {
             format!("XDP program {id} is attached there, and rocemark replaces nobody's")

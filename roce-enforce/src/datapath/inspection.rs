@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use serde::Serialize;
 
 use super::hooks::Hooks;
 use super::rdma::RdmaStatus;
-use super::{Settings, cgroups, own_namespace};
+use super::{DatapathSettings, cgroups, own_namespace};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inspection {
@@ -42,9 +42,9 @@ pub struct IdleRule {
 impl Inspection {
     /// With `links`, it also notices interfaces that were renamed or moved away.
     pub(super) fn of(
-        settings: &Settings,
+        settings: &DatapathSettings,
         hooks: &mut Hooks,
-        links: Option<&[Link]>,
+        links: Option<&[LinkInfo]>,
         root: &Path,
     ) -> Self {
         let mut inspection = Self { idle_rules: idle_rules(settings, root), ..Self::default() };
@@ -97,7 +97,7 @@ impl Inspection {
     }
 }
 
-fn idle_rules(settings: &Settings, root: &Path) -> Vec<IdleRule> {
+fn idle_rules(settings: &DatapathSettings, root: &Path) -> Vec<IdleRule> {
     let Ok(policy) = settings.policy() else { return Vec::new() };
     let existing = cgroups::find(&policy, root).ok();
     let mut idle = Vec::new();

@@ -2,20 +2,20 @@
 
 use anyhow::{Result, bail, ensure};
 use roce_common::control::MAX_INTERFACES;
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_model::policy::{is_pattern, matches, matches_any};
 use roce_model::text::{printable, some_of};
 
-use super::Settings;
+use super::DatapathSettings;
 
 /// Whether the programs can read this interface's packets.
-fn is_readable(link: &Link) -> bool {
+fn is_readable(link: &LinkInfo) -> bool {
     link.is_ethernet() || link.is_raw_ip()
 }
 
-impl Settings {
+impl DatapathSettings {
     /// Whether the datapath belongs on this interface.
-    pub(super) fn selects(&self, link: &Link) -> bool {
+    pub(super) fn selects(&self, link: &LinkInfo) -> bool {
         matches_any(&self.patterns, &link.name)
             && !self.excluded.contains(&link.name)
             && is_readable(link)
@@ -23,8 +23,8 @@ impl Settings {
 }
 
 /// The interfaces that the datapath belongs on.
-pub fn select<'a>(settings: &Settings, links: &'a [Link]) -> Result<Vec<&'a Link>> {
-    let chosen: Vec<&Link> = links.iter().filter(|link| settings.selects(link)).collect();
+pub fn select<'a>(settings: &DatapathSettings, links: &'a [LinkInfo]) -> Result<Vec<&'a LinkInfo>> {
+    let chosen: Vec<&LinkInfo> = links.iter().filter(|link| settings.selects(link)).collect();
     ensure!(
         chosen.len() <= MAX_INTERFACES as usize,
         "{} interfaces match, and the limit is {MAX_INTERFACES}: narrow the pattern",
@@ -34,7 +34,7 @@ pub fn select<'a>(settings: &Settings, links: &'a [Link]) -> Result<Vec<&'a Link
 }
 
 /// Refuses a name that selects nothing. With `may_wait`, a pattern only earns a warning.
-pub fn require_matches(patterns: &[String], links: &[Link], may_wait: bool) -> Result<()> {
+pub fn require_matches(patterns: &[String], links: &[LinkInfo], may_wait: bool) -> Result<()> {
     for pattern in patterns {
         if links.iter().any(|link| matches(pattern, &link.name) && is_readable(link)) {
             continue;
@@ -55,7 +55,10 @@ pub fn require_matches(patterns: &[String], links: &[Link], may_wait: bool) -> R
 }
 
 /// Pairs of chosen interfaces that the same packets pass: an upper one and one beneath it.
-pub fn stacked<'a>(chosen: &[&'a Link], links: &'a [Link]) -> Vec<(&'a Link, &'a Link)> {
+pub fn stacked<'a>(
+    chosen: &[&'a LinkInfo],
+    links: &'a [LinkInfo],
+) -> Vec<(&'a LinkInfo, &'a LinkInfo)> {
     let mut pairs = Vec::new();
     for &upper in chosen {
         let mut beneath = vec![upper.index];

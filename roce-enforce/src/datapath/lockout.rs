@@ -6,7 +6,7 @@ use roce_common::packet::Class;
 use roce_model::policy::{Mode, Rule, is_pattern, matches};
 use roce_model::text::some_of;
 
-use super::{Request, Settings};
+use super::{AttachRequest, DatapathSettings};
 
 const SSH: RangeInclusive<u16> = 22..=22;
 /// Where clients take their ports: Linux from here on, and Windows and macOS from 49152.
@@ -14,7 +14,7 @@ const EPHEMERAL: RangeInclusive<u16> = 32_768..=u16::MAX;
 /// A rule for fewer of those is for a service, and would meet one login in hundreds.
 const MANY_PORTS: usize = 100;
 
-impl Request {
+impl AttachRequest {
     /// See [`brought_by`].
     pub fn lockout(&self) -> Option<String> {
         let before = self.pins.as_ref().and_then(|pins| pins.settings().ok()?);
@@ -23,9 +23,13 @@ impl Request {
 }
 
 /// The danger in words, if `after` drops any SSH that `before` did not.
-pub(super) fn brought_by(before: Option<&Settings>, after: &Settings) -> Option<String> {
-    let covers_all =
-        |before: &&Settings| after.patterns.iter().all(|pattern| before.patterns.contains(pattern));
+pub(super) fn brought_by(
+    before: Option<&DatapathSettings>,
+    after: &DatapathSettings,
+) -> Option<String> {
+    let covers_all = |before: &&DatapathSettings| {
+        after.patterns.iter().all(|pattern| before.patterns.contains(pattern))
+    };
     let in_force = before.filter(covers_all).map(threats).unwrap_or_default();
     let is_new = |threat: &Threat| {
         let spares_no_less =
@@ -51,7 +55,7 @@ struct Threat {
     spared: Vec<Rule>,
 }
 
-fn threats(settings: &Settings) -> Vec<Threat> {
+fn threats(settings: &DatapathSettings) -> Vec<Threat> {
     if settings.mode != Mode::Drop {
         return Vec::new();
     }

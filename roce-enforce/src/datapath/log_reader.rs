@@ -5,14 +5,14 @@ use std::sync::atomic::{Ordering, fence};
 use roce_common::key::FlowKey;
 use roce_common::{cm, verbs};
 
-pub trait Entry {
+pub trait Logged {
     type Content;
     /// One more than its position in the log, or zero while it is being written.
     fn serial(&self) -> u64;
     fn content(&self) -> Self::Content;
 }
 
-impl Entry for cm::LogEntry {
+impl Logged for cm::LogEntry {
     type Content = (FlowKey, cm::Message);
 
     fn serial(&self) -> u64 {
@@ -24,7 +24,7 @@ impl Entry for cm::LogEntry {
     }
 }
 
-impl Entry for verbs::maps::LogEntry {
+impl Logged for verbs::maps::LogEntry {
     type Content = verbs::maps::Record;
 
     fn serial(&self) -> u64 {
@@ -52,7 +52,7 @@ impl LogReader {
 
     /// Hands over the entries up to position `logged`. One that is being written gets one more try
     /// at the next call. Those after it then come again, as their order matters.
-    pub fn read<E: Entry>(&mut self, log: &[E], logged: u64, mut note: impl FnMut(E::Content)) {
+    pub fn read<E: Logged>(&mut self, log: &[E], logged: u64, mut note: impl FnMut(E::Content)) {
         let oldest = logged.saturating_sub(log.len() as u64);
         let mut next = logged;
         for position in self.next.max(oldest)..logged {
@@ -67,7 +67,7 @@ impl LogReader {
 }
 
 /// The entry, if it is whole and the one for `position`.
-fn copy<E: Entry>(entry: &E, position: u64) -> Option<E::Content> {
+fn copy<E: Logged>(entry: &E, position: u64) -> Option<E::Content> {
     let serial = entry.serial();
     fence(Ordering::Acquire);
     let content = entry.content();

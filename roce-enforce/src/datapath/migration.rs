@@ -8,10 +8,10 @@ use aya::maps::MapInfo;
 use roce_common::control::{FORMAT_VERSION, FORMAT_WITHOUT_ORDER, map};
 use roce_model::policy::Mode;
 
-use super::programs::{Maps, Programs};
+use super::programs::{MapSource, Programs};
 use super::removal::require_same_namespace;
 use super::state::ControlMap;
-use super::{PinDir, Settings};
+use super::{DatapathSettings, PinDir};
 
 /// Does nothing unless state of format 1 is pinned. Whoever opens the state next reports damage.
 pub(super) fn upgrade(pins: &PinDir) -> Result<()> {
@@ -25,11 +25,11 @@ pub(super) fn upgrade(pins: &PinDir) -> Result<()> {
     let _lock = pins.lock()?;
     // Another command may have upgraded or removed it while we waited.
     let Some(control) = outdated() else { return Ok(()) };
-    require_same_namespace(&Settings::stored_in(&control)?)?;
+    require_same_namespace(&DatapathSettings::stored_in(&control)?)?;
     // Slot 0 is never used.
     let flows = MapInfo::from_pin(pins.path().join(map::SLOTS))?.max_entries() - 1;
     // The loader makes and pins any map that is missing.
-    Programs::open(Maps::PinnedIn { directory: pins.path(), flows }, Mode::Observe, false)?;
+    Programs::open(MapSource::PinnedIn { directory: pins.path(), flows }, Mode::Observe, false)?;
     control.version.set(FORMAT_VERSION);
     Ok(())
 }

@@ -20,7 +20,7 @@ use roce_model::text::printable_path;
 
 use super::programs::{MAP_NAMES, Programs};
 use super::state::ControlMap;
-use super::{Point, Settings, rdma, sys};
+use super::{DatapathSettings, HookPoint, rdma, sys};
 use crate::lock_holder::holder;
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
@@ -129,9 +129,9 @@ impl PinDir {
     }
 
     /// The settings in force. `None` if nothing is pinned.
-    pub fn settings(&self) -> Result<Option<Settings>> {
+    pub fn settings(&self) -> Result<Option<DatapathSettings>> {
         self.has_state()?
-            .then(|| Settings::stored_in(&*ControlMap::pinned_in(&self.0)?))
+            .then(|| DatapathSettings::stored_in(&*ControlMap::pinned_in(&self.0)?))
             .transpose()
     }
 
@@ -142,7 +142,7 @@ impl PinDir {
         Ok(fs::read_dir(&self.0)?.flatten().any(is_ours))
     }
 
-    /// See [`super::State::id`].
+    /// See [`super::DatapathMaps::id`].
     pub(super) fn state_id(&self) -> Option<u32> {
         MapInfo::from_pin(self.0.join(map::CONTROL)).ok().map(|info| info.id())
     }
@@ -174,13 +174,13 @@ impl PinDir {
     }
 
     /// For `bpftool` and the curious; the hooks keep the programs alive by themselves.
-    pub(super) fn pin_program(&self, point: Point, programs: &Programs) -> Result<()> {
+    pub(super) fn pin_program(&self, point: HookPoint, programs: &Programs) -> Result<()> {
         let path = self.0.join(point.program_name());
         remove(&path)?;
         Ok(sys::pin(programs.fd(point)?, &path)?)
     }
 
-    pub(super) fn hook(&self, ifindex: u32, point: Point) -> PathBuf {
+    pub(super) fn hook(&self, ifindex: u32, point: HookPoint) -> PathBuf {
         self.0.join(format!("{HOOK_PREFIX}{ifindex}_{}", point.name()))
     }
 
@@ -199,10 +199,10 @@ impl PinDir {
         };
         for hook in starts_with(HOOK_PREFIX).map(|name| self.0.join(name)) {
             // It may be dead already; either way the pin goes.
-            let _ = sys::Link::open(&hook).and_then(|link| link.detach());
+            let _ = sys::BpfLink::open(&hook).and_then(|link| link.detach());
             remove(&hook)?;
         }
-        let programs = Point::ALL.map(Point::program_name);
+        let programs = HookPoint::ALL.map(HookPoint::program_name);
         for name in MAP_NAMES.iter().rev().chain(&programs).chain(&rdma::MAP_NAMES) {
             remove(&self.0.join(name))?;
         }

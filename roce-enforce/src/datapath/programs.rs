@@ -14,7 +14,7 @@ use roce_linux::linux::too_old_or;
 use roce_model::host::Linux;
 use roce_model::policy::Mode;
 
-use super::Point;
+use super::HookPoint;
 
 /// Arm's JIT got the atomic instructions later than x86's.
 pub(super) const OLDEST_LINUX: Linux =
@@ -29,7 +29,7 @@ pub const MAP_NAMES: [&str; 7] =
 
 /// Where the programs' maps come from.
 #[derive(Clone, Copy)]
-pub enum Maps<'a> {
+pub enum MapSource<'a> {
     New { flows: u32 },
     PinnedIn { directory: &'a Path, flows: u32 },
 }
@@ -39,7 +39,7 @@ pub struct Programs(Ebpf);
 impl Programs {
     /// Makes or opens the maps. With `logs`, the programs explain malformed packets. They work in
     /// every mode, and rewrite faster if they are loaded for it.
-    pub fn open(maps: Maps<'_>, mode: Mode, logs: bool) -> Result<Self> {
+    pub fn open(maps: MapSource<'_>, mode: Mode, logs: bool) -> Result<Self> {
         let rewrites = u8::from(matches!(mode, Mode::Fill | Mode::Rewrite));
         let level = if logs { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
@@ -50,10 +50,10 @@ impl Programs {
             true,
         );
         loader.override_global("LOADED_TO_REWRITE", &rewrites, true);
-        let (Maps::New { flows } | Maps::PinnedIn { flows, .. }) = maps;
+        let (MapSource::New { flows } | MapSource::PinnedIn { flows, .. }) = maps;
         loader.map_max_entries(map::ORDER, flows + 1).map_max_entries(map::GAPS, flows + 1);
         match maps {
-            Maps::New { flows } => {
+            MapSource::New { flows } => {
                 let cpus = aya::util::nr_cpus()
                     .map_err(|(_, error)| error)
                     .context("cannot count the CPUs")? as u32;
@@ -64,7 +64,7 @@ impl Programs {
                     .map_max_entries(map::FREE, flows.next_power_of_two())
                     .map_max_entries(map::TOTALS, cpus * CELLS);
             }
-            Maps::PinnedIn { directory, .. } => {
+            MapSource::PinnedIn { directory, .. } => {
                 for name in MAP_NAMES {
                     loader.map_pin_path(name, directory.join(name));
                 }
@@ -78,7 +78,7 @@ impl Programs {
     }
 
     /// Has the kernel verify the program for `point`, unless it has already.
-    pub fn load(&mut self, point: Point) -> Result<()> {
+    pub fn load(&mut self, point: HookPoint) -> Result<()> {
         let loaded = match self.0.program_mut(point.program_name()) {
             Some(Program::Xdp(program)) => program.load(),
             Some(Program::SchedClassifier(program)) => program.load(),
@@ -87,7 +87,9 @@ impl Programs {
         let advice = || {
             let causes = format!("check that it has the BPF JIT; {OUR_FAULT}");
             match point {
-                Point::Xdp => format!("use --hook tc: {}", too_old_or(XDP_WITH_FRAGMENTS, &causes)),
+                HookPoint::Xdp => {
+                    format!("use --hook tc: {}", too_old_or(XDP_WITH_FRAGMENTS, &causes))
+                }
                 _ => too_old_or(OLDEST_LINUX, &causes),
             }
         };
@@ -99,11 +101,11 @@ impl Programs {
         }
     }
 
-    pub fn program(&self, point: Point) -> Result<&Program> {
+    pub fn program(&self, point: HookPoint) -> Result<&Program> {
         self.0.program(point.program_name()).context("the BPF object lacks a program")
     }
 
-    pub fn fd(&self, point: Point) -> Result<BorrowedFd<'_>> {
+    pub fn fd(&self, point: HookPoint) -> Result<BorrowedFd<'_>> {
         Ok(self.program(point)?.fd()?.as_fd())
     }
 
@@ -125,8 +127,8 @@ impl Programs {
 
 /// Has the kernel verify the tc programs, and attaches nothing.
 pub fn verify() -> Result<()> {
-    let mut programs = Programs::open(Maps::New { flows: 1 }, Mode::Rewrite, false)?;
-    [Point::Ingress, Point::Egress].into_iter().try_for_each(|point| programs.load(point))
+    let mut programs = Programs::open(MapSource::New { flows: 1 }, Mode::Rewrite, false)?;
+    [HookPoint::Ingress, HookPoint::Egress].into_iter().try_for_each(|point| programs.load(point))
 }
 
 /// Even a tiny table gets enough buckets for none to overflow.

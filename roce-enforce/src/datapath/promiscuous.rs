@@ -24,7 +24,7 @@ impl Promiscuous {
     }
 
     /// Makes exactly the datapath's interfaces promiscuous.
-    pub fn cover(&mut self, settings: &super::Settings) -> Result<()> {
+    pub fn cover(&mut self, settings: &super::DatapathSettings) -> Result<()> {
         let wanted: BTreeSet<u32> = settings.interfaces.iter().map(|link| link.index).collect();
         for &gone in self.interfaces.difference(&wanted) {
             // The membership of a vanished interface has gone with it.

@@ -14,7 +14,7 @@ use roce_model::flows::{Counters, LiveFlows, Origin, Packed, Reading, SourceKind
 use super::log_reader::LogReader;
 use super::reclaim::{idle_time, is_in_use};
 use super::sys::GracePeriod;
-use super::{Settings, State, monotonic_time};
+use super::{DatapathMaps, DatapathSettings, monotonic_time};
 
 /// When the table is this full, flows make room as soon as they are seen to stand still.
 const CROWDED: f64 = 0.875;
@@ -45,9 +45,9 @@ impl Seen {
 }
 
 /// Any number of readers, in any processes, can work on one table.
-pub struct Reader {
-    state: Arc<State>,
-    settings: Settings,
+pub struct FlowReader {
+    state: Arc<DatapathMaps>,
+    settings: DatapathSettings,
     generation: u64,
     seen: Vec<Seen>,
     /// How many slots a flow has beyond its first.
@@ -63,8 +63,8 @@ pub struct Reader {
     finished: Vec<usize>,
 }
 
-impl Reader {
-    pub fn new(state: Arc<State>) -> Result<Self> {
+impl FlowReader {
+    pub fn new(state: Arc<DatapathMaps>) -> Result<Self> {
         Ok(Self {
             settings: state.settings()?,
             state,
@@ -80,7 +80,7 @@ impl Reader {
         })
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &DatapathSettings {
         &self.settings
     }
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use roce_common::table::{FreeEnds, Slot};
 use roce_model::flows::Reading;
 
-use super::State;
+use super::DatapathMaps;
 use super::sys::GracePeriod;
 
 /// The bookmark of a slot on its way to the free ring. Once there, it is its position in the ring;
@@ -33,7 +33,7 @@ pub(super) fn idle_time(slot: &Slot, packets: u64, now: Duration) -> Duration {
     Duration::ZERO
 }
 
-impl State {
+impl DatapathMaps {
     /// Takes the `idle` slots out of the index, and returns those that still have the given packet
     /// count. Only one process at a time may call this.
     pub(super) fn unlink(&self, idle: &[(usize, u64)], grace: &GracePeriod) -> Result<Vec<usize>> {

@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 use roce_common::key::Direction;
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_linux::netlink::{Socket, tc};
 use roce_model::policy::matches_any;
 use roce_model::text::printable;
 
 use super::hooks::Hooks;
-use super::settings::Interface;
+use super::settings::AttachedInterface;
 use super::sys::GracePeriod;
-use super::{PinDir, Point, Settings, State, clsact, own_namespace};
+use super::{DatapathMaps, DatapathSettings, HookPoint, PinDir, clsact, own_namespace};
 
-pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
+pub(super) fn require_same_namespace(settings: &DatapathSettings) -> Result<()> {
     ensure!(
         settings.namespace == own_namespace()?,
         "this pin directory serves another network namespace (net:[{}]): run there, or choose \
@@ -23,7 +23,11 @@ pub(super) fn require_same_namespace(settings: &Settings) -> Result<()> {
 }
 
 /// Detaches from the interfaces that `before` has and `after` lacks, and a pinned probe likewise.
-pub(super) fn release(hooks: &mut Hooks, before: &Settings, after: &Settings) -> Result<()> {
+pub(super) fn release(
+    hooks: &mut Hooks,
+    before: &DatapathSettings,
+    after: &DatapathSettings,
+) -> Result<()> {
     if before.rdma.is_some()
         && after.rdma.is_none()
         && let Some(pins) = hooks.pins()
@@ -48,14 +52,14 @@ pub fn detach(pins: &PinDir, force: bool) -> Result<bool> {
     let mut hooks = Hooks::new(pins.state_id().unwrap_or(0), Some(pins.clone()))?;
     if let Ok(Some(settings)) = pins.settings() {
         // Links can be detached from anywhere, but filters only from their own namespace.
-        let has_link = |link: &Interface| pins.hook(link.index, Point::Egress).exists();
+        let has_link = |link: &AttachedInterface| pins.hook(link.index, HookPoint::Egress).exists();
         if !settings.interfaces.iter().all(has_link) && is_namespace_in_use(settings.namespace) {
             require_same_namespace(&settings)?;
         }
     }
     let mut socket = Socket::route()?;
     for link in hooks.links()? {
-        [Point::Ingress, Point::Egress]
+        [HookPoint::Ingress, HookPoint::Egress]
             .into_iter()
             .try_for_each(|point| hooks.detach(link.index, point))?;
         report_other_filters(&mut socket, &link, force)?;
@@ -75,7 +79,7 @@ pub(super) fn remove_all(pins: &PinDir) -> Result<()> {
 }
 
 /// Names the filters of other pin directories, or with `force` removes them.
-fn report_other_filters(socket: &mut Socket, link: &Link, force: bool) -> Result<()> {
+fn report_other_filters(socket: &mut Socket, link: &LinkInfo, force: bool) -> Result<()> {
     let mut places = clsact::pinned(socket, link.index, Direction::Ingress)?;
     places.extend(clsact::pinned(socket, link.index, Direction::Egress)?);
     if places.is_empty() {
@@ -100,12 +104,12 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
         return Ok(Vec::new());
     }
     let _lock = pins.lock()?;
-    let state = State::open(pins.path())?;
+    let state = DatapathMaps::open(pins.path())?;
     let before = state.settings()?;
     require_same_namespace(&before)?;
     let (removed, kept): (Vec<_>, Vec<_>) =
         before.interfaces.iter().cloned().partition(|link| matches_any(patterns, &link.name));
-    let mut after = Settings { interfaces: kept, ..before.clone() };
+    let mut after = DatapathSettings { interfaces: kept, ..before.clone() };
     after.patterns.retain(|pattern| !matches_any(patterns, pattern));
     // A wider pattern stays, for the interfaces that are yet to appear.
     let names = removed.iter().map(|link| link.name.clone());
@@ -123,13 +127,13 @@ pub fn detach_rdma(pins: &PinDir) -> Result<bool> {
         return Ok(false);
     }
     let _lock = pins.lock()?;
-    let state = State::open(pins.path())?;
+    let state = DatapathMaps::open(pins.path())?;
     let before = state.settings()?;
     if before.rdma.is_none() {
         return Ok(false);
     }
     pins.release_rdma()?;
-    state.publish(&Settings { rdma: None, ..before }, &GracePeriod::new()?)?;
+    state.publish(&DatapathSettings { rdma: None, ..before }, &GracePeriod::new()?)?;
     Ok(true)
 }
 

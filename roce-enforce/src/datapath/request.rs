@@ -8,7 +8,7 @@ use roce_model::policy::{Mode, Policy};
 use super::{Hook, PinDir, TcAttach};
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct AttachRequest {
     pub patterns: Vec<String>,
     /// Asks for the verbs probe, on all devices but those that these patterns match.
     pub rdma: Option<Vec<String>>,
@@ -38,7 +38,7 @@ pub struct Request {
     pub logs: bool,
 }
 
-impl Request {
+impl AttachRequest {
     /// For `patterns`, with every default, and for as long as this process lives.
     pub fn new(patterns: &[&str], policy: Policy, mode: Mode) -> Self {
         Self {

@@ -10,20 +10,20 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, Map, MapData};
 use roce_common::control::{Control, Link as LinkRules, SETTINGS_WORDS};
 use roce_common::table::Stamp;
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_model::policy::{Cgroup, Compiled, Mode, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::delta::DaemonRequest;
-use super::rdma::{Notice, RdmaSettings};
-use super::stacking::{Sign, Stacking, union};
+use super::rdma::{ClassNotice, RdmaSettings};
+use super::stacking::{Stacking, UpperTag, union};
 use super::sys::GracePeriod;
 use super::trial::Trial;
-use super::{Hook, Point, State};
+use super::{DatapathMaps, Hook, HookPoint};
 
 /// What the datapath was asked to do. It is stored beside the rules, for other processes to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
+pub struct DatapathSettings {
     pub mode: Mode,
     pub hook: Hook,
     pub mirror: bool,
@@ -32,7 +32,7 @@ pub struct Settings {
     pub consumes: bool,
     pub idle_timeout: Duration,
     pub patterns: Vec<String>,
-    pub interfaces: Vec<Interface>,
+    pub interfaces: Vec<AttachedInterface>,
     /// The inode of the network namespace in which the interface indexes hold.
     pub namespace: u64,
     pub policy_path: Option<PathBuf>,
@@ -57,7 +57,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Interface {
+pub struct AttachedInterface {
     pub index: u32,
     pub name: String,
     pub is_raw_ip: bool,
@@ -65,9 +65,9 @@ pub struct Interface {
     pub stacking: Option<Stacking>,
 }
 
-impl Interface {
+impl AttachedInterface {
     /// `links` are all that there are.
-    pub(super) fn new(link: &Link, links: &[Link]) -> Self {
+    pub(super) fn new(link: &LinkInfo, links: &[LinkInfo]) -> Self {
         Self {
             index: link.index,
             name: link.name.clone(),
@@ -77,7 +77,7 @@ impl Interface {
     }
 }
 
-impl Settings {
+impl DatapathSettings {
     /// Reads again if another process publishes meanwhile.
     pub(super) fn stored_in(control: &Control) -> Result<Self> {
         loop {
@@ -106,7 +106,7 @@ impl Settings {
     }
 
     /// Where the datapath's programs go. The verbs probe alone needs none of them.
-    pub(super) fn points(&self) -> impl Iterator<Item = Point> {
+    pub(super) fn points(&self) -> impl Iterator<Item = HookPoint> {
         (!self.is_only_rdma()).then(|| self.hook.points()).into_iter().flatten()
     }
 
@@ -125,7 +125,7 @@ impl Settings {
     }
 
     /// The interface with this index, if the datapath is on it.
-    pub(super) fn interface(&self, index: u32) -> Option<&Interface> {
+    pub(super) fn interface(&self, index: u32) -> Option<&AttachedInterface> {
         self.interfaces.iter().find(|interface| interface.index == index)
     }
 
@@ -149,9 +149,9 @@ impl Settings {
             }
             for carrier in deferral.to {
                 let key = match deferral.sign {
-                    Sign::All | Sign::None => LinkRules::key(bank, carrier.index),
-                    Sign::Vlan(id) => LinkRules::vlan_key(bank, carrier.index, id),
-                    Sign::Mac(address) => LinkRules::mac_key(bank, address),
+                    UpperTag::All | UpperTag::None => LinkRules::key(bank, carrier.index),
+                    UpperTag::Vlan(id) => LinkRules::vlan_key(bank, carrier.index, id),
+                    UpperTag::Mac(address) => LinkRules::mac_key(bank, address),
                 };
                 add(key, rules, 0);
             }
@@ -160,19 +160,19 @@ impl Settings {
     }
 }
 
-impl State {
+impl DatapathMaps {
     /// Changes whenever the settings do.
     pub fn generation(&self) -> u64 {
         Stamp(self.control().stamp.get()).generation()
     }
 
-    pub fn settings(&self) -> Result<Settings> {
-        Settings::stored_in(self.control())
+    pub fn settings(&self) -> Result<DatapathSettings> {
+        DatapathSettings::stored_in(self.control())
     }
 
     /// Fills the idle bank and flips to it. Up to that one store nothing has changed, so neither a
     /// failure nor a crash can leave half a policy in force.
-    pub(super) fn publish(&self, settings: &Settings, grace: &GracePeriod) -> Result<()> {
+    pub(super) fn publish(&self, settings: &DatapathSettings, grace: &GracePeriod) -> Result<()> {
         let policy = settings.policy()?;
         let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied())
             .with_verbs_probe(settings.rdma.as_ref().is_some_and(|rdma| !rdma.only_observes));
@@ -217,7 +217,7 @@ impl State {
         if self.is_pinned && settings.trial.is_none() {
             control.lease_ns.set(0);
         }
-        Notice::follow(self, settings, &policy);
+        ClassNotice::follow(self, settings, &policy);
         Ok(())
     }
 

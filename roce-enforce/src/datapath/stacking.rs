@@ -4,17 +4,17 @@
 //! settings are published.
 
 use roce_common::verdict::RuleMask;
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_model::policy::Compiled;
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
-use super::settings::Interface;
+use super::DatapathSettings;
+use super::settings::AttachedInterface;
 
 /// How an interface's packets are told from the others on an interface that they cross.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sign {
+pub enum UpperTag {
     /// There are no others, as on a bond's member.
     All,
     Vlan(u16),
@@ -23,7 +23,7 @@ pub enum Sign {
     None,
 }
 
-impl Sign {
+impl UpperTag {
     /// The same one interface further down, where the first one's packets have the sign `lower`.
     fn through(self, lower: Self) -> Self {
         match (self, lower) {
@@ -36,23 +36,23 @@ impl Sign {
 /// What lies beneath an interface whose packets all cross others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stacking {
-    sign: Sign,
+    sign: UpperTag,
     /// By index, each with what lies beneath it.
     lowers: Vec<(u32, Option<Stacking>)>,
 }
 
 impl Stacking {
     /// A bridge has none: what it exchanges with one port crosses no other.
-    pub fn of(link: &Link, links: &[Link]) -> Option<Self> {
+    pub fn of(link: &LinkInfo, links: &[LinkInfo]) -> Option<Self> {
         let sign = match link.kind.as_deref()? {
-            "bond" | "team" => Sign::All,
-            "vlan" => link.vlan.filter(|&id| id != 0).map_or(Sign::None, Sign::Vlan),
-            "macvlan" | "macvtap" => link.mac.map_or(Sign::None, Sign::Mac),
-            "ipvlan" | "ipvtap" => Sign::None,
+            "bond" | "team" => UpperTag::All,
+            "vlan" => link.vlan.filter(|&id| id != 0).map_or(UpperTag::None, UpperTag::Vlan),
+            "macvlan" | "macvtap" => link.mac.map_or(UpperTag::None, UpperTag::Mac),
+            "ipvlan" | "ipvtap" => UpperTag::None,
             _ => return None,
         };
-        let is_lower = |other: &&Link| match sign {
-            Sign::All => other.master == Some(link.index),
+        let is_lower = |other: &&LinkInfo| match sign {
+            UpperTag::All => other.master == Some(link.index),
             _ => link.lower == Some(other.index) && other.index != link.index,
         };
         let lowers =
@@ -67,7 +67,7 @@ impl Stacking {
     }
 
     /// The lowest of our interfaces that all of its packets cross.
-    fn carriers<'a>(&self, settings: &'a Settings) -> Option<Deferral<'a>> {
+    fn carriers<'a>(&self, settings: &'a DatapathSettings) -> Option<Deferral<'a>> {
         let mut all = Deferral { to: Vec::new(), sign: self.sign };
         for (index, beneath) in &self.lowers {
             match beneath.as_ref().and_then(|beneath| beneath.carriers(settings)) {
@@ -84,36 +84,37 @@ impl Stacking {
 
 /// Where an interface's packets are judged and counted in its place.
 pub struct Deferral<'a> {
-    pub to: Vec<&'a Interface>,
-    pub sign: Sign,
+    pub to: Vec<&'a AttachedInterface>,
+    pub sign: UpperTag,
 }
 
-impl Settings {
+impl DatapathSettings {
     /// `None` if `interface` judges and counts its packets itself.
     pub(super) fn deferral(
         &self,
-        interface: &Interface,
+        interface: &AttachedInterface,
         rules: &Compiled<'_>,
     ) -> Option<Deferral<'_>> {
-        let downwards = |upper: &Interface| upper.stacking.as_ref()?.carriers(self);
+        let downwards = |upper: &AttachedInterface| upper.stacking.as_ref()?.carriers(self);
         let deferral = downwards(interface).or_else(|| {
             // Only its bond sees the packets of the members that we are not on.
-            let is_its_bond =
-                |stacking: &Stacking| stacking.sign == Sign::All && stacking.holds(interface.index);
+            let is_its_bond = |stacking: &Stacking| {
+                stacking.sign == UpperTag::All && stacking.holds(interface.index)
+            };
             let mut bonds = self
                 .interfaces
                 .iter()
                 .filter(|bond| bond.stacking.as_ref().is_some_and(is_its_bond));
             let bond = bonds.find(|bond| downwards(bond).is_none())?;
-            Some(Deferral { to: vec![bond], sign: Sign::None })
+            Some(Deferral { to: vec![bond], sign: UpperTag::None })
         })?;
         // A rule that names it must go on matching, even if packets then count twice.
         let own = rules.rules_on(Some(&interface.name));
-        let has_them = |other: &&Interface| {
+        let has_them = |other: &&AttachedInterface| {
             let its = rules.rules_on(Some(&other.name));
             union(its, own) == its
         };
-        (deferral.sign != Sign::None || deferral.to.iter().all(has_them)).then_some(deferral)
+        (deferral.sign != UpperTag::None || deferral.to.iter().all(has_them)).then_some(deferral)
     }
 
     /// Whether a change to the interface with this index can change who defers.

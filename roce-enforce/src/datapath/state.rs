@@ -19,7 +19,7 @@ use super::mapped::Mapped;
 use super::programs::Programs;
 use super::rdma::RdmaMaps;
 
-pub struct State {
+pub struct DatapathMaps {
     pub(super) control: ControlMap,
     pub(super) index: Mapped<Bucket>,
     pub(super) slots: Mapped<Slot>,
@@ -41,7 +41,7 @@ pub struct State {
 /// How long after its process's last sign of life an unpinned datapath goes on dropping.
 const LEASE: Duration = Duration::from_secs(5);
 
-impl State {
+impl DatapathMaps {
     /// Sets up the maps that `programs` has just made.
     pub(super) fn create(programs: &Programs, directory: Option<&Path>) -> Result<Self> {
         let state = Self {

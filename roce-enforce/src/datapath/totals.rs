@@ -10,13 +10,13 @@ use roce_common::totals::{CELLS, CellKey, MISSES_CELL, Miss};
 use roce_model::flows::{Counts, Origin, Total, Totals};
 use roce_model::policy::Dscp;
 
-use super::State;
+use super::DatapathMaps;
 use super::sys::GracePeriod;
 
 /// A fold takes microseconds. One that lasts longer than this many tries has lost its process.
 const READ_ATTEMPTS: usize = 100;
 
-impl State {
+impl DatapathMaps {
     fn per_cpu(&self, cell: usize) -> impl Iterator<Item = &Tally> {
         self.totals.iter().skip(cell).step_by(CELLS as usize)
     }

@@ -14,7 +14,7 @@ use super::delta::checksum;
 use super::hooks::Hooks;
 use super::removal::{release, remove_all, require_same_namespace};
 use super::sys::GracePeriod;
-use super::{PinDir, Settings, State, cgroups, monotonic_time};
+use super::{DatapathMaps, DatapathSettings, PinDir, cgroups, monotonic_time};
 
 /// A process gets this long to undo an overdue trial before the kernel stops dropping.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ pub struct Trial {
 
 impl Trial {
     /// Puts `settings` on trial. A second trial goes back to what there was before the first.
-    pub(super) fn start(settings: &mut Settings, length: Duration) {
+    pub(super) fn start(settings: &mut DatapathSettings, length: Duration) {
         let deadline = monotonic_time() + length;
         let trial = settings.trial.get_or_insert_with(|| Self {
             deadline,
@@ -67,7 +67,7 @@ impl Trial {
     }
 
     /// Whether undoing it would change nothing in `settings`.
-    pub(super) fn is_empty(&self, settings: &Settings) -> bool {
+    pub(super) fn is_empty(&self, settings: &DatapathSettings) -> bool {
         self.mode == settings.mode
             && self.policy_text == settings.policy_text
             && self.added_patterns.is_empty()
@@ -81,7 +81,7 @@ impl Trial {
         self.deadline + MARGIN
     }
 
-    pub(super) fn undone(self, mut settings: Settings) -> Settings {
+    pub(super) fn undone(self, mut settings: DatapathSettings) -> DatapathSettings {
         if settings.policy_text != self.policy_text {
             settings.undone_policy = Some(checksum(&settings.policy_text));
         }
@@ -103,7 +103,7 @@ impl Trial {
         if self.added_rdma {
             settings.rdma = None;
         }
-        Settings { trial: None, ..settings }
+        DatapathSettings { trial: None, ..settings }
     }
 }
 
@@ -121,7 +121,7 @@ pub fn confirm(pins: &PinDir, root: &Path) -> Result<()> {
     );
     ensure!(pins.has_state()?, "{nothing}");
     let _lock = pins.lock()?;
-    let state = State::open(pins.path())?;
+    let state = DatapathMaps::open(pins.path())?;
     let settings = state.settings()?;
     match &settings.trial {
         None => bail!("{nothing}"),
@@ -129,7 +129,9 @@ pub fn confirm(pins: &PinDir, root: &Path) -> Result<()> {
             undo(pins, &state, root)?;
             bail!("it is too late to confirm: the change is undone. Attach again");
         }
-        Some(_) => state.publish(&Settings { trial: None, ..settings }, &GracePeriod::new()?),
+        Some(_) => {
+            state.publish(&DatapathSettings { trial: None, ..settings }, &GracePeriod::new()?)
+        }
     }
 }
 
@@ -145,12 +147,12 @@ pub fn revert(pins: &PinDir, root: &Path, time_left: Duration) -> Result<bool> {
         pins.remove_if_empty();
         return Ok(false);
     }
-    undo(pins, &State::open(pins.path())?, root)?;
+    undo(pins, &DatapathMaps::open(pins.path())?, root)?;
     Ok(true)
 }
 
 /// The caller holds the lock.
-fn undo(pins: &PinDir, state: &State, root: &Path) -> Result<()> {
+fn undo(pins: &PinDir, state: &DatapathMaps, root: &Path) -> Result<()> {
     let before = state.settings()?;
     let Some(trial) = before.trial.clone() else { return Ok(()) };
     require_same_namespace(&before)?;

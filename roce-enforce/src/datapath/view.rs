@@ -11,14 +11,14 @@ use roce_model::text::printable_path;
 
 use super::hooks::Hooks;
 use super::pins::Lock;
-use super::rdma::{Counts, Probe, RdmaStatus};
-use super::reader::{Idle, Reader};
+use super::rdma::{RdmaStatus, VerbsCounts, VerbsProbe};
+use super::reader::{FlowReader, Idle};
 use super::sys::GracePeriod;
-use super::{Inspection, PinDir, Settings, State};
+use super::{DatapathMaps, DatapathSettings, Inspection, PinDir};
 
-pub struct View {
-    state: Arc<State>,
-    reader: Reader,
+pub struct DatapathView {
+    state: Arc<DatapathMaps>,
+    reader: FlowReader,
     pins: Option<PinDir>,
     /// See [`PinDir::identity`].
     identity: Option<u64>,
@@ -27,10 +27,10 @@ pub struct View {
     reclaim_lock: Option<Lock>,
 }
 
-impl View {
-    pub(super) fn new(state: Arc<State>, pins: Option<PinDir>) -> Result<Self> {
+impl DatapathView {
+    pub(super) fn new(state: Arc<DatapathMaps>, pins: Option<PinDir>) -> Result<Self> {
         Ok(Self {
-            reader: Reader::new(state.clone())?,
+            reader: FlowReader::new(state.clone())?,
             state,
             identity: pins.as_ref().map(PinDir::identity).transpose()?.flatten(),
             pins,
@@ -46,19 +46,19 @@ impl View {
              --pin-dir that was used",
             printable_path(pins.path())
         );
-        Self::new(Arc::new(State::open(pins.path())?), Some(pins))
+        Self::new(Arc::new(DatapathMaps::open(pins.path())?), Some(pins))
     }
 
-    pub fn state(&self) -> &State {
+    pub fn state(&self) -> &DatapathMaps {
         &self.state
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &DatapathSettings {
         self.reader.settings()
     }
 
     /// The verbs probe's counts, if it is asked for.
-    pub fn rdma_counts(&self) -> Option<Counts> {
+    pub fn rdma_counts(&self) -> Option<VerbsCounts> {
         self.settings().rdma.as_ref()?;
         Some(self.state.rdma().ok()?.counts())
     }
@@ -129,7 +129,7 @@ impl View {
         let settings = self.state.settings()?;
         let mut inspection = Inspection::of(&settings, &mut hooks, links.as_deref(), root);
         if settings.rdma.is_some() {
-            let kprobes = self.pins.as_ref().map(Probe::kprobes_in).unwrap_or_default();
+            let kprobes = self.pins.as_ref().map(VerbsProbe::kprobes_in).unwrap_or_default();
             inspection.rdma =
                 RdmaStatus::of(&settings, self.state.rdma()?, kprobes, &Root::new(root)?);
         }

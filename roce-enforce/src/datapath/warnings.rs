@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use roce_linux::netlink::link::Link;
+use roce_linux::netlink::link::LinkInfo;
 use roce_model::policy::{Compiled, Mode, Policy, matches};
 use roce_model::text::{printable, some_of};
 
 use super::rdma::RdmaPort;
-use super::settings::Interface;
-use super::{Hook, Request, Settings, interfaces};
+use super::settings::AttachedInterface;
+use super::{AttachRequest, DatapathSettings, Hook, interfaces};
 
 /// Logs what may surprise, and fails for a rule that is most likely a slip.
 pub(super) fn check(
-    request: &Request,
-    before: Option<&Settings>,
-    after: &Settings,
-    chosen: &[&Link],
-    links: &[Link],
+    request: &AttachRequest,
+    before: Option<&DatapathSettings>,
+    after: &DatapathSettings,
+    chosen: &[&LinkInfo],
+    links: &[LinkInfo],
 ) -> Result<()> {
     let policy = after.policy()?;
     check_cgroups(request, before, after, &policy)?;
@@ -42,17 +42,22 @@ pub(super) fn check(
     Ok(())
 }
 
-fn tell_who_counts(settings: &Settings, rules: &Compiled<'_>, chosen: &[&Link], links: &[Link]) {
-    let defers = |interface: &&Interface| settings.deferral(interface, rules).is_some();
-    let deferring: Vec<&Interface> = settings.interfaces.iter().filter(defers).collect();
+fn tell_who_counts(
+    settings: &DatapathSettings,
+    rules: &Compiled<'_>,
+    chosen: &[&LinkInfo],
+    links: &[LinkInfo],
+) {
+    let defers = |interface: &&AttachedInterface| settings.deferral(interface, rules).is_some();
+    let deferring: Vec<&AttachedInterface> = settings.interfaces.iter().filter(defers).collect();
     if !deferring.is_empty() {
         log::info!(
             "the packets of {} count on the port or bond that they cross",
             some_of(deferring.iter().map(|interface| printable(&interface.name)), 8)
         );
     }
-    let is_counting = |link: &&Link| deferring.iter().all(|other| other.index != link.index);
-    let counting: Vec<&Link> = chosen.iter().copied().filter(is_counting).collect();
+    let is_counting = |link: &&LinkInfo| deferring.iter().all(|other| other.index != link.index);
+    let counting: Vec<&LinkInfo> = chosen.iter().copied().filter(is_counting).collect();
     for (upper, lower) in interfaces::stacked(&counting, links) {
         log::warn!(
             "{} sits on {}, where its packets cannot be told from others: those that pass both \
@@ -64,12 +69,12 @@ fn tell_who_counts(settings: &Settings, rules: &Compiled<'_>, chosen: &[&Link], 
 }
 
 fn check_cgroups(
-    request: &Request,
-    before: Option<&Settings>,
-    after: &Settings,
+    request: &AttachRequest,
+    before: Option<&DatapathSettings>,
+    after: &DatapathSettings,
     policy: &Policy,
 ) -> Result<()> {
-    let earlier_rules = before.map(Settings::policy).transpose()?.unwrap_or_default().rules;
+    let earlier_rules = before.map(DatapathSettings::policy).transpose()?.unwrap_or_default().rules;
     for rule in &policy.rules {
         let Some(path) = &rule.cgroup else { continue };
         if after.cgroups.contains_key(path) {
@@ -89,7 +94,7 @@ fn check_cgroups(
 }
 
 /// An `--exclude` that misses its device would leave that open to rewriting.
-fn check_rdma_exclusions(request: &Request, settings: &Settings) -> Result<()> {
+fn check_rdma_exclusions(request: &AttachRequest, settings: &DatapathSettings) -> Result<()> {
     let Some((patterns, rdma)) = request.rdma.as_ref().zip(settings.rdma.as_ref()) else {
         return Ok(());
     };
@@ -113,8 +118,12 @@ fn check_rdma_exclusions(request: &Request, settings: &Settings) -> Result<()> {
 }
 
 /// Names the ports whose jobs are changed from now on, unless the command plainly asks for that.
-fn warn_of_more_rewriting(request: &Request, before: &Settings, after: &Settings) -> Result<()> {
-    let rewritten = |settings: &Settings| -> Result<BTreeSet<String>> {
+fn warn_of_more_rewriting(
+    request: &AttachRequest,
+    before: &DatapathSettings,
+    after: &DatapathSettings,
+) -> Result<()> {
+    let rewritten = |settings: &DatapathSettings| -> Result<BTreeSet<String>> {
         let host = settings.policy()?.host;
         let ports = settings.rdma.iter().flat_map(|rdma| rdma.covered(&host));
         Ok(match settings.rdma_mode() {
@@ -135,7 +144,7 @@ fn warn_of_more_rewriting(request: &Request, before: &Settings, after: &Settings
     Ok(())
 }
 
-fn warn_of_limits_of_rdma(settings: &Settings, policy: &Policy) {
+fn warn_of_limits_of_rdma(settings: &DatapathSettings, policy: &Policy) {
     let Some(rdma) = &settings.rdma else { return };
     if settings.rdma_mode() == Mode::Drop {
         log::warn!("for queue pairs, drop mode acts as rewrite: none is refused");
@@ -152,7 +161,7 @@ fn warn_of_limits_of_rdma(settings: &Settings, policy: &Policy) {
     }
 }
 
-fn warn_of_rules_under_xdp(settings: &Settings, policy: &Policy, links: &[Link]) {
+fn warn_of_rules_under_xdp(settings: &DatapathSettings, policy: &Policy, links: &[LinkInfo]) {
     let is_ours = |index| settings.interface(index).is_some();
     let has_members = links.iter().any(|link| link.master.is_some_and(is_ours));
     for rule in &policy.rules {

@@ -13,6 +13,7 @@ use roce_linux::host::job;
 use roce_model::job::numbers::Number;
 use roce_model::job::{CLASS_VARIABLES, TOS_VARIABLE, numbers};
 use roce_model::policy::{Dscp, Policy, Tos};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 /// The bytes that it leaves alone.
 const KEPT_VARIABLE: &str = "ROCEMARK_KEPT_TOS";
@@ -21,7 +22,8 @@ const KEPT_VARIABLE: &str = "ROCEMARK_KEPT_TOS";
 const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 
 /// libfabric's `FI_TC_` classes.
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, VariantArray, EnumMessage, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum FabricClass {
     BestEffort,
     LowLatency,
@@ -31,7 +33,8 @@ pub enum FabricClass {
     NetworkCtrl,
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, VariantArray, EnumMessage, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum FabricMap {
     /// RFC 4594's code points, with ECT(0)
     #[default]

@@ -128,13 +128,13 @@ impl<'a> Interface<'a> {
 }
 
 /// The interface of an RDMA port, and the physical links under it that are the device's.
-pub struct Attachment {
+pub struct PortNetdevs {
     pub netdev: String,
     pub is_bond: bool,
     pub links: Vec<String>,
 }
 
-impl Attachment {
+impl PortNetdevs {
     /// `None` if the interface that has this name here is not the device's. The kernel names a
     /// port's interface even if that is in another network namespace, where the name means
     /// something else (Linux 6.12, drivers/infiniband/core/sysfs.c, `print_ndev`).
@@ -142,7 +142,7 @@ impl Attachment {
     /// The boot script, render/lossless.sh, follows the same rules.
     pub fn of(root: &Root, device: &str, name: &str) -> Option<Self> {
         let named = Interface::new(root, name);
-        let device = Device {
+        let device = BusDevice {
             root,
             name: device,
             address: root.link_name(&format!("{DEVICES}/{device}/device")),
@@ -168,14 +168,14 @@ impl Attachment {
     }
 }
 
-struct Device<'a> {
+struct BusDevice<'a> {
     root: &'a Root,
     name: &'a str,
     /// A software device has none, so its word is taken.
     address: Option<String>,
 }
 
-impl Device<'_> {
+impl BusDevice<'_> {
     fn may_own(&self, netdev: &str) -> bool {
         self.address.is_none() || Interface::new(self.root, netdev).address() == self.address
     }

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use roce_model::host::{Driver, ForcedClass, Gid, Netdev, Port, Vlan};
 use roce_model::policy::{PortNames, Tos, matches_any};
 
-use super::interface::{Attachment, Interface};
+use super::interface::{Interface, PortNetdevs};
 use super::{dcqcn, pci, subnets};
 use crate::configfs::{self, Configfs};
 use crate::nldev::DEVICES;
@@ -125,9 +125,9 @@ fn attachment(
     device: &str,
     port: u32,
     last_resort: Option<String>,
-) -> Option<Attachment> {
+) -> Option<PortNetdevs> {
     if is_switchdev(root, device) {
-        return Attachment::of(root, device, &uplink(root, device)?);
+        return PortNetdevs::of(root, device, &uplink(root, device)?);
     }
     let base = format!("{DEVICES}/{device}");
     let software_parent = root.text(&format!("{base}/parent"));
@@ -136,13 +136,13 @@ fn attachment(
         root.list(&format!("{base}/device/net")).into_iter().nth(port.saturating_sub(1) as usize);
     let names = [software_parent, of_first_gid, on_the_bus, last_resort];
     let mut names = names.iter().flatten().filter(|name| !name.is_empty());
-    names.find_map(|name| Attachment::of(root, device, name))
+    names.find_map(|name| PortNetdevs::of(root, device, name))
 }
 
 /// It takes a few reads, and none of them goes to the firmware.
 pub fn port_names(root: &Root, device: &str, port: u32) -> PortNames {
     let mut names = PortNames { own: vec![device.into()], upper: Vec::new() };
-    if let Some(Attachment { netdev, links, .. }) = attachment(root, device, port, None) {
+    if let Some(PortNetdevs { netdev, links, .. }) = attachment(root, device, port, None) {
         names.upper.extend(Interface::new(root, &netdev).stack());
         names.own.push(netdev);
         names.own.extend(links);
@@ -170,7 +170,7 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
     (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
 }
 
-fn describe_netdev(root: &Root, port: &mut Port, attachment: Attachment, configfs: Configfs) {
+fn describe_netdev(root: &Root, port: &mut Port, attachment: PortNetdevs, configfs: Configfs) {
     let name = attachment.netdev;
     port.is_bond = attachment.is_bond;
     port.links = attachment.links.iter().map(|link| netdev(root, port, link, configfs)).collect();

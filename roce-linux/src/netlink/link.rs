@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::net::RecvFlags;
 
-use super::{ACK, Attributes, CREATE, DUMP, Message, Socket, u16_at, u32_at};
+use super::{ACK, Attributes, CREATE, DUMP, NetlinkMessage, Socket, u16_at, u32_at};
 
 const HEADER_LEN: usize = 16;
 const VETH_INFO_PEER: u16 = 1;
@@ -16,7 +16,7 @@ const IFLA_VLAN_ID: u16 = 1;
 const SKIP_STATISTICS: u32 = 1 << 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct LinkInfo {
     pub index: u32,
     pub name: String,
     /// An `ARPHRD_` value.
@@ -33,7 +33,7 @@ pub struct Link {
     pub xdp_program: Option<u32>,
 }
 
-impl Link {
+impl LinkInfo {
     fn parse(payload: &[u8]) -> Option<Self> {
         let attributes = Attributes::after(HEADER_LEN, payload);
         let info = attributes.nested(libc::IFLA_LINKINFO);
@@ -89,18 +89,18 @@ fn header(index: u32, up: bool) -> Vec<u8> {
     [0, index, flags, flags].map(u32::to_ne_bytes).concat()
 }
 
-pub fn list(socket: &mut Socket) -> io::Result<Vec<Link>> {
-    let request = Message::new(libc::RTM_GETLINK, DUMP, &header(0, false))
+pub fn list(socket: &mut Socket) -> io::Result<Vec<LinkInfo>> {
+    let request = NetlinkMessage::new(libc::RTM_GETLINK, DUMP, &header(0, false))
         .u32(libc::IFLA_EXT_MASK, SKIP_STATISTICS);
-    Ok(socket.ask(&request)?.iter().filter_map(|payload| Link::parse(payload)).collect())
+    Ok(socket.ask(&request)?.iter().filter_map(|payload| LinkInfo::parse(payload)).collect())
 }
 
 /// The interface with this index, if there is one.
-pub fn get(socket: &mut Socket, index: u32) -> io::Result<Option<Link>> {
-    let request = Message::new(libc::RTM_GETLINK, 0, &header(index, false))
+pub fn get(socket: &mut Socket, index: u32) -> io::Result<Option<LinkInfo>> {
+    let request = NetlinkMessage::new(libc::RTM_GETLINK, 0, &header(index, false))
         .u32(libc::IFLA_EXT_MASK, SKIP_STATISTICS);
     match socket.ask(&request) {
-        Ok(replies) => Ok(replies.first().and_then(|payload| Link::parse(payload))),
+        Ok(replies) => Ok(replies.first().and_then(|payload| LinkInfo::parse(payload))),
         Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
         Err(error) => Err(error),
     }
@@ -113,11 +113,11 @@ pub fn add_veth(
     peer: &str,
     peer_namespace: BorrowedFd<'_>,
 ) -> io::Result<()> {
-    let peer = |end: Message| {
+    let peer = |end: NetlinkMessage| {
         end.string(libc::IFLA_IFNAME, peer)
             .u32(libc::IFLA_NET_NS_FD, peer_namespace.as_raw_fd() as u32)
     };
-    let request = Message::new(libc::RTM_NEWLINK, CREATE, &header(0, false))
+    let request = NetlinkMessage::new(libc::RTM_NEWLINK, CREATE, &header(0, false))
         .string(libc::IFLA_IFNAME, name)
         .nested(libc::IFLA_LINKINFO, |info| {
             info.string(libc::IFLA_INFO_KIND, "veth").nested(libc::IFLA_INFO_DATA, |data| {
@@ -129,7 +129,10 @@ pub fn add_veth(
 
 pub fn set_up(socket: &mut Socket, index: u32, mtu: u32) -> io::Result<()> {
     socket
-        .ask(&Message::new(libc::RTM_SETLINK, ACK, &header(index, true)).u32(libc::IFLA_MTU, mtu))
+        .ask(
+            &NetlinkMessage::new(libc::RTM_SETLINK, ACK, &header(index, true))
+                .u32(libc::IFLA_MTU, mtu),
+        )
         .map(drop)
 }
 
@@ -142,7 +145,7 @@ pub fn add_address(
     let header = [[libc::AF_INET as u8, prefix, 0, 0], index.to_ne_bytes()].concat();
     socket
         .ask(
-            &Message::new(libc::RTM_NEWADDR, CREATE, &header)
+            &NetlinkMessage::new(libc::RTM_NEWADDR, CREATE, &header)
                 .bytes(libc::IFA_LOCAL, &address.octets()),
         )
         .map(drop)
@@ -154,15 +157,15 @@ pub fn watch() -> io::Result<Socket> {
 }
 
 /// What a socket from [`watch`] tells.
-pub enum Event {
-    Changed(Link),
+pub enum LinkEvent {
+    Changed(LinkInfo),
     Vanished(u32),
     /// Events were lost, so anything may have changed.
     Overflow,
 }
 
 /// Empties a socket from [`watch`].
-pub fn drain(watcher: &mut Socket) -> Vec<Event> {
+pub fn drain(watcher: &mut Socket) -> Vec<LinkEvent> {
     let mut events = Vec::new();
     loop {
         match watcher.receive(RecvFlags::DONTWAIT) {
@@ -170,21 +173,21 @@ pub fn drain(watcher: &mut Socket) -> Vec<Event> {
                 events.extend(messages.filter_map(|message| event(message.kind, message.payload)));
             }
             Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                events.push(Event::Overflow);
+                events.push(LinkEvent::Overflow);
             }
             Err(_) => return events,
         }
     }
 }
 
-fn event(kind: u16, payload: &[u8]) -> Option<Event> {
+fn event(kind: u16, payload: &[u8]) -> Option<LinkEvent> {
     // A bridge announces a leaving port the same way, under its own family.
     if payload.first() != Some(&(libc::AF_UNSPEC as u8)) {
         return None;
     }
     match kind {
-        libc::RTM_NEWLINK => Link::parse(payload).map(Event::Changed),
-        libc::RTM_DELLINK => u32_at(payload, 4).map(Event::Vanished),
+        libc::RTM_NEWLINK => LinkInfo::parse(payload).map(LinkEvent::Changed),
+        libc::RTM_DELLINK => u32_at(payload, 4).map(LinkEvent::Vanished),
         _ => None,
     }
 }

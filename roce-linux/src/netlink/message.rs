@@ -8,13 +8,13 @@ const NESTED: u16 = libc::NLA_F_NESTED as u16;
 const TYPE_MASK: u16 = 0x3fff;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
+pub struct NetlinkMessage {
     kind: u16,
     flags: u16,
     body: Vec<u8>,
 }
 
-impl Message {
+impl NetlinkMessage {
     /// `header` is the family's fixed part, such as an `ifinfomsg`.
     pub fn new(kind: u16, flags: u16, header: &[u8]) -> Self {
         Self { kind, flags, body: header.to_vec() }

@@ -10,7 +10,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-pub use message::{Attributes, Message};
+pub use message::{Attributes, NetlinkMessage};
 use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
@@ -55,7 +55,7 @@ impl Socket {
     }
 
     /// Sends `request` and returns the payload of each reply.
-    pub fn ask(&mut self, request: &Message) -> io::Result<Vec<Vec<u8>>> {
+    pub fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
         let mut attempts = 1;
         loop {
             // A dump that changed under the kernel's hands may have skipped entries.
@@ -72,7 +72,7 @@ impl Socket {
         }
     }
 
-    fn ask_once(&mut self, request: &Message) -> io::Result<(Vec<Vec<u8>>, bool)> {
+    fn ask_once(&mut self, request: &NetlinkMessage) -> io::Result<(Vec<Vec<u8>>, bool)> {
         self.sequence += 1;
         let sequence = self.sequence;
         net::send(&self.fd, &request.encode(sequence), SendFlags::empty())?;
@@ -109,14 +109,14 @@ impl Socket {
         }
     }
 
-    fn receive(&mut self, flags: RecvFlags) -> io::Result<impl Iterator<Item = Reply<'_>>> {
+    fn receive(&mut self, flags: RecvFlags) -> io::Result<impl Iterator<Item = NetlinkReply<'_>>> {
         let (len, _) =
             rustix::io::retry_on_intr(|| net::recv(&self.fd, &mut self.buffer[..], flags))?;
         let mut rest = &self.buffer[..len];
         Ok(std::iter::from_fn(move || {
             let len = u32_at(rest, 0)? as usize;
             let payload = rest.get(HEADER_LEN..len)?;
-            let reply = Reply {
+            let reply = NetlinkReply {
                 kind: u16_at(rest, 4)?,
                 flags: u16_at(rest, 6)?,
                 sequence: u32_at(rest, 8)?,
@@ -134,7 +134,7 @@ impl AsFd for Socket {
     }
 }
 
-struct Reply<'a> {
+struct NetlinkReply<'a> {
     kind: u16,
     flags: u16,
     sequence: u32,
@@ -170,9 +170,9 @@ mod tests {
     #[test]
     fn a_dump_that_never_ends_is_given_up() {
         let (ours, kernel) = UnixDatagram::pair().unwrap();
-        let empty = Message::new(20, 0, &[]).u32(1, 0).encode(1);
+        let empty = NetlinkMessage::new(20, 0, &[]).u32(1, 0).encode(1);
         std::thread::spawn(move || while kernel.send(&empty).is_ok() {});
         let mut socket = Socket { fd: ours.into(), sequence: 0, buffer: vec![0; 64] };
-        assert_eq!(socket.ask(&Message::new(20, DUMP, &[])).unwrap_err().kind(), ENDLESS);
+        assert_eq!(socket.ask(&NetlinkMessage::new(20, DUMP, &[])).unwrap_err().kind(), ENDLESS);
     }
 }

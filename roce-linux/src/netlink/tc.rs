@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use roce_common::key::Direction;
 
-use super::{ACK, Attributes, CREATE, DUMP, Message, Socket, u32_at};
+use super::{ACK, Attributes, CREATE, DUMP, NetlinkMessage, Socket, u32_at};
 
 const HEADER_LEN: usize = 20;
 const CLSACT_HANDLE: u32 = 0xffff_0000;
@@ -19,7 +19,7 @@ const SKIP_HARDWARE: u32 = 1;
 
 /// Where a filter sits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct FilterId {
     pub ifindex: u32,
     pub direction: Direction,
     pub priority: u16,
@@ -27,8 +27,8 @@ pub struct Place {
 }
 
 #[derive(Clone, Debug)]
-pub struct Filter {
-    pub place: Place,
+pub struct TcFilter {
+    pub place: FilterId,
     pub name: String,
 }
 
@@ -43,22 +43,22 @@ fn parent(direction: Direction) -> u32 {
     }
 }
 
-fn filter_message(kind: u16, flags: u16, place: Place) -> Message {
+fn filter_message(kind: u16, flags: u16, place: FilterId) -> NetlinkMessage {
     let info = u32::from(place.priority) << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
     let header = header(place.ifindex, place.handle, parent(place.direction), info);
-    Message::new(kind, flags, &header).string(libc::TCA_KIND, "bpf")
+    NetlinkMessage::new(kind, flags, &header).string(libc::TCA_KIND, "bpf")
 }
 
 /// Adds the clsact qdisc unless its place is taken, and returns the kind of what is there.
 pub fn ensure_clsact(socket: &mut Socket, ifindex: u32) -> io::Result<String> {
     let clsact = header(ifindex, CLSACT_HANDLE, CLSACT_PARENT, 0);
-    match socket
-        .ask(&Message::new(libc::RTM_NEWQDISC, CREATE, &clsact).string(libc::TCA_KIND, "clsact"))
-    {
+    match socket.ask(
+        &NetlinkMessage::new(libc::RTM_NEWQDISC, CREATE, &clsact).string(libc::TCA_KIND, "clsact"),
+    ) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         added => return added.map(|_| "clsact".into()),
     }
-    let qdiscs = socket.ask(&Message::new(libc::RTM_GETQDISC, DUMP, &header(0, 0, 0, 0)))?;
+    let qdiscs = socket.ask(&NetlinkMessage::new(libc::RTM_GETQDISC, DUMP, &header(0, 0, 0, 0)))?;
     let found = qdiscs.iter().find(|qdisc| {
         (u32_at(qdisc, 4), u32_at(qdisc, 12)) == (Some(ifindex), Some(CLSACT_PARENT))
     });
@@ -71,16 +71,16 @@ pub fn bpf_filters(
     socket: &mut Socket,
     ifindex: u32,
     direction: Direction,
-) -> io::Result<Vec<Filter>> {
+) -> io::Result<Vec<TcFilter>> {
     let request =
-        Message::new(libc::RTM_GETTFILTER, DUMP, &header(ifindex, 0, parent(direction), 0));
+        NetlinkMessage::new(libc::RTM_GETTFILTER, DUMP, &header(ifindex, 0, parent(direction), 0));
     let parse = |payload: &Vec<u8>| {
         let attributes = Attributes::after(HEADER_LEN, payload);
         attributes.string(libc::TCA_KIND).filter(|kind| kind == "bpf")?;
         let handle = u32_at(payload, 8)?;
         let priority = (u32_at(payload, 16)? >> 16) as u16;
         let name = attributes.nested(libc::TCA_OPTIONS).string(TCA_BPF_NAME)?;
-        Some(Filter { place: Place { ifindex, direction, priority, handle }, name })
+        Some(TcFilter { place: FilterId { ifindex, direction, priority, handle }, name })
     };
     Ok(socket.ask(&request)?.iter().filter_map(parse).collect())
 }
@@ -88,7 +88,7 @@ pub fn bpf_filters(
 /// Adds a filter, or swaps the program of the one at `place` in one step.
 pub fn put_filter(
     socket: &mut Socket,
-    place: Place,
+    place: FilterId,
     program: BorrowedFd<'_>,
     name: &str,
 ) -> io::Result<()> {
@@ -104,6 +104,6 @@ pub fn put_filter(
     socket.ask(&request).map(drop)
 }
 
-pub fn delete_filter(socket: &mut Socket, place: Place) -> io::Result<()> {
+pub fn delete_filter(socket: &mut Socket, place: FilterId) -> io::Result<()> {
     socket.ask(&filter_message(libc::RTM_DELTFILTER, ACK, place)).map(drop)
 }

@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// Only opening it needs `CAP_NET_RAW`, so one socket serves all interfaces that ever come.
 pub struct Tap(OwnedFd);
 
-pub struct Arrival {
+pub struct TappedFrame {
     pub len: usize,
     pub ifindex: u32,
     /// When the kernel got it, since the epoch.
@@ -27,7 +27,7 @@ pub struct Arrival {
 
 /// The one control message that is asked for.
 #[repr(C)]
-struct Stamp {
+struct TimestampMessage {
     header: libc::cmsghdr,
     time: libc::timespec,
 }
@@ -100,10 +100,13 @@ impl Tap {
     }
 
     /// The next frame, if one is waiting.
-    pub fn receive(&self, frame: &mut [u8; MAX_FRAME]) -> io::Result<Option<Arrival>> {
+    pub fn receive(&self, frame: &mut [u8; MAX_FRAME]) -> io::Result<Option<TappedFrame>> {
         // SAFETY: these are C structures, for which all zeros are valid.
-        let (mut address, mut stamp, mut message): (libc::sockaddr_ll, Stamp, libc::msghdr) =
-            unsafe { std::mem::zeroed() };
+        let (mut address, mut stamp, mut message): (
+            libc::sockaddr_ll,
+            TimestampMessage,
+            libc::msghdr,
+        ) = unsafe { std::mem::zeroed() };
         let mut data = libc::iovec { iov_base: frame.as_mut_ptr().cast(), iov_len: frame.len() };
         message.msg_name = (&raw mut address).cast();
         message.msg_namelen = size_of_val(&address) as _;
@@ -123,7 +126,7 @@ impl Tap {
             };
         };
         let time = Duration::new(stamp.time.tv_sec as u64, stamp.time.tv_nsec as u32);
-        Ok(Some(Arrival { len, ifindex: address.sll_ifindex as u32, time }))
+        Ok(Some(TappedFrame { len, ifindex: address.sll_ifindex as u32, time }))
     }
 
     /// The frames for which there was no room, since the last call.

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, anyhow};
 use libloading::Library;
 
-pub type Handle = *mut c_void;
+pub type Opaque = *mut c_void;
 
 pub const QPT_UD: u32 = 4;
 pub const QPS_INIT: u32 = 1;
@@ -27,18 +27,15 @@ pub const WC_EX_WITH_COMPLETION_TIMESTAMP: u64 = 1 << 7;
 
 /// Its start. Posting and polling are inline in the header, and go through these pointers.
 #[repr(C)]
-pub struct Context {
+pub struct IbvContext {
     before: [usize; 12],
-    pub poll_cq: unsafe extern "C" fn(Handle, c_int, *mut Completion) -> c_int,
-    pub req_notify_cq: unsafe extern "C" fn(Handle, c_int) -> c_int,
+    pub poll_cq: unsafe extern "C" fn(Opaque, c_int, *mut Completion) -> c_int,
+    pub req_notify_cq: unsafe extern "C" fn(Opaque, c_int) -> c_int,
     between: [usize; 12],
     pub post_send:
-        unsafe extern "C" fn(*mut QueuePair, *mut SendRequest, *mut *mut SendRequest) -> c_int,
-    pub post_recv: unsafe extern "C" fn(
-        *mut QueuePair,
-        *mut ReceiveRequest,
-        *mut *mut ReceiveRequest,
-    ) -> c_int,
+        unsafe extern "C" fn(*mut IbvQp, *mut SendRequest, *mut *mut SendRequest) -> c_int,
+    pub post_recv:
+        unsafe extern "C" fn(*mut IbvQp, *mut ReceiveRequest, *mut *mut ReceiveRequest) -> c_int,
     after: [usize; 5],
     descriptors: [c_int; 3],
     mutex: libc::pthread_mutex_t,
@@ -46,14 +43,15 @@ pub struct Context {
     pub abi_compat: usize,
 }
 
-/// The end of `verbs_context`, which lies just before its [`Context`].
+/// The end of `verbs_context`, which lies just before its [`IbvContext`].
 #[repr(C)]
 pub struct Extension {
     pub create_cq_ex:
-        Option<unsafe extern "C" fn(*mut Context, *mut QueueAttributes) -> *mut Queue>,
+        Option<unsafe extern "C" fn(*mut IbvContext, *mut QueueAttributes) -> *mut IbvCq>,
     private: usize,
-    pub query_device_ex:
-        Option<unsafe extern "C" fn(*mut Context, Handle, *mut DeviceAttributes, usize) -> c_int>,
+    pub query_device_ex: Option<
+        unsafe extern "C" fn(*mut IbvContext, Opaque, *mut DeviceAttributes, usize) -> c_int,
+    >,
     between: [usize; 11],
     /// Of the whole `verbs_context`. An older library's may start after these fields.
     pub sz: usize,
@@ -73,7 +71,7 @@ pub struct DeviceAttributes {
 #[derive(Default)]
 pub struct QueueAttributes {
     pub cqe: u32,
-    pub cq_context: Handle,
+    pub cq_context: Opaque,
     pub channel: *mut Channel,
     pub comp_vector: u32,
     pub wc_flags: u64,
@@ -82,22 +80,22 @@ pub struct QueueAttributes {
 
 /// The start of `ibv_cq_ex`, which can also be used as a plain completion queue's handle.
 #[repr(C)]
-pub struct Queue {
+pub struct IbvCq {
     before: [usize; 4],
     mutex: libc::pthread_mutex_t,
     cond: libc::pthread_cond_t,
     counts: [u32; 3],
     pub status: u32,
     pub wr_id: u64,
-    pub start_poll: unsafe extern "C" fn(*mut Queue, *mut u32) -> c_int,
-    pub next_poll: unsafe extern "C" fn(*mut Queue) -> c_int,
-    pub end_poll: unsafe extern "C" fn(*mut Queue),
+    pub start_poll: unsafe extern "C" fn(*mut IbvCq, *mut u32) -> c_int,
+    pub next_poll: unsafe extern "C" fn(*mut IbvCq) -> c_int,
+    pub end_poll: unsafe extern "C" fn(*mut IbvCq),
     unused: [usize; 2],
-    pub read_byte_len: unsafe extern "C" fn(*mut Queue) -> u32,
+    pub read_byte_len: unsafe extern "C" fn(*mut IbvCq) -> u32,
     more_unused: [usize; 2],
-    pub read_src_qp: unsafe extern "C" fn(*mut Queue) -> u32,
+    pub read_src_qp: unsafe extern "C" fn(*mut IbvCq) -> u32,
     also_unused: [usize; 4],
-    pub read_completion_ts: unsafe extern "C" fn(*mut Queue) -> u64,
+    pub read_completion_ts: unsafe extern "C" fn(*mut IbvCq) -> u64,
 }
 
 /// Its start.
@@ -116,7 +114,7 @@ pub struct Region {
 
 /// Its start.
 #[repr(C)]
-pub struct QueuePair {
+pub struct IbvQp {
     before: [u32; 13],
     pub qp_num: u32,
 }
@@ -124,10 +122,10 @@ pub struct QueuePair {
 #[repr(C)]
 #[derive(Default)]
 pub struct InitAttributes {
-    pub qp_context: Handle,
-    pub send_cq: Handle,
-    pub recv_cq: Handle,
-    pub srq: Handle,
+    pub qp_context: Opaque,
+    pub send_cq: Opaque,
+    pub recv_cq: Opaque,
+    pub srq: Opaque,
     /// Send and receive requests, their scatter entries, and inline bytes.
     pub cap: [u32; 5],
     pub qp_type: u32,
@@ -136,7 +134,7 @@ pub struct InitAttributes {
 
 #[repr(C, align(8))]
 #[derive(Default)]
-pub struct Attributes {
+pub struct QpAttributes {
     pub qp_state: u32,
     pub unused: [u32; 3],
     pub qkey: u32,
@@ -163,7 +161,7 @@ pub struct AddressAttributes {
 }
 
 #[repr(C)]
-pub struct Entry {
+pub struct ScatterEntry {
     pub addr: u64,
     pub length: u32,
     pub lkey: u32,
@@ -173,12 +171,12 @@ pub struct Entry {
 #[derive(Default)]
 pub struct SendRequest {
     pub wr_id: u64,
-    pub next: Handle,
-    pub sg_list: *const Entry,
+    pub next: Opaque,
+    pub sg_list: *const ScatterEntry,
     pub num_sge: c_int,
     pub opcode: u32,
     pub unused: [u32; 2],
-    pub ah: Handle,
+    pub ah: Opaque,
     pub remote_qpn: u32,
     pub remote_qkey: u32,
     pub rest: [u64; 9],
@@ -187,8 +185,8 @@ pub struct SendRequest {
 #[repr(C)]
 pub struct ReceiveRequest {
     pub wr_id: u64,
-    pub next: Handle,
-    pub sg_list: *const Entry,
+    pub next: Opaque,
+    pub sg_list: *const ScatterEntry,
     pub num_sge: c_int,
 }
 
@@ -223,26 +221,26 @@ macro_rules! functions {
 }
 
 functions! {
-    get_device_list(*mut c_int) -> *mut Handle;
-    free_device_list(*mut Handle);
-    get_device_name(Handle) -> *const c_char;
-    open_device(Handle) -> *mut Context;
-    close_device(*mut Context) -> c_int;
-    alloc_pd(*mut Context) -> Handle;
-    dealloc_pd(Handle) -> c_int;
-    reg_mr(Handle, *mut u8, usize, c_int) -> *mut Region;
+    get_device_list(*mut c_int) -> *mut Opaque;
+    free_device_list(*mut Opaque);
+    get_device_name(Opaque) -> *const c_char;
+    open_device(Opaque) -> *mut IbvContext;
+    close_device(*mut IbvContext) -> c_int;
+    alloc_pd(*mut IbvContext) -> Opaque;
+    dealloc_pd(Opaque) -> c_int;
+    reg_mr(Opaque, *mut u8, usize, c_int) -> *mut Region;
     dereg_mr(*mut Region) -> c_int;
-    create_comp_channel(*mut Context) -> *mut Channel;
+    create_comp_channel(*mut IbvContext) -> *mut Channel;
     destroy_comp_channel(*mut Channel) -> c_int;
-    create_cq(*mut Context, c_int, Handle, *mut Channel, c_int) -> Handle;
-    destroy_cq(Handle) -> c_int;
-    get_cq_event(*mut Channel, *mut Handle, *mut Handle) -> c_int;
-    ack_cq_events(Handle, u32);
-    create_qp(Handle, *mut InitAttributes) -> *mut QueuePair;
-    modify_qp(*mut QueuePair, *mut Attributes, c_int) -> c_int;
-    destroy_qp(*mut QueuePair) -> c_int;
-    create_ah(Handle, *mut AddressAttributes) -> Handle;
-    destroy_ah(Handle) -> c_int;
+    create_cq(*mut IbvContext, c_int, Opaque, *mut Channel, c_int) -> Opaque;
+    destroy_cq(Opaque) -> c_int;
+    get_cq_event(*mut Channel, *mut Opaque, *mut Opaque) -> c_int;
+    ack_cq_events(Opaque, u32);
+    create_qp(Opaque, *mut InitAttributes) -> *mut IbvQp;
+    modify_qp(*mut IbvQp, *mut QpAttributes, c_int) -> c_int;
+    destroy_qp(*mut IbvQp) -> c_int;
+    create_ah(Opaque, *mut AddressAttributes) -> Opaque;
+    destroy_ah(Opaque) -> c_int;
 }
 
 /// Loads the library at the first call, so that every other command runs without it.

@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
-use super::abi::{self, Handle, Verbs};
+use super::abi::{self, Opaque, Verbs};
 use super::{done, made};
 
 #[derive(Clone, Copy)]
-struct Clock {
+struct NicClock {
     kilohertz: u64,
     mask: u64,
 }
 
 /// When a packet left or arrived, by one NIC's clock.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct CompletionTime {
     ticks: u64,
-    clock: Clock,
+    clock: NicClock,
 }
 
-impl Stamp {
+impl CompletionTime {
     pub fn since(self, earlier: Self) -> Duration {
         let ticks = self.ticks.wrapping_sub(earlier.ticks) & self.clock.mask;
         let nanoseconds = u128::from(ticks) * 1_000_000 / u128::from(self.clock.kilohertz);
@@ -36,23 +36,23 @@ pub struct Completed {
     pub status: u32,
     pub byte_len: u32,
     pub src_qp: u32,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<CompletionTime>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timing {
+pub enum ClockSource {
     /// If it has a clock.
     ByNic,
     None,
 }
 
 /// Its owner destroys `handle`.
-pub struct Completions {
-    pub handle: Handle,
-    clock: Option<Clock>,
+pub struct CompletionQueue {
+    pub handle: Opaque,
+    clock: Option<NicClock>,
 }
 
-impl Completions {
+impl CompletionQueue {
     pub const NONE: Self = Self { handle: null_mut(), clock: None };
 
     /// # Safety
@@ -60,14 +60,14 @@ impl Completions {
     /// The context and the channel are open.
     pub unsafe fn new(
         verbs: &Verbs,
-        context: *mut abi::Context,
+        context: *mut abi::IbvContext,
         channel: *mut abi::Channel,
         depth: usize,
-        timing: Timing,
+        timing: ClockSource,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
-            if timing == Timing::ByNic
+            if timing == ClockSource::ByNic
                 && let Some(timed) = Self::timed(context, channel, depth)
             {
                 return Ok(timed);
@@ -79,7 +79,7 @@ impl Completions {
 
     /// As the header's inline `ibv_query_device_ex` and `ibv_create_cq_ex` do it.
     unsafe fn timed(
-        context: *mut abi::Context,
+        context: *mut abi::IbvContext,
         channel: *mut abi::Channel,
         depth: usize,
     ) -> Option<Self> {
@@ -95,14 +95,16 @@ impl Completions {
         // SAFETY: the context is open, and its extension is read only as far as it says it reaches.
         unsafe {
             let extension = context.cast::<abi::Extension>().wrapping_sub(1);
-            let reach = size_of::<abi::Extension>() + size_of::<abi::Context>();
+            let reach = size_of::<abi::Extension>() + size_of::<abi::IbvContext>();
             if (*context).abi_compat != usize::MAX || (*extension).sz < reach {
                 return None;
             }
             let query = (*extension).query_device_ex?;
             let code = query(context, null_mut(), &raw mut device, size_of_val(&device));
-            let clock =
-                Clock { kilohertz: device.hca_core_clock, mask: device.completion_timestamp_mask };
+            let clock = NicClock {
+                kilohertz: device.hca_core_clock,
+                mask: device.completion_timestamp_mask,
+            };
             if code != 0 || clock.kilohertz == 0 || clock.mask == 0 {
                 return None;
             }
@@ -118,7 +120,7 @@ impl Completions {
     /// The queue is alive, and `context` is its own.
     pub unsafe fn poll(
         &mut self,
-        context: *mut abi::Context,
+        context: *mut abi::IbvContext,
         most: usize,
         is_receive: impl Fn(usize) -> bool,
     ) -> Result<Vec<Completed>> {
@@ -143,11 +145,11 @@ impl Completions {
     /// The order of calls is that of ibv_create_cq_ex(3).
     unsafe fn poll_timed(
         &mut self,
-        clock: Clock,
+        clock: NicClock,
         most: usize,
         is_receive: impl Fn(usize) -> bool,
     ) -> Result<Vec<Completed>> {
-        let queue = self.handle.cast::<abi::Queue>();
+        let queue = self.handle.cast::<abi::IbvCq>();
         let mut batch = Vec::new();
         // SAFETY: a queue with a clock is an extended one, and was made with these three fields.
         // They are read only between a poll that succeeded and its end.
@@ -159,7 +161,7 @@ impl Completions {
                 let mut entry = Completed { slot, status, byte_len: 0, src_qp: 0, stamp: None };
                 if status == 0 {
                     entry.stamp =
-                        Some(Stamp { ticks: ((*queue).read_completion_ts)(queue), clock });
+                        Some(CompletionTime { ticks: ((*queue).read_completion_ts)(queue), clock });
                 }
                 if status == 0 && is_receive(slot) {
                     entry.byte_len = ((*queue).read_byte_len)(queue);

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use self::abi::{Handle, Verbs};
-pub use self::completions::Stamp;
-use self::completions::{Completions, Timing};
+use self::abi::{Opaque, Verbs};
+pub use self::completions::CompletionTime;
+use self::completions::{ClockSource, CompletionQueue};
 pub use self::received::Received;
 use self::received::{HEADER_BYTES, KEPT_BYTES};
 
@@ -34,7 +34,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where a message goes, and how it is marked.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Route {
+pub struct Destination {
     pub peer: IpAddr,
     pub tos: u8,
     pub priority: u8,
@@ -50,22 +50,22 @@ pub struct Endpoint {
     port: u8,
     gid_index: u8,
     is_ipv4: bool,
-    context: *mut abi::Context,
-    domain: Handle,
+    context: *mut abi::IbvContext,
+    domain: Opaque,
     /// The NIC writes to it, so no reference to it is ever made.
     memory: *mut [u8],
     region: *mut abi::Region,
     channel: *mut abi::Channel,
-    completions: Completions,
-    queue_pairs: Vec<*mut abi::QueuePair>,
-    routes: HashMap<Route, Handle>,
+    completions: CompletionQueue,
+    queue_pairs: Vec<*mut abi::IbvQp>,
+    routes: HashMap<Destination, Opaque>,
     routes_since: Instant,
     free_slots: Vec<usize>,
     received: Vec<Received>,
     /// For each send slot.
     tickets: [Ticket; SEND_SLOTS],
     next_ticket: Ticket,
-    departures: Vec<(Ticket, Stamp)>,
+    departures: Vec<(Ticket, CompletionTime)>,
 }
 
 // SAFETY: libibverbs ties no object to a thread, and `&mut self` keeps out concurrent use.
@@ -88,7 +88,7 @@ fn done(code: c_int, what: &str) -> Result<()> {
 }
 
 /// Calls `work` with the devices for which libibverbs has a provider, and their names.
-fn with_devices<T>(verbs: &Verbs, work: impl FnOnce(Vec<(Handle, String)>) -> T) -> Result<T> {
+fn with_devices<T>(verbs: &Verbs, work: impl FnOnce(Vec<(Opaque, String)>) -> T) -> Result<T> {
     let mut count = 0;
     // SAFETY: the list has `count` devices with names, and is freed only after `work`.
     unsafe {
@@ -107,7 +107,7 @@ pub fn device_names() -> Result<BTreeSet<String>> {
     with_devices(abi::verbs()?, |devices| devices.into_iter().map(|(_, name)| name).collect())
 }
 
-fn open_device(verbs: &Verbs, name: &str) -> Result<*mut abi::Context> {
+fn open_device(verbs: &Verbs, name: &str) -> Result<*mut abi::IbvContext> {
     let context = with_devices(verbs, |devices| {
         let (device, _) = devices.into_iter().find(|(_, listed)| listed == name)?;
         // SAFETY: the device is in a list that is not freed yet, and once open it outlives that.
@@ -124,7 +124,7 @@ impl Endpoint {
         // An mlx5 with no free-running clock takes a timed completion queue, and then refuses a queue
         // pair on it (Linux 6.12, `get_ts_format` in drivers/infiniband/hw/mlx5/qp.c).
         let open = |timing| Self::open_with(device, port, gid, queue_pairs, timing);
-        open(Timing::ByNic).or_else(|_| open(Timing::None))
+        open(ClockSource::ByNic).or_else(|_| open(ClockSource::None))
     }
 
     fn open_with(
@@ -132,7 +132,7 @@ impl Endpoint {
         port: u8,
         gid: (u8, IpAddr),
         queue_pairs: usize,
-        timing: Timing,
+        timing: ClockSource,
     ) -> Result<Self> {
         let verbs = abi::verbs()?;
         let bytes = (RECEIVE_SLOTS + SEND_SLOTS) * SLOT_BYTES;
@@ -146,7 +146,7 @@ impl Endpoint {
             memory: Box::into_raw(vec![0; bytes].into_boxed_slice()),
             region: null_mut(),
             channel: null_mut(),
-            completions: Completions::NONE,
+            completions: CompletionQueue::NONE,
             queue_pairs: Vec::new(),
             routes: HashMap::new(),
             routes_since: Instant::now(),
@@ -171,7 +171,7 @@ impl Endpoint {
                 made((verbs.create_comp_channel)(context), "make a completion channel")?;
             let depth = RECEIVE_SLOTS + SEND_SLOTS;
             endpoint.completions =
-                Completions::new(verbs, context, endpoint.channel, depth, timing)?;
+                CompletionQueue::new(verbs, context, endpoint.channel, depth, timing)?;
         }
         for _ in 0..queue_pairs {
             endpoint.add_queue_pair(RECEIVE_SLOTS.div_ceil(queue_pairs))?;
@@ -200,8 +200,12 @@ impl Endpoint {
             (abi::QPS_RTR, 0),
             (abi::QPS_RTS, abi::QP_SQ_PSN),
         ] {
-            let mut attributes =
-                abi::Attributes { qp_state, qkey: QKEY, port_num: self.port, ..Default::default() };
+            let mut attributes = abi::QpAttributes {
+                qp_state,
+                qkey: QKEY,
+                port_num: self.port,
+                ..Default::default()
+            };
             // SAFETY: the queue pair was just made.
             let code =
                 unsafe { (self.verbs.modify_qp)(qp, &raw mut attributes, abi::QP_STATE | mask) };
@@ -219,10 +223,10 @@ impl Endpoint {
         self.memory.cast::<u8>().wrapping_add(slot * SLOT_BYTES)
     }
 
-    fn entry(&self, slot: usize, length: usize) -> abi::Entry {
+    fn entry(&self, slot: usize, length: usize) -> abi::ScatterEntry {
         // SAFETY: the region lives as long as `self`.
         let lkey = unsafe { (*self.region).lkey };
-        abi::Entry { addr: self.slot(slot) as u64, length: length as u32, lkey }
+        abi::ScatterEntry { addr: self.slot(slot) as u64, length: length as u32, lkey }
     }
 
     fn post_receive(&mut self, slot: usize) -> Result<()> {
@@ -245,7 +249,7 @@ impl Endpoint {
     pub fn send(
         &mut self,
         queue_pair: usize,
-        route: Route,
+        route: Destination,
         peer_qp: u32,
         start: &[u8],
         size: usize,
@@ -284,11 +288,11 @@ impl Endpoint {
     }
 
     /// When the sends that have completed since the last call left, if the NIC has timestamps.
-    pub fn take_departures(&mut self) -> Vec<(Ticket, Stamp)> {
+    pub fn take_departures(&mut self) -> Vec<(Ticket, CompletionTime)> {
         std::mem::take(&mut self.departures)
     }
 
-    fn address_handle(&mut self, route: Route) -> Result<Handle> {
+    fn address_handle(&mut self, route: Destination) -> Result<Opaque> {
         if self.routes.len() == MAX_ROUTES || self.routes_since.elapsed() > ROUTE_LIFE {
             self.wait_for_slots(SEND_SLOTS)?;
             self.forget_routes();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::completions::{Completed, Stamp};
+use super::completions::{Completed, CompletionTime};
 
 /// A UD receive starts with the packet's IP header, in this much room.
 pub(super) const HEADER_BYTES: usize = 40;
@@ -17,7 +17,7 @@ pub struct Received {
     pub ttl: u8,
     pub size: usize,
     pub start: Vec<u8>,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<CompletionTime>,
 }
 
 impl Received {

@@ -242,6 +242,10 @@ impl Tcp {
 }
 
 impl Port {
+    /// Two values of `state`, which has the kernel's names.
+    pub const ACTIVE: &str = "ACTIVE";
+    pub const DOWN: &str = "DOWN";
+
     pub fn name(&self) -> String {
         format!("{}/{}", self.device, self.port)
     }
@@ -251,9 +255,19 @@ impl Port {
         !self.is_iwarp && layer.is_none_or(|layer| layer.eq_ignore_ascii_case("ethernet"))
     }
 
+    /// Whether it can carry traffic. `None` if its state is unknown.
+    pub fn is_active(&self) -> Option<bool> {
+        self.state.as_ref().map(|state| state == Self::ACTIVE)
+    }
+
+    /// Whether it is known to have no link. A port can also be on its way from here to active.
+    pub fn is_down(&self) -> bool {
+        self.state.as_deref() == Some(Self::DOWN)
+    }
+
     /// From the like of "400 Gb/sec (4X NDR)". A port that is down shows some rate too.
     pub fn gigabits(&self) -> Option<f32> {
-        if self.state.as_deref() != Some("ACTIVE") {
+        if self.is_active() != Some(true) {
             return None;
         }
         self.rate.as_ref()?.split(' ').next()?.parse().ok()
@@ -261,7 +275,7 @@ impl Port {
 
     /// Zero for a port that is down. A VF or Soft-RoCE has no link of its own.
     pub fn megabits(&self) -> Option<u64> {
-        if self.state.as_deref() == Some("DOWN") {
+        if self.is_down() {
             return Some(0);
         }
         if self.is_software() || self.is_vf() {

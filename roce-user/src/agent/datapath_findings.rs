@@ -2,11 +2,11 @@
 
 use roce_audit::kinds;
 use roce_enforce::datapath::trial::Trial;
-use roce_enforce::datapath::{HookStatus, IdleRule, Inspection, Settings, View};
+use roce_enforce::datapath::{DatapathSettings, DatapathView, HookStatus, IdleRule, Inspection};
 use roce_model::text::{quoted, some_of};
 use roce_model::{Finding, Rocemark, Status, fix, worst_first};
 
-pub fn check(view: &View, inspection: &Inspection) -> Vec<Finding> {
+pub fn check(view: &DatapathView, inspection: &Inspection) -> Vec<Finding> {
     let settings = view.settings();
     let mut findings: Vec<Finding> = inspection.hooks.iter().filter_map(detached).collect();
     findings.extend(uninspected(inspection));
@@ -50,7 +50,7 @@ fn uninspected(inspection: &Inspection) -> Option<Finding> {
     Some(finding)
 }
 
-fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
+fn idle_rule(idle: &IdleRule, settings: &DatapathSettings) -> Finding {
     let option = match settings.interfaces.first() {
         None if settings.rdma.is_some() => "--rdma".into(),
         first => format!("-i {}", quoted(first.map_or("IFACE", |interface| &interface.name))),
@@ -71,7 +71,7 @@ fn idle_rule(idle: &IdleRule, settings: &Settings) -> Finding {
         ])
 }
 
-fn no_interface(settings: &Settings) -> Option<Finding> {
+fn no_interface(settings: &DatapathSettings) -> Option<Finding> {
     if settings.is_only_rdma() {
         return None;
     }

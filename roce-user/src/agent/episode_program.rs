@@ -18,7 +18,7 @@ use roce_model::text::{count, printable_path};
 use rustix::fs::{Access, MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::episode_queue::{EpisodeQueue, Notice};
+use super::episode_queue::{EpisodeMessage, EpisodeQueue};
 
 /// How long starts are still delivered, and their programs may run, once the daemon stops.
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct EpisodeProgram {
-    notices: Option<Sender<Notice>>,
+    notices: Option<Sender<EpisodeMessage>>,
     thread: Option<JoinHandle<()>>,
     /// When the daemon will have stopped.
     last_call: Arc<OnceLock<Instant>>,
@@ -59,7 +59,7 @@ impl EpisodeProgram {
     pub fn send(&self, episode: &Episode, record: Vec<u8>) {
         if let Some(notices) = &self.notices {
             // The thread ends early only by a panic, which has been reported.
-            let _ = notices.send(Notice::new(episode, record));
+            let _ = notices.send(EpisodeMessage::new(episode, record));
         }
     }
 }
@@ -82,7 +82,7 @@ struct Runner {
 }
 
 impl Runner {
-    fn serve(mut self, notices: &Receiver<Notice>) {
+    fn serve(mut self, notices: &Receiver<EpisodeMessage>) {
         let mut queue = EpisodeQueue::default();
         loop {
             notices.try_iter().for_each(|notice| queue.push(notice));
@@ -108,7 +108,7 @@ impl Runner {
         self.last_call.get().is_some_and(|last_call| Instant::now() >= *last_call)
     }
 
-    fn run(&mut self, notice: &Notice) -> Result<()> {
+    fn run(&mut self, notice: &EpisodeMessage) -> Result<()> {
         // A pipe would block on a program that does not read.
         let mut input = File::from(memfd_create("episode", MemfdFlags::CLOEXEC)?);
         input.write_all(&notice.record)?;

@@ -14,15 +14,15 @@ const MINUTE: Duration = Duration::from_secs(60);
 const MOST_WAITING: usize = 1024;
 
 /// An episode's kind, subject and start.
-type Key = (&'static Kind, String, u64);
+type EpisodeId = (&'static Kind, String, u64);
 
-pub struct Notice {
-    key: Key,
+pub struct EpisodeMessage {
+    key: EpisodeId,
     pub is_end: bool,
     pub record: Vec<u8>,
 }
 
-impl Notice {
+impl EpisodeMessage {
     pub fn new(episode: &Episode, record: Vec<u8>) -> Self {
         let key = (episode.peak.kind, episode.peak.subject.clone(), episode.start.to_bits());
         Self { key, is_end: episode.end.is_some(), record }
@@ -31,18 +31,18 @@ impl Notice {
 
 #[derive(Default)]
 pub struct EpisodeQueue {
-    waiting: VecDeque<Notice>,
+    waiting: VecDeque<EpisodeMessage>,
     /// The episodes whose starts are among `waiting`.
-    unstarted: BTreeSet<Key>,
+    unstarted: BTreeSet<EpisodeId>,
     /// Those whose starts were delivered, and whose ends are owed.
-    started: BTreeSet<Key>,
+    started: BTreeSet<EpisodeId>,
     /// When starts were delivered, within the last minute.
     recent: VecDeque<Instant>,
     refused: usize,
 }
 
 impl EpisodeQueue {
-    pub fn push(&mut self, notice: Notice) {
+    pub fn push(&mut self, notice: EpisodeMessage) {
         let is_taken = if notice.is_end {
             self.started.contains(&notice.key) || self.unstarted.contains(&notice.key)
         } else if self.unstarted.len() < MOST_WAITING {
@@ -63,10 +63,10 @@ impl EpisodeQueue {
     }
 
     /// The oldest record that may be delivered at `now`.
-    pub fn pop(&mut self, now: Instant, takes_starts: bool) -> Option<Notice> {
+    pub fn pop(&mut self, now: Instant, takes_starts: bool) -> Option<EpisodeMessage> {
         self.recent.retain(|&time| now - time < MINUTE);
         let may_start = takes_starts && self.recent.len() < STARTS_A_MINUTE;
-        let is_due = |notice: &Notice| {
+        let is_due = |notice: &EpisodeMessage| {
             if notice.is_end { self.started.contains(&notice.key) } else { may_start }
         };
         let notice = self.waiting.remove(self.waiting.iter().position(is_due)?)?;
@@ -90,9 +90,9 @@ impl EpisodeQueue {
 mod tests {
     use super::*;
 
-    fn notice(number: usize, is_end: bool) -> Notice {
+    fn notice(number: usize, is_end: bool) -> EpisodeMessage {
         let key = (roce_audit::kinds::UNCONFIRMED, number.to_string(), 0);
-        Notice { key, is_end, record: Vec::new() }
+        EpisodeMessage { key, is_end, record: Vec::new() }
     }
 
     #[test]

@@ -24,13 +24,13 @@ const REQUEST_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
-pub enum Page {
+pub enum HttpPage {
     Metrics,
     Health,
 }
 
 /// The answer is the page, or why the service is unhealthy.
-pub type PageRequest = (Page, oneshot::Sender<Result<String, String>>);
+pub type PageRequest = (HttpPage, oneshot::Sender<Result<String, String>>);
 
 pub async fn serve(listener: TcpListener, requests: mpsc::UnboundedSender<PageRequest>) {
     let mut connections: VecDeque<JoinHandle<_>> = VecDeque::new();
@@ -70,8 +70,8 @@ async fn respond(
     requests: mpsc::UnboundedSender<PageRequest>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let page = match request.uri().path() {
-        "/metrics" => Some(Page::Metrics),
-        "/healthz" => Some(Page::Health),
+        "/metrics" => Some(HttpPage::Metrics),
+        "/healthz" => Some(HttpPage::Health),
         _ => None,
     };
     let (status, body) = match (page, request.method()) {

@@ -10,9 +10,9 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use roce_enforce::datapath::rdma::{Counts, NO_MODULE, ProbeState, RdmaStatus};
+use roce_enforce::datapath::rdma::{NO_MODULE, ProbeState, RdmaStatus, VerbsCounts};
 use roce_enforce::datapath::{
-    Attachment, CgroupWatch, HookStatus, Inspection, Promiscuous, Settings,
+    Attachment, CgroupWatch, DatapathSettings, HookStatus, Inspection, Promiscuous,
 };
 use roce_linux::netlink::{Socket, link};
 use roce_model::Finding;
@@ -116,7 +116,7 @@ struct KeeperThread {
     wakeup: Arc<OwnedFd>,
     tell: UnboundedSender<KeeperEvent>,
     /// A copy of the settings in force, and their generation.
-    settings: Settings,
+    settings: DatapathSettings,
     generation: u64,
     inspection: Inspection,
     /// The hooks whose loss has been logged.
@@ -133,7 +133,7 @@ impl KeeperThread {
             cgroups: CgroupWatch::new().ok(),
             wakeup,
             tell,
-            settings: Settings::default(),
+            settings: DatapathSettings::default(),
             generation: 0,
             inspection: Inspection::default(),
             known_detached: Vec::new(),
@@ -337,7 +337,7 @@ fn log_rdma(status: &RdmaStatus) {
         log::info!("there is no RDMA device yet, and {NO_MODULE}");
     }
     for Finding { subject, message, cause, fix, .. } in
-        probe_findings::check(status, &Counts::default())
+        probe_findings::check(status, &VerbsCounts::default())
     {
         let more: String = [cause, fix.map(|fix| fix.to_string())]
             .iter()

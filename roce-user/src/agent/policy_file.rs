@@ -12,7 +12,7 @@ use roce_model::text::printable_path;
 
 /// One look at the file: its policy or why it has none, and which file it was.
 #[derive(Clone, PartialEq)]
-struct Look {
+struct FileVersion {
     policy: Result<Policy, String>,
     inode: Option<u64>,
 }
@@ -20,8 +20,8 @@ struct Look {
 pub struct PolicyFile {
     path: PathBuf,
     /// The look that was last acted on, and the latest one.
-    handled: Look,
-    latest: Look,
+    handled: FileVersion,
+    latest: FileVersion,
 }
 
 impl PolicyFile {
@@ -29,7 +29,7 @@ impl PolicyFile {
     pub fn of(policy: &Policy) -> Option<Self> {
         let path = policy.path.clone()?;
         let inode = path.metadata().ok().map(|file| file.ino());
-        let look = Look { policy: Ok(policy.clone()), inode };
+        let look = FileVersion { policy: Ok(policy.clone()), inode };
         Some(Self { path, handled: look.clone(), latest: look })
     }
 
@@ -64,9 +64,9 @@ impl PolicyFile {
         }))
     }
 
-    fn look(&self) -> Look {
+    fn look(&self) -> FileVersion {
         let inode = self.path.metadata().ok().map(|file| file.ino());
-        Look { policy: self.read().map_err(|error| format!("{error:#}")), inode }
+        FileVersion { policy: self.read().map_err(|error| format!("{error:#}")), inode }
     }
 
     fn read(&self) -> Result<Policy> {

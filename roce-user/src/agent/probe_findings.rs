@@ -3,7 +3,7 @@
 use roce_audit::host::tos_as_dscp;
 use roce_audit::kinds;
 use roce_common::verbs::maps::Outcome;
-use roce_enforce::datapath::rdma::{Counts, NO_MODULE, Power, ProbeState, RdmaStatus};
+use roce_enforce::datapath::rdma::{NO_MODULE, Power, ProbeState, RdmaStatus, VerbsCounts};
 use roce_model::host::Port;
 use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
@@ -21,7 +21,7 @@ fn attach_again() -> Fix {
     ]
 }
 
-pub fn check(status: &RdmaStatus, counts: &Counts) -> Vec<Finding> {
+pub fn check(status: &RdmaStatus, counts: &VerbsCounts) -> Vec<Finding> {
     let mut findings = Vec::from_iter(not_attached(status));
     if status.state == ProbeState::Attached {
         findings.extend(cannot_rewrite(status));
@@ -167,7 +167,7 @@ fn renamed_ports(status: &RdmaStatus) -> Option<Finding> {
     Some(finding)
 }
 
-fn left_alone(status: &RdmaStatus, counts: &Counts) -> Option<Finding> {
+fn left_alone(status: &RdmaStatus, counts: &VerbsCounts) -> Option<Finding> {
     let reasons = [
         (counts.with(Outcome::Undecided), "may match a rule that asks for a source or a VLAN"),
         (counts.with(Outcome::UnknownPort), "came on a device that was not yet known"),
@@ -186,7 +186,7 @@ fn left_alone(status: &RdmaStatus, counts: &Counts) -> Option<Finding> {
     Some(finding.fix(fix![Rocemark::Qps, " shows the class of each queue pair"]))
 }
 
-fn unrecorded(counts: &Counts) -> Option<Finding> {
+fn unrecorded(counts: &VerbsCounts) -> Option<Finding> {
     if counts.unfinished == 0 {
         return None;
     }

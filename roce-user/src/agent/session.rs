@@ -17,14 +17,14 @@ use tokio::time::{
     Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout,
 };
 
-use super::http::{Page, PageRequest};
+use super::http::{HttpPage, PageRequest};
 use super::{Entries, Report, StdoutQueue};
 use crate::agent::recorder::Recorder;
 use crate::agent::{EpisodeProgram, Keeper, KeeperEvent};
 use crate::output::{episode, is_closed_pipe, metrics};
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
-use crate::sources::sniffer::Ending;
+use crate::sources::sniffer::CaptureEnd;
 
 const TICK: Duration = Duration::from_secs(1);
 /// An inspection older than this says nothing any more.
@@ -53,7 +53,7 @@ pub struct Session {
     pub stop: Stop,
     pub hangup: Signal,
     /// Where a capture on standard input is all that there is to watch.
-    pub input_ended: Option<oneshot::Receiver<Ending>>,
+    pub input_ended: Option<oneshot::Receiver<CaptureEnd>>,
     /// Why the last poll failed. It is logged once, and not at every interval.
     pub last_failure: Option<String>,
     pub requests: mpsc::UnboundedReceiver<PageRequest>,
@@ -184,8 +184,8 @@ impl Session {
         }
     }
 
-    fn answer(&self, page: Page) -> Result<String, String> {
-        if matches!(page, Page::Metrics) {
+    fn answer(&self, page: HttpPage) -> Result<String, String> {
+        if matches!(page, HttpPage::Metrics) {
             let history = self.recorder.as_ref().map(|recorder| &*recorder.health);
             return Ok(metrics::render(&self.pipeline, history, self.options.metrics_flows));
         }

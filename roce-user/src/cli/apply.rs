@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use roce_enforce::apply;
-use roce_enforce::apply::{Access, Change, Journal, Outcome, Usage, Work};
+use roce_enforce::apply::{ChangeOutcome, Journal, JournalAccess, SettingChange, Usage, Work};
 use roce_linux::host::{Configfs, read_settings};
 use roce_model::host::Snapshot;
 use roce_model::text::count;
@@ -96,42 +96,42 @@ impl Apply {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> JournalAccess {
         if self.dry_run {
-            Access::Look
+            JournalAccess::Look
         } else if self.revert {
-            Access::Revert(self.lock_timeout)
+            JournalAccess::Revert(self.lock_timeout)
         } else {
-            Access::Apply(self.lock_timeout)
+            JournalAccess::Apply(self.lock_timeout)
         }
     }
 
-    fn summary(&self, changes: &[Change]) -> String {
+    fn summary(&self, changes: &[SettingChange]) -> String {
         let done = if self.dry_run {
-            format!("{} would change", number(changes, Outcome::WouldChange))
+            format!("{} would change", number(changes, ChangeOutcome::WouldChange))
         } else {
-            format!("{} changed", number(changes, Outcome::Changed))
+            format!("{} changed", number(changes, ChangeOutcome::Changed))
         };
         let mut summary = format!(
             "{done}, {} as wanted, {} lacking, {} refused",
-            number(changes, Outcome::Unchanged),
-            number(changes, Outcome::Lacking),
-            number(changes, Outcome::Refused)
+            number(changes, ChangeOutcome::Unchanged),
+            number(changes, ChangeOutcome::Lacking),
+            number(changes, ChangeOutcome::Refused)
         );
         if self.only_idle {
-            summary += &format!(", {} skipped", number(changes, Outcome::Skipped));
+            summary += &format!(", {} skipped", number(changes, ChangeOutcome::Skipped));
         }
         summary + "."
     }
 
-    fn judge(&self, changes: &[Change], journal: &Journal) -> Result<()> {
-        let refused = number(changes, Outcome::Refused);
+    fn judge(&self, changes: &[SettingChange], journal: &Journal) -> Result<()> {
+        let refused = number(changes, ChangeOutcome::Refused);
         ensure!(
             refused == 0,
             "{} could not be made; the reasons are listed above",
             count(refused, "setting")
         );
-        let lacking = number(changes, Outcome::Lacking);
+        let lacking = number(changes, ChangeOutcome::Lacking);
         ensure!(
             !self.revert || self.dry_run || lacking == 0,
             "{} could not be restored: try again when it is back, or else delete {}",
@@ -142,7 +142,7 @@ impl Apply {
     }
 }
 
-fn number(changes: &[Change], outcome: Outcome) -> usize {
+fn number(changes: &[SettingChange], outcome: ChangeOutcome) -> usize {
     changes.iter().filter(|change| change.outcome == outcome).count()
 }
 

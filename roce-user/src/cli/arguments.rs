@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
 use roce_enforce::counter_sets::QpSelection;
-use roce_enforce::datapath::{DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, Request, TcAttach};
+use roce_enforce::datapath::{AttachRequest, DEFAULT_PIN_DIR, Hook, MAX_FLOWS, PinDir, TcAttach};
 use roce_model::flows::{Filter, Protocol, SortKey};
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Mode, Policy, Tos};
@@ -18,7 +18,7 @@ use strum::{EnumMessage, VariantArray};
 use super::Common;
 use super::confirm::confirm;
 use crate::output::{Selection, stderr};
-use crate::sources::nic::{RecordSource, Sampler, Scope};
+use crate::sources::nic::{NicScope, RecordSource, Sampler};
 
 pub const EPISODE_HOLD: &str = "10s";
 
@@ -35,7 +35,7 @@ pub struct Attaching {
     #[arg(long, value_parser = choice::<Mode>(), ignore_case = true)]
     pub mode: Option<Mode>,
     /// Where ingress is handled [default: tc]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = choice::<Hook>(), ignore_case = true)]
     pub hook: Option<Hook>,
     /// Room in the flow table [default: 65536]
     #[arg(long, value_name = "N", value_parser = flow_count())]
@@ -44,7 +44,7 @@ pub struct Attaching {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub idle_timeout: Option<Duration>,
     /// How to attach to tc
-    #[arg(long, value_enum, default_value_t, value_name = "HOW")]
+    #[arg(long, value_parser = choice::<TcAttach>(), default_value = "auto", value_name = "HOW")]
     tc_attach: TcAttach,
     /// Allow a policy that can cut off SSH; without this it takes a yes on a terminal
     #[arg(short, long)]
@@ -61,7 +61,7 @@ pub enum Rdma {
 
 impl Attaching {
     /// Refuses a request that can lock the operator out, unless they agree.
-    pub fn guard(&self, request: &Request) -> Result<()> {
+    pub fn guard(&self, request: &AttachRequest) -> Result<()> {
         let Some(warning) = request.lockout() else { return Ok(()) };
         log::warn!("{warning}");
         stderr::drain();
@@ -73,8 +73,8 @@ impl Attaching {
         common: &Common,
         policy: &Policy,
         excluding: &Excluding,
-    ) -> Result<Request> {
-        Ok(Request {
+    ) -> Result<AttachRequest> {
+        Ok(AttachRequest {
             patterns: self.interfaces.clone(),
             rdma: self.rdma.map(|_| excluding.exclude.clone()),
             rdma_only_observes: self.rdma == Some(Rdma::Observe),
@@ -86,7 +86,7 @@ impl Attaching {
             tc_attach: self.tc_attach,
             may_lock_out: self.yes,
             root: common.root.clone(),
-            ..Request::new(&[], policy.clone(), policy.mode)
+            ..AttachRequest::new(&[], policy.clone(), policy.mode)
         })
     }
 }
@@ -215,12 +215,12 @@ impl QueuePairs {
     pub fn sampler(
         &self,
         common: &Common,
-        scope: Scope,
+        scope: NicScope,
         record: RecordSource,
         follows: bool,
     ) -> Result<Sampler> {
         let scope =
-            Scope { queue_pairs: true, qp_counters: self.counters(), ..scope.with_journals() };
+            NicScope { queue_pairs: true, qp_counters: self.counters(), ..scope.with_journals() };
         let mut sampler = Sampler::new(common.root()?, scope).with_record(record);
         if follows
             && !self.no_probe
@@ -233,8 +233,8 @@ impl QueuePairs {
     }
 }
 
-/// Parses one of the model's enums, which know nothing of clap. Their comments are the help.
-fn choice<T>() -> impl TypedValueParser<Value = T>
+/// Parses an enum of a crate that knows nothing of clap. Its comments are the help.
+pub fn choice<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantArray + EnumMessage + Into<&'static str> + Copy + Send + Sync,
 {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use roce_enforce::datapath::{Attachment, Request, Settings, trial};
+use roce_enforce::datapath::{AttachRequest, Attachment, DatapathSettings, trial};
 use roce_enforce::{counter_sets, datapath};
 use roce_linux::host::{Configfs, read_settings};
 use roce_linux::{Root, nldev};
@@ -85,7 +85,7 @@ impl Attach {
             self.attaching.rdma.is_some() || !self.excluding.is_given(),
             "--exclude concerns RDMA devices: give --rdma"
         );
-        let request = Request {
+        let request = AttachRequest {
             pins: Some(pins.clone()),
             follows: false,
             revert_after: self.revert_after,
@@ -117,7 +117,7 @@ impl Attach {
         // To start writing to jobs takes a word. A mode that is set for interfaces, now or later, is
         // not one.
         let holds_back =
-            |pinned: &Settings| pinned.rdma.as_ref().is_none_or(|rdma| rdma.only_observes);
+            |pinned: &DatapathSettings| pinned.rdma.as_ref().is_none_or(|rdma| rdma.only_observes);
         let asks_to_write = self.attaching.mode.is_some_and(|mode| mode != Mode::Observe);
         let only_observes = !asks_to_write && pinned.as_ref().is_some_and(holds_back);
         let (rdma, option) = if only_observes {

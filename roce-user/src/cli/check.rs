@@ -8,7 +8,7 @@ use roce_audit::fleet::Fleet;
 use roce_audit::job::{Around, Correction};
 use roce_audit::switch::Switch;
 use roce_enforce::configfs;
-use roce_enforce::datapath::View;
+use roce_enforce::datapath::DatapathView;
 use roce_formats::mlnx_qos;
 use roce_formats::stored::{load_snapshot, snapshot_text};
 use roce_linux::Root;
@@ -22,7 +22,7 @@ use roce_model::{Finding, Status};
 use super::arguments::{Excluding, Pinned};
 use super::{Common, snapshot};
 use crate::output::Format;
-use crate::sources::nic::{RecordSource, Sampler, Scope};
+use crate::sources::nic::{NicScope, RecordSource, Sampler};
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
@@ -203,7 +203,7 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     );
     let Some(owner) = owner else { return Ok(findings) };
 
-    let sampler = Sampler::new(root.clone(), Scope::with_queue_pairs(policy));
+    let sampler = Sampler::new(root.clone(), NicScope::with_queue_pairs(policy));
     let sample = sampler.with_record(RecordSource::Pinned(pinned.pins())).sample();
     let all = sample.queue_pairs.as_deref().unwrap_or_default();
     let is_its = |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.is_flow();
@@ -216,7 +216,7 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
 
 /// The RDMA devices on which the verbs probe corrects classes now, and how.
 fn corrected(root: &Root, pinned: &Pinned) -> Option<(Vec<String>, Correction)> {
-    let view = View::open(pinned.pins()).ok()?;
+    let view = DatapathView::open(pinned.pins()).ok()?;
     let status = view.inspect(&root.path("/")).ok()?.rdma?;
     let policy = view.settings().policy().ok()?;
     // A rule may ask for another class, by an address that is not known yet.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
 use roce_diagnose::explain::{Answer, explain};
-use roce_enforce::datapath::{Attachment, Inspection, Request};
+use roce_enforce::datapath::{AttachRequest, Attachment, Inspection};
 use roce_linux::clock::now;
 use roce_model::Turn;
 use roce_model::flows::{Flow, SortKey};
@@ -148,9 +148,9 @@ fn pass<const N: usize>(
     let mut attachments = Vec::new();
     for (end, mode) in ends {
         attachments.push(fabric.at(end, || {
-            Attachment::start(Request {
+            Attachment::start(AttachRequest {
                 max_flows: Some(1024),
-                ..Request::new(&[end], policy.clone(), mode)
+                ..AttachRequest::new(&[end], policy.clone(), mode)
             })
         })?);
     }

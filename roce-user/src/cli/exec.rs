@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, bail};
 use roce_audit::host::tos_as_dscp;
 use roce_common::packet::ecn;
-use roce_enforce::datapath::rdma::Notice;
+use roce_enforce::datapath::rdma::ClassNotice;
 use roce_enforce::exec::{Classes, FabricClass, FabricMap};
 use roce_linux::Root;
 use roce_linux::host::inventory;
@@ -15,7 +15,7 @@ use roce_model::policy::{Dscp, Policy, Tos, matches_any};
 use roce_model::text::{printable, some_of};
 
 use super::Common;
-use super::arguments::{MaybeTos, tos};
+use super::arguments::{MaybeTos, choice, tos};
 
 /// Start a job in its own traffic class, also on hardware NICs; the host is left alone
 #[derive(clap::Args)]
@@ -36,10 +36,10 @@ pub struct Exec {
     #[arg(long, value_name = "N", allow_negative_numbers = true, group = "class")]
     dscp: Option<Dscp>,
     /// One of libfabric's traffic classes
-    #[arg(long, value_enum, value_name = "CLASS", ignore_case = true, group = "class")]
+    #[arg(long, value_parser = choice::<FabricClass>(), value_name = "CLASS", ignore_case = true, group = "class")]
     fi_class: Option<FabricClass>,
     /// What that class is turned into
-    #[arg(long, value_enum, value_name = "MAP", default_value_t, requires = "fi_class")]
+    #[arg(long, value_parser = choice::<FabricMap>(), value_name = "MAP", default_value = "dscp", requires = "fi_class")]
     fi_map: FabricMap,
     /// The job and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
@@ -62,7 +62,7 @@ impl Exec {
             // A job that chose no class of its own may get another from the probe: that is the
             // site's policy at work.
             let own = classes.kept.values().copied().filter(|tos| tos.dscp() != roce.dscp);
-            let notices = Notice::in_force(&root);
+            let notices = ClassNotice::in_force(&root);
             let is_of_other_policy =
                 common.policy.is_some() && notices.iter().any(|notice| notice.dscp != roce.dscp);
             let named = asked.or(is_of_other_policy.then_some(tos));
@@ -104,7 +104,7 @@ impl Exec {
 
 fn require_to_last(
     chosen: impl Iterator<Item = Tos>,
-    notices: &[Notice],
+    notices: &[ClassNotice],
     root: &Root,
 ) -> Result<()> {
     for asked in chosen {

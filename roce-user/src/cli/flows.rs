@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_common::key::FlowKey;
-use roce_enforce::datapath::{Inspection, PinDir, View};
+use roce_enforce::datapath::{DatapathView, Inspection, PinDir};
 use roce_linux::clock::now;
 use roce_model::Turn;
 use roce_model::flows::{Owners, SourceKind};
@@ -16,7 +16,7 @@ use super::{Common, Out};
 use crate::output::{Format, Selection, ce_notes};
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
-use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
+use crate::sources::nic::{Nic, NicRole, NicScope, RecordSource, Sampler};
 
 /// Two looks this far apart give rates, and tell which flows stand still.
 pub const PAUSE: Duration = Duration::from_millis(200);
@@ -39,15 +39,15 @@ pub struct Flows {
 /// Watches `view` under the policy that it enforces, with the RDMA ports behind its interfaces.
 pub fn pipeline_of(
     common: &Common,
-    view: View,
+    view: DatapathView,
     inspection: Inspection,
-    role: Role,
-    adjust: fn(Scope) -> Scope,
+    role: NicRole,
+    adjust: fn(NicScope) -> NicScope,
 ) -> Result<Pipeline> {
     let policy =
         if common.policy.is_some() { common.load_policy()? } else { view.settings().policy()? };
     common.announce(&policy);
-    let scope = Scope {
+    let scope = NicScope {
         ports: PortFilter {
             only: if view.settings().rdma.is_some() {
                 Vec::new()
@@ -56,7 +56,7 @@ pub fn pipeline_of(
             },
             ..PortFilter::of(&policy)
         },
-        ..Scope::with_queue_pairs(&policy)
+        ..NicScope::with_queue_pairs(&policy)
     };
     let mut pipeline = Pipeline::new(policy);
     let sampler = Sampler::new(common.root()?, adjust(scope)).with_record(record_of(&view));
@@ -67,7 +67,7 @@ pub fn pipeline_of(
 }
 
 /// The record of `view`'s own verbs probe, or else of the one in the usual place.
-pub fn record_of(view: &View) -> RecordSource {
+pub fn record_of(view: &DatapathView) -> RecordSource {
     match (view.pins(), view.state().rdma()) {
         (Some(pins), _) => RecordSource::Pinned(pins.clone()),
         (None, Ok(maps)) => RecordSource::Own(maps.clone()),
@@ -78,17 +78,18 @@ pub fn record_of(view: &View) -> RecordSource {
 pub fn open(
     common: &Common,
     pins: PinDir,
-    role: Role,
-    adjust: fn(Scope) -> Scope,
+    role: NicRole,
+    adjust: fn(NicScope) -> NicScope,
 ) -> Result<Pipeline> {
-    let view = View::open(pins)?;
+    let view = DatapathView::open(pins)?;
     let inspection = view.inspect(&common.root)?;
     pipeline_of(common, view, inspection, role, adjust)
 }
 
 impl Flows {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let mut pipeline = open(common, self.pinned.pins_for(common), Role::Once, |scope| scope)?;
+        let mut pipeline =
+            open(common, self.pinned.pins_for(common), NicRole::Once, |scope| scope)?;
         let selection = self.choosing.selection();
         let turn = if self.drain { Turn::Drain } else { Turn::Look };
         pipeline.poll(turn)?;

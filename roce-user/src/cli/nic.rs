@@ -17,7 +17,7 @@ use super::sampling::{Sampling, no_ports, pipeline_of};
 use super::{Common, Out};
 use crate::output::{Format, PortRecord, Rails};
 use crate::pipeline::Pipeline;
-use crate::sources::nic::{Sampler, Scope};
+use crate::sources::nic::{NicScope, Sampler};
 
 /// Show the RDMA ports' own counters: throughput, CE, CNPs, loss and pauses
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ impl Nic {
             return self.read_files(common, policy);
         }
         let extent = if self.raw { Extent::All } else { Extent::Useful };
-        let sampler = Sampler::new(root, Scope { extent, ..self.sampling.scope(&policy) });
+        let sampler = Sampler::new(root, NicScope { extent, ..self.sampling.scope(&policy) });
         let mut pipeline = pipeline_of(policy, sampler)?;
         let mut is_first = true;
         let mut rails = Rails::default();

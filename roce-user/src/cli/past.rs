@@ -22,7 +22,7 @@ use crate::output::past::TroubledFlow;
 use crate::output::times::{in_full, length, time_of_day};
 use crate::output::{Format, JobRecord, PortRecord, QpRecord, SwitchPort};
 use crate::pipeline::Pipeline;
-use crate::sources::nic::Scope;
+use crate::sources::nic::NicScope;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Looking back")]
@@ -43,7 +43,7 @@ pub struct Past {
 pub struct Replay {
     pipeline: Pipeline,
     span: Span,
-    scope: Scope,
+    scope: NicScope,
 }
 
 impl Past {
@@ -56,7 +56,7 @@ impl Past {
         &self,
         common: &Common,
         policy: Policy,
-        scope: Scope,
+        scope: NicScope,
         show: impl FnOnce(&mut Replay, &mut Out) -> Result<()>,
     ) -> Result<()> {
         let path = self.history.clone().unwrap_or_else(|| common.root.join(history::DEFAULT_PATH));

@@ -16,7 +16,7 @@ use roce_model::{Finding, Turn};
 use super::Out;
 use super::arguments::{EPISODE_HOLD, Excluding, duration};
 use crate::pipeline::Pipeline;
-use crate::sources::nic::{self, Role, Sampler, Scope};
+use crate::sources::nic::{self, NicRole, NicScope, Sampler};
 
 #[derive(clap::Args)]
 pub struct Sampling {
@@ -44,14 +44,14 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn scope(&self, policy: &Policy) -> Scope {
-        Scope {
+    pub fn scope(&self, policy: &Policy) -> NicScope {
+        NicScope {
             ports: PortFilter {
                 exclude: self.excluding.patterns(policy),
                 only: self.interfaces.clone(),
             },
             takes_tos: policy.host.takes_tos.clone(),
-            ..Scope::default()
+            ..NicScope::default()
         }
     }
 
@@ -103,7 +103,7 @@ impl Sampling {
 
 pub fn pipeline_of(policy: Policy, sampler: Sampler) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(policy);
-    pipeline.sources.nic = Some(nic::Nic::watch(sampler, Role::Main)?);
+    pipeline.sources.nic = Some(nic::Nic::watch(sampler, NicRole::Main)?);
     pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
     Ok(pipeline)
 }

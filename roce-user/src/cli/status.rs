@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use roce_diagnose::{findings_of, is_gap};
-use roce_enforce::datapath::{PinDir, View};
+use roce_enforce::datapath::{DatapathView, PinDir};
 use roce_linux::host::{Configfs, read_settings};
 use roce_model::text::{count, printable_path, some_of};
 use roce_model::{Window, worst_first};
@@ -33,7 +33,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         common.print(|out| show_nothing(out, pin_dir))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let view = View::open(pins)?;
+    let view = DatapathView::open(pins)?;
     let settings = view.settings();
     let policy = settings.policy()?;
     let inspection = view.inspect(&common.root)?;

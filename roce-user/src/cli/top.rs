@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event;
 use roce_enforce::datapath::{
-    Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Inspection, Request,
+    AttachRequest, Attachment, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Inspection,
 };
 use roce_linux::signals::{Stop, runtime};
 use roce_model::Turn;
@@ -19,7 +19,7 @@ use crate::output::Look;
 use crate::output::top::Screen;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
-use crate::sources::nic::{Nic, RecordSource, Role, Sampler, Scope};
+use crate::sources::nic::{Nic, NicRole, NicScope, RecordSource, Sampler};
 use crate::sources::sniffer::{self, Limits, Opened};
 
 /// How soon a signal is noticed.
@@ -60,11 +60,11 @@ impl Top {
         );
         let mut own = None;
         if !self.interfaces.is_empty() {
-            own = Some(Attachment::start(Request {
+            own = Some(Attachment::start(AttachRequest {
                 patterns: self.interfaces.clone(),
                 follows: false,
                 root: common.root.clone(),
-                ..Request::new(&[], common.load_policy()?, Mode::Observe)
+                ..AttachRequest::new(&[], common.load_policy()?, Mode::Observe)
             })?);
         }
         let mut pipeline = match (&own, &self.capture) {
@@ -72,8 +72,8 @@ impl Top {
                 common,
                 own.view()?,
                 Inspection::default(),
-                Role::Beside,
-                Scope::with_journals,
+                NicRole::Beside,
+                NicScope::with_journals,
             )?,
             (None, Some(name)) => self.captured(common, name)?,
             (None, None) => self.pinned_or_ports(common)?,
@@ -90,13 +90,13 @@ impl Top {
         let mut pipeline = Pipeline::new(common.policy()?);
         if !capture.is_standard_input() {
             let device = sniffer::rdma_port(&root, name).map_or(name, |(device, _)| device);
-            let scope = Scope {
+            let scope = NicScope {
                 ports: PortFilter { only: vec![device.into()], exclude: Vec::new() },
-                ..Scope::with_queue_pairs(&pipeline.policy).with_journals()
+                ..NicScope::with_queue_pairs(&pipeline.policy).with_journals()
             };
             let record = RecordSource::Pinned(self.pinned.pins());
             pipeline.sources.nic =
-                Some(Nic::watch(Sampler::new(root, scope).with_record(record), Role::Beside)?);
+                Some(Nic::watch(Sampler::new(root, scope).with_record(record), NicRole::Beside)?);
         }
         let limits = Limits {
             max_flows: DEFAULT_FLOWS,
@@ -112,16 +112,16 @@ impl Top {
         let pins = self.pinned.pins();
         if !pins.has_state().unwrap_or(false) {
             let policy = common.load_policy()?;
-            let scope = Scope::with_queue_pairs(&policy).with_journals();
+            let scope = NicScope::with_queue_pairs(&policy).with_journals();
             let sampler = Sampler::new(common.root()?, scope);
             if sampler.has_devices() {
                 common.announce(&policy);
                 let mut pipeline = Pipeline::new(policy);
-                pipeline.sources.nic = Some(Nic::watch(sampler, Role::Beside)?);
+                pipeline.sources.nic = Some(Nic::watch(sampler, NicRole::Beside)?);
                 return Ok(pipeline);
             }
         }
-        flows::open(common, pins, Role::Beside, Scope::with_journals)
+        flows::open(common, pins, NicRole::Beside, NicScope::with_journals)
     }
 
     fn show(

@@ -10,7 +10,7 @@ use roce_model::policy::Policy;
 
 use super::Common;
 use super::arguments::{Excluding, Pinned, duration};
-use crate::sources::nic::{RecordSource, Sampler, Scope};
+use crate::sources::nic::{NicScope, RecordSource, Sampler};
 
 #[derive(clap::Args)]
 pub struct Watch {
@@ -41,9 +41,9 @@ impl Watch {
         let after = take_snapshot(&root, &exclude, configfs::OPEN, Duration::ZERO);
         let sampler = Sampler::new(
             root,
-            Scope {
+            NicScope {
                 ports: PortFilter { exclude, ..PortFilter::of(policy) },
-                ..Scope::with_queue_pairs(policy)
+                ..NicScope::with_queue_pairs(policy)
             },
         );
         let sample = sampler.with_record(RecordSource::Pinned(self.pinned.pins())).sample();

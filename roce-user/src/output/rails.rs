@@ -50,10 +50,7 @@ impl<W: Write> Printer<W> {
         let mut alike: BTreeMap<_, Vec<&Meter>> = BTreeMap::new();
         for meter in ports {
             let port = &meter.port;
-            if port.is_roce()
-                && port.state.as_deref() != Some("DOWN")
-                && !with_gaps.contains(&port.name())
-            {
+            if port.is_roce() && !port.is_down() && !with_gaps.contains(&port.name()) {
                 alike.entry(&port.rate).or_default().push(meter);
             }
         }

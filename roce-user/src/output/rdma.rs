@@ -2,7 +2,7 @@
 
 use roce_common::verbs::maps::{Outcome, Subject};
 use roce_enforce::datapath::rdma::ProbeState;
-use roce_enforce::datapath::{Inspection, View};
+use roce_enforce::datapath::{DatapathView, Inspection};
 use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use serde::Serialize;
@@ -45,7 +45,7 @@ pub fn outcome_name(outcome: Outcome) -> &'static str {
 
 impl RdmaRecord {
     /// `None` unless the probe is asked for.
-    pub fn of(view: &View, inspection: &Inspection) -> Option<Self> {
+    pub fn of(view: &DatapathView, inspection: &Inspection) -> Option<Self> {
         let status = inspection.rdma.as_ref()?;
         let counts = view.rdma_counts().unwrap_or_default();
         let all = |subject| Outcome::ALL.iter().map(|&outcome| counts.get(subject, outcome)).sum();

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use roce_enforce::apply::{Change, Outcome};
+use roce_enforce::apply::{ChangeOutcome, SettingChange};
 use roce_enforce::datapath::{HookStatus, IdleRule};
 use roce_model::policy::{Dscp, Mode, Tos};
 use roce_model::text::count;
@@ -82,22 +82,22 @@ impl Row for HookStatus {
     ];
 }
 
-impl Row for Change {
+impl Row for SettingChange {
     const COLUMNS: &[Column<Self>] = &[
         column("RESULT", Text, 0, |change| {
             let words = match change.outcome {
-                Outcome::Unchanged => "as wanted",
-                Outcome::WouldChange => "would change",
-                Outcome::Changed => "changed",
-                Outcome::Lacking => "lacking",
-                Outcome::Refused => "REFUSED",
-                Outcome::Skipped => "skipped",
+                ChangeOutcome::Unchanged => "as wanted",
+                ChangeOutcome::WouldChange => "would change",
+                ChangeOutcome::Changed => "changed",
+                ChangeOutcome::Lacking => "lacking",
+                ChangeOutcome::Refused => "REFUSED",
+                ChangeOutcome::Skipped => "skipped",
             };
             words.into()
         }),
         column("FROM", Text, 0, |change| known(change.from.as_ref(), String::clone)),
         column("TO", Text, 0, |change| change.to.clone()),
-        column("SETTING", Text, 0, Change::description),
+        column("SETTING", Text, 0, SettingChange::description),
     ];
 }
 

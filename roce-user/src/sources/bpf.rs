@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use roce_enforce::datapath::rdma::RdmaStatus;
-use roce_enforce::datapath::{Idle, Inspection, View};
+use roce_enforce::datapath::{DatapathView, Idle, Inspection};
 use roce_model::flows::Totals;
 use roce_model::policy::{Mode, Policy};
 use roce_model::{Finding, Gap, Ledger, Source, Turn};
@@ -10,7 +10,7 @@ use roce_model::{Finding, Gap, Ledger, Source, Turn};
 use crate::agent::datapath_findings;
 
 pub struct Bpf {
-    pub view: View,
+    pub view: DatapathView,
     /// Whoever can look at the hooks keeps this up to date.
     pub inspection: Inspection,
     /// Whether traffic is judged by the datapath's policy, whichever command sets that.
@@ -18,7 +18,7 @@ pub struct Bpf {
 }
 
 impl Bpf {
-    pub fn new(view: View, inspection: Inspection) -> Self {
+    pub fn new(view: DatapathView, inspection: Inspection) -> Self {
         Self { view, inspection, leads_policy: true }
     }
 

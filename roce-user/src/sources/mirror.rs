@@ -13,7 +13,7 @@ use roce_common::parse::{Mirrors, parse};
 use roce_formats::capture::{LinkSpeed, LinkType, Neighbours, Station};
 use roce_linux::ethtool;
 use roce_linux::netlink::{Socket, link};
-use roce_linux::tap::{Arrival, MAX_FRAME, Tap};
+use roce_linux::tap::{MAX_FRAME, Tap, TappedFrame};
 use roce_model::flows::{self, Origin, Pause};
 use roce_model::policy::matches_any;
 use roce_model::{Gap, Ledger, Source, Turn};
@@ -26,7 +26,7 @@ const BACKLOG: usize = 1 << 15;
 const RETRY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// The interfaces that receive the mirror.
-pub struct Wanted {
+pub struct MirrorPorts {
     pub patterns: Vec<String>,
     /// The speed of the link that is mirrored, in bits a second.
     pub link_speed: Option<u64>,
@@ -44,7 +44,7 @@ pub struct Shared {
 }
 
 struct Heard {
-    ports: BTreeMap<u32, Port>,
+    ports: BTreeMap<u32, MirrorPort>,
     neighbours: Neighbours,
     started: Instant,
     polled: Instant,
@@ -53,7 +53,7 @@ struct Heard {
     failure: Option<String>,
 }
 
-struct Port {
+struct MirrorPort {
     origin: Arc<Origin>,
     link: LinkType,
     speed: LinkSpeed,
@@ -61,7 +61,7 @@ struct Port {
 
 impl Mirror {
     /// Receives on a thread of its own, which ends with the process. It needs no capability.
-    pub fn watch(tap: io::Result<Tap>, wanted: Wanted) -> Result<Self> {
+    pub fn watch(tap: io::Result<Tap>, wanted: MirrorPorts) -> Result<Self> {
         let tap = match tap {
             Ok(tap) => tap,
             Err(error) => return Ok(Self::Blind(error.to_string())),
@@ -90,7 +90,7 @@ impl Shared {
         self.heard.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run(&self, mut changes: Socket, wanted: &Wanted) {
+    fn run(&self, mut changes: Socket, wanted: &MirrorPorts) {
         loop {
             let has_failed = self.lock().failure.is_some();
             let mut sources =
@@ -107,7 +107,7 @@ impl Shared {
     }
 
     /// Takes up the interfaces as they are now. Asking for them may hang, so no lock is held then.
-    fn follow(&self, wanted: &Wanted) {
+    fn follow(&self, wanted: &MirrorPorts) {
         let outcome = wanted.ports().and_then(|ports| {
             // Where it can be, the traffic of other interfaces is spared the filter.
             let only = if ports.len() == 1 { ports.keys().next().copied() } else { None };
@@ -125,22 +125,22 @@ impl Shared {
     }
 }
 
-impl Wanted {
-    fn ports(&self) -> io::Result<BTreeMap<u32, Port>> {
+impl MirrorPorts {
+    fn ports(&self) -> io::Result<BTreeMap<u32, MirrorPort>> {
         let mut links = link::list(&mut Socket::route()?)?;
         links.retain(|link| link.is_ethernet() || link.is_raw_ip());
         links.retain(|link| matches_any(&self.patterns, &link.name));
         Ok(links.iter().map(|link| (link.index, self.port(link))).collect())
     }
 
-    fn port(&self, link: &link::Link) -> Port {
+    fn port(&self, link: &link::LinkInfo) -> MirrorPort {
         // The mirrored link may be faster or slower than the port that receives its copies.
         let speed = match self.link_speed {
             Some(given) => LinkSpeed::known(given),
             None => LinkSpeed::assumed(ethtool::bits_per_second(&link.name)),
         };
         let interface = Some(link.name.clone());
-        Port {
+        MirrorPort {
             origin: Arc::new(Origin { source: flows::SourceKind::Capture, file: None, interface }),
             link: if link.is_ethernet() { LinkType::Ethernet } else { LinkType::RawIp },
             speed,
@@ -161,7 +161,7 @@ impl Heard {
         Ok(reached)
     }
 
-    fn note(&mut self, arrival: &Arrival, bytes: &[u8]) {
+    fn note(&mut self, arrival: &TappedFrame, bytes: &[u8]) {
         let Some(port) = self.ports.get(&arrival.ifindex) else { return };
         let mut packet = Packet::arriving(arrival.ifindex, Scope::default());
         let first = port.link.header(bytes).first;

@@ -43,13 +43,13 @@ pub struct Sniffer {
     idle_timeout: Duration,
     /// Until the first poll, whose counts are in no interval.
     waiting: Option<Box<dyn FnOnce() + Send>>,
-    endings: Receiver<Ending>,
-    ending: Option<Ending>,
+    endings: Receiver<CaptureEnd>,
+    ending: Option<CaptureEnd>,
     dropped: Option<u64>,
 }
 
 /// Why the capture cannot be read any further, if it has not simply ended.
-pub type Ending = Result<(), String>;
+pub type CaptureEnd = Result<(), String>;
 
 /// The RDMA device and port that libpcap takes `name` for: DEVICE, or DEVICE:PORT.
 pub fn rdma_port<'a>(root: &Root, name: &'a str) -> Option<(&'a str, &'a str)> {
@@ -86,7 +86,11 @@ impl Opened {
     }
 
     /// It is read on a thread of its own. The receiver hears when it has ended.
-    pub fn read(self, policy: &Policy, limits: &Limits) -> (Sniffer, oneshot::Receiver<Ending>) {
+    pub fn read(
+        self,
+        policy: &Policy,
+        limits: &Limits,
+    ) -> (Sniffer, oneshot::Receiver<CaptureEnd>) {
         let Self { name, port, tcpdump, input } = self;
         let stream = Stream::new(&name, policy, limits.max_flows, limits.link_speed);
         let stream = Arc::new(Mutex::new(stream));

@@ -5,7 +5,7 @@ use roce_linux::Root;
 use roce_model::policy::Policy;
 use roce_model::{Ledger, Source, Status, Turn};
 use rocemark::pipeline::Pipeline;
-use rocemark::sources::nic::{Nic, Role, Sampler, Scope};
+use rocemark::sources::nic::{Nic, NicRole, NicScope, Sampler};
 
 use crate::support::hosts::Tree;
 use crate::support::*;
@@ -74,10 +74,10 @@ impl Source for Flaky {
 fn a_source_that_fails_is_a_gap_and_the_others_are_still_read() {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("out_of_sequence", 0)]);
-    let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), Scope::default());
+    let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), NicScope::default());
     let mut pipeline = Pipeline::new(Policy::default());
     pipeline.add(Flaky(0));
-    pipeline.sources.nic = Some(Nic::watch(sampler, Role::Main).unwrap());
+    pipeline.sources.nic = Some(Nic::watch(sampler, NicRole::Main).unwrap());
     let status_of = |pipeline: &Pipeline, id: &str| {
         let findings = pipeline.verdict().findings;
         findings.iter().find(|finding| finding.kind.id == id).map(|finding| finding.status)

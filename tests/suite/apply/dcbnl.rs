@@ -1,7 +1,7 @@
 //! Requests and replies of dcbnl.
 
 use roce_linux::dcb;
-use roce_linux::netlink::Message;
+use roce_linux::netlink::NetlinkMessage;
 use roce_model::flows::Ets;
 
 /// The layouts are those of `struct ieee_pfc` and `struct ieee_ets` in <linux/dcbnl.h>.
@@ -11,7 +11,7 @@ fn dcb_replies_are_read_and_pfc_is_changed_in_one_byte() {
     (pfc[0], pfc[1], pfc[4], pfc[8 + 3 * 8], pfc[72 + 3 * 8]) = (8, 0x10, 7, 11, 22);
     let mut ets = [0u8; 59];
     (ets[3], ets[19], ets[20], ets[27 + 3]) = (100, 2, 2, 1);
-    let reply = Message::new(0, 0, &[0; 4])
+    let reply = NetlinkMessage::new(0, 0, &[0; 4])
         .nested(13, |ieee| {
             ieee.bytes(1, &ets).bytes(2, &pfc).nested(3, |table| table.bytes(1, &[5, 3, 26, 0]))
         })
@@ -40,7 +40,7 @@ fn buffers_and_cable_length_are_read_and_ets_keeps_its_other_tables() {
     buffer[3] = 1;
     buffer[12..16].copy_from_slice(&130_944u32.to_ne_bytes());
     let mut ets = [9u8; 59];
-    let reply = Message::new(0, 0, &[0; 4])
+    let reply = NetlinkMessage::new(0, 0, &[0; 4])
         .nested(13, |ieee| ieee.bytes(1, &ets).bytes(2, &pfc).bytes(10, &buffer));
     let reply = &reply.encode(0)[16..];
     let found = dcb::parse(reply);
@@ -61,7 +61,7 @@ fn buffers_and_cable_length_are_read_and_ets_keeps_its_other_tables() {
 #[test]
 fn only_a_negative_code_is_a_refusal() {
     let outcome = |code: i8| {
-        let reply = Message::new(0, 0, &[0; 4]).bytes(13, &code.to_ne_bytes()).encode(0);
+        let reply = NetlinkMessage::new(0, 0, &[0; 4]).bytes(13, &code.to_ne_bytes()).encode(0);
         dcb::outcome(&reply[16..]).err().and_then(|error| error.raw_os_error())
     };
     assert_eq!([0, 1, 2, -22].map(outcome), [None, None, None, Some(libc::EINVAL)]);

@@ -6,7 +6,10 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use roce_enforce::apply::{Access, Change, Journal, Machine, Outcome, Setting, Usage, Work, plan};
+use roce_enforce::apply::{
+    ChangeOutcome, HostAccess, Journal, JournalAccess, Setting, SettingChange, SettingValue, Usage,
+    Work, plan,
+};
 use roce_linux::Root;
 use roce_linux::host::{Configfs, read_settings};
 use roce_linux::nldev::Listed;
@@ -60,7 +63,7 @@ impl Mlx5 {
     }
 
     fn journal(&self) -> Journal {
-        Journal::open(&self.root, None, Access::Apply(TIMEOUT)).unwrap()
+        Journal::open(&self.root, None, JournalAccess::Apply(TIMEOUT)).unwrap()
     }
 
     fn work(&self) -> Work<'_> {
@@ -92,21 +95,22 @@ impl Mlx5 {
     }
 }
 
-impl Machine for Mlx5 {
+impl HostAccess for Mlx5 {
     fn root(&self) -> &Root {
         &self.root
     }
 
-    fn get(&self, setting: &Setting) -> io::Result<String> {
+    fn get(&self, setting: &Setting) -> io::Result<SettingValue> {
         let fresh = match setting {
             Setting::Pfc { .. } | Setting::DscpPriority { .. } => "none",
             Setting::LinkPause { .. } => "rx,tx",
             _ => return self.root.get(setting),
         };
-        Ok(self.value(&setting.name()).unwrap_or(fresh.into()))
+        let text = self.value(&setting.name()).unwrap_or(fresh.into());
+        Ok(SettingValue::parse(setting, &text).unwrap())
     }
 
-    fn set(&self, setting: &Setting, value: &str) -> io::Result<()> {
+    fn set(&self, setting: &Setting, value: &SettingValue) -> io::Result<()> {
         match setting {
             Setting::Pfc { .. } if self.refuses_pfc => {
                 return Err(io::ErrorKind::InvalidInput.into());
@@ -117,7 +121,7 @@ impl Machine for Mlx5 {
             Setting::DscpPriority { .. } | Setting::LinkPause { .. } => {}
             _ => return self.root.set(setting, value),
         }
-        self.values.borrow_mut().insert(setting.name(), value.into());
+        self.values.borrow_mut().insert(setting.name(), value.to_string());
         Ok(())
     }
 
@@ -174,7 +178,7 @@ fn housekeeping() -> Vec<Listed> {
     ]
 }
 
-fn change(work: &Work<'_>, setting: &str) -> Change {
+fn change(work: &Work<'_>, setting: &str) -> SettingChange {
     work.changes().into_iter().find(|change| change.setting == setting).unwrap()
 }
 
@@ -198,7 +202,7 @@ fn the_dry_run_says_what_takes_an_idle_link_down_and_does_not_warn() {
     assert_eq!(described, ["ens1 PFC priorities: can take the link down"]);
     assert_eq!(work.warnings(), [""; 0]);
     nic.apply().unwrap();
-    assert!(nic.work().changes().iter().all(|change| change.outcome == Outcome::Unchanged));
+    assert!(nic.work().changes().iter().all(|change| change.outcome == ChangeOutcome::Unchanged));
     assert_eq!(*nic.now.borrow(), Duration::ZERO, "a link in no bond is not waited for");
 }
 
@@ -255,7 +259,7 @@ fn only_idle_leaves_every_setting_of_a_busy_port() {
     work.skip_ports_in_use();
     assert_eq!(work.warnings(), [""; 0]);
     work.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
-    assert_eq!(change(&work, "ens1 PFC priorities").outcome, Outcome::Skipped);
+    assert_eq!(change(&work, "ens1 PFC priorities").outcome, ChangeOutcome::Skipped);
     assert_eq!(nic.toggled(), ["ens2"]);
     assert!(nic.values.borrow().keys().all(|setting| setting.starts_with("ens2")));
     assert_eq!(nic.tree.0.read(tos), "0");
@@ -294,7 +298,7 @@ fn a_member_that_stays_down_protects_the_other_also_from_the_next_run() {
     let mut again = nic.work();
     again.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
     let held = change(&again, "ens2 PFC priorities");
-    assert_eq!(held.outcome, Outcome::Refused);
+    assert_eq!(held.outcome, ChangeOutcome::Refused);
     assert_eq!(held.reason.unwrap(), "not tried, as ens1 of its bond is not back");
     assert!(nic.values.borrow().keys().all(|setting| setting.starts_with("ens1")));
 
@@ -322,7 +326,7 @@ fn link_pause_comes_back_if_pfc_is_refused() {
     let mut work = nic.work();
     work.carry_out(&mut nic.journal(), TIMEOUT).unwrap();
     assert_eq!(nic.value("ens1 link pause").unwrap(), "rx,tx");
-    assert_eq!(change(&work, "ens1 link pause").outcome, Outcome::Refused);
+    assert_eq!(change(&work, "ens1 link pause").outcome, ChangeOutcome::Refused);
 }
 
 #[test]

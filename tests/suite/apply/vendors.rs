@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use roce_enforce::apply::{Access, Journal, Machine, Outcome, Setting, Work, plan};
+use roce_enforce::apply::{
+    ChangeOutcome, HostAccess, Journal, JournalAccess, Setting, SettingValue, Work, plan,
+};
 use roce_linux::Root;
 use roce_linux::host::{Configfs, read_settings};
 use roce_linux::nldev::Listed;
 use roce_model::flows::{Application, Ets};
 use roce_model::host::{Dcb, Snapshot};
-use roce_model::policy::{Policy, priority_list};
+use roce_model::policy::Policy;
 use roce_model::{Status, ets};
 
 use crate::support::hosts::Tree;
@@ -53,13 +55,16 @@ impl Nic {
             Work::to_apply(self, plan(&self.host(), &Policy::parse(policy, "test").unwrap()));
         work.carry_out(&mut self.journal(), TIMEOUT).unwrap();
         let mut changes = work.changes();
-        changes.retain(|change| change.outcome != Outcome::Unchanged);
-        assert!(changes.iter().all(|change| change.outcome == Outcome::Changed), "{changes:?}");
+        changes.retain(|change| change.outcome != ChangeOutcome::Unchanged);
+        assert!(
+            changes.iter().all(|change| change.outcome == ChangeOutcome::Changed),
+            "{changes:?}"
+        );
         changes.into_iter().map(|change| change.setting).collect()
     }
 
     fn journal(&self) -> Journal {
-        Journal::open(&self.root, None, Access::Apply(TIMEOUT)).unwrap()
+        Journal::open(&self.root, None, JournalAccess::Apply(TIMEOUT)).unwrap()
     }
 
     fn statuses(&self, id: &str) -> Vec<Status> {
@@ -89,25 +94,28 @@ impl Nic {
     }
 }
 
-impl Machine for Nic {
+impl HostAccess for Nic {
     fn root(&self) -> &Root {
         &self.root
     }
 
-    fn get(&self, setting: &Setting) -> io::Result<String> {
+    fn get(&self, setting: &Setting) -> io::Result<SettingValue> {
         let dcb = self.dcb.borrow();
         Ok(match setting {
-            Setting::Pfc { .. } => priority_list(dcb.pfc.unwrap()),
+            Setting::Pfc { .. } => SettingValue::Priorities(dcb.pfc.unwrap()),
             Setting::DscpPriority { dscp, .. } => {
-                priority_list(dcb.priorities_of(*dscp).iter().map(|at| 1 << at).sum())
+                SettingValue::Priorities(dcb.priorities_of(*dscp).iter().map(|at| 1 << at).sum())
             }
-            Setting::Shares { .. } => ets::shares(&dcb.ets.unwrap()),
-            Setting::TrafficClasses { .. } => ets::classes(&dcb.ets.unwrap().classes),
+            Setting::Shares { .. } => SettingValue::shares_of(&dcb.ets.unwrap()),
+            Setting::TrafficClasses { .. } => {
+                SettingValue::TrafficClasses(dcb.ets.unwrap().classes)
+            }
             _ => self.root.get(setting)?,
         })
     }
 
-    fn set(&self, setting: &Setting, value: &str) -> io::Result<()> {
+    fn set(&self, setting: &Setting, wanted: &SettingValue) -> io::Result<()> {
+        let value = &wanted.to_string();
         let before = self.dcb.borrow().clone();
         match setting {
             Setting::Pfc { .. } if before.lacks_ets() => return Err(ErrorKind::InvalidInput.into()),
@@ -136,7 +144,7 @@ impl Machine for Nic {
             Setting::TrafficClasses { .. } => {
                 self.set_ets(ets::with_classes(before.ets.unwrap(), value))?;
             }
-            _ => self.root.set(setting, value)?,
+            _ => self.root.set(setting, wanted)?,
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use roce_linux::verbs::abi::*;
 use roce_model::host::Datagrams;
 use roce_model::policy::Dscp;
 use roce_model::probe::Path;
-use rocemark::sources::probe::message::{Card, Fate, Message, REQUEST_BYTES};
+use rocemark::sources::probe::message::{Card, ProbeFate, ProbeMessage, REQUEST_BYTES};
 use rocemark::sources::probe::sessions::Sessions;
 
 use crate::support::hosts::Tree;
@@ -23,24 +23,24 @@ fn the_structures_are_those_of_the_real_header() {
             facts.push((format!("offsetof(struct {}, {})", $theirs, path.last().unwrap()), offset_of!($ours, $field)));)*
         };
     }
-    fields!(Context, "ibv_context": poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send", post_recv = "ops.post_recv");
+    fields!(IbvContext, "ibv_context": poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send", post_recv = "ops.post_recv");
     fields!(Channel, "ibv_comp_channel": fd);
     fields!(Region, "ibv_mr": lkey);
-    fields!(QueuePair, "ibv_qp": qp_num);
+    fields!(IbvQp, "ibv_qp": qp_num);
     fields!(InitAttributes, "ibv_qp_init_attr": send_cq, recv_cq, cap, qp_type, sq_sig_all);
-    fields!(Attributes, "ibv_qp_attr": qp_state, qkey, pkey_index, port_num);
+    fields!(QpAttributes, "ibv_qp_attr": qp_state, qkey, pkey_index, port_num);
     fields!(AddressAttributes, "ibv_ah_attr": dgid = "grh.dgid", flow_label = "grh.flow_label", sgid_index = "grh.sgid_index");
     fields!(AddressAttributes, "ibv_ah_attr": hop_limit = "grh.hop_limit", traffic_class = "grh.traffic_class", sl, is_global, port_num);
-    fields!(Entry, "ibv_sge": addr, length, lkey);
+    fields!(ScatterEntry, "ibv_sge": addr, length, lkey);
     fields!(SendRequest, "ibv_send_wr": wr_id, sg_list, num_sge, opcode, ah = "wr.ud.ah");
     fields!(SendRequest, "ibv_send_wr": remote_qpn = "wr.ud.remote_qpn", remote_qkey = "wr.ud.remote_qkey");
     fields!(ReceiveRequest, "ibv_recv_wr": wr_id, sg_list, num_sge);
     fields!(Completion, "ibv_wc": wr_id, status, byte_len, src_qp);
-    fields!(Context, "ibv_context": abi_compat);
+    fields!(IbvContext, "ibv_context": abi_compat);
     fields!(DeviceAttributes, "ibv_device_attr_ex": completion_timestamp_mask, hca_core_clock);
     fields!(QueueAttributes, "ibv_cq_init_attr_ex": cqe, channel, wc_flags);
-    fields!(Queue, "ibv_cq_ex": status, wr_id, start_poll, next_poll, end_poll);
-    fields!(Queue, "ibv_cq_ex": read_byte_len, read_src_qp, read_completion_ts);
+    fields!(IbvCq, "ibv_cq_ex": status, wr_id, start_poll, next_poll, end_poll);
+    fields!(IbvCq, "ibv_cq_ex": read_byte_len, read_src_qp, read_completion_ts);
     for (field, ours) in [
         ("query_device_ex", offset_of!(Extension, query_device_ex)),
         ("sz", offset_of!(Extension, sz)),
@@ -50,10 +50,10 @@ fn the_structures_are_those_of_the_real_header() {
         facts.push((format!("{} - {}", offset(field), offset("create_cq_ex")), ours));
     }
     let sizes = [
-        ("context", size_of::<Context>()),
+        ("context", size_of::<IbvContext>()),
         ("cq_init_attr_ex", size_of::<QueueAttributes>()),
         ("qp_init_attr", size_of::<InitAttributes>()),
-        ("qp_attr", size_of::<Attributes>()),
+        ("qp_attr", size_of::<QpAttributes>()),
         ("ah_attr", size_of::<AddressAttributes>()),
         ("send_wr", size_of::<SendRequest>()),
         ("recv_wr", size_of::<ReceiveRequest>()),
@@ -103,24 +103,27 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
         forced_tos: None,
     };
     let mut sessions = Sessions::new(card, now);
-    let ask = |sessions: &mut Sessions, from: u8, message: Message, size: usize| {
+    let ask = |sessions: &mut Sessions, from: u8, message: ProbeMessage, size: usize| {
         let mut request = message.encode();
         request.resize(size, 0);
         let answer = sessions.answer(host(from), &request, now, drop)?;
         assert!(answer.len() <= size);
-        Message::decode(&answer)
+        ProbeMessage::decode(&answer)
     };
-    assert_eq!(ask(&mut sessions, 1, Message::Hello { nonce: 1 }, 100), None);
-    let Some(Message::Welcome { session, .. }) =
-        ask(&mut sessions, 1, Message::Hello { nonce: 1 }, REQUEST_BYTES)
+    assert_eq!(ask(&mut sessions, 1, ProbeMessage::Hello { nonce: 1 }, 100), None);
+    let Some(ProbeMessage::Welcome { session, .. }) =
+        ask(&mut sessions, 1, ProbeMessage::Hello { nonce: 1 }, REQUEST_BYTES)
     else {
         panic!("no welcome");
     };
     // Neither another host's hellos nor its guesses disturb the session.
     for nonce in 0..300 {
-        ask(&mut sessions, 2, Message::Hello { nonce }, REQUEST_BYTES);
+        ask(&mut sessions, 2, ProbeMessage::Hello { nonce }, REQUEST_BYTES);
     }
-    assert_eq!(ask(&mut sessions, 2, Message::AskLog { session, page: 0 }, REQUEST_BYTES), None);
+    assert_eq!(
+        ask(&mut sessions, 2, ProbeMessage::AskLog { session, page: 0 }, REQUEST_BYTES),
+        None
+    );
 
     let mut replies = 0;
     for (from, number) in
@@ -133,14 +136,14 @@ fn a_responder_answers_its_own_peers_once_at_a_limited_rate_and_with_no_more_tha
     }
     assert_eq!(replies, 20_000);
     let mut page =
-        |page| match ask(&mut sessions, 1, Message::AskLog { session, page }, REQUEST_BYTES) {
-            Some(Message::Log { fates, .. }) => fates,
+        |page| match ask(&mut sessions, 1, ProbeMessage::AskLog { session, page }, REQUEST_BYTES) {
+            Some(ProbeMessage::Log { fates, .. }) => fates,
             other => panic!("{other:?}"),
         };
-    assert_eq!(page(0)[..2], [Fate::Missing, Fate::Answered(106)]);
-    assert_eq!(page(50)[0], Fate::Unanswered(106));
+    assert_eq!(page(0)[..2], [ProbeFate::Missing, ProbeFate::Answered(106)]);
+    assert_eq!(page(50)[0], ProbeFate::Unanswered(106));
 
-    let hello = [Message::Hello { nonce: 0 }.encode(), vec![0; REQUEST_BYTES]].concat();
+    let hello = [ProbeMessage::Hello { nonce: 0 }.encode(), vec![0; REQUEST_BYTES]].concat();
     let mut answered =
         |time| (0..1000).filter_map(|_| sessions.answer(host(3), &hello, time, drop)).count();
     assert!(answered(now) < 200);
@@ -157,11 +160,11 @@ fn a_fifth_prober_is_told_to_wait_until_one_has_finished() {
     };
     let start = Instant::now();
     let mut sessions = Sessions::new(card, start);
-    let hello = [Message::Hello { nonce: 7 }.encode(), vec![0; REQUEST_BYTES]].concat();
+    let hello = [ProbeMessage::Hello { nonce: 7 }.encode(), vec![0; REQUEST_BYTES]].concat();
     let mut is_busy = |from, seconds| {
         let now = start + Duration::from_secs(seconds);
         let answer = sessions.answer(host(from), &hello, now, drop).unwrap();
-        Message::decode(&answer) == Some(Message::Busy { nonce: 7 })
+        ProbeMessage::decode(&answer) == Some(ProbeMessage::Busy { nonce: 7 })
     };
     assert_eq!(
         [1, 2, 3, 4, 5, 1].map(|from| is_busy(from, 0)),

@@ -1,6 +1,6 @@
 //! Which class `exec` gives a job. The real verbs probe is in the guest's tests.
 
-use roce_enforce::datapath::rdma::Notice;
+use roce_enforce::datapath::rdma::ClassNotice;
 use roce_linux::Root;
 use roce_model::policy::{Mode, Policy};
 
@@ -71,7 +71,7 @@ fn no_job_starts_in_a_class_that_the_verbs_probe_would_undo() {
         let dir = Dir::new();
         dir.write("proc/self/cgroup", "0::/jobs/7\n");
         let root = Root::new(dir.path("").as_ref()).unwrap();
-        Notice::new(&Policy::parse(&policy, "policy").unwrap(), mode, &root)
+        ClassNotice::new(&Policy::parse(&policy, "policy").unwrap(), mode, &root)
             .write(1, &root)
             .unwrap();
         let ran = exec(&dir, environment, options);

@@ -23,7 +23,7 @@ fn format_2_keeps_the_layout_of_format_1() {
         (FORMAT_VERSION, control, slot),
         (2, [72, 616, 238_184, 356_384], [48, 64, 192, 244])
     );
-    let settings: roce_enforce::datapath::Settings =
+    let settings: roce_enforce::datapath::DatapathSettings =
         serde_json::from_str(include_str!("../../formats/pinned-settings-1.json")).unwrap();
     assert_eq!(settings.policy().unwrap().roce.dscp.value(), 40);
 }

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use roce_enforce::counter_sets::QpSelection;
 use roce_linux::Root;
-use rocemark::sources::nic::{Sampler, Scope};
+use rocemark::sources::nic::{NicScope, Sampler};
 
 use crate::support::connectx::Node;
 use crate::support::hosts::Tree;
 use crate::support::nldev::{Model, ModelKernel};
 
-fn sampler(tree: &Tree, model: Model, scope: Scope) -> (ModelKernel, Sampler) {
+fn sampler(tree: &Tree, model: Model, scope: NicScope) -> (ModelKernel, Sampler) {
     let (kernel, rdma) = ModelKernel::new(Model { devices: 1, ..model });
     let root = Root::new(tree.root().as_ref()).unwrap();
-    (kernel, Sampler::new(root, Scope { queue_pairs: true, ..scope }).with_rdma(rdma))
+    (kernel, Sampler::new(root, NicScope { queue_pairs: true, ..scope }).with_rdma(rdma))
 }
 
 #[test]
@@ -38,7 +38,8 @@ fn the_agent_lists_many_queue_pairs_less_often() {
     let tree = Tree::new("ens1");
     for (is_paced, lists) in [(false, 5), (true, 1)] {
         let model = Model { queue_pairs_each: 6000, ..Model::default() };
-        let (kernel, mut sampler) = sampler(&tree, model, Scope { is_paced, ..Scope::default() });
+        let (kernel, mut sampler) =
+            sampler(&tree, model, NicScope { is_paced, ..NicScope::default() });
         for _ in 0..5 {
             assert_eq!(sampler.sample().queue_pairs.unwrap().len(), 6000);
         }
@@ -50,7 +51,7 @@ fn the_agent_lists_many_queue_pairs_less_often() {
 fn a_list_that_fails_is_not_an_empty_one() {
     let tree = Tree::new("ens1");
     let model = Model { refuses_to_list: true, ..Model::default() };
-    let (kernel, mut sampler) = sampler(&tree, model, Scope::default());
+    let (kernel, mut sampler) = sampler(&tree, model, NicScope::default());
     assert!(sampler.sample().unlisted[0].starts_with("mlx5_0: "));
     kernel.model().refuses_to_list = false;
     assert!(sampler.sample().unlisted.is_empty());

@@ -6,7 +6,7 @@ use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::{Finding, Window};
 use rocemark::output::JobRecord;
-use rocemark::sources::nic::{Sampler, Scope};
+use rocemark::sources::nic::{NicScope, Sampler};
 
 use crate::support::connectx::record;
 use crate::support::hosts::Tree;
@@ -37,7 +37,7 @@ fn with_process(cgroup: &str, environment: &str, library: &str) -> Tree {
 fn sampler(tree: &Tree, model: Model) -> (ModelKernel, Sampler) {
     let (kernel, rdma) = ModelKernel::new(Model { devices: 1, ..model });
     let qp_counters = Some(QpSelection { most: Some(3), pid: Some(4000) });
-    let scope = Scope { queue_pairs: true, qp_counters, ..Scope::default() };
+    let scope = NicScope { queue_pairs: true, qp_counters, ..NicScope::default() };
     (kernel, Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope).with_rdma(rdma))
 }
 

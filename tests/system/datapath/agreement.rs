@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use roce_common::key::Scope;
 use roce_common::parse::Mirrors;
-use roce_enforce::datapath::Point;
+use roce_enforce::datapath::HookPoint;
 use roce_formats::capture::Analysis;
 use roce_model::flows::{Flow, Summary};
 use roce_model::policy::{Mode, Policy};
@@ -82,7 +82,7 @@ fn for_each_case(frame: impl Strategy<Value = Vec<u8>>, check: impl Fn(&[Vec<u8>
     let _lab = Lab::new();
     let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
     let test = |(frames, hook): (Vec<Vec<u8>>, usize)| {
-        let loaded = Loaded::new(Point::ALL[hook], "", Mode::Observe, 8192);
+        let loaded = Loaded::new(HookPoint::ALL[hook], "", Mode::Observe, 8192);
         frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
         let readings = |(flows, summary): (Vec<Flow>, Summary)| {
             (
@@ -140,7 +140,7 @@ fn the_kernel_and_read_agree_on_a_mirror() {
     let test = |(frames, hook): (Vec<Vec<u8>>, usize)| {
         // The second round finds its flows and cells known.
         let frames = [&frames[..], &frames].concat();
-        let loaded = Loaded::on_mirror(Point::ALL[hook], false);
+        let loaded = Loaded::on_mirror(HookPoint::ALL[hook], false);
         frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
         let mut analysis = Analysis::new(&Policy::default(), 8192, None);
         analysis.mirrors = Mirrors::Everything;

@@ -28,12 +28,12 @@ fn live_flows_tell_reordering_from_loss() {
 
 #[test]
 fn each_interval_has_its_own_late_requests() {
-    use roce_enforce::datapath::Point;
+    use roce_enforce::datapath::HookPoint;
     use roce_model::flows::LiveFlows;
     use roce_model::policy::Mode;
     need!(root);
     let _lab = Lab::new();
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let loaded = Loaded::new(point, "", Mode::Observe, 16);
         let (mut view, mut flows) = (loaded.attachment.view().unwrap(), LiveFlows::default());
         let mut interval = |psns: &[u32]| {
@@ -52,12 +52,12 @@ fn each_interval_has_its_own_late_requests() {
 
 #[test]
 fn a_live_flow_at_rest_may_start_again() {
-    use roce_enforce::datapath::Point;
+    use roce_enforce::datapath::HookPoint;
     use roce_model::flows::LiveFlows;
     use roce_model::policy::Mode;
     need!(root);
     let _lab = Lab::new();
-    let loaded = Loaded::new(Point::Egress, "", Mode::Observe, 16);
+    let loaded = Loaded::new(HookPoint::Egress, "", Mode::Observe, 16);
     let (mut view, mut flows) = (loaded.attachment.view().unwrap(), LiveFlows::default());
     let unanswered = (0..30).map(|psn| data(0x22, psn).port(50_000));
     let frames: Vec<Frame> = acknowledged(0..50).into_iter().chain(unanswered).collect();

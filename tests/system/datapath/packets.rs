@@ -1,6 +1,6 @@
 //! Packets before and after the real programs, on every hook.
 
-use roce_enforce::datapath::Point;
+use roce_enforce::datapath::HookPoint;
 use roce_model::policy::Mode;
 
 use crate::support::kernel::{CHECKSUM_COMPLETE, Options, test_run};
@@ -47,7 +47,7 @@ const LEFT_ALONE: [Shape; 10] = [
 fn every_mode_on_every_hook() {
     need!(root);
     let _lab = Lab::new();
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let mut loaded = Loaded::new(point, "", Mode::Observe, 256);
         for (at, mode) in [Mode::Observe, Mode::Rewrite, Mode::Drop].into_iter().enumerate() {
             loaded.set_policy("", mode);
@@ -97,7 +97,7 @@ fn fill_marks_only_roce_that_has_no_class() {
     need!(root);
     let _lab = Lab::new();
     let policy = "[roce]\nremark_others = 0\n[[rule]]\nprotocol = 'tcp'\nport = 4420\ndscp = 18";
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let loaded = Loaded::new(point, policy, Mode::Fill, 256);
         // Twice, for the slow path and the fast one.
         for _ in 0..2 {
@@ -119,7 +119,7 @@ fn fill_marks_only_roce_that_has_no_class() {
 fn a_rewrite_keeps_a_complete_checksum_valid() {
     need!(root);
     let _lab = Lab::new();
-    let loaded = Loaded::new(Point::Ingress, "", Mode::Rewrite, 256);
+    let loaded = Loaded::new(HookPoint::Ingress, "", Mode::Rewrite, 256);
     for (name, build) in ROCE.iter().chain(&ROCE) {
         match test_run(
             loaded.fd(),
@@ -138,7 +138,7 @@ fn a_rewrite_keeps_a_complete_checksum_valid() {
 fn xdp_reads_a_jumbo_frame_in_fragments() {
     need!(root);
     let _lab = Lab::new();
-    let loaded = Loaded::new(Point::Xdp, "", Mode::Rewrite, 16);
+    let loaded = Loaded::new(HookPoint::Xdp, "", Mode::Rewrite, 16);
     let jumbo = |tos| Frame::write(v4(1), v4(2), 0x11, 0, 8900).tos(tos).build();
     (0..2).for_each(|_| assert_eq!(loaded.pass(&jumbo(2)), Some(jumbo(106))));
     assert_eq!(loaded.read().1.bytes, 2 * jumbo(2).len() as u64);
@@ -148,7 +148,7 @@ fn xdp_reads_a_jumbo_frame_in_fragments() {
 fn a_gso_buffer_counts_as_its_segments() {
     need!(root);
     let _lab = Lab::new();
-    let loaded = Loaded::new(Point::Egress, "", Mode::Observe, 16);
+    let loaded = Loaded::new(HookPoint::Egress, "", Mode::Observe, 16);
     let buffer = Frame::tcp(v4(1), v4(2), (1, 2), ACK, 3000).tos(3);
     let mut big_tcp = buffer.build();
     big_tcp[16..18].fill(0);
@@ -205,12 +205,12 @@ dscp = 1
 fn the_first_matching_rule_decides() {
     need!(root);
     let _lab = Lab::new();
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let loaded = Loaded::new(point, POLICY, Mode::Rewrite, 256);
         let cases = [
             (tcp(4420, ACK).tos(3), 75),
             (tcp(1, ACK).port(4420), 72),
-            (tcp(22, ACK), if point == Point::Egress { 64 } else { 0 }),
+            (tcp(22, ACK), if point == HookPoint::Egress { 64 } else { 0 }),
             (tcp(80, ACK).tos(40), 40),
             (tcp(80, ACK).tos(106), 2),
             (udp(53, vec![0; 20]).tos(104), 0),
@@ -244,7 +244,7 @@ fn the_last_of_256_rules_is_reached() {
             format!("[[rule]]\nprotocol = \"tcp\"\ndst_port = {port}\ndscp = {}\n", port % 60)
         })
         .collect();
-    let loaded = Loaded::new(Point::Egress, &policy, Mode::Rewrite, 512);
+    let loaded = Loaded::new(HookPoint::Egress, &policy, Mode::Rewrite, 512);
     for port in [1, 64, 65, 200, 256] {
         assert_eq!(
             loaded.pass(&tcp(port, ACK).build()),
@@ -258,7 +258,7 @@ fn the_last_of_256_rules_is_reached() {
 fn two_cpus_lose_no_count_in_a_full_table() {
     need!(root);
     let _lab = Lab::new();
-    let loaded = Loaded::new(Point::Ingress, "", Mode::Rewrite, 64);
+    let loaded = Loaded::new(HookPoint::Ingress, "", Mode::Rewrite, 64);
     std::thread::scope(|scope| {
         for cpu in 0..2 {
             let program = loaded.fd();
@@ -314,7 +314,7 @@ fn tunnels_keep_their_class_while_other_traffic_is_moved() {
         vxlan(7, &roce),
     ];
     let first_fragment = edit_ipv4(&vxlan(7, &roce).tos(106), |header| header[6] = 0x20);
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let loaded = Loaded::new(point, "[roce]\nremark_others = 0", Mode::Rewrite, 16);
         let frames = tunnels.iter().map(|frame| frame.clone().tos(106).build());
         for (at, frame) in frames.chain([first_fragment.clone()]).enumerate() {
@@ -338,7 +338,7 @@ fn a_servers_reply_to_port_4791_is_not_roce_and_roce_from_any_port_is() {
     };
     let ntp = udp(4791, [&[0x24, 2, 6, 0xe9][..], &[0; 44]].concat()).port(123);
     let replies = [dns(0x0a00, 61), dns(0x8100, 64), dns(0x1100, 12), ntp];
-    for point in Point::ALL {
+    for point in HookPoint::ALL {
         let loaded = Loaded::new(point, "", Mode::Drop, 16);
         for reply in &replies {
             assert_eq!(loaded.pass(&reply.build()), Some(reply.build()));

@@ -231,11 +231,11 @@ fn pin_sample(lab: &Lab, format: u32) {
 /// The sample saw the PSNs 5, 7, 6, 8 and 8.
 #[test]
 fn maps_that_format_2_left_behind_are_read_whole() {
-    use roce_enforce::datapath::{PinDir, View};
+    use roce_enforce::datapath::{DatapathView, PinDir};
     need!(root, "bpftool", "zstd");
     let lab = Lab::new();
     pin_sample(&lab, 2);
-    let mut view = View::open(PinDir::new("/sys/fs/bpf/rocemark".as_ref())).unwrap();
+    let mut view = DatapathView::open(PinDir::new("/sys/fs/bpf/rocemark".as_ref())).unwrap();
     let mut flows = roce_model::flows::LiveFlows::default();
     view.read(&mut flows, roce_enforce::datapath::Idle::Ignored).unwrap();
     let flow = &flows.flows()[0];

@@ -55,14 +55,14 @@ impl Power {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub struct VerbsCounts {
     accepted: [[u64; Outcome::ALL.len()]; Subject::ALL.len()],
     pub unreadable: u64,
     /// Requests with a path whose end was missed.
     pub unfinished: u64,
 }
 
-impl Counts {
+impl VerbsCounts {
     pub fn get(&self, subject: Subject, outcome: Outcome) -> u64 {
         self.accepted[subject as usize][outcome as usize]
     }
@@ -74,12 +74,12 @@ impl Counts {
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+struct PodValue<T>(T);
 
 // SAFETY: it is `repr(C)`, has no padding, and holds nothing but integers.
-unsafe impl aya::Pod for Plain<PortKey> {}
+unsafe impl aya::Pod for PodValue<PortKey> {}
 // SAFETY: as above.
-unsafe impl aya::Pod for Plain<PortEntry> {}
+unsafe impl aya::Pod for PodValue<PortEntry> {}
 
 /// A [`roce_common::verbs::maps::RecordKey`], or a handle.
 type TwoWords = [u64; 2];
@@ -113,9 +113,9 @@ impl RdmaMaps {
         Power::from_repr(self.board().power.get()).unwrap_or_default()
     }
 
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> VerbsCounts {
         let board = self.board();
-        Counts {
+        VerbsCounts {
             accepted: board.counts.each_ref().map(|row| row.each_ref().map(|count| count.get())),
             unreadable: board.unreadable.get(),
             unfinished: board.unfinished.get() + self.overdue_calls().unwrap_or(0),
@@ -150,15 +150,19 @@ impl RdmaMaps {
         mode: Mode,
     ) -> Result<()> {
         let bank = bank as u32;
-        let mut ports: HashMap<_, Plain<PortKey>, Plain<PortEntry>> =
+        let mut ports: HashMap<_, PodValue<PortKey>, PodValue<PortEntry>> =
             Map::HashMap(copy(&self.ports)?).try_into()?;
-        let keys: Vec<Plain<PortKey>> = ports.keys().collect::<Result<_, _>>()?;
+        let keys: Vec<PodValue<PortKey>> = ports.keys().collect::<Result<_, _>>()?;
         for stale in keys.iter().filter(|key| key.0.bank == bank) {
             ports.remove(stale)?;
         }
         for port in &settings.ports {
             let key = PortKey { device: port.id, port: port.port, bank };
-            ports.insert(Plain(key), Plain(settings.entry(port, compiled, policy, mode)), 0)?;
+            ports.insert(
+                PodValue(key),
+                PodValue(settings.entry(port, compiled, policy, mode)),
+                0,
+            )?;
         }
         Ok(())
     }

@@ -10,11 +10,11 @@ mod probe;
 mod status;
 mod upkeep;
 
-pub use maps::{Counts, Power, RdmaMaps};
-pub use notice::Notice;
+pub use maps::{Power, RdmaMaps, VerbsCounts};
+pub use notice::ClassNotice;
 pub use ports::{RdmaPort, RdmaSettings};
 pub(super) use probe::MAP_NAMES;
-pub use probe::{NO_MODULE, Probe};
+pub use probe::{NO_MODULE, VerbsProbe};
 pub use status::{ProbeState, RdmaStatus};
+pub(super) use upkeep::ProbeUpkeep;
 pub use upkeep::Unavailable;
-pub(super) use upkeep::Upkeep;

@@ -16,13 +16,13 @@ use roce_model::host::QueuePair;
 use roce_model::policy::{ClassJudge, Dscp, Mode, Policy, Rule, Tos, Wanted};
 use serde::{Deserialize, Serialize};
 
-use crate::datapath::{Settings, State};
+use crate::datapath::{DatapathMaps, DatapathSettings};
 
 const DIRECTORY: &str = "/run/rocemark";
 const PREFIX: &str = "classes-";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Notice {
+pub struct ClassNotice {
     mode: Mode,
     pub dscp: Dscp,
     /// The other classes that a queue pair keeps.
@@ -43,7 +43,7 @@ struct Outline {
     is_narrower: bool,
 }
 
-impl Notice {
+impl ClassNotice {
     /// That of a pinned probe which enforces `policy`.
     pub fn new(policy: &Policy, mode: Mode, root: &Root) -> Self {
         let outline = |rule: &Rule| {
@@ -111,7 +111,7 @@ impl Notice {
         }
     }
 
-    /// `id` is that of the probe's [`State`].
+    /// `id` is that of the probe's [`DatapathMaps`].
     pub fn write(&self, id: u32, root: &Root) -> Result<()> {
         let directory = root.path(DIRECTORY);
         fs::create_dir_all(&directory)?;
@@ -125,7 +125,11 @@ impl Notice {
     }
 
     /// Brings the notice of `state` in line with `settings`. Marking does not depend on it.
-    pub(in crate::datapath) fn follow(state: &State, settings: &Settings, policy: &Policy) {
+    pub(in crate::datapath) fn follow(
+        state: &DatapathMaps,
+        settings: &DatapathSettings,
+        policy: &Policy,
+    ) {
         let has_ports =
             settings.rdma.iter().any(|rdma| rdma.covered(&policy.host).next().is_some());
         let can_write = state.rdma().is_ok_and(|maps| maps.power().can_write());

@@ -101,7 +101,7 @@ impl RdmaPort {
 /// Every port that has a verbs device now.
 pub(super) fn find(root: &Root) -> Result<Vec<RdmaPort>> {
     let mut ports = Vec::new();
-    for uverbs::Device { id, name: device } in uverbs::devices(root) {
+    for uverbs::VerbsDevice { id, name: device } in uverbs::devices(root) {
         let base = format!("{DEVICES}/{device}");
         // iWARP is on Ethernet too, but its node type is "4: RNIC".
         let is_adapter = root.text(&format!("{base}/node_type")).as_deref() == Some("1: CA");

@@ -39,7 +39,7 @@ pub const MAP_NAMES: [&str; 7] = [
 const PINS_KPROBES: Linux = Linux(5, 15);
 pub const NO_MODULE: &str = "the kernel module ib_uverbs is not loaded, so no program can use RDMA";
 
-struct Hook {
+struct KprobeSite {
     /// The end of its pin's name.
     name: &'static str,
     function: &'static str,
@@ -48,14 +48,14 @@ struct Hook {
 
 /// Both functions are file operations, so their arguments are stable and they are never inlined.
 /// The returns come first, so that no call is seen to start and not to end.
-const HOOKS: [Hook; 4] = [
-    Hook { name: "ioctl_return", function: "ib_uverbs_ioctl", program: "rocemark_return" },
-    Hook { name: "write_return", function: "ib_uverbs_write", program: "rocemark_return" },
-    Hook { name: "ioctl", function: "ib_uverbs_ioctl", program: "rocemark_ioctl" },
-    Hook { name: "write", function: "ib_uverbs_write", program: "rocemark_write" },
+const HOOKS: [KprobeSite; 4] = [
+    KprobeSite { name: "ioctl_return", function: "ib_uverbs_ioctl", program: "rocemark_return" },
+    KprobeSite { name: "write_return", function: "ib_uverbs_write", program: "rocemark_return" },
+    KprobeSite { name: "ioctl", function: "ib_uverbs_ioctl", program: "rocemark_ioctl" },
+    KprobeSite { name: "write", function: "ib_uverbs_write", program: "rocemark_write" },
 ];
 
-fn entry_hooks() -> impl Iterator<Item = &'static Hook> {
+fn entry_hooks() -> impl Iterator<Item = &'static KprobeSite> {
     HOOKS.iter().filter(|hook| hook.program != "rocemark_return")
 }
 
@@ -67,14 +67,14 @@ pub struct Kprobes {
 }
 
 /// Unless it is pinned, it detaches when it is dropped.
-pub struct Probe {
+pub struct VerbsProbe {
     object: Ebpf,
     maps: Arc<RdmaMaps>,
     pins: Option<PinDir>,
     own_links: Vec<KProbeLink>,
 }
 
-impl Probe {
+impl VerbsProbe {
     /// Makes or opens the maps. The programs will judge by the rules in `control`.
     pub(super) fn open(control: &MapData, pins: Option<PinDir>) -> Result<Self> {
         let probe = Self::with_own_rules(pins)?;
@@ -185,7 +185,7 @@ impl Probe {
 
     /// The kprobes that it holds itself. They may be on a module that has gone.
     pub(super) fn own_kprobes(&self) -> Kprobes {
-        let skipped = |hook: &Hook| {
+        let skipped = |hook: &KprobeSite| {
             sys::skipped_runs(self.object.program(hook.program)?.fd().ok()?.as_fd()).ok()
         };
         Kprobes {
@@ -195,8 +195,8 @@ impl Probe {
     }
 
     pub fn kprobes_in(pins: &PinDir) -> Kprobes {
-        let skipped = |hook: &Hook| {
-            let program = sys::Link::open(&pins.rdma_hook(hook.name)).ok()?.program().ok()?;
+        let skipped = |hook: &KprobeSite| {
+            let program = sys::BpfLink::open(&pins.rdma_hook(hook.name)).ok()?.program().ok()?;
             sys::skipped_runs(program.as_fd()).ok()
         };
         Kprobes {
@@ -205,7 +205,7 @@ impl Probe {
         }
     }
 
-    fn link(&mut self, hook: &Hook) -> Result<KProbeLink> {
+    fn link(&mut self, hook: &KprobeSite) -> Result<KProbeLink> {
         let program = self.loaded(hook.program)?;
         let id = program.attach(hook.function, 0).with_context(|| {
             format!(
@@ -230,7 +230,7 @@ impl Probe {
     }
 }
 
-impl Drop for Probe {
+impl Drop for VerbsProbe {
     fn drop(&mut self) {
         if self.pins.is_none() {
             // Closing the links follows, whatever comes of this.
@@ -245,7 +245,7 @@ impl PinDir {
         if let Ok(maps) = RdmaMaps::pinned_in(self.path()) {
             maps.disarm()?;
         }
-        self.state_id().into_iter().for_each(super::Notice::withdraw);
+        self.state_id().into_iter().for_each(super::ClassNotice::withdraw);
         self.remove_rdma_hooks()
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::probe::Kprobes;
 use super::{Power, RdmaMaps, RdmaPort};
-use crate::datapath::Settings;
+use crate::datapath::DatapathSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,7 +46,12 @@ pub struct RdmaStatus {
 
 impl RdmaStatus {
     /// `None` if the settings do not ask for the probe.
-    pub fn of(settings: &Settings, maps: &RdmaMaps, kprobes: Kprobes, root: &Root) -> Option<Self> {
+    pub fn of(
+        settings: &DatapathSettings,
+        maps: &RdmaMaps,
+        kprobes: Kprobes,
+        root: &Root,
+    ) -> Option<Self> {
         let rdma = settings.rdma.as_ref()?;
         let state = match uverbs::module(root) {
             None => ProbeState::NoModule,

@@ -5,8 +5,8 @@ use std::fmt;
 use anyhow::{Context, Result};
 use roce_linux::{Root, uverbs};
 
-use super::{Probe, RdmaStatus, ports};
-use crate::datapath::{PinDir, Settings, State};
+use super::{RdmaStatus, VerbsProbe, ports};
+use crate::datapath::{DatapathMaps, DatapathSettings, PinDir};
 
 /// Marks the errors of a kernel that does not take the probe.
 #[derive(Debug)]
@@ -18,16 +18,16 @@ impl fmt::Display for Unavailable {
     }
 }
 
-pub struct Upkeep {
+pub struct ProbeUpkeep {
     root: Root,
     pins: Option<PinDir>,
     /// `None` until the settings ask for it.
-    probe: Option<Probe>,
+    probe: Option<VerbsProbe>,
     /// The devices when the ports were last looked up.
-    devices: Vec<uverbs::Device>,
+    devices: Vec<uverbs::VerbsDevice>,
 }
 
-impl Upkeep {
+impl ProbeUpkeep {
     pub fn new(root: Root, pins: Option<PinDir>) -> Self {
         Self { root, pins, probe: None, devices: Vec::new() }
     }
@@ -37,7 +37,7 @@ impl Upkeep {
     }
 
     /// Fills in the ports that there are now.
-    pub fn look_up(&mut self, settings: &mut Settings) -> Result<()> {
+    pub fn look_up(&mut self, settings: &mut DatapathSettings) -> Result<()> {
         if let Some(rdma) = &mut settings.rdma {
             self.devices = uverbs::devices(&self.root);
             rdma.ports = ports::find(&self.root)?;
@@ -46,26 +46,26 @@ impl Upkeep {
     }
 
     /// Whether devices have changed, or the module is there and the kprobes are not on it.
-    pub fn is_behind(&self, settings: &Settings, state: &State) -> bool {
+    pub fn is_behind(&self, settings: &DatapathSettings, state: &DatapathMaps) -> bool {
         if settings.rdma.is_none() {
             return false;
         }
         self.is_outlived(state) || uverbs::devices(&self.root) != self.devices
     }
 
-    pub fn is_outlived(&self, state: &State) -> bool {
+    pub fn is_outlived(&self, state: &DatapathMaps) -> bool {
         let attached_to = state.rdma().ok().and_then(|maps| maps.module());
         uverbs::module(&self.root).is_some_and(|module| attached_to != Some(module))
     }
 
     /// Gets maps and programs ready, before `settings` are published.
-    pub fn prepare(&mut self, settings: &Settings, state: &State) -> Result<()> {
+    pub fn prepare(&mut self, settings: &DatapathSettings, state: &DatapathMaps) -> Result<()> {
         if settings.rdma.is_none() {
             return Ok(());
         }
         let probe = match &mut self.probe {
             Some(probe) => probe,
-            none => none.insert(Probe::open(&state.control.map, self.pins.clone())?),
+            none => none.insert(VerbsProbe::open(&state.control.map, self.pins.clone())?),
         };
         state.adopt_rdma(probe.maps());
         if uverbs::module(&self.root).is_some() {
@@ -75,7 +75,7 @@ impl Upkeep {
     }
 
     /// Puts the kprobes on, after `settings` are published.
-    pub fn attach(&mut self, settings: &Settings) -> Result<()> {
+    pub fn attach(&mut self, settings: &DatapathSettings) -> Result<()> {
         if settings.rdma.is_some()
             && let Some(probe) = &mut self.probe
             && let Some(module) = uverbs::module(&self.root)
@@ -85,11 +85,11 @@ impl Upkeep {
         Ok(())
     }
 
-    pub fn status(&self, settings: &Settings, state: &State) -> Option<RdmaStatus> {
+    pub fn status(&self, settings: &DatapathSettings, state: &DatapathMaps) -> Option<RdmaStatus> {
         settings.rdma.as_ref()?;
         let kprobes = match &self.pins {
-            Some(pins) => Probe::kprobes_in(pins),
-            None => self.probe.as_ref().map(Probe::own_kprobes).unwrap_or_default(),
+            Some(pins) => VerbsProbe::kprobes_in(pins),
+            None => self.probe.as_ref().map(VerbsProbe::own_kprobes).unwrap_or_default(),
         };
         RdmaStatus::of(settings, state.rdma().ok()?, kprobes, &self.root)
     }

@@ -111,7 +111,7 @@ fn new_meter(agent: IpAddr, index: u32) -> Meter {
 }
 
 fn describe(port: &mut Port, interface: Interface, name: Option<&[u8]>) {
-    port.state = Some(if interface.is_up { "ACTIVE" } else { "DOWN" }.into());
+    port.state = Some(if interface.is_up { Port::ACTIVE } else { Port::DOWN }.into());
     if let Some(name) = name {
         let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_LEN)]);
         port.netdev = Some(printable(&name).into());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use roce_common::parse::ETHERNET_LEN;
 use roce_model::host::{Neighbour, Netdev};
 
-use super::{Known, frame};
+use super::{NeighbourMap, frame};
 use crate::Root;
 use crate::host::interface::Interface;
 use crate::tap::{MAX_FRAME, Tap};
@@ -20,10 +20,10 @@ const MOST_AT_ONCE: usize = 4096;
 pub struct Listener {
     tap: Tap,
     /// By interface index.
-    links: BTreeMap<u32, Link>,
+    links: BTreeMap<u32, LldpPort>,
 }
 
-struct Link {
+struct LldpPort {
     name: String,
     /// With the time since the epoch until which it holds.
     heard: Option<(Neighbour, Duration)>,
@@ -43,17 +43,17 @@ impl Listener {
             let interface = Interface::new(root, &link.name);
             let Some(index) = root.number(&interface.path("ifindex")) else { continue };
             if let Some(joined) = before.remove(&index) {
-                self.links.insert(index, Link { name: link.name.clone(), ..joined });
+                self.links.insert(index, LldpPort { name: link.name.clone(), ..joined });
             } else if !self.links.contains_key(&index)
                 && interface.is_within_reach()
                 && self.tap.join(index, NEAREST_BRIDGE).is_ok()
             {
-                self.links.insert(index, Link { name: link.name.clone(), heard: None });
+                self.links.insert(index, LldpPort { name: link.name.clone(), heard: None });
             }
         }
     }
 
-    pub fn heard(&mut self) -> Known {
+    pub fn heard(&mut self) -> NeighbourMap {
         let mut bytes = [0; MAX_FRAME];
         for _ in 0..MOST_AT_ONCE {
             let Ok(Some(arrival)) = self.tap.receive(&mut bytes) else { break };
@@ -66,7 +66,7 @@ impl Listener {
             }
         }
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let current = |link: &Link| {
+        let current = |link: &LldpPort| {
             let (neighbour, _) = link.heard.as_ref().filter(|(_, until)| *until > now)?;
             Some((link.name.clone(), neighbour.clone()))
         };

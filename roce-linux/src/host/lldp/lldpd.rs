@@ -6,14 +6,14 @@ use std::time::Duration;
 use roce_model::host::Neighbour;
 use serde_json::Value;
 
-use super::Known;
+use super::NeighbourMap;
 use crate::{Root, program};
 
 const SOCKET: &str = "/run/lldpd.socket";
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// `None` if it does not run, or does not answer.
-pub fn ask(root: &Root) -> Option<Known> {
+pub fn ask(root: &Root) -> Option<NeighbourMap> {
     if !root.exists(SOCKET) {
         return None;
     }

@@ -18,14 +18,14 @@ const POLL: Duration = Duration::from_millis(100);
 const MAX_NAME_BYTES: usize = 256;
 
 /// By the name of our own interface.
-type Known = BTreeMap<String, Neighbour>;
+type NeighbourMap = BTreeMap<String, Neighbour>;
 
-pub struct Neighbours {
-    of_lldpd: Option<Known>,
+pub struct NeighbourWatch {
+    of_lldpd: Option<NeighbourMap>,
     listener: Option<Listener>,
 }
 
-impl Neighbours {
+impl NeighbourWatch {
     /// This is the only step that needs `CAP_NET_RAW`.
     pub fn new(root: &Root) -> Self {
         let mut listener = None;
@@ -68,7 +68,7 @@ pub fn name_neighbours(root: &Root, host: &mut Snapshot, listen: Duration) {
         return;
     }
     let start = Instant::now();
-    let mut neighbours = Neighbours::new(root);
+    let mut neighbours = NeighbourWatch::new(root);
     neighbours.refresh(root, host);
     loop {
         if let Some(named) = neighbours.news(host) {
@@ -90,7 +90,7 @@ fn links(host: &Snapshot) -> impl Iterator<Item = &Netdev> {
     host.ports.iter().flat_map(|port| &port.links)
 }
 
-fn name_links(host: &mut Snapshot, known: &Known) {
+fn name_links(host: &mut Snapshot, known: &NeighbourMap) {
     for link in host.ports.iter_mut().flat_map(|port| &mut port.links) {
         link.neighbour = known.get(&link.name).cloned();
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use roce_enforce::configfs;
-use roce_enforce::datapath::{DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir, Request};
+use roce_enforce::datapath::{AttachRequest, DEFAULT_FLOWS, DEFAULT_IDLE_TIMEOUT, Hook, PinDir};
 use roce_linux::host::Configfs;
 use roce_model::host::PortFilter;
 use roce_model::policy::{Mode, Policy};
@@ -10,8 +10,8 @@ use roce_model::policy::{Mode, Policy};
 use super::Run;
 use crate::agent::EpisodeProgram;
 use crate::cli::Common;
-use crate::sources::mirror::Wanted;
-use crate::sources::nic::{Sampler, Scope};
+use crate::sources::mirror::MirrorPorts;
+use crate::sources::nic::{NicScope, Sampler};
 use crate::sources::sniffer::{self, Limits};
 
 impl Run {
@@ -30,8 +30,8 @@ impl Run {
         if self.mirror { Some(Mode::Observe) } else { self.attaching.mode }
     }
 
-    pub(super) fn request(&self, common: &Common, policy: &Policy) -> Result<Request> {
-        Ok(Request {
+    pub(super) fn request(&self, common: &Common, policy: &Policy) -> Result<AttachRequest> {
+        Ok(AttachRequest {
             mode: self.mode(),
             mirror: self.mirror,
             consumes: self.consume,
@@ -55,12 +55,12 @@ impl Run {
                 self.attaching.mode.is_none() && self.pin_dir.is_none(),
                 "--mode and --pin-dir concern what is attached: give --interface or --rdma"
             );
-            let scope = Scope {
+            let scope = NicScope {
                 ports: PortFilter {
                     exclude: self.excluding.patterns(policy),
                     ..PortFilter::default()
                 },
-                ..Scope::default()
+                ..NicScope::default()
             };
             ensure!(
                 Sampler::new(common.root()?, scope).has_devices(),
@@ -87,7 +87,12 @@ impl Run {
     }
 
     /// The RDMA ports behind what it watches. The verbs probe is on all of them.
-    pub(super) fn scope(&self, common: &Common, policy: &Policy, has_rdma: bool) -> Result<Scope> {
+    pub(super) fn scope(
+        &self,
+        common: &Common,
+        policy: &Policy,
+        has_rdma: bool,
+    ) -> Result<NicScope> {
         let mut only = self.attaching.interfaces.clone();
         if let Some(name) = &self.capture {
             let port = sniffer::rdma_port(&common.root()?, name);
@@ -99,10 +104,10 @@ impl Run {
         // Only metrics and the history have a use for `default_roce_tos`.
         let is_asked = self.listen.is_some() || self.history.is_some();
         let configfs = if is_asked { configfs::OPEN } else { Configfs::AsFound };
-        Ok(Scope {
+        Ok(NicScope {
             ports: PortFilter { exclude: self.excluding.patterns(policy), only },
             configfs,
-            ..Scope::with_queue_pairs(policy)
+            ..NicScope::with_queue_pairs(policy)
         })
     }
 
@@ -114,7 +119,7 @@ impl Run {
         }
     }
 
-    pub(super) fn mirror_ports(&self) -> Wanted {
-        Wanted { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
+    pub(super) fn mirror_ports(&self) -> MirrorPorts {
+        MirrorPorts { patterns: self.attaching.interfaces.clone(), link_speed: self.link_speed }
     }
 }

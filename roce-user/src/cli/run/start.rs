@@ -5,7 +5,9 @@ use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
 use roce_enforce::datapath::rdma::Unavailable;
-use roce_enforce::datapath::{Attachment, DEFAULT_PIN_DIR, PinDir, Promiscuous, Request, View};
+use roce_enforce::datapath::{
+    AttachRequest, Attachment, DEFAULT_PIN_DIR, DatapathView, PinDir, Promiscuous,
+};
 use roce_formats::capture::Collector;
 use roce_linux::netlink::link;
 use roce_linux::signals::Stop;
@@ -30,10 +32,10 @@ use crate::output::stderr;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::mirror::Mirror;
-use crate::sources::nic::{Nic, Role, Sampler, Scope};
+use crate::sources::nic::{Nic, NicRole, NicScope, Sampler};
 use crate::sources::probe::Probing;
 use crate::sources::sflow::Sflow;
-use crate::sources::sniffer::{Ending, Opened};
+use crate::sources::sniffer::{CaptureEnd, Opened};
 
 /// What traffic comes in by. Opening these takes capabilities that reading them does not.
 struct Inputs {
@@ -81,7 +83,7 @@ impl Run {
 
         let Workers { keeper, episode_program, recorder } = self.start_workers(&duties)?;
         let watch =
-            |sampler| duties.start(DaemonThread::Sampler, || Nic::watch(sampler, Role::Beside));
+            |sampler| duties.start(DaemonThread::Sampler, || Nic::watch(sampler, NicRole::Beside));
         pipeline.sources.nic = sampler.map(watch).transpose()?;
         duties.drop_privileges()?;
 
@@ -162,10 +164,15 @@ impl Run {
         Ok(pipeline)
     }
 
-    fn sampler(&self, common: &Common, policy: &Policy, view: Option<&View>) -> Result<Sampler> {
+    fn sampler(
+        &self,
+        common: &Common,
+        policy: &Policy,
+        view: Option<&DatapathView>,
+    ) -> Result<Sampler> {
         let has_rdma = self.attaching.rdma.is_some()
             || view.is_some_and(|view| view.settings().rdma.is_some());
-        let scope = Scope { is_paced: true, ..self.scope(common, policy, has_rdma)? };
+        let scope = NicScope { is_paced: true, ..self.scope(common, policy, has_rdma)? };
         let record = view.map(flows::record_of).unwrap_or_default();
         self.queue_pairs.sampler(common, scope, record, true)
     }
@@ -189,7 +196,7 @@ impl Run {
         common: &Common,
         inputs: Inputs,
         pipeline: &mut Pipeline,
-    ) -> Result<Option<oneshot::Receiver<Ending>>> {
+    ) -> Result<Option<oneshot::Receiver<CaptureEnd>>> {
         let limits = self.limits();
         let mut input_ended = None;
         if let Some(capture) = inputs.capture {
@@ -225,7 +232,7 @@ impl Run {
 
 /// The package and the chart ask for the verbs probe on every node. Where it would only observe, a
 /// kernel that cannot have it must not cost the node its interfaces and its metrics too.
-fn start_attachment(request: Request) -> Result<Attachment> {
+fn start_attachment(request: AttachRequest) -> Result<Attachment> {
     let mode = request.mode.unwrap_or(request.policy.mode);
     let pinned = request.pins.as_ref().and_then(|pins| pins.settings().ok()?);
     let is_optional = request.rdma.is_some()
@@ -235,7 +242,7 @@ fn start_attachment(request: Request) -> Result<Attachment> {
     match Attachment::start(request.clone()) {
         Err(error) if is_optional && error.is::<Unavailable>() => {
             log::error!("going on without --rdma: {error:#}");
-            Attachment::start(Request { rdma: None, ..request })
+            Attachment::start(AttachRequest { rdma: None, ..request })
         }
         started => started,
     }
@@ -255,7 +262,7 @@ fn promiscuous_or_warn() -> Option<Promiscuous> {
     Promiscuous::new().inspect_err(|error| log::warn!("{error:#}")).ok()
 }
 
-fn warn_of_pinned_rival(ours: &View) {
+fn warn_of_pinned_rival(ours: &DatapathView) {
     let Ok(Some(pinned)) = PinDir::new(DEFAULT_PIN_DIR.as_ref()).settings() else { return };
     if pinned.namespace != ours.settings().namespace || pinned.mode == Mode::Observe {
         return;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use roce_common::verbs::memory::Memory;
 use roce_common::verbs::mlx5::{self, Progress};
 use roce_common::verbs::request::Path;
-use roce_linux::nldev::{Link, Listed, Rdma};
+use roce_linux::nldev::{Listed, Rdma, RdmaLink};
 use roce_model::flows::psn::distance;
 use roce_model::host::{QpState, QpType};
 
@@ -24,10 +24,10 @@ const RESOURCE_HEADER: usize = 16;
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(100);
 
 /// With another peer or thread, the number is a new connection.
-type Key = (Link, u32, u32, Option<u32>);
+type ContextKey = (RdmaLink, u32, u32, Option<u32>);
 
 #[derive(Clone, Copy)]
-pub(super) struct Context {
+pub(super) struct QpContext {
     pub path: Path,
     pub src_port: Option<u16>,
     /// `None` until there is something to compare with.
@@ -40,8 +40,8 @@ pub(super) struct Context {
 /// Each queue pair is asked about once, and again only when it stops sending.
 #[derive(Default)]
 pub(super) struct Contexts {
-    answers: HashMap<Key, Option<Context>>,
-    before: HashMap<Key, Option<Context>>,
+    answers: HashMap<ContextKey, Option<QpContext>>,
+    before: HashMap<ContextKey, Option<QpContext>>,
     asked: HashMap<u32, usize>,
 }
 
@@ -55,11 +55,11 @@ impl Contexts {
     pub fn get(
         &mut self,
         rdma: &mut Rdma,
-        link: Link,
+        link: RdmaLink,
         listed: &Listed,
         has_stopped_sending: bool,
         now: Instant,
-    ) -> Option<Context> {
+    ) -> Option<QpContext> {
         let peer_qp = listed.peer_qp?;
         let key = (link, listed.qp, peer_qp, listed.thread);
         let known = self.before.remove(&key);
@@ -74,24 +74,24 @@ impl Contexts {
         };
         let asked = self.asked.entry(link.device).or_default();
         let answer = if !is_wanted {
-            known?.map(|context| Context { is_stuck: Some(false), ..context })
+            known?.map(|context| QpContext { is_stuck: Some(false), ..context })
         } else if *asked < QUESTIONS_AT_ONCE {
             *asked += 1;
             let dump = rdma.raw_context(link, listed.qp).ok();
-            let fresh = dump.and_then(|dump| Context::parse(&dump, peer_qp, now));
+            let fresh = dump.and_then(|dump| QpContext::parse(&dump, peer_qp, now));
             match (fresh, known.flatten()) {
                 (Some(fresh), Some(earlier)) => Some(fresh.after(&earlier, now)),
-                (fresh, earlier) => fresh.or(earlier.map(Context::without_verdict)),
+                (fresh, earlier) => fresh.or(earlier.map(QpContext::without_verdict)),
             }
         } else {
-            known?.map(Context::without_verdict)
+            known?.map(QpContext::without_verdict)
         };
         self.answers.insert(key, answer);
-        if can_be_stuck { answer } else { answer.map(Context::without_verdict) }
+        if can_be_stuck { answer } else { answer.map(QpContext::without_verdict) }
     }
 }
 
-impl Context {
+impl QpContext {
     /// Each segment starts with its length in words and its type (`fill_res_raw` in Linux 6.12,
     /// drivers/infiniband/hw/mlx5/restrack.c, passes them on as they are).
     fn parse(mut dump: &[u8], peer_qp: u32, now: Instant) -> Option<Self> {

@@ -18,7 +18,7 @@ use roce_linux::Background;
 use roce_model::flows::QueuePairFlows;
 use roce_model::host::Port;
 use roce_model::{Gap, Ledger, Source, Turn};
-pub use sampler::{Sample, Sampler, Scope};
+pub use sampler::{NicSample, NicScope, Sampler};
 
 /// A driver that has not answered for this long counts as failed.
 const STALLED: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(1);
 
 /// What the ports are to a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum NicRole {
     /// All that it shows. It waits for them, and says so if there are none.
     Main,
     /// One source among others, which it must not hold up.
@@ -40,10 +40,10 @@ pub enum Role {
 
 pub struct Nic {
     pub switch: SelectionHandle,
-    role: Role,
-    background: Background<Sample>,
+    role: NicRole,
+    background: Background<NicSample>,
     /// The sample that the ledger has.
-    counted: Option<Arc<Sample>>,
+    counted: Option<Arc<NicSample>>,
     ports: Vec<Arc<Port>>,
     connections: Vec<(IpAddr, u32, u32, Option<IpAddr>)>,
     flows: QueuePairFlows,
@@ -52,7 +52,7 @@ pub struct Nic {
 
 impl Nic {
     /// Starts the thread that reads.
-    pub fn watch(mut sampler: Sampler, role: Role) -> Result<Self> {
+    pub fn watch(mut sampler: Sampler, role: NicRole) -> Result<Self> {
         Ok(Self {
             switch: sampler.switch(),
             role,
@@ -80,7 +80,7 @@ impl Nic {
         self.counted.as_ref().is_some_and(|sample| sample.has_record)
     }
 
-    fn count(&mut self, sample: Arc<Sample>, ledger: &mut Ledger) {
+    fn count(&mut self, sample: Arc<NicSample>, ledger: &mut Ledger) {
         let elapsed = self.counted.as_ref().map(|before| sample.taken - before.taken);
         if self
             .counted
@@ -112,9 +112,9 @@ impl Source for Nic {
 
     fn poll(&mut self, _: Turn, ledger: &mut Ledger) -> Result<()> {
         let wait = match self.role {
-            Role::Main | Role::Once => STALLED,
-            Role::Beside if self.polls == 0 => FIRST_WAIT,
-            Role::Beside => SHORT_WAIT,
+            NicRole::Main | NicRole::Once => STALLED,
+            NicRole::Beside if self.polls == 0 => FIRST_WAIT,
+            NicRole::Beside => SHORT_WAIT,
         };
         self.polls += 1;
         self.background.refresh(wait);
@@ -127,7 +127,7 @@ impl Source for Nic {
             if host.exclusive_namespaces == Some(true) {
                 ledger.gaps.push(Gap::ExclusiveNamespaces);
             }
-            if self.role == Role::Main && host.ports.is_empty() {
+            if self.role == NicRole::Main && host.ports.is_empty() {
                 ledger.gaps.push(Gap::NoPorts);
             }
         }

@@ -18,17 +18,17 @@ static SEES_HOST_PIDS: LazyLock<bool> = LazyLock::new(|| {
 });
 
 /// A device's index, a queue pair's number, and its protection domain.
-type Key = (u32, u32, Option<u32>);
+type OwnerKey = (u32, u32, Option<u32>);
 
 /// For each queue pair, the thread that it was listed with and its owner.
 #[derive(Default)]
-pub(super) struct Known(HashMap<Key, (Option<u32>, Arc<Owner>)>);
+pub(super) struct OwnerCache(HashMap<OwnerKey, (Option<u32>, Arc<Owner>)>);
 
 /// One pass over the queue pairs. What it learns of a process holds for that pass only.
-pub(super) struct Owners<'a> {
+pub(super) struct OwnerLookup<'a> {
     root: &'a Root,
-    before: Known,
-    known: Known,
+    before: OwnerCache,
+    known: OwnerCache,
     of_threads: HashMap<u32, Arc<Owner>>,
     domain_threads: HashMap<u32, HashMap<u32, u32>>,
     cgroups: CgroupPaths,
@@ -36,12 +36,12 @@ pub(super) struct Owners<'a> {
     lives: HashMap<u32, (Duration, bool)>,
 }
 
-impl<'a> Owners<'a> {
-    pub fn new(root: &'a Root, before: Known) -> Self {
+impl<'a> OwnerLookup<'a> {
+    pub fn new(root: &'a Root, before: OwnerCache) -> Self {
         Self {
             root,
             before,
-            known: Known::default(),
+            known: OwnerCache::default(),
             of_threads: HashMap::new(),
             domain_threads: HashMap::new(),
             cgroups: CgroupPaths::default(),
@@ -49,7 +49,7 @@ impl<'a> Owners<'a> {
         }
     }
 
-    pub fn finish(self) -> Known {
+    pub fn finish(self) -> OwnerCache {
         self.known
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use roce_linux::nldev::{Link, Listed};
+use roce_linux::nldev::{Listed, RdmaLink};
 use roce_model::flows::psn::distance;
 use roce_model::host::{Activity, QpState, QpType};
 
@@ -17,18 +17,18 @@ const SKEW: u64 = 16;
 
 /// With another peer or thread, the number is a new connection. The change to RTS sets a PSN.
 #[derive(PartialEq, Eq, Hash)]
-struct Connection {
+struct PsnTrack {
     qp: u32,
     peer_qp: Option<u32>,
     thread: Option<u32>,
     can_send: bool,
 }
 
-struct Reading {
+struct PsnReading {
     taken: Instant,
     port_packets: Option<u64>,
     /// For sending and for receiving.
-    psns: HashMap<Connection, [u32; 2]>,
+    psns: HashMap<PsnTrack, [u32; 2]>,
 }
 
 /// How one queue pair has moved.
@@ -41,20 +41,20 @@ pub(super) struct Moved {
 
 #[derive(Default)]
 pub(super) struct Psns {
-    readings: HashMap<Link, Reading>,
+    readings: HashMap<RdmaLink, PsnReading>,
 }
 
-fn psns_of(listed: &Listed) -> Option<(Connection, [u32; 2])> {
+fn psns_of(listed: &Listed) -> Option<(PsnTrack, [u32; 2])> {
     // Those of other kinds do not count one connection's packets.
     let is_counted = matches!(listed.kind, QpType::Rc | QpType::Uc)
         && matches!(listed.state, QpState::Rtr | QpState::Rts);
     let Listed { qp, peer_qp, thread, state, .. } = *listed;
-    let connection = Connection { qp, peer_qp, thread, can_send: state == QpState::Rts };
+    let connection = PsnTrack { qp, peer_qp, thread, can_send: state == QpState::Rts };
     is_counted.then_some((connection, [listed.send_psn?, listed.receive_psn?]))
 }
 
 impl Psns {
-    pub fn retain(&mut self, is_there: impl Fn(Link) -> bool) {
+    pub fn retain(&mut self, is_there: impl Fn(RdmaLink) -> bool) {
         self.readings.retain(|link, _| is_there(*link));
     }
 
@@ -62,13 +62,14 @@ impl Psns {
     /// and received: a READ moves the sender's PSN by packets that it receives.
     pub fn follow(
         &mut self,
-        link: Link,
+        link: RdmaLink,
         listed: &[&Listed],
         port_packets: Option<u64>,
         taken: Instant,
     ) -> Vec<Moved> {
         let psns = listed.iter().copied().filter_map(psns_of).collect();
-        let Some(before) = self.readings.insert(link, Reading { taken, port_packets, psns }) else {
+        let Some(before) = self.readings.insert(link, PsnReading { taken, port_packets, psns })
+        else {
             return vec![Moved::default(); listed.len()];
         };
         let steps = |listed: &&Listed| {

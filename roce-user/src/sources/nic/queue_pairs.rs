@@ -10,13 +10,13 @@ use roce_common::verbs::request::Path;
 use roce_enforce::ib_core::ConnectEvent;
 use roce_linux::Root;
 use roce_linux::clock::monotonic_time;
-use roce_linux::nldev::{Link, Listed, Rdma};
+use roce_linux::nldev::{Listed, Rdma, RdmaLink};
 use roce_model::host::{Connection, Driver, Owner, Port, QpState, QpType, QueuePair, Witness};
 use roce_model::policy::{PortNames, Tos};
 use roce_model::{Metric, Values};
 
 use super::context::Contexts;
-use super::owners::{Known, Owners};
+use super::owners::{OwnerCache, OwnerLookup};
 use super::psns::{Moved, Psns};
 use super::records::Recorded;
 
@@ -25,7 +25,7 @@ const AFTERLIFE: Duration = Duration::from_secs(60);
 const MAX_PROBED: usize = 1 << 17;
 
 /// A port, with what it takes to match queue pairs to it.
-pub(super) struct Place {
+pub(super) struct WatchedPort {
     pub port: Port,
     pub device: Arc<str>,
     pub names: Arc<PortNames>,
@@ -37,20 +37,20 @@ pub(super) struct Place {
     pub values: Values,
 }
 
-type Records = HashMap<RecordKey, Recorded>;
+type RecordMap = HashMap<RecordKey, Recorded>;
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct QpTable {
     /// With when each was last known to be there.
     probed: HashMap<(Arc<str>, u32), (ConnectEvent, Duration)>,
-    owners: Known,
+    owners: OwnerCache,
     contexts: Contexts,
     psns: Psns,
     /// Why devices were left out of the latest reading.
     pub failures: Vec<String>,
 }
 
-impl Table {
+impl QpTable {
     pub fn note(&mut self, connections: Vec<ConnectEvent>) {
         let room = MAX_PROBED.saturating_sub(self.probed.len());
         let now = monotonic_time();
@@ -63,14 +63,14 @@ impl Table {
         &mut self,
         root: &Root,
         rdma: &mut Rdma,
-        places: &[Place],
-        records: &mut Records,
+        places: &[WatchedPort],
+        records: &mut RecordMap,
         clock: &dyn Fn() -> Instant,
     ) -> Vec<QueuePair> {
         self.psns.retain(|link| places.iter().any(|place| place.link(rdma) == Some(link)));
         self.contexts.start_pass();
         self.failures.clear();
-        let owners = Owners::new(root, std::mem::take(&mut self.owners));
+        let owners = OwnerLookup::new(root, std::mem::take(&mut self.owners));
         let mut pass = Pass { table: self, rdma, owners, records, now: monotonic_time(), clock };
         let mut all = Vec::new();
         for places in places.chunk_by(|a, b| a.device == b.device) {
@@ -94,19 +94,19 @@ impl Table {
 
 /// One reading.
 struct Pass<'a> {
-    table: &'a mut Table,
+    table: &'a mut QpTable,
     rdma: &'a mut Rdma,
-    owners: Owners<'a>,
-    records: &'a mut Records,
+    owners: OwnerLookup<'a>,
+    records: &'a mut RecordMap,
     now: Duration,
     clock: &'a dyn Fn() -> Instant,
 }
 
 impl Pass<'_> {
     /// `places` are the ports of one device.
-    fn listed_on(&mut self, places: &[Place]) -> Vec<QueuePair> {
+    fn listed_on(&mut self, places: &[WatchedPort]) -> Vec<QueuePair> {
         let first = &places[0];
-        let Some(Link { device, .. }) = first.link(self.rdma) else {
+        let Some(RdmaLink { device, .. }) = first.link(self.rdma) else {
             return Vec::new();
         };
         let peers: HashMap<u32, IpAddr> =
@@ -118,7 +118,8 @@ impl Pass<'_> {
         });
         let taken = (self.clock)();
         for listed in all {
-            let is_here = |place: &&Place| listed.port.is_none_or(|port| port == place.port.port);
+            let is_here =
+                |place: &&WatchedPort| listed.port.is_none_or(|port| port == place.port.port);
             let Some(place) = places.iter().find(is_here) else { continue };
             let qp = QueuePair {
                 port: listed.port,
@@ -141,8 +142,8 @@ impl Pass<'_> {
             self.join_records(id, found.iter_mut().map(|(qp, ..)| qp));
         }
         for place in places {
-            let link = Link { device, port: place.port.port };
-            let is_here = |found: &&mut (_, _, &Place)| found.2.port.port == link.port;
+            let link = RdmaLink { device, port: place.port.port };
+            let is_here = |found: &&mut (_, _, &WatchedPort)| found.2.port.port == link.port;
             let here: Vec<_> = found.iter_mut().filter(is_here).collect();
             let listed: Vec<&Listed> = here.iter().map(|(_, listed, _)| listed).collect();
             let moves = if Driver::of(&place.port).lists_psns {
@@ -165,7 +166,7 @@ impl Pass<'_> {
         let mut unnumbered: HashMap<RecordKey, Vec<&mut QueuePair>> = HashMap::new();
         for qp in listed.filter(|qp| is_connected(qp)) {
             if !self.join_record(RecordKey::numbered(id, qp.qp), qp)
-                && let Some((pid, peer_qp)) = Owners::recorded_pid(&qp.owner).zip(qp.peer_qp)
+                && let Some((pid, peer_qp)) = OwnerLookup::recorded_pid(&qp.owner).zip(qp.peer_qp)
             {
                 unnumbered.entry(RecordKey::unnumbered(id, pid, peer_qp)).or_default().push(qp);
             }
@@ -184,7 +185,7 @@ impl Pass<'_> {
         let record = &recorded.record;
         if recorded.is_destroyed
             || qp.peer_qp.is_some_and(|peer_qp| peer_qp != record.peer_qp)
-            || !Owners::may_own(&qp.owner, record)
+            || !OwnerLookup::may_own(&qp.owner, record)
         {
             return false;
         }
@@ -213,7 +214,13 @@ impl Pass<'_> {
         }
     }
 
-    fn join_context(&mut self, qp: &mut QueuePair, link: Link, listed: &Listed, has_stopped: bool) {
+    fn join_context(
+        &mut self,
+        qp: &mut QueuePair,
+        link: RdmaLink,
+        listed: &Listed,
+        has_stopped: bool,
+    ) {
         let now = (self.clock)();
         let Some(context) = self.table.contexts.get(self.rdma, link, listed, has_stopped, now)
         else {
@@ -233,7 +240,7 @@ impl Pass<'_> {
     }
 
     /// Those that have gone lately, and those of DEVX, which the kernel never lists.
-    fn unlisted(&mut self, places: &[Place]) -> Vec<QueuePair> {
+    fn unlisted(&mut self, places: &[WatchedPort]) -> Vec<QueuePair> {
         let now = self.now;
         let mut found = Vec::new();
         self.records.retain(|key, recorded| {
@@ -250,7 +257,7 @@ impl Pass<'_> {
                 && !is_listed
                 // A DC target has no number when it is made.
                 && let Some(number @ 1..) = key.qp()
-                && let Some(place) = Place::of_record(places, key.device, port)
+                && let Some(place) = WatchedPort::of_record(places, key.device, port)
             {
                 let find = || self.owners.of_record(&recorded.record);
                 let mut qp = QueuePair {
@@ -281,8 +288,8 @@ impl Pass<'_> {
     }
 }
 
-impl Place {
-    pub fn link(&self, rdma: &Rdma) -> Option<Link> {
+impl WatchedPort {
+    pub fn link(&self, rdma: &Rdma) -> Option<RdmaLink> {
         rdma.link(&self.device, self.port.port)
     }
 

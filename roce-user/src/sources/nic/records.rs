@@ -35,13 +35,13 @@ pub(super) struct Recorded {
     pub owner: Option<Arc<Owner>>,
 }
 
-pub(super) struct Records {
+pub(super) struct RecordReader {
     source: RecordSource,
-    open: Option<Open>,
+    open: Option<OpenRecord>,
     pub known: HashMap<RecordKey, Recorded>,
 }
 
-struct Open {
+struct OpenRecord {
     maps: Arc<RdmaMaps>,
     module: u64,
     /// See [`PinDir::identity`].
@@ -50,7 +50,7 @@ struct Open {
     reader: Option<LogReader>,
 }
 
-impl Records {
+impl RecordReader {
     pub fn new(source: RecordSource) -> Self {
         Self { source, open: None, known: HashMap::new() }
     }
@@ -63,9 +63,9 @@ impl Records {
     pub fn refresh(&mut self) {
         if !self.open.as_ref().is_some_and(|open| open.is_current(&self.source)) {
             self.known.clear();
-            self.open = Open::of(&self.source);
+            self.open = OpenRecord::of(&self.source);
         }
-        let Some(Open { maps, reader, .. }) = &mut self.open else { return };
+        let Some(OpenRecord { maps, reader, .. }) = &mut self.open else { return };
         let board = maps.board();
         let logged = board.logged.get();
         let mut note = |record| note(&mut self.known, record);
@@ -102,7 +102,7 @@ fn note(known: &mut HashMap<RecordKey, Recorded>, record: Record) {
     known.insert(record.key, recorded);
 }
 
-impl Open {
+impl OpenRecord {
     /// `None` unless the probe is on, and this process may read it.
     fn of(source: &RecordSource) -> Option<Self> {
         let (maps, identity) = match source {

@@ -10,17 +10,17 @@ use anyhow::{Result, ensure};
 use roce_enforce::counter_sets::{AUTO_SETS, Binder, JOURNALS, QpSelection, SelectionHandle};
 use roce_enforce::datapath::rdma;
 use roce_enforce::ib_core::IbCoreProbe;
-use roce_linux::host::lldp::Neighbours;
+use roce_linux::host::lldp::NeighbourWatch;
 use roce_linux::host::{Configfs, counters, inventory, read_settings};
-use roce_linux::nldev::{Link, Rdma};
+use roce_linux::nldev::{Rdma, RdmaLink};
 use roce_linux::{Root, uverbs};
 use roce_model::Values;
 use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, PortFilter, QueuePair, Raw, Snapshot};
 use roce_model::policy::Policy;
 
-use super::queue_pairs::{Place, Table};
-use super::records::{RecordSource, Records};
+use super::queue_pairs::{QpTable, WatchedPort};
+use super::records::{RecordReader, RecordSource};
 
 /// Settings take a thousand reads for each port, and seldom change.
 const SETTINGS_LIFE: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ const LONGEST_LIST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What to sample.
 #[derive(Clone, Debug, Default)]
-pub struct Scope {
+pub struct NicScope {
     pub ports: PortFilter,
     pub queue_pairs: bool,
     /// Lists many queue pairs less often than it samples, for a process that never ends.
@@ -50,7 +50,7 @@ pub struct Scope {
     pub extent: counters::Extent,
 }
 
-impl Scope {
+impl NicScope {
     /// All that `policy` does not exclude, with the queue pairs.
     pub fn with_queue_pairs(policy: &Policy) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Scope {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sample {
+pub struct NicSample {
     pub taken: Instant,
     /// Of the chosen ports only.
     pub settings: Arc<Snapshot>,
@@ -84,7 +84,7 @@ pub struct Sample {
     pub has_record: bool,
 }
 
-impl Sample {
+impl NicSample {
     /// Each connected queue pair under each address of its port, as pairing wants them.
     pub fn connections(&self) -> Vec<(IpAddr, u32, u32, Option<IpAddr>)> {
         let mut all = Vec::new();
@@ -114,32 +114,32 @@ impl Sample {
 
 pub struct Sampler {
     root: Root,
-    scope: Scope,
+    scope: NicScope,
     /// Answers in the kernel's place.
     stand_in: Option<Rdma>,
     probe: Option<IbCoreProbe>,
     /// Stands in for that, and feeds `records`.
-    verbs_probe: Option<rdma::Probe>,
-    records: Option<Records>,
+    verbs_probe: Option<rdma::VerbsProbe>,
+    records: Option<RecordReader>,
     binder: Binder,
-    table: Table,
+    table: QpTable,
     /// The latest list, and when the next is due.
     listed: Option<(Vec<QueuePair>, Instant)>,
     /// When all of each port's counters were last read.
-    all_read: HashMap<Link, Instant>,
-    neighbours: Neighbours,
+    all_read: HashMap<RdmaLink, Instant>,
+    neighbours: NeighbourWatch,
     devices: Vec<String>,
-    verbs_devices: Vec<uverbs::Device>,
-    places: Vec<Place>,
+    verbs_devices: Vec<uverbs::VerbsDevice>,
+    places: Vec<WatchedPort>,
     settings_read: Option<Instant>,
     settings: Arc<Snapshot>,
     passed_over: Vec<String>,
 }
 
 impl Sampler {
-    pub fn new(root: Root, scope: Scope) -> Self {
+    pub fn new(root: Root, scope: NicScope) -> Self {
         Self {
-            neighbours: Neighbours::new(&root),
+            neighbours: NeighbourWatch::new(&root),
             root,
             binder: Binder::new(scope.qp_counters, scope.journals.clone()),
             scope,
@@ -147,7 +147,7 @@ impl Sampler {
             probe: None,
             verbs_probe: None,
             records: None,
-            table: Table::default(),
+            table: QpTable::default(),
             listed: None,
             all_read: HashMap::new(),
             devices: Vec::new(),
@@ -187,7 +187,7 @@ impl Sampler {
     /// Takes the queue pairs' classes from the verbs probe's record, whenever there is one.
     pub fn with_record(mut self, source: RecordSource) -> Self {
         if self.root.is_live() {
-            self.records = Some(Records::new(source));
+            self.records = Some(RecordReader::new(source));
         }
         self
     }
@@ -207,8 +207,8 @@ impl Sampler {
         if self.refresh_records() {
             return Ok(());
         }
-        let Ok(probe) = rdma::Probe::watch(&self.root) else { return Err(refusal) };
-        self.records = Some(Records::new(RecordSource::Own(probe.maps().clone())));
+        let Ok(probe) = rdma::VerbsProbe::watch(&self.root) else { return Err(refusal) };
+        self.records = Some(RecordReader::new(RecordSource::Own(probe.maps().clone())));
         self.verbs_probe = Some(probe);
         Ok(())
     }
@@ -220,12 +220,12 @@ impl Sampler {
         records.is_open()
     }
 
-    pub fn sample(&mut self) -> Sample {
+    pub fn sample(&mut self) -> NicSample {
         self.sample_at(Instant::now())
     }
 
     /// The same, as if it began at `start`.
-    pub fn sample_at(&mut self, start: Instant) -> Sample {
+    pub fn sample_at(&mut self, start: Instant) -> NicSample {
         let began = Instant::now();
         let clock = || start + began.elapsed();
         // Before the list, so that none is taken for gone that has connected since.
@@ -241,7 +241,7 @@ impl Sampler {
             let taken = clock();
             let counters = sampler.counters(rdma.as_deref_mut(), taken);
             let queue_pairs = sampler.queue_pairs(rdma, &counters, &clock);
-            Sample {
+            NicSample {
                 taken,
                 counters,
                 settings: sampler.settings.clone(),
@@ -302,9 +302,9 @@ impl Sampler {
         true
     }
 
-    fn place(&self, port: &Port) -> Place {
+    fn place(&self, port: &Port) -> WatchedPort {
         let verbs_device = self.verbs_devices.iter().find(|device| device.name == port.device);
-        Place {
+        WatchedPort {
             port: port.clone(),
             device: port.device.as_str().into(),
             names: Arc::new(inventory::port_names(&self.root, &port.device, port.port)),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail, ensure};
 
-use super::message::{Card, Message, REQUEST_BYTES};
+use super::message::{Card, ProbeMessage, REQUEST_BYTES};
 use super::rail::Rail;
 
 /// For an answer, each time.
@@ -42,8 +42,8 @@ impl fmt::Display for Interrupted {
 pub fn ask<T>(
     rail: &Rail,
     peer: SocketAddr,
-    request: &Message,
-    pick: impl Fn(Message) -> Option<T>,
+    request: &ProbeMessage,
+    pick: impl Fn(ProbeMessage) -> Option<T>,
 ) -> Result<T> {
     let mut packet = request.encode();
     packet.resize(REQUEST_BYTES, 0);
@@ -54,7 +54,7 @@ pub fn ask<T>(
         let sent = socket.connect(peer).and_then(|()| socket.send(&packet));
         match sent.and_then(|_| socket.recv(&mut answer)) {
             // The zeros behind it stand for the fields that an earlier responder does not send.
-            Ok(_) => match Message::decode(&answer).and_then(&pick) {
+            Ok(_) => match ProbeMessage::decode(&answer).and_then(&pick) {
                 Some(found) => return Ok(found),
                 None => continue,
             },
@@ -70,7 +70,7 @@ pub fn ask<T>(
 }
 
 /// A session that a responder has opened.
-pub struct Call {
+pub struct OpenSession {
     nonce: u64,
     pub session: u64,
     pub card: Card,
@@ -78,18 +78,18 @@ pub struct Call {
 
 /// The session's number and the responder's card, or `None` if it is busy.
 fn greet(rail: &Rail, peer: SocketAddr, own: u64) -> Result<Option<(u64, Card)>> {
-    ask(rail, peer, &Message::Hello { nonce: own }, |answer| match answer {
-        Message::Welcome { nonce, session, card }
+    ask(rail, peer, &ProbeMessage::Hello { nonce: own }, |answer| match answer {
+        ProbeMessage::Welcome { nonce, session, card }
             if nonce == own && !card.queue_pairs.is_empty() =>
         {
             Some(Some((session, card)))
         }
-        Message::Busy { nonce } if nonce == own => Some(None),
+        ProbeMessage::Busy { nonce } if nonce == own => Some(None),
         _ => None,
     })
 }
 
-impl Call {
+impl OpenSession {
     /// A responder that is not there gets `grace` to start.
     pub fn begin(rail: &Rail, peer: SocketAddr, grace: Duration) -> Result<Self> {
         let (nonce, start) = (RandomState::new().hash_one(peer), Instant::now());

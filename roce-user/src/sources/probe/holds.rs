@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use roce_linux::verbs::{Stamp, Ticket};
+use roce_linux::verbs::{CompletionTime, Ticket};
 
 use super::sessions::nanoseconds;
 
@@ -10,18 +10,18 @@ use super::sessions::nanoseconds;
 const MOST_UNTOLD: usize = 256;
 
 #[derive(Default)]
-pub struct Holds {
+pub struct HoldTimes {
     /// For each reply under way: its session, its probe's number, and when that arrived.
-    leaving: HashMap<Ticket, (u64, u16, Stamp)>,
+    leaving: HashMap<Ticket, (u64, u16, CompletionTime)>,
     untold: VecDeque<(u64, (u16, u32))>,
 }
 
-impl Holds {
-    pub fn replied(&mut self, reply: Ticket, session: u64, number: u16, arrived: Stamp) {
+impl HoldTimes {
+    pub fn replied(&mut self, reply: Ticket, session: u64, number: u16, arrived: CompletionTime) {
         self.leaving.insert(reply, (session, number, arrived));
     }
 
-    pub fn left(&mut self, reply: Ticket, left: Stamp) {
+    pub fn left(&mut self, reply: Ticket, left: CompletionTime) {
         let Some((session, number, arrived)) = self.leaving.remove(&reply) else { return };
         if self.untold.len() == MOST_UNTOLD {
             self.untold.pop_front();

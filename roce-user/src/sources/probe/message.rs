@@ -28,7 +28,7 @@ pub struct Card {
 
 /// What became of a probe at the responder. Each that arrived has its ToS byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum ProbeFate {
     #[default]
     Missing,
     Answered(u8),
@@ -37,7 +37,7 @@ pub enum Fate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Message {
+pub enum ProbeMessage {
     Hello {
         nonce: u64,
     },
@@ -71,7 +71,7 @@ pub enum Message {
     Log {
         session: u64,
         page: u8,
-        fates: Vec<Fate>,
+        fates: Vec<ProbeFate>,
     },
     AskTrace {
         session: u64,
@@ -90,7 +90,7 @@ pub enum Message {
     },
 }
 
-impl Message {
+impl ProbeMessage {
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, MAGIC.to_vec()).expect("a vector has room")
     }

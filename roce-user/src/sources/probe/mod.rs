@@ -24,7 +24,7 @@ use roce_model::text::some_of;
 use roce_model::{Ledger, Source, Turn};
 
 pub use self::prober::Plan;
-use self::rail::{Open, Rail};
+use self::rail::{OpenRail, Rail};
 use self::responder::Responder;
 
 /// Where a responder listens over UDP, unless it is told otherwise.
@@ -41,7 +41,7 @@ pub struct Probers {
 struct Prober {
     rail: Rail,
     /// An open device holds `ib_uverbs`, so it is closed between rounds.
-    open: Option<Open>,
+    open: Option<OpenRail>,
     peers: Vec<SocketAddr>,
 }
 

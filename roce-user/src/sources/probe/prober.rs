@@ -5,17 +5,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
-use roce_linux::verbs::{Received, Route, Ticket};
+use roce_linux::verbs::{Destination, Received, Ticket};
 use roce_linux::{Root, clock};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::probe::Path;
 
-use super::calling::{Call, Interrupted, ask};
+use super::calling::{Interrupted, OpenSession, ask};
 use super::message::{
-    Fate, MAX_PROBES, MAX_ROUTERS, Message, PAGE_ENTRIES, SMALL_BYTES, flow_label,
+    MAX_PROBES, MAX_ROUTERS, PAGE_ENTRIES, ProbeFate, ProbeMessage, SMALL_BYTES, flow_label,
 };
-use super::rail::{Open, Rail};
-use super::tally::{self, NicTimes, Sent};
+use super::rail::{OpenRail, Rail};
+use super::tally::{self, NicTimes, SentProbe};
 
 /// With a packet's headers, this stays under 0.1% of a 100 Gb/s link.
 const BITS_A_SECOND: f64 = 80e6;
@@ -80,7 +80,7 @@ impl Plan {
 pub fn probe(
     root: &Root,
     rail: &Rail,
-    open: &mut Option<Open>,
+    open: &mut Option<OpenRail>,
     peer: SocketAddr,
     plan: &Plan,
 ) -> Vec<Path> {
@@ -105,23 +105,23 @@ pub fn probe(
 }
 
 /// Starts again if the responder restarts.
-fn in_one_session(open: &mut Open, peer: SocketAddr, plan: &Plan) -> Result<Vec<Path>> {
-    let mut call = Call::begin(&open.rail, peer, START_GRACE)?;
+fn in_one_session(open: &mut OpenRail, peer: SocketAddr, plan: &Plan) -> Result<Vec<Path>> {
+    let mut call = OpenSession::begin(&open.rail, peer, START_GRACE)?;
     let mut sessions = 1;
     loop {
-        match Session::new(open, peer, call).run(plan) {
+        match ProberSession::new(open, peer, call).run(plan) {
             Err(error) if error.is::<Interrupted>() && sessions < MOST_SESSIONS => sessions += 1,
             outcome => return outcome,
         }
-        call = Call::begin(&open.rail, peer, RESTART_GRACE).context(Interrupted)?;
+        call = OpenSession::begin(&open.rail, peer, RESTART_GRACE).context(Interrupted)?;
     }
 }
 
-struct Session<'a> {
-    open: &'a mut Open,
+struct ProberSession<'a> {
+    open: &'a mut OpenRail,
     peer: SocketAddr,
-    call: Call,
-    probes: Vec<Sent>,
+    call: OpenSession,
+    probes: Vec<SentProbe>,
     /// For each probe.
     tickets: Vec<Ticket>,
     /// The probes before this one are no longer waited for.
@@ -132,8 +132,8 @@ struct Session<'a> {
     routers: u8,
 }
 
-impl<'a> Session<'a> {
-    fn new(open: &'a mut Open, peer: SocketAddr, call: Call) -> Self {
+impl<'a> ProberSession<'a> {
+    fn new(open: &'a mut OpenRail, peer: SocketAddr, call: OpenSession) -> Self {
         let (probes, tickets) = Default::default();
         Self { open, peer, call, probes, tickets, settled: 0, silent_windows: 0, routers: 0 }
     }
@@ -155,7 +155,7 @@ impl<'a> Session<'a> {
                     let path = path % ways_there;
                     let time = Instant::now();
                     let by_nics = NicTimes::default();
-                    let probe = Sent {
+                    let probe = SentProbe {
                         dscp,
                         size,
                         path,
@@ -188,13 +188,14 @@ impl<'a> Session<'a> {
         Ok(paths)
     }
 
-    fn send(&mut self, probe: Sent, priority: u8) -> Result<()> {
+    fn send(&mut self, probe: SentProbe, priority: u8) -> Result<()> {
         let session = self.call.session;
         let number = self.probes.len() as u16;
         let tos = probe.dscp.with_ect().0;
-        let message = Message::Probe { session, number, tos, priority, path_back: probe.path_back };
+        let message =
+            ProbeMessage::Probe { session, number, tos, priority, path_back: probe.path_back };
         let route =
-            Route { peer: self.peer.ip(), tos, priority, flow_label: flow_label(probe.path) };
+            Destination { peer: self.peer.ip(), tos, priority, flow_label: flow_label(probe.path) };
         let peer_qp = self.call.card.queue_pair(probe.path).unwrap_or_default();
         let ticket = self.open.endpoint.send(
             probe.path.into(),
@@ -249,8 +250,8 @@ impl<'a> Session<'a> {
     }
 
     fn take(&mut self, reply: &Received, now: Instant) {
-        let Some(Message::Reply { session, number, tos_arrived, held_ns, earlier }) =
-            Message::decode(&reply.start)
+        let Some(ProbeMessage::Reply { session, number, tos_arrived, held_ns, earlier }) =
+            ProbeMessage::decode(&reply.start)
         else {
             return;
         };
@@ -260,7 +261,7 @@ impl<'a> Session<'a> {
         }
         let probe = &mut self.probes[number];
         let time = (now - probe.time).saturating_sub(Duration::from_nanos(held_ns.into()));
-        probe.fate = Some(Fate::Answered(tos_arrived));
+        probe.fate = Some(ProbeFate::Answered(tos_arrived));
         probe.reply = Some((reply.tos, time));
         probe.by_nics.reply_arrived = reply.stamp;
         if let Some((earlier, held_ns)) = earlier
@@ -289,9 +290,9 @@ impl<'a> Session<'a> {
             let log = ask(
                 &self.open.rail,
                 self.peer,
-                &Message::AskLog { session: self.call.session, page },
+                &ProbeMessage::AskLog { session: self.call.session, page },
                 |answer| match answer {
-                    Message::Log { page: own, fates, .. } if own == page => Some(fates),
+                    ProbeMessage::Log { page: own, fates, .. } if own == page => Some(fates),
                     _ => None,
                 },
             );
@@ -309,9 +310,9 @@ impl<'a> Session<'a> {
 
     fn trace_back(&self, path: u16, tos: u8) -> Vec<Option<IpAddr>> {
         let request =
-            Message::AskTrace { session: self.call.session, path, tos, routers: self.routers };
+            ProbeMessage::AskTrace { session: self.call.session, path, tos, routers: self.routers };
         let hops = ask(&self.open.rail, self.peer, &request, |answer| match answer {
-            Message::Trace { path: own, hops, .. } if own == path => Some(hops),
+            ProbeMessage::Trace { path: own, hops, .. } if own == path => Some(hops),
             _ => None,
         });
         hops.unwrap_or_default()

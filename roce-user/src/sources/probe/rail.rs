@@ -24,7 +24,7 @@ pub struct Rail {
 }
 
 /// A rail with its queue pairs.
-pub struct Open {
+pub struct OpenRail {
     pub rail: Rail,
     pub endpoint: Endpoint,
     pub card: Card,
@@ -75,7 +75,7 @@ impl Rail {
         Self::at(&Snapshot { ports: vec![port], ..Snapshot::default() }, self.address)
     }
 
-    pub fn verbs_device(&self, root: &Root) -> Option<uverbs::Device> {
+    pub fn verbs_device(&self, root: &Root) -> Option<uverbs::VerbsDevice> {
         uverbs::devices(root).into_iter().find(|device| device.name == self.port.device)
     }
 
@@ -89,7 +89,7 @@ impl Rail {
         trace::socket_on(self.netdev.as_deref(), SocketAddr::new(self.address, port))
     }
 
-    pub fn open(self) -> Result<Open> {
+    pub fn open(self) -> Result<OpenRail> {
         let port = &self.port;
         let endpoint = Endpoint::open(
             &port.device,
@@ -110,7 +110,7 @@ impl Rail {
             queue_pairs: endpoint.queue_pair_numbers(),
             forced_tos: port.forced_tos().map(|tos| tos.0),
         };
-        Ok(Open { rail: self, endpoint, card })
+        Ok(OpenRail { rail: self, endpoint, card })
     }
 
     /// The routers of a path to `peer`. There are none if its source port is unknown or taken.

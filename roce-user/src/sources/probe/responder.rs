@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use roce_linux::Root;
-use roce_linux::verbs::{Received, Route};
+use roce_linux::verbs::{Destination, Received};
 
-use super::holds::Holds;
-use super::message::{Message, REQUEST_BYTES, flow_label};
-use super::rail::{Open, Rail};
+use super::holds::HoldTimes;
+use super::message::{ProbeMessage, REQUEST_BYTES, flow_label};
+use super::rail::{OpenRail, Rail};
 use super::sessions::{Sessions, Tracing, nanoseconds};
 
 /// An open device holds its driver, which may be waiting to be unloaded. An idle queue pair does not
@@ -21,10 +21,10 @@ const DEVICE_CHECK: Duration = Duration::from_secs(1);
 type Tracer = SyncSender<(SocketAddr, Tracing)>;
 
 pub struct Responder {
-    open: Open,
+    open: OpenRail,
     socket: UdpSocket,
     sessions: Sessions,
-    holds: Holds,
+    holds: HoldTimes,
 }
 
 impl Responder {
@@ -36,7 +36,7 @@ impl Responder {
         socket.set_nonblocking(true)?;
         let open = rail.open()?;
         let sessions = Sessions::new(open.card.clone(), Instant::now());
-        Ok(Self { open, socket, sessions, holds: Holds::default() })
+        Ok(Self { open, socket, sessions, holds: HoldTimes::default() })
     }
 
     pub fn rail(&self) -> &Rail {
@@ -85,7 +85,7 @@ impl Responder {
             for (peer, Tracing { session, path, tos, routers }) in requests {
                 let hops = rail.trace(&card, peer.ip(), path, tos, routers);
                 if let Err(error) =
-                    socket.send_to(&Message::Trace { session, path, hops }.encode(), peer)
+                    socket.send_to(&ProbeMessage::Trace { session, path, hops }.encode(), peer)
                 {
                     log::debug!("no trace to {peer}: {error}");
                 }
@@ -95,17 +95,18 @@ impl Responder {
     }
 
     fn reply(&mut self, probe: &Received, arrived: Instant) {
-        let Some(Message::Probe { session, number, tos, priority, path_back }) =
-            Message::decode(&probe.start)
+        let Some(ProbeMessage::Probe { session, number, tos, priority, path_back }) =
+            ProbeMessage::decode(&probe.start)
         else {
             return;
         };
-        let route = Route { peer: probe.peer, tos, priority, flow_label: flow_label(path_back) };
+        let route =
+            Destination { peer: probe.peer, tos, priority, flow_label: flow_label(path_back) };
         self.sessions.probed(probe.peer, (session, number), probe.tos, arrived, || {
             let held_ns = nanoseconds(arrived.elapsed());
             let earlier = self.holds.take(session);
             let reply =
-                Message::Reply { session, number, tos_arrived: probe.tos, held_ns, earlier }
+                ProbeMessage::Reply { session, number, tos_arrived: probe.tos, held_ns, earlier }
                     .encode();
             let sent =
                 self.open.endpoint.send(path_back.into(), route, probe.peer_qp, &reply, probe.size);

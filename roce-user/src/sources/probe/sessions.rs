@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::message::{Card, Fate, MAX_ROUTERS, Message, PAGE_ENTRIES, REQUEST_BYTES};
+use super::message::{Card, MAX_ROUTERS, PAGE_ENTRIES, ProbeFate, ProbeMessage, REQUEST_BYTES};
 
 const MAX_SESSIONS: usize = 256;
 /// So that one host cannot push out the others' sessions.
@@ -48,17 +48,17 @@ pub struct Tracing {
     pub routers: u8,
 }
 
-struct Session {
+struct ResponderSession {
     peer: IpAddr,
     heard: Instant,
-    fates: Vec<Fate>,
+    fates: Vec<ProbeFate>,
 }
 
 pub struct Sessions {
     card: Card,
     /// A session's number is a keyed hash, so a sender that does not get our packets cannot know it.
     key: RandomState,
-    open: HashMap<u64, Session>,
+    open: HashMap<u64, ResponderSession>,
     replies: Limit,
     answers: Limit,
 }
@@ -70,7 +70,7 @@ impl Sessions {
         Self { card, key: RandomState::new(), open: HashMap::new(), replies, answers }
     }
 
-    fn of(&mut self, number: u64, peer: IpAddr, now: Instant) -> Option<&mut Session> {
+    fn of(&mut self, number: u64, peer: IpAddr, now: Instant) -> Option<&mut ResponderSession> {
         let session = self.open.get_mut(&number).filter(|session| session.peer == peer)?;
         session.heard = now;
         Some(session)
@@ -93,7 +93,7 @@ impl Sessions {
                 victims.min_by_key(|(_, session)| session.heard).map(|(number, _)| *number);
             oldest.and_then(|number| self.open.remove(&number));
         }
-        self.open.entry(number).or_insert(Session { peer, heard: now, fates: Vec::new() });
+        self.open.entry(number).or_insert(ResponderSession { peer, heard: now, fates: Vec::new() });
         number
     }
 
@@ -105,23 +105,25 @@ impl Sessions {
         now: Instant,
         trace: impl FnOnce(Tracing),
     ) -> Option<Vec<u8>> {
-        let message = Message::decode(request)?;
+        let message = ProbeMessage::decode(request)?;
         if request.len() < REQUEST_BYTES || !self.answers.allows(now) {
             return None;
         }
         let answer = match message {
-            Message::Hello { nonce } if self.is_busy_for(peer, now) => Message::Busy { nonce },
-            Message::Hello { nonce } => Message::Welcome {
+            ProbeMessage::Hello { nonce } if self.is_busy_for(peer, now) => {
+                ProbeMessage::Busy { nonce }
+            }
+            ProbeMessage::Hello { nonce } => ProbeMessage::Welcome {
                 nonce,
                 session: self.begin(peer, nonce, now),
                 card: self.card.clone(),
             },
-            Message::AskLog { session, page } => {
+            ProbeMessage::AskLog { session, page } => {
                 let fates =
                     self.of(session, peer, now)?.fates.chunks(PAGE_ENTRIES).nth(page.into());
-                Message::Log { session, page, fates: fates.unwrap_or_default().to_vec() }
+                ProbeMessage::Log { session, page, fates: fates.unwrap_or_default().to_vec() }
             }
-            Message::AskTrace { session, path, tos, routers } => {
+            ProbeMessage::AskTrace { session, path, tos, routers } => {
                 self.of(session, peer, now)?;
                 trace(Tracing { session, path, tos, routers: routers.min(MAX_ROUTERS) });
                 return None;
@@ -142,17 +144,17 @@ impl Sessions {
         reply: impl FnOnce() -> bool,
     ) {
         let number = usize::from(number);
-        let is_new = |session: &mut Session| {
-            session.fates.get(number).is_none_or(|fate| *fate == Fate::Missing)
+        let is_new = |session: &mut ResponderSession| {
+            session.fates.get(number).is_none_or(|fate| *fate == ProbeFate::Missing)
         };
         if !self.of(session, peer, now).is_some_and(is_new) {
             return;
         }
         let is_answered = self.replies.allows(now) && reply();
         if let Some(session) = self.of(session, peer, now) {
-            session.fates.resize(session.fates.len().max(number + 1), Fate::Missing);
+            session.fates.resize(session.fates.len().max(number + 1), ProbeFate::Missing);
             session.fates[number] =
-                if is_answered { Fate::Answered(tos) } else { Fate::Unanswered(tos) };
+                if is_answered { ProbeFate::Answered(tos) } else { ProbeFate::Unanswered(tos) };
         }
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use roce_linux::verbs::Stamp;
+use roce_linux::verbs::CompletionTime;
 use roce_model::host::Datagrams;
 use roce_model::policy::{Dscp, Tos};
 use roce_model::probe::Path;
 
-use super::message::{Card, Fate};
+use super::message::{Card, ProbeFate};
 
 const NOT_ECT: u8 = 0;
 const CE: u8 = 3;
@@ -17,14 +17,14 @@ const CE: u8 = 3;
 const SLACK: Duration = Duration::from_micros(100);
 
 /// One probe, and what is known of it.
-pub struct Sent {
+pub struct SentProbe {
     pub dscp: Dscp,
     pub size: u32,
     pub path: u16,
     pub path_back: u16,
     pub time: Instant,
     /// `None` until a reply or the peer's log tells.
-    pub fate: Option<Fate>,
+    pub fate: Option<ProbeFate>,
     /// The reply's ToS byte, and the round trip.
     pub reply: Option<(u8, Duration)>,
     pub by_nics: NicTimes,
@@ -33,8 +33,8 @@ pub struct Sent {
 /// What the NICs' own clocks tell of a probe. The two clocks need not agree.
 #[derive(Default)]
 pub struct NicTimes {
-    pub left: Option<Stamp>,
-    pub reply_arrived: Option<Stamp>,
+    pub left: Option<CompletionTime>,
+    pub reply_arrived: Option<CompletionTime>,
     pub held: Option<Duration>,
 }
 
@@ -46,15 +46,15 @@ impl NicTimes {
 
 /// The round trips of one path.
 #[derive(Default)]
-struct Times {
+struct RoundTrips {
     by_cpus: Vec<Duration>,
     by_nics: Vec<Duration>,
     /// What the hosts added to each of the latter.
     in_hosts: Vec<Duration>,
 }
 
-impl Times {
-    fn add(&mut self, probe: &Sent) {
+impl RoundTrips {
+    fn add(&mut self, probe: &SentProbe) {
         let Some((_, by_cpus)) = probe.reply else { return };
         self.by_cpus.push(by_cpus);
         let is_possible = |time: &Duration| !time.is_zero() && *time <= by_cpus + SLACK;
@@ -72,7 +72,7 @@ fn percentile(times: &mut [Duration], percent: usize) -> Option<f64> {
 }
 
 /// One end's address and card.
-pub type End<'a> = (IpAddr, &'a Card);
+pub type PathEnd<'a> = (IpAddr, &'a Card);
 
 /// The class in which all of a port's probes left, if its device-wide class has overridden theirs.
 /// Whether that reaches datagrams differs between drivers, so what arrived tells.
@@ -84,15 +84,20 @@ fn forced_class(card: &Card, asked_and_arrived: impl Iterator<Item = (Dscp, u8)>
 }
 
 /// The paths there, and then those back.
-pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) -> Vec<Path> {
-    let mut paths: BTreeMap<_, (Path, Times)> = BTreeMap::new();
+pub fn paths(
+    probes: &[SentProbe],
+    own: PathEnd<'_>,
+    peer: PathEnd<'_>,
+    time: Option<f64>,
+) -> Vec<Path> {
+    let mut paths: BTreeMap<_, (Path, RoundTrips)> = BTreeMap::new();
     let there = probes.iter().filter_map(|probe| match probe.fate? {
-        Fate::Answered(tos) | Fate::Unanswered(tos) => Some((probe.dscp, tos)),
-        Fate::Missing => None,
+        ProbeFate::Answered(tos) | ProbeFate::Unanswered(tos) => Some((probe.dscp, tos)),
+        ProbeFate::Missing => None,
     });
     let back = probes.iter().filter_map(|probe| Some((probe.dscp, probe.reply?.0)));
     let forced = [forced_class(own.1, there), forced_class(peer.1, back)];
-    let mut count = |is_back: bool, probe: &Sent, arrived: Option<u8>| {
+    let mut count = |is_back: bool, probe: &SentProbe, arrived: Option<u8>| {
         let ((src, card), (dst, _), number) =
             if is_back { (peer, own, probe.path_back) } else { (own, peer, probe.path) };
         let dscp = forced[usize::from(is_back)].unwrap_or(probe.dscp);
@@ -109,8 +114,9 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
             is_only_path: matches!(card.datagrams, Datagrams::OnePort { .. }),
             ..Path::default()
         };
-        let (path, times) =
-            paths.entry((is_back, dscp, size, number)).or_insert_with(|| (new(), Times::default()));
+        let (path, times) = paths
+            .entry((is_back, dscp, size, number))
+            .or_insert_with(|| (new(), RoundTrips::default()));
         add(path, arrived.map(Tos));
         path.is_round_trip |= probe.fate.is_none();
         if !is_back {
@@ -119,9 +125,9 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
     };
     for probe in probes {
         match probe.fate.unwrap_or_default() {
-            Fate::Missing => count(false, probe, None),
-            Fate::Unanswered(tos) => count(false, probe, Some(tos)),
-            Fate::Answered(tos) => {
+            ProbeFate::Missing => count(false, probe, None),
+            ProbeFate::Unanswered(tos) => count(false, probe, Some(tos)),
+            ProbeFate::Answered(tos) => {
                 count(false, probe, Some(tos));
                 count(true, probe, probe.reply.map(|(tos, _)| tos));
             }
@@ -130,7 +136,7 @@ pub fn paths(probes: &[Sent], own: End<'_>, peer: End<'_>, time: Option<f64>) ->
     // One kind of time for all paths, so that they can be compared.
     let has_stamps =
         paths.values().all(|(_, times)| times.by_cpus.is_empty() || !times.by_nics.is_empty());
-    let finish = |(path, mut times): (Path, Times)| {
+    let finish = |(path, mut times): (Path, RoundTrips)| {
         let round_trips = if has_stamps { &mut times.by_nics } else { &mut times.by_cpus };
         Path {
             rtt_p50_us: percentile(round_trips, 50),
@@ -179,13 +185,13 @@ mod tests {
                 forced_tos: None,
             }
         };
-        let probe = Sent {
+        let probe = SentProbe {
             dscp: Dscp::AF31,
             size: 64,
             path: 0,
             path_back: 0,
             time: Instant::now(),
-            fate: Some(Fate::Answered(104)),
+            fate: Some(ProbeFate::Answered(104)),
             reply: Some((104, SLACK)),
             by_nics: NicTimes::default(),
         };
@@ -206,13 +212,13 @@ mod tests {
             forced_tos,
         };
         let remarked = |own, peer, (there, back)| {
-            let probe = Sent {
+            let probe = SentProbe {
                 dscp: Dscp::from_bits(48),
                 size: 64,
                 path: 0,
                 path_back: 0,
                 time: Instant::now(),
-                fate: Some(Fate::Answered(there)),
+                fate: Some(ProbeFate::Answered(there)),
                 reply: Some((back, SLACK)),
                 by_nics: NicTimes::default(),
             };
