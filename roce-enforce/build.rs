@@ -4,7 +4,8 @@ use std::env;
 use std::error::Error;
 use std::process::Command;
 
-const SOURCES: &str = "../roce-preload/src";
+/// A link to `roce-preload/src`, so that `cargo package` takes those files along.
+const SOURCES: &str = "preload";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SOURCES}");

@@ -2,11 +2,14 @@
 //!
 //! `cargo xtask stress` runs these at full size; the test command runs a tenth or less.
 
+#[path = "../fixtures/mod.rs"]
+mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod billion;
 mod history;
+mod memory;
 mod why;
 
 use std::net::TcpStream;

@@ -1,6 +1,7 @@
 //! Builds for 64-bit Arm, and runs the datapath, the verbs probe and `read` on Debian's Arm kernels.
 
 use std::path::{Path, PathBuf};
+use std::process::Child;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -29,9 +30,18 @@ fn install_compiler(shell: &Shell) -> Result<()> {
     machine::rust_target(shell, TARGET)
 }
 
+/// With a directory of its own, the check does not hold the lock that other stages need.
+const CHECK: [&str; 5] = ["check", "--quiet", "--target", TARGET, "--target-dir=target/arm-check"];
+
+pub fn start_check(shell: &Shell) -> Result<Child> {
+    install_compiler(shell)?;
+    let _linker = shell.push_env(LINKER_VARIABLE, COMPILER);
+    cargo::start_when_idle(shell, &CHECK)
+}
+
 pub fn check(shell: &Shell) -> Result<()> {
     install_compiler(shell)?;
-    let check = cmd!(shell, "cargo check --quiet --locked --target {TARGET}");
+    let check = cmd!(shell, "cargo {CHECK...} --locked");
     Ok(check.env(LINKER_VARIABLE, COMPILER).run()?)
 }
 

@@ -24,10 +24,14 @@ pub fn release_binary(shell: &Shell) -> Result<PathBuf> {
     executable(shell, &RELEASE, "rocemark")
 }
 
-/// Builds it whenever a core is idle. [`release_binary`] then waits at cargo's lock, and is the one
-/// to report errors.
 pub fn start_release_build(shell: &Shell) -> Result<Child> {
-    let mut build = Command::from(cmd!(shell, "nice -n 19 cargo {RELEASE...} --locked"));
+    start_when_idle(shell, &RELEASE)
+}
+
+/// Runs cargo whenever a core is idle. The stage that needs the result runs the same command, which
+/// waits at cargo's lock and is the one to report errors.
+pub fn start_when_idle(shell: &Shell, arguments: &[&str]) -> Result<Child> {
+    let mut build = Command::from(cmd!(shell, "nice -n 19 cargo {arguments...} --locked"));
     build.stdin(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot start nice")
 }
 

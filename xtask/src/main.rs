@@ -2,6 +2,7 @@
 
 mod arm;
 mod cargo;
+mod crates;
 mod dashboard;
 mod ebpf;
 mod kernels;
@@ -49,6 +50,8 @@ enum Task {
     },
     /// Make a .deb, an .rpm and a tarball in target/dist
     Package,
+    /// Package every crate in target/package, and see that the packages compile by themselves
+    Crates,
     /// Rebuild the BPF objects that are committed under roce-enforce/bpf
     Ebpf {
         /// Change nothing; fail if a rebuild gives other bytes
@@ -95,6 +98,7 @@ fn main() -> Result<()> {
             Ok(machine::as_root(shell, bench)?.args(parts).run()?)
         }
         Task::Package => package::build(shell).map(drop),
+        Task::Crates => crates::check(shell),
         Task::Ebpf { check } => ebpf::build(shell, check),
     }
 }

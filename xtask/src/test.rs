@@ -8,19 +8,19 @@ use xshell::{Shell, cmd};
 
 use crate::kernels::Choice;
 use crate::machine::{self, as_root, install_packages};
-use crate::{arm, cargo, dashboard, ebpf, package, vm};
+use crate::{arm, cargo, crates, dashboard, ebpf, package, vm};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Stage {
-    /// Formatting and lints of all code, and that the BPF objects are current
+    /// Formatting, lints and licences of all code, and that the BPF objects are current
     Lint,
-    /// Unit tests, and the real binary in network namespaces
+    /// All of `cargo test`, and the tests that need root or outside programs
     Suite,
     /// Soft-RoCE in QEMU
     Vm,
     /// The short form of `cargo xtask stress`
     Stress,
-    /// Packages, `cargo install`, the Helm chart, the alerts and the dashboard
+    /// Packages, crates, `cargo install`, the Helm chart, the alerts and the dashboard
     Shipping,
     /// That it compiles for 64-bit Arm
     Aarch64,
@@ -62,11 +62,19 @@ const REPORT_SCRIPT: &str = "roce-user/src/output/html/templates/report.js";
 
 /// Every stage runs, so that one failure does not hide the next.
 pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
-    // The first stages leave cores idle as they wait for downloads and traffic.
-    let release = stages.is_empty().then(|| cargo::start_release_build(shell)).transpose()?;
+    let mut background = Vec::new();
     let mut results = Vec::new();
     for &stage in if stages.is_empty() { Stage::value_variants() } else { stages } {
         let start = Instant::now();
+        // Stages leave cores idle as they wait for downloads and traffic, so a whole run starts the
+        // builds of later stages early. If one cannot start, its own stage says why.
+        match stage {
+            Stage::Lint if stages.is_empty() => {
+                background.extend(cargo::start_release_build(shell))
+            }
+            Stage::Stress if stages.is_empty() => background.extend(arm::start_check(shell)),
+            _ => {}
+        }
         let outcome = match stage {
             Stage::Lint => lint(shell),
             Stage::Suite => suite(shell),
@@ -77,8 +85,8 @@ pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
         };
         results.push((stage, start.elapsed().as_secs(), outcome));
     }
-    if let Some(mut release) = release {
-        release.wait()?;
+    for mut build in background {
+        build.wait()?;
     }
     for (stage, seconds, outcome) in &results {
         println!(
@@ -102,11 +110,11 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets -- -D warnings").run()?;
     // `--all-targets` leaves out the test programs that `cargo test` does not run.
-    cmd!(
-        shell,
-        "cargo clippy --quiet --locked --test system --test guest --test stress --test shipping -- -D warnings"
-    )
-    .run()?;
+    let others = ["system", "guest", "stress", "shipping"].map(|name| format!("--test={name}"));
+    cmd!(shell, "cargo clippy --quiet --locked --workspace {others...} -- -D warnings").run()?;
+    let tools = machine::conda_prefix(shell, "lint", &["actionlint", "cargo-deny"])?.join("bin");
+    cmd!(shell, "{tools}/actionlint").run()?;
+    cmd!(shell, "{tools}/cargo-deny --locked --workspace check licenses sources").run()?;
     ebpf::lint(shell)?;
     dashboard::check(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm")
@@ -123,11 +131,10 @@ fn suite(shell: &Shell) -> Result<()> {
     let platform = if cfg!(target_arch = "aarch64") { "aarch64" } else { "64" };
     machine::conda_prefix(shell, "glibc-2.28", &[&format!("sysroot_linux-{platform}=2.28")])?;
     machine::conda_prefix(shell, "mpi", &vm::MPI_PACKAGES)?;
-    cmd!(shell, "cargo test --locked --lib").run()?;
-    let suite = cargo::test_program(shell, "suite")?;
     let ignored = has_public_samples(shell).then_some("--include-ignored");
-    shell.cmd(suite).args(ignored).run()?;
-    Ok(as_root(shell, cargo::test_program(shell, "system")?)?.args(ignored).run()?)
+    let unprivileged = cmd!(shell, "cargo test --locked --no-fail-fast -- {ignored...}").run();
+    as_root(shell, cargo::test_program(shell, "system")?)?.args(ignored).run()?;
+    Ok(unprivileged?)
 }
 
 /// The tests that read other projects' files are marked `#[ignore]`, and no others are.
@@ -146,8 +153,11 @@ pub fn stress(shell: &Shell, size: &str) -> Result<()> {
         shell.push_env("ROCEMARK_BINARY", cargo::release_binary(shell)?),
         shell.push_env("ROCEMARK_STRESS", size),
     ];
-    // Some of them count the machine's BPF objects.
-    Ok(as_root(shell, cargo::test_program(shell, "stress")?)?.arg("--test-threads=1").run()?)
+    let program = cargo::test_program(shell, "stress")?;
+    let memory = as_root(shell, &program)?.arg("memory::").run();
+    // Some of the others count the machine's BPF objects.
+    as_root(shell, &program)?.args(["--skip=memory::", "--test-threads=1"]).run()?;
+    Ok(memory?)
 }
 
 fn shipping(shell: &Shell) -> Result<()> {
@@ -172,6 +182,7 @@ fn shipping(shell: &Shell) -> Result<()> {
         &["kubernetes-helm", "kubernetes-server", "kubernetes-client", "etcd"],
     )?;
     let dist = package::build(shell)?;
+    crates::check(shell)?;
     // As a user would, but unoptimised, so that it can share the tests' dependencies.
     let (checkout, installed) = (shell.current_dir(), shell.current_dir().join("target/installed"));
     let url = format!("file://{}", checkout.display());

@@ -43,6 +43,9 @@ const PACKAGES: [&str; 28] = [
     "xz-utils",
 ];
 const TIME_LIMIT_SECONDS: &str = "2400";
+/// Kernel options that spare the emulator work. Without `norandmaps`, QEMU translates the C library
+/// anew for each process, and starting one takes four times as long.
+const FASTER: &str = "mitigations=off norandmaps init_on_alloc=0";
 const SOURCES: &str = "tests/guest/programs";
 /// The tests reach its transport by a private symbol, so it is pinned.
 const NCCL_VERSION: &str = "2.32.7";
@@ -223,7 +226,7 @@ fn qemu(platform: &Platform, checkout: &Path, kernel: &Kernel) -> Command {
     // Before Linux 6.2, a return probe may follow only as many calls at once as there can be CPUs.
     // The kernel hands the words that it does not know to init, as variables.
     qemu.arg("-append").arg(format!(
-        "console={} loglevel=5 panic=-1 mitigations=off possible_cpus=8 ROOT=\"{}\" CHECKOUT=\"{}\"",
+        "console={} loglevel=5 panic=-1 {FASTER} possible_cpus=8 ROOT=\"{}\" CHECKOUT=\"{}\"",
         platform.console,
         platform.root.display(),
         checkout.display()

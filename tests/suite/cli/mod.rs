@@ -5,6 +5,5 @@ mod first_use;
 mod fixes;
 mod limits;
 mod listing;
-mod memory;
 mod output;
 mod presentation;

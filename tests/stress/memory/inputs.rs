@@ -1,7 +1,17 @@
 //! Inputs that `why` and `read` have no memory for.
 
+use std::io::Read;
+
+use tar::EntryType;
+
 use crate::fixtures::why_inputs::*;
 use crate::support::*;
+
+const MIB: u64 = 1 << 20;
+
+fn compress(dir: &Dir, name: &str, content: impl Read) {
+    zstd::stream::copy_encode(content, std::fs::File::create(dir.path(name)).unwrap(), 1).unwrap();
+}
 
 #[test]
 fn a_small_file_that_unpacks_past_a_limit_is_left_out_within_512_mib() {
@@ -61,4 +71,28 @@ fn read_tracks_the_flows_that_its_memory_has_room_for() {
         assert_eq!(records.summary()["packets"], 150_000);
         assert!(records.flows().len() > 10_000 && records.faults().contains(&"table-full"));
     }
+}
+
+#[test]
+fn a_member_with_a_giant_header_is_left_out_and_the_next_is_read() {
+    let dir = faulty();
+    let long = "d".repeat(150);
+    for format in ["gnu", "pax"] {
+        let packed = format!("tar c --format={format} --transform=s,^,{long}/, in");
+        let ran = within(&dir, &format!("touch in/empty.csv; {packed} | rocemark why -"));
+        assert_judged_without(ran, &[&format!("{long}/in/empty.csv")]);
+    }
+    let rest = sh(&format!("cd {}; rm in/empty.csv; tar c in", dir.path("")));
+    for kind in [EntryType::GNULongName, EntryType::GNULongLink, EntryType::XHeader] {
+        let (giant, member) = (header("x", kind, 600 * MIB), header("x", EntryType::Regular, 0));
+        let giant = giant.as_bytes().chain(std::io::repeat(b'a').take(600 * MIB));
+        compress(&dir, "giant", giant.chain(&member.as_bytes()[..]).chain(rest.as_bytes()));
+        assert_judged_without(capped(&dir, "why giant"), &["giant/", "limit of 4096 bytes"]);
+        capped(&dir, "check host giant").refused(&["has no snapshot.json"]);
+    }
+    let mut sparse = header("holes", EntryType::GNUSparse, 0);
+    sparse.as_gnu_mut().unwrap().set_is_extended(true);
+    sparse.set_cksum();
+    compress(&dir, "sparse", sparse.as_bytes().chain(std::io::repeat(1).take(600 * MIB)));
+    assert_judged_without(capped(&dir, "why in sparse"), &["holes is sparse"]);
 }
