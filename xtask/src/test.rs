@@ -133,7 +133,9 @@ fn suite(shell: &Shell) -> Result<()> {
     machine::conda_prefix(shell, "mpi", &vm::MPI_PACKAGES)?;
     let ignored = has_public_samples(shell).then_some("--include-ignored");
     let unprivileged = cmd!(shell, "cargo test --locked --no-fail-fast -- {ignored...}").run();
-    as_root(shell, cargo::test_program(shell, "system")?)?.args(ignored).run()?;
+    // These time real traffic, so they get no more threads than there are cores.
+    let system = as_root(shell, cargo::test_program(shell, "system")?)?;
+    system.env_remove("RUST_TEST_THREADS").args(ignored).run()?;
     Ok(unprivileged?)
 }
 

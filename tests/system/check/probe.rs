@@ -1,4 +1,8 @@
-//! `probe` between network namespaces, without RDMA hardware.
+//! `probe` without RDMA hardware, and its layouts of libibverbs' types.
+
+use std::mem::{offset_of, size_of};
+
+use roce_linux::verbs::abi::*;
 
 use crate::support::timed_nic::TimedNics;
 use crate::support::*;
@@ -100,4 +104,80 @@ fn a_crowd_of_probers_takes_turns_and_loses_nothing() {
     let records = Ran::of(&mut nics.rocemark(&probe)).ok().records();
     assert_eq!(records.all(json!({"sent": 8, "lost": 0})).len(), 10 * 2 * 3 * 16);
     drop(responder.stop());
+}
+
+#[test]
+fn the_structures_are_those_of_the_real_header() {
+    need!("gcc");
+    let mut facts = Vec::new();
+    macro_rules! fields {
+        ($ours:ty, $theirs:literal: $($field:ident $(= $path:literal)?),*) => {
+            $(let path = [stringify!($field) $(, $path)?];
+            facts.push((format!("offsetof(struct {}, {})", $theirs, path.last().unwrap()), offset_of!($ours, $field)));)*
+        };
+    }
+    fields!(IbvContext, "ibv_context": poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send", post_recv = "ops.post_recv");
+    fields!(Channel, "ibv_comp_channel": fd);
+    fields!(Region, "ibv_mr": lkey);
+    fields!(IbvQp, "ibv_qp": qp_num);
+    fields!(InitAttributes, "ibv_qp_init_attr": send_cq, recv_cq, cap, qp_type, sq_sig_all);
+    fields!(QpAttributes, "ibv_qp_attr": qp_state, qkey, pkey_index, port_num);
+    fields!(AddressAttributes, "ibv_ah_attr": dgid = "grh.dgid", flow_label = "grh.flow_label", sgid_index = "grh.sgid_index");
+    fields!(AddressAttributes, "ibv_ah_attr": hop_limit = "grh.hop_limit", traffic_class = "grh.traffic_class", sl, is_global, port_num);
+    fields!(ScatterEntry, "ibv_sge": addr, length, lkey);
+    fields!(SendRequest, "ibv_send_wr": wr_id, sg_list, num_sge, opcode, ah = "wr.ud.ah");
+    fields!(SendRequest, "ibv_send_wr": remote_qpn = "wr.ud.remote_qpn", remote_qkey = "wr.ud.remote_qkey");
+    fields!(ReceiveRequest, "ibv_recv_wr": wr_id, sg_list, num_sge);
+    fields!(Completion, "ibv_wc": wr_id, status, byte_len, src_qp);
+    fields!(IbvContext, "ibv_context": abi_compat);
+    fields!(DeviceAttributes, "ibv_device_attr_ex": completion_timestamp_mask, hca_core_clock);
+    fields!(QueueAttributes, "ibv_cq_init_attr_ex": cqe, channel, wc_flags);
+    fields!(IbvCq, "ibv_cq_ex": status, wr_id, start_poll, next_poll, end_poll);
+    fields!(IbvCq, "ibv_cq_ex": read_byte_len, read_src_qp, read_completion_ts);
+    for (field, ours) in [
+        ("query_device_ex", offset_of!(Extension, query_device_ex)),
+        ("sz", offset_of!(Extension, sz)),
+        ("context", size_of::<Extension>()),
+    ] {
+        let offset = |field| format!("offsetof(struct verbs_context, {field})");
+        facts.push((format!("{} - {}", offset(field), offset("create_cq_ex")), ours));
+    }
+    let sizes = [
+        ("context", size_of::<IbvContext>()),
+        ("cq_init_attr_ex", size_of::<QueueAttributes>()),
+        ("qp_init_attr", size_of::<InitAttributes>()),
+        ("qp_attr", size_of::<QpAttributes>()),
+        ("ah_attr", size_of::<AddressAttributes>()),
+        ("send_wr", size_of::<SendRequest>()),
+        ("recv_wr", size_of::<ReceiveRequest>()),
+        ("wc", size_of::<Completion>()),
+    ];
+    facts.extend(sizes.map(|(name, size)| (format!("sizeof(struct ibv_{name})"), size)));
+    macro_rules! constants {
+        ($($name:ident),*) => { $(facts.push((concat!("IBV_", stringify!($name)).into(), $name as usize));)* };
+    }
+    constants!(
+        QPT_UD,
+        QPS_INIT,
+        QPS_RTR,
+        QPS_RTS,
+        QP_STATE,
+        QP_PKEY_INDEX,
+        QP_PORT,
+        QP_QKEY,
+        QP_SQ_PSN,
+        ACCESS_LOCAL_WRITE,
+        WR_SEND,
+        WC_EX_WITH_BYTE_LEN,
+        WC_EX_WITH_SRC_QP,
+        WC_EX_WITH_COMPLETION_TIMESTAMP
+    );
+
+    let asserts: String = facts
+        .iter()
+        .map(|(theirs, ours)| format!("_Static_assert({theirs} == {ours}, \"\");\n"))
+        .collect();
+    let dir = Dir::new();
+    let source = dir.write("layout.c", format!("#include <infiniband/verbs.h>\n{asserts}"));
+    Ran::of(&mut tool(&format!("gcc -fsyntax-only {source}"))).ok();
 }
