@@ -16,6 +16,7 @@ mod points;
 mod probed;
 mod scene;
 mod slowed;
+mod thresholds;
 mod visibility;
 
 use detect::{GAPS, SYMPTOMS};

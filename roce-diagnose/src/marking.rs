@@ -6,9 +6,8 @@ use roce_model::{Entity, Fix, Mistake, Rocemark, Status, fix};
 
 use crate::lists::{grouped, sum};
 use crate::scene::Scene;
+use crate::thresholds::DATA_PACKET_BYTES;
 
-/// Flows of smaller packets on average are only acknowledgements.
-const DATA_PACKET_BYTES: u64 = 128;
 pub const CM_QP: u32 = 1;
 
 pub fn cnps(flow: &Flow) -> u64 {

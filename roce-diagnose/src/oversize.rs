@@ -6,8 +6,7 @@ use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{Flow, LargeRequest};
 
-/// Random loss seldom takes one packet four times, and a sender tries up to eight times.
-pub const MIN_RESENDS: u32 = 3;
+use crate::thresholds::MIN_RESENDS;
 
 /// What became of a flow's requests.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -154,9 +154,8 @@ impl<'a> Path<'a> {
 
     /// How many of the flow's packets were sent again because something was lost.
     pub fn resent(&self, flow: &Flow) -> u64 {
-        // A sender also resends after an RNR NAK, and nothing was lost then.
         let is_excused = match flow.received {
-            Some(received) => received.rnr_nak > 0 && received.nak == 0,
+            Some(received) => is_only_not_ready(received.rnr_nak, received.nak),
             None => self.feedback.is_some_and(|feedback| feedback.rnr_nak > 0),
         };
         if is_excused || self.is_blocked(flow) {
@@ -165,4 +164,9 @@ impl<'a> Path<'a> {
             flow.retransmits().unwrap_or(0) - self.reordered(flow)
         }
     }
+}
+
+/// A sender also resends after an RNR NAK, and nothing was lost then.
+pub fn is_only_not_ready(rnr_naks: u64, naks: u64) -> bool {
+    rnr_naks > 0 && naks == 0
 }

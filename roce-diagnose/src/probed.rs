@@ -7,11 +7,7 @@ use roce_model::probe::Path;
 use roce_model::{Entity, Finding, Kind, Span, Status};
 
 use crate::scene::Scene;
-
-/// Paths that lose by chance may share a hop by chance. That must be less likely than this.
-const MOST_CHANCE: f64 = 0.02;
-/// A path's MTU is in doubt only if so many large probes were all lost.
-const LEAST_LARGE: u32 = 3;
+use crate::thresholds::{LOST_LARGE_PROBES, MOST_CHANCE};
 
 /// All that was sent from one port to another.
 pub struct Direction<'a> {
@@ -58,7 +54,7 @@ impl<'a> Direction<'a> {
         // Heavy loss takes all of a path's few probes now and then.
         let loss = sum(|path| path.lost) / sum(|path| path.sent).max(1.0);
         let is_no_chance = |path: &&Path| {
-            path.sent >= LEAST_LARGE
+            path.sent >= LOST_LARGE_PROBES
                 && loss.powf(path.sent.into()) * large.len() as f64 <= MOST_CHANCE
         };
         if vanished.iter().any(is_no_chance) { vanished } else { Vec::new() }

@@ -9,7 +9,10 @@ use roce_model::host::vocabulary::{Holder, is_known, translate};
 use roce_model::host::{Netdev, Port, Raw};
 use roce_model::text::{printable, printable_path};
 
-use crate::input;
+use crate::inputs::{self, Input, TextKind};
+use crate::{bundle, input, snapshots};
+use roce_model::host::{PortFilter, Snapshot};
+use roce_model::timeline::Builder;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PORTS: usize = 1024;
@@ -23,10 +26,47 @@ const AMBIGUOUS: [&str; 3] = ["rx_bytes", "tx_bytes", "rx_out_of_buffer"];
 
 pub type Dump = Vec<(Arc<Port>, Raw)>;
 
-pub fn read(path: &Path) -> Result<Dump> {
-    let text =
-        if is_sos_report(path) { of_sos_report(path)? } else { input::read(path, MAX_BYTES)? };
-    parse(&text).with_context(|| format!("cannot use {}", printable_path(path)))
+/// A reading of some ports, with its time if that is known.
+pub type TimedDump = (Dump, Option<f64>);
+
+/// The readings in saved text, an unpacked sos report, a snapshot or a bundle.
+pub fn read(path: &Path) -> Result<Vec<TimedDump>> {
+    let name = printable_path(path);
+    let input = if is_sos_report(path) {
+        Input::Text(TextKind::Counters, of_sos_report(path)?)
+    } else {
+        inputs::open(path, MAX_BYTES)?
+    };
+    let snapshots = match input {
+        Input::Archive(archive) => bundle::Contents::read(&name, archive)?.snapshots,
+        Input::Text(TextKind::Snapshots, text) => vec![Snapshot::parse(&text, &name)?],
+        Input::Text(_, text) => {
+            return Ok(vec![(parse(&text).with_context(|| format!("cannot use {name}"))?, None)]);
+        }
+        other => return Err(other.refusal(path, "counters, a snapshot or a bundle")),
+    };
+    let reading = |snapshot: Snapshot| {
+        let time = snapshot.seconds();
+        let with_counters = |mut port: Port| {
+            let counters = std::mem::take(&mut port.counters);
+            (Arc::new(port), counters)
+        };
+        (snapshot.ports.into_iter().map(with_counters).collect(), Some(time))
+    };
+    Ok(snapshots.into_iter().map(reading).collect())
+}
+
+pub(crate) fn has_counters(text: &str) -> bool {
+    text.len() <= MAX_BYTES && parse(text).is_ok()
+}
+
+/// The text tells neither its host nor its time, so it is one reading of a host with its `name`.
+pub fn add(name: &str, text: &str, ports: &PortFilter, builder: &mut Builder) -> Result<()> {
+    let machine = builder.machine(name.rsplit('/').next(), std::iter::empty())?;
+    for (port, counters) in parse(text)?.into_iter().filter(|(port, _)| ports.chooses(port)) {
+        snapshots::add_reading(machine, &Port { counters, ..(*port).clone() }, 0.0, builder)?;
+    }
+    Ok(())
 }
 
 pub fn is_sos_report(path: &Path) -> bool {

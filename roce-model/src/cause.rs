@@ -131,6 +131,14 @@ impl Cause {
         }
     }
 
+    /// Notes one more finding with this id that it explains.
+    pub fn count_symptom(&mut self, id: &'static str) {
+        match self.symptoms.binary_search_by_key(&id, |(known, _)| known) {
+            Ok(at) => self.symptoms[at].1 += 1,
+            Err(at) => self.symptoms.insert(at, (id, 1)),
+        }
+    }
+
     pub fn weight(self, weight: f64) -> Self {
         Self { weight: weight.clamp(0.0, 1.0), ..self }
     }

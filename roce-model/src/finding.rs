@@ -118,6 +118,11 @@ impl Finding {
         self.involving(flows.iter().map(|flow| Entity::flow(flow))).during(span)
     }
 
+    /// When it was seen, if that is known.
+    pub fn span(&self) -> Option<Span> {
+        Some(Span { start: self.start?, end: self.end? })
+    }
+
     /// `None` leaves its time as it is.
     pub fn during(self, span: Option<Span>) -> Self {
         match span {

@@ -1,7 +1,8 @@
 //! What rocemark knows about traffic, hosts and their policy. This crate does no I/O.
 //!
 //! Sources count into a [`Ledger`]. A [`Window`] is what that holds for some time, and detectors
-//! turn windows into [`Finding`]s about [`Entity`]s.
+//! turn windows into [`Finding`]s about [`Entity`]s. A [`timeline::Timeline`] keeps the same counts
+//! for many nodes and times, and windows are cut from it too.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +22,7 @@ mod entity;
 mod episode;
 mod finding;
 mod fix;
+mod gap;
 mod kind;
 mod ledger;
 mod meter;
@@ -35,11 +37,12 @@ pub use entity::Entity;
 pub use episode::Episode;
 pub use finding::{Finding, Mistake, Status, any_fail, worst_first};
 pub use fix::{Fix, FixPart, Invocation, Rocemark};
+pub use gap::{Gap, Uncounted};
 pub use kind::{Course, Kind};
 pub use ledger::{Ledger, LinkLayer};
 pub use meter::{Meter, stretch};
-pub use metric::{Metric, Split, Unit};
+pub use metric::{Metric, MetricColumn, Split, Unit};
 pub use source::{Source, Turn};
 pub use time::{Moment, Span};
 pub use values::{PRIORITIES, Series, Values};
-pub use window::{Gap, Observation, Window};
+pub use window::{Observation, Window};

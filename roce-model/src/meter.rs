@@ -193,18 +193,21 @@ pub fn stretch(values: &Values, signal: Signal) -> Option<Stretch> {
 }
 
 fn raw_step(before: &Raw, now: &Raw) -> Raw {
-    let pairs = || now.iter().filter_map(|(name, &value)| Some((name, *before.get(name)?, value)));
+    let pairs = now.iter().filter_map(|(name, &value)| Some((name, *before.get(name)?, value)));
+    growth(pairs).map(|(name, step)| (name.clone(), step)).collect()
+}
+
+/// How far a port's counters grew from one reading to the next. One that was reset is left out.
+pub(crate) fn growth<Name>(
+    readings: impl Iterator<Item = (Name, u64, u64)> + Clone,
+) -> impl Iterator<Item = (Name, u64)> {
     // When one counter was reset, the fall of another is no wrap either.
-    let was_reset = pairs().any(|(_, then, value)| value < then && wrapped(then, value).is_none());
-    let step = |(name, then, value): (&String, u64, u64)| {
-        let step = match value.checked_sub(then) {
-            Some(step) => step,
-            None if was_reset => return None,
-            None => wrapped(then, value)?,
-        };
-        Some((name.clone(), step))
-    };
-    pairs().filter_map(step).collect()
+    let was_reset =
+        readings.clone().any(|(_, then, now)| now < then && wrapped(then, now).is_none());
+    readings.filter_map(move |(name, then, now)| {
+        let step = now.checked_sub(then).or_else(|| wrapped(then, now).filter(|_| !was_reset))?;
+        Some((name, step))
+    })
 }
 
 /// How far a 32-bit counter has come, if its fall from `then` to `now` can be a wrap.

@@ -1,10 +1,17 @@
 //! Everything that is counted at a port or on a path, declared once.
 
+use std::sync::LazyLock;
+
+use crate::Series;
+use crate::timeline::Role;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Events,
     Bytes,
     Microseconds,
+    /// A gauge: it tells how things are, and does not grow.
+    Level,
 }
 
 /// What a metric has one value for.
@@ -140,6 +147,16 @@ metrics! {
     RxPriorityBytes "rx_priority_bytes" Bytes Priority;
     /// Bytes of all traffic that left on each priority.
     TxPriorityBytes "tx_priority_bytes" Bytes Priority;
+    /// Packets that RoCE's queue at a switch port marked.
+    EcnMarked "ecn_marked" Events Whole;
+    /// Packets that this queue sent.
+    QueuePackets "queue_packets" Events Whole;
+    /// The most bytes in this queue since the reading before.
+    QueuePeakBytes "queue_peak_bytes" Level Whole;
+    /// 1 while the PFC watchdog holds this queue.
+    Stormed "stormed" Level Whole;
+    /// The link's speed in Mb/s, or 0 while it is down.
+    SpeedMbps "speed_mbps" Level Whole;
 }
 
 impl Metric {
@@ -164,10 +181,76 @@ impl Metric {
         DECLARATIONS[self as usize].help.trim_start()
     }
 
+    pub fn is_gauge(self) -> bool {
+        self.unit() == Unit::Level
+    }
+
+    /// The kind of node that alone has it.
+    pub fn role(self) -> Option<Role> {
+        use Metric::*;
+        match self {
+            CeReceived | CnpSent | CnpHandled | OutOfSequence | NakReceived | ImpliedNaks
+            | AckTimeouts | RetriesExceeded | RnrNakReceived => Some(Role::Host),
+            EcnMarked | QueuePackets | QueuePeakBytes | Stormed => Some(Role::Switch),
+            _ => None,
+        }
+    }
+
     /// Those that a `port` record and `/metrics` show.
     pub fn of_ports() -> impl Iterator<Item = Self> {
-        let is_shown =
-            |metric: &Self| *metric != Self::Retransmits && metric.split() != Split::Member;
+        let is_shown = |metric: &Self| {
+            !matches!(metric, Self::Retransmits | Self::SpeedMbps)
+                && metric.split() != Split::Member
+                && metric.role() != Some(Role::Switch)
+        };
         Self::ALL.iter().copied().filter(is_shown)
+    }
+
+    /// Its name where times are in seconds, as they are in Prometheus.
+    pub fn name_in_seconds(self) -> String {
+        self.name().replace("_us", "_seconds")
+    }
+
+    /// Whether one number for a port can hold it. The bytes of one priority or of one member of a
+    /// bond say something only beside those of the others.
+    pub fn fits_a_column(self) -> bool {
+        !matches!(self, Self::MemberTxBytes | Self::RxPriorityBytes | Self::TxPriorityBytes)
+    }
+
+    /// Its one series, or that of `priority` if it has one for each.
+    pub fn for_priority(self, priority: u8) -> Series {
+        self.at(if self.split() == Split::Priority { priority } else { 0 })
+    }
+}
+
+/// A name under which a table or a policy can give a metric.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetricColumn {
+    pub name: String,
+    pub metric: Metric,
+    /// What to multiply its values by.
+    pub factor: f64,
+}
+
+impl MetricColumn {
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<MetricColumn>> = LazyLock::new(|| {
+            let metrics = || Metric::ALL.iter().copied().filter(|metric| metric.fits_a_column());
+            let own = metrics().map(|metric| (metric.name().into(), metric, 1.0));
+            let times = metrics().filter(|metric| metric.unit() == Unit::Microseconds);
+            let in_seconds = times.map(|metric| (metric.name_in_seconds(), metric, 1e6));
+            let others = [
+                ("speed_gbps".into(), Metric::SpeedMbps, 1e3),
+                ("speed_bps".into(), Metric::SpeedMbps, 1e-6),
+                ("watchdog_storms".into(), Metric::PauseStorms, 1.0),
+            ];
+            let all = own.chain(in_seconds).chain(others);
+            all.map(|(name, metric, factor)| MetricColumn { name, metric, factor }).collect()
+        });
+        &ALL
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|column| column.name == name)
     }
 }

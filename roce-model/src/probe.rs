@@ -4,7 +4,6 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Finding;
 use crate::policy::Dscp;
 
 /// The probes of one class and size that took one path, in one direction.
@@ -88,12 +87,4 @@ impl Path {
     pub fn is_sound(&self) -> bool {
         self.failure.is_none() && self.lost == 0 && !self.loses_ecn() && !self.is_remarked()
     }
-}
-
-/// One direction between two ports that was probed, and what is wrong with it.
-#[derive(Clone, Debug)]
-pub struct Probed {
-    pub src: IpAddr,
-    pub dst: IpAddr,
-    pub findings: Vec<Finding>,
 }

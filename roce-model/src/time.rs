@@ -18,6 +18,28 @@ impl Span {
         self.start <= other.end && other.start <= self.end
     }
 
+    pub fn at(time: f64) -> Self {
+        Self { start: time, end: time }
+    }
+
+    /// Longer by so many seconds at each end.
+    pub fn widened(self, seconds: f64) -> Self {
+        Self { start: self.start - seconds, end: self.end + seconds }
+    }
+
+    /// The fewest spans that cover the same times, where a gap of up to `most_apart` is none.
+    pub fn merged(mut spans: Vec<Self>, most_apart: f64) -> Vec<Self> {
+        spans.sort_by(|a, b| a.start.total_cmp(&b.start));
+        spans.dedup_by(|later, earlier| {
+            let is_one = later.start <= earlier.end + most_apart;
+            if is_one {
+                *earlier = earlier.join(*later);
+            }
+            is_one
+        });
+        spans
+    }
+
     pub fn seconds(self) -> f64 {
         self.end - self.start
     }

@@ -1,7 +1,5 @@
 //! The counts of one entity. What is absent is unknown, and not zero.
 
-use std::collections::BTreeMap;
-
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::{Metric, Split};
@@ -28,20 +26,38 @@ impl Metric {
     }
 }
 
+/// Sorted by series, each of which is there once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Values(BTreeMap<Series, u64>);
+pub struct Values(Vec<(Series, u64)>);
 
 impl Values {
+    fn find(&self, series: Series) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&series, |(known, _)| *known)
+    }
+
     pub fn get(&self, series: impl Into<Series>) -> Option<u64> {
-        self.0.get(&series.into()).copied()
+        Some(self.0[self.find(series.into()).ok()?].1)
     }
 
     /// `None` makes it unknown.
     pub fn set(&mut self, series: impl Into<Series>, value: Option<u64>) {
-        match value {
-            Some(value) => self.0.insert(series.into(), value),
-            None => self.0.remove(&series.into()),
-        };
+        let series = series.into();
+        match (self.find(series), value) {
+            (Ok(at), Some(value)) => self.0[at].1 = value,
+            (Ok(at), None) => drop(self.0.remove(at)),
+            (Err(at), Some(value)) => self.0.insert(at, (series, value)),
+            (Err(_), None) => {}
+        }
+    }
+
+    /// All series of one metric.
+    pub fn of(&self, metric: Metric) -> Self {
+        self.iter().filter(|(series, _)| series.metric == metric).collect()
+    }
+
+    /// The greatest of those that are known.
+    pub fn max(&self, metrics: &[Metric]) -> Option<u64> {
+        metrics.iter().filter_map(|&metric| self.get(metric)).max()
     }
 
     /// The sum of those that are known.
@@ -55,37 +71,57 @@ impl Values {
         values.iter().any(Option::is_some).then_some(values)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Series, u64)> {
-        self.0.iter().map(|(series, value)| (*series, *value))
+    pub fn iter(&self) -> impl Iterator<Item = (Series, u64)> + Clone {
+        self.0.iter().copied()
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, more: &Self) {
-        for (series, value) in more.iter() {
-            let sum = self.0.entry(series).or_default();
-            *sum = sum.saturating_add(value);
+    /// Takes in `other`. `join` makes one value of the two where both know a series.
+    pub fn merge(&mut self, other: &Self, join: impl Fn(Series, u64, u64) -> u64) {
+        for (series, value) in other.iter() {
+            match self.find(series) {
+                Ok(at) => self.0[at].1 = join(series, self.0[at].1, value),
+                Err(at) => self.0.insert(at, (series, value)),
+            }
         }
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.merge(more, |_, own, more| own.saturating_add(more));
     }
 
     /// Keeps the greater value of each series.
     pub fn raise_to(&mut self, other: &Self) {
-        for (series, value) in other.iter() {
-            let greatest = self.0.entry(series).or_default();
-            *greatest = value.max(*greatest);
-        }
+        self.merge(other, |_, own, other| own.max(other));
+    }
+
+    /// Takes from `other` what this does not know.
+    pub fn fill(&mut self, other: &Self) {
+        self.merge(other, |_, own, _| own);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Series) -> bool) {
-        self.0.retain(|series, _| keep(*series));
+        self.0.retain(|(series, _)| keep(*series));
     }
 }
 
+/// Of two values of one series, the later counts.
 impl<S: Into<Series>> FromIterator<(S, u64)> for Values {
     fn from_iter<I: IntoIterator<Item = (S, u64)>>(values: I) -> Self {
-        Self(values.into_iter().map(|(series, value)| (series.into(), value)).collect())
+        let mut all: Vec<(Series, u64)> =
+            values.into_iter().map(|(series, value)| (series.into(), value)).collect();
+        all.sort_by_key(|(series, _)| *series);
+        all.dedup_by(|later, earlier| {
+            let is_same = later.0 == earlier.0;
+            if is_same {
+                earlier.1 = later.1;
+            }
+            is_same
+        });
+        Self(all)
     }
 }
 
@@ -93,8 +129,7 @@ impl<S: Into<Series>> FromIterator<(S, u64)> for Values {
 impl Serialize for Values {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = serializer.serialize_map(None)?;
-        let all: Vec<(Series, u64)> = self.iter().collect();
-        for parts in all.chunk_by(|(a, _), (b, _)| a.metric == b.metric) {
+        for parts in self.0.chunk_by(|(a, _), (b, _)| a.metric == b.metric) {
             let (last, value) = parts[parts.len() - 1];
             let metric = last.metric;
             match metric.split() {

@@ -190,7 +190,7 @@ impl Cluster {
     }
 
     /// Calls `each` with the name, labels, first value and growth in a second of every series of the
-    /// agents, and of an exporter that [`POLICY`] describes. Those of one name come together. A switch's
+    /// agents, and of an exporter that [`POLICY`] describes. Those of one name come together. A
     /// counter that is set to NaN has no series.
     pub fn series(&self, mut each: impl FnMut(&str, &str, f64, f64)) {
         let own = |(node, port): &End| {
@@ -221,7 +221,8 @@ impl Cluster {
             let name = format!("rocemark_port_{}_total", counter.replace("_us", "_seconds"));
             let (more, unit) =
                 if counter.ends_with("_us") { (",priority=\"3\"", 1e-6) } else { ("", 1.0) };
-            hosts().for_each(|(_, (host, _))| {
+            let exported = hosts().filter(|(_, (host, _))| !self.rate(host, counter).is_nan());
+            exported.for_each(|(_, (host, _))| {
                 each(&name, &(own(host) + more), OLD, self.rate(host, counter) * unit);
             });
         }

@@ -19,10 +19,14 @@ pub struct Store {
     _dir: Dir,
 }
 
+/// The middle of one of Prometheus's blocks of two hours.
+pub fn recent_time() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs() / 7200 * 7200 - 3600
+}
+
 /// Writes every sample as a line, and returns the options for their time.
 fn write_samples(cluster: &Cluster, path: &str, unit: u64) -> String {
-    // Within one of Prometheus's blocks of two hours.
-    let end = UNIX_EPOCH.elapsed().unwrap().as_secs() / 7200 * 7200 - 3600;
+    let end = recent_time();
     let mut out = BufWriter::new(File::create(path).unwrap());
     cluster.series(|name, labels, first, growth| {
         for seconds in (0..=MINUTES).map(|minute| 60 * minute) {
@@ -39,8 +43,13 @@ fn write_samples(cluster: &Cluster, path: &str, unit: u64) -> String {
 impl Store {
     pub fn prometheus(cluster: &Cluster, options: &str) -> Self {
         let dir = Dir::new();
+        let span = write_samples(cluster, &dir.path("samples"), 1);
+        Self::serving_samples(dir, span, options)
+    }
+
+    /// Prometheus with the OpenMetrics of the file `samples` in `dir`.
+    pub fn serving_samples(dir: Dir, span: String, options: &str) -> Self {
         let (samples, data) = (dir.path("samples"), dir.path("data"));
-        let span = write_samples(cluster, &samples, 1);
         sh(&format!("promtool tsdb create-blocks-from openmetrics {samples} {data}"));
         let config = dir.write("config.yml", "{}");
         let server = Running::start(&mut tool(&format!(

@@ -8,7 +8,7 @@ use roce_model::text;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json;
+use roce_formats::json;
 
 /// Rows and their fields. Keys with lists multiply out.
 const MAX_VALUES: usize = 1 << 20;

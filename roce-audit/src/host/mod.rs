@@ -4,7 +4,10 @@ mod gpu;
 mod link;
 mod pcie;
 mod port;
+mod slowing;
 mod subnets;
+
+pub use self::slowing::slowing_settings;
 pub mod tos_as_dscp;
 
 pub(super) use port::mtu;

@@ -169,6 +169,12 @@ pub trait Dialect {
     /// file does not tell.
     fn classes(&self) -> Vec<Self::Class>;
 
+    /// The class of a priority under the maps that the system ships with, where it also has the
+    /// queue of its number.
+    fn stock_class(&self, _priority: u8) -> Option<Self::Class> {
+        None
+    }
+
     /// The priority that pauses for this class carry.
     fn priority(&self, traffic: Traffic<'_>, class: &Self::Class) -> Search<u8>;
 

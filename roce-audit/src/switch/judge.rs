@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use roce_model::policy::{Dscp, Lane, Policy, Trust};
+use roce_model::timeline::{Ecn, PortSettings};
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use super::chain::{Answer, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
@@ -17,6 +18,7 @@ pub trait Judged {
     fn unread(&self) -> Vec<String>;
     fn judge(&self, port: &str, lanes: &[Lane], policy: &Policy) -> Vec<Finding>;
     fn lossless(&self, port: &str) -> Vec<Lane>;
+    fn roce_queue(&self, port: &str, policy: &Policy) -> Option<PortSettings>;
 }
 
 impl<D: Dialect> Judged for D {
@@ -57,6 +59,33 @@ impl<D: Dialect> Judged for D {
             Some(Lane { dscp, priority })
         };
         (0..64).map(Dscp::from_bits).filter_map(lane).collect()
+    }
+
+    fn roce_queue(&self, port: &str, policy: &Policy) -> Option<PortSettings> {
+        let judge = Judge { switch: self, port, policy, findings: Vec::new() };
+        let traffic = judge.traffic(policy.roce.dscp, policy.roce.priority);
+        let (class, stock) = (link(self.class(traffic)), self.stock_class(policy.roce.priority));
+        let class = class.value().or(stock.as_ref())?;
+        let wanted = policy.roce.priority;
+        let queue = link(self.queue(traffic, class))
+            .value()
+            .copied()
+            .or(stock.as_ref().and(Some(wanted)))?;
+        let priority = link(self.priority(traffic, class)).value().copied().unwrap_or(wanted);
+        let at = Place { traffic, class, priority, queue };
+        let is_lossless = match link(self.pfc(&at)).answer {
+            Answer::Is(()) => Some(true),
+            Answer::Broken => Some(false),
+            Answer::Unknown => None,
+        };
+        let ecn = match link(self.ecn(&at)).answer {
+            Answer::Is(curve) if &*curve.unit == "bytes" => {
+                curve.thresholds.map(|[from, _]| Ecn::From(from))
+            }
+            Answer::Broken => Some(Ecn::Off),
+            Answer::Is(_) | Answer::Unknown => None,
+        };
+        Some(PortSettings { queue: Some(queue), is_lossless, ecn, ..PortSettings::default() })
     }
 }
 

@@ -22,15 +22,17 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use roce_formats::input;
+use roce_formats::inputs::{self, Input};
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::{Lane, Policy};
 use roce_model::text::{natural, printable_path, some_of};
+use roce_model::timeline::PortSettings;
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::chain::PORT;
 pub use self::enterprise_sonic::LOSSLESS as ENTERPRISE_SONIC_LOSSLESS;
 use self::judge::Judged;
+pub use self::recognise::host_name;
 use crate::kinds;
 
 /// Of a switch's file.
@@ -45,7 +47,10 @@ pub struct Switch(Box<dyn Judged>);
 impl Switch {
     /// Reads the file at `path`.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&input::read(path, MAX_BYTES)?).with_context(|| printable_path(path))
+        match inputs::open(path, MAX_BYTES)? {
+            Input::Text(_, text) => Self::parse(&text).with_context(|| printable_path(path)),
+            other => Err(other.refusal(path, "a switch's configuration")),
+        }
     }
 
     /// Reads `text`, in the dialect that its content shows.
@@ -84,6 +89,12 @@ impl Switch {
     /// The DSCPs that are lossless on a port.
     pub fn lossless(&self, port: &str) -> Vec<Lane> {
         self.0.lossless(port)
+    }
+
+    /// RoCE's queue at each port where the file tells it, with its PFC and ECN.
+    pub fn roce_queues(&self, policy: &Policy) -> Vec<(String, PortSettings)> {
+        let queue = |port: &str| Some((port.into(), self.0.roce_queue(port, policy)?));
+        self.0.ports().configured.into_iter().filter_map(queue).collect()
     }
 
     /// Ports with the same result share one finding.

@@ -77,6 +77,16 @@ static BARE_EOS: LazyLock<Regex> =
     LazyLock::new(|| expression(r"(?is)int(erface)? et[a-z]*\d.*qos trust (dscp|cos)"));
 static NVUE_YAML: LazyLock<Regex> = LazyLock::new(|| expression(r"(?m)^- (set|header):"));
 
+/// Each dialect's line with the switch's name.
+static HOST_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    expression(r#"(?m)^\s*(?:(?:nv )?set system )?"?(?:host-?name|switchname)"?:? +"?([\w.-]+)"#)
+});
+
+/// The name that a configuration gives its switch.
+pub fn host_name(text: &str) -> Option<&str> {
+    Some(HOST_NAME.captures(text)?.get(1)?.as_str())
+}
+
 pub fn read(text: &str) -> Result<Box<dyn Judged>> {
     let start = &text[..text.floor_char_boundary(MAX_PREAMBLE_BYTES)];
     refuse_foreign(start)?;

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use roce_model::policy::Dscp;
-
 use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
 use super::sizes::{self, Cable};
 use crate::config::sonic::{MAPS, Sonic, short_name};
@@ -32,12 +30,6 @@ impl Sonic {
             None => Link::broken(format!("{row} has no entry for {key}")),
         };
         Some(link.fix(format!("set \"{key}\": \"{wanted}\" in {row}")))
-    }
-
-    /// The queue that a port's maps give to `dscp`.
-    pub fn queue_of(&self, port: &str, dscp: Dscp) -> Option<u8> {
-        let through = |map, key| self.look_up(port, map, key, 0)?.value().copied();
-        through("tc_to_queue_map", through("dscp_to_tc_map", dscp.value())?)
     }
 
     /// As `look_up`, for a map whose gaps the platform fills.
@@ -118,6 +110,10 @@ impl Dialect for Sonic {
             traffic.wanted_priority,
         );
         found.ok_or_else(|| Link::broken("PORT_QOS_MAP names no dscp_to_tc_map"))
+    }
+
+    fn stock_class(&self, priority: u8) -> Option<u8> {
+        Some(priority)
     }
 
     fn classes(&self) -> Vec<u8> {

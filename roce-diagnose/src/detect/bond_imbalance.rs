@@ -4,6 +4,7 @@ use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
 use crate::place::Place;
 use crate::scene::Scene;
+use crate::thresholds::{BOND_BYTES, LOPSIDED_BOND};
 
 pub const KIND: &Kind = &Kind {
     id: "bond-imbalance",
@@ -11,10 +12,6 @@ pub const KIND: &Kind = &Kind {
     statuses: "warn",
     raised: "One member sent 90% of a bond's 100 MiB or more.",
 };
-
-/// A bond is judged once it has sent this much, and is lopsided if one member sent this share.
-const LEAST_BYTES: f64 = (100 << 20) as f64;
-const LOPSIDED: f64 = 0.9;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.window.ports.iter().filter_map(at_port).collect()
@@ -28,7 +25,7 @@ fn at_port(port: &Observation<'_>) -> Option<Finding> {
     let total: f64 = sent.iter().map(|(bytes, _)| *bytes as f64).sum();
     let &(most, name) = sent.iter().max()?;
     let share = most as f64 / total;
-    if sent.len() < 2 || total < LEAST_BYTES || share < LOPSIDED {
+    if sent.len() < 2 || total < BOND_BYTES || share < LOPSIDED_BOND {
         return None;
     }
     let finding = Place::Port(port)
@@ -37,6 +34,7 @@ fn at_port(port: &Observation<'_>) -> Option<Finding> {
             Status::Warn,
             &format!("{name} sent {:.0}% of the bond's bytes", 100.0 * share),
         )
+        .evidence(port.values.of(Metric::MemberTxBytes))
         .cause(
             "a queue pair stays on one member, whatever Linux's hash policy says; or the bond is \
              active-backup",

@@ -8,6 +8,7 @@ use roce_model::{Course, Finding, Gap, Kind, Metric, Rocemark, Status, fix};
 
 use crate::lists::{names, sum, those};
 use crate::scene::Scene;
+use crate::thresholds::MISSING_SHARE;
 
 pub const KIND: &Kind = &Kind {
     id: "capture-incomplete",
@@ -20,9 +21,6 @@ pub const KIND: &Kind = &Kind {
              sFlow datagrams did not arrive; or an agent could not send samples or \
              drop notices. It says how many.",
 };
-
-/// A few PSNs can be missing because they were about to be resent when the capture ended.
-const MISSING_SHARE: f64 = 0.01;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_requests(scene));

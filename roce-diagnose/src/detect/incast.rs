@@ -10,6 +10,7 @@ use roce_model::{Course, Entity, Finding, Kind, Span, Status};
 
 use crate::scene::Scene;
 use crate::slowed::Receiver;
+use crate::thresholds::{FULL_WHILE_MARKING, PACKETS_FOR_A_PEAK_RATE};
 
 pub const KIND: &Kind = &Kind {
     id: "incast",
@@ -20,11 +21,6 @@ pub const KIND: &Kind = &Kind {
              that one flow to it reached. A queue that they share on the way there can look \
              the same.",
 };
-
-/// A link marks only while it is full. Marked flows that carry less than this share of what one
-/// flow alone has carried over it were marked somewhere else.
-const FULL: f64 = 0.5;
-const LASTING_PACKETS: u64 = 100;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     // Flows to unknown hosts may well go to different ones.
@@ -46,9 +42,9 @@ fn incast(receiver: &Receiver<'_>, thresholds: &Thresholds) -> Option<Finding> {
         }
     }
     // The rate of a flow of a few packets says little about the link.
-    let lasting = receiver.flows.iter().filter(|flow| flow.packets() >= LASTING_PACKETS);
+    let lasting = receiver.flows.iter().filter(|flow| flow.packets() >= PACKETS_FOR_A_PEAK_RATE);
     let peaks = lasting.filter_map(|flow| flow.timing.as_ref()?.peak_rate);
-    let together = most_at_once(&bouts, FULL * peaks.fold(0.0, f64::max));
+    let together = most_at_once(&bouts, FULL_WHILE_MARKING * peaks.fold(0.0, f64::max));
     let mut senders = untimed;
     senders.extend(together.iter().map(|(sender, _)| sender));
     if (senders.len() as u64) < thresholds.incast_senders {

@@ -11,6 +11,7 @@ use roce_model::{Course, Finding, Kind, Metric, Observation, Rocemark, Status, V
 use crate::lists::counted;
 use crate::place::Place;
 use crate::scene::Scene;
+use crate::thresholds::{ERRORS_IN_A_LIFE, FASTER_MAJORITY};
 
 pub const KIND: &Kind = &Kind {
     id: "link-errors",
@@ -23,8 +24,6 @@ pub const KIND: &Kind = &Kind {
 
 const SIGNS: [Metric; 4] =
     [Metric::CrcErrors, Metric::SymbolErrors, Metric::FecErrors, Metric::IcrcErrors];
-/// Plugging a cable in leaves a few.
-const LEAST_IN_A_LIFE: u64 = 100;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let ports = &scene.window.ports;
@@ -45,7 +44,7 @@ pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option
     let errors = signs.iter().map(|(_, errors)| errors).max()?;
     let least = match (port.time, port.meter.source) {
         (Some(_), _) => thresholds.loss_events,
-        (None, SourceKind::Nic) => LEAST_IN_A_LIFE,
+        (None, SourceKind::Nic) => ERRORS_IN_A_LIFE,
         // A switch's totals can span years, so without an interval they say nothing about now.
         (None, _) => return None,
     };
@@ -86,9 +85,21 @@ fn reads_its_link(signs: &Values) -> bool {
 
 /// Whether a finding of [`damaged`] rests on the link's own counters, and not on ICRC errors alone.
 pub(super) fn blames_the_link(port: &Observation<'_>, thresholds: &Thresholds) -> bool {
+    damaged(port, thresholds).and_then(|finding| damaged_on_the_link(&finding)).is_some()
+}
+
+/// How many frames a finding of this kind says that the link itself has damaged, if any.
+pub(crate) fn damaged_on_the_link(finding: &Finding) -> Option<u64> {
     let of_link = [Metric::CrcErrors, Metric::SymbolErrors, Metric::FecErrors, Metric::RxErrors];
-    of_link.iter().any(|&metric| port.values.get(metric) > Some(0))
-        && damaged(port, thresholds).is_some()
+    finding.evidence.as_ref()?.max(&of_link).filter(|frames| *frames > 0)
+}
+
+/// For a link that is slow: how many of its `like` are faster, and their usual speed. `like` is
+/// sorted, and has its own speed too.
+pub(crate) fn slower_than_its_like(speed: u64, like: &[u64]) -> Option<(usize, u64)> {
+    let as_slow = like.partition_point(|other| *other <= speed);
+    let faster = like.len() - as_slow;
+    (faster >= FASTER_MAJORITY * as_slow).then(|| (faster, like[like.len() / 2]))
 }
 
 fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
@@ -103,16 +114,12 @@ fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for group in alike.values() {
-        let fastest = group.iter().map(|&(_, rate)| rate).max().unwrap_or(0);
-        let slower: Vec<_> = group.iter().filter(|&&(_, rate)| rate < fastest).collect();
-        let others = group.len() - slower.len();
-        // If over a quarter are slower, they are taken for a separate network, such as storage.
-        if others < 3 * slower.len() {
-            continue;
-        }
-        for &(port, rate) in slower {
-            let (rate, fastest) = (rate as f64 / 1000.0, fastest as f64 / 1000.0);
-            let message = format!("it runs at {rate} Gb/s, and {others} like it at {fastest} Gb/s");
+        let mut rates: Vec<u64> = group.iter().map(|&(_, rate)| rate).collect();
+        rates.sort_unstable();
+        for &(port, rate) in group {
+            let Some((others, usual)) = slower_than_its_like(rate, &rates) else { continue };
+            let (rate, usual) = (rate as f64 / 1000.0, usual as f64 / 1000.0);
+            let message = format!("it runs at {rate} Gb/s, and {others} like it at {usual} Gb/s");
             let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
                 .cause("it lost lanes, or has another cable or switch port than they have")
                 .fix("compare `ethtool` on both; if it is meant, list it under exclude in [host]");

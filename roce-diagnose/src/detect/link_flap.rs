@@ -5,6 +5,7 @@ use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
 use crate::place::Place;
 use crate::scene::Scene;
+use crate::thresholds::LINK_DOWNS_IN_A_LIFE;
 
 pub const KIND: &Kind = &Kind {
     id: "link-flap",
@@ -13,9 +14,6 @@ pub const KIND: &Kind = &Kind {
     raised: "A NIC's link went down between two readings, or 10 times in its life.",
 };
 
-/// Booting and setting PFC take a link down a few times.
-const LEAST_IN_A_LIFE: u64 = 10;
-
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.window.ports.iter().filter_map(flapped).collect()
 }
@@ -23,7 +21,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 pub(super) fn flapped(port: &Observation<'_>) -> Option<Finding> {
     let place = Place::Port(port);
     let downs = place.get(Metric::LinkDowns)?;
-    let least = if port.time.is_some() { 1 } else { LEAST_IN_A_LIFE };
+    let least = if port.time.is_some() { 1 } else { LINK_DOWNS_IN_A_LIFE };
     if downs < least {
         return None;
     }

@@ -13,6 +13,7 @@ use crate::path::Path;
 use crate::place::Place;
 use crate::points::Missing;
 use crate::scene::Scene;
+use crate::thresholds::{PACKETS_FOR_ONE_EARLY_RESEND, RESENT_AS_IF_MIRRORED};
 
 pub const KIND: &Kind = &Kind {
     id: "loss",
@@ -33,9 +34,6 @@ pub const SIGNS: [Metric; 6] = [
     Metric::AdaptiveRetransmits,
     Metric::Retransmits,
 ];
-
-/// Fewer adaptive retransmits than this, and nothing else, are no finding.
-const PACKETS_FOR_ONE_EARLY_RESEND: u64 = 1_000_000;
 
 /// What a port drops, of any traffic.
 pub const DISCARDS: [Metric; 2] = [Metric::RxDiscardsAll, Metric::TxDiscards];
@@ -114,6 +112,11 @@ fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     Some(finding.strength(packets).evidence(signs).cause(cause).fix(fix))
 }
 
+/// Whether later packets arrived after the lost ones, so that the peer is still there.
+pub(crate) fn has_sequence_errors(signs: &Values) -> bool {
+    signs.max(&[Metric::OutOfSequence, Metric::NakReceived, Metric::ImpliedNaks]) > Some(0)
+}
+
 /// Whether mlx5 only resent before a timeout, which it does without any loss too.
 fn is_only_adaptive(signs: &Values) -> bool {
     signs.iter().all(|(series, count)| series.metric == Metric::AdaptiveRetransmits || count == 0)
@@ -130,9 +133,8 @@ fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Findi
     let of_class = port.values.get(Metric::RxDiscards.at(policy.roce.priority));
     let overflows = of_class.or(port.values.get(Metric::RxDiscardsAll)) > Some(0);
     let is_unanswered = has(Metric::AckTimeouts)
-        && signs.get(Metric::NakReceived) == Some(0)
-        && !has(Metric::OutOfSequence)
-        && !has(Metric::ImpliedNaks);
+        && signs.get(Metric::NakReceived).is_some()
+        && !has_sequence_errors(signs);
 
     let (summary, cause, fix): (_, _, Fix) = if is_link_bad {
         (
@@ -213,7 +215,9 @@ fn likely_cause(path: &Path<'_>, naks: Option<u64>, retransmits: u64) -> &'stati
         Some(1..) => {
             "lossless is not end to end: some hop drops this class, or a link corrupts frames"
         }
-        _ if 5 * retransmits >= 2 * sum(&path.flows, Flow::packets) => {
+        _ if retransmits as f64
+            >= RESENT_AS_IF_MIRRORED * sum(&path.flows, Flow::packets) as f64 =>
+        {
             "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
              link is down"
         }

@@ -10,6 +10,7 @@ use crate::lists::{names, sum, those};
 use crate::marking::{WrongFlows, job_fix, shared_mistake, wrong_flows};
 use crate::place::Place;
 use crate::scene::Scene;
+use crate::thresholds::{PRIORITY_BYTES, STRAY_SHARE};
 
 pub const KIND: &Kind = &Kind {
     id: "mismarked",
@@ -18,9 +19,6 @@ pub const KIND: &Kind = &Kind {
     raised: "Packets or queue pairs are in another class than the policy's; or a port's bytes by \
              priority show that under a tenth of its RDMA is on the lossless one.",
 };
-
-/// With less traffic, the counters that are read a moment apart cannot be compared.
-const LEAST_BYTES: u64 = 100_000_000;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let groups = wrong_flows(scene);
@@ -59,10 +57,14 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
         let bytes = port.values.by_priority(metric)?;
         let on_lossless = bytes[lossless]?;
         let (busiest, most) = bytes.into_iter().enumerate().max_by_key(|&(_, bytes)| bytes)?;
-        let most = most.filter(|&most| most >= LEAST_BYTES)?;
+        let most = most.filter(|&most| most >= PRIORITY_BYTES)?;
         let is_elsewhere = match port.values.get(of_rdma) {
             // RDMA between a node's own queue pairs is on no priority.
-            Some(rdma) => rdma >= LEAST_BYTES && on_lossless < rdma / 10 && most >= rdma / 10 * 9,
+            Some(rdma) => {
+                rdma >= PRIORITY_BYTES
+                    && (on_lossless as f64) < STRAY_SHARE * rdma as f64
+                    && most as f64 >= (1.0 - STRAY_SHARE) * rdma as f64
+            }
             None => on_lossless == 0 && port.values.sum(&signs) > Some(0),
         };
         if !is_elsewhere {
@@ -75,6 +77,7 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
         let finding = Place::Port(port)
             .finding(KIND, Status::Fail, &message)
             .strength(most)
+            .evidence(port.values.of(metric))
             .cause(
                 "the job sets no class, or a NIC or switch does not map its DSCP to the priority",
             )

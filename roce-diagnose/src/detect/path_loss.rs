@@ -7,6 +7,7 @@ use roce_model::{Course, Finding, Kind, Rocemark, Status, fix};
 
 use crate::probed::{self, Direction, Shows};
 use crate::scene::Scene;
+use crate::thresholds::LOST_PROBES_TO_FAIL;
 
 pub const KIND: &Kind = &Kind {
     id: "path-loss",
@@ -14,9 +15,6 @@ pub const KIND: &Kind = &Kind {
     statuses: "fail; warn for one or two probes",
     raised: "[Probes](probe.md) were lost in one direction, and not for their size.",
 };
-
-/// A busy responder may miss a probe or two.
-const LEAST_TO_FAIL: u64 = 3;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     probed::directions(scene).iter().filter(|way| !way.is_dead()).filter_map(finding).collect()
@@ -35,7 +33,7 @@ fn finding(direction: &Direction<'_>) -> Option<Finding> {
         "{lost} of {sent} probes ({}){or_replies} are lost",
         percent(lost as f64 / sent.max(1) as f64)
     );
-    let status = if lost >= LEAST_TO_FAIL { Status::Fail } else { Status::Warn };
+    let status = if lost >= LOST_PROBES_TO_FAIL { Status::Fail } else { Status::Warn };
     let finding = Finding { status, ..direction.finding(KIND, &what, &lossy, Shows::ByChance) };
     Some(
         finding

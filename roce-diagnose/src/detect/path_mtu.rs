@@ -9,6 +9,7 @@ use crate::oversize::first_large;
 use crate::path::Path;
 use crate::probed::{self, Direction, Shows};
 use crate::scene::Scene;
+use crate::thresholds::UNDER_WAY_NS;
 
 pub const KIND: &Kind = &Kind {
     id: "path-mtu",
@@ -19,9 +20,6 @@ pub const KIND: &Kind = &Kind {
              It replaces `loss` for that flow. Or large [probes](probe.md) all vanish on a path where \
              small ones arrive.",
 };
-
-/// What comes back this soon after a request may have been on its way already.
-const UNDER_WAY_NS: u64 = 10_000_000;
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let directions = probed::directions(scene);

@@ -6,6 +6,7 @@ use roce_model::{Course, Finding, Kind, Status};
 
 use crate::lists::{names, those};
 use crate::scene::Scene;
+use crate::thresholds::PACKETS_FOR_ONE_MALFORMED;
 
 pub const KIND: &Kind = &Kind {
     id: "unparsed",
@@ -36,7 +37,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         );
         findings.push(unparsed("snap length", message).fix(SNAP_LENGTH_FIX));
     }
-    if summary.malformed > 0 && summary.malformed >= summary.packets / 100 {
+    if summary.malformed > 0 && summary.malformed >= summary.packets / PACKETS_FOR_ONE_MALFORMED {
         let message = format!(
             "{} contradict their own lengths, and are in no flow",
             count(summary.malformed, "packet")

@@ -8,16 +8,10 @@ use roce_model::timeline::{Collective, Timeline};
 use roce_model::{Cause, Confidence, Entity, Place, Span};
 
 use super::late_sender::{median, straggler};
-
-/// A rank is late if the others wait for this share of their time, and for this many seconds.
-const WAITING: f64 = 0.3;
-const LEAST_WAIT: f64 = 0.001;
-/// Times from two hosts' clocks must differ by this many seconds.
-const LEAST_BY_CLOCKS: f64 = 0.1;
-const FEWEST_STEPS: usize = 3;
-/// A collective was slowed if it took this many times as long as its like.
-const SLOWED: f64 = 1.5;
-const CLOCK_SLACK: f64 = 2.0;
+use crate::thresholds::{
+    CLOCK_SLACK, LATE_STEPS, LATE_STEPS_PERCENT, LEAST_WAIT, LEAST_WAIT_BY_CLOCKS,
+    SLOWED_COLLECTIVE, WAITING_SHARE,
+};
 
 /// The ranks' parts in each collective, by its group, operation and number.
 type Steps<'a> = BTreeMap<(&'a str, &'a str, u64), Vec<&'a Collective>>;
@@ -74,7 +68,7 @@ fn slowed(steps: &Steps<'_>) -> Vec<(Span, f64, String)> {
             let seconds = quickest(parts)?;
             let usual = usual[&(group, operation, parts[0].bytes)];
             let span = parts.iter().filter_map(|part| span_of(part)).reduce(Span::join)?;
-            (seconds > SLOWED * usual).then(|| {
+            (seconds > SLOWED_COLLECTIVE * usual).then(|| {
                 (
                     span,
                     seconds / usual,
@@ -112,7 +106,8 @@ fn last_to_come<'a>(parts: &[&'a Collective]) -> Option<Lateness<'a>> {
     ranks.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [(least, part), _, ..] = ranks[..] else { return None };
     let usual = ranks[ranks.len() / 2].0;
-    let enough = if is_by_clocks { LEAST_BY_CLOCKS } else { LEAST_WAIT.max(WAITING * usual) };
+    let enough =
+        if is_by_clocks { LEAST_WAIT_BY_CLOCKS } else { LEAST_WAIT.max(WAITING_SHARE * usual) };
     (usual - least >= enough).then_some(Lateness { part, seconds: usual - least, is_by_clocks })
 }
 
@@ -125,7 +120,7 @@ fn late_rank(timeline: &Timeline, steps: &Steps<'_>) -> Option<Cause> {
     let with_waits: usize =
         by_rank.iter().filter(|((of, _), _)| *of == group).map(|(_, late)| late.len()).sum();
     // In a sound job some rank is always last, but seldom the same.
-    if late.len() < FEWEST_STEPS || 4 * late.len() < 3 * with_waits {
+    if late.len() < LATE_STEPS || 100 * late.len() < LATE_STEPS_PERCENT * with_waits {
         return None;
     }
     let all = steps.keys().filter(|(of, ..)| *of == group).count();

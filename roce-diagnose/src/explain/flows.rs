@@ -4,20 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use roce_model::text::{bit_rate, count, percent};
-use roce_model::timeline::{Counter, NodeId, PortId, Transfer};
-use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, Span, fix};
+use roce_model::timeline::{NodeId, PortId};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, Span, fix};
 
 use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
-use super::queues::FEW_MARKS;
-use super::{View, pauses};
+use super::{Transfer, View, pauses};
+use crate::thresholds::{
+    ETHERNET_GBPS, FEW_MARKS, FULL_BY_FLOWS, LINE_RATE_PERCENTILE, MARKS_OF_A_LIKELY_INCAST,
+    MARKS_OF_A_SLOWED_FLOW, NEAR_A_SPEED, PACKETS_FOR_A_MEAN_RATE, PACKETS_FOR_A_PEAK_RATE,
+    SHARE_OF_A_LIKELY_INCAST,
+};
 
-/// Flows fill a link if their mean rates add up to this share of its speed.
-const FULL: f64 = 0.7;
-/// The rate of a shorter flow says little about its way.
-const LASTING_PACKETS: u64 = 500;
-/// The speeds of Ethernet links, in Gb/s, and how near a flow that fills one comes.
-const SPEEDS: [f64; 7] = [10.0, 25.0, 40.0, 50.0, 100.0, 200.0, 400.0];
-const NEAR: f64 = 0.08;
 const READ_MARKS: &str = "The ECN marks and the bytes of these ports.";
 
 struct Search<'a> {
@@ -32,11 +29,11 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let mut tops: Vec<f64> = view
         .transfers
         .iter()
-        .filter(|transfer| transfer.packets >= LASTING_PACKETS / 5)
+        .filter(|transfer| transfer.packets >= PACKETS_FOR_A_PEAK_RATE)
         .filter_map(|transfer| transfer.top_rate)
         .collect();
     tops.sort_by(f64::total_cmp);
-    let line_rate = tops.get(tops.len() * 9 / 10).copied().unwrap_or(0.0);
+    let line_rate = tops.get(tops.len() * LINE_RATE_PERCENTILE / 100).copied().unwrap_or(0.0);
     let mut search = Search {
         view,
         line_rate,
@@ -63,7 +60,7 @@ fn is_out_of_view(view: &View<'_>, transfer: &Transfer) -> bool {
         .leaf_of(transfer.src)
         .into_iter()
         .flat_map(|leaf| view.topology.uplinks(leaf));
-    uplinks.chain(last).any(|port| view.count(port, Counter::EcnMarked).is_none())
+    uplinks.chain(last).any(|port| view.count(port, Metric::EcnMarked).is_none())
 }
 
 impl Search<'_> {
@@ -116,10 +113,14 @@ impl Search<'_> {
     fn crowd<'t>(&self, transfers: &[&'t Transfer]) -> Option<Crowd<'t>> {
         let has_marks = transfers.iter().any(|transfer| self.is_marked(transfer));
         let is_member = |transfer: &&Transfer| {
-            if has_marks { self.is_marked(transfer) } else { transfer.packets >= LASTING_PACKETS }
+            if has_marks {
+                self.is_marked(transfer)
+            } else {
+                transfer.packets >= PACKETS_FOR_A_MEAN_RATE
+            }
         };
         let crowd = Crowd(at_the_busiest(transfers.iter().copied().filter(is_member).collect()));
-        let is_full = crowd.rate() >= FULL * self.line_rate;
+        let is_full = crowd.rate() >= FULL_BY_FLOWS * self.line_rate;
         let is_pressed = crowd.0.iter().any(|transfer| self.is_pressed(transfer));
         (crowd.senders() >= 2 && is_full && is_pressed).then_some(crowd)
     }
@@ -146,9 +147,13 @@ impl Crowd<'_> {
             / self.0.iter().map(|transfer| transfer.packets as f64).sum::<f64>().max(1.0)
     }
 
+    fn span(&self) -> Option<Span> {
+        self.0.iter().map(|transfer| transfer.span).reduce(Span::join)
+    }
+
     fn blamed_for(&self, mut cause: Cause) -> Cause {
         cause.culprits = self.0.iter().map(|transfer| transfer.entity()).collect();
-        cause.span = self.0.iter().map(|transfer| transfer.span).reduce(Span::join);
+        cause.span = self.span();
         let evidence = format!(
             "{} with {} in all, and {} of their packets marked",
             count(self.0.len(), "flow"),
@@ -189,12 +194,10 @@ fn incasts(search: &Search<'_>) -> Vec<Cause> {
     let judge = |(host, transfers): (PortId, Vec<&Transfer>)| {
         let edge = timeline
             .peer(host)
-            .filter(|&edge| search.view.count(edge, Counter::EcnMarked).is_none())?;
+            .filter(|&edge| search.view.count(edge, Metric::EcnMarked).is_none())?;
         let crowd = search.crowd(&transfers)?;
         let senders = crowd.senders();
         let name = timeline.label(host);
-        let is_plain =
-            senders as u64 >= search.view.thresholds.incast_senders && search.line_rate > 0.0;
         let cause = if crowd.share() < FEW_MARKS {
             let message = format!(
                 "{senders} senders fill the link of {name}, and are paused with hardly a mark."
@@ -202,11 +205,17 @@ fn incasts(search: &Search<'_>) -> Vec<Cause> {
             Cause::new(CauseId::EcnTooLate, Place::Link(edge), Confidence::Likely, message)
                 .fix(LOWER_ECN)
         } else {
+            if !search.view.known.has_incast(host, crowd.span()) {
+                return out_of_view(search.view, &crowd);
+            }
             let thresholds = search.view.thresholds;
-            let is_heavy = crowd.share() >= 2.0 * thresholds.congestion_ratio
-                && crowd.marks() >= 40 * thresholds.min_marks;
-            let confidence =
-                if is_plain && is_heavy { Confidence::Likely } else { Confidence::Possible };
+            let is_heavy = crowd.share() >= SHARE_OF_A_LIKELY_INCAST * thresholds.congestion_ratio
+                && crowd.marks() >= MARKS_OF_A_LIKELY_INCAST * thresholds.min_marks;
+            let confidence = if search.line_rate > 0.0 && is_heavy {
+                Confidence::Likely
+            } else {
+                Confidence::Possible
+            };
             Cause::new(
                 CauseId::Incast,
                 Place::Link(edge),
@@ -260,7 +269,11 @@ fn collision(
     }
     let crowd = search.crowd(transfers)?;
     let all = Crowd(at_the_busiest(
-        transfers.iter().copied().filter(|transfer| transfer.packets >= LASTING_PACKETS).collect(),
+        transfers
+            .iter()
+            .copied()
+            .filter(|transfer| transfer.packets >= PACKETS_FOR_A_MEAN_RATE)
+            .collect(),
     ));
     let name = &view.timeline.nodes[leaf].name;
     let way = if is_leaving { "leave" } else { "reach" };
@@ -271,7 +284,7 @@ fn collision(
             format!("{flows} that {way} {name} fill a link, and are paused with hardly a mark."),
             LOWER_ECN,
         )
-    } else if all.rate() >= FULL * search.line_rate * uplinks.len() as f64
+    } else if all.rate() >= FULL_BY_FLOWS * search.line_rate * uplinks.len() as f64
         && all.0.len() > uplinks.len()
     {
         (
@@ -301,17 +314,18 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
     let view = search.view;
     let is_steady = |transfer: &&&Transfer| {
         let Some((rate, peak)) = transfer.rate.zip(transfer.peak_rate) else { return false };
-        let is_a_speed = SPEEDS.iter().any(|speed| (rate / 1e9 / speed - 1.0).abs() < NEAR);
-        transfer.packets >= LASTING_PACKETS
+        let is_a_speed =
+            ETHERNET_GBPS.iter().any(|speed| (rate / 1e9 / speed - 1.0).abs() < NEAR_A_SPEED);
+        transfer.packets >= PACKETS_FOR_A_MEAN_RATE
             && is_a_speed
-            && peak < FULL * search.line_rate
-            && peak < (1.0 + 2.0 * NEAR) * rate
+            && peak < FULL_BY_FLOWS * search.line_rate
+            && peak < (1.0 + 2.0 * NEAR_A_SPEED) * rate
     };
     let mut causes = Vec::new();
     for &transfer in search.open.iter().filter(is_steady).take(64) {
         let mut way = view.topology.way(transfer.src, transfer.dst);
-        let is_senders =
-            !search.is_marked(transfer) && transfer.top_rate < Some(FULL * search.line_rate);
+        let is_senders = !search.is_marked(transfer)
+            && transfer.top_rate < Some(FULL_BY_FLOWS * search.line_rate);
         if is_senders {
             // With no queue on the way, only the sender's own link can be what limits it.
             way.truncate(1);
@@ -325,7 +339,7 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
                 || is_senders && other.src == transfer.src;
             other.key() != transfer.key()
                 && other.span.overlaps(transfer.span)
-                && other.packets >= LASTING_PACKETS
+                && other.packets >= PACKETS_FOR_A_MEAN_RATE
                 && is_alike
         };
         if view
@@ -366,7 +380,7 @@ fn unplaced(search: &Search<'_>) -> Vec<Cause> {
     let view = search.view;
     let is_heavy = |transfer: &&Transfer| {
         transfer.marks as f64 >= view.thresholds.congestion_ratio * transfer.packets as f64
-            || transfer.marks >= 20 * view.thresholds.min_marks
+            || transfer.marks >= MARKS_OF_A_SLOWED_FLOW * view.thresholds.min_marks
     };
     let crowd = Crowd(
         search
@@ -377,12 +391,14 @@ fn unplaced(search: &Search<'_>) -> Vec<Cause> {
             .filter(is_heavy)
             .collect(),
     );
-    let Some(worst) = crowd.0.iter().max_by_key(|transfer| transfer.marks) else {
-        return Vec::new();
-    };
+    Vec::from_iter(out_of_view(view, &crowd))
+}
+
+fn out_of_view(view: &View<'_>, crowd: &Crowd<'_>) -> Option<Cause> {
+    let worst = crowd.0.iter().max_by_key(|transfer| transfer.marks)?;
     let mut way = view.topology.way(worst.src, worst.dst);
     way.retain(|&link| {
-        !view.timeline.is_host(link) && view.count(link, Counter::EcnMarked).is_none()
+        !view.timeline.is_host(link) && view.count(link, Metric::EcnMarked).is_none()
     });
     let (src, dst) = (view.timeline.label_of(worst.src), view.timeline.label_of(worst.dst));
     let message = format!(
@@ -395,5 +411,5 @@ fn unplaced(search: &Search<'_>) -> Vec<Cause> {
             Rocemark::Why,
             " the switches' counters, or captures from the job's other nodes."
         ]);
-    vec![crowd.blamed_for(cause)]
+    Some(crowd.blamed_for(cause))
 }

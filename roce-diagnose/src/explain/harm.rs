@@ -4,17 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use roce_model::text::{count, listed};
-use roce_model::timeline::{Counter, PortId, Role, Transfer};
-use roce_model::{Cause, CauseId, Entity, Place, Span};
+use roce_model::timeline::{PortId, Role};
+use roce_model::{Cause, CauseId, Entity, Metric, Place, Span};
 
-use super::View;
-
-/// A link that is paused for this share of the time makes its flows take a tenth longer.
-const HARMFUL: f64 = 0.1;
-/// A flow has queued if an ACK took this many times as long as ACKs do on the idle fabric.
-const DELAYED: f64 = 3.0;
-/// A flow with less than this share of the largest one's packets does not fill the queue.
-const MINOR: f64 = 0.2;
+use super::{Transfer, View, fit, loss};
+use crate::thresholds::{HARMFUL_SHARE, IDLE_DELAY_PERCENTILE, MINOR_FLOW, QUEUED_DELAY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -63,7 +57,7 @@ fn bottleneck(view: &View<'_>, cause: &Cause) -> Vec<PortId> {
         (CauseId::SlowLink, Place::Link(link)) => {
             let ends = [link, view.timeline.peer(link).unwrap_or(link)];
             ends.into_iter()
-                .filter(|&end| view.load(end).is_none_or(|load| load > HARMFUL))
+                .filter(|&end| view.load(end).is_none_or(|load| load > HARMFUL_SHARE))
                 .collect()
         }
         (CauseId::Oversubscribed, Place::Link(link)) => view.topology.parallel(link),
@@ -85,7 +79,7 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
     let flows: Vec<&Transfer> = view.transfers_over(&links).into_iter().filter(is_there).collect();
     let largest = flows.iter().map(|transfer| transfer.packets).max().unwrap_or(0);
     let large =
-        flows.into_iter().filter(|transfer| transfer.packets as f64 >= MINOR * largest as f64);
+        flows.into_iter().filter(|transfer| transfer.packets as f64 >= MINOR_FLOW * largest as f64);
     let mut culprits: Vec<Entity> = large.map(Transfer::entity).collect();
     if view.transfers.is_empty()
         && let [uplink, ..] = links[..]
@@ -95,7 +89,7 @@ fn culprits(view: &View<'_>, cause: &Cause) -> Vec<Entity> {
         culprits = hosts(
             view,
             senders.filter(|&host| {
-                view.count(host, Counter::CnpHandled) >= Some(view.thresholds.min_marks)
+                view.count(host, Metric::CnpHandled) >= Some(view.thresholds.min_marks)
             }),
         );
     }
@@ -119,20 +113,28 @@ fn losers(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
             Reach::Near if view.timeline.is_host(lower) => vec![lower],
             Reach::Near => view.topology.inputs_of(view.topology.node(lower)).collect(),
         };
-        ports
-            .retain(|&it| view.has(it, Counter::NakReceived) || view.has(it, Counter::AckTimeouts));
+        let signs = [Metric::NakReceived, Metric::ImpliedNaks, Metric::AckTimeouts];
+        let has_resent = |host| signs.iter().any(|&sign| view.has(host, sign));
+        ports.retain(|&host| has_resent(host) && loss::may_harm(view, link, host));
         return hosts(view, ports.into_iter());
     }
     let over = view.transfers_over(&[link, view.timeline.peer(link).unwrap_or(link)]);
-    over.into_iter().filter(|transfer| transfer.has_loss()).map(Transfer::entity).collect()
+    let is_harmed = |transfer: &&Transfer| {
+        transfer.has_loss() && fit::is_then(view.span(link), Some(transfer.span))
+    };
+    over.into_iter().filter(is_harmed).map(Transfer::entity).collect()
 }
 
 fn held_back(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
     if view.transfers.is_empty() {
         return hosts(view, cause.spread.iter().copied().filter(|&port| view.is_paused(port)));
     }
-    let harmful: BTreeSet<PortId> =
-        cause.spread.iter().copied().filter(|&port| view.pause_level(port) >= HARMFUL).collect();
+    let harmful: BTreeSet<PortId> = cause
+        .spread
+        .iter()
+        .copied()
+        .filter(|&port| view.pause_level(port) >= HARMFUL_SHARE)
+        .collect();
     let mut crosses = view.topology.crossing(harmful.iter().copied());
     let culprits: BTreeSet<&Entity> = cause.culprits.iter().collect();
     let is_culprit = |transfer: &Transfer| culprits.contains(&transfer.entity());
@@ -193,7 +195,7 @@ impl<'a> Queued<'a> {
             queued.idle.iter_mut().zip(usual).filter(|(_, usual)| !usual.is_empty())
         {
             usual.sort_by(f64::total_cmp);
-            *idle = usual[usual.len() / 4];
+            *idle = usual[usual.len() * IDLE_DELAY_PERCENTILE / 100];
         }
         queued
     }
@@ -206,9 +208,9 @@ impl<'a> Queued<'a> {
 
     fn has(&self, transfer: &Transfer) -> bool {
         transfer.marks > 0
-            || transfer
-                .delays
-                .is_some_and(|(_, longest)| longest > DELAYED * self.idle[self.kind_of(transfer)])
+            || transfer.delays.is_some_and(|(_, longest)| {
+                longest > QUEUED_DELAY * self.idle[self.kind_of(transfer)]
+            })
     }
 }
 

@@ -13,16 +13,13 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Place, Rocemark, Span, fix}
 use super::collectives::rank_place;
 use super::late_sender::straggler;
 use super::statuses::{FLUSHED, RETRY_EXCEEDED, meaning};
-use super::{Topology, loss};
-
-/// Timeouts that are logged within this many seconds of the first come from the same event.
-const TOGETHER: f64 = 10.0;
-/// A link that went down so many seconds from the job's failure is another matter.
-const LONG_BEFORE: f64 = 3600.0;
+use super::{Topology, dead_queue_pairs, loss};
+use crate::thresholds::{ANOTHER_MATTER, STOPPED_RECEIVER_WEIGHT, TIMEOUTS_TOGETHER};
 
 pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
     let timeline = topology.timeline;
-    let mut errors: Vec<&JobError> = timeline.job.errors.iter().collect();
+    let recorded = dead_queue_pairs::of(timeline);
+    let mut errors: Vec<&JobError> = timeline.job.errors.iter().chain(&recorded).collect();
     errors.sort_by(|a, b| {
         began(a)
             .total_cmp(&began(b))
@@ -32,7 +29,10 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
         errors.iter().find(|error| error.event != Event::PortDown).and_then(|error| error.time);
     for error in errors.iter().filter(|error| error.event == Event::PortDown) {
         let Some(mut down) = port_down(timeline, error) else { continue };
-        if error.time.zip(failed).is_some_and(|(down, failed)| (failed - down).abs() > LONG_BEFORE)
+        if error
+            .time
+            .zip(failed)
+            .is_some_and(|(down, failed)| (failed - down).abs() > ANOTHER_MATTER)
         {
             down.confidence = Confidence::Possible;
         }
@@ -106,8 +106,11 @@ fn explains(topology: &Topology<'_>, known: &Cause, failure: &Cause, error: &Job
     let (Place::Link(port) | Place::Port(port)) = known.place else { return false };
     let stops_traffic =
         matches!(known.id, CauseId::LinkDown | CauseId::PauseDeadlock | CauseId::DeadPeer)
-            || known.id == CauseId::SlowReceiver && known.weight > 0.95;
-    let widened = |span: Span| Span { start: span.start - TOGETHER, end: span.end + TOGETHER };
+            || known.id == CauseId::SlowReceiver && known.weight > STOPPED_RECEIVER_WEIGHT;
+    let widened = |span: Span| Span {
+        start: span.start - TIMEOUTS_TOGETHER,
+        end: span.end + TIMEOUTS_TOGETHER,
+    };
     let is_then = known
         .span
         .zip(failure.span)
@@ -276,7 +279,10 @@ fn timeouts(topology: &Topology<'_>, first: &JobError, errors: &[&JobError]) -> 
     let timeline = topology.timeline;
     let is_early = |error: &&&JobError| {
         error.event == first.event
-            && error.time.zip(first.time).is_none_or(|(time, first)| time <= first + TOGETHER)
+            && error
+                .time
+                .zip(first.time)
+                .is_none_or(|(time, first)| time <= first + TIMEOUTS_TOGETHER)
     };
     let early: Vec<&JobError> = errors.iter().filter(is_early).copied().collect();
     let ends = |error: &&JobError| Some((own_node(timeline, error)?, peer_node(timeline, error)?));

@@ -12,12 +12,9 @@ use roce_model::text::duration;
 use roce_model::{Cause, CauseId, Confidence, Place, Span};
 
 use super::View;
-
-const FEWEST_STEPS: usize = 4;
-const FEWEST_HOSTS: usize = 3;
-/// The late host waits this many times as long as the next, and longer by this share of a step.
-const STANDS_OUT: f64 = 2.0;
-const MATTERS: f64 = 0.15;
+use crate::thresholds::{
+    CAPTURED_STEPS, LATE_HOST_FACTOR, LATE_HOST_SHARE, TIMED_HOSTS, UNMATCHED_STEPS_PERCENT,
+};
 
 #[derive(Default)]
 struct Steps {
@@ -33,14 +30,17 @@ pub fn find(view: &View<'_>) -> Option<Cause> {
     }
     let mut waits: Vec<(f64, f64, IpAddr)> = Vec::new();
     for (host, steps) in hosts {
-        let (sent, received) = (joined(steps.sent), joined(steps.received));
+        let (sent, received) = (Span::merged(steps.sent, 0.0), Span::merged(steps.received, 0.0));
         if let Some(wait) = idle_wait(&sent, &received) {
             waits.push((wait, median(sent.iter().map(|step| step.seconds()).collect()), host));
         }
     }
     waits.sort_by(|a, b| b.0.total_cmp(&a.0));
     let [(wait, step, host), (next, ..), ..] = waits[..] else { return None };
-    if waits.len() < FEWEST_HOSTS || wait < STANDS_OUT * next || wait - next < MATTERS * step {
+    if waits.len() < TIMED_HOSTS
+        || wait < LATE_HOST_FACTOR * next
+        || wait - next < LATE_HOST_SHARE * step
+    {
         return None;
     }
     let port = view.timeline.port_at(host)?;
@@ -69,22 +69,11 @@ pub fn straggler(place: Place, confidence: Confidence, message: String) -> Cause
         .fix("Look at that rank's GPU clocks, CPU load and data loading, and not at the network.")
 }
 
-/// The times in which any of several flows ran.
-fn joined(mut bursts: Vec<Span>) -> Vec<Span> {
-    bursts.sort_by(|a, b| a.start.total_cmp(&b.start));
-    bursts.dedup_by(|later, earlier| {
-        let is_one = later.start <= earlier.end;
-        if is_one {
-            *earlier = earlier.join(*later);
-        }
-        is_one
-    });
-    bursts
-}
-
 /// The usual time from when a host could send to when it does. `None` unless it works in steps.
 fn idle_wait(sent: &[Span], received: &[Span]) -> Option<f64> {
-    if sent.len() < FEWEST_STEPS || sent.len().abs_diff(received.len()) > sent.len() / 4 {
+    if sent.len() < CAPTURED_STEPS
+        || sent.len().abs_diff(received.len()) > sent.len() * UNMATCHED_STEPS_PERCENT / 100
+    {
         return None;
     }
     // Step k needs what arrived in step k + lag, for the latest lag that never runs ahead of time.
@@ -103,7 +92,7 @@ fn idle_wait(sent: &[Span], received: &[Span]) -> Option<f64> {
         Some(sent[at].start - needed.end.max(sent[at - 1].end))
     };
     let waits: Vec<f64> = (1..sent.len()).filter_map(wait).collect();
-    (waits.len() + 1 >= FEWEST_STEPS).then(|| median(waits))
+    (waits.len() + 1 >= CAPTURED_STEPS).then(|| median(waits))
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -3,19 +3,14 @@
 use std::collections::HashMap;
 
 use roce_model::text::{bit_rate, count, percent};
-use roce_model::timeline::{Counter, NodeId, PortId};
-use roce_model::{Cause, CauseId, Confidence, Place};
+use roce_model::timeline::{NodeId, PortId};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place};
 
-use super::View;
-
-/// Fewer damaged frames may come from plugging a cable in.
-const MANY_ERRORS: u64 = 5;
-/// Counters of the same frames differ by this share, as they are not read at one moment.
-const SKEW: f64 = 0.05;
-/// A slow link that carries less than this share of its speed holds nothing up.
-const IN_USE: f64 = 0.3;
-/// How many times as many links must be faster. More slow ones are a network of their own.
-const MAJORITY: usize = 3;
+use super::{View, loss};
+use crate::detect::{self, link_errors, link_flap};
+use crate::thresholds::{
+    COUNTER_SKEW, FASTER_MAJORITY, HARDLY_USED_LOAD, IN_USE_LOAD, MANY_ERRORS,
+};
 
 pub const MEND_LINK: &str =
     "Look at both ends' logs and light levels, and replace the cable or transceiver.";
@@ -35,25 +30,30 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-fn ends(view: &View<'_>, link: PortId) -> impl Iterator<Item = PortId> + use<> {
-    [Some(link), view.timeline.peer(link)].into_iter().flatten()
-}
-
 fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
-    let downs = ends(view, link).filter_map(|end| view.count(end, Counter::LinkDowns)).max();
+    let downs = view
+        .topology
+        .ends(link)
+        .filter_map(|end| Some(view.finding(end, link_flap::KIND)?.strength))
+        .max();
+    let mut ends = view.topology.ends(link);
+    let stays_down = ends.any(|end| view.timeline.ports[end].settings.megabits == Some(0));
     let is_down = view.speed(link) == Some(0.0);
     let has_neighbour =
         view.timeline.peer(link).is_some_and(|peer| !view.timeline.node_of(peer).name.is_empty());
     let name = view.timeline.link_label(link);
+    let is = if stays_down { "is" } else { "was" };
     let (confidence, message) = match downs {
-        Some(1..) if is_down => (Confidence::Sure, format!("{name} went down, and is still down.")),
+        Some(1..) if stays_down => {
+            (Confidence::Sure, format!("{name} went down, and is still down."))
+        }
         Some(times @ 1..) => {
             (Confidence::Sure, format!("{name} went down {}.", count(times, "time")))
         }
-        _ if is_down && has_neighbour => (Confidence::Likely, format!("{name} is down.")),
+        _ if is_down && has_neighbour => (Confidence::Likely, format!("{name} {is} down.")),
         // A port with no address and no neighbour may never have had a cable.
         _ if is_down && !view.timeline.ports[link].addresses.is_empty() => {
-            (Confidence::Possible, format!("{name} is down."))
+            (Confidence::Possible, format!("{name} {is} down."))
         }
         _ => return None,
     };
@@ -63,27 +63,27 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
 
 /// `None` if no host tells.
 fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
-    let signs = [Counter::OutOfSequence, Counter::NakReceived, Counter::AckTimeouts];
+    let is_counted = |host: &PortId| view.sums[*host].counts.max(&detect::loss::SIGNS).is_some();
     let of_ports =
-        view.timeline.hosts().flat_map(|host| signs.map(|sign| view.count(host, sign))).flatten();
+        view.timeline.hosts().filter(is_counted).map(|host| loss::at_host(view, host).is_some());
     let of_flows = view.transfers.iter().map(|transfer| transfer.has_loss());
-    of_ports.map(|events| events > 0).chain(of_flows).max()
+    of_ports.chain(of_flows).max()
 }
 
 /// Whether as many damaged frames leave a switch as enter it.
 fn cuts_through(view: &View<'_>, switch: NodeId) -> bool {
-    let errors_at = |port: PortId| view.count(port, Counter::CrcErrors).unwrap_or(0) as f64;
+    let errors_at = |port: PortId| view.damaged_frames(port).unwrap_or(0) as f64;
     let ports = || view.topology.ports_of(switch);
     let entering: f64 = ports().map(errors_at).sum();
     let leaving: f64 = ports().filter_map(|port| view.timeline.peer(port)).map(errors_at).sum();
-    entering > 0.0 && (leaving - entering).abs() <= SKEW * entering
+    entering > 0.0 && (leaving - entering).abs() <= COUNTER_SKEW * entering
 }
 
 fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause> {
-    let errors_at = |end: PortId| view.count(end, Counter::CrcErrors).unwrap_or(0);
-    let damaged: Vec<PortId> = ends(view, link).filter(|&end| errors_at(end) > 0).collect();
+    let errors_at = |end: PortId| view.damaged_frames(end).unwrap_or(0);
+    let damaged: Vec<PortId> = view.topology.ends(link).filter(|&end| errors_at(end) > 0).collect();
     let errors = damaged.iter().map(|&end| errors_at(end)).fold(0, u64::saturating_add);
-    if errors < view.thresholds.loss_events {
+    if errors == 0 {
         return None;
     }
     let mut confidence = match has_loss {
@@ -100,7 +100,7 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
         let others =
             || view.topology.ports_of(view.topology.node(sender)).filter(|&other| other != sender);
         let arriving: f64 = others().map(|other| errors_at(other) as f64).sum();
-        if arriving >= (1.0 - SKEW) * errors as f64 {
+        if arriving >= (1.0 - COUNTER_SKEW) * errors as f64 {
             let upstream = others().filter(|&other| errors_at(other) > 0);
             let mut switches = upstream.filter_map(|other| view.topology.next_node(other));
             if cuts_through(view, view.topology.node(sender))
@@ -111,13 +111,16 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
             confidence = Confidence::Possible;
         }
         let is_blind = others().next().is_none()
-            || others().any(|other| view.count(other, Counter::CrcErrors) != Some(0));
+            || others().any(|other| view.damaged_frames(other) != Some(0));
         if is_blind {
             confidence = confidence.max(Confidence::Likely);
         }
     }
     let share_at = |end: PortId| {
-        view.share_of_packets(view.timeline.peer(end)?, view.rate(end, Counter::CrcErrors)?)
+        view.share_of_packets(
+            view.timeline.peer(end)?,
+            errors_at(end) as f64 / view.sums[end].span?.seconds(),
+        )
     };
     let evidence = damaged.iter().map(|&end| {
         let share =
@@ -142,7 +145,7 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
 }
 
 /// The speeds of a kind of link, in order.
-type Likes<'a> = HashMap<(u8, Option<u8>, &'a str), Vec<f64>>;
+type Likes<'a> = HashMap<(u8, Option<u8>, &'a str), Vec<u64>>;
 
 fn slow(view: &View<'_>, links: &[PortId]) -> Vec<Cause> {
     // A host's port is first compared with those of its name, which are one rail.
@@ -162,18 +165,16 @@ fn slow(view: &View<'_>, links: &[PortId]) -> Vec<Cause> {
         .collect();
     let mut likes = Likes::new();
     for &(link, speed) in &speeds {
-        kinds(link).into_iter().for_each(|kind| likes.entry(kind).or_default().push(speed));
+        kinds(link).into_iter().for_each(|kind| likes.entry(kind).or_default().push(speed as u64));
     }
-    likes.values_mut().for_each(|speeds| speeds.sort_by(f64::total_cmp));
+    likes.values_mut().for_each(|speeds| speeds.sort_unstable());
     let judge = |&(link, speed): &(PortId, f64)| {
-        let like =
-            kinds(link).iter().map(|kind| &likes[kind]).find(|like| like.len() > MAJORITY)?;
-        let as_slow = like.partition_point(|other| *other <= speed);
-        let faster = like.len() - as_slow;
-        if faster < MAJORITY * as_slow {
-            return None;
-        }
-        slow_link(view, link, speed, (faster, like[like.len() / 2]))
+        let like = kinds(link)
+            .iter()
+            .map(|kind| &likes[kind])
+            .find(|like| like.len() > FASTER_MAJORITY)?;
+        let (faster, usual) = link_errors::slower_than_its_like(speed as u64, like)?;
+        slow_link(view, link, speed, (faster, usual as f64))
     };
     speeds.iter().filter_map(judge).collect()
 }
@@ -185,14 +186,16 @@ fn slow_link(
     (faster, usual): (usize, f64),
 ) -> Option<Cause> {
     let load_at = |end| view.load(end).unwrap_or(0.0);
-    let busiest = ends(view, link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
-    let is_queueing = ends(view, link)
-        .any(|end| view.count(end, Counter::EcnMarked) >= Some(view.thresholds.min_marks));
+    let busiest = view.topology.ends(link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
+    let is_queueing = view
+        .topology
+        .ends(link)
+        .any(|end| view.count(end, Metric::EcnMarked) >= Some(view.thresholds.min_marks));
     let confidence = match view.load(busiest) {
-        Some(IN_USE..) => Confidence::Sure,
+        Some(IN_USE_LOAD..) => Confidence::Sure,
         _ if is_queueing => Confidence::Sure,
         // A job that sends in bursts leaves a low mean.
-        Some(load) if load >= IN_USE / 6.0 => Confidence::Possible,
+        Some(load) if load >= HARDLY_USED_LOAD => Confidence::Possible,
         Some(_) => return None,
         None => Confidence::Possible,
     };

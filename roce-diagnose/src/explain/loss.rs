@@ -1,31 +1,68 @@
 //! Loss that no link in view owns up to: what do the flows that suffer it have in common?
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use roce_model::text::{count, listed};
-use roce_model::timeline::{Counter, PortId, Transfer};
-use roce_model::{Cause, CauseId, Confidence, Entity, Fix, Place, Rocemark, Span, fix};
+use roce_model::timeline::PortId;
+use roce_model::{Cause, CauseId, Confidence, Entity, Fix, Metric, Place, Rocemark, Span, fix};
 
-use super::{Topology, View};
+use super::{Topology, Transfer, View, fit};
+use crate::detect::{loss, qp_failed};
 
 /// More pairs than this add nothing to a vote.
 const MOST_PAIRS: usize = 256;
 
 const READ_ERRORS: &str = "The CRC errors and discards of these links.";
 
-pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
-    let mut broken = Vec::new();
-    for cause in causes.iter() {
-        let (Place::Link(link) | Place::Port(link)) = cause.place else { continue };
-        if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock)
-            || view.has(link, Counter::TxDiscards)
-        {
-            broken.extend([link, view.timeline.peer(link).unwrap_or(link)]);
-        }
+/// How a host's own counters show loss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HostLoss {
+    /// Later packets arrived.
+    SequenceErrors,
+    /// Nothing came back.
+    Timeouts,
+}
+
+/// By what the detectors have found at `host`.
+pub fn at_host(view: &View<'_>, host: PortId) -> Option<HostLoss> {
+    let signs = |kind| view.finding(host, kind)?.evidence.as_ref();
+    let has = |kind, metric| signs(kind).and_then(|signs| signs.get(metric)) > Some(0);
+    if signs(loss::KIND).is_some_and(loss::has_sequence_errors) {
+        return Some(HostLoss::SequenceErrors);
     }
-    let is_explained = !broken.is_empty();
-    let mut crosses = view.topology.crossing(broken);
+    let has_timeouts =
+        has(loss::KIND, Metric::AckTimeouts) || has(qp_failed::KIND, Metric::RetriesExceeded);
+    has_timeouts.then_some(HostLoss::Timeouts)
+}
+
+/// Whether a broken `link` can be where `host` loses packets, as far as counters tell.
+pub fn may_harm(view: &View<'_>, link: PortId, host: PortId) -> bool {
+    let topology = view.topology;
+    let is_its_own = topology.ends(link).any(|end| end == host);
+    let is_on_a_way =
+        || !topology.are_apart(link, host) && topology.was_in_use(link, view.span(host));
+    fit::is_then(view.span(link), view.span(host)) && (is_its_own || is_on_a_way())
+}
+
+pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
+    let topology = view.topology;
+    let link_of = |cause: &Cause| {
+        let (Place::Link(link) | Place::Port(link)) = cause.place else { return None };
+        let loses =
+            matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock);
+        (loses || view.has(link, Metric::TxDiscards)).then_some(link)
+    };
+    let broken: Vec<PortId> = causes.iter().filter_map(link_of).collect();
+    // A flow crosses its hosts' links for sure, and of the others only those that carry traffic.
+    let flow_times = Span::merged(view.transfers.iter().map(|it| it.span).collect(), 0.0);
+    let may_be_crossed = |link: &PortId| {
+        let is_at_host = topology.ends(*link).any(|end| view.timeline.is_host(end));
+        fit::is_among(view.span(*link), &flow_times)
+            && (is_at_host || topology.was_in_use(*link, view.span(*link)))
+    };
+    let crossed = broken.iter().copied().filter(may_be_crossed);
+    let mut crosses = topology.crossing(crossed.flat_map(|link| topology.ends(link)));
     let suffering = view
         .transfers
         .iter()
@@ -35,11 +72,22 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         suffering.partition(|transfer| transfer.is_unanswered);
     causes.extend(silent_hosts(view, &silent));
     let in_flows = in_flows(view, &lossy);
-    let is_found = is_explained || !silent.is_empty() || in_flows.is_some();
+    let with_loss = silent.iter().chain(lossy.iter().filter(|_| in_flows.is_some()));
+    let ends = with_loss.flat_map(|transfer| [transfer.src, transfer.dst]);
+    let mut explained: HashSet<PortId> =
+        ends.filter_map(|end| view.timeline.port_at(end)).collect();
     causes.extend(in_flows);
-    if !is_found {
-        causes.extend(in_counters(view));
-    }
+
+    // Hosts are tried against their own links first, and then against the few that can harm others.
+    let own = broken.iter().flat_map(|&link| topology.ends(link).map(move |end| (link, end)));
+    explained.extend(own.filter(|&(link, end)| may_harm(view, link, end)).map(|(_, end)| end));
+    let mut in_use = broken.clone();
+    in_use.retain(|&link| topology.was_in_use(link, view.span(link)));
+    let is_open = |&(host, _): &(PortId, HostLoss)| {
+        !explained.contains(&host) && !in_use.iter().any(|&link| may_harm(view, link, host))
+    };
+    let losing = view.timeline.hosts().filter_map(|host| Some((host, at_host(view, host)?)));
+    causes.extend(in_counters(view, &losing.filter(is_open).collect::<Vec<_>>()));
 }
 
 /// The links that the most of these pairs may cross, each by its lower end, and how many do.
@@ -61,7 +109,7 @@ pub fn common_links(
 
 /// Whether what arrives over `link` may have been damaged, for all that the counters say.
 fn is_unchecked(view: &View<'_>, link: PortId) -> bool {
-    view.timeline.peer(link).is_none_or(|end| view.count(end, Counter::CrcErrors).is_none())
+    view.timeline.peer(link).is_none_or(|end| view.damaged_frames(end).is_none())
 }
 
 fn in_flows(view: &View<'_>, lossy: &[&Transfer]) -> Option<Cause> {
@@ -147,7 +195,7 @@ pub fn dead_peer(place: Place, confidence: Confidence, message: String) -> Cause
 
 /// Hosts lose packets, and no link on their way damages any.
 fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
-    let drops = |port: &PortId| view.count(*port, Counter::TxDiscards).unwrap_or(0);
+    let drops = |port: &PortId| view.count(*port, Metric::TxDiscards).unwrap_or(0);
     let worst = view.switch_ports().max_by_key(drops);
     let Some(port) = worst.filter(|port| drops(port) >= view.thresholds.min_marks) else {
         let message =
@@ -167,18 +215,14 @@ fn without_damage(view: &View<'_>, hosts: &str) -> Cause {
         ])
 }
 
-fn in_counters(view: &View<'_>) -> Option<Cause> {
-    let with = |counters: &[Counter]| -> Vec<PortId> {
-        let enough = Some(view.thresholds.loss_events);
-        view.timeline
-            .hosts()
-            .filter(|&host| counters.iter().any(|&counter| view.count(host, counter) >= enough))
-            .collect()
+fn in_counters(view: &View<'_>, losing: &[(PortId, HostLoss)]) -> Option<Cause> {
+    let with = |loss: HostLoss| -> Vec<PortId> {
+        losing.iter().filter(|(_, own)| *own == loss).map(|(host, _)| *host).collect()
     };
     let names = |hosts: &[PortId]| listed(hosts.iter().map(|&host| view.timeline.label(host)), 3);
-    let hosts = with(&[Counter::NakReceived, Counter::OutOfSequence]);
+    let hosts = with(HostLoss::SequenceErrors);
     let (mut cause, hosts) = if hosts.is_empty() {
-        let hosts = with(&[Counter::RetriesExceeded, Counter::AckTimeouts]);
+        let hosts = with(HostLoss::Timeouts);
         let message = format!(
             "Requests of {} time out with no NAK, so a peer does not answer.",
             names(&hosts)

@@ -1,10 +1,15 @@
 //! Tells causes from symptoms, over the links of a fabric.
 //!
-//! The time is cut into slices, so that calm does not thin trouble out. Each slice is explained by
-//! itself, and a cause that lasts is joined again.
+//! The time is cut into slices, so that calm does not thin trouble out. The detectors judge each
+//! slice, which is then explained by itself, and a cause that lasts is joined again. A cause
+//! accounts for a finding only if their places and times fit.
 
 mod collectives;
+mod dead_queue_pairs;
+mod fit;
 mod flows;
+mod folding;
+mod gaps;
 mod harm;
 mod job_errors;
 mod late_sender;
@@ -18,26 +23,32 @@ mod slices;
 mod spread;
 mod statuses;
 mod symptoms;
+#[cfg(test)]
+mod tests;
 mod topology;
+mod transfers;
 mod trouble;
-mod unseen;
 mod view;
+mod windows;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use roce_model::policy::Thresholds;
+use roce_model::policy::Policy;
 use roce_model::timeline::Timeline;
-use roce_model::{Cause, CauseId, Confidence, Finding, Place, Span};
+use roce_model::{Cause, CauseId, Confidence, Finding, Gap, Place, Span};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
 
+use self::fit::Extent;
 use self::harm::Reach;
 use self::slices::Slices;
+pub use self::symptoms::{Class, Symptom};
+use self::symptoms::{Known, OfSlices};
+pub use self::transfers::Transfer;
 use self::view::View;
+use crate::thresholds::RARE_LOSS_WEIGHT;
 
-/// The weight of a link that damages about one frame in ten million.
-const RARE_LOSS: f64 = 0.22;
 /// So many causes of a slice name all that they may reach. With more, a far victim fits too many
 /// of them to tell anything, and the answer would grow with the square of the fabric.
 const MOST_IN_FULL: usize = 16;
@@ -47,41 +58,57 @@ pub struct Answer {
     pub causes: Vec<Cause>,
     /// The findings that no cause explains.
     pub others: Vec<Finding>,
-    pub unseen: Vec<String>,
+    /// What could not be seen.
+    pub gaps: Vec<Gap>,
+    pub transfers: Vec<Transfer>,
     pub span: Option<Span>,
     /// What each port showed in each slice, whether a cause explains it or not.
     pub troubles: Vec<Trouble>,
 }
 
-pub fn explain(timeline: &Timeline, thresholds: &Thresholds) -> Answer {
+/// `of_settings` is what is wrong with the settings of the timeline's hosts.
+pub fn explain(timeline: &Timeline, policy: &Policy, of_settings: Vec<Symptom>) -> Answer {
     let topology = Topology::of(timeline);
-    let slices = Slices::of(timeline);
-    let mut found = Vec::new();
+    let mut symptoms = windows::of_the_whole(timeline, policy);
+    symptoms.extend(of_settings);
+    let known = Known::new(timeline, symptoms);
+    let transfers = transfers::of(&timeline.traffic);
+    let slices = Slices::of(timeline, &transfers);
+
+    let mut lasting = Lasting::default();
+    let mut of_slices = OfSlices::default();
     let mut troubles = Vec::new();
-    for slice in slices.iter() {
-        let view = View::new(&topology, thresholds, slice);
-        found.extend(in_slice(&view));
+    for slice in slices.with_flows(&transfers) {
+        let view = View::new(&topology, &known, policy, &slices, slice);
+        in_slice(&view).into_iter().for_each(|cause| lasting.add(&topology, cause));
         troubles.extend(trouble::of(&view));
+        of_slices.add(view);
     }
-    let mut causes = joined(found);
-    probes::add(&topology, &mut causes);
+    let symptoms = known.with(of_slices);
+
+    let mut causes: Vec<Cause> = lasting.causes.into_values().collect();
+    probes::add(&topology, policy, &mut causes);
     job_errors::add(&topology, &mut causes);
     collectives::add(timeline, &mut causes);
-    let others = symptoms::fold(&topology, &mut causes);
-    drop_the_vague(&mut causes);
-    if timeline.is_partial || slices.are_of_different_times {
+    let with_extent = |cause: Cause| {
+        let extent = lasting.extents.remove(&key(&cause));
+        let extent = extent.unwrap_or_else(|| Extent::of(&topology, &cause));
+        (cause, extent)
+    };
+    let mut causes: Vec<(Cause, Extent)> = causes.into_iter().map(with_extent).collect();
+    causes.extend(folding::own_causes(&topology, &symptoms));
+    folding::drop_lookalikes(&topology, &mut causes);
+    let others = folding::fold(&topology, &mut causes, symptoms);
+
+    let mut causes: Vec<Cause> = causes.into_iter().map(|(cause, _)| cause).collect();
+    if timeline.is_partial() || slices.are_of_different_times {
         for cause in &mut causes {
             cause.confidence = cause.confidence.max(Confidence::Likely);
         }
     }
     causes.sort_by(by_rank);
-    Answer {
-        causes,
-        others,
-        unseen: unseen::of(timeline, &slices),
-        span: timeline.span(),
-        troubles,
-    }
+    let gaps = gaps::of(timeline, &slices, !transfers.is_empty());
+    Answer { causes, others, gaps, span: slices.span, troubles, transfers }
 }
 
 /// Each step is told what the earlier ones have explained.
@@ -104,37 +131,36 @@ fn in_slice(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-/// Of one cause in several slices, the worst slice speaks for all.
-fn joined(causes: Vec<Cause>) -> Vec<Cause> {
-    let mut all: BTreeMap<(CauseId, Place, Vec<Place>), Cause> = BTreeMap::new();
-    for mut cause in causes {
-        let candidates =
-            if cause.place == Place::Unknown { cause.candidates.clone() } else { Vec::new() };
-        let key = (cause.id, cause.place, candidates);
-        if let Some(earlier) = all.remove(&key) {
+/// What is alike in one cause from slice to slice.
+type CauseKey = (CauseId, Place, Vec<Place>);
+
+fn key(cause: &Cause) -> CauseKey {
+    let candidates =
+        if cause.place == Place::Unknown { cause.candidates.clone() } else { Vec::new() };
+    (cause.id, cause.place, candidates)
+}
+
+/// The causes of all slices so far.
+#[derive(Default)]
+struct Lasting {
+    /// Of one cause in several slices, the worst slice speaks for all.
+    causes: BTreeMap<CauseKey, Cause>,
+    extents: BTreeMap<CauseKey, Extent>,
+}
+
+impl Lasting {
+    fn add(&mut self, topology: &Topology<'_>, mut cause: Cause) {
+        let key = key(&cause);
+        self.extents.entry(key.clone()).or_default().join(Extent::of(topology, &cause));
+        if let Some(earlier) = self.causes.remove(&key) {
             let span = earlier.span.into_iter().chain(cause.span).reduce(Span::join);
             if (earlier.confidence, -earlier.weight) <= (cause.confidence, -cause.weight) {
                 cause = earlier;
             }
             cause.span = span;
         }
-        all.insert(key, cause);
+        self.causes.insert(key, cause);
     }
-    all.into_values().collect()
-}
-
-/// At the edge of a slice, a symptom can be seen without its cause.
-fn drop_the_vague(causes: &mut Vec<Cause>) {
-    let is_vague = |cause: &Cause| matches!(cause.id, CauseId::PauseStorm | CauseId::Congestion);
-    let placed: Vec<Span> = causes
-        .iter()
-        .filter(|cause| !is_vague(cause) && !cause.spread.is_empty())
-        .filter_map(|cause| cause.span)
-        .collect();
-    causes.retain(|cause| {
-        !is_vague(cause)
-            || cause.span.is_none_or(|span| !placed.iter().any(|other| other.overlaps(span)))
-    });
 }
 
 fn by_rank(a: &Cause, b: &Cause) -> Ordering {
@@ -147,7 +173,11 @@ fn rank(cause: &Cause) -> (bool, u8, Confidence) {
         CauseId::PauseDeadlock => 0,
         CauseId::PauseStorm | CauseId::Congestion => 3,
         id if id.is_congestion() => 2,
-        CauseId::LossyLink if cause.confidence != Confidence::Sure && cause.weight < RARE_LOSS => 2,
+        CauseId::LossyLink
+            if cause.confidence != Confidence::Sure && cause.weight < RARE_LOSS_WEIGHT =>
+        {
+            2
+        }
         _ => 1,
     };
     // A peer that stopped answering has ended the job, however little else is known of it.

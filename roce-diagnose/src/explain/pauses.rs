@@ -3,20 +3,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::text::{bit_rate, count, percent, some_of};
-use roce_model::timeline::{Counter, NodeId, PortId};
-use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
+use roce_model::timeline::{NodeId, PortId};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 
+use super::View;
 use super::spread::{self, Reached};
-use super::view::{Paused, View};
-
-/// A port that is paused for less than this share of the time passes no pauses on.
-pub const TRACE: f64 = 0.01;
-/// A stuck queue sends less than this share of its link's speed, and is paused for more than that.
-const STUCK_LOAD: f64 = 0.001;
-const STUCK_SHARE: f64 = 0.5;
-const NEARLY_ALL: f64 = 0.85;
-/// Pauses can grow on their way up, but not by more than this factor.
-const MOST_GROWTH: f64 = 4.0;
+use crate::detect::pause_storm::Paused;
+use crate::thresholds::{
+    MOST_PAUSE_GROWTH, NEARLY_FULL_LOAD, PASSED_ON_PAUSE, STUCK_LOAD, STUCK_PAUSE,
+};
 
 pub fn find(view: &View<'_>) -> Vec<Cause> {
     let mut causes: Vec<Cause> =
@@ -32,7 +27,7 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
 
 /// A receiver that takes nearly all that its link can carry is not what slows its senders.
 pub fn hardly_holds_back(view: &View<'_>, edge: PortId) -> bool {
-    view.topology.host_behind(edge).is_some() && view.load(edge) >= Some(NEARLY_ALL)
+    view.topology.host_behind(edge).is_some() && view.load(edge) >= Some(NEARLY_FULL_LOAD)
 }
 
 fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
@@ -43,7 +38,7 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
     let confidence = match view.paused(edge)? {
         _ if !is_host || hardly_holds_back(view, edge) => Confidence::Possible,
         Paused::Frames(_) => Confidence::Likely,
-        Paused::Share(_) | Paused::Watchdog => Confidence::Sure,
+        Paused::Share(_) | Paused::Stalled => Confidence::Sure,
     };
     let name = view.timeline.label(host);
     let paused = view.timeline.label(edge);
@@ -57,13 +52,17 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         format!("{name} {}pauses {paused} {}.", drains.unwrap_or_default(), view.pause_words(edge));
     let cause = Cause::new(CauseId::SlowReceiver, Place::Port(host), confidence, message)
         .weight(0.5 + view.pause_level(edge) / 2.0);
-    let frames = view.count(edge, Counter::RxPause).or(view.count(host, Counter::TxPause));
+    let frames = view.count(edge, Metric::RxPause).max(view.count(edge, Metric::RxLinkPause));
+    let frames =
+        frames.or(view.count(host, Metric::TxPause).max(view.count(host, Metric::TxLinkPause)));
     let cause =
         cause.evidence(frames.map(|frames| format!("it sent {}", count(frames, "PFC frame"))));
     let cause = cause
         .evidence(view.load(edge).map(|load| format!("its link is only {} used", percent(load))));
-    let mut cause = match &view.timeline.ports[host].settings.handicap {
-        Some(handicap) => cause.evidence([handicap.what.clone()]).fix(handicap.fix.clone()),
+    let mut cause = match view.known.handicap(host) {
+        Some(handicap) => {
+            cause.evidence([handicap.message.clone()]).fix(handicap.fix.clone().unwrap_or_default())
+        }
         None => cause.fix(fix![
             format!("Check the PCIe link, ACS and memory load of {name}: run "),
             Rocemark::CheckHost,
@@ -79,18 +78,18 @@ pub fn starts_at(view: &View<'_>, switch: NodeId) -> Option<PortId> {
     let by_level = |a: &PortId, b: &PortId| view.pause_level(*a).total_cmp(&view.pause_level(*b));
     let worst =
         view.topology.inputs_of(switch).max_by(by_level).filter(|&input| view.is_paused(input))?;
-    let enough = (view.pause_level(worst) / MOST_GROWTH).max(TRACE);
+    let enough = (view.pause_level(worst) / MOST_PAUSE_GROWTH).max(PASSED_ON_PAUSE);
     let passes_on = view.topology.ports_of(switch).any(|port| view.pause_level(port) >= enough);
     (!passes_on).then_some(worst)
 }
 
 fn is_stuck(view: &View<'_>, port: PortId) -> bool {
     let stands_still = view.load(port).is_some_and(|load| load < STUCK_LOAD)
-        || view.count(port, Counter::TxBytes) == Some(0);
+        || view.count(port, Metric::TxBytes) == Some(0);
     match view.paused(port) {
-        Some(Paused::Share(share)) => share >= STUCK_SHARE && stands_still,
+        Some(Paused::Share(share)) => share >= STUCK_PAUSE && stands_still,
         Some(Paused::Frames(_)) => view.is_paused(port) && stands_still,
-        Some(Paused::Watchdog) => true,
+        Some(Paused::Stalled) => true,
         None => false,
     }
 }

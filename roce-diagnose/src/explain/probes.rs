@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use roce_model::probe::Probed;
+use roce_model::policy::Policy;
+use roce_model::probe::Path;
 use roce_model::text::count;
-use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Kind, Place, Status};
+use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Kind, Place, Status, Window};
 
 use super::{Topology, loss};
 use crate::detect::{ecn_cleared, path_loss, path_mtu, remarked, unreachable};
+use crate::thresholds::FAILING_PEERS_PERCENT;
 
 const CAUSES: [(&Kind, CauseId, &str); 5] = [
     (unreachable::KIND, CauseId::DeadPeer, "get no answer"),
@@ -17,6 +19,23 @@ const CAUSES: [(&Kind, CauseId, &str); 5] = [
     (remarked::KIND, CauseId::Remarked, "arrive with another DSCP"),
     (ecn_cleared::KIND, CauseId::Remarked, "lose their ECN field"),
 ];
+
+/// One direction between two ports that was probed, and what the detectors find in it.
+struct Probed {
+    src: IpAddr,
+    dst: IpAddr,
+    findings: Vec<Finding>,
+}
+
+fn directions(paths: &[Path], policy: &Policy) -> Vec<Probed> {
+    let mut grouped: BTreeMap<_, Vec<&Path>> = BTreeMap::new();
+    paths.iter().for_each(|path| grouped.entry((path.src, path.dst)).or_default().push(path));
+    let judge = |((src, dst), probed)| {
+        let findings = crate::findings(&Window { probed, ..Window::default() }, policy);
+        Probed { src, dst, findings }
+    };
+    grouped.into_iter().map(judge).collect()
+}
 
 /// One direction that fails in one way.
 #[derive(Clone, Copy)]
@@ -34,11 +53,12 @@ impl<'a> Failure<'a> {
     }
 }
 
-pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
+pub fn add(topology: &Topology<'_>, policy: &Policy, causes: &mut Vec<Cause>) {
     let timeline = topology.timeline;
+    let probed = directions(&timeline.probed, policy);
     for (kind, id, what) in CAUSES {
         let is_it = |finding: &&Finding| finding.kind == kind && finding.status == Status::Fail;
-        let all = timeline.probed.iter();
+        let all = probed.iter();
         let mut failures: Vec<Failure<'_>> = all
             .filter_map(|pair| Some(Failure { pair, finding: pair.findings.iter().find(is_it)? }))
             .collect();
@@ -84,7 +104,7 @@ pub fn add(topology: &Topology<'_>, causes: &mut Vec<Cause>) {
         }
         failures.retain(|failure| failure.hop().is_none());
 
-        for (address, own) in bad_ends(&timeline.probed, &mut failures) {
+        for (address, own) in bad_ends(&probed, &mut failures) {
             let place = timeline.port_at(address).map_or(Place::Unknown, Place::Port);
             found(
                 place,
@@ -123,7 +143,8 @@ fn bad_ends<'a>(
     };
     let all = peers(&mut probed.iter());
     let bad = peers(&mut failures.iter().map(|failure| failure.pair));
-    let fails_with_most = |address: &IpAddr| 5 * bad[address].len() >= 4 * all[address].len();
+    let fails_with_most =
+        |address: &IpAddr| 100 * bad[address].len() >= FAILING_PEERS_PERCENT * all[address].len();
     // If its peers fail with all of theirs too, it is the fabric between them.
     let has_witnesses =
         |address: &IpAddr| bad[address].iter().filter(|peer| !fails_with_most(peer)).count() >= 2;

@@ -1,14 +1,15 @@
 //! Says why a switch's queue fills.
 
 use roce_model::text::{count, percent};
-use roce_model::timeline::{Counter, Ecn, PortId};
-use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
+use roce_model::timeline::{Ecn, PortId};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 
-use super::queues::{BUSY, FEW_MARKS, FULL, HEAVY_MARKS, Queue, weight};
+use super::queues::{Queue, weight};
 use super::{View, links, spread};
-
-/// A parallel link has room if its load is lower by this much.
-const ROOM: f64 = 0.25;
+use crate::thresholds::{
+    BUSY_LOAD, FASTER_BESIDE, FEW_MARKS, FULL_LOAD, HEAVY_MARKS, MANY_MARKS, ROOM_WITHOUT_MARKS,
+    ROOMY_BESIDE,
+};
 
 pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     let port = queue.port;
@@ -17,7 +18,7 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     let is_at_host = view.topology.host_behind(port).is_some();
     let few = if is_at_host { view.thresholds.congestion_ratio } else { FEW_MARKS };
     let hardly_marks = queue.marks.map_or(settings.ecn == Some(Ecn::Off), |(_, share)| share < few);
-    let mut cause = if settings.is_lossless == Some(false) && view.has(port, Counter::TxDiscards) {
+    let mut cause = if settings.is_lossless == Some(false) && view.has(port, Metric::TxDiscards) {
         let message = format!(
             "{} drops RoCE when its queue fills, as PFC is off for that priority there.",
             view.timeline.label(port)
@@ -57,10 +58,10 @@ fn evidence(view: &View<'_>, queue: &Queue) -> Vec<String> {
         Some((_, share)) => format!("it marks {} of its packets", percent(share)),
         None => "its marks are not counted".into(),
     });
-    if let Some(peak @ 1..) = view.count(port, Counter::QueuePeakBytes) {
+    if let Some(peak @ 1..) = view.count(port, Metric::QueuePeakBytes) {
         evidence.push(format!("its queue reached {} kB", peak / 1000));
     }
-    if let Some(drops @ 1..) = view.count(port, Counter::TxDiscards) {
+    if let Some(drops @ 1..) = view.count(port, Metric::TxDiscards) {
         evidence.push(format!("it dropped {}", count(drops, "packet")));
     }
     evidence
@@ -69,9 +70,9 @@ fn evidence(view: &View<'_>, queue: &Queue) -> Vec<String> {
 fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
     let port = queue.port;
     let is_measured = !queue.is_inferred
-        && queue.load >= FULL
+        && queue.load >= FULL_LOAD
         && queue.share() < FEW_MARKS
-        && view.has(port, Counter::QueuePeakBytes);
+        && view.has(port, Metric::QueuePeakBytes);
     let confidence = if is_measured { Confidence::Sure } else { Confidence::Likely };
     let message = format!(
         "The queue of {} fills until PFC fires, with hardly a mark, and its switch pauses {} {}.",
@@ -83,9 +84,9 @@ fn too_late(view: &View<'_>, queue: &Queue, paused: PortId) -> Cause {
     match view.timeline.ports[port].settings.ecn {
         Some(Ecn::Off) => {
             cause.evidence(["its configuration has no ECN for that queue".into()]).fix(fix![
-                "Give the queue a WRED profile that marks: see ",
-                Rocemark::Render("sonic"),
-                "."
+                "Give the queue a WRED profile that marks: run ",
+                Rocemark::CheckSwitch,
+                " on its configuration."
             ])
         }
         Some(Ecn::From(bytes)) => cause
@@ -103,11 +104,11 @@ pub const MORE_UPLINKS: &str =
 
 fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
     let is_plain = !queue.is_inferred
-        && queue.load >= FULL
+        && queue.load >= FULL_LOAD
         && queue.share() >= HEAVY_MARKS
         && view.paused(queue.port).is_some();
     // A receiver that pauses fills the queue too, at a low load.
-    let may_be_paused = view.paused(queue.port).is_none() && queue.load < BUSY;
+    let may_be_paused = view.paused(queue.port).is_none() && queue.load < BUSY_LOAD;
     let confidence = if is_plain {
         Confidence::Sure
     } else if may_be_paused {
@@ -156,7 +157,8 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let is_doubtful = queue.is_inferred || may_lead_to_a_host(view, port);
     let confidence = if is_doubtful { Confidence::Possible } else { Confidence::Likely };
     if let Some(speed) = view.speed(port)
-        && let Some(&faster) = others.iter().find(|&&other| view.speed(other) >= Some(2.0 * speed))
+        && let Some(&faster) =
+            others.iter().find(|&&other| view.speed(other) >= Some(FASTER_BESIDE * speed))
     {
         let beside = view.timeline.label(faster);
         let load = view.load_words(faster);
@@ -168,8 +170,9 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     // A link that also marks was full part of the time, so it needs a wider margin to count as
     // having room.
     let has_room = |other: PortId, load: f64| {
-        let marks = view.count(other, Counter::EcnMarked) >= Some(10 * view.thresholds.min_marks);
-        load <= queue.load / 2.0 || load <= queue.load - ROOM && !marks
+        let marks =
+            view.count(other, Metric::EcnMarked) >= Some(MANY_MARKS * view.thresholds.min_marks);
+        load <= ROOMY_BESIDE * queue.load || load <= queue.load - ROOM_WITHOUT_MARKS && !marks
     };
     match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
         Some(&(idlest, load)) if has_room(idlest, load) => {

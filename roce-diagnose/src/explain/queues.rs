@@ -3,22 +3,16 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use roce_model::text::listed;
-use roce_model::timeline::{Counter, NodeId, PortId, Role};
-use roce_model::{Cause, CauseId, Confidence, Place, Rocemark, fix};
+use roce_model::timeline::{NodeId, PortId, Role};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 
 use super::queue_causes::judge;
 use super::{View, pauses, spread};
-
-/// DCQCN keeps a link that it throttles at about this load or above.
-pub const FULL: f64 = 0.75;
-/// A link that marks this share is full in bursts, whatever its mean load is.
-pub const HEAVY_MARKS: f64 = 0.05;
-/// Steady DCQCN marks about half a per cent. Below this, a queue hardly marks.
-pub const FEW_MARKS: f64 = 0.002;
-/// Passing collisions are worth a word from this load on.
-pub const BUSY: f64 = 0.4;
-/// Common ECN thresholds start below this.
-const DEEP_BYTES: u64 = 2_500_000;
+use crate::thresholds::{
+    ANY_PAUSE, BUSY_LOAD, DEEP_QUEUE_BYTES, FEEDER_MARGIN, FEEDING_LOAD, FEW_MARKS,
+    FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, HEAVY_MARKS, IDLE_BESIDE, MANY_MARKS,
+    MARKS_BESIDE_AN_IDLE_LINK,
+};
 
 /// An egress queue that shows signs of filling.
 pub struct Queue {
@@ -38,7 +32,7 @@ impl Queue {
     }
 
     pub fn is_full(&self) -> bool {
-        self.load >= FULL || self.share() >= HEAVY_MARKS || self.pauses.is_some()
+        self.load >= FULL_LOAD || self.share() >= HEAVY_MARKS || self.pauses.is_some()
     }
 }
 
@@ -73,12 +67,13 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     explained.extend(feeders(view, outlets));
     // Traffic that has been held up comes in bursts.
     let spread = causes.iter().flat_map(|cause| &cause.spread).chain(origins.values());
-    let shaken: HashSet<NodeId> = spread.filter_map(|&port| topology.next_node(port)).collect();
+    let behind_pauses: HashSet<NodeId> =
+        spread.filter_map(|&port| topology.next_node(port)).collect();
     queues.retain(|queue| {
         !explained.contains(&queue.port)
-            && (queue.is_full() && queue.load >= BUSY / 2.0
+            && (queue.is_full() && queue.load >= FULL_IN_BURSTS_LOAD
                 || queue.pauses.is_some()
-                || !shaken.contains(&topology.node(queue.port)))
+                || !behind_pauses.contains(&topology.node(queue.port)))
     });
     queues.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     for queue in &queues {
@@ -117,21 +112,19 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
             return None;
         }
         let fullness = |port: PortId| {
-            (view.count(port, Counter::QueuePeakBytes), view.load(port).unwrap_or(0.0))
+            (view.count(port, Metric::QueuePeakBytes), view.load(port).unwrap_or(0.0))
         };
         let mut ports: Vec<PortId> = view.topology.ports_of(switch).collect();
         ports.retain(|&port| {
-            fullness(port).1 >= BUSY || fullness(port).0 > Some(0) && fullness(port).1 > 0.0
+            fullness(port).1 >= BUSY_LOAD || fullness(port).0 > Some(0) && fullness(port).1 > 0.0
         });
         let fullest = ports.into_iter().max_by(|a, b| {
             fullness(*a).0.cmp(&fullness(*b).0).then(fullness(*a).1.total_cmp(&fullness(*b).1))
         })?;
         // A few pauses that arrive can set many off, where buffers are small.
-        let gets_pauses = view
-            .topology
-            .ports_of(switch)
-            .any(|port| view.pause_level(port) >= pauses::TRACE / 4.0);
-        (!gets_pauses || view.load(fullest) >= Some(FULL)).then_some((fullest, paused))
+        let gets_pauses =
+            view.topology.ports_of(switch).any(|port| view.pause_level(port) >= ANY_PAUSE);
+        (!gets_pauses || view.load(fullest) >= Some(FULL_LOAD)).then_some((fullest, paused))
     };
     (0..view.timeline.nodes.len())
         .filter(|&node| view.timeline.nodes[node].role == Role::Switch)
@@ -142,9 +135,9 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
 
 /// A deep queue that is neither paused nor marking sets off pauses, whatever else its switch gets.
 fn unmarked_origin(view: &View<'_>, port: PortId) -> Option<(PortId, PortId)> {
-    let share = view.share_of_packets(port, view.rate(port, Counter::EcnMarked)?)?;
-    let is_deep = view.count(port, Counter::QueuePeakBytes) >= Some(DEEP_BYTES);
-    if !is_deep || share >= FEW_MARKS || view.load(port) < Some(FULL) || view.is_paused(port) {
+    let share = view.share_of_packets(port, view.rate(port, Metric::EcnMarked)?)?;
+    let is_deep = view.count(port, Metric::QueuePeakBytes) >= Some(DEEP_QUEUE_BYTES);
+    if !is_deep || share >= FEW_MARKS || view.load(port) < Some(FULL_LOAD) || view.is_paused(port) {
         return None;
     }
     let inputs = view.topology.inputs_of(view.topology.node(port));
@@ -162,8 +155,8 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
             view.share_of_packets(port, view.rate(at, counter)?).unwrap_or(0.0),
         ))
     };
-    let own = counted(port, Counter::EcnMarked);
-    let at_receiver = || counted(view.topology.host_behind(port)?, Counter::CeReceived);
+    let own = counted(port, Metric::EcnMarked);
+    let at_receiver = || counted(view.topology.host_behind(port)?, Metric::CeReceived);
     let queue = Queue {
         port,
         load: view.load(port).unwrap_or(0.0),
@@ -173,13 +166,13 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     };
     let least = view.thresholds.min_marks;
     let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
-    let is_dropping = view.count(port, Counter::TxDiscards) >= Some(least);
-    let has_many = queue.marks.is_some_and(|(marks, _)| marks >= 10 * least);
+    let is_dropping = view.count(port, Metric::TxDiscards) >= Some(least);
+    let has_many = queue.marks.is_some_and(|(marks, _)| marks >= MANY_MARKS * least);
     let is_busy = has_many
-        && (view.load(port).is_none_or(|load| load >= BUSY)
+        && (view.load(port).is_none_or(|load| load >= BUSY_LOAD)
             || queue.share() >= view.thresholds.congestion_ratio);
     let is_filling = if queue.is_inferred {
-        queue.load >= FULL && (is_marking || is_dropping || has_slowed_senders(view, port))
+        queue.load >= FULL_LOAD && (is_marking || is_dropping || has_slowed_senders(view, port))
     } else {
         (is_marking || is_dropping) && (queue.is_full() || is_busy)
     };
@@ -192,11 +185,12 @@ fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
         return false;
     }
     let Some((marks, share)) = queue.marks else { return false };
-    let few = if queue.load >= FULL { FEW_MARKS / 2.0 } else { FEW_MARKS };
-    if marks < 1000 * view.thresholds.min_marks || share < few {
+    let few = if queue.load >= FULL_LOAD { FEW_MARKS_WHEN_FULL } else { FEW_MARKS };
+    if marks < MARKS_BESIDE_AN_IDLE_LINK * view.thresholds.min_marks || share < few {
         return false;
     }
-    let is_idle = |other: PortId| view.load(other).is_some_and(|load| load <= queue.load / 4.0);
+    let is_idle =
+        |other: PortId| view.load(other).is_some_and(|load| load <= IDLE_BESIDE * queue.load);
     view.topology.host_behind(queue.port).is_none()
         && view.topology.parallel(queue.port).into_iter().any(is_idle)
 }
@@ -205,17 +199,17 @@ fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
 fn has_slowed_senders(view: &View<'_>, port: PortId) -> bool {
     let inputs = view.topology.inputs_of(view.topology.node(port));
     let mut slowed = inputs
-        .filter(|&host| view.count(host, Counter::CnpHandled) >= Some(view.thresholds.min_marks));
+        .filter(|&host| view.count(host, Metric::CnpHandled) >= Some(view.thresholds.min_marks));
     view.topology.leads_up(port) && slowed.nth(1).is_some()
 }
 
 /// The queues on the way to `outlets` that fill only because their senders do not slow down at once.
 fn feeders<'q>(view: &View<'_>, outlets: impl Iterator<Item = &'q Queue>) -> Vec<PortId> {
     let topology = view.topology;
-    let marks = |port| view.count(port, Counter::EcnMarked).unwrap_or(0);
-    let has_room = |port| view.load(port) < Some(FULL);
+    let marks = |port| view.count(port, Metric::EcnMarked).unwrap_or(0);
+    let has_room = |port| view.load(port) < Some(FULL_LOAD);
     let inputs = |switch: NodeId, sent: Option<f64>| {
-        let carries_no_more = move |port| view.sent(port) <= sent.map(|sent| 1.25 * sent);
+        let carries_no_more = move |port| view.sent(port) <= sent.map(|sent| FEEDER_MARGIN * sent);
         topology
             .inputs_of(switch)
             .filter(move |&it| !view.timeline.is_host(it) && carries_no_more(it))
@@ -228,7 +222,7 @@ fn feeders<'q>(view: &View<'_>, outlets: impl Iterator<Item = &'q Queue>) -> Vec
         let near = inputs(topology.node(outlet.port), sent);
         for port in near.filter(|&port| has_room(port) || marks(port) < marks(outlet.port)) {
             found.push(port);
-            if !topology.leads_up(port) && view.load(port) > Some(0.1) {
+            if !topology.leads_up(port) && view.load(port) > Some(FEEDING_LOAD) {
                 let most = above.entry(topology.node(port)).or_default();
                 *most = if sent > *most { sent } else { *most };
             }
@@ -248,13 +242,13 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
     let topology = view.topology;
     let is_marked = |host: PortId, counter, link: PortId| {
         let share = view.rate(host, counter).and_then(|rate| view.share_of_packets(link, rate));
-        view.count(host, counter) >= Some(10 * view.thresholds.min_marks)
+        view.count(host, counter) >= Some(MANY_MARKS * view.thresholds.min_marks)
             && share.is_none_or(|share| share >= FEW_MARKS)
     };
     let senders: Vec<PortId> =
-        view.timeline.hosts().filter(|&host| is_marked(host, Counter::CnpHandled, host)).collect();
+        view.timeline.hosts().filter(|&host| is_marked(host, Metric::CnpHandled, host)).collect();
     let receivers = view.timeline.hosts().filter_map(|host| {
-        view.timeline.peer(host).filter(|&edge| is_marked(host, Counter::CeReceived, edge))
+        view.timeline.peer(host).filter(|&edge| is_marked(host, Metric::CeReceived, edge))
     });
     let receivers: Vec<PortId> = receivers.collect();
     let leaves: BTreeSet<NodeId> =
@@ -265,7 +259,7 @@ fn out_of_view(view: &View<'_>) -> Option<Cause> {
         .chain(receivers.iter().copied())
         .collect();
     let has_no_topology = suspects.is_empty();
-    suspects.retain(|&port| view.count(port, Counter::EcnMarked).is_none());
+    suspects.retain(|&port| view.count(port, Metric::EcnMarked).is_none());
     if !view.transfers.is_empty() || suspects.is_empty() && (!has_no_topology || senders.is_empty())
     {
         return None;

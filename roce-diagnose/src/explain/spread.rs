@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use roce_model::timeline::{NodeId, PortId};
 
-use super::pauses::TRACE;
 use super::{MOST_IN_FULL, View};
+use crate::thresholds::PASSED_ON_PAUSE;
 
 /// The ports that pauses have been followed to.
 #[derive(Default)]
@@ -44,7 +44,7 @@ fn waiting_for(view: &View<'_>, port: PortId) -> impl Iterator<Item = PortId> {
         // Traffic does not turn back, nor go up again once it has come down.
         let can_feed = Some(input) != view.timeline.peer(port)
             && (topology.leads_up(input) || !topology.leads_up(port));
-        can_feed && view.pause_level(input) >= TRACE
+        can_feed && view.pause_level(input) >= PASSED_ON_PAUSE
     })
 }
 

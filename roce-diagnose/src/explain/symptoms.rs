@@ -1,122 +1,211 @@
-//! Turns findings that are a cause by themselves into one, and folds the rest under their causes.
+//! The findings of a timeline, each with its place.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Place, Span, Status};
+use roce_model::flows::Pause;
+use roce_model::timeline::{NodeId, PortId, Timeline};
+use roce_model::{Entity, Finding, Kind, Series, Span};
 
-use super::Topology;
-use crate::detect::{mismarked, path_mtu, remarked};
+use super::{View, fit};
+use crate::detect::*;
 
-/// Returns the findings that no cause explains.
-pub fn fold(topology: &Topology<'_>, causes: &mut Vec<Cause>) -> Vec<Finding> {
-    let findings = &topology.timeline.findings;
-    let mut own: BTreeMap<(CauseId, Place), Cause> = BTreeMap::new();
-    for cause in findings.iter().filter_map(|finding| as_cause(topology, finding)) {
-        match own.get_mut(&(cause.id, cause.place)) {
-            Some(first) => first.victims.extend(cause.victims),
-            None => drop(own.insert((cause.id, cause.place), cause)),
-        }
-    }
-    // Large frames that never arrive look like loss, or like a peer that has stopped.
-    if own.keys().any(|(id, _)| *id == CauseId::PathMtu) {
-        causes.retain(|cause| {
-            !matches!(cause.id, CauseId::DeadPeer | CauseId::LossyLink)
-                || cause.confidence == Confidence::Sure
-        });
-    }
-    causes.extend(own.into_values());
-
-    let mut order: Vec<usize> = (0..causes.len()).collect();
-    order.sort_by_key(|&at| causes[at].confidence);
-    let mut others = Vec::new();
-    let mut explainers = BTreeMap::new();
-    for finding in findings.iter().filter(|finding| finding.status != Status::Pass) {
-        let id = finding.kind.id;
-        let explains =
-            |at: &&usize| explained_by(causes[**at].id).iter().any(|it| it.contains(&id));
-        match *explainers.entry(id).or_insert_with(|| order.iter().find(explains)) {
-            Some(&at) => match causes[at].symptoms.iter_mut().find(|(known, _)| *known == id) {
-                Some((_, number)) => *number += 1,
-                None => causes[at].symptoms.push((id, 1)),
-            },
-            None => others.push(finding.clone()),
-        }
-    }
-    causes.iter_mut().for_each(|cause| cause.symptoms.sort_unstable());
-    others.sort_by(|a, b| (a.status, a.kind, &a.subject).cmp(&(b.status, b.kind, &b.subject)));
-    others.dedup();
-    others
+/// Findings that the same causes explain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Marks,
+    Pauses,
+    Loss,
+    FailedQueuePair,
+    LinkErrors,
+    LinkDown,
+    /// A setting that keeps a NIC from draining at its link's speed.
+    SlowHost,
+    FewPaths,
+    PathMtu,
+    WrongClass,
+    Remarked,
 }
 
-fn explained_by(cause: CauseId) -> &'static [&'static [&'static str]] {
-    const MARKS: &[&str] = &["congestion", "incast", "slow-cnp", "cnp-without-ce"];
-    const PAUSES: &[&str] = &["pause-storm"];
-    const LOSS: &[&str] = &["loss", "reordering", "qp-failed"];
-    match cause {
-        CauseId::SlowReceiver => &[MARKS, PAUSES, &["pcie-link", "pcie-acs"]],
-        CauseId::SlowLink => &[MARKS, PAUSES, &["link-errors"]],
-        CauseId::EcnTooLate | CauseId::PauseStorm | CauseId::Incast | CauseId::Congestion => {
-            &[MARKS, PAUSES]
-        }
-        CauseId::EcmpCollision | CauseId::Oversubscribed => &[MARKS, PAUSES, &["low-port-entropy"]],
-        CauseId::PauseDeadlock => &[PAUSES, LOSS],
-        CauseId::LossyLink => &[LOSS, &["link-errors"]],
-        CauseId::LinkDown => &[LOSS, &["link-down", "link-flap", "link-errors", "port-state"]],
-        CauseId::DeadPeer | CauseId::JobError => &[LOSS],
-        CauseId::PathMtu => &[LOSS, &["path-mtu"]],
-        CauseId::Mismarked => &[&["mismarked", "tos-dscp-confusion", "one-way-marking", "not-ect"]],
-        CauseId::Remarked => &[&["remarked"]],
-        CauseId::Straggler => &[],
+const CLASSES: [(Class, &[&Kind]); 10] = [
+    (Class::Marks, &[congestion::KIND, incast::KIND, slow_cnp::KIND, cnp_without_ce::KIND]),
+    (Class::Pauses, &[pause_storm::KIND]),
+    (Class::Loss, &[loss::KIND, reordering::KIND]),
+    (Class::FailedQueuePair, &[qp_failed::KIND]),
+    (Class::LinkErrors, &[link_errors::KIND]),
+    (Class::LinkDown, &[link_down::KIND, link_flap::KIND]),
+    (Class::FewPaths, &[low_port_entropy::KIND]),
+    (Class::PathMtu, &[path_mtu::KIND]),
+    (
+        Class::WrongClass,
+        &[mismarked::KIND, tos_dscp_confusion::KIND, one_way_marking::KIND, not_ect::KIND],
+    ),
+    (Class::Remarked, &[remarked::KIND]),
+];
+
+/// A finding on a timeline.
+#[derive(Clone, Debug)]
+pub struct Symptom {
+    pub finding: Finding,
+    /// `None` if no cause explains its kind.
+    pub class: Option<Class>,
+    /// The port that it is about.
+    pub port: Option<PortId>,
+}
+
+impl Symptom {
+    pub(super) fn new(finding: Finding) -> Self {
+        let class = CLASSES.iter().find(|(_, kinds)| kinds.contains(&finding.kind));
+        Self { finding, class: class.map(|(class, _)| *class), port: None }
+    }
+
+    /// For a finding that was made on `node`, and so does not name it.
+    pub fn at_node(timeline: &Timeline, node: NodeId, mut finding: Finding) -> Self {
+        let port = match finding.subjects.first() {
+            Some(Entity::Port { port: name, .. } | Entity::Named { name }) => {
+                timeline.port_named(node, name)
+            }
+            _ => None,
+        };
+        let name = &timeline.nodes[node].name;
+        finding.subject = format!("{name} {}", finding.subject);
+        finding.subjects.insert(0, Entity::node(name));
+        Self { port, ..Self::new(finding) }
+    }
+
+    pub(super) fn at_port(timeline: &Timeline, port: PortId, finding: Finding) -> Self {
+        let node = &timeline.node_of(port).name;
+        let subject = format!("{node} {}", timeline.ports[port].name).trim_end().into();
+        let subjects = vec![Entity::node(node), timeline.entity(port)];
+        Self { port: Some(port), ..Self::new(Finding { subject, subjects, ..finding }) }
+    }
+
+    /// What is alike in all findings of one symptom at one port, as in those of its pauses one way.
+    pub(super) fn key(&self) -> Option<Key> {
+        let (series, _) = self.finding.evidence.as_ref()?.iter().next()?;
+        Some((self.port?, self.finding.kind, series))
+    }
+
+    /// Takes in the same symptom at another time. The worse speaks for both.
+    pub(super) fn join(&mut self, other: Self) {
+        let span = self.finding.span().into_iter().chain(other.finding.span()).reduce(Span::join);
+        let badness = |it: &Finding| (std::cmp::Reverse(it.status), it.strength);
+        let worse = if badness(&other.finding) > badness(&self.finding) {
+            other.finding
+        } else {
+            self.finding.clone()
+        };
+        self.finding = worse.during(span);
     }
 }
 
-fn as_cause(topology: &Topology<'_>, finding: &Finding) -> Option<Cause> {
-    let ids = [
-        (mismarked::KIND, CauseId::Mismarked),
-        (remarked::KIND, CauseId::Remarked),
-        (path_mtu::KIND, CauseId::PathMtu),
-    ];
-    let (_, id) = ids
-        .into_iter()
-        .find(|(kind, _)| *kind == finding.kind && finding.status == Status::Fail)?;
-    let timeline = topology.timeline;
-    let flows: Vec<Entity> = finding
-        .subjects
-        .iter()
-        .filter(|entity| matches!(entity, Entity::Flow { .. }))
-        .cloned()
-        .collect();
-    let host = finding.subjects.iter().find_map(|entity| match entity {
-        Entity::Node { node } | Entity::Port { node: Some(node), .. } => timeline.node_named(node),
-        _ => None,
-    });
-    let message = format!("{}: {}.", finding.subject, finding.message);
-    let mut cause = match host {
-        Some(host) if id == CauseId::Mismarked => {
-            Cause::new(id, Place::Node(host), Confidence::Likely, message)
+pub(super) type Key = (PortId, &'static Kind, Series);
+
+/// The symptoms that are known before the slices are looked at.
+pub struct Known {
+    /// Those of captures, settings and queue pairs.
+    pub symptoms: Vec<Symptom>,
+    /// What daemons have recorded.
+    episodes: Vec<Symptom>,
+    /// When each host's port was overrun.
+    incasts: HashMap<PortId, Vec<Option<Span>>>,
+    /// For a port, the position of a symptom that slows its host.
+    slow_hosts: HashMap<PortId, usize>,
+}
+
+impl Known {
+    pub fn new(timeline: &Timeline, mut symptoms: Vec<Symptom>) -> Self {
+        let mut episodes = Vec::new();
+        for machine in &timeline.machines {
+            let own = machine.episodes.iter().cloned();
+            episodes.extend(own.map(|episode| Symptom::at_node(timeline, machine.node, episode)));
         }
-        _ => {
-            let ends = |entity: &Entity| {
-                if let Entity::Flow { src, dst, .. } = entity { src.zip(*dst) } else { None }
-            };
-            let pairs = flows.iter().filter_map(ends).collect();
-            let (links, _) =
-                super::loss::common_links(topology, &pairs, |link| !timeline.is_host(link));
-            let reading = if id == CauseId::PathMtu {
-                "The MTU of these ports."
-            } else {
-                "A capture or a mirror half-way."
-            };
-            Cause::new(id, Place::Unknown, Confidence::Likely, message)
-                .undecided(links.into_iter().map(Place::Link), reading)
+        // sFlow names a port by its agent's address and a number.
+        let switch_ports = (0..timeline.ports.len()).filter(|&port| !timeline.is_host(port));
+        let named =
+            |port: PortId| Some((timeline.ports[port].settings.device.as_ref()?.name(), port));
+        let sampled: HashMap<String, PortId> = switch_ports.filter_map(named).collect();
+        let pause_link = |pause: &Pause| {
+            let host = timeline.traffic.host_at(pause)?;
+            Some((pause.sender.to_string(), timeline.port_at(host)?))
+        };
+        let pauses = timeline.traffic.captures.captured.pauses.iter();
+        let stations: HashMap<String, PortId> = pauses.filter_map(pause_link).collect();
+        let (mut incasts, mut slow_hosts) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        for (at, symptom) in symptoms.iter_mut().chain(&mut episodes).enumerate() {
+            for entity in &symptom.finding.subjects {
+                match entity {
+                    Entity::Port { port, .. } => {
+                        symptom.port = symptom.port.or(sampled.get(port).copied())
+                    }
+                    Entity::Station { mac } => {
+                        symptom.port = symptom.port.or(stations.get(mac).copied())
+                    }
+                    Entity::Flow { dst: Some(dst), .. } if symptom.finding.kind == incast::KIND => {
+                        let times =
+                            timeline.port_at(*dst).map(|host| incasts.entry(host).or_default());
+                        times.into_iter().for_each(|times| times.push(symptom.finding.span()));
+                    }
+                    _ => {}
+                }
+            }
+            if let (Some(Class::SlowHost), Some(port)) = (symptom.class, symptom.port) {
+                slow_hosts.entry(port).or_insert(at);
+            }
         }
-    };
-    cause.span = finding.start.zip(finding.end).map(|(start, end)| Span { start, end });
-    cause.victims = flows;
-    Some(
-        cause
-            .weight(0.3)
-            .evidence(finding.cause.clone())
-            .fix(finding.fix.clone().unwrap_or_default()),
-    )
+        Self { symptoms, episodes, incasts, slow_hosts }
+    }
+
+    pub fn has_incast(&self, host: PortId, span: Option<Span>) -> bool {
+        self.incasts.get(&host).into_iter().flatten().any(|time| fit::is_then(*time, span))
+    }
+
+    /// A setting that keeps the host from draining this port.
+    pub fn handicap(&self, port: PortId) -> Option<&Finding> {
+        Some(&self.symptoms[*self.slow_hosts.get(&port)?].finding)
+    }
+
+    /// All of them, with those of the slices. An episode that a slice shows too is left out.
+    pub fn with(self, of_slices: OfSlices) -> Vec<Symptom> {
+        let mut times: HashMap<_, Vec<Span>> = HashMap::new();
+        for Symptom { finding, port, .. } in &of_slices.all {
+            times.entry((*port, finding.kind)).or_default().extend(finding.span());
+        }
+        times.values_mut().for_each(|spans| *spans = Span::merged(std::mem::take(spans), 0.0));
+        let is_new = |Symptom { finding, port, .. }: &Symptom| {
+            times
+                .get(&(*port, finding.kind))
+                .is_none_or(|times| !fit::is_among(finding.span(), times))
+        };
+        let episodes = self.episodes.into_iter().filter(is_new);
+        self.symptoms.into_iter().chain(episodes).chain(of_slices.all).collect()
+    }
+}
+
+/// The findings at ports. One that lasts from slice to slice is one.
+#[derive(Default)]
+pub struct OfSlices {
+    all: Vec<Symptom>,
+    /// The position of the latest of each.
+    latest: HashMap<Option<Key>, usize>,
+}
+
+impl OfSlices {
+    pub fn add(&mut self, view: View<'_>) {
+        let own = view.findings.into_iter().filter(|(port, _)| !view.sums[*port].is_only_captured);
+        for (port, findings) in own {
+            for finding in findings {
+                let symptom = Symptom::at_port(view.timeline, port, finding);
+                let goes_on = |at: &&usize| {
+                    fit::is_then(self.all[**at].finding.span(), symptom.finding.span())
+                };
+                match self.latest.get(&symptom.key()).filter(goes_on) {
+                    Some(&at) => self.all[at].join(symptom),
+                    None => {
+                        self.latest.insert(symptom.key(), self.all.len());
+                        self.all.push(symptom);
+                    }
+                }
+            }
+        }
+    }
 }

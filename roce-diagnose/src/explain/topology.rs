@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use super::fit;
 use roce_model::timeline::{NodeId, PortId, Role, Timeline};
+use roce_model::{Metric, Span};
 
 const UNREACHED: u8 = u8::MAX;
 /// So many switches' distances are remembered.
@@ -15,16 +17,79 @@ pub struct Topology<'a> {
     pub timeline: &'a Timeline,
     /// Hops from the nearest host.
     tiers: Vec<u8>,
+    /// For each switch, the first of all that it is linked to, directly or through other switches.
+    planes: Vec<Option<NodeId>>,
+    /// The planes that have a switch above their leaves. Others may be joined out of view.
+    with_spines: HashSet<NodeId>,
     distances: RefCell<HashMap<NodeId, Rc<[u8]>>>,
+    /// When each link carried traffic, or `None` if its bytes are not counted.
+    uses: RefCell<HashMap<PortId, Option<Vec<Span>>>>,
 }
 
 impl<'a> Topology<'a> {
     pub fn of(timeline: &'a Timeline) -> Self {
-        let mut topology = Self { timeline, tiers: Vec::new(), distances: RefCell::default() };
+        let mut topology = Self {
+            timeline,
+            tiers: Vec::new(),
+            planes: vec![None; timeline.nodes.len()],
+            with_spines: HashSet::new(),
+            distances: RefCell::default(),
+            uses: RefCell::default(),
+        };
         let hosts =
             (0..timeline.nodes.len()).filter(|&node| timeline.nodes[node].role == Role::Host);
         topology.tiers = topology.hops_from(hosts);
+        (0..timeline.nodes.len()).for_each(|node| topology.flood_plane(node));
         topology
+    }
+
+    fn flood_plane(&mut self, first: NodeId) {
+        let mut open = vec![first];
+        while let Some(node) = open.pop() {
+            if self.timeline.nodes[node].role == Role::Switch && self.planes[node].is_none() {
+                self.planes[node] = Some(first);
+                self.with_spines.extend((self.tier(node) > 1).then_some(first));
+                open.extend(self.ports_of(node).filter_map(|port| self.next_node(port)));
+            }
+        }
+    }
+
+    /// It stands for all the switches that the link of `port` is known to lead to.
+    pub fn plane(&self, port: PortId) -> Option<NodeId> {
+        self.planes[self.node(port)].or_else(|| self.planes[self.next_node(port)?])
+    }
+
+    /// Whether two links are known to be of separate fabrics.
+    pub fn are_apart(&self, one: PortId, other: PortId) -> bool {
+        let whole = |port| self.plane(port).filter(|plane| self.with_spines.contains(plane));
+        whole(one).zip(whole(other)).is_some_and(|(one, other)| one != other)
+    }
+
+    /// Both ends of a link, as far as they are known.
+    pub fn ends(&self, link: PortId) -> impl Iterator<Item = PortId> + Clone + use<> {
+        [Some(link), self.timeline.peer(link)].into_iter().flatten()
+    }
+
+    /// Whether `link` may have carried traffic around that time. An idle one loses nobody's packets.
+    pub fn was_in_use(&self, link: PortId, span: Option<Span>) -> bool {
+        const BYTES: &[Metric] = &[Metric::RxBytes, Metric::TxBytes];
+        let ports = || self.ends(link).map(|end| &self.timeline.ports[end]);
+        let with = |metrics: &[Metric]| -> Vec<Span> {
+            let steps = ports().flat_map(|port| &port.steps);
+            steps
+                .filter(|step| step.counts.unpack().max(metrics) > Some(0))
+                .map(|it| it.span)
+                .collect()
+        };
+        let mut uses = self.uses.borrow_mut();
+        let times = uses.entry(link).or_insert_with(|| {
+            if ports().any(|port| port.counts(BYTES)) {
+                return Some(Span::merged(with(BYTES), 0.0));
+            }
+            let is_down = ports().any(|port| port.settings.megabits == Some(0));
+            is_down.then(|| Span::merged(with(&[Metric::LinkDowns]), 0.0))
+        });
+        times.as_ref().is_none_or(|times| fit::is_among(span, times))
     }
 
     /// Hosts pass nothing on.

@@ -1,11 +1,11 @@
 //! What each port showed, for pictures of the fabric and of its time.
 
-use roce_model::Span;
-use roce_model::timeline::{Counter, PortId};
+use roce_model::timeline::PortId;
+use roce_model::{Metric, Span};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::View;
-use super::queues::FEW_MARKS;
+use super::{View, loss};
+use crate::thresholds::FEW_MARKS;
 
 /// The mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -41,17 +41,13 @@ pub fn of(view: &View<'_>) -> Vec<Trouble> {
 
 fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
     let peer = view.timeline.peer(port);
-    let losses = [
-        Counter::CrcErrors,
-        Counter::TxDiscards,
-        Counter::OutOfSequence,
-        Counter::NakReceived,
-        Counter::AckTimeouts,
-    ];
-    if view.has(port, Counter::LinkDowns) {
+    if view.has(port, Metric::LinkDowns) {
         return Some((Sign::Down, 1.0));
     }
-    if losses.iter().any(|&counter| view.has(port, counter)) {
+    if view.damaged_frames(port) > Some(0)
+        || view.has(port, Metric::TxDiscards)
+        || loss::at_host(view, port).is_some()
+    {
         return Some((Sign::Loss, 1.0));
     }
     if view.is_paused(port) {
@@ -61,6 +57,6 @@ fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
         return Some((Sign::Pausing, view.pause_level(peer)));
     }
     let marked = |counter, link| view.share_of_packets(link, view.rate(port, counter)?);
-    let share = marked(Counter::EcnMarked, port).or_else(|| marked(Counter::CeReceived, peer?))?;
+    let share = marked(Metric::EcnMarked, port).or_else(|| marked(Metric::CeReceived, peer?))?;
     (share >= FEW_MARKS).then_some((Sign::Marks, (10.0 * share).min(1.0)))
 }

@@ -1,98 +1,83 @@
-//! A fabric in one slice of time. What one end of a link does not count, the other may.
+//! A timeline in one slice of time. What one end of a link does not count, the other may.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use roce_model::policy::Thresholds;
+use roce_model::flows::Signal;
+use roce_model::policy::{Policy, Thresholds};
 use roce_model::text::{bit_rate, percent};
-use roce_model::timeline::{Counter, Counters, PortId, Step, Timeline, Transfer, Witness};
-use roce_model::{Place, Span};
-use strum::{EnumCount, VariantArray};
+use roce_model::timeline::{PortId, Timeline};
+use roce_model::{Finding, Kind, Metric, Place, Span, stretch};
 
-use super::Topology;
-use super::slices::Slice;
+use super::slices::{Slice, Slices};
 use super::spread::Origins;
-
-/// Where packets are not counted, they are taken to be as large as RoCE's can be.
-const PACKET_BYTES: f64 = 4096.0;
+use super::symptoms::Known;
+use super::windows::{self, Sum};
+use super::{Topology, Transfer};
+use crate::detect::link_errors;
+use crate::detect::pause_storm::Paused;
+use crate::thresholds::{ASSUMED_PACKET_BYTES, BURSTY_PAUSE_FOR_LOAD, BURSTY_PAUSE_RATIO};
 
 pub struct View<'a> {
     pub timeline: &'a Timeline,
     pub topology: &'a Topology<'a>,
     pub thresholds: &'a Thresholds,
     pub transfers: Vec<&'a Transfer>,
+    /// What was found without slices.
+    pub known: &'a Known,
+    /// What the detectors find at each port in this slice.
+    pub findings: BTreeMap<PortId, Vec<Finding>>,
     pub origins: RefCell<Origins>,
     /// The positions of the flows on each link that leaves or reaches a host.
     at_hosts: OnceCell<HashMap<PortId, Vec<usize>>>,
-    slice: Slice,
-    sums: Vec<Sum>,
-}
-
-#[derive(Clone, Default)]
-struct Sum {
-    counts: Counters,
-    /// For how long each was counted.
-    seconds: [f32; Counter::COUNT],
+    /// RoCE's.
+    priority: u8,
+    /// The slice's.
     span: Option<Span>,
-}
-
-/// How much a port was paused.
-#[derive(Clone, Copy, Debug)]
-pub enum Paused {
-    /// The share of the time.
-    Share(f64),
-    /// Frames a second, where their time is not counted.
-    Frames(f64),
-    /// The switch's watchdog found the queue stuck.
-    Watchdog,
-}
-
-impl Sum {
-    fn of<'s>(steps: impl Iterator<Item = &'s Step>) -> Self {
-        let steps: Vec<&Step> = steps.collect();
-        let mut sum = Self::default();
-        for witness in Witness::VARIANTS {
-            let known = sum.counts;
-            for step in steps.iter().filter(|step| step.witness == *witness) {
-                sum.add(step, &known);
-            }
-        }
-        sum
-    }
-
-    /// What is `known` from a better witness stays.
-    fn add(&mut self, step: &Step, known: &Counters) {
-        for (counter, value) in
-            step.counts.iter().filter(|(counter, _)| known.get(*counter).is_none())
-        {
-            let joined = match (self.counts.get(counter), counter) {
-                (None, _) => value,
-                (Some(before), Counter::SpeedMbps) => before.min(value),
-                (Some(before), _) if counter.is_gauge() => before.max(value),
-                (Some(before), _) => before.saturating_add(value).min(u64::MAX - 1),
-            };
-            self.counts.set(counter, Some(joined));
-            self.seconds[counter as usize] += step.seconds as f32;
-        }
-        if step.seconds > 0.0 {
-            self.span = Some(self.span.map_or(step.span, |span| span.join(step.span)));
-        }
-    }
+    pub sums: Vec<Sum>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(topology: &'a Topology<'a>, thresholds: &'a Thresholds, slice: Slice) -> Self {
+    pub fn new(
+        topology: &'a Topology<'a>,
+        known: &'a Known,
+        policy: &'a Policy,
+        slices: &Slices,
+        (slice, transfers): (Slice, Vec<&'a Transfer>),
+    ) -> Self {
         let timeline = topology.timeline;
+        let ports = 0..timeline.ports.len();
+        let sums: Vec<Sum> =
+            ports.map(|port| Sum::of(slices.steps(slice, timeline, port))).collect();
+        let found = sums
+            .iter()
+            .enumerate()
+            .map(|(port, sum)| (port, windows::in_slice(timeline, port, sum, policy)));
         Self {
             timeline,
             topology,
-            thresholds,
-            transfers: timeline.transfers.iter().filter(|transfer| slice.has(transfer)).collect(),
+            thresholds: &policy.thresholds,
+            transfers,
+            known,
+            findings: found.filter(|(_, found)| !found.is_empty()).collect(),
             origins: RefCell::default(),
             at_hosts: OnceCell::new(),
-            slice,
-            sums: timeline.ports.iter().map(|port| Sum::of(slice.steps(port))).collect(),
+            priority: policy.roce.priority,
+            span: slice.span,
+            sums,
         }
+    }
+
+    pub fn finding(&self, port: PortId, kind: &Kind) -> Option<&Finding> {
+        self.findings.get(&port)?.iter().find(|finding| finding.kind == kind)
+    }
+
+    /// The frames that arrived at `port` damaged. `None` if that is not counted.
+    pub fn damaged_frames(&self, port: PortId) -> Option<u64> {
+        let found =
+            self.finding(port, link_errors::KIND).and_then(link_errors::damaged_on_the_link);
+        // A RoCE port's other errors can stay at 0 while frames fail their checksum.
+        found.or(self.sums[port].counts.max(&[Metric::CrcErrors, Metric::FecErrors]).map(|_| 0))
     }
 
     /// The flows that may cross any of `links`.
@@ -130,33 +115,38 @@ impl<'a> View<'a> {
         self.ports().filter(|&port| !self.timeline.is_host(port))
     }
 
-    pub fn count(&self, port: PortId, counter: Counter) -> Option<u64> {
-        self.sums[port].counts.get(counter)
+    /// Of a metric with priorities, the count of RoCE's; and of CNPs, only those that a peer sent.
+    pub fn count(&self, port: PortId, metric: Metric) -> Option<u64> {
+        let counts = &self.sums[port].counts;
+        match metric {
+            Metric::CnpHandled => Some(stretch(counts, Signal::Cnp)?.marks),
+            _ => counts.get(metric.for_priority(self.priority)),
+        }
     }
 
-    pub fn has(&self, port: PortId, counter: Counter) -> bool {
-        self.count(port, counter) > Some(0)
+    pub fn has(&self, port: PortId, metric: Metric) -> bool {
+        self.count(port, metric) > Some(0)
     }
 
     /// For each second.
-    pub fn rate(&self, port: PortId, counter: Counter) -> Option<f64> {
-        let seconds = f64::from(self.sums[port].seconds[counter as usize]);
-        if seconds > 0.0 { Some(self.count(port, counter)? as f64 / seconds) } else { None }
+    pub fn rate(&self, port: PortId, metric: Metric) -> Option<f64> {
+        let seconds = self.sums[port].seconds(metric.for_priority(self.priority))?;
+        Some(self.count(port, metric)? as f64 / seconds)
     }
 
-    fn either(&self, port: PortId, own: Counter, of_peer: Counter) -> Option<f64> {
+    fn either(&self, port: PortId, own: Metric, of_peer: Metric) -> Option<f64> {
         self.rate(port, own).or_else(|| self.rate(self.timeline.peer(port)?, of_peer))
     }
 
     /// In bits a second.
     pub fn sent(&self, port: PortId) -> Option<f64> {
-        Some(8.0 * self.either(port, Counter::TxBytes, Counter::RxBytes)?)
+        Some(8.0 * self.either(port, Metric::TxBytes, Metric::RxBytes)?)
     }
 
     /// In bits a second. It is zero while the link is down.
     pub fn speed(&self, port: PortId) -> Option<f64> {
         let ends = || [Some(port), self.timeline.peer(port)].into_iter().flatten();
-        let measured = ends().filter_map(|end| self.count(end, Counter::SpeedMbps)).min();
+        let measured = ends().filter_map(|end| self.count(end, Metric::SpeedMbps)).min();
         let configured = || ends().find_map(|end| self.timeline.ports[end].settings.megabits);
         Some(1e6 * measured.or_else(configured)? as f64)
     }
@@ -168,48 +158,55 @@ impl<'a> View<'a> {
 
     /// The share of what `port` sent that so many a second are.
     pub fn share_of_packets(&self, port: PortId, each_second: f64) -> Option<f64> {
-        let counted = self.either(port, Counter::TxPackets, Counter::RxPackets);
-        let packets = counted.or_else(|| Some(self.sent(port)? / 8.0 / PACKET_BYTES))?;
+        let counted = self.either(port, Metric::TxPackets, Metric::RxPackets);
+        let packets = counted.or_else(|| Some(self.sent(port)? / 8.0 / ASSUMED_PACKET_BYTES))?;
         (packets > 0.0).then(|| (each_second / packets).min(1.0))
     }
 
     /// How much `port` was kept from sending.
     pub fn paused(&self, port: PortId) -> Option<Paused> {
-        if self.has(port, Counter::Stormed) || self.has(port, Counter::WatchdogStorms) {
-            return Some(Paused::Watchdog);
+        use Metric::*;
+        let peer = self.timeline.peer(port);
+        // A switch's watchdog steps in when it is paused, and a NIC's when it has been pausing.
+        let has_stalled =
+            |end, at_host| self.timeline.is_host(end) == at_host && self.has(end, PauseStorms);
+        if self.has(port, Stormed)
+            || has_stalled(port, false)
+            || peer.is_some_and(|peer| has_stalled(peer, true))
+        {
+            return Some(Paused::Stalled);
         }
-        let frames = self.either(port, Counter::RxPause, Counter::TxPause);
-        match self.either(port, Counter::RxPauseUs, Counter::TxPauseUs) {
-            // SONiC reads the time only while its watchdog runs.
-            Some(0.0)
-                if frames >= Some(self.thresholds.pause_rate as f64)
-                    && self.count(port, Counter::QueuePackets).is_some() =>
-            {
-                frames.map(Paused::Frames)
-            }
-            Some(time) => Some(Paused::Share((time / 1e6).min(1.0))),
-            None => frames.map(Paused::Frames),
-        }
+        // Link pause stops RoCE's priority too. The members of a bond are added up.
+        let most = |end: PortId, metrics: [Metric; 2]| {
+            metrics.into_iter().filter_map(|metric| self.rate(end, metric)).reduce(f64::max)
+        };
+        let share = |end: PortId, metrics| {
+            let device = self.timeline.ports[end].settings.device.as_ref();
+            Some(most(end, metrics)? / 1e6 / device.map_or(1, |it| it.links.len().max(1)) as f64)
+        };
+        let frames =
+            most(port, [RxPause, RxLinkPause]).or_else(|| most(peer?, [TxPause, TxLinkPause]));
+        let share = share(port, [RxPauseUs, RxLinkPauseUs])
+            .or_else(|| share(peer?, [TxPauseUs, TxLinkPauseUs]));
+        // SONiC reads the time only while its watchdog runs.
+        let is_untimed = share == Some(0.0)
+            && self.count(port, QueuePackets).is_some()
+            && Paused::of(None, frames).is_some_and(|paused| paused.is_storm(self.thresholds));
+        Paused::of(share.filter(|_| !is_untimed), frames)
     }
 
-    /// The same from 0 to 1, where `pause_rate` frames count as `pause_ratio` of the time.
+    /// The same from 0 to 1.
     pub fn pause_level(&self, port: PortId) -> f64 {
-        let Thresholds { pause_ratio, pause_rate, .. } = *self.thresholds;
-        match self.paused(port) {
-            Some(Paused::Share(share)) => share,
-            Some(Paused::Frames(frames)) => (frames / pause_rate as f64 * pause_ratio).min(1.0),
-            Some(Paused::Watchdog) => 1.0,
-            None => 0.0,
-        }
+        self.paused(port).map_or(0.0, |paused| paused.level(self.thresholds))
     }
 
     pub fn is_paused(&self, port: PortId) -> bool {
-        let level = self.pause_level(port);
+        let Some(paused) = self.paused(port) else { return false };
         // A job that sends in bursts is paused for little of the time, but for much of its own.
-        let outlasts_sending = matches!(self.paused(port), Some(Paused::Share(_)))
-            && level >= self.thresholds.pause_ratio / 5.0
-            && self.load(port).is_some_and(|load| level >= load / 2.0);
-        level > 0.0 && (level >= self.thresholds.pause_ratio || outlasts_sending)
+        let outlasts_sending = matches!(paused, Paused::Share(share) if share > 0.0
+            && share >= BURSTY_PAUSE_RATIO * self.thresholds.pause_ratio
+            && self.load(port).is_some_and(|load| share >= BURSTY_PAUSE_FOR_LOAD * load));
+        paused.is_storm(self.thresholds) || outlasts_sending
     }
 
     /// "64% of the time".
@@ -217,7 +214,7 @@ impl<'a> View<'a> {
         match self.paused(port) {
             Some(Paused::Share(share)) => format!("{} of the time", percent(share)),
             Some(Paused::Frames(frames)) => format!("with {frames:.0} frames a second"),
-            Some(Paused::Watchdog) => "until the PFC watchdog steps in".into(),
+            Some(Paused::Stalled) => "until the PFC watchdog steps in".into(),
             None => "for an unknown time".into(),
         }
     }
@@ -234,14 +231,13 @@ impl<'a> View<'a> {
     /// When `port`'s link was counted.
     pub fn span(&self, port: PortId) -> Option<Span> {
         let counted = self.sums[port].span.or_else(|| self.sums[self.timeline.peer(port)?].span);
-        counted.or(self.slice.span())
+        counted.or(self.span)
     }
 
     pub fn span_of(&self, place: Place) -> Option<Span> {
-        let own = match place {
+        match place {
             Place::Link(port) | Place::Port(port) => self.span(port),
-            Place::Node(_) | Place::Unknown => self.slice.span(),
-        };
-        own.or_else(|| self.timeline.span())
+            Place::Node(_) | Place::Unknown => self.span,
+        }
     }
 }

@@ -9,6 +9,7 @@ use roce_model::flows::sightings::view::Answers;
 use roce_model::policy::Thresholds;
 
 use super::Pair;
+use crate::thresholds::RESENT_AS_IF_MIRRORED;
 
 #[derive(Clone, Copy, Default)]
 struct Shortfall {
@@ -48,7 +49,8 @@ fn missing(pair: Pair<'_, '_>, answers: &Answers) -> Option<(Status, Shortfall)>
     }
     let (naks, rnr_naks) = before.naks().unwrap_or_default();
     // A mirror may show each packet twice, and a sender also resends after an RNR NAK.
-    if naks == 0 && (5 * before.resent() >= 2 * sent || rnr_naks > 0) {
+    if naks == 0 && (before.resent() as f64 >= RESENT_AS_IF_MIRRORED * sent as f64 || rnr_naks > 0)
+    {
         return None;
     }
     // What is lost is sent again. What is acknowledged without that, only the capture missed.

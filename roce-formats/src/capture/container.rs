@@ -55,6 +55,20 @@ pub enum End {
 }
 
 impl End {
+    /// Tells the user what of the file with this `name` could not be read.
+    pub fn warn(&self, name: &str) {
+        match self {
+            Self::Clean => {}
+            Self::CutOff => log::warn!(
+                "{name} is truncated in the middle of a packet; all that came before is counted"
+            ),
+            Self::Damaged(why) => log::warn!(
+                "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover \
+                 the rest"
+            ),
+        }
+    }
+
     /// Any part of such a file may be unread. One that is cut off lacks only its last packet.
     pub fn is_damaged(&self) -> bool {
         matches!(self, Self::Damaged(_))

@@ -179,16 +179,8 @@ fn read(analysis: &mut Analysis, path: &Path, progress: &ProgressBar) -> Result<
 
 /// Tells the user what of a file could not be read. `None` if that is all of it.
 fn reported(path: &Path, end: Result<End>) -> Option<(&Path, End)> {
-    let name = printable_path(path);
     match &end {
-        Ok(End::Clean) => {}
-        Ok(End::CutOff) => log::warn!(
-            "{name} is truncated in the middle of a packet; all that came before is counted"
-        ),
-        Ok(End::Damaged(why)) => log::warn!(
-            "{name} is damaged: {why}. All that came before is counted; `pcapfix` may recover \
-             the rest"
-        ),
+        Ok(end) => end.warn(&printable_path(path)),
         Err(error) => log::error!("{error:#}"),
     }
     Some((path, end.ok()?))

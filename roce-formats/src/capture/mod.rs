@@ -5,6 +5,7 @@ mod collector;
 mod container;
 mod files;
 mod held_back;
+mod into_timeline;
 mod last_hop;
 mod link;
 mod neighbours;
@@ -21,6 +22,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, Read};
 use std::time::Duration;
 
+pub use self::into_timeline::TimelineCaptures;
 use anyhow::{Result, bail};
 use clock::Clock;
 pub use collector::Collector;
@@ -72,6 +74,8 @@ pub struct Analysis {
     timeline: TimeBins,
     /// What is kept out of the timeline, as an earlier reading of the same files has found.
     repeats: Vec<Repeat>,
+    /// Packets of other times are passed over.
+    within_ns: std::ops::RangeInclusive<u64>,
     memory_room: Option<u64>,
     is_short_of_memory: bool,
     link_speed: Option<u64>,
@@ -92,6 +96,7 @@ struct File {
     cooked_places: HashMap<u32, u32>,
     unknown_links: BTreeSet<u16>,
     has_known_link: bool,
+    has_packets_outside: bool,
     dropped: u64,
 }
 
@@ -114,6 +119,7 @@ impl Analysis {
             under_way: UnderWay::default(),
             timeline: TimeBins::default(),
             repeats: Vec::new(),
+            within_ns: 0..=u64::MAX,
             memory_room: None,
             is_short_of_memory: false,
             link_speed,
@@ -179,16 +185,17 @@ impl Analysis {
     /// Fails for a file of which no packet could be read.
     fn usable(&self, end: End) -> Result<End> {
         let File { unknown_links, has_known_link, first_ns, .. } = &self.file;
+        let is_empty = first_ns.is_none() && !self.file.has_packets_outside;
         match end {
             _ if !has_known_link && !unknown_links.is_empty() => bail!(
                 "its link type is {}, and only Ethernet, Linux cooked and raw IP are read: capture \
                  on an Ethernet port",
                 text::some_of(unknown_links, 5)
             ),
-            End::CutOff if first_ns.is_none() => {
+            End::CutOff if is_empty => {
                 bail!("it is truncated before its first packet: copy it again")
             }
-            End::Damaged(why) if first_ns.is_none() => {
+            End::Damaged(why) if is_empty => {
                 bail!("it is damaged before its first packet: {why}")
             }
             _ => Ok(end),
@@ -390,6 +397,10 @@ impl Sink for Analysis {
     #[inline(always)]
     fn packet(&mut self, interface: Interface, mut record: Record<'_>) {
         let now = record.time_ns.unwrap_or(self.file.last_ns);
+        if !self.within_ns.contains(&now) {
+            self.file.has_packets_outside = true;
+            return;
+        }
         self.file.first_ns = Some(self.file.first_ns.map_or(now, |first| first.min(now)));
         self.file.last_ns = self.file.last_ns.max(now);
         self.file.clock.note(now);

@@ -22,6 +22,7 @@ impl Analysis {
             timeline: TimeBins::default(),
             repeats: Vec::new(),
             is_short_of_memory: false,
+            within_ns: self.within_ns.clone(),
             memory_room: self.memory_room,
             link_speed: self.link_speed,
             mirrors: self.mirrors,

@@ -6,6 +6,7 @@
 mod entry;
 pub mod episodes;
 pub mod file;
+mod into_timeline;
 pub mod queue_pairs;
 mod replay;
 mod room;
@@ -16,6 +17,7 @@ mod writer;
 
 pub use entry::{Counted, Entry};
 pub use file::{explain, open_to_read, recent_copy};
+pub use into_timeline::add_to_timeline;
 pub use replay::History;
 pub use room::trouble;
 pub use writer::Writer;

@@ -1,6 +1,6 @@
 //! What a NIC counts for chosen queue pairs.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::vocabulary::translate;
 use super::{CounterSets, Raw};
@@ -20,7 +20,7 @@ pub struct CounterSet {
 }
 
 /// Whether a port can count CE marks and CNPs for each queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EcnCounting {
     /// While counter sets are bound.

@@ -2,6 +2,7 @@
 
 mod counter_set;
 mod drivers;
+pub mod identity;
 mod link;
 mod linux;
 mod owner;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// `None` is unknown, or does not apply.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct Owner {
     /// The process, and never one of its threads. `None` for the kernel, whose module is then named
     /// by `comm`.

@@ -201,6 +201,11 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// When its counters were read, in seconds since the epoch.
+    pub fn seconds(&self) -> f64 {
+        self.time as f64 + self.microseconds.unwrap_or(0) as f64 / 1e6
+    }
+
     pub fn roce_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| port.is_roce())
     }

@@ -1,7 +1,7 @@
 //! What a site's Prometheus calls the counters of its switches.
 
 use super::section::{Parsed, Value};
-use crate::timeline::Counter;
+use crate::{Metric, MetricColumn};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SwitchMetrics {
@@ -9,7 +9,7 @@ pub struct SwitchMetrics {
     pub node: String,
     pub port: String,
     /// A selector for each counter, and what to multiply its values by.
-    pub counters: Vec<(Counter, String, f64)>,
+    pub counters: Vec<(Metric, String, f64)>,
     pub neighbours: Option<Neighbours>,
 }
 
@@ -24,19 +24,17 @@ pub struct Neighbours {
 impl SwitchMetrics {
     pub(super) fn parse(value: Value<'_>) -> Parsed<Self> {
         let own = ["node", "port", "neighbours", "peer", "peer_port"];
-        let keys: Vec<&str> = own.into_iter().chain(Counter::columns()).collect();
+        let keys: Vec<&str> =
+            own.into_iter().chain(MetricColumn::all().iter().map(|column| &*column.name)).collect();
         let section = value.section("[[switch_metrics]]", &keys)?;
         let label = |key: &str| match section.optional(key, label_name)? {
             Some(name) => Ok(name),
             None => value.fault(format!("`{key}` is missing: give the name of that label")),
         };
         let mut counters = Vec::new();
-        for name in Counter::columns() {
-            if let Some((selector, (counter, factor))) =
-                section.optional(name, selector)?.zip(Counter::of_column(name))
-            {
-                counters.push((counter, selector, factor));
-            }
+        for MetricColumn { name, metric, factor } in MetricColumn::all() {
+            let selector = section.optional(name, selector)?;
+            counters.extend(selector.map(|selector| (*metric, selector, *factor)));
         }
         let neighbours = match section.optional("neighbours", selector)? {
             Some(selector) => {

@@ -1,21 +1,25 @@
-//! All the evidence that `why` is given, on one topology and one time axis.
+//! All the evidence of any number of nodes, on one topology and one time axis.
 
 mod builder;
-mod counters;
 mod job;
+mod joining;
+mod machine;
 mod names;
-mod transfer;
+mod readings;
+mod step;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-pub use builder::{Builder, Draft, Standing};
-pub use counters::{Counter, Counters, Step, Witness};
+pub use builder::{Builder, LinkTrust, MachineHandle, PortHandle};
 use foldhash::HashMap;
 pub use job::{Collective, Event, Job, JobError, Process};
-pub use transfer::Transfer;
+pub use machine::Machine;
+pub use step::{PackedValues, Packer, Step, StepSource};
 
-use crate::probe::Probed;
-use crate::{Finding, Span};
+use crate::flows::{Origin, Pause, Pauser};
+use crate::{Entity, Gap, Ledger, Metric, Span, Values, host, probe};
 
 /// A position in [`Timeline::nodes`].
 pub type NodeId = usize;
@@ -27,19 +31,47 @@ pub type PortId = usize;
 pub struct Timeline {
     pub nodes: Vec<Node>,
     pub ports: Vec<Port>,
-    pub transfers: Vec<Transfer>,
+    pub machines: Vec<Machine>,
+    pub traffic: SeenTraffic,
     pub job: Job,
-    pub probed: Vec<Probed>,
-    /// The symptoms that each input shows by itself.
-    pub findings: Vec<Finding>,
-    /// What could not be seen, in sentences.
-    pub unseen: Vec<String>,
-    /// Whether a source gave only a part of what it has.
-    pub is_partial: bool,
-    /// An input that was given could not be used.
-    pub lacks_input: bool,
+    pub probed: Vec<probe::Path>,
+    /// What the inputs could not show.
+    pub gaps: Vec<Gap>,
     addresses: HashMap<IpAddr, PortId>,
     names: HashMap<String, NodeId>,
+}
+
+/// The flows, by their packets or as a daemon recorded them.
+#[derive(Debug, Default)]
+pub struct SeenTraffic {
+    /// What `read` would make of the captures.
+    pub captures: Ledger,
+    /// The captures that were taken on a host, with its address.
+    pub capture_hosts: BTreeMap<Origin, IpAddr>,
+    pub recorded: Vec<RecordedFlow>,
+}
+
+impl SeenTraffic {
+    /// The host on whose link a captured pause was sent.
+    pub fn host_at(&self, pause: &Pause) -> Option<IpAddr> {
+        match pause.pauser {
+            Pauser::Host(host) => Some(host),
+            Pauser::Switch { facing } => facing.or(self.capture_hosts.get(&*pause.origin).copied()),
+            Pauser::Unknown => None,
+        }
+    }
+}
+
+/// What a flow counted while it had trouble.
+#[derive(Debug)]
+pub struct RecordedFlow {
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    pub dest_qp: Option<u32>,
+    pub span: Span,
+    /// How much of the span was counted.
+    pub seconds: f64,
+    pub counts: Values,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,19 +97,32 @@ pub struct Port {
     pub name: String,
     pub peer: Option<PortId>,
     pub addresses: Vec<IpAddr>,
-    pub settings: Settings,
+    pub settings: PortSettings,
     /// By their start.
     pub steps: Vec<Step>,
+    /// Its counters since they started, if they were read only once.
+    pub totals: Option<PackedValues>,
+}
+
+impl Port {
+    /// Whether any of `metrics` was ever known here.
+    pub fn counts(&self, metrics: &[Metric]) -> bool {
+        let mut columns = self.steps.iter().flat_map(|step| step.counts.columns());
+        columns.any(|series| metrics.contains(&series.metric))
+    }
 }
 
 /// What a port's configuration says about RoCE's priority.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct PortSettings {
+    /// The latest that is known. Steps have the speed of their own time.
     pub megabits: Option<u64>,
+    /// At a switch: the number of RoCE's queue.
+    pub queue: Option<u8>,
     pub ecn: Option<Ecn>,
     pub is_lossless: Option<bool>,
-    /// What is known to hold a NIC back, such as a narrow PCIe link.
-    pub handicap: Option<Handicap>,
+    /// All that a host or an sFlow agent says of the port.
+    pub device: Option<Arc<host::Port>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,19 +132,14 @@ pub enum Ecn {
     From(u64),
 }
 
-#[derive(Clone, Debug)]
-pub struct Handicap {
-    pub what: String,
-    pub fix: crate::Fix,
-}
-
-impl Settings {
+impl PortSettings {
     /// Takes from `more` what this does not know.
     pub fn fill(&mut self, more: Self) {
         self.megabits = self.megabits.or(more.megabits);
+        self.queue = self.queue.or(more.queue);
         self.ecn = self.ecn.or(more.ecn);
         self.is_lossless = self.is_lossless.or(more.is_lossless);
-        self.handicap = self.handicap.take().or(more.handicap);
+        self.device = self.device.take().or(more.device);
     }
 }
 
@@ -111,6 +151,14 @@ impl Timeline {
     /// By any name that it was given under.
     pub fn node_named(&self, name: &str) -> Option<NodeId> {
         self.names.get(&name.to_lowercase()).copied()
+    }
+
+    /// A port of `node`, by its own name or by that of its device or interface.
+    pub fn port_named(&self, node: NodeId, name: &str) -> Option<PortId> {
+        self.nodes[node].ports.iter().copied().find(|&port| {
+            let Port { name: own, settings, .. } = &self.ports[port];
+            own == name || settings.device.iter().flat_map(|it| it.names()).any(|it| it == name)
+        })
     }
 
     pub fn node_of(&self, port: PortId) -> &Node {
@@ -161,11 +209,20 @@ impl Timeline {
         self.port_at(address).map_or_else(|| address.to_string(), |port| self.label(port))
     }
 
-    /// From the first count to the last.
-    pub fn span(&self) -> Option<Span> {
-        let steps =
-            self.ports.iter().flat_map(|port| &port.steps).filter(|step| step.seconds > 0.0);
-        let transfers = self.transfers.iter().map(|transfer| transfer.span);
-        steps.map(|step| step.span).chain(transfers).reduce(Span::join)
+    pub fn entity(&self, port: PortId) -> Entity {
+        let node = Some(self.node_of(port).name.clone());
+        Entity::Port { node, port: self.ports[port].name.clone() }
+    }
+
+    /// Whether a source gave only a part of what it has.
+    pub fn is_partial(&self) -> bool {
+        self.gaps.iter().any(|gap| matches!(gap, Gap::PartialAnswer { .. }))
+    }
+
+    /// Whether an input that was given could not be used, or not all of it.
+    pub fn lacks_input(&self) -> bool {
+        self.gaps.iter().any(|gap| {
+            matches!(gap, Gap::Refused(_) | Gap::AfterDamage { .. } | Gap::Contradiction { .. })
+        })
     }
 }

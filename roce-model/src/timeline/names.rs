@@ -5,20 +5,20 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 
-use super::builder::{Draft, Entry};
+use super::builder::{NamedPort, PortHandle};
 use super::{Node, NodeId};
 
 pub struct Names {
     /// The name that is shown, by each that was given, in lower case.
     nodes: HashMap<String, String>,
-    /// The node and port of each draft.
+    /// The node and port of each handle.
     ports: Vec<(String, String)>,
 }
 
 impl Names {
-    pub fn resolve(entries: &[Entry], node_addresses: &[(IpAddr, String)]) -> Self {
+    pub fn resolve(entries: &[NamedPort], node_addresses: &[(IpAddr, String)]) -> Self {
         let mut names = Self { nodes: nodes(entries), ports: Vec::new() };
-        let mut owners: HashMap<IpAddr, &Entry> = HashMap::default();
+        let mut owners: HashMap<IpAddr, &NamedPort> = HashMap::default();
         for entry in entries.iter().filter(|entry| entry.node.parse::<IpAddr>().is_err()) {
             owners.extend(entry.addresses.iter().map(|address| (*address, entry)));
         }
@@ -30,8 +30,9 @@ impl Names {
             names.nodes.insert(address.to_string(), shown);
         }
 
-        let key =
-            |entry: &Entry, name: &str| (names.node(&entry.node).to_owned(), name.to_lowercase());
+        let key = |entry: &NamedPort, name: &str| {
+            (names.node(&entry.node).to_owned(), name.to_lowercase())
+        };
         let mut aliases = HashMap::default();
         let mut spellings: HashMap<(String, String), &str> = HashMap::default();
         for entry in entries {
@@ -44,7 +45,7 @@ impl Names {
             .filter(|entry| !entry.aliases.is_empty())
             .map(|entry| key(entry, &entry.port))
             .collect();
-        let resolve = |entry: &Entry| {
+        let resolve = |entry: &NamedPort| {
             let owner = entry.node.parse().ok().and_then(|address| owners.get(&address));
             let entry = match owner {
                 Some(owner) if entry.port.is_empty() => owner,
@@ -64,8 +65,8 @@ impl Names {
         names
     }
 
-    pub fn of(&self, draft: Draft) -> (&str, &str) {
-        let (node, port) = &self.ports[draft.0];
+    pub fn of(&self, handle: PortHandle) -> (&str, &str) {
+        let (node, port) = &self.ports[handle.0];
         (node, port)
     }
 
@@ -83,9 +84,9 @@ impl Names {
 }
 
 /// "leaf1" is "Leaf1.example.com", unless there is also a "leaf1.example.org".
-fn nodes(entries: &[Entry]) -> HashMap<String, String> {
+fn nodes(entries: &[NamedPort]) -> HashMap<String, String> {
     let mut by_host: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
-    for Entry { node, .. } in entries {
+    for NamedPort { node, .. } in entries {
         let is_address = node.parse::<IpAddr>().is_ok();
         let host = if is_address { node } else { node.split('.').next().unwrap_or_default() };
         by_host.entry(host.to_lowercase()).or_default().insert(node);

@@ -45,7 +45,7 @@ impl Bundle {
             !is_stdout || !io::stdout().is_terminal(),
             "standard output is a terminal: name a file"
         );
-        let is_bundle = || roce_formats::input::open(&self.file).is_ok_and(bundle::is_bundle);
+        let is_bundle = || bundle::is_bundle(&self.file);
         ensure!(
             is_stdout || !self.file.exists() || self.file.is_file() && is_bundle(),
             "{name} exists, and is no bundle: name another file"
@@ -70,35 +70,29 @@ impl Bundle {
         let host = watched.after.host.clone();
         let mut members = vec![
             (bundle::SNAPSHOT, serde_json::to_vec(&watched.after)?),
-            ("snapshot-before.json", serde_json::to_vec(&watched.before)?),
+            (bundle::SNAPSHOT_BEFORE, serde_json::to_vec(&watched.before)?),
         ];
         let path = self.history.clone().unwrap_or_else(|| common.root.join(history::DEFAULT_PATH));
         let messages =
             kernel_messages(&common.root()?, host.as_deref().unwrap_or("localhost"), since);
         let mut lacks = Vec::new();
         for (member, content) in [
-            ("history.db", history::recent_copy(&path, since)),
+            (bundle::HISTORY, history::recent_copy(&path, since)),
             ("kernel.log", messages.map(String::into_bytes)),
         ] {
             match content {
                 Ok(content) if content.is_empty() => {}
                 Ok(content) => members.push((member, content)),
-                Err(error) if member == "history.db" && self.history.is_some() => {
+                Err(error) if member == bundle::HISTORY && self.history.is_some() => {
                     return Err(error);
                 }
                 Err(error) => lacks.push(format!("{member}: {error:#}")),
             }
         }
-        lacks.extend(
-            watched.queue_pairs.is_none().then(|| "queue pairs: they cannot be listed".into()),
-        );
+        lacks.extend(watched.queue_pairs.is_none().then(|| bundle::NO_QUEUE_PAIRS.into()));
         lacks.iter().for_each(|lack| log::warn!("the bundle lacks {lack}"));
-        let records = watched
-            .queue_pairs
-            .iter()
-            .flatten()
-            .map(|qp| serde_json::to_value(QpRecord::new(qp, now())));
-        let manifest = Manifest::new(host, lacks, records.collect::<Result<_, _>>()?);
+        let records = watched.queue_pairs.iter().flatten().map(|qp| QpRecord::new(qp, now()));
+        let manifest = Manifest::new(host, lacks, records.collect());
         members.insert(0, (bundle::MANIFEST, serde_json::to_vec(&manifest)?));
         Ok(members)
     }

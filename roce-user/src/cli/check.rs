@@ -9,11 +9,11 @@ use roce_audit::job::{Around, Correction};
 use roce_audit::switch::Switch;
 use roce_enforce::configfs;
 use roce_enforce::datapath::DatapathView;
-use roce_formats::mlnx_qos;
-use roce_formats::stored::{load_snapshot, snapshot_text};
+use roce_formats::inputs::{self, Depth, Input, TextKind};
+use roce_formats::{mlnx_qos, snapshots};
 use roce_linux::Root;
 use roce_linux::host::{job, owner_of, read_settings};
-use roce_model::host::{QueuePair, Snapshot};
+use roce_model::host::QueuePair;
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy, Rule};
 use roce_model::text::{count, printable_path, some_of};
@@ -177,13 +177,14 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
         let host = snapshot::take(common, &policy.host.exclude, Duration::ZERO)?;
         return Ok(roce_audit::host::check_node(&host, policy));
     };
-    let name = printable_path(file);
-    let text = snapshot_text(file)?;
-    if mlnx_qos::is_its_output(&text) {
-        let ports = mlnx_qos::parse(&text).with_context(|| format!("cannot use {name}"))?;
-        return Ok(roce_audit::host::check_dcb(&ports, policy));
+    match inputs::open(file, snapshots::MAX_SNAPSHOT_BYTES)? {
+        Input::Text(TextKind::MlnxQos, text) => {
+            let ports = mlnx_qos::parse(&text);
+            let ports = ports.with_context(|| format!("cannot use {}", printable_path(file)))?;
+            Ok(roce_audit::host::check_dcb(&ports, policy))
+        }
+        other => Ok(roce_audit::host::check_node(&snapshots::of_input(file, other)?, policy)),
     }
-    Ok(roce_audit::host::check_node(&Snapshot::parse(&text, &name)?, policy))
 }
 
 fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
@@ -242,7 +243,7 @@ fn fleet(
     let mut fleet = Fleet::new(policy, listing);
     for file in &files {
         let name = printable_path(file);
-        let added = match load_snapshot(file) {
+        let added = match snapshots::load(file) {
             Ok(snapshot) => fleet.add(&name, &snapshot),
             Err(error) if files.len() == 1 && !file.exists() => return Err(error),
             Err(error) => {
@@ -293,27 +294,10 @@ pub(super) fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The files in a directory, without hidden ones and without looking into its subdirectories.
 fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
     let name = printable_path(directory);
-    let mut files = Vec::new();
-    for entry in directory.read_dir().with_context(|| format!("cannot list {name}"))? {
-        let entry = entry.with_context(|| format!("cannot list {name}"))?;
-        if entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        }
-        let path = entry.path();
-        match path.metadata() {
-            Ok(found) if found.is_dir() => {}
-            // Opening a FIFO would wait for a writer.
-            Ok(found) if !found.is_file() => {
-                log::warn!("{} is not a regular file, and is left out", printable_path(&path));
-            }
-            // A dangling link stays in, so that its reader reports it.
-            _ => files.push(path),
-        }
-    }
+    let files = inputs::files_under(directory, Depth::Shallow).collect::<Result<Vec<_>, _>>();
+    let files = files.with_context(|| format!("cannot list {name}"))?;
     ensure!(!files.is_empty(), "there is no file in {name}");
-    files.sort();
     Ok(files)
 }

@@ -3,8 +3,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use roce_common::key::Direction;
-use roce_diagnose::explain::{Answer, explain};
+use roce_diagnose::explain::Answer;
 use roce_enforce::datapath::{AttachRequest, Attachment, Inspection};
+use roce_formats::inputs::Location;
 use roce_linux::clock::now;
 use roce_model::Turn;
 use roce_model::flows::{Flow, SortKey};
@@ -119,22 +120,18 @@ impl Demo {
         policy: &Policy,
     ) -> Result<()> {
         let mut evidence = Evidence::new(policy, None);
-        evidence.add("the traffic", &mut capture, None, 0)?;
+        evidence.add("the traffic", &mut capture, Location::Packed(0))?;
         for table in [Some(self.scenario.links()), self.scenario.counters(start as f64)]
             .into_iter()
             .flatten()
         {
-            evidence.add("a table", &mut table.as_bytes(), None, 0)?;
+            evidence.add("a table", &mut table.as_bytes(), Location::Packed(0))?;
         }
-        let fabric = evidence.finish()?;
+        let (timeline, answer) = evidence.explain()?;
         // The other findings were printed already, and inputs that the demo does not make are not
         // worth listing as missing.
-        let answer = Answer {
-            others: Vec::new(),
-            unseen: Vec::new(),
-            ..explain(&fabric, &policy.thresholds)
-        };
-        Ok(out.answer(&fabric, &answer, false)?)
+        let answer = Answer { others: Vec::new(), gaps: Vec::new(), ..answer };
+        Ok(out.answer(&timeline, &answer, false)?)
     }
 }
 

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use roce_diagnose::detect::rdma_ports;
 use roce_formats::counter_dump;
 use roce_linux::clock::now;
@@ -25,9 +25,10 @@ use crate::sources::nic::{NicScope, Sampler};
   rocemark nic --duration 10s                rates, and then findings
   rocemark nic --since 03:00 --until 03:20   what happened last night
   rocemark nic --once --raw                  every counter, by the driver's name
+  rocemark nic node17.tar.gz                 the seconds in which a bundle was made
   rocemark nic ticket.txt                    pasted `ethtool -S` or `rdma statistic`")]
 pub struct Nic {
-    /// Counters that were saved as text, or an unpacked sos report; or two such files, with the --interval between them
+    /// A bundle, a snapshot, counters saved as text or an unpacked sos report; or two such files. Two texts need the --interval between them
     #[arg(value_name = "FILE", num_args = ..=2, conflicts_with_all = ["past", "duration"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -85,19 +86,34 @@ impl Nic {
     }
 
     fn read_files(&self, common: &Common, policy: Policy) -> Result<ExitCode> {
-        let interval = self.sampling.interval;
-        ensure!(
-            self.files.len() == 1 || interval.is_some(),
-            "say how far apart the two were saved, as in --interval 60s. A guess changes only \
-             rates and the shares of time in pause"
-        );
         let scope = self.sampling.scope(&policy);
-        let mut pipeline = Pipeline::new(policy);
+        let mut readings = Vec::new();
         for file in &self.files {
-            let mut dump = counter_dump::read(file)?;
-            dump.retain(|(port, _)| scope.ports.chooses(port));
-            ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
-            pipeline.ledger.read_nic_ports(dump.into_iter(), interval.unwrap_or_default());
+            for (mut dump, time) in counter_dump::read(file)? {
+                dump.retain(|(port, _)| scope.ports.chooses(port));
+                ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
+                readings.push((dump, time));
+            }
+        }
+        // Of two bundles, it is the time from the first snapshot of one to the last of the other.
+        readings.drain(1..readings.len().saturating_sub(1).max(1));
+        let interval = match &readings[..] {
+            [(_, Some(first)), (_, Some(last))] => {
+                let interval =
+                    Duration::try_from_secs_f64(last - first).ok().filter(|it| !it.is_zero());
+                self.sampling.interval.or(interval).context(
+                    "the second file is not later than the first: give the earlier one first",
+                )?
+            }
+            [_, _] => self.sampling.interval.context(
+                "say how far apart the two were saved, as in --interval 60s. A guess changes only \
+                 rates and the shares of time in pause",
+            )?,
+            _ => Duration::ZERO,
+        };
+        let mut pipeline = Pipeline::new(policy);
+        for (dump, _) in readings {
+            pipeline.ledger.read_nic_ports(dump.into_iter(), interval);
         }
         let ports = &pipeline.ledger.ports;
         if self.files.len() == 2 {

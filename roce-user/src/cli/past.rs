@@ -8,6 +8,7 @@ use jiff::ZonedDateTime;
 use roce_formats::history;
 use roce_formats::history::windows::{Level, Stored};
 use roce_formats::history::{History, episodes, queue_pairs, runs, settings, trouble};
+use roce_formats::inputs::HistoryFile;
 use roce_model::flows::SourceKind;
 use roce_model::host::QueuePair;
 use roce_model::policy::{Policy, matches_any};
@@ -34,7 +35,7 @@ pub struct Past {
     /// And up to this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = times::parse, allow_hyphen_values = true)]
     until: Option<Typed>,
-    /// What `run --history` has written [default: /var/lib/rocemark/history.db]
+    /// What `run --history` has written, or a bundle [default: /var/lib/rocemark/history.db]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
 }
@@ -60,7 +61,8 @@ impl Past {
         show: impl FnOnce(&mut Replay, &mut Out) -> Result<()>,
     ) -> Result<()> {
         let path = self.history.clone().unwrap_or_else(|| common.root.join(history::DEFAULT_PATH));
-        let database = history::open_to_read(&path)?;
+        let file = HistoryFile::find(&path)?;
+        let database = history::open_to_read(&file.path)?;
         let now = ZonedDateTime::now();
         let first_run = runs::all(&database)
             .map_err(|error| history::explain(error, &path))?

@@ -1,9 +1,14 @@
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use roce_audit::host::tos_as_dscp;
+use roce_formats::bundle;
+use roce_formats::inputs::{self, Input};
+use roce_formats::snapshots::MAX_SNAPSHOT_BYTES;
 use roce_linux::clock::now;
 use roce_model::host::QueuePair;
+use roce_model::text::printable_path;
 use roce_model::{Finding, Turn, Window};
 
 use super::arguments::{Pinned, QueuePairs};
@@ -27,9 +32,13 @@ Examples:
   sudo rocemark qps --by job
   sudo rocemark qps --qp-counters auto
   sudo rocemark qps --qp-counters-pid 4121
-  rocemark qps --since 2h"
+  rocemark qps --since 2h
+  rocemark qps node17.tar.gz"
 )]
 pub struct Qps {
+    /// A bundle, for the queue pairs that its node had when it was made
+    #[arg(value_name = "FILE", conflicts_with_all = ["past", "duration"])]
+    file: Option<PathBuf>,
     #[command(flatten)]
     sampling: Sampling,
     /// One line for each job; a process that is in none stands for itself, or for its pod
@@ -50,6 +59,9 @@ pub enum Grouping {
 
 impl Qps {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
+        if let Some(file) = &self.file {
+            return self.read_bundle(file, common);
+        }
         let policy = self.pinned.policy_of_queue_pairs(common)?;
         let scope = self.sampling.scope(&policy);
         if self.past.is_asked() {
@@ -72,6 +84,41 @@ impl Qps {
                 shown.update(out, pipeline, turn)
             })?;
             Ok(out.say(&why_no_class(&pipeline))?)
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn read_bundle(&self, file: &Path, common: &Common) -> Result<ExitCode> {
+        let (name, policy) = (printable_path(file), common.policy()?);
+        let mut bundle = match inputs::open(file, MAX_SNAPSHOT_BYTES)? {
+            Input::Archive(archive) => bundle::Contents::read(&name, archive)?,
+            other => return Err(other.refusal(file, "a bundle")),
+        };
+        let manifest = bundle.manifest().with_context(|| format!("cannot use {name}"))?;
+        ensure!(
+            !manifest.lacks.iter().any(|lack| lack == bundle::NO_QUEUE_PAIRS),
+            "{name} lacks {}: make it on the node itself, without --root",
+            bundle::NO_QUEUE_PAIRS
+        );
+        let chosen = self.sampling.scope(&policy).ports;
+        let mut ports = bundle.snapshots.pop().unwrap_or_default().ports;
+        ports.retain(|port| chosen.chooses(port));
+        let mut listed = manifest.queue_pairs(&chosen, None);
+        listed.retain(|qp| {
+            chosen.only.is_empty() || ports.iter().any(|port| *port.device == *qp.device)
+        });
+        let window = Window { queue_pairs: listed.iter().collect(), ..Window::default() };
+        let findings = roce_diagnose::findings(&window, &policy);
+        common.print(|out| {
+            match self.by {
+                Some(Grouping::Job) => out
+                    .rows(JobRecord::of(listed.iter()).iter().map(|job| job.at(manifest.time())))?,
+                None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, manifest.time())))?,
+            }
+            if listed.is_empty() {
+                out.say("There was no queue pair on these ports when the bundle was made.")?;
+            }
+            Ok(out.findings(&findings)?)
         })?;
         Ok(ExitCode::SUCCESS)
     }

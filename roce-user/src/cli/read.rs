@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use roce_common::parse::Mirrors;
 use roce_formats::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
+use roce_formats::inputs::{self, Depth};
 use roce_linux::memory;
 use roce_model::flows::Traffic;
 use roce_model::text::printable_path;
 use roce_model::{Finding, Turn};
-use walkdir::WalkDir;
 
 use super::Common;
 use super::arguments::{Choosing, flow_count, link_speed};
@@ -122,11 +122,11 @@ fn captures_among(given: &[PathBuf]) -> (Vec<PathBuf>, bool) {
             continue;
         }
         let (name, before) = (printable_path(path), files.len());
-        for entry in WalkDir::new(path).sort_by_file_name() {
-            match entry {
-                Ok(entry) if entry.path().is_dir() => {}
-                Ok(entry) if is_named_as_capture(&entry.file_name().to_string_lossy()) => {
-                    files.push(entry.into_path());
+        for file in inputs::files_under(path, Depth::Deep) {
+            match file {
+                // One that only has the name is damaged, which its reader says.
+                Ok(file) if is_named_as_capture(&file) || inputs::is_capture(&file) => {
+                    files.push(file)
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -143,12 +143,8 @@ fn captures_among(given: &[PathBuf]) -> (Vec<PathBuf>, bool) {
     (files, are_listed)
 }
 
-fn is_named_as_capture(name: &str) -> bool {
-    let name = name.to_lowercase();
-    // macOS puts such a file beside each one that it copies.
-    if name.starts_with("._") {
-        return false;
-    }
+fn is_named_as_capture(file: &Path) -> bool {
+    let name = file.to_string_lossy().to_lowercase();
     let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
     // tcpdump and logrotate number the parts.
     let stem = unpacked.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp, ToSpan, ZonedDateTime};
 use roce_model::Span;
 
 use crate::output::times::in_full;
-use crate::sources::evidence::epoch_seconds;
+use roce_formats::dates::epoch_seconds;
 
 const HALF_A_DAY: f64 = 12.0 * 3600.0;
 

@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::ZonedDateTime;
-use roce_diagnose::explain::explain;
-use roce_formats::history;
+use roce_formats::inputs::HistoryFile;
+use roce_formats::{history, prometheus};
 use roce_linux::memory;
-use roce_model::Span;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
+use roce_model::{Gap, Span};
 
 use super::Common;
 use super::arguments::duration;
 use super::times::{self, Typed};
 use super::watch::Watch;
 use crate::output::html::{self, PageFile};
-use crate::sources::evidence::{Evidence, prometheus};
+use crate::sources::evidence::Evidence;
 
 /// With no --since, so many seconds of the history or of Prometheus are looked at.
 const RECENT: f64 = 600.0;
@@ -35,7 +35,7 @@ const MEMORY_PER_BYTE: u64 = 1000;
   rocemark why bundles/ sonic_dump_*.tar.gz slurm-4711.out --html ticket.html
   rocemark why --prometheus https://prometheus.example --since 30m")]
 pub struct Why {
-    /// Files or folders: captures, histories, bundles, snapshots, SONiC dumps, CSV tables and job logs
+    /// Files or folders: captures, histories, bundles, snapshots, SONiC dumps, switch configurations, CSV tables, saved counters and job logs
     #[arg(value_name = "INPUT", conflicts_with = "duration")]
     inputs: Vec<PathBuf>,
     /// Look back from this time: 10m, 03:00, 'yesterday 23:00', '2026-12-25 03:00' or RFC 3339
@@ -87,13 +87,12 @@ impl Why {
         // Its name is not repeated, as it may hold a password.
         let is_url = |input: &PathBuf| input.to_string_lossy().contains("://") && !input.exists();
         ensure!(!self.inputs.iter().any(is_url), "an input is a URL: give it with --prometheus");
-        let timeline = self.gather(common, &policy)?.finish()?;
-        let answer = explain(&timeline, &policy.thresholds);
+        let (timeline, answer) = self.gather(common, &policy)?.explain()?;
         if let Some(page) = page {
             page.write(|out| html::why::write(out, &timeline, &answer, &common.repeated.borrow()))?;
         }
         common.print(|out| Ok(out.answer(&timeline, &answer, self.all)?))?;
-        Ok(ExitCode::from(if timeline.lacks_input { 2 } else { 0 }))
+        Ok(ExitCode::from(if timeline.lacks_input() { 2 } else { 0 }))
     }
 
     /// `None` where the size of what is read is not known beforehand.
@@ -139,35 +138,29 @@ impl Why {
             let step = step.map(|step| step.as_secs_f64());
             evidence.add_named("Prometheus", |Evidence { builder, .. }| {
                 // What it gave before it failed has been added.
-                prometheus::read(client, recent, step, policy, builder)
-                    .inspect_err(|_| builder.is_partial = true)
+                prometheus::read(client, recent, step, policy, builder).inspect_err(|_| {
+                    builder.gaps.push(Gap::PartialAnswer { why: "a query failed".into() })
+                })
             });
         }
         if is_watching {
             let watched = self.watch.run(common, policy)?;
-            evidence.add_queue_pairs(
-                &watched.after,
-                watched.queue_pairs.as_deref().unwrap_or_default(),
-            );
-            evidence.add_snapshot(watched.before)?;
-            evidence.add_snapshot(watched.after)?;
+            evidence.add_own(watched.before, Vec::new())?;
+            evidence.add_own(watched.after, watched.queue_pairs.unwrap_or_default())?;
         }
         let default = common.root.join(history::DEFAULT_PATH);
         match &self.history {
             Some(path) => {
-                evidence.add_named(&printable_path(path), |it| it.add_history(path, within));
+                evidence.add_named(&printable_path(path), |it| {
+                    it.add_history(&HistoryFile::find(path)?.path, within)
+                });
             }
             None if is_watching => {
                 if let Err(error) = evidence.add_history(&default, Some(recent)) {
                     log::debug!("{error:#}");
-                    let is_closed = File::open(&default)
+                    let needs_root = File::open(&default)
                         .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-                    let why = if is_closed {
-                        "for its history, use sudo"
-                    } else {
-                        "no history can be read"
-                    };
-                    evidence.builder.unseen.push(format!("The past: {why}."));
+                    evidence.builder.gaps.push(Gap::NoHistory { needs_root });
                 }
             }
             None if is_this_node => evidence.add_history(&default, Some(recent))?,

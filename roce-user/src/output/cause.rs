@@ -1,5 +1,6 @@
 //! `why`'s answer: the `cause` record, and the same in words.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use roce_diagnose::explain::Answer;
@@ -9,6 +10,7 @@ use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
 use serde::Serialize;
 use serde_json::json;
 
+use super::gaps::not_visible;
 use super::table::{BOLD, RED, YELLOW, wrap, wrap_fix};
 use super::times::{length, time_of_day};
 use super::{Format, Printer};
@@ -137,7 +139,7 @@ pub fn scope_in_words(timeline: &Timeline, answer: &Answer) -> String {
     format!(
         "{}, {switches} and {}{time}",
         count(nodes(Role::Host), "host"),
-        count(timeline.transfers.len(), "flow")
+        count(answer.transfers.len(), "flow")
     )
 }
 
@@ -168,13 +170,13 @@ impl<W: Write> Printer<W> {
             answer.causes.iter().map(|cause| self.record(timeline, cause)).collect();
         if self.format == Format::Csv {
             self.csv(records)?;
-            self.say(&format!("Not visible: {}", answer.unseen.join(" ")))?;
+            self.say(&format!("Not visible: {}", not_visible(&answer.gaps).join(" ")))?;
         } else {
             records.iter().try_for_each(|record| self.json(record))?;
         }
         self.findings(&answer.others)?;
         let (start, end) = answer.span.map(|span| (span.start, span.end)).unzip();
-        self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": answer.unseen }))
+        self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": not_visible(&answer.gaps) }))
     }
 
     fn record<'a>(&self, timeline: &'a Timeline, cause: &'a Cause) -> CauseRecord<'a> {
@@ -255,7 +257,10 @@ impl<W: Write> Printer<W> {
             (true, true) => self.say(&format!("Nothing found in {scope}."))?,
             (true, false) if !timeline.probed.is_empty() => self.say(&format!(
                 "Nothing found in the probes of {}.",
-                count(timeline.probed.len(), "direction")
+                count(
+                    BTreeSet::from_iter(timeline.probed.iter().map(|it| (it.src, it.dst))).len(),
+                    "direction"
+                )
             ))?,
             (true, false) => self.say(
                 "Nothing could be judged: no counter was read twice, and there is no flow or log.",
@@ -266,17 +271,10 @@ impl<W: Write> Printer<W> {
         } else if !answer.others.is_empty() {
             self.say(&format!("Also: {}. --all shows these.", other_findings(&answer.others)))?;
         }
-        if !answer.unseen.is_empty() {
-            self.say(&format!(
-                "Not visible: {}",
-                answer
-                    .unseen
-                    .iter()
-                    .take(most.saturating_mul(2))
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            ))?;
+        let mut gaps = not_visible(&answer.gaps);
+        gaps.truncate(most.saturating_mul(2));
+        if !gaps.is_empty() {
+            self.say(&format!("Not visible: {}", gaps.join(" ")))?;
         }
         Ok(())
     }

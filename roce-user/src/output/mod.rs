@@ -5,6 +5,7 @@ mod cause;
 mod checklist;
 pub mod episode;
 mod flow;
+mod gaps;
 mod gate;
 pub mod html;
 mod job;

@@ -121,3 +121,19 @@ fn random_loss_is_not_path_mtu() {
         assert_eq!(read(transfer(1, 0, &sizes, arrives)).faults(), ["loss"], "{percent}% lost");
     }
 }
+
+#[test]
+fn why_lets_it_hide_no_loss_between_other_hosts() {
+    let (dir, start) = (Dir::new(), 1_700_000_000);
+    let frames = transfer(1, 0, &[SMALL, SMALL, LARGE, SMALL], small_mtu);
+    let times = (0..).map(|at| at * 1000);
+    dir.write("blocked.pcap", timed_pcap(times.zip(frames.iter().map(Frame::build))));
+    let ids = || {
+        let causes = scenarios::causes_of(&dir.path(""));
+        causes.iter().map(|cause| cause["id"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(ids(), ["path-mtu"]);
+    let lost = format!("{start},gpu9,eth0,0\n{},gpu9,eth0,50\n", start + 10);
+    dir.write("counters.csv", format!("time,node,port,nak_received\n{lost}"));
+    assert_eq!(ids(), ["path-mtu", "lossy-link"]);
+}

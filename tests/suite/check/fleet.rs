@@ -1,6 +1,6 @@
 //! Snapshots, and finding the odd node among them.
 
-use roce_formats::stored::load_snapshot;
+use roce_formats::snapshots;
 
 use crate::support::dice::Dice;
 use crate::support::hosts::{Tree, snapshot};
@@ -40,7 +40,7 @@ fn a_snapshot_is_judged_elsewhere_as_the_host_is() {
 fn stored_formats_open_whole() {
     let file = project("tests/formats/snapshot-1.json");
     let stored: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-    assert_eq!(serde_json::to_value(load_snapshot(&file).unwrap()).unwrap(), stored);
+    assert_eq!(serde_json::to_value(snapshots::load(&file).unwrap()).unwrap(), stored);
     let judged = Records::of(&format!(
         "check host {} --policy {}",
         file.display(),

@@ -4,5 +4,7 @@ mod fabrics;
 mod inputs;
 mod jobs;
 mod nodes;
+mod one_model;
+mod place_and_time;
 mod simulated;
 mod tables;

@@ -114,25 +114,91 @@ fn snapshots_and_techsupport_archives_are_joined_by_lldp_and_its_aliases() {
 }
 
 #[test]
-fn a_switchs_configuration_says_why_its_queue_does_not_mark() {
-    let dir = Dir::new();
-    let qos = json!({
-        "PORT_QOS_MAP|Ethernet0": {"pfc_enable": "3,4"}, "QUEUE|Ethernet0|3": {"wred_profile": "LATE"},
-        "WRED_PROFILE|LATE": {"ecn": "ecn_all", "green_min_threshold": "30000000"},
-    });
-    techsupport(
-        &dir,
-        "leaf0",
-        [("gpu1", "ens0"), ("spine0", "etp1")],
-        [[49_000_000_000, 0, 0, 0], [1000, 0, 7000, 0]],
-        qos,
-    );
-    let cause = &causes_of(&dir.path(""))[0];
-    assert_has(
-        cause,
-        json!({"id": "ecn-too-late", "node": "leaf0", "port": "Ethernet0", "peer": "gpu1"}),
-    );
-    assert!(cause["evidence"].to_string().contains("from 30000 kB"), "{cause}");
+fn a_switchs_configuration_says_why_its_queue_does_not_mark_as_check_switch_does() {
+    for (is_enabled, evidence, status) in
+        [("true", "from 30000 kB", "pass"), ("false", "has no ECN", "fail")]
+    {
+        let dir = Dir::new();
+        let profile = json!({
+            "ecn": "ecn_all", "wred_green_enable": is_enabled, "green_min_threshold": "30000000",
+            "green_max_threshold": "31000000", "green_drop_probability": "5",
+        });
+        let mut qos = json!({
+            "PORT_QOS_MAP|Ethernet0": {"pfc_enable": "3,4"}, "QUEUE|Ethernet0|3": {"wred_profile": "LATE"},
+            "WRED_PROFILE|LATE": profile,
+        });
+        let rates = [[49_000_000_000, 0, 0, 0], [1000, 0, 7000, 0]];
+        techsupport(&dir, "leaf0", [("gpu1", "ens0"), ("spine0", "etp1")], rates, qos.clone());
+        let cause = &causes_of(&dir.path(""))[0];
+        assert_has(
+            cause,
+            json!({"id": "ecn-too-late", "node": "leaf0", "port": "Ethernet0", "peer": "gpu1"}),
+        );
+        assert!(cause["evidence"].to_string().contains(evidence), "{cause}");
+
+        qos["PORT_QOS_MAP|Ethernet0"] = json!({"dscp_to_tc_map": "M", "tc_to_queue_map": "M"});
+        (qos["DSCP_TO_TC_MAP|M"], qos["TC_TO_QUEUE_MAP|M"]) =
+            (json!({"26": "3"}), json!({"3": "3"}));
+        let checked = rocemark(&format!(
+            "check switch {} --format json",
+            dir.write("qos.json", qos.to_string())
+        ));
+        let ecn = checked.records().one(json!({"id": "switch-ecn"})).clone();
+        assert_eq!(ecn["status"] == "fail", status == "fail", "{ecn}");
+    }
+}
+
+#[test]
+fn every_dialects_configuration_reaches_why() {
+    for (target, port) in [
+        ("eos", "Ethernet1"),
+        ("nxos", "Ethernet1/1"),
+        ("junos", "et-0/0/1"),
+        ("nvue", "swp1"),
+        ("os10", "ethernet1/1/1"),
+        ("enterprise-sonic", "Ethernet0"),
+    ] {
+        // The port drops, which a lossless queue does not.
+        let dir = Dir::new();
+        dir.write("links.csv", format!("node,port,peer,peer_port\nleaf0,{port},gpu1,mlx5_0\n"));
+        let row = |seconds: u64| {
+            format!(
+                "{},leaf0,{port},400,{},{},{}\n",
+                START + seconds,
+                seconds * 49_000_000_000,
+                seconds * 900_000,
+                seconds * 1000
+            )
+        };
+        dir.write(
+            "counters.csv",
+            format!(
+                "time,node,port,speed_gbps,tx_bytes,ecn_marked,tx_discards\n{}{}",
+                row(0),
+                row(20)
+            ),
+        );
+        let rendered = rocemark(&format!("render {target} --port {port}")).ok().out;
+        dir.write("leaf0.cfg", &rendered);
+        assert_has(&causes_of(&dir.path(""))[0], json!({"id": "incast", "port": port}));
+        let is_of_pfc = |line: &&str| {
+            ["priority-flow-control", "congestion-notification-profile", "pfc"]
+                .iter()
+                .any(|it| line.contains(it))
+        };
+        dir.write(
+            "leaf0.cfg",
+            rendered.lines().filter(|line| !is_of_pfc(line)).collect::<Vec<_>>().join("\n"),
+        );
+        let checked =
+            rocemark(&format!("check switch {} --format json", dir.path("leaf0.cfg"))).records();
+        let is_lossy = checked.all(json!({"id": "switch-pfc", "status": "fail"})).len() == 1;
+        assert_has(
+            &causes_of(&dir.path(""))[0],
+            json!({"id": if is_lossy { "mismarked" } else { "incast" }, "port": port}),
+        );
+        assert!(is_lossy || target == "nvue", "{target}");
+    }
 }
 
 #[test]

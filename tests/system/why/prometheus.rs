@@ -3,10 +3,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use crate::fixtures::why_one_model::{Counters, SECONDS, STEP, conclusions};
 use crate::support::cluster::{Cluster, POLICY};
 use crate::support::command::Prometheus;
 use crate::support::hosts::Tree;
-use crate::support::stores::{ADDRESS, Store};
+use crate::support::stores::{ADDRESS, Store, recent_time};
 use crate::support::*;
 
 fn faulty() -> Cluster {
@@ -78,6 +79,86 @@ fn a_series_that_one_port_lacks_is_not_zero() {
         unseen.contains(&format!("CRC errors at leaf0 {}.", cluster.port("leaf0", "gpu0").1)),
         "{unseen}"
     );
+}
+
+#[test]
+fn a_receiver_whose_pauses_are_not_exported_is_not_taken_for_unpaused() {
+    need!(root, "prometheus", "promtool");
+    let lab = Lab::new();
+    let mut cluster = Cluster::new(64, 1, 2);
+    cluster.send("leaf0", "gpu0", 0.2).set("leaf0", "gpu0", "ecn_marked", 5e5);
+    cluster.set("gpu0", "leaf0", "tx_pause_us", f64::NAN).set(
+        "leaf0",
+        "gpu0",
+        "rx_pause_us",
+        f64::NAN,
+    );
+    let store = Store::prometheus(&cluster, "");
+    let records =
+        why(&lab, &format!("--prometheus http://{ADDRESS} {}", store.span)).ok().records();
+    assert_has(records.one(json!({"type": "cause"})), json!({"confidence": "possible"}));
+    let unseen = records.one(json!({"type": "coverage"}))["not_visible"].to_string();
+    assert!(unseen.contains("Pauses received at leaf0 Ethernet0"), "{unseen}");
+}
+
+/// Prometheus with the samples that `write` gives, by name, labels, time and value.
+fn store_of(write: impl FnOnce(&mut dyn FnMut(&str, &str, u64, f64))) -> Store {
+    let mut samples = Vec::new();
+    write(&mut |name, labels, time, value| {
+        samples.push((format!("{name}{{{labels}}}"), time, value))
+    });
+    samples.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+    let lines = samples.iter().map(|(series, time, value)| format!("{series} {value} {time}\n"));
+    let dir = Dir::new();
+    dir.write("samples", lines.collect::<String>() + "# EOF\n");
+    Store::serving_samples(dir, String::new(), "")
+}
+
+#[test]
+fn prometheus_agrees_with_a_table_of_the_same_counters() {
+    need!(root, "prometheus", "promtool");
+    let _lab = Lab::new();
+    let all: Vec<Counters> =
+        (0..14).map(|seed| Counters::new(seed, recent_time() + 100 * seed)).collect();
+    let _store = store_of(|each| all.iter().for_each(|counters| counters.samples(&mut *each)));
+    for (seed, counters) in all.iter().enumerate() {
+        let (start, end) = (counters.start, counters.start + SECONDS);
+        let options =
+            format!("--prometheus http://{ADDRESS} --since {start} --until {end} --step {STEP}s");
+        assert_eq!(conclusions(&options), conclusions(&counters.tables().path("")), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_link_has_the_speed_of_each_time() {
+    need!(root, "prometheus", "promtool");
+    let (_lab, start) = (Lab::new(), recent_time());
+    let _store = store_of(|each| {
+        for (rail, seconds) in
+            (0..8).flat_map(|rail| (0..=600).step_by(30).map(move |it| (rail, it)))
+        {
+            let own = format!(r#"instance="gpu1:9479",device="mlx5_{rail}",port="1""#);
+            let gigabits = if rail == 3 && seconds <= 240 { 100.0 } else { 400.0 };
+            each(
+                "rocemark_port_speed_bytes_per_second",
+                &own,
+                start + seconds,
+                gigabits * 1e9 / 8.0,
+            );
+            each(
+                "rocemark_port_tx_bytes_total",
+                &own,
+                start + seconds,
+                11e9 * (100 + seconds) as f64,
+            );
+        }
+    });
+    let records = Records::of(&format!(
+        "why --prometheus http://{ADDRESS} --since {start} --until {}",
+        start + 600
+    ));
+    let slow = json!({"id": "slow-link", "port": "mlx5_3/1", "start": start as f64, "end": start as f64 + 240.0});
+    assert_has(records.one(json!({"type": "cause"})), slow);
 }
 
 #[test]

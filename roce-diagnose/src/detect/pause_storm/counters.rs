@@ -10,7 +10,12 @@ use crate::place::Place;
 
 pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (side, of_link) in [(RECEIVED, LINK_RECEIVED), (SENT, LINK_SENT)] {
+    let sides = if port.meter.source == SourceKind::Nic {
+        [(RECEIVED, LINK_RECEIVED), (SENT, LINK_SENT)]
+    } else {
+        AT_A_SWITCH
+    };
+    for (side, of_link) in sides {
         findings.extend(in_counters(port, &of_link, None, thresholds));
         // mlx5 counts link pauses in the place of priority 0, and dcbnl hands them out as that
         // (Linux 6.12, en_stats.c, `mlx5e_query_global_pause_combined`).
@@ -72,6 +77,22 @@ const LINK_SENT: Side = Side {
     fix: use_pfc,
 };
 
+const AT_A_SWITCH: [(Side, Side); 2] = [
+    (
+        Side { what: "its neighbour paused", ..RECEIVED },
+        Side { what: "its neighbour paused the whole link", ..LINK_RECEIVED },
+    ),
+    (
+        Side {
+            frames: SENT.frames,
+            time: SENT.time,
+            what: "it paused its neighbour on",
+            ..RECEIVED
+        },
+        Side { what: "it paused its neighbour's whole link", cause: RECEIVED.cause, ..LINK_SENT },
+    ),
+];
+
 /// sFlow's agents disagree on which of their two counts is which.
 const EITHER: Side = Side {
     frames: Metric::PauseFrames,
@@ -122,18 +143,13 @@ fn in_counters(
     let microseconds = port.values.get(side.time.at(part));
     // The members of a bond are added up.
     let links = port.meter.port.links.len().max(1) as f64;
-    let paused = Paused {
-        share: microseconds.map(|time| time as f64 / 1e6 / seconds / links),
-        frames_per_second: frames.map(|frames| frames as f64 / seconds),
-        longest: None,
-    };
-    if !paused.is_storm(thresholds) {
-        return None;
-    }
-    let extent = match paused.share {
-        // Priorities that are paused at once can add up to more.
-        Some(share) => format!("for {:.1}% of the time", 100.0 * share.min(1.0)),
-        None => format!("with {}", count(frames?, "frame")),
+    let paused = Paused::of(
+        microseconds.map(|time| time as f64 / 1e6 / seconds / links),
+        frames.map(|frames| frames as f64 / seconds),
+    );
+    let extent = match paused.filter(|paused| paused.is_storm(thresholds))? {
+        Paused::Share(share) => format!("for {:.1}% of the time", 100.0 * share),
+        _ => format!("with {}", count(frames?, "frame")),
     };
     let mut evidence = Values::default();
     evidence.set(side.frames.at(part), frames);

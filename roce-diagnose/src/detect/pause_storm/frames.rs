@@ -8,15 +8,15 @@ use roce_model::{Entity, Finding, Rocemark, Status, fix};
 use super::held_back::HeldBack;
 use super::{KIND, Paused};
 use crate::scene::Scene;
+use crate::thresholds::{STALL, UNTIMED_PAUSES};
 
 /// Hosts come first, as pauses start there and switches pass them on.
 pub fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let thresholds = scene.thresholds;
-    let (mut storms, others): (Vec<&Pause>, Vec<&Pause>) = scene
-        .window
-        .pauses
-        .iter()
-        .partition(|pause| measure(pause, thresholds).is_storm(thresholds));
+    let (mut storms, others): (Vec<&Pause>, Vec<&Pause>) =
+        scene.window.pauses.iter().partition(|pause| {
+            measure(pause, thresholds).is_some_and(|it| it.is_storm(thresholds))
+        });
     let rank = |pause: &Pause| match pause.pauser {
         Pauser::Host(_) => 0,
         Pauser::Unknown => 1,
@@ -45,13 +45,13 @@ fn ratio(pause: &Pause) -> f64 {
     pause.paused_ratio.unwrap_or(0.0)
 }
 
-fn measure(pause: &Pause, thresholds: &Thresholds) -> Paused {
-    if pause.paused_ratio.is_none() {
-        return Paused::default();
+fn measure(pause: &Pause, thresholds: &Thresholds) -> Option<Paused> {
+    let share = pause.paused_ratio?;
+    if pause.longest >= STALL {
+        return Some(Paused::Stalled);
     }
     // A few frames fill much of a short capture.
-    let share = if pause.frames >= thresholds.min_marks { pause.paused_ratio } else { None };
-    Paused { share, longest: Some(pause.longest), frames_per_second: None }
+    (pause.frames >= thresholds.min_marks).then_some(Paused::Share(share))
 }
 
 fn about(pause: &Pause, status: Status, message: String) -> Finding {
@@ -120,7 +120,9 @@ fn untimed(pause: &Pause, thresholds: &Thresholds) -> Option<Finding> {
     if pause.frames < thresholds.min_marks {
         return None;
     }
-    let doubt = if pause.paused_ratio.is_none() || 4 * pause.untimed > 3 * pause.frames {
+    let doubt = if pause.paused_ratio.is_none()
+        || pause.untimed as f64 > UNTIMED_PAUSES * pause.frames as f64
+    {
         "their timestamps do not tell for how long".into()
     } else {
         let ratio = pause.ratio_without_steps.filter(|ratio| *ratio >= thresholds.pause_ratio)?;

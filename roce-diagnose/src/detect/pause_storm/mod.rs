@@ -4,8 +4,6 @@ mod counters;
 mod frames;
 mod held_back;
 
-use std::time::Duration;
-
 use roce_model::policy::Thresholds;
 use roce_model::{Course, Finding, Kind};
 
@@ -20,26 +18,38 @@ pub const KIND: &Kind = &Kind {
              PFC watchdog stepped in.",
 };
 
-/// PFC watchdogs step in after about this long.
-const STALL: Duration = Duration::from_millis(100);
-
-/// How much one priority of a link was paused, as far as the evidence tells.
-#[derive(Default)]
-struct Paused {
-    share: Option<f64>,
-    longest: Option<Duration>,
-    frames_per_second: Option<f64>,
+/// How much one priority of a link was paused, by the best evidence that there is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Paused {
+    /// The share of the time.
+    Share(f64),
+    /// Frames a second, where their time is not counted.
+    Frames(f64),
+    /// For so long at a stretch that a PFC watchdog steps in.
+    Stalled,
 }
 
 impl Paused {
-    fn is_storm(&self, thresholds: &Thresholds) -> bool {
-        if self.longest >= Some(STALL) {
-            return true;
+    pub(crate) fn of(share: Option<f64>, frames_per_second: Option<f64>) -> Option<Self> {
+        // Priorities that are paused at once can add up to more than all of the time.
+        share.map(|share| Self::Share(share.min(1.0))).or(frames_per_second.map(Self::Frames))
+    }
+
+    /// From 0 to 1, where `pause_rate` frames count as `pause_ratio` of the time.
+    pub(crate) fn level(self, thresholds: &Thresholds) -> f64 {
+        let Thresholds { pause_ratio, pause_rate, .. } = *thresholds;
+        match self {
+            Self::Share(share) => share,
+            Self::Frames(frames) => (frames / pause_rate as f64 * pause_ratio).min(1.0),
+            Self::Stalled => 1.0,
         }
-        match (self.share, self.frames_per_second) {
-            (Some(share), _) => share > 0.0 && share >= thresholds.pause_ratio,
-            (None, Some(rate)) => rate >= thresholds.pause_rate as f64,
-            (None, None) => false,
+    }
+
+    pub(crate) fn is_storm(self, thresholds: &Thresholds) -> bool {
+        match self {
+            Self::Share(share) => share > 0.0 && share >= thresholds.pause_ratio,
+            Self::Frames(frames) => frames >= thresholds.pause_rate as f64,
+            Self::Stalled => true,
         }
     }
 }

@@ -28,7 +28,7 @@ fn of_flows(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
     let victims: BTreeSet<&Entity> =
         answer.causes.iter().flat_map(|cause| &cause.victims).collect();
     let mut cells = Vec::new();
-    for transfer in &timeline.transfers {
+    for transfer in &answer.transfers {
         let entity = transfer.entity();
         let parts = [
             (culprits.contains(&entity), "cause"),
@@ -76,7 +76,7 @@ fn of_ports(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
 }
 
 pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
-    let is_of_flows = !timeline.transfers.is_empty();
+    let is_of_flows = !answer.transfers.is_empty();
     let cells = if is_of_flows { of_flows(timeline, answer) } else { of_ports(timeline, answer) };
     let (mut rows, mut columns) = (BTreeSet::new(), BTreeSet::new());
     let mut shown: BTreeMap<(&str, &str), &Cell> = BTreeMap::new();

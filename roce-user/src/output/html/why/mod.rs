@@ -16,6 +16,7 @@ use strum::VariantArray;
 use super::{cards, render};
 use crate::output::CommandOptions;
 use crate::output::cause::{details, place_in_words, scope_in_words, time_in_words};
+use crate::output::gaps::not_visible;
 
 const MOST_CAUSES: usize = 20;
 const MOST_NAMES: usize = 12;
@@ -46,7 +47,7 @@ pub fn write(
         lanes => lanes::values(timeline, answer),
         matrix => matrix::values(timeline, answer),
         findings => cards(&answer.others, options),
-        not_visible => &answer.unseen,
+        not_visible => not_visible(&answer.gaps),
     };
     render(out, "why.html", values)
 }

@@ -1,0 +1,41 @@
+//! The part of `check host` that bears on why a job is slow.
+
+use roce_diagnose::explain::{Class, Symptom};
+use roce_model::policy::Policy;
+use roce_model::timeline::Timeline;
+use roce_model::{Kind, Status};
+
+use crate::kinds;
+
+/// Even a warning of these can slow a job.
+const SLOWING: [&Kind; 6] = [
+    kinds::PCIE_LINK,
+    kinds::PCIE_ACS,
+    kinds::GPUDIRECT,
+    kinds::SHARED_SUBNET,
+    kinds::LINK_PAUSE,
+    kinds::RECEIVE_BUFFER,
+];
+/// Those that a cause can account for.
+const CLASSES: [(&Kind, Class); 3] = [
+    (kinds::PCIE_LINK, Class::SlowHost),
+    (kinds::PCIE_ACS, Class::SlowHost),
+    (kinds::PORT_STATE, Class::LinkDown),
+];
+
+/// What is wrong in the latest snapshot of each machine.
+pub fn slowing_settings(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
+    let mut symptoms = Vec::new();
+    for machine in &timeline.machines {
+        for finding in machine.snapshot.iter().flat_map(|host| super::check(host, policy)) {
+            let is_slowing = finding.status == Status::Warn && SLOWING.contains(&finding.kind);
+            if finding.status == Status::Fail || is_slowing {
+                let class = CLASSES.iter().find(|(kind, _)| *kind == finding.kind);
+                let mut symptom = Symptom::at_node(timeline, machine.node, finding);
+                symptom.class = class.map(|(_, class)| *class).or(symptom.class);
+                symptoms.push(symptom);
+            }
+        }
+    }
+    symptoms
+}

@@ -1,0 +1,95 @@
+//! What the evidence could not have shown.
+
+use roce_model::timeline::{Node, Port, PortId, Role, Timeline};
+use roce_model::{Gap, Metric, Uncounted};
+
+use super::slices::Slices;
+
+const TRAFFIC: &[Metric] =
+    &[Metric::TxBytes, Metric::RxBytes, Metric::CeReceived, Metric::EcnMarked];
+const RECEIVED: &[Metric] =
+    &[Metric::RxPause, Metric::RxPauseUs, Metric::RxLinkPause, Metric::RxLinkPauseUs];
+const SENT: &[Metric] =
+    &[Metric::TxPause, Metric::TxPauseUs, Metric::TxLinkPause, Metric::TxLinkPauseUs];
+const DAMAGE: &[Metric] = &[Metric::CrcErrors, Metric::FecErrors];
+
+pub fn of(timeline: &Timeline, slices: &Slices, has_flows: bool) -> Vec<Gap> {
+    let mut gaps = timeline.gaps.clone();
+    for machine in &timeline.machines {
+        if machine.snapshot.as_ref().is_some_and(|host| host.roce_ports().next().is_none()) {
+            gaps.push(Gap::NoRocePort { node: timeline.nodes[machine.node].name.clone() });
+        }
+    }
+    let read_once = timeline.ports.iter().filter(|port| port.totals.is_some()).count();
+    gaps.extend((read_once > 0).then_some(Gap::ReadOnce(read_once)));
+    gaps.extend(slices.are_of_different_times.then_some(Gap::DifferentTimes));
+    gaps.extend(slices.stretched_to.map(|seconds| Gap::Averaged { seconds }));
+    gaps.extend(of_nodes(timeline, Role::Host, Metric::CeReceived));
+    gaps.extend(of_nodes(timeline, Role::Switch, Metric::EcnMarked));
+    gaps.extend(of_single_ports(timeline));
+    if timeline.nodes.iter().any(|node| node.name.is_empty()) {
+        gaps.push(Gap::NoNeighbours);
+    }
+    let has_speed = |port: &Port| port.settings.megabits.is_some();
+    if timeline.ports.iter().any(|port| port.counts(TRAFFIC))
+        && !timeline.ports.iter().any(has_speed)
+    {
+        gaps.push(Gap::NoSpeeds);
+    }
+    if !has_flows {
+        gaps.push(Gap::NoFlows { has_collectives: !timeline.job.collectives.is_empty() });
+    }
+    gaps
+}
+
+fn counts(timeline: &Timeline, node: &Node, metrics: &[Metric]) -> bool {
+    node.ports.iter().any(|&port| timeline.ports[port].counts(metrics))
+}
+
+fn uncounted(what: Uncounted, at: Vec<String>) -> Option<Gap> {
+    (!at.is_empty()).then_some(Gap::Uncounted { what, at })
+}
+
+fn of_nodes(timeline: &Timeline, role: Role, marks: Metric) -> Vec<Gap> {
+    let nodes = timeline.nodes.iter().filter(|node| node.role == role && !node.name.is_empty());
+    let (counted, silent): (Vec<&Node>, Vec<&Node>) =
+        nodes.partition(|node| counts(timeline, node, TRAFFIC));
+    if counted.is_empty() {
+        return vec![Gap::NoCounters(role)];
+    }
+    let lacking = |(what, nodes, metrics): (Uncounted, &[&Node], &[Metric])| {
+        let without = nodes.iter().filter(|node| !counts(timeline, node, metrics));
+        uncounted(what, without.map(|node| node.name.clone()).collect())
+    };
+    let kinds = [
+        (Uncounted::All, &silent[..], TRAFFIC),
+        (Uncounted::EcnMarks, &counted, &[marks]),
+        (Uncounted::Pauses, &counted, &[RECEIVED, SENT].concat()),
+        (Uncounted::CrcErrors, &counted, DAMAGE),
+    ];
+    kinds.into_iter().filter_map(lacking).collect()
+}
+
+/// Linked ports that lack a counter which their node has for others, and their peers do not make up for.
+fn of_single_ports(timeline: &Timeline) -> impl Iterator<Item = Gap> {
+    let kinds: [(Uncounted, &[Metric], &[Metric]); 5] = [
+        (Uncounted::EcnMarks, &[Metric::EcnMarked], &[Metric::CeReceived]),
+        (Uncounted::CeReceived, &[Metric::CeReceived], &[Metric::EcnMarked]),
+        (Uncounted::PausesReceived, RECEIVED, SENT),
+        (Uncounted::PausesSent, SENT, RECEIVED),
+        (Uncounted::CrcErrors, DAMAGE, &[]),
+    ];
+    kinds.into_iter().filter_map(|(what, own, of_peer)| {
+        let nodes = timeline.nodes.iter().filter(|node| counts(timeline, node, own));
+        let lacks = |&port: &PortId| {
+            !timeline.ports[port].steps.is_empty()
+                && !timeline.ports[port].counts(own)
+                && timeline.peer(port).is_some_and(|peer| !timeline.ports[peer].counts(of_peer))
+        };
+        let name = |port| format!("{} {}", timeline.node_of(port).name, timeline.ports[port].name);
+        uncounted(
+            what,
+            nodes.flat_map(|node| node.ports.iter().copied().filter(lacks)).map(name).collect(),
+        )
+    })
+}

@@ -1,0 +1,172 @@
+//! Puts what one node's history has recorded on the timeline.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use roce_model::flows::SourceKind;
+use roce_model::host::{Port, PortFilter};
+use roce_model::timeline::{Builder, MachineHandle, PortHandle, RecordedFlow, StepSource};
+use roce_model::{Entity, Finding, Kind, Ledger, Metric, Source, Span, Turn, Values};
+
+use super::episodes::{self, StoredEpisode};
+use super::settings::{self, SettingChange};
+use super::windows::{Level, Stored};
+use super::{History, explain, open_to_read, queue_pairs, runs};
+
+/// Windows are joined into steps of about this many seconds.
+const STEP: f64 = 5.0;
+
+/// Adds what lies `within` a time, or else all. Episodes of other than these `kinds` are left out.
+pub fn add_to_timeline(
+    path: &Path,
+    within: Option<Span>,
+    ports: &PortFilter,
+    kinds: &[&'static Kind],
+    builder: &mut Builder,
+) -> Result<()> {
+    let database = open_to_read(path)?;
+    let read = || {
+        let recorded = runs::all(&database)?.into_iter().map(|run| run.span).reduce(Span::join);
+        let Some(span) = within.or(recorded) else { return Ok(()) };
+        let mut changes = settings::read(&database, span)?;
+        changes.retain(|change| ["state", "rate"].contains(&&*change.setting));
+        Reader {
+            history: History::new(database, span, ports.clone())?,
+            ledger: Ledger::default(),
+            span,
+            builder,
+            changes,
+            machine: None,
+            ports: BTreeMap::new(),
+            flows: BTreeMap::new(),
+        }
+        .read(kinds)
+    };
+    read().map_err(|error| explain(error, path))
+}
+
+struct Reader<'a> {
+    history: History,
+    ledger: Ledger,
+    span: Span,
+    builder: &'a mut Builder,
+    /// Those that bear on a link's speed, in the order of time.
+    changes: Vec<SettingChange>,
+    machine: Option<MachineHandle>,
+    ports: BTreeMap<Entity, PortHandle>,
+    /// Each flow's latest stretch of trouble.
+    flows: BTreeMap<Entity, Stored>,
+}
+
+impl Reader<'_> {
+    fn read(mut self, kinds: &[&'static Kind]) -> Result<()> {
+        while let Some(first) = self.history.next_end()? {
+            while self.history.next_end()?.is_some_and(|end| (first..first + STEP).contains(&end)) {
+                self.history.poll(Turn::Look, &mut self.ledger)?;
+            }
+            for (entity, sum) in std::mem::take(&mut self.history.sums) {
+                match entity {
+                    Entity::Flow { .. } => self.add_flow(entity, sum),
+                    _ => self.add_port(entity, sum)?,
+                }
+            }
+        }
+        for (flow, sum) in std::mem::take(&mut self.flows) {
+            self.builder.traffic.recorded.extend(recorded(&flow, sum));
+        }
+        let machine = self.machine()?;
+        self.add_link_downs(machine)?;
+        let (database, record) = (&self.history.database, self.builder.record_of(machine));
+        record.queue_pairs.extend(queue_pairs::read(database, self.span)?);
+        let episodes = episodes::read(database, self.span)?.into_iter();
+        record.episodes.extend(episodes.filter_map(|episode| finding(episode, kinds)));
+        record.gaps.extend(self.history.gaps(&[(Level::Minute.table(), "counts")])?);
+        Ok(())
+    }
+
+    /// It is told by the ports that have been met so far.
+    fn machine(&mut self) -> Result<MachineHandle> {
+        if let Some(machine) = self.machine {
+            return Ok(machine);
+        }
+        let nics: Vec<_> = self.ledger.nic_ports().collect();
+        let name = nics.first().and_then(|meter| meter.node.as_deref());
+        let machine = self.builder.machine(name, nics.iter().map(|meter| &*meter.port))?;
+        Ok(*self.machine.insert(machine))
+    }
+
+    fn add_flow(&mut self, flow: Entity, sum: Stored) {
+        match self.flows.get_mut(&flow) {
+            Some(earlier) if sum.span.start < earlier.span.end + STEP => earlier.join(&sum),
+            _ => {
+                let ended = self.flows.insert(flow.clone(), sum);
+                self.builder.traffic.recorded.extend(ended.and_then(|sum| recorded(&flow, sum)));
+            }
+        }
+    }
+
+    fn add_port(&mut self, entity: Entity, mut sum: Stored) -> Result<()> {
+        let mut meters = self.ledger.ports.iter();
+        let Some(meter) = meters.find(|meter| meter.entity() == entity && meter.port.is_roce())
+        else {
+            return Ok(());
+        };
+        let (source, settings) = (meter.source, meter.port.clone());
+        let port = match self.ports.get(&entity) {
+            Some(known) => *known,
+            None if source == SourceKind::Nic => {
+                let machine = self.machine()?;
+                self.builder.nic(machine, &settings)?
+            }
+            None => self.builder.sampled_port(&settings)?,
+        };
+        self.ports.insert(entity, port);
+        sum.counts.set(Metric::SpeedMbps, self.megabits_at(&settings, sum.span.end));
+        self.builder.step(port, StepSource::History, sum.span, sum.seconds, &sum.counts)
+    }
+
+    /// `port` has the settings of the span's end, so the changes since `time` are undone.
+    fn megabits_at(&self, port: &Port, time: f64) -> Option<u64> {
+        let name = port.name();
+        let later = &self.changes[self.changes.partition_point(|change| change.time <= time)..];
+        let then = |setting: &str, latest: &Option<String>| {
+            let next = later.iter().find(|it| it.subject == name && it.setting == setting);
+            next.map(|change| change.from.clone()).or_else(|| latest.clone())
+        };
+        let (state, rate) = (then("state", &port.state), then("rate", &port.rate));
+        Port { state, rate, function: port.function.clone(), ..Port::default() }.megabits()
+    }
+
+    /// Not every driver counts how often its link went down.
+    fn add_link_downs(&mut self, machine: MachineHandle) -> Result<()> {
+        let once = Values::from_iter([(Metric::LinkDowns, 1)]);
+        for change in self.changes.iter().filter(|it| it.setting == "state" && it.to == "DOWN") {
+            let is_chosen = |port: &Entity| matches!(port, Entity::Port { port, .. } if *port == change.subject);
+            if self.ports.keys().any(is_chosen) {
+                let port = self.builder.port_of(machine, &change.subject)?;
+                let span = Span { start: change.time - 1.0, end: change.time };
+                self.builder.step(port, StepSource::Readings, span, span.seconds(), &once)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn recorded(flow: &Entity, sum: Stored) -> Option<RecordedFlow> {
+    let Entity::Flow { src, dst, dest_qp } = *flow else { return None };
+    let Stored { span, seconds, counts, .. } = sum;
+    Some(RecordedFlow { src: src?, dst: dst?, dest_qp, span, seconds, counts })
+}
+
+fn finding(episode: StoredEpisode, kinds: &[&'static Kind]) -> Option<Finding> {
+    let kind = kinds.iter().find(|kind| kind.id == episode.id)?;
+    Some(Finding {
+        subjects: serde_json::from_value(episode.subjects).unwrap_or_default(),
+        start: Some(episode.start),
+        end: episode.end.or(episode.open_at),
+        cause: episode.cause,
+        fix: episode.fix.map(Into::into),
+        ..Finding::new(kind, episode.status, episode.subject, episode.message)
+    })
+}

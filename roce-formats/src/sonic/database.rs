@@ -1,0 +1,96 @@
+//! One Redis database as JSON: in the dump's form, flat, or nested as config_db.json is.
+
+use std::collections::BTreeMap;
+
+use crate::json;
+use anyhow::{Context, Result, ensure};
+use serde_json::value::RawValue;
+
+const MAX_BYTES: usize = 128 << 20;
+/// A switch of 512 ports has some 20,000 rows of counters.
+const MAX_ROWS: usize = 1 << 18;
+/// The keys that are read start with one of these.
+const TABLES: [&str; 8] = [
+    "COUNTERS",
+    "PERIODIC_WATERMARKS:",
+    "LLDP_",
+    "PORT",
+    "DEVICE_METADATA",
+    "DEVICE_NEIGHBOR",
+    "MGMT_INTERFACE",
+    "LOOPBACK_INTERFACE",
+];
+
+pub type Row = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub struct Database {
+    rows: BTreeMap<String, Row>,
+    /// When it was dumped.
+    pub time: Option<f64>,
+}
+
+impl Database {
+    pub fn parse(text: &str) -> Result<Self> {
+        ensure!(
+            text.len() <= MAX_BYTES,
+            "it is larger than the limit of {} MiB for a switch's database",
+            MAX_BYTES >> 20
+        );
+        let top: &RawValue = serde_json::from_str(text).context("it is not whole JSON")?;
+        let mut database = Self::default();
+        let mut keep = |key: String, fields| {
+            database.rows.insert(key, row(fields)?);
+            ensure!(
+                database.rows.len() <= MAX_ROWS,
+                "it has more than the limit of {MAX_ROWS} rows: is it one switch's database?"
+            );
+            anyhow::Ok(())
+        };
+        for (key, value) in
+            json::members(top, |key, _| TABLES.iter().any(|table| key.starts_with(table)))?
+        {
+            let members = json::members(value, |_, _| true)?;
+            let member =
+                |name: &str| members.iter().find(|(own, _)| own == name).map(|(_, value)| *value);
+            if let Some(fields) = member("value").filter(|value| json::is_object(value)) {
+                // redis-dump adds the time to live to the present time, and that is -0.001 for ever.
+                let time = member("expireat").and_then(|time| time.get().parse::<f64>().ok());
+                database.time = database.time.or(time.filter(|time| time.is_finite()));
+                keep(key.into(), fields)?;
+            } else if members.iter().any(|(_, value)| json::is_object(value)) {
+                for (name, fields) in members {
+                    keep(format!("{key}|{name}"), fields)?;
+                }
+            } else {
+                keep(key.into(), value)?;
+            }
+        }
+        Ok(database)
+    }
+
+    pub fn row(&self, key: &str) -> Option<&Row> {
+        self.rows.get(key)
+    }
+
+    pub fn field(&self, key: &str, field: &str) -> Option<&str> {
+        Some(self.row(key)?.get(field)?)
+    }
+
+    /// The rows whose keys have this start, without it.
+    pub fn table<'a>(&'a self, start: &'a str) -> impl Iterator<Item = (&'a str, &'a Row)> {
+        self.rows
+            .range(start.to_owned()..)
+            .map_while(move |(key, row)| Some((key.strip_prefix(start)?, row)))
+    }
+}
+
+fn row(fields: &RawValue) -> Result<Row> {
+    let text = |value: &RawValue| {
+        serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+    };
+    Ok(json::members(fields, |_, value| !json::is_object(value))?
+        .into_iter()
+        .map(|(name, value)| (name.into(), text(value)))
+        .collect())
+}

@@ -1,0 +1,78 @@
+//! What `why` could not see, in sentences.
+
+use std::time::Duration;
+
+use roce_model::text::{count, duration, some_of};
+use roce_model::timeline::Role;
+use roce_model::{Gap, Uncounted};
+
+pub fn not_visible(gaps: &[Gap]) -> Vec<String> {
+    let mut sentences: Vec<String> = gaps.iter().filter_map(sentence).collect();
+    sentences.dedup();
+    sentences
+}
+
+/// `None` for a gap of a live source or a history, which a detector reports.
+fn sentence(gap: &Gap) -> Option<String> {
+    Some(match gap {
+        Gap::Refused(names) => {
+            format!("{} could not be used: {}.", count(names.len(), "input"), some_of(names, 3))
+        }
+        Gap::UnknownFiles(names) => {
+            format!("{} of no known kind: {}.", count(names.len(), "file"), some_of(names, 3))
+        }
+        Gap::AfterDamage { file } => format!("What follows the damage in {file}."),
+        Gap::OutsideSpan { input } => format!("All of {input} lies outside that time."),
+        Gap::Contradiction { inputs, port } => format!(
+            "The counters in {}: they differ for one port and time, as for {port}. Give those of \
+             one fabric and one run at a time.",
+            some_of(inputs, 3)
+        ),
+        Gap::Rounded { file, columns } => format!(
+            "In {file}, {}: a spreadsheet has rounded them, as in 8.57E+12. Format them as whole numbers.",
+            some_of(columns, 4)
+        ),
+        Gap::PartialAnswer { why } => format!("A part of what Prometheus has: {why}."),
+        Gap::NotInBundles { nodes, what } => {
+            format!("The bundle of {} lacks {what}.", some_of(nodes, 3))
+        }
+        Gap::NoHistory { needs_root: true } => "The past: for its history, use sudo.".into(),
+        Gap::NoHistory { needs_root: false } => "The past: no history can be read.".into(),
+        Gap::NoRocePort { node } => format!("{node} has no RoCE port in view."),
+        Gap::FlowsBeyond(flows) => format!("Flows beyond the first {flows}."),
+        Gap::ReadOnce(ports) => {
+            format!(
+                "{} had only one reading, and it takes two to see what grew.",
+                count(*ports, "port")
+            )
+        }
+        Gap::DifferentTimes => {
+            "The readings are not all of one time, so they may tell of different events.".into()
+        }
+        Gap::Averaged { seconds } => format!(
+            "Events much shorter than {}: for those, give a shorter time or fewer ports.",
+            duration(Duration::try_from_secs_f64(*seconds).unwrap_or_default())
+        ),
+        Gap::NoCounters(Role::Host) => "Hosts' counters.".into(),
+        Gap::NoCounters(Role::Switch) => "Switches' counters.".into(),
+        Gap::Uncounted { what, at } => {
+            let what = match what {
+                Uncounted::All => "The counters of",
+                Uncounted::EcnMarks => "ECN marks at",
+                Uncounted::CeReceived => "CE marks received at",
+                Uncounted::Pauses => "Pauses at",
+                Uncounted::PausesReceived => "Pauses received at",
+                Uncounted::PausesSent => "Pauses sent at",
+                Uncounted::CrcErrors => "CRC errors at",
+            };
+            format!("{what} {}.", some_of(at, 3))
+        }
+        Gap::NoNeighbours => "Which switch port some hosts are on.".into(),
+        Gap::NoSpeeds => "The speeds of the links, and so their loads.".into(),
+        Gap::NoFlows { has_collectives: true } => "Single flows.".into(),
+        Gap::NoFlows { has_collectives: false } => {
+            "Single flows, and ranks that start late.".into()
+        }
+        _ => return None,
+    })
+}
