@@ -120,7 +120,7 @@ fn queue_pairs(count: u32) -> Cost {
     let mut entries = Entries::default();
     let mut second = |number: u32| {
         pipeline.poll(Turn::Expire).unwrap();
-        let news = pipeline.take_news();
+        let news = pipeline.take_changed_episodes();
         recorder.record(entries.next(&pipeline, &news, Turn::Expire).unwrap());
         if number.is_multiple_of(5) {
             metrics::render(&pipeline, Some(&recorder.health), 10);

@@ -16,17 +16,26 @@ use roce_model::policy::Tos;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probe.o");
 const FUNCTIONS: [&str; 2] = ["ib_modify_qp_with_udata", "ib_modify_qp"];
 
+/// A queue pair that was given its peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConnectEvent {
+    /// The RDMA device's name.
     pub device: String,
+    /// The queue pair's number.
     pub qp: u32,
+    /// The number of the one at the other end.
     pub peer_qp: u32,
+    /// The other end's GID, as an address.
     pub peer: IpAddr,
+    /// The traffic class that was asked for.
     pub tos: Tos,
+    /// The process that made the call.
     pub pid: u32,
+    /// That process's name.
     pub comm: String,
 }
 
+/// It detaches when it is dropped.
 pub struct IbCoreProbe {
     events: RingBuf<MapData>,
     _attached: Ebpf,
@@ -40,6 +49,7 @@ struct MapLayout(Layout);
 unsafe impl aya::Pod for MapLayout {}
 
 impl IbCoreProbe {
+    /// It needs `CAP_BPF` and `CAP_PERFMON`. `root` holds the kernel's BTF.
     pub fn attach(root: &Root) -> Result<Self> {
         let layout = layout(root)?;
         let mut ebpf = EbpfLoader::new()
@@ -67,6 +77,7 @@ impl IbCoreProbe {
         Ok(Self { events, _attached: ebpf })
     }
 
+    /// The events since the last call.
     pub fn drain(&mut self) -> Vec<ConnectEvent> {
         let text = |bytes: &[u8]| {
             String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())

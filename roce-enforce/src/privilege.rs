@@ -10,6 +10,7 @@ const TO_ATTACH: [(CapabilitySet, &str); 3] = [
     (CapabilitySet::PERFMON, "CAP_PERFMON"),
 ];
 
+/// Whether this thread has it in effect.
 pub fn holds(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
 }

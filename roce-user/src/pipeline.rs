@@ -24,7 +24,7 @@ pub struct Pipeline {
     /// For the commands that keep watching.
     episodes: Option<Episodes>,
     /// The episodes that have started or ended, until they are taken.
-    news: Vec<Episode>,
+    changed_episodes: Vec<Episode>,
     most_troubled: Vec<Flow>,
 }
 
@@ -45,7 +45,7 @@ impl Pipeline {
             ledger: Ledger::default(),
             sources: Sources::default(),
             episodes: None,
-            news: Vec::new(),
+            changed_episodes: Vec::new(),
             most_troubled: Vec::new(),
         }
     }
@@ -118,7 +118,7 @@ impl Pipeline {
                     .map(|finding| finding.during(window.span)),
             );
         }
-        self.news.extend(episodes.observe(found, now));
+        self.changed_episodes.extend(episodes.observe(found, now));
         self.most_troubled = most_troubled(&flows);
     }
 
@@ -132,8 +132,8 @@ impl Pipeline {
     }
 
     /// The episodes that have started or ended since the last call.
-    pub fn take_news(&mut self) -> Vec<Episode> {
-        std::mem::take(&mut self.news)
+    pub fn take_changed_episodes(&mut self) -> Vec<Episode> {
+        std::mem::take(&mut self.changed_episodes)
     }
 
     /// Forgets the finished flows, once they have been reported.

@@ -140,7 +140,7 @@ impl Loaded {
     /// The frame as it goes on, unless it is dropped.
     #[track_caller]
     pub fn pass(&self, frame: &[u8]) -> Option<Vec<u8>> {
-        self.attachment.state().renew_lease();
+        self.attachment.renew_lease();
         let outcome = test_run(self.fd(), frame, Options::default()).unwrap();
         match (self.point, outcome.result) {
             (HookPoint::Xdp, 2) | (HookPoint::Ingress | HookPoint::Egress, -1) => {

@@ -7,15 +7,20 @@ use serde::Serialize;
 
 use super::{HostAccess, Setting, SettingValue};
 
+/// What became of a setting, or would.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeOutcome {
+    /// It has the wanted value already.
     #[default]
     Unchanged,
+    /// It differs, and has not been written.
     WouldChange,
+    /// It was written, and reads back as wanted.
     Changed,
     /// The device or kernel has no such setting.
     Lacking,
+    /// It could not be read or written, or was not tried after another failure.
     Refused,
     /// Its port is in use, and only idle ones were to be changed.
     Skipped,
@@ -25,10 +30,15 @@ pub enum ChangeOutcome {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename = "change")]
 pub struct SettingChange {
+    /// See [`Setting::name`].
     pub setting: String,
+    /// The value that was found. `None` if it could not be read.
     pub from: Option<String>,
+    /// The wanted value.
     pub to: String,
+    /// Whether it has that value now.
     pub outcome: ChangeOutcome,
+    /// Why it is lacking or was refused.
     pub reason: Option<String>,
     /// Whether making it can take the link down.
     pub interrupts_link: bool,

@@ -69,6 +69,7 @@ pub enum JournalAccess {
     Apply(Duration),
 }
 
+/// The values to go back to. While it is open to apply or revert, other processes wait for it.
 pub struct Journal {
     file: JournalFile,
     content: JournalContent,

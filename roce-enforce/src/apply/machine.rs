@@ -18,12 +18,17 @@ use crate::configfs;
 
 /// What `apply` acts on: a [`Root`] and the kernel behind it, or in tests a model of a NIC.
 pub trait HostAccess {
+    /// The tree that holds /sys and /proc.
     fn root(&self) -> &Root;
+    /// Fails with `NotFound` or `Unsupported` if the host has no such setting.
     fn get(&self, setting: &Setting) -> io::Result<SettingValue>;
+    /// Writes it. A driver may still ignore that, so the caller reads it back.
     fn set(&self, setting: &Setting, value: &SettingValue) -> io::Result<()>;
+    /// The queue pairs of an RDMA device, which would suffer if its link went down.
     fn queue_pairs(&self, device: &str) -> io::Result<Vec<Listed>>;
     /// The interfaces that the default routes leave by.
     fn default_routes(&self) -> io::Result<Vec<String>>;
+    /// Waits between two looks at a link that is coming back.
     fn sleep(&self, time: Duration);
 }
 

@@ -23,6 +23,7 @@ pub use work::Work;
 /// Something on the host that can be read and written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[expect(missing_docs, reason = "the fields are a file's path and the names of devices")]
 pub enum Setting {
     /// A file in /sys or /proc/sys.
     File { path: String },
@@ -43,6 +44,7 @@ pub enum Setting {
 }
 
 impl Setting {
+    /// What messages call it: a file's path, or the like of "ens1 PFC priorities".
     pub fn name(&self) -> String {
         match self {
             Self::File { path } | Self::CmDefault { path, .. } | Self::ForcedClass { path } => {

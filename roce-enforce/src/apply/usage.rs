@@ -14,6 +14,8 @@ use super::{HostAccess, Setting, connections};
 /// The master of every port of Open vSwitch, whichever bridge that is in.
 const OPEN_VSWITCH: &str = "ovs-system";
 
+/// Finds the queue pairs, connections and routes that depend on a port. See
+/// [`super::Work::note_usage`].
 pub struct Usage<'a> {
     machine: &'a dyn HostAccess,
     host: &'a Snapshot,
@@ -27,6 +29,7 @@ pub struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
+    /// The devices that match `exclude` are not asked, and count as in use.
     pub fn new(machine: &'a dyn HostAccess, host: &'a Snapshot, exclude: &'a [String]) -> Self {
         let default_routes = machine.default_routes().ok();
         let connections = connections::by_address(machine.root());

@@ -27,6 +27,7 @@ pub struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
+    /// Reads the present value of each setting of a [`super::plan()`].
     pub fn to_apply(machine: &'a dyn HostAccess, plan: Vec<(Setting, SettingValue)>) -> Self {
         let steps =
             plan.into_iter().map(|(setting, wanted)| SettingStep::new(setting, wanted, None));
@@ -54,6 +55,7 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// Leaves out the ports that [`Self::note_usage`] has found in use.
     pub fn skip_ports_in_use(&mut self) {
         for step in self.steps.iter_mut().filter(|step| step.change.in_use.is_some()) {
             step.change.outcome = ChangeOutcome::Skipped;

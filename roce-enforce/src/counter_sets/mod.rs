@@ -22,7 +22,7 @@ use self::journal::{PortChanges, SetJournal};
 pub use self::port::AUTO_SETS;
 use self::port::PortSets;
 
-/// It is empty after a reboot, as the NICs' sets are.
+/// The usual directory for the journals. A reboot clears it, as it does the NICs' counter sets.
 pub const JOURNALS: &str = "/run/rocemark";
 /// See [`EcnCounting::VERSIONS`].
 const COUNTS_ECN: Linux = Linux(6, 15);
@@ -30,12 +30,14 @@ const COUNTS_ECN: Linux = Linux(6, 15);
 /// Which queue pairs get a counter set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QpSelection {
-    /// On all ports together. `None` is the busiest of each port, while that is marked.
+    /// How many, on all ports together. `None` is the busiest of each port, while that is marked.
     pub most: Option<usize>,
+    /// Only those of this process.
     pub pid: Option<u32>,
 }
 
 impl QpSelection {
+    /// The busiest queue pairs of each port, while that port sees CE marks or CNPs.
     pub const AUTO: Self = Self { most: None, pid: None };
 }
 
@@ -44,15 +46,18 @@ impl QpSelection {
 pub struct SelectionHandle(Arc<Mutex<Option<QpSelection>>>);
 
 impl SelectionHandle {
+    /// The present selection. `None` binds nothing.
     pub fn get(&self) -> Option<QpSelection> {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// It takes effect at the next [`Binder::update`].
     pub fn set(&self, selection: Option<QpSelection>) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = selection;
     }
 }
 
+/// Binds counter sets to queue pairs. Call [`Self::restore`] before dropping it.
 pub struct Binder {
     selection: SelectionHandle,
     ports: BTreeMap<RdmaLink, PortSets>,
@@ -64,6 +69,7 @@ pub struct Binder {
 }
 
 impl Binder {
+    /// `journals` is the directory for its journal, usually [`JOURNALS`]. Nothing is bound yet.
     pub fn new(selection: Option<QpSelection>, journals: Option<PathBuf>) -> Self {
         let handle = SelectionHandle::default();
         handle.set(selection);
@@ -81,6 +87,7 @@ impl Binder {
         self.selection.clone()
     }
 
+    /// See [`undo_abandoned`].
     pub fn undo_abandoned(&self, rdma: &mut Rdma) {
         if let Some(place) = &self.journals {
             undo_abandoned(place, rdma);
@@ -92,6 +99,7 @@ impl Binder {
         self.ports.get(&link).map_or(0, |port| port.manual_sets)
     }
 
+    /// Whether [`Self::restore`] has anything to do.
     pub fn has_changes(&self) -> bool {
         self.journal.is_some() || self.ports.values().any(|port| !port.changes.is_empty())
     }
@@ -253,14 +261,15 @@ impl Binder {
         Ok(())
     }
 
-    /// The journal has already what may have been changed, so a failure only leaves it too wide.
+    /// Each change was journalled before it was made, so after a failure here the journal only lists
+    /// more than it needs to.
     fn record_all(&mut self) {
         if let Err(error) = self.record(None) {
             log::debug!("{error}");
         }
     }
 
-    /// What cannot be undone stays in the journal, for the next process.
+    /// Undoes all its changes. What cannot be undone stays in the journal, for the next process.
     pub fn restore(&mut self, rdma: &mut Rdma) {
         self.ports.retain(|link, port| rdma.link(&port.device, link.port) == Some(*link));
         for (link, port) in &mut self.ports {

@@ -14,7 +14,7 @@ use super::QpSelection;
 use super::changes::SetChanges;
 use super::plan::{self, QpGroup};
 
-/// For `auto`, on each port. A set costs some firmware commands a reading, and a queue pair six
+/// The most sets that `auto` binds on a port. A set costs some firmware commands a reading, and a queue pair six
 /// steering rules. A function has under 256 sets, as the context's field for one has 8 bits.
 pub const AUTO_SETS: usize = 16;
 const AUTO_QUEUE_PAIRS: usize = 64;

@@ -29,7 +29,8 @@ use crate::privilege;
 const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 const OWNER_POLL: Duration = Duration::from_millis(50);
 
-/// Unless it is pinned, it detaches when it is dropped.
+/// The datapath on its interfaces, and the verbs probe if that was asked for. Unless it is pinned,
+/// it detaches when it is dropped.
 pub struct Attachment {
     request: AttachRequest,
     programs: Programs,
@@ -45,11 +46,16 @@ pub struct Attachment {
     unattached: BTreeSet<u32>,
     /// Interfaces or cgroups have changed since the settings were published.
     is_behind: bool,
+    /// Tells other processes that our clsact filters are not left over from a killed one.
     _sign_of_life: Option<UnixDatagram>,
 }
 
 impl Attachment {
-    /// Attaches, or updates pinned state in place. On failure everything is as it was before.
+    /// Attaches, or updates pinned state in place. On failure the previous policy stays in force.
+    ///
+    /// With [`AttachRequest::pins`] and [`AttachRequest::follows`], this process becomes the owner of
+    /// the pinned state. If another one is, a request that would change the state is refused, and
+    /// any other gives a [standby](Self::is_standby).
     pub fn start(request: AttachRequest) -> Result<Self> {
         let links = Hooks::new(0, None)?.links()?;
         interfaces::require_matches(&request.patterns, &links, request.follows)?;
@@ -320,7 +326,7 @@ impl Attachment {
         let _lock = self.lock_as_owner()?;
         let before = self.state.settings()?;
         let asked = AttachRequest { policy, mode, keeps_policy: false, ..self.request.clone() };
-        // What else the request holds was applied when it was new.
+        // The idle timeout was applied at the start, and `attach` may have changed it since.
         let after =
             AttachRequest { idle_timeout: None, ..asked.clone() }.applied_to(Some(&before))?;
         if !asked.may_lock_out
@@ -434,7 +440,8 @@ impl Attachment {
         outcome
     }
 
-    /// Those that went just now keep their cells for one more round, to be reported by name.
+    /// Frees the totals' cells of interfaces that are gone. Those that went in this change keep
+    /// theirs until the next, so that their last packets are still reported under their names.
     fn retire_cells(
         &self,
         before: &DatapathSettings,
@@ -448,15 +455,24 @@ impl Attachment {
         self.state.retire_cells(|index| !is_listed(index) && !is_member(index), &self.grace)
     }
 
-    pub fn state(&self) -> &DatapathMaps {
-        &self.state
+    /// Changes whenever the settings do. It takes no system call.
+    pub fn generation(&self) -> u64 {
+        self.state.generation()
     }
 
+    /// Lets `drop` mode go on for five more seconds, so call it every second or so. A datapath that
+    /// is not pinned stops dropping after that, in case its process was killed. Marking needs no lease.
+    pub fn renew_lease(&self) {
+        self.state.renew_lease();
+    }
+
+    /// A reader of its flows and totals. That stays usable after [`Self::stop`].
     pub fn view(&self) -> Result<DatapathView> {
         DatapathView::new(self.state.clone(), self.request.pins.clone())
     }
 
-    /// It lists no interfaces, so its cost does not depend on those that are not ours.
+    /// Checks that the hooks are still in place. It asks only about our own interfaces, so it is
+    /// cheap on a node that has thousands.
     pub fn inspect(&mut self, settings: &DatapathSettings) -> Inspection {
         let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
         Inspection { rdma: self.rdma.status(settings, &self.state), ..inspection }
@@ -467,6 +483,8 @@ impl Attachment {
         self.programs.program(point)
     }
 
+    /// Forwards the programs' messages to the log each time it is flushed. See
+    /// [`AttachRequest::logs`].
     pub fn take_logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
         self.programs.take_logger()
     }

@@ -43,6 +43,7 @@ fn locate(path: &str, root: &Path) -> Result<(PathBuf, u32)> {
 pub struct CgroupWatch(OwnedFd);
 
 impl CgroupWatch {
+    /// It watches nothing until [`Self::rearm`].
     pub fn new() -> io::Result<Self> {
         Ok(Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?))
     }

@@ -29,7 +29,8 @@ impl FilterHandle {
         Self(if is_pinned { PINNED_TAG } else { TRANSIENT_TAG } | state_id & ID_MASK)
     }
 
-    /// A sign of life that the kernel takes down with the process, however that ends.
+    /// Binds a socket that is named after the handle. The kernel closes it when the process ends, so
+    /// a filter whose name can be bound again has lost its process.
     pub fn announce(self) -> io::Result<UnixDatagram> {
         UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("rocemark-{:x}", self.0))?)
     }

@@ -44,7 +44,8 @@ pub enum Hook {
 }
 
 impl Hook {
-    pub fn points(self) -> [HookPoint; 2] {
+    /// The ingress point and the egress point.
+    pub(crate) fn points(self) -> [HookPoint; 2] {
         [if self == Self::Xdp { HookPoint::Xdp } else { HookPoint::Ingress }, HookPoint::Egress]
     }
 }
@@ -56,32 +57,41 @@ pub enum TcAttach {
     /// tcx where the kernel has it, and otherwise clsact
     #[default]
     Auto,
+    /// A BPF link, which needs Linux 6.6
     Tcx,
+    /// A classic tc filter
     Clsact,
 }
 
+/// Where on an interface a program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HookPoint {
+    /// On ingress, in the driver.
     Xdp,
+    /// On ingress, in tc.
     Ingress,
+    /// On egress, in tc.
     Egress,
 }
 
 impl HookPoint {
+    /// Every point.
     pub const ALL: [Self; 3] = [Self::Xdp, Self::Ingress, Self::Egress];
 
-    pub fn tc(direction: Direction) -> Self {
+    pub(crate) fn tc(direction: Direction) -> Self {
         if direction == Direction::Egress { Self::Egress } else { Self::Ingress }
     }
 
+    /// The direction of the packets that pass there.
     pub fn direction(self) -> Direction {
         if self == Self::Egress { Direction::Egress } else { Direction::Ingress }
     }
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         if self == Self::Xdp { "xdp" } else { self.direction().name() }
     }
 
+    /// The name of our program for it, as `bpftool` shows it.
     pub fn program_name(self) -> &'static str {
         match self {
             Self::Xdp => "rocemark_xdp",

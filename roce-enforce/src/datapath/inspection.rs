@@ -9,20 +9,27 @@ use super::hooks::Hooks;
 use super::rdma::RdmaStatus;
 use super::{DatapathSettings, cgroups, own_namespace};
 
+/// What was found in the kernel, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inspection {
+    /// Two for each interface: ingress and egress.
     pub hooks: Vec<HookStatus>,
     /// Why some hooks could not be inspected.
     pub obstacle: Option<String>,
+    /// The rules that cannot match at present.
     pub idle_rules: Vec<IdleRule>,
     /// `None` unless the verbs probe is asked for.
     pub rdma: Option<RdmaStatus>,
 }
 
+/// Whether one of our programs is on an interface.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HookStatus {
+    /// Its present name, with a note if it has moved to another namespace.
     pub interface: String,
+    /// "ingress" or "egress".
     pub direction: &'static str,
+    /// The program's name, as `bpftool` shows it.
     pub program: &'static str,
     /// "xdp", "tcx" or "clsact".
     pub hook: Option<&'static str>,
@@ -33,7 +40,9 @@ pub struct HookStatus {
 /// A rule that matches nothing, because the cgroup that the kernel knows it by is gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct IdleRule {
+    /// The rule's name.
     pub rule: String,
+    /// The cgroup's path, as the rule gives it.
     pub cgroup: String,
     /// Whether a new cgroup has that path now; `None` if the tree is out of view.
     pub remade: Option<bool>,

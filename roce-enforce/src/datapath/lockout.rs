@@ -11,11 +11,13 @@ use super::{AttachRequest, DatapathSettings};
 const SSH: RangeInclusive<u16> = 22..=22;
 /// Where clients take their ports: Linux from here on, and Windows and macOS from 49152.
 const EPHEMERAL: RangeInclusive<u16> = 32_768..=u16::MAX;
-/// A rule for fewer of those is for a service, and would meet one login in hundreds.
+/// A rule with fewer ephemeral ports than this is meant for one service. It would hit only one SSH
+/// login in hundreds.
 const MANY_PORTS: usize = 100;
 
 impl AttachRequest {
-    /// See [`brought_by`].
+    /// A warning, if this request would drop SSH that passes now. [`super::Attachment::start`] does
+    /// not check this.
     pub fn lockout(&self) -> Option<String> {
         let before = self.pins.as_ref().and_then(|pins| pins.settings().ok()?);
         brought_by(before.as_ref(), &self.applied_to(before.as_ref()).ok()?)

@@ -5,10 +5,13 @@ use std::sync::atomic::{Ordering, fence};
 use roce_common::key::FlowKey;
 use roce_common::{cm, verbs};
 
+/// An entry of a log that the BPF programs write.
 pub trait Logged {
+    /// What it says.
     type Content;
     /// One more than its position in the log, or zero while it is being written.
     fn serial(&self) -> u64;
+    /// A copy, which is whole only if the serial is the same before and after.
     fn content(&self) -> Self::Content;
 }
 
@@ -36,11 +39,13 @@ impl Logged for verbs::maps::LogEntry {
     }
 }
 
+/// One reader's position in such a log. Reading changes nothing, so there can be many.
 #[derive(Default)]
 pub struct LogReader {
     /// The position to go on from.
     next: u64,
-    /// How far the log reached at the last reading. Entries before that have had their time.
+    /// How far the log reached at the last reading. An entry before that which is still
+    /// unfinished is given up on.
     logged_before: u64,
 }
 

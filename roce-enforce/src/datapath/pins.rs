@@ -23,6 +23,7 @@ use super::state::ControlMap;
 use super::{DatapathSettings, HookPoint, rdma, sys};
 use crate::lock_holder::holder;
 
+/// Where `rocemark attach` pins, unless it is told otherwise.
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
 const BPF_FS_MAGIC: i64 = 0xcafe_4a11;
 /// bpffs has no plain files, but a directory can be locked.
@@ -31,6 +32,7 @@ const OWNER_LOCK: &str = "rocemark_owner";
 const HOOK_PREFIX: &str = "rocemark_hook_";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
+/// A directory on a BPF file system, in which a datapath outlives its process.
 #[derive(Clone, Debug)]
 pub struct PinDir(PathBuf);
 
@@ -39,10 +41,12 @@ pub struct PinDir(PathBuf);
 pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
 
 impl PinDir {
+    /// Only names it. The first attachment makes the directory.
     pub fn new(path: &Path) -> Self {
         Self(path.into())
     }
 
+    /// As it was given.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -120,6 +124,7 @@ impl PinDir {
             .map(Lock)
     }
 
+    /// Whether a datapath is pinned there.
     pub fn has_state(&self) -> Result<bool> {
         let shown = printable_path(&self.0);
         self.0
@@ -173,7 +178,7 @@ impl PinDir {
         Ok(())
     }
 
-    /// For `bpftool` and the curious; the hooks keep the programs alive by themselves.
+    /// Only so that `bpftool` can find it; the hooks keep the programs alive by themselves.
     pub(super) fn pin_program(&self, point: HookPoint, programs: &Programs) -> Result<()> {
         let path = self.0.join(point.program_name());
         remove(&path)?;

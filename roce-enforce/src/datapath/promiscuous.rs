@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
+/// Keeps a mirror's interfaces promiscuous until it is dropped.
 pub struct Promiscuous {
     /// It has no protocol, so it receives nothing; it only holds the memberships.
     socket: OwnedFd,
@@ -15,6 +16,7 @@ pub struct Promiscuous {
 }
 
 impl Promiscuous {
+    /// It needs `CAP_NET_RAW`, and covers no interface yet.
     pub fn new() -> Result<Self> {
         let socket =
             socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None);

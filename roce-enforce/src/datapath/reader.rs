@@ -25,6 +25,7 @@ const CROWDED_TIMEOUT: Duration = Duration::from_millis(100);
 pub enum Idle {
     /// None, so the reading writes nothing.
     Ignored,
+    /// Those that have stood still for the idle timeout, or at all if the table is nearly full.
     AfterTimeout,
     /// All that are seen to stand still.
     AtOnce,

@@ -24,21 +24,26 @@ use super::{DatapathMaps, Hook, HookPoint};
 /// What the datapath was asked to do. It is stored beside the rules, for other processes to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DatapathSettings {
+    /// What is done to packets that differ from the policy.
     pub mode: Mode,
-    pub hook: Hook,
-    pub mirror: bool,
+    pub(crate) hook: Hook,
+    pub(crate) mirror: bool,
     /// XDP discards the mirror's copies. Such state is never pinned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub consumes: bool,
-    pub idle_timeout: Duration,
+    pub(crate) consumes: bool,
+    pub(crate) idle_timeout: Duration,
+    /// The names and patterns of all interfaces that were asked for.
     pub patterns: Vec<String>,
+    /// The interfaces that those matched at the last change.
     pub interfaces: Vec<AttachedInterface>,
     /// The inode of the network namespace in which the interface indexes hold.
     pub namespace: u64,
+    /// The file that the policy came from, if any.
     pub policy_path: Option<PathBuf>,
+    /// The policy as it was written. [`Self::policy`] parses it.
     pub policy_text: String,
     /// The cgroups that the rules name, as far as they exist.
-    pub cgroups: BTreeMap<String, Cgroup>,
+    pub(crate) cgroups: BTreeMap<String, Cgroup>,
     /// Interfaces that a pattern matches, and that `detach` has taken out.
     #[serde(default)]
     pub excluded: Vec<String>,
@@ -56,13 +61,16 @@ pub struct DatapathSettings {
     pub rdma: Option<RdmaSettings>,
 }
 
+/// An interface that the datapath is on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttachedInterface {
+    /// The kernel's index for it.
     pub index: u32,
+    /// Its name when the settings were made.
     pub name: String,
-    pub is_raw_ip: bool,
+    pub(crate) is_raw_ip: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stacking: Option<Stacking>,
+    pub(crate) stacking: Option<Stacking>,
 }
 
 impl AttachedInterface {
@@ -95,6 +103,7 @@ impl DatapathSettings {
         }
     }
 
+    /// The policy in force.
     pub fn policy(&self) -> Result<Policy> {
         let policy = Policy::parse(&self.policy_text, "the policy in force")?;
         Ok(Policy { path: self.policy_path.clone(), ..policy })

@@ -1,7 +1,8 @@
-//! Interfaces that lie on one another: which of them judges and counts the packets that they share.
+//! Decides which of two stacked interfaces, such as a VLAN and its port, judges and counts a packet
+//! that crosses both.
 //!
-//! All keep their hooks, and one defers to the other. So who counts changes in the one step in which
-//! settings are published.
+//! Both keep their hooks, and a flag in the settings makes one of them pass such packets on. So the
+//! choice can change in one step, when new settings are published.
 
 use roce_common::verdict::RuleMask;
 use roce_linux::netlink::link::LinkInfo;
@@ -19,7 +20,7 @@ pub enum UpperTag {
     All,
     Vlan(u16),
     Mac([u8; 6]),
-    /// They are not, as with an ipvlan.
+    /// They cannot be told apart, as with an ipvlan.
     None,
 }
 

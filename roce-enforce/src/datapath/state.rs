@@ -63,10 +63,6 @@ impl DatapathMaps {
         Ok(state)
     }
 
-    pub fn format_version(&self) -> u32 {
-        self.control().version.get()
-    }
-
     /// Opens pinned maps of the current format.
     pub(super) fn open(directory: &Path) -> Result<Self> {
         let shown = printable_path(directory);
@@ -120,7 +116,7 @@ impl DatapathMaps {
         &self.control
     }
 
-    /// Must be called every second or so. It is what lets a killed process stop dropping.
+    /// See [`super::Attachment::renew_lease`].
     pub fn renew_lease(&self) {
         if !self.is_pinned {
             self.control().lease_ns.set((super::monotonic_time() + LEASE).as_nanos() as u64);

@@ -13,7 +13,8 @@ use roce_model::policy::Dscp;
 use super::DatapathMaps;
 use super::sys::GracePeriod;
 
-/// A fold takes microseconds. One that lasts longer than this many tries has lost its process.
+/// Retiring cells takes microseconds. If it is still under way after this many tries, the process
+/// that began it was killed.
 const READ_ATTEMPTS: usize = 100;
 
 impl DatapathMaps {

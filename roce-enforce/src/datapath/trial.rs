@@ -57,6 +57,7 @@ impl Trial {
         trial.deadline = deadline;
     }
 
+    /// Until it is due to be undone. Zero if it is overdue.
     pub fn time_left(&self) -> Duration {
         self.deadline.saturating_sub(monotonic_time())
     }

@@ -11,11 +11,12 @@ use roce_model::text::printable_path;
 
 use super::hooks::Hooks;
 use super::pins::Lock;
-use super::rdma::{RdmaStatus, VerbsCounts, VerbsProbe};
+use super::rdma::{RdmaMaps, RdmaStatus, VerbsCounts, VerbsProbe};
 use super::reader::{FlowReader, Idle};
 use super::sys::GracePeriod;
 use super::{DatapathMaps, DatapathSettings, Inspection, PinDir};
 
+/// Reads a datapath's flows, totals and settings. Any number of views can, in any processes.
 pub struct DatapathView {
     state: Arc<DatapathMaps>,
     reader: FlowReader,
@@ -39,6 +40,7 @@ impl DatapathView {
         })
     }
 
+    /// Opens what is pinned there.
     pub fn open(pins: PinDir) -> Result<Self> {
         ensure!(
             pins.has_state()?,
@@ -49,10 +51,32 @@ impl DatapathView {
         Self::new(Arc::new(DatapathMaps::open(pins.path())?), Some(pins))
     }
 
-    pub fn state(&self) -> &DatapathMaps {
-        &self.state
+    /// The version of the maps' layout.
+    pub fn format_version(&self) -> u32 {
+        self.state.control().version.get()
     }
 
+    /// How many flows the table has room for.
+    pub fn capacity(&self) -> u32 {
+        self.state.capacity()
+    }
+
+    /// How many it holds, idle ones included.
+    pub fn slots_in_use(&self) -> u32 {
+        self.state.slots_in_use()
+    }
+
+    /// See [`super::Attachment::renew_lease`].
+    pub fn renew_lease(&self) {
+        self.state.renew_lease();
+    }
+
+    /// The verbs probe's maps. It fails unless the probe has been asked for.
+    pub fn rdma_maps(&self) -> Result<&Arc<RdmaMaps>> {
+        self.state.rdma()
+    }
+
+    /// As of the last [`Self::read`] or [`Self::follow_settings`].
     pub fn settings(&self) -> &DatapathSettings {
         self.reader.settings()
     }
@@ -63,10 +87,12 @@ impl DatapathView {
         Some(self.state.rdma().ok()?.counts())
     }
 
+    /// Where the datapath is pinned, if it is.
     pub fn pins(&self) -> Option<&PinDir> {
         self.pins.as_ref()
     }
 
+    /// Whether the datapath outlives this process, and so may have counted before it.
     pub fn is_pinned(&self) -> bool {
         self.pins.is_some()
     }
@@ -81,8 +107,9 @@ impl DatapathView {
         self.reader.follow_settings(flows)
     }
 
-    /// Brings `flows` up to date. It also notes the flows that are `idle`, unless another process
-    /// has that job; this one then keeps it, so that it misses no count.
+    /// Adds to `flows` what was counted since the last call, and notes which flows are `idle`.
+    ///
+    /// Only one process frees idle flows. The first that asks keeps that job, so it misses no count.
     pub fn read(&mut self, flows: &mut LiveFlows, idle: Idle) -> Result<()> {
         if idle != Idle::Ignored && self.reclaim_lock.is_none() && self.is_current() {
             self.reclaim_lock = self.pins.as_ref().and_then(PinDir::try_lock_reclaim);
@@ -113,6 +140,7 @@ impl DatapathView {
         self.reader.free_finished();
     }
 
+    /// All packets since the maps were made, also those for which the table had no room.
     pub fn totals(&self) -> Totals {
         self.reader.totals()
     }

@@ -15,7 +15,7 @@ use roce_model::job::{CLASS_VARIABLES, TOS_VARIABLE, numbers};
 use roce_model::policy::{Dscp, Policy, Tos};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
-/// The bytes that it leaves alone.
+/// Lists the ToS bytes that the preloaded library leaves alone.
 const KEPT_VARIABLE: &str = "ROCEMARK_KEPT_TOS";
 /// The class of NCCL's clear-to-send messages and ACKs. NCCL lets it follow `NCCL_IB_TC`, but
 /// NVIDIA's net plugin defaults to 0 (nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c).
@@ -24,6 +24,7 @@ const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 /// libfabric's `FI_TC_` classes.
 #[derive(Clone, Copy, Debug, VariantArray, EnumMessage, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
+#[expect(missing_docs, reason = "libfabric documents them, and a comment would show in --help")]
 pub enum FabricClass {
     BestEffort,
     LowLatency,
@@ -33,6 +34,7 @@ pub enum FabricClass {
     NetworkCtrl,
 }
 
+/// How a [`FabricClass`] becomes a ToS byte.
 #[derive(Clone, Copy, Debug, Default, VariantArray, EnumMessage, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum FabricMap {
@@ -44,6 +46,7 @@ pub enum FabricMap {
 }
 
 impl FabricClass {
+    /// The byte for this class.
     pub fn tos(self, map: FabricMap) -> Tos {
         let (dscp, legacy) = match self {
             Self::BestEffort => (0, 0),
@@ -62,11 +65,11 @@ impl FabricClass {
 
 /// The classes that a job starts with.
 pub struct Classes {
-    /// That of all which has none of its own.
+    /// The class of all traffic for which no variable sets another.
     pub job: Tos,
-    /// By variable: those that the user set, and that stay.
+    /// The variables that the user set, and whose classes stay.
     pub kept: BTreeMap<String, Tos>,
-    /// The same for those that the policy does not allow.
+    /// The variables whose classes the policy does not allow, and which get `job` instead.
     pub overridden: BTreeMap<String, Tos>,
     sets_control: bool,
 }
@@ -106,7 +109,8 @@ impl Classes {
                 classes.overridden.insert(variable, tos);
                 continue;
             }
-            // The first of them leads. In the policy's own class, it still gets the ECN bit.
+            // The first such variable sets the whole job's class.
+            // In the policy's own class, it still gets the ECN bit.
             let tos = if tos.dscp() == roce.dscp { roce.tos() } else { tos };
             if classes.kept.is_empty() {
                 classes.job = tos;

@@ -22,14 +22,19 @@ pub struct Entries {
 
 impl Entries {
     /// Takes the interval that `pipeline` has just ended, and the episodes that it brought.
-    pub fn next(&mut self, pipeline: &Pipeline, news: &[Episode], turn: Turn) -> Option<Entry> {
+    pub fn next(
+        &mut self,
+        pipeline: &Pipeline,
+        changed_episodes: &[Episode],
+        turn: Turn,
+    ) -> Option<Entry> {
         let end: Moment = pipeline.ledger.closed()?;
         self.note_ports(&pipeline.ledger.ports);
         let seconds = pipeline.ledger.interval_length().unwrap_or_default().as_secs_f64();
         for flow in pipeline.most_troubled() {
             self.add(Counted::of_flow(flow, seconds));
         }
-        self.ended.extend(news.iter().filter(|episode| episode.end.is_some()).cloned());
+        self.ended.extend(changed_episodes.iter().filter(|episode| episode.end.is_some()).cloned());
         let is_too_soon =
             self.last_entry.is_some_and(|last| (end.monotonic - last).as_secs_f64() < SHORTEST);
         if is_too_soon && turn != Turn::Last {

@@ -29,7 +29,7 @@ const ROUND: Duration = Duration::from_secs(1);
 /// What the keeper tells the main loop.
 pub enum KeeperEvent {
     Inspected(Inspection),
-    /// Only where there is no datapath, whose settings would hold it.
+    /// A new policy, if nothing is attached. Otherwise the main loop finds it in the settings.
     Reloaded(Box<Policy>),
     /// `rocemark detach` has removed the pinned state.
     Removed,
@@ -190,7 +190,7 @@ impl KeeperThread {
     /// Takes up the settings in force, and tells whether they have changed.
     fn refresh(&mut self) -> Result<bool> {
         let Some(attachment) = &self.upkeep.attachment else { return Ok(false) };
-        let generation = attachment.state().generation();
+        let generation = attachment.generation();
         if generation == self.generation {
             return Ok(false);
         }
@@ -246,7 +246,8 @@ impl KeeperThread {
         let inspection = attachment.inspect(&self.settings);
         self.known_detached.retain(|hook| inspection.hooks.contains(hook));
         for hook in &inspection.hooks {
-            // `detach -i` removes a hook a moment before it says so, so it takes two looks.
+            // `detach -i` removes a hook just before it updates the settings, so a hook counts as
+            // lost only if two inspections miss it.
             let is_lost = hook.attached == Some(false) && self.inspection.hooks.contains(hook);
             if is_lost && !self.known_detached.contains(hook) {
                 self.known_detached.push(hook.clone());
@@ -263,11 +264,11 @@ impl KeeperThread {
             log::warn!("some hooks cannot be inspected: {obstacle}");
         }
         // A count that grows is for the metrics, and not for the log.
-        let standing = |inspection: &Inspection| {
+        let without_count = |inspection: &Inspection| {
             Some(RdmaStatus { skipped_calls: 0, ..inspection.rdma.clone()? })
         };
-        if let Some(rdma) = standing(&inspection)
-            && standing(&self.inspection).as_ref() != Some(&rdma)
+        if let Some(rdma) = without_count(&inspection)
+            && without_count(&self.inspection).as_ref() != Some(&rdma)
         {
             log_rdma(&rdma);
         }

@@ -122,22 +122,22 @@ impl Session {
             log::warn!("{why}");
         }
         self.last_failure = failure;
-        let news = self.pipeline.take_news();
-        self.record(&news, turn);
-        self.announce_episodes(&news)
+        let changed_episodes = self.pipeline.take_changed_episodes();
+        self.record(&changed_episodes, turn);
+        self.announce_episodes(&changed_episodes)
     }
 
-    fn record(&mut self, news: &[Episode], turn: Turn) {
+    fn record(&mut self, changed_episodes: &[Episode], turn: Turn) {
         if let Some(recorder) = &self.recorder
-            && let Some(entry) = self.entries.next(&self.pipeline, news, turn)
+            && let Some(entry) = self.entries.next(&self.pipeline, changed_episodes, turn)
         {
             recorder.record(entry);
         }
     }
 
     /// The log and the site's program hear of an episode at once, whatever the reader does.
-    fn announce_episodes(&mut self, news: &[Episode]) -> Result<()> {
-        for episode in news {
+    fn announce_episodes(&mut self, changed_episodes: &[Episode]) -> Result<()> {
+        for episode in changed_episodes {
             episode::log(episode);
             let line = self.report.episode(episode)?;
             if let Some(program) = &self.episode_program {
@@ -163,7 +163,7 @@ impl Session {
             kernel_log.flush();
         }
         let Some(bpf) = &mut self.pipeline.sources.bpf else { return };
-        bpf.view.state().renew_lease();
+        bpf.view.renew_lease();
         if self.inspected.elapsed() > INSPECTION_LIFE {
             bpf.inspection.expire("netlink, or another rocemark command, does not answer");
         }
@@ -222,7 +222,7 @@ impl Session {
         Ok(())
     }
 
-    /// Detaches first: the last words may wait for a slow reader, and traffic must not.
+    /// Detaches first: the last records may wait for a slow reader, and traffic must not.
     async fn finish(mut self) -> Result<Vec<Finding>> {
         notify(NotifyState::Stopping);
         self.requests.close();

@@ -114,8 +114,8 @@ impl Attach {
             log::info!("this node has no RoCE port, so what is attached is only updated");
             return Ok(None);
         }
-        // To start writing to jobs takes a word. A mode that is set for interfaces, now or later, is
-        // not one.
+        // Writing to jobs starts only if this command asks for it with --mode. A mode that was
+        // pinned for the interfaces is no such request.
         let holds_back =
             |pinned: &DatapathSettings| pinned.rdma.as_ref().is_none_or(|rdma| rdma.only_observes);
         let asks_to_write = self.attaching.mode.is_some_and(|mode| mode != Mode::Observe);

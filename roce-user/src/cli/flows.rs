@@ -68,7 +68,7 @@ pub fn pipeline_of(
 
 /// The record of `view`'s own verbs probe, or else of the one in the usual place.
 pub fn record_of(view: &DatapathView) -> RecordSource {
-    match (view.pins(), view.state().rdma()) {
+    match (view.pins(), view.rdma_maps()) {
         (Some(pins), _) => RecordSource::Pinned(pins.clone()),
         (None, Ok(maps)) => RecordSource::Own(maps.clone()),
         (None, Err(_)) => RecordSource::default(),

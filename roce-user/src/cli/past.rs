@@ -96,7 +96,7 @@ impl Replay {
     fn advance(&mut self, until: f64) -> Result<Vec<(Entity, Stored)>> {
         while self.history()?.next_end()?.is_some_and(|end| end <= until) {
             self.pipeline.poll(Turn::Look)?;
-            self.pipeline.take_news();
+            self.pipeline.take_changed_episodes();
         }
         Ok(std::mem::take(&mut self.history()?.sums).into_iter().collect())
     }

@@ -76,7 +76,7 @@ impl Sampling {
                 return Ok(());
             }
             pipeline.release_finished();
-            pipeline.take_news();
+            pipeline.take_changed_episodes();
             let left =
                 end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             // A last interval of next to nothing would give wild rates.

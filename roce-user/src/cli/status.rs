@@ -58,7 +58,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let record = StatusRecord {
         pin_dir,
         attached: true,
-        format_version: Some(view.state().format_version()),
+        format_version: Some(view.format_version()),
         mode: Some(settings.mode),
         policy: settings.policy_path.as_deref().map(printable_path),
         dscp: Some(policy.roce.dscp),
@@ -66,8 +66,8 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         patterns: settings.patterns.clone(),
         rdma: RdmaRecord::of(&view, &inspection),
         hooks: inspection.hooks,
-        flows: Some(view.state().slots_in_use()),
-        max_flows: Some(view.state().capacity()),
+        flows: Some(view.slots_in_use()),
+        max_flows: Some(view.capacity()),
         excluded: settings.excluded.clone(),
         idle_rules: inspection.idle_rules,
         reverts_in: settings.trial.as_ref().map(|trial| trial.time_left().as_secs_f64()),
@@ -75,8 +75,8 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     common.print(|out| {
         let name = record.policy.as_deref().unwrap_or("the default");
         let rules = count(policy.rules.len(), "rule");
-        let used = view.state().slots_in_use();
-        let capacity = view.state().capacity();
+        let used = view.slots_in_use();
+        let capacity = view.capacity();
         out.say(&format!("Mode:   {}", settings.mode.name()))?;
         out.say(&format!("Policy: {name} (RoCE is DSCP {}; {rules})", policy.roce.dscp))?;
         out.say(&format!("Table:  {used} of {capacity} flows, pinned in {}", record.pin_dir))?;

@@ -155,7 +155,7 @@ impl Top {
                 }
                 screen.update(pipeline);
                 // The screen shows the episodes as they stand, not their starts and ends.
-                pipeline.take_news();
+                pipeline.take_changed_episodes();
                 pipeline.release_finished();
                 due = Instant::now() + self.interval;
                 is_stale = true;

@@ -27,11 +27,11 @@ impl Bpf {
     }
 
     pub fn slots_in_use(&self) -> u32 {
-        self.view.state().slots_in_use()
+        self.view.slots_in_use()
     }
 
     pub fn capacity(&self) -> u32 {
-        self.view.state().capacity()
+        self.view.capacity()
     }
 }
 

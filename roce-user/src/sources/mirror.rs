@@ -21,7 +21,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The thread reads so many frames before it lets a poll have its turn.
 const BATCH: usize = 256;
-/// A poll reads what the thread has not come to. The socket holds fewer frames than this.
+/// The most frames that a poll reads itself, if the thread is behind. The socket holds fewer.
 const BACKLOG: usize = 1 << 15;
 const RETRY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
@@ -220,7 +220,8 @@ impl Source for Mirror {
     }
 }
 
-/// Where frames were missed, a sender's earlier interval stands, so that no episode ends unseen.
+/// For an interval with missed frames: keeps each sender's worse interval of the last two, so that
+/// missing frames do not end an episode.
 fn worse_of(seen: Vec<Pause>, before: &[Pause]) -> Vec<Pause> {
     let mut worst: BTreeMap<_, Pause> = BTreeMap::new();
     for pause in seen.into_iter().chain(before.iter().cloned()) {

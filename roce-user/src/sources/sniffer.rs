@@ -41,7 +41,7 @@ pub struct Sniffer {
     tcpdump: Option<Tcpdump>,
     stream: Arc<Mutex<Stream>>,
     idle_timeout: Duration,
-    /// Until the first poll, whose counts are in no interval.
+    /// The thread's work. It starts after the first poll, as that one's counts belong to no interval.
     waiting: Option<Box<dyn FnOnce() + Send>>,
     endings: Receiver<CaptureEnd>,
     ending: Option<CaptureEnd>,
@@ -99,7 +99,7 @@ impl Opened {
         let shared = stream.clone();
         let read = move || {
             let ending = read_stream(input, &shared).map_err(|error| format!("{error:#}"));
-            // Either may have lost interest.
+            // Either receiver may have been dropped.
             let _ = tell_source.send(ending.clone());
             let _ = tell_caller.send(ending);
         };

@@ -3,6 +3,7 @@
 mod agreement;
 mod drivers;
 mod exec;
+mod library;
 mod neighbours;
 mod order;
 mod ownership;

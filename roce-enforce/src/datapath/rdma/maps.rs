@@ -23,6 +23,7 @@ use crate::datapath::mapped::Mapped;
 /// second, for its peer's MAC (Linux 6.12, core/addr.c, `rdma_addr_find_l2_eth_by_grh`).
 const LONGEST_CALL: Duration = Duration::from_secs(3);
 
+/// What the verbs probe has counted and recorded, and the ports that it acts on.
 pub struct RdmaMaps {
     board: Mapped<Board>,
     ports: MapData,
@@ -39,34 +40,39 @@ pub enum Power {
     /// No mode has asked for more, so nothing that can write is loaded.
     #[default]
     Watches,
-    /// The program of release 0.1.0, which takes `fill` for `rewrite`.
+    /// Found only in pinned state that has not been upgraded yet. It takes `fill` for `rewrite`.
     RewritesAll,
     /// It only watches, as its loader lacked CAP_SYS_ADMIN.
     NoCapability,
     /// It only watches, as the kernel refused the other.
     Lockdown,
+    /// It can write to a job's request.
     Rewrites,
 }
 
 impl Power {
-    pub fn can_write(self) -> bool {
+    pub(crate) fn can_write(self) -> bool {
         matches!(self, Self::Rewrites | Self::RewritesAll)
     }
 }
 
+/// The requests that the verbs probe has seen since its maps were made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VerbsCounts {
     accepted: [[u64; Outcome::ALL.len()]; Subject::ALL.len()],
+    /// Requests whose page was not in memory. They are left as they are.
     pub unreadable: u64,
     /// Requests with a path whose end was missed.
     pub unfinished: u64,
 }
 
 impl VerbsCounts {
+    /// The requests of one kind that the kernel accepted, with this outcome.
     pub fn get(&self, subject: Subject, outcome: Outcome) -> u64 {
         self.accepted[subject as usize][outcome as usize]
     }
 
+    /// The same for all kinds.
     pub fn with(&self, outcome: Outcome) -> u64 {
         Subject::ALL.iter().map(|&subject| self.get(subject, outcome)).sum()
     }
@@ -96,10 +102,12 @@ impl RdmaMaps {
         })
     }
 
+    /// Fails unless a verbs probe has been pinned in `directory`.
     pub fn pinned_in(directory: &Path) -> Result<Self> {
         Self::from_maps(|name| Ok(MapData::from_pin(directory.join(name))?))
     }
 
+    /// The memory that is shared with the programs, with their log of queue pairs.
     pub fn board(&self) -> &Board {
         &self.board[0]
     }
@@ -109,10 +117,12 @@ impl RdmaMaps {
         Some(self.board().module.get()).filter(|module| *module != 0)
     }
 
+    /// What the loaded programs can do, whatever the mode.
     pub fn power(&self) -> Power {
         Power::from_repr(self.board().power.get()).unwrap_or_default()
     }
 
+    /// The counts as they are now.
     pub fn counts(&self) -> VerbsCounts {
         let board = self.board();
         VerbsCounts {
@@ -133,7 +143,7 @@ impl RdmaMaps {
         Ok(late.map(|(thread, _)| thread).collect::<HashSet<u64>>().len() as u64)
     }
 
-    /// An entry that goes meanwhile can make others come twice.
+    /// The recorded queue pairs. Some can be listed twice, if one is destroyed during the listing.
     pub fn records(&self) -> Result<Vec<Record>> {
         let records: HashMap<_, TwoWords, _> = Map::LruHashMap(copy(&self.records)?).try_into()?;
         let most = 4 * roce_common::verbs::maps::MAX_RECORDS as usize;
@@ -141,7 +151,7 @@ impl RdmaMaps {
     }
 
     /// No program may be reading this bank.
-    pub fn write_ports(
+    pub(crate) fn write_ports(
         &self,
         bank: usize,
         settings: &RdmaSettings,
@@ -173,7 +183,7 @@ impl RdmaMaps {
     }
 
     /// Makes the kprobes idle at once. Removing them takes the kernel a while.
-    pub fn disarm(&self) -> Result<()> {
+    pub(crate) fn disarm(&self) -> Result<()> {
         let mut steps = self.steps()?;
         for step in Step::ALL {
             // It fails for a step that is not set.

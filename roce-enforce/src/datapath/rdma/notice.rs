@@ -21,16 +21,18 @@ use crate::datapath::{DatapathMaps, DatapathSettings};
 const DIRECTORY: &str = "/run/rocemark";
 const PREFIX: &str = "classes-";
 
+/// What one attached verbs probe does to classes, in a file that every user can read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClassNotice {
     mode: Mode,
+    /// The class that RoCE gets where no rule gives another.
     pub dscp: Dscp,
     /// The other classes that a queue pair keeps.
     kept: Vec<Dscp>,
     rules: Vec<Outline>,
     /// See [`uverbs::module`]. The probe does not outlive it.
     module: Option<u64>,
-    /// Nor this process, unless it is pinned.
+    /// The process with which the probe ends. `None` if it is pinned.
     owner: Option<u32>,
 }
 
@@ -44,7 +46,7 @@ struct Outline {
 }
 
 impl ClassNotice {
-    /// That of a pinned probe which enforces `policy`.
+    /// The notice of a pinned probe which enforces `policy`.
     pub fn new(policy: &Policy, mode: Mode, root: &Root) -> Self {
         let outline = |rule: &Rule| {
             let lists = [&rule.port, &rule.src_port, &rule.dst_port].map(Vec::len);
@@ -62,7 +64,7 @@ impl ClassNotice {
         }
     }
 
-    /// Those of the probes that are attached now.
+    /// The notices of the probes that are attached now.
     pub fn in_force(root: &Root) -> Vec<Self> {
         let read = |name: &String| {
             serde_json::from_slice::<Self>(&root.bytes(&format!("{DIRECTORY}/{name}")).ok()?).ok()
@@ -111,7 +113,7 @@ impl ClassNotice {
         }
     }
 
-    /// `id` is that of the probe's [`DatapathMaps`].
+    /// Publishes it under `id`, which is the id of the probe's control map.
     pub fn write(&self, id: u32, root: &Root) -> Result<()> {
         let directory = root.path(DIRECTORY);
         fs::create_dir_all(&directory)?;

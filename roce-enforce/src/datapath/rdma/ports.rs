@@ -13,28 +13,31 @@ use serde::{Deserialize, Serialize};
 /// build their own from the caller's structure (rdma-core 65, `create_ah` of each provider).
 const OBEY_ADDRESS_HANDLES: [&str; 5] = ["bnxt_en", "i40e", "ice", "idpf", "ionic"];
 
+/// What the verbs probe was asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RdmaSettings {
     /// Patterns of devices to leave alone, besides the policy's.
-    pub excluded: Vec<String>,
-    pub ports: Vec<RdmaPort>,
+    pub(crate) excluded: Vec<String>,
+    pub(crate) ports: Vec<RdmaPort>,
     /// It changes nothing, whatever the mode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_observes: bool,
 }
 
+/// A port of a verbs device, as it was when the settings were made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RdmaPort {
+    /// The name of the device.
     pub device: String,
     /// See [`roce_common::verbs::maps::PortKey`].
-    pub id: u64,
-    pub port: u32,
+    pub(crate) id: u64,
+    pub(crate) port: u32,
     /// `None` if it is not RoCE.
-    pub names: Option<PortNames>,
-    pub obeys_address_handles: bool,
+    pub(crate) names: Option<PortNames>,
+    pub(crate) obeys_address_handles: bool,
     /// See [`Driver::takes_tos_as_dscp_before`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub takes_tos_as_dscp: bool,
+    pub(crate) takes_tos_as_dscp: bool,
 }
 
 impl RdmaSettings {
@@ -48,12 +51,12 @@ impl RdmaSettings {
     }
 
     /// The ports that would be covered, were it not for their driver.
-    pub fn misreading<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a RdmaPort> {
+    pub(crate) fn misreading<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a RdmaPort> {
         let misreading = self.ports.iter().filter(|port| port.misreads_tos(host));
         misreading.filter(|port| self.names_if_chosen(port, host).is_some())
     }
 
-    pub fn excludes(&self, device: &str, host: &Host) -> bool {
+    pub(crate) fn excludes(&self, device: &str, host: &Host) -> bool {
         matches_any(&self.excluded, device) || matches_any(&host.exclude, device)
     }
 
@@ -89,6 +92,7 @@ impl RdmaSettings {
 }
 
 impl RdmaPort {
+    /// Such as "mlx5_0/1".
     pub fn name(&self) -> String {
         format!("{}/{}", self.device, self.port)
     }

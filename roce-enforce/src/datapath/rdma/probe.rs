@@ -37,6 +37,7 @@ pub const MAP_NAMES: [&str; 7] = [
 ];
 /// RHEL 9.2 has the backport, and 9.0 does not.
 const PINS_KPROBES: Linux = Linux(5, 15);
+/// Why there is no verbs probe, for messages.
 pub const NO_MODULE: &str = "the kernel module ib_uverbs is not loaded, so no program can use RDMA";
 
 struct KprobeSite {
@@ -66,7 +67,7 @@ pub struct Kprobes {
     pub skipped_calls: u64,
 }
 
-/// Unless it is pinned, it detaches when it is dropped.
+/// The kprobes on `ib_uverbs`, and their programs. Unless it is pinned, it detaches when dropped.
 pub struct VerbsProbe {
     object: Ebpf,
     maps: Arc<RdmaMaps>,
@@ -106,6 +107,7 @@ impl VerbsProbe {
         Ok(Self { object, maps, pins, own_links: Vec::new() })
     }
 
+    /// Where it records the queue pairs.
     pub fn maps(&self) -> &Arc<RdmaMaps> {
         &self.maps
     }
@@ -119,7 +121,8 @@ impl VerbsProbe {
         self.set_step(Step::Write, "rocemark_parsew")
     }
 
-    /// Once it can write it stays so: the mode may change back with no process there to load it.
+    /// The program that writes stays once it is loaded. A trial that is undone can bring back a mode
+    /// that needs it, and the process that undoes it loads no programs.
     fn set_judge(&mut self, writes: bool, mode: Mode) -> Result<()> {
         let before = self.maps.power();
         let may_stay = before == Power::Rewrites || before.can_write() && mode != Mode::Fill;
@@ -194,7 +197,7 @@ impl VerbsProbe {
         }
     }
 
-    pub fn kprobes_in(pins: &PinDir) -> Kprobes {
+    pub(crate) fn kprobes_in(pins: &PinDir) -> Kprobes {
         let skipped = |hook: &KprobeSite| {
             let program = sys::BpfLink::open(&pins.rdma_hook(hook.name)).ok()?.program().ok()?;
             sys::skipped_runs(program.as_fd()).ok()
@@ -241,7 +244,7 @@ impl Drop for VerbsProbe {
 
 impl PinDir {
     /// Takes the pinned probe off, if there is one. Its maps stay, with their counts.
-    pub fn release_rdma(&self) -> Result<()> {
+    pub(crate) fn release_rdma(&self) -> Result<()> {
         if let Ok(maps) = RdmaMaps::pinned_in(self.path()) {
             maps.disarm()?;
         }

@@ -9,9 +9,11 @@ use super::probe::Kprobes;
 use super::{Power, RdmaMaps, RdmaPort};
 use crate::datapath::DatapathSettings;
 
+/// Whether the kprobes are on `ib_uverbs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProbeState {
+    /// All of them are.
     Attached,
     /// `ib_uverbs` is not loaded.
     NoModule,
@@ -21,15 +23,18 @@ pub enum ProbeState {
     Detached,
 }
 
+/// The verbs probe as it was found, at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RdmaStatus {
+    /// Whether it sees requests.
     pub state: ProbeState,
+    /// Whether it can write to them.
     pub power: Power,
     /// The mode that holds for queue pairs.
     pub mode: Mode,
     /// The mode would have it correct, and it was asked only to observe.
     pub is_held_back: bool,
-    /// See [`Kprobes::skipped_calls`].
+    /// Verbs calls of any kind for which the kernel did not run the kprobes, where it tells.
     pub skipped_calls: u64,
     /// Whether this node has any RDMA device that is not excluded.
     pub has_devices: bool,
@@ -46,7 +51,7 @@ pub struct RdmaStatus {
 
 impl RdmaStatus {
     /// `None` if the settings do not ask for the probe.
-    pub fn of(
+    pub(crate) fn of(
         settings: &DatapathSettings,
         maps: &RdmaMaps,
         kprobes: Kprobes,
@@ -97,6 +102,7 @@ impl RdmaStatus {
         if self.state == ProbeState::Attached { &self.ports } else { &[] }
     }
 
+    /// Whether queue pairs that connect now are corrected.
     pub fn rewrites(&self) -> bool {
         self.state == ProbeState::Attached && self.mode != Mode::Observe && self.power.can_write()
     }

@@ -15,12 +15,12 @@ use roce_model::host::{QpState, QpType};
 
 use super::psns::LARGEST_WINDOW;
 
-/// For one device. Each is a command to its firmware, which jobs wait for too.
+/// The most dumps asked of one device in a pass. Each is a firmware command, which delays the jobs' own.
 const QUESTIONS_AT_ONCE: usize = 256;
 /// Segments of a higher type are about the dump itself (mstflint b9d9e84, resourcetools).
 const LAST_RESOURCE_TYPE: u16 = 0xfeff;
 const RESOURCE_HEADER: usize = 16;
-/// Some thousand round trips of a congested fabric.
+/// A packet that is unacknowledged for this long is stuck: it is thousands of congested round trips.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(100);
 
 /// With another peer or thread, the number is a new connection.

@@ -30,11 +30,11 @@ const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// What the ports are to a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NicRole {
-    /// All that it shows. It waits for them, and says so if there are none.
+    /// The command shows only ports. It waits for them, and says so if there are none.
     Main,
     /// One source among others, which it must not hold up.
     Beside,
-    /// One source of a single answer. It waits for them, as no later look makes up for this one.
+    /// One source among others, in a command that reads only once and so must wait for it.
     Once,
 }
 

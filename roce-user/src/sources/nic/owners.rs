@@ -32,7 +32,7 @@ pub(super) struct OwnerLookup<'a> {
     of_threads: HashMap<u32, Arc<Owner>>,
     domain_threads: HashMap<u32, HashMap<u32, u32>>,
     cgroups: CgroupPaths,
-    /// For a PID, a time at which its process was there or not.
+    /// For each PID, a moment that was asked about, and whether its process was alive then.
     lives: HashMap<u32, (Duration, bool)>,
 }
 

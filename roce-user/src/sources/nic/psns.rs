@@ -98,7 +98,7 @@ impl Psns {
         let moved = |steps: Option<[u32; 2]>| {
             let Some(steps @ [sent, _]) = steps else { return Moved::default() };
             let advance: u32 = steps.into_iter().filter(|step| !has_gone_back(*step)).sum();
-            // Both PSNs come round to just where they were once in 2^24 times.
+            // Unchanged PSNs are taken as idle: the chance of an exact wrap is 1 in 2^24.
             let is_known =
                 steps == [0, 0] || !may_have_wrapped && !steps.into_iter().any(has_gone_back);
             let rate = (is_known && seconds > 0.0).then(|| (f64::from(advance) / seconds).round());

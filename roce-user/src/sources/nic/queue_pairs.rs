@@ -171,7 +171,7 @@ impl Pass<'_> {
                 unnumbered.entry(RecordKey::unnumbered(id, pid, peer_qp)).or_default().push(qp);
             }
         }
-        // Like nodes number their queue pairs alike, so one process often has several such peers.
+        // Similar nodes hand out the same numbers, so several peers of a process often share one.
         for (key, mut alike) in unnumbered {
             if let [only] = &mut alike[..] {
                 self.join_record(key, only);

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use roce_common::verbs::maps::{Record, RecordKey, event};
-use roce_enforce::datapath::log_reader::LogReader;
 use roce_enforce::datapath::rdma::RdmaMaps;
-use roce_enforce::datapath::{DEFAULT_PIN_DIR, PinDir};
+use roce_enforce::datapath::{DEFAULT_PIN_DIR, LogReader, PinDir};
 use roce_linux::clock;
 use roce_model::host::Owner;
 
@@ -31,7 +30,7 @@ pub(super) struct Recorded {
     pub is_destroyed: bool,
     /// When it was last known to be there, on the monotonic clock.
     pub last_alive: Duration,
-    /// From when its process could still be asked.
+    /// Its owner, as it was looked up while the process was alive.
     pub owner: Option<Arc<Owner>>,
 }
 

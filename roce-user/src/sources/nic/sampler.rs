@@ -118,7 +118,7 @@ pub struct Sampler {
     /// Answers in the kernel's place.
     stand_in: Option<Rdma>,
     probe: Option<IbCoreProbe>,
-    /// Stands in for that, and feeds `records`.
+    /// Attached if the probe in `ib_core` cannot be. It feeds `records`.
     verbs_probe: Option<rdma::VerbsProbe>,
     records: Option<RecordReader>,
     binder: Binder,
@@ -228,7 +228,8 @@ impl Sampler {
     pub fn sample_at(&mut self, start: Instant) -> NicSample {
         let began = Instant::now();
         let clock = || start + began.elapsed();
-        // Before the list, so that none is taken for gone that has connected since.
+        // Records are read before the list. A queue pair that is recorded and not listed is taken
+        // for gone, which would be wrong for one that connected in between.
         let has_record = self.scope.queue_pairs && self.refresh_records();
         let are_settings_new = self.follow_devices(has_record);
         if let Some(settings) = self.neighbours.news(&self.settings) {
@@ -325,7 +326,7 @@ impl Sampler {
         }
         let Some(rdma) = rdma else {
             self.listed = None;
-            // With no device there is none.
+            // A node with no RDMA device is known to have no queue pair.
             return (self.root.is_live() && self.devices.is_empty()).then(Vec::new);
         };
         let now = clock();

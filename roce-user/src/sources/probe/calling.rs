@@ -11,7 +11,7 @@ use anyhow::{Error, Result, bail, ensure};
 use super::message::{Card, ProbeMessage, REQUEST_BYTES};
 use super::rail::Rail;
 
-/// For an answer, each time.
+/// How long each try waits for an answer.
 const TIMEOUT: Duration = Duration::from_millis(500);
 const TRIES: u32 = 5;
 /// For a responder that is busy with other probers.
@@ -28,7 +28,7 @@ impl fmt::Display for NothingListens {
     }
 }
 
-/// What was sent to a responder that has ended was not lost on the way.
+/// The responder ended during the session, so missing replies say nothing about the paths.
 #[derive(Debug)]
 pub struct Interrupted;
 

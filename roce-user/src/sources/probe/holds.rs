@@ -6,7 +6,7 @@ use roce_linux::verbs::{CompletionTime, Ticket};
 
 use super::sessions::nanoseconds;
 
-/// Each session leaves its last few behind, so the oldest make room.
+/// A session ends with a few hold times that were never sent. Beyond this many, the oldest go.
 const MOST_UNTOLD: usize = 256;
 
 #[derive(Default)]

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use roce_model::host::{Datagrams, Driver, Port};
 use serde::{Deserialize, Serialize};
 
-/// With the protocol's version.
+/// Every message starts with this. The last byte is the protocol's version.
 const MAGIC: &[u8] = b"RCMK\x01";
 /// Each request over UDP is filled to this size, and no answer is larger than its request.
 pub const REQUEST_BYTES: usize = 1200;
 pub const SMALL_BYTES: usize = 64;
-/// Of one page of the log.
+/// How many probes one page of the responder's log covers.
 pub const PAGE_ENTRIES: usize = 512;
-/// Of one session.
+/// The most probes in one session.
 pub const MAX_PROBES: usize = 1 << 16;
 pub const MAX_ROUTERS: u8 = 8;
 
@@ -32,7 +32,7 @@ pub enum ProbeFate {
     #[default]
     Missing,
     Answered(u8),
-    /// Over the rate limit, or with no way back.
+    /// It was over the rate limit, or there was no route for the reply.
     Unanswered(u8),
 }
 
@@ -84,7 +84,7 @@ pub enum ProbeMessage {
         path: u16,
         hops: Vec<Option<IpAddr>>,
     },
-    /// In place of a welcome: ask again.
+    /// The responder has no room for a session now, and the prober should ask again.
     Busy {
         nonce: u64,
     },

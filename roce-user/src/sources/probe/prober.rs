@@ -23,16 +23,16 @@ const HEADER_BYTES: u32 = 128;
 const LEAST_GAP: Duration = Duration::from_micros(100);
 /// A responder that stalls drops what exceeds its buffers, and that would look like loss.
 const WINDOW: usize = 16;
-/// For a reply, before the window moves on without it.
+/// How long to wait for a reply before sending more probes without it.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// So many windows in a row without a reply, and the responder is asked whether it is still there.
 const SILENT_WINDOWS: u32 = 3;
 /// For a responder that is being restarted as we begin.
 const START_GRACE: Duration = Duration::from_secs(2);
-/// For one that has ended under us. The packaged unit comes back after 5 s.
+/// How long to wait for a responder that ended during a session. The packaged unit restarts in 5 s.
 const RESTART_GRACE: Duration = Duration::from_secs(8);
 const MOST_SESSIONS: u32 = 3;
-/// Of the bad paths of a direction, and of the sound ones. Switches limit their ICMP.
+/// The most bad paths, and the most sound ones, to trace in each direction. Switches limit their ICMP.
 const MOST_TRACED: usize = 12;
 
 /// What is sent on each path.
@@ -128,7 +128,7 @@ struct ProberSession<'a> {
     settled: usize,
     /// How many windows have timed out since the last reply.
     silent_windows: u32,
-    /// How many the replies have crossed.
+    /// The most routers that a reply has crossed.
     routers: u8,
 }
 
@@ -150,7 +150,8 @@ impl<'a> ProberSession<'a> {
                 let first = (self.call.session % u64::from(paths)) as u16;
                 for path in (first..paths).chain(0..first) {
                     self.wait_for_turn(due)?;
-                    // The way back changes, so that a dead path there hides none back.
+                    // Each round pairs the paths anew, so that a dead path to the peer does not
+                    // leave the same return path untested every time.
                     let path_back = (path + round % paths) % paths % ways_back;
                     let path = path % ways_there;
                     let time = Instant::now();
@@ -271,7 +272,7 @@ impl<'a> ProberSession<'a> {
         }
         self.settled = self.settled.max(number + 1);
         self.silent_windows = 0;
-        // Senders start at 64, 128 or 255.
+        // A TTL starts at 64, 128 or 255, depending on the sender.
         let start = [64, 128].into_iter().find(|start| reply.ttl <= *start).unwrap_or(255);
         self.routers = self.routers.max((start - reply.ttl).min(MAX_ROUTERS));
     }
@@ -304,7 +305,7 @@ impl<'a> ProberSession<'a> {
                 probe.fate.get_or_insert(fates.get(at).copied().unwrap_or_default());
             }
         }
-        // Whatever the log has as answered was sent before the log was.
+        // The replies that the log lists were sent before it, so they arrive now or are lost.
         self.collect(Instant::now() + PATIENCE, is_whole).map(drop)
     }
 

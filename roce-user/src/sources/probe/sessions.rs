@@ -10,7 +10,7 @@ use super::message::{Card, MAX_ROUTERS, PAGE_ENTRIES, ProbeFate, ProbeMessage, R
 const MAX_SESSIONS: usize = 256;
 /// So that one host cannot push out the others' sessions.
 const MAX_SESSIONS_OF_PEER: usize = 8;
-/// A second, for all peers together.
+/// The most replies over RoCE, and answers over UDP, that all peers together get in a second.
 const REPLIES: f64 = 20_000.0;
 const ANSWERS: f64 = 500.0;
 

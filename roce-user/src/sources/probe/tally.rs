@@ -49,7 +49,7 @@ impl NicTimes {
 struct RoundTrips {
     by_cpus: Vec<Duration>,
     by_nics: Vec<Duration>,
-    /// What the hosts added to each of the latter.
+    /// How much longer each round trip was by the CPUs' clocks than by the NICs'.
     in_hosts: Vec<Duration>,
 }
 
