@@ -49,23 +49,36 @@ impl<'a> View<'a> {
         let ports = 0..timeline.ports.len();
         let sums: Vec<Sum> =
             ports.map(|port| Sum::of(slices.steps(slice, timeline, port))).collect();
-        let found = sums
-            .iter()
-            .enumerate()
-            .map(|(port, sum)| (port, windows::in_slice(timeline, port, sum, policy)));
-        Self {
+        let mut view = Self {
             timeline,
             topology,
             thresholds: &policy.thresholds,
             transfers,
             known,
-            findings: found.filter(|(_, found)| !found.is_empty()).collect(),
+            findings: BTreeMap::new(),
             origins: RefCell::default(),
             at_hosts: OnceCell::new(),
             priority: policy.roce.priority,
             span: slice.span,
             sums,
+        };
+        for port in view.ports() {
+            let mut found = windows::in_slice(timeline, port, &view.sums[port], policy);
+            found.retain(|finding| !view.is_refuted_by_peer(port, finding));
+            view.findings.extend((!found.is_empty()).then_some((port, found)));
         }
+        view
+    }
+
+    /// Many pause frames are no storm if the link's other end has timed them, and they were short.
+    fn is_refuted_by_peer(&self, port: PortId, finding: &Finding) -> bool {
+        let counts = |frames: Metric| {
+            finding.evidence.as_ref().is_some_and(|it| it.get(frames.at(self.priority)).is_some())
+        };
+        let received = counts(Metric::RxPause).then_some(port);
+        let paused =
+            received.or_else(|| self.timeline.peer(port).filter(|_| counts(Metric::TxPause)));
+        paused.and_then(|port| self.paused(port)).is_some_and(|it| !it.is_storm(self.thresholds))
     }
 
     pub fn finding(&self, port: PortId, kind: &Kind) -> Option<&Finding> {

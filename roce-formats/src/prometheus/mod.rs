@@ -172,12 +172,8 @@ impl Reader<'_> {
     /// Speeds seldom change, and then the latest stand for the whole span.
     fn has_changing_speed(&mut self, exporter: &Exporter) -> Result<bool> {
         let Some((_, selector, _)) = exporter.speed() else { return Ok(false) };
-        let labels = exporter.labels();
-        let changed = self.over_the_span(|range| {
-            let [least, most] = ["min", "max"]
-                .map(|pick| format!("{pick} by ({labels}) ({pick}_over_time({selector}{range}))"));
-            format!("{least} != {most}")
-        })?;
+        let changed =
+            self.over_the_span(|range| format!("stddev_over_time({selector}{range}) > 0"))?;
         Ok(!changed.is_empty())
     }
 

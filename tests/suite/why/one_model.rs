@@ -201,3 +201,23 @@ fn a_history_has_each_links_speed_of_that_time() {
         );
     }
 }
+
+#[test]
+fn pause_frames_are_no_storm_if_the_other_end_has_timed_them() {
+    let dir = Dir::new();
+    dir.write("links.csv", "node,port,peer,peer_port\nleaf0,1,spine0,1\n");
+    for (paused_us, storms) in [("1000", 0), ("", 1), ("900000", 2)] {
+        let (end, zero) = (START + 10, if paused_us.is_empty() { "" } else { "0" });
+        let rows = format!(
+            "{START},leaf0,1,0,0,\n{end},leaf0,1,0,50000,\n{START},spine0,1,0,,{zero}\n{end},spine0,1,0,,{paused_us}\n"
+        );
+        dir.write(
+            "counters.csv",
+            format!("time,node,port,ecn_marked,tx_pause,rx_pause_us\n{rows}"),
+        );
+        let out = rocemark(&format!("why {} --all", dir.path(""))).ok().out;
+        let expected =
+            if storms == 0 { "Nothing found".into() } else { format!("{storms} pause-storm") };
+        assert!(out.contains(&expected) && out.contains("pause-storm") == (storms > 0), "{out}");
+    }
+}
