@@ -70,7 +70,7 @@ pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
         // builds of later stages early. If one cannot start, its own stage says why.
         match stage {
             Stage::Lint if stages.is_empty() => {
-                background.extend(cargo::start_release_build(shell))
+                background.extend(cargo::start_release_build(shell));
             }
             Stage::Stress if stages.is_empty() => background.extend(arm::start_check(shell)),
             _ => {}
