@@ -25,7 +25,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (policy, text) = (Default::default(), String::from_utf8_lossy(bytes));
     let snapshot: Snapshot = serde_json::from_str(&text).unwrap_or_default();
     let mut fleet = roce_audit::fleet::Fleet::new(&policy, Listing::Whole);
-    let _ = fleet.add("input", &snapshot).and_then(|()| fleet.findings());
+    fleet.add("input", &snapshot);
+    fleet.findings();
     if let Ok(job) = Job::new([], Default::default(), &Everywhere(&text)) {
         roce_audit::job::check(&job, &snapshot, &Default::default(), &policy);
     }

@@ -10,8 +10,6 @@ mod identity;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use anyhow::Result;
-use roce_model::allowance::Allowance;
 use roce_model::host::Snapshot;
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::Policy;
@@ -22,14 +20,6 @@ use self::compare::{Latest, against_majority, against_policy, changes};
 use self::facts::Fact;
 use self::identity::{Addresses, histories};
 use crate::kinds;
-
-const MAX_KEPT_BYTES: usize = 256 << 20;
-// Estimates of the memory that each item holds until the comparison ends, not counting its text.
-const NODE_BYTES: usize = 512;
-const FACT_BYTES: usize = 224;
-const FAULT_BYTES: usize = 1024;
-/// A node's number for a fact or fault, and the way back.
-const REFERENCE_BYTES: usize = 12;
 
 /// A finding's kind, subject and message. Only the message tells which class or priority is meant.
 type FaultKey = (&'static Kind, String, String);
@@ -52,7 +42,6 @@ pub struct Fleet<'a> {
     /// The snapshots of each host name.
     nodes: BTreeMap<String, Vec<Node>>,
     findings: Findings,
-    allowance: Allowance,
 }
 
 impl<'a> Fleet<'a> {
@@ -66,16 +55,11 @@ impl<'a> Fleet<'a> {
             fault_numbers: HashMap::new(),
             nodes: BTreeMap::new(),
             findings: Findings::new(listing),
-            allowance: Allowance::new(
-                MAX_KEPT_BYTES,
-                "the snapshots and their differences",
-                "compare fewer at a time, such as one kind of node",
-            ),
         }
     }
 
-    /// `file` stands in for a host name that the snapshot lacks. Fails if the fleet is too large.
-    pub fn add(&mut self, file: &str, snapshot: &Snapshot) -> Result<()> {
+    /// `file` stands in for a host name that the snapshot lacks.
+    pub fn add(&mut self, file: &str, snapshot: &Snapshot) {
         let mut node = Node {
             file: file.into(),
             time: snapshot.time,
@@ -84,11 +68,11 @@ impl<'a> Fleet<'a> {
             faults: Vec::new(),
         };
         for fact in facts::of(snapshot) {
-            node.facts.push(self.number_fact(fact)?);
+            node.facts.push(self.number_fact(fact));
         }
         for finding in super::host::check_node(snapshot, self.policy) {
             if finding.status != Status::Pass {
-                node.faults.push(self.number_fault(finding)?);
+                node.faults.push(self.number_fault(finding));
             }
         }
         node.facts.shrink_to_fit();
@@ -96,39 +80,29 @@ impl<'a> Fleet<'a> {
 
         let host = snapshot.host.as_deref().filter(|host| !host.starts_with("localhost"));
         let host = host.unwrap_or(file);
-        let references = node.facts.len() + node.faults.len();
-        let identity = host.len() + file.len() + node.addresses.bytes();
-        self.allowance.spend(NODE_BYTES + identity + references * REFERENCE_BYTES)?;
         self.nodes.entry(host.into()).or_default().push(node);
-        Ok(())
     }
 
-    fn number_fact(&mut self, fact: Fact) -> Result<u32> {
+    fn number_fact(&mut self, fact: Fact) -> u32 {
         if let Some(number) = self.fact_numbers.get(&fact) {
-            return Ok(*number);
+            return *number;
         }
-        self.allowance.spend(FACT_BYTES + fact.rail.len() + fact.value.len())?;
         let number = self.facts.len() as u32;
         let fact = Rc::new(fact);
         self.facts.push(fact.clone());
         self.fact_numbers.insert(fact, number);
-        Ok(number)
+        number
     }
 
-    fn number_fault(&mut self, fault: Finding) -> Result<u32> {
+    fn number_fault(&mut self, fault: Finding) -> u32 {
         let key = (fault.kind, fault.subject.clone(), fault.message.clone());
         if let Some(number) = self.fault_numbers.get(&key) {
-            return Ok(*number);
+            return *number;
         }
-        let fix = fault.fix.as_ref().map(ToString::to_string);
-        let optional = [&fault.cause, &fix, &fault.found, &fault.origin, &fault.wanted];
-        let texts = optional.into_iter().flatten().chain([&fault.subject, &fault.message]);
-        // The texts count twice, as the key holds copies of some of them.
-        self.allowance.spend(FAULT_BYTES + 2 * texts.map(String::len).sum::<usize>())?;
         let number = self.faults.len() as u32;
         self.faults.push(fault);
         self.fault_numbers.insert(key, number);
-        Ok(number)
+        number
     }
 
     /// Records a file that is no snapshot.
@@ -139,19 +113,19 @@ impl<'a> Fleet<'a> {
         );
     }
 
-    /// Compares the nodes. Fails if they differ in too many ways.
-    pub fn findings(mut self) -> Result<Vec<Finding>> {
+    /// Compares the nodes.
+    pub fn findings(mut self) -> Vec<Finding> {
         // These indexes are no longer needed, so their memory is freed for the comparison.
         self.fact_numbers = HashMap::new();
         self.fault_numbers = HashMap::new();
-        let histories = histories(self.nodes, &mut self.allowance)?;
+        let histories = histories(self.nodes);
 
         let latest = Latest::of(&histories);
         self.findings.extend(against_policy(&self.faults, &latest));
-        self.findings.extend(against_majority(&self.facts, &latest, &mut self.allowance)?);
+        self.findings.extend(against_majority(&self.facts, &latest));
         self.findings.extend(cabling::check(&self.facts, &latest));
-        self.findings.extend(changes(&self.facts, &histories, &mut self.allowance)?);
-        let mut findings = self.findings.finish()?;
+        self.findings.extend(changes(&self.facts, &histories));
+        let mut findings = self.findings.finish();
         let has_no_fault = findings.iter().all(|finding| finding.status == Status::Unknown);
         if has_no_fault && !histories.is_empty() {
             let message =
@@ -160,6 +134,6 @@ impl<'a> Fleet<'a> {
             let finding = Finding::new(kinds::FLEET, Status::Pass, subject, message);
             findings.push(finding.nodes(latest.names()));
         }
-        Ok(findings)
+        findings
     }
 }

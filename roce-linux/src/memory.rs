@@ -39,6 +39,31 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
+/// C's allocator with the same ending, for a C library that would abort when memory runs out.
+pub mod c {
+    use std::ffi::c_void;
+
+    pub use libc::free;
+
+    pub extern "C" fn malloc(size: usize) -> *mut c_void {
+        // SAFETY: it has no conditions. With a size of 0 it could return null without failing.
+        super::granted(unsafe { libc::malloc(size.max(1)) }.cast()).cast()
+    }
+
+    pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+        // SAFETY: as above.
+        super::granted(unsafe { libc::calloc(count.max(1), size.max(1)) }.cast()).cast()
+    }
+
+    /// # Safety
+    ///
+    /// `block` is null, or came from this module and has not been freed.
+    pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+        // SAFETY: the caller's promise is the one that `realloc` asks for.
+        super::granted(unsafe { libc::realloc(block, size.max(1)) }.cast()).cast()
+    }
+}
+
 #[inline]
 fn granted(block: *mut u8) -> *mut u8 {
     if block.is_null() { give_up() } else { block }

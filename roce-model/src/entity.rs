@@ -119,14 +119,6 @@ impl Entity {
         let Owner { pid, comm, job, rank, pod_name, namespace, .. } = owner.clone();
         Self::Job(Box::new(Process { pid, comm, job, rank, pod_name, namespace }))
     }
-
-    /// The text in it that can be long.
-    pub fn text(&self) -> Option<&String> {
-        match self {
-            Self::Node { node: text } | Self::Named { name: text } => Some(text),
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for Entity {

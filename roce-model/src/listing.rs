@@ -2,16 +2,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
-
-use crate::allowance::Allowance;
 use crate::text::some_of;
-use crate::{Entity, Finding, Kind, Status, worst_first};
+use crate::{Finding, Kind, Status, worst_first};
 
 const MOST_OF_A_KIND: usize = 10;
-const MAX_BYTES: usize = 128 << 20;
-/// About what a text takes in memory besides its characters.
-const TEXT_BYTES: usize = 48;
 
 /// How much of a list its reader will be shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,70 +73,37 @@ impl Kinds {
     }
 }
 
-/// Gathers findings within a limit on memory, for the checks whose input can multiply them.
+/// Gathers the findings of a check whose input can multiply them. It keeps only those that will be
+/// shown.
 pub struct Findings {
     listing: Listing,
     kinds: Kinds,
     kept: Vec<Finding>,
-    allowance: Allowance,
-    outcome: Result<()>,
 }
 
 impl Findings {
     pub fn new(listing: Listing) -> Self {
-        let fix = match listing {
-            Listing::Whole => "check fewer at a time, or see the first few with --format table",
-            Listing::Abridged => "check fewer at a time",
-        };
-        Self {
-            listing,
-            kinds: Kinds::default(),
-            kept: Vec::new(),
-            allowance: Allowance::new(MAX_BYTES, "the findings", fix),
-            outcome: Ok(()),
-        }
+        Self { listing, kinds: Kinds::default(), kept: Vec::new() }
     }
 
-    /// Past the limit nothing more is kept, and [`Self::finish`] fails.
     pub fn push(&mut self, finding: Finding) {
-        if self.outcome.is_err() {
-            return;
+        if self.listing == Listing::Whole || self.kinds.admit(&finding, &mut self.kept) {
+            self.kept.push(finding);
         }
-        if self.listing == Listing::Abridged && !self.kinds.admit(&finding, &mut self.kept) {
-            return;
-        }
-        self.outcome = self.allowance.spend(size(&finding));
-        self.kept.push(finding);
     }
 
     pub fn is_empty(&self) -> bool {
         self.kept.is_empty()
     }
 
-    /// From the worst down.
-    pub fn finish(self) -> Result<Vec<Finding>> {
-        self.outcome?;
-        Ok(worst_first(self.kept))
+    /// The worst first.
+    pub fn finish(self) -> Vec<Finding> {
+        worst_first(self.kept)
     }
 }
 
 impl Extend<Finding> for Findings {
     fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
-        for finding in findings {
-            self.push(finding);
-            if self.outcome.is_err() {
-                break;
-            }
-        }
+        findings.into_iter().for_each(|finding| self.push(finding));
     }
-}
-
-fn size(finding: &Finding) -> usize {
-    let Finding { subject, subjects, message, cause, fix, found, origin, wanted, .. } = finding;
-    let fix = &fix.as_ref().map(ToString::to_string);
-    let optional = [cause, fix, found, origin, wanted].into_iter().flatten();
-    let texts = optional.chain([subject, message]).chain(subjects.iter().filter_map(Entity::text));
-    size_of::<Finding>()
-        + size_of_val(&subjects[..])
-        + texts.map(|text| TEXT_BYTES + text.capacity()).sum::<usize>()
 }

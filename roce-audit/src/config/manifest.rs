@@ -9,7 +9,6 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use base64::Engine;
 use regex::Regex;
 use roce_formats::input;
-use roce_model::allowance::Allowance;
 use roce_model::text;
 use serde_json::{Value, json};
 
@@ -19,10 +18,6 @@ use crate::script::saved;
 const MAX_BYTES: usize = 4 << 20;
 /// Of a file inside a manifest, after decompression.
 pub const MAX_EMBEDDED_BYTES: usize = 4 << 20;
-/// Of the documents that are kept, of all files together.
-const MAX_KEPT_BYTES: usize = 128 << 20;
-/// About what a parsed value takes in memory, without its text.
-const VALUE_BYTES: usize = 256;
 /// Of a document of any other kind, only the kind and the name are kept.
 const KINDS: [&str; 5] =
     ["MachineConfig", "MachineConfigPool", "DaemonSet", "ConfigMap", "NicConfigurationTemplate"];
@@ -56,8 +51,8 @@ pub type Unread = (String, Error);
 
 /// The documents in `files`, and the files that cannot be used. Those that were `named` must hold
 /// something, whereas a folder may have a README.
-pub fn load(files: &[PathBuf], named: &HashSet<PathBuf>) -> Result<(Vec<Document>, Vec<Unread>)> {
-    let mut set = DocumentSet::new();
+pub fn load(files: &[PathBuf], named: &HashSet<PathBuf>) -> (Vec<Document>, Vec<Unread>) {
+    let mut set = DocumentSet::default();
     let mut unusable = Vec::new();
     for file in files {
         let name = text::printable_path(file);
@@ -74,36 +69,26 @@ pub fn load(files: &[PathBuf], named: &HashSet<PathBuf>) -> Result<(Vec<Document
             Ok(())
         });
         if let Err(error) = read {
-            // No later file would fit either.
-            if set.allowance.spend(0).is_err() {
-                return Err(error);
-            }
             set.documents.truncate(before);
             unusable.push((name, error));
         }
     }
-    Ok((set.documents, unusable))
+    (set.documents, unusable)
 }
 
 /// The documents in one file's text. `name` stands for it in messages.
 pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
-    let mut set = DocumentSet::new();
+    let mut set = DocumentSet::default();
     set.add_file(text, name)?;
     Ok(set.documents)
 }
 
+#[derive(Default)]
 struct DocumentSet {
     documents: Vec<Document>,
-    allowance: Allowance,
 }
 
 impl DocumentSet {
-    fn new() -> Self {
-        let allowance =
-            Allowance::new(MAX_KEPT_BYTES, "the manifests so far", "check fewer at a time");
-        Self { documents: Vec::new(), allowance }
-    }
-
     fn read(&mut self, file: &Path, name: &str) -> Result<()> {
         let mut bytes = Vec::new();
         input::decompress(input::open(file)?)
@@ -113,7 +98,8 @@ impl DocumentSet {
         ensure!(!text.contains('\0'), "{name} is no text: give YAML, JSON or a script");
         let verbatim = saved::verbatim(&bytes);
         if saved::flaw(&verbatim, name).is_some() {
-            return self.keep(Document { place: name.into(), content: Ok(verbatim.into()) });
+            self.documents.push(Document { place: name.into(), content: Ok(verbatim.into()) });
+            return Ok(());
         }
         self.add_file(&text, name)
     }
@@ -125,7 +111,8 @@ impl DocumentSet {
             // In a script, what was typed at a prompt counts.
             let script: String = text.lines().flat_map(|line| [typed(line), "\n"]).collect();
             let content = Ok(script.trim_start().into());
-            return self.keep(Document { place: name.into(), content });
+            self.documents.push(Document { place: name.into(), content });
+            return Ok(());
         }
         let mut yaml = String::new();
         let mut first_line = 1;
@@ -144,7 +131,10 @@ impl DocumentSet {
     fn add_yaml(&mut self, yaml: &str, name: &str, first_line: usize) -> Result<()> {
         let mut value: Value = match serde_saphyr::from_str_with_options(yaml, options(yaml)) {
             Ok(value) => value,
-            Err(error) => return self.keep(broken(&error, name, first_line)?),
+            Err(error) => {
+                self.documents.push(broken(&error, name, first_line)?);
+                return Ok(());
+            }
         };
         let objects = match value.get_mut("items").and_then(Value::as_array_mut) {
             Some(items) => std::mem::take(items),
@@ -157,20 +147,9 @@ impl DocumentSet {
                 };
                 object = json!({"kind": short(&object["kind"]), "metadata": {"name": short(&object["metadata"]["name"])}});
             }
-            self.keep(Document { place: format!("{name}:{first_line}"), content: Ok(object) })?;
+            self.documents
+                .push(Document { place: format!("{name}:{first_line}"), content: Ok(object) });
         }
-        Ok(())
-    }
-
-    fn keep(&mut self, document: Document) -> Result<()> {
-        let content = match &document.content {
-            Ok(value) => weight(value),
-            Err(why) => VALUE_BYTES + why.len(),
-        };
-        self.allowance
-            .spend(document.place.len() + content)
-            .with_context(|| document.place.clone())?;
-        self.documents.push(document);
         Ok(())
     }
 }
@@ -212,19 +191,6 @@ fn broken(error: &serde_saphyr::Error, name: &str, first_line: usize) -> Result<
         );
     }
     Ok(Document { place, content: Err(why) })
-}
-
-/// About how many bytes of memory `value` takes.
-fn weight(value: &Value) -> usize {
-    let inside = match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(members) => {
-            members.iter().map(|(name, value)| VALUE_BYTES + name.len() + weight(value)).sum()
-        }
-        _ => 0,
-    };
-    VALUE_BYTES + inside
 }
 
 /// Why a file's source cannot be decoded.

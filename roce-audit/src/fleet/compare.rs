@@ -4,8 +4,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use anyhow::Result;
-use roce_model::allowance::Allowance;
 use roce_model::text::{count, natural, some_of};
 use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 
@@ -13,11 +11,6 @@ use super::Node;
 use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
 use super::identity::History;
 use crate::kinds;
-
-/// About what it takes in memory to note a host or a rail on which a change was seen.
-const CHANGE_BYTES: usize = 192;
-/// The same for a minority.
-const MINORITY_BYTES: usize = 256;
 
 /// A link has one of these for each class or priority.
 const OF_A_LANE: [&Kind; 4] =
@@ -135,9 +128,8 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
 pub fn against_majority<'a>(
     facts: &'a [Rc<Fact>],
     latest: &'a Latest<'a>,
-    allowance: &mut Allowance,
-) -> Result<impl Iterator<Item = Finding> + use<'a>> {
-    Ok(minorities(facts, latest, allowance)?.into_iter().map(|(minority, rails)| {
+) -> impl Iterator<Item = Finding> + use<'a> {
+    minorities(facts, latest).into_iter().map(|(minority, rails)| {
         let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
         let others = count(followers, "other node");
         let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
@@ -152,15 +144,14 @@ pub fn against_majority<'a>(
             .nodes(hosts)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)
-    }))
+    })
 }
 
 /// Each minority, and the rails on which it is one.
 fn minorities<'a>(
     facts: &'a [Rc<Fact>],
     latest: &Latest<'_>,
-    allowance: &mut Allowance,
-) -> Result<BTreeMap<Minority<'a>, Vec<&'a str>>> {
+) -> BTreeMap<Minority<'a>, Vec<&'a str>> {
     let hosts = latest.hosts_by_number(facts.len(), |node| &node.facts);
     let mut held: Vec<_> = facts.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()).collect();
     held.retain(|(fact, _)| ![SWITCH, SWITCH_PORT].contains(&fact.setting));
@@ -183,20 +174,18 @@ fn minorities<'a>(
         let usual = camps[0].value;
         let followers = camps[0].hosts.len();
         for camp in camps.into_iter().skip(1) {
-            allowance.spend(MINORITY_BYTES)?;
             let minority = Minority { size: camp.hosts.len(), setting, camp, usual, followers };
             minorities.entry(minority).or_default().push(rail);
         }
     }
-    Ok(minorities)
+    minorities
 }
 
 /// What differs between one snapshot of a node and the next.
 pub fn changes<'a>(
     facts: &'a [Rc<Fact>],
     histories: &'a [History],
-    allowance: &mut Allowance,
-) -> Result<impl Iterator<Item = Finding> + use<'a>> {
+) -> impl Iterator<Item = Finding> + use<'a> {
     let mut groups: BTreeMap<Change<'_>, Places<'_>> = BTreeMap::new();
     let mut known_rails = HashSet::new();
     for History { name: host, snapshots, .. } in histories {
@@ -204,23 +193,21 @@ pub fn changes<'a>(
         for (rail, change) in pairs.flat_map(|pair| differences(facts, &pair[0], &pair[1])) {
             let places = groups.entry(change).or_default();
             if places.hosts.last() != Some(&host.as_str()) {
-                allowance.spend(CHANGE_BYTES)?;
                 places.hosts.push(host);
             }
             if known_rails.insert((change, rail)) {
-                allowance.spend(CHANGE_BYTES)?;
                 places.rails.push(rail);
             }
         }
     }
-    Ok(groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
+    groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
         let message =
             format!("{setting} changed from {old} to {new} between two snapshots of one name");
         Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(new), "the later snapshot", old)
             .fix(undo(setting).then("; if these are different nodes, use `snapshot --name`"))
-    }))
+    })
 }
 
 fn undo(setting: &str) -> Fix {

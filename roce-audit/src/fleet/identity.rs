@@ -3,14 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
 
-use anyhow::Result;
-use roce_model::allowance::Allowance;
 use roce_model::host::Snapshot;
 
 use super::Node;
-
-/// About what it takes in memory to note who holds an address.
-const HOLDER_BYTES: usize = 96;
 
 /// A snapshot's GIDs: sorted, and each once.
 #[derive(PartialEq, Eq)]
@@ -23,10 +18,6 @@ impl Addresses {
         addresses.sort_unstable();
         addresses.dedup();
         Self(addresses.into())
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&*self.0)
     }
 
     fn of_cards(&self) -> impl Iterator<Item = &IpAddr> {
@@ -71,13 +62,10 @@ impl History {
 }
 
 /// Nodes that share a host name go by the names of their files.
-pub fn histories(
-    hosts: BTreeMap<String, Vec<Node>>,
-    allowance: &mut Allowance,
-) -> Result<Vec<History>> {
+pub fn histories(hosts: BTreeMap<String, Vec<Node>>) -> Vec<History> {
     let mut histories = Vec::new();
     for (host, snapshots) in hosts {
-        let groups = linked(snapshots, allowance)?;
+        let groups = linked(snapshots);
         let is_shared = groups.len() > 1;
         for mut snapshots in groups {
             snapshots.sort_by_key(|node| node.time);
@@ -88,7 +76,7 @@ pub fn histories(
             histories.push(History { name, is_one_node: is_one_node(&snapshots), snapshots });
         }
     }
-    Ok(histories)
+    histories
 }
 
 /// Whether each snapshot is known to replace the one before it.
@@ -105,9 +93,9 @@ fn is_one_node(snapshots: &[Node]) -> bool {
 }
 
 /// Groups the snapshots that have an address in common, directly or through others.
-fn linked(snapshots: Vec<Node>, allowance: &mut Allowance) -> Result<Vec<Vec<Node>>> {
+fn linked(snapshots: Vec<Node>) -> Vec<Vec<Node>> {
     if snapshots.len() == 1 {
-        return Ok(vec![snapshots]);
+        return vec![snapshots];
     }
     let (blank, known): (Vec<Node>, Vec<Node>) =
         snapshots.into_iter().partition(|node| node.addresses.0.is_empty());
@@ -115,9 +103,8 @@ fn linked(snapshots: Vec<Node>, allowance: &mut Allowance) -> Result<Vec<Vec<Nod
     let mut holders = HashMap::new();
     for (at, node) in known.iter().enumerate() {
         for &address in &node.addresses.0 {
-            match holders.insert(address, at) {
-                Some(other) => leaders.join(at, other),
-                None => allowance.spend(HOLDER_BYTES)?,
+            if let Some(other) = holders.insert(address, at) {
+                leaders.join(at, other);
             }
         }
     }
@@ -132,7 +119,7 @@ fn linked(snapshots: Vec<Node>, allowance: &mut Allowance) -> Result<Vec<Vec<Nod
         [] => groups.push(blank),
         _ => groups.extend(blank.into_iter().map(|node| vec![node])),
     }
-    Ok(groups)
+    groups
 }
 
 /// Disjoint sets: each member points towards the one that stands for its set.

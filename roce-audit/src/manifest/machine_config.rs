@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-use anyhow::{Result, bail};
-use roce_model::allowance::Allowance;
+use anyhow::{Result, bail, ensure};
 use roce_model::text::printable;
 use roce_model::{Finding, Status};
 use serde_json::Value;
@@ -13,33 +12,30 @@ use super::{FEWER, IGNITION_VERSIONS, Lint, ignition, items, name, require_short
 use crate::config::manifest::{BadSource, MAX_EMBEDDED_BYTES, decode_source, salvage_source};
 use crate::kinds;
 
-/// Of the files inside all manifests. Only one is in memory at a time, so this limits time.
+/// The size of the files inside all manifests. Only one is in memory at a time, so this limits time.
 const MAX_UNPACKED_BYTES: usize = 256 << 20;
-/// Of the paths of those files, which are all kept.
-const MAX_PATH_BYTES: usize = 32 << 20;
 
 pub struct Files<'a, 'p> {
     pub lint: &'a mut Lint<'p>,
     /// For each path, the latest writer of each role, and a hash of what it writes.
     paths: BTreeMap<(String, Option<&'a str>), (&'a str, u64)>,
     hasher: RandomState,
-    path_allowance: Allowance,
-    content_allowance: Allowance,
+    unpacked_bytes: usize,
 }
 
 impl<'a, 'p> Files<'a, 'p> {
     pub fn new(lint: &'a mut Lint<'p>) -> Self {
-        Self {
-            lint,
-            paths: BTreeMap::new(),
-            hasher: RandomState::new(),
-            path_allowance: Allowance::new(MAX_PATH_BYTES, "the paths so far", FEWER),
-            content_allowance: Allowance::new(
-                MAX_UNPACKED_BYTES,
-                "the unpacked files so far",
-                FEWER,
-            ),
-        }
+        Self { lint, paths: BTreeMap::new(), hasher: RandomState::new(), unpacked_bytes: 0 }
+    }
+
+    fn count_unpacked(&mut self, bytes: usize) -> Result<()> {
+        self.unpacked_bytes += bytes;
+        ensure!(
+            self.unpacked_bytes <= MAX_UNPACKED_BYTES,
+            "the unpacked files so far take more than the limit of {} MiB: {FEWER}",
+            MAX_UNPACKED_BYTES >> 20
+        );
+        Ok(())
     }
 
     pub fn config(&mut self, config: &'a Value) -> Result<()> {
@@ -70,7 +66,7 @@ impl<'a, 'p> Files<'a, 'p> {
             self.lint.findings.extend(ignition::of_file(&subject, file));
             let mut content = self.decode(&file["contents"], &subject, path)?;
             for appended in items(&file["append"]) {
-                self.content_allowance.spend(content.len())?;
+                self.count_unpacked(content.len())?;
                 content += &self.decode(appended, &subject, path)?;
             }
             self.file(config, path.into(), &content)?;
@@ -137,7 +133,7 @@ impl<'a, 'p> Files<'a, 'p> {
                 MAX_EMBEDDED_BYTES >> 20
             ),
             Err(BadSource::Damaged(unpacked)) => {
-                self.content_allowance.spend(unpacked)?;
+                self.count_unpacked(unpacked)?;
                 let message = "its compressed content cannot be unpacked, so it was not searched";
                 let finding = Finding::new(kinds::DATA_URL, Status::Unknown, subject, message);
                 self.lint.findings.push(finding.fix("compress it again with gzip"));
@@ -165,8 +161,7 @@ impl<'a, 'p> Files<'a, 'p> {
     }
 
     fn file(&mut self, config: &'a Value, path: String, content: &str) -> Result<()> {
-        self.path_allowance.spend(path.len())?;
-        self.content_allowance.spend(content.len())?;
+        self.count_unpacked(content.len())?;
         let name = name(config);
         let role = role_of(config);
         let hash = self.hasher.hash_one(content);

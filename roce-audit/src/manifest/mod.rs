@@ -116,7 +116,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
     if !lint.findings.is_empty() {
         lint.findings.extend(unjudged.into_iter().map(|(place, object)| not_judged(place, object)));
     }
-    lint.findings.finish()
+    Ok(lint.findings.finish())
 }
 
 /// Adds the files that could not be used. What the set seems to lack may be in them.

@@ -128,7 +128,7 @@ impl Switch {
             finding.fix = finding.fix.map(|fix| fix.fill(PORT, port));
             findings.push(Finding { subject: some_of(&ports, 3), ..finding }.subjects(ports));
         }
-        let mut findings = findings.finish()?;
+        let mut findings = findings.finish();
         if names.is_empty() {
             findings.extend(self.ports_without_qos());
         }

@@ -11,8 +11,8 @@ use roce_enforce::configfs;
 use roce_enforce::datapath::DatapathView;
 use roce_formats::inputs::{self, Depth, Input, TextKind};
 use roce_formats::{mlnx_qos, snapshots};
-use roce_linux::Root;
 use roce_linux::host::{job, owner_of, read_settings};
+use roce_linux::{Root, memory};
 use roce_model::host::QueuePair;
 use roce_model::listing::Listing;
 use roce_model::policy::{Dscp, Policy, Rule};
@@ -23,6 +23,9 @@ use super::arguments::{Excluding, Pinned};
 use super::{Common, snapshot};
 use crate::output::Format;
 use crate::sources::nic::{NicScope, RecordSource, Sampler};
+
+/// With the program itself, this fits in the 512 MiB that the packaged unit and the chart allow.
+const MAX_MEMORY: u64 = 480 << 20;
 
 /// Check a host, job, switch, manifest or fleet against the policy; changes nothing
 #[derive(clap::Subcommand)]
@@ -101,6 +104,7 @@ impl Check {
             }
             Self::Job { pid, pinned } => job(&common.root()?, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
+                limit_memory(&printable_path(&file), "choose ports with --port", listing);
                 if let Some(dscp) = dscp {
                     policy.narrow_to(dscp);
                 }
@@ -108,8 +112,14 @@ impl Check {
                 log::info!("read as {}", switch.dialect());
                 switch.check(&ports, &policy, listing).with_context(|| printable_path(&file))?
             }
-            Self::Manifest { files } => manifests(files, &policy, listing, &mut unusable)?,
-            Self::Fleet { files } => fleet(files, &policy, listing, &mut unusable)?,
+            Self::Manifest { files } => {
+                limit_memory("the manifests", "check fewer at a time", listing);
+                manifests(files, &policy, listing, &mut unusable)?
+            }
+            Self::Fleet { files } => {
+                limit_memory("the snapshots", "compare fewer at a time", listing);
+                fleet(files, &policy, listing, &mut unusable)?
+            }
         };
         if !is_job {
             findings.extend(roce_audit::rules::check(&policy));
@@ -135,6 +145,22 @@ impl Check {
         unusable.refuse()?;
         Ok(common.judged(&findings))
     }
+}
+
+/// Small files can multiply into many findings, and many files add up.
+fn limit_memory(input: &str, remedy: &str, listing: Listing) {
+    let limit = if memory::confine(Some(MAX_MEMORY)) {
+        format!("the limit of {} MiB", MAX_MEMORY >> 20)
+    } else {
+        "this process may".into()
+    };
+    let or_table = match listing {
+        Listing::Whole => ", or see the first few findings with --format table",
+        Listing::Abridged => "",
+    };
+    memory::if_exhausted(format!(
+        "out of memory: checking {input} takes more than {limit}: {remedy}{or_table}"
+    ));
 }
 
 /// The inputs that were named and cannot be used. The rest are still judged.
@@ -243,18 +269,16 @@ fn fleet(
     let mut fleet = Fleet::new(policy, listing);
     for file in &files {
         let name = printable_path(file);
-        let added = match snapshots::load(file) {
+        match snapshots::load(file) {
             Ok(snapshot) => fleet.add(&name, &snapshot),
             Err(error) if files.len() == 1 && !file.exists() => return Err(error),
             Err(error) => {
                 unusable.add(&error);
                 fleet.add_damaged(&name, format!("{error:#}"));
-                Ok(())
             }
-        };
-        added.context(name)?;
+        }
     }
-    fleet.findings()
+    Ok(fleet.findings())
 }
 
 fn manifests(
@@ -265,7 +289,7 @@ fn manifests(
 ) -> Result<Vec<Finding>> {
     let named = paths.iter().cloned().collect();
     let files = unusable.expand(paths);
-    let (documents, unread) = manifest::load(&files, &named)?;
+    let (documents, unread) = manifest::load(&files, &named);
     unread.iter().for_each(|(_, why)| unusable.add(why));
     let mut findings = roce_audit::manifest::check(&documents, policy, listing)?;
     if findings.is_empty() {

@@ -101,13 +101,16 @@ fn a_switch_that_multiplies_past_its_limits_is_refused() {
 }
 
 #[test]
-fn the_names_of_a_switchs_ports_do_not_multiply_past_the_limit() {
+fn the_long_names_of_a_switchs_many_ports_fit() {
     let mut switch: Value =
         serde_json::from_str(&rocemark("render sonic --port Ethernet0").ok().out).unwrap();
     let settings = switch["PORT_QOS_MAP"]["Ethernet0"].take();
     let row = |port: usize| (format!("{port:0900}"), settings.clone());
     switch["PORT_QOS_MAP"] = (0..29_000).map(row).collect();
-    check("switch", switch.to_string()).refused(&["input", "128 MiB"]);
+    let dir = Dir::new();
+    let (input, out) = (dir.write("input", switch.to_string()), dir.path("out"));
+    capped(&format!("rocemark check switch {input} > {out}")).exits(1);
+    assert!(dir.read("out").contains(&format!("{:0900}", 28_999)));
 }
 
 #[test]
@@ -127,7 +130,7 @@ fn the_end_of_a_long_list_still_counts() {
 
 #[test]
 fn text_that_grows_when_it_is_decoded_fits() {
-    // In Windows-1252 this byte is the euro sign, which takes three in UTF-8.
+    // This byte is no UTF-8, and the character that replaces it takes three.
     for (kind, size) in [("switch", 32 * MIB), ("host", 16 * MIB)] {
         let text = [b"\r\n\r{\"version\":\"".to_vec(), vec![0x80; size - 32], b"\"}".to_vec()];
         let ran = check(kind, text.concat());
@@ -194,7 +197,7 @@ fn a_script_of_nothing_but_faults_fits() {
     let manifest = config(&"n".repeat(2000), &[script]);
     let table = check_files_as("table", "manifest", 1, |_| manifest.clone()).exits(1);
     assert_says(&table, "199990 more");
-    check("manifest", manifest).refused(&["128 MiB", "--format table"]);
+    check("manifest", manifest).refused(&["out of memory", "--format table"]);
 
     let script = format!("t={}\n{}", "x".repeat(MIB), "cma_roce_tos -t $t\n".repeat(1000));
     let records = check("manifest", config("a", &[gzip(&script)])).records();
@@ -223,18 +226,28 @@ fn aliases_are_read_but_may_not_multiply() {
 fn manifests_may_not_add_up_without_end() {
     let values =
         format!("kind: MachineConfigPool\nx: [{}]", repeated(24_000, "[[[[[[[[[1]]]]]]]]]"));
-    check_files("manifest", 12, |_| values.clone()).refused(&["input", "128 MiB", "fewer"]);
+    check_files("manifest", 12, |_| values.clone()).refused(&["out of memory", "fewer"]);
     let text =
         format!("kind: MachineConfigPool\na: &a {}\nb: [{}]", "x".repeat(MIB), repeated(12, "*a"));
-    check_files("manifest", 50, |_| text.clone()).refused(&["input", "128 MiB", "fewer"]);
+    check_files("manifest", 50, |_| text.clone()).refused(&["out of memory", "fewer"]);
     check("manifest", format!("[{}]", repeated(2 * MIB - 2, "1"))).refused(&["input", "too large"]);
     check("manifest", "kind: MachineConfig\n---\n".repeat(8193)).refused(&["8192", "fewer"]);
     check("manifest", config(&"n".repeat(5000), &[])).refused(&["4096 bytes"]);
 
-    let unit = json!({"name": "u".repeat(4000), "dropins": vec![json!({"contents": ""}); 9000]});
+    let unit = json!({"name": "u".repeat(4000), "dropins": vec![json!({"contents": ""}); 70_000]});
     let config =
         json!({"kind": "MachineConfig", "spec": {"config": {"systemd": {"units": [unit]}}}});
-    check("manifest", config.to_string()).refused(&["paths", "32 MiB"]);
+    check("manifest", config.to_string()).refused(&["out of memory"]);
+}
+
+#[test]
+fn check_limits_its_own_memory() {
+    let dir = Dir::new();
+    let text =
+        format!("kind: MachineConfigPool\na: &a {}\nb: [{}]", "x".repeat(MIB), repeated(12, "*a"));
+    let file = dir.write("input", text);
+    rocemark(&format!("check manifest {}", [file.as_str(); 50].join(" ")))
+        .refused(&["limit of 480 MiB", "fewer"]);
 }
 
 fn with_ports(ports: &str) -> String {
@@ -298,16 +311,16 @@ fn wide_node(host: usize, time: usize, value: impl Fn(usize) -> String) -> Strin
 fn a_fleet_in_which_everything_differs_is_judged_or_refused() {
     let node = |host| wide_node(host, 0, |rail| format!("{host}-{rail}"));
     assert_says(&check_files_as("table", "fleet", 70, node).ok(), "413990 more like");
-    check_files("fleet", 70, node).refused(&["128 MiB", "--format table"]);
-    check_files("fleet", 100, node).refused(&["256 MiB", "fewer"]);
-    check_files("fleet", 200, node).refused(&["input", "256 MiB", "fewer"]);
+    check_files("fleet", 70, node).refused(&["out of memory", "--format table"]);
+
+    check_files("fleet", 200, node).refused(&["out of memory", "fewer"]);
 
     let history = |time| wide_node(0, time, |rail| format!("{time}-{rail}"));
     assert_says(
         &check_files_as("table", "fleet", 40, history).ok(),
         "snapshots of one name (233990 more like",
     );
-    check_files("fleet", 80, history).refused(&["256 MiB", "fewer"]);
+    check_files("fleet", 80, history).refused(&["out of memory", "fewer"]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
-//! What a stored snapshot may hold. Two bytes of JSON can stand for a port, and every finding
-//! repeats its names, so a limit on the file's size does not limit memory.
+//! Limits on the lists and names in a stored snapshot.
+//!
+//! Two bytes of JSON can stand for a port, and every finding repeats its names, so the file's size
+//! does not limit memory. A limit on the process would, but it ends the whole command, whereas
+//! `check fleet` and `why` must name such a snapshot and go on with the others.
 
 use std::fmt;
 use std::marker::PhantomData;
