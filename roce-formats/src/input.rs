@@ -9,13 +9,8 @@ use roce_model::text::printable_path;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-/// Compressors that are recognised only to name the program that undoes them.
-const OTHER_MAGICS: [(&[u8], &str); 4] = [
-    (b"\xfd7zX", "xzcat"),
-    (b"BZh", "bzcat"),
-    (b"\x04\x22\x4d\x18", "lz4cat"),
-    (b"PK\x03\x04", "unzip -p"),
-];
+/// Other compressed formats, and UTF-16 that is read as UTF-8, have a NUL among their first bytes.
+const SNIFFED_BYTES: usize = 64;
 
 /// zstd's window, as a power of two: its own limit, which `--long` and `--ultra -22` reach.
 const WINDOW_BITS: u32 = 27;
@@ -42,10 +37,6 @@ pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 pub fn decompress_at<'a>(depth: u8, mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     input.by_ref().take(4).read_to_end(&mut magic)?;
-    if let Some((_, tool)) = OTHER_MAGICS.iter().find(|(start, _)| magic.starts_with(start)) {
-        let fix = format!("only gzip and zstd are read: unpack it with {tool} first");
-        return Err(io::Error::new(io::ErrorKind::InvalidData, fix));
-    }
     // pzstd starts with a skippable frame.
     let is_zstd = magic == ZSTD_MAGIC || matches!(magic[..], [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
     let is_gzip = magic.starts_with(&GZIP_MAGIC);
@@ -92,27 +83,23 @@ pub fn read_from(file: impl Read, path: &Path, limit: usize) -> Result<String> {
         "{name} is larger than the limit of {} KiB for this kind of file: is it the right one?",
         limit / 1024
     );
-    Ok(decode(&bytes))
+    let text = decode(&bytes);
+    ensure!(
+        !text.bytes().take(SNIFFED_BYTES).any(|byte| byte == 0),
+        "{name} is not text: unpack it unless it is gzip or zstd, or save it as UTF-8"
+    );
+    Ok(text)
 }
 
-/// UTF-8 or UTF-16, with or without a byte order mark, or else Windows-1252. Lines end in LF.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. Lines end in LF.
 pub fn decode(bytes: &[u8]) -> String {
-    let (text, ..) = encoding_of(bytes, false).decode(bytes);
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() }
 }
 
-/// A byte order mark overrules it. If the text `goes_on`, `bytes` may end within a character.
-pub fn encoding_of(bytes: &[u8], goes_on: bool) -> &'static encoding_rs::Encoding {
-    // A log that is cut, or that two programs write, has some broken characters among sound ones.
-    let has_utf8 = || bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-    match (bytes, str::from_utf8(bytes)) {
-        ([1..=0x7f, 0, ..], _) => encoding_rs::UTF_16LE,
-        ([0, 1..=0x7f, ..], _) => encoding_rs::UTF_16BE,
-        (_, Err(error)) if (!goes_on || error.error_len().is_some()) && !has_utf8() => {
-            encoding_rs::WINDOWS_1252
-        }
-        _ => encoding_rs::UTF_8,
-    }
+/// Decodes the same encodings piece by piece.
+pub fn decoder() -> encoding_rs::Decoder {
+    encoding_rs::UTF_8.new_decoder()
 }
 
 #[cfg(test)]
@@ -130,12 +117,19 @@ mod tests {
         };
         for saved in [
             "\u{feff}a = \"é\"\r\n".into(),
-            b"a = \"\xe9\"\r".to_vec(),
+            "a = \"é\"\r".into(),
             utf16(false, "\u{feff}"),
             utf16(true, "\u{feff}"),
-            utf16(false, ""),
         ] {
             assert_eq!(decode(&saved), "a = \"é\"\n");
+        }
+    }
+
+    #[test]
+    fn what_is_not_text_is_refused_with_the_remedy() {
+        for bytes in [&b"\xfd7zXZ\0\0\x04"[..], b"PK\x03\x04\x14\0", b"a\0=\0", b"\0a\0="] {
+            let error = read_from(bytes, Path::new("file"), 100).unwrap_err().to_string();
+            assert!(error.starts_with("file is not text: unpack it"), "{error}");
         }
     }
 }

@@ -10,7 +10,8 @@ const MARK: char = '\u{feff}';
 pub fn verbatim(bytes: &[u8]) -> String {
     match bytes {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, ..] | [0, ..] => {
-            format!("{MARK}{}", input::decode(bytes))
+            // Without a byte order mark, the ASCII in UTF-16 comes out with NULs in between.
+            format!("{MARK}{}", input::decode(bytes).replace('\0', ""))
         }
         _ => String::from_utf8_lossy(bytes).into(),
     }

@@ -87,8 +87,8 @@ pub fn read(input: impl BufRead, sink: &mut impl Sink) -> Result<End> {
                 bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
             }
             None => bail!(
-                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, or \
-                 convert it with `editcap -F pcapng`"
+                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, \
+                 convert it with `editcap -F pcapng`, or unpack it unless it is gzip or zstd"
             ),
         },
     };

@@ -6,15 +6,13 @@ use super::too_large;
 use crate::input;
 use anyhow::{Result, ensure};
 
-/// The encoding is told from so much of a text's start.
-const SAMPLE_BYTES: u64 = 16 << 20;
 const BLOCK_BYTES: u64 = 1 << 20;
 
 /// Lines end in LF, and every kind of space is a plain one.
 pub fn read(mut file: impl Read, limit: usize) -> Result<String> {
     let mut bytes = Vec::new();
-    file.by_ref().take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
-    let mut decoder = input::encoding_of(&bytes, bytes.len() as u64 == SAMPLE_BYTES).new_decoder();
+    file.by_ref().take(BLOCK_BYTES).read_to_end(&mut bytes)?;
+    let mut decoder = input::decoder();
     let mut text = String::new();
     let mut follows_return = false;
     let mut total = 0;

@@ -197,7 +197,7 @@ fn what_is_not_a_capture_is_named() {
         "tcpdump -w",
     ]);
     rocemark(&format!("read {}", dir.write("empty", ""))).refused(&["empty"]);
-    rocemark(&format!("read {}", dir.write("x.xz", b"\xfd7zXZ\0"))).refused(&["xzcat"]);
+    rocemark(&format!("read {}", dir.write("x.xz", b"\xfd7zXZ\0"))).refused(&["unpack it"]);
     rocemark(&format!("read {}", dir.path("missing"))).refused(&["missing", "No such file"]);
     rocemark(&format!(
         "read {}",

@@ -231,7 +231,12 @@ fn a_script_that_cannot_run_as_it_was_saved_fails() {
     assert!(nameless(&sound.replace("#!/bin/bash\n", "")).exits(1).out.contains("cannot-run"));
     nameless("[Service]\nExecStart=/usr/sbin/cma_roce_tos -d mlx5_0 -t 106\n").ok();
     let wide: Vec<u8> = sound.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    bare(&wide).exits(1).records().assert_finding("cannot-run", "fail", &["UTF-16"]);
+    bare(&wide).refused(&["not text", "UTF-8"]);
+    bare(&[&[0xff, 0xfe], &wide[..]].concat()).exits(1).records().assert_finding(
+        "cannot-run",
+        "fail",
+        &["UTF-16"],
+    );
     // Its commands are still judged.
     let wrong = bare(sound.replace("106", "26").replace('\n', "\r\n").as_bytes());
     assert_eq!(wrong.records().faults(), ["cannot-run", "wrong-tos"]);
