@@ -1,98 +1,19 @@
-//! Turns the policy into configuration for other systems.
+//! Turns the policy into configuration for other systems. Each switch's writer lies beside its
+//! reader, in [`crate::switch`].
 
-mod enterprise_sonic;
-mod eos;
 mod host;
-mod junos;
-mod nvue;
-mod nxos;
 mod openshift;
-mod os10;
 mod policy;
 mod script;
-mod sonic;
 
-pub use enterprise_sonic::enterprise_sonic;
-pub use eos::eos;
-pub use host::{environment, network_manager, sysctl, systemd};
-pub use junos::junos;
-pub use nvue::nvue;
-pub use nxos::nxos;
-pub use openshift::openshift;
-pub use os10::os10;
-pub use policy::Votes;
-use roce_model::host::wanted::share_of_each;
-use roce_model::policy::{Dscp, Policy};
-pub use sonic::{sonic, sonic_warnings};
-
-/// What the objects that are made on a switch are called.
-const NAME: &str = "ROCEMARK";
-/// Where a switch starts to mark, where it marks most, and how much that is. They are a starting
-/// point for 100 to 400 Gb/s.
-const ECN_MIN_KIB: u32 = 256;
-const ECN_MAX_KIB: u32 = 2048;
-const ECN_PERCENT: u32 = 5;
-
-/// What is asked of a switch, beyond the policy.
-pub struct Switch<'a> {
-    pub ports: &'a [String],
-    pub watchdog: bool,
-}
-
-impl Switch<'_> {
-    fn notice(comment: char, dialect: &str) -> String {
-        format!(
-            "{comment} {dialect}. NOT VERIFIED on a switch: compare it with your release's manual first.\n"
-        )
-    }
-
-    fn has_watchdog(&self, policy: &Policy) -> bool {
-        self.watchdog && policy.host.pfc != 0
-    }
-
-    fn for_each_port(&self, commands: impl Fn(&str) -> String) -> String {
-        self.ports.iter().map(|port| commands(port)).collect()
-    }
-}
-
-/// The priorities in a bitmap.
-fn priorities(bitmap: u8) -> impl Iterator<Item = u8> {
-    (0..8).filter(move |priority| bitmap >> priority & 1 != 0)
-}
-
-/// A priority of RoCE's data, and what a switch needs to know of it.
-struct Data {
-    priority: u8,
-    dscps: Vec<Dscp>,
-    /// What the names of its objects end in. The first priority's have no ending.
-    ending: String,
-    /// Of the bandwidth.
-    percent: u8,
-}
-
-impl Data {
-    fn all(policy: &Policy) -> Vec<Self> {
-        let lanes = policy.lanes();
-        let priorities = policy.data_priorities();
-        let of = |&priority: &u8| Self {
-            priority,
-            dscps: lanes
-                .iter()
-                .filter(|lane| lane.priority == priority)
-                .map(|lane| lane.dscp)
-                .collect(),
-            ending: if priority == policy.roce.priority {
-                String::new()
-            } else {
-                format!("-{priority}")
-            },
-            percent: share_of_each(&priorities),
-        };
-        priorities.iter().map(of).collect()
-    }
-
-    /// As "26,24".
-    fn dscp_list(&self) -> String {
-        self.dscps.iter().map(Dscp::to_string).collect::<Vec<_>>().join(",")
-    }
-}
+pub use self::host::{environment, network_manager, sysctl, systemd};
+pub use self::openshift::openshift;
+pub use self::policy::Votes;
+pub use crate::switch::enterprise_sonic::render::enterprise_sonic;
+pub use crate::switch::eos::render::eos;
+pub use crate::switch::junos::render::junos;
+pub use crate::switch::nvue::render::nvue;
+pub use crate::switch::nxos::render::nxos;
+pub use crate::switch::os10::render::os10;
+pub use crate::switch::rendering::Switch;
+pub use crate::switch::sonic::render::{sonic, sonic_warnings};

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use roce_model::host::{Netdev, Port, Snapshot};
 use roce_model::policy::{Dscp, Lane, Policy};
 
-use super::priorities;
 use crate::switch::Switch;
+use crate::switch::rendering::priorities;
 
 /// The settings, in the order of the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

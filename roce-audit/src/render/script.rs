@@ -9,7 +9,7 @@ use roce_model::host::{Driver, Netdev, Stage};
 use roce_model::policy::{Lane, Policy};
 use roce_model::text::printable;
 
-use super::priorities;
+use crate::switch::rendering::priorities;
 
 const TEMPLATE: &str = include_str!("lossless.sh");
 /// Turns ethtool's "RX: on" into "rx on", and passes over "RX negotiated: on".

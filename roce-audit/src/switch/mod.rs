@@ -1,21 +1,22 @@
 //! Follows RoCE and its CNPs through a switch's configuration, in any dialect.
 //!
 //! A reader for each dialect answers the questions of [`chain::Dialect`], and [`judge`] alone
-//! decides what is right.
+//! decides what is right. Each dialect's folder also has its writer, for `rocemark render`.
 
 mod chain;
-mod enterprise_sonic;
-mod eos;
+pub(crate) mod enterprise_sonic;
+pub(crate) mod eos;
 mod foreign;
 mod judge;
-mod junos;
+pub(crate) mod junos;
 mod line;
-mod nvue;
-mod nxos;
-mod os10;
+pub(crate) mod nvue;
+pub(crate) mod nxos;
+pub(crate) mod os10;
 mod recognise;
+pub(crate) mod rendering;
 mod sizes;
-mod sonic;
+pub(crate) mod sonic;
 mod stanzas;
 
 use std::collections::HashMap;
@@ -30,7 +31,6 @@ use roce_model::timeline::PortSettings;
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::chain::PORT;
-pub use self::enterprise_sonic::LOSSLESS as ENTERPRISE_SONIC_LOSSLESS;
 use self::judge::Judged;
 pub use self::recognise::host_name;
 use crate::kinds;

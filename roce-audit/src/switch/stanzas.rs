@@ -8,13 +8,19 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use roce_model::text::natural;
 
-use super::chain::Ports;
+use super::chain::{Link, PORT, Ports};
 use super::line::{Line, Lines, MAX_LINES, MAX_PORTS, port_range, without_prompt};
 
 const MAX_LINES_OF_PORT: usize = 512;
+const PFC_MODE: &str = "priority-flow-control mode";
 /// A port's commands that say whether it is used, and whose settings it takes.
 const BESIDE_QOS: [&str; 4] =
     ["shutdown", "channel-group", "switchport access vlan", "switchport mode"];
+
+/// The commands that mend [`Stanzas::pfc_mode`].
+pub fn turn_pfc_on() -> String {
+    format!("interface {PORT}; {PFC_MODE} on")
+}
 
 /// The words by which a dialect's lines are sorted.
 pub struct Grammar {
@@ -227,6 +233,16 @@ impl Stanzas {
     pub fn lines_of_port(&self, port: &str, base: Option<&str>) -> Lines<'_> {
         let stanzas = base.and_then(|head| self.named(head)).into_iter().chain(self.of_port(port));
         Lines(stanzas.flat_map(|stanza| stanza.lines().0).collect())
+    }
+
+    /// The port's `priority-flow-control mode` line on NX-OS and OS10. It must have one of `modes`.
+    pub fn pfc_mode(&self, port: &str, modes: &[&str]) -> Result<&Line, Link<()>> {
+        let broken = match self.lines_of_port(port, None).set(PFC_MODE) {
+            Some(line) if modes.iter().any(|mode| line.has(mode)) => return Ok(line),
+            Some(line) => Link::broken(line),
+            None => Link::broken(format!("the port has no `{PFC_MODE} on`")),
+        };
+        Err(broken.fix_with(turn_pfc_on()))
     }
 
     pub fn ports(&self) -> Ports<'_> {

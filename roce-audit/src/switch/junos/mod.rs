@@ -1,5 +1,6 @@
 //! Junos on the QFX, as in Juniper's validated designs (Juniper/jvd 005ab34).
 
+pub mod render;
 mod statements;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,7 @@
 //! Cumulus Linux 5. What `nv set qos roce` implies is from the RoCE and QoS pages of
 //! CumulusNetworks/docs.
 
+pub mod render;
 mod settings;
 
 use anyhow::Result;

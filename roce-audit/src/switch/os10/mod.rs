@@ -1,6 +1,8 @@
 //! Dell OS10: microsoft/AzureStack_Network_Switch_Config_Generator 51524fa, and for WRED Dell's
 //! OS10 guide for the MX9116n, page 1245.
 
+pub mod render;
+
 use anyhow::Result;
 
 use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
@@ -153,15 +155,7 @@ impl Dialect for Os10 {
 
     fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
         let port = at.traffic.port;
-        let turn_on = format!("interface {PORT}; priority-flow-control mode on");
-        match self.0.lines_of_port(port, None).set("priority-flow-control mode") {
-            Some(mode) if mode.has("on") => {}
-            Some(mode) => return Ok(Link::broken(mode).fix_with(turn_on)),
-            None => {
-                return Ok(Link::broken("the port has no `priority-flow-control mode on`")
-                    .fix_with(turn_on));
-            }
-        }
+        self.0.pfc_mode(port, &["on"])?;
         let Some((head, lines)) = self.of_class(port, "network-qos", *at.class)? else {
             let link = Link::broken("the port has no `service-policy input type network-qos`");
             return Ok(link.fix_with(format!(

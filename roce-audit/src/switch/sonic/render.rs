@@ -4,7 +4,7 @@ use roce_model::policy::{Dscp, Policy, priority_list};
 use roce_model::text::some_of;
 use serde_json::{Map, Value, json};
 
-use super::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, priorities};
+use crate::switch::rendering::{ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, priorities};
 
 /// Stock SONiC gives these DSCPs the classes and priorities of the same numbers, with PFC and
 /// headroom (sonic-buildimage 086b03b, qos_config.j2 and buffers_config.j2).

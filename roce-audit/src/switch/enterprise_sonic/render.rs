@@ -3,8 +3,10 @@
 use anyhow::{Result, bail};
 use roce_model::policy::{Lane, Policy};
 
-use super::{Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
-use crate::switch::ENTERPRISE_SONIC_LOSSLESS;
+use super::LOSSLESS;
+use crate::switch::rendering::{
+    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+};
 
 /// Where AMD's RoCE guide puts the lossy classes (ROCm/gpu-cluster-networking 1156b4e).
 const LOSSY_GROUP: u8 = 7;
@@ -19,9 +21,7 @@ buffer init lossless
 
 /// The buffers, maps and policies, and their use on each port.
 pub fn enterprise_sonic(policy: &Policy, switch: &Switch<'_>) -> Result<String> {
-    if let Some(priority) =
-        priorities(policy.host.pfc).find(|at| !ENTERPRISE_SONIC_LOSSLESS.contains(at))
-    {
+    if let Some(priority) = priorities(policy.host.pfc).find(|at| !LOSSLESS.contains(at)) {
         bail!(
             "Enterprise SONiC has lossless buffers for priorities 3 and 4 only, and the policy has \
              PFC on {priority}: change priority in [roce], or pfc in [host]"

@@ -1,5 +1,7 @@
 //! SONiC's tables, as orchagent and the buffer managers apply them (sonic-swss e6b0c5b).
 
+pub mod render;
+
 use std::collections::HashSet;
 
 use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};

@@ -2,6 +2,8 @@
 //! 1156b4e, docs/how-to/roce-network-config.rst), in which a traffic class has the priority and
 //! the queue of its own number.
 
+pub mod render;
+
 use anyhow::Result;
 
 use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};

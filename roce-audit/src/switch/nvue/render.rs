@@ -2,7 +2,7 @@
 
 use roce_model::policy::{Lane, Policy, priority_list};
 
-use super::{Data, Switch};
+use crate::switch::rendering::{Data, Switch};
 
 /// The priorities that `roce` sets up by itself, for the DSCPs whose top three bits they are.
 const STOCK: (u8, u8) = (3, 6);

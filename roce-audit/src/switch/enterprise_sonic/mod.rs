@@ -2,6 +2,8 @@
 //! RoCE guide (ROCm/gpu-cluster-networking 1156b4e, docs/how-to/roce-network-config.rst). For the
 //! buffers, its design document for RoCEv2, revision 0.5.
 
+pub mod render;
+
 use anyhow::Result;
 
 use super::chain::{
@@ -18,7 +20,7 @@ const GRAMMAR: Grammar = Grammar {
 };
 
 /// The priorities, priority groups and queues that can be lossless (sections 2.2.1.4 and 2.2.4).
-pub const LOSSLESS: [u8; 2] = [3, 4];
+const LOSSLESS: [u8; 2] = [3, 4];
 
 pub struct EnterpriseSonic(Stanzas);
 

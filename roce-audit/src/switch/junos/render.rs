@@ -2,7 +2,7 @@
 
 use roce_model::policy::{Dscp, Policy};
 
-use super::{Data, NAME, Switch};
+use crate::switch::rendering::{Data, NAME, Switch};
 
 /// The first of these, the CNPs' queue and the curve are those of Juniper's validated design
 /// (Juniper/jvd 005ab34). Further priorities take the queues that it leaves free first.

@@ -2,7 +2,9 @@
 
 use roce_model::policy::Policy;
 
-use super::{Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
+use crate::switch::rendering::{
+    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+};
 
 /// Strict levels are given out from the highest queue down.
 const CNP_GROUP: u8 = 7;

@@ -2,7 +2,9 @@
 
 use roce_model::policy::{Lane, Policy};
 
-use super::{Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
+use crate::switch::rendering::{
+    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+};
 
 /// The maps and a profile, and its use on each port.
 pub fn eos(policy: &Policy, switch: &Switch<'_>) -> String {

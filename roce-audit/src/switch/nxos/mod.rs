@@ -1,6 +1,8 @@
 //! Cisco NX-OS on the Nexus 9000, as in AMD's RoCE guide (ROCm/gpu-cluster-networking 1156b4e,
 //! docs/how-to/roce-network-config.rst). QoS group N has the classes `c-8q-nqN` and `c-out-8q-qN`.
 
+pub mod render;
+
 use std::collections::HashMap;
 
 use anyhow::Result;
@@ -8,7 +10,7 @@ use anyhow::Result;
 use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
 use super::line::{Line, Lines, lists};
 use super::sizes::headroom_of_pause;
-use super::stanzas::{Grammar, Stanza, Stanzas};
+use super::stanzas::{Grammar, Stanza, Stanzas, turn_pfc_on};
 
 const GRAMMAR: Grammar = Grammar {
     globals: &["priority-flow-control override-interface"],
@@ -19,7 +21,6 @@ const GRAMMAR: Grammar = Grammar {
 const SYSTEM: Option<&str> = Some("system qos");
 
 const VLANS: &str = "vlan configuration ";
-const PFC_MODE: &str = "priority-flow-control mode";
 
 pub struct Nxos {
     stanzas: Stanzas,
@@ -270,16 +271,7 @@ impl Dialect for Nxos {
         }
         let port = at.traffic.port;
         let priority = at.priority;
-        let turn_on = format!("interface {PORT}; {PFC_MODE} on");
-        let mode = match self.stanzas.lines_of_port(port, None).set(PFC_MODE) {
-            Some(mode) if mode.has("on") || mode.has("auto") => mode,
-            Some(mode) => return Ok(Link::broken(mode).fix_with(turn_on)),
-            None => {
-                return Ok(
-                    Link::broken(format!("the port has no `{PFC_MODE} on`")).fix_with(turn_on)
-                );
-            }
-        };
+        let mode = self.stanzas.pfc_mode(port, &["on", "auto"])?;
         let Some((head, policy)) = self.policy(port, "network-qos")? else {
             let link = Link::broken("`system qos` has no `service-policy type network-qos`");
             return Ok(link.fix_with("system qos; service-policy type network-qos NAME"));
@@ -302,7 +294,7 @@ impl Dialect for Nxos {
             }
             Some(pause) if mode.has("on") => Link::is((), pause),
             Some(_) => Link::unknown(format!("with {}, the host's DCBX decides", mode.quoted()))
-                .fix_with(turn_on),
+                .fix_with(turn_pfc_on()),
         })
     }
 

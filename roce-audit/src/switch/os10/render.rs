@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use roce_model::policy::Policy;
 use roce_model::text::printable;
 
-use super::{Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities};
+use crate::switch::rendering::{
+    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+};
 
 /// The maps and policies, and their use on each of `ports`.
 pub fn os10(policy: &Policy, ports: &[String]) -> String {
