@@ -110,9 +110,14 @@ pub struct Interface {
 impl Analysis {
     /// `link_speed`, in bits a second, turns the quanta of pause frames into time.
     pub fn new(policy: &Policy, max_flows: u32, link_speed: Option<u64>) -> Self {
+        let table = Table::new(policy, max_flows as usize);
+        Self::empty(table, Stopwatch::new(&policy.thresholds), link_speed)
+    }
+
+    fn empty(table: Table, stopwatch: Stopwatch, link_speed: Option<u64>) -> Self {
         Self {
-            table: Table::new(policy, max_flows as usize),
-            stopwatch: Stopwatch::new(&policy.thresholds),
+            table,
+            stopwatch,
             last_hops: Vec::new(),
             connections: Connections::default(),
             neighbours: Neighbours::default(),

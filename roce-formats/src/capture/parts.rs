@@ -4,32 +4,19 @@
 //! after those before it, its part is thrown away, and it is read again in its turn.
 
 use roce_model::Span;
-use roce_model::flows::{Connections, TimeBins};
 
-use super::held_back::UnderWay;
-use super::{Analysis, File, Neighbours};
+use super::Analysis;
 
 impl Analysis {
     /// An empty one with the same settings, and its share of the room among `sharing` files.
     pub(super) fn part(&self, sharing: usize) -> Self {
+        let table = self.table.sibling(self.table.room() / sharing);
+        let empty = Self::empty(table, self.stopwatch.sibling(), self.link_speed);
         Self {
-            table: self.table.sibling(self.table.room() / sharing),
-            stopwatch: self.stopwatch.sibling(),
-            last_hops: Vec::new(),
-            connections: Connections::default(),
-            neighbours: Neighbours::default(),
-            under_way: UnderWay::default(),
-            timeline: TimeBins::default(),
-            repeats: Vec::new(),
-            is_short_of_memory: false,
-            within_ns: self.within_ns.clone(),
             memory_room: self.memory_room,
-            link_speed: self.link_speed,
             mirrors: self.mirrors,
-            longest: None,
-            span: None,
-            gaps: Vec::new(),
-            file: File::default(),
+            within_ns: self.within_ns.clone(),
+            ..empty
         }
     }
 

@@ -6,12 +6,13 @@ use anyhow::Result;
 use roce_model::{Entity, Episode, Kind, Span, Status};
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// A later release may have kinds and subjects that this one lacks, so they stay as they were written.
+/// An episode as it is printed and stored. Its kind and subjects are untyped, as the history may
+/// come from a later release that has more of them.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(tag = "type", rename = "episode")]
-pub struct StoredEpisode {
+pub struct EpisodeRecord {
     pub id: String,
     pub status: Status,
     pub subject: String,
@@ -25,9 +26,32 @@ pub struct StoredEpisode {
     pub evidence: Option<Value>,
     /// The last moment at which it is known to have been open, if it has no end.
     pub open_at: Option<f64>,
+    /// For `--on-episode`: it ended only because the daemon did, and the trouble may go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut: bool,
 }
 
-impl StoredEpisode {
+impl From<&Episode> for EpisodeRecord {
+    fn from(episode: &Episode) -> Self {
+        let peak = &episode.peak;
+        Self {
+            id: peak.kind.id.into(),
+            status: peak.status,
+            subject: peak.subject.clone(),
+            subjects: json!(peak.subjects),
+            start: episode.start,
+            end: episode.end,
+            message: peak.message.clone(),
+            cause: peak.cause.clone(),
+            fix: peak.fix.as_ref().map(ToString::to_string),
+            evidence: peak.evidence.as_ref().map(|evidence| json!(evidence)),
+            open_at: None,
+            is_cut: false,
+        }
+    }
+}
+
+impl EpisodeRecord {
     /// What it is mainly about, if this release knows that kind of subject.
     pub fn entity(&self) -> Option<Entity> {
         Entity::deserialize(&self.subjects[0]).ok()
@@ -81,7 +105,7 @@ impl Open {
 }
 
 fn write(database: &Connection, row: Option<i64>, episode: &Episode) -> Result<i64> {
-    let peak = &episode.peak;
+    let episode = EpisodeRecord::from(episode);
     let mut statement = database.prepare_cached(
         "INSERT OR REPLACE INTO episodes \
          (id, start, end, kind, status, subject, subjects, message, cause, fix, evidence) \
@@ -91,29 +115,30 @@ fn write(database: &Connection, row: Option<i64>, episode: &Episode) -> Result<i
         row,
         episode.start,
         episode.end,
-        peak.kind.id,
-        peak.status.name(),
-        peak.subject,
-        serde_json::to_string(&peak.subjects)?,
-        peak.message,
-        peak.cause,
-        peak.fix.as_ref().map(ToString::to_string),
-        peak.evidence.as_ref().map(serde_json::to_string).transpose()?,
+        episode.id,
+        episode.status.name(),
+        episode.subject,
+        episode.subjects.to_string(),
+        episode.message,
+        episode.cause,
+        episode.fix,
+        episode.evidence.map(|evidence| evidence.to_string()),
     ])?)
 }
 
 /// Those that overlap `span`, the earliest first.
-pub fn read(database: &Connection, span: Span) -> Result<Vec<StoredEpisode>> {
+pub fn read(database: &Connection, span: Span) -> Result<Vec<EpisodeRecord>> {
     let last_recorded = super::runs::last_recorded(database)?;
     let mut statement = database.prepare(
         "SELECT kind, status, subject, subjects, start, end, is_cut, message, cause, fix, evidence \
          FROM episodes WHERE ifnull(end, ?3) >= ?1 AND start < ?2 ORDER BY start",
     )?;
-    let episode = |row: &Row<'_>| -> Result<StoredEpisode> {
+    let episode = |row: &Row<'_>| -> Result<EpisodeRecord> {
         let end: Option<f64> = row.get("end")?;
         let has_ended = end.is_some() && !row.get::<_, bool>("is_cut")?;
         let evidence = row.get_ref("evidence")?.as_str_or_null()?;
-        Ok(StoredEpisode {
+        Ok(EpisodeRecord {
+            is_cut: false,
             id: row.get("kind")?,
             status: serde_json::from_value(Value::String(row.get("status")?))?,
             subject: row.get("subject")?,

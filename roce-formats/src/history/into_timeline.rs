@@ -9,7 +9,7 @@ use roce_model::host::{Port, PortFilter};
 use roce_model::timeline::{Builder, MachineHandle, PortHandle, RecordedFlow, StepSource};
 use roce_model::{Entity, Finding, Kind, Ledger, Metric, Source, Span, Turn, Values};
 
-use super::episodes::{self, StoredEpisode};
+use super::episodes::{self, EpisodeRecord};
 use super::settings::{self, SettingChange};
 use super::windows::{Level, Stored};
 use super::{History, explain, open_to_read, queue_pairs, runs};
@@ -159,7 +159,7 @@ fn recorded(flow: &Entity, sum: Stored) -> Option<RecordedFlow> {
     Some(RecordedFlow { src: src?, dst: dst?, dest_qp, span, seconds, counts })
 }
 
-fn finding(episode: StoredEpisode, kinds: &[&'static Kind]) -> Option<Finding> {
+fn finding(episode: EpisodeRecord, kinds: &[&'static Kind]) -> Option<Finding> {
     let kind = kinds.iter().find(|kind| kind.id == episode.id)?;
     Some(Finding {
         subjects: serde_json::from_value(episode.subjects).unwrap_or_default(),

@@ -12,7 +12,7 @@ use roce_model::host::QueuePair;
 use roce_model::text::{count, printable, some_of};
 use roce_model::{Episode, Ledger};
 
-use crate::output::episode::EpisodeRecord;
+use crate::output::episode;
 use crate::output::{
     CaptureRecord, FlowRecord, Format, PortRecord, Printer, QpRecord, RdmaRecord, Ready, Selection,
 };
@@ -87,7 +87,7 @@ impl Report {
 
     /// Holds the record for the next report, and returns it as a line of JSON.
     pub fn episode(&mut self, episode: &Episode) -> io::Result<Vec<u8>> {
-        let record = EpisodeRecord::new(episode, &self.out.options);
+        let record = episode::record(episode, &self.out.options);
         if self.out.out.len() < MAX_HELD_BYTES {
             self.out.json(&record)?;
         }
@@ -96,7 +96,7 @@ impl Report {
 
     /// The same line for an episode that ends only because the daemon does.
     pub fn cut_episode(&self, episode: &Episode) -> io::Result<Vec<u8>> {
-        let mut record = EpisodeRecord::new(episode, &self.out.options);
+        let mut record = episode::record(episode, &self.out.options);
         record.is_cut = true;
         line_of(&record)
     }
@@ -224,7 +224,7 @@ impl Report {
     }
 }
 
-fn line_of(record: &EpisodeRecord<'_>) -> io::Result<Vec<u8>> {
+fn line_of(record: &impl serde::Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(record)?;
     line.push(b'\n');
     Ok(line)

@@ -2,44 +2,19 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use roce_formats::history::episodes::EpisodeRecord;
+use roce_model::Episode;
 use roce_model::text::printable;
-use roce_model::{Entity, Episode, Status, Values};
-use serde::Serialize;
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "episode")]
-pub struct EpisodeRecord<'a> {
-    id: &'a str,
-    status: Status,
-    subject: &'a str,
-    subjects: &'a [Entity],
-    start: f64,
-    end: Option<f64>,
-    message: &'a str,
-    cause: Option<&'a str>,
-    fix: Option<roce_model::Fix>,
-    evidence: Option<&'a Values>,
-    /// Its end is that of the daemon, and the trouble may go on.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_cut: bool,
-}
+use super::CommandOptions;
 
-impl<'a> EpisodeRecord<'a> {
-    pub fn new(episode: &'a Episode, options: &super::CommandOptions) -> Self {
-        let peak = &episode.peak;
-        Self {
-            id: peak.kind.id,
-            status: peak.status,
-            subject: &peak.subject,
-            subjects: &peak.subjects,
-            start: to_milliseconds(episode.start),
-            end: episode.end.map(to_milliseconds),
-            message: &peak.message,
-            cause: peak.cause.as_deref(),
-            fix: peak.fix.as_ref().map(|fix| options.add_to(fix)),
-            evidence: peak.evidence.as_ref(),
-            is_cut: false,
-        }
+/// The record as the daemon prints it.
+pub fn record(episode: &Episode, options: &CommandOptions) -> EpisodeRecord {
+    EpisodeRecord {
+        start: to_milliseconds(episode.start),
+        end: episode.end.map(to_milliseconds),
+        fix: episode.peak.fix.as_ref().map(|fix| options.add_to(fix).to_string()),
+        ..episode.into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use roce_formats::history::episodes::StoredEpisode;
+use roce_formats::history::episodes::EpisodeRecord;
 use roce_formats::history::settings::SettingChange;
 use roce_formats::history::windows::Stored;
 use roce_model::text::count;
@@ -40,7 +40,7 @@ impl<W: Write> Printer<W> {
     }
 }
 
-impl Row for StoredEpisode {
+impl Row for EpisodeRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("FROM", Text, 0, |episode| time_of_day(episode.start)),
         column("FOR", Number, 0, |episode| {
