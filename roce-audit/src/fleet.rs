@@ -16,18 +16,18 @@ use roce_model::policy::Policy;
 use roce_model::text::count;
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
-use self::compare::{Latest, against_majority, against_policy, changes};
+use self::compare::{LatestSnapshots, against_majority, against_policy, changes};
 use self::facts::Fact;
-use self::identity::{Addresses, histories};
+use self::identity::{GidAddresses, histories};
 use crate::kinds;
 
 /// A finding's kind, subject and message. Only the message tells which class or priority is meant.
 type FaultKey = (&'static Kind, String, String);
 
-struct Node {
+struct NodeSnapshot {
     file: String,
     time: u64,
-    addresses: Addresses,
+    addresses: GidAddresses,
     facts: Vec<u32>,
     faults: Vec<u32>,
 }
@@ -40,7 +40,7 @@ pub struct Fleet<'a> {
     faults: Vec<Finding>,
     fault_numbers: HashMap<FaultKey, u32>,
     /// The snapshots of each host name.
-    nodes: BTreeMap<String, Vec<Node>>,
+    nodes: BTreeMap<String, Vec<NodeSnapshot>>,
     findings: Findings,
 }
 
@@ -60,10 +60,10 @@ impl<'a> Fleet<'a> {
 
     /// `file` stands in for a host name that the snapshot lacks.
     pub fn add(&mut self, file: &str, snapshot: &Snapshot) {
-        let mut node = Node {
+        let mut node = NodeSnapshot {
             file: file.into(),
             time: snapshot.time,
-            addresses: Addresses::of(snapshot),
+            addresses: GidAddresses::of(snapshot),
             facts: Vec::new(),
             faults: Vec::new(),
         };
@@ -120,7 +120,7 @@ impl<'a> Fleet<'a> {
         self.fault_numbers = HashMap::new();
         let histories = histories(self.nodes);
 
-        let latest = Latest::of(&histories);
+        let latest = LatestSnapshots::of(&histories);
         self.findings.extend(against_policy(&self.faults, &latest));
         self.findings.extend(against_majority(&self.facts, &latest));
         self.findings.extend(cabling::check(&self.facts, &latest));

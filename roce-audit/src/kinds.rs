@@ -6,7 +6,7 @@ use roce_model::{Course, Kind};
 macro_rules! kinds {
     ($(#[$doc:meta])* $list:ident: $($name:ident $id:literal $statuses:literal $raised:literal;)*) => {
         $(pub const $name: &Kind =
-            &Kind { id: $id, course: Course::Standing, statuses: $statuses, raised: $raised };)*
+            &Kind { id: $id, course: Course::Persistent, statuses: $statuses, raised: $raised };)*
         $(#[$doc])*
         pub const $list: &[&Kind] = &[$($name),*];
     };

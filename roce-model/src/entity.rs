@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::flows::Flow;
 use crate::host::{Owner, QueuePair};
 
+/// A node, port, flow or other thing that a finding can be about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub enum Entity {
@@ -33,17 +34,17 @@ pub enum Entity {
         dst: Option<IpAddr>,
         dest_qp: Option<u32>,
     },
-    Job(Box<Process>),
+    Job(Box<JobProcess>),
     /// Anything else, such as a file or a setting.
     Named {
         name: String,
     },
 }
 
-/// With a name and no PID, a part of the kernel.
+/// A process and its job. With a name and no PID, it is a part of the kernel.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Process {
+pub struct JobProcess {
     pid: Option<u32>,
     comm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +57,7 @@ pub struct Process {
     namespace: Option<String>,
 }
 
-impl fmt::Display for Process {
+impl fmt::Display for JobProcess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(job) = &self.job {
             write!(f, "job {job}, ")?;
@@ -117,7 +118,7 @@ impl Entity {
 
     pub fn job(owner: &Owner) -> Self {
         let Owner { pid, comm, job, rank, pod_name, namespace, .. } = owner.clone();
-        Self::Job(Box::new(Process { pid, comm, job, rank, pod_name, namespace }))
+        Self::Job(Box::new(JobProcess { pid, comm, job, rank, pod_name, namespace }))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a check has to say.
+//! Findings: the results of checks and detectors.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use crate::flows::Flow;
 use crate::policy::Dscp;
 use crate::{Entity, Fix, Kind, Span, Values};
 
-/// From the worst down.
+/// A finding's severity. The worst sorts first.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -34,6 +34,7 @@ pub enum Mistake {
     RoceClass(Dscp),
 }
 
+/// One result of a check or a detector, with its evidence and its fix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "finding")]
 pub struct Finding {

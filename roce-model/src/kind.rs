@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+/// A kind of finding, such as `loss`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     /// Programs rely on it, so it never changes.
@@ -16,7 +17,7 @@ pub struct Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Course {
     /// It holds until someone changes something, and has no episodes.
-    Standing,
+    Persistent,
     /// It comes and goes, and each event stays in the totals.
     Events,
     /// It comes and goes, and is judged by a share, which calm around it thins out.
@@ -25,14 +26,14 @@ pub enum Course {
 
 impl Kind {
     pub fn has_episodes(&self) -> bool {
-        self.course != Course::Standing
+        self.course != Course::Persistent
     }
 }
 
 /// For the empty record that a CSV header is made from.
 impl Default for &Kind {
     fn default() -> Self {
-        &Kind { id: "", course: Course::Standing, statuses: "", raised: "" }
+        &Kind { id: "", course: Course::Persistent, statuses: "", raised: "" }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roce_formats::history::{Counted, Entry, Writer};
+use roce_formats::history::{IntervalCounts, IntervalEntry, Writer};
 use roce_model::flows::SourceKind;
 use roce_model::host::{Owner, Port, QpState, QpType, QueuePair};
 use roce_model::policy::Tos;
@@ -14,7 +14,7 @@ pub const MIDNIGHT: f64 = 1_796_083_200.0;
 
 pub struct Recording {
     writer: Writer,
-    waiting: Vec<Entry>,
+    waiting: Vec<IntervalEntry>,
     pub now: Moment,
     pub ports: Vec<Arc<Port>>,
     pub queue_pairs: Option<Arc<[QueuePair]>>,
@@ -38,19 +38,19 @@ impl Recording {
     }
 
     /// The next second, in which each port counted what `counts` gives for its number.
-    pub fn second(&mut self, mut counts: impl FnMut(usize) -> Values) -> &mut Entry {
+    pub fn second(&mut self, mut counts: impl FnMut(usize) -> Values) -> &mut IntervalEntry {
         if self.waiting.len() == 20 {
             self.commit();
         }
         let length = Duration::from_secs(1);
         self.now = Moment { monotonic: self.now.monotonic + length, wall: self.now.wall + 1.0 };
-        let counted = |(number, port): (usize, &Arc<Port>)| Counted {
+        let counted = |(number, port): (usize, &Arc<Port>)| IntervalCounts {
             entity: Entity::Port { node: Some("gpu07".into()), port: port.name() },
             seconds: 1.0,
             values: counts(number),
             port: Some((SourceKind::Nic, port.clone())),
         };
-        self.waiting.push(Entry {
+        self.waiting.push(IntervalEntry {
             end: self.now,
             length,
             counts: self.ports.iter().enumerate().map(counted).collect(),
@@ -112,7 +112,7 @@ pub fn job(pid: u32, first: u32, count: u32, tos: u8) -> Vec<QueuePair> {
 }
 
 /// A flow's second with so many marks among its packets.
-pub fn marked_flow(sender: u32, dest_qp: u32, ce: u64) -> Counted {
+pub fn marked_flow(sender: u32, dest_qp: u32, ce: u64) -> IntervalCounts {
     let entity = Entity::Flow {
         src: Some(super::v4(sender)),
         dst: Some(super::v4(9)),
@@ -127,7 +127,7 @@ pub fn marked_flow(sender: u32, dest_qp: u32, ce: u64) -> Counted {
         (Metric::RnrNakReceived, 0),
         (Metric::Retransmits, 0),
     ];
-    Counted { entity, seconds: 1.0, values: values.into_iter().collect(), port: None }
+    IntervalCounts { entity, seconds: 1.0, values: values.into_iter().collect(), port: None }
 }
 
 /// The file and those that SQLite keeps beside it.

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use roce_model::text::count;
 use roce_model::{Finding, Rocemark, Status, fix};
 
-use super::compare::Latest;
+use super::compare::LatestSnapshots;
 use super::facts::{Fact, SWITCH};
 use crate::kinds;
 
@@ -20,19 +20,19 @@ const MOST_CABLES: usize = 64;
 
 /// Of the nodes on a switch, those that have a rail there and those that have it elsewhere.
 #[derive(Default)]
-struct Votes {
+struct RailCensus {
     here: usize,
     elsewhere: usize,
 }
 
-pub fn check(facts: &[Rc<Fact>], latest: &Latest<'_>) -> Vec<Finding> {
+pub fn check(facts: &[Rc<Fact>], latest: &LatestSnapshots<'_>) -> Vec<Finding> {
     let cables_of = |numbers: &[u32]| -> Vec<&Fact> {
         let all = numbers.iter().map(|&number| &*facts[number as usize]);
         all.filter(|fact| fact.setting == SWITCH).take(MOST_CABLES).collect()
     };
     let nodes: Vec<(&str, Vec<&Fact>)> =
         latest.nodes().map(|(name, node)| (name, cables_of(&node.facts))).collect();
-    let mut votes: HashMap<(&str, &str), Votes> = HashMap::new();
+    let mut votes: HashMap<(&str, &str), RailCensus> = HashMap::new();
     for cable in nodes.iter().flat_map(|(_, cables)| cables) {
         votes.entry((&cable.value, &cable.rail)).or_default().here += 1;
     }
@@ -55,7 +55,7 @@ pub fn check(facts: &[Rc<Fact>], latest: &Latest<'_>) -> Vec<Finding> {
             continue;
         }
         for Fact { rail, value: switch, .. } in cables {
-            let Votes { here, elsewhere } = votes[&(&**switch, &**rail)];
+            let RailCensus { here, elsewhere } = votes[&(&**switch, &**rail)];
             if elsewhere < MAJORITY * here {
                 continue;
             }

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use roce_model::text::{count, natural, some_of};
 use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 
-use super::Node;
+use super::NodeSnapshot;
 use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
-use super::identity::History;
+use super::identity::NodeHistory;
 use crate::kinds;
 
 /// A link has one of these for each class or priority.
@@ -21,24 +21,25 @@ type HostNumber = u32;
 
 /// The nodes that share one value of a setting.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Camp<'a> {
+struct ValueGroup<'a> {
     hosts: Vec<HostNumber>,
     value: &'a str,
 }
 
-/// A camp that is outnumbered. The smallest sort first, as they are the likeliest to be at fault.
+/// The nodes whose value of a setting is outnumbered. The smallest groups sort first, as they are
+/// the likeliest to be at fault.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Minority<'a> {
     size: usize,
     setting: &'a str,
-    camp: Camp<'a>,
+    camp: ValueGroup<'a>,
     usual: &'a str,
     followers: usize,
 }
 
 /// A setting that differs between two snapshots of one node.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Change<'a> {
+struct ChangedSetting<'a> {
     setting: &'a str,
     old: &'a str,
     new: &'a str,
@@ -46,24 +47,25 @@ struct Change<'a> {
 
 /// Where one change was seen.
 #[derive(Default)]
-struct Places<'a> {
+struct ChangeSites<'a> {
     hosts: Vec<&'a str>,
     rails: Vec<&'a str>,
 }
 
 /// The snapshots that no later one replaces.
-pub struct Latest<'a> {
+pub struct LatestSnapshots<'a> {
     names: Vec<&'a str>,
     /// With "node2" before "node10".
-    nodes: Vec<(HostNumber, &'a Node)>,
+    nodes: Vec<(HostNumber, &'a NodeSnapshot)>,
 }
 
-impl<'a> Latest<'a> {
-    pub fn of(histories: &'a [History]) -> Self {
-        let mut current: Vec<(&str, &Node)> = histories.iter().flat_map(History::current).collect();
+impl<'a> LatestSnapshots<'a> {
+    pub fn of(histories: &'a [NodeHistory]) -> Self {
+        let mut current: Vec<(&str, &NodeSnapshot)> =
+            histories.iter().flat_map(NodeHistory::current).collect();
         current.sort_by_key(|(name, _)| *name);
-        let (names, nodes): (Vec<&str>, Vec<&Node>) = current.into_iter().unzip();
-        let mut nodes: Vec<(HostNumber, &Node)> = (0..).zip(nodes).collect();
+        let (names, nodes): (Vec<&str>, Vec<&NodeSnapshot>) = current.into_iter().unzip();
+        let mut nodes: Vec<(HostNumber, &NodeSnapshot)> = (0..).zip(nodes).collect();
         nodes.sort_by_key(|(host, _)| natural(names[*host as usize]));
         Self { names, nodes }
     }
@@ -72,7 +74,7 @@ impl<'a> Latest<'a> {
         self.nodes.iter().map(|(host, _)| self.names[*host as usize])
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = (&str, &Node)> {
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &NodeSnapshot)> {
         self.names().zip(self.nodes.iter().map(|(_, node)| *node))
     }
 
@@ -80,7 +82,7 @@ impl<'a> Latest<'a> {
     fn hosts_by_number(
         &self,
         len: usize,
-        numbers: impl Fn(&Node) -> &Vec<u32>,
+        numbers: impl Fn(&NodeSnapshot) -> &Vec<u32>,
     ) -> Vec<Vec<HostNumber>> {
         let mut hosts = vec![Vec::new(); len];
         for (host, node) in &self.nodes {
@@ -105,7 +107,10 @@ impl<'a> Latest<'a> {
 }
 
 /// The faults that `check host` finds, each once for the nodes that share it.
-pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<Item = Finding> {
+pub fn against_policy(
+    faults: &[Finding],
+    latest: &LatestSnapshots<'_>,
+) -> impl Iterator<Item = Finding> {
     let hosts = latest.hosts_by_number(faults.len(), |node| &node.faults);
     let mut groups: BTreeMap<_, (&Finding, Vec<&str>)> = BTreeMap::new();
     for (fault, hosts) in faults.iter().zip(hosts) {
@@ -127,10 +132,11 @@ pub fn against_policy(faults: &[Finding], latest: &Latest<'_>) -> impl Iterator<
 /// The nodes that are outnumbered in some setting.
 pub fn against_majority<'a>(
     facts: &'a [Rc<Fact>],
-    latest: &'a Latest<'a>,
+    latest: &'a LatestSnapshots<'a>,
 ) -> impl Iterator<Item = Finding> + use<'a> {
     minorities(facts, latest).into_iter().map(|(minority, rails)| {
-        let Minority { setting, camp: Camp { hosts, value }, usual, followers, .. } = minority;
+        let Minority { setting, camp: ValueGroup { hosts, value }, usual, followers, .. } =
+            minority;
         let others = count(followers, "other node");
         let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
         let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
@@ -150,7 +156,7 @@ pub fn against_majority<'a>(
 /// Each minority, and the rails on which it is one.
 fn minorities<'a>(
     facts: &'a [Rc<Fact>],
-    latest: &Latest<'_>,
+    latest: &LatestSnapshots<'_>,
 ) -> BTreeMap<Minority<'a>, Vec<&'a str>> {
     let hosts = latest.hosts_by_number(facts.len(), |node| &node.facts);
     let mut held: Vec<_> = facts.iter().zip(hosts).filter(|(_, hosts)| !hosts.is_empty()).collect();
@@ -166,9 +172,9 @@ fn minorities<'a>(
             // A rail that few nodes have is no reason to list all the others.
             let is_common = hosts.len() * 2 > latest.nodes.len();
             if setting == PRESENCE && is_common && hosts.len() < latest.nodes.len() {
-                camps.push(Camp { hosts: latest.all_but(hosts), value: "missing" });
+                camps.push(ValueGroup { hosts: latest.all_but(hosts), value: "missing" });
             }
-            camps.push(Camp { hosts: std::mem::take(hosts), value: &fact.value });
+            camps.push(ValueGroup { hosts: std::mem::take(hosts), value: &fact.value });
         }
         camps.sort_by_key(|camp| (Reverse(camp.hosts.len()), camp.value));
         let usual = camps[0].value;
@@ -184,11 +190,11 @@ fn minorities<'a>(
 /// What differs between one snapshot of a node and the next.
 pub fn changes<'a>(
     facts: &'a [Rc<Fact>],
-    histories: &'a [History],
+    histories: &'a [NodeHistory],
 ) -> impl Iterator<Item = Finding> + use<'a> {
-    let mut groups: BTreeMap<Change<'_>, Places<'_>> = BTreeMap::new();
+    let mut groups: BTreeMap<ChangedSetting<'_>, ChangeSites<'_>> = BTreeMap::new();
     let mut known_rails = HashSet::new();
-    for History { name: host, snapshots, .. } in histories {
+    for NodeHistory { name: host, snapshots, .. } in histories {
         let pairs = snapshots.windows(2);
         for (rail, change) in pairs.flat_map(|pair| differences(facts, &pair[0], &pair[1])) {
             let places = groups.entry(change).or_default();
@@ -200,14 +206,16 @@ pub fn changes<'a>(
             }
         }
     }
-    groups.into_iter().map(|(Change { setting, old, new }, Places { hosts, rails })| {
-        let message =
-            format!("{setting} changed from {old} to {new} between two snapshots of one name");
-        Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
-            .nodes(hosts)
-            .values(Some(new), "the later snapshot", old)
-            .fix(undo(setting).then("; if these are different nodes, use `snapshot --name`"))
-    })
+    groups.into_iter().map(
+        |(ChangedSetting { setting, old, new }, ChangeSites { hosts, rails })| {
+            let message =
+                format!("{setting} changed from {old} to {new} between two snapshots of one name");
+            Finding::new(kinds::CHANGED, Status::Warn, subject(&hosts, &rails), message)
+                .nodes(hosts)
+                .values(Some(new), "the later snapshot", old)
+                .fix(undo(setting).then("; if these are different nodes, use `snapshot --name`"))
+        },
+    )
 }
 
 fn undo(setting: &str) -> Fix {
@@ -227,10 +235,10 @@ fn undo(setting: &str) -> Fix {
 /// What changed on which rail. Of what one snapshot lacks, only a whole port is a change.
 fn differences<'a>(
     facts: &'a [Rc<Fact>],
-    before: &Node,
-    after: &Node,
-) -> Vec<(&'a str, Change<'a>)> {
-    let values = |node: &Node| -> BTreeMap<(&str, &str), &str> {
+    before: &NodeSnapshot,
+    after: &NodeSnapshot,
+) -> Vec<(&'a str, ChangedSetting<'a>)> {
+    let values = |node: &NodeSnapshot| -> BTreeMap<(&str, &str), &str> {
         let facts = node.facts.iter().map(|&number| &facts[number as usize]);
         facts.map(|fact| ((fact.rail.as_ref(), fact.setting), fact.value.as_ref())).collect()
     };
@@ -244,7 +252,7 @@ fn differences<'a>(
             && let Some(new) = after.get(place).or(absent)
             && old != new
         {
-            differences.push((rail, Change { setting, old, new }));
+            differences.push((rail, ChangedSetting { setting, old, new }));
         }
     }
     differences

@@ -17,6 +17,7 @@ pub const PFC: &str = "the set of lossless priorities";
 pub const SWITCH: &str = "the switch";
 pub const SWITCH_PORT: &str = "the switch port";
 
+/// One setting's value on one rail of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Fact {
     /// A port, or a member of its bond. The same name on every node is one rail.
@@ -25,11 +26,11 @@ pub struct Fact {
     pub value: Box<str>,
 }
 
-type Settings = Vec<(&'static str, Option<String>)>;
+type PortFacts = Vec<(&'static str, Option<String>)>;
 
 pub fn of(host: &Snapshot) -> Vec<Fact> {
     let mut facts = Vec::new();
-    let mut add = |rail: String, settings: Settings| {
+    let mut add = |rail: String, settings: PortFacts| {
         let rail: Rc<str> = rail.into();
         let fact = |(setting, value): (_, Option<String>)| {
             Some(Fact { rail: rail.clone(), setting, value: value?.into() })
@@ -53,7 +54,7 @@ pub fn of(host: &Snapshot) -> Vec<Fact> {
     facts
 }
 
-fn of_port(port: &Port) -> Settings {
+fn of_port(port: &Port) -> PortFacts {
     let best_gid = port.best_gid().map_or("missing".into(), |gid| gid.index.to_string());
     let forced = port.forced_tos().map_or("unset".into(), |tos| tos.to_string());
     let redirecting = port.gpu_path.as_ref().and_then(|path| path.redirecting.as_ref());
@@ -73,11 +74,11 @@ fn of_port(port: &Port) -> Settings {
     ]
 }
 
-fn of_link(port: &Port, link: &Netdev) -> Settings {
+fn of_link(port: &Port, link: &Netdev) -> PortFacts {
     let driver = Driver::of(port);
     let parameter =
         |name: &&'static str| (*name, link.dcqcn_parameters.get(*name).map(u64::to_string));
-    let mut settings: Settings = driver.parameters.iter().map(parameter).collect();
+    let mut settings: PortFacts = driver.parameters.iter().map(parameter).collect();
     if let Some(dcb) = &link.dcb {
         let sizes = |bytes: [u32; 8]| bytes.map(|size| size.to_string()).join(",");
         settings.extend([

@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use roce_model::host::Snapshot;
 
-use super::Node;
+use super::NodeSnapshot;
 
 /// A snapshot's GIDs: sorted, and each once.
 #[derive(PartialEq, Eq)]
-pub struct Addresses(Box<[IpAddr]>);
+pub struct GidAddresses(Box<[IpAddr]>);
 
-impl Addresses {
+impl GidAddresses {
     pub fn of(snapshot: &Snapshot) -> Self {
         let gids = snapshot.roce_ports().flat_map(|port| port.gids.iter().flatten());
         let mut addresses: Vec<IpAddr> = gids.map(|gid| gid.address).collect();
@@ -45,15 +45,15 @@ fn holds_factory_mac(address: &Ipv6Addr) -> bool {
 }
 
 /// Snapshots that may be of one node, in the order of time.
-pub struct History {
+pub struct NodeHistory {
     pub name: String,
-    pub snapshots: Vec<Node>,
+    pub snapshots: Vec<NodeSnapshot>,
     is_one_node: bool,
 }
 
-impl History {
+impl NodeHistory {
     /// The snapshots to judge, and their names. In doubt that is all, lest a bad node be hidden.
-    pub fn current(&self) -> Vec<(&str, &Node)> {
+    pub fn current(&self) -> Vec<(&str, &NodeSnapshot)> {
         match self.snapshots.last() {
             Some(newest) if self.is_one_node => vec![(&self.name, newest)],
             _ => self.snapshots.iter().map(|node| (node.file.as_str(), node)).collect(),
@@ -62,7 +62,7 @@ impl History {
 }
 
 /// Nodes that share a host name go by the names of their files.
-pub fn histories(hosts: BTreeMap<String, Vec<Node>>) -> Vec<History> {
+pub fn histories(hosts: BTreeMap<String, Vec<NodeSnapshot>>) -> Vec<NodeHistory> {
     let mut histories = Vec::new();
     for (host, snapshots) in hosts {
         let groups = linked(snapshots);
@@ -73,14 +73,14 @@ pub fn histories(hosts: BTreeMap<String, Vec<Node>>) -> Vec<History> {
                 Some(newest) if is_shared => newest.file.clone(),
                 _ => host.clone(),
             };
-            histories.push(History { name, is_one_node: is_one_node(&snapshots), snapshots });
+            histories.push(NodeHistory { name, is_one_node: is_one_node(&snapshots), snapshots });
         }
     }
     histories
 }
 
 /// Whether each snapshot is known to replace the one before it.
-fn is_one_node(snapshots: &[Node]) -> bool {
+fn is_one_node(snapshots: &[NodeSnapshot]) -> bool {
     snapshots.array_windows().all(|[before, after]| {
         // Addresses that many snapshots share may come from a cloned image. If exactly two share
         // them, they are taken for one node before and after a change.
@@ -93,13 +93,13 @@ fn is_one_node(snapshots: &[Node]) -> bool {
 }
 
 /// Groups the snapshots that have an address in common, directly or through others.
-fn linked(snapshots: Vec<Node>) -> Vec<Vec<Node>> {
+fn linked(snapshots: Vec<NodeSnapshot>) -> Vec<Vec<NodeSnapshot>> {
     if snapshots.len() == 1 {
         return vec![snapshots];
     }
-    let (blank, known): (Vec<Node>, Vec<Node>) =
+    let (blank, known): (Vec<NodeSnapshot>, Vec<NodeSnapshot>) =
         snapshots.into_iter().partition(|node| node.addresses.0.is_empty());
-    let mut leaders = Leaders((0..known.len()).collect());
+    let mut leaders = DisjointSets((0..known.len()).collect());
     let mut holders = HashMap::new();
     for (at, node) in known.iter().enumerate() {
         for &address in &node.addresses.0 {
@@ -108,11 +108,11 @@ fn linked(snapshots: Vec<Node>) -> Vec<Vec<Node>> {
             }
         }
     }
-    let mut groups: BTreeMap<usize, Vec<Node>> = BTreeMap::new();
+    let mut groups: BTreeMap<usize, Vec<NodeSnapshot>> = BTreeMap::new();
     for (at, node) in known.into_iter().enumerate() {
         groups.entry(leaders.of(at)).or_default().push(node);
     }
-    let mut groups: Vec<Vec<Node>> = groups.into_values().collect();
+    let mut groups: Vec<Vec<NodeSnapshot>> = groups.into_values().collect();
     match &mut groups[..] {
         // A node whose driver did not load has no address, and its ports are to be missed.
         [only] => only.extend(blank),
@@ -123,9 +123,9 @@ fn linked(snapshots: Vec<Node>) -> Vec<Vec<Node>> {
 }
 
 /// Disjoint sets: each member points towards the one that stands for its set.
-struct Leaders(Vec<usize>);
+struct DisjointSets(Vec<usize>);
 
-impl Leaders {
+impl DisjointSets {
     fn of(&mut self, mut member: usize) -> usize {
         while self.0[member] != member {
             self.0[member] = self.0[self.0[member]];

@@ -8,18 +8,18 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Correction;
-use super::senders::{CONTROL_CLASS, Sender, Way};
+use super::senders::{CONTROL_CLASS, JobLibrary, QpInterface};
 use crate::kinds;
 
 /// Ports that agree in what they do to a job's class.
-pub struct Group<'a> {
+pub struct PortGroup<'a> {
     pub ports: Vec<&'a Port>,
     /// What the verbs probe does, if it rewrites there.
     pub correction: Option<&'a Correction>,
 }
 
 /// A class, and how it came about.
-struct Class {
+struct SentClass {
     tos: Tos,
     origin: String,
     notes: String,
@@ -48,7 +48,11 @@ fn setting<'a>(job: &'a Job, variable: &str) -> Option<(&'a Variable, Number)> {
 }
 
 /// What the library asks for. The error is a value that is no class.
-fn asked<'a>(sender: &Sender, job: &'a Job, wanted: Tos) -> Result<Option<Class>, &'a Variable> {
+fn asked<'a>(
+    sender: &JobLibrary,
+    job: &'a Job,
+    wanted: Tos,
+) -> Result<Option<SentClass>, &'a Variable> {
     let variable = sender.variable.as_str();
     let mut notes = String::new();
     let (tos, origin) = match (setting(job, variable), sender.default) {
@@ -80,33 +84,33 @@ fn asked<'a>(sender: &Sender, job: &'a Job, wanted: Tos) -> Result<Option<Class>
             line.value, line.origin
         );
     }
-    Ok(Some(Class { tos, origin, notes, fix: own_fix(variable, wanted) }))
+    Ok(Some(SentClass { tos, origin, notes, fix: own_fix(variable, wanted) }))
 }
 
 /// The device-wide class, and then the verbs probe, have their say.
 fn on_the_wire(
-    mut class: Class,
-    sender: &Sender,
+    mut class: SentClass,
+    sender: &JobLibrary,
     job: &Job,
-    group: &Group<'_>,
+    group: &PortGroup<'_>,
     policy: &Policy,
-) -> Class {
+) -> SentClass {
     let wanted = policy.roce.tos();
     let forced =
         group.ports.first().and_then(|port| Some((port.forced_tos()?, port.forced_class_file())));
     let asks_the_device =
         sender.kind == kinds::UCX_CLASS && setting(job, &sender.variable).is_none();
     match (forced, sender.way) {
-        (Some((forced, file)), way) if way == Way::Verbs || asks_the_device => {
+        (Some((forced, file)), way) if way == QpInterface::Verbs || asks_the_device => {
             let ports = some_of(group.ports.iter().map(|port| port.name()), 4);
-            return Class {
+            return SentClass {
                 tos: forced,
                 notes: format!("; on {ports} it beats {} from {}", class.tos, class.origin),
                 origin: format!("the device-wide class in {file}"),
                 fix: format!("write {wanted} to {file}, or -1 to let jobs choose").into(),
             };
         }
-        (Some((forced, _)), Way::Devx) => {
+        (Some((forced, _)), QpInterface::Devx) => {
             class.notes +=
                 &format!("; it uses DEVX, which the device-wide {forced} does not reach");
         }
@@ -118,7 +122,7 @@ fn on_the_wire(
     }
     let corrected = group.correction.map(|correction| correction.of(class.tos));
     match corrected.filter(|tos| tos.dscp() != class.tos.dscp()) {
-        Some(tos) if sender.way == Way::Verbs => {
+        Some(tos) if sender.way == QpInterface::Verbs => {
             class.notes = format!("; it corrects {} from {}", class.tos, class.origin);
             class.tos = tos;
             class.origin = "the verbs probe of --rdma".into();
@@ -131,7 +135,7 @@ fn on_the_wire(
 
 /// The class that NCCL 2.32 asks for. The others fall back on the data's class, which has a
 /// finding of its own.
-fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> {
+fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<SentClass> {
     if !variable.starts_with("NCCL_") {
         return None;
     }
@@ -140,10 +144,20 @@ fn asked_by_newer_nccl(variable: &str, job: &Job, wanted: Tos) -> Option<Class> 
     let read = numbers::of_newer_nccl(&set.value);
     let as_what = read.map_or("not set".into(), |tos| tos.to_string());
     let notes = format!("; NCCL 2.32 takes decimal digits only, and reads it as {as_what}");
-    Some(Class { tos: read.map_or(unset, Tos), origin: String::new(), notes, fix: Fix::default() })
+    Some(SentClass {
+        tos: read.map_or(unset, Tos),
+        origin: String::new(),
+        notes,
+        fix: Fix::default(),
+    })
 }
 
-pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> Option<Finding> {
+pub fn check(
+    sender: &JobLibrary,
+    job: &Job,
+    group: &PortGroup<'_>,
+    policy: &Policy,
+) -> Option<Finding> {
     let variable = sender.variable.as_str();
     let wanted = policy.roce.tos();
     let class = match asked(sender, job, wanted) {
@@ -162,7 +176,8 @@ pub fn check(sender: &Sender, job: &Job, group: &Group<'_>, policy: &Policy) -> 
         }
     };
     let asked = class.tos;
-    let Class { tos, origin, mut notes, mut fix } = on_the_wire(class, sender, job, group, policy);
+    let SentClass { tos, origin, mut notes, mut fix } =
+        on_the_wire(class, sender, job, group, policy);
 
     // The CNPs' class is right for control traffic alone: data there would not be lossless.
     let is_control = variable == CONTROL_CLASS;

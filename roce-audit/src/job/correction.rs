@@ -5,6 +5,7 @@ use roce_common::verbs::ruling::{PortRules, rule_on};
 use roce_common::verdict::{Ruleset, UnknownSender};
 use roce_model::policy::{Compiled, Mode, Policy, PortNames, Tos};
 
+/// The verbs probe's rules, to predict the class that it will give a queue pair.
 pub struct Correction {
     rules: Box<Ruleset>,
     port: PortRules,

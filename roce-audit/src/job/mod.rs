@@ -17,7 +17,7 @@ use roce_model::policy::{Policy, Tos, matches_any};
 use roce_model::text::some_of;
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
-use self::class::Group;
+use self::class::PortGroup;
 pub use self::correction::Correction;
 use crate::host::{no_roce_port, shared_subnets, tos_as_dscp};
 use crate::kinds;
@@ -27,7 +27,7 @@ const CLASSES: [&Kind; 4] =
 
 /// What is known beyond the job's settings and the host's.
 #[derive(Default)]
-pub struct Around<'a> {
+pub struct JobContext<'a> {
     /// The libraries of a process that runs.
     pub loaded: &'a [host::Library],
     /// The devices on which the verbs probe rewrites, and how.
@@ -35,7 +35,7 @@ pub struct Around<'a> {
     pub stack: Option<VerbsStack>,
 }
 
-impl Around<'_> {
+impl JobContext<'_> {
     /// Until a process has loaded libibverbs, it may be a launcher or still be starting.
     fn may_use(&self, library: host::Library) -> bool {
         self.loaded.contains(&library) || !self.loaded.contains(&host::Library::Verbs)
@@ -75,7 +75,7 @@ pub fn overrule(findings: &mut Vec<Finding>, seen: &[Finding]) {
     }
 }
 
-pub fn check(job: &Job, host: &Snapshot, around: &Around<'_>, policy: &Policy) -> Vec<Finding> {
+pub fn check(job: &Job, host: &Snapshot, around: &JobContext<'_>, policy: &Policy) -> Vec<Finding> {
     let mut ports = devices::used(job, host);
     ports.retain(|port| port.is_roce() && !matches_any(&policy.host.exclude, &port.device));
     let mut findings = Vec::from_iter(transport::without_verbs(job));
@@ -131,15 +131,15 @@ pub fn check(job: &Job, host: &Snapshot, around: &Around<'_>, policy: &Policy) -
 }
 
 /// There is one even on a machine without ports.
-fn groups<'a>(ports: &[&'a Port], around: &'a Around<'_>) -> Vec<Group<'a>> {
-    let mut alike: BTreeMap<_, Group<'a>> = BTreeMap::new();
+fn groups<'a>(ports: &[&'a Port], around: &'a JobContext<'_>) -> Vec<PortGroup<'a>> {
+    let mut alike: BTreeMap<_, PortGroup<'a>> = BTreeMap::new();
     for &port in ports {
         let correction = around.corrected_on(port);
-        let group = Group { ports: Vec::new(), correction };
+        let group = PortGroup { ports: Vec::new(), correction };
         alike.entry((port.forced_tos(), correction.is_some())).or_insert(group).ports.push(port);
     }
     if alike.is_empty() {
-        return vec![Group { ports: Vec::new(), correction: None }];
+        return vec![PortGroup { ports: Vec::new(), correction: None }];
     }
     alike.into_values().collect()
 }

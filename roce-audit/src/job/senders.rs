@@ -24,9 +24,9 @@ const UCX_TRANSPORTS: [(&str, &[&str]); 6] = [
     ("gga_mlx5", &["GGA_MLX5", "GGA", "RC"]),
 ];
 
-/// How a sender's queue pairs are made.
+/// The interface through which a library makes its queue pairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum QpInterface {
     /// Through the kernel, where the device-wide class and the verbs probe reach them.
     Verbs,
     /// Directly in the NIC, past both.
@@ -34,13 +34,14 @@ pub enum Way {
     Either,
 }
 
-pub struct Sender {
+/// A library that makes queue pairs, such as NCCL or UCX, and the variable that sets their class.
+pub struct JobLibrary {
     pub kind: &'static Kind,
     pub name: String,
     pub variable: String,
     /// Without a value. `None` if it then needs no word of its own.
     pub default: Option<Tos>,
-    pub way: Way,
+    pub way: QpInterface,
     /// Whether anything shows that the job has this part.
     pub is_in_use: bool,
 }
@@ -49,8 +50,8 @@ fn is_set(job: &Job, variable: &str) -> bool {
     job.get(variable).is_some_and(|set| numbers::read(variable, &set.value) != Number::Automatic)
 }
 
-pub fn of_nccl(job: &Job) -> Vec<Sender> {
-    let sender = |name: &str, variable: &str, default, way| Sender {
+pub fn of_nccl(job: &Job) -> Vec<JobLibrary> {
+    let sender = |name: &str, variable: &str, default, way| JobLibrary {
         kind: kinds::NCCL_CLASS,
         name: name.into(),
         variable: variable.into(),
@@ -61,12 +62,12 @@ pub fn of_nccl(job: &Job) -> Vec<Sender> {
     // Mellanox/nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c, has 0 where NCCL has "as the data".
     let is_left_to_plugin = has_nvidias_plugin(job) && job.get(CONTROL_CLASS).is_none();
     let mut senders = vec![
-        sender("NCCL", NCCL_CLASS, Some(Tos(0)), Way::Verbs),
+        sender("NCCL", NCCL_CLASS, Some(Tos(0)), QpInterface::Verbs),
         sender(
             "NCCL's control traffic",
             CONTROL_CLASS,
             is_left_to_plugin.then_some(Tos(0)),
-            Way::Verbs,
+            QpInterface::Verbs,
         ),
     ];
 
@@ -75,7 +76,11 @@ pub fn of_nccl(job: &Job) -> Vec<Sender> {
     let asks_for_gin = job.mentions("NCCL_GIN_") || job.library("deep_ep").is_some();
     if asks_for_gin && number("NCCL_GIN_ENABLE") != Some(0) {
         let variable = if is_set(job, GIN_CLASS) { GIN_CLASS } else { NCCL_CLASS };
-        let way = if number("NCCL_GIN_TYPE") == Some(GIN_PROXY) { Way::Verbs } else { Way::Devx };
+        let way = if number("NCCL_GIN_TYPE") == Some(GIN_PROXY) {
+            QpInterface::Verbs
+        } else {
+            QpInterface::Devx
+        };
         senders.push(sender("NCCL's GPU-initiated traffic", variable, Some(Tos(0)), way));
     }
     senders
@@ -94,8 +99,8 @@ fn has_nvidias_plugin(job: &Job) -> bool {
         || is_its_place(value("NCCL_NET_PLUGIN"))
 }
 
-pub fn of_others(job: &Job) -> Vec<Sender> {
-    let ucx = |name: String, prefix: &str, way| Sender {
+pub fn of_others(job: &Job) -> Vec<JobLibrary> {
+    let ucx = |name: String, prefix: &str, way| JobLibrary {
         kind: kinds::UCX_CLASS,
         name,
         variable: format!("UCX_{prefix}_TRAFFIC_CLASS"),
@@ -103,26 +108,27 @@ pub fn of_others(job: &Job) -> Vec<Sender> {
         way,
         is_in_use: job.mentions("UCX_"),
     };
-    let mut senders = vec![ucx("UCX".into(), "IB", Way::Either)];
+    let mut senders = vec![ucx("UCX".into(), "IB", QpInterface::Either)];
     for (transport, prefixes) in UCX_TRANSPORTS {
-        let way = if transport.ends_with("verbs") { Way::Verbs } else { Way::Either };
+        let way =
+            if transport.ends_with("verbs") { QpInterface::Verbs } else { QpInterface::Either };
         let mut all = prefixes.iter().map(|prefix| ucx(format!("UCX's {transport}"), prefix, way));
         senders.extend(all.find(|sender| !job.all(&sender.variable).is_empty()));
     }
-    senders.push(Sender {
+    senders.push(JobLibrary {
         kind: kinds::NVSHMEM_CLASS,
         name: "NVSHMEM".into(),
         variable: "NVSHMEM_IB_TRAFFIC_CLASS".into(),
         default: Some(Tos(0)),
-        way: Way::Either,
+        way: QpInterface::Either,
         is_in_use: job.mentions("NVSHMEM_") || job.library("libnvshmem").is_some(),
     });
-    senders.push(Sender {
+    senders.push(JobLibrary {
         kind: kinds::CM_CLASS,
         name: "libfabric and other RDMA CM programs".into(),
         variable: TOS_VARIABLE.into(),
         default: None,
-        way: Way::Verbs,
+        way: QpInterface::Verbs,
         is_in_use: true,
     });
     senders

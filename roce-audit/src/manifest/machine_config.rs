@@ -15,7 +15,8 @@ use crate::kinds;
 /// The size of the files inside all manifests. Only one is in memory at a time, so this limits time.
 const MAX_UNPACKED_BYTES: usize = 256 << 20;
 
-pub struct Files<'a, 'p> {
+/// Checks the files that MachineConfigs write, and remembers their paths to find conflicts.
+pub struct WrittenFiles<'a, 'p> {
     pub lint: &'a mut Lint<'p>,
     /// For each path, the latest writer of each role, and a hash of what it writes.
     paths: BTreeMap<(String, Option<&'a str>), (&'a str, u64)>,
@@ -23,7 +24,7 @@ pub struct Files<'a, 'p> {
     unpacked_bytes: usize,
 }
 
-impl<'a, 'p> Files<'a, 'p> {
+impl<'a, 'p> WrittenFiles<'a, 'p> {
     pub fn new(lint: &'a mut Lint<'p>) -> Self {
         Self { lint, paths: BTreeMap::new(), hasher: RandomState::new(), unpacked_bytes: 0 }
     }

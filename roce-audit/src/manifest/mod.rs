@@ -12,7 +12,7 @@ use roce_model::text::{count, printable};
 use roce_model::{Finding, Rocemark, Status, fix};
 use serde_json::Value;
 
-use self::machine_config::Files;
+use self::machine_config::WrittenFiles;
 use super::script::{self, Review};
 use crate::config::manifest::{Document, Unread};
 use crate::kinds;
@@ -68,7 +68,7 @@ pub fn check(documents: &[Document], policy: &Policy, listing: Listing) -> Resul
     }
     // The operator merges them in this order, and the last one wins.
     configs.sort_by_key(|config| name(config));
-    let mut files = Files::new(&mut lint);
+    let mut files = WrittenFiles::new(&mut lint);
     for config in &configs {
         require_short(name(config))?;
         require_short(role_of(config).unwrap_or_default())?;

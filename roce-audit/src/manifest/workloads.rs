@@ -5,7 +5,7 @@ use roce_model::policy::Policy;
 use serde_json::Value;
 
 use super::items;
-use crate::script::{Effect, Judge, Review};
+use crate::script::{Effect, Review, ScriptJudge};
 
 /// A DaemonSet's containers, or a ConfigMap's files: each one's name, and its text as a script.
 pub fn scripts(object: &Value) -> Vec<(&str, String)> {
@@ -49,7 +49,7 @@ pub fn template(
         return None;
     }
     let qos = &roce["qos"];
-    let mut judge = Judge::new(subject, policy, findings);
+    let mut judge = ScriptJudge::new(subject, policy, findings);
     for (key, default) in [("trust", "dscp"), ("pfc", "0,0,0,1,0,0,0,0")] {
         let value = qos[key].as_str().unwrap_or(default);
         judge.quote(&format!("{key}: {value}"));

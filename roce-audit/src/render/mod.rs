@@ -15,5 +15,5 @@ pub use crate::switch::junos::render::junos;
 pub use crate::switch::nvue::render::nvue;
 pub use crate::switch::nxos::render::nxos;
 pub use crate::switch::os10::render::os10;
-pub use crate::switch::rendering::Switch;
+pub use crate::switch::rendering::SwitchRequest;
 pub use crate::switch::sonic::render::{sonic, sonic_warnings};

@@ -11,7 +11,7 @@ use crate::switch::rendering::priorities;
 
 /// The settings, in the order of the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+enum PolicyKey {
     Dscp,
     Priority,
     CnpDscp,
@@ -23,24 +23,24 @@ enum Key {
     ForceClass,
 }
 
-const SECTIONS: [(&str, &[(Key, &str)]); 2] = [
+const SECTIONS: [(&str, &[(PolicyKey, &str)]); 2] = [
     (
         "roce",
         &[
-            (Key::Dscp, "dscp"),
-            (Key::Priority, "priority"),
-            (Key::CnpDscp, "cnp_dscp"),
-            (Key::CnpPriority, "cnp_priority"),
+            (PolicyKey::Dscp, "dscp"),
+            (PolicyKey::Priority, "priority"),
+            (PolicyKey::CnpDscp, "cnp_dscp"),
+            (PolicyKey::CnpPriority, "cnp_priority"),
         ],
     ),
     (
         "host",
         &[
-            (Key::Trust, "trust"),
-            (Key::Pfc, "pfc"),
-            (Key::Mtu, "mtu"),
-            (Key::TcpEcn, "tcp_ecn"),
-            (Key::ForceClass, "force_class"),
+            (PolicyKey::Trust, "trust"),
+            (PolicyKey::Pfc, "pfc"),
+            (PolicyKey::Mtu, "mtu"),
+            (PolicyKey::TcpEcn, "tcp_ecn"),
+            (PolicyKey::ForceClass, "force_class"),
         ],
     ),
 ];
@@ -50,13 +50,13 @@ const USUAL: [u8; 2] = [26, 24];
 /// How many ports have each value of each setting.
 #[derive(Default)]
 pub struct Votes {
-    values: BTreeMap<Key, BTreeMap<String, usize>>,
+    values: BTreeMap<PolicyKey, BTreeMap<String, usize>>,
     /// Ports whose DSCP is one of several that would do.
     guesses: usize,
 }
 
 impl Votes {
-    fn add(&mut self, key: Key, value: Option<impl ToString>) {
+    fn add(&mut self, key: PolicyKey, value: Option<impl ToString>) {
         if let Some(value) = value {
             *self.values.entry(key).or_default().entry(value.to_string()).or_default() += 1;
         }
@@ -72,7 +72,7 @@ impl Votes {
     pub fn add_host(&mut self, host: &Snapshot) {
         let is_up = |port: &&Port| port.is_active() != Some(false);
         for port in host.roce_ports().filter(is_up) {
-            self.add(Key::TcpEcn, host.tcp.ecn);
+            self.add(PolicyKey::TcpEcn, host.tcp.ecn);
             self.add_port(port, port.links.first().unwrap_or(&Netdev::default()));
         }
     }
@@ -94,14 +94,17 @@ impl Votes {
         });
         let only_lossless =
             pfc.filter(|pfc| pfc.count_ones() == 1).map(|pfc| pfc.trailing_zeros() as u8);
-        self.add(Key::Dscp, dscp);
-        self.add(Key::Priority, dscp.and_then(mapped).or(only_lossless));
-        self.add(Key::CnpDscp, link.cnp_dscp);
-        self.add(Key::CnpPriority, link.cnp_priority);
-        self.add(Key::Trust, dcb.map(|dcb| format!("\"{}\"", dcb.trust().name())));
-        self.add(Key::Pfc, pfc.map(list));
-        self.add(Key::Mtu, port.mtu);
-        self.add(Key::ForceClass, port.forced_class.as_ref().map(|forced| forced.tos.is_some()));
+        self.add(PolicyKey::Dscp, dscp);
+        self.add(PolicyKey::Priority, dscp.and_then(mapped).or(only_lossless));
+        self.add(PolicyKey::CnpDscp, link.cnp_dscp);
+        self.add(PolicyKey::CnpPriority, link.cnp_priority);
+        self.add(PolicyKey::Trust, dcb.map(|dcb| format!("\"{}\"", dcb.trust().name())));
+        self.add(PolicyKey::Pfc, pfc.map(list));
+        self.add(PolicyKey::Mtu, port.mtu);
+        self.add(
+            PolicyKey::ForceClass,
+            port.forced_class.as_ref().map(|forced| forced.tos.is_some()),
+        );
     }
 
     pub fn add_switch(&mut self, switch: &Switch, ports: &[String]) -> Result<()> {
@@ -110,10 +113,10 @@ impl Votes {
         for port in switch.ports(ports)?.into_iter().take(MOST_PORTS) {
             let lanes = switch.lossless(port);
             let Some(lane) = self.choose(&lanes) else { continue };
-            self.add(Key::Dscp, Some(lane.dscp));
-            self.add(Key::Priority, Some(lane.priority));
+            self.add(PolicyKey::Dscp, Some(lane.dscp));
+            self.add(PolicyKey::Priority, Some(lane.priority));
             self.add(
-                Key::Pfc,
+                PolicyKey::Pfc,
                 Some(list(lanes.iter().fold(0, |pfc, lane| pfc | 1 << (lane.priority & 7)))),
             );
         }
@@ -122,7 +125,7 @@ impl Votes {
 
     /// Each setting has the value that most ports have.
     pub fn policy(&self) -> Result<String> {
-        self.values.get(&Key::Dscp).context(
+        self.values.get(&PolicyKey::Dscp).context(
             "no port has a default class or a lossless DSCP, so there is no policy in force: start \
              from the built-in one, which needs no file",
         )?;
@@ -140,7 +143,7 @@ impl Votes {
         Ok(text)
     }
 
-    fn line(&self, key: Key, name: &str) -> String {
+    fn line(&self, key: PolicyKey, name: &str) -> String {
         let votes = self.values.get(&key).into_iter().flatten();
         let all: usize = votes.clone().map(|(_, ports)| ports).sum();
         match votes.max_by_key(|(_, ports)| **ports) {

@@ -10,13 +10,13 @@ use super::shell::is_known;
 #[derive(Clone, Copy)]
 enum Takes {
     Nothing,
-    Word(Value),
+    Word(Operand),
     /// One or more of KEY:VALUE.
-    Map(Value, Value),
+    Map(Operand, Operand),
 }
 
 #[derive(Clone, Copy)]
-enum Value {
+enum Operand {
     UpTo(i64),
     /// A priority or a class, or `all`.
     Index,
@@ -26,13 +26,13 @@ enum Value {
     Amount,
 }
 
-const SWITCH: Value = Value::OneOf(&["on", "off"]);
-const PRIORITY: Value = Value::UpTo(7);
+const SWITCH: Operand = Operand::OneOf(&["on", "off"]);
+const PRIORITY: Operand = Operand::UpTo(7);
 const ALGORITHMS: Takes =
-    Takes::Map(Value::Index, Value::OneOf(&["strict", "cbs", "ets", "vendor"]));
-const SHARES: Takes = Takes::Map(Value::Index, Value::UpTo(100));
-const BY_PRIORITY: Takes = Takes::Map(Value::Index, PRIORITY);
-const BY_NUMBER: Takes = Takes::Map(Value::UpTo(0xffff), PRIORITY);
+    Takes::Map(Operand::Index, Operand::OneOf(&["strict", "cbs", "ets", "vendor"]));
+const SHARES: Takes = Takes::Map(Operand::Index, Operand::UpTo(100));
+const BY_PRIORITY: Takes = Takes::Map(Operand::Index, PRIORITY);
+const BY_NUMBER: Takes = Takes::Map(Operand::UpTo(0xffff), PRIORITY);
 
 type Keywords = &'static [(&'static str, Takes)];
 
@@ -44,17 +44,20 @@ const OBJECTS: [(&str, &[&str], Keywords); 6] = [
         &[
             ("default-prio", Takes::Word(PRIORITY)),
             ("ethtype-prio", BY_NUMBER),
-            ("dscp-prio", Takes::Map(Value::Dscp, PRIORITY)),
+            ("dscp-prio", Takes::Map(Operand::Dscp, PRIORITY)),
             ("stream-port-prio", BY_NUMBER),
             ("dgram-port-prio", BY_NUMBER),
             ("port-prio", BY_NUMBER),
-            ("pcp-prio", Takes::Map(Value::Amount, PRIORITY)),
+            ("pcp-prio", Takes::Map(Operand::Amount, PRIORITY)),
         ],
     ),
     (
         "buffer",
         &["set"],
-        &[("prio-buffer", BY_PRIORITY), ("buffer-size", Takes::Map(Value::Index, Value::Amount))],
+        &[
+            ("prio-buffer", BY_PRIORITY),
+            ("buffer-size", Takes::Map(Operand::Index, Operand::Amount)),
+        ],
     ),
     (
         "dcbx",
@@ -81,21 +84,21 @@ const OBJECTS: [(&str, &[&str], Keywords); 6] = [
             ("reco-prio-tc", BY_PRIORITY),
         ],
     ),
-    ("maxrate", &["set"], &[("tc-maxrate", Takes::Map(Value::Index, Value::Amount))]),
+    ("maxrate", &["set"], &[("tc-maxrate", Takes::Map(Operand::Index, Operand::Amount))]),
     (
         "pfc",
         &["set"],
         &[
-            ("prio-pfc", Takes::Map(Value::Index, SWITCH)),
+            ("prio-pfc", Takes::Map(Operand::Index, SWITCH)),
             ("macsec-bypass", Takes::Word(SWITCH)),
-            ("delay", Takes::Word(Value::UpTo(0xffff))),
+            ("delay", Takes::Word(Operand::UpTo(0xffff))),
         ],
     ),
 ];
 /// Later releases have these too. They set nothing that is judged here.
 const NEWER_OBJECTS: [&str; 2] = ["apptrust", "rewr"];
 
-impl Value {
+impl Operand {
     fn fits(self, word: &str) -> bool {
         let is_up_to =
             |most| parse_integer(word).is_some_and(|number| (0..=most).contains(&number));

@@ -15,7 +15,7 @@ use roce_model::policy::{Lane, Policy, Tos, Trust, priority_list};
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
 use self::mlnx_qos::Refusal;
-use self::shell::{Command, Shell, is_known};
+use self::shell::{Shell, ShellCommand, is_known};
 use crate::kinds;
 
 /// A file without any of these sets nothing that is judged here.
@@ -90,7 +90,7 @@ pub fn review(text: &str, subject: &str, policy: &Policy, findings: &mut Finding
             ));
     }
     let text = &input::decode(text.as_bytes());
-    let mut judge = Judge::new(subject, policy, findings);
+    let mut judge = ScriptJudge::new(subject, policy, findings);
     if !is_relevant(text) {
         return judge.finish();
     }
@@ -113,25 +113,26 @@ pub fn review(text: &str, subject: &str, policy: &Policy, findings: &mut Finding
 
 /// The lossless priorities of a link so far.
 #[derive(Default)]
-struct Pfc {
+struct PfcSoFar {
     on: u8,
     off: u8,
     /// The last command that set them.
     quoted: String,
 }
 
-pub struct Judge<'a> {
+/// Judges a script's commands one by one, and adds up what they set.
+pub struct ScriptJudge<'a> {
     subject: &'a str,
     policy: &'a Policy,
     lanes: Vec<Lane>,
     findings: &'a mut Findings,
     review: Review,
-    links: BTreeMap<String, Pfc>,
+    links: BTreeMap<String, PfcSoFar>,
     /// What the next finding quotes.
     quoted: String,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> ScriptJudge<'a> {
     pub fn new(subject: &'a str, policy: &'a Policy, findings: &'a mut Findings) -> Self {
         Self {
             subject,
@@ -163,7 +164,7 @@ impl<'a> Judge<'a> {
         self.findings.push(finding.fix(fix!["run ", Rocemark::CheckHost, " on a node afterwards"]));
     }
 
-    fn command(&mut self, command: &Command<'_>) {
+    fn command(&mut self, command: &ShellCommand<'_>) {
         self.quote(command.text);
         let effects = if let Some(arguments) = command.arguments_of("mlnx_qos") {
             self.of_mlnx_qos(arguments)
@@ -218,7 +219,7 @@ impl<'a> Judge<'a> {
             Effect::Pfc { link, on, off } => {
                 self.review.sets_pfc |= on != 0;
                 let pfc = self.links.entry(link).or_default();
-                *pfc = Pfc {
+                *pfc = PfcSoFar {
                     on: pfc.on & !off | on,
                     off: pfc.off & !on | off,
                     quoted: self.quoted.clone(),
@@ -330,7 +331,7 @@ impl<'a> Judge<'a> {
     /// PFC is judged as the last command leaves it.
     pub fn finish(mut self) -> Review {
         let wanted = self.policy.host.pfc;
-        for Pfc { on, off, quoted } in std::mem::take(&mut self.links).into_values() {
+        for PfcSoFar { on, off, quoted } in std::mem::take(&mut self.links).into_values() {
             if on & !wanted != 0 || off & wanted != 0 {
                 self.quoted = quoted;
                 let (found, wanted) = (priority_list(on), priority_list(wanted));
@@ -343,7 +344,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn other_effect(command: &Command<'_>) -> Option<Effect> {
+fn other_effect(command: &ShellCommand<'_>) -> Option<Effect> {
     if let Some(arguments) = command.arguments_of("cma_roce_tos") {
         let at = arguments.iter().position(|word| word.starts_with("-t"))?;
         let attached = Some(&arguments[at][2..]).filter(|value| !value.is_empty());

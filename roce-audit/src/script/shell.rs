@@ -20,7 +20,7 @@ const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
 
 /// A command with the variables that the script has set filled in. Any other keeps its `$`.
 #[derive(Default)]
-pub struct Command<'a> {
+pub struct ShellCommand<'a> {
     pub text: &'a str,
     /// An assignment is one word, "NAME=VALUE".
     pub words: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Command<'a> {
     pub is_optional: bool,
 }
 
-impl Command<'_> {
+impl ShellCommand<'_> {
     /// The words after `program`, if that is what it runs.
     pub fn arguments_of(&self, program: &str) -> Option<&[String]> {
         let is_program = |word: &String| match word.strip_prefix('$') {
@@ -57,13 +57,14 @@ pub fn is_known(word: &str) -> bool {
 
 /// What the syntax around a command does to it.
 #[derive(Clone, Copy, Default)]
-struct Around<'t> {
+struct ShellContext<'t> {
     output: Option<Node<'t>>,
     hides_errors: bool,
     is_in_branch: bool,
     is_optional: bool,
 }
 
+/// Reads a script, and remembers the variables that it sets.
 #[derive(Default)]
 pub struct Shell {
     variables: HashMap<String, String>,
@@ -73,16 +74,16 @@ pub struct Shell {
 
 impl Shell {
     /// Gives each command to `visit`, in the order of the text.
-    pub fn read(&mut self, script: &str, visit: &mut dyn FnMut(&Command<'_>)) {
-        self.read_at(0, script, Around::default(), visit);
+    pub fn read(&mut self, script: &str, visit: &mut dyn FnMut(&ShellCommand<'_>)) {
+        self.read_at(0, script, ShellContext::default(), visit);
     }
 
     fn read_at(
         &mut self,
         depth: usize,
         script: &str,
-        outer: Around<'_>,
-        visit: &mut dyn FnMut(&Command<'_>),
+        outer: ShellContext<'_>,
+        visit: &mut dyn FnMut(&ShellCommand<'_>),
     ) {
         let tree = if depth < MAX_DEPTH { parse(script) } else { None };
         let Some(tree) = tree else {
@@ -90,7 +91,7 @@ impl Shell {
             return;
         };
         let mut cursor = tree.walk();
-        let around = Around { output: None, ..outer };
+        let around = ShellContext { output: None, ..outer };
         let mut waiting = vec![(tree.root_node(), around)];
         while let Some((node, around)) = waiting.pop() {
             if node.is_error() || node.is_missing() {
@@ -112,9 +113,9 @@ impl Shell {
     fn command<'a>(
         &mut self,
         node: Node<'_>,
-        around: Around<'_>,
+        around: ShellContext<'_>,
         script: &'a str,
-    ) -> Option<Command<'a>> {
+    ) -> Option<ShellCommand<'a>> {
         let text = script.get(node.byte_range())?;
         let of_field = |name| script.get(node.child_by_field_name(name)?.byte_range());
         let mut words = Vec::new();
@@ -147,7 +148,7 @@ impl Shell {
             _ => return None,
         }
         let output = around.output.map(|file| self.expand(0, file, script));
-        Some(Command {
+        Some(ShellCommand {
             text,
             words,
             output,
@@ -217,7 +218,7 @@ fn parse(script: &str) -> Option<tree_sitter::Tree> {
 }
 
 /// Of `sh -c SCRIPT`, with any other letters in that option; or of `ssh HOST SCRIPT`.
-fn inner_script<'c>(command: &'c Command<'_>) -> Option<&'c str> {
+fn inner_script<'c>(command: &'c ShellCommand<'_>) -> Option<&'c str> {
     if let Some(arguments) = REMOTE_SHELLS.into_iter().find_map(|shell| command.arguments_of(shell))
     {
         return arguments.last().map(String::as_str).filter(|last| last.contains(' '));
@@ -233,9 +234,9 @@ fn around_child<'t>(
     parent: Node<'t>,
     children: &[Node<'t>],
     at: usize,
-    mut around: Around<'t>,
+    mut around: ShellContext<'t>,
     script: &str,
-) -> Around<'t> {
+) -> ShellContext<'t> {
     let text = |node: &Node<'_>| script.get(node.byte_range()).unwrap_or_default();
     let is_last = at + 1 == children.len();
     match (parent.kind(), &children[at + 1..]) {
@@ -264,7 +265,7 @@ fn around_child<'t>(
             around.is_optional = true;
         }
         ("command", _) => {
-            around = Around { is_in_branch: around.is_in_branch, ..Around::default() }
+            around = ShellContext { is_in_branch: around.is_in_branch, ..ShellContext::default() }
         }
         _ => {}
     }

@@ -14,7 +14,7 @@ pub const EIGHT: std::ops::Range<u8> = 0..8;
 
 /// Packets that enter a port, and where they should go.
 #[derive(Clone, Copy)]
-pub struct Traffic<'a> {
+pub struct Ingress<'a> {
     pub port: &'a str,
     pub dscp: Dscp,
     /// The priority in their VLAN tag, if hosts are known to set it.
@@ -22,9 +22,9 @@ pub struct Traffic<'a> {
     pub wanted_priority: u8,
 }
 
-/// One answer, with what it rests on and the commands that would put it right.
-pub struct Link<T> {
-    pub answer: Answer<T>,
+/// One setting as a switch's file has it: its value, where that was found, and how to correct it.
+pub struct Lookup<T> {
+    pub answer: LookupOutcome<T>,
     /// The line or row that says so, or the reason that there is no value.
     pub basis: String,
     pub line: Option<NonZeroUsize>,
@@ -33,7 +33,8 @@ pub struct Link<T> {
     pub field: Option<Box<[String; 3]>>,
 }
 
-pub enum Answer<T> {
+/// Whether a lookup found a value.
+pub enum LookupOutcome<T> {
     Is(T),
     /// The chain ends here.
     Broken,
@@ -57,22 +58,22 @@ impl Basis for &str {
     }
 }
 
-impl<T> Link<T> {
-    fn new(answer: Answer<T>, basis: impl Basis) -> Self {
+impl<T> Lookup<T> {
+    fn new(answer: LookupOutcome<T>, basis: impl Basis) -> Self {
         let (basis, line) = basis.cite();
         Self { answer, basis, line, fix: Fix::default(), field: None }
     }
 
     pub fn is(value: T, basis: impl Basis) -> Self {
-        Self::new(Answer::Is(value), basis)
+        Self::new(LookupOutcome::Is(value), basis)
     }
 
     pub fn broken(why: impl Basis) -> Self {
-        Self::new(Answer::Broken, why)
+        Self::new(LookupOutcome::Broken, why)
     }
 
     pub fn unknown(why: impl Basis) -> Self {
-        Self::new(Answer::Unknown, why)
+        Self::new(LookupOutcome::Unknown, why)
     }
 
     /// A reference to something that the file does not define, and that another file may.
@@ -95,20 +96,20 @@ impl<T> Link<T> {
 
     pub fn value(&self) -> Option<&T> {
         match &self.answer {
-            Answer::Is(value) => Some(value),
-            Answer::Broken | Answer::Unknown => None,
+            LookupOutcome::Is(value) => Some(value),
+            LookupOutcome::Broken | LookupOutcome::Unknown => None,
         }
     }
 }
 
-impl Link<()> {
+impl Lookup<()> {
     pub fn platforms_headroom() -> Self {
         Self::unknown("the platform reserves it, and the file does not say how much")
             .fix("look for ingress drops on that priority under load")
     }
 }
 
-impl Link<u8> {
+impl Lookup<u8> {
     /// A number as the file has it.
     pub fn number(word: &str, basis: impl Basis) -> Self {
         match word.parse() {
@@ -118,8 +119,8 @@ impl Link<u8> {
     }
 }
 
-/// A reader leaves early, with `?`, by the link that ends its search.
-pub type Search<T> = Result<Link<T>, Link<T>>;
+/// `Err` is a lookup too: it lets a reader return early with `?`.
+pub type LookupResult<T> = Result<Lookup<T>, Lookup<T>>;
 
 /// Where a queue starts to mark, where it marks most, and how much that is.
 #[derive(Default)]
@@ -129,6 +130,7 @@ pub struct Curve {
     pub percent: Option<u64>,
 }
 
+/// How a queue shares its port with the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
     Strict,
@@ -138,15 +140,15 @@ pub enum Schedule {
 
 /// The ports that are not shut down.
 #[derive(Default)]
-pub struct Ports<'a> {
+pub struct SwitchPorts<'a> {
     pub configured: Vec<&'a str>,
     /// Those with no QoS setting.
     pub bare: Vec<&'a str>,
 }
 
 /// What is known once a packet is classified.
-pub struct Place<'a, Class> {
-    pub traffic: Traffic<'a>,
+pub struct Classified<'a, Class> {
+    pub traffic: Ingress<'a>,
     pub class: &'a Class,
     pub priority: u8,
     pub queue: u8,
@@ -160,10 +162,10 @@ pub trait Dialect {
     /// The target of `rocemark render` that writes this dialect.
     const TARGET: &str;
 
-    fn ports(&self) -> Ports<'_>;
+    fn ports(&self) -> SwitchPorts<'_>;
 
     /// Trust, and the DSCP's class.
-    fn class(&self, traffic: Traffic<'_>) -> Search<Self::Class>;
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<Self::Class>;
 
     /// Every class that packets could be given, for when [`Self::class`] is unknown. None, if the
     /// file does not tell.
@@ -176,28 +178,28 @@ pub trait Dialect {
     }
 
     /// The priority that pauses for this class carry.
-    fn priority(&self, traffic: Traffic<'_>, class: &Self::Class) -> Search<u8>;
+    fn priority(&self, traffic: Ingress<'_>, class: &Self::Class) -> LookupResult<u8>;
 
-    fn queue(&self, traffic: Traffic<'_>, class: &Self::Class) -> Search<u8>;
+    fn queue(&self, traffic: Ingress<'_>, class: &Self::Class) -> LookupResult<u8>;
 
     /// Broken if the priority is lossy.
-    fn pfc(&self, at: &Place<'_, Self::Class>) -> Search<()>;
+    fn pfc(&self, at: &Classified<'_, Self::Class>) -> LookupResult<()>;
 
     /// The queue that a received pause stops, where the file can choose it.
-    fn paused_queue(&self, _at: &Place<'_, Self::Class>) -> Option<Link<u8>> {
+    fn paused_queue(&self, _at: &Classified<'_, Self::Class>) -> Option<Lookup<u8>> {
         None
     }
 
     /// Room for what arrives after a pause was sent.
-    fn headroom(&self, _at: &Place<'_, Self::Class>) -> Search<()> {
-        Ok(Link::platforms_headroom())
+    fn headroom(&self, _at: &Classified<'_, Self::Class>) -> LookupResult<()> {
+        Ok(Lookup::platforms_headroom())
     }
 
-    fn ecn(&self, at: &Place<'_, Self::Class>) -> Search<Curve>;
+    fn ecn(&self, at: &Classified<'_, Self::Class>) -> LookupResult<Curve>;
 
-    fn scheduler(&self, at: &Place<'_, Self::Class>) -> Search<Schedule>;
+    fn scheduler(&self, at: &Classified<'_, Self::Class>) -> LookupResult<Schedule>;
 
-    fn watchdog(&self, at: &Place<'_, Self::Class>) -> Search<()>;
+    fn watchdog(&self, at: &Classified<'_, Self::Class>) -> LookupResult<()>;
 
     /// Parts of the file that bear on QoS, and were not judged.
     fn unread(&self) -> Vec<String> {

@@ -6,7 +6,10 @@ use roce_model::policy::{Dscp, Lane, Policy, Trust};
 use roce_model::timeline::{Ecn, PortSettings};
 use roce_model::{Finding, Kind, Rocemark, Status, fix};
 
-use super::chain::{Answer, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::chain::{
+    Classified, Dialect, EIGHT, Ingress, Lookup, LookupOutcome, LookupResult, PORT, Schedule,
+    SwitchPorts,
+};
 use super::sizes::marking;
 use crate::kinds;
 
@@ -14,7 +17,7 @@ use crate::kinds;
 pub trait Judged {
     fn name(&self) -> &'static str;
     fn target(&self) -> &'static str;
-    fn ports(&self) -> Ports<'_>;
+    fn ports(&self) -> SwitchPorts<'_>;
     fn unread(&self) -> Vec<String>;
     fn judge(&self, port: &str, lanes: &[Lane], policy: &Policy) -> Vec<Finding>;
     fn lossless(&self, port: &str) -> Vec<Lane>;
@@ -30,7 +33,7 @@ impl<D: Dialect> Judged for D {
         D::TARGET
     }
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         Dialect::ports(self)
     }
 
@@ -39,7 +42,7 @@ impl<D: Dialect> Judged for D {
     }
 
     fn judge(&self, port: &str, lanes: &[Lane], policy: &Policy) -> Vec<Finding> {
-        let mut judge = Judge { switch: self, port, policy, findings: Vec::new() };
+        let mut judge = PortJudge { switch: self, port, policy, findings: Vec::new() };
         let queues: Vec<u8> = lanes.iter().filter_map(|lane| judge.data(*lane)).collect();
         judge.cnp(&queues);
         // Classes that share a priority share most of their way.
@@ -51,11 +54,12 @@ impl<D: Dialect> Judged for D {
     fn lossless(&self, port: &str) -> Vec<Lane> {
         let lane = |dscp: Dscp| {
             let wanted_priority = dscp.lossless_priority();
-            let traffic = Traffic { port, dscp, pcp: None, wanted_priority };
-            let class = link(self.class(traffic));
+            let traffic = Ingress { port, dscp, pcp: None, wanted_priority };
+            let class = unwrap_either(self.class(traffic));
             let class = class.value()?;
-            let priority = *link(self.priority(traffic, class)).value()?;
-            link(self.pfc(&Place { traffic, class, priority, queue: priority })).value()?;
+            let priority = *unwrap_either(self.priority(traffic, class)).value()?;
+            unwrap_either(self.pfc(&Classified { traffic, class, priority, queue: priority }))
+                .value()?;
             Some(Lane { dscp, priority })
         };
         (0..64).map(Dscp::from_bits).filter_map(lane).collect()
@@ -89,35 +93,35 @@ impl<D: Dialect> Judged for D {
     }
 }
 
-fn link<T>(search: Search<T>) -> Link<T> {
-    let (Ok(link) | Err(link)) = search;
-    link
+fn unwrap_either<T>(search: LookupResult<T>) -> Lookup<T> {
+    let (Ok(lookup) | Err(lookup)) = search;
+    lookup
 }
 
-struct Judge<'a, D> {
+struct PortJudge<'a, D> {
     switch: &'a D,
     port: &'a str,
     policy: &'a Policy,
     findings: Vec<Finding>,
 }
 
-/// What a finding says of a link.
-struct Verdict {
+/// What a finding says about a lookup.
+struct LookupVerdict {
     status: Status,
     message: String,
     found: Option<String>,
 }
 
-impl Verdict {
+impl LookupVerdict {
     fn new(status: Status, message: String, found: impl ToString) -> Self {
         Self { status, message, found: Some(found.to_string()) }
     }
 
-    /// Of a link that has no value: `broken` says what follows, and `what` is what is unknown.
-    fn of_gap<T>(link: &Link<T>, broken: &str, what: &str) -> Self {
-        let why = &link.basis;
-        match link.answer {
-            Answer::Broken => Self::new(Status::Fail, format!("{broken}: {why}"), "none"),
+    /// For a lookup that has no value: `broken` says what follows, and `what` is what is unknown.
+    fn of_gap<T>(lookup: &Lookup<T>, broken: &str, what: &str) -> Self {
+        let why = &lookup.basis;
+        match lookup.answer {
+            LookupOutcome::Broken => Self::new(Status::Fail, format!("{broken}: {why}"), "none"),
             _ => Self {
                 status: Status::Unknown,
                 message: format!("{what} is unknown: {why}"),
@@ -127,10 +131,10 @@ impl Verdict {
     }
 }
 
-impl<'a, D: Dialect> Judge<'a, D> {
-    fn traffic(&self, dscp: Dscp, wanted_priority: u8) -> Traffic<'a> {
+impl<'a, D: Dialect> PortJudge<'a, D> {
+    fn traffic(&self, dscp: Dscp, wanted_priority: u8) -> Ingress<'a> {
         let is_tagged = self.policy.host.trust == Trust::Pcp;
-        Traffic {
+        Ingress {
             port: self.port,
             dscp,
             pcp: is_tagged.then_some(wanted_priority),
@@ -141,19 +145,20 @@ impl<'a, D: Dialect> Judge<'a, D> {
     fn report<T>(
         &mut self,
         kind: &'static Kind,
-        link: &Link<T>,
-        verdict: Verdict,
+        lookup: &Lookup<T>,
+        verdict: LookupVerdict,
         wanted: impl ToString,
     ) {
-        let origin = link.line.map_or_else(|| link.basis.clone(), |line| format!("line {line}"));
-        let fix = if link.fix.is_empty() {
+        let origin =
+            lookup.line.map_or_else(|| lookup.basis.clone(), |line| format!("line {line}"));
+        let fix = if lookup.fix.is_empty() {
             let render = Rocemark::Render(D::TARGET).with(format!("--port {PORT}"));
             fix!["compare with what ", render, " writes"]
         } else {
-            link.fix.clone()
+            lookup.fix.clone()
         };
         let finding = Finding::new(kind, verdict.status, "", verdict.message);
-        let finding = match link.field.as_deref() {
+        let finding = match lookup.field.as_deref() {
             Some([found, origin, wanted]) => finding.values(Some(found), origin, wanted),
             None if verdict.status == Status::Unknown => finding,
             None => finding.values(verdict.found, origin, wanted),
@@ -164,13 +169,13 @@ impl<'a, D: Dialect> Judge<'a, D> {
     /// Returns the class's queue.
     fn data(&mut self, Lane { dscp, priority: wanted }: Lane) -> Option<u8> {
         let traffic = self.traffic(dscp, wanted);
-        let classified = link(self.switch.class(traffic));
+        let classified = unwrap_either(self.switch.class(traffic));
         let Some(class) = classified.value() else {
             let broken = format!("DSCP {dscp} has no class");
             let what = format!("DSCP {dscp}'s class");
-            let verdict = Verdict::of_gap(&classified, &broken, &what);
+            let verdict = LookupVerdict::of_gap(&classified, &broken, &what);
             self.report(kinds::SWITCH_CLASS, &classified, verdict, wanted);
-            if matches!(classified.answer, Answer::Unknown) {
+            if matches!(classified.answer, LookupOutcome::Unknown) {
                 self.in_any_class(traffic);
             }
             return None;
@@ -181,26 +186,27 @@ impl<'a, D: Dialect> Judge<'a, D> {
 
     /// What holds although the class is unknown. Only a class of the wanted priority would be
     /// right, so what fails for all of those fails whatever the class is.
-    fn in_any_class(&mut self, traffic: Traffic<'_>) {
+    fn in_any_class(&mut self, traffic: Ingress<'_>) {
         let wanted = traffic.wanted_priority;
         let classes = self.switch.classes();
         let mut ways = Vec::new();
         for class in &classes {
-            let priority = link(self.switch.priority(traffic, class));
+            let priority = unwrap_either(self.switch.priority(traffic, class));
             let priority = match priority.answer {
-                Answer::Is(priority) if priority == wanted => Some(priority),
-                Answer::Unknown => None,
-                Answer::Broken if !self.policy.is_lossless(wanted) => None,
-                Answer::Is(_) | Answer::Broken => continue,
+                LookupOutcome::Is(priority) if priority == wanted => Some(priority),
+                LookupOutcome::Unknown => None,
+                LookupOutcome::Broken if !self.policy.is_lossless(wanted) => None,
+                LookupOutcome::Is(_) | LookupOutcome::Broken => continue,
             };
-            let mut judge = Judge { findings: Vec::new(), ..*self };
+            let mut judge = PortJudge { findings: Vec::new(), ..*self };
             judge.follow(traffic, class, priority);
             ways.push((class, priority, judge.findings));
         }
         let Some((class, priority, mut findings)) = ways.pop() else {
             if !classes.is_empty() && self.policy.is_lossless(wanted) {
-                let none = Link::<()>::broken(format!("no class is paused by priority {wanted}"));
-                let verdict = Verdict::of_gap(&none, &format!("priority {wanted} is lossy"), "");
+                let none = Lookup::<()>::broken(format!("no class is paused by priority {wanted}"));
+                let verdict =
+                    LookupVerdict::of_gap(&none, &format!("priority {wanted} is lossy"), "");
                 self.report(kinds::SWITCH_PFC, &none, verdict, wanted);
             }
             return;
@@ -222,14 +228,14 @@ impl<'a, D: Dialect> Judge<'a, D> {
     /// The way on from a class. Returns its queue.
     fn follow(
         &mut self,
-        traffic: Traffic<'_>,
+        traffic: Ingress<'_>,
         class: &D::Class,
         priority: Option<u8>,
     ) -> Option<u8> {
         let wanted = traffic.wanted_priority;
-        let queued = link(self.switch.queue(traffic, class));
+        let queued = unwrap_either(self.switch.queue(traffic, class));
         let queue = queued.value().copied();
-        let at = Place {
+        let at = Classified {
             traffic,
             class,
             priority: priority.unwrap_or(wanted),
@@ -241,17 +247,21 @@ impl<'a, D: Dialect> Judge<'a, D> {
             self.headroom(&at);
             self.watchdog(&at);
         }
-        let is_unmarked =
-            |queue| matches!(link(self.switch.ecn(&Place { queue, ..at })).answer, Answer::Broken);
+        let is_unmarked = |queue| {
+            matches!(
+                unwrap_either(self.switch.ecn(&Classified { queue, ..at })).answer,
+                LookupOutcome::Broken
+            )
+        };
         if queue.is_none() && EIGHT.into_iter().all(is_unmarked) {
-            let ecn = link(self.switch.ecn(&at));
+            let ecn = unwrap_either(self.switch.ecn(&at));
             let verdict =
-                Verdict::of_gap(&ecn, "whichever queue RoCE is in, it marks nothing CE", "");
+                LookupVerdict::of_gap(&ecn, "whichever queue RoCE is in, it marks nothing CE", "");
             self.report(kinds::SWITCH_ECN, &ecn, verdict, "ecn");
             return None;
         } else if queue.is_none() {
             let what = "RoCE's queue, and so its ECN marking,";
-            let verdict = Verdict::of_gap(&queued, "RoCE has no queue", what);
+            let verdict = LookupVerdict::of_gap(&queued, "RoCE has no queue", what);
             self.report(kinds::SWITCH_ECN, &queued, verdict, wanted);
             return None;
         }
@@ -265,26 +275,26 @@ impl<'a, D: Dialect> Judge<'a, D> {
 
     fn priority(
         &mut self,
-        traffic: Traffic<'_>,
+        traffic: Ingress<'_>,
         class: &D::Class,
-        classified: &Link<D::Class>,
+        classified: &Lookup<D::Class>,
     ) -> Option<u8> {
         let wanted = traffic.wanted_priority;
         let way = format!("DSCP {} goes to class {class} ({})", traffic.dscp, classified.basis);
-        let paused = link(self.switch.priority(traffic, class));
+        let paused = unwrap_either(self.switch.priority(traffic, class));
         let Some(&priority) = paused.value() else {
             let verdict = if !self.policy.is_lossless(wanted) {
-                Verdict::new(Status::Pass, way, class)
+                LookupVerdict::new(Status::Pass, way, class)
             } else {
                 let broken = format!("{way}, which has no priority");
-                Verdict::of_gap(&paused, &broken, &format!("{way}, whose priority"))
+                LookupVerdict::of_gap(&paused, &broken, &format!("{way}, whose priority"))
             };
             self.report(kinds::SWITCH_CLASS, &paused, verdict, wanted);
             return None;
         };
         let way = format!("{way} and priority {priority}");
         if priority == wanted {
-            let verdict = Verdict::new(Status::Pass, way, class);
+            let verdict = LookupVerdict::new(Status::Pass, way, class);
             self.report(kinds::SWITCH_CLASS, classified, verdict, wanted);
             return Some(priority);
         }
@@ -293,32 +303,34 @@ impl<'a, D: Dialect> Judge<'a, D> {
         // With the right class, it is the second map that is wrong.
         if class.to_string() == wanted.to_string() {
             let verdict =
-                Verdict::new(Status::Fail, format!("{message} ({})", paused.basis), class);
-            let mut link = Link::is((), classified.basis.as_str()).fix(paused.fix);
-            link.line = paused.line;
-            self.report(kinds::SWITCH_CLASS, &link, verdict, wanted);
+                LookupVerdict::new(Status::Fail, format!("{message} ({})", paused.basis), class);
+            let mut lookup = Lookup::is((), classified.basis.as_str()).fix(paused.fix);
+            lookup.line = paused.line;
+            self.report(kinds::SWITCH_CLASS, &lookup, verdict, wanted);
         } else {
-            let verdict = Verdict::new(Status::Fail, message, class);
+            let verdict = LookupVerdict::new(Status::Fail, message, class);
             self.report(kinds::SWITCH_CLASS, classified, verdict, wanted);
         }
         Some(priority)
     }
 
     /// Returns whether RoCE is lossless.
-    fn pfc(&mut self, at: &Place<'_, D::Class>, is_priority_known: bool) -> bool {
-        let mut pfc = link(self.switch.pfc(at));
+    fn pfc(&mut self, at: &Classified<'_, D::Class>, is_priority_known: bool) -> bool {
+        let mut pfc = unwrap_either(self.switch.pfc(at));
         let priority = at.priority;
         let wanted = at.traffic.wanted_priority;
         let whose = if is_priority_known { "RoCE's priority" } else { "priority" };
         let says = |is: &str| format!("{whose} {priority} is {is} ({})", pfc.basis);
         let verdict = match (&pfc.answer, self.policy.is_lossless(wanted)) {
-            (Answer::Is(()), _) => Verdict::new(Status::Pass, says("lossless"), "lossless"),
-            (Answer::Broken, false) => {
-                Verdict::new(Status::Pass, says("lossy, as the policy wants"), "lossy")
+            (LookupOutcome::Is(()), _) => {
+                LookupVerdict::new(Status::Pass, says("lossless"), "lossless")
             }
-            (Answer::Broken, _) => Verdict::new(Status::Fail, says("lossy"), "lossy"),
-            (Answer::Unknown, _) => {
-                Verdict::of_gap(&pfc, "", &format!("PFC on priority {priority}"))
+            (LookupOutcome::Broken, false) => {
+                LookupVerdict::new(Status::Pass, says("lossy, as the policy wants"), "lossy")
+            }
+            (LookupOutcome::Broken, _) => LookupVerdict::new(Status::Fail, says("lossy"), "lossy"),
+            (LookupOutcome::Unknown, _) => {
+                LookupVerdict::of_gap(&pfc, "", &format!("PFC on priority {priority}"))
             }
         };
         if priority != wanted {
@@ -328,7 +340,7 @@ impl<'a, D: Dialect> Judge<'a, D> {
         pfc.value().is_some() && is_priority_known
     }
 
-    fn paused_queue(&mut self, at: &Place<'_, D::Class>) {
+    fn paused_queue(&mut self, at: &Classified<'_, D::Class>) {
         let Some(paused) = self.switch.paused_queue(at) else { return };
         let priority = at.priority;
         let queue = at.queue;
@@ -340,9 +352,9 @@ impl<'a, D: Dialect> Judge<'a, D> {
                      queue {queue}",
                     paused.basis
                 );
-                Verdict::new(Status::Fail, message, stopped)
+                LookupVerdict::new(Status::Fail, message, stopped)
             }
-            None => Verdict::of_gap(
+            None => LookupVerdict::of_gap(
                 &paused,
                 &format!("a pause for priority {priority} stops no queue"),
                 &format!("the queue that a pause for priority {priority} stops"),
@@ -351,14 +363,14 @@ impl<'a, D: Dialect> Judge<'a, D> {
         self.report(kinds::SWITCH_PFC, &paused, verdict, queue);
     }
 
-    fn headroom(&mut self, at: &Place<'_, D::Class>) {
-        let headroom = link(self.switch.headroom(at));
+    fn headroom(&mut self, at: &Classified<'_, D::Class>) {
+        let headroom = unwrap_either(self.switch.headroom(at));
         let priority = at.priority;
         let verdict = if headroom.value().is_some() {
             let message = format!("RoCE's priority {priority} has headroom ({})", headroom.basis);
-            Verdict::new(Status::Pass, message, "headroom")
+            LookupVerdict::new(Status::Pass, message, "headroom")
         } else {
-            Verdict::of_gap(
+            LookupVerdict::of_gap(
                 &headroom,
                 &format!("RoCE's priority {priority} drops in spite of PFC"),
                 &format!("the headroom of priority {priority}"),
@@ -367,31 +379,35 @@ impl<'a, D: Dialect> Judge<'a, D> {
         self.report(kinds::SWITCH_BUFFER, &headroom, verdict, "headroom");
     }
 
-    fn watchdog(&mut self, at: &Place<'_, D::Class>) {
-        let watchdog = link(self.switch.watchdog(at));
+    fn watchdog(&mut self, at: &Classified<'_, D::Class>) {
+        let watchdog = unwrap_either(self.switch.watchdog(at));
         let basis = &watchdog.basis;
         let verdict = match watchdog.answer {
-            Answer::Is(()) => {
-                Verdict::new(Status::Pass, format!("the PFC watchdog is on ({basis})"), "on")
+            LookupOutcome::Is(()) => {
+                LookupVerdict::new(Status::Pass, format!("the PFC watchdog is on ({basis})"), "on")
             }
-            Answer::Broken => {
+            LookupOutcome::Broken => {
                 let message = format!("no PFC watchdog would end a pause storm: {basis}");
-                Verdict::new(Status::Warn, message, "off")
+                LookupVerdict::new(Status::Warn, message, "off")
             }
-            Answer::Unknown => Verdict::of_gap(&watchdog, "", "the PFC watchdog"),
+            LookupOutcome::Unknown => LookupVerdict::of_gap(&watchdog, "", "the PFC watchdog"),
         };
         self.report(kinds::SWITCH_WATCHDOG, &watchdog, verdict, "on");
     }
 
-    fn ecn(&mut self, at: &Place<'_, D::Class>) {
-        let ecn = link(self.switch.ecn(at));
+    fn ecn(&mut self, at: &Classified<'_, D::Class>) {
+        let ecn = unwrap_either(self.switch.ecn(at));
         let queue = at.queue;
         let verdict = match ecn.value() {
             Some(curve) => {
                 let (status, does) = marking(curve);
-                Verdict::new(status, format!("RoCE's queue {queue} {does} ({})", ecn.basis), "ecn")
+                LookupVerdict::new(
+                    status,
+                    format!("RoCE's queue {queue} {does} ({})", ecn.basis),
+                    "ecn",
+                )
             }
-            None => Verdict::of_gap(
+            None => LookupVerdict::of_gap(
                 &ecn,
                 &format!("RoCE's queue {queue} marks nothing CE"),
                 &format!("ECN marking in queue {queue}"),
@@ -400,8 +416,8 @@ impl<'a, D: Dialect> Judge<'a, D> {
         self.report(kinds::SWITCH_ECN, &ecn, verdict, "ecn");
     }
 
-    fn scheduler(&mut self, at: &Place<'_, D::Class>) {
-        let scheduler = link(self.switch.scheduler(at));
+    fn scheduler(&mut self, at: &Classified<'_, D::Class>) {
+        let scheduler = unwrap_either(self.switch.scheduler(at));
         let queue = at.queue;
         let verdict = match scheduler.value() {
             Some(&schedule) => {
@@ -410,9 +426,9 @@ impl<'a, D: Dialect> Judge<'a, D> {
                 let how = scheduling(schedule);
                 let message =
                     format!("RoCE's queue {queue} is scheduled {how} ({})", scheduler.basis);
-                Verdict::new(status, message, how)
+                LookupVerdict::new(status, message, how)
             }
-            None => Verdict::of_gap(
+            None => LookupVerdict::of_gap(
                 &scheduler,
                 &format!("RoCE's queue {queue} is not scheduled as written"),
                 &format!("the scheduling of queue {queue}"),
@@ -426,21 +442,21 @@ impl<'a, D: Dialect> Judge<'a, D> {
         let dscp = roce.cnp_dscp;
         let wanted = roce.cnp_priority;
         let traffic = self.traffic(dscp, wanted);
-        let unknown = |why: &str| Verdict {
+        let unknown = |why: &str| LookupVerdict {
             status: Status::Unknown,
             message: format!("the queue of CNPs (DSCP {dscp}) is unknown: {why}"),
             found: None,
         };
-        let classified = link(self.switch.class(traffic));
+        let classified = unwrap_either(self.switch.class(traffic));
         let Some(class) = classified.value() else {
             return self.report(kinds::SWITCH_CNP, &classified, unknown(&classified.basis), wanted);
         };
-        let queued = link(self.switch.queue(traffic, class));
+        let queued = unwrap_either(self.switch.queue(traffic, class));
         let Some(&queue) = queued.value() else {
             return self.report(kinds::SWITCH_CNP, &queued, unknown(&queued.basis), wanted);
         };
-        let at = Place { traffic, class, priority: wanted, queue };
-        let schedule = link(self.switch.scheduler(&at)).value().copied();
+        let at = Classified { traffic, class, priority: wanted, queue };
+        let schedule = unwrap_either(self.switch.scheduler(&at)).value().copied();
 
         // Vendors give CNPs queue 3, 6 or 7. What counts is that they do not wait.
         let (status, note) = if data_queues.contains(&queue) && dscp != roce.dscp {
@@ -456,7 +472,12 @@ impl<'a, D: Dialect> Judge<'a, D> {
             "CNPs (DSCP {dscp}) go to class {class} ({}) and queue {queue}{scheduled}{note}",
             classified.basis
         );
-        self.report(kinds::SWITCH_CNP, &classified, Verdict::new(status, message, class), wanted);
+        self.report(
+            kinds::SWITCH_CNP,
+            &classified,
+            LookupVerdict::new(status, message, class),
+            wanted,
+        );
     }
 }
 

@@ -27,6 +27,7 @@ pub fn without_prompt(line: &str) -> &str {
     if is_show { "" } else { typed }
 }
 
+/// A command, with its line number in the file.
 #[derive(Clone, Debug)]
 pub struct Line {
     /// Zero for a setting that came from a tree.

@@ -20,7 +20,7 @@ use crate::config::sonic::Sonic;
 const MAX_PREAMBLE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
-enum Text {
+enum CliDialect {
     Nvue,
     Junos,
     Eos,
@@ -30,26 +30,26 @@ enum Text {
 }
 
 /// The starts of lines that only one dialect has. The first dialect with such a line is taken.
-const SIGNS: [(Text, &str); 6] = [
-    (Text::Nvue, r"(sudo )?nv (un)?set "),
+const SIGNS: [(CliDialect, &str); 6] = [
+    (CliDialect::Nvue, r"(sudo )?nv (un)?set "),
     (
-        Text::Junos,
+        CliDialect::Junos,
         r"(set (groups \S+ )?|inactive: )?(class-of-service|forwarding-classes|classifiers)\b|## Last (changed|commit)|set (system host-name|version) ",
     ),
     (
-        Text::EnterpriseSonic,
+        CliDialect::EnterpriseSonic,
         r"qos (map (dscp-tc|tc-queue|tc-pg|pfc-priority-)|wred-policy|scheduler-policy)|qos-map (dscp-tc|tc-)|roce enable|(qos )?buffer init lossless|queue \d wred-policy",
     ),
     (
-        Text::Eos,
+        CliDialect::Eos,
         r"qos (map (dscp|cos|traffic-class) |profile )|service-profile |(uc-)?tx-queue \d|priority-flow-control (on|priority \d (no-)?drop)|! device: .*EOS",
     ),
     (
-        Text::Os10,
+        CliDialect::Os10,
         r"trust (dscp|dot1p)-map |trust-map |qos-map traffic-class |service-policy (in|out)put type |wred \S+$|ets mode |! Version 10\.",
     ),
     (
-        Text::Nxos,
+        CliDialect::Nxos,
         r"service-policy type |class type (queuing|network-qos) |(class|policy)-map type qos |!Command: show running|priority-flow-control mode ",
     ),
 ];
@@ -61,7 +61,7 @@ fn expression(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid expression")
 }
 
-static STARTS: LazyLock<[(Text, Regex); 6]> =
+static STARTS: LazyLock<[(CliDialect, Regex); 6]> =
     LazyLock::new(|| SIGNS.map(|(text, signs)| (text, expression(&format!("(?i)^({signs})")))));
 /// "--More--" or "---(more 40%)---", with the codes that print and erase it.
 static PAGER: LazyLock<Regex> = LazyLock::new(|| {
@@ -112,16 +112,16 @@ pub fn read(text: &str) -> Result<Box<dyn Judged>> {
         bail!("`{port}` is a port of a system that is not read: {DIALECTS}");
     }
     let first = text.lines().filter_map(dialect_of).min().map(|first| STARTS[first].0);
-    let Some(dialect) = first.or_else(|| BARE_EOS.is_match(text).then_some(Text::Eos)) else {
+    let Some(dialect) = first.or_else(|| BARE_EOS.is_match(text).then_some(CliDialect::Eos)) else {
         bail!("it has no QoS settings in a form that is known: {DIALECTS}");
     };
     Ok(match dialect {
-        Text::Nvue => Box::new(Nvue::of_commands(text)?),
-        Text::Junos => Box::new(Junos::parse(text)?),
-        Text::Eos => Box::new(Eos::parse(text)?),
-        Text::Nxos => Box::new(Nxos::parse(text)?),
-        Text::Os10 => Box::new(Os10::parse(text)?),
-        Text::EnterpriseSonic => Box::new(EnterpriseSonic::parse(text)?),
+        CliDialect::Nvue => Box::new(Nvue::of_commands(text)?),
+        CliDialect::Junos => Box::new(Junos::parse(text)?),
+        CliDialect::Eos => Box::new(Eos::parse(text)?),
+        CliDialect::Nxos => Box::new(Nxos::parse(text)?),
+        CliDialect::Os10 => Box::new(Os10::parse(text)?),
+        CliDialect::EnterpriseSonic => Box::new(EnterpriseSonic::parse(text)?),
     })
 }
 

@@ -12,12 +12,12 @@ pub const ECN_MAX_KIB: u32 = 2048;
 pub const ECN_PERCENT: u32 = 5;
 
 /// What is asked of a switch, beyond the policy.
-pub struct Switch<'a> {
+pub struct SwitchRequest<'a> {
     pub ports: &'a [String],
     pub watchdog: bool,
 }
 
-impl Switch<'_> {
+impl SwitchRequest<'_> {
     pub(super) fn notice(comment: char, dialect: &str) -> String {
         format!(
             "{comment} {dialect}. NOT VERIFIED on a switch: compare it with your release's manual first.\n"
@@ -39,7 +39,7 @@ pub fn priorities(bitmap: u8) -> impl Iterator<Item = u8> {
 }
 
 /// A priority of RoCE's data, and what a switch needs to know of it.
-pub struct Data {
+pub struct DataPriority {
     pub priority: u8,
     pub dscps: Vec<Dscp>,
     /// What the names of its objects end in. The first priority's have no ending.
@@ -48,7 +48,7 @@ pub struct Data {
     pub percent: u8,
 }
 
-impl Data {
+impl DataPriority {
     pub fn all(policy: &Policy) -> Vec<Self> {
         let lanes = policy.lanes();
         let priorities = policy.data_priorities();

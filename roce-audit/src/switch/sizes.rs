@@ -2,7 +2,7 @@
 
 use roce_model::Status;
 
-use super::chain::{Basis, Curve, Link};
+use super::chain::{Basis, Curve, Lookup};
 use super::line::Line;
 
 /// A RoCE packet of the largest MTU, 4096, with its headers.
@@ -19,30 +19,30 @@ pub type Cable = (f64, f64);
 /// Judges `bytes` of room for what arrives after a pause is due. That is at least the packet that
 /// the pause waits for, the one that the peer has begun, and what is on the cable. A peer's own
 /// delay comes on top, so this is a floor that no sound switch is below.
-pub fn headroom(bytes: u64, cable: Option<Cable>, basis: impl Basis) -> Link<()> {
+pub fn headroom(bytes: u64, cable: Option<Cable>, basis: impl Basis) -> Lookup<()> {
     let in_flight =
         cable.map_or(0.0, |(gigabits, metres)| gigabits * metres * CABLE_BYTES_PER_GIGABIT_METRE);
     let least = (in_flight as u64).saturating_add(2 * PACKET_BYTES);
-    let link = Link::is((), basis);
+    let lookup = Lookup::is((), basis);
     if bytes >= least {
-        return link;
+        return lookup;
     }
     let why = format!(
         "{} leaves {bytes} bytes, and {least} or more can arrive after a pause",
-        link.basis
+        lookup.basis
     );
-    Link { line: link.line, ..Link::broken(why) }
+    Lookup { line: lookup.line, ..Lookup::broken(why) }
         .fix("give it the headroom that the vendor lists for this speed and cable")
 }
 
 /// Of "pause buffer-size N pause-threshold N", whose numbers count `unit` bytes.
-pub fn headroom_of_pause(pause: Option<&Line>, unit: u64) -> Link<()> {
+pub fn headroom_of_pause(pause: Option<&Line>, unit: u64) -> Lookup<()> {
     let judge = |line: &Line| {
         let size = line.number_after("buffer-size")?;
         let room = size.saturating_sub(line.number_after("pause-threshold")?);
         Some(headroom(room.saturating_mul(unit), None, line))
     };
-    pause.and_then(judge).unwrap_or_else(Link::platforms_headroom)
+    pause.and_then(judge).unwrap_or_else(Lookup::platforms_headroom)
 }
 
 /// Whether a queue with this curve marks usefully, and what it does.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use roce_model::text::natural;
 
-use super::chain::{Link, PORT, Ports};
+use super::chain::{Lookup, PORT, SwitchPorts};
 use super::line::{Line, Lines, MAX_LINES, MAX_PORTS, port_range, without_prompt};
 
 const MAX_LINES_OF_PORT: usize = 512;
@@ -59,6 +59,7 @@ impl Stanza {
     }
 }
 
+/// A whole configuration, sorted into global commands, interfaces and other named stanzas.
 #[derive(Default)]
 pub struct Stanzas {
     globals: Vec<Line>,
@@ -70,7 +71,7 @@ pub struct Stanzas {
 }
 
 /// The stanza that is being read.
-struct Open {
+struct OpenStanza {
     /// Keys of `interfaces`, or else one of `named`.
     keys: Vec<String>,
     /// The ports and bundles whose subinterfaces it is about.
@@ -85,7 +86,7 @@ struct Open {
 impl Stanzas {
     pub fn parse(text: &str, grammar: &Grammar) -> Result<Self> {
         let mut stanzas = Self::default();
-        let mut open: Option<Open> = None;
+        let mut open: Option<OpenStanza> = None;
         for (number, whole) in (1..).zip(text.lines()) {
             let typed = without_prompt(whole);
             let command = typed.trim();
@@ -135,7 +136,7 @@ impl Stanzas {
         Ok(())
     }
 
-    fn open(&mut self, head: &Line, indent: usize) -> Result<Option<Open>> {
+    fn open(&mut self, head: &Line, indent: usize) -> Result<Option<OpenStanza>> {
         let ports = ["interface range ..", "interface ..", "int ..", "default interface .."];
         let ports = ports.into_iter().find_map(|pattern| head.take(pattern));
         let is_interface = ports.is_some();
@@ -167,10 +168,10 @@ impl Stanzas {
             self.interfaces.len() <= MAX_PORTS,
             "it has more than the limit of {MAX_PORTS} ports: give one switch's file"
         );
-        Ok(Some(Open { keys, parents, is_interface, indent, is_indented: None, block: None }))
+        Ok(Some(OpenStanza { keys, parents, is_interface, indent, is_indented: None, block: None }))
     }
 
-    fn add(&mut self, open: &Open, line: &Rc<Line>) -> Result<()> {
+    fn add(&mut self, open: &OpenStanza, line: &Rc<Line>) -> Result<()> {
         if !open.is_interface {
             self.count()?;
         }
@@ -236,21 +237,21 @@ impl Stanzas {
     }
 
     /// The port's `priority-flow-control mode` line on NX-OS and OS10. It must have one of `modes`.
-    pub fn pfc_mode(&self, port: &str, modes: &[&str]) -> Result<&Line, Link<()>> {
+    pub fn pfc_mode(&self, port: &str, modes: &[&str]) -> Result<&Line, Lookup<()>> {
         let broken = match self.lines_of_port(port, None).set(PFC_MODE) {
             Some(line) if modes.iter().any(|mode| line.has(mode)) => return Ok(line),
-            Some(line) => Link::broken(line),
-            None => Link::broken(format!("the port has no `{PFC_MODE} on`")),
+            Some(line) => Lookup::broken(line),
+            None => Lookup::broken(format!("the port has no `{PFC_MODE} on`")),
         };
         Err(broken.fix_with(turn_pfc_on()))
     }
 
-    pub fn ports(&self) -> Ports<'_> {
+    pub fn ports(&self) -> SwitchPorts<'_> {
         let mut names: Vec<&str> =
             self.interfaces.values().map(|port| port.name.as_str()).collect();
         names.retain(|name| is_physical(name));
         names.sort_by_key(|name| natural(name));
-        let mut ports = Ports::default();
+        let mut ports = SwitchPorts::default();
         for name in names {
             let lines = self.lines_of_port(name, None);
             let is_qos = |line: &&Line| !BESIDE_QOS.iter().any(|pattern| line.starts(pattern));

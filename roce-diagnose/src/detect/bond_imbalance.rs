@@ -8,7 +8,7 @@ use crate::thresholds::{BOND_BYTES, LOPSIDED_BOND};
 
 pub const KIND: &Kind = &Kind {
     id: "bond-imbalance",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "One member sent 90% of a bond's 100 MiB or more.",
 };

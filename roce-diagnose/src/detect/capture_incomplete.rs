@@ -12,7 +12,7 @@ use crate::thresholds::MISSING_SHARE;
 
 pub const KIND: &Kind = &Kind {
     id: "capture-incomplete",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "`min_marks` and 1% of a flow's request PSNs never appear in a capture, and got \
              no NAK; a pcapng file or tcpdump says that packets were dropped; an RDMA sniffer \

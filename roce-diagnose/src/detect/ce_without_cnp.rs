@@ -9,7 +9,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "ce-without-cnp",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn; unknown if the way back is not seen",
     raised: "`min_marks` CE marks get no CNP. Soft-RoCE never sends any.",
 };

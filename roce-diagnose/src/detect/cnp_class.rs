@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "cnp-class",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "CNPs are not at `cnp_dscp`.",
 };

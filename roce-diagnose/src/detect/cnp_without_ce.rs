@@ -8,7 +8,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "cnp-without-ce",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "`min_marks` CNPs follow no CE mark in view: Fast CNP, or marks further on. It is \
              no error.",

@@ -9,7 +9,7 @@ use crate::visibility::Trouble;
 
 pub const KIND: &Kind = &Kind {
     id: "counters-missing",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "A port shows no ECN or CNP counters.",
 };

@@ -9,7 +9,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "dcbx-mismatch",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail",
     raised: "IEEE DCBX leaves out the policy's PFC, starves its priority, or maps RoCE \
              elsewhere. The older CEE is not read.",

@@ -8,7 +8,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "ecn-cleared",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn; fail for a probe",
     raised: "A RoCE data flow has ECN at one point and is Not-ECT at the next; or a [probe](probe.md) arrives so.",
 };

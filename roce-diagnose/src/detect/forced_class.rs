@@ -7,7 +7,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "forced-class",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "The device-wide class beats what a job asked for.",
 };

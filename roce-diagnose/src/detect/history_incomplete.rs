@@ -8,7 +8,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "history-incomplete",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "Some of the time that `--since` asks for was not recorded, for the node or for one \
              port, or has been dropped, or the clock was set in it.",

@@ -7,7 +7,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "link-down",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "A NIC's RoCE port is not active. Its counters are calm, and prove nothing.",
 };

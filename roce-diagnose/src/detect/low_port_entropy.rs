@@ -12,7 +12,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "low-port-entropy",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "`entropy_qps` or more between two hosts have fewer than `entropy_ratio` source \
              ports each.",

@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "not-ect",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "Most of a RoCE data flow is Not-ECT, so a switch must drop instead of marking.",
 };

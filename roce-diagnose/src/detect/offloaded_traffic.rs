@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "offloaded-traffic",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn; unknown if `--rdma` sets their class",
     raised: "The NIC moved `offloaded_packets` more RDMA packets than BPF saw.",
 };

@@ -11,7 +11,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "one-way-marking",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail",
     raised: "One direction of a connection is right and the other wrong.",
 };

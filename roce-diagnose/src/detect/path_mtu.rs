@@ -13,7 +13,7 @@ use crate::thresholds::UNDER_WAY_NS;
 
 pub const KIND: &Kind = &Kind {
     id: "path-mtu",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail",
     raised: "In a capture, a flow's first request of over 1,500 bytes was resent 3 times and \
              never acknowledged, while between the same hosts small ones were, and no large one. \

@@ -6,7 +6,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "port-vanished",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "An RDMA port went away while it was watched.",
 };

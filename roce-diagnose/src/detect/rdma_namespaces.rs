@@ -6,7 +6,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "rdma-namespaces",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "RDMA is in exclusive namespace mode, so devices may be hidden in pods.",
 };

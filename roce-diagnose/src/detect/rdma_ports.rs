@@ -6,7 +6,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "rdma-ports",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "No RoCE port is in view.",
 };

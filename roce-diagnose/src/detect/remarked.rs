@@ -12,7 +12,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "remarked",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail if the flow ends in a wrong class; else warn",
     raised: "The DSCP of a RoCE flow, or of its CNPs, differs between [two \
              points](#two-points); or a [probe](probe.md) arrives with another, which fails.",

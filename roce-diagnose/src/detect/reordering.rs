@@ -9,7 +9,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "reordering",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn; unknown if NAKs are not in view",
     raised: "Requests filled a gap within 1 ms in a capture, or 40 ms live, with no NAK and none \
              twice. There are [limits](limits.md#late-resent-or-new).",

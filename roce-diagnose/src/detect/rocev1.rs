@@ -7,7 +7,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "rocev1",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "There are RoCEv1 frames, which have no DSCP or ECN.",
 };

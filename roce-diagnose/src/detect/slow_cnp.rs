@@ -7,7 +7,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "slow-cnp",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "In a capture, the median delay from CE to CNP exceeds `slow_cnp`.",
 };

@@ -6,7 +6,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "source-failed",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "The BPF maps, the NIC or another source cannot be read, or does not answer. The \
              daemon goes on with the others, and tries again. Also `run --mirror` without a \

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use roce_model::flows::sflow::{Discard, Victim};
+use roce_model::flows::sflow::{Discard, DroppedPacket};
 use roce_model::text::count;
 use roce_model::{Course, Entity, Finding, Kind, Status};
 
@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "switch-drop",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail for RoCE; warn for other traffic; unknown without a header",
     raised: "A switch sent sFlow drop notices. It names the ports and the reason.",
 };
@@ -43,9 +43,9 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 fn dropped(discard: &Discard, packets: u64) -> Finding {
     let Discard { victim, agent, input, output, reason } = *discard;
     let (status, packets) = match victim {
-        Victim::Roce => (Status::Fail, count(packets, "RoCE packet")),
-        Victim::Other => (Status::Warn, count(packets, "packet") + " other than RoCE"),
-        Victim::Unknown => (Status::Unknown, count(packets, "packet") + " of unknown kind"),
+        DroppedPacket::Roce => (Status::Fail, count(packets, "RoCE packet")),
+        DroppedPacket::Other => (Status::Warn, count(packets, "packet") + " other than RoCE"),
+        DroppedPacket::Unknown => (Status::Unknown, count(packets, "packet") + " of unknown kind"),
     };
     let subject = match (input, output) {
         (0, 0) => agent.to_string(),
@@ -57,8 +57,12 @@ fn dropped(discard: &Discard, packets: u64) -> Finding {
         None => format!("sFlow's drop reason {reason}"),
     };
     let fix = match (victim, reason) {
-        (Victim::Roce, NO_BUFFER_SPACE) => "check that port's PFC and headroom for RoCE's priority",
-        (Victim::Roce, RED) => "make that queue mark ECN instead of dropping, and send with ECT",
+        (DroppedPacket::Roce, NO_BUFFER_SPACE) => {
+            "check that port's PFC and headroom for RoCE's priority"
+        }
+        (DroppedPacket::Roce, RED) => {
+            "make that queue mark ECN instead of dropping, and send with ECT"
+        }
         _ => "look at the switch's drop counters for that reason",
     };
     let message = format!("the switch reports that it dropped {packets}: {name}");

@@ -7,7 +7,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "table-full",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "Packets found no room in the flow table.",
 };

@@ -9,7 +9,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "tcp-ecn-off",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "A TCP flow of `tcp_ecn_bytes` or more has no ECN.",
 };

@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "tcp-in-lossless-class",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "warn",
     raised: "TCP is at RoCE's DSCP, and no rule puts it there.",
 };

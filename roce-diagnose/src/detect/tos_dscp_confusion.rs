@@ -10,7 +10,7 @@ use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "tos-dscp-confusion",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "fail; warn if all were rewritten",
     raised: "Packets or queue pairs are in the class that the wanted DSCP gives as a ToS \
              byte: 6 for 26.",

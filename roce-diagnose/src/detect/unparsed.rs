@@ -10,7 +10,7 @@ use crate::thresholds::PACKETS_FOR_ONE_MALFORMED;
 
 pub const KIND: &Kind = &Kind {
     id: "unparsed",
-    course: Course::Standing,
+    course: Course::Persistent,
     statuses: "unknown",
     raised: "Packets or sFlow datagrams were cut short, packets were [nested too \
              deep](limits.md) or in a tunnel that is not unwrapped, or 1% were malformed.",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use roce_common::key::FlowKey;
 use roce_model::flows::Flow;
-use roce_model::flows::sightings::view::{Clue, Marking, View};
+use roce_model::flows::sightings::view::{Clue, FlowView, Marking};
 use roce_model::policy::{Dscp, Policy};
 use roce_model::{Finding, Kind, Status};
 
@@ -31,7 +31,7 @@ struct Stretch {
 #[derive(Default)]
 pub struct Changes<'a>(BTreeMap<Stretch, (Vec<&'a Flow>, Option<Clue>)>);
 
-fn is_wrong(view: &View<'_>) -> bool {
+fn is_wrong(view: &FlowView<'_>) -> bool {
     view.sum(|flow| flow.reading.counts.mismarked()) * 2 > view.sum(Flow::packets)
 }
 
@@ -53,7 +53,7 @@ fn ecn(pair: Pair<'_, '_>) -> Option<Change> {
 /// Where the order is open, the point with the better marking is named first. The finding says
 /// what it means if that is wrong.
 fn oriented<'v, 'a>(pair: Pair<'v, 'a>, policy: &Policy) -> Pair<'v, 'a> {
-    let faults = |view: &View<'_>| {
+    let faults = |view: &FlowView<'_>| {
         let is_cnp_wrong = view.marking.cnp_dscp.is_some_and(|dscp| dscp != policy.roce.cnp_dscp);
         (is_wrong(view), view.marking.is_ect == Some(false), is_cnp_wrong)
     };
@@ -72,7 +72,7 @@ impl<'a> Changes<'a> {
         sightings: &[&Flow],
         policy: &Policy,
     ) -> Vec<FlowKey> {
-        let mut altered: Vec<&View<'_>> = Vec::new();
+        let mut altered: Vec<&FlowView<'_>> = Vec::new();
         for detect in [class, cnp_class, ecn] {
             let mut is_narrowest = true;
             for &pair in pairs {
@@ -86,8 +86,8 @@ impl<'a> Changes<'a> {
             }
         }
         // Other parts of the same capture are altered too, though the first point missed them.
-        let is_alike = |view: &View<'_>, flow: &Flow| {
-            let other = View::of(flow);
+        let is_alike = |view: &FlowView<'_>, flow: &Flow| {
+            let other = FlowView::of(flow);
             let data = |marking: Marking| (marking.dscp, marking.is_ect);
             let cnps = other.marking.cnp_dscp;
             view.place() == other.place()

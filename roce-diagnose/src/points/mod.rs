@@ -10,7 +10,7 @@ pub use loss::Missing;
 pub use marking::{Change, Changed};
 use roce_common::key::FlowKey;
 use roce_model::flows::sightings::identity;
-use roce_model::flows::sightings::view::{self, Answers, Clue, View};
+use roce_model::flows::sightings::view::{self, Answers, Clue, FlowView};
 use roce_model::flows::{Flow, SourceKind};
 use roce_model::policy::Policy;
 
@@ -25,8 +25,8 @@ pub struct Comparison<'a> {
 /// Two views of the same traffic.
 #[derive(Clone, Copy)]
 struct Pair<'v, 'a> {
-    before: &'v View<'a>,
-    after: &'v View<'a>,
+    before: &'v FlowView<'a>,
+    after: &'v FlowView<'a>,
     /// Why `before` is taken to be nearer the sender.
     clue: Option<Clue>,
 }
@@ -78,11 +78,11 @@ fn answers(flows: &[&Flow]) -> Answers {
 }
 
 /// The narrowest pair comes first.
-fn pairs<'v, 'a>(views: &'v [View<'a>]) -> Vec<Pair<'v, 'a>> {
+fn pairs<'v, 'a>(views: &'v [FlowView<'a>]) -> Vec<Pair<'v, 'a>> {
     // A job that is run again may use the same queue pairs and PSNs.
-    let has_better_match = |view: &View<'_>, other: &View<'_>| {
-        let is_rival = |rival: &&View<'_>| rival.place() == other.place();
-        let is_better = |rival: &View<'_>| {
+    let has_better_match = |view: &FlowView<'_>, other: &FlowView<'_>| {
+        let is_rival = |rival: &&FlowView<'_>| rival.place() == other.place();
+        let is_better = |rival: &FlowView<'_>| {
             rival.apart_ns(view) < other.apart_ns(view) && rival.shares_traffic_with(view)
         };
         view.place() != other.place() && views.iter().filter(is_rival).any(is_better)

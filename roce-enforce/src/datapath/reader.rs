@@ -9,7 +9,9 @@ use foldhash::HashMap;
 use roce_common::key::{FlowKey, KEY_WORDS};
 use roce_common::order::RESTART_SILENCE_MS;
 use roce_common::table::{KNOWN, PSN_MASK, Slot, event};
-use roce_model::flows::{Counters, LiveFlows, Origin, Packed, Reading, SourceKind, Strays, Totals};
+use roce_model::flows::{
+    FlowCounters, LiveFlows, Origin, Packed, Reading, SourceKind, Strays, Totals,
+};
 
 use super::log_reader::LogReader;
 use super::reclaim::{idle_time, is_in_use};
@@ -191,12 +193,12 @@ impl FlowReader {
         if is_new {
             *seen = Seen { incarnation, key: Packed::new(key.words()), ..Seen::default() };
         }
-        let before = Counters::unpack(&seen.counters);
+        let before = FlowCounters::unpack(&seen.counters);
         if (reading.counts, reading.events) != (before.counts, before.events) {
             let delta = reading.since(before.counts, before.events);
             let new_strays = strays.since(before.strays);
             seen.counters =
-                Counters { counts: reading.counts, events: reading.events, strays }.pack();
+                FlowCounters { counts: reading.counts, events: reading.events, strays }.pack();
             self.listed += delta.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
             let flow = flows.entry(key, origin);

@@ -11,7 +11,7 @@ const QUIET_NS: u64 = 3_600_000_000_000;
 
 /// Splits a file's stamps into stretches without a jump. A stamp of 0 tells no time.
 #[derive(Default)]
-pub struct Clock {
+pub struct CaptureClock {
     /// The ends of the current stretch.
     start_ns: u64,
     latest_ns: u64,
@@ -24,14 +24,15 @@ pub struct Clock {
     stretches: u64,
 }
 
+/// How long a capture lasted, with and without the jumps of its clock.
 #[derive(Clone, Copy)]
-pub struct Lasted {
+pub struct CaptureLength {
     pub whole: Duration,
     /// Without its silences, if they are so few that they may be steps of the clock.
     pub without_steps: Option<Duration>,
 }
 
-impl Clock {
+impl CaptureClock {
     #[inline(always)]
     pub fn note(&mut self, now: u64) {
         if now.wrapping_sub(self.latest_ns) <= JUMP_NS {
@@ -76,11 +77,11 @@ impl Clock {
 
     /// `span` reaches from the lowest stamp to the highest. It is the limit, because a file may
     /// go over the same time once for each interface.
-    pub fn lasted(&self, span: Duration) -> Lasted {
+    pub fn lasted(&self, span: Duration) -> CaptureLength {
         let busy = Duration::from_nanos(self.busy());
         let is_quiet_link = self.stretches() < 2 && self.silent_ns < QUIET_NS;
         let may_have_stepped = (1..=MOST_STEPS).contains(&self.silences) && !is_quiet_link;
-        Lasted {
+        CaptureLength {
             whole: span.min(busy + Duration::from_nanos(self.silent_ns)),
             without_steps: may_have_stepped.then_some(busy),
         }

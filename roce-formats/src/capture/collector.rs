@@ -9,13 +9,14 @@ use roce_model::policy::Policy;
 use roce_model::{Meter, Values};
 
 use super::sflow;
-use super::table::Table;
+use super::table::FlowTable;
 
 /// A port's last rates stand until it has been silent for this long, and for three of its steps.
 const LEAST_SILENCE: Duration = Duration::from_secs(60);
 
+/// The flows and switch ports that sFlow has reported so far.
 pub struct Collector {
-    table: Table,
+    table: FlowTable,
     last_sampled: HashMap<FlowKey, Instant>,
     /// For each switch port, when [`Self::read_ports`] last found a new reading.
     last_heard: Vec<Instant>,
@@ -27,7 +28,7 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(policy: &Policy, max_flows: usize) -> Self {
-        let table = Table::new(policy, max_flows);
+        let table = FlowTable::new(policy, max_flows);
         Self {
             table,
             last_sampled: HashMap::default(),

@@ -8,7 +8,7 @@ use pcap_parser::pcapng::{self, Block, InterfaceDescriptionBlock, OptionCode, Pc
 use roce_common::frame::Captured;
 use roce_common::key::Direction;
 
-use super::window::Window;
+use super::window::RecordBuffer;
 
 pub const MAX_RECORD: usize = 16 << 20;
 const MAX_SECTION_INTERFACES: usize = 1 << 16;
@@ -25,23 +25,25 @@ const NANOSECONDS: u64 = 1_000_000_000;
 
 /// An interface as the file describes it.
 #[derive(Default)]
-pub struct Described {
+pub struct DeclaredInterface {
     pub link_type: u16,
     pub name: Option<String>,
     pub bits_per_second: Option<u64>,
 }
 
-pub struct Record<'a> {
+/// One packet of a capture file.
+pub struct PacketRecord<'a> {
     /// Simple packet blocks have none.
     pub time_ns: Option<u64>,
     pub direction: Option<Direction>,
     pub frame: Captured<'a>,
 }
 
+/// Receives the interfaces and packets of a capture as it is read.
 pub trait Sink {
     type Interface: Copy;
-    fn interface(&mut self, described: Described) -> Self::Interface;
-    fn packet(&mut self, interface: Self::Interface, record: Record<'_>);
+    fn interface(&mut self, described: DeclaredInterface) -> Self::Interface;
+    fn packet(&mut self, interface: Self::Interface, record: PacketRecord<'_>);
     /// The capturing host says that it has missed so many more packets.
     fn dropped(&mut self, packets: u64);
 }
@@ -76,7 +78,7 @@ impl End {
 }
 
 pub fn read(input: impl BufRead, sink: &mut impl Sink) -> Result<End> {
-    let mut window = Window::new(input);
+    let mut window = RecordBuffer::new(input);
     let ending = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
         Some(SECTION_MAGIC) => read_pcapng(&mut window, sink),
         Some([0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1])
@@ -105,14 +107,16 @@ pub fn read(input: impl BufRead, sink: &mut impl Sink) -> Result<End> {
 /// Ends with `Ok` when the input does.
 type Ending = Result<(), String>;
 
-fn read_pcap(window: &mut Window<impl BufRead>, sink: &mut impl Sink) -> Ending {
+fn read_pcap(window: &mut RecordBuffer<impl BufRead>, sink: &mut impl Sink) -> Ending {
     let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else {
         return Ok(());
     };
     window.consume(PCAP_HEADER);
     // The upper bits of the link type tell about frame check sequences.
-    let interface =
-        sink.interface(Described { link_type: header.network.0 as u16, ..Described::default() });
+    let interface = sink.interface(DeclaredInterface {
+        link_type: header.network.0 as u16,
+        ..DeclaredInterface::default()
+    });
     let unit = if header.is_nanosecond_precision() { 1 } else { 1000 };
     let is_big_endian = header.is_bigendian();
     let mut wanted = PCAP_RECORD_HEADER;
@@ -133,7 +137,7 @@ fn read_pcap(window: &mut Window<impl BufRead>, sink: &mut impl Sink) -> Ending 
             let time_ns = Some(u64::from(seconds) * NANOSECONDS + u64::from(fraction) * unit);
             sink.packet(
                 interface,
-                Record { time_ns, direction: None, frame: captured(bytes, wire_len) },
+                PacketRecord { time_ns, direction: None, frame: captured(bytes, wire_len) },
             );
             rest = after;
         };
@@ -143,8 +147,8 @@ fn read_pcap(window: &mut Window<impl BufRead>, sink: &mut impl Sink) -> Ending 
     Ok(())
 }
 
-fn read_pcapng<S: Sink>(window: &mut Window<impl BufRead>, sink: &mut S) -> Ending {
-    let mut interfaces: Vec<(S::Interface, Clock)> = Vec::new();
+fn read_pcapng<S: Sink>(window: &mut RecordBuffer<impl BufRead>, sink: &mut S) -> Ending {
+    let mut interfaces: Vec<(S::Interface, TimestampScale)> = Vec::new();
     // What each interface has dropped so far.
     let mut drops: Vec<u64> = Vec::new();
     let mut is_big_endian = false;
@@ -203,7 +207,7 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl BufRead>, sink: &mut S) -> Endi
                 let bytes = block.data.get(..block.caplen as usize).unwrap_or(block.data);
                 sink.packet(
                     interface,
-                    Record { time_ns, direction, frame: captured(bytes, block.origlen) },
+                    PacketRecord { time_ns, direction, frame: captured(bytes, block.origlen) },
                 );
             }
             Block::InterfaceStatistics(block) => {
@@ -219,7 +223,7 @@ fn read_pcapng<S: Sink>(window: &mut Window<impl BufRead>, sink: &mut S) -> Endi
                 let bytes = block.data.get(..block.origlen as usize).unwrap_or(block.data);
                 sink.packet(
                     described(0)?.0,
-                    Record {
+                    PacketRecord {
                         time_ns: None,
                         direction: None,
                         frame: captured(bytes, block.origlen),
@@ -263,9 +267,12 @@ fn number(options: &[PcapNGOption<'_>], code: OptionCode, is_big_endian: bool) -
     Some(if is_big_endian { bytes.fold(0, push) } else { bytes.rev().fold(0, push) })
 }
 
-fn describe(block: &InterfaceDescriptionBlock<'_>, is_big_endian: bool) -> (Described, Clock) {
+fn describe(
+    block: &InterfaceDescriptionBlock<'_>,
+    is_big_endian: bool,
+) -> (DeclaredInterface, TimestampScale) {
     let name = option(&block.options, OptionCode::IfName);
-    let described = Described {
+    let described = DeclaredInterface {
         link_type: block.linktype.0 as u16,
         name: name.map(|name| {
             String::from_utf8_lossy(name).trim_end_matches('\0').chars().take(128).collect()
@@ -278,18 +285,21 @@ fn describe(block: &InterfaceDescriptionBlock<'_>, is_big_endian: bool) -> (Desc
     let ticks_per_second = base.saturating_pow((block.if_tsresol & 0x7f).into());
     let whole_ns =
         NANOSECONDS.is_multiple_of(ticks_per_second).then_some(NANOSECONDS / ticks_per_second);
-    (described, Clock { ticks_per_second, whole_ns, offset_ns: offset.wrapping_mul(NANOSECONDS) })
+    (
+        described,
+        TimestampScale { ticks_per_second, whole_ns, offset_ns: offset.wrapping_mul(NANOSECONDS) },
+    )
 }
 
 #[derive(Clone, Copy)]
-struct Clock {
+struct TimestampScale {
     ticks_per_second: u64,
     /// The length of a tick, where that spares a division.
     whole_ns: Option<u64>,
     offset_ns: u64,
 }
 
-impl Clock {
+impl TimestampScale {
     fn nanoseconds(self, ticks: u64) -> u64 {
         let scaled = || {
             (u128::from(ticks) * u128::from(NANOSECONDS) / u128::from(self.ticks_per_second)) as u64

@@ -19,6 +19,7 @@ const LONG_FILE: u64 = 64 << 20;
 /// What reading one more file at a time can take: zstd's window, a record, and its flows twice.
 const READER_BYTES: u64 = 256 << 20;
 
+/// The capture files that one command reads.
 pub struct Captures {
     files: Vec<PathBuf>,
     /// Whether the timeline is wanted, which may take a second reading.

@@ -1,4 +1,4 @@
-//! Which flows were under way when a pause frame came.
+//! Notes which flows were active when a pause frame arrived.
 //!
 //! The work is done for each pause frame, so that other packets cost nothing.
 
@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use roce_model::flows::{Flow, Mac, Origin, Pause};
 
 use super::stopwatch::Stopwatch;
-use super::table::Table;
+use super::table::FlowTable;
 
 /// A flow that has sent nothing for this long was idle, and a pause cannot have stopped it.
 const IDLE_NS: u64 = 1_000_000;
@@ -19,8 +19,9 @@ const MAX_SIGHTINGS: usize = 1 << 20;
 /// A station, and the priorities that its frame paused, one bit for each.
 type Pausing = (Mac, u8);
 
+/// Which flows were sending when each station paused them.
 #[derive(Default)]
-pub struct UnderWay {
+pub struct ActiveAtPause {
     /// The table's first flow of the file that is being read.
     first: usize,
     next: usize,
@@ -28,8 +29,8 @@ pub struct UnderWay {
     met_ns: HashMap<(usize, Pausing), u64>,
 }
 
-impl UnderWay {
-    pub fn open_file(&mut self, table: &Table) {
+impl ActiveAtPause {
+    pub fn open_file(&mut self, table: &FlowTable) {
         self.first = table.entries.len();
         self.next = self.first;
     }
@@ -40,7 +41,14 @@ impl UnderWay {
         self.met_ns.extend(moved.take(MAX_SIGHTINGS - self.met_ns.len()));
     }
 
-    pub fn note(&mut self, table: &Table, times: &Stopwatch, place: u32, by: Pausing, now: u64) {
+    pub fn note(
+        &mut self,
+        table: &FlowTable,
+        times: &Stopwatch,
+        place: u32,
+        by: Pausing,
+        now: u64,
+    ) {
         let flows = self.first..table.entries.len();
         for _ in 0..flows.len().min(FLOWS_PER_FRAME) {
             self.next = if flows.contains(&(self.next + 1)) { self.next + 1 } else { flows.start };

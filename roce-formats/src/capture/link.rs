@@ -6,6 +6,7 @@ use roce_model::flows::Mac;
 
 const OUTGOING: u8 = 4;
 
+/// The link-layer header that an interface's packets start with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkType {
     Ethernet,
@@ -16,7 +17,7 @@ pub enum LinkType {
 }
 
 /// What a link header says.
-pub struct Header {
+pub struct LinkHeader {
     pub first: Layer,
     pub direction: Option<Direction>,
     pub ifindex: Option<u32>,
@@ -36,9 +37,9 @@ impl LinkType {
     }
 
     #[inline(always)]
-    pub fn header(self, bytes: &[u8]) -> Header {
-        let plain = |first| Header { first, direction: None, ifindex: None, excess: 0 };
-        let cooked = |len: u32, protocol, kind, ifindex| Header {
+    pub fn header(self, bytes: &[u8]) -> LinkHeader {
+        let plain = |first| LinkHeader { first, direction: None, ifindex: None, excess: 0 };
+        let cooked = |len: u32, protocol, kind, ifindex| LinkHeader {
             first: Layer::after(len, u16::from_be_bytes(protocol)),
             direction: Some(if kind == OUTGOING { Direction::Egress } else { Direction::Ingress }),
             ifindex,

@@ -24,16 +24,16 @@ use std::time::Duration;
 
 pub use self::into_timeline::TimelineCaptures;
 use anyhow::{Result, bail};
-use clock::Clock;
+use clock::CaptureClock;
 pub use collector::Collector;
 pub use container::End;
-use container::{Described, Record, Sink};
+use container::{DeclaredInterface, PacketRecord, Sink};
 pub use files::Captures;
 use foldhash::HashMap;
-use held_back::UnderWay;
+use held_back::ActiveAtPause;
 pub use last_hop::FIRST_TTLS;
 pub use link::LinkType;
-pub use neighbours::{Neighbours, Station};
+pub use neighbours::{ControlFrames, Station};
 pub use pauses::LinkSpeed;
 use roce_common::cm::Message;
 use roce_common::frame::Captured;
@@ -49,7 +49,7 @@ use roce_model::policy::Policy;
 use roce_model::{Gap, Ledger, Span, text};
 use stopwatch::Stopwatch;
 pub use stream::{Stream, read_stream};
-use table::Table;
+use table::FlowTable;
 
 use crate::input;
 
@@ -64,13 +64,13 @@ const MAX_COOKED_INTERFACES: usize = 1 << 14;
 
 /// Reads any number of captures into one picture of the traffic.
 pub struct Analysis {
-    table: Table,
+    table: FlowTable,
     stopwatch: Stopwatch,
     /// For each flow, in the table's order.
     last_hops: Vec<Option<LastHop>>,
     connections: Connections,
-    neighbours: Neighbours,
-    under_way: UnderWay,
+    neighbours: ControlFrames,
+    under_way: ActiveAtPause,
     timeline: TimeBins,
     /// What is kept out of the timeline, as an earlier reading of the same files has found.
     repeats: Vec<Repeat>,
@@ -92,7 +92,7 @@ struct File {
     name: String,
     first_ns: Option<u64>,
     last_ns: u64,
-    clock: Clock,
+    clock: CaptureClock,
     cooked_places: HashMap<u32, u32>,
     unknown_links: BTreeSet<u16>,
     has_known_link: bool,
@@ -100,8 +100,9 @@ struct File {
     dropped: u64,
 }
 
+/// An interface of the capture that is being read.
 #[derive(Clone, Copy)]
-pub struct Interface {
+pub struct CaptureInterface {
     place: u32,
     link: LinkType,
     bits_per_second: Option<u64>,
@@ -110,18 +111,18 @@ pub struct Interface {
 impl Analysis {
     /// `link_speed`, in bits a second, turns the quanta of pause frames into time.
     pub fn new(policy: &Policy, max_flows: u32, link_speed: Option<u64>) -> Self {
-        let table = Table::new(policy, max_flows as usize);
+        let table = FlowTable::new(policy, max_flows as usize);
         Self::empty(table, Stopwatch::new(&policy.thresholds), link_speed)
     }
 
-    fn empty(table: Table, stopwatch: Stopwatch, link_speed: Option<u64>) -> Self {
+    fn empty(table: FlowTable, stopwatch: Stopwatch, link_speed: Option<u64>) -> Self {
         Self {
             table,
             stopwatch,
             last_hops: Vec::new(),
             connections: Connections::default(),
-            neighbours: Neighbours::default(),
-            under_way: UnderWay::default(),
+            neighbours: ControlFrames::default(),
+            under_way: ActiveAtPause::default(),
             timeline: TimeBins::default(),
             repeats: Vec::new(),
             within_ns: 0..=u64::MAX,
@@ -272,7 +273,7 @@ impl Analysis {
     #[inline(never)]
     fn any_packet(
         &mut self,
-        interface: Interface,
+        interface: CaptureInterface,
         direction: Option<Direction>,
         mut frame: Captured<'_>,
         now: u64,
@@ -341,7 +342,7 @@ impl Analysis {
 
     /// Reads what is neither RoCE nor TCP but has something to say.
     #[inline(never)]
-    fn other(&mut self, interface: Interface, packet: &Packet, bytes: &[u8], now: u64) {
+    fn other(&mut self, interface: CaptureInterface, packet: &Packet, bytes: &[u8], now: u64) {
         let from = |offset: u32| bytes.get(offset as usize..).unwrap_or_default();
         if packet.protocol == protocol::UDP && packet.dst_port == sflow::PORT {
             sflow::count(
@@ -349,7 +350,7 @@ impl Analysis {
                 Some((&self.file.name, packet)),
                 from(packet.payload_offset),
             );
-        } else if let Some(address) = Neighbours::sender(interface.link, packet, bytes) {
+        } else if let Some(address) = ControlFrames::sender(interface.link, packet, bytes) {
             let place = packet.key.interface;
             let speed =
                 interface.bits_per_second.map_or(LinkSpeed::assumed(None), LinkSpeed::known);
@@ -380,15 +381,15 @@ fn chart(bin: &mut Bin, packet: &Packet, (counts_itself, counts_ce): (bool, bool
 }
 
 impl Sink for Analysis {
-    type Interface = Interface;
+    type Interface = CaptureInterface;
 
-    fn interface(&mut self, described: Described) -> Interface {
+    fn interface(&mut self, described: DeclaredInterface) -> CaptureInterface {
         let link = LinkType::of(described.link_type);
         match link {
             LinkType::Unknown(number) => drop(self.file.unknown_links.insert(number)),
             _ => self.file.has_known_link = true,
         }
-        Interface {
+        CaptureInterface {
             place: self.place(described.name),
             link,
             bits_per_second: self.link_speed.or(described.bits_per_second),
@@ -400,7 +401,7 @@ impl Sink for Analysis {
     }
 
     #[inline(always)]
-    fn packet(&mut self, interface: Interface, mut record: Record<'_>) {
+    fn packet(&mut self, interface: CaptureInterface, mut record: PacketRecord<'_>) {
         let now = record.time_ns.unwrap_or(self.file.last_ns);
         if !self.within_ns.contains(&now) {
             self.file.has_packets_outside = true;

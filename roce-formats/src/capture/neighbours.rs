@@ -11,9 +11,9 @@ use roce_common::parse::{ETHERNET_LEN, ethertype};
 use roce_model::Gap;
 use roce_model::flows::{Application, Dcbx, Ets, Mac, Origin, Pause, Pfc};
 
-use super::clock::Lasted;
+use super::clock::CaptureLength;
 use super::link::LinkType;
-use super::pauses::{LinkSpeed, Paused};
+use super::pauses::{LinkSpeed, PauseTime};
 
 const MAX_STATIONS: usize = 1 << 16;
 const LINK_PAUSE: u16 = 0x0001;
@@ -27,16 +27,17 @@ pub struct Station<'a> {
     pub speed: LinkSpeed,
 }
 
+/// The pause frames and DCBX advertisements seen so far, by sender.
 #[derive(Default)]
-pub struct Neighbours {
-    pausing: BTreeMap<(Arc<Origin>, Mac, Option<u8>), Paused>,
+pub struct ControlFrames {
+    pausing: BTreeMap<(Arc<Origin>, Mac, Option<u8>), PauseTime>,
     pauses: Vec<Pause>,
     dcbx: BTreeMap<(Arc<Origin>, Mac), Dcbx>,
     /// Pause frames of senders beyond the limit.
     left_out: u64,
 }
 
-impl Neighbours {
+impl ControlFrames {
     /// Who sent `packet`, if it is a pause frame or LLDP. In a mirror, the original's sender.
     pub fn sender(link: LinkType, packet: &Packet, bytes: &[u8]) -> Option<Mac> {
         if !matches!(packet.ethertype, ethertype::MAC_CONTROL | ethertype::LLDP) {
@@ -88,7 +89,8 @@ impl Neighbours {
             self.left_out += 1;
             return;
         }
-        let paused = self.pausing.entry(key).or_insert_with(|| Paused::new(station, priority, now));
+        let paused =
+            self.pausing.entry(key).or_insert_with(|| PauseTime::new(station, priority, now));
         paused.note(quanta, station.speed, now);
     }
 
@@ -130,7 +132,7 @@ impl Neighbours {
         }
     }
 
-    pub fn close_file(&mut self, lasted: Lasted) {
+    pub fn close_file(&mut self, lasted: CaptureLength) {
         for mut paused in std::mem::take(&mut self.pausing).into_values() {
             let pause = within(paused.close_interval(u64::MAX), lasted.whole);
             let ratio_without_steps = lasted.without_steps.and_then(|time| share(&pause, time));

@@ -27,7 +27,8 @@ impl LinkSpeed {
     }
 }
 
-pub struct Paused {
+/// How long one station has paused one priority.
+pub struct PauseTime {
     /// In the intervals that have been closed.
     earlier: Pause,
     lately: Pause,
@@ -36,7 +37,7 @@ pub struct Paused {
     unbroken: Duration,
 }
 
-impl Paused {
+impl PauseTime {
     pub fn new(station: &Station<'_>, priority: Option<u8>, now: u64) -> Self {
         let none = Pause {
             origin: station.origin.clone(),

@@ -17,7 +17,7 @@ const SILENCE_NS: u64 = RESTART_SILENCE_MS * 1_000_000;
 
 /// PSNs in a row that have not been seen.
 #[derive(Clone, Copy, Default)]
-struct Gap {
+struct PsnGap {
     first: u32,
     len: u32,
     /// Whether requests with these PSNs must have been sent. A READ uses up a PSN for each packet
@@ -27,24 +27,25 @@ struct Gap {
 }
 
 #[derive(Default)]
-struct Gaps {
-    open: VecDeque<Gap>,
+struct PsnGaps {
+    open: VecDeque<PsnGap>,
     disorder: Disorder,
     order: Order,
 }
 
+/// The order of one flow's request PSNs so far.
 #[derive(Default)]
-pub struct Sequence {
+pub struct PsnSequence {
     /// The PSN after the highest, with [`KNOWN`].
     expected: u32,
     follows_read: bool,
     highest_ns: u64,
-    before_first: Gap,
+    before_first: PsnGap,
     /// Flows in order need none.
-    gaps: Option<Box<Gaps>>,
+    gaps: Option<Box<PsnGaps>>,
 }
 
-impl Sequence {
+impl PsnSequence {
     /// Tells whether the request is the highest so far.
     #[inline(always)]
     pub fn note(&mut self, request: &Packet, now: u64) -> bool {
@@ -90,11 +91,11 @@ impl Sequence {
     fn is_highest(&mut self, psn: u32, is_read: bool, now: u64) -> bool {
         if self.expected == 0 {
             let first = distance(UNDER_WAY, psn);
-            self.before_first = Gap { first, len: UNDER_WAY, is_certain: false, opened_ns: now };
+            self.before_first = PsnGap { first, len: UNDER_WAY, is_certain: false, opened_ns: now };
             return true;
         }
         let gaps = self.gaps.get_or_insert_with(|| {
-            Box::new(Gaps { open: [self.before_first].into(), ..Gaps::default() })
+            Box::new(PsnGaps { open: [self.before_first].into(), ..PsnGaps::default() })
         });
         if distance(psn, self.expected) <= RETRANSMIT_WINDOW {
             gaps.fill(psn, is_read, now);
@@ -103,7 +104,7 @@ impl Sequence {
         let len = distance(self.expected, psn);
         if len <= RETRANSMIT_WINDOW && now.abs_diff(self.highest_ns) < SILENCE_NS {
             let first = self.expected & PSN_MASK;
-            let gap = Gap { first, len, is_certain: !self.follows_read, opened_ns: now };
+            let gap = PsnGap { first, len, is_certain: !self.follows_read, opened_ns: now };
             gaps.insert(gaps.open.len(), &[gap]);
         }
         true
@@ -119,14 +120,14 @@ impl Sequence {
     }
 }
 
-impl Gap {
+impl PsnGap {
     fn missing(self) -> u64 {
         if self.is_certain { self.len.into() } else { 0 }
     }
 }
 
-impl Gaps {
-    fn insert(&mut self, at: usize, gaps: &[Gap]) {
+impl PsnGaps {
+    fn insert(&mut self, at: usize, gaps: &[PsnGap]) {
         for gap in gaps.iter().rev().filter(|gap| gap.len > 0) {
             self.disorder.missing += gap.missing();
             self.open.insert(at, *gap);
@@ -144,8 +145,8 @@ impl Gaps {
         self.open.remove(at);
         self.disorder.missing -= gap.missing();
         self.disorder.late += u64::from(now.abs_diff(gap.opened_ns) <= LATEST_NS);
-        let before = Gap { len: distance(gap.first, psn), ..gap };
-        let after = Gap {
+        let before = PsnGap { len: distance(gap.first, psn), ..gap };
+        let after = PsnGap {
             first: (psn + 1) & PSN_MASK,
             len: gap.len - before.len - 1,
             is_certain: gap.is_certain && !is_read,

@@ -15,32 +15,36 @@ use foldhash::quality::FixedState;
 use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet};
 use roce_common::parse::{Mirrors, parse};
-use roce_model::flows::sflow::{Discard, Victim};
+use roce_model::flows::sflow::{Discard, DroppedPacket};
 use roce_model::flows::{Origin, SourceKind};
 
 pub(super) use self::agents::Agents;
-use self::agents::Stream;
-use self::datagram::{Content, Datagram, Header, Kind, Sample};
+use self::agents::DatagramStream;
+use self::datagram::{Content, Datagram, PacketSample, SampleKind, SampledHeader};
 use self::sequence::Arrival;
-use super::table::Table;
+use super::table::FlowTable;
 
 pub const PORT: u16 = 6343;
 
 /// Counts a datagram in `table`. One from a capture comes with its file and the packet it was in.
-pub(super) fn count(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[u8]) {
+pub(super) fn count(table: &mut FlowTable, captured: Option<(&str, &Packet)>, bytes: &[u8]) {
     if count_samples(table, captured, bytes).is_none() {
         table.bad_datagrams += 1;
     }
 }
 
 /// `None` if the datagram is not sFlow 5 or ends early.
-fn count_samples(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[u8]) -> Option<()> {
+fn count_samples(
+    table: &mut FlowTable,
+    captured: Option<(&str, &Packet)>,
+    bytes: &[u8],
+) -> Option<()> {
     let mut datagram = Datagram::open(bytes)?;
     let agent = datagram.sender.agent;
     let file = captured.map(|(file, _)| file);
     let hasher = FixedState::default();
     let route = hasher.hash_one(captured.map(|(_, packet)| packet.key.hosts()));
-    let stream = Stream { sender: datagram.sender, route };
+    let stream = DatagramStream { sender: datagram.sender, route };
     table.agents.enter_file(file);
     let arrival = table.agents.note_datagram(stream, datagram.stamp, hasher.hash_one(bytes));
     if arrival == Arrival::Duplicate {
@@ -58,9 +62,14 @@ fn count_samples(table: &mut Table, captured: Option<(&str, &Packet)>, bytes: &[
     })
 }
 
-fn count_packet(table: &mut Table, file: Option<&str>, agent: IpAddr, sample: &Sample<'_>) {
+fn count_packet(
+    table: &mut FlowTable,
+    file: Option<&str>,
+    agent: IpAddr,
+    sample: &PacketSample<'_>,
+) {
     match sample.kind {
-        Kind::Flow { rate } => {
+        SampleKind::Flow { rate } => {
             for &header in &sample.headers {
                 let interface = Some(format!("{agent}/{}", sample.port));
                 let file = file.map(String::from);
@@ -68,24 +77,24 @@ fn count_packet(table: &mut Table, file: Option<&str>, agent: IpAddr, sample: &S
                 table.count_sample(&packet(header, place), rate);
             }
         }
-        Kind::Discard { input, output, reason } => {
-            let victim = sample.headers.first().copied().map_or(Victim::Unknown, victim);
+        SampleKind::Discard { input, output, reason } => {
+            let victim = sample.headers.first().copied().map_or(DroppedPacket::Unknown, victim);
             table.agents.note_discard(Discard { victim, agent, input, output, reason });
         }
     }
 }
 
 /// Some agents count all that they cut off as stripped, so a header is read as a mirror's copy is.
-fn packet(mut header: Header<'_>, place: u32) -> Packet {
+fn packet(mut header: SampledHeader<'_>, place: u32) -> Packet {
     let mut packet = Packet::arriving(place, Scope::default());
     parse(&mut header.frame, header.first, Mirrors::Everything, &mut packet);
     packet
 }
 
-fn victim(header: Header<'_>) -> Victim {
+fn victim(header: SampledHeader<'_>) -> DroppedPacket {
     match packet(header, 0).class {
-        Class::Roce | Class::Cnp | Class::RoceV1 => Victim::Roce,
-        Class::Tcp | Class::Other => Victim::Other,
-        Class::Malformed | Class::TooDeep | Class::Cut => Victim::Unknown,
+        Class::Roce | Class::Cnp | Class::RoceV1 => DroppedPacket::Roce,
+        Class::Tcp | Class::Other => DroppedPacket::Other,
+        Class::Malformed | Class::TooDeep | Class::Cut => DroppedPacket::Unknown,
     }
 }

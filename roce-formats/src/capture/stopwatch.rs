@@ -11,13 +11,13 @@ use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{
-    Connections, Counts, Delays, Flow, LargeRequest, Marks, Progress, Reading, Signal, Silences,
-    Timing, link_directions, pair_queue_pairs,
+    Connections, Counts, Delays, Flow, FlowProgress, LargeRequest, Marks, Reading, Signal,
+    Silences, Timing, link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Thresholds;
 
-use super::sequence::Sequence;
-use super::table::{Table, convert};
+use super::sequence::PsnSequence;
+use super::table::{FlowTable, convert};
 
 /// Requests that are timed at once in one flow; those beyond are skipped.
 const MAX_OUTSTANDING: usize = 64;
@@ -29,13 +29,13 @@ const CALM_NS: u64 = 10_000_000;
 const CLOCK_STEP_NS: u64 = 10_000_000;
 
 #[derive(Default)]
-struct Watch {
+struct FlowTimer {
     timing: Timing,
     window_end_ns: u64,
     window_bytes: u64,
     peak_bytes: u64,
     outstanding: Vec<(u32, u64)>,
-    sequence: Sequence,
+    sequence: PsnSequence,
     unanswered_ce_ns: Option<u64>,
     last_ce_ns: u64,
     last_cnp_ns: u64,
@@ -47,21 +47,22 @@ struct Watch {
 
 /// The flows between two hosts on one interface.
 #[derive(Default)]
-struct Group {
+struct HostPairFlows {
     members: Vec<u32>,
     /// Unattributed feedback since the last try at pairing, and how much it takes for the next.
     waiting: usize,
     patience: usize,
 }
 
+/// The timers of all flows in a capture.
 pub struct Stopwatch {
     window_ns: u64,
     /// A longer time between two packets of a flow is noted.
     pub silence_ns: u64,
     ce_floor: f64,
     cnp_floor: f64,
-    watches: Vec<Watch>,
-    groups: Vec<Group>,
+    watches: Vec<FlowTimer>,
+    groups: Vec<HostPairFlows>,
     group_numbers: HashMap<(u32, IpAddr, IpAddr), u32>,
 }
 
@@ -82,7 +83,7 @@ impl Stopwatch {
     #[inline(always)]
     pub fn note(
         &mut self,
-        table: &Table,
+        table: &FlowTable,
         known: &Connections,
         at: usize,
         packet: &Packet,
@@ -135,7 +136,7 @@ impl Stopwatch {
     #[cold]
     fn start(&mut self, at: usize, key: FlowKey, now: u64) {
         // Flows of sFlow samples lie in between, and are not timed.
-        self.watches.resize_with(at + 1, Watch::default);
+        self.watches.resize_with(at + 1, FlowTimer::default);
         let watch = &mut self.watches[at];
         watch.timing.first_ns = now;
         if !key.is_tcp() {
@@ -144,7 +145,7 @@ impl Stopwatch {
                 .group_numbers
                 .entry((key.interface, src.min(dst), src.max(dst)))
                 .or_insert_with(|| {
-                    self.groups.push(Group::default());
+                    self.groups.push(HostPairFlows::default());
                     self.groups.len() as u32 - 1
                 });
             let group = &mut self.groups[watch.group as usize];
@@ -155,7 +156,7 @@ impl Stopwatch {
 
     /// Tries to pair the group of flow `at`. The patience keeps the cost per packet constant.
     #[inline(never)]
-    fn pair(&mut self, table: &Table, known: &Connections, at: usize) -> Option<u32> {
+    fn pair(&mut self, table: &FlowTable, known: &Connections, at: usize) -> Option<u32> {
         let group = &mut self.groups[self.watches[at].group as usize];
         group.waiting += 1;
         if group.waiting < group.patience {
@@ -193,7 +194,7 @@ impl Stopwatch {
 
     /// Takes over a file that has been read to its end, and whose flows start at `first`.
     pub fn absorb(&mut self, other: Self, first: usize) {
-        self.watches.resize_with(first, Watch::default);
+        self.watches.resize_with(first, FlowTimer::default);
         self.watches.extend(other.watches);
     }
 
@@ -211,6 +212,7 @@ impl Stopwatch {
     }
 }
 
+/// A flow's timing, and the peer that it was measured against.
 pub struct Measured {
     timing: Box<Timing>,
     peer_qp: Option<u32>,
@@ -234,17 +236,17 @@ impl Measured {
 }
 
 /// How far the table's flow number `at` has come.
-fn progress(table: &Table, at: usize, time_ns: u64) -> Progress {
+fn progress(table: &FlowTable, at: usize, time_ns: u64) -> FlowProgress {
     let counts = Counts::of(&table.entries[at].slot.own);
-    Progress { time_ns, packets: counts.packets(), bytes: counts.bytes() }
+    FlowProgress { time_ns, packets: counts.packets(), bytes: counts.bytes() }
 }
 
 #[inline(never)]
-fn record(marks: &mut Option<Box<Marks>>, at: Progress, floor: f64) {
+fn record(marks: &mut Option<Box<Marks>>, at: FlowProgress, floor: f64) {
     marks.get_or_insert_with(|| Box::new(Marks::new(floor))).record(at);
 }
 
-impl Watch {
+impl FlowTimer {
     #[inline(always)]
     fn open_window(&mut self, now: u64, window_ns: u64) {
         self.peak_bytes = self.peak_bytes.max(self.window_bytes);
@@ -274,7 +276,7 @@ impl Watch {
     }
 
     #[inline]
-    fn marked(&mut self, at: Progress, floor: f64) {
+    fn marked(&mut self, at: FlowProgress, floor: f64) {
         record(&mut self.timing.ce_marks, at, floor);
         let now = at.time_ns;
         let is_answerable = |marked: u64| {
@@ -316,7 +318,7 @@ impl Watch {
     /// registers.
     #[cold]
     #[inline(never)]
-    fn stepped_back(&mut self, table: &Table, at: usize, packet: Packet, now: u64) {
+    fn stepped_back(&mut self, table: &FlowTable, at: usize, packet: Packet, now: u64) {
         // There is no telling which copy an ACK answers (Karn's rule).
         self.outstanding.clear();
         let slot = &table.entries[at].slot;

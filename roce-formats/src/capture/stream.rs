@@ -14,22 +14,23 @@ use roce_model::flows::{Counts, Disorder, LiveFlows, Origin, Reading, SourceKind
 use roce_model::policy::Policy;
 use roce_model::{Ledger, LinkLayer};
 
-use super::container::{self, Described, End, Record, Sink};
-use super::sequence::Sequence;
-use super::table::Table;
+use super::container::{self, DeclaredInterface, End, PacketRecord, Sink};
+use super::sequence::PsnSequence;
+use super::table::FlowTable;
 use super::window::buffered;
-use super::{Interface, LinkSpeed, LinkType, Neighbours, Station};
+use super::{CaptureInterface, ControlFrames, LinkSpeed, LinkType, Station};
 use crate::input;
 
+/// The flows of a capture that is still being written.
 pub struct Stream {
     /// What the flows' interface is called, unless the capture names its own.
     name: String,
     link_speed: Option<u64>,
-    table: Table,
+    table: FlowTable,
     /// For each flow, in the table's order.
-    followed: Vec<Followed>,
+    followed: Vec<StreamedFlow>,
     messages: Vec<((IpAddr, IpAddr), Message)>,
-    neighbours: Neighbours,
+    neighbours: ControlFrames,
     /// The latest packet's time by the capture's clock.
     latest_ns: u64,
     /// That at the last reading which found it changed, and when that was.
@@ -46,8 +47,8 @@ pub struct Stream {
 
 /// A flow as it was last read.
 #[derive(Default)]
-struct Followed {
-    sequence: Sequence,
+struct StreamedFlow {
+    sequence: PsnSequence,
     /// The PSN before which the peer was found to have all requests.
     acknowledged: Option<u32>,
     counts: Counts,
@@ -79,9 +80,9 @@ impl Feed<'_> {
 }
 
 impl Sink for Feed<'_> {
-    type Interface = Interface;
+    type Interface = CaptureInterface;
 
-    fn interface(&mut self, described: Described) -> Interface {
+    fn interface(&mut self, described: DeclaredInterface) -> CaptureInterface {
         let link = LinkType::of(described.link_type);
         if let LinkType::Unknown(number) = link
             && self.unknown_link.replace(number).is_none()
@@ -94,7 +95,7 @@ impl Sink for Feed<'_> {
         let mut stream = self.lock();
         stream.has_begun = true;
         let interface = Some(described.name.unwrap_or_else(|| stream.name.clone()));
-        Interface {
+        CaptureInterface {
             place: stream.table.place(Origin {
                 source: SourceKind::Capture,
                 file: None,
@@ -105,7 +106,7 @@ impl Sink for Feed<'_> {
         }
     }
 
-    fn packet(&mut self, interface: Interface, record: Record<'_>) {
+    fn packet(&mut self, interface: CaptureInterface, record: PacketRecord<'_>) {
         self.lock().count(interface, record);
     }
 
@@ -121,10 +122,10 @@ impl Stream {
         Self {
             name: name.into(),
             link_speed,
-            table: Table::new(policy, max_flows as usize),
+            table: FlowTable::new(policy, max_flows as usize),
             followed: Vec::new(),
             messages: Vec::new(),
-            neighbours: Neighbours::default(),
+            neighbours: ControlFrames::default(),
             latest_ns: 0,
             clock: (0, now),
             started: now,
@@ -140,7 +141,7 @@ impl Stream {
         self.table.set_policy(policy);
     }
 
-    fn count(&mut self, interface: Interface, mut record: Record<'_>) {
+    fn count(&mut self, interface: CaptureInterface, mut record: PacketRecord<'_>) {
         self.packets += 1;
         self.latest_ns = record.time_ns.unwrap_or(self.latest_ns);
         let bytes = record.frame.bytes;
@@ -166,7 +167,7 @@ impl Stream {
         if let Some(at) = self.table.count(&packet) {
             self.follow(at, &packet);
         } else if packet.class == Class::Other
-            && let Some(address) = Neighbours::sender(interface.link, &packet, bytes)
+            && let Some(address) = ControlFrames::sender(interface.link, &packet, bytes)
         {
             let speed =
                 interface.bits_per_second.map_or(LinkSpeed::assumed(None), LinkSpeed::known);
@@ -177,12 +178,12 @@ impl Stream {
 
     fn follow(&mut self, at: usize, packet: &Packet) {
         if at == self.followed.len() {
-            self.followed.push(Followed::default());
+            self.followed.push(StreamedFlow::default());
         }
         let is_request = packet.class == Class::Roce
             && opcode::is_reliable(packet.opcode)
             && !opcode::is_response(packet.opcode);
-        let Followed { sequence, acknowledged, .. } = &mut self.followed[at];
+        let StreamedFlow { sequence, acknowledged, .. } = &mut self.followed[at];
         if is_request && !sequence.note(packet, self.latest_ns) {
             let slot = &self.table.entries[at].slot;
             sequence.restart(packet, self.latest_ns, slot, |psn| *acknowledged == Some(psn));

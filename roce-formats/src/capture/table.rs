@@ -11,7 +11,7 @@ use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
-use roce_model::flows::{Counts, Flow, Origin, Positions, Reading, Sampling, Total, Totals};
+use roce_model::flows::{Counts, Flow, Origin, Positions, Reading, SampledTotals, Total, Totals};
 use roce_model::policy::{Compiled, Dscp, Mode, Policy};
 
 use super::sflow::Agents;
@@ -26,20 +26,22 @@ const GUESSES_PER_FLOW: usize = 16;
 /// More would not fit any cache, and so would not pay.
 const MOST_GUESSES: usize = 1 << 21;
 
-pub struct Entry {
+/// One flow's counts.
+pub struct TableEntry {
     pub slot: Slot,
     /// The cells of the totals that the two cached verdicts belong to.
     cells: [u32; 2],
-    sampling: Option<Box<Sampling>>,
+    sampling: Option<Box<SampledTotals>>,
 }
 
-pub struct Table {
+/// The flows of a capture, with the same slots as the kernel's table.
+pub struct FlowTable {
     policy: Policy,
     rules: Box<Ruleset>,
     stamp: Stamp,
     places: Vec<(Arc<Origin>, RuleMask)>,
     place_numbers: HashMap<Arc<Origin>, u32>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TableEntry>,
     positions: Positions,
     /// The position of the last flow with each hash. It is right so often that it pays to try first.
     guesses: Vec<[u32; BUCKET_ENTRIES]>,
@@ -53,7 +55,7 @@ pub struct Table {
     pub agents: Agents,
 }
 
-impl Table {
+impl FlowTable {
     pub fn new(policy: &Policy, max_flows: usize) -> Self {
         let mut table = Self {
             policy: Policy::default(),
@@ -129,7 +131,12 @@ impl Table {
         let estimate = self.entries[at].sampling.get_or_insert_default();
         let packets = u64::from(rate);
         let ce = if packet.ecn() == ecn::CE { packets } else { 0 };
-        estimate.absorb(&Sampling { rate, packets, bytes: packets * u64::from(packet.len), ce });
+        estimate.absorb(&SampledTotals {
+            rate,
+            packets,
+            bytes: packets * u64::from(packet.len),
+            ce,
+        });
     }
 
     #[inline(always)]
@@ -168,10 +175,10 @@ impl Table {
         }
         let slot = Slot::default();
         slot.set_key(&key);
-        Some(self.push(Entry { slot, cells: [0; 2], sampling: None }))
+        Some(self.push(TableEntry { slot, cells: [0; 2], sampling: None }))
     }
 
-    fn push(&mut self, entry: Entry) -> usize {
+    fn push(&mut self, entry: TableEntry) -> usize {
         let at = self.entries.len();
         self.entries.push(entry);
         self.positions.insert(at, |at| self.entries[at].slot.key());
@@ -263,7 +270,7 @@ impl Table {
         })
     }
 
-    pub fn flow(&self, entry: &Entry) -> Flow {
+    pub fn flow(&self, entry: &TableEntry) -> Flow {
         let key = entry.slot.key();
         let flow = Flow::new(key, self.origin(key.interface).clone());
         Flow { reading: Reading::of(&entry.slot), sampling: entry.sampling.clone(), ..flow }

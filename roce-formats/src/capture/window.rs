@@ -1,4 +1,4 @@
-//! The unread part of an input, with each record in one piece.
+//! Buffers an input so that each record can be read as one slice.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
@@ -7,14 +7,14 @@ pub fn buffered(input: impl Read) -> impl BufRead {
 }
 
 /// It reads in the input's own buffer, and copies only a record that lies across two.
-pub struct Window<R> {
+pub struct RecordBuffer<R> {
     input: R,
     /// The start of such a record.
     joined: Vec<u8>,
     pub failure: Option<io::Error>,
 }
 
-impl<R: BufRead> Window<R> {
+impl<R: BufRead> RecordBuffer<R> {
     pub fn new(input: R) -> Self {
         Self { input, joined: Vec::new(), failure: None }
     }

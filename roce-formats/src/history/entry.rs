@@ -9,11 +9,11 @@ use roce_model::{Entity, Episode, Metric, Moment, Values};
 
 /// Everything about one interval.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct IntervalEntry {
     pub end: Moment,
     /// The time since the entry before.
     pub length: Duration,
-    pub counts: Vec<Counted>,
+    pub counts: Vec<IntervalCounts>,
     pub host: Option<Arc<Snapshot>>,
     /// `None` if they could not be listed, which ends none of them.
     pub queue_pairs: Option<Arc<[QueuePair]>>,
@@ -23,7 +23,7 @@ pub struct Entry {
     pub episodes: Vec<Episode>,
 }
 
-impl Entry {
+impl IntervalEntry {
     /// What is left of it if all that began before `moment` has been recorded by another daemon.
     pub fn after(mut self, moment: Moment) -> Option<Self> {
         let room = self.end.monotonic.checked_sub(moment.monotonic)?;
@@ -41,7 +41,7 @@ impl Entry {
 
 /// What one port or flow counted in the `seconds` before the entry's end.
 #[derive(Clone, Debug)]
-pub struct Counted {
+pub struct IntervalCounts {
     pub entity: Entity,
     pub seconds: f64,
     pub values: Values,
@@ -49,7 +49,7 @@ pub struct Counted {
     pub port: Option<(SourceKind, Arc<Port>)>,
 }
 
-impl Counted {
+impl IntervalCounts {
     /// `flow` has what it did in those seconds.
     pub fn of_flow(flow: &Flow, seconds: f64) -> Self {
         let counts = &flow.reading.counts;

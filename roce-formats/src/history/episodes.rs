@@ -67,9 +67,9 @@ struct Written {
 
 /// The episodes whose rows have no end yet, by their kind, subject and start.
 #[derive(Default)]
-pub struct Open(BTreeMap<(&'static Kind, String, u64), Written>);
+pub struct OpenEpisodes(BTreeMap<(&'static Kind, String, u64), Written>);
 
-impl Open {
+impl OpenEpisodes {
     /// `episodes` are all that are open, and those that have just ended.
     pub fn update(
         &mut self,

@@ -1,6 +1,6 @@
 //! The flight recorder: what the daemon saw, kept in an SQLite file of bounded size.
 //!
-//! The daemon hands each interval to its recorder as an [`Entry`]. All that touches the file
+//! The daemon hands each interval to its recorder as an [`IntervalEntry`]. All that touches the file
 //! happens on another thread, so that no state of the disk holds up marking or counting.
 
 mod entry;
@@ -15,7 +15,7 @@ pub mod settings;
 pub mod windows;
 mod writer;
 
-pub use entry::{Counted, Entry};
+pub use entry::{IntervalCounts, IntervalEntry};
 pub use file::{explain, open_to_read, recent_copy};
 pub use into_timeline::add_to_timeline;
 pub use replay::History;

@@ -16,25 +16,25 @@ const COLUMNS: &str = "q.id, start, end, device, port, qp, qp_type, state, state
                        FROM queue_pairs q JOIN owners o ON o.id = q.owner";
 
 /// A device, a queue pair's number, and its process.
-type Key = (Arc<str>, u32, Option<u32>);
+type QpKey = (Arc<str>, u32, Option<u32>);
 
-fn key(qp: &QueuePair) -> Key {
+fn key(qp: &QueuePair) -> QpKey {
     (qp.device.clone(), qp.qp, qp.owner.pid)
 }
 
 /// The queue pairs whose rows have no end yet.
-pub struct Open {
-    rows: HashMap<Key, (i64, QueuePair)>,
+pub struct OpenQueuePairs {
+    rows: HashMap<QpKey, (i64, QueuePair)>,
     /// Closed ones that are still being listed, and have their row.
-    closed: HashSet<Key>,
+    closed: HashSet<QpKey>,
     last_listed: Option<Arc<[QueuePair]>>,
 }
 
-impl Open {
+impl OpenQueuePairs {
     /// Goes on with the rows that were open when recording stopped.
     pub fn resume(database: &Connection) -> Result<Self> {
         let mut statement = database.prepare(&format!("SELECT {COLUMNS} WHERE end IS NULL"))?;
-        let mut owners = Owners::default();
+        let mut owners = SharedOwners::default();
         let rows = statement.query_and_then([], |row| -> Result<_> {
             let qp = owners.queue_pair(row, 0.0)?;
             Ok((key(&qp), (row.get("id")?, qp)))
@@ -207,7 +207,7 @@ pub fn read(database: &Connection, span: Span) -> Result<Vec<QueuePair>> {
     let last_recorded = super::runs::last_recorded(database)?.unwrap_or_default();
     let sql = format!("SELECT {COLUMNS} WHERE ifnull(end, ?3) >= ?1 AND start < ?2 ORDER BY q.id");
     let mut statement = database.prepare(&sql)?;
-    let mut owners = Owners::default();
+    let mut owners = SharedOwners::default();
     statement
         .query_and_then([span.start, span.end, last_recorded], |row| {
             owners.queue_pair(row, last_recorded)
@@ -217,9 +217,9 @@ pub fn read(database: &Connection, span: Span) -> Result<Vec<QueuePair>> {
 
 /// Lets the queue pairs of one process share their owner.
 #[derive(Default)]
-struct Owners(HashSet<Arc<Owner>>);
+struct SharedOwners(HashSet<Arc<Owner>>);
 
-impl Owners {
+impl SharedOwners {
     fn queue_pair(&mut self, row: &Row<'_>, last_recorded: f64) -> Result<QueuePair> {
         let text = |column| -> Result<Option<&str>> { Ok(row.get_ref(column)?.as_str_or_null()?) };
         let owner = Owner {

@@ -10,7 +10,7 @@ use roce_model::host::PortFilter;
 use roce_model::{Entity, Gap, Ledger, Meter, Source, Span, Turn};
 use rusqlite::Connection;
 
-use crate::history::windows::{self, Layouts, Level, Stored};
+use crate::history::windows::{self, Layouts, Resolution, Stored};
 use crate::history::{runs, settings};
 
 const READ_AT_ONCE: usize = 4096;
@@ -21,22 +21,23 @@ const LEAST_GAP: f64 = 0.01;
 /// In each run, a port's readings can begin and end this much apart from the run's.
 const PORT_SLACK: f64 = 2.0;
 
-enum Known {
+enum ReplayedSubject {
     /// At this position in the ledger.
     Port(usize),
     Flow(Entity),
     LeftOut,
 }
 
+/// An open history, and how far it has been replayed.
 pub struct History {
     pub database: Connection,
     span: Span,
     ports: PortFilter,
     layouts: Layouts,
     /// The ids that are yet to be read, the oldest level first.
-    unread: VecDeque<(Level, (i64, i64))>,
+    unread: VecDeque<(Resolution, (i64, i64))>,
     read: VecDeque<Stored>,
-    places: HashMap<i64, Known>,
+    places: HashMap<i64, ReplayedSubject>,
     /// The names of the interfaces and devices of the ports that were not chosen.
     pub passed_over: Vec<String>,
     /// All that each port and flow counted in the windows replayed so far.
@@ -47,7 +48,7 @@ impl History {
     /// Replays the windows that overlap `span`, of the ports in `ports` and of all flows.
     pub fn new(database: Connection, span: Span, ports: PortFilter) -> Result<Self> {
         let mut unread = VecDeque::new();
-        for level in Level::OLDEST_FIRST {
+        for level in Resolution::OLDEST_FIRST {
             unread.extend(windows::ids_in(&database, level, span)?.map(|ids| (level, ids)));
         }
         Ok(Self {
@@ -79,21 +80,23 @@ impl History {
         Ok(self.read.front().map(|window| window.span.end))
     }
 
-    fn meet(&mut self, place: i64, ledger: &mut Ledger) -> Result<Known> {
+    fn meet(&mut self, place: i64, ledger: &mut Ledger) -> Result<ReplayedSubject> {
         let place = windows::place(&self.database, place)?;
-        let Some((source, mut port)) = place.port else { return Ok(Known::Flow(place.entity)) };
+        let Some((source, mut port)) = place.port else {
+            return Ok(ReplayedSubject::Flow(place.entity));
+        };
         settings::rewind(&self.database, &mut port, self.span.end)?;
         if !self.ports.chooses(&port) {
             self.passed_over.extend(port.names().map(String::from));
             self.passed_over.dedup();
-            return Ok(Known::LeftOut);
+            return Ok(ReplayedSubject::LeftOut);
         }
         let node = match place.entity {
             Entity::Port { node, .. } => node,
             _ => None,
         };
         ledger.ports.push(Meter::new(source, node, Arc::new(port)));
-        Ok(Known::Port(ledger.ports.len() - 1))
+        Ok(ReplayedSubject::Port(ledger.ports.len() - 1))
     }
 
     fn replay(&mut self, window: Stored, ledger: &mut Ledger) -> Result<()> {
@@ -102,9 +105,9 @@ impl History {
             self.places.insert(window.place, known);
         }
         let entity = match &self.places[&window.place] {
-            Known::LeftOut => return Ok(()),
-            Known::Flow(entity) => entity.clone(),
-            Known::Port(at) => {
+            ReplayedSubject::LeftOut => return Ok(()),
+            ReplayedSubject::Flow(entity) => entity.clone(),
+            ReplayedSubject::Port(at) => {
                 let time = Duration::try_from_secs_f64(window.seconds).unwrap_or_default();
                 ledger.ports[*at].replay(window.counts.clone(), time, window.peaks());
                 ledger.ports[*at].entity()
@@ -149,9 +152,10 @@ impl History {
 
     /// The NICs' ports that have less time in the span than the recorder ran for.
     pub fn gaps_of_ports(&self, ports: &[Meter]) -> Result<Vec<Gap>> {
-        let dropped = runs::dropped_until(&self.database, Level::Minute.table())?;
+        let dropped = runs::dropped_until(&self.database, Resolution::Minute.table())?;
         let start = self.span.start.max(dropped.unwrap_or(0.0));
-        let overlap = |run: &runs::Run| run.span.end.min(self.span.end) - run.span.start.max(start);
+        let overlap =
+            |run: &runs::RecorderRun| run.span.end.min(self.span.end) - run.span.start.max(start);
         let mut overlaps: Vec<f64> = runs::all(&self.database)?.iter().map(overlap).collect();
         overlaps.retain(|seconds| *seconds > 0.0);
         let recorded: f64 = overlaps.iter().sum();

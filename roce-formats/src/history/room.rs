@@ -9,7 +9,7 @@ use anyhow::Result;
 use roce_model::{Metric, Values};
 use rusqlite::Connection;
 
-use super::windows::{Layouts, Level, Stored};
+use super::windows::{Layouts, Resolution, Stored};
 
 const PAGE_BYTES: u64 = 4096;
 /// Of the cap: the most that the main file takes. The rest is for the write-ahead log.
@@ -21,8 +21,8 @@ const LOW_MARK: f64 = 0.74;
 const FLOWS_KEPT: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Records {
-    Windows(Level),
+enum RecordKind {
+    Windows(Resolution),
     QueuePairs,
     Episodes,
     Changes,
@@ -30,17 +30,17 @@ enum Records {
 }
 
 /// The shares add up to 1.
-const SHARES: [(Records, f64); 7] = [
-    (Records::Windows(Level::Fine), 0.15),
-    (Records::Windows(Level::TenSeconds), 0.17),
-    (Records::Windows(Level::Minute), 0.45),
-    (Records::QueuePairs, 0.15),
-    (Records::Episodes, 0.06),
-    (Records::Changes, 0.015),
-    (Records::Runs, 0.005),
+const SHARES: [(RecordKind, f64); 7] = [
+    (RecordKind::Windows(Resolution::Fine), 0.15),
+    (RecordKind::Windows(Resolution::TenSeconds), 0.17),
+    (RecordKind::Windows(Resolution::Minute), 0.45),
+    (RecordKind::QueuePairs, 0.15),
+    (RecordKind::Episodes, 0.06),
+    (RecordKind::Changes, 0.015),
+    (RecordKind::Runs, 0.005),
 ];
 
-impl Records {
+impl RecordKind {
     fn table(self) -> &'static str {
         match self {
             Self::Windows(level) => level.table(),
@@ -60,6 +60,7 @@ impl Records {
     }
 }
 
+/// The file's size limit, and the progress of thinning it.
 pub struct Room {
     cap: u64,
     /// While room is being made: which of [`SHARES`] is next, and how many rows it has yet to lose.
@@ -119,9 +120,11 @@ impl Room {
         let rows = excess.min(self.log_limit() / 4096).min(4000) as usize;
         let removed = match records {
             _ if rows == 0 => 0,
-            Records::Windows(Level::Fine) => thin(database, layouts, Level::Fine, rows)?,
-            Records::Windows(Level::TenSeconds) => {
-                thin(database, layouts, Level::TenSeconds, rows)?
+            RecordKind::Windows(Resolution::Fine) => {
+                thin(database, layouts, Resolution::Fine, rows)?
+            }
+            RecordKind::Windows(Resolution::TenSeconds) => {
+                thin(database, layouts, Resolution::TenSeconds, rows)?
             }
             _ => drop_oldest(database, records, rows)?,
         };
@@ -131,7 +134,7 @@ impl Room {
         Ok(false)
     }
 
-    fn excess_rows(&self, database: &Connection, records: Records, share: f64) -> Result<u64> {
+    fn excess_rows(&self, database: &Connection, records: RecordKind, share: f64) -> Result<u64> {
         let mut names = 0;
         for table in ["places", "layouts", "owners", "settings"] {
             names += table_bytes(database, table)?;
@@ -187,9 +190,9 @@ fn table_bytes(database: &Connection, table: &str) -> Result<u64> {
     Ok(database.query_row(sql, [table], |row| row.get::<_, f64>(0))? as u64)
 }
 
-fn drop_oldest(database: &Connection, records: Records, rows: usize) -> Result<usize> {
+fn drop_oldest(database: &Connection, records: RecordKind, rows: usize) -> Result<usize> {
     let table = records.table();
-    let time = if records == Records::Changes { "time" } else { "end" };
+    let time = if records == RecordKind::Changes { "time" } else { "end" };
     let sql = format!(
         "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE {} ORDER BY id LIMIT {rows}) \
          RETURNING {time}",
@@ -204,10 +207,15 @@ fn drop_oldest(database: &Connection, records: Records, rows: usize) -> Result<u
 }
 
 /// Moves about `rows` of the oldest windows to the next level, and returns how many.
-fn thin(database: &Connection, layouts: &mut Layouts, level: Level, rows: usize) -> Result<usize> {
+fn thin(
+    database: &Connection,
+    layouts: &mut Layouts,
+    level: Resolution,
+    rows: usize,
+) -> Result<usize> {
     let (next, seconds) = match level {
-        Level::Fine => (Level::TenSeconds, 10.0),
-        _ => (Level::Minute, 60.0),
+        Resolution::Fine => (Resolution::TenSeconds, 10.0),
+        _ => (Resolution::Minute, 60.0),
     };
     let oldest = layouts.read(database, level, (0, i64::MAX), rows)?;
     let period = |window: &Stored| (window.span.end / seconds).ceil();

@@ -7,7 +7,8 @@ use rusqlite::{Connection, OptionalExtension, params};
 /// A clock that is only being slewed never moves this many seconds between two entries.
 const LEAST_STEP: f64 = 2.0;
 
-pub struct Run {
+/// A time during which the recorder ran without a break.
+pub struct RecorderRun {
     pub span: Span,
     /// How far the clock was set just before it began.
     pub clock_step: Option<f64>,
@@ -62,11 +63,14 @@ pub fn last_recorded(database: &Connection) -> Result<Option<f64>> {
 }
 
 /// In the order of their starts.
-pub fn all(database: &Connection) -> Result<Vec<Run>> {
+pub fn all(database: &Connection) -> Result<Vec<RecorderRun>> {
     let mut statement =
         database.prepare("SELECT start, end, clock_step FROM runs ORDER BY start")?;
     let runs = statement.query_map([], |row| {
-        Ok(Run { span: Span { start: row.get(0)?, end: row.get(1)? }, clock_step: row.get(2)? })
+        Ok(RecorderRun {
+            span: Span { start: row.get(0)?, end: row.get(1)? },
+            clock_step: row.get(2)?,
+        })
     })?;
     Ok(runs.collect::<Result<_, _>>()?)
 }

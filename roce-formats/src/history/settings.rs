@@ -10,7 +10,7 @@ use rusqlite::{Connection, params};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Entry;
+use super::IntervalEntry;
 
 const HOST: &str = "host";
 const OWN: &str = "rocemark";
@@ -19,9 +19,10 @@ pub const POLICY: &str = "policy";
 /// The setting that tells whether a port is there.
 const PRESENT: &str = "present";
 
+/// A setting that had another value than at the reading before.
 #[derive(Debug, Default, Serialize)]
 #[serde(tag = "type", rename = "setting")]
-pub struct SettingChange {
+pub struct SettingRecord {
     /// When it was noticed.
     pub time: f64,
     pub subject: String,
@@ -30,7 +31,7 @@ pub struct SettingChange {
     pub to: String,
 }
 
-impl SettingChange {
+impl SettingRecord {
     /// Whose setting it is.
     pub fn entity(&self) -> Entity {
         match &*self.subject {
@@ -41,15 +42,15 @@ impl SettingChange {
 }
 
 /// Values by their subject and setting.
-type Settings = BTreeMap<(String, String), String>;
+type SettingValues = BTreeMap<(String, String), String>;
 
 /// The latest known value of each setting. One that cannot be read for a while has not changed.
-pub struct Known {
-    values: Settings,
+pub struct KnownSettings {
+    values: SettingValues,
     host: Option<Arc<Snapshot>>,
 }
 
-impl Known {
+impl KnownSettings {
     /// So a change that was made while nothing recorded is noticed too.
     pub fn resume(database: &Connection) -> Result<Self> {
         let mut statement = database.prepare("SELECT subject, setting, value FROM settings")?;
@@ -58,12 +59,12 @@ impl Known {
         Ok(Self { values: values.collect::<Result<_, _>>()?, host: None })
     }
 
-    pub fn update(&mut self, database: &Connection, entry: &Entry) -> Result<()> {
+    pub fn update(&mut self, database: &Connection, entry: &IntervalEntry) -> Result<()> {
         let own = entry
             .own_settings
             .iter()
             .map(|(name, value)| ((OWN.into(), name.to_string()), value.clone()));
-        let mut now: Settings = own.collect();
+        let mut now: SettingValues = own.collect();
         if let Some(host) = &entry.host
             && self.host.replace(host.clone()).is_none_or(|before| !Arc::ptr_eq(&before, host))
         {
@@ -97,7 +98,7 @@ impl Known {
     }
 }
 
-fn add_host(settings: &mut Settings, host: &Snapshot) -> Result<()> {
+fn add_host(settings: &mut SettingValues, host: &Snapshot) -> Result<()> {
     flatten(settings, HOST, "kernel", serde_json::to_value(&host.kernel)?);
     flatten(settings, HOST, "tcp", serde_json::to_value(&host.tcp)?);
     for port in &host.ports {
@@ -117,7 +118,7 @@ fn add_host(settings: &mut Settings, host: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-fn flatten(settings: &mut Settings, subject: &str, path: &str, value: Value) {
+fn flatten(settings: &mut SettingValues, subject: &str, path: &str, value: Value) {
     let text = match value {
         Value::Null => return,
         Value::Object(fields) => {
@@ -144,12 +145,12 @@ pub(super) fn withhold_policy(database: &Connection) -> Result<()> {
     Ok(())
 }
 
-pub fn read(database: &Connection, span: Span) -> Result<Vec<SettingChange>> {
+pub fn read(database: &Connection, span: Span) -> Result<Vec<SettingRecord>> {
     let sql = "SELECT time, subject, setting, old, new FROM changes WHERE time BETWEEN ? AND ? ORDER BY id";
     let mut statement = database.prepare(sql)?;
     let changes = statement.query_map([span.start, span.end], |row| {
         let (time, subject, setting, from, to) = row.try_into()?;
-        Ok(SettingChange { time, subject, setting, from, to })
+        Ok(SettingRecord { time, subject, setting, from, to })
     })?;
     Ok(changes.collect::<Result<_, _>>()?)
 }

@@ -12,13 +12,13 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 /// Each level takes the oldest windows of the one before, and joins them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
+pub enum Resolution {
     Fine,
     TenSeconds,
     Minute,
 }
 
-impl Level {
+impl Resolution {
     pub const OLDEST_FIRST: [Self; 3] = [Self::Minute, Self::TenSeconds, Self::Fine];
 
     pub fn table(self) -> &'static str {
@@ -117,7 +117,12 @@ impl Layouts {
         Ok(named.filter_map(|(series, number)| Some(((*series)?, number))).collect())
     }
 
-    pub fn insert(&mut self, database: &Connection, level: Level, window: &Stored) -> Result<()> {
+    pub fn insert(
+        &mut self,
+        database: &Connection,
+        level: Resolution,
+        window: &Stored,
+    ) -> Result<()> {
         let numbers = |values: &Values| {
             serde_json::to_string(&values.iter().map(|(_, value)| value).collect::<Vec<_>>())
         };
@@ -141,7 +146,7 @@ impl Layouts {
     pub fn read(
         &mut self,
         database: &Connection,
-        level: Level,
+        level: Resolution,
         (first, last): (i64, i64),
         most: usize,
     ) -> Result<Vec<(i64, Stored)>> {
@@ -169,19 +174,19 @@ impl Layouts {
 
 /// The first and last id of the windows that overlap `span`. After a step of the clock, some in
 /// between may not.
-pub fn ids_in(database: &Connection, level: Level, span: Span) -> Result<Option<(i64, i64)>> {
+pub fn ids_in(database: &Connection, level: Resolution, span: Span) -> Result<Option<(i64, i64)>> {
     let sql = format!("SELECT min(id), max(id) FROM {} WHERE end > ? AND start < ?", level.table());
     let ids = |row: &Row<'_>| Ok(Option::zip(row.get(0)?, row.get(1)?));
     Ok(database.query_row(&sql, [span.start, span.end], ids)?)
 }
 
 /// A port or a flow that has windows.
-pub struct Place {
+pub struct WindowSubject {
     pub entity: Entity,
     pub port: Option<(SourceKind, Port)>,
 }
 
-pub fn place(database: &Connection, id: i64) -> Result<Place> {
+pub fn place(database: &Connection, id: i64) -> Result<WindowSubject> {
     let mut statement =
         database.prepare_cached("SELECT subject, source, port FROM places WHERE id = ?")?;
     let (subject, source, port): (String, Option<String>, Option<String>) =
@@ -192,17 +197,17 @@ pub fn place(database: &Connection, id: i64) -> Result<Place> {
         }
         None => None,
     };
-    Ok(Place { entity: serde_json::from_str(&subject)?, port })
+    Ok(WindowSubject { entity: serde_json::from_str(&subject)?, port })
 }
 
 /// The ids of the places that are written most.
 #[derive(Default)]
-pub struct Places {
+pub struct WindowSubjects {
     ids: BTreeMap<Entity, i64>,
     described: HashMap<i64, Arc<Port>>,
 }
 
-impl Places {
+impl WindowSubjects {
     const MOST_REMEMBERED: usize = 4096;
 
     pub fn id(&mut self, database: &Connection, entity: &Entity) -> Result<i64> {

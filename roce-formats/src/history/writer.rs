@@ -11,19 +11,20 @@ use rusqlite::Connection;
 
 use super::file::{Claim, is_damage};
 use super::room::Room;
-use super::windows::{Layouts, Level, Places, Stored};
-use super::{Entry, episodes, queue_pairs, runs, settings};
+use super::windows::{Layouts, Resolution, Stored, WindowSubjects};
+use super::{IntervalEntry, episodes, queue_pairs, runs, settings};
 
+/// A history that is open for writing.
 pub struct Writer {
     // Fields are dropped in order, and the claim must go last.
     database: Connection,
     claim: Claim,
     room: Room,
     layouts: Layouts,
-    places: Places,
-    queue_pairs: queue_pairs::Open,
-    episodes: episodes::Open,
-    settings: settings::Known,
+    places: WindowSubjects,
+    queue_pairs: queue_pairs::OpenQueuePairs,
+    episodes: episodes::OpenEpisodes,
+    settings: settings::KnownSettings,
     run: Option<runs::Current>,
     /// The end of the latest entry in the file.
     last_recorded: Option<f64>,
@@ -38,10 +39,10 @@ impl Writer {
         Ok(Self {
             room: Room::new(&database, cap)?,
             layouts: Layouts::default(),
-            places: Places::default(),
-            queue_pairs: queue_pairs::Open::resume(&database)?,
-            episodes: episodes::Open::begin(&database, last_recorded.unwrap_or_default())?,
-            settings: settings::Known::resume(&database)?,
+            places: WindowSubjects::default(),
+            queue_pairs: queue_pairs::OpenQueuePairs::resume(&database)?,
+            episodes: episodes::OpenEpisodes::begin(&database, last_recorded.unwrap_or_default())?,
+            settings: settings::KnownSettings::resume(&database)?,
             run: None,
             last_recorded,
             database,
@@ -68,7 +69,7 @@ impl Writer {
     }
 
     /// Writes all of `entries`, or none.
-    pub fn write(&mut self, entries: &[Entry]) -> Result<()> {
+    pub fn write(&mut self, entries: &[IntervalEntry]) -> Result<()> {
         ensure!(self.claim.is_current(), "it was removed or replaced");
         self.require_short_log()?;
         self.database.execute_batch("BEGIN IMMEDIATE")?;
@@ -83,7 +84,7 @@ impl Writer {
         self.require_short_log()?;
         self.database.execute_batch("BEGIN IMMEDIATE")?;
         if self.room.step(&self.database, &mut self.layouts)? {
-            self.places = Places::default();
+            self.places = WindowSubjects::default();
         }
         self.database.execute_batch("COMMIT")?;
         Ok(self.room.is_busy())
@@ -107,7 +108,7 @@ impl Writer {
         Ok(())
     }
 
-    fn add(&mut self, entry: &Entry) -> Result<()> {
+    fn add(&mut self, entry: &IntervalEntry) -> Result<()> {
         let now = entry.end.wall;
         let before = self.last_recorded.replace(now).unwrap_or(now);
         self.note_time(entry)?;
@@ -117,7 +118,7 @@ impl Writer {
                 self.places.describe(&self.database, place, *source, port)?;
             }
             let window = Stored::new(now, counted.seconds, place, counted.values.clone());
-            self.layouts.insert(&self.database, Level::Fine, &window)?;
+            self.layouts.insert(&self.database, Resolution::Fine, &window)?;
         }
         if let Some(listed) = &entry.queue_pairs {
             self.queue_pairs.update(&self.database, listed, before, now)?;
@@ -128,7 +129,7 @@ impl Writer {
     }
 
     /// Extends the run, or begins one: at the start, after lost entries, and when the clock was set.
-    fn note_time(&mut self, entry: &Entry) -> Result<()> {
+    fn note_time(&mut self, entry: &IntervalEntry) -> Result<()> {
         let span = entry.end.back(entry.length);
         if let Some(run) = &mut self.run
             && run.is_followed_by(span)

@@ -1,29 +1,31 @@
-//! Connections that are known outright: from the host's QP table, or from a CM handshake.
+//! Connections whose two queue pairs are known for certain, from the host's QP table or a CM
+//! handshake.
 
 use std::net::IpAddr;
 
 use foldhash::HashMap;
 use roce_common::cm::Message;
 
-use super::{Evidence, Peer};
+use super::{PairedBy, Peer};
 
 /// When this many are known, the older half is forgotten.
 const MAX_HANDSHAKES: usize = 1 << 18;
 
 /// A sender, a receiver and the receiver's queue pair: what a flow's key holds.
-type Path = (IpAddr, IpAddr, u32);
+type FlowAddress = (IpAddr, IpAddr, u32);
 
 /// A queue pair, and the remote address of its connection if that is known.
-type Link = (u32, Option<IpAddr>);
+type RemoteEnd = (u32, Option<IpAddr>);
 
+/// The known pairs of queue pairs.
 #[derive(Debug, Default)]
 pub struct Connections {
     requests: Recent,
     handshakes: Recent,
     /// A local address and queue pair, to its peer.
-    local: HashMap<(IpAddr, u32), Link>,
+    local: HashMap<(IpAddr, u32), RemoteEnd>,
     /// A local address and a peer's queue pair, to the local ones connected to such a number.
-    remote: HashMap<(IpAddr, u32), Vec<Link>>,
+    remote: HashMap<(IpAddr, u32), Vec<RemoteEnd>>,
 }
 
 impl Connections {
@@ -60,14 +62,14 @@ impl Connections {
     }
 
     /// The sender's queue pair of the flow with this path.
-    pub fn sender(&self, path: Path) -> Option<Peer> {
+    pub fn sender(&self, path: FlowAddress) -> Option<Peer> {
         let from_table =
-            self.sender_in_table(path).map(|qp| Peer { qp, evidence: Evidence::QpTable });
+            self.sender_in_table(path).map(|qp| Peer { qp, evidence: PairedBy::QpTable });
         from_table
-            .or_else(|| Some(Peer { qp: self.handshakes.get(&path)?, evidence: Evidence::Cm }))
+            .or_else(|| Some(Peer { qp: self.handshakes.get(&path)?, evidence: PairedBy::Cm }))
     }
 
-    fn sender_in_table(&self, (src, dst, dest_qp): Path) -> Option<u32> {
+    fn sender_in_table(&self, (src, dst, dest_qp): FlowAddress) -> Option<u32> {
         if let Some(&(peer_qp, peer)) = self.local.get(&(dst, dest_qp)) {
             return peer.is_none_or(|peer| peer == src).then_some(peer_qp);
         }
@@ -82,19 +84,19 @@ impl Connections {
 
 #[derive(Debug, Default)]
 struct Recent {
-    newer: HashMap<Path, u32>,
-    older: HashMap<Path, u32>,
+    newer: HashMap<FlowAddress, u32>,
+    older: HashMap<FlowAddress, u32>,
 }
 
 impl Recent {
-    fn insert(&mut self, path: Path, qp: u32) {
+    fn insert(&mut self, path: FlowAddress, qp: u32) {
         if self.newer.len() >= MAX_HANDSHAKES / 2 {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.insert(path, qp);
     }
 
-    fn get(&self, path: &Path) -> Option<u32> {
+    fn get(&self, path: &FlowAddress) -> Option<u32> {
         self.newer.get(path).or_else(|| self.older.get(path)).copied()
     }
 }

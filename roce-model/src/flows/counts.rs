@@ -18,6 +18,7 @@ const MISMARKED: usize = 5;
 const REWRITTEN: usize = 6;
 const DROPPED: usize = 7;
 
+/// Packets by ECN codepoint, their bytes, and how many were mismarked, rewritten or dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts([u64; 8]);
 
@@ -95,7 +96,7 @@ impl std::iter::Sum for Counts {
     }
 }
 
-/// The requests of a live flow that went back in sequence, and yet were not resent.
+/// Requests of a live flow that were out of PSN order, but were not retransmissions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Strays {
     pub late: u64,
@@ -124,15 +125,15 @@ impl Strays {
     }
 }
 
-/// All of a live flow that only grows.
+/// All the cumulative counters of a live flow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct FlowCounters {
     pub counts: Counts,
     pub events: [u64; 4],
     pub strays: Strays,
 }
 
-impl Counters {
+impl FlowCounters {
     pub fn pack(self) -> Packed<15, 16> {
         let mut numbers = [0; 15];
         numbers[..8].copy_from_slice(&self.counts.0);
@@ -149,6 +150,7 @@ impl Counters {
     }
 }
 
+/// A NAK that puts its queue pair into the error state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FatalNak {
     InvalidRequest,

@@ -16,6 +16,7 @@ use crate::policy::Dscp;
 /// The longest that an ACK or a CNP gets, with IPv6, VLAN tags and a tunnel around it.
 const LONGEST_ACK: u64 = 200;
 
+/// What counted a flow or a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceKind {
@@ -36,18 +37,19 @@ pub struct Origin {
 /// How the two directions of a connection were joined, from the strongest evidence down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Evidence {
+pub enum PairedBy {
     QpTable,
     Cm,
     AckPsn,
     SourcePort,
 }
 
+/// The sender's queue pair, which packets do not name, and how it was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
     /// The sender's own queue pair.
     pub qp: u32,
-    pub evidence: Evidence,
+    pub evidence: PairedBy,
 }
 
 /// What a receiver sends back against a flow.
@@ -88,7 +90,7 @@ impl Feedback {
     }
 }
 
-/// For each second of the last interval, or of the flow's life in a capture.
+/// Per second, over the last interval or, in a capture, over the flow's life.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rates {
     pub packets: f64,
@@ -98,9 +100,9 @@ pub struct Rates {
     pub cnp_received: Option<f64>,
 }
 
-/// What the samples of a flow stand for.
+/// An sFlow flow's sampling rate, and the totals that are estimated from its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sampling {
+pub struct SampledTotals {
     /// One packet in this many, as last reported.
     pub rate: u32,
     pub packets: u64,
@@ -108,7 +110,7 @@ pub struct Sampling {
     pub ce: u64,
 }
 
-impl Sampling {
+impl SampledTotals {
     pub fn absorb(&mut self, newer: &Self) {
         self.rate = newer.rate;
         self.packets = self.packets.saturating_add(newer.packets);
@@ -117,6 +119,7 @@ impl Sampling {
     }
 }
 
+/// The InfiniBand transport service of a RoCE flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
@@ -126,6 +129,7 @@ pub enum Transport {
     Other,
 }
 
+/// The kind of ECN that a TCP connection negotiated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TcpEcn {
@@ -134,6 +138,7 @@ pub enum TcpEcn {
     AccEcn,
 }
 
+/// One direction of one connection, as it was seen at one place.
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub key: FlowKey,
@@ -147,7 +152,7 @@ pub struct Flow {
     pub received: Option<Feedback>,
     pub tcp_ecn: Option<TcpEcn>,
     pub timing: Option<Box<Timing>>,
-    pub sampling: Option<Box<Sampling>>,
+    pub sampling: Option<Box<SampledTotals>>,
     pub last_hop: Option<LastHop>,
     pub uncounted: Uncounted,
     /// In an interval, one flow can stand for so many calm ones between its hosts. Zero otherwise.

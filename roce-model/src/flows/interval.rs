@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use roce_common::key::{Addresses, FlowKey};
 use roce_common::table::event;
 
-use super::{Counters, Counts, Feedback, Flow, Packed, Reading, Strays};
+use super::{Counts, Feedback, Flow, FlowCounters, Packed, Reading, Strays};
 
 /// What a flow had counted when the interval began.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +16,7 @@ pub(super) struct Start {
     has_failed: bool,
 }
 
-/// The same as it is kept. The default is that of a new flow, all of whose feedback is new too.
+/// A compact [`Start`]. The default is that of a new flow, for which all feedback is new.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PackedStart {
     counters: Packed<15, 16>,
@@ -31,7 +31,7 @@ impl PackedStart {
         let Reading { counts, events, fatal_nak, .. } = flow.reading;
         let strays = flow.strays.unwrap_or_default();
         Self {
-            counters: Counters { counts, events, strays }.pack(),
+            counters: FlowCounters { counts, events, strays }.pack(),
             received: flow.received.filter(|some| *some != Feedback::default()).map(Box::new),
             lacks_feedback: flow.received.is_none(),
             has_failed: fatal_nak.is_some(),
@@ -39,7 +39,7 @@ impl PackedStart {
     }
 
     pub(super) fn unpack(&self) -> Start {
-        let Counters { counts, events, strays } = Counters::unpack(&self.counters);
+        let FlowCounters { counts, events, strays } = FlowCounters::unpack(&self.counters);
         let received = self.received.as_deref().copied().unwrap_or_default();
         let received = (!self.lacks_feedback).then_some(received);
         Start { counts, events, strays, received, has_failed: self.has_failed }

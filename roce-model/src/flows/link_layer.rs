@@ -1,4 +1,4 @@
-//! What stations say to their neighbour: pause frames and DCBX.
+//! Link-layer control traffic: pause frames and DCBX.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Origin;
 use crate::Span;
 
+/// An Ethernet address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac(pub [u8; 6]);
 
@@ -74,6 +75,7 @@ pub struct Dcbx {
     pub applications: Vec<Application>,
 }
 
+/// The PFC configuration in a DCBX advertisement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pfc {
     /// Whether it takes its neighbour's settings over its own.
@@ -82,6 +84,7 @@ pub struct Pfc {
     pub enabled: u8,
 }
 
+/// The ETS configuration in a DCBX advertisement: each priority's class, and each class's share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ets {
     /// The traffic class of each priority.

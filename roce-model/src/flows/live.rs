@@ -66,6 +66,7 @@ impl Before {
     }
 }
 
+/// The flows of a live source, kept from one interval to the next.
 #[derive(Debug, Default)]
 pub struct LiveFlows {
     flows: Vec<Flow>,

@@ -1,6 +1,7 @@
-//! Where in a flow's life its CE marks or CNPs fell.
+//! Tracks when in a flow's life its CE marks or CNPs came.
 //!
-//! A share of the whole life would let calm hide a burst, so the densest stretch is kept as well.
+//! An average over the whole life would hide a short burst, so the densest run of packets is kept
+//! too.
 
 use std::ops::Add;
 
@@ -105,7 +106,7 @@ impl Density {
     }
 }
 
-/// A time in which a flow got mark after mark.
+/// A burst of marks with no long gap in it.
 #[derive(Clone, Copy, Debug)]
 pub struct Bout {
     pub start_ns: u64,
@@ -115,9 +116,9 @@ pub struct Bout {
     pub bytes: u64,
 }
 
-/// How far a flow had come.
+/// A flow's packets and bytes up to some time.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+pub struct FlowProgress {
     pub time_ns: u64,
     pub packets: u64,
     pub bytes: u64,
@@ -147,7 +148,7 @@ impl Marks {
         }
     }
 
-    pub fn record(&mut self, at: Progress) {
+    pub fn record(&mut self, at: FlowProgress) {
         self.calm_until(at.packets);
         self.density = self.density.then(Density::MARK, self.floor);
         let now = at.time_ns;
@@ -205,8 +206,8 @@ impl Marks {
     }
 }
 
-/// The intervals of a counter that no other beats in both the number and the share of its marks.
-/// Whatever the thresholds are by the time of the verdict, the worst interval is among them.
+/// A counter's worst intervals: those that no other beats in both the number and the share of
+/// marks. So the worst interval is kept whichever thresholds are applied later.
 #[derive(Clone, Debug, Default)]
 pub struct Peaks(Vec<Stretch>);
 
@@ -242,7 +243,7 @@ mod tests {
     fn marks_of(packets: &[bool]) -> Marks {
         let mut marks = Marks::new(FLOOR);
         for (packets, _) in (1..).zip(packets).filter(|(_, is_marked)| **is_marked) {
-            marks.record(Progress { time_ns: packets, packets, bytes: 0 });
+            marks.record(FlowProgress { time_ns: packets, packets, bytes: 0 });
         }
         marks
     }

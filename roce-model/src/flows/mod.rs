@@ -25,16 +25,16 @@ mod unpaired;
 use std::time::Duration;
 
 pub use connections::Connections;
-pub use counts::{Counters, Counts, FatalNak, Reading, Strays};
+pub use counts::{Counts, FatalNak, FlowCounters, Reading, Strays};
 pub use directions::link_directions;
 pub use flow::{
-    Evidence, Feedback, Flow, Origin, Peer, Rates, Sampling, SourceKind, TcpEcn, Transport,
+    Feedback, Flow, Origin, PairedBy, Peer, Rates, SampledTotals, SourceKind, TcpEcn, Transport,
 };
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
-pub use marks::{Bout, Marks, Peaks, Progress, Signal, Stretch};
+pub use marks::{Bout, FlowProgress, Marks, Peaks, Signal, Stretch};
 pub use nic::{QueuePairFlows, Uncounted};
-pub use owners::Owners;
+pub use owners::QueuePairIndex;
 pub use packed::Packed;
 pub use pairing::pair_queue_pairs;
 pub use positions::Positions;

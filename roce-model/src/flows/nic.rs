@@ -7,7 +7,7 @@ use std::sync::Arc;
 use roce_common::key::{Addresses, Direction, FlowKey, Scope};
 use roce_common::table::event;
 
-use super::{Counts, Evidence, LiveFlows, Origin, Peer, Reading, SourceKind};
+use super::{Counts, LiveFlows, Origin, PairedBy, Peer, Reading, SourceKind};
 use crate::host::{CounterSet, Port, QueuePair};
 use crate::{Metric, Values};
 
@@ -27,9 +27,9 @@ pub struct Uncounted {
 }
 
 /// A device, a queue pair, and its peer's. With another peer the number is a new connection.
-type Connection = (Arc<str>, u32, u32);
+type QpIdentity = (Arc<str>, u32, u32);
 
-struct Followed {
+struct TrackedQueuePair {
     sent: FlowKey,
     received: FlowKey,
     origin: Arc<Origin>,
@@ -38,9 +38,10 @@ struct Followed {
     measured_packets: u64,
 }
 
+/// The queue pairs whose counters are being turned into flows.
 #[derive(Default)]
 pub struct QueuePairFlows {
-    followed: BTreeMap<Connection, Followed>,
+    followed: BTreeMap<QpIdentity, TrackedQueuePair>,
     serial: u32,
 }
 
@@ -66,13 +67,13 @@ impl QueuePairFlows {
         before.values().for_each(|gone| gone.finish(flows));
     }
 
-    fn follow(&mut self, qp: &QueuePair, peer_qp: u32, ports: &[Port]) -> Followed {
+    fn follow(&mut self, qp: &QueuePair, peer_qp: u32, ports: &[Port]) -> TrackedQueuePair {
         // Queue pairs to different peers can have all else in common, where the peers are unknown.
         self.serial = self.serial.wrapping_add(1);
         let interface = OF_A_NIC | self.serial;
         let own = own_address(qp, ports);
         let interface_name = Some(qp.device.to_string());
-        Followed {
+        TrackedQueuePair {
             sent: key(interface, Direction::Egress, (own, qp.peer), peer_qp),
             received: key(interface, Direction::Ingress, (qp.peer, own), qp.qp),
             origin: Arc::new(Origin {
@@ -86,7 +87,7 @@ impl QueuePairFlows {
     }
 }
 
-impl Followed {
+impl TrackedQueuePair {
     fn finish(&self, flows: &mut LiveFlows) {
         flows.finish(&self.sent);
         flows.finish(&self.received);
@@ -105,13 +106,13 @@ impl Followed {
             let scaled = |bytes| u128::from(bytes) * u128::from(all) / u128::from(measured.max(1));
             received_bytes = received_bytes.map(|bytes| scaled(bytes) as u64);
         }
-        let sent = Side {
+        let sent = DirectionCounts {
             packets: news(Metric::TxPackets),
             bytes: news(Metric::TxBytes),
             cnps: news(Metric::CnpSent),
-            ..Side::default()
+            ..DirectionCounts::default()
         };
-        let received = Side {
+        let received = DirectionCounts {
             packets: news(Metric::RxPackets),
             bytes: received_bytes,
             ce: news(Metric::CeReceived),
@@ -120,7 +121,7 @@ impl Followed {
         };
         for (key, side, sender) in [(self.sent, sent, qp.qp), (self.received, received, peer_qp)] {
             let flow = flows.entry(key, || self.origin.clone());
-            flow.peer = Some(Peer { qp: sender, evidence: Evidence::QpTable });
+            flow.peer = Some(Peer { qp: sender, evidence: PairedBy::QpTable });
             flow.uncounted = side.uncounted();
             flow.reading.absorb(&side.reading());
             if key == self.sent {
@@ -134,7 +135,7 @@ impl Followed {
 
 /// What one direction of a queue pair carried.
 #[derive(Default)]
-struct Side {
+struct DirectionCounts {
     packets: Option<u64>,
     bytes: Option<u64>,
     ce: Option<u64>,
@@ -143,7 +144,7 @@ struct Side {
     naks: Option<(u64, u64)>,
 }
 
-impl Side {
+impl DirectionCounts {
     fn uncounted(&self) -> Uncounted {
         Uncounted {
             packets: self.packets.is_none(),

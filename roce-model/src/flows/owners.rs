@@ -8,9 +8,9 @@ use super::Flow;
 use crate::host::{Owner, QueuePair};
 
 /// Queue pairs by their own number and their peer's.
-pub struct Owners<'a>(BTreeMap<(u32, u32), Vec<&'a QueuePair>>);
+pub struct QueuePairIndex<'a>(BTreeMap<(u32, u32), Vec<&'a QueuePair>>);
 
-impl<'a> Owners<'a> {
+impl<'a> QueuePairIndex<'a> {
     pub fn new(queue_pairs: &'a [QueuePair]) -> Self {
         let mut by_numbers: BTreeMap<_, Vec<&QueuePair>> = BTreeMap::new();
         for qp in queue_pairs {

@@ -1,4 +1,4 @@
-//! A few counters in little room. Most of a flow's are zero, and there can be a million flows.
+//! Stores counters compactly. Most of a flow's are zero, and there can be a million flows.
 
 use smallvec::SmallVec;
 

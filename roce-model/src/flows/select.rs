@@ -9,6 +9,7 @@ use super::Flow;
 use crate::Metric;
 use crate::host::QueuePair;
 
+/// The protocols that flows can be filtered by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, IntoStaticStr, EnumMessage)]
 #[strum(serialize_all = "lowercase")]
 pub enum Protocol {
@@ -50,6 +51,7 @@ impl Filter {
     }
 }
 
+/// What flows can be sorted by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, VariantArray, IntoStaticStr, EnumMessage)]
 #[strum(serialize_all = "lowercase")]
 pub enum SortKey {

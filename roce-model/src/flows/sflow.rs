@@ -10,7 +10,7 @@ pub struct SubAgent {
     pub id: u32,
 }
 
-/// How much of what a sub-agent had to say has arrived.
+/// How many of a sub-agent's datagrams and samples arrived, and how many were lost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delivery {
     /// Those that arrived, each once.
@@ -27,7 +27,7 @@ pub struct Delivery {
 
 /// What a dropped packet was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Victim {
+pub enum DroppedPacket {
     Roce,
     Other,
     Unknown,
@@ -36,7 +36,7 @@ pub enum Victim {
 /// What drop notices are counted by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Discard {
-    pub victim: Victim,
+    pub victim: DroppedPacket,
     pub agent: IpAddr,
     /// Interface indexes. Zero is unknown, or for `output`, a drop on the way in.
     pub input: u32,
@@ -44,6 +44,7 @@ pub struct Discard {
     pub reason: u32,
 }
 
+/// Lost datagrams and samples by sub-agent, and the packets that switches reported as dropped.
 #[derive(Clone, Debug, Default)]
 pub struct SflowReport {
     pub deliveries: BTreeMap<SubAgent, Delivery>,

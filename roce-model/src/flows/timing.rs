@@ -8,6 +8,7 @@ use crate::Span;
 /// Each doubling of a delay is split into two to this power buckets: 3% apart.
 const SUBDIVISION_BITS: u32 = 5;
 
+/// A captured flow's times, delays and peak rate.
 #[derive(Clone, Debug, Default)]
 pub struct Timing {
     /// Nanoseconds since the epoch.
@@ -32,7 +33,7 @@ pub struct Timing {
     pub request_to_ack: Delays,
 }
 
-/// In nanoseconds since the epoch.
+/// The start and end of each time in which a flow sent nothing, in nanoseconds since the epoch.
 #[derive(Clone, Debug, Default)]
 pub struct Silences(pub Vec<(u64, u64)>);
 
@@ -107,6 +108,7 @@ struct Histogram {
     longest_ns: u64,
 }
 
+/// A summary of a histogram of delays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Percentiles {
     pub samples: u64,

@@ -10,6 +10,7 @@ use super::sflow::SflowReport;
 use super::{Counts, Flow, Origin, SourceKind, psn};
 use crate::policy::Dscp;
 
+/// The counts of one combination of interface, direction, protocol and DSCP.
 #[derive(Clone, Debug)]
 pub struct Total {
     pub origin: Arc<Origin>,
@@ -65,6 +66,7 @@ impl Overlap {
     }
 }
 
+/// Everything that a source counted, including packets that are in no flow.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     pub cells: Vec<Total>,

@@ -18,6 +18,7 @@ use crate::policy::{Tos, matches_any};
 /// What Ethernet's payload holds besides RoCE's: IPv6, UDP, transport headers and ICRC.
 const ROCE_OVERHEAD: u32 = 96;
 
+/// One host's settings and counters at one time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "snapshot", default)]
 pub struct Snapshot {
@@ -51,6 +52,7 @@ pub enum GpuDirect {
     Unknown,
 }
 
+/// The kernel's release, and whether it can run the BPF programs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
@@ -60,6 +62,7 @@ pub struct Kernel {
     pub refusal: Option<String>,
 }
 
+/// The sysctls for ECN in TCP, now and at boot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tcp {
@@ -69,6 +72,7 @@ pub struct Tcp {
     pub at_boot: Option<BTreeMap<String, (u8, String)>>,
 }
 
+/// One port of an RDMA device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Port {
@@ -139,6 +143,7 @@ pub struct Pcie {
     pub bus: Option<(u32, u8)>,
 }
 
+/// An IP subnet that a port's interface is in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subnet {
     pub address: Ipv4Addr,
@@ -147,6 +152,7 @@ pub struct Subnet {
     pub has_strict_arp: Option<bool>,
 }
 
+/// A VLAN on a port's interface, with its egress priority map.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vlan {
     pub name: String,
@@ -154,6 +160,7 @@ pub struct Vlan {
     pub egress: Vec<(u32, u8)>,
 }
 
+/// An entry of a port's GID table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gid {
     pub index: u32,
@@ -162,6 +169,7 @@ pub struct Gid {
     pub netdev: Option<String>,
 }
 
+/// The device-wide traffic class, which overrides that of each queue pair.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ForcedClass {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use roce_formats::history::settings::POLICY;
 use roce_formats::history::windows::SHORTEST;
-use roce_formats::history::{Counted, Entry};
+use roce_formats::history::{IntervalCounts, IntervalEntry};
 use roce_model::{Entity, Episode, Meter, Moment, Turn};
 
 use crate::pipeline::Pipeline;
@@ -15,7 +15,7 @@ pub struct Entries {
     /// How many readings each port had at the last interval.
     ports: BTreeMap<Entity, u64>,
     /// The counts of intervals that are too short for an entry of their own.
-    counts: BTreeMap<Entity, Counted>,
+    counts: BTreeMap<Entity, IntervalCounts>,
     ended: Vec<Episode>,
     last_entry: Option<Duration>,
 }
@@ -27,12 +27,12 @@ impl Entries {
         pipeline: &Pipeline,
         changed_episodes: &[Episode],
         turn: Turn,
-    ) -> Option<Entry> {
+    ) -> Option<IntervalEntry> {
         let end: Moment = pipeline.ledger.closed()?;
         self.note_ports(&pipeline.ledger.ports);
         let seconds = pipeline.ledger.interval_length().unwrap_or_default().as_secs_f64();
         for flow in pipeline.most_troubled() {
-            self.add(Counted::of_flow(flow, seconds));
+            self.add(IntervalCounts::of_flow(flow, seconds));
         }
         self.ended.extend(changed_episodes.iter().filter(|episode| episode.end.is_some()).cloned());
         let is_too_soon =
@@ -44,7 +44,7 @@ impl Entries {
         let mut episodes = std::mem::take(&mut self.ended);
         episodes
             .extend(pipeline.episodes().into_iter().flat_map(|episodes| episodes.open()).cloned());
-        Some(Entry {
+        Some(IntervalEntry {
             end,
             length: length.unwrap_or_default(),
             counts: std::mem::take(&mut self.counts).into_values().collect(),
@@ -61,7 +61,7 @@ impl Entries {
             let entity = meter.entity();
             let is_new_step = before.get(&entity) != Some(&meter.readings);
             if is_new_step && !meter.step_time.is_zero() {
-                self.add(Counted {
+                self.add(IntervalCounts {
                     entity: entity.clone(),
                     seconds: meter.step_time.as_secs_f64(),
                     values: meter.step.clone(),
@@ -72,7 +72,7 @@ impl Entries {
         }
     }
 
-    fn add(&mut self, counted: Counted) {
+    fn add(&mut self, counted: IntervalCounts) {
         match self.counts.get_mut(&counted.entity) {
             Some(earlier) => {
                 earlier.values.add(&counted.values);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use roce_formats::history::file::InUse;
-use roce_formats::history::{Entry, Writer};
+use roce_formats::history::{IntervalEntry, Writer};
 use roce_linux::clock::moment;
 use roce_model::Moment;
 use roce_model::text::printable_path;
@@ -39,7 +39,7 @@ impl Health {
 }
 
 pub struct Recorder {
-    entries: SyncSender<Entry>,
+    entries: SyncSender<IntervalEntry>,
     /// It closes when the thread ends.
     ended: Receiver<()>,
     pub health: Arc<Health>,
@@ -67,7 +67,7 @@ impl Recorder {
     }
 
     /// Never waits.
-    pub fn record(&self, entry: Entry) {
+    pub fn record(&self, entry: IntervalEntry) {
         if self.entries.try_send(entry).is_err() {
             self.health.is_failing.store(true, Relaxed);
             self.health.lost.fetch_add(1, Relaxed);
@@ -96,14 +96,14 @@ struct Disk {
     cap: u64,
     writer: Option<Writer>,
     rival: Rival,
-    waiting: Vec<Entry>,
+    waiting: Vec<IntervalEntry>,
     health: Arc<Health>,
     /// The last failure, which is logged only once.
     complaint: Option<String>,
 }
 
 impl Disk {
-    fn run(mut self, entries: &Receiver<Entry>) {
+    fn run(mut self, entries: &Receiver<IntervalEntry>) {
         let mut due = Instant::now();
         let mut needs_room = false;
         loop {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use roce_audit::config::manifest;
 use roce_audit::fleet::Fleet;
-use roce_audit::job::{Around, Correction};
+use roce_audit::job::{Correction, JobContext};
 use roce_audit::switch::Switch;
 use roce_enforce::configfs;
 use roce_enforce::datapath::DatapathView;
@@ -221,7 +221,7 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     let mut findings = roce_audit::job::check(
         &job,
         &host,
-        &Around {
+        &JobContext {
             loaded,
             corrected: corrected(root, pinned),
             stack: job::verbs_stack(root, &job, &host.ports),

@@ -7,7 +7,7 @@ use roce_common::key::FlowKey;
 use roce_enforce::datapath::{DatapathView, Inspection, PinDir};
 use roce_linux::clock::now;
 use roce_model::Turn;
-use roce_model::flows::{Owners, SourceKind};
+use roce_model::flows::{QueuePairIndex, SourceKind};
 use roce_model::host::PortFilter;
 
 use super::arguments::{Choosing, Pinned};
@@ -138,7 +138,7 @@ fn show(out: &mut Out, pipeline: &Pipeline, selection: &Selection) -> Result<()>
         out.say("`rocemark qps --once --format csv` has the queue pairs of the NICs.")?;
     }
     if has_packets {
-        let owners = Owners::new(pipeline.ledger.queue_pairs());
+        let owners = QueuePairIndex::new(pipeline.ledger.queue_pairs());
         out.flows_of(&owners, pipeline.packet_flows(), selection, now())?;
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use roce_formats::history;
-use roce_formats::history::windows::{Level, Stored};
+use roce_formats::history::windows::{Resolution, Stored};
 use roce_formats::history::{History, episodes, queue_pairs, runs, settings, trouble};
 use roce_formats::inputs::HistoryFile;
 use roce_model::flows::SourceKind;
@@ -150,7 +150,7 @@ impl Replay {
         out.section("Settings that changed", changes)?;
 
         let tables = [
-            (Level::Minute.table(), "counts"),
+            (Resolution::Minute.table(), "counts"),
             ("episodes", "episodes"),
             ("changes", "changes of settings"),
         ];

@@ -114,7 +114,7 @@ impl Render {
         if !matches!(self.target, Target::Policy | Target::Sysctl | Target::Env) {
             rules::warn(policy);
         }
-        let switch = &render::Switch { ports: &self.ports, watchdog: self.watchdog };
+        let switch = &render::SwitchRequest { ports: &self.ports, watchdog: self.watchdog };
         let text = match self.target {
             Target::Policy => self.in_force(common, &policy.host.exclude)?.policy()?,
             Target::Openshift => render::openshift(policy, &self.role, &self.ignition_version),

@@ -3,17 +3,18 @@
 use std::net::{IpAddr, SocketAddr};
 
 use roce_common::key::Direction;
-use roce_model::flows::{Delays, Evidence, Flow, SourceKind, TcpEcn, Transport};
+use roce_model::flows::{Delays, Flow, PairedBy, SourceKind, TcpEcn, Transport};
 use roce_model::host::Owner;
 use roce_model::policy::Dscp;
 use serde::Serialize;
 
-use super::table::Kind::{Alarm, Context, Extra, Measure, Number, Rare, Text};
+use super::table::ColumnKind::{Alarm, Context, Extra, Measure, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{
     NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, percent, scaled,
 };
 
+/// One flow, as JSON, CSV and tables show it.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(tag = "type", rename = "flow")]
 pub struct FlowRecord {
@@ -30,7 +31,7 @@ pub struct FlowRecord {
     dst_port: u16,
     dest_qp: Option<u32>,
     peer_qp: Option<u32>,
-    paired_by: Option<Evidence>,
+    paired_by: Option<PairedBy>,
     transport: Option<Transport>,
     vlan: Option<u16>,
     inner_vlan: Option<u16>,

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use roce_model::{Finding, Status};
 
+/// The values of `--fail-on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Level {
+pub enum FailLevel {
     Fail,
     /// Or fail
     Warn,
@@ -22,7 +23,7 @@ pub struct Gate {
     pub problems: bool,
     /// Exit with status 1 if a finding is as bad as this
     #[arg(long, global = true, value_enum, value_name = "STATUS", ignore_case = true)]
-    fail_on: Option<Level>,
+    fail_on: Option<FailLevel>,
     /// Every printer of a command shares it.
     #[arg(skip)]
     has_failed: Arc<AtomicBool>,
@@ -32,9 +33,9 @@ impl Gate {
     pub fn note(&self, findings: &[Finding]) {
         let mildest = match self.fail_on {
             None => return,
-            Some(Level::Fail) => Status::Fail,
-            Some(Level::Warn) => Status::Warn,
-            Some(Level::Unknown) => Status::Unknown,
+            Some(FailLevel::Fail) => Status::Fail,
+            Some(FailLevel::Warn) => Status::Warn,
+            Some(FailLevel::Unknown) => Status::Unknown,
         };
         if findings.iter().any(|finding| finding.status <= mildest) {
             self.has_failed.store(true, Relaxed);

@@ -9,10 +9,11 @@ use roce_model::text::some_of;
 use serde::Serialize;
 
 use super::qp::pod_text;
-use super::table::Kind::{Extra, Number, Rare, Text};
+use super::table::ColumnKind::{Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{UNKNOWN, known, number};
 
+/// The sums over one job's queue pairs.
 #[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "job")]
 pub struct JobRecord {

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use roce_formats::history::episodes::EpisodeRecord;
-use roce_formats::history::settings::SettingChange;
+use roce_formats::history::settings::SettingRecord;
 use roce_formats::history::windows::Stored;
 use roce_model::text::count;
 use roce_model::{Entity, Metric, Span, Values};
 use serde::Serialize;
 
-use super::table::Kind::{Alarm, Number, Rare, Text};
+use super::table::ColumnKind::{Alarm, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::times::{length, time_of_day};
 use super::units::{known, number};
@@ -63,7 +63,7 @@ fn shortened(value: &str) -> String {
     }
 }
 
-impl Row for SettingChange {
+impl Row for SettingRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("NOTICED", Text, 0, |change| time_of_day(change.time)),
         column("AT", Text, 0, |change| change.subject.clone()),

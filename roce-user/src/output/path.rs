@@ -7,16 +7,16 @@ use roce_model::probe::Path;
 use roce_model::text::some_of;
 use serde::Serialize;
 
-use super::table::Kind::{Alarm, Number, Rare, Text};
+use super::table::ColumnKind::{Alarm, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{applicable, known, microseconds, number};
 use super::{Format, Printer};
 
 /// `path` is here the number of paths, and the times are the worst path's.
 #[derive(Default, Serialize)]
-pub struct Sum(pub Path);
+pub struct PathSummary(pub Path);
 
-impl Sum {
+impl PathSummary {
     pub fn of(paths: &[Path]) -> Vec<Self> {
         let mut sums: BTreeMap<_, Path> = BTreeMap::new();
         for path in paths {
@@ -39,7 +39,7 @@ impl Sum {
     }
 }
 
-impl Row for Sum {
+impl Row for PathSummary {
     const COLUMNS: &[Column<Self>] = &[
         column("FROM", Text, 0, |Self(sum)| sum.src.to_string()),
         column("TO", Text, 0, |Self(sum)| sum.dst.to_string()),
@@ -61,7 +61,7 @@ impl Row for Sum {
 impl<W: Write> Printer<W> {
     pub fn paths(&mut self, paths: &[Path]) -> io::Result<()> {
         match self.format {
-            Format::Table => self.rows(Sum::of(paths)),
+            Format::Table => self.rows(PathSummary::of(paths)),
             Format::Json => paths.iter().try_for_each(|path| self.json(path)),
             Format::Csv => self.csv(paths.iter().cloned()),
         }

@@ -10,10 +10,11 @@ use roce_model::{Meter, Metric, Split, Values};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::table::Kind::{Alarm, Context, Extra, Number, Rare, Text};
+use super::table::ColumnKind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{UNKNOWN, known, number, scaled};
 
+/// One port's counters and rates.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "port")]
 pub struct PortRecord {

@@ -17,6 +17,7 @@ use super::{CommandOptions, Gate};
 /// The room for a finding's status.
 const INDENT: usize = 8;
 
+/// The values of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -27,6 +28,7 @@ pub enum Format {
     Csv,
 }
 
+/// Writes a command's output in the chosen format.
 pub struct Printer<W> {
     pub out: W,
     pub format: Format,

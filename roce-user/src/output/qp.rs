@@ -10,11 +10,12 @@ use roce_model::policy::{Dscp, Tos};
 use roce_model::text::some_of;
 use serde::Serialize;
 
-use super::table::Kind::{Extra, Measure, Number, Rare, Text};
+use super::table::ColumnKind::{Extra, Measure, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::times::time_of_day;
 use super::units::{NOT_APPLICABLE, applicable, known, number, percent, scaled};
 
+/// One queue pair, with its owner, class and counters.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "qp")]
 pub struct QpRecord {

@@ -7,6 +7,7 @@ use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use serde::Serialize;
 
+/// The verbs probe's state and counts.
 #[derive(Serialize)]
 pub struct RdmaRecord {
     state: ProbeState,

@@ -9,12 +9,13 @@ use roce_model::policy::{Dscp, Mode, Tos};
 use roce_model::text::count;
 use serde::Serialize;
 
-use super::table::Kind::Text;
+use super::table::ColumnKind::Text;
 use super::table::{Column, Row, column};
 use super::units::known;
 use super::{Format, Printer, RdmaRecord};
 use crate::sources::sniffer::Sniffer;
 
+/// The first record of `run`, which says that everything is attached.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "ready")]
 pub struct Ready<'a> {
@@ -27,6 +28,7 @@ pub struct Ready<'a> {
     pub capture: Option<&'a str>,
 }
 
+/// What is attached, for `status`.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "status")]
 pub struct StatusRecord {
@@ -48,6 +50,7 @@ pub struct StatusRecord {
     pub rdma: Option<RdmaRecord>,
 }
 
+/// The packets that a live capture got and missed.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "capture")]
 pub struct CaptureRecord<'a> {
@@ -101,6 +104,7 @@ impl Row for SettingChange {
     ];
 }
 
+/// A ToS byte in all its spellings, for `tos`.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "tos")]
 pub struct TosRecord {

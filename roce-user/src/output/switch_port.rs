@@ -7,7 +7,7 @@ use roce_model::text::count;
 use roce_model::{Meter, Metric};
 use serde::Serialize;
 
-use super::table::Kind::{Alarm, Context, Number, Rare, Text};
+use super::table::ColumnKind::{Alarm, Context, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::known;
 use super::{Format, PortRecord, Printer};
@@ -21,6 +21,7 @@ const TROUBLE: [Metric; 5] = [
     Metric::PauseStorms,
 ];
 
+/// A switch's port, which has other columns than a NIC's.
 #[derive(Default, Serialize)]
 #[serde(transparent)]
 pub struct SwitchPort(pub PortRecord);

@@ -42,8 +42,9 @@ impl Look {
     }
 }
 
+/// How a column is aligned and coloured, and when it is left out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnKind {
     Text,
     /// Left out when it is the same in every row.
     Context,
@@ -60,14 +61,14 @@ pub enum Kind {
 /// Columns of a higher rank are given up first; those of rank 0 never.
 pub struct Column<R> {
     pub title: &'static str,
-    pub kind: Kind,
+    pub kind: ColumnKind,
     pub rank: u8,
     pub cell: fn(&R) -> String,
 }
 
 pub const fn column<R>(
     title: &'static str,
-    kind: Kind,
+    kind: ColumnKind,
     rank: u8,
     cell: fn(&R) -> String,
 ) -> Column<R> {
@@ -80,18 +81,18 @@ pub trait Row: Serialize + Default + Sized + 'static {
 }
 
 /// A column with its cells, ready to be shown.
-pub struct Laid {
+pub struct LaidOutColumn {
     pub title: &'static str,
-    pub kind: Kind,
+    pub kind: ColumnKind,
     rank: u8,
     pub width: usize,
     pub cells: Vec<String>,
 }
 
-impl Laid {
+impl LaidOutColumn {
     pub fn padded(&self, text: &str) -> String {
         let padding = " ".repeat(self.width.saturating_sub(text.width()));
-        if matches!(self.kind, Kind::Text | Kind::Context) {
+        if matches!(self.kind, ColumnKind::Text | ColumnKind::Context) {
             format!("{text}{padding}")
         } else {
             format!("{padding}{text}")
@@ -99,7 +100,7 @@ impl Laid {
     }
 
     pub fn is_alarming(&self, row: usize) -> bool {
-        matches!(self.kind, Kind::Alarm | Kind::Rare) && !is_idle(&self.cells[row])
+        matches!(self.kind, ColumnKind::Alarm | ColumnKind::Rare) && !is_idle(&self.cells[row])
     }
 }
 
@@ -107,18 +108,18 @@ fn is_idle(cell: &str) -> bool {
     matches!(cell, "" | "0" | UNKNOWN | NOT_APPLICABLE)
 }
 
-pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
+pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<LaidOutColumn> {
     let lay = |column: &Column<R>| {
         let cells: Vec<String> =
             rows.iter().map(|row| printable(&(column.cell)(row)).into()).collect();
         let is_needless = match column.kind {
-            Kind::Context => cells.iter().all(|cell| *cell == cells[0]),
-            Kind::Rare | Kind::Extra => cells.iter().all(|cell| is_idle(cell)),
-            Kind::Measure => cells.iter().all(|cell| cell == NOT_APPLICABLE),
+            ColumnKind::Context => cells.iter().all(|cell| *cell == cells[0]),
+            ColumnKind::Rare | ColumnKind::Extra => cells.iter().all(|cell| is_idle(cell)),
+            ColumnKind::Measure => cells.iter().all(|cell| cell == NOT_APPLICABLE),
             _ => false,
         };
         let width = cells.iter().map(|cell| cell.width()).fold(column.title.len(), usize::max);
-        (!is_needless).then_some(Laid {
+        (!is_needless).then_some(LaidOutColumn {
             title: column.title,
             kind: column.kind,
             rank: column.rank,
@@ -126,7 +127,7 @@ pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
             cells,
         })
     };
-    let mut columns: Vec<Laid> = R::COLUMNS.iter().filter_map(lay).collect();
+    let mut columns: Vec<LaidOutColumn> = R::COLUMNS.iter().filter_map(lay).collect();
     while width.is_some_and(|width| {
         columns.iter().map(|column| column.width + GAP).sum::<usize>() > width + GAP
     }) {
@@ -143,12 +144,12 @@ pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<Laid> {
 
 pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result<()> {
     let columns = lay_out(rows, look.width);
-    let line = |cell: &dyn Fn(&Laid) -> String| {
+    let line = |cell: &dyn Fn(&LaidOutColumn) -> String| {
         columns.iter().map(cell).collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned()
     };
     writeln!(out, "{}", look.paint(BOLD, &line(&|column| column.padded(column.title))))?;
     for row in 0..rows.len() {
-        let cell = |column: &Laid| {
+        let cell = |column: &LaidOutColumn| {
             let text = column.padded(&column.cells[row]);
             if column.is_alarming(row) { look.paint(YELLOW, &text) } else { text }
         };

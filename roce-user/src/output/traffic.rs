@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use roce_common::key::Direction;
 use roce_model::flows::{
-    Application, Dcbx, Ets, Filter, Flow, Owners, Pause, Pfc, SortKey, SourceKind, Summary,
+    Application, Dcbx, Ets, Filter, Flow, Pause, Pfc, QueuePairIndex, SortKey, SourceKind, Summary,
     unpaired,
 };
 use roce_model::host::QueuePair;
@@ -14,7 +14,7 @@ use roce_model::text::count;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::table::Kind::{Alarm, Context, Number, Text};
+use super::table::ColumnKind::{Alarm, Context, Number, Text};
 use super::table::{Column, Row, column};
 use super::units::{known, microseconds, number, scaled};
 use super::{FlowRecord, Format, Printer, QpRecord};
@@ -78,13 +78,13 @@ impl<W: Write> Printer<W> {
         selection: &Selection,
         time: Option<f64>,
     ) -> io::Result<()> {
-        self.flows_of(&Owners::new(&[]), flows, selection, time)
+        self.flows_of(&QueuePairIndex::new(&[]), flows, selection, time)
     }
 
     /// The same, with the job of each that `owners` know.
     pub fn flows_of<'a>(
         &mut self,
-        owners: &Owners<'_>,
+        owners: &QueuePairIndex<'_>,
         flows: impl IntoIterator<Item = &'a Flow>,
         selection: &Selection,
         time: Option<f64>,

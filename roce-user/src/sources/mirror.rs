@@ -10,7 +10,7 @@ use roce_common::frame::Captured;
 use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet};
 use roce_common::parse::{Mirrors, parse};
-use roce_formats::capture::{LinkSpeed, LinkType, Neighbours, Station};
+use roce_formats::capture::{ControlFrames, LinkSpeed, LinkType, Station};
 use roce_linux::ethtool;
 use roce_linux::netlink::{Socket, link};
 use roce_linux::tap::{MAX_FRAME, Tap, TappedFrame};
@@ -45,7 +45,7 @@ pub struct Shared {
 
 struct Heard {
     ports: BTreeMap<u32, MirrorPort>,
-    neighbours: Neighbours,
+    neighbours: ControlFrames,
     started: Instant,
     polled: Instant,
     dropped: u64,
@@ -68,7 +68,7 @@ impl Mirror {
         };
         let heard = Heard {
             ports: BTreeMap::new(),
-            neighbours: Neighbours::default(),
+            neighbours: ControlFrames::default(),
             started: Instant::now(),
             polled: Instant::now(),
             dropped: 0,
@@ -167,7 +167,7 @@ impl Heard {
         let first = port.link.header(bytes).first;
         parse(&mut Captured::whole(bytes), first, Mirrors::Everything, &mut packet);
         if packet.class == Class::Other
-            && let Some(address) = Neighbours::sender(port.link, &packet, bytes)
+            && let Some(address) = ControlFrames::sender(port.link, &packet, bytes)
         {
             let station = Station { origin: &port.origin, address, speed: port.speed };
             self.neighbours.read(&station, &packet, bytes, arrival.time.as_nanos() as u64);

@@ -5,11 +5,11 @@ use roce_model::policy::{Dscp, Trust};
 use roce_model::text::quoted;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
-use super::Link;
+use super::LinkCheck;
 use crate::host::apply_or;
 use crate::kinds;
 
-impl Link<'_> {
+impl LinkCheck<'_> {
     pub(super) fn trust(&self, wanted: Trust) -> Vec<Finding> {
         let roce = &self.policy.roce;
         let found = self.link.dcb.as_ref().map(Dcb::trust);

@@ -7,11 +7,11 @@ use roce_model::policy::Dscp;
 use roce_model::text::quoted;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
-use super::Link;
+use super::LinkCheck;
 use crate::host::apply_or;
 use crate::kinds;
 
-impl Link<'_> {
+impl LinkCheck<'_> {
     pub(super) fn dcqcn(&self, role: Role, priority: u8) -> Finding {
         let (what, enabled) = match role {
             Role::Notification => ("sending CNPs", self.link.dcqcn.map(|dcqcn| dcqcn.notifies)),

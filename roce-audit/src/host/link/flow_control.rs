@@ -4,11 +4,11 @@ use roce_model::host::{Dcb, Stage};
 use roce_model::policy::priority_list;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
-use super::{Link, use_own_tool};
+use super::{LinkCheck, use_own_tool};
 use crate::host::apply_or;
 use crate::kinds;
 
-impl Link<'_> {
+impl LinkCheck<'_> {
     fn lossless_priorities(&self) -> Option<u8> {
         // It then reports none, without asking the firmware (Linux 6.12, `bnxt_dcbnl_ieee_getpfc`).
         self.link.dcb.as_ref()?.pfc.filter(|lossless| *lossless != 0 || !self.needs_ets_first())

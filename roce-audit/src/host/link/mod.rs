@@ -38,7 +38,7 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
         } else {
             link.name.clone()
         };
-        let judge = Link { port, driver, link, subject, policy };
+        let judge = LinkCheck { port, driver, link, subject, policy };
         findings.extend(
             wanted::of_link(driver, link, policy).into_iter().flat_map(|one| judge.judge(one)),
         );
@@ -53,7 +53,8 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     findings
 }
 
-struct Link<'a> {
+/// One physical link of a port, while it is being checked.
+struct LinkCheck<'a> {
     port: &'a Port,
     driver: &'static Driver,
     link: &'a Netdev,
@@ -61,7 +62,7 @@ struct Link<'a> {
     policy: &'a Policy,
 }
 
-impl Link<'_> {
+impl LinkCheck<'_> {
     fn compare<'a>(
         &'a self,
         kind: &'static Kind,

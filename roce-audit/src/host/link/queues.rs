@@ -6,7 +6,7 @@ use roce_model::policy::priority_list;
 use roce_model::text::bit_rate;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
-use super::Link;
+use super::LinkCheck;
 use crate::kinds;
 
 /// What mlx5 assumes: the slowest link that it sizes a buffer for, and the cable until it is told.
@@ -16,7 +16,7 @@ const ETHERNET_MTU: u32 = 1500;
 /// The slowest link of a GPU cluster. A buffer too small for it passes only at a known rate.
 const USUAL_GIGABITS: u64 = 100;
 
-impl Link<'_> {
+impl LinkCheck<'_> {
     pub(super) fn ets(&self, priority: u8) -> Finding {
         let dcb = self.link.dcb.as_ref().filter(|dcb| !dcb.lacks_ets());
         let is_among_the_rest = self.driver.order.contains(&Stage::FirstEts)

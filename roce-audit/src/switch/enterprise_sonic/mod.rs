@@ -7,7 +7,8 @@ pub mod render;
 use anyhow::Result;
 
 use super::chain::{
-    Answer, Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic,
+    Classified, Curve, Dialect, EIGHT, Ingress, Lookup, LookupOutcome, LookupResult, PORT,
+    Schedule, SwitchPorts,
 };
 use super::line::{Line, Lines, lists};
 use super::stanzas::{Grammar, Stanzas};
@@ -22,6 +23,7 @@ const GRAMMAR: Grammar = Grammar {
 /// The priorities, priority groups and queues that can be lossless (sections 2.2.1.4 and 2.2.4).
 const LOSSLESS: [u8; 2] = [3, 4];
 
+/// An Enterprise SONiC configuration.
 pub struct EnterpriseSonic(Stanzas);
 
 impl EnterpriseSonic {
@@ -35,22 +37,22 @@ impl EnterpriseSonic {
 
     /// Why the buffers drop this traffic in spite of PFC, or may. All are lossy until one of two
     /// commands and a reboot (sections 2.2.2 and 2.2.4).
-    fn lossy_buffers(&self, at: &Place<'_, u8>) -> Option<Link<()>> {
+    fn lossy_buffers(&self, at: &Classified<'_, u8>) -> Option<Lookup<()>> {
         let globals = self.0.globals();
         let init = globals.set("buffer init").or(globals.set("qos buffer init"));
         let roce = globals.set("roce enable");
         if init.filter(|line| line.has("lossless")).or(roce).is_none() {
-            let link = Link::broken(
+            let lookup = Lookup::broken(
                 "without `buffer init lossless` or `roce enable`, all buffers are lossy",
             );
             return Some(
-                link.fix("buffer init lossless, which saves the configuration and reboots"),
+                lookup.fix("buffer init lossless, which saves the configuration and reboots"),
             );
         }
         let port = at.traffic.port;
         let or_priority = |map| {
-            let link = self.look_up(port, map, *at.class, at.priority);
-            link.and_then(|link| link.value().copied()).unwrap_or(at.priority)
+            let lookup = self.look_up(port, map, *at.class, at.priority);
+            lookup.and_then(|lookup| lookup.value().copied()).unwrap_or(at.priority)
         };
         let used = [
             ("priority", at.priority),
@@ -59,39 +61,39 @@ impl EnterpriseSonic {
         ];
         let (what, number) = used.into_iter().find(|(_, number)| !LOSSLESS.contains(number))?;
         // Later releases let it choose the priorities, and no source says what becomes of the rest.
-        let link = match globals.listing("roce enable pfc-priority _", number) {
+        let lookup = match globals.listing("roce enable pfc-priority _", number) {
             Some(line) => {
-                Link::unknown(format!("{} may give {what} {number} buffers", line.quoted()))
+                Lookup::unknown(format!("{} may give {what} {number} buffers", line.quoted()))
             }
-            None => Link::broken(format!(
+            None => Lookup::broken(format!(
                 "{what} {number} has no lossless buffers, which only 3 and 4 get"
             )),
         };
-        Some(link.fix("move RoCE to priority, priority group and queue 3 or 4"))
+        Some(lookup.fix("move RoCE to priority, priority group and queue 3 or 4"))
     }
 
     /// `roce enable` binds maps, PFC and ECN of its own to every port (section 2.2.7), which a
     /// release may have changed.
-    fn lacks<T>(&self, what: &str) -> Link<T> {
+    fn lacks<T>(&self, what: &str) -> Lookup<T> {
         if self.0.globals().set("roce enable").is_some() {
-            Link::unknown(format!("the port has no `{what}`, which `roce enable` may have added"))
+            Lookup::unknown(format!("the port has no `{what}`, which `roce enable` may have added"))
         } else {
-            Link::broken(format!("the port has no `{what}`"))
+            Lookup::broken(format!("the port has no `{what}`"))
         }
     }
 
     /// Follows `key` through the port's map of this kind, whose lines read "FROM list TO number".
     /// Returns `None` if the port has no such map.
-    fn look_up(&self, port: &str, map: Map, key: u8, wanted: u8) -> Option<Link<u8>> {
+    fn look_up(&self, port: &str, map: Map, key: u8, wanted: u8) -> Option<Lookup<u8>> {
         let Map { kind, from, to } = map;
         let (name, _) = self.lines(port).word(&format!("qos-map {kind} _"))?;
         let head = format!("qos map {kind} {name}");
-        let Some(stanza) = self.0.named(&head) else { return Some(Link::dangling(head)) };
-        let link = match stanza.lines().mapped(&format!("{from} .. {to} _"), key) {
-            Some((value, line)) => Link::number(value, line),
-            None => Link::broken(format!("`{head}` does not have {key}")),
+        let Some(stanza) = self.0.named(&head) else { return Some(Lookup::dangling(head)) };
+        let lookup = match stanza.lines().mapped(&format!("{from} .. {to} _"), key) {
+            Some((value, line)) => Lookup::number(value, line),
+            None => Lookup::broken(format!("`{head}` does not have {key}")),
         };
-        Some(link.fix_with(format!("{head}; {from} {key} {to} {wanted}")))
+        Some(lookup.fix_with(format!("{head}; {from} {key} {to} {wanted}")))
     }
 }
 
@@ -114,8 +116,8 @@ impl Map {
         format!("interface {PORT}; qos-map {} NAME", self.kind)
     }
 
-    fn unset(self) -> Link<u8> {
-        Link::unknown(format!("the port has no `qos-map {}`", self.kind)).fix_with(self.fix())
+    fn unset(self) -> Lookup<u8> {
+        Lookup::unknown(format!("the port has no `qos-map {}`", self.kind)).fix_with(self.fix())
     }
 }
 
@@ -124,11 +126,11 @@ impl Dialect for EnterpriseSonic {
     const NAME: &str = "Enterprise SONiC";
     const TARGET: &str = "enterprise-sonic";
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         self.0.ports()
     }
 
-    fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<u8> {
         let found =
             self.look_up(traffic.port, Map::CLASS, traffic.dscp.value(), traffic.wanted_priority);
         Ok(found.unwrap_or_else(|| self.lacks("qos-map dscp-tc").fix_with(Map::CLASS.fix())))
@@ -138,7 +140,7 @@ impl Dialect for EnterpriseSonic {
         EIGHT.collect()
     }
 
-    fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn priority(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         let port = traffic.port;
         let wanted = traffic.wanted_priority;
         let grouped =
@@ -148,82 +150,82 @@ impl Dialect for EnterpriseSonic {
             return Ok(grouped);
         };
         Ok(match paused.value() {
-            Some(&its) if its == group => Link::is(wanted, paused.basis),
-            Some(_) if group == wanted => Link::broken(paused.basis).fix(paused.fix),
+            Some(&its) if its == group => Lookup::is(wanted, paused.basis),
+            Some(_) if group == wanted => Lookup::broken(paused.basis).fix(paused.fix),
             Some(_) => grouped,
             None => paused,
         })
     }
 
-    fn queue(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn queue(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         self.look_up(traffic.port, Map::QUEUE, *class, *class).ok_or_else(|| Map::QUEUE.unset())
     }
 
-    fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn pfc(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let command = format!("priority-flow-control priority {}", at.priority);
-        let link = match self
+        let lookup = match self
             .lines(at.traffic.port)
             .listing("priority-flow-control priority ..", at.priority)
         {
-            Some(line) => Link::is((), line),
+            Some(line) => Lookup::is((), line),
             None => self.lacks(&command),
         };
         Ok(match self.lossy_buffers(at) {
-            Some(lossy) if !matches!(link.answer, Answer::Broken) => lossy,
-            _ => link.fix_with(format!("interface {PORT}; {command}")),
+            Some(lossy) if !matches!(lookup.answer, LookupOutcome::Broken) => lossy,
+            _ => lookup.fix_with(format!("interface {PORT}; {command}")),
         })
     }
 
-    fn paused_queue(&self, at: &Place<'_, u8>) -> Option<Link<u8>> {
+    fn paused_queue(&self, at: &Classified<'_, u8>) -> Option<Lookup<u8>> {
         self.look_up(at.traffic.port, Map::PAUSED_QUEUE, at.priority, at.queue)
     }
 
-    fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
+    fn ecn(&self, at: &Classified<'_, u8>) -> LookupResult<Curve> {
         let Some((name, _)) = self.lines(at.traffic.port).mapped("queue _ wred-policy _", at.queue)
         else {
             let command = format!("queue {} wred-policy", at.queue);
             return Ok(self.lacks(&command).fix_with(format!("interface {PORT}; {command} NAME")));
         };
         let head = format!("qos wred-policy {name}");
-        let lines = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?.lines();
+        let lines = self.0.named(&head).ok_or_else(|| Lookup::dangling(&head))?.lines();
         let marks = lines.set("ecn").is_some_and(|line| line.has("green") || line.has("all"));
-        let link = match lines.set("green") {
-            _ if !marks => Link::broken(format!("without `ecn green`, `{head}` drops instead")),
-            Some(line) => Link::is(line.curve(), line),
-            None => Link::broken(format!("`{head}` has no thresholds for green")),
+        let lookup = match lines.set("green") {
+            _ if !marks => Lookup::broken(format!("without `ecn green`, `{head}` drops instead")),
+            Some(line) => Lookup::is(line.curve(), line),
+            None => Lookup::broken(format!("`{head}` has no thresholds for green")),
         };
-        Ok(link.fix_with(format!(
+        Ok(lookup.fix_with(format!(
             "{head}; green minimum-threshold 256 maximum-threshold 2048 drop-probability 5; ecn green"
         )))
     }
 
-    fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
+    fn scheduler(&self, at: &Classified<'_, u8>) -> LookupResult<Schedule> {
         let Some((name, _)) = self.lines(at.traffic.port).word("scheduler-policy _") else {
-            let link = Link::unknown("the port has no `scheduler-policy`");
-            return Ok(link.fix_with(format!("interface {PORT}; scheduler-policy NAME")));
+            let lookup = Lookup::unknown("the port has no `scheduler-policy`");
+            return Ok(lookup.fix_with(format!("interface {PORT}; scheduler-policy NAME")));
         };
         let head = format!("qos scheduler-policy {name}");
-        let policy = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?;
+        let policy = self.0.named(&head).ok_or_else(|| Lookup::dangling(&head))?;
         let is_its =
             |block: &Line| block.take("queue _").is_some_and(|[list]| lists(list, at.queue));
         let lines = policy.block(is_its);
-        let link = match (lines.set("type"), lines.set("weight")) {
-            (Some(line), _) if line.has("strict") => Link::is(Schedule::Strict, line),
+        let lookup = match (lines.set("type"), lines.set("weight")) {
+            (Some(line), _) if line.has("strict") => Lookup::is(Schedule::Strict, line),
             (_, Some(line)) | (Some(line), None) => {
-                Link::is(Schedule::Shared(line.number_after("weight")), line)
+                Lookup::is(Schedule::Shared(line.number_after("weight")), line)
             }
-            (None, None) => Link::unknown(format!("`{head}` leaves it out")),
+            (None, None) => Lookup::unknown(format!("`{head}` leaves it out")),
         };
-        Ok(link.fix_with(format!("{head}; queue {}; type dwrr; weight 50", at.queue)))
+        Ok(lookup.fix_with(format!("{head}; queue {}; type dwrr; weight 50", at.queue)))
     }
 
-    fn watchdog(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn watchdog(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let command = "priority-flow-control watchdog on";
-        let link = match self.lines(at.traffic.port).last(command) {
-            Some(line) if line.is_negated => Link::broken(line),
-            Some(line) => Link::is((), line),
-            None => Link::unknown("no line of the port sets it"),
+        let lookup = match self.lines(at.traffic.port).last(command) {
+            Some(line) if line.is_negated => Lookup::broken(line),
+            Some(line) => Lookup::is((), line),
+            None => Lookup::unknown("no line of the port sets it"),
         };
-        Ok(link.fix_with(format!("interface {PORT}; {command} detect-time 400")))
+        Ok(lookup.fix_with(format!("interface {PORT}; {command} detect-time 400")))
     }
 }

@@ -5,7 +5,7 @@ use roce_model::policy::{Lane, Policy};
 
 use super::LOSSLESS;
 use crate::switch::rendering::{
-    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+    DataPriority, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, SwitchRequest, priorities,
 };
 
 /// Where AMD's RoCE guide puts the lossy classes (ROCm/gpu-cluster-networking 1156b4e).
@@ -20,7 +20,7 @@ buffer init lossless
 ";
 
 /// The buffers, maps and policies, and their use on each port.
-pub fn enterprise_sonic(policy: &Policy, switch: &Switch<'_>) -> Result<String> {
+pub fn enterprise_sonic(policy: &Policy, switch: &SwitchRequest<'_>) -> Result<String> {
     if let Some(priority) = priorities(policy.host.pfc).find(|at| !LOSSLESS.contains(at)) {
         bail!(
             "Enterprise SONiC has lossless buffers for priorities 3 and 4 only, and the policy has \
@@ -35,7 +35,7 @@ pub fn enterprise_sonic(policy: &Policy, switch: &Switch<'_>) -> Result<String> 
         if policy.is_lossless(class) || data.contains(&class) { class } else { LOSSY_GROUP }
     };
     let class = |Lane { dscp, priority }| format!(" dscp {dscp} traffic-class {priority}\n");
-    let mut commands = Switch::notice('!', "Enterprise SONiC");
+    let mut commands = SwitchRequest::notice('!', "Enterprise SONiC");
     if policy.host.pfc != 0 {
         log::warn!("`buffer init lossless` reboots a switch that does not have it yet");
         commands += BUFFERS;
@@ -67,7 +67,7 @@ qos scheduler-policy {NAME}
 
     let maps = ["dscp-tc", "tc-queue", "tc-pg", "pfc-priority-queue"];
     let mut of_port = maps.map(|kind| format!(" qos-map {kind} {NAME}\n")).concat();
-    for Data { priority, percent, .. } in Data::all(policy) {
+    for DataPriority { priority, percent, .. } in DataPriority::all(policy) {
         commands += &format!(" queue {priority}\n  type dwrr\n  weight {percent}\n");
         of_port += &format!(" queue {priority} wred-policy {NAME}\n");
     }

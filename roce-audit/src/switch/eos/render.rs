@@ -3,14 +3,14 @@
 use roce_model::policy::{Lane, Policy};
 
 use crate::switch::rendering::{
-    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+    DataPriority, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, SwitchRequest, priorities,
 };
 
 /// The maps and a profile, and its use on each port.
-pub fn eos(policy: &Policy, switch: &Switch<'_>) -> String {
+pub fn eos(policy: &Policy, switch: &SwitchRequest<'_>) -> String {
     let roce = &policy.roce;
     let cnp_priority = roce.cnp_priority;
-    let mut commands = Switch::notice('!', "Arista EOS");
+    let mut commands = SwitchRequest::notice('!', "Arista EOS");
     for Lane { dscp, priority } in policy.lanes() {
         commands += &format!("qos map dscp {dscp} to traffic-class {priority}\n");
     }
@@ -26,7 +26,7 @@ pub fn eos(policy: &Policy, switch: &Switch<'_>) -> String {
         commands += &format!("   priority-flow-control priority {lossless} no-drop\n");
     }
     commands += &format!("   tx-queue {cnp_priority}\n      priority strict\n");
-    for Data { priority, percent, .. } in Data::all(policy) {
+    for DataPriority { priority, percent, .. } in DataPriority::all(policy) {
         commands += &format!(
         "   tx-queue {priority}
       no priority

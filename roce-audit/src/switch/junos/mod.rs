@@ -10,7 +10,9 @@ use roce_model::policy::{Dscp, is_pattern, matches_any};
 use roce_model::text::natural;
 
 use self::statements::Statements;
-use super::chain::{Curve, Dialect, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::chain::{
+    Classified, Curve, Dialect, Ingress, Lookup, LookupResult, PORT, Schedule, SwitchPorts,
+};
 use super::line::{Line, Lines};
 
 const SET: &str = "set class-of-service";
@@ -20,6 +22,7 @@ const STOCK_LOSSLESS: &str = "no-loss";
 /// Each is followed for each port, so a file with more is not searched.
 const MAX_CLASSES: usize = 32;
 
+/// A Junos configuration.
 pub struct Junos(Statements);
 
 impl Junos {
@@ -32,9 +35,9 @@ impl Junos {
     }
 
     /// The statements of an object, which must be in the file.
-    fn object<T>(&self, path: &str) -> Result<Lines<'_>, Link<T>> {
+    fn object<T>(&self, path: &str) -> Result<Lines<'_>, Lookup<T>> {
         let lines = self.under(path);
-        if lines.0.is_empty() { Err(Link::dangling(path)) } else { Ok(lines) }
+        if lines.0.is_empty() { Err(Lookup::dangling(path)) } else { Ok(lines) }
     }
 
     /// The statements that hold for a port: those for `all`, for a pattern, and then its own.
@@ -78,7 +81,7 @@ impl Junos {
     }
 
     /// The loss priority that the port's classifier gives.
-    fn loss_priority(&self, traffic: Traffic<'_>) -> Option<&str> {
+    fn loss_priority(&self, traffic: Ingress<'_>) -> Option<&str> {
         let name = self.bound(traffic.port, "classifiers dscp")?;
         let lines = self.under(&format!("classifiers dscp {name}")).0;
         let line = lines
@@ -111,18 +114,18 @@ impl Junos {
         lines.into_iter().rev().find(|line| line.after("class").skip(1).any(|own| own == word))
     }
 
-    fn profile<T>(&self, port: &str) -> Result<(&str, Lines<'_>), Link<T>> {
+    fn profile<T>(&self, port: &str) -> Result<(&str, Lines<'_>), Lookup<T>> {
         let name = self.bound(port, PROFILE).ok_or_else(|| {
-            let link = Link::broken(format!("the port has no `{PROFILE}`"));
-            link.fix_with(format!("{SET} interfaces {PORT} {PROFILE} NAME"))
+            let lookup = Lookup::broken(format!("the port has no `{PROFILE}`"));
+            lookup.fix_with(format!("{SET} interfaces {PORT} {PROFILE} NAME"))
         })?;
         Ok((name, self.object(&format!("{PROFILE} {name}"))?))
     }
 
     /// The name of a class's scheduler, if the port gives it one.
-    fn scheduler_of<T>(&self, at: &Place<'_, String>) -> Result<Option<&str>, Link<T>> {
+    fn scheduler_of<T>(&self, at: &Classified<'_, String>) -> Result<Option<&str>, Lookup<T>> {
         if self.bound(at.traffic.port, "forwarding-class-set").is_some() {
-            return Err(Link::unknown("its `forwarding-class-set` is not followed"));
+            return Err(Lookup::unknown("its `forwarding-class-set` is not followed"));
         }
         let Some(map) = self.bound(at.traffic.port, "scheduler-map") else { return Ok(None) };
         let lines = self.object(&format!("scheduler-maps {map}"))?;
@@ -130,7 +133,7 @@ impl Junos {
         Ok(lines.word(&pattern).map(|(name, _)| name))
     }
 
-    fn curve(&self, profile: &str) -> Search<Curve> {
+    fn curve(&self, profile: &str) -> LookupResult<Curve> {
         let lines = self.object(&format!("drop-profiles {profile}"))?;
         let numbers = |key: &str| -> Vec<u64> {
             let of = |line: &&Line| {
@@ -143,7 +146,7 @@ impl Junos {
         let thresholds = levels.first().zip(levels.last()).map(|(min, max)| [*min, *max]);
         let percent = numbers("drop-probability").into_iter().max();
         let curve = Curve { thresholds, unit: "percent of its buffer".into(), percent };
-        Ok(Link::is(curve, format!("`drop-profiles {profile}`")))
+        Ok(Lookup::is(curve, format!("`drop-profiles {profile}`")))
     }
 }
 
@@ -152,7 +155,7 @@ impl Dialect for Junos {
     const NAME: &str = "Junos";
     const TARGET: &str = "junos";
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         let known = &self.0.interfaces;
         let mut names: BTreeSet<&str> = known.keys().map(String::as_str).collect();
         let named = self.0.lines.iter().filter_map(|line| line.take("interfaces _"));
@@ -173,35 +176,37 @@ impl Dialect for Junos {
         });
         names.sort_by_key(|name| natural(name));
         let (bare, configured) = names.into_iter().partition(|name| self.of_port(name).is_empty());
-        Ports { configured, bare }
+        SwitchPorts { configured, bare }
     }
 
-    fn class(&self, traffic: Traffic<'_>) -> Search<String> {
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<String> {
         if let Some(why) = self.exception(traffic.port) {
-            return Ok(Link::unknown(why).fix("see which unit RoCE uses, and what holds there"));
+            return Ok(Lookup::unknown(why).fix("see which unit RoCE uses, and what holds there"));
         }
         let Some(name) = self.bound(traffic.port, "classifiers dscp") else {
-            let link = Link::unknown("the port has no `classifiers dscp`, so the platform chooses");
+            let lookup =
+                Lookup::unknown("the port has no `classifiers dscp`, so the platform chooses");
             return Ok(
-                link.fix_with(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME"))
+                lookup.fix_with(format!("{SET} interfaces {PORT} unit 0 classifiers dscp NAME"))
             );
         };
         let path = format!("classifiers dscp {name}");
         let lines = self.object(&path)?;
         let dscp = traffic.dscp.value();
         let line = lines.0.iter().rev().find(|line| self.has_point(line, "code-points", dscp));
-        let link = match line.and_then(|line| Some((line.after("forwarding-class").next()?, line)))
+        let lookup = match line
+            .and_then(|line| Some((line.after("forwarding-class").next()?, line)))
         {
             Some((class, line)) => {
                 let quote = format!("`{path} forwarding-class {class}`, code point {dscp:06b}");
-                Link { line: line.number.try_into().ok(), ..Link::is(class.to_owned(), quote) }
+                Lookup { line: line.number.try_into().ok(), ..Lookup::is(class.to_owned(), quote) }
             }
             None if lines.set(&format!("{path} import")).is_some() => {
-                Link::unknown(format!("`{path}` imports its class for {dscp:06b}"))
+                Lookup::unknown(format!("`{path}` imports its class for {dscp:06b}"))
             }
-            None => Link::broken(format!("`{path}` does not have {dscp:06b}")),
+            None => Lookup::broken(format!("`{path}` does not have {dscp:06b}")),
         };
-        Ok(link.fix_with(format!(
+        Ok(lookup.fix_with(format!(
             "{SET} {path} forwarding-class NAME loss-priority low code-points {dscp:06b}"
         )))
     }
@@ -221,32 +226,33 @@ impl Dialect for Junos {
         names.into_iter().map(String::from).collect()
     }
 
-    fn priority(&self, traffic: Traffic<'_>, class: &String) -> Search<u8> {
+    fn priority(&self, traffic: Ingress<'_>, class: &String) -> LookupResult<u8> {
         let path = format!("forwarding-classes class {class}");
         self.object(&path)?;
-        let link = match (self.attribute(class, "pfc-priority"), traffic.pcp) {
+        let lookup = match (self.attribute(class, "pfc-priority"), traffic.pcp) {
             (Some(line), _) => {
-                Link::number(line.after("pfc-priority").next().unwrap_or_default(), line)
+                Lookup::number(line.after("pfc-priority").next().unwrap_or_default(), line)
             }
-            (None, Some(pcp)) => Link::is(pcp, "the VLAN tag"),
-            (None, None) => Link::broken(format!("`{path}` has no `pfc-priority`")),
+            (None, Some(pcp)) => Lookup::is(pcp, "the VLAN tag"),
+            (None, None) => Lookup::broken(format!("`{path}` has no `pfc-priority`")),
         };
-        Ok(link.fix_with(format!("{SET} {path} no-loss pfc-priority {}", traffic.wanted_priority)))
+        Ok(lookup
+            .fix_with(format!("{SET} {path} no-loss pfc-priority {}", traffic.wanted_priority)))
     }
 
-    fn queue(&self, _: Traffic<'_>, class: &String) -> Search<u8> {
+    fn queue(&self, _: Ingress<'_>, class: &String) -> LookupResult<u8> {
         let line = self.attribute(class, "queue-num");
         let line =
-            line.ok_or_else(|| Link::dangling(format!("the `queue-num` of class {class}")))?;
-        Ok(Link::number(line.after("queue-num").next().unwrap_or_default(), line))
+            line.ok_or_else(|| Lookup::dangling(format!("the `queue-num` of class {class}")))?;
+        Ok(Lookup::number(line.after("queue-num").next().unwrap_or_default(), line))
     }
 
-    fn pfc(&self, at: &Place<'_, String>) -> Search<()> {
+    fn pfc(&self, at: &Classified<'_, String>) -> LookupResult<()> {
         let path = format!("forwarding-classes class {}", at.class);
         let defined = self.object(&path);
         if defined.is_ok() && self.attribute(at.class, "no-loss").is_none() {
-            let link = Link::broken(format!("`{path}` is not `no-loss`"));
-            return Ok(link.fix_with(format!("{SET} {path} no-loss")));
+            let lookup = Lookup::broken(format!("`{path}` is not `no-loss`"));
+            return Ok(lookup.fix_with(format!("{SET} {path} no-loss")));
         }
         let (name, lines) = self.profile(at.traffic.port)?;
         let input = |kind: &str, point: u8| {
@@ -260,42 +266,43 @@ impl Dialect for Junos {
         };
         let dscp = at.traffic.dscp.value();
         let wanted = format!("{PROFILE} {name} input dscp code-point {dscp:06b} pfc");
-        let link =
+        let lookup =
             match input("dscp", dscp).or(at.traffic.pcp.and_then(|pcp| input("ieee-802.1", pcp))) {
-                Some(line) => defined.map(|_| Link::is((), line))?,
-                None => Link::broken(format!("there is no `{wanted}`")),
+                Some(line) => defined.map(|_| Lookup::is((), line))?,
+                None => Lookup::broken(format!("there is no `{wanted}`")),
             };
-        Ok(link.fix_with(format!("{SET} {wanted}")))
+        Ok(lookup.fix_with(format!("{SET} {wanted}")))
     }
 
-    fn paused_queue(&self, at: &Place<'_, String>) -> Option<Link<u8>> {
+    fn paused_queue(&self, at: &Classified<'_, String>) -> Option<Lookup<u8>> {
         let (name, lines) = self.profile::<u8>(at.traffic.port).ok()?;
         let output = format!("{PROFILE} {name} output ieee-802.1 code-point {:03b}", at.priority);
         let pattern = format!("{output} flow-control-queue");
-        let link = match lines.listing(&format!("{pattern} .."), at.queue) {
-            Some(line) => Link::is(at.queue, line),
+        let lookup = match lines.listing(&format!("{pattern} .."), at.queue) {
+            Some(line) => Lookup::is(at.queue, line),
             None => match lines.word(&format!("{pattern} _")) {
-                Some((queue, line)) => Link::number(queue, line),
-                None => Link::unknown(format!("there is no `{output}`")),
+                Some((queue, line)) => Lookup::number(queue, line),
+                None => Lookup::unknown(format!("there is no `{output}`")),
             },
         };
-        Some(link.fix_with(format!("{SET} {pattern} {}", at.queue)))
+        Some(lookup.fix_with(format!("{SET} {pattern} {}", at.queue)))
     }
 
-    fn headroom(&self, _: &Place<'_, String>) -> Search<()> {
+    fn headroom(&self, _: &Classified<'_, String>) -> LookupResult<()> {
         let path = "shared-buffer ingress buffer-partition lossless-headroom percent";
-        let link = match self.under(path).word(&format!("{path} _")) {
-            Some(("0", line)) => Link::broken(line),
-            Some((_, line)) => Link::is((), line),
-            None => Link::unknown("the file leaves `lossless-headroom` to the platform"),
+        let lookup = match self.under(path).word(&format!("{path} _")) {
+            Some(("0", line)) => Lookup::broken(line),
+            Some((_, line)) => Lookup::is((), line),
+            None => Lookup::unknown("the file leaves `lossless-headroom` to the platform"),
         };
-        Ok(link.fix(format!("{SET} {path} N, with the other partitions adding up to 100")))
+        Ok(lookup.fix(format!("{SET} {path} N, with the other partitions adding up to 100")))
     }
 
-    fn ecn(&self, at: &Place<'_, String>) -> Search<Curve> {
+    fn ecn(&self, at: &Classified<'_, String>) -> LookupResult<Curve> {
         let Some(name) = self.scheduler_of(at)? else {
-            let link = Link::broken(format!("no `scheduler-map` gives {} a scheduler", at.class));
-            return Ok(link.fix_with(format!(
+            let lookup =
+                Lookup::broken(format!("no `scheduler-map` gives {} a scheduler", at.class));
+            return Ok(lookup.fix_with(format!(
                 "{SET} scheduler-maps NAME forwarding-class {} scheduler NAME",
                 at.class
             )));
@@ -303,8 +310,9 @@ impl Dialect for Junos {
         let path = format!("schedulers {name}");
         let lines = self.object(&path)?;
         if !lines.0.iter().any(|line| line.has("explicit-congestion-notification")) {
-            let link = Link::broken(format!("`{path}` has no `explicit-congestion-notification`"));
-            return Ok(link.fix_with(format!("{SET} {path} explicit-congestion-notification")));
+            let lookup =
+                Lookup::broken(format!("`{path}` has no `explicit-congestion-notification`"));
+            return Ok(lookup.fix_with(format!("{SET} {path} explicit-congestion-notification")));
         }
         let own = self.loss_priority(at.traffic).unwrap_or("low");
         let is_ours = |line: &&&Line| {
@@ -313,9 +321,9 @@ impl Dialect for Junos {
         let profile =
             lines.0.iter().rev().find(is_ours).and_then(|line| line.after("drop-profile").next());
         let Some(profile) = profile else {
-            let link =
-                Link::broken(format!("`{path}` has no drop profile, so no level to mark at"));
-            return Ok(link.fix_with(format!(
+            let lookup =
+                Lookup::broken(format!("`{path}` has no drop profile, so no level to mark at"));
+            return Ok(lookup.fix_with(format!(
                 "{SET} {path} drop-profile-map loss-priority any protocol any drop-profile NAME"
             )));
         };
@@ -324,28 +332,28 @@ impl Dialect for Junos {
         )))
     }
 
-    fn scheduler(&self, at: &Place<'_, String>) -> Search<Schedule> {
+    fn scheduler(&self, at: &Classified<'_, String>) -> LookupResult<Schedule> {
         let name =
-            self.scheduler_of(at)?.ok_or_else(|| Link::unknown("its class has no scheduler"))?;
+            self.scheduler_of(at)?.ok_or_else(|| Lookup::unknown("its class has no scheduler"))?;
         let path = format!("schedulers {name}");
         let lines = self.object(&path)?;
         let strict = lines.set(&format!("{path} priority strict-high"));
-        let link = match (strict, lines.set(&format!("{path} transmit-rate"))) {
-            (Some(line), _) => Link::is(Schedule::Strict, line),
-            (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
-            (None, None) => Link::unknown(format!("`{path}` has no `transmit-rate`")),
+        let lookup = match (strict, lines.set(&format!("{path} transmit-rate"))) {
+            (Some(line), _) => Lookup::is(Schedule::Strict, line),
+            (None, Some(line)) => Lookup::is(Schedule::Shared(line.number_after("percent")), line),
+            (None, None) => Lookup::unknown(format!("`{path}` has no `transmit-rate`")),
         };
-        Ok(link.fix_with(format!("{SET} {path} transmit-rate percent 50")))
+        Ok(lookup.fix_with(format!("{SET} {path} transmit-rate percent 50")))
     }
 
-    fn watchdog(&self, at: &Place<'_, String>) -> Search<()> {
+    fn watchdog(&self, at: &Classified<'_, String>) -> LookupResult<()> {
         let (name, lines) = self.profile(at.traffic.port)?;
         let command = format!("{PROFILE} {name} pfc-watchdog");
-        let link = match lines.set(&command) {
-            Some(line) => Link::is((), line),
-            None => Link::unknown("no line of the profile sets it"),
+        let lookup = match lines.set(&command) {
+            Some(line) => Lookup::is((), line),
+            None => Lookup::unknown("no line of the profile sets it"),
         };
-        Ok(link.fix_with(format!("{SET} {command}")))
+        Ok(lookup.fix_with(format!("{SET} {command}")))
     }
 
     fn unread(&self) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use roce_model::policy::{Dscp, Policy};
 
-use crate::switch::rendering::{Data, NAME, Switch};
+use crate::switch::rendering::{DataPriority, NAME, SwitchRequest};
 
 /// The first of these, the CNPs' queue and the curve are those of Juniper's validated design
 /// (Juniper/jvd 005ab34). Further priorities take the queues that it leaves free first.
@@ -10,13 +10,14 @@ const DATA_QUEUES: [u8; 7] = [4, 5, 2, 1, 6, 7, 0];
 const CNP_QUEUE: u8 = 3;
 
 /// The classes, schedulers and PFC profile, and their use on each port.
-pub fn junos(policy: &Policy, switch: &Switch<'_>) -> String {
+pub fn junos(policy: &Policy, switch: &SwitchRequest<'_>) -> String {
     let cnp = format!("{NAME}-CNP");
     let classifier = format!("classifiers dscp {NAME}");
     let profile = format!("congestion-notification-profile {NAME}");
-    let named = |(data, queue): (Data, u8)| (format!("{NAME}-DATA{}", data.ending), data, queue);
+    let named =
+        |(data, queue): (DataPriority, u8)| (format!("{NAME}-DATA{}", data.ending), data, queue);
     let queues = DATA_QUEUES.into_iter().cycle();
-    let classes: Vec<_> = Data::all(policy).into_iter().zip(queues).map(named).collect();
+    let classes: Vec<_> = DataPriority::all(policy).into_iter().zip(queues).map(named).collect();
     let classify = |class: &str, dscp: Dscp| {
         let dscp = dscp.value();
         format!("{classifier} forwarding-class {class} loss-priority low code-points {dscp:06b}")
@@ -53,7 +54,7 @@ pub fn junos(policy: &Policy, switch: &Switch<'_>) -> String {
         statements
             .push(format!("scheduler-maps {NAME} forwarding-class {class} scheduler {class}"));
     }
-    for (class, Data { priority, dscps, .. }, queue) in &classes {
+    for (class, DataPriority { priority, dscps, .. }, queue) in &classes {
         if !policy.is_lossless(*priority) {
             continue;
         }
@@ -77,5 +78,5 @@ pub fn junos(policy: &Policy, switch: &Switch<'_>) -> String {
         statements.extend(of_port.iter().map(|statement| format!("interfaces {port} {statement}")));
     }
     let commands = statements.iter().map(|statement| format!("set class-of-service {statement}\n"));
-    Switch::notice('#', "Junos") + &commands.collect::<String>()
+    SwitchRequest::notice('#', "Junos") + &commands.collect::<String>()
 }

@@ -19,24 +19,26 @@ const OF_SERVICE: [&str; 6] = [
     "schedulers",
 ];
 
+/// The statements of a Junos file that bear on QoS, each as one line.
 #[derive(Default)]
 pub struct Statements {
     /// Without the leading word, and those of applied groups first.
     pub lines: Vec<Line>,
-    pub interfaces: BTreeMap<String, Interface>,
+    pub interfaces: BTreeMap<String, JunosInterface>,
     pub unread: Vec<String>,
     /// Whether it applies groups that are not followed.
     pub lacks_groups: bool,
 }
 
+/// Whether an interface is in use, and its bundle.
 #[derive(Default)]
-pub struct Interface {
+pub struct JunosInterface {
     pub is_disabled: bool,
     pub bundle: Option<String>,
 }
 
 #[derive(Default)]
-struct Reader {
+struct Flattener {
     statements: Statements,
     /// Each statement, and the group that it is in.
     lines: Vec<(Option<String>, Line)>,
@@ -48,7 +50,7 @@ struct Reader {
 }
 
 pub fn parse(text: &str) -> Result<Statements> {
-    let mut reader = Reader { is_inside_service: !has_service(text), ..Reader::default() };
+    let mut reader = Flattener { is_inside_service: !has_service(text), ..Flattener::default() };
     let mut braces = Braces::default();
     for (number, line) in (1..).zip(text.lines()) {
         let line = without_prompt(line).trim();
@@ -150,7 +152,7 @@ impl<'a> Braces<'a> {
     }
 }
 
-impl Reader {
+impl Flattener {
     /// The group that a path is in, and the rest of it if that is of `class-of-service`.
     fn of_service<'a>(&self, path: &'a [&'a str]) -> Option<(Option<&'a str>, &'a [&'a str])> {
         match path {

@@ -2,7 +2,7 @@
 
 use roce_model::policy::{Lane, Policy, priority_list};
 
-use crate::switch::rendering::{Data, Switch};
+use crate::switch::rendering::{DataPriority, SwitchRequest};
 
 /// The priorities that `roce` sets up by itself, for the DSCPs whose top three bits they are.
 const STOCK: (u8, u8) = (3, 6);
@@ -12,7 +12,7 @@ const FREE_QUEUES: [u8; 5] = [4, 5, 2, 1, 7];
 const STOCK_ECN: [&str; 3] = ["ecn enable", "min-threshold 150000", "max-threshold 1500000"];
 
 /// `roce`, and whatever the policy needs beyond it. All but the watchdog hold for every port.
-pub fn nvue(policy: &Policy, switch: &Switch<'_>) -> String {
+pub fn nvue(policy: &Policy, switch: &SwitchRequest<'_>) -> String {
     let roce = &policy.roce;
     let mode = if policy.host.pfc == 0 { "lossy" } else { "lossless" };
     let mut settings = vec![format!("roce mode {mode}")];
@@ -36,7 +36,7 @@ pub fn nvue(policy: &Policy, switch: &Switch<'_>) -> String {
     }
     settings.extend(further_queues(policy));
 
-    let mut commands = Switch::notice('#', "Cumulus NVUE");
+    let mut commands = SwitchRequest::notice('#', "Cumulus NVUE");
     commands.extend(settings.iter().map(|setting| format!("nv set qos {setting}\n")));
     if switch.has_watchdog(policy) {
         commands += &switch.for_each_port(|port| {
@@ -48,14 +48,16 @@ pub fn nvue(policy: &Policy, switch: &Switch<'_>) -> String {
 
 /// A queue like the stock one for each priority of data after the first, whose bandwidth they share.
 fn further_queues(policy: &Policy) -> Vec<String> {
-    let all = Data::all(policy);
+    let all = DataPriority::all(policy);
     let [first, further @ ..] = &all[..] else { return Vec::new() };
     let scheduler = "egress-scheduler default-global traffic-class";
     let mut settings = Vec::new();
     if !further.is_empty() {
         settings.push(format!("{scheduler} {} bw-percent {}", STOCK.0, first.percent));
     }
-    for (Data { priority, percent, .. }, queue) in further.iter().zip(FREE_QUEUES.iter().cycle()) {
+    for (DataPriority { priority, percent, .. }, queue) in
+        further.iter().zip(FREE_QUEUES.iter().cycle())
+    {
         settings.extend([
             format!("egress-queue-mapping default-global switch-priority {priority} traffic-class {queue}"),
             format!("{scheduler} {queue} mode dwrr"),

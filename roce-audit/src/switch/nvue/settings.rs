@@ -12,8 +12,9 @@ use crate::switch::line::{Line, MAX_LINES, MAX_PORTS, port_range, without_prompt
 const MAX_TREE_BYTES: usize = 2 << 20;
 const MAX_LINES_OF_PORT: usize = 512;
 
+/// The settings that bear on QoS, each as one line.
 #[derive(Default)]
-pub struct Settings {
+pub struct NvueSettings {
     /// Those that start with `qos`.
     pub qos: Vec<Line>,
     /// Each switch port's, from `qos` or `link` on.
@@ -23,7 +24,7 @@ pub struct Settings {
     read: usize,
 }
 
-impl Settings {
+impl NvueSettings {
     /// From `nv set` and `nv unset` lines.
     pub fn of_commands(text: &str) -> Result<Self> {
         let mut settings = Self::default();

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::chain::{
+    Classified, Curve, Dialect, EIGHT, Ingress, Lookup, LookupResult, PORT, Schedule, SwitchPorts,
+};
 use super::line::{Line, Lines, lists};
 use super::sizes::headroom_of_pause;
 use super::stanzas::{Grammar, Stanza, Stanzas, turn_pfc_on};
@@ -22,6 +24,7 @@ const SYSTEM: Option<&str> = Some("system qos");
 
 const VLANS: &str = "vlan configuration ";
 
+/// A Cisco NX-OS configuration.
 pub struct Nxos {
     stanzas: Stanzas,
     /// The heads of the VLANs that have an input policy.
@@ -50,13 +53,13 @@ impl Nxos {
     }
 
     /// The name of the policy that classifies a port's packets: its own, its VLAN's or the system's.
-    fn classifier(&self, port: &str) -> Result<Option<&str>, Link<u8>> {
+    fn classifier(&self, port: &str) -> Result<Option<&str>, Lookup<u8>> {
         let own = self.stanzas.lines_of_port(port, None);
         if let Some(name) = input_policy(&own) {
             return Ok(Some(name));
         }
         let unknown =
-            |why| Link::unknown(why).fix("see which VLAN RoCE uses, and what holds there");
+            |why| Lookup::unknown(why).fix("see which VLAN RoCE uses, and what holds there");
         let stanzas = self.stanzas.of_port(port);
         if let Some(line) = stanzas.iter().find_map(|stanza| stanza.of_subinterface.as_ref()) {
             return Err(unknown(format!(
@@ -94,7 +97,7 @@ impl Nxos {
     }
 
     /// The head and stanza of the policy of this kind that the port or the system uses.
-    fn policy<T>(&self, port: &str, kind: &str) -> Result<Option<(String, &Stanza)>, Link<T>> {
+    fn policy<T>(&self, port: &str, kind: &str) -> Result<Option<(String, &Stanza)>, Lookup<T>> {
         let direction = if kind == "queuing" { " output" } else { "" };
         let lines = self.stanzas.lines_of_port(port, SYSTEM);
         let Some((name, _)) = lines.word(&format!("service-policy type {kind}{direction} _"))
@@ -102,7 +105,7 @@ impl Nxos {
             return Ok(None);
         };
         let head = format!("policy-map type {kind} {name}");
-        let policy = self.stanzas.named(&head).ok_or_else(|| Link::dangling(&head))?;
+        let policy = self.stanzas.named(&head).ok_or_else(|| Lookup::dangling(&head))?;
         Ok(Some((head, policy)))
     }
 
@@ -112,14 +115,14 @@ impl Nxos {
         port: &str,
         kind: &str,
         group: u8,
-    ) -> Result<Option<(String, Lines<'_>)>, Link<T>> {
+    ) -> Result<Option<(String, Lines<'_>)>, Lookup<T>> {
         let Some((head, policy)) = self.policy(port, kind)? else { return Ok(None) };
         let own = policy.block(|class| self.is_of_group(class, kind, group) == Some(true));
         let others = policy.block(|class| self.is_of_group(class, kind, group).is_none());
         match others.0.first() {
             Some(class) if own.0.is_empty() => {
                 let why = format!("nothing in the file says which group {} is for", class.quoted());
-                Err(Link::unknown(why).fix(format!("see `show class-map type {kind}`")))
+                Err(Lookup::unknown(why).fix(format!("see `show class-map type {kind}`")))
             }
             _ => Ok(Some((head, own))),
         }
@@ -135,9 +138,9 @@ impl Nxos {
         })
     }
 
-    fn takes(&self, name: &str, traffic: Traffic<'_>) -> Result<Match, Link<u8>> {
+    fn takes(&self, name: &str, traffic: Ingress<'_>) -> Result<Match, Lookup<u8>> {
         let (map, takes_any) =
-            self.class_map(name).ok_or_else(|| Link::dangling(format!("class-map {name}")))?;
+            self.class_map(name).ok_or_else(|| Lookup::dangling(format!("class-map {name}")))?;
         let judge = |line: &&Line| {
             let is_met = match (line.take("match dscp .."), line.take("match cos ..")) {
                 (Some([list]), _) => lists(list, traffic.dscp.value()),
@@ -160,7 +163,7 @@ impl Nxos {
     }
 
     /// The first class of the policy that takes the packets decides.
-    fn classify(&self, head: &str, policy: &Stanza, traffic: Traffic<'_>) -> Search<u8> {
+    fn classify(&self, head: &str, policy: &Stanza, traffic: Ingress<'_>) -> LookupResult<u8> {
         let name_of = |class: &Line| class.text.rsplit(' ').next().unwrap_or_default().to_owned();
         let classes = in_force(policy, "class _");
         let mut chosen = "class-default".to_owned();
@@ -169,7 +172,7 @@ impl Nxos {
                 Match::No => continue,
                 Match::Yes => chosen = name,
                 Match::Perhaps => {
-                    return Ok(Link::unknown(format!(
+                    return Ok(Lookup::unknown(format!(
                         "class-map {name} matches on more than DSCP"
                     )));
                 }
@@ -179,10 +182,10 @@ impl Nxos {
         let lines = policy.block(|class| name_of(class) == chosen);
         Ok(match lines.word("set qos-group _") {
             Some((group, line)) => {
-                let link = Link::number(group, line);
-                Link { basis: format!("`class {chosen}`, {}", link.basis), ..link }
+                let lookup = Lookup::number(group, line);
+                Lookup { basis: format!("`class {chosen}`, {}", lookup.basis), ..lookup }
             }
-            None => Link::broken(format!(
+            None => Lookup::broken(format!(
                 "it is in `class {chosen}` of `{head}`, which sets no qos-group"
             )),
         })
@@ -218,24 +221,25 @@ impl Dialect for Nxos {
     const NAME: &str = "Cisco NX-OS";
     const TARGET: &str = "nxos";
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         self.stanzas.ports()
     }
 
-    fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<u8> {
         let Some(name) = self.classifier(traffic.port)? else {
-            let link = Link::broken("the port has no `service-policy type qos input`");
+            let lookup = Lookup::broken("the port has no `service-policy type qos input`");
             return Ok(
-                link.fix_with(format!("interface {PORT}; service-policy type qos input NAME"))
+                lookup.fix_with(format!("interface {PORT}; service-policy type qos input NAME"))
             );
         };
         let head = format!("policy-map type qos {name}");
         let policy =
             self.stanzas.named(&head).or(self.stanzas.named(&format!("policy-map {name}")));
-        let link = self.classify(&head, policy.ok_or_else(|| Link::dangling(&head))?, traffic)?;
+        let lookup =
+            self.classify(&head, policy.ok_or_else(|| Lookup::dangling(&head))?, traffic)?;
         let dscp = traffic.dscp;
         let group = traffic.wanted_priority;
-        Ok(link.fix_with(format!(
+        Ok(lookup.fix_with(format!(
             "class-map type qos match-any DSCP{dscp}; match dscp {dscp}; {head}; class DSCP{dscp}; \
              set qos-group {group}"
         )))
@@ -245,39 +249,40 @@ impl Dialect for Nxos {
         EIGHT.collect()
     }
 
-    fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn priority(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         let group = self.of_group(traffic.port, "network-qos", *class)?;
         let paused = group.as_ref().and_then(|(_, lines)| lines.set("pause"));
-        let link = match paused.and_then(|line| Some((line.after("pfc-cos").next()?, line))) {
+        let lookup = match paused.and_then(|line| Some((line.after("pfc-cos").next()?, line))) {
             Some((list, line)) if lists(list, traffic.wanted_priority) => {
-                Link::is(traffic.wanted_priority, line)
+                Lookup::is(traffic.wanted_priority, line)
             }
-            Some((list, line)) => Link::number(list, line),
-            None => Link::is(*class, "the group's number"),
+            Some((list, line)) => Lookup::number(list, line),
+            None => Lookup::is(*class, "the group's number"),
         };
         let wanted = traffic.wanted_priority;
-        Ok(link.fix_with(format!("class type network-qos c-8q-nq{class}; pause pfc-cos {wanted}")))
+        Ok(lookup
+            .fix_with(format!("class type network-qos c-8q-nq{class}; pause pfc-cos {wanted}")))
     }
 
-    fn queue(&self, _: Traffic<'_>, class: &u8) -> Search<u8> {
-        Ok(Link::is(*class, "the group's number"))
+    fn queue(&self, _: Ingress<'_>, class: &u8) -> LookupResult<u8> {
+        Ok(Lookup::is(*class, "the group's number"))
     }
 
-    fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn pfc(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         if let Some(line) =
             self.stanzas.globals().set("priority-flow-control override-interface mode off")
         {
-            return Ok(Link::broken(line).fix_with(format!("no {}", line.text)));
+            return Ok(Lookup::broken(line).fix_with(format!("no {}", line.text)));
         }
         let port = at.traffic.port;
         let priority = at.priority;
         let mode = self.stanzas.pfc_mode(port, &["on", "auto"])?;
         let Some((head, policy)) = self.policy(port, "network-qos")? else {
-            let link = Link::broken("`system qos` has no `service-policy type network-qos`");
-            return Ok(link.fix_with("system qos; service-policy type network-qos NAME"));
+            let lookup = Lookup::broken("`system qos` has no `service-policy type network-qos`");
+            return Ok(lookup.fix_with("system qos; service-policy type network-qos NAME"));
         };
         let group = at.class;
-        let lossy = Link::broken(format!("`{head}` has no `pause` for group {group}")).fix_with(
+        let lossy = Lookup::broken(format!("`{head}` has no `pause` for group {group}")).fix_with(
             format!("{head}; class type network-qos c-8q-nq{group}; pause pfc-cos {priority}"),
         );
         let pauses =
@@ -290,68 +295,68 @@ impl Dialect for Nxos {
         Ok(match lines.set("pause") {
             None => lossy,
             Some(pause) if pause.has("receive") => {
-                Link::broken(pause).fix_with(format!("pause pfc-cos {priority}"))
+                Lookup::broken(pause).fix_with(format!("pause pfc-cos {priority}"))
             }
-            Some(pause) if mode.has("on") => Link::is((), pause),
-            Some(_) => Link::unknown(format!("with {}, the host's DCBX decides", mode.quoted()))
+            Some(pause) if mode.has("on") => Lookup::is((), pause),
+            Some(_) => Lookup::unknown(format!("with {}, the host's DCBX decides", mode.quoted()))
                 .fix_with(turn_pfc_on()),
         })
     }
 
-    fn headroom(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn headroom(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let (_, lines) =
             self.of_group(at.traffic.port, "network-qos", *at.class)?.unwrap_or_default();
         Ok(headroom_of_pause(lines.set("pause"), 1))
     }
 
-    fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
+    fn ecn(&self, at: &Classified<'_, u8>) -> LookupResult<Curve> {
         let Some((head, lines)) = self.of_group(at.traffic.port, "queuing", at.queue)? else {
-            let link = Link::broken("no `service-policy type queuing output` is in use");
-            return Ok(link.fix_with("system qos; service-policy type queuing output NAME"));
+            let lookup = Lookup::broken("no `service-policy type queuing output` is in use");
+            return Ok(lookup.fix_with("system qos; service-policy type queuing output NAME"));
         };
-        let link = match (lines.set("random-detect"), lines.set("afd")) {
-            (Some(line), _) | (_, Some(line)) if line.has("ecn") => Link::is(line.curve(), line),
+        let lookup = match (lines.set("random-detect"), lines.set("afd")) {
+            (Some(line), _) | (_, Some(line)) if line.has("ecn") => Lookup::is(line.curve(), line),
             (Some(line), _) | (_, Some(line)) => {
-                Link::broken(format!("without `ecn`, {} drops instead", line.quoted()))
+                Lookup::broken(format!("without `ecn`, {} drops instead", line.quoted()))
             }
-            (None, None) => Link::broken(format!("`{head}` has no `random-detect` for it")),
+            (None, None) => Lookup::broken(format!("`{head}` has no `random-detect` for it")),
         };
-        Ok(link.fix_with(format!(
+        Ok(lookup.fix_with(format!(
             "{head}; class type queuing c-out-8q-q{}; random-detect minimum-threshold 256 kbytes \
              maximum-threshold 2048 kbytes drop-probability 5 weight 0 ecn",
             at.queue
         )))
     }
 
-    fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
+    fn scheduler(&self, at: &Classified<'_, u8>) -> LookupResult<Schedule> {
         let (_, lines) = self.of_group(at.traffic.port, "queuing", at.queue)?.unwrap_or_default();
-        let link = match (lines.set("priority"), lines.set("bandwidth")) {
-            (Some(line), _) => Link::is(Schedule::Strict, line),
-            (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
-            (None, None) => Link::unknown("it has neither `priority` nor `bandwidth`"),
+        let lookup = match (lines.set("priority"), lines.set("bandwidth")) {
+            (Some(line), _) => Lookup::is(Schedule::Strict, line),
+            (None, Some(line)) => Lookup::is(Schedule::Shared(line.number_after("percent")), line),
+            (None, None) => Lookup::unknown("it has neither `priority` nor `bandwidth`"),
         };
         let queue = at.queue;
-        Ok(link.fix_with(format!(
+        Ok(lookup.fix_with(format!(
             "class type queuing c-out-8q-q{queue}; bandwidth remaining percent 50"
         )))
     }
 
     /// It is turned on for the switch, and again on each port (paregupt/nx-os ad8128f).
-    fn watchdog(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn watchdog(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let command = "priority-flow-control watch-dog-interval";
         let is_off = |line: &Line| line.is_negated || !line.has("on");
         let own = self.stanzas.lines_of_port(at.traffic.port, None).last(command);
-        let link = match (self.stanzas.globals().last(command), own) {
+        let lookup = match (self.stanzas.globals().last(command), own) {
             (Some(line), _) if is_off(line) => {
-                let link = Link::broken(line);
-                Link { basis: format!("the whole switch has {}", link.basis), ..link }
+                let lookup = Lookup::broken(line);
+                Lookup { basis: format!("the whole switch has {}", lookup.basis), ..lookup }
             }
-            (_, Some(line)) if is_off(line) => Link::broken(line),
-            (Some(_), Some(line)) => Link::is((), line),
-            (None, Some(_)) => Link::unknown("no line turns it on for the whole switch"),
-            (_, None) => Link::unknown("no line of the port sets it"),
+            (_, Some(line)) if is_off(line) => Lookup::broken(line),
+            (Some(_), Some(line)) => Lookup::is((), line),
+            (None, Some(_)) => Lookup::unknown("no line turns it on for the whole switch"),
+            (_, None) => Lookup::unknown("no line of the port sets it"),
         };
-        Ok(link.fix_with(format!("{command} on; interface {PORT}; {command} on")))
+        Ok(lookup.fix_with(format!("{command} on; interface {PORT}; {command} on")))
     }
 
     fn unread(&self) -> Vec<String> {

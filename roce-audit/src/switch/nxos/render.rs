@@ -3,7 +3,7 @@
 use roce_model::policy::Policy;
 
 use crate::switch::rendering::{
-    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+    DataPriority, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, SwitchRequest, priorities,
 };
 
 /// Strict levels are given out from the highest queue down.
@@ -12,14 +12,15 @@ const CNP_GROUP: u8 = 7;
 const WATCHDOG: &str = "priority-flow-control watch-dog-interval on";
 
 /// The three policies, and their use on the system and on each port.
-pub fn nxos(policy: &Policy, switch: &Switch<'_>) -> String {
-    let data = Data::all(policy);
+pub fn nxos(policy: &Policy, switch: &SwitchRequest<'_>) -> String {
+    let data = DataPriority::all(policy);
     let is_free = |group: &u8| data.iter().all(|data| data.priority != *group);
     let cnp_group = (0..=CNP_GROUP).rev().find(is_free).unwrap_or(CNP_GROUP);
-    let of_data =
-        |data: &Data| (format!("{NAME}-DATA{}", data.ending), data.dscp_list(), data.priority);
+    let of_data = |data: &DataPriority| {
+        (format!("{NAME}-DATA{}", data.ending), data.dscp_list(), data.priority)
+    };
     let of_cnps = (format!("{NAME}-CNP"), policy.roce.cnp_dscp.to_string(), cnp_group);
-    let mut commands = Switch::notice('!', "Cisco NX-OS");
+    let mut commands = SwitchRequest::notice('!', "Cisco NX-OS");
     if switch.has_watchdog(policy) {
         commands += &format!("{WATCHDOG}\n");
     }
@@ -63,11 +64,12 @@ fn network(policy: &Policy) -> String {
     commands
 }
 
-fn queues(data: &[Data], cnp_group: u8) -> String {
+fn queues(data: &[DataPriority], cnp_group: u8) -> String {
     let mut commands = format!("policy-map type queuing {NAME}-OUT\n");
     for group in (0..8).rev() {
         commands += &format!("  class type queuing c-out-8q-q{}\n", ending(group));
-        if let Some(Data { percent, .. }) = data.iter().find(|data| data.priority == group) {
+        if let Some(DataPriority { percent, .. }) = data.iter().find(|data| data.priority == group)
+        {
             commands += &format!(
                 "    bandwidth remaining percent {percent}
     random-detect minimum-threshold {ECN_MIN_KIB} kbytes maximum-threshold {ECN_MAX_KIB} kbytes drop-probability {ECN_PERCENT} weight 0 ecn

@@ -5,7 +5,9 @@ pub mod render;
 
 use anyhow::Result;
 
-use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::chain::{
+    Classified, Curve, Dialect, EIGHT, Ingress, Lookup, LookupResult, PORT, Schedule, SwitchPorts,
+};
 use super::line::{Line, Lines};
 use super::sizes::headroom_of_pause;
 use super::stanzas::{Grammar, Stanzas};
@@ -25,6 +27,7 @@ const GRAMMAR: Grammar = Grammar {
 };
 const SYSTEM: Option<&str> = Some("system qos");
 
+/// A Dell OS10 configuration.
 pub struct Os10(Stanzas);
 
 impl Os10 {
@@ -32,8 +35,8 @@ impl Os10 {
         Stanzas::parse(&mark_uses_of_maps(text), &GRAMMAR).map(Self)
     }
 
-    fn named<T>(&self, head: &str) -> Result<Lines<'_>, Link<T>> {
-        Ok(self.0.named(head).ok_or_else(|| Link::dangling(head))?.lines())
+    fn named<T>(&self, head: &str) -> Result<Lines<'_>, Lookup<T>> {
+        Ok(self.0.named(head).ok_or_else(|| Lookup::dangling(head))?.lines())
     }
 
     /// The commands of the port's policy of this kind, in the classes that match `number`.
@@ -42,7 +45,7 @@ impl Os10 {
         port: &str,
         kind: &str,
         number: u8,
-    ) -> Result<Option<(String, Lines<'_>)>, Link<T>> {
+    ) -> Result<Option<(String, Lines<'_>)>, Lookup<T>> {
         let (direction, field) =
             if kind == "queuing" { ("output", "queue") } else { ("input", "qos-group") };
         let lines = self.0.lines_of_port(port, SYSTEM);
@@ -51,7 +54,7 @@ impl Os10 {
             return Ok(None);
         };
         let head = format!("policy-map type {kind} {name}");
-        let policy = self.0.named(&head).ok_or_else(|| Link::dangling(&head))?;
+        let policy = self.0.named(&head).ok_or_else(|| Lookup::dangling(&head))?;
         let matches = |class: &Line| {
             let map = class
                 .take("class _")
@@ -89,15 +92,15 @@ impl Dialect for Os10 {
     const NAME: &str = "Dell OS10";
     const TARGET: &str = "os10";
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         self.0.ports()
     }
 
-    fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<u8> {
         let lines = self.0.lines_of_port(traffic.port, SYSTEM);
         if let Some(line) = lines.set("service-policy input type qos") {
             let why = format!("{} may set any class, and is not followed", line.quoted());
-            return Ok(Link::unknown(why).fix("see its `set qos-group` lines"));
+            return Ok(Lookup::unknown(why).fix("see its `set qos-group` lines"));
         }
         let dscp = traffic.dscp.value();
         let wanted = traffic.wanted_priority;
@@ -110,73 +113,73 @@ impl Dialect for Os10 {
                 (None, Some((name, _)), Some(pcp)) => ("dot1p", pcp, name),
                 (None, Some((_, line)), None) => {
                     let why = format!("{} trusts the VLAN tag, and the policy DSCP", line.quoted());
-                    return Ok(Link::broken(why).fix_with(trust));
+                    return Ok(Lookup::broken(why).fix_with(trust));
                 }
                 (None, None, _) => {
-                    return Ok(Link::unknown("no line says what the port trusts").fix_with(trust));
+                    return Ok(Lookup::unknown("no line says what the port trusts").fix_with(trust));
                 }
             };
         let head = format!("trust {kind}-map {name}");
-        let link = match self.named(&head)?.holding(&format!("qos-group _ {kind} .."), key) {
-            Some((group, line)) => Link::number(group, line),
-            None => Link::broken(format!("`{head}` does not have {key}")),
+        let lookup = match self.named(&head)?.holding(&format!("qos-group _ {kind} .."), key) {
+            Some((group, line)) => Lookup::number(group, line),
+            None => Lookup::broken(format!("`{head}` does not have {key}")),
         };
-        Ok(link.fix_with(format!("{head}; qos-group {wanted} {kind} {key}")))
+        Ok(lookup.fix_with(format!("{head}; qos-group {wanted} {kind} {key}")))
     }
 
     fn classes(&self) -> Vec<u8> {
         EIGHT.collect()
     }
 
-    fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn priority(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         let (_, lines) = self.of_class(traffic.port, "network-qos", *class)?.unwrap_or_default();
         let wanted = traffic.wanted_priority;
-        let link = match (lines.listing("pfc-cos ..", wanted), lines.word("pfc-cos _")) {
-            (Some(line), _) => Link::is(wanted, line),
-            (None, Some((priority, line))) => Link::number(priority, line),
-            (None, None) => Link::is(*class, "the group's number"),
+        let lookup = match (lines.listing("pfc-cos ..", wanted), lines.word("pfc-cos _")) {
+            (Some(line), _) => Lookup::is(wanted, line),
+            (None, Some((priority, line))) => Lookup::number(priority, line),
+            (None, None) => Lookup::is(*class, "the group's number"),
         };
-        Ok(link.fix_with(format!("pfc-cos {wanted}")))
+        Ok(lookup.fix_with(format!("pfc-cos {wanted}")))
     }
 
-    fn queue(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn queue(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         let lines = self.0.lines_of_port(traffic.port, SYSTEM);
         let Some((name, _)) = lines.word("qos-map in-use _") else {
-            let link = Link::unknown("the port has no `qos-map traffic-class`");
-            return Ok(link.fix_with(format!("interface {PORT}; qos-map traffic-class NAME")));
+            let lookup = Lookup::unknown("the port has no `qos-map traffic-class`");
+            return Ok(lookup.fix_with(format!("interface {PORT}; qos-map traffic-class NAME")));
         };
         let head = format!("qos-map traffic-class {name}");
-        let link = match self.named(&head)?.holding("queue _ qos-group _", *class) {
-            Some((queue, line)) => Link::number(queue, line),
-            None => Link::unknown(format!("`{head}` does not have group {class}")),
+        let lookup = match self.named(&head)?.holding("queue _ qos-group _", *class) {
+            Some((queue, line)) => Lookup::number(queue, line),
+            None => Lookup::unknown(format!("`{head}` does not have group {class}")),
         };
-        Ok(link.fix_with(format!("{head}; queue {class} qos-group {class}")))
+        Ok(lookup.fix_with(format!("{head}; queue {class} qos-group {class}")))
     }
 
-    fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn pfc(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let port = at.traffic.port;
         self.0.pfc_mode(port, &["on"])?;
         let Some((head, lines)) = self.of_class(port, "network-qos", *at.class)? else {
-            let link = Link::broken("the port has no `service-policy input type network-qos`");
-            return Ok(link.fix_with(format!(
+            let lookup = Lookup::broken("the port has no `service-policy input type network-qos`");
+            return Ok(lookup.fix_with(format!(
                 "interface {PORT}; service-policy input type network-qos NAME"
             )));
         };
         let Some((_, cos)) = lines.set("pause").zip(lines.set("pfc-cos")) else {
             let why = format!("`{head}` lacks `pause` or `pfc-cos` for group {}", at.class);
-            return Ok(Link::broken(why)
+            return Ok(Lookup::broken(why)
                 .fix_with(format!("{head}; class NAME; pause; pfc-cos {}", at.priority)));
         };
-        Ok(Link::is((), cos))
+        Ok(Lookup::is((), cos))
     }
 
-    fn headroom(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn headroom(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let (_, lines) =
             self.of_class(at.traffic.port, "network-qos", *at.class)?.unwrap_or_default();
         Ok(headroom_of_pause(lines.set("pause"), 1024))
     }
 
-    fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
+    fn ecn(&self, at: &Classified<'_, u8>) -> LookupResult<Curve> {
         let (_, lines) = self.of_class(at.traffic.port, "queuing", at.queue)?.unwrap_or_default();
         let fix = |name: &str| {
             format!(
@@ -188,37 +191,39 @@ impl Dialect for Os10 {
         // The word is a profile's name, even if it is "ecn".
         let Some((name, line)) = lines.word("random-detect _") else {
             return Ok(
-                Link::broken("no queuing policy gives it `random-detect`").fix_with(fix("NAME"))
+                Lookup::broken("no queuing policy gives it `random-detect`").fix_with(fix("NAME"))
             );
         };
         let Some(profile) = self.0.named(&format!("wred {name}")) else {
             let why = format!("{} names a profile, and there is no `wred {name}`", line.quoted());
-            return Ok(Link::broken(why).fix_with(fix(name)));
+            return Ok(Lookup::broken(why).fix_with(fix(name)));
         };
         let lines = profile.lines();
         let curve =
             lines.set("random-detect color green").or(lines.set("random-detect minimum-threshold"));
-        let link = match (lines.set("random-detect ecn"), curve) {
+        let lookup = match (lines.set("random-detect ecn"), curve) {
             (None, _) => {
-                Link::broken(format!("without `random-detect ecn`, `wred {name}` drops instead"))
+                Lookup::broken(format!("without `random-detect ecn`, `wred {name}` drops instead"))
             }
-            (Some(_), Some(line)) => Link::is(line.curve(), line),
-            (Some(_), None) => Link::unknown(format!("`wred {name}` has no thresholds for green")),
+            (Some(_), Some(line)) => Lookup::is(line.curve(), line),
+            (Some(_), None) => {
+                Lookup::unknown(format!("`wred {name}` has no thresholds for green"))
+            }
         };
-        Ok(link.fix_with(fix(name)))
+        Ok(lookup.fix_with(fix(name)))
     }
 
-    fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
+    fn scheduler(&self, at: &Classified<'_, u8>) -> LookupResult<Schedule> {
         let (_, lines) = self.of_class(at.traffic.port, "queuing", at.queue)?.unwrap_or_default();
-        let link = match (lines.set("priority"), lines.set("bandwidth")) {
-            (Some(line), _) => Link::is(Schedule::Strict, line),
-            (None, Some(line)) => Link::is(Schedule::Shared(line.number_after("percent")), line),
-            (None, None) => Link::unknown("it has neither `priority` nor `bandwidth`"),
+        let lookup = match (lines.set("priority"), lines.set("bandwidth")) {
+            (Some(line), _) => Lookup::is(Schedule::Strict, line),
+            (None, Some(line)) => Lookup::is(Schedule::Shared(line.number_after("percent")), line),
+            (None, None) => Lookup::unknown("it has neither `priority` nor `bandwidth`"),
         };
-        Ok(link.fix("in the queue's class, bandwidth percent 50"))
+        Ok(lookup.fix("in the queue's class, bandwidth percent 50"))
     }
 
-    fn watchdog(&self, _: &Place<'_, u8>) -> Search<()> {
-        Ok(Link::unknown("no command for it is known on OS10").fix("see your release's manual"))
+    fn watchdog(&self, _: &Classified<'_, u8>) -> LookupResult<()> {
+        Ok(Lookup::unknown("no command for it is known on OS10").fix("see your release's manual"))
     }
 }

@@ -6,12 +6,12 @@ use roce_model::policy::Policy;
 use roce_model::text::printable;
 
 use crate::switch::rendering::{
-    Data, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, Switch, priorities,
+    DataPriority, ECN_MAX_KIB, ECN_MIN_KIB, ECN_PERCENT, NAME, SwitchRequest, priorities,
 };
 
 /// The maps and policies, and their use on each of `ports`.
 pub fn os10(policy: &Policy, ports: &[String]) -> String {
-    let mut commands = Switch::notice('!', "Dell OS10");
+    let mut commands = SwitchRequest::notice('!', "Dell OS10");
     commands += &classification(policy);
     if policy.host.pfc != 0 {
         commands += &pfc(policy);
@@ -28,8 +28,9 @@ fn classification(policy: &Policy) -> String {
         .chain([roce.cnp_priority])
         .collect();
     let queues: String = groups.iter().map(|at| format!(" queue {at} qos-group {at}\n")).collect();
-    let group = |data: &Data| format!(" qos-group {} dscp {}\n", data.priority, data.dscp_list());
-    let of_data: String = Data::all(policy).iter().map(group).collect();
+    let group =
+        |data: &DataPriority| format!(" qos-group {} dscp {}\n", data.priority, data.dscp_list());
+    let of_data: String = DataPriority::all(policy).iter().map(group).collect();
     format!(
         "trust dscp-map {NAME}
 {of_data} qos-group {} dscp {}
@@ -62,7 +63,7 @@ fn pfc(policy: &Policy) -> String {
 fn queues(policy: &Policy) -> String {
     let mut class_maps = String::new();
     let mut classes = String::new();
-    for Data { priority, ending, percent, .. } in Data::all(policy) {
+    for DataPriority { priority, ending, percent, .. } in DataPriority::all(policy) {
         let class = format!("{NAME}-DATA{ending}");
         class_maps += &format!("class-map type queuing {class}\n match queue {priority}\n!\n");
         classes +=

@@ -4,7 +4,9 @@ pub mod render;
 
 use std::collections::HashSet;
 
-use super::chain::{Curve, Dialect, EIGHT, Link, PORT, Place, Ports, Schedule, Search, Traffic};
+use super::chain::{
+    Classified, Curve, Dialect, EIGHT, Ingress, Lookup, LookupResult, PORT, Schedule, SwitchPorts,
+};
 use super::sizes::{self, Cable};
 use crate::config::sonic::{MAPS, Sonic, short_name};
 
@@ -14,32 +16,35 @@ const MARKS_GREEN: [&str; 4] = ["ecn_all", "ecn_green", "ecn_green_yellow", "ecn
 
 impl Sonic {
     /// A file with the PORT table is a whole configuration: what it lacks, the switch lacks.
-    fn missing<T>(&self, what: String) -> Link<T> {
-        let link = if self.has_table("PORT") { Link::broken(what) } else { Link::unknown(what) };
-        link.fix(WHOLE_FILE)
+    fn missing<T>(&self, what: String) -> Lookup<T> {
+        let lookup =
+            if self.has_table("PORT") { Lookup::broken(what) } else { Lookup::unknown(what) };
+        lookup.fix(WHOLE_FILE)
     }
 
     /// Follows `key` through one of a port's maps. Returns `None` if the port has no such map.
-    fn look_up(&self, port: &str, field: &str, key: u8, wanted: u8) -> Option<Link<u8>> {
+    fn look_up(&self, port: &str, field: &str, key: u8, wanted: u8) -> Option<Lookup<u8>> {
         let (_, table) = MAPS.into_iter().find(|(own, _)| *own == field)?;
         let map = self.of_port(port, field)?;
         let row = format!("{table}|{map}");
         if !self.has(table, map) {
             return Some(self.missing(format!("{row} is not in the file")));
         }
-        let link = match self.field(table, map, &key.to_string()) {
-            Some(value) => Link::number(value, row.as_str()),
-            None => Link::broken(format!("{row} has no entry for {key}")),
+        let lookup = match self.field(table, map, &key.to_string()) {
+            Some(value) => Lookup::number(value, row.as_str()),
+            None => Lookup::broken(format!("{row} has no entry for {key}")),
         };
-        Some(link.fix(format!("set \"{key}\": \"{wanted}\" in {row}")))
+        Some(lookup.fix(format!("set \"{key}\": \"{wanted}\" in {row}")))
     }
 
     /// As `look_up`, for a map whose gaps the platform fills.
-    fn look_up_or_unknown(&self, port: &str, field: &str, key: u8, wanted: u8) -> Link<u8> {
+    fn look_up_or_unknown(&self, port: &str, field: &str, key: u8, wanted: u8) -> Lookup<u8> {
         match self.look_up(port, field, key, wanted) {
-            Some(link) if link.value().is_none() => Link::unknown(link.basis).fix(link.fix),
-            Some(link) => link,
-            None => Link::unknown(format!("PORT_QOS_MAP names no {field}")),
+            Some(lookup) if lookup.value().is_none() => {
+                Lookup::unknown(lookup.basis).fix(lookup.fix)
+            }
+            Some(lookup) => lookup,
+            None => Lookup::unknown(format!("PORT_QOS_MAP names no {field}")),
         }
     }
 
@@ -49,7 +54,7 @@ impl Sonic {
         of(port).or_else(|| of(short_name(port)))
     }
 
-    fn group(&self, traffic: Traffic<'_>, class: u8) -> Link<u8> {
+    fn group(&self, traffic: Ingress<'_>, class: u8) -> Lookup<u8> {
         self.look_up_or_unknown(traffic.port, "tc_to_pg_map", class, traffic.wanted_priority)
     }
 
@@ -61,21 +66,21 @@ impl Sonic {
 
     /// Of a priority group with no profile of its own: cfgmgr/buffermgr.cpp, `doSpeedUpdateTask`,
     /// and cfgmgr/buffermgrdyn.cpp, which never reads `pfc_enable`.
-    fn computed_headroom(&self, port: &str, group: u8, has_row: bool) -> Link<()> {
+    fn computed_headroom(&self, port: &str, group: u8, has_row: bool) -> Lookup<()> {
         let is_dynamic =
             self.field("DEVICE_METADATA", "localhost", "buffer_model") == Some("dynamic");
         let cable = self.cable_length(port);
         let set_cable = format!("config interface cable-length {PORT} 5m, or the true length");
         if cable == Some("0m") {
             let why = format!("with a cable length of 0m, priority group {group} gets no headroom");
-            return Link::broken(why).fix_with(set_cable);
+            return Lookup::broken(why).fix_with(set_cable);
         }
         match (is_dynamic, has_row, cable) {
-            (true, true, Some(cable)) => Link::is((), format!("computed for {cable} of cable")),
-            (true, false, _) => Link::broken(format!("BUFFER_PG has no row for priority group {group}"))
+            (true, true, Some(cable)) => Lookup::is((), format!("computed for {cable} of cable")),
+            (true, false, _) => Lookup::broken(format!("BUFFER_PG has no row for priority group {group}"))
                 .fix_with(format!("config interface buffer priority-group lossless add {PORT} {group}")),
             (_, _, None) => self.missing("CABLE_LENGTH does not have the port".into()).fix_with(set_cable),
-            (false, _, Some(_)) => Link::unknown(
+            (false, _, Some(_)) => Lookup::unknown(
                 "the buffer manager adds it at start, if pg_profile_lookup.ini has this speed and cable",
             )
             .fix("check the running configuration: `show runningconfiguration all`"),
@@ -88,14 +93,14 @@ impl Dialect for Sonic {
     const NAME: &str = "SONiC";
     const TARGET: &str = "sonic";
 
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> SwitchPorts<'_> {
         let configured = Sonic::ports(self);
         let names: HashSet<&str> = configured.iter().copied().map(short_name).collect();
         let bare = self.active_ports().filter(|port| !names.contains(port)).collect();
-        Ports { configured, bare }
+        SwitchPorts { configured, bare }
     }
 
-    fn class(&self, traffic: Traffic<'_>) -> Search<u8> {
+    fn class(&self, traffic: Ingress<'_>) -> LookupResult<u8> {
         // orchagent/qosorch.cpp, `handlePortQosMapTable`, waits until every reference resolves.
         for (field, table) in MAPS {
             if let Some(map) = self.of_port(traffic.port, field).filter(|map| !self.has(table, map))
@@ -111,7 +116,7 @@ impl Dialect for Sonic {
             traffic.dscp.value(),
             traffic.wanted_priority,
         );
-        found.ok_or_else(|| Link::broken("PORT_QOS_MAP names no dscp_to_tc_map"))
+        found.ok_or_else(|| Lookup::broken("PORT_QOS_MAP names no dscp_to_tc_map"))
     }
 
     fn stock_class(&self, priority: u8) -> Option<u8> {
@@ -122,51 +127,51 @@ impl Dialect for Sonic {
         EIGHT.collect()
     }
 
-    fn priority(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn priority(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         let grouped = self.group(traffic, *class);
         let Some(&group) = grouped.value() else { return Ok(grouped) };
         // A priority that the map leaves out has the group of its own number.
         let group_of = |priority: u8| {
             let mapped = self.look_up(traffic.port, "pfc_to_pg_map", priority, group);
-            mapped.and_then(|link| link.value().copied()).unwrap_or(priority)
+            mapped.and_then(|lookup| lookup.value().copied()).unwrap_or(priority)
         };
         let mut priorities = [traffic.wanted_priority, group].into_iter().chain(0..8);
-        let link = match priorities.find(|priority| group_of(*priority) == group) {
-            Some(priority) => Link::is(priority, grouped.basis),
-            None => Link::broken(format!("pfc_to_pg_map gives no priority its group {group}")),
+        let lookup = match priorities.find(|priority| group_of(*priority) == group) {
+            Some(priority) => Lookup::is(priority, grouped.basis),
+            None => Lookup::broken(format!("pfc_to_pg_map gives no priority its group {group}")),
         };
-        Ok(link.fix(grouped.fix))
+        Ok(lookup.fix(grouped.fix))
     }
 
-    fn queue(&self, traffic: Traffic<'_>, class: &u8) -> Search<u8> {
+    fn queue(&self, traffic: Ingress<'_>, class: &u8) -> LookupResult<u8> {
         Ok(self.look_up_or_unknown(traffic.port, "tc_to_queue_map", *class, *class))
     }
 
-    fn pfc(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn pfc(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let port = at.traffic.port;
         let list = self.of_port(port, "pfc_enable").unwrap_or("none");
         let basis = format!("pfc_enable: {list}");
-        let link = if self.lists_priority(port, "pfc_enable", at.priority) {
-            Link::is((), basis)
+        let lookup = if self.lists_priority(port, "pfc_enable", at.priority) {
+            Lookup::is((), basis)
         } else if list.contains('-') {
-            Link::broken(format!("{basis}, of which a range gives only its first number"))
+            Lookup::broken(format!("{basis}, of which a range gives only its first number"))
         } else {
-            Link::broken(basis)
+            Lookup::broken(basis)
         };
-        let link =
-            link.field(list, "PORT_QOS_MAP pfc_enable", &at.traffic.wanted_priority.to_string());
-        Ok(link.fix_with(format!("config interface pfc priority {PORT} {} on", at.priority)))
+        let lookup =
+            lookup.field(list, "PORT_QOS_MAP pfc_enable", &at.traffic.wanted_priority.to_string());
+        Ok(lookup.fix_with(format!("config interface pfc priority {PORT} {} on", at.priority)))
     }
 
-    fn paused_queue(&self, at: &Place<'_, u8>) -> Option<Link<u8>> {
-        let link = self.look_up(at.traffic.port, "pfc_to_queue_map", at.priority, at.queue)?;
-        link.value().is_some().then_some(link)
+    fn paused_queue(&self, at: &Classified<'_, u8>) -> Option<Lookup<u8>> {
+        let lookup = self.look_up(at.traffic.port, "pfc_to_queue_map", at.priority, at.queue)?;
+        lookup.value().is_some().then_some(lookup)
     }
 
-    fn headroom(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn headroom(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let port = at.traffic.port;
         if !self.has_table("BUFFER_PG") && self.cable_length(port) != Some("0m") {
-            return Ok(Link::dangling("BUFFER_PG").fix("check the whole config_db.json"));
+            return Ok(Lookup::dangling("BUFFER_PG").fix("check the whole config_db.json"));
         }
         let group = self.group(at.traffic, *at.class).value().copied().unwrap_or(at.priority);
         let has_row = [port, short_name(port)]
@@ -175,12 +180,12 @@ impl Dialect for Sonic {
         let profile =
             self.of_index("BUFFER_PG", port, group, "profile").filter(|name| *name != "NULL");
         let field = |name| self.field("BUFFER_PROFILE", profile?, name);
-        let link = match profile {
+        let lookup = match profile {
             Some(name) if !self.has("BUFFER_PROFILE", name) => {
                 self.missing(format!("BUFFER_PROFILE|{name} is not in the file"))
             }
             Some(name) if field("headroom_type") != Some("dynamic") => match field("xoff") {
-                None | Some("0") => Link::broken(format!(
+                None | Some("0") => Lookup::broken(format!(
                     "priority group {group} has no headroom: BUFFER_PROFILE|{name} has no xoff"
                 ))
                 .fix(format!("give BUFFER_PG|{PORT}|{group} a lossless profile")),
@@ -188,7 +193,7 @@ impl Dialect for Sonic {
                     let basis = format!("BUFFER_PROFILE|{name}: xoff {xoff}");
                     match xoff.parse() {
                         Ok(bytes) => sizes::headroom(bytes, self.cable(port), basis),
-                        Err(_) => Link::unknown(format!("{basis} is no number")),
+                        Err(_) => Lookup::unknown(format!("{basis} is no number")),
                     }
                 }
             },
@@ -196,24 +201,23 @@ impl Dialect for Sonic {
         };
         // The name is that of sonic-buildimage 086b03b, files/build_templates/buffers_config.j2.
         let egress = self.of_index("BUFFER_QUEUE", port, at.queue, "profile");
-        if link.value().is_some() && egress == Some("egress_lossy_profile") {
-            let link = Link::broken(format!("queue {} has egress_lossy_profile", at.queue));
-            return Ok(
-                link.fix(format!("give BUFFER_QUEUE|{PORT}|{} egress_lossless_profile", at.queue))
-            );
+        if lookup.value().is_some() && egress == Some("egress_lossy_profile") {
+            let lookup = Lookup::broken(format!("queue {} has egress_lossy_profile", at.queue));
+            return Ok(lookup
+                .fix(format!("give BUFFER_QUEUE|{PORT}|{} egress_lossless_profile", at.queue)));
         }
-        Ok(link)
+        Ok(lookup)
     }
 
-    fn ecn(&self, at: &Place<'_, u8>) -> Search<Curve> {
+    fn ecn(&self, at: &Classified<'_, u8>) -> LookupResult<Curve> {
         let Some(profile) = self.of_index("QUEUE", at.traffic.port, at.queue, "wred_profile")
         else {
-            let link = Link::broken("it has no WRED profile").field(
+            let lookup = Lookup::broken("it has no WRED profile").field(
                 "none",
                 "QUEUE wred_profile",
                 "a profile with ecn_all",
             );
-            return Ok(link.fix(format!("give QUEUE|{PORT}|{} a wred_profile", at.queue)));
+            return Ok(lookup.fix(format!("give QUEUE|{PORT}|{} a wred_profile", at.queue)));
         };
         let row = format!("WRED_PROFILE|{profile}");
         if !self.has("WRED_PROFILE", profile) {
@@ -225,9 +229,10 @@ impl Dialect for Sonic {
         let ecn = field("ecn").unwrap_or("ecn_none");
         let enabled = field("wred_green_enable").unwrap_or("false");
         if !MARKS_GREEN.contains(&ecn) || enabled != "true" {
-            let link = Link::broken(format!("{row} has ecn {ecn} and wred_green_enable {enabled}"))
-                .field(ecn, &row, "ecn_all");
-            return Ok(link
+            let lookup =
+                Lookup::broken(format!("{row} has ecn {ecn} and wred_green_enable {enabled}"))
+                    .field(ecn, &row, "ecn_all");
+            return Ok(lookup
                 .fix(format!(r#"set "ecn": "ecn_all" and "wred_green_enable": "true" in {row}"#)));
         }
         let fix = format!(
@@ -237,16 +242,16 @@ impl Dialect for Sonic {
         let Some(thresholds) = number("green_min_threshold").zip(number("green_max_threshold"))
         else {
             let why = format!("{row} lacks a green threshold, so it waits for a full buffer");
-            return Ok(Link::broken(why).fix(fix));
+            return Ok(Lookup::broken(why).fix(fix));
         };
         let percent = number("green_drop_probability");
         let curve = Curve { thresholds: Some(thresholds.into()), unit: "bytes".into(), percent };
-        Ok(Link::is(curve, format!("{row}: {ecn}")).field(ecn, &row, "ecn_all").fix(fix))
+        Ok(Lookup::is(curve, format!("{row}: {ecn}")).field(ecn, &row, "ecn_all").fix(fix))
     }
 
-    fn scheduler(&self, at: &Place<'_, u8>) -> Search<Schedule> {
+    fn scheduler(&self, at: &Classified<'_, u8>) -> LookupResult<Schedule> {
         let Some(name) = self.of_index("QUEUE", at.traffic.port, at.queue, "scheduler") else {
-            return Ok(Link::unknown("the file gives it no scheduler").fix(WHOLE_FILE));
+            return Ok(Lookup::unknown("the file gives it no scheduler").fix(WHOLE_FILE));
         };
         let row = format!("SCHEDULER|{name}");
         // orchagent/qosorch.cpp, `handleQueueTable`, waits for the scheduler.
@@ -258,44 +263,44 @@ impl Dialect for Sonic {
             self.field("SCHEDULER", name, "weight").and_then(|weight| weight.parse().ok());
         let fix = format!("set \"type\": \"DWRR\" and a weight above 0 in {row}");
         let Some(kind) = self.field("SCHEDULER", name, "type") else {
-            return Ok(Link::unknown(format!("{row} has no type")).fix(fix));
+            return Ok(Lookup::unknown(format!("{row} has no type")).fix(fix));
         };
-        let link = match kind {
+        let lookup = match kind {
             "STRICT" => {
-                Link::is(Schedule::Strict, row.as_str()).field(kind, &row, "a weight above 0")
+                Lookup::is(Schedule::Strict, row.as_str()).field(kind, &row, "a weight above 0")
             }
             "DWRR" | "WRR" => {
                 let found =
                     weight.map_or(kind.into(), |weight| format!("{kind} with weight {weight}"));
-                Link::is(Schedule::Shared(weight), format!("{row}: {kind}")).field(
+                Lookup::is(Schedule::Shared(weight), format!("{row}: {kind}")).field(
                     &found,
                     &row,
                     "a weight above 0",
                 )
             }
-            _ => Link::broken(format!("{kind} in {row} is no type that SONiC knows, {stuck}"))
+            _ => Lookup::broken(format!("{kind} in {row} is no type that SONiC knows, {stuck}"))
                 .field(kind, &row, "DWRR, WRR or STRICT"),
         };
-        Ok(link.fix(fix))
+        Ok(lookup.fix(fix))
     }
 
     /// orchagent/pfcwdorch.cpp: the row starts it, and `pfcwd_sw_enable` chooses the queues.
     /// Releases before that field watch the queues of `pfc_enable`.
-    fn watchdog(&self, at: &Place<'_, u8>) -> Search<()> {
+    fn watchdog(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let port = at.traffic.port;
         let Some(action) = self.field("PFC_WD", short_name(port), "detection_time") else {
-            let link = self.missing("PFC_WD has no row for the port".into());
-            return Ok(link.fix_with(format!("pfcwd start --action drop {PORT} 400")));
+            let lookup = self.missing("PFC_WD has no row for the port".into());
+            return Ok(lookup.fix_with(format!("pfcwd start --action drop {PORT} 400")));
         };
         let list = self.of_port(port, "pfcwd_sw_enable");
         Ok(match list {
             Some(list) if !self.lists_priority(port, "pfcwd_sw_enable", at.priority) => {
-                Link::broken(format!("pfcwd_sw_enable is {list}"))
+                Lookup::broken(format!("pfcwd_sw_enable is {list}"))
                     .fix(format!("add {} to it in PORT_QOS_MAP|{PORT}", at.priority))
             }
-            _ if action == "0" => Link::broken("PFC_WD has a detection_time of 0")
+            _ if action == "0" => Lookup::broken("PFC_WD has a detection_time of 0")
                 .fix_with(format!("pfcwd start --action drop {PORT} 400")),
-            _ => Link::is((), format!("PFC_WD: after {action} ms")),
+            _ => Lookup::is((), format!("PFC_WD: after {action} ms")),
         })
     }
 

@@ -9,8 +9,8 @@ use roce_common::key::{Addresses, FlowKey, Scope};
 use roce_common::packet::{Class, ecn, opcode};
 use roce_common::table::event;
 use roce_model::flows::{
-    Counts, Dcbx, Evidence, FatalNak, Flow, LargeRequest, LastHop, Marks, Origin, Pause, Peer,
-    Progress, Signal, SourceKind, TcpEcn, Timing, Total, Totals,
+    Counts, Dcbx, FatalNak, Flow, FlowProgress, LargeRequest, LastHop, Marks, Origin, PairedBy,
+    Pause, Peer, Signal, SourceKind, TcpEcn, Timing, Total, Totals,
 };
 use roce_model::host::{self, Netdev, Owner, QpState, QueuePair};
 use roce_model::policy::{Dscp, Policy, Thresholds, Tos};
@@ -211,7 +211,7 @@ impl Connection {
     fn direction(&self, src: u8, dst: u8, [qp, peer_qp]: [u32; 2], opcode: u8) -> Flow {
         let mut flow = flow(src, dst, qp, Scope(0), self.hops);
         flow.reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port));
-        flow.peer = self.shows_replies.then_some(Peer { qp: peer_qp, evidence: Evidence::AckPsn });
+        flow.peer = self.shows_replies.then_some(Peer { qp: peer_qp, evidence: PairedBy::AckPsn });
         flow
     }
 
@@ -251,7 +251,7 @@ impl Connection {
             let packets = mark * self.packets / self.ce;
             let time_ns = self.marked_at.as_nanos() as u64 + packets * PACKET_GAP_NS;
             let new = || Box::new(Marks::new(Signal::Ce.floor(&Thresholds::default())));
-            let progress = Progress { time_ns, packets, bytes: packets * DATA_BYTES };
+            let progress = FlowProgress { time_ns, packets, bytes: packets * DATA_BYTES };
             timing.ce_marks.get_or_insert_with(new).record(progress);
         }
         for _ in 0..self.ce.min(self.cnps) {

@@ -1,10 +1,15 @@
-use roce_model::flows::sflow::{Delivery, Discard, SubAgent, Victim};
+use roce_model::flows::sflow::{Delivery, Discard, DroppedPacket, SubAgent};
 
 use super::*;
 
 pub fn cases() -> Vec<Case> {
-    let dropped =
-        Discard { victim: Victim::Roce, agent: address(5), input: 7, output: 0, reason: 259 };
+    let dropped = Discard {
+        victim: DroppedPacket::Roce,
+        agent: address(5),
+        input: 7,
+        output: 0,
+        reason: 259,
+    };
     let notices = |discard: Option<Discard>| {
         let mut totals = Totals::default();
         totals.sflow.deliveries.insert(SubAgent { agent: address(5), id: 0 }, Delivery::default());
@@ -16,13 +21,13 @@ pub fn cases() -> Vec<Case> {
             .saying("3 RoCE packets: no_buffer_space"),
         fires(
             "other traffic",
-            notices(Some(Discard { victim: Victim::Other, ..dropped })),
+            notices(Some(Discard { victim: DroppedPacket::Other, ..dropped })),
             Warn,
             "10.0.0.5/7",
         ),
         fires(
             "a notice without a header",
-            notices(Some(Discard { victim: Victim::Unknown, ..dropped })),
+            notices(Some(Discard { victim: DroppedPacket::Unknown, ..dropped })),
             Unknown,
             "10.0.0.5/7",
         ),

@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use roce_model::flows::sflow::{Delivery, Discard, SflowReport, SubAgent};
 
-use super::counters::Counters;
-use super::datagram::{Kind, Sample};
-use super::ports::{Ports, Position};
-use super::sequence::{Arrival, Sequence, Stamp};
+use super::counters::CounterSample;
+use super::datagram::{PacketSample, SampleKind};
+use super::ports::{Position, SflowPorts};
+use super::sequence::{Arrival, DatagramSequence, DatagramStamp};
 
 const MAX_STREAMS: usize = 1 << 14;
 const MAX_SOURCES: usize = 1 << 17;
@@ -14,7 +14,7 @@ const MAX_DISCARDS: usize = 1 << 14;
 
 /// Datagrams that are numbered together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Stream {
+pub struct DatagramStream {
     pub sender: SubAgent,
     /// A hash of the addresses that it went between, as each collector gets numbers of its own.
     pub route: u64,
@@ -23,14 +23,14 @@ pub struct Stream {
 /// Samples that are numbered together.
 #[derive(PartialEq, Eq, Hash)]
 struct SourceKey {
-    stream: Stream,
+    stream: DatagramStream,
     is_of_notices: bool,
     source_type: u32,
     port: u32,
 }
 
 /// A data source's newest sample.
-struct Source {
+struct DataSource {
     number: u32,
     drops: u32,
     /// How often its agent had restarted by then.
@@ -40,12 +40,13 @@ struct Source {
     lost: u64,
 }
 
+/// The sequence numbers and ports of every sFlow agent that was heard.
 #[derive(Default)]
 pub struct Agents {
     file: Option<String>,
-    sequences: HashMap<Stream, Sequence>,
-    sources: HashMap<SourceKey, Source>,
-    pub ports: Ports,
+    sequences: HashMap<DatagramStream, DatagramSequence>,
+    sources: HashMap<SourceKey, DataSource>,
+    pub ports: SflowPorts,
     pub report: SflowReport,
 }
 
@@ -65,11 +66,16 @@ impl Agents {
     }
 
     /// `hash` is of the whole datagram.
-    pub fn note_datagram(&mut self, stream: Stream, stamp: Stamp, hash: u64) -> Arrival {
+    pub fn note_datagram(
+        &mut self,
+        stream: DatagramStream,
+        stamp: DatagramStamp,
+        hash: u64,
+    ) -> Arrival {
         let arrival = if let Some(sequence) = self.sequences.get_mut(&stream) {
             sequence.note(stamp, hash)
         } else if self.has_room_for(stream) {
-            self.sequences.insert(stream, Sequence::new(stamp, hash));
+            self.sequences.insert(stream, DatagramSequence::new(stamp, hash));
             Arrival::Newest { skipped: 0 }
         } else {
             self.report.unfollowed += 1;
@@ -87,20 +93,25 @@ impl Agents {
         arrival
     }
 
-    fn has_room_for(&self, stream: Stream) -> bool {
+    fn has_room_for(&self, stream: DatagramStream) -> bool {
         let deliveries = &self.report.deliveries;
         let is_listed = deliveries.len() < MAX_STREAMS || deliveries.contains_key(&stream.sender);
         is_listed && self.sequences.len() < MAX_STREAMS
     }
 
     /// `arrival` is that of the sample's datagram.
-    pub fn note_sample(&mut self, stream: Stream, arrival: Arrival, sample: &Sample<'_>) {
+    pub fn note_sample(
+        &mut self,
+        stream: DatagramStream,
+        arrival: Arrival,
+        sample: &PacketSample<'_>,
+    ) {
         let Some(delivery) = self.report.deliveries.get_mut(&stream.sender) else { return };
-        let is_of_notices = matches!(sample.kind, Kind::Discard { .. });
-        let Sample { source_type, port, number, drops, .. } = *sample;
+        let is_of_notices = matches!(sample.kind, SampleKind::Discard { .. });
+        let PacketSample { source_type, port, number, drops, .. } = *sample;
         let key = SourceKey { stream, is_of_notices, source_type, port };
         let is_full = self.sources.len() >= MAX_SOURCES;
-        let first = Source { number, drops, restarts: delivery.restarts, resets: 0, lost: 0 };
+        let first = DataSource { number, drops, restarts: delivery.restarts, resets: 0, lost: 0 };
         match (arrival, self.sources.get_mut(&key)) {
             (Arrival::Duplicate | Arrival::Unplaced, _) | (Arrival::Late, None) => {}
             (Arrival::Late, Some(source)) => source.take_back(1, delivery),
@@ -116,10 +127,10 @@ impl Agents {
     /// `arrival` and `uptime_ms` are those of the sample's datagram.
     pub fn note_counters(
         &mut self,
-        stream: Stream,
+        stream: DatagramStream,
         arrival: Arrival,
         uptime_ms: u32,
-        counters: &Counters<'_>,
+        counters: &CounterSample<'_>,
     ) {
         let Some(interface) = counters.interface else { return };
         let Some(delivery) = self.report.deliveries.get(&stream.sender) else { return };
@@ -144,8 +155,8 @@ impl Agents {
     }
 }
 
-impl Source {
-    fn advance(&mut self, sample: &Sample<'_>, delivery: &mut Delivery) {
+impl DataSource {
+    fn advance(&mut self, sample: &PacketSample<'_>, delivery: &mut Delivery) {
         let ahead = sample.number.wrapping_sub(self.number).cast_signed();
         // A counter that fell was reset.
         let unsent =
@@ -161,7 +172,7 @@ impl Source {
             return;
         }
         let Ok(ahead) = u64::try_from(ahead) else { return };
-        if let Kind::Discard { .. } = sample.kind {
+        if let SampleKind::Discard { .. } = sample.kind {
             delivery.unsent_notices += unsent;
             return;
         }

@@ -12,27 +12,29 @@ const PORT_NAME: u32 = 1005;
 
 const OPER_UP: u32 = 2;
 
+/// One reading of a switch port's counters.
 #[derive(Default)]
-pub struct Counters<'a> {
+pub struct CounterSample<'a> {
     /// Counts the source's counter samples, and starts again when its counters do.
     pub number: u32,
     /// `None` if the sample is not of a port, but of a host, say.
-    pub interface: Option<Interface>,
+    pub interface: Option<InterfaceStatus>,
     pub name: Option<&'a [u8]>,
-    pub reading: Reading,
+    pub reading: PortReading,
 }
 
+/// A port's ifIndex, and whether it is up.
 #[derive(Clone, Copy)]
-pub struct Interface {
+pub struct InterfaceStatus {
     pub index: u32,
     pub is_up: bool,
 }
 
 /// Cumulative counters, with `None` for those that the agent does not have.
 #[derive(Clone, Copy, Default)]
-pub struct Reading {
-    pub received: Traffic,
-    pub sent: Traffic,
+pub struct PortReading {
+    pub received: DirectionCounters,
+    pub sent: DirectionCounters,
     pub fcs_errors: Option<u32>,
     /// Over all priorities. By the MIB these are the frames sent and those received, but hsflowd
     /// fills them the other way round (src/Linux/hsflowd.c, lines 641 and 642).
@@ -44,7 +46,7 @@ pub struct Reading {
 
 /// One direction of a port.
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub struct DirectionCounters {
     pub bytes: Option<u64>,
     /// Unicast, multicast and broadcast.
     pub packets: [Option<u32>; 3],
@@ -52,7 +54,7 @@ pub struct Traffic {
     pub errors: Option<u32>,
 }
 
-impl<'a> Counters<'a> {
+impl<'a> CounterSample<'a> {
     /// `None` if the records end early.
     pub fn read(number: u32, body: &mut &'a [u8]) -> Option<Self> {
         let mut counters = Self { number, ..Self::default() };
@@ -62,10 +64,10 @@ impl<'a> Counters<'a> {
             let reading = &mut counters.reading;
             match format {
                 GENERIC => {
-                    counters.interface = Some(Interface::read(record)?);
-                    reading.received = Traffic::read(record)?;
+                    counters.interface = Some(InterfaceStatus::read(record)?);
+                    reading.received = DirectionCounters::read(record)?;
                     let _unknown_protocols = word(record)?;
-                    reading.sent = Traffic::read(record)?;
+                    reading.sent = DirectionCounters::read(record)?;
                 }
                 ETHERNET => {
                     let [_alignment_errors, fcs_errors] = words(record)?;
@@ -85,7 +87,7 @@ impl<'a> Counters<'a> {
     }
 }
 
-impl Interface {
+impl InterfaceStatus {
     fn read(record: &mut &[u8]) -> Option<Self> {
         let [index, _kind] = words(record)?;
         let _speed = hyper(record)?;
@@ -94,7 +96,7 @@ impl Interface {
     }
 }
 
-impl Traffic {
+impl DirectionCounters {
     fn read(record: &mut &[u8]) -> Option<Self> {
         let bytes = known_wide(hyper(record)?);
         let [unicast, multicast, broadcast, discards, errors] = words(record)?.map(known);

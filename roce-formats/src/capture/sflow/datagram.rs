@@ -7,8 +7,8 @@ use roce_common::frame::Captured;
 use roce_common::parse::Layer;
 use roce_model::flows::sflow::SubAgent;
 
-use super::counters::Counters;
-use super::sequence::Stamp;
+use super::counters::CounterSample;
+use super::sequence::DatagramStamp;
 use super::xdr::{opaque, word, words};
 
 const VERSION: u32 = 5;
@@ -21,26 +21,30 @@ const RAW_HEADER: u32 = 1;
 /// Larger rates are nonsense, and would overflow the estimates.
 const MAX_RATE: u32 = 1 << 28;
 
+/// An sFlow datagram whose header has been decoded.
 pub struct Datagram<'a> {
     pub sender: SubAgent,
-    pub stamp: Stamp,
+    pub stamp: DatagramStamp,
     samples: u32,
     rest: &'a [u8],
 }
 
+/// One sample of a datagram.
 pub enum Content<'a, 'b> {
-    Packet(&'b Sample<'a>),
-    Counters(&'b Counters<'a>),
+    Packet(&'b PacketSample<'a>),
+    Counters(&'b CounterSample<'a>),
 }
 
+/// Whether a packet was sampled, or reported as dropped.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SampleKind {
     Flow { rate: u32 },
     Discard { input: u32, output: u32, reason: u32 },
 }
 
-pub struct Sample<'a> {
-    pub kind: Kind,
+/// A flow sample or a drop notice.
+pub struct PacketSample<'a> {
+    pub kind: SampleKind,
     /// The type and index of the data source, which is nearly always a port.
     pub source_type: u32,
     pub port: u32,
@@ -48,12 +52,12 @@ pub struct Sample<'a> {
     pub number: u32,
     /// How many the agent has failed to send since it was reset.
     pub drops: u32,
-    pub headers: Vec<Header<'a>>,
+    pub headers: Vec<SampledHeader<'a>>,
 }
 
 /// The start of a packet.
 #[derive(Clone, Copy)]
-pub struct Header<'a> {
+pub struct SampledHeader<'a> {
     pub first: Layer,
     pub frame: Captured<'a>,
 }
@@ -68,7 +72,7 @@ impl<'a> Datagram<'a> {
             _ => return None,
         };
         let [id, number, uptime_ms, samples] = words(input)?;
-        let stamp = Stamp { number, uptime_ms };
+        let stamp = DatagramStamp { number, uptime_ms };
         Some(Self { sender: SubAgent { agent, id }, stamp, samples, rest })
     }
 
@@ -86,11 +90,11 @@ impl<'a> Datagram<'a> {
                 }
                 COUNTER_SAMPLE => {
                     let [number, _source] = words(body)?;
-                    each(Content::Counters(&Counters::read(number, body)?));
+                    each(Content::Counters(&CounterSample::read(number, body)?));
                 }
                 EXPANDED_COUNTER_SAMPLE => {
                     let [number, _source_type, _source] = words(body)?;
-                    each(Content::Counters(&Counters::read(number, body)?));
+                    each(Content::Counters(&CounterSample::read(number, body)?));
                 }
                 _ => {}
             }
@@ -100,8 +104,8 @@ impl<'a> Datagram<'a> {
 }
 
 /// Reads a flow sample or drop notice up to its records.
-fn start_of_sample<'a>(format: u32, body: &mut &'a [u8]) -> Option<Sample<'a>> {
-    let flow = |rate: u32| Kind::Flow { rate: rate.clamp(1, MAX_RATE) };
+fn start_of_sample<'a>(format: u32, body: &mut &'a [u8]) -> Option<PacketSample<'a>> {
+    let flow = |rate: u32| SampleKind::Flow { rate: rate.clamp(1, MAX_RATE) };
     let (kind, [number, source_type, port, drops]) = match format {
         FLOW_SAMPLE => {
             let [number, source, rate, _pool, drops, _input, _output] = words(body)?;
@@ -114,14 +118,14 @@ fn start_of_sample<'a>(format: u32, body: &mut &'a [u8]) -> Option<Sample<'a>> {
         }
         _ => {
             let [number, source_type, port, drops, input, output, reason] = words(body)?;
-            (Kind::Discard { input, output, reason }, [number, source_type, port, drops])
+            (SampleKind::Discard { input, output, reason }, [number, source_type, port, drops])
         }
     };
-    Some(Sample { kind, source_type, port, number, drops, headers: Vec::new() })
+    Some(PacketSample { kind, source_type, port, number, drops, headers: Vec::new() })
 }
 
 /// Adds the packet headers among a sample's records. `None` if the records end early.
-fn read_headers<'a>(body: &mut &'a [u8], headers: &mut Vec<Header<'a>>) -> Option<()> {
+fn read_headers<'a>(body: &mut &'a [u8], headers: &mut Vec<SampledHeader<'a>>) -> Option<()> {
     for _ in 0..word(body)? {
         let format = word(body)?;
         let record = &mut opaque(body)?;
@@ -136,7 +140,7 @@ fn read_headers<'a>(body: &mut &'a [u8], headers: &mut Vec<Header<'a>>) -> Optio
             _ => continue,
         };
         let wire_len = frame_len.saturating_sub(stripped).max(bytes.len() as u32);
-        headers.push(Header { first, frame: Captured { bytes, wire_len } });
+        headers.push(SampledHeader { first, frame: Captured { bytes, wire_len } });
     }
     Some(())
 }

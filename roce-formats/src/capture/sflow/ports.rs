@@ -10,8 +10,8 @@ use roce_model::host::Port;
 use roce_model::text::printable;
 use roce_model::{Meter, Values};
 
-use super::agents::Stream;
-use super::counters::{Counters, Interface, Reading};
+use super::agents::DatagramStream;
+use super::counters::{CounterSample, InterfaceStatus, PortReading};
 use super::step;
 
 const MAX_PORTS: usize = 1 << 13;
@@ -24,38 +24,39 @@ const MAX_STRANGERS: u8 = 8;
 /// Where a reading stands among its agent's.
 #[derive(Clone, Copy)]
 pub struct Position {
-    pub stream: Stream,
+    pub stream: DatagramStream,
     /// How often the agent had restarted by then.
     pub restarts: u64,
     pub number: u32,
     pub uptime_ms: u32,
 }
 
-struct Latest {
+struct LatestReading {
     position: Position,
-    reading: Reading,
+    reading: PortReading,
     /// The readings since then in other streams, such as those to a second collector.
     strangers: u8,
 }
 
+/// The switch ports that have sent counters, each with its latest reading.
 #[derive(Default)]
-pub struct Ports {
+pub struct SflowPorts {
     /// In the order in which they were first heard of.
     pub meters: Vec<Meter>,
-    latest: Vec<Latest>,
+    latest: Vec<LatestReading>,
     places: HashMap<(IpAddr, u32), usize>,
 }
 
-impl Ports {
+impl SflowPorts {
     /// Takes a reading, and tells whether there was room for its port.
     pub fn note(
         &mut self,
         position: Position,
-        interface: Interface,
-        counters: &Counters<'_>,
+        interface: InterfaceStatus,
+        counters: &CounterSample<'_>,
     ) -> bool {
         let agent = position.stream.sender.agent;
-        let newest = Latest { position, reading: counters.reading, strangers: 0 };
+        let newest = LatestReading { position, reading: counters.reading, strangers: 0 };
         let (at, step) = if let Some(&at) = self.places.get(&(agent, interface.index)) {
             if self.latest[at].passes_over(position) {
                 return true;
@@ -78,7 +79,7 @@ impl Ports {
     }
 }
 
-impl Latest {
+impl LatestReading {
     /// Whether a reading at `next` is of no use after this one.
     fn passes_over(&mut self, next: Position) -> bool {
         if next.stream != self.position.stream {
@@ -110,7 +111,7 @@ fn new_meter(agent: IpAddr, index: u32) -> Meter {
     Meter::new(SourceKind::Sflow, Some(agent.to_string()), Arc::new(port))
 }
 
-fn describe(port: &mut Port, interface: Interface, name: Option<&[u8]>) {
+fn describe(port: &mut Port, interface: InterfaceStatus, name: Option<&[u8]>) {
     port.state = Some(if interface.is_up { Port::ACTIVE } else { Port::DOWN }.into());
     if let Some(name) = name {
         let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_LEN)]);

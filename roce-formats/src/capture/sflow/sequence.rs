@@ -11,12 +11,12 @@ const MAX_PER_MS: i64 = 1000;
 
 /// Both wrap around.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct DatagramStamp {
     pub number: u32,
     pub uptime_ms: u32,
 }
 
-impl Stamp {
+impl DatagramStamp {
     /// How many datagrams and milliseconds this is after `other`.
     fn since(self, other: Self) -> (i64, i64) {
         let ahead = self.number.wrapping_sub(other.number).cast_signed();
@@ -25,6 +25,7 @@ impl Stamp {
     }
 }
 
+/// Where a datagram falls among the earlier ones of its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     /// The newest so far, after `skipped` that have not come.
@@ -39,24 +40,25 @@ pub enum Arrival {
     Unplaced,
 }
 
-pub struct Sequence {
-    newest: Stamp,
+/// The recent sequence numbers of one sender.
+pub struct DatagramSequence {
+    newest: DatagramStamp,
     /// How far the numbers have risen since the first.
     span: i64,
     /// A hash of each recent datagram that has come, by its number. Zero for the others.
     hashes: Box<[u32; WINDOW as usize]>,
-    before_restart: Option<Stamp>,
+    before_restart: Option<DatagramStamp>,
 }
 
-impl Sequence {
-    pub fn new(first: Stamp, hash: u64) -> Self {
+impl DatagramSequence {
+    pub fn new(first: DatagramStamp, hash: u64) -> Self {
         let hashes = Box::new([0; WINDOW as usize]);
         let mut sequence = Self { newest: first, span: 0, hashes, before_restart: None };
         *sequence.slot(first.number) = nonzero(hash);
         sequence
     }
 
-    pub fn note(&mut self, stamp: Stamp, hash: u64) -> Arrival {
+    pub fn note(&mut self, stamp: DatagramStamp, hash: u64) -> Arrival {
         let (ahead, elapsed) = stamp.since(self.newest);
         let is_recent = (0..i64::from(WINDOW)).contains(&-ahead);
         if is_recent && *self.slot(stamp.number) == nonzero(hash) {
@@ -80,7 +82,7 @@ impl Sequence {
         Arrival::Restart
     }
 
-    fn advance(&mut self, stamp: Stamp, ahead: u32, hash: u64) -> Arrival {
+    fn advance(&mut self, stamp: DatagramStamp, ahead: u32, hash: u64) -> Arrival {
         for back in 1..ahead.min(WINDOW) {
             *self.slot(stamp.number.wrapping_sub(back)) = 0;
         }
@@ -91,7 +93,7 @@ impl Sequence {
     }
 
     /// A straggler would otherwise look like a leap over all the numbers up to its own.
-    fn is_from_before_restart(&self, stamp: Stamp) -> bool {
+    fn is_from_before_restart(&self, stamp: DatagramStamp) -> bool {
         let Some(old) = self.before_restart else { return false };
         let (ahead_of_old, after_old) = stamp.since(old);
         let (ahead, _) = stamp.since(self.newest);

@@ -2,7 +2,7 @@
 
 use roce_model::{Metric, Values};
 
-use super::counters::{Reading, Traffic};
+use super::counters::{DirectionCounters, PortReading};
 
 /// A counter of rare events that would have grown by more to wrap was cleared instead.
 const LARGEST_WRAP: u32 = 1 << 28;
@@ -12,11 +12,11 @@ const SHORTEST_FRAME: u64 = 60;
 /// The counters were cleared in between, so none of them tells what it counted.
 struct Cleared;
 
-type Growth = Result<Option<u64>, Cleared>;
+type CounterDelta = Result<Option<u64>, Cleared>;
 
 /// The reading itself, as the growth since the counters were zero.
-pub fn totals(reading: &Reading) -> Values {
-    let packets = |traffic: &Traffic| sum_of_packets(traffic.packets.map(widen));
+pub fn totals(reading: &PortReading) -> Values {
+    let packets = |traffic: &DirectionCounters| sum_of_packets(traffic.packets.map(widen));
     let mut values = Values::default();
     values.set(Metric::RxBytes, reading.received.bytes);
     values.set(Metric::TxBytes, reading.sent.bytes);
@@ -30,11 +30,11 @@ pub fn totals(reading: &Reading) -> Values {
 }
 
 /// `None` if the counters were cleared in between.
-pub fn between(then: &Reading, now: &Reading) -> Option<Values> {
+pub fn between(then: &PortReading, now: &PortReading) -> Option<Values> {
     growth(then, now).ok()
 }
 
-fn growth(then: &Reading, now: &Reading) -> Result<Values, Cleared> {
+fn growth(then: &PortReading, now: &PortReading) -> Result<Values, Cleared> {
     let mut values = Values::default();
     values.set(Metric::RxBytes, bytes(&then.received, &now.received)?);
     values.set(Metric::TxBytes, bytes(&then.sent, &now.sent)?);
@@ -50,7 +50,7 @@ fn growth(then: &Reading, now: &Reading) -> Result<Values, Cleared> {
 }
 
 /// Those that are a metric by themselves.
-fn plain_counters(reading: &Reading) -> [(Metric, Option<u32>); 7] {
+fn plain_counters(reading: &PortReading) -> [(Metric, Option<u32>); 7] {
     [
         (Metric::CrcErrors, reading.fcs_errors),
         (Metric::RxErrors, reading.received.errors),
@@ -62,12 +62,12 @@ fn plain_counters(reading: &Reading) -> [(Metric, Option<u32>); 7] {
     ]
 }
 
-fn bytes(then: &Traffic, now: &Traffic) -> Growth {
+fn bytes(then: &DirectionCounters, now: &DirectionCounters) -> CounterDelta {
     let Some((then, now)) = then.bytes.zip(now.bytes) else { return Ok(None) };
     now.checked_sub(then).map(Some).ok_or(Cleared)
 }
 
-fn packets(then: &Traffic, now: &Traffic) -> Growth {
+fn packets(then: &DirectionCounters, now: &DirectionCounters) -> CounterDelta {
     let most = bytes(then, now)?.map(|bytes| bytes / SHORTEST_FRAME);
     let largest_wrap = most.map_or(LARGEST_WRAP, |most| most.try_into().unwrap_or(u32::MAX));
     // Bytes and packets are not read at one instant.
@@ -81,7 +81,7 @@ fn packets(then: &Traffic, now: &Traffic) -> Growth {
     Ok(Some(packets))
 }
 
-fn events(then: Option<u32>, now: Option<u32>, largest_wrap: u32) -> Growth {
+fn events(then: Option<u32>, now: Option<u32>, largest_wrap: u32) -> CounterDelta {
     let Some((then, now)) = then.zip(now) else { return Ok(None) };
     let step = now.wrapping_sub(then);
     if now < then && step > largest_wrap {

@@ -1,19 +1,21 @@
-//! How likely it is that a match is a coincidence.
+//! Estimates how likely it is that a match is a coincidence.
 //!
-//! Ends are put in buckets by what partners have in common. A bucket with one end of each side is
-//! a match. It is wrong only if both are *strays*, whose partners are out of view or in another
-//! bucket, and the two fell together by chance. Most strays show, as the surplus of a bucket. So
-//! the wrong matches to expect are the strays of one side, times those of the other, times the
-//! rate at which two unrelated ends fall together.
+//! Connection ends are grouped into buckets by a value that the two ends of a connection share,
+//! such as the UDP source port. A bucket with one end from each host is a match. The match is wrong
+//! only if both ends are *strays*, whose real partners were not seen or are in another bucket.
+//!
+//! Most strays can be counted, because they leave a bucket with more ends from one host than from
+//! the other. The expected number of wrong matches is the strays of one host, times those of the
+//! other, times the chance that two unrelated ends share a bucket.
 
-/// The most wrong matches to expect between two hosts, in one try.
+/// A round of pairing between two hosts is accepted if it expects at most this many wrong matches.
 pub const ACCEPTED: f64 = 1e-3;
 
-/// A view that hides ends, as one link of an ECMP group does, shows at most half of each
-/// direction. This is how often a bucket would still come out even.
+/// The chance that a bucket is balanced although ends are missing. A partial view, such as one link
+/// of an ECMP group, sees at most half of each direction, and a half times a half is a quarter.
 const EVEN_BY_LUCK: f64 = 0.25;
 
-/// How well the two sides fill the same buckets.
+/// How evenly the ends of the two hosts fill the buckets.
 #[derive(Clone, Copy, Default)]
 pub struct Balance {
     surplus: [usize; 2],
@@ -42,7 +44,7 @@ impl Balance {
     }
 }
 
-/// In how many ways two of `count` things can be picked.
+/// The number of unordered pairs among `count` things.
 pub fn couples(count: usize) -> f64 {
     count as f64 * count.saturating_sub(1) as f64 / 2.0
 }

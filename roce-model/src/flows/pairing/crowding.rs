@@ -1,42 +1,43 @@
-//! How often the PSNs of two strangers lie close together.
+//! Estimates the chance that two unrelated queue pairs have similar PSNs.
 //!
-//! Two requesters are always strangers, and so are two responders. How they crowd shows what to
-//! expect of a requester and another's responder.
+//! Two requesters never belong to one connection, and neither do two responders. So how often their
+//! PSNs are close is an estimate of how often a requester's is close to an unrelated responder's.
 
 use roce_common::table::PSN_MASK;
 
 use super::chance::couples;
-use super::end::End;
-use super::points::{self, Point, Role};
+use super::end::ConnectionEnd;
+use super::points::{self, EndRole, PsnPoint};
 use crate::flows::psn::distance;
 
-/// How far apart a request and its response may be taken to lie. The closest is tried first.
+/// The distances allowed between a request's PSN and its response's. The smallest is tried first.
 const TOLERANCES: [u32; 6] = [0, 8, 64, 512, 4096, 16_384];
-/// A few ends may crowd a wide stretch with no two of them within a tolerance.
+/// With few ends, PSNs can be clustered although no two are within a tolerance. Wider distances
+/// show that.
 const WIDE_REACHES: [u32; 2] = [1 << 17, 1 << 20];
 const ALL_PSNS: f64 = PSN_MASK as f64 + 1.0;
 
-/// How often two strangers lie within `tolerance` of each other.
-pub struct Rates {
+/// The chance that two unrelated PSNs are within `tolerance` of each other.
+pub struct CollisionRates {
     pub tolerance: u32,
     /// Among the connections that count from 0.
     pub from_zero: f64,
     pub elsewhere: f64,
 }
 
-/// For requests that run downward, and upward.
-pub struct Crowding([[Rates; TOLERANCES.len()]; 2]);
+/// The collision rates at each tolerance, for each of the two directions of requests.
+pub struct Crowding([[CollisionRates; TOLERANCES.len()]; 2]);
 
 /// The PSNs of the requesters and of the responders, each in order.
-struct Crowd([Vec<u32>; 2]);
+struct PsnSample([Vec<u32>; 2]);
 
 impl Crowding {
-    pub fn of(ends: &[End], among: &[usize]) -> Self {
+    pub fn of(ends: &[ConnectionEnd], among: &[usize]) -> Self {
         Self([false, true].map(|is_upward| {
             let points = points::of(ends, among, is_upward);
-            let from_zero = Crowd::of(points.iter().filter(|point| point.is_from_zero));
-            let elsewhere = Crowd::of(points.iter().filter(|point| !point.is_from_zero));
-            TOLERANCES.map(|tolerance| Rates {
+            let from_zero = PsnSample::of(points.iter().filter(|point| point.is_from_zero));
+            let elsewhere = PsnSample::of(points.iter().filter(|point| !point.is_from_zero));
+            TOLERANCES.map(|tolerance| CollisionRates {
                 tolerance,
                 from_zero: from_zero.rate(tolerance).max(from_zero.rate_in_step(tolerance)),
                 elsewhere: elsewhere.rate(tolerance),
@@ -44,14 +45,14 @@ impl Crowding {
         }))
     }
 
-    pub fn by_tolerance(&self, requests_run_upward: bool) -> &[Rates] {
+    pub fn by_tolerance(&self, requests_run_upward: bool) -> &[CollisionRates] {
         &self.0[usize::from(requests_run_upward)]
     }
 }
 
-impl Crowd {
-    fn of<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> Self {
-        Self([Role::Requester, Role::Responder].map(|role| {
+impl PsnSample {
+    fn of<'a>(points: impl Iterator<Item = &'a PsnPoint> + Clone) -> Self {
+        Self([EndRole::Requester, EndRole::Responder].map(|role| {
             points.clone().filter(|point| point.role == role).map(|point| point.psn).collect()
         }))
     }
@@ -76,7 +77,7 @@ impl Crowd {
     }
 }
 
-/// How many couples of these PSNs, which are in order, are at most `reach` apart.
+/// How many pairs of these sorted PSNs are at most `reach` apart.
 fn couples_within(psns: &[u32], reach: u32) -> f64 {
     let mut count = 0;
     let mut nearest = 0;

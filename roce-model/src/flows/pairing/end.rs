@@ -4,7 +4,7 @@ use roce_common::packet::opcode;
 use roce_common::table::PSN_MASK;
 
 use crate::flows::psn::distance;
-use crate::flows::{Connections, Evidence, Flow, Peer, SourceKind};
+use crate::flows::{Connections, Flow, PairedBy, Peer, SourceKind};
 
 /// A response is taken to answer one of this many latest requests.
 const RESPONSE_WINDOW: u32 = 1 << 16;
@@ -15,7 +15,7 @@ const LONGEST_MISS: u64 = 16;
 
 /// The flows to one queue pair from one host, wherever they were seen.
 #[derive(Clone, Copy, Debug)]
-pub struct End {
+pub struct ConnectionEnd {
     pub qp: u32,
     /// Whether it runs from the lower address to the higher.
     pub is_upward: bool,
@@ -30,6 +30,7 @@ pub struct End {
     span: u32,
 }
 
+/// The range of PSNs that an end's requests covered.
 #[derive(Clone, Copy, Debug)]
 pub struct Requests {
     pub first: u32,
@@ -69,7 +70,7 @@ impl Requests {
     }
 }
 
-impl End {
+impl ConnectionEnd {
     /// `sightings` are of one flow: in the parts of a rotated capture, say, or at two points.
     pub fn of<'a>(
         sightings: impl Iterator<Item = &'a Flow> + Clone,
@@ -124,20 +125,20 @@ fn later(a: u32, b: u32) -> u32 {
 }
 
 /// How many requests the PSNs say were sent, and how many of them were seen at most.
-fn sent_and_seen(ends: &[End]) -> (u64, u64) {
+fn sent_and_seen(ends: &[ConnectionEnd]) -> (u64, u64) {
     let requesters = ends.iter().filter(|end| end.requests.is_some());
     let sent: u64 = requesters.clone().map(|end| u64::from(end.span)).sum();
     let seen: u64 = requesters.map(|end| end.packets.min(end.span.into())).sum();
     (sent, seen)
 }
 
-pub fn were_requests_missed(ends: &[End]) -> bool {
+pub fn were_requests_missed(ends: &[ConnectionEnd]) -> bool {
     let (sent, seen) = sent_and_seen(ends);
     sent > seen
 }
 
 /// In a capture that missed packets, the last response may be for a request that was not seen.
-pub fn allow_for_missed_requests(ends: &mut [End]) {
+pub fn allow_for_missed_requests(ends: &mut [ConnectionEnd]) {
     let (sent, seen) = sent_and_seen(ends);
     if sent <= seen {
         return;
@@ -149,16 +150,16 @@ pub fn allow_for_missed_requests(ends: &mut [End]) {
 }
 
 /// How many of the ends at these positions run upward, and how many downward.
-pub fn count_directions(ends: &[End], among: &[usize]) -> [usize; 2] {
+pub fn count_directions(ends: &[ConnectionEnd], among: &[usize]) -> [usize; 2] {
     let upward = among.iter().filter(|&&at| ends[at].is_upward).count();
     [upward, among.len() - upward]
 }
 
-pub fn run_both_ways(ends: &[End], among: &[usize]) -> bool {
+pub fn run_both_ways(ends: &[ConnectionEnd], among: &[usize]) -> bool {
     !count_directions(ends, among).contains(&0)
 }
 
-pub fn join(ends: &mut [End], [a, b]: [usize; 2], evidence: Evidence) {
+pub fn join(ends: &mut [ConnectionEnd], [a, b]: [usize; 2], evidence: PairedBy) {
     ends[a].peer = Some(Peer { qp: ends[b].qp, evidence });
     ends[b].peer = Some(Peer { qp: ends[a].qp, evidence });
 }

@@ -14,8 +14,8 @@ mod psns;
 use foldhash::HashMap;
 
 use self::crowding::Crowding;
-use self::end::End;
-use self::psns::Search;
+use self::end::ConnectionEnd;
+use self::psns::PsnSearch;
 use super::{Connections, Flow, Peer, Positions};
 
 /// The sender's queue pair for each of `flows`.
@@ -26,8 +26,9 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
         let mut group: Vec<usize> = members.iter().map(|(_, at)| *at as usize).collect();
         group.sort_unstable_by_key(|at| (identity(at), *at));
         let sightings: Vec<&[usize]> = group.chunk_by(|a, b| identity(a) == identity(b)).collect();
-        let end_of = |seen: &&[usize]| End::of(seen.iter().map(|&at| flows[at]), connections);
-        let mut ends: Vec<End> = sightings.iter().map(end_of).collect();
+        let end_of =
+            |seen: &&[usize]| ConnectionEnd::of(seen.iter().map(|&at| flows[at]), connections);
+        let mut ends: Vec<ConnectionEnd> = sightings.iter().map(end_of).collect();
         pair_ends(&mut ends);
         for (seen, end) in sightings.iter().zip(&ends) {
             for &at in *seen {
@@ -58,7 +59,7 @@ fn between_two_hosts(flows: &[&Flow]) -> Vec<(u32, u32)> {
     members
 }
 
-fn pair_ends(ends: &mut [End]) {
+fn pair_ends(ends: &mut [ConnectionEnd]) {
     mirror_known(ends);
     let free: Vec<usize> = (0..ends.len()).filter(|&at| ends[at].peer.is_none()).collect();
     if !end::run_both_ways(ends, &free) {
@@ -67,12 +68,12 @@ fn pair_ends(ends: &mut [End]) {
     end::allow_for_missed_requests(ends);
     let crowding = Crowding::of(ends, &free);
     ports::pair(ends, &free, &crowding);
-    let everywhere = Search { among: &free, is_whole: false, accepted: chance::ACCEPTED };
+    let everywhere = PsnSearch { among: &free, is_whole: false, accepted: chance::ACCEPTED };
     psns::pair(ends, &everywhere, &crowding);
 }
 
 /// What is known of one direction holds for the other.
-fn mirror_known(ends: &mut [End]) {
+fn mirror_known(ends: &mut [ConnectionEnd]) {
     let known = ends.iter().filter_map(|end| {
         let peer = end.peer?;
         Some(((!end.is_upward, peer.qp), Peer { qp: end.qp, ..peer }))

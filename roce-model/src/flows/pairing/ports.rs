@@ -3,15 +3,15 @@
 
 use super::chance::{ACCEPTED, Balance, couples};
 use super::crowding::Crowding;
-use super::end::{self, End, Fit};
-use super::psns::{self, Highest, Search};
-use crate::flows::Evidence;
+use super::end::{self, ConnectionEnd, Fit};
+use super::psns::{self, Highest, PsnSearch};
+use crate::flows::PairedBy;
 
 /// RoCEv2 takes its source ports from 0xc000 up.
 const PORTS: f64 = 16_384.0;
 
 /// Pairs the ends that are alone on their port, and lets PSNs decide among those that share one.
-pub fn pair(ends: &mut [End], free: &[usize], crowding: &Crowding) {
+pub fn pair(ends: &mut [ConnectionEnd], free: &[usize], crowding: &Crowding) {
     let mut with_port: Vec<usize> = free.to_vec();
     with_port.retain(|&at| ends[at].port.is_some());
     with_port.sort_unstable_by_key(|&at| ends[at].port);
@@ -31,16 +31,16 @@ pub fn pair(ends: &mut [End], free: &[usize], crowding: &Crowding) {
         match *bucket {
             [a, b] if is_pair(&ends[a], &ends[b], expected_wrong) => {
                 let is_singled_out = highest.single_out(&ends[a], &ends[b]);
-                let evidence = if is_singled_out { Evidence::AckPsn } else { Evidence::SourcePort };
+                let evidence = if is_singled_out { PairedBy::AckPsn } else { PairedBy::SourcePort };
                 end::join(ends, [a, b], evidence);
             }
-            _ => psns::pair(ends, &Search { among: bucket, is_whole, accepted }, crowding),
+            _ => psns::pair(ends, &PsnSearch { among: bucket, is_whole, accepted }, crowding),
         }
     }
 }
 
-/// How many of the ports with one end each way may join strangers.
-fn expected_wrong(ends: &[End], buckets: &[&[usize]]) -> f64 {
+/// How many of the ports with one end each way may pair unrelated ends.
+fn expected_wrong(ends: &[ConnectionEnd], buckets: &[&[usize]]) -> f64 {
     let mut balance = Balance::default();
     let (mut all_upward, mut all_downward) = (0, 0);
     let mut couples_on_one_port = 0.0;
@@ -65,7 +65,7 @@ fn expected_wrong(ends: &[End], buckets: &[&[usize]]) -> f64 {
 }
 
 /// `a` and `b` are alone on their port.
-fn is_pair(a: &End, b: &End, mut expected_wrong: f64) -> bool {
+fn is_pair(a: &ConnectionEnd, b: &ConnectionEnd, mut expected_wrong: f64) -> bool {
     if a.port == Some(port_in_linux(a.qp, b.qp)) {
         // That would be a second coincidence.
         expected_wrong /= PORTS;

@@ -4,15 +4,15 @@
 //! from 0, as NCCL's do, and often advance in step.
 
 use super::chance::Balance;
-use super::crowding::{Crowding, Rates};
-use super::end::{self, End, Fit};
-use super::points::{self, Point, Role};
-use crate::flows::Evidence;
+use super::crowding::{CollisionRates, Crowding};
+use super::end::{self, ConnectionEnd, Fit};
+use super::points::{self, EndRole, PsnPoint};
+use crate::flows::PairedBy;
 use crate::flows::psn::distance;
 
-/// Some ends to look for pairs among. Those that get paired stay in it: what is left over is the
-/// doubtful part, and would look less doubtful alone.
-pub struct Search<'a> {
+/// The ends to look for pairs among. Ends stay in it once paired: without them the rest would look
+/// less crowded, and so a chance match less likely, than it is.
+pub struct PsnSearch<'a> {
     pub among: &'a [usize],
     /// Whether all their partners are known to be among them.
     pub is_whole: bool,
@@ -20,7 +20,7 @@ pub struct Search<'a> {
     pub accepted: f64,
 }
 
-pub fn pair(ends: &mut [End], search: &Search<'_>, crowding: &Crowding) {
+pub fn pair(ends: &mut [ConnectionEnd], search: &PsnSearch<'_>, crowding: &Crowding) {
     let lead = search.among.iter().map(|&at| ends[at].lead).max().unwrap_or(0);
     for requests_run_upward in [true, false] {
         let points = points::of(ends, search.among, requests_run_upward);
@@ -33,7 +33,7 @@ pub fn pair(ends: &mut [End], search: &Search<'_>, crowding: &Crowding) {
             for [a, b] in matches(&points, rates, is_whole, search.accepted) {
                 let are_free = ends[a.end].peer.is_none() && ends[b.end].peer.is_none();
                 if are_free && ends[a.end].fit(&ends[b.end]) != Fit::Refuted {
-                    end::join(ends, [a.end, b.end], Evidence::AckPsn);
+                    end::join(ends, [a.end, b.end], PairedBy::AckPsn);
                 }
             }
         }
@@ -41,12 +41,17 @@ pub fn pair(ends: &mut [End], search: &Search<'_>, crowding: &Crowding) {
 }
 
 /// The requesters and responders that have only each other within the tolerance, not by chance.
-fn matches(points: &[Point], rates: &Rates, is_whole: bool, accepted: f64) -> Vec<[Point; 2]> {
+fn matches(
+    points: &[PsnPoint],
+    rates: &CollisionRates,
+    is_whole: bool,
+    accepted: f64,
+) -> Vec<[PsnPoint; 2]> {
     let mut balance = Balance::default();
     let mut buckets_from_zero = 0;
     let mut found = Vec::new();
     for bucket in points.chunk_by(|a, b| distance(a.psn, b.psn) <= rates.tolerance) {
-        let requesters = bucket.iter().filter(|point| point.role == Role::Requester).count();
+        let requesters = bucket.iter().filter(|point| point.role == EndRole::Requester).count();
         balance.add_bucket([requesters, bucket.len() - requesters]);
         buckets_from_zero += u32::from(bucket.iter().any(|point| point.is_from_zero));
         if let [a, b] = *bucket
@@ -73,7 +78,7 @@ fn matches(points: &[Point], rates: &Rates, is_whole: bool, accepted: f64) -> Ve
 pub struct Highest(Vec<(bool, u32)>);
 
 impl Highest {
-    pub fn of(ends: &[End]) -> Self {
+    pub fn of(ends: &[ConnectionEnd]) -> Self {
         let highest = ends.iter().filter_map(|end| Some((end.is_upward, end.requests?.highest())));
         let mut highest: Vec<_> = highest.collect();
         highest.sort_unstable();
@@ -81,14 +86,14 @@ impl Highest {
     }
 
     /// Whether one of the two answers the other, and no other requester is near.
-    pub fn single_out(&self, a: &End, b: &End) -> bool {
-        let is_only_one = |requester: &End, responder: &End| {
+    pub fn single_out(&self, a: &ConnectionEnd, b: &ConnectionEnd) -> bool {
+        let is_only_one = |requester: &ConnectionEnd, responder: &ConnectionEnd| {
             responder.answers(requester) == Some(true) && self.is_alone(requester)
         };
         is_only_one(a, b) || is_only_one(b, a)
     }
 
-    fn is_alone(&self, requester: &End) -> bool {
+    fn is_alone(&self, requester: &ConnectionEnd) -> bool {
         let Some(requests) = requester.requests else { return false };
         let lowest = requests.highest().saturating_sub(requests.answerable());
         let highest = requests.highest() + requests.answerable();

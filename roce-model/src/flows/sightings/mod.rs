@@ -9,7 +9,7 @@ use std::ops::Deref;
 pub use self::repeats::repeats;
 use crate::flows::Flow;
 
-/// A `Cow` would take a whole flow's room in either case.
+/// A flow as it is judged. Unlike a `Cow`, it is small when it only borrows.
 pub enum Sighting<'a> {
     Whole(&'a Flow),
     Joined(Box<Flow>),

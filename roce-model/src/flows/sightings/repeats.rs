@@ -3,17 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::view::View;
+use super::view::FlowView;
 use crate::flows::sightings::identity;
 use crate::flows::{Flow, Overlap, Repeat, SourceKind, psn};
 
-/// Comparing takes the square of their number. Further ones count in full.
+/// Comparing capture points takes quadratic time, so those beyond this many are counted in full.
 const MOST_POINTS: usize = 64;
 /// A copy whose stamps are further from the original's is of another run of the job.
 const MOST_SKEW_NS: u64 = 60_000_000_000;
 
 /// One point's sightings of a flow, in the parts of a rotated capture, each with its position.
-type Point<'a> = Vec<(usize, View<'a>)>;
+type CapturePoint<'a> = Vec<(usize, FlowView<'a>)>;
 
 /// In the order of `flows`.
 pub fn repeats(flows: &[Flow]) -> Vec<Repeat> {
@@ -49,12 +49,12 @@ pub fn repeats(flows: &[Flow]) -> Vec<Repeat> {
 }
 
 /// `sightings` are in the order of time.
-fn points<'a>(flows: &'a [Flow], sightings: &[usize]) -> Vec<Point<'a>> {
-    let mut points: Vec<Point<'a>> = Vec::new();
+fn points<'a>(flows: &'a [Flow], sightings: &[usize]) -> Vec<CapturePoint<'a>> {
+    let mut points: Vec<CapturePoint<'a>> = Vec::new();
     for &at in sightings {
-        let view = View::of(&flows[at]);
+        let view = FlowView::of(&flows[at]);
         // Two points on one subnet look alike, and their clocks may differ.
-        let goes_on = |last: &View<'_>| {
+        let goes_on = |last: &FlowView<'_>| {
             let is_again = is_copy(last, &view) || last.flow().shares_most_psns(view.flow());
             last.place() == view.place() && last.ends_before(&view) && !is_again
         };
@@ -69,7 +69,7 @@ fn points<'a>(flows: &'a [Flow], sightings: &[usize]) -> Vec<Point<'a>> {
 }
 
 /// By their positions: what sightings share with points that count more of `measure`.
-fn overlaps(points: &[Point<'_>], measure: fn(&Flow) -> u64) -> BTreeMap<usize, Overlap> {
+fn overlaps(points: &[CapturePoint<'_>], measure: fn(&Flow) -> u64) -> BTreeMap<usize, Overlap> {
     let mut order: Vec<usize> = (0..points.len()).collect();
     order.sort_by_cached_key(|&number| {
         let sum = |each| {
@@ -78,10 +78,11 @@ fn overlaps(points: &[Point<'_>], measure: fn(&Flow) -> u64) -> BTreeMap<usize, 
         Reverse([measure, Flow::packets, Flow::trouble].map(sum))
     });
     let mut overlaps = BTreeMap::new();
-    let mut counted: Vec<&(usize, View<'_>)> = Vec::new();
+    let mut counted: Vec<&(usize, FlowView<'_>)> = Vec::new();
     for own in order.into_iter().map(|number| &points[number]) {
         // Without PSNs, the parts of two rotated captures cannot be matched one by one.
-        let shares = |other: &View<'_>| own.iter().any(|(_, view)| has_same_packets(view, other));
+        let shares =
+            |other: &FlowView<'_>| own.iter().any(|(_, view)| has_same_packets(view, other));
         let whole = counted.iter().find(|(_, other)| shares(other));
         let whole = whole.map(|&&(original, _)| Overlap::whole(original));
         let mut uncounted = Vec::new();
@@ -103,8 +104,12 @@ fn overlaps(points: &[Point<'_>], measure: fn(&Flow) -> u64) -> BTreeMap<usize, 
 }
 
 /// Captures start and end at different moments, so each may have packets that the others lack.
-fn by_psns(view: &View<'_>, psns: psn::Range, counted: &[&(usize, View<'_>)]) -> Option<Overlap> {
-    let missing = |view: &View<'_>| view.flow().disorder().missing;
+fn by_psns(
+    view: &FlowView<'_>,
+    psns: psn::Range,
+    counted: &[&(usize, FlowView<'_>)],
+) -> Option<Overlap> {
+    let missing = |view: &FlowView<'_>| view.flow().disorder().missing;
     let mut common: Vec<(usize, psn::Range, u64)> = Vec::new();
     for (at, other) in counted.iter().filter(|(_, other)| has_same_packets(view, other)) {
         let theirs = match other.flow().psns() {
@@ -129,8 +134,8 @@ fn by_psns(view: &View<'_>, psns: psn::Range, counted: &[&(usize, View<'_>)]) ->
 }
 
 /// Whether the two start and end with the same packets. Without PSNs, only their sizes tell.
-fn is_copy(a: &View<'_>, b: &View<'_>) -> bool {
-    let content = |view: &View<'_>| {
+fn is_copy(a: &FlowView<'_>, b: &FlowView<'_>) -> bool {
+    let content = |view: &FlowView<'_>| {
         let (psns, answered) = (view.psns, view.flow().reading.last_response);
         let has_psns = psns.is_some() || answered.is_some();
         (psns, answered, (!has_psns).then(|| view.flow().reading.counts.bytes()))
@@ -138,7 +143,7 @@ fn is_copy(a: &View<'_>, b: &View<'_>) -> bool {
     content(a) == content(b)
 }
 
-fn has_same_packets(a: &View<'_>, b: &View<'_>) -> bool {
+fn has_same_packets(a: &FlowView<'_>, b: &FlowView<'_>) -> bool {
     let (is_elsewhere, is_near) = (a.place() != b.place(), a.apart_ns(b) <= MOST_SKEW_NS);
     let is_alike = match a.flow().psns().zip(b.flow().psns()) {
         Some((a, b)) => a.is_mostly(b),

@@ -1,4 +1,4 @@
-//! A flow as one point saw it, and what two such views have to do with each other.
+//! A flow as one capture point saw it, and how two such views relate.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ use crate::policy::Dscp;
 const MOST_VIEWS: usize = 16;
 /// Points that look alike are taken for two runs of a job if their stamps are further apart.
 const SAME_RUN_NS: u64 = 1_000_000_000;
-/// A longer way from one point to the next is the clocks' doing.
+/// A longer delay between two capture points is taken for an offset between their clocks.
 const LONGEST_TRANSIT_NS: u64 = 1_000_000;
 /// Responses with PSNs further apart than this are not known to be of one connection.
 const NEARBY_PSNS: u32 = 1 << 16;
@@ -52,7 +52,7 @@ impl Marking {
 }
 
 /// One flow in one capture, or in parts of a rotated one that follow each other without a gap.
-pub struct View<'a> {
+pub struct FlowView<'a> {
     pub parts: Vec<&'a Flow>,
     pub marking: Marking,
     /// From the first request to the highest.
@@ -61,7 +61,7 @@ pub struct View<'a> {
     span: Option<(u64, u64)>,
 }
 
-/// What tells that one point comes before another.
+/// The evidence that one capture point is upstream of another.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clue {
     Ttl,
@@ -73,10 +73,10 @@ pub enum Clue {
 }
 
 /// The views that the `sightings` of one flow make.
-pub fn views<'a>(sightings: &[&'a Flow]) -> Vec<View<'a>> {
-    let mut parts: Vec<View<'a>> = sightings.iter().copied().map(View::of).collect();
+pub fn views<'a>(sightings: &[&'a Flow]) -> Vec<FlowView<'a>> {
+    let mut parts: Vec<FlowView<'a>> = sightings.iter().copied().map(FlowView::of).collect();
     parts.sort_by_key(|part| (part.span, &part.parts[0].origin));
-    let mut views: Vec<View<'a>> = Vec::new();
+    let mut views: Vec<FlowView<'a>> = Vec::new();
     for part in parts {
         if let Some(view) = views.iter_mut().find(|view| view.goes_on_in(&part)) {
             view.append(part);
@@ -87,7 +87,7 @@ pub fn views<'a>(sightings: &[&'a Flow]) -> Vec<View<'a>> {
     views
 }
 
-impl<'a> View<'a> {
+impl<'a> FlowView<'a> {
     pub fn of(flow: &'a Flow) -> Self {
         Self {
             parts: vec![flow],

@@ -7,7 +7,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Sparkline, Wrap};
 use roce_model::Status;
-use roce_model::flows::{Evidence, Flow};
+use roce_model::flows::{Flow, PairedBy};
 use roce_model::text::{count, printable};
 
 use super::{Page, Screen};
@@ -277,10 +277,10 @@ fn details(flow: &Flow) -> String {
             known(back.naks(), |(_, rnr_nak)| number(rnr_nak)),
             known(flow.retransmits(), number),
             match peer.evidence {
-                Evidence::QpTable => "the host's QP table",
-                Evidence::Cm => "the CM handshake",
-                Evidence::AckPsn => "the ACKs' PSNs",
-                Evidence::SourcePort => "the source port",
+                PairedBy::QpTable => "the host's QP table",
+                PairedBy::Cm => "the CM handshake",
+                PairedBy::AckPsn => "the ACKs' PSNs",
+                PairedBy::SourcePort => "the source port",
             }
         ),
         _ if flow.is_roce() => {

@@ -10,7 +10,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use roce_common::key::FlowKey;
 use roce_diagnose::Episodes;
 use roce_enforce::counter_sets::QpSelection;
-use roce_model::flows::{Filter, Flow, Owners, SortKey, Summary};
+use roce_model::flows::{Filter, Flow, QueuePairIndex, SortKey, Summary};
 use roce_model::host::QueuePair;
 use roce_model::listing::abridge;
 use roce_model::policy::{Dscp, Policy};
@@ -35,6 +35,7 @@ enum Page {
     Help,
 }
 
+/// The state of `top`'s screen.
 #[derive(Default)]
 pub struct Screen {
     page: Page,
@@ -213,7 +214,7 @@ impl Screen {
 
     /// The flows of one page, each with its job.
     fn records(&self, flows: &[Flow]) -> Vec<FlowRecord> {
-        let owners = Owners::new(&self.listed);
+        let owners = QueuePairIndex::new(&self.listed);
         flows.iter().map(|flow| FlowRecord::new(flow, None).owned_by(owners.of(flow))).collect()
     }
 
