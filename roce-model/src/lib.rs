@@ -6,7 +6,6 @@
 
 #![forbid(unsafe_code)]
 
-pub mod allowance;
 pub mod ets;
 pub mod flows;
 pub mod host;

@@ -66,28 +66,30 @@ impl<D: Dialect> Judged for D {
     }
 
     fn roce_queue(&self, port: &str, policy: &Policy) -> Option<PortSettings> {
-        let judge = Judge { switch: self, port, policy, findings: Vec::new() };
+        let judge = PortJudge { switch: self, port, policy, findings: Vec::new() };
         let traffic = judge.traffic(policy.roce.dscp, policy.roce.priority);
-        let (class, stock) = (link(self.class(traffic)), self.stock_class(policy.roce.priority));
+        let (class, stock) =
+            (unwrap_either(self.class(traffic)), self.stock_class(policy.roce.priority));
         let class = class.value().or(stock.as_ref())?;
         let wanted = policy.roce.priority;
-        let queue = link(self.queue(traffic, class))
+        let queue = unwrap_either(self.queue(traffic, class))
             .value()
             .copied()
             .or(stock.as_ref().and(Some(wanted)))?;
-        let priority = link(self.priority(traffic, class)).value().copied().unwrap_or(wanted);
-        let at = Place { traffic, class, priority, queue };
-        let is_lossless = match link(self.pfc(&at)).answer {
-            Answer::Is(()) => Some(true),
-            Answer::Broken => Some(false),
-            Answer::Unknown => None,
+        let priority =
+            unwrap_either(self.priority(traffic, class)).value().copied().unwrap_or(wanted);
+        let at = Classified { traffic, class, priority, queue };
+        let is_lossless = match unwrap_either(self.pfc(&at)).answer {
+            LookupOutcome::Is(()) => Some(true),
+            LookupOutcome::Broken => Some(false),
+            LookupOutcome::Unknown => None,
         };
-        let ecn = match link(self.ecn(&at)).answer {
-            Answer::Is(curve) if &*curve.unit == "bytes" => {
+        let ecn = match unwrap_either(self.ecn(&at)).answer {
+            LookupOutcome::Is(curve) if &*curve.unit == "bytes" => {
                 curve.thresholds.map(|[from, _]| Ecn::From(from))
             }
-            Answer::Broken => Some(Ecn::Off),
-            Answer::Is(_) | Answer::Unknown => None,
+            LookupOutcome::Broken => Some(Ecn::Off),
+            LookupOutcome::Is(_) | LookupOutcome::Unknown => None,
         };
         Some(PortSettings { queue: Some(queue), is_lossless, ecn, ..PortSettings::default() })
     }

@@ -10,8 +10,8 @@ use roce_model::timeline::{Builder, MachineHandle, PortHandle, RecordedFlow, Ste
 use roce_model::{Entity, Finding, Kind, Ledger, Metric, Source, Span, Turn, Values};
 
 use super::episodes::{self, EpisodeRecord};
-use super::settings::{self, SettingChange};
-use super::windows::{Level, Stored};
+use super::settings::{self, SettingRecord};
+use super::windows::{Resolution, Stored};
 use super::{History, explain, open_to_read, queue_pairs, runs};
 
 /// Windows are joined into steps of about this many seconds.
@@ -52,7 +52,7 @@ struct Reader<'a> {
     span: Span,
     builder: &'a mut Builder,
     /// Those that bear on a link's speed, in the order of time.
-    changes: Vec<SettingChange>,
+    changes: Vec<SettingRecord>,
     machine: Option<MachineHandle>,
     ports: BTreeMap<Entity, PortHandle>,
     /// Each flow's latest stretch of trouble.
@@ -81,7 +81,7 @@ impl Reader<'_> {
         record.queue_pairs.extend(queue_pairs::read(database, self.span)?);
         let episodes = episodes::read(database, self.span)?.into_iter();
         record.episodes.extend(episodes.filter_map(|episode| finding(episode, kinds)));
-        record.gaps.extend(self.history.gaps(&[(Level::Minute.table(), "counts")])?);
+        record.gaps.extend(self.history.gaps(&[(Resolution::Minute.table(), "counts")])?);
         Ok(())
     }
 

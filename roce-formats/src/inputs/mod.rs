@@ -134,8 +134,7 @@ pub fn recognise<'a>(
     {
         return Ok(Input::History(HistoryFile { path: path.into(), _folder: None }));
     }
-    let mut content = input::decompress_at(location.depth(), Cursor::new(raw).chain(file))
-        .map_err(|unknown| no_input(unknown.to_string()))?;
+    let mut content = input::decompress_at(location.depth(), Cursor::new(raw).chain(file))?;
     let head = head_of(&mut content)?;
     let magic = Magic::of(&head);
     let content = Box::new(Cursor::new(head).chain(content));
