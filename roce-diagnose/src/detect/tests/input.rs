@@ -234,9 +234,11 @@ impl Connection {
     }
 
     fn timing(&self) -> Timing {
-        let mut timing = Timing::default();
-        timing.last_ns = self.packets * PACKET_GAP_NS;
-        timing.requests = self.packets;
+        let mut timing = Timing {
+            last_ns: self.packets * PACKET_GAP_NS,
+            requests: self.packets,
+            ..Timing::default()
+        };
         timing.disorder.late = self.late;
         timing.disorder.missing = self.missing;
         timing.first_large = self.large_resends.map(|resends| LargeRequest {
