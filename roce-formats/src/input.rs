@@ -11,6 +11,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Other compressed formats, and UTF-16 that is read as UTF-8, have a NUL among their first bytes.
 const SNIFFED_BYTES: usize = 64;
+pub const NOT_TEXT: &str = "is not text: unpack it unless it is gzip or zstd, or save it as UTF-8";
 
 /// zstd's window, as a power of two: its own limit, which `--long` and `--ultra -22` reach.
 const WINDOW_BITS: u32 = 27;
@@ -84,11 +85,13 @@ pub fn read_from(file: impl Read, path: &Path, limit: usize) -> Result<String> {
         limit / 1024
     );
     let text = decode(&bytes);
-    ensure!(
-        !text.bytes().take(SNIFFED_BYTES).any(|byte| byte == 0),
-        "{name} is not text: unpack it unless it is gzip or zstd, or save it as UTF-8"
-    );
+    ensure!(!is_binary(&text), "{name} {NOT_TEXT}");
     Ok(text)
+}
+
+/// Whether `text` was decoded from something that is not text in a known encoding.
+pub fn is_binary(text: &str) -> bool {
+    text.bytes().take(SNIFFED_BYTES).any(|byte| byte == 0)
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. Lines end in LF.

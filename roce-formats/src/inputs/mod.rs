@@ -147,7 +147,12 @@ pub fn recognise<'a>(
         }
         Magic::None => {
             let text = text::read(content, limit)?;
-            Ok(Input::Text(TextKind::of(name, &text), text))
+            match TextKind::of(name, &text) {
+                TextKind::Other if input::is_binary(&text) => {
+                    Err(no_input(format!("it {}", input::NOT_TEXT)))
+                }
+                kind => Ok(Input::Text(kind, text)),
+            }
         }
     }
 }

@@ -100,3 +100,14 @@ fn packets_that_a_pcapng_file_says_are_missing_or_unreadable_are_warned_of() {
         assert!(ran.out.contains(warning) || ran.err.contains(warning), "{ran:?}");
     }
 }
+
+#[test]
+fn another_compression_or_encoding_is_refused_with_the_remedy() {
+    let dir = Dir::new();
+    for content in [&b"\xfd7zXZ\0\0\x04"[..], b"t\0i\0m\0e\0"] {
+        let file = dir.write("input", content);
+        for command in ["why", "nic", "check switch", "check host", "check manifest"] {
+            rocemark(&format!("{command} {file}")).refused(&["is not text", "unpack it", "UTF-8"]);
+        }
+    }
+}
