@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use roce_formats::json;
+use roce_formats::sonic::each_row;
 use roce_model::text;
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use roce_formats::json;
 
 /// Rows and their fields. Keys with lists multiply out.
 const MAX_VALUES: usize = 1 << 20;
@@ -139,20 +139,11 @@ impl Sonic {
     }
 
     fn add(&mut self, top: &RawValue) -> Result<()> {
-        for (name, value) in json::members(top, |name, _| table_of(name).is_some())? {
-            let Some(table) = table_of(&name) else { continue };
-            if let Some((_, key)) = name.split_once('|') {
-                // redis-dump puts the fields under "value".
-                let inner =
-                    json::members(value, |name, inner| name == "value" && json::is_object(inner))?;
-                self.add_row(table, key, inner.first().map_or(value, |(_, inner)| inner))?;
-                continue;
-            }
-            for (key, row) in json::members(value, |_, _| true)? {
-                self.add_row(table, &key, row)?;
-            }
-        }
-        Ok(())
+        let add = |name: &str, row: &RawValue| match table_of(name).zip(name.split_once('|')) {
+            Some((table, (_, key))) => self.add_row(table, key, row),
+            None => Ok(()),
+        };
+        each_row(top, |name| table_of(name).is_some(), add).map(drop)
     }
 
     fn add_row(&mut self, table: &'static str, key: &str, row: &RawValue) -> Result<()> {

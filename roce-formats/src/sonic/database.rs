@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::json;
 use anyhow::{Context, Result, ensure};
 use serde_json::value::RawValue;
+
+use crate::json;
 
 const MAX_BYTES: usize = 128 << 20;
 /// A switch of 512 ports has some 20,000 rows of counters.
@@ -38,35 +39,17 @@ impl Database {
             MAX_BYTES >> 20
         );
         let top: &RawValue = serde_json::from_str(text).context("it is not whole JSON")?;
-        let mut database = Self::default();
-        let mut keep = |key: String, fields| {
-            database.rows.insert(key, row(fields)?);
+        let mut rows = BTreeMap::new();
+        let is_read = |key: &str| TABLES.iter().any(|table| key.starts_with(table));
+        let time = each_row(top, is_read, |key, fields| {
+            rows.insert(key.into(), row(fields)?);
             ensure!(
-                database.rows.len() <= MAX_ROWS,
+                rows.len() <= MAX_ROWS,
                 "it has more than the limit of {MAX_ROWS} rows: is it one switch's database?"
             );
-            anyhow::Ok(())
-        };
-        for (key, value) in
-            json::members(top, |key, _| TABLES.iter().any(|table| key.starts_with(table)))?
-        {
-            let members = json::members(value, |_, _| true)?;
-            let member =
-                |name: &str| members.iter().find(|(own, _)| own == name).map(|(_, value)| *value);
-            if let Some(fields) = member("value").filter(|value| json::is_object(value)) {
-                // redis-dump adds the time to live to the present time, and that is -0.001 for ever.
-                let time = member("expireat").and_then(|time| time.get().parse::<f64>().ok());
-                database.time = database.time.or(time.filter(|time| time.is_finite()));
-                keep(key.into(), fields)?;
-            } else if members.iter().any(|(_, value)| json::is_object(value)) {
-                for (name, fields) in members {
-                    keep(format!("{key}|{name}"), fields)?;
-                }
-            } else {
-                keep(key.into(), value)?;
-            }
-        }
-        Ok(database)
+            Ok(())
+        })?;
+        Ok(Self { rows, time })
     }
 
     pub fn row(&self, key: &str) -> Option<&Row> {
@@ -83,6 +66,32 @@ impl Database {
             .range(start.to_owned()..)
             .map_while(move |(key, row)| Some((key.strip_prefix(start)?, row)))
     }
+}
+
+/// Calls `take` with the key and the fields of each row, where the name of its table or its whole
+/// key `is_read`. The key of a nested row is "TABLE|name". Returns when it was dumped, if it tells.
+pub fn each_row(
+    top: &RawValue,
+    is_read: impl Fn(&str) -> bool,
+    mut take: impl FnMut(&str, &RawValue) -> Result<()>,
+) -> Result<Option<f64>> {
+    let mut dumped = None;
+    for (key, value) in json::members(top, |key, _| is_read(key))? {
+        let members =
+            json::members(value, |name, inner| name == "expireat" || json::is_object(inner))?;
+        let member = |name: &str| members.iter().find(|(own, _)| own == name).map(|(_, it)| *it);
+        if let Some(fields) = member("value") {
+            // redis-dump adds the time to live to the present time, and that is -0.001 for ever.
+            let time = member("expireat").and_then(|time| time.get().parse::<f64>().ok());
+            dumped = dumped.or(time.filter(|time| time.is_finite()));
+            take(&key, fields)?;
+        } else if members.is_empty() || key.contains('|') {
+            take(&key, value)?;
+        } else {
+            members.iter().try_for_each(|(name, fields)| take(&format!("{key}|{name}"), fields))?;
+        }
+    }
+    Ok(dumped)
 }
 
 fn row(fields: &RawValue) -> Result<Row> {

@@ -11,7 +11,6 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::dates::moment;
 use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
 use roce_model::Metric;
@@ -19,6 +18,8 @@ use roce_model::text::some_of;
 use roce_model::timeline::{Builder, LinkTrust, PortSettings, Role};
 
 use self::database::Database;
+pub use self::database::each_row;
+use crate::dates::moment;
 
 /// The switch's part of a file's name, and the number of the reading.
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
