@@ -13,6 +13,8 @@ use std::time::Duration;
 pub const SHORTEST_SLICE: f64 = 10.0;
 /// By so much the clocks of two nodes may differ.
 pub const CLOCK_SLACK: f64 = 2.0;
+/// Counters whose readings are so many times further apart than others' would blur an event.
+pub const COARSER: f64 = 2.0;
 /// Two captures of a flow that are no further apart show one stretch of it.
 pub const SAME_FLOW: f64 = 5.0;
 /// Readings that are further apart may tell of different events.

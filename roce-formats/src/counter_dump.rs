@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use roce_model::host::vocabulary::{Holder, is_known, translate};
-use roce_model::host::{Netdev, Port, Raw};
+use roce_model::host::{Netdev, Port, PortFilter, Raw, Snapshot, identity};
 use roce_model::text::{printable, printable_path};
+use roce_model::timeline::{Builder, NO_TIME};
 
 use crate::inputs::{self, Input, TextKind};
 use crate::{bundle, input, snapshots};
-use roce_model::host::{PortFilter, Snapshot};
-use roce_model::timeline::Builder;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PORTS: usize = 1024;
@@ -26,11 +25,27 @@ const AMBIGUOUS: [&str; 3] = ["rx_bytes", "tx_bytes", "rx_out_of_buffer"];
 
 pub type Dump = Vec<(Arc<Port>, Raw)>;
 
-/// A reading of some ports, with its time if that is known.
-pub type TimedDump = (Dump, Option<f64>);
+/// One reading of some ports. Saved text tells neither its time nor its host.
+#[derive(Default)]
+pub struct SavedCounters {
+    pub ports: Dump,
+    pub time: Option<f64>,
+    pub host: Option<String>,
+}
+
+impl SavedCounters {
+    /// Whether the two are known to be of different machines.
+    pub fn is_of_another_host(&self, other: &Self) -> bool {
+        let addresses =
+            [self, other].map(|it| identity::addresses(it.ports.iter().map(|(port, _)| &**port)));
+        let has_other_name =
+            self.host.as_ref().zip(other.host.as_ref()).is_some_and(|(a, b)| a != b);
+        has_other_name || identity::machines(addresses.into(), Vec::as_slice).len() > 1
+    }
+}
 
 /// The readings in saved text, an unpacked sos report, a snapshot or a bundle.
-pub fn read(path: &Path) -> Result<Vec<TimedDump>> {
+pub fn read(path: &Path) -> Result<Vec<SavedCounters>> {
     let name = printable_path(path);
     let input = if is_sos_report(path) {
         Input::Text(TextKind::Counters, of_sos_report(path)?)
@@ -41,7 +56,8 @@ pub fn read(path: &Path) -> Result<Vec<TimedDump>> {
         Input::Archive(archive) => bundle::Contents::read(&name, archive)?.snapshots,
         Input::Text(TextKind::Snapshots, text) => vec![Snapshot::parse(&text, &name)?],
         Input::Text(_, text) => {
-            return Ok(vec![(parse(&text).with_context(|| format!("cannot use {name}"))?, None)]);
+            let ports = parse(&text).with_context(|| format!("cannot use {name}"))?;
+            return Ok(vec![SavedCounters { ports, ..SavedCounters::default() }]);
         }
         other => return Err(other.refusal(path, "counters, a snapshot or a bundle")),
     };
@@ -51,7 +67,8 @@ pub fn read(path: &Path) -> Result<Vec<TimedDump>> {
             let counters = std::mem::take(&mut port.counters);
             (Arc::new(port), counters)
         };
-        (snapshot.ports.into_iter().map(with_counters).collect(), Some(time))
+        let ports = snapshot.ports.into_iter().map(with_counters).collect();
+        SavedCounters { ports, time: Some(time), host: snapshot.host }
     };
     Ok(snapshots.into_iter().map(reading).collect())
 }
@@ -62,9 +79,10 @@ pub(crate) fn has_counters(text: &str) -> bool {
 
 /// The text tells neither its host nor its time, so it is one reading of a host with its `name`.
 pub fn add(name: &str, text: &str, ports: &PortFilter, builder: &mut Builder) -> Result<()> {
-    let machine = builder.machine(name.rsplit('/').next(), std::iter::empty())?;
+    let name = &name[name.ceil_char_boundary(name.len().saturating_sub(Builder::MAX_NAME_BYTES))..];
+    let machine = builder.machine(Some(name), std::iter::empty())?;
     for (port, counters) in parse(text)?.into_iter().filter(|(port, _)| ports.chooses(port)) {
-        snapshots::add_reading(machine, &Port { counters, ..(*port).clone() }, 0.0, builder)?;
+        snapshots::add_reading(machine, &Port { counters, ..(*port).clone() }, NO_TIME, builder)?;
     }
     Ok(())
 }

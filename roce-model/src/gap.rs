@@ -75,7 +75,7 @@ pub enum Gap {
     OutsideSpan {
         input: String,
     },
-    /// These inputs give different counts for one port and time, so their counters are left out.
+    /// These inputs give different counts for one port and time, so the ports that they share are left out.
     Contradiction {
         inputs: Vec<String>,
         port: String,

@@ -1,9 +1,9 @@
 //! Tells which snapshots of one host name come from one node, by the addresses in their GIDs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use roce_model::host::Snapshot;
+use roce_model::host::{Snapshot, identity};
 
 use super::NodeSnapshot;
 
@@ -13,11 +13,7 @@ pub struct GidAddresses(Box<[IpAddr]>);
 
 impl GidAddresses {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let gids = snapshot.roce_ports().flat_map(|port| port.gids.iter().flatten());
-        let mut addresses: Vec<IpAddr> = gids.map(|gid| gid.address).collect();
-        addresses.sort_unstable();
-        addresses.dedup();
-        Self(addresses.into())
+        Self(identity::addresses(snapshot.ports.iter()).into())
     }
 
     fn of_cards(&self) -> impl Iterator<Item = &IpAddr> {
@@ -65,7 +61,7 @@ impl NodeHistory {
 pub fn histories(hosts: BTreeMap<String, Vec<NodeSnapshot>>) -> Vec<NodeHistory> {
     let mut histories = Vec::new();
     for (host, snapshots) in hosts {
-        let groups = linked(snapshots);
+        let groups = identity::machines(snapshots, |node| &node.addresses.0);
         let is_shared = groups.len() > 1;
         for mut snapshots in groups {
             snapshots.sort_by_key(|node| node.time);
@@ -90,52 +86,4 @@ fn is_one_node(snapshots: &[NodeSnapshot]) -> bool {
         let is_same = is_a_pair || after.addresses.has_the_cards_of(&before.addresses);
         is_same && before.time < after.time
     })
-}
-
-/// Groups the snapshots that have an address in common, directly or through others.
-fn linked(snapshots: Vec<NodeSnapshot>) -> Vec<Vec<NodeSnapshot>> {
-    if snapshots.len() == 1 {
-        return vec![snapshots];
-    }
-    let (blank, known): (Vec<NodeSnapshot>, Vec<NodeSnapshot>) =
-        snapshots.into_iter().partition(|node| node.addresses.0.is_empty());
-    let mut leaders = DisjointSets((0..known.len()).collect());
-    let mut holders = HashMap::new();
-    for (at, node) in known.iter().enumerate() {
-        for &address in &node.addresses.0 {
-            if let Some(other) = holders.insert(address, at) {
-                leaders.join(at, other);
-            }
-        }
-    }
-    let mut groups: BTreeMap<usize, Vec<NodeSnapshot>> = BTreeMap::new();
-    for (at, node) in known.into_iter().enumerate() {
-        groups.entry(leaders.of(at)).or_default().push(node);
-    }
-    let mut groups: Vec<Vec<NodeSnapshot>> = groups.into_values().collect();
-    match &mut groups[..] {
-        // A node whose driver did not load has no address, and its ports are to be missed.
-        [only] => only.extend(blank),
-        [] => groups.push(blank),
-        _ => groups.extend(blank.into_iter().map(|node| vec![node])),
-    }
-    groups
-}
-
-/// Disjoint sets: each member points towards the one that stands for its set.
-struct DisjointSets(Vec<usize>);
-
-impl DisjointSets {
-    fn of(&mut self, mut member: usize) -> usize {
-        while self.0[member] != member {
-            self.0[member] = self.0[self.0[member]];
-            member = self.0[member];
-        }
-        member
-    }
-
-    fn join(&mut self, one: usize, other: usize) {
-        let leader = self.of(one);
-        self.0[leader] = self.of(other);
-    }
 }

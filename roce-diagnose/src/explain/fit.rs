@@ -1,6 +1,6 @@
 //! Whether a cause and a symptom fit together, by their places and their times.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use roce_model::timeline::{NodeId, PortId, Timeline};
@@ -26,11 +26,10 @@ pub enum Site {
 
 /// Where and when a cause can have symptoms.
 #[derive(Default)]
-pub struct Extent {
-    pub sites: HashSet<Site>,
-    /// In order, and apart. None, if its time is unknown.
-    times: Vec<Span>,
-}
+pub struct Extent(HashMap<Site, Times>);
+
+/// In order, and apart. None, if the time is unknown.
+type Times = Vec<Span>;
 
 /// Whether two things can be of one event. An unknown time fits any.
 pub fn is_then(one: Option<Span>, other: Option<Span>) -> bool {
@@ -82,22 +81,37 @@ impl Extent {
         };
         sites
             .extend(own.filter(may_reach_far).and_then(|own| topology.plane(own)).map(Site::Plane));
-        Self { sites, times: Vec::from_iter(cause.span) }
+        Self::at(sites, cause.span)
     }
 
-    /// Adds that of the same cause in a later slice.
+    pub fn at(sites: impl IntoIterator<Item = Site>, span: Option<Span>) -> Self {
+        Self(sites.into_iter().map(|site| (site, Times::from_iter(span))).collect())
+    }
+
+    /// Adds that of the same cause at the same or a later time.
     pub fn join(&mut self, later: Self) {
-        self.sites.extend(later.sites);
-        for time in later.times {
-            match self.times.last_mut() {
-                Some(last) if time.start <= last.end + SAME_EVENT => *last = last.join(time),
-                _ => self.times.push(time),
+        for (site, spans) in later.0 {
+            let times = self.0.entry(site).or_default();
+            for span in spans {
+                match times.last_mut() {
+                    Some(last) if span.start <= last.end + SAME_EVENT => *last = last.join(span),
+                    _ => times.push(span),
+                }
             }
         }
     }
 
-    pub fn has_time(&self, span: Option<Span>) -> bool {
-        self.times.is_empty() || is_among(span, &self.times)
+    pub fn sites(&self) -> impl Iterator<Item = Site> {
+        self.0.keys().copied()
+    }
+
+    /// An unknown time stands for any.
+    pub fn reaches(&self, site: Site, span: Option<Span>) -> bool {
+        self.0.get(&site).is_some_and(|times| times.is_empty() || is_among(span, times))
+    }
+
+    pub fn meets(&self, other: &Self, span: Option<Span>) -> bool {
+        other.sites().any(|site| self.reaches(site, span))
     }
 }
 

@@ -21,9 +21,8 @@ pub fn own_causes(topology: &Topology<'_>, symptoms: &[Symptom]) -> Vec<(Cause, 
     for symptom in by_time {
         let Some(cause) = as_cause(topology, &symptom.finding) else { continue };
         let mut extent = Extent::of(topology, &cause);
-        extent.sites.extend(
-            fit::sites_of(topology, symptom).into_iter().filter(|it| !matches!(it, Site::Link(_))),
-        );
+        let sites = fit::sites_of(topology, symptom).into_iter();
+        extent.join(Extent::at(sites.filter(|it| !matches!(it, Site::Link(_))), cause.span));
         match own.get_mut(&(cause.id, cause.place)) {
             Some((first, known)) => {
                 first.victims.extend(cause.victims);
@@ -41,10 +40,12 @@ pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Extent)
     let is_vague = |cause: &Cause| matches!(cause.id, CauseId::PauseStorm | CauseId::Congestion);
     // Large frames that never arrive look like loss, or like a peer that has stopped.
     let is_blocked = |cause: &Cause, mtu: &Extent| {
-        let has_port = |port| mtu.sites.contains(&Site::Port(port));
+        let has_port = |port| mtu.reaches(Site::Port(port), cause.span);
         let is_there = |victim: &Entity| match *victim {
             Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
-                [Site::Path(src, dst), Site::Path(dst, src)].iter().any(|it| mtu.sites.contains(it))
+                [Site::Path(src, dst), Site::Path(dst, src)]
+                    .iter()
+                    .any(|it| mtu.reaches(*it, cause.span))
             }
             Entity::Node { ref node } => {
                 timeline.node_named(node).is_some_and(|node| topology.ports_of(node).any(has_port))
@@ -62,11 +63,9 @@ pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Extent)
     let small_mtus = those(&|cause| cause.id == CauseId::PathMtu);
     let placed = those(&|cause| !is_vague(cause) && !cause.spread.is_empty());
     let is_kept = |(cause, extent): &(Cause, Extent)| {
-        let is_then = |other: &&&Extent| other.has_time(cause.span);
         // At the edge of a slice, a symptom can be seen without its cause.
-        let is_its_edge = |other: &&Extent| !extent.sites.is_disjoint(&other.sites);
-        !(is_vague(cause) && placed.iter().filter(is_then).any(is_its_edge)
-            || small_mtus.iter().filter(is_then).any(|mtu| is_blocked(cause, mtu)))
+        let is_an_edge = is_vague(cause) && placed.iter().any(|it| it.meets(extent, cause.span));
+        !is_an_edge && !small_mtus.iter().any(|mtu| is_blocked(cause, mtu))
     };
     let mut kept = causes.iter().map(is_kept).collect::<Vec<bool>>().into_iter();
     causes.retain(|_| kept.next() == Some(true));
@@ -82,19 +81,20 @@ pub fn fold(
     order.sort_by_key(|&at| causes[at].0.confidence);
     let mut at_sites: HashMap<Site, Vec<usize>> = HashMap::new();
     for &at in &order {
-        causes[at].1.sites.iter().for_each(|&site| at_sites.entry(site).or_default().push(at));
+        causes[at].1.sites().for_each(|site| at_sites.entry(site).or_default().push(at));
     }
     let mut counted = HashSet::new();
     let mut others: Vec<Symptom> = Vec::new();
     let mut positions = HashMap::new();
     for symptom in symptoms.into_iter().filter(|it| it.finding.status != Status::Pass) {
-        let fits = |at: &&usize| {
-            let (cause, extent) = &causes[**at];
+        let fits = |at: usize, site| {
+            let (cause, extent) = &causes[at];
             symptom.class.is_some_and(|class| explains(cause, class))
-                && extent.has_time(symptom.finding.span())
+                && extent.reaches(site, symptom.finding.span())
         };
         let sites = fit::sites_of(topology, &symptom);
-        let fitting = sites.iter().filter_map(|site| at_sites.get(site)?.iter().find(fits));
+        let fitting =
+            sites.iter().filter_map(|site| at_sites.get(site)?.iter().find(|&&at| fits(at, *site)));
         let own = as_cause_id(&symptom.finding).filter(|_| sites.is_empty());
         let made_of_it = || order.iter().find(|&&at| Some(causes[at].0.id) == own);
         let key = symptom.key();

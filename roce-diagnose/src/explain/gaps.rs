@@ -30,7 +30,7 @@ pub fn of(timeline: &Timeline, slices: &Slices, has_flows: bool) -> Vec<Gap> {
     if timeline.nodes.iter().any(|node| node.name.is_empty()) {
         gaps.push(Gap::NoNeighbours);
     }
-    let has_speed = |port: &Port| port.settings.megabits.is_some();
+    let has_speed = |port: &Port| port.last_megabits().is_some();
     if timeline.ports.iter().any(|port| port.counts(TRAFFIC))
         && !timeline.ports.iter().any(has_speed)
     {

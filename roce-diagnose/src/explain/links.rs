@@ -36,9 +36,12 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
         .ends(link)
         .filter_map(|end| Some(view.finding(end, link_flap::KIND)?.strength))
         .max();
-    let mut ends = view.topology.ends(link);
-    let stays_down = ends.any(|end| view.timeline.ports[end].settings.megabits == Some(0));
     let is_down = view.speed(link) == Some(0.0);
+    if downs.is_none() && !is_down {
+        return None;
+    }
+    let mut ends = view.topology.ends(link);
+    let stays_down = ends.any(|end| view.timeline.ports[end].last_megabits() == Some(0));
     let has_neighbour =
         view.timeline.peer(link).is_some_and(|peer| !view.timeline.node_of(peer).name.is_empty());
     let name = view.timeline.link_label(link);
@@ -119,7 +122,7 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
     let share_at = |end: PortId| {
         view.share_of_packets(
             view.timeline.peer(end)?,
-            errors_at(end) as f64 / view.sums[end].span?.seconds(),
+            errors_at(end) as f64 / view.finding(end, link_errors::KIND)?.span()?.seconds(),
         )
     };
     let evidence = damaged.iter().map(|&end| {

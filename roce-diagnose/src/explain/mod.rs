@@ -22,6 +22,7 @@ mod queues;
 mod slices;
 mod spread;
 mod statuses;
+mod sum;
 mod symptoms;
 #[cfg(test)]
 mod tests;
@@ -32,7 +33,7 @@ mod view;
 mod windows;
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::policy::Policy;
 use roce_model::timeline::Timeline;
@@ -86,12 +87,16 @@ pub fn explain(timeline: &Timeline, policy: &Policy, of_settings: Vec<Symptom>) 
     }
     let symptoms = known.with(of_slices);
 
-    let mut causes: Vec<Cause> = lasting.causes.into_values().collect();
+    let name =
+        |cause: &Cause| (cause.id, cause.place, cause.candidates.clone(), cause.message.clone());
+    let (mut causes, extents): (Vec<Cause>, Vec<Extent>) =
+        lasting.0.into_values().flatten().unzip();
+    let mut extents: BTreeMap<_, Extent> = causes.iter().map(name).zip(extents).collect();
     probes::add(&topology, policy, &mut causes);
     job_errors::add(&topology, &mut causes);
     collectives::add(timeline, &mut causes);
     let with_extent = |cause: Cause| {
-        let extent = lasting.extents.remove(&key(&cause));
+        let extent = extents.remove(&name(&cause));
         let extent = extent.unwrap_or_else(|| Extent::of(&topology, &cause));
         (cause, extent)
     };
@@ -131,35 +136,35 @@ fn in_slice(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-/// What is alike in one cause from slice to slice.
-type CauseKey = (CauseId, Place, Vec<Place>);
-
-fn key(cause: &Cause) -> CauseKey {
-    let candidates =
-        if cause.place == Place::Unknown { cause.candidates.clone() } else { Vec::new() };
-    (cause.id, cause.place, candidates)
-}
-
-/// The causes of all slices so far.
+/// The causes of all slices so far, by their kind, place and candidates.
 #[derive(Default)]
-struct Lasting {
-    /// Of one cause in several slices, the worst slice speaks for all.
-    causes: BTreeMap<CauseKey, Cause>,
-    extents: BTreeMap<CauseKey, Extent>,
-}
+struct Lasting(BTreeMap<(CauseId, Place, Vec<Place>), Vec<(Cause, Extent)>>);
 
 impl Lasting {
+    /// Of one cause in several slices, the worst slice speaks for all.
     fn add(&mut self, topology: &Topology<'_>, mut cause: Cause) {
-        let key = key(&cause);
-        self.extents.entry(key.clone()).or_default().join(Extent::of(topology, &cause));
-        if let Some(earlier) = self.causes.remove(&key) {
-            let span = earlier.span.into_iter().chain(cause.span).reduce(Span::join);
-            if (earlier.confidence, -earlier.weight) <= (cause.confidence, -cause.weight) {
-                cause = earlier;
-            }
-            cause.span = span;
+        let is_placed = cause.place != Place::Unknown;
+        let candidates = if is_placed { Vec::new() } else { cause.candidates.clone() };
+        let extent = Extent::of(topology, &cause);
+        let alike = self.0.entry((cause.id, cause.place, candidates)).or_default();
+        // With no place, it is the same cause only if it has something in common with the other.
+        let is_same = |(_, known): &&mut (Cause, Extent)| {
+            is_placed || extent.sites().next().is_none() || known.meets(&extent, None)
+        };
+        let Some((known, known_extent)) = alike.iter_mut().find(is_same) else {
+            return alike.push((cause, extent));
+        };
+        known_extent.join(extent);
+        let span = known.span.into_iter().chain(cause.span).reduce(Span::join);
+        if (cause.confidence, -cause.weight) < (known.confidence, -known.weight) {
+            std::mem::swap(known, &mut cause);
         }
-        self.causes.insert(key, cause);
+        known.span = span;
+        if !is_placed && !cause.victims.is_empty() {
+            known.victims = BTreeSet::from_iter(known.victims.drain(..).chain(cause.victims))
+                .into_iter()
+                .collect();
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use roce_model::Span;
-use roce_model::timeline::{Builder, Port, PortId, Step, Timeline};
+use roce_model::timeline::{Builder, NO_TIME, Port, PortId, Step, Timeline};
+use roce_model::{Metric, Span};
 
 use super::Transfer;
 use crate::thresholds::{ANOTHER_MATTER, CLOCK_SLACK, SAME_EVENT, SHORTEST_SLICE};
@@ -42,17 +42,28 @@ impl Slices {
         let ports = || timeline.ports.iter();
         let of_flows = || transfers.iter().map(|transfer| transfer.span);
         let of_ports = ports().flat_map(|port| Span::merged(timed(port).collect(), ANOTHER_MATTER));
-        let periods = Span::merged(of_ports.chain(of_flows()).collect(), ANOTHER_MATTER);
+        let counted: Vec<Span> = of_ports.chain(of_flows()).collect();
+        let span = counted.iter().copied().reduce(Span::join);
+        let mut periods = Span::merged(counted, ANOTHER_MATTER);
+        let is_apart = |down: &Span| {
+            span.is_some() && !periods.iter().any(|it| it.widened(ANOTHER_MATTER).overlaps(*down))
+        };
+        let downs: Vec<Span> = ports()
+            .flat_map(|port| &port.steps)
+            .filter_map(seen_down_at)
+            .filter(is_apart)
+            .collect();
+        periods = Span::merged([periods, downs.clone()].concat(), ANOTHER_MATTER);
         let mut slices = Self {
             all: periods.iter().map(|&span| Slice { span: Some(span), is_whole: true }).collect(),
-            span: periods.iter().copied().reduce(Span::join),
+            span,
             longest: ports()
                 .map(|port| timed(port).map(Span::seconds).fold(0.0, f64::max))
                 .collect(),
             are_of_different_times: false,
             stretched_to: None,
         };
-        let Some(usual) = usual_step(timeline) else {
+        let Some(finest) = finest_step(timeline) else {
             let last_start = ports().flat_map(timed).map(|it| it.start).fold(f64::MIN, f64::max);
             let first_end = ports().flat_map(timed).map(|it| it.end).fold(f64::MAX, f64::min);
             slices.are_of_different_times = last_start > first_end + SAME_EVENT;
@@ -62,9 +73,10 @@ impl Slices {
             return slices;
         };
         let most = (MOST_WORK / timeline.ports.len()).max(periods.len());
-        let mut length = usual.max(SHORTEST_SLICE);
+        let mut length = finest.max(SHORTEST_SLICE);
         loop {
-            slices.all = cut(&periods, length, ports().flat_map(timed).chain(of_flows()));
+            let spans = ports().flat_map(timed).chain(of_flows()).chain(downs.iter().copied());
+            slices.all = cut(&periods, length, spans);
             if slices.all.len() <= most {
                 return slices;
             }
@@ -86,7 +98,16 @@ impl Slices {
             let from = |time: f64| steps.partition_point(|step| step.span.start < time);
             steps = &steps[from(span.start - self.longest[port])..from(span.end)];
         }
-        steps.iter().filter(move |step| step.seconds == 0.0 || slice.holds(step.span))
+        let is_near = move |down: Span| {
+            slice.span.is_none_or(|span| span.widened(ANOTHER_MATTER).overlaps(down))
+        };
+        steps.iter().filter(move |step| {
+            if step.seconds == 0.0 {
+                seen_down_at(step).is_none_or(is_near)
+            } else {
+                slice.holds(step.span)
+            }
+        })
     }
 
     /// Each slice with its flows, which keep their order.
@@ -111,16 +132,17 @@ impl Slices {
     }
 }
 
-/// The median seconds of a step. `None` if no port has more than one from a source.
-fn usual_step(timeline: &Timeline) -> Option<f64> {
-    let is_series = |port: &&Port| {
-        port.steps.array_windows().any(|[a, b]| a.source == b.source && a.seconds > 0.0)
-    };
-    let series = timeline.ports.iter().filter(is_series);
-    let mut lengths: Vec<f64> =
-        series.map(|port| port.steps[port.steps.len() / 2].span.seconds()).collect();
-    lengths.sort_by(f64::total_cmp);
-    lengths.get(lengths.len() / 2).copied()
+/// The seconds of the shortest step that a port takes twice running. `None` if none takes two.
+fn finest_step(timeline: &Timeline) -> Option<f64> {
+    let pairs = timeline.ports.iter().flat_map(|port| port.steps.array_windows());
+    let running = pairs.filter(|[a, b]| a.source == b.source && a.seconds > 0.0);
+    running.map(|[a, b]| a.span.seconds().max(b.span.seconds())).reduce(f64::min)
+}
+
+/// A link that was seen down just once tells nothing of other days.
+fn seen_down_at(step: &Step) -> Option<Span> {
+    let is_once = step.seconds == 0.0 && step.span.end != NO_TIME;
+    (is_once && step.counts.unpack().get(Metric::SpeedMbps) == Some(0)).then_some(step.span)
 }
 
 /// Cuts each period into slices of `length`, and keeps those in which one of `spans` begins. Any

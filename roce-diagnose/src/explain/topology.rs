@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use super::fit;
 use roce_model::timeline::{NodeId, PortId, Role, Timeline};
 use roce_model::{Metric, Span};
+
+use super::fit;
 
 const UNREACHED: u8 = u8::MAX;
 /// So many switches' distances are remembered.
@@ -86,7 +87,7 @@ impl<'a> Topology<'a> {
             if ports().any(|port| port.counts(BYTES)) {
                 return Some(Span::merged(with(BYTES), 0.0));
             }
-            let is_down = ports().any(|port| port.settings.megabits == Some(0));
+            let is_down = ports().any(|port| port.last_megabits() == Some(0));
             is_down.then(|| Span::merged(with(&[Metric::LinkDowns]), 0.0))
         });
         times.as_ref().is_none_or(|times| fit::is_among(span, times))

@@ -11,12 +11,14 @@ use roce_model::{Finding, Kind, Metric, Place, Span, stretch};
 
 use super::slices::{Slice, Slices};
 use super::spread::Origins;
+use super::sum::Sum;
 use super::symptoms::Known;
-use super::windows::{self, Sum};
-use super::{Topology, Transfer};
+use super::{Topology, Transfer, windows};
 use crate::detect::link_errors;
 use crate::detect::pause_storm::Paused;
-use crate::thresholds::{ASSUMED_PACKET_BYTES, BURSTY_PAUSE_FOR_LOAD, BURSTY_PAUSE_RATIO};
+use crate::thresholds::{
+    ASSUMED_PACKET_BYTES, BURSTY_PAUSE_FOR_LOAD, BURSTY_PAUSE_RATIO, COARSER, SHORTEST_SLICE,
+};
 
 pub struct View<'a> {
     pub timeline: &'a Timeline,
@@ -46,9 +48,10 @@ impl<'a> View<'a> {
         (slice, transfers): (Slice, Vec<&'a Transfer>),
     ) -> Self {
         let timeline = topology.timeline;
+        let seconds = slice.span.map_or(f64::INFINITY, Span::seconds);
         let ports = 0..timeline.ports.len();
         let sums: Vec<Sum> =
-            ports.map(|port| Sum::of(slices.steps(slice, timeline, port))).collect();
+            ports.map(|port| Sum::of(slices.steps(slice, timeline, port), seconds)).collect();
         let mut view = Self {
             timeline,
             topology,
@@ -147,8 +150,29 @@ impl<'a> View<'a> {
         Some(self.count(port, metric)? as f64 / seconds)
     }
 
+    /// The rate that a link's own end counts, unless its peer counts the same far more often.
     fn either(&self, port: PortId, own: Metric, of_peer: Metric) -> Option<f64> {
-        self.rate(port, own).or_else(|| self.rate(self.timeline.peer(port)?, of_peer))
+        self.by_finer_end(port, (own, of_peer), |end, metric| self.rate(end, metric))
+    }
+
+    fn by_finer_end(
+        &self,
+        port: PortId,
+        (own, of_peer): (Metric, Metric),
+        get: impl Fn(PortId, Metric) -> Option<f64>,
+    ) -> Option<f64> {
+        let seconds = |end: PortId, metric: Metric| {
+            self.sums[end].seconds(metric.for_priority(self.priority))
+        };
+        let peer = self.timeline.peer(port).and_then(|peer| Some((peer, seconds(peer, of_peer)?)));
+        match peer {
+            Some((peer, theirs))
+                if seconds(port, own).is_none_or(|ours| is_coarser(ours, theirs)) =>
+            {
+                get(peer, of_peer)
+            }
+            _ => get(port, own),
+        }
     }
 
     /// In bits a second.
@@ -189,18 +213,21 @@ impl<'a> View<'a> {
         {
             return Some(Paused::Stalled);
         }
-        // Link pause stops RoCE's priority too. The members of a bond are added up.
-        let most = |end: PortId, metrics: [Metric; 2]| {
-            metrics.into_iter().filter_map(|metric| self.rate(end, metric)).reduce(f64::max)
-        };
-        let share = |end: PortId, metrics| {
+        // The members of a bond are added up.
+        let share = |end: PortId, metric| {
             let device = self.timeline.ports[end].settings.device.as_ref();
-            Some(most(end, metrics)? / 1e6 / device.map_or(1, |it| it.links.len().max(1)) as f64)
+            Some(
+                self.rate(end, metric)? / 1e6 / device.map_or(1, |it| it.links.len().max(1)) as f64,
+            )
         };
-        let frames =
-            most(port, [RxPause, RxLinkPause]).or_else(|| most(peer?, [TxPause, TxLinkPause]));
-        let share = share(port, [RxPauseUs, RxLinkPauseUs])
-            .or_else(|| share(peer?, [TxPauseUs, TxLinkPauseUs]));
+        // Link pause stops RoCE's priority too.
+        let most = |of: [Option<f64>; 2]| of.into_iter().flatten().reduce(f64::max);
+        let frames = most([
+            self.either(port, RxPause, TxPause),
+            self.either(port, RxLinkPause, TxLinkPause),
+        ]);
+        let times = [(RxPauseUs, TxPauseUs), (RxLinkPauseUs, TxLinkPauseUs)];
+        let share = most(times.map(|metrics| self.by_finer_end(port, metrics, share)));
         // SONiC reads the time only while its watchdog runs.
         let is_untimed = share == Some(0.0)
             && self.count(port, QueuePackets).is_some()
@@ -243,7 +270,11 @@ impl<'a> View<'a> {
 
     /// When `port`'s link was counted.
     pub fn span(&self, port: PortId) -> Option<Span> {
-        let counted = self.sums[port].span.or_else(|| self.sums[self.timeline.peer(port)?].span);
+        let ends = self.topology.ends(port).filter_map(|end| self.sums[end].span);
+        let counted =
+            ends.reduce(
+                |own, peers| if is_coarser(own.seconds(), peers.seconds()) { peers } else { own },
+            );
         counted.or(self.span)
     }
 
@@ -253,4 +284,9 @@ impl<'a> View<'a> {
             Place::Node(_) | Place::Unknown => self.span,
         }
     }
+}
+
+/// A capture's few milliseconds are no better measure than a counter's ten seconds.
+fn is_coarser(seconds: f64, than: f64) -> bool {
+    seconds > COARSER * than.max(SHORTEST_SLICE)
 }

@@ -5,58 +5,12 @@ use std::time::Duration;
 
 use roce_model::flows::SourceKind;
 use roce_model::policy::Policy;
-use roce_model::timeline::{Machine, PortId, Step, StepSource, Timeline};
-use roce_model::{Finding, Meter, Metric, Observation, Series, Span, Unit, Values, Window, host};
-use strum::VariantArray;
+use roce_model::timeline::{Machine, PortId, Timeline};
+use roce_model::{Finding, Meter, Metric, Observation, Span, Unit, Values, Window, host};
 
 use super::Symptom;
+use super::sum::{Part, Sum};
 use crate::{findings, findings_of, is_gap};
-
-/// What a port counted in a slice.
-#[derive(Default)]
-pub struct Sum {
-    pub counts: Values,
-    /// For how many nanoseconds each was counted.
-    lasted: Values,
-    pub span: Option<Span>,
-    /// Then its findings are among those of the captures.
-    pub is_only_captured: bool,
-}
-
-impl Sum {
-    pub fn of<'a>(steps: impl Iterator<Item = &'a Step>) -> Self {
-        let steps: Vec<&Step> = steps.collect();
-        let is_only_captured = steps.iter().all(|step| step.source == StepSource::Capture);
-        let mut sum = Self { is_only_captured, ..Self::default() };
-        for source in StepSource::VARIANTS {
-            let mut own = Self::default();
-            steps.iter().filter(|step| step.source == *source).for_each(|step| own.add(step));
-            sum.counts.fill(&own.counts);
-            sum.lasted.fill(&own.lasted);
-            sum.span = sum.span.into_iter().chain(own.span).reduce(Span::join);
-        }
-        sum
-    }
-
-    fn add(&mut self, step: &Step) {
-        let counts = step.counts.unpack();
-        self.counts.merge(&counts, |series, before, more| match series.metric {
-            Metric::SpeedMbps => before.min(more),
-            gauge if gauge.is_gauge() => before.max(more),
-            _ => before.saturating_add(more),
-        });
-        if step.seconds > 0.0 {
-            let lasted = (step.seconds * 1e9).round() as u64;
-            self.lasted.add(&counts.iter().map(|(series, _)| (series, lasted)).collect());
-            self.span = Some(self.span.map_or(step.span, |span| span.join(step.span)));
-        }
-    }
-
-    /// For how many seconds `series` was counted.
-    pub fn seconds(&self, series: Series) -> Option<f64> {
-        Some(self.lasted.get(series).filter(|lasted| *lasted > 0)? as f64 / 1e9)
-    }
-}
 
 fn symptoms(window: &Window<'_>, policy: &Policy) -> Vec<Finding> {
     findings_of(window, policy, |kind| !is_gap(kind))
@@ -78,13 +32,14 @@ pub fn in_slice(timeline: &Timeline, port: PortId, sum: &Sum, policy: &Policy) -
     };
     let is_calm = sum.counts.iter().all(|(series, count)| count == 0 || is_traffic(series.metric));
     let has_settings = timeline.ports[port].settings.device.is_some();
-    match sum.lasted.iter().map(|(_, lasted)| lasted).max() {
-        Some(lasted) if has_settings || !is_calm => {
-            let time = Some(Duration::from_nanos(lasted));
-            in_counts(&meter(timeline, port), &sum.counts, (time, sum.span), policy)
-        }
-        _ => Vec::new(),
+    if is_calm && !has_settings {
+        return Vec::new();
     }
+    let meter = meter(timeline, port);
+    let judge = |Part { counts, nanoseconds, span }| {
+        in_counts(&meter, &counts, (Some(Duration::from_nanos(nanoseconds)), span), policy)
+    };
+    sum.parts().flat_map(judge).collect()
 }
 
 /// Only those that rest on counts. The ones about settings come once, from [`of_machine`].

@@ -19,6 +19,7 @@ use crate::inputs::{self, HistoryFile, Input};
 use crate::snapshots::MAX_SNAPSHOT_BYTES;
 use crate::{archive, input};
 
+const SEVERAL: &str = "it holds several bundles: give one of them, or all to `rocemark why`";
 const FORMAT: u32 = 1;
 /// The mode of a bundle and its members. They hold what takes root to learn.
 pub const PRIVATE: u32 = 0o600;
@@ -112,16 +113,17 @@ impl Contents {
     pub fn read(name: &str, archive: impl Read) -> Result<Self> {
         let members = [SNAPSHOT_BEFORE, SNAPSHOT, MANIFEST];
         let mut texts = [None, None, None];
+        let mut has_several = false;
         let walked = archive::each_file(archive, |path, content| {
-            if let Some(at) = members.iter().position(|member| path.ends_with(member))
-                && texts[at].is_none()
-            {
+            if let Some(at) = members.iter().position(|member| path.ends_with(member)) {
+                has_several |= texts[at].is_some();
                 let limit =
                     if members[at] == MANIFEST { inputs::MAX_BYTES } else { MAX_SNAPSHOT_BYTES };
                 texts[at] = Some(input::read_from(content?, path, limit)?);
             }
             Ok(())
         });
+        ensure!(!has_several, "{name}: {SEVERAL}");
         let [before, after, manifest] = texts;
         // The members that follow, such as the history, may be damaged without harm.
         if after.is_none() {
@@ -142,6 +144,7 @@ pub(crate) fn history(archive: impl Read) -> Result<HistoryFile> {
     let mut history = None;
     archive::each_file(archive, |path, content| {
         if path.ends_with(HISTORY) {
+            ensure!(history.is_none(), SEVERAL);
             history = Some(HistoryFile::unpack(content?)?);
         }
         Ok(())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use roce_model::flows::SourceKind;
 use roce_model::host::{Port, PortFilter};
 use roce_model::timeline::{Builder, MachineHandle, PortHandle, RecordedFlow, StepSource};
-use roce_model::{Entity, Finding, Kind, Ledger, Metric, Source, Span, Turn, Values};
+use roce_model::{Entity, Finding, Kind, Ledger, Metric, Source, Span, Turn};
 
 use super::episodes::{self, EpisodeRecord};
 use super::settings::{self, SettingRecord};
@@ -76,7 +76,6 @@ impl Reader<'_> {
             self.builder.traffic.recorded.extend(recorded(&flow, sum));
         }
         let machine = self.machine()?;
-        self.add_link_downs(machine)?;
         let (database, record) = (&self.history.database, self.builder.record_of(machine));
         record.queue_pairs.extend(queue_pairs::read(database, self.span)?);
         let episodes = episodes::read(database, self.span)?.into_iter();
@@ -123,6 +122,10 @@ impl Reader<'_> {
         };
         self.ports.insert(entity, port);
         sum.counts.set(Metric::SpeedMbps, self.megabits_at(&settings, sum.span.end));
+        // Not every driver counts how often its link went down.
+        if self.went_down(&settings, sum.span) {
+            sum.counts.raise_to(&[(Metric::LinkDowns, 1)].into_iter().collect());
+        }
         self.builder.step(port, StepSource::History, sum.span, sum.seconds, &sum.counts)
     }
 
@@ -138,18 +141,11 @@ impl Reader<'_> {
         Port { state, rate, function: port.function.clone(), ..Port::default() }.megabits()
     }
 
-    /// Not every driver counts how often its link went down.
-    fn add_link_downs(&mut self, machine: MachineHandle) -> Result<()> {
-        let once = Values::from_iter([(Metric::LinkDowns, 1)]);
-        for change in self.changes.iter().filter(|it| it.setting == "state" && it.to == "DOWN") {
-            let is_chosen = |port: &Entity| matches!(port, Entity::Port { port, .. } if *port == change.subject);
-            if self.ports.keys().any(is_chosen) {
-                let port = self.builder.port_of(machine, &change.subject)?;
-                let span = Span { start: change.time - 1.0, end: change.time };
-                self.builder.step(port, StepSource::Readings, span, span.seconds(), &once)?;
-            }
-        }
-        Ok(())
+    fn went_down(&self, port: &Port, span: Span) -> bool {
+        let later =
+            &self.changes[self.changes.partition_point(|change| change.time <= span.start)..];
+        let mut during = later.iter().take_while(|change| change.time <= span.end);
+        during.any(|it| it.setting == "state" && it.to == "DOWN" && it.subject == port.name())
     }
 }
 

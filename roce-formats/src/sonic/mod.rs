@@ -15,7 +15,7 @@ use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
 use roce_model::Metric;
 use roce_model::text::some_of;
-use roce_model::timeline::{Builder, LinkTrust, PortSettings, Role};
+use roce_model::timeline::{Builder, LinkTrust, NO_TIME, PortSettings, Role};
 
 use self::database::Database;
 pub use self::database::each_row;
@@ -234,7 +234,7 @@ impl Switch {
         let time_of = |round: &Round| round.time.or(self.dates.get(&round.number).copied());
         let times: Option<Vec<f64>> = self.rounds.iter().map(time_of).collect();
         let times = match times {
-            None if self.rounds.len() == 1 => vec![0.0],
+            None if self.rounds.len() == 1 => vec![NO_TIME],
             times => times.context(
                 "its counters have no times: dump them with `sonic-db-dump -n COUNTERS_DB -y`",
             )?,

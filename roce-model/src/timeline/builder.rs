@@ -13,8 +13,6 @@ use super::{
 use crate::host::{self, identity};
 use crate::{Gap, Span, Values, probe};
 
-const MAX_NAME_BYTES: usize = 256;
-
 /// A port as one input names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PortHandle(pub(super) usize);
@@ -72,6 +70,7 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub const MAX_NAME_BYTES: usize = 256;
     pub const MAX_PORTS: usize = 1 << 20;
     pub const MAX_STEPS: usize = 1 << 22;
 
@@ -168,8 +167,9 @@ impl Builder {
     ) -> Result<PortHandle> {
         ensure!(!node.is_empty(), "a node has no name");
         ensure!(
-            node.len().max(port.len()) <= MAX_NAME_BYTES,
-            "a name is longer than the limit of {MAX_NAME_BYTES} bytes"
+            node.len().max(port.len()) <= Self::MAX_NAME_BYTES,
+            "a name is longer than the limit of {} bytes",
+            Self::MAX_NAME_BYTES
         );
         let next = PortHandle(self.entries.len());
         let key = (node.to_owned(), port.to_owned(), is_announced, machine);

@@ -9,10 +9,10 @@ use foldhash::{HashMap, HashSet};
 use super::machine::distinct_names;
 use super::names::Names;
 use super::readings::{self, Reading};
-use super::{Builder, LinkTrust, Machine, Node, Port, PortHandle, PortId, Role, Timeline};
+use super::{Builder, LinkTrust, Machine, NO_TIME, Node, Port, PortHandle, PortId, Role, Timeline};
 use crate::host::QpState;
 use crate::text::natural;
-use crate::{Gap, Metric, Span};
+use crate::{Gap, Span};
 
 impl Builder {
     /// What lies outside `within` is left out.
@@ -29,8 +29,8 @@ impl Builder {
         let names = Names::resolve(&self.entries, &self.node_addresses);
         let mut timeline = Timeline::default();
         let (ports, readings) = self.merge(&names, &mut timeline);
-        self.add_readings(readings, &mut timeline);
-        timeline.ports.iter_mut().for_each(|port| put_steps_in_order(port, is_within));
+        self.add_readings(readings, is_within, &mut timeline);
+        timeline.ports.iter_mut().for_each(|port| put_steps_in_order(port, within));
         self.connect(&ports, &mut timeline);
         self.assign_roles(&names, &mut timeline);
         timeline.names = names.numbers(&timeline.nodes);
@@ -66,24 +66,37 @@ impl Builder {
         self.probed.retain(|path| keeps(path.time, 0.0));
     }
 
-    fn add_readings(&mut self, mut of_ports: Vec<Vec<Reading>>, timeline: &mut Timeline) {
-        let mut refused = BTreeSet::new();
+    fn add_readings(
+        &mut self,
+        mut of_ports: Vec<Vec<Reading>>,
+        is_within: impl Fn(Span) -> bool,
+        timeline: &mut Timeline,
+    ) {
+        let mut pairs = BTreeSet::new();
         let mut example = None;
         for (port, readings) in of_ports.iter_mut().enumerate() {
             readings::sort(readings);
-            refused.extend(readings::contradicting(readings));
-            example = example.or((!refused.is_empty()).then_some(port));
+            pairs.extend(readings::contradicting(readings));
+            example = example.or((!pairs.is_empty()).then_some(port));
         }
+        let doubted: BTreeSet<usize> = pairs.into_iter().flatten().collect();
         if let Some(port) = example {
-            let inputs: BTreeSet<_> = refused.iter().map(|&at| self.inputs[at].clone()).collect();
+            let inputs: BTreeSet<_> = doubted.iter().map(|&at| self.inputs[at].clone()).collect();
             let port = format!("{} {}", timeline.node_of(port).name, timeline.ports[port].name);
             self.gaps.push(Gap::Contradiction { inputs: inputs.into_iter().collect(), port });
         }
         for (port, mut readings) in timeline.ports.iter_mut().zip(of_ports) {
-            readings.retain(|reading| !refused.contains(&reading.input));
-            let has_steps = !port.steps.is_empty();
+            // Counts of two fabrics can be in step by chance, so all that those inputs share goes.
+            let mut inputs = readings.iter().map(|it| it.input).filter(|it| doubted.contains(it));
+            if inputs.next().is_some_and(|first| inputs.any(|other| other != first)) {
+                readings.retain(|reading| !doubted.contains(&reading.input));
+            }
+            let is_wanted = port.steps.is_empty()
+                && readings
+                    .first()
+                    .is_some_and(|it| it.time == NO_TIME || is_within(Span::at(it.time)));
             let totals = readings::add_steps(&readings, &mut port.steps, &mut self.packer);
-            port.totals = totals.filter(|_| !has_steps);
+            port.totals = totals.filter(|_| is_wanted);
         }
     }
 
@@ -232,8 +245,9 @@ impl Builder {
     }
 }
 
-fn put_steps_in_order(port: &mut Port, is_within: impl Fn(Span) -> bool) {
-    port.steps.retain(|step| step.seconds == 0.0 || is_within(step.span));
+fn put_steps_in_order(port: &mut Port, within: Option<Span>) {
+    let is_inside = |span: Span| within.is_none_or(|it| span.start < it.end && it.start < span.end);
+    port.steps.retain(|step| step.seconds == 0.0 || is_inside(step.span));
     port.steps.sort_by(|a, b| {
         let by_content = || (a.source, &a.counts).cmp(&(b.source, &b.counts));
         a.span.start.total_cmp(&b.span.start).then_with(by_content)
@@ -241,8 +255,4 @@ fn put_steps_in_order(port: &mut Port, is_within: impl Fn(Span) -> bool) {
     // A file may be given twice, or be in a bundle too.
     port.steps.dedup();
     port.steps.shrink_to_fit();
-    let speed = Metric::SpeedMbps.into();
-    let mut with_speed = port.steps.iter().filter(|step| step.counts.columns().contains(&speed));
-    let latest = with_speed.next_back().and_then(|step| step.counts.unpack().get(speed));
-    port.settings.megabits = latest.or(port.settings.megabits);
 }

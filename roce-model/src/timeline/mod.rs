@@ -21,6 +21,9 @@ pub use step::{PackedValues, Packer, Step, StepSource};
 use crate::flows::{Origin, Pause, Pauser};
 use crate::{Entity, Gap, Ledger, Metric, Span, Values, host, probe};
 
+/// The time of a reading that does not tell its own.
+pub const NO_TIME: f64 = 0.0;
+
 /// A position in [`Timeline::nodes`].
 pub type NodeId = usize;
 /// A position in [`Timeline::ports`]. It also stands for the direction of the link that leaves there.
@@ -105,6 +108,13 @@ pub struct Port {
 }
 
 impl Port {
+    /// The latest speed that is known, which is 0 for a link that is down.
+    pub fn last_megabits(&self) -> Option<u64> {
+        let speed = Metric::SpeedMbps.into();
+        let latest = self.steps.iter().rfind(|step| step.counts.columns().contains(&speed));
+        latest.and_then(|step| step.counts.unpack().get(speed)).or(self.settings.megabits)
+    }
+
     /// Whether any of `metrics` was ever known here.
     pub fn counts(&self, metrics: &[Metric]) -> bool {
         let mut columns = self.steps.iter().flat_map(|step| step.counts.columns());
@@ -115,7 +125,7 @@ impl Port {
 /// What a port's configuration says about RoCE's priority.
 #[derive(Clone, Debug, Default)]
 pub struct PortSettings {
-    /// The latest that is known. Steps have the speed of their own time.
+    /// Where no step tells the speed of its own time.
     pub megabits: Option<u64>,
     /// At a switch: the number of RoCE's queue.
     pub queue: Option<u8>,

@@ -6,6 +6,9 @@ use super::{PackedValues, Packer, Step, StepSource};
 use crate::meter::growth;
 use crate::{Metric, Series, Span, Values};
 
+/// By so many seconds, two collectors' stamps on one count may differ.
+const COLLECTORS_SKEW: f64 = 5.0;
+
 /// A port's counters since they started.
 pub(super) struct Reading {
     pub time: f64,
@@ -19,39 +22,57 @@ pub(super) fn sort(readings: &mut [Reading]) {
     readings.sort_by(|a, b| a.time.total_cmp(&b.time).then_with(|| a.values.cmp(&b.values)));
 }
 
-/// The inputs that cannot all be of this one port, as when two fabrics use the same names: within
-/// the time that one covers, another has a count that is out of step with it.
-pub(super) fn contradicting(readings: &[Reading]) -> BTreeSet<usize> {
+/// The pairs of inputs that cannot both be of this one port, as when two fabrics use the same names:
+/// in a time that both cover, their counts are out of step.
+pub(super) fn contradicting(readings: &[Reading]) -> BTreeSet<[usize; 2]> {
     let mut covered: BTreeMap<usize, Span> = BTreeMap::new();
     for Reading { time, input, .. } in readings {
         covered.entry(*input).or_insert(Span::at(*time)).end = *time;
     }
-    let mut inputs = BTreeSet::new();
-    if covered.len() < 2 {
-        return inputs;
+    let longest = covered.values().map(|span| span.seconds()).fold(0.0, f64::max);
+    if covered.len() < 2 || longest == 0.0 {
+        return BTreeSet::new();
     }
-    // A counter that falls within one input was reset, and so falls in the others too.
-    let mut latest: BTreeMap<Series, (&Reading, u64)> = BTreeMap::new();
-    let mut latest_of_input: BTreeMap<(usize, Series), u64> = BTreeMap::new();
+    let counters = |reading: &Reading| {
+        let mut values = reading.values.unpack();
+        values.retain(|series| !series.metric.is_gauge());
+        values
+    };
+    let skew = if longest >= 2.0 * COLLECTORS_SKEW { COLLECTORS_SKEW } else { 0.0 };
+    // By series: the latest reading, and the latest that is earlier whatever the clocks say.
+    let (mut latest, mut earlier) = (BTreeMap::new(), BTreeMap::new());
+    let mut settled = readings.iter().peekable();
+    let mut latest_of_input = BTreeMap::new();
     let (mut reset, mut suspects) = (BTreeSet::new(), BTreeSet::new());
     for reading in readings {
-        let values = reading.values.unpack();
-        for (series, now) in values.iter().filter(|(series, _)| !series.metric.is_gauge()) {
+        while let Some(old) = settled.next_if(|old| old.time + skew < reading.time) {
+            earlier.extend(counters(old).iter().map(|(series, value)| (series, (old, value))));
+        }
+        for (series, now) in counters(reading).iter() {
+            // A counter that falls within one input was reset, and so falls in the others too.
             if latest_of_input.insert((reading.input, series), now) > Some(now) {
                 reset.insert(series);
             }
-            let Some((earlier, then)) = latest.insert(series, (reading, now)) else { continue };
-            let [one, other] = [earlier.input, reading.input].map(|input| covered[&input]);
-            let is_interleaved = one.overlaps(other) && one.join(other).seconds() > 0.0;
-            let is_out_of_step = now < then || now != then && earlier.time == reading.time;
-            if earlier.input != reading.input && is_interleaved && is_out_of_step {
-                suspects.insert((series, [earlier.input, reading.input]));
+            let at_once = latest.insert(series, (reading, now));
+            let differs =
+                at_once.filter(|(other, then)| other.time == reading.time && *then != now);
+            let is_ahead = earlier.get(&series).copied().filter(|(_, then)| *then > now);
+            for (other, _) in differs.into_iter().chain(is_ahead) {
+                let [one, two] = [other.input, reading.input].map(|input| covered[&input]);
+                if other.input != reading.input
+                    && one.overlaps(two)
+                    && one.join(two).seconds() > 0.0
+                {
+                    suspects.insert((series, [other.input, reading.input]));
+                }
             }
         }
     }
-    suspects.retain(|(series, _)| !reset.contains(series));
-    inputs.extend(suspects.into_iter().flat_map(|(_, pair)| pair));
-    inputs
+    suspects
+        .into_iter()
+        .filter(|(series, _)| !reset.contains(series))
+        .map(|(_, pair)| pair)
+        .collect()
 }
 
 /// Adds the steps between sorted `readings`. Returns the counters if they were read only once.

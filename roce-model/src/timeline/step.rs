@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use strum::VariantArray;
 
 use crate::{Series, Span, Values};
 
 /// Where counts come from. Of two that tell of one port and time, the first counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StepSource {
+    History,
     /// The difference between two readings.
     Readings,
-    History,
     Prometheus,
     Capture,
 }

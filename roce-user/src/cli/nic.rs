@@ -89,16 +89,24 @@ impl Nic {
         let scope = self.sampling.scope(&policy);
         let mut readings = Vec::new();
         for file in &self.files {
-            for (mut dump, time) in counter_dump::read(file)? {
-                dump.retain(|(port, _)| scope.ports.chooses(port));
-                ensure!(!dump.is_empty(), "{} has none of the chosen ports", printable_path(file));
-                readings.push((dump, time));
+            for mut saved in counter_dump::read(file)? {
+                saved.ports.retain(|(port, _)| scope.ports.chooses(port));
+                ensure!(
+                    !saved.ports.is_empty(),
+                    "{} has none of the chosen ports",
+                    printable_path(file)
+                );
+                readings.push(saved);
             }
         }
         // Of two bundles, it is the time from the first snapshot of one to the last of the other.
         readings.drain(1..readings.len().saturating_sub(1).max(1));
-        let interval = match &readings[..] {
-            [(_, Some(first)), (_, Some(last))] => {
+        ensure!(
+            !matches!(&readings[..], [first, last] if first.is_of_another_host(last)),
+            "the two files are of different hosts: give one at a time, or both to `rocemark why`"
+        );
+        let interval = match Vec::from_iter(readings.iter().map(|saved| saved.time))[..] {
+            [Some(first), Some(last)] => {
                 let interval =
                     Duration::try_from_secs_f64(last - first).ok().filter(|it| !it.is_zero());
                 self.sampling.interval.or(interval).context(
@@ -112,8 +120,8 @@ impl Nic {
             _ => Duration::ZERO,
         };
         let mut pipeline = Pipeline::new(policy);
-        for (dump, _) in readings {
-            pipeline.ledger.read_nic_ports(dump.into_iter(), interval);
+        for saved in readings {
+            pipeline.ledger.read_nic_ports(saved.ports.into_iter(), interval);
         }
         let ports = &pipeline.ledger.ports;
         if self.files.len() == 2 {

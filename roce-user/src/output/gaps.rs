@@ -24,7 +24,7 @@ fn sentence(gap: &Gap) -> Option<String> {
         Gap::AfterDamage { file } => format!("What follows the damage in {file}."),
         Gap::OutsideSpan { input } => format!("All of {input} lies outside that time."),
         Gap::Contradiction { inputs, port } => format!(
-            "The counters in {}: they differ for one port and time, as for {port}. Give those of \
+            "The ports that {} share: they differ for one port and time, as for {port}. Give those of \
              one fabric and one run at a time.",
             some_of(inputs, 3)
         ),

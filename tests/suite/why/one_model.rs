@@ -221,3 +221,54 @@ fn pause_frames_are_no_storm_if_the_other_end_has_timed_them() {
         assert!(out.contains(&expected) && out.contains("pause-storm") == (storms > 0), "{out}");
     }
 }
+
+#[test]
+fn snapshots_beside_a_history_add_to_it_and_hide_nothing_of_it() {
+    // The damage is in the sixth second of the history, or in the snapshots' own time after it.
+    for (times, crc_errors, in_history) in
+        [([8, 9], [50, 50], 50), ([0, 600], [0, 50], 50), ([10, 13], [0, 50], 0)]
+    {
+        let dir = Dir::new();
+        let mut recording = Recording::new(&dir.path("h.db"), DEFAULT_BYTES, 1);
+        for second in 0..10 {
+            recording.second(|_| {
+                [(Metric::CrcErrors, if second == 5 { in_history } else { 0 })]
+                    .into_iter()
+                    .collect()
+            });
+        }
+        recording.close();
+        for (time, errors) in times.into_iter().zip(crc_errors) {
+            let mut node = snapshot("gpu07", 1);
+            node["time"] = json!(MIDNIGHT as u64 + time);
+            node["ports"][0]["counters"] = json!({"ens0/rx_crc_errors_phy": errors});
+            dir.write(&format!("{time}.json"), node.to_string());
+        }
+        let cause = &causes_of(&dir.path(""))[0];
+        assert!(cause["evidence"].to_string().contains("got 50 damaged"), "{cause}");
+        assert!(cause["end"].as_f64().unwrap() <= MIDNIGHT + 13.0, "{cause}");
+    }
+}
+
+#[test]
+fn files_of_several_hosts_are_not_taken_for_one_hosts() {
+    let dir = Dir::new();
+    for (node, errors) in [("n1", 0), ("n2", 90_000)] {
+        dir.write(
+            &format!("saved/{node}/ethtool.txt"),
+            format!("NIC statistics:\n rx_crc_errors_phy: {errors}\n"),
+        );
+        let mut host = snapshot(node, 1);
+        host["time"] = json!(START + errors);
+        dir.write(&format!("bundles/{node}/snapshot.json"), host.to_string());
+        dir.write(&format!("bundles/{node}/history.db"), "");
+    }
+    let found = Records::of(&format!("why {}", dir.path("saved")));
+    assert!(found.one(json!({"id": "link-errors"}))["subject"].to_string().contains("n2/"));
+    let [one, other] = ["n1", "n2"].map(|node| dir.path(&format!("bundles/{node}/snapshot.json")));
+    rocemark(&format!("nic {one} {other}")).refused(&["different hosts"]);
+    sh(&format!("tar -C {} -czf {} bundles", dir.path(""), dir.path("both.tgz")));
+    for command in ["nic", "qps", "check host", "nic --history"] {
+        rocemark(&format!("{command} {}", dir.path("both.tgz"))).refused(&["several bundles"]);
+    }
+}

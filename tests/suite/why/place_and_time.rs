@@ -206,3 +206,117 @@ fn a_short_event_is_found_however_long_the_time_around_it() {
         );
     }
 }
+
+/// A table of one port's `column`, read at each of `times` after [`START`].
+fn column_of(
+    port: &str,
+    column: &str,
+    times: impl Iterator<Item = u64>,
+    count: impl Fn(u64) -> u64,
+) -> String {
+    let rows = times.map(|time| format!("{},{port},{}\n", START as u64 + time, count(time)));
+    format!("time,node,port,{column}\n{}", rows.collect::<String>())
+}
+
+/// The microseconds for which a host has paused by then: for 70% of the 20 s from 100 s on.
+fn paused(time: u64) -> u64 {
+    700_000 * (time.clamp(100, 120) - 100)
+}
+
+#[test]
+fn readings_at_other_rates_and_on_other_days_hide_no_short_event() {
+    let often = || (0..=600).step_by(10);
+    let host = |column, times: Vec<u64>, count: fn(u64) -> u64| {
+        column_of("gpu1,mlx5_0", column, times.into_iter(), count)
+    };
+    for more in [
+        host("tx_pause_us", often().map(|time| time + 86_400).collect(), paused),
+        host("tx_pause_us", (1200..200_000).step_by(600).collect(), paused),
+        host("crc_errors", vec![0, 600], |_| 0),
+        column_of("leaf0,1", "rx_pause_us", [0, 600, 1200].into_iter(), paused),
+        // A second collector, whose clock is behind.
+        host("tx_pause_us", often().map(|time| time + 8).collect(), |time| paused(time + 3)),
+    ] {
+        let dir = Dir::new();
+        dir.write("links.csv", "node,port,peer,peer_port,address\ngpu1,mlx5_0,leaf0,1,10.0.0.1\n");
+        dir.write("host.csv", host("tx_pause_us", often().collect(), paused));
+        dir.write("more.csv", &more);
+        let causes = causes_of(&dir.path(""));
+        let [cause] = &causes[..] else { panic!("{causes:#?} with {more}") };
+        assert_has(
+            cause,
+            json!({"id": "slow-receiver", "confidence": "sure", "symptoms": ["pause-storm"]}),
+        );
+        let seconds = cause["end"].as_f64().unwrap() - cause["start"].as_f64().unwrap();
+        assert!((20.0..=40.0).contains(&seconds), "{cause} with {more}");
+    }
+}
+
+#[test]
+fn a_fault_that_ends_where_since_begins_is_left_out() {
+    let dir = Dir::new();
+    let file =
+        dir.write("t.csv", column_of("gpu1,mlx5_0", "tx_pause_us", (0..300).step_by(10), paused));
+    let since =
+        |time| causes_of(&format!("{file} --since {} --until {}", START + time, START + 300.0));
+    assert_eq!([since(119.0).len(), since(120.0).len()], [1, 0]);
+
+    let mut node = snapshot("gpu1", 1);
+    node["time"] = json!(START as u64);
+    node["ports"][0]["counters"] = json!({"out_of_sequence": 900});
+    let file = dir.write("s.json", node.to_string());
+    let losses = |options: &str| {
+        Records::of(&format!("why {file} {options}")).all(json!({"id": "loss"})).len()
+    };
+    assert_eq!([losses(""), losses("--since 2020-01-01T00:00Z --until 2020-01-02T00:00Z")], [1, 0]);
+}
+
+#[test]
+fn a_link_that_is_down_accounts_for_no_loss_long_before_or_after() {
+    let often = |from: u64| (from..=3000).step_by(10);
+    // It goes down at 2000 s. Then gpu2 fails long before its readings begin, or long after.
+    for (first_reading, failure) in [(1990, 100), (0, 2600)] {
+        let dir = Dir::new();
+        dir.write("links.csv", "node,port,peer,peer_port\ngpu1,eth0,leaf0,1\ngpu2,eth0,leaf0,2\n");
+        dir.write(
+            "speed.csv",
+            column_of("gpu1,eth0", "speed_gbps", often(first_reading), |time| {
+                400 * u64::from(time <= 2000)
+            }),
+        );
+        dir.write(
+            "bytes.csv",
+            column_of("gpu1,eth0", "tx_bytes", often(first_reading), |time| time.min(2000) << 30),
+        );
+        dir.write(
+            "retries.csv",
+            column_of("gpu2,eth0", "retries_exceeded", often(0), |time| u64::from(time > failure)),
+        );
+        let answer = Records::of(&format!("why {}", dir.path("")));
+        answer.one(json!({"id": "link-down", "start": START + 2000.0, "symptoms": ["link-flap"]}));
+        answer.one(json!({"id": "qp-failed", "subject": "gpu2 eth0"}));
+    }
+
+    // The capture's host is seen down once, months later.
+    let (dir, file) = (Dir::new(), capture("write_loss"));
+    let mut node = snapshot("gpu1", 1);
+    (node["time"], node["ports"][0]["state"]) =
+        (json!(time_of(&file).0 as u64 + 9_000_000), json!("DOWN"));
+    let causes = causes_of(&format!("{file} {}", dir.write("s.json", node.to_string())));
+    assert_eq!(ids(&causes), ["link-down", "lossy-link"], "{causes:#?}");
+}
+
+#[test]
+fn faults_with_no_place_at_different_hosts_stay_apart() {
+    let dir = Dir::new();
+    for (host, failure) in [("gpu1", 100), ("gpu2", 800)] {
+        let timeouts = |time| 50 * u64::from(time > failure);
+        dir.write(
+            &format!("{host}.csv"),
+            column_of(&format!("{host},eth0"), "ack_timeouts", (0..900).step_by(10), timeouts),
+        );
+    }
+    let victims: Vec<Value> =
+        causes_of(&dir.path("")).iter().map(|it| it["victims"].clone()).collect();
+    assert_eq!(victims, [json!([{"node": "gpu1"}]), json!([{"node": "gpu2"}])]);
+}
