@@ -10,7 +10,7 @@ use roce_model::{Entity, Metric};
 use crate::lists::{sum, those};
 use crate::oversize;
 
-pub struct Path<'a> {
+pub struct HostPair<'a> {
     pub src: IpAddr,
     pub dst: IpAddr,
     pub flows: Vec<&'a Flow>,
@@ -27,8 +27,8 @@ pub struct Path<'a> {
     blocked: BTreeSet<FlowKey>,
 }
 
-pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
-    let mut paths: Vec<Path<'a>> = Vec::new();
+pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<HostPair<'a>> {
+    let mut paths: Vec<HostPair<'a>> = Vec::new();
     let mut positions = Positions::default();
     for &flow in flows {
         let Some(carried) = flow.carried() else { continue };
@@ -36,7 +36,7 @@ pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
         // A path and its way back are made together, and lie side by side.
         let at = positions.find(&(src, dst), |at| paths[at].hosts()).unwrap_or_else(|| {
             let first = paths.len();
-            paths.extend([Path::new(src, dst), Path::new(dst, src)]);
+            paths.extend([HostPair::new(src, dst), HostPair::new(dst, src)]);
             for new in [first + 1, first] {
                 positions.insert(new, |at| paths[at].hosts());
             }
@@ -61,11 +61,11 @@ pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<Path<'a>> {
     }
     // From a host to itself there is only one.
     paths.retain(|path| path.src != path.dst || !path.flows.is_empty());
-    paths.sort_unstable_by_key(Path::hosts);
+    paths.sort_unstable_by_key(HostPair::hosts);
     paths
 }
 
-impl<'a> Path<'a> {
+impl<'a> HostPair<'a> {
     fn new(src: IpAddr, dst: IpAddr) -> Self {
         Self {
             src,

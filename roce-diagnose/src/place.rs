@@ -7,15 +7,15 @@ use roce_model::text::duration;
 use roce_model::{Finding, Kind, Metric, Observation, Status, Values};
 
 use crate::lists::those;
-use crate::path::Path;
+use crate::path::HostPair;
 
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum PortOrPair<'a> {
     Port(&'a Observation<'a>),
-    Path(&'a Path<'a>),
+    Path(&'a HostPair<'a>),
 }
 
-impl<'a> Place<'a> {
+impl<'a> PortOrPair<'a> {
     pub fn get(self, metric: Metric) -> Option<u64> {
         match self {
             Self::Port(port) => port.values.get(metric),

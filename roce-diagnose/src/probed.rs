@@ -10,7 +10,7 @@ use crate::scene::Scene;
 use crate::thresholds::{LOST_LARGE_PROBES, MOST_CHANCE};
 
 /// All that was sent from one port to another.
-pub struct Direction<'a> {
+pub struct ProbedDirection<'a> {
     pub src: IpAddr,
     pub dst: IpAddr,
     pub paths: Vec<&'a Path>,
@@ -23,15 +23,15 @@ pub enum Shows {
     ByChance,
 }
 
-pub fn directions<'a>(scene: &Scene<'a>) -> Vec<Direction<'a>> {
+pub fn directions<'a>(scene: &Scene<'a>) -> Vec<ProbedDirection<'a>> {
     let mut grouped: BTreeMap<(IpAddr, IpAddr), Vec<&Path>> = BTreeMap::new();
     for &path in scene.window.probed.iter().filter(|path| path.failure.is_none()) {
         grouped.entry((path.src, path.dst)).or_default().push(path);
     }
-    grouped.into_iter().map(|((src, dst), paths)| Direction { src, dst, paths }).collect()
+    grouped.into_iter().map(|((src, dst), paths)| ProbedDirection { src, dst, paths }).collect()
 }
 
-impl<'a> Direction<'a> {
+impl<'a> ProbedDirection<'a> {
     pub fn those(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<&'a Path> {
         self.paths.iter().copied().filter(|path| is_wanted(path)).collect()
     }

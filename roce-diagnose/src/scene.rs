@@ -7,8 +7,8 @@ use roce_model::flows::{Flow, Summary, sightings};
 use roce_model::policy::{Policy, Thresholds};
 
 use crate::lists;
-use crate::path::{self, Path};
-use crate::place::Place;
+use crate::path::{self, HostPair};
+use crate::place::PortOrPair;
 use crate::points::{self, Comparison};
 use crate::slowed::{self, Receiver};
 
@@ -21,7 +21,7 @@ pub struct Scene<'a> {
     pub flows: &'a [&'a Flow],
     /// The same, of the sightings that show a flow's marking as its sender set it.
     pub as_sent: &'a [&'a Flow],
-    pub paths: Vec<Path<'a>>,
+    pub paths: Vec<HostPair<'a>>,
     /// What differs between points that saw the same flow.
     pub points: &'a Comparison<'a>,
     slowed: OnceCell<Vec<Receiver<'a>>>,
@@ -54,8 +54,11 @@ impl<'a> Scene<'a> {
         })
     }
 
-    pub fn places(&self) -> impl Iterator<Item = Place<'_>> {
-        self.paths.iter().map(Place::Path).chain(self.window.ports.iter().map(Place::Port))
+    pub fn places(&self) -> impl Iterator<Item = PortOrPair<'_>> {
+        self.paths
+            .iter()
+            .map(PortOrPair::Path)
+            .chain(self.window.ports.iter().map(PortOrPair::Port))
     }
 
     /// The hosts to which some flow is being slowed, the one with the most such flows first.

@@ -10,7 +10,7 @@ use roce_model::policy::Thresholds;
 use roce_model::{Observation, stretch};
 
 use crate::lists::{sum, those};
-use crate::path::Path;
+use crate::path::HostPair;
 
 /// What has marks to be judged by.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub enum Marked<'a> {
 
 /// A signal that shows congestion.
 #[derive(Clone, Copy)]
-pub struct Sign {
+pub struct MarkSign {
     pub signal: Signal,
     pub whole: Stretch,
     /// The part that shows it, where the whole does not.
@@ -58,16 +58,16 @@ impl Marked<'_> {
         }
     }
 
-    pub fn sign(self, signal: Signal, thresholds: &Thresholds) -> Option<Sign> {
+    pub fn sign(self, signal: Signal, thresholds: &Thresholds) -> Option<MarkSign> {
         let whole = self.whole(signal)?;
         if whole.is_congested(signal, thresholds) {
-            return Some(Sign { signal, whole, burst: None });
+            return Some(MarkSign { signal, whole, burst: None });
         }
-        Some(Sign { signal, whole, burst: Some(self.burst(signal, thresholds)?) })
+        Some(MarkSign { signal, whole, burst: Some(self.burst(signal, thresholds)?) })
     }
 
     /// One that holds throughout goes before a burst, and CE marks before CNPs.
-    fn best_sign(self, thresholds: &Thresholds) -> Option<Sign> {
+    fn best_sign(self, thresholds: &Thresholds) -> Option<MarkSign> {
         let signs = [Signal::Ce, Signal::Cnp].map(|signal| self.sign(signal, thresholds));
         signs.into_iter().flatten().min_by_key(|sign| sign.burst.is_some())
     }
@@ -84,7 +84,7 @@ pub enum Victim<'a> {
 pub struct Slowed<'a> {
     pub sender: IpAddr,
     pub victim: Victim<'a>,
-    pub sign: Sign,
+    pub sign: MarkSign,
 }
 
 /// What is known of the traffic to one host.
@@ -97,7 +97,7 @@ pub struct Receiver<'a> {
 
 pub fn receivers<'a>(
     flows: &[&'a Flow],
-    paths: &[Path<'a>],
+    paths: &[HostPair<'a>],
     thresholds: &Thresholds,
 ) -> Vec<Receiver<'a>> {
     let flows = those(flows, |flow| !flow.is_feedback_only());
@@ -122,10 +122,10 @@ pub fn receivers<'a>(
     receivers
 }
 
-fn on_path<'a>(path: &Path<'a>, thresholds: &Thresholds) -> Option<Slowed<'a>> {
+fn on_path<'a>(path: &HostPair<'a>, thresholds: &Thresholds) -> Option<Slowed<'a>> {
     let stray = Stretch { marks: path.stray_cnps, packets: sum(&path.flows, Flow::packets) };
     if stray.is_congested(Signal::Cnp, thresholds) {
-        let sign = Sign { signal: Signal::Cnp, whole: stray, burst: None };
+        let sign = MarkSign { signal: Signal::Cnp, whole: stray, burst: None };
         return Some(Slowed { sender: path.src, victim: Victim::Untraced, sign });
     }
     let flows = path.data_flows();

@@ -5,17 +5,17 @@ use roce_model::flows::SourceKind;
 use roce_model::text::some_of;
 
 use crate::detect::loss;
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trouble {
+pub enum Detectable {
     Congestion,
     Loss,
     PauseStorm,
 }
 
-impl Trouble {
+impl Detectable {
     const ALL: [Self; 3] = [Self::Congestion, Self::Loss, Self::PauseStorm];
 
     fn name(self) -> &'static str {
@@ -27,18 +27,18 @@ impl Trouble {
     }
 
     /// Whether it would show in what is counted at `place`.
-    pub fn shows_at(self, place: Place<'_>) -> bool {
+    pub fn shows_at(self, place: PortOrPair<'_>) -> bool {
         let has_any =
             |metrics: &[Metric]| metrics.iter().any(|&metric| place.get(metric).is_some());
         match (self, place) {
             (Self::Congestion, _) => has_any(&[Metric::CeReceived, Metric::CnpHandled]),
-            (Self::Loss, Place::Path(path)) if path.has_samples() => false,
-            (Self::Loss, Place::Port(port)) if port.meter.source == SourceKind::Sflow => {
+            (Self::Loss, PortOrPair::Path(path)) if path.has_samples() => false,
+            (Self::Loss, PortOrPair::Port(port)) if port.meter.source == SourceKind::Sflow => {
                 has_any(&loss::DISCARDS) && port.time.is_some()
             }
             (Self::Loss, _) => has_any(&loss::SIGNS),
             // One reading gives no rate.
-            (Self::PauseStorm, Place::Port(port)) => {
+            (Self::PauseStorm, PortOrPair::Port(port)) => {
                 let by_priority = [Metric::RxPause, Metric::RxPauseUs];
                 let is_split =
                     by_priority.iter().any(|&metric| port.values.by_priority(metric).is_some());
@@ -46,24 +46,24 @@ impl Trouble {
                     && (is_split
                         || has_any(&[Metric::PauseFrames, Metric::PauseUs, Metric::RxLinkPauseUs]))
             }
-            (Self::PauseStorm, Place::Path(_)) => false,
+            (Self::PauseStorm, PortOrPair::Path(_)) => false,
         }
     }
 }
 
 /// `None` if there was no RoCE to judge.
 pub fn all_clear(scene: &Scene<'_>) -> Option<String> {
-    let is_judged = |place: &Place<'_>| match place {
-        Place::Path(path) => !path.flows.is_empty(),
-        Place::Port(_) => true,
+    let is_judged = |place: &PortOrPair<'_>| match place {
+        PortOrPair::Path(path) => !path.flows.is_empty(),
+        PortOrPair::Port(_) => true,
     };
-    let places: Vec<Place<'_>> = scene.places().filter(is_judged).collect();
+    let places: Vec<PortOrPair<'_>> = scene.places().filter(is_judged).collect();
     if places.is_empty() {
         return None;
     }
     let mut absent = Vec::new();
     let mut unseen = Vec::new();
-    for trouble in Trouble::ALL {
+    for trouble in Detectable::ALL {
         match blind_spots(trouble, &places, scene) {
             Some(blind) => unseen.push(format!("{} {blind}", trouble.name())),
             None => absent.push(format!("no {}", trouble.name())),
@@ -81,12 +81,16 @@ pub fn all_clear(scene: &Scene<'_>) -> Option<String> {
 }
 
 /// Where the trouble would not show, in words.
-fn blind_spots(trouble: Trouble, places: &[Place<'_>], scene: &Scene<'_>) -> Option<String> {
-    let mut blind: Vec<Place<'_>> =
+fn blind_spots(
+    trouble: Detectable,
+    places: &[PortOrPair<'_>],
+    scene: &Scene<'_>,
+) -> Option<String> {
+    let mut blind: Vec<PortOrPair<'_>> =
         places.iter().copied().filter(|&place| !trouble.shows_at(place)).collect();
-    if trouble == Trouble::PauseStorm {
+    if trouble == Detectable::PauseStorm {
         // Pauses belong to links, and not to paths.
-        blind.retain(|place| matches!(place, Place::Port(_)));
+        blind.retain(|place| matches!(place, PortOrPair::Port(_)));
         let has_nic = scene.window.ports.iter().any(|port| port.meter.source == SourceKind::Nic);
         if blind.is_empty() && !has_nic && scene.window.pauses.is_empty() && !scene.paths.is_empty()
         {
@@ -101,5 +105,5 @@ fn blind_spots(trouble: Trouble, places: &[Place<'_>], scene: &Scene<'_>) -> Opt
     if blind.is_empty() {
         return None;
     }
-    Some(format!("on {}", some_of(blind.into_iter().map(Place::name), 3)))
+    Some(format!("on {}", some_of(blind.into_iter().map(PortOrPair::name), 3)))
 }

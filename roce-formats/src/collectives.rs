@@ -34,23 +34,23 @@ struct Performance {
     coll_sn: u64,
     coll_msg_size_bytes: Option<u64>,
     coll_exec_time_us: f64,
-    event_trace_ts: Option<Times>,
+    event_trace_ts: Option<TraceTimes>,
 }
 
 #[derive(Deserialize)]
-struct Times {
+struct TraceTimes {
     coll_start_ts: Option<f64>,
 }
 
 /// PyTorch 2.13, torch/csrc/distributed/c10d/FlightRecorderDetail.hpp: one object for each rank.
 #[derive(Deserialize)]
-struct Recorder {
+struct FlightRecorder {
     #[serde(default)]
-    entries: Vec<Entry>,
+    entries: Vec<RecorderEntry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct RecorderEntry {
     /// Its name, and its description.
     process_group: (String, IgnoredAny),
     collective_seq_id: u64,
@@ -129,9 +129,9 @@ fn recorded(name: &str, text: &str) -> Result<Vec<Collective>> {
     let rank = digits.and_then(|digits| digits.parse().ok()).context(
         "a flight recorder's dump must have its rank at the end of its name, as in trace_3.json",
     )?;
-    let recorder: Recorder =
+    let recorder: FlightRecorder =
         serde_json::from_str(text).context("it is not as PyTorch's flight recorder writes it")?;
-    let collective = |entry: Entry| {
+    let collective = |entry: RecorderEntry| {
         let completed = entry.time_discovered_completed_ns.filter(|time| *time > 0.0);
         let waited = completed.zip(entry.time_created_ns).map(|(end, start)| (end - start) / 1e9);
         Collective {

@@ -53,7 +53,7 @@ pub fn read(path: &Path) -> Result<Vec<SavedCounters>> {
         inputs::open(path, MAX_BYTES)?
     };
     let snapshots = match input {
-        Input::Archive(archive) => bundle::Contents::read(&name, archive)?.snapshots,
+        Input::Archive(archive) => bundle::BundleContents::read(&name, archive)?.snapshots,
         Input::Text(TextKind::Snapshots, text) => vec![Snapshot::parse(&text, &name)?],
         Input::Text(_, text) => {
             let ports = parse(&text).with_context(|| format!("cannot use {name}"))?;

@@ -19,7 +19,7 @@ pub fn is_its_output(text: &str) -> bool {
 
 /// One port for each interface that is shown.
 pub fn parse(text: &str) -> Result<Vec<Port>> {
-    let mut shown = vec![Shown::default()];
+    let mut shown = vec![ShownPort::default()];
     for line in text.lines() {
         let name = interface_in(line);
         let line = normal(line);
@@ -27,7 +27,7 @@ pub fn parse(text: &str) -> Result<Vec<Port>> {
             name.is_some() || line.starts_with("dcbx mode:") || line.starts_with(TRUST);
         if starts_one && shown.last().is_some_and(|last| last.trusts_dscp.is_some()) {
             ensure!(shown.len() < MAX_PORTS, "it has more than {MAX_PORTS} ports: give one node's");
-            shown.push(Shown::default());
+            shown.push(ShownPort::default());
         }
         if let Some(last) = shown.last_mut() {
             last.name = name.map(String::from).or(last.name.take());
@@ -39,7 +39,7 @@ pub fn parse(text: &str) -> Result<Vec<Port>> {
     let mut names = HashSet::new();
     shown.reverse();
     shown.retain(|shown| shown.name.clone().is_none_or(|name| names.insert(name)));
-    shown.into_iter().rev().map(Shown::into_port).collect()
+    shown.into_iter().rev().map(ShownPort::into_port).collect()
 }
 
 /// Mail quotes with ">".
@@ -55,7 +55,7 @@ fn interface_in(line: &str) -> Option<&str> {
 }
 
 #[derive(Default)]
-struct Shown {
+struct ShownPort {
     name: Option<String>,
     trusts_dscp: Option<bool>,
     dcb: Dcb,
@@ -68,7 +68,7 @@ struct Shown {
     placed: u8,
 }
 
-impl Shown {
+impl ShownPort {
     fn read(&mut self, line: &str) {
         let after = |start| line.strip_prefix(start).map(str::trim);
         if let Some(mode) = after("dcbx mode:") {

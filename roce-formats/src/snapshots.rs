@@ -32,7 +32,7 @@ pub fn of_input(path: &Path, input: Input<'_>) -> Result<Snapshot> {
     match input {
         Input::Text(_, text) => Snapshot::parse(&text, &name),
         Input::Archive(archive) => {
-            Ok(bundle::Contents::read(&name, archive)?.snapshots.pop().unwrap_or_default())
+            Ok(bundle::BundleContents::read(&name, archive)?.snapshots.pop().unwrap_or_default())
         }
         other => Err(other.refusal(path, "a snapshot or a bundle")),
     }

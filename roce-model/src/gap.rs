@@ -115,7 +115,7 @@ pub enum Gap {
     NoCounters(Role),
     /// These nodes or ports lack some counters.
     Uncounted {
-        what: Uncounted,
+        what: MissingCounter,
         at: Vec<String>,
     },
     /// Some hosts' switch ports are not known.
@@ -129,7 +129,7 @@ pub enum Gap {
 
 /// A kind of counter that a diagnosis misses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Uncounted {
+pub enum MissingCounter {
     All,
     EcnMarks,
     CeReceived,

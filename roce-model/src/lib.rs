@@ -36,7 +36,7 @@ pub use entity::Entity;
 pub use episode::Episode;
 pub use finding::{Finding, Mistake, Status, any_fail, worst_first};
 pub use fix::{Fix, FixPart, Invocation, Rocemark};
-pub use gap::{Gap, Uncounted};
+pub use gap::{Gap, MissingCounter};
 pub use kind::{Course, Kind};
 pub use ledger::{Ledger, LinkLayer};
 pub use meter::{Meter, stretch};

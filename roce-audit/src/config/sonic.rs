@@ -54,7 +54,7 @@ const GLOBAL: &str = "global";
 type Text = Rc<str>;
 
 #[derive(Debug, Default)]
-struct Table {
+struct QosTable {
     keys: BTreeSet<Text>,
     /// By key and field. A map for each row would take ten times the memory.
     values: BTreeMap<(Text, Text), Text>,
@@ -63,7 +63,7 @@ struct Table {
 /// The QoS tables, with one row for each port and queue, and plain references.
 #[derive(Debug, Default)]
 pub struct Sonic {
-    tables: HashMap<&'static str, Table>,
+    tables: HashMap<&'static str, QosTable>,
     values: usize,
     key_bytes: usize,
     /// The other ASICs of a file that has several.

@@ -1,6 +1,6 @@
 //! The part of `check host` that bears on why a job is slow.
 
-use roce_diagnose::explain::{Class, Symptom};
+use roce_diagnose::explain::{Symptom, SymptomClass};
 use roce_model::policy::Policy;
 use roce_model::timeline::Timeline;
 use roce_model::{Kind, Status};
@@ -17,10 +17,10 @@ const SLOWING: [&Kind; 6] = [
     kinds::RECEIVE_BUFFER,
 ];
 /// Those that a cause can account for.
-const CLASSES: [(&Kind, Class); 3] = [
-    (kinds::PCIE_LINK, Class::SlowHost),
-    (kinds::PCIE_ACS, Class::SlowHost),
-    (kinds::PORT_STATE, Class::LinkDown),
+const CLASSES: [(&Kind, SymptomClass); 3] = [
+    (kinds::PCIE_LINK, SymptomClass::SlowHost),
+    (kinds::PCIE_ACS, SymptomClass::SlowHost),
+    (kinds::PORT_STATE, SymptomClass::LinkDown),
 ];
 
 /// What is wrong in the latest snapshot of each machine.

@@ -2,7 +2,7 @@
 
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::thresholds::{BOND_BYTES, LOPSIDED_BOND};
 
@@ -28,7 +28,7 @@ fn at_port(port: &Observation<'_>) -> Option<Finding> {
     if sent.len() < 2 || total < BOND_BYTES || share < LOPSIDED_BOND {
         return None;
     }
-    let finding = Place::Port(port)
+    let finding = PortOrPair::Port(port)
         .finding(
             KIND,
             Status::Warn,

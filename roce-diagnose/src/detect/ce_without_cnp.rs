@@ -4,7 +4,7 @@ use roce_model::policy::Thresholds;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Rocemark, Status, fix};
 
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -18,19 +18,19 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.places().filter_map(|place| at(place, scene.thresholds)).collect()
 }
 
-fn at(place: Place<'_>, thresholds: &Thresholds) -> Option<Finding> {
+fn at(place: PortOrPair<'_>, thresholds: &Thresholds) -> Option<Finding> {
     let ce = place.get(Metric::CeReceived)?;
     if ce < thresholds.min_marks {
         return None;
     }
     let marks = count(ce, "CE mark");
     let finding = match (place, place.get(Metric::CnpSent)) {
-        (Place::Path(path), _) if path.has_samples() => return None,
-        (Place::Path(path), None) if path.feedback.is_none() => place
+        (PortOrPair::Path(path), _) if path.has_samples() => return None,
+        (PortOrPair::Path(path), None) if path.feedback.is_none() => place
             .finding(KIND, Status::Unknown, &format!("{marks}, and the way back is not in view"))
             .cause("only one direction passes this point")
             .fix("mirror or capture both directions"),
-        (Place::Path(_), Some(0)) => place
+        (PortOrPair::Path(_), Some(0)) => place
             .finding(
                 KIND,
                 Status::Warn,
@@ -40,7 +40,7 @@ fn at(place: Place<'_>, thresholds: &Thresholds) -> Option<Finding> {
                 "DCQCN is off on the receiver, or its CNPs are dropped; Soft-RoCE never sends any",
             )
             .fix(fix!["run ", Rocemark::CheckHost, " on the receiver"]),
-        (Place::Port(_), Some(0)) => place
+        (PortOrPair::Port(_), Some(0)) => place
             .finding(KIND, Status::Warn, &format!("it received {marks} and sent no CNP"))
             .cause("DCQCN is off for this priority, so senders never slow down")
             .fix(fix!["run ", Rocemark::CheckHost]),

@@ -3,7 +3,7 @@
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Status};
 
-use crate::path::Path;
+use crate::path::HostPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -15,7 +15,7 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let finding = |path: &Path<'_>| {
+    let finding = |path: &HostPair<'_>| {
         let cnps = path.get(Metric::CnpHandled)?;
         let has_any_mark = path.flows.iter().any(|flow| flow.reading.counts.ce() > 0);
         // A NIC never sees the marks on what it has sent.

@@ -11,9 +11,9 @@ use roce_model::{
 };
 
 use crate::lists::sum;
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
-use crate::slowed::{Marked, Receiver, Sign, Slowed, Victim};
+use crate::slowed::{MarkSign, Marked, Receiver, Slowed, Victim};
 
 pub const KIND: &Kind = &Kind {
     id: "congestion",
@@ -85,7 +85,7 @@ fn describe(slowed: &Slowed<'_>, receiver: IpAddr) -> String {
     }
 }
 
-fn in_flows(Sign { signal, whole, burst }: Sign, flows: &[&Flow]) -> String {
+fn in_flows(MarkSign { signal, whole, burst }: MarkSign, flows: &[&Flow]) -> String {
     if let Some(burst) = burst {
         // The burst begins with its first mark, so that packet is one more.
         let packets = count(burst.packets + 1, "packet");
@@ -111,7 +111,7 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
         Some(format!("{lead} {}", in_counters(sign)))
     });
     let message = parts.reduce(|first, second| format!("{first}, and {second}"))?;
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let finding = place
         .finding(KIND, Status::Warn, &message)
         .strength(port.values.sum(&[Metric::CeReceived, Metric::CnpHandled]).unwrap_or(0))
@@ -138,7 +138,7 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
     Some(finding)
 }
 
-fn in_counters(Sign { signal, whole, burst }: Sign) -> String {
+fn in_counters(MarkSign { signal, whole, burst }: MarkSign) -> String {
     let marks = count(whole.marks, noun(signal));
     match burst {
         Some(burst) => format!("{marks} ({:.1}% of the packets in one interval)", burst.percent()),

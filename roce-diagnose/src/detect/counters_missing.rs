@@ -3,9 +3,9 @@
 use roce_model::flows::SourceKind;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
-use crate::visibility::Trouble;
+use crate::visibility::Detectable;
 
 pub const KIND: &Kind = &Kind {
     id: "counters-missing",
@@ -22,11 +22,11 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 fn at_port(port: &Observation<'_>) -> Option<Finding> {
     // A counter that was reset is missing from a window, though the port has it.
     let all = Observation { values: &port.meter.totals, ..*port };
-    let place = Place::Port(&all);
-    if Trouble::Congestion.shows_at(place) || place.get(Metric::CnpSent).is_some() {
+    let place = PortOrPair::Port(&all);
+    if Detectable::Congestion.shows_at(place) || place.get(Metric::CnpSent).is_some() {
         return None;
     }
-    let message = if !Trouble::Loss.shows_at(place) {
+    let message = if !Detectable::Loss.shows_at(place) {
         "it shows no ECN, CNP or sequence counters, so congestion and loss are unknown"
     } else if port.meter.port.is_software() {
         return None;

@@ -3,7 +3,7 @@
 use roce_model::{Course, Finding, Kind, Status};
 
 use crate::points::{Change, Changed};
-use crate::probed::{self, Direction, Shows};
+use crate::probed::{self, ProbedDirection, Shows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -29,7 +29,7 @@ fn finding(changed: Changed<'_>) -> Finding {
     changed.finding(KIND, Status::Warn, &what, CAUSE).fix(FIX)
 }
 
-fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
+fn of_probes(direction: &ProbedDirection<'_>) -> Option<Finding> {
     let bad = direction.those(|path| path.loses_ecn());
     bad.first()?;
     let what = "ECN-capable probes arrive as Not-ECT";

@@ -9,7 +9,7 @@ use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Rocemark, Status, Values, fix};
 
 use crate::lists::counted;
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::thresholds::{ERRORS_IN_A_LIFE, FASTER_MAJORITY};
 
@@ -34,7 +34,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let mut signs = place.values(&SIGNS);
     if port.meter.source == SourceKind::Nic {
         // A switch counts runts and giants there too.

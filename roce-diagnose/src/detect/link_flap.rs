@@ -3,7 +3,7 @@
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Observation, Status};
 
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::thresholds::LINK_DOWNS_IN_A_LIFE;
 
@@ -19,7 +19,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn flapped(port: &Observation<'_>) -> Option<Finding> {
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let downs = place.get(Metric::LinkDowns)?;
     let least = if port.time.is_some() { 1 } else { LINK_DOWNS_IN_A_LIFE };
     if downs < least {

@@ -9,8 +9,8 @@ use roce_model::{
 
 use super::{link_errors, link_flap};
 use crate::lists::{counted, in_flows, sum};
-use crate::path::Path;
-use crate::place::Place;
+use crate::path::HostPair;
+use crate::place::PortOrPair;
 use crate::points::Missing;
 use crate::scene::Scene;
 use crate::thresholds::{PACKETS_FOR_ONE_EARLY_RESEND, RESENT_AS_IF_MIRRORED};
@@ -42,8 +42,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let at = |place| {
         let finding = by_its_signs(place, scene.policy);
         let path = match place {
-            Place::Path(path) => path,
-            Place::Port(port) => return finding.or_else(|| discarded(port, scene.policy)),
+            PortOrPair::Path(path) => path,
+            PortOrPair::Port(port) => return finding.or_else(|| discarded(port, scene.policy)),
         };
         // On a path that blocks large packets, those are what goes missing between two points, so
         // the gap is not reported as loss too.
@@ -58,13 +58,13 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.places().filter_map(at).collect()
 }
 
-fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
+fn by_its_signs(place: PortOrPair<'_>, policy: &Policy) -> Option<Finding> {
     let mut signs = place.values(&SIGNS);
-    if let Place::Port(port) = place {
+    if let PortOrPair::Port(port) = place {
         let discards = Metric::RxDiscards.at(policy.roce.priority);
         signs.set(discards, port.values.get(discards));
     }
-    if let Place::Path(path) = place {
+    if let PortOrPair::Path(path) = place {
         let naks = signs.get(Metric::NakReceived);
         signs
             .set(Metric::NakReceived, naks.map(|naks| naks.saturating_sub(path.naks_of_blocked())));
@@ -78,14 +78,14 @@ fn by_its_signs(place: Place<'_>, policy: &Policy) -> Option<Finding> {
         return None;
     }
     let finding = match place {
-        Place::Port(port) => in_counters(port, &signs, policy),
-        Place::Path(path) => in_packets(path, &signs, policy),
+        PortOrPair::Port(port) => in_counters(port, &signs, policy),
+        PortOrPair::Path(path) => in_packets(path, &signs, policy),
     };
     Some(finding.strength(events).evidence(signs))
 }
 
 fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let packets = port.values.sum(&DISCARDS)?;
     // Nearly every port has dropped something in its life.
     if port.time.is_none() || packets < policy.thresholds.loss_events {
@@ -175,15 +175,15 @@ fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Findi
         (Status::Fail, cause)
     };
     let message = format!("{summary}: {}", counted(signs));
-    Place::Port(port).finding(KIND, status, &message).cause(cause).fix(fix)
+    PortOrPair::Port(port).finding(KIND, status, &message).cause(cause).fix(fix)
 }
 
-fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {
+fn in_packets(path: &HostPair<'_>, signs: &Values, policy: &Policy) -> Finding {
     let has_lost = |flow: &Flow| {
         let got_nak = flow.received.is_some_and(|received| received.nak > 0);
         path.resent(flow) > 0 || (got_nak && !path.is_blocked(flow))
     };
-    let flows = Place::Path(path).flows(has_lost);
+    let flows = PortOrPair::Path(path).flows(has_lost);
     let naks = signs.get(Metric::NakReceived);
     let retransmits = signs.get(Metric::Retransmits);
     let nak_text = count(naks.unwrap_or(0), "sequence NAK");
@@ -210,7 +210,7 @@ fn in_packets(path: &Path<'_>, signs: &Values, policy: &Policy) -> Finding {
         .fix(fix)
 }
 
-fn likely_cause(path: &Path<'_>, naks: Option<u64>, retransmits: u64) -> &'static str {
+fn likely_cause(path: &HostPair<'_>, naks: Option<u64>, retransmits: u64) -> &'static str {
     match naks {
         Some(1..) => {
             "lossless is not end to end: some hop drops this class, or a link corrupts frames"
@@ -234,7 +234,7 @@ fn likely_cause(path: &Path<'_>, naks: Option<u64>, retransmits: u64) -> &'stati
 
 /// Adds what two captures show to what NAKs and resending gave.
 fn between_points(
-    path: &Path<'_>,
+    path: &HostPair<'_>,
     missing: &Missing<'_>,
     by_signs: Option<Finding>,
     policy: &Policy,

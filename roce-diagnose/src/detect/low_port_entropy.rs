@@ -7,7 +7,7 @@ use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Status};
 
 use crate::lists::those;
-use crate::path::Path;
+use crate::path::HostPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -19,7 +19,7 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let finding = |path: &Path<'_>| {
+    let finding = |path: &HostPair<'_>| {
         let senders = those(&path.flows, |flow| {
             flow.reading.requests.is_some() || flow.transport() == Some(Transport::Uc)
         });

@@ -8,7 +8,7 @@ use roce_model::{Course, Finding, Kind, Metric, Mistake, Observation, Rocemark, 
 use crate::jobs::{JobClass, job_classes};
 use crate::lists::{names, sum, those};
 use crate::marking::{WrongFlows, job_fix, shared_mistake, wrong_flows};
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::thresholds::{PRIORITY_BYTES, STRAY_SHARE};
 
@@ -74,7 +74,7 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
             "RoCE is not on the lossless priority: {most} bytes {verb} on priority {busiest} and \
              {on_lossless} on priority {lossless}"
         );
-        let finding = Place::Port(port)
+        let finding = PortOrPair::Port(port)
             .finding(KIND, Status::Fail, &message)
             .strength(most)
             .evidence(port.values.of(metric))

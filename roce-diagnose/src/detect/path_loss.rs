@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use roce_model::text::percent;
 use roce_model::{Course, Finding, Kind, Rocemark, Status, fix};
 
-use crate::probed::{self, Direction, Shows};
+use crate::probed::{self, ProbedDirection, Shows};
 use crate::scene::Scene;
 use crate::thresholds::LOST_PROBES_TO_FAIL;
 
@@ -20,7 +20,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     probed::directions(scene).iter().filter(|way| !way.is_dead()).filter_map(finding).collect()
 }
 
-fn finding(direction: &Direction<'_>) -> Option<Finding> {
+fn finding(direction: &ProbedDirection<'_>) -> Option<Finding> {
     let too_large: BTreeSet<_> =
         direction.too_large().iter().map(|path| (path.path, path.dscp, path.size)).collect();
     let judged = direction.those(|path| !too_large.contains(&(path.path, path.dscp, path.size)));

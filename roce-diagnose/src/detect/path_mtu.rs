@@ -6,8 +6,8 @@ use roce_model::{Course, Finding, Kind, Status};
 
 use crate::lists::{names, sum, those};
 use crate::oversize::first_large;
-use crate::path::Path;
-use crate::probed::{self, Direction, Shows};
+use crate::path::HostPair;
+use crate::probed::{self, ProbedDirection, Shows};
 use crate::scene::Scene;
 use crate::thresholds::UNDER_WAY_NS;
 
@@ -26,7 +26,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.paths.iter().filter_map(on_path).chain(directions.iter().filter_map(of_probes)).collect()
 }
 
-fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
+fn of_probes(direction: &ProbedDirection<'_>) -> Option<Finding> {
     let bad = direction.too_large();
     let what = format!("small probes arrive, and those of {} bytes never,", bad.first()?.size);
     let finding = direction.finding(KIND, &what, &bad, Shows::Always);
@@ -37,7 +37,7 @@ fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
     )
 }
 
-fn on_path(path: &Path<'_>) -> Option<Finding> {
+fn on_path(path: &HostPair<'_>) -> Option<Finding> {
     let flows = those(&path.flows, |flow| path.is_blocked(flow));
     let shortest =
         flows.iter().filter_map(|flow| first_large(flow)).map(|large| large.frame_len).min()?;
@@ -62,7 +62,7 @@ fn on_path(path: &Path<'_>) -> Option<Finding> {
 }
 
 /// Whether the peer was heard from after the flow's large request.
-fn peer_outlived(flow: &Flow, path: &Path<'_>) -> bool {
+fn peer_outlived(flow: &Flow, path: &HostPair<'_>) -> bool {
     let Some(large) = first_large(flow) else { return false };
     large.has_small_behind || path.last_back_ns > large.sent_ns.saturating_add(UNDER_WAY_NS)
 }

@@ -8,7 +8,7 @@ use roce_model::text::{count, some_of};
 use roce_model::{Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Status, fix};
 
 use crate::lists::counted;
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -34,7 +34,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 fn in_counters(port: &Observation<'_>, in_error: &[&QueuePair]) -> Option<Finding> {
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let mut signs =
         place.values(&[Metric::RetriesExceeded, Metric::RnrRetriesExceeded, Metric::AccessErrors]);
     // Closing a queue pair flushes its work, which is no failure.

@@ -4,7 +4,7 @@ use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Status};
 
 use crate::lists::in_flows;
-use crate::place::Place;
+use crate::place::PortOrPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -15,15 +15,15 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let at = |place: Place<'_>| {
+    let at = |place: PortOrPair<'_>| {
         let naks = place.get(Metric::RnrNakReceived)?;
         if naks < scene.thresholds.rnr_naks {
             return None;
         }
         let flows = place.flows(|flow| flow.received.is_some_and(|received| received.rnr_nak > 0));
         let (lead, receiver) = match place {
-            Place::Port(_) => ("it received ", "among its peers"),
-            Place::Path(_) => ("", "on the receiver"),
+            PortOrPair::Port(_) => ("it received ", "among its peers"),
+            PortOrPair::Path(_) => ("", "on the receiver"),
         };
         let message = format!("{lead}{}{}", count(naks, "RNR NAK"), in_flows(&flows));
         let finding = place
@@ -42,7 +42,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 /// The same, as the receiver's own port counts it.
-fn out_of_buffer(place: Place<'_>, least: u64) -> Option<Finding> {
+fn out_of_buffer(place: PortOrPair<'_>, least: u64) -> Option<Finding> {
     let packets = place.get(Metric::OutOfBuffer)?;
     if packets < least {
         return None;

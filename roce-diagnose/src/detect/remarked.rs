@@ -7,7 +7,7 @@ use roce_model::text::some_of;
 use roce_model::{Course, Finding, Fix, Kind, Rocemark, Status, fix};
 
 use crate::points::{Change, Changed};
-use crate::probed::{self, Direction, Shows};
+use crate::probed::{self, ProbedDirection, Shows};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -31,7 +31,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     captured.chain(directions.iter().filter_map(of_probes)).collect()
 }
 
-fn of_probes(direction: &Direction<'_>) -> Option<Finding> {
+fn of_probes(direction: &ProbedDirection<'_>) -> Option<Finding> {
     let bad = direction.those(Path::is_remarked);
     let changes: BTreeSet<String> = bad
         .iter()

@@ -4,7 +4,7 @@ use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Status};
 
 use crate::lists::{names, sum, those};
-use crate::path::Path;
+use crate::path::HostPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -19,7 +19,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     scene.paths.iter().filter_map(on_path).collect()
 }
 
-fn on_path(path: &Path<'_>) -> Option<Finding> {
+fn on_path(path: &HostPair<'_>) -> Option<Finding> {
     let flows = those(&path.flows, |flow| path.reordered(flow) > 0);
     if flows.is_empty() {
         return None;

@@ -3,7 +3,7 @@
 use roce_model::probe::Path;
 use roce_model::{Course, Entity, Finding, Fix, Kind, Rocemark, Status, fix};
 
-use crate::probed::{self, Direction};
+use crate::probed::{self, ProbedDirection};
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
@@ -35,7 +35,7 @@ fn not_probed(path: &Path) -> Option<Finding> {
     )
 }
 
-fn without_arrivals(direction: &Direction<'_>) -> Finding {
+fn without_arrivals(direction: &ProbedDirection<'_>) -> Finding {
     let sent: u64 = direction.paths.iter().map(|path| u64::from(path.sent)).sum();
     let message = if direction.paths.iter().any(|path| path.is_round_trip) {
         format!("none of {sent} probes is answered, and the peer no longer says what it got")

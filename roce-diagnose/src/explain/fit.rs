@@ -7,7 +7,7 @@ use roce_model::timeline::{NodeId, PortId, Timeline};
 use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
 
 use super::Topology;
-use super::symptoms::{Class, Symptom};
+use super::symptoms::{Symptom, SymptomClass};
 use crate::thresholds::SAME_EVENT;
 
 /// A cause and a symptom are of one place if they share one of these.
@@ -26,7 +26,7 @@ pub enum Site {
 
 /// Where and when a cause can have symptoms.
 #[derive(Default)]
-pub struct Extent(HashMap<Site, Times>);
+pub struct Footprint(HashMap<Site, Times>);
 
 /// In order, and apart. None, if the time is unknown.
 type Times = Vec<Span>;
@@ -43,7 +43,7 @@ pub fn is_among(span: Option<Span>, times: &[Span]) -> bool {
     first.is_some_and(|first| is_then(span, Some(*first)))
 }
 
-impl Extent {
+impl Footprint {
     pub fn of(topology: &Topology<'_>, cause: &Cause) -> Self {
         let timeline = topology.timeline;
         let mut sites = HashSet::new();
@@ -131,7 +131,10 @@ pub fn sites_of(topology: &Topology<'_>, symptom: &Symptom) -> Vec<Site> {
     let timeline = topology.timeline;
     let class = symptom.class;
     let mut sites = Vec::from_iter(symptom.port.map(Site::Link));
-    if matches!(class, Some(Class::LinkErrors | Class::LinkDown | Class::SlowHost)) {
+    if matches!(
+        class,
+        Some(SymptomClass::LinkErrors | SymptomClass::LinkDown | SymptomClass::SlowHost)
+    ) {
         return sites;
     }
     sites.extend(symptom.port.map(Site::Port));
@@ -144,7 +147,10 @@ pub fn sites_of(topology: &Topology<'_>, symptom: &Symptom) -> Vec<Site> {
         sites.push(site);
         sites.extend(ends.into_iter().flatten().map(Site::Link));
     }
-    if matches!(class, Some(Class::Marks | Class::Loss | Class::FailedQueuePair)) {
+    if matches!(
+        class,
+        Some(SymptomClass::Marks | SymptomClass::Loss | SymptomClass::FailedQueuePair)
+    ) {
         let host = symptom.port.filter(|&port| timeline.is_host(port));
         sites.extend(host.and_then(|host| topology.plane(host)).map(Site::Plane));
     }

@@ -5,41 +5,41 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Place, Status};
 
 use super::Topology;
-use super::fit::{self, Extent, Site};
-use super::symptoms::{Class, Symptom};
+use super::fit::{self, Footprint, Site};
+use super::symptoms::{Symptom, SymptomClass};
 use crate::detect::{mismarked, path_mtu, remarked};
 
 /// Among causes of one kind, a wrong setting ranks below most measured harm.
 const SETTING_WEIGHT: f64 = 0.3;
 
 /// The causes that `symptoms` are by themselves.
-pub fn own_causes(topology: &Topology<'_>, symptoms: &[Symptom]) -> Vec<(Cause, Extent)> {
-    let mut own: BTreeMap<(CauseId, Place), (Cause, Extent)> = BTreeMap::new();
+pub fn own_causes(topology: &Topology<'_>, symptoms: &[Symptom]) -> Vec<(Cause, Footprint)> {
+    let mut own: BTreeMap<(CauseId, Place), (Cause, Footprint)> = BTreeMap::new();
     let mut by_time: Vec<&Symptom> = symptoms.iter().collect();
     by_time
         .sort_by(|a, b| a.finding.start.unwrap_or(0.0).total_cmp(&b.finding.start.unwrap_or(0.0)));
     for symptom in by_time {
         let Some(cause) = as_cause(topology, &symptom.finding) else { continue };
-        let mut extent = Extent::of(topology, &cause);
+        let mut footprint = Footprint::of(topology, &cause);
         let sites = fit::sites_of(topology, symptom).into_iter();
-        extent.join(Extent::at(sites.filter(|it| !matches!(it, Site::Link(_))), cause.span));
+        footprint.join(Footprint::at(sites.filter(|it| !matches!(it, Site::Link(_))), cause.span));
         match own.get_mut(&(cause.id, cause.place)) {
             Some((first, known)) => {
                 first.victims.extend(cause.victims);
-                known.join(extent);
+                known.join(footprint);
             }
-            None => drop(own.insert((cause.id, cause.place), (cause, extent))),
+            None => drop(own.insert((cause.id, cause.place), (cause, footprint))),
         }
     }
     own.into_values().collect()
 }
 
 /// Drops the causes that are in doubt where a better one accounts for the same symptoms.
-pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Extent)>) {
+pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Footprint)>) {
     let timeline = topology.timeline;
     let is_vague = |cause: &Cause| matches!(cause.id, CauseId::PauseStorm | CauseId::Congestion);
     // Large frames that never arrive look like loss, or like a peer that has stopped.
-    let is_blocked = |cause: &Cause, mtu: &Extent| {
+    let is_blocked = |cause: &Cause, mtu: &Footprint| {
         let has_port = |port| mtu.reaches(Site::Port(port), cause.span);
         let is_there = |victim: &Entity| match *victim {
             Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
@@ -57,14 +57,18 @@ pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Extent)
             && cause.confidence != Confidence::Sure
             && (is_at_its_end || !cause.victims.is_empty() && cause.victims.iter().all(is_there))
     };
-    let those = |is_wanted: &dyn Fn(&Cause) -> bool| -> Vec<&Extent> {
-        causes.iter().filter(|(cause, _)| is_wanted(cause)).map(|(_, extent)| extent).collect()
+    let those = |is_wanted: &dyn Fn(&Cause) -> bool| -> Vec<&Footprint> {
+        causes
+            .iter()
+            .filter(|(cause, _)| is_wanted(cause))
+            .map(|(_, footprint)| footprint)
+            .collect()
     };
     let small_mtus = those(&|cause| cause.id == CauseId::PathMtu);
     let placed = those(&|cause| !is_vague(cause) && !cause.spread.is_empty());
-    let is_kept = |(cause, extent): &(Cause, Extent)| {
+    let is_kept = |(cause, footprint): &(Cause, Footprint)| {
         // At the edge of a slice, a symptom can be seen without its cause.
-        let is_an_edge = is_vague(cause) && placed.iter().any(|it| it.meets(extent, cause.span));
+        let is_an_edge = is_vague(cause) && placed.iter().any(|it| it.meets(footprint, cause.span));
         !is_an_edge && !small_mtus.iter().any(|mtu| is_blocked(cause, mtu))
     };
     let mut kept = causes.iter().map(is_kept).collect::<Vec<bool>>().into_iter();
@@ -74,7 +78,7 @@ pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Extent)
 /// Counts each symptom with the surest cause that fits it, and returns those that none does.
 pub fn fold(
     topology: &Topology<'_>,
-    causes: &mut [(Cause, Extent)],
+    causes: &mut [(Cause, Footprint)],
     symptoms: Vec<Symptom>,
 ) -> Vec<Finding> {
     let mut order: Vec<usize> = (0..causes.len()).collect();
@@ -88,9 +92,9 @@ pub fn fold(
     let mut positions = HashMap::new();
     for symptom in symptoms.into_iter().filter(|it| it.finding.status != Status::Pass) {
         let fits = |at: usize, site| {
-            let (cause, extent) = &causes[at];
+            let (cause, footprint) = &causes[at];
             symptom.class.is_some_and(|class| explains(cause, class))
-                && extent.reaches(site, symptom.finding.span())
+                && footprint.reaches(site, symptom.finding.span())
         };
         let sites = fit::sites_of(topology, &symptom);
         let fitting =
@@ -100,7 +104,7 @@ pub fn fold(
         let key = symptom.key();
         match fitting.min_by_key(|&&at| causes[at].0.confidence).or_else(made_of_it) {
             Some(&at) if key.is_none() || counted.insert((at, key)) => {
-                causes[at].0.count_symptom(symptom.finding.kind.id)
+                causes[at].0.count_symptom(symptom.finding.kind.id);
             }
             Some(_) => {}
             None => match key.map(|key| *positions.entry(key).or_insert(others.len())) {
@@ -115,9 +119,9 @@ pub fn fold(
     others
 }
 
-fn explains(cause: &Cause, class: Class) -> bool {
-    use Class::*;
-    let classes: &[Class] = match cause.id {
+fn explains(cause: &Cause, class: SymptomClass) -> bool {
+    use SymptomClass::*;
+    let classes: &[SymptomClass] = match cause.id {
         CauseId::SlowReceiver => &[Marks, Pauses, SlowHost],
         CauseId::SlowLink => &[Marks, Pauses, LinkErrors],
         CauseId::EcnTooLate | CauseId::PauseStorm | CauseId::Incast | CauseId::Congestion => {

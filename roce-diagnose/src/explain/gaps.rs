@@ -1,7 +1,7 @@
 //! What the evidence could not have shown.
 
 use roce_model::timeline::{Node, Port, PortId, Role, Timeline};
-use roce_model::{Gap, Metric, Uncounted};
+use roce_model::{Gap, Metric, MissingCounter};
 
 use super::slices::Slices;
 
@@ -46,7 +46,7 @@ fn counts(timeline: &Timeline, node: &Node, metrics: &[Metric]) -> bool {
     node.ports.iter().any(|&port| timeline.ports[port].counts(metrics))
 }
 
-fn uncounted(what: Uncounted, at: Vec<String>) -> Option<Gap> {
+fn uncounted(what: MissingCounter, at: Vec<String>) -> Option<Gap> {
     (!at.is_empty()).then_some(Gap::Uncounted { what, at })
 }
 
@@ -57,27 +57,27 @@ fn of_nodes(timeline: &Timeline, role: Role, marks: Metric) -> Vec<Gap> {
     if counted.is_empty() {
         return vec![Gap::NoCounters(role)];
     }
-    let lacking = |(what, nodes, metrics): (Uncounted, &[&Node], &[Metric])| {
+    let lacking = |(what, nodes, metrics): (MissingCounter, &[&Node], &[Metric])| {
         let without = nodes.iter().filter(|node| !counts(timeline, node, metrics));
         uncounted(what, without.map(|node| node.name.clone()).collect())
     };
     let kinds = [
-        (Uncounted::All, &silent[..], TRAFFIC),
-        (Uncounted::EcnMarks, &counted, &[marks]),
-        (Uncounted::Pauses, &counted, &[RECEIVED, SENT].concat()),
-        (Uncounted::CrcErrors, &counted, DAMAGE),
+        (MissingCounter::All, &silent[..], TRAFFIC),
+        (MissingCounter::EcnMarks, &counted, &[marks]),
+        (MissingCounter::Pauses, &counted, &[RECEIVED, SENT].concat()),
+        (MissingCounter::CrcErrors, &counted, DAMAGE),
     ];
     kinds.into_iter().filter_map(lacking).collect()
 }
 
 /// Linked ports that lack a counter which their node has for others, and their peers do not make up for.
 fn of_single_ports(timeline: &Timeline) -> impl Iterator<Item = Gap> {
-    let kinds: [(Uncounted, &[Metric], &[Metric]); 5] = [
-        (Uncounted::EcnMarks, &[Metric::EcnMarked], &[Metric::CeReceived]),
-        (Uncounted::CeReceived, &[Metric::CeReceived], &[Metric::EcnMarked]),
-        (Uncounted::PausesReceived, RECEIVED, SENT),
-        (Uncounted::PausesSent, SENT, RECEIVED),
-        (Uncounted::CrcErrors, DAMAGE, &[]),
+    let kinds: [(MissingCounter, &[Metric], &[Metric]); 5] = [
+        (MissingCounter::EcnMarks, &[Metric::EcnMarked], &[Metric::CeReceived]),
+        (MissingCounter::CeReceived, &[Metric::CeReceived], &[Metric::EcnMarked]),
+        (MissingCounter::PausesReceived, RECEIVED, SENT),
+        (MissingCounter::PausesSent, SENT, RECEIVED),
+        (MissingCounter::CrcErrors, DAMAGE, &[]),
     ];
     kinds.into_iter().filter_map(|(what, own, of_peer)| {
         let nodes = timeline.nodes.iter().filter(|node| counts(timeline, node, own));

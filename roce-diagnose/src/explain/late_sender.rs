@@ -17,13 +17,13 @@ use crate::thresholds::{
 };
 
 #[derive(Default)]
-struct Steps {
+struct HostSteps {
     sent: Vec<Span>,
     received: Vec<Span>,
 }
 
 pub fn find(view: &View<'_>) -> Option<Cause> {
-    let mut hosts: BTreeMap<IpAddr, Steps> = BTreeMap::new();
+    let mut hosts: BTreeMap<IpAddr, HostSteps> = BTreeMap::new();
     for transfer in &view.transfers {
         hosts.entry(transfer.src).or_default().sent.extend(&transfer.sent);
         hosts.entry(transfer.dst).or_default().received.extend(&transfer.received);

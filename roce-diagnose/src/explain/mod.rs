@@ -41,11 +41,11 @@ use roce_model::{Cause, CauseId, Confidence, Finding, Gap, Place, Span};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
 
-use self::fit::Extent;
+use self::fit::Footprint;
 use self::harm::Reach;
 use self::slices::Slices;
-pub use self::symptoms::{Class, Symptom};
-use self::symptoms::{Known, OfSlices};
+use self::symptoms::{KnownSymptoms, OfSlices};
+pub use self::symptoms::{Symptom, SymptomClass};
 pub use self::transfers::Transfer;
 use self::view::View;
 use crate::thresholds::RARE_LOSS_WEIGHT;
@@ -72,7 +72,7 @@ pub fn explain(timeline: &Timeline, policy: &Policy, of_settings: Vec<Symptom>) 
     let topology = Topology::of(timeline);
     let mut symptoms = windows::of_the_whole(timeline, policy);
     symptoms.extend(of_settings);
-    let known = Known::new(timeline, symptoms);
+    let known = KnownSymptoms::new(timeline, symptoms);
     let transfers = transfers::of(&timeline.traffic);
     let slices = Slices::of(timeline, &transfers);
 
@@ -89,18 +89,18 @@ pub fn explain(timeline: &Timeline, policy: &Policy, of_settings: Vec<Symptom>) 
 
     let name =
         |cause: &Cause| (cause.id, cause.place, cause.candidates.clone(), cause.message.clone());
-    let (mut causes, extents): (Vec<Cause>, Vec<Extent>) =
+    let (mut causes, footprints): (Vec<Cause>, Vec<Footprint>) =
         lasting.0.into_values().flatten().unzip();
-    let mut extents: BTreeMap<_, Extent> = causes.iter().map(name).zip(extents).collect();
+    let mut footprints: BTreeMap<_, Footprint> = causes.iter().map(name).zip(footprints).collect();
     probes::add(&topology, policy, &mut causes);
     job_errors::add(&topology, &mut causes);
     collectives::add(timeline, &mut causes);
-    let with_extent = |cause: Cause| {
-        let extent = extents.remove(&name(&cause));
-        let extent = extent.unwrap_or_else(|| Extent::of(&topology, &cause));
-        (cause, extent)
+    let with_footprint = |cause: Cause| {
+        let footprint = footprints.remove(&name(&cause));
+        let footprint = footprint.unwrap_or_else(|| Footprint::of(&topology, &cause));
+        (cause, footprint)
     };
-    let mut causes: Vec<(Cause, Extent)> = causes.into_iter().map(with_extent).collect();
+    let mut causes: Vec<(Cause, Footprint)> = causes.into_iter().map(with_footprint).collect();
     causes.extend(folding::own_causes(&topology, &symptoms));
     folding::drop_lookalikes(&topology, &mut causes);
     let others = folding::fold(&topology, &mut causes, symptoms);
@@ -136,25 +136,28 @@ fn in_slice(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-/// The causes of all slices so far, by their kind, place and candidates.
+/// The causes of all slices so far.
 #[derive(Default)]
-struct Lasting(BTreeMap<(CauseId, Place, Vec<Place>), Vec<(Cause, Extent)>>);
+struct Lasting(BTreeMap<Likeness, Vec<(Cause, Footprint)>>);
+
+/// A cause's kind and place, and its candidates if it has no place.
+type Likeness = (CauseId, Place, Vec<Place>);
 
 impl Lasting {
     /// Of one cause in several slices, the worst slice speaks for all.
     fn add(&mut self, topology: &Topology<'_>, mut cause: Cause) {
         let is_placed = cause.place != Place::Unknown;
         let candidates = if is_placed { Vec::new() } else { cause.candidates.clone() };
-        let extent = Extent::of(topology, &cause);
+        let footprint = Footprint::of(topology, &cause);
         let alike = self.0.entry((cause.id, cause.place, candidates)).or_default();
         // With no place, it is the same cause only if it has something in common with the other.
-        let is_same = |(_, known): &&mut (Cause, Extent)| {
-            is_placed || extent.sites().next().is_none() || known.meets(&extent, None)
+        let is_same = |(_, known): &&mut (Cause, Footprint)| {
+            is_placed || footprint.sites().next().is_none() || known.meets(&footprint, None)
         };
-        let Some((known, known_extent)) = alike.iter_mut().find(is_same) else {
-            return alike.push((cause, extent));
+        let Some((known, known_footprint)) = alike.iter_mut().find(is_same) else {
+            return alike.push((cause, footprint));
         };
-        known_extent.join(extent);
+        known_footprint.join(footprint);
         let span = known.span.into_iter().chain(cause.span).reduce(Span::join);
         if (cause.confidence, -cause.weight) < (known.confidence, -known.weight) {
             std::mem::swap(known, &mut cause);

@@ -5,7 +5,7 @@ use roce_model::{Fix, Rocemark, fix};
 pub const FLUSHED: u8 = 5;
 pub const RETRY_EXCEEDED: u8 = 12;
 
-pub struct Meaning {
+pub struct StatusMeaning {
     pub name: &'static str,
     pub what: &'static str,
     /// Whether the fault lies with the peer, and not with the host that logs it.
@@ -13,7 +13,7 @@ pub struct Meaning {
     pub fix: Fix,
 }
 
-pub fn meaning(status: u8) -> Meaning {
+pub fn meaning(status: u8) -> StatusMeaning {
     let read_peer = "Read the peer's own log from that time.".into();
     let (name, what, is_the_peers, fix) = match status {
         4 => (
@@ -65,5 +65,5 @@ pub fn meaning(status: u8) -> Meaning {
             "Look at dmesg there for the firmware's report.".into(),
         ),
     };
-    Meaning { name, what, is_the_peers, fix }
+    StatusMeaning { name, what, is_the_peers, fix }
 }

@@ -11,7 +11,7 @@ use crate::detect::*;
 
 /// Findings that the same causes explain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum SymptomClass {
     Marks,
     Pauses,
     Loss,
@@ -26,20 +26,20 @@ pub enum Class {
     Remarked,
 }
 
-const CLASSES: [(Class, &[&Kind]); 10] = [
-    (Class::Marks, &[congestion::KIND, incast::KIND, slow_cnp::KIND, cnp_without_ce::KIND]),
-    (Class::Pauses, &[pause_storm::KIND]),
-    (Class::Loss, &[loss::KIND, reordering::KIND]),
-    (Class::FailedQueuePair, &[qp_failed::KIND]),
-    (Class::LinkErrors, &[link_errors::KIND]),
-    (Class::LinkDown, &[link_down::KIND, link_flap::KIND]),
-    (Class::FewPaths, &[low_port_entropy::KIND]),
-    (Class::PathMtu, &[path_mtu::KIND]),
+const CLASSES: [(SymptomClass, &[&Kind]); 10] = [
+    (SymptomClass::Marks, &[congestion::KIND, incast::KIND, slow_cnp::KIND, cnp_without_ce::KIND]),
+    (SymptomClass::Pauses, &[pause_storm::KIND]),
+    (SymptomClass::Loss, &[loss::KIND, reordering::KIND]),
+    (SymptomClass::FailedQueuePair, &[qp_failed::KIND]),
+    (SymptomClass::LinkErrors, &[link_errors::KIND]),
+    (SymptomClass::LinkDown, &[link_down::KIND, link_flap::KIND]),
+    (SymptomClass::FewPaths, &[low_port_entropy::KIND]),
+    (SymptomClass::PathMtu, &[path_mtu::KIND]),
     (
-        Class::WrongClass,
+        SymptomClass::WrongClass,
         &[mismarked::KIND, tos_dscp_confusion::KIND, one_way_marking::KIND, not_ect::KIND],
     ),
-    (Class::Remarked, &[remarked::KIND]),
+    (SymptomClass::Remarked, &[remarked::KIND]),
 ];
 
 /// A finding on a timeline.
@@ -47,7 +47,7 @@ const CLASSES: [(Class, &[&Kind]); 10] = [
 pub struct Symptom {
     pub finding: Finding,
     /// `None` if no cause explains its kind.
-    pub class: Option<Class>,
+    pub class: Option<SymptomClass>,
     /// The port that it is about.
     pub port: Option<PortId>,
 }
@@ -80,7 +80,7 @@ impl Symptom {
     }
 
     /// What is alike in all findings of one symptom at one port, as in those of its pauses one way.
-    pub(super) fn key(&self) -> Option<Key> {
+    pub(super) fn key(&self) -> Option<SymptomKey> {
         let (series, _) = self.finding.evidence.as_ref()?.iter().next()?;
         Some((self.port?, self.finding.kind, series))
     }
@@ -98,10 +98,10 @@ impl Symptom {
     }
 }
 
-pub(super) type Key = (PortId, &'static Kind, Series);
+pub(super) type SymptomKey = (PortId, &'static Kind, Series);
 
 /// The symptoms that are known before the slices are looked at.
-pub struct Known {
+pub struct KnownSymptoms {
     /// Those of captures, settings and queue pairs.
     pub symptoms: Vec<Symptom>,
     /// What daemons have recorded.
@@ -112,7 +112,7 @@ pub struct Known {
     slow_hosts: HashMap<PortId, usize>,
 }
 
-impl Known {
+impl KnownSymptoms {
     pub fn new(timeline: &Timeline, mut symptoms: Vec<Symptom>) -> Self {
         let mut episodes = Vec::new();
         for machine in &timeline.machines {
@@ -135,10 +135,10 @@ impl Known {
             for entity in &symptom.finding.subjects {
                 match entity {
                     Entity::Port { port, .. } => {
-                        symptom.port = symptom.port.or(sampled.get(port).copied())
+                        symptom.port = symptom.port.or(sampled.get(port).copied());
                     }
                     Entity::Station { mac } => {
-                        symptom.port = symptom.port.or(stations.get(mac).copied())
+                        symptom.port = symptom.port.or(stations.get(mac).copied());
                     }
                     Entity::Flow { dst: Some(dst), .. } if symptom.finding.kind == incast::KIND => {
                         let times =
@@ -148,7 +148,7 @@ impl Known {
                     _ => {}
                 }
             }
-            if let (Some(Class::SlowHost), Some(port)) = (symptom.class, symptom.port) {
+            if let (Some(SymptomClass::SlowHost), Some(port)) = (symptom.class, symptom.port) {
                 slow_hosts.entry(port).or_insert(at);
             }
         }
@@ -186,7 +186,7 @@ impl Known {
 pub struct OfSlices {
     all: Vec<Symptom>,
     /// The position of the latest of each.
-    latest: HashMap<Option<Key>, usize>,
+    latest: HashMap<Option<SymptomKey>, usize>,
 }
 
 impl OfSlices {

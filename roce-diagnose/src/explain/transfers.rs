@@ -8,7 +8,7 @@ use roce_model::flows::{Flow, Origin};
 use roce_model::timeline::{RecordedFlow, SeenTraffic};
 use roce_model::{Entity, Metric, Span};
 
-use crate::path::{self, Path};
+use crate::path::{self, HostPair};
 use crate::thresholds::{SAME_FLOW, UNANSWERED_SECONDS};
 
 #[derive(Clone, Debug)]
@@ -160,7 +160,7 @@ fn captured(traffic: &SeenTraffic) -> Vec<Transfer> {
 }
 
 /// `host` is where it was captured, if that was a host.
-fn sighted(flow: &Flow, path: &Path<'_>, host: Option<IpAddr>, whole: Span) -> Transfer {
+fn sighted(flow: &Flow, path: &HostPair<'_>, host: Option<IpAddr>, whole: Span) -> Transfer {
     let (src, dst) = flow.hosts();
     let feedback = flow.received.unwrap_or_default();
     let mut transfer = Transfer::new(src, dst, flow.dest_qp(), flow.span().unwrap_or(whole));

@@ -12,7 +12,7 @@ use roce_model::{Finding, Kind, Metric, Place, Span, stretch};
 use super::slices::{Slice, Slices};
 use super::spread::Origins;
 use super::sum::Sum;
-use super::symptoms::Known;
+use super::symptoms::KnownSymptoms;
 use super::{Topology, Transfer, windows};
 use crate::detect::link_errors;
 use crate::detect::pause_storm::Paused;
@@ -26,7 +26,7 @@ pub struct View<'a> {
     pub thresholds: &'a Thresholds,
     pub transfers: Vec<&'a Transfer>,
     /// What was found without slices.
-    pub known: &'a Known,
+    pub known: &'a KnownSymptoms,
     /// What the detectors find at each port in this slice.
     pub findings: BTreeMap<PortId, Vec<Finding>>,
     pub origins: RefCell<Origins>,
@@ -42,7 +42,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(
         topology: &'a Topology<'a>,
-        known: &'a Known,
+        known: &'a KnownSymptoms,
         policy: &'a Policy,
         slices: &Slices,
         (slice, transfers): (Slice, Vec<&'a Transfer>),

@@ -18,11 +18,11 @@ struct Shortfall {
 }
 
 /// How sure the loss is, and the names of the two points.
-type Stretch = (Status, String, String);
+type LossBetween = (Status, String, String);
 
 /// What is missing between each two hosts.
 #[derive(Default)]
-pub struct Losses(BTreeMap<(IpAddr, IpAddr), BTreeMap<Stretch, Shortfall>>);
+pub struct Losses(BTreeMap<(IpAddr, IpAddr), BTreeMap<LossBetween, Shortfall>>);
 
 /// Equal PSN ranges are not enough, as one capture may have begun or ended amid resending.
 fn saw_the_same_resending(pair: Pair<'_, '_>, answers: &Answers) -> Option<bool> {

@@ -21,7 +21,7 @@ pub enum Change {
 
 /// A change between two named points.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Stretch {
+struct ChangeBetween {
     change: Change,
     before: String,
     after: String,
@@ -29,7 +29,7 @@ struct Stretch {
 
 /// The flows that each change befell, and the best clue to the order of its points.
 #[derive(Default)]
-pub struct Changes<'a>(BTreeMap<Stretch, (Vec<&'a Flow>, Option<Clue>)>);
+pub struct Changes<'a>(BTreeMap<ChangeBetween, (Vec<&'a Flow>, Option<Clue>)>);
 
 fn is_wrong(view: &FlowView<'_>) -> bool {
     view.sum(|flow| flow.reading.counts.mismarked()) * 2 > view.sum(Flow::packets)
@@ -101,7 +101,8 @@ impl<'a> Changes<'a> {
     }
 
     fn record(&mut self, change: Change, pair: Pair<'_, 'a>) {
-        let stretch = Stretch { change, before: pair.before.name(), after: pair.after.name() };
+        let stretch =
+            ChangeBetween { change, before: pair.before.name(), after: pair.after.name() };
         let (flows, clue) = self.0.entry(stretch).or_default();
         flows.push(pair.before.flow());
         *clue = clue.iter().copied().chain(pair.clue).min();

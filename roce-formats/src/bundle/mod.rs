@@ -102,13 +102,13 @@ pub fn write(out: impl Write, members: &[(&str, Vec<u8>)]) -> io::Result<()> {
 }
 
 /// What a bundle says of the moment at which it was made.
-pub struct Contents {
+pub struct BundleContents {
     /// One or two, the earlier first.
     pub snapshots: Vec<Snapshot>,
     manifest: Option<String>,
 }
 
-impl Contents {
+impl BundleContents {
     /// `name` is the bundle's.
     pub fn read(name: &str, archive: impl Read) -> Result<Self> {
         let members = [SNAPSHOT_BEFORE, SNAPSHOT, MANIFEST];

@@ -31,7 +31,7 @@ pub fn add_to_timeline(
         let Some(span) = within.or(recorded) else { return Ok(()) };
         let mut changes = settings::read(&database, span)?;
         changes.retain(|change| ["state", "rate"].contains(&&*change.setting));
-        Reader {
+        HistoryReader {
             history: History::new(database, span, ports.clone())?,
             ledger: Ledger::default(),
             span,
@@ -46,7 +46,7 @@ pub fn add_to_timeline(
     read().map_err(|error| explain(error, path))
 }
 
-struct Reader<'a> {
+struct HistoryReader<'a> {
     history: History,
     ledger: Ledger,
     span: Span,
@@ -59,7 +59,7 @@ struct Reader<'a> {
     flows: BTreeMap<Entity, Stored>,
 }
 
-impl Reader<'_> {
+impl HistoryReader<'_> {
     fn read(mut self, kinds: &[&'static Kind]) -> Result<()> {
         while let Some(first) = self.history.next_end()? {
             while self.history.next_end()?.is_some_and(|end| (first..first + STEP).contains(&end)) {

@@ -7,8 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Result, ensure};
 use regex::Captures;
-use roce_model::timeline::Job;
-use roce_model::timeline::{Builder, Event, JobError, Process, Role};
+use roce_model::timeline::{Builder, Event, JobError, JobLogs, JobProcess, Role};
 
 use self::lines::LINES;
 
@@ -42,8 +41,8 @@ pub fn is_log(text: &str) -> bool {
 
 /// What one process has logged about itself.
 #[derive(Default)]
-struct Known {
-    process: Process,
+struct LoggedProcess {
+    process: JobProcess,
     /// Its RDMA ports, by NCCL's numbers.
     devices: BTreeMap<u32, String>,
     timeout: Option<i32>,
@@ -55,7 +54,7 @@ struct Known {
 struct Log<'a> {
     name: &'a str,
     builder: &'a mut Builder,
-    processes: BTreeMap<(String, u32), Known>,
+    processes: BTreeMap<(String, u32), LoggedProcess>,
     /// With the process that logged each.
     errors: Vec<(Option<(String, u32)>, JobError)>,
     /// The minor version of NCCL 2.
@@ -71,7 +70,7 @@ pub fn read(name: &str, text: &str, builder: &mut Builder) -> Result<()> {
         if is_log(line) {
             log.line(number, line);
         }
-        let Job { errors, processes, .. } = &log.builder.job;
+        let JobLogs { errors, processes, .. } = &log.builder.job;
         ensure!(
             errors.len() + processes.len() + log.errors.len() + log.processes.len() <= MAX_RECORDS,
             "the logs have more than the limit of {MAX_RECORDS} errors and processes: give their first parts"
@@ -174,7 +173,7 @@ impl Log<'_> {
     }
 
     fn about_process(&mut self, key: &(String, u32), line: &str) {
-        let known = self.processes.entry(key.clone()).or_insert_with(|| Known::default());
+        let known = self.processes.entry(key.clone()).or_default();
         if let Some(found) = LINES.rank.captures(line)
             && let Some((rank, size)) = field(&found, "rank").zip(field(&found, "size"))
             && known.process.rank.is_none_or(|(_, largest)| size > largest)
@@ -249,7 +248,7 @@ impl Log<'_> {
         for ((node, pid), known) in self.processes {
             let port = self.builder.port(&node, "")?;
             self.builder.role(port, Role::Host);
-            self.builder.job.processes.push(Process { node, pid, ..known.process });
+            self.builder.job.processes.push(JobProcess { node, pid, ..known.process });
         }
         Ok(())
     }

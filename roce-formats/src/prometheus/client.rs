@@ -5,13 +5,13 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::input;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use roce_model::text::{printable, printable_path};
 use serde::Deserialize;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use super::route::Route;
+use crate::input;
 
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const MAX_SECRET_BYTES: usize = 1 << 20;
@@ -34,7 +34,7 @@ pub struct Points {
 }
 
 #[derive(Deserialize)]
-pub struct Series {
+pub struct TimeSeries {
     #[serde(rename = "metric")]
     pub labels: HashMap<String, String>,
     pub values: Vec<(f64, Sample)>,
@@ -54,8 +54,8 @@ impl TryFrom<String> for Sample {
 }
 
 #[derive(Default)]
-pub struct Answer {
-    pub series: Vec<Series>,
+pub struct QueryResult {
+    pub series: Vec<TimeSeries>,
     /// Why it may lack some.
     pub warnings: Vec<String>,
 }
@@ -73,7 +73,7 @@ struct Reply {
 
 #[derive(Deserialize)]
 struct Data {
-    result: Vec<Series>,
+    result: Vec<TimeSeries>,
 }
 
 impl Client {
@@ -108,20 +108,20 @@ impl Client {
     }
 
     /// One that is too large for the server is asked in halves.
-    pub fn range(&self, query: &str, points: Points) -> Result<Answer> {
+    pub fn range(&self, query: &str, points: Points) -> Result<QueryResult> {
         let reply = self.ask(query, points)?;
         let Some(error) = reply.error else {
             let mut warnings = reply.warnings;
             // Advice on the query's style is no sign that anything is missing.
             warnings.retain(|warning| !warning.starts_with("PromQL "));
             warnings.extend(reply.is_partial.then(|| "some of its storage did not answer".into()));
-            return Ok(Answer {
+            return Ok(QueryResult {
                 series: reply.data.map(|data| data.result).unwrap_or_default(),
                 warnings,
             });
         };
         if points.count < 2 || !LIMITS.iter().any(|limit| error.contains(limit)) {
-            return Ok(Answer { series: Vec::new(), warnings: vec![error] });
+            return Ok(QueryResult { series: Vec::new(), warnings: vec![error] });
         }
         let half = points.count / 2;
         let mut answer = self.range(query, Points { count: half, ..points })?;

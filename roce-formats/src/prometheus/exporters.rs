@@ -4,7 +4,7 @@ use roce_model::policy::{Neighbours, Policy};
 use roce_model::timeline::Role;
 use roce_model::{Metric, Split, Unit};
 
-use super::client::Series;
+use super::client::TimeSeries;
 use super::label;
 
 pub struct Exporter {
@@ -59,7 +59,7 @@ impl Exporter {
     }
 
     /// The node and the port of a series.
-    pub fn key(&self, series: &Series) -> (String, String) {
+    pub fn key(&self, series: &TimeSeries) -> (String, String) {
         let port: Vec<&str> = self.port.iter().map(|name| label(series, name)).collect();
         (label(series, &self.node).into(), port.join("/"))
     }

@@ -16,7 +16,7 @@ use roce_model::timeline::{Builder, LinkTrust, PortHandle, Role, StepSource};
 use roce_model::{Gap, Metric, Span, Values};
 
 pub use self::client::Client;
-use self::client::{Points, Series};
+use self::client::{Points, TimeSeries};
 use self::exporters::Exporter;
 
 /// A rate takes two samples, and Prometheus scrapes every minute by default.
@@ -34,8 +34,13 @@ pub fn read(
     policy: &Policy,
     builder: &mut Builder,
 ) -> Result<()> {
-    let mut reader =
-        Reader { client, span, priority: policy.roce.priority, builder, warnings: BTreeSet::new() };
+    let mut reader = FleetReader {
+        client,
+        span,
+        priority: policy.roce.priority,
+        builder,
+        warnings: BTreeSet::new(),
+    };
     let exporters = exporters::of(policy);
     let mut ports = Vec::new();
     for exporter in &exporters {
@@ -61,9 +66,9 @@ pub fn read(
 }
 
 /// By the values of an exporter's labels for the node and the port.
-type Ports = HashMap<(String, String), PortHandle>;
+type PortsByLabels = HashMap<(String, String), PortHandle>;
 
-struct Reader<'a> {
+struct FleetReader<'a> {
     client: &'a Client,
     span: Span,
     priority: u8,
@@ -73,23 +78,23 @@ struct Reader<'a> {
 
 /// What one counter did: the nodes on all of whose ports it is zero, unless `ports` says otherwise.
 struct Growth {
-    nodes: Vec<Series>,
-    ports: Vec<Series>,
+    nodes: Vec<TimeSeries>,
+    ports: Vec<TimeSeries>,
     warnings: Vec<String>,
 }
 
-fn label<'s>(series: &'s Series, name: &str) -> &'s str {
+fn label<'s>(series: &'s TimeSeries, name: &str) -> &'s str {
     series.labels.get(name).map_or("", String::as_str)
 }
 
-impl Reader<'_> {
+impl FleetReader<'_> {
     /// The latest value of each series, with only these labels.
-    fn latest(&mut self, selector: &str, labels: &str) -> Result<Vec<Series>> {
+    fn latest(&mut self, selector: &str, labels: &str) -> Result<Vec<TimeSeries>> {
         self.over_the_span(|range| format!("max by ({labels}) (last_over_time({selector}{range}))"))
     }
 
     /// Puts one `query`, which is given the range that covers the whole span.
-    fn over_the_span(&mut self, query: impl Fn(&str) -> String) -> Result<Vec<Series>> {
+    fn over_the_span(&mut self, query: impl Fn(&str) -> String) -> Result<Vec<TimeSeries>> {
         let seconds = self.span.seconds().ceil();
         let points = Points { first: self.span.end, step: seconds, count: 1 };
         let answer = self.client.range(&query(&format!("[{seconds}s]")), points)?;
@@ -98,9 +103,9 @@ impl Reader<'_> {
     }
 
     /// Declares the exporter's ports, with their speeds and neighbours.
-    fn ports(&mut self, exporter: &Exporter) -> Result<Ports> {
+    fn ports(&mut self, exporter: &Exporter) -> Result<PortsByLabels> {
         let own = exporter.labels();
-        let mut ports = Ports::new();
+        let mut ports = PortsByLabels::new();
         if let Some(links) = &exporter.links {
             let more = if exporter.role == Role::Host { ", hostname, netdev, address" } else { "" };
             for series in self.latest(
@@ -139,8 +144,8 @@ impl Reader<'_> {
     fn declare(
         &mut self,
         exporter: &Exporter,
-        series: &Series,
-        ports: &mut Ports,
+        series: &TimeSeries,
+        ports: &mut PortsByLabels,
     ) -> Result<Option<PortHandle>> {
         let key = exporter.key(series);
         if key.0.is_empty() || key.1.is_empty() {
@@ -177,7 +182,12 @@ impl Reader<'_> {
         Ok(!changed.is_empty())
     }
 
-    fn counters(&mut self, exporter: &Exporter, ports: &Ports, points: Points) -> Result<()> {
+    fn counters(
+        &mut self,
+        exporter: &Exporter,
+        ports: &PortsByLabels,
+        points: Points,
+    ) -> Result<()> {
         let mut port_counts: HashMap<&str, usize> = HashMap::new();
         ports.keys().for_each(|(node, _)| *port_counts.entry(node).or_default() += 1);
         let has_speeds = self.has_changing_speed(exporter)?;
@@ -264,7 +274,7 @@ fn growth(
     if nodes.series.is_empty() {
         return Ok(Growth { nodes: Vec::new(), ports: Vec::new(), warnings: nodes.warnings });
     }
-    let has_all = |series: &Series| {
+    let has_all = |series: &TimeSeries| {
         let ports = port_counts.get(label(series, &exporter.node)).copied().unwrap_or(0);
         series.values.iter().all(|(_, count)| count.0 >= ports as f64)
     };

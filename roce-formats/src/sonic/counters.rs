@@ -36,12 +36,12 @@ const OF_QUEUE: &[(Metric, &[&str])] = &[
 ];
 
 /// A port's counters, and those of each of its queues. Which of them is RoCE's, another file tells.
-pub struct OfPort {
+pub struct PortAndQueues {
     own: Values,
     queues: [Values; 8],
 }
 
-impl OfPort {
+impl PortAndQueues {
     pub fn with_queue(&self, queue: u8) -> Values {
         let mut counters = self.own.clone();
         self.queues.get(usize::from(queue)).into_iter().for_each(|queue| counters.fill(queue));
@@ -50,7 +50,7 @@ impl OfPort {
 }
 
 /// Each port, with its pauses of `priority`.
-pub fn of_ports(database: &Database, priority: u8) -> Vec<(String, OfPort)> {
+pub fn of_ports(database: &Database, priority: u8) -> Vec<(String, PortAndQueues)> {
     let read = |key: String, table: &[(Metric, &[&str])]| {
         let mut counters = Values::default();
         for &(metric, fields) in table {
@@ -71,7 +71,7 @@ pub fn of_ports(database: &Database, priority: u8) -> Vec<(String, OfPort)> {
     };
     let of_port = |(name, port): (&String, &String)| {
         let queues = std::array::from_fn(|number| of_queue(name, number).unwrap_or_default());
-        (name.clone(), OfPort { own: read(format!("COUNTERS:{port}"), OF_PORT), queues })
+        (name.clone(), PortAndQueues { own: read(format!("COUNTERS:{port}"), OF_PORT), queues })
     };
     database.row("COUNTERS_PORT_NAME_MAP").into_iter().flatten().map(of_port).collect()
 }

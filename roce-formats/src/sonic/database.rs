@@ -22,11 +22,11 @@ const TABLES: [&str; 8] = [
     "LOOPBACK_INTERFACE",
 ];
 
-pub type Row = BTreeMap<String, String>;
+pub type Fields = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Database {
-    rows: BTreeMap<String, Row>,
+    rows: BTreeMap<String, Fields>,
     /// When it was dumped.
     pub time: Option<f64>,
 }
@@ -52,7 +52,7 @@ impl Database {
         Ok(Self { rows, time })
     }
 
-    pub fn row(&self, key: &str) -> Option<&Row> {
+    pub fn row(&self, key: &str) -> Option<&Fields> {
         self.rows.get(key)
     }
 
@@ -61,7 +61,7 @@ impl Database {
     }
 
     /// The rows whose keys have this start, without it.
-    pub fn table<'a>(&'a self, start: &'a str) -> impl Iterator<Item = (&'a str, &'a Row)> {
+    pub fn table<'a>(&'a self, start: &'a str) -> impl Iterator<Item = (&'a str, &'a Fields)> {
         self.rows
             .range(start.to_owned()..)
             .map_while(move |(key, row)| Some((key.strip_prefix(start)?, row)))
@@ -94,7 +94,7 @@ pub fn each_row(
     Ok(dumped)
 }
 
-fn row(fields: &RawValue) -> Result<Row> {
+fn row(fields: &RawValue) -> Result<Fields> {
     let text = |value: &RawValue| {
         serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
     };

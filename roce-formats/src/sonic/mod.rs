@@ -56,20 +56,20 @@ pub fn is_other_part_of_dump(path: &Path) -> bool {
 
 /// By their folder and the start of their files' names.
 #[derive(Default)]
-pub struct Switches(BTreeMap<(String, String), Switch>);
+pub struct Switches(BTreeMap<(String, String), SonicSwitch>);
 
 #[derive(Default)]
-struct Switch {
+struct SonicSwitch {
     names: BTreeSet<String>,
     addresses: Vec<IpAddr>,
-    ports: BTreeMap<String, Port>,
+    ports: BTreeMap<String, SonicPort>,
     rounds: Vec<Round>,
     /// From `date.counter_N`, in our own time zone.
     dates: BTreeMap<String, f64>,
 }
 
 #[derive(Default)]
-struct Port {
+struct SonicPort {
     alias: Option<String>,
     settings: PortSettings,
     is_down: bool,
@@ -83,7 +83,7 @@ struct Round {
     number: String,
     time: Option<f64>,
     priority: u8,
-    ports: Vec<(String, counters::OfPort)>,
+    ports: Vec<(String, counters::PortAndQueues)>,
 }
 
 impl Switches {
@@ -135,7 +135,7 @@ impl Switches {
 
     /// Returns the switches that could not be used, and why.
     pub fn finish(self, builder: &mut Builder) -> Vec<(String, Error)> {
-        let add = |((folder, start), switch): ((String, String), Switch)| {
+        let add = |((folder, start), switch): ((String, String), SonicSwitch)| {
             let error = switch.add(&folder, &start, builder).err()?;
             Some((format!("{folder}/{start}*"), error))
         };
@@ -143,7 +143,7 @@ impl Switches {
     }
 }
 
-impl Switch {
+impl SonicSwitch {
     /// APPL_DB: sonic-dbsyncd, src/lldp_syncd/daemon.py; and sonic-swss, orchagent/portsorch.cpp.
     fn read_state(&mut self, database: &Database) {
         self.names

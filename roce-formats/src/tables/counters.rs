@@ -9,13 +9,10 @@ use roce_model::text::printable;
 use roce_model::timeline::{Builder, PackedValues};
 use roce_model::{Gap, MetricColumn, Series, Values};
 
-use super::numbers::{self, Ambiguous, Decimal, Number, Proof};
+use super::numbers::{self, Ambiguous, CellNumber, Decimal, Proof};
 use super::sheet::{Sheet, has_digit};
-use crate::dates::Dates;
-use crate::dates::epoch_seconds;
-use crate::tables::cell;
-use crate::tables::is_total;
-use crate::tables::is_unknown;
+use crate::dates::{Dates, epoch_seconds};
+use crate::tables::{cell, is_total, is_unknown};
 
 /// A table that starts at 0 counts seconds from its own start, for at most a year.
 const LONGEST_OWN_TIME: f64 = 366.0 * 86_400.0;
@@ -62,7 +59,7 @@ const UNITS: [(&str, &[&str]); 7] = [
 const OF_TIMES: [&str; 11] =
     ["", "utc", "gmt", "local", "epoch", "since", "the", "unix", "iso", "time", "timestamp"];
 
-struct Table<'a> {
+struct CounterTable<'a> {
     sheet: &'a Sheet<'a>,
     time: usize,
     /// The columns of the node and the port.
@@ -77,7 +74,7 @@ struct Table<'a> {
 
 /// Nothing is taken from it before all of it has been read, as half a table would mislead.
 pub fn read(name: &str, sheet: &Sheet<'_>, priority: u8, builder: &mut Builder) -> Result<()> {
-    let table = Table::survey(sheet, priority)?;
+    let table = CounterTable::survey(sheet, priority)?;
     let mut rounded = BTreeSet::new();
     // Each port's number and its latest row.
     let mut ports: HashMap<(String, String), (usize, usize)> = HashMap::default();
@@ -130,7 +127,7 @@ pub fn read(name: &str, sheet: &Sheet<'_>, priority: u8, builder: &mut Builder) 
         .try_for_each(|(port, time, counts)| builder.reading(handles[port], time, counts))
 }
 
-impl<'a> Table<'a> {
+impl<'a> CounterTable<'a> {
     fn survey(sheet: &'a Sheet<'a>, priority: u8) -> Result<Self> {
         let time = sheet.column("time").context(
             "a table needs the column time for counters, or peer and peer_port for links",
@@ -217,7 +214,7 @@ impl<'a> Table<'a> {
     }
 
     /// "1,412" is read as the other cells of its column are, or else those of the table.
-    fn number(&self, at: usize, text: &str) -> Result<Option<Number>> {
+    fn number(&self, at: usize, text: &str) -> Result<Option<CellNumber>> {
         let column = &self.sheet.columns[at];
         let sign = || {
             let of_table = || self.proofs.iter().copied().fold(Proof::None, Proof::and);
@@ -254,13 +251,13 @@ impl<'a> Table<'a> {
             let scaled =
                 |value: f64| Some((value * factor).round()).filter(|it| *it < u64::MAX as f64);
             let value = match self.number(at, text)? {
-                Some(Number::Exact(exact)) if factor == 1.0 => Some(exact),
-                Some(Number::Rounded(_)) if !counter.metric.is_gauge() => {
+                Some(CellNumber::Exact(exact)) if factor == 1.0 => Some(exact),
+                Some(CellNumber::Rounded(_)) if !counter.metric.is_gauge() => {
                     rounded.insert(at);
                     continue;
                 }
-                Some(Number::Exact(exact)) => scaled(exact as f64).map(|it| it as u64),
-                Some(Number::Fraction(value) | Number::Rounded(value)) => {
+                Some(CellNumber::Exact(exact)) => scaled(exact as f64).map(|it| it as u64),
+                Some(CellNumber::Fraction(value) | CellNumber::Rounded(value)) => {
                     scaled(value).map(|it| it as u64)
                 }
                 None => None,
@@ -284,9 +281,9 @@ impl<'a> Table<'a> {
             )
         };
         let value = match self.number(self.time, text)? {
-            Some(Number::Exact(whole)) => whole as f64,
-            Some(Number::Fraction(value)) => value,
-            Some(Number::Rounded(_)) => {
+            Some(CellNumber::Exact(whole)) => whole as f64,
+            Some(CellNumber::Fraction(value)) => value,
+            Some(CellNumber::Rounded(_)) => {
                 bail!(
                     "a spreadsheet has rounded the time {text}: format it as a number with decimals"
                 )

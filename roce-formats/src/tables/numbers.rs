@@ -1,7 +1,7 @@
 //! Numbers as people and spreadsheets write them, with a decimal point or a decimal comma.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
+pub enum CellNumber {
     Exact(u64),
     Fraction(f64),
     /// Written as "8.57E+12", which has lost the digits in which a counter grows.
@@ -52,9 +52,9 @@ pub struct Ambiguous;
 pub fn number(
     cell: &str,
     sign: impl FnOnce() -> Option<Decimal>,
-) -> Result<Option<Number>, Ambiguous> {
+) -> Result<Option<CellNumber>, Ambiguous> {
     if let Ok(exact) = cell.parse() {
-        return Ok(Some(Number::Exact(exact)));
+        return Ok(Some(CellNumber::Exact(exact)));
     }
     match (read(cell, Decimal::Point), read(cell, Decimal::Comma)) {
         (Some(one), Some(other)) if one != other => Ok(read(cell, sign().ok_or(Ambiguous)?)),
@@ -62,7 +62,7 @@ pub fn number(
     }
 }
 
-fn read(cell: &str, sign: Decimal) -> Option<Number> {
+fn read(cell: &str, sign: Decimal) -> Option<CellNumber> {
     let (point, group) = if sign == Decimal::Point { ('.', ',') } else { (',', '.') };
     // A spreadsheet puts an apostrophe before a number that is to stay text.
     let cell = cell.trim_start_matches(['+', '\'']);
@@ -80,15 +80,15 @@ fn read(cell: &str, sign: Decimal) -> Option<Number> {
     if let (None, Ok(exact)) = (exponent, whole.parse())
         && decimals.bytes().all(|digit| digit == b'0')
     {
-        return Some(Number::Exact(exact));
+        return Some(CellNumber::Exact(exact));
     }
     let value: f64 = format!("{whole}.{decimals}e{}", exponent.unwrap_or("0")).parse().ok()?;
     let lost_digits = value >= 10f64.powi((whole.len() + decimals.len()) as i32);
     let is_rounded = exponent.is_some() && lost_digits;
     value.is_finite().then_some(if is_rounded {
-        Number::Rounded(value)
+        CellNumber::Rounded(value)
     } else {
-        Number::Fraction(value)
+        CellNumber::Fraction(value)
     })
 }
 

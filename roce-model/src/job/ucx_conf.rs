@@ -9,7 +9,7 @@ use crate::policy::matches_any;
 
 /// Whether the section that is being read is for this machine.
 #[derive(Clone, Default)]
-enum Section {
+enum IniSection {
     #[default]
     Holds,
     HoldsIf(Rc<str>),
@@ -17,7 +17,7 @@ enum Section {
 }
 
 /// What a section can ask of the machine, in lower case.
-struct Machine {
+struct ThisMachine {
     vendor: Option<&'static str>,
     product: Option<String>,
 }
@@ -36,17 +36,21 @@ pub fn add_files(job: &mut Job, files: &impl Files) -> Result<()> {
         let file = format!("{directory}/ucx.conf");
         let Some(text) = files.read(&file)? else { continue };
         // Within a file the last value wins.
-        for (name, variable) in settings(&file, &text, &Machine::of(files))?.into_iter().rev() {
+        for (name, variable) in settings(&file, &text, &ThisMachine::of(files))?.into_iter().rev() {
             job.add(name.into(), variable)?;
         }
     }
     Ok(())
 }
 
-fn settings<'a>(file: &str, text: &'a str, machine: &Machine) -> Result<Vec<(&'a str, Variable)>> {
+fn settings<'a>(
+    file: &str,
+    text: &'a str,
+    machine: &ThisMachine,
+) -> Result<Vec<(&'a str, Variable)>> {
     let origin = Rc::from(file);
     let mut settings = Vec::new();
-    let mut section = Section::default();
+    let mut section = IniSection::default();
     let mut last_name = None;
     for whole in text.trim_start_matches('\u{feff}').lines() {
         let line = whole.trim();
@@ -58,7 +62,7 @@ fn settings<'a>(file: &str, text: &'a str, machine: &Machine) -> Result<Vec<(&'a
         let (name, value) = match (continued, line.split_once(['=', ':'])) {
             (Some(name), _) => (name, line),
             _ if line.starts_with('[') => {
-                section = Section::default();
+                section = IniSection::default();
                 last_name = None;
                 continue;
             }
@@ -68,9 +72,9 @@ fn settings<'a>(file: &str, text: &'a str, machine: &Machine) -> Result<Vec<(&'a
         last_name = Some(name);
         section = machine.narrow(section, name, value);
         let condition = match &section {
-            Section::Holds => None,
-            Section::HoldsIf(condition) => Some(Rc::clone(condition)),
-            Section::Skipped => continue,
+            IniSection::Holds => None,
+            IniSection::HoldsIf(condition) => Some(Rc::clone(condition)),
+            IniSection::Skipped => continue,
         };
         if name.starts_with("UCX_") {
             require_short(file, line)?;
@@ -89,7 +93,7 @@ fn without_comment(value: &str) -> &str {
     value[..end.unwrap_or(value.len())].trim()
 }
 
-impl Machine {
+impl ThisMachine {
     /// The vendors' names are those of src/ucs/arch/cpu.c, `ucs_cpu_vendor_name`.
     fn of(files: &impl Files) -> Self {
         let text = |path| files.read(path).ok().flatten();
@@ -105,7 +109,7 @@ impl Machine {
     }
 
     /// `ucs_config_parse_check_filter`.
-    fn narrow(&self, section: Section, name: &str, pattern: &str) -> Section {
+    fn narrow(&self, section: IniSection, name: &str, pattern: &str) -> IniSection {
         let own = match name {
             "CPU vendor" => self.vendor,
             "Product name" => self.product.as_deref(),
@@ -115,10 +119,10 @@ impl Machine {
         };
         let pattern = &pattern[..pattern.floor_char_boundary(200)];
         match (section, own) {
-            (Section::Skipped, _) => Section::Skipped,
+            (IniSection::Skipped, _) => IniSection::Skipped,
             (section, Some(own)) if matches_any(&[pattern.to_lowercase()], own) => section,
-            (_, Some(_)) => Section::Skipped,
-            (_, None) => Section::HoldsIf(format!("the {name} is {pattern}").into()),
+            (_, Some(_)) => IniSection::Skipped,
+            (_, None) => IniSection::HoldsIf(format!("the {name} is {pattern}").into()),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::readings::Reading;
+use super::readings::PortReading;
 use super::{
-    Job, Machine, PackedValues, Packer, PortSettings, Role, SeenTraffic, Step, StepSource,
+    JobLogs, Machine, PackedValues, Packer, PortSettings, Role, SeenTraffic, Step, StepSource,
 };
 use crate::host::{self, identity};
 use crate::{Gap, Span, Values, probe};
@@ -44,7 +44,7 @@ pub(super) struct NamedPort {
     pub aliases: Vec<String>,
     pub addresses: Vec<IpAddr>,
     pub settings: PortSettings,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<PortReading>,
     pub steps: Vec<Step>,
 }
 
@@ -64,7 +64,7 @@ pub struct Builder {
     pub(super) packer: Packer,
     steps: usize,
     pub traffic: SeenTraffic,
-    pub job: Job,
+    pub job: JobLogs,
     pub probed: Vec<probe::Path>,
     pub gaps: Vec<Gap>,
 }
@@ -237,7 +237,7 @@ impl Builder {
     pub fn reading(&mut self, port: PortHandle, time: f64, values: PackedValues) -> Result<()> {
         self.make_room(port, &values)?;
         let input = self.inputs.len().saturating_sub(1);
-        self.entries[port.0].readings.push(Reading { time, input, values });
+        self.entries[port.0].readings.push(PortReading { time, input, values });
         Ok(())
     }
 

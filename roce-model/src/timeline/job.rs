@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 #[derive(Debug, Default)]
-pub struct Job {
+pub struct JobLogs {
     /// Those of one file are in its order.
     pub errors: Vec<JobError>,
-    pub processes: Vec<Process>,
+    pub processes: Vec<JobProcess>,
     pub collectives: Vec<Collective>,
     /// The addresses of the sockets that set connections up, with their hosts.
     pub setup_addresses: Vec<(IpAddr, String)>,
@@ -49,7 +49,7 @@ pub struct JobError {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Process {
+pub struct JobProcess {
     pub node: String,
     pub pid: u32,
     /// In its largest communicator, with that one's size.
@@ -91,7 +91,7 @@ impl JobError {
     }
 }
 
-impl Job {
+impl JobLogs {
     pub fn is_empty(&self) -> bool {
         self.errors.is_empty() && self.processes.is_empty() && self.collectives.is_empty()
     }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::machine::distinct_names;
 use super::names::Names;
-use super::readings::{self, Reading};
+use super::readings::{self, PortReading};
 use super::{Builder, LinkTrust, Machine, NO_TIME, Node, Port, PortHandle, PortId, Role, Timeline};
 use crate::host::QpState;
 use crate::text::natural;
@@ -68,7 +68,7 @@ impl Builder {
 
     fn add_readings(
         &mut self,
-        mut of_ports: Vec<Vec<Reading>>,
+        mut of_ports: Vec<Vec<PortReading>>,
         is_within: impl Fn(Span) -> bool,
         timeline: &mut Timeline,
     ) {
@@ -130,7 +130,7 @@ impl Builder {
         &mut self,
         names: &Names,
         timeline: &mut Timeline,
-    ) -> (Vec<PortId>, Vec<Vec<Reading>>) {
+    ) -> (Vec<PortId>, Vec<Vec<PortReading>>) {
         let mut order: Vec<usize> = (0..self.entries.len()).collect();
         order.sort_by_key(|&at| {
             let (node, port) = names.of(PortHandle(at));

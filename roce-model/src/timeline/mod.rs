@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use builder::{Builder, LinkTrust, MachineHandle, PortHandle};
 use foldhash::HashMap;
-pub use job::{Collective, Event, Job, JobError, Process};
+pub use job::{Collective, Event, JobError, JobLogs, JobProcess};
 pub use machine::Machine;
 pub use step::{PackedValues, Packer, Step, StepSource};
 
@@ -36,7 +36,7 @@ pub struct Timeline {
     pub ports: Vec<Port>,
     pub machines: Vec<Machine>,
     pub traffic: SeenTraffic,
-    pub job: Job,
+    pub job: JobLogs,
     pub probed: Vec<probe::Path>,
     /// What the inputs could not show.
     pub gaps: Vec<Gap>,

@@ -10,7 +10,7 @@ use crate::{Metric, Series, Span, Values};
 const COLLECTORS_SKEW: f64 = 5.0;
 
 /// A port's counters since they started.
-pub(super) struct Reading {
+pub(super) struct PortReading {
     pub time: f64,
     /// The position of the input that gave it.
     pub input: usize,
@@ -18,22 +18,22 @@ pub(super) struct Reading {
 }
 
 /// By time, and alike whatever the order of the inputs was.
-pub(super) fn sort(readings: &mut [Reading]) {
+pub(super) fn sort(readings: &mut [PortReading]) {
     readings.sort_by(|a, b| a.time.total_cmp(&b.time).then_with(|| a.values.cmp(&b.values)));
 }
 
 /// The pairs of inputs that cannot both be of this one port, as when two fabrics use the same names:
 /// in a time that both cover, their counts are out of step.
-pub(super) fn contradicting(readings: &[Reading]) -> BTreeSet<[usize; 2]> {
+pub(super) fn contradicting(readings: &[PortReading]) -> BTreeSet<[usize; 2]> {
     let mut covered: BTreeMap<usize, Span> = BTreeMap::new();
-    for Reading { time, input, .. } in readings {
+    for PortReading { time, input, .. } in readings {
         covered.entry(*input).or_insert(Span::at(*time)).end = *time;
     }
     let longest = covered.values().map(|span| span.seconds()).fold(0.0, f64::max);
     if covered.len() < 2 || longest == 0.0 {
         return BTreeSet::new();
     }
-    let counters = |reading: &Reading| {
+    let counters = |reading: &PortReading| {
         let mut values = reading.values.unpack();
         values.retain(|series| !series.metric.is_gauge());
         values
@@ -77,7 +77,7 @@ pub(super) fn contradicting(readings: &[Reading]) -> BTreeSet<[usize; 2]> {
 
 /// Adds the steps between sorted `readings`. Returns the counters if they were read only once.
 pub(super) fn add_steps(
-    readings: &[Reading],
+    readings: &[PortReading],
     steps: &mut Vec<Step>,
     packer: &mut Packer,
 ) -> Option<PackedValues> {

@@ -3,6 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use roce_audit::host::tos_as_dscp;
+use roce_enforce::counter_sets::QpSelection;
 use roce_formats::bundle;
 use roce_formats::inputs::{self, Input};
 use roce_formats::snapshots::MAX_SNAPSHOT_BYTES;
@@ -18,7 +19,6 @@ use super::{Common, Out, flows};
 use crate::output::{FlowRecord, JobRecord, QpRecord, ce_notes};
 use crate::pipeline::Pipeline;
 use crate::sources::nic::{Nic, RecordSource};
-use roce_enforce::counter_sets::QpSelection;
 
 pub const TO_COUNT_CE: &str = "`rocemark qps --qp-counters auto`";
 
@@ -91,7 +91,7 @@ impl Qps {
     fn read_bundle(&self, file: &Path, common: &Common) -> Result<ExitCode> {
         let (name, policy) = (printable_path(file), common.policy()?);
         let mut bundle = match inputs::open(file, MAX_SNAPSHOT_BYTES)? {
-            Input::Archive(archive) => bundle::Contents::read(&name, archive)?,
+            Input::Archive(archive) => bundle::BundleContents::read(&name, archive)?,
             other => return Err(other.refusal(file, "a bundle")),
         };
         let manifest = bundle.manifest().with_context(|| format!("cannot use {name}"))?;

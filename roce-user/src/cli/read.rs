@@ -126,7 +126,7 @@ fn captures_among(given: &[PathBuf]) -> (Vec<PathBuf>, bool) {
             match file {
                 // One that only has the name is damaged, which its reader says.
                 Ok(file) if is_named_as_capture(&file) || inputs::is_capture(&file) => {
-                    files.push(file)
+                    files.push(file);
                 }
                 Ok(_) => {}
                 Err(error) => {

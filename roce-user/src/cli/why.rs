@@ -139,7 +139,7 @@ impl Why {
             evidence.add_named("Prometheus", |Evidence { builder, .. }| {
                 // What it gave before it failed has been added.
                 prometheus::read(client, recent, step, policy, builder).inspect_err(|_| {
-                    builder.gaps.push(Gap::PartialAnswer { why: "a query failed".into() })
+                    builder.gaps.push(Gap::PartialAnswer { why: "a query failed".into() });
                 })
             });
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use roce_model::text::{count, duration, some_of};
 use roce_model::timeline::Role;
-use roce_model::{Gap, Uncounted};
+use roce_model::{Gap, MissingCounter};
 
 pub fn not_visible(gaps: &[Gap]) -> Vec<String> {
     let mut sentences: Vec<String> = gaps.iter().filter_map(sentence).collect();
@@ -57,13 +57,13 @@ fn sentence(gap: &Gap) -> Option<String> {
         Gap::NoCounters(Role::Switch) => "Switches' counters.".into(),
         Gap::Uncounted { what, at } => {
             let what = match what {
-                Uncounted::All => "The counters of",
-                Uncounted::EcnMarks => "ECN marks at",
-                Uncounted::CeReceived => "CE marks received at",
-                Uncounted::Pauses => "Pauses at",
-                Uncounted::PausesReceived => "Pauses received at",
-                Uncounted::PausesSent => "Pauses sent at",
-                Uncounted::CrcErrors => "CRC errors at",
+                MissingCounter::All => "The counters of",
+                MissingCounter::EcnMarks => "ECN marks at",
+                MissingCounter::CeReceived => "CE marks received at",
+                MissingCounter::Pauses => "Pauses at",
+                MissingCounter::PausesReceived => "Pauses received at",
+                MissingCounter::PausesSent => "Pauses sent at",
+                MissingCounter::CrcErrors => "CRC errors at",
             };
             format!("{what} {}.", some_of(at, 3))
         }

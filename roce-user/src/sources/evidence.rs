@@ -80,7 +80,7 @@ impl<'a> Evidence<'a> {
                 Ok(file) if is_of_interest(&file) => self.add_file(&file, Self::leave_out)?,
                 Ok(_) => {}
                 Err(error) => {
-                    self.refuse(&printable_path(error.path().unwrap_or(path)), &error.into())
+                    self.refuse(&printable_path(error.path().unwrap_or(path)), &error.into());
                 }
             }
         }
@@ -139,7 +139,7 @@ impl<'a> Evidence<'a> {
     fn leave_out(&mut self, name: &str, error: &Error) {
         match error.downcast_ref::<NoInput>() {
             Some(NoInput { why, .. }) if is_named_as_input(name) => {
-                self.refuse(name, &no_input(why))
+                self.refuse(name, &no_input(why));
             }
             Some(NoInput { why, .. }) => {
                 log::info!("{name} is passed over: {why}");

@@ -102,7 +102,7 @@ fn an_idle_port_that_is_down_hides_no_other_nodes_faults() {
         });
         two_rounds(&dir, ("b", "gpu02", 2), |port, rail, round| match rail {
             2 => {
-                port["counters"] = json!({"out_of_sequence": 900 * round, "req_transport_retries_exceeded": 3 * round})
+                port["counters"] = json!({"out_of_sequence": 900 * round, "req_transport_retries_exceeded": 3 * round});
             }
             5 => port["rate"] = json!("200 Gb/sec"),
             _ => {}
@@ -140,13 +140,13 @@ fn machines_with_one_host_name_are_told_apart() {
     let dir = Dir::new();
     two_rounds(&dir, ("a", "ubuntu", 1), |_, _, _| {});
     two_rounds(&dir, ("b", "ubuntu", 2), |port, _, _| {
-        port["counters"] = json!({"link_downed": 3, "out_of_sequence": 40})
+        port["counters"] = json!({"link_downed": 3, "out_of_sequence": 40});
     });
     assert!(
         rocemark(&format!("why {}", dir.path(""))).ok().out.contains("Nothing found in 2 hosts")
     );
     two_rounds(&dir, ("b", "ubuntu", 2), |port, rail, round| {
-        port["counters"] = json!({"link_downed": 3 + round * u64::from(rail == 4)})
+        port["counters"] = json!({"link_downed": 3 + round * u64::from(rail == 4)});
     });
     let causes = causes_of(&dir.path(""));
     assert_eq!(causes.len(), 1, "{causes:#?}");

@@ -6,7 +6,7 @@ use roce_model::text::count;
 use roce_model::{Finding, Fix, Metric, Observation, PRIORITIES, Rocemark, Status, Values, fix};
 
 use super::{KIND, Paused};
-use crate::place::Place;
+use crate::place::PortOrPair;
 
 pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -29,7 +29,7 @@ pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
 }
 
 /// The pauses that a port received, or those that it sent.
-struct Side {
+struct PauseSide {
     frames: Metric,
     time: Metric,
     what: &'static str,
@@ -37,7 +37,7 @@ struct Side {
     fix: fn() -> Fix,
 }
 
-const RECEIVED: Side = Side {
+const RECEIVED: PauseSide = PauseSide {
     frames: Metric::RxPause,
     time: Metric::RxPauseUs,
     what: "the switch paused",
@@ -45,7 +45,7 @@ const RECEIVED: Side = Side {
     fix: || "follow the pauses from switch to switch; set the ECN threshold below PFC's".into(),
 };
 
-const SENT: Side = Side {
+const SENT: PauseSide = PauseSide {
     frames: Metric::TxPause,
     time: Metric::TxPauseUs,
     what: "it paused the switch on",
@@ -61,7 +61,7 @@ fn use_pfc() -> Fix {
     ]
 }
 
-const LINK_RECEIVED: Side = Side {
+const LINK_RECEIVED: PauseSide = PauseSide {
     frames: Metric::RxLinkPause,
     time: Metric::RxLinkPauseUs,
     what: "the switch paused the whole link",
@@ -69,7 +69,7 @@ const LINK_RECEIVED: Side = Side {
     fix: use_pfc,
 };
 
-const LINK_SENT: Side = Side {
+const LINK_SENT: PauseSide = PauseSide {
     frames: Metric::TxLinkPause,
     time: Metric::TxLinkPauseUs,
     what: "it paused the switch's whole link",
@@ -77,24 +77,28 @@ const LINK_SENT: Side = Side {
     fix: use_pfc,
 };
 
-const AT_A_SWITCH: [(Side, Side); 2] = [
+const AT_A_SWITCH: [(PauseSide, PauseSide); 2] = [
     (
-        Side { what: "its neighbour paused", ..RECEIVED },
-        Side { what: "its neighbour paused the whole link", ..LINK_RECEIVED },
+        PauseSide { what: "its neighbour paused", ..RECEIVED },
+        PauseSide { what: "its neighbour paused the whole link", ..LINK_RECEIVED },
     ),
     (
-        Side {
+        PauseSide {
             frames: SENT.frames,
             time: SENT.time,
             what: "it paused its neighbour on",
             ..RECEIVED
         },
-        Side { what: "it paused its neighbour's whole link", cause: RECEIVED.cause, ..LINK_SENT },
+        PauseSide {
+            what: "it paused its neighbour's whole link",
+            cause: RECEIVED.cause,
+            ..LINK_SENT
+        },
     ),
 ];
 
 /// sFlow's agents disagree on which of their two counts is which.
-const EITHER: Side = Side {
+const EITHER: PauseSide = PauseSide {
     frames: Metric::PauseFrames,
     time: Metric::PauseUs,
     what: "the link was paused, one way or the other,",
@@ -110,7 +114,7 @@ fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
     if port.time.is_none() || storms == 0 {
         return None;
     }
-    let place = Place::Port(port);
+    let place = PortOrPair::Port(port);
     let evidence = place.values(&[Metric::PauseStorms, EITHER.frames, EITHER.time]);
     let message = format!("the PFC watchdog stepped in {}", count(storms, "time"));
     let (cause, fix) = if port.meter.source == SourceKind::Nic {
@@ -133,7 +137,7 @@ fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
 /// `priority` is `None` for counters that are of them all.
 fn in_counters(
     port: &Observation<'_>,
-    side: &Side,
+    side: &PauseSide,
     priority: Option<u8>,
     thresholds: &Thresholds,
 ) -> Option<Finding> {
@@ -158,7 +162,7 @@ fn in_counters(
         Some(priority) => format!("{} priority {priority} {extent}", side.what),
         None => format!("{} {extent}", side.what),
     };
-    let finding = Place::Port(port)
+    let finding = PortOrPair::Port(port)
         .finding(KIND, Status::Fail, &message)
         .strength(microseconds.or(frames).unwrap_or(0))
         .evidence(evidence)

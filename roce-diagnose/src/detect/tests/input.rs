@@ -314,7 +314,7 @@ impl Part for Tcp {
 }
 
 /// A port, and what it counted in one second.
-pub struct Counted {
+pub struct PortOrPair {
     source: SourceKind,
     settings: host::Port,
     values: Values,
@@ -322,7 +322,7 @@ pub struct Counted {
 }
 
 /// The port mlx5_0/1, on eth0.
-pub fn nic<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> Counted {
+pub fn nic<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> PortOrPair {
     let settings = host::Port {
         device: "mlx5_0".into(),
         port: 1,
@@ -330,19 +330,19 @@ pub fn nic<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> Count
         ..host::Port::default()
     };
     let values = counts.into_iter().collect();
-    Counted { source: SourceKind::Nic, settings, values, is_first_reading: false }
+    PortOrPair { source: SourceKind::Nic, settings, values, is_first_reading: false }
 }
 
-pub fn idle_nic() -> Counted {
+pub fn idle_nic() -> PortOrPair {
     nic([(roce_model::Metric::RxPackets, 0)])
 }
 
 /// The port leaf/1, as sFlow reports it.
-pub fn switch_port<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> Counted {
-    Counted { source: SourceKind::Sflow, ..nic(counts) }.with(|port| port.device = "leaf".into())
+pub fn switch_port<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> PortOrPair {
+    PortOrPair { source: SourceKind::Sflow, ..nic(counts) }.with(|port| port.device = "leaf".into())
 }
 
-impl Counted {
+impl PortOrPair {
     pub fn with(mut self, change: impl FnOnce(&mut host::Port)) -> Self {
         change(&mut self.settings);
         self
@@ -363,7 +363,7 @@ impl Counted {
     }
 }
 
-impl Part for Counted {
+impl Part for PortOrPair {
     fn add_to(self, input: &mut Input) {
         let mut meter = Meter::new(self.source, None, Arc::new(self.settings));
         meter.advance(&self.values, Values::default(), Duration::ZERO);
