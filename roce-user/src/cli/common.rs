@@ -96,11 +96,15 @@ impl Common {
         }
     }
 
-    /// Exit status 1 is for failing findings. `--fail-on` hears of them here too,
-    /// as their reader may have gone before they were printed.
+    /// Exit status 1 is for failing findings.
     pub fn judged(&self, findings: &[Finding]) -> ExitCode {
+        self.judged_if(true, findings)
+    }
+
+    /// `--fail-on` hears of them in any case, as their reader may have gone before they were printed.
+    pub fn judged_if(&self, is_strict: bool, findings: &[Finding]) -> ExitCode {
         self.gate.note(findings);
-        ExitCode::from(u8::from(any_fail(findings)))
+        ExitCode::from(u8::from(is_strict && any_fail(findings)))
     }
 
     pub fn root(&self) -> Result<Root> {

@@ -30,6 +30,9 @@ pub struct Flows {
     /// Free the slots of the flows that were printed and stand still; without it nothing changes
     #[arg(long)]
     drain: bool,
+    /// Exit with 1 if a finding fails
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     pinned: Pinned,
     #[command(flatten)]
@@ -121,8 +124,7 @@ impl Flows {
         if is_delivered {
             pipeline.release_finished();
         }
-        common.gate.note(&verdict.findings);
-        Ok(ExitCode::SUCCESS)
+        Ok(common.judged_if(self.strict, &verdict.findings))
     }
 }
 

@@ -146,7 +146,7 @@ fn healthy_captures_raise_none() {
             "{name}"
         );
     }
-    rocemark(&format!("read --fail-on fail {}", capture("write_tclass26"))).exits(1);
+    rocemark(&format!("read --strict {}", capture("write_tclass26"))).exits(1);
 }
 
 /// One packet of a sender's queue pair, marked or not, at the given second.

@@ -168,7 +168,7 @@ fn a_failing_verdict_survives_a_closed_pipe() {
     let lab = Lab::new();
     rocemark(&format!("attach -i {TX}")).ok();
     lab.send(&writes(3, 0));
-    assert_eq!(status_without_reader("flows --fail-on fail"), Some(1));
+    assert_eq!(status_without_reader("flows --strict"), Some(1));
     let run = format!("run -i {TX} --fail-on fail --format json --pin-dir /sys/fs/bpf/rocemark");
     assert_eq!(status_without_reader(&run), Some(1));
 }

@@ -49,7 +49,7 @@ fn attach_status_flows_and_detach() {
         run(&format!("attach -i {TX} --mode drop --tc-attach clsact"));
         lab.send(&incast());
         run("status");
-        run("flows --fail-on fail");
+        run("flows --strict");
         run("detach");
         assert_matches(transcript, &format!("attached/pinned-{format}"));
     }

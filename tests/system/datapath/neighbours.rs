@@ -222,7 +222,7 @@ fn a_user_with_three_capabilities_can_run_it_and_keeps_two() {
 fn a_pattern_that_matches_nothing_is_a_finding() {
     need!(root);
     let _lab = Lab::new();
-    let ran = rocemark("run -i esn* --duration 10ms --fail-on fail --format json").exits(1);
+    let ran = rocemark("run -i esn* --duration 10ms --strict --format json").exits(1);
     ran.records().assert_finding("no-interface", "fail", &["esn*"]);
 }
 

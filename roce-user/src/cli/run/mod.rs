@@ -92,6 +92,9 @@ pub struct Run {
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]
     quiet: bool,
+    /// Exit with 1 if a finding fails
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     excluding: Excluding,
     #[command(flatten)]
@@ -120,7 +123,6 @@ impl Run {
         let _inside = runtime.enter();
         let session = self.start(common, &runtime)?;
         let findings = runtime.block_on(session.run())?;
-        common.gate.note(&findings);
-        Ok(ExitCode::SUCCESS)
+        Ok(common.judged_if(self.strict, &findings))
     }
 }
