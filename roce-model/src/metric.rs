@@ -218,6 +218,7 @@ impl Metric {
     }
 
     /// Its one series, or that of `priority` if it has one for each.
+    #[inline]
     pub fn for_priority(self, priority: u8) -> Series {
         self.at(if self.split() == Split::Priority { priority } else { 0 })
     }

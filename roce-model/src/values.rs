@@ -31,10 +31,19 @@ impl Metric {
 pub struct Values(Vec<(Series, u64)>);
 
 impl Values {
-    fn find(&self, series: Series) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&series, |(known, _)| *known)
+    /// `all` must be in the order of their series, with each once.
+    pub(crate) fn of_sorted(all: Vec<(Series, u64)>) -> Self {
+        debug_assert!(all.is_sorted_by(|a, b| a.0 < b.0));
+        Self(all)
     }
 
+    #[inline]
+    fn find(&self, series: Series) -> Result<usize, usize> {
+        let number = |series: Series| (series.metric as u16) << u8::BITS | u16::from(series.part);
+        self.0.binary_search_by_key(&number(series), |(known, _)| number(*known))
+    }
+
+    #[inline]
     pub fn get(&self, series: impl Into<Series>) -> Option<u64> {
         Some(self.0[self.find(series.into()).ok()?].1)
     }
@@ -81,6 +90,9 @@ impl Values {
 
     /// Takes in `other`. `join` makes one value of the two where both know a series.
     pub fn merge(&mut self, other: &Self, join: impl Fn(Series, u64, u64) -> u64) {
+        if self.is_empty() {
+            return self.0.clone_from(&other.0);
+        }
         for (series, value) in other.iter() {
             match self.find(series) {
                 Ok(at) => self.0[at].1 = join(series, self.0[at].1, value),

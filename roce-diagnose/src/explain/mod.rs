@@ -138,18 +138,14 @@ fn in_slice(view: &View<'_>) -> Vec<Cause> {
 
 /// The causes of all slices so far.
 #[derive(Default)]
-struct Lasting(BTreeMap<Likeness, Vec<(Cause, Footprint)>>);
-
-/// A cause's kind and place, and its candidates if it has no place.
-type Likeness = (CauseId, Place, Vec<Place>);
+struct Lasting(BTreeMap<(CauseId, Place), Vec<(Cause, Footprint)>>);
 
 impl Lasting {
     /// Of one cause in several slices, the worst slice speaks for all.
     fn add(&mut self, topology: &Topology<'_>, mut cause: Cause) {
         let is_placed = cause.place != Place::Unknown;
-        let candidates = if is_placed { Vec::new() } else { cause.candidates.clone() };
         let footprint = Footprint::of(topology, &cause);
-        let alike = self.0.entry((cause.id, cause.place, candidates)).or_default();
+        let alike = self.0.entry((cause.id, cause.place)).or_default();
         // With no place, it is the same cause only if it has something in common with the other.
         let is_same = |(_, known): &&mut (Cause, Footprint)| {
             is_placed || footprint.sites().next().is_none() || known.meets(&footprint, None)

@@ -1,5 +1,6 @@
 //! Cuts a timeline into the slices of time that are explained one by one.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use roce_model::timeline::{Builder, NO_TIME, Port, PortId, Step, Timeline};
@@ -18,8 +19,8 @@ pub struct Slices {
     pub all: Vec<Slice>,
     /// From the first count to the last.
     pub span: Option<Span>,
-    /// For each port, the seconds of its longest step.
-    longest: Vec<f64>,
+    /// For each port: the seconds of its longest step, and how many steps the slices have passed.
+    cursors: Vec<(f64, Cell<usize>)>,
     pub are_of_different_times: bool,
     /// The seconds of a slice, if there were too many readings to keep it as short as they are.
     pub stretched_to: Option<f64>,
@@ -57,8 +58,8 @@ impl Slices {
         let mut slices = Self {
             all: periods.iter().map(|&span| Slice { span: Some(span), is_whole: true }).collect(),
             span,
-            longest: ports()
-                .map(|port| timed(port).map(Span::seconds).fold(0.0, f64::max))
+            cursors: ports()
+                .map(|port| (timed(port).map(Span::seconds).fold(0.0, f64::max), Cell::new(0)))
                 .collect(),
             are_of_different_times: false,
             stretched_to: None,
@@ -85,7 +86,7 @@ impl Slices {
         }
     }
 
-    /// A step that lies across two slices is in both.
+    /// A step that lies across two slices is in both. The slices must be asked for in order.
     pub fn steps<'a>(
         &self,
         slice: Slice,
@@ -95,8 +96,12 @@ impl Slices {
         let mut steps = &timeline.ports[port].steps[..];
         if let Some(span) = slice.span.filter(|_| steps.len() > 1 && self.all.len() > 1) {
             let span = span.widened(CLOCK_SLACK);
-            let from = |time: f64| steps.partition_point(|step| step.span.start < time);
-            steps = &steps[from(span.start - self.longest[port])..from(span.end)];
+            let (longest, passed) = &self.cursors[port];
+            let until =
+                |steps: &[Step], time| steps.iter().take_while(|it| it.span.start < time).count();
+            passed.set(passed.get() + until(&steps[passed.get()..], span.start - longest));
+            steps = &steps[passed.get()..];
+            steps = &steps[..until(steps, span.end)];
         }
         let is_near = move |down: Span| {
             slice.span.is_none_or(|span| span.widened(ANOTHER_MATTER).overlaps(down))

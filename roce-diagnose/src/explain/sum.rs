@@ -8,8 +8,10 @@ use crate::thresholds::COARSER;
 #[derive(Default)]
 pub struct Sum {
     pub counts: Values,
-    /// For how many nanoseconds each was counted.
+    /// For how many nanoseconds each was counted. It is empty if all are of one step.
     lasted: Values,
+    /// Then that step's nanoseconds.
+    of_only_step: Option<u64>,
     /// That of the counters that are read most often.
     pub span: Option<Span>,
     /// That of all.
@@ -29,8 +31,13 @@ impl Sum {
     /// Where two sources tell of one counter and time, only the better counts. One whose steps are
     /// much longer than `fine_seconds` is the worse.
     pub fn of<'a>(steps: impl Iterator<Item = &'a Step>, fine_seconds: f64) -> Self {
+        let mut steps = steps.peekable();
+        let Some(first) = steps.next() else { return Self::default() };
+        if steps.peek().is_none() && first.seconds > 0.0 {
+            return Self::of_one(first);
+        }
         let (mut steps, once): (Vec<&Step>, Vec<&Step>) =
-            steps.partition(|step| step.seconds > 0.0);
+            [first].into_iter().chain(steps).partition(|step| step.seconds > 0.0);
         let is_coarse = |step: &Step| step.span.seconds() > COARSER * fine_seconds;
         steps.sort_by_key(|step| (is_coarse(step), step.source));
         let is_only_captured = steps.iter().all(|step| step.source == StepSource::Capture);
@@ -53,20 +60,36 @@ impl Sum {
         sum
     }
 
+    /// The usual case, in a fraction of the time.
+    fn of_one(step: &Step) -> Self {
+        Self {
+            counts: step.counts.unpack(),
+            lasted: Values::default(),
+            of_only_step: Some(nanoseconds(step)),
+            span: Some(step.span),
+            whole_span: Some(step.span),
+            is_only_captured: step.source == StepSource::Capture,
+        }
+    }
+
     fn add(&mut self, step: &Step, counts: &Values) {
         self.counts.merge(counts, |series, before, more| match series.metric {
             Metric::SpeedMbps => before.min(more),
             gauge if gauge.is_gauge() => before.max(more),
             _ => before.saturating_add(more),
         });
-        let lasted = (step.seconds * 1e9).round() as u64;
+        let lasted = nanoseconds(step);
         self.lasted.add(&counts.iter().map(|(series, _)| (series, lasted)).collect());
         self.whole_span = Some(self.whole_span.map_or(step.span, |span| span.join(step.span)));
     }
 
-    /// For how many seconds `series` was counted.
+    fn nanoseconds(&self, series: Series) -> Option<u64> {
+        self.of_only_step.or_else(|| self.lasted.get(series)).filter(|lasted| *lasted > 0)
+    }
+
+    /// For how many seconds a `series` that is known was counted.
     pub fn seconds(&self, series: Series) -> Option<f64> {
-        Some(self.lasted.get(series).filter(|lasted| *lasted > 0)? as f64 / 1e9)
+        Some(self.nanoseconds(series)? as f64 / 1e9)
     }
 
     /// The counters that are read often, and apart from them those that are read seldom.
@@ -74,12 +97,18 @@ impl Sum {
         let fine = 1e9 * COARSER * self.span.map_or(0.0, Span::seconds);
         let sides = [(true, self.span), (false, self.whole_span)];
         sides.into_iter().filter_map(move |(is_fine, span)| {
-            let lasted = self.lasted.iter().filter(|(_, it)| (*it as f64 <= fine) == is_fine);
-            let nanoseconds = lasted.clone().map(|(_, it)| it).max()?;
-            let counts = lasted.filter_map(|(series, _)| Some((series, self.counts.get(series)?)));
-            Some(Part { counts: counts.collect(), nanoseconds, span })
+            let lasted =
+                |series| self.nanoseconds(series).filter(|it| (*it as f64 <= fine) == is_fine);
+            let nanoseconds = self.counts.iter().filter_map(|(series, _)| lasted(series)).max()?;
+            let mut counts = self.counts.clone();
+            counts.retain(|series| lasted(series).is_some());
+            Some(Part { counts, nanoseconds, span })
         })
     }
+}
+
+fn nanoseconds(step: &Step) -> u64 {
+    (step.seconds * 1e9).round() as u64
 }
 
 /// Whether `better` steps have `series` for most of the time of `step`, or lie within it.

@@ -37,6 +37,7 @@ pub struct View<'a> {
     /// The slice's.
     span: Option<Span>,
     pub sums: Vec<Sum>,
+    pauses: Vec<Option<Paused>>,
 }
 
 impl<'a> View<'a> {
@@ -64,7 +65,9 @@ impl<'a> View<'a> {
             priority: policy.roce.priority,
             span: slice.span,
             sums,
+            pauses: Vec::new(),
         };
+        view.pauses = view.ports().map(|port| view.measure_pauses(port)).collect();
         for port in view.ports() {
             let mut found = windows::in_slice(timeline, port, &view.sums[port], policy);
             found.retain(|finding| !view.is_refuted_by_peer(port, finding));
@@ -146,8 +149,11 @@ impl<'a> View<'a> {
 
     /// For each second.
     pub fn rate(&self, port: PortId, metric: Metric) -> Option<f64> {
-        let seconds = self.sums[port].seconds(metric.for_priority(self.priority))?;
-        Some(self.count(port, metric)? as f64 / seconds)
+        Some(self.count(port, metric)? as f64 / self.seconds(port, metric)?)
+    }
+
+    fn seconds(&self, port: PortId, metric: Metric) -> Option<f64> {
+        self.sums[port].seconds(metric.for_priority(self.priority))
     }
 
     /// The rate that a link's own end counts, unless its peer counts the same far more often.
@@ -161,18 +167,12 @@ impl<'a> View<'a> {
         (own, of_peer): (Metric, Metric),
         get: impl Fn(PortId, Metric) -> Option<f64>,
     ) -> Option<f64> {
-        let seconds = |end: PortId, metric: Metric| {
-            self.sums[end].seconds(metric.for_priority(self.priority))
+        let (ours, peer) = (get(port, own), self.timeline.peer(port));
+        let is_finer = |peer: &PortId| {
+            let seconds = self.seconds(port, own).zip(self.seconds(*peer, of_peer));
+            ours.is_none() || seconds.is_some_and(|(ours, theirs)| is_coarser(ours, theirs))
         };
-        let peer = self.timeline.peer(port).and_then(|peer| Some((peer, seconds(peer, of_peer)?)));
-        match peer {
-            Some((peer, theirs))
-                if seconds(port, own).is_none_or(|ours| is_coarser(ours, theirs)) =>
-            {
-                get(peer, of_peer)
-            }
-            _ => get(port, own),
-        }
+        peer.filter(is_finer).and_then(|peer| get(peer, of_peer)).or(ours)
     }
 
     /// In bits a second.
@@ -202,6 +202,10 @@ impl<'a> View<'a> {
 
     /// How much `port` was kept from sending.
     pub fn paused(&self, port: PortId) -> Option<Paused> {
+        self.pauses[port]
+    }
+
+    fn measure_pauses(&self, port: PortId) -> Option<Paused> {
         use Metric::*;
         let peer = self.timeline.peer(port);
         // A switch's watchdog steps in when it is paused, and a NIC's when it has been pausing.

@@ -63,7 +63,8 @@ fn is_unknown(cell: &str) -> bool {
 fn is_total(row: &StringRecord, node: &str, port: &str) -> bool {
     let first = row.iter().find(|cell| !cell.is_empty()).map_or("", bare);
     let is_word = |cell: &str| {
-        TOTALS.iter().any(|word| word.eq_ignore_ascii_case(cell.trim_end_matches(':')))
+        let cell = cell.trim_end_matches(':');
+        TOTALS.iter().any(|word| word.eq_ignore_ascii_case(cell))
     };
     // A pivot table's "gpu1 Total" has no port.
     let has_word = |cell: &str| cell.split(' ').any(is_word);

@@ -31,7 +31,8 @@ impl<'a> Sheet<'a> {
         let mut rest = text;
         for (titles, line) in text.split_inclusive('\n').take(MOST_TITLES).enumerate() {
             for delimiter in DELIMITERS {
-                let header = reader(line, delimiter).into_records().next().and_then(Result::ok);
+                let mut header = reader(line, delimiter).into_records().next().and_then(Result::ok);
+                header.iter_mut().for_each(StringRecord::trim);
                 let columns: Vec<String> =
                     header.iter().flatten().take(MOST_COLUMNS).map(column_name).collect();
                 if keys.iter().all(|key| columns.iter().any(|column| column == key)) {
@@ -64,6 +65,10 @@ impl<'a> Sheet<'a> {
         let mut widths: Option<(usize, usize)> = None;
         let mut is_outside = false;
         while reader.read_record(&mut row)? {
+            // Trimming copies the row, and few need it.
+            if row.as_slice().contains(char::is_whitespace) {
+                row.trim();
+            }
             let line = self.titles as u64 + row.position().map_or(0, csv::Position::line);
             ensure!(
                 reader.get_ref().limit() > 0,
@@ -151,6 +156,5 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<std::io::Take<&[u8]>> {
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
-        .trim(csv::Trim::All)
         .from_reader(text.as_bytes().take(MAX_ROW_BYTES))
 }

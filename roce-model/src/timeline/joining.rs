@@ -132,7 +132,7 @@ impl Builder {
         timeline: &mut Timeline,
     ) -> (Vec<PortId>, Vec<Vec<PortReading>>) {
         let mut order: Vec<usize> = (0..self.entries.len()).collect();
-        order.sort_by_key(|&at| {
+        order.sort_by_cached_key(|&at| {
             let (node, port) = names.of(PortHandle(at));
             (natural(node), natural(port))
         });

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
+
 use super::{PackedValues, Packer, Step, StepSource};
 use crate::meter::growth;
 use crate::{Metric, Series, Span, Values};
@@ -25,12 +27,15 @@ pub(super) fn sort(readings: &mut [PortReading]) {
 /// The pairs of inputs that cannot both be of this one port, as when two fabrics use the same names:
 /// in a time that both cover, their counts are out of step.
 pub(super) fn contradicting(readings: &[PortReading]) -> BTreeSet<[usize; 2]> {
+    if readings.iter().all(|reading| reading.input == readings[0].input) {
+        return BTreeSet::new();
+    }
     let mut covered: BTreeMap<usize, Span> = BTreeMap::new();
     for PortReading { time, input, .. } in readings {
         covered.entry(*input).or_insert(Span::at(*time)).end = *time;
     }
     let longest = covered.values().map(|span| span.seconds()).fold(0.0, f64::max);
-    if covered.len() < 2 || longest == 0.0 {
+    if longest == 0.0 {
         return BTreeSet::new();
     }
     let counters = |reading: &PortReading| {
@@ -91,10 +96,11 @@ pub(super) fn add_steps(
         (at_once[0].time, values)
     });
     // Two tables may have different counters of one port, each read at its own times.
-    let mut latest: BTreeMap<Series, (f64, u64)> = BTreeMap::new();
+    let mut latest: HashMap<Series, (f64, u64)> = HashMap::default();
     let mut previous: Option<(f64, Values)> = None;
+    let mut pairs: Vec<(f64, Series, u64, u64)> = Vec::new();
     for (end, now) in joined {
-        let mut pairs: Vec<(f64, Series, u64, u64)> = Vec::new();
+        pairs.clear();
         for (series, value) in now.iter() {
             let gauge_since = previous.as_ref().filter(|_| series.metric.is_gauge());
             let earlier = latest.insert(series, (end, value));
@@ -118,7 +124,9 @@ pub(super) fn add_steps(
 /// The growth of counters, and the later value of gauges.
 fn difference(changes: impl Iterator<Item = (Series, u64, u64)> + Clone) -> Values {
     let counters = changes.clone().filter(|(series, ..)| !series.metric.is_gauge());
-    let mut step: Values = growth(counters).collect();
+    let mut step = Vec::with_capacity(changes.size_hint().0 + 1);
+    step.extend(growth(counters));
+    let mut step = Values::of_sorted(step);
     for (gauge, then, now) in changes.filter(|(series, ..)| series.metric.is_gauge()) {
         step.set(gauge, Some(now));
         if gauge.metric == Metric::SpeedMbps && then > 0 && now == 0 {

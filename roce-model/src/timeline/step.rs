@@ -6,6 +6,9 @@ use foldhash::HashSet;
 
 use crate::{Series, Span, Values};
 
+/// postcard writes seven bits of a number in each byte.
+const MAX_CELL_BYTES: usize = 10;
+
 /// Where counts come from. Of two that tell of one port and time, the first counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StepSource {
@@ -39,24 +42,38 @@ impl PackedValues {
     }
 
     pub fn unpack(&self) -> Values {
-        let cells: Vec<u64> = postcard::from_bytes(&self.cells).expect("`pack` wrote them");
-        self.columns.iter().copied().zip(cells).collect()
+        let mut cells = &self.cells[..];
+        let next = |&series| {
+            let value;
+            (value, cells) = postcard::take_from_bytes(cells).expect("`pack` wrote it");
+            (series, value)
+        };
+        Values::of_sorted(self.columns.iter().map(next).collect())
     }
 }
 
-/// The sets of columns that have been met.
 #[derive(Default)]
-pub struct Packer(HashSet<Arc<[Series]>>);
+pub struct Packer {
+    /// The sets of columns that have been met.
+    known: HashSet<Arc<[Series]>>,
+    columns: Vec<Series>,
+    cells: Vec<u8>,
+}
 
 impl Packer {
     pub fn pack(&mut self, values: &Values) -> PackedValues {
-        let (columns, cells): (Vec<Series>, Vec<u64>) = values.iter().unzip();
-        let columns = self.0.get(&columns[..]).cloned().unwrap_or_else(|| {
-            let new: Arc<[Series]> = columns.into();
-            self.0.insert(new.clone());
+        self.columns.clear();
+        self.cells.clear();
+        for (series, value) in values.iter() {
+            self.columns.push(series);
+            let mut cell = [0; MAX_CELL_BYTES];
+            self.cells.extend(&*postcard::to_slice(&value, &mut cell).expect("it has room"));
+        }
+        let columns = self.known.get(&self.columns[..]).cloned().unwrap_or_else(|| {
+            let new: Arc<[Series]> = self.columns[..].into();
+            self.known.insert(new.clone());
             new
         });
-        let cells = postcard::to_allocvec(&cells).expect("numbers can be written");
-        PackedValues { columns, cells: cells.into() }
+        PackedValues { columns, cells: self.cells[..].into() }
     }
 }
