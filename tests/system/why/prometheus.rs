@@ -105,7 +105,7 @@ fn a_receiver_whose_pauses_are_not_exported_is_not_taken_for_unpaused() {
 fn store_of(write: impl FnOnce(&mut dyn FnMut(&str, &str, u64, f64))) -> Store {
     let mut samples = Vec::new();
     write(&mut |name, labels, time, value| {
-        samples.push((format!("{name}{{{labels}}}"), time, value))
+        samples.push((format!("{name}{{{labels}}}"), time, value));
     });
     samples.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
     let lines = samples.iter().map(|(series, time, value)| format!("{series} {value} {time}\n"));
