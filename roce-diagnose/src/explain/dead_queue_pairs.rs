@@ -27,6 +27,6 @@ fn error_of(timeline: &Timeline, machine: &Machine, qp: &QueuePair) -> Option<Jo
         rank: qp.owner.rank,
         device: Some(qp.device.to_string()),
         remote_gid: Some(qp.peer?),
-        ..JobError::new(Event::Completion(RETRY_EXCEEDED), "the history", 0)
+        ..JobError::new(Event::Completion(RETRY_EXCEEDED), "the history".into(), 0)
     })
 }

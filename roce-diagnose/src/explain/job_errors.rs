@@ -193,7 +193,7 @@ fn whom(timeline: &Timeline, error: &JobError) -> String {
 
 fn first_error(timeline: &Timeline, error: &JobError) -> String {
     let origin = match &error.origin {
-        (source, 0) => source.clone(),
+        (source, 0) => source.to_string(),
         (file, line) => format!("{file}:{line}"),
     };
     let what = match &error.event {

@@ -108,7 +108,7 @@ impl Fabric {
             node: Some("h0".into()),
             local_gid: Some(address(0)),
             remote_gid: Some(address(4)),
-            ..JobError::new(Event::Completion(status), "log", 1)
+            ..JobError::new(Event::Completion(status), "log".into(), 1)
         };
         self.with(|builder| builder.job.errors.push(error))
     }

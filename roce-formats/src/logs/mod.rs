@@ -4,6 +4,7 @@ mod lines;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use regex::Captures;
@@ -48,11 +49,11 @@ struct LoggedProcess {
     timeout: Option<i32>,
     retries: Option<f64>,
     /// The first reason that it gave for not using RDMA.
-    no_rdma: Option<String>,
+    no_rdma: Option<Arc<str>>,
 }
 
 struct Log<'a> {
-    name: &'a str,
+    name: Arc<str>,
     builder: &'a mut Builder,
     processes: BTreeMap<(String, u32), LoggedProcess>,
     /// With the process that logged each.
@@ -62,8 +63,13 @@ struct Log<'a> {
 }
 
 pub fn read(name: &str, text: &str, builder: &mut Builder) -> Result<()> {
-    let mut log =
-        Log { name, builder, processes: BTreeMap::new(), errors: Vec::new(), version: None };
+    let mut log = Log {
+        name: name.into(),
+        builder,
+        processes: BTreeMap::new(),
+        errors: Vec::new(),
+        version: None,
+    };
     for (number, line) in (1..).zip(text.lines()) {
         let line = &line[..line.floor_char_boundary(MAX_LINE_BYTES)];
         log.version = log.version.or_else(|| field(&LINES.version.captures(line)?, "minor"));
@@ -117,7 +123,7 @@ impl Log<'_> {
     }
 
     fn error(&self, number: usize, line: &str) -> Option<JobError> {
-        let new = |event| JobError::new(event, self.name, number);
+        let new = |event| JobError::new(event, Arc::clone(&self.name), number);
         if let Some(found) = LINES.completion.captures(line) {
             return Some(JobError {
                 setup_peer: field(&found, "peer"),

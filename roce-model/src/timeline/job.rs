@@ -1,6 +1,7 @@
 //! What a job's own logs and traces say.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 #[derive(Debug, Default)]
 pub struct JobLogs {
@@ -22,7 +23,7 @@ pub enum Event {
     Fatal(String),
     PortDown,
     /// The library fell back to TCP, after this line that says why.
-    Sockets(Option<String>),
+    Sockets(Option<Arc<str>>),
     /// PyTorch's watchdog gave up on this collective.
     Watchdog {
         sequence: u64,
@@ -44,8 +45,9 @@ pub struct JobError {
     pub remote_gid: Option<IpAddr>,
     /// The peer's set-up socket, which is often on the management network.
     pub setup_peer: Option<IpAddr>,
-    /// The file and line, or with line 0 whatever else it comes from.
-    pub origin: (String, usize),
+    /// The file and line, or with line 0 whatever else it comes from. All errors of a file share
+    /// its name, which can be far longer than a line.
+    pub origin: (Arc<str>, usize),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +77,7 @@ pub struct Collective {
 }
 
 impl JobError {
-    pub fn new(event: Event, file: &str, line: usize) -> Self {
+    pub fn new(event: Event, file: Arc<str>, line: usize) -> Self {
         Self {
             event,
             time: None,
@@ -86,7 +88,7 @@ impl JobError {
             local_gid: None,
             remote_gid: None,
             setup_peer: None,
-            origin: (file.into(), line),
+            origin: (file, line),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use roce_diagnose::explain::Answer;
 use roce_model::text::{count, some_of};
 use roce_model::timeline::{PortId, Role, Timeline};
-use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
+use roce_model::{Cause, Confidence, Entity, Finding, Gap, Place, Span, Status};
 use serde::Serialize;
 use serde_json::json;
 
@@ -252,6 +252,8 @@ impl<W: Write> Printer<W> {
             self.say(&format!("And {more} more, which --all shows."))?;
         }
         let scope = scope_in_words(timeline, answer);
+        let is_set_aside =
+            |gap: &Gap| matches!(gap, Gap::Contradiction { .. } | Gap::OutsideSpan { .. });
         match (answer.causes.is_empty(), answer.span.is_some() || !timeline.job.is_empty()) {
             (false, _) => writeln!(self.out)?,
             (true, true) => self.say(&format!("Nothing found in {scope}."))?,
@@ -262,6 +264,10 @@ impl<W: Write> Printer<W> {
                     "direction"
                 )
             ))?,
+            // The list of what is not visible gives the reason.
+            (true, false) if answer.gaps.iter().any(is_set_aside) => {
+                self.say("Nothing could be judged.")?;
+            }
             (true, false) => self.say(
                 "Nothing could be judged: no counter was read twice, and there is no flow or log.",
             )?,

@@ -24,8 +24,8 @@ fn sentence(gap: &Gap) -> Option<String> {
         Gap::AfterDamage { file } => format!("What follows the damage in {file}."),
         Gap::OutsideSpan { input } => format!("All of {input} lies outside that time."),
         Gap::Contradiction { inputs, port } => format!(
-            "The ports that {} share: they differ for one port and time, as for {port}. Give those of \
-             one fabric and one run at a time.",
+            "Ports for which {} give different counts at the same time, such as {port}. Give the \
+             inputs of one fabric and one run.",
             some_of(inputs, 3)
         ),
         Gap::Rounded { file, columns } => format!(

@@ -27,7 +27,7 @@ fn a_small_file_that_unpacks_past_a_limit_is_left_out_within_512_mib() {
         (format!("printf time,node,port,tx_bytes; {}", endless(",")), 80, "1 MiB"),
         ("echo time,node,port,tx_bytes; yes 0,a,b,1".into(), 40, "4194304 rows"),
         ("echo node,port,peer,peer_port; yes a,b,c,d".into(), 40, "1048576 rows"),
-        (format!("yes '{error}'"), 4, "192 MiB"),
+        (format!("yes '{error}'"), 40, "300000 errors"),
         (r#"printf '{"entries":['; yes '{"collective_seq_id":1},'"#.into(), 60, "collectives"),
     ] {
         let pack = format!("({script}) | head -c {mebibytes}M | zstd -1 > {long_name}/small");

@@ -167,8 +167,10 @@ fn tables_that_contradict_each_other_are_refused_and_those_that_overlap_are_not(
     assert!(
         records.one(json!({"type": "coverage"}))["not_visible"]
             .to_string()
-            .contains("they differ for one port")
+            .contains("give different counts at the same time")
     );
+    let ran = rocemark(&format!("why {folder}/healthy-perm-a {folder}/healthy-ring-a")).exits(2);
+    assert!(ran.out.starts_with("Nothing could be judged.\n"), "{}", ran.out);
 
     let mut cluster = Cluster::new(64, 1, 2);
     cluster.plant_slow_receiver(1);
