@@ -16,7 +16,10 @@ pub fn of(timeline: &Timeline) -> Vec<JobError> {
 }
 
 fn error_of(timeline: &Timeline, machine: &Machine, qp: &QueuePair) -> Option<JobError> {
-    let time = qp.life.filter(|_| qp.state == QpState::Err)?.state_since;
+    if qp.state != QpState::Err {
+        return None;
+    }
+    let time = qp.life?.state_since;
     let then = Span { start: time - LISTED_WITHIN, end: time };
     let steps = timeline.ports[timeline.port_named(machine.node, &qp.device)?].steps.iter();
     let mut at_that_time = steps.filter(|step| step.span.overlaps(then));

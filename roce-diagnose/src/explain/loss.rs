@@ -72,8 +72,8 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         suffering.partition(|transfer| transfer.is_unanswered);
     causes.extend(silent_hosts(view, &silent));
     let in_flows = in_flows(view, &lossy);
-    let with_loss = silent.iter().chain(lossy.iter().filter(|_| in_flows.is_some()));
-    let ends = with_loss.flat_map(|transfer| [transfer.src, transfer.dst]);
+    let with_cause: &[&Transfer] = if in_flows.is_some() { &lossy } else { &[] };
+    let ends = silent.iter().chain(with_cause).flat_map(|transfer| [transfer.src, transfer.dst]);
     let mut explained: HashSet<PortId> =
         ends.filter_map(|end| view.timeline.port_at(end)).collect();
     causes.extend(in_flows);

@@ -69,7 +69,10 @@ pub(super) fn distinct_names(hosts: &[(String, Vec<IpAddr>)], ports: &[NamedPort
             let mut own = machine.iter().flat_map(|(at, _)| &port_names[*at]);
             own.any(|port| *owners.entry(port).or_insert(number) != number)
         });
-        for machine in machines.iter().filter(|_| have_a_port_alike) {
+        if !have_a_port_alike {
+            continue;
+        }
+        for machine in &machines {
             // IPv4 sorts first, and link-local IPv6 after the global addresses.
             let Some(address) = machine.iter().flat_map(|(_, own)| *own).min() else { continue };
             machine.iter().for_each(|&(at, _)| names[at] = format!("{} ({address})", hosts[at].0));
