@@ -157,6 +157,8 @@ metrics! {
     Stormed "stormed" Level Whole;
     /// The link's speed in Mb/s, or 0 while it is down.
     SpeedMbps "speed_mbps" Level Whole;
+    /// Bits that forward error correction mended. It grows all day on a sound link too.
+    FecCorrectedBits "fec_corrected_bits" Events Whole;
 }
 
 impl Metric {
@@ -244,6 +246,7 @@ impl MetricColumn {
                 ("speed_gbps".into(), Metric::SpeedMbps, 1e3),
                 ("speed_bps".into(), Metric::SpeedMbps, 1e-6),
                 ("watchdog_storms".into(), Metric::PauseStorms, 1.0),
+                ("corrected_bits".into(), Metric::FecCorrectedBits, 1.0),
             ];
             let all = own.chain(in_seconds).chain(others);
             all.map(|(name, metric, factor)| MetricColumn { name, metric, factor }).collect()

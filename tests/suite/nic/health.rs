@@ -43,6 +43,22 @@ fn a_bad_link_is_blamed_before_the_switch() {
 }
 
 #[test]
+fn the_bits_that_a_sound_link_corrects_are_counted_and_are_no_trouble() {
+    for name in ["rx_corrected_bits_phy", "rx_corrected_bits"] {
+        let records = grown(&[(name, 10_000_000)]);
+        assert_eq!(records.one(json!({"type": "port"}))["fec_corrected_bits_per_second"], 1e6);
+        assert_eq!(records.faults(), [""; 0], "{name}");
+
+        let dir = Dir::new();
+        let table = |bits: u64| {
+            let dump = format!("NIC statistics:\n     {name}: {bits}\n     np_cnp_sent: 0\n");
+            rocemark(&format!("nic {}", dir.write("dump", dump))).ok().out
+        };
+        assert_eq!(table(1 << 40), table(0), "{name}");
+    }
+}
+
+#[test]
 fn icrc_errors_blame_the_link_only_as_its_own_counters_do() {
     for (of_link, on_errors, on_loss) in [
         (None, "would decide", "fail their ICRC"),

@@ -99,5 +99,7 @@ pub const NETDEV: Table = &[
     (TxPriorityBytes, &["tx_bytes_pri#"]),
     (CrcErrors, &["rx_fcs_err_frames"]),
     (FecErrors, &["rx_fec_uncorrectable_blocks"]),
+    // The same file: `bnxt_get_fec_stats` gives it as FEC's `corrected_bits`.
+    (FecCorrectedBits, &["rx_corrected_bits"]),
     (LinkDowns, &["link_down_events"]),
 ];

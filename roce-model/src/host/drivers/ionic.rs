@@ -57,7 +57,8 @@ pub const DEVICE: Table = &[
     (FlushErrors, &["req_rx_cqe_flush", "resp_rx_cqe_flush"]),
 ];
 
-/// Linux 6.12, drivers/net/ethernet/pensando/ionic/ionic_stats.c.
+/// Linux 6.12, drivers/net/ethernet/pensando/ionic/ionic_stats.c. Later drivers have corrected bits,
+/// but give them to `ethtool -I --show-fec` and not among these.
 pub const NETDEV: Table = &[
     (RxPauseUs, &["rx_pripause_#_1us_count"]),
     (TxPauseUs, &["tx_pripause_#_1us_count"]),

@@ -37,7 +37,8 @@ pub const DEVICE: Table = &[
     (RnrNakReceived, &["RNR received"]),
 ];
 
-/// Linux 6.12, drivers/net/ethernet/intel/ice/ice_ethtool.c.
+/// Linux 6.12, drivers/net/ethernet/intel/ice/ice_ethtool.c. Its `ice_get_port_fec_stats` counts
+/// blocks, and no corrected bits.
 pub const NETDEV: Table = &[
     (RxPause, &["rx_priority_#_xoff.nic"]),
     (TxPause, &["tx_priority_#_xoff.nic"]),

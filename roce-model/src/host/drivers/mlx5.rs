@@ -139,5 +139,7 @@ pub const NETDEV: Table = &[
     (CrcErrors, &["rx_crc_errors_phy"]),
     (SymbolErrors, &["rx_pcs_symbol_err_phy"]),
     (SymbolErrors, &["rx_symbol_err_phy"]),
+    // The same file, `pport_phy_statistical_stats_desc`.
+    (FecCorrectedBits, &["rx_corrected_bits_phy"]),
     (LinkDowns, &["link_down_events_phy"]),
 ];
