@@ -190,6 +190,11 @@ pub trait Dialect {
         None
     }
 
+    /// The priority group that buffers it on its way in, where the file numbers that.
+    fn priority_group(&self, _at: &Classified<'_, Self::Class>) -> Option<u8> {
+        None
+    }
+
     /// Room for what arrives after a pause was sent.
     fn headroom(&self, _at: &Classified<'_, Self::Class>) -> LookupResult<()> {
         Ok(Lookup::platforms_headroom())

@@ -91,7 +91,13 @@ impl<D: Dialect> Judged for D {
             LookupOutcome::Broken => Some(Ecn::Off),
             LookupOutcome::Is(_) | LookupOutcome::Unknown => None,
         };
-        Some(PortSettings { queue: Some(queue), is_lossless, ecn, ..PortSettings::default() })
+        Some(PortSettings {
+            queue: Some(queue),
+            priority_group: self.priority_group(&at),
+            is_lossless,
+            ecn,
+            ..PortSettings::default()
+        })
     }
 }
 

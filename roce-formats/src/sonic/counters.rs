@@ -21,11 +21,18 @@ const OF_PORT: &[(Metric, &[&str])] = &[
         &[
             "SAI_PORT_STAT_DOT3_STATS_FCS_ERRORS",
             "SAI_PORT_STAT_ETHER_STATS_CRC_ALIGN_ERRORS",
-            "SAI_PORT_STAT_IF_IN_FEC_NOT_CORRECTABLE_FRAMES",
             "SAI_PORT_STAT_IF_IN_ERRORS",
         ],
     ),
+    // orchagent/port_rates.lua takes its bit error rates from these two.
+    (Metric::FecErrors, &["SAI_PORT_STAT_IF_IN_FEC_NOT_CORRECTABLE_FRAMES"]),
+    (Metric::FecCorrectedBits, &["SAI_PORT_STAT_IF_IN_FEC_CORRECTED_BITS"]),
+    (Metric::RxDiscardsAll, &["SAI_PORT_STAT_IF_IN_DISCARDS"]),
 ];
+
+/// A lossless class drops on the way in, when its headroom is used up, and not in its queue.
+const OF_PRIORITY_GROUP: &[(Metric, &[&str])] =
+    &[(Metric::RxDiscards, &["SAI_INGRESS_PRIORITY_GROUP_STAT_DROPPED_PACKETS"])];
 
 const OF_QUEUE: &[(Metric, &[&str])] = &[
     (Metric::EcnMarked, &["SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS"]),
@@ -35,16 +42,19 @@ const OF_QUEUE: &[(Metric, &[&str])] = &[
     (Metric::QueuePeakBytes, &["SAI_QUEUE_STAT_SHARED_WATERMARK_BYTES"]),
 ];
 
-/// A port's counters, and those of each of its queues. Which of them is RoCE's, another file tells.
+/// A port's counters, and those of each of its queues and priority groups. Which of them are RoCE's,
+/// another file tells.
 pub struct PortAndQueues {
     own: Values,
     queues: [Values; 8],
+    groups: [Values; 8],
 }
 
 impl PortAndQueues {
-    pub fn with_queue(&self, queue: u8) -> Values {
+    pub fn of_roce(&self, queue: u8, group: u8) -> Values {
         let mut counters = self.own.clone();
         self.queues.get(usize::from(queue)).into_iter().for_each(|queue| counters.fill(queue));
+        self.groups.get(usize::from(group)).into_iter().for_each(|group| counters.fill(group));
         counters
     }
 }
@@ -69,9 +79,15 @@ pub fn of_ports(database: &Database, priority: u8) -> Vec<(String, PortAndQueues
         counters.set(Metric::Stormed, status.map(|status| u64::from(status == "stormed")));
         Some(counters)
     };
+    let of_group = |port: &str, number: usize| {
+        let group = database.field("COUNTERS_PG_NAME_MAP", &format!("{port}:{number}"))?;
+        Some(read(format!("COUNTERS:{group}"), OF_PRIORITY_GROUP))
+    };
     let of_port = |(name, port): (&String, &String)| {
         let queues = std::array::from_fn(|number| of_queue(name, number).unwrap_or_default());
-        (name.clone(), PortAndQueues { own: read(format!("COUNTERS:{port}"), OF_PORT), queues })
+        let groups = std::array::from_fn(|number| of_group(name, number).unwrap_or_default());
+        let own = read(format!("COUNTERS:{port}"), OF_PORT);
+        (name.clone(), PortAndQueues { own, queues, groups })
     };
     database.row("COUNTERS_PORT_NAME_MAP").into_iter().flatten().map(of_port).collect()
 }

@@ -246,9 +246,10 @@ impl SonicSwitch {
                 builder.role(port, Role::Switch);
                 let known = self.ports.get(name);
                 let went_down = known.and_then(|port| port.went_down);
-                // Under the stock maps, a priority has the queue of its number.
+                // Under the stock maps, a priority has the queue and the group of its number.
                 let queue = known.and_then(|port| port.settings.queue).unwrap_or(round.priority);
-                let mut counters = counters.with_queue(queue);
+                let group = known.and_then(|port| port.settings.priority_group);
+                let mut counters = counters.of_roce(queue, group.unwrap_or(round.priority));
                 counters.set(Metric::LinkDowns, went_down.map(|down| u64::from(down <= time)));
                 let counters = builder.pack(&counters);
                 builder.reading(port, time, counters)?;

@@ -129,6 +129,8 @@ pub struct PortSettings {
     pub megabits: Option<u64>,
     /// At a switch: the number of RoCE's queue.
     pub queue: Option<u8>,
+    /// At a switch: the number of the priority group that holds RoCE on its way in.
+    pub priority_group: Option<u8>,
     pub ecn: Option<Ecn>,
     pub is_lossless: Option<bool>,
     /// All that a host or an sFlow agent says of the port.
@@ -147,6 +149,7 @@ impl PortSettings {
     pub fn fill(&mut self, more: Self) {
         self.megabits = self.megabits.or(more.megabits);
         self.queue = self.queue.or(more.queue);
+        self.priority_group = self.priority_group.or(more.priority_group);
         self.ecn = self.ecn.or(more.ecn);
         self.is_lossless = self.is_lossless.or(more.is_lossless);
         self.device = self.device.take().or(more.device);

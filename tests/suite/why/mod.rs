@@ -7,4 +7,5 @@ mod nodes;
 mod one_model;
 mod place_and_time;
 mod simulated;
+mod switch_counters;
 mod tables;

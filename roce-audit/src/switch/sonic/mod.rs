@@ -168,12 +168,16 @@ impl Dialect for Sonic {
         lookup.value().is_some().then_some(lookup)
     }
 
+    fn priority_group(&self, at: &Classified<'_, u8>) -> Option<u8> {
+        self.group(at.traffic, *at.class).value().copied()
+    }
+
     fn headroom(&self, at: &Classified<'_, u8>) -> LookupResult<()> {
         let port = at.traffic.port;
         if !self.has_table("BUFFER_PG") && self.cable_length(port) != Some("0m") {
             return Ok(Lookup::dangling("BUFFER_PG").fix("check the whole config_db.json"));
         }
-        let group = self.group(at.traffic, *at.class).value().copied().unwrap_or(at.priority);
+        let group = self.priority_group(at).unwrap_or(at.priority);
         let has_row = [port, short_name(port)]
             .iter()
             .any(|port| self.has("BUFFER_PG", &format!("{port}|{group}")));
