@@ -33,50 +33,6 @@ groups:
         annotations:
           summary: "Traffic is in the wrong class"
           runbook: docs/runbook.md#rocemarkmismarked
-      - alert: RocemarkCongestion
-        expr: port:rocemark_ce:ratio_rate5m > 0.05 or interface:rocemark_ce:ratio_rate5m > 0.05
-        for: 10m
-        labels: { severity: warning }
-        annotations:
-          summary: "More than 5% of RoCE packets are marked CE"
-          runbook: docs/runbook.md#rocemarkcongestion
-      - alert: RocemarkCnpRate
-        expr: port:rocemark_cnp_handled:rate5m > 10000
-        for: 10m
-        labels: { severity: warning }
-        annotations:
-          summary: "Senders are slowed by more than 10,000 CNPs a second"
-          runbook: docs/runbook.md#rocemarkcnprate
-      - alert: RocemarkLoss
-        expr: port:rocemark_loss:rate5m > 0.1
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: "RoCE packets are being lost"
-          runbook: docs/runbook.md#rocemarkloss
-      - alert: RocemarkLink
-        expr: |
-          increase(rocemark_port_link_downs_total[15m]) > 0
-          or increase(rocemark_port_crc_errors_total[15m]) > 100
-          or increase(rocemark_port_symbol_errors_total[15m]) > 100
-          or increase(rocemark_port_fec_errors_total[15m]) > 100
-        labels: { severity: warning }
-        annotations:
-          summary: "A link went down, or damages frames"
-          runbook: docs/runbook.md#rocemarklink
-      - alert: RocemarkPauseStorm
-        expr: |
-          rate(rocemark_port_rx_pause_seconds_total[5m]) > 0.05
-          or rate(rocemark_port_tx_pause_seconds_total[5m]) > 0.05
-          or rate(rocemark_port_rx_link_pause_seconds_total[5m]) > 0.05
-          or rate(rocemark_port_tx_link_pause_seconds_total[5m]) > 0.05
-          or (rate(rocemark_port_rx_pause_total[5m]) > 1000 unless rocemark_port_rx_pause_seconds_total)
-          or (rate(rocemark_port_tx_pause_total[5m]) > 1000 unless rocemark_port_tx_pause_seconds_total)
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: "A priority is paused for much of the time"
-          runbook: docs/runbook.md#rocemarkpausestorm
       - alert: RocemarkHostCheck
         expr: sum by (instance, id) (rocemark_host_checks{status="fail"}) > 0
         for: 15m
@@ -145,3 +101,202 @@ groups:
         annotations:
           summary: "The history is not being written"
           runbook: docs/runbook.md#rocemarkhistory
+  # A busy fabric marks, pauses and damages a frame now and then, all day. So these divide by the work that a port
+  # did, and compare it with the node's other rails and with its own past. They are one group, so that the alerts
+  # see the records of the same evaluation.
+  - name: rocemark-ports
+    interval: 30s
+    rules:
+      - record: port:rocemark_bytes:rate2m
+        expr: |
+          label_replace(rate(rocemark_port_rx_bytes_total[2m]), "direction", "rx", "", "")
+          or label_replace(rate(rocemark_port_tx_bytes_total[2m]), "direction", "tx", "", "")
+      - record: port:rocemark_on_wire:ratio_rate2m
+        expr: |
+          (port:rocemark_bytes:rate2m > 0)
+          / ignoring (direction) group_left () (rocemark_port_speed_bytes_per_second > 0)
+      - record: port:rocemark_in_use:ratio_rate2m
+        expr: port:rocemark_on_wire:ratio_rate2m >= 0.01
+
+      # `direction` is that of the traffic which is held up, so the pauses that a port sends are under "rx".
+      - record: port:rocemark_pause_seconds:rate2m
+        expr: |
+          max without (priority) (
+            label_replace(
+              rate(rocemark_port_tx_pause_seconds_total[2m]) or rate(rocemark_port_tx_link_pause_seconds_total[2m]),
+              "direction", "rx", "", "")
+            or label_replace(
+              rate(rocemark_port_rx_pause_seconds_total[2m]) or rate(rocemark_port_rx_link_pause_seconds_total[2m]),
+              "direction", "tx", "", "")
+          )
+      - record: port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
+        expr: port:rocemark_pause_seconds:rate2m / port:rocemark_on_wire:ratio_rate2m
+      # Without the worst rail, the median is that of the other rails for each one that is above it.
+      - record: instance:rocemark_pause_seconds_per_wire_second:median_rate2m
+        expr: |
+          quantile without (device, port) (0.5,
+            (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+            unless topk without (device, port) (1,
+              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+          )
+      # The same, for NICs that count the frames and not their time.
+      - record: port:rocemark_pause_frames:rate2m
+        expr: |
+          max without (priority) (
+            label_replace(
+              (rate(rocemark_port_tx_pause_total[2m]) unless rocemark_port_tx_pause_seconds_total)
+              or (rate(rocemark_port_tx_link_pause_total[2m]) unless rocemark_port_tx_link_pause_seconds_total),
+              "direction", "rx", "", "")
+            or label_replace(
+              (rate(rocemark_port_rx_pause_total[2m]) unless rocemark_port_rx_pause_seconds_total)
+              or (rate(rocemark_port_rx_link_pause_total[2m]) unless rocemark_port_rx_link_pause_seconds_total),
+              "direction", "tx", "", "")
+          )
+      - record: port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m
+        expr: 4096 * port:rocemark_pause_frames:rate2m / (port:rocemark_bytes:rate2m > 0)
+      - record: instance:rocemark_pause_frames_per_4096_bytes:median_rate2m
+        expr: |
+          quantile without (device, port) (0.5,
+            (port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+            unless topk without (device, port) (1,
+              port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+          )
+      - alert: RocemarkPauseStorm
+        expr: |
+          port:rocemark_pause_seconds:rate2m >= 0.01 and (
+            port:rocemark_pause_seconds_per_wire_second:ratio_rate2m >= 0.5
+            or (
+              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m >= 0.175
+              unless port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
+                < ignoring (device, port) group_left 3 * instance:rocemark_pause_seconds_per_wire_second:median_rate2m
+            )
+          )
+          or (port:rocemark_pause_seconds:rate2m > 0.05 unless port:rocemark_on_wire:ratio_rate2m)
+          or (
+            port:rocemark_pause_frames:rate2m >= 1000
+            unless port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m < 0.0125
+            unless (port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m < 0.035)
+              < ignoring (device, port) group_left 3 * instance:rocemark_pause_frames_per_4096_bytes:median_rate2m
+          )
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Pauses hold up a port's traffic"
+          runbook: docs/runbook.md#rocemarkpausestorm
+
+      - record: port:rocemark_ce:ratio_rate2m
+        expr: rate(rocemark_port_ce_received_total[2m]) / (rate(rocemark_port_rx_packets_total[2m]) > 0)
+      # mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
+      - record: port:rocemark_cnp:ratio_rate2m
+        expr: |
+          (
+            rate(rocemark_port_cnp_handled_total[2m]) - rate(rocemark_port_cnp_slow_restart_total[2m])
+            or rate(rocemark_port_cnp_handled_total[2m])
+          ) / (rate(rocemark_port_tx_packets_total[2m]) > 0)
+      - record: port:rocemark_bytes:median30m
+        expr: quantile_over_time(0.5, port:rocemark_bytes:rate2m[30m] offset 2m) > 0
+      # `rate` would also fall when scrapes are missed.
+      - record: port:rocemark_bytes_to_past:ratio_deriv2m
+        expr: |
+          (
+            label_replace(deriv(rocemark_port_rx_bytes_total[2m]), "direction", "rx", "", "")
+            or label_replace(deriv(rocemark_port_tx_bytes_total[2m]), "direction", "tx", "", "")
+          ) / port:rocemark_bytes:median30m
+      - alert: RocemarkCongestion
+        # A fall of more than 90% is a job that has ended. `irate` shows that before the two minutes have passed.
+        expr: |
+          (port:rocemark_ce:ratio_rate2m >= 0.5 unless rate(rocemark_port_cnp_sent_total[2m]) == 0)
+          or (
+            (port:rocemark_ce:ratio_rate2m >= 0.002)
+              >= 3 * quantile_over_time(0.5, port:rocemark_ce:ratio_rate2m[30m] offset 2m)
+            or (port:rocemark_cnp:ratio_rate2m >= 0.0005)
+              >= 3 * quantile_over_time(0.5, port:rocemark_cnp:ratio_rate2m[30m] offset 2m)
+          )
+            and count without (direction) (port:rocemark_bytes_to_past:ratio_deriv2m >= 0.1 <= 0.85) == 2
+            and irate(rocemark_port_rx_bytes_total[2m])
+              >= ignoring (direction) 0.1 * port:rocemark_bytes:median30m{direction="rx"}
+          or sum by (instance, interface) (rate(rocemark_ce_packets_total{protocol="roce"}[2m]))
+            / sum by (instance, interface) (rate(rocemark_packets_total{protocol="roce"}[2m])) >= 0.5
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: "Most RoCE packets are marked CE, or throughput fell as marks rose"
+          runbook: docs/runbook.md#rocemarkcongestion
+
+      - record: port:rocemark_sequence_errors:increase2m
+        expr: |
+          sum without (sign) (
+            label_replace(increase(rocemark_port_out_of_sequence_total[2m]), "sign", "sequence", "", "")
+            or label_replace(increase(rocemark_port_nak_received_total[2m]), "sign", "nak", "", "")
+            or label_replace(increase(rocemark_port_implied_naks_total[2m]), "sign", "read", "", "")
+          )
+      - alert: RocemarkLoss
+        expr: |
+          (
+            port:rocemark_sequence_errors:increase2m >= 5
+            unless port:rocemark_sequence_errors:increase2m
+              <= 1e-6 * (increase(rocemark_port_rx_packets_total[2m]) + increase(rocemark_port_tx_packets_total[2m]))
+          )
+          or rate(rocemark_port_ack_timeouts_total[2m]) > 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "RoCE packets are being lost"
+          runbook: docs/runbook.md#rocemarkloss
+
+      # One damaged frame can be in all three counters.
+      - record: port:rocemark_damaged:increase2m
+        expr: |
+          max without (sign) (
+            label_replace(increase(rocemark_port_crc_errors_total[2m]), "sign", "crc", "", "")
+            or label_replace(increase(rocemark_port_symbol_errors_total[2m]), "sign", "symbol", "", "")
+            or label_replace(increase(rocemark_port_fec_errors_total[2m]), "sign", "fec", "", "")
+          )
+      - alert: RocemarkLink
+        expr: |
+          increase(rocemark_port_link_downs_total[15m]) > 0
+          or (
+            port:rocemark_damaged:increase2m >= 5
+            unless port:rocemark_damaged:increase2m <= 1e-6 * increase(rocemark_port_rx_packets_total[2m])
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "A link went down, or damages frames"
+          runbook: docs/runbook.md#rocemarklink
+      - alert: RocemarkWornLink
+        expr: |
+          rate(rocemark_port_fec_corrected_bits_total[2m]) / (8 * rocemark_port_speed_bytes_per_second > 0) >= 1e-5
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: "FEC corrects one bit in 100,000 or more"
+          runbook: docs/runbook.md#rocemarkwornlink
+
+      # How many of the node's ports have this port's speed. `count_values` turns the speed into a label to join on.
+      - record: port:rocemark_same_speed:count
+        expr: |
+          sum without (speed) (
+            count_values without () ("speed", rocemark_port_speed_bytes_per_second > 0)
+            * ignoring (device, port) group_left
+            count_values without (device, port) ("speed", rocemark_port_speed_bytes_per_second)
+          )
+      - record: instance:rocemark_speed_bytes_per_second:commonest
+        expr: |
+          max without (device, port) (
+            rocemark_port_speed_bytes_per_second and topk without (device, port) (1, port:rocemark_same_speed:count)
+          )
+      - alert: RocemarkSlowLink
+        expr: |
+          (
+            rocemark_port_speed_bytes_per_second
+              < ignoring (device, port) group_left instance:rocemark_speed_bytes_per_second:commonest
+            and 3 * port:rocemark_same_speed:count
+              <= ignoring (device, port) group_left max without (device, port) (port:rocemark_same_speed:count)
+            or rocemark_port_speed_bytes_per_second < max_over_time(rocemark_port_speed_bytes_per_second[30m])
+          )
+          and ignoring (direction) port:rocemark_in_use:ratio_rate2m
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "A link in use is slower than the node's other rails, or than it was"
+          runbook: docs/runbook.md#rocemarkslowlink

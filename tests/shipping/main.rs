@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alerts_replay;
 mod apparmor;
 mod image;
 mod kubernetes;

@@ -11,8 +11,18 @@ use crate::support::hosts::Tree;
 use crate::support::timed_nic::TimedNics;
 use crate::support::*;
 
-fn file(name: &str) -> String {
+pub fn file(name: &str) -> String {
     project(&format!("deploy/monitoring/{name}")).display().to_string()
+}
+
+fn records_in(rules: &str) -> impl Iterator<Item = &str> {
+    rules.lines().filter_map(|line| line.trim().strip_prefix("- record: "))
+}
+
+/// The records that need minutes of a port's traffic, which only a replay gives them.
+pub fn port_records() -> Vec<String> {
+    let rules = std::fs::read_to_string(file("rules.yaml")).unwrap();
+    records_in(rules.split_once("- name: rocemark-ports").unwrap().1).map(String::from).collect()
 }
 
 #[test]
@@ -31,7 +41,7 @@ fn each_alert_has_a_test_and_a_runbook() {
     .map(|file| std::fs::read_to_string(file).unwrap());
     let alerts: Vec<&str> =
         rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
-    assert_eq!(alerts.len(), 14);
+    assert_eq!(alerts.len(), 15);
     for alert in alerts {
         assert!(
             tests.contains(&format!("alertname: {alert}\n"))
@@ -54,6 +64,8 @@ fn serve_priority_counters() {
     let mut meter = Meter::default();
     meter.read_nic(
         Port {
+            state: Some(Port::ACTIVE.into()),
+            rate: Some("400 Gb/sec".into()),
             links: vec![Netdev { name: "ens1".into(), ..Netdev::default() }],
             ..Port::default()
         }
@@ -114,7 +126,8 @@ fn every_query_has_data_from_several_agents() {
     let queries: Vec<&str> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
     assert!(queries.len() > 20);
     let rules = std::fs::read_to_string(file("rules.yaml")).unwrap();
-    let records = rules.lines().filter_map(|line| line.trim().strip_prefix("- record: "));
+    let replayed = port_records();
+    let records = records_in(&rules).filter(|record| !replayed.iter().any(|other| other == record));
     // A healthy node has no findings.
     let names = rules
         .split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c))
