@@ -17,6 +17,7 @@ mod probed;
 mod scene;
 mod slowed;
 mod thresholds;
+mod usual;
 mod visibility;
 
 use detect::{GAPS, SYMPTOMS};

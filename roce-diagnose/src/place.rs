@@ -23,6 +23,12 @@ impl<'a> PortOrPair<'a> {
         }
     }
 
+    /// For how long a port counted.
+    pub fn seconds(self) -> Option<f64> {
+        let Self::Port(port) = self else { return None };
+        Some(port.time?.as_secs_f64())
+    }
+
     /// Those of `metrics` that are known here.
     pub fn values(self, metrics: &[Metric]) -> Values {
         metrics.iter().filter_map(|&metric| Some((metric, self.get(metric)?))).collect()

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 
-use roce_model::Window;
+use roce_model::{Observation, Window};
 use roce_model::flows::{Flow, Summary, sightings};
 use roce_model::policy::{Policy, Thresholds};
 
-use crate::lists;
+use crate::{lists, usual};
 use crate::path::{self, HostPair};
 use crate::place::PortOrPair;
 use crate::points::{self, Comparison};
@@ -14,6 +14,8 @@ use crate::slowed::{self, Receiver};
 
 pub struct Scene<'a> {
     pub window: &'a Window<'a>,
+    /// The window's, each with its like.
+    pub ports: Vec<Observation<'a>>,
     pub policy: &'a Policy,
     pub thresholds: &'a Thresholds,
     pub summary: Summary,
@@ -33,6 +35,8 @@ impl<'a> Scene<'a> {
         policy: &Policy,
         look: impl FnOnce(&Scene<'_>) -> T,
     ) -> T {
+        let likes = usual::likes(&window.ports);
+        let ports = window.ports.iter().map(|&port| usual::among(port, &likes)).collect();
         let points = points::compare(&window.flows, policy);
         let distinct = sightings::distinct(window.flows.iter().copied());
         let flows: Vec<&Flow> = distinct.iter().map(|flow| &**flow).collect();
@@ -43,6 +47,7 @@ impl<'a> Scene<'a> {
             unaltered.as_ref().map(|flows| flows.iter().map(|flow| &**flow).collect());
         look(&Scene {
             window,
+            ports,
             policy,
             thresholds: &policy.thresholds,
             summary: window.totals.summary(),
@@ -58,7 +63,7 @@ impl<'a> Scene<'a> {
         self.paths
             .iter()
             .map(PortOrPair::Path)
-            .chain(self.window.ports.iter().map(PortOrPair::Port))
+            .chain(self.ports.iter().map(PortOrPair::Port))
     }
 
     /// The hosts to which some flow is being slowed, the one with the most such flows first.

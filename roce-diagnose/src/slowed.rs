@@ -1,5 +1,5 @@
-//! Whether traffic is being slowed, by its CE marks or its CNPs. One test serves a flow, all flows
-//! between two hosts, and a port.
+//! Whether flows are being slowed, by their CE marks or their CNPs. One test serves a flow, and all
+//! flows between two hosts.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,17 +7,13 @@ use std::net::IpAddr;
 
 use roce_model::flows::{Flow, Signal, Stretch};
 use roce_model::policy::Thresholds;
-use roce_model::{Observation, stretch};
 
 use crate::lists::{sum, those};
 use crate::path::HostPair;
 
-/// What has marks to be judged by.
+/// Flows whose marks are judged together.
 #[derive(Clone, Copy)]
-pub enum Marked<'a> {
-    Flows(&'a [&'a Flow]),
-    Port(&'a Observation<'a>),
-}
+pub struct Marked<'a>(pub &'a [&'a Flow]);
 
 /// A signal that shows congestion.
 #[derive(Clone, Copy)]
@@ -31,10 +27,7 @@ pub struct MarkSign {
 impl Marked<'_> {
     /// `None` if the signal is not in view.
     pub fn whole(self, signal: Signal) -> Option<Stretch> {
-        let flows = match self {
-            Self::Port(port) => return stretch(port.values, signal),
-            Self::Flows(flows) => flows,
-        };
+        let Self(flows) = self;
         let marks = flows.iter().filter_map(|flow| match signal {
             Signal::Ce if flow.uncounted.ce => None,
             Signal::Ce => Some(flow.reading.counts.ce()),
@@ -46,19 +39,12 @@ impl Marked<'_> {
     }
 
     fn burst(self, signal: Signal, thresholds: &Thresholds) -> Option<Stretch> {
-        match self {
-            Self::Port(port) if port.has_peaks => {
-                port.meter.peaks(signal).congested(signal, thresholds)
-            }
-            Self::Flows([flow]) => {
-                let densest = flow.marks(signal)?.densest();
-                densest.is_lasting(signal, thresholds).then_some(densest)
-            }
-            _ => None,
-        }
+        let Self([flow]) = self else { return None };
+        let densest = flow.marks(signal)?.densest();
+        densest.is_lasting(signal, thresholds).then_some(densest)
     }
 
-    pub fn sign(self, signal: Signal, thresholds: &Thresholds) -> Option<MarkSign> {
+    fn sign(self, signal: Signal, thresholds: &Thresholds) -> Option<MarkSign> {
         let whole = self.whole(signal)?;
         if whole.is_congested(signal, thresholds) {
             return Some(MarkSign { signal, whole, burst: None });
@@ -103,7 +89,7 @@ pub fn receivers<'a>(
     let flows = those(flows, |flow| !flow.is_feedback_only());
     let alone = flows.iter().filter_map(|&flow| {
         let (sender, receiver) = flow.hosts();
-        let sign = Marked::Flows(&[flow]).best_sign(thresholds)?;
+        let sign = Marked(&[flow]).best_sign(thresholds)?;
         Some((receiver, Slowed { sender, victim: Victim::Flow(flow), sign }))
     });
     let on_paths = paths.iter().filter_map(|path| Some((path.dst, on_path(path, thresholds)?)));
@@ -129,9 +115,9 @@ fn on_path<'a>(path: &HostPair<'a>, thresholds: &Thresholds) -> Option<Slowed<'a
         return Some(Slowed { sender: path.src, victim: Victim::Untraced, sign });
     }
     let flows = path.data_flows();
-    if flows.iter().any(|&flow| Marked::Flows(&[flow]).best_sign(thresholds).is_some()) {
+    if flows.iter().any(|&flow| Marked(&[flow]).best_sign(thresholds).is_some()) {
         return None;
     }
-    let sign = Marked::Flows(&flows).best_sign(thresholds)?;
+    let sign = Marked(&flows).best_sign(thresholds)?;
     Some(Slowed { sender: path.src, victim: Victim::Together(flows), sign })
 }

@@ -22,23 +22,58 @@ pub const SAME_EVENT: f64 = 120.0;
 /// What lies further from an event has nothing to do with it.
 pub const ANOTHER_MATTER: f64 = 3600.0;
 
+// Baselines
+
+/// A level is unusual at so many times that of the port's like, or of its own past.
+pub const UNUSUAL: f64 = 3.0;
+/// Evidence of fewer seconds shows one burst of a training step, and not its idle time.
+pub const BURST: f64 = 0.5;
+/// Most of something.
+pub const MOSTLY: f64 = 0.75;
+/// Ports whose traffic differs by no more than this factor do the same kind of work.
+pub const SAME_WORK: f64 = 2.0;
+/// The ranks of one job send the same bytes, to within this share.
+pub const SAME_BYTES: f64 = 0.1;
+/// A direction with less than this share of a port's traffic has only acknowledgements.
+pub const MINOR_DIRECTION: f64 = 0.1;
+
+// Throughput
+
+/// A smaller fall is within what whole bursts make of half a minute.
+pub const LEAST_FALL: f64 = 0.15;
+/// A fall must lie below this share of three quarters of the earlier rates.
+pub const WITHIN_JITTER: f64 = 0.9;
+/// A job that moves less than this share of its usual traffic has stopped.
+pub const STOPPED: f64 = 0.1;
+/// Rates that differ by no more than this factor go together.
+pub const STEADY: f64 = 1.5;
+/// No smaller loss of throughput is called an impact.
+pub const LEAST_IMPACT: f64 = 0.03;
+/// Nor one of fewer standard errors.
+pub const NOISE_MARGIN: f64 = 1.5;
+/// So many of a job's steps give its pace.
+pub const STEPS_FOR_A_PACE: usize = 3;
+/// A fault is there in a reading that has this share of its usual signal.
+pub const SIGNAL_SHARE: f64 = 0.15;
+
 // Marks
 
 /// Steady DCQCN marks about half a per cent of the packets. Below this share, a queue hardly marks.
 pub const FEW_MARKS: f64 = 0.002;
-/// A link that marks this share is full in bursts, whatever its mean load is.
-pub const HEAVY_MARKS: f64 = 0.05;
+/// A full link that marks this share is overrun. The worst queue of a sound all-to-all marks up to
+/// twice as much, but is not full for seconds on end.
+pub const HEAVY_MARKS: f64 = 0.1;
+/// A port that receives this share marked is overrun, whatever its load is.
+pub const OVERRUN_MARKS: f64 = 0.5;
+/// A sender that gets CNPs for this share of its packets is held far below its link's speed.
+pub const THROTTLED_CNPS: f64 = 0.05;
 /// Times `min_marks`: a queue or a host with so many was congested for a while.
 pub const MANY_MARKS: u64 = 10;
-/// Times `min_marks`: a flow with so many is slowed, however small their share is.
-pub const MARKS_OF_A_SLOWED_FLOW: u64 = 20;
 /// Times `min_marks`: without the switch's counters, an incast takes so many to be likely.
 pub const MARKS_OF_A_LIKELY_INCAST: u64 = 40;
 /// Times `congestion_ratio`: and this share of the packets.
 pub const SHARE_OF_A_LIKELY_INCAST: f64 = 2.0;
-/// Times `min_marks`: a link with so many collides, however low its mean load is.
-pub const MARKS_BESIDE_AN_IDLE_LINK: u64 = 1000;
-/// The share that such a link must mark if it is full.
+/// A full link beside an idle one collides if it marks this share.
 pub const FEW_MARKS_WHEN_FULL: f64 = FEW_MARKS / 2.0;
 
 // Loads, as shares of a link's speed
@@ -52,10 +87,10 @@ pub const FULL_BY_FLOWS: f64 = 0.7;
 pub const FULL_WHILE_MARKING: f64 = 0.5;
 /// Below this load, a queue behind pauses marks only because what was held back comes in bursts.
 pub const FULL_IN_BURSTS_LOAD: f64 = 0.2;
-/// Passing collisions are worth a word from this load on.
+/// From this load on, a queue may be where pauses start.
 pub const BUSY_LOAD: f64 = 0.4;
-/// A receiver that takes this much is not what slows its senders, even if it pauses.
-pub const NEARLY_FULL_LOAD: f64 = 0.85;
+/// Below this load, there is too little traffic to divide pauses by.
+pub const IDLE_LOAD: f64 = 0.01;
 /// A job that sends in bursts leaves a low mean, so from this load on a slow link is possible.
 pub const HARDLY_USED_LOAD: f64 = 0.05;
 /// From this load on, a slow link surely holds traffic up.
@@ -64,25 +99,31 @@ pub const IN_USE_LOAD: f64 = 0.3;
 pub const FEEDING_LOAD: f64 = 0.1;
 /// A link that only feeds a full queue carries at most so many times what that queue sends.
 pub const FEEDER_MARGIN: f64 = 1.25;
-/// A parallel link with this share of another's load is idle beside it.
-pub const IDLE_BESIDE: f64 = 0.25;
-/// With this share it has room.
-pub const ROOMY_BESIDE: f64 = 0.5;
+/// A link with so many times the load of those beside it is fuller than hashing explains.
+pub const FULLER: f64 = 1.5;
+/// It must be so in so many slices.
+pub const LASTING_SLICES: usize = 4;
+/// A parallel link with this share of another's load has room.
+pub const ROOMY_BESIDE: f64 = 1.0 / FULLER;
 /// One that does not mark has room too if its load is lower by this much.
 pub const ROOM_WITHOUT_MARKS: f64 = 0.25;
 /// Common ECN thresholds start below this.
 pub const DEEP_QUEUE_BYTES: u64 = 2_500_000;
-/// Where packets are not counted, they are taken to have RoCE's largest MTU.
-pub const ASSUMED_PACKET_BYTES: f64 = 4096.0;
 
 // Pauses
 
 /// PFC watchdogs step in after about this long.
 pub const STALL: Duration = Duration::from_millis(100);
-/// Times `pause_ratio`: from here on, a port that sends in bursts can be held back.
-pub const BURSTY_PAUSE_RATIO: f64 = 0.2;
-/// It is, if it is paused for this share of the time that it spends sending.
-pub const BURSTY_PAUSE_FOR_LOAD: f64 = 0.5;
+/// Times `pause_ratio`: a smaller share of the time holds nothing back.
+pub const NOTABLE_PAUSES: f64 = 0.2;
+/// Times `pause_ratio`: the pause time for each second on the wire that holds traffic back, if it
+/// is also unusual. By default that is a link which drains at 85% of its speed.
+pub const UNUSUAL_WAIT: f64 = 3.5;
+/// The same, however usual it is: by default, a link that drains at two thirds of its speed.
+pub const HARMFUL_WAIT: f64 = 10.0;
+/// A link between switches is on the wire for about half of the time in which its hosts are. So
+/// where they are out of view, its own time counts so many times.
+pub const SHARED_LINK: f64 = 2.5;
 /// Where buffers are small, pauses that arrive for this share of the time can set many off.
 pub const ANY_PAUSE: f64 = 0.0025;
 /// A port that is paused for less than this share of the time passes no pauses on.
@@ -111,6 +152,15 @@ pub const ERRORS_IN_A_LIFE: u64 = 100;
 pub const LINK_DOWNS_IN_A_LIFE: u64 = 10;
 /// Fewer damaged frames between two readings make no link surely lossy.
 pub const MANY_ERRORS: u64 = 5;
+/// So many ports of one node with the same fault have a single cause.
+pub const PORTS_OF_ONE_FAULT: usize = 4;
+/// The bit error rate before correction at which Oracle's check of H100 nodes fails a link.
+pub const FAILING_BITS: f64 = 1e-5;
+/// From a tenth of that on, a link is wearing out if its rate has risen `FAST_WEAR` times.
+pub const WEARING_BITS: f64 = FAILING_BITS / 10.0;
+pub const FAST_WEAR: f64 = 100.0;
+/// About the most that RS(544,514), the code of 400G Ethernet, can correct.
+pub const CORRECTABLE_BITS: f64 = 2e-4;
 /// Counters of the same frames differ by this share, as they are not read at one moment.
 pub const COUNTER_SKEW: f64 = 0.05;
 /// A bond is judged once it has sent this much.
@@ -120,8 +170,16 @@ pub const LOPSIDED_BOND: f64 = 0.9;
 
 // Loss
 
-/// Adaptive retransmits alone are a finding if there is one in so many packets.
-pub const PACKETS_FOR_ONE_EARLY_RESEND: u64 = 1_000_000;
+/// A sound network loses up to this share of packets. Ethernet allows a bit error rate of 1e-12,
+/// which is 3e-8 of RoCE's largest frames on each link, and a path has several. At this share,
+/// going back after each loss costs a few hundredths of a per cent.
+pub const SOUND_LOSS: f64 = 1e-6;
+/// Where few packets pass between two bursts, so many errors are still sound.
+pub const STRAY_ERRORS: f64 = 2.0;
+/// Or 120 an hour, which is NVSentinel's limit for symbol errors.
+pub const STRAY_ERRORS_A_SECOND: f64 = 120.0 / 3600.0;
+/// NVSentinel calls a NIC degraded from so many ACK timeouts a second on.
+pub const STRAY_TIMEOUTS: f64 = 1.0;
 /// A mirror that shows each packet twice makes half of them look resent. This share allows for
 /// that.
 pub const RESENT_AS_IF_MIRRORED: f64 = 0.4;

@@ -2,8 +2,9 @@
 
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
+use crate::baseline::Measure;
 use crate::timeline::{NodeId, PortId};
-use crate::{Entity, Fix, Span};
+use crate::{ChangePoint, Entity, Fix, Impact, Span};
 
 /// Programs rely on the names. The comments are the manual's words.
 #[derive(
@@ -19,8 +20,10 @@ pub enum CauseId {
     SlowReceiver,
     /// A link that is in use runs below its like.
     SlowLink,
-    /// A link corrupts frames.
+    /// A link corrupts frames, or its switch port drops those of the lossless class.
     LossyLink,
+    /// Error correction mends so many of a link's bits that it will soon lose frames.
+    LinkWear,
     /// A queue fills until PFC fires, with few or no marks. The peer is its next hop.
     EcnTooLate,
     /// Senders together exceed a receiver's link. The node is the switch, and the peer the receiver.
@@ -43,7 +46,7 @@ pub enum CauseId {
     JobError,
     /// Pauses arrive, and where they start is out of view.
     PauseStorm,
-    /// Packets are marked, and the queue that marks them is out of view.
+    /// Marks do harm, and the queue that makes them is out of view.
     Congestion,
 }
 
@@ -91,10 +94,17 @@ pub struct Cause {
     /// From 0 to 1: how bad it is, among causes of its kind.
     pub weight: f64,
     pub span: Option<Span>,
+    /// The counter that shows when it was there, and its port.
+    pub signal: Option<(PortId, Measure)>,
+    /// What that showed when it began. `None` if it was there from the first reading on.
+    pub onset: Option<ChangePoint>,
+    pub impact: Option<Impact>,
     pub message: String,
     pub evidence: Vec<String>,
     /// What feeds the bottleneck.
     pub culprits: Vec<Entity>,
+    /// What sends to a slow host or over a slow link, and is not to blame for that.
+    pub senders: Vec<Entity>,
     /// What else it slows.
     pub victims: Vec<Entity>,
     /// The ports that its pauses reach, the nearest first.
@@ -119,9 +129,13 @@ impl Cause {
             confidence,
             weight: 0.5,
             span: None,
+            signal: None,
+            onset: None,
+            impact: None,
             message,
             evidence: Vec::new(),
             culprits: Vec::new(),
+            senders: Vec::new(),
             victims: Vec::new(),
             spread: Vec::new(),
             candidates: Vec::new(),
@@ -141,6 +155,10 @@ impl Cause {
 
     pub fn weight(self, weight: f64) -> Self {
         Self { weight: weight.clamp(0.0, 1.0), ..self }
+    }
+
+    pub fn shown_by(self, port: PortId, measure: Measure) -> Self {
+        Self { signal: Some((port, measure)), ..self }
     }
 
     pub fn fix(self, fix: impl Into<Fix>) -> Self {

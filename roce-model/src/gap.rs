@@ -118,6 +118,10 @@ pub enum Gap {
         what: MissingCounter,
         at: Vec<String>,
     },
+    /// No port has its like in view, or a past, to be compared with.
+    NoBaseline,
+    /// No port was in use for long enough before the end for a fall in throughput to show.
+    NoPast,
     /// Some hosts' switch ports are not known.
     NoNeighbours,
     NoSpeeds,

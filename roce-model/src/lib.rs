@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod baseline;
 pub mod ets;
 pub mod flows;
 pub mod host;
@@ -17,6 +18,7 @@ pub mod text;
 pub mod timeline;
 
 mod cause;
+mod change;
 mod entity;
 mod episode;
 mod finding;
@@ -32,6 +34,7 @@ mod values;
 mod window;
 
 pub use cause::{Cause, CauseId, Confidence, Place};
+pub use change::{ChangePoint, Impact, ImpactBasis};
 pub use entity::Entity;
 pub use episode::Episode;
 pub use finding::{Finding, Mistake, Status, any_fail, worst_first};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::flows::{Peaks, Signal, SourceKind, Stretch};
+use crate::baseline::{Baseline, Past};
+use crate::timeline::Role;
+use crate::flows::{Signal, SourceKind, Stretch};
 use crate::host::vocabulary::translate;
 use crate::host::{Port, Raw};
 use crate::{Entity, Metric, Observation, Values};
@@ -37,8 +39,8 @@ pub struct Meter {
     pub readings: u64,
     /// For a step from the history: the most of each count in one second of it.
     busiest_second: Option<Values>,
-    ce_peaks: Peaks,
-    cnp_peaks: Peaks,
+    /// Empty for a switch's port, of which there can be thousands.
+    past: Past,
 }
 
 impl Default for Meter {
@@ -63,8 +65,7 @@ impl Meter {
             watched: Duration::ZERO,
             readings: 0,
             busiest_second: None,
-            ce_peaks: Peaks::default(),
-            cnp_peaks: Peaks::default(),
+            past: Past::default(),
         }
     }
 
@@ -112,7 +113,7 @@ impl Meter {
         };
         self.totals = reading.iter().map(total).collect();
         self.growth.add(&step);
-        self.note_peak(&step);
+        self.remember(&step, elapsed);
         self.step = step;
         self.step_time = elapsed;
         self.watched += elapsed;
@@ -123,7 +124,7 @@ impl Meter {
     pub fn replay(&mut self, step: Values, elapsed: Duration, busiest_second: Values) {
         self.totals.add(&step);
         self.growth.add(&step);
-        self.note_peak(&busiest_second);
+        self.remember(&step, elapsed);
         self.busiest_second = Some(busiest_second);
         self.step = step;
         self.step_time = elapsed;
@@ -131,18 +132,20 @@ impl Meter {
         self.readings += 1;
     }
 
-    /// Remembers the marks of one interval, so that calm around it does not hide them.
-    fn note_peak(&mut self, interval: &Values) {
-        self.ce_peaks.record(stretch(interval, Signal::Ce).unwrap_or_default());
-        self.cnp_peaks.record(stretch(interval, Signal::Cnp).unwrap_or_default());
+    fn remember(&mut self, step: &Values, elapsed: Duration) {
+        if self.role() == Role::Host && !elapsed.is_zero() && !step.is_empty() {
+            self.past.add(step, elapsed.as_secs_f64(), self.port.megabits(), Role::Host);
+        }
     }
 
-    /// The intervals with the most of the signal.
-    pub fn peaks(&self, signal: Signal) -> &Peaks {
-        match signal {
-            Signal::Ce => &self.ce_peaks,
-            Signal::Cnp => &self.cnp_peaks,
-        }
+    pub fn role(&self) -> Role {
+        if self.source == SourceKind::Nic { Role::Host } else { Role::Switch }
+    }
+
+    /// Its like are added by whoever sees the other ports.
+    fn observe<'a>(&'a self, values: &'a Values, time: Option<Duration>) -> Observation<'a> {
+        let baseline = Baseline { like: None, past: Some(&self.past) };
+        Observation { meter: self, values, time, baseline }
     }
 
     /// Turns a value from [`Self::step`] into one for each second.
@@ -162,15 +165,15 @@ impl Meter {
             Some(busiest) => (busiest, Duration::from_secs(1)),
             None => (&self.step, self.step_time),
         };
-        Some(Observation { meter: self, values, time: Some(time), has_peaks: false })
+        Some(self.observe(values, Some(time)))
     }
 
     /// What changed while it was watched, or after one reading all that the port ever counted.
     pub fn whole(&self) -> Observation<'_> {
         if self.watched.is_zero() {
-            return Observation { meter: self, values: &self.totals, time: None, has_peaks: false };
+            return self.observe(&self.totals, None);
         }
-        Observation { meter: self, values: &self.growth, time: Some(self.watched), has_peaks: true }
+        self.observe(&self.growth, Some(self.watched))
     }
 
     /// Whether the last interval has every counter. One that was reset or missing is not in it.

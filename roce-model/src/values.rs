@@ -105,6 +105,15 @@ impl Values {
         self.merge(more, |_, own, more| own.saturating_add(more));
     }
 
+    /// Takes in the counts of the time that follows. Gauges keep their worse value.
+    pub fn follow_with(&mut self, later: &Self) {
+        self.merge(later, |series, before, more| match series.metric {
+            Metric::SpeedMbps => before.min(more),
+            gauge if gauge.is_gauge() => before.max(more),
+            _ => before.saturating_add(more),
+        });
+    }
+
     /// Keeps the greater value of each series.
     pub fn raise_to(&mut self, other: &Self) {
         self.merge(other, |_, own, other| own.max(other));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::baseline::{Baseline, Levels};
 use crate::flows::{Dcbx, Flow, Pause, Totals};
 use crate::host::QueuePair;
 use crate::probe::Path;
@@ -32,6 +33,14 @@ pub struct Observation<'a> {
     pub values: &'a Values,
     /// How long it counted. `None` is since its counters started.
     pub time: Option<Duration>,
-    /// Whether the meter's peaks lie within this window.
-    pub has_peaks: bool,
+    pub baseline: Baseline<'a>,
+}
+
+impl Observation<'_> {
+    /// All are unknown if it is not known for how long the port counted.
+    pub fn levels(&self) -> Levels {
+        let (megabits, role) = (self.meter.port.megabits(), self.meter.role());
+        let of = |time: Duration| Levels::of(self.values, time.as_secs_f64(), megabits, role);
+        self.time.map(of).unwrap_or_default()
+    }
 }

@@ -5,27 +5,29 @@ use std::net::IpAddr;
 use roce_model::flows::{Flow, Marks, Signal};
 use roce_model::host::Driver;
 use roce_model::policy::Thresholds;
-use roce_model::text::{count, some_of};
+use roce_model::text::{count, percent, some_of};
 use roce_model::{
-    Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Span, Status, Values, fix,
+    Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Span, Status, Values, fix, stretch,
 };
 
 use crate::lists::sum;
 use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::slowed::{MarkSign, Marked, Receiver, Slowed, Victim};
+use crate::thresholds::OVERRUN_MARKS;
+use crate::usual;
 
 pub const KIND: &Kind = &Kind {
     id: "congestion",
     course: Course::Bursts,
     statuses: "warn",
-    raised: "CE marks or CNPs are [dense or lasting](#congestion) in a flow, between two \
-             hosts or on a port.",
+    raised: "CE marks or CNPs are [dense or lasting](#congestion) in a flow or between two \
+             hosts. On a port they must [do harm](#busy-is-not-sick).",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let at_receivers = scene.slowed_receivers().iter().map(at_receiver);
-    let at_ports = scene.window.ports.iter().filter_map(|port| at_port(port, scene.thresholds));
+    let at_ports = scene.ports.iter().filter_map(|port| at_port(port, scene.thresholds));
     at_receivers.chain(at_ports).collect()
 }
 
@@ -44,7 +46,7 @@ fn at_receiver(receiver: &Receiver<'_>) -> Finding {
         Victim::Flow(flow) => Entity::flow(flow),
         _ => Entity::path(slowed.sender, receiver.address),
     });
-    let marks = |signal| Some(Marked::Flows(&receiver.flows).whole(signal)?.marks);
+    let marks = |signal| Some(Marked(&receiver.flows).whole(signal)?.marks);
     let mut evidence = Values::default();
     evidence.set(Metric::CeReceived, marks(Signal::Ce));
     evidence.set(Metric::CnpSent, marks(Signal::Cnp));
@@ -98,19 +100,14 @@ fn in_flows(MarkSign { signal, whole, burst }: MarkSign, flows: &[&Flow]) -> Str
     if signal == Signal::Cnp {
         return format!("{marks} for {}", count(whole.packets, "packet"));
     }
-    match Marked::Flows(flows).whole(Signal::Cnp) {
+    match Marked(flows).whole(Signal::Cnp) {
         Some(cnps) => format!("{:.1}% CE, {}", whole.percent(), count(cnps.marks, "CNP")),
         None => format!("{:.1}% CE", whole.percent()),
     }
 }
 
 fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let signs = [(Signal::Cnp, "its senders were slowed by"), (Signal::Ce, "it received")];
-    let parts = signs.into_iter().filter_map(|(signal, lead)| {
-        let sign = Marked::Port(port).sign(signal, thresholds)?;
-        Some(format!("{lead} {}", in_counters(sign)))
-    });
-    let message = parts.reduce(|first, second| format!("{first}, and {second}"))?;
+    let message = overrun(port, thresholds).or_else(|| slowed_since(port, thresholds))?;
     let place = PortOrPair::Port(port);
     let finding = place
         .finding(KIND, Status::Warn, &message)
@@ -138,12 +135,33 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
     Some(finding)
 }
 
-fn in_counters(MarkSign { signal, whole, burst }: MarkSign) -> String {
-    let marks = count(whole.marks, noun(signal));
-    match burst {
-        Some(burst) => format!("{marks} ({:.1}% of the packets in one interval)", burst.percent()),
-        // Counters are read one after the other, and some ports count no packets.
-        None if whole.marks > whole.packets => marks,
-        None => format!("{marks} ({:.1}% of the packets)", whole.percent()),
-    }
+/// The senders are told to slow down, and yet most packets arrive marked.
+pub(crate) fn is_overrun(values: &Values, thresholds: &Thresholds) -> bool {
+    let Some(ce) = stretch(values, Signal::Ce).filter(|ce| ce.packets > 0) else { return false };
+    // Without DCQCN, a queue that is in use stands above its threshold as a matter of course.
+    values.get(Metric::CnpSent) != Some(0)
+        && ce.is_congested(Signal::Ce, thresholds)
+        && ce.marks as f64 >= OVERRUN_MARKS.max(thresholds.congestion_ratio) * ce.packets as f64
+}
+
+fn overrun(port: &Observation<'_>, thresholds: &Thresholds) -> Option<String> {
+    let ce = stretch(port.values, Signal::Ce)?;
+    is_overrun(port.values, thresholds).then(|| {
+        let marks = count(ce.marks, noun(Signal::Ce));
+        format!("it received {marks} ({:.1}% of the packets)", ce.percent().min(100.0))
+    })
+}
+
+/// The port's throughput fell when its marks rose.
+fn slowed_since(port: &Observation<'_>, thresholds: &Thresholds) -> Option<String> {
+    let past = port.baseline.past?;
+    let mut signals = [Signal::Ce, Signal::Cnp].into_iter();
+    let (signal, (before, now)) =
+        signals.find_map(|it| Some((it, usual::rise_of_marks(past, it, thresholds)?)))?;
+    let fall = percent(usual::fall(past)?);
+    let (before, now) = (percent(before), percent(now));
+    Some(format!(
+        "its throughput fell by {fall}, and its {}s rose from {before} to {now} of the packets,",
+        noun(signal)
+    ))
 }

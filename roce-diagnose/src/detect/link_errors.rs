@@ -12,13 +12,14 @@ use crate::lists::counted;
 use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::thresholds::{ERRORS_IN_A_LIFE, FASTER_MAJORITY};
+use crate::usual;
 
 pub const KIND: &Kind = &Kind {
     id: "link-errors",
-    course: Course::Events,
+    course: Course::Bursts,
     statuses: "warn",
-    raised: "Between two readings, a port's CRC, symbol, FEC or ICRC errors reach `loss_events`; \
-             a NIC has counted 100 in its life; or its rate is below that of most ports with \
+    raised: "Between two readings, a port's CRC, symbol, FEC or ICRC errors reach `loss_events`, \
+             and are [more than a sound link has](#busy-is-not-sick); a NIC has counted 100 in its life; or its rate is below that of most ports with \
              its firmware.",
 };
 
@@ -26,7 +27,7 @@ const SIGNS: [Metric; 4] =
     [Metric::CrcErrors, Metric::SymbolErrors, Metric::FecErrors, Metric::IcrcErrors];
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let ports = &scene.window.ports;
+    let ports = &scene.ports;
     let mut findings: Vec<Finding> =
         ports.iter().filter_map(|port| damaged(port, scene.thresholds)).collect();
     findings.extend(slower_than_their_like(ports));
@@ -48,7 +49,7 @@ pub(super) fn damaged(port: &Observation<'_>, thresholds: &Thresholds) -> Option
         // A switch's totals can span years, so without an interval they say nothing about now.
         (None, _) => return None,
     };
-    if errors < least {
+    if errors < least || usual::are_stray(errors, PortOrPair::Port(port)) {
         return None;
     }
     let has_only = |metric| signs.iter().all(|(series, n)| series.metric == metric || n == 0);

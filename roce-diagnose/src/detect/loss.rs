@@ -13,14 +13,15 @@ use crate::path::HostPair;
 use crate::place::PortOrPair;
 use crate::points::Missing;
 use crate::scene::Scene;
-use crate::thresholds::{PACKETS_FOR_ONE_EARLY_RESEND, RESENT_AS_IF_MIRRORED};
+use crate::thresholds::{RESENT_AS_IF_MIRRORED, STRAY_TIMEOUTS};
+use crate::usual;
 
 pub const KIND: &Kind = &Kind {
     id: "loss",
-    course: Course::Events,
+    course: Course::Bursts,
     statuses: "fail; warn for discards of any traffic, or adaptive retransmits alone; unknown if a capture may have missed the packets",
     raised: "Sequence NAKs, lost READ responses, retransmissions, timeouts or discards reach \
-             `loss_events`; adaptive retransmits alone must also be one in a million packets. \
+             `loss_events`, and are [more than one in a million packets](#busy-is-not-sick). \
              Resending is no loss in a flow that got RNR NAKs and no others. [Two \
              points](#two-points) give the number lost between them.",
 };
@@ -73,8 +74,7 @@ fn by_its_signs(place: PortOrPair<'_>, policy: &Policy) -> Option<Finding> {
     if events < policy.thresholds.loss_events {
         return None;
     }
-    let sent = place.get(Metric::TxPackets).unwrap_or(0);
-    if is_only_adaptive(&signs) && events < sent / PACKETS_FOR_ONE_EARLY_RESEND {
+    if are_stray(place, &signs) {
         return None;
     }
     let finding = match place {
@@ -84,11 +84,22 @@ fn by_its_signs(place: PortOrPair<'_>, policy: &Policy) -> Option<Finding> {
     Some(finding.strength(events).evidence(signs))
 }
 
+/// One lost packet makes many be sent again, so those count only where no NAK or timeout is seen.
+fn are_stray(place: PortOrPair<'_>, signs: &Values) -> bool {
+    let losses = signs.iter().filter(|(series, _)| series.metric != Metric::Retransmits);
+    let losses = losses.fold(0, |sum: u64, (_, count)| sum.saturating_add(count));
+    let losses = if losses == 0 { signs.get(Metric::Retransmits).unwrap_or(0) } else { losses };
+    // A timeout stalls its queue pair for far longer than a NAK does.
+    let seconds = place.seconds().unwrap_or(0.0).max(1.0);
+    let timeouts = signs.get(Metric::AckTimeouts).unwrap_or(0) as f64;
+    usual::are_stray(losses, place) && timeouts <= STRAY_TIMEOUTS * seconds
+}
+
 fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     let place = PortOrPair::Port(port);
     let packets = port.values.sum(&DISCARDS)?;
     // Nearly every port has dropped something in its life.
-    if port.time.is_none() || packets < policy.thresholds.loss_events {
+    if port.time.is_none() || packets < policy.thresholds.loss_events || usual::are_stray(packets, place) {
         return None;
     }
     let signs = place.values(&DISCARDS);

@@ -15,6 +15,7 @@ pub mod incast;
 pub mod link_down;
 pub mod link_errors;
 pub mod link_flap;
+pub mod link_wear;
 pub mod loss;
 pub mod low_port_entropy;
 pub mod mismarked;
@@ -74,6 +75,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (link_down::KIND, link_down::detect),
     (link_flap::KIND, link_flap::detect),
     (link_errors::KIND, link_errors::detect),
+    (link_wear::KIND, link_wear::detect),
     (qp_failed::KIND, qp_failed::detect),
     (qp_stuck::KIND, qp_stuck::detect),
     (unreachable::KIND, unreachable::detect),

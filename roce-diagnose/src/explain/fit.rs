@@ -64,7 +64,7 @@ impl Footprint {
             holding.filter(|&port| !timeline.is_host(port)).map(|port| topology.node(port));
         sites.extend(switches.map(Site::Node));
         let mut has_flows = false;
-        for entity in cause.culprits.iter().chain(&cause.victims) {
+        for entity in cause.culprits.iter().chain(&cause.senders).chain(&cause.victims) {
             sites.extend(site_of(timeline, entity));
             if let Entity::Flow { src: Some(src), dst: Some(dst), .. } = *entity {
                 has_flows = true;

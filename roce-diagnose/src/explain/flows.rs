@@ -11,7 +11,7 @@ use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
 use super::{Transfer, View, pauses};
 use crate::thresholds::{
     ETHERNET_GBPS, FEW_MARKS, FULL_BY_FLOWS, LINE_RATE_PERCENTILE, MARKS_OF_A_LIKELY_INCAST,
-    MARKS_OF_A_SLOWED_FLOW, NEAR_A_SPEED, PACKETS_FOR_A_MEAN_RATE, PACKETS_FOR_A_PEAK_RATE,
+    NEAR_A_SPEED, PACKETS_FOR_A_MEAN_RATE, PACKETS_FOR_A_PEAK_RATE,
     SHARE_OF_A_LIKELY_INCAST,
 };
 
@@ -68,7 +68,8 @@ impl Search<'_> {
         let view = self.view;
         let culprits: BTreeSet<_> = causes.iter().flat_map(|cause| &cause.culprits).collect();
         let places = causes.iter().filter_map(|cause| match cause.place {
-            Place::Link(port) | Place::Port(port) if cause.id != CauseId::LossyLink => {
+            Place::Link(port) | Place::Port(port)
+                if !matches!(cause.id, CauseId::LossyLink | CauseId::LinkWear) => {
                 Some([Some(port), view.timeline.peer(port)])
             }
             _ => None,
@@ -122,7 +123,9 @@ impl Search<'_> {
         let crowd = Crowd(at_the_busiest(transfers.iter().copied().filter(is_member).collect()));
         let is_full = crowd.rate() >= FULL_BY_FLOWS * self.line_rate;
         let is_pressed = crowd.0.iter().any(|transfer| self.is_pressed(transfer));
-        (crowd.senders() >= 2 && is_full && is_pressed).then_some(crowd)
+        // Without the packets' own times, nothing shows that a link was full, and it takes harm.
+        let is_known = self.line_rate > 0.0 || crowd.is_harmed(self.view);
+        (crowd.senders() >= 2 && is_full && is_pressed && is_known).then_some(crowd)
     }
 }
 
@@ -149,6 +152,19 @@ impl Crowd<'_> {
 
     fn span(&self) -> Option<Span> {
         self.0.iter().map(|transfer| transfer.span).reduce(Span::join)
+    }
+
+    /// Whether a sender is paused; or a host's throughput has fallen, and its port has no count of
+    /// marks that would tell whether they rose.
+    fn is_harmed(&self, view: &View<'_>) -> bool {
+        let port = |address| view.timeline.port_at(address);
+        let has_fallen = |host: PortId| {
+            view.pasts.has_fallen(host) && view.count(host, Metric::CeReceived).is_none()
+        };
+        self.0.iter().any(|it| {
+            port(it.src).is_some_and(|host| view.is_paused(host) || has_fallen(host))
+                || port(it.dst).is_some_and(has_fallen)
+        })
     }
 
     fn blamed_for(&self, mut cause: Cause) -> Cause {
@@ -375,26 +391,16 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
     causes
 }
 
-/// Flows with many marks, and no rival in view.
+/// Marked flows with no rival in view.
 fn unplaced(search: &Search<'_>) -> Vec<Cause> {
-    let view = search.view;
-    let is_heavy = |transfer: &&Transfer| {
-        transfer.marks as f64 >= view.thresholds.congestion_ratio * transfer.packets as f64
-            || transfer.marks >= MARKS_OF_A_SLOWED_FLOW * view.thresholds.min_marks
-    };
-    let crowd = Crowd(
-        search
-            .open
-            .iter()
-            .copied()
-            .filter(|transfer| search.is_marked(transfer))
-            .filter(is_heavy)
-            .collect(),
-    );
-    Vec::from_iter(out_of_view(view, &crowd))
+    let marked = search.open.iter().copied().filter(|transfer| search.is_marked(transfer));
+    Vec::from_iter(out_of_view(search.view, &Crowd(marked.collect())))
 }
 
 fn out_of_view(view: &View<'_>, crowd: &Crowd<'_>) -> Option<Cause> {
+    if !crowd.is_harmed(view) {
+        return None;
+    }
     let worst = crowd.0.iter().max_by_key(|transfer| transfer.marks)?;
     let mut way = view.topology.way(worst.src, worst.dst);
     way.retain(|&link| {

@@ -7,7 +7,7 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Place, Status};
 use super::Topology;
 use super::fit::{self, Footprint, Site};
 use super::symptoms::{Symptom, SymptomClass};
-use crate::detect::{mismarked, path_mtu, remarked};
+use crate::detect::{mismarked, path_mtu, remarked, slow_cnp};
 
 /// Among causes of one kind, a wrong setting ranks below most measured harm.
 const SETTING_WEIGHT: f64 = 0.3;
@@ -113,6 +113,8 @@ pub fn fold(
             },
         }
     }
+    // Marks that no cause accounts for do no harm. The verdict gives their level.
+    others.retain(|it| it.class != Some(SymptomClass::Marks) || it.finding.kind == slow_cnp::KIND);
     let mut others: Vec<Finding> = others.into_iter().map(|symptom| symptom.finding).collect();
     others.sort_by(|a, b| (a.status, a.kind, &a.subject).cmp(&(b.status, b.kind, &b.subject)));
     others.dedup();
@@ -133,6 +135,8 @@ fn explains(cause: &Cause, class: SymptomClass) -> bool {
         CauseId::LinkDown => &[Loss, FailedQueuePair, LinkDown, LinkErrors],
         CauseId::DeadPeer | CauseId::JobError => &[Loss, FailedQueuePair],
         CauseId::PathMtu => &[Loss, FailedQueuePair, PathMtu],
+        CauseId::LinkWear => &[LinkErrors],
+        CauseId::Mismarked if cause.signal.is_some() => &[WrongClass, Loss],
         CauseId::Mismarked => &[WrongClass],
         CauseId::Remarked => &[Remarked],
         CauseId::Straggler => &[],

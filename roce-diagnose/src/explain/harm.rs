@@ -25,9 +25,15 @@ pub fn describe(view: &View<'_>, cause: &mut Cause, reach: Reach) {
     if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown) && cause.victims.is_empty() {
         cause.victims = losers(view, cause, reach);
     }
-    if cause.spread.is_empty() && cause.id != CauseId::EcnTooLate {
-        return;
+    if !cause.spread.is_empty() || cause.id == CauseId::EcnTooLate {
+        follow_pauses(view, cause, reach);
     }
+    if matches!(cause.id, CauseId::SlowReceiver | CauseId::SlowLink) {
+        cause.senders = std::mem::take(&mut cause.culprits);
+    }
+}
+
+fn follow_pauses(view: &View<'_>, cause: &mut Cause, reach: Reach) {
     // Where the switches between are not counted, the pauses show again at the hosts.
     let is_cut_off = |host: &PortId| {
         let mut uplinks = view
@@ -114,7 +120,9 @@ fn losers(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
             Reach::Near => view.topology.inputs_of(view.topology.node(lower)).collect(),
         };
         let signs = [Metric::NakReceived, Metric::ImpliedNaks, Metric::AckTimeouts];
-        let has_resent = |host| signs.iter().any(|&sign| view.has(host, sign));
+        let has_resent = |host| {
+            loss::at_host(view, host).is_some() && signs.iter().any(|&sign| view.has(host, sign))
+        };
         ports.retain(|&host| has_resent(host) && loss::may_harm(view, link, host));
         return hosts(view, ports.into_iter());
     }

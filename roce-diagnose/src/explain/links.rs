@@ -1,33 +1,68 @@
-//! Links that are down, slow or lossy, by their own counters.
+//! Links that are down, lossy or worn, by their own counters.
 
-use std::collections::HashMap;
-
-use roce_model::text::{bit_rate, count, percent};
+use roce_model::baseline::Measure;
+use roce_model::text::{count, percent};
 use roce_model::timeline::{NodeId, PortId};
-use roce_model::{Cause, CauseId, Confidence, Metric, Place};
+use roce_model::{Cause, CauseId, Confidence, Finding, Metric, Place, Status};
 
-use super::{View, loss};
-use crate::detect::{self, link_errors, link_flap};
-use crate::thresholds::{
-    COUNTER_SKEW, FASTER_MAJORITY, HARDLY_USED_LOAD, IN_USE_LOAD, MANY_ERRORS,
-};
+use super::{View, loss, slow_links};
+use crate::detect::{self, link_down, link_errors, link_flap, link_wear};
+use crate::thresholds::{CORRECTABLE_BITS, COUNTER_SKEW, FAILING_BITS, MANY_ERRORS};
 
 pub const MEND_LINK: &str =
     "Look at both ends' logs and light levels, and replace the cable or transceiver.";
 
-pub const MEND_SPEED: &str =
-    "Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable.";
-
-pub fn find(view: &View<'_>) -> Vec<Cause> {
+/// A link that carries no traffic slows no job, so its fault is only a finding.
+pub fn find(view: &mut View<'_>) -> Vec<Cause> {
     let links: Vec<PortId> =
         view.ports().filter(|&port| view.topology.lower_end(port) == port).collect();
-    let mut causes = slow(view, &links);
+    let mut found = slow_links::find(view, &links);
     let has_loss = hosts_have_loss(view);
     for &link in &links {
         // Frames are cut short as a link goes down.
-        causes.extend(down(view, link).or_else(|| lossy(view, link, has_loss)));
+        let cause = down(view, link).or_else(|| lossy(view, link, has_loss));
+        found.extend(cause.or_else(|| worn(view, link)).map(|cause| {
+            let is_idle = is_unused(view, link, cause.id);
+            (cause, is_idle)
+        }));
+    }
+    let mut causes = Vec::new();
+    for (cause, is_idle) in found {
+        match cause.place {
+            Place::Link(link) if is_idle => note(view, link, cause),
+            _ => causes.push(cause),
+        }
     }
     causes
+}
+
+/// Whether jobs are at work, and do without this link.
+fn is_unused(view: &View<'_>, link: PortId, fault: CauseId) -> bool {
+    let topology = view.topology;
+    let is_idle = |link| !topology.was_in_use(link, view.span(link));
+    // Traffic avoids a link that is down, and a job may miss it all the same.
+    let is_missed = || {
+        let mut rails = topology.ports_of(topology.node(link));
+        !view.timeline.is_host(link) || rails.any(|rail| view.levels[rail].is_in_use())
+    };
+    view.likes[0].is_some() && is_idle(link) && !(fault == CauseId::LinkDown && is_missed())
+}
+
+/// Adds the finding for the fault of an idle link, unless a detector has made one.
+fn note(view: &mut View<'_>, link: PortId, cause: Cause) {
+    let (kind, speed) = match cause.id {
+        CauseId::SlowLink => (link_errors::KIND, view.speed(link).unwrap_or(0.0) / 1e6),
+        CauseId::LinkDown if view.finding(link, link_flap::KIND).is_none() => (link_down::KIND, 0.0),
+        _ => return,
+    };
+    if view.timeline.ports[link].settings.device.is_none() {
+        let message = format!("{} It carries no traffic", cause.message);
+        let finding = Finding::about(kind, Status::Warn, view.timeline.entity(link), message)
+            .evidence([(Metric::SpeedMbps, speed as u64)].into_iter().collect())
+            .during(view.span(link))
+            .fix(cause.fix);
+        view.findings.entry(link).or_default().push(finding);
+    }
 }
 
 fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
@@ -61,16 +96,19 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
         _ => return None,
     };
     let cause = Cause::new(CauseId::LinkDown, Place::Link(link), confidence, message);
-    Some(cause.weight(1.0).fix(MEND_LINK))
+    Some(cause.weight(1.0).shown_by(link, Measure::Speed).fix(MEND_LINK))
 }
 
-/// `None` if no host tells.
+/// `None` if none has, and some do not tell.
 fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
-    let is_counted = |host: &PortId| view.sums[*host].counts.max(&detect::loss::SIGNS).is_some();
-    let of_ports =
-        view.timeline.hosts().filter(is_counted).map(|host| loss::at_host(view, host).is_some());
-    let of_flows = view.transfers.iter().map(|transfer| transfer.has_loss());
-    of_ports.chain(of_flows).max()
+    let is_counted = |host: PortId| view.sums[host].counts.max(&detect::loss::SIGNS).is_some();
+    let hosts = || view.timeline.hosts();
+    let mut flows = view.transfers.iter();
+    if hosts().any(|host| loss::at_host(view, host).is_some()) || flows.any(|it| it.has_loss()) {
+        return Some(true);
+    }
+    let is_in_view = !view.transfers.is_empty() || hosts().next().is_some() && hosts().all(is_counted);
+    is_in_view.then_some(false)
 }
 
 /// Whether as many damaged frames leave a switch as enter it.
@@ -141,76 +179,24 @@ fn lossy(view: &View<'_>, link: PortId, has_loss: Option<bool>) -> Option<Cause>
     );
     let cause = Cause::new(CauseId::LossyLink, Place::Link(link), confidence, message)
         .weight(1.0 + worst.log10() / 9.0)
+        .shown_by(*damaged.iter().max_by_key(|&&end| errors_at(end))?, Measure::Damage)
         .evidence(evidence);
     Some(
         cause.fix("Take the link out of service, and clean or replace its cable and transceivers."),
     )
 }
 
-/// The speeds of a kind of link, in order.
-type Likes<'a> = HashMap<(u8, Option<u8>, &'a str), Vec<u64>>;
-
-fn slow(view: &View<'_>, links: &[PortId]) -> Vec<Cause> {
-    // A host's port is first compared with those of its name, which are one rail.
-    let kinds = |link: PortId| {
-        let tiers = (
-            view.topology.tier(view.topology.node(link)),
-            view.topology.next_node(link).map(|next| view.topology.tier(next)),
-        );
-        let rail = if view.timeline.is_host(link) { &*view.timeline.ports[link].name } else { "" };
-        let mut kinds = vec![(tiers.0, tiers.1, rail), (tiers.0, tiers.1, "")];
-        kinds.dedup();
-        kinds
-    };
-    let speeds: Vec<(PortId, f64)> = links
-        .iter()
-        .filter_map(|&link| Some((link, view.speed(link).filter(|speed| *speed > 0.0)?)))
-        .collect();
-    let mut likes = Likes::new();
-    for &(link, speed) in &speeds {
-        kinds(link).into_iter().for_each(|kind| likes.entry(kind).or_default().push(speed as u64));
-    }
-    likes.values_mut().for_each(|speeds| speeds.sort_unstable());
-    let judge = |&(link, speed): &(PortId, f64)| {
-        let like = kinds(link)
-            .iter()
-            .map(|kind| &likes[kind])
-            .find(|like| like.len() > FASTER_MAJORITY)?;
-        let (faster, usual) = link_errors::slower_than_its_like(speed as u64, like)?;
-        slow_link(view, link, speed, (faster, usual as f64))
-    };
-    speeds.iter().filter_map(judge).collect()
-}
-
-fn slow_link(
-    view: &View<'_>,
-    link: PortId,
-    speed: f64,
-    (faster, usual): (usize, f64),
-) -> Option<Cause> {
-    let load_at = |end| view.load(end).unwrap_or(0.0);
-    let busiest = view.topology.ends(link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
-    let is_queueing = view
-        .topology
-        .ends(link)
-        .any(|end| view.count(end, Metric::EcnMarked) >= Some(view.thresholds.min_marks));
-    let confidence = match view.load(busiest) {
-        Some(IN_USE_LOAD..) => Confidence::Sure,
-        _ if is_queueing => Confidence::Sure,
-        // A job that sends in bursts leaves a low mean.
-        Some(load) if load >= HARDLY_USED_LOAD => Confidence::Possible,
-        Some(_) => return None,
-        None => Confidence::Possible,
-    };
-    let message = format!(
-        "{} runs at {}, and {faster} like it at {}.",
-        view.timeline.link_label(link),
-        bit_rate(speed),
-        bit_rate(usual)
-    );
-    let evidence = format!("{} sends {}", view.timeline.label(busiest), view.load_words(busiest));
-    let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
-        .weight(1.0 - speed / usual)
-        .evidence([evidence]);
-    Some(cause.fix(MEND_SPEED))
+fn worn(view: &View<'_>, link: PortId) -> Option<Cause> {
+    let at = |end| Some((end, view.finding(end, link_wear::KIND)?));
+    let (end, finding) = view.topology.ends(link).filter_map(at).max_by_key(|it| it.1.strength)?;
+    let rate = view.levels[end].get(Measure::Wear).unwrap_or(FAILING_BITS);
+    let confidence = if rate >= FAILING_BITS { Confidence::Likely } else { Confidence::Possible };
+    let name = view.timeline.link_label(link);
+    let message = format!("{name} is wearing out: error correction still mends what it damages.");
+    let cause = Cause::new(CauseId::LinkWear, Place::Link(link), confidence, message)
+        .weight(rate / CORRECTABLE_BITS)
+        .shown_by(end, Measure::Wear)
+        .evidence([format!("at {}, {}", view.timeline.label(end), finding.message)])
+        .fix("Look at its light levels, and clean or replace its parts between two jobs.");
+    Some(cause)
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
+use roce_model::baseline::Measure;
 use roce_model::text::{count, listed};
 use roce_model::timeline::PortId;
 use roce_model::{Cause, CauseId, Confidence, Entity, Fix, Metric, Place, Rocemark, Span, fix};
 
-use super::{Topology, Transfer, View, fit};
+use super::{Topology, Transfer, View, drops, fit};
 use crate::detect::{loss, qp_failed};
 
 /// More pairs than this add nothing to a vote.
@@ -51,7 +52,7 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         let (Place::Link(link) | Place::Port(link)) = cause.place else { return None };
         let loses =
             matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock);
-        (loses || view.has(link, Metric::TxDiscards)).then_some(link)
+        (loses || view.finding(link, loss::KIND).is_some() && view.has(link, Metric::TxDiscards)).then_some(link)
     };
     let broken: Vec<PortId> = causes.iter().filter_map(link_of).collect();
     // A flow crosses its hosts' links for sure, and of the others only those that carry traffic.
@@ -87,7 +88,14 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         !explained.contains(&host) && !in_use.iter().any(|&link| may_harm(view, link, host))
     };
     let losing = view.timeline.hosts().filter_map(|host| Some((host, at_host(view, host)?)));
-    causes.extend(in_counters(view, &losing.filter(is_open).collect::<Vec<_>>()));
+    let losing: Vec<(PortId, HostLoss)> = losing.collect();
+    // A bad link elsewhere must not hide these, whose own counters tell them from its victims.
+    let unexplained = losing.iter().map(|(host, _)| *host).filter(|host| !explained.contains(host));
+    let misclassed = drops::lossy_class(view, &Vec::from_iter(unexplained), &in_use);
+    if misclassed.is_empty() {
+        causes.extend(in_counters(view, &Vec::from_iter(losing.into_iter().filter(is_open))));
+    }
+    causes.extend(misclassed);
 }
 
 /// The links that the most of these pairs may cross, each by its lower end, and how many do.
@@ -259,7 +267,9 @@ fn in_counters(view: &View<'_>, losing: &[(PortId, HostLoss)]) -> Option<Cause> 
             )
         }
     };
-    cause.span = view.span(*hosts.first()?);
+    let worst = hosts.iter().copied().max_by_key(|&it| Measure::Loss.count(&view.sums[it].counts))?;
+    cause.span = view.span(worst);
+    cause.signal = Some((worst, Measure::Loss));
     cause.victims =
         hosts.iter().map(|&host| Entity::node(&view.timeline.node_of(host).name)).collect();
     cause.victims.dedup();

@@ -5,7 +5,19 @@
 //! accounts for a finding only if their places and times fit.
 
 mod collectives;
+mod comparison;
+mod course;
 mod dead_queue_pairs;
+mod drops;
+mod falls;
+mod host_marks;
+mod impact;
+mod jobs;
+mod lasting;
+mod link_time;
+mod onset;
+mod slow_links;
+mod verdict;
 mod fit;
 mod flows;
 mod folding;
@@ -33,20 +45,28 @@ mod view;
 mod windows;
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use roce_model::policy::Policy;
-use roce_model::timeline::Timeline;
-use roce_model::{Cause, CauseId, Confidence, Finding, Gap, Place, Span};
+use roce_model::timeline::{PortId, Timeline};
+use roce_model::{Cause, CauseId, ChangePoint, Confidence, Finding, Gap, Impact, ImpactBasis, Span};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
 
+pub use self::comparison::Rail;
+use self::course::Pasts;
+pub use self::falls::Fall;
 use self::fit::Footprint;
 use self::harm::Reach;
+use self::impact::Measured;
+pub use self::jobs::JobScope;
+use self::lasting::{Lasting, Seen};
 use self::slices::Slices;
 use self::symptoms::{KnownSymptoms, OfSlices};
 pub use self::symptoms::{Symptom, SymptomClass};
 pub use self::transfers::Transfer;
+use self::verdict::LoadSums;
+pub use self::verdict::{Load, Range, Verdict};
 use self::view::View;
 use crate::thresholds::RARE_LOSS_WEIGHT;
 
@@ -54,9 +74,33 @@ use crate::thresholds::RARE_LOSS_WEIGHT;
 /// of them to tell anything, and the answer would grow with the square of the fabric.
 const MOST_IN_FULL: usize = 16;
 
+/// What the user asks of a timeline.
+#[derive(Default)]
+pub struct Question<'a> {
+    /// The same cluster at another time, which stands in for each port's own past.
+    pub baseline: Option<&'a Timeline>,
+    pub job: Option<JobScope>,
+    /// What is wrong with the settings of the timeline's hosts.
+    pub of_settings: Vec<Symptom>,
+}
+
+impl Question<'_> {
+    fn is_about(&self, port: PortId) -> bool {
+        self.job.as_ref().is_none_or(|job| job.ports.contains(&port))
+    }
+}
+
 pub struct Answer {
+    pub verdict: Verdict,
+    pub load: Load,
     /// The best first.
     pub causes: Vec<Cause>,
+    /// The falls in throughput that no cause explains, the worst first.
+    pub falls: Vec<Fall>,
+    /// What changed as a cause began or throughput fell, in the order of time.
+    pub changes: Vec<ChangePoint>,
+    /// Empty without a baseline.
+    pub rails: Vec<Rail>,
     /// The findings that no cause explains.
     pub others: Vec<Finding>,
     /// What could not be seen.
@@ -67,61 +111,82 @@ pub struct Answer {
     pub troubles: Vec<Trouble>,
 }
 
-/// `of_settings` is what is wrong with the settings of the timeline's hosts.
-pub fn explain(timeline: &Timeline, policy: &Policy, of_settings: Vec<Symptom>) -> Answer {
+pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>) -> Answer {
     let topology = Topology::of(timeline);
     let mut symptoms = windows::of_the_whole(timeline, policy);
-    symptoms.extend(of_settings);
+    symptoms.append(&mut question.of_settings);
     let known = KnownSymptoms::new(timeline, symptoms);
     let transfers = transfers::of(&timeline.traffic);
     let slices = Slices::of(timeline, &transfers);
 
+    let mut pasts = Pasts::new(timeline, question.baseline);
     let mut lasting = Lasting::default();
     let mut of_slices = OfSlices::default();
+    let mut load = LoadSums::default();
     let mut troubles = Vec::new();
     for slice in slices.with_flows(&transfers) {
-        let view = View::new(&topology, &known, policy, &slices, slice);
-        in_slice(&view).into_iter().for_each(|cause| lasting.add(&topology, cause));
+        pasts.advance(timeline, slice.0.span);
+        let mut view = View::new(&topology, &known, policy, (&slices, &pasts), slice);
+        in_slice(&mut view).into_iter().for_each(|cause| lasting.add(Seen::new(&topology, cause)));
         troubles.extend(trouble::of(&view));
+        load.add(&view, &question);
         of_slices.add(view);
     }
-    let symptoms = known.with(of_slices);
+    let mut gaps = gaps::of(timeline, &slices, !transfers.is_empty());
+    if load.has_traffic && !pasts.has_any {
+        gaps.push(if load.has_like { Gap::NoPast } else { Gap::NoBaseline });
+    }
+    let mut falls = falls::find(timeline, &question, std::mem::take(&mut pasts.falls));
+    drop(pasts);
 
-    let name =
-        |cause: &Cause| (cause.id, cause.place, cause.candidates.clone(), cause.message.clone());
-    let (mut causes, footprints): (Vec<Cause>, Vec<Footprint>) =
-        lasting.0.into_values().flatten().unzip();
-    let mut footprints: BTreeMap<_, Footprint> = causes.iter().map(name).zip(footprints).collect();
-    probes::add(&topology, policy, &mut causes);
-    job_errors::add(&topology, &mut causes);
-    collectives::add(timeline, &mut causes);
-    let with_footprint = |cause: Cause| {
-        let footprint = footprints.remove(&name(&cause));
-        let footprint = footprint.unwrap_or_else(|| Footprint::of(&topology, &cause));
-        (cause, footprint)
-    };
-    let mut causes: Vec<(Cause, Footprint)> = causes.into_iter().map(with_footprint).collect();
-    causes.extend(folding::own_causes(&topology, &symptoms));
-    folding::drop_lookalikes(&topology, &mut causes);
-    let others = folding::fold(&topology, &mut causes, symptoms);
-
-    let mut causes: Vec<Cause> = causes.into_iter().map(|(cause, _)| cause).collect();
+    let mut seen = lasting.into_causes();
+    let mut changes = weigh(&topology, &question, &mut seen, &falls);
+    lasting::drop_passing(&mut seen, slices.all.len());
+    lasting::drop_echoes(&topology, &mut seen);
+    let (mut causes, mut others) = with_symptoms(&topology, policy, seen, known.with(of_slices));
+    if let Some(job) = &question.job {
+        causes.retain(|cause| job.is_touched_by(&topology, cause));
+        others.retain(|finding| job.is_concerned_by(timeline, finding));
+    }
     if timeline.is_partial() || slices.are_of_different_times {
         for cause in &mut causes {
             cause.confidence = cause.confidence.max(Confidence::Likely);
         }
     }
     causes.sort_by(by_rank);
-    let gaps = gaps::of(timeline, &slices, !transfers.is_empty());
-    Answer { causes, others, gaps, span: slices.span, troubles, transfers }
+
+    let began_at = |cause: &Cause, time| is_measured(cause) && cause.span.is_some_and(|it| it.start == time);
+    changes.retain(|change| causes.iter().any(|cause| began_at(cause, change.time)));
+    falls.retain(|fall| !causes.iter().any(|cause| fall.is_explained_by(cause)));
+    changes.extend(causes.iter().filter_map(|cause| cause.onset.clone()));
+    changes.extend(falls.iter().map(|fall| fall.change.clone()));
+    changes.sort_by(|a, b| a.time.total_cmp(&b.time));
+    let mut answer = Answer {
+        verdict: Verdict::Undecided,
+        load: load.finish(&transfers, policy.thresholds.min_marks),
+        causes,
+        falls,
+        changes,
+        rails: comparison::of(timeline, &question),
+        others,
+        gaps,
+        span: slices.span,
+        troubles,
+        transfers,
+    };
+    answer.verdict = verdict::of(timeline, &answer);
+    answer
 }
 
 /// Each step is told what the earlier ones have explained.
-fn in_slice(view: &View<'_>) -> Vec<Cause> {
+fn in_slice(view: &mut View<'_>) -> Vec<Cause> {
     let mut causes = links::find(view);
+    let view = &*view;
     causes.extend(pauses::find(view));
     queues::add(view, &mut causes);
     flows::add(view, &mut causes);
+    causes.extend(host_marks::find(view, &causes));
+    causes.extend(drops::at_switches(view, &causes));
     loss::add(view, &mut causes);
     if causes.iter().all(|cause| cause.confidence == Confidence::Possible) {
         causes.extend(late_sender::find(view));
@@ -136,46 +201,88 @@ fn in_slice(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-/// The causes of all slices so far.
-#[derive(Default)]
-struct Lasting(BTreeMap<(CauseId, Place), Vec<(Cause, Footprint)>>);
-
-impl Lasting {
-    /// Of one cause in several slices, the worst slice speaks for all.
-    fn add(&mut self, topology: &Topology<'_>, mut cause: Cause) {
-        let is_placed = cause.place != Place::Unknown;
-        let footprint = Footprint::of(topology, &cause);
-        let alike = self.0.entry((cause.id, cause.place)).or_default();
-        // With no place, it is the same cause only if it has something in common with the other.
-        let is_same = |(_, known): &&mut (Cause, Footprint)| {
-            is_placed || footprint.sites().next().is_none() || known.meets(&footprint, None)
-        };
-        let Some((known, known_footprint)) = alike.iter_mut().find(is_same) else {
-            return alike.push((cause, footprint));
-        };
-        known_footprint.join(footprint);
-        let span = known.span.into_iter().chain(cause.span).reduce(Span::join);
-        if (cause.confidence, -cause.weight) < (known.confidence, -known.weight) {
-            std::mem::swap(known, &mut cause);
-        }
-        known.span = span;
-        if !is_placed && !cause.victims.is_empty() {
-            known.victims = BTreeSet::from_iter(known.victims.drain(..).chain(cause.victims))
-                .into_iter()
-                .collect();
+/// Gives each cause its time, and the best their impact. Returns the falls in throughput that
+/// these were measured by.
+fn weigh(topology: &Topology<'_>, question: &Question<'_>, all: &mut Vec<Seen>, falls: &[Fall]) -> Vec<ChangePoint> {
+    let timeline = topology.timeline;
+    for Seen { cause, presence, .. } in all.iter_mut() {
+        *presence = onset::find(timeline, cause, std::mem::take(presence));
+        // Marked flows are a cause only from the moment at which a fall in throughput shows.
+        let is_then = |fall: &&Fall| presence.whole().is_some_and(|it| it.overlaps(fall.span));
+        if cause.id.is_congestion() && cause.signal.is_none()
+            && let Some(fall) = falls.iter().find(is_then)
+        {
+            cause.span = Some(fall.span);
+            presence.spans = vec![fall.span];
         }
     }
+    lasting::join_by_node(topology, all);
+    // One that began in view is the likelier cause of a change.
+    all.sort_by(|a, b| b.cause.onset.is_some().cmp(&a.cause.onset.is_some()).then(by_rank(&a.cause, &b.cause)));
+    let best = all.iter_mut().filter(|seen| seen.cause.id != CauseId::LinkWear).take(MOST_IN_FULL);
+    let best: Vec<&mut Seen> = best.collect();
+    let measured = impact::measure(timeline, question, &Vec::from_iter(best.iter().map(|it| &it.presence)));
+    let mut changes = Vec::new();
+    for (Seen { cause, presence, .. }, measured) in best.into_iter().zip(measured) {
+        match measured {
+            Measured::Lost(impact, change) => {
+                cause.impact = Some(impact);
+                changes.push(change);
+            }
+            Measured::Nothing => cause.evidence.push("no fall in throughput could be measured".into()),
+            Measured::Unknown => cause.impact = link_time::estimate(topology, cause, presence),
+        }
+        if let Some(share) = impact::by_steps(timeline, presence) {
+            let (ports, jobs) = cause.impact.take().map(|it| (it.ports, it.jobs)).unwrap_or_default();
+            cause.impact = Some(Impact { share, basis: ImpactBasis::Steps, ports, jobs });
+        }
+    }
+    changes
+}
+
+/// Adds the causes that need no slice, and returns all with the findings that none explains.
+fn with_symptoms(
+    topology: &Topology<'_>,
+    policy: &Policy,
+    seen: Vec<Seen>,
+    symptoms: Vec<Symptom>,
+) -> (Vec<Cause>, Vec<Finding>) {
+    let name =
+        |cause: &Cause| (cause.id, cause.place, cause.candidates.clone(), cause.message.clone());
+    let (mut causes, footprints): (Vec<Cause>, Vec<Footprint>) =
+        seen.into_iter().map(|seen| (seen.cause, seen.footprint)).unzip();
+    let mut footprints: BTreeMap<_, Footprint> = causes.iter().map(name).zip(footprints).collect();
+    probes::add(topology, policy, &mut causes);
+    job_errors::add(topology, &mut causes);
+    collectives::add(topology.timeline, &mut causes);
+    let with_footprint = |cause: Cause| {
+        let footprint = footprints.remove(&name(&cause));
+        let footprint = footprint.unwrap_or_else(|| Footprint::of(topology, &cause));
+        (cause, footprint)
+    };
+    let mut causes: Vec<(Cause, Footprint)> = causes.into_iter().map(with_footprint).collect();
+    causes.extend(folding::own_causes(topology, &symptoms));
+    folding::drop_lookalikes(topology, &mut causes);
+    let others = folding::fold(topology, &mut causes, symptoms);
+    (causes.into_iter().map(|(cause, _)| cause).collect(), others)
+}
+
+/// Whether a job was seen to be slower in the time of `cause`.
+fn is_measured(cause: &Cause) -> bool {
+    cause.impact.as_ref().is_some_and(|impact| impact.basis != ImpactBasis::LinkTime)
 }
 
 fn by_rank(a: &Cause, b: &Cause) -> Ordering {
     rank(a).cmp(&rank(b)).then(b.weight.total_cmp(&a.weight))
 }
 
-/// What is probable comes first, and of that, what is broken before what is only busy.
-fn rank(cause: &Cause) -> (bool, u8, Confidence) {
+/// What is probable comes first; of that, what was seen to slow a job; and then what is broken
+/// before what is only full.
+fn rank(cause: &Cause) -> (bool, bool, u8, Confidence) {
     let kind = match cause.id {
         CauseId::PauseDeadlock => 0,
         CauseId::PauseStorm | CauseId::Congestion => 3,
+        CauseId::LinkWear => 4,
         id if id.is_congestion() => 2,
         CauseId::LossyLink
             if cause.confidence != Confidence::Sure && cause.weight < RARE_LOSS_WEIGHT =>
@@ -186,5 +293,5 @@ fn rank(cause: &Cause) -> (bool, u8, Confidence) {
     };
     // A peer that stopped answering has ended the job, however little else is known of it.
     let is_doubtful = cause.confidence == Confidence::Possible && cause.id != CauseId::DeadPeer;
-    (is_doubtful, kind, cause.confidence)
+    (is_doubtful, !is_measured(cause), kind, cause.confidence)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use roce_model::baseline::Measure;
 use roce_model::text::{bit_rate, count, percent, some_of};
 use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
@@ -10,7 +11,7 @@ use super::View;
 use super::spread::{self, Reached};
 use crate::detect::pause_storm::Paused;
 use crate::thresholds::{
-    MOST_PAUSE_GROWTH, NEARLY_FULL_LOAD, PASSED_ON_PAUSE, STUCK_LOAD, STUCK_PAUSE,
+    MOST_PAUSE_GROWTH, PASSED_ON_PAUSE, STUCK_LOAD, STUCK_PAUSE,
 };
 
 pub fn find(view: &View<'_>) -> Vec<Cause> {
@@ -25,18 +26,13 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
     causes
 }
 
-/// A receiver that takes nearly all that its link can carry is not what slows its senders.
-pub fn hardly_holds_back(view: &View<'_>, edge: PortId) -> bool {
-    view.topology.host_behind(edge).is_some() && view.load(edge) >= Some(NEARLY_FULL_LOAD)
-}
-
 fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
     let edge = view.timeline.peer(host).filter(|&edge| view.is_paused(edge))?;
     // A switch of which nothing but one link is known looks the same.
     let is_host = view.timeline.node_of(host).is_role_known
         || !view.timeline.ports[host].addresses.is_empty();
     let confidence = match view.paused(edge)? {
-        _ if !is_host || hardly_holds_back(view, edge) => Confidence::Possible,
+        _ if !is_host => Confidence::Possible,
         Paused::Frames(_) => Confidence::Likely,
         Paused::Share(_) | Paused::Stalled => Confidence::Sure,
     };
@@ -46,12 +42,13 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         if view.timeline.node_of(edge).name.is_empty() { "its switch port" } else { &paused };
     let captured =
         || view.transfers_over(&[edge]).iter().filter_map(|it| it.rate).reduce(|a, b| a + b);
-    let drains =
-        view.sent(edge).or_else(captured).map(|rate| format!("drains at {} and ", bit_rate(rate)));
+    let drains = view.drain_rate(edge).or_else(captured);
+    let drains = drains.map(|rate| format!("drains at {} and ", bit_rate(rate)));
     let message =
         format!("{name} {}pauses {paused} {}.", drains.unwrap_or_default(), view.pause_words(edge));
     let cause = Cause::new(CauseId::SlowReceiver, Place::Port(host), confidence, message)
-        .weight(0.5 + view.pause_level(edge) / 2.0);
+        .weight(0.5 + view.pause_level(edge) / 2.0)
+        .shown_by(host, Measure::Pausing);
     let frames = view.count(edge, Metric::RxPause).max(view.count(edge, Metric::RxLinkPause));
     let frames =
         frames.or(view.count(host, Metric::TxPause).max(view.count(host, Metric::TxLinkPause)));
@@ -156,6 +153,7 @@ fn deadlock_in(view: &View<'_>, cycle: Vec<PortId>) -> Cause {
         .map(|&port| format!("{} is paused {}", view.timeline.label(port), view.pause_words(port)));
     let mut cause = Cause::new(CauseId::PauseDeadlock, Place::Link(cycle[0]), confidence, message)
         .weight(1.0)
+        .shown_by(cycle[0], Measure::Paused)
         .evidence(evidence)
         .fix("Flap one of these links, turn the PFC watchdog on, and find the route that leads down and up again.");
     let mut seen = HashSet::new();
@@ -185,6 +183,7 @@ pub fn from_out_of_view(view: &View<'_>, known: &[Cause]) -> Option<Cause> {
     );
     let mut cause = Cause::new(CauseId::PauseStorm, Place::Unknown, Confidence::Possible, message)
         .weight(view.pause_level(worst))
+        .shown_by(worst, Measure::Paused)
         .undecided(last.into_iter().map(Place::Node), "The PFC frames that this switch receives: the port that gets them leads to the origin. If none does, its fullest queue is the origin.")
         .fix(fix!["Give ", Rocemark::Why, " the switches' counters, or snapshots from the job's other nodes."]);
     cause.span = view.span(worst);

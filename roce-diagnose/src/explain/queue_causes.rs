@@ -1,11 +1,12 @@
 //! Says why a switch's queue fills.
 
+use roce_model::baseline::Measure;
 use roce_model::text::{count, percent};
 use roce_model::timeline::{Ecn, PortId};
 use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 
-use super::queues::{Queue, weight};
-use super::{View, links, spread};
+use super::queues::{Harm, Queue, shared_load, weight};
+use super::{View, slow_links, spread};
 use crate::thresholds::{
     BUSY_LOAD, FASTER_BESIDE, FEW_MARKS, FULL_LOAD, HEAVY_MARKS, MANY_MARKS, ROOM_WITHOUT_MARKS,
     ROOMY_BESIDE,
@@ -37,9 +38,11 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
     } else {
         between_switches(view, queue)
     };
-    if !queue.is_full() {
-        cause.confidence = Confidence::Possible;
-    }
+    cause.signal = Some(match queue.pauses {
+        Some(paused) if hardly_marks || queue.marks.is_none() => (paused, Measure::Paused),
+        _ if cause.id == CauseId::Mismarked => (port, Measure::Drops),
+        _ => (port, Measure::Marks),
+    });
     if queue.pauses.is_some() {
         cause.spread = spread::from(view, port);
     }
@@ -105,7 +108,7 @@ pub const MORE_UPLINKS: &str =
 fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
     let is_plain = !queue.is_inferred
         && queue.load >= FULL_LOAD
-        && queue.share() >= HEAVY_MARKS
+        && queue.share() >= HEAVY_MARKS / 2.0
         && view.paused(queue.port).is_some();
     // A receiver that pauses fills the queue too, at a low load.
     let may_be_paused = view.paused(queue.port).is_none() && queue.load < BUSY_LOAD;
@@ -153,7 +156,7 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let mut others = view.topology.parallel(port);
     others.retain(|&other| other != port && view.speed(other) != Some(0.0));
     let loads: Vec<(PortId, f64)> =
-        others.iter().filter_map(|&other| Some((other, view.load(other)?))).collect();
+        others.iter().filter_map(|&other| Some((other, shared_load(view, other)?))).collect();
     let is_doubtful = queue.is_inferred || may_lead_to_a_host(view, port);
     let confidence = if is_doubtful { Confidence::Possible } else { Confidence::Likely };
     if let Some(speed) = view.speed(port)
@@ -165,14 +168,14 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
         let message = format!("{name} is slower than {beside} beside it, and gets as many flows.");
         return Cause::new(CauseId::SlowLink, place, confidence, message)
             .evidence([format!("{beside} sends {load}")])
-            .fix(links::MEND_SPEED);
+            .fix(slow_links::MEND_SPEED);
     }
     // A link that also marks was full part of the time, so it needs a wider margin to count as
     // having room.
     let has_room = |other: PortId, load: f64| {
         let marks =
             view.count(other, Metric::EcnMarked) >= Some(MANY_MARKS * view.thresholds.min_marks);
-        load <= ROOMY_BESIDE * queue.load || load <= queue.load - ROOM_WITHOUT_MARKS && !marks
+        queue.harm == Harm::Lopsided || load <= ROOMY_BESIDE * queue.load || load <= queue.load - ROOM_WITHOUT_MARKS && !marks
     };
     match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
         Some(&(idlest, load)) if has_room(idlest, load) => {
@@ -188,13 +191,13 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
             let beside = if others.is_empty() {
                 "there is no other".into()
             } else {
-                format!("so is each of the {} beside it", count(others.len(), "link"))
+                format!("so does each of the {} beside it", count(others.len(), "link"))
             };
             Cause::new(
                 CauseId::Oversubscribed,
                 place,
                 confidence,
-                format!("{name} is full, and {beside}."),
+                format!("{name} fills, and {beside}."),
             )
             .fix(MORE_UPLINKS)
         }

@@ -1,20 +1,34 @@
 //! Finds the switch queues that fill.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use roce_model::text::listed;
+use roce_model::baseline::{Measure, median};
+use roce_model::flows::Signal;
 use roce_model::timeline::{NodeId, PortId, Role};
-use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
+use roce_model::{Cause, CauseId, Metric, Place};
 
 use super::queue_causes::judge;
 use super::{View, pauses, spread};
 use crate::thresholds::{
     ANY_PAUSE, BUSY_LOAD, DEEP_QUEUE_BYTES, FEEDER_MARGIN, FEEDING_LOAD, FEW_MARKS,
-    FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, HEAVY_MARKS, IDLE_BESIDE, MANY_MARKS,
-    MARKS_BESIDE_AN_IDLE_LINK,
+    FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, FULLER, HEAVY_MARKS, MANY_MARKS,
+    OVERRUN_MARKS,
 };
 
-/// An egress queue that shows signs of filling.
+/// What makes a queue's marks more than the control loop at work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Harm {
+    /// Its switch holds other ports back for it.
+    Pauses,
+    /// Its link is full, or most of its packets are marked.
+    Standing,
+    /// Its link stays fuller than those beside it.
+    Lopsided,
+    /// Throughput fell as its marks rose.
+    Fall,
+}
+
+/// An egress queue that fills, and does harm.
 pub struct Queue {
     pub port: PortId,
     pub load: f64,
@@ -24,15 +38,12 @@ pub struct Queue {
     pub is_inferred: bool,
     /// The neighbour's port that its switch pauses most for it.
     pub pauses: Option<PortId>,
+    pub harm: Harm,
 }
 
 impl Queue {
     pub fn share(&self) -> f64 {
         self.marks.map_or(0.0, |(_, share)| share)
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.load >= FULL_LOAD || self.share() >= HEAVY_MARKS || self.pauses.is_some()
     }
 }
 
@@ -60,8 +71,7 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     }
 
     let outlets = queues.iter().filter(|queue| {
-        queue.is_full()
-            && (slow.contains(&queue.port) || topology.host_behind(queue.port).is_some())
+        slow.contains(&queue.port) || topology.host_behind(queue.port).is_some()
     });
     let mut explained = slow.clone();
     explained.extend(feeders(view, outlets));
@@ -71,31 +81,39 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         spread.filter_map(|&port| topology.next_node(port)).collect();
     queues.retain(|queue| {
         !explained.contains(&queue.port)
-            && (queue.is_full() && queue.load >= FULL_IN_BURSTS_LOAD
+            && (matches!(queue.harm, Harm::Standing | Harm::Lopsided) && queue.load >= FULL_IN_BURSTS_LOAD
                 || queue.pauses.is_some()
                 || !behind_pauses.contains(&topology.node(queue.port)))
     });
     queues.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    // One fall has one cause.
+    let mut is_fall_explained = queues.iter().any(|queue| queue.harm != Harm::Fall);
     for queue in &queues {
-        if explained.contains(&queue.port) {
+        if explained.contains(&queue.port) || queue.harm == Harm::Fall && is_fall_explained {
             continue;
         }
+        is_fall_explained = true;
         let mut cause = judge(view, queue);
+        let parallel = topology.parallel(queue.port);
         if cause.id == CauseId::Oversubscribed {
-            let parallel = topology.parallel(queue.port);
             explained.extend(&parallel);
             if cause.spread.is_empty() && parallel.iter().any(|other| origins.contains_key(other)) {
                 cause.spread = spread::from(view, queue.port);
             }
-            if parallel.iter().any(|&other| view.speed(other) == Some(0.0)) {
-                continue;
-            }
         }
-        causes.push(cause);
+        // These take the flows of a link that is down.
+        let is_down = |&other: &PortId| view.speed(other) == Some(0.0);
+        let is_shared = matches!(cause.id, CauseId::Oversubscribed | CauseId::EcmpCollision);
+        if !(is_shared && parallel.iter().any(is_down)) {
+            causes.push(cause);
+        }
     }
-    if causes.is_empty() {
-        causes.extend(out_of_view(view));
-    }
+}
+
+/// Whether a link is full, or busy for much longer than the hosts' links are.
+fn is_bottleneck(view: &View<'_>, port: PortId) -> bool {
+    let outlasts = |load| !view.is_a_burst(port) && view.duty().is_some_and(|it| load >= FULLER * it);
+    view.load(port).is_some_and(|load| load >= FULL_LOAD || outlasts(load))
 }
 
 fn link_of(cause: &Cause) -> Option<PortId> {
@@ -112,11 +130,14 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
             return None;
         }
         let fullness = |port: PortId| {
-            (view.count(port, Metric::QueuePeakBytes), view.load(port).unwrap_or(0.0))
+            let is_bottleneck = !view.is_a_burst(port) && is_bottleneck(view, port);
+            let depth = view.count(port, Metric::QueuePeakBytes);
+            ((is_bottleneck && depth != Some(0), depth), view.load(port).unwrap_or(0.0))
         };
         let mut ports: Vec<PortId> = view.topology.ports_of(switch).collect();
         ports.retain(|&port| {
-            fullness(port).1 >= BUSY_LOAD || fullness(port).0 > Some(0) && fullness(port).1 > 0.0
+            let ((is_bottleneck, depth), load) = fullness(port);
+            is_bottleneck || load >= BUSY_LOAD || depth > Some(0) && load > 0.0
         });
         let fullest = ports.into_iter().max_by(|a, b| {
             fullness(*a).0.cmp(&fullness(*b).0).then(fullness(*a).1.total_cmp(&fullness(*b).1))
@@ -124,7 +145,7 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
         // A few pauses that arrive can set many off, where buffers are small.
         let gets_pauses =
             view.topology.ports_of(switch).any(|port| view.pause_level(port) >= ANY_PAUSE);
-        (!gets_pauses || view.load(fullest) >= Some(FULL_LOAD)).then_some((fullest, paused))
+        (!gets_pauses || is_bottleneck(view, fullest)).then_some((fullest, paused))
     };
     (0..view.timeline.nodes.len())
         .filter(|&node| view.timeline.nodes[node].role == Role::Switch)
@@ -135,7 +156,7 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
 
 /// A deep queue that is neither paused nor marking sets off pauses, whatever else its switch gets.
 fn unmarked_origin(view: &View<'_>, port: PortId) -> Option<(PortId, PortId)> {
-    let share = view.share_of_packets(port, view.rate(port, Metric::EcnMarked)?)?;
+    let share = view.marks_share(port)?;
     let is_deep = view.count(port, Metric::QueuePeakBytes) >= Some(DEEP_QUEUE_BYTES);
     if !is_deep || share >= FEW_MARKS || view.load(port) < Some(FULL_LOAD) || view.is_paused(port) {
         return None;
@@ -146,53 +167,83 @@ fn unmarked_origin(view: &View<'_>, port: PortId) -> Option<(PortId, PortId)> {
 }
 
 fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue> {
-    if view.is_paused(port) && !pauses::hardly_holds_back(view, port) {
+    if view.is_paused(port) {
         return None;
     }
-    let counted = |at: PortId, counter| {
-        Some((
-            view.count(at, counter)?,
-            view.share_of_packets(port, view.rate(at, counter)?).unwrap_or(0.0),
-        ))
-    };
+    let counted = |at, counter| Some((view.count(at, counter)?, view.marks_share(at).unwrap_or(0.0)));
     let own = counted(port, Metric::EcnMarked);
     let at_receiver = || counted(view.topology.host_behind(port)?, Metric::CeReceived);
-    let queue = Queue {
+    let mut queue = Queue {
         port,
         load: view.load(port).unwrap_or(0.0),
         marks: own.or_else(at_receiver),
         is_inferred: own.is_none(),
         pauses,
+        harm: Harm::Pauses,
     };
-    let least = view.thresholds.min_marks;
-    let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
-    let is_dropping = view.count(port, Metric::TxDiscards) >= Some(least);
-    let has_many = queue.marks.is_some_and(|(marks, _)| marks >= MANY_MARKS * least);
-    let is_busy = has_many
-        && (view.load(port).is_none_or(|load| load >= BUSY_LOAD)
-            || queue.share() >= view.thresholds.congestion_ratio);
-    let is_filling = if queue.is_inferred {
-        queue.load >= FULL_LOAD && (is_marking || is_dropping || has_slowed_senders(view, port))
+    queue.harm = if pauses.is_some() {
+        Harm::Pauses
+    } else if is_standing(view, &queue) {
+        Harm::Standing
+    } else if is_lopsided(view, &queue) {
+        Harm::Lopsided
     } else {
-        (is_marking || is_dropping) && (queue.is_full() || is_busy)
+        view.rise_with_a_fall(port, Signal::Ce).map(|_| Harm::Fall)?
     };
-    (is_filling || pauses.is_some() || is_lopsided(view, &queue)).then_some(queue)
+    Some(queue)
 }
 
-/// A link that keeps marking beside an idle one. Its mean load is low if the job sends in bursts.
-fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
-    if queue.is_inferred {
-        return false;
+fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
+    let (port, least) = (queue.port, view.thresholds.min_marks);
+    let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
+    let is_lossy = view.timeline.ports[port].settings.is_lossless == Some(false);
+    let is_dropping = is_lossy && view.count(port, Metric::TxDiscards) >= Some(least);
+    let is_full = queue.load >= FULL_LOAD;
+    let Some(host) = view.topology.host_behind(port) else {
+        let is_pressed = is_marking || queue.is_inferred && has_slowed_senders(view, port);
+        return is_dropping || is_full && is_pressed;
+    };
+    if view.is_a_burst(port) {
+        return is_dropping || is_full && is_marking;
     }
+    // One sender alone fills a link that is slower than its own.
+    let is_slower = view.speed(port) < view.baseline(host).of_like(Measure::Speed).map(|it| FULL_LOAD * it);
+    let heavy = if is_slower { 2.0 * HEAVY_MARKS } else { HEAVY_MARKS };
+    // Without DCQCN, a queue that is in use stands above its threshold as a matter of course.
+    let is_answered = view.count(host, Metric::CnpSent) != Some(0);
+    let is_overrun = queue.share() >= OVERRUN_MARKS || is_full && queue.share() >= heavy;
+    is_dropping || !queue.is_inferred && is_marking && is_answered && is_overrun
+}
+
+/// What a link between switches carries, by the clock of the lower switch. That one counts all the
+/// parallel links at the same moments.
+pub fn shared_load(view: &View<'_>, port: PortId) -> Option<f64> {
+    let at_lower_end = || {
+        let lower = view.timeline.peer(port).filter(|&peer| view.topology.leads_up(peer))?;
+        Some(8.0 * view.rate(lower, Metric::RxBytes)? / view.speed(port).filter(|it| *it > 0.0)?)
+    };
+    at_lower_end().or_else(|| view.load(port))
+}
+
+/// A link that marks, is fuller than those beside it, and is busy for longer than the hosts are.
+fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
+    let (topology, port) = (view.topology, queue.port);
     let Some((marks, share)) = queue.marks else { return false };
     let few = if queue.load >= FULL_LOAD { FEW_MARKS_WHEN_FULL } else { FEW_MARKS };
-    if marks < MARKS_BESIDE_AN_IDLE_LINK * view.thresholds.min_marks || share < few {
+    if marks < MANY_MARKS * view.thresholds.min_marks || share < few || topology.host_behind(port).is_some() {
         return false;
     }
-    let is_idle =
-        |other: PortId| view.load(other).is_some_and(|load| load <= IDLE_BESIDE * queue.load);
-    view.topology.host_behind(queue.port).is_none()
-        && view.topology.parallel(queue.port).into_iter().any(is_idle)
+    if view.is_a_burst(port) && queue.load < FULL_LOAD {
+        return false;
+    }
+    let Some(load) = shared_load(view, port) else { return false };
+    let others = topology.parallel(port).into_iter().filter(|&other| other != port);
+    let beside = median(others.filter_map(|other| shared_load(view, other)));
+    let below = topology.inputs_of(topology.node(topology.lower_end(port)));
+    let hosts = below.filter(|&it| view.timeline.is_host(it) && view.levels[it].is_in_use());
+    let duty = median(hosts.filter_map(|host| view.levels[host].load())).or(view.duty());
+    let outlasts_hosts = load >= FULL_LOAD || duty.is_none_or(|duty| load >= FEEDER_MARGIN * duty);
+    outlasts_hosts && beside.is_some_and(|beside| load >= FULLER * beside)
 }
 
 /// Whether `port` is a leaf's uplink, and several hosts under it get CNPs.
@@ -235,52 +286,4 @@ fn feeders<'q>(view: &View<'_>, outlets: impl Iterator<Item = &'q Queue>) -> Vec
 
 pub fn weight(queue: &Queue) -> f64 {
     (queue.load.min(1.0) + 5.0 * queue.share().min(0.1)) / 1.5
-}
-
-/// Hosts see marks that no queue in view has made.
-fn out_of_view(view: &View<'_>) -> Option<Cause> {
-    let topology = view.topology;
-    let is_marked = |host: PortId, counter, link: PortId| {
-        let share = view.rate(host, counter).and_then(|rate| view.share_of_packets(link, rate));
-        view.count(host, counter) >= Some(MANY_MARKS * view.thresholds.min_marks)
-            && share.is_none_or(|share| share >= FEW_MARKS)
-    };
-    let senders: Vec<PortId> =
-        view.timeline.hosts().filter(|&host| is_marked(host, Metric::CnpHandled, host)).collect();
-    let receivers = view.timeline.hosts().filter_map(|host| {
-        view.timeline.peer(host).filter(|&edge| is_marked(host, Metric::CeReceived, edge))
-    });
-    let receivers: Vec<PortId> = receivers.collect();
-    let leaves: BTreeSet<NodeId> =
-        senders.iter().filter_map(|&host| topology.next_node(host)).collect();
-    let mut suspects: Vec<PortId> = leaves
-        .iter()
-        .flat_map(|&leaf| topology.uplinks(leaf))
-        .chain(receivers.iter().copied())
-        .collect();
-    let has_no_topology = suspects.is_empty();
-    suspects.retain(|&port| view.count(port, Metric::EcnMarked).is_none());
-    if !view.transfers.is_empty() || suspects.is_empty() && (!has_no_topology || senders.is_empty())
-    {
-        return None;
-    }
-    let mut signs = Vec::new();
-    if !senders.is_empty() {
-        signs.push(format!(
-            "CNPs slow {}",
-            listed(senders.iter().map(|&host| view.timeline.label(host)), 3)
-        ));
-    }
-    if !receivers.is_empty() {
-        let hosts = receivers
-            .iter()
-            .filter_map(|&edge| view.timeline.peer(edge))
-            .map(|host| view.timeline.label(host));
-        signs.push(format!("marks arrive at {}", listed(hosts, 3)));
-    }
-    let message = format!("{}, and the queue that marks is out of view.", signs.join("; "));
-    let cause = Cause::new(CauseId::Congestion, Place::Unknown, Confidence::Possible, message)
-        .undecided(suspects.into_iter().map(Place::Link), "The ECN marks of the switches' queues. On SONiC, `counterpoll wredqueue enable` counts them.")
-        .fix(fix!["Give ", Rocemark::Why, " the switches' counters, or a short capture from a receiver."]);
-    Some(cause)
 }

@@ -1,7 +1,7 @@
 //! What a port counted in one slice of time.
 
 use roce_model::timeline::{Step, StepSource};
-use roce_model::{Metric, Series, Span, Values};
+use roce_model::{Series, Span, Values};
 
 use crate::thresholds::COARSER;
 
@@ -73,11 +73,7 @@ impl Sum {
     }
 
     fn add(&mut self, step: &Step, counts: &Values) {
-        self.counts.merge(counts, |series, before, more| match series.metric {
-            Metric::SpeedMbps => before.min(more),
-            gauge if gauge.is_gauge() => before.max(more),
-            _ => before.saturating_add(more),
-        });
+        self.counts.follow_with(counts);
         let lasted = nanoseconds(step);
         self.lasted.add(&counts.iter().map(|(series, _)| (series, lasted)).collect());
         self.whole_span = Some(self.whole_span.map_or(step.span, |span| span.join(step.span)));

@@ -31,7 +31,7 @@ const CLASSES: [(SymptomClass, &[&Kind]); 10] = [
     (SymptomClass::Pauses, &[pause_storm::KIND]),
     (SymptomClass::Loss, &[loss::KIND, reordering::KIND]),
     (SymptomClass::FailedQueuePair, &[qp_failed::KIND]),
-    (SymptomClass::LinkErrors, &[link_errors::KIND]),
+    (SymptomClass::LinkErrors, &[link_errors::KIND, link_wear::KIND]),
     (SymptomClass::LinkDown, &[link_down::KIND, link_flap::KIND]),
     (SymptomClass::FewPaths, &[low_port_entropy::KIND]),
     (SymptomClass::PathMtu, &[path_mtu::KIND]),
@@ -41,6 +41,10 @@ const CLASSES: [(SymptomClass, &[&Kind]); 10] = [
     ),
     (SymptomClass::Remarked, &[remarked::KIND]),
 ];
+
+pub(super) fn class_of(finding: &Finding) -> Option<SymptomClass> {
+    CLASSES.iter().find(|(_, kinds)| kinds.contains(&finding.kind)).map(|(class, _)| *class)
+}
 
 /// A finding on a timeline.
 #[derive(Clone, Debug)]
@@ -54,8 +58,7 @@ pub struct Symptom {
 
 impl Symptom {
     pub(super) fn new(finding: Finding) -> Self {
-        let class = CLASSES.iter().find(|(_, kinds)| kinds.contains(&finding.kind));
-        Self { finding, class: class.map(|(class, _)| *class), port: None }
+        Self { class: class_of(&finding), finding, port: None }
     }
 
     /// For a finding that was made on `node`, and so does not name it.
@@ -176,7 +179,11 @@ impl KnownSymptoms {
                 .get(&(*port, finding.kind))
                 .is_none_or(|times| !fit::is_among(finding.span(), times))
         };
-        let episodes = self.episodes.into_iter().filter(is_new);
+        // No slice can miss what these count, so one that the slices lack was within the usual.
+        let is_judged_again = |Symptom { finding, port, .. }: &Symptom| {
+            port.is_some() && [loss::KIND, link_errors::KIND, congestion::KIND].contains(&finding.kind)
+        };
+        let episodes = self.episodes.into_iter().filter(|it| is_new(it) && !is_judged_again(it));
         self.symptoms.into_iter().chain(episodes).chain(of_slices.all).collect()
     }
 }

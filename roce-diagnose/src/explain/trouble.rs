@@ -4,7 +4,8 @@ use roce_model::timeline::PortId;
 use roce_model::{Metric, Span};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{View, loss};
+use super::View;
+use crate::detect::loss;
 use crate::thresholds::FEW_MARKS;
 
 /// The mildest first.
@@ -45,8 +46,7 @@ fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
         return Some((Sign::Down, 1.0));
     }
     if view.damaged_frames(port) > Some(0)
-        || view.has(port, Metric::TxDiscards)
-        || loss::at_host(view, port).is_some()
+        || view.finding(port, loss::KIND).is_some()
     {
         return Some((Sign::Loss, 1.0));
     }
@@ -56,7 +56,6 @@ fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
     if let Some(peer) = peer.filter(|&peer| view.timeline.is_host(port) && view.is_paused(peer)) {
         return Some((Sign::Pausing, view.pause_level(peer)));
     }
-    let marked = |counter, link| view.share_of_packets(link, view.rate(port, counter)?);
-    let share = marked(Metric::EcnMarked, port).or_else(|| marked(Metric::CeReceived, peer?))?;
+    let share = view.marks_share(port)?;
     (share >= FEW_MARKS).then_some((Sign::Marks, (10.0 * share).min(1.0)))
 }

@@ -3,12 +3,14 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
+use roce_model::baseline::{ASSUMED_PACKET_BITS, Baseline, Levels, Measure, PausedTraffic};
 use roce_model::flows::Signal;
 use roce_model::policy::{Policy, Thresholds};
 use roce_model::text::{bit_rate, percent};
-use roce_model::timeline::{PortId, Timeline};
-use roce_model::{Finding, Kind, Metric, Place, Span, stretch};
+use roce_model::timeline::{PortId, Role, Timeline};
+use roce_model::{Finding, Kind, Metric, Place, Span, Values, stretch};
 
+use super::course::{self, Pasts};
 use super::slices::{Slice, Slices};
 use super::spread::Origins;
 use super::sum::Sum;
@@ -16,9 +18,8 @@ use super::symptoms::KnownSymptoms;
 use super::{Topology, Transfer, windows};
 use crate::detect::link_errors;
 use crate::detect::pause_storm::Paused;
-use crate::thresholds::{
-    ASSUMED_PACKET_BYTES, BURSTY_PAUSE_FOR_LOAD, BURSTY_PAUSE_RATIO, COARSER, SHORTEST_SLICE,
-};
+use crate::thresholds::{BURST, COARSER, SHARED_LINK, SHORTEST_SLICE};
+use crate::usual;
 
 pub struct View<'a> {
     pub timeline: &'a Timeline,
@@ -37,7 +38,15 @@ pub struct View<'a> {
     /// The slice's.
     span: Option<Span>,
     pub sums: Vec<Sum>,
+    pub levels: Vec<Levels>,
+    /// The usual levels of the hosts' ports, and of the switches'.
+    pub likes: [Option<Levels>; 2],
+    pub pasts: &'a Pasts,
+    /// Whether some host's port moves less than it used to.
+    pub has_fall: bool,
     pauses: Vec<Option<Paused>>,
+    /// For each port, the share of the time that it is paused, and whether that holds it back.
+    holds: Vec<(f64, bool)>,
 }
 
 impl<'a> View<'a> {
@@ -45,7 +54,7 @@ impl<'a> View<'a> {
         topology: &'a Topology<'a>,
         known: &'a KnownSymptoms,
         policy: &'a Policy,
-        slices: &Slices,
+        (slices, pasts): (&Slices, &'a Pasts),
         (slice, transfers): (Slice, Vec<&'a Transfer>),
     ) -> Self {
         let timeline = topology.timeline;
@@ -53,6 +62,16 @@ impl<'a> View<'a> {
         let ports = 0..timeline.ports.len();
         let sums: Vec<Sum> =
             ports.map(|port| Sum::of(slices.steps(slice, timeline, port), seconds)).collect();
+        let levels_of = |(port, sum): (PortId, &Sum)| {
+            let mut traffic = [Metric::TxBytes, Metric::RxBytes, Metric::TxPackets, Metric::RxPackets].into_iter();
+            let seconds = traffic.find_map(|it| sum.counts.get(it).and(sum.seconds(it.into())));
+            seconds.map(|it| course::levels(timeline, port, &sum.counts, it)).unwrap_or_default()
+        };
+        let levels: Vec<Levels> = sums.iter().enumerate().map(levels_of).collect();
+        let likes = [true, false].map(|of_hosts| {
+            let alike = (0..levels.len()).filter(|&port| timeline.is_host(port) == of_hosts);
+            Levels::usual(alike.map(|port| &levels[port]))
+        });
         let mut view = Self {
             timeline,
             topology,
@@ -65,26 +84,53 @@ impl<'a> View<'a> {
             priority: policy.roce.priority,
             span: slice.span,
             sums,
+            levels,
+            likes,
+            pasts,
+            has_fall: timeline.hosts().any(|host| pasts.has_fallen(host)),
             pauses: Vec::new(),
+            holds: Vec::new(),
         };
         view.pauses = view.ports().map(|port| view.measure_pauses(port)).collect();
+        view.holds = view.ports().map(|port| view.judge_pauses(port)).collect();
         for port in view.ports() {
-            let mut found = windows::in_slice(timeline, port, &view.sums[port], policy);
+            let counted = (&view.sums[port], view.baseline(port));
+            let mut found = windows::in_slice(timeline, port, counted, policy);
             found.retain(|finding| !view.is_refuted_by_peer(port, finding));
             view.findings.extend((!found.is_empty()).then_some((port, found)));
         }
         view
     }
 
-    /// Many pause frames are no storm if the link's other end has timed them, and they were short.
+    pub fn baseline(&self, port: PortId) -> Baseline<'_> {
+        let like = &self.likes[usize::from(!self.timeline.is_host(port))];
+        Baseline { like: like.as_ref(), past: self.pasts.of(port) }
+    }
+
+    /// The usual load of a host's link, which is about the share of the time that jobs communicate.
+    pub fn duty(&self) -> Option<f64> {
+        self.likes[0]?.load()
+    }
+
+    /// Whether this slice is too short to hold a training step.
+    pub fn is_a_burst(&self, port: PortId) -> bool {
+        self.span(port).is_some_and(|span| span.seconds() < BURST)
+    }
+
+    /// Pauses are no storm if the link's other end, or the hosts' traffic, shows them to be mild.
     fn is_refuted_by_peer(&self, port: PortId, finding: &Finding) -> bool {
-        let counts = |frames: Metric| {
-            finding.evidence.as_ref().is_some_and(|it| it.get(frames.at(self.priority)).is_some())
+        let counts = |metrics: [Metric; 2]| {
+            let has = |it: &Values| metrics.iter().any(|own| it.get(own.at(self.priority)).is_some());
+            finding.evidence.as_ref().is_some_and(has)
         };
-        let received = counts(Metric::RxPause).then_some(port);
-        let paused =
-            received.or_else(|| self.timeline.peer(port).filter(|_| counts(Metric::TxPause)));
-        paused.and_then(|port| self.paused(port)).is_some_and(|it| !it.is_storm(self.thresholds))
+        let paused = if counts([Metric::RxPause, Metric::RxPauseUs]) {
+            Some(port)
+        } else if counts([Metric::TxPause, Metric::TxPauseUs]) {
+            self.timeline.peer(port)
+        } else {
+            None
+        };
+        paused.is_some_and(|port| self.paused(port).is_some() && !self.is_paused(port))
     }
 
     pub fn finding(&self, port: PortId, kind: &Kind) -> Option<&Finding> {
@@ -196,8 +242,29 @@ impl<'a> View<'a> {
     /// The share of what `port` sent that so many a second are.
     pub fn share_of_packets(&self, port: PortId, each_second: f64) -> Option<f64> {
         let counted = self.either(port, Metric::TxPackets, Metric::RxPackets);
-        let packets = counted.or_else(|| Some(self.sent(port)? / 8.0 / ASSUMED_PACKET_BYTES))?;
+        let packets = counted.or_else(|| Some(self.sent(port)? / ASSUMED_PACKET_BITS))?;
         (packets > 0.0).then(|| (each_second / packets).min(1.0))
+    }
+
+    /// The share of packets that a switch's `port` marked, or that reached a host's marked.
+    pub fn marks_share(&self, port: PortId) -> Option<f64> {
+        if self.timeline.is_host(port) {
+            let marks = self.rate(port, Metric::CeReceived)?;
+            return self.share_of_packets(self.timeline.peer(port)?, marks);
+        }
+        let marks = self.rate(port, Metric::EcnMarked)?;
+        match self.rate(port, Metric::QueuePackets) {
+            Some(packets) if packets > 0.0 => Some((marks / packets).min(1.0)),
+            _ => self.share_of_packets(port, marks),
+        }
+    }
+
+    /// The share of packets with `signal`, if that rose at `port` while throughput has fallen.
+    pub fn rise_with_a_fall(&self, port: PortId, signal: Signal) -> Option<f64> {
+        if !self.has_fall || !self.levels[port].is_in_use() {
+            return None;
+        }
+        Some(usual::rise_of_marks(self.pasts.of(port)?, signal, self.thresholds)?.1)
     }
 
     /// How much `port` was kept from sending.
@@ -235,22 +302,54 @@ impl<'a> View<'a> {
         // SONiC reads the time only while its watchdog runs.
         let is_untimed = share == Some(0.0)
             && self.count(port, QueuePackets).is_some()
-            && Paused::of(None, frames).is_some_and(|paused| paused.is_storm(self.thresholds));
+            && frames >= Some(self.thresholds.pause_rate as f64);
         Paused::of(share.filter(|_| !is_untimed), frames)
     }
 
-    /// The same from 0 to 1.
-    pub fn pause_level(&self, port: PortId) -> f64 {
-        self.paused(port).map_or(0.0, |paused| paused.level(self.thresholds))
+    /// What the pauses of `port` hold back. Between switches, they count against the time in which
+    /// the jobs communicate, as that is what they lengthen.
+    fn paused_traffic(&self, port: PortId) -> Option<PausedTraffic> {
+        let (rate, speed) = (self.sent(port)?, self.speed(port).filter(|speed| *speed > 0.0));
+        if self.topology.host_behind(port).is_some() {
+            return Some(PausedTraffic { rate, speed, pauser: Role::Host });
+        }
+        let of_jobs = match self.duty().zip(speed) {
+            _ if self.timeline.is_host(port) || self.is_a_burst(port) => rate,
+            Some((duty, speed)) => duty * speed,
+            None => SHARED_LINK * rate,
+        };
+        Some(PausedTraffic { rate: rate.max(of_jobs), speed, pauser: Role::Switch })
     }
 
+    fn judge_pauses(&self, port: PortId) -> (f64, bool) {
+        let paused = match self.paused(port) {
+            None | Some(Paused::Share(0.0) | Paused::Frames(0.0)) => return (0.0, false),
+            Some(paused) => paused,
+        };
+        let (baseline, measure) = match self.topology.host_behind(port) {
+            Some(host) => (self.baseline(host), Measure::Pausing),
+            None => (self.baseline(port), Measure::Paused),
+        };
+        let traffic = self.paused_traffic(port);
+        let is_storm = paused.is_storm(traffic, baseline.both(measure), self.thresholds);
+        (paused.level(traffic, self.thresholds), is_storm)
+    }
+
+    /// The same as a share of the time.
+    pub fn pause_level(&self, port: PortId) -> f64 {
+        self.holds[port].0
+    }
+
+    /// Whether its pauses hold `port` back.
     pub fn is_paused(&self, port: PortId) -> bool {
-        let Some(paused) = self.paused(port) else { return false };
-        // A job that sends in bursts is paused for little of the time, but for much of its own.
-        let outlasts_sending = matches!(paused, Paused::Share(share) if share > 0.0
-            && share >= BURSTY_PAUSE_RATIO * self.thresholds.pause_ratio
-            && self.load(port).is_some_and(|load| share >= BURSTY_PAUSE_FOR_LOAD * load));
-        paused.is_storm(self.thresholds) || outlasts_sending
+        self.holds[port].1
+    }
+
+    /// In bits a second: what `port` sends while it has something to send.
+    pub fn drain_rate(&self, port: PortId) -> Option<f64> {
+        let Paused::Share(share) = self.paused(port)? else { return None };
+        let load = self.load(port)?;
+        Some(self.speed(port)? * load / (load + share)).filter(|rate| rate.is_finite())
     }
 
     /// "64% of the time".

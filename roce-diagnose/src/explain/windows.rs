@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use roce_model::baseline::Baseline;
 use roce_model::flows::SourceKind;
 use roce_model::policy::Policy;
 use roce_model::timeline::{Machine, PortId, Timeline};
@@ -24,7 +25,7 @@ fn meter(timeline: &Timeline, port: PortId) -> Meter {
 }
 
 /// What the detectors find in a port's counts of one slice.
-pub fn in_slice(timeline: &Timeline, port: PortId, sum: &Sum, policy: &Policy) -> Vec<Finding> {
+pub fn in_slice(timeline: &Timeline, port: PortId, (sum, baseline): (&Sum, Baseline<'_>), policy: &Policy) -> Vec<Finding> {
     // Most ports count nothing but traffic, and only those of a NIC have settings to hold that against.
     let is_traffic = |metric: Metric| {
         matches!(metric.unit(), Unit::Bytes | Unit::Level)
@@ -37,19 +38,19 @@ pub fn in_slice(timeline: &Timeline, port: PortId, sum: &Sum, policy: &Policy) -
     }
     let meter = meter(timeline, port);
     let judge = |Part { counts, nanoseconds, span }| {
-        in_counts(&meter, &counts, (Some(Duration::from_nanos(nanoseconds)), span), policy)
+        in_counts((&meter, baseline), &counts, (Some(Duration::from_nanos(nanoseconds)), span), policy)
     };
     sum.parts().flat_map(judge).collect()
 }
 
 /// Only those that rest on counts. The ones about settings come once, from [`of_machine`].
 fn in_counts(
-    meter: &Meter,
+    (meter, baseline): (&Meter, Baseline<'_>),
     values: &Values,
     (time, span): (Option<Duration>, Option<Span>),
     policy: &Policy,
 ) -> Vec<Finding> {
-    let ports = vec![Observation { meter, values, time, has_peaks: false }];
+    let ports = vec![Observation { meter, values, time, baseline }];
     let mut found = symptoms(&Window { span, ports, ..Window::default() }, policy);
     found.retain(|finding| finding.evidence.is_some());
     found
@@ -70,7 +71,7 @@ pub fn of_the_whole(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
     }
     for (port, own) in timeline.ports.iter().enumerate() {
         let Some(totals) = &own.totals else { continue };
-        let found = in_counts(&meter(timeline, port), &totals.unpack(), (None, None), policy);
+        let found = in_counts((&meter(timeline, port), Baseline::default()), &totals.unpack(), (None, None), policy);
         all.extend(found.into_iter().map(|finding| Symptom::at_port(timeline, port, finding)));
     }
     all

@@ -206,34 +206,6 @@ impl Marks {
     }
 }
 
-/// A counter's worst intervals: those that no other beats in both the number and the share of
-/// marks. So the worst interval is kept whichever thresholds are applied later.
-#[derive(Clone, Debug, Default)]
-pub struct Peaks(Vec<Stretch>);
-
-impl Peaks {
-    const MOST: usize = 32;
-
-    pub fn record(&mut self, interval: Stretch) {
-        let beats = |a: &Stretch, b: &Stretch| a.marks >= b.marks && a.percent() >= b.percent();
-        if interval.marks == 0 || self.0.iter().any(|peak| beats(peak, &interval)) {
-            return;
-        }
-        self.0.retain(|peak| !beats(&interval, peak));
-        self.0.push(interval);
-        self.0.sort_by_key(|peak| peak.marks);
-        if self.0.len() > Self::MOST {
-            // The densest and the largest stay.
-            self.0.remove(Self::MOST / 2);
-        }
-    }
-
-    /// The interval with the most marks among those that show congestion.
-    pub fn congested(&self, signal: Signal, thresholds: &Thresholds) -> Option<Stretch> {
-        self.0.iter().rev().copied().find(|peak| peak.is_congested(signal, thresholds))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -274,18 +246,5 @@ mod tests {
                 assert!((found - expected).abs() < 1e-9, "{thinned:b} cut at {cut}");
             }
         }
-    }
-
-    #[test]
-    fn the_worst_interval_outlasts_any_number_of_milder_ones() {
-        let thresholds = Thresholds::default();
-        let burst = Stretch { marks: 30, packets: 1000 };
-        let mut peaks = Peaks::default();
-        peaks.record(burst);
-        for marks in 1..2000 {
-            peaks.record(Stretch { marks, packets: 10_000 * marks + marks * marks });
-        }
-        assert_eq!(peaks.congested(Signal::Ce, &thresholds), Some(burst));
-        assert!(peaks.0.len() <= Peaks::MOST);
     }
 }

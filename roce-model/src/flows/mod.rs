@@ -32,7 +32,7 @@ pub use flow::{
 };
 pub use link_layer::{Application, Dcbx, Ets, LastHop, Mac, Pause, Pauser, Pfc};
 pub use live::LiveFlows;
-pub use marks::{Bout, FlowProgress, Marks, Peaks, Signal, Stretch};
+pub use marks::{Bout, FlowProgress, Marks, Signal, Stretch};
 pub use nic::{QueuePairFlows, Uncounted};
 pub use owners::QueuePairIndex;
 pub use packed::Packed;

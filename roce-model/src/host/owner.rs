@@ -37,6 +37,11 @@ pub enum Library {
 }
 
 impl Owner {
+    /// By Slurm's number, or by the name of the pod.
+    pub fn is_of_job(&self, job: &str) -> bool {
+        [&self.job, &self.pod_name].iter().any(|own| own.as_deref() == Some(job))
+    }
+
     pub fn uses(&self, library: Library) -> bool {
         self.libraries.as_ref().is_some_and(|libraries| libraries.contains(&library))
     }

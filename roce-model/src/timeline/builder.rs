@@ -104,6 +104,11 @@ impl Builder {
         &mut self.machines[machine.0]
     }
 
+    /// Those of all machines.
+    pub fn queue_pairs(&self) -> impl Iterator<Item = &host::QueuePair> + Clone {
+        self.machines.iter().flat_map(|machine| &machine.queue_pairs)
+    }
+
     pub fn name_of(&self, machine: MachineHandle) -> &str {
         &self.hosts[machine.0].0
     }

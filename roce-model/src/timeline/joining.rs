@@ -53,11 +53,15 @@ impl Builder {
         })
     }
 
-    /// Captures and histories are cut to the time as they are read. What has no time stays.
+    /// Captures are cut to the time as they are read. What has no time stays.
     fn keep_events(&mut self, is_within: impl Fn(Span) -> bool) {
         let keeps = |end: Option<f64>, seconds: f64| {
             end.is_none_or(|end| is_within(Span { start: end - seconds, end }))
         };
+        self.traffic.recorded.retain(|flow| is_within(flow.span));
+        for machine in &mut self.machines {
+            machine.episodes.retain(|episode| episode.span().is_none_or(&is_within));
+        }
         self.job.errors.retain(|error| keeps(error.time, error.waited));
         self.job.collectives.retain(|part| {
             let seconds = part.seconds.unwrap_or(0.0);

@@ -127,7 +127,7 @@ impl Demo {
         {
             evidence.add("a table", &mut table.as_bytes(), Location::Packed(0))?;
         }
-        let (timeline, answer) = evidence.explain()?;
+        let (timeline, answer) = evidence.explain(None, None)?;
         // The other findings were printed already, and inputs that the demo does not make are not
         // worth listing as missing.
         let answer = Answer { others: Vec::new(), gaps: Vec::new(), ..answer };

@@ -25,6 +25,13 @@ pub fn parse(text: &str) -> Result<Typed, String> {
     typed(text.trim()).ok_or(help.into())
 }
 
+/// FROM..TO.
+pub fn parse_range(text: &str) -> Result<(Typed, Typed), String> {
+    let help = "give two times with .. between them, such as 2h..1h or 'yesterday 02:00..yesterday 03:00'";
+    let (from, to) = text.split_once("..").ok_or(help)?;
+    typed(from.trim()).zip(typed(to.trim())).ok_or(help.into())
+}
+
 fn typed(text: &str) -> Option<Typed> {
     let lower = text.to_lowercase();
     if lower == "now" {

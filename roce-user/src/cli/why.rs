@@ -1,16 +1,17 @@
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use roce_formats::inputs::HistoryFile;
 use roce_formats::{history, prometheus};
 use roce_linux::memory;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
+use roce_model::timeline::Timeline;
 use roce_model::{Gap, Span};
 
 use super::Common;
@@ -18,6 +19,7 @@ use super::arguments::duration;
 use super::times::{self, Typed};
 use super::watch::Watch;
 use crate::output::html::{self, PageFile};
+use crate::output::times::in_full;
 use crate::sources::evidence::Evidence;
 
 /// With no --since, so many seconds of the history or of Prometheus are looked at.
@@ -32,6 +34,8 @@ const MEMORY_PER_BYTE: u64 = 1000;
 #[command(after_help = "Examples:
   sudo rocemark why                           this node, now
   sudo rocemark why --since 3h --until 2h     this node, last night
+  sudo rocemark why --job 4711                one job, from its start
+  sudo rocemark why --baseline 25h..24h       now, against yesterday
   rocemark why bundles/ sonic_dump_*.tar.gz slurm-4711.out --html ticket.html
   rocemark why --prometheus https://prometheus.example --since 30m")]
 pub struct Why {
@@ -44,6 +48,12 @@ pub struct Why {
     /// And up to this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = times::parse, allow_hyphen_values = true, conflicts_with = "duration")]
     until: Option<Typed>,
+    /// Compare with this other time, rail by rail: 2h..1h, or 'yesterday 02:00..yesterday 03:00'
+    #[arg(long, value_name = "FROM..TO", value_parser = times::parse_range, allow_hyphen_values = true)]
+    baseline: Option<(Typed, Typed)>,
+    /// Keep to the time and the ports of this Slurm job or pod; it takes histories or bundles
+    #[arg(long, value_name = "ID")]
+    job: Option<String>,
     /// What `run --history` has written [default: /var/lib/rocemark/history.db]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
@@ -79,6 +89,19 @@ struct Server {
     step: Option<Duration>,
 }
 
+/// The time that is read.
+struct Period {
+    /// Of files. `None` is all of them.
+    within: Option<Span>,
+    /// Of Prometheus, and of this node's own history.
+    recent: Span,
+    is_watching: bool,
+}
+
+fn is_stream(input: &Path) -> bool {
+    input.as_os_str() == "-" || input.exists() && !input.is_file() && !input.is_dir()
+}
+
 impl Why {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let mut policy = common.policy()?;
@@ -87,7 +110,12 @@ impl Why {
         // Its name is not repeated, as it may hold a password.
         let is_url = |input: &PathBuf| input.to_string_lossy().contains("://") && !input.exists();
         ensure!(!self.inputs.iter().any(is_url), "an input is a URL: give it with --prometheus");
-        let (timeline, answer) = self.gather(common, &policy)?.explain()?;
+        let now = ZonedDateTime::now();
+        let chosen = self.baseline.map(|(from, to)| times::span(Some(from), Some(to), &now, 0.0));
+        let chosen = chosen.transpose().context("--baseline takes an earlier time, then a later one")?;
+        let baseline = chosen.map(|span| self.read_baseline(common, &policy, span)).transpose()?;
+        let evidence = self.gather(common, &policy, self.period(&now, chosen)?)?;
+        let (timeline, answer) = evidence.explain(self.job.as_deref(), baseline.as_ref())?;
         if let Some(page) = page {
             page.write(|out| html::why::write(out, &timeline, &answer, &common.repeated.borrow()))?;
         }
@@ -102,8 +130,7 @@ impl Why {
         }
         let mut bytes = 0u64;
         for input in self.inputs.iter().chain(&self.history) {
-            let is_stream = input.exists() && !input.is_file() && !input.is_dir();
-            if is_stream || input.as_os_str() == "-" {
+            if is_stream(input) {
                 return None;
             }
             let files = walkdir::WalkDir::new(input).follow_links(true).into_iter().flatten();
@@ -113,14 +140,45 @@ impl Why {
         Some(bytes.saturating_mul(MEMORY_PER_BYTE).max(LEAST_MEMORY))
     }
 
-    fn gather<'a>(&self, common: &Common, policy: &'a Policy) -> Result<Evidence<'a>> {
+    fn is_this_node(&self) -> bool {
+        self.inputs.is_empty() && self.server.prometheus.is_none()
+    }
+
+    /// `baseline` is the time that it is compared with.
+    fn period(&self, now: &ZonedDateTime, baseline: Option<Span>) -> Result<Period> {
         let is_past = self.since.is_some() || self.until.is_some();
-        let asked = times::span(self.since, self.until, &ZonedDateTime::now(), 0.0)?;
-        let recent =
-            if self.since.is_some() { asked } else { Span { start: asked.end - RECENT, ..asked } };
-        let is_this_node = self.inputs.is_empty() && self.server.prometheus.is_none();
-        let is_watching = is_this_node && (!is_past || self.watch.duration.is_some());
-        let within = (is_past && !is_watching).then_some(asked);
+        let asked = times::span(self.since, self.until, now, 0.0)?;
+        let is_all = self.since.is_some() || self.job.is_some() && self.is_this_node();
+        let recent = if is_all { asked } else { Span { start: asked.end - RECENT, ..asked } };
+        let is_watching = self.is_this_node() && (!is_past || self.watch.duration.is_some());
+        let within = match baseline {
+            _ if is_watching => None,
+            _ if is_past => Some(asked),
+            Some(baseline) => Some(Span { start: baseline.end, ..asked }),
+            None => None,
+        };
+        Ok(Period { within, recent, is_watching })
+    }
+
+    fn read_baseline(&self, common: &Common, policy: &Policy, span: Span) -> Result<Timeline> {
+        ensure!(
+            !self.inputs.iter().any(|input| is_stream(input)),
+            "--baseline reads the inputs twice, which a pipe does not allow: save it to a file"
+        );
+        let period = Period { within: Some(span), recent: span, is_watching: false };
+        let timeline = self.gather(common, policy, period)?.finish(None)?;
+        let is_counted = |host: usize| timeline.ports[host].steps.iter().any(|it| it.seconds > 0.0);
+        ensure!(
+            timeline.hosts().any(is_counted),
+            "no host's counters were read twice from {} to {}: give --baseline a time that the inputs cover",
+            in_full(span.start),
+            in_full(span.end)
+        );
+        Ok(timeline)
+    }
+
+    fn gather<'a>(&self, common: &Common, policy: &'a Policy, period: Period) -> Result<Evidence<'a>> {
+        let Period { within, recent, is_watching } = period;
         let Server { prometheus: url, token_file, ca_file, timeout, step } = &self.server;
         let connect =
             |url| prometheus::Client::new(url, token_file.as_deref(), ca_file.as_deref(), *timeout);
@@ -163,7 +221,7 @@ impl Why {
                     evidence.builder.gaps.push(Gap::NoHistory { needs_root });
                 }
             }
-            None if is_this_node => evidence.add_history(&default, Some(recent))?,
+            None if self.is_this_node() => evidence.add_history(&default, Some(recent))?,
             None => {}
         }
         Ok(evidence)

@@ -1,18 +1,18 @@
 //! `why`'s answer: the `cause` record, and the same in words.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use roce_diagnose::explain::Answer;
-use roce_model::text::{count, some_of};
-use roce_model::timeline::{PortId, Role, Timeline};
-use roce_model::{Cause, Confidence, Entity, Finding, Gap, Place, Span, Status};
+use roce_diagnose::explain::{Answer, Verdict};
+use roce_model::text::some_of;
+use roce_model::timeline::{PortId, Timeline};
+use roce_model::{Cause, Confidence, Entity, Finding, Place, Span, Status};
 use serde::Serialize;
 use serde_json::json;
 
 use super::gaps::not_visible;
-use super::table::{BOLD, RED, YELLOW, wrap, wrap_fix};
+use super::table::{BOLD, GREEN, RED, YELLOW, wrap, wrap_fix};
 use super::times::{length, time_of_day};
+use super::verdict::{self, ChangeRecord, ImpactRecord, RailRecord};
 use super::{Format, Printer};
 
 /// So many causes are told in full, and so many more, or other findings, in a line each.
@@ -46,6 +46,8 @@ struct CauseRecord<'a> {
     to_decide: Option<&'a str>,
     symptoms: Vec<&'static str>,
     fix: roce_model::Fix,
+    senders: &'a [Entity],
+    impact: Option<ImpactRecord<'a>>,
 }
 
 fn known(name: &str) -> Option<&str> {
@@ -108,8 +110,11 @@ pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static
         some_of(names, most)
     };
     let mut details = vec![
+        ("changed", cause.onset.as_ref().map(|it| verdict::change_in_words(timeline, it)).unwrap_or_default()),
+        ("impact", verdict::impact_of(timeline, cause).unwrap_or_default()),
         ("evidence", cause.evidence.join("; ")),
         ("culprits", names(&cause.culprits)),
+        ("senders", names(&cause.senders)),
         ("victims", names(&cause.victims)),
         (
             "explains",
@@ -123,24 +128,6 @@ pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static
     ];
     details.retain(|(_, text)| !text.is_empty());
     details
-}
-
-/// "12 hosts, 6 switches and 5 flows, at 03:10:00 for 6ms".
-pub fn scope_in_words(timeline: &Timeline, answer: &Answer) -> String {
-    let nodes = |role| {
-        timeline.nodes.iter().filter(|node| node.role == role && !node.name.is_empty()).count()
-    };
-    let switches = match nodes(Role::Switch) {
-        1 => "1 switch".into(),
-        number => format!("{number} switches"),
-    };
-    let time =
-        answer.span.map(|span| format!(", from {}", time_in_words(span))).unwrap_or_default();
-    format!(
-        "{}, {switches} and {}{time}",
-        count(nodes(Role::Host), "host"),
-        count(answer.transfers.len(), "flow")
-    )
 }
 
 impl<W: Write> Printer<W> {
@@ -159,7 +146,9 @@ impl<W: Write> Printer<W> {
             .iter()
             .map(status)
             .chain(answer.others.iter().map(|finding| finding.status));
-        let statuses = statuses.chain(answer.span.is_none().then_some(Status::Unknown));
+        let statuses = statuses
+            .chain(answer.falls.iter().map(|_| Status::Warn))
+            .chain((answer.verdict == Verdict::Undecided).then_some(Status::Unknown));
         self.gate.note(
             &statuses.map(|status| Finding { status, ..Finding::default() }).collect::<Vec<_>>(),
         );
@@ -168,15 +157,27 @@ impl<W: Write> Printer<W> {
         }
         let records: Vec<CauseRecord<'_>> =
             answer.causes.iter().map(|cause| self.record(timeline, cause)).collect();
+        let message = verdict::verdict_in_words(timeline, answer);
         if self.format == Format::Csv {
             self.csv(records)?;
+            self.say(&format!("{}: {message}", verdict::title(answer.verdict)))?;
             self.say(&format!("Not visible: {}", not_visible(&answer.gaps).join(" ")))?;
         } else {
             records.iter().try_for_each(|record| self.json(record))?;
+            answer.changes.iter().try_for_each(|it| self.json(&ChangeRecord::new(timeline, it)))?;
+            answer.rails.iter().try_for_each(|rail| self.json(&RailRecord::new(rail)))?;
         }
         self.findings(&answer.others)?;
         let (start, end) = answer.span.map(|span| (span.start, span.end)).unzip();
-        self.json(&json!({ "type": "coverage", "start": start, "end": end, "causes": answer.causes.len(), "not_visible": not_visible(&answer.gaps) }))
+        self.json(&json!({
+            "type": "coverage",
+            "verdict": <&str>::from(answer.verdict),
+            "message": message,
+            "start": start,
+            "end": end,
+            "causes": answer.causes.len(),
+            "not_visible": not_visible(&answer.gaps),
+        }))
     }
 
     fn record<'a>(&self, timeline: &'a Timeline, cause: &'a Cause) -> CauseRecord<'a> {
@@ -203,7 +204,21 @@ impl<W: Write> Printer<W> {
             to_decide: cause.to_decide.as_deref(),
             symptoms: cause.symptoms.iter().map(|(id, _)| *id).collect(),
             fix: self.options.add_to(&cause.fix),
+            senders: &cause.senders,
+            impact: ImpactRecord::of(timeline, cause),
         }
+    }
+
+    fn verdict_line(&mut self, timeline: &Timeline, answer: &Answer) -> io::Result<()> {
+        let (look, title) = (self.look(), verdict::title(answer.verdict));
+        let color = match answer.verdict {
+            Verdict::Fault => RED,
+            Verdict::Undecided => YELLOW,
+            Verdict::Busy | Verdict::Calm => GREEN,
+        };
+        let line = format!("{title}: {}", verdict::verdict_in_words(timeline, answer));
+        let painted = look.paint(&format!("{BOLD};{color}"), title);
+        writeln!(self.out, "{}", wrap(&line, 0, look.width).replacen(title, &painted, 1))
     }
 
     fn answer_in_words(
@@ -215,6 +230,7 @@ impl<W: Write> Printer<W> {
         let (in_full, in_brief, most) =
             if is_whole { (usize::MAX, usize::MAX, usize::MAX) } else { (IN_FULL, IN_BRIEF, 4) };
         let look = self.look();
+        self.verdict_line(timeline, answer)?;
         for (at, cause) in answer.causes.iter().enumerate().take(in_full.saturating_add(in_brief)) {
             let color = if cause.confidence == Confidence::Possible { YELLOW } else { RED };
             let time =
@@ -236,8 +252,10 @@ impl<W: Write> Printer<W> {
             if at >= in_full || is_minor && !is_whole {
                 continue;
             }
+            // The verdict has told of the first one's impact.
             let details = details(timeline, cause, most)
                 .into_iter()
+                .filter(|(label, _)| at > 0 || *label != "impact")
                 .map(|(label, text)| format!("{label}: {text}"));
             for line in [cause.message.clone()].into_iter().chain(details).collect::<Vec<_>>() {
                 writeln!(self.out, "{:INDENT$}{}", "", wrap(&line, INDENT, look.width))?;
@@ -251,26 +269,15 @@ impl<W: Write> Printer<W> {
         {
             self.say(&format!("And {more} more, which --all shows."))?;
         }
-        let scope = scope_in_words(timeline, answer);
-        let is_set_aside =
-            |gap: &Gap| matches!(gap, Gap::Contradiction { .. } | Gap::OutsideSpan { .. });
-        match (answer.causes.is_empty(), answer.span.is_some() || !timeline.job.is_empty()) {
-            (false, _) => writeln!(self.out)?,
-            (true, true) => self.say(&format!("Nothing found in {scope}."))?,
-            (true, false) if !timeline.probed.is_empty() => self.say(&format!(
-                "Nothing found in the probes of {}.",
-                count(
-                    BTreeSet::from_iter(timeline.probed.iter().map(|it| (it.src, it.dst))).len(),
-                    "direction"
-                )
-            ))?,
-            // The list of what is not visible gives the reason.
-            (true, false) if answer.gaps.iter().any(is_set_aside) => {
-                self.say("Nothing could be judged.")?;
-            }
-            (true, false) => self.say(
-                "Nothing could be judged: no counter was read twice, and there is no flow or log.",
-            )?,
+        if !answer.causes.is_empty() {
+            writeln!(self.out)?;
+        }
+        if answer.verdict == Verdict::Fault && let Some(falls) = verdict::falls_in_words(timeline, answer) {
+            self.say(&format!("Besides, {falls}"))?;
+        }
+        if !answer.rails.is_empty() {
+            self.heading("Each rail's median port, at the baseline's time > in this one:")?;
+            self.rows(answer.rails.iter().map(RailRecord::new))?;
         }
         if is_whole {
             self.findings(&answer.others)?;

@@ -26,6 +26,7 @@ pub mod times;
 pub mod top;
 mod traffic;
 pub mod units;
+mod verdict;
 
 pub use flow::FlowRecord;
 pub use gate::Gate;

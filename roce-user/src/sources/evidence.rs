@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use roce_audit::host::slowing_settings;
 use roce_audit::switch::{self, Switch};
-use roce_diagnose::explain::{Answer, explain};
+use roce_diagnose::explain::{Answer, JobScope, Question, explain};
 use roce_formats::bundle::Manifest;
 use roce_formats::capture::TimelineCaptures;
 use roce_formats::inputs::{self, Depth, Input, Location, NoInput, TextKind, no_input};
@@ -16,9 +16,9 @@ use roce_formats::{
     archive, collectives, counter_dump, history, input, logs, probes, snapshots, tables,
 };
 use roce_linux::memory;
-use roce_model::host::{PortFilter, QueuePair, Snapshot};
+use roce_model::host::{Life, PortFilter, QueuePair, Snapshot};
 use roce_model::policy::Policy;
-use roce_model::text::printable_path;
+use roce_model::text::{printable_path, some_of};
 use roce_model::timeline::{Builder, MachineHandle, Role, Timeline};
 use roce_model::{Gap, Span};
 
@@ -275,12 +275,41 @@ impl<'a> Evidence<'a> {
         Ok(())
     }
 
-    pub fn explain(mut self) -> Result<(Timeline, Answer)> {
+    /// From when the first queue pair of `job` was listed to when the last was. `None` if no history
+    /// tells.
+    fn time_of(&self, job: &str) -> Result<Option<Span>> {
+        let all = self.builder.queue_pairs();
+        let own = all.clone().filter(|qp| qp.owner.is_of_job(job));
+        if own.clone().next().is_none() {
+            let jobs = BTreeSet::from_iter(all.filter_map(|qp| qp.owner.job.as_ref().or(qp.owner.pod_name.as_ref())));
+            ensure!(!jobs.is_empty(), "no input says which job had which ports: give histories or bundles of the job's nodes, or leave --job out");
+            bail!("no queue pair of job {job} is in view: give one of {}, or the histories of its nodes and time", some_of(jobs, 8));
+        }
+        let lives = own.filter_map(|qp| qp.life);
+        let span = |life: Life| if life.is_gone { life.span } else { Span { end: f64::MAX, ..life.span } };
+        Ok(lives.map(span).reduce(Span::join))
+    }
+
+    /// Keeps to `job`, if there is one, and compares with `baseline`.
+    pub fn explain(self, job: Option<&str>, baseline: Option<&Timeline>) -> Result<(Timeline, Answer)> {
+        let policy = self.policy;
+        let timeline = self.finish(job)?;
+        let job = job.map(|job| JobScope::of(&timeline, job));
+        let question = Question { baseline, job, of_settings: slowing_settings(&timeline, policy) };
+        let answer = explain(&timeline, policy, question);
+        Ok((timeline, answer))
+    }
+
+    pub fn finish(mut self, job: Option<&str>) -> Result<Timeline> {
         memory::if_exhausted(self.out_of_memory("judging the inputs"));
         for (name, error) in std::mem::take(&mut self.switches).finish(&mut self.builder) {
             self.refuse(&name, &error);
         }
         self.add_manifests()?;
+        if let Some(Span { start, end }) = job.map(|job| self.time_of(job)).transpose()?.flatten() {
+            let asked = self.within.unwrap_or(Span { start, end });
+            self.within = Some(Span { start: start.max(asked.start), end: end.min(asked.end) });
+        }
         let Self { mut builder, policy, captures, refused, unknown, .. } = self;
         captures.finish(policy.roce.priority, &mut builder)?;
         if !refused.is_empty() {
@@ -295,8 +324,7 @@ impl<'a> Evidence<'a> {
             !(timeline.lacks_input() && is_empty && self.used == 0),
             "none of the inputs could be used"
         );
-        let answer = explain(&timeline, policy, slowing_settings(&timeline, policy));
-        Ok((timeline, answer))
+        Ok(timeline)
     }
 }
 

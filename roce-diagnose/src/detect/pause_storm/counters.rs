@@ -1,5 +1,7 @@
 //! Storms by the counters of a NIC's or a switch's port.
 
+use roce_model::baseline::{Measure, PausedTraffic};
+use roce_model::timeline::Role;
 use roce_model::flows::SourceKind;
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
@@ -7,6 +9,7 @@ use roce_model::{Finding, Fix, Metric, Observation, PRIORITIES, Rocemark, Status
 
 use super::{KIND, Paused};
 use crate::place::PortOrPair;
+use crate::thresholds::SHARED_LINK;
 
 pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -134,6 +137,21 @@ fn by_watchdog(port: &Observation<'_>) -> Option<Finding> {
     Some(finding)
 }
 
+/// The traffic that one side's pauses hold back, if it is counted.
+fn held_back(port: &Observation<'_>, side: &PauseSide, is_sent: bool) -> Option<PausedTraffic> {
+    let (levels, role) = (port.levels(), port.meter.role());
+    let (sent, received) = (levels.get(Measure::Sent), levels.get(Measure::Received));
+    let rate = match side.frames {
+        Metric::PauseFrames => sent?.max(received?),
+        _ if is_sent => received?,
+        _ => sent?,
+    };
+    // What pauses a switch's port is taken for a NIC, whose frames stand for less time.
+    let pauser = if is_sent == (role == Role::Switch) { Role::Switch } else { Role::Host };
+    let rate = if role == Role::Switch { SHARED_LINK * rate } else { rate };
+    Some(PausedTraffic { rate, speed: levels.get(Measure::Speed), pauser })
+}
+
 /// `priority` is `None` for counters that are of them all.
 fn in_counters(
     port: &Observation<'_>,
@@ -149,9 +167,18 @@ fn in_counters(
     let links = port.meter.port.links.len().max(1) as f64;
     let paused = Paused::of(
         microseconds.map(|time| time as f64 / 1e6 / seconds / links),
-        frames.map(|frames| frames as f64 / seconds),
-    );
-    let extent = match paused.filter(|paused| paused.is_storm(thresholds))? {
+        frames.filter(|frames| *frames > 0).map(|frames| frames as f64 / seconds),
+    )?;
+    if microseconds == Some(0) {
+        return None;
+    }
+    let is_sent = matches!(side.frames, Metric::TxPause | Metric::TxLinkPause);
+    let traffic = held_back(port, side, is_sent);
+    let usual = port.baseline.both(if is_sent { Measure::Pausing } else { Measure::Paused });
+    if !paused.is_storm(traffic, usual, thresholds) {
+        return None;
+    }
+    let extent = match paused {
         Paused::Share(share) => format!("for {:.1}% of the time", 100.0 * share),
         _ => format!("with {}", count(frames?, "frame")),
     };

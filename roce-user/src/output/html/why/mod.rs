@@ -8,14 +8,16 @@ use std::io::Write;
 
 use anyhow::Result;
 use minijinja::{Value, context};
-use roce_diagnose::explain::{Answer, Sign};
+use roce_diagnose::explain::{Answer, Rail, Sign};
 use roce_model::timeline::Timeline;
 use roce_model::{Cause, Confidence};
 use strum::VariantArray;
 
 use super::{cards, render};
 use crate::output::CommandOptions;
-use crate::output::cause::{details, place_in_words, scope_in_words, time_in_words};
+use crate::output::cause::{details, place_in_words, time_in_words};
+use crate::output::verdict::{self, RailRecord};
+use crate::output::table::Row;
 use crate::output::gaps::not_visible;
 
 const MOST_CAUSES: usize = 20;
@@ -31,14 +33,19 @@ pub fn write(
 ) -> Result<()> {
     let title = match answer.causes.first() {
         Some(first) => format!("{} at {}", first.id.name(), place_in_words(timeline, first.place)),
-        None => "Nothing found".into(),
+        None => verdict::title(answer.verdict).into(),
     };
     let causes = (1..).zip(&answer.causes).take(MOST_CAUSES);
     let causes = causes.map(|(number, cause)| card(timeline, number, cause, options));
     let signs = Sign::VARIANTS.iter().map(|&sign| (class(sign), meaning(sign)));
     let values = context! {
         title,
-        scope => scope_in_words(timeline, answer),
+        verdict => verdict::title(answer.verdict),
+        summary => verdict::verdict_in_words(timeline, answer),
+        scope => answer.causes.first().and_then(|it| it.impact.as_ref()).map(|_| verdict::scope_in_words(timeline, answer)),
+        falls => answer.causes.first().and_then(|_| verdict::falls_in_words(timeline, answer)),
+        rail_titles => Value::from_iter(RailRecord::COLUMNS.iter().map(|column| column.title)),
+        rails => Value::from_iter(answer.rails.iter().map(cells)),
         causes => Value::from_iter(causes),
         more_causes => answer.causes.len().saturating_sub(MOST_CAUSES),
         width => WIDTH,
@@ -50,6 +57,11 @@ pub fn write(
         not_visible => not_visible(&answer.gaps),
     };
     render(out, "why.html", values)
+}
+
+fn cells(rail: &Rail) -> Vec<String> {
+    let record = RailRecord::new(rail);
+    RailRecord::COLUMNS.iter().map(|column| (column.cell)(&record)).collect()
 }
 
 fn card(timeline: &Timeline, number: usize, cause: &Cause, options: &CommandOptions) -> Value {

@@ -1,0 +1,160 @@
+//! What a fault cost. A collective runs at the pace of its slowest flow, so all of a job's ports
+//! lose the same share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use roce_model::baseline::{Levels, Measure, median};
+use roce_model::timeline::{PortId, Timeline};
+use roce_model::{ChangePoint, Impact, ImpactBasis, Span};
+
+use super::course::{self, Block};
+use super::onset::Presence;
+use super::{Question, jobs};
+use crate::thresholds::{LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED};
+use crate::usual;
+
+/// What one port lost while a fault was there.
+struct Shortfall {
+    port: PortId,
+    share: f64,
+    /// What it usually sends, in bits a second.
+    sent: f64,
+    has_stopped: bool,
+}
+
+pub enum Measured {
+    Lost(Impact, ChangePoint),
+    /// There was another time to compare with, and throughput was no lower than its noise explains.
+    Nothing,
+    Unknown,
+}
+
+/// For each of `faults`.
+pub fn measure(timeline: &Timeline, question: &Question<'_>, faults: &[&Presence]) -> Vec<Measured> {
+    let mut shortfalls: Vec<Option<Vec<Shortfall>>> = faults.iter().map(|_| None).collect();
+    for port in timeline.hosts().filter(|&port| !faults.is_empty() && question.is_about(port)) {
+        let blocks = course::blocks(timeline, port);
+        let chosen = course::chosen(timeline, port, question.baseline);
+        for (fault, all) in faults.iter().zip(&mut shortfalls) {
+            let is_apart = |block: &&Block| fault.within(block.span.widened(fault.precision / 2.0)) == 0.0;
+            let mut others: Vec<&Block> = chosen.iter().collect();
+            if others.is_empty() {
+                others.extend(blocks.iter().filter(is_apart));
+            }
+            if let Some(pace) = Pace::of(others, !chosen.is_empty()) {
+                all.get_or_insert_default().extend(pace.shortfall(port, &blocks, fault));
+            }
+        }
+    }
+    let judge = |(fault, all): (&&Presence, Option<Vec<Shortfall>>)| {
+        let Some(all) = all else { return Measured::Unknown };
+        worst_job(timeline, fault, all).unwrap_or(Measured::Nothing)
+    };
+    faults.iter().zip(shortfalls).map(judge).collect()
+}
+
+/// How a port works when the fault is not there.
+struct Pace {
+    usual: Levels,
+    /// Bits a second, in and out.
+    rate: f64,
+    /// The standard deviation of its blocks' rates, as a share of that.
+    noise: f64,
+    blocks: usize,
+}
+
+impl Pace {
+    /// One block is enough if the user has chosen it.
+    fn of(mut blocks: Vec<&Block>, is_chosen: bool) -> Option<Self> {
+        blocks.retain(|block| block.levels.is_in_use());
+        let of = |measure| median(blocks.iter().filter_map(|block| block.levels.get(measure)));
+        let usual = Levels::from_fn(of);
+        let alike = blocks.iter().filter(|block| usual::is_same_work(&block.levels, &usual));
+        let mut rates: Vec<f64> = alike.filter_map(|block| block.levels.throughput()).collect();
+        // Those in which the job began or stopped are no part of its pace.
+        let middle = usual::middle_mean(rates.clone())?;
+        rates.retain(|rate| *rate >= middle / 2.0);
+        let rate = mean(rates.iter().copied())?;
+        let noise = mean(rates.iter().map(|it| (it / rate - 1.0).powi(2)))?.sqrt();
+        (is_chosen || rates.len() > 1).then_some(Self { usual, rate, noise, blocks: rates.len() })
+    }
+
+    /// `None` if the port lost no more than its noise explains.
+    fn shortfall(&self, port: PortId, blocks: &[Block], fault: &Presence) -> Option<Shortfall> {
+        let during = blocks.iter().filter(|block| fault.within(block.span) > 0.0);
+        let (mut working, other): (Vec<&Block>, Vec<&Block>) =
+            during.partition(|block| usual::is_same_work(&block.levels, &self.usual));
+        let is_idle = |block: &&Block| block.levels.throughput() < Some(STOPPED * self.rate);
+        let seconds = |blocks: &[&Block]| blocks.iter().map(|it| fault.within(it.span)).sum::<f64>();
+        let has_stopped = seconds(&other) > seconds(&working);
+        if has_stopped {
+            // It does other work, such as writing a checkpoint.
+            if !other.iter().all(is_idle) {
+                return None;
+            }
+            working.extend(other);
+        }
+        let lost = |block: &&Block| {
+            Some(block.span.seconds() * (1.0 - block.levels.throughput()? / self.rate))
+        };
+        let lost: f64 = working.iter().filter_map(lost).sum();
+        let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
+        let spread = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
+        let share = (lost / seconds(&working)).min(1.0);
+        let sent = self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
+        (lost > NOISE_MARGIN * spread * all && share >= LEAST_IMPACT)
+            .then_some(Shortfall { port, share, sent, has_stopped })
+    }
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
+/// The ports that lost about as much as the worst.
+fn worst_job(timeline: &Timeline, fault: &Presence, mut all: Vec<Shortfall>) -> Option<Measured> {
+    // A job that has stopped may have ended, so those that go on slower come first.
+    if all.iter().filter(|it| !it.has_stopped).count() > 1 {
+        all.retain(|it| !it.has_stopped);
+    }
+    all.sort_by(|a, b| b.share.total_cmp(&a.share));
+    let nearly_worst = all.get(all.len() / 4)?.share;
+    all.retain(|it| it.share >= nearly_worst / 2.0);
+    // A job has several ports, and one alone among many is noise.
+    if all.len() == 1 && timeline.hosts().filter(|&it| timeline.ports[it].steps.len() > 1).nth(2).is_some() {
+        return None;
+    }
+    let share = median(all.iter().map(|it| it.share))?;
+    let before = median(all.iter().map(|it| it.sent))?;
+    let ports = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| it.port)));
+    let span = fault.whole()?;
+    let change = ChangePoint {
+        time: span.start,
+        measure: Measure::Sent,
+        ports: ports.clone(),
+        before,
+        after: before * (1.0 - share),
+    };
+    let jobs = jobs::on(timeline, &ports, Some(span));
+    Some(Measured::Lost(Impact { share, basis: ImpactBasis::Throughput, ports, jobs }, change))
+}
+
+/// The share of its pace that a job lost, by how often one rank begins its most frequent collective.
+pub fn by_steps(timeline: &Timeline, fault: &Presence) -> Option<f64> {
+    let mut starts: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+    for part in &timeline.job.collectives {
+        let like = (&part.group, &part.operation, part.bytes, part.rank);
+        starts.entry(like).or_default().extend(part.start);
+    }
+    let mut starts = starts.into_values().max_by_key(Vec::len)?;
+    starts.sort_by(f64::total_cmp);
+    let steps = starts.array_windows().map(|&[start, end]| Span { start, end });
+    let (during, apart): (Vec<Span>, Vec<Span>) =
+        steps.partition(|step| fault.within(*step) > step.seconds() / 2.0);
+    if during.len().min(apart.len()) < STEPS_FOR_A_PACE {
+        return None;
+    }
+    let [slow, usual] = [during, apart].map(|steps| mean(steps.iter().map(|step| step.seconds())));
+    Some(1.0 - usual? / slow?).filter(|share| *share >= LEAST_IMPACT)
+}

@@ -1,0 +1,180 @@
+//! Joins the causes of all slices, so that one fault is one cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use roce_model::text::count;
+use roce_model::timeline::NodeId;
+use roce_model::{Cause, CauseId, Confidence, Place, Span};
+
+use super::fit::{Footprint, Site};
+use super::onset::Presence;
+use super::{MOST_IN_FULL, Topology, by_rank};
+use crate::thresholds::{LASTING_SLICES, PORTS_OF_ONE_FAULT};
+
+/// A cause, with where and when it was seen.
+pub struct Seen {
+    pub cause: Cause,
+    pub footprint: Footprint,
+    pub presence: Presence,
+    /// In how many slices.
+    slices: usize,
+}
+
+impl Seen {
+    pub fn new(topology: &Topology<'_>, cause: Cause) -> Self {
+        Self::with(Footprint::of(topology, &cause), cause)
+    }
+
+    pub fn with(footprint: Footprint, cause: Cause) -> Self {
+        let precision = cause.span.map_or(0.0, Span::seconds);
+        let presence = Presence { spans: Vec::from_iter(cause.span), precision };
+        Self { cause, footprint, presence, slices: 1 }
+    }
+
+    /// The worse of the two speaks for both.
+    fn join(&mut self, Self { mut cause, footprint, presence, slices }: Self) {
+        self.footprint.join(footprint);
+        self.slices += slices;
+        for span in presence.spans {
+            match self.presence.spans.last_mut() {
+                Some(last) if span.start <= last.end => *last = last.join(span),
+                _ => self.presence.spans.push(span),
+            }
+        }
+        let known = &mut self.cause;
+        let span = known.span.into_iter().chain(cause.span).reduce(Span::join);
+        if (cause.confidence, -cause.weight) < (known.confidence, -known.weight) {
+            std::mem::swap(known, &mut cause);
+        }
+        known.span = span;
+        if !matches!(known.place, Place::Link(_) | Place::Port(_)) && !cause.victims.is_empty() {
+            let victims = BTreeSet::from_iter(known.victims.drain(..).chain(cause.victims));
+            known.victims = victims.into_iter().collect();
+        }
+    }
+}
+
+/// The causes of all slices so far.
+#[derive(Default)]
+pub struct Lasting(BTreeMap<(CauseId, Place), Vec<Seen>>);
+
+impl Lasting {
+    pub fn add(&mut self, seen: Seen) {
+        let Cause { id, place, span, .. } = seen.cause;
+        let alike = self.0.entry((id, place)).or_default();
+        // With no place, it is the same cause only if it goes on, or has something in common.
+        let is_same = |known: &&mut Seen| {
+            place != Place::Unknown
+                || known.cause.span.zip(span).is_some_and(|(known, new)| known.start < new.start && known.end >= new.start)
+                || seen.footprint.sites().next().is_none()
+                || known.footprint.meets(&seen.footprint, None)
+        };
+        match alike.iter_mut().find(is_same) {
+            Some(known) => known.join(seen),
+            None => alike.push(seen),
+        }
+    }
+
+    pub fn into_causes(self) -> Vec<Seen> {
+        self.0.into_values().flatten().collect()
+    }
+}
+
+/// Drops the collisions that pass. Hashes put flows together now and then in any fabric.
+pub fn drop_passing(all: &mut Vec<Seen>, slices: usize) {
+    all.retain(|Seen { cause, slices: seen_in, .. }| {
+        !matches!(cause.id, CauseId::EcmpCollision | CauseId::Oversubscribed)
+            || *seen_in >= LASTING_SLICES.min(slices)
+            || !cause.spread.is_empty()
+            || cause.impact.is_some()
+            || cause.signal.is_none()
+    });
+}
+
+/// Drops the marks and pauses that a better cause has set off.
+pub fn drop_echoes(topology: &Topology<'_>, all: &mut Vec<Seen>) {
+    all.sort_by(|a, b| by_rank(&a.cause, &b.cause));
+    let is_echo = |(at, seen): (usize, &Seen)| {
+        let id = seen.cause.id;
+        let mut others = all.iter().enumerate().take(MOST_IN_FULL).filter(|(other, _)| *other != at);
+        (id.is_congestion() || matches!(id, CauseId::PauseStorm | CauseId::EcnTooLate))
+            && others.any(|(other, of)| is_echo_of(topology, seen, of, other < at))
+    };
+    let mut echoes = all.iter().enumerate().map(is_echo).collect::<Vec<bool>>().into_iter();
+    all.retain(|_| echoes.next() == Some(false));
+}
+
+fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) -> bool {
+    let (Some(span), Some(its_span)) = (seen.cause.span, of.cause.span) else { return false };
+    let slack = 2.0 * seen.presence.precision.max(of.presence.precision);
+    let is_within = |own: &Span| {
+        of.presence.within(own.widened(slack)) >= (own.seconds() - 2.0 * slack).max(f64::MIN_POSITIVE)
+    };
+    if of.cause.confidence == Confidence::Possible || !seen.presence.spans.iter().all(is_within) {
+        return false;
+    }
+    // As a fault begins or ends, a slice shows only a part of its signs.
+    let is_an_edge = 2 * seen.slices <= of.slices
+        && match seen.cause.place {
+            Place::Link(port) | Place::Port(port) => {
+                let sites = [Site::Link(port), Site::Port(port), Site::Node(topology.node(port))];
+                sites.iter().any(|site| of.footprint.reaches(*site, Some(span)))
+            }
+            _ => !of.cause.spread.is_empty(),
+        };
+    // Traffic that a fault holds up or moves elsewhere is marked in new places.
+    let began_with_it = is_better
+        && seen.cause.spread.is_empty()
+        && (seen.cause.onset.is_some() || seen.cause.signal.is_none() && seen.slices > 1)
+        && of.cause.onset.is_some()
+        && (span.start - its_span.start).abs() <= 2.0 * slack;
+    is_an_edge || began_with_it
+}
+
+/// Makes one cause of those that most ports of a node have at one time.
+pub fn join_by_node(topology: &Topology<'_>, all: &mut Vec<Seen>) {
+    let timeline = topology.timeline;
+    for is_host in [true, false] {
+        let node_of = |Seen { cause, .. }: &Seen| -> Option<(CauseId, NodeId)> {
+            let (Place::Link(port) | Place::Port(port)) = cause.place else { return None };
+            match cause.id {
+                CauseId::SlowReceiver | CauseId::SlowLink | CauseId::LinkDown if is_host => {
+                    timeline.is_host(port).then(|| (cause.id, topology.node(port)))
+                }
+                CauseId::LinkDown => Some((cause.id, topology.next_node(port)?)),
+                _ => None,
+            }
+        };
+        let mut groups: BTreeMap<Option<(CauseId, NodeId)>, Vec<Seen>> = BTreeMap::new();
+        all.drain(..).for_each(|seen| groups.entry(node_of(&seen)).or_default().push(seen));
+        for (key, group) in groups {
+            let is_one = |node: &NodeId| {
+                let spans = || group.iter().filter_map(|seen| seen.cause.span);
+                let last_start = spans().map(|span| span.start).fold(f64::MIN, f64::max);
+                group.len() >= PORTS_OF_ONE_FAULT
+                    && 2 * group.len() >= timeline.nodes[*node].ports.len()
+                    && spans().all(|span| span.end >= last_start)
+            };
+            match key.map(|(_, node)| node).filter(is_one) {
+                Some(node) => all.extend(as_one(topology, node, group)),
+                None => all.extend(group),
+            }
+        }
+    }
+}
+
+fn as_one(topology: &Topology<'_>, node: NodeId, mut group: Vec<Seen>) -> Option<Seen> {
+    let candidates: Vec<Place> = group.iter().map(|seen| seen.cause.place).collect();
+    group.iter_mut().for_each(|seen| seen.cause.place = Place::Node(node));
+    let spread = BTreeSet::from_iter(group.iter().flat_map(|seen| seen.cause.spread.clone()));
+    let mut one = group.into_iter().reduce(|mut one, other| {
+        one.join(other);
+        one
+    })?;
+    one.presence.spans = Span::merged(one.presence.spans, 0.0);
+    let (name, ports) = (&topology.timeline.nodes[node].name, count(candidates.len(), "port"));
+    one.cause.message = format!("{ports} of {name} have this fault at once. {}", one.cause.message);
+    one.cause.spread = spread.into_iter().collect();
+    one.cause.candidates = candidates;
+    Some(one)
+}

@@ -1,0 +1,139 @@
+//! When a cause began and ended, by the readings of its own counter. Slices are too coarse for that.
+
+use roce_model::baseline::{Measure, median};
+use roce_model::timeline::{PortId, Timeline};
+use roce_model::{Cause, ChangePoint, Metric, Span};
+
+use super::course;
+use crate::thresholds::{MOSTLY, SIGNAL_SHARE};
+
+/// So many steps on each side of a change give its levels.
+const STEPS_OF_A_LEVEL: usize = 5;
+
+/// The time of a fault.
+#[derive(Clone, Debug, Default)]
+pub struct Presence {
+    /// In order, and apart.
+    pub spans: Vec<Span>,
+    /// The time between two readings.
+    pub precision: f64,
+}
+
+impl Presence {
+    pub fn whole(&self) -> Option<Span> {
+        Some(self.spans.first()?.join(*self.spans.last()?))
+    }
+
+    /// For how many seconds of `span` the fault was there.
+    pub fn within(&self, span: Span) -> f64 {
+        let first = self.spans.partition_point(|own| own.end <= span.start);
+        let shared = self.spans[first..].iter().take_while(|own| own.start < span.end);
+        shared.map(|own| own.end.min(span.end) - own.start.max(span.start)).sum()
+    }
+}
+
+struct Reading {
+    span: Span,
+    /// How much of the signal there was in each second.
+    strength: f64,
+    level: Option<f64>,
+}
+
+/// Narrows the time of a cause that was found in the slices of `seen`.
+pub fn find(timeline: &Timeline, cause: &mut Cause, seen: Presence) -> Presence {
+    let Some((port, measure)) = cause.signal else { return seen };
+    let ends = [Some((port, measure)), at_other_end(timeline, port, measure)];
+    let traces = ends.into_iter().flatten().filter_map(|(port, measure)| {
+        trace(&readings(timeline, port, measure), &seen, (port, measure))
+    });
+    // A reading that holds only a part of a short fault makes it look longer.
+    let seconds = |it: &Presence| it.spans.iter().map(|span| span.seconds()).sum::<f64>();
+    let Some((presence, onset)) = traces.reduce(|own, other| {
+        let is_sharper = other.0.spans.len() == own.0.spans.len()
+            && seconds(&other.0) < MOSTLY * seconds(&own.0);
+        if is_sharper || other.0.precision < MOSTLY * own.0.precision { other } else { own }
+    }) else {
+        return seen;
+    };
+    cause.span = presence.whole();
+    cause.onset = onset;
+    presence
+}
+
+fn at_other_end(timeline: &Timeline, port: PortId, measure: Measure) -> Option<(PortId, Measure)> {
+    let peer = timeline.peer(port)?;
+    match measure {
+        Measure::Paused => Some((peer, Measure::Pausing)),
+        Measure::Pausing => Some((peer, Measure::Paused)),
+        Measure::Speed => Some((peer, measure)),
+        Measure::Marks if timeline.is_host(peer) => Some((peer, measure)),
+        _ => None,
+    }
+}
+
+fn readings(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<Reading> {
+    let steps = course::counting(timeline, port, measure);
+    let top = steps.iter().filter_map(|(_, counts)| counts.get(Metric::SpeedMbps)).max();
+    let reading = |(step, counts): (&roce_model::timeline::Step, roce_model::Values)| {
+        let level = course::levels(timeline, port, &counts, step.seconds).get(measure);
+        let count = measure.count(&counts);
+        let (strength, level) = match measure {
+            Measure::Speed if counts.get(Metric::LinkDowns) > Some(0) || count == Some(0) => {
+                (1.0, Some(0.0))
+            }
+            Measure::Speed => (f64::from(count.is_some() && count < top), level),
+            _ => (count.unwrap_or(0) as f64 / step.seconds, level),
+        };
+        Reading { span: step.span, strength, level }
+    };
+    steps.into_iter().map(reading).collect()
+}
+
+/// The runs of strong readings that touch the time in which the cause was `seen`.
+fn trace(
+    readings: &[Reading],
+    seen: &Presence,
+    (port, measure): (PortId, Measure),
+) -> Option<(Presence, Option<ChangePoint>)> {
+    let is_seen = |reading: &Reading| seen.within(reading.span) > 0.0;
+    let strengths = |inside: bool| {
+        readings.iter().filter(move |it| is_seen(it) == inside).map(|it| it.strength)
+    };
+    let peak = strengths(true).fold(0.0, f64::max);
+    if readings.len() < 2 || peak == 0.0 {
+        return None;
+    }
+    // A cause that shows only once throughput has fallen is not seen in all of its time.
+    let calm = strengths(false).filter(|strength| *strength < peak / 2.0);
+    let calm = median(calm).unwrap_or(0.0);
+    let full = median(strengths(true).filter(|strength| *strength >= MOSTLY * peak))?;
+    let part = |reading: &Reading| ((reading.strength - calm) / (full - calm)).clamp(0.0, 1.0);
+    let is_strong = |reading: &Reading| part(reading) >= SIGNAL_SHARE;
+
+    let (mut spans, mut first_run, mut at) = (Vec::new(), None, 0);
+    for run in readings.chunk_by(|a, b| is_strong(a) == is_strong(b)) {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        if is_strong(first) && run.iter().any(is_seen) {
+            let mut span = first.span.join(last.span);
+            let unused = |edge: &Reading| (1.0 - part(edge)) * edge.span.seconds();
+            if run.len() > 1 && at > 0 {
+                span.start += unused(first);
+            }
+            if run.len() > 1 && at + run.len() < readings.len() {
+                span.end -= unused(last);
+            }
+            spans.push(span);
+            first_run.get_or_insert((&readings[..at], run));
+        }
+        at += run.len();
+    }
+    let (before, run) = first_run?;
+    let before = median(before.iter().rev().take(STEPS_OF_A_LEVEL).filter_map(|it| it.level));
+    let strong = run.iter().filter(|it| run.len() == 1 || part(it) >= MOSTLY / 2.0);
+    let after = median(strong.take(STEPS_OF_A_LEVEL).filter_map(|it| it.level));
+    let time = spans[0].start;
+    let onset = before.zip(after).filter(|(before, after)| before != after);
+    let onset =
+        onset.map(|(before, after)| ChangePoint { time, measure, ports: vec![port], before, after });
+    Some((Presence { spans, precision: run[0].span.seconds() }, onset))
+}

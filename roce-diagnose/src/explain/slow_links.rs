@@ -1,0 +1,148 @@
+//! Links that run slower than their like, or than they did.
+
+use std::collections::HashMap;
+
+use roce_model::baseline::{Levels, Measure};
+use roce_model::text::bit_rate;
+use roce_model::timeline::{NodeId, PortId};
+use roce_model::{Cause, CauseId, Confidence, Metric, Place};
+
+use super::View;
+use crate::detect::link_errors;
+use crate::thresholds::{FASTER_MAJORITY, FULL_LOAD, HARDLY_USED_LOAD, IN_USE_LOAD, SAME_WORK};
+use crate::usual;
+
+pub const MEND_SPEED: &str =
+    "Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable.";
+
+/// Links that should all have one speed. The narrowest kind with enough members decides.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kind<'a> {
+    tiers: (u8, Option<u8>),
+    within: Within,
+    /// For a host's link: the start of its node's name, and the name of its rail or its start.
+    names: Option<(&'a str, &'a str)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Within {
+    Switch(Option<NodeId>),
+    Plane(Option<NodeId>),
+    All,
+}
+
+/// "gpu" of "gpu07". Storage nodes, which may be slower by design, seldom share it with GPU nodes.
+fn stem(name: &str) -> &str {
+    name.split(|letter: char| letter.is_ascii_digit()).next().unwrap_or(name)
+}
+
+fn kinds<'a>(view: &View<'a>, link: PortId) -> Vec<Kind<'a>> {
+    let (topology, timeline) = (view.topology, view.timeline);
+    let tiers = (topology.tier(topology.node(link)), topology.next_node(link).map(|it| topology.tier(it)));
+    let kind = |within, names| Kind { tiers, within, names };
+    let plane = Within::Plane(topology.plane(link));
+    if !timeline.is_host(link) {
+        return vec![kind(plane, None), kind(Within::All, None)];
+    }
+    let (node, rail) = (stem(&timeline.node_of(link).name), &*timeline.ports[link].name);
+    vec![
+        kind(Within::Switch(topology.next_node(link)), Some((node, rail))),
+        kind(plane, Some((node, rail))),
+        kind(Within::All, Some((node, rail))),
+        kind(Within::All, Some((node, stem(rail)))),
+        kind(Within::All, None),
+    ]
+}
+
+/// The cause, and whether the link carries so little that it slows nothing.
+pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
+    let speeds = links.iter().filter_map(|&link| Some((link, view.speed(link)? as u64)));
+    let speeds: Vec<(PortId, u64)> = speeds.filter(|(_, speed)| *speed > 0).collect();
+    let top = speeds.iter().map(|(_, speed)| *speed).max().unwrap_or(0);
+    let mut likes: HashMap<Kind<'_>, Vec<u64>> = HashMap::new();
+    if speeds.iter().any(|(_, speed)| *speed < top) {
+        for &(link, speed) in &speeds {
+            let mut kinds = kinds(view, link);
+            kinds.dedup();
+            kinds.into_iter().for_each(|kind| likes.entry(kind).or_default().push(speed));
+        }
+    }
+    likes.values_mut().for_each(|speeds| speeds.sort_unstable());
+    let judge = |&(link, speed): &(PortId, u64)| {
+        let (speed_words, name) = (|| bit_rate(speed as f64), || view.timeline.link_label(link));
+        let mut ends = view.topology.ends(link);
+        let before = ends.find_map(|end| view.baseline(end).of_past(Measure::Speed));
+        // Levels are kept with less precision than speeds.
+        if let Some(before) = before.filter(|before| FULL_LOAD * before >= speed as f64) {
+            let message = format!("{} runs at {}, and ran at {}.", name(), speed_words(), bit_rate(before));
+            return slow_link(view, link, (message, speed as f64 / before), Grounds::Past);
+        }
+        if speed == top {
+            return None;
+        }
+        let mut like = kinds(view, link).into_iter().map(|kind| (kind, &likes[&kind]));
+        let (kind, like) = like.find(|(_, like)| like.len() > FASTER_MAJORITY)?;
+        let (faster, usual) = link_errors::slower_than_its_like(speed, like)?;
+        let usual_words = bit_rate(usual as f64);
+        let message = format!("{} runs at {}, and {faster} like it at {usual_words}.", name(), speed_words());
+        let is_namesake = kind.names.is_some() || !view.timeline.is_host(link);
+        let grounds = if is_namesake { Grounds::Namesakes } else { Grounds::Strangers };
+        slow_link(view, link, (message, speed as f64 / usual as f64), grounds)
+    };
+    speeds.iter().filter_map(judge).collect()
+}
+
+/// What says that a link should be faster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grounds {
+    Past,
+    Namesakes,
+    /// Hosts of another kind, which tell only if it does the same work.
+    Strangers,
+}
+
+/// Whether a host takes part in the collectives of the others. `None` if they run none.
+fn is_a_rank(view: &View<'_>, host: PortId) -> Option<bool> {
+    let like = view.baseline(host).like.filter(|like| usual::is_two_way(like))?;
+    let own: &Levels = &view.levels[host];
+    let ratio = own.throughput()? / like.throughput()?;
+    let is_full = own.load() >= Some(FULL_LOAD);
+    Some(usual::is_two_way(own) && (is_full || (1.0 / SAME_WORK..=SAME_WORK).contains(&ratio)))
+}
+
+fn slow_link(
+    view: &View<'_>,
+    link: PortId,
+    (message, share_of_speed): (String, f64),
+    grounds: Grounds,
+) -> Option<(Cause, bool)> {
+    let topology = view.topology;
+    let load_at = |end| view.load(end).unwrap_or(0.0);
+    let busiest = topology.ends(link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
+    let marks = |end| view.count(end, Metric::EcnMarked) >= Some(view.thresholds.min_marks);
+    let is_rank = if view.timeline.is_host(link) { is_a_rank(view, link) } else { None };
+    let has_faster_rail = || {
+        let mut rails = topology.ports_of(topology.node(link));
+        rails.any(|rail| view.speed(rail) > view.speed(link))
+    };
+    let may_be_by_design = grounds != Grounds::Past && is_rank == Some(false) && !has_faster_rail();
+    let is_one_way = !usual::is_two_way(&view.levels[link]);
+    if grounds == Grounds::Strangers && is_rank != Some(true) || may_be_by_design && is_one_way {
+        return None;
+    }
+    let load = view.load(busiest);
+    let confidence = match load {
+        _ if may_be_by_design => Confidence::Possible,
+        Some(IN_USE_LOAD..) => Confidence::Sure,
+        _ if is_rank == Some(true) || topology.ends(link).any(marks) => Confidence::Sure,
+        _ => Confidence::Possible,
+    };
+    let is_idle = confidence == Confidence::Possible && load.is_some_and(|it| it < HARDLY_USED_LOAD);
+    let evidence = format!("{} sends {}", view.timeline.label(busiest), view.load_words(busiest));
+    let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
+        .weight(1.0 - share_of_speed)
+        .shown_by(link, Measure::Speed)
+        .evidence([evidence])
+        .fix(MEND_SPEED);
+    (!is_idle || has_faster_rail() || grounds == Grounds::Past).then_some((cause, is_idle))
+}

@@ -1,0 +1,112 @@
+//! Holds a port against its baseline. A working cluster marks, pauses and damages a frame now and
+//! then, so a count is trouble only if it is unusual.
+
+use std::collections::HashMap;
+
+use roce_model::baseline::{Baseline, Levels, Measure, Past};
+use roce_model::flows::{Signal, SourceKind};
+use roce_model::policy::Thresholds;
+use roce_model::{Metric, Observation};
+
+use crate::place::PortOrPair;
+use crate::thresholds::{
+    BURST, LEAST_FALL, MINOR_DIRECTION, SAME_WORK, SHORTEST_SLICE, SOUND_LOSS, STEADY, STOPPED, STRAY_ERRORS,
+    STRAY_ERRORS_A_SECOND, UNUSUAL, WITHIN_JITTER,
+};
+
+/// The usual levels of each node's ports.
+pub type Likes<'a> = HashMap<(SourceKind, Option<&'a str>), Levels>;
+
+fn kind<'a>(port: &Observation<'a>) -> (SourceKind, Option<&'a str>) {
+    (port.meter.source, port.meter.node.as_deref())
+}
+
+pub fn likes<'a>(ports: &[Observation<'a>]) -> Likes<'a> {
+    let mut kinds: HashMap<_, Vec<Levels>> = HashMap::new();
+    for port in ports.iter().filter(|port| port.baseline.like.is_none()) {
+        kinds.entry(kind(port)).or_default().push(port.levels());
+    }
+    kinds.into_iter().filter_map(|(kind, all)| Some((kind, Levels::usual(&all)?))).collect()
+}
+
+/// `port` with its like, unless it has them from a wider view.
+pub fn among<'a>(port: Observation<'a>, likes: &'a Likes<'a>) -> Observation<'a> {
+    let like = port.baseline.like.or_else(|| likes.get(&kind(&port)));
+    Observation { baseline: Baseline { like, ..port.baseline }, ..port }
+}
+
+/// Whether `level` is far above one of the `usual` ones, or there is none to excuse it.
+pub fn stands_out(level: f64, usual: impl Iterator<Item = f64>) -> bool {
+    usual.reduce(f64::min).is_none_or(|usual| level >= UNUSUAL * usual)
+}
+
+/// Whether so many lost or damaged packets are what a sound network has.
+pub fn are_stray(errors: u64, place: PortOrPair<'_>) -> bool {
+    let is_rare_among = |packets: f64| errors as f64 <= SOUND_LOSS * packets;
+    let packets = [Metric::RxPackets, Metric::TxPackets].map(|metric| place.get(metric));
+    if is_rare_among(packets.into_iter().flatten().max().unwrap_or(0) as f64) {
+        return true;
+    }
+    let (PortOrPair::Port(port), Some(seconds)) = (place, place.seconds()) else { return false };
+    if port.levels().get(Measure::Packets).is_some_and(|rate| is_rare_among(rate * seconds)) {
+        return true;
+    }
+    // One may also fall between two bursts, where there are few packets to divide it by.
+    let are_few = errors as f64 <= STRAY_ERRORS.max(STRAY_ERRORS_A_SECOND * seconds);
+    let mut rates = port.baseline.both(Measure::Packets);
+    are_few && seconds >= BURST && rates.any(|it| is_rare_among(it * seconds.max(SHORTEST_SLICE)))
+}
+
+/// The mean of the middle half. A block holds a whole number of bursts, so the median of blocks'
+/// rates can be a burst off the true rate.
+pub fn middle_mean(mut rates: Vec<f64>) -> Option<f64> {
+    rates.sort_by(f64::total_cmp);
+    let middle = &rates[rates.len() / 4..rates.len() - rates.len() / 4];
+    (!middle.is_empty()).then(|| middle.iter().sum::<f64>() / middle.len() as f64)
+}
+
+/// Whether a port's traffic has the same mix of directions as `usual`, and has not all but stopped.
+/// A job that is slowed keeps its pattern. One that ends or writes a checkpoint does not.
+pub fn is_same_work(levels: &Levels, usual: &Levels) -> bool {
+    let Some(all) = usual.throughput() else { return false };
+    let ratios = [Measure::Sent, Measure::Received].into_iter().filter_map(|way| {
+        let usual = usual.get(way).filter(|usual| *usual >= MINOR_DIRECTION * all)?;
+        Some(levels.get(way)? / usual)
+    });
+    let (least, most) = ratios.fold((f64::MAX, 0.0), |(a, b), it| (it.min(a), it.max(b)));
+    least >= STOPPED && most <= STEADY * least && most > 0.0
+}
+
+/// Whether a port sends about as much as it receives, as the ranks of a collective do.
+pub fn is_two_way(levels: &Levels) -> bool {
+    let ways = levels.get(Measure::Sent).zip(levels.get(Measure::Received));
+    levels.is_in_use() && ways.is_some_and(|(a, b)| a.max(b) <= SAME_WORK * a.min(b))
+}
+
+/// The share of its usual throughput that a port has lost, if it goes on steadily at less.
+pub fn fall(past: &Past) -> Option<f64> {
+    let recent = past.recent()?;
+    let [Some(a), Some(b), Some(c)] = recent.map(Levels::throughput) else { return None };
+    let (mean, least, most) = ((a + b + c) / 3.0, a.min(b).min(c), a.max(b).max(c));
+    let earlier: Vec<f64> = past.earlier().filter_map(Levels::throughput).collect();
+    // Most ports fail this first test, which needs no sorting.
+    let above = earlier.iter().filter(|rate| mean < WITHIN_JITTER * **rate).count();
+    if earlier.is_empty() || 4 * above < 3 * earlier.len() || most > STEADY * STEADY * least {
+        return None;
+    }
+    let rate = middle_mean(earlier)?;
+    let usual = Levels::from_fn(|measure| past.usual(measure));
+    let has_fallen = 1.0 - mean / rate >= LEAST_FALL && most < rate;
+    (has_fallen && recent.iter().all(|it| is_same_work(it, &usual))).then(|| 1.0 - mean / rate)
+}
+
+/// The usual share of packets with the signal and the present one, if that is far higher.
+pub fn rise_of_marks(past: &Past, signal: Signal, thresholds: &Thresholds) -> Option<(f64, f64)> {
+    let measure = if signal == Signal::Ce { Measure::Marks } else { Measure::Cnps };
+    let [Some(a), Some(b), Some(c)] = past.recent()?.map(|it| it.get(measure)) else { return None };
+    if a.min(b).min(c) < signal.floor(thresholds) {
+        return None;
+    }
+    let (before, now) = (past.usual(measure)?, (a + b + c) / 3.0);
+    (now >= UNUSUAL * before).then_some((before, now.min(1.0)))
+}
