@@ -2,15 +2,15 @@
 
 use std::cell::OnceCell;
 
-use roce_model::{Observation, Window};
 use roce_model::flows::{Flow, Summary, sightings};
 use roce_model::policy::{Policy, Thresholds};
+use roce_model::{Observation, Window};
 
-use crate::{lists, usual};
 use crate::path::{self, HostPair};
 use crate::place::PortOrPair;
 use crate::points::{self, Comparison};
 use crate::slowed::{self, Receiver};
+use crate::{lists, usual};
 
 pub struct Scene<'a> {
     pub window: &'a Window<'a>,
@@ -60,10 +60,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn places(&self) -> impl Iterator<Item = PortOrPair<'_>> {
-        self.paths
-            .iter()
-            .map(PortOrPair::Path)
-            .chain(self.ports.iter().map(PortOrPair::Port))
+        self.paths.iter().map(PortOrPair::Path).chain(self.ports.iter().map(PortOrPair::Port))
     }
 
     /// The hosts to which some flow is being slowed, the one with the most such flows first.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::baseline::{Baseline, Past};
-use crate::timeline::Role;
 use crate::flows::{Signal, SourceKind, Stretch};
 use crate::host::vocabulary::translate;
 use crate::host::{Port, Raw};
+use crate::timeline::Role;
 use crate::{Entity, Metric, Observation, Values};
 
 /// A counter this close below 2^32 that turns up small has wrapped. Any other fall is a reset.

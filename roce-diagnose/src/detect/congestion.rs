@@ -7,7 +7,8 @@ use roce_model::host::Driver;
 use roce_model::policy::Thresholds;
 use roce_model::text::{count, percent, some_of};
 use roce_model::{
-    Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Span, Status, Values, fix, stretch,
+    Course, Entity, Finding, Kind, Metric, Observation, Rocemark, Span, Status, Values, fix,
+    stretch,
 };
 
 use crate::lists::sum;

@@ -29,7 +29,8 @@ fn worn(port: &Observation<'_>) -> Option<Finding> {
         return None;
     }
     let like = port.baseline.of_like(Measure::Wear).map(|it| format!(", its like have {it:.0e},"));
-    let message = format!("its bit error rate before correction is {rate:.1e}{}", like.unwrap_or_default());
+    let message =
+        format!("its bit error rate before correction is {rate:.1e}{}", like.unwrap_or_default());
     let place = PortOrPair::Port(port);
     let finding = place
         .finding(KIND, Status::Warn, &message)

@@ -99,7 +99,10 @@ fn discarded(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
     let place = PortOrPair::Port(port);
     let packets = port.values.sum(&DISCARDS)?;
     // Nearly every port has dropped something in its life.
-    if port.time.is_none() || packets < policy.thresholds.loss_events || usual::are_stray(packets, place) {
+    if port.time.is_none()
+        || packets < policy.thresholds.loss_events
+        || usual::are_stray(packets, place)
+    {
         return None;
     }
     let signs = place.values(&DISCARDS);

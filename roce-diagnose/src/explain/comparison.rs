@@ -22,8 +22,8 @@ fn mean(blocks: &[Block]) -> Option<Levels> {
     let in_use = || blocks.iter().filter(|block| block.levels.is_in_use());
     let of = |measure| {
         let known = in_use().filter_map(|it| Some((it.levels.get(measure)?, it.span.seconds())));
-        let (sum, seconds) =
-            known.fold((0.0, 0.0), |all, (level, seconds)| (all.0 + level * seconds, all.1 + seconds));
+        let (sum, seconds) = known
+            .fold((0.0, 0.0), |all, (level, seconds)| (all.0 + level * seconds, all.1 + seconds));
         Some(sum / seconds)
     };
     in_use().next().is_some().then(|| Levels::from_fn(of))
@@ -35,7 +35,8 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
     }
     let mut rails: BTreeMap<_, Vec<(PortId, [Option<Levels>; 2])>> = BTreeMap::new();
     for port in timeline.hosts().filter(|&port| question.is_about(port)) {
-        let times = [course::chosen(timeline, port, question.baseline), course::blocks(timeline, port)];
+        let times =
+            [course::chosen(timeline, port, question.baseline), course::blocks(timeline, port)];
         let means = times.map(|blocks| mean(&blocks));
         if means.iter().any(Option::is_some) {
             rails.entry(natural(&timeline.ports[port].name)).or_default().push((port, means));
@@ -43,7 +44,9 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
     }
     let rail = |ports: Vec<(PortId, [Option<Levels>; 2])>| {
         let [before, after] = [0, 1].map(|time| {
-            Levels::from_fn(|measure| median(ports.iter().filter_map(|it| it.1[time]?.get(measure))))
+            Levels::from_fn(|measure| {
+                median(ports.iter().filter_map(|it| it.1[time]?.get(measure)))
+            })
         });
         let name = timeline.ports[ports[0].0].name.clone();
         Rail { name, ports: ports.into_iter().map(|(port, _)| port).collect(), before, after }

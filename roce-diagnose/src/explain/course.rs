@@ -84,7 +84,8 @@ impl Walk {
             }
             let start = *self.block_start.get_or_insert(step.span.start);
             let (counts, role) = (step.counts.unpack(), timeline.node_of(port).role);
-            if let Some(levels) = self.past.add(&counts, step.seconds, own.settings.megabits, role) {
+            if let Some(levels) = self.past.add(&counts, step.seconds, own.settings.megabits, role)
+            {
                 self.block_start = None;
                 return Some(Block { span: Span { start, end: step.span.end }, levels });
             }

@@ -30,12 +30,16 @@ fn at_port(view: &View<'_>, port: PortId) -> Option<Cause> {
     let dropped = |metric| view.count(port, metric).filter(|it| *it >= view.thresholds.min_marks);
     let name = view.timeline.label(port);
     // Without a queue's own counters, the discards may be of any class.
-    let is_of_queue = [Metric::QueuePackets, Metric::EcnMarked].iter().any(|it| view.count(port, *it).is_some());
-    let (packets, confidence, message, advice) = if let Some(packets) = dropped(Metric::RxDiscards) {
+    let is_of_queue =
+        [Metric::QueuePackets, Metric::EcnMarked].iter().any(|it| view.count(port, *it).is_some());
+    let (packets, confidence, message, advice) = if let Some(packets) = dropped(Metric::RxDiscards)
+    {
         (
             packets,
             Confidence::Sure,
-            format!("{name} drops RoCE as it arrives: its neighbour does not stop in time when paused."),
+            format!(
+                "{name} drops RoCE as it arrives: its neighbour does not stop in time when paused."
+            ),
             "See that the neighbour has PFC on for this priority, and that the port's headroom fits its cable: run ",
         )
     } else if !is_of_queue {
@@ -49,7 +53,8 @@ fn at_port(view: &View<'_>, port: PortId) -> Option<Cause> {
         )
     };
     let share = view.levels[port].get(Measure::Drops);
-    let of_all = share.map(|share| format!(", {} of all", percent(share.min(1.0)))).unwrap_or_default();
+    let of_all =
+        share.map(|share| format!(", {} of all", percent(share.min(1.0)))).unwrap_or_default();
     let cause = Cause::new(CauseId::LossyLink, Place::Link(port), confidence, message)
         .weight(1.0 + share.unwrap_or(1e-9).log10() / 9.0)
         .shown_by(port, Measure::Drops)
@@ -61,15 +66,20 @@ fn at_port(view: &View<'_>, port: PortId) -> Option<Cause> {
 /// A sender whose packets are dropped where those of its like are marked is in another class.
 /// `losing` are hosts whose own links are sound, and `broken` the links that lose packets.
 pub fn lossy_class(view: &View<'_>, losing: &[PortId], broken: &[PortId]) -> Vec<Cause> {
-    let sent_naks = |host: &PortId| view.count(*host, Metric::NakReceived) >= Some(view.thresholds.min_marks);
-    let (senders, receivers): (Vec<PortId>, Vec<PortId>) = losing.iter().partition(|it| sent_naks(it));
+    let sent_naks =
+        |host: &PortId| view.count(*host, Metric::NakReceived) >= Some(view.thresholds.min_marks);
+    let (senders, receivers): (Vec<PortId>, Vec<PortId>) =
+        losing.iter().partition(|it| sent_naks(it));
     let is_unslowed = |&host: &PortId| {
         view.count(host, Metric::CnpHandled) == Some(0) && view.pause_level(host) == 0.0
     };
     let (senders, others): (Vec<PortId>, Vec<PortId>) = senders.into_iter().partition(is_unslowed);
     // A bad link takes packets from all who cross it, also where it is out of view.
     let may_be_harmed = |&host: &PortId| broken.iter().any(|&link| is_near(view, link, host));
-    if senders.is_empty() || broken.is_empty() && !others.is_empty() || senders.iter().any(may_be_harmed) {
+    if senders.is_empty()
+        || broken.is_empty() && !others.is_empty()
+        || senders.iter().any(may_be_harmed)
+    {
         return Vec::new();
     }
     let floor = |signal: Signal| Some(signal.floor(view.thresholds));
@@ -114,7 +124,10 @@ fn in_another_class(view: &View<'_>, host: PortId, slowed: usize) -> Cause {
     let message = format!(
         "{name} sends in a lossy class: its packets are dropped where those of other NICs are marked."
     );
-    let evidence = format!("it got {naks}, and no CNP or pause, while CNPs slow {}", count(slowed, "other NIC"));
+    let evidence = format!(
+        "it got {naks}, and no CNP or pause, while CNPs slow {}",
+        count(slowed, "other NIC")
+    );
     Cause::new(CauseId::Mismarked, Place::Port(host), Confidence::Likely, message)
         .shown_by(host, Measure::Loss)
         .evidence([evidence].into_iter().chain(outside))

@@ -30,15 +30,23 @@ pub struct Fall {
 impl Fall {
     /// Whether `cause` began at about the same time, or was measured to cost most of this.
     pub(super) fn is_explained_by(&self, cause: &Cause) -> bool {
-        let Some(span) = cause.span.filter(|span| span.widened(self.precision).overlaps(self.span)) else { return false };
+        let Some(span) = cause.span.filter(|span| span.widened(self.precision).overlaps(self.span))
+        else {
+            return false;
+        };
         let began_with_it = (span.start - self.span.start).abs() <= 3.0 * self.precision;
-        let costs_as_much = cause.impact.as_ref().is_some_and(|it| it.share >= self.impact.share / 2.0);
+        let costs_as_much =
+            cause.impact.as_ref().is_some_and(|it| it.share >= self.impact.share / 2.0);
         began_with_it || costs_as_much && super::is_measured(cause)
     }
 }
 
 /// `noticed` has the block in which each port's fall first showed.
-pub fn find(timeline: &Timeline, question: &Question<'_>, mut noticed: Vec<(PortId, Span)>) -> Vec<Fall> {
+pub fn find(
+    timeline: &Timeline,
+    question: &Question<'_>,
+    mut noticed: Vec<(PortId, Span)>,
+) -> Vec<Fall> {
     noticed.retain(|(port, _)| question.is_about(*port));
     noticed.sort_by(|a, b| a.1.start.total_cmp(&b.1.start));
     let mut groups: Vec<&[(PortId, Span)]> = Vec::new();
@@ -52,7 +60,8 @@ pub fn find(timeline: &Timeline, question: &Question<'_>, mut noticed: Vec<(Port
     let mut times: Vec<Presence> = Vec::new();
     for group in groups.into_iter().take(MOST_IN_FULL) {
         let is_new = |time: &Presence| {
-            time.whole().is_some_and(|span| times.iter().all(|it| it.within(span) < span.seconds() / 2.0))
+            time.whole()
+                .is_some_and(|span| times.iter().all(|it| it.within(span) < span.seconds() / 2.0))
         };
         if let Some(time) = time_of(timeline, question, group).filter(is_new) {
             times.push(time);
@@ -76,7 +85,8 @@ fn is_of_one_job(timeline: &Timeline, fall: &Fall) -> bool {
         jobs::on(timeline, ports, Some(Span::at(fall.span.start + readings * fall.precision)))
     });
     let any_block = |port, is: fn(&Block) -> bool| course::blocks(timeline, port).iter().any(is);
-    let is_collective = || ports.iter().any(|&it| any_block(it, |it| usual::is_two_way(&it.levels)));
+    let is_collective =
+        || ports.iter().any(|&it| any_block(it, |it| usual::is_two_way(&it.levels)));
     let is_most_of_the_view = || {
         let mut in_use = timeline.hosts().filter(|&it| any_block(it, |it| it.levels.is_in_use()));
         in_use.nth(2 * ports.len()).is_none()
@@ -85,7 +95,11 @@ fn is_of_one_job(timeline: &Timeline, fall: &Fall) -> bool {
     goes_on && (is_collective() || is_most_of_the_view())
 }
 
-fn time_of(timeline: &Timeline, question: &Question<'_>, group: &[(PortId, Span)]) -> Option<Presence> {
+fn time_of(
+    timeline: &Timeline,
+    question: &Question<'_>,
+    group: &[(PortId, Span)],
+) -> Option<Presence> {
     let mut seen = BTreeSet::new();
     let firsts = group.iter().filter(|(port, _)| seen.insert(*port)).take(TIMING_PORTS);
     let of_port = |&(port, noticed): &(PortId, Span)| {

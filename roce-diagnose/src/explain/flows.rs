@@ -11,8 +11,7 @@ use super::queue_causes::{LOWER_ECN, MORE_PATHS, MORE_UPLINKS, SPREAD_SENDERS};
 use super::{Transfer, View, pauses};
 use crate::thresholds::{
     ETHERNET_GBPS, FEW_MARKS, FULL_BY_FLOWS, LINE_RATE_PERCENTILE, MARKS_OF_A_LIKELY_INCAST,
-    NEAR_A_SPEED, PACKETS_FOR_A_MEAN_RATE, PACKETS_FOR_A_PEAK_RATE,
-    SHARE_OF_A_LIKELY_INCAST,
+    NEAR_A_SPEED, PACKETS_FOR_A_MEAN_RATE, PACKETS_FOR_A_PEAK_RATE, SHARE_OF_A_LIKELY_INCAST,
 };
 
 const READ_MARKS: &str = "The ECN marks and the bytes of these ports.";
@@ -69,7 +68,8 @@ impl Search<'_> {
         let culprits: BTreeSet<_> = causes.iter().flat_map(|cause| &cause.culprits).collect();
         let places = causes.iter().filter_map(|cause| match cause.place {
             Place::Link(port) | Place::Port(port)
-                if !matches!(cause.id, CauseId::LossyLink | CauseId::LinkWear) => {
+                if !matches!(cause.id, CauseId::LossyLink | CauseId::LinkWear) =>
+            {
                 Some([Some(port), view.timeline.peer(port)])
             }
             _ => None,

@@ -8,8 +8,8 @@ use roce_model::text::{count, listed, percent};
 use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Entity, Metric, Place, Rocemark, fix};
 
-use super::View;
 use super::queue_causes::SPREAD_SENDERS;
+use super::{MOST_IN_FULL, View};
 use crate::detect::congestion;
 use crate::thresholds::{FULL_LOAD, HEAVY_MARKS, THROTTLED_CNPS};
 
@@ -26,7 +26,8 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
     let explained: BTreeSet<PortId> = places.flat_map(|link| view.topology.ends(link)).collect();
     let is_out_of_view = |host: &PortId| {
         let edge = timeline.peer(*host);
-        !explained.contains(host) && edge.is_none_or(|it| view.count(it, Metric::EcnMarked).is_none())
+        !explained.contains(host)
+            && edge.is_none_or(|it| view.count(it, Metric::EcnMarked).is_none())
     };
     let hosts: Vec<PortId> = timeline.hosts().filter(is_out_of_view).collect();
     let overrun = hosts.iter().copied().filter(|&host| is_overrun(view, host));
@@ -34,9 +35,16 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
     if overrun.is_empty() {
         return Vec::from_iter(since_a_fall(view, &hosts));
     }
-    let is_throttled = |&host: &PortId| view.levels[host].get(Measure::Cnps) >= Some(THROTTLED_CNPS);
+    let is_throttled =
+        |&host: &PortId| view.levels[host].get(Measure::Cnps) >= Some(THROTTLED_CNPS);
     let senders: Vec<PortId> = timeline.hosts().filter(is_throttled).collect();
-    overrun.into_iter().map(|host| at_receiver(view, host, &senders)).collect()
+    let paused: Vec<PortId> = timeline.hosts().filter(|&host| view.is_paused(host)).collect();
+    // Beyond the first few, no more can be said of who feeds which.
+    let cause = |(at, host)| match at {
+        ..MOST_IN_FULL => at_receiver(view, host, &senders, &paused),
+        _ => at_receiver(view, host, &[], &[]),
+    };
+    overrun.into_iter().enumerate().map(cause).collect()
 }
 
 /// Most of what `host` receives is marked, or much of it while its link is full.
@@ -48,21 +56,22 @@ fn is_overrun(view: &View<'_>, host: PortId) -> bool {
             && view.count(host, Metric::CnpSent) != Some(0)
 }
 
-fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId]) -> Cause {
+fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId], paused: &[PortId]) -> Cause {
     let timeline = view.timeline;
     let share = view.marks_share(host).unwrap_or(0.0);
     let evidence = format!("{} of its packets arrive marked", percent(share));
     let name = timeline.label(host);
     let senders: BTreeSet<NodeId> = throttled.iter().map(|&it| view.topology.node(it)).collect();
-    let cause = match timeline.peer(host) {
+    let mut cause = match timeline.peer(host) {
         Some(edge) if senders.len() > 1 => {
             let message = format!("Together, the senders to {name} exceed its link.");
             let slowed = format!("CNPs throttle {}", count(senders.len(), "host"));
-            let mut cause = Cause::new(CauseId::Incast, Place::Link(edge), Confidence::Likely, message)
-                .evidence([format!("it receives {}", view.load_words(edge)), evidence, slowed])
-                .fix(SPREAD_SENDERS);
-            cause.culprits = senders.iter().map(|&it| Entity::node(&timeline.nodes[it].name)).collect();
-            cause.spread = timeline.hosts().filter(|&it| view.is_paused(it)).collect();
+            let mut cause =
+                Cause::new(CauseId::Incast, Place::Link(edge), Confidence::Likely, message)
+                    .evidence([format!("it receives {}", view.load_words(edge)), evidence, slowed])
+                    .fix(SPREAD_SENDERS);
+            cause.culprits =
+                senders.iter().map(|&it| Entity::node(&timeline.nodes[it].name)).collect();
             cause
         }
         edge => {
@@ -73,6 +82,7 @@ fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId]) -> Cause {
                 .fix(read_the_switches())
         }
     };
+    cause.spread = paused.to_vec();
     cause.weight(share).shown_by(host, Measure::Marks)
 }
 
@@ -94,10 +104,16 @@ fn since_a_fall(view: &View<'_>, hosts: &[PortId]) -> Option<Cause> {
     let (port, measure) = first.or(senders.first().map(|&host| (host, Measure::Cnps)))?;
     let names = |hosts: &[PortId]| listed(hosts.iter().map(|&host| timeline.label(host)), 3);
     let mut signs = Vec::new();
-    signs.extend((!receivers.is_empty()).then(|| format!("marks began to arrive at {}", names(&receivers))));
+    signs.extend(
+        (!receivers.is_empty()).then(|| format!("marks began to arrive at {}", names(&receivers))),
+    );
     signs.extend((!senders.is_empty()).then(|| format!("CNPs began to slow {}", names(&senders))));
-    let message = format!("Throughput fell as {}. The queue that marks is out of view.", signs.join(", and "));
-    let leaves: BTreeSet<NodeId> = senders.iter().filter_map(|&it| topology.next_node(it)).collect();
+    let message = format!(
+        "Throughput fell as {}. The queue that marks is out of view.",
+        signs.join(", and ")
+    );
+    let leaves: BTreeSet<NodeId> =
+        senders.iter().filter_map(|&it| topology.next_node(it)).collect();
     let edges = receivers.iter().filter_map(|&host| timeline.peer(host));
     let suspects = edges.chain(leaves.iter().flat_map(|&leaf| topology.uplinks(leaf)));
     let place = if let [only] = receivers[..] { Place::Port(only) } else { Place::Unknown };
@@ -105,7 +121,8 @@ fn since_a_fall(view: &View<'_>, hosts: &[PortId]) -> Option<Cause> {
         .shown_by(port, measure)
         .undecided(suspects.map(Place::Link), READ_MARKS)
         .fix(read_the_switches());
-    let nodes: BTreeSet<&String> = senders.iter().map(|&host| &timeline.node_of(host).name).collect();
+    let nodes: BTreeSet<&String> =
+        senders.iter().map(|&host| &timeline.node_of(host).name).collect();
     cause.senders = nodes.into_iter().map(Entity::node).collect();
     Some(cause)
 }

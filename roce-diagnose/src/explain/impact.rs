@@ -20,7 +20,15 @@ struct Shortfall {
     /// What it usually sends, in bits a second.
     sent: f64,
     has_stopped: bool,
+    /// The share that it lost in its worst block.
+    worst: f64,
+    /// In standard errors.
+    margin: f64,
 }
+
+/// How many ports could be compared with another time, and those of them that lost something.
+#[derive(Default)]
+struct Compared(usize, Vec<Shortfall>);
 
 pub enum Measured {
     Lost(Impact, ChangePoint),
@@ -30,25 +38,31 @@ pub enum Measured {
 }
 
 /// For each of `faults`.
-pub fn measure(timeline: &Timeline, question: &Question<'_>, faults: &[&Presence]) -> Vec<Measured> {
-    let mut shortfalls: Vec<Option<Vec<Shortfall>>> = faults.iter().map(|_| None).collect();
+pub fn measure(
+    timeline: &Timeline,
+    question: &Question<'_>,
+    faults: &[&Presence],
+) -> Vec<Measured> {
+    let mut shortfalls: Vec<Compared> = faults.iter().map(|_| Compared::default()).collect();
     for port in timeline.hosts().filter(|&port| !faults.is_empty() && question.is_about(port)) {
         let blocks = course::blocks(timeline, port);
         let chosen = course::chosen(timeline, port, question.baseline);
-        for (fault, all) in faults.iter().zip(&mut shortfalls) {
-            let is_apart = |block: &&Block| fault.within(block.span.widened(fault.precision / 2.0)) == 0.0;
+        for (fault, Compared(compared, all)) in faults.iter().zip(&mut shortfalls) {
+            let is_apart =
+                |block: &&Block| fault.within(block.span.widened(fault.precision / 2.0)) == 0.0;
             let mut others: Vec<&Block> = chosen.iter().collect();
             if others.is_empty() {
                 others.extend(blocks.iter().filter(is_apart));
             }
             if let Some(pace) = Pace::of(others, !chosen.is_empty()) {
-                all.get_or_insert_default().extend(pace.shortfall(port, &blocks, fault));
+                *compared += 1;
+                all.extend(pace.shortfall(port, &blocks, fault));
             }
         }
     }
-    let judge = |(fault, all): (&&Presence, Option<Vec<Shortfall>>)| {
-        let Some(all) = all else { return Measured::Unknown };
-        worst_job(timeline, fault, all).unwrap_or(Measured::Nothing)
+    let judge = |(fault, all): (&&Presence, Compared)| match all {
+        Compared(0, _) => Measured::Unknown,
+        _ => worst_job(timeline, fault, all).unwrap_or(Measured::Nothing),
     };
     faults.iter().zip(shortfalls).map(judge).collect()
 }
@@ -85,7 +99,8 @@ impl Pace {
         let (mut working, other): (Vec<&Block>, Vec<&Block>) =
             during.partition(|block| usual::is_same_work(&block.levels, &self.usual));
         let is_idle = |block: &&Block| block.levels.throughput() < Some(STOPPED * self.rate);
-        let seconds = |blocks: &[&Block]| blocks.iter().map(|it| fault.within(it.span)).sum::<f64>();
+        let seconds =
+            |blocks: &[&Block]| blocks.iter().map(|it| fault.within(it.span)).sum::<f64>();
         let has_stopped = seconds(&other) > seconds(&working);
         if has_stopped {
             // It does other work, such as writing a checkpoint.
@@ -97,13 +112,22 @@ impl Pace {
         let lost = |block: &&Block| {
             Some(block.span.seconds() * (1.0 - block.levels.throughput()? / self.rate))
         };
+        let worst =
+            working.iter().filter_map(|it| Some(lost(it)? / it.span.seconds())).fold(0.0, f64::max);
         let lost: f64 = working.iter().filter_map(lost).sum();
         let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
-        let spread = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
-        let share = (lost / seconds(&working)).min(1.0);
-        let sent = self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
-        (lost > NOISE_MARGIN * spread * all && share >= LEAST_IMPACT)
-            .then_some(Shortfall { port, share, sent, has_stopped })
+        let error = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
+        let (share, margin) = ((lost / seconds(&working)).min(1.0), lost / all / error);
+        let sent =
+            self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
+        (margin > NOISE_MARGIN && share >= LEAST_IMPACT).then_some(Shortfall {
+            port,
+            share,
+            sent,
+            has_stopped,
+            worst,
+            margin,
+        })
     }
 }
 
@@ -113,7 +137,11 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// The ports that lost about as much as the worst.
-fn worst_job(timeline: &Timeline, fault: &Presence, mut all: Vec<Shortfall>) -> Option<Measured> {
+fn worst_job(
+    timeline: &Timeline,
+    fault: &Presence,
+    Compared(compared, mut all): Compared,
+) -> Option<Measured> {
     // A job that has stopped may have ended, so those that go on slower come first.
     if all.iter().filter(|it| !it.has_stopped).count() > 1 {
         all.retain(|it| !it.has_stopped);
@@ -121,11 +149,20 @@ fn worst_job(timeline: &Timeline, fault: &Presence, mut all: Vec<Shortfall>) -> 
     all.sort_by(|a, b| b.share.total_cmp(&a.share));
     let nearly_worst = all.get(all.len() / 4)?.share;
     all.retain(|it| it.share >= nearly_worst / 2.0);
-    // A job has several ports, and one alone among many is noise.
-    if all.len() == 1 && timeline.hosts().filter(|&it| timeline.ports[it].steps.len() > 1).nth(2).is_some() {
+    // Among many ports, a few are always low by chance. A job has several, which agree.
+    let is_plain = all.len() > 1 && median(all.iter().map(|it| it.margin))? >= 3.0 * NOISE_MARGIN;
+    if !is_plain && 3 * all.len() < compared {
         return None;
     }
-    let share = median(all.iter().map(|it| it.share))?;
+    let mut share = median(all.iter().map(|it| it.share))?;
+    // A fault that fills no reading may be shorter than it looks, and so worse. The ports are read
+    // at different moments, and some have a block that it fills better.
+    if fault.spans.iter().all(|span| span.seconds() <= 2.0 * fault.precision)
+        && fault.spans.len() == 1
+    {
+        all.sort_by(|a, b| b.worst.total_cmp(&a.worst));
+        share = share.max(all[all.len() / 4].worst);
+    }
     let before = median(all.iter().map(|it| it.sent))?;
     let ports = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| it.port)));
     let span = fault.whole()?;

@@ -25,9 +25,12 @@ pub fn on(timeline: &Timeline, ports: &[PortId], span: Option<Span>) -> Vec<Stri
     let mut jobs = BTreeSet::new();
     for machine in &timeline.machines {
         for qp in &machine.queue_pairs {
-            let Some(job) = qp.owner.job.as_ref().filter(|job| !jobs.contains(job)) else { continue };
+            let Some(job) = qp.owner.job.as_ref().filter(|job| !jobs.contains(job)) else {
+                continue;
+            };
             let is_then = qp.life.zip(span).is_none_or(|(life, span)| life.span.overlaps(span));
-            if is_then && port_of(timeline, machine.node, qp).is_some_and(|it| ports.contains(&it)) {
+            if is_then && port_of(timeline, machine.node, qp).is_some_and(|it| ports.contains(&it))
+            {
                 jobs.insert(job);
             }
         }

@@ -63,12 +63,15 @@ impl Lasting {
         let Cause { id, place, span, .. } = seen.cause;
         let alike = self.0.entry((id, place)).or_default();
         // With no place, it is the same cause only if it goes on, or has something in common.
-        let is_same = |known: &&mut Seen| {
-            place != Place::Unknown
-                || known.cause.span.zip(span).is_some_and(|(known, new)| known.start < new.start && known.end >= new.start)
-                || seen.footprint.sites().next().is_none()
-                || known.footprint.meets(&seen.footprint, None)
-        };
+        let is_same =
+            |known: &&mut Seen| {
+                place != Place::Unknown
+                    || known.cause.span.zip(span).is_some_and(|(known, new)| {
+                        known.start < new.start && known.end >= new.start
+                    })
+                    || seen.footprint.sites().next().is_none()
+                    || known.footprint.meets(&seen.footprint, None)
+            };
         match alike.iter_mut().find(is_same) {
             Some(known) => known.join(seen),
             None => alike.push(seen),
@@ -96,7 +99,8 @@ pub fn drop_echoes(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     all.sort_by(|a, b| by_rank(&a.cause, &b.cause));
     let is_echo = |(at, seen): (usize, &Seen)| {
         let id = seen.cause.id;
-        let mut others = all.iter().enumerate().take(MOST_IN_FULL).filter(|(other, _)| *other != at);
+        let mut others =
+            all.iter().enumerate().take(MOST_IN_FULL).filter(|(other, _)| *other != at);
         (id.is_congestion() || matches!(id, CauseId::PauseStorm | CauseId::EcnTooLate))
             && others.any(|(other, of)| is_echo_of(topology, seen, of, other < at))
     };
@@ -108,7 +112,8 @@ fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) 
     let (Some(span), Some(its_span)) = (seen.cause.span, of.cause.span) else { return false };
     let slack = 2.0 * seen.presence.precision.max(of.presence.precision);
     let is_within = |own: &Span| {
-        of.presence.within(own.widened(slack)) >= (own.seconds() - 2.0 * slack).max(f64::MIN_POSITIVE)
+        of.presence.within(own.widened(slack))
+            >= (own.seconds() - 2.0 * slack).max(f64::MIN_POSITIVE)
     };
     if of.cause.confidence == Confidence::Possible || !seen.presence.spans.iter().all(is_within) {
         return false;

@@ -26,7 +26,8 @@ fn during(topology: &Topology<'_>, port: PortId, fault: &Presence) -> Option<Lev
 /// The share of the time in which the busier direction sends, or waits to.
 fn busy_share(levels: &Levels) -> Option<f64> {
     let speed = levels.get(Measure::Speed).filter(|speed| *speed > 0.0)?;
-    let way = |bits, wait| Some(levels.get(bits)? / speed * (1.0 + levels.get(wait).unwrap_or(0.0)));
+    let way =
+        |bits, wait| Some(levels.get(bits)? / speed * (1.0 + levels.get(wait).unwrap_or(0.0)));
     Some(way(Measure::Sent, Measure::Paused)?.max(way(Measure::Received, Measure::Pausing)?))
 }
 
@@ -44,13 +45,17 @@ pub fn estimate(topology: &Topology<'_>, cause: &Cause, fault: &Presence) -> Opt
         topology.inputs_of(topology.node(link)).filter(|&it| timeline.is_host(it)).collect()
     };
     // The ranks of a collective send as much as they receive, and as much as each other.
-    let sends_alike = |levels: &Levels| {
-        let ratio = levels.get(Measure::Sent).zip(own.get(Measure::Sent)).map(|(a, b)| a / b);
-        !timeline.is_host(link) || ratio.is_some_and(|ratio| (ratio - 1.0).abs() <= SAME_BYTES)
-    };
     let ranks = near.into_iter().filter_map(|host| Some((host, during(topology, host, fault)?)));
-    let ranks: Vec<(PortId, Levels)> =
-        ranks.filter(|(_, levels)| usual::is_two_way(levels) && sends_alike(levels)).collect();
+    let mut ranks: Vec<(PortId, Levels)> = ranks.filter(|(_, it)| usual::is_two_way(it)).collect();
+    let sent = if timeline.is_host(link) { &own } else { &ranks.first()?.1 }.get(Measure::Sent)?;
+    let sends_alike = |(_, levels): &(PortId, Levels)| {
+        levels.get(Measure::Sent).is_some_and(|it| (it / sent - 1.0).abs() <= SAME_BYTES)
+    };
+    // Jobs that share an uplink use it at different moments, so its time says nothing of either.
+    if !timeline.is_host(link) && !ranks.iter().all(sends_alike) {
+        return None;
+    }
+    ranks.retain(sends_alike);
     let others = ranks.iter().filter(|(host, _)| *host != link);
     let mut sound: Vec<f64> = others.filter_map(|(_, levels)| busy_share(levels)).collect();
     if sound.len() < FASTER_MAJORITY {
@@ -61,5 +66,10 @@ pub fn estimate(topology: &Topology<'_>, cause: &Cause, fault: &Presence) -> Opt
     let share = busy_share(&own)?.min(1.0) - sound[sound.len() - 1 - sound.len() / 10];
     let ports: Vec<PortId> = ranks.into_iter().map(|(host, _)| host).collect();
     let jobs = jobs::on(timeline, &ports, fault.whole());
-    (share >= 2.0 * LEAST_IMPACT).then_some(Impact { share, basis: ImpactBasis::LinkTime, ports, jobs })
+    (share >= 2.0 * LEAST_IMPACT).then_some(Impact {
+        share,
+        basis: ImpactBasis::LinkTime,
+        ports,
+        jobs,
+    })
 }

@@ -52,7 +52,9 @@ fn is_unused(view: &View<'_>, link: PortId, fault: CauseId) -> bool {
 fn note(view: &mut View<'_>, link: PortId, cause: Cause) {
     let (kind, speed) = match cause.id {
         CauseId::SlowLink => (link_errors::KIND, view.speed(link).unwrap_or(0.0) / 1e6),
-        CauseId::LinkDown if view.finding(link, link_flap::KIND).is_none() => (link_down::KIND, 0.0),
+        CauseId::LinkDown if view.finding(link, link_flap::KIND).is_none() => {
+            (link_down::KIND, 0.0)
+        }
         _ => return,
     };
     if view.timeline.ports[link].settings.device.is_none() {
@@ -107,7 +109,8 @@ fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
     if hosts().any(|host| loss::at_host(view, host).is_some()) || flows.any(|it| it.has_loss()) {
         return Some(true);
     }
-    let is_in_view = !view.transfers.is_empty() || hosts().next().is_some() && hosts().all(is_counted);
+    let is_in_view =
+        !view.transfers.is_empty() || hosts().next().is_some() && hosts().all(is_counted);
     is_in_view.then_some(false)
 }
 

@@ -52,7 +52,8 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         let (Place::Link(link) | Place::Port(link)) = cause.place else { return None };
         let loses =
             matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock);
-        (loses || view.finding(link, loss::KIND).is_some() && view.has(link, Metric::TxDiscards)).then_some(link)
+        (loses || view.finding(link, loss::KIND).is_some() && view.has(link, Metric::TxDiscards))
+            .then_some(link)
     };
     let broken: Vec<PortId> = causes.iter().filter_map(link_of).collect();
     // A flow crosses its hosts' links for sure, and of the others only those that carry traffic.
@@ -267,7 +268,8 @@ fn in_counters(view: &View<'_>, losing: &[(PortId, HostLoss)]) -> Option<Cause> 
             )
         }
     };
-    let worst = hosts.iter().copied().max_by_key(|&it| Measure::Loss.count(&view.sums[it].counts))?;
+    let worst =
+        hosts.iter().copied().max_by_key(|&it| Measure::Loss.count(&view.sums[it].counts))?;
     cause.span = view.span(worst);
     cause.signal = Some((worst, Measure::Loss));
     cause.victims =

@@ -10,28 +10,27 @@ mod course;
 mod dead_queue_pairs;
 mod drops;
 mod falls;
-mod host_marks;
-mod impact;
-mod jobs;
-mod lasting;
-mod link_time;
-mod onset;
-mod slow_links;
-mod verdict;
 mod fit;
 mod flows;
 mod folding;
 mod gaps;
 mod harm;
+mod host_marks;
+mod impact;
 mod job_errors;
+mod jobs;
+mod lasting;
 mod late_sender;
+mod link_time;
 mod links;
 mod loss;
+mod onset;
 mod pauses;
 mod probes;
 mod queue_causes;
 mod queues;
 mod slices;
+mod slow_links;
 mod spread;
 mod statuses;
 mod sum;
@@ -41,6 +40,7 @@ mod tests;
 mod topology;
 mod transfers;
 mod trouble;
+mod verdict;
 mod view;
 mod windows;
 
@@ -49,7 +49,9 @@ use std::collections::BTreeMap;
 
 use roce_model::policy::Policy;
 use roce_model::timeline::{PortId, Timeline};
-use roce_model::{Cause, CauseId, ChangePoint, Confidence, Finding, Gap, Impact, ImpactBasis, Span};
+use roce_model::{
+    Cause, CauseId, ChangePoint, Confidence, Finding, Gap, Impact, ImpactBasis, Span,
+};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
 
@@ -155,7 +157,8 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
     }
     causes.sort_by(by_rank);
 
-    let began_at = |cause: &Cause, time| is_measured(cause) && cause.span.is_some_and(|it| it.start == time);
+    let began_at =
+        |cause: &Cause, time| is_measured(cause) && cause.span.is_some_and(|it| it.start == time);
     changes.retain(|change| causes.iter().any(|cause| began_at(cause, change.time)));
     falls.retain(|fall| !causes.iter().any(|cause| fall.is_explained_by(cause)));
     changes.extend(causes.iter().filter_map(|cause| cause.onset.clone()));
@@ -203,13 +206,19 @@ fn in_slice(view: &mut View<'_>) -> Vec<Cause> {
 
 /// Gives each cause its time, and the best their impact. Returns the falls in throughput that
 /// these were measured by.
-fn weigh(topology: &Topology<'_>, question: &Question<'_>, all: &mut Vec<Seen>, falls: &[Fall]) -> Vec<ChangePoint> {
+fn weigh(
+    topology: &Topology<'_>,
+    question: &Question<'_>,
+    all: &mut Vec<Seen>,
+    falls: &[Fall],
+) -> Vec<ChangePoint> {
     let timeline = topology.timeline;
     for Seen { cause, presence, .. } in all.iter_mut() {
         *presence = onset::find(timeline, cause, std::mem::take(presence));
         // Marked flows are a cause only from the moment at which a fall in throughput shows.
         let is_then = |fall: &&Fall| presence.whole().is_some_and(|it| it.overlaps(fall.span));
-        if cause.id.is_congestion() && cause.signal.is_none()
+        if cause.id.is_congestion()
+            && cause.signal.is_none()
             && let Some(fall) = falls.iter().find(is_then)
         {
             cause.span = Some(fall.span);
@@ -218,10 +227,13 @@ fn weigh(topology: &Topology<'_>, question: &Question<'_>, all: &mut Vec<Seen>, 
     }
     lasting::join_by_node(topology, all);
     // One that began in view is the likelier cause of a change.
-    all.sort_by(|a, b| b.cause.onset.is_some().cmp(&a.cause.onset.is_some()).then(by_rank(&a.cause, &b.cause)));
+    all.sort_by(|a, b| {
+        b.cause.onset.is_some().cmp(&a.cause.onset.is_some()).then(by_rank(&a.cause, &b.cause))
+    });
     let best = all.iter_mut().filter(|seen| seen.cause.id != CauseId::LinkWear).take(MOST_IN_FULL);
     let best: Vec<&mut Seen> = best.collect();
-    let measured = impact::measure(timeline, question, &Vec::from_iter(best.iter().map(|it| &it.presence)));
+    let measured =
+        impact::measure(timeline, question, &Vec::from_iter(best.iter().map(|it| &it.presence)));
     let mut changes = Vec::new();
     for (Seen { cause, presence, .. }, measured) in best.into_iter().zip(measured) {
         match measured {
@@ -229,11 +241,14 @@ fn weigh(topology: &Topology<'_>, question: &Question<'_>, all: &mut Vec<Seen>, 
                 cause.impact = Some(impact);
                 changes.push(change);
             }
-            Measured::Nothing => cause.evidence.push("no fall in throughput could be measured".into()),
+            Measured::Nothing => {
+                cause.evidence.push("no fall in throughput could be measured".into())
+            }
             Measured::Unknown => cause.impact = link_time::estimate(topology, cause, presence),
         }
         if let Some(share) = impact::by_steps(timeline, presence) {
-            let (ports, jobs) = cause.impact.take().map(|it| (it.ports, it.jobs)).unwrap_or_default();
+            let (ports, jobs) =
+                cause.impact.take().map(|it| (it.ports, it.jobs)).unwrap_or_default();
             cause.impact = Some(Impact { share, basis: ImpactBasis::Steps, ports, jobs });
         }
     }

@@ -133,7 +133,12 @@ fn trace(
     let after = median(strong.take(STEPS_OF_A_LEVEL).filter_map(|it| it.level));
     let time = spans[0].start;
     let onset = before.zip(after).filter(|(before, after)| before != after);
-    let onset =
-        onset.map(|(before, after)| ChangePoint { time, measure, ports: vec![port], before, after });
+    let onset = onset.map(|(before, after)| ChangePoint {
+        time,
+        measure,
+        ports: vec![port],
+        before,
+        after,
+    });
     Some((Presence { spans, precision: run[0].span.seconds() }, onset))
 }

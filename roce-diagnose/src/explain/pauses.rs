@@ -10,9 +10,7 @@ use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 use super::View;
 use super::spread::{self, Reached};
 use crate::detect::pause_storm::Paused;
-use crate::thresholds::{
-    MOST_PAUSE_GROWTH, PASSED_ON_PAUSE, STUCK_LOAD, STUCK_PAUSE,
-};
+use crate::thresholds::{MOST_PAUSE_GROWTH, PASSED_ON_PAUSE, STUCK_LOAD, STUCK_PAUSE};
 
 pub fn find(view: &View<'_>) -> Vec<Cause> {
     let mut causes: Vec<Cause> =

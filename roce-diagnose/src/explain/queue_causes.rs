@@ -175,7 +175,9 @@ fn between_switches(view: &View<'_>, queue: &Queue) -> Cause {
     let has_room = |other: PortId, load: f64| {
         let marks =
             view.count(other, Metric::EcnMarked) >= Some(MANY_MARKS * view.thresholds.min_marks);
-        queue.harm == Harm::Lopsided || load <= ROOMY_BESIDE * queue.load || load <= queue.load - ROOM_WITHOUT_MARKS && !marks
+        queue.harm == Harm::Lopsided
+            || load <= ROOMY_BESIDE * queue.load
+            || load <= queue.load - ROOM_WITHOUT_MARKS && !marks
     };
     match loads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
         Some(&(idlest, load)) if has_room(idlest, load) => {

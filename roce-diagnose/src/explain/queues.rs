@@ -70,9 +70,9 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
             .collect();
     }
 
-    let outlets = queues.iter().filter(|queue| {
-        slow.contains(&queue.port) || topology.host_behind(queue.port).is_some()
-    });
+    let outlets = queues
+        .iter()
+        .filter(|queue| slow.contains(&queue.port) || topology.host_behind(queue.port).is_some());
     let mut explained = slow.clone();
     explained.extend(feeders(view, outlets));
     // Traffic that has been held up comes in bursts.
@@ -81,7 +81,8 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
         spread.filter_map(|&port| topology.next_node(port)).collect();
     queues.retain(|queue| {
         !explained.contains(&queue.port)
-            && (matches!(queue.harm, Harm::Standing | Harm::Lopsided) && queue.load >= FULL_IN_BURSTS_LOAD
+            && (matches!(queue.harm, Harm::Standing | Harm::Lopsided)
+                && queue.load >= FULL_IN_BURSTS_LOAD
                 || queue.pauses.is_some()
                 || !behind_pauses.contains(&topology.node(queue.port)))
     });
@@ -112,7 +113,8 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
 
 /// Whether a link is full, or busy for much longer than the hosts' links are.
 fn is_bottleneck(view: &View<'_>, port: PortId) -> bool {
-    let outlasts = |load| !view.is_a_burst(port) && view.duty().is_some_and(|it| load >= FULLER * it);
+    let outlasts =
+        |load| !view.is_a_burst(port) && view.duty().is_some_and(|it| load >= FULLER * it);
     view.load(port).is_some_and(|load| load >= FULL_LOAD || outlasts(load))
 }
 
@@ -170,7 +172,8 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     if view.is_paused(port) {
         return None;
     }
-    let counted = |at, counter| Some((view.count(at, counter)?, view.marks_share(at).unwrap_or(0.0)));
+    let counted =
+        |at, counter| Some((view.count(at, counter)?, view.marks_share(at).unwrap_or(0.0)));
     let own = counted(port, Metric::EcnMarked);
     let at_receiver = || counted(view.topology.host_behind(port)?, Metric::CeReceived);
     let mut queue = Queue {
@@ -207,7 +210,8 @@ fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
         return is_dropping || is_full && is_marking;
     }
     // One sender alone fills a link that is slower than its own.
-    let is_slower = view.speed(port) < view.baseline(host).of_like(Measure::Speed).map(|it| FULL_LOAD * it);
+    let is_slower =
+        view.speed(port) < view.baseline(host).of_like(Measure::Speed).map(|it| FULL_LOAD * it);
     let heavy = if is_slower { 2.0 * HEAVY_MARKS } else { HEAVY_MARKS };
     // Without DCQCN, a queue that is in use stands above its threshold as a matter of course.
     let is_answered = view.count(host, Metric::CnpSent) != Some(0);
@@ -230,7 +234,10 @@ fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
     let (topology, port) = (view.topology, queue.port);
     let Some((marks, share)) = queue.marks else { return false };
     let few = if queue.load >= FULL_LOAD { FEW_MARKS_WHEN_FULL } else { FEW_MARKS };
-    if marks < MANY_MARKS * view.thresholds.min_marks || share < few || topology.host_behind(port).is_some() {
+    if marks < MANY_MARKS * view.thresholds.min_marks
+        || share < few
+        || topology.host_behind(port).is_some()
+    {
         return false;
     }
     if view.is_a_burst(port) && queue.load < FULL_LOAD {

@@ -38,7 +38,8 @@ fn stem(name: &str) -> &str {
 
 fn kinds<'a>(view: &View<'a>, link: PortId) -> Vec<Kind<'a>> {
     let (topology, timeline) = (view.topology, view.timeline);
-    let tiers = (topology.tier(topology.node(link)), topology.next_node(link).map(|it| topology.tier(it)));
+    let tiers =
+        (topology.tier(topology.node(link)), topology.next_node(link).map(|it| topology.tier(it)));
     let kind = |within, names| Kind { tiers, within, names };
     let plane = Within::Plane(topology.plane(link));
     if !timeline.is_host(link) {
@@ -74,7 +75,8 @@ pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
         let before = ends.find_map(|end| view.baseline(end).of_past(Measure::Speed));
         // Levels are kept with less precision than speeds.
         if let Some(before) = before.filter(|before| FULL_LOAD * before >= speed as f64) {
-            let message = format!("{} runs at {}, and ran at {}.", name(), speed_words(), bit_rate(before));
+            let message =
+                format!("{} runs at {}, and ran at {}.", name(), speed_words(), bit_rate(before));
             return slow_link(view, link, (message, speed as f64 / before), Grounds::Past);
         }
         if speed == top {
@@ -84,7 +86,8 @@ pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
         let (kind, like) = like.find(|(_, like)| like.len() > FASTER_MAJORITY)?;
         let (faster, usual) = link_errors::slower_than_its_like(speed, like)?;
         let usual_words = bit_rate(usual as f64);
-        let message = format!("{} runs at {}, and {faster} like it at {usual_words}.", name(), speed_words());
+        let message =
+            format!("{} runs at {}, and {faster} like it at {usual_words}.", name(), speed_words());
         let is_namesake = kind.names.is_some() || !view.timeline.is_host(link);
         let grounds = if is_namesake { Grounds::Namesakes } else { Grounds::Strangers };
         slow_link(view, link, (message, speed as f64 / usual as f64), grounds)
@@ -137,7 +140,8 @@ fn slow_link(
         _ if is_rank == Some(true) || topology.ends(link).any(marks) => Confidence::Sure,
         _ => Confidence::Possible,
     };
-    let is_idle = confidence == Confidence::Possible && load.is_some_and(|it| it < HARDLY_USED_LOAD);
+    let is_idle =
+        confidence == Confidence::Possible && load.is_some_and(|it| it < HARDLY_USED_LOAD);
     let evidence = format!("{} sends {}", view.timeline.label(busiest), view.load_words(busiest));
     let cause = Cause::new(CauseId::SlowLink, Place::Link(link), confidence, message)
         .weight(1.0 - share_of_speed)

@@ -181,7 +181,8 @@ impl KnownSymptoms {
         };
         // No slice can miss what these count, so one that the slices lack was within the usual.
         let is_judged_again = |Symptom { finding, port, .. }: &Symptom| {
-            port.is_some() && [loss::KIND, link_errors::KIND, congestion::KIND].contains(&finding.kind)
+            port.is_some()
+                && [loss::KIND, link_errors::KIND, congestion::KIND].contains(&finding.kind)
         };
         let episodes = self.episodes.into_iter().filter(|it| is_new(it) && !is_judged_again(it));
         self.symptoms.into_iter().chain(episodes).chain(of_slices.all).collect()

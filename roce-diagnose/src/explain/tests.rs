@@ -143,8 +143,11 @@ impl Fabric {
             });
             self.builder.link(LinkTrust::Stated, one, other);
         }
-        let answer =
-            super::explain(&self.builder.finish(None).unwrap(), &Policy::default(), Default::default());
+        let answer = super::explain(
+            &self.builder.finish(None).unwrap(),
+            &Policy::default(),
+            Default::default(),
+        );
         answer.causes.iter().map(|cause| (cause.id, cause.confidence)).collect()
     }
 }

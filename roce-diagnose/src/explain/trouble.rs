@@ -45,9 +45,7 @@ fn worst(view: &View<'_>, port: PortId) -> Option<(Sign, f64)> {
     if view.has(port, Metric::LinkDowns) {
         return Some((Sign::Down, 1.0));
     }
-    if view.damaged_frames(port) > Some(0)
-        || view.finding(port, loss::KIND).is_some()
-    {
+    if view.damaged_frames(port) > Some(0) || view.finding(port, loss::KIND).is_some() {
         return Some((Sign::Loss, 1.0));
     }
     if view.is_paused(port) {

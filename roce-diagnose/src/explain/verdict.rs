@@ -75,7 +75,13 @@ impl LoadSums {
         for port in view.ports().filter(is_asked) {
             let is_in_use = view.levels[port].is_in_use();
             self.has_traffic |= is_in_use;
-            let signs = [Metric::CeReceived, Metric::EcnMarked, Metric::CnpHandled, Metric::RxPause, Metric::TxPause];
+            let signs = [
+                Metric::CeReceived,
+                Metric::EcnMarked,
+                Metric::CnpHandled,
+                Metric::RxPause,
+                Metric::TxPause,
+            ];
             self.is_busy = self.is_busy
                 || signs.iter().any(|&sign| view.count(port, sign) >= least)
                 || view.pause_level(port) >= ANY_PAUSE;

@@ -63,7 +63,9 @@ impl<'a> View<'a> {
         let sums: Vec<Sum> =
             ports.map(|port| Sum::of(slices.steps(slice, timeline, port), seconds)).collect();
         let levels_of = |(port, sum): (PortId, &Sum)| {
-            let mut traffic = [Metric::TxBytes, Metric::RxBytes, Metric::TxPackets, Metric::RxPackets].into_iter();
+            let mut traffic =
+                [Metric::TxBytes, Metric::RxBytes, Metric::TxPackets, Metric::RxPackets]
+                    .into_iter();
             let seconds = traffic.find_map(|it| sum.counts.get(it).and(sum.seconds(it.into())));
             seconds.map(|it| course::levels(timeline, port, &sum.counts, it)).unwrap_or_default()
         };
@@ -120,7 +122,8 @@ impl<'a> View<'a> {
     /// Pauses are no storm if the link's other end, or the hosts' traffic, shows them to be mild.
     fn is_refuted_by_peer(&self, port: PortId, finding: &Finding) -> bool {
         let counts = |metrics: [Metric; 2]| {
-            let has = |it: &Values| metrics.iter().any(|own| it.get(own.at(self.priority)).is_some());
+            let has =
+                |it: &Values| metrics.iter().any(|own| it.get(own.at(self.priority)).is_some());
             finding.evidence.as_ref().is_some_and(has)
         };
         let paused = if counts([Metric::RxPause, Metric::RxPauseUs]) {

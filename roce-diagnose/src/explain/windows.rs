@@ -25,7 +25,12 @@ fn meter(timeline: &Timeline, port: PortId) -> Meter {
 }
 
 /// What the detectors find in a port's counts of one slice.
-pub fn in_slice(timeline: &Timeline, port: PortId, (sum, baseline): (&Sum, Baseline<'_>), policy: &Policy) -> Vec<Finding> {
+pub fn in_slice(
+    timeline: &Timeline,
+    port: PortId,
+    (sum, baseline): (&Sum, Baseline<'_>),
+    policy: &Policy,
+) -> Vec<Finding> {
     // Most ports count nothing but traffic, and only those of a NIC have settings to hold that against.
     let is_traffic = |metric: Metric| {
         matches!(metric.unit(), Unit::Bytes | Unit::Level)
@@ -38,7 +43,12 @@ pub fn in_slice(timeline: &Timeline, port: PortId, (sum, baseline): (&Sum, Basel
     }
     let meter = meter(timeline, port);
     let judge = |Part { counts, nanoseconds, span }| {
-        in_counts((&meter, baseline), &counts, (Some(Duration::from_nanos(nanoseconds)), span), policy)
+        in_counts(
+            (&meter, baseline),
+            &counts,
+            (Some(Duration::from_nanos(nanoseconds)), span),
+            policy,
+        )
     };
     sum.parts().flat_map(judge).collect()
 }
@@ -71,7 +81,12 @@ pub fn of_the_whole(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
     }
     for (port, own) in timeline.ports.iter().enumerate() {
         let Some(totals) = &own.totals else { continue };
-        let found = in_counts((&meter(timeline, port), Baseline::default()), &totals.unpack(), (None, None), policy);
+        let found = in_counts(
+            (&meter(timeline, port), Baseline::default()),
+            &totals.unpack(),
+            (None, None),
+            policy,
+        );
         all.extend(found.into_iter().map(|finding| Symptom::at_port(timeline, port, finding)));
     }
     all

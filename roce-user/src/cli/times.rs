@@ -27,7 +27,8 @@ pub fn parse(text: &str) -> Result<Typed, String> {
 
 /// FROM..TO.
 pub fn parse_range(text: &str) -> Result<(Typed, Typed), String> {
-    let help = "give two times with .. between them, such as 2h..1h or 'yesterday 02:00..yesterday 03:00'";
+    let help =
+        "give two times with .. between them, such as 2h..1h or 'yesterday 02:00..yesterday 03:00'";
     let (from, to) = text.split_once("..").ok_or(help)?;
     typed(from.trim()).zip(typed(to.trim())).ok_or(help.into())
 }

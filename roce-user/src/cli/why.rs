@@ -112,7 +112,8 @@ impl Why {
         ensure!(!self.inputs.iter().any(is_url), "an input is a URL: give it with --prometheus");
         let now = ZonedDateTime::now();
         let chosen = self.baseline.map(|(from, to)| times::span(Some(from), Some(to), &now, 0.0));
-        let chosen = chosen.transpose().context("--baseline takes an earlier time, then a later one")?;
+        let chosen =
+            chosen.transpose().context("--baseline takes an earlier time, then a later one")?;
         let baseline = chosen.map(|span| self.read_baseline(common, &policy, span)).transpose()?;
         let evidence = self.gather(common, &policy, self.period(&now, chosen)?)?;
         let (timeline, answer) = evidence.explain(self.job.as_deref(), baseline.as_ref())?;
@@ -177,7 +178,12 @@ impl Why {
         Ok(timeline)
     }
 
-    fn gather<'a>(&self, common: &Common, policy: &'a Policy, period: Period) -> Result<Evidence<'a>> {
+    fn gather<'a>(
+        &self,
+        common: &Common,
+        policy: &'a Policy,
+        period: Period,
+    ) -> Result<Evidence<'a>> {
         let Period { within, recent, is_watching } = period;
         let Server { prometheus: url, token_file, ca_file, timeout, step } = &self.server;
         let connect =

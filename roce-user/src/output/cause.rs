@@ -110,7 +110,14 @@ pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static
         some_of(names, most)
     };
     let mut details = vec![
-        ("changed", cause.onset.as_ref().map(|it| verdict::change_in_words(timeline, it)).unwrap_or_default()),
+        (
+            "changed",
+            cause
+                .onset
+                .as_ref()
+                .map(|it| verdict::change_in_words(timeline, it))
+                .unwrap_or_default(),
+        ),
         ("impact", verdict::impact_of(timeline, cause).unwrap_or_default()),
         ("evidence", cause.evidence.join("; ")),
         ("culprits", names(&cause.culprits)),
@@ -272,7 +279,9 @@ impl<W: Write> Printer<W> {
         if !answer.causes.is_empty() {
             writeln!(self.out)?;
         }
-        if answer.verdict == Verdict::Fault && let Some(falls) = verdict::falls_in_words(timeline, answer) {
+        if answer.verdict == Verdict::Fault
+            && let Some(falls) = verdict::falls_in_words(timeline, answer)
+        {
             self.say(&format!("Besides, {falls}"))?;
         }
         if !answer.rails.is_empty() {

@@ -80,13 +80,19 @@ fn wording(measure: Measure) -> (&'static str, fn(f64) -> String) {
         Measure::Packets => ("the packets a second", |rate| format!("{rate:.0}")),
         Measure::Marks => ("the share of marked packets", |share| percent(share.min(1.0))),
         Measure::Cnps => ("the CNPs for each packet", percent),
-        Measure::Paused => ("the time paused for each second on the wire", |it| format!("{it:.2} s")),
-        Measure::Pausing => ("the time pausing for each second on the wire", |it| format!("{it:.2} s")),
+        Measure::Paused => {
+            ("the time paused for each second on the wire", |it| format!("{it:.2} s"))
+        }
+        Measure::Pausing => {
+            ("the time pausing for each second on the wire", |it| format!("{it:.2} s"))
+        }
         Measure::Loss => ("the share of lost packets", in_a_million),
         Measure::Drops => ("the share of dropped packets", in_a_million),
         Measure::Damage => ("the share of damaged frames", in_a_million),
         Measure::Wear => ("the bit error rate", |rate| format!("{rate:.1e}")),
-        Measure::Speed => ("the speed", |bits| if bits > 0.0 { bit_rate(bits) } else { "0".into() }),
+        Measure::Speed => {
+            ("the speed", |bits| if bits > 0.0 { bit_rate(bits) } else { "0".into() })
+        }
     }
 }
 
@@ -102,7 +108,10 @@ fn whose_throughput(timeline: &Timeline, impact: &Impact) -> String {
     let nodes = BTreeSet::from_iter(impact.ports.iter().map(|&port| timeline.ports[port].node));
     match &impact.jobs[..] {
         [] if nodes.is_empty() => "the job's throughput".into(),
-        [] => format!("the throughput of {}", listed(nodes.iter().map(|&it| &timeline.nodes[it].name), 3)),
+        [] => format!(
+            "the throughput of {}",
+            listed(nodes.iter().map(|&it| &timeline.nodes[it].name), 3)
+        ),
         [job] => format!("job {job}'s throughput"),
         jobs => format!("the throughput of jobs {}", listed(jobs, 3)),
     }
@@ -125,7 +134,9 @@ fn impact_in_words(timeline: &Timeline, impact: &Impact, when: &str) -> String {
 
 pub fn impact_of(timeline: &Timeline, cause: &Cause) -> Option<String> {
     let when = match cause.span {
-        Some(span) if cause.onset.is_some() || cause.signal.is_none() => format!(" at {}", time_of_day(span.start)),
+        Some(span) if cause.onset.is_some() || cause.signal.is_none() => {
+            format!(" at {}", time_of_day(span.start))
+        }
         _ => " against the other time".into(),
     };
     Some(impact_in_words(timeline, cause.impact.as_ref()?, &when))
@@ -154,8 +165,11 @@ fn load_in_words(load: &Load) -> String {
     let marks = load.marks.map(|it| {
         format!("up to {} of packets are marked (median {})", percent(it.worst), percent(it.usual))
     });
-    let by_time = load.pauses.map(|it| format!("links are paused up to {} of the time", percent(it.worst)));
-    let by_frames = load.pause_frames.map(|it| format!("links get up to {:.0} pause frames a second", it.worst));
+    let by_time =
+        load.pauses.map(|it| format!("links are paused up to {} of the time", percent(it.worst)));
+    let by_frames = load
+        .pause_frames
+        .map(|it| format!("links get up to {:.0} pause frames a second", it.worst));
     let levels: Vec<String> = marks.into_iter().chain(by_time.or(by_frames)).collect();
     if levels.is_empty() { "CNPs slow some senders".into() } else { levels.join(", and ") }
 }
@@ -165,33 +179,43 @@ pub fn falls_in_words(timeline: &Timeline, answer: &Answer) -> Option<String> {
     let falls = answer.falls.iter().map(|fall| {
         impact_in_words(timeline, &fall.impact, &format!(" from {}", time_in_words(fall.span)))
     });
-    (!answer.falls.is_empty()).then(|| format!("{}, and no cause for that is in view.", some_of(falls, 2)))
+    (!answer.falls.is_empty())
+        .then(|| format!("{}, and no cause for that is in view.", some_of(falls, 2)))
 }
 
 /// What follows the verdict's own word.
 pub fn verdict_in_words(timeline: &Timeline, answer: &Answer) -> String {
     let scope = scope_in_words(timeline, answer);
-    let is_set_aside = |gap: &Gap| matches!(gap, Gap::Contradiction { .. } | Gap::OutsideSpan { .. });
+    let is_set_aside =
+        |gap: &Gap| matches!(gap, Gap::Contradiction { .. } | Gap::OutsideSpan { .. });
     match answer.verdict {
-        Verdict::Fault => match answer.causes.first().and_then(|first| impact_of(timeline, first)) {
-            Some(impact) => format!("{impact}."),
-            None if answer.causes.is_empty() => format!("no cause is in view for what fails in {scope}."),
-            None => format!("{} in {scope}.", count(answer.causes.len(), "cause")),
-        },
+        Verdict::Fault => {
+            match answer.causes.first().and_then(|first| impact_of(timeline, first)) {
+                Some(impact) => format!("{impact}."),
+                None if answer.causes.is_empty() => {
+                    format!("no cause is in view for what fails in {scope}.")
+                }
+                None => format!("{} in {scope}.", count(answer.causes.len(), "cause")),
+            }
+        }
         Verdict::Busy => format!("{}. No fault in {scope}.", load_in_words(&answer.load)),
         Verdict::Calm if answer.load.has_traffic => format!("nothing found in {scope}."),
         Verdict::Calm => format!("nothing found in {scope}, with next to no traffic."),
         Verdict::Undecided => falls_in_words(timeline, answer).unwrap_or_else(|| {
             if answer.span.is_some() || !timeline.job.is_empty() {
-                format!("nothing found in {scope}, but much of what could slow a job is not in view.")
+                format!(
+                    "nothing found in {scope}, but much of what could slow a job is not in view."
+                )
             } else if !timeline.probed.is_empty() {
-                let directions = BTreeSet::from_iter(timeline.probed.iter().map(|it| (it.src, it.dst)));
+                let directions =
+                    BTreeSet::from_iter(timeline.probed.iter().map(|it| (it.src, it.dst)));
                 format!("nothing found in the probes of {}.", count(directions.len(), "direction"))
             } else if answer.gaps.iter().any(is_set_aside) {
                 // The list of what is not visible gives the reason.
                 "nothing could be judged.".into()
             } else {
-                "nothing could be judged: no counter was read twice, and there is no flow or log.".into()
+                "nothing could be judged: no counter was read twice, and there is no flow or log."
+                    .into()
             }
         }),
     }
@@ -269,6 +293,8 @@ impl Row for RailRecord {
         column("CNP", Extra, 2, |it| it.both(|it| it.cnps_per_packet, percent)),
         column("PAUSED", Number, 1, |it| it.both(|it| it.rx_pause_per_wire_second, percent)),
         column("PAUSING", Extra, 2, |it| it.both(|it| it.tx_pause_per_wire_second, percent)),
-        column("LOST/M", Extra, 2, |it| it.both(|it| it.losses_per_packet, |it| format!("{:.1}", 1e6 * it))),
+        column("LOST/M", Extra, 2, |it| {
+            it.both(|it| it.losses_per_packet, |it| format!("{:.1}", 1e6 * it))
+        }),
     ];
 }

@@ -281,17 +281,30 @@ impl<'a> Evidence<'a> {
         let all = self.builder.queue_pairs();
         let own = all.clone().filter(|qp| qp.owner.is_of_job(job));
         if own.clone().next().is_none() {
-            let jobs = BTreeSet::from_iter(all.filter_map(|qp| qp.owner.job.as_ref().or(qp.owner.pod_name.as_ref())));
-            ensure!(!jobs.is_empty(), "no input says which job had which ports: give histories or bundles of the job's nodes, or leave --job out");
-            bail!("no queue pair of job {job} is in view: give one of {}, or the histories of its nodes and time", some_of(jobs, 8));
+            let jobs = BTreeSet::from_iter(
+                all.filter_map(|qp| qp.owner.job.as_ref().or(qp.owner.pod_name.as_ref())),
+            );
+            ensure!(
+                !jobs.is_empty(),
+                "no input says which job had which ports: give histories or bundles of the job's nodes, or leave --job out"
+            );
+            bail!(
+                "no queue pair of job {job} is in view: give one of {}, or the histories of its nodes and time",
+                some_of(jobs, 8)
+            );
         }
         let lives = own.filter_map(|qp| qp.life);
-        let span = |life: Life| if life.is_gone { life.span } else { Span { end: f64::MAX, ..life.span } };
+        let span =
+            |life: Life| if life.is_gone { life.span } else { Span { end: f64::MAX, ..life.span } };
         Ok(lives.map(span).reduce(Span::join))
     }
 
     /// Keeps to `job`, if there is one, and compares with `baseline`.
-    pub fn explain(self, job: Option<&str>, baseline: Option<&Timeline>) -> Result<(Timeline, Answer)> {
+    pub fn explain(
+        self,
+        job: Option<&str>,
+        baseline: Option<&Timeline>,
+    ) -> Result<(Timeline, Answer)> {
         let policy = self.policy;
         let timeline = self.finish(job)?;
         let job = job.map(|job| JobScope::of(&timeline, job));

@@ -1,10 +1,10 @@
 //! Storms by the counters of a NIC's or a switch's port.
 
 use roce_model::baseline::{Measure, PausedTraffic};
-use roce_model::timeline::Role;
 use roce_model::flows::SourceKind;
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
+use roce_model::timeline::Role;
 use roce_model::{Finding, Fix, Metric, Observation, PRIORITIES, Rocemark, Status, Values, fix};
 
 use super::{KIND, Paused};

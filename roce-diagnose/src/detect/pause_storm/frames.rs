@@ -15,7 +15,8 @@ pub fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let thresholds = scene.thresholds;
     let (mut storms, others): (Vec<&Pause>, Vec<&Pause>) =
         scene.window.pauses.iter().partition(|pause| {
-            measure(pause, thresholds).is_some_and(|it| it.is_storm(None, std::iter::empty(), thresholds))
+            measure(pause, thresholds)
+                .is_some_and(|it| it.is_storm(None, std::iter::empty(), thresholds))
         });
     let rank = |pause: &Pause| match pause.pauser {
         Pauser::Host(_) => 0,

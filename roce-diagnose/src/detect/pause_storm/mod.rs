@@ -39,7 +39,8 @@ impl Paused {
 
     /// The pause time for each second on the wire. `None` if the traffic is unknown or next to none.
     pub(crate) fn wait(self, traffic: Option<PausedTraffic>) -> Option<f64> {
-        let is_flowing = |it: &PausedTraffic| it.speed.is_none_or(|speed| it.rate >= IDLE_LOAD * speed);
+        let is_flowing =
+            |it: &PausedTraffic| it.speed.is_none_or(|speed| it.rate >= IDLE_LOAD * speed);
         match self {
             Self::Share(share) => traffic.filter(is_flowing)?.wait_by_time(share),
             Self::Frames(frames) => traffic.filter(is_flowing)?.wait_by_frames(frames),

@@ -16,9 +16,9 @@ use strum::VariantArray;
 use super::{cards, render};
 use crate::output::CommandOptions;
 use crate::output::cause::{details, place_in_words, time_in_words};
-use crate::output::verdict::{self, RailRecord};
-use crate::output::table::Row;
 use crate::output::gaps::not_visible;
+use crate::output::table::Row;
+use crate::output::verdict::{self, RailRecord};
 
 const MOST_CAUSES: usize = 20;
 const MOST_NAMES: usize = 12;
