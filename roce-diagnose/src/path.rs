@@ -145,11 +145,9 @@ impl<'a> HostPair<'a> {
         flow.received.or(self.feedback).is_some_and(|feedback| feedback.nak > 0)
     }
 
-    /// How many of the flow's packets only came late. A receiver that minds sends a NAK, and a
-    /// sender that goes back repeats others too; then they were lost.
+    /// As [`Flow::reordered`], with the NAKs that could not be traced to a flow.
     pub fn reordered(&self, flow: &Flow) -> u64 {
-        let late = flow.disorder().late;
-        if !self.got_nak(flow) && flow.retransmits() == Some(late) { late } else { 0 }
+        if self.got_nak(flow) { 0 } else { flow.reordered() }
     }
 
     /// How many of the flow's packets were sent again because something was lost.

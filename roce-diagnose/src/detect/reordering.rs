@@ -10,9 +10,9 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "reordering",
     course: Course::Persistent,
-    statuses: "warn; unknown if NAKs are not in view",
+    statuses: "unknown",
     raised: "Requests filled a gap within 1 ms in a capture, or 40 ms live, with no NAK and none \
-             twice. There are [limits](limits.md#late-resent-or-new).",
+             twice. It is no error. There are [limits](limits.md#late-resent-or-new).",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
@@ -32,7 +32,9 @@ fn on_path(path: &HostPair<'_>) -> Option<Finding> {
             .cause("they took another path, or were lost and resent one by one")
             .fix("mirror or capture both directions, with 128 bytes of each packet")
     } else {
-        Finding::about(KIND, Status::Warn, path.entity(), format!("{evidence}, with no NAK"))
+        let message = format!("{evidence}, with no NAK; this is not an error");
+        // No pass, as a NIC that resends single packets at once would look the same.
+        Finding::about(KIND, Status::Unknown, path.entity(), message)
             .cause("adaptive routing or packet spraying; or this host's queues merged out of order")
             .fix("nothing, if that is meant; otherwise hash each queue pair to one path")
     };

@@ -2,14 +2,19 @@
 
 use std::collections::VecDeque;
 
-use roce_common::order::{Order, RESTART_SILENCE_MS, UNDER_WAY};
+use roce_common::order::{Order, RESTART_SILENCE_MS};
 use roce_common::packet::{Packet, opcode};
 use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, Slot, event};
 use roce_model::flows::Disorder;
 use roce_model::flows::psn::distance;
 
 /// Beyond so many open gaps the oldest is forgotten, and what fills it counts as resent.
-const MAX_GAPS: usize = 256;
+const MAX_GAPS: usize = 4096;
+/// The same for gaps that are too old for a late packet to fill.
+const MAX_OLD_GAPS: usize = 256;
+/// So many PSNs before the first that is seen may still be on their way. At 400 Gb/s, 12,000 packets
+/// of 4 KiB pass in [`LATEST_NS`].
+const UNDER_WAY: u32 = 1 << 14;
 /// Another path delays a packet by less than this, and a sender's timeout takes longer.
 const LATEST_NS: u64 = 1_000_000;
 /// A jump after such a silence is a new connection with the same queue pair number.
@@ -105,7 +110,7 @@ impl PsnSequence {
         if len <= RETRANSMIT_WINDOW && now.abs_diff(self.highest_ns) < SILENCE_NS {
             let first = self.expected & PSN_MASK;
             let gap = PsnGap { first, len, is_certain: !self.follows_read, opened_ns: now };
-            gaps.insert(gaps.open.len(), &[gap]);
+            gaps.insert(gaps.open.len(), &[gap], now);
         }
         true
     }
@@ -121,18 +126,26 @@ impl PsnSequence {
 }
 
 impl PsnGap {
+    fn is_recent(self, now: u64) -> bool {
+        now.abs_diff(self.opened_ns) <= LATEST_NS
+    }
+
     fn missing(self) -> u64 {
         if self.is_certain { self.len.into() } else { 0 }
     }
 }
 
 impl PsnGaps {
-    fn insert(&mut self, at: usize, gaps: &[PsnGap]) {
+    fn insert(&mut self, at: usize, gaps: &[PsnGap], now: u64) {
         for gap in gaps.iter().rev().filter(|gap| gap.len > 0) {
             self.disorder.missing += gap.missing();
             self.open.insert(at, *gap);
         }
-        if self.open.len() > MAX_GAPS {
+        while let Some(oldest) = self.open.front() {
+            let most = if oldest.is_recent(now) { MAX_GAPS } else { MAX_OLD_GAPS };
+            if self.open.len() <= most {
+                break;
+            }
             self.open.pop_front();
         }
     }
@@ -144,7 +157,7 @@ impl PsnGaps {
         let gap = self.open[at];
         self.open.remove(at);
         self.disorder.missing -= gap.missing();
-        self.disorder.late += u64::from(now.abs_diff(gap.opened_ns) <= LATEST_NS);
+        self.disorder.late += u64::from(gap.is_recent(now));
         let before = PsnGap { len: distance(gap.first, psn), ..gap };
         let after = PsnGap {
             first: (psn + 1) & PSN_MASK,
@@ -152,6 +165,6 @@ impl PsnGaps {
             is_certain: gap.is_certain && !is_read,
             ..gap
         };
-        self.insert(at, &[before, after]);
+        self.insert(at, &[before, after], now);
     }
 }

@@ -62,7 +62,7 @@ impl IntervalCounts {
             (Metric::CnpHandled, flow.received.map(|received| received.cnp), false),
             (Metric::NakReceived, naks, false),
             (Metric::RnrNakReceived, rnr_naks, false),
-            (Metric::Retransmits, flow.retransmits(), false),
+            (Metric::Retransmits, flow.resent(), false),
         ] {
             if !is_uncounted {
                 values.set(metric, value);

@@ -343,6 +343,19 @@ impl Flow {
         is_followed.then_some(self.reading.events[event::RETRANSMIT])
     }
 
+    /// How many of its packets only came late. A receiver that minds sends a NAK, and a sender that
+    /// goes back repeats others too; then they were lost.
+    pub fn reordered(&self) -> u64 {
+        let late = self.disorder().late;
+        let got_nak = self.received.is_some_and(|received| received.nak > 0);
+        if !got_nak && self.retransmits() == Some(late) { late } else { 0 }
+    }
+
+    /// Its retransmits, less the packets that only came late.
+    pub fn resent(&self) -> Option<u64> {
+        Some(self.retransmits()? - self.reordered())
+    }
+
     /// Segments with ECE and with CWR. Under AccECN these bits are part of a counter instead.
     pub fn ece_and_cwr(&self) -> Option<(u64, u64)> {
         let events = &self.reading.events;
@@ -386,12 +399,14 @@ impl Flow {
             feedback.rnr_nak,
             stray.nak,
             stray.rnr_nak,
-            self.retransmits().unwrap_or(0),
+            self.resent().unwrap_or(0),
             self.reading.fatal_nak.is_some().into(),
         ];
         let sum =
             |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));
-        sum(&[sum(&lost).saturating_mul(100), sum(&slowed).saturating_mul(10), counts.mismarked()])
+        // Any amount of reordering weighs less than one mark.
+        let odd = [counts.mismarked(), self.reordered().min(1)];
+        sum(&[sum(&lost).saturating_mul(100), sum(&slowed).saturating_mul(10), sum(&odd)])
     }
 
     /// Source and destination as people write them: with TCP's ports or RoCE's queue pairs.

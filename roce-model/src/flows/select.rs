@@ -80,7 +80,7 @@ impl SortKey {
             Self::Packets => counts.packets(),
             Self::Ce => counts.ce(),
             Self::Cnp => received.cnp,
-            Self::Loss => received.nak.saturating_add(flow.retransmits().unwrap_or(0)),
+            Self::Loss => received.nak.saturating_add(flow.resent().unwrap_or(0)),
             Self::Mismarked => counts.mismarked(),
             Self::Address => 0,
         }

@@ -13,5 +13,6 @@ mod sequence;
 mod sflow;
 mod sflow_counters;
 mod sniffer;
+mod spraying;
 mod tunnels;
 mod two_points;

@@ -27,7 +27,7 @@ fn a_late_packet_is_not_lost() {
         order.chunks_mut(depth).for_each(<[u32]>::reverse);
         let frames = acknowledged(first, &order);
         assert_eq!(read(frames.clone()).faults(), ["reordering"], "{depth} deep");
-        read(frames.clone()).assert_finding("reordering", "warn", &["no NAK"]);
+        read(frames.clone()).assert_finding("reordering", "unknown", &["no NAK"]);
         read(frames[..400].to_vec()).assert_finding("reordering", "unknown", &["not in view"]);
     }
 }

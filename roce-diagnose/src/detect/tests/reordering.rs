@@ -3,7 +3,7 @@ use super::*;
 pub fn cases() -> Vec<Case> {
     let late = Connection { late: 2, ..HEALTHY };
     vec![
-        fires("late packets and no NAK", late, Warn, PATH).saying("2 packets came late"),
+        fires("late packets and no NAK", late, Unknown, PATH).saying("2 packets came late"),
         fires(
             "the way back is not seen",
             Connection { shows_replies: false, ..late },

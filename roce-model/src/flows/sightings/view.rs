@@ -147,7 +147,7 @@ impl<'a> FlowView<'a> {
     }
 
     pub fn resent(&self) -> u64 {
-        self.sum(|flow| flow.retransmits().unwrap_or(0))
+        self.sum(|flow| flow.resent().unwrap_or(0))
     }
 
     /// Whether the sender went back to the first request in view, or further.
