@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod dcqcn;
 pub mod detect;
 mod episodes;
 pub mod explain;

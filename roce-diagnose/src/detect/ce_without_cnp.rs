@@ -4,21 +4,24 @@ use roce_model::policy::Thresholds;
 use roce_model::text::count;
 use roce_model::{Course, Finding, Kind, Metric, Rocemark, Status, fix};
 
+use crate::dcqcn;
 use crate::place::PortOrPair;
 use crate::scene::Scene;
 
 pub const KIND: &Kind = &Kind {
     id: "ce-without-cnp",
     course: Course::Persistent,
-    statuses: "warn; unknown if the way back is not seen",
+    statuses: "warn; unknown if the way back is not seen, or the fabric [may run without \
+               DCQCN](#fabrics-without-dcqcn)",
     raised: "`min_marks` CE marks get no CNP. Soft-RoCE never sends any.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    scene.places().filter_map(|place| at(place, scene.thresholds)).collect()
+    let expects_cnps = dcqcn::is_expected(scene);
+    scene.places().filter_map(|place| at(place, scene.thresholds, expects_cnps)).collect()
 }
 
-fn at(place: PortOrPair<'_>, thresholds: &Thresholds) -> Option<Finding> {
+fn at(place: PortOrPair<'_>, thresholds: &Thresholds, expects_cnps: bool) -> Option<Finding> {
     let ce = place.get(Metric::CeReceived)?;
     if ce < thresholds.min_marks {
         return None;
@@ -30,6 +33,17 @@ fn at(place: PortOrPair<'_>, thresholds: &Thresholds) -> Option<Finding> {
             .finding(KIND, Status::Unknown, &format!("{marks}, and the way back is not in view"))
             .cause("only one direction passes this point")
             .fix("mirror or capture both directions"),
+        (_, Some(0)) if !expects_cnps => place
+            .finding(KIND, Status::Unknown, &format!("{marks} and no CNP"))
+            .cause(
+                "no host in view shows DCQCN: the fabric may run on PFC alone; Soft-RoCE never \
+                 sends CNPs",
+            )
+            .fix(fix![
+                "nothing, if that is meant; otherwise run ",
+                Rocemark::CheckHost,
+                " on the receiver"
+            ]),
         (PortOrPair::Path(_), Some(0)) => place
             .finding(
                 KIND,

@@ -16,3 +16,4 @@ mod sniffer;
 mod spraying;
 mod tunnels;
 mod two_points;
+mod without_dcqcn;

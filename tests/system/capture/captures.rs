@@ -81,7 +81,7 @@ fn the_parts_of_a_rotated_capture_add_up_and_two_views_do_not() {
     for files in [parts, format!("{} {}", dir.path("whole"), dir.path("skewed"))] {
         Records::of(&format!("read {files}")).assert_finding(
             "ce-without-cnp",
-            "warn",
+            "unknown",
             &["236 CE marks"],
         );
     }
