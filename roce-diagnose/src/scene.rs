@@ -21,8 +21,10 @@ pub struct Scene<'a> {
     pub summary: Summary,
     /// One sighting of each flow, the most troubled first.
     pub flows: &'a [&'a Flow],
-    /// The same, of the sightings that show a flow's marking as its sender set it.
+    /// The same, of the sightings that show a flow's marking as its sender set it. MRC is left out,
+    /// as the policy has no classes for it.
     pub as_sent: &'a [&'a Flow],
+    /// Without MRC, whose feedback is not read.
     pub paths: Vec<HostPair<'a>>,
     /// What differs between points that saw the same flow.
     pub points: &'a Comparison<'a>,
@@ -43,8 +45,12 @@ impl<'a> Scene<'a> {
         let unaltered = points.has_altered().then(|| {
             sightings::distinct(lists::those(&window.flows, |flow| !points.is_altered(flow)))
         });
-        let as_sent: Option<Vec<&Flow>> =
-            unaltered.as_ref().map(|flows| flows.iter().map(|flow| &**flow).collect());
+        let as_sent: Option<Vec<&Flow>> = unaltered
+            .as_ref()
+            .map(|flows| flows.iter().map(|flow| &**flow).filter(|flow| !flow.is_mrc()).collect());
+        let has_mrc = flows.iter().any(|flow| flow.is_mrc());
+        let without_mrc = has_mrc.then(|| lists::those(&flows, |flow| !flow.is_mrc()));
+        let without_mrc = without_mrc.as_deref().unwrap_or(&flows);
         look(&Scene {
             window,
             ports,
@@ -52,8 +58,8 @@ impl<'a> Scene<'a> {
             thresholds: &policy.thresholds,
             summary: window.totals.summary(),
             flows: &flows,
-            as_sent: as_sent.as_deref().unwrap_or(&flows),
-            paths: path::between_hosts(&flows),
+            as_sent: as_sent.as_deref().unwrap_or(without_mrc),
+            paths: path::between_hosts(without_mrc),
             points: &points,
             slowed: OnceCell::new(),
         })

@@ -1,5 +1,6 @@
 //! Packets or queue pairs in another class than the policy's.
 
+use roce_model::flows::Flow;
 use roce_model::host::{Driver, Port, QueuePair};
 use roce_model::policy::Policy;
 use roce_model::text::count;
@@ -15,7 +16,8 @@ use crate::thresholds::{PRIORITY_BYTES, STRAY_SHARE};
 pub const KIND: &Kind = &Kind {
     id: "mismarked",
     course: Course::Events,
-    statuses: "fail; warn if all were rewritten, or if the driver may replace the class",
+    statuses: "fail; warn if all were rewritten, or if the driver may replace the class; unknown for \
+               packets in no flow that may be [MRC](#mrc)",
     raised: "Packets or queue pairs are in another class than the policy's; or a port's bytes by \
              priority show that under a tenth of its RDMA is on the lossless one.",
 };
@@ -124,11 +126,21 @@ fn in_flows(group: &WrongFlows<'_>, scene: &Scene<'_>) -> Finding {
 fn outside_flows(scene: &Scene<'_>) -> Option<Finding> {
     let altered = those(&scene.window.flows, |flow| scene.points.is_altered(flow));
     let remarked = sum(&altered, |flow| flow.reading.counts.mismarked());
-    let packets = scene.summary.mismarked.saturating_sub(remarked);
+    // The BPF programs hold MRC to RoCE's class.
+    let mrc = those(&scene.window.flows, Flow::is_mrc);
+    let of_mrc = sum(&mrc, |flow| flow.reading.counts.mismarked());
+    let packets = scene.summary.mismarked.saturating_sub(remarked).saturating_sub(of_mrc);
     if packets == 0 {
         return None;
     }
-    let status = if scene.summary.rewritten >= packets { Status::Warn } else { Status::Fail };
+    let status = if of_mrc > 0 {
+        // The rest may be of MRC's flows too.
+        Status::Unknown
+    } else if scene.summary.rewritten >= packets {
+        Status::Warn
+    } else {
+        Status::Fail
+    };
     let message =
         format!("{} outside the listed flows differed from the policy", count(packets, "packet"));
     let finding = Finding::new(KIND, status, "totals", message);

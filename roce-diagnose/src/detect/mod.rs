@@ -19,6 +19,7 @@ pub mod link_wear;
 pub mod loss;
 pub mod low_port_entropy;
 pub mod mismarked;
+pub mod mrc;
 pub mod not_ect;
 pub mod offloaded_traffic;
 pub mod one_way_marking;
@@ -97,6 +98,7 @@ pub(crate) const GAPS: &[Detector] = &[
     (history_incomplete::KIND, history_incomplete::detect),
     (table_full::KIND, table_full::detect),
     (unparsed::KIND, unparsed::detect),
+    (mrc::KIND, mrc::detect),
     (offloaded_traffic::KIND, offloaded_traffic::detect),
     (counters_missing::KIND, counters_missing::detect),
     (port_vanished::KIND, port_vanished::detect),

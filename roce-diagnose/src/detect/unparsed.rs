@@ -42,7 +42,14 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
             "{} contradict their own lengths, and are in no flow",
             count(summary.malformed, "packet")
         );
-        let finding = unparsed("malformed", message);
+        let mut finding = unparsed("malformed", message);
+        let trimmed = scene.window.totals.trimmed.other;
+        if trimmed > 0 {
+            finding = finding.cause(format!(
+                "a switch seems to have trimmed {trimmed} of them, which only MRC can use: other \
+                 RoCE receivers discard them"
+            ));
+        }
         findings.push(finding.fix("if a switch cuts its copies short, give --mirror"));
     }
     if scene.window.totals.bad_datagrams > 0 {

@@ -50,7 +50,9 @@ pub fn compare<'a>(flows: &[&'a Flow], policy: &Policy) -> Comparison<'a> {
     let mut comparison = Comparison::default();
     let is_captured =
         |flow: &&Flow| flow.origin.source == SourceKind::Capture && flow.dest_qp().is_some();
-    let mut flows: Vec<&Flow> = flows.iter().copied().filter(is_captured).collect();
+    // A switch gives the MRC that it trims another class on purpose.
+    let mut flows: Vec<&Flow> =
+        flows.iter().copied().filter(is_captured).filter(|flow| !flow.is_mrc()).collect();
     let point = |flow: &Flow| (flow.key.interface, flow.key.scope);
     if flows.iter().all(|flow| point(flow) == point(flows[0])) {
         return comparison;

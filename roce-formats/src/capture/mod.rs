@@ -16,6 +16,7 @@ pub mod sflow;
 mod stopwatch;
 mod stream;
 mod table;
+mod trimmed;
 mod window;
 
 use std::collections::BTreeSet;
@@ -285,6 +286,7 @@ impl Analysis {
             Scope::of(header.direction.or(direction)),
         );
         parse(&mut frame, header.first, self.mirrors, &mut packet);
+        self.table.recover_trimmed(frame, &mut packet);
         if !packet.is(Packet::MIRRORED) {
             packet.len = packet.len.saturating_sub(header.excess);
         }

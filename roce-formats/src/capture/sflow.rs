@@ -74,7 +74,9 @@ fn count_packet(
                 let interface = Some(format!("{agent}/{}", sample.port));
                 let file = file.map(String::from);
                 let place = table.place(Origin { source: SourceKind::Sflow, file, interface });
-                table.count_sample(&packet(header, place), rate);
+                let mut packet = packet(header, place);
+                table.recover_trimmed(header.frame, &mut packet);
+                table.count_sample(&packet, rate);
             }
         }
         SampleKind::Discard { input, output, reason } => {

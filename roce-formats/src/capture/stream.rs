@@ -155,6 +155,7 @@ impl Stream {
         }
         let mut packet = Packet::arriving(place, Scope::of(header.direction.or(record.direction)));
         parse(&mut record.frame, header.first, Mirrors::Unwrap, &mut packet);
+        self.table.recover_trimmed(record.frame, &mut packet);
         if !packet.is(Packet::MIRRORED) {
             packet.len = packet.len.saturating_sub(header.excess);
         }

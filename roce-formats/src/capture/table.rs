@@ -5,16 +5,20 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roce_common::count::{Exclusive, Outcome, Tally, Volume};
+use roce_common::frame::Captured;
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, tcp};
 use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
-use roce_model::flows::{Counts, Flow, Origin, Positions, Reading, SampledTotals, Total, Totals};
+use roce_model::flows::{
+    Counts, Flow, Origin, Positions, Reading, SampledTotals, Total, Totals, Trimmed, mrc,
+};
 use roce_model::policy::{Compiled, Dscp, Mode, Policy};
 
 use super::sflow::Agents;
+use super::trimmed;
 
 /// Beyond this many, interfaces are counted together, without a name.
 const MAX_PLACES: usize = 1 << 14;
@@ -51,6 +55,7 @@ pub struct FlowTable {
     cell_numbers: HashMap<CellKey, u32>,
     untracked: u64,
     unread_tunnels: u64,
+    trimmed: Trimmed,
     pub bad_datagrams: u64,
     pub agents: Agents,
 }
@@ -72,6 +77,7 @@ impl FlowTable {
             cell_numbers: HashMap::default(),
             untracked: 0,
             unread_tunnels: 0,
+            trimmed: Trimmed::default(),
             bad_datagrams: 0,
             agents: Agents::default(),
         };
@@ -105,6 +111,14 @@ impl FlowTable {
 
     pub fn origin(&self, place: u32) -> &Arc<Origin> {
         &self.places[(place - FIRST_PLACE) as usize].0
+    }
+
+    /// Takes a second look at a `packet` that was parsed from `frame`, if it is malformed.
+    #[inline(always)]
+    pub fn recover_trimmed(&mut self, frame: Captured<'_>, packet: &mut Packet) {
+        if packet.class == Class::Malformed {
+            trimmed::recover(frame, packet, &mut self.trimmed);
+        }
     }
 
     /// Counts a packet and returns the position of its flow, if it has one.
@@ -233,6 +247,7 @@ impl FlowTable {
             self.push(entry);
         }
         self.unread_tunnels += other.unread_tunnels;
+        self.trimmed.absorb(other.trimmed);
     }
 
     #[inline(always)]
@@ -257,6 +272,10 @@ impl FlowTable {
     fn answer(&mut self, packet: Packet) -> (Verdict, u32) {
         let packet = &packet;
         self.unread_tunnels += u64::from(is_unread_tunnel(packet));
+        // MRC has up to six classes (OCP MRC 1.0, table 7-7), and the policy names none of them.
+        if packet.class == Class::Roce && mrc::has_opcode(packet.opcode) {
+            return (Verdict::PASS, self.cell(CellKey::of(packet)));
+        }
         let (_, on_interface) = &self.places[(packet.key.interface - FIRST_PLACE) as usize];
         let verdict =
             self.rules.judge(packet, self.rules.first_match(packet, on_interface, &UnknownSender));
@@ -301,6 +320,7 @@ impl FlowTable {
             cells: cells.collect(),
             untracked: self.untracked,
             unread_tunnels: self.unread_tunnels,
+            trimmed: self.trimmed,
             bad_datagrams: self.bad_datagrams,
             sflow: self.agents.report.clone(),
             ..Totals::default()

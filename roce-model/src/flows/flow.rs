@@ -8,7 +8,7 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::{Deserialize, Serialize};
 
-use super::{Disorder, LastHop, Marks, Reading, Signal, Strays, Timing, Uncounted, psn};
+use super::{Disorder, LastHop, Marks, Reading, Signal, Strays, Timing, Uncounted, mrc, psn};
 use crate::Span;
 use crate::entity::{address_text, known_address};
 use crate::policy::Dscp;
@@ -126,6 +126,7 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    Mrc,
     Other,
 }
 
@@ -247,7 +248,11 @@ impl Flow {
 
     /// Whether it only acknowledges the opposite direction. Marks on it slow no data.
     pub fn is_feedback_only(&self) -> bool {
-        matches!(self.opcode(), Some(opcode::ACK | opcode::ATOMIC_ACK | opcode::CNP))
+        let is_feedback = |opcode| {
+            matches!(opcode, opcode::ACK | opcode::ATOMIC_ACK | opcode::CNP)
+                || mrc::is_control(opcode)
+        };
+        self.opcode().is_some_and(is_feedback)
             && self.reading.requests.is_none()
             && self.reading.counts.bytes() <= self.packets().saturating_mul(LONGEST_ACK)
     }
@@ -311,8 +316,23 @@ impl Flow {
             0x00..=0x1f => Some(Transport::Rc),
             0x20..=0x3f => Some(Transport::Uc),
             0x60..=0x7f => Some(Transport::Ud),
+            opcode if mrc::has_opcode(opcode) => Some(Transport::Mrc),
             _ => Some(Transport::Other),
         }
+    }
+
+    pub fn is_mrc(&self) -> bool {
+        self.transport() == Some(Transport::Mrc)
+    }
+
+    /// Whether its transport has a sequence and NAKs of its own, which are not read.
+    fn has_foreign_transport(&self) -> bool {
+        matches!(self.transport(), Some(Transport::Mrc | Transport::Other))
+    }
+
+    /// Its packets in another class than the policy's. The policy has no classes for MRC.
+    pub fn mismarked(&self) -> Option<u64> {
+        (!self.uncounted.marking && !self.is_mrc()).then(|| self.reading.counts.mismarked())
     }
 
     /// Whether a queue pair at the other end belongs to this flow alone.
@@ -329,17 +349,17 @@ impl Flow {
             rnr_nak: events[event::RNR_NAK],
             hides_naks: self.reading.hides_naks
                 || self.uncounted.naks
-                || self.transport() == Some(Transport::Other),
+                || self.has_foreign_transport(),
         })
     }
 
     /// Samples and a NIC's counters say nothing about sequence,
-    /// and that of vendors' transports is not followed.
+    /// and that of MRC and of vendors' transports is not followed.
     pub fn retransmits(&self) -> Option<u64> {
         let is_followed = self.is_roce()
             && self.sampling.is_none()
             && self.origin.source != SourceKind::Nic
-            && self.transport() != Some(Transport::Other);
+            && !self.has_foreign_transport();
         is_followed.then_some(self.reading.events[event::RETRANSMIT])
     }
 
@@ -405,7 +425,7 @@ impl Flow {
         let sum =
             |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));
         // Any amount of reordering weighs less than one mark.
-        let odd = [counts.mismarked(), self.reordered().min(1)];
+        let odd = [self.mismarked().unwrap_or(0), self.reordered().min(1)];
         sum(&[sum(&lost).saturating_mul(100), sum(&slowed).saturating_mul(10), sum(&odd)])
     }
 

@@ -119,7 +119,8 @@ pub(super) fn troubled<'a>(
     parts
 }
 
-/// For each place, pair of hosts and direction: one sum of the data, and one of the ACKs.
+/// For each place, pair of hosts and direction: one sum of the data, and one of the ACKs. MRC has
+/// its own two.
 #[derive(Default)]
 struct Sums(HashMap<FlowKey, Flow>);
 
@@ -129,8 +130,9 @@ impl Sums {
         if counts.packets() == 0 {
             return;
         }
+        let kind = u32::from(flow.is_feedback_only()) + 2 * u32::from(flow.is_mrc());
         // No queue pair has such a number, and no TCP connection the port 0.
-        let key = FlowKey { id: (1 + u32::from(flow.is_feedback_only())) << 24, ..flow.key };
+        let key = FlowKey { id: (1 + kind) << 24, ..flow.key };
         let sum = self.0.entry(key).or_insert_with(|| {
             let mut first = Flow { key, ..start.since(flow) };
             first.reading.counts = Counts::default();

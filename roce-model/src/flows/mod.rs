@@ -8,6 +8,7 @@ mod interval;
 mod link_layer;
 mod live;
 mod marks;
+pub mod mrc;
 mod nic;
 mod owners;
 mod packed;
@@ -41,7 +42,7 @@ pub use positions::Positions;
 pub use select::{Filter, Protocol, SortKey};
 pub use time_bins::{Bin, TimeBins};
 pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};
-pub use totals::{Overlap, Repeat, Summary, Total, Totals};
+pub use totals::{Overlap, Repeat, Summary, Total, Totals, Trimmed};
 pub use unpaired::{Unpaired, unpaired};
 
 use crate::Span;

@@ -81,7 +81,7 @@ impl SortKey {
             Self::Ce => counts.ce(),
             Self::Cnp => received.cnp,
             Self::Loss => received.nak.saturating_add(flow.resent().unwrap_or(0)),
-            Self::Mismarked => counts.mismarked(),
+            Self::Mismarked => flow.mismarked().unwrap_or(0),
             Self::Address => 0,
         }
     }

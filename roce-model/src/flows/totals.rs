@@ -66,6 +66,22 @@ impl Overlap {
     }
 }
 
+/// Packets whose payload a switch has cut off, in place of dropping them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Trimmed {
+    /// They count in their flows.
+    pub mrc: u64,
+    /// Other RoCE that looks so. Its receiver discards it, and it counts as malformed.
+    pub other: u64,
+}
+
+impl Trimmed {
+    pub fn absorb(&mut self, more: Self) {
+        self.mrc += more.mrc;
+        self.other += more.other;
+    }
+}
+
 /// Everything that a source counted, including packets that are in no flow.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
@@ -82,6 +98,8 @@ pub struct Totals {
     pub rewrite_failures: u64,
     /// Those of the other packets that are a tunnel's, and were not looked into.
     pub unread_tunnels: u64,
+    /// The BPF programs do not tell these from other malformed packets.
+    pub trimmed: Trimmed,
     /// The packets of every flow that a live source has reported.
     pub listed: u64,
     /// `None` where sFlow is not being received.
@@ -111,6 +129,8 @@ pub struct Summary {
     pub sampled_packets: u64,
     /// Further sightings of packets, which are in none of the other counts.
     pub repeated_packets: u64,
+    /// MRC's, at all places. Only [`Totals::summary_of_traffic`] has them, where they can be told.
+    pub trimmed_packets: Option<u64>,
 }
 
 impl Totals {
@@ -123,6 +143,7 @@ impl Totals {
             self.repeated = other.repeated;
         }
         self.unread_tunnels += other.unread_tunnels;
+        self.trimmed.absorb(other.trimmed);
         self.bad_datagrams += other.bad_datagrams;
         self.unindexed += other.unindexed;
         self.rewrite_failures += other.rewrite_failures;
@@ -160,6 +181,10 @@ impl Totals {
     pub fn summary_of_traffic(&self) -> Summary {
         let (all, repeated) = (self.summary(), &self.repeated);
         let once = |count: fn(&Summary) -> u64| count(&all).saturating_sub(count(repeated));
+        let may_be_trimmed = |total: &Total| {
+            total.origin.source == SourceKind::Bpf && total.class == Class::Malformed
+        };
+        let hides_trimmed = self.sum(may_be_trimmed).packets() > 0;
         Summary {
             packets: once(|it| it.packets),
             bytes: once(|it| it.bytes),
@@ -169,6 +194,7 @@ impl Totals {
             cnp: once(|it| it.cnp),
             mismarked: once(|it| it.mismarked),
             repeated_packets: repeated.packets,
+            trimmed_packets: (!hides_trimmed).then_some(self.trimmed.mrc),
             ..all
         }
     }
@@ -195,6 +221,7 @@ impl Totals {
             cut_packets: of(&[Class::Cut]),
             sampled_packets: self.sum(|total| total.origin.source == SourceKind::Sflow).packets(),
             repeated_packets: 0,
+            trimmed_packets: None,
         }
     }
 

@@ -137,7 +137,7 @@ impl FlowRecord {
             bytes: unless(uncounted.bytes, counts.bytes()),
             ce: unless(uncounted.ce, counts.ce()),
             not_ect: unless(uncounted.marking, counts.not_ect()),
-            mismarked: unless(uncounted.marking, counts.mismarked()),
+            mismarked: flow.mismarked(),
             rewritten: unless(uncounted.marking, counts.rewritten()),
             dropped: unless(uncounted.marking, counts.dropped()),
             retransmits: flow.retransmits(),

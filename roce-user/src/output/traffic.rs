@@ -226,6 +226,7 @@ pub(super) fn in_words(summary: &Summary) -> String {
         (summary.rewritten, "rewritten"),
         (summary.dropped, "dropped"),
         (summary.untracked_packets, "untracked"),
+        (summary.trimmed_packets.unwrap_or(0), "trimmed"),
         (summary.rocev1_packets, "RoCEv1"),
         (summary.sampled_packets, "sFlow samples"),
     ];

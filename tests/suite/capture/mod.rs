@@ -5,6 +5,7 @@ mod captures;
 mod congestion;
 mod field_captures;
 mod findings;
+mod mrc;
 mod pairing;
 mod pairing_chance;
 mod path_mtu;

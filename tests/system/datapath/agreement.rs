@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
+use roce_common::frame::Captured;
 use roce_common::key::Scope;
-use roce_common::parse::Mirrors;
+use roce_common::packet::Packet;
+use roce_common::parse::{Layer, Mirrors, parse};
 use roce_enforce::datapath::HookPoint;
 use roce_formats::capture::Analysis;
-use roce_model::flows::{Flow, Summary};
+use roce_model::flows::{Flow, Summary, mrc};
 use roce_model::policy::{Mode, Policy};
 
 use crate::fixtures::datapath_agreement::*;
@@ -78,6 +80,13 @@ fn by_read(frames: &[Vec<u8>]) -> (Vec<Flow>, Summary) {
     (traffic.flows, traffic.totals.summary())
 }
 
+/// Only `read` knows MRC's opcodes, which damage can give a packet.
+fn is_mrc(frame: &[u8]) -> bool {
+    let mut packet = Packet::default();
+    parse(&mut Captured::whole(frame), Layer::ETHERNET, Mirrors::Everything, &mut packet);
+    mrc::has_opcode(packet.opcode)
+}
+
 fn for_each_case(frame: impl Strategy<Value = Vec<u8>>, check: impl Fn(&[Vec<u8>])) {
     let _lab = Lab::new();
     let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
@@ -130,6 +139,7 @@ fn the_kernel_and_read_agree_on_damaged_ones() {
     need!(root);
     // Only `read` looks inside GRE unless told to, so the damage must not make a packet into that.
     let without_gre = damaged().prop_filter("GRE", |frame| !frame.contains(&47));
+    let without_gre = without_gre.prop_filter("MRC", |frame| !is_mrc(frame));
     for_each_case(without_gre, |frames| assert!(by_read(frames).1.malformed > 0));
 }
 
@@ -156,6 +166,6 @@ fn the_kernel_and_read_agree_on_a_mirror() {
         Ok(())
     };
     let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
-    let frames = prop::collection::vec(enveloped(), 500..1000);
+    let frames = prop::collection::vec(enveloped().prop_filter("MRC", |it| !is_mrc(it)), 500..1000);
     TestRunner::new(config).run(&(frames, 0..3usize), test).unwrap();
 }

@@ -4,6 +4,7 @@ mod agreement;
 mod drivers;
 mod exec;
 mod library;
+mod mrc;
 mod neighbours;
 mod order;
 mod ownership;

@@ -115,6 +115,15 @@ pub fn packets(source: SourceKind, class: Class, count: u64) -> Totals {
     Totals { cells: vec![cell], ..Totals::default() }
 }
 
+/// Totals of so many RoCE packets that the BPF programs found in a wrong class.
+pub fn mismarked_packets(count: u64) -> Totals {
+    let tally = Tally::default();
+    tally.mismarked.add_exclusive(count);
+    let mut totals = packets(SourceKind::Bpf, Class::Roce, count);
+    totals.cells[0].counts += Counts::of(&tally);
+    totals
+}
+
 /// The default policy's classes.
 const ROCE_DSCP: Dscp = Dscp::from_bits(26);
 const CNP_DSCP: u8 = 48;
@@ -124,6 +133,7 @@ const ROCE_TOS: u8 = 106;
 /// A reliable connection in a capture: writes from one host to 10.0.0.9, and what comes back.
 #[derive(Clone, Copy)]
 pub struct Connection {
+    pub is_mrc: bool,
     pub sender: u8,
     pub qp: u32,
     pub src_port: u16,
@@ -154,6 +164,7 @@ pub struct Connection {
 
 /// 100 writes from 10.0.0.1, in the right class and all acknowledged.
 pub const HEALTHY: Connection = Connection {
+    is_mrc: false,
     sender: 1,
     qp: 0x20,
     src_port: 50_000,
@@ -210,6 +221,8 @@ fn count(flow: &mut Flow, tos: u8, packets: u64, bytes_each: u64, is_rewritten: 
 impl Connection {
     fn direction(&self, src: u8, dst: u8, [qp, peer_qp]: [u32; 2], opcode: u8) -> Flow {
         let mut flow = flow(src, dst, qp, Scope(0), self.hops);
+        // MRC's writes and its ACK are RC's under another prefix.
+        let opcode = if self.is_mrc { 0xc0 | opcode } else { opcode };
         flow.reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port));
         flow.peer = self.shows_replies.then_some(Peer { qp: peer_qp, evidence: PairedBy::AckPsn });
         flow

@@ -20,6 +20,7 @@ mod link_flap;
 mod loss;
 mod low_port_entropy;
 mod mismarked;
+mod mrc;
 mod not_ect;
 mod offloaded_traffic;
 mod one_way_marking;
@@ -76,7 +77,7 @@ macro_rules! tables {
 tables! {
     bond_imbalance, capture_incomplete, ce_without_cnp, cnp_class, cnp_without_ce, congestion,
     counters_missing, dcbx_mismatch, ecn_cleared, forced_class, history_incomplete, incast,
-    link_down, link_errors, link_flap, loss, low_port_entropy, mismarked, not_ect,
+    link_down, link_errors, link_flap, loss, low_port_entropy, mismarked, mrc, not_ect,
     offloaded_traffic, one_way_marking, path_loss, path_mtu, pause_storm, port_vanished, qp_failed,
     qp_stuck, rdma_namespaces, rdma_ports, receiver_not_ready, remarked, reordering, rocev1,
     slow_cnp, source_failed, switch_drop, table_full, tcp_ecn_off, tcp_in_lossless_class,
@@ -100,6 +101,19 @@ fn healthy_input_fires_no_rule() {
     for kind in crate::symptom_kinds().chain(crate::gap_kinds()) {
         assert_eq!(input.findings(kind), []);
     }
+}
+
+/// Unlike a capture's reader, the BPF programs count MRC's other classes as mismarked.
+#[test]
+fn mrc_as_the_bpf_programs_count_it_has_no_symptom() {
+    let mrc = Connection { is_mrc: true, tos: 24, reply_tos: 192, ..HEALTHY };
+    let one_way = Connection { sender: 2, tos: 106, ..mrc };
+    let input = Input::of(([mrc, one_way], mismarked_packets(300)));
+    for kind in crate::symptom_kinds() {
+        assert_eq!(input.findings(kind), []);
+    }
+    let with_expired_flows = Input::of((mrc, mismarked_packets(300)));
+    assert_eq!(with_expired_flows.findings(super::mismarked::KIND)[0].status, Unknown);
 }
 
 // The subjects of findings about the parts in `input`.
