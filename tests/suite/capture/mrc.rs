@@ -152,10 +152,11 @@ fn trimming_between_two_points_is_no_remarking() {
     let sent = Carrier::V4.packet(WRITE_ONLY, 0, 106);
     let mut arrived = trim(Carrier::V4.packet(WRITE_ONLY, 0, 46));
     arrived[ETHERNET + 8] -= 1;
-    let files = [dir.write("tx", pcap([sent])), dir.write("rx", pcap([arrived]))].join(" ");
+    let files =
+        [dir.write("tx", pcap(vec![sent; 3])), dir.write("rx", pcap(vec![arrived; 3]))].join(" ");
     let records = Records::of(&format!("read {files}"));
     assert_eq!(records.faults(), ["mrc"]);
-    assert_eq!(records.summary()["trimmed_packets"], 1);
+    assert_eq!(records.summary()["trimmed_packets"], 3);
 }
 
 #[test]

@@ -62,7 +62,8 @@ fn loss_amid_reordering_is_still_found() {
 #[test]
 fn late_packets_do_not_turn_what_a_second_capture_missed_into_loss() {
     let dir = Dir::new();
-    let all = sprayed(1, 8);
+    let mut all: Vec<Frame> = writes(1000, 106).into_iter().chain([ack(0x21, 999, 0)]).collect();
+    all[500..508].reverse();
     let mut thinned = all.clone();
     thinned.drain(100..103);
     let files = [dir.write("a", fast(&all)), dir.write("b", fast(&thinned))].join(" ");
