@@ -121,9 +121,14 @@ pub const NOTABLE_PAUSES: f64 = 0.2;
 pub const UNUSUAL_WAIT: f64 = 3.5;
 /// The same, however usual it is: by default, a link that drains at two thirds of its speed.
 pub const HARMFUL_WAIT: f64 = 10.0;
-/// A link between switches is on the wire for about half of the time in which its hosts are. So
-/// where they are out of view, its own time counts so many times.
-pub const SHARED_LINK: f64 = 2.5;
+/// A link between switches is paused for the queues of many ports, and so may wait so many times
+/// as long as a host's.
+pub const BETWEEN_SWITCHES: f64 = 2.0;
+/// It is on the wire for about half of the time in which its hosts are. So where they are out of
+/// view, its own time counts so many times.
+pub const SHARED_LINK: f64 = 2.0 * BETWEEN_SWITCHES;
+/// Without DCQCN, switches may pause so many times as much. No such fabric has been measured.
+pub const WITHOUT_DCQCN: f64 = 4.0;
 /// Where buffers are small, pauses that arrive for this share of the time can set many off.
 pub const ANY_PAUSE: f64 = 0.0025;
 /// A port that is paused for less than this share of the time passes no pauses on.

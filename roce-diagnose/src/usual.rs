@@ -11,7 +11,7 @@ use roce_model::{Metric, Observation};
 use crate::place::PortOrPair;
 use crate::thresholds::{
     BURST, LEAST_FALL, MINOR_DIRECTION, SAME_WORK, SHORTEST_SLICE, SOUND_LOSS, STEADY, STOPPED,
-    STRAY_ERRORS, STRAY_ERRORS_A_SECOND, UNUSUAL, WITHIN_JITTER,
+    STRAY_ERRORS, STRAY_ERRORS_A_SECOND, UNUSUAL, WITHIN_JITTER, WITHOUT_DCQCN,
 };
 
 /// The usual levels of each node's ports.
@@ -35,9 +35,17 @@ pub fn among<'a>(port: Observation<'a>, likes: &'a Likes<'a>) -> Observation<'a>
     Observation { baseline: Baseline { like, ..port.baseline }, ..port }
 }
 
-/// Whether `level` is far above one of the `usual` ones, or there is none to excuse it.
-pub fn stands_out(level: f64, usual: impl Iterator<Item = f64>) -> bool {
-    usual.reduce(f64::min).is_none_or(|usual| level >= UNUSUAL * usual)
+/// Whether `level` is far above the `usual` one, or there is none to excuse it.
+pub fn stands_out(level: f64, usual: Option<f64>) -> bool {
+    usual.is_none_or(|usual| level >= UNUSUAL * usual)
+}
+
+/// How many times as much switches may pause, where the usual host is paused and gets no CNP.
+/// Without DCQCN, pauses are what slows the senders.
+pub fn leeway_for_pfc(hosts: Option<&Levels>) -> f64 {
+    let has_only_pfc =
+        |it: &Levels| it.get(Measure::Paused) > Some(0.0) && it.get(Measure::Cnps) == Some(0.0);
+    if hosts.is_some_and(has_only_pfc) { WITHOUT_DCQCN } else { 1.0 }
 }
 
 /// Whether so many lost or damaged packets are what a sound network has.

@@ -7,7 +7,7 @@ use roce_model::{
     Course, Finding, Fix, Kind, Metric, Observation, Rocemark, Status, Values, fix, stretch,
 };
 
-use super::{link_errors, link_flap};
+use super::{link_errors, link_flap, reordering};
 use crate::lists::{counted, in_flows, sum};
 use crate::path::HostPair;
 use crate::place::PortOrPair;
@@ -64,6 +64,9 @@ fn by_its_signs(place: PortOrPair<'_>, policy: &Policy) -> Option<Finding> {
     if let PortOrPair::Port(port) = place {
         let discards = Metric::RxDiscards.at(policy.roce.priority);
         signs.set(discards, port.values.get(discards));
+        if reordering::is_sprayed(port) {
+            signs.set(Metric::OutOfSequence, None);
+        }
     }
     if let PortOrPair::Path(path) = place {
         let naks = signs.get(Metric::NakReceived);
@@ -161,6 +164,12 @@ fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Findi
             "loss",
             "packets that fail their ICRC are dropped",
             "see link-errors for what damages them".into(),
+        )
+    } else if overflows && port.meter.source != SourceKind::Nic {
+        (
+            "loss",
+            "the port's headroom overflowed: its neighbour does not stop in time when paused",
+            check_pfc,
         )
     } else if overflows {
         (

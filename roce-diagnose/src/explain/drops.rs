@@ -68,8 +68,10 @@ fn at_port(view: &View<'_>, port: PortId) -> Option<Cause> {
 pub fn lossy_class(view: &View<'_>, losing: &[PortId], broken: &[PortId]) -> Vec<Cause> {
     let sent_naks =
         |host: &PortId| view.count(*host, Metric::NakReceived) >= Some(view.thresholds.min_marks);
-    let (senders, receivers): (Vec<PortId>, Vec<PortId>) =
-        losing.iter().partition(|it| sent_naks(it));
+    let senders: Vec<PortId> = losing.iter().copied().filter(sent_naks).collect();
+    let has_gaps =
+        |host: &PortId| view.count(*host, Metric::OutOfSequence) >= Some(view.thresholds.min_marks);
+    let receivers: Vec<PortId> = view.timeline.hosts().filter(has_gaps).collect();
     let is_unslowed = |&host: &PortId| {
         view.count(host, Metric::CnpHandled) == Some(0) && view.pause_level(host) == 0.0
     };

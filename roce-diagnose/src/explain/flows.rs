@@ -255,7 +255,7 @@ fn collisions(search: &Search<'_>) -> Vec<Cause> {
         topology
             .leaf_of(transfer.src)
             .zip(topology.leaf_of(transfer.dst))
-            .filter(|(from, to)| from != to)
+            .filter(|(from, to)| from != to && !transfer.is_sprayed)
     };
     let leaving = search.grouped(|transfer| Some(leaves(transfer)?.0));
     let mut causes: Vec<Cause> = leaving
@@ -333,6 +333,7 @@ fn slow_links(search: &Search<'_>) -> Vec<Cause> {
         let is_a_speed =
             ETHERNET_GBPS.iter().any(|speed| (rate / 1e9 / speed - 1.0).abs() < NEAR_A_SPEED);
         transfer.packets >= PACKETS_FOR_A_MEAN_RATE
+            && !transfer.is_sprayed
             && is_a_speed
             && peak < FULL_BY_FLOWS * search.line_rate
             && peak < (1.0 + 2.0 * NEAR_A_SPEED) * rate

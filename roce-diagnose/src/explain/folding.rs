@@ -65,10 +65,12 @@ pub fn drop_lookalikes(topology: &Topology<'_>, causes: &mut Vec<(Cause, Footpri
             .collect()
     };
     let small_mtus = those(&|cause| cause.id == CauseId::PathMtu);
-    let placed = those(&|cause| !is_vague(cause) && !cause.spread.is_empty());
+    let is_unplaced = |cause: &Cause| is_vague(cause) && cause.place == Place::Unknown;
+    let placed = those(&|cause| !is_unplaced(cause) && !cause.spread.is_empty());
     let is_kept = |(cause, footprint): &(Cause, Footprint)| {
         // At the edge of a slice, a symptom can be seen without its cause.
-        let is_an_edge = is_vague(cause) && placed.iter().any(|it| it.meets(footprint, cause.span));
+        let is_an_edge =
+            is_unplaced(cause) && placed.iter().any(|it| it.meets(footprint, cause.span));
         !is_an_edge && !small_mtus.iter().any(|mtu| is_blocked(cause, mtu))
     };
     let mut kept = causes.iter().map(is_kept).collect::<Vec<bool>>().into_iter();

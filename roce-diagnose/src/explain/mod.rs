@@ -288,7 +288,8 @@ fn is_measured(cause: &Cause) -> bool {
 }
 
 fn by_rank(a: &Cause, b: &Cause) -> Ordering {
-    rank(a).cmp(&rank(b)).then(b.weight.total_cmp(&a.weight))
+    let cost = |cause: &Cause| cause.impact.as_ref().map_or(0.0, |impact| impact.share);
+    rank(a).cmp(&rank(b)).then(cost(b).total_cmp(&cost(a))).then(b.weight.total_cmp(&a.weight))
 }
 
 /// What is probable comes first; of that, what was seen to slow a job; and then what is broken

@@ -23,6 +23,8 @@ pub struct Transfer {
     pub naks: u64,
     /// The packets that were sent again for loss, as the `loss` rule counts them.
     pub resent: u64,
+    /// Its packets overtake each other, so they take several paths.
+    pub is_sprayed: bool,
     /// In bits a second: over its life, and at most, where it ran slowest.
     pub rate: Option<f64>,
     pub peak_rate: Option<f64>,
@@ -48,6 +50,7 @@ impl Transfer {
             marks: 0,
             naks: 0,
             resent: 0,
+            is_sprayed: false,
             rate: None,
             peak_rate: None,
             top_rate: None,
@@ -95,6 +98,7 @@ impl Transfer {
         self.peak_rate = either(self.peak_rate, other.peak_rate, f64::min);
         self.top_rate = either(self.top_rate, other.top_rate, f64::max);
         self.delays = self.delays.or(other.delays);
+        self.is_sprayed |= other.is_sprayed;
         self.is_unanswered |= other.is_unanswered;
     }
 }
@@ -170,6 +174,7 @@ fn sighted(flow: &Flow, path: &HostPair<'_>, host: Option<IpAddr>, whole: Span) 
     };
     transfer.naks = if path.is_blocked(flow) { 0 } else { feedback.nak };
     transfer.resent = path.resent(flow);
+    transfer.is_sprayed = path.reordered(flow) > 0;
     let Some(timing) = &flow.timing else { return transfer };
     transfer.rate = flow.rates.map(|rates| rates.bits);
     transfer.peak_rate = timing.peak_rate;

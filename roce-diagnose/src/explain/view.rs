@@ -16,9 +16,11 @@ use super::spread::Origins;
 use super::sum::Sum;
 use super::symptoms::KnownSymptoms;
 use super::{Topology, Transfer, windows};
-use crate::detect::link_errors;
 use crate::detect::pause_storm::Paused;
-use crate::thresholds::{BURST, COARSER, SHARED_LINK, SHORTEST_SLICE};
+use crate::detect::{link_errors, loss};
+use crate::thresholds::{
+    BETWEEN_SWITCHES, BURST, COARSER, SHARED_LINK, SHORTEST_SLICE, SOUND_LOSS,
+};
 use crate::usual;
 
 pub struct View<'a> {
@@ -95,10 +97,14 @@ impl<'a> View<'a> {
         };
         view.pauses = view.ports().map(|port| view.measure_pauses(port)).collect();
         view.holds = view.ports().map(|port| view.judge_pauses(port)).collect();
+        let is_nothing_resent = view.is_nothing_resent();
         for port in view.ports() {
             let counted = (&view.sums[port], view.baseline(port));
             let mut found = windows::in_slice(timeline, port, counted, policy);
             found.retain(|finding| !view.is_refuted_by_peer(port, finding));
+            if is_nothing_resent {
+                found.retain(|finding| !is_only_out_of_order(finding));
+            }
             view.findings.extend((!found.is_empty()).then_some((port, found)));
         }
         view
@@ -117,6 +123,21 @@ impl<'a> View<'a> {
     /// Whether this slice is too short to hold a training step.
     pub fn is_a_burst(&self, port: PortId) -> bool {
         self.span(port).is_some_and(|span| span.seconds() < BURST)
+    }
+
+    /// Whether several hosts are in view, and none has sent anything again. Then what arrives out of
+    /// sequence was sprayed, and not lost.
+    fn is_nothing_resent(&self) -> bool {
+        let signs = [Metric::NakReceived, Metric::ImpliedNaks, Metric::AckTimeouts];
+        let is_sound = |host: PortId| {
+            let counts = &self.sums[host].counts;
+            let resent = counts.sum(&signs).unwrap_or(0) as f64;
+            counts.get(Metric::NakReceived).is_some()
+                && resent <= SOUND_LOSS * counts.get(Metric::TxPackets).unwrap_or(0) as f64
+        };
+        let mut nodes = self.timeline.hosts().map(|host| self.topology.node(host));
+        let first = nodes.next();
+        nodes.any(|node| Some(node) != first) && self.timeline.hosts().all(is_sound)
     }
 
     /// Pauses are no storm if the link's other end, or the hosts' traffic, shows them to be mild.
@@ -316,12 +337,16 @@ impl<'a> View<'a> {
         if self.topology.host_behind(port).is_some() {
             return Some(PausedTraffic { rate, speed, pauser: Role::Host });
         }
-        let of_jobs = match self.duty().zip(speed) {
-            _ if self.timeline.is_host(port) || self.is_a_burst(port) => rate,
-            Some((duty, speed)) => duty * speed,
+        let allowed = match self.duty().zip(speed) {
+            _ if self.is_a_burst(port) => {
+                return Some(PausedTraffic { rate, speed, pauser: Role::Switch });
+            }
+            _ if self.timeline.is_host(port) => rate,
+            Some((duty, speed)) => BETWEEN_SWITCHES * rate.max(duty * speed),
             None => SHARED_LINK * rate,
         };
-        Some(PausedTraffic { rate: rate.max(of_jobs), speed, pauser: Role::Switch })
+        let rate = usual::leeway_for_pfc(self.likes[0].as_ref()) * allowed;
+        Some(PausedTraffic { rate, speed, pauser: Role::Switch })
     }
 
     fn judge_pauses(&self, port: PortId) -> (f64, bool) {
@@ -334,7 +359,7 @@ impl<'a> View<'a> {
             None => (self.baseline(port), Measure::Paused),
         };
         let traffic = self.paused_traffic(port);
-        let is_storm = paused.is_storm(traffic, baseline.both(measure), self.thresholds);
+        let is_storm = paused.is_storm(traffic, (baseline, measure), self.thresholds);
         (paused.level(traffic, self.thresholds), is_storm)
     }
 
@@ -390,6 +415,15 @@ impl<'a> View<'a> {
             Place::Node(_) | Place::Unknown => self.span,
         }
     }
+}
+
+fn is_only_out_of_order(finding: &Finding) -> bool {
+    let only = |signs: &Values| {
+        let others = signs.iter().filter(|(series, _)| series.metric != Metric::OutOfSequence);
+        let others = others.fold(0, |sum: u64, (_, count)| sum.saturating_add(count));
+        signs.get(Metric::OutOfSequence) > Some(others)
+    };
+    finding.kind == loss::KIND && finding.evidence.as_ref().is_some_and(only)
 }
 
 /// A capture's few milliseconds are no better measure than a counter's ten seconds.

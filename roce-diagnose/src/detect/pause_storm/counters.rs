@@ -10,6 +10,7 @@ use roce_model::{Finding, Fix, Metric, Observation, PRIORITIES, Rocemark, Status
 use super::{KIND, Paused};
 use crate::place::PortOrPair;
 use crate::thresholds::SHARED_LINK;
+use crate::usual;
 
 pub fn detect(port: &Observation<'_>, thresholds: &Thresholds) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -148,7 +149,11 @@ fn held_back(port: &Observation<'_>, side: &PauseSide, is_sent: bool) -> Option<
     };
     // What pauses a switch's port is taken for a NIC, whose frames stand for less time.
     let pauser = if is_sent == (role == Role::Switch) { Role::Switch } else { Role::Host };
-    let rate = if role == Role::Switch { SHARED_LINK * rate } else { rate };
+    let rate = match (role, pauser) {
+        (Role::Switch, _) => SHARED_LINK * rate,
+        (Role::Host, Role::Switch) => usual::leeway_for_pfc(port.baseline.like) * rate,
+        (Role::Host, Role::Host) => rate,
+    };
     Some(PausedTraffic { rate, speed: levels.get(Measure::Speed), pauser })
 }
 
@@ -174,7 +179,7 @@ fn in_counters(
     }
     let is_sent = matches!(side.frames, Metric::TxPause | Metric::TxLinkPause);
     let traffic = held_back(port, side, is_sent);
-    let usual = port.baseline.both(if is_sent { Measure::Pausing } else { Measure::Paused });
+    let usual = (port.baseline, if is_sent { Measure::Pausing } else { Measure::Paused });
     if !paused.is_storm(traffic, usual, thresholds) {
         return None;
     }

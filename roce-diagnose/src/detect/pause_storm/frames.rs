@@ -1,5 +1,6 @@
 //! Storms by the pause frames in a capture or a mirror.
 
+use roce_model::baseline::{Baseline, Measure};
 use roce_model::flows::{Pause, Pauser};
 use roce_model::policy::Thresholds;
 use roce_model::text::count;
@@ -15,8 +16,9 @@ pub fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let thresholds = scene.thresholds;
     let (mut storms, others): (Vec<&Pause>, Vec<&Pause>) =
         scene.window.pauses.iter().partition(|pause| {
-            measure(pause, thresholds)
-                .is_some_and(|it| it.is_storm(None, std::iter::empty(), thresholds))
+            measure(pause, thresholds).is_some_and(|it| {
+                it.is_storm(None, (Baseline::default(), Measure::Paused), thresholds)
+            })
         });
     let rank = |pause: &Pause| match pause.pauser {
         Pauser::Host(_) => 0,

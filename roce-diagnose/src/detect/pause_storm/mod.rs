@@ -4,7 +4,7 @@ mod counters;
 mod frames;
 mod held_back;
 
-use roce_model::baseline::PausedTraffic;
+use roce_model::baseline::{Baseline, Measure, PausedTraffic};
 use roce_model::policy::Thresholds;
 use roce_model::{Course, Finding, Kind};
 
@@ -61,11 +61,11 @@ impl Paused {
         }
     }
 
-    /// Whether it holds `traffic` back. `usual` gives the waits of the port's like and of its past.
+    /// Whether it holds `traffic` back. `baseline` has the usual waits under `measure`.
     pub(crate) fn is_storm(
         self,
         traffic: Option<PausedTraffic>,
-        usual: impl Iterator<Item = f64>,
+        (baseline, measure): (Baseline<'_>, Measure),
         thresholds: &Thresholds,
     ) -> bool {
         let Thresholds { pause_ratio, pause_rate, .. } = *thresholds;
@@ -76,10 +76,17 @@ impl Paused {
             Self::Share(share) if wait.is_none() => share > 0.0 && share >= pause_ratio,
             Self::Share(share) => share > 0.0 && share >= NOTABLE_PAUSES * pause_ratio,
         };
-        let holds_back = |wait: f64| {
-            wait >= HARMFUL_WAIT * pause_ratio
-                || wait >= UNUSUAL_WAIT * pause_ratio && usual::stands_out(wait, usual)
+        let limit = UNUSUAL_WAIT * pause_ratio;
+        let is_unusual = |wait: f64| {
+            let is_unlike = usual::stands_out(wait, baseline.of_like(measure));
+            // A port that is always just below the limit crosses it now and then.
+            match baseline.of_past(measure) {
+                Some(past) => usual::stands_out(wait, Some(past)) || past >= limit && is_unlike,
+                None => is_unlike,
+            }
         };
+        let holds_back =
+            |wait: f64| wait >= HARMFUL_WAIT * pause_ratio || wait >= limit && is_unusual(wait);
         is_much && wait.is_none_or(holds_back)
     }
 }
