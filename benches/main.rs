@@ -17,7 +17,7 @@ use std::time::Instant;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", read::run),
@@ -28,6 +28,7 @@ fn main() {
         ("fleet", processes::fleet),
         ("probe", probe::run),
         ("why", why::scores),
+        ("busy", why::busy_scores),
         ("faults", why::with_many_faults),
         ("prometheus", why::at_scale),
     ];

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::median;
 use crate::processes::measure;
+use crate::support::busy_why::BusyCluster;
 use crate::support::cluster::{Cluster, Fault, POLICY};
 use crate::support::scenarios::{Inputs, Simulated, causes_of};
 use crate::support::stores::{ADDRESS, Store};
@@ -63,23 +64,67 @@ pub fn scores() {
     }
 }
 
+/// The same on minutes of counters from busy clusters.
+pub fn busy_scores() {
+    let named = std::env::var_os("ROCEMARK_BUSY").map(PathBuf::from);
+    let beside_public = || Some(public_samples().join("../busy")).filter(|folder| folder.is_dir());
+    let clusters =
+        BusyCluster::all_in(&named.or_else(beside_public).unwrap_or(project("tests/data/busy")));
+    println!(
+        "| Rows | Healthy: no cause | Healthy: false alarms | Faults located | Wrong and sure | Start within two readings | Slowdowns over 10%: within a third, further off, unknown |\n|---|---|---|---|---|---|---|"
+    );
+    let of_hosts = clusters.iter().cloned().map(BusyCluster::hosts_alone).collect();
+    for (name, clusters) in [("All", clusters), ("Hosts alone", of_hosts)] {
+        let answers: Vec<_> = clusters.iter().map(|it| (it, it.ask("").causes)).collect();
+        let healthy: Vec<_> = answers.iter().filter(|(it, _)| it.planted().is_empty()).collect();
+        let faulty: Vec<_> = answers.iter().filter(|(it, _)| !it.wanted().is_empty()).collect();
+        let silent = healthy.iter().filter(|(_, causes)| causes.is_empty()).count();
+        let is_firm = |cause: &Value| cause["confidence"] != "possible";
+        let alarms = healthy.iter().filter(|(_, causes)| causes.iter().any(is_firm)).count();
+        let located = faulty.iter().filter(|(it, causes)| it.is_located_by(causes)).count();
+        let wrong = answers.iter().flat_map(|(it, causes)| {
+            causes.iter().filter(|cause| cause["confidence"] == "sure" && !it.is_planted(cause))
+        });
+        let starts = faulty.iter().filter_map(|(it, causes)| it.error_of_start(causes));
+        let timely = starts.filter(|readings| *readings <= 2.0).count();
+        let mut impacts = [0; 3];
+        for (cluster, causes) in faulty.iter().filter(|(it, _)| it.loss().is_some()) {
+            impacts[cluster.error_of_impact(causes).map_or(2, |it| usize::from(it > 1.0 / 3.0))] +=
+                1;
+        }
+        let ([near, off, unknown], healthy, faulty) = (impacts, healthy.len(), faulty.len());
+        println!(
+            "| {name} | {silent} of {healthy} | {alarms} | {located} of {faulty} | {} | {timely} of {faulty} | {near}, {off}, {unknown} |",
+            wrong.count()
+        );
+    }
+}
+
 /// Ten times the nodes, with a tenth of their links faulty, should take ten times as long.
 pub fn with_many_faults() {
     const NODES: [usize; 2] = [256, 2560];
     println!("| Faults | {} nodes | {} nodes | Ratio |\n|---|---|---|---|", NODES[0], NODES[1]);
-    for fault in [Fault::Pauses, Fault::Damage] {
+    // With more readings, the faults begin half-way, so that their start and their cost are looked for.
+    for (fault, readings) in
+        [(Fault::Pauses, 2), (Fault::Damage, 2), (Fault::Pauses, 11), (Fault::Damage, 11)]
+    {
         let folders = NODES.map(|nodes| {
             let (dir, mut cluster) = (Dir::new(), Cluster::new(nodes, 8, 8));
             cluster.plant_on_every_tenth_host(fault);
-            let (start, end) = (1_790_000_000.0, 1_790_000_020.0);
+            let times: Vec<f64> =
+                (0..readings).map(|at| 1_790_000_000.0 + 20.0 * at as f64).collect();
+            let lasting = (times[(readings - 1) / 2], times[readings - 1]);
             dir.write("links.csv", cluster.links_table());
-            dir.write("counters.csv", cluster.counters_table(&[start, end], (start, end)));
+            dir.write("counters.csv", cluster.counters_table(&times, lasting));
             dir
         });
         let time = |dir: &Dir| measure(&["rocemark", "why", "--format=json", &dir.path("")]).0;
         let rounds: Vec<[f64; 2]> = (0..5).map(|_| folders.each_ref().map(time)).collect();
         let [small, large] = [0, 1].map(|at| median(rounds.iter().map(|it| it[at]).collect()));
-        println!("| {fault:?} | {small:.2} s | {large:.2} s | {:.1} |", large / small);
+        println!(
+            "| {fault:?}, {readings} readings | {small:.2} s | {large:.2} s | {:.1} |",
+            large / small
+        );
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use roce_model::flows::{Flow, Marks, Signal};
+use roce_model::baseline::Measure;
+use roce_model::flows::{Flow, Marks, Signal, Stretch};
 use roce_model::host::Driver;
 use roce_model::policy::Thresholds;
 use roce_model::text::{count, percent, some_of};
@@ -15,7 +16,7 @@ use crate::lists::sum;
 use crate::place::PortOrPair;
 use crate::scene::Scene;
 use crate::slowed::{MarkSign, Marked, Receiver, Slowed, Victim};
-use crate::thresholds::OVERRUN_MARKS;
+use crate::thresholds::{IDLE_LOAD, OVERRUN_MARKS, STOPPED};
 use crate::usual;
 
 pub const KIND: &Kind = &Kind {
@@ -136,21 +137,45 @@ fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
     Some(finding)
 }
 
-/// The senders are told to slow down, and yet most packets arrive marked.
-pub(crate) fn is_overrun(values: &Values, thresholds: &Thresholds) -> bool {
-    let Some(ce) = stretch(values, Signal::Ce).filter(|ce| ce.packets > 0) else { return false };
+/// The senders are told to slow down, and yet most packets have `signal`.
+fn is_overrun(port: &Observation<'_>, signal: Signal, thresholds: &Thresholds) -> bool {
+    let levels = port.levels();
+    let (measure, packets) = match signal {
+        Signal::Ce => (Measure::Marks, Metric::RxPackets),
+        Signal::Cnp => (Measure::Cnps, Metric::TxPackets),
+    };
+    let Some(Stretch { marks, .. }) = stretch(port.values, signal) else { return false };
+    let least = OVERRUN_MARKS.max(thresholds.congestion_ratio);
+    let is_most = match port.values.get(packets) {
+        Some(packets) => marks as f64 >= least * packets as f64,
+        None => levels.get(measure) >= Some(least),
+    };
+    // Counters are read one after the other, so the edge of a burst can have marks and no packets.
+    let is_an_edge = || match levels.load() {
+        Some(load) => load < IDLE_LOAD,
+        None => {
+            levels.get(Measure::Packets)
+                < port.baseline.of_past(Measure::Packets).map(|it| STOPPED * it)
+        }
+    };
     // Without DCQCN, a queue that is in use stands above its threshold as a matter of course.
-    values.get(Metric::CnpSent) != Some(0)
-        && ce.is_congested(Signal::Ce, thresholds)
-        && ce.marks as f64 >= OVERRUN_MARKS.max(thresholds.congestion_ratio) * ce.packets as f64
+    let is_answered = signal == Signal::Cnp || port.values.get(Metric::CnpSent) != Some(0);
+    marks >= thresholds.min_marks && is_most && is_answered && !is_an_edge()
 }
 
 fn overrun(port: &Observation<'_>, thresholds: &Thresholds) -> Option<String> {
-    let ce = stretch(port.values, Signal::Ce)?;
-    is_overrun(port.values, thresholds).then(|| {
-        let marks = count(ce.marks, noun(Signal::Ce));
-        format!("it received {marks} ({:.1}% of the packets)", ce.percent().min(100.0))
-    })
+    let signs = [(Signal::Cnp, "its senders were slowed by"), (Signal::Ce, "it received")];
+    let parts = signs.into_iter().filter(|(signal, _)| is_overrun(port, *signal, thresholds));
+    let words = |(signal, lead)| {
+        let whole = stretch(port.values, signal)?;
+        let marks = count(whole.marks, noun(signal));
+        Some(if whole.marks > whole.packets {
+            format!("{lead} {marks}")
+        } else {
+            format!("{lead} {marks} ({:.1}% of the packets)", whole.percent())
+        })
+    };
+    parts.filter_map(words).reduce(|first, second| format!("{first}, and {second}"))
 }
 
 /// The port's throughput fell when its marks rose.

@@ -4,7 +4,7 @@ use roce_model::baseline::{Levels, Measure, Past};
 use roce_model::timeline::{PortId, Step, Timeline};
 use roce_model::{Metric, Span, Values};
 
-use crate::thresholds::{ANOTHER_MATTER, CLOCK_SLACK};
+use crate::thresholds::{ANOTHER_MATTER, CLOCK_SLACK, COARSER};
 use crate::usual;
 
 const TRAFFIC: [Metric; 4] =
@@ -25,9 +25,19 @@ struct Succession(f64);
 impl Succession {
     const NEW: Self = Self(f64::MIN);
 
-    fn admits(&mut self, step: &Step) -> bool {
-        let is_next =
-            step.seconds > 0.0 && step.span.start + MOST_OVERLAP * step.span.seconds() >= self.0;
+    /// Whether the first of `steps` comes next, of those that are `wanted`. A finer one within it
+    /// goes first.
+    fn admits(&mut self, steps: &[Step], wanted: impl Fn(&Step) -> bool) -> bool {
+        let (step, later) = (&steps[0], &steps[1..]);
+        let slack = MOST_OVERLAP * step.span.seconds();
+        let is_finer = |it: &Step| {
+            it.seconds > 0.0 && COARSER * it.span.seconds() < step.span.seconds() && wanted(it)
+        };
+        let mut within = later.iter().take_while(|it| it.span.start + slack < step.span.end);
+        let is_next = step.seconds > 0.0
+            && step.span.start + slack >= self.0
+            && wanted(step)
+            && !within.any(is_finer);
         if is_next {
             self.0 = step.span.end;
         }
@@ -42,12 +52,14 @@ fn has_traffic(step: &Step) -> bool {
 /// The steps of `port` that count `measure`, with their counts.
 pub fn counting(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<(&Step, Values)> {
     let mut succession = Succession::NEW;
-    let steps = timeline.ports[port].steps.iter().map(|step| (step, step.counts.unpack()));
-    let counts = |values: &Values| {
-        measure.count(values).is_some()
+    let steps = &timeline.ports[port].steps;
+    let counts = |step: &Step| {
+        let values = step.counts.unpack();
+        measure.count(&values).is_some()
             || measure == Measure::Speed && values.get(Metric::LinkDowns).is_some()
     };
-    steps.filter(|(step, values)| counts(values) && succession.admits(step)).collect()
+    let admitted = (0..steps.len()).filter(|&at| succession.admits(&steps[at..], counts));
+    admitted.map(|at| (&steps[at], steps[at].counts.unpack())).collect()
 }
 
 pub fn levels(timeline: &Timeline, port: PortId, counts: &Values, seconds: f64) -> Levels {
@@ -75,7 +87,7 @@ impl Walk {
         while let Some(step) = own.steps.get(self.passed).filter(is_due) {
             self.passed += 1;
             let before = self.succession.0;
-            if !has_traffic(step) || !self.succession.admits(step) {
+            if !self.succession.admits(&own.steps[self.passed - 1..], has_traffic) {
                 continue;
             }
             if step.span.start > before + ANOTHER_MATTER {

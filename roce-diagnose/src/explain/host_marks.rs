@@ -11,7 +11,7 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Metric, Place, Rocemark, fi
 use super::queue_causes::SPREAD_SENDERS;
 use super::{MOST_IN_FULL, View};
 use crate::detect::congestion;
-use crate::thresholds::{FULL_LOAD, HEAVY_MARKS, THROTTLED_CNPS};
+use crate::thresholds::{FULL_LOAD, HEAVY_MARKS, OVERRUN_MARKS, THROTTLED_CNPS};
 
 const READ_MARKS: &str =
     "The ECN marks of the switches' queues. On SONiC, `counterpoll wredqueue enable` counts them.";
@@ -50,8 +50,10 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
 /// Most of what `host` receives is marked, or much of it while its link is full.
 fn is_overrun(view: &View<'_>, host: PortId) -> bool {
     let is_full = || view.timeline.peer(host).and_then(|edge| view.load(edge)) >= Some(FULL_LOAD);
-    congestion::is_overrun(&view.sums[host].counts, view.thresholds)
-        || view.marks_share(host) >= Some(2.0 * HEAVY_MARKS)
+    let share = view.marks_share(host);
+    let is_heavy = share >= Some(OVERRUN_MARKS) && view.finding(host, congestion::KIND).is_some();
+    is_heavy
+        || share >= Some(2.0 * HEAVY_MARKS)
             && is_full()
             && view.count(host, Metric::CnpSent) != Some(0)
 }

@@ -11,6 +11,7 @@ use super::Topology;
 /// The ports of one job, which is all that the user asks about.
 pub struct JobScope {
     pub ports: BTreeSet<PortId>,
+    /// Its hosts, and their leaves.
     nodes: BTreeSet<NodeId>,
 }
 
@@ -47,6 +48,8 @@ impl JobScope {
                 scope.ports.extend(port_of(timeline, machine.node, qp));
             }
         }
+        let edges = scope.ports.iter().filter_map(|&port| timeline.peer(port));
+        scope.nodes.extend(edges.map(|edge| timeline.ports[edge].node));
         scope
     }
 
@@ -57,17 +60,13 @@ impl JobScope {
         let is_on_its_way = |place: &Place| match *place {
             Place::Link(link) | Place::Port(link) => {
                 let lower = topology.lower_end(link);
-                let is_above = |&port: &PortId| match topology.tier(topology.node(lower)) {
-                    0 => false,
-                    1 => topology.next_node(port) == Some(topology.node(lower)),
-                    _ => !topology.are_apart(port, lower),
-                };
-                is_its_link(link) || self.ports.iter().any(is_above)
+                match topology.tier(topology.node(lower)) {
+                    0 => is_its_link(link),
+                    1 => self.nodes.contains(&topology.node(lower)),
+                    _ => self.ports.iter().any(|&port| !topology.are_apart(port, lower)),
+                }
             }
-            Place::Node(node) => {
-                self.nodes.contains(&node)
-                    || self.ports.iter().any(|&port| topology.next_node(port) == Some(node))
-            }
+            Place::Node(node) => self.nodes.contains(&node),
             Place::Unknown => false,
         };
         let involved = || cause.victims.iter().chain(&cause.culprits).chain(&cause.senders);

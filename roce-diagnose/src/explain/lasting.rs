@@ -9,7 +9,7 @@ use roce_model::{Cause, CauseId, Confidence, Place, Span};
 use super::fit::{Footprint, Site};
 use super::onset::Presence;
 use super::{MOST_IN_FULL, Topology, by_rank};
-use crate::thresholds::{LASTING_SLICES, PORTS_OF_ONE_FAULT};
+use crate::thresholds::{LASTING_SLICES, PORTS_OF_ONE_FAULT, SHORTEST_SLICE};
 
 /// A cause, with where and when it was seen.
 pub struct Seen {
@@ -83,14 +83,13 @@ impl Lasting {
     }
 }
 
-/// Drops the collisions that pass. Hashes put flows together now and then in any fabric.
+/// Drops the full queues that pass, and harm nobody. Flows meet now and then in any fabric.
 pub fn drop_passing(all: &mut Vec<Seen>, slices: usize) {
-    all.retain(|Seen { cause, slices: seen_in, .. }| {
-        !matches!(cause.id, CauseId::EcmpCollision | CauseId::Oversubscribed)
-            || *seen_in >= LASTING_SLICES.min(slices)
-            || !cause.spread.is_empty()
-            || cause.impact.is_some()
-            || cause.signal.is_none()
+    all.retain(|Seen { cause, presence, slices: seen_in, .. }| {
+        let is_lasting = *seen_in >= LASTING_SLICES.min(slices)
+            || presence.precision >= LASTING_SLICES as f64 * SHORTEST_SLICE;
+        let has_harm = !cause.spread.is_empty() || cause.impact.is_some();
+        !cause.id.is_congestion() || cause.signal.is_none() || is_lasting || has_harm
     });
 }
 

@@ -57,7 +57,8 @@ fn note(view: &mut View<'_>, link: PortId, cause: Cause) {
         }
         _ => return,
     };
-    if view.timeline.ports[link].settings.device.is_none() {
+    // A host's own settings give this finding too, where they tell its like.
+    if !view.known.has_finding(link, kind) {
         let message = format!("{} It carries no traffic", cause.message);
         let finding = Finding::about(kind, Status::Warn, view.timeline.entity(link), message)
             .evidence([(Metric::SpeedMbps, speed as u64)].into_iter().collect())
@@ -104,7 +105,7 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
 /// `None` if none has, and some do not tell.
 fn hosts_have_loss(view: &View<'_>) -> Option<bool> {
     let is_counted = |host: PortId| view.sums[host].counts.max(&detect::loss::SIGNS).is_some();
-    let hosts = || view.timeline.hosts();
+    let hosts = || view.nics();
     let mut flows = view.transfers.iter();
     if hosts().any(|host| loss::at_host(view, host).is_some()) || flows.any(|it| it.has_loss()) {
         return Some(true);

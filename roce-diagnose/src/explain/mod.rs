@@ -70,7 +70,7 @@ pub use self::transfers::Transfer;
 use self::verdict::LoadSums;
 pub use self::verdict::{Load, Range, Verdict};
 use self::view::View;
-use crate::thresholds::RARE_LOSS_WEIGHT;
+use crate::thresholds::{BURST, RARE_LOSS_WEIGHT};
 
 /// So many causes of a slice name all that they may reach. With more, a far victim fits too many
 /// of them to tell anything, and the answer would grow with the square of the fabric.
@@ -135,7 +135,7 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
         of_slices.add(view);
     }
     let mut gaps = gaps::of(timeline, &slices, !transfers.is_empty());
-    if load.has_traffic && !pasts.has_any {
+    if load.has_traffic && !pasts.has_any && slices.span.is_some_and(|it| it.seconds() >= BURST) {
         gaps.push(if load.has_like { Gap::NoPast } else { Gap::NoBaseline });
     }
     let mut falls = falls::find(timeline, &question, std::mem::take(&mut pasts.falls));

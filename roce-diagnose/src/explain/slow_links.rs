@@ -106,7 +106,10 @@ enum Grounds {
 
 /// Whether a host takes part in the collectives of the others. `None` if they run none.
 fn is_a_rank(view: &View<'_>, host: PortId) -> Option<bool> {
-    let like = view.baseline(host).like.filter(|like| usual::is_two_way(like))?;
+    if !view.has_collectives || view.is_a_burst(host) {
+        return None;
+    }
+    let like = view.baseline(host).like?;
     let own: &Levels = &view.levels[host];
     let ratio = own.throughput()? / like.throughput()?;
     let is_full = own.load() >= Some(FULL_LOAD);

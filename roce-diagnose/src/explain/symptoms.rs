@@ -1,6 +1,6 @@
 //! The findings of a timeline, each with its place.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use roce_model::flows::Pause;
 use roce_model::timeline::{NodeId, PortId, Timeline};
@@ -113,6 +113,8 @@ pub struct KnownSymptoms {
     incasts: HashMap<PortId, Vec<Option<Span>>>,
     /// For a port, the position of a symptom that slows its host.
     slow_hosts: HashMap<PortId, usize>,
+    /// The kinds of `symptoms` that each port has.
+    kinds: HashSet<(PortId, &'static Kind)>,
 }
 
 impl KnownSymptoms {
@@ -155,7 +157,12 @@ impl KnownSymptoms {
                 slow_hosts.entry(port).or_insert(at);
             }
         }
-        Self { symptoms, episodes, incasts, slow_hosts }
+        let kinds = symptoms.iter().filter_map(|it| Some((it.port?, it.finding.kind))).collect();
+        Self { symptoms, episodes, incasts, slow_hosts, kinds }
+    }
+
+    pub fn has_finding(&self, port: PortId, kind: &'static Kind) -> bool {
+        self.kinds.contains(&(port, kind))
     }
 
     pub fn has_incast(&self, host: PortId, span: Option<Span>) -> bool {

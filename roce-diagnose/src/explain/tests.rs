@@ -161,8 +161,10 @@ fn cases() -> Vec<Case> {
     let deep = || fabric().set("leaf0", "h0", QueuePeakBytes, 9_000_000).paused("spine0", "leaf0", 0.3);
     let uplinks = |other_load, other_marks| fabric().marks("leaf0", "spine0", 0.95, 0.01).marks("leaf0", "spine1", other_load, other_marks);
     let slow = |load| fabric().set("h0", "leaf0", SpeedMbps, 100_000).load("h0", "leaf0", load).load("leaf0", "h0", load);
+    let with_cnps = |own| HOSTS.into_iter().enumerate().fold(fabric(), |it, (at, host)| it.set(host, ["leaf0", "leaf1"][at / 4], CnpHandled, if at == 0 { own } else { 50_000 })).set("h0", "leaf0", NakReceived, 900);
+    let overrun = || fabric().hosts_alone().set("h0", "leaf0", RxBytes, FULL_BYTES as u64 / 2).set("h0", "leaf0", CeReceived, 4_000_000);
     let damaged = |frames| fabric().set("leaf0", "h0", CrcErrors, frames);
-    let dropping = || fabric().marks("leaf0", "h0", 0.95, 0.1).set("leaf0", "h0", TxDiscards, 50);
+    let dropping = || fabric().marks("leaf0", "h0", 0.95, 0.05).set("leaf0", "h0", TxDiscards, 50);
     vec![
         (PauseDeadlock, Some(Sure), "four stuck queues in a cycle", fabric().stuck(&cycle)),
         (PauseDeadlock, None, "one of them still sends", fabric().stuck(&cycle).load("leaf1", "spine1", 0.01)),
@@ -172,20 +174,22 @@ fn cases() -> Vec<Case> {
         (LinkDown, Some(Likely), "a cabled port has no speed", fabric().set("leaf0", "spine0", SpeedMbps, 0)),
         (LinkDown, None, "it is only idle", fabric().load("leaf0", "spine0", 0.0).set("leaf0", "spine0", LinkDowns, 0)),
 
-        (SlowReceiver, Some(Sure), "a host pauses for 5% of the time", fabric().paused("leaf0", "h0", 0.05)),
-        (SlowReceiver, Some(Sure), "less, but half as long as it receives", fabric().paused("leaf0", "h0", 0.02).load("leaf0", "h0", 0.04)),
+        (SlowReceiver, Some(Sure), "a host drains at 83% of its link", fabric().paused("leaf0", "h0", 0.1)),
+        (SlowReceiver, Some(Sure), "it pauses little, but half as long as it receives", fabric().paused("leaf0", "h0", 0.02).load("leaf0", "h0", 0.04)),
         (SlowReceiver, Some(Sure), "its NIC's watchdog steps in", fabric().set("h0", "leaf0", PauseStorms, 1)),
-        (SlowReceiver, Some(Possible), "it still takes nearly all", fabric().paused("leaf0", "h0", 0.1).load("leaf0", "h0", 0.86)),
-        (SlowReceiver, None, "it pauses for 4.9%", fabric().paused("leaf0", "h0", 0.049)),
+        (SlowReceiver, None, "it still takes nearly all", fabric().paused("leaf0", "h0", 0.1).load("leaf0", "h0", 0.86)),
+        (SlowReceiver, None, "it drains at 86%", fabric().paused("leaf0", "h0", 0.08)),
         (SlowReceiver, None, "the host is the one that is paused", fabric().paused("h0", "leaf0", 0.5)),
 
         (SlowLink, Some(Sure), "one of eight is slower, and full", slow(0.24)),
-        (SlowLink, Some(Possible), "it carries a tenth of its speed", slow(0.025)),
+        (SlowLink, Some(Possible), "it carries far less than its like", slow(0.025)),
         (SlowLink, None, "it is idle", slow(0.01)),
         (SlowLink, None, "three of eight are a network of their own", slow(0.24).set("h1", "leaf0", SpeedMbps, 100_000).set("h2", "leaf0", SpeedMbps, 100_000)),
 
-        (LossyLink, Some(Sure), "five damaged frames, and NAKs", damaged(5).set("h0", "leaf0", NakReceived, 5)),
-        (LossyLink, Some(Likely), "four", damaged(4).set("h0", "leaf0", NakReceived, 4)),
+        (LossyLink, Some(Sure), "three frames in a million are damaged, and NAKs come", damaged(18).set("h0", "leaf0", NakReceived, 18)),
+        (LossyLink, None, "under one in a million", damaged(6).set("h0", "leaf0", NakReceived, 6)),
+        (LossyLink, Some(Likely), "a lossless queue drops", dropping()),
+        (LossyLink, Some(Sure), "a switch drops at ingress", fabric().set("leaf0", "h0", RxDiscards, 500)),
         (LossyLink, Some(Possible), "no host loses anything", damaged(500)),
         (LossyLink, None, "a switch counts runts", fabric().set("leaf0", "h0", RxErrors, 500)),
         (LossyLink, None, "a NIC only resends early", fabric().set("h0", "leaf0", AdaptiveRetransmits, 500)),
@@ -194,12 +198,16 @@ fn cases() -> Vec<Case> {
         (EcnTooLate, None, "it marks too", deep().marks("leaf0", "h0", 0.98, 0.1)),
         (EcnTooLate, None, "nothing is paused", fabric().marks("leaf0", "h0", 0.98, 0.0)),
 
-        (Incast, Some(Sure), "a host's full link marks 6%", fabric().marks("leaf0", "h0", 0.95, 0.06)),
-        (Incast, Some(Likely), "it marks 0.3%", fabric().marks("leaf0", "h0", 0.95, 0.003)),
-        (Incast, None, "it marks 0.1%", fabric().marks("leaf0", "h0", 0.95, 0.001)),
+        (Incast, Some(Sure), "a host's full link marks 11%", fabric().marks("leaf0", "h0", 0.95, 0.11)),
+        (Incast, Some(Likely), "it has room, and its switch pauses others for it", deep().marks("leaf0", "h0", 0.5, 0.3).paused("spine0", "leaf0", 0.45)),
+        (Incast, None, "the busiest all-to-all marks as much, and pauses a little", deep().marks("leaf0", "h0", 0.5, 0.3).paused("spine0", "leaf0", 0.04)),
+        (Incast, None, "it marks so much because no host sends CNPs", fabric().marks("leaf0", "h0", 0.95, 0.6).set("h0", "leaf0", CnpSent, 0)),
+        (Incast, None, "it marks 9%, and nobody is paused", fabric().marks("leaf0", "h0", 0.95, 0.09)),
         (Incast, None, "the host pauses it", fabric().marks("leaf0", "h0", 0.3, 0.06).paused("leaf0", "h0", 0.6)),
 
         (EcmpCollision, Some(Likely), "the other uplink has room", uplinks(0.3, 0.0)),
+        (EcmpCollision, Some(Likely), "in bursts, it is busy for longer than the hosts", fabric().marks("leaf0", "spine0", 0.65, 0.01).load("leaf0", "spine1", 0.2)),
+        (EcmpCollision, None, "it is not", fabric().marks("leaf0", "spine0", 0.45, 0.01).load("leaf0", "spine1", 0.2)),
         (EcmpCollision, None, "it is full too", uplinks(0.95, 0.01)),
         (Oversubscribed, Some(Likely), "both uplinks are full", uplinks(0.95, 0.01)),
         (Oversubscribed, None, "one has room", uplinks(0.3, 0.0)),
@@ -219,7 +227,13 @@ fn cases() -> Vec<Case> {
         (Remarked, None, "they keep their class", fabric().probed(0, 26)),
 
         (Mismarked, Some(Likely), "a queue with no PFC drops", dropping().lossy_queue("leaf0", "h0")),
+        (Mismarked, Some(Likely), "one host gets NAKs where the others get CNPs", with_cnps(0)),
+        (Mismarked, None, "it gets CNPs too", with_cnps(9000)),
+        (Mismarked, None, "a link on its way damages frames", with_cnps(0).set("spine0", "leaf0", CrcErrors, 900)),
         (Mismarked, None, "its configuration is not in view", dropping()),
+
+        (LinkWear, Some(Likely), "one bit in 40,000 is mended", fabric().set("leaf0", "spine0", FecCorrectedBits, 10_000_000)),
+        (LinkWear, None, "one in 400,000", fabric().set("leaf0", "spine0", FecCorrectedBits, 1_000_000)),
 
         (JobError, Some(Likely), "a local protection error", fabric().logged(4)),
         (JobError, None, "a timeout, which is the network's or the peer's", fabric().logged(12)),
@@ -227,8 +241,9 @@ fn cases() -> Vec<Case> {
         (PauseStorm, Some(Possible), "a host is paused by a switch that is out of view", fabric().hosts_alone().paused("h0", "leaf0", 0.3)),
         (PauseStorm, None, "another host pauses", fabric().hosts_alone().paused("h0", "leaf0", 0.3).set("h4", "leaf1", TxPauseUs, 600_000)),
 
-        (Congestion, Some(Possible), "CNPs slow a host, and the switches are out of view", fabric().hosts_alone().set("h0", "leaf0", CnpHandled, 50_000)),
-        (Congestion, None, "the NIC made them up after timeouts", fabric().hosts_alone().set("h0", "leaf0", CnpHandled, 50_000).set("h0", "leaf0", CnpSlowRestart, 50_000)),
+        (Congestion, Some(Possible), "most packets arrive marked, and the switches are out of view", overrun()),
+        (Congestion, None, "CNPs slow two senders hard, so it is an incast", overrun().set("h4", "leaf1", CnpHandled, 900_000).set("h5", "leaf1", CnpHandled, 900_000)),
+        (Congestion, None, "CNPs slow a host a little", fabric().hosts_alone().set("h0", "leaf0", CnpHandled, 50_000)),
     ]
 }
 

@@ -46,6 +46,8 @@ pub struct View<'a> {
     pub pasts: &'a Pasts,
     /// Whether some host's port moves less than it used to.
     pub has_fall: bool,
+    /// Whether most hosts' ports that are in use send as much as they receive.
+    pub has_collectives: bool,
     pauses: Vec<Option<Paused>>,
     /// For each port, the share of the time that it is paused, and whether that holds it back.
     holds: Vec<(f64, bool)>,
@@ -76,6 +78,9 @@ impl<'a> View<'a> {
             let alike = (0..levels.len()).filter(|&port| timeline.is_host(port) == of_hosts);
             Levels::usual(alike.map(|port| &levels[port]))
         });
+        let in_use = || timeline.hosts().map(|host| &levels[host]).filter(|it| it.is_in_use());
+        let has_collectives =
+            2 * in_use().filter(|it| usual::is_two_way(it)).count() > in_use().count();
         let mut view = Self {
             timeline,
             topology,
@@ -91,6 +96,7 @@ impl<'a> View<'a> {
             levels,
             likes,
             pasts,
+            has_collectives,
             has_fall: timeline.hosts().any(|host| pasts.has_fallen(host)),
             pauses: Vec::new(),
             holds: Vec::new(),
@@ -102,7 +108,7 @@ impl<'a> View<'a> {
             let counted = (&view.sums[port], view.baseline(port));
             let mut found = windows::in_slice(timeline, port, counted, policy);
             found.retain(|finding| !view.is_refuted_by_peer(port, finding));
-            if is_nothing_resent {
+            if is_nothing_resent && found.iter().all(|it| it.kind != link_errors::KIND) {
                 found.retain(|finding| !is_only_out_of_order(finding));
             }
             view.findings.extend((!found.is_empty()).then_some((port, found)));
@@ -137,7 +143,7 @@ impl<'a> View<'a> {
         };
         let mut nodes = self.timeline.hosts().map(|host| self.topology.node(host));
         let first = nodes.next();
-        nodes.any(|node| Some(node) != first) && self.timeline.hosts().all(is_sound)
+        nodes.any(|node| Some(node) != first) && self.nics().all(is_sound)
     }
 
     /// Pauses are no storm if the link's other end, or the hosts' traffic, shows them to be mild.
@@ -198,6 +204,15 @@ impl<'a> View<'a> {
 
     pub fn ports(&self) -> std::ops::Range<PortId> {
         0..self.sums.len()
+    }
+
+    /// The hosts' ports, without those that only stand for a host.
+    pub fn nics(&self) -> impl Iterator<Item = PortId> {
+        let is_known = |&host: &PortId| {
+            let port = &self.timeline.ports[host];
+            !port.name.is_empty() || !port.steps.is_empty() || !port.addresses.is_empty()
+        };
+        self.timeline.hosts().filter(is_known)
     }
 
     pub fn switch_ports(&self) -> impl Iterator<Item = PortId> {
@@ -375,6 +390,9 @@ impl<'a> View<'a> {
 
     /// In bits a second: what `port` sends while it has something to send.
     pub fn drain_rate(&self, port: PortId) -> Option<f64> {
+        if self.is_a_burst(port) {
+            return self.sent(port);
+        }
         let Paused::Share(share) = self.paused(port)? else { return None };
         let load = self.load(port)?;
         Some(self.speed(port)? * load / (load + share)).filter(|rate| rate.is_finite())

@@ -137,7 +137,7 @@ pub fn impact_of(timeline: &Timeline, cause: &Cause) -> Option<String> {
         Some(span) if cause.onset.is_some() || cause.signal.is_none() => {
             format!(" at {}", time_of_day(span.start))
         }
-        _ => " against the other time".into(),
+        _ => " in that time".into(),
     };
     Some(impact_in_words(timeline, cause.impact.as_ref()?, &when))
 }
@@ -160,18 +160,21 @@ pub fn scope_in_words(timeline: &Timeline, answer: &Answer) -> String {
     )
 }
 
-/// "marks 1% (at most 14%), pauses 0% (at most 1.6%) of the time".
 fn load_in_words(load: &Load) -> String {
     let marks = load.marks.map(|it| {
-        format!("up to {} of packets are marked (median {})", percent(it.worst), percent(it.usual))
+        format!(
+            "{} of packets are marked at the worst place, and {} at the median",
+            percent(it.worst),
+            percent(it.usual)
+        )
     });
     let by_time =
-        load.pauses.map(|it| format!("links are paused up to {} of the time", percent(it.worst)));
+        load.pauses.map(|it| format!("the worst link is paused {} of the time", percent(it.worst)));
     let by_frames = load
         .pause_frames
-        .map(|it| format!("links get up to {:.0} pause frames a second", it.worst));
+        .map(|it| format!("the worst link gets {:.0} pause frames a second", it.worst));
     let levels: Vec<String> = marks.into_iter().chain(by_time.or(by_frames)).collect();
-    if levels.is_empty() { "CNPs slow some senders".into() } else { levels.join(", and ") }
+    if levels.is_empty() { "CNPs slow some senders".into() } else { levels.join("; ") }
 }
 
 /// The falls in throughput that no cause explains.

@@ -26,13 +26,13 @@ fn a_night_is_told_with_times_totals_and_findings() {
     let port = records.one(json!({"type": "port", "device": "mlx5_1"}));
     assert_has(
         port,
-        json!({"node": "gpu07", "netdev": "ens1", "rx_packets": 600_000_000, "cnp_handled": 90_000}),
+        json!({"node": "gpu07", "netdev": "ens1", "rx_packets": 600_000_000, "cnp_handled": 1_800_000}),
     );
     assert_has(
         port,
-        json!({"cnp_handled_per_second": 150.0, "out_of_sequence": 7, "ack_timeouts": null}),
+        json!({"cnp_handled_per_second": 3000.0, "out_of_sequence": 7, "ack_timeouts": null}),
     );
-    assert_eq!(port["peaks"]["cnp_handled"], 30_000);
+    assert_eq!(port["peaks"]["cnp_handled"], 600_000);
     assert_eq!(records.faults(), ["congestion", "loss", "pause-storm"]);
     for (id, start, end) in
         [("congestion", 100.0, 103.0), ("pause-storm", 200.0, 201.0), ("loss", 400.0, 401.0)]
@@ -49,7 +49,7 @@ fn a_night_is_told_with_times_totals_and_findings() {
     let parts = ask("nic -i mlx5_1 --interval 2m", &file, 0, 600);
     let cnps: Vec<&Value> =
         parts.all(json!({"type": "port"})).iter().map(|port| &port["cnp_handled"]).collect();
-    assert_eq!(cnps, [90_000, 0, 0, 0, 0]);
+    assert_eq!(cnps, [1_800_000, 0, 0, 0, 0]);
     rocemark(&format!("nic --history {file} -i ens7")).refused(&["ens7", "ens1"]);
 }
 
@@ -62,8 +62,8 @@ fn a_table_has_local_times() {
     for words in [
         "From 2026-12-01 03:00:00 MSK",
         "when: 2026-12-01 03:01:40 to 2026-12-01 03:01:43",
-        "90000",
-        "30.0k",
+        "1.8M",
+        "600k",
     ] {
         assert!(shown.contains(words), "{words}: {shown}");
     }
@@ -129,7 +129,7 @@ fn thinning_keeps_totals_and_peaks_and_the_file_under_its_cap() {
             _ => {}
         }
         let entry = recording.second(|port| match (port, second) {
-            (2, 1234) => with(calm(1_000_000), Metric::CeReceived, 50_000),
+            (2, 1234) => with(calm(1_000_000), Metric::CnpHandled, 600_000),
             _ => calm(1_000_000 + second % 7),
         });
         entry.counts.push(marked_flow(1, second as u32 / 3, 5 + second % 1000));
@@ -141,8 +141,8 @@ fn thinning_keeps_totals_and_peaks_and_the_file_under_its_cap() {
     let port = records.one(json!({"type": "port"}));
     let packets: u64 =
         (0..3600).map(|second| 1_000_000 + if second == 1234 { 0 } else { second % 7 }).sum();
-    assert_has(port, json!({"rx_packets": packets, "ce_received": 50_000}));
-    assert_eq!(port["peaks"]["ce_received"], 50_000);
+    assert_has(port, json!({"rx_packets": packets, "cnp_handled": 600_000}));
+    assert_eq!(port["peaks"]["cnp_handled"], 600_000);
     let congestion = records.one(json!({"id": "congestion"}));
     assert_eq!(
         (after_midnight(&congestion["start"]), after_midnight(&congestion["end"])),

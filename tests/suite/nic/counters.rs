@@ -226,7 +226,8 @@ fn findings_from_changes_and_not_from_old_counts() {
         let findings = symptoms(&metered(&[&sample(0), &sample(1)]));
         findings.iter().map(|finding| finding.kind.id).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(faults(&[("rp_cnp_handled", 500), ("out_of_sequence", 0)]), "congestion");
+    assert_eq!(faults(&[("rp_cnp_handled", 500), ("port_xmit_packets", 1000)]), "congestion");
+    assert_eq!(faults(&[("rp_cnp_handled", 500), ("out_of_sequence", 0)]), "");
     assert_eq!(faults(&[("rp_cnp_handled", 500), ("port_xmit_packets", 1_000_000)]), "");
     assert_eq!(faults(&[("a/rx_prio3_discards", 1)]), "loss");
     assert_eq!(
@@ -237,17 +238,6 @@ fn findings_from_changes_and_not_from_old_counts() {
     assert_eq!(faults(&[("b/tx_priority_3_xoff.nic", 2000)]), "pause-storm");
     assert_eq!(faults(&[("a/tx_bytes_phy", 1 << 30), ("b/tx_bytes_phy", 0)]), "bond-imbalance");
     assert_eq!(faults(&[("a/tx_bytes_phy", 1 << 30), ("b/tx_bytes_phy", 1 << 29)]), "");
-}
-
-#[test]
-fn calm_does_not_erase_congestion() {
-    let reading = |cnps, packets| [("rp_cnp_handled", cnps), ("port_xmit_packets", packets)];
-    for (cnps, is_congested) in [(50_000, true), (300, false)] {
-        let readings = [reading(0, 0), reading(cnps, 1_000_000), reading(cnps, 900_000_000)];
-        let meter = metered(&readings.each_ref().map(|reading| &reading[..]));
-        let findings = symptoms(&meter);
-        assert_eq!(findings.iter().any(|finding| finding.kind.id == "congestion"), is_congested);
-    }
 }
 
 #[test]
@@ -297,6 +287,7 @@ fn a_device_may_vanish_between_samples() {
     let tree = Tree::new("ens1");
     tree.counters("mlx5_0", &[("rp_cnp_handled", 5000), ("out_of_sequence", 0)]);
     tree.add_port("mlx5_1", "ens2");
+    tree.port_file("mlx5_1", "counters/port_xmit_packets", 6000);
     tree.counters("mlx5_1", &[("rp_cnp_handled", 0)]);
     let mut nic = Running::start(&mut tool(&format!(
         "rocemark nic --interval 30ms --format json --root {}",

@@ -75,7 +75,9 @@ fn icrc_errors_blame_the_link_only_as_its_own_counters_do() {
 
 #[test]
 fn a_life_has_a_few_errors_and_flaps() {
-    for (errors, flaps, faults) in [(14, 3, &[][..]), (9000, 37, &["link-errors", "link-flap"])] {
+    for (errors, flaps, faults) in
+        [(14, 3, &[][..]), (9000, 3, &[]), (900_000, 37, &["link-errors", "link-flap"])]
+    {
         let tree = Tree::new("ens1");
         tree.counters("mlx5_0", &[("np_cnp_sent", 0), ("roce_adp_retrans", 3)]);
         tree.port_file("mlx5_0", "counters/port_xmit_packets", 315_000_000_000u64);

@@ -203,6 +203,7 @@ fn a_key_of_top_counts_ce_until_it_is_pressed_again() {
 fn congestion_prints_the_command_where_it_can_help() {
     let tree = Tree::with_card();
     tree.counters("mlx5_0", &[("rp_cnp_handled", 90_000)]);
+    tree.port_file("mlx5_0", "counters/port_xmit_packets", 100_000);
     tree.run("nic --once").assert_finding(
         "congestion",
         "warn",

@@ -247,13 +247,13 @@ fn loss_without_damage_is_laid_at_the_port_that_drops() {
 }
 
 #[test]
-fn a_receiver_that_takes_nearly_all_of_its_link_comes_after_the_incast() {
+fn a_receiver_that_takes_nearly_all_of_its_link_is_not_blamed_for_an_incast() {
     let mut cluster = small();
     cluster.send("leaf1", "gpu40", 0.9).set("leaf1", "gpu40", "ecn_marked", 2e6);
     cluster.pause("leaf1", "gpu40", 0.06);
     let causes = causes_in(&cluster);
     assert_has(&causes[0], json!({"id": "incast", "peer": "gpu40"}));
-    assert_has(&causes[1], json!({"id": "slow-receiver", "confidence": "possible"}));
+    assert_eq!(causes.len(), 1, "{causes:#?}");
 }
 
 #[test]

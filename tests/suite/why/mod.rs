@@ -1,11 +1,14 @@
 //! Naming the cause, from each kind of evidence.
 
+mod busy;
+mod changes;
 mod fabrics;
 mod inputs;
 mod jobs;
 mod nodes;
 mod one_model;
 mod place_and_time;
+mod ports;
 mod simulated;
 mod switch_counters;
 mod tables;

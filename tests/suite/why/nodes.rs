@@ -62,10 +62,11 @@ fn techsupport(dir: &Dir, name: &str, peers: [(&str, &str); 2], rates: Rates, qo
             "COUNTERS_QUEUE_NAME_MAP": {format!("Ethernet0:{queue}"): "oid:0x150", format!("Ethernet4:{queue}"): "oid:0x151"},
         });
         for (at, rates) in rates.iter().enumerate() {
+            let packets = (1000 + rates[0] / 4096 * seconds).to_string();
             let [bytes, received, sent, marks] =
                 rates.map(|rate| (1000 + rate * seconds).to_string());
             rows[format!("COUNTERS:oid:0x1{at}")] = json!({"SAI_PORT_STAT_IF_OUT_OCTETS": bytes, "SAI_PORT_STAT_PFC_3_RX_PKTS": received, "SAI_PORT_STAT_PFC_3_TX_PKTS": sent});
-            rows[format!("COUNTERS:oid:0x15{at}")] = json!({"SAI_QUEUE_STAT_PACKETS": bytes, "SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS": marks});
+            rows[format!("COUNTERS:oid:0x15{at}")] = json!({"SAI_QUEUE_STAT_PACKETS": packets, "SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS": marks});
         }
         write(&format!("dump/COUNTERS_DB_{round}.json"), dumped(seconds, rows));
     }
@@ -180,7 +181,7 @@ fn every_dialects_configuration_reaches_why() {
         );
         let rendered = rocemark(&format!("render {target} --port {port}")).ok().out;
         dir.write("leaf0.cfg", &rendered);
-        assert_has(&causes_of(&dir.path(""))[0], json!({"id": "incast", "port": port}));
+        assert_has(&causes_of(&dir.path(""))[0], json!({"id": "lossy-link", "port": port}));
         let is_of_pfc = |line: &&str| {
             ["priority-flow-control", "congestion-notification-profile", "pfc"]
                 .iter()
@@ -195,7 +196,7 @@ fn every_dialects_configuration_reaches_why() {
         let is_lossy = checked.all(json!({"id": "switch-pfc", "status": "fail"})).len() == 1;
         assert_has(
             &causes_of(&dir.path(""))[0],
-            json!({"id": if is_lossy { "mismarked" } else { "incast" }, "port": port}),
+            json!({"id": if is_lossy { "mismarked" } else { "lossy-link" }, "port": port}),
         );
         assert!(is_lossy || target == "nvue", "{target}");
     }
@@ -277,7 +278,10 @@ fn with_no_input_it_watches_this_node_and_adds_its_history_and_settings() {
     tree.counters("mlx5_0", &[("np_ecn_marked_roce_packets", 5)]);
     let why = |options: &str| rocemark(&format!("why --root {} {options}", tree.root()));
     let calm = why("--duration 50ms").ok().out;
-    assert!(calm.starts_with("Nothing found in 1 host") && calm.contains("no history"), "{calm}");
+    assert!(
+        calm.starts_with("Calm: nothing found in 1 host") && calm.contains("no history"),
+        "{calm}"
+    );
     why("--since 1h").refused(&["rocemark run --history"]);
 
     let start = record_pauses(&tree);
@@ -287,7 +291,7 @@ fn with_no_input_it_watches_this_node_and_adds_its_history_and_settings() {
     let [from, to] = ["start", "end"].map(|field| cause[field].as_f64().unwrap() - start);
     assert!((45.0..=60.0).contains(&from) && (90.0..=105.0).contains(&to), "{from} to {to}");
     records.assert_finding("dcqcn", "fail", &[]);
-    assert!(why("--since 2m").ok().out.starts_with("Nothing found"));
+    assert!(why("--since 2m").ok().out.starts_with("Calm: nothing found"));
     assert!(why("--since 10m").ok().out.contains("slow-receiver"));
 }
 

@@ -217,7 +217,7 @@ fn pause_frames_are_no_storm_if_the_other_end_has_timed_them() {
         );
         let out = rocemark(&format!("why {} --all", dir.path(""))).ok().out;
         let expected =
-            if storms == 0 { "Nothing found".into() } else { format!("{storms} pause-storm") };
+            if storms == 0 { "No fault".into() } else { format!("{storms} pause-storm") };
         assert!(out.contains(&expected) && out.contains("pause-storm") == (storms > 0), "{out}");
     }
 }

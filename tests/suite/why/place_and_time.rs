@@ -143,7 +143,7 @@ fn machines_with_one_host_name_are_told_apart() {
         port["counters"] = json!({"link_downed": 3, "out_of_sequence": 40});
     });
     assert!(
-        rocemark(&format!("why {}", dir.path(""))).ok().out.contains("Nothing found in 2 hosts")
+        rocemark(&format!("why {}", dir.path(""))).ok().out.contains("nothing found in 2 hosts")
     );
     two_rounds(&dir, ("b", "ubuntu", 2), |port, rail, round| {
         port["counters"] = json!({"link_downed": 3 + round * u64::from(rail == 4)});
@@ -170,7 +170,7 @@ fn tables_that_contradict_each_other_are_refused_and_those_that_overlap_are_not(
             .contains("give different counts at the same time")
     );
     let ran = rocemark(&format!("why {folder}/healthy-perm-a {folder}/healthy-ring-a")).exits(2);
-    assert!(ran.out.starts_with("Nothing could be judged.\n"), "{}", ran.out);
+    assert!(ran.out.starts_with("Undecided: nothing could be judged.\n"), "{}", ran.out);
 
     let mut cluster = Cluster::new(64, 1, 2);
     cluster.plant_slow_receiver(1);
@@ -249,8 +249,8 @@ fn readings_at_other_rates_and_on_other_days_hide_no_short_event() {
             cause,
             json!({"id": "slow-receiver", "confidence": "sure", "symptoms": ["pause-storm"]}),
         );
-        let seconds = cause["end"].as_f64().unwrap() - cause["start"].as_f64().unwrap();
-        assert!((20.0..=40.0).contains(&seconds), "{cause} with {more}");
+        let [start, end] = ["start", "end"].map(|it| cause[it].as_f64().unwrap() - START as f64);
+        assert!((start - 100.0).abs() <= 5.0 && (end - 120.0).abs() <= 5.0, "{cause} with {more}");
     }
 }
 

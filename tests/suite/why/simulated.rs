@@ -42,7 +42,7 @@ fn the_answer_fits_on_one_screen_and_tells_the_way_of_the_pauses() {
         let words = out.split_whitespace().collect::<Vec<_>>().join(" ");
         match &*scenario.name {
             "slow-receiver-a" => assert!(words.contains("pauses leaf2 Ethernet0 62% of the time. The pauses spread through spine0 and leaf0 to h00 and h01, and slow 3 other flows"), "{out}"),
-            "healthy-ring-a" => assert!(words.starts_with("Nothing found") && words.contains("Not visible"), "{out}"),
+            "healthy-ring-a" => assert!(words.starts_with("Calm: nothing found") && words.contains("Not visible"), "{out}"),
             _ => {}
         }
     }

@@ -44,8 +44,8 @@ fn decimals_are_not_thousands_whatever_parts_the_cells() {
             ("5.000.000.000", ["0", "1,412"], "71% of the time"),
             ("5,000,000,000", ["0", "1.412"], "71% of the time"),
             ("5,000,000,000", ["1,412", "1,413"], "50% of the time"),
-            ("5\u{202f}000\u{202f}000\u{202f}000", ["0", "1"], "drains at 20 Gb/s"),
-            ("5,00,00,00,000", ["0", "1"], "drains at 20 Gb/s"),
+            ("5\u{202f}000\u{202f}000\u{202f}000", ["0", "1"], "only 5.0% used"),
+            ("5,00,00,00,000", ["0", "1"], "only 5.0% used"),
         ] {
             assert_says(&parted(&two_seconds(bytes, paused), by), words);
         }

@@ -36,7 +36,7 @@ fn nic_timestamps_tell_the_wire_from_the_hosts_and_the_agent_answers() {
     }
     let dir = Dir::new();
     let answer = rocemark(&format!("why {}", dir.write("paths.json", &ran.out))).ok().out;
-    assert!(answer.contains("Nothing found in the probes of 2 directions"), "{answer}");
+    assert!(answer.contains("nothing found in the probes of 2 directions"), "{answer}");
     drop(agent.stop());
 }
 

@@ -23,9 +23,27 @@ pub fn cases() -> Vec<Case> {
             RECEIVER,
         )
         .with_evidence([(CeReceived, 6), (CnpSent, 0)]),
-        fires("a port receives marks", nic([(CeReceived, 5), (RxPackets, 500)]), Warn, PORT)
-            .with_evidence([(CeReceived, 5), (RxPackets, 500)]),
-        silent("a port receives few", nic([(CeReceived, 5), (RxPackets, 501)])),
+        fires(
+            "half of what a port receives is marked",
+            rail([(CeReceived, 1_500_000)]),
+            Warn,
+            PORT,
+        )
+        .with_evidence([
+            (CeReceived, 1_500_000),
+            (RxPackets, 3_000_000),
+            (TxPackets, 3_000_000),
+        ]),
+        silent("twice what the busiest all-to-all marks", rail([(CeReceived, 1_200_000)])),
+        silent(
+            "all of it, in a fabric without DCQCN",
+            rail([(CeReceived, 3_000_000), (CnpSent, 0)]),
+        ),
+        silent(
+            "the marks of a burst were read, and its packets not yet",
+            rail([(CeReceived, 9000), (RxPackets, 50), (RxBytes, 200_000), (TxBytes, 200_000)]),
+        ),
+        silent("no packets are counted", nic([(CeReceived, 15_000), (CnpHandled, 15_000)])),
         fires("a port handles CNPs", nic([(CnpHandled, 50), (TxPackets, 100)]), Warn, PORT),
         silent(
             "mlx5 made the CNPs up after timeouts",

@@ -17,6 +17,7 @@ mod incast;
 mod link_down;
 mod link_errors;
 mod link_flap;
+mod link_wear;
 mod loss;
 mod low_port_entropy;
 mod mismarked;
@@ -77,7 +78,7 @@ macro_rules! tables {
 tables! {
     bond_imbalance, capture_incomplete, ce_without_cnp, cnp_class, cnp_without_ce, congestion,
     counters_missing, dcbx_mismatch, ecn_cleared, forced_class, history_incomplete, incast,
-    link_down, link_errors, link_flap, loss, low_port_entropy, mismarked, mrc, not_ect,
+    link_down, link_errors, link_flap, link_wear, loss, low_port_entropy, mismarked, mrc, not_ect,
     offloaded_traffic, one_way_marking, path_loss, path_mtu, pause_storm, port_vanished, qp_failed,
     qp_stuck, rdma_namespaces, rdma_ports, receiver_not_ready, remarked, reordering, rocev1,
     slow_cnp, source_failed, switch_drop, table_full, tcp_ecn_off, tcp_in_lossless_class,
@@ -127,6 +128,19 @@ const MAC: Mac = Mac([2; 6]);
 
 fn port() -> Entity {
     Entity::Port { node: None, port: PORT.into() }
+}
+
+/// A second of a 400G rail that is on the wire for a quarter of it, both ways, with these counts.
+fn rail<S: Into<Series>>(counts: impl IntoIterator<Item = (S, u64)>) -> PortOrPair {
+    let work = [
+        (RxBytes, 12_500_000_000),
+        (TxBytes, 12_500_000_000),
+        (RxPackets, 3_000_000),
+        (TxPackets, 3_000_000),
+        (SpeedMbps, 400_000),
+    ];
+    let counts = counts.into_iter().map(|(series, count)| (series.into(), count));
+    nic(work.into_iter().map(|(metric, count)| (Series::from(metric), count)).chain(counts))
 }
 
 /// One connection, captured before and after a router, with the ToS byte seen at each.

@@ -4,7 +4,39 @@ use super::*;
 
 pub fn cases() -> Vec<Case> {
     let at_a_stretch = |ms| Pause { longest: Duration::from_millis(ms), ..frames(5, Some(0.001)) };
+    let pausing = |microseconds| rail([(TxPauseUs.at(3), microseconds)]);
+    let paused =
+        |microseconds, cnps| rail([(RxPauseUs.at(3), microseconds), (CnpHandled.into(), cnps)]);
     vec![
+        fires("a rail drains at 84% of its speed", pausing(47_000), Fail, PORT),
+        silent("at 86%", pausing(41_000)),
+        fires("unlike the other rails", [47_000, 9000, 9000].map(pausing), Fail, PORT),
+        silent("as they all do", [60_000, 50_000, 40_000].map(pausing)),
+        fires(
+            "at under two thirds, whatever they do",
+            [130_000, 60_000, 60_000].map(pausing),
+            Fail,
+            PORT,
+        ),
+        fires(
+            "it works little, and pauses as long",
+            rail([(TxPauseUs.at(3), 20_000), (RxBytes.into(), 1_000_000_000)]),
+            Fail,
+            PORT,
+        ),
+        silent("a frame for each 200 packets", rail([(TxPause.at(3), 15_000)])),
+        fires("one for each 30", rail([(TxPause.at(3), 100_000)]), Fail, PORT),
+        fires("a switch's frames stand for more time", rail([(RxPause.at(3), 15_000)]), Fail, PORT),
+        silent(
+            "without DCQCN, all rails are paused",
+            [130_000, 60_000, 60_000].map(|it| paused(it, 0)),
+        ),
+        fires(
+            "with it, that is a storm",
+            [130_000, 60_000, 60_000].map(|it| paused(it, 900)),
+            Fail,
+            PORT,
+        ),
         fires("frames pause 5% of the time", frames(5, Some(0.05)), Fail, STATION)
             .saying("priority 3 for 5.0%"),
         silent("frames pause 4.9% of the time", frames(5, Some(0.049))),

@@ -3,6 +3,13 @@ use super::*;
 pub fn cases() -> Vec<Case> {
     let late = Connection { late: 2, ..HEALTHY };
     vec![
+        fires(
+            "a port gets gaps, and resends nothing",
+            rail([(OutOfSequence, 9000), (NakReceived, 0)]),
+            Unknown,
+            PORT,
+        ),
+        silent("it resends too", rail([(OutOfSequence, 9000), (NakReceived, 9000)])),
         fires("late packets and no NAK", late, Unknown, PATH).saying("2 packets came late"),
         fires(
             "the way back is not seen",
