@@ -118,11 +118,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn new(id: CauseId, place: Place, confidence: Confidence, mut message: String) -> Self {
-        // Only these words are capitalised, as any other may be the name of a host or a port.
-        if message.starts_with("the ") || message.starts_with("its ") {
-            message[..1].make_ascii_uppercase();
-        }
+    pub fn new(id: CauseId, place: Place, confidence: Confidence, message: String) -> Self {
         Self {
             id,
             place,
@@ -132,7 +128,7 @@ impl Cause {
             signal: None,
             onset: None,
             impact: None,
-            message,
+            message: sentence(message),
             evidence: Vec::new(),
             culprits: Vec::new(),
             senders: Vec::new(),
@@ -143,6 +139,10 @@ impl Cause {
             fix: Fix::default(),
             symptoms: Vec::new(),
         }
+    }
+
+    pub fn reword(&mut self, message: String) {
+        self.message = sentence(message);
     }
 
     /// Notes one more finding with this id that it explains.
@@ -181,4 +181,12 @@ impl Cause {
             ..self
         }
     }
+}
+
+/// Only two words are capitalised, as any other may be the name of a host or a port.
+fn sentence(mut message: String) -> String {
+    if message.starts_with("the ") || message.starts_with("its ") {
+        message[..1].make_ascii_uppercase();
+    }
+    message
 }

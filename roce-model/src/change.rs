@@ -20,8 +20,10 @@ pub struct ChangePoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ImpactBasis {
-    /// The ports' throughput, against that of another time.
+    /// The ports' throughput, against theirs before or after.
     Throughput,
+    /// The same, against that of a time which the user has chosen.
+    Baseline,
     /// The times of a job's collectives, against those of another time.
     Steps,
     /// An estimate, with no other time in view: for how much longer than any sound link the faulty

@@ -109,7 +109,11 @@ fn time_of(
     let spans: Vec<Span> = firsts.filter_map(of_port).collect();
     let start = median(spans.iter().map(|span| span.start))?;
     let end = median(spans.iter().map(|span| span.end))?;
-    Some(Presence { spans: vec![Span { start, end }], precision: group[0].1.seconds() })
+    Some(Presence {
+        spans: vec![Span { start, end }],
+        precision: group[0].1.seconds(),
+        absent: 0.0,
+    })
 }
 
 /// The stretch around `noticed` that lies furthest below the middle of the old rate and the new.

@@ -7,7 +7,7 @@ use roce_model::text::{count, listed};
 use roce_model::timeline::{PortId, Role};
 use roce_model::{Cause, CauseId, Entity, Metric, Place, Span};
 
-use super::{Transfer, View, fit, loss};
+use super::{Transfer, View, fit, host_marks, loss};
 use crate::thresholds::{HARMFUL_SHARE, IDLE_DELAY_PERCENTILE, MINOR_FLOW, QUEUED_DELAY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,9 @@ pub enum Reach {
 pub fn describe(view: &View<'_>, cause: &mut Cause, reach: Reach) {
     if cause.culprits.is_empty() {
         cause.culprits = culprits(view, cause);
+    }
+    if cause.id == CauseId::Incast && view.transfers.is_empty() && reach == Reach::Far {
+        cause.culprits = hosts(view, host_marks::throttled(view).into_iter());
     }
     if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown) && cause.victims.is_empty() {
         cause.victims = losers(view, cause, reach);
@@ -135,7 +138,11 @@ fn losers(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
 
 fn held_back(view: &View<'_>, cause: &Cause, reach: Reach) -> Vec<Entity> {
     if view.transfers.is_empty() {
-        return hosts(view, cause.spread.iter().copied().filter(|&port| view.is_paused(port)));
+        let mut held =
+            hosts(view, cause.spread.iter().copied().filter(|&port| view.is_paused(port)));
+        let culprits: BTreeSet<&Entity> = cause.culprits.iter().collect();
+        held.retain(|host| cause.id != CauseId::Incast || !culprits.contains(host));
+        return held;
     }
     let harmful: BTreeSet<PortId> = cause
         .spread

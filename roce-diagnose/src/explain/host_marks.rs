@@ -33,11 +33,11 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
     let overrun = hosts.iter().copied().filter(|&host| is_overrun(view, host));
     let overrun: Vec<PortId> = overrun.collect();
     if overrun.is_empty() {
-        return Vec::from_iter(since_a_fall(view, &hosts));
+        return Vec::from_iter(
+            view.has_open_fall(known).then(|| since_a_fall(view, &hosts)).flatten(),
+        );
     }
-    let is_throttled =
-        |&host: &PortId| view.levels[host].get(Measure::Cnps) >= Some(THROTTLED_CNPS);
-    let senders: Vec<PortId> = timeline.hosts().filter(is_throttled).collect();
+    let senders = throttled(view);
     let paused: Vec<PortId> = timeline.hosts().filter(|&host| view.is_paused(host)).collect();
     // Beyond the first few, no more can be said of who feeds which.
     let cause = |(at, host)| match at {
@@ -45,6 +45,13 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
         _ => at_receiver(view, host, &[], &[]),
     };
     overrun.into_iter().enumerate().map(cause).collect()
+}
+
+/// The senders that CNPs hold far below their links' speed.
+pub fn throttled(view: &View<'_>) -> Vec<PortId> {
+    let is_throttled =
+        |&host: &PortId| view.levels[host].get(Measure::Cnps) >= Some(THROTTLED_CNPS);
+    view.timeline.hosts().filter(is_throttled).collect()
 }
 
 /// Most of what `host` receives is marked, or much of it while its link is full.
@@ -68,13 +75,9 @@ fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId], paused: &[Po
         Some(edge) if senders.len() > 1 => {
             let message = format!("Together, the senders to {name} exceed its link.");
             let slowed = format!("CNPs throttle {}", count(senders.len(), "host"));
-            let mut cause =
-                Cause::new(CauseId::Incast, Place::Link(edge), Confidence::Likely, message)
-                    .evidence([format!("it receives {}", view.load_words(edge)), evidence, slowed])
-                    .fix(SPREAD_SENDERS);
-            cause.culprits =
-                senders.iter().map(|&it| Entity::node(&timeline.nodes[it].name)).collect();
-            cause
+            Cause::new(CauseId::Incast, Place::Link(edge), Confidence::Likely, message)
+                .evidence([format!("it receives {}", view.load_words(edge)), evidence, slowed])
+                .fix(SPREAD_SENDERS)
         }
         edge => {
             let message = format!("A queue on the way to {name} stays full, and is out of view.");
@@ -85,7 +88,8 @@ fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId], paused: &[Po
         }
     };
     cause.spread = paused.to_vec();
-    cause.weight(share).shown_by(host, Measure::Marks)
+    let load = view.levels[host].load().unwrap_or(1.0).min(1.0);
+    cause.weight(share.midpoint(load)).shown_by(host, Measure::Marks)
 }
 
 fn read_the_switches() -> roce_model::Fix {

@@ -60,9 +60,11 @@ pub fn measure(
             }
         }
     }
+    let basis =
+        if question.baseline.is_some() { ImpactBasis::Baseline } else { ImpactBasis::Throughput };
     let judge = |(fault, all): (&&Presence, Compared)| match all {
         Compared(0, _) => Measured::Unknown,
-        _ => worst_job(timeline, fault, all).unwrap_or(Measured::Nothing),
+        _ => worst_job(timeline, basis, fault, all).unwrap_or(Measured::Nothing),
     };
     faults.iter().zip(shortfalls).map(judge).collect()
 }
@@ -117,7 +119,8 @@ impl Pace {
         let lost: f64 = working.iter().filter_map(lost).sum();
         let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
         let error = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
-        let (share, margin) = ((lost / seconds(&working)).min(1.0), lost / all / error);
+        let (share, margin) =
+            ((lost / seconds(&working) / (1.0 - fault.absent)).min(1.0), lost / all / error);
         let sent =
             self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
         (margin > NOISE_MARGIN && share >= LEAST_IMPACT).then_some(Shortfall {
@@ -131,7 +134,7 @@ impl Pace {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
@@ -139,6 +142,7 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 /// The ports that lost about as much as the worst.
 fn worst_job(
     timeline: &Timeline,
+    basis: ImpactBasis,
     fault: &Presence,
     Compared(compared, mut all): Compared,
 ) -> Option<Measured> {
@@ -174,7 +178,7 @@ fn worst_job(
         after: before * (1.0 - share),
     };
     let jobs = jobs::on(timeline, &ports, Some(span));
-    Some(Measured::Lost(Impact { share, basis: ImpactBasis::Throughput, ports, jobs }, change))
+    Some(Measured::Lost(Impact { share, basis, ports, jobs }, change))
 }
 
 /// The share of its pace that a job lost, by how often one rank begins its most frequent collective.

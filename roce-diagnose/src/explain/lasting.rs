@@ -27,7 +27,7 @@ impl Seen {
 
     pub fn with(footprint: Footprint, cause: Cause) -> Self {
         let precision = cause.span.map_or(0.0, Span::seconds);
-        let presence = Presence { spans: Vec::from_iter(cause.span), precision };
+        let presence = Presence { spans: Vec::from_iter(cause.span), precision, absent: 0.0 };
         Self { cause, footprint, presence, slices: 1 }
     }
 

@@ -5,7 +5,7 @@ use roce_model::text::{count, percent};
 use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Finding, Metric, Place, Status};
 
-use super::{View, loss, slow_links};
+use super::{Topology, View, course, loss, slow_links};
 use crate::detect::{self, link_down, link_errors, link_flap, link_wear};
 use crate::thresholds::{CORRECTABLE_BITS, COUNTER_SKEW, FAILING_BITS, MANY_ERRORS};
 
@@ -100,6 +100,22 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
     };
     let cause = Cause::new(CauseId::LinkDown, Place::Link(link), confidence, message);
     Some(cause.weight(1.0).shown_by(link, Measure::Speed).fix(MEND_LINK))
+}
+
+/// Words a link that went down and came back for all of its time, and not for one slice.
+pub fn count_flaps(topology: &Topology<'_>, cause: &mut Cause) {
+    let timeline = topology.timeline;
+    let (CauseId::LinkDown, Place::Link(link)) = (cause.id, cause.place) else { return };
+    let at_end = |end| {
+        let steps = course::counting(timeline, end, Measure::Speed);
+        steps.iter().filter_map(|(_, it)| it.get(Metric::LinkDowns)).fold(0, u64::saturating_add)
+    };
+    if let Some(times @ 2..) = topology.ends(link).map(at_end).max() {
+        let is_down = topology.ends(link).any(|end| timeline.ports[end].last_megabits() == Some(0));
+        let now = if is_down { ", and is still down" } else { "" };
+        let name = timeline.link_label(link);
+        cause.reword(format!("{name} went down {times} times{now}."));
+    }
 }
 
 /// `None` if none has, and some do not tell.

@@ -215,6 +215,7 @@ fn weigh(
     let timeline = topology.timeline;
     for Seen { cause, presence, .. } in all.iter_mut() {
         *presence = onset::find(timeline, cause, std::mem::take(presence));
+        links::count_flaps(topology, cause);
         // Marked flows are a cause only from the moment at which a fall in throughput shows.
         let is_then = |fall: &&Fall| presence.whole().is_some_and(|it| it.overlaps(fall.span));
         if cause.id.is_congestion()

@@ -1,11 +1,15 @@
 //! When a cause began and ended, by the readings of its own counter. Slices are too coarse for that.
 
-use roce_model::baseline::{Measure, median};
-use roce_model::timeline::{PortId, Timeline};
-use roce_model::{Cause, ChangePoint, Metric, Span};
+use std::time::Duration;
+
+use roce_model::baseline::{Levels, Measure, median};
+use roce_model::text::duration;
+use roce_model::timeline::{PortId, Step, Timeline};
+use roce_model::{Cause, CauseId, ChangePoint, Metric, Span, Values};
 
 use super::course;
-use crate::thresholds::{MOSTLY, SIGNAL_SHARE};
+use super::impact::mean;
+use crate::thresholds::{MOSTLY, SIGNAL_SHARE, WITHIN_JITTER};
 
 /// So many steps on each side of a change give its levels.
 const STEPS_OF_A_LEVEL: usize = 5;
@@ -17,6 +21,8 @@ pub struct Presence {
     pub spans: Vec<Span>,
     /// The time between two readings.
     pub precision: f64,
+    /// The share of `spans` in which it was not there after all, as a link that flaps is mostly up.
+    pub absent: f64,
 }
 
 impl Presence {
@@ -37,6 +43,7 @@ struct Reading {
     /// How much of the signal there was in each second.
     strength: f64,
     level: Option<f64>,
+    levels: Levels,
 }
 
 /// Narrows the time of a cause that was found in the slices of `seen`.
@@ -48,16 +55,38 @@ pub fn find(timeline: &Timeline, cause: &mut Cause, seen: Presence) -> Presence 
     });
     // A reading that holds only a part of a short fault makes it look longer.
     let seconds = |it: &Presence| it.spans.iter().map(|span| span.seconds()).sum::<f64>();
-    let Some((presence, onset)) = traces.reduce(|own, other| {
+    let Some((mut presence, onset)) = traces.reduce(|own, other| {
         let is_sharper = other.0.spans.len() == own.0.spans.len()
             && seconds(&other.0) < MOSTLY * seconds(&own.0);
         if is_sharper || other.0.precision < MOSTLY * own.0.precision { other } else { own }
     }) else {
         return seen;
     };
+    if cause.id == CauseId::LinkDown {
+        presence.absent = share_up(timeline, port, &presence).unwrap_or(0.0);
+    }
+    if let times @ 2.. = presence.spans.len() {
+        let seconds = Duration::try_from_secs_f64(seconds(&presence)).unwrap_or_default();
+        cause.evidence.push(format!(
+            "it came and went {times} times, within readings of {} in all",
+            duration(seconds)
+        ));
+    }
     cause.span = presence.whole();
     cause.onset = onset;
     presence
+}
+
+/// For what share of the readings in which it went down a link was up, by the bytes that it moved.
+fn share_up(timeline: &Timeline, link: PortId, down: &Presence) -> Option<f64> {
+    let blocks = course::blocks(timeline, link);
+    let rate = |is_down: bool| {
+        let those =
+            blocks.iter().filter(|it| (down.within(it.span) > it.span.seconds() / 2.0) == is_down);
+        mean(those.filter_map(|block| block.levels.throughput()))
+    };
+    // Nearer to 1, the noise of the bursts is all that is left.
+    Some(rate(true)? / rate(false)?).filter(|share| *share <= WITHIN_JITTER)
 }
 
 fn at_other_end(timeline: &Timeline, port: PortId, measure: Measure) -> Option<(PortId, Measure)> {
@@ -74,8 +103,9 @@ fn at_other_end(timeline: &Timeline, port: PortId, measure: Measure) -> Option<(
 fn readings(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<Reading> {
     let steps = course::counting(timeline, port, measure);
     let top = steps.iter().filter_map(|(_, counts)| counts.get(Metric::SpeedMbps)).max();
-    let reading = |(step, counts): (&roce_model::timeline::Step, roce_model::Values)| {
-        let level = course::levels(timeline, port, &counts, step.seconds).get(measure);
+    let reading = |(step, counts): (&Step, Values)| {
+        let levels = course::levels(timeline, port, &counts, step.seconds);
+        let level = levels.get(measure);
         let count = measure.count(&counts);
         let (strength, level) = match measure {
             Measure::Speed if counts.get(Metric::LinkDowns) > Some(0) || count == Some(0) => {
@@ -84,7 +114,7 @@ fn readings(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<Reading>
             Measure::Speed => (f64::from(count.is_some() && count < top), level),
             _ => (count.unwrap_or(0) as f64 / step.seconds, level),
         };
-        Reading { span: step.span, strength, level }
+        Reading { span: step.span, strength, level, levels }
     };
     steps.into_iter().map(reading).collect()
 }
@@ -128,17 +158,21 @@ fn trace(
         at += run.len();
     }
     let (before, run) = first_run?;
-    let before = median(before.iter().rev().take(STEPS_OF_A_LEVEL).filter_map(|it| it.level));
-    let strong = run.iter().filter(|it| run.len() == 1 || part(it) >= MOSTLY / 2.0);
-    let after = median(strong.take(STEPS_OF_A_LEVEL).filter_map(|it| it.level));
-    let time = spans[0].start;
-    let onset = before.zip(after).filter(|(before, after)| before != after);
-    let onset = onset.map(|(before, after)| ChangePoint {
-        time,
-        measure,
-        ports: vec![port],
-        before,
-        after,
-    });
-    Some((Presence { spans, precision: run[0].span.seconds() }, onset))
+    let strong = || run.iter().filter(|it| run.len() == 1 || part(it) >= MOSTLY / 2.0);
+    let change = |measure, level: &dyn Fn(&Reading) -> Option<f64>| {
+        let before = median(before.iter().rev().take(STEPS_OF_A_LEVEL).filter_map(level))?;
+        let after = median(strong().take(STEPS_OF_A_LEVEL).filter_map(level))?;
+        let time = spans[0].start;
+        (before != after).then(|| ChangePoint { time, measure, ports: vec![port], before, after })
+    };
+    // A link that was idle had no level, and what changed is that it came into use.
+    let of_traffic = || {
+        let ways =
+            [Measure::Sent, Measure::Received].map(|way| change(way, &|it| it.levels.get(way)));
+        ways.into_iter().flatten().max_by(|a, b| a.after.total_cmp(&b.after))
+    };
+    let was_idle =
+        before.last().is_some_and(|it| it.levels.throughput().is_some() && !it.levels.is_in_use());
+    let onset = change(measure, &|it| it.level).or_else(|| was_idle.then(of_traffic).flatten());
+    Some((Presence { spans, precision: run[0].span.seconds(), absent: 0.0 }, onset))
 }

@@ -88,7 +88,8 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     });
     queues.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     // One fall has one cause.
-    let mut is_fall_explained = queues.iter().any(|queue| queue.harm != Harm::Fall);
+    let mut is_fall_explained =
+        !view.has_open_fall(causes) || queues.iter().any(|queue| queue.harm != Harm::Fall);
     for queue in &queues {
         if explained.contains(&queue.port) || queue.harm == Harm::Fall && is_fall_explained {
             continue;

@@ -15,7 +15,7 @@ use crate::usual;
 pub const MEND_SPEED: &str =
     "Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable.";
 
-/// Links that should all have one speed. The narrowest kind with enough members decides.
+/// Links that should all have one speed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Kind<'a> {
     tiers: (u8, Option<u8>),
@@ -82,9 +82,13 @@ pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
         if speed == top {
             return None;
         }
-        let mut like = kinds(view, link).into_iter().map(|kind| (kind, &likes[&kind]));
-        let (kind, like) = like.find(|(_, like)| like.len() > FASTER_MAJORITY)?;
-        let (faster, usual) = link_errors::slower_than_its_like(speed, like)?;
+        let like = kinds(view, link).into_iter().map(|kind| (kind, &likes[&kind]));
+        let like = like.filter(|(_, like)| like.len() > FASTER_MAJORITY);
+        // A kind that has no faster link excuses it. One that is mixed leaves it to the next.
+        let mut mixed = like.take_while(|(_, like)| like.last() > Some(&speed));
+        let (kind, (faster, usual)) = mixed.find_map(|(kind, like)| {
+            Some((kind, link_errors::slower_than_its_like(speed, like)?))
+        })?;
         let usual_words = bit_rate(usual as f64);
         let message =
             format!("{} runs at {}, and {faster} like it at {usual_words}.", name(), speed_words());

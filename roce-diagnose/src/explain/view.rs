@@ -8,7 +8,7 @@ use roce_model::flows::Signal;
 use roce_model::policy::{Policy, Thresholds};
 use roce_model::text::{bit_rate, percent};
 use roce_model::timeline::{PortId, Role, Timeline};
-use roce_model::{Finding, Kind, Metric, Place, Span, Values, stretch};
+use roce_model::{Cause, CauseId, Finding, Kind, Metric, Place, Span, Values, stretch};
 
 use super::course::{self, Pasts};
 use super::slices::{Slice, Slices};
@@ -45,7 +45,7 @@ pub struct View<'a> {
     pub likes: [Option<Levels>; 2],
     pub pasts: &'a Pasts,
     /// Whether some host's port moves less than it used to.
-    pub has_fall: bool,
+    has_fall: bool,
     /// Whether most hosts' ports that are in use send as much as they receive.
     pub has_collectives: bool,
     pauses: Vec<Option<Paused>>,
@@ -304,6 +304,20 @@ impl<'a> View<'a> {
             return None;
         }
         Some(usual::rise_of_marks(self.pasts.of(port)?, signal, self.thresholds)?.1)
+    }
+
+    /// Whether throughput has fallen, and none of the `known` causes is new enough to be why.
+    pub fn has_open_fall(&self, known: &[Cause]) -> bool {
+        let is_new = |(port, measure): (PortId, Measure)| match (
+            self.levels[port].get(measure),
+            self.baseline(port).of_past(measure),
+        ) {
+            (Some(now), Some(before)) if measure == Measure::Speed => now < before,
+            (Some(now), Some(before)) => usual::stands_out(now, Some(before)),
+            _ => false,
+        };
+        let slowing = known.iter().filter(|cause| cause.id != CauseId::LinkWear);
+        self.has_fall && !slowing.filter_map(|cause| cause.signal).any(is_new)
     }
 
     /// How much `port` was kept from sending.

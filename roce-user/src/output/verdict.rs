@@ -122,13 +122,12 @@ fn impact_in_words(timeline: &Timeline, impact: &Impact, when: &str) -> String {
     let (whose, share) = (whose_throughput(timeline, impact), percent(impact.share));
     match impact.basis {
         ImpactBasis::Throughput => format!("{whose} fell {share}{when}"),
+        ImpactBasis::Baseline => format!("{whose} was {share} below the baseline's{when}"),
         ImpactBasis::Steps => {
             let longer = percent(impact.share / (1.0 - impact.share));
             format!("{whose} fell {share}{when}: its steps took {longer} longer")
         }
-        ImpactBasis::LinkTime => format!(
-            "{whose} is an estimated {share} lower than it could be, by how long this link is busy"
-        ),
+        ImpactBasis::LinkTime => format!("{whose} is an estimated {share} lower than it could be"),
     }
 }
 
@@ -137,7 +136,7 @@ pub fn impact_of(timeline: &Timeline, cause: &Cause) -> Option<String> {
         Some(span) if cause.onset.is_some() || cause.signal.is_none() => {
             format!(" at {}", time_of_day(span.start))
         }
-        _ => " in that time".into(),
+        _ => String::new(),
     };
     Some(impact_in_words(timeline, cause.impact.as_ref()?, &when))
 }

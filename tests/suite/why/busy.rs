@@ -134,4 +134,13 @@ fn a_busy_cluster_gets_one_line_and_a_fault_its_change_and_its_cost() {
         "{fault}"
     );
     assert!(!fault.contains("culprits"), "{fault}");
+
+    let incast = words("checkpoint-incast");
+    for words in [
+        "Ethernet64, the sending rate went from 0",
+        "came and went 3 times",
+        "culprits: gpu04, gpu05",
+    ] {
+        assert!(incast.contains(words), "{incast}");
+    }
 }

@@ -33,7 +33,9 @@ impl At {
     /// A second of a job that sends in one of three, at a share of its usual `pace`.
     fn working(self, pace: f64) -> Values {
         let burst = if self.second.is_multiple_of(3) { pace } else { 0.0 };
-        calm((burst * PACKETS) as u64)
+        let mut values = calm((burst * PACKETS) as u64);
+        values.set(Metric::TxPauseUs.at(3), Some(0));
+        values
     }
 
     /// It loses 30% of its pace at the change.
@@ -213,6 +215,7 @@ fn a_baseline_judges_a_change_rail_by_rail() {
     let compared = format!("{later} --baseline {}..{}", time(0), time(CHANGE - 10));
     let said = Said::of(&compared);
     assert_has(&said.causes[0], json!({"id": "congestion"}));
+    assert_eq!(said.causes[0]["impact"]["basis"], "baseline");
     assert_near(&said.causes[0]["impact"]["share"], 0.3, 0.04);
     let rails = said.records.all(json!({"type": "rail", "ports": NODES}));
     let marks = |time: &str| {
@@ -244,6 +247,21 @@ fn a_baseline_judges_a_change_rail_by_rail() {
     why(format!("{}..{}", time(9000), time(9600))).refused(&["no host's counters", "--baseline"]);
     why(format!("{}..{}", time(60), time(0))).refused(&["an earlier time, then a later one"]);
     why("1h".into()).refused(&["two times"]);
+}
+
+#[test]
+fn the_cnps_that_a_slow_host_sets_off_are_no_second_cause() {
+    let dir = histories(one_job, |at| match (at.node, at.rail) {
+        (2, 0) if at.is_later() => pausing(at.slowed()),
+        (1, 0) if at.is_later() => with_share(at.slowed(), Metric::CnpHandled, 0.03),
+        _ => at.slowed(),
+    });
+    let compared =
+        format!("--since {} --baseline {}..{}", time(CHANGE + 20), time(0), time(CHANGE));
+    for options in ["", &compared] {
+        let causes = Said::of(&format!("{} {options}", dir.path(""))).causes;
+        assert!(causes.len() == 1 && causes[0]["id"] == "slow-receiver", "{options}: {causes:#?}");
+    }
 }
 
 #[test]

@@ -174,6 +174,34 @@ fn a_slower_link_is_a_cause_if_it_does_the_others_work_or_was_faster() {
 }
 
 #[test]
+fn two_slow_links_on_one_leaf_are_held_against_the_other_rails() {
+    let is_slow = |node: &str, port: &str| port == "mlx5_2" && ["gpu0", "gpu1"].contains(&node);
+    let said =
+        ask(|node, port, column, _| (column == "speed" && is_slow(node, port)).then_some(200));
+    assert!(
+        said.causes.len() == 2 && said.causes.iter().all(|it| it["id"] == "slow-link"),
+        "{:#?}",
+        said.causes
+    );
+}
+
+#[test]
+fn a_link_that_flaps_is_counted_in_all_and_costs_what_it_does_while_down() {
+    // It is down for half of three readings, in which the job moves a fifth less.
+    let said =
+        ask(|node, port, column, second| match ((node, port) == ("gpu1", "mlx5_1"), column) {
+            _ if ![40, 70, 100].contains(&second) => None,
+            (true, "link_downs") => Some(1),
+            (true, "rx_bytes" | "tx_bytes") => Some(BYTES / 2),
+            (false, "rx_bytes" | "tx_bytes") => Some(BYTES * 4 / 5),
+            _ => None,
+        });
+    let cause = only_cause(&said);
+    assert!(cause["message"].as_str().unwrap().ends_with("went down 30 times."), "{cause}");
+    assert_eq!(cause["impact"]["share"], 0.4, "{cause}");
+}
+
+#[test]
 fn with_nothing_to_compare_or_to_judge_it_says_so() {
     let dir = Dir::new();
     let rows = |more: &str| {
