@@ -18,6 +18,9 @@ pub struct Rail {
     pub after: Levels,
 }
 
+/// A port, with its means at the baseline's time and at the other.
+type Means = (PortId, [Option<Levels>; 2]);
+
 fn mean(blocks: &[Block]) -> Option<Levels> {
     let in_use = || blocks.iter().filter(|block| block.levels.is_in_use());
     let of = |measure| {
@@ -33,7 +36,7 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
     if question.baseline.is_none() {
         return Vec::new();
     }
-    let mut rails: BTreeMap<_, Vec<(PortId, [Option<Levels>; 2])>> = BTreeMap::new();
+    let mut rails: BTreeMap<_, Vec<Means>> = BTreeMap::new();
     for port in timeline.hosts().filter(|&port| question.is_about(port)) {
         let times =
             [course::chosen(timeline, port, question.baseline), course::blocks(timeline, port)];
@@ -42,7 +45,7 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
             rails.entry(natural(&timeline.ports[port].name)).or_default().push((port, means));
         }
     }
-    let rail = |ports: Vec<(PortId, [Option<Levels>; 2])>| {
+    let rail = |ports: Vec<Means>| {
         let [before, after] = [0, 1].map(|time| {
             Levels::from_fn(|measure| {
                 median(ports.iter().filter_map(|it| it.1[time]?.get(measure)))

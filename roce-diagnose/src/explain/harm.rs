@@ -18,12 +18,17 @@ pub enum Reach {
     Near,
 }
 
+/// Where no flow is in view, the senders that CNPs throttle feed the incast, if there is only one.
+pub fn name_throttled(view: &View<'_>, causes: &mut [Cause]) {
+    let mut incasts = causes.iter_mut().filter(|cause| cause.id == CauseId::Incast);
+    if let (Some(only), None, []) = (incasts.next(), incasts.next(), &view.transfers[..]) {
+        only.culprits = hosts(view, host_marks::throttled(view).into_iter());
+    }
+}
+
 pub fn describe(view: &View<'_>, cause: &mut Cause, reach: Reach) {
     if cause.culprits.is_empty() {
         cause.culprits = culprits(view, cause);
-    }
-    if cause.id == CauseId::Incast && view.transfers.is_empty() && reach == Reach::Far {
-        cause.culprits = hosts(view, host_marks::throttled(view).into_iter());
     }
     if matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown) && cause.victims.is_empty() {
         cause.victims = losers(view, cause, reach);

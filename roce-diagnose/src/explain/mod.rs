@@ -195,6 +195,7 @@ fn in_slice(view: &mut View<'_>) -> Vec<Cause> {
         causes.extend(late_sender::find(view));
     }
     causes.extend(pauses::from_out_of_view(view, &causes));
+    harm::name_throttled(view, &mut causes);
     let mut best_first: Vec<&mut Cause> = causes.iter_mut().collect();
     best_first.sort_by(|a, b| by_rank(a, b));
     for (at, cause) in best_first.into_iter().enumerate() {
@@ -243,7 +244,7 @@ fn weigh(
                 changes.push(change);
             }
             Measured::Nothing => {
-                cause.evidence.push("no fall in throughput could be measured".into())
+                cause.evidence.push("no fall in throughput could be measured".into());
             }
             Measured::Unknown => cause.impact = link_time::estimate(topology, cause, presence),
         }

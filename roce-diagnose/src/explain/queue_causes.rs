@@ -111,7 +111,8 @@ fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
         && queue.share() >= HEAVY_MARKS / 2.0
         && view.paused(queue.port).is_some();
     // A receiver that pauses fills the queue too, at a low load.
-    let may_be_paused = view.paused(queue.port).is_none() && queue.load < BUSY_LOAD;
+    let may_be_paused =
+        queue.harm == Harm::Unseen || view.paused(queue.port).is_none() && queue.load < BUSY_LOAD;
     let confidence = if is_plain {
         Confidence::Sure
     } else if may_be_paused {

@@ -14,6 +14,7 @@ use crate::thresholds::{
     FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, FULLER, HEAVY_MARKS, MANY_MARKS,
     OVERRUN_MARKS,
 };
+use crate::usual;
 
 /// What makes a queue's marks more than the control loop at work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub enum Harm {
     Lopsided,
     /// Throughput fell as its marks rose.
     Fall,
+    /// It marks far more than its like, and whether its receiver pauses it is not counted.
+    Unseen,
 }
 
 /// An egress queue that fills, and does harm.
@@ -191,6 +194,8 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
         Harm::Standing
     } else if is_lopsided(view, &queue) {
         Harm::Lopsided
+    } else if may_be_paused(view, &queue) {
+        Harm::Unseen
     } else {
         view.rise_with_a_fall(port, Signal::Ce).map(|_| Harm::Fall)?
     };
@@ -218,6 +223,18 @@ fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
     let is_answered = view.count(host, Metric::CnpSent) != Some(0);
     let is_overrun = queue.share() >= OVERRUN_MARKS || is_full && queue.share() >= heavy;
     is_dropping || !queue.is_inferred && is_marking && is_answered && is_overrun
+}
+
+fn may_be_paused(view: &View<'_>, queue: &Queue) -> bool {
+    let Some(host) = view.topology.host_behind(queue.port) else { return false };
+    let baseline = view.baseline(queue.port);
+    let is_counted_elsewhere = baseline.of_like(Measure::Paused).is_some()
+        || view.baseline(host).of_like(Measure::Pausing).is_some();
+    view.paused(queue.port).is_none()
+        && is_counted_elsewhere
+        && !queue.is_inferred
+        && queue.share() >= HEAVY_MARKS
+        && usual::stands_out(queue.share(), baseline.of_like(Measure::Marks))
 }
 
 /// What a link between switches carries, by the clock of the lower switch. That one counts all the

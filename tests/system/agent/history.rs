@@ -14,7 +14,7 @@ fn the_manuals_query_works_in_sqlites_own_shell() {
     let query = page.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
     let shown =
         Ran::of(tool("sqlite3 -readonly").args([&night(&dir), query]).env("TZ", "UTC")).ok().out;
-    assert!(shown.starts_with("2026-12-01 00:01:40|mlx5_1/1|30000"), "{shown}");
+    assert!(shown.starts_with("2026-12-01 00:01:40|mlx5_1/1|600000"), "{shown}");
     let columns = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c";
     for name in Ran::of(tool("sqlite3").args([&dir.path("history.db"), columns]))
         .ok()
