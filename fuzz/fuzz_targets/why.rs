@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (number, mut file) in bytes.split(|byte| *byte == 0x1c).take(4).enumerate() {
         let _ = evidence.add(&format!("input_{number}"), &mut file, Location::Packed(0));
     }
-    if let Ok((timeline, answer)) = evidence.explain() {
+    if let Ok((timeline, answer)) = evidence.explain(None, None) {
         html::why::write(std::io::sink(), &timeline, &answer, &Default::default()).unwrap();
     }
 });

@@ -185,6 +185,8 @@ pub const STRAY_ERRORS: f64 = 2.0;
 pub const STRAY_ERRORS_A_SECOND: f64 = 120.0 / 3600.0;
 /// NVSentinel calls a NIC degraded from so many ACK timeouts a second on.
 pub const STRAY_TIMEOUTS: f64 = 1.0;
+/// A sender in a lossy class gets at least so many NAKs for each CNP.
+pub const NAKS_FOR_A_CNP: u64 = 100;
 /// A mirror that shows each packet twice makes half of them look resent. This share allows for
 /// that.
 pub const RESENT_AS_IF_MIRRORED: f64 = 0.4;

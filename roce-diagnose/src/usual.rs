@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use roce_model::baseline::{Baseline, Levels, Measure, Past};
+use roce_model::baseline::{Baseline, Levels, Measure, Past, median};
 use roce_model::flows::{Signal, SourceKind};
 use roce_model::policy::Thresholds;
 use roce_model::{Metric, Observation};
@@ -96,25 +96,41 @@ pub fn fall(past: &Past) -> Option<f64> {
     let recent = past.recent()?;
     let [Some(a), Some(b), Some(c)] = recent.map(Levels::throughput) else { return None };
     let (mean, least, most) = ((a + b + c) / 3.0, a.min(b).min(c), a.max(b).max(c));
-    let earlier: Vec<f64> = past.earlier().filter_map(Levels::throughput).collect();
+    let earlier: Vec<f64> = past.of_this_run().filter_map(Levels::throughput).collect();
     // Most ports fail this first test, which needs no sorting.
     let above = earlier.iter().filter(|rate| mean < WITHIN_JITTER * **rate).count();
     if earlier.is_empty() || 4 * above < 3 * earlier.len() || most > STEADY * STEADY * least {
         return None;
     }
     let rate = middle_mean(earlier)?;
-    let usual = Levels::from_fn(|measure| past.usual(measure));
+    let usual =
+        Levels::from_fn(|measure| median(past.of_this_run().filter_map(|it| it.get(measure))));
     let has_fallen = 1.0 - mean / rate >= LEAST_FALL && most < rate;
     (has_fallen && recent.iter().all(|it| is_same_work(it, &usual))).then(|| 1.0 - mean / rate)
 }
 
 /// The usual share of packets with the signal and the present one, if that is far higher.
 pub fn rise_of_marks(past: &Past, signal: Signal, thresholds: &Thresholds) -> Option<(f64, f64)> {
-    let measure = if signal == Signal::Ce { Measure::Marks } else { Measure::Cnps };
+    let measure = measure_of(signal);
     let [Some(a), Some(b), Some(c)] = past.recent()?.map(|it| it.get(measure)) else { return None };
     if a.min(b).min(c) < signal.floor(thresholds) {
         return None;
     }
     let (before, now) = (past.usual(measure)?, (a + b + c) / 3.0);
     (now >= UNUSUAL * before).then_some((before, now.min(1.0)))
+}
+
+/// Whether throughput was down already in the first blocks in which `measure` was over `level`.
+pub fn fell_as_it_rose(past: &Past, measure: Measure, level: f64) -> bool {
+    let risen: Vec<&Levels> =
+        past.backwards().take_while(|it| it.get(measure) > Some(level)).collect();
+    let first = risen.iter().rev().take(3).filter_map(|it| it.throughput());
+    let usual = middle_mean(past.of_this_run().filter_map(Levels::throughput).collect());
+    middle_mean(first.collect())
+        .zip(usual)
+        .is_some_and(|(then, usual)| then < WITHIN_JITTER * usual)
+}
+
+pub fn measure_of(signal: Signal) -> Measure {
+    if signal == Signal::Ce { Measure::Marks } else { Measure::Cnps }
 }

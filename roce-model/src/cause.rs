@@ -99,6 +99,8 @@ pub struct Cause {
     /// What that showed when it began. `None` if it was there from the first reading on.
     pub onset: Option<ChangePoint>,
     pub impact: Option<Impact>,
+    /// Its own signs are mild, so it is a cause only if throughput fell as it began.
+    pub needs_impact: bool,
     pub message: String,
     pub evidence: Vec<String>,
     /// What feeds the bottleneck.
@@ -128,6 +130,7 @@ impl Cause {
             signal: None,
             onset: None,
             impact: None,
+            needs_impact: false,
             message: sentence(message),
             evidence: Vec::new(),
             culprits: Vec::new(),

@@ -185,6 +185,9 @@ fn slowed_since(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Strin
     let (signal, (before, now)) =
         signals.find_map(|it| Some((it, usual::rise_of_marks(past, it, thresholds)?)))?;
     let fall = percent(usual::fall(past)?);
+    if !usual::fell_as_it_rose(past, usual::measure_of(signal), before.midpoint(now)) {
+        return None;
+    }
     let (before, now) = (percent(before), percent(now));
     Some(format!(
         "its throughput fell by {fall}, and its {}s rose from {before} to {now} of the packets,",

@@ -7,7 +7,7 @@ use roce_model::text::natural;
 use roce_model::timeline::{PortId, Timeline};
 
 use super::Question;
-use super::course::{self, Block};
+use super::course;
 
 /// The hosts' ports of one name that were in use at either time.
 pub struct Rail {
@@ -21,17 +21,6 @@ pub struct Rail {
 /// A port, with its means at the baseline's time and at the other.
 type Means = (PortId, [Option<Levels>; 2]);
 
-fn mean(blocks: &[Block]) -> Option<Levels> {
-    let in_use = || blocks.iter().filter(|block| block.levels.is_in_use());
-    let of = |measure| {
-        let known = in_use().filter_map(|it| Some((it.levels.get(measure)?, it.span.seconds())));
-        let (sum, seconds) = known
-            .fold((0.0, 0.0), |all, (level, seconds)| (all.0 + level * seconds, all.1 + seconds));
-        Some(sum / seconds)
-    };
-    in_use().next().is_some().then(|| Levels::from_fn(of))
-}
-
 pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
     if question.baseline.is_none() {
         return Vec::new();
@@ -40,7 +29,7 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
     for port in timeline.hosts().filter(|&port| question.is_about(port)) {
         let times =
             [course::chosen(timeline, port, question.baseline), course::blocks(timeline, port)];
-        let means = times.map(|blocks| mean(&blocks));
+        let means = times.map(|blocks| course::mean(&blocks));
         if means.iter().any(Option::is_some) {
             rails.entry(natural(&timeline.ports[port].name)).or_default().push((port, means));
         }

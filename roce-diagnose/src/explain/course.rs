@@ -111,6 +111,18 @@ pub fn blocks(timeline: &Timeline, port: PortId) -> Vec<Block> {
     std::iter::from_fn(|| walk.next(timeline, port, f64::MAX)).collect()
 }
 
+/// Of those in which the port was in use.
+pub fn mean(blocks: &[Block]) -> Option<Levels> {
+    let in_use = || blocks.iter().filter(|block| block.levels.is_in_use());
+    let of = |measure| {
+        let known = in_use().filter_map(|it| Some((it.levels.get(measure)?, it.span.seconds())));
+        let (sum, seconds) = known
+            .fold((0.0, 0.0), |all, (level, seconds)| (all.0 + level * seconds, all.1 + seconds));
+        Some(sum / seconds)
+    };
+    in_use().next().is_some().then(|| Levels::from_fn(of))
+}
+
 /// The blocks that the port of the same names has in the time that the user has chosen.
 pub fn chosen(timeline: &Timeline, port: PortId, baseline: Option<&Timeline>) -> Vec<Block> {
     let of = |baseline: &Timeline| {
@@ -130,6 +142,8 @@ pub struct Pasts {
     pub falls: Vec<(PortId, Span)>,
     /// Whether any host's port has had a usual throughput to fall from.
     pub has_any: bool,
+    /// Whether they are of a time that the user has chosen.
+    pub are_chosen: bool,
 }
 
 impl Pasts {
@@ -141,7 +155,13 @@ impl Pasts {
             Walk::new(Past::fixed(chosen.map(|block| block.levels).collect()))
         };
         let walks = (0..ports).map(walk).collect();
-        Self { walks, is_fallen: vec![false; ports], falls: Vec::new(), has_any: false }
+        Self {
+            walks,
+            is_fallen: vec![false; ports],
+            falls: Vec::new(),
+            has_any: false,
+            are_chosen: baseline.is_some(),
+        }
     }
 
     /// The slices must come in order.

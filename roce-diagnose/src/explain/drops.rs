@@ -10,7 +10,7 @@ use roce_model::{Cause, CauseId, Confidence, Metric, Place, Rocemark, fix};
 
 use super::View;
 use crate::detect::loss;
-use crate::thresholds::{MOSTLY, UNUSUAL};
+use crate::thresholds::{ANY_PAUSE, MINOR_DIRECTION, NAKS_FOR_A_CNP, UNUSUAL};
 
 /// The switch ports that drop packets of RoCE's class, but for those of the `known` causes.
 pub fn at_switches(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
@@ -72,8 +72,12 @@ pub fn lossy_class(view: &View<'_>, losing: &[PortId], broken: &[PortId]) -> Vec
     let has_gaps =
         |host: &PortId| view.count(*host, Metric::OutOfSequence) >= Some(view.thresholds.min_marks);
     let receivers: Vec<PortId> = view.timeline.hosts().filter(has_gaps).collect();
+    // Its ACKs, or another process, may still be in RoCE's class.
     let is_unslowed = |&host: &PortId| {
-        view.count(host, Metric::CnpHandled) == Some(0) && view.pause_level(host) == 0.0
+        let cnps = view.count(host, Metric::CnpHandled);
+        cnps.is_some()
+            && cnps <= view.count(host, Metric::NakReceived).map(|naks| naks / NAKS_FOR_A_CNP)
+            && view.pause_level(host) < ANY_PAUSE / UNUSUAL.powi(2)
     };
     let (senders, others): (Vec<PortId>, Vec<PortId>) = senders.into_iter().partition(is_unslowed);
     // A bad link takes packets from all who cross it, also where it is out of view.
@@ -92,10 +96,28 @@ pub fn lossy_class(view: &View<'_>, losing: &[PortId], broken: &[PortId]) -> Vec
     };
     let is_slowed = |&host: &PortId| view.levels[host].get(Measure::Cnps) >= floor(Signal::Cnp);
     let slowed = view.timeline.hosts().filter(is_slowed).count();
-    if !meets_queues || (slowed as f64) < UNUSUAL * senders.len() as f64 {
-        return Vec::new();
-    }
-    senders.into_iter().map(|host| in_another_class(view, host, slowed)).collect()
+    let is_odd = meets_queues && slowed as f64 >= UNUSUAL * senders.len() as f64;
+    let with_sign = senders.into_iter().map(|host| (host, outside_the_queue(view, host)));
+    let found = with_sign.filter(|(_, outside)| is_odd || outside.is_some());
+    found.map(|(host, outside)| in_another_class(view, host, outside)).collect()
+}
+
+/// The port of its leaf that sends the most outside RoCE's queue, if together they send as much
+/// there as `host` does. Bytes are compared, as ACKs may be in a queue of their own.
+fn outside_the_queue(view: &View<'_>, host: PortId) -> Option<(PortId, f64)> {
+    let ports = view.topology.ports_of(view.topology.next_node(host)?);
+    let counted = |port| Some((port, view.sent(port)?, view.rate(port, Metric::QueuePackets)?));
+    let ports: Vec<(PortId, f64, f64)> = ports.filter_map(counted).collect();
+    let own = view.sent(host)?;
+    // The ports that carry none of it tell how large a packet of the queue is.
+    let busy =
+        ports.iter().filter(|(_, bits, packets)| *bits >= MINOR_DIRECTION * own && *packets > 0.0);
+    let packet_bits = busy.map(|(_, bits, packets)| bits / packets).reduce(f64::min)?;
+    let outside =
+        ports.iter().map(|&(port, bits, packets)| (port, bits, bits - packet_bits * packets));
+    let (port, bits, most) = outside.clone().max_by(|a, b| a.2.total_cmp(&b.2))?;
+    (outside.map(|it| it.2).sum::<f64>() >= own / 2.0 && most / bits >= MINOR_DIRECTION)
+        .then_some((port, most / bits))
 }
 
 /// Whether `host` may well send over `link`. On rails, traffic keeps to ports of one name.
@@ -110,26 +132,17 @@ fn is_near(view: &View<'_>, link: PortId, host: PortId) -> bool {
     }
 }
 
-fn in_another_class(view: &View<'_>, host: PortId, slowed: usize) -> Cause {
-    let (timeline, topology) = (view.timeline, view.topology);
-    let in_queue = |port: PortId| {
-        let share = view.rate(port, Metric::QueuePackets)? / view.rate(port, Metric::TxPackets)?;
-        view.levels[port].is_in_use().then_some((port, share))
-    };
-    let of_leaf = topology.next_node(host).into_iter().flat_map(|leaf| topology.ports_of(leaf));
-    let lowest = of_leaf.filter_map(in_queue).min_by(|a, b| a.1.total_cmp(&b.1));
-    let outside = lowest.filter(|(_, share)| *share < MOSTLY).map(|(port, share)| {
-        format!("only {} of what {} sends is in RoCE's queue", percent(share), timeline.label(port))
+fn in_another_class(view: &View<'_>, host: PortId, outside: Option<(PortId, f64)>) -> Cause {
+    let timeline = view.timeline;
+    let outside = outside.map(|(port, share)| {
+        format!("{} of what {} sends is outside RoCE's queue", percent(share), timeline.label(port))
     });
     let name = timeline.label(host);
     let naks = count(view.count(host, Metric::NakReceived).unwrap_or(0), "NAK");
     let message = format!(
         "{name} sends in a lossy class: its packets are dropped where those of other NICs are marked."
     );
-    let evidence = format!(
-        "it got {naks}, and no CNP or pause, while CNPs slow {}",
-        count(slowed, "other NIC")
-    );
+    let evidence = format!("it got {naks}, and hardly a CNP or a pause");
     Cause::new(CauseId::Mismarked, Place::Port(host), Confidence::Likely, message)
         .shown_by(host, Measure::Loss)
         .evidence([evidence].into_iter().chain(outside))

@@ -127,7 +127,7 @@ fn explains(cause: &Cause, class: SymptomClass) -> bool {
     use SymptomClass::*;
     let classes: &[SymptomClass] = match cause.id {
         CauseId::SlowReceiver => &[Marks, Pauses, SlowHost],
-        CauseId::SlowLink => &[Marks, Pauses, LinkErrors],
+        CauseId::SlowLink => &[Marks, Pauses, LinkErrors, LinkDown],
         CauseId::EcnTooLate | CauseId::PauseStorm | CauseId::Incast | CauseId::Congestion => {
             &[Marks, Pauses]
         }

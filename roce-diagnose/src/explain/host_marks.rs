@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use roce_model::baseline::Measure;
 use roce_model::flows::Signal;
-use roce_model::text::{count, listed, percent};
+use roce_model::text::{listed, percent};
 use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Entity, Metric, Place, Rocemark, fix};
 
 use super::queue_causes::SPREAD_SENDERS;
 use super::{MOST_IN_FULL, View};
 use crate::detect::congestion;
-use crate::thresholds::{FULL_LOAD, HEAVY_MARKS, OVERRUN_MARKS, THROTTLED_CNPS};
+use crate::thresholds::{FULL_LOAD, HEAVY_MARKS, MOSTLY, OVERRUN_MARKS, THROTTLED_CNPS};
 
 const READ_MARKS: &str =
     "The ECN marks of the switches' queues. On SONiC, `counterpoll wredqueue enable` counts them.";
@@ -38,11 +38,13 @@ pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
         );
     }
     let senders = throttled(view);
+    let rates = timeline.hosts().filter_map(|host| view.rate(host, Metric::CnpHandled));
+    let cnps = rates.fold((0.0, 0.0), |(most, all), rate| (rate.max(most), all + rate));
     let paused: Vec<PortId> = timeline.hosts().filter(|&host| view.is_paused(host)).collect();
     // Beyond the first few, no more can be said of who feeds which.
     let cause = |(at, host)| match at {
-        ..MOST_IN_FULL => at_receiver(view, host, &senders, &paused),
-        _ => at_receiver(view, host, &[], &[]),
+        ..MOST_IN_FULL => at_receiver(view, host, &senders, &paused, cnps),
+        _ => at_receiver(view, host, &[], &[], cnps),
     };
     overrun.into_iter().enumerate().map(cause).collect()
 }
@@ -65,18 +67,27 @@ fn is_overrun(view: &View<'_>, host: PortId) -> bool {
             && view.count(host, Metric::CnpSent) != Some(0)
 }
 
-fn at_receiver(view: &View<'_>, host: PortId, throttled: &[PortId], paused: &[PortId]) -> Cause {
+fn at_receiver(
+    view: &View<'_>,
+    host: PortId,
+    throttled: &[PortId],
+    paused: &[PortId],
+    (most_cnps, all_cnps): (f64, f64),
+) -> Cause {
     let timeline = view.timeline;
     let share = view.marks_share(host).unwrap_or(0.0);
     let evidence = format!("{} of its packets arrive marked", percent(share));
     let name = timeline.label(host);
     let senders: BTreeSet<NodeId> = throttled.iter().map(|&it| view.topology.node(it)).collect();
+    // A long reading thins the senders' shares out, but no one host gets all of these CNPs.
+    let answers = view.rate(host, Metric::CnpSent).map(|it| MOSTLY * it);
+    let has_many_senders =
+        answers.is_some_and(|answers| most_cnps < answers && answers <= all_cnps);
     let mut cause = match timeline.peer(host) {
-        Some(edge) if senders.len() > 1 => {
+        Some(edge) if senders.len() > 1 || has_many_senders => {
             let message = format!("Together, the senders to {name} exceed its link.");
-            let slowed = format!("CNPs throttle {}", count(senders.len(), "host"));
             Cause::new(CauseId::Incast, Place::Link(edge), Confidence::Likely, message)
-                .evidence([format!("it receives {}", view.load_words(edge)), evidence, slowed])
+                .evidence([format!("it receives {}", view.load_words(edge)), evidence])
                 .fix(SPREAD_SENDERS)
         }
         edge => {
@@ -129,6 +140,7 @@ fn since_a_fall(view: &View<'_>, hosts: &[PortId]) -> Option<Cause> {
         .fix(read_the_switches());
     let nodes: BTreeSet<&String> =
         senders.iter().map(|&host| &timeline.node_of(host).name).collect();
+    cause.needs_impact = true;
     cause.senders = nodes.into_iter().map(Entity::node).collect();
     Some(cause)
 }

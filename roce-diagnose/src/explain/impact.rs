@@ -48,8 +48,15 @@ pub fn measure(
         let blocks = course::blocks(timeline, port);
         let chosen = course::chosen(timeline, port, question.baseline);
         for (fault, Compared(compared, all)) in faults.iter().zip(&mut shortfalls) {
-            let is_apart =
-                |block: &&Block| fault.within(block.span.widened(fault.precision / 2.0)) == 0.0;
+            // Another fault that was over by then, or came later, spoils its own time.
+            let spoils = |other: &&&Presence| {
+                fault.whole().is_some_and(|it| other.within(it) < it.seconds() / 2.0)
+            };
+            let spoilt: Vec<&Presence> =
+                faults.iter().filter(spoils).chain([fault]).copied().collect();
+            let is_apart = |block: &&Block| {
+                spoilt.iter().all(|it| it.within(block.span.widened(it.precision / 2.0)) == 0.0)
+            };
             let mut others: Vec<&Block> = chosen.iter().collect();
             if others.is_empty() {
                 others.extend(blocks.iter().filter(is_apart));

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::text::count;
-use roce_model::timeline::NodeId;
+use roce_model::timeline::{NodeId, PortId, Role};
 use roce_model::{Cause, CauseId, Confidence, Place, Span};
 
 use super::fit::{Footprint, Site};
 use super::onset::Presence;
-use super::{MOST_IN_FULL, Topology, by_rank};
-use crate::thresholds::{LASTING_SLICES, PORTS_OF_ONE_FAULT, SHORTEST_SLICE};
+use super::{Fall, MOST_IN_FULL, Topology, by_rank, course, is_measured};
+use crate::thresholds::{CLOCK_SLACK, LASTING_SLICES, PORTS_OF_ONE_FAULT, SHORTEST_SLICE};
 
 /// A cause, with where and when it was seen.
 pub struct Seen {
@@ -18,6 +18,8 @@ pub struct Seen {
     pub presence: Presence,
     /// In how many slices.
     slices: usize,
+    /// Throughput was compared with another time, and was no lower.
+    pub is_cost_unseen: bool,
 }
 
 impl Seen {
@@ -28,11 +30,11 @@ impl Seen {
     pub fn with(footprint: Footprint, cause: Cause) -> Self {
         let precision = cause.span.map_or(0.0, Span::seconds);
         let presence = Presence { spans: Vec::from_iter(cause.span), precision, absent: 0.0 };
-        Self { cause, footprint, presence, slices: 1 }
+        Self { cause, footprint, presence, slices: 1, is_cost_unseen: false }
     }
 
     /// The worse of the two speaks for both.
-    fn join(&mut self, Self { mut cause, footprint, presence, slices }: Self) {
+    fn join(&mut self, Self { mut cause, footprint, presence, slices, .. }: Self) {
         self.footprint.join(footprint);
         self.slices += slices;
         for span in presence.spans {
@@ -47,6 +49,7 @@ impl Seen {
             std::mem::swap(known, &mut cause);
         }
         known.span = span;
+        known.needs_impact &= cause.needs_impact;
         if !matches!(known.place, Place::Link(_) | Place::Port(_)) && !cause.victims.is_empty() {
             let victims = BTreeSet::from_iter(known.victims.drain(..).chain(cause.victims));
             known.victims = victims.into_iter().collect();
@@ -83,14 +86,67 @@ impl Lasting {
     }
 }
 
-/// Drops the full queues that pass, and harm nobody. Flows meet now and then in any fabric.
-pub fn drop_passing(all: &mut Vec<Seen>, slices: usize) {
-    all.retain(|Seen { cause, presence, slices: seen_in, .. }| {
-        let is_lasting = *seen_in >= LASTING_SLICES.min(slices)
-            || presence.precision >= LASTING_SLICES as f64 * SHORTEST_SLICE;
-        let has_harm = !cause.spread.is_empty() || cause.impact.is_some();
-        !cause.id.is_congestion() || cause.signal.is_none() || is_lasting || has_harm
+/// Drops what harms nobody. `falls` are those in throughput, and `slices` is the number of all.
+pub fn drop_harmless(
+    topology: &Topology<'_>,
+    all: &mut Vec<Seen>,
+    falls: &[Fall],
+    (slices, end): (usize, f64),
+) {
+    all.retain(|seen| {
+        !is_passing(seen, slices, end)
+            && !lacks_its_impact(seen, falls)
+            && !was_idle(topology, seen)
     });
+}
+
+/// Flows meet now and then in any fabric, as when a checkpoint is written.
+fn is_passing(
+    Seen { cause, presence, slices: seen_in, is_cost_unseen, .. }: &Seen,
+    slices: usize,
+    end: f64,
+) -> bool {
+    let is_lasting = *seen_in >= LASTING_SLICES.min(slices)
+        || presence.precision >= LASTING_SLICES as f64 * SHORTEST_SLICE;
+    let has_ended =
+        presence.spans.first().is_some_and(|it| it.end + 2.0 * presence.precision < end);
+    let has_harm = !cause.spread.is_empty() || cause.impact.is_some();
+    cause.id.is_congestion()
+        && cause.signal.is_some()
+        && !has_harm
+        && (!is_lasting || has_ended && *is_cost_unseen)
+}
+
+fn lacks_its_impact(Seen { cause, presence, .. }: &Seen, falls: &[Fall]) -> bool {
+    let fell_as_it_began = |span: Span| {
+        let slack = 2.0 * presence.precision;
+        span.seconds() <= slack + presence.precision
+            || falls
+                .iter()
+                .any(|fall| (fall.span.start - span.start).abs() <= slack.max(2.0 * fall.precision))
+    };
+    cause.needs_impact && !(is_measured(cause) && cause.span.is_some_and(fell_as_it_began))
+}
+
+/// Whether it is a link of a host that had no work as it went down, as between two jobs.
+fn was_idle(topology: &Topology<'_>, Seen { cause, .. }: &Seen) -> bool {
+    let timeline = topology.timeline;
+    let (CauseId::LinkDown, Some(onset)) = (cause.id, &cause.onset) else { return false };
+    let node = match cause.place {
+        Place::Link(link) => topology.node(link),
+        Place::Node(node) => node,
+        _ => return false,
+    };
+    let is_idle = |port| {
+        let blocks = course::blocks(timeline, port);
+        let before =
+            &blocks[..blocks.partition_point(|block| block.span.end <= onset.time + CLOCK_SLACK)];
+        matches!(before, [.., a, b] if !a.levels.is_in_use() && !b.levels.is_in_use())
+    };
+    let has_worked = |host| course::mean(&course::blocks(timeline, host)).is_some();
+    timeline.nodes[node].role == Role::Host
+        && topology.ports_of(node).all(is_idle)
+        && topology.ports_of(node).any(has_worked)
 }
 
 /// Drops the marks and pauses that a better cause has set off.
@@ -105,6 +161,34 @@ pub fn drop_echoes(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     };
     let mut echoes = all.iter().enumerate().map(is_echo).collect::<Vec<bool>>().into_iter();
     all.retain(|_| echoes.next() == Some(false));
+    drop_lesser_names(topology, all);
+}
+
+/// Of two causes on one link that are one fault, the one that says more stays: an incast beside marks
+/// from out of view, and a link that came back slower beside its going down.
+fn drop_lesser_names(topology: &Topology<'_>, all: &mut Vec<Seen>) {
+    let link_of = |seen: &Seen| match seen.cause.place {
+        Place::Link(port) | Place::Port(port) => Some(topology.lower_end(port)),
+        _ => None,
+    };
+    let start = |seen: &Seen| Some(((seen.cause.id, link_of(seen)?), seen.cause.span?.start));
+    let starts: BTreeMap<(CauseId, PortId), f64> = all.iter().filter_map(start).collect();
+    all.retain(|seen| {
+        let start_of = |id| starts.get(&(id, link_of(seen)?));
+        let is_at_once = |start: &f64| {
+            let slack = 2.0 * seen.presence.precision;
+            seen.cause
+                .span
+                .is_some_and(|it| (it.start - start).abs() <= slack && it.seconds() <= slack)
+        };
+        match seen.cause.id {
+            CauseId::Congestion => start_of(CauseId::Incast).is_none(),
+            CauseId::LinkDown => {
+                seen.cause.onset.is_none() || !start_of(CauseId::SlowLink).is_some_and(is_at_once)
+            }
+            _ => true,
+        }
+    });
 }
 
 fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) -> bool {
@@ -138,31 +222,37 @@ fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) 
 /// Makes one cause of those that most ports of a node have at one time.
 pub fn join_by_node(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     let timeline = topology.timeline;
-    for is_host in [true, false] {
-        let node_of = |Seen { cause, .. }: &Seen| -> Option<(CauseId, NodeId)> {
-            let (Place::Link(port) | Place::Port(port)) = cause.place else { return None };
-            match cause.id {
-                CauseId::SlowReceiver | CauseId::SlowLink | CauseId::LinkDown if is_host => {
-                    timeline.is_host(port).then(|| (cause.id, topology.node(port)))
-                }
-                CauseId::LinkDown => Some((cause.id, topology.next_node(port)?)),
-                _ => None,
-            }
+    // A link that is down may be the fault of the node at either end.
+    let nodes_of = |Seen { cause, .. }: &Seen| {
+        let ends = match (cause.id, cause.place) {
+            (CauseId::LinkDown, Place::Link(link)) => topology.ends(link).collect(),
+            (
+                CauseId::SlowReceiver | CauseId::SlowLink | CauseId::Mismarked,
+                Place::Link(port) | Place::Port(port),
+            ) if timeline.is_host(port) => vec![port],
+            _ => Vec::new(),
         };
-        let mut groups: BTreeMap<Option<(CauseId, NodeId)>, Vec<Seen>> = BTreeMap::new();
-        all.drain(..).for_each(|seen| groups.entry(node_of(&seen)).or_default().push(seen));
-        for (key, group) in groups {
-            let is_one = |node: &NodeId| {
-                let spans = || group.iter().filter_map(|seen| seen.cause.span);
-                let last_start = spans().map(|span| span.start).fold(f64::MIN, f64::max);
-                group.len() >= PORTS_OF_ONE_FAULT
-                    && 2 * group.len() >= timeline.nodes[*node].ports.len()
-                    && spans().all(|span| span.end >= last_start)
-            };
-            match key.map(|(_, node)| node).filter(is_one) {
-                Some(node) => all.extend(as_one(topology, node, group)),
-                None => all.extend(group),
+        let id = cause.id;
+        ends.into_iter().map(move |end| (id, topology.node(end)))
+    };
+    let mut counts: BTreeMap<(CauseId, NodeId), usize> = BTreeMap::new();
+    all.iter().flat_map(nodes_of).for_each(|key| *counts.entry(key).or_default() += 1);
+    let is_most = |key: &(CauseId, NodeId)| {
+        counts[key] >= PORTS_OF_ONE_FAULT && 2 * counts[key] >= timeline.nodes[key.1].ports.len()
+    };
+    let mut groups: BTreeMap<Option<(CauseId, NodeId)>, Vec<Seen>> = BTreeMap::new();
+    for seen in all.drain(..) {
+        let key = nodes_of(&seen).filter(is_most).max_by_key(|key| counts[key]);
+        groups.entry(key).or_default().push(seen);
+    }
+    for (key, group) in groups {
+        let spans = || group.iter().filter_map(|seen| seen.cause.span);
+        let last_start = spans().map(|span| span.start).fold(f64::MIN, f64::max);
+        match key {
+            Some((_, node)) if group.len() > 1 && spans().all(|span| span.end >= last_start) => {
+                all.extend(as_one(topology, node, group));
             }
+            _ => all.extend(group),
         }
     }
 }

@@ -15,12 +15,8 @@ use crate::usual;
 /// The mean levels of `port` in the time of a fault.
 fn during(topology: &Topology<'_>, port: PortId, fault: &Presence) -> Option<Levels> {
     let mut blocks = course::blocks(topology.timeline, port);
-    blocks.retain(|block| block.levels.is_in_use() && fault.within(block.span) > 0.0);
-    let mean = |measure| {
-        let known: Vec<f64> = blocks.iter().filter_map(|it| it.levels.get(measure)).collect();
-        Some(known.iter().sum::<f64>() / known.len() as f64)
-    };
-    (!blocks.is_empty()).then(|| Levels::from_fn(mean))
+    blocks.retain(|block| fault.within(block.span) > 0.0);
+    course::mean(&blocks)
 }
 
 /// The share of the time in which the busier direction sends, or waits to.

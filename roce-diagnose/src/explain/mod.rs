@@ -29,6 +29,7 @@ mod pauses;
 mod probes;
 mod queue_causes;
 mod queues;
+mod ranks;
 mod slices;
 mod slow_links;
 mod spread;
@@ -143,7 +144,8 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
 
     let mut seen = lasting.into_causes();
     let mut changes = weigh(&topology, &question, &mut seen, &falls);
-    lasting::drop_passing(&mut seen, slices.all.len());
+    let end = slices.span.map_or(f64::MAX, |span| span.end);
+    lasting::drop_harmless(&topology, &mut seen, &falls, (slices.all.len(), end));
     lasting::drop_echoes(&topology, &mut seen);
     let (mut causes, mut others) = with_symptoms(&topology, policy, seen, known.with(of_slices));
     if let Some(job) = &question.job {
@@ -237,13 +239,14 @@ fn weigh(
     let measured =
         impact::measure(timeline, question, &Vec::from_iter(best.iter().map(|it| &it.presence)));
     let mut changes = Vec::new();
-    for (Seen { cause, presence, .. }, measured) in best.into_iter().zip(measured) {
+    for (Seen { cause, presence, is_cost_unseen, .. }, measured) in best.into_iter().zip(measured) {
         match measured {
             Measured::Lost(impact, change) => {
                 cause.impact = Some(impact);
                 changes.push(change);
             }
             Measured::Nothing => {
+                *is_cost_unseen = true;
                 cause.evidence.push("no fall in throughput could be measured".into());
             }
             Measured::Unknown => cause.impact = link_time::estimate(topology, cause, presence),

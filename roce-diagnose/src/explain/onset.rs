@@ -51,7 +51,7 @@ pub fn find(timeline: &Timeline, cause: &mut Cause, seen: Presence) -> Presence 
     let Some((port, measure)) = cause.signal else { return seen };
     let ends = [Some((port, measure)), at_other_end(timeline, port, measure)];
     let traces = ends.into_iter().flatten().filter_map(|(port, measure)| {
-        trace(&readings(timeline, port, measure), &seen, (port, measure))
+        trace(&readings(timeline, (port, measure), cause.id), &seen, (port, measure))
     });
     // A reading that holds only a part of a short fault makes it look longer.
     let seconds = |it: &Presence| it.spans.iter().map(|span| span.seconds()).sum::<f64>();
@@ -100,7 +100,7 @@ fn at_other_end(timeline: &Timeline, port: PortId, measure: Measure) -> Option<(
     }
 }
 
-fn readings(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<Reading> {
+fn readings(timeline: &Timeline, (port, measure): (PortId, Measure), of: CauseId) -> Vec<Reading> {
     let steps = course::counting(timeline, port, measure);
     let top = steps.iter().filter_map(|(_, counts)| counts.get(Metric::SpeedMbps)).max();
     let reading = |(step, counts): (&Step, Values)| {
@@ -108,10 +108,15 @@ fn readings(timeline: &Timeline, port: PortId, measure: Measure) -> Vec<Reading>
         let level = levels.get(measure);
         let count = measure.count(&counts);
         let (strength, level) = match measure {
-            Measure::Speed if counts.get(Metric::LinkDowns) > Some(0) || count == Some(0) => {
+            Measure::Speed
+                if of == CauseId::LinkDown
+                    && (counts.get(Metric::LinkDowns) > Some(0) || count == Some(0)) =>
+            {
                 (1.0, Some(0.0))
             }
-            Measure::Speed => (f64::from(count.is_some() && count < top), level),
+            Measure::Speed => {
+                (f64::from(of == CauseId::SlowLink && count.is_some() && count < top), level)
+            }
             _ => (count.unwrap_or(0) as f64 / step.seconds, level),
         };
         Reading { span: step.span, strength, level, levels }

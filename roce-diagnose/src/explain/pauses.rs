@@ -25,7 +25,10 @@ pub fn find(view: &View<'_>) -> Vec<Cause> {
 }
 
 fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
-    let edge = view.timeline.peer(host).filter(|&edge| view.is_paused(edge))?;
+    let edge = view
+        .timeline
+        .peer(host)
+        .filter(|&edge| view.is_paused(edge) || view.has_new_frames(edge))?;
     // A switch of which nothing but one link is known looks the same.
     let is_host = view.timeline.node_of(host).is_role_known
         || !view.timeline.ports[host].addresses.is_empty();
@@ -65,6 +68,7 @@ fn slow_receiver(view: &View<'_>, host: PortId) -> Option<Cause> {
         ]),
     };
     cause.spread = vec![edge];
+    cause.needs_impact = !view.is_paused(edge);
     Some(cause)
 }
 

@@ -43,6 +43,7 @@ pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
         _ if cause.id == CauseId::Mismarked => (port, Measure::Drops),
         _ => (port, Measure::Marks),
     });
+    cause.needs_impact = queue.harm == Harm::Fall;
     if queue.pauses.is_some() {
         cause.spread = spread::from(view, port);
     }

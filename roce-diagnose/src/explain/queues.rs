@@ -11,8 +11,8 @@ use super::queue_causes::judge;
 use super::{View, pauses, spread};
 use crate::thresholds::{
     ANY_PAUSE, BUSY_LOAD, DEEP_QUEUE_BYTES, FEEDER_MARGIN, FEEDING_LOAD, FEW_MARKS,
-    FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, FULLER, HEAVY_MARKS, MANY_MARKS,
-    OVERRUN_MARKS,
+    FEW_MARKS_WHEN_FULL, FULL_IN_BURSTS_LOAD, FULL_LOAD, FULLER, HEAVY_MARKS, IDLE_LOAD,
+    MANY_MARKS, MOSTLY, OVERRUN_MARKS,
 };
 use crate::usual;
 
@@ -53,9 +53,10 @@ impl Queue {
 pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let topology = view.topology;
     let origins = pause_origins(view);
+    let is_oversubscribed = is_oversubscribed(view);
     let mut queues: Vec<Queue> = view
         .switch_ports()
-        .filter_map(|port| queue(view, port, origins.get(&port).copied()))
+        .filter_map(|port| queue(view, port, origins.get(&port).copied(), is_oversubscribed))
         .collect();
     let slow = causes.iter().filter(|cause| cause.id == CauseId::SlowLink);
     let slow: HashSet<PortId> = slow
@@ -115,6 +116,20 @@ pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     }
 }
 
+/// Whether the uplinks of several switches, and most of all, are nearly full. Then that is how the
+/// fabric was built to run.
+fn is_oversubscribed(view: &View<'_>) -> bool {
+    let is_uplink = |&port: &PortId| view.topology.leads_up(port) && !view.is_a_burst(port);
+    let loads =
+        view.switch_ports().filter(is_uplink).filter_map(|port| Some((port, view.load(port)?)));
+    let (full, rest): (Vec<_>, Vec<_>) = loads
+        .filter(|(_, load)| *load >= IDLE_LOAD)
+        .partition(|(_, load)| *load >= MOSTLY * FULL_LOAD);
+    let switches: HashSet<NodeId> =
+        full.iter().map(|(port, _)| view.topology.node(*port)).collect();
+    switches.len() > 1 && full.len() > rest.len()
+}
+
 /// Whether a link is full, or busy for much longer than the hosts' links are.
 fn is_bottleneck(view: &View<'_>, port: PortId) -> bool {
     let outlasts =
@@ -172,7 +187,12 @@ fn unmarked_origin(view: &View<'_>, port: PortId) -> Option<(PortId, PortId)> {
     view.is_paused(worst).then_some((port, worst))
 }
 
-fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue> {
+fn queue(
+    view: &View<'_>,
+    port: PortId,
+    pauses: Option<PortId>,
+    is_oversubscribed: bool,
+) -> Option<Queue> {
     if view.is_paused(port) {
         return None;
     }
@@ -190,7 +210,7 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     };
     queue.harm = if pauses.is_some() {
         Harm::Pauses
-    } else if is_standing(view, &queue) {
+    } else if is_standing(view, &queue, is_oversubscribed) {
         Harm::Standing
     } else if is_lopsided(view, &queue) {
         Harm::Lopsided
@@ -202,7 +222,7 @@ fn queue(view: &View<'_>, port: PortId, pauses: Option<PortId>) -> Option<Queue>
     Some(queue)
 }
 
-fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
+fn is_standing(view: &View<'_>, queue: &Queue, is_oversubscribed: bool) -> bool {
     let (port, least) = (queue.port, view.thresholds.min_marks);
     let is_marking = queue.marks.is_some_and(|(marks, share)| marks >= least && share >= FEW_MARKS);
     let is_lossy = view.timeline.ports[port].settings.is_lossless == Some(false);
@@ -210,7 +230,7 @@ fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
     let is_full = queue.load >= FULL_LOAD;
     let Some(host) = view.topology.host_behind(port) else {
         let is_pressed = is_marking || queue.is_inferred && has_slowed_senders(view, port);
-        return is_dropping || is_full && is_pressed;
+        return is_dropping || is_full && is_pressed && !is_oversubscribed;
     };
     if view.is_a_burst(port) {
         return is_dropping || is_full && is_marking;
@@ -221,7 +241,12 @@ fn is_standing(view: &View<'_>, queue: &Queue) -> bool {
     let heavy = if is_slower { 2.0 * HEAVY_MARKS } else { HEAVY_MARKS };
     // Without DCQCN, a queue that is in use stands above its threshold as a matter of course.
     let is_answered = view.count(host, Metric::CnpSent) != Some(0);
-    let is_overrun = queue.share() >= OVERRUN_MARKS || is_full && queue.share() >= heavy;
+    // In bursts, it is full for as long as a job waits for it.
+    let is_funnel =
+        || is_bottleneck(view, port) && view.sent(port) >= view.sent(host).map(|it| FULLER * it);
+    let is_overrun = queue.share() >= OVERRUN_MARKS
+        || is_full && queue.share() >= heavy
+        || queue.share() >= 2.0 * HEAVY_MARKS && is_funnel();
     is_dropping || !queue.is_inferred && is_marking && is_answered && is_overrun
 }
 
@@ -250,12 +275,12 @@ pub fn shared_load(view: &View<'_>, port: PortId) -> Option<f64> {
 /// A link that marks, is fuller than those beside it, and is busy for longer than the hosts are.
 fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
     let (topology, port) = (view.topology, queue.port);
-    let Some((marks, share)) = queue.marks else { return false };
     let few = if queue.load >= FULL_LOAD { FEW_MARKS_WHEN_FULL } else { FEW_MARKS };
-    if marks < MANY_MARKS * view.thresholds.min_marks
-        || share < few
-        || topology.host_behind(port).is_some()
-    {
+    let is_marking = || match queue.marks {
+        Some((marks, share)) => marks >= MANY_MARKS * view.thresholds.min_marks && share >= few,
+        None => has_slowed_senders(view, port),
+    };
+    if topology.host_behind(port).is_some() || !is_marking() {
         return false;
     }
     if view.is_a_burst(port) && queue.load < FULL_LOAD {

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use roce_model::baseline::{Levels, Measure};
+use roce_model::baseline::Measure;
 use roce_model::text::bit_rate;
 use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Metric, Place};
 
 use super::View;
+use super::ranks::Part;
 use crate::detect::link_errors;
-use crate::thresholds::{FASTER_MAJORITY, FULL_LOAD, HARDLY_USED_LOAD, IN_USE_LOAD, SAME_WORK};
-use crate::usual;
+use crate::thresholds::{FASTER_MAJORITY, FULL_LOAD, HARDLY_USED_LOAD, IN_USE_LOAD};
 
 pub const MEND_SPEED: &str =
     "Compare the speed, lanes and FEC that both ends have set, and reseat or replace the cable.";
@@ -108,18 +108,6 @@ enum Grounds {
     Strangers,
 }
 
-/// Whether a host takes part in the collectives of the others. `None` if they run none.
-fn is_a_rank(view: &View<'_>, host: PortId) -> Option<bool> {
-    if !view.has_collectives || view.is_a_burst(host) {
-        return None;
-    }
-    let like = view.baseline(host).like?;
-    let own: &Levels = &view.levels[host];
-    let ratio = own.throughput()? / like.throughput()?;
-    let is_full = own.load() >= Some(FULL_LOAD);
-    Some(usual::is_two_way(own) && (is_full || (1.0 / SAME_WORK..=SAME_WORK).contains(&ratio)))
-}
-
 fn slow_link(
     view: &View<'_>,
     link: PortId,
@@ -130,21 +118,30 @@ fn slow_link(
     let load_at = |end| view.load(end).unwrap_or(0.0);
     let busiest = topology.ends(link).max_by(|a, b| load_at(*a).total_cmp(&load_at(*b)))?;
     let marks = |end| view.count(end, Metric::EcnMarked) >= Some(view.thresholds.min_marks);
-    let is_rank = if view.timeline.is_host(link) { is_a_rank(view, link) } else { None };
+    let part = if view.timeline.is_host(link) {
+        topology.part_of(link, view.speed(link)? as u64)
+    } else {
+        None
+    };
     let has_faster_rail = || {
         let mut rails = topology.ports_of(topology.node(link));
         rails.any(|rail| view.speed(rail) > view.speed(link))
     };
-    let may_be_by_design = grounds != Grounds::Past && is_rank == Some(false) && !has_faster_rail();
-    let is_one_way = !usual::is_two_way(&view.levels[link]);
-    if grounds == Grounds::Strangers && is_rank != Some(true) || may_be_by_design && is_one_way {
+    let may_be_by_design = grounds != Grounds::Past && !has_faster_rail();
+    let is_among_faster = part == Some(Part::AmongFaster);
+    if grounds == Grounds::Strangers && !is_among_faster
+        || may_be_by_design && part == Some(Part::Apart)
+    {
         return None;
     }
     let load = view.load(busiest);
     let confidence = match load {
-        _ if may_be_by_design => Confidence::Possible,
+        _ if is_among_faster && view.levels[link].is_in_use() => Confidence::Sure,
+        _ if may_be_by_design && part == Some(Part::Alone) && load < Some(FULL_LOAD) => {
+            Confidence::Possible
+        }
         Some(IN_USE_LOAD..) => Confidence::Sure,
-        _ if is_rank == Some(true) || topology.ends(link).any(marks) => Confidence::Sure,
+        _ if topology.ends(link).any(marks) => Confidence::Sure,
         _ => Confidence::Possible,
     };
     let is_idle =

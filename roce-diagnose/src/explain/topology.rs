@@ -1,6 +1,6 @@
 //! The tiers of a fabric, and the ways that a flow can take through it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use roce_model::timeline::{NodeId, PortId, Role, Timeline};
 use roce_model::{Metric, Span};
 
 use super::fit;
+use super::ranks::{Part, Ranks};
 
 const UNREACHED: u8 = u8::MAX;
 /// So many switches' distances are remembered.
@@ -25,6 +26,9 @@ pub struct Topology<'a> {
     distances: RefCell<HashMap<NodeId, Rc<[u8]>>>,
     /// When each link carried traffic, or `None` if its bytes are not counted.
     uses: RefCell<HashMap<PortId, Option<Vec<Span>>>>,
+    ranks: OnceCell<Ranks>,
+    /// The part of each slow port, at each of its speeds.
+    parts: RefCell<HashMap<(PortId, u64), Option<Part>>>,
 }
 
 impl<'a> Topology<'a> {
@@ -36,6 +40,8 @@ impl<'a> Topology<'a> {
             with_spines: HashSet::new(),
             distances: RefCell::default(),
             uses: RefCell::default(),
+            ranks: OnceCell::new(),
+            parts: RefCell::default(),
         };
         let hosts =
             (0..timeline.nodes.len()).filter(|&node| timeline.nodes[node].role == Role::Host);
@@ -91,6 +97,12 @@ impl<'a> Topology<'a> {
             is_down.then(|| Span::merged(with(&[Metric::LinkDowns]), 0.0))
         });
         times.as_ref().is_none_or(|times| fit::is_among(span, times))
+    }
+
+    pub(super) fn part_of(&self, host: PortId, speed: u64) -> Option<Part> {
+        let ranks = self.ranks.get_or_init(|| Ranks::of(self.timeline));
+        let part = || ranks.part_of(self.timeline, host, speed as f64);
+        *self.parts.borrow_mut().entry((host, speed)).or_insert_with(part)
     }
 
     /// Hosts pass nothing on.

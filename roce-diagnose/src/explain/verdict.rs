@@ -6,7 +6,7 @@ use roce_model::{Finding, Metric, Status};
 use strum::IntoStaticStr;
 
 use super::symptoms::{SymptomClass, class_of};
-use super::{Answer, Question, Transfer, View};
+use super::{Answer, Fall, Question, Transfer, View};
 use crate::detect::pause_storm::Paused;
 use crate::thresholds::ANY_PAUSE;
 
@@ -31,7 +31,7 @@ pub enum Verdict {
     /// Marks or pauses, and no fault.
     Busy,
     Calm,
-    /// The evidence could not have shown a fault, or shows a fall in throughput and not its cause.
+    /// The evidence could not have shown a fault, or shows a lasting fall in throughput and not its cause.
     #[default]
     Undecided,
 }
@@ -128,9 +128,13 @@ pub fn of(timeline: &Timeline, answer: &Answer) -> Verdict {
     };
     let has_signs = || timeline.ports.iter().any(|port| port.counts(SIGNS));
     let could_show = answer.span.is_some() && (!answer.transfers.is_empty() || has_signs());
+    // One that has passed may have been an evaluation.
+    let is_lasting = |fall: &Fall| {
+        answer.span.is_some_and(|all| fall.span.end + 3.0 * fall.precision >= all.end)
+    };
     if !answer.causes.is_empty() || answer.others.iter().any(harms_traffic) {
         Verdict::Fault
-    } else if !could_show || !answer.falls.is_empty() || timeline.is_partial() {
+    } else if !could_show || answer.falls.iter().any(is_lasting) || timeline.is_partial() {
         Verdict::Undecided
     } else if answer.load.is_busy {
         Verdict::Busy

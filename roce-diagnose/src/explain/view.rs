@@ -19,7 +19,8 @@ use super::{Topology, Transfer, windows};
 use crate::detect::pause_storm::Paused;
 use crate::detect::{link_errors, loss};
 use crate::thresholds::{
-    BETWEEN_SWITCHES, BURST, COARSER, SHARED_LINK, SHORTEST_SLICE, SOUND_LOSS,
+    BETWEEN_SWITCHES, BURST, COARSER, PORTS_OF_ONE_FAULT, SHARED_LINK, SHORTEST_SLICE, SOUND_LOSS,
+    UNUSUAL_WAIT,
 };
 use crate::usual;
 
@@ -46,8 +47,6 @@ pub struct View<'a> {
     pub pasts: &'a Pasts,
     /// Whether some host's port moves less than it used to.
     has_fall: bool,
-    /// Whether most hosts' ports that are in use send as much as they receive.
-    pub has_collectives: bool,
     pauses: Vec<Option<Paused>>,
     /// For each port, the share of the time that it is paused, and whether that holds it back.
     holds: Vec<(f64, bool)>,
@@ -78,9 +77,6 @@ impl<'a> View<'a> {
             let alike = (0..levels.len()).filter(|&port| timeline.is_host(port) == of_hosts);
             Levels::usual(alike.map(|port| &levels[port]))
         });
-        let in_use = || timeline.hosts().map(|host| &levels[host]).filter(|it| it.is_in_use());
-        let has_collectives =
-            2 * in_use().filter(|it| usual::is_two_way(it)).count() > in_use().count();
         let mut view = Self {
             timeline,
             topology,
@@ -96,7 +92,6 @@ impl<'a> View<'a> {
             levels,
             likes,
             pasts,
-            has_collectives,
             has_fall: timeline.hosts().any(|host| pasts.has_fallen(host)),
             pauses: Vec::new(),
             holds: Vec::new(),
@@ -317,7 +312,18 @@ impl<'a> View<'a> {
             _ => false,
         };
         let slowing = known.iter().filter(|cause| cause.id != CauseId::LinkWear);
-        self.has_fall && !slowing.filter_map(|cause| cause.signal).any(is_new)
+        self.has_fall
+            && !slowing.filter_map(|cause| cause.signal).any(is_new)
+            && !self.is_new_work()
+    }
+
+    /// Whether marks rose at most of the ports that fell. A queue that fills marks the flows of a few,
+    /// so this is another phase of the job, unless the user has said that the times are alike.
+    fn is_new_work(&self) -> bool {
+        let fallen = || self.timeline.hosts().filter(|&host| self.pasts.has_fallen(host));
+        let risen =
+            fallen().filter(|&host| self.rise_with_a_fall(host, Signal::Ce).is_some()).count();
+        !self.pasts.are_chosen && risen >= PORTS_OF_ONE_FAULT && 2 * risen > fallen().count()
     }
 
     /// How much `port` was kept from sending.
@@ -400,6 +406,19 @@ impl<'a> View<'a> {
     /// Whether its pauses hold `port` back.
     pub fn is_paused(&self, port: PortId) -> bool {
         self.holds[port].1
+    }
+
+    /// Whether the pause frames that `port` gets have jumped to half of what holds it back. They grow
+    /// more slowly than their time, so a short fault in a long reading shows no more than that.
+    pub fn has_new_frames(&self, port: PortId) -> bool {
+        let Some(paused @ Paused::Frames(_)) = self.paused(port) else { return false };
+        let Some(wait) = paused.wait(self.paused_traffic(port)) else { return false };
+        let host = self.topology.host_behind(port);
+        let past = host.and_then(|host| self.baseline(host).of_past(Measure::Pausing));
+        let past = past.or_else(|| self.baseline(port).of_past(Measure::Paused));
+        2.0 * wait >= UNUSUAL_WAIT * self.thresholds.pause_ratio
+            && past.is_some()
+            && usual::stands_out(wait, past)
     }
 
     /// In bits a second: what `port` sends while it has something to send.

@@ -75,6 +75,20 @@ impl Past {
         self.blocks.iter().take(own).chain(&self.chosen).filter(|block| block.is_in_use())
     }
 
+    /// Those since the port was last idle, as what came before may have been another job.
+    pub fn of_this_run(&self) -> impl Iterator<Item = &Levels> {
+        let run = self.blocks.iter().rev().take_while(|block| block.is_in_use()).count();
+        let own =
+            if self.chosen.is_empty() && run > RECENT_BLOCKS + 1 { run - RECENT_BLOCKS } else { 0 };
+        let chosen = self.chosen.iter().filter(|block| block.is_in_use());
+        self.blocks.iter().skip(self.blocks.len() - run).take(own).chain(chosen)
+    }
+
+    /// All of its own, the latest first.
+    pub fn backwards(&self) -> impl Iterator<Item = &Levels> {
+        self.blocks.iter().rev()
+    }
+
     /// For a time that has nothing to do with what came before.
     pub fn forget(&mut self) {
         self.blocks.clear();

@@ -153,9 +153,8 @@ impl<W: Write> Printer<W> {
             .iter()
             .map(status)
             .chain(answer.others.iter().map(|finding| finding.status));
-        let statuses = statuses
-            .chain(answer.falls.iter().map(|_| Status::Warn))
-            .chain((answer.verdict == Verdict::Undecided).then_some(Status::Unknown));
+        let statuses =
+            statuses.chain((answer.verdict == Verdict::Undecided).then_some(Status::Unknown));
         self.gate.note(
             &statuses.map(|status| Finding { status, ..Finding::default() }).collect::<Vec<_>>(),
         );
@@ -279,7 +278,7 @@ impl<W: Write> Printer<W> {
         if !answer.causes.is_empty() {
             writeln!(self.out)?;
         }
-        if answer.verdict == Verdict::Fault
+        if answer.verdict != Verdict::Undecided
             && let Some(falls) = verdict::falls_in_words(timeline, answer)
         {
             self.say(&format!("Besides, {falls}"))?;

@@ -253,6 +253,12 @@ struct RailLevels {
     losses_per_packet: Option<f64>,
 }
 
+impl RailLevels {
+    fn rate(&self) -> Option<f64> {
+        self.tx_bits_per_second.into_iter().chain(self.rx_bits_per_second).reduce(|a, b| a + b)
+    }
+}
+
 impl RailRecord {
     pub fn new(rail: &Rail) -> Self {
         let [before, after] = [rail.before, rail.after].map(|levels| {
@@ -279,8 +285,7 @@ impl RailRecord {
     }
 
     fn change(&self) -> String {
-        let rate = |it: &RailLevels| Some(it.tx_bits_per_second? + it.rx_bits_per_second?);
-        let ratio = rate(&self.after).zip(rate(&self.before)).map(|(after, before)| after / before);
+        let ratio = self.after.rate().zip(self.before.rate()).map(|(after, before)| after / before);
         ratio.map_or(UNKNOWN.into(), |ratio| format!("{:+.0}%", 100.0 * (ratio - 1.0)))
     }
 }
@@ -289,7 +294,7 @@ impl Row for RailRecord {
     const COLUMNS: &'static [Column<Self>] = &[
         column("RAIL", Text, 0, |it| it.rail.clone()),
         column("PORTS", Number, 3, |it| it.ports.to_string()),
-        column("SENT", Number, 0, |it| it.both(|it| it.tx_bits_per_second, bit_rate)),
+        column("IN+OUT", Number, 0, |it| it.both(RailLevels::rate, bit_rate)),
         column("CHANGE", Number, 0, RailRecord::change),
         column("CE", Number, 0, |it| it.both(|it| it.marks_per_packet, percent)),
         column("CNP", Extra, 2, |it| it.both(|it| it.cnps_per_packet, percent)),

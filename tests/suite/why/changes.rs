@@ -161,7 +161,7 @@ fn marks_that_rise_as_a_job_slows_are_the_cause_and_an_idle_slow_rail_is_not() {
 
     let bystander = Said::of(&dir.path("gpu0.db"));
     assert!(
-        bystander.verdict == "undecided" && bystander.causes.is_empty() && bystander.has_failed
+        bystander.verdict == "undecided" && bystander.causes.is_empty() && !bystander.has_failed
     );
     let fall = bystander.records.one(json!({"type": "change_point"}));
     assert_near(&fall["time"], time(CHANGE) as f64, 10.0);

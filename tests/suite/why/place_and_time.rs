@@ -249,7 +249,7 @@ fn readings_at_other_rates_and_on_other_days_hide_no_short_event() {
             cause,
             json!({"id": "slow-receiver", "confidence": "sure", "symptoms": ["pause-storm"]}),
         );
-        let [start, end] = ["start", "end"].map(|it| cause[it].as_f64().unwrap() - START as f64);
+        let [start, end] = ["start", "end"].map(|it| cause[it].as_f64().unwrap() - START);
         assert!((start - 100.0).abs() <= 5.0 && (end - 120.0).abs() <= 5.0, "{cause} with {more}");
     }
 }

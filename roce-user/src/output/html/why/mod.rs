@@ -8,7 +8,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use minijinja::{Value, context};
-use roce_diagnose::explain::{Answer, Rail, Sign};
+use roce_diagnose::explain::{Answer, Rail, Sign, Verdict};
 use roce_model::timeline::Timeline;
 use roce_model::{Cause, Confidence};
 use strum::VariantArray;
@@ -38,12 +38,17 @@ pub fn write(
     let causes = (1..).zip(&answer.causes).take(MOST_CAUSES);
     let causes = causes.map(|(number, cause)| card(timeline, number, cause, options));
     let signs = Sign::VARIANTS.iter().map(|&sign| (class(sign), meaning(sign)));
+    let besides = if answer.verdict == Verdict::Undecided {
+        None
+    } else {
+        verdict::falls_in_words(timeline, answer)
+    };
     let values = context! {
         title,
         verdict => verdict::title(answer.verdict),
         summary => verdict::verdict_in_words(timeline, answer),
         scope => answer.causes.first().and_then(|it| it.impact.as_ref()).map(|_| verdict::scope_in_words(timeline, answer)),
-        falls => answer.causes.first().and_then(|_| verdict::falls_in_words(timeline, answer)),
+        falls => besides,
         rail_titles => Value::from_iter(RailRecord::COLUMNS.iter().map(|column| column.title)),
         rails => Value::from_iter(answer.rails.iter().map(cells)),
         causes => Value::from_iter(causes),
