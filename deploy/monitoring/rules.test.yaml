@@ -210,71 +210,208 @@ tests:
             exp_annotations: *pausestorm
           - exp_labels: { instance: d, device: "0", direction: rx, severity: critical }
             exp_annotations: *pausestorm
-  # Ports that count only frames, and send ten million times 4096 bytes in a minute.
+  # Ports that count only frames, and receive ten million times 4096 bytes in a minute.
   - interval: 1m
     input_series:
-      - { series: 'rocemark_port_rx_pause_total{instance="a",device="0"}', values: 0+150000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="a",device="0"}', values: 0+150000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="0"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="0"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="a",device="1"}', values: 0+40000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="1"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="a",device="1"}', values: 0+40000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="1"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="1"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="b",device="0"}', values: 0+150000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="0"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="b",device="0"}', values: 0+150000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="0"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="0"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="b",device="1"}', values: 0+60000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="1"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="b",device="1"}', values: 0+60000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="1"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="1"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="c",device="0"}', values: 0+400000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="0"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="c",device="0"}', values: 0+400000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="0"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="0"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="c",device="1"}', values: 0+400000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="1"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="c",device="1"}', values: 0+400000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="1"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="1"}', values: 5000000000x30 }
-      - { series: 'rocemark_port_rx_pause_total{instance="d",device="0"}', values: 0+100000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="d",device="0"}', values: 0+40960000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="d",device="0"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="d",device="0"}', values: 0+40960000000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="0"}', values: 5000000000x30 }
       # They are under 1,000 a second.
-      - { series: 'rocemark_port_rx_pause_total{instance="e",device="0"}', values: 0+50000x30 }
-      - { series: 'rocemark_port_tx_bytes_total{instance="e",device="0"}', values: 0+4096000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="e",device="0"}', values: 0+50000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="e",device="0"}', values: 0+4096000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="e",device="0"}', values: 5000000000x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkPauseStorm
+        exp_alerts:
+          - exp_labels: { instance: a, device: "0", direction: rx, severity: critical }
+            exp_annotations: *pausestorm
+          - exp_labels: { instance: c, device: "0", direction: rx, severity: critical }
+            exp_annotations: *pausestorm
+          - exp_labels: { instance: c, device: "1", direction: rx, severity: critical }
+            exp_annotations: *pausestorm
+  # A switch's frames stand for four times as much time as the NIC's.
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_rx_pause_total{instance="a",device="0"}', values: 0+70000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+81920000000x30 }
+      - { series: 'rocemark_port_tx_pause_total{instance="b",device="0"}', values: 0+70000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="0"}', values: 0+81920000000x30 }
+      - { series: 'rocemark_port_rx_pause_total{instance="c",device="0"}', values: 0+61000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="0"}', values: 0+81920000000x30 }
     alert_rule_test:
       - eval_time: 25m
         alertname: RocemarkPauseStorm
         exp_alerts:
           - exp_labels: { instance: a, device: "0", direction: tx, severity: critical }
             exp_annotations: *pausestorm
+  # Rails that send for 10 s of each minute, on nodes with and without DCQCN.
+  - interval: 1m
+    input_series:
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="a",device="0"}', values: 0+6x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="a",device="0"}', values: 0+5x30 }
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="a",device="1"}', values: 0+6x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="1"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="a",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="a",device="1"}', values: 0+5x30 }
+      # These get no CNPs.
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="b",device="0"}', values: 0+6x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="b",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="b",device="0"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="b",device="1"}', values: 0+15x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="1"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="b",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="b",device="1"}', values: 0+0x30 }
+      # Nor do these, but one is far above the other.
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="c",device="0"}', values: 0+8x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="c",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="c",device="0"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="c",device="1"}', values: 0+1x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="1"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="c",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="c",device="1"}', values: 0+0x30 }
+      # One port alone tells nothing of the fabric.
+      - { series: 'rocemark_port_rx_pause_seconds_total{instance="d",device="0"}', values: 0+6x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="d",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_tx_packets_total{instance="d",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_cnp_handled_total{instance="d",device="0"}', values: 0+0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkPauseStorm
+        exp_alerts:
+          - exp_labels: { instance: a, device: "0", direction: tx, severity: critical }
+            exp_annotations: *pausestorm
+          - exp_labels: { instance: a, device: "1", direction: tx, severity: critical }
+            exp_annotations: *pausestorm
           - exp_labels: { instance: c, device: "0", direction: tx, severity: critical }
             exp_annotations: *pausestorm
-          - exp_labels: { instance: c, device: "1", direction: tx, severity: critical }
+          - exp_labels: { instance: d, device: "0", direction: tx, severity: critical }
             exp_annotations: *pausestorm
+  # Requests out of sequence.
+  - interval: 1m
+    input_series:
+      # One rail has them alone.
+      - { series: 'rocemark_port_out_of_sequence_total{instance="a",device="0"}', values: 0+900x30 }
+      - { series: 'rocemark_port_nak_received_total{instance="a",device="0"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="a",device="0"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_out_of_sequence_total{instance="a",device="1"}', values: 0+0x30 }
+      - { series: 'rocemark_port_nak_received_total{instance="a",device="1"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="a",device="1"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="1"}', values: 100x30 }
+      # All have them, and nothing is resent: the packets are sprayed.
+      - { series: 'rocemark_port_out_of_sequence_total{instance="b",device="0"}', values: 0+900x30 }
+      - { series: 'rocemark_port_nak_received_total{instance="b",device="0"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="b",device="0"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="0"}', values: 100x30 }
+      - { series: 'rocemark_port_out_of_sequence_total{instance="b",device="1"}', values: 0+700x30 }
+      - { series: 'rocemark_port_nak_received_total{instance="b",device="1"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="b",device="1"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="1"}', values: 100x30 }
+      # It only receives, so it has nothing to resend.
+      - { series: 'rocemark_port_out_of_sequence_total{instance="c",device="0"}', values: 0+900x30 }
+      - { series: 'rocemark_port_nak_received_total{instance="c",device="0"}', values: 0+0x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="c",device="0"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="0"}', values: 0+10x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="0"}', values: 100x30 }
+      # It resends too.
+      - { series: 'rocemark_port_out_of_sequence_total{instance="d",device="0"}', values: 0+900x30 }
+      - { series: 'rocemark_port_ack_timeouts_total{instance="d",device="0"}', values: 0+20x30 }
+      - { series: 'rocemark_port_rx_packets_total{instance="d",device="0"}', values: 0+100000x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="d",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="d",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="0"}', values: 100x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkLoss
+        exp_alerts:
+          - exp_labels: { instance: a, device: "0", severity: critical }
+            exp_annotations: *loss
+          - exp_labels: { instance: c, device: "0", severity: critical }
+            exp_annotations: *loss
+          - exp_labels: { instance: d, device: "0", severity: critical }
+            exp_annotations: *loss
   # A slow port among faster ones.
   - interval: 1m
     input_series:
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="a",device="0",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="a",device="1",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="2"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="a",device="2",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="3"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="a",device="3",firmware="28.39"}', values: 1x30 }
       # They do not outnumber it three to one.
       - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="b",device="0",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_tx_bytes_total{instance="b",device="0"}', values: 0+1000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="b",device="1",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="2"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="b",device="2",firmware="28.39"}', values: 1x30 }
       # It is idle.
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="c",device="0",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_tx_bytes_total{instance="c",device="0"}', values: 0+10x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="1",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="2"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="2",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="3"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="3",firmware="28.39"}', values: 1x30 }
       # It has its like.
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="d",device="0",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_tx_bytes_total{instance="d",device="0"}', values: 0+1000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="4"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="d",device="4",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_tx_bytes_total{instance="d",device="4"}', values: 0+1000x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="d",device="1",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="2"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="d",device="2",firmware="28.39"}', values: 1x30 }
       - { series: 'rocemark_port_speed_bytes_per_second{instance="d",device="3"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="d",device="3",firmware="28.39"}', values: 1x30 }
       # It came back slower.
       - { series: 'rocemark_port_speed_bytes_per_second{instance="e",device="0"}', values: 400x15 0 200x14 }
       - { series: 'rocemark_port_tx_bytes_total{instance="e",device="0"}', values: 0+1000x30 }
@@ -290,6 +427,62 @@ tests:
               summary: "A link in use is slower than the node's other rails, or than it was"
               runbook: docs/runbook.md#rocemarkslowlink
           - exp_labels: { instance: e, device: "0", severity: critical }
+            exp_annotations: *slowlink
+  # Slower ports that are busy.
+  - interval: 1m
+    input_series:
+      # It is one of two rails, which move the same bytes.
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="a",device="0",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="a",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="a",device="1",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="a",device="1"}', values: 0+1020x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="a",device="1"}', values: 0+1020x30 }
+      # It does other work.
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="b",device="0",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="0"}', values: 0+700x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="0"}', values: 0+700x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="b",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="b",device="1",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="b",device="1"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="b",device="1"}', values: 0+1000x30 }
+      # Eight rails, and for storage two NICs of another model and a bond.
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="0"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="0",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="1"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="1",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="2"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="2",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="3"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="3",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="4"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="4",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="5"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="5",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="6"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="6",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="7"}', values: 400x30 }
+      - { series: 'rocemark_port_info{instance="c",device="7",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="8"}', values: 100x30 }
+      - { series: 'rocemark_port_info{instance="c",device="8",firmware="22.36"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="8"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="8"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="9"}', values: 100x30 }
+      - { series: 'rocemark_port_info{instance="c",device="9",firmware="22.36"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="9"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="9"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_speed_bytes_per_second{instance="c",device="mlx5_bond_0"}', values: 200x30 }
+      - { series: 'rocemark_port_info{instance="c",device="mlx5_bond_0",firmware="28.39"}', values: 1x30 }
+      - { series: 'rocemark_port_rx_bytes_total{instance="c",device="mlx5_bond_0"}', values: 0+1000x30 }
+      - { series: 'rocemark_port_tx_bytes_total{instance="c",device="mlx5_bond_0"}', values: 0+1000x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: RocemarkSlowLink
+        exp_alerts:
+          - exp_labels: { instance: a, device: "0", severity: critical }
             exp_annotations: *slowlink
   # 400G carries 2.4e13 bits in a minute.
   - interval: 1m

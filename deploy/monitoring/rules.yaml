@@ -129,16 +129,6 @@ groups:
               rate(rocemark_port_rx_pause_seconds_total[2m]) or rate(rocemark_port_rx_link_pause_seconds_total[2m]),
               "direction", "tx", "", "")
           )
-      - record: port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
-        expr: port:rocemark_pause_seconds:rate2m / port:rocemark_on_wire:ratio_rate2m
-      # Without the worst rail, the median is that of the other rails for each one that is above it.
-      - record: instance:rocemark_pause_seconds_per_wire_second:median_rate2m
-        expr: |
-          quantile without (device, port) (0.5,
-            (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
-            unless topk without (device, port) (1,
-              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
-          )
       # The same, for NICs that count the frames and not their time.
       - record: port:rocemark_pause_frames:rate2m
         expr: |
@@ -152,32 +142,53 @@ groups:
               or (rate(rocemark_port_rx_link_pause_total[2m]) unless rocemark_port_rx_link_pause_seconds_total),
               "direction", "tx", "", "")
           )
-      - record: port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m
-        expr: 4096 * port:rocemark_pause_frames:rate2m / (port:rocemark_bytes:rate2m > 0)
-      - record: instance:rocemark_pause_frames_per_4096_bytes:median_rate2m
+      # A frame that the NIC sends stands for the time of 14 packets of 4096 bytes, and one from a switch for 56.
+      - record: port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
+        expr: |
+          port:rocemark_pause_seconds:rate2m / port:rocemark_on_wire:ratio_rate2m
+          or 14 * 4096 * port:rocemark_pause_frames:rate2m{direction="rx"} / (port:rocemark_bytes:rate2m > 0)
+          or 56 * 4096 * port:rocemark_pause_frames:rate2m{direction="tx"} / (port:rocemark_bytes:rate2m > 0)
+      # Without the worst rail, the median is that of the other rails for each one that is above it.
+      - record: instance:rocemark_pause_seconds_per_wire_second:median_rate2m
         expr: |
           quantile without (device, port) (0.5,
-            (port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+            (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
             unless topk without (device, port) (1,
-              port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
+              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m and port:rocemark_in_use:ratio_rate2m)
           )
-      - alert: RocemarkPauseStorm
+      # mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
+      - record: port:rocemark_cnp:ratio_rate2m
         expr: |
-          port:rocemark_pause_seconds:rate2m >= 0.01 and (
-            port:rocemark_pause_seconds_per_wire_second:ratio_rate2m >= 0.5
-            or (
-              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m >= 0.175
-              unless port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
+          (
+            rate(rocemark_port_cnp_handled_total[2m]) - rate(rocemark_port_cnp_slow_restart_total[2m])
+            or rate(rocemark_port_cnp_handled_total[2m])
+          ) / (rate(rocemark_port_tx_packets_total[2m]) > 0)
+      # The share of the node's rails that are paused and get no CNPs. One port alone tells nothing of the fabric.
+      - record: instance:rocemark_paused_without_cnps:ratio_rate2m
+        expr: |
+          avg without (device, port) (
+            (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m{direction="tx"} > bool 0)
+            * ignoring (direction) group_left () (port:rocemark_cnp:ratio_rate2m == bool 0)
+            and port:rocemark_in_use:ratio_rate2m
+          )
+          and count without (device, port) (port:rocemark_in_use:ratio_rate2m) > 1
+      - alert: RocemarkPauseStorm
+        # Without DCQCN, pauses are what slows the senders, so both limits are four times as high.
+        expr: |
+          (port:rocemark_pause_seconds:rate2m >= 0.01 or port:rocemark_pause_frames:rate2m >= 1000)
+          and port:rocemark_pause_seconds_per_wire_second:ratio_rate2m >= 0.175
+          unless (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m < 0.5)
+            < ignoring (device, port) group_left 3 * instance:rocemark_pause_seconds_per_wire_second:median_rate2m
+          unless (
+            (
+              port:rocemark_pause_seconds_per_wire_second:ratio_rate2m < 4 * 0.175
+              or (port:rocemark_pause_seconds_per_wire_second:ratio_rate2m < 4 * 0.5)
                 < ignoring (device, port) group_left 3 * instance:rocemark_pause_seconds_per_wire_second:median_rate2m
             )
+            and ignoring (device, port) instance:rocemark_paused_without_cnps:ratio_rate2m > 0.5
           )
-          or (port:rocemark_pause_seconds:rate2m > 0.05 unless port:rocemark_on_wire:ratio_rate2m)
-          or (
-            port:rocemark_pause_frames:rate2m >= 1000
-            unless port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m < 0.0125
-            unless (port:rocemark_pause_frames_per_4096_bytes:ratio_rate2m < 0.035)
-              < ignoring (device, port) group_left 3 * instance:rocemark_pause_frames_per_4096_bytes:median_rate2m
-          )
+          or (port:rocemark_pause_seconds:rate2m > 0.05 or port:rocemark_pause_frames:rate2m >= 1000)
+            unless port:rocemark_pause_seconds_per_wire_second:ratio_rate2m
         for: 30s
         labels: { severity: critical }
         annotations:
@@ -186,13 +197,6 @@ groups:
 
       - record: port:rocemark_ce:ratio_rate2m
         expr: rate(rocemark_port_ce_received_total[2m]) / (rate(rocemark_port_rx_packets_total[2m]) > 0)
-      # mlx5 counts the CNPs that it makes up after a timeout among those that it handled.
-      - record: port:rocemark_cnp:ratio_rate2m
-        expr: |
-          (
-            rate(rocemark_port_cnp_handled_total[2m]) - rate(rocemark_port_cnp_slow_restart_total[2m])
-            or rate(rocemark_port_cnp_handled_total[2m])
-          ) / (rate(rocemark_port_tx_packets_total[2m]) > 0)
       - record: port:rocemark_bytes:median30m
         expr: quantile_over_time(0.5, port:rocemark_bytes:rate2m[30m] offset 2m) > 0
       # `rate` would also fall when scrapes are missed.
@@ -223,10 +227,47 @@ groups:
           summary: "Most RoCE packets are marked CE, or throughput fell as marks rose"
           runbook: docs/runbook.md#rocemarkcongestion
 
+      - record: port:rocemark_resent:increase2m
+        expr: |
+          sum without (sign) (
+            label_replace(increase(rocemark_port_nak_received_total[2m]), "sign", "nak", "", "")
+            or label_replace(increase(rocemark_port_implied_naks_total[2m]), "sign", "read", "", "")
+            or label_replace(increase(rocemark_port_ack_timeouts_total[2m]), "sign", "timeout", "", "")
+          )
+      - record: port:rocemark_out_of_sequence:ratio_rate2m
+        expr: |
+          rate(rocemark_port_out_of_sequence_total[2m]) / (rate(rocemark_port_rx_packets_total[2m]) > 0)
+          and ignoring (direction) port:rocemark_in_use:ratio_rate2m
+      - record: instance:rocemark_out_of_sequence:median_rate2m
+        expr: |
+          quantile without (device, port) (0.5,
+            port:rocemark_out_of_sequence:ratio_rate2m
+            unless topk without (device, port) (1, port:rocemark_out_of_sequence:ratio_rate2m)
+          )
+      # The ranks of a collective send about as much as they receive.
+      - record: port:rocemark_two_way_bytes:rate2m
+        expr: |
+          sum without (direction) (port:rocemark_bytes:rate2m)
+          and count without (direction) (port:rocemark_bytes:rate2m > 0) == 2
+          and max without (direction) (port:rocemark_bytes:rate2m)
+            <= 2 * min without (direction) (port:rocemark_bytes:rate2m)
+      # Packet spraying puts requests out of sequence on all rails. Loss would make the port resend its own too.
+      - record: port:rocemark_reordered:increase2m
+        expr: |
+          increase(rocemark_port_out_of_sequence_total[2m])
+          and port:rocemark_two_way_bytes:rate2m
+          and (
+            port:rocemark_resent:increase2m < 5
+            or port:rocemark_resent:increase2m <= 1e-6 * increase(rocemark_port_tx_packets_total[2m])
+          )
+          unless port:rocemark_out_of_sequence:ratio_rate2m
+            > ignoring (device, port) group_left 3 * instance:rocemark_out_of_sequence:median_rate2m
       - record: port:rocemark_sequence_errors:increase2m
         expr: |
           sum without (sign) (
-            label_replace(increase(rocemark_port_out_of_sequence_total[2m]), "sign", "sequence", "", "")
+            label_replace(
+              increase(rocemark_port_out_of_sequence_total[2m]) unless port:rocemark_reordered:increase2m,
+              "sign", "sequence", "", "")
             or label_replace(increase(rocemark_port_nak_received_total[2m]), "sign", "nak", "", "")
             or label_replace(increase(rocemark_port_implied_naks_total[2m]), "sign", "read", "", "")
           )
@@ -272,26 +313,50 @@ groups:
           summary: "FEC corrects one bit in 100,000 or more"
           runbook: docs/runbook.md#rocemarkwornlink
 
-      # How many of the node's ports have this port's speed. `count_values` turns the speed into a label to join on.
+      # A NIC of another model, which has other firmware, may be slower by design. So may a bond.
+      - record: port:rocemark_speed_bytes_per_second:by_firmware
+        expr: |
+          (rocemark_port_speed_bytes_per_second > 0) * ignoring (firmware, bond) group_right ()
+          label_replace(
+            max without (netdev, link_layer, state, function) (rocemark_port_info{firmware!=""}),
+            "bond", "yes", "device", ".*bond.*")
+      # How many of those have this port's speed. `count_values` turns the speed into a label to join on.
       - record: port:rocemark_same_speed:count
         expr: |
           sum without (speed) (
-            count_values without () ("speed", rocemark_port_speed_bytes_per_second > 0)
+            count_values without () ("speed", port:rocemark_speed_bytes_per_second:by_firmware)
             * ignoring (device, port) group_left
-            count_values without (device, port) ("speed", rocemark_port_speed_bytes_per_second)
+            count_values without (device, port) ("speed", port:rocemark_speed_bytes_per_second:by_firmware)
           )
       - record: instance:rocemark_speed_bytes_per_second:commonest
         expr: |
           max without (device, port) (
-            rocemark_port_speed_bytes_per_second and topk without (device, port) (1, port:rocemark_same_speed:count)
+            port:rocemark_speed_bytes_per_second:by_firmware
+            and topk without (device, port) (1, port:rocemark_same_speed:count)
+          )
+      - record: port:rocemark_two_way_bytes_to_fastest:ratio_rate2m
+        expr: |
+          port:rocemark_two_way_bytes:rate2m * ignoring (firmware, bond) group_right ()
+            (port:rocemark_speed_bytes_per_second:by_firmware > bool 0)
+          / ignoring (device, port) group_left () max without (device, port) (
+            port:rocemark_two_way_bytes:rate2m * ignoring (firmware, bond) group_right () (
+              port:rocemark_speed_bytes_per_second:by_firmware == bool ignoring (device, port) group_left ()
+                max without (device, port) (port:rocemark_speed_bytes_per_second:by_firmware)
+            ) > 0
           )
       - alert: RocemarkSlowLink
+        # A port that moves the same bytes as a faster one is a rail of the same job, however few rails there are.
         expr: |
           (
-            rocemark_port_speed_bytes_per_second
-              < ignoring (device, port) group_left instance:rocemark_speed_bytes_per_second:commonest
-            and 3 * port:rocemark_same_speed:count
-              <= ignoring (device, port) group_left max without (device, port) (port:rocemark_same_speed:count)
+            rocemark_port_speed_bytes_per_second and ignoring (firmware, bond) (
+              port:rocemark_speed_bytes_per_second:by_firmware
+                < ignoring (device, port) group_left instance:rocemark_speed_bytes_per_second:commonest
+              and 3 * port:rocemark_same_speed:count
+                <= ignoring (device, port) group_left max without (device, port) (port:rocemark_same_speed:count)
+              or port:rocemark_speed_bytes_per_second:by_firmware < ignoring (device, port) group_left
+                max without (device, port) (port:rocemark_speed_bytes_per_second:by_firmware)
+              and port:rocemark_two_way_bytes_to_fastest:ratio_rate2m >= 0.9 <= 1.1
+            )
             or rocemark_port_speed_bytes_per_second < max_over_time(rocemark_port_speed_bytes_per_second[30m])
           )
           and ignoring (direction) port:rocemark_in_use:ratio_rate2m
