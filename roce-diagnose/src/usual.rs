@@ -3,15 +3,15 @@
 
 use std::collections::HashMap;
 
-use roce_model::baseline::{Baseline, Levels, Measure, Past, median};
+use roce_model::baseline::{ASSUMED_PACKET_BITS, Baseline, Levels, Measure, Past, median};
 use roce_model::flows::{Signal, SourceKind};
 use roce_model::policy::Thresholds;
 use roce_model::{Metric, Observation};
 
 use crate::place::PortOrPair;
 use crate::thresholds::{
-    BURST, LEAST_FALL, MINOR_DIRECTION, SAME_WORK, SHORTEST_SLICE, SOUND_LOSS, STEADY, STOPPED,
-    STRAY_ERRORS, STRAY_ERRORS_A_SECOND, UNUSUAL, WITHIN_JITTER, WITHOUT_DCQCN,
+    BURST, LEAST_FALL, MINOR_DIRECTION, SAME_BYTES, SAME_WORK, SHORTEST_SLICE, SOUND_LOSS, STEADY,
+    STOPPED, STRAY_ERRORS, STRAY_ERRORS_A_SECOND, UNUSUAL, WITHIN_JITTER, WITHOUT_DCQCN,
 };
 
 /// The usual levels of each node's ports.
@@ -61,8 +61,22 @@ pub fn are_stray(errors: u64, place: PortOrPair<'_>) -> bool {
     }
     // One may also fall between two bursts, where there are few packets to divide it by.
     let are_few = errors as f64 <= STRAY_ERRORS.max(STRAY_ERRORS_A_SECOND * seconds);
-    let mut rates = port.baseline.both(Measure::Packets);
-    are_few && seconds >= BURST && rates.any(|it| is_rare_among(it * seconds.max(SHORTEST_SLICE)))
+    let is_rare_at = |rate: f64| is_rare_among(rate * seconds.max(SHORTEST_SLICE));
+    // A port that waits for a job may have neither like nor past, and then its speed stands in.
+    let line_rate = port.levels().get(Measure::Speed).map(|speed| speed / ASSUMED_PACKET_BITS);
+    are_few
+        && seconds >= BURST
+        && (port.baseline.both(Measure::Packets).any(is_rare_at)
+            || line_rate.is_some_and(is_rare_at) && !port.baseline.past.is_some_and(keeps_losing))
+}
+
+/// Whether each of a port's recent blocks has more errors than a sound network.
+fn keeps_losing(past: &Past) -> bool {
+    let has_lost = |block: &&Levels| {
+        let signs = [Measure::Loss, Measure::Drops, Measure::Damage];
+        signs.into_iter().any(|sign| block.get(sign) > Some(SOUND_LOSS))
+    };
+    past.recent().is_some_and(|recent| recent.iter().all(has_lost))
 }
 
 /// The mean of the middle half. A block holds a whole number of bursts, so the median of blocks'
@@ -89,6 +103,22 @@ pub fn is_same_work(levels: &Levels, usual: &Levels) -> bool {
 pub fn is_two_way(levels: &Levels) -> bool {
     let ways = levels.get(Measure::Sent).zip(levels.get(Measure::Received));
     levels.is_in_use() && ways.is_some_and(|(a, b)| a.max(b) <= SAME_WORK * a.min(b))
+}
+
+/// Whether two ports go on moving the same bytes in both directions, as the rails of one job do.
+pub fn move_the_same_bytes(a: &Observation<'_>, b: &Observation<'_>) -> bool {
+    let are_same = |a: &Levels, b: &Levels| {
+        let is_same = |way| {
+            let rates = a.get(way).zip(b.get(way));
+            rates.is_some_and(|(a, b)| (a - b).abs() <= SAME_BYTES * a.max(b))
+        };
+        is_two_way(a) && is_same(Measure::Sent) && is_same(Measure::Received)
+    };
+    if let [Some(a), Some(b)] = [a, b].map(|port| port.baseline.past?.recent()) {
+        return a.into_iter().zip(b).all(|(a, b)| are_same(a, b));
+    }
+    // For a moment, any two may.
+    PortOrPair::Port(a).seconds() >= Some(SHORTEST_SLICE) && are_same(&a.levels(), &b.levels())
 }
 
 /// The share of its usual throughput that a port has lost, if it goes on steadily at less.

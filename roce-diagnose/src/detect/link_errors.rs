@@ -1,7 +1,8 @@
-//! Frames that arrived at a port damaged, and a link that is slower than its like.
+//! Frames that arrived at a port damaged, and a link that is slower than its like or than it was.
 
 use std::collections::BTreeMap;
 
+use roce_model::baseline::Measure;
 use roce_model::flows::SourceKind;
 use roce_model::host::Port;
 use roce_model::policy::Thresholds;
@@ -19,8 +20,9 @@ pub const KIND: &Kind = &Kind {
     course: Course::Bursts,
     statuses: "warn",
     raised: "Between two readings, a port's CRC, symbol, FEC or ICRC errors reach `loss_events`, \
-             and are [more than a sound link has](#busy-is-not-sick); a NIC has counted 100 in its life; or its rate is below that of most ports with \
-             its firmware.",
+             and are [more than a sound link has](#busy-is-not-sick); or a NIC has counted 100 in \
+             its life. Or its rate is below that of most ports with its firmware, of one such that \
+             moves the same bytes, or its own in the last half hour.",
 };
 
 const SIGNS: [Metric; 4] =
@@ -30,7 +32,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let ports = &scene.ports;
     let mut findings: Vec<Finding> =
         ports.iter().filter_map(|port| damaged(port, scene.thresholds)).collect();
-    findings.extend(slower_than_their_like(ports));
+    findings.extend(slow_links(ports));
     findings
 }
 
@@ -103,29 +105,67 @@ pub(crate) fn slower_than_its_like(speed: u64, like: &[u64]) -> Option<(usize, u
     (faster >= FASTER_MAJORITY * as_slow).then(|| (faster, like[like.len() / 2]))
 }
 
-fn slower_than_their_like(ports: &[Observation<'_>]) -> Vec<Finding> {
-    let mut alike: BTreeMap<_, Vec<(&Observation<'_>, u64)>> = BTreeMap::new();
+/// Each port that has a link, with its megabits a second.
+type Rated<'a> = (&'a Observation<'a>, u64);
+
+fn slow_links(ports: &[Observation<'_>]) -> Vec<Finding> {
+    let mut alike: BTreeMap<_, Vec<Rated<'_>>> = BTreeMap::new();
     for port in ports {
-        let Port { driver, firmware: Some(firmware), is_bond, .. } = &*port.meter.port else {
-            continue;
-        };
+        let Port { driver, firmware, is_bond, .. } = &*port.meter.port;
         if let Some(rate @ 1..) = port.meter.port.megabits() {
-            alike.entry((driver, firmware, is_bond)).or_default().push((port, rate));
+            alike.entry((firmware, driver, is_bond)).or_default().push((port, rate));
         }
     }
     let mut findings = Vec::new();
-    for group in alike.values() {
+    for ((firmware, ..), group) in &mut alike {
         let mut rates: Vec<u64> = group.iter().map(|&(_, rate)| rate).collect();
         rates.sort_unstable();
-        for &(port, rate) in group {
-            let Some((others, usual)) = slower_than_its_like(rate, &rates) else { continue };
-            let (rate, usual) = (rate as f64 / 1000.0, usual as f64 / 1000.0);
-            let message = format!("it runs at {rate} Gb/s, and {others} like it at {usual} Gb/s");
-            let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
-                .cause("it lost lanes, or has another cable or switch port than they have")
-                .fix("compare `ethtool` on both; if it is meant, list it under exclude in [host]");
-            findings.push(finding);
+        group.sort_by_key(|(port, _)| &port.meter.node);
+        for of_node in group.chunk_by(|(a, _), (b, _)| a.meter.node == b.meter.node) {
+            for &port in of_node {
+                let by_like = if firmware.is_some() { beside(port, &rates, of_node) } else { None };
+                findings.extend(by_like.or_else(|| slower_than_it_was(port.0)));
+            }
         }
     }
     findings
+}
+
+/// `rates` are those of all its like, and `of_node` those of them that share its node.
+fn beside((port, rate): Rated<'_>, rates: &[u64], of_node: &[Rated<'_>]) -> Option<Finding> {
+    let faster = match slower_than_its_like(rate, rates) {
+        Some((others, usual)) => format!("{others} like it at {} Gb/s", gigabits(usual)),
+        // Too few for a majority. Their work tells a rail from a NIC that is meant to be slower.
+        None => {
+            let is_faster_rail =
+                |(other, its): &&Rated<'_>| *its > rate && usual::move_the_same_bytes(port, other);
+            let (other, its) = of_node.iter().find(is_faster_rail)?;
+            let name = other.meter.port.name();
+            format!("{name}, which moves the same bytes, at {} Gb/s", gigabits(*its))
+        }
+    };
+    let message = format!("it runs at {} Gb/s, and {faster}", gigabits(rate));
+    let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
+        .cause("it lost lanes, or has another cable or switch port than they have")
+        .fix("compare `ethtool` on both; if it is meant, list it under exclude in [host]");
+    Some(finding)
+}
+
+fn slower_than_it_was(port: &Observation<'_>) -> Option<Finding> {
+    let megabits = |bits: f64| (bits / 1e6).round() as u64;
+    let before = megabits(port.baseline.past?.top_speed()?);
+    let now = megabits(port.levels().get(Measure::Speed)?);
+    if now == 0 || now >= before {
+        return None;
+    }
+    let message =
+        format!("it runs at {} Gb/s, and ran at {} Gb/s", gigabits(now), gigabits(before));
+    let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)
+        .cause("it came back up with fewer lanes or at a lower speed, or its bond lost a member")
+        .fix("compare `ethtool` with the switch's port; reseat or replace the cable");
+    Some(finding)
+}
+
+fn gigabits(megabits: u64) -> f64 {
+    megabits as f64 / 1000.0
 }

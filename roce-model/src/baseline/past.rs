@@ -89,6 +89,11 @@ impl Past {
         self.blocks.iter().rev()
     }
 
+    /// The highest speed that the link has had, whether it was in use or not.
+    pub fn top_speed(&self) -> Option<f64> {
+        self.blocks.iter().filter_map(|block| block.get(Measure::Speed)).reduce(f64::max)
+    }
+
     /// For a time that has nothing to do with what came before.
     pub fn forget(&mut self) {
         self.blocks.clear();

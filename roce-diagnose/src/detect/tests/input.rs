@@ -80,7 +80,8 @@ macro_rules! listed_parts {
     )*};
 }
 listed_parts! {
-    Pause => pauses, Dcbx => dcbx, QueuePair => queue_pairs, probe::Path => probed, Gap => gaps
+    Pause => pauses, Dcbx => dcbx, QueuePair => queue_pairs, probe::Path => probed, Gap => gaps,
+    Meter => ports
 }
 
 impl Part for Policy {
