@@ -1,30 +1,16 @@
 //! The shipped alerts on the hosts of simulated busy clusters, with a scrape at every reading.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::time::Duration;
 
-use roce_model::flows::SourceKind;
-use roce_model::host::Port;
-use roce_model::{Meter, Metric, MetricColumn, Values};
+use roce_model::Meter;
 
 use crate::monitoring::{file, port_records};
+use crate::support::busy::{BusyCluster, PortReading, SECONDS_TO_PAGE};
 use crate::support::*;
-
-const PRIORITY: u8 = 3;
-const SECONDS_TO_PAGE: f64 = 120.0;
-const MARKS_AND_PAUSES: [Metric; 7] = [
-    Metric::CeReceived,
-    Metric::CnpSent,
-    Metric::CnpHandled,
-    Metric::RxPause,
-    Metric::TxPause,
-    Metric::RxPauseUs,
-    Metric::TxPauseUs,
-];
 
 struct Scenario {
     name: String,
-    truth: Value,
     /// The time of the first reading, which is promtool's second 0.
     start: f64,
     /// Each series' values, by their second.
@@ -32,45 +18,31 @@ struct Scenario {
 }
 
 impl Scenario {
-    fn all() -> impl Iterator<Item = Self> {
-        let folders = files_in(&project("tests/data/busy")).into_iter();
-        let folders = folders.filter(|folder| Path::new(folder).is_dir());
-        folders.map(|folder| Self::named(folder.rsplit('/').next().unwrap()))
-    }
-
     fn named(name: &str) -> Self {
-        Self::with_marks_and_pauses_times(1, name)
+        Self::of(&BusyCluster::named(name))
     }
 
-    fn with_marks_and_pauses_times(factor: u64, name: &str) -> Self {
-        let folder = project("tests/data/busy").join(name);
-        let truth = std::fs::read(folder.join("truth.json")).unwrap();
-        let table = decompressed(&folder.join("counters.csv.zst"));
-        let rows = csv::Reader::from_reader(&table[..]).into_deserialize::<Row>();
-        let of_hosts: Vec<Row> =
-            rows.map(Result::unwrap).filter(|row| !row["ce_received"].is_empty()).collect();
-        let time = |row: &Row| row["time"].parse::<f64>().unwrap();
-        let start = of_hosts.iter().map(time).fold(f64::MAX, f64::min).floor();
+    fn of(cluster: &BusyCluster) -> Self {
+        let firsts = cluster.hosts.values().map(|readings| readings[0].time);
+        let start = firsts.fold(f64::MAX, f64::min).floor();
         let mut series: BTreeMap<String, BTreeMap<usize, String>> = BTreeMap::new();
-        for row in &of_hosts {
-            let second = (time(row) - start).round() as usize;
-            for line in scrape(row, factor).lines().filter(|line| !line.starts_with('#')) {
-                let (name, value) = line.rsplit_once(' ').unwrap();
-                let name = name.replacen('{', &format!("{{instance=\"{}\",", row["node"]), 1);
-                series.entry(name).or_default().insert(second, value.into());
+        for (host, readings) in &cluster.hosts {
+            for reading in readings {
+                let second = (reading.time - start).round() as usize;
+                for line in scrape(&reading.ports).lines().filter(|line| !line.starts_with('#')) {
+                    let (name, value) = line.rsplit_once(' ').unwrap();
+                    let name = name.replacen('{', &format!("{{instance=\"{host}\","), 1);
+                    series.entry(name).or_default().insert(second, value.into());
+                }
             }
         }
-        Self { name: name.into(), truth: serde_json::from_slice(&truth).unwrap(), start, series }
-    }
-
-    fn causes(&self) -> &[Value] {
-        self.truth["causes"].as_array().unwrap()
+        Self { name: cluster.name.clone(), start, series }
     }
 
     /// Queries that have a result if the first of these alerts is early, late or missing. The result
     /// is the seconds from `fault_start` to that alert.
-    fn unless_paged(&self, labels: &str, fault_start: &Value) -> [String; 2] {
-        let since = fault_start.as_f64().unwrap() - self.start;
+    fn unless_paged(&self, labels: &str, fault_start: f64) -> [String; 2] {
+        let since = fault_start - self.start;
         let delay = format!("min({}) - ({since})", first_fired(labels));
         [format!("{delay} < 0 or {delay} > {SECONDS_TO_PAGE}"), format!("absent({delay})")]
     }
@@ -96,21 +68,15 @@ impl Scenario {
     }
 }
 
-type Row = BTreeMap<String, String>;
-
-/// What the agent serves for a port with these counters.
-fn scrape(row: &Row, factor: u64) -> String {
-    let rate = Some(format!("{} Gb/sec", row["speed_gbps"]));
-    let state = Some(Port::ACTIVE.into());
-    let port = Port { device: row["port"].clone(), port: 1, state, rate, ..Port::default() };
-    let counter = |(column, cell): (&String, &String)| {
-        let metric = MetricColumn::named(column)?.metric;
-        let factor = if MARKS_AND_PAUSES.contains(&metric) { factor } else { 1 };
-        Some((metric.for_priority(PRIORITY), factor * cell.parse::<u64>().ok()?))
+/// What the agent serves for ports with these counters.
+fn scrape(ports: &[PortReading]) -> String {
+    let meter = |port: &PortReading| {
+        let mut meter = Meter::default();
+        meter.read_nic(port.port().into(), port.raw(), Duration::ZERO);
+        meter
     };
-    let mut meter = Meter::new(SourceKind::Nic, Some(row["node"].clone()), port.into());
-    meter.totals = Values::from_iter(row.iter().filter_map(counter));
-    rocemark::output::metrics::of_ports(&[&meter])
+    let meters = Vec::from_iter(ports.iter().map(meter));
+    rocemark::output::metrics::of_ports(&Vec::from_iter(&meters))
 }
 
 /// The second at which each alert with these labels first fired.
@@ -121,11 +87,11 @@ fn first_fired(labels: &str) -> String {
 #[test]
 fn a_healthy_cluster_is_quiet_even_with_twice_its_marks_and_pauses() {
     need!("promtool");
-    let healthy = Vec::from_iter(Scenario::all().filter(|scenario| scenario.causes().is_empty()));
+    let healthy = BusyCluster::healthy();
     assert!(healthy.len() >= 4);
-    for scenario in healthy {
-        scenario.assert_no_result([first_fired("")]);
-        Scenario::with_marks_and_pauses_times(2, &scenario.name)
+    for cluster in healthy {
+        Scenario::of(&cluster).assert_no_result([first_fired("")]);
+        Scenario::of(&cluster.with_twice_the_marks_and_pauses())
             .assert_no_result([first_fired("")]);
     }
 }
@@ -144,17 +110,17 @@ fn every_record_has_data_from_a_healthy_cluster() {
 fn a_fault_that_hosts_can_place_pages_there_within_two_minutes() {
     need!("promtool");
     let mut faults = 0;
-    for scenario in Scenario::all() {
-        for cause in scenario.causes().iter().filter(|cause| cause["hosts_can_place"] == true) {
-            let (alert, host) = match cause["id"].as_str().unwrap() {
-                "slow-receiver" => ("RocemarkPauseStorm", &cause["node"]),
-                "slow-link" => ("RocemarkSlowLink", &cause["node"]),
-                "lossy-link" | "mismarked" => ("RocemarkLoss", &cause["node"]),
-                "incast" => ("RocemarkCongestion", &cause["peer"]),
-                other => panic!("{}: no alert is expected for {other}", scenario.name),
+    for cluster in BusyCluster::faulty() {
+        for (cause, host) in cluster.faults_at_hosts() {
+            let alert = match cause {
+                "slow-receiver" => "RocemarkPauseStorm",
+                "slow-link" => "RocemarkSlowLink",
+                "lossy-link" | "mismarked" => "RocemarkLoss",
+                "incast" => "RocemarkCongestion",
+                other => panic!("{}: no alert is expected for {other}", cluster.name),
             };
-            let start = &scenario.truth["fault_start"];
-            let there = format!("alertname=\"{alert}\",instance={host}");
+            let (scenario, start) = (Scenario::of(&cluster), cluster.fault_start(0));
+            let there = format!("alertname=\"{alert}\",instance=\"{host}\"");
             let paged =
                 [&there, "severity=\"critical\""].map(|it| scenario.unless_paged(it, start));
             scenario.assert_no_result(paged.concat());
@@ -170,8 +136,8 @@ fn a_fault_between_switches_pages_at_the_hosts_that_it_harms() {
     for (name, span, alert) in
         [("ecn-too-late", 0, "RocemarkPauseStorm"), ("two-faults", 1, "RocemarkLoss")]
     {
-        let scenario = Scenario::named(name);
-        let start = &scenario.truth["fault_spans"][span][0];
+        let cluster = BusyCluster::named(name);
+        let (scenario, start) = (Scenario::of(&cluster), cluster.fault_start(span));
         scenario.assert_no_result(scenario.unless_paged(&format!("alertname=\"{alert}\""), start));
     }
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part of it")]
 
 pub mod busy_why;
+pub mod busy;
 pub mod cluster;
 pub mod command;
 pub mod connectx;

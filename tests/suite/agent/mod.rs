@@ -1,5 +1,6 @@
 //! The daemon: its streams, metrics, episodes and history.
 
+mod busy;
 mod episodes;
 mod history;
 mod model;
