@@ -10,7 +10,7 @@ use roce_model::{ChangePoint, Impact, ImpactBasis, Span};
 use super::course::{self, Block};
 use super::onset::Presence;
 use super::{Question, jobs};
-use crate::thresholds::{LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED};
+use crate::thresholds::{LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED, WITHIN_JITTER};
 use crate::usual;
 
 /// What one port lost while a fault was there.
@@ -48,30 +48,20 @@ pub fn measure(
         let blocks = course::blocks(timeline, port);
         let chosen = course::chosen(timeline, port, question.baseline);
         for (fault, Compared(compared, all)) in faults.iter().zip(&mut shortfalls) {
-            // Another fault that was over by then, or came later, spoils its own time.
-            let spoils = |other: &&&Presence| {
-                fault.whole().is_some_and(|it| other.within(it) < it.seconds() / 2.0)
+            let pace = if chosen.is_empty() {
+                Pace::apart_from(fault, &blocks)
+            } else {
+                Pace::of(chosen.iter().collect(), true)
             };
-            let spoilt: Vec<&Presence> =
-                faults.iter().filter(spoils).chain([fault]).copied().collect();
-            let is_apart = |block: &&Block| {
-                spoilt.iter().all(|it| it.within(block.span.widened(it.precision / 2.0)) == 0.0)
-            };
-            let mut others: Vec<&Block> = chosen.iter().collect();
-            if others.is_empty() {
-                others.extend(blocks.iter().filter(is_apart));
-            }
-            if let Some(pace) = Pace::of(others, !chosen.is_empty()) {
+            if let Some(pace) = pace {
                 *compared += 1;
                 all.extend(pace.shortfall(port, &blocks, fault));
             }
         }
     }
-    let basis =
-        if question.baseline.is_some() { ImpactBasis::Baseline } else { ImpactBasis::Throughput };
     let judge = |(fault, all): (&&Presence, Compared)| match all {
         Compared(0, _) => Measured::Unknown,
-        _ => worst_job(timeline, basis, fault, all).unwrap_or(Measured::Nothing),
+        _ => worst_job(timeline, fault, all).unwrap_or(Measured::Nothing),
     };
     faults.iter().zip(shortfalls).map(judge).collect()
 }
@@ -87,6 +77,31 @@ struct Pace {
 }
 
 impl Pace {
+    /// From the best blocks that there are enough of. One beside an idle block, or a low first one,
+    /// holds the start or the end of a job. One beside the fault may hold some of the fault.
+    fn apart_from(fault: &Presence, blocks: &[Block]) -> Option<Self> {
+        let is_full = |at: usize| {
+            let around = &blocks[at.saturating_sub(1)..blocks.len().min(at + 2)];
+            let began_late = match around {
+                [first, next] if at == 0 => {
+                    first.levels.throughput()
+                        < next.levels.throughput().map(|it| WITHIN_JITTER * it)
+                }
+                _ => false,
+            };
+            !began_late && around.iter().all(|block| block.levels.is_in_use())
+        };
+        let of = |margin: f64, must_be_full: bool| {
+            let is_fit = |&at: &usize| {
+                fault.within(blocks[at].span.widened(margin)) == 0.0
+                    && (!must_be_full || is_full(at))
+            };
+            Self::of((0..blocks.len()).filter(is_fit).map(|at| &blocks[at]).collect(), false)
+        };
+        let margin = fault.precision / 2.0;
+        of(margin, true).or_else(|| of(0.0, true)).or_else(|| of(margin, false))
+    }
+
     /// One block is enough if the user has chosen it.
     fn of(mut blocks: Vec<&Block>, is_chosen: bool) -> Option<Self> {
         blocks.retain(|block| block.levels.is_in_use());
@@ -126,8 +141,7 @@ impl Pace {
         let lost: f64 = working.iter().filter_map(lost).sum();
         let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
         let error = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
-        let (share, margin) =
-            ((lost / seconds(&working) / (1.0 - fault.absent)).min(1.0), lost / all / error);
+        let (share, margin) = ((lost / seconds(&working)).min(1.0), lost / all / error);
         let sent =
             self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
         (margin > NOISE_MARGIN && share >= LEAST_IMPACT).then_some(Shortfall {
@@ -141,7 +155,7 @@ impl Pace {
     }
 }
 
-pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
@@ -149,7 +163,6 @@ pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 /// The ports that lost about as much as the worst.
 fn worst_job(
     timeline: &Timeline,
-    basis: ImpactBasis,
     fault: &Presence,
     Compared(compared, mut all): Compared,
 ) -> Option<Measured> {
@@ -185,7 +198,7 @@ fn worst_job(
         after: before * (1.0 - share),
     };
     let jobs = jobs::on(timeline, &ports, Some(span));
-    Some(Measured::Lost(Impact { share, basis, ports, jobs }, change))
+    Some(Measured::Lost(Impact { share, basis: ImpactBasis::Throughput, ports, jobs }, change))
 }
 
 /// The share of its pace that a job lost, by how often one rank begins its most frequent collective.

@@ -64,6 +64,7 @@ use self::harm::Reach;
 use self::impact::Measured;
 pub use self::jobs::JobScope;
 use self::lasting::{Lasting, Seen};
+use self::onset::Presence;
 use self::slices::Slices;
 use self::symptoms::{KnownSymptoms, OfSlices};
 pub use self::symptoms::{Symptom, SymptomClass};
@@ -226,7 +227,7 @@ fn weigh(
             && let Some(fall) = falls.iter().find(is_then)
         {
             cause.span = Some(fall.span);
-            presence.spans = vec![fall.span];
+            *presence = Presence { spans: vec![fall.span], precision: fall.precision };
         }
     }
     lasting::join_by_node(topology, all);

@@ -7,6 +7,7 @@ mod inputs;
 mod jobs;
 mod nodes;
 mod one_model;
+mod pace;
 mod place_and_time;
 mod ports;
 mod simulated;
