@@ -40,8 +40,8 @@ fn assert_names_the_flow_and_the_port(cause: &Value, part: &str) {
 
 #[test]
 fn steady_marks_are_busy_and_become_a_fault_when_the_link_is_slowed() {
-    /// A fall shows after two blocks of 10 s before it and three after, wherever the blocks begin.
-    const STEADY: u64 = 32;
+    /// Two whole blocks of about 10 s before the fall and three after, wherever the blocks begin.
+    const STEADY: u64 = 40;
     const SLOWED: u64 = 38;
     const KILOBITS: f64 = 800.0;
     const TAKEN_AWAY: f64 = 0.6;

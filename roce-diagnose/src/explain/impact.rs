@@ -10,7 +10,9 @@ use roce_model::{ChangePoint, Impact, ImpactBasis, Span};
 use super::course::{self, Block};
 use super::onset::Presence;
 use super::{Question, jobs};
-use crate::thresholds::{LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED, WITHIN_JITTER};
+use crate::thresholds::{
+    CLOCK_SLACK, LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED, WITHIN_JITTER,
+};
 use crate::usual;
 
 /// What one port lost while a fault was there.
@@ -99,7 +101,8 @@ impl Pace {
             Self::of((0..blocks.len()).filter(is_fit).map(|at| &blocks[at]).collect(), false)
         };
         let margin = fault.precision / 2.0;
-        of(margin, true).or_else(|| of(0.0, true)).or_else(|| of(margin, false))
+        // Another host's readings may have given the fault its time.
+        of(margin, true).or_else(|| of(-CLOCK_SLACK, true)).or_else(|| of(margin, false))
     }
 
     /// One block is enough if the user has chosen it.
