@@ -6,7 +6,7 @@ use std::time::Duration;
 use roce_model::Meter;
 
 use crate::monitoring::{file, port_records};
-use crate::support::busy::{BusyCluster, PortReading, SECONDS_TO_PAGE};
+use crate::support::busy::{BusyHosts, PortReading, SECONDS_TO_PAGE};
 use crate::support::*;
 
 struct Scenario {
@@ -19,10 +19,10 @@ struct Scenario {
 
 impl Scenario {
     fn named(name: &str) -> Self {
-        Self::of(&BusyCluster::named(name))
+        Self::of(&BusyHosts::named(name))
     }
 
-    fn of(cluster: &BusyCluster) -> Self {
+    fn of(cluster: &BusyHosts) -> Self {
         let firsts = cluster.hosts.values().map(|readings| readings[0].time);
         let start = firsts.fold(f64::MAX, f64::min).floor();
         let mut series: BTreeMap<String, BTreeMap<usize, String>> = BTreeMap::new();
@@ -87,7 +87,7 @@ fn first_fired(labels: &str) -> String {
 #[test]
 fn a_healthy_cluster_is_quiet_even_with_twice_its_marks_and_pauses() {
     need!("promtool");
-    let healthy = BusyCluster::healthy();
+    let healthy = BusyHosts::healthy();
     assert!(healthy.len() >= 4);
     for cluster in healthy {
         Scenario::of(&cluster).assert_no_result([first_fired("")]);
@@ -110,7 +110,7 @@ fn every_record_has_data_from_a_healthy_cluster() {
 fn a_fault_that_hosts_can_place_pages_there_within_two_minutes() {
     need!("promtool");
     let mut faults = 0;
-    for cluster in BusyCluster::faulty() {
+    for cluster in BusyHosts::faulty() {
         for (cause, host) in cluster.faults_at_hosts() {
             let alert = match cause {
                 "slow-receiver" => "RocemarkPauseStorm",
@@ -136,7 +136,7 @@ fn a_fault_between_switches_pages_at_the_hosts_that_it_harms() {
     for (name, span, alert) in
         [("ecn-too-late", 0, "RocemarkPauseStorm"), ("two-faults", 1, "RocemarkLoss")]
     {
-        let cluster = BusyCluster::named(name);
+        let cluster = BusyHosts::named(name);
         let (scenario, start) = (Scenario::of(&cluster), cluster.fault_start(span));
         scenario.assert_no_result(scenario.unless_paged(&format!("alertname=\"{alert}\""), start));
     }

@@ -22,7 +22,7 @@ const MARKS_AND_PAUSES: [Metric; 7] = [
 ];
 
 #[derive(Clone)]
-pub struct BusyCluster {
+pub struct BusyHosts {
     pub name: String,
     pub truth: Value,
     /// Each host's readings, in the order of time.
@@ -42,11 +42,10 @@ pub struct PortReading {
     pub counters: BTreeMap<Metric, u64>,
 }
 
-impl BusyCluster {
-    /// `ROCEMARK_BUSY_DATA` names another folder of such scenarios.
+impl BusyHosts {
+    /// `ROCEMARK_BUSY` names another folder of such scenarios.
     fn folder() -> PathBuf {
-        std::env::var_os("ROCEMARK_BUSY_DATA")
-            .map_or_else(|| project("tests/data/busy"), PathBuf::from)
+        std::env::var_os("ROCEMARK_BUSY").map_or_else(|| project("tests/data/busy"), PathBuf::from)
     }
 
     fn truth_of(name: &str) -> Option<Value> {

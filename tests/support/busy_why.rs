@@ -113,6 +113,33 @@ impl BusyCluster {
         )
     }
 
+    /// Keeps every so many readings.
+    pub fn read_less_often(mut self, every: usize) -> Self {
+        let mut readings = std::collections::HashMap::new();
+        self.rows.retain(|row| {
+            let count = readings.entry((row[1].clone(), row[2].clone())).or_insert(0);
+            *count += 1;
+            (*count - 1) % every == 0
+        });
+        self
+    }
+
+    pub fn without(mut self, node: &str) -> Self {
+        self.rows.retain(|row| row[1] != node);
+        self
+    }
+
+    pub fn renamed(mut self, old: &str, new: &str) -> Self {
+        self.links = self.links.replace(old, new);
+        self.truth = self.truth.to_string().replace(old, new).parse().unwrap();
+        self.rows
+            .iter_mut()
+            .flatten()
+            .filter(|cell| *cell == old)
+            .for_each(|cell| *cell = new.into());
+        self
+    }
+
     /// Adds the nodes of `other`, under other names and addresses.
     pub fn beside(mut self, other: &Self) -> Self {
         for link in other.links.lines().skip(1) {

@@ -1,8 +1,8 @@
 //! What the test programs and the benchmark share.
 #![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part of it")]
 
-pub mod busy_why;
 pub mod busy;
+pub mod busy_why;
 pub mod cluster;
 pub mod command;
 pub mod connectx;

@@ -67,7 +67,7 @@ pub fn find(
             times.push(time);
         }
     }
-    let measured = impact::measure(timeline, question, &Vec::from_iter(&times));
+    let measured = impact::measure(timeline, question, &Vec::from_iter(&times), &[]);
     let fall = |(time, measured): (&Presence, Measured)| {
         let Measured::Lost(impact, change) = measured else { return None };
         let fall = Fall { span: time.whole()?, change, impact, precision: time.precision };

@@ -39,19 +39,31 @@ pub enum Measured {
     Unknown,
 }
 
-/// For each of `faults`.
+/// For each of `faults`. The time of one of `others` is no time to compare with, unless it lasted
+/// through that fault too.
 pub fn measure(
     timeline: &Timeline,
     question: &Question<'_>,
     faults: &[&Presence],
+    others: &[&Presence],
 ) -> Vec<Measured> {
+    let with_others = |fault: &Presence| {
+        let is_apart = |other: &&&Presence| {
+            fault.spans.iter().all(|it| other.within(*it) < it.seconds() / 2.0)
+        };
+        let spans = others.iter().filter(is_apart).flat_map(|it| &it.spans).chain(&fault.spans);
+        Presence { spans: Span::merged(spans.copied().collect(), 0.0), ..*fault }
+    };
+    let spoilt: Vec<Presence> = faults.iter().map(|fault| with_others(fault)).collect();
     let mut shortfalls: Vec<Compared> = faults.iter().map(|_| Compared::default()).collect();
     for port in timeline.hosts().filter(|&port| !faults.is_empty() && question.is_about(port)) {
         let blocks = course::blocks(timeline, port);
         let chosen = course::chosen(timeline, port, question.baseline);
-        for (fault, Compared(compared, all)) in faults.iter().zip(&mut shortfalls) {
+        for ((fault, spoilt), Compared(compared, all)) in
+            faults.iter().zip(&spoilt).zip(&mut shortfalls)
+        {
             let pace = if chosen.is_empty() {
-                Pace::apart_from(fault, &blocks)
+                Pace::apart_from(spoilt, &blocks)
             } else {
                 Pace::of(chosen.iter().collect(), true)
             };
@@ -61,9 +73,11 @@ pub fn measure(
             }
         }
     }
+    let basis =
+        if question.baseline.is_some() { ImpactBasis::Baseline } else { ImpactBasis::Throughput };
     let judge = |(fault, all): (&&Presence, Compared)| match all {
         Compared(0, _) => Measured::Unknown,
-        _ => worst_job(timeline, fault, all).unwrap_or(Measured::Nothing),
+        _ => worst_job(timeline, basis, fault, all).unwrap_or(Measured::Nothing),
     };
     faults.iter().zip(shortfalls).map(judge).collect()
 }
@@ -144,7 +158,8 @@ impl Pace {
         let lost: f64 = working.iter().filter_map(lost).sum();
         let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
         let error = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
-        let (share, margin) = ((lost / seconds(&working)).min(1.0), lost / all / error);
+        let (share, margin) =
+            ((lost / seconds(&working) / (1.0 - fault.absent)).min(1.0), lost / all / error);
         let sent =
             self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
         (margin > NOISE_MARGIN && share >= LEAST_IMPACT).then_some(Shortfall {
@@ -158,7 +173,7 @@ impl Pace {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
@@ -166,6 +181,7 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 /// The ports that lost about as much as the worst.
 fn worst_job(
     timeline: &Timeline,
+    basis: ImpactBasis,
     fault: &Presence,
     Compared(compared, mut all): Compared,
 ) -> Option<Measured> {
@@ -201,7 +217,7 @@ fn worst_job(
         after: before * (1.0 - share),
     };
     let jobs = jobs::on(timeline, &ports, Some(span));
-    Some(Measured::Lost(Impact { share, basis: ImpactBasis::Throughput, ports, jobs }, change))
+    Some(Measured::Lost(Impact { share, basis, ports, jobs }, change))
 }
 
 /// The share of its pace that a job lost, by how often one rank begins its most frequent collective.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::text::count;
 use roce_model::timeline::{NodeId, PortId, Role};
-use roce_model::{Cause, CauseId, Confidence, Place, Span};
+use roce_model::{Cause, CauseId, Confidence, Entity, Place, Span};
 
 use super::fit::{Footprint, Site};
 use super::onset::Presence;
@@ -31,6 +31,14 @@ impl Seen {
         let precision = cause.span.map_or(0.0, Span::seconds);
         let presence = Presence { spans: Vec::from_iter(cause.span), precision, absent: 0.0 };
         Self { cause, footprint, presence, slices: 1, is_cost_unseen: false }
+    }
+
+    /// Whether it is a cause whatever its impact turns out to be.
+    pub fn is_firm(&self) -> bool {
+        let Cause { id, confidence, needs_impact, .. } = self.cause;
+        confidence != Confidence::Possible
+            && !needs_impact
+            && (!id.is_congestion() || self.slices >= LASTING_SLICES)
     }
 
     /// The worse of the two speaks for both.
@@ -164,8 +172,8 @@ pub fn drop_echoes(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     drop_lesser_names(topology, all);
 }
 
-/// Of two causes on one link that are one fault, the one that says more stays: an incast beside marks
-/// from out of view, and a link that came back slower beside its going down.
+/// Of two causes that are one fault, the one that says more stays: an incast beside marks from out of
+/// view, a lossy class beside loss with no place, and a link that came back slower beside its going down.
 fn drop_lesser_names(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     let link_of = |seen: &Seen| match seen.cause.place {
         Place::Link(port) | Place::Port(port) => Some(topology.lower_end(port)),
@@ -173,6 +181,10 @@ fn drop_lesser_names(topology: &Topology<'_>, all: &mut Vec<Seen>) {
     };
     let start = |seen: &Seen| Some(((seen.cause.id, link_of(seen)?), seen.cause.span?.start));
     let starts: BTreeMap<(CauseId, PortId), f64> = all.iter().filter_map(start).collect();
+    let misclassed =
+        all.iter().filter(|it| it.cause.id == CauseId::Mismarked).filter_map(|it| it.cause.signal);
+    let misclassed: BTreeSet<Entity> =
+        misclassed.map(|(host, _)| Entity::node(&topology.timeline.node_of(host).name)).collect();
     all.retain(|seen| {
         let start_of = |id| starts.get(&(id, link_of(seen)?));
         let is_at_once = |start: &f64| {
@@ -182,6 +194,9 @@ fn drop_lesser_names(topology: &Topology<'_>, all: &mut Vec<Seen>) {
                 .is_some_and(|it| (it.start - start).abs() <= slack && it.seconds() <= slack)
         };
         match seen.cause.id {
+            CauseId::LossyLink if seen.cause.place == Place::Unknown => {
+                !seen.cause.victims.iter().any(|it| misclassed.contains(it))
+            }
             CauseId::Congestion => start_of(CauseId::Incast).is_none(),
             CauseId::LinkDown => {
                 seen.cause.onset.is_none() || !start_of(CauseId::SlowLink).is_some_and(is_at_once)

@@ -227,7 +227,7 @@ fn weigh(
             && let Some(fall) = falls.iter().find(is_then)
         {
             cause.span = Some(fall.span);
-            *presence = Presence { spans: vec![fall.span], precision: fall.precision };
+            *presence = Presence { spans: vec![fall.span], precision: fall.precision, absent: 0.0 };
         }
     }
     lasting::join_by_node(topology, all);
@@ -237,8 +237,9 @@ fn weigh(
     });
     let best = all.iter_mut().filter(|seen| seen.cause.id != CauseId::LinkWear).take(MOST_IN_FULL);
     let best: Vec<&mut Seen> = best.collect();
-    let measured =
-        impact::measure(timeline, question, &Vec::from_iter(best.iter().map(|it| &it.presence)));
+    let times = Vec::from_iter(best.iter().map(|it| &it.presence));
+    let firm = best.iter().filter(|it| it.is_firm()).map(|it| &it.presence);
+    let measured = impact::measure(timeline, question, &times, &Vec::from_iter(firm));
     let mut changes = Vec::new();
     for (Seen { cause, presence, is_cost_unseen, .. }, measured) in best.into_iter().zip(measured) {
         match measured {

@@ -9,7 +9,7 @@ use super::queues::{Harm, Queue, shared_load, weight};
 use super::{View, slow_links, spread};
 use crate::thresholds::{
     BUSY_LOAD, FASTER_BESIDE, FEW_MARKS, FULL_LOAD, HEAVY_MARKS, MANY_MARKS, ROOM_WITHOUT_MARKS,
-    ROOMY_BESIDE,
+    ROOMY_BESIDE, UNUSUAL,
 };
 
 pub fn judge(view: &View<'_>, queue: &Queue) -> Cause {
@@ -114,9 +114,13 @@ fn incast(view: &View<'_>, queue: &Queue, host: PortId) -> Cause {
     // A receiver that pauses fills the queue too, at a low load.
     let may_be_paused =
         queue.harm == Harm::Unseen || view.paused(queue.port).is_none() && queue.load < BUSY_LOAD;
+    // Without its own count, the marks may be those of the queues that it pauses.
+    let marks_too = |input| view.marks_share(input) >= Some(queue.share() / UNUSUAL);
+    let may_not_mark = queue.is_inferred
+        && queue.pauses.is_some_and(|it| !view.timeline.is_host(it) && marks_too(it));
     let confidence = if is_plain {
         Confidence::Sure
-    } else if may_be_paused {
+    } else if may_be_paused || may_not_mark {
         Confidence::Possible
     } else {
         Confidence::Likely

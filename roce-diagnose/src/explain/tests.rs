@@ -163,6 +163,8 @@ fn cases() -> Vec<Case> {
     let slow = |load| fabric().set("h0", "leaf0", SpeedMbps, 100_000).load("h0", "leaf0", load).load("leaf0", "h0", load);
     let with_cnps = |own| HOSTS.into_iter().enumerate().fold(fabric(), |it, (at, host)| it.set(host, ["leaf0", "leaf1"][at / 4], CnpHandled, if at == 0 { own } else { 50_000 })).set("h0", "leaf0", NakReceived, 900);
     let overrun = || fabric().hosts_alone().set("h0", "leaf0", RxBytes, FULL_BYTES as u64 / 2).set("h0", "leaf0", CeReceived, 4_000_000);
+    let light = || HOSTS.into_iter().enumerate().fold(fabric(), |it, (at, host)| it.load(host, ["leaf0", "leaf1"][at / 4], 0.2));
+    let in_queue = |packets| fabric().set("h0", "leaf0", NakReceived, 900).set("h0", "leaf0", CnpHandled, 0).set("leaf0", "spine0", QueuePackets, packets).set("leaf0", "h1", QueuePackets, 6_000_000);
     let damaged = |frames| fabric().set("leaf0", "h0", CrcErrors, frames);
     let dropping = || fabric().marks("leaf0", "h0", 0.95, 0.05).set("leaf0", "h0", TxDiscards, 50);
     vec![
@@ -200,6 +202,8 @@ fn cases() -> Vec<Case> {
 
         (Incast, Some(Sure), "a host's full link marks 11%", fabric().marks("leaf0", "h0", 0.95, 0.11)),
         (Incast, Some(Likely), "it has room, and its switch pauses others for it", deep().marks("leaf0", "h0", 0.5, 0.3).paused("spine0", "leaf0", 0.45)),
+        (Incast, Some(Likely), "in bursts, it takes far more than the others, or than it sends", light().marks("leaf0", "h0", 0.6, 0.35)),
+        (Incast, None, "it is the rank of a busier job", light().marks("leaf0", "h0", 0.6, 0.35).load("h0", "leaf0", 0.55)),
         (Incast, None, "the busiest all-to-all marks as much, and pauses a little", deep().marks("leaf0", "h0", 0.5, 0.3).paused("spine0", "leaf0", 0.04)),
         (Incast, None, "it marks so much because no host sends CNPs", fabric().marks("leaf0", "h0", 0.95, 0.6).set("h0", "leaf0", CnpSent, 0)),
         (Incast, None, "it marks 9%, and nobody is paused", fabric().marks("leaf0", "h0", 0.95, 0.09)),
@@ -210,6 +214,7 @@ fn cases() -> Vec<Case> {
         (EcmpCollision, None, "it is not", fabric().marks("leaf0", "spine0", 0.45, 0.01).load("leaf0", "spine1", 0.2)),
         (EcmpCollision, None, "it is full too", uplinks(0.95, 0.01)),
         (Oversubscribed, Some(Likely), "both uplinks are full", uplinks(0.95, 0.01)),
+        (Oversubscribed, None, "so are those of every leaf, and nobody is paused", uplinks(0.95, 0.01).marks("leaf1", "spine0", 0.9, 0.01).marks("leaf1", "spine1", 0.7, 0.01)),
         (Oversubscribed, None, "one has room", uplinks(0.3, 0.0)),
         (Oversubscribed, None, "the other one is down", uplinks(0.0, 0.0).set("leaf0", "spine1", SpeedMbps, 0)),
 
@@ -228,6 +233,9 @@ fn cases() -> Vec<Case> {
 
         (Mismarked, Some(Likely), "a queue with no PFC drops", dropping().lossy_queue("leaf0", "h0")),
         (Mismarked, Some(Likely), "one host gets NAKs where the others get CNPs", with_cnps(0)),
+        (Mismarked, Some(Likely), "it gets a stray CNP and a pause", with_cnps(2).paused("h0", "leaf0", 0.0001)),
+        (Mismarked, Some(Likely), "nothing is marked, and its packets leave outside RoCE's queue", in_queue(0)),
+        (Mismarked, None, "they are in it", in_queue(6_000_000)),
         (Mismarked, None, "it gets CNPs too", with_cnps(9000)),
         (Mismarked, None, "a link on its way damages frames", with_cnps(0).set("spine0", "leaf0", CrcErrors, 900)),
         (Mismarked, None, "its configuration is not in view", dropping()),

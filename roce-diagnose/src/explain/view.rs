@@ -286,10 +286,12 @@ impl<'a> View<'a> {
             let marks = self.rate(port, Metric::CeReceived)?;
             return self.share_of_packets(self.timeline.peer(port)?, marks);
         }
-        let marks = self.rate(port, Metric::EcnMarked)?;
-        match self.rate(port, Metric::QueuePackets) {
-            Some(packets) if packets > 0.0 => Some((marks / packets).min(1.0)),
-            _ => self.share_of_packets(port, marks),
+        // A queue's counters are refreshed together, and perhaps not with its port's.
+        match self.count(port, Metric::QueuePackets) {
+            Some(packets @ 1..) => {
+                Some((self.count(port, Metric::EcnMarked)? as f64 / packets as f64).min(1.0))
+            }
+            _ => self.share_of_packets(port, self.rate(port, Metric::EcnMarked)?),
         }
     }
 

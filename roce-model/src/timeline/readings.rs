@@ -136,7 +136,6 @@ fn difference(changes: impl Iterator<Item = (Series, u64, u64)> + Clone) -> Valu
     // SONiC reads its queues every 10 s, and its ports every second.
     if step.get(Metric::QueuePackets) == Some(0) && step.get(Metric::TxBytes) > Some(0) {
         step.set(Metric::EcnMarked, None);
-        step.set(Metric::QueuePackets, None);
     }
     step
 }

@@ -9,7 +9,7 @@ use roce_model::policy::Policy;
 use roce_model::{Finding, Ledger, Metric, Source, Span, Status, Turn};
 use rocemark::pipeline::Pipeline;
 
-use crate::support::busy::{BusyCluster, HostReading, PortReading, SECONDS_TO_PAGE};
+use crate::support::busy::{BusyHosts, HostReading, PortReading, SECONDS_TO_PAGE};
 use crate::support::dice::Dice;
 use crate::support::hosts::Tree;
 use crate::support::*;
@@ -119,7 +119,7 @@ fn line(finding: &Finding) -> String {
     format!("{} {}: {}", finding.kind.id, finding.subject, finding.message)
 }
 
-fn assert_quiet(clusters: impl IntoIterator<Item = BusyCluster>, cut: Cut) {
+fn assert_quiet(clusters: impl IntoIterator<Item = BusyHosts>, cut: Cut) {
     let (mut alarms, mut count) = (Vec::new(), 0);
     for cluster in clusters {
         for (host, readings) in &cluster.hosts {
@@ -132,23 +132,23 @@ fn assert_quiet(clusters: impl IntoIterator<Item = BusyCluster>, cut: Cut) {
     assert!(count >= 4 && alarms.is_empty(), "{}", alarms.join("\n"));
 }
 
-fn doubled() -> impl Iterator<Item = BusyCluster> {
-    BusyCluster::healthy().into_iter().map(BusyCluster::with_twice_the_marks_and_pauses)
+fn doubled() -> impl Iterator<Item = BusyHosts> {
+    BusyHosts::healthy().into_iter().map(BusyHosts::with_twice_the_marks_and_pauses)
 }
 
 #[test]
 fn a_healthy_cluster_is_quiet_even_with_twice_its_marks_and_pauses() {
-    assert_quiet(BusyCluster::healthy().into_iter().chain(doubled()), as_read);
+    assert_quiet(BusyHosts::healthy().into_iter().chain(doubled()), as_read);
 }
 
 #[test]
 fn a_healthy_cluster_is_quiet_second_by_second() {
     // The next test has every host, and more to put up with.
-    let some_hosts = |mut cluster: BusyCluster| {
+    let some_hosts = |mut cluster: BusyHosts| {
         cluster.hosts = cluster.hosts.into_iter().step_by(size(4, 1) as usize).collect();
         cluster
     };
-    assert_quiet(BusyCluster::healthy().into_iter().map(some_hosts), in_bursts);
+    assert_quiet(BusyHosts::healthy().into_iter().map(some_hosts), in_bursts);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn kind_for(cause: &str) -> &'static str {
 #[test]
 fn a_fault_that_hosts_can_place_starts_an_episode_there_within_two_minutes() {
     let (mut missed, mut faults) = (Vec::new(), 0);
-    for cluster in BusyCluster::faulty() {
+    for cluster in BusyHosts::faulty() {
         for (cause, host) in cluster.faults_at_hosts() {
             for (how, cut) in [("as read", as_read as Cut), ("in bursts", in_bursts)] {
                 let said = replayed(cut(&cluster.hosts[host]));
@@ -197,7 +197,7 @@ fn a_fault_that_hosts_can_place_starts_an_episode_there_within_two_minutes() {
 
 #[test]
 fn no_host_raises_an_alarm_before_a_fault_begins() {
-    for cluster in BusyCluster::faulty() {
+    for cluster in BusyHosts::faulty() {
         for (host, readings) in &cluster.hosts {
             let before = readings.iter().take_while(|it| it.time < cluster.fault_start(0));
             let before = Vec::from_iter(before.cloned());
@@ -225,7 +225,7 @@ fn sysfs_of(reading: &HostReading) -> Tree {
 
 /// The kinds of episode that `run` tells of, on four of a host's readings.
 fn episodes_of_run(scenario: &str, host: &str) -> BTreeSet<String> {
-    let readings = &BusyCluster::named(scenario).hosts[host][4..8];
+    let readings = &BusyHosts::named(scenario).hosts[host][4..8];
     let trees = Vec::from_iter(readings.iter().map(sysfs_of));
     let dir = Dir::new();
     // All counters change at once.

@@ -107,6 +107,35 @@ fn spraying_is_no_loss_and_hides_no_fault() {
 }
 
 #[test]
+fn poorer_evidence_gives_the_same_one_cause() {
+    let incast = BusyCluster::named("checkpoint-incast");
+    let with_a_bout = |node: &str, time: f64, old: f64| {
+        Some(old + if node == "gpu07" && time > 150.0 { 9000.0 } else { 0.0 })
+    };
+    let brief = BusyCluster::named("slow-receiver-brief");
+    for (cluster, how) in [
+        (
+            incast.clone().renamed("store0", "gpu90").renamed("ens1f0", "mlx5_0"),
+            "with storage named as the rest",
+        ),
+        (incast.clone().hosts_alone().read_less_often(2), "every 20 s"),
+        (incast.hosts_alone().read_less_often(6), "every minute"),
+        (brief.hosts_alone().with_only_pause_frames().read_less_often(2), "by frames, every 30 s"),
+        (
+            BusyCluster::named("lossy-class")
+                .hosts_alone()
+                .changed(|it| it == "cnp_handled", with_a_bout),
+            "with CNPs in one reading",
+        ),
+        (BusyCluster::named("ecmp-collision").without("leaf1"), "without its switch"),
+    ] {
+        assert_eq!(assert_is_right(&cluster, how).causes.len(), 1, "{how}");
+    }
+    let unseen = BusyCluster::named("ecn-too-late").without("leaf1").ask("").causes;
+    assert!(unseen.len() == 1 && unseen[0]["confidence"] == "possible", "{unseen:#?}");
+}
+
+#[test]
 fn a_busy_cluster_gets_one_line_and_a_fault_its_change_and_its_cost() {
     let words = |name: &str| {
         let dir = BusyCluster::named(name).write();

@@ -204,6 +204,56 @@ fn a_job_that_ends_pauses_or_gives_way_to_a_lighter_one_has_not_fallen() {
 }
 
 #[test]
+fn other_work_with_more_marks_is_no_fault() {
+    let after_a_pause = |at: At| match at.second {
+        100..CHANGE => at.working(0.0),
+        CHANGE.. if at.rail == 0 && at.node == 0 => marked(at.slowed(), 0.05),
+        _ => at.slowed(),
+    };
+    let marked_everywhere = |at: At| marked(at.slowed(), if at.is_later() { 0.05 } else { 0.0 });
+    // Another job starts to share a link, and a minute later this one evaluates.
+    let marked_before = |at: At| {
+        let values = at.working(if (180..SECONDS).contains(&at.second) { 0.7 } else { 1.0 });
+        marked(values, if at.is_later() && at.rail == 0 && at.node == 0 { 0.05 } else { 0.0 })
+    };
+    let for_a_while = |at: At| at.working(if (90..150).contains(&at.second) { 0.6 } else { 1.0 });
+    for (dir, verdict) in [
+        (histories(one_job, after_a_pause), "busy"),
+        (histories(one_job, marked_everywhere), "undecided"),
+        (histories(one_job, marked_before), "undecided"),
+        (histories(one_job, for_a_while), "calm"),
+    ] {
+        let said = Said::of(&dir.path(""));
+        assert!(said.causes.is_empty() && said.verdict == verdict, "{verdict}: {:?}", said.records);
+    }
+    let dir = histories(one_job, marked_before);
+    let asked = format!(
+        "nic --history {} --since {} --until {}",
+        dir.path("gpu0.db"),
+        time(0),
+        time(SECONDS)
+    );
+    assert_eq!(Records::of(&asked).faults(), [""; 0]);
+    let dir = histories(one_job, for_a_while);
+    let words = rocemark(&format!("why {}", dir.path("gpu0.db"))).ok().out;
+    assert!(words.contains("Besides, job 4711's throughput fell 4"), "{words}");
+}
+
+#[test]
+fn the_time_of_an_earlier_fault_is_no_measure_of_a_later_one() {
+    let dir = histories(one_job, |at| match (at.second, at.node, at.rail) {
+        (80..160, 1, 0) => pausing(at.working(0.5)),
+        (80..160, ..) => at.working(0.5),
+        (160.., 2, 1) => pausing(at.working(0.7)),
+        (160.., ..) => at.working(0.7),
+        _ => at.working(1.0),
+    });
+    let causes = Said::of(&dir.path("")).causes;
+    assert_near(&causes[0]["impact"]["share"], 0.5, 0.04);
+    assert_near(&causes[1]["impact"]["share"], 0.3, 0.1);
+}
+
+#[test]
 fn a_baseline_judges_a_change_rail_by_rail() {
     let dir = histories(one_job, |at| match at.rail {
         1 if at.is_later() => marked(at.slowed(), 0.08),

@@ -257,6 +257,17 @@ fn a_receiver_that_takes_nearly_all_of_its_link_is_not_blamed_for_an_incast() {
 }
 
 #[test]
+fn a_collision_that_passes_and_slows_nobody_is_no_cause() {
+    let mut cluster = small();
+    cluster.send("leaf0", "spine0", 0.95).set("leaf0", "spine0", "ecn_marked", 2e5);
+    let times: Vec<f64> = (0..=18).map(|reading| START + 10.0 * f64::from(reading)).collect();
+    for (until, causes) in [(120.0, 0), (180.0, 1)] {
+        let dir = tables(&cluster, &times, (START + 60.0, START + until));
+        assert_eq!(causes_of(&dir.path("")).len(), causes, "until {until}");
+    }
+}
+
+#[test]
 fn the_answer_grows_with_the_faults_and_not_with_their_square() {
     for fault in [Fault::Pauses, Fault::Damage] {
         let [small, large] = [256, 1024].map(|nodes| {

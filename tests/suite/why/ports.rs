@@ -156,16 +156,12 @@ fn a_slower_link_is_a_cause_if_it_does_the_others_work_or_was_faster() {
         let dir = table(&hosts, 1, |node, _, column, second| match column {
             "speed" if node == name && second >= from => Some(100),
             "tx_bytes" if node == name => Some(sent),
-            "rx_bytes" if node == name => Some(10_000_000_000),
             _ => None,
         });
         Said::of(&dir.path("")).causes
     };
     for name in ["gpu5", "store0"] {
-        assert_has(
-            &with_last(name, 10_000_000_000, 0)[0],
-            json!({"id": "slow-link", "confidence": "sure"}),
-        );
+        assert_has(&with_last(name, BYTES, 0)[0], json!({"id": "slow-link", "confidence": "sure"}));
         // Storage only receives, under whatever name.
         assert_eq!(with_last(name, 1_000_000, 0), [Value::Null; 0]);
         let cause = &with_last(name, 1_000_000, 70)[0];
@@ -199,6 +195,54 @@ fn a_link_that_flaps_is_counted_in_all_and_costs_what_it_does_while_down() {
     let cause = only_cause(&said);
     assert!(cause["message"].as_str().unwrap().ends_with("went down 30 times."), "{cause}");
     assert_eq!(cause["impact"]["share"], 0.4, "{cause}");
+}
+
+#[test]
+fn slower_nodes_are_a_cause_only_in_a_job_with_faster_ones() {
+    let older = |lighter: [&str; 2]| {
+        let hosts: Vec<String> = (0..10).map(|number| format!("gpu{number}")).collect();
+        let dir = table(&Vec::from_iter(hosts.iter().map(|it| &**it)), 1, |node, _, column, _| {
+            match column {
+                "speed" if ["gpu0", "gpu1"].contains(&node) => Some(200),
+                "rx_bytes" | "tx_bytes" if lighter.contains(&node) => Some(BYTES * 2 / 3),
+                _ => None,
+            }
+        });
+        Said::of(&dir.path("")).causes
+    };
+    assert_eq!(older(["gpu0", "gpu1"]), [Value::Null; 0]);
+    assert!(older(["gpu0", "gpu5"]).iter().map(|it| &it["confidence"]).eq(["sure"; 2].iter()));
+}
+
+#[test]
+fn a_link_that_goes_down_is_one_cause_or_none() {
+    let came_back_slower = ask(|node, port, column, second| match column {
+        _ if (node, port) != ("gpu1", "mlx5_1") => None,
+        "link_downs" if second == 70 => Some(1),
+        "speed" if second >= 70 => Some(200),
+        _ => None,
+    });
+    assert_has(
+        only_cause(&came_back_slower),
+        json!({"id": "slow-link", "symptoms": ["link-flap"]}),
+    );
+
+    let down = |is_down: fn(&str, &str) -> bool, idle_from: u64| {
+        ask(move |node, port, column, second| match column {
+            "speed" if second >= 80 && is_down(node, port) => Some(0),
+            "rx_bytes" | "tx_bytes" if second >= idle_from => Some(0),
+            _ => None,
+        })
+    };
+    let dead_leaf = down(|_, port| port == "mlx5_2", 80);
+    assert_has(only_cause(&dead_leaf), json!({"id": "link-down", "node": "leaf2", "port": null}));
+    assert_has(&only_cause(&dead_leaf)["impact"], json!({"share": 1.0, "slowdown": null}));
+    assert_has(
+        only_cause(&down(|node, _| node == "gpu3", 80)),
+        json!({"id": "link-down", "node": "gpu3"}),
+    );
+    let between_jobs = down(|node, _| node == "gpu3", 40);
+    assert!(between_jobs.causes.is_empty(), "{:#?}", between_jobs.causes);
 }
 
 #[test]
