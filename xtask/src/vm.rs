@@ -80,6 +80,8 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         if *choice == Choice::LINUX_6_1 {
             let module = build_strict_verifier(shell, kernel)?;
             script += &format!("export ROCEMARK_STRICT_VERIFIER='{}'\n", module.display());
+            // It takes two minutes, and has nothing to do with the kernel.
+            chosen += " --skip why::steady_marks";
         } else {
             chosen += " --skip strict_verifier";
         }

@@ -227,7 +227,7 @@ fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) 
         };
     // Traffic that a fault holds up or moves elsewhere is marked in new places.
     let began_with_it = is_better
-        && seen.cause.spread.is_empty()
+        && (seen.cause.spread.is_empty() || seen.cause.id == CauseId::PauseStorm)
         && (seen.cause.onset.is_some() || seen.cause.signal.is_none() && seen.slices > 1)
         && of.cause.onset.is_some()
         && (span.start - its_span.start).abs() <= 2.0 * slack;

@@ -230,7 +230,8 @@ fn is_standing(view: &View<'_>, queue: &Queue, is_oversubscribed: bool) -> bool 
     let is_full = queue.load >= FULL_LOAD;
     let Some(host) = view.topology.host_behind(port) else {
         let is_pressed = is_marking || queue.is_inferred && has_slowed_senders(view, port);
-        return is_dropping || is_full && is_pressed && !is_oversubscribed;
+        return is_dropping
+            || is_full && is_pressed && !is_oversubscribed && !has_one_feeder(view, port);
     };
     if view.is_a_burst(port) {
         return is_dropping || is_full && is_marking;
@@ -272,6 +273,21 @@ pub fn shared_load(view: &View<'_>, port: PortId) -> Option<f64> {
     at_lower_end().or_else(|| view.load(port))
 }
 
+/// Whether one host under a leaf moves nearly all that its uplink `port` does, as the writer of a
+/// checkpoint may. One flow collides with nothing.
+fn has_one_feeder(view: &View<'_>, port: PortId) -> bool {
+    let topology = view.topology;
+    let edges = topology.ports_of(topology.node(topology.lower_end(port)));
+    let links = edges.filter_map(|edge| {
+        let host = topology.host_behind(edge)?;
+        Some(if topology.leads_up(port) { host } else { edge })
+    });
+    let mut rates: Vec<f64> = links.filter_map(|link| view.sent(link)).collect();
+    rates.sort_by(|a, b| b.total_cmp(a));
+    let [most, next, ..] = rates[..] else { return false };
+    !view.is_a_burst(port) && most >= FULLER * next && view.sent(port) <= Some(FEEDER_MARGIN * most)
+}
+
 /// A link that marks, is fuller than those beside it, and is busy for longer than the hosts are.
 fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
     let (topology, port) = (view.topology, queue.port);
@@ -293,7 +309,9 @@ fn is_lopsided(view: &View<'_>, queue: &Queue) -> bool {
     let hosts = below.filter(|&it| view.timeline.is_host(it) && view.levels[it].is_in_use());
     let duty = median(hosts.filter_map(|host| view.levels[host].load())).or(view.duty());
     let outlasts_hosts = load >= FULL_LOAD || duty.is_none_or(|duty| load >= FEEDER_MARGIN * duty);
-    outlasts_hosts && beside.is_some_and(|beside| load >= FULLER * beside)
+    outlasts_hosts
+        && !has_one_feeder(view, port)
+        && beside.is_some_and(|beside| load >= FULLER * beside)
 }
 
 /// Whether `port` is a leaf's uplink, and several hosts under it get CNPs.

@@ -211,6 +211,7 @@ fn cases() -> Vec<Case> {
 
         (EcmpCollision, Some(Likely), "the other uplink has room", uplinks(0.3, 0.0)),
         (EcmpCollision, Some(Likely), "in bursts, it is busy for longer than the hosts", fabric().marks("leaf0", "spine0", 0.65, 0.01).load("leaf0", "spine1", 0.2)),
+        (EcmpCollision, None, "one host alone sends that much", light().load("h0", "leaf0", 0.6).marks("leaf0", "spine0", 0.65, 0.01).load("leaf0", "spine1", 0.2)),
         (EcmpCollision, None, "it is not", fabric().marks("leaf0", "spine0", 0.45, 0.01).load("leaf0", "spine1", 0.2)),
         (EcmpCollision, None, "it is full too", uplinks(0.95, 0.01)),
         (Oversubscribed, Some(Likely), "both uplinks are full", uplinks(0.95, 0.01)),

@@ -133,6 +133,8 @@ fn poorer_evidence_gives_the_same_one_cause() {
     }
     let unseen = BusyCluster::named("ecn-too-late").without("leaf1").ask("").causes;
     assert!(unseen.len() == 1 && unseen[0]["confidence"] == "possible", "{unseen:#?}");
+    let unseen = BusyCluster::named("checkpoint-incast").hosts_alone().without("store0").ask("");
+    assert_eq!(unseen.causes.len(), 1, "{:#?}", unseen.causes);
 }
 
 #[test]
