@@ -144,8 +144,12 @@ impl Pace {
             |blocks: &[&Block]| blocks.iter().map(|it| fault.within(it.span)).sum::<f64>();
         let has_stopped = seconds(&other) > seconds(&working);
         if has_stopped {
-            // It does other work, such as writing a checkpoint.
-            if !other.iter().all(is_idle) {
+            // It does other work, such as writing a checkpoint, or its job ended later by itself.
+            let went_on = other
+                .first()
+                .zip(working.get(2))
+                .is_some_and(|(stop, third)| third.span.start < stop.span.start);
+            if went_on || !other.iter().all(is_idle) {
                 return None;
             }
             working.extend(other);

@@ -9,12 +9,14 @@ mod comparison;
 mod course;
 mod dead_queue_pairs;
 mod drops;
+mod echoes;
 mod falls;
 mod fit;
 mod flows;
 mod folding;
 mod gaps;
 mod harm;
+mod harmless;
 mod host_marks;
 mod impact;
 mod job_errors;
@@ -43,6 +45,7 @@ mod transfers;
 mod trouble;
 mod verdict;
 mod view;
+mod weighing;
 mod windows;
 
 use std::cmp::Ordering;
@@ -50,9 +53,7 @@ use std::collections::BTreeMap;
 
 use roce_model::policy::Policy;
 use roce_model::timeline::{PortId, Timeline};
-use roce_model::{
-    Cause, CauseId, ChangePoint, Confidence, Finding, Gap, Impact, ImpactBasis, Span,
-};
+use roce_model::{Cause, CauseId, ChangePoint, Confidence, Finding, Gap, ImpactBasis, Span};
 pub use topology::Topology;
 pub use trouble::{Sign, Trouble};
 
@@ -61,10 +62,8 @@ use self::course::Pasts;
 pub use self::falls::Fall;
 use self::fit::Footprint;
 use self::harm::Reach;
-use self::impact::Measured;
 pub use self::jobs::JobScope;
 use self::lasting::{Lasting, Seen};
-use self::onset::Presence;
 use self::slices::Slices;
 use self::symptoms::{KnownSymptoms, OfSlices};
 pub use self::symptoms::{Symptom, SymptomClass};
@@ -144,10 +143,11 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
     drop(pasts);
 
     let mut seen = lasting.into_causes();
-    let mut changes = weigh(&topology, &question, &mut seen, &falls);
+    harmless::drop_passing(&mut seen, slices.all.len());
+    let mut changes = weighing::weigh(&topology, &question, &mut seen, &falls);
     let end = slices.span.map_or(f64::MAX, |span| span.end);
-    lasting::drop_harmless(&topology, &mut seen, &falls, (slices.all.len(), end));
-    lasting::drop_echoes(&topology, &mut seen);
+    harmless::drop_costless(&topology, &mut seen, &falls, end);
+    echoes::drop_all(&topology, &mut seen);
     let (mut causes, mut others) = with_symptoms(&topology, policy, seen, known.with(of_slices));
     if let Some(job) = &question.job {
         causes.retain(|cause| job.is_touched_by(&topology, cause));
@@ -162,6 +162,7 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
 
     let began_at =
         |cause: &Cause, time| is_measured(cause) && cause.span.is_some_and(|it| it.start == time);
+    changes.dedup_by(|a, b| a.time == b.time);
     changes.retain(|change| causes.iter().any(|cause| began_at(cause, change.time)));
     falls.retain(|fall| !causes.iter().any(|cause| fall.is_explained_by(cause)));
     changes.extend(causes.iter().filter_map(|cause| cause.onset.clone()));
@@ -206,60 +207,6 @@ fn in_slice(view: &mut View<'_>) -> Vec<Cause> {
         cause.span = cause.span.or(view.span_of(cause.place));
     }
     causes
-}
-
-/// Gives each cause its time, and the best their impact. Returns the falls in throughput that
-/// these were measured by.
-fn weigh(
-    topology: &Topology<'_>,
-    question: &Question<'_>,
-    all: &mut Vec<Seen>,
-    falls: &[Fall],
-) -> Vec<ChangePoint> {
-    let timeline = topology.timeline;
-    for Seen { cause, presence, .. } in all.iter_mut() {
-        *presence = onset::find(timeline, cause, std::mem::take(presence));
-        links::count_flaps(topology, cause);
-        // Marked flows are a cause only from the moment at which a fall in throughput shows.
-        let is_then = |fall: &&Fall| presence.whole().is_some_and(|it| it.overlaps(fall.span));
-        if cause.id.is_congestion()
-            && cause.signal.is_none()
-            && let Some(fall) = falls.iter().find(is_then)
-        {
-            cause.span = Some(fall.span);
-            *presence = Presence { spans: vec![fall.span], precision: fall.precision, absent: 0.0 };
-        }
-    }
-    lasting::join_by_node(topology, all);
-    // One that began in view is the likelier cause of a change.
-    all.sort_by(|a, b| {
-        b.cause.onset.is_some().cmp(&a.cause.onset.is_some()).then(by_rank(&a.cause, &b.cause))
-    });
-    let best = all.iter_mut().filter(|seen| seen.cause.id != CauseId::LinkWear).take(MOST_IN_FULL);
-    let best: Vec<&mut Seen> = best.collect();
-    let times = Vec::from_iter(best.iter().map(|it| &it.presence));
-    let firm = best.iter().filter(|it| it.is_firm()).map(|it| &it.presence);
-    let measured = impact::measure(timeline, question, &times, &Vec::from_iter(firm));
-    let mut changes = Vec::new();
-    for (Seen { cause, presence, is_cost_unseen, .. }, measured) in best.into_iter().zip(measured) {
-        match measured {
-            Measured::Lost(impact, change) => {
-                cause.impact = Some(impact);
-                changes.push(change);
-            }
-            Measured::Nothing => {
-                *is_cost_unseen = true;
-                cause.evidence.push("no fall in throughput could be measured".into());
-            }
-            Measured::Unknown => cause.impact = link_time::estimate(topology, cause, presence),
-        }
-        if let Some(share) = impact::by_steps(timeline, presence) {
-            let (ports, jobs) =
-                cause.impact.take().map(|it| (it.ports, it.jobs)).unwrap_or_default();
-            cause.impact = Some(Impact { share, basis: ImpactBasis::Steps, ports, jobs });
-        }
-    }
-    changes
 }
 
 /// Adds the causes that need no slice, and returns all with the findings that none explains.

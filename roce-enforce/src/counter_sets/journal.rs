@@ -27,7 +27,7 @@ pub(super) struct PortChanges {
 
 pub(super) struct SetJournal {
     directory: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl SetJournal {
@@ -43,7 +43,7 @@ impl SetJournal {
     fn take(directory: PathBuf) -> io::Result<Self> {
         let lock = File::open(&directory)?;
         lock.try_lock()?;
-        Ok(Self { directory, _lock: lock })
+        Ok(Self { directory, lock })
     }
 
     pub fn write(&self, entries: &[PortChanges]) -> io::Result<()> {
@@ -67,6 +67,15 @@ impl SetJournal {
     }
 }
 
+impl Drop for SetJournal {
+    /// A program that another thread is starting shares the lock for a moment, and would keep it.
+    fn drop(&mut self) {
+        if let Err(error) = self.lock.unlock() {
+            log::debug!("{} stays locked: {error}", self.directory.display());
+        }
+    }
+}
+
 /// Undoes what the processes that are gone have left, as their journals in `place` tell.
 pub fn undo_abandoned(place: &Path, rdma: &mut Rdma) {
     let all = fs::read_dir(place).into_iter().flatten().flatten();
@@ -86,5 +95,21 @@ pub fn undo_abandoned(place: &Path, rdma: &mut Rdma) {
         if is_undone {
             journal.remove();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_the_descriptor_does_not_keep_the_lock() {
+        let place = tempfile::tempdir().unwrap();
+        let journal = SetJournal::create(place.path()).unwrap();
+        let (directory, _as_in_a_child) =
+            (journal.directory.clone(), journal.lock.try_clone().unwrap());
+        assert!(SetJournal::take(directory.clone()).is_err());
+        drop(journal);
+        assert!(SetJournal::take(directory).is_ok());
     }
 }

@@ -254,6 +254,16 @@ fn the_time_of_an_earlier_fault_is_no_measure_of_a_later_one() {
 }
 
 #[test]
+fn a_job_that_ends_long_after_a_fault_began_is_not_its_cost() {
+    let dir = histories(one_job, |at| match (at.second, at.node, at.rail) {
+        (60.., 0, 0) => pausing(at.working(1.0)),
+        (CHANGE.., 2.., _) => at.working(0.0),
+        _ => at.working(1.0),
+    });
+    assert_has(&Said::of(&dir.path("")).causes[0], json!({"id": "slow-receiver", "impact": null}));
+}
+
+#[test]
 fn a_baseline_judges_a_change_rail_by_rail() {
     let dir = histories(one_job, |at| match at.rail {
         1 if at.is_later() => marked(at.slowed(), 0.08),
