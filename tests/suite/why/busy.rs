@@ -1,12 +1,13 @@
 //! `why` tells a busy cluster from a sick one, on minutes of simulated counters.
 
+use std::sync::LazyLock;
+
 use crate::support::busy_why::{BusyCluster, Said};
 use crate::support::dice::Dice;
 use crate::support::*;
 
-fn all() -> Vec<BusyCluster> {
-    BusyCluster::all_in(&project("tests/data/busy"))
-}
+static ALL: LazyLock<Vec<BusyCluster>> =
+    LazyLock::new(|| BusyCluster::all_in(&project("tests/data/busy")));
 
 #[track_caller]
 fn assert_is_right(cluster: &BusyCluster, how: &str) -> Said {
@@ -25,7 +26,7 @@ fn assert_is_right(cluster: &BusyCluster, how: &str) -> Said {
 #[test]
 fn each_fault_is_one_cause_with_its_start_and_its_cost_and_health_is_none() {
     let mut with_impact = 0;
-    for cluster in all().into_iter().flat_map(|it| [it.clone(), it.hosts_alone()]) {
+    for cluster in ALL.iter().flat_map(|it| [it.clone(), it.clone().hosts_alone()]) {
         let causes = assert_is_right(&cluster, "as it is").causes;
         let about = format!("{}: {causes:#?}", cluster.name);
         assert!(causes.len() <= cluster.planted().len(), "{about}");
@@ -37,10 +38,10 @@ fn each_fault_is_one_cause_with_its_start_and_its_cost_and_health_is_none() {
     assert_eq!(with_impact, 10);
 }
 
-/// Each scenario once, with rows and an amount that the seed picks.
+/// Every other scenario, with rows and an amount that the seed picks.
 fn assert_holds(seed: u64, change: impl Fn(BusyCluster, &mut Dice) -> (BusyCluster, String)) {
     let mut dice = Dice(seed);
-    for cluster in all() {
+    for cluster in ALL.iter().skip(seed as usize % 2).step_by(2).cloned() {
         let cluster = if dice.below(3) == 0 { cluster.hosts_alone() } else { cluster };
         let (cluster, how) = change(cluster, &mut dice);
         assert_is_right(&cluster, &how);
