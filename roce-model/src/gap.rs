@@ -122,6 +122,8 @@ pub enum Gap {
     NoBaseline,
     /// No port was in use for long enough before the end for a fall in throughput to show.
     NoPast,
+    /// No port that is in use was so at the baseline's time, under the same names.
+    NotInBaseline,
     /// Some hosts' switch ports are not known.
     NoNeighbours,
     NoSpeeds,

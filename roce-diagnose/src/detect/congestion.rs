@@ -109,10 +109,15 @@ fn in_flows(MarkSign { signal, whole, burst }: MarkSign, flows: &[&Flow]) -> Str
 }
 
 fn at_port(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Finding> {
-    let message = overrun(port, thresholds).or_else(|| slowed_since(port, thresholds))?;
     let place = PortOrPair::Port(port);
-    let finding = place
-        .finding(KIND, Status::Warn, &message)
+    let finding = match overrun(port, thresholds) {
+        Some(message) => place.finding(KIND, Status::Warn, &message),
+        // It tells of the port's past, and not of this window alone.
+        None => {
+            Finding::about(KIND, Status::Warn, port.meter.entity(), slowed_since(port, thresholds)?)
+        }
+    };
+    let finding = finding
         .strength(port.values.sum(&[Metric::CeReceived, Metric::CnpHandled]).unwrap_or(0))
         .evidence(place.values(&[
             Metric::CeReceived,
@@ -190,7 +195,7 @@ fn slowed_since(port: &Observation<'_>, thresholds: &Thresholds) -> Option<Strin
     }
     let (before, now) = (percent(before), percent(now));
     Some(format!(
-        "its throughput fell by {fall}, and its {}s rose from {before} to {now} of the packets,",
+        "its throughput fell by {fall}, and its {}s rose from {before} to {now} of the packets",
         noun(signal)
     ))
 }

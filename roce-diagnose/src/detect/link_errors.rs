@@ -20,8 +20,8 @@ pub const KIND: &Kind = &Kind {
     course: Course::Bursts,
     statuses: "warn",
     raised: "Between two readings, a port's CRC, symbol, FEC or ICRC errors reach `loss_events`, \
-             and are [more than a sound link has](#busy-is-not-sick); or a NIC has counted 100 in \
-             its life. Or its rate is below that of most ports with its firmware, of one such that \
+             and are [more than a sound link has](#busy-is-not-sick); in a NIC's life, it takes \
+             100. Or its rate is below that of most ports with its firmware, of one such that \
              moves the same bytes, or its own in the last half hour.",
 };
 

@@ -144,6 +144,8 @@ pub struct Pasts {
     pub has_any: bool,
     /// Whether they are of a time that the user has chosen.
     pub are_chosen: bool,
+    /// Whether any host's port was in use both then and now.
+    pub meets_baseline: bool,
 }
 
 impl Pasts {
@@ -160,6 +162,7 @@ impl Pasts {
             is_fallen: vec![false; ports],
             falls: Vec::new(),
             has_any: false,
+            meets_baseline: false,
             are_chosen: baseline.is_some(),
         }
     }
@@ -173,6 +176,7 @@ impl Pasts {
                     continue;
                 }
                 self.has_any = self.has_any || walk.past.earlier().next().is_some();
+                self.meets_baseline |= walk.past.has_chosen() && block.levels.is_in_use();
                 let is_fallen = usual::fall(&walk.past).is_some();
                 if is_fallen && !self.is_fallen[port] {
                     self.falls.push((port, block.span));

@@ -7,7 +7,7 @@ use roce_model::{CauseId, Confidence, Entity, Place, Span};
 
 use super::fit::Site;
 use super::lasting::Seen;
-use super::{MOST_IN_FULL, Topology, by_rank};
+use super::{MOST_IN_FULL, Topology, by_rank, is_measured};
 
 /// Drops the marks and pauses that a better cause has set off.
 pub fn drop_all(topology: &Topology<'_>, all: &mut Vec<Seen>) {
@@ -81,7 +81,7 @@ fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) 
     let began_with_it = is_better
         && (seen.cause.spread.is_empty() || seen.cause.id == CauseId::PauseStorm)
         && (seen.cause.onset.is_some() || seen.cause.signal.is_none() && seen.slices > 1)
-        && of.cause.onset.is_some()
+        && (of.cause.onset.is_some() || is_measured(&of.cause))
         && (span.start - its_span.start).abs() <= 2.0 * slack;
     is_an_edge || began_with_it
 }

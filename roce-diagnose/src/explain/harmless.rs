@@ -24,14 +24,17 @@ pub fn drop_passing(all: &mut Vec<Seen>, slices: usize) {
 /// For causes that have been weighed. `falls` are those in throughput, and `end` that of all time.
 pub fn drop_costless(topology: &Topology<'_>, all: &mut Vec<Seen>, falls: &[Fall], end: f64) {
     all.retain(|seen| {
-        !has_passed(seen, end) && !lacks_its_impact(seen, falls) && !was_idle(topology, seen)
+        !slowed_nobody(seen, end) && !lacks_its_impact(seen, falls) && !was_idle(topology, seen)
     });
 }
 
-/// Whether a full queue has emptied again with no job slowed, as after a checkpoint.
-fn has_passed(Seen { cause, presence, is_cost_unseen, .. }: &Seen, end: f64) -> bool {
+/// Whether a queue slowed no job, and has emptied again as after a checkpoint, or only marks much.
+fn slowed_nobody(Seen { cause, presence, is_cost_unseen, .. }: &Seen, end: f64) -> bool {
     let has_ended = |first: &Span| first.end + 2.0 * presence.precision < end;
-    is_only_full(cause) && *is_cost_unseen && presence.spans.first().is_some_and(has_ended)
+    let only_marks = matches!(cause.id, CauseId::Incast | CauseId::Congestion);
+    is_only_full(cause)
+        && *is_cost_unseen
+        && (only_marks || presence.spans.first().is_some_and(has_ended))
 }
 
 fn lacks_its_impact(Seen { cause, presence, .. }: &Seen, falls: &[Fall]) -> bool {

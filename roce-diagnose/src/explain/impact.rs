@@ -134,26 +134,40 @@ impl Pace {
         (is_chosen || rates.len() > 1).then_some(Self { usual, rate, noise, blocks: rates.len() })
     }
 
+    /// The blocks of a fault's time that show what it cost, and whether the job mostly stood still.
+    fn telling<'a>(&self, blocks: &'a [Block], fault: &Presence) -> Option<(Vec<&'a Block>, bool)> {
+        let is_below = |share: f64, at: usize| {
+            blocks.get(at).is_some_and(|it| it.levels.throughput() < Some(share * self.rate))
+        };
+        let is_idle = |at: usize| is_below(STOPPED, at);
+        let during: Vec<usize> =
+            (0..blocks.len()).filter(|&at| fault.within(blocks[at].span) > 0.0).collect();
+        let (mut working, other): (Vec<usize>, Vec<usize>) =
+            during.iter().partition(|&&at| usual::is_same_work(&blocks[at].levels, &self.usual));
+        let seconds =
+            |all: &[usize]| all.iter().map(|&at| fault.within(blocks[at].span)).sum::<f64>();
+        let has_stopped = seconds(&other) > seconds(&working);
+        let first = *during.first()?;
+        let had_stopped = is_idle(first) && seconds(&[first]) < blocks[first].span.seconds() / 2.0;
+        let was_at_work = !had_stopped && first.checked_sub(1).is_some_and(|at| !is_below(0.5, at));
+        let stopped_with_it = was_at_work && during.iter().take(3).any(|&at| is_idle(at));
+        if has_stopped && !(stopped_with_it && other.iter().all(|&at| is_idle(at))) {
+            // It does other work, such as writing a checkpoint, or its job ran at another time.
+            return None;
+        }
+        if has_stopped {
+            working.extend(other);
+        } else {
+            // These hold the start or the end of a job.
+            working.retain(|&at| !is_idle(at + 1) && !at.checked_sub(1).is_some_and(is_idle));
+        }
+        Some((working.into_iter().map(|at| &blocks[at]).collect(), has_stopped))
+    }
+
     /// `None` if the port lost no more than its noise explains.
     fn shortfall(&self, port: PortId, blocks: &[Block], fault: &Presence) -> Option<Shortfall> {
-        let during = blocks.iter().filter(|block| fault.within(block.span) > 0.0);
-        let (mut working, other): (Vec<&Block>, Vec<&Block>) =
-            during.partition(|block| usual::is_same_work(&block.levels, &self.usual));
-        let is_idle = |block: &&Block| block.levels.throughput() < Some(STOPPED * self.rate);
-        let seconds =
-            |blocks: &[&Block]| blocks.iter().map(|it| fault.within(it.span)).sum::<f64>();
-        let has_stopped = seconds(&other) > seconds(&working);
-        if has_stopped {
-            // It does other work, such as writing a checkpoint, or its job ended later by itself.
-            let went_on = other
-                .first()
-                .zip(working.get(2))
-                .is_some_and(|(stop, third)| third.span.start < stop.span.start);
-            if went_on || !other.iter().all(is_idle) {
-                return None;
-            }
-            working.extend(other);
-        }
+        let (working, has_stopped) = self.telling(blocks, fault)?;
+        let seconds: f64 = working.iter().map(|it| fault.within(it.span)).sum();
         let lost = |block: &&Block| {
             Some(block.span.seconds() * (1.0 - block.levels.throughput()? / self.rate))
         };
@@ -163,7 +177,7 @@ impl Pace {
         let all: f64 = working.iter().map(|block| block.span.seconds()).sum();
         let error = self.noise * (1.0 / working.len() as f64 + 1.0 / self.blocks as f64).sqrt();
         let (share, margin) =
-            ((lost / seconds(&working) / (1.0 - fault.absent)).min(1.0), lost / all / error);
+            ((lost / seconds / (1.0 - fault.absent)).min(1.0), lost / all / error);
         let sent =
             self.usual.get(Measure::Sent).unwrap_or(0.0) * self.rate / self.usual.throughput()?;
         (margin > NOISE_MARGIN && share >= LEAST_IMPACT).then_some(Shortfall {

@@ -91,10 +91,9 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
         Some(times @ 1..) => {
             (Confidence::Sure, format!("{name} went down {}.", count(times, "time")))
         }
-        _ if is_down && has_neighbour => (Confidence::Likely, format!("{name} {is} down.")),
         // A port with no address and no neighbour may never have had a cable.
-        _ if is_down && !view.timeline.ports[link].addresses.is_empty() => {
-            (Confidence::Possible, format!("{name} {is} down."))
+        _ if is_down && (has_neighbour || !view.timeline.ports[link].addresses.is_empty()) => {
+            (Confidence::Likely, format!("{name} {is} down."))
         }
         _ => return None,
     };

@@ -255,7 +255,7 @@ fn in_counters(view: &View<'_>, losing: &[(PortId, HostLoss)]) -> Option<Cause> 
             (without_damage(view, &names(&hosts)), hosts)
         } else {
             let message = format!(
-                "Packets of {} are lost on a link or in a queue that is out of view.",
+                "Packets of {} are lost out of view: on a link, or in a queue, as in a lossy class.",
                 names(&hosts)
             );
             let cause =

@@ -136,7 +136,12 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
         of_slices.add(view);
     }
     let mut gaps = gaps::of(timeline, &slices, !transfers.is_empty());
-    if load.has_traffic && !pasts.has_any && slices.span.is_some_and(|it| it.seconds() >= BURST) {
+    if question.baseline.is_some() && !pasts.meets_baseline {
+        gaps.push(Gap::NotInBaseline);
+    } else if load.has_traffic
+        && !pasts.has_any
+        && slices.span.is_some_and(|it| it.seconds() >= BURST)
+    {
         gaps.push(if load.has_like { Gap::NoPast } else { Gap::NoBaseline });
     }
     let mut falls = falls::find(timeline, &question, std::mem::take(&mut pasts.falls));

@@ -38,7 +38,7 @@ impl Presence {
     }
 }
 
-struct Reading {
+struct SignalStep {
     span: Span,
     /// How much of the signal there was in each second.
     strength: f64,
@@ -100,7 +100,11 @@ fn at_other_end(timeline: &Timeline, port: PortId, measure: Measure) -> Option<(
     }
 }
 
-fn readings(timeline: &Timeline, (port, measure): (PortId, Measure), of: CauseId) -> Vec<Reading> {
+fn readings(
+    timeline: &Timeline,
+    (port, measure): (PortId, Measure),
+    of: CauseId,
+) -> Vec<SignalStep> {
     let steps = course::counting(timeline, port, measure);
     let top = steps.iter().filter_map(|(_, counts)| counts.get(Metric::SpeedMbps)).max();
     let reading = |(step, counts): (&Step, Values)| {
@@ -119,18 +123,18 @@ fn readings(timeline: &Timeline, (port, measure): (PortId, Measure), of: CauseId
             }
             _ => (count.unwrap_or(0) as f64 / step.seconds, level),
         };
-        Reading { span: step.span, strength, level, levels }
+        SignalStep { span: step.span, strength, level, levels }
     };
     steps.into_iter().map(reading).collect()
 }
 
 /// The runs of strong readings that touch the time in which the cause was `seen`.
 fn trace(
-    readings: &[Reading],
+    readings: &[SignalStep],
     seen: &Presence,
     (port, measure): (PortId, Measure),
 ) -> Option<(Presence, Option<ChangePoint>)> {
-    let is_seen = |reading: &Reading| seen.within(reading.span) > 0.0;
+    let is_seen = |reading: &SignalStep| seen.within(reading.span) > 0.0;
     let strengths = |inside: bool| {
         readings.iter().filter(move |it| is_seen(it) == inside).map(|it| it.strength)
     };
@@ -142,15 +146,15 @@ fn trace(
     let calm = strengths(false).filter(|strength| *strength < peak / 2.0);
     let calm = median(calm).unwrap_or(0.0);
     let full = median(strengths(true).filter(|strength| *strength >= MOSTLY * peak))?;
-    let part = |reading: &Reading| ((reading.strength - calm) / (full - calm)).clamp(0.0, 1.0);
-    let is_strong = |reading: &Reading| part(reading) >= SIGNAL_SHARE;
+    let part = |reading: &SignalStep| ((reading.strength - calm) / (full - calm)).clamp(0.0, 1.0);
+    let is_strong = |reading: &SignalStep| part(reading) >= SIGNAL_SHARE;
 
     let (mut spans, mut first_run, mut at) = (Vec::new(), None, 0);
     for run in readings.chunk_by(|a, b| is_strong(a) == is_strong(b)) {
         let (first, last) = (&run[0], &run[run.len() - 1]);
         if is_strong(first) && run.iter().any(is_seen) {
             let mut span = first.span.join(last.span);
-            let unused = |edge: &Reading| (1.0 - part(edge)) * edge.span.seconds();
+            let unused = |edge: &SignalStep| (1.0 - part(edge)) * edge.span.seconds();
             if run.len() > 1 && at > 0 {
                 span.start += unused(first);
             }
@@ -164,7 +168,7 @@ fn trace(
     }
     let (before, run) = first_run?;
     let strong = || run.iter().filter(|it| run.len() == 1 || part(it) >= MOSTLY / 2.0);
-    let change = |measure, level: &dyn Fn(&Reading) -> Option<f64>| {
+    let change = |measure, level: &dyn Fn(&SignalStep) -> Option<f64>| {
         let before = median(before.iter().rev().take(STEPS_OF_A_LEVEL).filter_map(level))?;
         let after = median(strong().take(STEPS_OF_A_LEVEL).filter_map(level))?;
         let time = spans[0].start;

@@ -163,9 +163,11 @@ fn pause_origins(view: &View<'_>) -> HashMap<PortId, PortId> {
         let fullest = ports.into_iter().max_by(|a, b| {
             fullness(*a).0.cmp(&fullness(*b).0).then(fullness(*a).1.total_cmp(&fullness(*b).1))
         })?;
-        // A few pauses that arrive can set many off, where buffers are small.
-        let gets_pauses =
-            view.topology.ports_of(switch).any(|port| view.pause_level(port) >= ANY_PAUSE);
+        // In a burst, a few pauses that arrive can set many off. Over seconds, a few always arrive.
+        let may_pass_on = |port| {
+            view.is_paused(port) || view.is_a_burst(port) && view.pause_level(port) >= ANY_PAUSE
+        };
+        let gets_pauses = view.topology.ports_of(switch).any(may_pass_on);
         (!gets_pauses || is_bottleneck(view, fullest)).then_some((fullest, paused))
     };
     (0..view.timeline.nodes.len())

@@ -26,7 +26,7 @@ pub struct Ranks {
 
 /// The part that a slow port plays among faster ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum RankPart {
     /// It sends the same bytes as faster ports, so their job waits for it.
     AmongFaster,
     /// It only sends or only receives, as storage does; or it has a job with others of its speed.
@@ -51,14 +51,14 @@ impl Ranks {
     }
 
     /// `None` if the hosts run no collectives, or this one is idle.
-    pub fn part_of(&self, timeline: &Timeline, host: PortId, speed: f64) -> Option<Part> {
+    pub fn part_of(&self, timeline: &Timeline, host: PortId, speed: f64) -> Option<RankPart> {
         let blocks = course::blocks(timeline, host);
         let own = course::mean(&blocks)?;
         if !self.are_most {
             return None;
         }
         if !usual::is_two_way(&own) {
-            return Some(Part::Apart);
+            return Some(RankPart::Apart);
         }
         // A short time holds a burst more at one port than at the next.
         let seconds: f64 = blocks.iter().map(|block| block.span.seconds()).sum();
@@ -70,10 +70,9 @@ impl Ranks {
         let mates = below.take(MOST_MATES).chain(above.take(MOST_MATES));
         let mates: Vec<&Rank> =
             mates.filter(|rank| rank.node != timeline.ports[host].node).collect();
-        Some(match mates.iter().any(|rank| rank.speed > Some((1.0 + SAME_BYTES) * speed)) {
-            true => Part::AmongFaster,
-            false if mates.is_empty() => Part::Alone,
-            false => Part::Apart,
-        })
+        if mates.iter().any(|rank| rank.speed > Some((1.0 + SAME_BYTES) * speed)) {
+            return Some(RankPart::AmongFaster);
+        }
+        Some(if mates.is_empty() { RankPart::Alone } else { RankPart::Apart })
     }
 }

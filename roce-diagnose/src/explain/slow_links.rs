@@ -8,7 +8,7 @@ use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Metric, Place};
 
 use super::View;
-use super::ranks::Part;
+use super::ranks::RankPart;
 use crate::detect::link_errors;
 use crate::thresholds::{FASTER_MAJORITY, FULL_LOAD, HARDLY_USED_LOAD, IN_USE_LOAD};
 
@@ -17,7 +17,7 @@ pub const MEND_SPEED: &str =
 
 /// Links that should all have one speed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Kind<'a> {
+struct LinkKind<'a> {
     tiers: (u8, Option<u8>),
     within: Within,
     /// For a host's link: the start of its node's name, and the name of its rail or its start.
@@ -36,11 +36,11 @@ fn stem(name: &str) -> &str {
     name.split(|letter: char| letter.is_ascii_digit()).next().unwrap_or(name)
 }
 
-fn kinds<'a>(view: &View<'a>, link: PortId) -> Vec<Kind<'a>> {
+fn kinds<'a>(view: &View<'a>, link: PortId) -> Vec<LinkKind<'a>> {
     let (topology, timeline) = (view.topology, view.timeline);
     let tiers =
         (topology.tier(topology.node(link)), topology.next_node(link).map(|it| topology.tier(it)));
-    let kind = |within, names| Kind { tiers, within, names };
+    let kind = |within, names| LinkKind { tiers, within, names };
     let plane = Within::Plane(topology.plane(link));
     if !timeline.is_host(link) {
         return vec![kind(plane, None), kind(Within::All, None)];
@@ -60,7 +60,7 @@ pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
     let speeds = links.iter().filter_map(|&link| Some((link, view.speed(link)? as u64)));
     let speeds: Vec<(PortId, u64)> = speeds.filter(|(_, speed)| *speed > 0).collect();
     let top = speeds.iter().map(|(_, speed)| *speed).max().unwrap_or(0);
-    let mut likes: HashMap<Kind<'_>, Vec<u64>> = HashMap::new();
+    let mut likes: HashMap<LinkKind<'_>, Vec<u64>> = HashMap::new();
     if speeds.iter().any(|(_, speed)| *speed < top) {
         for &(link, speed) in &speeds {
             let mut kinds = kinds(view, link);
@@ -128,16 +128,16 @@ fn slow_link(
         rails.any(|rail| view.speed(rail) > view.speed(link))
     };
     let may_be_by_design = grounds != Grounds::Past && !has_faster_rail();
-    let is_among_faster = part == Some(Part::AmongFaster);
+    let is_among_faster = part == Some(RankPart::AmongFaster);
     if grounds == Grounds::Strangers && !is_among_faster
-        || may_be_by_design && part == Some(Part::Apart)
+        || may_be_by_design && part == Some(RankPart::Apart)
     {
         return None;
     }
     let load = view.load(busiest);
     let confidence = match load {
         _ if is_among_faster && view.levels[link].is_in_use() => Confidence::Sure,
-        _ if may_be_by_design && part == Some(Part::Alone) && load < Some(FULL_LOAD) => {
+        _ if may_be_by_design && part == Some(RankPart::Alone) && load < Some(FULL_LOAD) => {
             Confidence::Possible
         }
         Some(IN_USE_LOAD..) => Confidence::Sure,

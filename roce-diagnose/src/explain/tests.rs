@@ -197,6 +197,7 @@ fn cases() -> Vec<Case> {
         (LossyLink, None, "a NIC only resends early", fabric().set("h0", "leaf0", AdaptiveRetransmits, 500)),
 
         (EcnTooLate, Some(Sure), "a deep queue pauses and does not mark", deep().marks("leaf0", "h0", 0.98, 0.0)),
+        (EcnTooLate, Some(Likely), "its link is idle between bursts, and a sound NIC pauses a little", deep().marks("leaf0", "h0", 0.3, 0.0).paused("spine0", "leaf0", 0.45).paused("leaf0", "h1", 0.006)),
         (EcnTooLate, None, "it marks too", deep().marks("leaf0", "h0", 0.98, 0.1)),
         (EcnTooLate, None, "nothing is paused", fabric().marks("leaf0", "h0", 0.98, 0.0)),
 

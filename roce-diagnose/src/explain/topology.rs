@@ -9,7 +9,7 @@ use roce_model::timeline::{NodeId, PortId, Role, Timeline};
 use roce_model::{Metric, Span};
 
 use super::fit;
-use super::ranks::{Part, Ranks};
+use super::ranks::{RankPart, Ranks};
 
 const UNREACHED: u8 = u8::MAX;
 /// So many switches' distances are remembered.
@@ -28,7 +28,7 @@ pub struct Topology<'a> {
     uses: RefCell<HashMap<PortId, Option<Vec<Span>>>>,
     ranks: OnceCell<Ranks>,
     /// The part of each slow port, at each of its speeds.
-    parts: RefCell<HashMap<(PortId, u64), Option<Part>>>,
+    parts: RefCell<HashMap<(PortId, u64), Option<RankPart>>>,
 }
 
 impl<'a> Topology<'a> {
@@ -99,7 +99,7 @@ impl<'a> Topology<'a> {
         times.as_ref().is_none_or(|times| fit::is_among(span, times))
     }
 
-    pub(super) fn part_of(&self, host: PortId, speed: u64) -> Option<Part> {
+    pub(super) fn part_of(&self, host: PortId, speed: u64) -> Option<RankPart> {
         let ranks = self.ranks.get_or_init(|| Ranks::of(self.timeline));
         let part = || ranks.part_of(self.timeline, host, speed as f64);
         *self.parts.borrow_mut().entry((host, speed)).or_insert_with(part)

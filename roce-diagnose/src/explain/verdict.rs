@@ -2,7 +2,7 @@
 
 use roce_model::baseline::median;
 use roce_model::timeline::Timeline;
-use roce_model::{Finding, Metric, Status};
+use roce_model::{Finding, Gap, Metric, Status};
 use strum::IntoStaticStr;
 
 use super::symptoms::{SymptomClass, class_of};
@@ -127,7 +127,9 @@ pub fn of(timeline: &Timeline, answer: &Answer) -> Verdict {
             && matches!(class_of(finding), Some(Pauses | Loss | FailedQueuePair | WrongClass))
     };
     let has_signs = || timeline.ports.iter().any(|port| port.counts(SIGNS));
-    let could_show = answer.span.is_some() && (!answer.transfers.is_empty() || has_signs());
+    let could_show = answer.span.is_some()
+        && !answer.gaps.contains(&Gap::NotInBaseline)
+        && (!answer.transfers.is_empty() || has_signs());
     // One that has passed may have been an evaluation.
     let is_lasting = |fall: &Fall| {
         answer.span.is_some_and(|all| fall.span.end + 3.0 * fall.precision >= all.end)

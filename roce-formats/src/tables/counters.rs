@@ -7,7 +7,7 @@ use csv::StringRecord;
 use foldhash::HashMap;
 use roce_model::text::printable;
 use roce_model::timeline::{Builder, PackedValues};
-use roce_model::{Gap, MetricColumn, Series, Values};
+use roce_model::{Gap, Metric, MetricColumn, Series, Values};
 
 use super::numbers::{self, Ambiguous, CellNumber, Decimal, Proof};
 use super::sheet::{Sheet, has_digit};
@@ -245,7 +245,8 @@ impl<'a> CounterTable<'a> {
         let mut counters = Values::default();
         for &(at, (counter, factor)) in &self.known {
             let text = cell(row, Some(at));
-            if is_unknown(text) {
+            // Linux gives -1 for a speed that it does not know.
+            if is_unknown(text) || counter.metric == Metric::SpeedMbps && text == "-1" {
                 continue;
             }
             let scaled =

@@ -60,6 +60,11 @@ impl Past {
         block
     }
 
+    /// Whether the port was in use in the time that the user has chosen.
+    pub fn has_chosen(&self) -> bool {
+        self.chosen.iter().any(Levels::is_in_use)
+    }
+
     /// Those that stand for the present, if there are enough.
     pub fn recent(&self) -> Option<[&Levels; RECENT_BLOCKS]> {
         // A time that the user compares with another may be short, and then a block counts twice.

@@ -9,10 +9,15 @@ use foldhash::{HashMap, HashSet};
 use super::machine::distinct_names;
 use super::names::Names;
 use super::readings::{self, PortReading};
-use super::{Builder, LinkTrust, Machine, NO_TIME, Node, Port, PortHandle, PortId, Role, Timeline};
+use super::{
+    Builder, LinkTrust, Machine, NO_TIME, Node, Port, PortHandle, PortId, Role, Step, Timeline,
+};
 use crate::host::QpState;
 use crate::text::natural;
 use crate::{Gap, Span};
+
+/// A step with less than this share of its time in the span that was asked for is left out.
+const LEAST_WITHIN: f64 = 0.1;
 
 impl Builder {
     /// What lies outside `within` is left out.
@@ -252,6 +257,14 @@ impl Builder {
 fn put_steps_in_order(port: &mut Port, within: Option<Span>) {
     let is_inside = |span: Span| within.is_none_or(|it| span.start < it.end && it.start < span.end);
     port.steps.retain(|step| step.seconds == 0.0 || is_inside(step.span));
+    // The step across a gap between two exports may only just reach into the time.
+    let is_of_it = |step: &Step| {
+        let shared = |it: Span| it.end.min(step.span.end) - it.start.max(step.span.start);
+        within.is_none_or(|it| shared(it) >= LEAST_WITHIN * step.span.seconds())
+    };
+    if port.steps.iter().any(|step| step.seconds > 0.0 && is_of_it(step)) {
+        port.steps.retain(|step| step.seconds == 0.0 || is_of_it(step));
+    }
     port.steps.sort_by(|a, b| {
         let by_content = || (a.source, &a.counts).cmp(&(b.source, &b.counts));
         a.span.start.total_cmp(&b.span.start).then_with(by_content)

@@ -90,7 +90,10 @@ pub(super) fn add_steps(
         let counts = packer.pack(counts);
         steps.push(Step { span, seconds: span.seconds(), source: StepSource::Readings, counts });
     };
-    let joined = readings.chunk_by(|a, b| a.time == b.time).map(|at_once| {
+    let at_times: Vec<&[PortReading]> = readings.chunk_by(|a, b| a.time == b.time).collect();
+    let kept = (0..at_times.len()).filter(|&at| !is_a_failed_poll(&at_times, at));
+    let joined = kept.map(|at| {
+        let at_once = at_times[at];
         let mut values = at_once[0].values.unpack();
         at_once[1..].iter().for_each(|more| values.fill(&more.values.unpack()));
         (at_once[0].time, values)
@@ -119,6 +122,24 @@ pub(super) fn add_steps(
         only.iter().partition(|(series, _)| series.metric.is_gauge());
     add(Span::at(time), &Values::from_iter(gauges));
     (!counters.is_empty()).then(|| packer.pack(&Values::from_iter(counters)))
+}
+
+/// Whether a reading is all zeros between two that go on from each other. Taken for a reset, it would
+/// make all that the port ever counted new.
+fn is_a_failed_poll(at_times: &[&[PortReading]], at: usize) -> bool {
+    let Some([[before, ..], [only], [after, ..]]) =
+        at.checked_sub(1).and_then(|it| at_times.get(it..it + 3))
+    else {
+        return false;
+    };
+    if !only.values.counts_nothing() {
+        return false;
+    }
+    let after = after.values.unpack();
+    let before = before.values.unpack();
+    let mut counters =
+        before.iter().filter(|(series, count)| !series.metric.is_gauge() && *count > 0).peekable();
+    counters.peek().is_some() && counters.all(|(series, count)| after.get(series) >= Some(count))
 }
 
 /// The growth of counters, and the later value of gauges.

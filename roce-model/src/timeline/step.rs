@@ -41,6 +41,13 @@ impl PackedValues {
         &self.columns
     }
 
+    /// Whether every counter is 0, whatever the gauges are.
+    pub fn counts_nothing(&self) -> bool {
+        let is_nothing = |(series, count): (Series, u64)| count == 0 || series.metric.is_gauge();
+        // A zero takes one byte, and nearly all readings begin with a counter that is not.
+        self.cells.first() == Some(&0) && self.unpack().iter().all(is_nothing)
+    }
+
     pub fn unpack(&self) -> Values {
         let mut cells = &self.cells[..];
         let next = |&series| {

@@ -117,6 +117,10 @@ impl Why {
         let baseline = chosen.map(|span| self.read_baseline(common, &policy, span)).transpose()?;
         let evidence = self.gather(common, &policy, self.period(&now, chosen)?)?;
         let (timeline, answer) = evidence.explain(self.job.as_deref(), baseline.as_ref())?;
+        ensure!(
+            baseline.is_none() || answer.span.is_some() || self.since.or(self.until).is_some(),
+            "no input goes on after the baseline: give the time to judge with --since or --until"
+        );
         if let Some(page) = page {
             page.write(|out| html::why::write(out, &timeline, &answer, &common.repeated.borrow()))?;
         }

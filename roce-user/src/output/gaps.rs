@@ -71,6 +71,7 @@ fn sentence(gap: &Gap) -> Option<String> {
             "What is usual here: no port has a like or a past in view, so only fixed limits were used.".into()
         }
         Gap::NoPast => "Whether throughput fell: that takes six readings over 50 s, or --baseline.".into(),
+        Gap::NotInBaseline => "Any change of a port: none that is in use was so at the baseline's time.".into(),
         Gap::NoNeighbours => "Which switch port some hosts are on.".into(),
         Gap::NoSpeeds => "The speeds of the links, and so their loads.".into(),
         Gap::NoFlows { has_collectives: true } => "Single flows.".into(),

@@ -201,9 +201,10 @@ impl Row for PortRecord {
         column("MTU", Extra, 7, |port| known(port.mtu, |mtu| mtu.to_string())),
         column("RX", Number, 2, |port| port.throughput(Metric::RxBytes)),
         column("TX", Number, 2, |port| port.throughput(Metric::TxBytes)),
-        column("CE", Alarm, 0, |port| port.cell(Metric::CeReceived)),
-        column("CNP-TX", Alarm, 3, |port| port.cell(Metric::CnpSent)),
-        column("CNP-RX", Alarm, 0, |port| port.cell(Metric::CnpHandled)),
+        // A working port has marks and pauses all day, so only its findings stand out.
+        column("CE", Number, 0, |port| port.cell(Metric::CeReceived)),
+        column("CNP-TX", Number, 3, |port| port.cell(Metric::CnpSent)),
+        column("CNP-RX", Number, 0, |port| port.cell(Metric::CnpHandled)),
         column("IGNORED", Rare, 4, |port| port.cell(Metric::CnpIgnored)),
         column("SEQ", Alarm, 0, |port| port.cell(Metric::OutOfSequence)),
         column("NAK", Rare, 3, |port| port.cell(Metric::NakReceived)),
@@ -213,8 +214,8 @@ impl Row for PortRecord {
         column("CRC", Rare, 1, |port| port.cell(Metric::CrcErrors)),
         column("SYMBOL", Rare, 2, |port| port.cell(Metric::SymbolErrors)),
         column("FLAPS", Rare, 1, |port| port.cell(Metric::LinkDowns)),
-        column("PFC-RX", Alarm, 1, |port| port.by_priority(Metric::RxPause)),
-        column("PFC-TX", Alarm, 2, |port| port.by_priority(Metric::TxPause)),
+        column("PFC-RX", Number, 1, |port| port.by_priority(Metric::RxPause)),
+        column("PFC-TX", Number, 2, |port| port.by_priority(Metric::TxPause)),
         column("DISCARD", Alarm, 2, |port| port.by_priority(Metric::RxDiscards)),
     ];
 }

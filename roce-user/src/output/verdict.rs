@@ -286,7 +286,9 @@ impl RailRecord {
 
     fn change(&self) -> String {
         let ratio = self.after.rate().zip(self.before.rate()).map(|(after, before)| after / before);
-        ratio.map_or(UNKNOWN.into(), |ratio| format!("{:+.0}%", 100.0 * (ratio - 1.0)))
+        ratio.map_or(UNKNOWN.into(), |ratio| {
+            format!("{:+}%", (100.0 * (ratio - 1.0)).round() as i64)
+        })
     }
 }
 

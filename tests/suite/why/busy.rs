@@ -128,6 +128,12 @@ fn poorer_evidence_gives_the_same_one_cause() {
                 .changed(|it| it == "cnp_handled", with_a_bout),
             "with CNPs in one reading",
         ),
+        (
+            BusyCluster::named("slow-receiver-later")
+                .hosts_alone()
+                .changed(|it| it == "speed_gbps", |_, _, _| None),
+            "with no speeds",
+        ),
         (BusyCluster::named("ecmp-collision").without("leaf1"), "without its switch"),
     ] {
         assert_eq!(assert_is_right(&cluster, how).causes.len(), 1, "{how}");
@@ -136,6 +142,19 @@ fn poorer_evidence_gives_the_same_one_cause() {
     assert!(unseen.len() == 1 && unseen[0]["confidence"] == "possible", "{unseen:#?}");
     let unseen = BusyCluster::named("checkpoint-incast").hosts_alone().without("store0").ask("");
     assert_eq!(unseen.causes.len(), 1, "{:#?}", unseen.causes);
+}
+
+#[test]
+fn a_failed_poll_or_an_unknown_speed_is_no_fault() {
+    let healthy = BusyCluster::named("healthy-storage");
+    let is_then = |node: &str, time: f64| node == "leaf2" && (100.0..110.0).contains(&time);
+    let zeros = healthy.clone().changed(
+        |it| it != "speed_gbps",
+        |node, time, old| Some(if is_then(node, time) { 0.0 } else { old }),
+    );
+    assert_is_right(&zeros, "with a poll of zeros");
+    let unknown = |node: &str, time, old| Some(if is_then(node, time) { -1.0 } else { old });
+    assert_is_right(&healthy.changed(|it| it == "speed_gbps", unknown), "with a speed of -1");
 }
 
 #[test]

@@ -254,13 +254,24 @@ fn the_time_of_an_earlier_fault_is_no_measure_of_a_later_one() {
 }
 
 #[test]
-fn a_job_that_ends_long_after_a_fault_began_is_not_its_cost() {
-    let dir = histories(one_job, |at| match (at.second, at.node, at.rail) {
-        (60.., 0, 0) => pausing(at.working(1.0)),
-        (CHANGE.., 2.., _) => at.working(0.0),
-        _ => at.working(1.0),
-    });
-    assert_has(&Said::of(&dir.path("")).causes[0], json!({"id": "slow-receiver", "impact": null}));
+fn another_jobs_start_or_end_is_not_the_cost_of_a_fault() {
+    for (fault, other_job) in [
+        (60..SECONDS, 0..CHANGE),
+        (130..SECONDS, 0..CHANGE),
+        (127..SECONDS, 0..CHANGE),
+        (40..100, 150..SECONDS),
+        (110..135, 125..SECONDS),
+    ] {
+        let dir = histories(one_job, |at| match (at.node, at.rail) {
+            (0, 0) if fault.contains(&at.second) => pausing(at.working(1.0)),
+            (2.., _) if !other_job.contains(&at.second) => at.working(0.0),
+            _ => at.working(1.0),
+        });
+        assert_has(
+            &Said::of(&dir.path("")).causes[0],
+            json!({"id": "slow-receiver", "impact": null}),
+        );
+    }
 }
 
 #[test]
@@ -306,6 +317,7 @@ fn a_baseline_judges_a_change_rail_by_rail() {
         |baseline: String| rocemark(&format!("why {} --baseline {baseline}", dir.path("gpu0.db")));
     why(format!("{}..{}", time(9000), time(9600))).refused(&["no host's counters", "--baseline"]);
     why(format!("{}..{}", time(60), time(0))).refused(&["an earlier time, then a later one"]);
+    why(format!("{}..{}", time(0), time(SECONDS + 60))).refused(&["after the baseline", "--until"]);
     why("1h".into()).refused(&["two times"]);
 }
 
@@ -322,6 +334,20 @@ fn the_cnps_that_a_slow_host_sets_off_are_no_second_cause() {
         let causes = Said::of(&format!("{} {options}", dir.path(""))).causes;
         assert!(causes.len() == 1 && causes[0]["id"] == "slow-receiver", "{options}: {causes:#?}");
     }
+}
+
+#[test]
+fn a_baseline_in_which_other_ports_worked_decides_nothing() {
+    let dir = histories(one_job, |at| at.working(f64::from(at.is_later() == (at.node < 2))));
+    let said = Said::of(&format!(
+        "{} --since {} --baseline {}..{}",
+        dir.path(""),
+        time(CHANGE + 10),
+        time(0),
+        time(CHANGE - 10)
+    ));
+    let coverage = said.records.one(json!({"type": "coverage", "verdict": "undecided"}));
+    assert!(coverage["not_visible"].to_string().contains("at the baseline's time"), "{coverage}");
 }
 
 #[test]

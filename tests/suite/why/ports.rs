@@ -1,6 +1,7 @@
 //! Causes that one port's counters show beside those of its like: drops, wear and speed.
 
 use crate::support::busy_why::Said;
+use crate::support::hosts::snapshot;
 use crate::support::*;
 
 const START: u64 = 1_790_000_000;
@@ -243,6 +244,36 @@ fn a_link_that_goes_down_is_one_cause_or_none() {
     );
     let between_jobs = down(|node, _| node == "gpu3", 40);
     assert!(between_jobs.causes.is_empty(), "{:#?}", between_jobs.causes);
+}
+
+#[test]
+fn a_queue_that_marks_more_and_slows_nobody_is_busy() {
+    let said = ask(|node, port, column, second| {
+        ((node, port, column) == ("leaf1", "e2", "ecn_marked") && second > 60).then_some(2_000_000)
+    });
+    assert!(said.verdict == "busy" && !said.has_failed, "{:?}", said.records);
+}
+
+#[test]
+fn a_port_that_has_an_address_and_is_down_is_not_only_possible() {
+    let dir = Dir::new();
+    let mut node = snapshot("gpu0", 1);
+    node["ports"][0]["state"] = json!("DOWN");
+    dir.write("gpu0.json", node.to_string());
+    assert_has(
+        only_cause(&Said::of(&dir.path(""))),
+        json!({"id": "link-down", "confidence": "likely"}),
+    );
+}
+
+#[test]
+fn the_gap_between_two_exports_is_no_part_of_either() {
+    let dir = Dir::new();
+    let row = |second: u64| format!("{},gpu0,mlx5_0,{},0\n", START + second, BYTES * second);
+    let rows: String = [0, 10, 20, 604_800, 604_810].map(row).concat();
+    dir.write("counters.csv", format!("time,node,port,rx_bytes,ce_received\n{rows}"));
+    let said = Said::of(&format!("{} --until {}", dir.path(""), START + 60));
+    said.records.one(json!({"type": "coverage", "end": (START + 20) as f64}));
 }
 
 #[test]
