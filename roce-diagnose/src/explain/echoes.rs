@@ -65,7 +65,7 @@ fn is_echo_of(topology: &Topology<'_>, seen: &Seen, of: &Seen, is_better: bool) 
         of.presence.within(own.widened(slack))
             >= (own.seconds() - 2.0 * slack).max(f64::MIN_POSITIVE)
     };
-    if of.cause.confidence == Confidence::Possible || !seen.presence.spans.iter().all(is_within) {
+    if of.cause.confidence == Confidence::Possible || !seen.found_in.iter().all(is_within) {
         return false;
     }
     // As a fault begins or ends, a slice shows only a part of its signs.

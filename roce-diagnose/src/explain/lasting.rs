@@ -16,6 +16,9 @@ pub struct Seen {
     pub cause: Cause,
     pub footprint: Footprint,
     pub presence: Presence,
+    /// The times of the slices that showed it. Its counter may stand out for far longer, as that of a
+    /// queue which marks all day does.
+    pub found_in: Vec<Span>,
     /// In how many slices.
     pub slices: usize,
     /// Throughput was compared with another time, and was no lower.
@@ -27,7 +30,8 @@ impl Seen {
         let footprint = Footprint::of(topology, &cause);
         let precision = cause.span.map_or(0.0, Span::seconds);
         let presence = Presence { spans: Vec::from_iter(cause.span), precision, absent: 0.0 };
-        Self { cause, footprint, presence, slices: 1, is_cost_unseen: false }
+        let found_in = presence.spans.clone();
+        Self { cause, footprint, presence, found_in, slices: 1, is_cost_unseen: false }
     }
 
     /// Whether it is a cause whatever its impact turns out to be.
@@ -39,7 +43,8 @@ impl Seen {
     }
 
     /// The worse of the two speaks for both.
-    fn join(&mut self, Self { mut cause, footprint, presence, slices, .. }: Self) {
+    fn join(&mut self, Self { mut cause, footprint, presence, found_in, slices, .. }: Self) {
+        self.found_in.extend(found_in);
         self.footprint.join(footprint);
         self.slices += slices;
         for span in presence.spans {

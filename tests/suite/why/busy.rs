@@ -119,6 +119,8 @@ fn poorer_evidence_gives_the_same_one_cause() {
             incast.clone().renamed("store0", "gpu90").renamed("ens1f0", "mlx5_0"),
             "with storage named as the rest",
         ),
+        (incast.clone().with_more_idle_time(2.0), "with idle time"),
+        (incast.clone().read_less_often(3), "every 30 s"),
         (incast.clone().hosts_alone().read_less_often(2), "every 20 s"),
         (incast.hosts_alone().read_less_often(6), "every minute"),
         (brief.hosts_alone().with_only_pause_frames().read_less_often(2), "by frames, every 30 s"),
