@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use roce_model::baseline::{ASSUMED_PACKET_BITS, Baseline, Levels, Measure, Past, median};
+use roce_model::baseline::{ASSUMED_PACKET_BITS, Baseline, Levels, Measure, Past};
 use roce_model::flows::{Signal, SourceKind};
 use roce_model::policy::Thresholds;
 use roce_model::{Metric, Observation};
@@ -79,12 +79,17 @@ fn keeps_losing(past: &Past) -> bool {
     past.recent().is_some_and(|recent| recent.iter().all(has_lost))
 }
 
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
 /// The mean of the middle half. A block holds a whole number of bursts, so the median of blocks'
 /// rates can be a burst off the true rate.
 pub fn middle_mean(mut rates: Vec<f64>) -> Option<f64> {
     rates.sort_by(f64::total_cmp);
     let middle = &rates[rates.len() / 4..rates.len() - rates.len() / 4];
-    (!middle.is_empty()).then(|| middle.iter().sum::<f64>() / middle.len() as f64)
+    mean(middle.iter().copied())
 }
 
 /// Whether a port's traffic has the same mix of directions as `usual`, and has not all but stopped.
@@ -133,8 +138,7 @@ pub fn fall(past: &Past) -> Option<f64> {
         return None;
     }
     let rate = middle_mean(earlier)?;
-    let usual =
-        Levels::from_fn(|measure| median(past.of_this_run().filter_map(|it| it.get(measure))));
+    let usual = Levels::medians(past.of_this_run());
     let has_fallen = 1.0 - mean / rate >= LEAST_FALL && most < rate;
     (has_fallen && recent.iter().all(|it| is_same_work(it, &usual))).then(|| 1.0 - mean / rate)
 }

@@ -86,6 +86,16 @@ pub enum Place {
     Unknown,
 }
 
+impl Place {
+    /// The port itself, or the one that the link leaves.
+    pub fn port(self) -> Option<PortId> {
+        match self {
+            Self::Link(port) | Self::Port(port) => Some(port),
+            Self::Node(_) | Self::Unknown => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub id: CauseId,

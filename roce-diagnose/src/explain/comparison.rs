@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use roce_model::baseline::{Levels, median};
+use roce_model::baseline::Levels;
 use roce_model::text::natural;
 use roce_model::timeline::{PortId, Timeline};
 
@@ -35,11 +35,8 @@ pub fn of(timeline: &Timeline, question: &Question<'_>) -> Vec<Rail> {
         }
     }
     let rail = |ports: Vec<Means>| {
-        let [before, after] = [0, 1].map(|time| {
-            Levels::from_fn(|measure| {
-                median(ports.iter().filter_map(|it| it.1[time]?.get(measure)))
-            })
-        });
+        let [before, after] =
+            [0, 1].map(|time| Levels::medians(ports.iter().filter_map(|it| it.1[time].as_ref())));
         let name = timeline.ports[ports[0].0].name.clone();
         Rail { name, ports: ports.into_iter().map(|(port, _)| port).collect(), before, after }
     };

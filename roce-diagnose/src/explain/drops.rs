@@ -14,10 +14,7 @@ use crate::thresholds::{ANY_PAUSE, MINOR_DIRECTION, NAKS_FOR_A_CNP, UNUSUAL};
 
 /// The switch ports that drop packets of RoCE's class, but for those of the `known` causes.
 pub fn at_switches(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
-    let places = known.iter().filter_map(|cause| match cause.place {
-        Place::Link(port) | Place::Port(port) => Some(port),
-        _ => None,
-    });
+    let places = known.iter().filter_map(|cause| cause.place.port());
     // A link that goes down loses what it had queued, and a watchdog drops on purpose.
     let explained: BTreeSet<PortId> = places.flat_map(|link| view.topology.ends(link)).collect();
     let ports = view.findings.keys().copied().filter(|&port| !view.timeline.is_host(port));

@@ -47,16 +47,13 @@ impl Footprint {
     pub fn of(topology: &Topology<'_>, cause: &Cause) -> Self {
         let timeline = topology.timeline;
         let mut sites = HashSet::new();
-        let link = |place: &Place| match *place {
-            Place::Link(port) | Place::Port(port) => Some(port),
-            Place::Node(_) | Place::Unknown => None,
-        };
-        let own = link(&cause.place);
+        let own = cause.place.port();
         sites.extend(own.iter().flat_map(|&own| topology.ends(own)).map(Site::Link));
         if let Place::Node(node) = cause.place {
             sites.insert(Site::Node(node));
         }
-        let links = cause.spread.iter().copied().chain(cause.candidates.iter().filter_map(link));
+        let links =
+            cause.spread.iter().copied().chain(cause.candidates.iter().filter_map(|it| it.port()));
         sites.extend(links.flat_map(|link| topology.ends(link)).map(Site::Port));
         // A switch that holds paused traffic fills the buffer that its other ports share.
         let holding = cause.spread.iter().copied().chain(own.filter(|_| !cause.spread.is_empty()));

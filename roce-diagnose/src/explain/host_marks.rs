@@ -19,10 +19,8 @@ const READ_MARKS: &str =
 /// `known` are the causes that have been found in this slice.
 pub fn find(view: &View<'_>, known: &[Cause]) -> Vec<Cause> {
     let timeline = view.timeline;
-    let places = known.iter().filter_map(|cause| match cause.place {
-        Place::Link(port) | Place::Port(port) if cause.id != CauseId::LossyLink => Some(port),
-        _ => None,
-    });
+    let places =
+        known.iter().filter(|it| it.id != CauseId::LossyLink).filter_map(|it| it.place.port());
     let explained: BTreeSet<PortId> = places.flat_map(|link| view.topology.ends(link)).collect();
     let is_out_of_view = |host: &PortId| {
         let edge = timeline.peer(*host);

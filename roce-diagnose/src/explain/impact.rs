@@ -13,7 +13,7 @@ use super::{Question, jobs};
 use crate::thresholds::{
     CLOCK_SLACK, LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED, WITHIN_JITTER,
 };
-use crate::usual;
+use crate::usual::{self, mean};
 
 /// What one port lost while a fault was there.
 struct Shortfall {
@@ -122,8 +122,7 @@ impl Pace {
     /// One block is enough if the user has chosen it.
     fn of(mut blocks: Vec<&Block>, is_chosen: bool) -> Option<Self> {
         blocks.retain(|block| block.levels.is_in_use());
-        let of = |measure| median(blocks.iter().filter_map(|block| block.levels.get(measure)));
-        let usual = Levels::from_fn(of);
+        let usual = Levels::medians(blocks.iter().map(|block| &block.levels));
         let alike = blocks.iter().filter(|block| usual::is_same_work(&block.levels, &usual));
         let mut rates: Vec<f64> = alike.filter_map(|block| block.levels.throughput()).collect();
         // Those in which the job began or stopped are no part of its pace.
@@ -189,11 +188,6 @@ impl Pace {
             margin,
         })
     }
-}
-
-pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
-    (count > 0.0).then(|| sum / count)
 }
 
 /// The ports that lost about as much as the worst.

@@ -103,7 +103,7 @@ fn began(error: &JobError) -> f64 {
 
 /// Whether a fault of the network lies on the way of the first error, at its time.
 fn explains(topology: &Topology<'_>, known: &Cause, failure: &Cause, error: &JobError) -> bool {
-    let (Place::Link(port) | Place::Port(port)) = known.place else { return false };
+    let Some(port) = known.place.port() else { return false };
     let stops_traffic =
         matches!(known.id, CauseId::LinkDown | CauseId::PauseDeadlock | CauseId::DeadPeer)
             || known.id == CauseId::SlowReceiver && known.weight > STOPPED_RECEIVER_WEIGHT;

@@ -60,7 +60,7 @@ impl Seen {
         }
         known.span = span;
         known.needs_impact &= cause.needs_impact;
-        if !matches!(known.place, Place::Link(_) | Place::Port(_)) && !cause.victims.is_empty() {
+        if known.place.port().is_none() && !cause.victims.is_empty() {
             let victims = BTreeSet::from_iter(known.victims.drain(..).chain(cause.victims));
             known.victims = victims.into_iter().collect();
         }

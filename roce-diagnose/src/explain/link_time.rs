@@ -5,7 +5,7 @@
 
 use roce_model::baseline::{Levels, Measure};
 use roce_model::timeline::PortId;
-use roce_model::{Cause, CauseId, Impact, ImpactBasis, Place};
+use roce_model::{Cause, CauseId, Impact, ImpactBasis};
 
 use super::onset::Presence;
 use super::{Topology, course, jobs};
@@ -29,7 +29,7 @@ fn busy_share(levels: &Levels) -> Option<f64> {
 
 pub fn estimate(topology: &Topology<'_>, cause: &Cause, fault: &Presence) -> Option<Impact> {
     let timeline = topology.timeline;
-    let (Place::Link(port) | Place::Port(port)) = cause.place else { return None };
+    let port = cause.place.port()?;
     if !matches!(cause.id, CauseId::SlowReceiver | CauseId::SlowLink | CauseId::EcmpCollision) {
         return None;
     }

@@ -49,7 +49,7 @@ pub fn may_harm(view: &View<'_>, link: PortId, host: PortId) -> bool {
 pub fn add(view: &View<'_>, causes: &mut Vec<Cause>) {
     let topology = view.topology;
     let link_of = |cause: &Cause| {
-        let (Place::Link(link) | Place::Port(link)) = cause.place else { return None };
+        let link = cause.place.port()?;
         let loses =
             matches!(cause.id, CauseId::LossyLink | CauseId::LinkDown | CauseId::PauseDeadlock);
         (loses || view.finding(link, loss::KIND).is_some() && view.has(link, Metric::TxDiscards))

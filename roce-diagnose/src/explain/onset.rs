@@ -8,8 +8,8 @@ use roce_model::timeline::{PortId, Step, Timeline};
 use roce_model::{Cause, CauseId, ChangePoint, Metric, Span, Values};
 
 use super::course;
-use super::impact::mean;
 use crate::thresholds::{MOSTLY, SIGNAL_SHARE, WITHIN_JITTER};
+use crate::usual::mean;
 
 /// So many steps on each side of a change give its levels.
 const STEPS_OF_A_LEVEL: usize = 5;

@@ -211,11 +211,16 @@ impl Levels {
         }
     }
 
-    /// The median of each measure, over those that are in use. `None` unless two are.
+    /// The median of each measure, over those that have it.
+    pub fn medians<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let all: Vec<&Self> = all.into_iter().collect();
+        Self::from_fn(|measure| median(all.iter().filter_map(|it| it.get(measure))))
+    }
+
+    /// The medians of those that are in use. `None` unless two are.
     pub fn usual<'a>(all: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let in_use: Vec<&Self> = all.into_iter().filter(|it| it.is_in_use()).collect();
-        let usual = |measure| median(in_use.iter().filter_map(|it| it.get(measure)));
-        (in_use.len() > 1).then(|| Self::from_fn(usual))
+        (in_use.len() > 1).then(|| Self::medians(in_use))
     }
 }
 

@@ -64,7 +64,7 @@ impl View<'_> {
         let is_untimed = share == Some(0.0)
             && self.count(port, QueuePackets).is_some()
             && frames >= Some(self.thresholds.pause_rate as f64);
-        Paused::of(share.filter(|_| !is_untimed), frames)
+        Paused::of(if is_untimed { None } else { share }, frames)
     }
 
     /// What the pauses of `port` hold back. Between switches, they count against the time in which
