@@ -28,7 +28,12 @@ kinds! {
         "Hooks cannot be inspected: no privilege, another namespace, or netlink does not \
          answer.";
     RULE_IDLE "rule-idle" "fail; warn while it is absent"
-        "A rule's cgroup is gone or was made anew, so the rule matches nothing.";
+        "A rule's cgroup is gone or was made anew, or its scheduler keeps no cgroup v2 for jobs. So \
+         the rule matches nothing.";
+    NO_AGENT "no-agent" "warn; fail once a job has started"
+        "The policy has a rule by tenant, and no agent follows new jobs.";
+    TENANT_UNKNOWN "tenant-unknown" "warn; fail if the table is full"
+        "A rule asks for what is not known of a running job, so its traffic is left as it is.";
     UNCONFIRMED "unconfirmed" "warn; fail if overdue"
         "A change made with `attach --revert-after` has not been confirmed.";
     NO_INTERFACE "no-interface" "fail"

@@ -20,6 +20,7 @@ pub mod probe;
 pub mod rewrite;
 pub mod shared;
 pub mod table;
+pub mod tenant;
 pub mod totals;
 pub mod verbs;
 pub mod verdict;

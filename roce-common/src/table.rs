@@ -95,7 +95,7 @@ impl Stamp {
     const GENERATION_AT: u32 = 45;
     const CONTEXT_AT: u32 = 29;
     const CONTEXT: u64 = 0xffff << Self::CONTEXT_AT;
-    const USES_CGROUPS: u64 = 1;
+    pub const USES_CGROUPS: u64 = 1;
     /// The packets are a switch's copies, bare or inside GRE or ERSPAN.
     pub const MIRROR: u64 = 1 << 1;
     /// XDP discards those copies once they are counted.
@@ -168,6 +168,12 @@ impl Cached {
     #[inline(always)]
     pub fn answered(self, verdict: Verdict, cell: u32) -> Self {
         Self(self.0 | u64::from(verdict.0 << CELL_BITS | cell))
+    }
+
+    /// It still tells the marking, and answers no question, as none has generation 0.
+    #[inline(always)]
+    pub fn expired(self) -> Self {
+        Self(self.0 & !(u64::MAX << Stamp::GENERATION_AT))
     }
 
     #[inline(always)]

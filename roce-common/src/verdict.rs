@@ -4,6 +4,7 @@ use crate::key::{Addresses, Scope};
 use crate::packet::{Class, Packet, ecn};
 use crate::parse::may_carry_roce;
 use crate::shared::{Mappable, Shared32, Shared64};
+use crate::tenant::TenantRules;
 
 pub const MAX_RULES: usize = 256;
 
@@ -75,6 +76,8 @@ pub struct Target(pub u32);
 impl Target {
     const HAS_DSCP: u32 = 1 << 6;
     const ECT: u32 = 1 << 7;
+    /// The first rule that may match asks for what is not known of the sender. It changes nothing.
+    pub const UNIDENTIFIED: Self = Self(1 << 8);
 
     pub fn new(dscp: Option<u8>, ect: bool) -> Self {
         let dscp = dscp.map_or(0, |dscp| Self::HAS_DSCP | u32::from(dscp));
@@ -193,6 +196,23 @@ impl Rule {
 pub trait Sender {
     /// The id of its cgroup's ancestor at `level`, or zero.
     fn cgroup_at(&self, level: u32) -> u64;
+
+    /// `None` where no rule by tenant can match anyway.
+    #[inline(always)]
+    fn tenant(&self) -> Option<&TenantRules> {
+        None
+    }
+
+    /// Whether its tenant leaves the rule at this position open.
+    #[inline(always)]
+    fn may_meet(&self, at: usize) -> bool {
+        self.tenant().is_none_or(|tenant| has_rule(&tenant.possible, at))
+    }
+
+    #[inline(always)]
+    fn is_in_doubt(&self, at: usize) -> bool {
+        self.tenant().is_some_and(|tenant| has_rule(&tenant.doubtful, at))
+    }
 }
 
 /// A packet that was received or captured.
@@ -207,6 +227,11 @@ impl Sender for UnknownSender {
 
 /// One bit for each rule: set if the rule's `interface` matches.
 pub type RuleMask = [u64; MAX_RULES / 64];
+
+#[inline(always)]
+pub fn has_rule(mask: &RuleMask, at: usize) -> bool {
+    mask[at / 64] >> (at % 64) & 1 != 0
+}
 
 #[repr(C)]
 pub struct Ruleset {
@@ -255,8 +280,9 @@ impl Ruleset {
             if at as u32 >= self.rule_count.get() {
                 break;
             }
-            if on_interface[at / 64] >> (at % 64) & 1 != 0 && rule.matches(packet, sender) {
-                return Some(rule.target());
+            if has_rule(on_interface, at) && rule.matches(packet, sender) && sender.may_meet(at) {
+                let is_unknown = sender.is_in_doubt(at);
+                return Some(if is_unknown { Target::UNIDENTIFIED } else { rule.target() });
             }
         }
         None

@@ -1,6 +1,8 @@
 //! What every BPF object of rocemark needs.
 #![no_std]
 
+mod tenants;
+
 /// The licence section and panic handler of a BPF object.
 #[macro_export]
 macro_rules! bpf_object {

@@ -28,6 +28,8 @@
 //! | TCP's ECN sysctls, RDMA's default and forced ToS, DCQCN, PFC, ETS, the DSCP table and link pause. Some take a link down for a moment. The old values go into a journal first. | [`apply::Work::carry_out`] | With [`apply::Work::to_revert`], or a reboot. |
 //! | A device's directory in configfs | [`configfs::OPEN`], [`apply`] | Right after the read or write. |
 //! | The environment of a job that is about to start, and a library that it preloads | [`exec::Classes::set`] | With the job. The library stays in the user's temporary directory. |
+//! | The environment of a job that Slurm or a container runtime is about to start | [`tenants::variables`] | With the job. |
+//! | A note in `/run/rocemark/jobs` of what each job is, and a socket beside it | [`tenants::slurm::prolog`], [`tenants::Barrier`] | With the job, and with the agent. |
 //! | This process's capabilities, and its limit of open files | [`privilege`], [`datapath::Attachment::start`] | With the process. |
 //!
 //! A [`datapath::DatapathView`] writes only to the flow table, and only if it is told to free idle
@@ -42,6 +44,7 @@ pub mod exec;
 pub mod ib_core;
 mod lock_holder;
 pub mod privilege;
+pub mod tenants;
 
 /// The policies, flows and ports that this crate takes and returns.
 pub use roce_model as model;

@@ -10,6 +10,7 @@ pub mod dice;
 pub mod frames;
 pub mod history;
 pub mod hosts;
+pub mod jobs;
 pub mod kernel;
 pub mod lab;
 pub mod mlx5;

@@ -63,6 +63,7 @@ fn fill(shell: &Shell, tree: &Path, binary: &Path) -> Result<()> {
             shell.read_file(format!("deploy/package/{source}"))?,
         )?;
     }
+    shell.copy_file("deploy/slurm/slurm-hook", shell.create_dir(tree.join("usr/lib/rocemark"))?)?;
     let share = tree.join("usr/share");
     for (name, place) in COMPLETIONS {
         shell.write_file(
@@ -125,6 +126,7 @@ cp -a '{tree}/.' %{{buildroot}}
 {postinst}%preun
 {prerm}%files
 /usr/bin/rocemark
+/usr/lib/rocemark
 {for_systemd}%doc /usr/share/doc/rocemark
 /usr/share/man/man1/*
 %dir /etc/rocemark

@@ -121,7 +121,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "{tools}/cargo-deny --locked --workspace check licenses sources").run()?;
     ebpf::lint(shell)?;
     dashboard::check(shell)?;
-    cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm")
+    cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm deploy/slurm/slurm-hook")
         .run()?;
     // Only Debian's own Node.js looks there by itself.
     let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");

@@ -1,6 +1,7 @@
 //! The class that one sender's packets will have.
 
 use roce_model::host::Port;
+use roce_model::job::CONTROL_VARIABLE;
 use roce_model::job::numbers::Number;
 use roce_model::job::{Job, TOS_VARIABLE, Variable, numbers};
 use roce_model::policy::{Policy, Tos};
@@ -8,7 +9,7 @@ use roce_model::text::some_of;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
 use super::Correction;
-use super::senders::{CONTROL_CLASS, JobLibrary, QpInterface};
+use super::senders::{JobLibrary, QpInterface};
 use crate::kinds;
 
 /// Ports that agree in what they do to a job's class.
@@ -29,7 +30,7 @@ struct SentClass {
 fn own_fix(variable: &str, wanted: Tos) -> Fix {
     match variable {
         TOS_VARIABLE => fix!["start the job with ", Rocemark::Exec.with("-- CMD")],
-        CONTROL_CLASS => format!(
+        CONTROL_VARIABLE => format!(
             "export {variable}={wanted}; or if it has a class of its own on purpose, list that \
              under allow in [roce]"
         )
@@ -57,7 +58,7 @@ fn asked<'a>(
     let mut notes = String::new();
     let (tos, origin) = match (setting(job, variable), sender.default) {
         (None, None) => return Ok(None),
-        (None, Some(tos)) if variable == CONTROL_CLASS => {
+        (None, Some(tos)) if variable == CONTROL_VARIABLE => {
             (tos, format!("the default of NVIDIA's net plugin, as {variable} is not set"))
         }
         (None, Some(tos)) => (tos, format!("its default, as {variable} is not set")),
@@ -180,7 +181,7 @@ pub fn check(
         on_the_wire(class, sender, job, group, policy);
 
     // The CNPs' class is right for control traffic alone: data there would not be lossless.
-    let is_control = variable == CONTROL_CLASS;
+    let is_control = variable == CONTROL_VARIABLE;
     let suits = |tos: Tos| {
         policy.roce.allows(tos.dscp())
             || is_control && policy.roce.kept_by_queue_pairs().any(|dscp| dscp == tos.dscp())
@@ -214,9 +215,10 @@ pub fn check(
         fix = "give `check job` the running job's --pid, which judges its queue pairs".into();
     } else if !is_right {
         message += &format!("; the policy says DSCP {}", policy.roce.dscp);
-    } else if sender.name == "NCCL" && tos == asked && job.get(CONTROL_CLASS).is_none() {
-        message +=
-            &format!("; NVIDIA's net plugin, if the job has it, needs {CONTROL_CLASS}={tos} too");
+    } else if sender.name == "NCCL" && tos == asked && job.get(CONTROL_VARIABLE).is_none() {
+        message += &format!(
+            "; NVIDIA's net plugin, if the job has it, needs {CONTROL_VARIABLE}={tos} too"
+        );
     }
     let finding = Finding::new(sender.kind, status, &sender.name, message)
         .values(Some(tos), origin, wanted)

@@ -1,13 +1,13 @@
 //! The parts of a job that make queue pairs, and where each takes its class from.
 
 use roce_model::Kind;
+use roce_model::job::CONTROL_VARIABLE;
 use roce_model::job::numbers::Number;
 use roce_model::job::{Job, TOS_VARIABLE, numbers};
 use roce_model::policy::Tos;
 
 use crate::kinds;
 
-pub const CONTROL_CLASS: &str = "NCCL_IB_FIFO_TC";
 const NCCL_CLASS: &str = "NCCL_IB_TC";
 const GIN_CLASS: &str = "NCCL_GIN_IB_TC";
 /// `NCCL_GIN_TYPE` for queue pairs that the CPU drives, through verbs.
@@ -60,12 +60,12 @@ pub fn of_nccl(job: &Job) -> Vec<JobLibrary> {
         is_in_use: true,
     };
     // Mellanox/nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c, has 0 where NCCL has "as the data".
-    let is_left_to_plugin = has_nvidias_plugin(job) && job.get(CONTROL_CLASS).is_none();
+    let is_left_to_plugin = has_nvidias_plugin(job) && job.get(CONTROL_VARIABLE).is_none();
     let mut senders = vec![
         sender("NCCL", NCCL_CLASS, Some(Tos(0)), QpInterface::Verbs),
         sender(
             "NCCL's control traffic",
-            CONTROL_CLASS,
+            CONTROL_VARIABLE,
             is_left_to_plugin.then_some(Tos(0)),
             QpInterface::Verbs,
         ),

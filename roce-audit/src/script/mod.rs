@@ -9,6 +9,7 @@ mod unit;
 use std::collections::BTreeMap;
 
 use roce_formats::input;
+use roce_model::job::CLASS_VARIABLES;
 use roce_model::listing::Findings;
 use roce_model::policy::dscp::parse_integer;
 use roce_model::policy::{Lane, Policy, Tos, Trust, priority_list};
@@ -30,8 +31,6 @@ const WORDS: [&str; 9] = [
     "NCCL_IB_TC",
     "rocemark ",
 ];
-const CLASS_VARIABLES: [&str; 3] =
-    ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS"];
 const QUOTED_CHARACTERS: usize = 120;
 
 /// What a script sets.

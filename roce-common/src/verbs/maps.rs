@@ -76,6 +76,8 @@ pub enum Outcome {
     UnknownPort,
     /// Nobody knows which class the driver makes of it. It is recorded, and not counted.
     Unjudged,
+    /// A rule that may match asks whose job it is. [`crate::tenant::Unidentified`] counts it.
+    Unidentified,
 }
 
 impl Outcome {

@@ -3,7 +3,7 @@
 use super::request::Path;
 use crate::key::{Addresses, Scope};
 use crate::packet::{Class, Packet};
-use crate::verdict::{RuleMask, Ruleset, Sender};
+use crate::verdict::{RuleMask, Ruleset, Sender, has_rule};
 
 /// A request tells the peer and the process. All else that rules ask for is settled here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,34 +23,47 @@ pub struct Ruling {
     pub wanted_dscp: Option<u8>,
     /// The byte that the mode asks for.
     pub tos: u8,
+    /// The position of the rule that matched.
+    pub rule: Option<usize>,
 }
 
-/// `None` if that depends on a doubtful rule.
+/// What a rule that may match asks for, and is not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// See [`PortRules::doubtful`].
+    Path,
+    Tenant,
+}
+
 #[inline(always)]
 pub fn rule_on(
     rules: &Ruleset,
     port: &PortRules,
     path: &Path,
     sender: &impl Sender,
-) -> Option<Ruling> {
+) -> Result<Ruling, Doubt> {
     let (destination, known) = destination(path.peer_gid);
-    let mut target = None;
+    let (mut position, mut target) = (None, None);
     for (at, rule) in rules.rules.iter().enumerate() {
         if at as u32 >= rules.rule_count.get() {
             break;
         }
-        let is_in = |mask: &RuleMask| mask[at / 64] >> (at % 64) & 1 != 0;
-        if is_in(&port.possible) && rule.matches_in_part(destination, known, sender) {
-            if is_in(&port.doubtful) {
-                return None;
+        if has_rule(&port.possible, at)
+            && sender.may_meet(at)
+            && rule.matches_in_part(destination, known, sender)
+        {
+            if sender.is_in_doubt(at) {
+                return Err(Doubt::Tenant);
+            } else if has_rule(&port.doubtful, at) {
+                return Err(Doubt::Path);
             }
-            target = Some(rule.target());
+            (position, target) = (Some(at), Some(rule.target()));
             break;
         }
     }
     let packet = Packet { class: Class::Roce, tos: path.tos, ..Packet::default() };
     let verdict = rules.judge_connection(port.allowed, &packet, target);
-    Some(Ruling { wanted_dscp: verdict.wanted_dscp(), tos: verdict.tos_for(&packet) })
+    Ok(Ruling { wanted_dscp: verdict.wanted_dscp(), tos: verdict.tos_for(&packet), rule: position })
 }
 
 /// The peer as part of a flow's key, and the mask of that part.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,8 @@ use super::settings::AttachedInterface;
 use super::sys::GracePeriod;
 use super::{
     AttachRequest, DEFAULT_FLOWS, DatapathMaps, DatapathSettings, Hook, HookPoint, Inspection,
-    PinDir, cgroups, descriptors, interfaces, lockout, migration, rdma, trial, warnings,
+    PinDir, TenantStatus, cgroups, descriptors, interfaces, lockout, migration, rdma, trial,
+    warnings,
 };
 use crate::datapath::DatapathView;
 use crate::privilege;
@@ -41,6 +43,8 @@ pub struct Attachment {
     ownership: Option<Lock>,
     hooks: Hooks,
     rdma: rdma::ProbeUpkeep,
+    /// As of the last [`Self::follow_jobs`].
+    jobs: Option<TenantStatus>,
     grace: GracePeriod,
     /// Interfaces that are new, or that we have failed to attach to so far.
     unattached: BTreeSet<u32>,
@@ -161,6 +165,7 @@ impl Attachment {
             ownership: None,
             hooks,
             rdma,
+            jobs: None,
             grace: GracePeriod::new()?,
             unattached: BTreeSet::new(),
             is_behind: false,
@@ -252,13 +257,13 @@ impl Attachment {
         if let Some(before) = before {
             release(&mut self.hooks, before, after)?;
         }
-        self.rdma.prepare(after, &self.state)?;
+        self.rdma.prepare(after, &self.state, &self.programs)?;
         // Hooks that exist get these programs first, as the ones there may not know the new mode.
         let (kept, new): (Vec<&LinkInfo>, Vec<&LinkInfo>) = chosen
             .iter()
             .partition(|link| before.is_some_and(|before| before.interface(link.index).is_some()));
         kept.iter().try_for_each(|link| self.attach(link, after.hook))?;
-        self.state.publish(after, &self.grace)?;
+        self.publish(after)?;
         if let Some(pins) = &self.request.pins {
             if before.is_none() {
                 pins.pin_maps(&self.programs)?;
@@ -272,13 +277,17 @@ impl Attachment {
         self.rdma.attach(after)
     }
 
+    fn publish(&self, settings: &DatapathSettings) -> Result<()> {
+        self.state.publish(settings, Some(&self.request.root), &self.grace)
+    }
+
     fn roll_back(&mut self, before: Option<&DatapathSettings>) {
         // Nothing is there to read if the first settings were never published.
         let current = self.state.settings().unwrap_or_default();
         let released =
             release(&mut self.hooks, &current, before.unwrap_or(&DatapathSettings::default()));
         let undone = released.and_then(|()| match (before, &self.request.pins) {
-            (Some(before), _) => self.state.publish(before, &self.grace),
+            (Some(before), _) => self.publish(before),
             (None, Some(pins)) => pins.clear(),
             (None, None) => Ok(()),
         });
@@ -404,7 +413,7 @@ impl Attachment {
         let links = self.look_up(&mut after)?;
         if after != before {
             release(&mut self.hooks, &before, &after)?;
-            self.state.publish(&after, &self.grace)?;
+            self.publish(&after)?;
         }
         self.is_behind = false;
         self.unattached.retain(|&index| after.interface(index).is_some());
@@ -415,11 +424,25 @@ impl Attachment {
             self.retire_cells(&before, &after, &links)?;
         }
         if after.rdma.is_some() && self.rdma.is_outlived(&self.state) {
-            self.rdma.prepare(&after, &self.state)?;
+            self.rdma.prepare(&after, &self.state, &self.programs)?;
             self.rdma.attach(&after)?;
+            rdma::ClassNotice::follow(&self.state, &after, &after.policy()?);
             log::info!("attached to ib_uverbs");
         }
         attached
+    }
+
+    /// Puts the rules by tenant in force for the jobs that there are now. It returns the directories
+    /// in which a change calls for the next call.
+    pub fn follow_jobs(&mut self, policy: &Policy) -> Result<Vec<PathBuf>> {
+        self.jobs = None;
+        if !policy.has_tenants() {
+            return Ok(Vec::new());
+        }
+        let _lock = self.lock()?;
+        let (status, directories) = self.state.update_jobs(&self.request.root)?.unzip();
+        self.jobs = status;
+        Ok(directories.unwrap_or_default())
     }
 
     /// One interface that refuses does not keep the others waiting.
@@ -475,7 +498,9 @@ impl Attachment {
     /// cheap on a node that has thousands.
     pub fn inspect(&mut self, settings: &DatapathSettings) -> Inspection {
         let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
-        Inspection { rdma: self.rdma.status(settings, &self.state), ..inspection }
+        let tenants =
+            self.jobs.clone().and_then(|status| self.state.with_counts(status, true).ok());
+        Inspection { rdma: self.rdma.status(settings, &self.state), tenants, ..inspection }
     }
 
     /// A loaded program, for test runs.

@@ -1,6 +1,6 @@
 //! Finds the cgroups that rules name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -8,16 +8,16 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use roce_linux::host::cgroups::mount;
-use roce_model::policy::{Cgroup, Policy};
+use roce_model::policy::{Cgroup, Policy, Rule};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// Those of the policy's cgroups that exist, in the cgroup v2 tree under `root`.
 pub fn find(policy: &Policy, root: &Path) -> Result<BTreeMap<String, Cgroup>> {
     let mut found = BTreeMap::new();
-    for path in policy.rules.iter().filter_map(|rule| rule.cgroup.as_ref()) {
+    for path in policy.rules.iter().filter_map(Rule::anchor) {
         let (directory, level) = locate(path, root)?;
         if let Ok(directory) = directory.metadata() {
-            found.insert(path.clone(), Cgroup { id: directory.ino(), level });
+            found.insert(path.into(), Cgroup { id: directory.ino(), level });
         }
     }
     Ok(found)
@@ -38,34 +38,49 @@ fn locate(path: &str, root: &Path) -> Result<(PathBuf, u32)> {
     Ok((mount.join(names.iter().collect::<PathBuf>()), names.len() as u32))
 }
 
-/// Becomes readable when a cgroup that a rule names may have come or gone, as when its service
-/// restarts.
-pub struct CgroupWatch(OwnedFd);
+/// Becomes readable when a cgroup that a rule is for may have come or gone, as when its service
+/// restarts or a job starts.
+pub struct CgroupWatch {
+    inotify: OwnedFd,
+    watches: BTreeSet<i32>,
+}
 
 impl CgroupWatch {
-    /// It watches nothing until [`Self::rearm`].
+    /// It watches nothing until [`Self::cover`].
     pub fn new() -> io::Result<Self> {
-        Ok(Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?))
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        Ok(Self { inotify, watches: BTreeSet::new() })
     }
 
-    /// Forgets what has happened so far, and watches the nearest parent of each cgroup.
-    pub fn rearm(&self, policy: &Policy, root: &Path) {
-        while rustix::io::read(&self.0, &mut [0; 4096]).is_ok() {}
-        for path in policy.rules.iter().filter_map(|rule| rule.cgroup.as_ref()) {
-            let Ok((directory, level)) = locate(path, root) else { continue };
-            for parent in directory.ancestors().skip(1).take(level as usize) {
-                if inotify::add_watch(&self.0, parent, WatchFlags::CREATE | WatchFlags::DELETE)
-                    .is_ok()
-                {
-                    break;
-                }
-            }
+    /// Whether anything has happened since the last call.
+    pub fn has_news(&self) -> bool {
+        let reads = std::iter::from_fn(|| rustix::io::read(&self.inotify, &mut [0; 4096]).ok());
+        reads.count() > 0
+    }
+
+    /// Watches the nearest parent of each cgroup that a rule names, and `directories`. It tells
+    /// whether one is new, as what happened there until now has been missed.
+    pub fn cover(&mut self, policy: &Policy, root: &Path, directories: &[PathBuf]) -> bool {
+        let events = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_TO;
+        let watch = |directory: &Path| inotify::add_watch(&self.inotify, directory, events).ok();
+        let of_rules = policy.rules.iter().filter_map(Rule::anchor).filter_map(|path| {
+            let (directory, level) = locate(path, root).ok()?;
+            directory.ancestors().skip(1).take(level as usize).find_map(watch)
+        });
+        let watches: BTreeSet<i32> =
+            of_rules.chain(directories.iter().filter_map(|directory| watch(directory))).collect();
+        // A watch would keep a cgroup's inode after its removal.
+        for stale in self.watches.difference(&watches) {
+            let _ = inotify::remove_watch(&self.inotify, *stale);
         }
+        let has_new = !watches.is_subset(&self.watches);
+        self.watches = watches;
+        has_new
     }
 }
 
 impl AsFd for CgroupWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.inotify.as_fd()
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::hooks::Hooks;
 use super::rdma::RdmaStatus;
-use super::{DatapathSettings, cgroups, own_namespace};
+use super::{DatapathSettings, TenantStatus, cgroups, own_namespace};
 
 /// What was found in the kernel, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub struct Inspection {
     pub idle_rules: Vec<IdleRule>,
     /// `None` unless the verbs probe is asked for.
     pub rdma: Option<RdmaStatus>,
+    /// `None` unless a rule goes by tenant.
+    pub tenants: Option<TenantStatus>,
 }
 
 /// Whether one of our programs is on an interface.
@@ -111,7 +113,7 @@ fn idle_rules(settings: &DatapathSettings, root: &Path) -> Vec<IdleRule> {
     let existing = cgroups::find(&policy, root).ok();
     let mut idle = Vec::new();
     for rule in policy.rules {
-        let Some(cgroup) = rule.cgroup else { continue };
+        let Some(cgroup) = rule.anchor().map(String::from) else { continue };
         let now = existing.as_ref().map(|existing| existing.get(&cgroup));
         let is_current =
             now.flatten().is_some_and(|now| settings.cgroups.get(&cgroup) == Some(now));

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use roce_common::packet::Class;
+use roce_model::host::cgroup_names;
 use roce_model::policy::{Mode, Rule, is_pattern, matches};
 use roce_model::text::some_of;
 
@@ -97,13 +98,17 @@ fn may_match_ssh(rule: &Rule, attached: &[String]) -> bool {
         && (goes(&SSH, &EPHEMERAL) || goes(&EPHEMERAL, &SSH))
         && (takes(&rule.port, &SSH) || takes(&rule.port, &EPHEMERAL))
         && attached.iter().any(is_on)
+        && rule.tenant.scheduler().is_none()
         && rule.cgroup.as_deref().is_none_or(holds_logins)
 }
 
 /// systemd starts sshd in system.slice, and moves each login to user.slice.
 fn holds_logins(cgroup: &str) -> bool {
-    let path = cgroup.trim_start_matches("/sys/fs/cgroup").trim_matches('/');
-    ["", "system.slice"].contains(&path) || path.starts_with("user.slice") || path.contains("ssh")
+    let usual =
+        [&["system.slice", "sshd.service"][..], &["system.slice", "ssh.service"], &["user.slice"]];
+    let leads_to =
+        |path: &&[&str]| cgroup_names(cgroup).zip(*path).all(|(own, name)| matches(own, name));
+    usual.iter().any(leads_to) || cgroup.contains("ssh")
 }
 
 fn matches_all_ssh(rule: &Rule) -> bool {

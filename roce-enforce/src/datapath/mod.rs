@@ -24,6 +24,7 @@ mod settings;
 mod stacking;
 mod state;
 mod sys;
+mod tenants;
 mod totals;
 pub mod trial;
 mod view;
@@ -47,6 +48,7 @@ use roce_linux::clock::monotonic_time;
 use roce_linux::netlink::own_namespace;
 pub use settings::{AttachedInterface, DatapathSettings};
 use state::DatapathMaps;
+pub use tenants::{RuleUse, TenantStatus, UnidentifiedCounts, UnidentifiedJob};
 pub use view::DatapathView;
 
 /// How many flows the table has room for, unless the request says otherwise.

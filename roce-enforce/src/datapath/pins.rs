@@ -16,12 +16,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use aya::maps::MapInfo;
 use roce_common::control::map;
+use roce_linux::Root;
 use roce_model::text::printable_path;
 
 use super::programs::{MAP_NAMES, Programs};
 use super::state::ControlMap;
 use super::{DatapathSettings, HookPoint, rdma, sys};
 use crate::lock_holder::holder;
+use crate::tenants::Barrier;
 
 /// Where `rocemark attach` pins, unless it is told otherwise.
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/rocemark";
@@ -196,6 +198,7 @@ impl PinDir {
     /// Removes every pin of ours and nothing else, whatever its format.
     pub(super) fn clear(&self) -> Result<()> {
         self.release_rdma()?;
+        Barrier::sweep(&Root::new(Path::new("/"))?);
         let names: Vec<PathBuf> = fs::read_dir(&self.0)?
             .map(|entry| Ok(entry?.file_name().into()))
             .collect::<Result<_>>()?;

@@ -9,6 +9,7 @@ use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use roce_common::control::map;
 use roce_common::table::{BUCKET_ENTRIES, ENTRIES_PER_SLOT};
+use roce_common::tenant;
 use roce_common::totals::CELLS;
 use roce_linux::linux::too_old_or;
 use roce_model::host::Linux;
@@ -24,8 +25,17 @@ pub(super) const OUR_FAULT: &str = "otherwise this is a fault in rocemark: pleas
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/datapath.o");
 
-pub const MAP_NAMES: [&str; 7] =
-    [map::LINKS, map::INDEX, map::SLOTS, map::FREE, map::TOTALS, map::ORDER, map::CONTROL];
+pub const MAP_NAMES: [&str; 9] = [
+    map::LINKS,
+    map::INDEX,
+    map::SLOTS,
+    map::FREE,
+    map::TOTALS,
+    map::ORDER,
+    tenant::name::CGROUPS,
+    tenant::name::UNIDENTIFIED,
+    map::CONTROL,
+];
 
 /// Where the programs' maps come from.
 #[derive(Clone, Copy)]

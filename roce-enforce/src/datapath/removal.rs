@@ -116,7 +116,7 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
     after.excluded.extend(names.filter(|name| matches_any(&after.patterns, name)));
     if after != before {
         release(&mut Hooks::new(state.id, Some(pins.clone()))?, &before, &after)?;
-        state.publish(&after, &GracePeriod::new()?)?;
+        state.publish(&after, None, &GracePeriod::new()?)?;
     }
     Ok(removed.into_iter().map(|link| link.name).collect())
 }
@@ -133,7 +133,7 @@ pub fn detach_rdma(pins: &PinDir) -> Result<bool> {
         return Ok(false);
     }
     pins.release_rdma()?;
-    state.publish(&DatapathSettings { rdma: None, ..before }, &GracePeriod::new()?)?;
+    state.publish(&DatapathSettings { rdma: None, ..before }, None, &GracePeriod::new()?)?;
     Ok(true)
 }
 

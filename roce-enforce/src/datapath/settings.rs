@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use super::delta::DaemonRequest;
 use super::rdma::{ClassNotice, RdmaSettings};
 use super::stacking::{Stacking, UpperTag, union};
 use super::sys::GracePeriod;
+use super::tenants::Census;
 use super::trial::Trial;
 use super::{DatapathMaps, Hook, HookPoint};
 
@@ -109,6 +110,11 @@ impl DatapathSettings {
         Ok(Policy { path: self.policy_path.clone(), ..policy })
     }
 
+    pub(super) fn compile<'a>(&self, policy: &'a Policy) -> Compiled<'a> {
+        Compiled::new(policy, |path| self.cgroups.get(path).copied())
+            .with_verbs_probe(self.rdma.as_ref().is_some_and(|rdma| !rdma.only_observes))
+    }
+
     /// Whether the verbs probe is all that was asked for.
     pub fn is_only_rdma(&self) -> bool {
         self.rdma.is_some() && self.patterns.is_empty()
@@ -181,10 +187,16 @@ impl DatapathMaps {
 
     /// Fills the idle bank and flips to it. Up to that one store nothing has changed, so neither a
     /// failure nor a crash can leave half a policy in force.
-    pub(super) fn publish(&self, settings: &DatapathSettings, grace: &GracePeriod) -> Result<()> {
+    ///
+    /// The jobs are looked up under `root`. Only settings with the rules in force may come without.
+    pub(super) fn publish(
+        &self,
+        settings: &DatapathSettings,
+        root: Option<&Path>,
+        grace: &GracePeriod,
+    ) -> Result<()> {
         let policy = settings.policy()?;
-        let compiled = Compiled::new(&policy, |path| settings.cgroups.get(path).copied())
-            .with_verbs_probe(settings.rdma.as_ref().is_some_and(|rdma| !rdma.only_observes));
+        let compiled = settings.compile(&policy);
         let json = serde_json::to_vec(settings)?;
         ensure!(
             json.len() <= SETTINGS_WORDS * 8,
@@ -217,6 +229,17 @@ impl DatapathMaps {
             self.rdma()?
                 .write_ports(stamp.bank(), rdma, &compiled, &policy, settings.mode)
                 .context("cannot store the rules of each RDMA port")?;
+        }
+        match self.tenants() {
+            Ok(tenants) => {
+                let entries = match root {
+                    Some(root) => Census::take(&policy, &compiled, root)?.entries,
+                    None => tenants.read(current.bank())?,
+                };
+                tenants.write(stamp.bank(), &entries).context("cannot store the jobs' rules")?;
+            }
+            Err(error) if compiled.has_tenants() => return Err(error),
+            Err(_) => {}
         }
         // The kernel itself ends a trial's dropping, whatever happens to every process.
         if let Some(trial) = &settings.trial {

@@ -18,6 +18,7 @@ use roce_model::text::printable_path;
 use super::mapped::Mapped;
 use super::programs::Programs;
 use super::rdma::RdmaMaps;
+use super::tenants::TenantMaps;
 
 pub struct DatapathMaps {
     pub(super) control: ControlMap,
@@ -27,6 +28,8 @@ pub struct DatapathMaps {
     pub(super) order: Mapped<Order>,
     /// Empty until some command has asked for the verbs probe.
     rdma: OnceLock<Arc<RdmaMaps>>,
+    /// Pinned state of an earlier release lacks them, until programs are loaded for it.
+    tenants: OnceLock<TenantMaps>,
     /// Where the maps are pinned, or are about to be.
     directory: Option<PathBuf>,
     pub(super) free: Mapped<Shared64>,
@@ -46,6 +49,7 @@ impl DatapathMaps {
     pub(super) fn create(programs: &Programs, directory: Option<&Path>) -> Result<Self> {
         let state = Self {
             is_pinned: directory.is_some(),
+            tenants: TenantMaps::from_maps(|name| programs.map(name))?.into(),
             directory: directory.map(PathBuf::from),
             ..Self::from_maps(ControlMap::new(programs.map(map::CONTROL)?)?, |name| {
                 programs.map(name)
@@ -89,6 +93,7 @@ impl DatapathMaps {
             slots,
             order,
             rdma: OnceLock::new(),
+            tenants: OnceLock::new(),
             directory: None,
             free: Mapped::whole(&open(map::FREE)?)?,
             totals: Mapped::whole(&open(map::TOTALS)?)?,
@@ -110,6 +115,16 @@ impl DatapathMaps {
         let maps = RdmaMaps::pinned_in(directory)
             .context("the verbs probe's maps are damaged: detach and attach again")?;
         Ok(self.rdma.get_or_init(|| Arc::new(maps)))
+    }
+
+    pub(super) fn tenants(&self) -> Result<&TenantMaps> {
+        if let Some(maps) = self.tenants.get() {
+            return Ok(maps);
+        }
+        let directory = self.directory.as_ref().context("there are no maps of tenants")?;
+        let maps = TenantMaps::from_maps(|name| Ok(MapData::from_pin(directory.join(name))?))
+            .context("the maps of tenants are damaged: detach and attach again")?;
+        Ok(self.tenants.get_or_init(|| maps))
     }
 
     pub(super) fn control(&self) -> &Control {

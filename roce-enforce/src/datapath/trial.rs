@@ -131,7 +131,7 @@ pub fn confirm(pins: &PinDir, root: &Path) -> Result<()> {
             bail!("it is too late to confirm: the change is undone. Attach again");
         }
         Some(_) => {
-            state.publish(&DatapathSettings { trial: None, ..settings }, &GracePeriod::new()?)
+            state.publish(&DatapathSettings { trial: None, ..settings }, None, &GracePeriod::new()?)
         }
     }
 }
@@ -165,5 +165,5 @@ fn undo(pins: &PinDir, state: &DatapathMaps, root: &Path) -> Result<()> {
     if after.patterns.is_empty() && after.rdma.is_none() {
         return remove_all(pins);
     }
-    state.publish(&after, &GracePeriod::new()?)
+    state.publish(&after, Some(root), &GracePeriod::new()?)
 }

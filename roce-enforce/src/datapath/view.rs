@@ -161,6 +161,11 @@ impl DatapathView {
             inspection.rdma =
                 RdmaStatus::of(&settings, self.state.rdma()?, kprobes, &Root::new(root)?);
         }
+        // Where the cgroups are out of view, each such rule is reported as idle.
+        if let Ok(Some(status)) = self.state.inspect_jobs(root) {
+            let owner = self.pins.as_ref().map(PinDir::owner).transpose()?;
+            inspection.tenants = Some(self.state.with_counts(status, owner != Some(None))?);
+        }
         Ok(inspection)
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn check(
     if request.is_daemon() {
         request.warn_of_differences(after);
     }
-    let compiled = Compiled::new(&policy, |path| after.cgroups.get(path).copied());
+    let compiled = after.compile(&policy);
     tell_who_counts(after, &compiled, chosen, links);
     check_rdma_exclusions(request, after)?;
     if let Some(before) = before {
@@ -76,7 +76,7 @@ fn check_cgroups(
 ) -> Result<()> {
     let earlier_rules = before.map(DatapathSettings::policy).transpose()?.unwrap_or_default().rules;
     for rule in &policy.rules {
-        let Some(path) = &rule.cgroup else { continue };
+        let Some(path) = rule.anchor() else { continue };
         if after.cgroups.contains_key(path) {
             continue;
         }
@@ -149,7 +149,7 @@ fn warn_of_limits_of_rdma(settings: &DatapathSettings, policy: &Policy) {
     if settings.rdma_mode() == Mode::Drop {
         log::warn!("for queue pairs, drop mode acts as rewrite: none is refused");
     }
-    let compiled = Compiled::new(policy, |path| settings.cgroups.get(path).copied());
+    let compiled = settings.compile(policy);
     let ports = rdma.covered(&policy.host);
     let doubtful = ports.flat_map(|(_, names)| compiled.doubtful_on(names));
     for name in doubtful.map(|rule| &rule.name).collect::<BTreeSet<_>>() {

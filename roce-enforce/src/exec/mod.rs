@@ -10,16 +10,12 @@ use std::process::Command;
 use anyhow::Result;
 use roce_linux::Root;
 use roce_linux::host::job;
-use roce_model::job::numbers::Number;
-use roce_model::job::{CLASS_VARIABLES, TOS_VARIABLE, numbers};
+use roce_model::job::{CLASS_VARIABLES, CONTROL_VARIABLE, TOS_VARIABLE};
 use roce_model::policy::{Dscp, Policy, Tos};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 /// Lists the ToS bytes that the preloaded library leaves alone.
 const KEPT_VARIABLE: &str = "ROCEMARK_KEPT_TOS";
-/// The class of NCCL's clear-to-send messages and ACKs. NCCL lets it follow `NCCL_IB_TC`, but
-/// NVIDIA's net plugin defaults to 0 (nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c).
-const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 
 /// libfabric's `FI_TC_` classes.
 #[derive(Clone, Copy, Debug, VariantArray, EnumMessage, IntoStaticStr)]
@@ -71,14 +67,8 @@ pub struct Classes {
     pub kept: BTreeMap<String, Tos>,
     /// The variables whose classes the policy does not allow, and which get `job` instead.
     pub overridden: BTreeMap<String, Tos>,
+    variables: Vec<String>,
     sets_control: bool,
-}
-
-/// In UCX, a transport's own variable goes before the one for all of them.
-fn class_variables() -> impl Iterator<Item = String> {
-    let is_class = |name: &String| name.starts_with("UCX_") && name.ends_with("_TRAFFIC_CLASS");
-    let set = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    CLASS_VARIABLES.map(String::from).into_iter().chain(set.filter(is_class))
 }
 
 impl Classes {
@@ -89,6 +79,7 @@ impl Classes {
             job: asked.unwrap_or(roce.tos()),
             kept: BTreeMap::new(),
             overridden: BTreeMap::new(),
+            variables: CLASS_VARIABLES.map(String::from).into(),
             sets_control: false,
         };
         let job = match job::here(root) {
@@ -98,13 +89,10 @@ impl Classes {
                 return classes;
             }
         };
-        let class_in = |variable: &str| match numbers::read(variable, &job.get(variable)?.value) {
-            Number::Is(number) => u8::try_from(number).ok().map(Tos),
-            Number::Automatic | Number::Invalid => None,
-        };
-        let heeded = if asked.is_none() { class_variables().collect() } else { Vec::new() };
+        classes.variables = job.class_variables().collect();
+        let heeded = if asked.is_none() { classes.variables.clone() } else { Vec::new() };
         for variable in heeded {
-            let Some(tos) = class_in(&variable) else { continue };
+            let Some(tos) = job.class_in(&variable) else { continue };
             if !roce.allows(tos.dscp()) && policy.rule_giving(tos.dscp()).is_none() {
                 classes.overridden.insert(variable, tos);
                 continue;
@@ -121,7 +109,7 @@ impl Classes {
         let of_outer_exec = job.get(TOS_VARIABLE).map(|set| &set.value);
         classes.sets_control = control.is_none() || control == of_outer_exec;
         if !classes.sets_control
-            && let Some(tos) = class_in(CONTROL_VARIABLE)
+            && let Some(tos) = job.class_in(CONTROL_VARIABLE)
         {
             classes.kept.insert(CONTROL_VARIABLE.into(), tos);
         }
@@ -140,7 +128,7 @@ impl Classes {
         command.env("LD_PRELOAD", preload);
 
         let control = self.sets_control.then(|| CONTROL_VARIABLE.into());
-        for variable in class_variables().chain(control).chain([TOS_VARIABLE.into()]) {
+        for variable in self.variables.iter().cloned().chain(control).chain([TOS_VARIABLE.into()]) {
             command.env(&variable, self.kept.get(&variable).unwrap_or(&self.job).to_string());
         }
         // 0 is also what a program asks for that was told nothing.

@@ -84,6 +84,9 @@ impl Claim {
             ))?;
         }
         require_our_format(&database)?;
+        if !database.column_exists(None, "owners", "tenant")? {
+            database.execute_batch("ALTER TABLE owners ADD COLUMN tenant TEXT")?;
+        }
         // With these, a commit survives a crash of the process. A power cut may lose the last
         // commits, but does not corrupt the file.
         database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;

@@ -9,11 +9,10 @@ use roce_model::host::{self, Life, Owner, QueuePair};
 use roce_model::policy::Tos;
 use rusqlite::{Connection, Row, params};
 
+/// A history that only earlier releases have written lacks the owners' `tenant`.
 const COLUMNS: &str = "q.id, start, end, device, port, qp, qp_type, state, state_since, peer_qp, \
                        peer, requested_tos, forced_tos, given_tos, flow_label, seen_by, \
-                       connected, pid, comm, cgroup, container, pod, pod_name, namespace, job, \
-                       rank, libraries \
-                       FROM queue_pairs q JOIN owners o ON o.id = q.owner";
+                       connected, o.* FROM queue_pairs q JOIN owners o ON o.id = q.owner";
 
 /// A device, a queue pair's number, and its process.
 type QpKey = (Arc<str>, u32, Option<u32>);
@@ -153,7 +152,7 @@ fn store_connection(database: &Connection, id: i64, qp: &QueuePair) -> Result<()
 fn insert_owner(database: &Connection, owner: &Owner) -> Result<i64> {
     let mut insert = database.prepare_cached(
         "INSERT INTO owners (pid, comm, cgroup, container, pod, pod_name, namespace, job, rank, \
-         libraries) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+         libraries, tenant) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     Ok(insert.insert(params![
         owner.pid,
@@ -166,6 +165,7 @@ fn insert_owner(database: &Connection, owner: &Owner) -> Result<i64> {
         owner.job,
         owner.rank,
         owner.libraries.as_ref().map(serde_json::to_string).transpose()?,
+        serde_json::to_string(&owner.tenant.without_labels())?,
     ])?)
 }
 
@@ -222,6 +222,7 @@ struct SharedOwners(HashSet<Arc<Owner>>);
 impl SharedOwners {
     fn queue_pair(&mut self, row: &Row<'_>, last_recorded: f64) -> Result<QueuePair> {
         let text = |column| -> Result<Option<&str>> { Ok(row.get_ref(column)?.as_str_or_null()?) };
+        let tenant = text("tenant").ok().flatten();
         let owner = Owner {
             pid: row.get("pid")?,
             comm: row.get("comm")?,
@@ -233,6 +234,7 @@ impl SharedOwners {
             job: row.get("job")?,
             rank: row.get("rank")?,
             libraries: text("libraries")?.and_then(|list| serde_json::from_str(list).ok()),
+            tenant: tenant.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
         };
         let owner = self.0.get(&owner).cloned().unwrap_or_else(|| Arc::new(owner));
         self.0.insert(owner.clone());

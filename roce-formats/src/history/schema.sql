@@ -91,7 +91,8 @@ CREATE TABLE owners (
     namespace TEXT,
     job TEXT,
     rank INTEGER,
-    libraries TEXT
+    libraries TEXT,
+    tenant TEXT
 );
 
 -- `end` is NULL while it lasts.

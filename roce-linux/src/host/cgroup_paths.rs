@@ -1,11 +1,10 @@
 //! Finds a cgroup's path from its id, for processes that have gone.
 
 use std::collections::HashMap;
-use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 
 use crate::Root;
-use crate::host::cgroups::cgroup_tree;
+use crate::host::cgroups::{ROOT_ID, cgroup_tree, children};
 
 const MAX_CGROUPS: usize = 1 << 16;
 
@@ -23,17 +22,13 @@ impl CgroupPaths {
     }
 }
 
-/// A cgroup's id is the inode number of its directory.
 fn walk(top: &Path) -> HashMap<u64, String> {
-    let mut paths = HashMap::from([(1, "/".to_owned())]);
-    let mut unvisited = vec![(top.to_owned(), String::new())];
-    while let Some((directory, path)) = unvisited.pop() {
-        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) && paths.len() < MAX_CGROUPS {
-                let path = format!("{path}/{}", entry.file_name().to_string_lossy());
-                paths.insert(entry.ino(), path.clone());
-                unvisited.push((entry.path(), path));
-            }
+    let mut paths = HashMap::from([(ROOT_ID, "/".to_owned())]);
+    let mut unvisited = vec![String::new()];
+    while let Some(parent) = unvisited.pop() {
+        for (id, path) in children(top, &parent).take(MAX_CGROUPS - paths.len()) {
+            paths.insert(id, path.clone());
+            unvisited.push(path);
         }
     }
     paths

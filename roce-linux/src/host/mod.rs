@@ -7,6 +7,7 @@ mod dcqcn;
 pub mod interface;
 pub mod inventory;
 pub mod job;
+pub mod jobs;
 pub mod kernel_log;
 pub mod lldp;
 mod owner;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use roce_model::host::{Library, Owner};
+use roce_model::host::{Library, Owner, pod_uid};
 
 use super::job::MAX_ENVIRONMENT_BYTES;
+use super::jobs::Jobs;
 use crate::Root;
 
 /// An environment holds secrets. Nothing is taken from it but these.
@@ -60,7 +61,7 @@ pub fn owner_of(root: &Root, thread: u32) -> Owner {
     let environment = environment.unwrap_or_default();
     let node = root.text("/proc/sys/kernel/hostname");
     add_environment(&mut owner, &named_values(&environment), &cgroups, node.as_deref());
-    owner
+    Jobs::new(root).name(owner)
 }
 
 /// Whether process `pid` is there, and was so at `time` on the monotonic clock.
@@ -109,14 +110,6 @@ pub fn owner_in_cgroup(cgroups: &str) -> Owner {
         job: slurm_parts(cgroups).find_map(|part| number(part.strip_prefix("job_")?)),
         ..Owner::default()
     }
-}
-
-/// The UID that `text` starts with. A static pod's is a hash, and has no dashes.
-fn pod_uid(text: &str) -> Option<String> {
-    let uid = text.split(['/', '.', ':', '\n']).next()?.replace('_', "-");
-    let lengths: Vec<usize> = uid.split('-').map(str::len).collect();
-    let has_shape = matches!(lengths[..], [8, 4, 4, 4, 12] | [32]);
-    (has_shape && uid.split('-').all(is_hex)).then_some(uid)
 }
 
 fn is_hex(text: &str) -> bool {

@@ -11,6 +11,7 @@ mod port_filter;
 mod queue_pair;
 pub use port_filter::PortFilter;
 mod snapshot;
+mod tenant;
 pub mod vocabulary;
 pub mod wanted;
 
@@ -25,6 +26,7 @@ pub use queue_pair::{Activity, Connection, Life, QpState, QpType, QueuePair, Wit
 pub use snapshot::{
     ForcedClass, Gid, GpuDirect, GpuPath, Kernel, Pcie, Port, Snapshot, Subnet, Tcp, Vlan,
 };
+pub use tenant::{CgroupPlace, Pod, Scheduler, SlurmJob, Tenant, cgroup_names, pod_uid};
 
 /// Counters by their driver's names. Those of a netdev are "NETDEV/NAME".
 pub type Raw = BTreeMap<String, u64>;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Tenant;
+
 /// `None` is unknown, or does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct Owner {
@@ -21,6 +23,10 @@ pub struct Owner {
     pub rank: Option<u32>,
     /// Those that it has loaded.
     pub libraries: Option<Vec<Library>>,
+    /// What its scheduler says of it. Rules go by this alone, as the names above can come from its
+    /// environment.
+    #[serde(default)]
+    pub tenant: Tenant,
 }
 
 /// What makes queue pairs for a program, and has its own setting for their class.
@@ -40,6 +46,10 @@ impl Owner {
     /// By Slurm's number, or by the name of the pod.
     pub fn is_of_job(&self, job: &str) -> bool {
         [&self.job, &self.pod_name].iter().any(|own| own.as_deref() == Some(job))
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.pid.is_none() && self.comm.is_some()
     }
 
     pub fn uses(&self, library: Library) -> bool {

@@ -11,12 +11,18 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 
 pub use self::nccl_conf::{Collectives, nccl_files};
+use self::numbers::Number;
 pub use self::verbs_stack::{LockedMemory, Provider, VerbsStack};
+use crate::policy::Tos;
 use crate::text::printable;
 
-/// Where NCCL, UCX and NVSHMEM take their ToS byte from.
-pub const CLASS_VARIABLES: [&str; 3] =
-    ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS"];
+/// Where NCCL, UCX, NVSHMEM and Mooncake take their ToS byte from. The last is read in Mooncake
+/// 0.3.12, mooncake-transfer-engine/src/config.cpp.
+pub const CLASS_VARIABLES: [&str; 4] =
+    ["NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS", "MC_IB_TC"];
+/// The class of NCCL's clear-to-send messages and ACKs. NCCL lets it follow `NCCL_IB_TC`, but
+/// NVIDIA's net plugin defaults to 0 (nccl-rdma-sharp-plugins 2f5ac02, src/ib_plugin.c).
+pub const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 /// Read by the preloaded library.
 pub const TOS_VARIABLE: &str = "ROCEMARK_TOS";
 const ENVIRONMENT: &str = "the environment";
@@ -108,6 +114,25 @@ impl Job {
     /// A line of a file that its library does not take for this variable.
     pub fn ignored(&self, name: &str) -> Option<&Variable> {
         self.ignored.get(name)
+    }
+
+    /// The variables that set the class of its data. Some are only for a part of a library, and go
+    /// before its general one: those are among them if it sets them.
+    pub fn class_variables(&self) -> impl Iterator<Item = String> {
+        let is_for_part = |name: &&str| {
+            let is_ucxs = name.starts_with("UCX_") && name.ends_with("_TRAFFIC_CLASS");
+            (is_ucxs || *name == "NCCL_GIN_IB_TC") && !CLASS_VARIABLES.contains(name)
+        };
+        let set = self.variables.keys().map(String::as_str).filter(is_for_part);
+        CLASS_VARIABLES.into_iter().chain(set).map(String::from)
+    }
+
+    /// The byte that this variable asks for, as its library reads it.
+    pub fn class_in(&self, name: &str) -> Option<Tos> {
+        match numbers::read(name, &self.get(name)?.value) {
+            Number::Is(number) => u8::try_from(number).ok().map(Tos),
+            Number::Automatic | Number::Invalid => None,
+        }
     }
 
     pub fn mentions(&self, prefix: &str) -> bool {

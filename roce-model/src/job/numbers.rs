@@ -31,7 +31,8 @@ pub fn read(variable: &str, value: &str) -> Number {
     }
     // NCCL 2.30, src/misc/param.cc, `ncclLoadParam`: a word is 0.
     let no_digits = if variable.starts_with("NCCL_") { Number::Is(0) } else { Number::Invalid };
-    match strtoll(value, 0) {
+    // Mooncake reads it with `std::stoi`.
+    match strtoll(value, if variable.starts_with("MC_") { 10 } else { 0 }) {
         Some(-1) => Number::Automatic,
         Some(number) => Number::Is(number),
         None => no_digits,

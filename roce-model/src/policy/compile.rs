@@ -52,12 +52,12 @@ impl Rule {
 }
 
 impl<'a> Compiled<'a> {
-    /// A rule whose cgroup is not found matches nothing.
+    /// A rule whose [anchor](Rule::anchor) is not found matches nothing.
     pub fn new(policy: &'a Policy, find_cgroup: impl Fn(&str) -> Option<Cgroup>) -> Self {
         let mut entries = Vec::new();
         for rule in &policy.rules {
-            let cgroup = rule.cgroup.as_deref().and_then(&find_cgroup);
-            if rule.cgroup.is_some() && cgroup.is_none() {
+            let cgroup = rule.anchor().and_then(&find_cgroup);
+            if rule.anchor().is_some() && cgroup.is_none() {
                 continue;
             }
             for ((src, dst), vlan) in
@@ -83,7 +83,7 @@ impl<'a> Compiled<'a> {
     /// the verbs probe leaves to a queue pair, the datapath leaves to its packets.
     fn allowed_for_packets(&self) -> u64 {
         let is_for_jobs =
-            |rule: &&Rule| rule.cgroup.is_some() && rule.has_queue_pairs(self.has_verbs_probe);
+            |rule: &&Rule| rule.anchor().is_some() && rule.has_queue_pairs(self.has_verbs_probe);
         let of_jobs = self.policy.rules.iter().filter(is_for_jobs).filter_map(|rule| rule.dscp);
         let roce = &self.policy.roce;
         let kept = if self.has_verbs_probe { dscp_bits(roce.kept_by_queue_pairs()) } else { 0 };
@@ -119,14 +119,10 @@ impl<'a> Compiled<'a> {
 
     /// The rules that apply on an interface, or on one without a name.
     pub fn rules_on(&self, interface: Option<&str>) -> RuleMask {
-        let mut mask = RuleMask::default();
-        for (at, entry) in self.entries.iter().enumerate() {
-            let patterns = &entry.rule.interface;
-            if patterns.is_empty() || interface.is_some_and(|name| matches_any(patterns, name)) {
-                mask[at / 64] |= 1 << (at % 64);
-            }
-        }
-        mask
+        self.mask(|rule| {
+            let patterns = &rule.interface;
+            patterns.is_empty() || interface.is_some_and(|name| matches_any(patterns, name))
+        })
     }
 
     /// The source port is no part of a RoCE flow's key, so verdicts must then be cached by it too.
@@ -182,7 +178,7 @@ fn pattern(
         ),
         _ => return None,
     };
-    let direction = Scope::of(rule.direction.or(rule.cgroup.as_ref().map(|_| Direction::Egress)));
+    let direction = Scope::of(rule.direction.or(rule.anchor().map(|_| Direction::Egress)));
     let mut value = Scope(direction.0 | version);
     let mut mask = Scope(direction.0 | if src.or(dst).is_some() { Scope::IPV6 } else { 0 });
     if let Some(vlan) = vlan {

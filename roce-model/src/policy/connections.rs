@@ -2,18 +2,18 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::RangeInclusive;
-use std::path::Path as FilePath;
 
 use roce_common::key::Direction;
 use roce_common::packet::ROCE_PORT;
+use roce_common::tenant::OfTenant;
 use roce_common::verbs::request::Path;
-use roce_common::verbs::ruling::{PortRules, rule_on};
-use roce_common::verdict::{Ruleset, Sender};
+use roce_common::verbs::ruling::{PortRules, Ruling, rule_on};
+use roce_common::verdict::{Ruleset, Sender, has_rule};
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Entry, dscp_bits};
 use super::{Cgroup, Compiled, Dscp, Mode, Policy, Rule, matches_any};
-use crate::host::QueuePair;
+use crate::host::{QueuePair, Tenant, cgroup_names};
 
 /// `IB_ROCE_UDP_ENCAP_VALID_PORT_MIN` (Linux 6.12, include/rdma/ib_verbs.h).
 const FIRST_SOURCE_PORT: u16 = 0xc000;
@@ -27,16 +27,16 @@ pub struct PortNames {
     pub upper: Vec<String>,
 }
 
-/// Whether a condition holds for all RoCE that leaves a port. The least of several counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Holds {
+/// Whether a condition holds, as far as that is known. The least of several counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holds {
     Never,
     Maybe,
     Always,
 }
 
 impl Holds {
-    fn when(condition: bool) -> Self {
+    pub(super) fn when(condition: bool) -> Self {
         if condition { Self::Always } else { Self::Never }
     }
 
@@ -75,7 +75,7 @@ impl Rule {
 }
 
 impl Entry<'_> {
-    /// All its conditions but destination and cgroup.
+    /// All its conditions but destination, cgroup and tenant.
     fn holds_on(&self, names: Option<&PortNames>, has_verbs_probe: bool) -> Holds {
         let rule = self.rule;
         let [src_port, dst_port, either_port] = &self.ports;
@@ -140,8 +140,7 @@ pub struct ClassJudge<'a> {
 
 impl<'a> ClassJudge<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        let cgroups: Vec<&str> =
-            policy.rules.iter().filter_map(|rule| rule.cgroup.as_deref()).collect();
+        let cgroups: Vec<&str> = policy.rules.iter().filter_map(Rule::anchor).collect();
         let compiled = Compiled::new(policy, |path| {
             let level = cgroups.iter().position(|known| *known == path)? as u32;
             Some(Cgroup { id: u64::from(level) + 1, level })
@@ -152,24 +151,43 @@ impl<'a> ClassJudge<'a> {
     }
 
     pub fn wanted(&self, qp: &QueuePair) -> Wanted {
-        let Some(tos) = qp.tos() else { return Wanted::Unknown };
-        let was_probed = qp.is_rewritten().is_some();
-        let port = self.compiled.rules_for(qp.port_names.as_deref(), was_probed);
-        let asks_too_much = |(at, entry): (usize, &Entry<'_>)| {
-            let lacks_peer = qp.peer.is_none() && !entry.rule.dst.is_empty();
-            let lacks_cgroup = qp.owner.cgroup.is_none() && entry.rule.cgroup.is_some();
-            port.possible[at / 64] >> (at % 64) & 1 != 0 && (lacks_peer || lacks_cgroup)
-        };
-        if self.compiled.entries.iter().enumerate().any(asks_too_much) {
-            return Wanted::Unknown;
-        }
-        let path = Path { peer_gid: gid_of(qp.peer), tos: tos.0, ..Path::default() };
-        let process = Process { judge: self, cgroup: qp.owner.cgroup.as_deref().unwrap_or("") };
-        match rule_on(&self.rules, &port, &path, &process).map(|ruling| ruling.wanted_dscp) {
+        match self.ruling(qp).map(|ruling| ruling.wanted_dscp) {
             Some(Some(dscp)) => Wanted::Another(Dscp::from_bits(dscp)),
             Some(None) => Wanted::AsItIs,
             None => Wanted::Unknown,
         }
+    }
+
+    /// The rule that matches it, if it has the class that this rule gives.
+    pub fn rule_of(&self, qp: &QueuePair) -> Option<&'a Rule> {
+        let ruling = self.ruling(qp).filter(|ruling| ruling.wanted_dscp.is_none())?;
+        Some(self.compiled.entries[ruling.rule?].rule)
+    }
+
+    fn ruling(&self, qp: &QueuePair) -> Option<Ruling> {
+        let was_probed = qp.is_rewritten().is_some();
+        let port = self.compiled.rules_for(qp.port_names.as_deref(), was_probed);
+        let cgroup = qp.owner.cgroup.as_deref();
+        let tenant = match (&qp.owner.tenant, cgroup) {
+            (Tenant::Unknown, Some(path)) => &Tenant::of_cgroup(path),
+            // The kernel's own queue pairs are no job's.
+            (Tenant::Unknown, None) if qp.owner.is_kernel() => &Tenant::Nobody,
+            (tenant, _) => tenant,
+        };
+        let tenant = self.compiled.rules_of_tenant(cgroup, tenant);
+        let asks_too_much = |(at, entry): (usize, &Entry<'_>)| {
+            let lacks_peer = qp.peer.is_none() && !entry.rule.dst.is_empty();
+            let lacks_cgroup = cgroup.is_none() && entry.rule.cgroup.is_some();
+            has_rule(&port.possible, at)
+                && has_rule(&tenant.possible, at)
+                && (lacks_peer || lacks_cgroup)
+        };
+        if self.compiled.entries.iter().enumerate().any(asks_too_much) {
+            return None;
+        }
+        let path = Path { peer_gid: gid_of(qp.peer), tos: qp.tos()?.0, ..Path::default() };
+        let process = Process { judge: self, cgroup: cgroup.unwrap_or("") };
+        rule_on(&self.rules, &port, &path, &OfTenant(&process, &tenant)).ok()
     }
 }
 
@@ -190,14 +208,8 @@ struct Process<'a> {
 
 impl Sender for Process<'_> {
     fn cgroup_at(&self, level: u32) -> u64 {
-        let named = self.judge.cgroups[level as usize];
-        if from_root(self.cgroup).starts_with(from_root(named)) { u64::from(level) + 1 } else { 0 }
+        let mut own = cgroup_names(self.cgroup);
+        let mut named = cgroup_names(self.judge.cgroups[level as usize]);
+        if named.all(|name| own.next() == Some(name)) { u64::from(level) + 1 } else { 0 }
     }
-}
-
-/// A rule may give a cgroup with or without the place where the tree is mounted.
-fn from_root(cgroup: &str) -> &FilePath {
-    let path = FilePath::new(cgroup);
-    let starts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup", "/", "."];
-    starts.iter().find_map(|start| path.strip_prefix(start).ok()).unwrap_or(path)
 }

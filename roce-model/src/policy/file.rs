@@ -7,14 +7,18 @@ use anyhow::{Error, Result, anyhow};
 use ipnet::IpNet;
 use roce_common::key::Direction;
 use roce_common::packet::Class;
+use roce_common::tenant::MAX_DEPTH;
 use roce_common::verdict::MAX_RULES;
 use toml::de::DeTable;
 
 use super::section::{Fault, Parsed, Section, Value};
-use super::{Dscp, Host, Lane, Mode, Policy, Roce, Rule, Thresholds, Trust};
+use super::{
+    Dscp, Host, Lane, Mode, Policy, Roce, Rule, TenantKeys, Thresholds, Trust, is_pattern,
+};
+use crate::host::cgroup_names;
 use crate::text;
 
-const RULE_KEYS: [&str; 13] = [
+const RULE_KEYS: [&str; 18] = [
     "name",
     "protocol",
     "src",
@@ -26,6 +30,11 @@ const RULE_KEYS: [&str; 13] = [
     "interface",
     "direction",
     "cgroup",
+    "partition",
+    "qos",
+    "account",
+    "namespace",
+    "label",
     "dscp",
     "ect",
 ];
@@ -186,14 +195,15 @@ fn rule(value: Value<'_>, number: usize) -> Parsed<Rule> {
         vlan: section.list("vlan", |value| value.integer(0..=4095))?,
         interface: section.list("interface", Value::string)?,
         direction: section.optional("direction", |value| value.choice(&directions))?,
-        cgroup: section.optional("cgroup", Value::string)?,
+        cgroup: section.optional("cgroup", cgroup)?,
+        tenant: TenantKeys::parse(&section)?,
         dscp: if is_keep { None } else { Some(dscp.dscp()?) },
         ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
     };
     if rule.classes.is_empty() {
         // CNPs are only ever touched by a rule that names them.
-        rule.classes =
-            if rule.cgroup.is_some() { vec![Class::Tcp] } else { vec![Class::Roce, Class::Tcp] };
+        let is_by_cgroup = rule.cgroup.is_some() && rule.tenant.scheduler().is_none();
+        rule.classes = if is_by_cgroup { vec![Class::Tcp] } else { vec![Class::Roce, Class::Tcp] };
     }
     match contradiction(&rule) {
         Some((key, message)) => section.get(key).unwrap_or(value).fault(message),
@@ -211,9 +221,11 @@ fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
     });
     if !share_a_family {
         Some(("dst", "`src` and `dst` are of different IP versions, so nothing can match"))
-    } else if rule.cgroup.is_some() && rule.classes.contains(&Class::Cnp) {
+    } else if rule.tenant.asks_slurm() && rule.tenant.asks_kubernetes() {
+        Some(("namespace", "a job is Slurm's or a pod, never both: write a rule for each"))
+    } else if rule.anchor().is_some() && rule.classes.contains(&Class::Cnp) {
         Some(("cgroup", "a NIC sends CNPs by itself, from no cgroup: leave out \"cnp\""))
-    } else if rule.cgroup.is_some() && rule.direction == Some(Direction::Ingress) {
+    } else if rule.anchor().is_some() && rule.direction == Some(Direction::Ingress) {
         Some(("cgroup", "a packet's cgroup is only known on its way out: remove `direction`"))
     } else if rule.ect && rule.classes.contains(&Class::Tcp) {
         Some((
@@ -222,6 +234,22 @@ fn contradiction(rule: &Rule) -> Option<(&'static str, &'static str)> {
         ))
     } else {
         None
+    }
+}
+
+fn cgroup(value: Value<'_>) -> Parsed<String> {
+    let path = value.string()?;
+    if !is_pattern(&path) {
+        Ok(path)
+    } else if path.contains("**") {
+        value
+            .fault("`**` is not known: write one `*` for each level. All below a match matches too")
+    } else if cgroup_names(&path).any(|name| name == "..") {
+        value.fault("this has `..` in it: give the path from the root")
+    } else if cgroup_names(&path).count() > MAX_DEPTH as usize {
+        value.fault(format!("a pattern can have {MAX_DEPTH} levels: name a cgroup further up"))
+    } else {
+        Ok(path)
     }
 }
 

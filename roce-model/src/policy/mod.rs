@@ -8,6 +8,7 @@ mod lanes;
 mod replacement;
 mod section;
 mod switch_metrics;
+mod tenants;
 mod thresholds;
 
 use std::ops::RangeInclusive;
@@ -20,10 +21,11 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 pub use compile::{Cgroup, Compiled};
-pub use connections::{ClassJudge, PortNames, Wanted};
+pub use connections::{ClassJudge, Holds, PortNames, Wanted};
 pub use dscp::{Dscp, Tos};
 pub use lanes::Lane;
 pub use switch_metrics::{Neighbours, SwitchMetrics};
+pub use tenants::{Label, TenantKeys};
 pub use thresholds::Thresholds;
 
 /// What happens to a packet that differs from the policy.
@@ -144,7 +146,9 @@ pub struct Rule {
     pub vlan: Vec<u16>,
     pub interface: Vec<String>,
     pub direction: Option<Direction>,
+    /// A path, or a pattern of paths.
     pub cgroup: Option<String>,
+    pub tenant: TenantKeys,
     /// `None` keeps the packet's own.
     pub dscp: Option<Dscp>,
     pub ect: bool,

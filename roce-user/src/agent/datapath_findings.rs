@@ -11,6 +11,7 @@ pub fn check(view: &DatapathView, inspection: &Inspection) -> Vec<Finding> {
     let mut findings: Vec<Finding> = inspection.hooks.iter().filter_map(detached).collect();
     findings.extend(uninspected(inspection));
     findings.extend(inspection.idle_rules.iter().map(|idle| idle_rule(idle, settings)));
+    findings.extend(inspection.tenants.iter().flat_map(super::tenant_findings::check));
     findings.extend(no_interface(settings));
     findings.extend(settings.trial.as_ref().map(unconfirmed));
     if let Some(rdma) = &inspection.rdma {

@@ -11,9 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use roce_enforce::datapath::rdma::{NO_MODULE, ProbeState, RdmaStatus, VerbsCounts};
-use roce_enforce::datapath::{
-    Attachment, CgroupWatch, DatapathSettings, HookStatus, Inspection, Promiscuous,
-};
+use roce_enforce::datapath::{Attachment, DatapathSettings, HookStatus, Inspection, Promiscuous};
 use roce_linux::netlink::{Socket, link};
 use roce_model::Finding;
 use roce_model::policy::{Mode, Policy};
@@ -22,6 +20,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::PolicyFile;
+use super::job_watch::JobWatch;
 use crate::agent::probe_findings;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -112,7 +111,7 @@ impl Keeper {
 
 struct KeeperThread {
     upkeep: Upkeep,
-    cgroups: Option<CgroupWatch>,
+    jobs: JobWatch,
     wakeup: Arc<OwnedFd>,
     tell: UnboundedSender<KeeperEvent>,
     /// A copy of the settings in force, and their generation.
@@ -128,9 +127,8 @@ struct KeeperThread {
 impl KeeperThread {
     fn new(upkeep: Upkeep, wakeup: Arc<OwnedFd>, tell: UnboundedSender<KeeperEvent>) -> Self {
         Self {
+            jobs: JobWatch::new(upkeep.root.clone()),
             upkeep,
-            // Without it, cgroups are still looked up in each round.
-            cgroups: CgroupWatch::new().ok(),
             wakeup,
             tell,
             settings: DatapathSettings::default(),
@@ -165,6 +163,7 @@ impl KeeperThread {
             self.follow(is_due);
         }
         self.inspect();
+        self.jobs.close();
         self.upkeep.promiscuous = None;
         let stopped = self.upkeep.attachment.as_mut().map_or(Ok(()), Attachment::stop);
         self.upkeep.attachment = None;
@@ -178,7 +177,7 @@ impl KeeperThread {
 
     fn wait_until(&self, deadline: Instant) {
         let mut sources = vec![self.wakeup.as_fd(), self.upkeep.links.as_fd()];
-        sources.extend(self.cgroups.as_ref().map(AsFd::as_fd));
+        sources.extend(self.jobs.sources());
         let mut sources: Vec<PollFd<'_>> =
             sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         let time = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
@@ -203,7 +202,12 @@ impl KeeperThread {
     /// Handles link and cgroup events. Hooks are inspected in each round, and after any change.
     fn follow(&mut self, is_round: bool) {
         let generation = self.generation;
-        let outcome = self.try_follow(is_round);
+        let news = self.jobs.news();
+        let mut outcome = self.try_follow(is_round);
+        if let Some(attachment) = &mut self.upkeep.attachment {
+            // Jobs get their class though an interface keeps failing.
+            outcome = outcome.and(self.jobs.follow(news, attachment, &self.upkeep.policy));
+        }
         if is_round || self.generation != generation {
             self.inspect();
         }
@@ -223,9 +227,6 @@ impl KeeperThread {
     fn try_follow(&mut self, is_round: bool) -> Result<()> {
         let events = link::drain(&mut self.upkeep.links);
         let refreshed = self.refresh();
-        if let Some(cgroups) = &self.cgroups {
-            cgroups.rearm(&self.upkeep.policy, &self.upkeep.root);
-        }
         let Some(attachment) = &mut self.upkeep.attachment else { return Ok(()) };
         let has_events = attachment.note(&events, &self.settings);
         // After a failure, the events of other interfaces must not each bring another try.

@@ -6,6 +6,7 @@ mod entries;
 mod episode_program;
 mod episode_queue;
 pub mod http;
+mod job_watch;
 mod keeper;
 mod policy_file;
 pub mod probe_findings;
@@ -13,6 +14,7 @@ pub mod recorder;
 mod report;
 mod session;
 mod stdout;
+mod tenant_findings;
 
 pub use entries::Entries;
 pub use episode_program::EpisodeProgram;

@@ -85,7 +85,7 @@ fn cannot_rewrite(status: &RdmaStatus) -> Option<Finding> {
         return None;
     }
     let (cause, remedy) = match status.power {
-        Power::Rewrites | Power::RewritesAll => return None,
+        Power::Rewrites | Power::RewritesWithoutTenants | Power::RewritesAll => return None,
         Power::Lockdown => (
             "the kernel is in lockdown, as under Secure Boot, and lets no BPF program write to a \
              process",
@@ -110,7 +110,7 @@ fn cannot_rewrite(status: &RdmaStatus) -> Option<Finding> {
         Rocemark::Apply,
         " sets a device-wide class and RDMA CM's default, and ",
         Rocemark::Exec,
-        " a job's own"
+        " a job's own. Slurm's TaskProlog and --nri give each job the variables of its class"
     ]))
 }
 

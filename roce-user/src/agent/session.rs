@@ -33,8 +33,7 @@ const INSPECTION_LIFE: Duration = Duration::from_secs(5);
 pub struct SessionOptions {
     pub interval: Duration,
     pub duration: Option<Duration>,
-    /// How many flows get series of their own.
-    pub metrics_flows: usize,
+    pub series: metrics::SeriesLimits,
     /// Whether the hooks stay when the daemon ends.
     pub is_pinned: bool,
 }
@@ -187,7 +186,7 @@ impl Session {
     fn answer(&self, page: HttpPage) -> Result<String, String> {
         if matches!(page, HttpPage::Metrics) {
             let history = self.recorder.as_ref().map(|recorder| &*recorder.health);
-            return Ok(metrics::render(&self.pipeline, history, self.options.metrics_flows));
+            return Ok(metrics::render(&self.pipeline, history, self.options.series));
         }
         let Some(Bpf { inspection, .. }) = &self.pipeline.sources.bpf else {
             return Ok("ok\n".into());

@@ -22,6 +22,7 @@ mod render;
 mod revert_timer;
 mod run;
 mod sampling;
+mod slurm_hook;
 mod snapshot;
 mod status;
 mod times;
@@ -89,6 +90,8 @@ enum Command {
     Completions(manual::Completions),
     #[command(hide = true)]
     Manual(manual::Manual),
+    #[command(hide = true)]
+    SlurmHook(slurm_hook::SlurmHook),
 }
 
 /// Runs the command in the process's arguments.
@@ -118,6 +121,7 @@ pub fn main() -> ExitCode {
         Command::Tos(command) => command.run(&common),
         Command::Completions(command) => command.run(),
         Command::Manual(command) => command.run(),
+        Command::SlurmHook(command) => command.run(&common),
     };
     let status = outcome.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -205,7 +205,11 @@ impl Replay {
         let last_seen = |qp: &QueuePair| qp.life.map(|life| life.span.end);
         match by {
             Some(Grouping::Job) => {
-                out.rows(JobRecord::of(listed.iter()).iter().map(|job| job.at(Some(span.end))))?;
+                out.rows(
+                    JobRecord::of(listed.iter(), &self.pipeline.policy)
+                        .iter()
+                        .map(|job| job.at(Some(span.end))),
+                )?;
             }
             None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, last_seen(qp))))?,
         }

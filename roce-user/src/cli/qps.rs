@@ -9,6 +9,7 @@ use roce_formats::inputs::{self, Input};
 use roce_formats::snapshots::MAX_SNAPSHOT_BYTES;
 use roce_linux::clock::now;
 use roce_model::host::QueuePair;
+use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 use roce_model::{Finding, Turn, Window};
 
@@ -111,8 +112,9 @@ impl Qps {
         let findings = roce_diagnose::findings(&window, &policy);
         common.print(|out| {
             match self.by {
-                Some(Grouping::Job) => out
-                    .rows(JobRecord::of(listed.iter()).iter().map(|job| job.at(manifest.time())))?,
+                Some(Grouping::Job) => out.rows(
+                    JobRecord::of(listed.iter(), &policy).iter().map(|job| job.at(manifest.time())),
+                )?,
                 None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, manifest.time())))?,
             }
             if listed.is_empty() {
@@ -178,7 +180,7 @@ impl Shown {
         let queue_pairs = ledger.queue_pairs();
         if self.queue_pairs.as_deref() != Some(queue_pairs) {
             match self.by {
-                Some(Grouping::Job) => self.show_jobs(out, queue_pairs)?,
+                Some(Grouping::Job) => self.show_jobs(out, queue_pairs, &pipeline.policy)?,
                 None => out.rows(queue_pairs.iter().map(|qp| QpRecord::new(qp, now())))?,
             }
             self.queue_pairs = Some(queue_pairs.to_vec());
@@ -205,8 +207,13 @@ impl Shown {
         Ok(out.findings(&news)?)
     }
 
-    fn show_jobs(&mut self, out: &mut Out, queue_pairs: &[QueuePair]) -> Result<()> {
-        let jobs = JobRecord::of(queue_pairs.iter().filter(|qp| !qp.is_closed()));
+    fn show_jobs(
+        &mut self,
+        out: &mut Out,
+        queue_pairs: &[QueuePair],
+        policy: &Policy,
+    ) -> Result<()> {
+        let jobs = JobRecord::of(queue_pairs.iter().filter(|qp| !qp.is_closed()), policy);
         if self.jobs.as_ref() != Some(&jobs) {
             out.rows(jobs.iter().map(|job| job.at(now())))?;
             self.jobs = Some(jobs);

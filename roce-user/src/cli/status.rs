@@ -10,7 +10,7 @@ use roce_model::{Window, worst_first};
 use super::arguments::Pinned;
 use super::{Common, Out};
 use crate::agent::{datapath_findings, probe_findings};
-use crate::output::{Format, RdmaRecord, StatusRecord};
+use crate::output::{Format, RdmaRecord, StatusRecord, unidentified_tally};
 use crate::pipeline::Verdict;
 
 /// Show what is attached: hooks, mode, policy and the use of the flow table
@@ -66,6 +66,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         patterns: settings.patterns.clone(),
         rdma: RdmaRecord::of(&view, &inspection),
         hooks: inspection.hooks,
+        tenants: inspection.tenants,
         flows: Some(view.slots_in_use()),
         max_flows: Some(view.capacity()),
         excluded: settings.excluded.clone(),
@@ -84,12 +85,18 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
             out.say(&format!("RDMA:   the verbs probe {}", rdma.action()))?;
             out.say(&format!("Seen:   {}", rdma.tally()))?;
         }
+        if let Some(tally) = record.tenants.as_ref().and_then(unidentified_tally) {
+            out.say(&format!("Missed: {tally}"))?;
+        }
         if !record.excluded.is_empty() {
             out.say(&format!("Except: {}, taken out by detach", some_of(&record.excluded, 8)))?;
         }
         out.say("")?;
         if out.format != Format::Json {
             out.rows(record.hooks.clone())?;
+        }
+        if let Some(tenants) = record.tenants.as_ref().filter(|_| out.format == Format::Table) {
+            out.rows(tenants.rules.clone())?;
         }
         out.json(&record)?;
         if with_totals && verdict.has_packets {

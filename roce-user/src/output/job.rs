@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::Metric;
-use roce_model::host::{CounterSet, Owner, QueuePair};
-use roce_model::policy::Dscp;
+use roce_model::host::{CounterSet, Owner, QueuePair, SlurmJob};
+use roce_model::policy::{ClassJudge, Dscp, Policy};
 use roce_model::text::some_of;
 use serde::Serialize;
 
@@ -23,6 +23,11 @@ pub struct JobRecord {
     namespace: Option<String>,
     pod: Option<String>,
     container: Option<String>,
+    partition: Option<String>,
+    qos: Option<String>,
+    account: Option<String>,
+    /// The rules whose class its queue pairs have.
+    rules: BTreeSet<String>,
     comms: BTreeSet<String>,
     pids: BTreeSet<u32>,
     ranks: BTreeSet<u32>,
@@ -62,26 +67,36 @@ impl<'a> Whole<'a> {
 }
 
 impl JobRecord {
-    pub fn of<'a>(queue_pairs: impl Iterator<Item = &'a QueuePair>) -> Vec<Self> {
+    pub fn of<'a>(queue_pairs: impl Iterator<Item = &'a QueuePair>, policy: &Policy) -> Vec<Self> {
         let mut jobs: BTreeMap<Whole<'_>, Vec<&QueuePair>> = BTreeMap::new();
         for qp in queue_pairs {
             jobs.entry(Whole::of(&qp.owner)).or_default().push(qp);
         }
-        jobs.values().map(|queue_pairs| Self::sum(queue_pairs)).collect()
+        let judge = ClassJudge::new(policy);
+        jobs.values().map(|queue_pairs| Self::sum(queue_pairs, &judge)).collect()
     }
 
     pub fn at(&self, time: Option<f64>) -> Self {
         Self { time, ..self.clone() }
     }
 
-    fn sum(queue_pairs: &[&QueuePair]) -> Self {
+    fn sum(queue_pairs: &[&QueuePair], judge: &ClassJudge<'_>) -> Self {
         // A job can span containers, and then has none.
         let shared = |field: fn(&Owner) -> &Option<String>| {
             let values: BTreeSet<&String> =
                 queue_pairs.iter().filter_map(|qp| field(&qp.owner).as_ref()).collect();
             if values.len() == 1 { values.first().copied().cloned() } else { None }
         };
+        let slurm = queue_pairs.iter().find_map(|qp| qp.owner.tenant.slurm());
+        let of_slurm = |field: fn(&SlurmJob) -> &Option<String>| {
+            field(slurm?).clone().filter(|name| !name.is_empty())
+        };
+        let rules = queue_pairs.iter().filter_map(|qp| judge.rule_of(qp));
         let mut record = Self {
+            partition: of_slurm(|job| &job.partition),
+            qos: of_slurm(|job| &job.qos),
+            account: of_slurm(|job| &job.account),
+            rules: rules.map(|rule| rule.name.clone()).collect(),
             job: shared(|owner| &owner.job),
             pod_name: shared(|owner| &owner.pod_name),
             namespace: shared(|owner| &owner.namespace),
@@ -92,16 +107,7 @@ impl JobRecord {
         for qp in queue_pairs {
             record.add(qp);
         }
-        let mut sets: BTreeMap<(&str, u32), (&CounterSet, usize)> = BTreeMap::new();
-        for qp in queue_pairs {
-            if let Some(set) = &qp.counters {
-                sets.entry((&qp.device, set.id)).or_insert((set, 0)).1 += 1;
-            }
-        }
-        // A set that other jobs count into says nothing of this one.
-        for (set, _) in sets.into_values().filter(|(set, own)| *own == set.queue_pairs) {
-            record.add_set(set);
-        }
+        own_sets(queue_pairs).for_each(|set| record.add_set(set));
         record
     }
 
@@ -147,9 +153,21 @@ impl JobRecord {
     }
 }
 
+/// A set that others count into too says nothing of these queue pairs.
+pub(super) fn own_sets<'a>(queue_pairs: &[&'a QueuePair]) -> impl Iterator<Item = &'a CounterSet> {
+    let mut sets: BTreeMap<(&str, u32), (&CounterSet, usize)> = BTreeMap::new();
+    for qp in queue_pairs {
+        if let Some(set) = &qp.counters {
+            sets.entry((&qp.device, set.id)).or_insert((set, 0)).1 += 1;
+        }
+    }
+    sets.into_values().filter(|(set, own)| *own == set.queue_pairs).map(|(set, _)| set)
+}
+
 impl Row for JobRecord {
     const COLUMNS: &[Column<Self>] = &[
         column("JOB", Extra, 0, |job| job.job.clone().unwrap_or_default()),
+        column("PARTITION", Extra, 2, |job| job.partition.clone().unwrap_or_default()),
         column("POD", Extra, 0, |job| {
             pod_text(job.namespace.as_deref(), job.pod_name.as_deref(), job.pod.as_deref())
         }),
@@ -159,6 +177,7 @@ impl Row for JobRecord {
         column("RANKS", Extra, 2, |job| some_of(&job.ranks, 8)),
         column("QPS", Number, 0, |job| number(job.queue_pairs)),
         column("DSCP", Text, 0, Self::class_text),
+        column("RULE", Extra, 0, |job| some_of(&job.rules, 2)),
         column("REWRITTEN", Rare, 1, |job| number(job.rewritten)),
         column("CE", Rare, 1, |job| job.sum_text(job.ce_received)),
         column("CNP", Rare, 1, |job| job.sum_text(job.cnp_received)),

@@ -7,6 +7,7 @@ use roce_audit::kinds;
 use roce_common::key::Direction;
 use roce_common::verbs::maps::{Outcome, Subject};
 use roce_diagnose::Episodes;
+use roce_enforce::datapath::TenantStatus;
 use roce_enforce::datapath::rdma::ProbeState;
 use roce_model::flows::{Counts, Flow, SortKey, SourceKind, Totals};
 use roce_model::policy::Mode;
@@ -15,6 +16,7 @@ use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
 use super::rdma::{outcome_name, subject_name};
+use super::tenants::{self, TenantSums};
 use crate::agent::recorder::Health;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
@@ -22,6 +24,13 @@ use crate::sources::nic::Nic;
 use crate::sources::sniffer::Sniffer;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// How many flows, and how many tenants, get series of their own.
+#[derive(Clone, Copy)]
+pub struct SeriesLimits {
+    pub flows: usize,
+    pub tenants: usize,
+}
 
 #[derive(Default)]
 struct Exposition(String);
@@ -198,6 +207,48 @@ impl Exposition {
             "rdma_missed_requests_total",
             "Requests that could not be read, whose end was not seen, or for which the kernel skipped the probe.",
             missed.map(|(reason, count)| (labels(&[("reason", reason)]), count)),
+        );
+    }
+
+    fn tenant_rules(&mut self, status: &TenantStatus) {
+        let mut jobs: BTreeMap<String, usize> = BTreeMap::new();
+        for rule in &status.rules {
+            *jobs.entry(labels(&[("rule", &rule.rule)])).or_default() += rule.jobs.len();
+        }
+        self.family("rule_jobs", "The jobs that a rule by tenant is in force for.", jobs);
+        let counts =
+            [("connection", status.unidentified.requests), ("packet", status.unidentified.packets)];
+        self.family(
+            "unidentified_total",
+            "What was left as it was, because its tenant was not known.",
+            counts.map(|(kind, count)| (labels(&[("kind", kind)]), count)),
+        );
+    }
+
+    fn tenants(&mut self, pipeline: &Pipeline, most: usize) {
+        let sums = tenants::sums(pipeline.ledger.queue_pairs(), &pipeline.policy, most);
+        let classes = sums.iter().flat_map(|(group, sums)| {
+            let with_class = |dscp| labels(&[group.label(), ("dscp", &text(dscp))]);
+            sums.classes.iter().map(move |(dscp, count)| (with_class(*dscp), count))
+        });
+        self.family("tenant_queue_pairs", "A tenant's queue pairs, by their DSCP.", classes);
+        let mut family = |name, help, value: fn(&TenantSums) -> Option<f64>| {
+            let series = sums
+                .iter()
+                .filter_map(|(group, sums)| Some((labels(&[group.label()]), value(sums)?)));
+            self.family(name, help, series);
+        };
+        family("tenant_mismarked_queue_pairs", "Those that should have another.", |sums| {
+            Some(sums.mismarked as f64)
+        });
+        family("tenant_packets_per_second", "Their data packets, both ways.", |sums| {
+            // A sum of nothing is -0.
+            sums.packets_per_second.map(f64::abs)
+        });
+        family(
+            "tenant_ce_ratio",
+            "The highest share of CE in one of their counter sets.",
+            |sums| sums.ce_share,
         );
     }
 
@@ -426,7 +477,7 @@ pub fn of_ports(ports: &[&Meter]) -> String {
     exposition.0
 }
 
-pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) -> String {
+pub fn render(pipeline: &Pipeline, history: Option<&Health>, limits: SeriesLimits) -> String {
     let mut exposition = Exposition::default();
     let totals = pipeline.totals();
     exposition.own(pipeline, &totals);
@@ -435,10 +486,14 @@ pub fn render(pipeline: &Pipeline, history: Option<&Health>, most_flows: usize) 
     }
     if let Some(bpf) = &pipeline.sources.bpf {
         exposition.rdma(bpf);
+        bpf.inspection.tenants.iter().for_each(|status| exposition.tenant_rules(status));
     }
     exposition.probes(&pipeline.ledger.probed);
     exposition.totals(&totals);
-    exposition.flows(pipeline, most_flows);
+    exposition.flows(pipeline, limits.flows);
+    if limits.tenants > 0 {
+        exposition.tenants(pipeline, limits.tenants);
+    }
     exposition.node(pipeline, &totals);
     if let Some(episodes) = pipeline.episodes() {
         exposition.episodes(episodes);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use roce_model::Metric;
-use roce_model::host::{CounterSet, EcnCounting, QpType, QueuePair};
+use roce_model::host::{CounterSet, EcnCounting, QpType, QueuePair, Tenant};
 use roce_model::policy::{Dscp, Tos};
 use roce_model::text::some_of;
 use serde::Serialize;
@@ -60,6 +60,7 @@ pub struct QpRecord {
     ce_share: Option<f64>,
     counted_with: Option<usize>,
     ce_counting: Option<EcnCounting>,
+    tenant: Tenant,
     #[serde(skip)]
     is_live_flow: bool,
     #[serde(skip)]
@@ -110,6 +111,7 @@ impl QpRecord {
             ce_share: set.and_then(CounterSet::ce_share),
             counted_with: set.map(|set| set.queue_pairs),
             ce_counting: qp.ecn_counting,
+            tenant: qp.owner.tenant.without_labels(),
             is_live_flow: qp.is_flow() && qp.life.is_none(),
             given_tos: qp.given_tos(),
         }

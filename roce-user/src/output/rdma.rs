@@ -41,6 +41,7 @@ pub fn outcome_name(outcome: Outcome) -> &'static str {
         Outcome::Failed => "failed",
         Outcome::UnknownPort => "unknown_port",
         Outcome::Unjudged => "unjudged",
+        Outcome::Unidentified => "unidentified",
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use roce_enforce::apply::{ChangeOutcome, SettingChange};
-use roce_enforce::datapath::{HookStatus, IdleRule};
+use roce_enforce::datapath::{HookStatus, IdleRule, TenantStatus};
 use roce_model::policy::{Dscp, Mode, Tos};
 use roce_model::text::count;
 use serde::Serialize;
@@ -48,6 +48,7 @@ pub struct StatusRecord {
     /// Seconds until a change that was not confirmed is undone.
     pub reverts_in: Option<f64>,
     pub rdma: Option<RdmaRecord>,
+    pub tenants: Option<TenantStatus>,
 }
 
 /// The packets that a live capture got and missed.

@@ -266,7 +266,7 @@ fn a_ruling_is_the_datapaths_verdict() {
             let path = Path { peer_gid: [gid as u64, (gid >> 64) as u64], tos, ..Path::default() };
             let names = PortNames { own: vec!["mlx5_0".into(), "ens1".into()], upper: Vec::new() };
             let of_port = compiled.rules_of_port(&names);
-            let Some(ruling) = rule_on(&ruleset, &of_port, &path, &UnknownSender) else {
+            let Ok(ruling) = rule_on(&ruleset, &of_port, &path, &UnknownSender) else {
                 return Ok(());
             };
             let packet = Packet {

@@ -12,6 +12,7 @@ mod packets;
 mod pinned;
 mod policy_in_force;
 mod stacked;
+mod tenants;
 mod trials;
 mod upgrade;
 mod verbs;

@@ -11,6 +11,7 @@ use roce_common::packet::Packet;
 use roce_common::parse::Layer;
 use roce_common::shared::Shared64;
 use roce_common::table::{Bucket, Slot};
+use roce_common::tenant::{self, TenantRules};
 use roce_common::totals::CELLS;
 
 #[map(name = "rocemark_ctl")]
@@ -19,6 +20,8 @@ pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map(name = "rocemark_links")]
 pub static LINKS: HashMap<u64, Link> =
     HashMap::with_max_entries(2 * (MAX_INTERFACES + 1), BPF_F_NO_PREALLOC);
+
+roce_ebpf::tenant_maps!();
 
 #[map(name = "rocemark_index")]
 pub static INDEX: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -46,6 +49,7 @@ static TOTALS: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub struct Scratch {
     pub packet: Packet,
     pub link: Link,
+    pub tenant: TenantRules,
     pub layer: Layer,
     pub header: [u8; 40],
 }

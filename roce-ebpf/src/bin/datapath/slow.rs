@@ -11,7 +11,7 @@ use roce_common::totals::{CELL_PROBES, CellKey, Miss};
 use crate::act::{Fate, consume, count, count_miss, enforce};
 use crate::flows;
 use crate::hook::{Copying, Hook};
-use crate::maps::{CONTROL, SCRATCH};
+use crate::maps::{CONTROL, SCRATCH, UNIDENTIFIED};
 use crate::steps::{self, Steps};
 
 #[cold]
@@ -47,7 +47,13 @@ pub fn process<H: Steps>(hook: H) -> Fate {
     let question = stamp.question(packet, || hook.cgroup());
     let mut answer = Cached(slot.map_or(0, |slot| slot.cache_for(packet).get()));
     if !answer.answers(question) || packet.tcp_flags & tcp::SYN != 0 {
-        answer = question.answered(hook.judge(stamp.bank() as u32), totals_cell(control, packet));
+        let judgement = hook.judge(stamp);
+        answer = question.answered(judgement.verdict(), totals_cell(control, packet));
+        if judgement.is_unidentified() {
+            count_unidentified();
+            // The flow's next packet asks again, so it gets its class as soon as that is known.
+            answer = answer.expired();
+        }
         if let Some(slot) = slot {
             slot.note(packet);
             slot.cache_for(packet).set(answer.0);
@@ -63,6 +69,13 @@ pub fn process<H: Steps>(hook: H) -> Fate {
 fn count_unread_tunnel(hook: impl Hook, packet: &Packet) {
     if is_unread_tunnel(packet) {
         count_miss(Miss::UnreadTunnel, hook.volume(packet).packets);
+    }
+}
+
+#[inline(never)]
+fn count_unidentified() {
+    if let Some(unidentified) = UNIDENTIFIED.get(0) {
+        unidentified.packets.add(1);
     }
 }
 

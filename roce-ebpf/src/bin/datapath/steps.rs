@@ -14,17 +14,36 @@ use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::parse::{self, Envelope, Layer, MAX_TUNNELS, ethertype};
 use roce_common::table::Stamp;
-use roce_common::verdict::{Sender, UnknownSender, Verdict};
+use roce_common::tenant::OfTenant;
+use roce_common::verdict::{Sender, Target, UnknownSender, Verdict};
 
 use crate::act::Fate;
 use crate::fast;
 use crate::hook::{Copying, Hook, Tc, Xdp};
-use crate::maps::{CONTROL, LINKS, SCRATCH, Scratch};
+use crate::maps::{CONTROL, LINKS, SCRATCH, Scratch, rules_of_tenant};
 
 /// Two MAC addresses and a VLAN tag.
 const START_LEN: usize = 16;
 
-/// `bank` names the copy of the policy that is in force.
+/// What the rules say. It is one word, as a global function returns no more.
+#[derive(Clone, Copy)]
+pub struct Judgement(u32);
+
+impl Judgement {
+    const UNIDENTIFIED: u32 = 1 << Verdict::BITS;
+
+    #[inline(always)]
+    pub fn verdict(self) -> Verdict {
+        Verdict(self.0 & (Self::UNIDENTIFIED - 1))
+    }
+
+    /// It passes only because its tenant is not known yet.
+    #[inline(always)]
+    pub fn is_unidentified(self) -> bool {
+        self.0 & Self::UNIDENTIFIED != 0
+    }
+}
+
 pub trait Steps: Hook {
     /// See [`parse::advance`].
     fn advance(self, stamp: Stamp) -> bool;
@@ -33,8 +52,8 @@ pub trait Steps: Hook {
     fn enveloped(self, envelope: &Envelope) -> Option<Fate>;
 
     #[inline(always)]
-    fn judge(self, bank: u32) -> Verdict {
-        Verdict(judge_arrival(bank))
+    fn judge(self, stamp: Stamp) -> Judgement {
+        Judgement(judge_arrival(stamp.bank() as u32))
     }
 }
 
@@ -74,8 +93,9 @@ impl Steps for Tc<true> {
     }
 
     #[inline(always)]
-    fn judge(self, bank: u32) -> Verdict {
-        Verdict(judge_departure(self.context(), bank))
+    fn judge(self, stamp: Stamp) -> Judgement {
+        core::hint::black_box(find_tenant(self.context(), stamp.0));
+        Judgement(judge_departure(self.context(), stamp.bank() as u32))
     }
 }
 
@@ -119,13 +139,25 @@ extern "C" fn enveloped_egress(context: *mut __sk_buff, envelope: *const Envelop
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn judge_arrival(bank: u32) -> u32 {
-    judge(&UnknownSender, bank as usize & 1).unwrap_or(Verdict::PASS).0
+    judge(&UnknownSender, bank as usize & 1).map_or(Verdict::PASS.0, |judgement| judgement.0)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn judge_departure(context: *mut __sk_buff, bank: u32) -> u32 {
-    judge(&Tc::<true>::of(context), bank as usize & 1).unwrap_or(Verdict::PASS).0
+    let Some(scratch) = SCRATCH.get(0) else { return Verdict::PASS.0 };
+    let sender = OfTenant(&Tc::<true>::of(context), &scratch.tenant);
+    judge(&sender, bank as usize & 1).map_or(Verdict::PASS.0, |judgement| judgement.0)
+}
+
+/// Puts the rules of the sending socket's tenant into the scratch value.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_tenant(context: *mut __sk_buff, stamp: u64) -> u32 {
+    let Some(scratch) = SCRATCH.get_ptr_mut(0) else { return 0 };
+    // SAFETY: the value is this CPU's own, and nothing borrows this part of it now.
+    unsafe { (*scratch).tenant = rules_of_tenant(&Tc::<true>::of(context), Stamp(stamp)) };
+    1
 }
 
 /// A VLAN or macvlan that defers to this interface still has its rules. The scratch value has the
@@ -216,9 +248,13 @@ fn advance(hook: impl Hook, stamp: Stamp) -> Option<bool> {
 }
 
 #[inline(always)]
-fn judge(sender: &impl Sender, bank: usize) -> Option<Verdict> {
+fn judge(sender: &impl Sender, bank: usize) -> Option<Judgement> {
     let (rules, scratch) = (&CONTROL.get(0)?.banks[bank].rules, SCRATCH.get_ptr(0)?);
     // SAFETY: the value is this CPU's own, and nothing writes these two parts after `dissect`.
     let (packet, link) = unsafe { (&(*scratch).packet, &(*scratch).link) };
-    Some(rules.judge(packet, rules.first_match(packet, &link.rules, sender)))
+    let target = rules.first_match(packet, &link.rules, sender);
+    if sender.tenant().is_some() && target == Some(Target::UNIDENTIFIED) {
+        return Some(Judgement(Judgement::UNIDENTIFIED));
+    }
+    Some(Judgement(rules.judge(packet, target).0))
 }

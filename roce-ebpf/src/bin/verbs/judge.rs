@@ -3,12 +3,13 @@
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_write_user};
 use roce_common::table::Stamp;
+use roce_common::tenant::OfTenant;
 use roce_common::verbs::maps::{Board, Call, Outcome, PortKey, watch};
 use roce_common::verbs::request::{Path, Request};
-use roce_common::verbs::ruling::rule_on;
+use roce_common::verbs::ruling::{Doubt, rule_on};
 
 use crate::kernel::Caller;
-use crate::maps::{BOARD, CALLS, CONTROL, PORTS, SCRATCH};
+use crate::maps::{BOARD, CALLS, CONTROL, PORTS, SCRATCH, rules_of_tenant};
 
 #[inline(always)]
 pub fn judge<const WRITES: bool>() -> Option<()> {
@@ -42,7 +43,8 @@ fn is_path_probe(board: &Board) -> bool {
 fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Option<Outcome> {
     let control = CONTROL.get(0)?;
     // Read once, so that a request is judged by one policy even while it is being swapped.
-    let bank = Stamp(control.stamp.get()).bank();
+    let stamp = Stamp(control.stamp.get());
+    let bank = stamp.bank();
     let key = PortKey { device: call.device, port: path.port.into(), bank: bank as u32 };
     // SAFETY: the loader changes only the entries of the other bank.
     let Some(port) = (unsafe { PORTS.get(key) }) else { return Some(Outcome::UnknownPort) };
@@ -57,8 +59,12 @@ fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Optio
         return None;
     }
     let rules = &control.banks[bank].rules;
-    let Some(ruling) = rule_on(rules, &port.rules, path, &Caller(board)) else {
-        return Some(Outcome::Undecided);
+    let tenant = rules_of_tenant(&Caller(board), stamp);
+    let sender = OfTenant(&Caller(board), core::hint::black_box(&tenant));
+    let ruling = match rule_on(rules, &port.rules, path, &sender) {
+        Ok(ruling) => ruling,
+        Err(Doubt::Path) => return Some(Outcome::Undecided),
+        Err(Doubt::Tenant) => return Some(Outcome::Unidentified),
     };
     // Read anew, so that the verifier need not remember what it has learnt of them.
     let (port, call) = core::hint::black_box((port, call));

@@ -1,15 +1,18 @@
-//! The maps. The loader puts the datapath's control map in the place of this one.
+//! The maps. The loader puts the datapath's control map and maps of tenants in the place of these.
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, ProgramArray};
 use roce_common::control::Control;
+use roce_common::tenant;
 use roce_common::verbs::maps::{
     Board, Call, MAX_PORTS, MAX_RECORDS, PortEntry, PortKey, Record, RecordKey, Step,
 };
 
 #[map(name = "rocemark_ctl")]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+roce_ebpf::tenant_maps!();
 
 #[map(name = "rocemark_board")]
 pub static BOARD: Array<Board> = Array::with_max_entries(1, BPF_F_MMAPABLE);

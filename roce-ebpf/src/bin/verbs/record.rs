@@ -9,7 +9,7 @@ use roce_common::verbs::maps::{
 use roce_common::verbs::request::{Path, Request};
 
 use crate::kernel::{Caller, has_succeeded};
-use crate::maps::{BOARD, CALLS, HANDLES, Handle, RECORDS};
+use crate::maps::{BOARD, CALLS, HANDLES, Handle, RECORDS, UNIDENTIFIED};
 
 #[inline(always)]
 pub fn finish(ctx: &RetProbeContext) -> Option<()> {
@@ -101,6 +101,10 @@ impl Accepted<'_> {
         let outcome = usize::from(core::hint::black_box(self.call.outcome as u8));
         if outcome < Outcome::ALL.len() {
             self.board.counts[subject as usize][outcome].add(1);
+        } else if outcome == Outcome::Unidentified as usize
+            && let Some(unidentified) = UNIDENTIFIED.get(0)
+        {
+            unidentified.requests.add(1);
         }
     }
 

@@ -46,13 +46,16 @@ pub enum Power {
     NoCapability,
     /// It only watches, as the kernel refused the other.
     Lockdown,
+    /// Found only in pinned state that has not been upgraded yet. It takes a rule by tenant for one
+    /// that matches every job.
+    RewritesWithoutTenants,
     /// It can write to a job's request.
     Rewrites,
 }
 
 impl Power {
     pub(crate) fn can_write(self) -> bool {
-        matches!(self, Self::Rewrites | Self::RewritesAll)
+        matches!(self, Self::Rewrites | Self::RewritesWithoutTenants | Self::RewritesAll)
     }
 }
 
@@ -218,6 +221,6 @@ fn clear<const VALUE_WORDS: usize>(map: &MapData) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn copy(map: &MapData) -> Result<MapData> {
+pub fn copy(map: &MapData) -> Result<MapData> {
     Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
 }

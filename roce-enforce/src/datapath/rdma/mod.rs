@@ -10,6 +10,7 @@ mod probe;
 mod status;
 mod upkeep;
 
+pub(super) use maps::copy;
 pub use maps::{Power, RdmaMaps, VerbsCounts};
 pub use notice::ClassNotice;
 pub use ports::{RdmaPort, RdmaSettings};

@@ -1,7 +1,8 @@
-//! Tells the users of a node which classes the verbs probe corrects, so that `exec` can refuse one.
+//! Tells the users of a node which classes queue pairs are to have, so that `exec` can refuse one
+//! and a job can be started with its own.
 //!
-//! Only root can read the probe's maps. A notice has the classes and the cgroups that get them, and
-//! no name, address or comment of the policy.
+//! Only root can read the probe's maps. A notice has the classes, and the cgroups and tenants that
+//! get them. It has no rule's name, and no address or comment of the policy.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -10,15 +11,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use roce_common::packet::Class;
+use roce_linux::host::jobs::{self, Jobs, RUN_DIRECTORY};
 use roce_linux::host::owner_in_cgroup;
 use roce_linux::{Root, uverbs};
-use roce_model::host::QueuePair;
-use roce_model::policy::{ClassJudge, Dscp, Mode, Policy, Rule, Tos, Wanted};
+use roce_model::host::{Owner, QueuePair};
+use roce_model::policy::{ClassJudge, Dscp, Mode, Policy, Rule, TenantKeys, Tos, Wanted};
 use serde::{Deserialize, Serialize};
 
 use crate::datapath::{DatapathMaps, DatapathSettings};
 
-const DIRECTORY: &str = "/run/rocemark";
 const PREFIX: &str = "classes-";
 
 /// What one attached verbs probe does to classes, in a file that every user can read.
@@ -34,12 +35,23 @@ pub struct ClassNotice {
     module: Option<u64>,
     /// The process with which the probe ends. `None` if it is pinned.
     owner: Option<u32>,
+    /// The probe cannot write, or has no port.
+    #[serde(default)]
+    only_watches: bool,
+    /// A port's driver would take a variable's byte for a DSCP.
+    #[serde(default)]
+    has_misreading_port: bool,
+    /// Whether any rule does, also one for TCP.
+    #[serde(default)]
+    pub(crate) asks_for_qos: bool,
 }
 
 /// A rule that can match a queue pair.
 #[derive(Debug, Serialize, Deserialize)]
 struct Outline {
     cgroup: Option<String>,
+    #[serde(default)]
+    tenant: TenantKeys,
     dscp: Option<Dscp>,
     /// It also asks for an address, a port, a VLAN or an interface.
     is_narrower: bool,
@@ -48,11 +60,11 @@ struct Outline {
 impl ClassNotice {
     /// The notice of a pinned probe which enforces `policy`.
     pub fn new(policy: &Policy, mode: Mode, root: &Root) -> Self {
-        let outline = |rule: &Rule| {
-            let lists = [&rule.port, &rule.src_port, &rule.dst_port].map(Vec::len);
-            let more = [rule.src.len(), rule.dst.len(), rule.vlan.len(), rule.interface.len()];
-            let is_narrower = rule.direction.is_some() || lists.iter().chain(&more).any(|&n| n > 0);
-            Outline { cgroup: rule.cgroup.clone(), dscp: rule.dscp, is_narrower }
+        let outline = |rule: &Rule| Outline {
+            cgroup: rule.cgroup.clone(),
+            tenant: rule.tenant.clone(),
+            dscp: rule.dscp,
+            is_narrower: rule.direction.is_some() || rule.is_narrow(),
         };
         Self {
             mode,
@@ -61,19 +73,23 @@ impl ClassNotice {
             rules: policy.rules.iter().filter(|rule| rule.can_match_roce()).map(outline).collect(),
             module: uverbs::module(root),
             owner: None,
+            only_watches: false,
+            has_misreading_port: false,
+            asks_for_qos: policy.rules.iter().any(|rule| !rule.tenant.qos.is_empty()),
         }
     }
 
     /// The notices of the probes that are attached now.
     pub fn in_force(root: &Root) -> Vec<Self> {
         let read = |name: &String| {
-            serde_json::from_slice::<Self>(&root.bytes(&format!("{DIRECTORY}/{name}")).ok()?).ok()
+            serde_json::from_slice::<Self>(&root.bytes(&format!("{RUN_DIRECTORY}/{name}")).ok()?)
+                .ok()
         };
         let holds = |notice: &Self| {
             notice.module == uverbs::module(root)
                 && notice.owner.is_none_or(|pid| root.exists(&format!("/proc/{pid}")))
         };
-        let names = root.list(DIRECTORY);
+        let names = root.list(RUN_DIRECTORY);
         names
             .iter()
             .filter(|name| name.starts_with(PREFIX))
@@ -84,27 +100,49 @@ impl ClassNotice {
 
     /// The class that this process's queue pairs would get in place of `asked`, if that is certain.
     pub fn undoes(&self, asked: Tos, root: &Root) -> Option<Dscp> {
-        if self.mode == Mode::Fill && asked.dscp().value() != 0 {
+        let mut owner = owner_in_cgroup(&root.text("/proc/self/cgroup").unwrap_or_default());
+        // In a container's cgroup namespace, its own is shown as the root.
+        owner.cgroup.take_if(|cgroup| cgroup == "/");
+        let is_kept = |rule: &Outline| rule.dscp.is_none();
+        self.instead_of(asked, Jobs::new(root).name(owner), is_kept).filter(|_| !self.only_watches)
+    }
+
+    /// The class to start a job with in place of `asked`, if that is certain.
+    ///
+    /// A variable holds for all of a job's queue pairs. So none is set where that would keep the
+    /// probe from treating some of them as a narrower rule says.
+    pub(crate) fn at_start(&self, asked: Tos, owner: &Owner) -> Option<Dscp> {
+        let would_be_defeated =
+            |rule: &Outline| !self.only_watches && (rule.dscp.is_none() || self.mode == Mode::Fill);
+        self.instead_of(asked, owner.clone(), would_be_defeated)
+            .filter(|_| !self.has_misreading_port)
+    }
+
+    /// A narrower rule lets the class stand if it gives that class or `objects`, and is otherwise
+    /// taken not to match.
+    fn instead_of(
+        &self,
+        asked: Tos,
+        owner: Owner,
+        objects: impl Fn(&Outline) -> bool,
+    ) -> Option<Dscp> {
+        if self.mode == Mode::Observe || self.mode == Mode::Fill && asked.dscp().value() != 0 {
             return None;
         }
         let mut policy = Policy::default();
         policy.roce.dscp = self.dscp;
         policy.roce.cnp_dscp = self.dscp;
         policy.roce.allow.clone_from(&self.kept);
-        // A narrower rule is taken to match if that would let the class stand, and else not to.
-        let counts = |rule: &&Outline| {
-            !rule.is_narrower || rule.dscp.is_none_or(|dscp| dscp == asked.dscp())
-        };
+        let counts =
+            |rule: &&Outline| !rule.is_narrower || rule.dscp == Some(asked.dscp()) || objects(rule);
         let rule = |outline: &Outline| Rule {
             classes: vec![Class::Roce],
             cgroup: outline.cgroup.clone(),
-            dscp: outline.dscp,
+            tenant: outline.tenant.clone(),
+            dscp: outline.dscp.filter(|_| !outline.is_narrower),
             ..Rule::default()
         };
         policy.rules = self.rules.iter().filter(counts).map(rule).collect();
-        let mut owner = owner_in_cgroup(&root.text("/proc/self/cgroup").unwrap_or_default());
-        // In a container's cgroup namespace, its own is shown as the root.
-        owner.cgroup.take_if(|cgroup| cgroup == "/");
         let qp =
             QueuePair { owner: owner.into(), requested_tos: Some(asked), ..QueuePair::default() };
         match ClassJudge::new(&policy).wanted(&qp) {
@@ -115,10 +153,8 @@ impl ClassNotice {
 
     /// Publishes it under `id`, which is the id of the probe's control map.
     pub fn write(&self, id: u32, root: &Root) -> Result<()> {
-        let directory = root.path(DIRECTORY);
-        fs::create_dir_all(&directory)?;
-        // Whatever the umask. The journals in there have directories of their own.
-        fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
+        let directory = root.path(RUN_DIRECTORY);
+        jobs::make_public(root, RUN_DIRECTORY)?;
         let draft = tempfile::NamedTempFile::new_in(&directory)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
         serde_json::to_writer(io::BufWriter::new(&draft), self)?;
@@ -135,24 +171,31 @@ impl ClassNotice {
         let has_ports =
             settings.rdma.iter().any(|rdma| rdma.covered(&policy.host).next().is_some());
         let can_write = state.rdma().is_ok_and(|maps| maps.power().can_write());
-        if settings.rdma_mode() == Mode::Observe || !has_ports || !can_write {
+        if settings.rdma_mode() == Mode::Observe && !policy.has_tenants() {
             return Self::withdraw(state.id);
         }
         let written = Root::new(Path::new("/")).and_then(|root| {
-            let owner = (!state.is_pinned).then(std::process::id);
-            Self { owner, ..Self::new(policy, settings.mode, &root) }.write(state.id, &root)
+            let mut misreading =
+                settings.rdma.iter().flat_map(|rdma| rdma.misreading(&policy.host));
+            let notice = Self {
+                owner: (!state.is_pinned).then(std::process::id),
+                only_watches: !has_ports || !can_write,
+                has_misreading_port: misreading.next().is_some(),
+                ..Self::new(policy, settings.rdma_mode(), &root)
+            };
+            notice.write(state.id, &root)
         });
         if let Err(error) = written {
             log::warn!(
-                "cannot write to {DIRECTORY}, so `exec` cannot tell which classes last: {error:#}"
+                "cannot write to {RUN_DIRECTORY}, so jobs cannot be told their class: {error:#}"
             );
         }
     }
 
     pub(in crate::datapath) fn withdraw(id: u32) {
-        match fs::remove_file(format!("{DIRECTORY}/{PREFIX}{id}")) {
+        match fs::remove_file(format!("{RUN_DIRECTORY}/{PREFIX}{id}")) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
-                log::debug!("the notice in {DIRECTORY} stays: {error}");
+                log::debug!("the notice in {RUN_DIRECTORY} stays: {error}");
             }
             _ => {}
         }

@@ -20,8 +20,8 @@ use rustix::thread::CapabilitySet;
 
 use super::maps::copy;
 use super::{Power, RdmaMaps};
-use crate::datapath::programs::{OLDEST_LINUX, OUR_FAULT};
-use crate::datapath::{PinDir, pins, sys};
+use crate::datapath::programs::{OLDEST_LINUX, OUR_FAULT, Programs};
+use crate::datapath::{DatapathSettings, PinDir, pins, sys, tenants};
 use crate::privilege;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/verbs.o");
@@ -76,10 +76,13 @@ pub struct VerbsProbe {
 }
 
 impl VerbsProbe {
-    /// Makes or opens the maps. The programs will judge by the rules in `control`.
-    pub(super) fn open(control: &MapData, pins: Option<PinDir>) -> Result<Self> {
+    /// Makes or opens the maps. The programs will judge by the rules and tenants of `programs`.
+    pub(super) fn open(programs: &Programs, pins: Option<PinDir>) -> Result<Self> {
         let probe = Self::with_own_rules(pins)?;
-        sys::replace_map(map(&probe.object, CONTROL)?.fd().as_fd(), control.fd().as_fd())?;
+        for name in tenants::MAP_NAMES.into_iter().chain([CONTROL]) {
+            let (own, shared) = (map(&probe.object, name)?, programs.map(name)?);
+            sys::replace_map(own.fd().as_fd(), shared.fd().as_fd())?;
+        }
         Ok(probe)
     }
 
@@ -87,7 +90,7 @@ impl VerbsProbe {
     pub fn watch(root: &Root) -> Result<Self> {
         let module = uverbs::module(root).context(NO_MODULE)?;
         let mut probe = Self::with_own_rules(None)?;
-        probe.arm(root, false, Mode::Observe)?;
+        probe.arm(root, &DatapathSettings::default())?;
         probe.attach(module)?;
         Ok(probe)
     }
@@ -112,21 +115,27 @@ impl VerbsProbe {
         &self.maps
     }
 
-    /// Puts this release's programs in place. If it `writes` and may not, it watches.
-    pub(super) fn arm(&mut self, root: &Root, writes: bool, mode: Mode) -> Result<()> {
+    /// Puts this release's programs in place. If it is to write and may not, it watches.
+    pub(super) fn arm(&mut self, root: &Root, settings: &DatapathSettings) -> Result<()> {
         write_layout(root, &self.maps.board().layout)?;
         self.set_step(Step::Return, "rocemark_record")?;
-        self.set_judge(writes, mode)?;
+        self.set_judge(settings)?;
         self.set_step(Step::Ioctl, "rocemark_parsei")?;
         self.set_step(Step::Write, "rocemark_parsew")
     }
 
     /// The program that writes stays once it is loaded. A trial that is undone can bring back a mode
     /// that needs it, and the process that undoes it loads no programs.
-    fn set_judge(&mut self, writes: bool, mode: Mode) -> Result<()> {
+    fn set_judge(&mut self, settings: &DatapathSettings) -> Result<()> {
         let before = self.maps.power();
-        let may_stay = before == Power::Rewrites || before.can_write() && mode != Mode::Fill;
-        let power = if writes || before.can_write() { self.load_marker()? } else { Power::Watches };
+        let may_stay = match before {
+            Power::Rewrites => true,
+            _ if settings.policy()?.has_tenants() => false,
+            Power::RewritesAll => settings.mode != Mode::Fill,
+            _ => before.can_write(),
+        };
+        let writes = settings.needs_writes() || before.can_write();
+        let power = if writes { self.load_marker()? } else { Power::Watches };
         match power {
             Power::Rewrites => self.set_step(Step::Judge, "rocemark_mark")?,
             // We may not load the rewriting program, but another process did, so that one stays.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use roce_linux::{Root, uverbs};
 
 use super::{RdmaStatus, VerbsProbe, ports};
+use crate::datapath::programs::Programs;
 use crate::datapath::{DatapathMaps, DatapathSettings, PinDir};
 
 /// Marks the errors of a kernel that does not take the probe.
@@ -59,17 +60,22 @@ impl ProbeUpkeep {
     }
 
     /// Gets maps and programs ready, before `settings` are published.
-    pub fn prepare(&mut self, settings: &DatapathSettings, state: &DatapathMaps) -> Result<()> {
+    pub fn prepare(
+        &mut self,
+        settings: &DatapathSettings,
+        state: &DatapathMaps,
+        programs: &Programs,
+    ) -> Result<()> {
         if settings.rdma.is_none() {
             return Ok(());
         }
         let probe = match &mut self.probe {
             Some(probe) => probe,
-            none => none.insert(VerbsProbe::open(&state.control.map, self.pins.clone())?),
+            none => none.insert(VerbsProbe::open(programs, self.pins.clone())?),
         };
         state.adopt_rdma(probe.maps());
         if uverbs::module(&self.root).is_some() {
-            probe.arm(&self.root, settings.needs_writes(), settings.mode).context(Unavailable)?;
+            probe.arm(&self.root, settings).context(Unavailable)?;
         }
         Ok(())
     }

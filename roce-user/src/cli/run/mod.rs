@@ -52,6 +52,14 @@ pub struct Run {
         value_parser = clap::value_parser!(u16).range(..=1000)
     )]
     metrics_flows: u16,
+    /// How many partitions or namespaces get series of their own
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        value_parser = clap::value_parser!(u16).range(..=1000)
+    )]
+    metrics_tenants: u16,
     /// The interfaces receive a switch's mirror (SPAN, ERSPAN, GRE): be promiscuous, and only observe
     #[arg(long)]
     mirror: bool,

@@ -28,6 +28,7 @@ use crate::agent::{
     StdoutQueue, Upkeep, http,
 };
 use crate::cli::{Common, flows};
+use crate::output::metrics::SeriesLimits;
 use crate::output::stderr;
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
@@ -224,7 +225,10 @@ impl Run {
         SessionOptions {
             interval: self.interval,
             duration: self.duration,
-            metrics_flows: self.metrics_flows.into(),
+            series: SeriesLimits {
+                flows: self.metrics_flows.into(),
+                tenants: self.metrics_tenants.into(),
+            },
             is_pinned: self.pin_dir.is_some(),
         }
     }

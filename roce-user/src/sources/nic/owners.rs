@@ -8,6 +8,7 @@ use std::time::Duration;
 use roce_common::verbs::maps::Record;
 use roce_linux::Root;
 use roce_linux::host::cgroup_paths::CgroupPaths;
+use roce_linux::host::jobs::Jobs;
 use roce_linux::host::{owner_in_cgroup, owner_of, started_by};
 use roce_linux::nldev::{Listed, Rdma};
 use roce_model::host::Owner;
@@ -32,6 +33,7 @@ pub(super) struct OwnerLookup<'a> {
     of_threads: HashMap<u32, Arc<Owner>>,
     domain_threads: HashMap<u32, HashMap<u32, u32>>,
     cgroups: CgroupPaths,
+    jobs: Jobs<'a>,
     /// For each PID, a moment that was asked about, and whether its process was alive then.
     lives: HashMap<u32, (Duration, bool)>,
 }
@@ -45,6 +47,7 @@ impl<'a> OwnerLookup<'a> {
             of_threads: HashMap::new(),
             domain_threads: HashMap::new(),
             cgroups: CgroupPaths::default(),
+            jobs: Jobs::new(root),
             lives: HashMap::new(),
         }
     }
@@ -87,8 +90,7 @@ impl<'a> OwnerLookup<'a> {
 
     /// False if the record is known to be of another process.
     pub fn may_own(owner: &Owner, record: &Record) -> bool {
-        let is_kernel = owner.pid.is_none() && owner.comm.is_some();
-        !is_kernel && (!*SEES_HOST_PIDS || owner.pid.is_none_or(|pid| pid == record.pid))
+        !owner.is_kernel() && (!*SEES_HOST_PIDS || owner.pid.is_none_or(|pid| pid == record.pid))
     }
 
     /// The PID by which records know this owner.
@@ -119,11 +121,11 @@ impl<'a> OwnerLookup<'a> {
         let name = record.comm.map(u64::to_le_bytes);
         let name = name.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default();
         let cgroup = self.cgroups.get(self.root, record.cgroup).map(|path| format!("0::{path}"));
-        Arc::new(Owner {
+        Arc::new(self.jobs.name(Owner {
             pid: Some(record.pid),
             comm: Some(String::from_utf8_lossy(name).into_owned()),
             ..owner_in_cgroup(&cgroup.unwrap_or_default())
-        })
+        }))
     }
 
     /// Fills in the cgroup, where /proc does not tell it.
@@ -131,7 +133,9 @@ impl<'a> OwnerLookup<'a> {
         if owner.cgroup.is_some() {
             return owner;
         }
-        let cgroup = self.cgroups.get(self.root, record.cgroup).map(String::from);
-        Arc::new(Owner { cgroup, ..Owner::clone(&owner) })
+        let Some(path) = self.cgroups.get(self.root, record.cgroup) else { return owner };
+        let Owner { cgroup, pod, .. } = owner_in_cgroup(&format!("0::{path}"));
+        let pod = pod.or(owner.pod.clone());
+        Arc::new(self.jobs.name(Owner { cgroup, pod, ..Owner::clone(&owner) }))
     }
 }
