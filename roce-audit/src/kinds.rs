@@ -132,6 +132,8 @@ checks! {
     WRONG_TOS "wrong-tos" "A script's ToS is the policy's.";
     TOS_NOT_SET "tos-not-set" "Something sets the ToS.";
     UNIT_DISABLED "unit-disabled" "The units are enabled.";
+    POD_CLASS "pod-class" "It is known which rule by tenant is for a workload's pods. It says the class.";
+    POD_RDMA "pod-rdma" "They ask for an RDMA device, and a network for it.";
     NOT_JUDGED "not-judged" "Every document and script was understood.";
     MANIFEST "manifest" "None of these is wrong.";
 }

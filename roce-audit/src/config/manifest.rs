@@ -21,6 +21,21 @@ pub const MAX_EMBEDDED_BYTES: usize = 4 << 20;
 /// Of a document of any other kind, only the kind and the name are kept.
 const KINDS: [&str; 5] =
     ["MachineConfig", "MachineConfigPool", "DaemonSet", "ConfigMap", "NicConfigurationTemplate"];
+/// Those that run jobs. They are kept too.
+pub const WORKLOADS: [&str; 12] = [
+    "Pod",
+    "Job",
+    "CronJob",
+    "Deployment",
+    "StatefulSet",
+    "JobSet",
+    "LeaderWorkerSet",
+    "MPIJob",
+    "PyTorchJob",
+    "TFJob",
+    "RayCluster",
+    "RayJob",
+];
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 /// "$ ", "[core@bastion ~]$ " or "core@bastion:~$ ", and the fences of Markdown.
@@ -141,7 +156,7 @@ impl DocumentSet {
             None => vec![value],
         };
         for mut object in objects.into_iter().filter(|object| !object.is_null()) {
-            if !KINDS.iter().any(|kind| object["kind"] == *kind) {
+            if !KINDS.iter().chain(&WORKLOADS).any(|kind| object["kind"] == *kind) {
                 let short = |text: &Value| {
                     text.as_str().map(|text| text.chars().take(100).collect::<String>())
                 };

@@ -121,6 +121,27 @@ pub fn check(job: &Job, host: &Snapshot, around: &JobContext<'_>, policy: &Polic
     findings
 }
 
+/// What the variables tell with no host in view. Each finding of a class comes with its variable.
+pub(crate) fn predict(
+    job: &Job,
+    correction: Option<&Correction>,
+    policy: &Policy,
+) -> Vec<(Option<String>, Finding)> {
+    let mut others = Vec::from_iter(without_verbs(job));
+    let mut senders = senders::of_others(job);
+    if others.is_empty() {
+        others.extend(transport::version(job));
+        senders.splice(..0, senders::of_nccl(job));
+    }
+    let group = PortGroup { ports: Vec::new(), correction };
+    let classes = senders.into_iter().filter(|sender| sender.is_in_use).filter_map(|sender| {
+        let finding = class::check(&sender, job, &group, policy)?;
+        Some((Some(sender.variable), finding))
+    });
+    let alone = |finding| (None, finding);
+    others.into_iter().map(alone).chain(classes).chain(libfabric_tos(job).map(alone)).collect()
+}
+
 fn used_for_roce<'a>(job: &Job, host: &'a Snapshot, policy: &Policy) -> Vec<&'a Port> {
     let mut ports = devices::used(job, host);
     ports.retain(|port| port.is_roce() && !matches_any(&policy.host.exclude, &port.device));

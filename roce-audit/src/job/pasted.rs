@@ -6,28 +6,18 @@ use roce_model::job::Job;
 use roce_model::policy::Policy;
 use roce_model::{Entity, Finding, Status};
 
-use super::class::{self, PortGroup};
-use super::{devices, gids, libfabric_tos, senders, transport, used_for_roce};
+use super::{devices, gids, predict, transport, used_for_roce};
 
 /// What the variables tell by themselves.
 pub fn of_environment(job: &Job, policy: &Policy) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(transport::without_verbs(job));
-    let mut senders = senders::of_others(job);
-    if findings.is_empty() {
-        findings.extend(transport::version(job));
-        senders.splice(..0, senders::of_nccl(job));
-    }
-    let group = PortGroup { ports: Vec::new(), correction: None };
-    for sender in senders.iter().filter(|sender| sender.is_in_use) {
-        let Some(mut finding) = class::check(sender, job, &group, policy) else { continue };
-        if job.get(&sender.variable).is_none() {
+    let hedged = |(variable, mut finding): (Option<String>, Finding)| {
+        if variable.is_some_and(|variable| job.get(&variable).is_none()) {
             finding.status = Status::Unknown;
             finding.message.insert_str(0, "unless it is set where the text does not show, it ");
         }
-        findings.push(finding);
-    }
-    findings.extend(libfabric_tos(job));
-    findings
+        finding
+    };
+    predict(job, None, policy).into_iter().map(hedged).collect()
 }
 
 /// What they mean for the ports of `host`.

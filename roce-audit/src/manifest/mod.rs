@@ -1,7 +1,9 @@
-//! Judges MachineConfigs, DaemonSets, NIC templates and scripts, as one set.
+//! Judges MachineConfigs, DaemonSets, NIC templates, scripts and workloads, as one set.
 
 mod ignition;
 mod machine_config;
+mod nic_setup;
+mod pods;
 mod pools;
 mod workloads;
 
@@ -14,7 +16,7 @@ use serde_json::Value;
 
 use self::machine_config::WrittenFiles;
 use super::script::{self, Review};
-use crate::config::manifest::{Document, Unread};
+use crate::config::manifest::{Document, Unread, WORKLOADS};
 use crate::kinds;
 
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
@@ -245,10 +247,19 @@ impl Lint<'_> {
         let owner = name(object);
         require_short(owner)?;
         if object["kind"] == "NicConfigurationTemplate" {
-            let review = workloads::template(object, owner, self.policy, &mut self.findings);
+            let review = nic_setup::template(object, owner, self.policy, &mut self.findings);
             return Ok(review.map(|review| self.note(owner, review)).is_some());
         }
-        let mut scripts = workloads::scripts(object);
+        if WORKLOADS.iter().any(|kind| object["kind"] == *kind) {
+            let findings = workloads::check(object, self.policy);
+            let is_judged = !findings.is_empty();
+            self.sets_tos |= findings
+                .iter()
+                .any(|finding| finding.kind == kinds::NCCL_CLASS && finding.status == Status::Pass);
+            self.findings.extend(findings);
+            return Ok(is_judged);
+        }
+        let mut scripts = nic_setup::scripts(object);
         scripts.retain(|(part, text)| {
             script::is_relevant(text) || script::saved::flaw(text, part).is_some()
         });

@@ -3,7 +3,7 @@
 mod dcb;
 mod mlnx_qos;
 pub mod saved;
-mod shell;
+pub(crate) mod shell;
 mod unit;
 
 use std::collections::BTreeMap;

@@ -68,8 +68,10 @@ pub enum Check {
         #[arg(long)]
         dscp: Option<Dscp>,
     },
-    /// MachineConfigs and pools, DaemonSets, NicConfigurationTemplates and scripts, as one set
-    #[command(after_help = "Example:\n  rocemark check manifest 99-roce.yaml pool.yaml")]
+    /// MachineConfigs, pools, DaemonSets, NIC templates and scripts as one set; and a job's class
+    #[command(after_help = "Examples:
+  rocemark check manifest 99-roce.yaml pool.yaml
+  rocemark check manifest mpijob.yaml --policy policy.toml")]
     Manifest {
         /// YAML, JSON or shell scripts, or directories of them
         #[arg(required = true, value_name = "FILE")]
@@ -302,8 +304,8 @@ fn manifests(
     roce_audit::manifest::allow_for(&mut findings, &unread);
     ensure!(
         !findings.is_empty(),
-        "there is no MachineConfig, pool, DaemonSet, NicConfigurationTemplate or script for RoCE in \
-         {}: give one of those",
+        "there is no MachineConfig, pool, DaemonSet, NicConfigurationTemplate, job or script for \
+         RoCE in {}: give one of those",
         some_of(files.iter().map(|file| printable_path(file)), 4)
     );
     Ok(findings)

@@ -15,3 +15,4 @@ mod site_policy;
 mod switch;
 mod switch_dialects;
 mod switch_verdicts;
+mod workloads;
