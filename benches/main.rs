@@ -10,6 +10,7 @@ mod logs;
 mod probe;
 mod processes;
 mod read;
+mod tenants;
 mod veth;
 mod why;
 
@@ -18,7 +19,7 @@ use std::time::Instant;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); 15] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", read::run),
@@ -28,6 +29,7 @@ fn main() {
         ("nic", processes::nic),
         ("fleet", processes::fleet),
         ("probe", probe::run),
+        ("tenants", tenants::run),
         ("why", why::scores),
         ("busy", why::busy_scores),
         ("faults", why::with_many_faults),

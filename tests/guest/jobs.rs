@@ -1,14 +1,12 @@
 //! Whose each queue pair is, and what is said to its owner.
 
-use crate::fabric::{Attached, Held, Job, on_the_wire, set_up};
+use crate::fabric::{Attached, Held, Job, on_the_wire};
+use crate::slurm::Slurm;
 use crate::support::*;
 
 #[test]
 fn two_slurm_jobs_get_their_own_classes_and_names() {
-    set_up();
-    let script = project("tests/guest/programs/slurm.sh");
-    sh(&format!("bash {} > /tmp/slurm.log 2>&1 || cat /tmp/slurm.log >&2", script.display()));
-    wait_until("Slurm", || Ran::of(&mut tool("sinfo -h -o %t")).out == "idle\n");
+    let _slurm = Slurm::start("");
     // Each task waits before it connects, as the rules need the jobs' cgroups.
     let start = || {
         let job = Held::start("srun -n 2 connect -k -e -t 2 rxe_a rxe_b");
@@ -46,7 +44,6 @@ fn two_slurm_jobs_get_their_own_classes_and_names() {
         Records::of(&format!("qps --once --policy {}", dir.write("other.toml", "[roce]")));
     by_default.assert_finding("mismarked", "fail", &["job 2, rank 1, pid"]);
     jobs.into_iter().for_each(|job| drop(job.end().ok()));
-    sh("scontrol shutdown");
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod probe;
 mod queue_pairs;
 mod service;
 mod settings;
+mod slurm;
 mod strict_verifier;
 mod upgrade;
 mod verbs;

@@ -3,9 +3,9 @@
 use rustix::process::Signal;
 
 use crate::fabric::{Attached, Held, class_of, count_on_the_wire, rdma_status, set_up};
-use crate::nccl;
 use crate::support::command::{get, metric};
 use crate::support::*;
+use crate::{nccl, slurm};
 
 const PINNED: &str = "--rdma --pin-dir /sys/fs/bpf/rocemark";
 
@@ -223,12 +223,21 @@ fn without_the_capability_it_observes() {
     sh("sysctl -qw kernel.perf_event_paranoid=3");
 }
 
-/// Lockdown cannot be left again, so this has the last name of all.
+/// Lockdown cannot be left again, so its tests have the last names of all.
+fn enter_lockdown() {
+    set_up();
+    sh("cd /sys/kernel/security; [ -e lockdown ] || mount -t securityfs none .
+        grep -qF '[integrity]' $PWD/lockdown || echo integrity > $PWD/lockdown");
+}
+
 #[test]
 fn zz_under_lockdown_it_observes() {
-    set_up();
-    sh(
-        "mount -t securityfs none /sys/kernel/security; echo integrity > /sys/kernel/security/lockdown",
-    );
+    enter_lockdown();
     assert_only_observes("rocemark attach", "lockdown");
+}
+
+#[test]
+fn zz_under_lockdown_slurm_jobs_get_variables() {
+    enter_lockdown();
+    slurm::assert_partitions_get_their_classes_by_variables();
 }

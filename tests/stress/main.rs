@@ -10,6 +10,7 @@ mod support;
 mod billion;
 mod history;
 mod memory;
+mod tenants;
 mod why;
 
 use std::net::TcpStream;

@@ -14,7 +14,7 @@ pub fn binary() -> String {
     std::env::var("ROCEMARK_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rocemark").into())
 }
 
-fn search_path() -> String {
+pub fn search_path() -> String {
     let own = std::path::Path::new(&binary()).parent().unwrap().display().to_string();
     format!(
         "{own}:{}:{}:/usr/sbin:/sbin",

@@ -45,7 +45,7 @@ enum Task {
     Stress,
     /// Measure, as ratios within one run
     Bench {
-        /// Any of datapath, veth, read, daemon, crowd, history, nic, fleet, probe, why and prometheus
+        /// Any of datapath, veth, read, daemon, crowd, history, nic, fleet, probe, tenants, why and prometheus
         parts: Vec<String>,
     },
     /// Make a .deb, an .rpm and a tarball in target/dist

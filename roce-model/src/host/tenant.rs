@@ -106,10 +106,10 @@ impl CgroupPlace {
             [_, home, ref below @ ..] if is_kubelets(home) => Self::below_kubelet(below),
             [_, home, ref below @ ..] if home.ends_with("slurmstepd.scope") => match below {
                 [] => Self::Home(Scheduler::Slurm),
-                // Slurm 22.05 to 26.05, cgroup_v2.c: `system` holds its own daemons. The rest are
-                // jobs, as `job_N` or since 26.05 by their SLUID.
-                ["system", ..] => Self::Elsewhere,
-                [job, ..] => Self::Job { scheduler: Scheduler::Slurm, key: (*job).into() },
+                [job, ..] if is_slurm_job(job) => {
+                    Self::Job { scheduler: Scheduler::Slurm, key: (*job).into() }
+                }
+                _ => Self::Elsewhere,
             },
             [] | [_] => Self::Above,
             _ => Self::Elsewhere,
@@ -133,6 +133,14 @@ impl CgroupPlace {
             .and_then(|(_, uid)| pod_uid(uid))
             .map_or(Self::Elsewhere, |key| Self::Job { scheduler: Scheduler::Kubernetes, key })
     }
+}
+
+/// `job_N`, or since Slurm 26.05 a SLUID (cgroup_v2.c, `cgroup_p_step_create`; sluid.c). Slurm's own
+/// daemons have cgroups beside these.
+fn is_slurm_job(name: &str) -> bool {
+    let is_digit = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+    let is_sluid = |digits: &str| digits.len() == 13 && digits.bytes().all(is_digit);
+    name.starts_with("job_") || name.strip_prefix('s').is_some_and(is_sluid)
 }
 
 /// The names in a cgroup's path. A rule may start it with the place where the tree is mounted.

@@ -1,12 +1,15 @@
 #!/bin/bash
-# Starts a Slurm of one node in the guest, without systemd.
+# Starts a Slurm of one node in the guest, without systemd. With an argument, that is its three hooks.
 set -euo pipefail
 node=guest
 hostname $node
+rm -rf /var/spool/slurm
 mkdir -p /run/munge /var/spool/slurm/{controller,node} /etc/slurm
-head -c 128 /dev/urandom > /run/munge/key
-chmod 600 /run/munge/key
-munged --force --key-file /run/munge/key --log-file /run/munge/log
+if [ ! -e /run/munge/key ]; then
+    head -c 128 /dev/urandom > /run/munge/key
+    chmod 600 /run/munge/key
+    munged --force --key-file /run/munge/key --log-file /run/munge/log
+fi
 
 cat > /etc/slurm/slurm.conf << END
 ClusterName=guest
@@ -23,7 +26,10 @@ MessageTimeout=60
 MpiDefault=none
 NodeName=$node NodeAddr=127.0.0.1 CPUs=4
 PartitionName=all Nodes=ALL Default=YES
+PartitionName=train Nodes=ALL
+PartitionName=serve Nodes=ALL
 END
+[ $# = 0 ] || printf '%s\n' {Prolog,TaskProlog,Epilog}="$1" >> /etc/slurm/slurm.conf
 echo IgnoreSystemd=yes > /etc/slurm/cgroup.conf
 
 tree=/sys/fs/cgroup

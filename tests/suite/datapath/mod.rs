@@ -7,4 +7,5 @@ mod exec_classes;
 mod order;
 mod packets;
 mod pinned;
+mod tenants;
 mod verbs;

@@ -166,10 +166,43 @@ fn a_job_is_summed() {
     sampler.sample();
     (100..104).for_each(|qp| kernel.model().receive(qp, 5000, 1010));
     let queue_pairs = sampler.sample().queue_pairs.unwrap();
-    let [job] = &JobRecord::of(queue_pairs.iter())[..] else { panic!() };
+    let [job] = &JobRecord::of(queue_pairs.iter(), &Default::default())[..] else { panic!() };
     let expected = json!({
         "job": "812", "pids": [4000], "ranks": [2], "queue_pairs": 4, "classes": {"26": 3},
         "unknown_class": 1, "counted": 3, "ce_received": 3030, "cnp_sent": 3030,
     });
     assert_has(&serde_json::to_value(job).unwrap(), expected);
+}
+
+#[test]
+fn a_job_is_judged_by_what_its_scheduler_says() {
+    let rules = "[[rule]]\nname = 'gold'\nnamespace = 'gold'\ndscp = 40\n\
+                 [[rule]]\nname = 'train'\npartition = 'train'\ndscp = 40";
+    let policy = Policy::parse(rules, "test").unwrap();
+    let look = |tree: &Tree| {
+        let queue_pairs = listed(tree, Some(40));
+        let job = json!(JobRecord::of(queue_pairs.iter(), &policy)[0]);
+        (job, findings(&queue_pairs, rules).len())
+    };
+    let claims = "POD_NAMESPACE=gold POD_NAME=made-up SLURM_JOB_PARTITION=train";
+    let log_folder = |namespace| {
+        format!("var/log/pods/{namespace}_w-0_1b2c3d4e-0000-4000-8000-123456789abc/c/0.log")
+    };
+    for (namespace, rules, faults) in [("gold", json!(["gold"]), 0), ("tin", json!([]), 1)] {
+        let tree = with_process(POD, claims, "libnccl.so.2");
+        let (unknown, blamed) = look(&tree);
+        assert_eq!((&unknown["rules"], blamed), (&json!([]), 0));
+        tree.0.write(&log_folder(namespace), "");
+        let (job, blamed) = look(&tree);
+        assert_has(&job, json!({"pod_name": "w-0", "namespace": namespace, "rules": rules}));
+        assert_eq!(blamed, faults);
+    }
+
+    let tree =
+        with_process(&TASK.replace("job_812", "s5K1KKYAYG5D00"), "SLURM_JOB_ID=1", "libnccl.so.2");
+    let mut prolog = crate::support::jobs::slurm_hook("prolog_slurmd", 812, "train");
+    Ran::of(prolog.args(["--root", &tree.root()]).env("SLURM_JOB_SLUID", "s5K1KKYAYG5D00")).ok();
+    let expected =
+        json!({"job": "812", "partition": "train", "account": "physics", "rules": ["train"]});
+    assert_has(&look(&tree).0, expected);
 }

@@ -7,6 +7,7 @@ use aya::programs::SchedClassifier;
 use aya::programs::links::{FdLink, PinnedLink};
 use aya::programs::tc::SchedClassifierLink;
 use roce_common::control::{VERSION_OFFSET, map};
+use roce_common::tenant;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::support::*;
@@ -43,7 +44,30 @@ fn attach_as_released() {
         program.attach_to_link(SchedClassifierLink::try_from(link).unwrap()).unwrap();
     }
     std::fs::remove_file(format!("{PINS}/{}", map::ORDER)).unwrap();
+    remove_maps_of_tenants();
     set_version(1);
+}
+
+fn remove_maps_of_tenants() {
+    for name in [tenant::name::CGROUPS, tenant::name::UNIDENTIFIED] {
+        std::fs::remove_file(format!("{PINS}/{name}")).unwrap();
+    }
+}
+
+#[test]
+fn format_2_without_the_maps_of_tenants_opens_and_gains_them() {
+    need!(root);
+    let lab = Lab::new();
+    lab::add_interface("more");
+    rocemark(&format!("attach -i {TX} -i more --mode rewrite")).ok();
+    remove_maps_of_tenants();
+    assert_has(&lab::status(), json!({"format_version": 2, "tenants": null}));
+    rocemark("detach -i more").ok();
+    let policy = lab.dir.write("policy.toml", "[[rule]]\nname = 'a'\nnamespace = 'a'\ndscp = 8");
+    rocemark(&format!("attach -i {TX} --policy {policy}")).ok();
+    assert_eq!(lab::status()["tenants"]["rules"][0]["rule"], "a");
+    rocemark("detach").ok();
+    assert_eq!(sh("ls /sys/fs/bpf | grep -c rocemark || true"), "0\n");
 }
 
 #[test]
