@@ -40,8 +40,8 @@ kinds! {
         "No interface matches the patterns, or the last one has gone.";
     RDMA_UNCOVERED "rdma-uncovered" "warn"
         "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given or only \
-         observes, `ib_uverbs` is not loaded, the device or its interfaces are new, or its driver \
-         would take a ToS byte for a DSCP.";
+         observes, `ib_uverbs` is not loaded, the device or its interfaces are new, it is in a \
+         pod that is out of reach, or its driver would take a ToS byte for a DSCP.";
     CANNOT_REWRITE "cannot-rewrite" "fail"
         "The mode asks the verbs probe to rewrite, but lockdown or a missing capability lets it \
          only observe.";

@@ -17,6 +17,7 @@ pub mod memory;
 pub mod namespace;
 pub mod netlink;
 pub mod nldev;
+pub mod pods;
 pub mod program;
 pub mod registers;
 mod root;

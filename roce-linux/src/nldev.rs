@@ -20,6 +20,7 @@ mod command {
     pub const QP_GET: u16 = 10;
     pub const CM_ID_GET: u16 = 11;
     pub const PD_GET: u16 = 14;
+    pub const GET_CHARDEV: u16 = 15;
     pub const STAT_SET: u16 = 16;
     pub const STAT_GET: u16 = 17;
     pub const STAT_DEL: u16 = 18;
@@ -48,6 +49,8 @@ pub mod attribute {
     pub const PD_NUMBER: u16 = 60;
     pub const CONTEXT_NUMBER: u16 = 64;
     pub const NETNS_MODE: u16 = 66;
+    pub const CHARDEV_TYPE: u16 = 69;
+    pub const CHARDEV_NAME: u16 = 70;
     pub const STAT_MODE: u16 = 74;
     pub const STAT_RES: u16 = 75;
     pub const COUNTER: u16 = 77;
@@ -166,8 +169,11 @@ impl RdmaTransport for Socket {
 pub const DEVICES: &str = "/sys/class/infiniband";
 
 pub struct Rdma {
-    transport: Box<dyn RdmaTransport>,
+    /// One for each network namespace.
+    transports: Vec<Box<dyn RdmaTransport>>,
     indexes: HashMap<String, u32>,
+    /// By a device's index, its transport if that is not the first.
+    routes: HashMap<u32, usize>,
 }
 
 impl Rdma {
@@ -186,7 +192,25 @@ impl Rdma {
                 Attributes(reply).string(DEV_NAME).zip(Attributes(reply).u32(DEV_INDEX))
             })
             .collect();
-        Some(Self { transport, indexes })
+        Some(Self { transports: vec![transport], indexes, routes: HashMap::new() })
+    }
+
+    /// Also reaches the devices of another network namespace, unless their names are taken. An
+    /// index is unique on the node, and survives a move (Linux 6.12, core/device.c, `assign_name`).
+    pub fn with(mut self, other: Self) -> Self {
+        for (name, index) in other.indexes {
+            let route = other.routes.get(&index).unwrap_or(&0);
+            self.routes.insert(index, self.transports.len() + route);
+            self.indexes.entry(name).or_insert(index);
+        }
+        self.transports.extend(other.transports);
+        self
+    }
+
+    /// A socket answers only for the devices of its own namespace (`ib_device_get_by_index`).
+    fn replies(&mut self, request: &NetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
+        let route = request.attributes().u32(DEV_INDEX).and_then(|index| self.routes.get(&index));
+        self.transports[*route.unwrap_or(&0)].ask(request)
     }
 
     pub fn link(&self, device: &str, port: u32) -> Option<RdmaLink> {
@@ -194,13 +218,19 @@ impl Rdma {
     }
 
     pub fn ask(&mut self, request: &NetlinkMessage) -> io::Result<Vec<u8>> {
-        Ok(self.transport.ask(request)?.pop().unwrap_or_default())
+        Ok(self.replies(request)?.pop().unwrap_or_default())
     }
 
     pub fn is_exclusive(&mut self) -> Option<bool> {
         Attributes(&self.ask(&request(command::SYS_GET, 0)).ok()?)
             .u8(NETNS_MODE)
             .map(|shared| shared == 0)
+    }
+
+    /// The name of a device's verbs device, such as uverbs0.
+    pub fn verbs_file(&mut self, device: &str) -> Option<String> {
+        let asked = request(command::GET_CHARDEV, 0).u32(DEV_INDEX, *self.indexes.get(device)?);
+        Attributes(&self.ask(&asked.string(CHARDEV_TYPE, "uverbs")).ok()?).string(CHARDEV_NAME)
     }
 
     /// The entries of a table that a dump spreads over its replies.
@@ -210,7 +240,7 @@ impl Rdma {
         table: u16,
         entry: impl Fn(Attributes<'_>) -> Option<T>,
     ) -> io::Result<Vec<T>> {
-        let replies = self.transport.ask(request)?;
+        let replies = self.replies(request)?;
         Ok(replies
             .iter()
             .flat_map(|reply| Attributes(reply).nested(table).entries())

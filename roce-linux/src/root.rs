@@ -2,18 +2,28 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use roce_model::text;
 
 const MAX_FILE: u64 = 1 << 20;
 
+/// The parts of sysfs that differ between network namespaces.
+const OF_DEVICES: [&str; 3] = ["class", "bus", "devices"];
+
 #[derive(Clone, Debug)]
-pub struct Root(PathBuf);
+pub struct Root {
+    top: PathBuf,
+    /// The sysfs of another network namespace, whose devices it has in place of its own.
+    other_sysfs: Option<PathBuf>,
+    /// What keeps that mounted.
+    _mount: Option<Arc<File>>,
+}
 
 impl Root {
     pub fn new(path: &Path) -> Result<Self> {
@@ -22,11 +32,32 @@ impl Root {
             "--root {} is not a directory: name the tree that holds sys/ and proc/",
             text::printable_path(path)
         );
-        Ok(Self(path.into()))
+        Ok(Self { top: path.into(), other_sysfs: None, _mount: None })
+    }
+
+    pub(crate) fn with_devices(&self, sysfs: PathBuf) -> Self {
+        Self { top: self.top.clone(), other_sysfs: Some(sysfs), _mount: None }
+    }
+
+    pub(crate) fn with_mounted_devices(&self, sysfs: OwnedFd) -> Self {
+        let mount = Arc::new(File::from(sysfs));
+        Self { _mount: Some(mount.clone()), ..self.with_devices(path_of(&mount)) }
     }
 
     pub fn path(&self, inside: &str) -> PathBuf {
-        self.0.join(inside.trim_start_matches('/'))
+        let inside = Path::new(inside.trim_start_matches('/'));
+        if let Some(sysfs) = &self.other_sysfs {
+            if let Ok(rest) = inside.strip_prefix("sys")
+                && OF_DEVICES.iter().any(|part| rest.starts_with(part))
+            {
+                return sysfs.join(rest);
+            }
+            // /proc/net is the main thread's, and that never enters the namespace.
+            if let Ok(rest) = inside.strip_prefix("proc/net") {
+                return self.top.join("proc/thread-self/net").join(rest);
+            }
+        }
+        self.top.join(inside)
     }
 
     /// Whether this is the running kernel's tree, so that netlink tells about the same devices.
@@ -112,7 +143,7 @@ impl Root {
 
     /// Opens a directory inside the tree. With `make`, what is missing of it is made.
     pub fn directory(&self, path: &str, make: bool) -> io::Result<File> {
-        let mut handle = handle_of(&self.0)?;
+        let mut handle = handle_of(&self.top)?;
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let next = path_of(&handle).join(name);
             if make
@@ -143,7 +174,7 @@ impl Root {
     /// handle is, so no link can be swapped in between the check and the use.
     fn confine(&self, path: &Path) -> io::Result<File> {
         let handle = handle_of(path)?;
-        let top = handle_of(&self.0)?;
+        let top = handle_of(&self.top)?;
         let place = |handle: &File| {
             fs::read_link(path_of(handle)).map_err(|_| io::Error::other("/proc is not mounted"))
         };

@@ -1,5 +1,6 @@
 //! What could not be seen, and why.
 
+use crate::host::OutOfReach;
 use crate::timeline::Role;
 use crate::{Entity, Span};
 
@@ -21,6 +22,11 @@ pub enum Gap {
     NoPorts,
     /// RDMA devices can be in network namespaces that are out of view.
     ExclusiveNamespaces,
+    /// This RDMA device is in one, and cannot be read there.
+    OutOfReach {
+        device: String,
+        why: OutOfReach,
+    },
     PortVanished(Entity),
     /// The recorder was not running, or could not write.
     NotRecorded(Span),

@@ -77,6 +77,11 @@ impl Ledger {
         self.vanished.drain(..self.vanished.len().saturating_sub(MAX_VANISHED));
     }
 
+    /// For a device that can no longer be read, and has not vanished.
+    pub fn forget_nic_ports(&mut self, device: &str) {
+        self.ports.retain(|meter| meter.source != SourceKind::Nic || meter.port.device != device);
+    }
+
     /// Ends an interval, which gives the flows their rates. Returns the time of its end.
     pub fn close_interval(&mut self, now: Moment) -> Moment {
         let before = self.closed;

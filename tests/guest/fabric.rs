@@ -59,9 +59,31 @@ pub fn set_up() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         sh(SET_UP);
-        // Otherwise both ends would number their queue pairs alike, and a mix-up would not show.
-        let _ = Ran::of(&mut tool("ibv_rc_pingpong -d rxe_b -g 1 -p 1 127.0.0.1"));
+        shift_numbers();
     });
+}
+
+/// Otherwise both ends would number their queue pairs alike, and a mix-up would not show.
+fn shift_numbers() {
+    let _ = Ran::of(&mut tool("ibv_rc_pingpong -d rxe_b -g 1 -p 1 127.0.0.1"));
+}
+
+/// Makes the three devices anew, under an `ib_core` that has these parameters.
+pub fn reload_modules(parameters: &str) {
+    const MODULES: &str = "ls /sys/module | grep -E '^(ib|rdma|iw)_' || true";
+    set_up();
+    wait_until("the modules to go", || {
+        sh(&format!(
+            "for device in $(ls /sys/class/infiniband); do rdma link del $device || true; done
+            for module in $( ({MODULES}) | sort -r); do rmmod $module || true; done; {MODULES}"
+        ))
+        .is_empty()
+    });
+    sh(&format!(
+        "modprobe ib_core {parameters}; modprobe -a rdma_rxe ib_uverbs rdma_ucm
+        for host in a b c; do rdma link add rxe_$host type rxe netdev ${{host}}0; done"
+    ));
+    shift_numbers();
 }
 
 /// A server's command line and its client's.
@@ -135,9 +157,15 @@ pub fn behind(disciplines: &[&str], work: impl FnOnce()) -> String {
 
 /// How many packets of the connected and datagram traffic of `work` have each ToS byte.
 pub fn count_on_the_wire(work: impl FnOnce()) -> BTreeMap<u8, usize> {
+    count_on("", "b0", work)
+}
+
+/// The same on another interface. `wrapper` leads into its namespace.
+pub fn count_on(wrapper: &str, interface: &str, work: impl FnOnce()) -> BTreeMap<u8, usize> {
     let dir = Dir::new();
     let tcpdump = Running::start(&mut tool(&format!(
-        "tcpdump -Z root --immediate-mode -U -s 96 -B 8192 -i b0 -w {} udp port 4791",
+        "{wrapper} tcpdump -Z root --immediate-mode -U -s 96 -B 8192 -i {interface} -w {} \
+         udp port 4791",
         dir.path("wire")
     )));
     tcpdump.wait_for_log("listening on", 1);

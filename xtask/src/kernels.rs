@@ -24,6 +24,7 @@ pub enum Choice {
 impl Choice {
     pub const LINUX_6_1: Self = Self::Debian { flavour: "", suite: None };
     pub const LINUX_6_12: Self = Self::Debian { flavour: "6.12-", suite: None };
+    pub const NEWEST: Self = Self::Debian { flavour: "", suite: Some("trixie-backports") };
     pub const USUAL: [Self; 2] = [Self::LINUX_6_1, Self::LINUX_6_12];
 }
 
@@ -35,7 +36,7 @@ impl FromStr for Choice {
             "6.1" => Self::LINUX_6_1,
             "6.12" => Self::LINUX_6_12,
             "rt" => Self::Debian { flavour: "rt-", suite: Some("trixie") },
-            "newest" => Self::Debian { flavour: "", suite: Some("trixie-backports") },
+            "newest" => Self::NEWEST,
             _ => Self::Built(Path::new(name).canonicalize().context(
                 "give 6.1, 6.12, rt, newest, or a directory with boot/ and lib/modules/",
             )?),

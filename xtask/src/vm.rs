@@ -91,6 +91,14 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
             chosen += " --skip logs:: --skip nccl::why_reads --skip nccl::exec_gives";
             chosen += " --skip nccl::check_job_predicts --skip nccl::a_class_that";
         }
+        // Before it, Soft-RoCE cannot be moved into a namespace.
+        if *choice != Choice::NEWEST {
+            chosen += " --skip pod_devices::moved::";
+        }
+        // The guest of Linux 6.1 has the most to do.
+        if *choice == Choice::LINUX_6_1 && filters.is_empty() {
+            chosen += " --skip pod_devices::";
+        }
         // The kernels that one builds are those on which the release's programs do not load.
         if matches!(choice, Choice::Built(_)) {
             chosen += " --skip upgrade::";

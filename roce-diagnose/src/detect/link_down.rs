@@ -18,7 +18,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 
 fn at_port(port: &Observation<'_>) -> Option<Finding> {
     let state = port.meter.port.state.as_deref()?;
-    if port.meter.source != SourceKind::Nic || port.meter.port.is_active()? {
+    let is_meant_to_work = port.meter.source == SourceKind::Nic && !port.meter.port.is_spare;
+    if !is_meant_to_work || port.meter.port.is_active()? {
         return None;
     }
     let message = format!("the port is {state}, so it carries nothing");

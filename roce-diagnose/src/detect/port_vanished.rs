@@ -16,7 +16,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         let Gap::PortVanished(port) = gap else { return None };
         let finding =
             Finding::about(KIND, Status::Warn, port.clone(), "it went away while it was watched")
-                .cause("its driver was reset or unloaded, or it was moved into a pod")
+                .cause("its driver was reset or unloaded")
                 .fix("see dmesg");
         Some(finding)
     };

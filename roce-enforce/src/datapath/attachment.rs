@@ -500,7 +500,8 @@ impl Attachment {
         let inspection = Inspection::of(settings, &mut self.hooks, None, &self.request.root);
         let tenants =
             self.jobs.clone().and_then(|status| self.state.with_counts(status, true).ok());
-        Inspection { rdma: self.rdma.status(settings, &self.state), tenants, ..inspection }
+        let follows = self.request.follows && !self.is_standby();
+        Inspection { rdma: self.rdma.status(settings, &self.state, follows), tenants, ..inspection }
     }
 
     /// A loaded program, for test runs.

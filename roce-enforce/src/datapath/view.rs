@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use roce_common::key::FlowKey;
 use roce_linux::Root;
+use roce_linux::pods::Locations;
 use roce_model::flows::{LiveFlows, Totals};
 use roce_model::text::printable_path;
 
@@ -158,8 +159,8 @@ impl DatapathView {
         let mut inspection = Inspection::of(&settings, &mut hooks, links.as_deref(), root);
         if settings.rdma.is_some() {
             let kprobes = self.pins.as_ref().map(VerbsProbe::kprobes_in).unwrap_or_default();
-            inspection.rdma =
-                RdmaStatus::of(&settings, self.state.rdma()?, kprobes, &Root::new(root)?);
+            let locations = Locations::find(&Root::new(root)?);
+            inspection.rdma = RdmaStatus::of(&settings, self.state.rdma()?, kprobes, &locations);
         }
         // Where the cgroups are out of view, each such rule is reported as idle.
         if let Ok(Some(status)) = self.state.inspect_jobs(root) {

@@ -109,6 +109,9 @@ fn add_host(settings: &mut SettingValues, host: &Snapshot) -> Result<()> {
         if port.forced_class.as_ref().is_some_and(|class| class.tos.is_none()) {
             fields["forced_class"]["tos"] = "none".into();
         }
+        if port.is_vf() {
+            fields["is_spare"] = port.is_spare.into();
+        }
         fields["links"] = port.link_names().collect();
         flatten(settings, &name, "", fields);
         for link in &port.links {
@@ -165,6 +168,7 @@ pub fn rewind(database: &Connection, port: &mut Port, time: f64) -> Result<()> {
         match &*setting {
             "netdev" => port.netdev = Some(old),
             "state" => port.state = Some(old),
+            "is_spare" => port.is_spare = old == "true",
             "rate" => port.rate = Some(old),
             "mtu" => port.mtu = old.parse().ok(),
             "links" => {

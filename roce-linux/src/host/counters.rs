@@ -5,6 +5,7 @@ use roce_model::host::vocabulary::{Holder, WORD_COUNTERS, is_known, translate};
 use roce_model::host::{Driver, Netdev, Port, Raw};
 
 use crate::nldev::{DEVICES, Rdma};
+use crate::pods::Locations;
 use crate::{Root, dcb, ethtool};
 
 const PACKET_COUNTERS: [&str; 2] = ["port_rcv_packets", "port_xmit_packets"];
@@ -33,6 +34,18 @@ pub fn read(root: &Root, rdma: Option<&mut Rdma>, port: &Port, extent: Extent) -
     };
     raw.extend(without_the_devices(root, port, extent));
     raw
+}
+
+/// Calls `read` in the network namespace that has `port`. Nothing is known if that has gone.
+pub fn where_it_is(
+    locations: &Locations,
+    port: &Port,
+    read: impl FnOnce(&Root) -> Raw + Send,
+) -> Raw {
+    if !port.is_in_pod {
+        return read(locations.host());
+    }
+    locations.pod_of(&port.device).and_then(|pod| pod.enter(read)).unwrap_or_default()
 }
 
 /// Those of its interfaces, and the standard ones.

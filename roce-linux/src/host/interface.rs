@@ -100,6 +100,12 @@ impl<'a> Interface<'a> {
         entries.iter().filter_map(|entry| entry.strip_prefix(prefix)).map(String::from).collect()
     }
 
+    /// Whether someone has set it up, with or without a link.
+    pub fn is_set_up(self) -> Option<bool> {
+        let flags = self.root.text(&self.path("flags"))?;
+        Some(i32::from_str_radix(flags.strip_prefix("0x")?, 16).ok()? & libc::IFF_UP != 0)
+    }
+
     pub fn is_up(self) -> bool {
         self.readiness() != Readiness::Down
     }

@@ -18,17 +18,17 @@ pub fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
     root.list(DEVICES).into_iter().filter(|device| !matches_any(exclude, device)).collect()
 }
 
-pub fn ports(root: &Root, exclude: &[String], configfs: Configfs) -> Vec<Port> {
+pub(super) fn ports(root: &Root, devices: &[String], configfs: Configfs) -> Vec<Port> {
     let mut ports = Vec::new();
-    for device in devices(root, exclude) {
+    for device in devices {
         let mut numbers = root.list(&format!("{DEVICES}/{device}/ports"));
-        if is_switchdev(root, &device) {
+        if is_switchdev(root, device) {
             numbers.retain(|number| number == "1");
         }
         ports.extend(
             numbers
                 .iter()
-                .filter_map(|number| Some(port(root, &device, number.parse().ok()?, configfs))),
+                .filter_map(|number| Some(port(root, device, number.parse().ok()?, configfs))),
         );
     }
     let routes = root.text("/proc/net/route").unwrap_or_default();

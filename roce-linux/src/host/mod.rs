@@ -17,4 +17,7 @@ mod system;
 
 pub use crate::configfs::Configfs;
 pub use owner::{owner_in_cgroup, owner_of, started_by};
-pub use system::{read_settings, take_snapshot};
+pub use system::{
+    complete_settings, read_settings, read_settings_with_pods, take_snapshot,
+    take_snapshot_with_pods,
+};

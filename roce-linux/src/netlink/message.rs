@@ -24,6 +24,11 @@ impl NetlinkMessage {
         self.flags
     }
 
+    /// Those of a message that has no fixed header.
+    pub fn attributes(&self) -> Attributes<'_> {
+        Attributes(&self.body)
+    }
+
     pub fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.body.extend((4 + value.len() as u16).to_ne_bytes());
         self.body.extend(kind.to_ne_bytes());

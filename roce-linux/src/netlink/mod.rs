@@ -5,6 +5,7 @@
 pub mod link;
 mod message;
 pub mod tc;
+pub mod uevent;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -5,6 +5,7 @@ mod drivers;
 pub mod identity;
 mod link;
 mod linux;
+mod out_of_reach;
 mod owner;
 pub mod pasted;
 mod port_filter;
@@ -21,6 +22,7 @@ pub use counter_set::{CounterSet, EcnCounting};
 pub use drivers::{CongestionControl, CounterSets, Datagrams, Driver, Stage};
 pub use link::{Buffers, Dcb, Dcqcn, Neighbour, Netdev};
 pub use linux::Linux;
+pub use out_of_reach::OutOfReach;
 pub use owner::{Library, Owner};
 pub use queue_pair::{Activity, Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{

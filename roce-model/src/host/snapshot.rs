@@ -122,6 +122,12 @@ pub struct Port {
     /// See [`super::Driver::takes_tos_as_dscp_before`], and [`Self::misreads_tos`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub takes_tos_as_dscp: bool,
+    /// A VF that waits on the host for a pod, with its interface not set up.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_spare: bool,
+    /// Then its interfaces' names mean nothing on the host.
+    #[serde(skip)]
+    pub is_in_pod: bool,
     /// RoCE's MTU, where that of the interface is not known.
     #[serde(skip)]
     pub active_mtu: Option<u32>,

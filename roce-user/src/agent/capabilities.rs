@@ -37,6 +37,8 @@ pub struct Duties {
     pub has_policy_file: bool,
     pub probes_paths: bool,
     pub has_verbs_probe: bool,
+    /// RDMA was in exclusive namespace mode at the start.
+    pub has_pod_devices: bool,
 }
 
 impl Duties {
@@ -49,13 +51,21 @@ impl Duties {
             | when(self.has_policy_file, Caps::DAC_READ_SEARCH)
             // Several rails lock more memory than the usual limit allows.
             | when(self.probes_paths, Caps::IPC_LOCK);
+        // To find a pod's network namespace by a process, and to enter it. The verbs probe may wait
+        // for a driver, and then the mode is not known yet.
+        let for_pods =
+            when(self.has_verbs_probe || self.has_pod_devices, Caps::SYS_PTRACE | Caps::SYS_ADMIN);
         match thread {
             Main | Capture | Mirror | Output | Prober | Responder | Sflow | Tracer => common,
             // To put the verbs probe on a reloaded module, and to load its program that writes.
-            Keeper => common | when(self.has_verbs_probe, Caps::PERFMON | Caps::SYS_ADMIN),
+            Keeper => {
+                common | when(self.has_verbs_probe, Caps::PERFMON | Caps::SYS_ADMIN | for_pods)
+            }
             // To read a job's rank from its environment, and its libraries from its memory map.
             Sampler => {
-                common | when(self.has_verbs_probe, Caps::SYS_PTRACE | Caps::DAC_READ_SEARCH)
+                common
+                    | for_pods
+                    | when(self.has_verbs_probe, Caps::SYS_PTRACE | Caps::DAC_READ_SEARCH)
             }
             // To write wherever root may.
             History => Caps::DAC_OVERRIDE,

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use roce_enforce::datapath::rdma::{NO_MODULE, ProbeState, RdmaStatus, VerbsCounts};
 use roce_enforce::datapath::{Attachment, DatapathSettings, HookStatus, Inspection, Promiscuous};
-use roce_linux::netlink::{Socket, link};
+use roce_linux::netlink::{Socket, link, uevent};
 use roce_model::Finding;
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::printable;
@@ -112,6 +112,7 @@ impl Keeper {
 struct KeeperThread {
     upkeep: Upkeep,
     jobs: JobWatch,
+    devices: Option<Socket>,
     wakeup: Arc<OwnedFd>,
     tell: UnboundedSender<KeeperEvent>,
     /// A copy of the settings in force, and their generation.
@@ -129,6 +130,8 @@ impl KeeperThread {
         Self {
             jobs: JobWatch::new(upkeep.root.clone()),
             upkeep,
+            // Without it, RDMA devices are still looked up in each round.
+            devices: uevent::watch().ok(),
             wakeup,
             tell,
             settings: DatapathSettings::default(),
@@ -178,6 +181,7 @@ impl KeeperThread {
     fn wait_until(&self, deadline: Instant) {
         let mut sources = vec![self.wakeup.as_fd(), self.upkeep.links.as_fd()];
         sources.extend(self.jobs.sources());
+        sources.extend(self.devices.as_ref().map(AsFd::as_fd));
         let mut sources: Vec<PollFd<'_>> =
             sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         let time = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
@@ -199,7 +203,7 @@ impl KeeperThread {
         Ok(true)
     }
 
-    /// Handles link and cgroup events. Hooks are inspected in each round, and after any change.
+    /// Handles link, device and cgroup events. Hooks are inspected in each round, and after any change.
     fn follow(&mut self, is_round: bool) {
         let generation = self.generation;
         let news = self.jobs.news();
@@ -226,9 +230,10 @@ impl KeeperThread {
 
     fn try_follow(&mut self, is_round: bool) -> Result<()> {
         let events = link::drain(&mut self.upkeep.links);
+        let has_device_events = self.devices.as_mut().is_some_and(uevent::drain);
         let refreshed = self.refresh();
         let Some(attachment) = &mut self.upkeep.attachment else { return Ok(()) };
-        let has_events = attachment.note(&events, &self.settings);
+        let has_events = attachment.note(&events, &self.settings) || has_device_events;
         // After a failure, the events of other interfaces must not each bring another try.
         if self.complaint.is_some() && !is_round && !has_events {
             return Ok(());

@@ -4,7 +4,7 @@ use roce_audit::host::tos_as_dscp;
 use roce_audit::kinds;
 use roce_common::verbs::maps::Outcome;
 use roce_enforce::datapath::rdma::{NO_MODULE, Power, ProbeState, RdmaStatus, VerbsCounts};
-use roce_model::host::Port;
+use roce_model::host::{OutOfReach, Port};
 use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
@@ -27,7 +27,7 @@ pub fn check(status: &RdmaStatus, counts: &VerbsCounts) -> Vec<Finding> {
         findings.extend(cannot_rewrite(status));
         findings.extend(held_back(status));
         findings.extend(misreading_ports(status));
-        findings.extend(new_devices(status));
+        findings.extend(unknown_devices(status));
         findings.extend(renamed_ports(status));
     }
     findings.extend(left_alone(status, counts));
@@ -141,17 +141,23 @@ fn misreading_ports(status: &RdmaStatus) -> Option<Finding> {
     Some(finding.subjects(names).cause(tos_as_dscp::CAUSE).fix(tos_as_dscp::FIX))
 }
 
-fn new_devices(status: &RdmaStatus) -> Option<Finding> {
-    let names = &status.new_devices;
-    if names.is_empty() {
-        return None;
+/// One finding for each reason why the probe has no port for a device.
+fn unknown_devices(status: &RdmaStatus) -> Vec<Finding> {
+    const CAME: &str = "the device came after the last attach, as when its driver is reloaded or \
+                        a pod gives it back";
+    const MOVED: &str = "the device was moved into a pod after the last attach";
+    let finding = |names: &[String], cause: &str, fix: Fix| {
+        let message =
+            "hardware RoCE is not covered here: queue pairs are recorded, and not corrected";
+        let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message);
+        (!names.is_empty()).then(|| finding.subjects(names).cause(cause).fix(fix))
+    };
+    let mut findings = Vec::from_iter(finding(&status.new_devices, CAME, attach_again()));
+    findings.extend(finding(&status.moved_devices, MOVED, attach_again()));
+    for (why, names) in OutOfReach::group(status.out_of_reach.iter().map(|(it, why)| (it, *why))) {
+        findings.extend(finding(&names, why.cause(), why.fix().into()));
     }
-    let message = "hardware RoCE is not covered here: queue pairs are recorded, and not corrected";
-    let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
-        .subjects(names)
-        .cause("the device came after the last attach, as when its driver is reloaded")
-        .fix(attach_again());
-    Some(finding)
+    findings
 }
 
 fn renamed_ports(status: &RdmaStatus) -> Option<Finding> {

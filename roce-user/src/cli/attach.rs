@@ -4,8 +4,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use roce_enforce::datapath::{AttachRequest, Attachment, DatapathSettings, trial};
 use roce_enforce::{counter_sets, datapath};
-use roce_linux::host::{Configfs, read_settings};
-use roce_linux::{Root, nldev};
+use roce_linux::Root;
+use roce_linux::host::{Configfs, read_settings_with_pods};
+use roce_linux::pods::Locations;
 use roce_model::host::Port;
 use roce_model::policy::{Mode, Policy};
 use roce_model::text::{printable, printable_path, some_of};
@@ -103,7 +104,8 @@ impl Attach {
     /// What to attach where the command names nothing. `None` only updates what is pinned.
     fn choose(&self, common: &Common, policy: &Policy) -> Result<Option<Rdma>> {
         let pinned = self.pinned.pins().settings().ok().flatten();
-        let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
+        let locations = Locations::find(&common.root()?);
+        let host = read_settings_with_pods(&locations, &policy.host.exclude, Configfs::AsFound);
         let ports: Vec<String> = host.roce_ports().map(Port::name).collect();
         if ports.is_empty() {
             ensure!(
@@ -168,7 +170,7 @@ impl Detach {
             }
         }
         if self.interfaces.is_empty()
-            && let Some(mut rdma) = nldev::Rdma::open(&Root::new("/".as_ref())?)
+            && let Some(mut rdma) = Locations::find(&Root::new("/".as_ref())?).rdma()
         {
             counter_sets::undo_abandoned(counter_sets::JOURNALS.as_ref(), &mut rdma);
         }

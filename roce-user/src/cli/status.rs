@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use roce_diagnose::{findings_of, is_gap};
 use roce_enforce::datapath::{DatapathView, PinDir};
-use roce_linux::host::{Configfs, read_settings};
+use roce_linux::host::{Configfs, read_settings_with_pods};
+use roce_linux::pods::Locations;
 use roce_model::text::{count, printable_path, some_of};
 use roce_model::{Window, worst_first};
 
@@ -39,7 +40,8 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
     let inspection = view.inspect(&common.root)?;
     let totals = view.totals();
     let mut findings = datapath_findings::check(&view, &inspection);
-    let host = read_settings(&common.root()?, &policy.host.exclude, Configfs::AsFound);
+    let locations = Locations::find(&common.root()?);
+    let host = read_settings_with_pods(&locations, &policy.host.exclude, Configfs::AsFound);
     match &inspection.rdma {
         None => findings.extend(probe_findings::uncovered(host.roce_ports())),
         Some(rdma) => {

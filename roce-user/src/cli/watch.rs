@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use roce_enforce::configfs;
-use roce_linux::host::take_snapshot;
+use roce_linux::host::take_snapshot_with_pods;
+use roce_linux::pods::Locations;
 use roce_model::host::{PortFilter, QueuePair, Snapshot};
 use roce_model::policy::Policy;
 
@@ -34,11 +35,19 @@ impl Watch {
     pub fn run(&self, common: &Common, policy: &Policy) -> Result<Watched> {
         let root = common.root()?;
         let exclude = self.excluding.patterns(policy);
-        let before = take_snapshot(&root, &exclude, configfs::OPEN, Duration::ZERO);
+        let take = || {
+            take_snapshot_with_pods(
+                &Locations::find(&root),
+                &exclude,
+                configfs::OPEN,
+                Duration::ZERO,
+            )
+        };
+        let before = take();
         if !before.ports.is_empty() {
             std::thread::sleep(self.duration.unwrap_or(Duration::from_secs(3)));
         }
-        let after = take_snapshot(&root, &exclude, configfs::OPEN, Duration::ZERO);
+        let after = take();
         let sampler = Sampler::new(
             root,
             NicScope {

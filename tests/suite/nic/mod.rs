@@ -4,5 +4,6 @@ mod counters;
 mod firmware;
 mod health;
 mod owners;
+mod pods;
 mod qp_counters;
 mod qp_flows;

@@ -51,7 +51,7 @@ fn a_daemon_with_many_duties_keeps_each_capability_on_its_own_thread() {
         watches_node: true,
         has_policy_file: true,
         has_verbs_probe: true,
-        probes_paths: false,
+        ..Duties::default()
     };
     let threads = wait_for("every thread", || {
         Some(checked_threads(&run, &duties)).filter(|threads| threads.len() == 9)
@@ -60,8 +60,8 @@ fn a_daemon_with_many_duties_keeps_each_capability_on_its_own_thread() {
         let holding = threads.iter().filter(|(_, set)| set.contains(capability));
         Vec::from_iter(holding.map(|(name, _)| name.as_str()))
     };
-    assert_eq!(holders(CapabilitySet::SYS_ADMIN), ["keeper", "on-episode"]);
-    assert_eq!(holders(CapabilitySet::SYS_PTRACE), ["on-episode", "sampler"]);
+    assert_eq!(holders(CapabilitySet::SYS_ADMIN), ["keeper", "on-episode", "sampler"]);
+    assert_eq!(holders(CapabilitySet::SYS_PTRACE), ["keeper", "on-episode", "sampler"]);
     assert_eq!(holders(CapabilitySet::DAC_OVERRIDE), ["history", "on-episode"]);
 }
 

@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 use roce_common::verbs::maps::{MAX_PORTS, PortEntry, watch};
+use roce_linux::Root;
 use roce_linux::host::inventory;
 use roce_linux::nldev::DEVICES;
-use roce_linux::{Root, uverbs};
-use roce_model::host::Driver;
+use roce_linux::pods::Locations;
+use roce_linux::uverbs::VerbsDevice;
+use roce_model::host::{Driver, OutOfReach};
 use roce_model::policy::{Compiled, Host, Mode, Policy, PortNames, Trust, matches_any};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,9 @@ pub struct RdmaSettings {
     /// Patterns of devices to leave alone, besides the policy's.
     pub(crate) excluded: Vec<String>,
     pub(crate) ports: Vec<RdmaPort>,
+    /// By id, the devices whose ports could not be read, as they are in another network namespace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) out_of_reach: Vec<(u64, OutOfReach)>,
     /// It changes nothing, whatever the mode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_observes: bool,
@@ -64,6 +69,28 @@ impl RdmaSettings {
         if self.excludes(&port.device, host) { None } else { port.names.as_ref() }
     }
 
+    /// Takes up every port that has a verbs device now.
+    pub(super) fn look_up(&mut self, locations: &Locations) -> Result<()> {
+        let before = std::mem::take(&mut self.ports);
+        self.out_of_reach.clear();
+        for device in locations.devices() {
+            let VerbsDevice { id, name, .. } = &device.verbs;
+            let known = before.iter().filter(|port| port.id == *id && port.device == *name);
+            match locations.root_of(device) {
+                Ok(root) => self.ports.extend(ports_of(root, &device.verbs)),
+                // It has not moved since it was read, or it would have another id.
+                Err(_) if known.clone().next().is_some() => self.ports.extend(known.cloned()),
+                Err(why) => self.out_of_reach.push((*id, why)),
+            }
+        }
+        ensure!(
+            self.ports.len() <= MAX_PORTS as usize,
+            "this node has {} RDMA ports, and --rdma's limit is {MAX_PORTS}: use `rocemark exec`",
+            self.ports.len()
+        );
+        Ok(())
+    }
+
     pub(super) fn entry(
         &self,
         port: &RdmaPort,
@@ -97,43 +124,45 @@ impl RdmaPort {
         format!("{}/{}", self.device, self.port)
     }
 
+    /// Whether its interfaces are known to be others now.
+    pub(super) fn is_renamed(&self, locations: &Locations) -> bool {
+        let device = locations.devices().iter().find(|device| device.verbs.id == self.id);
+        let root = device.and_then(|device| locations.root_of(device).ok());
+        root.zip(self.names.as_ref()).is_some_and(|(root, names)| {
+            inventory::port_names(root, &self.device, self.port) != *names
+        })
+    }
+
     fn misreads_tos(&self, host: &Host) -> bool {
         self.takes_tos_as_dscp && !matches_any(&host.takes_tos, &self.device)
     }
 }
 
-/// Every port that has a verbs device now.
-pub(super) fn find(root: &Root) -> Result<Vec<RdmaPort>> {
-    let mut ports = Vec::new();
-    for uverbs::VerbsDevice { id, name: device } in uverbs::devices(root) {
-        let base = format!("{DEVICES}/{device}");
-        // iWARP is on Ethernet too, but its node type is "4: RNIC".
-        let is_adapter = root.text(&format!("{base}/node_type")).as_deref() == Some("1: CA");
-        let is_soft_roce = root.exists(&format!("{base}/parent"));
-        let driver = root.link_name(&format!("{base}/device/driver")).unwrap_or_default();
-        let obeys_address_handles = is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&&*driver);
-        let takes_tos_as_dscp = inventory::takes_tos_as_dscp(root, Driver::named(&driver));
-        for port in root.list(&format!("{base}/ports")).iter().filter_map(|name| name.parse().ok())
-        {
-            let layer = root.text(&format!("{base}/ports/{port}/link_layer"));
-            let is_roce = is_adapter && layer.as_deref() == Some("Ethernet");
-            let names = is_roce.then(|| inventory::port_names(root, &device, port));
-            ports.push(RdmaPort {
-                device: device.clone(),
-                id,
-                port,
-                names,
-                obeys_address_handles,
-                takes_tos_as_dscp,
-            });
+fn ports_of(root: &Root, VerbsDevice { id, name: device, .. }: &VerbsDevice) -> Vec<RdmaPort> {
+    let base = format!("{DEVICES}/{device}");
+    // iWARP is on Ethernet too, but its node type is "4: RNIC".
+    let is_adapter = root.text(&format!("{base}/node_type")).as_deref() == Some("1: CA");
+    let is_soft_roce = root.exists(&format!("{base}/parent"));
+    let driver = root.link_name(&format!("{base}/device/driver")).unwrap_or_default();
+    let obeys_address_handles = is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&&*driver);
+    let takes_tos_as_dscp = inventory::takes_tos_as_dscp(root, Driver::named(&driver));
+    let port = |port| {
+        let layer = root.text(&format!("{base}/ports/{port}/link_layer"));
+        let is_roce = is_adapter && layer.as_deref() == Some("Ethernet");
+        RdmaPort {
+            device: device.clone(),
+            id: *id,
+            port,
+            names: is_roce.then(|| inventory::port_names(root, device, port)),
+            obeys_address_handles,
+            takes_tos_as_dscp,
         }
-    }
-    ensure!(
-        ports.len() <= MAX_PORTS as usize,
-        "this node has {} RDMA ports, and --rdma's limit is {MAX_PORTS}: use `rocemark exec`",
-        ports.len()
-    );
-    Ok(ports)
+    };
+    root.list(&format!("{base}/ports"))
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .map(port)
+        .collect()
 }
 
 #[cfg(test)]
@@ -162,12 +191,43 @@ mod tests {
                 write(format!("sys/class/infiniband/{device}/ports/{port}/link_layer"), layer);
             }
         }
-        let ports = find(&Root::new(tree.path()).unwrap()).unwrap();
-        let settings = RdmaSettings { ports, ..RdmaSettings::default() };
+        let mut settings = RdmaSettings::default();
+        settings.look_up(&Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
         let host = Host::default();
         let covered: Vec<&RdmaPort> = settings.covered(&host).map(|(port, _)| port).collect();
         assert_eq!((settings.ports.len(), covered.len()), (5, 1));
         assert_eq!((&*covered[0].name(), covered[0].obeys_address_handles), ("mlx4_0/2", false));
+    }
+
+    #[test]
+    fn a_device_in_a_pod_is_covered_only_if_it_is_seen_to_be_roce() {
+        let tree = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            let path = tree.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        let devices =
+            [("run/netns/a", "Ethernet"), ("run/netns/b", "InfiniBand"), ("unseen", "Ethernet")];
+        for (at, (pod, layer)) in devices.iter().enumerate() {
+            let base = format!("{pod}/sys/class/infiniband/mlx5_{at}");
+            write(format!("sys/class/infiniband_verbs/uverbs{at}/ibdev"), &format!("mlx5_{at}"));
+            write(format!("{base}/node_type"), "1: CA");
+            write(format!("{base}/ports/1/link_layer"), layer);
+            write(format!("{base}/ports/1/gid_attrs/ndevs/0"), "net1");
+        }
+        let (mut settings, host) = (RdmaSettings::default(), Host::default());
+        let mut look_up = || {
+            settings.look_up(&Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
+            let covered = settings.covered(&host).map(|(_, names)| names.own.join(" "));
+            let reasons = settings.out_of_reach.iter().map(|(_, why)| *why);
+            (Vec::from_iter(covered), Vec::from_iter(reasons))
+        };
+        let expected = (vec!["mlx5_0 net1".into()], vec![OutOfReach::NotFound]);
+        assert_eq!(look_up(), expected);
+        // A command that cannot reach it must not take away what another has found.
+        std::fs::rename(tree.path().join("run/netns/a"), tree.path().join("hidden")).unwrap();
+        assert_eq!(look_up(), expected);
     }
 
     #[test]

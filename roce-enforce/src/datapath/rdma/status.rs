@@ -1,7 +1,9 @@
 //! Whether the probe does what the settings say.
 
 use roce_linux::host::inventory;
-use roce_linux::{Root, uverbs};
+use roce_linux::pods::{Located, Location, Locations};
+use roce_linux::uverbs;
+use roce_model::host::OutOfReach;
 use roce_model::policy::Mode;
 use serde::Serialize;
 
@@ -45,6 +47,10 @@ pub struct RdmaStatus {
     /// Devices that have come since the settings were made. It records their queue pairs, and
     /// changes none.
     pub new_devices: Vec<String>,
+    /// The same for devices that have been moved into a pod since then.
+    pub moved_devices: Vec<String>,
+    /// The same for devices in pods that could not be read when the settings were made.
+    pub out_of_reach: Vec<(String, OutOfReach)>,
     /// Ports whose interfaces have changed since then, where a rule asks for an interface.
     pub renamed_ports: Vec<String>,
 }
@@ -55,8 +61,9 @@ impl RdmaStatus {
         settings: &DatapathSettings,
         maps: &RdmaMaps,
         kprobes: Kprobes,
-        root: &Root,
+        locations: &Locations,
     ) -> Option<Self> {
+        let root = locations.host();
         let rdma = settings.rdma.as_ref()?;
         let state = match uverbs::module(root) {
             None => ProbeState::NoModule,
@@ -65,22 +72,29 @@ impl RdmaStatus {
             Some(_) => ProbeState::Detached,
         };
         let policy = settings.policy().unwrap_or_default();
-        let mut devices = uverbs::devices(root);
-        let is_present = |port: &RdmaPort| devices.iter().any(|device| device.id == port.id);
+        let devices = locations.devices();
+        let is_present = |port: &RdmaPort| devices.iter().any(|it| it.verbs.id == port.id);
         let present: Vec<_> =
             rdma.covered(&policy.host).filter(|(port, _)| is_present(port)).collect();
         let misreading = rdma.misreading(&policy.host).filter(|port| is_present(port));
         let misreading_ports = misreading.map(RdmaPort::name).collect();
         let ports = present.iter().map(|(port, _)| port.name()).collect();
         let names_matter = policy.rules.iter().any(|rule| !rule.interface.is_empty());
-        let renamed = present.iter().filter(|(port, names)| {
-            names_matter && inventory::port_names(root, &port.device, port.port) != **names
-        });
+        let renamed = present.iter().filter(|(port, _)| names_matter && port.is_renamed(locations));
         let renamed_ports = renamed.map(|(port, _)| port.name()).collect();
-        devices.retain(|device| {
-            rdma.ports.iter().all(|port| port.id != device.id)
-                && !rdma.excludes(&device.name, &policy.host)
-        });
+        let (mut new_devices, mut moved_devices, mut out_of_reach) = (vec![], vec![], vec![]);
+        for Located { verbs, location } in devices {
+            let is_known = rdma.ports.iter().any(|port| port.id == verbs.id);
+            if is_known || rdma.excludes(&verbs.name, &policy.host) {
+                continue;
+            }
+            // What counts is why the process that made the settings failed, and not this one.
+            match rdma.out_of_reach.iter().find(|(id, _)| *id == verbs.id) {
+                Some((_, why)) => out_of_reach.push((verbs.name.clone(), *why)),
+                None if *location == Location::Host => new_devices.push(verbs.name.clone()),
+                None => moved_devices.push(verbs.name.clone()),
+            }
+        }
         Some(Self {
             state,
             power: maps.power(),
@@ -92,7 +106,9 @@ impl RdmaStatus {
                 .any(|device| !rdma.excludes(device, &policy.host)),
             ports,
             misreading_ports,
-            new_devices: devices.into_iter().map(|device| device.name).collect(),
+            new_devices,
+            moved_devices,
+            out_of_reach,
             renamed_ports,
         })
     }

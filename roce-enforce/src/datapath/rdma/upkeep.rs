@@ -3,9 +3,10 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use roce_linux::pods::{Located, Location, Locations};
 use roce_linux::{Root, uverbs};
 
-use super::{RdmaStatus, VerbsProbe, ports};
+use super::{RdmaStatus, VerbsProbe};
 use crate::datapath::programs::Programs;
 use crate::datapath::{DatapathMaps, DatapathSettings, PinDir};
 
@@ -24,13 +25,20 @@ pub struct ProbeUpkeep {
     pins: Option<PinDir>,
     /// `None` until the settings ask for it.
     probe: Option<VerbsProbe>,
+    locations: Locations,
     /// The devices when the ports were last looked up.
-    devices: Vec<uverbs::VerbsDevice>,
+    devices: Vec<Located>,
 }
 
 impl ProbeUpkeep {
     pub fn new(root: Root, pins: Option<PinDir>) -> Self {
-        Self { root, pins, probe: None, devices: Vec::new() }
+        Self {
+            locations: Locations::new(root.clone()),
+            root,
+            pins,
+            probe: None,
+            devices: Vec::new(),
+        }
     }
 
     pub fn has_module(&self) -> bool {
@@ -40,18 +48,24 @@ impl ProbeUpkeep {
     /// Fills in the ports that there are now.
     pub fn look_up(&mut self, settings: &mut DatapathSettings) -> Result<()> {
         if let Some(rdma) = &mut settings.rdma {
-            self.devices = uverbs::devices(&self.root);
-            rdma.ports = ports::find(&self.root)?;
+            self.locations.refresh();
+            self.devices = self.locations.devices().to_vec();
+            rdma.look_up(&self.locations)?;
         }
         Ok(())
     }
 
     /// Whether devices have changed, or the module is there and the kprobes are not on it.
-    pub fn is_behind(&self, settings: &DatapathSettings, state: &DatapathMaps) -> bool {
-        if settings.rdma.is_none() {
-            return false;
-        }
-        self.is_outlived(state) || uverbs::devices(&self.root) != self.devices
+    pub fn is_behind(&mut self, settings: &DatapathSettings, state: &DatapathMaps) -> bool {
+        let Some(rdma) = &settings.rdma else { return false };
+        self.locations.refresh();
+        // No link event tells of a pod's interfaces.
+        let in_pods = self.devices.iter().filter(|it| matches!(it.location, Location::Pod(_)));
+        let mut of_pods =
+            in_pods.flat_map(|it| rdma.ports.iter().filter(|port| port.id == it.verbs.id));
+        self.is_outlived(state)
+            || self.locations.devices() != self.devices
+            || of_pods.any(|port| port.is_renamed(&self.locations))
     }
 
     pub fn is_outlived(&self, state: &DatapathMaps) -> bool {
@@ -91,13 +105,22 @@ impl ProbeUpkeep {
         Ok(())
     }
 
-    pub fn status(&self, settings: &DatapathSettings, state: &DatapathMaps) -> Option<RdmaStatus> {
+    /// If it `follows`, the devices are those of its last look: one that came since is no fault.
+    pub fn status(
+        &mut self,
+        settings: &DatapathSettings,
+        state: &DatapathMaps,
+        follows: bool,
+    ) -> Option<RdmaStatus> {
         settings.rdma.as_ref()?;
+        if !follows {
+            self.locations.refresh();
+        }
         let kprobes = match &self.pins {
             Some(pins) => VerbsProbe::kprobes_in(pins),
             None => self.probe.as_ref().map(VerbsProbe::own_kprobes).unwrap_or_default(),
         };
-        RdmaStatus::of(settings, state.rdma().ok()?, kprobes, &self.root)
+        RdmaStatus::of(settings, state.rdma().ok()?, kprobes, &self.locations)
     }
 
     /// It detaches, unless it is pinned.

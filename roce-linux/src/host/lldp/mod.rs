@@ -86,12 +86,15 @@ pub fn name_neighbours(root: &Root, host: &mut Snapshot, listen: Duration) {
     }
 }
 
+/// A pod's link may have the name of one of the host's, and must not get that one's neighbour.
 fn links(host: &Snapshot) -> impl Iterator<Item = &Netdev> {
-    host.ports.iter().flat_map(|port| &port.links)
+    host.ports.iter().filter(|port| !port.is_in_pod).flat_map(|port| &port.links)
 }
 
 fn name_links(host: &mut Snapshot, known: &NeighbourMap) {
-    for link in host.ports.iter_mut().flat_map(|port| &mut port.links) {
+    for link in
+        host.ports.iter_mut().filter(|port| !port.is_in_pod).flat_map(|port| &mut port.links)
+    {
         link.neighbour = known.get(&link.name).cloned();
     }
 }

@@ -10,6 +10,7 @@ use roce_enforce::datapath::{
 };
 use roce_formats::capture::Collector;
 use roce_linux::netlink::link;
+use roce_linux::pods;
 use roce_linux::signals::Stop;
 use roce_linux::tap::Tap;
 use roce_model::Turn;
@@ -61,6 +62,7 @@ impl Run {
             has_policy_file: file.is_some(),
             probes_paths: self.probing.is_wanted(),
             has_verbs_probe: false,
+            has_pod_devices: false,
         };
         duties.start(DaemonThread::Log, || Ok(stderr::write_in_background()?))?;
         self.check(common, &policy)?;
@@ -77,6 +79,7 @@ impl Run {
         let mut pipeline = self.pipeline(&mut upkeep)?;
         let view = pipeline.sources.bpf.as_ref().map(|bpf| &bpf.view);
         duties.has_verbs_probe = view.is_some_and(|view| view.settings().rdma.is_some());
+        duties.has_pod_devices = pods::is_exclusive(&common.root()?) == Some(true);
         let sampler =
             self.watches_nic().then(|| self.sampler(common, &policy, view)).transpose()?;
         common.announce(&pipeline.policy);

@@ -1,5 +1,6 @@
 //! The RDMA ports' own counters, and their queue pairs.
 
+mod arrivals;
 mod context;
 mod owners;
 mod psns;
@@ -91,6 +92,11 @@ impl Nic {
         }
         let ports = self.ports.iter().cloned().zip(sample.counters.iter().cloned());
         ledger.host = Some(sample.settings.clone());
+        for device in sample.out_of_reach() {
+            if self.ports.iter().all(|port| port.device != device) {
+                ledger.forget_nic_ports(device);
+            }
+        }
         ledger.read_nic_ports(ports, elapsed.unwrap_or_default());
         ledger.queue_pairs = sample.queue_pairs.clone();
         if let Some(queue_pairs) = &sample.queue_pairs {
@@ -123,11 +129,10 @@ impl Source for Nic {
         {
             self.count(sample.clone(), ledger);
         }
-        if let Some(host) = &ledger.host {
-            if host.exclusive_namespaces == Some(true) {
-                ledger.gaps.push(Gap::ExclusiveNamespaces);
-            }
-            if self.role == NicRole::Main && host.ports.is_empty() {
+        if let Some(sample) = &self.counted {
+            ledger.gaps.extend(sample.gaps.iter().cloned());
+            let has_none = sample.settings.ports.is_empty() && sample.out_of_reach().count() == 0;
+            if self.role == NicRole::Main && has_none {
                 ledger.gaps.push(Gap::NoPorts);
             }
         }

@@ -11,14 +11,16 @@ use roce_enforce::counter_sets::{AUTO_SETS, Binder, JOURNALS, QpSelection, Selec
 use roce_enforce::datapath::rdma;
 use roce_enforce::ib_core::IbCoreProbe;
 use roce_linux::host::lldp::NeighbourWatch;
-use roce_linux::host::{Configfs, counters, inventory, read_settings};
+use roce_linux::host::{Configfs, complete_settings, counters, inventory};
 use roce_linux::nldev::{Rdma, RdmaLink};
+use roce_linux::pods::{Locations, Pod};
 use roce_linux::{Root, uverbs};
-use roce_model::Values;
 use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, PortFilter, QueuePair, Raw, Snapshot};
-use roce_model::policy::Policy;
+use roce_model::policy::{Policy, matches_any};
+use roce_model::{Gap, Values};
 
+use super::arrivals::Arrivals;
 use super::queue_pairs::{QpTable, WatchedPort};
 use super::records::{RecordReader, RecordSource};
 
@@ -82,9 +84,19 @@ pub struct NicSample {
     pub unlisted: Vec<String>,
     /// Whether the verbs probe's record was there to be read.
     pub has_record: bool,
+    /// What it lacks of the devices that are in pods.
+    pub gaps: Vec<Gap>,
 }
 
 impl NicSample {
+    /// The devices that are in pods, and cannot be read there.
+    pub fn out_of_reach(&self) -> impl Iterator<Item = &str> {
+        self.gaps.iter().filter_map(|gap| match gap {
+            Gap::OutOfReach { device, .. } => Some(device.as_str()),
+            _ => None,
+        })
+    }
+
     /// Each connected queue pair under each address of its port, as pairing wants them.
     pub fn connections(&self) -> Vec<(IpAddr, u32, u32, Option<IpAddr>)> {
         let mut all = Vec::new();
@@ -129,7 +141,8 @@ pub struct Sampler {
     all_read: HashMap<RdmaLink, Instant>,
     neighbours: NeighbourWatch,
     devices: Vec<String>,
-    verbs_devices: Vec<uverbs::VerbsDevice>,
+    locations: Locations,
+    arrivals: Arrivals,
     places: Vec<WatchedPort>,
     settings_read: Option<Instant>,
     settings: Arc<Snapshot>,
@@ -140,6 +153,7 @@ impl Sampler {
     pub fn new(root: Root, scope: NicScope) -> Self {
         Self {
             neighbours: NeighbourWatch::new(&root),
+            locations: Locations::new(root.clone()),
             root,
             binder: Binder::new(scope.qp_counters, scope.journals.clone()),
             scope,
@@ -151,7 +165,7 @@ impl Sampler {
             listed: None,
             all_read: HashMap::new(),
             devices: Vec::new(),
-            verbs_devices: Vec::new(),
+            arrivals: Arrivals::default(),
             places: Vec::new(),
             settings_read: None,
             settings: Arc::default(),
@@ -173,7 +187,7 @@ impl Sampler {
     /// One pass. See [`Rdma::open`] for why the socket is not kept.
     fn with_kernel<T>(&mut self, pass: impl FnOnce(&mut Self, Option<&mut Rdma>) -> T) -> T {
         let mut stand_in = self.stand_in.take();
-        let mut opened = if stand_in.is_none() { Rdma::open(&self.root) } else { None };
+        let mut opened = if stand_in.is_none() { self.locations.rdma() } else { None };
         let result = pass(self, stand_in.as_mut().or(opened.as_mut()));
         self.stand_in = stand_in;
         result
@@ -181,7 +195,9 @@ impl Sampler {
 
     /// Whether there is any RDMA device. It reads nothing from a driver.
     pub fn has_devices(&self) -> bool {
-        !inventory::devices(&self.root, &self.scope.ports.exclude).is_empty()
+        let exclude = &self.scope.ports.exclude;
+        !inventory::devices(&self.root, exclude).is_empty()
+            || uverbs::devices(&self.root).iter().any(|device| !matches_any(exclude, &device.name))
     }
 
     /// Takes the queue pairs' classes from the verbs probe's record, whenever there is one.
@@ -228,10 +244,23 @@ impl Sampler {
     pub fn sample_at(&mut self, start: Instant) -> NicSample {
         let began = Instant::now();
         let clock = || start + began.elapsed();
+        let have_moved = self.locations.refresh_after_moves();
+        let sample = self.pass(have_moved, &clock);
+        // A device that moved meanwhile was read in part, and would seem to have failed.
+        if sample.settings.exclusive_namespaces == Some(true)
+            && self.locations.refresh_after_moves()
+        {
+            self.listed = None;
+            return self.pass(true, &clock);
+        }
+        sample
+    }
+
+    fn pass(&mut self, have_moved: bool, clock: &dyn Fn() -> Instant) -> NicSample {
         // Records are read before the list. A queue pair that is recorded and not listed is taken
         // for gone, which would be wrong for one that connected in between.
         let has_record = self.scope.queue_pairs && self.refresh_records();
-        let are_settings_new = self.follow_devices(has_record);
+        let are_settings_new = self.follow_devices(have_moved, clock());
         if let Some(settings) = self.neighbours.news(&self.settings) {
             self.settings = Arc::new(settings);
         }
@@ -241,7 +270,7 @@ impl Sampler {
             }
             let taken = clock();
             let counters = sampler.counters(rdma.as_deref_mut(), taken);
-            let queue_pairs = sampler.queue_pairs(rdma, &counters, &clock);
+            let queue_pairs = sampler.queue_pairs(rdma, &counters, clock);
             NicSample {
                 taken,
                 counters,
@@ -250,13 +279,28 @@ impl Sampler {
                 queue_pairs: queue_pairs.map(Arc::from),
                 unlisted: sampler.table.failures.clone(),
                 has_record,
+                gaps: sampler.gaps(),
             }
         })
     }
 
+    fn gaps(&self) -> Vec<Gap> {
+        // Only its verbs device tells of a device in a pod.
+        if self.settings.exclusive_namespaces == Some(true) && !uverbs::is_loaded(&self.root) {
+            return vec![Gap::ExclusiveNamespaces];
+        }
+        let exclude = &self.scope.ports.exclude;
+        let wanted = self.locations.in_pods().filter(|(it, _)| !matches_any(exclude, &it.name));
+        wanted
+            .filter_map(|(it, pod)| {
+                Some(Gap::OutOfReach { device: it.name.clone(), why: pod.err()? })
+            })
+            .collect()
+    }
+
     fn counters(&mut self, mut rdma: Option<&mut Rdma>, now: Instant) -> Vec<Raw> {
         let before = std::mem::take(&mut self.all_read);
-        let read = |port: &Port| {
+        let mut read = |root: &Root, port: &Port| {
             if let Some(link) = rdma.as_ref().and_then(|rdma| rdma.link(&port.device, port.port)) {
                 let sets = self.binder.sets_on(link);
                 let pause = PAUSE_PER_SET.saturating_mul(sets as u32).min(LONGEST_PORT_PAUSE);
@@ -264,34 +308,37 @@ impl Sampler {
                     before.get(&link).filter(|read| now.saturating_duration_since(**read) < pause);
                 self.all_read.insert(link, lately.copied().unwrap_or(now));
                 if lately.is_some() {
-                    let mut raw =
-                        counters::without_the_devices(&self.root, port, self.scope.extent);
+                    let mut raw = counters::without_the_devices(root, port, self.scope.extent);
                     if sets <= AUTO_SETS {
-                        raw.extend(counters::watched(&self.root, port));
+                        raw.extend(counters::watched(root, port));
                     }
                     return raw;
                 }
             }
-            counters::read(&self.root, rdma.as_deref_mut(), port, self.scope.extent)
+            counters::read(root, rdma.as_deref_mut(), port, self.scope.extent)
         };
-        self.settings.ports.iter().map(read).collect()
+        let of_port = |port| counters::where_it_is(&self.locations, port, |root| read(root, port));
+        self.settings.ports.iter().map(of_port).collect()
     }
 
     /// Tells whether it has read the settings anew.
-    fn follow_devices(&mut self, has_record: bool) -> bool {
+    fn follow_devices(&mut self, have_moved: bool, now: Instant) -> bool {
         let devices = inventory::devices(&self.root, &self.scope.ports.exclude);
-        let verbs_devices = if has_record { uverbs::devices(&self.root) } else { Vec::new() };
-        if devices == self.devices
-            && verbs_devices == self.verbs_devices
-            && self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE)
-        {
+        let are_fresh = self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE);
+        if are_fresh && devices == self.devices && !have_moved && !self.arrivals.have_settled(now) {
             return false;
         }
         self.devices = devices;
-        self.verbs_devices = verbs_devices;
-        self.settings_read = Some(Instant::now());
-        let mut settings =
-            read_settings(&self.root, &self.scope.ports.exclude, self.scope.configfs);
+        // Each pod moves some devices, and that must not cost a reading of all the others.
+        let has_stayed =
+            |port: &&Port| are_fresh && self.arrivals.has_stayed(&self.locations, port);
+        let kept: Vec<Port> = self.settings.ports.iter().filter(has_stayed).cloned().collect();
+        if kept.is_empty() {
+            self.settings_read = Some(Instant::now());
+        }
+        let NicScope { ports, configfs, .. } = &self.scope;
+        let mut settings = complete_settings(kept, &self.locations, &ports.exclude, *configfs);
+        self.arrivals.note(&self.locations, &mut settings, now);
         let others: Vec<Port> =
             settings.ports.extract_if(.., |port| !self.scope.ports.admits(port)).collect();
         self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();
@@ -304,12 +351,12 @@ impl Sampler {
     }
 
     fn place(&self, port: &Port) -> WatchedPort {
-        let verbs_device = self.verbs_devices.iter().find(|device| device.name == port.device);
+        let root = self.locations.pod_of(&port.device).map_or(&self.root, Pod::root);
         WatchedPort {
             port: port.clone(),
             device: port.device.as_str().into(),
-            names: Arc::new(inventory::port_names(&self.root, &port.device, port.port)),
-            id: verbs_device.map(|device| device.id),
+            names: Arc::new(inventory::port_names(root, &port.device, port.port)),
+            id: self.locations.verbs_of(&port.device).map(|device| device.id),
             misreads_tos: port.misreads_tos(&self.scope.takes_tos),
             values: Values::default(),
         }
@@ -327,7 +374,8 @@ impl Sampler {
         let Some(rdma) = rdma else {
             self.listed = None;
             // A node with no RDMA device is known to have no queue pair.
-            return (self.root.is_live() && self.devices.is_empty()).then(Vec::new);
+            let has_none = self.devices.is_empty() && self.locations.devices().is_empty();
+            return (self.root.is_live() && has_none).then(Vec::new);
         };
         let now = clock();
         for (place, raw) in self.places.iter_mut().zip(counters) {
