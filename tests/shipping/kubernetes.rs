@@ -38,7 +38,7 @@ fn a_real_api_server_accepts_the_chart() {
         Ran::of(&mut tool(&format!("{kubectl} get namespace default"))).code == Some(0)
     });
 
-    for values in ["", "--set rdma=true", "--set detach=true"] {
+    for values in ["", "--set rdma=true,nri=true", "--set detach=true"] {
         sh(&format!(
             "{kubectl} apply --dry-run=server --validate=strict -f {}",
             lab.dir.write("all.yaml", helm(&format!("template rocemark {values}")))
@@ -114,6 +114,31 @@ fn the_hosts_mounts_are_read_only_all_the_way_down_where_kubernetes_knows_how() 
                 mounts.as_array().unwrap().iter().find(|mount| mount["mountPath"] == path).unwrap();
             assert_eq!((&mount["readOnly"], &mount["recursiveReadOnly"]), (&json!(true), &depth));
         }
+    }
+}
+
+#[test]
+fn the_pod_reaches_the_runtime_and_the_pods_namespaces_only_if_it_needs_them() {
+    need!("helm");
+    let mount = |values, place: &str| {
+        let spec = chart_pod(values);
+        let mounts = spec["containers"][0]["volumeMounts"].as_array().unwrap();
+        let mount = mounts.iter().find(|mount| mount["mountPath"] == format!("/host{place}"))?;
+        let mut volumes = spec["volumes"].as_array().unwrap().iter();
+        let volume = volumes.find(|volume| volume["name"] == mount["name"]).unwrap();
+        Some(json!([volume["hostPath"]["path"], mount["readOnly"], mount["mountPropagation"]]))
+    };
+    assert_eq!(mount("", "/run/rocemark"), Some(json!(["/run/rocemark", null, null])));
+    assert_eq!(mount("--set podLogs=/logs", "/var/log/pods"), Some(json!(["/logs", true, null])));
+    assert_eq!(mount("--set podLogs=", "/var/log/pods"), None);
+    assert_eq!(mount("", "/run/netns"), Some(json!(["/run/netns", true, "HostToContainer"])));
+    assert_eq!(mount("--set rdma=false", "/run/netns"), None);
+    for (values, is_on) in
+        [("", false), ("--set-string nri=false", false), ("--set nri=true", true)]
+    {
+        let command = chart_pod(values)["containers"][0]["command"].take();
+        assert_eq!(command.as_array().unwrap().contains(&json!("--nri")), is_on, "{values}");
+        assert_eq!(mount(values, "/var/run/nri").is_some(), is_on, "{values}");
     }
 }
 

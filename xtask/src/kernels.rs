@@ -92,7 +92,9 @@ fn download(
         machine::update_package_lists(shell)?;
     }
     let apt = &match suite {
-        Some(suite) => apt_of_suite(shell, &home.join("apt"), platform.architecture, suite)?,
+        Some(suite) => {
+            machine::apt_of_suite(shell, &home.join("apt"), platform.architecture, suite)?
+        }
         None => platform.apt.clone(),
     };
     let dependencies = |package: &str| -> Result<Vec<String>> {
@@ -110,15 +112,7 @@ fn download(
     packages.retain(|name| name.ends_with(&release));
     packages.push(image);
     eprintln!("xtask: downloading Linux {release} to {}", home.display());
-    cmd!(shell, "apt-get {apt...} download --quiet -o APT::Sandbox::User=root {packages...}")
-        .ignore_stdout()
-        .run()?;
-    for file in shell.read_dir(".")? {
-        if file.extension().is_some_and(|extension| extension == "deb") {
-            cmd!(shell, "dpkg-deb --extract {file} .").quiet().run()?;
-            shell.remove_path(file)?;
-        }
-    }
+    machine::unpack_packages(shell, apt, &packages)?;
     if !shell.path_exists("lib") {
         std::os::unix::fs::symlink("usr/lib", home.join("lib"))?;
     }
@@ -129,22 +123,4 @@ fn download(
     cmd!(shell, "depmod --basedir . {release}").quiet().run()?;
     shell.write_file("release", &release)?;
     Ok(kernel(release))
-}
-
-/// Options for an apt that has another suite of this machine's Debian mirror.
-fn apt_of_suite(
-    shell: &Shell,
-    home: &Path,
-    architecture: &str,
-    suite: &str,
-) -> Result<Vec<String>> {
-    const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    let format = "--format=$(REPO_URI)";
-    let mirrors = cmd!(shell, "apt-get indextargets {format} 'Codename: bookworm'").read()?;
-    let mirror = mirrors.lines().next().context("apt has no source of Debian 12")?;
-    let list = home.join("sources.list");
-    shell.write_file(&list, format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))?;
-    let sources =
-        [format!("Dir::Etc::SourceList={}", list.display()), "Dir::Etc::SourceParts=-".into()];
-    machine::private_apt(shell, home, architecture, &sources)
 }

@@ -88,6 +88,38 @@ pub fn private_apt(
     Ok(apt)
 }
 
+/// Options for an apt that has another suite of this machine's Debian mirror.
+pub fn apt_of_suite(
+    shell: &Shell,
+    home: &Path,
+    architecture: &str,
+    suite: &str,
+) -> Result<Vec<String>> {
+    const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    let format = "--format=$(REPO_URI)";
+    let mirrors = cmd!(shell, "apt-get indextargets {format} 'Codename: bookworm'").read()?;
+    let mirror = mirrors.lines().next().context("apt has no source of Debian 12")?;
+    let list = home.join("sources.list");
+    shell.write_file(&list, format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))?;
+    let sources =
+        [format!("Dir::Etc::SourceList={}", list.display()), "Dir::Etc::SourceParts=-".into()];
+    private_apt(shell, home, architecture, &sources)
+}
+
+/// Downloads Debian packages, and unpacks them in the current directory.
+pub fn unpack_packages(shell: &Shell, apt: &[String], packages: &[String]) -> Result<()> {
+    cmd!(shell, "apt-get {apt...} download --quiet -o APT::Sandbox::User=root {packages...}")
+        .ignore_stdout()
+        .run()?;
+    for file in shell.read_dir(".")? {
+        if file.extension().is_some_and(|extension| extension == "deb") {
+            cmd!(shell, "dpkg-deb --extract {file} .").quiet().run()?;
+            shell.remove_path(file)?;
+        }
+    }
+    Ok(())
+}
+
 /// Unpacks one package from PyPI under `target/tools`, and returns that directory.
 pub fn python_package(shell: &Shell, name: &str, version: &str) -> Result<PathBuf> {
     let prefix = shell.current_dir().join(format!("target/tools/{name}-{version}"));

@@ -6,6 +6,7 @@ mod crates;
 mod dashboard;
 mod ebpf;
 mod kernels;
+mod kubelet;
 mod machine;
 mod package;
 mod test;
@@ -41,6 +42,11 @@ enum Task {
     },
     /// Run the datapath, the verbs probe and `read` on Debian's arm64 kernels in QEMU
     Arm,
+    /// Run the chart's pod and NCCL under a real kubelet and containerd, in QEMU
+    Kubelet {
+        /// Only the tests whose name holds one of these
+        filters: Vec<String>,
+    },
     /// Run the stress tests at full size
     Stress,
     /// Measure, as ratios within one run
@@ -72,6 +78,7 @@ fn main() -> Result<()> {
         Task::Test { stages } => test::run(shell, &stages),
         Task::Vm { filters, kernels } => vm::run(shell, &kernels, &filters),
         Task::Arm => arm::run(shell),
+        Task::Kubelet { filters } => kubelet::run(shell, &filters),
         Task::Stress => {
             test::stress(shell, "full")?;
             let _size = shell.push_env("ROCEMARK_STRESS", "full");

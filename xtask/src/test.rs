@@ -111,7 +111,8 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets -- -D warnings").run()?;
     // `--all-targets` leaves out the test programs that `cargo test` does not run.
-    let others = ["system", "guest", "stress", "shipping"].map(|name| format!("--test={name}"));
+    let others =
+        ["system", "guest", "kubelet", "stress", "shipping"].map(|name| format!("--test={name}"));
     cmd!(shell, "cargo clippy --quiet --locked --workspace {others...} -- -D warnings").run()?;
     let tools =
         machine::conda_prefix(shell, "lint", &["actionlint", "cargo-deny", "ruff"])?.join("bin");
@@ -123,6 +124,7 @@ fn lint(shell: &Shell) -> Result<()> {
     dashboard::check(shell)?;
     cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm deploy/slurm/slurm-hook")
         .run()?;
+    cmd!(shell, "shellcheck tests/kubelet/cni.sh tests/kubelet/node.sh").run()?;
     // Only Debian's own Node.js looks there by itself.
     let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");
     cmd!(shell, "eslint --format unix --config xtask/eslint.json {REPORT_SCRIPT}").run()?;

@@ -12,7 +12,7 @@ use xshell::{Shell, cmd};
 use crate::kernels::{Choice, Kernel};
 use crate::{cargo, machine};
 
-const PACKAGES: [&str; 30] = [
+pub const PACKAGES: [&str; 30] = [
     "binutils",
     "busybox-static",
     "cpio",
@@ -49,6 +49,7 @@ const TIME_LIMIT_SECONDS: &str = "2400";
 /// anew for each process, and starting one takes four times as long.
 const FASTER: &str = "mitigations=off norandmaps init_on_alloc=0";
 const SOURCES: &str = "tests/guest/programs";
+const C_FLAGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
 /// The tests reach its transport by a private symbol, so it is pinned.
 const NCCL_VERSION: &str = "2.32.7";
 const MOONCAKE_VERSION: &str = "0.3.13.post1";
@@ -64,6 +65,19 @@ pub struct Platform {
     /// Options that have apt choose this architecture's packages.
     pub apt: Vec<String>,
     pub root: PathBuf,
+}
+
+impl Platform {
+    /// With this machine's own files.
+    pub fn x86() -> Self {
+        Self {
+            architecture: "amd64",
+            qemu: "qemu-system-x86_64",
+            console: "ttyS0",
+            apt: Vec::new(),
+            root: "/".into(),
+        }
+    }
 }
 
 pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> {
@@ -109,14 +123,7 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         }
         Ok(script)
     };
-    let platform = Platform {
-        architecture: "amd64",
-        qemu: "qemu-system-x86_64",
-        console: "ttyS0",
-        apt: Vec::new(),
-        root: "/".into(),
-    };
-    boot(shell, &platform, kernels, script)
+    boot(shell, &Platform::x86(), kernels, script)
 }
 
 /// Runs a script on each kernel, all at once.
@@ -167,7 +174,7 @@ pub fn boot(
 fn build_programs(shell: &Shell) -> Result<String> {
     let mpi = machine::conda_prefix(shell, "mpi", &MPI_PACKAGES)?;
     let built = shell.create_dir("target/vm/bin")?;
-    let flags = ["-O1", "-Wall", "-Wextra", "-Werror"];
+    let flags = C_FLAGS;
     cmd!(shell, "gcc {flags...} -o {built}/requests {SOURCES}/requests.c").run()?;
     // Its `ioctl` must be the one that libibverbs finds.
     cmd!(shell, "gcc {flags...} -rdynamic -o {built}/connect {SOURCES}/connect.c").run()?;
@@ -175,13 +182,13 @@ fn build_programs(shell: &Shell) -> Result<String> {
     cmd!(shell, "{mpi}/bin/mpicc {flags...} -o {built}/mpi {SOURCES}/mpi.c")
         .env("OMPI_CC", "gcc")
         .run()?;
-    build_nccl_rank(shell, &built, &flags)?;
+    build_nccl_rank(shell, &built)?;
     wrap_mooncake(shell, &built, &flags)?;
     // conda-forge has its own rping and perftest, and Debian's must come first.
     Ok(format!("{}:/usr/bin:{}/bin", built.display(), mpi.display()))
 }
 
-fn build_nccl_rank(shell: &Shell, built: &Path, flags: &[&str]) -> Result<()> {
+pub fn build_nccl_rank(shell: &Shell, built: &Path) -> Result<()> {
     let package = machine::python_package(shell, "nvidia-nccl-cu12", NCCL_VERSION)?;
     let library = package.join("nvidia/nccl/lib/libnccl.so.2");
     let symbols = cmd!(shell, "nm --no-sort --defined-only {library}").read()?;
@@ -189,7 +196,7 @@ fn build_nccl_rank(shell: &Shell, built: &Path, flags: &[&str]) -> Result<()> {
     let offset = offset.context("NCCL's library has no symbol ncclNetIb")?;
     let defines =
         [format!("-DLIBRARY=\"{}\"", library.display()), format!("-DTRANSPORT=0x{offset}")];
-    Ok(cmd!(shell, "gcc {flags...} {defines...} -o {built}/nccl {SOURCES}/nccl.c").run()?)
+    Ok(cmd!(shell, "gcc {C_FLAGS...} {defines...} -o {built}/nccl {SOURCES}/nccl.c").run()?)
 }
 
 /// Mooncake's own benchmark, with retries that run out on Soft-RoCE.

@@ -15,6 +15,14 @@ interfaces: ["en*"]
 # The first two add the capabilities SYS_ADMIN, SYS_PTRACE and DAC_READ_SEARCH.
 rdma: observe
 
+# true makes the agent a plugin of containerd or CRI-O: see docs/tenants-kubernetes.md. Rules by
+# `label` need that, and so does setting NCCL's variables in pods.
+nri: false
+
+# The kubelet's `podLogsDir`, from which the agent learns each pod's namespace and name. It opens no
+# log. Empty leaves it out.
+podLogs: /var/log/pods
+
 # A change takes effect within a minute or two, with no restart.
 policy: |
   mode = "observe"

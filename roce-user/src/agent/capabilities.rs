@@ -19,6 +19,7 @@ pub enum DaemonThread {
     Keeper,
     Log,
     Mirror,
+    Nri,
     OnEpisode,
     Output,
     Prober,
@@ -71,6 +72,8 @@ impl Duties {
             History => Caps::DAC_OVERRIDE,
             // Both only copy text. The second drops its own, as tcpdump's parent must keep them.
             Log | Tcpdump => Caps::empty(),
+            // The runtime's socket and the notes are root's own.
+            Nri => Caps::empty(),
             // The site's program may need any, as to start a capture.
             OnEpisode => Caps::all(),
         }

@@ -8,6 +8,7 @@ mod episode_queue;
 pub mod http;
 mod job_watch;
 mod keeper;
+pub mod nri;
 mod policy_file;
 pub mod probe_findings;
 pub mod recorder;

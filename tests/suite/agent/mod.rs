@@ -4,4 +4,5 @@ mod busy;
 mod episodes;
 mod history;
 mod model;
+mod nri;
 mod recorder;

@@ -42,7 +42,7 @@ fn a_daemon_with_many_duties_keeps_each_capability_on_its_own_thread() {
     let (lab, tree) = (Lab::new(), Tree::new(TX));
     let run = Running::run(&format!(
         "-i {TX} --rdma --root {} --policy {} --history {} --on-episode /bin/true --capture lo \
-         --listen 9479",
+         --listen 9479 --nri",
         tree.root(),
         lab.dir.write("policy.toml", "[roce]\n"),
         lab.dir.path("history.db"),
@@ -54,7 +54,7 @@ fn a_daemon_with_many_duties_keeps_each_capability_on_its_own_thread() {
         ..Duties::default()
     };
     let threads = wait_for("every thread", || {
-        Some(checked_threads(&run, &duties)).filter(|threads| threads.len() == 9)
+        Some(checked_threads(&run, &duties)).filter(|threads| threads.len() == 10)
     });
     let holders = |capability| {
         let holding = threads.iter().filter(|(_, set)| set.contains(capability));

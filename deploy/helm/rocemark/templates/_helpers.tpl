@@ -11,6 +11,13 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ get $options $value }}
 {{- end }}
 
+{{/* Not empty if .Values.nri is on. To a template, the string "false" would be true. */}}
+{{- define "rocemark.nri" -}}
+{{- $value := .Values.nri | default false | toString -}}
+{{- if not (has $value (list "true" "false")) }}{{ fail (printf "nri is %q; it takes true or false" $value) }}{{ end -}}
+{{ if eq $value "true" }}on{{ end }}
+{{- end }}
+
 {{- define "rocemark.capabilities" -}}
 {{- $more := ternary (list) (list "SYS_ADMIN" "SYS_PTRACE" "DAC_READ_SEARCH") (empty (include "rocemark.rdma" .)) -}}
 {{ concat .Values.capabilities $more | uniq | toJson }}

@@ -46,6 +46,9 @@ spec:
             {{- with include "rocemark.rdma" . }}
             - {{ . }}
             {{- end }}
+            {{- if include "rocemark.nri" . }}
+            - --nri
+            {{- end }}
             {{- range .Values.interfaces }}
             - {{ printf "--interface=%s" . | quote }}
             {{- end }}
@@ -90,6 +93,20 @@ spec:
             {{- end }}
             # From these journals the next pod unbinds the counter sets of one that was killed.
             - { name: journals, mountPath: /run/rocemark }
+            # What is known of each pod, for the next agent and for commands on the node.
+            - { name: journals, mountPath: /host/run/rocemark }
+            {{- if .Values.podLogs }}
+            # The names of its folders tell each pod's namespace and name.
+            - { name: pod-logs, mountPath: /host/var/log/pods, readOnly: true }
+            {{- end }}
+            {{- if include "rocemark.rdma" . }}
+            # The pods' network namespaces, into which RDMA devices may be moved.
+            - { name: netns, mountPath: /host/run/netns, readOnly: true, mountPropagation: HostToContainer }
+            {{- end }}
+            {{- if include "rocemark.nri" . }}
+            # The directory, as the runtime makes a new socket at each start.
+            - { name: nri, mountPath: /host/var/run/nri, readOnly: true }
+            {{- end }}
             {{- if .Values.historyDirectory }}
             - { name: history, mountPath: /var/lib/rocemark }
             {{- end }}
@@ -99,6 +116,15 @@ spec:
         - { name: sys, hostPath: { path: /sys, type: Directory } }
         - { name: proc, hostPath: { path: /proc, type: Directory } }
         - { name: journals, hostPath: { path: /run/rocemark, type: DirectoryOrCreate } }
+        {{- with .Values.podLogs }}
+        - { name: pod-logs, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
+        {{- end }}
+        {{- if include "rocemark.rdma" . }}
+        - { name: netns, hostPath: { path: /run/netns, type: DirectoryOrCreate } }
+        {{- end }}
+        {{- if include "rocemark.nri" . }}
+        - { name: nri, hostPath: { path: /var/run/nri, type: DirectoryOrCreate } }
+        {{- end }}
         {{- with .Values.historyDirectory }}
         - { name: history, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
         {{- end }}

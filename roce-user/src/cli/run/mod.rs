@@ -82,6 +82,10 @@ pub struct Run {
     /// Take over changes to the policy file as they happen
     #[arg(long)]
     watch_policy: bool,
+    /// Be a plugin of containerd or CRI-O: learn pods' labels, and set their libraries' variables
+    /// [default: /var/run/nri/nri.sock]
+    #[arg(long, value_name = "SOCKET", require_equals = true)]
+    nri: Option<Option<PathBuf>>,
     /// How long trouble must be gone before its episode ends
     #[arg(long, value_name = "TIME", default_value = EPISODE_HOLD, value_parser = duration)]
     episode_hold: Duration,

@@ -26,7 +26,7 @@ use crate::agent::capabilities::{DaemonThread, Duties};
 use crate::agent::recorder::Recorder;
 use crate::agent::{
     Entries, EpisodeProgram, IdleKeeper, Keeper, PolicyFile, Report, Session, SessionOptions,
-    StdoutQueue, Upkeep, http,
+    StdoutQueue, Upkeep, http, nri,
 };
 use crate::cli::{Common, flows};
 use crate::output::metrics::SeriesLimits;
@@ -89,6 +89,7 @@ impl Run {
         let watch =
             |sampler| duties.start(DaemonThread::Sampler, || Nic::watch(sampler, NicRole::Beside));
         pipeline.sources.nic = sampler.map(watch).transpose()?;
+        self.start_plugin(common, &duties)?;
         duties.drop_privileges()?;
 
         let input_ended = self.read_inputs(common, inputs, &mut pipeline)?;
@@ -191,6 +192,13 @@ impl Run {
             recorder: self.history.clone().map(record).transpose()?,
             keeper: duties.start(DaemonThread::Keeper, Keeper::prepare)?,
         })
+    }
+
+    fn start_plugin(&self, common: &Common, duties: &Duties) -> Result<()> {
+        let Some(socket) = &self.nri else { return Ok(()) };
+        let root = common.root()?;
+        let socket = socket.clone().unwrap_or_else(|| root.path(nri::DEFAULT_SOCKET));
+        duties.start(DaemonThread::Nri, || nri::Plugin::spawn(root, socket))
     }
 
     /// Adds the sources that parse what others send. If a capture on standard input is all that
