@@ -605,11 +605,16 @@ tests:
       - { series: 'rocemark_rdma_rewriting{instance="f"}', values: 1+0x30 }
       - { series: 'rocemark_rdma_missed_requests_total{instance="g",reason="unreadable"}', values: 0+1x30 }
       - { series: 'rocemark_rdma_rewriting{instance="g"}', values: 0+0x30 }
+      - { series: 'rocemark_findings{instance="h",id="tenant-unknown"}', values: 1+0x30 }
     alert_rule_test:
       - eval_time: 25m
         alertname: RocemarkVerbsProbe
         exp_alerts:
           - exp_labels: { instance: a, id: cannot-rewrite, severity: warning }
+            exp_annotations:
+              summary: "The class of queue pairs is not being enforced"
+              runbook: docs/runbook.md#rocemarkverbsprobe
+          - exp_labels: { instance: h, id: tenant-unknown, severity: warning }
             exp_annotations:
               summary: "The class of queue pairs is not being enforced"
               runbook: docs/runbook.md#rocemarkverbsprobe

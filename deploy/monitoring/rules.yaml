@@ -65,7 +65,7 @@ groups:
           runbook: docs/runbook.md#rocemarkhookdetached
       - alert: RocemarkVerbsProbe
         expr: |
-          sum by (instance, id) (rocemark_findings{id=~"cannot-rewrite|rdma-uncovered"}) > 0
+          sum by (instance, id) (rocemark_findings{id=~"cannot-rewrite|rdma-uncovered|tenant-unknown"}) > 0
           or on (instance) sum by (instance) (rocemark_rdma_attached) == 0 and on (instance) rocemark_port_info
           or on (instance) (
             sum by (instance) (increase(rocemark_rdma_missed_requests_total{reason="unreadable"}[15m])) > 0

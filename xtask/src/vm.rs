@@ -111,7 +111,7 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         }
         // The guest of Linux 6.1 has the most to do.
         if *choice == Choice::LINUX_6_1 && filters.is_empty() {
-            chosen += " --skip pod_devices::";
+            chosen += " --skip pod_devices:: --skip slurm:: --skip lockdown_slurm";
         }
         // The kernels that one builds are those on which the release's programs do not load.
         if matches!(choice, Choice::Built(_)) {
@@ -174,16 +174,15 @@ pub fn boot(
 fn build_programs(shell: &Shell) -> Result<String> {
     let mpi = machine::conda_prefix(shell, "mpi", &MPI_PACKAGES)?;
     let built = shell.create_dir("target/vm/bin")?;
-    let flags = C_FLAGS;
-    cmd!(shell, "gcc {flags...} -o {built}/requests {SOURCES}/requests.c").run()?;
+    cmd!(shell, "gcc {C_FLAGS...} -o {built}/requests {SOURCES}/requests.c").run()?;
     // Its `ioctl` must be the one that libibverbs finds.
-    cmd!(shell, "gcc {flags...} -rdynamic -o {built}/connect {SOURCES}/connect.c").run()?;
-    cmd!(shell, "g++ {flags...} -o {built}/gloo {SOURCES}/gloo.cc -lgloo -lhiredis").run()?;
-    cmd!(shell, "{mpi}/bin/mpicc {flags...} -o {built}/mpi {SOURCES}/mpi.c")
+    cmd!(shell, "gcc {C_FLAGS...} -rdynamic -o {built}/connect {SOURCES}/connect.c").run()?;
+    cmd!(shell, "g++ {C_FLAGS...} -o {built}/gloo {SOURCES}/gloo.cc -lgloo -lhiredis").run()?;
+    cmd!(shell, "{mpi}/bin/mpicc {C_FLAGS...} -o {built}/mpi {SOURCES}/mpi.c")
         .env("OMPI_CC", "gcc")
         .run()?;
     build_nccl_rank(shell, &built)?;
-    wrap_mooncake(shell, &built, &flags)?;
+    wrap_mooncake(shell, &built)?;
     // conda-forge has its own rping and perftest, and Debian's must come first.
     Ok(format!("{}:/usr/bin:{}/bin", built.display(), mpi.display()))
 }
@@ -200,12 +199,12 @@ pub fn build_nccl_rank(shell: &Shell, built: &Path) -> Result<()> {
 }
 
 /// Mooncake's own benchmark, with retries that run out on Soft-RoCE.
-fn wrap_mooncake(shell: &Shell, built: &Path, flags: &[&str]) -> Result<()> {
+fn wrap_mooncake(shell: &Shell, built: &Path) -> Result<()> {
     let package =
         machine::python_package(shell, "mooncake-transfer-engine-non-cuda", MOONCAKE_VERSION)?;
     let (program, library) =
         (package.join("mooncake/transfer_engine_bench"), built.join("few_retries.so"));
-    cmd!(shell, "gcc {flags...} -shared -fPIC -o {library} {SOURCES}/few_retries.c").run()?;
+    cmd!(shell, "gcc {C_FLAGS...} -shared -fPIC -o {library} {SOURCES}/few_retries.c").run()?;
     let start = format!("LD_PRELOAD='{}' exec '{}'", library.display(), program.display());
     shell.write_file(built.join("mooncake"), format!("#!/bin/sh\n{start} \"$@\"\n"))?;
     Ok(cmd!(shell, "chmod +x {program} {built}/mooncake").run()?)
