@@ -200,7 +200,7 @@ fn a_job_is_judged_by_what_its_scheduler_says() {
 
     let tree =
         with_process(&TASK.replace("job_812", "s5K1KKYAYG5D00"), "SLURM_JOB_ID=1", "libnccl.so.2");
-    let mut prolog = crate::support::jobs::slurm_hook("prolog_slurmd", 812, "train");
+    let mut prolog = jobs::slurm_hook("prolog_slurmd", 812, "train");
     Ran::of(prolog.args(["--root", &tree.root()]).env("SLURM_JOB_SLUID", "s5K1KKYAYG5D00")).ok();
     let expected =
         json!({"job": "812", "partition": "train", "account": "physics", "rules": ["train"]});
