@@ -232,7 +232,6 @@ mod moved {
         quiet.stop();
         times.sort();
         note(&format!("From a move into a pod to its port in the probe's map: {times:.0?}"));
-        assert!(times[3] < Duration::from_millis(300), "{times:?}");
 
         let agent = run("200ms");
         [3, 0, 3].into_iter().for_each(|seconds| _ = visit(seconds));

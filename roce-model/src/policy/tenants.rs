@@ -49,6 +49,10 @@ impl TenantKeys {
         !(self.namespace.is_empty() && self.label.is_empty())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.scheduler().is_none()
+    }
+
     /// `None` if it asks for nothing. No rule asks both.
     pub fn scheduler(&self) -> Option<Scheduler> {
         let slurm = self.asks_slurm().then_some(Scheduler::Slurm);
@@ -120,7 +124,7 @@ enum Position {
 impl Rule {
     /// Whether the agent must judge each new job for it. The kernel compares a plain cgroup itself.
     pub fn is_by_tenant(&self) -> bool {
-        self.tenant.scheduler().is_some() || self.cgroup.as_deref().is_some_and(is_pattern)
+        !self.tenant.is_empty() || self.cgroup.as_deref().is_some_and(is_pattern)
     }
 
     /// The cgroup that the kernel knows it by. For a rule by tenant that is the root, so it matches
@@ -149,7 +153,7 @@ impl Rule {
     /// Whether it may judge something below this cgroup otherwise than the cgroup itself.
     pub fn looks_below(&self, path: &str) -> bool {
         let awaits_jobs = match CgroupPlace::of(path) {
-            CgroupPlace::Above => self.tenant.scheduler().is_some(),
+            CgroupPlace::Above => !self.tenant.is_empty(),
             CgroupPlace::Home(scheduler) => self.tenant.scheduler() == Some(scheduler),
             CgroupPlace::Job { .. } | CgroupPlace::Elsewhere => false,
         };

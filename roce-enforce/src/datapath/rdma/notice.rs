@@ -50,7 +50,7 @@ pub struct ClassNotice {
 #[derive(Debug, Serialize, Deserialize)]
 struct Outline {
     cgroup: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "TenantKeys::is_empty")]
     tenant: TenantKeys,
     dscp: Option<Dscp>,
     /// It also asks for an address, a port, a VLAN or an interface.
