@@ -39,6 +39,13 @@ pub struct Claim {
     file: File,
 }
 
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being started has a copy of the descriptor.
+        let _ = self.file.unlock();
+    }
+}
+
 impl Claim {
     pub fn take(path: &Path) -> Result<Self> {
         if let Some(directory) = path.parent() {

@@ -91,6 +91,24 @@ fn a_time_that_was_not_recorded_is_unknown() {
 }
 
 #[test]
+fn a_copy_of_its_descriptor_does_not_keep_a_closed_history_in_use() {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+
+    let dir = Dir::new();
+    let file = dir.path("history.db");
+    let first = Recording::new(&file, DEFAULT_BYTES, 1);
+    let own = pidfd_open(getpid(), PidfdFlags::empty()).unwrap();
+    let copies: Vec<_> = (std::fs::read_dir("/proc/self/fd").unwrap().flatten())
+        .filter(|link| link.path().read_link().is_ok_and(|target| target.as_os_str() == &*file))
+        .map(|link| link.file_name().to_str().unwrap().parse().unwrap())
+        .map(|number| pidfd_getfd(&own, number, PidfdGetfdFlags::empty()).unwrap())
+        .collect();
+    assert!(!copies.is_empty());
+    first.close();
+    roce_formats::history::Writer::open(file.as_ref(), DEFAULT_BYTES).unwrap();
+}
+
+#[test]
 fn a_clock_step_loses_nothing_and_is_told() {
     for (step, words) in [(-50.0, "back by 50s"), (400.0, "forward by 6m 40s")] {
         let dir = Dir::new();

@@ -68,6 +68,27 @@ fn each_jobs_first_packet_has_its_class() {
 }
 
 #[test]
+fn a_pods_tcp_gets_its_class_through_a_macvlan() {
+    need!(root, "findmnt", "nsenter", "tcpdump");
+    let lab = Lab::new();
+    let node = Schedulers::in_lab(&lab);
+    let _agent = agent(&lab, "[[rule]]\nnamespace = 'a'\ndscp = 40\n");
+    let _listener = lab.at_receiver(|| TcpListener::bind((RX_ADDRESS, 7001)).unwrap());
+    sh(&format!(
+        "ip netns add pod; ip link add net1 link {TX} netns pod type macvlan
+         ip -n pod address add 10.0.0.77/24 dev net1; ip -n pod link set net1 up"
+    ));
+    let script = format!(
+        "SLURM_SCRIPT_CONTEXT=prolog_task rocemark slurm-hook
+         nsenter --net=/run/netns/pod bash -c 'echo > /dev/tcp/{RX_ADDRESS}/7001'"
+    );
+    let syn = lab.tcpdump("tcp and src 10.0.0.77", 1, || {
+        Ran::of(&mut node.shell(&node.start_pod(1, "a"), &script)).ok();
+    });
+    assert_eq!(frames_of(&syn)[0][15] >> 2, 40);
+}
+
+#[test]
 fn an_unknown_job_is_left_alone_and_shown_until_it_is_known() {
     need!(root, "findmnt", "tcpdump");
     let lab = Lab::new();
