@@ -143,6 +143,19 @@ fn two_partitions_at_once_get_two_classes() {
     wait_until("the Epilogs", || sh("ls -A /run/rocemark/jobs").is_empty());
 }
 
+#[test]
+fn no_variable_is_set_where_all_ports_are_excluded() {
+    set_up();
+    let with = |options: &str| {
+        rocemark(&format!("attach --rdma --mode rewrite {options}")).ok();
+        let lines = sh("SLURM_SCRIPT_CONTEXT=prolog_task rocemark slurm-hook");
+        rocemark("detach").ok();
+        lines
+    };
+    assert!(with("--exclude rxe_a").contains("export NCCL_IB_TC=106"));
+    assert_eq!(with("--exclude rxe_*"), "");
+}
+
 /// Called by the last test, as lockdown cannot be left again.
 pub fn assert_partitions_get_their_classes_by_variables() {
     let cluster = Cluster::start();

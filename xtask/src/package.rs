@@ -12,9 +12,12 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SUMMARY: &str = "Mark and count RoCEv2 and TCP flows, and find out which one is being slowed";
 /// The minor version of RHEL 9's glibc. Ubuntu 22.04 has 2.35.
 const OLDEST_GLIBC: u32 = 34;
-/// The source under deploy/package, and where it goes. Upgrades keep a changed one.
-const CONFIGURATION: [(&str, &str); 2] =
-    [("policy.toml", "/etc/rocemark/policy.toml"), ("rocemark.env", "/etc/rocemark/rocemark.env")];
+/// The source, from deploy/package, and where it goes. Upgrades keep a changed one.
+const CONFIGURATION: [(&str, &str); 3] = [
+    ("policy.toml", "/etc/rocemark/policy.toml"),
+    ("rocemark.env", "/etc/rocemark/rocemark.env"),
+    ("../slurm/50-rocemark.sh", "/etc/enroot/hooks.d/50-rocemark.sh"),
+];
 const FOR_SYSTEMD: [(&str, &str); 3] = [
     ("rocemark.service", "/usr/lib/systemd/system/rocemark.service"),
     ("sysusers.conf", "/usr/lib/sysusers.d/rocemark.conf"),
@@ -58,10 +61,9 @@ pub fn build(shell: &Shell) -> Result<PathBuf> {
 fn fill(shell: &Shell, tree: &Path, binary: &Path) -> Result<()> {
     shell.copy_file(binary, shell.create_dir(tree.join("usr/bin"))?)?;
     for (source, place) in CONFIGURATION.into_iter().chain(FOR_SYSTEMD) {
-        shell.write_file(
-            tree.join(&place[1..]),
-            shell.read_file(format!("deploy/package/{source}"))?,
-        )?;
+        let file = tree.join(&place[1..]);
+        shell.create_dir(file.with_file_name(""))?;
+        shell.copy_file(format!("deploy/package/{source}"), file)?;
     }
     shell.copy_file("deploy/slurm/slurm-hook", shell.create_dir(tree.join("usr/lib/rocemark"))?)?;
     let share = tree.join("usr/share");

@@ -197,9 +197,17 @@ pub fn check(
     let is_lane = policy.lane_of(tos.dscp()).is_some();
     // A rule may go by the peer, the port or the cgroup, which only a queue pair tells.
     let rule = if is_lane && !is_right { policy.rule_giving(tos.dscp()) } else { None };
+    // Such rules are left in the policy only where it is not known whose the job is.
+    let rival = policy.rules.iter().find(|rule| {
+        rule.is_by_tenant()
+            && rule.can_match_roce()
+            && rule.dscp.is_some_and(|own| own != tos.dscp())
+    });
+    let rival = rival.filter(|_| is_right);
     let (status, lead) = match condition {
         Some(condition) => (Status::Unknown, format!("if {condition}: ")),
         None if other_verdict.is_some() => (Status::Unknown, "up to NCCL 2.30: ".into()),
+        None if rival.is_some() => (Status::Unknown, String::new()),
         None if is_right && is_overridden => (Status::Warn, String::new()),
         None if is_right => (Status::Pass, String::new()),
         None if rule.is_some() => (Status::Unknown, String::new()),
@@ -210,8 +218,9 @@ pub fn check(
         "{lead}would put DSCP {} on the wire, from ToS {tos} ({origin}{notes})",
         tos.dscp()
     );
-    if let Some(rule) = rule {
-        message += &format!("; that is right only where the rule {:?} applies", rule.name);
+    if let Some(rule) = rule.or(rival) {
+        let proviso = if is_right { "unless" } else { "only where" };
+        message += &format!("; that is right {proviso} the rule {:?} applies", rule.name);
         fix = "give `check job` the running job's --pid, which judges its queue pairs".into();
     } else if !is_right {
         message += &format!("; the policy says DSCP {}", policy.roce.dscp);

@@ -1,8 +1,10 @@
 //! Judges MachineConfigs, DaemonSets, NIC templates, scripts and workloads, as one set.
 
+mod environment;
 mod ignition;
 mod machine_config;
 mod nic_setup;
+mod pod_class;
 mod pods;
 mod pools;
 mod workloads;

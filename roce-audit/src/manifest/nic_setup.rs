@@ -26,7 +26,7 @@ pub(super) fn script(container: &Value) -> String {
             text @ Value::String(_) => quoted(text)?,
             other => other.to_string(),
         };
-        Some(format!("{}={value}\n", variable["name"].as_str()?))
+        Some(format!("export {}={value}\n", variable["name"].as_str()?))
     };
     let line = |words: &mut dyn Iterator<Item = &Value>| {
         words.filter_map(quoted).collect::<Vec<_>>().join(" ") + "\n"

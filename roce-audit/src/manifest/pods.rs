@@ -1,32 +1,32 @@
-//! The pods that a workload will make, and the variables that their ranks will have.
+//! The pods that a workload will make.
 
 use std::collections::BTreeMap;
 
 use roce_model::host::Pod;
 use serde_json::Value;
 
-use super::{items, nic_setup};
-use crate::script::shell::{Shell, ShellCommand, is_known};
+use super::items;
 
-const LAUNCHERS: [&str; 2] = ["mpirun", "mpiexec"];
 /// Of a workload's own objects, above its pods' templates.
 const MAX_DEPTH: usize = 8;
+/// Controllers, queues and admission add labels that have these in their keys.
+const ADDED_LABELS: [&str; 8] = [
+    "kubeflow.org/",
+    "k8s.io/",
+    "batch.kubernetes.io/",
+    "apps.kubernetes.io/",
+    "statefulset.kubernetes.io/",
+    "ray.io/",
+    "volcano.sh/",
+    "-hash",
+];
 
 /// One template of a workload.
 pub struct PodTemplate<'a> {
-    workload: &'a Value,
+    pub workload: &'a Value,
     /// Such as "Worker", where there are several.
     pub role: Option<&'a str>,
     pub template: &'a Value,
-}
-
-/// The variables of a rank, as far as the manifest shows them.
-#[derive(Default)]
-pub struct Environment {
-    /// `None` for a value that is set, and out of sight.
-    pub variables: BTreeMap<String, Option<String>>,
-    /// What may set more.
-    pub unread: Option<&'static str>,
 }
 
 /// The templates whose pods run ranks.
@@ -59,25 +59,38 @@ impl<'a> PodTemplate<'a> {
         let labels: BTreeMap<String, String> =
             own.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect();
         let is_controllers = |key: &str| {
-            let domains = ["kubeflow.org/", "k8s.io/", "batch.kubernetes.io/", "ray.io/"];
-            ["job-name", "controller-uid"].contains(&key)
-                || domains.iter().any(|own| key.contains(own))
+            let is_usual = ["job-name", "controller-uid"].contains(&key)
+                || ADDED_LABELS.iter().any(|part| key.contains(part));
+            is_usual && self.workload["kind"] != "Pod"
         };
-        let may_be_added = self.workload["kind"] != "Pod"
-            && asked.any(|key| is_controllers(key) && !labels.contains_key(key));
+        let is_open = |key: &str| match labels.get(key) {
+            Some(value) => value.contains(['$', '{', '<']),
+            None => is_controllers(key),
+        };
+        // A placeholder, such as ${NAMESPACE} or Helm's, names none yet.
+        let namespace = self.workload["metadata"]["namespace"].as_str();
         Pod {
             name: None,
-            namespace: self.workload["metadata"]["namespace"].as_str().map(String::from),
-            labels: (!may_be_added).then_some(labels),
+            namespace: namespace.filter(|name| Pod::is_namespace(name)).map(String::from),
+            labels: (!asked.any(is_open)).then_some(labels),
         }
     }
 
-    /// The first that asks for a device, as the others are mostly sidecars.
-    pub fn container(&self) -> &'a Value {
-        let containers = &self.template["spec"]["containers"];
-        items(containers)
-            .find(|container| devices(container).next().is_some())
-            .unwrap_or(&containers[0])
+    /// Those that ask for a device or name a variable of NCCL's, as the others are sidecars. Without
+    /// any, it is the first.
+    pub fn containers(&self) -> Vec<&'a Value> {
+        let all = &self.template["spec"]["containers"];
+        let is_ranks = |container: &&Value| {
+            devices(container).next().is_some() || container.to_string().contains("NCCL_")
+        };
+        let of_ranks: Vec<&Value> = items(all).filter(is_ranks).collect();
+        if of_ranks.is_empty() { vec![&all[0]] } else { of_ranks }
+    }
+
+    /// The container of an MPIJob's launcher, unless this is that.
+    pub fn launcher(&self) -> Option<&'a Value> {
+        let template = &self.workload["spec"]["mpiReplicaSpecs"]["Launcher"]["template"];
+        template["spec"]["containers"].get(0).filter(|_| !std::ptr::eq(template, self.template))
     }
 
     /// Whether it is one of several pods that work together.
@@ -89,97 +102,6 @@ impl<'a> PodTemplate<'a> {
         let replicas = of_ranks.map(|(_, role)| role["replicas"].as_u64().unwrap_or(1));
         replicas.fold(0, u64::saturating_add) > 1
     }
-
-    pub fn environment(&self) -> Environment {
-        let launcher = &self.workload["spec"]["mpiReplicaSpecs"]["Launcher"]["template"];
-        let launcher = &launcher["spec"]["containers"][0];
-        if launcher.is_null() || std::ptr::eq(launcher, self.container()) {
-            return Environment::of(self.container()).0;
-        }
-        let (of_launcher, launch) = Environment::of(launcher);
-        let mut ranks = Environment { unread: None, ..Environment::of(self.container()).0 };
-        // From v2beta1 on, ranks are started through sshd, which may pass on none of its own.
-        if self.workload["apiVersion"].as_str().is_some_and(|version| version.contains("/v2")) {
-            ranks.variables.values_mut().for_each(|value| *value = None);
-        } else if !self.container()["envFrom"].is_null() {
-            ranks.unread = Some("envFrom");
-        }
-        let Some(launch) = launch else {
-            return Environment { unread: Some("the launcher's script"), ..ranks };
-        };
-        // Open MPI passes on what `-x` names, and the others everything.
-        let implementation = &self.workload["spec"]["mpiImplementation"];
-        if !implementation.is_null() && implementation != "OpenMPI" {
-            ranks.variables.extend(of_launcher.variables.clone());
-            ranks.unread = ranks.unread.or(of_launcher.unread);
-        }
-        for (at, option) in launch.iter().enumerate() {
-            let (name, value) = match (option.as_str(), &launch[at + 1..]) {
-                ("-x" | "-genv" | "-env", [set, ..]) if set.contains('=') => {
-                    ranks.assign(set);
-                    continue;
-                }
-                ("-genv" | "-env", [name, value, ..]) => (name, known(value)),
-                ("-x", [name, ..]) => match of_launcher.variables.get(name) {
-                    None if of_launcher.unread.is_none() => continue,
-                    value => (name, value.cloned().flatten()),
-                },
-                (word, _) if !is_known(word) || word.ends_with(".sh") => {
-                    ranks.unread = Some("the launcher's command");
-                    continue;
-                }
-                _ => continue,
-            };
-            ranks.variables.insert(name.clone(), value);
-        }
-        ranks
-    }
-}
-
-impl Environment {
-    /// A container's, and the arguments of the MPI launcher that it runs.
-    fn of(container: &Value) -> (Self, Option<Vec<String>>) {
-        let mut environment = Self::default();
-        let mut launch = None;
-        let mut shell = Shell::default();
-        shell.read(&nic_setup::script(container), &mut |command: &ShellCommand<'_>| {
-            let arguments = LAUNCHERS.iter().find_map(|program| command.arguments_of(program));
-            launch = arguments.map(<[String]>::to_vec).or(launch.take());
-            let runs_script =
-                ["source", "."].iter().any(|word| command.arguments_of(word).is_some())
-                    || command
-                        .words
-                        .iter()
-                        .any(|word| word.ends_with(".sh") && !word.contains([' ', '=']));
-            if runs_script {
-                environment.unread = Some("the script that it runs");
-            }
-            if command.words.len() == 1
-                || command.arguments_of("env").is_some()
-                || arguments.is_some()
-            {
-                command.words.iter().for_each(|word| environment.assign(word));
-            }
-        });
-        if !container["envFrom"].is_null() {
-            environment.unread = Some("envFrom");
-        } else if container["command"].is_null() && launch.is_none() {
-            environment.unread = Some("the image's entry point");
-        } else if shell.unparsed.is_some() {
-            environment.unread = Some("its command");
-        }
-        (environment, launch)
-    }
-
-    fn assign(&mut self, word: &str) {
-        if let Some((name, value)) = word.split_once('=').filter(|(name, _)| !name.contains(' ')) {
-            self.variables.insert(name.into(), known(value));
-        }
-    }
-}
-
-fn known(value: &str) -> Option<String> {
-    is_known(value).then(|| value.into())
 }
 
 /// The extended resources that a container asks for, such as `nvidia.com/gpu` and `rdma/rail0`.

@@ -29,6 +29,12 @@ pub struct ShellCommand<'a> {
     pub hides_errors: bool,
     /// It is in a function or a case, which may be for another occasion.
     pub is_optional: bool,
+    /// That, or it is in a branch of an `if`.
+    pub is_in_branch: bool,
+    /// It is an assignment that programs see: one of `export`, or in front of a command.
+    pub is_exported: bool,
+    /// It is a shell, and its own script is read next.
+    pub has_inner_script: bool,
 }
 
 impl ShellCommand<'_> {
@@ -59,6 +65,9 @@ pub fn is_known(word: &str) -> bool {
 #[derive(Clone, Copy, Default)]
 struct ShellContext<'t> {
     output: Option<Node<'t>>,
+    /// A here-document.
+    input: Option<Node<'t>>,
+    is_exported: bool,
     hides_errors: bool,
     is_in_branch: bool,
     is_optional: bool,
@@ -91,15 +100,19 @@ impl Shell {
             return;
         };
         let mut cursor = tree.walk();
-        let around = ShellContext { output: None, ..outer };
+        let around = ShellContext { output: None, input: None, ..outer };
         let mut waiting = vec![(tree.root_node(), around)];
         while let Some((node, around)) = waiting.pop() {
             if node.is_error() || node.is_missing() {
                 self.unparsed.get_or_insert(node.start_position().row + 1);
             }
-            if let Some(command) = self.command(node, around, script) {
+            if let Some(mut command) = self.command(node, around, script) {
+                let is_shell = || SHELLS.iter().any(|shell| command.arguments_of(shell).is_some());
+                let piped = around.input.filter(|_| is_shell());
+                let piped = piped.and_then(|body| script.get(body.byte_range()));
+                command.has_inner_script = inner_script(&command).or(piped).is_some();
                 visit(&command);
-                if let Some(inner) = inner_script(&command) {
+                if let Some(inner) = inner_script(&command).or(piped) {
                     self.read_at(depth + 1, inner, around, visit);
                 }
             }
@@ -131,6 +144,13 @@ impl Shell {
                 self.variables.remove(of_field("variable")?);
                 return None;
             }
+            // Its assignments follow as commands of their own.
+            "declaration_command" | "unset_command" => {
+                let mut cursor = node.walk();
+                let parts = node.children(&mut cursor).take(MAX_WORDS);
+                let parts = parts.filter(|part| part.kind() != "variable_assignment");
+                words.extend(parts.map(|part| self.expand(0, part, script)));
+            }
             "command" => {
                 let mut cursor = node.walk();
                 let arguments = node.children_by_field_name("argument", &mut cursor);
@@ -154,6 +174,9 @@ impl Shell {
             output,
             hides_errors: around.hides_errors,
             is_optional: around.is_optional,
+            is_in_branch: around.is_in_branch,
+            is_exported: around.is_exported,
+            has_inner_script: false,
         })
     }
 
@@ -246,6 +269,13 @@ fn around_child<'t>(
             let redirect = redirects.iter().find(is_of_output);
             around.output =
                 redirect.and_then(|redirect| redirect.child_by_field_name("destination"));
+            around.input = redirects.iter().find_map(|redirect| {
+                redirect.children(&mut redirect.walk()).find(|part| part.kind() == "heredoc_body")
+            });
+        }
+        ("declaration_command", _) => {
+            let mut words = text(&parent).split_whitespace();
+            around.is_exported = words.next() == Some("export") || words.next() == Some("-x");
         }
         ("list", [operator, other]) => {
             around.hides_errors |=
@@ -265,7 +295,8 @@ fn around_child<'t>(
             around.is_optional = true;
         }
         ("command", _) => {
-            around = ShellContext { is_in_branch: around.is_in_branch, ..ShellContext::default() }
+            let is_in_branch = around.is_in_branch;
+            around = ShellContext { is_in_branch, is_exported: true, ..ShellContext::default() };
         }
         _ => {}
     }

@@ -8,4 +8,4 @@ pub mod slurm;
 mod variables;
 
 pub use barrier::{Barrier, wait_until_in_force};
-pub use variables::variables;
+pub use variables::{policy_here, variables};

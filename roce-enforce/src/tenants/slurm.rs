@@ -9,13 +9,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use roce_linux::host::jobs::{self, Jobs};
-use roce_linux::host::{cgroups, job, owner_in_cgroup};
+use roce_linux::host::{cgroups, job, jobs};
 use roce_linux::{Root, program};
 use roce_model::host::{CgroupPlace, Scheduler, SlurmJob, Tenant};
 use roce_model::policy::Tos;
 
-use super::{variables, wait_until_in_force};
+use super::variables::{inherited, variables};
+use super::wait_until_in_force;
 use crate::datapath::rdma::ClassNotice;
 
 /// Slurm's own default for `MessageTimeout`.
@@ -63,18 +63,21 @@ pub fn epilog(root: &Root) -> Result<()> {
     Ok(keys(job_id()?).try_for_each(|key| jobs::forget(root, &key))?)
 }
 
-/// Waits until the job's rule is in force, and returns the variables to set.
-pub fn task_prolog(root: &Root) -> Result<BTreeMap<String, Tos>> {
+/// Waits until the job's rule is in force, and returns the variables to set, or with `None` to unset.
+pub fn task_prolog(root: &Root) -> Result<BTreeMap<String, Option<Tos>>> {
     if wait_until_in_force(root, AGENT_PATIENCE).is_err() {
         log::warn!("the agent does not answer, so this job's rule may not be in force yet");
     }
-    let owner = owner_in_cgroup(&root.text("/proc/self/cgroup").unwrap_or_default());
-    let mut owner = Jobs::new(root).name(owner);
+    let mut owner = jobs::own(root);
     // Slurm keeps no cgroup v2 for it, so nothing tells which rule is its own.
     if owner.tenant == Tenant::Nobody {
         owner.tenant = Tenant::unknown_of(Scheduler::Slurm);
     }
-    Ok(variables(root, &owner, &job::here(root)?))
+    let job = job::here(root)?;
+    // In a container, they are those of enroot's hook.
+    let stale = inherited(&job).filter(|_| owner.cgroup.is_some()).map(|name| (name, None));
+    let set = variables(root, &owner, &job).into_iter().map(|(name, tos)| (name, Some(tos)));
+    Ok(stale.chain(set).collect())
 }
 
 fn variable(name: &str) -> Option<String> {

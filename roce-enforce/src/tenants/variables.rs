@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use roce_linux::Root;
-use roce_model::host::Owner;
+use roce_model::host::{Owner, Tenant};
 use roce_model::job::{CONTROL_VARIABLE, Job};
-use roce_model::policy::Tos;
+use roce_model::policy::{Policy, Tos};
 
 use crate::datapath::rdma::ClassNotice;
 
@@ -38,4 +38,30 @@ pub fn variables(root: &Root, owner: &Owner, job: &Job) -> BTreeMap<String, Tos>
     set.extend(control.map(|tos| (CONTROL_VARIABLE.into(), tos)));
     set.insert(GIVEN_VARIABLE.into(), own);
     set
+}
+
+/// The variables that still have the class which was given to another job.
+pub fn inherited(job: &Job) -> impl Iterator<Item = String> {
+    let given = job.class_in(GIVEN_VARIABLE);
+    let names = job.class_variables().chain([CONTROL_VARIABLE, GIVEN_VARIABLE].map(String::from));
+    names.filter(move |name| given.is_some() && job.class_in(name) == given)
+}
+
+/// The policy for what this process starts, if it is part of a job.
+///
+/// A container shows neither its cgroup nor the node's policy. There the class counts that it was
+/// given at its start, unless the user has named a policy. That is only what the job will ask for.
+pub fn policy_here(mut policy: Policy, is_named: bool, root: &Root) -> Policy {
+    let owner = roce_linux::host::jobs::own(root);
+    if policy.has_tenants() && !matches!(owner.tenant, Tenant::Unknown | Tenant::Nobody) {
+        return policy.for_roce_of(owner.cgroup.as_deref(), &owner.tenant);
+    }
+    let given = std::env::var(GIVEN_VARIABLE).ok().and_then(|byte| byte.parse().ok()).map(Tos);
+    if let Some(given) = given.filter(|_| !is_named) {
+        policy.rules.retain(|rule| !rule.is_by_tenant());
+        if given.dscp() != policy.roce.dscp {
+            policy.give_roce(given.dscp());
+        }
+    }
+    policy
 }

@@ -11,6 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use roce_model::host::{CgroupPlace, Owner, Pod, Scheduler, Tenant, pod_uid};
 
+use super::owner_in_cgroup;
 use crate::Root;
 
 /// What rocemark keeps until the next boot. Every user can list it.
@@ -82,6 +83,14 @@ impl<'a> Jobs<'a> {
         };
         self.logged.get_or_init(|| self.root.list(POD_LOGS).iter().filter_map(pod).collect())
     }
+}
+
+/// This process's cgroup and tenant.
+pub fn own(root: &Root) -> Owner {
+    let mut owner = owner_in_cgroup(&root.text("/proc/self/cgroup").unwrap_or_default());
+    // In a container's cgroup namespace, its own is shown as the root.
+    owner.cgroup.take_if(|cgroup| cgroup == "/");
+    Jobs::new(root).name(owner)
 }
 
 /// Makes a directory of ours that every user can list, whatever the umask.

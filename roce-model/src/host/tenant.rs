@@ -44,6 +44,13 @@ pub struct Pod {
     pub labels: Option<BTreeMap<String, String>>,
 }
 
+impl Pod {
+    /// The characters of a label in DNS (RFC 1123), to which Kubernetes holds a namespace.
+    pub fn is_namespace(name: &str) -> bool {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    }
+}
+
 impl Tenant {
     /// A job of which nothing more is known.
     pub fn unknown_of(scheduler: Scheduler) -> Self {
@@ -104,6 +111,11 @@ impl CgroupPlace {
         match names[..] {
             [home, ref below @ ..] if is_kubelets(home) => Self::below_kubelet(below),
             [_, home, ref below @ ..] if is_kubelets(home) => Self::below_kubelet(below),
+            // A runtime that lacks `SystemdCgroup` takes the kubelet's SLICE:PREFIX:ID for one name,
+            // beside its own cgroup (runc 1.1, libcontainer/cgroups/fs2/defaultpath.go).
+            [_, stray, ..] if stray.starts_with("kubepods-") && stray.contains(".slice:") => {
+                Self::below_kubelet(&[stray])
+            }
             [_, home, ref below @ ..] if home.ends_with("slurmstepd.scope") => match below {
                 [] => Self::Home(Scheduler::Slurm),
                 [job, ..] if is_slurm_job(job) => {

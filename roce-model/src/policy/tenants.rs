@@ -1,7 +1,5 @@
 //! Rules that ask whose a job is.
 
-use roce_common::key::Direction;
-use roce_common::packet::Class;
 use roce_common::tenant::{CgroupEntry, TenantRules};
 use roce_common::verdict::RuleMask;
 use serde::{Deserialize, Serialize};
@@ -9,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::connections::Holds;
 use super::section::{Parsed, Section, Value};
 use super::{Compiled, Policy, Rule, is_pattern, matches, matches_any};
-use crate::host::{CgroupPlace, Scheduler, Tenant, cgroup_names};
+use crate::host::{CgroupPlace, Pod, Scheduler, Tenant, cgroup_names};
 
 /// What a rule asks of a job's scheduler. Each list holds alternatives, and an empty one matches all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,13 +28,13 @@ pub struct Label {
 
 impl TenantKeys {
     pub(super) fn parse(rule: &Section<'_>) -> Parsed<Self> {
-        // Slurm's database and Kubernetes have these in lower case only.
+        // Slurm's database has these in lower case only.
         let lowercase = |value| Ok(name(value)?.to_lowercase());
         Ok(Self {
             partition: rule.list("partition", name)?,
             qos: rule.list("qos", lowercase)?,
             account: rule.list("account", lowercase)?,
-            namespace: rule.list("namespace", lowercase)?,
+            namespace: rule.list("namespace", namespace)?,
             label: rule.list("label", label)?,
         })
     }
@@ -92,8 +90,19 @@ fn name(value: Value<'_>) -> Parsed<String> {
         "" => value.fault("an empty name matches nothing: give a name, or remove the key"),
         several if several.contains(',') => value
             .fault("this would be one name with a comma in it: write a list, as [\"a\", \"b\"]"),
+        negated if negated.starts_with('!') => value.fault(
+            "a name cannot be negated: put a rule for it first, and one with \"*\" after that",
+        ),
         name => Ok(name.into()),
     }
+}
+
+fn namespace(value: Value<'_>) -> Parsed<String> {
+    let pattern = name(value)?.to_lowercase();
+    if Pod::is_namespace(&pattern.replace(['*', '?'], "a")) {
+        return Ok(pattern);
+    }
+    value.fault("this matches nothing, as a namespace has only letters, digits and `-`")
 }
 
 /// Kubernetes allows none of a selector's other signs in a key or a value.
@@ -191,31 +200,6 @@ impl Rule {
 impl Policy {
     pub fn has_tenants(&self) -> bool {
         self.rules.iter().any(Rule::is_by_tenant)
-    }
-
-    /// The positions of the rules that some of a job's traffic may meet, as no rule ahead takes all
-    /// of that.
-    pub fn rules_reached(&self, cgroup: Option<&str>, tenant: &Tenant) -> Vec<(usize, Holds)> {
-        let mut untaken = vec![Class::Roce, Class::Tcp];
-        let mut reached = Vec::new();
-        for (at, rule) in self.rules.iter().enumerate() {
-            let covers = |class: &Class| match class {
-                Class::Roce => rule.can_match_roce(),
-                _ => rule.classes.contains(class),
-            };
-            let holds = rule.admits(cgroup, tenant);
-            if holds == Holds::Never
-                || rule.direction == Some(Direction::Ingress)
-                || !untaken.iter().any(covers)
-            {
-                continue;
-            }
-            reached.push((at, holds));
-            if holds == Holds::Always && !rule.is_narrow() {
-                untaken.retain(|class| !covers(class));
-            }
-        }
-        reached
     }
 }
 

@@ -28,10 +28,13 @@ fn no_agent(status: &TenantStatus) -> Option<Finding> {
         return None;
     }
     let (severity, message) = match &waiting_for(status, None)[..] {
-        [] => (Status::Warn, format!("a job that starts from now on gets no class: its {LEFT}")),
+        [] => (Status::Warn, "a job that starts from now on misses its rule's class".into()),
         late => {
             let (number, names) = (count(late.len(), "job"), some_of(late, 4));
-            (Status::Fail, format!("{number} started since the last attach ({names}): {LEFT}"))
+            (
+                Status::Fail,
+                format!("{number} started since the last attach, with no rule ({names})"),
+            )
         }
     };
     let rules: Vec<&str> = status.rules.iter().map(|rule| rule.rule.as_str()).collect();

@@ -8,6 +8,7 @@ use roce_audit::fleet::Fleet;
 use roce_audit::job::{Correction, JobContext};
 use roce_enforce::configfs;
 use roce_enforce::datapath::DatapathView;
+use roce_enforce::tenants::policy_here;
 use roce_formats::inputs::{self, Depth, Input, TextKind};
 use roce_formats::snapshots;
 use roce_linux::host::{job, owner_of, read_settings};
@@ -107,7 +108,7 @@ impl Check {
                 host(common, snapshot.as_deref(), &policy)?
             }
             Self::Job { file: Some(file), .. } => check_text::job(&file, &policy)?,
-            Self::Job { pid, pinned, .. } => job(&common.root()?, pid, &pinned, &policy)?,
+            Self::Job { pid, pinned, .. } => job(common, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
                 limit_memory(&printable_path(&file), "choose ports with --port", listing);
                 if let Some(dscp) = dscp {
@@ -219,20 +220,33 @@ fn is_json_object(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
-fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Result<Vec<Finding>> {
+fn job(
+    common: &Common,
+    pid: Option<u32>,
+    pinned: &Pinned,
+    policy: &Policy,
+) -> Result<Vec<Finding>> {
+    let root = &common.root()?;
     let job = pid.map_or_else(|| job::here(root), |pid| job::of_process(root, pid))?;
     let host = read_settings(root, &policy.host.exclude, configfs::OPEN);
     let owner = pid.map(|pid| owner_of(root, pid));
     let loaded = owner.as_ref().and_then(|owner| owner.libraries.as_deref()).unwrap_or_default();
+    let own = |policy: Policy| match &owner {
+        Some(owner) if policy.has_tenants() => {
+            policy.for_roce_of(owner.cgroup.as_deref(), &owner.tenant)
+        }
+        Some(_) => policy,
+        None => policy_here(policy, common.policy.is_some(), root),
+    };
     let mut findings = roce_audit::job::check(
         &job,
         &host,
         &JobContext {
             loaded,
-            corrected: corrected(root, pinned),
+            corrected: corrected(root, pinned, own),
             stack: job::verbs_stack(root, &job, &host.ports),
         },
-        policy,
+        &own(policy.clone()),
     );
     let Some(owner) = owner else { return Ok(findings) };
 
@@ -247,11 +261,16 @@ fn job(root: &Root, pid: Option<u32>, pinned: &Pinned, policy: &Policy) -> Resul
     Ok(findings)
 }
 
-/// The RDMA devices on which the verbs probe corrects classes now, and how.
-fn corrected(root: &Root, pinned: &Pinned) -> Option<(Vec<String>, Correction)> {
+/// The RDMA devices on which the verbs probe corrects classes now, and how. `own` leaves what
+/// is for the job of a policy.
+fn corrected(
+    root: &Root,
+    pinned: &Pinned,
+    own: impl Fn(Policy) -> Policy,
+) -> Option<(Vec<String>, Correction)> {
     let view = DatapathView::open(pinned.pins()).ok()?;
     let status = view.inspect(&root.path("/")).ok()?.rdma?;
-    let policy = view.settings().policy().ok()?;
+    let policy = own(view.settings().policy().ok()?);
     // A rule may ask for another class, by an address that is not known yet.
     let has_rules = policy.rules.iter().any(Rule::can_match_roce);
     if !status.rewrites() || has_rules {

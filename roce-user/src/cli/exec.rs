@@ -7,6 +7,7 @@ use roce_audit::host::tos_as_dscp;
 use roce_common::packet::ecn;
 use roce_enforce::datapath::rdma::ClassNotice;
 use roce_enforce::exec::{Classes, FabricClass, FabricMap};
+use roce_enforce::tenants::policy_here;
 use roce_linux::Root;
 use roce_linux::host::inventory;
 use roce_linux::nldev::DEVICES;
@@ -48,8 +49,7 @@ pub struct Exec {
 
 impl Exec {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        let policy = common.policy()?;
-        let roce = &policy.roce;
+        let of_site = common.policy()?;
         let named =
             self.dscp.map(Dscp::with_ect).or(self.fi_class.map(|class| class.tos(self.fi_map)));
         let mut command = Command::new(&self.command[0]);
@@ -57,14 +57,16 @@ impl Exec {
         if !matches!(self.tos, Some(MaybeTos(None))) {
             let asked = self.tos.map_or(named, |MaybeTos(tos)| tos);
             let root = common.root()?;
+            let policy = policy_here(of_site.clone(), common.policy.is_some(), &root);
+            let roce = &policy.roce;
             let classes = Classes::new(asked, &policy, &root);
             let tos = classes.job;
             // A job that chose no class of its own may get another from the probe: that is the
             // site's policy at work.
             let own = classes.kept.values().copied().filter(|tos| tos.dscp() != roce.dscp);
             let notices = ClassNotice::in_force(&root);
-            let is_of_other_policy =
-                common.policy.is_some() && notices.iter().any(|notice| notice.dscp != roce.dscp);
+            let is_of_other_policy = common.policy.is_some()
+                && notices.iter().any(|notice| notice.dscp != of_site.roce.dscp);
             let named = asked.or(is_of_other_policy.then_some(tos));
             require_to_last(own.chain(named), &notices, &root)?;
             for (variable, own) in &classes.overridden {

@@ -21,7 +21,10 @@ impl SlurmHook {
             "epilog_slurmd" => slurm::epilog(&root)?,
             "prolog_task" => {
                 let variables = slurm::task_prolog(&root)?;
-                let lines = variables.iter().map(|(name, tos)| format!("export {name}={tos}\n"));
+                let lines = variables.iter().map(|(name, tos)| match tos {
+                    Some(tos) => format!("export {name}={tos}\n"),
+                    None => format!("unset {name}\n"),
+                });
                 std::io::stdout().write_all(lines.collect::<String>().as_bytes())?;
             }
             _ => bail!(

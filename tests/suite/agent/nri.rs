@@ -85,8 +85,13 @@ struct Runtime {
 }
 
 impl Runtime {
-    /// Takes the plugin's registration and configures it.
     fn accept(listener: &UnixListener) -> Self {
+        let mut runtime = Self::asking_to_configure(listener, "1.7.16~ds1");
+        assert_eq!(runtime.answer(), [2 << 3, 0b10_1101]);
+        runtime
+    }
+
+    fn asking_to_configure(listener: &UnixListener, version: &str) -> Self {
         listener.set_nonblocking(true).unwrap();
         let (socket, _) = wait_for("the plugin", || listener.accept().ok());
         socket.set_read_timeout(Some(std::time::Duration::from_secs(90))).unwrap();
@@ -95,7 +100,7 @@ impl Runtime {
         let call = [field(1, "nri.pkg.api.v1alpha1.Runtime"), field(2, "RegisterPlugin")].concat();
         assert_eq!(runtime.receive(2, 1, 1), [call, field(3, plugin)].concat());
         runtime.send(2, 1, 2, &field(1, ""));
-        assert_eq!(runtime.call("Configure", &field(2, "containerd")), [2 << 3, 0b10_1101]);
+        runtime.ask("Configure", &[field(2, "containerd"), field(3, version)].concat());
         runtime
     }
 
@@ -210,6 +215,25 @@ fn a_restarted_runtimes_list_replaces_the_notes_once_it_is_whole() {
     assert_eq!(runtime.call("Synchronize", &field(1, &pods[1])), [0; 0]);
     assert_eq!(node.notes(), UIDS[1..]);
     assert_eq!(jobs::noted(&node.root, Scheduler::Slurm), ["job_7"]);
+}
+
+#[test]
+fn a_stopped_sandbox_does_not_replace_the_labels_of_the_running_one() {
+    let node = Node::new();
+    let (listener, _agent) = (node.listen(), node.agent());
+    let running = [sandbox("new", UIDS[0], "train", "new"), vec![9 << 3, 42]].concat();
+    let [before, after] = ["a", "b"].map(|id| sandbox(id, UIDS[0], "train", "old"));
+    let _runtime = Runtime::with_pods(&listener, &[before, running, after]);
+    let tenant = Jobs::new(&node.root).tenant_of(&format!("/kubepods/pod{}", UIDS[0]));
+    assert_eq!(json!(tenant)["labels"], json!({"tier": "new"}));
+}
+
+#[test]
+fn it_keeps_away_from_a_containerd_that_can_deadlock() {
+    let node = Node::new();
+    let (listener, agent) = (node.listen(), node.agent());
+    Runtime::asking_to_configure(&listener, "v1.7.9-k3s2").assert_hung_up();
+    agent.wait_for_log("upgrade to 1.7.16; trying again every 60s", 1);
 }
 
 #[test]

@@ -75,6 +75,41 @@ fn each_kind_is_told_its_class() {
 }
 
 #[test]
+fn the_first_rule_for_its_roce_counts() {
+    let rules = "[[rule]]\nname = 'own'\nnamespace = 'a'\nprotocol = 'roce'\ndscp = 34\n\
+                 [[rule]]\nname = 'rest'\nnamespace = '*'\ndscp = 18\n[host]\npfc = [2, 3, 4]";
+    let mut pod = workload("Pod", python(json!({"NCCL_IB_TC": "138"})));
+    let found = check(&pod, rules);
+    found.assert_finding("nccl-class", "pass", &["DSCP 34"]);
+    found.assert_finding("pod-class", "pass", &["rest", "DSCP 18 for TCP"]);
+    pod["metadata"]["annotations"] = json!({});
+    check(&pod, rules).assert_finding("pod-class", "unknown", &["rest", "no socket"]);
+}
+
+#[test]
+fn a_placeholder_is_no_namespace_and_no_label() {
+    let rules = "[[rule]]\nnamespace = 'b'\ndscp = 34\n[[rule]]\nlabel = 'tier=low'\ndscp = 18";
+    let statuses = |namespace: &str, tier: &str| {
+        let mut pod = workload("Pod", python(json!({})));
+        pod["metadata"]["namespace"] = namespace.into();
+        pod["metadata"]["labels"] = json!({"tier": tier});
+        let found = check(&pod, rules);
+        json!(
+            found
+                .all(json!({"id": "pod-class"}))
+                .iter()
+                .map(|it| &it["status"])
+                .collect::<Vec<_>>()
+        )
+    };
+    for namespace in ["${NAMESPACE}", "{{ .Release.Namespace }}", ""] {
+        assert_eq!(statuses(namespace, "low"), json!(["unknown", "unknown"]), "{namespace}");
+    }
+    assert_eq!(statuses("a", "${TIER}"), json!(["unknown"]));
+    assert_eq!(statuses("a", "low"), json!(["pass"]));
+}
+
+#[test]
 fn variables_are_judged_by_the_pods_own_rule() {
     let with = |tos: &str| workload("Job", python(json!({"NCCL_IB_TC": tos})));
     assert_eq!(check(&with("74"), TENANTS).faults(), [""; 0]);
@@ -98,6 +133,27 @@ fn what_the_manifest_does_not_show_is_unknown() {
     assert_eq!(status(shell("echo NCCL_IB_TC=106; python train.py")), "fail");
     assert_eq!(status(shell("export NCCL_IB_TC=106\ntorchrun train.py")), "pass");
     assert_eq!(status(shell("NCCL_IB_TC=$TC torchrun train.py")), "unknown");
+    for (script, expected) in [
+        ("NCCL_IB_TC=106\ntorchrun a", "fail"),
+        ("NCCL_IB_TC=106\nexport NCCL_IB_TC\ntorchrun a", "pass"),
+        ("set -ea\nNCCL_IB_TC=106\ntorchrun a", "pass"),
+        ("NCCL_IB_TC=106 torchrun a", "pass"),
+        ("env NCCL_IB_TC=106 torchrun a", "pass"),
+        ("export NCCL_IB_TC=106; unset NCCL_IB_TC; torchrun a", "unknown"),
+        ("NCCL_IB_TC=0 torchrun a; NCCL_IB_TC=106 torchrun b", "unknown"),
+        (
+            "if [ $1 ]; then export NCCL_IB_DISABLE=1; else export NCCL_IB_TC=106; fi; python",
+            "unknown",
+        ),
+        ("cat > /etc/nccl.conf <<END\nNCCL_IB_TC=106\nEND\ntorchrun a", "unknown"),
+        ("export $(cat settings); torchrun a", "unknown"),
+        ("rocemark exec -- torchrun a", "unknown"),
+        ("/workspace/entrypoint", "unknown"),
+        ("sleep infinity", "unknown"),
+    ] {
+        assert_eq!(status(shell(script)), expected, "{script}");
+    }
+    assert_eq!(status(python(json!({"NCCL_CONF_FILE": "/config/a"}))), "unknown");
     assert_eq!(status(template(&["bash", "/work/run.sh"], json!({}))), "unknown");
     assert_eq!(status(python(json!({"NCCL_IB_TC": null}))), "unknown");
     let mut from_map = python(json!({}));
@@ -114,13 +170,15 @@ fn what_the_manifest_does_not_show_is_unknown() {
 
 #[test]
 fn mpi_ranks_have_what_the_launcher_passes_on() {
-    let status = |line: &str, of_launcher: Value, of_worker: Value| {
+    let finding = |line: &str, of_launcher: Value, of_worker: Value| {
         let mut job = workload("MPIJob", template(&["/usr/sbin/sshd", "-De"], of_worker));
         let launcher = template(&["sh", "-c", line], of_launcher)["spec"]["containers"][1].clone();
         job["spec"]["mpiReplicaSpecs"]["Launcher"] =
             json!({"template": {"spec": {"containers": [launcher]}}});
-        check(&job, "[roce]").one(json!({"id": "nccl-class"}))["status"].clone()
+        check(&job, "[roce]").one(json!({"id": "nccl-class"})).clone()
     };
+    let status =
+        |line, of_launcher, of_worker| finding(line, of_launcher, of_worker)["status"].clone();
     let (none, class) = (|| json!({}), || json!({"NCCL_IB_TC": "106"}));
     assert_eq!(status("mpirun -x NCCL_IB_DISABLE=0 python train.py", none(), none()), "fail");
     assert_eq!(status("mpirun -x NCCL_IB_TC=106 python train.py", none(), none()), "pass");
@@ -129,6 +187,48 @@ fn mpi_ranks_have_what_the_launcher_passes_on() {
     assert_eq!(status("mpirun python train.py", none(), class()), "unknown");
     assert_eq!(status("mpirun $ARGUMENTS python train.py", none(), none()), "unknown");
     assert_eq!(status("/launch", none(), none()), "unknown");
+    for (line, expected) in [
+        ("/bin/bash << 'EOF'\nmpirun -x NCCL_DEBUG=INFO \\\n python a && sleep 5\nEOF\n", "fail"),
+        ("mpirun --x NCCL_IB_TC=106 a; mpirun hostname", "pass"),
+        ("mpirun -np 16 env NCCL_IB_TC=106 a", "pass"),
+        ("mpirun bash -c 'export NCCL_IB_TC=106; a'", "unknown"),
+        ("mpirun -mca mca_base_env_list 'NCCL_DEBUG=INFO;NCCL_IB_TC=106' a", "unknown"),
+        ("mpirun -x NCCL_IB_TC=0 a; mpirun -x NCCL_IB_TC=106 b", "unknown"),
+    ] {
+        assert_eq!(status(line, none(), none()), expected, "{line}");
+    }
+    assert_eq!(finding("mpirun a", none(), none())["fix"], "give mpirun `-x NCCL_IB_TC=106`");
+}
+
+#[test]
+fn each_container_is_judged_by_what_it_shows_of_nccl() {
+    let of = |containers: Value| {
+        let pod = json!({"spec": {"hostNetwork": true, "containers": containers}});
+        let found = check(&workload("Pod", pod), "[[rule]]\nnamespace = 'b'\ndscp = 26");
+        json!(
+            found
+                .all(json!({"id": "nccl-class"}))
+                .iter()
+                .map(|it| &it["status"])
+                .collect::<Vec<_>>()
+        )
+    };
+    let asking = |resource: &str, command: &[&str]| json!({"name": "a", "command": command, "resources": {"limits": {resource: 1}}});
+    let with_class = |tos| json!({"name": tos, "command": ["python"], "env": [{"name": "NCCL_IB_TC", "value": tos}]});
+    assert_eq!(
+        of(json!([{"name": "proxy"}, with_class("106"), with_class("0")])),
+        json!(["pass", "fail"])
+    );
+    for resource in ["intel.com/intel_sriov_netdevice", "example.com/coprocessor", "nvidia.com/gpu"]
+    {
+        assert_eq!(of(json!([asking(resource, &["python"])])), json!([]), "{resource}");
+    }
+    assert_eq!(of(json!([asking("rdma/hca", &["python"])])), json!(["unknown"]));
+    assert_eq!(of(json!([asking("nvidia.com/gpu", &["torchrun", "--nnodes=4"])])), json!(["fail"]));
+    assert_eq!(of(json!([asking("nvidia.com/gpu", &["torchrun", "--nnodes", "1"])])), json!([]));
+    let mut privileged = asking("nvidia.com/gpu", &["python"]);
+    privileged["securityContext"] = json!({"privileged": true});
+    assert_eq!(of(json!([privileged])), json!(["fail"]));
 }
 
 #[test]

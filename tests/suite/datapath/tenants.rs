@@ -32,6 +32,7 @@ fn only_places_that_root_makes_hold_jobs() {
         (format!("/kubepods/pod{UID}"), pod.clone()),
         (format!("/kubepods.slice/kubepods-pod{escaped}.slice/crio-1.scope"), pod.clone()),
         (format!("{kind}/kubelet-kubepods-besteffort-pod{escaped}.slice"), pod.clone()),
+        (format!("/system.slice/kubepods-pod{escaped}.slice:cri-containerd:1"), pod.clone()),
         (kind.into(), CgroupPlace::Home(Scheduler::Kubernetes)),
         (format!("/kubepods/burstable/pod{UID}/a{JOB}"), pod),
         (format!("/user.slice/user-1000.slice/user@1000.service{JOB}"), CgroupPlace::Elsewhere),
@@ -82,6 +83,8 @@ fn a_rule_that_could_never_match_is_refused() {
         ("partition = 'a'\nnamespace = 'b'", "write a rule for each"),
         ("partition = 'a,b'", "write a list"),
         ("qos = ''", "an empty name"),
+        ("partition = '!debug'", "cannot be negated"),
+        ("namespace = 'a b'", "only letters"),
         ("label = 'tier'", "key=value"),
         ("label = 'tier!=gold'", "key=value"),
         ("label = 'a=b,c=d'", "any one"),
@@ -143,6 +146,15 @@ impl Node {
             (name.into(), value.parse().unwrap())
         };
         self.run("prolog_task", variables).out.lines().map(line).collect()
+    }
+
+    /// Runs `rocemark` in the job, with `RULES` as the site's policy.
+    fn inside(&self, variables: &str, arguments: &str) -> Ran {
+        self.0.write("etc/rocemark/policy.toml", format!("[host]\npfc = [2, 3, 4]\n{RULES}"));
+        Ran::of(&mut tool(&format!(
+            "env {variables} rocemark --root {} {arguments}",
+            self.0.path("")
+        )))
     }
 }
 
@@ -226,10 +238,42 @@ fn a_task_gets_the_variables_that_the_probe_would_make_good() {
         (Mode::Rewrite, narrow("10"), "", Some(138)),
         (Mode::Fill, narrow("10"), "", None),
         (Mode::Rewrite, narrow("'keep'"), "", None),
+        (Mode::Rewrite, narrow("10\npartition = 'train'"), "", None),
+        (Mode::Rewrite, narrow("10\npartition = 'serve'"), "", Some(138)),
     ] {
         let given = set(mode, &rules, variables).get("NCCL_IB_TC").copied();
         assert_eq!(given, expected, "{mode:?} {variables}\n{rules}");
     }
+}
+
+#[test]
+fn a_job_that_gets_no_class_loses_that_of_the_job_which_submitted_it() {
+    let node = Node::new(Mode::Rewrite, &RULES.replace("34", "'keep'"), None);
+    node.run("prolog_slurmd", "");
+    let inherited = "NCCL_IB_TC=74 MC_IB_TC=42 ROCEMARK_TENANT_TOS=74";
+    let lines = node.run("prolog_task", inherited).out;
+    assert_eq!(lines, "unset NCCL_IB_TC\nunset ROCEMARK_TENANT_TOS\n");
+    node.0.write("proc/self/cgroup", "0::/\n");
+    assert_eq!(node.run("prolog_task", inherited).out, "");
+}
+
+#[test]
+fn exec_and_check_job_go_by_the_jobs_own_rule() {
+    let node = Node::new(Mode::Observe, RULES, None);
+    node.run("prolog_slurmd", "");
+    let started = |variables| node.inside(variables, "exec -- printenv NCCL_IB_TC").ok().out;
+    let verdict = |variables| {
+        let records = node.inside(variables, "check job --format json").records();
+        records.one(json!({"id": "nccl-class", "subject": "NCCL"}))["status"].clone()
+    };
+    assert_eq!([started(""), started("NCCL_IB_TC=74 ROCEMARK_TENANT_TOS=74")], ["138\n"; 2]);
+    assert_eq!(["NCCL_IB_TC=138", "NCCL_IB_TC=106"].map(verdict), ["pass", "fail"]);
+
+    // In a container, or on a login node.
+    node.0.write("proc/self/cgroup", "0::/\n");
+    assert_eq!([started(""), started("ROCEMARK_TENANT_TOS=74")], ["106\n", "74\n"]);
+    assert_eq!(["NCCL_IB_TC=138", "NCCL_IB_TC=106"].map(verdict), ["unknown"; 2]);
+    assert_eq!(verdict("NCCL_IB_TC=74 ROCEMARK_TENANT_TOS=74"), "pass");
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use std::net::TcpListener;
 
+use roce_enforce::datapath::rdma::ClassNotice;
+use roce_linux::Root;
+use roce_model::policy::{Mode, Policy};
 use rustix::process::Signal;
 
 use crate::support::command::{get, metric};
@@ -48,6 +51,7 @@ fn each_jobs_first_packet_has_its_class() {
         (node.start_job(3, "debug"), 8),
         (node.start_pod(1, "b"), 40),
         (node.start_pod(2, "ab"), 8),
+        (node.make("kubepods-pod00000001_0000_4000_8000_123456789abc.slice:cri-containerd:1"), 40),
         (node.make("backup-7/io/deeper"), 10),
         (node.make("backup-7/other"), 8),
         (node.make("slurmstepd.scope/system"), 8),
@@ -62,6 +66,7 @@ fn each_jobs_first_packet_has_its_class() {
     let tenants = &records.one(json!({"type": "status"}))["tenants"];
     let jobs: Vec<&Value> = (0..4).map(|at| &tenants["rules"][at]["jobs"][0]).collect();
     assert_eq!(json!(jobs), json!(["1", "2", "b/train-1", format!("{}/backup-7/io", node.slice)]));
+    assert_eq!(tenants["rules"][2]["jobs"], json!(["b/train-1"]));
     assert_eq!(tenants["unidentified"], json!({"requests": 0, "packets": 0}));
     assert_eq!(records.faults(), [""; 0]);
     assert!(rocemark("status").ok().out.contains("IN FORCE FOR"));
@@ -170,6 +175,42 @@ fn a_task_starts_though_the_agent_hangs() {
     let task = Ran::of(&mut node.shell(&node.start_job(1, "train"), &script)).ok();
     stopped.signal(Signal::CONT);
     assert!(task.err.contains("the agent does not answer"), "{}", task.err);
+}
+
+/// As enroot runs its hooks (enroot 8ea147d, src/runtime.sh, `runtime::_do_hooks`).
+#[test]
+fn enroots_hook_mounts_the_task_prolog_and_does_its_work() {
+    need!(root, "findmnt");
+    let lab = Lab::new();
+    let node = Schedulers::in_lab(&lab);
+    let hook = "/usr/lib/rocemark/slurm-hook";
+    sh(&format!(
+        "install -D {} /run/lib/rocemark/slurm-hook
+         mount -t overlay -o lowerdir=/run/lib:/usr/lib none /usr/lib",
+        project("deploy/slurm/slurm-hook").display()
+    ));
+    let root = Root::new("/".as_ref()).unwrap();
+    ClassNotice::new(&Policy::parse(TRAIN, "p").unwrap(), Mode::Fill, &root)
+        .write(1, &root)
+        .unwrap();
+    let start = |cgroup: &str, job: &str| {
+        let mut enroot =
+            node.shell(cgroup, project("deploy/slurm/50-rocemark.sh").to_str().unwrap());
+        enroot.env("SLURM_JOB_ID", job).env("ENROOT_MOUNTS", lab.dir.write("fstab", ""));
+        enroot.env("ENROOT_ENVIRON", lab.dir.write("environment", "MC_IB_TC=74\n"));
+        assert_eq!(Ran::of(&mut enroot).ok().err, "");
+        (lab.dir.read("fstab").starts_with(&format!("{hook} {hook} ")), lab.dir.read("environment"))
+    };
+    let (is_mounted, environment) = start(&node.start_job(1, "train"), "1");
+    assert!(is_mounted && environment.contains("\nNCCL_IB_TC=138\n"), "{environment}");
+    assert!(!environment.contains("MC_IB_TC=138"), "{environment}");
+    let without_prolog = node.make("slurmstepd.scope/job_2/step_0");
+    assert_eq!(start(&without_prolog, "2"), (true, "MC_IB_TC=74\n".into()));
+    assert_eq!(start(&without_prolog, ""), (false, "MC_IB_TC=74\n".into()));
+
+    sh("mount -t tmpfs none /run");
+    let in_container = Ran::of(tool(hook).env("PATH", "/nowhere")).ok();
+    assert_eq!((&*in_container.out, &*in_container.err), ("", ""));
 }
 
 #[test]

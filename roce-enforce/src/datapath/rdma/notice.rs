@@ -11,8 +11,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use roce_common::packet::Class;
-use roce_linux::host::jobs::{self, Jobs, RUN_DIRECTORY};
-use roce_linux::host::owner_in_cgroup;
+use roce_linux::host::jobs::{self, RUN_DIRECTORY};
 use roce_linux::{Root, uverbs};
 use roce_model::host::{Owner, QueuePair};
 use roce_model::policy::{ClassJudge, Dscp, Mode, Policy, Rule, TenantKeys, Tos, Wanted};
@@ -38,9 +37,9 @@ pub struct ClassNotice {
     /// The probe cannot write, or has no port.
     #[serde(default)]
     only_watches: bool,
-    /// A port's driver would take a variable's byte for a DSCP.
+    /// All ports are to be left alone, or one's driver would take a variable's byte for a DSCP.
     #[serde(default)]
-    has_misreading_port: bool,
+    forbids_variables: bool,
     /// Whether any rule does, also one for TCP.
     #[serde(default)]
     pub(crate) asks_for_qos: bool,
@@ -74,7 +73,7 @@ impl ClassNotice {
             module: uverbs::module(root),
             owner: None,
             only_watches: false,
-            has_misreading_port: false,
+            forbids_variables: false,
             asks_for_qos: policy.rules.iter().any(|rule| !rule.tenant.qos.is_empty()),
         }
     }
@@ -100,22 +99,21 @@ impl ClassNotice {
 
     /// The class that this process's queue pairs would get in place of `asked`, if that is certain.
     pub fn undoes(&self, asked: Tos, root: &Root) -> Option<Dscp> {
-        let mut owner = owner_in_cgroup(&root.text("/proc/self/cgroup").unwrap_or_default());
-        // In a container's cgroup namespace, its own is shown as the root.
-        owner.cgroup.take_if(|cgroup| cgroup == "/");
         let is_kept = |rule: &Outline| rule.dscp.is_none();
-        self.instead_of(asked, Jobs::new(root).name(owner), is_kept).filter(|_| !self.only_watches)
+        self.instead_of(asked, jobs::own(root), is_kept).filter(|_| !self.only_watches)
     }
 
     /// The class to start a job with in place of `asked`, if that is certain.
     ///
     /// A variable holds for all of a job's queue pairs. So none is set where that would keep the
-    /// probe from treating some of them as a narrower rule says.
+    /// probe from treating some of them as a narrower rule says, or where its tenant has such a rule
+    /// and a later one may be another tenant's.
     pub(crate) fn at_start(&self, asked: Tos, owner: &Owner) -> Option<Dscp> {
-        let would_be_defeated =
-            |rule: &Outline| !self.only_watches && (rule.dscp.is_none() || self.mode == Mode::Fill);
-        self.instead_of(asked, owner.clone(), would_be_defeated)
-            .filter(|_| !self.has_misreading_port)
+        let objects = |rule: &Outline| {
+            !rule.tenant.is_empty()
+                || !self.only_watches && (rule.dscp.is_none() || self.mode == Mode::Fill)
+        };
+        self.instead_of(asked, owner.clone(), objects).filter(|_| !self.forbids_variables)
     }
 
     /// A narrower rule lets the class stand if it gives that class or `objects`, and is otherwise
@@ -175,12 +173,14 @@ impl ClassNotice {
             return Self::withdraw(state.id);
         }
         let written = Root::new(Path::new("/")).and_then(|root| {
-            let mut misreading =
-                settings.rdma.iter().flat_map(|rdma| rdma.misreading(&policy.host));
+            let forbids_variables = settings.rdma.iter().any(|rdma| {
+                rdma.misreading(&policy.host).next().is_some()
+                    || !has_ports && !rdma.ports.is_empty()
+            });
             let notice = Self {
                 owner: (!state.is_pinned).then(std::process::id),
                 only_watches: !has_ports || !can_write,
-                has_misreading_port: misreading.next().is_some(),
+                forbids_variables,
                 ..Self::new(policy, settings.rdma_mode(), &root)
             };
             notice.write(state.id, &root)

@@ -1,6 +1,6 @@
 //! Which jobs each rule by tenant holds for, and which are not known.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use roce_common::tenant::CgroupEntry;
 use roce_model::host::Scheduler;
@@ -67,19 +67,21 @@ impl TenantStatus {
         let mut unidentified_jobs = Vec::new();
         for job in &census.jobs {
             let reached = policy.rules_reached(Some(&job.cgroup), &job.tenant);
-            let doubtful = reached.iter().find(|(_, holds)| *holds == Holds::Maybe);
-            let waits_for = doubtful.and_then(|&(at, _)| policy.rules[at].tenant.scheduler());
+            let doubtful = reached.iter().find(|reached| reached.holds == Holds::Maybe);
+            let waits_for = doubtful.and_then(|reached| reached.rule.tenant.scheduler());
             let is_stored =
                 stored.get(&job.id).is_some_and(|entry| Some(entry) == census.entries.get(&job.id));
             if is_stored && doubtful.is_none() {
-                reached.iter().for_each(|&(at, _)| uses[at].push(job.name()));
+                reached.iter().for_each(|reached| uses[reached.position].push(job.name()));
             } else if job.has_processes() {
                 unidentified_jobs.push(UnidentifiedJob { job: job.name(), waits_for });
             }
         }
         let by_tenant = policy.rules.iter().zip(uses).filter(|(rule, _)| rule.is_by_tenant());
         let rules = by_tenant.map(|(rule, mut jobs)| {
-            jobs.dedup();
+            // A job can have several cgroups.
+            let mut listed = HashSet::new();
+            jobs.retain(|job| listed.insert(job.clone()));
             RuleUse { rule: rule.name.clone(), dscp: rule.dscp, jobs }
         });
         Self {

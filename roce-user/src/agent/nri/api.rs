@@ -26,6 +26,14 @@ pub struct RegisterPluginRequest {
 }
 
 #[derive(Message)]
+pub struct ConfigureRequest {
+    #[prost(string, tag = "2")]
+    pub runtime_name: String,
+    #[prost(string, tag = "3")]
+    pub runtime_version: String,
+}
+
+#[derive(Message)]
 pub struct ConfigureResponse {
     /// Bit 0 is event 1 (pkg/api/event.go).
     #[prost(int32, tag = "2")]
@@ -81,6 +89,9 @@ pub struct PodSandbox {
     pub namespace: String,
     #[prost(btree_map = "string, string", tag = "5")]
     pub labels: BTreeMap<String, String>,
+    /// Zero once it has stopped.
+    #[prost(uint32, tag = "9")]
+    pub pid: u32,
 }
 
 #[derive(Message)]

@@ -34,6 +34,11 @@ const INDEX: &str = "99";
 /// How long a container waits for its rule. No other container starts meanwhile.
 const PATIENCE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(1);
+/// Each try leaves an error in the runtime's log, and only an upgrade of the runtime can help.
+const RETRY_WITH_OLD_RUNTIME: Duration = Duration::from_secs(60);
+/// Earlier ones can deadlock for good as they list their pods to a new plugin, and then start none
+/// (NRI c4893c7). They are past `Configure` by then.
+const FIRST_SAFE_CONTAINERD: [u32; 3] = [1, 7, 16];
 
 pub struct Plugin {
     root: Root,
@@ -43,6 +48,17 @@ pub struct Plugin {
     decoding: Complaint,
     noting: Complaint,
     waiting: Complaint,
+}
+
+#[derive(Debug)]
+struct OldRuntime(String);
+
+impl std::fmt::Display for OldRuntime {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let needed = FIRST_SAFE_CONTAINERD.map(|part| part.to_string()).join(".");
+        let version = printable(&self.0);
+        write!(out, "containerd {version} can hang as a plugin connects: upgrade to {needed}")
+    }
 }
 
 /// Logs a failure that lasts only once.
@@ -77,10 +93,11 @@ impl Plugin {
             let mut lock = None;
             loop {
                 let outcome = plugin.serve(&mut lock);
-                plugin.connecting.about(
-                    outcome.map_err(|error| anyhow::anyhow!("{error:#}; trying again each second")),
-                );
-                std::thread::sleep(RETRY);
+                let is_old = outcome.as_ref().is_err_and(|error| error.is::<OldRuntime>());
+                let pause = if is_old { RETRY_WITH_OLD_RUNTIME } else { RETRY };
+                let again = |error| anyhow::anyhow!("{error:#}; trying again every {pause:?}");
+                plugin.connecting.about(outcome.map_err(again));
+                std::thread::sleep(pause);
             }
         })?;
         Ok(())
@@ -149,6 +166,7 @@ impl Plugin {
     fn answer(&mut self, request: &Request) -> Result<Vec<u8>> {
         Ok(match request.method.as_str() {
             "Configure" => {
+                require_safe(Message::decode(&*request.payload)?)?;
                 let events = Event::VARIANTS.iter().map(|&event| 1 << (event as i32 - 1)).sum();
                 api::ConfigureResponse { events }.encode_to_vec()
             }
@@ -163,7 +181,7 @@ impl Plugin {
 
     /// A list of more than 4 MiB comes in parts (pkg/adaptation/plugin.go, `synchronize`).
     fn synchronize(&mut self, part: api::SynchronizeRequest) -> api::SynchronizeResponse {
-        let noted = part.pods.iter().map(|pod| self.pods.note(&self.root, pod));
+        let noted = part.pods.iter().map(|pod| self.pods.note_listed(&self.root, pod));
         let mut outcome = noted.fold(Ok(()), Result::and);
         if !part.more {
             outcome = outcome.and(self.pods.forget_unlisted(&self.root));
@@ -205,6 +223,18 @@ impl Plugin {
         let outcome = outcome.map_err(|error| std::io::Error::from(error.kind()));
         self.noting.about(outcome.with_context(|| format!("cannot keep pods' labels in {NOTES}")));
     }
+}
+
+/// A version reads as `1.7.24~ds1` or `v1.7.11-k3s2`.
+fn require_safe(runtime: api::ConfigureRequest) -> Result<()> {
+    let parts =
+        runtime.runtime_version.trim_start_matches('v').split(|c: char| !c.is_ascii_digit());
+    let version: Vec<u32> = parts.map_while(|part| part.parse().ok()).take(3).collect();
+    let is_old = version.len() == 3 && version[..] < FIRST_SAFE_CONTAINERD[..];
+    if runtime.runtime_name == "containerd" && is_old {
+        bail!(OldRuntime(runtime.runtime_version));
+    }
+    Ok(())
 }
 
 /// `None` for a call that needs nothing done, such as `Shutdown`.

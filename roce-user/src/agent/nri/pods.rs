@@ -26,6 +26,16 @@ impl Pods {
         jobs::note(root, &sandbox.uid, &tenant_of(sandbox), None)
     }
 
+    /// containerd also lists a pod's stopped sandboxes, with the labels of their time and in no order
+    /// (containerd 2.1, internal/cri/nri/nri_api_linux.go, `ListPodSandboxes`).
+    pub fn note_listed(&mut self, root: &Root, sandbox: &PodSandbox) -> io::Result<()> {
+        if sandbox.pid != 0 || !self.has(&sandbox.uid) {
+            return self.note(root, sandbox);
+        }
+        self.0.insert(sandbox.id.clone(), sandbox.uid.clone());
+        Ok(())
+    }
+
     pub fn remove(&mut self, root: &Root, sandbox: &PodSandbox) -> io::Result<()> {
         self.0.remove(&sandbox.id);
         if !has_uid(sandbox) || self.has(&sandbox.uid) {
