@@ -123,7 +123,11 @@ fn queue_pairs(count: u32) -> Cost {
         let news = pipeline.take_changed_episodes();
         recorder.record(entries.next(&pipeline, &news, Turn::Expire).unwrap());
         if number.is_multiple_of(5) {
-            metrics::render(&pipeline, Some(&recorder.health), 10);
+            metrics::render(
+                &pipeline,
+                Some(&recorder.health),
+                metrics::SeriesLimits { flows: 10, tenants: 0 },
+            );
         }
         assert_eq!(pipeline.ledger.queue_pairs().len(), count as usize);
         std::thread::sleep(Duration::from_secs(1));

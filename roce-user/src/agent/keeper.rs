@@ -27,7 +27,7 @@ const ROUND: Duration = Duration::from_secs(1);
 
 /// What the keeper tells the main loop.
 pub enum KeeperEvent {
-    Inspected(Inspection),
+    Inspected(Box<Inspection>),
     /// A new policy, if nothing is attached. Otherwise the main loop finds it in the settings.
     Reloaded(Box<Policy>),
     /// `rocemark detach` has removed the pinned state.
@@ -279,7 +279,7 @@ impl KeeperThread {
             log_rdma(&rdma);
         }
         self.inspection = inspection.clone();
-        self.tell(KeeperEvent::Inspected(inspection));
+        self.tell(KeeperEvent::Inspected(Box::new(inspection)));
     }
 
     fn reload(&mut self) {

@@ -172,7 +172,7 @@ impl Session {
         match event {
             KeeperEvent::Inspected(inspection) => {
                 if let Some(bpf) = &mut self.pipeline.sources.bpf {
-                    bpf.inspection = inspection;
+                    bpf.inspection = *inspection;
                 }
                 self.inspected = Instant::now();
                 log_failure(self.pipeline.follow_policy());
