@@ -16,6 +16,8 @@ pub struct JobClass<'a> {
     pub wanted: Wanted,
     /// Whether the process has chosen this class and another, as NCCL does for its control traffic.
     is_one_of_several: bool,
+    /// Whether the policy gives some jobs a class of their own.
+    has_tenants: bool,
 }
 
 pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
@@ -23,6 +25,7 @@ pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
         return Vec::new();
     }
     let judge = ClassJudge::new(scene.policy);
+    let has_tenants = scene.policy.rule_parting_tenants().is_some();
     let mut groups: BTreeMap<_, JobClass<'a>> = BTreeMap::new();
     let mut chosen: BTreeMap<_, BTreeSet<Dscp>> = BTreeMap::new();
     for &qp in &scene.window.queue_pairs {
@@ -30,7 +33,13 @@ pub fn job_classes<'a>(scene: &Scene<'a>) -> Vec<JobClass<'a>> {
         let wanted = judge.wanted(qp);
         let process = (qp.owner.pid, &qp.owner.comm);
         let key = (process, qp.given_tos(), qp.forced_tos, qp.is_devx(), wanted);
-        let new = JobClass { queue_pairs: Vec::new(), dscp, wanted, is_one_of_several: false };
+        let new = JobClass {
+            queue_pairs: Vec::new(),
+            dscp,
+            wanted,
+            is_one_of_several: false,
+            has_tenants,
+        };
         groups.entry(key).or_insert(new).queue_pairs.push(qp);
         if dscp.value() != 0 {
             chosen.entry(process).or_default().insert(dscp);
@@ -114,6 +123,9 @@ impl JobClass<'_> {
 
     fn correction(&self, wanted: Dscp) -> Fix {
         let tos = wanted.with_ect();
+        if self.is_forced() && self.has_tenants {
+            return "write -1 to the device's tc/N/traffic_class, which is all tenants'".into();
+        }
         if self.is_forced() {
             return format!("write {tos} or -1 to the device's tc/N/traffic_class").into();
         }

@@ -96,6 +96,11 @@ fn forced_class(port: &Port, policy: &Policy) -> Finding {
         origin: &file,
         severity: Status::Fail,
     };
+    if let Some((tos, rule)) = port.forced_tos().zip(policy.rule_parting_tenants()) {
+        return (compared.judge(Some((shown(tos), false)), "unset".to_owned()))
+            .cause(format!("it puts all jobs in one class, and so beats the rule {:?}", rule.name))
+            .fix(Fix::verbatim(format!("echo -1 > {}", quoted(&file))));
+    }
     let found = port.forced_class.as_ref().map(|class| match class.tos {
         Some(tos) => (shown(tos), tos.dscp() == policy.roce.dscp),
         None if class.rules.is_empty() => ("unset".into(), !policy.host.force_class),

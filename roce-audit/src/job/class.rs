@@ -4,7 +4,7 @@ use roce_model::host::Port;
 use roce_model::job::CONTROL_VARIABLE;
 use roce_model::job::numbers::Number;
 use roce_model::job::{Job, TOS_VARIABLE, Variable, numbers};
-use roce_model::policy::{Policy, Tos};
+use roce_model::policy::{Policy, Roce, Tos};
 use roce_model::text::some_of;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
@@ -27,10 +27,11 @@ struct SentClass {
     fix: Fix,
 }
 
-fn own_fix(variable: &str, wanted: Tos) -> Fix {
+fn own_fix(variable: &str, roce: &Roce) -> Fix {
+    let wanted = roce.tos();
     match variable {
         TOS_VARIABLE => fix!["start the job with ", Rocemark::Exec.with("-- CMD")],
-        CONTROL_VARIABLE => format!(
+        CONTROL_VARIABLE if !roce.is_of_rule => format!(
             "export {variable}={wanted}; or if it has a class of its own on purpose, list that \
              under allow in [roce]"
         )
@@ -52,7 +53,7 @@ fn setting<'a>(job: &'a Job, variable: &str) -> Option<(&'a Variable, Number)> {
 fn asked<'a>(
     sender: &JobLibrary,
     job: &'a Job,
-    wanted: Tos,
+    roce: &Roce,
 ) -> Result<Option<SentClass>, &'a Variable> {
     let variable = sender.variable.as_str();
     let mut notes = String::new();
@@ -85,7 +86,7 @@ fn asked<'a>(
             line.value, line.origin
         );
     }
-    Ok(Some(SentClass { tos, origin, notes, fix: own_fix(variable, wanted) }))
+    Ok(Some(SentClass { tos, origin, notes, fix: own_fix(variable, roce) }))
 }
 
 /// The device-wide class, and then the verbs probe, have their say.
@@ -108,7 +109,10 @@ fn on_the_wire(
                 tos: forced,
                 notes: format!("; on {ports} it beats {} from {}", class.tos, class.origin),
                 origin: format!("the device-wide class in {file}"),
-                fix: format!("write {wanted} to {file}, or -1 to let jobs choose").into(),
+                fix: match policy.roce.is_of_rule {
+                    true => format!("write -1 to {file}, to let jobs have their own").into(),
+                    false => format!("write {wanted} to {file}, or -1 to let jobs choose").into(),
+                },
             };
         }
         (Some((forced, _)), QpInterface::Devx) => {
@@ -161,7 +165,7 @@ pub fn check(
 ) -> Option<Finding> {
     let variable = sender.variable.as_str();
     let wanted = policy.roce.tos();
-    let class = match asked(sender, job, wanted) {
+    let class = match asked(sender, job, &policy.roce) {
         Ok(class) => class?,
         Err(set) => {
             let message = format!(
@@ -172,7 +176,7 @@ pub fn check(
             return Some(
                 finding
                     .values(Some(&set.value), &set.origin, wanted)
-                    .fix(own_fix(variable, wanted)),
+                    .fix(own_fix(variable, &policy.roce)),
             );
         }
     };

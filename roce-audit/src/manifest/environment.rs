@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::pods::PodTemplate;
 use super::{items, nic_setup};
-use crate::script::shell::{Shell, ShellCommand, is_known};
+use crate::script::shell::{SeenBy, Shell, ShellCommand, is_known};
 
 const LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "mpiexec.hydra"];
 /// These start ranks with the variables that they have. Any other program may be a wrapper.
@@ -40,7 +40,11 @@ struct Reading {
     declared: usize,
     unexported: BTreeMap<String, String>,
     exports_all: bool,
-    runs_trainer: bool,
+    /// How many commands start ranks, and whether the latest does.
+    starts: usize,
+    has_just_started: bool,
+    /// The variables that only one of those is given.
+    for_one_start: Vec<String>,
     /// The arguments of each run of an MPI launcher.
     launches: Vec<Vec<String>>,
 }
@@ -130,7 +134,10 @@ impl Reading {
             (shell.unparsed.is_some(), "its command"),
         ];
         let doubt = doubts.into_iter().find_map(|(holds, place)| holds.then_some(place));
-        let is_opaque = !reading.runs_trainer && !launches;
+        let is_opaque = reading.starts == 0;
+        for name in reading.for_one_start.iter().filter(|_| reading.starts > 1) {
+            reading.environment.set(name, None);
+        }
         reading.environment.unread = (doubt.or(file_in(container)).or(reading.environment.unread))
             .or(is_opaque.then_some("the program that it runs"));
         reading
@@ -167,7 +174,9 @@ impl Reading {
         if self.declared > 0 {
             self.declared -= 1;
             self.environment.variables.insert(name.into(), known(value));
-        } else if command.is_exported
+        } else if command.seen_by == SeenBy::OneCommand {
+            self.give_to_latest(name, value, command);
+        } else if command.seen_by == SeenBy::All
             || self.exports_all
             || self.environment.variables.contains_key(name)
         {
@@ -182,9 +191,19 @@ impl Reading {
         self.environment.set(name, known(value).filter(|_| !command.is_in_branch));
     }
 
+    fn give_to_latest(&mut self, name: &str, value: &str, command: &ShellCommand<'_>) {
+        if self.has_just_started {
+            self.for_one_start.push(name.into());
+            self.export(name, value, command);
+        } else {
+            self.environment.set(name, None);
+        }
+    }
+
     fn run(&mut self, command: &ShellCommand<'_>) {
         let runs = |program: &&str| command.arguments_of(program).is_some();
-        self.runs_trainer |= TRAINERS.iter().any(runs);
+        self.has_just_started = TRAINERS.iter().chain(&LAUNCHERS).any(runs);
+        self.starts += usize::from(self.has_just_started);
         if ["source", ".", "eval"].iter().any(runs)
             || command.words.iter().any(|word| is_script(word))
         {
@@ -194,7 +213,7 @@ impl Reading {
         self.launches.extend(launch.map(<[String]>::to_vec));
         for word in &command.words[..command.words.len() - launch.map_or(0, <[String]>::len)] {
             match assignment(word) {
-                Some((name, value)) if runs(&"env") => self.export(name, value, command),
+                Some((name, value)) if runs(&"env") => self.give_to_latest(name, value, command),
                 _ if command.has_inner_script => {}
                 _ => self.environment.doubt_those_in(word),
             }

@@ -16,7 +16,7 @@ pub struct PodClass<'a> {
 
 impl PodClass<'_> {
     pub fn findings(&self, reached: &[Reached<'_>]) -> Vec<Finding> {
-        let by_tenant = reached.iter().filter(|reached| reached.rule.is_by_tenant());
+        let by_tenant = reached.iter().filter(|reached| reached.rule.anchor().is_some());
         let findings: Vec<Finding> = by_tenant.map(|reached| self.of_rule(reached)).collect();
         if !findings.is_empty() {
             return findings;

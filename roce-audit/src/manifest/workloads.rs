@@ -1,8 +1,8 @@
 //! Judges a workload's variables, and what its pods lack for RoCE.
 
-use roce_model::host::Tenant;
+use roce_model::host::{Tenant, cgroup_names};
 use roce_model::job::Job;
-use roce_model::policy::{Mode, Policy, Rule};
+use roce_model::policy::{Mode, Policy, Rule, matches};
 use roce_model::{Finding, Kind, Status};
 use serde_json::Value;
 
@@ -19,9 +19,8 @@ const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 pub fn check(workload: &Value, of_site: &Policy) -> Vec<Finding> {
     // A rule by the cgroup of a service or of Slurm is for no pod.
     let mut policy = of_site.clone();
-    policy.rules.retain(|rule| {
-        rule.cgroup.as_ref().is_none_or(|path| path.contains("kubepods") || path.starts_with("/*"))
-    });
+    policy.rules.retain(|rule| rule.cgroup.as_deref().is_none_or(may_hold_pods));
+    let asks_whose = of_site.has_tenants() || policy.rules.iter().any(|rule| rule.cgroup.is_some());
     let mut findings = Vec::new();
     for pod in pods::templates(workload) {
         let kind = workload["kind"].as_str().unwrap_or_default();
@@ -30,7 +29,7 @@ pub fn check(workload: &Value, of_site: &Policy) -> Vec<Finding> {
         let labels = policy.rules.iter().flat_map(|rule| &rule.tenant.label);
         let identity = pod.identity(labels.map(|label| label.key.as_str()));
         let tenant = Tenant::Pod(identity.clone());
-        if of_site.has_tenants() {
+        if asks_whose {
             let is_routed =
                 !has_second_network(&pod) && pod.template["spec"]["hostNetwork"] != true;
             let class = PodClass { policy: &policy, subject: &subject, pod: &identity, is_routed };
@@ -48,6 +47,11 @@ pub fn check(workload: &Value, of_site: &Policy) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn may_hold_pods(cgroup: &str) -> bool {
+    let is_kubelets = |top| ["kubepods", "kubepods.slice"].iter().any(|name| matches(top, name));
+    cgroup.contains("kubepods") || cgroup_names(cgroup).next().is_none_or(is_kubelets)
 }
 
 struct Check<'a> {
@@ -109,14 +113,24 @@ impl Check<'_> {
     fn hedged(&self, variable: &str, mut finding: Finding) -> Finding {
         let Environment { variables, unread, needs_passing_on, .. } = &self.environment;
         let lacks_nccl = finding.kind == kinds::NCCL_CLASS && !self.may_have_nccl();
+        let may_be_given = self.policy.roce.is_of_rule
+            && finding.status == Status::Fail
+            && match self.policy.mode {
+                Mode::Observe => false,
+                Mode::Fill => !variables.contains_key(variable),
+                Mode::Rewrite | Mode::Drop => true,
+            };
         let lead = match variables.get(variable) {
+            _ if may_be_given => Some(format!("unless the NRI plugin sets {variable}, it ")),
             Some(Some(_)) => None,
             Some(None) => Some(format!("unless {variable} has a value that is not shown, it ")),
             None if lacks_nccl => Some("if the job uses it: ".into()),
             None => unread.map(|place| format!("unless {place} sets {variable}, it ")),
         };
-        // `rewrite` corrects whatever that may be.
-        let is_moot = finding.status == Status::Pass && self.policy.mode != Mode::Fill;
+        // `rewrite` corrects whatever that may be, but not through DEVX.
+        let is_moot = finding.status == Status::Pass
+            && finding.kind == kinds::NCCL_CLASS
+            && self.policy.mode != Mode::Fill;
         if let Some(lead) = lead.filter(|_| !is_moot) {
             finding.status = Status::Unknown;
             finding.message.insert_str(0, &lead);

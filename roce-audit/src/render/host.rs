@@ -1,6 +1,6 @@
 //! Configuration that a host applies at boot, with nothing but a shell, iproute2 and ethtool.
 
-use roce_model::job::CLASS_VARIABLES;
+use roce_model::job::{CLASS_VARIABLES, GIVEN_VARIABLE};
 use roce_model::policy::Policy;
 
 use super::script::script;
@@ -51,8 +51,12 @@ pub fn sysctl(policy: &Policy) -> String {
 pub fn environment(policy: &Policy) -> String {
     let tos = policy.roce.tos();
     let dscp = policy.roce.dscp;
+    let own = match policy.rule_parting_tenants() {
+        Some(_) => format!("\"${{{GIVEN_VARIABLE}:-{tos}}}\""),
+        None => tos.to_string(),
+    };
     let lines: String =
-        CLASS_VARIABLES.iter().map(|name| format!("export {name}={tos}\n")).collect();
+        CLASS_VARIABLES.iter().map(|name| format!("export {name}={own}\n")).collect();
     format!(
         "# shellcheck shell=sh\n\
          # ToS {tos} is DSCP {dscp} with ECT(0). libfabric has no variable: use `rocemark exec`.\n\

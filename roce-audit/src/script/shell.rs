@@ -29,12 +29,21 @@ pub struct ShellCommand<'a> {
     pub hides_errors: bool,
     /// It is in a function or a case, which may be for another occasion.
     pub is_optional: bool,
-    /// That, or it is in a branch of an `if`.
+    /// That, or whether it runs depends on a test.
     pub is_in_branch: bool,
-    /// It is an assignment that programs see: one of `export`, or in front of a command.
-    pub is_exported: bool,
+    /// For an assignment.
+    pub seen_by: SeenBy,
     /// It is a shell, and its own script is read next.
     pub has_inner_script: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum SeenBy {
+    #[default]
+    Shell,
+    /// It stands in front of that command, and is visited after it.
+    OneCommand,
+    All,
 }
 
 impl ShellCommand<'_> {
@@ -67,7 +76,7 @@ struct ShellContext<'t> {
     output: Option<Node<'t>>,
     /// A here-document.
     input: Option<Node<'t>>,
-    is_exported: bool,
+    seen_by: SeenBy,
     hides_errors: bool,
     is_in_branch: bool,
     is_optional: bool,
@@ -100,20 +109,20 @@ impl Shell {
             return;
         };
         let mut cursor = tree.walk();
-        let around = ShellContext { output: None, input: None, ..outer };
+        let around = ShellContext { output: None, input: None, seen_by: SeenBy::Shell, ..outer };
         let mut waiting = vec![(tree.root_node(), around)];
         while let Some((node, around)) = waiting.pop() {
             if node.is_error() || node.is_missing() {
                 self.unparsed.get_or_insert(node.start_position().row + 1);
             }
             if let Some(mut command) = self.command(node, around, script) {
-                let is_shell = || SHELLS.iter().any(|shell| command.arguments_of(shell).is_some());
-                let piped = around.input.filter(|_| is_shell());
-                let piped = piped.and_then(|body| script.get(body.byte_range()));
-                command.has_inner_script = inner_script(&command).or(piped).is_some();
+                let piped = around.input.filter(|_| reads_script_from_input(&command));
+                command.has_inner_script = piped.is_some() || inner_script(&command).is_some();
                 visit(&command);
-                if let Some(inner) = inner_script(&command).or(piped) {
+                if let Some(inner) = inner_script(&command) {
                     self.read_at(depth + 1, inner, around, visit);
+                } else if let Some(redirect) = piped {
+                    self.read_here_document(depth + 1, redirect, script, around, visit);
                 }
             }
             let children: Vec<Node<'_>> = node.children(&mut cursor).collect();
@@ -121,6 +130,34 @@ impl Shell {
                 waiting.push((children[at], around_child(node, &children, at, around, script)));
             }
         }
+    }
+
+    /// Another shell reads it. This one fills in its variables first, unless the delimiter is quoted.
+    fn read_here_document(
+        &mut self,
+        depth: usize,
+        redirect: Node<'_>,
+        script: &str,
+        around: ShellContext<'_>,
+        visit: &mut dyn FnMut(&ShellCommand<'_>),
+    ) {
+        let part = |kind| redirect.children(&mut redirect.walk()).find(|part| part.kind() == kind);
+        let (Some(start), Some(body)) = (part("heredoc_start"), part("heredoc_body")) else {
+            return;
+        };
+        let text = |node: Node<'_>| script.get(node.byte_range()).unwrap_or_default();
+        let mut inner = Self::default();
+        if text(start).contains(['\'', '"', '\\']) {
+            inner.read_at(depth, text(body), around, visit);
+        } else {
+            let used = text(body).split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            let known = used.filter_map(|name| self.variables.get_key_value(name));
+            inner.variables = known.map(|(name, value)| (name.clone(), value.clone())).collect();
+            let unescaped = text(body).replace(r"\\", "\\").replace(r"\$", "$").replace(r"\`", "`");
+            inner.read_at(depth, &unescaped, around, visit);
+        }
+        let line = inner.unparsed.map(|line| line + body.start_position().row);
+        self.unparsed = self.unparsed.or(line);
     }
 
     fn command<'a>(
@@ -175,7 +212,7 @@ impl Shell {
             hides_errors: around.hides_errors,
             is_optional: around.is_optional,
             is_in_branch: around.is_in_branch,
-            is_exported: around.is_exported,
+            seen_by: around.seen_by,
             has_inner_script: false,
         })
     }
@@ -253,6 +290,12 @@ fn inner_script<'c>(command: &'c ShellCommand<'_>) -> Option<&'c str> {
     after.iter().find(|word| *word != "--").map(String::as_str)
 }
 
+/// A shell that is given no file to run.
+fn reads_script_from_input(command: &ShellCommand<'_>) -> bool {
+    let arguments = SHELLS.into_iter().find_map(|shell| command.arguments_of(shell));
+    arguments.is_some_and(|arguments| arguments.iter().all(|word| word.starts_with('-')))
+}
+
 fn around_child<'t>(
     parent: Node<'t>,
     children: &[Node<'t>],
@@ -261,7 +304,6 @@ fn around_child<'t>(
     script: &str,
 ) -> ShellContext<'t> {
     let text = |node: &Node<'_>| script.get(node.byte_range()).unwrap_or_default();
-    let is_last = at + 1 == children.len();
     match (parent.kind(), &children[at + 1..]) {
         ("redirected_statement", redirects) if at == 0 => {
             let is_of_output =
@@ -269,13 +311,13 @@ fn around_child<'t>(
             let redirect = redirects.iter().find(is_of_output);
             around.output =
                 redirect.and_then(|redirect| redirect.child_by_field_name("destination"));
-            around.input = redirects.iter().find_map(|redirect| {
-                redirect.children(&mut redirect.walk()).find(|part| part.kind() == "heredoc_body")
-            });
+            around.input = redirects.iter().copied().find(|it| it.kind() == "heredoc_redirect");
         }
         ("declaration_command", _) => {
             let mut words = text(&parent).split_whitespace();
-            around.is_exported = words.next() == Some("export") || words.next() == Some("-x");
+            if words.next() == Some("export") || words.next() == Some("-x") {
+                around.seen_by = SeenBy::All;
+            }
         }
         ("list", [operator, other]) => {
             around.hides_errors |=
@@ -288,7 +330,10 @@ fn around_child<'t>(
             let file = next.children_by_field_name("argument", &mut next.walk()).last();
             around.output = if is_tee { file } else { None };
         }
-        ("list" | "pipeline", _) if is_last => {}
+        ("list", []) => {
+            around.is_in_branch |= children[0].kind() == "test_command"
+                || children.get(1).is_some_and(|operator| operator.kind() == "||");
+        }
         ("if_statement", _) => around.is_in_branch = true,
         ("case_statement" | "function_definition", _) => {
             around.is_in_branch = true;
@@ -296,7 +341,11 @@ fn around_child<'t>(
         }
         ("command", _) => {
             let is_in_branch = around.is_in_branch;
-            around = ShellContext { is_in_branch, is_exported: true, ..ShellContext::default() };
+            around = ShellContext {
+                is_in_branch,
+                seen_by: SeenBy::OneCommand,
+                ..ShellContext::default()
+            };
         }
         _ => {}
     }

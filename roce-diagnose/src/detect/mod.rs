@@ -35,6 +35,7 @@ pub mod receiver_not_ready;
 pub mod remarked;
 pub mod reordering;
 pub mod rocev1;
+pub mod rule_unknown;
 pub mod slow_cnp;
 pub mod source_failed;
 pub mod switch_drop;
@@ -105,4 +106,5 @@ pub(crate) const GAPS: &[Detector] = &[
     (source_failed::KIND, source_failed::detect),
     (rdma_namespaces::KIND, rdma_namespaces::detect),
     (rdma_ports::KIND, rdma_ports::detect),
+    (rule_unknown::KIND, rule_unknown::detect),
 ];

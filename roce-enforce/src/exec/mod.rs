@@ -108,10 +108,14 @@ impl Classes {
         let control = job.get(CONTROL_VARIABLE).map(|set| &set.value);
         let of_outer_exec = job.get(TOS_VARIABLE).map(|set| &set.value);
         classes.sets_control = control.is_none() || control == of_outer_exec;
-        if !classes.sets_control
-            && let Some(tos) = job.class_in(CONTROL_VARIABLE)
-        {
-            classes.kept.insert(CONTROL_VARIABLE.into(), tos);
+        match job.class_in(CONTROL_VARIABLE).filter(|_| !classes.sets_control) {
+            // A rule leaves a job no class for its control traffic.
+            Some(tos) if roce.is_of_rule && !roce.allows(tos.dscp()) => {
+                classes.overridden.insert(CONTROL_VARIABLE.into(), tos);
+                classes.sets_control = true;
+            }
+            Some(tos) => drop(classes.kept.insert(CONTROL_VARIABLE.into(), tos)),
+            None => {}
         }
         classes
     }

@@ -4,14 +4,10 @@ use std::collections::BTreeMap;
 
 use roce_linux::Root;
 use roce_model::host::{Owner, Tenant};
-use roce_model::job::{CONTROL_VARIABLE, Job};
-use roce_model::policy::{Policy, Tos};
+use roce_model::job::{CONTROL_VARIABLE, GIVEN_VARIABLE, Job};
+use roce_model::policy::{Holds, Policy, Tos};
 
 use crate::datapath::rdma::ClassNotice;
-
-/// The class that an earlier call has set. A job that another job submits inherits its variables,
-/// and those are not its own choice.
-const GIVEN_VARIABLE: &str = "ROCEMARK_TENANT_TOS";
 
 /// What to set for `job`, so that its libraries ask for the class that the probe would give them.
 ///
@@ -53,8 +49,13 @@ pub fn inherited(job: &Job) -> impl Iterator<Item = String> {
 /// given at its start, unless the user has named a policy. That is only what the job will ask for.
 pub fn policy_here(mut policy: Policy, is_named: bool, root: &Root) -> Policy {
     let owner = roce_linux::host::jobs::own(root);
-    if policy.has_tenants() && !matches!(owner.tenant, Tenant::Unknown | Tenant::Nobody) {
-        return policy.for_roce_of(owner.cgroup.as_deref(), &owner.tenant);
+    let (cgroup, tenant) = (owner.cgroup.as_deref(), &owner.tenant);
+    // Any other process may be on a login node, and submit a job of any tenant.
+    let is_job = !matches!(tenant, Tenant::Unknown | Tenant::Nobody)
+        || (policy.rules_reached(cgroup, tenant).iter())
+            .any(|reached| reached.rule.is_by_tenant() && reached.holds == Holds::Always);
+    if policy.has_tenants() && is_job {
+        return policy.for_roce_of(cgroup, tenant);
     }
     let given = std::env::var(GIVEN_VARIABLE).ok().and_then(|byte| byte.parse().ok()).map(Tos);
     if let Some(given) = given.filter(|_| !is_named) {

@@ -25,6 +25,9 @@ pub const CLASS_VARIABLES: [&str; 4] =
 pub const CONTROL_VARIABLE: &str = "NCCL_IB_FIFO_TC";
 /// Read by the preloaded library.
 pub const TOS_VARIABLE: &str = "ROCEMARK_TOS";
+/// The class that Slurm's hook or the NRI plugin has set. A job that another job submits inherits
+/// its variables, and those are not its own choice.
+pub const GIVEN_VARIABLE: &str = "ROCEMARK_TENANT_TOS";
 const ENVIRONMENT: &str = "the environment";
 const MAX_VARIABLES: usize = 1 << 17;
 const MAX_SETTING_BYTES: usize = 4096;

@@ -82,7 +82,7 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         }
         rules.push(rule);
     }
-    Ok(Policy {
+    let policy = Policy {
         mode: top.optional("mode", |value| value.choice(&modes))?.unwrap_or_default(),
         host: host(top.get("host"), &roce)?,
         thresholds: top.optional("thresholds", Thresholds::parse)?.unwrap_or_default(),
@@ -91,7 +91,15 @@ fn policy(table: &DeTable<'_>) -> Parsed<Policy> {
         rules,
         text: String::new(),
         path: None,
-    })
+    };
+    match (top.get("host"), policy.rule_parting_tenants()) {
+        (Some(host), Some(rule)) if policy.host.force_class => host.fault(format!(
+            "force_class puts all jobs in one class, and the rule {:?} does not: remove one, or \
+             give the rule protocol = \"tcp\"",
+            rule.name
+        )),
+        _ => Ok(policy),
+    }
 }
 
 fn priority(value: Value<'_>) -> Parsed<u8> {
@@ -122,6 +130,7 @@ fn roce(value: Value<'_>) -> Parsed<Roce> {
         names_cnp_class: section.get("cnp_dscp").or(section.get("cnp_priority")).is_some(),
         ect: section.optional("ect", Value::boolean)?.unwrap_or_default(),
         remark_others: section.optional("remark_others", elsewhere)?,
+        is_of_rule: false,
     })
 }
 

@@ -95,6 +95,8 @@ pub struct Roce {
     pub ect: bool,
     /// Where other traffic goes when it is found in RoCE's class.
     pub remark_others: Option<Dscp>,
+    /// The policy is one job's, and a rule gives that its class. Other jobs have others.
+    pub is_of_rule: bool,
 }
 
 impl Default for Roce {
@@ -109,6 +111,7 @@ impl Default for Roce {
             names_cnp_class: false,
             ect: false,
             remark_others: None,
+            is_of_rule: false,
         }
     }
 }

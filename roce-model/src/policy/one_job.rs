@@ -50,6 +50,10 @@ impl Policy {
             match (holds.min(by_roce), rule.dscp) {
                 (Holds::Never, _) => {}
                 (Holds::Always, Some(dscp)) if !rule.is_narrow() => own.give_roce(dscp),
+                (Holds::Always, None) if !rule.is_narrow() => {
+                    own.roce.allow = (0..64).map(Dscp::from_bits).collect();
+                    own.roce.is_of_rule = true;
+                }
                 _ => own.rules.push(rule.clone()),
             }
         }
@@ -60,5 +64,6 @@ impl Policy {
     pub fn give_roce(&mut self, dscp: Dscp) {
         (self.roce.dscp, self.roce.cnp_dscp) = (dscp, dscp);
         self.roce.allow.clear();
+        self.roce.is_of_rule = true;
     }
 }

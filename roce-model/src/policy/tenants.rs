@@ -201,6 +201,12 @@ impl Policy {
     pub fn has_tenants(&self) -> bool {
         self.rules.iter().any(Rule::is_by_tenant)
     }
+
+    /// The first that takes a tenant's RoCE out of the class of `[roce]`.
+    pub fn rule_parting_tenants(&self) -> Option<&Rule> {
+        let parts = |rule: &&Rule| rule.can_match_roce() && rule.dscp != Some(self.roce.dscp);
+        self.rules.iter().filter(|rule| rule.is_by_tenant()).find(parts)
+    }
 }
 
 impl Compiled<'_> {

@@ -90,7 +90,7 @@ fn scripts_are_read_as_a_shell_reads_them() {
     let tos = "cma_roce_tos -d mlx5_0 -t 106\n";
     let pfc = "dcb pfc set dev e1 prio-pfc all:off 3:on\n";
     #[rustfmt::skip]
-    let cases: [(&str, &str, &[&str]); 30] = [
+    let cases: [(&str, &str, &[&str]); 35] = [
         (pfc, "echo 1 > $e/roce_rp/enable/3 && echo 106 > $cm/default_roce_tos", &[]),
         (pfc, "cat $cm/default_roce_tos; cma_roce_tos -d mlx5_0", &["tos-not-set"]),
         (pfc, "echo \"writing 26 to default_roce_tos\"", &["tos-not-set"]),
@@ -111,6 +111,11 @@ fn scripts_are_read_as_a_shell_reads_them() {
         (tos, "dcb pfc set dev e1 prio-pfc all:on", &["pfc-bitmap"]),
         (tos, "mlnx_qos -ie1 -f 0,0,0,1\nstop() { mlnx_qos -i e1 --pfc 0,0,0,0,0,0,0,0; }", &[]),
         (tos, "cat <<END\nmlnx_qos --ecn 1\nEND", &[]),
+        (tos, "chroot /host bash <<END\nmlnx_qos -i e1 \\\\\n --trust pcp\nEND", &["trust"]),
+        (tos, "bash <<END\nfor d in \\$(ls); do echo \\$d; done\nEND", &[]),
+        (tos, "bash ./install.sh <<END\nit's fine (really)\nEND", &[]),
+        (pfc, "T=106\nbash <<'END'\nT=0\nEND\ncma_roce_tos -t $T", &[]),
+        (pfc, "T=26\nbash <<END\ncma_roce_tos -t $T\nEND", &["wrong-tos"]),
         (tos, "mlnx_qos -i e1 --tru dscp --cable_len=5", &[]),
         (tos, "mlnx_qos -i e1 --trust-dscp", &["bad-option"]),
         (tos, "mlnx_qos --trust dscp", &["bad-option"]),

@@ -110,6 +110,19 @@ fn a_placeholder_is_no_namespace_and_no_label() {
 }
 
 #[test]
+fn what_goes_past_the_probe_or_by_cgroup_is_unknown() {
+    let ucx = |script| workload("Pod", template(&["sh", "-c", script], json!({"UCX_TLS": "rc"})));
+    let unseen = ucx("export UCX_IB_TRAFFIC_CLASS=$TC; python a");
+    check(&unseen, "mode = 'rewrite'").assert_finding("ucx-class", "unknown", &["not shown"]);
+    let found = check(&ucx("python a"), &format!("mode = 'rewrite'\n{TENANTS}"));
+    found.assert_finding("ucx-class", "unknown", &["NRI"]);
+    for cgroup in ["/kube*", "/kubepods/burstable"] {
+        let found = check(&ucx("python a"), &format!("[[rule]]\ncgroup = '{cgroup}'\ndscp = 26"));
+        found.assert_finding("pod-class", "unknown", &["asks for a cgroup"]);
+    }
+}
+
+#[test]
 fn variables_are_judged_by_the_pods_own_rule() {
     let with = |tos: &str| workload("Job", python(json!({"NCCL_IB_TC": tos})));
     assert_eq!(check(&with("74"), TENANTS).faults(), [""; 0]);
@@ -147,6 +160,10 @@ fn what_the_manifest_does_not_show_is_unknown() {
         ),
         ("cat > /etc/nccl.conf <<END\nNCCL_IB_TC=106\nEND\ntorchrun a", "unknown"),
         ("export $(cat settings); torchrun a", "unknown"),
+        ("[ -n \"$X\" ] && export NCCL_IB_TC=106; torchrun a", "unknown"),
+        ("cd /work && export NCCL_IB_TC=106 && torchrun a", "pass"),
+        ("NCCL_IB_TC=106 python prepare.py; torchrun a", "unknown"),
+        ("NCCL_IB_TC=106 pip install b; torchrun a", "unknown"),
         ("rocemark exec -- torchrun a", "unknown"),
         ("/workspace/entrypoint", "unknown"),
         ("sleep infinity", "unknown"),

@@ -83,6 +83,7 @@ fn a_rule_that_could_never_match_is_refused() {
         ("partition = 'a'\nnamespace = 'b'", "write a rule for each"),
         ("partition = 'a,b'", "write a list"),
         ("qos = ''", "an empty name"),
+        ("qos = 'a'\ndscp = 2\n[host]\nforce_class = true\n[[rule]]", "all jobs in one class"),
         ("partition = '!debug'", "cannot be negated"),
         ("namespace = 'a b'", "only letters"),
         ("label = 'tier'", "key=value"),
@@ -108,6 +109,7 @@ impl Node {
         let policy = Policy::parse(rules, "p").unwrap();
         ClassNotice::new(&policy, mode, &node.root()).write(1, &node.root()).unwrap();
         node.0.write("proc/self/cgroup", format!("0::{JOB}\n"));
+        node.0.write("etc/rocemark/policy.toml", format!("[host]\npfc = [2, 3, 4]\n{rules}"));
         let answer = listed.map_or("exit 1".into(), |listed| format!("echo '{listed}'"));
         let squeue = node.0.write("bin/squeue", format!("#!/bin/sh\n: > \"$0.ran\"\n{answer}\n"));
         std::fs::set_permissions(squeue, std::fs::Permissions::from_mode(0o755)).unwrap();
@@ -148,9 +150,8 @@ impl Node {
         self.run("prolog_task", variables).out.lines().map(line).collect()
     }
 
-    /// Runs `rocemark` in the job, with `RULES` as the site's policy.
+    /// Runs `rocemark` in the job.
     fn inside(&self, variables: &str, arguments: &str) -> Ran {
-        self.0.write("etc/rocemark/policy.toml", format!("[host]\npfc = [2, 3, 4]\n{RULES}"));
         Ran::of(&mut tool(&format!(
             "env {variables} rocemark --root {} {arguments}",
             self.0.path("")
@@ -274,6 +275,43 @@ fn exec_and_check_job_go_by_the_jobs_own_rule() {
     assert_eq!([started(""), started("ROCEMARK_TENANT_TOS=74")], ["106\n", "74\n"]);
     assert_eq!(["NCCL_IB_TC=138", "NCCL_IB_TC=106"].map(verdict), ["unknown"; 2]);
     assert_eq!(verdict("NCCL_IB_TC=74 ROCEMARK_TENANT_TOS=74"), "pass");
+}
+
+#[test]
+fn exec_follows_each_kind_of_rule() {
+    let by_cgroup = "[[rule]]\ncgroup = '/system.slice/save@*'\ndscp = 34";
+    let both = "NCCL_IB_TC=106 NCCL_IB_FIFO_TC=106";
+    for (rules, cgroup, variables, expected) in [
+        (RULES, JOB, both, "138\n138\n"),
+        (&RULES.replace("34", "'keep'"), JOB, "NCCL_IB_TC=162", "162\n162\n"),
+        (by_cgroup, "/system.slice/save@1.service", "", "138\n138\n"),
+    ] {
+        let node = Node::new(Mode::Rewrite, rules, None);
+        node.run("prolog_slurmd", "");
+        node.0.write("proc/self/cgroup", format!("0::{cgroup}\n"));
+        let started = node.inside(variables, "exec -- printenv NCCL_IB_TC NCCL_IB_FIFO_TC");
+        assert_eq!(started.ok().out, expected, "{rules}");
+    }
+}
+
+#[test]
+fn the_rendered_variables_leave_a_job_its_class() {
+    let node = Node::new(Mode::Rewrite, RULES, None);
+    let file = node.0.write("env", node.inside("", "render env").ok().out);
+    let after = |before| sh(&format!("{before}; . {file}; echo $NCCL_IB_TC"));
+    assert_eq!([after(":"), after("ROCEMARK_TENANT_TOS=138")], ["106\n", "138\n"]);
+}
+
+#[test]
+fn a_device_wide_class_beats_every_tenants() {
+    let tree = hosts::Tree::new("ens1");
+    tree.0.write("sys/class/infiniband/mlx5_0/tc/1/traffic_class", "Global tclass=106\n");
+    tree.run("check host").assert_finding("forced-class", "pass", &[]);
+    tree.0.write("etc/rocemark/policy.toml", RULES);
+    tree.run("check host").assert_finding("forced-class", "fail", &["rule 1", "echo -1"]);
+    tree.0.write("proc/self/cgroup", format!("0::{JOB}\n"));
+    Ran::of(slurm_hook("prolog_slurmd", 812, "train").args(["--root", &tree.root()])).ok();
+    tree.run("check job").assert_finding("nccl-class", "fail", &["write -1"]);
 }
 
 #[test]

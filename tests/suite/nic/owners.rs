@@ -182,16 +182,18 @@ fn a_job_is_judged_by_what_its_scheduler_says() {
     let look = |tree: &Tree| {
         let queue_pairs = listed(tree, Some(40));
         let job = json!(JobRecord::of(queue_pairs.iter(), &policy)[0]);
-        (job, findings(&queue_pairs, rules).len())
+        (job, Vec::from_iter(findings(&queue_pairs, rules).iter().map(|found| found.kind.id)))
     };
     let claims = "POD_NAMESPACE=gold POD_NAME=made-up SLURM_JOB_PARTITION=train";
     let log_folder = |namespace| {
         format!("var/log/pods/{namespace}_w-0_1b2c3d4e-0000-4000-8000-123456789abc/c/0.log")
     };
-    for (namespace, rules, faults) in [("gold", json!(["gold"]), 0), ("tin", json!([]), 1)] {
+    for (namespace, rules, faults) in
+        [("gold", json!(["gold"]), &[][..]), ("tin", json!([]), &["mismarked"])]
+    {
         let tree = with_process(POD, claims, "libnccl.so.2");
         let (unknown, blamed) = look(&tree);
-        assert_eq!((&unknown["rules"], blamed), (&json!([]), 0));
+        assert_eq!((&unknown["rules"], blamed), (&json!([]), vec!["rule-unknown"]));
         tree.0.write(&log_folder(namespace), "");
         let (job, blamed) = look(&tree);
         assert_has(&job, json!({"pod_name": "w-0", "namespace": namespace, "rules": rules}));

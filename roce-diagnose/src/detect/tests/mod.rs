@@ -37,6 +37,7 @@ mod receiver_not_ready;
 mod remarked;
 mod reordering;
 mod rocev1;
+mod rule_unknown;
 mod slow_cnp;
 mod source_failed;
 mod switch_drop;
@@ -81,8 +82,8 @@ tables! {
     link_down, link_errors, link_flap, link_wear, loss, low_port_entropy, mismarked, mrc, not_ect,
     offloaded_traffic, one_way_marking, path_loss, path_mtu, pause_storm, port_vanished, qp_failed,
     qp_stuck, rdma_namespaces, rdma_ports, receiver_not_ready, remarked, reordering, rocev1,
-    slow_cnp, source_failed, switch_drop, table_full, tcp_ecn_off, tcp_in_lossless_class,
-    tos_dscp_confusion, unparsed, unreachable,
+    rule_unknown, slow_cnp, source_failed, switch_drop, table_full, tcp_ecn_off,
+    tcp_in_lossless_class, tos_dscp_confusion, unparsed, unreachable,
 }
 
 #[test]
