@@ -1,8 +1,11 @@
 //! What the policy says about a path. The rules and the verdict are the datapath's own.
 
+use core::array::from_fn;
+
 use super::request::Path;
 use crate::key::{Addresses, Scope};
 use crate::packet::{Class, Packet};
+use crate::tenant::TenantRules;
 use crate::verdict::{RuleMask, Ruleset, Sender, has_rule};
 
 /// A request tells the peer and the process. All else that rules ask for is settled here.
@@ -43,19 +46,23 @@ pub fn rule_on(
     sender: &impl Sender,
 ) -> Result<Ruling, Doubt> {
     let (destination, known) = destination(path.peer_gid);
+    let tenant = sender.tenant().copied().unwrap_or(TenantRules::ALL);
+    // Each has a part of the port's, which the verifier does not know. So it goes through the rules
+    // once, and not for each way in which the tenant was found.
+    let masks: [RuleMask; 3] = [
+        from_fn(|at| port.possible[at] & tenant.possible[at]),
+        from_fn(|at| port.doubtful[at] | tenant.doubtful[at]),
+        from_fn(|at| port.doubtful[at] & !tenant.doubtful[at]),
+    ];
+    let [possible, doubtful, only_by_path] = core::hint::black_box(&masks);
     let (mut position, mut target) = (None, None);
     for (at, rule) in rules.rules.iter().enumerate() {
         if at as u32 >= rules.rule_count.get() {
             break;
         }
-        if has_rule(&port.possible, at)
-            && sender.may_meet(at)
-            && rule.matches_in_part(destination, known, sender)
-        {
-            if sender.is_in_doubt(at) {
-                return Err(Doubt::Tenant);
-            } else if has_rule(&port.doubtful, at) {
-                return Err(Doubt::Path);
+        if has_rule(possible, at) && rule.matches_in_part(destination, known, sender) {
+            if has_rule(doubtful, at) {
+                return Err(if has_rule(only_by_path, at) { Doubt::Path } else { Doubt::Tenant });
             }
             (position, target) = (Some(at), Some(rule.target()));
             break;

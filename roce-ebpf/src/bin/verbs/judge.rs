@@ -60,7 +60,7 @@ fn enforce<const WRITES: bool>(board: &Board, call: &Call, path: &Path) -> Optio
     }
     let rules = &control.banks[bank].rules;
     let tenant = rules_of_tenant(&Caller(board), stamp);
-    let sender = OfTenant(&Caller(board), core::hint::black_box(&tenant));
+    let sender = OfTenant(&Caller(board), &tenant);
     let ruling = match rule_on(rules, &port.rules, path, &sender) {
         Ok(ruling) => ruling,
         Err(Doubt::Path) => return Some(Outcome::Undecided),
