@@ -202,17 +202,6 @@ pub trait Sender {
     fn tenant(&self) -> Option<&TenantRules> {
         None
     }
-
-    /// Whether its tenant leaves the rule at this position open.
-    #[inline(always)]
-    fn may_meet(&self, at: usize) -> bool {
-        self.tenant().is_none_or(|tenant| has_rule(&tenant.possible, at))
-    }
-
-    #[inline(always)]
-    fn is_in_doubt(&self, at: usize) -> bool {
-        self.tenant().is_some_and(|tenant| has_rule(&tenant.doubtful, at))
-    }
 }
 
 /// A packet that was received or captured.
@@ -280,9 +269,12 @@ impl Ruleset {
             if at as u32 >= self.rule_count.get() {
                 break;
             }
-            if has_rule(on_interface, at) && rule.matches(packet, sender) && sender.may_meet(at) {
-                let is_unknown = sender.is_in_doubt(at);
-                return Some(if is_unknown { Target::UNIDENTIFIED } else { rule.target() });
+            let (word, has_bit) = (at / 64, |bits: u64| bits >> (at % 64) & 1 != 0);
+            let (possible, doubtful) =
+                sender.tenant().map_or((!0, 0), |own| (own.possible[word], own.doubtful[word]));
+            // One test for both masks spares the verifier a branch for each rule.
+            if has_bit(on_interface[word] & possible) && rule.matches(packet, sender) {
+                return Some(if has_bit(doubtful) { Target::UNIDENTIFIED } else { rule.target() });
             }
         }
         None

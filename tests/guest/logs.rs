@@ -62,12 +62,14 @@ fn assert_sound(log: &str) {
     assert!(!coverage.to_string().contains("not understood"), "{coverage:#}\n{log}");
 }
 
-/// The log of rank 0, which must end with this status.
+/// The log of rank 0, which must end with this status. Only it gets `before`, as a peer that failed
+/// first would leave it nothing to tell.
 #[track_caller]
 fn nccl(before: &str, status: i32) -> String {
     let dir = Dir::new();
-    let lines = ranks(&dir, &format!("{NCCL} {before}"), "");
-    let [own, _peer] = lines.map(|line| Running::start(&mut tool(&line)));
+    let ([own, _], [_, peer]) =
+        (ranks(&dir, &format!("{NCCL} {before}"), ""), ranks(&dir, NCCL, ""));
+    let [own, _peer] = [own, peer].map(|line| Running::start(&mut tool(&line)));
     own.wait().exits(status).out
 }
 

@@ -107,11 +107,11 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         }
         // Before it, Soft-RoCE cannot be moved into a namespace.
         if *choice != Choice::NEWEST {
-            chosen += " --skip pod_devices::moved::";
+            chosen += " --skip verbs_in_pods::moved::";
         }
         // The guest of Linux 6.1 has the most to do.
         if *choice == Choice::LINUX_6_1 && filters.is_empty() {
-            chosen += " --skip pod_devices:: --skip slurm:: --skip lockdown_slurm";
+            chosen += " --skip verbs_in_pods:: --skip slurm:: --skip lockdown_slurm";
         }
         // The kernels that one builds are those on which the release's programs do not load.
         if matches!(choice, Choice::Built(_)) {

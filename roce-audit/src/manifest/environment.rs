@@ -124,7 +124,9 @@ impl Environment {
 
 impl Reading {
     fn of(container: &Value) -> Self {
-        let mut reading = Self { declared: items(&container["env"]).count(), ..Self::default() };
+        let names = items(&container["env"]).filter_map(|variable| variable["name"].as_str());
+        let declared = names.filter(|name| name.chars().all(is_in_name)).count();
+        let mut reading = Self { declared, ..Self::default() };
         let mut shell = Shell::default();
         shell.read(&nic_setup::script(container), &mut |command| reading.take(command));
         let launches = !reading.launches.is_empty();

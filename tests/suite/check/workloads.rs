@@ -170,6 +170,8 @@ fn what_the_manifest_does_not_show_is_unknown() {
     ] {
         assert_eq!(status(shell(script)), expected, "{script}");
     }
+    let unexported = ["sh", "-c", "NCCL_IB_TC=106; torchrun a"];
+    assert_eq!(status(template(&unexported, json!({"log.level": "info"}))), "fail");
     assert_eq!(status(python(json!({"NCCL_CONF_FILE": "/config/a"}))), "unknown");
     assert_eq!(status(template(&["bash", "/work/run.sh"], json!({}))), "unknown");
     assert_eq!(status(python(json!({"NCCL_IB_TC": null}))), "unknown");

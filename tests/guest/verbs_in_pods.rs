@@ -1,6 +1,7 @@
 //! RDMA devices in other network namespaces, in exclusive mode.
 //!
-//! Only the newest kernel can move a Soft-RoCE device, so the tests in `moved` run only there.
+//! Only the newest kernel can move a Soft-RoCE device, so the tests in `moved` run only there. All of
+//! these make the devices anew, so their name puts them after the tests that count on the fabric as it was.
 
 use crate::fabric::{Held, class_of, reload_modules};
 use crate::support::command::{get, metric};
