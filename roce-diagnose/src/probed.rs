@@ -111,9 +111,18 @@ impl<'a> ProbedDirection<'a> {
             };
             let is_shared =
                 on_bad.len() >= least_answers && on_bad.iter().all(|(_, router)| *router == hop);
-            let sound = on_good.iter().filter(|(_, router)| *router == hop).count();
-            (is_shared && routers.len() > 1 && is_telling).then_some((sound, hop))
+            (is_shared && routers.len() > 1 && is_telling).then_some((at, hop))
         });
-        candidates.min_by_key(|(sound, _)| *sound).map(|(_, hop)| hop)
+        let candidates: Vec<(usize, IpAddr)> = candidates.collect();
+        // A router that did not answer may still have been crossed.
+        let is_comparable = |hops: &[Option<IpAddr>]| {
+            candidates.iter().all(|(at, _)| hops.get(*at).is_some_and(Option::is_some))
+        };
+        let sound = traced.iter().filter(|(path, hops)| !bad.contains(path) && is_comparable(hops));
+        let sound: Vec<_> = sound.map(|(_, hops)| hops).collect();
+        let crossings = |(at, hop): &&(usize, IpAddr)| {
+            sound.iter().filter(|hops| hops[*at] == Some(*hop)).count()
+        };
+        candidates.iter().min_by_key(crossings).map(|(_, hop)| *hop)
     }
 }

@@ -164,6 +164,19 @@ fn why_finds_the_port_or_the_router_that_bad_pairs_share() {
 }
 
 #[test]
+fn a_router_that_missed_one_trace_is_no_likelier_for_that() {
+    let eight_paths = |first: u16| {
+        direction(1, 2, true, |path| {
+            path.path += first;
+            let is_sound = path.path == 0 || path.path % 2 == 1;
+            path.lost = if is_sound { 0 } else { 2 };
+            path.hops.push((path.path != 0).then(|| host(210 + (path.path % 2) as u8)));
+        })
+    };
+    assert_eq!(causes(&[0, 8, 16, 24].map(eight_paths).concat()), ["lossy-link 10.0.0.200 likely"]);
+}
+
+#[test]
 fn a_path_that_carried_no_large_probe_does_not_clear_its_router() {
     let small = direction(1, 2, true, |_| {});
     let large = direction(1, 2, true, |path| {
