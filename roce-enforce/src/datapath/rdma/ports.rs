@@ -70,7 +70,23 @@ impl RdmaSettings {
     }
 
     /// Takes up every port that has a verbs device now.
-    pub(super) fn look_up(&mut self, locations: &Locations) -> Result<()> {
+    ///
+    /// A device that begins to move while it is read shows no port. It has lost its verbs device by
+    /// then (Linux 6.12, core/device.c, `rdma_dev_change_netns`), so another look tells.
+    pub(super) fn look_up(&mut self, locations: &mut Locations) -> Result<()> {
+        /// A pod has up to eight rails, which move one after another.
+        const MOST_MOVES: usize = 16;
+        self.read_ports(locations)?;
+        for _ in 0..MOST_MOVES {
+            if !locations.refresh() {
+                break;
+            }
+            self.read_ports(locations)?;
+        }
+        Ok(())
+    }
+
+    fn read_ports(&mut self, locations: &Locations) -> Result<()> {
         let before = std::mem::take(&mut self.ports);
         self.out_of_reach.clear();
         for device in locations.devices() {
@@ -192,7 +208,7 @@ mod tests {
             }
         }
         let mut settings = RdmaSettings::default();
-        settings.look_up(&Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
+        settings.look_up(&mut Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
         let host = Host::default();
         let covered: Vec<&RdmaPort> = settings.covered(&host).map(|(port, _)| port).collect();
         assert_eq!((settings.ports.len(), covered.len()), (5, 1));
@@ -218,7 +234,7 @@ mod tests {
         }
         let (mut settings, host) = (RdmaSettings::default(), Host::default());
         let mut look_up = || {
-            settings.look_up(&Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
+            settings.look_up(&mut Locations::find(&Root::new(tree.path()).unwrap())).unwrap();
             let covered = settings.covered(&host).map(|(_, names)| names.own.join(" "));
             let reasons = settings.out_of_reach.iter().map(|(_, why)| *why);
             (Vec::from_iter(covered), Vec::from_iter(reasons))
@@ -228,6 +244,26 @@ mod tests {
         // A command that cannot reach it must not take away what another has found.
         std::fs::rename(tree.path().join("run/netns/a"), tree.path().join("hidden")).unwrap();
         assert_eq!(look_up(), expected);
+    }
+
+    #[test]
+    fn a_device_that_moves_while_it_is_read_is_read_again() {
+        let tree = tempfile::tempdir().unwrap();
+        let place = |namespace: &str, verbs: &str| {
+            let base = tree.path().join(namespace).join("sys/class/infiniband/mlx5_0");
+            let verbs = tree.path().join("sys/class/infiniband_verbs").join(verbs);
+            std::fs::create_dir_all(base.join("ports/1")).unwrap();
+            std::fs::create_dir_all(&verbs).unwrap();
+            std::fs::write(verbs.join("ibdev"), "mlx5_0").unwrap();
+            [base, verbs]
+        };
+        let on_host = place("", "uverbs0");
+        let mut locations = Locations::find(&Root::new(tree.path()).unwrap());
+        place("run/netns/a", "uverbs1");
+        on_host.iter().for_each(|path| std::fs::remove_dir_all(path).unwrap());
+        let mut settings = RdmaSettings::default();
+        settings.look_up(&mut locations).unwrap();
+        assert_eq!(Vec::from_iter(settings.ports.iter().map(RdmaPort::name)), ["mlx5_0/1"]);
     }
 
     #[test]

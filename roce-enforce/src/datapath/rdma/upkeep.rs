@@ -49,8 +49,8 @@ impl ProbeUpkeep {
     pub fn look_up(&mut self, settings: &mut DatapathSettings) -> Result<()> {
         if let Some(rdma) = &mut settings.rdma {
             self.locations.refresh();
+            rdma.look_up(&mut self.locations)?;
             self.devices = self.locations.devices().to_vec();
-            rdma.look_up(&self.locations)?;
         }
         Ok(())
     }
