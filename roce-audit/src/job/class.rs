@@ -4,7 +4,7 @@ use roce_model::host::Port;
 use roce_model::job::CONTROL_VARIABLE;
 use roce_model::job::numbers::Number;
 use roce_model::job::{Job, TOS_VARIABLE, Variable, numbers};
-use roce_model::policy::{Policy, Roce, Tos};
+use roce_model::policy::{Policy, Roce, Rule, Tos};
 use roce_model::text::some_of;
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
@@ -202,12 +202,12 @@ pub fn check(
     // A rule may go by the peer, the port or the cgroup, which only a queue pair tells.
     let rule = if is_lane && !is_right { policy.rule_giving(tos.dscp()) } else { None };
     // Such rules are left in the policy only where it is not known whose the job is.
-    let rival = policy.rules.iter().find(|rule| {
+    let is_rival = |rule: &&Rule| {
         rule.is_by_tenant()
             && rule.can_match_roce()
             && rule.dscp.is_some_and(|own| own != tos.dscp())
-    });
-    let rival = rival.filter(|_| is_right);
+    };
+    let rival = if is_right { policy.rules.iter().find(is_rival) } else { None };
     let (status, lead) = match condition {
         Some(condition) => (Status::Unknown, format!("if {condition}: ")),
         None if other_verdict.is_some() => (Status::Unknown, "up to NCCL 2.30: ".into()),

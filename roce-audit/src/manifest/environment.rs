@@ -137,8 +137,10 @@ impl Reading {
         ];
         let doubt = doubts.into_iter().find_map(|(holds, place)| holds.then_some(place));
         let is_opaque = reading.starts == 0;
-        for name in reading.for_one_start.iter().filter(|_| reading.starts > 1) {
-            reading.environment.set(name, None);
+        if reading.starts > 1 {
+            for name in &reading.for_one_start {
+                reading.environment.set(name, None);
+            }
         }
         reading.environment.unread = (doubt.or(file_in(container)).or(reading.environment.unread))
             .or(is_opaque.then_some("the program that it runs"));

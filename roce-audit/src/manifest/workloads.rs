@@ -131,7 +131,7 @@ impl Check<'_> {
         let is_moot = finding.status == Status::Pass
             && finding.kind == kinds::NCCL_CLASS
             && self.policy.mode != Mode::Fill;
-        if let Some(lead) = lead.filter(|_| !is_moot) {
+        if !is_moot && let Some(lead) = lead {
             finding.status = Status::Unknown;
             finding.message.insert_str(0, &lead);
         }

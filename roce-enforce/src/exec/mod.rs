@@ -108,14 +108,16 @@ impl Classes {
         let control = job.get(CONTROL_VARIABLE).map(|set| &set.value);
         let of_outer_exec = job.get(TOS_VARIABLE).map(|set| &set.value);
         classes.sets_control = control.is_none() || control == of_outer_exec;
-        match job.class_in(CONTROL_VARIABLE).filter(|_| !classes.sets_control) {
+        if !classes.sets_control
+            && let Some(tos) = job.class_in(CONTROL_VARIABLE)
+        {
             // A rule leaves a job no class for its control traffic.
-            Some(tos) if roce.is_of_rule && !roce.allows(tos.dscp()) => {
+            if roce.is_of_rule && !roce.allows(tos.dscp()) {
                 classes.overridden.insert(CONTROL_VARIABLE.into(), tos);
                 classes.sets_control = true;
+            } else {
+                classes.kept.insert(CONTROL_VARIABLE.into(), tos);
             }
-            Some(tos) => drop(classes.kept.insert(CONTROL_VARIABLE.into(), tos)),
-            None => {}
         }
         classes
     }

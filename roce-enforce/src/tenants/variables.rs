@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use roce_linux::Root;
+use roce_linux::host::jobs;
 use roce_model::host::{Owner, Tenant};
 use roce_model::job::{CONTROL_VARIABLE, GIVEN_VARIABLE, Job};
 use roce_model::policy::{Holds, Policy, Tos};
@@ -48,17 +49,19 @@ pub fn inherited(job: &Job) -> impl Iterator<Item = String> {
 /// A container shows neither its cgroup nor the node's policy. There the class counts that it was
 /// given at its start, unless the user has named a policy. That is only what the job will ask for.
 pub fn policy_here(mut policy: Policy, is_named: bool, root: &Root) -> Policy {
-    let owner = roce_linux::host::jobs::own(root);
-    let (cgroup, tenant) = (owner.cgroup.as_deref(), &owner.tenant);
-    // Any other process may be on a login node, and submit a job of any tenant.
-    let is_job = !matches!(tenant, Tenant::Unknown | Tenant::Nobody)
-        || (policy.rules_reached(cgroup, tenant).iter())
-            .any(|reached| reached.rule.is_by_tenant() && reached.holds == Holds::Always);
-    if policy.has_tenants() && is_job {
-        return policy.for_roce_of(cgroup, tenant);
+    if policy.has_tenants() {
+        let owner = jobs::own(root);
+        let (cgroup, tenant) = (owner.cgroup.as_deref(), &owner.tenant);
+        // Any other process may be on a login node, and submit a job of any tenant.
+        let is_job = !matches!(tenant, Tenant::Unknown | Tenant::Nobody)
+            || (policy.rules_reached(cgroup, tenant).iter())
+                .any(|reached| reached.rule.is_by_tenant() && reached.holds == Holds::Always);
+        if is_job {
+            return policy.for_roce_of(cgroup, tenant);
+        }
     }
     let given = std::env::var(GIVEN_VARIABLE).ok().and_then(|byte| byte.parse().ok()).map(Tos);
-    if let Some(given) = given.filter(|_| !is_named) {
+    if !is_named && let Some(given) = given {
         policy.rules.retain(|rule| !rule.is_by_tenant());
         if given.dscp() != policy.roce.dscp {
             policy.give_roce(given.dscp());

@@ -99,8 +99,11 @@ impl ClassNotice {
 
     /// The class that this process's queue pairs would get in place of `asked`, if that is certain.
     pub fn undoes(&self, asked: Tos, root: &Root) -> Option<Dscp> {
+        if self.only_watches {
+            return None;
+        }
         let is_kept = |rule: &Outline| rule.dscp.is_none();
-        self.instead_of(asked, jobs::own(root), is_kept).filter(|_| !self.only_watches)
+        self.instead_of(asked, jobs::own(root), is_kept)
     }
 
     /// The class to start a job with in place of `asked`, if that is certain.
@@ -109,11 +112,14 @@ impl ClassNotice {
     /// probe from treating some of them as a narrower rule says, or where its tenant has such a rule
     /// and a later one may be another tenant's.
     pub(crate) fn at_start(&self, asked: Tos, owner: &Owner) -> Option<Dscp> {
+        if self.forbids_variables {
+            return None;
+        }
         let objects = |rule: &Outline| {
             !rule.tenant.is_empty()
                 || !self.only_watches && (rule.dscp.is_none() || self.mode == Mode::Fill)
         };
-        self.instead_of(asked, owner.clone(), objects).filter(|_| !self.forbids_variables)
+        self.instead_of(asked, owner.clone(), objects)
     }
 
     /// A narrower rule lets the class stand if it gives that class or `objects`, and is otherwise
