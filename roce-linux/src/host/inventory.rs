@@ -6,7 +6,7 @@ use roce_model::host::{Driver, ForcedClass, Gid, Netdev, Port, Vlan};
 use roce_model::policy::{PortNames, Tos, matches_any};
 
 use super::interface::{Interface, PortNetdevs};
-use super::{dcqcn, pci, subnets};
+use super::{dcqcn, model, pci, subnets};
 use crate::configfs::{self, Configfs};
 use crate::nldev::DEVICES;
 use crate::{Root, dcb, ethtool, linux};
@@ -84,6 +84,7 @@ pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port 
         rate: attribute("rate"),
         driver: root.link_name(&format!("{base}/device/driver")),
         firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
+        board_id: root.text(&format!("{base}/board_id")).filter(|id| !id.is_empty()),
         function: function.map(String::from),
         pf,
         pcie: pci::link(root, &base),
@@ -91,6 +92,8 @@ pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port 
         is_iwarp: root.text(&format!("{base}/node_type")).as_deref() == Some("4: RNIC"),
         ..Port::default()
     };
+    port.model = model::of(root, &base, &port);
+    port.driver_version = model::driver_version(root, &port);
     if !port.is_roce() {
         return port;
     }

@@ -10,6 +10,7 @@ pub mod job;
 pub mod jobs;
 pub mod kernel_log;
 pub mod lldp;
+mod model;
 mod owner;
 mod pci;
 mod subnets;

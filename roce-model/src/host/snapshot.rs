@@ -83,6 +83,15 @@ pub struct Port {
     pub rate: Option<String>,
     pub driver: Option<String>,
     pub firmware: Option<String>,
+    /// Such as "ConnectX-7".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// NVIDIA's PSID, by which its firmware is chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub board_id: Option<String>,
+    /// That of a vendor's module. The kernel's own has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
     /// "pf", "vf" or "software".
     pub function: Option<String>,
     /// A VF's physical function: its RDMA device, or else its PCI address.

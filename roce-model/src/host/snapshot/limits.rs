@@ -94,7 +94,8 @@ fn settings(port: &Port) -> usize {
 fn names(port: &Port) -> Vec<&String> {
     let mut names = vec![&port.device];
     let optional = [&port.state, &port.rate, &port.firmware, &port.pf, &port.netdev];
-    names.extend(optional.into_iter().flatten());
+    let inventory = [&port.model, &port.board_id, &port.driver, &port.driver_version];
+    names.extend(optional.into_iter().chain(inventory).flatten());
     for link in &port.links {
         names.push(&link.name);
         names.extend(link.cnp_files.iter().flatten());
