@@ -7,9 +7,10 @@ mod compare;
 mod facts;
 mod identity;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
+use roce_diagnose::detect::{link_down, slow_link};
 use roce_model::host::Snapshot;
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::Policy;
@@ -121,8 +122,15 @@ impl<'a> Fleet<'a> {
         let histories = histories(self.nodes);
 
         let latest = LatestSnapshots::of(&histories);
-        self.findings.extend(against_policy(&self.faults, &latest));
-        self.findings.extend(against_majority(&self.facts, &latest));
+        // A link that is down or slow is often found both ways, and is told once.
+        let is_of_a_link = |it: &Finding| [link_down::KIND, slow_link::KIND].contains(&it.kind);
+        let mut told = HashSet::new();
+        self.findings.extend(against_policy(&self.faults, &latest).inspect(|finding| {
+            told.extend(is_of_a_link(finding).then(|| (finding.kind, finding.subject.clone())));
+        }));
+        let is_new =
+            |it: &Finding| !is_of_a_link(it) || !told.contains(&(it.kind, it.subject.clone()));
+        self.findings.extend(against_majority(&self.facts, &latest).filter(is_new));
         self.findings.extend(cabling::check(&self.facts, &latest));
         self.findings.extend(changes(&self.facts, &histories));
         let mut findings = self.findings.finish();

@@ -36,6 +36,8 @@ kinds! {
         "A rule asks for what is not known of a running job, so its traffic is left as it is.";
     UNCONFIRMED "unconfirmed" "warn; fail if overdue"
         "A change made with `attach --revert-after` has not been confirmed.";
+    NOT_ATTACHED "not-attached" "warn"
+        "The policy's mode is not `observe`, and `check` finds nothing attached.";
     NO_INTERFACE "no-interface" "fail"
         "No interface matches the patterns, or the last one has gone.";
     RDMA_UNCOVERED "rdma-uncovered" "warn"
@@ -63,7 +65,13 @@ checks! {
     RULE_CLASS "rule-class"
         "No rule without a `protocol` puts RoCE in a class that is not RoCE's. `check switch`, `manifest` and `fleet` say so too.";
     NO_ROCE_PORT "no-roce-port" "At least one RoCE port that is not excluded is up.";
-    PORT_STATE "port-state" "The port is active.";
+    RAILS "rails" "The node has the policy's `rails`. Without that key, it does not have 7 or 15.";
+    FIRMWARE "firmware" "Each rail has the policy's `firmware`, or else that of most rails like it.";
+    FEC "fec" "A link has FEC at 200 Gb/s or more, and the same mode as most rails like it.";
+    MAX_READ_REQUEST "max-read-request" "PCIe's MaxReadReq is 512 bytes or more, and no less than on most rails like it.";
+    RELAXED_ORDERING "relaxed-ordering" "The NIC may use PCIe's relaxed ordering.";
+    RP_FILTER "rp-filter" "On rails that share an IPv4 subnet, `rp_filter` is not strict, or routes go by source address.";
+    ROCE_MODE "roce-mode" "RDMA CM's default mode is RoCE v2.";
     PCIE_LINK "pcie-link"
         "The NIC has all its PCIe lanes and speed, or enough for its ports' rates. A VF is not judged.";
     PCIE_ACS "pcie-acs" "No bridge between the NIC and a GPU on its PCIe switch redirects traffic.";

@@ -5,6 +5,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
+use roce_model::host::Fec;
+
 const GET_SETTINGS: u32 = 0x01;
 const GET_DRIVER_INFO: u32 = 0x03;
 const GET_PAUSE: u32 = 0x12;
@@ -12,6 +14,7 @@ const SET_PAUSE: u32 = 0x13;
 const GET_STRINGS: u32 = 0x1b;
 const GET_STATISTICS: u32 = 0x1d;
 const GET_SET_INFO: u32 = 0x37;
+const GET_FEC: u32 = 0x50;
 const STATISTICS_SET: u32 = 1;
 const NAME_WORDS: usize = 8;
 /// The kernel writes as many statistics as the driver has at that moment, whatever room there is,
@@ -59,6 +62,21 @@ pub fn bits_per_second(netdev: &str) -> Option<u64> {
     };
     let megabits = half(words[7]) << 16 | half(words[3]);
     (1..u32::MAX).contains(&megabits).then(|| u64::from(megabits) * 1_000_000)
+}
+
+/// The mode that is in use, whatever was asked for.
+pub fn fec(netdev: &str) -> Fec {
+    // `struct ethtool_fecparam`, whose second word is `active_fec`.
+    let mut words = [GET_FEC, 0, 0, 0];
+    call(netdev, &mut words).map_or(Fec::Unknown, |()| fec_of(words[1]))
+}
+
+/// Linux 6.12, uapi/linux/ethtool.h, `enum ethtool_fec_config_bits`. "None" is bnxt_en's word for a
+/// PHY that cannot tell, and "auto" mlx5's for a link that is down.
+fn fec_of(active: u32) -> Fec {
+    let modes =
+        [(3, Fec::ReedSolomon), (5, Fec::LowLatencyReedSolomon), (4, Fec::BaseR), (2, Fec::Off)];
+    modes.into_iter().find(|(bit, _)| active >> bit & 1 != 0).map_or(Fec::Unknown, |(_, mode)| mode)
 }
 
 /// An interface's settings for link-level pause frames.
@@ -115,8 +133,16 @@ pub fn statistics(netdev: &str, keep: impl Fn(&str) -> bool) -> io::Result<Vec<(
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn each_bit_of_fec_has_its_mode() {
+        let names = [0, 1, 2, 4, 8, 16, 32].map(|active| fec_of(active).name());
+        assert_eq!(names, [None, None, None, Some("Off"), Some("RS"), Some("BaseR"), Some("LLRS")]);
+    }
+
     #[test]
     fn a_missing_device_is_an_error() {
-        assert!(super::statistics("no-such-dev", |_| true).is_err());
+        assert!(statistics("no-such-dev", |_| true).is_err());
     }
 }

@@ -38,19 +38,7 @@ pub fn default_interfaces() -> io::Result<Vec<String>> {
 /// Whether a route leads from `from` to `to` by `interface`, as `ip route get fibmatch` tells.
 pub fn leads(from: IpAddr, to: IpAddr, interface: &str) -> io::Result<bool> {
     let index = netdevice::name_to_index(UnixDatagram::unbound()?, interface)?;
-    let octets = |address| match address {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
-    };
-    let family = if to.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-    let bits = 8 * octets(to).len() as u8;
-    let mut header = [0; HEADER_LEN];
-    header[..3].copy_from_slice(&[family as u8, bits, bits]);
-    header[FLAGS..].copy_from_slice(&libc::RTM_F_FIB_MATCH.to_ne_bytes());
-    let request = NetlinkMessage::new(libc::RTM_GETROUTE, 0, &header)
-        .bytes(libc::RTA_DST, &octets(to))
-        .bytes(libc::RTA_SRC, &octets(from))
-        .u32(libc::RTA_OIF, index);
+    let request = lookup(from, to).u32(libc::RTA_OIF, index);
     // For IPv6 the interface is only a preference.
     let is_by_it = |route: &Vec<u8>| hops(route).is_empty() || hops(route).contains(&index);
     match Socket::route()?.ask(&request) {
@@ -62,6 +50,30 @@ pub fn leads(from: IpAddr, to: IpAddr, interface: &str) -> io::Result<bool> {
         }
         Err(error) => Err(error),
     }
+}
+
+/// Whether the route that the rules choose for `from` and `to` is by `interface`. `None` if `to` is
+/// no other host.
+pub fn leaves_by(from: IpAddr, to: IpAddr, interface: &str) -> io::Result<Option<bool>> {
+    let index = netdevice::name_to_index(UnixDatagram::unbound()?, interface)?;
+    let routes = Socket::route()?.ask(&lookup(from, to))?;
+    let route = routes.iter().find(|route| route.get(KIND) == Some(&libc::RTN_UNICAST));
+    Ok(route.map(|route| hops(route).contains(&index)))
+}
+
+fn lookup(from: IpAddr, to: IpAddr) -> NetlinkMessage {
+    let octets = |address| match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let family = if to.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let bits = 8 * octets(to).len() as u8;
+    let mut header = [0; HEADER_LEN];
+    header[..3].copy_from_slice(&[family as u8, bits, bits]);
+    header[FLAGS..].copy_from_slice(&libc::RTM_F_FIB_MATCH.to_ne_bytes());
+    NetlinkMessage::new(libc::RTM_GETROUTE, 0, &header)
+        .bytes(libc::RTA_DST, &octets(to))
+        .bytes(libc::RTA_SRC, &octets(from))
 }
 
 /// The length of the subnet of one of this host's addresses.

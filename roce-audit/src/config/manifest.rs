@@ -91,6 +91,19 @@ pub fn load(files: &[PathBuf], named: &HashSet<PathBuf>) -> (Vec<Document>, Vec<
     (set.documents, unusable)
 }
 
+/// Whether `text` has Kubernetes objects, or is a script that sets a host up for RoCE.
+pub fn is_manifest(text: &str) -> bool {
+    KIND.is_match(text) && text.contains("apiVersion")
+        || text.starts_with("#!") && script::is_relevant(text)
+}
+
+/// The documents in one file.
+pub fn read(file: &Path) -> Result<Vec<Document>> {
+    let mut set = DocumentSet::default();
+    set.read(file, &text::printable_path(file))?;
+    Ok(set.documents)
+}
+
 /// The documents in one file's text. `name` stands for it in messages.
 pub fn parse(text: &str, name: &str) -> Result<Vec<Document>> {
     let mut set = DocumentSet::default();

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use roce_diagnose::detect::{link_down, slow_link};
+use roce_model::host::Port;
 use roce_model::text::{count, natural, some_of};
 use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 
 use super::NodeSnapshot;
-use super::facts::{self, FIRMWARE, Fact, PRESENCE, SWITCH, SWITCH_PORT};
+use super::facts::{self, FIRMWARE, Fact, PRESENCE, RATE, STATE, SWITCH, SWITCH_PORT};
 use super::identity::NodeHistory;
 use crate::kinds;
 
@@ -140,13 +142,20 @@ pub fn against_majority<'a>(
         let others = count(followers, "other node");
         let tie = if hosts.len() == followers { ". Neither side is a majority" } else { "" };
         let message = format!("{setting} is {value}; on {others} it is {usual}{tie}");
+        let gigabits = |rate: &str| rate.split(' ').next()?.parse::<f32>().ok();
+        let kind = match setting {
+            RATE if gigabits(value) < gigabits(usual) => slow_link::KIND,
+            STATE if usual == Port::ACTIVE => link_down::KIND,
+            _ => kinds::ODD_NODE,
+        };
         let fix: Fix = match setting {
+            _ if kind != kinds::ODD_NODE => "see its cable and the switch's port".into(),
             PRESENCE => "look at dmesg and lspci there".into(),
             FIRMWARE => "bring the firmware to one version".into(),
             _ => fix!["run ", Rocemark::CheckHost, " there, and make it like the others"],
         };
         let hosts = latest.names_of(&hosts);
-        Finding::new(kinds::ODD_NODE, Status::Warn, subject(&hosts, &rails), message)
+        Finding::new(kind, Status::Warn, subject(&hosts, &rails), message)
             .nodes(hosts)
             .values(Some(value), "the snapshots", usual)
             .fix(fix)

@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use roce_model::ets;
-use roce_model::host::{Driver, Netdev, Port, Snapshot};
+use roce_model::host::{Driver, Fec, Netdev, Port, Snapshot};
 use roce_model::policy::priority_list;
 
 pub const PRESENCE: &str = "the port";
 pub const FIRMWARE: &str = "the firmware";
+pub const STATE: &str = "the state";
+pub const RATE: &str = "the rate";
 pub const MTU: &str = "the MTU";
 pub const GID_INDEX: &str = "the GID index";
 pub const DEFAULT_TOS: &str = "the default ToS";
@@ -58,11 +60,16 @@ fn of_port(port: &Port) -> PortFacts {
     let best_gid = port.best_gid().map_or("missing".into(), |gid| gid.index.to_string());
     let forced = port.forced_tos().map_or("unset".into(), |tos| tos.to_string());
     let redirecting = port.gpu_path.as_ref().and_then(|path| path.redirecting.as_ref());
+    let control = port.pcie.and_then(|pcie| pcie.control);
     let strict_arp = port.subnets.first().and_then(|subnet| subnet.has_strict_arp);
     vec![
         (PRESENCE, Some("present".into())),
-        ("the state", port.state.clone()),
-        ("the rate", port.rate.clone()),
+        (STATE, port.state.clone()),
+        (RATE, port.rate.clone().filter(|_| port.is_active() != Some(false))),
+        ("the model", port.model.clone()),
+        ("the driver's version", port.driver_version.clone()),
+        ("MaxReadReq", control.and_then(|it| it.max_read_request).map(|it| format!("{it} bytes"))),
+        ("relaxed ordering", control.and_then(|it| it.has_relaxed_ordering).map(on_or_off)),
         (FIRMWARE, port.firmware.clone()),
         (MTU, port.mtu.map(|mtu| mtu.to_string())),
         (GID_INDEX, port.gids.is_some().then_some(best_gid)),
@@ -79,6 +86,7 @@ fn of_link(port: &Port, link: &Netdev) -> PortFacts {
     let parameter =
         |name: &&'static str| (*name, link.dcqcn_parameters.get(*name).map(u64::to_string));
     let mut settings: PortFacts = driver.parameters.iter().map(parameter).collect();
+    settings.push(("the FEC mode", link.fec.and_then(Fec::name).map(String::from)));
     if let Some(dcb) = &link.dcb {
         let sizes = |bytes: [u32; 8]| bytes.map(|size| size.to_string()).join(",");
         settings.extend([

@@ -2,12 +2,18 @@
 
 mod gpu;
 mod link;
+pub mod node;
 pub(crate) mod pasted;
 mod pcie;
 mod port;
+pub(crate) mod rails;
+mod shape;
 mod slowing;
 mod subnets;
+mod tuning;
 
+pub use self::rails::Rails;
+pub use self::shape::presence as rails_present;
 pub use self::slowing::slowing_settings;
 pub mod tos_as_dscp;
 
@@ -24,10 +30,16 @@ use crate::kinds;
 
 /// [`check`], for a node that is meant to carry RoCE.
 pub fn check_node(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
-    let mut findings = check(host, policy);
-    // Its devices may be at work in pods.
-    let sees_all = host.exclusive_namespaces != Some(true);
-    if let Some(finding) = no_roce_port(host, sees_all, policy) {
+    with_no_roce_port(check(host, policy), host, policy)
+}
+
+/// Otherwise its devices may be at work in pods.
+fn sees_all(host: &Snapshot) -> bool {
+    host.exclusive_namespaces != Some(true)
+}
+
+fn with_no_roce_port(mut findings: Vec<Finding>, host: &Snapshot, policy: &Policy) -> Vec<Finding> {
+    if let Some(finding) = no_roce_port(host, sees_all(host), policy) {
         findings.retain(|finding| finding.kind != rdma_ports::KIND);
         findings.push(finding);
     }
@@ -79,21 +91,35 @@ fn apply_or(command: String) -> Fix {
 
 /// The settings of a host and of the RoCE ports that it has.
 pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
+    let rails = Rails::of(host, policy);
+    let ports: Vec<_> =
+        host.roce_ports().filter(|port| !matches_any(&policy.host.exclude, &port.device)).collect();
+    let mut findings = of_host(host, &rails, &ports, sees_all(host), policy);
+    findings.extend(ports.iter().flat_map(|port| of_port(host, port, &rails, policy)));
+    findings
+}
+
+/// What is judged once, or across `ports`.
+fn of_host(
+    host: &Snapshot,
+    rails: &Rails<'_>,
+    ports: &[&Port],
+    sees_all: bool,
+    policy: &Policy,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, wanted) in wanted::of_host(policy) {
         findings.extend(match name {
-            Tcp::ECN => sysctl(host, kinds::TCP_ECN, name, host.tcp.ecn, wanted, 2),
+            Tcp::ECN => sysctl(host, kinds::TCP_ECN, name, host.tcp.ecn, wanted, Tcp::DEFAULT_ECN),
             _ => sysctl(host, kinds::TCP_ECN_FALLBACK, name, host.tcp.ecn_fallback, wanted, 1),
         });
     }
     findings.extend(gpu::gpudirect(host));
     findings.push(datapath(host));
-    if host.exclusive_namespaces == Some(true) {
+    if !sees_all {
         findings.push(rdma_namespaces::finding());
     }
-    let ports: Vec<_> =
-        host.roce_ports().filter(|port| !matches_any(&policy.host.exclude, &port.device)).collect();
-    if ports.is_empty() {
+    if rails.ports.is_empty() && rails.others.is_empty() {
         let message = match host.ports.len() {
             0 => "no RDMA port is in view, so nothing about RoCE was checked".into(),
             others => format!(
@@ -104,14 +130,25 @@ pub fn check(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
             Finding::new(rdma_ports::KIND, Status::Unknown, "host", message).fix(rdma_ports::FIX),
         );
     }
-    findings.extend(subnets::check(&ports));
-    findings.extend(tos_as_dscp::check(&ports, policy));
-    for port in ports {
-        findings.extend(pcie::check(port, &host.ports));
-        findings.extend(gpu::acs(port));
-        findings.extend(port::check(port, policy));
-        findings.extend(link::check(port, policy));
-    }
+    findings.extend(shape::check(rails, sees_all, policy));
+    findings.extend(subnets::check(ports));
+    findings.extend(tos_as_dscp::check(ports, policy));
+    findings.into_iter().map(unless_unreadable).collect()
+}
+
+fn of_port<'a>(
+    host: &Snapshot,
+    port: &'a Port,
+    rails: &Rails<'a>,
+    policy: &Policy,
+) -> Vec<Finding> {
+    let is_rail = rails.ports.iter().any(|rail| std::ptr::eq(*rail, port));
+    let mut findings = Vec::from_iter(pcie::check(port, &host.ports));
+    findings.extend(gpu::acs(port));
+    findings.extend(port::check(port, policy));
+    findings.extend(port::state(port, if is_rail { Status::Fail } else { Status::Warn }));
+    findings.extend(tuning::check(port, if is_rail { &rails.ports } else { &[] }));
+    findings.extend(link::check(port, policy));
     findings.into_iter().map(unless_unreadable).collect()
 }
 

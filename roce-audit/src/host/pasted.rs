@@ -1,6 +1,6 @@
 //! The checks of a host, for the part of it that pasted text shows.
 
-use roce_diagnose::detect::rdma_ports;
+use roce_diagnose::detect::{link_down, rdma_ports};
 use roce_model::host::pasted::{Card, Downgrade, PastedHost};
 use roce_model::host::{Port, Snapshot};
 use roce_model::policy::{Policy, matches_any};
@@ -18,10 +18,11 @@ pub fn check(host: &PastedHost, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::from_iter(without_roce(host, policy));
     for &port in &ports {
         let mut own = port::check(port, policy);
+        own.extend(port::state(port, Status::Warn));
         own.extend(of_links(port, policy));
         // A port with no link has no address, and nobody has set it up.
         if port.is_down() {
-            own.retain(|finding| finding.kind == kinds::PORT_STATE);
+            own.retain(|finding| finding.kind == link_down::KIND);
         }
         findings.extend(own);
         findings.extend(pcie::check(port, &host.ports));

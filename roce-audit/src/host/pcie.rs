@@ -22,7 +22,7 @@ pub fn carries(port: &Port, rate: f32) -> bool {
 
 /// `None` for a port that has no link of its own, as a VF has not.
 pub fn check(port: &Port, all: &[Port]) -> Option<Finding> {
-    let Pcie { lanes, most_lanes, speed, highest_speed, bus } = port.pcie?;
+    let Pcie { lanes, most_lanes, speed, highest_speed, bus, .. } = port.pcie?;
     let gigabits = gigabits(lanes, speed);
     let is_whole = lanes >= most_lanes && speed >= highest_speed;
     let is_on_card =

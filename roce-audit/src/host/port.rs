@@ -1,6 +1,6 @@
 //! What belongs to an RDMA port: its default class, GIDs and MTU.
 
-use roce_diagnose::detect::forced_class;
+use roce_diagnose::detect::{forced_class, link_down};
 use roce_model::host::Port;
 use roce_model::host::wanted::{self, OfPort};
 use roce_model::policy::{Policy, Tos};
@@ -30,21 +30,23 @@ pub fn check(port: &Port, policy: &Policy) -> Vec<Finding> {
     if is_forced || port.forced_class.is_some() {
         findings.push(forced_class(port, policy));
     }
-    if port.is_active() == Some(false) {
-        let compared = Compared {
-            kind: kinds::PORT_STATE,
-            subject: &subject(port),
-            what: "the port",
-            origin: "its state in sysfs",
-            severity: Status::Warn,
-        };
-        findings.push(
-            compared
-                .equal(port.state.as_deref(), Port::ACTIVE)
-                .fix("bring its link up, or list it under exclude in [host]"),
-        );
-    }
     findings
+}
+
+/// `None` unless it is known not to be active.
+pub fn state(port: &Port, severity: Status) -> Option<Finding> {
+    if port.is_active()? {
+        return None;
+    }
+    let compared = Compared {
+        kind: link_down::KIND,
+        subject: &subject(port),
+        what: "the port",
+        origin: "its state in sysfs",
+        severity,
+    };
+    let finding = compared.equal(port.state.as_deref(), Port::ACTIVE);
+    Some(finding.fix("bring its link up, or list it under exclude in [host]"))
 }
 
 pub fn subject(port: &Port) -> String {

@@ -1,5 +1,6 @@
 //! The part of `check host` that bears on why a job is slow.
 
+use roce_diagnose::detect::{link_down, slow_link};
 use roce_diagnose::explain::{Symptom, SymptomClass};
 use roce_model::policy::Policy;
 use roce_model::timeline::Timeline;
@@ -8,7 +9,11 @@ use roce_model::{Kind, Status};
 use crate::kinds;
 
 /// Even a warning of these can slow a job.
-const SLOWING: [&Kind; 6] = [
+const SLOWING: [&Kind; 10] = [
+    kinds::RAILS,
+    kinds::MAX_READ_REQUEST,
+    kinds::RELAXED_ORDERING,
+    kinds::RP_FILTER,
     kinds::PCIE_LINK,
     kinds::PCIE_ACS,
     kinds::GPUDIRECT,
@@ -17,11 +22,8 @@ const SLOWING: [&Kind; 6] = [
     kinds::RECEIVE_BUFFER,
 ];
 /// Those that a cause can account for.
-const CLASSES: [(&Kind, SymptomClass); 3] = [
-    (kinds::PCIE_LINK, SymptomClass::SlowHost),
-    (kinds::PCIE_ACS, SymptomClass::SlowHost),
-    (kinds::PORT_STATE, SymptomClass::LinkDown),
-];
+const CLASSES: [(&Kind, SymptomClass); 2] =
+    [(kinds::PCIE_LINK, SymptomClass::SlowHost), (kinds::PCIE_ACS, SymptomClass::SlowHost)];
 
 /// What is wrong in the latest snapshot of each machine.
 pub fn slowing_settings(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
@@ -29,7 +31,11 @@ pub fn slowing_settings(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
     for machine in &timeline.machines {
         for finding in machine.snapshot.iter().flat_map(|host| super::check(host, policy)) {
             let is_slowing = finding.status == Status::Warn && SLOWING.contains(&finding.kind);
-            if finding.status == Status::Fail || is_slowing {
+            // The detectors see these too, and know whether the port has work. They do not know the
+            // policy's speed.
+            let is_detected = finding.kind == link_down::KIND && finding.found.is_some()
+                || finding.kind == slow_link::KIND && policy.host.shape.speed_gbps.is_none();
+            if (finding.status == Status::Fail || is_slowing) && !is_detected {
                 let class = CLASSES.iter().find(|(kind, _)| *kind == finding.kind);
                 let mut symptom = Symptom::at_node(timeline, machine.node, finding);
                 symptom.class = class.map(|(_, class)| *class).or(symptom.class);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use roce_model::host::Port;
+use roce_model::host::{Port, ReversePath, Subnet};
 use roce_model::text::some_of;
 use roce_model::{Finding, Status};
 
@@ -28,13 +28,13 @@ pub fn check(ports: &[&Port]) -> Vec<Finding> {
             // Two devices on one interface are one rail.
             let rails =
                 subnets.entry(widest.unwrap_or((subnet.address, subnet.length))).or_default();
-            rails.insert(&port.netdev, (port.name(), subnet.has_strict_arp));
+            rails.insert(&port.netdev, (port.name(), subnet));
         }
     }
     subnets.retain(|_, rails| rails.len() > 1);
     let mut findings = Vec::new();
     for ((address, length), rails) in subnets {
-        let has = |strictness| rails.values().any(|(_, is_strict)| *is_strict == strictness);
+        let has = |strictness| rails.values().any(|(_, it)| it.has_strict_arp == strictness);
         let (status, arp) = if has(Some(false)) {
             (Status::Warn, "one may answer ARP for another, or ask in its name")
         } else if has(None) {
@@ -47,8 +47,47 @@ pub fn check(ports: &[&Port]) -> Vec<Finding> {
         let finding =
             Finding::new(kinds::SHARED_SUBNET, status, format!("{address}/{length}"), message);
         findings.push(if status == Status::Pass { finding } else { finding.fix(FIX) });
+        findings.extend(reverse_path(format!("{address}/{length}"), rails.into_values().collect()));
     }
     findings
+}
+
+/// A NIC's own packets pass no filter, but the ARP that comes before them does. Rails in subnets of
+/// their own hear ARP only from there.
+fn reverse_path(subnet: String, rails: Vec<(String, &Subnet)>) -> Option<Finding> {
+    use ReversePath::*;
+    let with = |path| {
+        let having = rails.iter().filter(|(_, subnet)| subnet.reverse_path == Some(path));
+        Some(some_of(having.map(|(name, _)| name), 8)).filter(|names| !names.is_empty())
+    };
+    let (status, found, message) = if let Some(names) = with(StrictAndMisrouted) {
+        (
+            Status::Warn,
+            Some("strict"),
+            format!("{names} drop their neighbours' ARP, as the route back is by another rail"),
+        )
+    } else if let Some(names) = with(Strict) {
+        (
+            Status::Warn,
+            Some("strict"),
+            format!(
+                "{names} drop their neighbours' ARP, unless routes that are out of view go by source address"
+            ),
+        )
+    } else if with(Unknown).is_some() {
+        (Status::Unknown, None, "its rails' rp_filter cannot be read".into())
+    } else if with(StrictAndRouted).is_some() {
+        (Status::Pass, Some("strict"), "each rail's neighbours are routed back by that rail".into())
+    } else {
+        with(Accepts)?;
+        (Status::Pass, Some("off or loose"), "rp_filter drops no neighbour's ARP".into())
+    };
+    let finding = Finding::new(kinds::RP_FILTER, status, subnet, message).values(
+        found,
+        "/proc/sys/net/ipv4/conf",
+        "loose, or routes by source address",
+    );
+    Some(finding.fix("route by source address, or set net.ipv4.conf.all.rp_filter=2"))
 }
 
 /// For ports of which only the addresses are known. The usual subnet is a guess, and no more.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use roce_diagnose::detect::link_down;
 use roce_diagnose::explain::{Blame, Suspect};
 use roce_model::host::pasted::{Pasted, PastedHost};
 use roce_model::host::{Pcie, Port};
@@ -58,7 +59,7 @@ pub fn suspects(timeline: &Timeline, pasted: &Pasted, policy: &Policy) -> Vec<Su
         for finding in of_host.into_iter().chain(of_job).filter(is_wrong) {
             let blame = judge.blame(&finding);
             // The detectors tell of a port that is down too.
-            if blame.is_some() || finding.kind != kinds::PORT_STATE {
+            if blame.is_some() || finding.kind != link_down::KIND {
                 suspects.push(Suspect::new(timeline, node, finding, blame));
             }
         }
@@ -110,7 +111,7 @@ impl Judge<'_> {
             && ports.iter().any(Port::is_roce)
         {
             of_host(CauseId::LinkDown, Likely)
-        } else if kind == kinds::PORT_STATE && !self.host.has_every_port && self.are_all_down {
+        } else if kind == link_down::KIND && !self.host.has_every_port && self.are_all_down {
             of_host(CauseId::LinkDown, Possible)
         } else if kind == kinds::GID && self.host.has_no_gid {
             of_job(CauseId::JobError, Likely)

@@ -1,15 +1,14 @@
 //! The states of pasted ports that no check of RoCE's settings tells of.
 
+use roce_diagnose::detect::link_down;
 use roce_model::host::Port;
 use roce_model::host::pasted::PastedHost;
 use roce_model::{Finding, Status};
 
-use crate::kinds;
-
 pub fn check(host: &PastedHost) -> impl Iterator<Item = Finding> {
     host.infiniband_ports().filter_map(of_infiniband).chain(host.were_down.iter().map(|port| {
         let message = "the text shows it down, and later active";
-        Finding::new(kinds::PORT_STATE, Status::Warn, port, message)
+        Finding::new(link_down::KIND, Status::Warn, port, message)
             .fix("if nobody brought it up, its link flaps: see its cable and the switch's port")
     }))
 }
@@ -25,5 +24,5 @@ fn of_infiniband(port: &Port) -> Option<Finding> {
         "it has a link: see that a subnet manager runs, with `sminfo`"
     };
     let message = format!("this InfiniBand port is {state}, so it carries nothing");
-    Some(Finding::new(kinds::PORT_STATE, Status::Warn, port.name(), message).fix(fix))
+    Some(Finding::new(link_down::KIND, Status::Warn, port.name(), message).fix(fix))
 }

@@ -1,11 +1,14 @@
 //! A policy file from what is in force on hosts or on a switch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use roce_model::host::{Netdev, Port, Snapshot};
 use roce_model::policy::{Dscp, Lane, Policy};
+use roce_model::text::printable;
 
+use crate::host::Rails;
+use crate::host::rails::{is_in_use, speed};
 use crate::switch::Switch;
 use crate::switch::rendering::priorities;
 
@@ -16,6 +19,9 @@ enum PolicyKey {
     Priority,
     CnpDscp,
     CnpPriority,
+    Rails,
+    Speed,
+    Firmware,
     Trust,
     Pfc,
     Mtu,
@@ -36,6 +42,9 @@ const SECTIONS: [(&str, &[(PolicyKey, &str)]); 2] = [
     (
         "host",
         &[
+            (PolicyKey::Rails, "rails"),
+            (PolicyKey::Speed, "speed_gbps"),
+            (PolicyKey::Firmware, "firmware"),
             (PolicyKey::Trust, "trust"),
             (PolicyKey::Pfc, "pfc"),
             (PolicyKey::Mtu, "mtu"),
@@ -69,9 +78,24 @@ impl Votes {
         usual.or(lanes.first()).copied()
     }
 
-    pub fn add_host(&mut self, host: &Snapshot) {
-        let is_up = |port: &&Port| port.is_active() != Some(false);
-        for port in host.roce_ports().filter(is_up) {
+    /// Only its rails have a vote. Of `policy`, only what it says of those counts.
+    pub fn add_host(&mut self, host: &Snapshot, policy: &Policy) {
+        let rails = Rails::of(host, policy);
+        // Rails that are in pods now would be missed, and then never asked for.
+        if host.exclusive_namespaces != Some(true) && !rails.ports.is_empty() {
+            self.add(PolicyKey::Rails, Some(rails_as_toml(&rails)));
+        }
+        // Rails of two models have two versions, and both are right.
+        let models: BTreeSet<_> = rails.ports.iter().map(|port| &port.model).collect();
+        let versions: BTreeSet<_> =
+            rails.ports.iter().filter_map(|it| it.firmware.as_ref()).collect();
+        for port in rails.ports.iter().filter(|port| port.is_active() != Some(false)) {
+            self.add(PolicyKey::Speed, speed(port));
+            let firmware = match models.len() {
+                1 => port.firmware.as_deref().map(in_quotes),
+                _ => (!versions.is_empty()).then(|| as_list(&versions)),
+            };
+            self.add(PolicyKey::Firmware, firmware);
             self.add(PolicyKey::TcpEcn, host.tcp.ecn);
             self.add_port(port, port.links.first().unwrap_or(&Netdev::default()));
         }
@@ -125,18 +149,28 @@ impl Votes {
 
     /// Each setting has the value that most ports have.
     pub fn policy(&self) -> Result<String> {
-        self.values.get(&PolicyKey::Dscp).context(
+        let has_class = self.values.contains_key(&PolicyKey::Dscp);
+        ensure!(
+            has_class || self.values.contains_key(&PolicyKey::Rails),
             "no port has a default class or a lossless DSCP, so there is no policy in force: start \
-             from the built-in one, which needs no file",
-        )?;
+             from the built-in one, which needs no file"
+        );
         let mut text =
             "# What most ports have now. Read it before it judges or sets anything.\n".to_owned();
         if self.guesses > 0 {
             text += "# Several DSCPs are lossless there: see that the jobs use this one.\n";
         }
+        if !has_class {
+            text +=
+                "# No port has a default class or a lossless DSCP, so those keep their defaults.\n";
+        }
+        // A node that nobody has set up has settings that nobody wants.
+        let is_meant =
+            |key: &PolicyKey| has_class || (PolicyKey::Rails..=PolicyKey::Firmware).contains(key);
         for (section, keys) in SECTIONS {
             text += &format!("\n[{section}]\n");
-            text.extend(keys.iter().map(|(key, name)| self.line(*key, name)));
+            let keys = keys.iter().filter(|(key, _)| is_meant(key));
+            text.extend(keys.map(|(key, name)| self.line(*key, name)));
         }
         Policy::parse(&text, "the settings in force")
             .context("the ports disagree too much for one policy")?;
@@ -146,14 +180,36 @@ impl Votes {
     fn line(&self, key: PolicyKey, name: &str) -> String {
         let votes = self.values.get(&key).into_iter().flatten();
         let all: usize = votes.clone().map(|(_, ports)| ports).sum();
-        match votes.max_by_key(|(_, ports)| **ports) {
+        let voters = if key == PolicyKey::Rails { "nodes" } else { "ports" };
+        // Of two speeds or numbers with as many votes, the lower is the one with a fault.
+        match votes.max_by_key(|(value, ports)| (**ports, value.parse::<u32>().ok())) {
             None => format!("# {name} was not seen, and keeps its default.\n"),
             Some((value, ports)) if *ports == all => format!("{name} = {value}\n"),
-            Some((value, ports)) => format!("{name} = {value}  # on {ports} of {all} ports\n"),
+            Some((value, ports)) => format!("{name} = {value}  # on {ports} of {all} {voters}\n"),
         }
     }
 }
 
 fn list(bitmap: u8) -> String {
     format!("{:?}", priorities(bitmap).collect::<Vec<_>>())
+}
+
+/// Their number, unless another port could stand in for a rail that has gone.
+fn rails_as_toml(rails: &Rails<'_>) -> String {
+    let pace = rails.ports.iter().filter_map(|port| speed(port)).max();
+    let is_a_match = |port: &&Port| !port.is_vf() && is_in_use(port) && speed(port) >= pace;
+    if pace.is_none() || !rails.others.iter().any(is_a_match) {
+        return (rails.ports.len() + rails.missing.len()).to_string();
+    }
+    as_list(rails.ports.iter().map(|port| port.name()))
+}
+
+/// JSON's strings are TOML's too, but for DEL, which `printable` leaves none of.
+fn in_quotes(text: &str) -> String {
+    serde_json::Value::from(printable(text)).to_string()
+}
+
+fn as_list(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let items: Vec<String> = texts.into_iter().map(|text| in_quotes(text.as_ref())).collect();
+    format!("[{}]", items.join(", "))
 }

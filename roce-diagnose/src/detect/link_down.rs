@@ -8,8 +8,8 @@ use crate::scene::Scene;
 pub const KIND: &Kind = &Kind {
     id: "link-down",
     course: Course::Persistent,
-    statuses: "warn",
-    raised: "A NIC's RoCE port is not active. Its counters are calm, and prove nothing.",
+    statuses: "warn; fail for a rail in `check`",
+    raised: "A NIC's RoCE port is not active, so its calm counters prove nothing. In `check`, also a bond that has lost a member.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {

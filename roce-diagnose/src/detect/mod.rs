@@ -37,6 +37,7 @@ pub mod reordering;
 pub mod rocev1;
 pub mod rule_unknown;
 pub mod slow_cnp;
+pub mod slow_link;
 pub mod source_failed;
 pub mod switch_drop;
 pub mod table_full;
@@ -77,6 +78,7 @@ pub(crate) const SYMPTOMS: &[Detector] = &[
     (link_down::KIND, link_down::detect),
     (link_flap::KIND, link_flap::detect),
     (link_errors::KIND, link_errors::detect),
+    (slow_link::KIND, slow_link::detect),
     (link_wear::KIND, link_wear::detect),
     (qp_failed::KIND, qp_failed::detect),
     (qp_stuck::KIND, qp_stuck::detect),

@@ -8,7 +8,7 @@ use roce_model::timeline::{NodeId, PortId};
 use roce_model::{Cause, CauseId, Confidence, Finding, Metric, Place, Status};
 
 use super::{Topology, View, course, loss, slow_links};
-use crate::detect::{self, link_down, link_errors, link_flap, link_wear};
+use crate::detect::{self, link_down, link_errors, link_flap, link_wear, slow_link};
 use crate::thresholds::{CORRECTABLE_BITS, COUNTER_SKEW, FAILING_BITS, MANY_ERRORS};
 
 pub const MEND_LINK: &str =
@@ -91,7 +91,7 @@ fn is_unused(view: &View<'_>, link: PortId, fault: CauseId) -> bool {
 /// Adds the finding for the fault of an idle link, unless a detector has made one.
 fn note(view: &mut View<'_>, link: PortId, cause: Cause) {
     let (kind, speed) = match cause.id {
-        CauseId::SlowLink => (link_errors::KIND, view.speed(link).unwrap_or(0.0) / 1e6),
+        CauseId::SlowLink => (slow_link::KIND, view.speed(link).unwrap_or(0.0) / 1e6),
         CauseId::LinkDown if view.finding(link, link_flap::KIND).is_none() => {
             (link_down::KIND, 0.0)
         }

@@ -11,7 +11,7 @@ use super::course::{self, Block};
 use super::lasting::Seen;
 use super::ranks::RankPart;
 use super::{Topology, View};
-use crate::detect::link_errors;
+use crate::detect::slow_link;
 use crate::thresholds::{COUNTER_SKEW, FASTER_MAJORITY, FULL_LOAD, HARDLY_USED_LOAD, IN_USE_LOAD};
 
 pub const MEND_SPEED: &str =
@@ -88,9 +88,8 @@ pub fn find(view: &View<'_>, links: &[PortId]) -> Vec<(Cause, bool)> {
         let like = like.filter(|(_, like)| like.len() > FASTER_MAJORITY);
         // A kind that has no faster link excuses it. One that is mixed leaves it to the next.
         let mut mixed = like.take_while(|(_, like)| like.last() > Some(&speed));
-        let (kind, (faster, usual)) = mixed.find_map(|(kind, like)| {
-            Some((kind, link_errors::slower_than_its_like(speed, like)?))
-        })?;
+        let (kind, (faster, usual)) = mixed
+            .find_map(|(kind, like)| Some((kind, slow_link::slower_than_its_like(speed, like)?)))?;
         let usual_words = bit_rate(usual as f64);
         let message =
             format!("{} runs at {}, and {faster} like it at {usual_words}.", name(), speed_words());

@@ -31,7 +31,7 @@ const CLASSES: [(SymptomClass, &[&Kind]); 10] = [
     (SymptomClass::Pauses, &[pause_storm::KIND]),
     (SymptomClass::Loss, &[loss::KIND, reordering::KIND]),
     (SymptomClass::FailedQueuePair, &[qp_failed::KIND]),
-    (SymptomClass::LinkErrors, &[link_errors::KIND, link_wear::KIND]),
+    (SymptomClass::LinkErrors, &[link_errors::KIND, link_wear::KIND, slow_link::KIND]),
     (SymptomClass::LinkDown, &[link_down::KIND, link_flap::KIND]),
     (SymptomClass::FewPaths, &[low_port_entropy::KIND]),
     (SymptomClass::PathMtu, &[path_mtu::KIND]),
@@ -189,7 +189,8 @@ impl KnownSymptoms {
         // No slice can miss what these count, so one that the slices lack was within the usual.
         let is_judged_again = |Symptom { finding, port, .. }: &Symptom| {
             port.is_some()
-                && [loss::KIND, link_errors::KIND, congestion::KIND].contains(&finding.kind)
+                && [loss::KIND, link_errors::KIND, slow_link::KIND, congestion::KIND]
+                    .contains(&finding.kind)
         };
         let episodes = self.episodes.into_iter().filter(|it| is_new(it) && !is_judged_again(it));
         self.symptoms.into_iter().chain(episodes).chain(of_slices.all).collect()

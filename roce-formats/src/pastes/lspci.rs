@@ -220,6 +220,6 @@ impl Function {
     fn pcie(&self) -> Option<Pcie> {
         let ((highest_speed, most_lanes), (speed, lanes)) = self.capable.zip(self.link)?;
         let bus = self.address.map(|address| (address.domain, address.bus));
-        Some(Pcie { lanes, most_lanes, speed, highest_speed, bus })
+        Some(Pcie { lanes, most_lanes, speed, highest_speed, bus, control: None })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use roce_model::host::{Driver, ForcedClass, Gid, Netdev, Port, Vlan};
+use roce_model::host::{Driver, Fec, ForcedClass, Gid, Netdev, Port, Vlan};
 use roce_model::policy::{PortNames, Tos, matches_any};
 
 use super::interface::{Interface, PortNetdevs};
@@ -107,6 +107,7 @@ pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port 
     }
     let directory = configfs.open(root, configfs::RDMA_CM, device);
     port.default_roce_tos = root.number(&port.default_tos_file()).map(Tos);
+    port.default_roce_version = root.text(&port.default_mode_file()).and_then(roce_version);
     drop(directory);
     port.forced_class = root.text(&port.forced_class_file()).as_deref().map(ForcedClass::parse);
     port
@@ -166,11 +167,16 @@ fn gids(root: &Root, port: &str) -> Option<Vec<Gid>> {
         Some(Gid {
             index: index.parse().ok()?,
             address: address.to_canonical(),
-            roce_version: kind.and_then(|kind| kind.rsplit_once(['v', 'V'])?.1.parse().ok()),
+            roce_version: kind.and_then(roce_version),
             netdev: root.text(&format!("{port}/gid_attrs/ndevs/{index}")),
         })
     };
     (!indexes.is_empty()).then(|| indexes.iter().filter_map(gid).collect())
+}
+
+/// From "IB/RoCE v1" or "RoCE v2" (Linux 6.12, core/cache.c, `gid_type_str`).
+fn roce_version(name: String) -> Option<u8> {
+    name.rsplit_once(['v', 'V'])?.1.parse().ok()
 }
 
 fn describe_netdev(root: &Root, port: &mut Port, attachment: PortNetdevs, configfs: Configfs) {
@@ -180,13 +186,34 @@ fn describe_netdev(root: &Root, port: &mut Port, attachment: PortNetdevs, config
     port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
     port.vlans = vlans(root, &name);
     port.netdev = Some(name);
+    port.rate = true_rate(root, port).or(port.rate.take());
+}
+
+/// All drivers but NVIDIA's round a link's speed to one of InfiniBand's. Linux 6.12 stops at 400
+/// Gb/s, and 6.1 at 100 (core/verbs.c, `ib_get_eth_speed`).
+fn true_rate(root: &Root, port: &Port) -> Option<String> {
+    let [link] = &port.links[..] else { return None };
+    if port.driver.as_ref()?.starts_with("mlx") {
+        return None;
+    }
+    let megabits: u32 = root.number(&Interface::new(root, &link.name).path("speed"))?;
+    let gigabits = megabits as f32 / 1000.0;
+    (megabits > 0 && port.gigabits()? != gigabits).then(|| format!("{gigabits} Gb/sec"))
 }
 
 fn netdev(root: &Root, port: &Port, name: &str, configfs: Configfs) -> Netdev {
     let base = format!("/sys/class/net/{name}");
     let mut netdev =
         Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
-    if Interface::new(root, name).is_within_reach() {
+    let interface = Interface::new(root, name);
+    let in_bond = root.text(&interface.path("bonding_slave/mii_status"));
+    netdev.is_down_in_bond = in_bond.is_some_and(|status| status == "down");
+    let is_within_reach = interface.is_within_reach();
+    // Only a NIC with a PCIe link of its own has a PHY.
+    if port.pcie.is_some() {
+        netdev.fec = Some(if is_within_reach { ethtool::fec(name) } else { Fec::Unknown });
+    }
+    if is_within_reach {
         netdev.dcb = dcb::read(name).ok();
         netdev.link_pause = ethtool::link_pause(name).ok();
     }

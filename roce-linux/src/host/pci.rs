@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
-use roce_model::host::{GpuDirect, GpuPath, Pcie};
+use roce_model::host::{GpuDirect, GpuPath, Pcie, PcieControl};
 
 use crate::Root;
 
@@ -14,6 +14,12 @@ const AMD: &str = "0x1002";
 const GPU_CLASSES: [&str; 2] = ["0x03", "0x12"];
 
 // Linux 6.12, include/uapi/linux/pci_regs.h.
+const PCI_CAPABILITY_LIST: u32 = 0x34;
+const PCI_CAP_ID_EXP: u32 = 0x10;
+const PCI_EXP_DEVCTL: u32 = 0x08;
+const PCI_EXP_DEVCTL_RELAX_EN: u32 = 0x0010;
+const PCI_EXP_DEVCTL_READRQ: u32 = 0x7000;
+const PCI_STD_HEADER_SIZEOF: u32 = 64;
 const PCI_CFG_SPACE_SIZE: u32 = 256;
 const PCI_EXT_CAP_ID_ACS: u32 = 0x0d;
 const PCI_ACS_RR: u32 = 0x04;
@@ -31,7 +37,46 @@ pub fn link(root: &Root, base: &str) -> Option<Pcie> {
         speed: speed("current_link_speed")?,
         highest_speed: speed("max_link_speed")?,
         bus: root.link_name(&format!("{base}/device")).as_deref().and_then(bus_of),
+        control: Some(device_control(root, base).map_or_else(PcieControl::default, |word| {
+            PcieControl {
+                max_read_request: Some(128 << ((word & PCI_EXP_DEVCTL_READRQ) >> 12)),
+                has_relaxed_ordering: Some(word & PCI_EXP_DEVCTL_RELAX_EN != 0),
+            }
+        })),
     })
+}
+
+/// A function's configuration space. Only root can read past its first 64 bytes.
+struct Config(File);
+
+impl Config {
+    fn open(root: &Root, function: &str) -> Option<Self> {
+        let path = root.path(&format!("{function}/config"));
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok().map(Self)
+    }
+
+    /// A function that has fallen off the bus reads as all ones.
+    fn word(&self, offset: u32) -> Option<u32> {
+        let mut bytes = [0; 4];
+        self.0.read_exact_at(&mut bytes, offset.into()).ok()?;
+        Some(u32::from_le_bytes(bytes)).filter(|word| *word != u32::MAX)
+    }
+}
+
+fn device_control(root: &Root, base: &str) -> Option<u32> {
+    let config = Config::open(root, &format!("{base}/device"))?;
+    let mut offset = config.word(PCI_CAPABILITY_LIST)? & 0xfc;
+    for _ in 0..MOST_CAPABILITIES {
+        if offset < PCI_STD_HEADER_SIZEOF {
+            break;
+        }
+        let header = config.word(offset)?;
+        if header & 0xff == PCI_CAP_ID_EXP {
+            return config.word(offset + PCI_EXP_DEVCTL);
+        }
+        offset = header >> 8 & 0xfc;
+    }
+    None
 }
 
 /// From "0000:08:00.1".
@@ -114,20 +159,14 @@ fn bridges_above(root: &Root, function: &str) -> Vec<String> {
     names.filter(|name| bus_of(name).is_some()).map(String::from).collect()
 }
 
-/// 0 for a bridge without ACS. Only root can read this far into the configuration space.
+/// 0 for a bridge without ACS.
 fn acs_control(root: &Root, bridge: &str) -> Option<u32> {
-    let path = root.path(&format!("{FUNCTIONS}/{bridge}/config"));
-    let config = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    let word = |offset: u32| {
-        let mut bytes = [0; 4];
-        config.read_exact_at(&mut bytes, offset.into()).ok()?;
-        Some(u32::from_le_bytes(bytes))
-    };
+    let config = Config::open(root, &format!("{FUNCTIONS}/{bridge}"))?;
     let mut offset = PCI_CFG_SPACE_SIZE;
     for _ in 0..MOST_CAPABILITIES {
-        let header = word(offset)?;
+        let header = config.word(offset)?;
         if header & 0xffff == PCI_EXT_CAP_ID_ACS {
-            return Some(word(offset + 4)? >> 16);
+            return Some(config.word(offset + 4)? >> 16);
         }
         offset = header >> 20 & 0xffc;
         if offset < PCI_CFG_SPACE_SIZE {

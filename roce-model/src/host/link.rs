@@ -27,6 +27,36 @@ pub struct Netdev {
     pub dcqcn_parameters: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub neighbour: Option<Neighbour>,
+    /// `None` where it was not asked for, as for a VF.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fec: Option<Fec>,
+    /// It is a member of a bond that has taken it out of service.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_down_in_bond: bool,
+}
+
+/// The forward error correction that a link uses now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fec {
+    Off,
+    BaseR,
+    ReedSolomon,
+    LowLatencyReedSolomon,
+    Unknown,
+}
+
+impl Fec {
+    /// As ethtool has it. `None` if it is not known.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Off => Some("Off"),
+            Self::BaseR => Some("BaseR"),
+            Self::ReedSolomon => Some("RS"),
+            Self::LowLatencyReedSolomon => Some("LLRS"),
+            Self::Unknown => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

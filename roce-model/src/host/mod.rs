@@ -20,13 +20,14 @@ use std::collections::BTreeMap;
 
 pub use counter_set::{CounterSet, EcnCounting};
 pub use drivers::{CongestionControl, CounterSets, Datagrams, Driver, FlowLabels, Stage};
-pub use link::{Buffers, Dcb, Dcqcn, Neighbour, Netdev};
+pub use link::{Buffers, Dcb, Dcqcn, Fec, Neighbour, Netdev};
 pub use linux::Linux;
 pub use out_of_reach::OutOfReach;
 pub use owner::{Library, Owner};
 pub use queue_pair::{Activity, Connection, Life, QpState, QpType, QueuePair, Witness};
 pub use snapshot::{
-    ForcedClass, Gid, GpuDirect, GpuPath, Kernel, Pcie, Port, Snapshot, Subnet, Tcp, Vlan,
+    ForcedClass, Gid, GpuDirect, GpuPath, Kernel, Pcie, PcieControl, Port, ReversePath, Snapshot,
+    Subnet, Tcp, Vlan,
 };
 pub use tenant::{CgroupPlace, Pod, Scheduler, SlurmJob, Tenant, cgroup_names, pod_uid};
 

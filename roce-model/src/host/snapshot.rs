@@ -105,6 +105,9 @@ pub struct Port {
     pub vlans: Option<Vec<Vlan>>,
     pub gids: Option<Vec<Gid>>,
     pub default_roce_tos: Option<Tos>,
+    /// The version of RoCE that RDMA CM connects with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_roce_version: Option<u8>,
     /// `None` where the driver has no device-wide class.
     pub forced_class: Option<ForcedClass>,
     pub counters: Raw,
@@ -162,6 +165,17 @@ pub struct Pcie {
     pub highest_speed: f32,
     /// The PCI domain and bus, which the ports of one card share.
     pub bus: Option<(u32, u8)>,
+    /// `None` where it was not asked for, as in pasted text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control: Option<PcieControl>,
+}
+
+/// From a NIC's Device Control register, which only root can read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PcieControl {
+    /// In bytes.
+    pub max_read_request: Option<u16>,
+    pub has_relaxed_ordering: Option<bool>,
 }
 
 /// An IP subnet that a port's interface is in.
@@ -171,6 +185,24 @@ pub struct Subnet {
     pub length: u8,
     /// Whether ARP on its interface keeps to that interface's own addresses.
     pub has_strict_arp: Option<bool>,
+    /// `None` where it was not asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reverse_path: Option<ReversePath>,
+}
+
+/// What `rp_filter` does with a neighbour's packets, and so with its ARP requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReversePath {
+    /// It is off, or loose.
+    Accepts,
+    /// It is strict, and the route back leaves by this interface.
+    StrictAndRouted,
+    /// It is strict, and the route back leaves by another.
+    StrictAndMisrouted,
+    /// It is strict, and the routes are out of view.
+    Strict,
+    Unknown,
 }
 
 /// A VLAN on a port's interface, with its egress priority map.
@@ -288,6 +320,8 @@ impl GpuPath {
 impl Tcp {
     pub const ECN: &str = "tcp_ecn";
     pub const ECN_FALLBACK: &str = "tcp_ecn_fallback";
+    /// The kernel's: it accepts ECN, and does not ask for it.
+    pub const DEFAULT_ECN: u8 = 2;
 
     pub fn file(sysctl: &str) -> String {
         format!("/proc/sys/net/ipv4/{sysctl}")
@@ -402,6 +436,10 @@ impl Port {
 
     pub fn default_tos_file(&self) -> String {
         format!("/sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_tos", self.device, self.port)
+    }
+
+    pub fn default_mode_file(&self) -> String {
+        format!("/sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_mode", self.device, self.port)
     }
 
     /// Where Broadcom's driver has the settings of DCQCN.

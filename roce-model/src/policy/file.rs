@@ -13,11 +13,24 @@ use toml::de::DeTable;
 
 use super::section::{Fault, Parsed, Section, Value};
 use super::{
-    Dscp, Host, Lane, Mode, Policy, Roce, Rule, TenantKeys, Thresholds, Trust, is_pattern,
+    Dscp, Host, Lane, Mode, Policy, Roce, Rule, Shape, TenantKeys, Thresholds, Trust, is_pattern,
 };
 use crate::host::cgroup_names;
 use crate::text;
 
+const HOST_KEYS: [&str; 11] = [
+    "rails",
+    "speed_gbps",
+    "firmware",
+    "trust",
+    "pfc",
+    "mtu",
+    "cable_length",
+    "tcp_ecn",
+    "force_class",
+    "exclude",
+    "takes_tos",
+];
 const RULE_KEYS: [&str; 18] = [
     "name",
     "protocol",
@@ -152,10 +165,9 @@ fn allowed(value: Value<'_>, own: Dscp) -> Parsed<(Dscp, Option<u8>)> {
 fn host(value: Option<Value<'_>>, roce: &Roce) -> Parsed<Host> {
     let mut host = Host { pfc: 1 << roce.priority, ..Host::default() };
     let Some(value) = value else { return Ok(host) };
-    let section = value.section(
-        "[host]",
-        &["trust", "pfc", "mtu", "cable_length", "tcp_ecn", "force_class", "exclude", "takes_tos"],
-    )?;
+    let section = value.section("[host]", &HOST_KEYS)?;
+    host.shape = Shape::parse(&section)?;
+    host.names_tcp_ecn = section.get("tcp_ecn").is_some();
     let trusts = [Trust::Dscp, Trust::Pcp].map(|trust| (trust.name(), trust));
     section.set("trust", &mut host.trust, |value| value.choice(&trusts))?;
     if let Some(list) = section.get("pfc") {
@@ -324,6 +336,11 @@ mod tests {
             ("[[rule]]\ndscp = 1\nprotocol = 'cnp'\ncgroup = 'a'", "p.toml:4: a NIC sends"),
             ("[[rule]]\ndscp = 1\nvlan = []", "p.toml:3: an empty list"),
             ("[roce]\ndscp = 1\nDSCP = 2", "given twice"),
+            ("[host]\nrails = 0", "p.toml:2: expected a number from 1 to 256"),
+            ("[host]\nrails = 'mlx5_*'", "p.toml:2: expected the number of rails, or a list"),
+            ("[host]\nrails = ['a', 'a']", "p.toml:2: a is listed twice"),
+            ("[host]\nfirmware = []", "p.toml:2: no node has what an empty list"),
+            ("[host]\nspeed_gbps = 400000", "p.toml:2: expected a number of Gb/s"),
             ("[roce\n", "p.toml:1: not valid TOML"),
             ("[roce]\n\"\\u001b[2J\" = 1", "unknown key `\\u{1b}[2J`"),
         ] {

@@ -8,6 +8,7 @@ mod lanes;
 mod one_job;
 mod replacement;
 mod section;
+mod shape;
 mod switch_metrics;
 mod tenants;
 mod thresholds;
@@ -26,6 +27,7 @@ pub use connections::{ClassJudge, Holds, PortNames, Wanted};
 pub use dscp::{Dscp, Tos};
 pub use lanes::Lane;
 pub use one_job::Reached;
+pub use shape::{Shape, WantedRails};
 pub use switch_metrics::{Neighbours, SwitchMetrics};
 pub use tenants::{Label, TenantKeys};
 pub use thresholds::Thresholds;
@@ -186,6 +188,9 @@ pub struct Host {
     /// The longest cable in metres, which the headroom of a NIC's buffer must allow for.
     pub cable_length: Option<u16>,
     pub tcp_ecn: u8,
+    /// Whether the file gives that. If not, the kernel's default makes no node unfit for a job.
+    pub names_tcp_ecn: bool,
+    pub shape: Shape,
     /// Force the class on every QP of a device, whatever jobs ask for.
     pub force_class: bool,
     /// Patterns of RDMA devices to leave alone and unread.
@@ -202,6 +207,8 @@ impl Default for Host {
             mtu: None,
             cable_length: None,
             tcp_ecn: 1,
+            names_tcp_ecn: false,
+            shape: Shape::default(),
             force_class: false,
             exclude: Vec::new(),
             takes_tos: Vec::new(),

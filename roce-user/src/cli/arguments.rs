@@ -99,13 +99,17 @@ pub struct Pinned {
 }
 
 impl Pinned {
+    pub fn is_given(&self) -> bool {
+        self.pin_dir != Path::new(DEFAULT_PIN_DIR)
+    }
+
     pub fn pins(&self) -> PinDir {
         PinDir::new(&self.pin_dir)
     }
 
     /// The same, for a command whose fixes must name the directory too.
     pub fn pins_for(&self, common: &Common) -> PinDir {
-        if self.pin_dir != Path::new(DEFAULT_PIN_DIR) {
+        if self.is_given() {
             common.repeated.borrow_mut().set_pin_dir(&self.pin_dir);
         }
         self.pins()

@@ -72,12 +72,22 @@ impl Common {
         self.root.join(SITE_POLICY)
     }
 
-    /// Says which policy is used, unless the command line does, and has printed fixes use it too.
-    pub fn announce(&self, policy: &Policy) {
+    /// Has printed fixes use the same policy and tree.
+    pub fn repeat_in_fixes(&self, policy: &Policy) {
         let mut repeated = self.repeated.borrow_mut();
         if self.root != Path::new("/") {
             repeated.set_root(&self.root);
         }
+        if let Some(path) = &policy.path
+            && std::path::absolute(self.site_policy()).is_ok_and(|site| site != *path)
+        {
+            repeated.set_policy(path);
+        }
+    }
+
+    /// The same, and says which policy that is, unless the command line does.
+    pub fn announce(&self, policy: &Policy) {
+        self.repeat_in_fixes(policy);
         let dscp = policy.roce.dscp;
         let Some(path) = &policy.path else {
             if self.is_about_settings || io::stderr().is_terminal() {
@@ -87,9 +97,6 @@ impl Common {
         };
         if policy.is_from_blank_file() {
             log::warn!("{} is blank, which gives the built-in default", printable_path(path));
-        }
-        if std::path::absolute(self.site_policy()).is_ok_and(|site| site != *path) {
-            repeated.set_policy(path);
         }
         if self.policy.is_none() || self.is_about_settings {
             log::info!("policy: {} (RoCE is DSCP {dscp})", printable_path(path));

@@ -5,7 +5,6 @@ mod arguments;
 mod attach;
 mod bundle;
 mod check;
-mod check_text;
 mod common;
 mod confirm;
 mod demo;
@@ -79,7 +78,6 @@ enum Command {
     Top(top::Top),
     Nic(nic::Nic),
     Qps(qps::Qps),
-    #[command(subcommand)]
     Check(check::Check),
     Probe(probe::Probe),
     Steer(steer::Steer),

@@ -9,6 +9,7 @@ use roce_audit::switch::{MAX_BYTES, Switch};
 use roce_audit::{render, rules};
 use roce_formats::input;
 use roce_model::host::Snapshot;
+use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 
 use super::{Common, check, snapshot};
@@ -116,7 +117,7 @@ impl Render {
         }
         let switch = &render::SwitchRequest { ports: &self.ports, watchdog: self.watchdog };
         let text = match self.target {
-            Target::Policy => self.in_force(common, &policy.host.exclude)?.policy()?,
+            Target::Policy => self.in_force(common, policy)?.policy()?,
             Target::Openshift => render::openshift(policy, &self.role, &self.ignition_version),
             Target::Systemd => render::systemd(policy),
             Target::Networkmanager => render::network_manager(policy),
@@ -139,16 +140,16 @@ impl Render {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn in_force(&self, common: &Common, exclude: &[String]) -> Result<render::Votes> {
+    fn in_force(&self, common: &Common, policy: &Policy) -> Result<render::Votes> {
         let mut votes = render::Votes::default();
         if self.files.is_empty() {
-            votes.add_host(&snapshot::take(common, exclude, Duration::ZERO)?);
+            votes.add_host(&snapshot::take(common, &policy.host.exclude, Duration::ZERO)?, policy);
         }
         for file in check::expand(self.files.clone())? {
             let name = printable_path(&file);
             let text = input::read(&file, MAX_BYTES)?;
             if text.contains("\"link_layer\"") {
-                votes.add_host(&Snapshot::parse(&text, &name)?);
+                votes.add_host(&Snapshot::parse(&text, &name)?, policy);
             } else {
                 let switch = Switch::parse(&text)
                     .with_context(|| format!("{name} is no snapshot, and no switch's"))?;

@@ -34,11 +34,11 @@ impl<W: Write> Printer<W> {
 }
 
 /// Groups those of one kind and value, in the order in which the first of each came.
-fn alike<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Vec<&'a Finding>> {
+pub(super) fn alike<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Vec<&'a Finding>> {
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
     let mut places = HashMap::new();
     for finding in findings {
-        let key = (finding.kind, &finding.found, &finding.wanted, &finding.cause);
+        let key = (finding.kind, finding.status, &finding.found, &finding.wanted, &finding.cause);
         let place = *places.entry(key).or_insert(groups.len());
         match groups.get_mut(place) {
             Some(group) => group.push(finding),

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::stderr::Stderr;
-use super::table::{self, BOLD, CYAN, GREEN, Look, RED, Row, YELLOW, wrap, wrap_fix};
+use super::table::{self, BOLD, GREEN, Look, Row, wrap, wrap_fix};
 use super::times::time_of_day;
 use super::{CommandOptions, Gate};
 
@@ -182,9 +182,10 @@ impl<W: Write> Printer<W> {
         let look = if self.format == Format::Table { self.look } else { Look::default() };
         for finding in findings {
             let finding = &self.pasteable(finding);
-            let color = [RED, YELLOW, CYAN, GREEN][finding.status as usize];
-            let status =
-                look.paint(color, &format!("{:INDENT$}", finding.status.name().to_uppercase()));
+            let status = look.status(
+                finding.status,
+                &format!("{:INDENT$}", finding.status.name().to_uppercase()),
+            );
             let mut text = format!(
                 "{status}{}",
                 look.paint(

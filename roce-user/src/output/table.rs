@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use roce_model::text::printable;
-use roce_model::{Fix, FixPart};
+use roce_model::{Fix, FixPart, Status};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -35,6 +35,11 @@ impl Look {
             color: is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             width,
         }
+    }
+
+    /// `text` in the colour of `status`.
+    pub fn status(self, status: Status, text: &str) -> String {
+        self.paint([RED, YELLOW, CYAN, GREEN][status as usize], text)
     }
 
     pub fn paint(self, code: &str, text: &str) -> String {

@@ -39,6 +39,7 @@ mod reordering;
 mod rocev1;
 mod rule_unknown;
 mod slow_cnp;
+mod slow_link;
 mod source_failed;
 mod switch_drop;
 mod table_full;
@@ -82,7 +83,7 @@ tables! {
     link_down, link_errors, link_flap, link_wear, loss, low_port_entropy, mismarked, mrc, not_ect,
     offloaded_traffic, one_way_marking, path_loss, path_mtu, pause_storm, port_vanished, qp_failed,
     qp_stuck, rdma_namespaces, rdma_ports, receiver_not_ready, remarked, reordering, rocev1,
-    rule_unknown, slow_cnp, source_failed, switch_drop, table_full, tcp_ecn_off,
+    rule_unknown, slow_cnp, slow_link, source_failed, switch_drop, table_full, tcp_ecn_off,
     tcp_in_lossless_class, tos_dscp_confusion, unparsed, unreachable,
 }
 

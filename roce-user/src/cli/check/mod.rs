@@ -1,36 +1,61 @@
+//! `check` and its subcommands.
+
+mod files;
+mod job;
+mod node;
+mod text;
+mod unusable;
+
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Result, ensure};
 use roce_audit::config::manifest;
 use roce_audit::fleet::Fleet;
-use roce_audit::job::{Correction, JobContext};
-use roce_enforce::configfs;
-use roce_enforce::datapath::DatapathView;
-use roce_enforce::tenants::policy_here;
-use roce_formats::inputs::{self, Depth, Input, TextKind};
+use roce_formats::inputs::{self, Input, TextKind};
 use roce_formats::snapshots;
-use roce_linux::host::{job, owner_of, read_settings};
-use roce_linux::{Root, memory};
-use roce_model::host::QueuePair;
+use roce_linux::memory;
 use roce_model::listing::Listing;
-use roce_model::policy::{Dscp, Policy, Rule};
-use roce_model::text::{count, printable_path, some_of};
+use roce_model::policy::{Dscp, Policy};
+use roce_model::text::{printable_path, some_of};
 use roce_model::{Finding, Status};
 
+use self::unusable::Unusable;
+pub(super) use self::unusable::expand;
 use super::arguments::{Excluding, Pinned};
-use super::{Common, check_text, snapshot};
-use crate::output::Format;
-use crate::sources::nic::{NicScope, RecordSource, Sampler};
+use super::{Common, Out, snapshot};
+use crate::output::{CheckVerdict, Format};
 
 /// With the program itself, this fits in the 512 MiB that the packaged unit and the chart allow.
 const MAX_MEMORY: u64 = 480 << 20;
 
-/// Check a host, job, switch, manifest or fleet against the policy; changes nothing
+/// Say whether this node is fit for a job, or check files; changes nothing
+#[derive(clap::Args)]
+#[command(subcommand_precedence_over_arg = true, disable_help_subcommand = true)]
+#[command(override_usage = "rocemark check [OPTIONS] [FILE]...\n       rocemark check <COMMAND>")]
+#[command(after_help = "Examples:
+  sudo rocemark check          this node's rails, and one verdict
+  rocemark check snapshots/    a rack, or any file, by its content")]
+pub struct Check {
+    #[command(subcommand)]
+    subject: Option<Subject>,
+    /// Snapshots, a switch's configuration, manifests or pastes
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print only the verdict's message
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    excluding: Excluding,
+    #[command(flatten)]
+    pinned: Pinned,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Check {
-    /// Trust, PFC, ETS, buffers, DCQCN, default class, GIDs, MTU, PCIe, GPUDirect and TCP's ECN
+enum Subject {
+    /// Every setting of a host and its ports, each with its fix
     #[command(
         after_help = "Examples:\n  sudo rocemark check host\n  rocemark check host node17.json"
     )]
@@ -41,7 +66,7 @@ pub enum Check {
         #[command(flatten)]
         excluding: Excluding,
     },
-    /// The class, GID and MTU that NCCL, UCX, NVSHMEM and libfabric will use
+    /// The class, GID and MTU that NCCL, UCX and others will use
     #[command(after_help = "Examples:
   NCCL_IB_TC=106 rocemark check job
   sudo rocemark check job --pid 4121")]
@@ -55,7 +80,9 @@ pub enum Check {
         #[command(flatten)]
         pinned: Pinned,
     },
-    /// The way of RoCE and CNPs through a switch: SONiC, Enterprise SONiC, OS10, NVUE, EOS, NX-OS or Junos
+    /// The way of RoCE and CNPs through a switch
+    ///
+    /// It reads SONiC, Enterprise SONiC, OS10, NVUE, EOS, NX-OS and Junos.
     #[command(after_help = "Examples:
   rocemark check switch config_db.json --port Ethernet8
   rocemark check switch running-config.txt --dscp 24")]
@@ -69,7 +96,9 @@ pub enum Check {
         #[arg(long)]
         dscp: Option<Dscp>,
     },
-    /// MachineConfigs, pools, DaemonSets, NIC templates and scripts as one set; and a job's class
+    /// Kubernetes manifests and boot scripts, as one set
+    ///
+    /// It reads MachineConfigs, pools, DaemonSets, NIC templates and scripts, and tells a job's class.
     #[command(after_help = "Examples:
   rocemark check manifest 99-roce.yaml pool.yaml
   rocemark check manifest mpijob.yaml --policy policy.toml")]
@@ -78,7 +107,7 @@ pub enum Check {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// The nodes that differ from the policy, from the majority, or from an earlier snapshot
+    /// The nodes that differ from the policy, the rest or their past
     #[command(after_help = "Examples:
   rocemark check fleet snapshots/
   rocemark check fleet before.json after.json")]
@@ -90,31 +119,97 @@ pub enum Check {
 }
 
 impl Check {
-    pub fn run(self, common: &Common) -> Result<ExitCode> {
+    pub fn run(mut self, common: &Common) -> Result<ExitCode> {
+        match self.subject.take() {
+            Some(subject) => {
+                ensure!(
+                    self.files.is_empty()
+                        && !self.quiet
+                        && !self.excluding.is_given()
+                        && !self.pinned.is_given(),
+                    "give the files and options of `check`'s subcommand after its name"
+                );
+                subject.run(common)
+            }
+            None if self.files.is_empty() => node::run(&self, common),
+            None => self.of_files(common),
+        }
+    }
+
+    fn of_files(&self, common: &Common) -> Result<ExitCode> {
+        let mut policy = common.policy()?;
+        policy.host.exclude = self.excluding.patterns(&policy);
+        self.excluding.repeat_in_fixes(common);
+        let (listing, mut unusable) = (listing(common), Unusable::default());
+        limit_memory("the files", "check fewer at a time", listing);
+        let mut findings = files::check(self.files.clone(), &policy, listing, &mut unusable)?;
+        findings.extend(roce_audit::rules::check(&policy));
+        let verdict =
+            CheckVerdict::of(&findings, "nothing is wrong").unless_unread(unusable.number());
+        self.conclude(common, &verdict, |out| list(out, &mut findings, true))?;
+        unusable.refuse()?;
+        Ok(common.judged(&findings))
+    }
+
+    /// Prints the `details`, unless they are not wanted, and then the verdict.
+    fn conclude(
+        &self,
+        common: &Common,
+        verdict: &CheckVerdict,
+        details: impl FnOnce(&mut Out) -> Result<()>,
+    ) -> Result<()> {
+        common.print(|out| {
+            if self.quiet && out.format != Format::Json {
+                return Ok(writeln!(out.out, "{}", verdict.message)?);
+            }
+            if !self.quiet {
+                details(out)?;
+            }
+            Ok(out.check_verdict(verdict)?)
+        })
+    }
+}
+
+/// What a table would leave out need not fit in memory.
+fn listing(common: &Common) -> Listing {
+    if common.format == Format::Table { Listing::Abridged } else { Listing::Whole }
+}
+
+/// A table that `joins` them has one paragraph for all that passes.
+fn list(out: &mut Out, findings: &mut [Finding], joins: bool) -> Result<()> {
+    // In a terminal the last lines are the ones that are seen.
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
+    match out.format {
+        Format::Csv => out.findings_as_csv(findings),
+        Format::Table if joins => out.checklist(findings),
+        _ => out.findings(findings),
+    }?;
+    Ok(())
+}
+
+impl Subject {
+    fn run(self, common: &Common) -> Result<ExitCode> {
         let mut policy = match &self {
             Self::Job { pid: Some(_), pinned, .. } => pinned.policy_of_queue_pairs(common)?,
             _ => common.policy()?,
         };
         let is_host = matches!(self, Self::Host { .. });
         let is_job = matches!(self, Self::Job { .. });
-        // What a table would leave out need not fit in memory.
-        let listing =
-            if common.format == Format::Table { Listing::Abridged } else { Listing::Whole };
-        let mut unusable = Unusable::default();
+        let (listing, mut unusable) = (listing(common), Unusable::default());
         let mut findings = match self {
             Self::Host { snapshot, excluding } => {
                 policy.host.exclude = excluding.patterns(&policy);
                 excluding.repeat_in_fixes(common);
                 host(common, snapshot.as_deref(), &policy)?
             }
-            Self::Job { file: Some(file), .. } => check_text::job(&file, &policy)?,
-            Self::Job { pid, pinned, .. } => job(common, pid, &pinned, &policy)?,
+            Self::Job { file: Some(file), .. } => text::job(&file, &policy)?,
+            Self::Job { pid, pinned, .. } => job::check(common, pid, &pinned, &policy)?,
             Self::Switch { file, ports, dscp } => {
                 limit_memory(&printable_path(&file), "choose ports with --port", listing);
                 if let Some(dscp) = dscp {
                     policy.narrow_to(dscp);
                 }
-                check_text::switch(&file, &ports, &policy, listing)?
+                text::switch(&file, &ports, &policy, listing)?
             }
             Self::Manifest { files } => {
                 limit_memory("the manifests", "check fewer at a time", listing);
@@ -128,14 +223,8 @@ impl Check {
         if !is_job {
             findings.extend(roce_audit::rules::check(&policy));
         }
-        // In a terminal the last lines are the ones that are seen.
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         common.print(|out| {
-            match out.format {
-                Format::Csv => out.findings_as_csv(&findings),
-                Format::Table if is_host => out.checklist(&findings),
-                _ => out.findings(&findings),
-            }?;
+            list(out, &mut findings, is_host)?;
             let tally = Status::ALL.map(|status| {
                 let alike = findings.iter().filter(|finding| finding.status == status);
                 let number: usize = alike.map(|finding| 1 + finding.unlisted).sum();
@@ -167,41 +256,6 @@ fn limit_memory(input: &str, remedy: &str, listing: Listing) {
     ));
 }
 
-/// The inputs that were named and cannot be used. The rest are still judged.
-#[derive(Default)]
-struct Unusable {
-    number: usize,
-    /// Only the first few are kept, as a fleet may have thousands.
-    reasons: Vec<String>,
-}
-
-impl Unusable {
-    const MOST_REASONS: usize = 3;
-
-    fn add(&mut self, why: &Error) {
-        self.number += 1;
-        if self.reasons.len() < Self::MOST_REASONS {
-            self.reasons.push(format!("{why:#}"));
-        }
-    }
-
-    /// As [`expand`], but a directory that gives nothing does not end it.
-    fn expand(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let each = paths.into_iter().map(|path| expand(vec![path]));
-        each.filter_map(|files| files.inspect_err(|why| self.add(why)).ok()).flatten().collect()
-    }
-
-    fn refuse(&self) -> Result<()> {
-        ensure!(
-            self.number == 0,
-            "{} could not be used: {}",
-            count(self.number, "input"),
-            self.reasons.join("; ")
-        );
-        Ok(())
-    }
-}
-
 fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Finding>> {
     let Some(file) = file else {
         let host = snapshot::take(common, &policy.host.exclude, Duration::ZERO)?;
@@ -210,7 +264,7 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
     match inputs::open(file, snapshots::MAX_SNAPSHOT_BYTES)? {
         // A snapshot that was cut has a better message of its own.
         Input::Text(kind, text) if kind != TextKind::Snapshots && !is_json_object(&text) => {
-            check_text::hosts(file, &text, policy)
+            text::hosts(file, &text, policy)
         }
         other => Ok(roce_audit::host::check_node(&snapshots::of_input(file, other)?, policy)),
     }
@@ -218,67 +272,6 @@ fn host(common: &Common, file: Option<&Path>, policy: &Policy) -> Result<Vec<Fin
 
 fn is_json_object(text: &str) -> bool {
     text.trim_start().starts_with('{')
-}
-
-fn job(
-    common: &Common,
-    pid: Option<u32>,
-    pinned: &Pinned,
-    policy: &Policy,
-) -> Result<Vec<Finding>> {
-    let root = &common.root()?;
-    let job = pid.map_or_else(|| job::here(root), |pid| job::of_process(root, pid))?;
-    let host = read_settings(root, &policy.host.exclude, configfs::OPEN);
-    let owner = pid.map(|pid| owner_of(root, pid));
-    let loaded = owner.as_ref().and_then(|owner| owner.libraries.as_deref()).unwrap_or_default();
-    let own = |policy: Policy| match &owner {
-        Some(owner) if policy.has_tenants() => {
-            policy.for_roce_of(owner.cgroup.as_deref(), &owner.tenant)
-        }
-        Some(_) => policy,
-        None => policy_here(policy, common.policy.is_some(), root),
-    };
-    let mut findings = roce_audit::job::check(
-        &job,
-        &host,
-        &JobContext {
-            loaded,
-            corrected: corrected(root, pinned, own),
-            stack: job::verbs_stack(root, &job, &host.ports),
-        },
-        &own(policy.clone()),
-    );
-    let Some(owner) = owner else { return Ok(findings) };
-
-    let sampler = Sampler::new(root.clone(), NicScope::with_queue_pairs(policy));
-    let sample = sampler.with_record(RecordSource::Pinned(pinned.pins())).sample();
-    let all = sample.queue_pairs.as_deref().unwrap_or_default();
-    let is_its = |qp: &&QueuePair| qp.owner.pid == owner.pid && qp.is_flow();
-    let its: Vec<&QueuePair> = all.iter().filter(is_its).collect();
-    let seen = roce_audit::job::queue_pairs::check(&its, policy);
-    roce_audit::job::overrule(&mut findings, &seen);
-    findings.extend(seen);
-    Ok(findings)
-}
-
-/// The RDMA devices on which the verbs probe corrects classes now, and how. `own` leaves what
-/// is for the job of a policy.
-fn corrected(
-    root: &Root,
-    pinned: &Pinned,
-    own: impl Fn(Policy) -> Policy,
-) -> Option<(Vec<String>, Correction)> {
-    let view = DatapathView::open(pinned.pins()).ok()?;
-    let status = view.inspect(&root.path("/")).ok()?.rdma?;
-    let policy = own(view.settings().policy().ok()?);
-    // A rule may ask for another class, by an address that is not known yet.
-    let has_rules = policy.rules.iter().any(Rule::can_match_roce);
-    if !status.rewrites() || has_rules {
-        return None;
-    }
-    let ports = view.settings().rdma.as_ref()?.covered(&policy.host);
-    let devices = ports.map(|(port, _)| port.device.clone()).collect();
-    Some((devices, Correction::new(&policy, status.mode)))
 }
 
 fn fleet(
@@ -328,25 +321,4 @@ fn manifests(
         some_of(files.iter().map(|file| printable_path(file)), 4)
     );
     Ok(findings)
-}
-
-/// Replaces each directory with the files in it.
-pub(super) fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths {
-        if path.is_dir() {
-            files.extend(files_in(&path)?);
-        } else {
-            files.push(path);
-        }
-    }
-    Ok(files)
-}
-
-fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
-    let name = printable_path(directory);
-    let files = inputs::files_under(directory, Depth::Shallow).collect::<Result<Vec<_>, _>>();
-    let files = files.with_context(|| format!("cannot list {name}"))?;
-    ensure!(!files.is_empty(), "there is no file in {name}");
-    Ok(files)
 }

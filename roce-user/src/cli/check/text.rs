@@ -33,6 +33,16 @@ pub fn hosts(file: &Path, text: &str, policy: &Policy) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+/// Of the hosts, jobs and switches that it shows. It may show none.
+pub fn pasted(file: &Path, text: &str, policy: &Policy) -> Result<Vec<Finding>> {
+    let pasted = read_paste(file, text)?;
+    let mut findings = roce_audit::pasted::check_hosts(&pasted, policy);
+    if !pasted.switches.is_empty() {
+        findings.extend(roce_audit::pasted::check_switches(&pasted, &[], policy));
+    }
+    Ok(findings)
+}
+
 pub fn job(file: &Path, policy: &Policy) -> Result<Vec<Finding>> {
     match inputs::open(file, pastes::MAX_BYTES)? {
         Input::Text(_, text) => hosts(file, &text, policy),

@@ -1,0 +1,71 @@
+//! Whether a node is fit for a job. Its verdict drains nodes, so only what harms a job fails.
+
+use roce_diagnose::detect::link_down;
+use roce_model::host::{Port, Snapshot, Tcp};
+use roce_model::policy::{Policy, Tos};
+use roce_model::{Finding, Status};
+
+use super::rails::{Rails, is_in_use, speed};
+use super::{pcie, port};
+use crate::kinds;
+
+/// The findings of `check host` about the node and its `rails`, weighed for a job.
+pub fn check(host: &Snapshot, rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Vec<Finding> {
+    let mut findings = super::of_host(host, rails, &rails.ports, sees_all, policy);
+    findings.retain(|finding| finding.kind != kinds::DATAPATH);
+    findings.iter_mut().for_each(|finding| excuse_tcp(finding, policy));
+    for port in &rails.ports {
+        let mut own = super::of_port(host, port, rails, policy);
+        // A port with no link may have lost its address and its settings with it.
+        if port.is_active() == Some(false) {
+            own.retain(|finding| finding.kind == link_down::KIND);
+        }
+        own.iter_mut().for_each(|finding| weigh(finding, port, host, rails));
+        findings.extend(own);
+    }
+    let was_in_use = |port: &&&Port| !port.is_vf() && is_in_use(port);
+    let down = rails.others.iter().filter(was_in_use);
+    findings.extend(down.filter_map(|port| port::state(port, Status::Warn)));
+    super::with_no_roce_port(findings, host, policy)
+}
+
+fn excuse(finding: &mut Finding, why: &str) {
+    (finding.status, finding.fix) = (Status::Pass, None);
+    finding.cause = Some(why.into());
+}
+
+fn excuse_tcp(finding: &mut Finding, policy: &Policy) {
+    let is_of_ecn = [kinds::TCP_ECN, kinds::SYSCTL_PERSISTENCE].contains(&finding.kind)
+        && finding.subject.ends_with(Tcp::ECN);
+    let is_default = finding.found == Some(Tcp::DEFAULT_ECN.to_string());
+    if is_of_ecn && is_default && finding.status == Status::Warn && !policy.host.names_tcp_ecn {
+        excuse(finding, "it is the kernel's default, and the policy names no other");
+    }
+}
+
+fn weigh(finding: &mut Finding, port: &Port, host: &Snapshot, rails: &Rails<'_>) {
+    let kind = finding.kind;
+    if finding.status > Status::Warn {
+        return;
+    }
+    if kind == kinds::DCBX_MODE {
+        excuse(finding, "it is the NIC's default, and what the firmware has set is judged");
+    } else if kind == kinds::DEFAULT_TOS && port.default_roce_tos == Some(Tos(0)) {
+        excuse(finding, "it is the kernel's default, which NCCL does not use");
+    } else if kind == kinds::GID && lends_itself(port, host) {
+        excuse(finding, "its VFs or the pods that get it have the addresses");
+    } else if kind == kinds::PCIE_LINK && is_held_back(port, rails) {
+        finding.status = Status::Fail;
+    }
+}
+
+fn lends_itself(port: &Port, host: &Snapshot) -> bool {
+    host.exclusive_namespaces == Some(true)
+        || host.ports.iter().any(|other| other.pf.as_ref() == Some(&port.device))
+}
+
+/// Where no rail's slot can carry its rate, the node was built that way.
+fn is_held_back(port: &Port, rails: &Rails<'_>) -> bool {
+    let Some(rate) = speed(port).map(|gigabits| gigabits as f32) else { return false };
+    !pcie::carries(port, rate) && rails.ports.iter().any(|other| pcie::carries(other, rate))
+}
