@@ -10,7 +10,7 @@ use roce_model::text::printable_path;
 use roce_model::timeline::{Builder, MachineHandle};
 
 use crate::bundle;
-use crate::inputs::{self, Input};
+use crate::inputs::{self, Input, TextKind};
 
 pub const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
 const START: &str = r#"{"type":"snapshot""#;
@@ -26,7 +26,12 @@ pub fn load(path: &Path) -> Result<Snapshot> {
     of_input(path, inputs::open(path, MAX_SNAPSHOT_BYTES)?)
 }
 
-/// The same for what has been opened.
+/// Whether the file at `path` is one, whole or not.
+pub fn is_snapshot(path: &Path) -> bool {
+    matches!(inputs::open(path, MAX_SNAPSHOT_BYTES), Ok(Input::Text(TextKind::Snapshots, _)))
+}
+
+/// [`load`], for what has been opened.
 pub fn of_input(path: &Path, input: Input<'_>) -> Result<Snapshot> {
     let name = printable_path(path);
     match input {
@@ -58,7 +63,9 @@ pub fn add(
     builder: &mut Builder,
 ) -> Result<MachineHandle> {
     let machine = builder.machine(snapshot.host.as_deref(), snapshot.ports.iter())?;
+    let all = snapshot.ports.len();
     snapshot.ports.retain(|port| ports.chooses(port));
+    snapshot.lacks_ports = snapshot.ports.len() < all;
     for port in snapshot.roce_ports() {
         add_reading(machine, port, snapshot.seconds(), builder)?;
     }

@@ -6,6 +6,9 @@ use serde::{Serialize, Serializer};
 
 use crate::policy::Mode;
 
+/// It stands for the file that a command needs, until one is given.
+const ANY_FILE: &str = "FILE";
+
 /// Advice and commands, in the order in which they are read.
 ///
 /// Plain advice converts from a string, and [`fix!`](crate::fix!) joins it with commands. A rocemark
@@ -29,6 +32,7 @@ pub enum FixPart {
 pub enum Rocemark {
     Apply,
     Attach,
+    Check,
     CheckHost,
     CheckJob,
     CheckSwitch,
@@ -107,6 +111,7 @@ impl Rocemark {
     /// The command with `arguments`, which must be quoted for a shell.
     pub fn with(self, arguments: impl Into<String>) -> Invocation {
         let mut invocation = Invocation::from(self);
+        invocation.arguments.retain(|argument| argument != ANY_FILE);
         invocation.arguments.push(arguments.into());
         invocation
     }
@@ -120,6 +125,7 @@ impl Rocemark {
         match self {
             Self::Apply => "apply",
             Self::Attach | Self::Enforce(_) => "attach",
+            Self::Check => "check",
             Self::CheckHost => "check host",
             Self::CheckJob => "check job",
             Self::CheckSwitch => "check switch",
@@ -154,6 +160,7 @@ impl From<Rocemark> for Invocation {
     fn from(command: Rocemark) -> Self {
         let arguments = match command {
             Rocemark::Enforce(mode) => vec![format!("--rdma --mode {}", mode.name())],
+            Rocemark::CheckSwitch => vec![ANY_FILE.into()],
             _ => Vec::new(),
         };
         Self { command, arguments, output: None, is_bare: false }

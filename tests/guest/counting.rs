@@ -118,9 +118,9 @@ fn a_packet_counts_once_through_a_vlan_or_a_bond_and_their_rules_hold() {
         assert!(sent > 0);
         assert_eq!([with("egress", None), with("ingress", None)], [sent, received], "{interfaces}");
         rocemark("detach").ok();
-        let witness = Running::run("-i b0 --interval 1h --no-probe");
+        let witness = Running::run("-i b0 --interval 1h --no-kprobe");
         let run =
-            Running::run(&format!("-i {interfaces} --mode rewrite --policy {policy} --no-probe"));
+            Running::run(&format!("-i {interfaces} --mode rewrite --policy {policy} --no-kprobe"));
         Job::rping(from, to).run();
         run.stop();
         let wire = witness.stop();
@@ -135,7 +135,7 @@ fn a_packet_counts_once_through_a_vlan_or_a_bond_and_their_rules_hold() {
 fn ce_equals_what_red_marked() {
     set_up();
     let hook = if has_xdp() { "xdp" } else { "tc" };
-    let run = Running::run(&format!("-i b0 --hook {hook} --interval 1h --no-probe"));
+    let run = Running::run(&format!("-i b0 --hook {hook} --interval 1h --no-kprobe"));
     let report = behind(&RED, || {
         drop(
             Job::perftest("ib_write_bw", "-x 1 --tclass=106 -s 1024 -n 100 -q 2 -t 16 -Q 1 -u 20")
@@ -157,7 +157,7 @@ fn ce_equals_what_red_marked() {
 fn naks_equal_the_responders_sequence_errors() {
     set_up();
     let (run, before) =
-        (Running::run("-i b0 --interval 1h --no-probe"), counter("rxe_b", "out_of_seq_request"));
+        (Running::run("-i b0 --interval 1h --no-kprobe"), counter("rxe_b", "out_of_seq_request"));
     behind(&["root netem loss 5%"], || {
         drop(Job::perftest("ib_write_bw", "-x 1 --tclass=106 -n 300 -t 16 -Q 1 -u 17").run());
     });
@@ -180,7 +180,7 @@ fn the_kernels_own_erspan_and_gre_are_seen_through() {
     sh("modprobe ip_gre");
     let lab = Lab::new();
     let run =
-        lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror --interval 1h --no-probe")));
+        lab.at_receiver(|| Running::run(&format!("-i {RX} --mirror --interval 1h --no-kprobe")));
     sh(&format!("ip neigh add 10.0.0.200 lladdr 02:00:00:00:00:01 dev {TX}"));
     let kinds = [
         "erspan erspan_ver 0",

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn two_slurm_jobs_get_their_own_classes_and_names() {
-    let _slurm = Slurm::start("");
+    let _slurm = Slurm::with(&[]);
     // Each task waits before it connects, as the rules need the jobs' cgroups.
     let start = || {
         let job = Held::start("srun -n 2 connect -k -e -t 2 rxe_a rxe_b");

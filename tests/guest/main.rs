@@ -11,6 +11,7 @@ mod jobs;
 mod logs;
 mod nccl;
 mod neighbours;
+mod node;
 mod probe;
 mod queue_pairs;
 mod service;

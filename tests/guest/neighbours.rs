@@ -37,7 +37,7 @@ fn the_switch_port_is_heard_or_taken_from_lldpd_and_recorded() {
         run.wait_for_record(
             json!({"netdev": "c0", "neighbours": [{"switch": name, "port": "to-c1"}]}),
         );
-        assert_eq!(neighbour_in("snapshot --listen 60s"), expected);
+        assert_eq!(neighbour_in("snapshot --lldp-wait 60s"), expected);
         assert_eq!(neighbour_in("snapshot"), Value::Null);
 
         let own = lldpd("lldpd -I a0", "/run/lldpd.socket", "gpu1", "ifname");

@@ -13,7 +13,7 @@ fn rdma(arguments: &str) -> Vec<Value> {
 #[test]
 fn the_list_agrees_with_rdma_res_and_feeds_pairing() {
     set_up();
-    let mut run = Running::run("-i b0 --no-probe");
+    let mut run = Running::run("-i b0 --no-kprobe");
     let endless =
         Job("rping -s -a 10.0.0.2".into(), "rping -c -a 10.0.0.2 -I 10.0.0.1".into()).start();
     let paired = run

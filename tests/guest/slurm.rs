@@ -8,12 +8,14 @@ use crate::support::*;
 pub struct Slurm;
 
 impl Slurm {
-    pub fn start(hook: &str) -> Self {
+    /// With these `lines` in slurm.conf.
+    pub fn with(lines: &[String]) -> Self {
         set_up();
         let script = project("tests/guest/programs/slurm.sh");
         sh(&format!(
-            "bash {} {hook} > /tmp/slurm.log 2>&1 || cat /tmp/slurm.log >&2",
-            script.display()
+            "bash {} {} > /tmp/slurm.log 2>&1 || cat /tmp/slurm.log >&2",
+            script.display(),
+            lines.join(" ")
         ));
         wait_until("Slurm", || Ran::of(&mut tool("sinfo -h -p all -o %t")).out == "idle\n");
         Self
@@ -45,7 +47,10 @@ impl Cluster {
         let dir = Dir::new();
         dir.write("policy.toml", policy);
         sh(&format!("ln -sf {} /usr/local/bin/rocemark", binary()));
-        let _slurm = Slurm::start(&project("deploy/slurm/slurm-hook").display().to_string());
+        let hook = project("deploy/slurm/slurm-hook");
+        let _slurm = Slurm::with(
+            &["Prolog", "TaskProlog", "Epilog"].map(|key| format!("{key}={}", hook.display())),
+        );
         let mut cluster = Self { agent: None, _slurm, dir };
         cluster.start_agent();
         cluster

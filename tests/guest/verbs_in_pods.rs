@@ -34,12 +34,12 @@ fn records_of(line: &str) -> Records {
 fn devices_are_reached_from_another_namespace() {
     const OUTSIDE: &str = "ip netns exec switch";
     let _mode = Exclusive::mode();
-    let line = format!("{OUTSIDE} rocemark run --rdma --mode rewrite --no-probe --format json");
+    let line = format!("{OUTSIDE} rocemark run --rdma --mode rewrite --no-kprobe --format json");
     let mut daemon = Running::start(&mut tool(&line));
     daemon.wait_for_record(json!({"type": "ready"}));
     assert_eq!(class_of(""), [104]);
     let job = Held::connected("");
-    let qps = records_of(&format!("{OUTSIDE} rocemark qps --once --no-probe"));
+    let qps = records_of(&format!("{OUTSIDE} rocemark qps --once --no-kprobe"));
     qps.one(json!({"type": "qp", "device": "rxe_a", "pid": job.program.pid()}));
     daemon.stop().assert_nothing_about_moves();
 
@@ -203,7 +203,7 @@ mod moved {
     fn the_agent_follows_at_once_and_keeps_no_namespace_alive() {
         let _mode = Exclusive::mode();
         let run = |interval: &str| {
-            let options = format!("--pin-dir {DEFAULT_PIN_DIR} --interval {interval} --no-probe");
+            let options = format!("--pin-dir {DEFAULT_PIN_DIR} --interval {interval} --no-kprobe");
             Running::run(&format!("--rdma --mode rewrite {options}"))
         };
         let port = || {

@@ -36,7 +36,7 @@ fn connections_are_marked_through_swaps_and_kills() {
                 Running::start(&mut tool(&format!("rocemark attach --rdma --policy {policy}")));
             std::thread::sleep(std::time::Duration::from_millis(700 * (rounds % 7)));
             drop(starting);
-            let daemon = Running::run(&format!("{PINNED} --policy {policy} --quiet --no-probe"));
+            let daemon = Running::run(&format!("{PINNED} --policy {policy} --quiet --no-kprobe"));
             for (swap, dscp) in [26, 40, 26].into_iter().enumerate() {
                 write(dscp);
                 daemon.signal(Signal::HUP);
@@ -133,7 +133,7 @@ fn the_daemon_follows_the_module_and_its_devices() {
     set_up();
     sh(UNLOAD);
     rocemark("attach --rdma").refused(&["ib_uverbs is not loaded", "modprobe"]);
-    let daemon = Running::run(&format!("{PINNED} --mode rewrite --quiet --no-probe"));
+    let daemon = Running::run(&format!("{PINNED} --mode rewrite --quiet --no-kprobe"));
     daemon.wait_for_log("ib_uverbs is not loaded", 1);
     let covers_all = || rdma_status()["ports"] == json!(["rxe_a/1", "rxe_b/1", "rxe_c/1"]);
     for reload in ["true", UNLOAD] {
@@ -158,7 +158,7 @@ fn steering_outlasts_a_reload_under_the_daemon() {
     use crate::steering::rack::{Family, PEER, Program, Rack, SENDER, spines};
     let rack = Rack::new("fill");
     Family::V4.steer(SENDER, PEER);
-    let daemon = Running::run(&format!("{PINNED} --quiet --no-probe --steer-interval 1s"));
+    let daemon = Running::run(&format!("{PINNED} --quiet --no-kprobe --steer-interval 1s"));
     crate::fabric::reload_modules("");
     sh("for host in x2 y2; do rdma link add rxe_$host type rxe netdev $host; done");
     daemon.wait_for_log("learnt again", 1);

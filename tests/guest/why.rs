@@ -11,7 +11,7 @@ fn recorded(disciplines: &[&str], work: impl FnOnce()) -> Dir {
     set_up();
     let dir = Dir::new();
     let agents = ["a", "b"]
-        .map(|host| Running::run(&format!("-i {host}0 --no-probe --history {}", dir.path(host))));
+        .map(|host| Running::run(&format!("-i {host}0 --no-kprobe --history {}", dir.path(host))));
     behind(disciplines, work);
     drop(agents.map(Running::stop));
     let node = sh("cat /proc/sys/kernel/hostname");

@@ -9,6 +9,7 @@ pub mod command;
 pub mod connectx;
 pub mod dice;
 pub mod frames;
+pub mod gpu_node;
 pub mod history;
 pub mod hosts;
 pub mod jobs;

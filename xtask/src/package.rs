@@ -23,6 +23,11 @@ const FOR_SYSTEMD: [(&str, &str); 3] = [
     ("sysusers.conf", "/usr/lib/sysusers.d/rocemark.conf"),
     ("tmpfiles.conf", "/usr/lib/tmpfiles.d/rocemark.conf"),
 ];
+const FOR_SCHEDULERS: [&str; 3] = [
+    "deploy/slurm/slurm-hook",
+    "deploy/slurm/node-check",
+    "deploy/kubernetes/node-problem-detector.json",
+];
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "bash-completion/completions/rocemark"),
     ("zsh", "zsh/site-functions/_rocemark"),
@@ -65,7 +70,9 @@ fn fill(shell: &Shell, tree: &Path, binary: &Path) -> Result<()> {
         shell.create_dir(file.with_file_name(""))?;
         shell.copy_file(format!("deploy/package/{source}"), file)?;
     }
-    shell.copy_file("deploy/slurm/slurm-hook", shell.create_dir(tree.join("usr/lib/rocemark"))?)?;
+    for file in FOR_SCHEDULERS {
+        shell.copy_file(file, shell.create_dir(tree.join("usr/lib/rocemark"))?)?;
+    }
     let share = tree.join("usr/share");
     for (name, place) in COMPLETIONS {
         shell.write_file(

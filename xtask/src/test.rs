@@ -125,7 +125,11 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "shellcheck .ci/run tests/guest/init tests/guest/programs/slurm.sh deploy/package/preinst deploy/package/postinst deploy/package/prerm")
         .run()?;
     cmd!(shell, "shellcheck tests/kubelet/cni.sh tests/kubelet/node.sh").run()?;
-    cmd!(shell, "shellcheck deploy/slurm/slurm-hook deploy/slurm/50-rocemark.sh").run()?;
+    cmd!(
+        shell,
+        "shellcheck deploy/slurm/slurm-hook deploy/slurm/node-check deploy/slurm/50-rocemark.sh"
+    )
+    .run()?;
     // Only Debian's own Node.js looks there by itself.
     let _modules = shell.push_env("NODE_PATH", "/usr/share/nodejs:/usr/lib/nodejs");
     cmd!(shell, "eslint --format unix --config xtask/eslint.json {REPORT_SCRIPT}").run()?;

@@ -94,7 +94,7 @@ pub fn load(files: &[PathBuf], named: &HashSet<PathBuf>) -> (Vec<Document>, Vec<
 /// Whether `text` has Kubernetes objects, or is a script that sets a host up for RoCE.
 pub fn is_manifest(text: &str) -> bool {
     KIND.is_match(text) && text.contains("apiVersion")
-        || text.starts_with("#!") && script::is_relevant(text)
+        || text.starts_with("#!") && script::sets_a_host(text)
 }
 
 /// The documents in one file.

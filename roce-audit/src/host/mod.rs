@@ -13,7 +13,6 @@ mod subnets;
 mod tuning;
 
 pub use self::rails::Rails;
-pub use self::shape::presence as rails_present;
 pub use self::slowing::slowing_settings;
 pub mod tos_as_dscp;
 
@@ -31,6 +30,12 @@ use crate::kinds;
 /// [`check`], for a node that is meant to carry RoCE.
 pub fn check_node(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
     with_no_roce_port(check(host, policy), host, policy)
+}
+
+/// For the commands that show counters, as a rail that has gone has none.
+pub fn lost_rails(host: &Snapshot, policy: &Policy) -> Option<Finding> {
+    let finding = shape::presence(&Rails::of(host, policy), sees_all(host), policy)?;
+    (finding.status == Status::Fail).then_some(finding)
 }
 
 /// Otherwise its devices may be at work in pods.
@@ -143,6 +148,10 @@ fn of_port<'a>(
     policy: &Policy,
 ) -> Vec<Finding> {
     let is_rail = rails.ports.iter().any(|rail| std::ptr::eq(*rail, port));
+    // Nobody has set up a port that has never had a cable.
+    if !is_rail && !rails::is_in_use(port) {
+        return Vec::from_iter(port::state(port, Status::Warn));
+    }
     let mut findings = Vec::from_iter(pcie::check(port, &host.ports));
     findings.extend(gpu::acs(port));
     findings.extend(port::check(port, policy));

@@ -29,6 +29,14 @@ pub fn check(host: &Snapshot, rails: &Rails<'_>, sees_all: bool, policy: &Policy
     super::with_no_roce_port(findings, host, policy)
 }
 
+/// For the `rails` on which the verbs kprobe gives RDMA CM's queue pairs their class.
+pub fn allow_for_corrected(findings: &mut [Finding], rails: &[String]) {
+    let is_default = |it: &&mut Finding| it.kind == kinds::DEFAULT_TOS && it.status == Status::Warn;
+    for finding in findings.iter_mut().filter(is_default).filter(|it| rails.contains(&it.subject)) {
+        excuse(finding, "the verbs kprobe corrects the queue pairs of processes");
+    }
+}
+
 fn excuse(finding: &mut Finding, why: &str) {
     (finding.status, finding.fix) = (Status::Pass, None);
     finding.cause = Some(why.into());
@@ -51,7 +59,8 @@ fn weigh(finding: &mut Finding, port: &Port, host: &Snapshot, rails: &Rails<'_>)
     if kind == kinds::DCBX_MODE {
         excuse(finding, "it is the NIC's default, and what the firmware has set is judged");
     } else if kind == kinds::DEFAULT_TOS && port.default_roce_tos == Some(Tos(0)) {
-        excuse(finding, "it is the kernel's default, which NCCL does not use");
+        // It is the kernel's default, and NCCL does not use it.
+        finding.status = Status::Warn;
     } else if kind == kinds::GID && lends_itself(port, host) {
         excuse(finding, "its VFs or the pods that get it have the addresses");
     } else if kind == kinds::PCIE_LINK && is_held_back(port, rails) {

@@ -19,6 +19,8 @@ pub struct Rails<'a> {
     pub others: Vec<&'a Port>,
     /// The rails that the policy names, and that are not there.
     pub missing: Vec<&'a str>,
+    /// See [`Snapshot::lacks_ports`].
+    pub(super) are_only_some: bool,
 }
 
 /// What NICs have in common that were bought for one purpose.
@@ -71,7 +73,7 @@ impl<'a> Rails<'a> {
         };
         let chosen: HashSet<*const Port> = chosen.into_iter().map(std::ptr::from_ref).collect();
         let (ports, others) = all.into_iter().partition(|port| chosen.contains(&(*port as _)));
-        Self { ports, others, missing }
+        Self { ports, others, missing, are_only_some: host.lacks_ports }
     }
 }
 

@@ -4,7 +4,7 @@ use roce_diagnose::detect::{link_down, slow_link};
 use roce_model::host::Port;
 use roce_model::policy::{Policy, WantedRails, matches_any};
 use roce_model::text::{count, listed, some_of};
-use roce_model::{Finding, Status};
+use roce_model::{Finding, Rocemark, Status, fix};
 
 use super::Compared;
 use super::port::subject;
@@ -29,6 +29,9 @@ pub fn check(rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Vec<Finding>
 
 /// Whether every rail is there, up or not.
 pub fn presence(rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Option<Finding> {
+    if rails.are_only_some {
+        return None;
+    }
     let found = rails.ports.len();
     let (wanted, is_whole) = match &policy.host.shape.rails {
         None => return one_short(rails, sees_all, policy),
@@ -55,7 +58,7 @@ pub fn presence(rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Option<Fi
     } else {
         finding(Status::Unknown)
             .cause("the others may be in pods, where RDMA devices are out of view")
-            .fix("run `rocemark check` as root on the host, which looks into the pods")
+            .fix(fix!["run ", Rocemark::Check, " as root on the host, which looks into the pods"])
     })
 }
 

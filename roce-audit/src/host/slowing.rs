@@ -29,7 +29,8 @@ const CLASSES: [(&Kind, SymptomClass); 2] =
 pub fn slowing_settings(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
     let mut symptoms = Vec::new();
     for machine in &timeline.machines {
-        for finding in machine.snapshot.iter().flat_map(|host| super::check(host, policy)) {
+        let Some(host) = &machine.snapshot else { continue };
+        for finding in super::check(host, policy) {
             let is_slowing = finding.status == Status::Warn && SLOWING.contains(&finding.kind);
             // The detectors see these too, and know whether the port has work. They do not know the
             // policy's speed.

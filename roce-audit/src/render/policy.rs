@@ -151,7 +151,7 @@ impl Votes {
     pub fn policy(&self) -> Result<String> {
         let has_class = self.values.contains_key(&PolicyKey::Dscp);
         ensure!(
-            has_class || self.values.contains_key(&PolicyKey::Rails),
+            has_class || self.values.contains_key(&PolicyKey::Speed),
             "no port has a default class or a lossless DSCP, so there is no policy in force: start \
              from the built-in one, which needs no file"
         );

@@ -70,6 +70,11 @@ pub enum Effect {
     },
 }
 
+/// Whether it does more than set a job's variables.
+pub fn sets_a_host(text: &str) -> bool {
+    WORDS.iter().any(|word| text.contains(word) && !word.starts_with(char::is_uppercase))
+}
+
 pub fn is_relevant(text: &str) -> bool {
     WORDS.iter().any(|word| text.contains(word))
 }

@@ -74,6 +74,7 @@ pub fn complete_settings(
         exclusive_namespaces,
         ports,
         gpudirect: gpus.direct_access(),
+        lacks_ports: false,
     }
 }
 

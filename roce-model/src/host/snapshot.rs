@@ -38,6 +38,9 @@ pub struct Snapshot {
     /// `None` on a host without NVIDIA GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpudirect: Option<GpuDirect>,
+    /// A command that is about some of its ports has left the others out.
+    #[serde(skip)]
+    pub lacks_ports: bool,
 }
 
 /// What lets a NIC reach a GPU's memory.

@@ -191,7 +191,7 @@ impl Excluding {
 pub struct QueuePairs {
     /// Put no kprobe on QP modification; only what --rdma has recorded is then known
     #[arg(long)]
-    no_probe: bool,
+    no_kprobe: bool,
     /// Count CE and CNPs by queue pair: for up to N, or with auto for the busiest of each port while
     /// that is marked. This changes an mlx5 NIC's set-up until exit
     #[arg(long, value_name = "auto|N", value_parser = counted_queue_pairs)]
@@ -227,7 +227,7 @@ impl QueuePairs {
             NicScope { queue_pairs: true, qp_counters: self.counters(), ..scope.with_journals() };
         let mut sampler = Sampler::new(common.root()?, scope).with_record(record);
         if follows
-            && !self.no_probe
+            && !self.no_kprobe
             && sampler.has_devices()
             && let Err(error) = sampler.attach_probe()
         {

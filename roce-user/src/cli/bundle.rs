@@ -1,7 +1,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -14,6 +14,7 @@ use roce_linux::host::kernel_log::kernel_messages;
 use roce_model::text::printable_path;
 
 use super::Common;
+use super::saving;
 use super::times::{self, Typed};
 use super::watch::Watch;
 use crate::output::QpRecord;
@@ -59,7 +60,10 @@ impl Bundle {
             }
             bundle::write(&mut out, &members)?;
         } else {
-            self.replace(&members).with_context(|| format!("cannot write {name}"))?;
+            saving::replace(&self.file, bundle::PRIVATE, |draft| {
+                Ok(bundle::write(draft, &members)?)
+            })
+            .with_context(|| format!("cannot write {name}"))?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -95,23 +99,5 @@ impl Bundle {
         let manifest = Manifest::new(host, lacks, records.collect());
         members.insert(0, (bundle::MANIFEST, serde_json::to_vec(&manifest)?));
         Ok(members)
-    }
-
-    /// It is whole or not there, and a link in its place is not followed.
-    fn replace(&self, members: &[(&str, Vec<u8>)]) -> Result<()> {
-        let path = std::path::absolute(&self.file)?;
-        let mut draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(bundle::PRIVATE))
-            .tempfile_in(path.parent().unwrap_or(&path))?;
-        // The user who asked is the one who copies it off the node (sudo(8), ENVIRONMENT).
-        let asker = |variable| std::env::var(variable).ok()?.parse().ok();
-        if rustix::process::geteuid().is_root()
-            && let Err(error) = fchown(&draft, asker("SUDO_UID"), asker("SUDO_GID"))
-        {
-            log::warn!("the bundle stays root's: {error}");
-        }
-        bundle::write(&mut draft, members)?;
-        draft.persist(path)?;
-        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use roce_formats::stored::load_policy;
 use roce_linux::Root;
 use roce_model::policy::Policy;
@@ -19,7 +19,7 @@ const SITE_POLICY: &str = "etc/rocemark/policy.toml";
 pub type Out = Printer<BufWriter<Stdout>>;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Options of every command")]
+#[command(next_help_heading = "Common options")]
 pub struct Common {
     /// The policy [default: /etc/rocemark/policy.toml; without that, RoCE must be DSCP 26]
     #[arg(long, global = true, value_name = "FILE")]
@@ -105,13 +105,21 @@ impl Common {
 
     /// Exit status 1 is for failing findings.
     pub fn judged(&self, findings: &[Finding]) -> ExitCode {
-        self.judged_if(true, findings)
+        self.gate.note(findings);
+        ExitCode::from(u8::from(any_fail(findings)))
     }
 
-    /// `--fail-on` hears of them in any case, as their reader may have gone before they were printed.
-    pub fn judged_if(&self, is_strict: bool, findings: &[Finding]) -> ExitCode {
+    /// For the commands that only watch, and fail only as `--fail-on` says. It hears of the findings
+    /// here, as their reader may have gone before they were printed.
+    pub fn noted(&self, findings: &[Finding]) -> ExitCode {
         self.gate.note(findings);
-        ExitCode::from(u8::from(is_strict && any_fail(findings)))
+        ExitCode::SUCCESS
+    }
+
+    /// For a command that writes one thing, whatever `--format` says. `own` is what that is.
+    pub fn refuse_other_formats(&self, own: Format, what: &str) -> Result<()> {
+        ensure!([Format::Table, own].contains(&self.format), "{what}: leave out --format");
+        Ok(())
     }
 
     pub fn root(&self) -> Result<Root> {

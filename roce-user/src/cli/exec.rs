@@ -31,10 +31,10 @@ Examples:
 )]
 pub struct Exec {
     /// The whole ToS byte; -1 sets nothing
-    #[arg(long, value_name = "N", value_parser = tos, allow_negative_numbers = true, group = "class")]
+    #[arg(long, value_name = "TOS", value_parser = tos, allow_negative_numbers = true, group = "class")]
     tos: Option<MaybeTos>,
     /// A DSCP, by number or name; it gets ECT(0)
-    #[arg(long, value_name = "N", allow_negative_numbers = true, group = "class")]
+    #[arg(long, value_name = "DSCP", allow_negative_numbers = true, group = "class")]
     dscp: Option<Dscp>,
     /// One of libfabric's traffic classes
     #[arg(long, value_parser = choice::<FabricClass>(), value_name = "CLASS", ignore_case = true, group = "class")]

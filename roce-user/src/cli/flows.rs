@@ -30,9 +30,9 @@ pub struct Flows {
     /// Free the slots of the flows that were printed and stand still; without it nothing changes
     #[arg(long)]
     drain: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
+    /// It always shows them once; this is what `nic` and `qps` take for that
+    #[arg(long = "once")]
+    _once: bool,
     #[command(flatten)]
     pinned: Pinned,
     #[command(flatten)]
@@ -124,7 +124,7 @@ impl Flows {
         if is_delivered {
             pipeline.release_finished();
         }
-        Ok(common.judged_if(self.strict, &verdict.findings))
+        Ok(common.noted(&verdict.findings))
     }
 }
 

@@ -3,9 +3,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use super::Cli;
+use super::command;
 
 /// Write a shell's completions to standard output
 #[derive(clap::Args)]
@@ -17,7 +16,7 @@ pub struct Completions {
 impl Completions {
     pub fn run(self) -> Result<ExitCode> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "rocemark", &mut script);
+        clap_complete::generate(self.shell, &mut command(), "rocemark", &mut script);
         std::io::stdout().write_all(&script)?;
         Ok(ExitCode::SUCCESS)
     }
@@ -31,7 +30,7 @@ pub struct Manual {
 
 impl Manual {
     pub fn run(self) -> Result<ExitCode> {
-        clap_mangen::generate_to(Cli::command(), &self.directory)
+        clap_mangen::generate_to(command(), &self.directory)
             .with_context(|| format!("cannot write in {}", self.directory.display()))?;
         Ok(ExitCode::SUCCESS)
     }

@@ -21,6 +21,7 @@ mod render;
 mod revert_timer;
 mod run;
 mod sampling;
+mod saving;
 mod slurm_hook;
 mod snapshot;
 mod status;
@@ -36,28 +37,27 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use common::{Common, Out};
+pub use help::command;
 use log::LevelFilter;
 
 use crate::output::is_closed_pipe;
 use crate::output::stderr::{self, Stderr};
 
 const EXAMPLES: &str = "Examples:
-  sudo rocemark why                      what slows the job, and where?
-  sudo rocemark demo                     see it work, in private namespaces
-  sudo rocemark attach                   record each queue pair's class, as --rdma
-  sudo rocemark attach --mode fill       and give the policy's to those with none
+  sudo rocemark check                    is this node fit for a job?
+  sudo rocemark attach                   load, and record each queue pair's class
+  sudo rocemark attach --mode fill       give the policy's to those with none
   sudo rocemark qps --qp-counters auto   which queue pair is marked CE?
+  sudo rocemark why                      what slows the job, and where?
   sudo rocemark run -i ens1f0            what crosses this interface?
-  rocemark nic                           is hardware RoCE slowed, paused or lost?
   rocemark read mirror.pcap              which queue pair, and why?
-  sudo rocemark check host               is this node set up for the policy?
 
-Hardware RoCE bypasses XDP and tc. --rdma sets its class, and `nic`, `qps`, mirrors
-and captures see it.";
+Hardware RoCE bypasses XDP and tc. --rdma sets its class, and `nic`, `qps`,
+mirrors and captures see it.";
 
 /// Mark and count RoCEv2 and TCP flows, and find out which one is being slowed
 #[derive(Parser)]
-#[command(name = "rocemark", version, after_help = EXAMPLES, max_term_width = 100)]
+#[command(name = "rocemark", version, after_long_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

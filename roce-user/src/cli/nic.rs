@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use roce_audit::host::lost_rails;
 use roce_diagnose::detect::rdma_ports;
 use roce_formats::counter_dump;
 use roce_linux::clock::now;
@@ -77,6 +78,11 @@ impl Nic {
                 out.ports_in_all(&pipeline.ledger.ports, &rails)?;
                 let mut verdict = pipeline.verdict();
                 verdict.findings.retain(|finding| finding.kind != rdma_ports::KIND);
+                let host = pipeline.ledger.host.as_ref();
+                if let Some(lost) = host.and_then(|host| lost_rails(host, &pipeline.policy)) {
+                    verdict.findings.insert(0, lost);
+                    verdict.all_clear = None;
+                }
                 out.verdict(&verdict)?;
             }
             Ok(())

@@ -39,9 +39,6 @@ pub struct Read {
     /// It was captured from a switch's SPAN, which may cut frames short. ERSPAN and GRE need no flag
     #[arg(long)]
     mirror: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
     #[command(flatten)]
     choosing: Choosing,
 }
@@ -86,7 +83,7 @@ impl Read {
         if !are_listed || pipeline.sources.captures.as_ref().is_some_and(|it| it.lacks_input) {
             return Ok(ExitCode::from(2));
         }
-        Ok(common.judged_if(self.strict, &verdict.findings))
+        Ok(common.noted(&verdict.findings))
     }
 
     fn write_page(

@@ -13,6 +13,7 @@ use roce_model::policy::Policy;
 use roce_model::text::printable_path;
 
 use super::{Common, check, snapshot};
+use crate::output::Format;
 
 /// Write configuration for the policy to standard output
 #[derive(clap::Args)]
@@ -106,6 +107,8 @@ fn ignition_version(given: &str) -> Result<String, String> {
 
 impl Render {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
+        let own = if matches!(self.target, Target::Sonic) { Format::Json } else { Format::Table };
+        common.refuse_other_formats(own, "each target of `render` has one format")?;
         let is_policy = matches!(self.target, Target::Policy);
         ensure!(
             is_policy || self.files.is_empty(),

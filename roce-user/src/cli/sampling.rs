@@ -25,7 +25,7 @@ pub struct Sampling {
         short,
         long = "interface",
         visible_alias = "device",
-        value_name = "NAME",
+        value_name = "IFACE",
         num_args = 1..,
         value_delimiter = ','
     )]

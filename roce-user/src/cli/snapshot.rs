@@ -1,26 +1,35 @@
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use roce_enforce::configfs;
 use roce_enforce::{datapath, privilege};
+use roce_formats::snapshots;
 use roce_linux::host::take_snapshot;
 use roce_model::host::Snapshot;
+use roce_model::text::printable_path;
 
-use super::Common;
-use super::arguments::Excluding;
+use super::arguments::{self, Excluding};
+use super::{Common, saving};
+use crate::output::Format;
 
-/// Write this host's RoCE settings and counters as JSON, for `check host` and `check fleet`
+/// As a shell would make the file: the umask takes its part.
+const READABLE: u32 = 0o666;
+
+/// Write this host's RoCE settings and counters as JSON, for `check` and `why`
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  sudo rocemark snapshot > \"$(hostname).json\"")]
+#[command(after_help = "Example:\n  sudo rocemark snapshot \"$(hostname).json\"")]
 pub struct TakeSnapshot {
+    /// Where to write it; - is standard output [default: -]
+    file: Option<PathBuf>,
     /// The node's name in the file [default: its host name]
     #[arg(long)]
     name: Option<String>,
     /// Where lldpd does not run, wait this long for the switches' LLDP, which comes every 30s
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    listen: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = arguments::duration)]
+    lldp_wait: Option<Duration>,
     #[command(flatten)]
     excluding: Excluding,
 }
@@ -43,10 +52,26 @@ pub fn take(common: &Common, exclude: &[String], listen: Duration) -> Result<Sna
 
 impl TakeSnapshot {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
+        common.refuse_other_formats(Format::Json, "a snapshot is always JSON")?;
+        let file = self.file.filter(|file| file != Path::new("-"));
+        if let Some(file) = &file {
+            ensure!(
+                !file.exists() || file.is_file() && snapshots::is_snapshot(file),
+                "{} exists, and is no snapshot: name another file",
+                printable_path(file)
+            );
+        }
         let exclude = self.excluding.patterns(&common.policy()?);
-        let snapshot = take(common, &exclude, self.listen.unwrap_or_default())?;
+        let snapshot = take(common, &exclude, self.lldp_wait.unwrap_or_default())?;
         let snapshot = Snapshot { host: self.name.or(snapshot.host), ..snapshot };
-        common.print(|out| Ok(writeln!(out.out, "{}", serde_json::to_string(&snapshot)?)?))?;
+        let line = serde_json::to_string(&snapshot)? + "\n";
+        match file {
+            None => common.print(|out| Ok(out.out.write_all(line.as_bytes())?))?,
+            Some(file) => {
+                saving::replace(&file, READABLE, |draft| Ok(draft.write_all(line.as_bytes())?))
+                    .with_context(|| format!("cannot write {}", printable_path(&file)))?
+            }
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -101,7 +101,7 @@ impl Steer {
             out.findings(&findings)?;
             Ok(summary.iter().try_for_each(|line| out.say(line))?)
         })?;
-        Ok(common.judged_if(false, &findings))
+        Ok(common.noted(&findings))
     }
 
     fn work(

@@ -17,7 +17,7 @@ pub struct ExplainTos {
     #[arg(value_parser = tos, allow_negative_numbers = true, required_unless_present = "dscp")]
     value: Option<MaybeTos>,
     /// Start from a DSCP instead
-    #[arg(long, value_name = "N", conflicts_with = "value")]
+    #[arg(long, value_name = "DSCP", conflicts_with = "value")]
     dscp: Option<Dscp>,
 }
 

@@ -24,6 +24,9 @@ pub struct Gate {
     /// Exit with status 1 if a finding is as bad as this
     #[arg(long, global = true, value_enum, value_name = "STATUS", ignore_case = true)]
     fail_on: Option<FailLevel>,
+    /// Short for --fail-on fail
+    #[arg(long, global = true)]
+    strict: bool,
     /// Every printer of a command shares it.
     #[arg(skip)]
     has_failed: Arc<AtomicBool>,
@@ -32,6 +35,7 @@ pub struct Gate {
 impl Gate {
     pub fn note(&self, findings: &[Finding]) {
         let mildest = match self.fail_on {
+            None if self.strict => Status::Fail,
             None => return,
             Some(FailLevel::Fail) => Status::Fail,
             Some(FailLevel::Warn) => Status::Warn,

@@ -83,13 +83,17 @@ impl RailRecord {
         Self { device: name.into(), state, status: Status::Fail, ..Self::default() }
     }
 
+    fn is_gone(&self) -> bool {
+        self.state.as_deref() == Some(Self::GONE)
+    }
+
     fn is_up(&self) -> bool {
         self.state.as_deref() == Some(Port::ACTIVE)
     }
 
     /// What a rail cannot have is not unknown.
     fn cell(&self, value: Option<impl ToString>, can_have_it: bool) -> String {
-        let can_have_it = can_have_it && self.state.as_deref() != Some(Self::GONE);
+        let can_have_it = can_have_it && !self.is_gone();
         let lacking = if can_have_it { UNKNOWN } else { NOT_APPLICABLE };
         value.map_or(lacking.into(), |value| value.to_string())
     }
@@ -169,8 +173,13 @@ impl EnforcementRecord {
                 format!("mode {}, for {}", mode.name(), or_none(parts.collect()))
             }
         };
-        let mut uncovered = Vec::from_iter(part("RoCE", &self.uncovered));
-        uncovered.extend(part("TCP", &self.uncovered_interfaces));
+        let mut uncovered = Vec::new();
+        if self.uncovered.len() == rails && self.uncovered_interfaces.len() == rails {
+            uncovered.extend(part("RoCE and TCP", &self.uncovered));
+        } else {
+            uncovered.extend(part("RoCE", &self.uncovered));
+            uncovered.extend(part("TCP", &self.uncovered_interfaces));
+        }
         if !self.corrected.is_empty() {
             uncovered.push("queue pairs that are the kernel's or older than the attach".into());
         }
@@ -288,7 +297,7 @@ pub struct NodeScreen<'a> {
 impl<W: Write> Printer<W> {
     pub fn node(&mut self, screen: NodeScreen<'_>) -> io::Result<()> {
         let NodeScreen { title, rails, others, enforcement, findings } = screen;
-        let number = rails.len();
+        let number = rails.iter().filter(|rail| !rail.is_gone()).count();
         self.heading(&title)?;
         self.rows(rails)?;
         self.json(&enforcement)?;
@@ -362,7 +371,7 @@ impl<W: Write> Printer<W> {
 fn not_rails(others: &[&Port]) -> String {
     let (vfs, own): (Vec<&Port>, Vec<&Port>) = others.iter().partition(|port| port.is_vf());
     let describe = |port: &Port| match port.gigabits().filter(|_| !port.is_software()) {
-        Some(gigabits) => format!("{} ({gigabits} Gb/s)", port.name()),
+        Some(gigabits) => format!("{} ({gigabits}Gb/s)", port.name()),
         None if port.is_active() == Some(false) => format!("{} (down)", port.name()),
         None => port.name(),
     };

@@ -59,7 +59,9 @@ impl CommandOptions {
         match command {
             Apply => [&shared[..], exclude].concat(),
             Enforce(_) => [&pin_dir[..], shared, exclude].concat(),
-            CheckHost | CheckJob | CheckSwitch | Exec | Nic | Qps | Render(_) => shared.clone(),
+            Check | CheckHost | CheckJob | CheckSwitch | Exec | Nic | Qps | Render(_) => {
+                shared.clone()
+            }
             Attach | Flows | Status | Steer => pin_dir.clone(),
             Probe | Run | Snapshot | Why => Vec::new(),
         }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Starts a Slurm of one node in the guest, without systemd. With an argument, that is its three hooks.
+# Starts a Slurm of one node in the guest, without systemd. Each argument is one more line of slurm.conf.
 set -euo pipefail
 node=guest
 hostname $node
@@ -29,7 +29,7 @@ PartitionName=all Nodes=ALL Default=YES
 PartitionName=train Nodes=ALL
 PartitionName=serve Nodes=ALL
 END
-[ $# = 0 ] || printf '%s\n' {Prolog,TaskProlog,Epilog}="$1" >> /etc/slurm/slurm.conf
+printf '%s\n' "$@" >> /etc/slurm/slurm.conf
 echo IgnoreSystemd=yes > /etc/slurm/cgroup.conf
 
 tree=/sys/fs/cgroup

@@ -159,7 +159,8 @@ fn a_healthy_cluster_is_quiet_second_by_second_with_twice_its_marks_and_pauses()
 fn kind_for(cause: &str) -> &'static str {
     match cause {
         "slow-receiver" => "pause-storm",
-        "slow-link" | "lossy-link" => "link-errors",
+        "slow-link" => "slow-link",
+        "lossy-link" => "link-errors",
         "mismarked" => "loss",
         "incast" => "congestion",
         other => panic!("no episode is expected for {other}"),
@@ -255,7 +256,7 @@ fn the_daemon_tells_a_busy_host_from_a_sick_one_by_its_sysfs() {
         ("healthy-rail-moe", "gpu03", None),
         ("healthy-storage", "store0", None),
         ("checkpoint-incast", "store0", Some("congestion")),
-        ("slow-link-host", "gpu06", Some("link-errors")),
+        ("slow-link-host", "gpu06", Some("slow-link")),
     ] {
         let wanted = BTreeSet::from_iter(kind.map(String::from));
         assert_eq!(episodes_of_run(scenario, host), wanted, "{scenario}");

@@ -218,7 +218,9 @@ fn a_node_with_no_usable_roce_port_fails() {
             *host = snapshot("node", 2);
             host["ports"][0][field] = value;
         });
-        assert!(beside_a_working_one.all(json!({"status": "fail"})).is_empty());
+        let failing = beside_a_working_one.all(json!({"status": "fail"}));
+        let expected = if field == "state" { &["link-down"][..] } else { &[] };
+        assert_eq!(Vec::from_iter(failing.iter().map(|finding| &finding["id"])), expected);
     }
     check(|host| host["ports"] = json!([])).assert_finding(
         "no-roce-port",

@@ -2,6 +2,7 @@
 
 mod boot_script;
 mod classes;
+mod files;
 mod fleet;
 mod host;
 mod host_hardware;
@@ -9,10 +10,12 @@ mod job;
 mod job_libraries;
 mod job_needs;
 mod manifest;
+mod node;
 mod probe;
 mod render;
 mod site_policy;
 mod switch;
 mod switch_dialects;
 mod switch_verdicts;
+mod tuning;
 mod workloads;

@@ -7,3 +7,4 @@ mod limits;
 mod listing;
 mod output;
 mod presentation;
+mod words;

@@ -206,24 +206,26 @@ fn render() {
 }
 
 /// The names of the commands that a help page lists.
-fn subcommands(help: &str) -> Vec<&str> {
-    let before_options = help.split("\nOptions").next().unwrap().split("\nArguments").next();
-    let listed = before_options.unwrap().lines().filter_map(|line| line.strip_prefix("  "));
-    let names = listed.map(|line| line.split(' ').next().unwrap());
-    names.filter(|name| !["", "help"].contains(name)).collect()
-}
-
 #[test]
 fn help() {
-    let mut commands = vec![String::from("rocemark")];
-    while let Some(command) = commands.pop() {
-        let mut help = Ran::of(&mut tool(&format!("{command} --help"))).ok().out;
-        commands.extend(subcommands(&help).iter().map(|name| format!("{command} {name}")));
-        // The first page has the options that all share.
-        if command != "rocemark" {
-            let (own, rest) = help.split_once("Options of every command:").unwrap();
-            help = own.to_owned() + rest.find("\nExample").map_or("", |at| &rest[at + 1..]);
+    let mut commands = vec![(String::from("rocemark"), rocemark::cli::command())];
+    while let Some((name, command)) = commands.pop() {
+        let page =
+            |option| Ran::of(tool(&format!("{name} {option}")).env("COLUMNS", "80")).ok().out;
+        let mut long = page("--help");
+        // The first page has the text of the common options, so the others only name them.
+        if let Some((own, common)) =
+            long.split_once("Common options:").filter(|_| name != "rocemark")
+        {
+            let (common, rest) = common.split_at(common.find("\nExample").unwrap_or(common.len()));
+            let names = common.lines().filter(|line| line.get(6..8) == Some("--"));
+            long = format!("{own}Common options:\n{}\n{rest}", Vec::from_iter(names).join("\n"));
         }
-        assert_snapshot(&format!("help/{}", command.replace(' ', "-")), &help);
+        assert_snapshot(
+            &format!("help/{}", name.replace(' ', "-")),
+            &format!("{}\n---\n{long}", page("-h")),
+        );
+        let shown = command.get_subcommands().filter(|own| !own.is_hide_set());
+        commands.extend(shown.map(|own| (format!("{name} {}", own.get_name()), own.clone())));
     }
 }

@@ -106,7 +106,7 @@ fn rails(rates: &[u32]) -> Tree {
 #[test]
 fn a_slow_rail_is_found_and_a_storage_network_is_not() {
     let records = rails(&[400, 400, 200, 400, 400, 400, 400, 400]).run("nic --once");
-    records.assert_finding("link-errors", "warn", &["mlx5_2", "200 Gb/s", "7 like it at 400"]);
+    records.assert_finding("slow-link", "warn", &["mlx5_2", "200 Gb/s", "7 like it at 400"]);
     for rates in [&[400, 100][..], &[400, 400, 400, 400, 200, 200], &[100, 100, 400], &[400; 8]] {
         assert_eq!(rails(rates).run("nic --once").faults(), [""; 0], "{rates:?}");
     }
@@ -122,16 +122,16 @@ fn a_dead_rail_fails_a_gate() {
     assert_eq!(run("check host --fail-on unknown").code, Some(1));
 
     tree.port_file("mlx5_5", "state", "1: DOWN");
-    for (command, id) in [("nic --once", "link-down"), ("check host", "port-state")] {
-        run(&format!("{command} --fail-on fail")).ok();
+    for (command, status) in [("nic --once", 0), ("check host", 1)] {
+        run(&format!("{command} --fail-on fail")).exits(status);
         let gated = run(&format!("{command} --fail-on warn --problems"));
         assert_eq!(gated.code, Some(1));
-        assert!(gated.out.contains(&format!("{id}  mlx5_5/1")), "{}", gated.out);
+        assert!(gated.out.contains("link-down  mlx5_5/1"), "{}", gated.out);
         assert!(!gated.out.contains("PASS") && !gated.out.contains("CNP-RX"), "{}", gated.out);
     }
     for format in ["json", "csv"] {
-        let problems = run(&format!("check host --problems --format {format}")).ok().out;
-        assert!(problems.contains("port-state") && !problems.contains("tcp-ecn"), "{problems}");
+        let problems = run(&format!("check host --problems --format {format}")).exits(1).out;
+        assert!(problems.contains("link-down") && !problems.contains("tcp-ecn"), "{problems}");
     }
     assert_eq!(rocemark(&format!("read {} --fail-on fail", capture("write_loss"))).code, Some(1));
 }

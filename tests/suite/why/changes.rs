@@ -143,7 +143,7 @@ fn marks_that_rise_as_a_job_slows_are_the_cause_and_an_idle_slow_rail_is_not() {
         json!({"before": 0.0, "after": 0.04, "subjects": [{"node": "gpu2", "port": "mlx5_1/1"}]}),
     );
     said.records.one(json!({"type": "change_point", "metric": "tx_bits_per_second"}));
-    said.records.assert_finding("link-errors", "warn", &["gpu3", "200 Gb/s", "no traffic"]);
+    said.records.assert_finding("slow-link", "warn", &["gpu3", "200 Gb/s", "no traffic"]);
     let words = rocemark(&format!("why {}", dir.path(""))).ok().out;
     assert!(words.starts_with("Fault: job 4711's throughput fell 31% at "), "{words}");
 

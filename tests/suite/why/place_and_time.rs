@@ -116,7 +116,7 @@ fn an_idle_port_that_is_down_hides_no_other_nodes_faults() {
         answer
             .one(json!({"id": "lossy-link", "victims": [{"node": "gpu02"}], "symptoms": ["loss"]}));
         answer.one(json!({"id": "qp-failed", "subject": "gpu02 mlx5_2/1"}));
-        answer.one(json!({"id": "link-errors", "subject": "gpu02 mlx5_5/1"}));
+        answer.one(json!({"id": "slow-link", "subject": "gpu02 mlx5_5/1"}));
     }
 }
 

@@ -134,10 +134,7 @@ impl LinkCheck<'_> {
                 Status::Fail,
             )
             .judge(Some(view), format!("PFC on {}", priority_list(self.policy.host.pfc)));
-        Some(
-            finding
-                .fix(fix!["check the switch itself: ", Rocemark::CheckSwitch.with("FILE").bare()]),
-        )
+        Some(finding.fix(fix!["check the switch itself: ", Rocemark::CheckSwitch.bare()]))
     }
 }
 

@@ -41,6 +41,7 @@ pub fn run(check: &Check, common: &Common) -> Result<ExitCode> {
     let mut findings = node::check(&host, &rails, sees_all, &policy);
     findings.extend(roce_audit::rules::check(&policy));
     let enforcement = enforcement(common, pins, &rails.ports, &policy, &mut findings);
+    node::allow_for_corrected(&mut findings, &enforcement.corrected);
     let findings = worst_first(findings);
 
     let mut records: Vec<_> = rails.ports.iter().map(|it| RailRecord::new(it, &findings)).collect();
@@ -75,9 +76,8 @@ fn read(locations: &Locations, policy: &Policy) -> Snapshot {
 
 fn title(host: &Snapshot, policy: &Policy) -> String {
     let name = host.host.as_deref().unwrap_or("This node");
-    let linux = host.kernel.release.as_ref().map(|release| format!(", Linux {release}"));
     let file = policy.path.as_ref().map_or("the default policy".into(), |it| it.to_string_lossy());
-    format!("{name}{}: RoCE is DSCP {}, by {file}", linux.unwrap_or_default(), policy.roce.dscp)
+    format!("{name}: RoCE is DSCP {}, by {file}", policy.roce.dscp)
 }
 
 /// Adds what `status` would find wrong now.

@@ -21,7 +21,7 @@ pub fn hosts(file: &Path, text: &str, policy: &Policy) -> Result<Vec<Finding>> {
     let (pasted, name) = (read_paste(file, text)?, printable_path(file));
     ensure!(
         pasted.switches.is_empty() || !pasted.hosts.is_empty(),
-        "{name} has a switch's tables: give it to `rocemark why` or `rocemark check switch`"
+        "{name} has a switch's tables: give it to `rocemark why` or `rocemark check switch FILE`"
     );
     let findings = roce_audit::pasted::check_hosts(&pasted, policy);
     ensure!(

@@ -107,9 +107,6 @@ pub struct Run {
     /// Print no flows, ports or queue pairs, as a service would
     #[arg(short, long)]
     quiet: bool,
-    /// Exit with 1 if a finding fails
-    #[arg(long)]
-    strict: bool,
     #[command(flatten)]
     excluding: Excluding,
     #[command(flatten)]
@@ -138,6 +135,6 @@ impl Run {
         let _inside = runtime.enter();
         let session = self.start(common, &runtime)?;
         let findings = runtime.block_on(session.run())?;
-        Ok(common.judged_if(self.strict, &findings))
+        Ok(common.noted(&findings))
     }
 }

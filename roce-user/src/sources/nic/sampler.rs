@@ -342,6 +342,7 @@ impl Sampler {
         self.arrivals.note(&self.locations, &mut settings, now);
         let others: Vec<Port> =
             settings.ports.extract_if(.., |port| !self.scope.ports.admits(port)).collect();
+        settings.lacks_ports = !others.is_empty();
         self.passed_over = others.iter().flat_map(Port::names).map(String::from).collect();
         if self.scope.queue_pairs {
             self.places = settings.ports.iter().map(|port| self.place(port)).collect();

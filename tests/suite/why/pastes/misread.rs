@@ -91,9 +91,9 @@ fn infiniband_is_not_told_to_be_ethernet() {
     };
     let sound = answer("why", &link("ACTIVE"));
     assert!(sound.contains("shows InfiniBand") && !sound.contains("Ethernet"), "{sound}");
-    of_text("why", &link("INIT")).assert_finding("port-state", "warn", &["mlx5_7/1", "INIT"]);
+    of_text("why", &link("INIT")).assert_finding("link-down", "warn", &["mlx5_7/1", "INIT"]);
     let flapping = link("DOWN") + &link("ACTIVE");
-    of_text("why", &flapping).assert_finding("port-state", "warn", &["later active"]);
+    of_text("why", &flapping).assert_finding("link-down", "warn", &["later active"]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_sound_and_busy_host_is_not_blamed_however_its_text_is_wrapped() {
         records.one(json!({"type": "next", "node": "gpu1"}));
     }
     let records = of_text("check host", &text);
-    assert_eq!(records.faults(), ["default-tos", "netdev", "port-state"]);
+    assert_eq!(records.faults(), ["default-tos", "link-down", "netdev"]);
     for id in ["gid", "mtu", "pcie-link", "pcie-acs", "gid-index"] {
         records.one(json!({"id": id, "status": "pass", "subject": "mlx5_0/1"}));
     }

@@ -1,0 +1,89 @@
+//! `check` on a real kernel, and as the real Slurm's Prolog and HealthCheckProgram.
+
+use crate::fabric::set_up;
+use crate::slurm::Slurm;
+use crate::support::command::binary;
+use crate::support::*;
+
+/// Runs this when it is dropped.
+struct Undo(&'static str);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        Ran::of(tool("bash -c").arg(self.0));
+    }
+}
+
+#[test]
+fn check_tells_what_is_enforced_and_what_the_kernel_has() {
+    set_up();
+    let _undo =
+        Undo("rocemark detach; sysctl -qw net.ipv4.conf.all.rp_filter=0; ip rule del pref 60");
+    rocemark("attach --rdma --exclude rxe_b -i a0 --mode rewrite").ok();
+    let records = rocemark("check --format json").ok().records();
+    records.one(json!({
+        "type": "enforcement", "mode": "rewrite", "corrected": ["rxe_a/1"], "interfaces": ["a0"],
+        "uncovered": ["rxe_b/1"], "uncovered_interfaces": ["b0"],
+    }));
+    records.one(json!({"id": "roce-mode", "subject": "rxe_a/1", "found": "RoCE v2"}));
+    let default_tos = |rail: &str| records.one(json!({"id": "default-tos", "subject": rail}));
+    assert_eq!(
+        [&default_tos("rxe_a/1")["status"], &default_tos("rxe_b/1")["status"]],
+        ["pass", "warn"]
+    );
+    sh("rm $(find /sys/fs/bpf/rocemark -name '*egress*'); tc filter del dev a0 egress || true");
+    assert!(rocemark("check --quiet").exits(1).out.starts_with("hook-detached on a0 egress"));
+
+    // Only c0 has no route of its own to its first neighbour.
+    sh("sysctl -qw net.ipv4.conf.all.rp_filter=1");
+    let filter = || {
+        Records::of("check host").one(json!({"id": "rp-filter", "subject": "10.0.0.0/24"})).clone()
+    };
+    assert!(filter()["message"].as_str().unwrap().starts_with("rxe_c/1 drop"), "{}", filter());
+    sh("ip route replace 10.0.0.0/24 dev c0 table 89; ip rule add pref 60 from 10.0.0.3 lookup 89");
+    assert_has(&filter(), json!({"status": "pass", "found": "strict"}));
+}
+
+#[test]
+fn slurm_keeps_jobs_off_a_node_that_has_lost_a_rail() {
+    set_up();
+    let _undo = Undo(
+        "rdma link del rxe_d; ip link del d0; rm /usr/local/bin/rocemark /etc/rocemark/policy.toml",
+    );
+    let policy = |text: &str| std::fs::write("/etc/rocemark/policy.toml", text).unwrap();
+    sh(&format!(
+        "mkdir -p /etc/rocemark; ln -sf {} /usr/local/bin/rocemark
+        ip link add d0 up type veth peer name d1; ip link set d1 up; ip addr add 10.0.4.1/24 dev d0
+        rdma link add rxe_d type rxe netdev d0",
+        binary()
+    ));
+    policy("[host]\nrails = ['rxe_a', 'rxe_d']");
+    let script = project("deploy/slurm/node-check").display().to_string();
+    let _slurm = Slurm::with(&[format!("Prolog={script}"), format!("HealthCheckProgram={script}")]);
+    let reason = || sh("sinfo -h -p all -o %E").trim().to_owned();
+    assert_eq!((sh("srun echo ran").trim(), &*reason()), ("ran", "none"));
+
+    // A slip in the policy is no fault of the node.
+    policy("[host]\nrials = 2");
+    assert_eq!((sh("srun echo ran").trim(), &*reason()), ("ran", "none"));
+
+    policy("[host]\nrails = ['rxe_a', 'rxe_d']");
+    sh("ip link set d1 down");
+    wait_until("the port to go down", || {
+        sh("cat /sys/class/infiniband/rxe_d/ports/1/state").contains("DOWN")
+    });
+    let refused = Ran::of(&mut tool("srun echo ran"));
+    assert!(refused.code != Some(0) && refused.out.is_empty(), "{refused:?}");
+    assert_eq!(reason(), "rocemark: link-down on rxe_d/1: DOWN; wanted ACTIVE");
+
+    sh("scontrol update NodeName=guest State=DRAIN Reason=mine");
+    Ran::of(&mut tool(&script)).exits(1);
+    assert_eq!(reason(), "mine");
+
+    // With no job, it is the health check that finds it.
+    sh("rdma link del rxe_d; scontrol update NodeName=guest State=RESUME
+        echo HealthCheckInterval=2 >> /etc/slurm/slurm.conf; scontrol reconfigure");
+    wait_until("the health check", || {
+        reason() == "rocemark: rails: it has 1 of 2 rails, and lacks rxe_d"
+    });
+}
