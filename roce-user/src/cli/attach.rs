@@ -22,13 +22,13 @@ use super::{Common, revert_timer};
 the pinned policy, and without --mode too, the pinned mode.
 
 Examples:
-  sudo rocemark attach                                               record each queue pair's class
-  sudo rocemark attach --mode fill                                   give one to those that have none
-  sudo rocemark attach --mode rewrite                                and correct the others
+  sudo rocemark attach                  record each queue pair's class
+  sudo rocemark attach --mode fill      give one to those that have none
+  sudo rocemark attach --mode rewrite   and correct the others
   sudo rocemark attach -i 'ens*' --mode rewrite
-  sudo rocemark attach -i 'ens*' --mode rewrite --policy new.toml    swap the policy
-  sudo rocemark attach -i 'ens*' --mode drop --revert-after 60s      try it out
-  sudo rocemark attach --confirm                                     and keep it"
+  sudo rocemark attach --policy new.toml                          swap it
+  sudo rocemark attach -i 'ens*' --mode drop --revert-after 60s   try it out
+  sudo rocemark attach --confirm                                  and keep it"
 )]
 pub struct Attach {
     #[command(flatten)]

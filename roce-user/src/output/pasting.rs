@@ -58,10 +58,8 @@ impl CommandOptions {
         let Self { pin_dir, shared, exclude, .. } = self;
         match command {
             Apply => [&shared[..], exclude].concat(),
-            Enforce(_) => [&pin_dir[..], shared, exclude].concat(),
-            Check | CheckHost | CheckJob | CheckSwitch | Exec | Nic | Qps | Render(_) => {
-                shared.clone()
-            }
+            Check | Enforce(_) => [&pin_dir[..], shared, exclude].concat(),
+            CheckHost | CheckJob | CheckSwitch | Exec | Nic | Qps | Render(_) => shared.clone(),
             Attach | Flows | Status | Steer => pin_dir.clone(),
             Probe | Run | Snapshot | Why => Vec::new(),
         }

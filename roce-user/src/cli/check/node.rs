@@ -48,7 +48,7 @@ pub fn run(check: &Check, common: &Common) -> Result<ExitCode> {
     if sees_all {
         records.extend(rails.missing.iter().map(|name| RailRecord::gone(name)));
     }
-    let verdict = CheckVerdict::of(&findings, &CheckVerdict::sound_rails(&records));
+    let verdict = CheckVerdict::of(&findings, &RailRecord::summary(&records));
     let screen = NodeScreen {
         title: title(&host, &policy),
         rails: records,
