@@ -3,6 +3,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod check;
 mod daemon;
 mod datapath;
 mod history;
@@ -20,7 +21,7 @@ use std::time::Instant;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn main() {
-    let parts: [(&str, fn()); 16] = [
+    let parts: [(&str, fn()); 17] = [
         ("datapath", datapath::run),
         ("veth", veth::run),
         ("read", read::run),
@@ -28,6 +29,7 @@ fn main() {
         ("crowd", daemon::crowded),
         ("history", history::run),
         ("nic", processes::nic),
+        ("check", check::run),
         ("fleet", processes::fleet),
         ("probe", probe::run),
         ("steering", steering::run),

@@ -34,6 +34,10 @@ fn the_deb_installs_and_keeps_a_changed_policy() {
     );
     sh(&format!("{dpkg} --install {}", package(".deb")));
     assert_works(&root.path("usr/bin/rocemark"));
+    sh(&format!(
+        "cd {}; test -x node-check -a -f node-problem-detector.json",
+        root.path("usr/lib/rocemark")
+    ));
     let shipped =
         roce_formats::stored::load_policy(root.path("etc/rocemark/policy.toml").as_ref()).unwrap();
     assert_eq!(
