@@ -75,7 +75,7 @@ pub fn all_clear(scene: &Scene<'_>) -> Option<String> {
         text += &format!(": these {evidence} show {}", absent.join(", "));
     }
     if !unseen.is_empty() {
-        text += &format!(". Not visible: {}", unseen.join("; "));
+        text += &format!(". Cannot be judged: {}", unseen.join("; "));
     }
     Some(text + ".")
 }

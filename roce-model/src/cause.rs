@@ -103,6 +103,8 @@ pub struct Cause {
     pub id: CauseId,
     pub place: Place,
     pub confidence: Confidence,
+    /// The fault itself was seen, so `confidence` tells only whether it is what harms a job.
+    pub is_seen: bool,
     /// From 0 to 1: how bad it is, among causes of its kind.
     pub weight: f64,
     pub span: Option<Span>,
@@ -137,6 +139,7 @@ impl Cause {
             id,
             place,
             confidence,
+            is_seen: false,
             weight: 0.5,
             span: None,
             signal: None,

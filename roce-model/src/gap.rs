@@ -154,6 +154,8 @@ pub enum Gap {
     ReadOnce(usize),
     /// Readings that are minutes apart were judged together.
     DifferentTimes,
+    /// Some times count from an input's own start, or from 1970.
+    NoWallClock,
     /// There were too many readings for slices of less than so many seconds.
     Averaged {
         seconds: f64,

@@ -46,6 +46,6 @@ pub use ledger::{Ledger, LinkLayer};
 pub use meter::{Meter, stretch};
 pub use metric::{Metric, MetricColumn, Split, Unit};
 pub use source::{Source, Turn};
-pub use time::{Moment, Span};
+pub use time::{Moment, Span, is_on_wall_clock};
 pub use values::{PRIORITIES, Series, Values};
 pub use window::{Observation, Window};

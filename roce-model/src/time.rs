@@ -2,6 +2,12 @@
 
 use std::time::Duration;
 
+/// A table or a simulation may count from its own start, and a clock that was never set counts from
+/// 1970. Seconds since the epoch got their tenth digit in 2001.
+pub fn is_on_wall_clock(seconds: f64) -> bool {
+    seconds >= 1e9
+}
+
 /// Seconds since the epoch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span {

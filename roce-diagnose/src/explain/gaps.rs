@@ -1,7 +1,7 @@
 //! What the evidence could not have shown.
 
 use roce_model::timeline::{Node, Port, PortId, Role, Timeline};
-use roce_model::{Gap, Metric, MissingCounter};
+use roce_model::{Gap, Metric, MissingCounter, is_on_wall_clock};
 
 use super::slices::Slices;
 
@@ -24,6 +24,7 @@ pub fn of(timeline: &Timeline, slices: &Slices, has_flows: bool) -> Vec<Gap> {
     let read_once = timeline.ports.iter().filter(|port| port.totals.is_some()).count();
     gaps.extend((read_once > 0).then_some(Gap::ReadOnce(read_once)));
     gaps.extend(slices.are_of_different_times.then_some(Gap::DifferentTimes));
+    gaps.extend(slices.span.filter(|it| !is_on_wall_clock(it.start)).map(|_| Gap::NoWallClock));
     gaps.extend(slices.stretched_to.map(|seconds| Gap::Averaged { seconds }));
     gaps.extend(of_nodes(timeline, Role::Host, Metric::CeReceived));
     gaps.extend(of_nodes(timeline, Role::Switch, Metric::EcnMarked));

@@ -138,7 +138,7 @@ fn down(view: &View<'_>, link: PortId) -> Option<Cause> {
         _ => return None,
     };
     let cause = Cause::new(CauseId::LinkDown, Place::Link(link), confidence, message);
-    Some(cause.weight(1.0).shown_by(link, Measure::Speed).fix(MEND_LINK))
+    Some(Cause { is_seen: true, ..cause }.weight(1.0).shown_by(link, Measure::Speed).fix(MEND_LINK))
 }
 
 /// Words a link that went down and came back for all of its time, and not for one slice.

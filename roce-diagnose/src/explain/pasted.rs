@@ -81,6 +81,7 @@ pub fn add(suspects: &[Suspect], causes: &mut Vec<Cause>, others: &mut Vec<Findi
             .evidence(finding.cause.clone())
             .evidence((!more.is_empty()).then(|| format!("it is wrong at {more} too")))
             .fix(finding.fix.clone().unwrap_or_default());
+        cause.is_seen = id == CauseId::LinkDown;
         cause.symptoms = vec![(kind.id, all.len())];
         causes.push(cause);
     }

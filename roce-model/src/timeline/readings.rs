@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{PackedValues, Packer, Step, StepSource};
 use crate::meter::growth;
-use crate::{Metric, Series, Span, Values};
+use crate::{Metric, Series, Span, Values, is_on_wall_clock};
 
 /// By so many seconds, two collectors' stamps on one count may differ.
 const COLLECTORS_SKEW: f64 = 5.0;
@@ -115,6 +115,8 @@ pub(super) fn add_steps(
             let earlier = earlier.or(gauge_since.map(|(start, _)| (*start, value)));
             pairs.extend(earlier.map(|(start, then)| (start, series, then, value)));
         }
+        // No time is known to lie between a reading with no wall clock and one with.
+        pairs.retain(|(start, ..)| is_on_wall_clock(*start) == is_on_wall_clock(end));
         pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
         for part in pairs.chunk_by(|a, b| a.0 == b.0) {
             let changes = part.iter().map(|&(_, series, then, now)| (series, then, now));

@@ -89,6 +89,15 @@ pub fn place_in_words(timeline: &Timeline, place: Place) -> String {
     }
 }
 
+/// Nobody doubts a port that was seen to be down, only whether that is what harms a job.
+pub fn confidence_in_words(cause: &Cause) -> &'static str {
+    match cause.confidence {
+        Confidence::Likely if cause.is_seen => "seen down; likely to harm a job",
+        Confidence::Possible if cause.is_seen => "seen down; harm to a job unknown",
+        confidence => confidence.name(),
+    }
+}
+
 pub fn time_in_words(span: Span) -> String {
     if span.seconds() > 0.0 {
         format!("{} for {}", time_of_day(span.start), length(span))
@@ -97,16 +106,19 @@ pub fn time_in_words(span: Span) -> String {
     }
 }
 
-/// What there is to say between a cause's message and its fix, each with its label. Lists are cut at `most`.
-pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
-    let name = |entity: &Entity| match entity {
+pub fn name_of(timeline: &Timeline, entity: &Entity) -> String {
+    match entity {
         Entity::Flow { src: Some(src), dst: Some(dst), .. } => {
             format!("{} > {}", timeline.label_of(*src), timeline.label_of(*dst))
         }
         other => other.to_string(),
-    };
+    }
+}
+
+/// What there is to say between a cause's message and its fix, each with its label. Lists are cut at `most`.
+pub fn details(timeline: &Timeline, cause: &Cause, most: usize) -> Vec<(&'static str, String)> {
     let names = |entities: &[Entity]| {
-        let mut names: Vec<String> = entities.iter().map(name).collect();
+        let mut names: Vec<String> = entities.iter().map(|it| name_of(timeline, it)).collect();
         names.dedup();
         some_of(names, most)
     };
@@ -248,7 +260,7 @@ impl<W: Write> Printer<W> {
                 at + 1,
                 cause.id.name(),
                 place_in_words(timeline, cause.place),
-                cause.confidence.name()
+                confidence_in_words(cause)
             );
             writeln!(
                 self.out,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-use roce_model::Span;
 use roce_model::text::duration;
+use roce_model::{Span, is_on_wall_clock};
 
 use super::units::UNKNOWN;
 
@@ -15,6 +15,9 @@ fn local(seconds: f64) -> Option<ZonedDateTime> {
 }
 
 fn formatted(seconds: f64, format: &str) -> String {
+    if !is_on_wall_clock(seconds) {
+        return format!("+{}s", (seconds * 1e6).round() / 1e6);
+    }
     local(seconds).map_or_else(|| UNKNOWN.into(), |time| time.strftime(format).to_string())
 }
 
@@ -22,6 +25,11 @@ fn formatted(seconds: f64, format: &str) -> String {
 pub fn time_of_day(seconds: f64) -> String {
     let is_today = local(seconds).is_some_and(|time| time.date() == ZonedDateTime::now().date());
     formatted(seconds, if is_today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" })
+}
+
+/// For an axis whose date is given elsewhere.
+pub fn clock_time(seconds: f64) -> String {
+    formatted(seconds, "%H:%M:%S")
 }
 
 /// With its date and zone.

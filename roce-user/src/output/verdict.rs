@@ -141,6 +141,12 @@ pub fn impact_of(timeline: &Timeline, cause: &Cause) -> Option<String> {
     Some(impact_in_words(timeline, cause.impact.as_ref()?, &when))
 }
 
+/// "gpu1, gpu2 and 14 more".
+pub fn nodes_in_words(timeline: &Timeline) -> String {
+    let names = timeline.nodes.iter().map(|node| &node.name).filter(|name| !name.is_empty());
+    Some(listed(names, 2)).filter(|names| !names.is_empty()).unwrap_or("what was given".into())
+}
+
 /// "12 hosts, 6 switches and 5 flows, from 03:10:00 for 6ms".
 pub fn scope_in_words(timeline: &Timeline, answer: &Answer) -> String {
     let nodes = |role| {
@@ -333,7 +339,8 @@ impl Row for RailRecord {
     const COLUMNS: &'static [Column<Self>] = &[
         column("RAIL", Text, 0, |it| it.rail.clone()),
         column("PORTS", Number, 3, |it| it.ports.to_string()),
-        column("IN+OUT", Number, 0, |it| it.both(RailLevels::rate, bit_rate)),
+        column("TX", Number, 0, |it| it.both(|it| it.tx_bits_per_second, bit_rate)),
+        column("RX", Number, 2, |it| it.both(|it| it.rx_bits_per_second, bit_rate)),
         column("CHANGE", Number, 0, RailRecord::change),
         column("CE", Number, 0, |it| it.both(|it| it.marks_per_packet, percent)),
         column("CNP", Extra, 2, |it| it.both(|it| it.cnps_per_packet, percent)),

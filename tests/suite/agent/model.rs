@@ -38,7 +38,7 @@ fn a_healthy_capture_says_what_it_could_not_show() {
     let exchange = |psn| [data(0x21, psn).build(), ack(0x11, psn, 0).build()];
     let file = dir.write("calm", pcap((0..100).flat_map(exchange)));
     let table = rocemark(&format!("read {file}")).ok().out;
-    assert!(table.contains("no congestion, no loss. Not visible: pause storm"), "{table}");
+    assert!(table.contains("no congestion, no loss. Cannot be judged: pause storm"), "{table}");
 }
 
 #[test]

@@ -247,7 +247,7 @@ fn no_findings_names_what_was_not_visible() {
     let shown = rocemark(&format!("nic --once --root {}", tree.root())).ok().out;
     let shown = shown.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
-        shown.contains("no congestion, no loss. Not visible: pause storm on mlx5_0"),
+        shown.contains("no congestion, no loss. Cannot be judged: pause storm on mlx5_0"),
         "{shown}"
     );
 }

@@ -171,7 +171,10 @@ fn hosts_alone_give_candidates_and_the_reading_that_would_decide() {
     let cause = records.one(json!({"id": "pause-storm", "node": null, "confidence": "possible"}));
     assert_eq!(cause["candidates"][0]["node"], "leaf0");
     assert!(cause["to_decide"].is_string());
-    assert_eq!(records.one(json!({"type": "coverage"}))["not_visible"][0], "Switches' counters.");
+    assert_eq!(
+        records.one(json!({"type": "coverage"}))["not_visible"][0],
+        "No switch's traffic was counted over time."
+    );
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn a_receiver_whose_pauses_are_not_exported_is_not_taken_for_unpaused() {
         why(&lab, &format!("--prometheus http://{ADDRESS} {}", store.span)).ok().records();
     assert_has(records.one(json!({"type": "cause"})), json!({"confidence": "possible"}));
     let unseen = records.one(json!({"type": "coverage"}))["not_visible"].to_string();
-    assert!(unseen.contains("Pauses received at leaf0 Ethernet0"), "{unseen}");
+    assert!(unseen.contains("Nothing counts pauses received at leaf0 Ethernet0"), "{unseen}");
 }
 
 /// Prometheus with the samples that `write` gives, by name, labels, time and value.

@@ -165,6 +165,7 @@ impl Job<'_> {
         let mut cause =
             failure(CauseId::LinkDown, place, confidence, message).evidence([own::quoted(down)]);
         cause.span = down.time.map(Span::at);
+        cause.is_seen = true;
         if confidence == Confidence::Possible {
             cause.to_decide = Some(
                 "Whether the job used that port then, and whether someone took it down.".into(),

@@ -130,7 +130,10 @@ fn half_of_a_link_and_drops_of_no_known_class_are_named() {
         "rx_packets_phy: 100000000\nrx_prio0_discards: 30000000\n",
         "IFACE STATE RX_OK RX_DRP\nEthernet0 U 10,000,000 4,000,000\n",
     ] {
-        assert!(answer("why", text).contains("Whether it is RoCE that these drop"), "{text}");
+        assert!(
+            answer("why", text).contains("not known whether it is RoCE that these drop"),
+            "{text}"
+        );
     }
 }
 

@@ -65,5 +65,8 @@ pub fn assert_all_are_told(lab: &Lab, start: u64) {
         assert!(findings.iter().any(|it| it.to_string().contains(&words)), "{findings:#?}");
     }
     let unseen = records.one(json!({"type": "coverage"}))["not_visible"].to_string();
-    assert!(unseen.contains("The counters of gone for the last 12m."), "{unseen}");
+    assert!(
+        unseen.contains("Nothing counts traffic or marks at gone for the last 12m."),
+        "{unseen}"
+    );
 }
