@@ -76,6 +76,7 @@ pub fn add(
 
 fn add_reading(machine: MachineHandle, nic: &Port, time: f64, builder: &mut Builder) -> Result<()> {
     let port = builder.nic(machine, nic)?;
+    builder.raw_reading(port, time, &nic.counters);
     let mut values = translate(&nic.counters, &nic.links);
     values.set(Metric::SpeedMbps, nic.megabits());
     let values = builder.pack(&values);

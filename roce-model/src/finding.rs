@@ -49,7 +49,10 @@ pub struct Finding {
     pub message: String,
     pub cause: Option<String>,
     pub fix: Option<Fix>,
-    /// For a setting: its value, where that was read, and what the policy asks for.
+    /// For a setting: what it is called, as one kind may cover several.
+    #[serde(skip)]
+    pub setting: Option<String>,
+    /// Its value, where that was read, and what the policy asks for.
     pub found: Option<String>,
     pub origin: Option<String>,
     pub wanted: Option<String>,

@@ -14,6 +14,16 @@ pub struct Series {
     pub part: u8,
 }
 
+impl Series {
+    /// "rx_bytes", or "rx_pause[3]" for a metric that is split.
+    pub fn name(self) -> String {
+        match self.metric.split() {
+            Split::Whole => self.metric.name().into(),
+            _ => format!("{}[{}]", self.metric.name(), self.part),
+        }
+    }
+}
+
 impl From<Metric> for Series {
     fn from(metric: Metric) -> Self {
         metric.at(0)

@@ -220,11 +220,9 @@ impl Compared<'_> {
                 (Status::Unknown, format!("{what} cannot be read ({origin}); wanted: {wanted}"))
             }
         };
-        Finding::new(self.kind, status, self.subject, message).values(
-            found.map(|(value, _)| value),
-            origin,
-            wanted,
-        )
+        let finding = Finding::new(self.kind, status, self.subject, message);
+        let finding = Finding { setting: Some(what.into()), ..finding };
+        finding.values(found.map(|(value, _)| value), origin, wanted)
     }
 
     fn equal<T: PartialEq + ToString>(&self, found: Option<T>, wanted: T) -> Finding {

@@ -7,6 +7,7 @@
 mod collectives;
 mod comparison;
 mod course;
+mod curves;
 mod drops;
 mod echoes;
 mod falls;
@@ -18,6 +19,7 @@ mod harm;
 mod harmless;
 mod host_marks;
 mod impact;
+mod involved;
 mod job_errors;
 mod jobs;
 mod lasting;
@@ -62,9 +64,11 @@ pub use trouble::{Sign, Trouble};
 
 pub use self::comparison::Rail;
 use self::course::Pasts;
+pub use self::curves::{Crowd, Curve, Frame, Plot, Point, growth};
 pub use self::falls::Fall;
 use self::fit::Footprint;
 use self::harm::Reach;
+pub use self::involved::{Involved, Involvement, MOST_FOLLOWED, Part};
 pub use self::jobs::JobScope;
 use self::lasting::{Lasting, Seen};
 pub use self::next::NextCommand;

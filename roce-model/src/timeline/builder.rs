@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+use super::raw::{RawEnds, RawPacker};
 use super::readings::PortReading;
 use super::{
     JobLogs, Machine, NO_TIME, PackedValues, Packer, PortSettings, Role, SeenTraffic, Step,
@@ -47,6 +48,7 @@ pub(super) struct NamedPort {
     pub settings: PortSettings,
     pub readings: Vec<PortReading>,
     pub steps: Vec<Step>,
+    pub raw: Option<Box<RawEnds>>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,9 @@ pub struct Builder {
     pub(super) links: Vec<(LinkTrust, PortHandle, PortHandle)>,
     pub(super) inputs: Vec<String>,
     pub(super) packer: Packer,
+    raw_packer: RawPacker,
+    /// Whether each port keeps its first and its last reading, which no diagnosis needs.
+    pub keeps_raw: bool,
     steps: usize,
     pub traffic: SeenTraffic,
     pub job: JobLogs,
@@ -247,7 +252,15 @@ impl Builder {
         Ok(())
     }
 
-    /// The same at an unknown time. It counts only for a port that has no other reading.
+    /// The same counters under the driver's names.
+    pub fn raw_reading(&mut self, port: PortHandle, time: f64, raw: &host::Raw) {
+        if self.keeps_raw && !raw.is_empty() {
+            let first = self.raw_packer.pack(time, raw);
+            RawEnds::join(&mut self.entries[port.0].raw, RawEnds { last: first.clone(), first });
+        }
+    }
+
+    /// Counters at an unknown time. They count only for a port that has no other reading.
     pub fn totals(&mut self, port: PortHandle, values: &Values) -> Result<()> {
         let values = self.pack(values);
         self.make_room(port, &values)?;

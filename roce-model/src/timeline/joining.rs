@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::machine::distinct_names;
 use super::names::Names;
+use super::raw::{RawEnds, RawReading};
 use super::readings::{self, PortReading};
 use super::{
     Builder, LinkTrust, Machine, NO_TIME, Node, Port, PortHandle, PortId, Role, Step, Timeline,
@@ -104,6 +105,13 @@ impl Builder {
             if inputs.next().is_some_and(|first| inputs.any(|other| other != first)) {
                 readings.retain(|reading| !doubted.contains(&reading.input));
             }
+            if self.keeps_raw && port.raw.is_none() {
+                let raw = |it: &PortReading| RawReading::translated(it.time, it.values.clone());
+                let within =
+                    readings.iter().filter(|it| !it.is_timed || is_within(Span::at(it.time)));
+                let ends = within.clone().next().map(raw).zip(within.clone().next_back().map(raw));
+                port.raw = ends.map(|(first, last)| Box::new(RawEnds { first, last }));
+            }
             let is_wanted = port.steps.is_empty()
                 && readings
                     .first()
@@ -175,6 +183,7 @@ impl Builder {
                 port.addresses.append(&mut entry.addresses);
                 port.steps.extend(std::mem::take(&mut entry.steps));
                 own.extend(std::mem::take(&mut entry.readings));
+                entry.raw.take().into_iter().for_each(|ends| RawEnds::join(&mut port.raw, *ends));
                 port.settings.fill(std::mem::take(&mut entry.settings));
             }
             port.addresses.sort_unstable();

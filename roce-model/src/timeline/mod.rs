@@ -9,6 +9,7 @@ mod log_ends;
 mod log_times;
 mod machine;
 mod names;
+mod raw;
 mod readings;
 mod step;
 
@@ -22,6 +23,7 @@ pub use event::{Errno, Event};
 use foldhash::HashMap;
 pub use job::{JobError, JobLogs, JobProcess, Library, UsedDevice, is_link_local, is_routable};
 pub use machine::Machine;
+pub use raw::{RawEnds, RawReading};
 pub use step::{PackedValues, Packer, Step, StepSource};
 
 use crate::flows::{Origin, Pause, Pauser};
@@ -111,6 +113,8 @@ pub struct Port {
     pub steps: Vec<Step>,
     /// Its counters since they started, if they were read only once.
     pub totals: Option<PackedValues>,
+    /// Only with [`Builder::keeps_raw`].
+    pub raw: Option<Box<RawEnds>>,
 }
 
 impl Port {

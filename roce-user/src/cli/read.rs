@@ -14,7 +14,7 @@ use roce_model::{Finding, Turn};
 use super::Common;
 use super::arguments::{Choosing, flow_count, link_speed};
 use crate::output::Selection;
-use crate::output::html::{self, PageFile};
+use crate::output::{Report, ReportFile, html};
 use crate::pipeline::Pipeline;
 
 /// Show the flows and findings of captures; needs no privilege
@@ -46,7 +46,7 @@ pub struct Read {
 impl Read {
     pub fn run(mut self, common: &Common) -> Result<ExitCode> {
         let policy = common.policy()?;
-        let page = self.html.as_deref().map(PageFile::at).transpose()?;
+        let page = self.html.as_deref().map(|it| ReportFile::at(it, Report::Page)).transpose()?;
         let are_listed;
         (self.files, are_listed) = captures_among(&self.files);
         memory::confine(None);

@@ -18,8 +18,8 @@ use super::Common;
 use super::arguments::duration;
 use super::times::{self, Typed};
 use super::watch::Watch;
-use crate::output::html::{self, PageFile};
 use crate::output::times::in_full;
+use crate::output::{Report, ReportFile, html, trace};
 use crate::sources::evidence::Evidence;
 
 /// With no --since, so many seconds of the history or of Prometheus are looked at.
@@ -60,6 +60,9 @@ pub struct Why {
     /// Also write one page for a ticket
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also write counters, episodes and causes for Perfetto, on the time axis of PyTorch's profiler
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Show every cause and finding in full
     #[arg(long)]
     all: bool,
@@ -125,7 +128,15 @@ impl Why {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
         let mut policy = common.policy()?;
         policy.host.exclude = self.watch.excluding.patterns(&policy);
-        let page = self.html.as_deref().map(PageFile::at).transpose()?;
+        let page = self.html.as_deref().map(|it| ReportFile::at(it, Report::Page)).transpose()?;
+        let trace =
+            self.trace.as_deref().map(|it| ReportFile::at(it, Report::Trace)).transpose()?;
+        let [one, other] =
+            [&self.html, &self.trace].map(|it| std::path::absolute(it.as_ref()?).ok());
+        ensure!(
+            one.is_none() || one != other,
+            "--html and --trace name one file: give each its own"
+        );
         // Its name is not repeated, as it may hold a password.
         let is_url = |input: &PathBuf| input.to_string_lossy().contains("://") && !input.exists();
         ensure!(!self.inputs.iter().any(is_url), "an input is a URL: give it with --prometheus");
@@ -141,7 +152,12 @@ impl Why {
             "no input goes on after the baseline: give the time to judge with --since or --until"
         );
         if let Some(page) = page {
-            page.write(|out| html::why::write(out, &timeline, &answer, &common.repeated.borrow()))?;
+            page.write(|out| {
+                html::why::write(out, &timeline, &answer, &policy, &common.repeated.borrow())
+            })?;
+        }
+        if let Some(file) = trace {
+            file.write(|out| trace::write(out, &timeline, &answer, &common.repeated.borrow()))?;
         }
         common.print(|out| Ok(out.answer(&timeline, &answer, self.all)?))?;
         Ok(ExitCode::from(if timeline.lacks_input() { 2 } else { 0 }))
@@ -211,6 +227,7 @@ impl Why {
         let client = self.server.connect()?;
         let is_bound_by_size = memory::confine(self.most_memory());
         let mut evidence = Evidence::new(policy, within);
+        evidence.builder.keeps_raw = self.html.is_some();
         if is_bound_by_size {
             evidence.for_more_memory =
                 "the inputs take more than the limit of 1000 times their size: unpack them first";

@@ -3,12 +3,15 @@
 pub mod catalogue;
 mod cause;
 mod checklist;
+mod course;
 pub mod episode;
+mod file;
 mod flow;
 mod gaps;
 mod gate;
 pub mod html;
 mod job;
+mod make;
 pub mod metrics;
 mod next;
 mod node;
@@ -28,10 +31,12 @@ mod table;
 mod tenants;
 pub mod times;
 pub mod top;
+pub mod trace;
 mod traffic;
 pub mod units;
 mod verdict;
 
+pub use file::{Report, ReportFile};
 pub use flow::FlowRecord;
 pub use gate::Gate;
 pub use job::JobRecord;

@@ -16,3 +16,6 @@ mod ports;
 mod simulated;
 mod switch_counters;
 mod tables;
+mod ticket;
+mod trace;
+mod words;

@@ -17,6 +17,10 @@ fn the_page_stays_legible_at_1024_nodes_and_names_stay_text() {
     need!("chromium");
     let mut cluster = Cluster::new(1024, 8, 16);
     cluster.plant_slow_receiver(8);
+    // More than a row of the map holds.
+    for host in 34..64 {
+        cluster.pause(&format!("gpu{host}"), "leaf8", 0.2);
+    }
     let dir = tables(&cluster, &[START, START + 10.0], (START, START + 10.0));
     for table in ["links.csv", "counters.csv"] {
         dir.write(table, dir.read(table).replace("gpu0,", "<b>gpu0</b>,"));
@@ -27,5 +31,5 @@ fn the_page_stays_legible_at_1024_nodes_and_names_stay_text() {
     assert!(page.len() < 100_000 && !page.contains("://") && !page.contains("<script"));
     let page = out.write("visited.html", page.replace("Content-Security-Policy", "") + MEASURER);
     let shown = chromium(&page, &out);
-    assert_eq!(shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(), "0|39|true|0");
+    assert_eq!(shown.split("<title>").nth(1).unwrap().split('<').next().unwrap(), "0|16|true|0");
 }

@@ -3,5 +3,6 @@
 mod fabrics;
 mod nodes;
 mod pastes;
+mod perfetto;
 mod prometheus;
 mod simulated;

@@ -2,7 +2,6 @@
 
 pub mod capture;
 mod charts;
-mod file;
 pub mod why;
 
 use std::io::Write;
@@ -14,16 +13,17 @@ use roce_model::Finding;
 use roce_model::listing::abridge;
 use roce_model::text::printable;
 
-pub use self::file::PageFile;
 use super::CommandOptions;
 
-const TEMPLATES: [(&str, &str); 7] = [
+const TEMPLATES: [(&str, &str); 9] = [
     ("capture.html", include_str!("templates/capture.html")),
     ("card.html", include_str!("templates/card.html")),
     ("page.html", include_str!("templates/page.html")),
     ("report.css", include_str!("templates/report.css")),
     ("report.js", include_str!("templates/report.js")),
     ("why.css", include_str!("templates/why.css")),
+    ("why_course.html", include_str!("templates/why_course.html")),
+    ("why_ports.html", include_str!("templates/why_ports.html")),
     ("why.html", include_str!("templates/why.html")),
 ];
 

@@ -1,97 +1,53 @@
-//! The fabric in tiers, with the causes and the spread of their pauses drawn on it.
+//! The involved nodes in tiers, with the causes and the spread of their pauses drawn on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use minijinja::{Value, context};
-use roce_diagnose::explain::{Answer, Topology};
+use roce_diagnose::explain::{Answer, Involved, MOST_FOLLOWED, Part, Topology};
 use roce_model::Place;
-use roce_model::timeline::{NodeId, PortId, Timeline};
+use roce_model::text::{printable, some_of};
+use roce_model::timeline::{NodeId, PortId};
 
 use super::WIDTH;
 
 /// So many boxes of a tier stay legible. The rest become one.
 const MOST_IN_TIER: usize = 12;
-const MOST_CAUSES: usize = 5;
 const TIER_HEIGHT: f64 = 110.0;
-const BOX_WIDTH: f64 = 78.0;
+const WIDEST_BOX: f64 = 160.0;
+const BETWEEN_BOXES: f64 = 6.0;
+const LETTER_WIDTH: f64 = 7.8;
 
-/// How a node or a link is drawn. The first is on top.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Highlight {
-    Cause,
-    Paused,
-    Candidate,
-    Calm,
-}
-
-impl Highlight {
-    fn class(self) -> &'static str {
-        ["cause", "paused", "candidate", "calm"][self as usize]
+/// Its class in `why.css`.
+fn class(part: Part) -> &'static str {
+    match part {
+        Part::Place => "cause",
+        Part::Signal => "signal",
+        Part::Culprit => "culprit",
+        Part::Sender => "sender",
+        Part::Candidate => "candidate",
+        Part::Victim | Part::Paused => "victim",
+        Part::Neighbour | Part::Finding | Part::None => "calm",
     }
 }
 
-#[derive(Default)]
-struct Highlights {
-    /// With the order in which they were first named.
-    nodes: BTreeMap<NodeId, (Highlight, usize)>,
-    links: BTreeMap<PortId, Highlight>,
-}
-
-impl Highlights {
-    fn of(topology: &Topology<'_>, answer: &Answer) -> Self {
-        let mut highlights = Self::default();
-        for cause in answer.causes.iter().take(MOST_CAUSES) {
-            highlights.mark(topology, cause.place, Highlight::Cause);
-            cause
-                .spread
-                .iter()
-                .for_each(|&port| highlights.mark(topology, Place::Link(port), Highlight::Paused));
-            cause
-                .candidates
-                .iter()
-                .for_each(|&place| highlights.mark(topology, place, Highlight::Candidate));
-        }
-        highlights
-    }
-
-    fn mark(&mut self, topology: &Topology<'_>, place: Place, highlight: Highlight) {
-        let nodes = match place {
-            Place::Link(port) => {
-                let known = self.links.entry(topology.lower_end(port)).or_insert(highlight);
-                *known = highlight.min(*known);
-                [Some(topology.node(port)), topology.next_node(port)]
-            }
-            Place::Port(port) => [Some(topology.node(port)), None],
-            Place::Node(node) => [Some(node), None],
-            Place::Unknown => [None, None],
-        };
-        for node in nodes.into_iter().flatten() {
-            let order = self.nodes.len();
-            let (known, _) = self.nodes.entry(node).or_insert((highlight, order));
-            *known = highlight.min(*known);
-        }
-    }
-
-    fn of_node(&self, node: NodeId) -> (Highlight, usize) {
-        self.nodes.get(&node).copied().unwrap_or((Highlight::Calm, usize::MAX))
-    }
-}
-
-pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
-    let topology = Topology::of(timeline);
-    let highlights = Highlights::of(&topology, answer);
+pub fn values(topology: &Topology<'_>, answer: &Answer, involved: &Involved) -> Option<Value> {
+    let timeline = topology.timeline;
     let mut tiers: BTreeMap<u8, Vec<NodeId>> = BTreeMap::new();
-    for node in (0..timeline.nodes.len()).filter(|&node| !timeline.nodes[node].name.is_empty()) {
-        tiers.entry(topology.tier(node)).or_default().push(node);
-    }
-    if tiers.is_empty() {
+    involved
+        .nodes
+        .keys()
+        .for_each(|&node| tiers.entry(topology.tier(node)).or_default().push(node));
+    let part = |node: NodeId| involved.nodes[&node].part;
+    if involved.nodes.len() < 2 {
         return None;
     }
+    let widest = tiers.values().map(Vec::len).max()?.min(MOST_IN_TIER + 1);
+    let box_width = (WIDTH / widest as f64 - BETWEEN_BOXES).min(WIDEST_BOX).floor();
     let height = TIER_HEIGHT * (tiers.len() - 1) as f64 + 56.0;
     let mut places: BTreeMap<NodeId, (f64, f64)> = BTreeMap::new();
     let mut boxes = Vec::new();
     for (row, mut nodes) in tiers.into_values().rev().enumerate() {
-        nodes.sort_by_key(|&node| highlights.of_node(node));
+        nodes.sort_by_key(|&node| part(node));
         let rest = nodes.split_off(nodes.len().min(MOST_IN_TIER));
         // Nodes are placed under their switches, so that few lines cross.
         let above = |node: NodeId| {
@@ -109,39 +65,41 @@ pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
         for (column, &node) in nodes.iter().enumerate() {
             places.insert(node, at(column));
             let name = &timeline.nodes[node].name;
-            boxes.push(node_box(at(column), highlights.of_node(node).0, name, name));
+            boxes.push(node_box(at(column), part(node), name, name));
         }
         if let Some(&worst) = rest.first() {
-            let touched = rest.iter().filter(|node| highlights.nodes.contains_key(node)).count();
-            let title = format!("{} more, of which the causes reach {touched}", rest.len());
-            let name = format!("{} more", rest.len());
-            boxes.push(node_box(at(nodes.len()), highlights.of_node(worst).0, &name, &title));
-            places.extend(
-                rest.iter()
-                    .filter(|node| highlights.nodes.contains_key(node))
-                    .map(|&node| (node, at(nodes.len()))),
-            );
+            let title = some_of(rest.iter().map(|&node| &timeline.nodes[node].name), MOST_IN_TIER);
+            let name = format!("{}{} more", rest.len(), if involved.is_cut { "+" } else { "" });
+            boxes.push(node_box(at(nodes.len()), part(worst), &name, &title));
+            places.extend(rest.iter().map(|&node| (node, at(nodes.len()))));
         }
     }
     Some(context! {
         height,
         boxes,
-        box_width => BOX_WIDTH,
-        lines => lines(&topology, &highlights, &places),
-        badges => badges(&topology, answer, &places),
+        box_width,
+        letters => (box_width / LETTER_WIDTH) as usize,
+        lines => lines(topology, involved, &places),
+        badges => badges(topology, answer, &places, box_width),
     })
 }
 
-fn node_box((x, y): (f64, f64), highlight: Highlight, name: &str, title: &str) -> Value {
-    context! { x, y, name, title, class => highlight.class() }
+fn node_box((x, y): (f64, f64), part: Part, name: &str, title: &str) -> Value {
+    // It is cut to its box by the letters that are shown.
+    context! { x, y, name => printable(name).into_owned(), title, class => class(part) }
 }
 
 /// One for each pair of boxes, however many links they stand for.
 fn lines(
     topology: &Topology<'_>,
-    highlights: &Highlights,
+    involved: &Involved,
     places: &BTreeMap<NodeId, (f64, f64)>,
 ) -> Value {
+    let mut parts: BTreeMap<PortId, Part> = BTreeMap::new();
+    for &(port, it) in involved.ports.iter().filter(|(_, it)| it.cause.is_some()) {
+        let known = parts.entry(topology.lower_end(port)).or_insert(it.part);
+        *known = it.part.min(*known);
+    }
     let mut lines = BTreeSet::new();
     for port in places
         .keys()
@@ -153,12 +111,12 @@ fn lines(
             .zip(topology.next_node(port).and_then(|next| places.get(&next)))
         {
             lines.insert((
-                highlights.links.get(&port).copied().unwrap_or(Highlight::Calm),
+                parts.get(&port).copied().unwrap_or(Part::None),
                 [from.0, from.1, to.0, to.1].map(|at| at as u32),
             ));
         }
     }
-    lines.into_iter().rev().map(|(highlight, ends)| (highlight.class(), ends)).collect()
+    lines.into_iter().rev().map(|(part, ends)| (class(part), ends)).collect()
 }
 
 /// Each cause's number, and where it is drawn.
@@ -166,8 +124,9 @@ fn badges(
     topology: &Topology<'_>,
     answer: &Answer,
     places: &BTreeMap<NodeId, (f64, f64)>,
+    box_width: f64,
 ) -> Value {
-    let corner = |node| places.get(&node).map(|(x, y)| (x + BOX_WIDTH / 2.0, y - 14.0));
+    let corner = |node| places.get(&node).map(|(x, y)| (x + box_width / 2.0, y - 14.0));
     let middle = |port| {
         let (from, to) =
             (places.get(&topology.node(port))?, places.get(&topology.next_node(port)?)?);
@@ -183,7 +142,7 @@ fn badges(
         Some((number, x, y))
     };
     (1..)
-        .zip(answer.causes.iter().take(MOST_CAUSES).map(|cause| cause.place))
+        .zip(answer.causes.iter().take(MOST_FOLLOWED).map(|cause| cause.place))
         .filter_map(badge)
         .collect()
 }

@@ -1,18 +1,19 @@
-//! Senders by receivers where flows are known, and otherwise nodes by their ports.
+//! The involved flows, as senders by receivers. Where none is known, hosts by their ports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use minijinja::{Value, context};
-use roce_diagnose::explain::{Answer, Trouble};
+use roce_diagnose::explain::{Answer, Involved, Trouble};
 use roce_model::Entity;
 use roce_model::text::natural;
 use roce_model::timeline::Timeline;
 
 use super::class;
-use super::lanes::worst_ports;
+use super::lanes::troubled_ports;
 
 /// The most rows, and the most columns.
 const MOST: usize = 32;
+const FEW: usize = 8;
 
 struct Cell {
     row: String,
@@ -27,31 +28,25 @@ fn of_flows(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
         answer.causes.iter().flat_map(|cause| &cause.culprits).collect();
     let victims: BTreeSet<&Entity> =
         answer.causes.iter().flat_map(|cause| &cause.victims).collect();
+    let senders: BTreeSet<&Entity> =
+        answer.causes.iter().flat_map(|cause| &cause.senders).collect();
     let mut cells = Vec::new();
     for transfer in &answer.transfers {
         let entity = transfer.entity();
         let parts = [
-            (culprits.contains(&entity), "cause"),
-            (victims.contains(&entity), "paused"),
+            (culprits.contains(&entity), "culprit"),
+            (senders.contains(&entity), "sender"),
+            (victims.contains(&entity), "victim"),
             (transfer.has_loss(), "loss"),
-            (transfer.marks > 0, "marks"),
         ];
-        let (rank, class) = (0..)
-            .zip(parts)
-            .find(|(_, (is, _))| *is)
-            .map_or((parts.len(), "calm"), |(rank, (_, class))| (rank, class));
-        let level = if class == "marks" {
-            (10.0 * transfer.marks as f64 / transfer.packets.max(1) as f64).min(1.0)
-        } else {
-            1.0
-        };
+        let Some((rank, (_, class))) = (0..).zip(parts).find(|(_, (is, _))| *is) else { continue };
         cells.push((
             rank,
             Cell {
                 row: timeline.label_of(transfer.src),
                 column: timeline.label_of(transfer.dst),
                 class,
-                level,
+                level: 1.0,
             },
         ));
     }
@@ -60,7 +55,7 @@ fn of_flows(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
 }
 
 /// The worst first.
-fn of_ports(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
+fn of_ports(timeline: &Timeline, answer: &Answer, involved: &Involved) -> Vec<Cell> {
     let cell = |(port, troubles): (usize, Vec<&Trouble>)| {
         let worst = troubles
             .into_iter()
@@ -72,12 +67,16 @@ fn of_ports(timeline: &Timeline, answer: &Answer) -> Vec<Cell> {
             level: worst.level,
         })
     };
-    worst_ports(answer).into_iter().filter_map(cell).collect()
+    let mut ports = troubled_ports(answer, involved);
+    ports.retain(|(port, _)| timeline.is_host(*port));
+    // The rows of the times tell as much of a few.
+    if ports.len() < FEW { Vec::new() } else { ports.into_iter().filter_map(cell).collect() }
 }
 
-pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
+pub fn values(timeline: &Timeline, answer: &Answer, involved: &Involved) -> Option<Value> {
     let is_of_flows = !answer.transfers.is_empty();
-    let cells = if is_of_flows { of_flows(timeline, answer) } else { of_ports(timeline, answer) };
+    let cells =
+        if is_of_flows { of_flows(timeline, answer) } else { of_ports(timeline, answer, involved) };
     let (mut rows, mut columns) = (BTreeSet::new(), BTreeSet::new());
     let mut shown: BTreeMap<(&str, &str), &Cell> = BTreeMap::new();
     let mut left_out = 0;
@@ -104,5 +103,6 @@ pub fn values(timeline: &Timeline, answer: &Answer) -> Option<Value> {
     };
     let rows = Value::from_iter(rows.into_iter().map(row));
     let columns = Value::from_iter(columns);
-    (!shown.is_empty()).then(|| context! { is_of_flows, columns, rows, left_out })
+    let classes = Value::from_iter(shown.values().map(|cell| cell.class));
+    (!shown.is_empty()).then(|| context! { is_of_flows, columns, rows, left_out, classes })
 }

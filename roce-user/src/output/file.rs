@@ -1,4 +1,4 @@
-//! The file that `--html` names.
+//! The file that `--html` or `--trace` names.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
@@ -15,17 +15,38 @@ const START: &str = "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">
 const TITLE: &str = "<title>rocemark: ";
 const HEAD_BYTES: u64 = 512;
 
-/// A place where a page destroys nothing but an earlier one.
-pub struct PageFile<'a>(&'a Path);
+#[derive(Clone, Copy)]
+pub enum Report {
+    Page,
+    Trace,
+}
 
-impl<'a> PageFile<'a> {
-    pub fn at(path: &'a Path) -> Result<Self> {
+impl Report {
+    fn starts_as(self, head: &str) -> bool {
+        let has_title = || head.lines().nth(3).is_some_and(|line| line.starts_with(TITLE));
+        match self {
+            Self::Page => head.starts_with(START) && has_title(),
+            Self::Trace => head.starts_with(super::trace::START),
+        }
+    }
+}
+
+/// A place where a report destroys nothing but an earlier one of its kind.
+pub struct ReportFile<'a>(&'a Path);
+
+impl<'a> ReportFile<'a> {
+    pub fn at(path: &'a Path, report: Report) -> Result<Self> {
+        let (option, noun) = match report {
+            Report::Page => ("--html", "page"),
+            Report::Trace => ("--trace", "trace"),
+        };
         let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
         let name = printable_path(path);
-        let is_free = is_free(path).with_context(|| format!("--html cannot write {name}"))?;
+        let is_free =
+            is_free(path, report).with_context(|| format!("{option} cannot write {name}"))?;
         ensure!(
             is_free,
-            "--html would overwrite {name}, which is no page of rocemark: give the report another name"
+            "{option} would overwrite {name}, which is no {noun} of rocemark: give the report another name"
         );
         Ok(Self(path))
     }
@@ -48,7 +69,7 @@ fn as_standard_output(file: &Metadata) -> Option<File> {
     ((own.dev(), own.ino()) == (file.dev(), file.ino())).then_some(out)
 }
 
-fn is_free(path: &Path) -> io::Result<bool> {
+fn is_free(path: &Path, report: Report) -> io::Result<bool> {
     let file = match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
@@ -67,6 +88,5 @@ fn is_free(path: &Path) -> io::Result<bool> {
     let mut head = Vec::new();
     File::options().read(true).write(true).open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     let head = String::from_utf8_lossy(&head);
-    let has_title = head.lines().nth(3).is_some_and(|line| line.starts_with(TITLE));
-    Ok(head.is_empty() || head.starts_with(START) && has_title)
+    Ok(head.is_empty() || report.starts_as(&head))
 }
