@@ -74,10 +74,14 @@ fn top_above(peak: f64) -> f64 {
     round.find(|top| *top >= peak).unwrap_or(10.0 * power)
 }
 
+/// The ports share their scales. The median and the captures each have their own.
+fn group(subject: &Subject) -> Option<String> {
+    subject.port.is_none().then(|| subject.name.clone())
+}
+
 struct Axes {
     window: Span,
-    /// For the ports, and apart from them for the median and the captures.
-    tops: BTreeMap<(bool, Topic, Scale), f64>,
+    tops: BTreeMap<(Option<String>, Topic, Scale), f64>,
 }
 
 impl Axes {
@@ -110,7 +114,7 @@ impl Axes {
     fn chart(&self, subject: &Subject, topic: Topic) -> Option<Value> {
         let of_topic = || subject.curves.iter().filter(|curve| describe(curve.plot).0 == topic);
         let scales: BTreeSet<Scale> = of_topic().map(|curve| describe(curve.plot).2).collect();
-        let top = |scale| self.tops[&(subject.port.is_some(), topic, scale)];
+        let top = |scale| self.tops[&(group(subject), topic, scale)];
         let lines = of_topic().map(|curve| {
             let (_, name, scale) = describe(curve.plot);
             context! {
@@ -136,7 +140,7 @@ pub fn values(timeline: &Timeline, answer: &Answer, course: &Course<'_>) -> Opti
         subjects.iter().flat_map(|it| it.curves.iter().map(move |curve| (it, curve)))
     {
         let (topic, _, scale) = describe(curve.plot);
-        let top = axes.tops.entry((subject.port.is_some(), topic, scale)).or_default();
+        let top = axes.tops.entry((group(subject), topic, scale)).or_default();
         *top = top.max(if curve.peak() > 0.0 { top_above(curve.peak()) } else { 0.0 });
     }
     let row = |subject: &Subject| {

@@ -12,7 +12,7 @@ use crate::output::times::in_full;
 use crate::output::units::{UNKNOWN, known};
 
 /// So many columns of whole numbers fit on paper.
-const MOST_PORTS: usize = 6;
+pub const MOST_PORTS: usize = 8;
 /// Of a port's counters. A driver may have thousands, for its queues.
 const MOST_RAW: usize = 250;
 

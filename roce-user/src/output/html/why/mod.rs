@@ -13,7 +13,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use minijinja::{Value, context};
-use roce_diagnose::explain::{Answer, Involved, Rail, Sign, Topology, Verdict};
+use roce_diagnose::explain::{Answer, Involved, MOST_FOLLOWED, Rail, Sign, Topology, Verdict};
 use roce_model::policy::Policy;
 use roce_model::text::{count, listed};
 use roce_model::timeline::Timeline;
@@ -30,6 +30,7 @@ use crate::output::table::Row;
 use crate::output::times::{in_full, length};
 use crate::output::verdict::{self, RailRecord};
 
+/// Those beyond the ones that are followed get a line each.
 const MOST_CAUSES: usize = 20;
 const MOST_NAMES: usize = 12;
 /// The width of the pictures.
@@ -55,8 +56,12 @@ pub fn write(
     let window = charts::window(answer, &course);
     let mut unseen = not_visible(&answer.gaps);
     unseen.extend(findings::unknown(&answer.others));
-    let causes = (1..).zip(&answer.causes).take(MOST_CAUSES);
+    let causes = (1..).zip(&answer.causes).take(MOST_FOLLOWED);
     let causes = causes.map(|(number, cause)| card(timeline, number, cause, options));
+    let brief = (1..).zip(&answer.causes).take(MOST_CAUSES).skip(MOST_FOLLOWED);
+    let brief = brief.map(|(number, it)| {
+        format!("{number}. {} ({})", heading(timeline, it), confidence_in_words(it))
+    });
     let signs = Sign::VARIANTS.iter().map(|&sign| (class(sign), meaning(sign)));
     let besides = if answer.verdict == Verdict::Undecided {
         None
@@ -72,6 +77,7 @@ pub fn write(
         rail_titles => Value::from_iter(RailRecord::COLUMNS.iter().map(|column| column.title)),
         rails => Value::from_iter(answer.rails.iter().map(cells)),
         causes => Value::from_iter(causes),
+        brief => Value::from_iter(brief),
         more_causes => answer.causes.len().saturating_sub(MOST_CAUSES),
         width => WIDTH,
         signs => Value::from_iter(signs),
@@ -80,6 +86,7 @@ pub fn write(
         charts => charts::values(timeline, answer, &course),
         has_other_clock => course.has_other_clock,
         grown => window.and_then(|window| counters::grown(timeline, &involved, window)),
+        has_more_counters => involved.ports.len() > counters::MOST_PORTS,
         raw => counters::raw(timeline, &involved),
         map => map::values(&topology, answer, &involved),
         lanes => window.and_then(|window| lanes::values(timeline, answer, &involved, window)),
