@@ -196,7 +196,7 @@ impl<W: Write> Trace<W> {
                 self.event(json!({"ph": "M", "name": "thread_name", "tid": id, "args": args}))?;
             }
             let at = free.unwrap_or(threads.len() - 1);
-            threads[at].1 = end.max(start + 1);
+            threads[at].1 = end.max(start.saturating_add(1));
             notes.push(("start", in_full(span.start)));
             notes.retain(|(_, text)| !text.is_empty());
             let args: Map<String, Value> = notes

@@ -32,6 +32,20 @@ fn without_a_wall_clock_it_says_so() {
 }
 
 #[test]
+fn a_clock_that_is_wildly_wrong_breaks_neither_report() {
+    let dir = Dir::new();
+    for (name, time) in [("a.json", u64::MAX - 100_000), ("b.json", u64::MAX), ("c.json", 1 << 31)]
+    {
+        let mut host = hosts::snapshot("gpu0", 1);
+        host["time"] = json!(time);
+        host["ports"][0]["counters"] = json!({"port_xmit_data": time / 8});
+        dir.write(name, host.to_string());
+    }
+    assert_eq!(trace_of(&dir).0["traceEvents"][0]["name"], "process_name");
+    rocemark(&format!("why {} --html /dev/null", dir.path(""))).ok();
+}
+
+#[test]
 fn it_overwrites_only_a_trace_of_ours() {
     let (inputs, dir) = (table_from(0), Dir::new());
     let why = |options: &str| rocemark(&format!("why {} {options}", inputs.path("")));
