@@ -138,8 +138,8 @@ fn one_snapshot_gives_its_ports_and_each_finding_once() {
     let mut host = Bundles::with(&[]).snapshot(0, 10);
     for port in &mut host.ports[1..] {
         (port.state, port.gids, port.links[0].neighbour) = (Some("DOWN".into()), None, None);
-        port.links[0].link_pause = Some(true);
     }
+    host.ports[0].links[0].link_pause = Some(true);
     host.ports[0].model = None;
     let page = Page::of(&dir.write("gpu0.json", serde_json::to_string(&host).unwrap()));
     page.assert_says("Hardware", &["leaf0 Ethernet0 ? MT_0000000838", "down ? ConnectX-7"]);
@@ -148,7 +148,8 @@ fn one_snapshot_gives_its_ports_and_each_finding_once() {
         "Raw counters",
         &["port_xmit_packets 80000000", "At 0: ens0/rx_crc_errors_phy"],
     );
-    page.assert_says("Settings", &["on warn, wanted: off off"]);
+    // The ports that are down have their settings too.
+    page.assert_says("Settings", &["DOWN warn", "every priority off on warn, wanted: off"]);
     let findings = text(page.section("Other findings").unwrap());
     assert_eq!(findings.matches("link-pause").count(), 1, "{findings}");
     assert_eq!(findings.matches("gpu0 mlx5_1/1").count(), 1, "{findings}");

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use minijinja::{Value, context};
+use roce_audit::host::check;
 use roce_diagnose::explain::Involved;
 use roce_model::host::{self, Snapshot};
 use roce_model::policy::Policy;
@@ -38,20 +39,34 @@ fn is_about(finding: &Finding, nic: &host::Port) -> bool {
     first == nic.name() || nic.names().any(|name| name == first)
 }
 
+/// Those of the port, and those of its host.
+fn judged(host: &Snapshot, nic: &host::Port, policy: &Policy) -> Vec<Finding> {
+    let mut findings = check(host, policy);
+    findings.retain(|it| is_about(it, nic) || !host.ports.iter().any(|port| is_about(it, port)));
+    findings
+}
+
+/// The values alone. `check` passes over a port that is down, and a paste may show only a part of a
+/// table, so neither can be judged.
+fn unjudged(nic: &host::Port, policy: &Policy) -> Vec<Finding> {
+    let port = host::Port { state: None, ..nic.clone() };
+    let findings =
+        check(&Snapshot { ports: vec![port], ..Snapshot::default() }, policy).into_iter();
+    let own = findings.filter(|it| is_about(it, nic) && it.found.is_some());
+    own.map(|finding| Finding { status: Status::Pass, ..finding }).collect()
+}
+
 fn of_host(timeline: &Timeline, port: PortId, policy: &Policy) -> Vec<Setting> {
     let Some(nic) = nic(timeline, port) else { return Vec::new() };
-    let whole = snapshot(timeline, timeline.ports[port].node);
-    let alone = Snapshot { ports: vec![nic.clone()], ..Snapshot::default() };
+    let host = snapshot(timeline, timeline.ports[port].node);
+    let mut findings = host.map(|host| judged(host, nic, policy)).unwrap_or_default();
+    let mut more = unjudged(nic, policy);
+    more.retain(|it| findings.iter().all(|known| known.kind != it.kind));
+    findings.append(&mut more);
     let mut settings: Vec<Setting> = Vec::new();
-    for finding in roce_audit::host::check(whole.unwrap_or(&alone), policy) {
+    for finding in findings {
         let is_own = is_about(&finding, nic);
-        let is_of_host = whole.is_some_and(|it| !it.ports.iter().any(|it| is_about(&finding, it)));
-        // A paste may show only a part of a table, so without a snapshot nothing is judged.
-        if !is_own && !is_of_host || whole.is_none() && finding.found.is_none() {
-            continue;
-        }
-        let Finding { kind, subject, setting, found, wanted, message, .. } = finding;
-        let status = if whole.is_some() { finding.status } else { Status::Pass };
+        let Finding { kind, status, subject, setting, found, wanted, message, .. } = finding;
         let is_value = wanted.is_some();
         let mut name = setting.map_or(kind.id.into(), |it| {
             it.trim_start_matches("the ").trim_end_matches(',').to_owned()
