@@ -1,10 +1,11 @@
 //! Flows and ports that are being slowed.
 
+use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use roce_model::baseline::Measure;
-use roce_model::flows::{Flow, Marks, Signal, Stretch};
-use roce_model::host::Driver;
+use roce_model::flows::{Flow, Marks, QueuePairIndex, Signal, Stretch};
+use roce_model::host::{Driver, Owner};
 use roce_model::policy::Thresholds;
 use roce_model::text::{count, percent, some_of};
 use roce_model::{
@@ -28,7 +29,8 @@ pub const KIND: &Kind = &Kind {
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
-    let at_receivers = scene.slowed_receivers().iter().map(at_receiver);
+    let owners = LazyCell::new(|| QueuePairIndex::new(scene.window.queue_pairs.iter().copied()));
+    let at_receivers = scene.slowed_receivers().iter().map(|it| at_receiver(it, &owners));
     let at_ports = scene.ports.iter().filter_map(|port| at_port(port, scene.thresholds));
     at_receivers.chain(at_ports).collect()
 }
@@ -40,9 +42,9 @@ fn noun(signal: Signal) -> &'static str {
     }
 }
 
-fn at_receiver(receiver: &Receiver<'_>) -> Finding {
+fn at_receiver(receiver: &Receiver<'_>, owners: &QueuePairIndex<'_>) -> Finding {
     let host = Entity::host(receiver.address);
-    let described = receiver.slowed.iter().map(|slowed| describe(slowed, receiver.address));
+    let described = receiver.slowed.iter().map(|slowed| describe(slowed, receiver.address, owners));
     let message = format!("being slowed: {}", some_of(described, 3));
     let victims = receiver.slowed.iter().map(|slowed| match slowed.victim {
         Victim::Flow(flow) => Entity::flow(flow),
@@ -74,10 +76,14 @@ fn time_of(slowed: &Slowed<'_>) -> Option<Span> {
     }
 }
 
-fn describe(slowed: &Slowed<'_>, receiver: IpAddr) -> String {
+fn describe(slowed: &Slowed<'_>, receiver: IpAddr, owners: &QueuePairIndex<'_>) -> String {
     let path = Entity::path(slowed.sender, receiver);
     match &slowed.victim {
-        Victim::Flow(flow) => format!("{} ({})", flow.name(), in_flows(slowed.sign, &[flow])),
+        Victim::Flow(flow) => {
+            let job = owners.of(flow).and_then(Owner::job_name);
+            let whose = job.map(|job| format!(" of {job}")).unwrap_or_default();
+            format!("{}{whose} ({})", flow.name(), in_flows(slowed.sign, &[flow]))
+        }
         Victim::Together(flows) => {
             let queue_pairs = count(sum(flows, |flow| flow.merged.max(1).into()), "queue pair");
             format!("{path} ({} over {queue_pairs})", in_flows(slowed.sign, flows))

@@ -11,7 +11,7 @@ use crate::host::{Owner, QueuePair};
 pub struct QueuePairIndex<'a>(BTreeMap<(u32, u32), Vec<&'a QueuePair>>);
 
 impl<'a> QueuePairIndex<'a> {
-    pub fn new(queue_pairs: &'a [QueuePair]) -> Self {
+    pub fn new(queue_pairs: impl IntoIterator<Item = &'a QueuePair>) -> Self {
         let mut by_numbers: BTreeMap<_, Vec<&QueuePair>> = BTreeMap::new();
         for qp in queue_pairs {
             if let Some(peer_qp) = qp.peer_qp {

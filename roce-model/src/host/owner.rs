@@ -48,6 +48,21 @@ impl Owner {
         [&self.job, &self.pod_name].iter().any(|own| own.as_deref() == Some(job))
     }
 
+    /// The widest unit that it is known to be a part of: "job 4711", "pod ml/trainer-0", or else
+    /// the process.
+    pub fn job_name(&self) -> Option<String> {
+        let pod = self.pod_name.as_ref().or(self.pod.as_ref());
+        Some(match (&self.job, pod, &self.namespace) {
+            (Some(job), ..) => format!("job {job}"),
+            (None, Some(pod), Some(namespace)) => format!("pod {namespace}/{pod}"),
+            (None, Some(pod), None) => format!("pod {pod}"),
+            (None, None, _) => match (self.pid, &self.comm) {
+                (Some(pid), comm) => format!("{}[{pid}]", comm.as_deref().unwrap_or("?")),
+                (None, module) => format!("kernel {}", module.as_ref()?),
+            },
+        })
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.pid.is_none() && self.comm.is_some()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use roce_linux::clock::now;
-use roce_model::flows::{Dcbx, Flow, Mac, Origin};
+use roce_model::flows::{Dcbx, Flow, Mac, Origin, QueuePairIndex};
 use roce_model::host::QueuePair;
 use roce_model::text::{count, printable, some_of};
 use roce_model::{Episode, Ledger};
@@ -113,10 +113,11 @@ impl Report {
             let active: Vec<&Flow> = open.into_iter().filter(is_active).collect();
             let clock = humantime::format_rfc3339_seconds(SystemTime::now());
             self.out.heading(&format!("{clock}  {}", count(active.len(), "active flow")))?;
-            self.out.flows(active, &self.selection, now())?;
+            let owners = QueuePairIndex::new(pipeline.ledger.queue_pairs());
+            self.out.flows_of(&owners, active, &self.selection, now())?;
             if finished.iter().any(|flow| self.selection.filter.admits(flow)) {
                 self.out.heading("Finished")?;
-                self.last_records(finished)?;
+                self.last_records(&owners, finished)?;
             }
             if let Some(sniffer) = &pipeline.sources.sniffer {
                 self.out.json(&CaptureRecord::new(sniffer, now()))?;
@@ -135,11 +136,15 @@ impl Report {
             self.switch_ports(&pipeline.ledger)?;
             self.out.heading("In all")?;
             // A table is read from the bottom, so it repeats the flows that finished earlier.
-            self.last_records(if self.out.format == Format::Table {
-                pipeline.ledger.live.with_remembered().collect()
-            } else {
-                pipeline.ledger.flows().collect()
-            })?;
+            let owners = QueuePairIndex::new(pipeline.ledger.queue_pairs());
+            self.last_records(
+                &owners,
+                if self.out.format == Format::Table {
+                    pipeline.ledger.live.with_remembered().collect()
+                } else {
+                    pipeline.ledger.flows().collect()
+                },
+            )?;
             self.out.unpaired(pipeline.ledger.live.with_remembered())?;
             self.out.pauses(&pipeline.ledger.link_layer.pauses, now(), true)?;
             if self.out.format == Format::Table {
@@ -168,9 +173,9 @@ impl Report {
     }
 
     /// --limit does not apply to JSON and CSV here: these are final counts, which programs add up.
-    fn last_records(&mut self, flows: Vec<&Flow>) -> io::Result<()> {
+    fn last_records(&mut self, owners: &QueuePairIndex<'_>, flows: Vec<&Flow>) -> io::Result<()> {
         let limit = if self.out.format == Format::Table { self.selection.limit } else { None };
-        self.out.flows(flows, &Selection { limit, ..self.selection.clone() }, now())
+        self.out.flows_of(owners, flows, &Selection { limit, ..self.selection.clone() }, now())
     }
 
     /// Switches report less often than we do, so each reading is shown once.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::table::ColumnKind::{Alarm, Context, Extra, Measure, Number, Rare, Text};
 use super::table::{Column, Row, column};
 use super::units::{
-    NOT_APPLICABLE, UNKNOWN, applicable, known, microseconds, number, percent, scaled,
+    NOT_APPLICABLE, UNKNOWN, applicable, bit_rate, known, microseconds, number, percent,
 };
 
 /// One flow, as JSON, CSV and tables show it.
@@ -79,9 +79,12 @@ pub struct FlowRecord {
     late: Option<u64>,
     restarts: Option<u32>,
     ce_share: Option<f64>,
-    /// Of this host's end, where `flows` and `top` find its queue pair.
+    /// Of this host's end, where its queue pair is listed.
     job: Option<String>,
     rank: Option<u32>,
+    /// What a table calls that owner, which need not be one of Slurm's jobs.
+    #[serde(skip)]
+    owner: Option<String>,
 }
 
 fn percentiles(delays: Option<&Delays>) -> [Option<f64>; 3] {
@@ -177,12 +180,14 @@ impl FlowRecord {
                 .map(|counts| counts.ce() as f64 / counts.packets() as f64),
             job: None,
             rank: None,
+            owner: None,
         }
     }
 
     pub fn owned_by(self, owner: Option<&Owner>) -> Self {
         let Some(owner) = owner else { return self };
-        Self { job: owner.job.clone(), rank: owner.rank, ..self }
+        let name = owner.job.clone().or_else(|| owner.job_name());
+        Self { job: owner.job.clone(), rank: owner.rank, owner: name, ..self }
     }
 
     fn end(&self, address: Option<IpAddr>, port: Option<u16>, qp: Option<u32>) -> String {
@@ -221,20 +226,23 @@ impl Row for FlowRecord {
         column("DESTINATION", Text, 0, |flow| {
             flow.end(flow.dst, Some(flow.dst_port), flow.dest_qp)
         }),
-        column("JOB", Extra, 2, |flow| flow.job.clone().unwrap_or_default()),
+        column("JOB", Extra, 2, |flow| flow.owner.clone().unwrap_or_default()),
         column("RANK", Measure, 2, |flow| applicable(flow.rank, |rank| rank.to_string())),
         column("VLAN", Extra, 7, |flow| applicable(flow.vlan, |vlan| vlan.to_string())),
         column("VNI", Extra, 7, |flow| applicable(flow.vni, |vni| vni.to_string())),
         column("DSCP", Number, 0, |flow| known(flow.dscp, |dscp| dscp.to_string())),
         column("PACKETS", Number, 1, |flow| counted(flow.packets, flow.estimated_packets)),
         column("BYTES", Number, 8, |flow| counted(flow.bytes, flow.estimated_bytes)),
-        column("BIT/S", Extra, 5, |flow| {
+        column("RATE", Extra, 5, |flow| {
             let sign = if flow.sampling_rate.is_some() { "~" } else { "" };
-            known(flow.bits_per_second, |rate| format!("{sign}{}", scaled(rate)))
+            // A bare 0 lets the column be left out while all flows stand still.
+            let show =
+                |rate| if rate == 0.0 { "0".into() } else { format!("{sign}{}", bit_rate(rate)) };
+            known(flow.bits_per_second, show)
         }),
-        column("PEAK", Extra, 9, |flow| applicable(flow.peak_bits_per_second, scaled)),
+        column("PEAK", Extra, 9, |flow| applicable(flow.peak_bits_per_second, bit_rate)),
         column("CE", Alarm, 0, |flow| counted(flow.ce, flow.estimated_ce)),
-        column("CE%", Rare, 4, |flow| known(flow.ce_share, percent)),
+        column("CE%", Rare, 0, |flow| known(flow.ce_share, percent)),
         column("CNP", Alarm, 1, |flow| flow.for_roce(flow.cnp_received)),
         column("NAK", Rare, 2, |flow| flow.for_roce(flow.nak_received)),
         column("RNR", Rare, 3, |flow| flow.for_roce(flow.rnr_nak_received)),

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::table::ColumnKind::{Alarm, Context, Extra, Number, Rare, Text};
 use super::table::{Column, Row, column};
-use super::units::{UNKNOWN, known, number, scaled};
+use super::units::{UNKNOWN, bit_rate, known, number, scaled};
 
 /// One port's counters and rates.
 #[derive(Serialize)]
@@ -146,7 +146,7 @@ impl PortRecord {
 
     pub(super) fn throughput(&self, metric: Metric) -> String {
         known(self.shown.get(metric), |bytes| match self.seconds {
-            Some(seconds) => scaled(8.0 * bytes as f64 / seconds) + "b",
+            Some(seconds) => bit_rate(8.0 * bytes as f64 / seconds),
             None => scaled(bytes as f64) + "B",
         })
     }

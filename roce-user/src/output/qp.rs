@@ -218,7 +218,7 @@ impl Row for QpRecord {
             Vec::from_iter(hops.map(|router| hop_text(*router))).join(" > ")
         }),
         column("PKT/S", Measure, 1, |qp| qp.of_flow(qp.packets_per_second, scaled)),
-        column("CE%", Measure, 1, Self::ce_share),
+        column("CE%", Measure, 0, Self::ce_share),
         column("CE", Rare, 3, |qp| qp.of_flow(qp.ce_received, number)),
         column("CNP", Rare, 2, |qp| qp.of_flow(qp.cnp_received, number)),
     ];

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use roce_model::text::some_of;
 use roce_model::{Meter, Metric};
 
-use super::units::scaled;
+use super::units::bit_rate;
 use super::{Format, PortRecord, Printer};
 
 /// Below this, in bits a second, the node is idle and a difference means nothing.
@@ -61,7 +61,7 @@ impl<W: Write> Printer<W> {
 /// It is no finding: a job may well use some rails less, or not at all.
 fn lagging(ports: &[&Meter]) -> Option<String> {
     let rate = |meter: &&Meter| {
-        let bytes = meter.growth.sum(&[Metric::RxBytes, Metric::TxBytes])?;
+        let bytes = meter.growth.max(&[Metric::RxBytes, Metric::TxBytes])?;
         let is_watched = !meter.watched.is_zero();
         is_watched.then(|| (8.0 * bytes as f64 / meter.watched.as_secs_f64(), meter.port.name()))
     };
@@ -70,14 +70,14 @@ fn lagging(ports: &[&Meter]) -> Option<String> {
     let (usual, _) = *rates.get(rates.len() / 2)?;
     let behind = rates.iter().take_while(|(rate, _)| *rate < usual / 2.0);
     let behind: Vec<String> =
-        behind.map(|(rate, name)| format!("{name} ({}b/s)", scaled(*rate))).collect();
+        behind.map(|(rate, name)| format!("{name} ({})", bit_rate(*rate))).collect();
     if rates.len() < 3 || usual < BUSY || behind.is_empty() {
         return None;
     }
     Some(format!(
-        "Of {} like rails, half or more carry at least {}b/s, in and out together. Under half of that: {}.",
+        "Of {} like rails, half or more carry at least {} in their busier direction. Under half of that: {}.",
         rates.len(),
-        scaled(usual),
+        bit_rate(usual),
         some_of(behind, 8)
     ))
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::table::ColumnKind::{Alarm, Context, Number, Text};
 use super::table::{Column, Row, column};
-use super::units::{known, microseconds, number, scaled};
+use super::units::{bit_rate, known, microseconds, number};
 use super::{FlowRecord, Format, Printer, QpRecord};
 use crate::pipeline::Verdict;
 
@@ -329,8 +329,8 @@ impl Row for PauseRecord {
         column("SHARE", Number, 0, |pause| {
             known(pause.paused_ratio, |ratio| format!("{:.1}%", 100.0 * ratio))
         }),
-        column("AT BIT/S", Number, 1, |pause| {
-            scaled(pause.link_bits_per_second as f64)
+        column("AT SPEED", Number, 1, |pause| {
+            bit_rate(pause.link_bits_per_second as f64)
                 + if pause.link_speed_assumed { " (assumed)" } else { "" }
         }),
     ];

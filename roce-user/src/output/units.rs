@@ -24,6 +24,11 @@ pub fn scaled(mut value: f64) -> String {
     format!("{value:.decimals$}{prefix}")
 }
 
+/// Bits a second, for a column: "235Gb/s".
+pub fn bit_rate(bits_per_second: f64) -> String {
+    scaled(bits_per_second) + "b/s"
+}
+
 /// A share that is not zero never shows as that.
 pub fn percent(share: f64) -> String {
     match 100.0 * share {

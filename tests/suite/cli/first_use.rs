@@ -27,6 +27,10 @@ fn nic_ends_with_the_whole_time_and_names_a_lagging_rail() {
         nic.signal(rustix::process::Signal::INT);
         let out = nic.wait().ok().out;
         assert!(out.contains("as a mean of all"), "{out}");
+        // An amount is in bytes, and a rate in bits a second.
+        let (amounts, rates) = out.split_once("Each second").unwrap();
+        assert!(amounts.contains("B  ") && !amounts.contains("b/s"), "{out}");
+        assert!(rates.contains("b/s  ") && !rates.contains("b  "), "{out}");
         assert_eq!(out.contains("Under half of that: mlx5_2/1 ("), is_named, "{out}");
     }
 }

@@ -59,3 +59,15 @@ fn a_hostile_name_stays_text() {
     Ran::of(tool("rocemark read other --html other").current_dir(dir.path("")))
         .refused(&["overwrite"]);
 }
+
+#[test]
+fn a_narrow_table_and_the_page_give_ce_as_a_share() {
+    let marked = |psn| Frame::write(v6(1), v6(2), 5, psn, 100).tos(if psn < 1 { CE } else { 2 });
+    let dir = Dir::new();
+    let file = dir.write("in", pcap((0..8).map(|psn| marked(psn).build())));
+    let table = sh(&format!("COLUMNS=50 rocemark read {file} --html {}", dir.path("page.html")));
+    let mut rows = table.lines().skip_while(|row| !row.contains("CE%"));
+    assert!(rows.nth(1).is_some_and(|row| row.contains("12.5%")), "{table}");
+    let page = dir.read("page.html");
+    assert!(page.contains("CE %") && page.contains(",1,12.5,"), "{page}");
+}

@@ -16,15 +16,16 @@ use crate::output::traffic::in_words;
 /// The page stays quick up to here, and says so if there were more.
 pub const MAX_FLOWS: usize = 200_000;
 
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 14] = [
     "Source",
     "Destination",
     "Seen at",
     "DSCP",
     "Packets",
     "Bytes",
-    "Peak bit/s",
+    "Peak, Gb/s",
     "CE",
+    "CE %",
     "CNP",
     "NAK",
     "Resent",
@@ -77,7 +78,9 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
     let cnp = for_roce(flow.received.map(|received| received.cnp));
     let nak = for_roce(flow.received.and_then(|received| Some(received.naks()?.0)));
     let dscp = flow.marking().map(|(dscp, _)| dscp);
-    let peak = timing.and_then(|timing| timing.peak_rate).map(|rate| rate as u64);
+    let peak = timing.and_then(|timing| timing.peak_rate).map(|rate| (rate / 1e6).ceil() / 1e3);
+    let ce_percent = (counts.packets() > 0)
+        .then(|| (1e5 * counts.ce() as f64 / counts.packets() as f64).round() / 1e3);
     json!([
         src,
         dst,
@@ -87,6 +90,7 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
         counts.bytes(),
         peak,
         counts.ce(),
+        ce_percent,
         cnp,
         nak,
         for_roce(flow.retransmits()),

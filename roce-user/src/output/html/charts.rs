@@ -18,7 +18,7 @@ const MOST_HOSTS: usize = 32;
 /// A chart's title, its unit, and what it plots.
 type Plot = (&'static str, &'static str, fn(&Bin) -> u64);
 const LANES: [Plot; 5] = [
-    ("Throughput", "bit/s", |bin| bin.bytes.saturating_mul(8)),
+    ("Throughput", "b/s", |bin| bin.bytes.saturating_mul(8)),
     ("CE marks", "/s", |bin| bin.ce),
     ("CNPs", "/s", |bin| bin.cnp),
     ("NAKs", "/s", |bin| bin.nak),

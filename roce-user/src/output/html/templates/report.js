@@ -5,7 +5,7 @@
 
 const PAGE_ROWS = 100;
 const TEXT_COLUMNS = 3;
-const ALARM_COLUMNS = [7, 8, 9, 10, 11];
+const ALARM_COLUMNS = [7, 8, 9, 10, 11, 12];
 
 /** @param {string} id */
 function element(id) {
