@@ -129,6 +129,11 @@ impl Ledger {
         self.ports.iter().filter(|meter| meter.source == SourceKind::Nic)
     }
 
+    /// The NICs' ports that have gone lately.
+    pub fn vanished_ports(&self) -> &[Meter] {
+        &self.vanished
+    }
+
     /// In the order in which they were first heard of.
     pub fn switch_ports(&self) -> impl Iterator<Item = &Meter> {
         self.ports.iter().filter(|meter| meter.source == SourceKind::Sflow)

@@ -7,9 +7,12 @@ use roce_model::host::vocabulary::{Holder, WORD_COUNTERS};
 use roce_model::host::{Netdev, Port, Raw};
 use roce_model::{Metric, MetricColumn};
 
+use super::dice::Dice;
 use super::*;
 
 pub const SECONDS_TO_PAGE: f64 = 120.0;
+/// So few events between two readings come one by one, whether the port is busy or not.
+const STRAY: u64 = 5;
 const PRIORITY: &str = "3";
 const MARKS_AND_PAUSES: [Metric; 7] = [
     Metric::CeReceived,
@@ -173,4 +176,51 @@ fn mlx5_name(metric: Metric) -> (Holder, &'static str) {
         Metric::LinkDowns => (Holder::Netdev, "link_down_events_phy"),
         other => panic!("no host of these clusters counts {other:?}"),
     }
+}
+
+/// A reading each second, with the traffic in bursts as a training step has it.
+pub fn in_bursts(readings: &[HostReading]) -> Vec<HostReading> {
+    let mut dice = Dice(readings[0].time.to_bits());
+    let mut all = vec![readings[0].clone()];
+    for [before, after] in readings.array_windows() {
+        let seconds = (after.time - before.time).round() as usize;
+        let ports = before.ports.iter().zip(&after.ports);
+        let mut ports = Vec::from_iter(
+            ports.map(|(before, after)| each_second(before, after, seconds, &mut dice).into_iter()),
+        );
+        all.extend((1..=seconds).map(|second| HostReading {
+            time: before.time + (after.time - before.time) * second as f64 / seconds as f64,
+            ports: ports.iter_mut().map(|port| port.next().unwrap()).collect(),
+        }));
+    }
+    all
+}
+
+/// A port is busy in a quarter of the seconds, or in as many as its speed takes.
+fn each_second(
+    before: &PortReading,
+    after: &PortReading,
+    seconds: usize,
+    dice: &mut Dice,
+) -> Vec<PortReading> {
+    let was_reset = after.counters.iter().any(|(metric, count)| *count < before.counters[metric]);
+    let first = |metric: &Metric| if was_reset { 0 } else { before.counters[metric] };
+    let growth = |metric: &Metric| after.counters[metric] - first(metric);
+    let bytes = growth(&Metric::RxBytes).max(growth(&Metric::TxBytes));
+    let on_the_wire = bytes.div_ceil(125_000_000 * after.gigabits.max(1)) as usize;
+    let bursts = seconds.div_ceil(4).max(on_the_wire).min(seconds);
+    let mut all = vec![after.clone(); seconds];
+    for metric in after.counters.keys() {
+        let growth = growth(metric);
+        let strays =
+            (growth <= STRAY).then(|| Vec::from_iter((0..growth).map(|_| dice.below(seconds))));
+        for (second, reading) in all.iter_mut().enumerate() {
+            let so_far = match &strays {
+                Some(strays) => strays.iter().filter(|at| **at <= second).count() as u64,
+                None => growth * ((second + 1) * bursts / seconds) as u64 / bursts as u64,
+            };
+            reading.counters.insert(*metric, first(metric) + so_far);
+        }
+    }
+    all
 }

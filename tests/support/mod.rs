@@ -15,6 +15,7 @@ pub mod hosts;
 pub mod jobs;
 pub mod kernel;
 pub mod lab;
+pub mod made_node;
 pub mod mlx5;
 pub mod nldev;
 pub mod scenarios;

@@ -97,9 +97,15 @@ pub struct Question<'a> {
     /// What pasted text shows, and what is wrong with that.
     pub pasted: Pasted,
     pub suspects: Vec<Suspect>,
+    /// For a live view: what ended before this time is only the past that the rest is judged by.
+    pub open_from: Option<f64>,
 }
 
 impl Question<'_> {
+    fn is_open(&self, span: Option<Span>) -> bool {
+        self.open_from.zip(span).is_none_or(|(from, span)| span.end > from)
+    }
+
     fn is_about(&self, port: PortId) -> bool {
         self.job.as_ref().is_none_or(|job| job.ports.contains(&port))
     }
@@ -110,6 +116,8 @@ pub struct Answer {
     pub load: Load,
     /// The best first.
     pub causes: Vec<Cause>,
+    /// Those that were over by [`Question::open_from`]. They have no part in the verdict.
+    pub ended: Vec<Cause>,
     /// The falls in throughput that no cause explains, the worst first.
     pub falls: Vec<Fall>,
     /// What changed as a cause began or throughput fell, in the order of time.
@@ -144,11 +152,14 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
     let mut load = LoadSums::default();
     let mut troubles = Vec::new();
     for slice in slices.with_flows(&transfers) {
-        pasts.advance(timeline, slice.0.span);
+        let span = slice.0.span;
+        pasts.advance(timeline, span);
         let mut view = View::new(&topology, &known, policy, (&slices, &pasts), slice);
         in_slice(&mut view).into_iter().for_each(|cause| lasting.add(Seen::new(&topology, cause)));
         troubles.extend(trouble::of(&view));
-        load.add(&view, &question);
+        if question.is_open(span) {
+            load.add(&view, &question);
+        }
         of_slices.add(view);
     }
     let mut gaps = gaps::of(timeline, &slices, !transfers.is_empty());
@@ -197,10 +208,14 @@ pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>)
     changes.extend(causes.iter().filter_map(|cause| cause.onset.clone()));
     changes.extend(falls.iter().map(|fall| fall.change.clone()));
     changes.sort_by(|a, b| a.time.total_cmp(&b.time));
+    let ended = causes.extract_if(.., |cause| !question.is_open(cause.span)).collect();
+    others.retain(|finding| question.is_open(finding.span()));
+    falls.retain(|fall| question.is_open(Some(fall.span.widened(fall.precision))));
     let mut answer = Answer {
         verdict: Verdict::Undecided,
         load: load.finish(&transfers, policy.thresholds.min_marks),
         causes,
+        ended,
         falls,
         changes,
         rails: comparison::of(timeline, &question),

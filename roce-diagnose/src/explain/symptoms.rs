@@ -57,7 +57,7 @@ pub struct Symptom {
 }
 
 impl Symptom {
-    pub(super) fn new(finding: Finding) -> Self {
+    pub fn new(finding: Finding) -> Self {
         Self { class: class_of(&finding), finding, port: None }
     }
 

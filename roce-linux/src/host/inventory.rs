@@ -80,7 +80,7 @@ pub fn port(root: &Root, device: &str, number: u32, configfs: Configfs) -> Port 
         device: device.into(),
         port: number,
         link_layer: attribute("link_layer"),
-        state: attribute("state").map(|state| state.rsplit(' ').next().unwrap_or_default().into()),
+        state: attribute("state").map(|state| state_name(&state).into()),
         rate: attribute("rate"),
         driver: root.link_name(&format!("{base}/device/driver")),
         firmware: root.text(&format!("{base}/fw_ver")).filter(|version| !version.is_empty()),
@@ -250,4 +250,16 @@ fn vlans(root: &Root, netdev: &str) -> Option<Vec<Vlan>> {
         })
     };
     config.lines().filter_map(name_on_it).map(vlan).collect()
+}
+
+/// "ACTIVE" of "4: ACTIVE".
+fn state_name(state: &str) -> &str {
+    state.rsplit(' ').next().unwrap_or_default()
+}
+
+/// Whether the state or the speed of `port` is now another.
+pub fn has_link_changed(root: &Root, port: &Port) -> bool {
+    let base = format!("{DEVICES}/{}/ports/{}", port.device, port.port);
+    let now = |name| root.text(&format!("{base}/{name}")).filter(|text| !text.is_empty());
+    now("state").as_deref().map(state_name) != port.state.as_deref() || now("rate") != port.rate
 }

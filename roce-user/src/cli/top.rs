@@ -16,7 +16,7 @@ use roce_model::policy::Mode;
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::{Common, flows};
 use crate::output::Look;
-use crate::output::top::Screen;
+use crate::output::top::{Screen, shows_unicode};
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::{Nic, NicRole, NicScope, RecordSource, Sampler};
@@ -25,7 +25,7 @@ use crate::sources::sniffer::{self, Limits, Opened};
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(200);
 
-/// Watch flows full-screen: those of `attach`, with -i an interface's, and the RDMA ports' queue pairs
+/// Watch this node full-screen: the verdict, each rail, and the jobs with their worst flows
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo rocemark top
@@ -73,7 +73,7 @@ impl Top {
                 own.view()?,
                 Inspection::default(),
                 NicRole::Beside,
-                NicScope::with_journals,
+                NicScope::on_screen,
             )?,
             (None, Some(name)) => self.captured(common, name)?,
             (None, None) => self.pinned_or_ports(common)?,
@@ -92,7 +92,7 @@ impl Top {
             let device = sniffer::rdma_port(&root, name).map_or(name, |(device, _)| device);
             let scope = NicScope {
                 ports: PortFilter { only: vec![device.into()], exclude: Vec::new() },
-                ..NicScope::with_queue_pairs(&pipeline.policy).with_journals()
+                ..NicScope::with_queue_pairs(&pipeline.policy).on_screen()
             };
             let record = RecordSource::Pinned(self.pinned.pins());
             pipeline.sources.nic =
@@ -112,7 +112,7 @@ impl Top {
         let pins = self.pinned.pins();
         if !pins.has_state().unwrap_or(false) {
             let policy = common.load_policy()?;
-            let scope = NicScope::with_queue_pairs(&policy).with_journals();
+            let scope = NicScope::with_queue_pairs(&policy).on_screen();
             let sampler = Sampler::new(common.root()?, scope);
             if sampler.has_devices() {
                 common.announce(&policy);
@@ -121,7 +121,7 @@ impl Top {
                 return Ok(pipeline);
             }
         }
-        flows::open(common, pins, NicRole::Beside, NicScope::with_journals)
+        flows::open(common, pins, NicRole::Beside, NicScope::on_screen)
     }
 
     fn show(
@@ -134,6 +134,7 @@ impl Top {
         let runtime = runtime()?;
         let mut stop = Stop::new(&runtime)?;
         let mut screen = Screen::new(pipeline);
+        screen.is_ascii = !shows_unicode(|name| std::env::var(name).ok());
         let mut due = Instant::now();
         let mut is_stale = true;
         while stop.sleep(&runtime, Duration::ZERO) {

@@ -113,10 +113,15 @@ fn is_idle(cell: &str) -> bool {
     matches!(cell, "" | "0" | UNKNOWN | NOT_APPLICABLE)
 }
 
-pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<LaidOutColumn> {
+/// `shown` makes a cell safe to show, and is given the title of its column too.
+pub fn lay_out<R: Row>(
+    rows: &[R],
+    width: Option<usize>,
+    shown: impl Fn(&str, &str) -> String,
+) -> Vec<LaidOutColumn> {
     let lay = |column: &Column<R>| {
         let cells: Vec<String> =
-            rows.iter().map(|row| printable(&(column.cell)(row)).into()).collect();
+            rows.iter().map(|row| shown(column.title, &(column.cell)(row))).collect();
         let is_needless = match column.kind {
             ColumnKind::Context => cells.iter().all(|cell| *cell == cells[0]),
             ColumnKind::Rare | ColumnKind::Extra => cells.iter().all(|cell| is_idle(cell)),
@@ -148,7 +153,7 @@ pub fn lay_out<R: Row>(rows: &[R], width: Option<usize>) -> Vec<LaidOutColumn> {
 }
 
 pub fn write<R: Row>(out: &mut impl Write, rows: &[R], look: Look) -> io::Result<()> {
-    let columns = lay_out(rows, look.width);
+    let columns = lay_out(rows, look.width, |_, cell| printable(cell).into());
     let line = |cell: &dyn Fn(&LaidOutColumn) -> String| {
         columns.iter().map(cell).collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned()
     };

@@ -325,7 +325,7 @@ impl<'a> Evidence<'a> {
         let job = job.map(|job| JobScope::of(&timeline, job));
         let of_settings = slowing_settings(&timeline, policy);
         let suspects = suspects(&timeline, &pasted, policy);
-        let question = Question { baseline, job, of_settings, pasted, suspects };
+        let question = Question { baseline, job, of_settings, pasted, suspects, open_from: None };
         let answer = explain(&timeline, policy, question);
         Ok((timeline, answer))
     }

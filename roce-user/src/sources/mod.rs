@@ -5,6 +5,7 @@ pub mod evidence;
 pub mod mirror;
 pub mod nic;
 pub mod probe;
+pub mod recent;
 pub mod sflow;
 pub mod sniffer;
 pub mod steering;

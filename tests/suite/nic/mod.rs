@@ -7,3 +7,5 @@ mod owners;
 mod pods;
 mod qp_counters;
 mod qp_flows;
+mod top;
+mod top_verdict;

@@ -8,8 +8,9 @@ use roce_model::flows::{LiveFlows, QueuePairFlows};
 use roce_model::host::QueuePair;
 use roce_model::policy::Policy;
 use roce_model::{Turn, Window};
+use rocemark::agent::Report;
 use rocemark::output::top::Screen;
-use rocemark::output::{Look, ce_notes};
+use rocemark::output::{Format, Look, Printer, Selection, ce_notes};
 use rocemark::pipeline::Pipeline;
 
 use crate::support::connectx::{Node, record};
@@ -161,7 +162,13 @@ fn a_queue_pairs_own_counters_are_judged_like_a_flow_of_packets() {
     let findings = pipeline.verdict().findings;
     let congested = findings.iter().filter(|finding| finding.kind.id == "congestion");
     let told: String = congested.map(|finding| format!("{finding:?}")).collect();
-    assert!(told.contains("0x64") && !told.contains("0x65"), "{told}");
+    assert!(told.contains("0x64 of job 811") && !told.contains("0x65"), "{told}");
+
+    let out = Printer::new(Vec::new(), Format::Table, Look { color: false, width: Some(80) });
+    let report = Report::new(out, Selection::default(), false).end(&pipeline, &pipeline.verdict());
+    let report = String::from_utf8(report.unwrap()).unwrap();
+    let worst = report.lines().skip_while(|row| !row.contains("DESTINATION")).nth(1).unwrap();
+    assert!(worst.contains(" 811 ") && worst.contains("25.0%"), "{report}");
 }
 
 fn drawn(screen: &mut Screen, pipeline: &mut Pipeline) -> String {
@@ -187,7 +194,10 @@ fn a_key_of_top_counts_ce_until_it_is_pressed_again() {
 
     screen.press(KeyCode::Char('c').into());
     let row = wait_for("a share of CE", || {
-        look(&mut screen).lines().find(|row| row.contains("25.0%")).map(String::from)
+        look(&mut screen)
+            .lines()
+            .find(|row| row.contains("25.0%") && row.contains('#'))
+            .map(String::from)
     });
     for words in ["0x65", "10.0.0.2#0x13ed", "812", " 7 "] {
         assert!(row.contains(words), "{row}");

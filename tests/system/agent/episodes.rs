@@ -85,12 +85,17 @@ fn top_shows_ports_and_episodes_with_nothing_attached() {
     let shows = |words: &str| {
         wait_until(words, || sh(&format!("{tmux} capture-pane -p")).contains(words));
     };
-    shows("1 RDMA port");
-    shows("0 CNP/s (NIC)");
-    shows("? CE/s (NIC)");
+    shows("1 rail");
+    shows("Not counted: CE");
     tree.count("mlx5_0", "out_of_sequence", 75);
     shows("1 open episode");
     sh(&format!("{tmux} send-keys e"));
     shows("loss  mlx5_0");
+    // Settings are read twice a minute, and a link's state with each interval.
+    sh(&format!("{tmux} send-keys e"));
+    tree.port_file("mlx5_0", "state", "1: DOWN");
+    shows("link-down mlx5_0/1");
+    sh(&format!("{tmux} resize-window -x 160 -y 50"));
+    shows("CNP 0/s");
     sh(&format!("{tmux} send-keys q"));
 }

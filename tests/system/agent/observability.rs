@@ -120,19 +120,19 @@ fn top_works_at_80_by_24_and_gives_the_terminal_back() {
                 .filter(|screen| screen.contains(shown) && !screen.contains(gone))
         })
     };
-    let screen = after("", "10.0.0.4#0x113", "PAUSED");
+    let screen = after("", "10.0.0.4#0x113", "RX ?");
     assert!(
-        ["bit/s", "CE/s", "CNP/s", "DSCP mix", "MISMARKED"]
+        ["RX ", "TX ", "b/s", "CE ", "CNP ", "DSCP mix", "CE%", "MISMARKED", "FAIL mismarked"]
             .iter()
             .all(|part| screen.contains(part)),
         "{screen}"
     );
     after("s s s s", "by ce", "by trouble");
     after("Enter", "107 CE", "PAUSED");
-    after("/ x111 Enter", "10.0.0.2#0x111", "10.0.0.1#0x110");
-    after("p", "PAUSED", "Findings");
-    after("f", "mismarked", "DESTINATION");
-    after("?", "this help", "Findings");
+    after("/ x111 Enter", "10.0.0.2#0x111  ", "10.0.0.1#0x110  ");
+    after("p", "PAUSED", "this help");
+    after("f", "likely cause", "DESTINATION");
+    after("?", "this help", "likely cause");
     assert!(
         after("q", "speed", "this help").contains("status 0")
             && !after("", "icanon", "this help").contains("-icanon")

@@ -1,44 +1,83 @@
-//! The full-screen view: what it shows, and what keys do to it.
+//! The full-screen view, and what it takes from each interval.
 
+mod charts;
 mod draw;
+mod flows;
+mod jobs;
+mod judgement;
+mod keys;
+mod packets;
+mod pages;
+mod paint;
+mod rail;
+mod rail_table;
+mod status;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
 
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+pub use paint::shows_unicode;
 use roce_common::key::FlowKey;
 use roce_diagnose::Episodes;
-use roce_enforce::counter_sets::QpSelection;
-use roce_model::flows::{Filter, Flow, QueuePairIndex, SortKey, Summary};
+use roce_enforce::counter_sets::SelectionHandle;
+use roce_model::flows::{Flow, SortKey};
 use roce_model::host::QueuePair;
 use roce_model::listing::abridge;
-use roce_model::policy::{Dscp, Policy};
+use roce_model::policy::Policy;
 use roce_model::text::{count, some_of};
-use roce_model::{Episode, Finding, Meter, Metric};
+use roce_model::{Episode, Finding, Meter};
 use strum::VariantArray;
 
-use super::{CaptureRecord, FlowRecord, Format, PortRecord, QpRecord, Selection, ce_notes};
+use self::jobs::Job;
+use self::judgement::{Alert, Judgement};
+use self::packets::Packets;
+use self::rail::Rail;
+use super::{CaptureRecord, PortRecord, ce_notes};
 use crate::pipeline::{Pipeline, Verdict};
-use roce_enforce::counter_sets::SelectionHandle;
+use crate::sources::recent::{Recent, STEP};
 
+/// So many intervals are charted.
 const HISTORY: usize = 300;
-const MOST_ROWS: usize = 2000;
+/// So many rails are judged once in each step. More are judged less often, at the same cost.
+const RAILS_A_STEP: usize = 32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Page {
     #[default]
-    Flows,
+    Main,
     Nic,
     Findings,
     Episodes,
     Help,
 }
 
+/// The list of the main page that the cursor is in.
+#[derive(Clone, Copy, Default, PartialEq, Eq, VariantArray)]
+enum Focus {
+    #[default]
+    Rails,
+    Jobs,
+    Flows,
+}
+
+#[derive(PartialEq)]
+enum Chosen {
+    /// A rail or a job.
+    Named(String),
+    Flow(FlowKey),
+}
+
+/// What makes a new judgement worth having before its time: whether the first seconds are over,
+/// whether the counters can be read, each rail's speed, and how many episodes have started.
+type Situation = (bool, bool, Vec<Option<u64>>, u64);
+
 /// The state of `top`'s screen.
 #[derive(Default)]
 pub struct Screen {
+    /// For a terminal that shows nothing else.
+    pub is_ascii: bool,
     page: Page,
+    focus: Focus,
     sort: SortKey,
     filter: String,
     is_typing: bool,
@@ -46,247 +85,151 @@ pub struct Screen {
     is_paused: bool,
     shows_detail: bool,
     cursor: usize,
-    /// The cursor stays on this flow as the order changes, once it has been moved.
-    selected: Option<FlowKey>,
-
-    headline: String,
-    flows: Vec<Flow>,
-    rows: Vec<Flow>,
-    ports: Vec<PortRecord>,
-    policy: Policy,
-    /// All that are listed, and the numbers of those that are flows of their own.
-    listed: Arc<[QueuePair]>,
-    flows_among_listed: BTreeSet<(Arc<str>, u32)>,
-    /// The rows of the page that is shown.
-    queue_pairs: Vec<QpRecord>,
-    ce_notes: Vec<String>,
+    /// The cursor stays on this as the order changes, once it has been moved.
+    chosen: Option<Chosen>,
     /// For counters by queue pair.
     switch: SelectionHandle,
-    findings: Vec<Finding>,
+
+    recent: Recent,
+    judgement: Judgement,
+    /// When that was made, on the monotonic clock, and of what.
+    judged: Option<(f64, Situation)>,
+    /// The end of the last interval, in seconds since the epoch.
+    wall: f64,
+    headline: String,
+    policy: Policy,
+    rails: Vec<Rail>,
+    ports: Vec<PortRecord>,
+    has_packets: bool,
+    is_capture: bool,
+    packets: Packets,
+    flows: Vec<Flow>,
+    /// All queue pairs, and the numbers of those that are flows of their own if any can be listed.
+    listed: Arc<[QueuePair]>,
+    flows_among_listed: Option<BTreeSet<(Arc<str>, u32)>>,
+    ce_notes: Vec<String>,
+    /// Those of all the time since the start.
+    findings: Vec<Alert>,
     /// The open ones first, and then the latest.
     episodes: Vec<Episode>,
-    /// Whether the charts show hardware ports, whose traffic bypasses BPF.
-    charts_ports: bool,
-    /// Bits, CE marks and CNPs a second, oldest first.
-    history: VecDeque<[Option<u64>; 3]>,
-    mix: Vec<(Dscp, f64)>,
-    before: Option<(Instant, Summary, BTreeMap<Dscp, u64>)>,
-}
 
-/// Bits, CE marks and CNPs a second, over the ports that have such a counter.
-fn port_rates(ports: &[Meter]) -> [Option<u64>; 3] {
-    let sum = |metrics: &[Metric]| {
-        let rates = ports.iter().filter_map(|meter| meter.rate(meter.step.sum(metrics)));
-        rates.reduce(|sum, rate| sum + rate).map(|rate| rate as u64)
-    };
-    let bits = sum(&[Metric::RxBytes, Metric::TxBytes]).map(|bytes| bytes.saturating_mul(8));
-    [bits, sum(&[Metric::CeReceived]), sum(&[Metric::CnpSent, Metric::CnpHandled])]
+    /// What the filter leaves of the flows and of the queue pairs, in order.
+    rows: Vec<Flow>,
+    jobs: Vec<Job>,
+    queue_pairs: Vec<QueuePair>,
 }
 
 impl Screen {
     pub fn new(pipeline: &Pipeline) -> Self {
-        let page = if pipeline.counts_packets() { Page::Flows } else { Page::Nic };
+        let focus = if pipeline.counts_packets() { Focus::Flows } else { Focus::Rails };
         let switch =
             pipeline.sources.nic.as_ref().map(|nic| nic.switch.clone()).unwrap_or_default();
-        Self { page, switch, ..Self::default() }
+        Self { focus, switch, ..Self::default() }
     }
 
     /// Takes a copy, so that a paused screen can still be sorted and searched.
     pub fn update(&mut self, pipeline: &Pipeline) {
+        let ledger = &pipeline.ledger;
+        self.recent.note(ledger);
+        let Verdict { totals, has_packets, findings, all_clear } = pipeline.verdict();
+        self.packets.count(ledger, has_packets.then_some(&totals));
         if self.is_paused {
             return;
         }
-        let Verdict { totals, findings, .. } = pipeline.verdict();
-        let now = Instant::now();
-        let summary = totals.summary();
-        let mut bytes: BTreeMap<Dscp, u64> = BTreeMap::new();
-        for (dscp, total) in totals.cells.iter().filter_map(|total| Some((total.dscp?, total))) {
-            *bytes.entry(dscp).or_default() += total.counts.bytes();
-        }
-        let (then, earlier, earlier_bytes) = self
-            .before
-            .replace((now, summary, bytes.clone()))
-            .unwrap_or((now, summary, BTreeMap::new()));
-        self.charts_ports = !pipeline.counts_packets()
-            || pipeline.ledger.ports.iter().any(|meter| !meter.port.is_software());
-        if now > then {
-            let rate = |count: u64, before: u64| {
-                (count.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64
-            };
-            let of_flows = [
-                8 * rate(summary.bytes, earlier.bytes),
-                rate(summary.ce, earlier.ce),
-                rate(summary.cnp, earlier.cnp),
-            ];
-            let rates = if self.charts_ports {
-                port_rates(&pipeline.ledger.ports)
-            } else {
-                of_flows.map(Some)
-            };
-            self.history.push_back(rates);
-            self.history.drain(..self.history.len().saturating_sub(HISTORY));
-        }
-        bytes.iter_mut().for_each(|(dscp, bytes)| {
-            *bytes = bytes.saturating_sub(earlier_bytes.get(dscp).copied().unwrap_or(0));
-        });
-        let all: u64 = bytes.values().sum();
-        self.mix = bytes
-            .into_iter()
-            .filter(|(_, bytes)| *bytes > 0)
-            .map(|(dscp, bytes)| (dscp, bytes as f64 / all as f64))
-            .collect();
-        self.mix.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-
-        self.headline = match (pipeline.sources.bpf.as_ref(), pipeline.sources.sniffer.as_ref()) {
-            (_, Some(sniffer)) => {
-                let ended = if sniffer.has_ended() { " | ended" } else { "" };
-                format!("{}{ended}", CaptureRecord::new(sniffer, None).tally())
-            }
-            (Some(bpf), None) if pipeline.counts_packets() => {
-                let interfaces = some_of(bpf.inspection.interfaces(), 3);
-                format!(
-                    "{interfaces}  {}  table {}/{}",
-                    bpf.mode().name(),
-                    bpf.slots_in_use(),
-                    bpf.capacity()
-                )
-            }
-            _ => count(pipeline.ledger.ports.len(), "RDMA port"),
-        };
+        self.packets.chart();
+        let findings = abridge(&findings);
+        self.judge(pipeline, &findings, all_clear);
+        self.read_rails(pipeline);
+        self.wall = ledger.closed().map_or(0.0, |closed| closed.wall);
+        (self.has_packets, self.is_capture) = (has_packets, pipeline.sources.sniffer.is_some());
+        self.headline = self.headline_of(pipeline);
         self.episodes =
             pipeline.episodes().into_iter().flat_map(Episodes::latest).cloned().collect();
         self.episodes.sort_by(|a, b| {
             a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
         });
         self.flows = pipeline.packet_flows().cloned().collect();
-        self.ports =
-            pipeline.ledger.ports.iter().map(|meter| PortRecord::new(meter, None, false)).collect();
+        self.ports = ledger.ports.iter().map(|meter| PortRecord::new(meter, None, false)).collect();
         self.policy.clone_from(&pipeline.policy);
-        self.listed = pipeline.ledger.queue_pairs.clone().unwrap_or_default();
+        self.listed = ledger.queue_pairs.clone().unwrap_or_default();
         let as_flows = pipeline.queue_pair_flows();
-        self.flows_among_listed = as_flows.iter().map(|qp| (qp.device.clone(), qp.qp)).collect();
+        let numbers = as_flows.iter().map(|qp| (qp.device.clone(), qp.qp));
+        self.flows_among_listed = ledger.queue_pairs.is_some().then(|| numbers.collect());
         self.ce_notes = ce_notes(&as_flows, self.switch.get().is_none().then_some("the key c"));
-        self.findings = abridge(&findings);
+        self.findings = findings.iter().map(Alert::of_finding).collect();
         self.select();
     }
 
-    fn select(&mut self) {
-        let matches = |flow: &Flow| {
-            let text = format!(
-                "{} {} {}",
-                flow.name(),
-                flow.protocol(),
-                flow.origin.interface.as_deref().unwrap_or("")
-            );
-            self.filter.split(' ').all(|word| text.contains(word))
+    fn judge(&mut self, pipeline: &Pipeline, findings: &[Finding], all_clear: Option<String>) {
+        let recent = &self.recent;
+        let speeds = Vec::from_iter(recent.rails().map(|(port, _)| port.megabits()));
+        if speeds.is_empty() {
+            self.judgement = Judgement::of_findings(findings, all_clear);
+            self.judged = None;
+            return;
+        }
+        let every = STEP * speeds.len().div_ceil(RAILS_A_STEP) as f64;
+        let started = pipeline.episodes().map_or(0, |it| it.started().values().sum());
+        let situation = (recent.is_new(), recent.is_stale(), speeds, started);
+        // Episodes of flows can start in every interval.
+        let is_current = |(time, then): &(f64, Situation)| {
+            recent.now() - time < if *then == situation { every } else { every / 10.0 }
         };
-        let admitted = self.flows.iter().filter(|flow| {
-            (!self.only_problems || flow.trouble() > 0) && (self.filter.is_empty() || matches(flow))
-        });
-        self.rows = self.sort.top(admitted, MOST_ROWS).into_iter().cloned().collect();
-        self.select_queue_pairs();
-        if self.page == Page::Flows {
-            let followed = self.rows.iter().position(|flow| Some(flow.key) == self.selected);
-            self.cursor = followed.unwrap_or(self.cursor).min(self.rows.len().saturating_sub(1));
+        if !self.judged.as_ref().is_some_and(is_current) {
+            self.judgement = match recent.explain(pipeline, findings) {
+                Ok((timeline, answer)) => Judgement::of(recent, &timeline, &answer, findings),
+                Err(error) => Judgement::failed(&error),
+            };
+            self.judged = Some((recent.now(), situation));
         }
     }
 
-    fn select_queue_pairs(&mut self) {
-        let matches = |qp: &&QueuePair| {
-            let peer = qp.peer.map(|peer| peer.to_string()).unwrap_or_default();
-            let names = [&qp.owner.job, &qp.owner.comm, &qp.owner.pod_name];
-            let names: Vec<&str> = names.into_iter().flatten().map(String::as_str).collect();
-            let text = format!("roce {} {:#x} {peer} {}", qp.device, qp.qp, names.join(" "));
-            self.filter.split(' ').all(|word| text.contains(word))
-        };
-        let is_on_page = |qp: &&QueuePair| {
-            self.page == Page::Nic || self.flows_among_listed.contains(&(qp.device.clone(), qp.qp))
-        };
-        let selection = Selection {
-            filter: Filter { only_problems: self.only_problems, ..Filter::default() },
-            sort: self.sort,
-            limit: Some(MOST_ROWS),
-        };
-        let admitted = self.listed.iter().filter(is_on_page).filter(matches);
-        let (chosen, _) = selection.choose_queue_pairs(admitted, &self.policy, Format::Table);
-        self.queue_pairs = chosen.into_iter().map(|qp| QpRecord::new(qp, None)).collect();
+    fn read_rails(&mut self, pipeline: &Pipeline) {
+        let meters = pipeline.ledger.nic_ports().filter(|_| !self.recent.is_stale());
+        let meters: HashMap<String, &Meter> = meters.map(|it| (it.port.name(), it)).collect();
+        let mut before: HashMap<String, Rail> =
+            self.rails.drain(..).map(|rail| (rail.name.clone(), rail)).collect();
+        for (port, is_gone) in self.recent.rails() {
+            let name = port.name();
+            let mut rail = before.remove(&name).unwrap_or_default();
+            let mut alerts = self.judgement.open.iter().enumerate();
+            let alert = alerts.find(|(_, alert)| alert.rails.contains(&name));
+            rail.alert = alert.map(|(position, alert)| (position, alert.clone()));
+            rail.read(meters.get(&name).copied());
+            (rail.name, rail.port, rail.is_gone) = (name, port.clone(), is_gone);
+            self.rails.push(rail);
+        }
     }
 
-    /// The flows of one page, each with its job.
-    fn records(&self, flows: &[Flow]) -> Vec<FlowRecord> {
-        let owners = QueuePairIndex::new(&self.listed);
-        flows.iter().map(|flow| FlowRecord::new(flow, None).owned_by(owners.of(flow))).collect()
-    }
-
-    /// False asks to quit.
-    pub fn press(&mut self, key: KeyEvent) -> bool {
-        match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            KeyCode::Char(typed) if self.is_typing => self.filter.push(typed),
-            KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
-            KeyCode::Enter if self.is_typing => self.is_typing = false,
-            KeyCode::Esc => {
-                self.page = Page::Flows;
-                self.is_typing = false;
-                self.shows_detail = false;
-                self.filter = String::new();
+    fn headline_of(&self, pipeline: &Pipeline) -> String {
+        let host = pipeline.ledger.host.as_ref().and_then(|host| host.host.as_deref());
+        let host = host.map(|host| format!("{host}  ")).unwrap_or_default();
+        match (pipeline.sources.bpf.as_ref(), pipeline.sources.sniffer.as_ref()) {
+            (_, Some(sniffer)) => {
+                let ended = if sniffer.has_ended() { "ended | " } else { "" };
+                format!("{ended}{}", CaptureRecord::new(sniffer, None).tally())
             }
-            KeyCode::Char('q') => return false,
-            KeyCode::Char('/') => {
-                self.is_typing = true;
-                if self.page != Page::Nic {
-                    self.page = Page::Flows;
+            (Some(bpf), None) if pipeline.counts_packets() => {
+                let (interfaces, mode) =
+                    (some_of(bpf.inspection.interfaces(), 3), bpf.mode().name());
+                format!("{interfaces}  {mode}  table {}/{}", bpf.slots_in_use(), bpf.capacity())
+            }
+            _ if self.rails.is_empty() => host + &count(pipeline.ledger.ports.len(), "RDMA port"),
+            _ => match self.rails.iter().filter(|rail| rail.port.is_vf()).count() {
+                0 => host + &count(self.rails.len(), "rail"),
+                vfs if vfs == self.rails.len() => host + &count(vfs, "VF"),
+                vfs => {
+                    format!("{host}{}, {}", count(self.rails.len() - vfs, "rail"), count(vfs, "VF"))
                 }
-            }
-            KeyCode::Char('s') => {
-                let keys = SortKey::VARIANTS;
-                let next = keys
-                    .iter()
-                    .position(|key| *key == self.sort)
-                    .map_or(0, |at| (at + 1) % keys.len());
-                self.sort = keys[next];
-                self.cursor = 0;
-                self.selected = None;
-            }
-            KeyCode::Char('c') => {
-                self.switch.set(self.switch.get().xor(Some(QpSelection::AUTO)));
-            }
-            KeyCode::Char('o') => self.only_problems ^= true,
-            KeyCode::Char('p' | ' ') => self.is_paused ^= true,
-            KeyCode::Char('n') => self.turn_to(Page::Nic),
-            KeyCode::Char('f') => self.turn_to(Page::Findings),
-            KeyCode::Char('e') => self.turn_to(Page::Episodes),
-            KeyCode::Char('?' | 'h') => self.turn_to(Page::Help),
-            KeyCode::Enter => {
-                self.shows_detail ^= true;
-                self.step(0);
-            }
-            KeyCode::Down | KeyCode::Char('j') => self.step(1),
-            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
-            KeyCode::PageDown => self.step(10),
-            KeyCode::PageUp => self.step(-10),
-            _ => {}
+            },
         }
-        self.select();
-        true
     }
 
-    fn turn_to(&mut self, page: Page) {
-        self.page = if self.page == page { Page::Flows } else { page };
-        self.cursor = 0;
-    }
-
-    fn step(&mut self, rows: isize) {
-        let len = match self.page {
-            Page::Flows => self.rows.len(),
-            Page::Nic => self.queue_pairs.len(),
-            Page::Findings => self.findings.len(),
-            Page::Episodes => self.episodes.len(),
-            Page::Help => 0,
-        };
-        self.cursor = self.cursor.saturating_add_signed(rows).min(len.saturating_sub(1));
-        if self.page == Page::Flows {
-            self.selected = self.rows.get(self.cursor).map(|flow| flow.key);
-        }
+    /// All that the page of findings lists, each once.
+    fn all_alerts(&self) -> impl Iterator<Item = &Alert> {
+        let Judgement { open, ended, .. } = &self.judgement;
+        let is_new =
+            |it: &&Alert| !open.iter().any(|own| (own.id, &own.message) == (it.id, &it.message));
+        open.iter().chain(ended).chain(self.findings.iter().filter(is_new))
     }
 }

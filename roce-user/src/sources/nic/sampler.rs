@@ -44,6 +44,8 @@ pub struct NicScope {
     pub queue_pairs: bool,
     /// Lists many queue pairs less often than it samples, for a process that never ends.
     pub is_paced: bool,
+    /// Reads each port's state and speed with its counters, and not only with its other settings.
+    pub follows_links: bool,
     pub qp_counters: Option<QpSelection>,
     /// Where to note what is bound, and to find what a killed process has left.
     pub journals: Option<PathBuf>,
@@ -67,6 +69,11 @@ impl NicScope {
     /// For a command that may bind counter sets. It also undoes what a killed one has left.
     pub fn with_journals(self) -> Self {
         Self { journals: Some(JOURNALS.into()), ..self }
+    }
+
+    /// For a screen that is looked at as things happen, and is left open for hours.
+    pub fn on_screen(self) -> Self {
+        Self { is_paced: true, follows_links: true, ..self.with_journals() }
     }
 }
 
@@ -322,17 +329,33 @@ impl Sampler {
         self.settings.ports.iter().map(of_port).collect()
     }
 
+    /// The devices with a port whose state or speed is no longer that of the settings.
+    fn relinked(&self) -> Vec<String> {
+        if !self.scope.follows_links {
+            return Vec::new();
+        }
+        // A VF's link is its PF's, and there can be hundreds.
+        let own = self.settings.ports.iter().filter(|port| !port.is_vf() && !port.is_in_pod);
+        let changed = own.filter(|port| inventory::has_link_changed(&self.root, port));
+        changed.map(|port| port.device.clone()).collect()
+    }
+
     /// Tells whether it has read the settings anew.
     fn follow_devices(&mut self, have_moved: bool, now: Instant) -> bool {
         let devices = inventory::devices(&self.root, &self.scope.ports.exclude);
         let are_fresh = self.settings_read.is_some_and(|read| read.elapsed() < SETTINGS_LIFE);
-        if are_fresh && devices == self.devices && !have_moved && !self.arrivals.have_settled(now) {
+        let relinked = self.relinked();
+        let is_as_before = devices == self.devices && !have_moved && relinked.is_empty();
+        if are_fresh && is_as_before && !self.arrivals.have_settled(now) {
             return false;
         }
         self.devices = devices;
         // Each pod moves some devices, and that must not cost a reading of all the others.
-        let has_stayed =
-            |port: &&Port| are_fresh && self.arrivals.has_stayed(&self.locations, port);
+        let has_stayed = |port: &&Port| {
+            are_fresh
+                && !relinked.contains(&port.device)
+                && self.arrivals.has_stayed(&self.locations, port)
+        };
         let kept: Vec<Port> = self.settings.ports.iter().filter(has_stayed).cloned().collect();
         if kept.is_empty() {
             self.settings_read = Some(Instant::now());

@@ -1,0 +1,190 @@
+//! The last minutes of this node's rails, kept so that `why`'s rules can judge them while they run.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use roce_audit::host::slowing_settings;
+use roce_diagnose::Episodes;
+use roce_diagnose::explain::{Answer, Question, Symptom, explain};
+use roce_model::host::Port;
+use roce_model::timeline::{Builder, StepSource, Timeline};
+use roce_model::{Entity, Finding, Ledger, Meter, Metric, Span, Values};
+
+use crate::pipeline::Pipeline;
+
+/// So many seconds are kept, which is as far as `why` looks back.
+const KEPT: f64 = 600.0;
+/// Readings are joined into steps of so many seconds, as those of the history are.
+pub const STEP: f64 = 5.0;
+/// `why` watches for so many seconds. Fewer may hold one burst of a training step and no more.
+const FIRST_LOOK: f64 = 3.0;
+/// A cause is open until so many steps have not shown it, as its traffic comes in bursts.
+const OPEN_STEPS: f64 = 3.0;
+
+/// Whether `port` is a NIC's RoCE port that is meant to work.
+pub fn is_rail(port: &Port) -> bool {
+    port.is_roce() && !port.is_software() && !port.is_spare
+}
+
+/// Its times are on the monotonic clock, so that setting the other one moves no reading.
+#[derive(Default)]
+pub struct Recent {
+    rails: BTreeMap<String, Track>,
+    began: Option<f64>,
+    now: f64,
+    /// The length of the last interval.
+    interval: f64,
+}
+
+#[derive(Default)]
+struct Track {
+    port: Arc<Port>,
+    is_gone: bool,
+    readings: u64,
+    read_at: f64,
+    /// The oldest first: a span, how much of it was counted, and the counts.
+    steps: VecDeque<(Span, f64, Values)>,
+}
+
+impl Track {
+    fn read(&mut self, meter: &Meter, now: f64) {
+        if meter.readings == self.readings && !self.is_gone {
+            return;
+        }
+        // A port that is down loses its addresses and its neighbour, which tell that it is no spare.
+        if meter.port.is_down() && self.readings > 0 {
+            self.take_down();
+        } else {
+            self.port = meter.port.clone();
+        }
+        if !meter.step_time.is_zero() && self.readings > 0 {
+            self.add(now, meter.step_time.as_secs_f64(), meter.step.clone());
+        }
+        (self.readings, self.read_at, self.is_gone) = (meter.readings, now, false);
+    }
+
+    /// A rail that has vanished is a link that is down.
+    fn miss(&mut self, now: f64) {
+        self.take_down();
+        self.add(now, now - self.read_at, Values::default());
+        (self.read_at, self.is_gone) = (now, true);
+    }
+
+    fn take_down(&mut self) {
+        if !self.port.is_down() {
+            Arc::make_mut(&mut self.port).state = Some(Port::DOWN.into());
+        }
+    }
+
+    fn add(&mut self, now: f64, seconds: f64, mut counts: Values) {
+        let (span, speed) = (Span { start: self.read_at, end: now }, self.port.megabits());
+        counts.set(Metric::SpeedMbps, speed);
+        if let Some((last_span, last_seconds, last)) = self.steps.back_mut() {
+            let was = last.get(Metric::SpeedMbps);
+            if was == speed && *last_seconds + seconds / 2.0 < STEP && last_span.end == span.start {
+                last.follow_with(&counts);
+                (last_span.end, *last_seconds) = (now, *last_seconds + seconds);
+                return;
+            }
+            // Not every driver counts how often its link went down.
+            if was > Some(0) && speed == Some(0) && last.get(Metric::LinkDowns) <= Some(0) {
+                counts.raise_to(&[(Metric::LinkDowns, 1)].into_iter().collect());
+            }
+        }
+        self.steps.push_back((span, seconds, counts));
+        while self.steps.pop_front_if(|(span, ..)| span.end < now - KEPT).is_some() {}
+    }
+}
+
+impl Recent {
+    /// For each interval.
+    pub fn note(&mut self, ledger: &Ledger) {
+        let Some(now) = ledger.closed().map(|it| it.monotonic.as_secs_f64()) else { return };
+        self.interval = ledger.interval_length().unwrap_or_default().as_secs_f64();
+        self.now = now;
+        let mut before = std::mem::take(&mut self.rails);
+        for meter in ledger.nic_ports().filter(|meter| is_rail(&meter.port)) {
+            self.began.get_or_insert(now);
+            let mut track = before.remove(&meter.port.name()).unwrap_or_default();
+            track.read(meter, now);
+            self.rails.insert(meter.port.name(), track);
+        }
+        // VFs come and go with pods, and a device that a pod has taken has not vanished.
+        let has_vanished = |name: &String, track: &Track| {
+            let mut vanished = ledger.vanished_ports().iter();
+            !track.port.is_vf()
+                && (track.is_gone || vanished.any(|meter| meter.port.name() == *name))
+        };
+        for (name, mut track) in before.into_iter().filter(|(name, it)| has_vanished(name, it)) {
+            track.miss(now);
+            self.rails.insert(name, track);
+        }
+    }
+
+    /// Each rail as it was last seen, and whether it has vanished since.
+    pub fn rails(&self) -> impl Iterator<Item = (&Arc<Port>, bool)> {
+        self.rails.values().map(|track| (&track.port, track.is_gone))
+    }
+
+    /// On the monotonic clock.
+    pub fn now(&self) -> f64 {
+        self.now
+    }
+
+    /// Whether it has watched for too short a time to judge any counts.
+    pub fn is_new(&self) -> bool {
+        self.began.is_none_or(|began| self.now - began < FIRST_LOOK - self.interval / 10.0)
+    }
+
+    /// Whether the counters have not been read for so long that they say nothing of now.
+    pub fn is_stale(&self) -> bool {
+        let mut present = self.rails.values().filter(|track| !track.is_gone).peekable();
+        present.peek().is_some() && present.all(|track| track.read_at <= self.open_from())
+    }
+
+    fn open_from(&self) -> f64 {
+        self.now - OPEN_STEPS * STEP.max(self.interval)
+    }
+
+    /// What `why` says of now. `findings` are all that `pipeline` has.
+    pub fn explain(&self, pipeline: &Pipeline, findings: &[Finding]) -> Result<(Timeline, Answer)> {
+        let (ledger, policy) = (&pipeline.ledger, &pipeline.policy);
+        let wall = ledger.closed().context("nothing has been read")?.wall;
+        let on_the_wall = |time: f64| wall - (self.now - time);
+        let mut builder = Builder::default();
+        let name = ledger.host.as_ref().and_then(|host| host.host.as_deref());
+        let machine = builder.machine(name, self.rails.values().map(|track| &*track.port))?;
+        for track in self.rails.values() {
+            let port = builder.nic(machine, &track.port)?;
+            for (span, seconds, counts) in track.steps.iter().filter(|_| !self.is_new()) {
+                let span = Span { start: on_the_wall(span.start), end: on_the_wall(span.end) };
+                builder.step(port, StepSource::History, span, *seconds, counts)?;
+            }
+        }
+        let record = builder.record_of(machine);
+        // Settings are judged as a whole, which the ports behind one interface are not.
+        if pipeline.sources.nic.as_ref().is_none_or(|nic| nic.passed_over().is_empty()) {
+            record.snapshot = ledger.host.as_deref().cloned();
+        }
+        record
+            .queue_pairs
+            .extend(ledger.queue_pairs().iter().filter(|qp| !qp.is_closed()).cloned());
+        // The timeline has no flows, and so is told what was found in them.
+        let is_of_flows = |finding: &&Finding| {
+            finding.subjects.iter().any(|it| matches!(it, Entity::Flow { .. }))
+        };
+        let open = pipeline.episodes().into_iter().flat_map(Episodes::open);
+        let open = open.filter(|episode| is_of_flows(&&episode.peak));
+        let open = open.map(|it| it.peak.clone().during(Some(Span { start: it.start, end: wall })));
+        let lasting = findings.iter().filter(is_of_flows).filter(|it| !it.kind.has_episodes());
+        let lasting = lasting.map(|it| Finding { start: None, end: None, ..it.clone() });
+        let timeline = builder.finish(None)?;
+        let mut of_settings = slowing_settings(&timeline, policy);
+        of_settings.extend(open.chain(lasting).map(Symptom::new));
+        let open_from = Some(on_the_wall(self.open_from()));
+        let answer =
+            explain(&timeline, policy, Question { of_settings, open_from, ..Question::default() });
+        Ok((timeline, answer))
+    }
+}
