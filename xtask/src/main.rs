@@ -9,6 +9,7 @@ mod kernels;
 mod kubelet;
 mod machine;
 mod package;
+mod pictures;
 mod test;
 mod vm;
 
@@ -56,6 +57,8 @@ enum Task {
     },
     /// Make a .deb, an .rpm and a tarball in target/dist
     Package,
+    /// Make the pictures in docs/images again, from the product
+    Pictures,
     /// Package every crate in target/package, and see that the packages compile by themselves
     Crates,
     /// Rebuild the BPF objects that are committed under roce-enforce/bpf
@@ -109,6 +112,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Package => package::build(shell).map(drop),
+        Task::Pictures => pictures::make(shell),
         Task::Crates => crates::check(shell),
         Task::Ebpf { check } => ebpf::build(shell, check),
     }

@@ -112,8 +112,8 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --quiet --locked --workspace --all-targets -- -D warnings").run()?;
     // `--all-targets` leaves out the test programs that `cargo test` does not run.
-    let others =
-        ["system", "guest", "kubelet", "stress", "shipping"].map(|name| format!("--test={name}"));
+    let others = ["system", "guest", "kubelet", "stress", "shipping", "picture"]
+        .map(|name| format!("--test={name}"));
     cmd!(shell, "cargo clippy --quiet --locked --workspace {others...} -- -D warnings").run()?;
     let tools =
         machine::conda_prefix(shell, "lint", &["actionlint", "cargo-deny", "ruff"])?.join("bin");
