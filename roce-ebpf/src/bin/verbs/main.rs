@@ -9,6 +9,7 @@
 
 mod judge;
 mod maps;
+mod own;
 mod record;
 
 use aya_ebpf::EbpfContext;
@@ -33,6 +34,18 @@ pub fn rocemark_ioctl(ctx: ProbeContext) -> u32 {
 #[kprobe]
 pub fn rocemark_write(ctx: ProbeContext) -> u32 {
     go_to(&ctx, Step::Write)
+}
+
+/// In place of [`rocemark_ioctl`], for a probe that acts on its loader alone.
+#[kprobe]
+pub fn rocemark_own_i(ctx: ProbeContext) -> u32 {
+    if own::is_caller() { go_to(&ctx, Step::Ioctl) } else { 0 }
+}
+
+/// The same for [`rocemark_write`].
+#[kprobe]
+pub fn rocemark_own_w(ctx: ProbeContext) -> u32 {
+    if own::is_caller() { go_to(&ctx, Step::Write) } else { 0 }
 }
 
 /// On the return from either.

@@ -10,7 +10,7 @@ use anyhow::Result;
 use aya::maps::{HashMap, Map, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use roce_common::verbs::maps::{
-    Board, Call, Outcome, PortEntry, PortKey, Record, Step, Subject, name,
+    Board, Call, Outcome, PortEntry, PortKey, Record, RecordKey, Step, Subject, name,
 };
 use roce_linux::clock::monotonic_time;
 use roce_model::policy::{Compiled, Mode, Policy};
@@ -54,7 +54,8 @@ pub enum Power {
 }
 
 impl Power {
-    pub(crate) fn can_write(self) -> bool {
+    /// Whether it can correct a request.
+    pub fn can_write(self) -> bool {
         matches!(self, Self::Rewrites | Self::RewritesWithoutTenants | Self::RewritesAll)
     }
 }
@@ -90,7 +91,7 @@ unsafe impl aya::Pod for PodValue<PortKey> {}
 // SAFETY: as above.
 unsafe impl aya::Pod for PodValue<PortEntry> {}
 
-/// A [`roce_common::verbs::maps::RecordKey`], or a handle.
+/// A [`RecordKey`], or a handle.
 type TwoWords = [u64; 2];
 
 impl RdmaMaps {
@@ -151,6 +152,14 @@ impl RdmaMaps {
         let records: HashMap<_, TwoWords, _> = Map::LruHashMap(copy(&self.records)?).try_into()?;
         let most = 4 * roce_common::verbs::maps::MAX_RECORDS as usize;
         records.iter().take(most).map(|entry| Ok(Record::from_words(entry?.1))).collect()
+    }
+
+    /// That of one queue pair, if it has one.
+    pub fn record(&self, key: RecordKey) -> Option<Record> {
+        let records: HashMap<_, TwoWords, _> =
+            Map::LruHashMap(copy(&self.records).ok()?).try_into().ok()?;
+        let &[first, second, ..] = Record { key, ..Record::default() }.words();
+        records.get(&[first, second], 0).ok().map(Record::from_words)
     }
 
     /// No program may be reading this bank.

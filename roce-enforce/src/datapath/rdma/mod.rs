@@ -5,6 +5,7 @@
 
 mod maps;
 mod notice;
+mod own;
 mod ports;
 mod probe;
 mod status;
@@ -15,7 +16,8 @@ mod upkeep;
 pub(super) use maps::copy;
 pub use maps::{Power, RdmaMaps, VerbsCounts};
 pub use notice::ClassNotice;
-pub use ports::{RdmaPort, RdmaSettings};
+pub use own::OwnProbe;
+pub use ports::{RdmaPort, RdmaSettings, obeys_address_handles};
 pub(super) use probe::MAP_NAMES;
 pub use probe::{NO_MODULE, VerbsProbe};
 pub use status::{ProbeState, RdmaStatus};

@@ -97,6 +97,11 @@ impl ClassNotice {
             .collect()
     }
 
+    /// The probe's mode, if that is one that corrects, whether or not it can.
+    pub fn correcting_mode(&self) -> Option<Mode> {
+        Some(self.mode).filter(|mode| *mode != Mode::Observe)
+    }
+
     /// The class that this process's queue pairs would get in place of `asked`, if that is certain.
     pub fn undoes(&self, asked: Tos, root: &Root) -> Option<Dscp> {
         if self.only_watches {

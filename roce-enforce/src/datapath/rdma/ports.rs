@@ -15,6 +15,12 @@ use serde::{Deserialize, Serialize};
 /// build their own from the caller's structure (rdma-core 65, `create_ah` of each provider).
 const OBEY_ADDRESS_HANDLES: [&str; 5] = ["bnxt_en", "i40e", "ice", "idpf", "ionic"];
 
+/// Whether a datagram has the class that the probe has written into its address handle. `driver` is
+/// that of the device's bus.
+pub fn obeys_address_handles(driver: &str, is_soft_roce: bool) -> bool {
+    is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&driver)
+}
+
 /// What the verbs probe was asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RdmaSettings {
@@ -160,7 +166,7 @@ fn ports_of(root: &Root, VerbsDevice { id, name: device, .. }: &VerbsDevice) -> 
     let is_adapter = root.text(&format!("{base}/node_type")).as_deref() == Some("1: CA");
     let is_soft_roce = root.exists(&format!("{base}/parent"));
     let driver = root.link_name(&format!("{base}/device/driver")).unwrap_or_default();
-    let obeys_address_handles = is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&&*driver);
+    let obeys_address_handles = obeys_address_handles(&driver, is_soft_roce);
     let takes_tos_as_dscp = inventory::takes_tos_as_dscp(root, Driver::named(&driver));
     let port = |port| {
         let layer = root.text(&format!("{base}/ports/{port}/link_layer"));

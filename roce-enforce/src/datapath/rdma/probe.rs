@@ -19,6 +19,7 @@ use roce_model::policy::Mode;
 use rustix::thread::CapabilitySet;
 
 use super::maps::copy;
+use super::own::ProcessId;
 use super::steering::CLOSE_HOOK;
 use super::{Power, RdmaMaps};
 use crate::datapath::programs::{OLDEST_LINUX, OUR_FAULT, Programs};
@@ -47,15 +48,32 @@ struct KprobeSite {
     name: &'static str,
     function: &'static str,
     program: &'static str,
+    /// What takes its place in a probe that acts on its loader alone.
+    own_program: &'static str,
+}
+
+impl KprobeSite {
+    const fn entry(
+        name: &'static str,
+        function: &'static str,
+        programs: [&'static str; 2],
+    ) -> Self {
+        Self { name, function, program: programs[0], own_program: programs[1] }
+    }
+
+    /// Its program acts only on calls whose start was judged.
+    const fn exit(name: &'static str, function: &'static str) -> Self {
+        Self::entry(name, function, ["rocemark_return"; 2])
+    }
 }
 
 /// Both functions are file operations, so their arguments are stable and they are never inlined.
 /// The returns come first, so that no call is seen to start and not to end.
 const HOOKS: [KprobeSite; 4] = [
-    KprobeSite { name: "ioctl_return", function: "ib_uverbs_ioctl", program: "rocemark_return" },
-    KprobeSite { name: "write_return", function: "ib_uverbs_write", program: "rocemark_return" },
-    KprobeSite { name: "ioctl", function: "ib_uverbs_ioctl", program: "rocemark_ioctl" },
-    KprobeSite { name: "write", function: "ib_uverbs_write", program: "rocemark_write" },
+    KprobeSite::exit("ioctl_return", "ib_uverbs_ioctl"),
+    KprobeSite::exit("write_return", "ib_uverbs_write"),
+    KprobeSite::entry("ioctl", "ib_uverbs_ioctl", ["rocemark_ioctl", "rocemark_own_i"]),
+    KprobeSite::entry("write", "ib_uverbs_write", ["rocemark_write", "rocemark_own_w"]),
 ];
 
 fn entry_hooks() -> impl Iterator<Item = &'static KprobeSite> {
@@ -75,12 +93,13 @@ pub struct VerbsProbe {
     maps: Arc<RdmaMaps>,
     pins: Option<PinDir>,
     own_links: Vec<KProbeLink>,
+    is_for_one_process: bool,
 }
 
 impl VerbsProbe {
     /// Makes or opens the maps. The programs will judge by the rules and tenants of `programs`.
     pub(super) fn open(programs: &Programs, pins: Option<PinDir>) -> Result<Self> {
-        let probe = Self::with_own_rules(pins)?;
+        let probe = Self::with_own_rules(pins, None)?;
         for name in tenants::MAP_NAMES.into_iter().chain([CONTROL]) {
             let (own, shared) = (map(&probe.object, name)?, programs.map(name)?);
             sys::replace_map(own.fd().as_fd(), shared.fd().as_fd())?;
@@ -91,15 +110,22 @@ impl VerbsProbe {
     /// A probe that only records, for as long as it lives. It knows no port and no rule.
     pub fn watch(root: &Root) -> Result<Self> {
         let module = uverbs::module(root).context(NO_MODULE)?;
-        let mut probe = Self::with_own_rules(None)?;
+        let mut probe = Self::with_own_rules(None, None)?;
         probe.arm(root, &DatapathSettings::default())?;
         probe.attach(module)?;
         Ok(probe)
     }
 
-    fn with_own_rules(pins: Option<PinDir>) -> Result<Self> {
+    /// With a `process`, it acts on no other.
+    pub(super) fn with_own_rules(
+        pins: Option<PinDir>,
+        process: Option<&ProcessId>,
+    ) -> Result<Self> {
         let mut loader = EbpfLoader::new();
         loader.btf(None).verifier_log_level(VerifierLogLevel::STATS);
+        if let Some(process) = process {
+            loader.override_global("OWN_PROCESS", process, true);
+        }
         if let Some(pins) = &pins {
             for name in MAP_NAMES {
                 loader.map_pin_path(name, pins.path().join(name));
@@ -109,7 +135,18 @@ impl VerbsProbe {
             .load(OBJECT)
             .context("cannot make the verbs probe's maps, which needs CAP_BPF and 20 MiB")?;
         let maps = Arc::new(RdmaMaps::from_maps(|name| copy(map(&object, name)?))?);
-        Ok(Self { object, maps, pins, own_links: Vec::new() })
+        Ok(Self {
+            object,
+            maps,
+            pins,
+            own_links: Vec::new(),
+            is_for_one_process: process.is_some(),
+        })
+    }
+
+    /// The map that has its rules.
+    pub(super) fn control(&self) -> Result<&MapData> {
+        map(&self.object, CONTROL)
     }
 
     /// Where it records the queue pairs.
@@ -224,7 +261,8 @@ impl VerbsProbe {
     }
 
     fn link(&mut self, hook: &KprobeSite) -> Result<KProbeLink> {
-        let program = self.loaded(hook.program)?;
+        let name = if self.is_for_one_process { hook.own_program } else { hook.program };
+        let program = self.loaded(name)?;
         let id = program.attach(hook.function, 0).with_context(|| {
             format!(
                 "no kprobe can be put on {}. That needs CONFIG_KPROBE_EVENTS, no lockdown in \
