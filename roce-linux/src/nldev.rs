@@ -249,20 +249,13 @@ impl Rdma {
     }
 
     pub fn queue_pairs(&mut self, device: u32) -> io::Result<Vec<Listed>> {
-        self.table(&request(command::QP_GET, DUMP).u32(DEV_INDEX, device), QP, |entry| {
-            Some(Listed {
-                port: entry.u32(PORT_INDEX),
-                qp: entry.u32(LQPN)?,
-                peer_qp: entry.u32(RQPN).filter(|peer| *peer != 0),
-                kind: QpType::of(entry.u8(TYPE)),
-                state: QpState::of(entry.u8(STATE)),
-                send_psn: entry.u32(SQ_PSN),
-                receive_psn: entry.u32(RQ_PSN),
-                thread: thread_of(entry),
-                module: entry.string(KERN_NAME),
-                protection_domain: entry.u32(PD_NUMBER),
-            })
-        })
+        self.table(&request(command::QP_GET, DUMP).u32(DEV_INDEX, device), QP, listed)
+    }
+
+    /// One of them. The list costs a firmware command for each.
+    pub fn queue_pair(&mut self, link: RdmaLink, qp: u32) -> io::Result<Listed> {
+        let reply = self.ask(&link.on(request(command::QP_GET, 0)).u32(LQPN, qp))?;
+        listed(Attributes(&reply)).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     /// For each protection domain, a living thread of the process that has it: the one that made
@@ -326,6 +319,21 @@ impl Rdma {
             })
         })
     }
+}
+
+fn listed(entry: Attributes<'_>) -> Option<Listed> {
+    Some(Listed {
+        port: entry.u32(PORT_INDEX),
+        qp: entry.u32(LQPN)?,
+        peer_qp: entry.u32(RQPN).filter(|peer| *peer != 0),
+        kind: QpType::of(entry.u8(TYPE)),
+        state: QpState::of(entry.u8(STATE)),
+        send_psn: entry.u32(SQ_PSN),
+        receive_psn: entry.u32(RQ_PSN),
+        thread: thread_of(entry),
+        module: entry.string(KERN_NAME),
+        protection_domain: entry.u32(PD_NUMBER),
+    })
 }
 
 fn thread_of(entry: Attributes<'_>) -> Option<u32> {

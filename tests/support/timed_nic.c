@@ -5,7 +5,10 @@
  * exactly WIRE_NS. A provider's rules for polling are those of ibv_create_cq_ex(3).
  *
  * With LATE_SENDS set, a send is stamped after its reply has come. With NO_TIMED_QPS set, a queue
- * pair on a timed completion queue is refused, as some mlx5 firmware does. */
+ * pair on a timed completion queue is refused, as some mlx5 firmware does.
+ *
+ * A sniffer gets two frames as soon as it starts, of 60 and of 9000 bytes, each filled with its length's
+ * low byte. */
 #include <arpa/inet.h>
 #include <assert.h>
 #include <infiniband/verbs.h>
@@ -23,7 +26,7 @@ struct packet { uint64_t ns; uint8_t tos, payload[4096]; };
 struct nic {
     struct ibv_cq_ex cq;
     struct ibv_comp_channel channel;
-    int number, is_polling;
+    int number, is_polling, is_sniffing;
     struct entry sent[DEPTH], current;
     struct { uint64_t id; uint8_t *bytes; } posted[DEPTH];
     unsigned sent_in, sent_out, posted_in, posted_out;
@@ -142,6 +145,22 @@ static int query(struct ibv_context *context, const struct ibv_query_device_ex_i
     return 0;
 }
 
+static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *rule) {
+    struct nic *nic = nic_of(qp->context);
+    assert(qp->qp_type == IBV_QPT_RAW_PACKET && qp->state == IBV_QPS_RTR);
+    assert(rule->type == IBV_FLOW_ATTR_SNIFFER && rule->size == sizeof *rule && rule->port == 1);
+    assert(!rule->comp_mask && !rule->num_of_specs && !rule->flags && nic->posted_in >= 2);
+    for (uint32_t len = 60; len <= 9000; len += 8940) {
+        unsigned at = nic->posted_out++;
+        memset(nic->posted[at].bytes, len, len);
+        nic->sent[nic->sent_in++] = (struct entry){nic->posted[at].id, 0, len};
+    }
+    nic->is_sniffing = 1;
+    return (void *)nic;
+}
+
+static int destroy_flow(struct ibv_flow *flow) { return ((struct nic *)flow)->is_sniffing = 0; }
+
 struct ibv_device **ibv_get_device_list(int *count) {
     struct ibv_device **list = calloc(DEVICES, sizeof *list);
     for (*count = 0; *count < DEVICES; ++*count) {
@@ -160,6 +179,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     setsockopt(nic->channel.fd, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room);
     nic->verbs = (struct verbs_context){
         .sz = sizeof nic->verbs, .create_cq_ex = create_cq_ex, .query_device_ex = query,
+        .ibv_create_flow = create_flow, .ibv_destroy_flow = destroy_flow,
         .context = {.abi_compat = __VERBS_ABI_IS_EXTENDED,
                     .ops = {.poll_cq = poll_cq, .post_send = post_send, .post_recv = post_recv, .req_notify_cq = notify}}};
     return bind(nic->channel.fd, (void *)&own, sizeof own) ? NULL : &nic->verbs.context;
@@ -171,6 +191,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
     struct ibv_qp *qp = calloc(1, sizeof *qp);
     qp->context = (void *)domain;
     qp->qp_num = 17;
+    qp->qp_type = wanted->qp_type;
     return qp;
 }
 
@@ -191,12 +212,12 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) { 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context) { return (void *)context; }
 const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
 int ibv_close_device(struct ibv_context *context) { return close(nic_of(context)->channel.fd); }
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) { return 0; }
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) { qp->state = attributes->qp_state; return 0; }
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **own) { return 0; }
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {}
 void ibv_free_device_list(struct ibv_device **list) {}
 int ibv_destroy_ah(struct ibv_ah *handle) { free(handle); return 0; }
-int ibv_destroy_qp(struct ibv_qp *qp) { return 0; }
+int ibv_destroy_qp(struct ibv_qp *qp) { assert(!nic_of(qp->context)->is_sniffing); return 0; }
 int ibv_destroy_cq(struct ibv_cq *cq) { return 0; }
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) { return 0; }
 int ibv_dereg_mr(struct ibv_mr *region) { return 0; }

@@ -1,6 +1,7 @@
-//! A classic BPF program that picks pause frames and LLDP, plain or inside a mirror's GRE.
+//! Classic BPF programs that pick pause frames and LLDP, plain or inside a mirror's GRE, or the
+//! packets of one queue pair.
 //!
-//! It walks the headers as `roce_common::parse` does, which then reads what it has picked. The
+//! They walk the headers as `roce_common::parse` does, which then reads what was picked. The
 //! register X holds the offset of the next header. A load past the end drops the frame.
 
 use libc::{
@@ -8,6 +9,7 @@ use libc::{
     BPF_LD, BPF_LDX, BPF_MEM, BPF_MISC, BPF_MUL, BPF_RET, BPF_ST, BPF_TAX, BPF_TXA, BPF_X,
     SKF_AD_HATYPE, SKF_AD_OFF, SKF_AD_PROTOCOL, sock_filter,
 };
+use roce_common::packet::ROCE_PORT;
 use roce_common::parse::{ETHERNET_LEN, MAX_EXTENSION_HEADERS, MAX_TUNNELS, ethertype, protocol};
 
 type Code = Vec<sock_filter>;
@@ -31,8 +33,15 @@ const SPECTRUM_MIRROR: u16 = 0x8949;
 pub fn program(keep: u32) -> Code {
     let is_wanted = [ethertype::MAC_CONTROL, ethertype::LLDP];
     let link = [tags(), when(get(ETHERTYPE), &is_wanted, vec![op(BPF_RET, keep)])].concat();
-    let tunnel = [ip(), gre(), ethernet(), link.clone()].concat();
+    let tunnel = [ip(protocol::GRE), gre(), ethernet(), link.clone()].concat();
     [start(), link, tunnel.repeat(MAX_TUNNELS), reject()].concat()
+}
+
+/// Plain RoCE to a queue pair whose number ends with these 16 bits.
+pub fn to_queue_pair(qp: u16, keep: u32) -> Code {
+    let is_its = when(half(14), &[qp], vec![op(BPF_RET, keep)]);
+    let udp = when(half(2), &[ROCE_PORT], is_its);
+    [start(), ip(protocol::UDP), udp, reject()].concat()
 }
 
 /// The kernel has read the link's header, and taken the first VLAN tag out of the frame.
@@ -58,8 +67,8 @@ fn tags() -> Code {
     repeat_while(get(ETHERTYPE), &kinds, &tag, 2)
 }
 
-/// Drops all but GRE. This is where RoCE ends.
-fn ip() -> Code {
+/// Drops all but one protocol.
+fn ip(wanted: u8) -> Code {
     let v4 = [
         when_set(half(6), V4_FRAGMENT_OFFSET, reject()),
         set(PROTOCOL, byte(9)),
@@ -78,7 +87,7 @@ fn ip() -> Code {
         set(PROTOCOL, constant(0)),
         when(get(ETHERTYPE), &[ethertype::IPV4], v4.concat()),
         when(get(ETHERTYPE), &[ethertype::IPV6], v6.concat()),
-        vec![get(PROTOCOL), jump(BPF_JEQ, protocol::GRE.into(), 1, 0)],
+        vec![get(PROTOCOL), jump(BPF_JEQ, wanted.into(), 1, 0)],
         reject(),
     ]
     .concat()

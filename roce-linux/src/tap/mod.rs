@@ -1,4 +1,5 @@
-//! A packet socket that receives pause frames and LLDP, and nothing else. See packet(7).
+//! A packet socket that receives pause frames and LLDP, or else one queue pair's packets. See
+//! packet(7).
 #![expect(unsafe_code, reason = "rustix lacks the options of packet sockets")]
 
 mod filter;
@@ -23,13 +24,18 @@ pub struct TappedFrame {
     pub ifindex: u32,
     /// When the kernel got it, since the epoch.
     pub time: Duration,
+    /// The VLAN tag that the kernel has taken out of it.
+    pub tag: Option<u16>,
 }
 
-/// The one control message that is asked for.
+/// The control messages that are asked for, in the order in which they come (Linux 6.12,
+/// net/packet/af_packet.c, `packet_recvmsg`).
 #[repr(C)]
-struct TimestampMessage {
-    header: libc::cmsghdr,
+struct ControlMessages {
+    time_header: libc::cmsghdr,
     time: libc::timespec,
+    details_header: libc::cmsghdr,
+    details: libc::tpacket_auxdata,
 }
 
 fn check(result: c_int) -> io::Result<()> {
@@ -39,12 +45,23 @@ fn check(result: c_int) -> io::Result<()> {
 impl Tap {
     /// It receives nothing before [`Self::listen`].
     pub fn open() -> io::Result<Self> {
+        Self::with(filter::program(MAX_FRAME as u32))
+    }
+
+    /// Receives the RoCE that arrives on `interface` for this queue pair, and for a few others.
+    pub fn of_queue_pair(interface: &str, qp: u32) -> io::Result<Self> {
+        let tap = Self::with(filter::to_queue_pair(qp as u16, MAX_FRAME as u32))?;
+        tap.listen(Some(rustix::net::netdevice::name_to_index(&tap, interface)?))?;
+        Ok(tap)
+    }
+
+    fn with(mut code: Vec<libc::sock_filter>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let tap = Self(socket_with(AddressFamily::PACKET, SocketType::RAW, flags, None)?);
-        let mut code = filter::program(MAX_FRAME as u32);
         let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
         tap.set(SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)?;
         tap.set(SOL_SOCKET, libc::SO_TIMESTAMPNS, &1)?;
+        tap.set(SOL_PACKET, libc::PACKET_AUXDATA, &1)?;
         tap.set(SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
         // In a user namespace, net.core.rmem_max is the limit.
         sockopt::set_socket_recv_buffer_size_force(&tap, BUFFER_BYTES)
@@ -102,9 +119,9 @@ impl Tap {
     /// The next frame, if one is waiting.
     pub fn receive(&self, frame: &mut [u8; MAX_FRAME]) -> io::Result<Option<TappedFrame>> {
         // SAFETY: these are C structures, for which all zeros are valid.
-        let (mut address, mut stamp, mut message): (
+        let (mut address, mut control, mut message): (
             libc::sockaddr_ll,
-            TimestampMessage,
+            ControlMessages,
             libc::msghdr,
         ) = unsafe { std::mem::zeroed() };
         let mut data = libc::iovec { iov_base: frame.as_mut_ptr().cast(), iov_len: frame.len() };
@@ -112,8 +129,8 @@ impl Tap {
         message.msg_namelen = size_of_val(&address) as _;
         message.msg_iov = &raw mut data;
         message.msg_iovlen = 1;
-        message.msg_control = (&raw mut stamp).cast();
-        message.msg_controllen = size_of_val(&stamp) as _;
+        message.msg_control = (&raw mut control).cast();
+        message.msg_controllen = size_of_val(&control) as _;
         // SAFETY: `message` points to buffers of the lengths it gives, which outlive the call.
         let len = unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, 0) };
         let Ok(len) = usize::try_from(len) else {
@@ -125,8 +142,10 @@ impl Tap {
                 _ => Err(error),
             };
         };
-        let time = Duration::new(stamp.time.tv_sec as u64, stamp.time.tv_nsec as u32);
-        Ok(Some(TappedFrame { len, ifindex: address.sll_ifindex as u32, time }))
+        let time = Duration::new(control.time.tv_sec as u64, control.time.tv_nsec as u32);
+        let is_tagged = control.details.tp_status & libc::TP_STATUS_VLAN_VALID != 0;
+        let tag = is_tagged.then_some(control.details.tp_vlan_tci);
+        Ok(Some(TappedFrame { len, ifindex: address.sll_ifindex as u32, time, tag }))
     }
 
     /// The frames for which there was no room, since the last call.

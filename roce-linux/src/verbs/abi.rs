@@ -1,4 +1,4 @@
-//! The part of libibverbs that a UD queue pair needs (rdma-core 44, infiniband/verbs.h).
+//! The part of libibverbs that probing needs (rdma-core 44, infiniband/verbs.h).
 //!
 //! A test compares each size and offset with the real header's.
 
@@ -10,16 +10,34 @@ use libloading::Library;
 
 pub type Opaque = *mut c_void;
 
+pub const QPT_RC: u32 = 2;
 pub const QPT_UD: u32 = 4;
+pub const QPT_RAW_PACKET: u32 = 8;
 pub const QPS_INIT: u32 = 1;
 pub const QPS_RTR: u32 = 2;
 pub const QPS_RTS: u32 = 3;
 pub const QP_STATE: c_int = 1;
+pub const QP_ACCESS_FLAGS: c_int = 1 << 3;
 pub const QP_PKEY_INDEX: c_int = 1 << 4;
 pub const QP_PORT: c_int = 1 << 5;
 pub const QP_QKEY: c_int = 1 << 6;
+pub const QP_AV: c_int = 1 << 7;
+pub const QP_PATH_MTU: c_int = 1 << 8;
+pub const QP_TIMEOUT: c_int = 1 << 9;
+pub const QP_RETRY_CNT: c_int = 1 << 10;
+pub const QP_RNR_RETRY: c_int = 1 << 11;
+pub const QP_RQ_PSN: c_int = 1 << 12;
+pub const QP_MAX_QP_RD_ATOMIC: c_int = 1 << 13;
+pub const QP_MIN_RNR_TIMER: c_int = 1 << 15;
 pub const QP_SQ_PSN: c_int = 1 << 16;
+pub const QP_MAX_DEST_RD_ATOMIC: c_int = 1 << 17;
+pub const QP_DEST_QPN: c_int = 1 << 20;
+pub const MTU_256: u32 = 1;
 pub const ACCESS_LOCAL_WRITE: c_int = 1;
+pub const ACCESS_REMOTE_WRITE: c_int = 1 << 1;
+pub const FLOW_ATTR_SNIFFER: u32 = 3;
+pub const WC_RETRY_EXC_ERR: u32 = 12;
+pub const WR_RDMA_WRITE: u32 = 0;
 pub const WR_SEND: u32 = 2;
 pub const WC_EX_WITH_BYTE_LEN: u64 = 1;
 pub const WC_EX_WITH_SRC_QP: u64 = 1 << 3;
@@ -52,9 +70,39 @@ pub struct Extension {
     pub query_device_ex: Option<
         unsafe extern "C" fn(*mut IbvContext, Opaque, *mut DeviceAttributes, usize) -> c_int,
     >,
-    between: [usize; 11],
+    pub ibv_destroy_flow: Option<unsafe extern "C" fn(Opaque) -> c_int>,
+    placeholder: usize,
+    pub ibv_create_flow: Option<unsafe extern "C" fn(*mut IbvQp, *mut FlowAttributes) -> Opaque>,
+    between: [usize; 8],
     /// Of the whole `verbs_context`. An older library's may start after these fields.
     pub sz: usize,
+}
+
+impl Extension {
+    /// As the header's `verbs_get_ctx_op` finds it.
+    ///
+    /// # Safety
+    ///
+    /// The context is open, and stays so while the result is used.
+    pub unsafe fn of<'a>(context: *mut IbvContext) -> Option<&'a Self> {
+        let extension = context.cast::<Self>().wrapping_sub(1);
+        let reach = size_of::<Self>() + size_of::<IbvContext>();
+        // SAFETY: the extension is read only as far as it says it reaches.
+        unsafe {
+            ((*context).abi_compat == usize::MAX && (*extension).sz >= reach).then(|| &*extension)
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct FlowAttributes {
+    pub comp_mask: u32,
+    pub kind: u32,
+    pub size: u16,
+    pub unused: [u8; 3],
+    pub port: u8,
+    pub flags: u32,
 }
 
 /// The start of `ibv_device_attr_ex`.
@@ -110,6 +158,7 @@ pub struct Channel {
 pub struct Region {
     before: [u32; 9],
     pub lkey: u32,
+    pub rkey: u32,
 }
 
 /// Its start.
@@ -136,13 +185,27 @@ pub struct InitAttributes {
 #[derive(Default)]
 pub struct QpAttributes {
     pub qp_state: u32,
-    pub unused: [u32; 3],
+    pub cur_qp_state: u32,
+    pub path_mtu: u32,
+    pub path_mig_state: u32,
     pub qkey: u32,
-    pub more_unused: [u32; 25],
+    pub rq_psn: u32,
+    pub sq_psn: u32,
+    pub dest_qp_num: u32,
+    pub qp_access_flags: c_int,
+    pub cap: [u32; 5],
+    pub ah_attr: AddressAttributes,
+    pub alt_ah_attr: AddressAttributes,
     pub pkey_index: u16,
-    pub also_unused: [u8; 7],
+    pub unused: [u8; 4],
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
+    pub min_rnr_timer: u8,
     pub port_num: u8,
-    pub rest: [u8; 14],
+    pub timeout: u8,
+    pub retry_cnt: u8,
+    pub rnr_retry: u8,
+    pub rest: [u8; 11],
 }
 
 #[repr(C, align(8))]
@@ -180,6 +243,21 @@ pub struct SendRequest {
     pub remote_qpn: u32,
     pub remote_qkey: u32,
     pub rest: [u64; 9],
+}
+
+/// A [`SendRequest`] with the other member of its union.
+#[repr(C)]
+#[derive(Default)]
+pub struct WriteRequest {
+    pub wr_id: u64,
+    pub next: Opaque,
+    pub sg_list: *const ScatterEntry,
+    pub num_sge: c_int,
+    pub opcode: u32,
+    pub unused: [u32; 2],
+    pub remote_addr: u64,
+    pub rkey: u32,
+    pub rest: [u32; 19],
 }
 
 #[repr(C)]

@@ -92,14 +92,10 @@ impl CompletionQueue {
                 | abi::WC_EX_WITH_COMPLETION_TIMESTAMP,
             ..Default::default()
         };
-        // SAFETY: the context is open, and its extension is read only as far as it says it reaches.
+        // SAFETY: the context is open.
         unsafe {
-            let extension = context.cast::<abi::Extension>().wrapping_sub(1);
-            let reach = size_of::<abi::Extension>() + size_of::<abi::IbvContext>();
-            if (*context).abi_compat != usize::MAX || (*extension).sz < reach {
-                return None;
-            }
-            let query = (*extension).query_device_ex?;
+            let extension = abi::Extension::of(context)?;
+            let query = extension.query_device_ex?;
             let code = query(context, null_mut(), &raw mut device, size_of_val(&device));
             let clock = NicClock {
                 kilohertz: device.hca_core_clock,
@@ -108,7 +104,7 @@ impl CompletionQueue {
             if code != 0 || clock.kilohertz == 0 || clock.mask == 0 {
                 return None;
             }
-            let queue = (*extension).create_cq_ex?(context, &raw mut wanted);
+            let queue = extension.create_cq_ex?(context, &raw mut wanted);
             (!queue.is_null()).then_some(Self { handle: queue.cast(), clock: Some(clock) })
         }
     }

@@ -1,12 +1,16 @@
-//! UD queue pairs on one RoCE port, which send with any class and see the class that arrives.
+//! Queue pairs on a RoCE port. An [`Endpoint`]'s are UD: they send with any class, and see the class
+//! that arrives. A [`Connection`] is RC, as a job's is, and a [`Sniffer`] sees a port's frames.
 #![expect(unsafe_code, reason = "libibverbs is a C library")]
 
 pub mod abi;
 mod completions;
+mod connection;
+mod device;
 mod received;
+mod sniffer;
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::{CStr, c_int};
+use std::collections::HashMap;
+use std::ffi::c_int;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
@@ -19,11 +23,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 use self::abi::{Opaque, Verbs};
 pub use self::completions::CompletionTime;
 use self::completions::{ClockSource, CompletionQueue};
+pub use self::connection::{Connection, Remote};
+use self::device::Device;
+pub use self::device::device_names;
 pub use self::received::Received;
 use self::received::{HEADER_BYTES, KEPT_BYTES};
+pub use self::sniffer::Sniffer;
 
 const SLOT_BYTES: usize = HEADER_BYTES + 4096;
 const RECEIVE_SLOTS: usize = 512;
+const FEW_RECEIVE_SLOTS: usize = 16;
 const SEND_SLOTS: usize = 64;
 const MAX_ROUTES: usize = 8192;
 /// An address handle keeps the MAC address that the next hop had when it was made.
@@ -50,11 +59,9 @@ pub struct Endpoint {
     port: u8,
     gid_index: u8,
     is_ipv4: bool,
-    context: *mut abi::IbvContext,
-    domain: Opaque,
-    /// The NIC writes to it, so no reference to it is ever made.
-    memory: *mut [u8],
-    region: *mut abi::Region,
+    /// They come first in the memory, and the send slots after them.
+    receive_slots: usize,
+    device: Device,
     channel: *mut abi::Channel,
     completions: CompletionQueue,
     queue_pairs: Vec<*mut abi::IbvQp>,
@@ -87,35 +94,25 @@ fn done(code: c_int, what: &str) -> Result<()> {
     }
 }
 
-/// Calls `work` with the devices for which libibverbs has a provider, and their names.
-fn with_devices<T>(verbs: &Verbs, work: impl FnOnce(Vec<(Opaque, String)>) -> T) -> Result<T> {
-    let mut count = 0;
-    // SAFETY: the list has `count` devices with names, and is freed only after `work`.
-    unsafe {
-        let list = made((verbs.get_device_list)(&raw mut count), "list the RDMA devices")?;
-        let name =
-            |device| CStr::from_ptr((verbs.get_device_name)(device)).to_string_lossy().into();
-        let devices = std::slice::from_raw_parts(list, count as usize);
-        let result = work(devices.iter().map(|&device| (device, name(device))).collect());
-        (verbs.free_device_list)(list);
-        Ok(result)
+impl Destination {
+    /// The way there from an entry of a port's GID table.
+    fn attributes(self, port: u8, gid_index: u8) -> abi::AddressAttributes {
+        let gid = match self.peer {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        abi::AddressAttributes {
+            dgid: gid.octets(),
+            flow_label: self.flow_label,
+            sgid_index: gid_index,
+            hop_limit: HOP_LIMIT,
+            traffic_class: self.tos,
+            sl: self.priority & 7,
+            is_global: 1,
+            port_num: port,
+            ..Default::default()
+        }
     }
-}
-
-/// It opens none of them.
-pub fn device_names() -> Result<BTreeSet<String>> {
-    with_devices(abi::verbs()?, |devices| devices.into_iter().map(|(_, name)| name).collect())
-}
-
-fn open_device(verbs: &Verbs, name: &str) -> Result<*mut abi::IbvContext> {
-    let context = with_devices(verbs, |devices| {
-        let (device, _) = devices.into_iter().find(|(_, listed)| listed == name)?;
-        // SAFETY: the device is in a list that is not freed yet, and once open it outlives that.
-        Some(made(unsafe { (verbs.open_device)(device) }, "open it"))
-    })?;
-    context.context(
-        "libibverbs does not have it: install its provider, and give a container /dev/infiniband",
-    )?
 }
 
 impl Endpoint {
@@ -123,8 +120,13 @@ impl Endpoint {
     pub fn open(device: &str, port: u8, gid: (u8, IpAddr), queue_pairs: usize) -> Result<Self> {
         // An mlx5 with no free-running clock takes a timed completion queue, and then refuses a queue
         // pair on it (Linux 6.12, `get_ts_format` in drivers/infiniband/hw/mlx5/qp.c).
-        let open = |timing| Self::open_with(device, port, gid, queue_pairs, timing);
+        let open = |timing| Self::open_with(device, port, gid, queue_pairs, RECEIVE_SLOTS, timing);
         open(ClockSource::ByNic).or_else(|_| open(ClockSource::None))
+    }
+
+    /// One queue pair for a few datagrams. It locks little memory.
+    pub fn open_small(device: &str, port: u8, gid: (u8, IpAddr)) -> Result<Self> {
+        Self::open_with(device, port, gid, 1, FEW_RECEIVE_SLOTS, ClockSource::None)
     }
 
     fn open_with(
@@ -132,51 +134,42 @@ impl Endpoint {
         port: u8,
         gid: (u8, IpAddr),
         queue_pairs: usize,
+        receive_slots: usize,
         timing: ClockSource,
     ) -> Result<Self> {
         let verbs = abi::verbs()?;
-        let bytes = (RECEIVE_SLOTS + SEND_SLOTS) * SLOT_BYTES;
+        let bytes = (receive_slots + SEND_SLOTS) * SLOT_BYTES;
         let mut endpoint = Self {
             verbs,
             port,
             gid_index: gid.0,
             is_ipv4: gid.1.is_ipv4(),
-            context: open_device(verbs, device)?,
-            domain: null_mut(),
-            memory: Box::into_raw(vec![0; bytes].into_boxed_slice()),
-            region: null_mut(),
+            receive_slots,
+            device: Device::open(device, bytes, abi::ACCESS_LOCAL_WRITE)?,
             channel: null_mut(),
             completions: CompletionQueue::NONE,
             queue_pairs: Vec::new(),
             routes: HashMap::new(),
             routes_since: Instant::now(),
-            free_slots: (RECEIVE_SLOTS..RECEIVE_SLOTS + SEND_SLOTS).collect(),
+            free_slots: (receive_slots..receive_slots + SEND_SLOTS).collect(),
             received: Vec::new(),
             tickets: [Ticket(0); SEND_SLOTS],
             next_ticket: Ticket(0),
             departures: Vec::new(),
         };
-        let context = endpoint.context;
+        let context = endpoint.device.context;
         // SAFETY: each call gets objects that the earlier ones made, and `drop` frees them.
         unsafe {
-            endpoint.domain = made((verbs.alloc_pd)(context), "make a protection domain")?;
-            let region = (verbs.reg_mr)(
-                endpoint.domain,
-                endpoint.memory.cast(),
-                bytes,
-                abi::ACCESS_LOCAL_WRITE,
-            );
-            endpoint.region = made(region, "lock 3 MiB of memory: raise `ulimit -l`")?;
             endpoint.channel =
                 made((verbs.create_comp_channel)(context), "make a completion channel")?;
-            let depth = RECEIVE_SLOTS + SEND_SLOTS;
+            let depth = receive_slots + SEND_SLOTS;
             endpoint.completions =
                 CompletionQueue::new(verbs, context, endpoint.channel, depth, timing)?;
         }
         for _ in 0..queue_pairs {
-            endpoint.add_queue_pair(RECEIVE_SLOTS.div_ceil(queue_pairs))?;
+            endpoint.add_queue_pair(receive_slots.div_ceil(queue_pairs))?;
         }
-        (0..RECEIVE_SLOTS).try_for_each(|slot| endpoint.post_receive(slot))?;
+        (0..receive_slots).try_for_each(|slot| endpoint.post_receive(slot))?;
         Ok(endpoint)
     }
 
@@ -191,7 +184,7 @@ impl Endpoint {
         };
         // SAFETY: the domain and the completion queue are alive.
         let qp = made(
-            unsafe { (self.verbs.create_qp)(self.domain, &raw mut wanted) },
+            unsafe { (self.verbs.create_qp)(self.device.domain, &raw mut wanted) },
             "make a UD queue pair",
         )?;
         self.queue_pairs.push(qp);
@@ -220,13 +213,11 @@ impl Endpoint {
     }
 
     fn slot(&self, slot: usize) -> *mut u8 {
-        self.memory.cast::<u8>().wrapping_add(slot * SLOT_BYTES)
+        self.device.at(slot * SLOT_BYTES)
     }
 
     fn entry(&self, slot: usize, length: usize) -> abi::ScatterEntry {
-        // SAFETY: the region lives as long as `self`.
-        let lkey = unsafe { (*self.region).lkey };
-        abi::ScatterEntry { addr: self.slot(slot) as u64, length: length as u32, lkey }
+        self.device.entry(slot * SLOT_BYTES, length)
     }
 
     fn post_receive(&mut self, slot: usize) -> Result<()> {
@@ -240,7 +231,7 @@ impl Endpoint {
         let qp = self.queue_pairs[slot % self.queue_pairs.len()];
         // SAFETY: the slot is registered, and is not read until its completion.
         done(
-            unsafe { ((*self.context).post_recv)(qp, &raw mut request, &mut null_mut()) },
+            unsafe { ((*self.device.context).post_recv)(qp, &raw mut request, &mut null_mut()) },
             "post a receive",
         )
     }
@@ -278,12 +269,12 @@ impl Endpoint {
             // What an earlier peer was sent must not go out again.
             self.slot(slot).write_bytes(0, KEPT_BYTES);
             self.slot(slot).copy_from_nonoverlapping(start.as_ptr(), start.len());
-            ((*self.context).post_send)(qp, &raw mut request, &mut null_mut())
+            ((*self.device.context).post_send)(qp, &raw mut request, &mut null_mut())
         };
         done(code, "post a send").inspect_err(|_| self.free_slots.push(slot))?;
         let ticket = self.next_ticket;
         self.next_ticket.0 += 1;
-        self.tickets[slot - RECEIVE_SLOTS] = ticket;
+        self.tickets[slot - self.receive_slots] = ticket;
         Ok(ticket)
     }
 
@@ -301,23 +292,9 @@ impl Endpoint {
         if let Some(handle) = self.routes.get(&route) {
             return Ok(*handle);
         }
-        let gid = match route.peer {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        let mut attributes = abi::AddressAttributes {
-            dgid: gid.octets(),
-            flow_label: route.flow_label,
-            sgid_index: self.gid_index,
-            hop_limit: HOP_LIMIT,
-            traffic_class: route.tos,
-            sl: route.priority & 7,
-            is_global: 1,
-            port_num: self.port,
-            ..Default::default()
-        };
+        let mut attributes = route.attributes(self.port, self.gid_index);
         // SAFETY: the domain is alive.
-        let handle = unsafe { (self.verbs.create_ah)(self.domain, &raw mut attributes) };
+        let handle = unsafe { (self.verbs.create_ah)(self.device.domain, &raw mut attributes) };
         self.routes.insert(route, made(handle, "find the next hop")?);
         Ok(handle)
     }
@@ -355,7 +332,7 @@ impl Endpoint {
         // SAFETY: the completion queue and its channel live as long as `self`.
         let (code, channel) = unsafe {
             (
-                ((*self.context).req_notify_cq)(self.completions.handle, 0),
+                ((*self.device.context).req_notify_cq)(self.completions.handle, 0),
                 BorrowedFd::borrow_raw((*self.channel).fd),
             )
         };
@@ -383,16 +360,18 @@ impl Endpoint {
 
     /// Takes all completions, and returns their number.
     fn complete(&mut self) -> Result<usize> {
-        let is_receive = |slot| slot < RECEIVE_SLOTS;
+        let receive_slots = self.receive_slots;
+        let is_receive = |slot| slot < receive_slots;
         // SAFETY: the queue and its context live as long as `self`.
-        let batch =
-            unsafe { self.completions.poll(self.context, RECEIVE_SLOTS + SEND_SLOTS, is_receive) }?;
+        let batch = unsafe {
+            self.completions.poll(self.device.context, self.receive_slots + SEND_SLOTS, is_receive)
+        }?;
         for completion in &batch {
             ensure!(completion.status == 0, "a request ended with status {}", completion.status);
             let slot = completion.slot;
             if !is_receive(slot) {
                 self.free_slots.push(slot);
-                let ticket = self.tickets[slot - RECEIVE_SLOTS];
+                let ticket = self.tickets[slot - self.receive_slots];
                 self.departures.extend(completion.stamp.map(|stamp| (ticket, stamp)));
                 continue;
             }
@@ -408,7 +387,7 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         let verbs = self.verbs;
-        // SAFETY: each object is freed once, after all that refer to it. The memory goes last.
+        // SAFETY: each object is freed once, after all that refer to it. The device goes last.
         unsafe {
             for qp in self.queue_pairs.drain(..) {
                 (verbs.destroy_qp)(qp);
@@ -420,14 +399,6 @@ impl Drop for Endpoint {
             if !self.channel.is_null() {
                 (verbs.destroy_comp_channel)(self.channel);
             }
-            if !self.region.is_null() {
-                (verbs.dereg_mr)(self.region);
-            }
-            if !self.domain.is_null() {
-                (verbs.dealloc_pd)(self.domain);
-            }
-            (verbs.close_device)(self.context);
-            drop(Box::from_raw(self.memory));
         }
     }
 }

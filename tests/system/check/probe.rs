@@ -106,6 +106,24 @@ fn a_crowd_of_probers_takes_turns_and_loses_nothing() {
     drop(responder.stop());
 }
 
+/// A process loads libibverbs once, so the test starts itself again with the model in its place.
+#[test]
+fn the_sniffer_gives_the_start_of_each_frame_and_ends_before_its_queue_pair() {
+    const INSIDE: &str = "ROCEMARK_MODEL_NIC";
+    need!(root, "gcc");
+    if std::env::var_os(INSIDE).is_none() {
+        let (_lab, nics) = (Lab::new(), TimedNics::new(1));
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        again.arg("the_sniffer_gives_the_start").env(INSIDE, "1");
+        let ran = Ran::of(again.env("LD_LIBRARY_PATH", nics.0.root())).ok();
+        assert!(ran.out.contains("1 passed"), "{}", ran.out);
+        return;
+    }
+    let mut sniffer = roce_linux::verbs::Sniffer::open("mlx5_1", 1).unwrap();
+    let frames: Vec<_> = (0..3).flat_map(|_| sniffer.frames().unwrap()).collect();
+    assert_eq!(frames, [(vec![60; 60], 60), (vec![9000_u32 as u8; 128], 9000)]);
+}
+
 #[test]
 fn the_structures_are_those_of_the_real_header() {
     need!("gcc");
@@ -118,10 +136,14 @@ fn the_structures_are_those_of_the_real_header() {
     }
     fields!(IbvContext, "ibv_context": poll_cq = "ops.poll_cq", req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send", post_recv = "ops.post_recv");
     fields!(Channel, "ibv_comp_channel": fd);
-    fields!(Region, "ibv_mr": lkey);
+    fields!(Region, "ibv_mr": lkey, rkey);
     fields!(IbvQp, "ibv_qp": qp_num);
     fields!(InitAttributes, "ibv_qp_init_attr": send_cq, recv_cq, cap, qp_type, sq_sig_all);
     fields!(QpAttributes, "ibv_qp_attr": qp_state, qkey, pkey_index, port_num);
+    fields!(QpAttributes, "ibv_qp_attr": path_mtu, rq_psn, sq_psn, dest_qp_num, qp_access_flags, ah_attr);
+    fields!(QpAttributes, "ibv_qp_attr": max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, timeout, retry_cnt, rnr_retry);
+    fields!(WriteRequest, "ibv_send_wr": sg_list, num_sge, opcode, remote_addr = "wr.rdma.remote_addr", rkey = "wr.rdma.rkey");
+    fields!(FlowAttributes, "ibv_flow_attr": kind = "type", size, port, flags);
     fields!(AddressAttributes, "ibv_ah_attr": dgid = "grh.dgid", flow_label = "grh.flow_label", sgid_index = "grh.sgid_index");
     fields!(AddressAttributes, "ibv_ah_attr": hop_limit = "grh.hop_limit", traffic_class = "grh.traffic_class", sl, is_global, port_num);
     fields!(ScatterEntry, "ibv_sge": addr, length, lkey);
@@ -136,6 +158,8 @@ fn the_structures_are_those_of_the_real_header() {
     fields!(IbvCq, "ibv_cq_ex": read_byte_len, read_src_qp, read_completion_ts);
     for (field, ours) in [
         ("query_device_ex", offset_of!(Extension, query_device_ex)),
+        ("ibv_destroy_flow", offset_of!(Extension, ibv_destroy_flow)),
+        ("ibv_create_flow", offset_of!(Extension, ibv_create_flow)),
         ("sz", offset_of!(Extension, sz)),
         ("context", size_of::<Extension>()),
     ] {
@@ -149,6 +173,8 @@ fn the_structures_are_those_of_the_real_header() {
         ("qp_attr", size_of::<QpAttributes>()),
         ("ah_attr", size_of::<AddressAttributes>()),
         ("send_wr", size_of::<SendRequest>()),
+        ("send_wr", size_of::<WriteRequest>()),
+        ("flow_attr", size_of::<FlowAttributes>()),
         ("recv_wr", size_of::<ReceiveRequest>()),
         ("wc", size_of::<Completion>()),
     ];
@@ -157,7 +183,25 @@ fn the_structures_are_those_of_the_real_header() {
         ($($name:ident),*) => { $(facts.push((concat!("IBV_", stringify!($name)).into(), $name as usize));)* };
     }
     constants!(
+        QPT_RC,
         QPT_UD,
+        QPT_RAW_PACKET,
+        QP_ACCESS_FLAGS,
+        QP_AV,
+        QP_PATH_MTU,
+        QP_TIMEOUT,
+        QP_RETRY_CNT,
+        QP_RNR_RETRY,
+        QP_RQ_PSN,
+        QP_MAX_QP_RD_ATOMIC,
+        QP_MIN_RNR_TIMER,
+        QP_MAX_DEST_RD_ATOMIC,
+        QP_DEST_QPN,
+        MTU_256,
+        ACCESS_REMOTE_WRITE,
+        FLOW_ATTR_SNIFFER,
+        WC_RETRY_EXC_ERR,
+        WR_RDMA_WRITE,
         QPS_INIT,
         QPS_RTR,
         QPS_RTS,
