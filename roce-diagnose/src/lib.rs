@@ -17,6 +17,7 @@ mod points;
 mod probed;
 pub mod routes;
 mod scene;
+pub mod self_test;
 mod slowed;
 mod thresholds;
 mod usual;

@@ -14,6 +14,7 @@ pub mod job;
 pub mod listing;
 pub mod policy;
 pub mod probe;
+pub mod self_test;
 pub mod steering;
 pub mod text;
 pub mod timeline;

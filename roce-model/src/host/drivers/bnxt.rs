@@ -1,5 +1,7 @@
 //! Broadcom's NetXtreme. Broadcom's own driver also uses many of mlx5's names.
 
+use std::time::Duration;
+
 use super::{CongestionControl, Driver, FlowLabels, Stage, Table};
 use crate::Metric::*;
 use crate::host::Linux;
@@ -34,6 +36,9 @@ pub const DRIVER: Driver = Driver {
     replaces_class: true,
     // Linux 6.12, bnxt_re/ib_verbs.c, `bnxt_re_query_qp`.
     lists_psns: true,
+    // Linux 6.12, bnxt.h: a timer asks the firmware every `BNXT_MAX_STATS_COAL_TICKS`, which is a
+    // second, and ethtool shows the last answer. This is two of them and a margin.
+    port_counters_lag: Duration::from_millis(2200),
     module: Some("bnxt_re"),
     // bnxt_re/ib_verbs.c, `bnxt_re_modify_qp`, of Linux 5.15 and 6.12 and of RHEL 9.0 to 9.6.
     // Broadcom's own shifts the byte, and so does Linux since c64b16a37b6d.

@@ -27,6 +27,7 @@ pub const DRIVER: Driver = Driver {
             "tx_rdma_ucast_pkts",
         ],
         counts_marks_apart: false,
+        writes_received: None,
     }),
     // The same, ionic_controlpath.c: `ionic_create_ah_cmd` and `IONIC_ROCE_UDP_SPORT`.
     datagrams: Datagrams::OnePort { clears_ecn: true },

@@ -77,7 +77,11 @@ pub const DRIVER: Driver = Driver {
         ],
         // Linux 6.15, mlx5/fs.c, `add_op_fc_rules`: theirs come first, and end the look-up.
         counts_marks_apart: true,
+        // Linux 6.12, mlx5/counters.c, `basic_q_cnts`.
+        writes_received: Some("rx_write_requests"),
     }),
+    // Linux 6.12, mlx5/fs.c, `create_sniffer_rule`. bnxt_re, irdma and hns have no such rule.
+    has_sniffer: true,
     // rdma-core 44, providers/mlx5/verbs.c, `mlx5_create_ah`.
     datagrams: Datagrams::ByFlowLabel,
     // Linux 6.12, mlx5/qp.c, `mlx5_set_path_udp_sport`.

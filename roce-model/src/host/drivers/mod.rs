@@ -8,6 +8,8 @@ mod mlx5;
 mod rxe;
 mod standard;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Linux, Port};
@@ -34,6 +36,10 @@ pub struct Driver {
     pub lists_psns: bool,
     /// `None` if its queue pairs cannot have counters of their own.
     pub counter_sets: Option<CounterSets>,
+    /// Whether a raw queue pair can get a copy of the port's frames.
+    pub has_sniffer: bool,
+    /// How old the port's counters can be that ethtool shows.
+    pub port_counters_lag: Duration,
     pub datagrams: Datagrams,
     pub flow_labels: FlowLabels,
     /// Its RDMA module, where the kernel's own differs from the vendor's.
@@ -61,6 +67,8 @@ pub struct CounterSets {
     pub watched: &'static [&'static str],
     /// Whether a set's packets and bytes leave out its CE marks and CNPs.
     pub counts_marks_apart: bool,
+    /// The counter of a set that any RDMA write to its queue pair moves, if one is known to.
+    pub writes_received: Option<&'static str>,
 }
 
 /// How a NIC chooses the UDP source port of a UD packet. Probes carry it by its position here.
@@ -140,6 +148,8 @@ impl Driver {
         replaces_class: false,
         lists_psns: false,
         counter_sets: None,
+        has_sniffer: false,
+        port_counters_lag: Duration::ZERO,
         datagrams: Datagrams::Unknown,
         flow_labels: FlowLabels::Unknown,
         module: None,
