@@ -13,6 +13,7 @@ mod nccl;
 mod neighbours;
 mod node;
 mod probe;
+mod probe_self;
 mod queue_pairs;
 mod service;
 mod settings;

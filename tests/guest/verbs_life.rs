@@ -256,6 +256,12 @@ fn zz_under_lockdown_it_observes() {
 }
 
 #[test]
+fn zz_under_lockdown_probe_self_tests_the_rest() {
+    enter_lockdown();
+    crate::probe_self::assert_lockdown_is_told();
+}
+
+#[test]
 fn zz_under_lockdown_slurm_jobs_get_variables() {
     enter_lockdown();
     slurm::assert_partitions_get_their_classes_by_variables();

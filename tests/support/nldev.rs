@@ -192,19 +192,21 @@ impl Model {
     fn queue_pairs(&self) -> Vec<NetlinkMessage> {
         let numbers = (FIRST_QP..).take(self.queue_pairs_each as usize);
         let living: Vec<u32> = numbers.filter(|qp| !self.life(*qp).is_gone).collect();
-        table(QP, &living, |entry, &qp| {
-            entry
-                .u32(PORT_INDEX, 1)
-                .u32(LQPN, qp)
-                .u32(PD_NUMBER, 2 + qp % 2)
-                .u32(PID, 4120 + qp % 2)
-                .u32(RQPN, qp + 5000)
-                .u32(RQ_PSN, self.life(qp).received % PSNS)
-                .u32(SQ_PSN, self.life(qp).sent % PSNS)
-                .bytes(PATH_MIG_STATE, &[0])
-                .bytes(TYPE, &[2])
-                .bytes(STATE, &[3])
-        })
+        table(QP, &living, |entry, &qp| self.queue_pair(entry, qp))
+    }
+
+    fn queue_pair(&self, entry: NetlinkMessage, qp: u32) -> NetlinkMessage {
+        entry
+            .u32(PORT_INDEX, 1)
+            .u32(LQPN, qp)
+            .u32(PD_NUMBER, 2 + qp % 2)
+            .u32(PID, 4120 + qp % 2)
+            .u32(RQPN, qp + 5000)
+            .u32(RQ_PSN, self.life(qp).received % PSNS)
+            .u32(SQ_PSN, self.life(qp).sent % PSNS)
+            .bytes(PATH_MIG_STATE, &[0])
+            .bytes(TYPE, &[2])
+            .bytes(STATE, &[3])
     }
 
     fn context(&self, qp: u32) -> io::Result<NetlinkMessage> {
@@ -274,6 +276,7 @@ impl Model {
                 })
                 .collect(),
             10 if self.refuses_to_list => return Err(ErrorKind::TimedOut.into()),
+            10 if qp.is_some() => vec![self.queue_pair(reply(), qp.unwrap())],
             10 => {
                 self.lists_asked += 1;
                 self.queue_pairs()

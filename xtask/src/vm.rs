@@ -192,6 +192,7 @@ fn build_programs(shell: &Shell) -> Result<String> {
     build_nccl_rank(shell, &built)?;
     wrap_mooncake(shell, &built)?;
     write_preloader(shell, &built, "listen_first", "listen_first", "")?;
+    write_preloader(shell, &built, "with_priorities", "priorities", "")?;
     // conda-forge has its own rping and perftest, and Debian's must come first.
     Ok(format!("{}:/usr/bin:{}/bin", built.display(), mpi.display()))
 }

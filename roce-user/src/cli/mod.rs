@@ -15,6 +15,7 @@ mod manual;
 mod nic;
 mod past;
 mod probe;
+mod probe_self;
 mod qps;
 mod read;
 mod render;

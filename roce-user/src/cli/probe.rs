@@ -14,6 +14,7 @@ use roce_model::text::printable;
 
 use super::Common;
 use super::arguments::duration;
+use super::probe_self::ProbeSelf;
 use crate::sources::probe::message::Card;
 use crate::sources::probe::{DEFAULT_PORT, Plan, Probers, Responders, peer_list};
 
@@ -30,13 +31,14 @@ const STANDING_ROUNDS: u16 = 4;
     after_help = "Each peer must run `rocemark probe serve`. It exits with 1 if a path fails.
 
 Examples:
+  sudo rocemark probe self
   rocemark probe serve --listen 10.1.0.2
   rocemark probe 10.1.0.2
   rocemark probe peers.txt --from 10.1.0.7 --format json > paths.json"
 )]
 pub struct Probe {
     #[command(subcommand)]
-    serve: Option<Serve>,
+    role: Option<Role>,
     /// A RoCE port's address or name, with :PORT if it is not 14791; a range; or a file that lists them
     #[arg(value_name = "PEER", required = true)]
     peers: Vec<String>,
@@ -55,7 +57,9 @@ pub struct Probe {
 }
 
 #[derive(clap::Subcommand)]
-enum Serve {
+enum Role {
+    #[command(name = "self")]
+    SelfTest(ProbeSelf),
     /// Answer probes
     #[command(after_help = "Example:\n  rocemark probe serve --listen 10.1.0.2,10.2.0.2")]
     Serve {
@@ -136,8 +140,14 @@ fn host(common: &Common, policy: &Policy) -> Result<Snapshot> {
 
 impl Probe {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
-        if let Some(Serve::Serve { listen, duration }) = self.serve {
-            return serve(common, &listen, duration);
+        match self.role {
+            Some(Role::SelfTest(test)) => return test.run(common),
+            Some(Role::Serve { listen, duration }) => return serve(common, &listen, duration),
+            // After an option, the word is no longer taken for a subcommand.
+            None => ensure!(
+                self.peers != ["self"],
+                "put the options after `probe self`; for a peer of that name, give its address"
+            ),
         }
         let policy = common.policy()?;
         let plan = Plan::new(&policy, &self.dscp, self.paths, self.rounds)?;

@@ -31,6 +31,7 @@ fn checks() -> String {
         ("switch", kinds::OF_SWITCH),
         ("manifest", kinds::OF_MANIFEST),
         ("fleet", kinds::OF_FLEET),
+        ("probe self", &roce_diagnose::self_test::KINDS),
     ];
     let mut table = String::from("| Check | Id | What must hold |\n|---|---|---|\n");
     for (command, kinds) in commands {

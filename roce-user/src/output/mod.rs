@@ -24,6 +24,7 @@ mod qp;
 mod rails;
 mod rdma;
 mod records;
+pub mod self_test;
 pub mod stderr;
 mod steering;
 mod switch_port;

@@ -12,6 +12,7 @@ mod job_needs;
 mod manifest;
 mod node;
 mod probe;
+mod probe_self;
 mod render;
 mod site_policy;
 mod switch;

@@ -6,5 +6,6 @@ mod job_libraries;
 mod job_needs;
 mod manifest;
 mod probe;
+mod probe_self;
 mod render;
 mod site_policy;

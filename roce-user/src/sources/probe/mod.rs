@@ -7,6 +7,7 @@ pub mod peer_list;
 mod prober;
 mod rail;
 mod responder;
+pub mod self_test;
 pub mod sessions;
 mod tally;
 

@@ -72,6 +72,23 @@ impl Rail {
         rails
     }
 
+    /// The port's IPv6 link-local address. The table starts with one that is made from the MAC
+    /// address, whether or not the interface has it, so a later one is better.
+    pub fn link_local(port: &Port) -> Option<Self> {
+        let netdev = port.best_gid().map_or(&port.netdev, |gid| &gid.netdev);
+        let gids = port.gids.iter().flatten();
+        let gid = gids
+            .filter(|gid| gid.roce_version == Some(2) && gid.is_link_local())
+            .max_by_key(|gid| (gid.netdev == *netdev, gid.index))?;
+        let gid_index = gid.index.try_into().ok()?;
+        Some(Self {
+            address: gid.address,
+            port: port.clone(),
+            gid_index,
+            netdev: gid.netdev.clone(),
+        })
+    }
+
     /// The same address as it is now. A driver's restart can give it another GID and interface.
     pub fn anew(&self, root: &Root) -> Result<Self> {
         Self::on(root, &self.port.device, self.port.port, self.address)
