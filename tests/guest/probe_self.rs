@@ -85,6 +85,9 @@ fn with_nothing_attached_it_reports_what_the_wire_shows_and_leaves_nothing() {
     {
         assert!(table.contains(words), "{table}");
     }
+    let records = run(&format!("setpriv --reuid 65534 rocemark {A_AND_B}"), 0);
+    assert_eq!(grades(&records, "rxe_a"), "????P");
+    records.assert_finding("self-rewrite", "unknown", &["run as root"]);
     assert_eq!(traces(), before);
 }
 
@@ -205,10 +208,12 @@ fn observing_a_flat_subnet_and_a_single_port_are_no_failures() {
 fn the_burst_is_found_in_the_counters_of_the_priority_that_it_took() {
     let dir = Dir::new();
     // veth has no PFC.
-    let policy = dir.write("policy.toml", "host.pfc = []");
-    let _attached = Attached::with(&format!("--policy {policy}"));
+    let policy = dir.write("policy.toml", "host.pfc = []\nroce.ect = true");
+    let _attached = Attached::with(&format!("--mode rewrite --exclude rxe_b --policy {policy}"));
     let on = |priority| format!("env PRIORITY={priority} with_priorities rocemark {A_AND_B}");
-    run(&on(3), 0).assert_finding("self-priority", "pass", &["left on priority 3"]);
+    let records = run(&on(3), 0);
+    assert_eq!([grades(&records, "rxe_a"), grades(&records, "rxe_b")], ["PPPPP", "??PPP"]);
+    records.assert_finding("self-rewrite", "unknown", &["excludes this device"]);
     run(&on(0), 1).assert_finding("self-priority", "fail", &["left on priority 0, not 3"]);
 }
 

@@ -108,7 +108,7 @@ fn wrong_class(run: &Run, way: &Way, transport: Transport, arrived: &Arrived) ->
         ),
         _ => (
             "a switch, or the NIC, remarks this class whoever asks for it".into(),
-            fix!["check the switch's trust and DSCP maps with ", Rocemark::CheckSwitch.with("FILE")],
+            fix!["check the switch's trust and DSCP maps with ", Rocemark::CheckSwitch],
         ),
     };
     Outcome::failed(transport, message).cause(cause).fix(fix)
@@ -136,7 +136,7 @@ pub(super) fn ect(run: &Run) -> Outcome {
             format!("{transport} arrived as Not-ECT, so a congested switch drops or pauses it"),
         )
         .cause("the path clears the ECN bits, in a switch or the NIC: UD that had ECT(0) lost it")
-        .fix(fix!["look for a rewrite of the ToS byte with ", Rocemark::CheckSwitch.with("FILE")])
+        .fix(fix!["look for a rewrite of the ToS byte with ", Rocemark::CheckSwitch])
     };
     match &way.connection {
         Ok(captured) if !lacks_it(&captured.tos) => {

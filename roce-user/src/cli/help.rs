@@ -64,7 +64,7 @@ const GATE: &str = "problems fail-on strict";
 
 /// A command, the common options that act on it, and the options that its `-h` shows. All commands
 /// take all common options, so that a script can give each the same `--root`.
-const OPTIONS: [(&str, &[&str], &str); 27] = [
+const OPTIONS: [(&str, &[&str], &str); 28] = [
     ("check", &["policy format root", GATE], "quiet"),
     ("check host", &["policy format root", GATE], "exclude policy format problems"),
     ("check job", &["policy format root", GATE], "pid policy format"),
@@ -81,6 +81,7 @@ const OPTIONS: [(&str, &[&str], &str); 27] = [
     ("flows", &["policy format root", GATE], "drain address problems sort"),
     ("status", &["format root", GATE], "pin-dir format"),
     ("probe", &["policy format root", GATE], "from dscp"),
+    ("probe self", &["policy format root", GATE], "from format fail-on"),
     ("probe serve", &["policy root"], "listen duration"),
     ("run", &["policy format root", GATE], "interface rdma mode duration listen"),
     ("bundle", &["policy root"], "since duration exclude"),

@@ -1,4 +1,5 @@
 use std::net::IpAddr;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -63,6 +64,9 @@ fn choose_policy(common: &Common, in_force: Option<Policy>, host: Option<&str>) 
     let path = policy.path.as_deref().map(|path| path.to_string_lossy());
     if path.is_none_or(|path| scrub(&path, host) == path) {
         common.announce(&policy);
+    } else {
+        // A path that is no file is printed as FILE.
+        common.repeated.borrow_mut().set_policy(Path::new(""));
     }
     Ok(policy)
 }
