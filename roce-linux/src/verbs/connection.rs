@@ -51,11 +51,8 @@ impl Connection {
     pub fn remote(&self) -> Remote {
         let PolledQp { device, qp, .. } = &self.polled;
         // SAFETY: the queue pair lives as long as `self`.
-        Remote {
-            qp: unsafe { (**qp).qp_num },
-            address: device.at(0) as u64,
-            key: device.remote_key(),
-        }
+        let qp = unsafe { (**qp).qp_num };
+        Remote { qp, address: device.at(0) as u64, key: device.remote_key() }
     }
 
     /// Both PSNs start at 0. `mtu` is one of RoCE's, from 256 to 4096.
