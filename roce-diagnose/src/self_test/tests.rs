@@ -191,7 +191,7 @@ fn each_fault_fails_its_own_check_alone() {
 #[test]
 fn a_rewrite_that_is_not_made_fails_and_one_that_is_not_due_does_not() {
     let missed = |run: &mut Run| {
-        (run.given, run.rewriting) = (None, Rewriting::Expected(Some(Defect::Detached)))
+        (run.given, run.rewriting) = (None, Rewriting::Expected(Some(Defect::Detached)));
     };
     assert_judged(busy_connectx(), missed, "F?R?R", "no longer on ib_uverbs");
     assert_judged(connectx(), missed, "?RRRR", "cannot be read");
@@ -216,7 +216,7 @@ fn broadcom_is_proven_for_datagrams_and_by_a_queue_of_its_own() {
     // Broadcom's own driver turns a lossy class into RoCE's.
     assert_judged(broadcom(), |run| way(run).controls = tos([105]), "R?R?R", "by itself");
     let one_queue = |run: &mut Run| {
-        way(run).burst = Some(Burst { payload: MIB, sent: [BURST; 8], background: 0 })
+        way(run).burst = Some(Burst { payload: MIB, sent: [BURST; 8], background: 0 });
     };
     assert_judged(broadcom(), one_queue, "RU??R", "no queue of its own");
     let misread = |run: &mut Run| {
