@@ -1,4 +1,4 @@
-//! Every figure in docs/performance.md. Whatever is compared is measured in turns, in one run.
+//! Every figure in docs/internals/performance.md. Whatever is compared is measured in turns, in one run.
 
 #[path = "../tests/support/mod.rs"]
 mod support;

@@ -42,7 +42,7 @@ struct Cluster {
 
 impl Cluster {
     fn start() -> Self {
-        let page = std::fs::read_to_string(project("docs/tenants-slurm.md")).unwrap();
+        let page = std::fs::read_to_string(project("docs/how-to/tenants.md")).unwrap();
         let policy = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
         let dir = Dir::new();
         dir.write("policy.toml", policy);

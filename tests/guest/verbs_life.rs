@@ -206,9 +206,10 @@ fn the_agent_holds_no_module_and_loads_none() {
 #[test]
 fn the_manuals_rollout_works() {
     set_up();
-    let page = std::fs::read_to_string(project("docs/rdma.md")).unwrap();
+    let page = std::fs::read_to_string(project("docs/how-to/enforce.md")).unwrap();
+    let rollout = page.split("\n## ").find(|section| section.starts_with("Hardware RoCE")).unwrap();
     let mut classes = Vec::new();
-    for command in page.lines().filter_map(|line| line.strip_prefix("sudo rocemark ")) {
+    for command in rollout.lines().filter_map(|line| line.strip_prefix("sudo rocemark ")) {
         // No Soft-RoCE port is set up as `check host` wants it.
         let code = i32::from(command.starts_with("check"));
         rocemark(&command.replace("mlx5_0", "b0").replace("10s", "1s")).exits(code);

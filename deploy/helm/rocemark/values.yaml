@@ -8,14 +8,14 @@ image:
 # Names or patterns of the nodes' interfaces, for TCP and Soft-RoCE.
 interfaces: ["en*"]
 
-# The queue pairs of every RDMA port, whatever its interface: see docs/rdma.md.
+# The queue pairs of every RDMA port, whatever its interface: see docs/how-to/enforce.md.
 #   observe  records their class as they connect, and never writes to a job
 #   true     also corrects it, if the policy's mode says so
 #   false    neither, and only the ports behind `interfaces` are read
 # The first two add the capabilities SYS_ADMIN, SYS_PTRACE and DAC_READ_SEARCH.
 rdma: observe
 
-# true makes the agent a plugin of containerd or CRI-O: see docs/tenants-kubernetes.md. Rules by
+# true makes the agent a plugin of containerd or CRI-O: see docs/how-to/tenants.md. Rules by
 # `label` need that, and so does setting NCCL's variables in pods.
 nri: false
 

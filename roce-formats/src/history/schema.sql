@@ -1,4 +1,4 @@
--- Format 1 of the history. docs/history.md describes it. Times are seconds since the epoch.
+-- Format 1 of the history. docs/reference/history.md describes it. Times are seconds since the epoch.
 
 -- The times for which something was recorded.
 CREATE TABLE runs (

@@ -18,6 +18,8 @@ mod probe;
 mod probe_self;
 mod qps;
 mod read;
+#[doc(hidden)]
+pub mod reference;
 mod render;
 mod revert_timer;
 mod run;

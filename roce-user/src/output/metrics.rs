@@ -15,6 +15,7 @@ use roce_model::probe::Path;
 use roce_model::text::printable;
 use roce_model::{Meter, Metric, Series, Split, Status, Unit};
 
+use super::metric_families::*;
 use super::rdma::{outcome_name, subject_name};
 use super::tenants::{self, TenantSums};
 use crate::agent::recorder::Health;
@@ -43,6 +44,13 @@ fn labels(pairs: &[(&str, &str)]) -> String {
     pairs.iter().filter(|(_, value)| !value.is_empty()).map(pair).collect::<Vec<_>>().join(",")
 }
 
+/// Whether the manual, which is made from the families, names each of these written labels.
+fn are_declared(labels: &str, family: Family) -> bool {
+    let unescaped = labels.replace(r"\\", "").replace("\\\"", "");
+    let names = unescaped.split('"').step_by(2).map(|name| name.trim_matches([',', '=']));
+    names.filter(|name| !name.is_empty()).all(|name| family.labels.contains(&name))
+}
+
 fn text(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
@@ -56,13 +64,13 @@ fn in_base_unit(metric: Metric, count: u64) -> String {
 }
 
 impl Exposition {
-    /// A name that ends in `_total` is a counter. What is unknown has no series.
+    /// What is unknown has no series.
     fn family<L: Display, V: Display>(
         &mut self,
-        name: &str,
-        help: &str,
+        family: Family,
         series: impl IntoIterator<Item = (L, V)>,
     ) {
+        let Family { name, help, .. } = family;
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         for (at, (labels, value)) in series.into_iter().enumerate() {
             if at == 0 {
@@ -71,15 +79,17 @@ impl Exposition {
                     "# HELP rocemark_{name} {help}\n# TYPE rocemark_{name} {kind}"
                 );
             }
-            let labels = Some(labels.to_string())
+            let labels = labels.to_string();
+            debug_assert!(are_declared(&labels, family), "{name} has other labels: {labels}");
+            let labels = Some(labels)
                 .filter(|labels| !labels.is_empty())
                 .map(|labels| format!("{{{labels}}}"));
             let _ = writeln!(self.0, "rocemark_{name}{} {value}", labels.unwrap_or_default());
         }
     }
 
-    fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
-        self.family(name, help, value.map(|value| ("", value)));
+    fn single(&mut self, family: Family, value: Option<impl Display>) {
+        self.family(family, value.map(|value| ("", value)));
     }
 
     /// Of the last round, for each direction.
@@ -89,84 +99,60 @@ impl Exposition {
             let ends = labels(&[("src", &path.src.to_string()), ("dst", &path.dst.to_string())]);
             directions.entry(ends).or_default().push(path);
         }
-        let mut family = |name, help, value: fn(&[&Path]) -> Option<f64>| {
+        let mut family = |family, value: fn(&[&Path]) -> Option<f64>| {
             self.family(
-                name,
-                help,
+                family,
                 directions.iter().filter_map(|(ends, paths)| Some((ends, value(paths)?))),
             );
         };
-        family("probe_bad_paths", "Paths on which a probe was lost or changed.", |paths| {
+        family(PROBE_BAD_PATHS, |paths| {
             let bad: BTreeSet<u16> =
                 paths.iter().filter(|path| !path.is_sound()).map(|path| path.path).collect();
             Some(bad.len() as f64)
         });
-        family("probe_loss_ratio", "The share of probes that were lost.", |paths| {
+        family(PROBE_LOSS_RATIO, |paths| {
             let (lost, sent) = paths
                 .iter()
                 .fold((0, 0), |(lost, sent), path| (lost + path.lost, sent + path.sent));
             (sent > 0).then(|| f64::from(lost) / f64::from(sent))
         });
-        family("probe_rtt_seconds", "The median round trip of the slowest path.", |paths| {
+        family(PROBE_RTT_SECONDS, |paths| {
             Some(paths.iter().filter_map(|path| path.rtt_p50_us).reduce(f64::max)? / 1e6)
         });
     }
 
     fn own(&mut self, pipeline: &Pipeline, totals: &Totals) {
         let bpf = pipeline.sources.bpf.as_ref();
-        self.family(
-            "build_info",
-            "The release.",
-            [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)],
-        );
+        self.family(BUILD_INFO, [(labels(&[("version", env!("CARGO_PKG_VERSION"))]), 1)]);
         let modes = Mode::ALL.map(|mode| {
             (
                 labels(&[("mode", mode.name())]),
                 u8::from(mode == bpf.map(Bpf::mode).unwrap_or_default()),
             )
         });
-        self.family("mode", "1 for the mode in force.", modes);
+        self.family(MODE, modes);
         let hooks = bpf.iter().flat_map(|bpf| &bpf.inspection.hooks).filter_map(|hook| {
             Some((
                 labels(&[("interface", &hook.interface), ("direction", hook.direction)]),
                 u8::from(hook.attached?),
             ))
         });
-        self.family("attached", "Whether the program is on its hook.", hooks);
+        self.family(ATTACHED, hooks);
+        self.single(FLOW_TABLE_USED, bpf.map(Bpf::slots_in_use));
+        self.single(FLOW_TABLE_CAPACITY, bpf.map(Bpf::capacity));
+        self.single(UNTRACKED_PACKETS_TOTAL, Some(totals.untracked));
+        self.single(REWRITE_FAILURES_TOTAL, Some(totals.rewrite_failures));
+        self.single(SFLOW_DATAGRAMS_TOTAL, totals.received_datagrams);
         self.single(
-            "flow_table_used",
-            "Slots of the flow table in use.",
-            bpf.map(Bpf::slots_in_use),
-        );
-        self.single("flow_table_capacity", "Slots of the flow table.", bpf.map(Bpf::capacity));
-        self.single(
-            "untracked_packets_total",
-            "RoCE and TCP packets that found no room in the flow table.",
-            Some(totals.untracked),
-        );
-        self.single(
-            "rewrite_failures_total",
-            "Packets that passed unchanged because the kernel could not make them writable.",
-            Some(totals.rewrite_failures),
-        );
-        self.single(
-            "sflow_datagrams_total",
-            "sFlow datagrams received.",
-            totals.received_datagrams,
-        );
-        self.single(
-            "sflow_bad_datagrams_total",
-            "Datagrams that were not sound sFlow 5.",
+            SFLOW_BAD_DATAGRAMS_TOTAL,
             totals.received_datagrams.and(Some(totals.bad_datagrams)),
         );
         self.single(
-            "capture_dropped_packets_total",
-            "Packets that --capture missed, where tcpdump or the stream counts them.",
+            CAPTURE_DROPPED_PACKETS_TOTAL,
             pipeline.sources.sniffer.as_ref().and_then(Sniffer::dropped),
         );
         self.single(
-            "nic_sample_age_seconds",
-            "Time since the NIC was last read to the end.",
+            NIC_SAMPLE_AGE_SECONDS,
             pipeline.sources.nic.as_ref().and_then(Nic::age).map(|age| age.as_secs_f64()),
         );
     }
@@ -176,16 +162,8 @@ impl Exposition {
         else {
             return;
         };
-        self.single(
-            "rdma_attached",
-            "Whether the verbs probe is on ib_uverbs.",
-            Some(u8::from(status.state == ProbeState::Attached)),
-        );
-        self.single(
-            "rdma_rewriting",
-            "Whether it corrects the class of queue pairs.",
-            Some(u8::from(status.rewrites())),
-        );
+        self.single(RDMA_ATTACHED, Some(u8::from(status.state == ProbeState::Attached)));
+        self.single(RDMA_REWRITING, Some(u8::from(status.rewrites())));
         let mut series = Vec::new();
         for subject in Subject::ALL {
             series.extend(Outcome::ALL.map(|outcome| {
@@ -193,19 +171,14 @@ impl Exposition {
                 (labels(&pairs), counts.get(subject, outcome))
             }));
         }
-        self.family(
-            "rdma_connections_total",
-            "Queue pairs and address handles that were given a path, by what became of their class.",
-            series,
-        );
+        self.family(RDMA_CONNECTIONS_TOTAL, series);
         let missed = [
             ("unreadable", counts.unreadable),
             ("unfinished", counts.unfinished),
             ("skipped", status.skipped_calls),
         ];
         self.family(
-            "rdma_missed_requests_total",
-            "Requests that could not be read, whose end was not seen, or for which the kernel skipped the probe.",
+            RDMA_MISSED_REQUESTS_TOTAL,
             missed.map(|(reason, count)| (labels(&[("reason", reason)]), count)),
         );
     }
@@ -215,12 +188,11 @@ impl Exposition {
         for rule in &status.rules {
             *jobs.entry(labels(&[("rule", &rule.rule)])).or_default() += rule.jobs.len();
         }
-        self.family("rule_jobs", "The jobs that a rule by tenant is in force for.", jobs);
+        self.family(RULE_JOBS, jobs);
         let counts =
             [("connection", status.unidentified.requests), ("packet", status.unidentified.packets)];
         self.family(
-            "unidentified_total",
-            "What was left as it was, because its tenant was not known.",
+            UNIDENTIFIED_TOTAL,
             counts.map(|(kind, count)| (labels(&[("kind", kind)]), count)),
         );
     }
@@ -231,25 +203,19 @@ impl Exposition {
             let with_class = |dscp| labels(&[group.label(), ("dscp", &text(dscp))]);
             sums.classes.iter().map(move |(dscp, count)| (with_class(*dscp), count))
         });
-        self.family("tenant_queue_pairs", "A tenant's queue pairs, by their DSCP.", classes);
-        let mut family = |name, help, value: fn(&TenantSums) -> Option<f64>| {
+        self.family(TENANT_QUEUE_PAIRS, classes);
+        let mut family = |family, value: fn(&TenantSums) -> Option<f64>| {
             let series = sums
                 .iter()
                 .filter_map(|(group, sums)| Some((labels(&[group.label()]), value(sums)?)));
-            self.family(name, help, series);
+            self.family(family, series);
         };
-        family("tenant_mismarked_queue_pairs", "Those that should have another.", |sums| {
-            Some(sums.mismarked as f64)
-        });
-        family("tenant_packets_per_second", "Their data packets, both ways.", |sums| {
+        family(TENANT_MISMARKED_QUEUE_PAIRS, |sums| Some(sums.mismarked as f64));
+        family(TENANT_PACKETS_PER_SECOND, |sums| {
             // A sum of nothing is -0.
             sums.packets_per_second.map(f64::abs)
         });
-        family(
-            "tenant_ce_ratio",
-            "The highest share of CE in one of their counter sets.",
-            |sums| sums.ce_share,
-        );
+        family(TENANT_CE_RATIO, |sums| sums.ce_share);
     }
 
     fn totals(&mut self, totals: &Totals) {
@@ -271,24 +237,16 @@ impl Exposition {
             ];
             *series.entry(labels(&pairs)).or_default() += total.counts;
         }
-        let mut family = |name, help, value: fn(&Counts) -> u64| {
-            self.family(name, help, series.iter().map(|(labels, counts)| (labels, value(counts))));
+        let mut family = |family, value: fn(&Counts) -> u64| {
+            self.family(family, series.iter().map(|(labels, counts)| (labels, value(counts))));
         };
-        family(
-            "packets_total",
-            "Wire packets, by their DSCP before any rewrite. For sFlow, samples.",
-            Counts::packets,
-        );
-        family("bytes_total", "Their bytes.", Counts::bytes);
-        family("ce_packets_total", "Packets marked CE.", Counts::ce);
-        family("not_ect_packets_total", "Packets that are not ECN-capable.", Counts::not_ect);
-        family(
-            "mismarked_packets_total",
-            "Packets that differed from the policy.",
-            Counts::mismarked,
-        );
-        family("rewritten_packets_total", "Packets whose ToS byte was changed.", Counts::rewritten);
-        family("dropped_packets_total", "Packets that drop mode discarded.", Counts::dropped);
+        family(PACKETS_TOTAL, Counts::packets);
+        family(BYTES_TOTAL, Counts::bytes);
+        family(CE_PACKETS_TOTAL, Counts::ce);
+        family(NOT_ECT_PACKETS_TOTAL, Counts::not_ect);
+        family(MISMARKED_PACKETS_TOTAL, Counts::mismarked);
+        family(REWRITTEN_PACKETS_TOTAL, Counts::rewritten);
+        family(DROPPED_PACKETS_TOTAL, Counts::dropped);
     }
 
     /// Gauges, because a counter would start again when its flow expires and returns.
@@ -318,24 +276,17 @@ impl Exposition {
             .rev()
             .map(|flow| (name(flow), flow))
             .collect();
-        let mut family = |name, help, value: fn(&Flow) -> Option<f64>| {
+        let mut family = |family, value: fn(&Flow) -> Option<f64>| {
             self.family(
-                name,
-                help,
+                family,
                 top.iter().filter_map(|(labels, flow)| Some((labels, value(flow)?))),
             );
         };
-        family(
-            "flow_bytes_per_second",
-            "Throughput of the most troubled, then largest, active flows.",
-            |flow| (!flow.uncounted.bytes).then_some(flow.rates?.bits / 8.0),
-        );
-        family("flow_ce_per_second", "Their CE marks.", |flow| {
-            (!flow.uncounted.ce).then_some(flow.rates?.ce)
+        family(FLOW_BYTES_PER_SECOND, |flow| {
+            (!flow.uncounted.bytes).then_some(flow.rates?.bits / 8.0)
         });
-        family("flow_cnp_received_per_second", "CNPs that came back against them.", |flow| {
-            flow.rates?.cnp_received
-        });
+        family(FLOW_CE_PER_SECOND, |flow| (!flow.uncounted.ce).then_some(flow.rates?.ce));
+        family(FLOW_CNP_RECEIVED_PER_SECOND, |flow| flow.rates?.cnp_received);
     }
 
     fn ports(&mut self, ports: &[&Meter]) {
@@ -362,7 +313,7 @@ impl Exposition {
             ];
             (name(meter, &facts.map(|(label, value)| (label, value.as_deref().unwrap_or("")))), 1)
         };
-        self.family("port_info", "An RDMA port.", ports.iter().map(info));
+        self.family(PORT_INFO, ports.iter().map(info));
         let link = |meter: &&Meter| {
             let port = &meter.port;
             let neighbour = meter.port.neighbour();
@@ -376,17 +327,9 @@ impl Exposition {
             (name(meter, &facts.each_ref().map(|(label, value)| (*label, value.as_str()))), 1)
         };
         let of_roce = ports.iter().filter(|meter| meter.port.is_roce());
-        self.family(
-            "link_info",
-            "A RoCE port's host, address and LLDP neighbour.",
-            of_roce.clone().map(link),
-        );
+        self.family(LINK_INFO, of_roce.clone().map(link));
         let speed = |meter: &&Meter| Some((name(meter, &[]), meter.port.megabits()? * 125_000));
-        self.family(
-            "port_speed_bytes_per_second",
-            "Its link's speed, or 0 while that is down.",
-            of_roce.filter_map(speed),
-        );
+        self.family(PORT_SPEED_BYTES_PER_SECOND, of_roce.filter_map(speed));
         for metric in Metric::of_ports() {
             let mut series = Vec::new();
             for meter in ports {
@@ -396,25 +339,15 @@ impl Exposition {
                     (name(meter, &[("priority", &priority)]), in_base_unit(metric, count))
                 }));
             }
-            let family = match metric.unit() {
-                Unit::Microseconds => metric.name().replace("_us", "_seconds"),
-                _ => metric.name().into(),
-            };
-            self.family(&format!("port_{family}_total"), metric.help(), series);
+            let name = format!("port_{}_total", metric.name_in_seconds());
+            let labels = &["device", "port", "priority"];
+            self.family(Family { name: &name, labels, help: metric.help() }, series);
         }
     }
 
     fn history(&mut self, history: &Health) {
-        self.single(
-            "history_writing",
-            "Whether the history is being written.",
-            Some(u8::from(history.is_writing())),
-        );
-        self.single(
-            "history_lost_intervals_total",
-            "Intervals that could not be written to it.",
-            Some(history.lost()),
-        );
+        self.single(HISTORY_WRITING, Some(u8::from(history.is_writing())));
+        self.single(HISTORY_LOST_INTERVALS_TOTAL, Some(history.lost()));
     }
 
     fn episodes(&mut self, episodes: &Episodes) {
@@ -424,15 +357,11 @@ impl Exposition {
                 .entry(labels(&[("id", peak.kind.id), ("status", peak.status.name())]))
                 .or_default() += 1;
         }
-        self.family("open_episodes", "Trouble that has started and not ended.", open);
+        self.family(OPEN_EPISODES, open);
         let started =
             episodes.started().iter().map(|(kind, count)| (labels(&[("id", kind.id)]), count));
-        self.family("episodes_total", "Episodes that have started.", started);
-        self.single(
-            "untracked_episodes_total",
-            "Findings of an interval that found no room among the open episodes.",
-            Some(episodes.untracked),
-        );
+        self.family(EPISODES_TOTAL, started);
+        self.single(UNTRACKED_EPISODES_TOTAL, Some(episodes.untracked));
     }
 
     fn node(&mut self, pipeline: &Pipeline, totals: &Totals) {
@@ -442,21 +371,16 @@ impl Exposition {
                 .entry(labels(&[("device", &qp.device), ("dscp", &text(qp.dscp()))]))
                 .or_default() += 1;
         }
-        self.family("queue_pairs", "Queue pairs, by their DSCP where it is known.", queue_pairs);
+        self.family(QUEUE_PAIRS, queue_pairs);
         let of_host = pipeline
             .ledger
             .host
             .as_ref()
             .map(|host| roce_audit::host::check(host, &pipeline.policy))
             .unwrap_or_default();
-        for (name, help, findings) in [
-            ("host_checks", "Results of `rocemark check host` that are not a pass.", of_host),
-            (
-                "findings",
-                "Findings about hooks, queue pairs and offloaded traffic.",
-                pipeline.node_findings(totals.clone()),
-            ),
-        ] {
+        for (family, findings) in
+            [(HOST_CHECKS, of_host), (FINDINGS, pipeline.node_findings(totals.clone()))]
+        {
             let mut counts: BTreeMap<String, u64> = BTreeMap::new();
             for finding in findings
                 .iter()
@@ -466,7 +390,7 @@ impl Exposition {
                     .entry(labels(&[("id", finding.kind.id), ("status", finding.status.name())]))
                     .or_default() += 1;
             }
-            self.family(name, help, counts);
+            self.family(family, counts);
         }
     }
 }

@@ -12,6 +12,7 @@ mod gate;
 pub mod html;
 mod job;
 mod make;
+mod metric_families;
 pub mod metrics;
 mod next;
 mod node;

@@ -314,8 +314,9 @@ fn at_length_steered_flows_are_paired_rightly_and_get_their_own_cnps() {
 fn at_length_the_manuals_prolog_steers_to_the_jobs_rails() {
     let _rack = Rack::new("fill");
     let dir = Dir::new();
-    let page = std::fs::read_to_string(project("docs/steer.md")).unwrap();
-    let script = page.split_once("```bash\n").unwrap().1.split_once("```").unwrap().0;
+    let page = std::fs::read_to_string(project("docs/how-to/steer.md")).unwrap();
+    let section = page.split_once("## From a Slurm prolog").unwrap().1;
+    let script = section.split_once("```bash\n").unwrap().1.split_once("```").unwrap().0;
     let rails =
         (0..8).map(|rail| format!("10.11.0.2 gpu09-rail{rail}\n10.12.0.2 gpu10-rail{rail}\n"));
     let (hosts, prolog) =

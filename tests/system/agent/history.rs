@@ -10,7 +10,7 @@ use crate::support::*;
 fn the_manuals_query_works_in_sqlites_own_shell() {
     need!("sqlite3");
     let dir = Dir::new();
-    let page = std::fs::read_to_string(project("docs/history.md")).unwrap();
+    let page = std::fs::read_to_string(project("docs/reference/history.md")).unwrap();
     let query = page.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
     let shown =
         Ran::of(tool("sqlite3 -readonly").args([&night(&dir), query]).env("TZ", "UTC")).ok().out;

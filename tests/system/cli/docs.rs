@@ -1,4 +1,4 @@
-//! Every command in the manual runs.
+//! Every command in the manual runs, and prints what the manual shows.
 
 use std::time::UNIX_EPOCH;
 
@@ -53,4 +53,36 @@ fn every_command_runs() {
             command.contains("rocemark attach") && ran.err.contains("ib_uverbs is not");
         assert!(ran.code == Some(0) || is_a_verdict || lacks_module, "{command}: {ran:?}");
     }
+}
+
+/// A page's examples share a directory, which stands for the checkout. Those without `sudo` get no
+/// capability but that to read files. A prompt that names a host stands for a GPU node.
+#[test]
+fn every_example_prints_what_it_shows() {
+    need!(root, "setpriv");
+    let (node, mut count, mut wrong) = (Tree::with_rails(8), 0, String::new());
+    node.set_speed(5, 200);
+    for (path, page) in pages() {
+        let dir = Dir::new();
+        std::os::unix::fs::symlink(project("tests"), dir.path("tests")).unwrap();
+        for example in Example::all_of(&page) {
+            let (shell, command) = match example.command.strip_prefix("sudo ") {
+                Some(command) => ("bash -c", command),
+                None => ("setpriv --bounding-set=-all,+dac_read_search bash -c", &*example.command),
+            };
+            let root = if example.host.is_empty() { dir.path("") } else { node.root() };
+            let script = format!(
+                r#"exec 2>&1; rocemark() {{ command rocemark --root {root} "$@"; }}; {command}"#
+            );
+            let mut shell = tool(shell);
+            shell.arg(script).current_dir(dir.path("")).envs([("TZ", "UTC"), ("COLUMNS", "100")]);
+            let output = Ran::of(&mut shell).out;
+            if !example.shows(&output) {
+                wrong += &format!("\n{path}: $ {}\n{output}", example.command);
+            }
+            count += 1;
+        }
+    }
+    assert!(wrong.is_empty(), "these print something else:\n{wrong}");
+    assert!(count >= 10, "{count}");
 }
