@@ -1,4 +1,4 @@
-//! The daemon of a busy node, with everything turned on.
+//! The agent of a busy node, with everything turned on.
 
 use std::time::Duration;
 
@@ -106,7 +106,7 @@ fn real_daemon(lab: &Lab) -> (Cost, f64) {
     (Cost { core, memory: process_memory(run.pid()) }, map_memory(run.pid()))
 }
 
-/// The daemon's own steps in this process, as only here can a model answer for RDMA netlink.
+/// The agent's own steps in this process, as only here can a model answer for RDMA netlink.
 fn queue_pairs(count: u32) -> Cost {
     let tree = node(PORTS);
     let model = Model { devices: PORTS, queue_pairs_each: count / PORTS, ..Model::default() };

@@ -23,7 +23,7 @@ kinds! {
     /// About rocemark's own hooks and rules.
     OF_HOOKS:
     HOOK_DETACHED "hook-detached" "fail"
-        "Someone removed one of the programs, or `ib_uverbs` was reloaded under the verbs probe.";
+        "Someone removed one of the programs, or `ib_uverbs` was reloaded under the verbs kprobe.";
     HOOK_UNKNOWN "hook-unknown" "unknown"
         "Hooks cannot be inspected: no privilege, another namespace, or netlink does not \
          answer.";
@@ -41,16 +41,16 @@ kinds! {
     NO_INTERFACE "no-interface" "fail"
         "No interface matches the patterns, or the last one has gone.";
     RDMA_UNCOVERED "rdma-uncovered" "warn"
-        "The verbs probe does not act on a hardware RoCE port: `--rdma` was not given or only \
+        "The verbs kprobe does not act on a hardware RoCE port: `--rdma` was not given or only \
          observes, `ib_uverbs` is not loaded, the device or its interfaces are new, it is in a \
          pod that is out of reach, or its driver would take a ToS byte for a DSCP.";
     CANNOT_REWRITE "cannot-rewrite" "fail"
-        "The mode asks the verbs probe to rewrite, but lockdown or a missing capability lets it \
+        "The mode asks the verbs kprobe to rewrite, but lockdown or a missing capability lets it \
          only observe.";
     LEFT_ALONE "left-alone" "unknown"
-        "The verbs probe could not judge, read or write some requests. It says how many, and why.";
+        "The verbs kprobe could not judge, read or write some requests. It says how many, and why.";
     UNRECORDED "unrecorded" "unknown"
-        "The verbs probe missed the end of some requests, so their queue pairs have no record.";
+        "The verbs kprobe missed the end of some requests, so their queue pairs have no record.";
     NOT_STEERED "not-steered" "warn"
         "[Steering](steer.md) was asked for, and leaves a port or some peers to chance. It says why.";
 }

@@ -57,14 +57,17 @@ impl IbCoreProbe {
             .verifier_log_level(VerifierLogLevel::STATS)
             .load(OBJECT)
             .context("loading it needs CAP_BPF and CAP_PERFMON")?;
-        Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the probe lacks a map")?)?.set(
+        Array::try_from(ebpf.map_mut(LAYOUT_MAP).context("the QP kprobe lacks a map")?)?.set(
             0,
             MapLayout(layout),
             0,
         )?;
-        let events = RingBuf::try_from(ebpf.take_map(EVENT_MAP).context("the probe lacks a map")?)?;
-        let program: &mut KProbe =
-            ebpf.program_mut("rocemark_qp").context("the probe lacks its program")?.try_into()?;
+        let events =
+            RingBuf::try_from(ebpf.take_map(EVENT_MAP).context("the QP kprobe lacks a map")?)?;
+        let program: &mut KProbe = ebpf
+            .program_mut("rocemark_qp")
+            .context("the QP kprobe lacks its program")?
+            .try_into()?;
         program.load()?;
         for function in FUNCTIONS {
             program.attach(function, 0).with_context(|| {

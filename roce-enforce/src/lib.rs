@@ -20,7 +20,7 @@
 //! | tc or XDP programs on interfaces. They set the DSCP and ECN bits of packets in the modes `fill` and `rewrite`, and drop packets in `drop`. On a mirror port they can discard the copies. | [`datapath::Attachment`] | When that is dropped, or if pinned with [`datapath::detach`]. After SIGKILL a clsact filter stays until the next start, and stops dropping. |
 //! | A clsact qdisc, on kernels without tcx | The same | Never, as others may use it. |
 //! | Kprobes on `ib_uverbs`. In any mode but `observe`, they write the traffic class and service level into a job's request, in its memory, as a queue pair connects. | The same, with [`datapath::AttachRequest::rdma`] | Like the programs, or with [`datapath::detach_rdma`]. Queue pairs keep their class. |
-//! | The flow label in the same request, if that is 0, and one more kprobe | [`datapath::PinDir::steer`] | With [`datapath::PinDir::clear_steering`], or with the verbs probe. Queue pairs keep their label. |
+//! | The flow label in the same request, if that is 0, and one more kprobe | [`datapath::PinDir::steer`] | With [`datapath::PinDir::clear_steering`], or with the verbs kprobe. Queue pairs keep their label. |
 //! | Pins in a directory on bpffs | The same, with [`datapath::AttachRequest::pins`] | With [`datapath::detach`], or a reboot. |
 //! | A file in `/run/rocemark` that says which classes are corrected | [`datapath::rdma::ClassNotice`] | With the kprobes. |
 //! | Promiscuous mode on interfaces | [`datapath::Promiscuous`] | With the process, however that ends. |

@@ -118,7 +118,7 @@ impl Drop for Tcpdump {
 }
 
 fn relay(errors: ChildStderr, lines: &Sender<String>) -> io::Result<()> {
-    // It starts before the daemon gives up its own.
+    // It starts before the agent gives up its own.
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     for line in BufReader::new(errors).split(b'\n') {

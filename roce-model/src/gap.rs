@@ -12,7 +12,7 @@ pub enum Gap {
         source: &'static str,
         why: String,
     },
-    /// BPF programs are counting, and hardware RoCE passes them by. The verbs probe sees the queue
+    /// BPF programs are counting, and hardware RoCE passes them by. The verbs kprobe sees the queue
     /// pairs of the `covered` ports connect.
     HardwareBypass {
         covered: Vec<String>,

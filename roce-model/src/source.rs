@@ -25,7 +25,7 @@ pub trait Source {
 
     /// Adds to `ledger` what has happened since the last call, and the gaps in what it sees.
     ///
-    /// An error becomes a gap, and the source is polled again next time. In the daemon this must
+    /// An error becomes a gap, and the source is polled again next time. In the agent this must
     /// not wait for anything that can hang: such reading belongs on a thread of its own.
     fn poll(&mut self, turn: Turn, ledger: &mut Ledger) -> Result<()>;
 

@@ -247,7 +247,7 @@ pub fn note(line: &str) {
     writeln!(notes.unwrap(), "{line}").unwrap();
 }
 
-/// What `status` says of the verbs probe.
+/// What `status` says of the verbs kprobe.
 pub fn rdma_status() -> Value {
     Records::of("status").one(json!({"type": "status"}))["rdma"].clone()
 }

@@ -130,7 +130,7 @@ fn each_fault_of_a_spine_is_found_in_its_direction_and_the_spine_is_named() {
             }
         }
     }
-    // The verbs probe would make DSCP 10 the policy's 26.
+    // The verbs kprobe would make DSCP 10 the policy's 26.
     let rewriting = Running::run("--rdma --mode rewrite");
     let table = rocemark("probe 10.2.0.2 --from 10.1.0.2 --dscp 10 --rounds 1").ok().out;
     assert!(table.contains("ARRIVED") && table.contains("cannot prove"), "{table}");

@@ -40,7 +40,7 @@ fn the_probe_reports_the_class_that_a_job_was_given() {
     set_up();
     let mut qps = Running::start(&mut tool("rocemark qps --format json --qp-counters 4"));
     qps.wait_for_record(json!({"type": "qp"}));
-    assert!(!qps.so_far().err.contains("without the QP probe"), "{:?}", qps.so_far());
+    assert!(!qps.so_far().err.contains("without the QP kprobe"), "{:?}", qps.so_far());
     for (options, tos) in
         [("-x 1 --tclass=106", 106), ("-R --tos=160", 160), ("-x 1 --tclass=26", 26)]
     {

@@ -1,4 +1,4 @@
-//! A verbs probe that release 0.1.0 pinned is upgraded in place.
+//! A verbs kprobe that release 0.1.0 pinned is upgraded in place.
 
 use aya::maps::ProgramArray;
 use aya::programs::KProbe;

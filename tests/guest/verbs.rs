@@ -1,4 +1,4 @@
-//! What the verbs probe does to requests, judged on the wire and in the caller's memory.
+//! What the verbs kprobe does to requests, judged on the wire and in the caller's memory.
 
 use crate::fabric::{Attached, Held, Job, class_of, note, on_the_wire, rdma_status, set_up};
 use crate::support::*;

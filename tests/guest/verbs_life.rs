@@ -1,4 +1,4 @@
-//! The verbs probe through swaps, kills, reloads and lockdown.
+//! The verbs kprobe through swaps, kills, reloads and lockdown.
 
 use rustix::process::Signal;
 

@@ -1,4 +1,4 @@
-//! Writes a history as the daemon would, by a clock of our own.
+//! Writes a history as the agent would, by a clock of our own.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Builds for 64-bit Arm, and runs the datapath, the verbs probe and `read` on Debian's Arm kernels.
+//! Builds for 64-bit Arm, and runs the datapath, the verbs kprobe and `read` on Debian's Arm kernels.
 
 use std::path::{Path, PathBuf};
 use std::process::Child;

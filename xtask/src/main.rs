@@ -41,7 +41,7 @@ enum Task {
         #[arg(long = "kernel", value_name = "KERNEL", default_values = ["6.1", "6.12"])]
         kernels: Vec<kernels::Choice>,
     },
-    /// Run the datapath, the verbs probe and `read` on Debian's arm64 kernels in QEMU
+    /// Run the datapath, the verbs kprobe and `read` on Debian's arm64 kernels in QEMU
     Arm,
     /// Run the chart's pod and NCCL under a real kubelet and containerd, in QEMU
     Kubelet {
@@ -52,7 +52,7 @@ enum Task {
     Stress,
     /// Measure, as ratios within one run
     Bench {
-        /// Any of datapath, veth, read, daemon, crowd, history, nic, fleet, probe, steering, tenants, why and prometheus
+        /// Any of datapath, veth, read, agent, crowd, history, nic, fleet, probe, steering, tenants, why and prometheus
         parts: Vec<String>,
     },
     /// Make a .deb, an .rpm and a tarball in target/dist

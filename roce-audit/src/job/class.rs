@@ -15,7 +15,7 @@ use crate::kinds;
 /// Ports that agree in what they do to a job's class.
 pub struct PortGroup<'a> {
     pub ports: Vec<&'a Port>,
-    /// What the verbs probe does, if it rewrites there.
+    /// What the verbs kprobe does, if it rewrites there.
     pub correction: Option<&'a Correction>,
 }
 
@@ -89,7 +89,7 @@ fn asked<'a>(
     Ok(Some(SentClass { tos, origin, notes, fix: own_fix(variable, roce) }))
 }
 
-/// The device-wide class, and then the verbs probe, have their say.
+/// The device-wide class, and then the verbs kprobe, have their say.
 fn on_the_wire(
     mut class: SentClass,
     sender: &JobLibrary,
@@ -130,7 +130,7 @@ fn on_the_wire(
         Some(tos) if sender.way == QpInterface::Verbs => {
             class.notes = format!("; it corrects {} from {}", class.tos, class.origin);
             class.tos = tos;
-            class.origin = "the verbs probe of --rdma".into();
+            class.origin = "the verbs kprobe of --rdma".into();
         }
         Some(_) => class.notes += "; --rdma cannot correct what it does with DEVX",
         None => {}

@@ -1,11 +1,11 @@
-//! What the verbs probe will make of a job's class, by the probe's own code.
+//! What the verbs kprobe will make of a job's class, by the probe's own code.
 
 use roce_common::verbs::request::Path;
 use roce_common::verbs::ruling::{PortRules, rule_on};
 use roce_common::verdict::{Ruleset, UnknownSender};
 use roce_model::policy::{Compiled, Mode, Policy, PortNames, Tos};
 
-/// The verbs probe's rules, to predict the class that it will give a queue pair.
+/// The verbs kprobe's rules, to predict the class that it will give a queue pair.
 pub struct Correction {
     rules: Box<Ruleset>,
     port: PortRules,

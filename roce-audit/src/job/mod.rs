@@ -34,7 +34,7 @@ const CLASSES: [&Kind; 4] =
 pub struct JobContext<'a> {
     /// The libraries of a process that runs.
     pub loaded: &'a [host::Library],
-    /// The devices on which the verbs probe rewrites, and how.
+    /// The devices on which the verbs kprobe rewrites, and how.
     pub corrected: Option<(Vec<String>, Correction)>,
     pub stack: Option<VerbsStack>,
 }

@@ -28,7 +28,7 @@ pub fn check(queue_pairs: &[&QueuePair], policy: &Policy) -> Vec<Finding> {
             (Wanted::Another(_), _) => continue,
             (_, None) => (Status::Unknown, format!("the class of {those} was not seen")),
             (Wanted::AsItIs, Some(dscp)) if is_rewritten == Some(true) => {
-                (Status::Pass, format!("{those} at DSCP {dscp}, as the verbs probe rewrote them"))
+                (Status::Pass, format!("{those} at DSCP {dscp}, as the verbs kprobe rewrote them"))
             }
             (Wanted::AsItIs, Some(dscp)) => (Status::Pass, format!("{those} at DSCP {dscp}")),
             (Wanted::Unknown, Some(dscp)) => {

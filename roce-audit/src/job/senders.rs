@@ -27,7 +27,7 @@ const UCX_TRANSPORTS: [(&str, &[&str]); 6] = [
 /// The interface through which a library makes its queue pairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum QpInterface {
-    /// Through the kernel, where the device-wide class and the verbs probe reach them.
+    /// Through the kernel, where the device-wide class and the verbs kprobe reach them.
     Verbs,
     /// Directly in the NIC, past both.
     Devx,

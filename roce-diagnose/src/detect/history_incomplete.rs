@@ -25,7 +25,7 @@ fn finding(gap: &Gap) -> Option<Finding> {
     let finding = match *gap {
         Gap::NotRecorded(span) => {
             unknown(format!("nothing was recorded for {}", length(span.end - span.start)), span)
-                .cause("the daemon was not running, could not write, or is still in that interval")
+                .cause("the agent was not running, could not write, or is still in that interval")
         }
         Gap::PortNotRecorded { ref port, seconds } => {
             let message = format!("{} of this time was not recorded for it", length(seconds));

@@ -32,7 +32,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     hardware.filter_map(|meter| at_port(meter, cover(meter), scene)).collect()
 }
 
-/// What the verbs probe does for a port's queue pairs.
+/// What the verbs kprobe does for a port's queue pairs.
 enum Cover {
     None,
     Observed,

@@ -21,7 +21,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         count(scene.summary.untracked_packets, "packet")
     );
     let fix = fix![
-        "raise --max-flows, and any limit on memory. With no daemon, ",
+        "raise --max-flows, and any limit on memory. With no agent, ",
         Rocemark::Flows.with("--drain --format csv"),
         " prints the flows and frees the slots of the idle ones"
     ];

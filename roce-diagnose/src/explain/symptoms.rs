@@ -107,7 +107,7 @@ pub(super) type SymptomKey = (PortId, &'static Kind, Series);
 pub struct KnownSymptoms {
     /// Those of captures, settings and queue pairs.
     pub symptoms: Vec<Symptom>,
-    /// What daemons have recorded.
+    /// What agents have recorded.
     episodes: Vec<Symptom>,
     /// When each host's port was overrun.
     incasts: HashMap<PortId, Vec<Option<Span>>>,

@@ -26,12 +26,12 @@ use super::{
 use crate::datapath::DatapathView;
 use crate::privilege;
 
-/// How long a new daemon waits for the previous one. A killed process keeps its locks until the
+/// How long a new agent waits for the previous one. A killed process keeps its locks until the
 /// kernel has closed its files, and closing a kprobe can take a second.
 const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 const OWNER_POLL: Duration = Duration::from_millis(50);
 
-/// The datapath on its interfaces, and the verbs probe if that was asked for. Unless it is pinned,
+/// The datapath on its interfaces, and the verbs kprobe if that was asked for. Unless it is pinned,
 /// it detaches when it is dropped.
 pub struct Attachment {
     request: AttachRequest,
@@ -39,7 +39,7 @@ pub struct Attachment {
     state: Arc<DatapathMaps>,
     /// See [`PinDir::identity`].
     identity: Option<u64>,
-    /// Held by the daemon that owns the pinned state.
+    /// Held by the agent that owns the pinned state.
     ownership: Option<Lock>,
     hooks: Hooks,
     rdma: rdma::ProbeUpkeep,
@@ -101,7 +101,7 @@ impl Attachment {
                 state.capacity()
             );
         }
-        // A daemon that restarts while its file is blank or cut still has the pinned policy to serve.
+        // An agent that restarts while its file is blank or cut still has the pinned policy to serve.
         if let Some(before) = &before
             && request.follows
             && let Err(error) = request.policy.check_follows(&before.policy()?)
@@ -127,7 +127,7 @@ impl Attachment {
             && after.trial.as_ref().is_some_and(|trial| trial.is_empty(&after))
         {
             log::warn!(
-                "all of this was in force already, so there is nothing to go back to. A daemon \
+                "all of this was in force already, so there is nothing to go back to. An agent \
                  with --watch-policy takes up its file by itself: try out a copy"
             );
         }
@@ -180,7 +180,7 @@ impl Attachment {
         Ok(attachment)
     }
 
-    /// Makes a daemon the owner. The caller holds the lock, and has found no owner.
+    /// Makes an agent the owner. The caller holds the lock, and has found no owner.
     fn own(&mut self) -> Result<()> {
         if self.request.is_daemon() {
             self.ownership = self.request.pins.as_ref().map(PinDir::own).transpose()?;
@@ -188,7 +188,7 @@ impl Attachment {
         Ok(())
     }
 
-    /// True for a daemon that only watches, as another one owns the pinned state.
+    /// True for an agent that only watches, as another one owns the pinned state.
     pub fn is_standby(&self) -> bool {
         self.request.is_daemon() && self.ownership.is_none()
     }
@@ -207,7 +207,7 @@ impl Attachment {
         self.request.remember_in(&mut after);
         self.change(Some(&before), after)?;
         self.own()?;
-        log::info!("the daemon that owned the pinned state has ended, and this one owns it now");
+        log::info!("the agent that owned the pinned state has ended, and this one owns it now");
         Ok(None)
     }
 
@@ -527,7 +527,7 @@ impl Attachment {
     }
 }
 
-/// Gives a daemon that is on its way out the time to end, if `request` would be refused beside it.
+/// Gives an agent that is on its way out the time to end, if `request` would be refused beside it.
 fn wait_for_owner(request: &AttachRequest, pins: &PinDir) -> Result<()> {
     if pins.settings()?.is_some_and(|settings| request.would_change(&settings)) {
         let deadline = Instant::now() + OWNER_PATIENCE;

@@ -1,6 +1,6 @@
 //! What a request changes in the settings.
 //!
-//! A command changes what it names, and only adds interfaces. The daemon repeats its request at each
+//! A command changes what it names, and only adds interfaces. The agent repeats its request at each
 //! reload and restart, so only what differs from its last request counts. Otherwise a restart would
 //! undo what the operator has done since, such as ending `drop` mode with `attach`.
 
@@ -17,7 +17,7 @@ use super::removal::require_same_namespace;
 use super::trial::Trial;
 use super::{AttachRequest, DEFAULT_IDLE_TIMEOUT, DatapathSettings, own_namespace};
 
-/// What the daemon asked for, as the settings remember it.
+/// What the agent asked for, as the settings remember it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct DaemonRequest {
     patterns: Vec<String>,
@@ -49,11 +49,11 @@ enum RdmaDelta<'a> {
     On {
         excluded: &'a [String],
         only_observes: bool,
-        /// `only_observes` holds only if the probe is not on yet. A daemon that is told to observe
+        /// `only_observes` holds only if the probe is not on yet. An agent that is told to observe
         /// must not end the rewriting that `attach` began.
         defers: bool,
     },
-    /// The daemon had asked for the probe, and has started without it.
+    /// The agent had asked for the probe, and has started without it.
     Off,
 }
 
@@ -142,7 +142,7 @@ impl AttachRequest {
         }
     }
 
-    /// Stores this as the daemon's request, and returns the previous one.
+    /// Stores this as the agent's request, and returns the previous one.
     pub(super) fn remember_in(&self, settings: &mut DatapathSettings) -> Option<DaemonRequest> {
         let mut now = self.as_remembered();
         let previous = settings.daemons.pop();
@@ -160,7 +160,7 @@ impl AttachRequest {
 
     fn since(&self, previous: &DaemonRequest) -> Delta<'_> {
         let now = self.as_remembered();
-        // The site's file, if it was not named, counts only for a daemon that has had it before.
+        // The site's file, if it was not named, counts only for an agent that has had it before.
         let counts = !self.keeps_policy || now.policy_path == previous.policy_path;
         let is_same = (&now.policy_path, now.policy_checksum)
             == (&previous.policy_path, previous.policy_checksum);
@@ -184,12 +184,12 @@ impl AttachRequest {
         }
     }
 
-    /// Keeps the daemon's policy from ending a trial, or from inheriting `drop` mode.
+    /// Keeps the agent's policy from ending a trial, or from inheriting `drop` mode.
     fn respect_trial_and_mode(&self, delta: &mut Delta<'_>, settings: &DatapathSettings) {
         if !delta.has_policy {
             return;
         }
-        // The daemon's policy is on trial, or was undone after one. Taking it up now would make the
+        // The agent's policy is on trial, or was undone after one. Taking it up now would make the
         // trial final, or repeat it.
         let is_on_trial = settings.trial.is_some() && settings.policy_text == self.policy.text;
         if is_on_trial || settings.undone_policy == Some(checksum(&self.policy.text)) {
@@ -203,7 +203,7 @@ impl AttachRequest {
         }
     }
 
-    /// Says where another command's work has outlasted this daemon's request.
+    /// Says where another command's work has outlasted this agent's request.
     pub(super) fn warn_of_differences(&self, settings: &DatapathSettings) {
         if let Some(path) = &self.policy.path
             && !self.keeps_policy
@@ -223,7 +223,7 @@ impl AttachRequest {
         }
         if self.rdma.is_some() && settings.rdma.is_none() {
             log::warn!(
-                "the verbs probe stays off, as another command left it. `rocemark attach --rdma` \
+                "the verbs kprobe stays off, as another command left it. `rocemark attach --rdma` \
                  brings it back"
             );
         }

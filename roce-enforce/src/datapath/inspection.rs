@@ -18,7 +18,7 @@ pub struct Inspection {
     pub obstacle: Option<String>,
     /// The rules that cannot match at present.
     pub idle_rules: Vec<IdleRule>,
-    /// `None` unless the verbs probe is asked for.
+    /// `None` unless the verbs kprobe is asked for.
     pub rdma: Option<RdmaStatus>,
     /// `None` unless a rule goes by tenant.
     pub tenants: Option<TenantStatus>,

@@ -4,7 +4,7 @@
 //! does. So whatever a killed command leaves is either whole, or inert and swept up by the next.
 //!
 //! There are three locks, all of which the kernel releases when their process dies. The directory's
-//! own is held during each change. [`OWNER_LOCK`] is held by the one daemon that keeps the state up
+//! own is held during each change. [`OWNER_LOCK`] is held by the one agent that keeps the state up
 //! to date, and [`RECLAIM_LOCK`] by the one process that frees the slots of idle flows.
 
 use std::fs::{self, File, TryLockError};
@@ -94,11 +94,11 @@ impl PinDir {
             .is_some_and(|(held, named)| held.ino() == named.ino())
     }
 
-    /// The daemon that owns the state, in words. The caller must not be that daemon.
+    /// The agent that owns the state, in words. The caller must not be that agent.
     pub(super) fn owner(&self) -> Result<Option<String>> {
         let directory = match File::open(self.0.join(OWNER_LOCK)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            opened => opened.context("cannot tell which daemon owns the pinned state")?,
+            opened => opened.context("cannot tell which agent owns the pinned state")?,
         };
         match directory.try_lock_shared() {
             Err(TryLockError::WouldBlock) => Ok(Some(holder(&directory))),

@@ -121,7 +121,7 @@ pub fn detach_interfaces(pins: &PinDir, patterns: &[String]) -> Result<Vec<Strin
     Ok(removed.into_iter().map(|link| link.name).collect())
 }
 
-/// Takes the pinned verbs probe off, and tells whether there was one.
+/// Takes the pinned verbs kprobe off, and tells whether there was one.
 pub fn detach_rdma(pins: &PinDir) -> Result<bool> {
     if !pins.has_state()? {
         return Ok(false);

@@ -12,7 +12,7 @@ use super::{Hook, PinDir, TcAttach};
 pub struct AttachRequest {
     /// The interfaces, by name or by a pattern such as `ens*`.
     pub patterns: Vec<String>,
-    /// Asks for the verbs probe, on all devices but those that these patterns match.
+    /// Asks for the verbs kprobe, on all devices but those that these patterns match.
     pub rdma: Option<Vec<String>>,
     /// The probe is to change nothing, whatever the mode.
     pub rdma_only_observes: bool,

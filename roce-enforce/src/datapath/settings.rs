@@ -48,16 +48,16 @@ pub struct DatapathSettings {
     /// Interfaces that a pattern matches, and that `detach` has taken out.
     #[serde(default)]
     pub excluded: Vec<String>,
-    /// What the daemon asked for last. Only the last entry counts: stored settings can have more.
+    /// What the agent asked for last. Only the last entry counts: stored settings can have more.
     #[serde(default)]
     pub(super) daemons: Vec<DaemonRequest>,
     /// A change that is undone unless it is confirmed.
     #[serde(default)]
     pub trial: Option<Trial>,
-    /// The checksum of a policy whose trial was undone. No daemon brings it back by itself.
+    /// The checksum of a policy whose trial was undone. No agent brings it back by itself.
     #[serde(default)]
     pub(super) undone_policy: Option<u32>,
-    /// `None` unless the verbs probe is asked for.
+    /// `None` unless the verbs kprobe is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rdma: Option<RdmaSettings>,
 }
@@ -115,12 +115,12 @@ impl DatapathSettings {
             .with_verbs_probe(self.rdma.as_ref().is_some_and(|rdma| !rdma.only_observes))
     }
 
-    /// Whether the verbs probe is all that was asked for.
+    /// Whether the verbs kprobe is all that was asked for.
     pub fn is_only_rdma(&self) -> bool {
         self.rdma.is_some() && self.patterns.is_empty()
     }
 
-    /// Where the datapath's programs go. The verbs probe alone needs none of them.
+    /// Where the datapath's programs go. The verbs kprobe alone needs none of them.
     pub(super) fn points(&self) -> impl Iterator<Item = HookPoint> {
         (!self.is_only_rdma()).then(|| self.hook.points()).into_iter().flatten()
     }
@@ -133,7 +133,7 @@ impl DatapathSettings {
         }
     }
 
-    /// Whether the verbs probe must be able to write, now or once a trial is undone.
+    /// Whether the verbs kprobe must be able to write, now or once a trial is undone.
     pub(super) fn needs_writes(&self) -> bool {
         let previous = self.trial.clone().map(|trial| trial.undone(self.clone()));
         [self].into_iter().chain(&previous).any(|settings| settings.rdma_mode() != Mode::Observe)

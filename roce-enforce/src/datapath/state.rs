@@ -26,7 +26,7 @@ pub struct DatapathMaps {
     pub(super) slots: Mapped<Slot>,
     /// What is kept beside each slot, under the same number.
     pub(super) order: Mapped<Order>,
-    /// Empty until some command has asked for the verbs probe.
+    /// Empty until some command has asked for the verbs kprobe.
     rdma: OnceLock<Arc<RdmaMaps>>,
     /// Pinned state of an earlier release lacks them, until programs are loaded for it.
     tenants: OnceLock<TenantMaps>,
@@ -74,7 +74,7 @@ impl DatapathMaps {
         ensure!(
             control.version.get() == FORMAT_VERSION,
             "the state in {shown} is in an earlier format: run `rocemark attach --pin-dir {shown}` \
-             or start the daemon, which upgrade it with no gap in marking"
+             or start the agent, which upgrade it with no gap in marking"
         );
         let state =
             Self::from_maps(control, |name| Ok(MapData::from_pin(directory.join(name))?))
@@ -106,14 +106,14 @@ impl DatapathMaps {
         self.rdma.get_or_init(|| maps.clone());
     }
 
-    /// The verbs probe's maps. They are there if the settings ask for it.
+    /// The verbs kprobe's maps. They are there if the settings ask for it.
     pub fn rdma(&self) -> Result<&Arc<RdmaMaps>> {
         if let Some(maps) = self.rdma.get() {
             return Ok(maps);
         }
-        let directory = self.directory.as_ref().context("the verbs probe has no maps")?;
+        let directory = self.directory.as_ref().context("the verbs kprobe has no maps")?;
         let maps = RdmaMaps::pinned_in(directory)
-            .context("the verbs probe's maps are damaged: detach and attach again")?;
+            .context("the verbs kprobe's maps are damaged: detach and attach again")?;
         Ok(self.rdma.get_or_init(|| Arc::new(maps)))
     }
 

@@ -34,7 +34,7 @@ pub struct Trial {
     /// The RDMA devices that were left alone, if the trial names others.
     #[serde(default)]
     pub(super) rdma_excluded: Option<Vec<String>>,
-    /// Whether the verbs probe only observed, if the trial changes that.
+    /// Whether the verbs kprobe only observed, if the trial changes that.
     #[serde(default)]
     pub(super) rdma_only_observed: Option<bool>,
 }

@@ -72,7 +72,7 @@ impl DatapathView {
         self.state.renew_lease();
     }
 
-    /// The verbs probe's maps. It fails unless the probe has been asked for.
+    /// The verbs kprobe's maps. It fails unless the probe has been asked for.
     pub fn rdma_maps(&self) -> Result<&Arc<RdmaMaps>> {
         self.state.rdma()
     }
@@ -82,7 +82,7 @@ impl DatapathView {
         self.reader.settings()
     }
 
-    /// The verbs probe's counts, if it is asked for.
+    /// The verbs kprobe's counts, if it is asked for.
     pub fn rdma_counts(&self) -> Option<VerbsCounts> {
         self.settings().rdma.as_ref()?;
         Some(self.state.rdma().ok()?.counts())

@@ -1,4 +1,4 @@
-//! The variables that give a job its class where the verbs probe cannot.
+//! The variables that give a job its class where the verbs kprobe cannot.
 
 use std::collections::BTreeMap;
 

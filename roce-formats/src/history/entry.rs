@@ -1,4 +1,4 @@
-//! What the daemon hands over to be recorded.
+//! What the agent hands over to be recorded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct IntervalEntry {
 }
 
 impl IntervalEntry {
-    /// What is left of it if all that began before `moment` has been recorded by another daemon.
+    /// What is left of it if all that began before `moment` has been recorded by another agent.
     pub fn after(mut self, moment: Moment) -> Option<Self> {
         let room = self.end.monotonic.checked_sub(moment.monotonic)?;
         self.counts.retain(|counted| counted.seconds <= room.as_secs_f64());

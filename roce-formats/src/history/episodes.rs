@@ -1,4 +1,4 @@
-//! Episodes, as the daemon judged and worded them.
+//! Episodes, as the agent judged and worded them.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ pub struct EpisodeRecord {
     pub evidence: Option<Value>,
     /// The last moment at which it is known to have been open, if it has no end.
     pub open_at: Option<f64>,
-    /// For `--on-episode`: it ended only because the daemon did, and the trouble may go on.
+    /// For `--on-episode`: it ended only because the agent did, and the trouble may go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_cut: bool,
 }

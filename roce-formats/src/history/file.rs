@@ -31,7 +31,7 @@ impl std::fmt::Display for InUse {
     }
 }
 
-/// The right to write one history. A second daemon waits until the first has ended.
+/// The right to write one history. A second agent waits until the first has ended.
 ///
 /// It must outlive the connection: closing any descriptor of a file drops SQLite's locks on it.
 pub struct Claim {
@@ -137,7 +137,7 @@ impl Claim {
     }
 }
 
-/// The connection sees the history as it was at this moment, whatever the daemon adds or thins.
+/// The connection sees the history as it was at this moment, whatever the agent adds or thins.
 pub fn open_to_read(path: &Path) -> Result<Connection> {
     let name = printable_path(path);
     let file = File::open(path).map_err(|error| {

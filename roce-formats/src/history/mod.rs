@@ -1,6 +1,6 @@
-//! The flight recorder: what the daemon saw, kept in an SQLite file of bounded size.
+//! The flight recorder: what the agent saw, kept in an SQLite file of bounded size.
 //!
-//! The daemon hands each interval to its recorder as an [`IntervalEntry`]. All that touches the file
+//! The agent hands each interval to its recorder as an [`IntervalEntry`]. All that touches the file
 //! happens on another thread, so that no state of the disk holds up marking or counting.
 
 mod entry;

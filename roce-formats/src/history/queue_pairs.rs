@@ -96,7 +96,7 @@ fn continues(known: &QueuePair, now: &QueuePair) -> bool {
         && has_same_forced_class
 }
 
-/// What only the probe knew stays, also when a restarted daemon does not know it.
+/// What only the probe knew stays, also when a restarted agent does not know it.
 fn bring_up_to_date(
     database: &Connection,
     id: i64,

@@ -60,7 +60,7 @@ pub struct Connection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Witness {
-    /// The verbs probe saw the request.
+    /// The verbs kprobe saw the request.
     Verbs,
     /// It saw a command that went straight to mlx5 firmware.
     Devx,
@@ -140,7 +140,7 @@ impl QueuePair {
         self.connection.map(|connection| connection.tos).or(self.requested_tos)
     }
 
-    /// Whether that differs from what the job asked for. Only the verbs probe can tell.
+    /// Whether that differs from what the job asked for. Only the verbs kprobe can tell.
     pub fn is_rewritten(&self) -> Option<bool> {
         Some(self.connection?.tos != self.requested_tos?)
     }

@@ -148,7 +148,7 @@ impl CgroupPlace {
 }
 
 /// `job_N`, or since Slurm 26.05 a SLUID (cgroup_v2.c, `cgroup_p_step_create`; sluid.c). Slurm's own
-/// daemons have cgroups beside these.
+/// agents have cgroups beside these.
 fn is_slurm_job(name: &str) -> bool {
     let is_digit = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
     let is_sluid = |digits: &str| digits.len() == 13 && digits.bytes().all(is_digit);

@@ -38,7 +38,7 @@ pub(super) struct Entry<'a> {
 }
 
 impl Rule {
-    /// A rule by cgroup that names no protocol is for TCP alone, unless the verbs probe is there.
+    /// A rule by cgroup that names no protocol is for TCP alone, unless the verbs kprobe is there.
     pub(super) fn has_queue_pairs(&self, has_verbs_probe: bool) -> bool {
         self.classes.contains(&Class::Roce) || (has_verbs_probe && !self.names_protocol)
     }
@@ -80,7 +80,7 @@ impl<'a> Compiled<'a> {
     }
 
     /// A RoCE packet shows no cgroup, so it may be in any class that a rule gives to one. And what
-    /// the verbs probe leaves to a queue pair, the datapath leaves to its packets.
+    /// the verbs kprobe leaves to a queue pair, the datapath leaves to its packets.
     fn allowed_for_packets(&self) -> u64 {
         let is_for_jobs =
             |rule: &&Rule| rule.anchor().is_some() && rule.has_queue_pairs(self.has_verbs_probe);

@@ -62,7 +62,7 @@ impl Holds {
 }
 
 impl Rule {
-    /// Whether its protocols and ports leave any RoCE for it, with or without the verbs probe.
+    /// Whether its protocols and ports leave any RoCE for it, with or without the verbs kprobe.
     pub fn can_match_roce(&self) -> bool {
         let as_source = |range: &_| Holds::of_source_port(range) != Holds::Never;
         let as_destination = |range: &RangeInclusive<u16>| range.contains(&ROCE_PORT);
@@ -95,7 +95,7 @@ impl Entry<'_> {
 }
 
 impl<'a> Compiled<'a> {
-    /// What the verbs probe goes by.
+    /// What the verbs kprobe goes by.
     pub fn rules_of_port(&self, names: &PortNames) -> PortRules {
         self.rules_for(Some(names), true)
     }

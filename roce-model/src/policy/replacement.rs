@@ -37,7 +37,7 @@ impl Policy {
         Ok(())
     }
 
-    /// The stricter test for a file that a daemon takes up unasked, after `earlier`.
+    /// The stricter test for a file that an agent takes up unasked, after `earlier`.
     pub fn check_follows(&self, earlier: &Self) -> Result<()> {
         self.check_replaces(earlier)?;
         if self.path != earlier.path {

@@ -14,7 +14,7 @@ pub struct Machine {
     /// The latest.
     pub snapshot: Option<Snapshot>,
     pub queue_pairs: Vec<QueuePair>,
-    /// As its daemon judged them, second by second.
+    /// As its agent judged them, second by second.
     pub episodes: Vec<Finding>,
     /// What its history lacks.
     pub gaps: Vec<Gap>,
@@ -63,7 +63,7 @@ pub(super) fn distinct_names(hosts: &[(String, Vec<IpAddr>)], ports: &[NamedPort
     let mut names: Vec<String> = hosts.iter().map(|(name, _)| name.clone()).collect();
     for namesakes in by_name.into_values() {
         let machines = identity::machines(namesakes, |(_, addresses)| addresses);
-        // Two daemons on one host may each record other ports, and so have no address in common.
+        // Two agents on one host may each record other ports, and so have no address in common.
         let mut owners = BTreeMap::new();
         let have_a_port_alike = machines.iter().enumerate().any(|(number, machine)| {
             let mut own = machine.iter().flat_map(|(at, _)| &port_names[*at]);

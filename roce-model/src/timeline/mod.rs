@@ -52,7 +52,7 @@ pub struct Timeline {
     names: HashMap<String, NodeId>,
 }
 
-/// The flows, by their packets or as a daemon recorded them.
+/// The flows, by their packets or as an agent recorded them.
 #[derive(Debug, Default)]
 pub struct SeenTraffic {
     /// What `read` would make of the captures.

@@ -1,4 +1,4 @@
-//! Which thread of the daemon keeps which capability.
+//! Which thread of the agent keeps which capability.
 //!
 //! Capabilities belong to threads, and a new thread gets those of the one that starts it. So the
 //! threads with a row of their own are started by [`Duties::start`], and the others by the main
@@ -8,7 +8,7 @@ use anyhow::Result;
 use roce_enforce::privilege;
 use rustix::thread::CapabilitySet as Caps;
 
-/// The daemon's threads, by the names that /proc shows.
+/// The agent's threads, by the names that /proc shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DaemonThread {
@@ -31,7 +31,7 @@ pub enum DaemonThread {
     Tracer,
 }
 
-/// What the daemon was asked to do, as far as that takes capabilities.
+/// What the agent was asked to do, as far as that takes capabilities.
 #[derive(Debug, Default)]
 pub struct Duties {
     /// It attaches, or reads this node's RDMA ports.
@@ -44,7 +44,7 @@ pub struct Duties {
 }
 
 impl Duties {
-    /// The table. A thread keeps these, as far as the daemon was started with them.
+    /// The table. A thread keeps these, as far as the agent was started with them.
     pub fn kept_by(&self, thread: DaemonThread) -> Caps {
         use DaemonThread::*;
         let when = |duty: bool, needed: Caps| if duty { needed } else { Caps::empty() };
@@ -53,7 +53,7 @@ impl Duties {
             | when(self.has_policy_file, Caps::DAC_READ_SEARCH)
             // Several rails lock more memory than the usual limit allows.
             | when(self.probes_paths, Caps::IPC_LOCK);
-        // To find a pod's network namespace by a process, and to enter it. The verbs probe may wait
+        // To find a pod's network namespace by a process, and to enter it. The verbs kprobe may wait
         // for a driver, and then the mode is not known yet.
         let for_pods =
             when(self.has_verbs_probe || self.has_pod_devices, Caps::SYS_PTRACE | Caps::SYS_ADMIN);
@@ -61,7 +61,7 @@ impl Duties {
             Main | Capture | Mirror | Output | Prober | Responder | Sflow | Steering | Tracer => {
                 common
             }
-            // To put the verbs probe on a reloaded module, and to load its program that writes.
+            // To put the verbs kprobe on a reloaded module, and to load its program that writes.
             Keeper => {
                 common | when(self.has_verbs_probe, Caps::PERFMON | Caps::SYS_ADMIN | for_pods)
             }

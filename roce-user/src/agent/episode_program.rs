@@ -1,6 +1,6 @@
 //! Runs the site's program for each start and end of an episode.
 //!
-//! It runs on a thread of its own, one at a time, so that no program can hold up the daemon.
+//! It runs on a thread of its own, one at a time, so that no program can hold up the agent.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::episode_queue::{EpisodeMessage, EpisodeQueue};
 
-/// How long starts are still delivered, and their programs may run, once the daemon stops.
+/// How long starts are still delivered, and their programs may run, once the agent stops.
 const LAST_CALL: Duration = Duration::from_secs(2);
 /// How often a start that waits for its turn is looked at.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct EpisodeProgram {
     notices: Option<Sender<EpisodeMessage>>,
     thread: Option<JoinHandle<()>>,
-    /// When the daemon will have stopped.
+    /// When the agent will have stopped.
     last_call: Arc<OnceLock<Instant>>,
 }
 

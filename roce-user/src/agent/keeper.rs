@@ -174,7 +174,7 @@ impl KeeperThread {
     }
 
     fn tell(&self, event: KeeperEvent) {
-        // Nobody listens once the daemon is on its way out.
+        // Nobody listens once the agent is on its way out.
         let _ = self.tell.send(event);
     }
 

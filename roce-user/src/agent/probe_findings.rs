@@ -1,4 +1,4 @@
-//! Findings about the verbs probe, and about hardware RoCE that nothing covers.
+//! Findings about the verbs kprobe, and about hardware RoCE that nothing covers.
 
 use roce_audit::host::tos_as_dscp;
 use roce_audit::kinds;
@@ -9,7 +9,7 @@ use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use roce_model::{Finding, Fix, Rocemark, Status, fix};
 
-const SUBJECT: &str = "verbs probe";
+const SUBJECT: &str = "verbs kprobe";
 
 fn attach_again() -> Fix {
     fix![
@@ -122,7 +122,7 @@ fn held_back(status: &RdmaStatus) -> Option<Finding> {
     let message = "the mode does not reach queue pairs: they are recorded, and not corrected";
     let finding = Finding::new(kinds::RDMA_UNCOVERED, Status::Warn, some_of(names, 4), message)
         .subjects(names)
-        .cause("the verbs probe was attached with --rdma=observe")
+        .cause("the verbs kprobe was attached with --rdma=observe")
         .fix(fix![
             "run ",
             Rocemark::Attach.with("--rdma"),

@@ -1,4 +1,4 @@
-//! Takes each interval from the daemon's loop, and has another thread write it.
+//! Takes each interval from the agent's loop, and has another thread write it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl Recorder {
     }
 }
 
-/// Another daemon on the same file. It counts what we count, and only one may record that.
+/// Another agent on the same file. It counts what we count, and only one may record that.
 #[derive(Clone, Copy)]
 enum Rival {
     None,

@@ -67,7 +67,7 @@ impl Report {
         }
         let rdma = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection));
         if let Some(rdma) = &rdma {
-            log::info!("the verbs probe {}", rdma.action());
+            log::info!("the verbs kprobe {}", rdma.action());
         }
         let capture = pipeline.sources.sniffer.as_ref().map(Sniffer::device);
         if let Some(device) = capture {
@@ -94,7 +94,7 @@ impl Report {
         line_of(&record)
     }
 
-    /// The same line for an episode that ends only because the daemon does.
+    /// The same line for an episode that ends only because the agent does.
     pub fn cut_episode(&self, episode: &Episode) -> io::Result<Vec<u8>> {
         let mut record = episode::record(episode, &self.out.options);
         record.is_cut = true;
@@ -154,7 +154,7 @@ impl Report {
         }
         let bpf = pipeline.sources.bpf.as_ref();
         if let Some(rdma) = bpf.and_then(|bpf| RdmaRecord::of(&bpf.view, &bpf.inspection)) {
-            self.out.say(&format!("The verbs probe saw {}.", rdma.tally()))?;
+            self.out.say(&format!("The verbs kprobe saw {}.", rdma.tally()))?;
         }
         if let Some(sniffer) = &pipeline.sources.sniffer {
             let record = CaptureRecord::new(sniffer, now());

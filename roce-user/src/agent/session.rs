@@ -34,7 +34,7 @@ pub struct SessionOptions {
     pub interval: Duration,
     pub duration: Option<Duration>,
     pub series: metrics::SeriesLimits,
-    /// Whether the hooks stay when the daemon ends.
+    /// Whether the hooks stay when the agent ends.
     pub is_pinned: bool,
 }
 
@@ -112,7 +112,7 @@ impl Session {
         Ok(())
     }
 
-    /// A source that fails is a gap in the findings, and never ends the daemon.
+    /// A source that fails is a gap in the findings, and never ends the agent.
     fn poll(&mut self, turn: Turn) -> Result<()> {
         let failure = self.pipeline.poll(turn).err().map(|error| format!("{error:#}"));
         if let Some(why) = &failure
@@ -146,7 +146,7 @@ impl Session {
         Ok(())
     }
 
-    /// No later daemon will tell the site's program to undo what it did at their starts.
+    /// No later agent will tell the site's program to undo what it did at their starts.
     fn cut_episodes(&self) -> Result<()> {
         let Some(program) = &self.episode_program else { return Ok(()) };
         for open in self.pipeline.episodes().into_iter().flat_map(|episodes| episodes.open()) {
@@ -199,7 +199,7 @@ impl Session {
             ));
         }
         if inspection.rdma.as_ref().is_some_and(|rdma| rdma.state == ProbeState::Detached) {
-            return Err("the verbs probe is detached\n".into());
+            return Err("the verbs kprobe is detached\n".into());
         }
         // A restart would not help here, so it is no failure.
         Ok(match &inspection.obstacle {

@@ -42,7 +42,7 @@ pub fn of_port(root: &Root, port: &Port, covered: Option<&[String]>) -> Option<F
             MORE_QUEUE_PAIRS.into(),
         ),
         _ if covered.is_some_and(|covered| !covered.contains(&port.name())) => (
-            "the verbs probe does not act on it: it is excluded, or came after the last attach"
+            "the verbs kprobe does not act on it: it is excluded, or came after the last attach"
                 .into(),
             fix!["see ", Rocemark::Status],
         ),
@@ -130,7 +130,7 @@ pub fn obstacle(steering: &SteeringStatus, rdma: Option<&RdmaStatus>) -> Option<
             ("the mode is observe", fix!["run ", Rocemark::Attach.with("--rdma --mode fill")])
         }
         Some(rdma) if !rdma.writes_labels() => (
-            "the verbs probe is detached, or cannot write",
+            "the verbs kprobe is detached, or cannot write",
             fix!["run ", Rocemark::Attach.with("--rdma")],
         ),
         _ if !steering.is_armed => ("not all of its programs are in place", steer_again()),

@@ -115,7 +115,7 @@ impl Pinned {
         self.pins()
     }
 
-    /// The one that the verbs probe enforces, unless another is named.
+    /// The one that the verbs kprobe enforces, unless another is named.
     pub fn policy_of_queue_pairs(&self, common: &Common) -> Result<Policy> {
         let policy = match self.pins_for(common).settings() {
             Ok(Some(pinned)) if common.policy.is_none() && pinned.rdma.is_some() => {
@@ -231,7 +231,7 @@ impl QueuePairs {
             && sampler.has_devices()
             && let Err(error) = sampler.attach_probe()
         {
-            log::warn!("going on without the QP probe, so classes stay unknown: {error:#}");
+            log::warn!("going on without the QP kprobe, so classes stay unknown: {error:#}");
         }
         Ok(sampler)
     }

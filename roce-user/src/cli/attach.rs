@@ -145,7 +145,7 @@ pub struct Detach {
     /// Only these interfaces; the counts and the other interfaces stay
     #[arg(short, long = "interface", value_name = "IFACE", num_args = 1.., value_delimiter = ',')]
     interfaces: Vec<String>,
-    /// Only the verbs probe; queue pairs keep the class that they have
+    /// Only the verbs kprobe; queue pairs keep the class that they have
     #[arg(long)]
     rdma: bool,
     /// Also remove rocemark's tc filters of other pin directories, such as one that was deleted
@@ -163,7 +163,7 @@ impl Detach {
             if datapath::detach_rdma(&pins)? {
                 log::info!("detached from ib_uverbs");
             } else {
-                log::info!("no verbs probe to detach in {place}");
+                log::info!("no verbs kprobe to detach in {place}");
             }
             if self.interfaces.is_empty() {
                 return Ok(ExitCode::SUCCESS);

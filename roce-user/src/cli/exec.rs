@@ -112,7 +112,7 @@ fn require_to_last(
     for asked in chosen {
         if let Some(given) = notices.iter().find_map(|notice| notice.undoes(asked, root)) {
             bail!(
-                "the job was not started: this node's verbs probe would turn its DSCP {0} into \
+                "the job was not started: this node's verbs kprobe would turn its DSCP {0} into \
                  {given}. Ask for DSCP {given}, or have {0} put in the policy in force, under \
                  allow in [roce] or in a rule",
                 asked.dscp()

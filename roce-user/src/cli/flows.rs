@@ -69,7 +69,7 @@ pub fn pipeline_of(
     Ok(pipeline)
 }
 
-/// The record of `view`'s own verbs probe, or else of the one in the usual place.
+/// The record of `view`'s own verbs kprobe, or else of the one in the usual place.
 pub fn record_of(view: &DatapathView) -> RecordSource {
     match (view.pins(), view.rdma_maps()) {
         (Some(pins), _) => RecordSource::Pinned(pins.clone()),

@@ -214,7 +214,7 @@ impl Replay {
             None => out.rows(listed.iter().map(|qp| QpRecord::new(qp, last_seen(qp))))?,
         }
         if listed.is_empty() {
-            out.say("No queue pair is recorded for this time: there was none, or the daemon could not list them.")?;
+            out.say("No queue pair is recorded for this time: there was none, or the agent could not list them.")?;
         }
 
         flows.retain(|(entity, _)| matches!(entity, Entity::Flow { .. }));

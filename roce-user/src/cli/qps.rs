@@ -141,7 +141,7 @@ fn look_ahead(pipeline: &mut Pipeline, counters: Option<QpSelection>) -> Result<
 fn why_no_class(pipeline: &Pipeline) -> String {
     let mut text = String::from(if pipeline.sources.nic.as_ref().is_some_and(Nic::has_record) {
         "No class (?): UD and DC, which have one for each address; and those that are not \
-         connected, are the kernel's, were made before the verbs probe or a fork, or that \
+         connected, are the kernel's, were made before the verbs kprobe or a fork, or that \
          `rocemark status` counts as missed."
     } else {
         "No class (?): UD, and those connected before this command started. Not seen: DEVX. \

@@ -96,7 +96,7 @@ pub fn show(common: &Common, pins: PinDir, with_totals: bool) -> Result<ExitCode
         out.say(&format!("Policy: {name} (RoCE is DSCP {}; {rules})", policy.roce.dscp))?;
         out.say(&format!("Table:  {used} of {capacity} flows, pinned in {}", record.pin_dir))?;
         if let Some(rdma) = &record.rdma {
-            out.say(&format!("RDMA:   the verbs probe {}", rdma.action()))?;
+            out.say(&format!("RDMA:   the verbs kprobe {}", rdma.action()))?;
             out.say(&format!("Seen:   {}", rdma.tally()))?;
         }
         if let Some(steering) = &record.steering {

@@ -8,7 +8,7 @@ use roce_model::text::printable;
 
 use super::CommandOptions;
 
-/// The record as the daemon prints it.
+/// The record as the agent prints it.
 pub fn record(episode: &Episode, options: &CommandOptions) -> EpisodeRecord {
     EpisodeRecord {
         start: to_milliseconds(episode.start),

@@ -1,4 +1,4 @@
-//! The verbs probe in the `status` and `ready` records.
+//! The verbs kprobe in the `status` and `ready` records.
 
 use roce_common::verbs::maps::{Outcome, Subject};
 use roce_enforce::datapath::rdma::ProbeState;
@@ -7,7 +7,7 @@ use roce_model::policy::Mode;
 use roce_model::text::{count, some_of};
 use serde::Serialize;
 
-/// The verbs probe's state and counts.
+/// The verbs kprobe's state and counts.
 #[derive(Serialize)]
 pub struct RdmaRecord {
     state: ProbeState,

@@ -1,4 +1,4 @@
-//! Standard error, which a daemon must never wait for.
+//! Standard error, which an agent must never wait for.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;

@@ -41,7 +41,7 @@ impl Source for Bpf {
     }
 
     fn poll(&mut self, turn: Turn, ledger: &mut Ledger) -> Result<()> {
-        // With only the verbs probe attached, no packets are counted, so there is no gap to report.
+        // With only the verbs kprobe attached, no packets are counted, so there is no gap to report.
         if !self.view.settings().is_only_rdma() {
             let rdma = self.inspection.rdma.as_ref();
             ledger.gaps.push(Gap::HardwareBypass {

@@ -65,7 +65,7 @@ fn starts_reach_the_program_at_a_bounded_rate_and_each_gets_its_end() {
         tree.add_port(device, &format!("e{device}"));
         tree.counters(device, &[("out_of_sequence", 0)]);
     }
-    // The ends take longer than the starts get once the daemon stops.
+    // The ends take longer than the starts get once the agent stops.
     let script = format!("tee -a {} | grep -q '\"end\":null' || sleep 0.4", tree.0.path("heard"));
     let run = watching(&tree, &format!("--on-episode {}", program(&tree.0, &script)));
     for device in &devices {

@@ -220,7 +220,7 @@ fn queue_pairs_have_their_times_owners_and_last_states() {
     );
     first.assert_finding("mismarked", "fail", &["pid 41 (python3) opened 4 QPs at DSCP 0"]);
 
-    // A daemon that starts later goes on with the same rows, and keeps the classes that it missed.
+    // An agent that starts later goes on with the same rows, and keeps the classes that it missed.
     let mut restarted = Recording::new(&file, DEFAULT_BYTES, 1);
     restarted.now.wall += 301.0;
     let mut listed = job(42, 16, 4, 106);

@@ -1,4 +1,4 @@
-//! The daemon's side of the history: it records through anything, and never stops marking for it.
+//! The agent's side of the history: it records through anything, and never stops marking for it.
 
 use rustix::process::Signal;
 

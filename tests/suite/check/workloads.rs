@@ -59,7 +59,7 @@ fn each_kind_is_told_its_class() {
         let mut pod = python(json!({}));
         let found = check(&workload(kind, pod.clone()), &rewrite);
         found.assert_finding("pod-class", "pass", &[kind, "DSCP 18"]);
-        found.assert_finding("nccl-class", "pass", &["DSCP 18", "verbs probe"]);
+        found.assert_finding("nccl-class", "pass", &["DSCP 18", "verbs kprobe"]);
         assert_eq!(found.faults(), [""; 0]);
 
         pod["metadata"]["labels"] = json!({"tier": "urgent"});

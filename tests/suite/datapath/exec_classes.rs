@@ -1,4 +1,4 @@
-//! Which class `exec` gives a job. The real verbs probe is in the guest's tests.
+//! Which class `exec` gives a job. The real verbs kprobe is in the guest's tests.
 
 use roce_enforce::datapath::rdma::ClassNotice;
 use roce_linux::Root;
@@ -79,7 +79,7 @@ fn no_job_starts_in_a_class_that_the_verbs_probe_would_undo() {
             assert_eq!(ran.ok().err, "");
         } else {
             assert_eq!(ran.out, "", "{policy} {options}");
-            ran.refused(&["verbs probe would turn", "allow"]);
+            ran.refused(&["verbs kprobe would turn", "allow"]);
             // A container cannot tell whether a rule is for its cgroup.
             dir.write("proc/self/cgroup", "0::/\n");
             exec(&dir, environment, options).exits(if policy.contains("cgroup") { 0 } else { 2 });

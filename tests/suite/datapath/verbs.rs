@@ -1,4 +1,4 @@
-//! The verbs probe's parser and rules, against the kernel's headers. The guest has the kprobes.
+//! The verbs kprobe's parser and rules, against the kernel's headers. The guest has the kprobes.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};

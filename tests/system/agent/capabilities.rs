@@ -1,4 +1,4 @@
-//! Each of the daemon's threads has the capabilities that the table gives it, and no others.
+//! Each of the agent's threads has the capabilities that the table gives it, and no others.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The daemon goes on, whatever its surroundings do.
+//! The agent goes on, whatever its surroundings do.
 
 use std::io::Write;
 use std::process::Stdio;

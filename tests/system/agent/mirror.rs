@@ -1,4 +1,4 @@
-//! Pause frames and DCBX that reach the daemon through a mirror.
+//! Pause frames and DCBX that reach the agent through a mirror.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One daemon owns a pin directory.
+//! One agent owns a pin directory.
 
 use rustix::process::Signal;
 
@@ -23,7 +23,7 @@ fn a_second_daemon_that_would_change_the_state_is_refused() {
     }
     assert_eq!(status(), before);
 
-    // The operator's own commands are no daemons.
+    // The operator's own commands are no agents.
     rocemark("attach -i w0 --mode drop").ok();
     assert!(!lab.passes("w0", 0));
 }

@@ -246,9 +246,9 @@ fn it_says_why_a_port_or_a_peer_is_of_no_use() {
 fn it_needs_a_verbs_probe_that_writes() {
     need!(root);
     let _lab = Lab::new();
-    rocemark("steer 10.12.0.2").refused(&["needs a pinned verbs probe", "--mode fill"]);
+    rocemark("steer 10.12.0.2").refused(&["needs a pinned verbs kprobe", "--mode fill"]);
     rocemark(&format!("attach -i {TX} --mode rewrite")).ok();
-    rocemark("steer 10.12.0.2").refused(&["needs a pinned verbs probe"]);
+    rocemark("steer 10.12.0.2").refused(&["needs a pinned verbs kprobe"]);
     assert!(rocemark("steer --clear").ok().err.contains("nothing is steered"));
     assert_has(&lab::status(), json!({"steering": null}));
     rocemark("detach").ok();

@@ -1,4 +1,4 @@
-//! The verbs probe on a kernel without RDMA. The guest has the kprobes.
+//! The verbs kprobe on a kernel without RDMA. The guest has the kprobes.
 
 use crate::support::hosts::Tree;
 use crate::support::*;

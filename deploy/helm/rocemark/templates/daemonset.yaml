@@ -9,7 +9,7 @@ spec:
   # The hooks are pinned on the node, so they go on marking between the old pod and the new.
   updateStrategy:
     type: RollingUpdate
-    # No surge: one daemon owns the pins, and the metrics port.
+    # No surge: one agent owns the pins, and the metrics port.
     rollingUpdate: { maxUnavailable: 10%, maxSurge: 0 }
   template:
     metadata:

@@ -23,7 +23,7 @@ use crate::datapath::mapped::Mapped;
 /// second, for its peer's MAC (Linux 6.12, core/addr.c, `rdma_addr_find_l2_eth_by_grh`).
 const LONGEST_CALL: Duration = Duration::from_secs(3);
 
-/// What the verbs probe has counted and recorded, and the ports that it acts on.
+/// What the verbs kprobe has counted and recorded, and the ports that it acts on.
 pub struct RdmaMaps {
     board: Mapped<Board>,
     ports: MapData,
@@ -60,7 +60,7 @@ impl Power {
     }
 }
 
-/// The requests that the verbs probe has seen since its maps were made.
+/// The requests that the verbs kprobe has seen since its maps were made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VerbsCounts {
     accepted: [[u64; Outcome::ALL.len()]; Subject::ALL.len()],
@@ -106,7 +106,7 @@ impl RdmaMaps {
         })
     }
 
-    /// Fails unless a verbs probe has been pinned in `directory`.
+    /// Fails unless a verbs kprobe has been pinned in `directory`.
     pub fn pinned_in(directory: &Path) -> Result<Self> {
         Self::from_maps(|name| Ok(MapData::from_pin(directory.join(name))?))
     }

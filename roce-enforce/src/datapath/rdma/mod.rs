@@ -1,4 +1,4 @@
-//! The verbs probe, which brings the policy to queue pairs as they connect.
+//! The verbs kprobe, which brings the policy to queue pairs as they connect.
 //!
 //! It reads the datapath's own rules, and its ports are written to the same bank as the datapath's
 //! interfaces. So one store swaps the policy for both.

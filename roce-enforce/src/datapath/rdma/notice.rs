@@ -21,7 +21,7 @@ use crate::datapath::{DatapathMaps, DatapathSettings};
 
 const PREFIX: &str = "classes-";
 
-/// What one attached verbs probe does to classes, in a file that every user can read.
+/// What one attached verbs kprobe does to classes, in a file that every user can read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClassNotice {
     mode: Mode,

@@ -1,4 +1,4 @@
-//! A verbs probe for the calling process alone.
+//! A verbs kprobe for the calling process alone.
 //!
 //! It has rules and maps of its own, pins nothing and writes no notice. So it shares nothing with a
 //! probe that is attached, and the kernel removes all of it when the process ends, however that is.

@@ -21,7 +21,7 @@ pub fn obeys_address_handles(driver: &str, is_soft_roce: bool) -> bool {
     is_soft_roce || OBEY_ADDRESS_HANDLES.contains(&driver)
 }
 
-/// What the verbs probe was asked to do.
+/// What the verbs kprobe was asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RdmaSettings {
     /// Patterns of devices to leave alone, besides the policy's.

@@ -1,4 +1,4 @@
-//! Loads the verbs probe, and puts it on `ib_uverbs`.
+//! Loads the verbs kprobe, and puts it on `ib_uverbs`.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ pub const MAP_NAMES: [&str; 8] = [
 ];
 /// RHEL 9.2 has the backport, and 9.0 does not.
 const PINS_KPROBES: Linux = Linux(5, 15);
-/// Why there is no verbs probe, for messages.
+/// Why there is no verbs kprobe, for messages.
 pub const NO_MODULE: &str = "the kernel module ib_uverbs is not loaded, so no program can use RDMA";
 
 struct KprobeSite {
@@ -133,7 +133,7 @@ impl VerbsProbe {
         }
         let object = loader
             .load(OBJECT)
-            .context("cannot make the verbs probe's maps, which needs CAP_BPF and 20 MiB")?;
+            .context("cannot make the verbs kprobe's maps, which needs CAP_BPF and 20 MiB")?;
         let maps = Arc::new(RdmaMaps::from_maps(|name| copy(map(&object, name)?))?);
         Ok(Self {
             object,
@@ -282,7 +282,7 @@ impl VerbsProbe {
     }
 
     fn program(&mut self, name: &str) -> Result<&mut KProbe> {
-        Ok(self.object.program_mut(name).context("the verbs probe lacks a program")?.try_into()?)
+        Ok(self.object.program_mut(name).context("the verbs kprobe lacks a program")?.try_into()?)
     }
 }
 
@@ -326,14 +326,14 @@ pub(super) fn map<'a>(object: &'a Ebpf, name: &str) -> Result<&'a MapData> {
         Some(
             Map::Array(map) | Map::HashMap(map) | Map::LruHashMap(map) | Map::ProgramArray(map),
         ) => Ok(map),
-        _ => bail!("the verbs probe lacks the map {name}"),
+        _ => bail!("the verbs kprobe lacks the map {name}"),
     }
 }
 
 /// All these structures are the kernel's own, so no module's BTF is needed.
 fn write_layout(root: &Root, layout: &Layout) -> Result<()> {
     let file = std::fs::read(root.path("/sys/kernel/btf/vmlinux")).context(
-        "this kernel has no BTF, which the verbs probe needs: set the class with `rocemark exec`",
+        "this kernel has no BTF, which the verbs kprobe needs: set the class with `rocemark exec`",
     )?;
     let mut btf = Btf::default();
     btf.add(&file).context("the kernel's BTF cannot be read")?;

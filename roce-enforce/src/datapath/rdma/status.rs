@@ -25,7 +25,7 @@ pub enum ProbeState {
     Detached,
 }
 
-/// The verbs probe as it was found, at one moment.
+/// The verbs kprobe as it was found, at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RdmaStatus {
     /// Whether it sees requests.

@@ -1,6 +1,6 @@
 //! Puts a table of steering in force, reads it back, and ends it.
 //!
-//! Its programs run only while they are in the verbs probe's array of jumps. They go in last and
+//! Its programs run only while they are in the verbs kprobe's array of jumps. They go in last and
 //! come out first. A command that is killed between leaves some whole table in force or none, and
 //! `status` then asks for another `steer`.
 #![expect(unsafe_code, reason = "aya takes plain data by an unsafe trait")]
@@ -72,23 +72,23 @@ impl SteeringStatus {
 }
 
 impl PinDir {
-    /// The ports that may be steered, by their names. It fails with the reason if the verbs probe
+    /// The ports that may be steered, by their names. It fails with the reason if the verbs kprobe
     /// is not there to write.
     pub fn steerable_ports(&self, root: &Path) -> Result<Vec<String>> {
         const ATTACH: &str = "run `rocemark attach --rdma --mode fill` first";
         let settings = self.settings()?.filter(|settings| settings.rdma.is_some());
         let settings = settings.with_context(|| {
             format!(
-                "steering needs a pinned verbs probe: {ATTACH}, or give the --pin-dir that has it"
+                "steering needs a pinned verbs kprobe: {ATTACH}, or give the --pin-dir that has it"
             )
         })?;
         ensure!(
             settings.rdma_mode() != Mode::Observe,
-            "steering writes to jobs, and the verbs probe only observes: {ATTACH}"
+            "steering writes to jobs, and the verbs kprobe only observes: {ATTACH}"
         );
         let status = DatapathView::open(self.clone())?.inspect(root)?.rdma;
         let status = status.filter(|status| status.state == ProbeState::Attached);
-        let status = status.with_context(|| format!("the verbs probe is detached: {ATTACH}"))?;
+        let status = status.with_context(|| format!("the verbs kprobe is detached: {ATTACH}"))?;
         match status.power {
             Power::Rewrites if self.path().join(verbs::JUMPS).exists() => Ok(status.ports),
             Power::Lockdown => bail!(
@@ -96,7 +96,7 @@ impl PinDir {
                  a process: steering cannot work on this node"
             ),
             _ => bail!(
-                "the verbs probe that is attached cannot write flow labels: as root, {ATTACH}"
+                "the verbs kprobe that is attached cannot write flow labels: as root, {ATTACH}"
             ),
         }
     }

@@ -16,7 +16,7 @@ pub struct Unavailable;
 
 impl fmt::Display for Unavailable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the verbs probe cannot be attached")
+        formatter.write_str("the verbs kprobe cannot be attached")
     }
 }
 

@@ -13,7 +13,7 @@ use super::census::Job;
 /// The rules by tenant as they were found, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct TenantStatus {
-    /// Whether a daemon follows new jobs.
+    /// Whether an agent follows new jobs.
     pub has_agent: bool,
     /// In the policy's order.
     pub rules: Vec<RuleUse>,

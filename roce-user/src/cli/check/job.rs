@@ -56,7 +56,7 @@ pub fn check(
     Ok(findings)
 }
 
-/// The RDMA devices on which the verbs probe corrects classes now, and how. `own` leaves what
+/// The RDMA devices on which the verbs kprobe corrects classes now, and how. `own` leaves what
 /// is for the job of a policy.
 fn corrected(
     root: &Root,

@@ -86,7 +86,7 @@ impl Run {
         Ok(())
     }
 
-    /// The RDMA ports behind what it watches. The verbs probe is on all of them.
+    /// The RDMA ports behind what it watches. The verbs kprobe is on all of them.
     pub(super) fn scope(
         &self,
         common: &Common,

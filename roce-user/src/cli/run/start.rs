@@ -249,7 +249,7 @@ impl Run {
     }
 }
 
-/// The package and the chart ask for the verbs probe on every node. Where it would only observe, a
+/// The package and the chart ask for the verbs kprobe on every node. Where it would only observe, a
 /// kernel that cannot have it must not cost the node its interfaces and its metrics too.
 fn start_attachment(request: AttachRequest) -> Result<Attachment> {
     let mode = request.mode.unwrap_or(request.policy.mode);

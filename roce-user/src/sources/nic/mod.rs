@@ -77,7 +77,7 @@ impl Nic {
         self.counted.as_ref().map_or(&[], |sample| &sample.passed_over)
     }
 
-    /// Whether the verbs probe's record was there to be read.
+    /// Whether the verbs kprobe's record was there to be read.
     pub fn has_record(&self) -> bool {
         self.counted.as_ref().is_some_and(|sample| sample.has_record)
     }

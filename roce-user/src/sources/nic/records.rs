@@ -1,4 +1,4 @@
-//! Reads what the verbs probe has recorded, whichever process attached it.
+//! Reads what the verbs kprobe has recorded, whichever process attached it.
 
 use std::collections::HashMap;
 use std::sync::Arc;

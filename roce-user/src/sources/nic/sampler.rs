@@ -90,7 +90,7 @@ pub struct NicSample {
     pub queue_pairs: Option<Arc<[QueuePair]>>,
     /// Why the queue pairs of some devices could not be listed.
     pub unlisted: Vec<String>,
-    /// Whether the verbs probe's record was there to be read.
+    /// Whether the verbs kprobe's record was there to be read.
     pub has_record: bool,
     /// What it lacks of the devices that are in pods.
     pub gaps: Vec<Gap>,
@@ -208,7 +208,7 @@ impl Sampler {
             || uverbs::devices(&self.root).iter().any(|device| !matches_any(exclude, &device.name))
     }
 
-    /// Takes the queue pairs' classes from the verbs probe's record, whenever there is one.
+    /// Takes the queue pairs' classes from the verbs kprobe's record, whenever there is one.
     pub fn with_record(mut self, source: RecordSource) -> Self {
         if self.root.is_live() {
             self.records = Some(RecordReader::new(source));
@@ -226,7 +226,7 @@ impl Sampler {
             }
             Err(refusal) => refusal,
         };
-        // A vendor's modules seldom have BTF. The verbs probe needs none, but misses the kernel's
+        // A vendor's modules seldom have BTF. The verbs kprobe needs none, but misses the kernel's
         // own queue pairs.
         if self.refresh_records() {
             return Ok(());
