@@ -540,7 +540,7 @@ fn wait_for_owner(request: &AttachRequest, pins: &PinDir) -> Result<()> {
 
 fn refusal(owner: &str, pins: &PinDir) -> String {
     format!(
-        "{} is owned by {owner}, and a second daemon may not change it: stop that one first, make \
+        "{} is owned by {owner}, and a second agent may not change it: stop that one first, make \
          the change with `rocemark attach`, or choose another --pin-dir",
         printable_path(pins.path())
     )

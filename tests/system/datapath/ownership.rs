@@ -40,7 +40,7 @@ fn a_second_daemon_that_asks_for_nothing_new_watches_and_then_takes_over() {
 
     lab.dir.write("policy.toml", "mode = 'drop'\n[roce]\ndscp = 40\n");
     standby.signal(Signal::HUP);
-    standby.wait_for_log("a second daemon may not change it", 1);
+    standby.wait_for_log("a second agent may not change it", 1);
     assert_eq!(status()["dscp"], 26);
     owner.signal(Signal::HUP);
     owner.wait_for_log("reloaded", 1);
