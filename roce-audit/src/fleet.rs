@@ -36,6 +36,7 @@ struct NodeSnapshot {
 /// The snapshots that have been added, reduced to what is compared.
 pub struct Fleet<'a> {
     policy: &'a Policy,
+    judge: fn(&Snapshot, &Policy) -> Vec<Finding>,
     facts: Vec<Rc<Fact>>,
     fact_numbers: HashMap<Rc<Fact>, u32>,
     faults: Vec<Finding>,
@@ -50,6 +51,7 @@ impl<'a> Fleet<'a> {
     pub fn new(policy: &'a Policy, listing: Listing) -> Self {
         Self {
             policy,
+            judge: crate::host::check_node,
             facts: Vec::new(),
             fact_numbers: HashMap::new(),
             faults: Vec::new(),
@@ -57,6 +59,11 @@ impl<'a> Fleet<'a> {
             nodes: BTreeMap::new(),
             findings: Findings::new(listing),
         }
+    }
+
+    /// It judges each node as `check` would there, and not as `check host` does.
+    pub fn for_jobs(self) -> Self {
+        Self { judge: crate::host::node::check_saved, ..self }
     }
 
     /// `file` stands in for a host name that the snapshot lacks.
@@ -71,7 +78,7 @@ impl<'a> Fleet<'a> {
         for fact in facts::of(snapshot) {
             node.facts.push(self.number_fact(fact));
         }
-        for finding in super::host::check_node(snapshot, self.policy) {
+        for finding in (self.judge)(snapshot, self.policy) {
             if finding.status != Status::Pass {
                 node.faults.push(self.number_fault(finding));
             }

@@ -17,8 +17,9 @@ impl Drop for Undo {
 #[test]
 fn check_tells_what_is_enforced_and_what_the_kernel_has() {
     set_up();
-    let _undo =
-        Undo("rocemark detach; sysctl -qw net.ipv4.conf.all.rp_filter=0; ip rule del pref 60");
+    let _undo = Undo(
+        "rocemark detach; ip rule del pref 2000; for n in 1 2; do rdma link del rxe_e$n; ip link del e$n; done",
+    );
     rocemark("attach --rdma --exclude rxe_b -i a0 --mode rewrite").ok();
     let records = rocemark("check --format json").ok().records();
     records.one(json!({
@@ -32,15 +33,23 @@ fn check_tells_what_is_enforced_and_what_the_kernel_has() {
         ["pass", "warn"]
     );
     sh("rm $(find /sys/fs/bpf/rocemark -name '*egress*'); tc filter del dev a0 egress || true");
-    assert!(rocemark("check --quiet").exits(1).out.starts_with("hook-detached on a0 egress"));
+    assert!(rocemark("check --quiet").exits(1).out.starts_with("FAIL: hook-detached on a0 egress"));
 
-    // Only c0 has no route of its own to its first neighbour.
-    sh("sysctl -qw net.ipv4.conf.all.rp_filter=1");
+    // Of two rails in one subnet, the main table routes back by one.
+    sh("for n in 1 2; do
+            ip link add e$n up type veth peer name f$n; ip link set f$n up; ip addr add 10.0.5.$n/24 dev e$n
+            sysctl -qw net.ipv4.conf.e$n.rp_filter=1; rdma link add rxe_e$n type rxe netdev e$n
+        done");
     let filter = || {
-        Records::of("check host").one(json!({"id": "rp-filter", "subject": "10.0.0.0/24"})).clone()
+        let records = rocemark("check host --format json").records();
+        records.one(json!({"id": "rp-filter", "subject": "10.0.5.0/24"})).clone()
     };
-    assert!(filter()["message"].as_str().unwrap().starts_with("rxe_c/1 drop"), "{}", filter());
-    sh("ip route replace 10.0.0.0/24 dev c0 table 89; ip rule add pref 60 from 10.0.0.3 lookup 89");
+    assert!(
+        filter()["message"].as_str().unwrap().contains("ARP is dropped on rxe_e2/1,"),
+        "{}",
+        filter()
+    );
+    sh("ip route add 10.0.5.0/24 dev e2 table 89; ip rule add pref 2000 from 10.0.5.2 lookup 89");
     assert_has(&filter(), json!({"status": "pass", "found": "strict"}));
 }
 
@@ -74,7 +83,7 @@ fn slurm_keeps_jobs_off_a_node_that_has_lost_a_rail() {
     });
     let refused = Ran::of(&mut tool("srun echo ran"));
     assert!(refused.code != Some(0) && refused.out.is_empty(), "{refused:?}");
-    assert_eq!(reason(), "rocemark: link-down on rxe_d/1: DOWN; wanted ACTIVE");
+    assert_eq!(reason(), "rocemark: FAIL: link-down on rxe_d/1: DOWN; wanted ACTIVE");
 
     sh("scontrol update NodeName=guest State=DRAIN Reason=mine");
     Ran::of(&mut tool(&script)).exits(1);
@@ -84,6 +93,6 @@ fn slurm_keeps_jobs_off_a_node_that_has_lost_a_rail() {
     sh("rdma link del rxe_d; scontrol update NodeName=guest State=RESUME
         echo HealthCheckInterval=2 >> /etc/slurm/slurm.conf; scontrol reconfigure");
     wait_until("the health check", || {
-        reason() == "rocemark: rails: it has 1 of 2 rails, and lacks rxe_d"
+        reason() == "rocemark: FAIL: rails: it has 1 of 2 rails, and lacks rxe_d"
     });
 }

@@ -7,7 +7,7 @@ pub(crate) mod pasted;
 mod pcie;
 mod port;
 pub(crate) mod rails;
-mod shape;
+pub(crate) mod shape;
 mod slowing;
 mod subnets;
 mod tuning;
@@ -20,7 +20,7 @@ pub(super) use pcie::carries as pcie_carries;
 pub(super) use port::mtu;
 use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
 use roce_model::host::{Port, Snapshot, Tcp, wanted};
-use roce_model::policy::{Policy, matches_any};
+use roce_model::policy::{Policy, WantedRails, matches_any};
 use roce_model::text::some_of;
 use roce_model::{Finding, Fix, Kind, Rocemark, Status, fix};
 pub(super) use subnets::check as shared_subnets;
@@ -58,7 +58,8 @@ pub(super) fn no_roce_port(host: &Snapshot, sees_all: bool, policy: &Policy) -> 
         host.roce_ports().filter(|port| !matches_any(exclude, &port.device)).collect();
     let may_work = |port: &&Port| port.is_active() != Some(false);
     // To exclude everything is to ask about the host's own settings alone.
-    if ports.iter().any(may_work) || exclude.iter().any(|pattern| pattern == "*") {
+    let needs_none = exclude.iter().any(|pattern| pattern == "*") || needs_no_rail(policy);
+    if ports.iter().any(may_work) || needs_none {
         return None;
     }
     let others: Vec<String> =
@@ -87,6 +88,10 @@ pub(super) fn no_roce_port(host: &Snapshot, sees_all: bool, policy: &Policy) -> 
     };
     let message = format!("this node cannot carry RoCE: {why}{apart}");
     Some(Finding::new(kinds::NO_ROCE_PORT, Status::Fail, "host", message).fix(fix))
+}
+
+fn needs_no_rail(policy: &Policy) -> bool {
+    policy.host.shape.rails == Some(WantedRails::Number(0))
 }
 
 /// For a setting that `apply` makes, and that `command` makes too.
@@ -124,7 +129,7 @@ fn of_host(
     if !sees_all {
         findings.push(rdma_namespaces::finding());
     }
-    if rails.ports.is_empty() && rails.others.is_empty() {
+    if rails.ports.is_empty() && rails.others.is_empty() && !needs_no_rail(policy) {
         let message = match host.ports.len() {
             0 => "no RDMA port is in view, so nothing about RoCE was checked".into(),
             others => format!(

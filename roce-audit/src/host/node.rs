@@ -5,7 +5,7 @@ use roce_model::host::{Port, Snapshot, Tcp};
 use roce_model::policy::{Policy, Tos};
 use roce_model::{Finding, Status};
 
-use super::rails::{Rails, is_in_use, speed};
+use super::rails::{NicKind, Rails, infiniband_ports, is_beside, is_in_use};
 use super::{pcie, port};
 use crate::kinds;
 
@@ -23,10 +23,39 @@ pub fn check(host: &Snapshot, rails: &Rails<'_>, sees_all: bool, policy: &Policy
         own.iter_mut().for_each(|finding| weigh(finding, port, host, rails));
         findings.extend(own);
     }
-    let was_in_use = |port: &&&Port| !port.is_vf() && is_in_use(port);
-    let down = rails.others.iter().filter(was_in_use);
-    findings.extend(down.filter_map(|port| port::state(port, Status::Warn)));
+    findings.extend(missed(rails, policy).filter_map(|port| port::state(port, Status::Warn)));
+    if rails.ports.is_empty() && !rails.others.is_empty() && policy.host.shape.rails.is_none() {
+        findings.extend(on_infiniband(host));
+    }
     super::with_no_roce_port(findings, host, policy)
+}
+
+/// [`check`], for a snapshot.
+pub fn check_saved(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
+    check(host, &Rails::of(host, policy), super::sees_all(host), policy)
+}
+
+/// The ports that are no rails, and that someone may miss if they are down.
+fn missed<'a>(rails: &'a Rails<'a>, policy: &Policy) -> impl Iterator<Item = &'a Port> {
+    let is_a_like_card = |port: &Port| {
+        !is_beside(port, &rails.ports)
+            && rails.ports.iter().any(|it| NicKind::of(it) == NicKind::of(port))
+    };
+    // One such card may be a spare.
+    let idle_cards =
+        rails.others.iter().filter(|port| !is_in_use(port) && is_a_like_card(port)).count();
+    let may_be_rails = idle_cards > 1 && policy.host.shape.rails.is_none();
+    let is_missed = move |port: &&Port| {
+        !port.is_vf() && (is_in_use(port) || may_be_rails && is_a_like_card(port))
+    };
+    rails.others.iter().copied().filter(is_missed)
+}
+
+fn on_infiniband(host: &Snapshot) -> Option<Finding> {
+    let message = "most of its RDMA ports are InfiniBand, which is not judged";
+    let finding = Finding::new(kinds::RAILS, Status::Unknown, "host", message);
+    (infiniband_ports(host) > 0)
+        .then(|| finding.fix("if jobs use its RoCE ports, name them under rails in [host]"))
 }
 
 /// For the `rails` on which the verbs kprobe gives RDMA CM's queue pairs their class.
@@ -63,6 +92,9 @@ fn weigh(finding: &mut Finding, port: &Port, host: &Snapshot, rails: &Rails<'_>)
         finding.status = Status::Warn;
     } else if kind == kinds::GID && lends_itself(port, host) {
         excuse(finding, "its VFs or the pods that get it have the addresses");
+    } else if kind == kinds::GID && rails.ports.iter().all(|rail| rail.best_gid().is_none()) {
+        // Pods on macvlan bring their own, and link-local ones work within a subnet.
+        finding.status = Status::Warn;
     } else if kind == kinds::PCIE_LINK && is_held_back(port, rails) {
         finding.status = Status::Fail;
     }
@@ -73,8 +105,8 @@ fn lends_itself(port: &Port, host: &Snapshot) -> bool {
         || host.ports.iter().any(|other| other.pf.as_ref() == Some(&port.device))
 }
 
-/// Where no rail's slot can carry its rate, the node was built that way.
+/// Where no rail of its kind has a better link, the node was built that way.
 fn is_held_back(port: &Port, rails: &Rails<'_>) -> bool {
-    let Some(rate) = speed(port).map(|gigabits| gigabits as f32) else { return false };
-    !pcie::carries(port, rate) && rails.ports.iter().any(|other| pcie::carries(other, rate))
+    let is_better = |other: &&Port| pcie::capacity(other) > pcie::capacity(port);
+    rails.ports.iter().filter(|other| NicKind::of(other) == NicKind::of(port)).any(is_better)
 }

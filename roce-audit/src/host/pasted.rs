@@ -3,11 +3,11 @@
 use roce_diagnose::detect::{link_down, rdma_ports};
 use roce_model::host::pasted::{Card, Downgrade, PastedHost};
 use roce_model::host::{Port, Snapshot};
-use roce_model::policy::{Policy, matches_any};
+use roce_model::policy::{Policy, Shape, matches_any};
 use roce_model::text::some_of;
 use roce_model::{Entity, Finding, Rocemark, Status, fix};
 
-use super::{gpu, link, no_roce_port, pcie, port, subnets};
+use super::{Rails, gpu, link, no_roce_port, pcie, port, shape, subnets};
 use crate::job::locked_memory;
 use crate::kinds;
 
@@ -16,9 +16,19 @@ pub fn check(host: &PastedHost, policy: &Policy) -> Vec<Finding> {
         |port: &&Port| port.is_roce() && !matches_any(&policy.host.exclude, &port.device);
     let ports: Vec<&Port> = host.ports.iter().filter(is_judged).collect();
     let mut findings = Vec::from_iter(without_roce(host, policy));
+    // A paste tells too little of its NICs to judge their shape by anything but the policy.
+    let shown = Snapshot {
+        ports: host.ports.clone(),
+        lacks_ports: !host.has_every_port,
+        ..Snapshot::default()
+    };
+    let has_shape = policy.host.shape != Shape::default() && !ports.is_empty();
+    let rails = has_shape.then(|| Rails::of(&shown, policy));
+    findings.extend(rails.iter().flat_map(|rails| shape::check(rails, true, policy)));
     for &port in &ports {
+        let is_rail = rails.iter().flat_map(|rails| &rails.ports).any(|rail| *rail == port);
         let mut own = port::check(port, policy);
-        own.extend(port::state(port, Status::Warn));
+        own.extend(port::state(port, if is_rail { Status::Fail } else { Status::Warn }));
         own.extend(of_links(port, policy));
         // A port with no link has no address, and nobody has set it up.
         if port.is_down() {

@@ -15,9 +15,14 @@ fn gigabits(lanes: u8, speed: f32) -> f32 {
     f32::from(lanes) * speed * EFFICIENCY
 }
 
+/// In Gb/s.
+pub fn capacity(port: &Port) -> Option<f32> {
+    port.pcie.map(|pcie| gigabits(pcie.lanes, pcie.speed))
+}
+
 /// Whether the link is enough for this port alone, at so many Gb/s.
 pub fn carries(port: &Port, rate: f32) -> bool {
-    port.pcie.is_some_and(|pcie| gigabits(pcie.lanes, pcie.speed) >= rate)
+    capacity(port) >= Some(rate)
 }
 
 /// `None` for a port that has no link of its own, as a VF has not.

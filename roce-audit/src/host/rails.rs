@@ -4,12 +4,16 @@
 //! rails, they are told by this: they are NICs of one kind, have most of the node's bandwidth, and
 //! come in a power of two, as GPUs do.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use roce_model::Metric;
 use roce_model::host::vocabulary::translate;
 use roce_model::host::{Port, Snapshot};
 use roce_model::policy::{Policy, WantedRails, matches_any};
+
+/// So many ports of one kind that are all down are the rails. Fewer may be for management.
+const LEAST_LOST_SET: usize = 4;
 
 /// A node's RoCE ports, apart from those that are excluded.
 pub struct Rails<'a> {
@@ -33,6 +37,11 @@ pub(super) struct NicKind<'a> {
 }
 
 impl<'a> NicKind<'a> {
+    /// Whatever their boards.
+    pub(super) fn is_of_model(self, other: Self) -> bool {
+        Self { board_id: None, ..self } == Self { board_id: None, ..other }
+    }
+
     pub(super) fn of(port: &'a Port) -> Self {
         // NVIDIA's versions start with a number for the chip: 22 for ConnectX-6 Dx, 28 for 7.
         let chip = || port.firmware.as_ref()?.split('.').next();
@@ -54,14 +63,16 @@ impl<'a> Rails<'a> {
         let (shape, mut missing) = (&policy.host.shape, Vec::new());
         let chosen = match &shape.rails {
             Some(WantedRails::Named(names)) => {
-                let candidates = candidates(host, &all, exclude);
                 let mut named = Vec::new();
-                for name in names.iter().filter(|name| !matches_any(exclude, name)) {
-                    let is_it = |port: &&&Port| port.device == *name || port.name() == *name;
-                    let is_its_interface = |port: &&&Port| port.netdev.as_ref() == Some(name);
+                let device = |name: &'a String| name.split('/').next().unwrap_or_default();
+                for name in names.iter().filter(|name| !matches_any(exclude, device(name))) {
+                    let is_it = |port: &&&Port| {
+                        port.device == *name
+                            || port.name() == *name
+                            || port.netdev.as_ref() == Some(name)
+                    };
                     let before = named.len();
                     named.extend(all.iter().filter(is_it));
-                    named.extend(candidates.iter().filter(is_its_interface));
                     missing.extend((named.len() == before).then_some(name.as_str()));
                 }
                 named
@@ -69,12 +80,21 @@ impl<'a> Rails<'a> {
             Some(WantedRails::Number(number)) => {
                 infer(&candidates(host, &all, exclude), Some(*number), shape.speed_gbps)
             }
-            None => infer(&candidates(host, &all, exclude), None, shape.speed_gbps),
+            None => {
+                let rails = infer(&candidates(host, &all, exclude), None, shape.speed_gbps);
+                if infiniband_ports(host) > rails.len() { Vec::new() } else { rails }
+            }
         };
         let chosen: HashSet<*const Port> = chosen.into_iter().map(std::ptr::from_ref).collect();
         let (ports, others) = all.into_iter().partition(|port| chosen.contains(&(*port as _)));
         Self { ports, others, missing, are_only_some: host.lacks_ports }
     }
+}
+
+/// Where those that are up outnumber RoCE's, the jobs run on them.
+pub(super) fn infiniband_ports(host: &Snapshot) -> usize {
+    let is_one = |port: &&Port| !port.is_roce() && !port.is_iwarp && !port.is_vf();
+    host.ports.iter().filter(is_one).filter(|port| port.is_active() == Some(true)).count()
 }
 
 /// A VF is a rail only where its PF is out of view, and Soft-RoCE only where there is no NIC.
@@ -108,50 +128,109 @@ fn top_speed(ports: &[&Port]) -> Option<u32> {
     ports.iter().filter_map(|port| speed(port)).max()
 }
 
-fn infer<'a>(candidates: &[&'a Port], number: Option<usize>, least: Option<u32>) -> Vec<&'a Port> {
-    let (used, unused): (Vec<&Port>, Vec<&Port>) = candidates.iter().partition(|it| is_in_use(it));
+fn card(port: &Port) -> Option<(u32, u8)> {
+    port.pcie?.bus
+}
+
+/// Whether `port` is the second of a card that has one of `rails`. That often has no cable.
+pub(super) fn is_beside(port: &Port, rails: &[&Port]) -> bool {
+    card(port).is_some() && rails.iter().any(|rail| card(rail) == card(port))
+}
+
+/// The kind that has the most bandwidth.
+fn main_kind<'a>(candidates: &[&'a Port]) -> Option<NicKind<'a>> {
     let mut kinds: BTreeMap<NicKind<'_>, Vec<&Port>> = BTreeMap::new();
-    for port in &used {
+    for port in candidates {
         kinds.entry(NicKind::of(port)).or_default().push(port);
     }
-    // A kind whose ports are all down is taken to be as fast as any.
-    let fastest = top_speed(&used).unwrap_or(1);
-    let bandwidth =
-        |ports: &[&Port]| ports.len() as u64 * u64::from(top_speed(ports).unwrap_or(fastest));
-    let Some((&kind, main)) = kinds.iter().max_by_key(|(_, ports)| bandwidth(ports)) else {
-        return candidates.to_vec();
+    let fastest = top_speed(candidates).unwrap_or(1);
+    let bandwidth = |ports: &[&Port]| {
+        let used = ports.iter().filter(|port| is_in_use(port)).count();
+        if ports.iter().any(|port| port.is_active() != Some(false)) {
+            return (used * top_speed(ports).unwrap_or(fastest) as usize, used);
+        }
+        let cards: HashSet<_> = ports.iter().map(|port| card(port)).collect();
+        let lost = if cards.len() == ports.len() { ports.len() } else { used };
+        (if lost >= LEAST_LOST_SET { lost * fastest as usize } else { 0 }, used)
     };
-    let pace = least.or(top_speed(main));
-    let (mut slower, mut rails): (Vec<&Port>, Vec<&Port>) =
-        main.iter().partition(|port| speed(port).is_some_and(|own| Some(own) < pace));
+    kinds.into_iter().max_by_key(|(_, ports)| bandwidth(ports)).map(|(kind, _)| kind)
+}
 
-    let is_as_fast = |port: &&&Port| speed(port) == pace || least.is_some() && speed(port) > pace;
-    let is_of_another = |port: &&&Port| NicKind::of(port) != kind;
-    let as_fast: Vec<&Port> =
-        used.iter().filter(is_of_another).filter(is_as_fast).copied().collect();
-    let is_whole = |rails: usize| number.map_or(rails.is_power_of_two(), |number| rails >= number);
-    // As many again are the other half of the rails, whereas a few more are for something else.
-    let are_a_half = |more: usize, rails: usize| number.is_none() && more >= rails;
-    let is_all_asked_for = number.is_none() && least.is_some();
-    if !is_whole(rails.len()) || are_a_half(slower.len(), rails.len()) || is_all_asked_for {
-        rails.append(&mut slower);
-    }
-    if !is_whole(rails.len()) || are_a_half(as_fast.len(), rails.len()) {
-        rails.extend(as_fast);
+/// The rails that have been found so far.
+struct Set<'a> {
+    rails: Vec<&'a Port>,
+    /// How many the policy asks for.
+    number: Option<usize>,
+}
+
+impl<'a> Set<'a> {
+    fn lacking(&self, rails: usize) -> usize {
+        self.number.unwrap_or(rails.next_power_of_two()).saturating_sub(rails)
     }
 
-    // The second port of a card often has no cable.
-    let cards: HashSet<_> = rails.iter().filter_map(|port| port.pcie?.bus).collect();
-    let is_beside_a_rail =
-        |port: &Port| port.pcie.and_then(|it| it.bus).is_some_and(|it| cards.contains(&it));
-    let like: Vec<&Port> = unused.into_iter().filter(|port| NicKind::of(port) == kind).collect();
-    let alone: Vec<&Port> = like.iter().copied().filter(|port| !is_beside_a_rail(port)).collect();
-    let whole = number.unwrap_or(rails.len().next_power_of_two());
-    let lacking = whole.saturating_sub(rails.len());
-    rails.extend([alone, like].into_iter().find(|dead| dead.len() == lacking).unwrap_or_default());
-    // Ports for storage come in pairs.
-    if number.is_none() && slower.len() == 1 {
-        rails.append(&mut slower);
+    /// `fits` is given the size of `group`, and how many rails are lacking.
+    fn take_if(&mut self, group: &mut Vec<&'a Port>, fits: impl Fn(usize, usize) -> bool) {
+        if fits(group.len(), self.lacking(self.rails.len())) {
+            self.rails.append(group);
+        }
     }
-    rails
+
+    /// As many again are the other half of the rails, whereas a few more are for something else.
+    fn take_if_a_half(&mut self, group: &mut Vec<&'a Port>) {
+        let (rails, number) = (self.rails.len(), self.number);
+        self.take_if(group, |more, lacking| more >= rails && (number.is_none() || more <= lacking));
+    }
+}
+
+/// Starts from the main kind's ports at their speed, and fills a short set with the likeliest rest.
+fn infer<'a>(candidates: &[&'a Port], number: Option<usize>, least: Option<u32>) -> Vec<&'a Port> {
+    let Some(kind) = main_kind(candidates).filter(|_| number != Some(0)) else { return Vec::new() };
+    let (like, mut unlike): (Vec<&Port>, Vec<&Port>) =
+        candidates.iter().partition(|port| NicKind::of(port) == kind);
+    let (used, unused): (Vec<&Port>, Vec<&Port>) = like.iter().partition(|port| is_in_use(port));
+    if used.is_empty() {
+        return like;
+    }
+    let pace = least.or(top_speed(&used));
+    let (mut slower, rails): (Vec<&Port>, Vec<&Port>) =
+        used.iter().partition(|port| speed(port).is_some_and(|own| Some(own) < pace));
+    let mut set = Set { rails, number };
+    let addressed: Vec<&Port> =
+        set.rails.iter().copied().filter(|it| it.best_gid().is_some()).collect();
+    if set.lacking(addressed.len()) == 0 && 2 * addressed.len() > set.rails.len() {
+        set.rails = addressed;
+    }
+
+    let (mut second_ports, mut dead): (Vec<&Port>, Vec<&Port>) =
+        unused.into_iter().partition(|port| is_beside(port, &used));
+    slower.sort_by_key(|port| Reverse(speed(port)));
+    let mut by_speed: Vec<Vec<&Port>> =
+        slower.chunk_by(|a, b| speed(a) == speed(b)).map(<[_]>::to_vec).collect();
+    if set.rails.is_empty() && !by_speed.is_empty() {
+        set.rails = by_speed.remove(0);
+    }
+    set.take_if(&mut dead, |dead, lacking| dead <= lacking);
+    for group in &mut by_speed {
+        // Ports for storage come in pairs, so a slow rail may be among some.
+        set.take_if(group, |slow, lacking| {
+            slow <= lacking || lacking > 0 && (slow - lacking) % 2 == 0
+        });
+        set.take_if_a_half(group);
+    }
+    set.take_if(&mut second_ports, |dead, lacking| dead == lacking);
+
+    // A card that was replaced may be of another board.
+    let mut replaced: Vec<&Port> = unlike
+        .extract_if(.., |port| is_in_use(port) && NicKind::of(port).is_of_model(kind))
+        .collect();
+    set.take_if(&mut replaced, |cards, lacking| cards == lacking);
+    unlike.append(&mut replaced);
+    unlike.retain(|port| {
+        is_in_use(port) && (speed(port) == pace || least.is_some() && speed(port) > pace)
+    });
+    set.take_if_a_half(&mut unlike);
+    for group in &mut by_speed {
+        set.take_if(group, |slow, _| number.is_none() && slow % 2 == 1);
+    }
+    set.rails
 }

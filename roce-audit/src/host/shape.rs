@@ -1,7 +1,7 @@
 //! Whether a node has all its rails, each up, at its speed and with its firmware.
 
 use roce_diagnose::detect::{link_down, slow_link};
-use roce_model::host::Port;
+use roce_model::host::{Netdev, Port};
 use roce_model::policy::{Policy, WantedRails, matches_any};
 use roce_model::text::{count, listed, some_of};
 use roce_model::{Finding, Rocemark, Status, fix};
@@ -12,7 +12,7 @@ use super::rails::{NicKind, Rails, speed};
 use crate::kinds;
 
 /// One short of these, a node has almost surely lost a rail. Three NICs may well be meant.
-const FULL_SETS: [usize; 2] = [8, 16];
+pub(crate) const FULL_SETS: [usize; 2] = [8, 16];
 const FIND_IT: &str =
     "look for the NIC in `lspci` and `dmesg`, and see that its RDMA driver is loaded";
 
@@ -20,7 +20,7 @@ const FIND_IT: &str =
 pub fn check(rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::from_iter(presence(rails, sees_all, policy));
     for port in &rails.ports {
-        findings.extend(members(port));
+        findings.extend(members(port, rails));
         findings.extend(pace(port, rails, policy));
         findings.extend(firmware(port, rails, policy));
     }
@@ -72,16 +72,31 @@ fn one_short(rails: &Rails<'_>, sees_all: bool, policy: &Policy) -> Option<Findi
     Some(finding.fix(format!("{FIND_IT}. Set rails in [host], so that a node without one fails")))
 }
 
-/// A bond stays up on one member.
-fn members(port: &Port) -> Option<Finding> {
-    let down: Vec<&str> =
-        port.links.iter().filter(|link| link.is_down_in_bond).map(|link| &*link.name).collect();
-    if down.is_empty() || port.is_active() == Some(false) {
+/// A bond stays up on one member, and mlx5 gives the rate of only one (Linux 6.12, mlx5/main.c,
+/// `mlx5_query_port_roce`).
+fn members<'a>(port: &'a Port, rails: &Rails<'a>) -> Option<Finding> {
+    if !port.is_bond || port.is_active() == Some(false) {
         return None;
     }
-    let message = format!("its bond has lost {}", listed(&down, 4));
-    let finding = Finding::new(link_down::KIND, Status::Fail, subject(port), message);
-    Some(finding.fix("bring that link up: see its cable and the switch's port"))
+    let those = |is_one: &dyn Fn(&Netdev) -> bool| {
+        let names = listed(port.links.iter().filter(|link| is_one(link)).map(|link| &link.name), 4);
+        (!names.is_empty()).then_some(names)
+    };
+    let top = port.links.iter().filter_map(|link| link.member_mbps).max();
+    let usual = outvoted(port, &rails.ports, |port| Some(port.links.len()));
+    let (kind, message) = if let Some(names) = those(&|link| link.is_down_in_bond) {
+        (link_down::KIND, format!("its bond has lost {names}"))
+    } else if let Some(usual) = usual.filter(|usual| *usual > port.links.len()) {
+        (
+            link_down::KIND,
+            format!("its bond has {} of the {usual} members that its like have", port.links.len()),
+        )
+    } else {
+        let names = those(&|link| link.member_mbps.is_some() && link.member_mbps < top)?;
+        (slow_link::KIND, format!("in its bond, {names} is slower than the rest"))
+    };
+    let finding = Finding::new(kind, Status::Fail, subject(port), message);
+    Some(finding.fix("see that member's cable, and the switch's port and LACP"))
 }
 
 /// The value that most rails of this one's kind have, if that is another than its own.
@@ -107,10 +122,16 @@ fn pace(port: &Port, rails: &Rails<'_>, policy: &Policy) -> Option<Finding> {
     let (wanted, severity, by_whom) = match policy.host.shape.speed_gbps {
         Some(least) => (least, Status::Fail, "the policy asks for"),
         None => {
-            let like = rails.ports.iter().filter(|other| NicKind::of(other) == NicKind::of(port));
+            let like = rails
+                .ports
+                .iter()
+                .filter(|other| NicKind::of(other).is_of_model(NicKind::of(port)));
             let (faster, as_slow): (Vec<u32>, Vec<u32>) =
                 like.filter_map(|other| speed(other)).partition(|other| Some(*other) > own);
-            if own.is_none() || as_slow.len() > 1 && as_slow.len() >= faster.len() {
+            // Then it is the fast one that is no rail.
+            let is_a_full_set =
+                faster.len() == 1 && as_slow.len() > 1 && as_slow.len().is_power_of_two();
+            if own.is_none() || is_a_full_set {
                 return None;
             }
             // Beside a full set of rails, it may be meant for something else.

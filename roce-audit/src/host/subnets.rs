@@ -64,14 +64,14 @@ fn reverse_path(subnet: String, rails: Vec<(String, &Subnet)>) -> Option<Finding
         (
             Status::Warn,
             Some("strict"),
-            format!("{names} drop their neighbours' ARP, as the route back is by another rail"),
+            format!("neighbours' ARP is dropped on {names}, as the route back is by another rail"),
         )
     } else if let Some(names) = with(Strict) {
         (
             Status::Warn,
             Some("strict"),
             format!(
-                "{names} drop their neighbours' ARP, unless routes that are out of view go by source address"
+                "neighbours' ARP is dropped on {names}, unless routes that are out of view go by source address"
             ),
         )
     } else if with(Unknown).is_some() {

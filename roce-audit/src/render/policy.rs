@@ -9,6 +9,7 @@ use roce_model::text::printable;
 
 use crate::host::Rails;
 use crate::host::rails::{is_in_use, speed};
+use crate::host::shape::FULL_SETS;
 use crate::switch::Switch;
 use crate::switch::rendering::priorities;
 
@@ -160,13 +161,24 @@ impl Votes {
         if self.guesses > 0 {
             text += "# Several DSCPs are lossless there: see that the jobs use this one.\n";
         }
-        if !has_class {
+        let has = |key, value: &str| self.values.get(&key).is_some_and(|it| it.contains_key(value));
+        // On a lossy fabric, that is the only sign that a node has been set up.
+        let is_set_up = has_class || has(PolicyKey::Trust, "\"dscp\"");
+        if let Some(full) =
+            FULL_SETS.iter().find(|full| has(PolicyKey::Rails, &(*full - 1).to_string()))
+        {
+            text += &format!(
+                "# A node has {} rails, and nodes usually have {full}: has one gone?\n",
+                full - 1
+            );
+        }
+        if !is_set_up {
             text +=
                 "# No port has a default class or a lossless DSCP, so those keep their defaults.\n";
         }
         // A node that nobody has set up has settings that nobody wants.
         let is_meant =
-            |key: &PolicyKey| has_class || (PolicyKey::Rails..=PolicyKey::Firmware).contains(key);
+            |key: &PolicyKey| is_set_up || (PolicyKey::Rails..=PolicyKey::Firmware).contains(key);
         for (section, keys) in SECTIONS {
             text += &format!("\n[{section}]\n");
             let keys = keys.iter().filter(|(key, _)| is_meant(key));

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use roce_model::host::{Driver, Fec, ForcedClass, Gid, Netdev, Port, Vlan};
 use roce_model::policy::{PortNames, Tos, matches_any};
 
-use super::interface::{Interface, PortNetdevs};
+use super::interface::{Interface, PortNetdevs, Readiness};
 use super::{dcqcn, model, pci, subnets};
 use crate::configfs::{self, Configfs};
 use crate::nldev::DEVICES;
@@ -16,6 +16,26 @@ const UNUSED_GIDS: [Ipv6Addr; 2] =
 
 pub fn devices(root: &Root, exclude: &[String]) -> Vec<String> {
     root.list(DEVICES).into_iter().filter(|device| !matches_any(exclude, device)).collect()
+}
+
+/// The VFs whose PF is in view, with only their names. A node can have hundreds.
+pub fn unread_vfs(root: &Root, exclude: &[String]) -> Vec<Port> {
+    let vf = |device: String| {
+        let pf = root
+            .list(&format!("{DEVICES}/{device}/device/physfn/infiniband"))
+            .into_iter()
+            .next()?;
+        let link_layer = root.text(&format!("{DEVICES}/{device}/ports/1/link_layer"));
+        Some(Port {
+            device,
+            port: 1,
+            link_layer,
+            function: Some("vf".into()),
+            pf: Some(pf),
+            ..Port::default()
+        })
+    };
+    devices(root, exclude).into_iter().filter_map(vf).collect()
 }
 
 pub(super) fn ports(root: &Root, devices: &[String], configfs: Configfs) -> Vec<Port> {
@@ -186,19 +206,30 @@ fn describe_netdev(root: &Root, port: &mut Port, attachment: PortNetdevs, config
     port.mtu = root.number(&format!("/sys/class/net/{name}/mtu"));
     port.vlans = vlans(root, &name);
     port.netdev = Some(name);
-    port.rate = true_rate(root, port).or(port.rate.take());
+    correct_rate(root, port);
 }
 
-/// All drivers but NVIDIA's round a link's speed to one of InfiniBand's. Linux 6.12 stops at 400
-/// Gb/s, and 6.1 at 100 (core/verbs.c, `ib_get_eth_speed`).
-fn true_rate(root: &Root, port: &Port) -> Option<String> {
-    let [link] = &port.links[..] else { return None };
-    if port.driver.as_ref()?.starts_with("mlx") {
-        return None;
+/// mlx5 gives this rate for a link mode that is newer than it is (Linux 6.12, mlx5/main.c,
+/// `mlx5_query_port_roce`).
+const MLX5_FALLBACK_RATE: &str = "40 Gb/sec (4X QDR)";
+
+/// The other drivers round a link's speed to one of InfiniBand's. Linux 6.12 stops at 400 Gb/s, and
+/// 6.1 at 100 (core/verbs.c, `ib_get_eth_speed`).
+fn correct_rate(root: &Root, port: &mut Port) {
+    let ([link], Some(driver), Some(shown)) = (&port.links[..], &port.driver, port.gigabits())
+    else {
+        return;
+    };
+    if driver.starts_with("mlx") && port.rate.as_deref() != Some(MLX5_FALLBACK_RATE) {
+        return;
     }
-    let megabits: u32 = root.number(&Interface::new(root, &link.name).path("speed"))?;
-    let gigabits = megabits as f32 / 1000.0;
-    (megabits > 0 && port.gigabits()? != gigabits).then(|| format!("{gigabits} Gb/sec"))
+    match root.number::<i32>(&Interface::new(root, &link.name).path("speed")) {
+        Some(..=0) => port.rate = None,
+        Some(megabits) if megabits as f32 / 1000.0 != shown => {
+            port.rate = Some(format!("{} Gb/sec", megabits as f32 / 1000.0));
+        }
+        _ => {}
+    }
 }
 
 fn netdev(root: &Root, port: &Port, name: &str, configfs: Configfs) -> Netdev {
@@ -206,8 +237,15 @@ fn netdev(root: &Root, port: &Port, name: &str, configfs: Configfs) -> Netdev {
     let mut netdev =
         Netdev { name: name.into(), mtu: root.number(&format!("{base}/mtu")), ..Netdev::default() };
     let interface = Interface::new(root, name);
-    let in_bond = root.text(&interface.path("bonding_slave/mii_status"));
-    netdev.is_down_in_bond = in_bond.is_some_and(|status| status == "down");
+    if port.is_bond {
+        let has_lacp =
+            |name: &String| Interface::new(root, name).readiness() == Readiness::Aggregated;
+        let is_left_out =
+            interface.readiness() == Readiness::Up && interface.siblings().iter().any(has_lacp);
+        let in_bond = root.text(&interface.path("bonding_slave/mii_status"));
+        netdev.is_down_in_bond = is_left_out || in_bond.is_some_and(|status| status == "down");
+        netdev.member_mbps = root.number(&interface.path("speed")).filter(|megabits| *megabits > 0);
+    }
     let is_within_reach = interface.is_within_reach();
     // Only a NIC with a PCIe link of its own has a PHY.
     if port.pcie.is_some() {

@@ -33,6 +33,9 @@ pub struct Netdev {
     /// It is a member of a bond that has taken it out of service.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_down_in_bond: bool,
+    /// The speed of a bond's member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_mbps: Option<u32>,
 }
 
 /// The forward error correction that a link uses now.

@@ -336,7 +336,7 @@ mod tests {
             ("[[rule]]\ndscp = 1\nprotocol = 'cnp'\ncgroup = 'a'", "p.toml:4: a NIC sends"),
             ("[[rule]]\ndscp = 1\nvlan = []", "p.toml:3: an empty list"),
             ("[roce]\ndscp = 1\nDSCP = 2", "given twice"),
-            ("[host]\nrails = 0", "p.toml:2: expected a number from 1 to 256"),
+            ("[host]\nrails = -1", "p.toml:2: expected a number from 0 to 256"),
             ("[host]\nrails = 'mlx5_*'", "p.toml:2: expected the number of rails, or a list"),
             ("[host]\nrails = ['a', 'a']", "p.toml:2: a is listed twice"),
             ("[host]\nfirmware = []", "p.toml:2: no node has what an empty list"),

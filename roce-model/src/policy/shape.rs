@@ -38,7 +38,7 @@ impl Shape {
 
 fn rails(value: Value<'_>) -> Parsed<WantedRails> {
     if value.as_integer().is_some() {
-        return value.integer(1..=MOST_RAILS).map(WantedRails::Number);
+        return value.integer(0..=MOST_RAILS).map(WantedRails::Number);
     }
     let mut names: Vec<String> = Vec::new();
     for item in value.items() {
@@ -56,7 +56,8 @@ fn rails(value: Value<'_>) -> Parsed<WantedRails> {
             Some(_) if names.len() == MOST_RAILS as usize => {
                 return item.fault(format!("a node can have {MOST_RAILS} rails: list fewer"));
             }
-            Some(name) => names.push(name.into()),
+            // NCCL_IB_HCA writes a port so.
+            Some(name) => names.push(name.replace(':', "/")),
         }
     }
     Ok(WantedRails::Named(names))

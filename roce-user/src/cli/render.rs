@@ -8,6 +8,7 @@ use roce_audit::manifest::IGNITION_VERSIONS;
 use roce_audit::switch::{MAX_BYTES, Switch};
 use roce_audit::{render, rules};
 use roce_formats::input;
+use roce_formats::inputs::Depth;
 use roce_model::host::Snapshot;
 use roce_model::policy::Policy;
 use roce_model::text::printable_path;
@@ -148,7 +149,7 @@ impl Render {
         if self.files.is_empty() {
             votes.add_host(&snapshot::take(common, &policy.host.exclude, Duration::ZERO)?, policy);
         }
-        for file in check::expand(self.files.clone())? {
+        for file in check::expand(self.files.clone(), Depth::Shallow)? {
             let name = printable_path(&file);
             let text = input::read(&file, MAX_BYTES)?;
             if text.contains("\"link_layer\"") {

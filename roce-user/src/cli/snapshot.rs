@@ -69,7 +69,7 @@ impl TakeSnapshot {
             None => common.print(|out| Ok(out.out.write_all(line.as_bytes())?))?,
             Some(file) => {
                 saving::replace(&file, READABLE, |draft| Ok(draft.write_all(line.as_bytes())?))
-                    .with_context(|| format!("cannot write {}", printable_path(&file)))?
+                    .with_context(|| format!("cannot write {}", printable_path(&file)))?;
             }
         }
         Ok(ExitCode::SUCCESS)

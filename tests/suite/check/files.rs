@@ -1,5 +1,6 @@
 //! `check FILE...` picks the check by content.
 
+use crate::support::gpu_node::BLUEFIELD;
 use crate::support::hosts::{Tree, snapshot};
 use crate::support::*;
 
@@ -15,8 +16,6 @@ fn each_file_gets_the_findings_of_its_own_check_whatever_its_name() {
     dir.write("rack/1", snapshot("gpu1", 2).to_string());
     dir.write("rack/2", snapshot("gpu2", 1).to_string());
     for (check, file) in [
-        ("host", dir.write("a.yaml", snapshot("gpu1", 2).to_string())),
-        ("host", project("tests/formats/bundle-1.tar.gz").display().to_string()),
         ("host", paste("show_gids")),
         ("host", paste("lspci")),
         ("job", dir.write("b.json", "NCCL_IB_TC=26\n")),
@@ -42,14 +41,9 @@ fn each_file_gets_the_findings_of_its_own_check_whatever_its_name() {
 fn files_of_several_kinds_have_one_verdict() {
     let dir = Dir::new();
     let tree = Tree::with_rails(8);
-    (1..4).for_each(|node| {
-        drop(
-            dir.write(
-                &format!("gpu{node}"),
-                tree.whole_snapshot(&format!("gpu{node}")).to_string(),
-            ),
-        )
-    });
+    for node in ["gpu1", "gpu2", "gpu3"] {
+        dir.write(node, tree.whole_snapshot(node).to_string());
+    }
     rendered(&dir, "leaf0", "sonic --port Ethernet0");
     dir.write("README", "The rack as it was delivered.\n");
     let line = format!("check {} --format json", dir.path(""));
@@ -66,6 +60,66 @@ fn files_of_several_kinds_have_one_verdict() {
 }
 
 #[test]
+fn a_snapshot_gets_the_verdict_of_its_node() {
+    let tree = Tree::with_rails(4);
+    tree.add_nic(4, BLUEFIELD, 25);
+    tree.0.write("sys/kernel/config/rdma_cm/mlx5_4/ports/1/default_roce_tos", "0");
+    tree.0.write("sys/class/net/ens4/ecn/roce_np/enable/3", "0");
+    for (lanes, status) in [("16", "PASS"), ("4", "FAIL: pcie-link")] {
+        tree.device_file(1, "device/current_link_width", lanes);
+        let dir = Dir::new();
+        let one = dir.write("rack1/a.yaml", tree.whole_snapshot("gpu1").to_string());
+        dir.write("rack2/b", tree.whole_snapshot("gpu2").to_string());
+        for files in [one, dir.path("")] {
+            let verdict = rocemark(&format!("check -q {files}")).out;
+            assert!(verdict.starts_with(status), "{verdict}");
+        }
+    }
+    let bundle = project("tests/formats/bundle-1.tar.gz");
+    assert!(rocemark(&format!("check {}", bundle.display())).out.contains("mtu"));
+}
+
+#[test]
+fn a_node_that_did_not_answer_is_no_pass() {
+    for left in [
+        "",
+        "ssh: connect to host gpu2 port 22: No route to host\n",
+        "sudo: rocemark: command not found\n",
+    ] {
+        let dir = Dir::new();
+        dir.write("gpu1.json", snapshot("gpu1", 1).to_string());
+        dir.write("gpu2.json", left);
+        let ran = rocemark(&format!("check -q {}", dir.path(""))).exits(2);
+        assert!(ran.out.starts_with("UNKNOWN") && ran.err.contains("gpu2.json"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_paste_is_judged_by_the_policys_rails() {
+    let port = |number, state, rate| {
+        format!(
+            "CA 'mlx5_{number}'\n\tCA type: MT4129\n\tNumber of ports: 1\n\tFirmware version: 28.41.1000\n\
+             \tPort 1:\n\t\tState: {state}\n\t\tPhysical state: LinkUp\n\t\tRate: {rate}\n\t\tLink layer: Ethernet\n"
+        )
+    };
+    let dir = Dir::new();
+    let text = format!(
+        "$ ibstat\n{}{}{}$ \n",
+        port(0, "Active", 400),
+        port(1, "Active", 200),
+        port(2, "Down", 40)
+    );
+    let policy = dir.write("policy", "[host]\nrails = 3\nspeed_gbps = 400\nfirmware = '28.43.*'");
+    let records =
+        rocemark(&format!("check {} --policy {policy} --format json", dir.write("paste", text)))
+            .exits(1)
+            .records();
+    for (id, rail) in [("firmware", 0), ("slow-link", 1), ("link-down", 2)] {
+        records.one(json!({"id": id, "status": "fail", "subject": format!("mlx5_{rail}/1")}));
+    }
+}
+
+#[test]
 fn a_pipe_is_read_once() {
     let dir = Dir::new();
     for file in
@@ -74,7 +128,7 @@ fn a_pipe_is_read_once() {
         for line in
             [format!("rocemark check -q - < {file}"), format!("rocemark check -q <(cat {file})")]
         {
-            assert_eq!(sh(&line).trim(), "nothing is wrong");
+            assert_eq!(sh(&line).trim(), "PASS: no fault was found");
         }
     }
 }

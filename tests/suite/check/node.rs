@@ -102,7 +102,7 @@ fn a_port_that_may_be_no_rail_does_not_fail() {
         second_ports.uncable(3 + rail);
     }
     assert_faults(&second_ports, &[]);
-    assert_eq!(second_ports.run("check host").all(json!({"status": "fail"})), [&json!(0); 0]);
+    assert!(second_ports.run("check host").all(json!({"status": "fail"})).is_empty());
 
     let tree = Tree::with_rails(8);
     tree.add_nic(8, BLUEFIELD, 400);
@@ -159,6 +159,8 @@ fn the_policy_says_what_a_node_must_have() {
     assert_faults(&tree, &["fail rails host"]);
     check(&tree, "--format json").records().one(json!({"device": "mlx5_2", "state": "GONE"}));
     check(&tree, "--exclude mlx5_2").ok();
+    tree.set_policy("[host]\nrails = ['mlx5_0:1', 'mlx5_1/1']\nexclude = 'mlx5_1'");
+    assert_faults(&tree, &[]);
 }
 
 #[test]
@@ -205,6 +207,8 @@ fn vfs_are_no_rails_beside_their_pf_which_then_needs_no_address() {
     assert!(check(&tree, "").out.contains("Not rails:   3 VFs"));
     tree.remove(1);
     assert_faults(&tree, &["fail rails host"]);
+    tree.set_policy("[host]\nrails = ['ens2', 'ens3']");
+    assert_faults(&tree, &[]);
 }
 
 #[test]
@@ -218,11 +222,113 @@ fn a_rail_that_may_be_in_a_pod_is_unknown() {
 }
 
 #[test]
-fn a_bond_that_has_lost_a_member_fails() {
-    let tree = Tree::with_bonded_card();
-    assert!(!judged(&tree).1.iter().any(|fault| fault.contains("link-down")));
-    tree.0.write("sys/class/net/ens2/bonding_slave/mii_status", "down\n");
-    check(&tree, "--format json").exits(1).records().assert_finding("link-down", "fail", &["ens2"]);
+fn a_bond_fails_if_a_member_is_down_slow_or_out_of_lacp() {
+    for (file, sound, wrong, id) in [
+        ("bonding_slave/mii_status", "up", "down", "link-down"),
+        ("bonding_slave/ad_partner_oper_port_state", "63", "1", "link-down"),
+        ("speed", "200000", "50000", "slow-link"),
+    ] {
+        let tree = Tree::with_bonded_card();
+        for member in ["ens1", "ens2"] {
+            tree.0.write(&format!("sys/class/net/{member}/{file}"), sound);
+        }
+        assert!(!judged(&tree).1.iter().any(|fault| fault.contains(id)));
+        tree.0.write(&format!("sys/class/net/ens2/{file}"), wrong);
+        check(&tree, "--format json").exits(1).records().assert_finding(id, "fail", &["ens2"]);
+    }
+}
+
+#[test]
+fn other_ports_neither_stand_in_for_a_lost_rail_nor_get_its_blame() {
+    for (card, gigabits) in [(CX7_DUAL, 400), (BLUEFIELD, 400), (CX7, 200)] {
+        let tree = Tree::with_rails(8);
+        (8..10).for_each(|number| tree.add_nic(number, card, gigabits));
+        for policy in ["", "speed_gbps = 400", "rails = 8\nspeed_gbps = 400"] {
+            tree.set_policy(&format!("[host]\n{policy}"));
+            assert_faults(&tree, &[]);
+        }
+        tree.uncable(3);
+        assert_faults(&tree, &["fail link-down mlx5_3/1"]);
+        tree.remove(3);
+        assert_faults(&tree, &["fail rails host"]);
+    }
+    let replaced = Tree::with_rails(7);
+    replaced.add_nic(7, Card(CX7.0, "DEL0000000036", CX7.2), 400);
+    assert_faults(&replaced, &[]);
+    replaced.set_speed(7, 200);
+    assert_faults(&replaced, &["fail slow-link mlx5_7/1"]);
+}
+
+#[test]
+fn more_bad_rails_are_no_quieter() {
+    for bad in 1..8 {
+        let (slow, dead) = (Tree::with_rails(8), Tree::with_rails(8));
+        (0..bad).for_each(|rail| slow.set_speed(rail, 200));
+        (0..bad).for_each(|rail| dead.uncable(rail));
+        assert_eq!([judged(&slow).1.len(), judged(&dead).1.len()], [bad; 2]);
+    }
+    let tree = with_storage();
+    (0..8).for_each(|rail| tree.uncable(rail));
+    assert_eq!(judged(&tree).0, 1);
+}
+
+#[test]
+fn healthy_nodes_of_other_builds_do_not_fail() {
+    let no_address =
+        |tree: &Tree, number| tree.gid(&format!("mlx5_{number}"), 3, &["0000"; 8].join(":"), "");
+    let on_macvlan = Tree::with_rails(2);
+    (0..2).for_each(|rail| no_address(&on_macvlan, rail));
+    assert_faults(&on_macvlan, &["warn gid mlx5_0/1", "warn gid mlx5_1/1"]);
+
+    let with_idle_twins = Tree::with_rails(10);
+    (8..10).for_each(|number| no_address(&with_idle_twins, number));
+    assert_faults(&with_idle_twins, &[]);
+
+    let infiniband = Tree::with_rails(5);
+    (0..4).for_each(|rail| {
+        drop(infiniband.port_file(&format!("mlx5_{rail}"), "link_layer", "InfiniBand"));
+    });
+    no_address(&infiniband, 4);
+    assert!(
+        check(&infiniband, "-q")
+            .ok()
+            .out
+            .starts_with("UNKNOWN: rails: most of its RDMA ports are InfiniBand")
+    );
+
+    let with_dead_management = Tree::with_rails(2);
+    for number in 2..5 {
+        with_dead_management.add_nic(number, Card(0x101f, "MT_0000000531", "26.41.1000"), 25);
+        with_dead_management.take_down(number);
+    }
+    assert_eq!(judged(&with_dead_management).0, 0);
+
+    let without_gpus = Tree::with_rails(0);
+    assert_faults(&without_gpus, &["fail no-roce-port host"]);
+    without_gpus.set_policy("[host]\nrails = 0");
+    check(&without_gpus, "--fail-on unknown").ok();
+}
+
+#[test]
+fn a_card_whose_link_is_too_narrow_for_both_its_ports_fails() {
+    let tree = Tree::with_rails(0);
+    (0..4).for_each(|rail| {
+        tree.add_function(rail, &format!("0000:1{}:00.{}", rail / 2, rail % 2), CX7_DUAL, 200);
+    });
+    (0..2).for_each(|rail| drop(tree.device_file(rail, "device/current_link_width", "8\n")));
+    assert_faults(&tree, &["fail pcie-link mlx5_0/1", "fail pcie-link mlx5_1/1"]);
+}
+
+#[test]
+fn render_policy_keeps_a_lossy_fabric_and_doubts_seven_rails() {
+    let tree = Tree::with_rails(7);
+    let mut snapshot = tree.whole_snapshot("gpu1");
+    for port in snapshot["ports"].as_array_mut().unwrap() {
+        (port["default_roce_tos"], port["links"][0]["dcb"]["pfc"]) = (json!(0), json!(0));
+    }
+    let text =
+        rocemark(&format!("render policy {}", tree.0.write("node", snapshot.to_string()))).ok().out;
+    assert!(text.contains("\npfc = []\n") && text.contains("has one gone?"), "{text}");
 }
 
 #[test]
@@ -239,8 +345,15 @@ fn a_speed_that_the_rdma_driver_rounds_is_the_interfaces() {
     let tree = Tree::with_driver("bnxt_en");
     tree.set_policy("[host]\nspeed_gbps = 400");
     tree.port_file("mlx5_0", "rate", "100 Gb/sec (4X EDR)");
-    for (megabits, status) in [("400000\n", "pass"), ("200000\n", "fail"), ("-1\n", "fail")] {
+    for (megabits, status) in [("400000\n", "pass"), ("200000\n", "fail"), ("-1\n", "unknown")] {
         tree.0.write("sys/class/net/ens1/speed", megabits);
+        tree.run("check host").assert_finding("slow-link", status, &[]);
+    }
+    let tree = Tree::with_rails(1);
+    tree.set_policy("[host]\nspeed_gbps = 400");
+    tree.port_file("mlx5_0", "rate", "40 Gb/sec (4X QDR)");
+    for (megabits, status) in [("400000\n", "pass"), ("40000\n", "fail"), ("-1\n", "unknown")] {
+        tree.0.write("sys/class/net/ens0/speed", megabits);
         tree.run("check host").assert_finding("slow-link", status, &[]);
     }
 }
@@ -299,7 +412,10 @@ fn node_problem_detectors_rule_gives_a_status_and_one_line() {
         tree.root(),
         tree.0.path("pins")
     );
-    assert!(rocemark(&line).ok().out.starts_with("8 rails up at 400 Gb/s"));
+    assert!(rocemark(&line).ok().out.starts_with("UNKNOWN: 8 rails up at 400 Gb/s"));
     tree.set_speed(3, 200);
-    assert_eq!(rocemark(&line).exits(1).out, "slow-link on mlx5_3/1: 200 Gb/s; wanted 400 Gb/s\n");
+    assert_eq!(
+        rocemark(&line).exits(1).out,
+        "FAIL: slow-link on mlx5_3/1: 200 Gb/s; wanted 400 Gb/s\n"
+    );
 }

@@ -30,7 +30,7 @@ fn an_option_takes_one_kind_of_value_wherever_it_is() {
 fn a_command_lists_only_what_acts_on_it_and_takes_the_rest() {
     let help = |command: &str| rocemark(&format!("{command} --help")).ok().out;
     assert!(!help("detach").contains("--policy") && !help("render").contains("--fail-on"));
-    assert!(!help("read").contains("--root") && help("read").contains("--fail-on"));
+    assert!(!help("status").contains("--policy") && help("read").contains("--fail-on"));
     rocemark("tos 106 --root / --problems --fail-on warn").ok();
     rocemark("--format json tos 106").ok().records().one(json!({"dscp": 26}));
 }

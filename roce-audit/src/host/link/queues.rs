@@ -110,9 +110,10 @@ impl LinkCheck<'_> {
         ))))
     }
 
-    /// A bond's rate is that of all its members.
+    /// A bond's rate may be that of all its members.
     fn gigabits(&self) -> Option<u64> {
-        Some(self.port.gigabits()? as u64 / self.port.links.len() as u64)
+        let of_member = self.link.member_mbps.map(|megabits| u64::from(megabits) / 1000);
+        of_member.or_else(|| Some(self.port.gigabits()? as u64 / self.port.links.len() as u64))
     }
 
     /// The smallest lossless buffer that mlx5, the only NIC driver that shows them, would set itself

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow, bail};
 use roce_audit::config::manifest;
 use roce_audit::fleet::Fleet;
 use roce_audit::switch::{self, Switch};
-use roce_formats::inputs::{self, Input, TextKind};
+use roce_formats::inputs::{self, Depth, Input, TextKind};
 use roce_formats::{pastes, snapshots};
 use roce_model::host::Snapshot;
 use roce_model::listing::Listing;
@@ -30,7 +30,7 @@ enum Content {
     Foreign(Error),
 }
 
-/// One snapshot is judged as a host, and several as a fleet.
+/// A snapshot gets the verdict that its node would, and several are also compared.
 pub fn check(
     paths: Vec<PathBuf>,
     policy: &Policy,
@@ -39,9 +39,9 @@ pub fn check(
 ) -> Result<Vec<Finding>> {
     refuse_a_slip(&paths[0])?;
     let named: HashSet<PathBuf> = paths.iter().cloned().collect();
-    let files = unusable.expand(paths);
+    let files = unusable.expand(paths, Depth::Deep);
     let (mut findings, mut documents) = (Vec::new(), Vec::new());
-    let (mut fleet, mut nodes, mut only_node) = (Fleet::new(policy, listing), 0, None);
+    let (mut fleet, mut nodes, mut only_node) = (Fleet::new(policy, listing).for_jobs(), 0, None);
     for file in &files {
         let name = printable_path(file);
         match open(file, policy, listing) {
@@ -53,14 +53,16 @@ pub fn check(
             Ok(Content::Manifests(more)) => documents.extend(more),
             Ok(Content::Judged(own)) if files.len() == 1 => findings.extend(own),
             Ok(Content::Judged(own)) => {
-                findings.extend(own.into_iter().map(|it| in_file(&name, it)))
+                findings.extend(own.into_iter().map(|it| in_file(&name, it)));
             }
-            Ok(Content::Foreign(why)) if !named.contains(file) => log::warn!("left out: {why:#}"),
+            Ok(Content::Foreign(why)) if !named.contains(file) && is_beside_the_point(file) => {
+                log::warn!("left out: {why:#}");
+            }
             Ok(Content::Foreign(why)) | Err(why) => unusable.add(&why),
         }
     }
     match only_node {
-        Some(host) => findings.extend(roce_audit::host::check_node(&host, policy)),
+        Some(host) => findings.extend(roce_audit::host::node::check_saved(&host, policy)),
         None => findings.extend(fleet.findings()),
     }
     if !documents.is_empty() {
@@ -75,6 +77,12 @@ pub fn check(
 
 const WANTED: &str = "give snapshots or bundles, a switch's configuration, manifests or scripts \
                       for RoCE, or a paste of a host's settings or a job's environment";
+
+/// Any other file in a folder may be what a node that did not answer has left in place of a snapshot.
+fn is_beside_the_point(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.starts_with("readme") || [".md", ".toml"].iter().any(|end| name.ends_with(end))
+}
 
 fn refuse_a_slip(first: &Path) -> Result<()> {
     match first.to_str().and_then(|word| closest(&word.to_lowercase(), SUBCOMMANDS)) {

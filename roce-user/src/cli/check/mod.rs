@@ -6,7 +6,6 @@ mod node;
 mod text;
 mod unusable;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use roce_audit::config::manifest;
 use roce_audit::fleet::Fleet;
-use roce_formats::inputs::{self, Input, TextKind};
+use roce_formats::inputs::{self, Depth, Input, TextKind};
 use roce_formats::snapshots;
 use roce_linux::memory;
 use roce_model::listing::Listing;
@@ -44,7 +43,7 @@ pub struct Check {
     /// Snapshots, a switch's configuration, manifests or pastes
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print only the verdict's message
+    /// Print only the verdict
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
@@ -145,7 +144,7 @@ impl Check {
         let mut findings = files::check(self.files.clone(), &policy, listing, &mut unusable)?;
         findings.extend(roce_audit::rules::check(&policy));
         let verdict =
-            CheckVerdict::of(&findings, "nothing is wrong").unless_unread(unusable.number());
+            CheckVerdict::of(&findings, "no fault was found").unless_unread(unusable.number());
         self.conclude(common, &verdict, |out| list(out, &mut findings, true))?;
         unusable.refuse()?;
         Ok(common.judged(&findings))
@@ -159,9 +158,6 @@ impl Check {
         details: impl FnOnce(&mut Out) -> Result<()>,
     ) -> Result<()> {
         common.print(|out| {
-            if self.quiet && out.format != Format::Json {
-                return Ok(writeln!(out.out, "{}", verdict.message)?);
-            }
             if !self.quiet {
                 details(out)?;
             }
@@ -280,7 +276,7 @@ fn fleet(
     listing: Listing,
     unusable: &mut Unusable,
 ) -> Result<Vec<Finding>> {
-    let files = unusable.expand(paths);
+    let files = unusable.expand(paths, Depth::Shallow);
     if files.is_empty() {
         unusable.refuse()?;
     }
@@ -306,7 +302,7 @@ fn manifests(
     unusable: &mut Unusable,
 ) -> Result<Vec<Finding>> {
     let named = paths.iter().cloned().collect();
-    let files = unusable.expand(paths);
+    let files = unusable.expand(paths, Depth::Shallow);
     let (documents, unread) = manifest::load(&files, &named);
     unread.iter().for_each(|(_, why)| unusable.add(why));
     let mut findings = roce_audit::manifest::check(&documents, policy, listing)?;

@@ -9,10 +9,10 @@ use roce_audit::kinds;
 use roce_enforce::configfs;
 use roce_enforce::datapath::{DatapathView, Inspection, PinDir};
 use roce_linux::host::counters::{self, Extent};
-use roce_linux::host::{lldp, read_settings_with_pods};
+use roce_linux::host::{complete_settings, inventory, lldp};
 use roce_linux::pods::Locations;
 use roce_model::host::{Port, Snapshot};
-use roce_model::policy::{Mode, Policy};
+use roce_model::policy::{Mode, Policy, WantedRails};
 use roce_model::{Finding, Rocemark, Status, fix, worst_first};
 
 use super::Check;
@@ -60,10 +60,15 @@ pub fn run(check: &Check, common: &Common) -> Result<ExitCode> {
     Ok(common.judged(&findings))
 }
 
-/// It runs before each job, so it tries no program on the verifier, and asks the firmware for
-/// counters only where they tell whether a port that is down has had a cable.
+/// It runs before each job, so it tries no program on the verifier, and reads no VF that cannot be a
+/// rail. It reads counters only where they tell whether a port that is down has had a cable.
 fn read(locations: &Locations, policy: &Policy) -> Snapshot {
-    let mut host = read_settings_with_pods(locations, &policy.host.exclude, configfs::OPEN);
+    let exclude = &policy.host.exclude;
+    let vfs = match policy.host.shape.rails {
+        Some(WantedRails::Named(_)) => Vec::new(),
+        _ => inventory::unread_vfs(locations.host(), exclude),
+    };
+    let mut host = complete_settings(vfs, locations, exclude, configfs::OPEN);
     lldp::name_neighbours(locations.host(), &mut host, Duration::ZERO);
     for port in
         host.ports.iter_mut().filter(|port| port.is_active() == Some(false) && !port.is_vf())

@@ -25,8 +25,8 @@ impl Unusable {
     }
 
     /// As [`expand`], but a directory that gives nothing does not end it.
-    pub fn expand(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let each = paths.into_iter().map(|path| expand(vec![path]));
+    pub fn expand(&mut self, paths: Vec<PathBuf>, depth: Depth) -> Vec<PathBuf> {
+        let each = paths.into_iter().map(|path| expand(vec![path], depth));
         each.filter_map(|files| files.inspect_err(|why| self.add(why)).ok()).flatten().collect()
     }
 
@@ -46,11 +46,11 @@ impl Unusable {
 }
 
 /// Replaces each directory with the files in it.
-pub fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+pub fn expand(paths: Vec<PathBuf>, depth: Depth) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() {
-            files.extend(files_in(&path)?);
+            files.extend(files_in(&path, depth)?);
         } else {
             files.push(path);
         }
@@ -58,9 +58,9 @@ pub fn expand(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
+fn files_in(directory: &Path, depth: Depth) -> Result<Vec<PathBuf>> {
     let name = printable_path(directory);
-    let files = inputs::files_under(directory, Depth::Shallow).collect::<Result<Vec<_>, _>>();
+    let files = inputs::files_under(directory, depth).collect::<Result<Vec<_>, _>>();
     let files = files.with_context(|| format!("cannot list {name}"))?;
     ensure!(!files.is_empty(), "there is no file in {name}");
     Ok(files)

@@ -11,16 +11,17 @@ use serde::Serialize;
 use crate::output::checklist::alike;
 use crate::output::{Format, Printer};
 
-/// node-problem-detector cuts a message after so many bytes (`defaultMaxOutputLength` in its
+/// With its status it fits a line, and the 80 bytes that node-problem-detector keeps
+/// (`defaultMaxOutputLength` in its
 /// pkg/custompluginmonitor/types/config.go).
-const MESSAGE_BYTES: usize = 80;
+const MESSAGE_BYTES: usize = 80 - "UNKNOWN: ".len();
 
 /// The last record of `check` with no subcommand.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "verdict")]
 pub struct CheckVerdict {
     status: Status,
-    pub message: String,
+    message: String,
 }
 
 impl CheckVerdict {
@@ -30,6 +31,9 @@ impl CheckVerdict {
         let worst = faults(findings.iter().filter(|finding| finding.status == status));
         let (start, end) = match (status, &worst[..]) {
             (Status::Pass, _) | (_, []) => (sound.into(), String::new()),
+            (Status::Unknown, [only]) if only[0].kind == kinds::RAILS => {
+                (one_line(only), String::new())
+            }
             (Status::Unknown, all) => {
                 (sound.into(), format!(", but {} unknown", count(kinds_in(all).len(), "setting")))
             }
