@@ -49,6 +49,10 @@ pub struct Run {
     pub given: Option<Tos>,
     /// The device-wide class.
     pub forced: Option<Tos>,
+    /// Whether the device also has such classes for some addresses.
+    pub forces_by_address: bool,
+    /// The priorities on which all of the port's links are known to slow down for CNPs.
+    pub dcqcn: Option<u8>,
     /// The priorities with PFC on all of the port's links.
     pub pfc: Option<u8>,
     /// Without one, the port was connected to itself.

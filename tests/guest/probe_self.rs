@@ -74,14 +74,15 @@ fn with_nothing_attached_it_reports_what_the_wire_shows_and_leaves_nothing() {
     set_up();
     let before = traces();
     let mut table = String::new();
-    let wire = count_on_the_wire(|| table = private(rocemark("probe self")).exits(1).out);
+    let wire = count_on_the_wire(|| table = private(rocemark("probe self")).ok().out);
     // Its controls, its datagrams that mark themselves, and the rewritten connections.
     assert_eq!(Vec::from_iter(wire.keys().copied()), [0, 104, 106], "{table}");
     assert!(wire.values().sum::<usize>() < 200, "{wire:?}");
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
-    let rows = rows.filter(|row| row.ends_with("/1 proven proven (RC) not testable failed proven"));
+    let rows =
+        rows.filter(|row| row.ends_with("/1 proven proven (RC) not testable not testable proven"));
     assert_eq!(rows.count(), 3, "{table}");
-    for words in ["for this process only", "driver rdma_rxe", "`ect = true`", "9 proven, 3 failed"]
+    for words in ["for this process only", "driver rdma_rxe", "`ect = true`", "9 proven, 0 failed"]
     {
         assert!(table.contains(words), "{table}");
     }

@@ -31,14 +31,16 @@ pub struct Outcome {
     pub transport: Option<Transport>,
 }
 
-/// One outcome for each of [`KINDS`].
-pub fn judge(test: &PortTest, policy: &Policy) -> [Outcome; 5] {
+/// One outcome for each of [`KINDS`]. `all` are the tests of the node's ports.
+pub fn judge(test: &PortTest, all: &[PortTest], policy: &Policy) -> [Outcome; 5] {
+    let alike = all.iter().filter(|other| other.nic.model == test.nic.model);
+    let alike = alike.filter_map(|other| other.run.as_ref().ok());
     let mut outcomes = match &test.run {
         Ok(run) => [
             rewrite::judge(run),
             headers::wire(run),
             priority::judge(run, policy),
-            headers::ect(run),
+            headers::ect(run, headers::expects_ect(run, alike, policy)),
             counters::judge(run),
         ],
         Err(why) => KINDS.map(|_| not_run(why)),

@@ -6,7 +6,7 @@
 use roce_model::host::CongestionControl;
 use roce_model::policy::{Policy, Trust};
 use roce_model::self_test::Transport::Rc;
-use roce_model::self_test::{Burst, Run, Way};
+use roce_model::self_test::{Absence, Burst, Rewriting, Run, Way};
 use roce_model::text::listed;
 use roce_model::{Rocemark, fix};
 
@@ -32,6 +32,10 @@ pub(super) fn has_left(way: &Way) -> bool {
     most >= burst.payload && (way.is_apart || stands_out)
 }
 
+pub(super) fn wanted(run: &Run, policy: &Policy) -> u8 {
+    policy.lane_of(run.dscp).map_or(run.dscp.default_priority(), |lane| lane.priority)
+}
+
 pub(super) fn judge(run: &Run, policy: &Policy) -> Outcome {
     let way = match way_of(run) {
         Ok(way) => way,
@@ -43,7 +47,7 @@ pub(super) fn judge(run: &Run, policy: &Policy) -> Outcome {
     if !has_left(way) {
         return stayed_inside();
     }
-    let wanted = policy.lane_of(run.dscp).map_or(run.dscp.default_priority(), |lane| lane.priority);
+    let wanted = wanted(run, policy);
     match &way.burst {
         Some(burst) => {
             let rose = (0..).zip(burst.sent).filter(|(_, sent)| *sent > 0);
@@ -65,7 +69,14 @@ fn by_counters(run: &Run, policy: &Policy, burst: &Burst, wanted: u8) -> Outcome
     let named = carriers.iter().map(u8::to_string).collect::<Vec<_>>().join(" or ");
     let look = || fix!["see ", Rocemark::CheckHost];
     if !carriers.contains(&wanted) {
-        let cause = if rewrite::has_failed(run) {
+        if rewrite::may_have_chosen_another(run) {
+            return rewrite::chosen_by_a_rule(format!("RC left on priority {named}"));
+        }
+        let cause = if let Some(tos) = run.forced.filter(|tos| tos.dscp() != run.dscp) {
+            format!("the device-wide class {tos} overrides every queue pair's")
+        } else if run.rewriting == Rewriting::Absent(Absence::MisreadsTos) {
+            "this driver takes a ToS byte for a DSCP".into()
+        } else if rewrite::has_failed(run) {
             "the request was not rewritten".into()
         } else {
             format!(

@@ -46,6 +46,18 @@ pub(super) fn has_failed(run: &Run) -> bool {
     run.given.map_or(defect.is_some() && !is_in_class, |given| given.dscp() != run.dscp)
 }
 
+/// Whether a rule that could not be read may have given the connection another class than it asked for.
+pub(super) fn may_have_chosen_another(run: &Run) -> bool {
+    matches!(run.rewriting, Rewriting::Absent(Absence::Unknown | Absence::LeftByPolicy))
+        && run.given.is_none_or(|given| given.dscp() != run.dscp)
+}
+
+pub(super) fn chosen_by_a_rule(message: String) -> Outcome {
+    Outcome::not_testable(message)
+        .cause("a rule of what is attached may give this connection a class of its own")
+        .fix("run as root, with the --pin-dir of what is attached")
+}
+
 fn explain(defect: Option<Defect>) -> (&'static str, Fix) {
     let again = || fix!["attach again, as ", Rocemark::Status, " says"];
     match defect {

@@ -38,6 +38,8 @@ fn connectx() -> Run {
         rewriting: Rewriting::Expected(None),
         given: Some(Tos(104)),
         forced: None,
+        forces_by_address: false,
+        dcqcn: None,
         pfc: Some(1 << 3),
         way: Ok(Way {
             to: "mlx5_1/1".into(),
@@ -75,8 +77,13 @@ fn without_sniffer(driver: &str) -> Run {
 }
 
 fn outcomes(run: Run, policy: &str) -> [Outcome; 5] {
-    let test = PortTest { name: "nic/1".into(), nic: Nic::default(), run: Ok(run) };
-    judge(&test, &Policy::parse(policy, "the test").unwrap())
+    beside(run, None, policy)
+}
+
+fn beside(run: Run, other: Option<Run>, policy: &str) -> [Outcome; 5] {
+    let test = |run| PortTest { name: "nic/1".into(), nic: Nic::default(), run: Ok(run) };
+    let all: Vec<_> = [run].into_iter().chain(other).map(test).collect();
+    judge(&all[0], &all, &Policy::parse(policy, "the test").unwrap())
 }
 
 /// `grades` has a letter for each check: proven for RC, for UD, failed, or not testable.
@@ -171,7 +178,8 @@ fn each_fault_fails_its_own_check_alone() {
     );
     assert_judged(connectx(), |run| run.pfc = Some(0), "RRFRR", "PFC off");
     assert_judged(connectx(), |run| run.pfc = None, "RR?RR", "cannot be read");
-    assert_judged(connectx(), |run| way(run).connection = captured([104]), "RRRFR", "DCQCN");
+    let unmarked = |run: &mut Run| (run.dcqcn, way(run).connection) = (Some(0xff), captured([104]));
+    assert_judged(connectx(), unmarked, "RRRFR", "DCQCN");
     let bleached =
         |run: &mut Run| (way(run).connection, way(run).marked) = (captured([104]), tos([104]));
     assert_judged(connectx(), bleached, "RRRFR", "the path clears");
@@ -235,6 +243,48 @@ fn what_intel_and_amd_do_not_count_or_send_is_no_failure() {
         run.counter_set = SetReading::Rose(vec![("resp_rx_outof_buf".into(), 0)]);
     };
     assert_judged(without_sniffer("ionic"), amd, "RU??R", "does not count its bytes by priority");
+}
+
+#[test]
+fn a_fabric_on_pfc_alone_does_not_fail_for_lack_of_ect() {
+    let mut run = Run { dcqcn: Some(!(1 << 3)), ..connectx() };
+    way(&mut run).connection = captured([104]);
+    assert_judged(run.clone(), |_| (), "RRR?R", "nothing here shows that the fabric uses ECN");
+    let status = |other, policy| beside(run.clone(), other, policy)[3].finding.status;
+    for policy in ["roce.ect = true", "roce.cnp_dscp = 48", "host.pfc = []"] {
+        assert_eq!(status(None, policy), Status::Fail, "{policy}");
+    }
+    let asks_itself = Run { rewriting: Rewriting::Absent(Absence::Excluded), ..connectx() };
+    let others = [connectx(), run.clone(), asks_itself].map(|other| status(Some(other), ""));
+    assert_eq!(others, [Status::Fail, Status::Unknown, Status::Unknown]);
+}
+
+#[test]
+fn the_class_of_a_rule_that_cannot_be_read_is_no_failure() {
+    let mut run = Run { rewriting: Rewriting::Absent(Absence::Unknown), given: None, ..connectx() };
+    (way(&mut run).connection, way(&mut run).burst) = (captured([74]), burst(&[(2, BURST)], 0));
+    assert_judged(run.clone(), |_| (), "???RR", "a rule of what is attached");
+    assert_judged(run.clone(), |run| way(run).marked = tos([74]), "?F?RR", "remarks this class");
+    let left_alone = |run: &mut Run| {
+        (run.rewriting, run.given) = (Rewriting::Absent(Absence::LeftByPolicy), Some(Tos(106)));
+    };
+    assert_judged(run, left_alone, "?FFRR", "suspect the driver");
+}
+
+#[test]
+fn a_devices_classes_by_address_neither_prove_the_rewrite_nor_blame_the_driver() {
+    let run = || Run { forces_by_address: true, ..connectx() };
+    assert_judged(run(), |_| (), "R?RRR", "classes by address");
+    assert_judged(run(), |run| way(run).connection = captured([74]), "RFRRR", "by address");
+}
+
+#[test]
+fn a_wrong_priority_is_not_put_down_to_trust_where_the_class_was_another() {
+    let mut run = busy_connectx();
+    way(&mut run).burst = burst(&[(5, JOB)], JOB);
+    assert_judged(run.clone(), |run| run.forced = Some(Tos(162)), "R?F?R", "device-wide class 162");
+    let misread = |run: &mut Run| run.rewriting = Rewriting::Absent(Absence::MisreadsTos);
+    assert_judged(run, misread, "??F?R", "not 3; this driver takes a ToS byte");
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Report {
     ) -> Self {
         let (mut ports, mut findings) = (Vec::new(), Vec::new());
         for test in tests {
-            let outcomes = judge(test, policy);
+            let outcomes = judge(test, tests, policy);
             ports.push(PortRecord::new(test, &outcomes));
             findings.extend(outcomes.map(|outcome| outcome.finding));
         }

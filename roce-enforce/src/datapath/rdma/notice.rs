@@ -111,6 +111,12 @@ impl ClassNotice {
         self.instead_of(asked, jobs::own(root), is_kept)
     }
 
+    /// As [`Self::undoes`], if no narrower rule can give one of them another class.
+    pub fn gives_everywhere(&self, asked: Tos, root: &Root) -> Option<Dscp> {
+        let dscp = self.undoes(asked, root)?;
+        self.instead_of(asked, jobs::own(root), |rule| rule.dscp != Some(dscp))
+    }
+
     /// The class to start a job with in place of `asked`, if that is certain.
     ///
     /// A variable holds for all of a job's queue pairs. So none is set where that would keep the

@@ -178,7 +178,7 @@ impl Intent<'_> {
             }
             Basis::Noticed(notice) => {
                 return notice
-                    .undoes(Tos(0), self.root)
+                    .gives_everywhere(Tos(0), self.root)
                     .map(|dscp| (dscp, None))
                     .ok_or(Absence::Unknown);
             }
@@ -220,5 +220,37 @@ impl Intent<'_> {
             Wanted::Another(dscp) => Some(dscp),
             Wanted::AsItIs | Wanted::Unknown => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roce_model::host::{Gid, Port, Snapshot};
+
+    use super::*;
+
+    #[test]
+    fn a_notice_tells_the_class_only_if_no_rule_may_give_this_port_another() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = Root::new(dir.path()).unwrap();
+        let gid = Gid {
+            index: 3,
+            address: "::ffff:10.0.0.1".parse().unwrap(),
+            roce_version: Some(2),
+            netdev: None,
+        };
+        let port =
+            Port { link_layer: Some("Ethernet".into()), gids: Some(vec![gid]), ..Port::default() };
+        let rail = &Rail::all(&Snapshot { ports: vec![port], ..Snapshot::default() })[0];
+        let rewriting = |dscp: u8| {
+            let rule = format!("[[rule]]\ninterface = 'storage0'\ndscp = {dscp}");
+            let notice = ClassNotice::new(&Policy::parse(&rule, "p").unwrap(), Mode::Fill, &root);
+            Enforcement::of(Kprobe::Noticed(notice))
+                .intent(&root, &Policy::default())
+                .of(rail, rail)
+                .1
+        };
+        assert_eq!(rewriting(26), Rewriting::Expected(None));
+        assert_eq!(rewriting(18), Rewriting::Absent(Absence::Unknown));
     }
 }

@@ -19,7 +19,7 @@ use roce_enforce::datapath::rdma::obeys_address_handles;
 use roce_linux::nldev::Rdma;
 use roce_linux::verbs::abi;
 use roce_linux::{Root, linux};
-use roce_model::host::{Driver, Linux, Port, Snapshot};
+use roce_model::host::{Driver, Linux, Netdev, Port, Snapshot};
 use roce_model::policy::{Dscp, Policy, Tos, Trust};
 use roce_model::self_test::{
     Arrived, Blind, Nic, NotRun, PortTest, Rewriting, Run, SetReading, Way,
@@ -175,14 +175,18 @@ impl<'a> SelfTest<'a> {
             connection,
             burst: None,
         });
-        let pfc = from.port.links.iter().map(|link| link.dcb.as_ref()?.pfc);
+        let on_all_links = |priorities: fn(&Netdev) -> Option<u8>| {
+            from.port.links.iter().map(priorities).reduce(|all, one| Some(all? & one?)).flatten()
+        };
         let run = Run {
             driver: Driver::of(&from.port),
             dscp,
             rewriting,
             given,
             forced: from.port.forced_tos(),
-            pfc: pfc.reduce(|all, one| Some(all? & one?)).flatten(),
+            forces_by_address: from.port.forced_class.iter().any(|it| !it.rules.is_empty()),
+            dcqcn: on_all_links(|link| Some(link.dcqcn?.reacts)),
+            pfc: on_all_links(|link| link.dcb.as_ref()?.pfc),
             way,
             broken: sent.err().map(|error| self.words(&error)),
             psn_advance,

@@ -1,12 +1,13 @@
 //! Keeps addresses and the host's name out of a report that is meant to be pasted.
 
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex, RegexBuilder};
 use roce_model::host::{Port, Snapshot};
 
 const HIDDEN: &str = "[hidden]";
+/// Those of an IPv6 subnet.
+const LEAST_GROUPS: usize = 4;
 
 /// A MAC address or a GUID, with any separators or none. udev can name a device after either
 /// (rdma-core 44, kernel-boot/rdma_rename.c, `by_guid`).
@@ -17,16 +18,17 @@ static HARDWARE_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 static MAYBE_IP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*(\.[0-9]+)*|[0-9]+(\.[0-9]+){3}")
+    Regex::new(r"(?i)[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*(\.[0-9]+)*|[0-9]+(\.[0-9]+){3,}")
         .expect("the pattern is valid")
 });
 
 /// `text` without any address, and without the name `host`.
 pub fn scrub(text: &str, host: Option<&str>) -> String {
     let text = MAYBE_IP.replace_all(text, |found: &Captures<'_>| {
-        // A colon may also end a clause.
-        let is_address = found[0].parse::<IpAddr>().is_ok()
-            || found[0].strip_suffix(':').is_some_and(|it| it.parse::<Ipv6Addr>().is_ok())
+        // An error quotes an address because it is mistyped, so it need not parse. "file:12:3:" is none.
+        let groups = found[0].split(':').filter(|group| !group.is_empty()).count();
+        let is_address = found[0].contains("::") && groups > 0
+            || groups >= LEAST_GROUPS
             || found[0].contains('.');
         if is_address { HIDDEN.into() } else { found[0].to_owned() }
     });
@@ -38,7 +40,10 @@ pub fn scrub(text: &str, host: Option<&str>) -> String {
         .case_insensitive(true)
         .build();
     name.map_or(HIDDEN.into(), |name| {
-        name.replace_all(&text, format!("${{1}}{HIDDEN}${{2}}")).into()
+        let hide =
+            |text: &str| name.replace_all(text, format!("${{1}}{HIDDEN}${{2}}")).into_owned();
+        // A match takes the character after it, and so misses a name that follows at once.
+        hide(&hide(&text))
     })
 }
 
@@ -69,6 +74,10 @@ mod tests {
             ("rocex0a0027fffe4e66a1/1", "rocex[hidden]/1"),
             ("/etc/GPU17.toml on gpu17.example.org", "/etc/[hidden].toml on [hidden]"),
             ("gpu17_rail0/1", "[hidden]_rail0/1"),
+            ("/nodes/gpu17/gpu17/gpu17.toml", "/nodes/[hidden]/[hidden]/[hidden].toml"),
+            ("dst:fd00:8::2", "dst[hidden]"),
+            ("\"fd00:8::2::/64\"", "\"[hidden]/64\""),
+            ("2001:db8:7:1/64", "[hidden]/64"),
         ] {
             assert_eq!(scrubbed(text), left);
         }

@@ -122,6 +122,16 @@ impl Place {
     }
 }
 
+/// The other ports, with the best partners first. One of another kind is on the network for storage or
+/// the front end, whose border may remark a class that the rails' fabric keeps.
+fn in_order(all: &[Candidate], at: usize) -> Vec<&Candidate> {
+    let own = &all[at];
+    let kind = |port: &Port| (port.model.clone(), port.gigabits(), port.is_bond);
+    let mut others: Vec<&Candidate> = all[at + 1..].iter().chain(&all[..at]).collect();
+    others.sort_by_key(|other| (!own.is_apart_from(other), kind(&other.port) != kind(&own.port)));
+    others
+}
+
 /// The first of the next ports that answers. `class` is what datagrams that mark themselves ask for.
 /// It fails only if the port's own device cannot be used.
 pub fn partner(
@@ -130,9 +140,8 @@ pub fn partner(
     class: impl Fn(&Rail, &Rail) -> Class,
 ) -> Result<Found> {
     let own = &all[at];
-    let mut others: Vec<&Candidate> = all[at + 1..].iter().chain(&all[..at]).collect();
+    let mut others = in_order(all, at);
     others.retain(|other| other.first_rail().is_ok());
-    others.sort_by_key(|other| !own.is_apart_from(other));
     let routed = others.iter().filter_map(|other| {
         let mut pairs =
             own.routable.iter().flat_map(|from| other.routable.iter().map(move |to| (from, to)));
@@ -231,6 +240,21 @@ mod tests {
         };
         let place = Place { image_guid: Some(guid.into()), cage: cage.map(String::from) };
         Candidate { port, routable: Vec::new(), link_local: None, place }
+    }
+
+    #[test]
+    fn a_rail_tries_other_rails_before_a_port_for_storage() {
+        let ports = [("a", "400"), ("b", "200"), ("c", "200"), ("d", "400")];
+        let with_rate = |(bus, (link, rate)): (u8, (&'static str, &str))| {
+            let mut it = candidate((link, Some("pf"), bus, link, Some("p0")));
+            (it.port.state, it.port.rate) = (Some("ACTIVE".into()), Some(format!("{rate} Gb/sec")));
+            it
+        };
+        let all: Vec<_> = (0..).zip(ports).map(with_rate).collect();
+        let order = |at| -> String {
+            in_order(&all, at).iter().flat_map(|it| it.port.link_names()).collect()
+        };
+        assert_eq!([order(0), order(2)], ["dbc", "bda"]);
     }
 
     #[test]
