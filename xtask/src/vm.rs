@@ -116,10 +116,13 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         if *choice != Choice::NEWEST {
             chosen += " --skip verbs_in_pods::moved::";
         }
-        // The guest of Linux 6.1 has the most to do.
-        if *choice == Choice::LINUX_6_1 && filters.is_empty() {
-            chosen += " --skip verbs_in_pods:: --skip slurm:: --skip lockdown_slurm";
-            chosen += " --skip steering::at_length";
+        // The usual two guests share the long tests, so that they end together.
+        if kernels == Choice::USUAL && filters.is_empty() {
+            chosen += if *choice == Choice::LINUX_6_1 {
+                " --skip verbs_in_pods:: --skip slurm:: --skip lockdown_slurm"
+            } else {
+                " --skip steering::at_length --skip node::"
+            };
         }
         // The kernels that one builds are those on which the release's programs do not load.
         if matches!(choice, Choice::Built(_)) {

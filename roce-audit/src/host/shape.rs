@@ -150,8 +150,8 @@ fn pace(port: &Port, rails: &Rails<'_>, policy: &Policy) -> Option<Finding> {
     let finding = finding.values(own.map(shown), "its rate in sysfs", shown(wanted));
     Some(if status <= Status::Warn {
         finding.cause(slow_link::CAUSE).fix(
-            "compare `ethtool` with the switch's port, and reseat or replace the cable; if it is no \
-             rail, name the rails in [host]",
+            "compare `ethtool` with the switch's port, and reseat or replace the cable; if jobs do \
+             not use this port, list it under exclude in [host]",
         )
     } else {
         finding

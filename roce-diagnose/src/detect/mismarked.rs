@@ -109,9 +109,12 @@ fn in_flows(group: &WrongFlows<'_>, scene: &Scene<'_>) -> Finding {
         .strength(packets)
         .mistake(shared_mistake(&group.flows));
     if !group.is_roce {
-        return finding
-            .cause("the application does not set its socket's class")
-            .fix("set IP_TOS in it, or enforce the rule with --mode rewrite");
+        let fix = if group.are_all_rewritten() {
+            "none is needed while the rule is enforced; set IP_TOS in it to do without that"
+        } else {
+            "set IP_TOS in it, or enforce the rule with --mode rewrite"
+        };
+        return finding.cause("the application does not set its socket's class").fix(fix);
     }
     let cause = if group.found.is_some_and(|found| found.value() == 0) {
         "nothing sets the traffic class, and NCCL and RDMA CM default to 0; or a switch on the \

@@ -1,8 +1,9 @@
 //! Joins the causes of all slices, so that one fault is one cause.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use roce_model::text::count;
+use roce_model::text::{count, duration};
 use roce_model::timeline::NodeId;
 use roce_model::{Cause, CauseId, Confidence, Place, Span};
 
@@ -23,6 +24,8 @@ pub struct Seen {
     pub slices: usize,
     /// Throughput was compared with another time, and was no lower.
     pub is_cost_unseen: bool,
+    /// The slice whose counts the cause's evidence has.
+    worst: Option<Span>,
 }
 
 impl Seen {
@@ -31,7 +34,8 @@ impl Seen {
         let precision = cause.span.map_or(0.0, Span::seconds);
         let presence = Presence { spans: Vec::from_iter(cause.span), precision, absent: 0.0 };
         let found_in = presence.spans.clone();
-        Self { cause, footprint, presence, found_in, slices: 1, is_cost_unseen: false }
+        let worst = cause.span;
+        Self { cause, footprint, presence, found_in, slices: 1, is_cost_unseen: false, worst }
     }
 
     /// Whether it is a cause whatever its impact turns out to be.
@@ -42,8 +46,18 @@ impl Seen {
             && (!id.is_congestion() || self.slices >= LASTING_SLICES)
     }
 
+    /// Its counts would be taken for those of its whole time.
+    fn with_time_of_evidence(mut self) -> Self {
+        let part = self.worst.filter(|worst| Some(*worst) != self.cause.span);
+        if let (Some(part), Some(last)) = (part, self.cause.evidence.last_mut()) {
+            let time = Duration::try_from_secs_f64(part.seconds()).unwrap_or_default();
+            *last += &format!(" (in its worst {})", duration(time));
+        }
+        self
+    }
+
     /// The worse of the two speaks for both.
-    fn join(&mut self, Self { mut cause, footprint, presence, found_in, slices, .. }: Self) {
+    fn join(&mut self, Self { mut cause, footprint, presence, found_in, slices, worst, .. }: Self) {
         self.found_in.extend(found_in);
         self.footprint.join(footprint);
         self.slices += slices;
@@ -57,6 +71,7 @@ impl Seen {
         let span = known.span.into_iter().chain(cause.span).reduce(Span::join);
         if (cause.confidence, -cause.weight) < (known.confidence, -known.weight) {
             std::mem::swap(known, &mut cause);
+            self.worst = worst;
         }
         known.span = span;
         known.needs_impact &= cause.needs_impact;
@@ -91,7 +106,7 @@ impl Lasting {
     }
 
     pub fn into_causes(self) -> Vec<Seen> {
-        self.0.into_values().flatten().collect()
+        self.0.into_values().flatten().map(Seen::with_time_of_evidence).collect()
     }
 }
 

@@ -134,7 +134,7 @@ impl Report {
         if !self.is_quiet {
             self.nic(&pipeline.ledger)?;
             self.switch_ports(&pipeline.ledger)?;
-            self.out.heading("In all")?;
+            self.out.heading("In all, with the rates of the last interval")?;
             // A table is read from the bottom, so it repeats the flows that finished earlier.
             let owners = QueuePairIndex::new(pipeline.ledger.queue_pairs());
             self.last_records(

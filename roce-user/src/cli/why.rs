@@ -206,14 +206,16 @@ impl Why {
             "--baseline reads the inputs twice, which a pipe does not allow: save it to a file"
         );
         let period = Period { within: Some(span), recent: span, is_watching: false };
-        let timeline = self.gather(common, policy, period)?.finish(None)?;
+        let uncovered = || {
+            let (from, to) = (in_full(span.start), in_full(span.end));
+            format!(
+                "no host's counters were read twice from {from} to {to}: give --baseline a time that the inputs cover"
+            )
+        };
+        let evidence = self.gather(common, policy, period)?;
+        let timeline = evidence.finish(None).with_context(uncovered)?;
         let is_counted = |host: usize| timeline.ports[host].steps.iter().any(|it| it.seconds > 0.0);
-        ensure!(
-            timeline.hosts().any(is_counted),
-            "no host's counters were read twice from {} to {}: give --baseline a time that the inputs cover",
-            in_full(span.start),
-            in_full(span.end)
-        );
+        ensure!(timeline.hosts().any(is_counted), uncovered());
         Ok(timeline)
     }
 

@@ -120,6 +120,17 @@ fn a_paste_is_judged_by_the_policys_rails() {
 }
 
 #[test]
+fn a_switchs_verdict_says_what_is_wrong() {
+    let dir = Dir::new();
+    let (switch, policy) = (
+        rendered(&dir, "leaf", "sonic --port Ethernet0"),
+        dir.write("policy", "[roce]\ndscp = 34"),
+    );
+    let verdict = rocemark(&format!("check -q {switch} --policy {policy}")).exits(1).out;
+    assert!(verdict.contains("DSCP 34"), "{verdict}");
+}
+
+#[test]
 fn a_pipe_is_read_once() {
     let dir = Dir::new();
     for file in

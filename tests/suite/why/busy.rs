@@ -24,6 +24,16 @@ fn assert_is_right(cluster: &BusyCluster, how: &str) -> Said {
 }
 
 #[test]
+fn the_counts_of_a_long_fault_say_which_part_of_it_they_are_of() {
+    let cluster = ALL.iter().find(|it| it.name == "slow-receiver-later").unwrap();
+    let evidence = cluster.ask("").causes[0]["evidence"].to_string();
+    assert!(
+        evidence.contains("PFC frames") && evidence.contains("(in its worst 20s)"),
+        "{evidence}"
+    );
+}
+
+#[test]
 fn each_fault_is_one_cause_with_its_start_and_its_cost_and_health_is_none() {
     let mut with_impact = 0;
     for cluster in ALL.iter().flat_map(|it| [it.clone(), it.clone().hosts_alone()]) {

@@ -266,3 +266,13 @@ fn errors_name_their_cause_and_fix() {
     }
     assert_has(&Records::of("status").0[0], json!({"attached": false}));
 }
+
+#[test]
+fn tcp_that_is_rewritten_is_not_told_to_turn_that_on() {
+    need!(root, "ip");
+    let lab = Lab::new();
+    let policy = lab.dir.write("policy.toml", "[[rule]]\nprotocol = 'tcp'\ndscp = 26");
+    let run = Running::run(&format!("-i {TX} --mode rewrite --policy {policy}"));
+    lab.send(&[tcp(1000, 0x10).tos(0)]);
+    run.stop().assert_finding("mismarked", "warn", &["all were rewritten", "none is needed"]);
+}

@@ -67,6 +67,7 @@ fn prometheus_gives_them_over_tls_and_within_its_limit_on_samples() {
     assert_finds_both(why(&lab, &trusting));
     why(&lab, &trusting.replace("9090", "9090/graph")).refused(&["before /api/v1"]);
     why(&lab, &trusting.replace(&store.span, "--since 1m")).refused(&["has no port"]);
+    why(&lab, &format!("{trusting} --baseline 14d..13d")).refused(&["give --baseline a time"]);
 }
 
 #[test]

@@ -90,7 +90,7 @@ pub(super) fn one_line(group: &[&Finding]) -> String {
         _ => format!(" on {}", listed(&subjects, if subjects.len() == 2 { 2 } else { 1 })),
     };
     let what = match (&first.found, &first.wanted) {
-        (Some(found), Some(wanted)) if first.kind != kinds::RAILS => {
+        (Some(found), Some(wanted)) if first.setting.is_some() || first.kind == slow_link::KIND => {
             format!("{found}; wanted {wanted}")
         }
         _ => first.message.clone(),
