@@ -17,6 +17,8 @@ pub const CLOCK_SLACK: f64 = 2.0;
 pub const COARSER: f64 = 2.0;
 /// Two captures of a flow that are no further apart show one stretch of it.
 pub const SAME_FLOW: f64 = 5.0;
+/// Two changes may be one if no more readings lie between them, as a fall takes three to show.
+pub const READINGS_TOGETHER: f64 = 3.0;
 /// Readings that are further apart may tell of different events.
 pub const SAME_EVENT: f64 = 120.0;
 /// What lies further from an event has nothing to do with it.

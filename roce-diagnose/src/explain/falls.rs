@@ -9,8 +9,9 @@ use roce_model::{Cause, ChangePoint, Impact, Span};
 use super::course::{self, Block};
 use super::impact::{self, Measured};
 use super::onset::Presence;
+use super::trial::Trial;
 use super::{MOST_IN_FULL, Question, jobs};
-use crate::thresholds::{LEAST_FALL, SAME_EVENT};
+use crate::thresholds::{LEAST_FALL, READINGS_TOGETHER, SAME_EVENT};
 use crate::usual;
 
 /// A fall shows after three blocks. Its start is looked for in twice as many.
@@ -28,16 +29,23 @@ pub struct Fall {
 }
 
 impl Fall {
+    pub(super) fn presence(&self) -> Presence {
+        Presence { spans: vec![self.span], precision: self.precision, absent: 0.0 }
+    }
+
+    pub(super) fn began_with(&self, other: Span) -> bool {
+        (other.start - self.span.start).abs() <= READINGS_TOGETHER * self.precision
+    }
+
     /// Whether `cause` began at about the same time, or was measured to cost most of this.
     pub(super) fn is_explained_by(&self, cause: &Cause) -> bool {
         let Some(span) = cause.span.filter(|span| span.widened(self.precision).overlaps(self.span))
         else {
             return false;
         };
-        let began_with_it = (span.start - self.span.start).abs() <= 3.0 * self.precision;
         let costs_as_much =
             cause.impact.as_ref().is_some_and(|it| it.share >= self.impact.share / 2.0);
-        began_with_it || costs_as_much && super::is_measured(cause)
+        self.began_with(span) || costs_as_much && super::is_measured(cause)
     }
 }
 
@@ -67,7 +75,8 @@ pub fn find(
             times.push(time);
         }
     }
-    let measured = impact::measure(timeline, question, &Vec::from_iter(&times), &[]);
+    let trials = Vec::from_iter(times.iter().map(|time| Trial::of(time, &[])));
+    let measured = impact::measure(timeline, question, &trials);
     let fall = |(time, measured): (&Presence, Measured)| {
         let Measured::Lost(impact, change) = measured else { return None };
         let fall = Fall { span: time.whole()?, change, impact, precision: time.precision };

@@ -9,6 +9,7 @@ use roce_model::{ChangePoint, Impact, ImpactBasis, Span};
 
 use super::course::{self, Block};
 use super::onset::Presence;
+use super::trial::Trial;
 use super::{Question, jobs};
 use crate::thresholds::{
     CLOCK_SLACK, LEAST_IMPACT, NOISE_MARGIN, STEPS_FOR_A_PACE, STOPPED, WITHIN_JITTER,
@@ -39,47 +40,32 @@ pub enum Measured {
     Unknown,
 }
 
-/// For each of `faults`. The time of one of `others` is no time to compare with, unless it lasted
-/// through that fault too.
-pub fn measure(
-    timeline: &Timeline,
-    question: &Question<'_>,
-    faults: &[&Presence],
-    others: &[&Presence],
-) -> Vec<Measured> {
-    let with_others = |fault: &Presence| {
-        let is_apart = |other: &&&Presence| {
-            fault.spans.iter().all(|it| other.within(*it) < it.seconds() / 2.0)
-        };
-        let spans = others.iter().filter(is_apart).flat_map(|it| &it.spans).chain(&fault.spans);
-        Presence { spans: Span::merged(spans.copied().collect(), 0.0), ..*fault }
-    };
-    let spoilt: Vec<Presence> = faults.iter().map(|fault| with_others(fault)).collect();
-    let mut shortfalls: Vec<Compared> = faults.iter().map(|_| Compared::default()).collect();
-    for port in timeline.hosts().filter(|&port| !faults.is_empty() && question.is_about(port)) {
+/// For each of `trials`.
+pub fn measure(timeline: &Timeline, question: &Question<'_>, trials: &[Trial]) -> Vec<Measured> {
+    let mut shortfalls: Vec<Compared> = trials.iter().map(|_| Compared::default()).collect();
+    for port in timeline.hosts().filter(|&port| !trials.is_empty() && question.is_about(port)) {
         let blocks = course::blocks(timeline, port);
         let chosen = course::chosen(timeline, port, question.baseline);
-        for ((fault, spoilt), Compared(compared, all)) in
-            faults.iter().zip(&spoilt).zip(&mut shortfalls)
-        {
+        for (trial, Compared(compared, all)) in trials.iter().zip(&mut shortfalls) {
             let pace = if chosen.is_empty() {
-                Pace::apart_from(spoilt, &blocks)
+                Pace::apart_from(&trial.spoilt, &blocks)
             } else {
                 Pace::of(chosen.iter().collect(), true)
             };
             if let Some(pace) = pace {
                 *compared += 1;
-                all.extend(pace.shortfall(port, &blocks, fault));
+                let alone = blocks.partition_point(|it| it.span.end <= trial.alone_until);
+                all.extend(pace.shortfall(port, &blocks[..alone], &trial.fault));
             }
         }
     }
     let basis =
         if question.baseline.is_some() { ImpactBasis::Baseline } else { ImpactBasis::Throughput };
-    let judge = |(fault, all): (&&Presence, Compared)| match all {
+    let judge = |(trial, all): (&Trial, Compared)| match all {
         Compared(0, _) => Measured::Unknown,
-        _ => worst_job(timeline, basis, fault, all).unwrap_or(Measured::Nothing),
+        _ => worst_job(timeline, basis, &trial.fault, all).unwrap_or(Measured::Nothing),
     };
-    faults.iter().zip(shortfalls).map(judge).collect()
+    trials.iter().zip(shortfalls).map(judge).collect()
 }
 
 /// How a port works when the fault is not there.
@@ -233,7 +219,7 @@ fn worst_job(
 }
 
 /// The share of its pace that a job lost, by how often one rank begins its most frequent collective.
-pub fn by_steps(timeline: &Timeline, fault: &Presence) -> Option<f64> {
+pub fn by_steps(timeline: &Timeline, trial: &Trial) -> Option<f64> {
     let mut starts: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for part in &timeline.job.collectives {
         let like = (&part.group, &part.operation, part.bytes, part.rank);
@@ -242,8 +228,11 @@ pub fn by_steps(timeline: &Timeline, fault: &Presence) -> Option<f64> {
     let mut starts = starts.into_values().max_by_key(Vec::len)?;
     starts.sort_by(f64::total_cmp);
     let steps = starts.array_windows().map(|&[start, end]| Span { start, end });
-    let (during, apart): (Vec<Span>, Vec<Span>) =
-        steps.partition(|step| fault.within(*step) > step.seconds() / 2.0);
+    let is_in = |time: &Presence, step: &Span| time.within(*step) > step.seconds() / 2.0;
+    let (mut during, mut apart): (Vec<Span>, Vec<Span>) =
+        steps.partition(|step| is_in(&trial.fault, step));
+    during.retain(|step| step.end <= trial.alone_until);
+    apart.retain(|step| !is_in(&trial.spoilt, step));
     if during.len().min(apart.len()) < STEPS_FOR_A_PACE {
         return None;
     }

@@ -45,6 +45,7 @@ mod tests;
 mod topology;
 mod totals;
 mod transfers;
+mod trial;
 mod trouble;
 mod verdict;
 mod view;

@@ -6,6 +6,7 @@ use roce_formats::history::DEFAULT_BYTES;
 use roce_model::host::{Owner, Port, QueuePair};
 use roce_model::{Entity, Metric, Values};
 
+use crate::fixtures::why_ticket::{Bundles, Fault};
 use crate::support::busy_why::Said;
 use crate::support::history::{MIDNIGHT, Recording, calm, job};
 use crate::support::*;
@@ -251,6 +252,41 @@ fn the_time_of_an_earlier_fault_is_no_measure_of_a_later_one() {
     let causes = Said::of(&dir.path("")).causes;
     assert_near(&causes[0]["impact"]["share"], 0.5, 0.04);
     assert_near(&causes[1]["impact"]["share"], 0.3, 0.1);
+}
+
+#[test]
+fn faults_that_overlap_each_cost_what_was_lost_as_they_began() {
+    // The pace after the first change and after the second, and whether the first has a cause in view.
+    for (first, second, is_seen) in
+        [(0.7, 0.7, true), (0.7, 0.7, false), (0.8, 0.4, true), (1.0, 0.5, true)]
+    {
+        let dir = histories(one_job, |at| {
+            let pace = [1.0, first, second][at.second as usize / 81];
+            match (at.second, at.node, at.rail) {
+                (81.., 1, 0) if is_seen => pausing(at.working(pace)),
+                (162.., 2, 1) => pausing(at.working(pace)),
+                _ => at.working(pace),
+            }
+        });
+        let causes = Said::of(&dir.path("")).causes;
+        assert_eq!(causes.len(), 1 + usize::from(is_seen), "{causes:?}");
+        for cause in causes {
+            let is_first = cause["message"].as_str().unwrap().contains("gpu1");
+            match if is_first { 1.0 - first } else { 1.0 - second / first } {
+                0.0 => assert_has(&cause, json!({"impact": null})),
+                share => assert_near(&cause["impact"]["share"], share, 0.06),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lossy_link_that_began_after_a_fall_is_not_charged_for_it() {
+    let dir = Bundles::with(&[Fault::Marks, Fault::Damage]).write();
+    let causes = Said::of(&dir.path("")).causes;
+    assert_has(&causes[0], json!({"id": "congestion"}));
+    assert_near(&causes[0]["impact"]["share"], 0.3, 0.01);
+    assert_has(&causes[1], json!({"id": "lossy-link", "impact": null}));
 }
 
 #[test]
