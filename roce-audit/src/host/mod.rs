@@ -13,7 +13,7 @@ mod subnets;
 mod tuning;
 
 pub use self::rails::Rails;
-pub use self::slowing::slowing_settings;
+pub use self::slowing::{not_rails, slowing_settings};
 pub mod tos_as_dscp;
 
 pub(super) use pcie::carries as pcie_carries;

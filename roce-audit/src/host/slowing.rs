@@ -1,11 +1,14 @@
 //! The part of `check host` that bears on why a job is slow.
 
+use std::collections::BTreeSet;
+
 use roce_diagnose::detect::{link_down, slow_link};
 use roce_diagnose::explain::{Symptom, SymptomClass};
 use roce_model::policy::Policy;
-use roce_model::timeline::Timeline;
+use roce_model::timeline::{PortId, Timeline};
 use roce_model::{Kind, Status};
 
+use super::Rails;
 use crate::kinds;
 
 /// Even a warning of these can slow a job.
@@ -45,4 +48,15 @@ pub fn slowing_settings(timeline: &Timeline, policy: &Policy) -> Vec<Symptom> {
         }
     }
     symptoms
+}
+
+/// The PFs that `check` does not take for rails, by the latest snapshot of each machine.
+pub fn not_rails(timeline: &Timeline, policy: &Policy) -> BTreeSet<PortId> {
+    let mut ports = BTreeSet::new();
+    for machine in &timeline.machines {
+        let Some(host) = &machine.snapshot else { continue };
+        let others = Rails::of(host, policy).others.into_iter().filter(|port| !port.is_vf());
+        ports.extend(others.filter_map(|port| timeline.port_named(machine.node, &port.name())));
+    }
+    ports
 }

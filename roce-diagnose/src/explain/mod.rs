@@ -54,7 +54,7 @@ mod weighing;
 mod windows;
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roce_model::host::pasted::Pasted;
 use roce_model::policy::Policy;
@@ -95,6 +95,8 @@ pub struct Question<'a> {
     pub job: Option<JobScope>,
     /// What is wrong with the settings of the timeline's hosts.
     pub of_settings: Vec<Symptom>,
+    /// The hosts' ports that are for something else, such as storage, and so may be slower.
+    pub not_rails: BTreeSet<PortId>,
     /// What pasted text shows, and what is wrong with that.
     pub pasted: Pasted,
     pub suspects: Vec<Suspect>,
@@ -139,7 +141,8 @@ pub struct Answer {
 }
 
 pub fn explain(timeline: &Timeline, policy: &Policy, mut question: Question<'_>) -> Answer {
-    let topology = Topology::of(timeline);
+    let mut topology = Topology::of(timeline);
+    topology.not_rails = std::mem::take(&mut question.not_rails);
     let mut symptoms = windows::of_the_whole(timeline, policy);
     symptoms.append(&mut question.of_settings);
     symptoms.extend(pasted::symptoms(&question.suspects));

@@ -48,13 +48,16 @@ fn kinds<'a>(view: &View<'a>, link: PortId) -> Vec<LinkKind<'a>> {
         return vec![kind(plane, None), kind(Within::All, None)];
     }
     let (node, rail) = (stem(&timeline.node_of(link).name), &*timeline.ports[link].name);
-    vec![
+    let mut kinds = vec![
         kind(Within::Switch(topology.next_node(link)), Some((node, rail))),
         kind(plane, Some((node, rail))),
         kind(Within::All, Some((node, rail))),
-        kind(Within::All, Some((node, stem(rail)))),
-        kind(Within::All, None),
-    ]
+    ];
+    // A port for storage is like its namesakes, and not like the rails beside it.
+    if !topology.not_rails.contains(&link) {
+        kinds.extend([kind(Within::All, Some((node, stem(rail)))), kind(Within::All, None)]);
+    }
+    kinds
 }
 
 /// The cause, and whether the link carries so little that it slows nothing.

@@ -17,6 +17,8 @@ const MOST_CACHED: usize = 4096;
 
 pub struct Topology<'a> {
     pub timeline: &'a Timeline,
+    /// See [`super::Question::not_rails`].
+    pub not_rails: BTreeSet<PortId>,
     /// Hops from the nearest host.
     tiers: Vec<u8>,
     /// For each switch, the first of all that it is linked to, directly or through other switches.
@@ -35,6 +37,7 @@ impl<'a> Topology<'a> {
     pub fn of(timeline: &'a Timeline) -> Self {
         let mut topology = Self {
             timeline,
+            not_rails: BTreeSet::new(),
             tiers: Vec::new(),
             planes: vec![None; timeline.nodes.len()],
             with_spines: HashSet::new(),

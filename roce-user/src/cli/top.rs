@@ -15,8 +15,8 @@ use roce_model::policy::Mode;
 
 use super::arguments::{EPISODE_HOLD, Pinned, duration};
 use super::{Common, flows};
-use crate::output::Look;
 use crate::output::top::{Screen, shows_unicode};
+use crate::output::{Format, Look};
 use crate::pipeline::Pipeline;
 use crate::sources::bpf::Bpf;
 use crate::sources::nic::{Nic, NicRole, NicScope, RecordSource, Sampler};
@@ -54,6 +54,10 @@ pub struct Top {
 
 impl Top {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
+        common.refuse_other_formats(
+            Format::Table,
+            "top draws a screen, and `rocemark run` writes records",
+        )?;
         ensure!(
             io::stdout().is_terminal(),
             "top needs a terminal: use `rocemark flows` or `rocemark run` in a pipe"

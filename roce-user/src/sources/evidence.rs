@@ -6,7 +6,7 @@ use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use roce_audit::host::slowing_settings;
+use roce_audit::host::{not_rails, slowing_settings};
 use roce_audit::pasted::suspects;
 use roce_audit::switch::{self, Switch};
 use roce_diagnose::explain::{Answer, JobScope, Question, explain};
@@ -325,7 +325,9 @@ impl<'a> Evidence<'a> {
         let job = job.map(|job| JobScope::of(&timeline, job));
         let of_settings = slowing_settings(&timeline, policy);
         let suspects = suspects(&timeline, &pasted, policy);
-        let question = Question { baseline, job, of_settings, pasted, suspects, open_from: None };
+        let not_rails = not_rails(&timeline, policy);
+        let question =
+            Question { baseline, job, of_settings, not_rails, pasted, suspects, open_from: None };
         let answer = explain(&timeline, policy, question);
         Ok((timeline, answer))
     }

@@ -6,6 +6,7 @@ pub mod mirror;
 pub mod nic;
 pub mod probe;
 pub mod recent;
+pub mod roles;
 pub mod sflow;
 pub mod sniffer;
 pub mod steering;

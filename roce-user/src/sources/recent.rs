@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use roce_audit::host::slowing_settings;
+use roce_audit::host::{not_rails, slowing_settings};
 use roce_diagnose::Episodes;
-use roce_diagnose::explain::{Answer, Question, Symptom, explain};
+use roce_diagnose::detect::{link_down, slow_link};
+use roce_diagnose::explain::{Answer, Question, Symptom, Verdict, explain};
 use roce_model::host::Port;
+use roce_model::policy::Policy;
 use roce_model::timeline::{Builder, StepSource, Timeline};
 use roce_model::{Entity, Finding, Ledger, Meter, Metric, Span, Values};
 
+use super::roles::{Roles, is_lost_rail, port_of};
 use crate::pipeline::Pipeline;
 
 /// So many seconds are kept, which is as far as `why` looks back.
@@ -23,7 +26,7 @@ const FIRST_LOOK: f64 = 3.0;
 const OPEN_STEPS: f64 = 3.0;
 
 /// Whether `port` is a NIC's RoCE port that is meant to work.
-pub fn is_rail(port: &Port) -> bool {
+fn is_watched(port: &Port) -> bool {
     port.is_roce() && !port.is_software() && !port.is_spare
 }
 
@@ -31,6 +34,7 @@ pub fn is_rail(port: &Port) -> bool {
 #[derive(Default)]
 pub struct Recent {
     rails: BTreeMap<String, Track>,
+    roles: Option<Roles>,
     began: Option<f64>,
     now: f64,
     /// The length of the last interval.
@@ -41,6 +45,10 @@ pub struct Recent {
 struct Track {
     port: Arc<Port>,
     is_gone: bool,
+    /// Whether it is for something else, such as storage, or has no cable.
+    is_no_rail: bool,
+    /// Whether its link has changed while it was watched.
+    has_changed: bool,
     readings: u64,
     read_at: f64,
     /// The oldest first: a span, how much of it was counted, and the counts.
@@ -52,6 +60,7 @@ impl Track {
         if meter.readings == self.readings && !self.is_gone {
             return;
         }
+        self.has_changed |= self.readings > 0 && meter.port.megabits() != self.port.megabits();
         // A port that is down loses its addresses and its neighbour, which tell that it is no spare.
         if meter.port.is_down() && self.readings > 0 {
             self.take_down();
@@ -68,7 +77,12 @@ impl Track {
     fn miss(&mut self, now: f64) {
         self.take_down();
         self.add(now, now - self.read_at, Values::default());
-        (self.read_at, self.is_gone) = (now, true);
+        (self.read_at, self.is_gone, self.has_changed) = (now, true, true);
+    }
+
+    /// Whether its link may well be meant to be as it is, slow or down.
+    fn is_as_built(&self) -> bool {
+        self.is_no_rail && !self.has_changed
     }
 
     fn take_down(&mut self) {
@@ -99,15 +113,18 @@ impl Track {
 
 impl Recent {
     /// For each interval.
-    pub fn note(&mut self, ledger: &Ledger) {
+    pub fn note(&mut self, ledger: &Ledger, policy: &Policy) {
         let Some(now) = ledger.closed().map(|it| it.monotonic.as_secs_f64()) else { return };
         self.interval = ledger.interval_length().unwrap_or_default().as_secs_f64();
         self.now = now;
+        self.roles = Roles::of(ledger, policy);
         let mut before = std::mem::take(&mut self.rails);
-        for meter in ledger.nic_ports().filter(|meter| is_rail(&meter.port)) {
+        for meter in ledger.nic_ports().filter(|meter| is_watched(&meter.port)) {
             self.began.get_or_insert(now);
             let mut track = before.remove(&meter.port.name()).unwrap_or_default();
             track.read(meter, now);
+            track.is_no_rail =
+                self.roles.as_ref().is_some_and(|it| it.not_rails.contains(&meter.port.name()));
             self.rails.insert(meter.port.name(), track);
         }
         // VFs come and go with pods, and a device that a pod has taken has not vanished.
@@ -125,6 +142,21 @@ impl Recent {
     /// Each rail as it was last seen, and whether it has vanished since.
     pub fn rails(&self) -> impl Iterator<Item = (&Arc<Port>, bool)> {
         self.rails.values().map(|track| (&track.port, track.is_gone))
+    }
+
+    /// Whether the port of this name is for something else, such as storage, or has no cable.
+    pub fn is_no_rail(&self, name: &str) -> bool {
+        self.rails.get(name).is_some_and(|track| track.is_no_rail)
+    }
+
+    /// Whether `finding` says only that such a port is as slow, or as down, as it was built.
+    pub fn is_by_design(&self, finding: &Finding) -> bool {
+        [link_down::KIND, slow_link::KIND].contains(&finding.kind)
+            && self.track_of(finding).is_some_and(Track::is_as_built)
+    }
+
+    fn track_of(&self, finding: &Finding) -> Option<&Track> {
+        self.rails.get(port_of(finding)?)
     }
 
     /// On the monotonic clock.
@@ -154,8 +186,9 @@ impl Recent {
         let on_the_wall = |time: f64| wall - (self.now - time);
         let mut builder = Builder::default();
         let name = ledger.host.as_ref().and_then(|host| host.host.as_deref());
-        let machine = builder.machine(name, self.rails.values().map(|track| &*track.port))?;
-        for track in self.rails.values() {
+        let tracks = || self.rails.values().filter(|it| !(it.is_as_built() && it.port.is_down()));
+        let machine = builder.machine(name, tracks().map(|track| &*track.port))?;
+        for track in tracks() {
             let port = builder.nic(machine, &track.port)?;
             for (span, seconds, counts) in track.steps.iter().filter(|_| !self.is_new()) {
                 let span = Span { start: on_the_wall(span.start), end: on_the_wall(span.end) };
@@ -165,7 +198,7 @@ impl Recent {
         let record = builder.record_of(machine);
         // Settings are judged as a whole, which the ports behind one interface are not.
         if pipeline.sources.nic.as_ref().is_none_or(|nic| nic.passed_over().is_empty()) {
-            record.snapshot = ledger.host.as_deref().cloned();
+            record.snapshot = self.roles.as_ref().map(|roles| (*roles.host).clone());
         }
         record
             .queue_pairs
@@ -181,10 +214,28 @@ impl Recent {
         let lasting = lasting.map(|it| Finding { start: None, end: None, ..it.clone() });
         let timeline = builder.finish(None)?;
         let mut of_settings = slowing_settings(&timeline, policy);
+        // A port with no link may have lost its address and its settings with it.
+        of_settings.retain(|it| self.track_of(&it.finding).is_none_or(|it| !it.port.is_down()));
         of_settings.extend(open.chain(lasting).map(Symptom::new));
         let open_from = Some(on_the_wall(self.open_from()));
-        let answer =
-            explain(&timeline, policy, Question { of_settings, open_from, ..Question::default() });
+        let not_rails = not_rails(&timeline, policy);
+        let question = Question { of_settings, not_rails, open_from, ..Question::default() };
+        let mut answer = explain(&timeline, policy, question);
+        self.weigh_links(&mut answer, policy);
         Ok((timeline, answer))
+    }
+
+    /// `why` asks what slows a job, and so makes little of a rail that no job has missed yet.
+    fn weigh_links(&self, answer: &mut Answer, policy: &Policy) {
+        answer.others.retain(|finding| !self.is_by_design(finding));
+        for down in self.roles.iter().flat_map(|roles| roles.down(policy)) {
+            let is_it = |it: &&mut Finding| it.kind == down.kind && port_of(it) == port_of(&down);
+            answer.others.iter_mut().filter(is_it).for_each(|it| it.status = down.status);
+            answer.others.extend(self.is_by_design(&down).then_some(down));
+        }
+        answer.others.sort_by_key(|finding| !is_lost_rail(finding));
+        if answer.others.iter().any(is_lost_rail) {
+            answer.verdict = Verdict::Fault;
+        }
     }
 }

@@ -67,9 +67,12 @@ fn snapshot_writes_a_file_as_bundle_does() {
 
 #[test]
 fn a_format_that_a_command_lacks_is_refused() {
-    for line in
-        ["snapshot --format csv", "render env --format json", "render sonic --port E --format csv"]
-    {
+    for line in [
+        "snapshot --format csv",
+        "render env --format json",
+        "render sonic --port E --format csv",
+        "top --format json",
+    ] {
         rocemark(line).refused(&["leave out --format"]);
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ratatui::crossterm::event::KeyCode::Char;
 use roce_linux::Root;
-use roce_model::policy::Policy;
+use roce_model::host::Port;
+use roce_model::policy::{Policy, WantedRails};
 use roce_model::{Span, Turn};
 use rocemark::output::top::Screen;
 use rocemark::pipeline::Pipeline;
@@ -13,7 +14,7 @@ use rocemark::sources::nic::{NicScope, Sampler};
 
 use crate::support::busy::{BusyHosts, HostReading, in_bursts};
 use crate::support::hosts::Tree;
-use crate::support::made_node::{MadeNode, text};
+use crate::support::made_node::{MadeNode, MadeRail, text};
 use crate::support::*;
 
 /// The verdict and the lines under it.
@@ -134,6 +135,71 @@ fn a_slow_rail_is_marked_even_while_it_is_idle() {
     let first = text.lines().find(|row| row.starts_with('▸')).unwrap();
     assert!(first.contains("mlx5_6/1") && !first.contains(" up "), "{text}");
     assert!(head(&node.screen).starts_with(" Busy ") && text.contains("WARN"), "{text}");
+}
+
+fn unplug(rail: &mut MadeRail) {
+    (rail.port.state, rail.port.gids) = (Some(Port::DOWN.into()), Some(Vec::new()));
+    rail.port.links[0].neighbour = None;
+}
+
+/// Eight rails, and two cards of `model` for storage, each with a second port that has no cable.
+fn with_storage(model: &str) -> MadeNode {
+    let mut node = MadeNode::new(12);
+    for rail in &mut node.rails[8..] {
+        rail.set_speed(100);
+        (rail.port.model, rail.peak) = (Some(model.into()), 60.0);
+    }
+    node.rails[10..].iter_mut().for_each(unplug);
+    node
+}
+
+#[test]
+fn ports_for_storage_and_those_with_no_cable_are_no_rails_and_no_fault() {
+    for model in ["ConnectX-6 Dx", "ConnectX-7"] {
+        let mut node = with_storage(model);
+        node.run(22);
+        let text = node.text(80, 24);
+        for words in ["8 rails, 4 other ports", " Busy ", "up, no rail", "down, no rail"] {
+            assert!(text.contains(words), "{text}");
+        }
+        for page in ['f', 'e'] {
+            node.press([Char(page)]);
+            let text = text.clone() + &node.text(80, 24);
+            assert!(!text.contains("slow-link") && !text.contains("link-down"), "{text}");
+        }
+
+        node.rails[8].set_speed(25);
+        node.rails[8].peak = 20.0;
+        node.run(12);
+        let said = head(&node.screen);
+        assert!(said.contains("slow-link mlx5_8/1") && !said.contains("mlx5_9"), "{said}");
+    }
+}
+
+#[test]
+fn a_port_for_storage_that_is_down_with_its_address_is_a_warning() {
+    let mut node = with_storage("ConnectX-6 Dx");
+    node.rails[8].port.state = Some(Port::DOWN.into());
+    node.run(5);
+    let said = head(&node.screen);
+    assert!(said.starts_with(" Busy ") && said.contains("WARN link-down mlx5_8/1"), "{said}");
+}
+
+#[test]
+fn a_rail_that_was_down_or_gone_before_the_start_is_a_fault() {
+    let mut node = with_storage("ConnectX-6 Dx");
+    unplug(&mut node.rails[3]);
+    node.run(5);
+    let said = head(&node.screen);
+    assert!(said.starts_with(" Fault ") && said.contains("FAIL link-down mlx5_3/1"), "{said}");
+    assert!(!said.contains("gid") && !said.contains("mlx5_1"), "{said}");
+
+    let mut node = with_storage("ConnectX-6 Dx");
+    node.pipeline.policy.host.shape.rails = Some(WantedRails::Number(8));
+    node.rails.remove(3);
+    node.run(5);
+    let said = head(&node.screen);
+    assert!(said.starts_with(" Fault ") && said.contains("it has 7 of 8 rails"), "{said}");
 }
 
 #[test]

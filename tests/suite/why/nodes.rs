@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 use roce_formats::history::DEFAULT_BYTES;
 use roce_model::Metric;
 
+use crate::support::busy_why::Said;
 use crate::support::history::{Recording, calm};
 use crate::support::hosts::{Tree, snapshot};
 use crate::support::scenarios::causes_of;
@@ -353,4 +354,31 @@ fn a_bundle_of_format_1_is_read() {
     // The pauses are in its history, which was recorded under this name.
     assert_has(&causes_of(&file)[0], json!({"id": "slow-receiver", "node": "gpu07"}));
     Records::of(&format!("check host {file}")).assert_finding("default-tos", "pass", &[]);
+}
+
+#[test]
+fn a_pair_of_slower_ports_for_storage_is_no_fault_and_a_slow_rail_beside_them_is() {
+    let slow_links = |rail_speed: u64| {
+        let dir = Dir::new();
+        for seconds in [0, 10] {
+            let mut node = snapshot("gpu1", 10);
+            node["time"] = json!(START + seconds);
+            for (at, port) in node["ports"].as_array_mut().unwrap().iter_mut().enumerate() {
+                let (speed, firmware, words) = match at {
+                    3 => (rail_speed, "28.41.1000", 5_000_000_000),
+                    8.. => (100, "22.41.1000", 2_000_000_000),
+                    _ => (400, "28.41.1000", 5_000_000_000),
+                };
+                port["rate"] = json!(format!("{speed} Gb/sec"));
+                port["firmware"] = json!(firmware);
+                let words = seconds * words;
+                port["counters"] = json!({"port_rcv_data": words, "port_xmit_data": words});
+            }
+            dir.write(&format!("{seconds}.json"), node.to_string());
+        }
+        let causes = Said::of(&dir.path("")).causes.into_iter();
+        Vec::from_iter(causes.map(|cause| cause["message"].to_string()))
+    };
+    assert_eq!(slow_links(400), [""; 0]);
+    assert!(matches!(&slow_links(200)[..], [only] if only.contains("mlx5_3/1 runs at 200")));
 }

@@ -12,6 +12,7 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Gap, MissingCounte
 use crate::output::cause::details;
 use crate::output::verdict::{falls_in_words, impact_of, title};
 use crate::sources::recent::Recent;
+use crate::sources::roles::is_lost_rail;
 
 /// A cause, or a finding that no cause explains.
 #[derive(Clone, Default)]
@@ -161,6 +162,9 @@ impl Judgement {
 /// The table of rails gives the levels, so this says only what they come to.
 fn in_words(timeline: &Timeline, answer: &Answer) -> String {
     let words = match (answer.verdict, answer.causes.first()) {
+        (Verdict::Fault, None) if answer.others.iter().any(is_lost_rail) => {
+            return "a rail is gone, or has a link down.".into();
+        }
         (Verdict::Fault, None) => return "no cause is in view for what fails.".into(),
         (Verdict::Fault, Some(first)) => {
             let causes = || count(answer.causes.len(), "open cause");

@@ -130,8 +130,9 @@ impl Screen {
     /// Takes a copy, so that a paused screen can still be sorted and searched.
     pub fn update(&mut self, pipeline: &Pipeline) {
         let ledger = &pipeline.ledger;
-        self.recent.note(ledger);
-        let Verdict { totals, has_packets, findings, all_clear } = pipeline.verdict();
+        self.recent.note(ledger, &pipeline.policy);
+        let Verdict { totals, has_packets, mut findings, all_clear } = pipeline.verdict();
+        findings.retain(|finding| !self.recent.is_by_design(finding));
         self.packets.count(ledger, has_packets.then_some(&totals));
         if self.is_paused {
             return;
@@ -145,6 +146,7 @@ impl Screen {
         self.headline = self.headline_of(pipeline);
         self.episodes =
             pipeline.episodes().into_iter().flat_map(Episodes::latest).cloned().collect();
+        self.episodes.retain(|episode| !self.recent.is_by_design(&episode.peak));
         self.episodes.sort_by(|a, b| {
             a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
         });
@@ -196,6 +198,7 @@ impl Screen {
             let alert = alerts.find(|(_, alert)| alert.rails.contains(&name));
             rail.alert = alert.map(|(position, alert)| (position, alert.clone()));
             rail.read(meters.get(&name).copied());
+            rail.is_no_rail = self.recent.is_no_rail(&name);
             (rail.name, rail.port, rail.is_gone) = (name, port.clone(), is_gone);
             self.rails.push(rail);
         }
@@ -215,13 +218,14 @@ impl Screen {
                 format!("{interfaces}  {mode}  table {}/{}", bpf.slots_in_use(), bpf.capacity())
             }
             _ if self.rails.is_empty() => host + &count(pipeline.ledger.ports.len(), "RDMA port"),
-            _ => match self.rails.iter().filter(|rail| rail.port.is_vf()).count() {
-                0 => host + &count(self.rails.len(), "rail"),
-                vfs if vfs == self.rails.len() => host + &count(vfs, "VF"),
-                vfs => {
-                    format!("{host}{}, {}", count(self.rails.len() - vfs, "rail"), count(vfs, "VF"))
-                }
-            },
+            _ => {
+                let those = |is: fn(&Rail) -> bool| self.rails.iter().filter(|it| is(it)).count();
+                let (vfs, others) = (those(|it| it.port.is_vf()), those(|it| it.is_no_rail));
+                let rails = self.rails.len() - vfs - others;
+                let kinds = [(rails, "rail"), (others, "other port"), (vfs, "VF")].into_iter();
+                let there = kinds.filter(|(number, _)| *number > 0);
+                host + &Vec::from_iter(there.map(|(number, kind)| count(number, kind))).join(", ")
+            }
         }
     }
 

@@ -80,6 +80,8 @@ pub struct Rail {
     pub name: String,
     pub port: Arc<Port>,
     pub is_gone: bool,
+    /// Whether it is for something else, such as storage, or has no cable.
+    pub is_no_rail: bool,
     /// The oldest first.
     pub history: VecDeque<Sample>,
     /// The first open alert that is at this rail, with its position among all.
@@ -119,11 +121,12 @@ impl Rail {
 
     /// Its trouble, or else what its link does.
     pub fn state(&self) -> String {
+        let role = if self.is_no_rail { ", no rail" } else { "" };
         match (&self.alert, &self.port.state) {
             _ if self.is_gone => "gone".into(),
             (Some((_, alert)), _) => alert.id.into(),
-            _ if self.port.is_active() == Some(true) => "up".into(),
-            (None, state) => state.as_deref().unwrap_or("?").to_lowercase(),
+            _ if self.port.is_active() == Some(true) => format!("up{role}"),
+            (None, state) => state.as_deref().unwrap_or("?").to_lowercase() + role,
         }
     }
 }
@@ -140,8 +143,8 @@ pub fn sort(rails: &mut [Rail], key: SortKey) {
     };
     let weight = |rail: &Rail| weight(rail).unwrap_or(f64::MIN);
     rails.sort_by(|a, b| {
-        let [one, other] =
-            [a, b].map(|it| (it.port.is_vf(), natural(&it.port.device), it.port.port));
+        let [one, other] = [a, b]
+            .map(|it| (it.port.is_vf(), it.is_no_rail, natural(&it.port.device), it.port.port));
         weight(b).total_cmp(&weight(a)).then(one.cmp(&other))
     });
 }

@@ -1,0 +1,53 @@
+//! What `check` makes of this node's ports, so that a live view does not contradict it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use roce_audit::host::{Rails, node};
+use roce_audit::kinds;
+use roce_diagnose::detect::link_down;
+use roce_model::host::{Port, Snapshot};
+use roce_model::policy::Policy;
+use roce_model::{Entity, Finding, Ledger, Status};
+
+pub struct Roles {
+    pub host: Arc<Snapshot>,
+    /// The names of the ports that are for storage, or have no cable. VFs are not among them.
+    pub not_rails: BTreeSet<String>,
+}
+
+impl Roles {
+    pub fn of(ledger: &Ledger, policy: &Policy) -> Option<Self> {
+        let mut host = ledger.host.clone()?;
+        // Its counters tell whether a port that is down has had a cable.
+        for meter in ledger.nic_ports().filter(|it| it.port.is_down() && !it.port.is_vf()) {
+            let is_it = |port: &&mut Port| port.name() == meter.port.name();
+            if let Some(port) = Arc::make_mut(&mut host).ports.iter_mut().find(is_it) {
+                port.counters.clone_from(&meter.raw);
+            }
+        }
+        let others = Rails::of(&host, policy).others.into_iter();
+        let not_rails = others.filter(|port| !port.is_vf()).map(Port::name).collect();
+        Some(Self { host, not_rails })
+    }
+
+    /// What `check` says of the ports that are down.
+    pub fn down(&self, policy: &Policy) -> Vec<Finding> {
+        let mut all = node::check(&self.host, &Rails::of(&self.host, policy), true, policy);
+        all.retain(|finding| finding.kind == link_down::KIND && finding.found.is_some());
+        all
+    }
+}
+
+/// The name of the port that `finding` is about, if it is about one.
+pub fn port_of(finding: &Finding) -> Option<&str> {
+    finding.subjects.iter().find_map(|entity| match entity {
+        Entity::Port { port: name, .. } | Entity::Named { name } => Some(name.as_str()),
+        _ => None,
+    })
+}
+
+/// Whether it tells that a rail is gone or has a link down, which is a fault with no traffic too.
+pub fn is_lost_rail(finding: &Finding) -> bool {
+    finding.status == Status::Fail && [kinds::RAILS, link_down::KIND].contains(&finding.kind)
+}
