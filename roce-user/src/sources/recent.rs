@@ -6,14 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use roce_audit::host::{not_rails, slowing_settings};
 use roce_diagnose::Episodes;
-use roce_diagnose::detect::{link_down, slow_link};
+use roce_diagnose::detect::link_down;
 use roce_diagnose::explain::{Answer, Question, Symptom, Verdict, explain};
 use roce_model::host::Port;
 use roce_model::policy::Policy;
 use roce_model::timeline::{Builder, StepSource, Timeline};
-use roce_model::{Entity, Finding, Ledger, Meter, Metric, Span, Values};
+use roce_model::{CauseId, Entity, Finding, Ledger, Meter, Metric, Span, Values};
 
-use super::roles::{Roles, is_lost_rail, port_of};
+use super::roles::{Roles, fails_a_rail, is_of_a_link, port_of};
 use crate::pipeline::Pipeline;
 
 /// So many seconds are kept, which is as far as `why` looks back.
@@ -151,8 +151,7 @@ impl Recent {
 
     /// Whether `finding` says only that such a port is as slow, or as down, as it was built.
     pub fn is_by_design(&self, finding: &Finding) -> bool {
-        [link_down::KIND, slow_link::KIND].contains(&finding.kind)
-            && self.track_of(finding).is_some_and(Track::is_as_built)
+        is_of_a_link(finding) && self.track_of(finding).is_some_and(Track::is_as_built)
     }
 
     fn track_of(&self, finding: &Finding) -> Option<&Track> {
@@ -228,13 +227,21 @@ impl Recent {
     /// `why` asks what slows a job, and so makes little of a rail that no job has missed yet.
     fn weigh_links(&self, answer: &mut Answer, policy: &Policy) {
         answer.others.retain(|finding| !self.is_by_design(finding));
-        for down in self.roles.iter().flat_map(|roles| roles.down(policy)) {
-            let is_it = |it: &&mut Finding| it.kind == down.kind && port_of(it) == port_of(&down);
-            answer.others.iter_mut().filter(is_it).for_each(|it| it.status = down.status);
-            answer.others.extend(self.is_by_design(&down).then_some(down));
+        let has_slow_cause = answer.causes.iter().any(|it| it.id == CauseId::SlowLink);
+        for link in self.roles.iter().flat_map(|roles| roles.links(policy)) {
+            let is_it = |it: &&mut Finding| it.kind == link.kind && port_of(it) == port_of(&link);
+            let is_down = link.kind == link_down::KIND;
+            match answer.others.iter_mut().find(is_it) {
+                Some(told) if is_down => told.status = link.status,
+                // Several slow rails are too many for `why` to call them odd.
+                None if self.is_by_design(&link) || !is_down && !has_slow_cause => {
+                    answer.others.push(link);
+                }
+                _ => {}
+            }
         }
-        answer.others.sort_by_key(|finding| !is_lost_rail(finding));
-        if answer.others.iter().any(is_lost_rail) {
+        answer.others.sort_by_key(|finding| !fails_a_rail(finding));
+        if answer.others.iter().any(fails_a_rail) {
             answer.verdict = Verdict::Fault;
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roce_audit::host::{Rails, node};
 use roce_audit::kinds;
-use roce_diagnose::detect::link_down;
+use roce_diagnose::detect::{link_down, slow_link};
 use roce_model::host::{Port, Snapshot};
 use roce_model::policy::Policy;
 use roce_model::{Entity, Finding, Ledger, Status};
@@ -31,10 +31,10 @@ impl Roles {
         Some(Self { host, not_rails })
     }
 
-    /// What `check` says of the ports that are down.
-    pub fn down(&self, policy: &Policy) -> Vec<Finding> {
+    /// What `check` says of the ports that are down or slow.
+    pub fn links(&self, policy: &Policy) -> Vec<Finding> {
         let mut all = node::check(&self.host, &Rails::of(&self.host, policy), true, policy);
-        all.retain(|finding| finding.kind == link_down::KIND && finding.found.is_some());
+        all.retain(|it| is_of_a_link(it) && it.status <= Status::Warn && it.found.is_some());
         all
     }
 }
@@ -47,7 +47,11 @@ pub fn port_of(finding: &Finding) -> Option<&str> {
     })
 }
 
-/// Whether it tells that a rail is gone or has a link down, which is a fault with no traffic too.
-pub fn is_lost_rail(finding: &Finding) -> bool {
-    finding.status == Status::Fail && [kinds::RAILS, link_down::KIND].contains(&finding.kind)
+pub fn is_of_a_link(finding: &Finding) -> bool {
+    [link_down::KIND, slow_link::KIND].contains(&finding.kind)
+}
+
+/// Whether it fails a rail for being gone, down or slow, which is a fault with no traffic too.
+pub fn fails_a_rail(finding: &Finding) -> bool {
+    finding.status == Status::Fail && (finding.kind == kinds::RAILS || is_of_a_link(finding))
 }

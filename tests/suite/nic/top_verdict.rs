@@ -199,7 +199,17 @@ fn a_rail_that_was_down_or_gone_before_the_start_is_a_fault() {
     node.rails.remove(3);
     node.run(5);
     let said = head(&node.screen);
-    assert!(said.starts_with(" Fault ") && said.contains("it has 7 of 8 rails"), "{said}");
+    assert!(said.starts_with(" Fault ") && said.contains("rails host: it has 7 of 8"), "{said}");
+}
+
+#[test]
+fn rails_that_are_too_many_to_be_odd_are_slow_all_the_same() {
+    let mut node = MadeNode::new(8);
+    node.rails.iter_mut().for_each(|rail| rail.peak = 0.0);
+    node.rails[..3].iter_mut().for_each(|rail| rail.set_speed(200));
+    node.run(5);
+    let said = head(&node.screen);
+    assert!(said.starts_with(" Fault ") && said.contains("FAIL slow-link mlx5_0/1"), "{said}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Gap, MissingCounte
 use crate::output::cause::details;
 use crate::output::verdict::{falls_in_words, impact_of, title};
 use crate::sources::recent::Recent;
-use crate::sources::roles::is_lost_rail;
+use crate::sources::roles::fails_a_rail;
 
 /// A cause, or a finding that no cause explains.
 #[derive(Clone, Default)]
@@ -68,6 +68,12 @@ impl Alert {
         // All that is here is of this node, so its name is left out.
         let subject = match &finding.subjects[..] {
             [Entity::Node { .. }, job @ Entity::Job(_), ..] => job.to_string(),
+            [Entity::Node { node }, ..] => finding
+                .subject
+                .strip_prefix(node.as_str())
+                .unwrap_or(&finding.subject)
+                .trim()
+                .into(),
             _ => finding.subject.clone(),
         };
         Self { subject, ..Self::of_finding(finding) }
@@ -162,8 +168,8 @@ impl Judgement {
 /// The table of rails gives the levels, so this says only what they come to.
 fn in_words(timeline: &Timeline, answer: &Answer) -> String {
     let words = match (answer.verdict, answer.causes.first()) {
-        (Verdict::Fault, None) if answer.others.iter().any(is_lost_rail) => {
-            return "a rail is gone, or has a link down.".into();
+        (Verdict::Fault, None) if answer.others.iter().any(fails_a_rail) => {
+            return "a rail is gone, down or slow.".into();
         }
         (Verdict::Fault, None) => return "no cause is in view for what fails.".into(),
         (Verdict::Fault, Some(first)) => {
