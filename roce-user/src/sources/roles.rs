@@ -33,7 +33,7 @@ impl Roles {
 
     /// What `check` says of the ports that are down or slow.
     pub fn links(&self, policy: &Policy) -> Vec<Finding> {
-        let mut all = node::check(&self.host, &Rails::of(&self.host, policy), true, policy);
+        let mut all = node::check_saved(&self.host, policy);
         all.retain(|it| is_of_a_link(it) && it.status <= Status::Warn && it.found.is_some());
         all
     }

@@ -142,14 +142,17 @@ fn unplug(rail: &mut MadeRail) {
     rail.port.links[0].neighbour = None;
 }
 
-/// Eight rails, and two cards of `model` for storage, each with a second port that has no cable.
+/// Eight rails, and two slower ports of `model` for storage, and a smaller card with no cables.
 fn with_storage(model: &str) -> MadeNode {
     let mut node = MadeNode::new(12);
     for rail in &mut node.rails[8..] {
         rail.set_speed(100);
         (rail.port.model, rail.peak) = (Some(model.into()), 60.0);
     }
-    node.rails[10..].iter_mut().for_each(unplug);
+    for rail in &mut node.rails[10..] {
+        rail.port.model = Some("ConnectX-6 Dx".into());
+        unplug(rail);
+    }
     node
 }
 
