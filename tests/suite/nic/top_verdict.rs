@@ -170,13 +170,18 @@ fn ports_for_storage_and_those_with_no_cable_are_no_rails_and_no_fault() {
             let text = text.clone() + &node.text(80, 24);
             assert!(!text.contains("slow-link") && !text.contains("link-down"), "{text}");
         }
-
-        node.rails[8].set_speed(25);
-        node.rails[8].peak = 20.0;
-        node.run(12);
-        let said = head(&node.screen);
-        assert!(said.contains("slow-link mlx5_8/1") && !said.contains("mlx5_9"), "{said}");
     }
+}
+
+#[test]
+fn a_port_for_storage_that_slows_in_view_is_blamed_alone() {
+    let mut node = with_storage("ConnectX-6 Dx");
+    node.run(22);
+    node.rails[8].set_speed(25);
+    node.rails[8].peak = 20.0;
+    node.run(12);
+    let said = head(&node.screen);
+    assert!(said.contains("slow-link mlx5_8/1") && !said.contains("mlx5_9"), "{said}");
 }
 
 #[test]
