@@ -18,7 +18,8 @@ const START: &str = r#"{"type":"snapshot""#;
 pub(crate) fn has_snapshots(text: &str) -> bool {
     let head: String = text.chars().take(400).filter(|c| !c.is_whitespace()).collect();
     head.contains(r#""type":"snapshot""#)
-        || head.starts_with('{') && text.contains(r#""type": "snapshot""#)
+        || head.starts_with('{')
+            && [r#""type": "snapshot""#, r#""type":"snapshot""#].iter().any(|it| text.contains(it))
 }
 
 /// The snapshot at `path`, or the later one of the bundle there.

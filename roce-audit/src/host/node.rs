@@ -37,9 +37,10 @@ pub fn check_saved(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
 
 /// The ports that are no rails, and that someone may miss if they are down.
 fn missed<'a>(rails: &'a Rails<'a>, policy: &Policy) -> impl Iterator<Item = &'a Port> {
-    let is_a_like_card = |port: &Port| {
-        !is_beside(port, &rails.ports)
-            && rails.ports.iter().any(|it| NicKind::of(it) == NicKind::of(port))
+    let all = rails.ports.iter().chain(&rails.others);
+    let used: Vec<&Port> = all.copied().filter(|port| is_in_use(port)).collect();
+    let is_a_like_card = move |port: &Port| {
+        !is_beside(port, &used) && rails.ports.iter().any(|it| NicKind::of(it) == NicKind::of(port))
     };
     // One such card may be a spare.
     let idle_cards =

@@ -132,9 +132,9 @@ fn card(port: &Port) -> Option<(u32, u8)> {
     port.pcie?.bus
 }
 
-/// Whether `port` is the second of a card that has one of `rails`. That often has no cable.
-pub(super) fn is_beside(port: &Port, rails: &[&Port]) -> bool {
-    card(port).is_some() && rails.iter().any(|rail| card(rail) == card(port))
+/// Whether `port` is the second of a card that has one of the `used`. That often has no cable.
+pub(super) fn is_beside(port: &Port, used: &[&Port]) -> bool {
+    card(port).is_some() && used.iter().any(|other| card(other) == card(port))
 }
 
 /// The kind that has the most bandwidth.
@@ -229,8 +229,6 @@ fn infer<'a>(candidates: &[&'a Port], number: Option<usize>, least: Option<u32>)
         is_in_use(port) && (speed(port) == pace || least.is_some() && speed(port) > pace)
     });
     set.take_if_a_half(&mut unlike);
-    for group in &mut by_speed {
-        set.take_if(group, |slow, _| number.is_none() && slow % 2 == 1);
-    }
+    set.take_if(&mut by_speed.concat(), |slow, _| number.is_none() && slow % 2 == 1);
     set.rails
 }

@@ -80,6 +80,19 @@ fn a_snapshot_gets_the_verdict_of_its_node() {
 }
 
 #[test]
+fn a_snapshot_is_known_with_its_keys_in_any_order() {
+    let mut sorted = snapshot("gpu1", 2);
+    sorted.sort_all_objects();
+    let dir = Dir::new();
+    assert!(
+        rocemark(&format!("check -q {}", dir.write("node", sorted.to_string())))
+            .ok()
+            .out
+            .starts_with("PASS")
+    );
+}
+
+#[test]
 fn a_node_that_did_not_answer_is_no_pass() {
     for left in [
         "",

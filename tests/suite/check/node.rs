@@ -260,6 +260,19 @@ fn other_ports_neither_stand_in_for_a_lost_rail_nor_get_its_blame() {
 }
 
 #[test]
+fn storage_cards_of_the_rails_own_kind_are_no_rails() {
+    let tree = Tree::with_rails(8);
+    for (number, address) in (8..).zip(["29:00.0", "29:00.1", "aa:00.0", "aa:00.1"]) {
+        tree.add_function(number, &format!("0000:{address}"), CX7, 100);
+    }
+    tree.uncable(9);
+    tree.uncable(11);
+    assert_faults(&tree, &[]);
+    tree.set_speed(8, 25);
+    assert_faults(&tree, &[]);
+}
+
+#[test]
 fn more_bad_rails_are_no_quieter() {
     for bad in 1..8 {
         let (slow, dead) = (Tree::with_rails(8), Tree::with_rails(8));
