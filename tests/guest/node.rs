@@ -32,7 +32,8 @@ fn check_tells_what_is_enforced_and_what_the_kernel_has() {
         [&default_tos("rxe_a/1")["status"], &default_tos("rxe_b/1")["status"]],
         ["pass", "warn"]
     );
-    sh("rm $(find /sys/fs/bpf/rocemark -name '*egress*'); tc filter del dev a0 egress || true");
+    // It is a pinned link, or before Linux 6.6 a filter.
+    sh("find /sys/fs/bpf/rocemark -name '*egress*' -delete; tc filter del dev a0 egress || true");
     assert!(rocemark("check --quiet").exits(1).out.starts_with("FAIL: hook-detached on a0 egress"));
 
     // Of two rails in one subnet, the main table routes back by one.
