@@ -152,7 +152,7 @@ fn of_port<'a>(
     rails: &Rails<'a>,
     policy: &Policy,
 ) -> Vec<Finding> {
-    let is_rail = rails.ports.iter().any(|rail| std::ptr::eq(*rail, port));
+    let is_rail = !rails.around(port).is_empty();
     // Nobody has set up a port that has never had a cable.
     if !is_rail && !rails::is_in_use(port) {
         return Vec::from_iter(port::state(port, Status::Warn));
@@ -161,7 +161,7 @@ fn of_port<'a>(
     findings.extend(gpu::acs(port));
     findings.extend(port::check(port, policy));
     findings.extend(port::state(port, if is_rail { Status::Fail } else { Status::Warn }));
-    findings.extend(tuning::check(port, if is_rail { &rails.ports } else { &[] }));
+    findings.extend(tuning::check(port, rails.around(port)));
     findings.extend(link::check(port, policy));
     findings.into_iter().map(unless_unreadable).collect()
 }

@@ -93,7 +93,8 @@ fn weigh(finding: &mut Finding, port: &Port, host: &Snapshot, rails: &Rails<'_>)
         finding.status = Status::Warn;
     } else if kind == kinds::GID && lends_itself(port, host) {
         excuse(finding, "its VFs or the pods that get it have the addresses");
-    } else if kind == kinds::GID && rails.ports.iter().all(|rail| rail.best_gid().is_none()) {
+    } else if kind == kinds::GID && rails.around(port).iter().all(|rail| rail.best_gid().is_none())
+    {
         // Pods on macvlan bring their own, and link-local ones work within a subnet.
         finding.status = Status::Warn;
     } else if kind == kinds::PCIE_LINK && is_held_back(port, rails) {
@@ -109,5 +110,5 @@ fn lends_itself(port: &Port, host: &Snapshot) -> bool {
 /// Where no rail of its kind has a better link, the node was built that way.
 fn is_held_back(port: &Port, rails: &Rails<'_>) -> bool {
     let is_better = |other: &&Port| pcie::capacity(other) > pcie::capacity(port);
-    rails.ports.iter().filter(|other| NicKind::of(other) == NicKind::of(port)).any(is_better)
+    rails.around(port).iter().filter(|other| NicKind::of(other) == NicKind::of(port)).any(is_better)
 }

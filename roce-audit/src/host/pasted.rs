@@ -1,5 +1,7 @@
 //! The checks of a host, for the part of it that pasted text shows.
 
+use std::collections::HashSet;
+
 use roce_diagnose::detect::{link_down, rdma_ports};
 use roce_model::host::pasted::{Card, Downgrade, PastedHost};
 use roce_model::host::{Port, Snapshot};
@@ -25,8 +27,10 @@ pub fn check(host: &PastedHost, policy: &Policy) -> Vec<Finding> {
     let has_shape = policy.host.shape != Shape::default() && !ports.is_empty();
     let rails = has_shape.then(|| Rails::of(&shown, policy));
     findings.extend(rails.iter().flat_map(|rails| shape::check(rails, true, policy)));
+    let names: HashSet<String> =
+        rails.iter().flat_map(|it| &it.ports).map(|it| it.name()).collect();
     for &port in &ports {
-        let is_rail = rails.iter().flat_map(|rails| &rails.ports).any(|rail| *rail == port);
+        let is_rail = names.contains(&port.name());
         let mut own = port::check(port, policy);
         own.extend(port::state(port, if is_rail { Status::Fail } else { Status::Warn }));
         own.extend(of_links(port, policy));

@@ -5,7 +5,7 @@
 //! come in a power of two, as GPUs do.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use roce_model::Metric;
 use roce_model::host::vocabulary::translate;
@@ -14,6 +14,9 @@ use roce_model::policy::{Policy, WantedRails, matches_any};
 
 /// So many ports of one kind that are all down are the rails. Fewer may be for management.
 const LEAST_LOST_SET: usize = 4;
+
+/// Eight NICs of four planes. A snapshot can claim thousands, and those are compared in groups.
+const MOST_COMPARED: usize = 32;
 
 /// A node's RoCE ports, apart from those that are excluded.
 pub struct Rails<'a> {
@@ -25,6 +28,8 @@ pub struct Rails<'a> {
     pub missing: Vec<&'a str>,
     /// See [`Snapshot::lacks_ports`].
     pub(super) are_only_some: bool,
+    /// Where each rail is in `ports`, by its address in memory, as names may repeat.
+    places: HashMap<usize, usize>,
 }
 
 /// What NICs have in common that were bought for one purpose.
@@ -85,10 +90,22 @@ impl<'a> Rails<'a> {
                 if infiniband_ports(host) > rails.len() { Vec::new() } else { rails }
             }
         };
-        let chosen: HashSet<*const Port> = chosen.into_iter().map(std::ptr::from_ref).collect();
-        let (ports, others) = all.into_iter().partition(|port| chosen.contains(&(*port as _)));
-        Self { ports, others, missing, are_only_some: host.lacks_ports }
+        let chosen: HashSet<usize> = chosen.into_iter().map(address).collect();
+        let (ports, others): (Vec<&Port>, _) =
+            all.into_iter().partition(|port| chosen.contains(&address(port)));
+        let places = ports.iter().map(|port| address(port)).zip(0..).collect();
+        Self { ports, others, missing, are_only_some: host.lacks_ports, places }
     }
+
+    /// The rails that `port` is compared with, itself among them. None if it is no rail.
+    pub(super) fn around(&self, port: &Port) -> &[&'a Port] {
+        let group = |place: &usize| self.ports.chunks(MOST_COMPARED).nth(place / MOST_COMPARED);
+        self.places.get(&address(port)).and_then(group).unwrap_or_default()
+    }
+}
+
+fn address(port: &Port) -> usize {
+    std::ptr::from_ref(port).addr()
 }
 
 /// Where those that are up outnumber RoCE's, the jobs run on them.

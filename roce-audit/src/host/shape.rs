@@ -83,7 +83,7 @@ fn members<'a>(port: &'a Port, rails: &Rails<'a>) -> Option<Finding> {
         (!names.is_empty()).then_some(names)
     };
     let top = port.links.iter().filter_map(|link| link.member_mbps).max();
-    let usual = outvoted(port, &rails.ports, |port| Some(port.links.len()));
+    let usual = outvoted(port, rails.around(port), |port| Some(port.links.len()));
     let (kind, message) = if let Some(names) = those(&|link| link.is_down_in_bond) {
         (link_down::KIND, format!("its bond has lost {names}"))
     } else if let Some(usual) = usual.filter(|usual| *usual > port.links.len()) {
@@ -123,7 +123,7 @@ fn pace(port: &Port, rails: &Rails<'_>, policy: &Policy) -> Option<Finding> {
         Some(least) => (least, Status::Fail, "the policy asks for"),
         None => {
             let like = rails
-                .ports
+                .around(port)
                 .iter()
                 .filter(|other| NicKind::of(other).is_of_model(NicKind::of(port)));
             let (faster, as_slow): (Vec<u32>, Vec<u32>) =
@@ -172,7 +172,7 @@ fn firmware<'a>(port: &'a Port, rails: &Rails<'a>, policy: &Policy) -> Option<Fi
     };
     let (own, allowed) = (port.firmware.as_ref(), &policy.host.shape.firmware);
     let finding = if allowed.is_empty() {
-        let usual = outvoted(port, &rails.ports, |port| port.firmware.as_ref())?;
+        let usual = outvoted(port, rails.around(port), |port| port.firmware.as_ref())?;
         compared(Status::Warn).equal(own, usual).cause("most rails like it have that")
     } else {
         let found = own.map(|version| (version, matches_any(allowed, version)));

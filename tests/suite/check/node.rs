@@ -273,6 +273,13 @@ fn storage_cards_of_the_rails_own_kind_are_no_rails() {
 }
 
 #[test]
+fn a_slow_rail_is_found_among_more_than_are_compared_at_once() {
+    let tree = Tree::with_rails(64);
+    tree.set_speed(40, 200);
+    assert_faults(&tree, &["fail slow-link mlx5_40/1"]);
+}
+
+#[test]
 fn more_bad_rails_are_no_quieter() {
     for bad in 1..8 {
         let (slow, dead) = (Tree::with_rails(8), Tree::with_rails(8));
