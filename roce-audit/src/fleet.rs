@@ -10,7 +10,6 @@ mod identity;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use roce_diagnose::detect::{link_down, slow_link};
 use roce_model::host::Snapshot;
 use roce_model::listing::{Findings, Listing};
 use roce_model::policy::Policy;
@@ -20,6 +19,7 @@ use roce_model::{Finding, Kind, Rocemark, Status, fix};
 use self::compare::{LatestSnapshots, against_majority, against_policy, changes};
 use self::facts::Fact;
 use self::identity::{GidAddresses, histories};
+use crate::host::is_of_a_link;
 use crate::kinds;
 
 /// A finding's kind, subject and message. Only the message tells which class or priority is meant.
@@ -130,7 +130,6 @@ impl<'a> Fleet<'a> {
 
         let latest = LatestSnapshots::of(&histories);
         // A link that is down or slow is often found both ways, and is told once.
-        let is_of_a_link = |it: &Finding| [link_down::KIND, slow_link::KIND].contains(&it.kind);
         let mut told = HashSet::new();
         self.findings.extend(against_policy(&self.faults, &latest).inspect(|finding| {
             told.extend(is_of_a_link(finding).then(|| (finding.kind, finding.subject.clone())));

@@ -65,7 +65,7 @@ fn of_port(port: &Port) -> PortFacts {
     vec![
         (PRESENCE, Some("present".into())),
         (STATE, port.state.clone()),
-        (RATE, port.rate.clone().filter(|_| port.is_active() != Some(false))),
+        (RATE, if port.is_active() == Some(false) { None } else { port.rate.clone() }),
         ("the model", port.model.clone()),
         ("the driver's version", port.driver_version.clone()),
         ("MaxReadReq", control.and_then(|it| it.max_read_request).map(|it| format!("{it} bytes"))),

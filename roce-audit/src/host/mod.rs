@@ -18,7 +18,7 @@ pub mod tos_as_dscp;
 
 pub(super) use pcie::carries as pcie_carries;
 pub(super) use port::mtu;
-use roce_diagnose::detect::{rdma_namespaces, rdma_ports};
+use roce_diagnose::detect::{link_down, rdma_namespaces, rdma_ports, slow_link};
 use roce_model::host::{Port, Snapshot, Tcp, wanted};
 use roce_model::policy::{Policy, WantedRails, matches_any};
 use roce_model::text::some_of;
@@ -36,6 +36,11 @@ pub fn check_node(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
 pub fn lost_rails(host: &Snapshot, policy: &Policy) -> Option<Finding> {
     let finding = shape::presence(&Rails::of(host, policy), sees_all(host), policy)?;
     (finding.status == Status::Fail).then_some(finding)
+}
+
+/// Whether `finding` is about a link's being down or slow.
+pub fn is_of_a_link(finding: &Finding) -> bool {
+    [link_down::KIND, slow_link::KIND].contains(&finding.kind)
 }
 
 /// Otherwise its devices may be at work in pods.

@@ -128,7 +128,7 @@ fn candidates<'a>(host: &Snapshot, all: &[&'a Port], exclude: &[String]) -> Vec<
 
 /// In whole Gb/s. `None` for a port that is down, or has no link of its own.
 pub(crate) fn speed(port: &Port) -> Option<u32> {
-    port.gigabits().filter(|_| !port.is_software()).map(|gigabits| gigabits as u32)
+    port.hardware_gigabits().map(|gigabits| gigabits as u32)
 }
 
 /// Whether it is up, or someone has meant it to be. A network manager takes the address from a link
@@ -201,7 +201,10 @@ impl<'a> Set<'a> {
 
 /// Starts from the main kind's ports at their speed, and fills a short set with the likeliest rest.
 fn infer<'a>(candidates: &[&'a Port], number: Option<usize>, least: Option<u32>) -> Vec<&'a Port> {
-    let Some(kind) = main_kind(candidates).filter(|_| number != Some(0)) else { return Vec::new() };
+    if number == Some(0) {
+        return Vec::new();
+    }
+    let Some(kind) = main_kind(candidates) else { return Vec::new() };
     let (like, mut unlike): (Vec<&Port>, Vec<&Port>) =
         candidates.iter().partition(|port| NicKind::of(port) == kind);
     let (used, unused): (Vec<&Port>, Vec<&Port>) = like.iter().partition(|port| is_in_use(port));

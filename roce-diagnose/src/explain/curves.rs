@@ -173,7 +173,10 @@ impl Frame {
         let mut curves: Vec<Curve> = Vec::new();
         for &plot in Plot::VARIANTS {
             let has_better = curves.iter().any(|curve| Some(curve.plot) == plot.better());
-            let Some(measure) = plot.measure().filter(|_| !has_better) else { continue };
+            if has_better {
+                continue;
+            }
+            let Some(measure) = plot.measure() else { continue };
             let steps = course::counting(timeline, port, measure);
             let weighed = steps.iter().filter_map(|(step, counts)| {
                 let levels = course::levels(timeline, port, counts, step.seconds);

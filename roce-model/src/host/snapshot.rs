@@ -363,6 +363,11 @@ impl Port {
         self.rate.as_ref()?.split(' ').next()?.parse().ok()
     }
 
+    /// The same, but none for Soft-RoCE, whose rate is made up.
+    pub fn hardware_gigabits(&self) -> Option<f32> {
+        if self.is_software() { None } else { self.gigabits() }
+    }
+
     /// Zero for a port that is down. A VF or Soft-RoCE has no link of its own.
     pub fn megabits(&self) -> Option<u64> {
         if self.is_down() {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use roce_audit::host::is_of_a_link;
 use roce_audit::host::{not_rails, slowing_settings};
 use roce_diagnose::Episodes;
 use roce_diagnose::detect::link_down;
@@ -13,7 +14,7 @@ use roce_model::policy::Policy;
 use roce_model::timeline::{Builder, StepSource, Timeline};
 use roce_model::{CauseId, Entity, Finding, Ledger, Meter, Metric, Span, Values};
 
-use super::roles::{Roles, fails_a_rail, is_of_a_link, port_of};
+use super::roles::{Roles, fails_a_rail, port_of};
 use crate::pipeline::Pipeline;
 
 /// So many seconds are kept, which is as far as `why` looks back.

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use roce_audit::host::{Rails, node};
+use roce_audit::host::{Rails, is_of_a_link, node};
 use roce_audit::kinds;
-use roce_diagnose::detect::{link_down, slow_link};
 use roce_model::host::{Port, Snapshot};
 use roce_model::policy::Policy;
 use roce_model::{Entity, Finding, Ledger, Status};
@@ -45,10 +44,6 @@ pub fn port_of(finding: &Finding) -> Option<&str> {
         Entity::Port { port: name, .. } | Entity::Named { name } => Some(name.as_str()),
         _ => None,
     })
-}
-
-pub fn is_of_a_link(finding: &Finding) -> bool {
-    [link_down::KIND, slow_link::KIND].contains(&finding.kind)
 }
 
 /// Whether it fails a rail for being gone, down or slow, which is a fault with no traffic too.

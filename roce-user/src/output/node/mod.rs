@@ -101,7 +101,7 @@ impl<W: Write> Printer<W> {
 
 fn not_rails(others: &[&Port]) -> String {
     let (vfs, own): (Vec<&Port>, Vec<&Port>) = others.iter().partition(|port| port.is_vf());
-    let describe = |port: &Port| match port.gigabits().filter(|_| !port.is_software()) {
+    let describe = |port: &Port| match port.hardware_gigabits() {
         Some(gigabits) => format!("{} ({gigabits}Gb/s)", port.name()),
         None if port.is_active() == Some(false) => format!("{} (down)", port.name()),
         None => port.name(),

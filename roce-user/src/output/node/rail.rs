@@ -55,7 +55,7 @@ impl RailRecord {
             driver: port.driver.clone(),
             driver_version: port.driver_version.clone(),
             firmware: port.firmware.clone(),
-            speed_gbps: port.gigabits().filter(|_| !port.is_software()).map(f64::from),
+            speed_gbps: port.hardware_gigabits().map(f64::from),
             neighbours: port.links.iter().filter_map(|link| link.neighbour.clone()).collect(),
             state: port.state.clone(),
             status: own().map(|finding| finding.status).min().unwrap_or_default(),
