@@ -103,10 +103,12 @@ impl<'a> ProbedDirection<'a> {
             let &(_, hop) = on_bad.first()?;
             let routers: BTreeSet<IpAddr> =
                 on_good.iter().map(|(_, router)| *router).chain([hop]).collect();
+            let sound_there = on_good.iter().filter(|(_, router)| *router == hop).count();
             let is_telling = match shows {
-                Shows::Always => on_good.iter().all(|(_, router)| *router != hop),
+                Shows::Always => sound_there == 0,
                 Shows::ByChance => {
-                    (routers.len() as f64).powi(1 - on_bad.len() as i32) <= MOST_CHANCE
+                    let sound = SoundPaths { all: on_good.len(), there: sound_there };
+                    chance_to_share(on_bad.len(), sound, routers.len()) <= MOST_CHANCE
                 }
             };
             let is_shared =
@@ -125,4 +127,22 @@ impl<'a> ProbedDirection<'a> {
         };
         candidates.iter().min_by_key(crossings).map(|(_, hop)| *hop)
     }
+}
+
+/// The traced paths without a fault, and how many of them cross the router in question.
+#[derive(Clone, Copy)]
+struct SoundPaths {
+    all: usize,
+    there: usize,
+}
+
+/// The chance that `bad` paths, picked at random, all cross one of `routers`.
+///
+/// Many bad paths tell by their number. Few tell if the sound ones keep away from their router, as
+/// when it drops everything and ECMP gave it few paths: that is Fisher's exact test.
+fn chance_to_share(bad: usize, sound: SoundPaths, routers: usize) -> f64 {
+    let by_number = (routers as f64).powi(-(bad as i32));
+    let by_contrast: f64 =
+        (1..=bad).map(|nth| (sound.there + nth) as f64 / (sound.all + nth) as f64).product();
+    routers as f64 * by_number.min(by_contrast)
 }

@@ -163,6 +163,31 @@ fn why_finds_the_port_or_the_router_that_bad_pairs_share() {
     assert_eq!(causes(&by_chance), ["lossy-link null possible"]);
 }
 
+/// 24 paths over two spines, of which 18 are traced, as the prober would.
+fn two_spines(by_the_first: u16, is_lossy: impl Fn(u16) -> bool) -> String {
+    let eight_paths = |first: u16| {
+        direction(1, 2, true, |path| {
+            path.path += first;
+            path.lost = if is_lossy(path.path) { path.sent } else { 0 };
+            path.hops[1] = Some(host(200 + u8::from(path.path >= by_the_first)));
+            if path.path >= 18 {
+                path.hops.clear();
+            }
+        })
+    };
+    [0, 8, 16].map(eight_paths).concat()
+}
+
+#[test]
+fn a_dead_spine_is_named_also_when_ecmp_gave_it_few_paths() {
+    for few in [3, 6] {
+        assert_eq!(causes(&two_spines(few, |path| path < few)), ["lossy-link 10.0.0.200 likely"]);
+    }
+    // As many lossy paths on a spine that carries most of the sound ones too are no sign.
+    assert_eq!(causes(&two_spines(12, |path| path < 6)), ["lossy-link null possible"]);
+    assert_eq!(causes(&two_spines(6, |path| (2..8).contains(&path))), ["lossy-link null possible"]);
+}
+
 #[test]
 fn a_router_that_missed_one_trace_is_no_likelier_for_that() {
     let eight_paths = |first: u16| {
