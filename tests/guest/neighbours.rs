@@ -18,9 +18,11 @@ fn stop(lldpd: Running) {
     lldpd.wait();
 }
 
+/// With these capabilities it would also try the verifier, which takes the emulator many seconds.
 fn neighbour_in(snapshot: &str) -> Value {
-    Records::of(&format!("{snapshot} --exclude rxe_b")).0[0]["ports"][0]["links"][0]["neighbour"]
-        .clone()
+    let line =
+        format!("setpriv --bounding-set -bpf,-sys_admin rocemark {snapshot} --exclude rxe_b");
+    Ran::of(&mut tool(&line)).ok().records().0[0]["ports"][0]["links"][0]["neighbour"].clone()
 }
 
 #[test]

@@ -69,9 +69,15 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    let shell = &Shell::new()?;
+/// One that starts in the checkout.
+fn shell() -> Result<Shell> {
+    let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    Ok(shell)
+}
+
+fn main() -> Result<()> {
+    let shell = &shell()?;
     match Task::parse() {
         Task::Demo { options } => Ok(machine::as_root(shell, cargo::release_binary(shell)?)?
             .arg("demo")

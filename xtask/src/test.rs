@@ -1,5 +1,6 @@
 //! The test command.
 
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -65,6 +66,7 @@ const REPORT_SCRIPT: &str = "roce-user/src/output/html/templates/report.js";
 /// Every stage runs, so that one failure does not hide the next.
 pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
     let mut background = Vec::new();
+    let mut built_early = None;
     let mut results = Vec::new();
     for &stage in if stages.is_empty() { Stage::value_variants() } else { stages } {
         let start = Instant::now();
@@ -80,9 +82,12 @@ pub fn run(shell: &Shell, stages: &[Stage]) -> Result<()> {
         let outcome = match stage {
             Stage::Lint => lint(shell),
             Stage::Suite => suite(shell),
-            Stage::Vm => vm::run(shell, &Choice::USUAL, &[]),
+            Stage::Vm => vm::prepare(shell, &Choice::USUAL).and_then(|programs| {
+                built_early = stages.is_empty().then(build_as_users_when_idle);
+                vm::test(shell, &programs, &Choice::USUAL, &[])
+            }),
             Stage::Stress => stress(shell, "short"),
-            Stage::Shipping => shipping(shell),
+            Stage::Shipping => shipping(shell, built_early.take()),
             Stage::Aarch64 => arm::check(shell),
         };
         results.push((stage, start.elapsed().as_secs(), outcome));
@@ -176,7 +181,24 @@ pub fn stress(shell: &Shell, size: &str) -> Result<()> {
     Ok(memory?)
 }
 
-fn shipping(shell: &Shell) -> Result<()> {
+/// From the crates' packages, and with `cargo install`.
+fn build_as_users(shell: &Shell) -> Result<()> {
+    crates::check(shell)?;
+    // Unoptimised, so that it can share the tests' dependencies.
+    let (checkout, installed) = (shell.current_dir(), shell.current_dir().join("target/installed"));
+    let url = format!("file://{}", checkout.display());
+    Ok(cmd!(shell, "cargo install --quiet --locked --force --debug --target-dir target --root {installed} --git {url} roce-user").run()?)
+}
+
+fn build_as_users_when_idle() -> JoinHandle<Result<()>> {
+    std::thread::spawn(|| {
+        // On Linux it holds for this thread, and for the processes that it starts.
+        rustix::process::nice(19)?;
+        build_as_users(&crate::shell()?)
+    })
+}
+
+fn shipping(shell: &Shell, built_early: Option<JoinHandle<Result<()>>>) -> Result<()> {
     install_packages(
         shell,
         &[
@@ -198,11 +220,10 @@ fn shipping(shell: &Shell) -> Result<()> {
         &["kubernetes-helm", "kubernetes-server", "kubernetes-client", "etcd"],
     )?;
     let dist = package::build(shell)?;
-    crates::check(shell)?;
-    // As a user would, but unoptimised, so that it can share the tests' dependencies.
-    let (checkout, installed) = (shell.current_dir(), shell.current_dir().join("target/installed"));
-    let url = format!("file://{}", checkout.display());
-    cmd!(shell, "cargo install --quiet --locked --force --debug --target-dir target --root {installed} --git {url} roce-user").run()?;
+    match built_early {
+        Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+        None => build_as_users(shell)?,
+    }
     let _variables = [
         shell.push_env("ROCEMARK_BINARY", cargo::release_binary(shell)?),
         shell.push_env("ROCEMARK_TOOLS", tools.join("bin")),

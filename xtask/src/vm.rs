@@ -84,12 +84,45 @@ impl Platform {
     }
 }
 
-pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> {
+/// What the guests run.
+pub struct Programs {
+    binary: PathBuf,
+    guest: PathBuf,
+    system: PathBuf,
+    /// A search path.
+    tools: String,
+}
+
+/// The release binary comes last, as a whole run may still be building it.
+pub fn prepare(shell: &Shell, kernels: &[Choice]) -> Result<Programs> {
     machine::install_packages(shell, &PACKAGES)?;
-    let binary = cargo::release_binary(shell)?;
-    let guest = cargo::test_program(shell, "guest")?;
-    let system = cargo::test_program(shell, "system")?;
-    let tools = build_programs(shell)?;
+    let _path = shell.push_env("PATH", with_system_paths(shell)?);
+    for choice in kernels {
+        Kernel::get(shell, &Platform::x86(), choice)?;
+    }
+    Ok(Programs {
+        tools: build_programs(shell)?,
+        guest: cargo::test_program(shell, "guest")?,
+        system: cargo::test_program(shell, "system")?,
+        binary: cargo::release_binary(shell)?,
+    })
+}
+
+fn with_system_paths(shell: &Shell) -> Result<String> {
+    Ok(shell.var("PATH")? + ":/usr/sbin:/sbin")
+}
+
+pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> {
+    test(shell, &prepare(shell, kernels)?, kernels, filters)
+}
+
+pub fn test(
+    shell: &Shell,
+    programs: &Programs,
+    kernels: &[Choice],
+    filters: &[String],
+) -> Result<()> {
+    let Programs { binary, guest, system, tools } = programs;
     let stress = shell.var("ROCEMARK_STRESS").unwrap_or_default();
     let script = |choice: &Choice, kernel: &Kernel| {
         let mut script = format!(
@@ -119,7 +152,8 @@ pub fn run(shell: &Shell, kernels: &[Choice], filters: &[String]) -> Result<()> 
         // The usual two guests share the long tests, so that they end together.
         if kernels == Choice::USUAL && filters.is_empty() {
             chosen += if *choice == Choice::LINUX_6_1 {
-                " --skip verbs_in_pods:: --skip slurm:: --skip lockdown_slurm"
+                " --skip verbs_in_pods:: --skip slurm:: --skip lockdown_slurm --skip neighbours:: \
+                 --skip first_use::a_mode_that --skip settings::the_rendered_unit"
             } else {
                 " --skip steering::at_length --skip node::"
             };
@@ -144,7 +178,7 @@ pub fn boot(
     kernels: &[Choice],
     script: impl Fn(&Choice, &Kernel) -> Result<String>,
 ) -> Result<()> {
-    let _path = shell.push_env("PATH", shell.var("PATH")? + ":/usr/sbin:/sbin");
+    let _path = shell.push_env("PATH", with_system_paths(shell)?);
     let mut guests = Vec::new();
     for choice in kernels {
         let kernel = Kernel::get(shell, platform, choice)?;
