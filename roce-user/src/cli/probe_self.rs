@@ -24,7 +24,7 @@ Example:
   sudo rocemark probe self"
 )]
 pub struct ProbeSelf {
-    /// Test only the RoCE ports with these addresses [default: every port]
+    /// Test only the RoCE ports with these addresses [default: the rails]
     #[arg(long, value_name = "ADDR", value_delimiter = ',')]
     from: Vec<IpAddr>,
     #[command(flatten)]
@@ -45,10 +45,10 @@ impl ProbeSelf {
             Enforcement::attached(root, self.pinned.pins_for(common))?.unzip();
         let mut policy = choose_policy(common, in_force.flatten(), name)?;
         let host = read_settings(root, &policy.host.exclude, Configfs::AsFound);
-        let test = SelfTest::new(root, &host, &self.from)?;
+        let test = SelfTest::new(root, &host, &self.from, &policy)?;
         let enforcement = attached.unwrap_or_else(|| Enforcement::own(root, &mut policy, name));
         let tests = test.run(&enforcement, &policy)?;
-        let report = Report::new(&host, enforcement.origin(), &tests, &policy);
+        let report = Report::new(&host, enforcement.origin(), &tests, test.not_rails, &policy);
         drop(enforcement);
         common.print(|out| Ok(out.self_test(&report)?))?;
         Ok(common.judged(&report.findings))

@@ -32,6 +32,7 @@ struct Head {
     kernel: Option<String>,
     enforcement: Origin,
     mode: Option<Mode>,
+    not_rails: Vec<String>,
     proven: usize,
     failed: usize,
     not_testable: usize,
@@ -95,6 +96,7 @@ impl Report {
         host: &Snapshot,
         (enforcement, mode): (Origin, Option<Mode>),
         tests: &[PortTest],
+        not_rails: Vec<String>,
         policy: &Policy,
     ) -> Self {
         let (mut ports, mut findings) = (Vec::new(), Vec::new());
@@ -109,6 +111,7 @@ impl Report {
             kernel: host.kernel.release.clone(),
             enforcement,
             mode,
+            not_rails,
             proven: count(Grade::Proven),
             failed: count(Grade::Failed),
             not_testable: count(Grade::NotTestable),
@@ -117,7 +120,7 @@ impl Report {
     }
 
     fn heading(&self) -> Vec<String> {
-        let Head { version, kernel, enforcement, mode, .. } = &self.head;
+        let Head { version, kernel, enforcement, mode, not_rails, .. } = &self.head;
         let mode = mode.map_or("?", Mode::name);
         let mut lines = vec![
             format!("rocemark {version} on Linux {}", kernel.as_deref().unwrap_or("?")),
@@ -130,6 +133,9 @@ impl Report {
         for alike in groups(&self.ports, |port| &port.nic) {
             let names: Vec<&str> = alike.iter().map(|port| &*port.port).collect();
             lines.push(format!("{}: {}", names.join(", "), describe(&alike[0].nic)));
+        }
+        if !not_rails.is_empty() {
+            lines.push(format!("No rails, so tested only with --from: {}", not_rails.join(", ")));
         }
         let on_link = self.ports.iter().filter(|port| port.is_link_local == Some(true));
         let on_link: Vec<&str> = on_link.map(|port| &*port.port).collect();

@@ -15,6 +15,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use roce_audit::host::Rails;
 use roce_enforce::datapath::rdma::obeys_address_handles;
 use roce_linux::nldev::Rdma;
 use roce_linux::verbs::abi;
@@ -43,6 +44,8 @@ pub struct SelfTest<'a> {
     root: &'a Root,
     host: &'a Snapshot,
     candidates: Vec<Candidate>,
+    /// The names of the ports that are left out as no rails.
+    pub not_rails: Vec<String>,
 }
 
 /// A port whose connection is still to be made.
@@ -60,9 +63,19 @@ struct Measured {
 }
 
 impl<'a> SelfTest<'a> {
-    /// Of the ports with the addresses `from`, or else of all.
-    pub fn new(root: &'a Root, host: &'a Snapshot, from: &[IpAddr]) -> Result<Self> {
-        let candidates = Candidate::all(root, host, from)?;
+    /// Of the ports with the addresses `from`, or else of the rails.
+    pub fn new(
+        root: &'a Root,
+        host: &'a Snapshot,
+        from: &[IpAddr],
+        policy: &Policy,
+    ) -> Result<Self> {
+        let mut candidates = Candidate::all(root, host, from)?;
+        let others = if from.is_empty() { of_other_networks(host, policy) } else { Vec::new() };
+        let is_other = |port: &Port| {
+            others.iter().any(|it| it.name() == port.name() || port.pf.as_ref() == Some(&it.device))
+        };
+        candidates.retain(|candidate| !is_other(&candidate.port));
         ensure!(
             !candidates.is_empty(),
             "this node has no RoCE port that the policy does not exclude: see `rocemark check host`"
@@ -70,7 +83,8 @@ impl<'a> SelfTest<'a> {
         let up = candidates.iter().filter(|it| it.port.is_active() != Some(false)).count();
         ensure!(up <= MAX_PORTS, "{up} ports are up: choose at most {MAX_PORTS} with --from");
         abi::verbs()?;
-        Ok(Self { root, host, candidates })
+        let not_rails = others.iter().map(|port| privacy::port_name(host, port)).collect();
+        Ok(Self { root, host, candidates, not_rails })
     }
 
     /// The main thread must call it, as the process's name is that thread's.
@@ -211,6 +225,14 @@ impl Measured {
         }
         self
     }
+}
+
+/// The policy is for the rails, and a network for storage may well have other classes. VFs go with
+/// their PF.
+fn of_other_networks<'a>(host: &'a Snapshot, policy: &'a Policy) -> Vec<&'a Port> {
+    let Rails { ports, mut others, .. } = Rails::of(host, policy);
+    others.retain(|port| !port.is_vf());
+    if ports.is_empty() { Vec::new() } else { others }
 }
 
 /// What a job asks for that sets the class itself.

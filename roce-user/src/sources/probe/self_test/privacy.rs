@@ -18,7 +18,7 @@ static HARDWARE_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 static MAYBE_IP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*(\.[0-9]+)*|[0-9]+(\.[0-9]+){3,}")
+    Regex::new(r"(?i)[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*(\.[0-9]+)*|[0-9]+(\.[0-9]+){2,}")
         .expect("the pattern is valid")
 });
 
@@ -66,6 +66,7 @@ mod tests {
         let scrubbed = |text| scrub(text, Some("gpu17.example.org"));
         for (text, left) in [
             ("dst = \"10.8.0.0/33\"", "dst = \"[hidden]/33\""),
+            ("dst = \"10.8.0/24\"", "dst = \"[hidden]/24\""),
             ("to fd00::2: no route", "to [hidden] no route"),
             ("gid ::ffff:10.0.0.1", "gid [hidden]"),
             ("fe80:0000:0000:0000:0a00:27ff:fe4e:66a1", "[hidden]"),

@@ -73,7 +73,7 @@ impl Candidate {
                 .filter(|rail| rail.port.name() == port.name())
                 .cloned()
                 .collect(),
-            link_local: Rail::link_local(port).filter(|_| from.is_empty()),
+            link_local: if from.is_empty() { Rail::link_local(port) } else { None },
             place: Place::of(root, port),
         };
         let all = host.roce_ports().filter(|port| !port.is_spare).map(candidate);
