@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::baseline::{Baseline, Levels};
+use crate::baseline::{Baseline, Levels, Measure};
 use crate::flows::{Dcbx, Flow, Pause, Totals};
 use crate::host::QueuePair;
 use crate::probe::Path;
@@ -42,5 +42,13 @@ impl Observation<'_> {
         let (megabits, role) = (self.meter.port.megabits(), self.meter.role());
         let of = |time: Duration| Levels::of(self.values, time.as_secs_f64(), megabits, role);
         self.time.map(of).unwrap_or_default()
+    }
+
+    /// Its link's megabits a second lately and now, if that is slower now, or down.
+    pub fn fall_in_speed(&self) -> Option<(u64, u64)> {
+        let megabits = |bits: f64| (bits / 1e6).round() as u64;
+        let before = megabits(self.baseline.past?.top_speed()?);
+        let now = megabits(self.levels().get(Measure::Speed)?);
+        (now < before).then_some((before, now))
     }
 }

@@ -16,6 +16,7 @@ use roce_model::{
 };
 
 use crate::sources::Sources;
+use crate::sources::roles::Roles;
 
 pub struct Pipeline {
     pub policy: Policy,
@@ -105,6 +106,7 @@ impl Pipeline {
         let flows = self.ledger.live.take_interval();
         let Some(window) = self.ledger.interval(&flows) else { return };
         let mut found = findings_of(&window, &self.policy, Kind::has_episodes);
+        Roles::of(&self.ledger, &self.policy).correct(&mut found, &self.ledger, window.span);
         if !self.ledger.probed.is_empty() {
             // Probes are repeated, so all that they find can be seen to end.
             let probed = Window {
@@ -177,6 +179,7 @@ impl Pipeline {
     pub fn verdict(&self) -> Verdict {
         let window = self.ledger.whole(self.totals());
         let mut found = findings(&window, &self.policy);
+        Roles::of(&self.ledger, &self.policy).correct(&mut found, &self.ledger, window.span);
         found.extend(self.sources.iter().flat_map(|source| source.own_findings()));
         if let Some(episodes) = &self.episodes {
             episodes.complete(&mut found);

@@ -38,6 +38,12 @@ pub fn lost_rails(host: &Snapshot, policy: &Policy) -> Option<Finding> {
     (finding.status == Status::Fail).then_some(finding)
 }
 
+/// The rails that fail for their speed.
+pub fn slow_rails(rails: &Rails<'_>, policy: &Policy) -> Vec<Finding> {
+    let all = rails.ports.iter().filter_map(|port| shape::pace(port, rails, policy));
+    all.filter(|finding| finding.status == Status::Fail).collect()
+}
+
 /// Whether `finding` is about a link's being down or slow.
 pub fn is_of_a_link(finding: &Finding) -> bool {
     [link_down::KIND, slow_link::KIND].contains(&finding.kind)

@@ -36,7 +36,7 @@ pub fn check_saved(host: &Snapshot, policy: &Policy) -> Vec<Finding> {
 }
 
 /// The ports that are no rails, and that someone may miss if they are down.
-fn missed<'a>(rails: &'a Rails<'a>, policy: &Policy) -> impl Iterator<Item = &'a Port> {
+pub fn missed<'a>(rails: &'a Rails<'a>, policy: &Policy) -> impl Iterator<Item = &'a Port> {
     let all = rails.ports.iter().chain(&rails.others);
     let used: Vec<&Port> = all.copied().filter(|port| is_in_use(port)).collect();
     let is_a_like_card = move |port: &Port| {

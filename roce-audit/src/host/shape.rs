@@ -114,7 +114,7 @@ pub(super) fn outvoted<'a, T: Ord>(
     (2 * votes > values.len() && values[middle] != own).then(|| values.swap_remove(middle))
 }
 
-fn pace(port: &Port, rails: &Rails<'_>, policy: &Policy) -> Option<Finding> {
+pub(super) fn pace(port: &Port, rails: &Rails<'_>, policy: &Policy) -> Option<Finding> {
     if port.is_active() == Some(false) || port.is_software() {
         return None;
     }

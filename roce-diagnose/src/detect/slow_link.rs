@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use roce_model::baseline::Measure;
 use roce_model::host::Port;
 use roce_model::{Course, Finding, Kind, Observation, Status};
 
@@ -15,7 +14,7 @@ pub const KIND: &Kind = &Kind {
     course: Course::Bursts,
     statuses: "warn; fail for a rail in `check`",
     raised: "A port is slower than most of its model, than one that moves the same bytes, or than \
-             it was in the last half hour. In `check`, also than the policy's `speed_gbps`.",
+             it was in the last half hour; or a rail is slower than the policy's `speed_gbps`.",
 };
 
 pub const CAUSE: &str = "it lost lanes, or has a slower cable or switch port";
@@ -75,12 +74,7 @@ fn beside((port, rate): Rated<'_>, rates: &[u64], of_node: &[Rated<'_>]) -> Opti
 }
 
 fn slower_than_it_was(port: &Observation<'_>) -> Option<Finding> {
-    let megabits = |bits: f64| (bits / 1e6).round() as u64;
-    let before = megabits(port.baseline.past?.top_speed()?);
-    let now = megabits(port.levels().get(Measure::Speed)?);
-    if now == 0 || now >= before {
-        return None;
-    }
+    let (before, now @ 1..) = port.fall_in_speed()? else { return None };
     let message =
         format!("it runs at {} Gb/s, and ran at {} Gb/s", gigabits(now), gigabits(before));
     let finding = Finding::about(KIND, Status::Warn, port.meter.entity(), message)

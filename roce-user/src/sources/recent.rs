@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use roce_audit::host::is_of_a_link;
 use roce_audit::host::{not_rails, slowing_settings};
 use roce_diagnose::Episodes;
 use roce_diagnose::detect::link_down;
 use roce_diagnose::explain::{Answer, Question, Symptom, Verdict, explain};
-use roce_model::host::Port;
+use roce_model::host::{Port, Snapshot};
 use roce_model::policy::Policy;
 use roce_model::timeline::{Builder, StepSource, Timeline};
 use roce_model::{CauseId, Entity, Finding, Ledger, Meter, Metric, Span, Values};
@@ -35,7 +34,7 @@ fn is_watched(port: &Port) -> bool {
 #[derive(Default)]
 pub struct Recent {
     rails: BTreeMap<String, Track>,
-    roles: Option<Roles>,
+    roles: Roles,
     began: Option<f64>,
     now: f64,
     /// The length of the last interval.
@@ -48,8 +47,6 @@ struct Track {
     is_gone: bool,
     /// Whether it is for something else, such as storage, or has no cable.
     is_no_rail: bool,
-    /// Whether its link has changed while it was watched.
-    has_changed: bool,
     readings: u64,
     read_at: f64,
     /// The oldest first: a span, how much of it was counted, and the counts.
@@ -61,7 +58,6 @@ impl Track {
         if meter.readings == self.readings && !self.is_gone {
             return;
         }
-        self.has_changed |= self.readings > 0 && meter.port.megabits() != self.port.megabits();
         // A port that is down loses its addresses and its neighbour, which tell that it is no spare.
         if meter.port.is_down() && self.readings > 0 {
             self.take_down();
@@ -78,12 +74,7 @@ impl Track {
     fn miss(&mut self, now: f64) {
         self.take_down();
         self.add(now, now - self.read_at, Values::default());
-        (self.read_at, self.is_gone, self.has_changed) = (now, true, true);
-    }
-
-    /// Whether its link may well be meant to be as it is, slow or down.
-    fn is_as_built(&self) -> bool {
-        self.is_no_rail && !self.has_changed
+        (self.read_at, self.is_gone) = (now, true);
     }
 
     fn take_down(&mut self) {
@@ -124,8 +115,7 @@ impl Recent {
             self.began.get_or_insert(now);
             let mut track = before.remove(&meter.port.name()).unwrap_or_default();
             track.read(meter, now);
-            track.is_no_rail =
-                self.roles.as_ref().is_some_and(|it| it.not_rails.contains(&meter.port.name()));
+            track.is_no_rail = self.roles.not_rails.contains(&meter.port.name());
             self.rails.insert(meter.port.name(), track);
         }
         // VFs come and go with pods, and a device that a pod has taken has not vanished.
@@ -148,11 +138,6 @@ impl Recent {
     /// Whether the port of this name is for something else, such as storage, or has no cable.
     pub fn is_no_rail(&self, name: &str) -> bool {
         self.rails.get(name).is_some_and(|track| track.is_no_rail)
-    }
-
-    /// Whether `finding` says only that such a port is as slow, or as down, as it was built.
-    pub fn is_by_design(&self, finding: &Finding) -> bool {
-        is_of_a_link(finding) && self.track_of(finding).is_some_and(Track::is_as_built)
     }
 
     fn track_of(&self, finding: &Finding) -> Option<&Track> {
@@ -186,11 +171,15 @@ impl Recent {
         let on_the_wall = |time: f64| wall - (self.now - time);
         let mut builder = Builder::default();
         let name = ledger.host.as_ref().and_then(|host| host.host.as_deref());
-        let tracks = || self.rails.values().filter(|it| !(it.is_as_built() && it.port.is_down()));
+        let was_never_up = |port: &Port| port.is_down() && self.roles.is_as_built(&port.name());
+        let tracks = || self.rails.values().filter(|track| !was_never_up(&track.port));
         let machine = builder.machine(name, tracks().map(|track| &*track.port))?;
         for track in tracks() {
             let port = builder.nic(machine, &track.port)?;
-            for (span, seconds, counts) in track.steps.iter().filter(|_| !self.is_new()) {
+            if self.is_new() {
+                continue;
+            }
+            for (span, seconds, counts) in &track.steps {
                 let span = Span { start: on_the_wall(span.start), end: on_the_wall(span.end) };
                 builder.step(port, StepSource::History, span, *seconds, counts)?;
             }
@@ -198,7 +187,7 @@ impl Recent {
         let record = builder.record_of(machine);
         // Settings are judged as a whole, which the ports behind one interface are not.
         if pipeline.sources.nic.as_ref().is_none_or(|nic| nic.passed_over().is_empty()) {
-            record.snapshot = self.roles.as_ref().map(|roles| (*roles.host).clone());
+            record.snapshot = Some(Snapshot::clone(&self.roles.host));
         }
         record
             .queue_pairs
@@ -227,15 +216,16 @@ impl Recent {
 
     /// `why` asks what slows a job, and so makes little of a rail that no job has missed yet.
     fn weigh_links(&self, answer: &mut Answer, policy: &Policy) {
-        answer.others.retain(|finding| !self.is_by_design(finding));
+        answer.others.retain(|finding| !self.roles.is_by_design(finding));
         let has_slow_cause = answer.causes.iter().any(|it| it.id == CauseId::SlowLink);
-        for link in self.roles.iter().flat_map(|roles| roles.links(policy)) {
+        for link in self.roles.links(policy) {
             let is_it = |it: &&mut Finding| it.kind == link.kind && port_of(it) == port_of(&link);
             let is_down = link.kind == link_down::KIND;
             match answer.others.iter_mut().find(is_it) {
                 Some(told) if is_down => told.status = link.status,
                 // Several slow rails are too many for `why` to call them odd.
-                None if self.is_by_design(&link) || !is_down && !has_slow_cause => {
+                None if !is_down && !has_slow_cause => answer.others.push(link),
+                None if port_of(&link).is_some_and(|port| self.roles.is_as_built(port)) => {
                     answer.others.push(link);
                 }
                 _ => {}

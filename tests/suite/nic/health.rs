@@ -2,6 +2,7 @@
 //!
 //! The names are typed here from the files that `host/drivers` cites, and not taken from it.
 
+use crate::support::gpu_node::{BLUEFIELD, CX7};
 use crate::support::hosts::Tree;
 use crate::support::*;
 
@@ -110,6 +111,56 @@ fn a_slow_rail_is_found_and_a_storage_network_is_not() {
     for rates in [&[400, 100][..], &[400, 400, 400, 400, 200, 200], &[100, 100, 400], &[400; 8]] {
         assert_eq!(rails(rates).run("nic --once").faults(), [""; 0], "{rates:?}");
     }
+}
+
+/// Eight rails, a slower pair of their model for storage, and a smaller card with no cables.
+fn with_other_ports() -> Tree {
+    let tree = Tree::with_rails(8);
+    for number in [8, 9] {
+        tree.add_nic(number, CX7, 100);
+        tree.add_function(number + 2, &format!("0000:a0:00.{}", number - 8), BLUEFIELD, 100);
+        tree.uncable(number + 2);
+    }
+    for number in 0..12 {
+        tree.counters(&format!("mlx5_{number}"), &[("np_cnp_sent", 0), ("out_of_sequence", 0)]);
+    }
+    tree
+}
+
+#[test]
+fn ports_for_storage_and_those_with_no_cable_are_no_fault() {
+    let links = |tree: &Tree| {
+        let file = tree
+            .0
+            .write("node.json", rocemark(&format!("snapshot --root {}", tree.root())).ok().out);
+        let of = |records: Records| {
+            let all = records.all(json!({"type": "finding"}));
+            let links = all.iter().filter(|it| it["id"] == "link-down" || it["id"] == "slow-link");
+            let port =
+                |it: &Value| it["subject"].as_str().unwrap().rsplit(' ').next().unwrap().to_owned();
+            Vec::from_iter(links.map(|it| format!("{} {}", it["id"].as_str().unwrap(), port(it))))
+        };
+        let live = of(tree.run("nic --once"));
+        assert_eq!(of(rocemark(&format!("nic {file} --format json")).records()), live);
+        live
+    };
+    let tree = with_other_ports();
+    assert_eq!(links(&tree), [""; 0]);
+    let watched = tree.run("nic --interval 50ms --duration 200ms");
+    assert!(watched.all(json!({"type": "episode"})).is_empty() && watched.faults().is_empty());
+
+    tree.uncable(3);
+    assert_eq!(links(&tree), ["link-down mlx5_3/1"]);
+    tree.add_nic(12, BLUEFIELD, 100);
+    tree.counters("mlx5_12", &[("np_cnp_sent", 0)]);
+    tree.take_down(12);
+    assert_eq!(links(&tree), ["link-down mlx5_3/1", "link-down mlx5_12/1"]);
+
+    let tree = with_other_ports();
+    tree.set_speed(5, 200);
+    assert_eq!(links(&tree), ["slow-link mlx5_5/1"]);
+    let watched = tree.run("nic --interval 50ms --duration 200ms");
+    watched.one(json!({"type": "finding", "id": "slow-link", "status": "warn"}));
 }
 
 #[test]

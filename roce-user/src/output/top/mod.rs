@@ -131,8 +131,7 @@ impl Screen {
     pub fn update(&mut self, pipeline: &Pipeline) {
         let ledger = &pipeline.ledger;
         self.recent.note(ledger, &pipeline.policy);
-        let Verdict { totals, has_packets, mut findings, all_clear } = pipeline.verdict();
-        findings.retain(|finding| !self.recent.is_by_design(finding));
+        let Verdict { totals, has_packets, findings, all_clear } = pipeline.verdict();
         self.packets.count(ledger, has_packets.then_some(&totals));
         if self.is_paused {
             return;
@@ -146,7 +145,6 @@ impl Screen {
         self.headline = self.headline_of(pipeline);
         self.episodes =
             pipeline.episodes().into_iter().flat_map(Episodes::latest).cloned().collect();
-        self.episodes.retain(|episode| !self.recent.is_by_design(&episode.peak));
         self.episodes.sort_by(|a, b| {
             a.end.is_some().cmp(&b.end.is_some()).then(b.start.total_cmp(&a.start))
         });
@@ -187,8 +185,10 @@ impl Screen {
     }
 
     fn read_rails(&mut self, pipeline: &Pipeline) {
-        let meters = pipeline.ledger.nic_ports().filter(|_| !self.recent.is_stale());
-        let meters: HashMap<String, &Meter> = meters.map(|it| (it.port.name(), it)).collect();
+        let mut meters: HashMap<String, &Meter> = HashMap::new();
+        if !self.recent.is_stale() {
+            meters.extend(pipeline.ledger.nic_ports().map(|it| (it.port.name(), it)));
+        }
         let mut before: HashMap<String, Rail> =
             self.rails.drain(..).map(|rail| (rail.name.clone(), rail)).collect();
         for (port, is_gone) in self.recent.rails() {
