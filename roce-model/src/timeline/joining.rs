@@ -117,7 +117,7 @@ impl Builder {
                     .first()
                     .is_some_and(|it| it.time == NO_TIME || is_within(Span::at(it.time)));
             let totals = readings::add_steps(&readings, &mut port.steps, &mut self.packer);
-            port.totals = totals.filter(|_| is_wanted);
+            port.totals = if is_wanted { totals } else { None };
         }
     }
 

@@ -50,7 +50,8 @@ impl<'a> Course<'a> {
         let (own, others): (Vec<Span>, Vec<Span>) =
             spans.iter().partition(|span| clock(span) == clock(&spans[0]));
         let has_both = answer.span.is_some_and(|it| clock(&it) != is_on_wall_clock(it.end));
-        let span = own.into_iter().reduce(Span::join).or(answer.span.filter(|_| !has_both));
+        let of_answer = if has_both { None } else { answer.span };
+        let span = own.into_iter().reduce(Span::join).or(of_answer);
         let has_other_clock = has_both || !others.is_empty();
         Self { timeline, crowd, ports, more_ports, span, has_other_clock }
     }

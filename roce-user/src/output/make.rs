@@ -10,8 +10,10 @@ pub fn snapshot(timeline: &Timeline, node: NodeId) -> Option<&Snapshot> {
 
 /// A host's port as its latest snapshot has it, or else as a history or a paste has.
 pub fn nic(timeline: &Timeline, port: PortId) -> Option<&host::Port> {
-    let known =
-        timeline.ports[port].settings.device.as_deref().filter(|_| timeline.is_host(port))?;
+    if !timeline.is_host(port) {
+        return None;
+    }
+    let known = timeline.ports[port].settings.device.as_deref()?;
     let ports = snapshot(timeline, timeline.ports[port].node).into_iter().flat_map(|it| &it.ports);
     let mut same = ports.filter(|it| (&it.device, it.port) == (&known.device, known.port));
     Some(same.next().unwrap_or(known))

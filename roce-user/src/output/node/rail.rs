@@ -73,7 +73,7 @@ impl RailRecord {
     /// Such as "8 rails up at 400 Gb/s".
     pub fn summary(rails: &[Self]) -> String {
         let speed = rails.first().and_then(|rail| rail.speed_gbps);
-        let speed = speed.filter(|_| rails.iter().all(|rail| rail.speed_gbps == speed));
+        let speed = speed.filter(|speed| rails.iter().all(|rail| rail.speed_gbps == Some(*speed)));
         let up = rails.iter().filter(|rail| rail.is_up()).count();
         let at = speed.map(|gigabits| format!(" at {gigabits} Gb/s")).unwrap_or_default();
         format!("{} up{at}", count(up, "rail"))

@@ -24,7 +24,8 @@ impl Screen {
             return paint::lines(buffer, area, [why.into()]);
         }
         let cursor = (self.focus == Focus::Flows).then_some(self.cursor);
-        let detailed = cursor.filter(|_| self.shows_detail).and_then(|at| self.rows.get(at));
+        let detailed =
+            if self.shows_detail { cursor.and_then(|at| self.rows.get(at)) } else { None };
         let [list, below] =
             Layout::vertical([Fill(1), Length(detailed.map_or(0, |_| DETAILS))]).areas(area);
         let room = usize::from(list.height).saturating_sub(1).max(1);

@@ -97,7 +97,7 @@ impl Alert {
             id: cause.id.name(),
             message: cause.message.clone(),
             confidence: Some(cause.confidence),
-            start: cause.span.filter(|_| has_begun).map(|span| span.start),
+            start: if has_begun { cause.span.map(|span| span.start) } else { None },
             measure: cause.signal.map(|(_, measure)| measure),
             details,
             ..Self::default()

@@ -78,7 +78,7 @@ fn of_host(timeline: &Timeline, port: PortId, policy: &Policy) -> Vec<Setting> {
             name: (name.clone(), settings.iter().filter(|it| it.name.0 == name).count()),
             value: if is_value || status == Status::Unknown { found } else { Some(message) },
             status,
-            wanted: wanted.filter(|_| status <= Status::Warn),
+            wanted: if status <= Status::Warn { wanted } else { None },
         });
     }
     let parameters = nic.links.iter().take(1).flat_map(|link| &link.dcqcn_parameters);
