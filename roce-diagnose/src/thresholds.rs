@@ -239,6 +239,11 @@ pub const QUEUED_DELAY: f64 = 3.0;
 pub const LOST_PROBES_TO_FAIL: u64 = 3;
 /// Paths that lose by chance may share a hop by chance. That must be less likely than this.
 pub const MOST_CHANCE: f64 = 0.02;
+/// The same for all probed pairs together. One direction's word then stands against three others'.
+pub const MOST_CHANCE_AMONG_PAIRS: f64 = 0.09;
+/// A port is blamed for lost probes only if its peers lose them with at most this share of their
+/// other peers. That allows for a second bad port among five.
+pub const PEERS_FAIL_AT_MOST: f64 = 0.35;
 /// A path's MTU is in doubt only if so many large probes were all lost.
 pub const LOST_LARGE_PROBES: u32 = 3;
 /// The same as [`MOST_CHANCE`] for a route that steering avoids. It is lower, as each rail of each

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use roce_model::baseline::median;
 use roce_model::policy::Policy;
 use roce_model::probe::Path;
 use roce_model::text::count;
@@ -10,7 +11,10 @@ use roce_model::{Cause, CauseId, Confidence, Entity, Finding, Kind, Place, Statu
 
 use super::{Topology, loss};
 use crate::detect::{ecn_cleared, path_loss, path_mtu, remarked, unreachable};
-use crate::thresholds::FAILING_PEERS_PERCENT;
+use crate::probed::Shows;
+use crate::thresholds::{
+    FAILING_PEERS_PERCENT, MOST_CHANCE, MOST_CHANCE_AMONG_PAIRS, PEERS_FAIL_AT_MOST,
+};
 
 const CAUSES: [(&Kind, CauseId, &str); 5] = [
     (unreachable::KIND, CauseId::DeadPeer, "get no answer"),
@@ -98,13 +102,19 @@ pub fn add(topology: &Topology<'_>, policy: &Policy, causes: &mut Vec<Cause>) {
                 by_hop.entry(hop).or_default().push(*failure);
             }
         }
-        for (hop, failures) in &by_hop {
-            let place = timeline.node_named(hop).map_or(Place::Unknown, Place::Node);
-            found(place, Confidence::Likely, format!(", on the paths that cross {hop}"), failures);
-        }
         failures.retain(|failure| failure.hop().is_none());
-
-        for (address, own) in bad_ends(&probed, &mut failures) {
+        let shows = if kind == path_loss::KIND { Shows::ByChance } else { Shows::Always };
+        let at_ends = bad_ends(&probed, &mut failures, shows);
+        let unplaced = failures.len();
+        for (hop, own) in by_hop {
+            if shows == Shows::ByChance && may_be_chance(own.len(), unplaced) {
+                failures.extend(own);
+                continue;
+            }
+            let place = timeline.node_named(hop).map_or(Place::Unknown, Place::Node);
+            found(place, Confidence::Likely, format!(", on the paths that cross {hop}"), &own);
+        }
+        for (address, own) in at_ends {
             let place = timeline.port_at(address).map_or(Place::Unknown, Place::Port);
             found(
                 place,
@@ -128,10 +138,19 @@ pub fn add(topology: &Topology<'_>, policy: &Policy, causes: &mut Vec<Cause>) {
     }
 }
 
+/// Where all directions lose a little, a few of them share a router by chance. This is whether so
+/// many that have `named` one are too few, beside the `others` that name none.
+fn may_be_chance(named: usize, others: usize) -> bool {
+    let ways_to_choose = (1..=named).map(|nth| (others + nth) as f64 / nth as f64);
+    let log_chance: f64 = ways_to_choose.map(|ways| (ways * MOST_CHANCE).ln()).sum();
+    log_chance > MOST_CHANCE_AMONG_PAIRS.ln()
+}
+
 /// Takes out the failures of each port that fails with several peers, and with nearly all of them.
 fn bad_ends<'a>(
     probed: &[Probed],
     failures: &mut Vec<Failure<'a>>,
+    shows: Shows,
 ) -> Vec<(IpAddr, Vec<Failure<'a>>)> {
     let peers = |pairs: &mut dyn Iterator<Item = &Probed>| {
         let mut peers: BTreeMap<IpAddr, BTreeSet<IpAddr>> = BTreeMap::new();
@@ -148,8 +167,23 @@ fn bad_ends<'a>(
     // If its peers fail with all of theirs too, it is the fabric between them.
     let has_witnesses =
         |address: &IpAddr| bad[address].iter().filter(|peer| !fails_with_most(peer)).count() >= 2;
-    let suspects: BTreeSet<IpAddr> =
-        bad.keys().copied().filter(fails_with_most).filter(has_witnesses).collect();
+    // Where half of all pairs lose enough to fail, some ports fail with most peers by chance.
+    let stands_out = |address: &IpAddr| {
+        let share_without = |peer: &IpAddr| {
+            let others =
+                |peers: &BTreeSet<IpAddr>| peers.len() - usize::from(peers.contains(address));
+            bad.get(peer).map_or(0, others) as f64 / others(&all[peer]).max(1) as f64
+        };
+        shows == Shows::Always
+            || median(all[address].iter().map(share_without)) <= Some(PEERS_FAIL_AT_MOST)
+    };
+    let suspects: BTreeSet<IpAddr> = bad
+        .keys()
+        .copied()
+        .filter(fails_with_most)
+        .filter(has_witnesses)
+        .filter(stands_out)
+        .collect();
     let mut own: BTreeMap<IpAddr, Vec<Failure<'a>>> = BTreeMap::new();
     failures.retain(|failure| {
         let suspect =

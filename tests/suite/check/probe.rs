@@ -189,6 +189,43 @@ fn a_dead_spine_is_named_also_when_ecmp_gave_it_few_paths() {
 }
 
 #[test]
+fn a_spine_that_few_of_many_lossy_pairs_share_is_not_named() {
+    let mesh = |by_one_spine: usize| -> String {
+        let pairs = (1..=6).flat_map(|src| (1..=6).map(move |dst| (src, dst)));
+        let lossy = |(at, (src, dst))| {
+            let paths = if at < by_one_spine { [0, 2, 4, 6] } else { [0, 1, 2, 3] };
+            direction(src, dst, true, |path| {
+                path.lost = paths.contains(&path.path).into();
+                path.path *= 2;
+            }) + &direction(src, dst, true, |path| {
+                path.path = 2 * path.path + 1;
+                path.hops[1] = Some(host(201));
+            })
+        };
+        pairs.filter(|(src, dst)| src != dst).enumerate().map(lossy).collect()
+    };
+    assert_eq!(causes(&mesh(1)), ["lossy-link null possible"]);
+    assert_eq!(causes(&mesh(10))[0], "lossy-link 10.0.0.200 likely");
+}
+
+#[test]
+fn loss_in_most_pairs_blames_no_port_and_two_bad_ports_are_both_found() {
+    let mesh = |hosts: u8, is_lossy: &dyn Fn(u8, u8) -> bool| -> String {
+        let pairs = (1..=hosts).flat_map(|src| (1..=hosts).map(move |dst| (src, dst)));
+        let probed =
+            |(src, dst)| direction(src, dst, false, |path| path.lost = is_lossy(src, dst).into());
+        pairs.filter(|(src, dst)| src != dst).map(probed).collect()
+    };
+    // Half of the pairs fail, and all those of one port.
+    let everywhere = mesh(12, &|src, dst| src == 1 || (src + dst) % 2 == 1);
+    assert_eq!(causes(&everywhere), ["lossy-link null possible"]);
+    assert_eq!(
+        causes(&mesh(5, &|_, dst| dst <= 2)),
+        ["lossy-link 10.0.0.1 likely", "lossy-link 10.0.0.2 likely"]
+    );
+}
+
+#[test]
 fn a_router_that_missed_one_trace_is_no_likelier_for_that() {
     let eight_paths = |first: u16| {
         direction(1, 2, true, |path| {
