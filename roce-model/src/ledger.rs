@@ -23,6 +23,8 @@ pub struct Ledger {
     vanished: Vec<Meter>,
     /// This node's settings.
     pub host: Option<Arc<Snapshot>>,
+    /// Whether only some of the ports in a file or the history were chosen.
+    pub lacks_ports: bool,
     /// `None` if they were not asked for or cannot be listed.
     pub queue_pairs: Option<Arc<[QueuePair]>>,
     /// The last round of probes.

@@ -97,6 +97,17 @@ impl<'a> Rails<'a> {
         Self { ports, others, missing, are_only_some: host.lacks_ports, places }
     }
 
+    /// Of the ports that are no rails, each that is alone at its speed, and has a faster one of its
+    /// kind. Ports for storage come in pairs.
+    pub fn slower_than_their_twins(&self) -> impl Iterator<Item = &'a Port> {
+        let mut kinds: BTreeMap<NicKind<'_>, BTreeMap<u32, Vec<&Port>>> = BTreeMap::new();
+        for (port, speed) in self.others.iter().filter_map(|&port| Some((port, speed(port)?))) {
+            kinds.entry(NicKind::of(port)).or_default().entry(speed).or_default().push(port);
+        }
+        let slower = kinds.into_values().flat_map(|speeds| speeds.into_values().rev().skip(1));
+        slower.filter(|alike| alike.len() == 1).flatten()
+    }
+
     /// The rails that `port` is compared with, itself among them. None if it is no rail.
     pub(super) fn around(&self, port: &Port) -> &[&'a Port] {
         let group = |place: &usize| self.ports.chunks(MOST_COMPARED).nth(place / MOST_COMPARED);
@@ -163,10 +174,13 @@ fn main_kind<'a>(candidates: &[&'a Port]) -> Option<NicKind<'a>> {
     let fastest = top_speed(candidates).unwrap_or(1);
     let bandwidth = |ports: &[&Port]| {
         let used = ports.iter().filter(|port| is_in_use(port)).count();
-        if ports.iter().any(|port| port.is_active() != Some(false)) {
-            return (used * top_speed(ports).unwrap_or(fastest) as usize, used);
-        }
         let cards: HashSet<_> = ports.iter().map(|port| card(port)).collect();
+        // The second port of a card often has no cable, but so many whole cards are not bought idle.
+        let is_lost_set = cards.len() == ports.len() && ports.len() - used >= LEAST_LOST_SET;
+        if ports.iter().any(|port| port.is_active() != Some(false)) {
+            let meant = if is_lost_set { ports.len() } else { used };
+            return (meant * top_speed(ports).unwrap_or(fastest) as usize, used);
+        }
         let lost = if cards.len() == ports.len() { ports.len() } else { used };
         (if lost >= LEAST_LOST_SET { lost * fastest as usize } else { 0 }, used)
     };

@@ -9,7 +9,8 @@ pub const KIND: &Kind = &Kind {
     id: "link-down",
     course: Course::Persistent,
     statuses: "warn; fail for a rail in `check`",
-    raised: "A NIC's RoCE port is not active, so its calm counters prove nothing. In `check`, also a bond that has lost a member.",
+    raised: "A NIC's RoCE port is not active, so its calm counters prove nothing. In `check`, also a bond that has lost a member. \
+             `check`, `nic`, `run` and `top` pass over one that is no rail and seems to have no cable.",
 };
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {

@@ -126,6 +126,7 @@ impl Nic {
             _ => Duration::ZERO,
         };
         let mut pipeline = Pipeline::new(policy);
+        pipeline.ledger.lacks_ports = !scope.ports.only.is_empty();
         for saved in readings {
             pipeline.ledger.read_nic_ports(saved.ports.into_iter(), interval);
         }

@@ -72,6 +72,7 @@ impl Past {
             times::span(self.since, self.until, &now, first_run.map_or(0.0, |run| run.span.start))?;
         let printed = common.print(|out| {
             let mut pipeline = Pipeline::new(policy);
+            pipeline.ledger.lacks_ports = !scope.ports.only.is_empty();
             pipeline.sources.history = Some(History::new(database, span, scope.ports.clone())?);
             pipeline.follow_episodes(humantime::parse_duration(EPISODE_HOLD)?);
             out.tells_times = true;

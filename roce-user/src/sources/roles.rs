@@ -6,7 +6,7 @@ use std::sync::Arc;
 use roce_audit::host::{Rails, is_of_a_link, node, slow_rails};
 use roce_audit::kinds;
 use roce_model::host::{Port, Snapshot};
-use roce_model::policy::Policy;
+use roce_model::policy::{Policy, WantedRails};
 use roce_model::{Entity, Finding, Ledger, Span, Status};
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Roles {
     pub host: Arc<Snapshot>,
     /// The names of the ports that are for storage, or have no cable. VFs are not among them.
     pub not_rails: BTreeSet<String>,
-    /// Those of them that were not seen to slow or go down, and so may be meant to be as they are.
+    /// Those of them that are no slower than they were, or than their twins.
     as_built: BTreeSet<String>,
     /// The ports that are down and no rails, and that someone may miss all the same.
     missed: BTreeSet<String>,
@@ -24,11 +24,15 @@ pub struct Roles {
 impl Roles {
     pub fn of(ledger: &Ledger, policy: &Policy) -> Self {
         let host = host_of(ledger);
+        if !can_tell_rails(&host, policy) {
+            return Self { host, ..Self::default() };
+        }
         let rails = Rails::of(&host, policy);
         let others = rails.others.iter().filter(|port| !port.is_vf());
         let not_rails: BTreeSet<String> = others.map(|port| port.name()).collect();
         let slowed = ledger.nic_ports().filter(|meter| meter.whole().fall_in_speed().is_some());
-        let as_built = &not_rails - &slowed.map(|meter| meter.port.name()).collect();
+        let odd = slowed.map(|meter| &*meter.port).chain(rails.slower_than_their_twins());
+        let as_built = &not_rails - &odd.map(Port::name).collect();
         let missed = node::missed(&rails, policy).filter(|port| port.is_active() == Some(false));
         let missed = missed.map(Port::name).collect();
         let slow_rails = slow_rails(&rails, policy);
@@ -61,17 +65,25 @@ impl Roles {
 
     /// What `check` says of the ports that are down or slow.
     pub fn links(&self, policy: &Policy) -> Vec<Finding> {
+        if !can_tell_rails(&self.host, policy) {
+            return Vec::new();
+        }
         let mut all = node::check_saved(&self.host, policy);
         all.retain(|it| is_of_a_link(it) && it.status <= Status::Warn && it.found.is_some());
         all
     }
 }
 
+/// Among a few chosen ports, a rail that is down would pass for a spare.
+fn can_tell_rails(host: &Snapshot, policy: &Policy) -> bool {
+    !host.lacks_ports || matches!(policy.host.shape.rails, Some(WantedRails::Named(_)))
+}
+
 fn host_of(ledger: &Ledger) -> Arc<Snapshot> {
     // Files and the history give only the ports.
     let of_ports = || {
         let ports = ledger.nic_ports().map(|meter| Port::clone(&meter.port)).collect();
-        Arc::new(Snapshot { ports, ..Snapshot::default() })
+        Arc::new(Snapshot { ports, lacks_ports: ledger.lacks_ports, ..Snapshot::default() })
     };
     let mut host = ledger.host.clone().unwrap_or_else(of_ports);
     // Its counters tell whether a port that is down has had a cable.
