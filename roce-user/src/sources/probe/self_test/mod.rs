@@ -228,11 +228,11 @@ impl Measured {
 }
 
 /// The policy is for the rails, and a network for storage may well have other classes. VFs go with
-/// their PF.
+/// their PF. Soft-RoCE has no model or speed to tell its purpose by.
 fn of_other_networks<'a>(host: &'a Snapshot, policy: &'a Policy) -> Vec<&'a Port> {
     let Rails { ports, mut others, .. } = Rails::of(host, policy);
     others.retain(|port| !port.is_vf());
-    if ports.is_empty() { Vec::new() } else { others }
+    if ports.iter().all(|port| port.is_software()) { Vec::new() } else { others }
 }
 
 /// What a job asks for that sets the class itself.
