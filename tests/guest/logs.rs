@@ -1,6 +1,6 @@
 //! `why` on the logs that NCCL and Mooncake write when something is really wrong.
 
-use crate::fabric::set_up;
+use crate::fabric::{counter, set_up};
 use crate::nccl::{held, ranks};
 use crate::support::*;
 
@@ -128,6 +128,9 @@ fn mooncake_says_what_was_broken() {
     let connections = target.so_far().err.matches("RDMA ready ACK").count();
     let running = initiator("", 60);
     target.wait_for_log("RDMA ready ACK", connections + 1);
+    // A peer that dies in the middle of its handshake is another fault, with other words.
+    let before = counter("rxe_b", "rcvd_pkts");
+    wait_until("the transfer", || counter("rxe_b", "rcvd_pkts") > before + 100);
     drop(target);
     let log = until(running, "connect()");
     assert_answer(&log, "dead-peer", &["rxe_b", "did not answer"]);
