@@ -97,6 +97,11 @@ impl<'a> Rails<'a> {
         Self { ports, others, missing, are_only_some: host.lacks_ports, places }
     }
 
+    /// The ports that are for something else, or have no cable. A VF is part of another port.
+    pub fn other_whole_ports(&self) -> impl Iterator<Item = &'a Port> {
+        self.others.iter().copied().filter(|port| !port.is_vf())
+    }
+
     /// Of the ports that are no rails, each that is alone at its speed, and has a faster one of its
     /// kind. Ports for storage come in pairs.
     pub fn slower_than_their_twins(&self) -> impl Iterator<Item = &'a Port> {

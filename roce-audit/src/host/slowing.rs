@@ -55,7 +55,8 @@ pub fn not_rails(timeline: &Timeline, policy: &Policy) -> BTreeSet<PortId> {
     let mut ports = BTreeSet::new();
     for machine in &timeline.machines {
         let Some(host) = &machine.snapshot else { continue };
-        let others = Rails::of(host, policy).others.into_iter().filter(|port| !port.is_vf());
+        let rails = Rails::of(host, policy);
+        let others = rails.other_whole_ports();
         ports.extend(others.filter_map(|port| timeline.port_named(machine.node, &port.name())));
     }
     ports

@@ -221,13 +221,11 @@ impl Recent {
         for link in self.roles.links(policy) {
             let is_it = |it: &&mut Finding| it.kind == link.kind && port_of(it) == port_of(&link);
             let is_down = link.kind == link_down::KIND;
+            let is_as_built = port_of(&link).is_some_and(|port| self.roles.is_as_built(port));
             match answer.others.iter_mut().find(is_it) {
                 Some(told) if is_down => told.status = link.status,
                 // Several slow rails are too many for `why` to call them odd.
-                None if !is_down && !has_slow_cause => answer.others.push(link),
-                None if port_of(&link).is_some_and(|port| self.roles.is_as_built(port)) => {
-                    answer.others.push(link);
-                }
+                None if is_as_built || !is_down && !has_slow_cause => answer.others.push(link),
                 _ => {}
             }
         }

@@ -28,8 +28,7 @@ impl Roles {
             return Self { host, ..Self::default() };
         }
         let rails = Rails::of(&host, policy);
-        let others = rails.others.iter().filter(|port| !port.is_vf());
-        let not_rails: BTreeSet<String> = others.map(|port| port.name()).collect();
+        let not_rails: BTreeSet<String> = rails.other_whole_ports().map(Port::name).collect();
         let slowed = ledger.nic_ports().filter(|meter| meter.whole().fall_in_speed().is_some());
         let odd = slowed.map(|meter| &*meter.port).chain(rails.slower_than_their_twins());
         let as_built = &not_rails - &odd.map(Port::name).collect();

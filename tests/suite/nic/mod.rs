@@ -3,6 +3,7 @@
 mod counters;
 mod firmware;
 mod health;
+mod links;
 mod owners;
 mod pods;
 mod qp_counters;

@@ -230,9 +230,9 @@ impl Measured {
 /// The policy is for the rails, and a network for storage may well have other classes. VFs go with
 /// their PF. Soft-RoCE has no model or speed to tell its purpose by.
 fn of_other_networks<'a>(host: &'a Snapshot, policy: &'a Policy) -> Vec<&'a Port> {
-    let Rails { ports, mut others, .. } = Rails::of(host, policy);
-    others.retain(|port| !port.is_vf());
-    if ports.iter().all(|port| port.is_software()) { Vec::new() } else { others }
+    let rails = Rails::of(host, policy);
+    let has_nic = rails.ports.iter().any(|port| !port.is_software());
+    if has_nic { rails.other_whole_ports().collect() } else { Vec::new() }
 }
 
 /// What a job asks for that sets the class itself.
