@@ -5,15 +5,27 @@ use std::os::fd::AsFd;
 use aya::Ebpf;
 use aya::maps::{HashMap, PerCpuArray, PerCpuValues, ProgramArray};
 use aya::programs::ProgramFd;
-use roce_enforce::datapath::{DEFAULT_FLOWS, HookPoint};
-use roce_model::policy::Mode;
+use roce_common::table::PSN_MASK;
+use roce_enforce::datapath::{AttachRequest, Attachment, Hook, HookPoint};
+use roce_model::policy::{Mode, Policy};
 
+use crate::earlier::Earlier;
 use crate::support::kernel::{Options, reference, test_run};
 use crate::support::*;
 use crate::{added, median};
 
 const ROUNDS: usize = 120;
 const PACKETS: u32 = 60_000;
+
+/// How a flow's PSNs follow each other.
+#[derive(Clone, Copy, PartialEq)]
+enum Psns {
+    InOrder,
+    /// The same 256, over and over.
+    Resent,
+    /// 1, 0, 3, 2 and so on, so that each packet either opens a gap or fills one.
+    Swapped,
+}
 
 #[derive(Clone)]
 struct Case {
@@ -23,17 +35,28 @@ struct Case {
     /// What is put around the frame. The baselines know no tag or tunnel, and get it bare.
     wrap: fn(&Frame) -> Frame,
     is_mirror: bool,
+    psns: Psns,
     flows: u32,
     rules: u32,
     cpus: usize,
 }
 
 impl Case {
-    fn load(&self) -> Loaded {
-        if self.is_mirror {
-            return Loaded::on_mirror(self.point, self.point == HookPoint::Xdp);
+    fn request(&self) -> AttachRequest {
+        let is_xdp = self.point == HookPoint::Xdp;
+        let mode = if self.is_mirror { Mode::Observe } else { Mode::Rewrite };
+        AttachRequest {
+            hook: Some(if is_xdp { Hook::Xdp } else { Hook::Tc }),
+            mirror: self.is_mirror,
+            consumes: self.is_mirror && is_xdp,
+            ..AttachRequest::new(&[TX], Policy::parse(&self.policy(), "the case").unwrap(), mode)
         }
-        Loaded::new(self.point, &self.policy(), Mode::Rewrite, DEFAULT_FLOWS)
+    }
+
+    fn load(&self) -> (Loaded, Option<Earlier>) {
+        let earlier = Earlier::load(self.request(), self.point);
+        let attachment = Attachment::start(self.request()).unwrap();
+        (Loaded { attachment, point: self.point }, earlier)
     }
 
     fn is_other(&self) -> bool {
@@ -69,7 +92,13 @@ impl Driver {
             + (frame.len() - case.frame.build().len()) as u32
             + if case.frame.src.is_ipv6() { 20 } else { 0 }
             + if matches!(case.frame.body, Body::Tcp { .. }) { 0 } else { 12 };
-        let stream = [0, first_psn, case.flows, id_at, if case.frame.tos == 2 { 2 } else { 0 }];
+        let (keep, flip) = match case.psns {
+            Psns::InOrder => (PSN_MASK, 0),
+            Psns::Resent => (0xff, 0),
+            Psns::Swapped => (PSN_MASK, 1),
+        };
+        let tos = if case.frame.tos == 2 { 2 } else { 0 };
+        let stream = [0, first_psn, case.flows, id_at, tos, keep, flip];
         let streams = PerCpuValues::try_from(vec![stream; aya::util::nr_cpus().unwrap()]).unwrap();
         PerCpuArray::try_from(self.0.map_mut("STREAM").unwrap())
             .unwrap()
@@ -102,13 +131,14 @@ impl Driver {
         times.iter().sum::<f64>() / times.len() as f64
     }
 
-    /// The empty program, the two baselines, and ours.
-    fn contenders(&self, ours: &Loaded) -> [ProgramFd; 4] {
+    /// The empty program, the two baselines, ours, and the earlier one or else the empty one.
+    fn contenders(&self, ours: &Loaded, earlier: Option<&Earlier>) -> [ProgramFd; 5] {
         [
             self.program("empty"),
             self.program("baseline"),
             self.program("per_cpu"),
             ours.attachment.program(ours.point).unwrap().fd().unwrap(),
+            earlier.map_or(self.program("empty"), Earlier::program),
         ]
         .map(|program| program.try_clone().unwrap())
     }
@@ -122,6 +152,7 @@ pub fn run() {
         frame: data(2, 0),
         wrap: Frame::clone,
         is_mirror: false,
+        psns: Psns::InOrder,
         flows: 1,
         rules: 1,
         cpus: 1,
@@ -144,6 +175,8 @@ pub fn run() {
             ..rewritten.clone()
         },
         Case { name: "every packet rewritten, XDP", point: HookPoint::Xdp, ..rewritten },
+        Case { name: "every request resent", psns: Psns::Resent, ..plain.clone() },
+        Case { name: "every request reordered", psns: Psns::Swapped, ..plain.clone() },
         Case {
             name: "a VLAN tag in the frame",
             wrap: |frame| frame.clone().tagged(&[100]),
@@ -163,15 +196,23 @@ pub fn run() {
         },
         Case { name: "ERSPAN II, consumed by XDP", point: HookPoint::Xdp, ..erspan.clone() },
         Case {
-            name: "the slow path: VXLAN inside ERSPAN",
+            name: "VXLAN inside ERSPAN",
             wrap: |frame| mirror(1, &vxlan(7, frame).tos(0).build()),
             ..erspan
+        },
+        Case {
+            name: "the slow path: IP in IP",
+            wrap: |frame| {
+                let body = Body::Ip { protocol: 4, payload: frame.build().split_off(14) };
+                Frame::new(v4(201), v4(202), body)
+            },
+            ..plain.clone()
         },
         Case { name: "two CPUs on one flow", cpus: 2, ..plain.clone() },
     ];
     println!(
-        "| Case | Hash map adds, ns | Per-CPU map | rocemark | Ratio to the hash map | To the \
-         per-CPU map |\n|---|---|---|---|---|---|"
+        "| Case | Hash map adds, ns | Per-CPU map | rocemark | Ratio to the hash map | The earlier \
+         programs' ratio |\n|---|---|---|---|---|---|"
     );
     for case in &cases {
         compare(case);
@@ -183,39 +224,51 @@ pub fn run() {
 
 fn compare(case: &Case) {
     const OURS: usize = 3;
-    let ours = case.load();
+    let (ours, earlier) = case.load();
     let mut driver = Driver::new(case.point);
-    let contenders = driver.contenders(&ours);
+    let contenders = driver.contenders(&ours, earlier.as_ref());
     let bare = case.bare();
-    let mut psn = 0;
+    let mut psns = [0; 5];
     let mut wholes = Vec::new();
-    let [_, shared, per_cpu, own] = added(ROUNDS, |at| {
-        if at != OURS {
-            return driver.time(&contenders[at], &bare, PACKETS, psn);
-        }
-        psn += PACKETS / case.flows;
-        wholes.push(driver.time(&contenders[at], case, PACKETS, psn));
-        wholes[wholes.len() - 1]
+    let times: [f64; 5] = added(ROUNDS, |at| {
+        let first = psns[at];
+        psns[at] += PACKETS / case.flows;
+        let time =
+            driver.time(&contenders[at], if at < OURS { &bare } else { case }, PACKETS, first);
+        wholes.extend((at == OURS).then_some(time));
+        time
     });
     let (flows, summary) = ours.read();
     assert_eq!(flows.len() as u32, if case.is_other() { 0 } else { case.flows });
     assert_eq!(summary.packets, (ROUNDS * case.cpus) as u64 * u64::from(PACKETS));
     assert_eq!(summary.rewritten > 0, case.frame.tos == 2);
+    match case.psns {
+        Psns::InOrder => {}
+        Psns::Resent => assert_eq!(flows[0].resent(), Some(summary.packets - 256)),
+        // The rest of the late ones had the bad luck of a pause of the CPU.
+        Psns::Swapped => assert!(flows[0].disorder().late > summary.packets / 2 - 100),
+    }
     let mut name = case.name.to_owned();
     if case.is_mirror && case.point == HookPoint::Xdp {
         name += &format!(" ({:.0} million a second)", 1e3 / median(wholes));
     }
-    let ratios = format!("{:.2} | {:.2}", own / shared, own / per_cpu);
-    println!("| {name} | {shared:.1} | {per_cpu:.1} | {own:.1} | {ratios} |");
+    print_row(&name, times);
+}
+
+fn print_row(name: &str, [_, shared, per_cpu, own, earlier]: [f64; 5]) {
+    let earlier = Earlier::object().map_or("-".into(), |_| format!("{:.2}", earlier / shared));
+    let ratio = own / shared;
+    println!("| {name} | {shared:.1} | {per_cpu:.1} | {own:.1} | {ratio:.2} | {earlier} |");
 }
 
 /// Only a flow's first packet consults the rules.
 fn new_flows(case: &Case) {
     let round = |_| {
-        let ours = case.load();
+        let (ours, earlier) = case.load();
         let mut driver = Driver::new(case.point);
-        let times =
-            driver.contenders(&ours).map(|program| driver.time(&program, case, case.flows, 0));
+        let times = driver
+            .contenders(&ours, earlier.as_ref())
+            .map(|program| driver.time(&program, case, case.flows, 0));
         assert_eq!(
             HashMap::<_, [u64; 6], [u64; 2]>::try_from(driver.0.map("BASELINE").unwrap())
                 .unwrap()
@@ -225,10 +278,7 @@ fn new_flows(case: &Case) {
         );
         times.map(|time| time - times[0])
     };
-    let rounds: Vec<[f64; 4]> = (0..7).map(round).collect();
-    let [shared, per_cpu, own] =
-        [1, 2, 3].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
-    let name = format!("a flow's first packet, rules: {}", case.rules);
-    let ratios = format!("{:.2} | {:.2}", own / shared, own / per_cpu);
-    println!("| {name} | {shared:.0} | {per_cpu:.0} | {own:.0} | {ratios} |");
+    let rounds: Vec<[f64; 5]> = (0..7).map(round).collect();
+    let times = std::array::from_fn(|at| median(rounds.iter().map(|round| round[at]).collect()));
+    print_row(&format!("a flow's first packet, rules: {}", case.rules), times);
 }

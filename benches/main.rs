@@ -6,6 +6,7 @@ mod support;
 mod check;
 mod daemon;
 mod datapath;
+mod earlier;
 mod history;
 mod logs;
 mod probe;

@@ -10,6 +10,7 @@
 pub mod cm;
 pub mod control;
 pub mod count;
+pub mod follow;
 pub mod frame;
 pub mod key;
 pub mod order;

@@ -3,6 +3,7 @@
 //! A request in sequence touches nothing in here.
 
 use crate::count::{Access, Concurrent};
+use crate::follow::Follow;
 use crate::shared::{Mappable, Shared32, Shared64};
 use crate::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, Slot};
 
@@ -64,15 +65,15 @@ impl Order {
     /// Starts the slot's sequence anew, if a request with `psn` opens a new connection. NCCL starts
     /// every queue pair at PSN 0 (`sq_psn` in its src/transport/net_ib/connect.cc).
     #[inline(always)]
-    pub fn restart(&self, slot: &Slot, psn: u32, packets: u32) -> bool {
-        let expected = slot.expected.get();
+    pub fn restart(&self, slot: &impl Follow, psn: u32, packets: u32) -> bool {
+        let expected = slot.expected().get();
         if psn != 0 || expected == 0 || self.rested_at.get() != expected {
             return false;
         }
         self.rested_at.set(expected | Self::RESTARTED);
         self.restarts.add(1);
-        slot.first_request.set(KNOWN);
-        slot.expected.set(KNOWN | packets);
+        slot.first_request().set(KNOWN);
+        slot.expected().set(KNOWN | packets);
         true
     }
 }
@@ -158,10 +159,12 @@ impl Gaps {
             let psn = last.wrapping_sub(passed) & PSN_MASK;
             let word = self.block(psn);
             let before = Block(word.get());
-            let renewed = Block::new(psn, before.awaited(psn, now_ms), now_ms);
+            let gap = up_to_last & !before_gap;
+            let renewed = Block::new(psn, before.awaited(psn, now_ms) | gap, now_ms);
             // It fails only if another CPU has just found the block current, or made it so.
-            word.compare_and_swap(before.0, renewed.0);
-            word.or((up_to_last & !before_gap).into());
+            if word.compare_and_swap(before.0, renewed.0) != before.0 {
+                word.or(gap.into());
+            }
             up_to_last = u32::MAX;
         }
     }

@@ -214,7 +214,7 @@ pub fn parse(frame: &mut impl Frame, packet: &mut Packet) -> Option<()> {
     recognise(frame, Whole(packet, wire_len))
 }
 
-/// The same, by way of [`open`].
+/// The same, by way of an [`Envelope`], as the kernel goes.
 pub fn parse_enveloped(
     frame: &mut impl Frame,
     mirrors: Mirrors,
@@ -232,9 +232,11 @@ pub fn parse_enveloped(
         }
     }
     let mut outer = *packet;
-    *packet = match open(frame, mirrors, &mut outer)? {
+    let quick = Envelope::one_tunnel(frame, mirrors, outer);
+    *packet = match quick.map(Contents::Flow).or_else(|| open(frame, mirrors, &mut outer))? {
         Contents::Other => outer,
         Contents::Flow(envelope) => {
+            let envelope = envelope.deeper(frame, mirrors).unwrap_or(envelope);
             envelope.recognise(frame, Whole(&envelope, outer.key.interface))?
         }
     };

@@ -10,19 +10,16 @@ use crate::frame::{be16, field};
 /// has computed (`CHECKSUM_COMPLETE`) stays right.
 #[inline(always)]
 pub fn ipv4_with_tos(header: &[u8; 12], tos: u8) -> [u32; 3] {
-    // RFC 1624, equation 3. A wrong checksum stays wrong by the same amount.
-    let old = be16::<0, 12>(header);
-    let new = old & 0xff00 | u16::from(tos);
-    let sum = u32::from(!be16::<10, 12>(header)) + u32::from(!old) + u32::from(new);
+    // RFC 1624, equation 3. A wrong checksum stays wrong by the same amount. The sum works in either
+    // byte order (RFC 1071, 2B), so no word is swapped.
+    let [first, second, third] =
+        [field::<0, 4, 12>(header), field::<4, 4, 12>(header), field::<8, 4, 12>(header)]
+            .map(u32::from_le_bytes);
+    let (old, new) = (first & 0xff00, u32::from(tos) << 8);
+    let sum = (!third >> 16) + (old ^ 0xffff) + new;
     let sum = (sum & 0xffff) + (sum >> 16);
-    let checksum = !((sum + (sum >> 16)) as u16);
-    [
-        u32::from_le_bytes(field::<0, 4, 12>(header)) & !0xff00 | u32::from(tos) << 8,
-        u32::from_le_bytes(field::<4, 4, 12>(header)),
-        u32::from_le_bytes(field::<8, 4, 12>(header)) & 0xffff
-            | u32::from(checksum.swap_bytes()) << 16,
-    ]
-    .map(u32::to_le)
+    let checksum = !(sum + (sum >> 16));
+    [first ^ old | new, second, third & 0xffff | checksum << 16].map(u32::to_le)
 }
 
 /// The first two bytes of an IPv6 header with `tos` in them, in network order.

@@ -4,9 +4,10 @@
 //! space unlinks idle slots, waits out running programs and puts them back. Counters only grow, and
 //! two slots for one key, after a race, are harmless because readers add them.
 
-use crate::count::{Access, Tally, Volume};
+use crate::count::Tally;
+use crate::follow::Follow;
 use crate::key::{FlowKey, KEY_WORDS};
-use crate::packet::{Class, Packet, opcode, syndrome, tcp};
+use crate::packet::{Class, Packet};
 use crate::parse::Mirrors;
 use crate::shared::{Mappable, Shared32, Shared64};
 use crate::totals::CELL_BITS;
@@ -227,11 +228,6 @@ pub const PSN_MASK: u32 = 0xff_ffff;
 /// A request further back than this starts a new connection on a reused QP number.
 pub const RETRANSMIT_WINDOW: u32 = 1 << 16;
 
-const ACE_START: u32 = 5;
-const ACE_COUNTING: u32 = 1 << 8;
-/// The packet after an AccECN SYN uses the field to answer the SYN-ACK.
-const ACE_AFTER_NEXT: u32 = 1 << 9;
-
 /// One flow. A packet in sequence on the flow's own CPU touches only the first two cache lines.
 #[derive(Default)]
 #[repr(C)]
@@ -288,104 +284,31 @@ impl Slot {
     pub fn cache_for(&self, packet: &Packet) -> &Shared64 {
         if packet.class == Class::Cnp { &self.cnp_cached } else { &self.cached }
     }
+}
 
-    /// Keeps what pairing needs from a packet that missed the cache, as a flow's first does.
+impl Follow for Slot {
     #[inline(always)]
-    pub fn note(&self, packet: &Packet) {
-        // A CNP's source port is often 0 and says nothing about the connection.
-        if packet.class == Class::Roce || (packet.class == Class::Cnp && self.notes.get() == 0) {
-            let kept = KNOWN | self.notes.get() & FATAL_NAK;
-            self.notes.set(kept | u32::from(packet.opcode) << 16 | u32::from(packet.src_port));
-        }
-    }
-
-    /// Counts what the transport header tells. A request that is not the next in sequence is left to
-    /// `stray`, which sees to [`Self::follow_stray`].
-    #[inline(always)]
-    pub fn follow<A: Access>(&self, packet: &Packet, volume: Volume, stray: impl FnOnce()) {
-        match packet.class {
-            Class::Tcp => self.follow_tcp::<A>(packet.tcp_flags, volume),
-            Class::Cnp => A::add(&self.events[event::CNP], volume.packets),
-            _ if opcode::is_response(packet.opcode) => self.follow_response::<A>(packet, volume),
-            _ if opcode::is_reliable(packet.opcode) => {
-                self.follow_request(packet.psn, volume, stray);
-            }
-            _ => {}
-        }
+    fn expected(&self) -> &Shared32 {
+        &self.expected
     }
 
     #[inline(always)]
-    fn follow_request(&self, psn: u32, volume: Volume, stray: impl FnOnce()) {
-        if self.expected.get() == KNOWN | psn {
-            self.expect_after(psn, volume.packets);
-        } else {
-            core::hint::cold_path();
-            stray();
-        }
-    }
-
-    /// A request behind the highest one is a retransmission. One ahead proves nothing: a READ uses
-    /// up a PSN for each packet of its response. The caller has read `expected`, which another CPU
-    /// may have moved since.
-    #[inline(always)]
-    pub fn follow_stray<A: Access>(&self, expected: u32, psn: u32, packets: u64) {
-        let behind = expected.wrapping_sub(psn) & PSN_MASK;
-        if expected != 0 && (1..=RETRANSMIT_WINDOW).contains(&behind) {
-            A::add(&self.events[event::RETRANSMIT], packets);
-            return;
-        }
-        if expected == 0 || (1..=PSN_MASK / 2).contains(&behind) {
-            self.first_request.set(KNOWN | psn);
-        }
-        self.expect_after(psn, packets);
+    fn first_request(&self) -> &Shared32 {
+        &self.first_request
     }
 
     #[inline(always)]
-    fn expect_after(&self, psn: u32, packets: u64) {
-        self.expected.set(KNOWN | psn.wrapping_add(packets as u32) & PSN_MASK);
+    fn last_response(&self) -> &Shared32 {
+        &self.last_response
     }
 
     #[inline(always)]
-    fn follow_response<A: Access>(&self, packet: &Packet, volume: Volume) {
-        self.last_response.set(KNOWN | packet.psn);
-        if packet.syndrome == syndrome::SEQUENCE_NAK {
-            A::add(&self.events[event::NAK], volume.packets);
-        } else if packet.syndrome & syndrome::KIND == syndrome::RNR_NAK {
-            A::add(&self.events[event::RNR_NAK], volume.packets);
-        } else if packet.syndrome == syndrome::UNSEEN {
-            self.notes.set(self.notes.get() | NAKS_HIDDEN);
-        } else if syndrome::FATAL_NAKS.contains(&packet.syndrome) {
-            let code = u32::from(packet.syndrome) << FATAL_NAK_SHIFT & FATAL_NAK;
-            self.notes.set(self.notes.get() & !FATAL_NAK | code);
-        }
+    fn notes(&self) -> &Shared32 {
+        &self.notes
     }
 
     #[inline(always)]
-    fn follow_tcp<A: Access>(&self, flags: u16, volume: Volume) {
-        if flags & tcp::SYN != 0 {
-            // Here the ECN flags negotiate; they report no congestion.
-            self.notes.set(KNOWN | u32::from(flags));
-            let is_reply = flags & tcp::ACK != 0;
-            self.expected.set(match tcp::ace(flags) {
-                0b111 if !is_reply => ACE_AFTER_NEXT,
-                0b010 | 0b011 | 0b100 | 0b110 if is_reply => ACE_COUNTING | ACE_START,
-                _ => 0,
-            });
-            return;
-        }
-        if flags & tcp::ECE != 0 {
-            A::add(&self.events[event::ECE], volume.packets);
-        }
-        if flags & tcp::CWR != 0 {
-            // Segmentation keeps CWR on the first segment only.
-            A::add(&self.events[event::CWR], 1);
-        }
-        let (state, now) = (self.expected.get(), ACE_COUNTING | tcp::ace(flags));
-        if state == ACE_AFTER_NEXT {
-            self.expected.set(ACE_COUNTING | ACE_START);
-        } else if state != 0 && state != now {
-            A::add(&self.events[event::ACE], u64::from(now.wrapping_sub(state) & 7));
-            self.expected.set(now);
-        }
+    fn event(&self, event: usize) -> &Shared64 {
+        &self.events[event]
     }
 }

@@ -7,6 +7,11 @@ use crate::shared::{Mappable, Shared32, Shared64};
 use crate::tenant::TenantRules;
 
 pub const MAX_RULES: usize = 256;
+/// Rules are searched in batches, each a word of a [`RuleMask`]. The verifier checks only one.
+const BATCH_RULES: usize = 64;
+const BATCHES: usize = MAX_RULES / BATCH_RULES;
+/// So many rules of a batch are passed over in one step, if none has the packet's addresses.
+const GROUP_RULES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
@@ -44,6 +49,12 @@ impl Verdict {
     #[inline(always)]
     pub fn is_mismarked(self) -> bool {
         self.0 & Self::MISMARKED != 0
+    }
+
+    /// It corrects the DSCP, and so drops nothing.
+    #[inline(always)]
+    pub fn sets_dscp(self) -> bool {
+        self.0 & Self::SET_DSCP != 0
     }
 
     #[inline(always)]
@@ -149,10 +160,14 @@ impl Rule {
     }
 
     #[inline(always)]
+    fn differs(&self, at: usize, word: u64) -> u64 {
+        (word ^ self.values[at].get()) & self.masks[at].get()
+    }
+
+    #[inline(always)]
     fn matches(&self, packet: &Packet, sender: &impl Sender) -> bool {
         let [a, b, c, d] = packet.key.addresses.0;
-        let differs = |at: usize, word: u64| (word ^ self.values[at].get()) & self.masks[at].get();
-        // The first word holds both IPv4 addresses, and settles most rules.
+        let differs = |at, word| self.differs(at, word);
         differs(0, a) == 0
             && differs(1, b) | differs(2, c) | differs(3, d) | differs(4, packet.key.scope.0) == 0
             && self.classes.get() >> packet.class as u8 & 1 != 0
@@ -171,7 +186,7 @@ impl Rule {
         (Addresses(known), known_scope): (Addresses, Scope),
         sender: &impl Sender,
     ) -> bool {
-        let differs = |at: usize, word: u64| (word ^ self.values[at].get()) & self.masks[at].get();
+        let differs = |at, word| self.differs(at, word);
         let difference = differs(0, a) & known[0]
             | differs(1, b) & known[1]
             | differs(2, c) & known[2]
@@ -262,19 +277,49 @@ impl Ruleset {
         on_interface: &RuleMask,
         sender: &impl Sender,
     ) -> Option<Target> {
+        (0..self.batches()).find_map(|batch| self.first_in(batch, packet, on_interface, sender))
+    }
+
+    /// How many batches have rules.
+    #[inline(always)]
+    pub fn batches(&self) -> u32 {
+        self.rule_count.get().div_ceil(BATCH_RULES as u32).min(BATCHES as u32)
+    }
+
+    /// The first rule of one batch that matches.
+    #[inline(always)]
+    pub fn first_in(
+        &self,
+        batch: u32,
+        packet: &Packet,
+        on_interface: &RuleMask,
+        sender: &impl Sender,
+    ) -> Option<Target> {
         if !packet.class.has_flow() {
             return None;
         }
-        for (at, rule) in self.rules.iter().enumerate() {
-            if at as u32 >= self.rule_count.get() {
+        let batch = batch as usize % BATCHES;
+        let rules = &self.rules.as_chunks::<BATCH_RULES>().0[batch];
+        let unused = ((batch + 1) * BATCH_RULES).saturating_sub(self.rule_count.get() as usize);
+        let possible = sender.tenant().map_or(!0, |own| own.possible[batch]);
+        let candidates = on_interface[batch] & possible & u64::MAX.checked_shr(unused as u32)?;
+        // It holds both IPv4 addresses, and settles most rules.
+        let first_word = packet.key.addresses.0[0];
+        for (number, group) in rules.as_chunks::<GROUP_RULES>().0.iter().enumerate() {
+            let first = number * GROUP_RULES;
+            if candidates >> first == 0 {
                 break;
             }
-            let (word, has_bit) = (at / 64, |bits: u64| bits >> (at % 64) & 1 != 0);
-            let (possible, doubtful) =
-                sender.tenant().map_or((!0, 0), |own| (own.possible[word], own.doubtful[word]));
-            // One test for both masks spares the verifier a branch for each rule.
-            if has_bit(on_interface[word] & possible) && rule.matches(packet, sender) {
-                return Some(if has_bit(doubtful) { Target::UNIDENTIFIED } else { rule.target() });
+            if group.iter().all(|rule| rule.differs(0, first_word) != 0) {
+                continue;
+            }
+            for (at, rule) in group.iter().enumerate() {
+                let has_bit = |bits: u64| bits >> (first + at) & 1 != 0;
+                if has_bit(candidates) && rule.matches(packet, sender) {
+                    let is_doubtful =
+                        sender.tenant().is_some_and(|own| has_bit(own.doubtful[batch]));
+                    return Some(if is_doubtful { Target::UNIDENTIFIED } else { rule.target() });
+                }
             }
         }
         None

@@ -1,13 +1,13 @@
-//! Steps over what lies around a plain packet: VLAN tags, and one mirror or overlay.
+//! Steps over what lies around a plain packet: VLAN tags, a mirror and an overlay.
 //!
 //! It uses the full parser's own steps, less those that loop. So it may decline any packet, but
 //! never differs from that parser.
 
 use super::{
-    ETHERNET_LEN, Layer, Mirrors, Step, V4_LEN, V6_LEN, ethertype, ip, link, network, protocol,
-    restore_len, transport, tunnel,
+    ETHERNET_LEN, Layer, Mirrors, Span, Step, V4_LEN, V6_LEN, ethertype, ip, link, network,
+    protocol, restore_len, transport, tunnel,
 };
-use crate::frame::{Bytes, Frame, be16};
+use crate::frame::{Bytes, Frame, be16, be32};
 use crate::key::Scope;
 use crate::packet::{Class, Packet, ROCE_PORT, ecn};
 use crate::plain::{self, Handler, Plain};
@@ -54,11 +54,12 @@ pub fn open<F: Frame>(frame: &mut F, mirrors: Mirrors, packet: &mut Packet) -> O
     if starts_flow(frame, outer)? {
         return Envelope::new(frame, Layer::ETHERNET, outer, packet).map(Contents::Flow);
     }
-    match enter_tunnel(frame, outer, mirrors, packet) {
-        Ok(inside) => {
-            let inner = link(frame, inside, packet).ok()?;
-            Envelope::new(frame, inside, inner, packet).map(Contents::Flow)
-        }
+    let inside = match whole_payload(frame, outer, packet) {
+        Ok(payload) => enter_tunnel(frame, 0, payload, mirrors, packet),
+        Err(class) => Err(class),
+    };
+    match inside {
+        Ok(inside) => Envelope::inside(frame, inside, packet).map(Contents::Flow),
         Err(Class::Other) => Some(Contents::Other),
         Err(_) => None,
     }
@@ -83,30 +84,39 @@ fn starts_flow(frame: &mut impl Bytes, ip: Layer) -> Option<bool> {
     Some(protocol == protocol::TCP || protocol == protocol::UDP && port == ROCE_PORT)
 }
 
+const DECLINED: Class = Class::TooDeep;
+
+/// What follows an IP header that has no extension and is no fragment's.
+#[inline(always)]
+fn whole_payload<F: Frame>(frame: &mut F, outer: Layer, packet: &mut Packet) -> Step<Span> {
+    let payload = network(frame, outer, packet)?;
+    if ip::has_extension(packet) || packet.is(Packet::FIRST_FRAGMENT | Packet::LATER_FRAGMENT) {
+        return Err(DECLINED);
+    }
+    Ok(payload)
+}
+
+/// `start` is where the link header before the `payload`'s IP header lies.
 #[inline(always)]
 fn enter_tunnel<F: Frame>(
     frame: &mut F,
-    outer: Layer,
+    start: u32,
+    payload: Span,
     mirrors: Mirrors,
     packet: &mut Packet,
 ) -> Step<Layer> {
-    const DECLINED: Step<Layer> = Err(Class::TooDeep);
-    let payload = network(frame, outer, packet)?;
-    if ip::has_extension(packet) || packet.is(Packet::FIRST_FRAGMENT | Packet::LATER_FRAGMENT) {
-        return DECLINED;
-    }
-    restore_len(payload.offset + payload.len, packet);
+    restore_len(payload.offset - start + payload.len, packet);
     match packet.protocol {
         protocol::GRE if mirrors != Mirrors::Opaque => tunnel::mirror(frame, payload, packet),
         protocol::UDP => {
             let payload = transport::udp(frame, payload, packet)?;
             // It lay behind IP options.
             if packet.dst_port == ROCE_PORT {
-                return DECLINED;
+                return Err(DECLINED);
             }
             tunnel::overlay(frame, payload, packet)
         }
-        protocol::IPV4 | protocol::IPV6 | protocol::ETHERNET => DECLINED,
+        protocol::IPV4 | protocol::IPV6 | protocol::ETHERNET => Err(DECLINED),
         _ => Err(Class::Other),
     }
 }
@@ -122,6 +132,62 @@ impl Envelope {
         let ip = Layer { kind: be16::<16, 18>(header), offset: ETHERNET_LEN + 4 };
         packet.len = frame.wire_len();
         Self::new(frame, Layer::ETHERNET, ip, &packet)
+    }
+
+    /// The next commonest: one tunnel in IPv4 that has no tag, option or fragment. The tunnel's header
+    /// is then at a constant offset.
+    #[inline(always)]
+    pub fn one_tunnel(
+        frame: &mut impl Frame,
+        mirrors: Mirrors,
+        mut packet: Packet,
+    ) -> Option<Self> {
+        const PAYLOAD: u32 = ETHERNET_LEN + V4_LEN;
+        packet.len = frame.wire_len();
+        let headers = frame.header::<38>(0)?;
+        if headers[23] != protocol::GRE && !tunnel::is_overlay_port(be16::<36, 38>(headers)) {
+            return None;
+        }
+        let len = u32::from(be16::<16, 38>(headers)).checked_sub(V4_LEN)?;
+        let is_plain = be32::<12, 38>(headers) >> 8 == u32::from(ethertype::IPV4) << 8 | 0x45
+            && be16::<20, 38>(headers) & ip::V4_FRAGMENT == 0
+            && PAYLOAD + len <= packet.len;
+        if !is_plain {
+            return None;
+        }
+        (packet.tos, packet.protocol) = (headers[15], headers[23]);
+        if mirrors == Mirrors::Everything {
+            packet.traits |= Packet::MIRRORED;
+        }
+        let payload = Span { offset: PAYLOAD, len };
+        let inside = enter_tunnel(frame, 0, payload, mirrors, &mut packet).ok()?;
+        Self::inside(frame, inside, &mut packet)
+    }
+
+    #[inline(always)]
+    pub fn is_tunnelled(&self) -> bool {
+        self.scope.has(Scope::TUNNELLED)
+    }
+
+    /// The envelope of what lies in a second tunnel, if that is what this one holds.
+    #[inline(always)]
+    pub fn deeper(&self, frame: &mut impl Frame, mirrors: Mirrors) -> Option<Self> {
+        let ip = Layer { kind: self.ethertype, offset: ETHERNET_LEN + u32::from(self.shift) };
+        if starts_flow(frame, ip)? {
+            return None;
+        }
+        let Self { len, traits, pcp, tags, stripped_len, .. } = *self;
+        let packet = &mut Packet { len, traits, pcp, tags, stripped_len, ..self.arriving(0) };
+        let start = ip.offset - u32::from(self.link_len);
+        let payload = whole_payload(frame, ip, packet).ok()?;
+        let inside = enter_tunnel(frame, start, payload, mirrors, packet).ok()?;
+        Self::inside(frame, inside, packet)
+    }
+
+    #[inline(always)]
+    fn inside(frame: &mut impl Frame, tunnel: Layer, packet: &mut Packet) -> Option<Self> {
+        let inner = link(frame, tunnel, packet).ok()?;
+        Self::new(frame, tunnel, inner, packet)
     }
 
     #[inline(always)]

@@ -29,12 +29,13 @@ pub const V4_LEN: u32 = 20;
 pub const V6_LEN: u32 = 40;
 const V4_MORE_FRAGMENTS: u16 = 0x2000;
 const V4_FRAGMENT_OFFSET: u16 = 0x1fff;
+pub const V4_FRAGMENT: u16 = V4_MORE_FRAGMENTS | V4_FRAGMENT_OFFSET;
 
 #[inline(always)]
 pub fn v4<F: Frame>(frame: &mut F, offset: u32, packet: &mut Packet) -> Step<Span> {
     let on_wire = frame.wire_len().wrapping_sub(offset);
     let ip = header::<F, 20>(frame, offset, packet)?;
-    let fragment = be16::<6, 20>(ip) & (V4_MORE_FRAGMENTS | V4_FRAGMENT_OFFSET);
+    let fragment = be16::<6, 20>(ip) & V4_FRAGMENT;
     let header_len = u32::from(ip[0] & 0xf) * 4;
     require(ip[0] >> 4 == 4 && header_len >= V4_LEN)?;
     packet.protocol = ip[9];

@@ -61,6 +61,11 @@ fn is_tunnel_port(number: u16) -> bool {
     )
 }
 
+#[inline(always)]
+pub fn is_overlay_port(number: u16) -> bool {
+    matches!(number, port::VXLAN | port::LINUX_VXLAN | port::GENEVE)
+}
+
 const OVERLAY_LEN: u32 = 8;
 const VXLAN_HAS_VNI: u8 = 0x08;
 
@@ -78,9 +83,7 @@ const SPECTRUM_HEADER_LEN: u32 = 22;
 #[inline(always)]
 pub fn overlay<F: Frame>(frame: &mut F, payload: Span, packet: &mut Packet) -> Step<Layer> {
     // Anyone may use these ports, so what does not look like a tunnel is just other traffic.
-    if !matches!(packet.dst_port, port::VXLAN | port::LINUX_VXLAN | port::GENEVE)
-        || payload.len < OVERLAY_LEN
-    {
+    if !is_overlay_port(packet.dst_port) || payload.len < OVERLAY_LEN {
         return Err(Class::Other);
     }
     let tunnel = header::<F, 8>(frame, payload.offset, packet)?;

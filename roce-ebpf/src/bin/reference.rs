@@ -72,22 +72,23 @@ static MEASURED_XDP: ProgramArray = ProgramArray::with_max_entries(1, 0);
 #[map]
 static MEASURED_TC: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
-/// The next flow, the next PSN, the number of flows, where their id lies in the frame, and an IPv4
-/// ToS byte to put back unless it is zero.
+/// The next flow, the next PSN, the number of flows, where their id lies in the frame, an IPv4 ToS
+/// byte to put back unless it is zero, the bits of the PSN to keep, and those to flip.
 #[map]
-static STREAM: PerCpuArray<[u32; 5]> = PerCpuArray::with_max_entries(1, 0);
+static STREAM: PerCpuArray<[u32; 7]> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 fn next_packet(start: usize, end: usize) -> Option<()> {
     // SAFETY: the value is this CPU's own.
-    let [flow, psn, flows, offset, tos] = unsafe { &mut *STREAM.get_ptr_mut(0)? };
+    let [flow, psn, flows, offset, tos, keep, flip] = unsafe { &mut *STREAM.get_ptr_mut(0)? };
     let id = start + (*offset & 0xff) as usize;
     if id + 8 > end || start + 16 > end {
         return None;
     }
     // SAFETY: both places lie inside the packet, as was just checked.
     unsafe {
-        (id as *mut [u32; 2]).write_unaligned([(*flow + 2).to_be(), (*psn & 0xff_ffff).to_be()]);
+        (id as *mut [u32; 2])
+            .write_unaligned([(*flow + 2).to_be(), (*psn & *keep ^ *flip).to_be()]);
         if *tos != 0 {
             ((start + 15) as *mut u8).write(*tos as u8);
         }

@@ -14,6 +14,7 @@ use roce_common::totals::CELLS;
 use roce_linux::linux::too_old_or;
 use roce_model::host::Linux;
 use roce_model::policy::Mode;
+use rustix::time::{ClockId, clock_getres};
 
 use super::HookPoint;
 
@@ -52,6 +53,8 @@ impl Programs {
     pub fn open(maps: MapSource<'_>, mode: Mode, logs: bool) -> Result<Self> {
         let rewrites = u8::from(matches!(mode, Mode::Fill | Mode::Rewrite));
         let level = if logs { u8::MAX } else { 0 };
+        // That clock moves once a tick (Linux 6.12, `posix_get_coarse_res`).
+        let tick = ((clock_getres(ClockId::MonotonicCoarse).tv_nsec << 10) / 1_000_000) as u32;
         let mut loader = EbpfLoader::new();
         // The programs use no kernel structure, so they need no kernel BTF.
         loader.btf(None).verifier_log_level(VerifierLogLevel::STATS).override_global(
@@ -60,6 +63,7 @@ impl Programs {
             true,
         );
         loader.override_global("LOADED_TO_REWRITE", &rewrites, true);
+        loader.override_global("TICK", &tick, true);
         let (MapSource::New { flows } | MapSource::PinnedIn { flows, .. }) = maps;
         loader.map_max_entries(map::ORDER, flows + 1).map_max_entries(map::GAPS, flows + 1);
         match maps {

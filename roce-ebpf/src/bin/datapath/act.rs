@@ -4,6 +4,7 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use roce_common::control::Control;
 use roce_common::count::{Concurrent, Exclusive, Outcome, Volume};
 use roce_common::frame::Bytes;
+use roce_common::follow::Follow;
 use roce_common::packet::Packet;
 use roce_common::rewrite;
 use roce_common::table::{Slot, Stamp};
@@ -81,14 +82,19 @@ pub fn enforce(
 }
 
 #[inline(always)]
-fn set_tos(hook: impl Hook, frame: &mut impl Bytes, packet: &Packet, tos: u8) -> bool {
+pub fn set_tos(hook: impl Hook, frame: &mut impl Bytes, packet: &Packet, tos: u8) -> bool {
     let offset = packet.network_offset;
     if packet.key.is_v6() {
         let Some(header) = frame.header(offset) else { return false };
-        hook.store(offset, &rewrite::ipv6_with_tos(header, tos), true)
+        let (old, new) = (u16::from_ne_bytes(*header), rewrite::ipv6_with_tos(header, tos));
+        let is_stored = hook.store(offset, &new);
+        if is_stored {
+            hook.correct_sum(old, new);
+        }
+        is_stored
     } else {
         let Some(header) = frame.header(offset) else { return false };
-        hook.store(offset, &rewrite::ipv4_with_tos(header, tos), false)
+        hook.store(offset, &rewrite::ipv4_with_tos(header, tos))
     }
 }
 

@@ -7,7 +7,7 @@ use roce_common::parse::Envelope;
 use roce_common::plain::{Handler, Plain, recognise};
 use roce_common::table::{Cached, Slot, Stamp};
 
-use crate::act::{Fate, consume, count, enforce};
+use crate::act::{Fate, consume, count, enforce, set_tos};
 use crate::flows;
 use crate::hook::{Direct, Hook};
 use crate::maps::CONTROL;
@@ -46,10 +46,10 @@ impl<H: Hook> Handler for AtHome<H> {
         if plain.is_request() {
             // A copy in which the compiler has settled every other question about the opcode.
             plain.fill(&mut packet)?;
-            return flow.process(&packet, slot);
+            return flow.process::<true>(&packet, slot);
         }
         plain.fill(&mut packet)?;
-        flow.process(&packet, slot)
+        flow.process::<true>(&packet, slot)
     }
 }
 
@@ -70,10 +70,10 @@ impl<H: Hook, const SEARCHES: bool> Handler for Enveloped<'_, H, SEARCHES> {
         };
         if plain.is_request() {
             envelope.fill(plain, &mut packet)?;
-            return flow.process(&packet, slot);
+            return flow.process::<false>(&packet, slot);
         }
         envelope.fill(plain, &mut packet)?;
-        flow.process(&packet, slot)
+        flow.process::<false>(&packet, slot)
     }
 }
 
@@ -85,7 +85,7 @@ struct KnownFlow<H> {
 
 impl<H: Hook> KnownFlow<H> {
     #[inline(always)]
-    fn process(self, packet: &Packet, slot: &Slot) -> Option<Fate> {
+    fn process<const IS_BARE: bool>(self, packet: &Packet, slot: &Slot) -> Option<Fate> {
         let Self { hook, control } = self;
         // Both open a connection, which may reuse a key that another has left behind.
         if packet.is_management() || packet.tcp_flags & tcp::SYN != 0 {
@@ -103,12 +103,20 @@ impl<H: Hook> KnownFlow<H> {
         // The usual answer gets a copy of its own, in which nothing tests the outcome.
         let fate = if answer.passes(question) {
             count(packet, volume, Outcome::default(), answer.cell(), Some(slot))
-        } else if answer.answers(question) {
+        } else if !answer.answers(question) {
+            return None;
+        } else if IS_BARE
+            && !packet.key.is_v6()
+            && answer.verdict().sets_dscp()
+            && set_tos(hook, &mut Direct::new(hook), packet, answer.verdict().tos_for(packet))
+        {
+            // So does the usual correction. More copies would make loading slower.
+            let outcome = Outcome { mismarked: true, rewritten: true, dropped: false };
+            count(packet, volume, outcome, answer.cell(), Some(slot))
+        } else {
             core::hint::cold_path();
             let outcome = enforce(hook, &mut Direct::new(hook), control, packet, answer.verdict());
             count(packet, volume, outcome, answer.cell(), Some(slot))
-        } else {
-            return None;
         };
         Some(consume::<H>(stamp, packet, fate))
     }

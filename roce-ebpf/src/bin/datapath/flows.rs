@@ -30,12 +30,11 @@ pub fn find(control: &Control, key: &FlowKey, is_v6: bool) -> Option<&'static Sl
 
 /// The slot of `key`, wherever its bucket lists it.
 #[inline(never)]
-pub fn search(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
-    let (bucket, home) = control.hasher.home(key, key.is_v6());
-    let bucket = INDEX.get(bucket)?;
+fn search(control: &Control, key: &FlowKey) -> Option<&'static Slot> {
+    let (bucket, _) = control.hasher.home(key, key.is_v6());
     // Unlinking leaves holes, so an empty entry does not end the search.
-    for step in 0..BUCKET_ENTRIES {
-        let number = bucket[(home + step) % BUCKET_ENTRIES].get();
+    for entry in INDEX.get(bucket)? {
+        let number = entry.get();
         if number != 0
             && let Some(slot) = SLOTS.get(number).filter(|slot| slot.holds(key, key.is_v6()))
         {

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{__sk_buff, BPF_F_RECOMPUTE_CSUM, xdp_md};
+use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use aya_ebpf::helpers::generated as helper;
 use roce_common::count::Volume;
 use roce_common::frame::{Bytes, Frame, be16};
@@ -32,8 +32,10 @@ pub trait Hook: Copy + EbpfContext {
     /// The sending socket's cgroup, or zero.
     fn cgroup(self) -> u64;
     fn load<const N: usize>(self, offset: u32, into: &mut [u8; N]) -> bool;
-    /// `changes_sum` tells that the new bytes do not add up to the same as the old.
-    fn store<T: Copy>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool;
+    fn store<T: Copy>(self, offset: u32, bytes: &T) -> bool;
+    /// Keeps a sum that the NIC has computed right, after one 16-bit word has changed.
+    #[inline(always)]
+    fn correct_sum(self, _old: u16, _new: u16) {}
 }
 
 /// Reads a field of the context, which the kernel keeps alive for the whole run.
@@ -120,18 +122,27 @@ impl<const EGRESS: bool> Hook for Tc<EGRESS> {
         unsafe { helper::bpf_skb_load_bytes(self.0.cast(), offset, into, N as u32) == 0 }
     }
 
-    // A direct write anywhere in the program makes the kernel copy every cloned buffer before the
-    // first instruction, and on egress that is all of TCP's. The helper copies only what it changes.
+    // With a direct write anywhere in the program, the kernel makes the headers of each cloned buffer
+    // writable before the first instruction (Linux 6.12, `bpf_unclone_prologue`). So only a program
+    // that is loaded to rewrite has one. TCP sends clones, but their headers are their own
+    // (`skb_clone_writable`), and nothing is copied.
     #[inline(always)]
-    fn store<T: Copy>(self, offset: u32, bytes: &T, changes_sum: bool) -> bool {
-        if !EGRESS && !changes_sum && is_loaded_to_rewrite() && write_in_place(self, offset, bytes)
-        {
+    fn store<T: Copy>(self, offset: u32, bytes: &T) -> bool {
+        if is_loaded_to_rewrite() && write_in_place(self, offset, bytes) {
             return true;
         }
-        let flags = if changes_sum { BPF_F_RECOMPUTE_CSUM.into() } else { 0 };
-        let (from, len) = (core::ptr::from_ref(bytes).cast(), size_of::<T>() as u32);
+        core::hint::cold_path();
+        // Only this copy needs a place on the stack.
+        let bytes = *bytes;
+        let (from, len) = ((&raw const bytes).cast(), size_of::<T>() as u32);
         // SAFETY: the helper gets the program's context and `len` readable bytes.
-        unsafe { helper::bpf_skb_store_bytes(self.0, offset, from, len, flags) == 0 }
+        unsafe { helper::bpf_skb_store_bytes(self.0, offset, from, len, 0) == 0 }
+    }
+
+    #[inline(always)]
+    fn correct_sum(self, old: u16, new: u16) {
+        // SAFETY: the helper gets the program's context. It fails if there is no such sum.
+        unsafe { helper::bpf_csum_update(self.0, u32::from(!old) + u32::from(new)) };
     }
 }
 
@@ -222,11 +233,13 @@ impl Hook for Xdp {
     }
 
     #[inline(always)]
-    fn store<T: Copy>(self, offset: u32, bytes: &T, _changes_sum: bool) -> bool {
+    fn store<T: Copy>(self, offset: u32, bytes: &T) -> bool {
         if write_in_place(self, offset, bytes) {
             return true;
         }
-        let (from, len) = (core::ptr::from_ref(bytes).cast_mut().cast(), size_of::<T>() as u32);
+        core::hint::cold_path();
+        let mut bytes = *bytes;
+        let (from, len) = ((&raw mut bytes).cast(), size_of::<T>() as u32);
         // SAFETY: the helper gets the program's context and `len` bytes, which it only reads.
         unsafe { helper::bpf_xdp_store_bytes(self.0, offset, from, len) == 0 }
     }

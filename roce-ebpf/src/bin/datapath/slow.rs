@@ -3,6 +3,7 @@
 use aya_log_ebpf::debug;
 use roce_common::cm::{LOG_ENTRIES, Message};
 use roce_common::control::Control;
+use roce_common::follow::Follow;
 use roce_common::packet::{Class, Packet, tcp};
 use roce_common::parse::is_unread_tunnel;
 use roce_common::table::{Cached, Stamp};
@@ -34,7 +35,8 @@ pub fn process<H: Steps>(hook: H) -> Fate {
         if packet.is_management() {
             log_connection(hook, control, packet, buffer);
         }
-        slot = flows::search(control, &packet.key).or_else(|| flows::make(control, &packet.key));
+        slot = flows::find(control, &packet.key, packet.key.is_v6())
+            .or_else(|| flows::make(control, &packet.key));
         if slot.is_none() {
             count_miss(Miss::TableFull, hook.volume(packet).packets);
         }

@@ -13,17 +13,19 @@ use roce_common::frame::{be16, field};
 use roce_common::key::Scope;
 use roce_common::packet::Packet;
 use roce_common::parse::{self, Envelope, Layer, MAX_TUNNELS, ethertype};
+use roce_common::plain;
 use roce_common::table::Stamp;
 use roce_common::tenant::OfTenant;
 use roce_common::verdict::{Sender, Target, UnknownSender, Verdict};
 
 use crate::act::Fate;
 use crate::fast;
-use crate::hook::{Copying, Hook, Tc, Xdp};
+use crate::hook::{Copying, Hook, Measured, Tc, Xdp};
 use crate::maps::{CONTROL, LINKS, SCRATCH, Scratch, rules_of_tenant};
 
 /// Two MAC addresses and a VLAN tag.
 const START_LEN: usize = 16;
+const NO_RULE: Target = Target(u32::MAX);
 
 /// What the rules say. It is one word, as a global function returns no more.
 #[derive(Clone, Copy)]
@@ -48,12 +50,15 @@ pub trait Steps: Hook {
     /// See [`parse::advance`].
     fn advance(self, stamp: Stamp) -> bool;
 
+    /// Puts [`Envelope::deeper`] in its place. False if there is none.
+    fn deepen(self, envelope: &mut Envelope, stamp: Stamp) -> bool;
+
     /// See [`fast::enveloped`].
     fn enveloped(self, envelope: &Envelope) -> Option<Fate>;
 
     #[inline(always)]
     fn judge(self, stamp: Stamp) -> Judgement {
-        Judgement(judge_arrival(stamp.bank() as u32))
+        judge(stamp, |bank, batch| match_arrival(bank, batch))
     }
 }
 
@@ -61,6 +66,11 @@ impl Steps for Xdp {
     #[inline(always)]
     fn advance(self, stamp: Stamp) -> bool {
         advance_xdp(self.context(), stamp.0) != 0
+    }
+
+    #[inline(always)]
+    fn deepen(self, envelope: &mut Envelope, stamp: Stamp) -> bool {
+        deepen_xdp(self.context(), envelope, stamp.0) != 0
     }
 
     #[inline(always)]
@@ -76,6 +86,11 @@ impl Steps for Tc<false> {
     }
 
     #[inline(always)]
+    fn deepen(self, envelope: &mut Envelope, stamp: Stamp) -> bool {
+        deepen_ingress(self.context(), envelope, stamp.0) != 0
+    }
+
+    #[inline(always)]
     fn enveloped(self, envelope: &Envelope) -> Option<Fate> {
         fate_of(enveloped_ingress(self.context(), envelope))
     }
@@ -88,6 +103,11 @@ impl Steps for Tc<true> {
     }
 
     #[inline(always)]
+    fn deepen(self, envelope: &mut Envelope, stamp: Stamp) -> bool {
+        deepen_egress(self.context(), envelope, stamp.0) != 0
+    }
+
+    #[inline(always)]
     fn enveloped(self, envelope: &Envelope) -> Option<Fate> {
         fate_of(enveloped_egress(self.context(), envelope))
     }
@@ -95,7 +115,7 @@ impl Steps for Tc<true> {
     #[inline(always)]
     fn judge(self, stamp: Stamp) -> Judgement {
         core::hint::black_box(find_tenant(self.context(), stamp.0));
-        Judgement(judge_departure(self.context(), stamp.bank() as u32))
+        judge(stamp, |bank, batch| match_departure(self.context(), bank, batch))
     }
 }
 
@@ -119,6 +139,24 @@ extern "C" fn advance_egress(context: *mut __sk_buff, stamp: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
+extern "C" fn deepen_xdp(context: *mut xdp_md, envelope: *mut Envelope, stamp: u64) -> u32 {
+    deepen(Xdp::of(context), envelope, Stamp(stamp)).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn deepen_ingress(context: *mut __sk_buff, envelope: *mut Envelope, stamp: u64) -> u32 {
+    deepen(Tc::<false>::of(context), envelope, Stamp(stamp)).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn deepen_egress(context: *mut __sk_buff, envelope: *mut Envelope, stamp: u64) -> u32 {
+    deepen(Tc::<true>::of(context), envelope, Stamp(stamp)).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
 extern "C" fn enveloped_xdp(context: *mut xdp_md, envelope: *const Envelope) -> u32 {
     enveloped(Xdp::of(context), envelope)
 }
@@ -138,16 +176,26 @@ extern "C" fn enveloped_egress(context: *mut __sk_buff, envelope: *const Envelop
 /// It takes no context: the compiler passes junk for an unused argument, which the verifier refuses.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn judge_arrival(bank: u32) -> u32 {
-    judge(&UnknownSender, bank as usize & 1).map_or(Verdict::PASS.0, |judgement| judgement.0)
+extern "C" fn match_arrival(bank: u32, batch: u32) -> u32 {
+    first_in(&UnknownSender, bank, batch).unwrap_or(NO_RULE).0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn judge_departure(context: *mut __sk_buff, bank: u32) -> u32 {
-    let Some(scratch) = SCRATCH.get(0) else { return Verdict::PASS.0 };
+extern "C" fn match_departure(context: *mut __sk_buff, bank: u32, batch: u32) -> u32 {
+    let Some(scratch) = SCRATCH.get(0) else { return NO_RULE.0 };
     let sender = OfTenant(&Tc::<true>::of(context), &scratch.tenant);
-    judge(&sender, bank as usize & 1).map_or(Verdict::PASS.0, |judgement| judgement.0)
+    first_in(&sender, bank, batch).unwrap_or(NO_RULE).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn verdict_for(bank: u32, target: u32) -> u32 {
+    let (Some(control), Some(scratch)) = (CONTROL.get(0), SCRATCH.get(0)) else {
+        return Verdict::PASS.0;
+    };
+    let rule = (target != NO_RULE.0).then_some(Target(target));
+    control.banks[bank as usize & 1].rules.judge(&scratch.packet, rule).0
 }
 
 /// Puts the rules of the sending socket's tenant into the scratch value.
@@ -187,6 +235,14 @@ extern "C" fn merge_rules_of_uppers(bank: u32) -> u32 {
         }
     }
     found
+}
+
+#[inline(always)]
+fn deepen(hook: impl Hook, envelope: *mut Envelope, stamp: Stamp) -> Option<()> {
+    // SAFETY: as in `enveloped`.
+    let envelope = unsafe { core::hint::black_box(envelope).as_mut() }?;
+    *envelope = envelope.deeper(&mut Measured::new(hook), stamp.mirrors())?;
+    Some(())
 }
 
 /// A [`Fate`], or zero.
@@ -244,17 +300,31 @@ pub fn dissect(hook: impl Steps, stamp: Stamp) -> Option<()> {
 fn advance(hook: impl Hook, stamp: Stamp) -> Option<bool> {
     // SAFETY: the value is this CPU's own, and the caller holds no borrow of it.
     let Scratch { packet, layer, header, .. } = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
+    // Most first packets are plain, and each header that is copied out takes three calls.
+    let is_outermost = !packet.key.scope.has(Scope::TUNNELLED | Scope::RAW_IP);
+    if is_outermost
+        && !stamp.has(Stamp::MIRROR)
+        && plain::parse(&mut Measured::new(hook), packet).is_some()
+    {
+        return Some(false);
+    }
     Some(parse::advance(&mut Copying::new(hook, header), layer, stamp.mirrors(), packet))
 }
 
+/// `first_in` takes a bank and a batch of its rules, and gives a [`Target`] or [`NO_RULE`].
 #[inline(always)]
-fn judge(sender: &impl Sender, bank: usize) -> Option<Judgement> {
-    let (rules, scratch) = (&CONTROL.get(0)?.banks[bank].rules, SCRATCH.get_ptr(0)?);
-    // SAFETY: the value is this CPU's own, and nothing writes these two parts after `dissect`.
-    let (packet, link) = unsafe { (&(*scratch).packet, &(*scratch).link) };
-    let target = rules.first_match(packet, &link.rules, sender);
-    if sender.tenant().is_some() && target == Some(Target::UNIDENTIFIED) {
-        return Some(Judgement(Judgement::UNIDENTIFIED));
+fn judge(stamp: Stamp, first_in: impl Fn(u32, u32) -> u32) -> Judgement {
+    let batches = CONTROL.get(0).map_or(0, |control| control.banks[stamp.bank()].rules.batches());
+    let bank = stamp.bank() as u32;
+    let mut targets = (0..batches).map(|batch| Target(first_in(bank, batch)));
+    match targets.find(|target| *target != NO_RULE).unwrap_or(NO_RULE) {
+        Target::UNIDENTIFIED => Judgement(Judgement::UNIDENTIFIED),
+        target => Judgement(verdict_for(bank, target.0)),
     }
-    Some(Judgement(rules.judge(packet, target).0))
+}
+
+#[inline(always)]
+fn first_in(sender: &impl Sender, bank: u32, batch: u32) -> Option<Target> {
+    let (rules, scratch) = (&CONTROL.get(0)?.banks[bank as usize & 1].rules, SCRATCH.get(0)?);
+    rules.first_in(batch, &scratch.packet, &scratch.link.rules, sender)
 }

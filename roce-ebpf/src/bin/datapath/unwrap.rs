@@ -25,11 +25,19 @@ pub fn process(hook: impl Steps) -> Option<Fate> {
     }
     let control = CONTROL.get(0)?;
     let stamp = Stamp(control.stamp.get());
-    let mut packet = hook.arriving();
-    match open(&mut Measured::new(hook), stamp.mirrors(), &mut packet)? {
-        Contents::Flow(envelope) => hook.enveloped(&envelope),
-        Contents::Other => other(hook, control, stamp, &packet),
+    let (frame, mut packet) = (&mut Measured::new(hook), hook.arriving());
+    let mut envelope = match Envelope::one_tunnel(frame, stamp.mirrors(), packet) {
+        Some(envelope) => envelope,
+        None => match open(frame, stamp.mirrors(), &mut packet)? {
+            Contents::Flow(envelope) => envelope,
+            Contents::Other => return other(hook, control, stamp, &packet),
+        },
+    };
+    if let Some(fate) = hook.enveloped(&envelope) {
+        return Some(fate);
     }
+    let has_second_tunnel = envelope.is_tunnelled() && hook.deepen(&mut envelope, stamp);
+    if has_second_tunnel { hook.enveloped(&envelope) } else { None }
 }
 
 /// Counts a packet that has no flow, if it passes as it is and its cell of the totals is known.
