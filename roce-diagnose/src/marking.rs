@@ -16,20 +16,20 @@ pub fn cnps(flow: &Flow) -> u64 {
 
 /// Whether it is known to carry a job's data. A flow can be neither this nor feedback only.
 pub fn carries_data(flow: &Flow) -> bool {
-    let has_requests = flow.is_roce() && flow.reading.requests.is_some();
-    let has_payload = flow.reading.counts.bytes() / flow.packets().max(1) > DATA_PACKET_BYTES;
+    let has_requests = flow.is_roce() && flow.reading().requests.is_some();
+    let has_payload = flow.counts().bytes() / flow.packets().max(1) > DATA_PACKET_BYTES;
     flow.dest_qp() != Some(CM_QP) && (has_requests || has_payload)
 }
 
 /// Its packets that differed from the policy and were not rewritten.
 pub fn left_wrong(flow: &Flow) -> u64 {
-    flow.reading.counts.mismarked().saturating_sub(flow.reading.counts.rewritten())
+    flow.counts().mismarked().saturating_sub(flow.counts().rewritten())
 }
 
 /// Its latest DSCP, if the policy wants another.
 fn wrong_dscp(flow: &Flow) -> Option<Dscp> {
     let (found, _) = flow.marking()?;
-    (flow.reading.wanted_dscp? != found).then_some(found)
+    (flow.reading().wanted_dscp? != found).then_some(found)
 }
 
 /// The wrong class that these RoCE flows all keep to the end, if there is one.
@@ -71,8 +71,8 @@ impl WrongFlows<'_> {
 
 pub fn wrong_flows<'a>(scene: &Scene<'a>) -> Vec<WrongFlows<'a>> {
     let class = |flow: &Flow| {
-        let class = (flow.hosts().0, flow.is_roce(), wrong_dscp(flow), flow.reading.wanted_dscp);
-        (flow.reading.counts.mismarked() > 0).then_some(class)
+        let class = (flow.hosts().0, flow.is_roce(), wrong_dscp(flow), flow.reading().wanted_dscp);
+        (flow.counts().mismarked() > 0).then_some(class)
     };
     let group = |((host, is_roce, found, wanted), flows)| WrongFlows {
         host: Entity::host(host),

@@ -22,7 +22,7 @@ enum Fate {
 }
 
 pub fn first_large(flow: &Flow) -> Option<LargeRequest> {
-    flow.timing.as_ref()?.first_large
+    flow.timing.as_ref()?.first_large.as_deref().copied()
 }
 
 fn is_often_resent(flow: &Flow) -> bool {
@@ -34,7 +34,7 @@ pub fn blocked<'a>(flows: &[&'a Flow], back: &[&Flow]) -> Vec<&'a Flow> {
     if !flows.iter().any(|flow| is_often_resent(flow)) {
         return Vec::new();
     }
-    let responders = back.iter().copied().filter(|flow| flow.reading.last_response.is_some());
+    let responders = back.iter().copied().filter(|flow| flow.reading().last_response.is_some());
     let has_untraced = responders.clone().any(|flow| flow.peer.is_none());
     let by_qp: BTreeMap<u32, &Flow> = responders.map(|flow| (flow.key.id, flow)).collect();
     let fate_of = |flow: &&Flow| match flow.peer {
@@ -54,17 +54,17 @@ pub fn blocked<'a>(flows: &[&'a Flow], back: &[&Flow]) -> Vec<&'a Flow> {
 
 /// `responder` carries the answers to `flow`, if there were any.
 fn fate(flow: &Flow, responder: Option<&Flow>) -> Fate {
-    let Some((first, next)) = flow.reading.requests else { return Fate::Unclear };
+    let Some((first, next)) = flow.reading().requests else { return Fate::Unclear };
     // Live flows and samples do not tell of sizes.
     if flow.timing.is_none() {
         return Fate::Unclear;
     }
     let feedback = responder.and_then(Flow::carried).unwrap_or_default();
-    let has_failed = responder.is_some_and(|responder| responder.reading.fatal_nak.is_some());
+    let has_failed = responder.is_some_and(|responder| responder.reading().fatal_nak.is_some());
     if feedback.hides_naks || feedback.rnr_nak > 0 || has_failed {
         return Fate::Unclear;
     }
-    let answer = responder.and_then(|responder| responder.reading.last_response);
+    let answer = responder.and_then(|responder| responder.reading().last_response);
     let is_resending = flow.retransmits() > Some(flow.disorder().late);
     let Some(large) = first_large(flow) else {
         // The response to a READ has PSNs beyond the request's.

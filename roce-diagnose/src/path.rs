@@ -1,6 +1,5 @@
 //! The RoCE that one host sends to another, and what comes back for it.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use roce_common::key::FlowKey;
@@ -13,7 +12,7 @@ use crate::oversize;
 pub struct HostPair<'a> {
     pub src: IpAddr,
     pub dst: IpAddr,
-    pub flows: Vec<&'a Flow>,
+    pub flows: &'a [&'a Flow],
     /// All that came back; `None` if the way back was not seen.
     pub feedback: Option<Feedback>,
     /// The CNPs in it that could not be traced to a flow that was seen.
@@ -23,61 +22,76 @@ pub struct HostPair<'a> {
     /// When a capture last saw anything come back, in nanoseconds; 0 if none did.
     pub last_back_ns: u64,
     hides_cnps: bool,
-    /// The flows that a small MTU blocks.
-    blocked: BTreeSet<FlowKey>,
+    /// The flows that a small MTU blocks, in order.
+    blocked: Box<[FlowKey]>,
 }
 
-pub fn between_hosts<'a>(flows: &[&'a Flow]) -> Vec<HostPair<'a>> {
-    let mut paths: Vec<HostPair<'a>> = Vec::new();
-    let mut positions = Positions::default();
-    for &flow in flows {
-        let Some(carried) = flow.carried() else { continue };
-        let (src, dst) = flow.hosts();
-        // A path and its way back are made together, and lie side by side.
-        let at = positions.find(&(src, dst), |at| paths[at].hosts()).unwrap_or_else(|| {
-            let first = paths.len();
-            paths.extend([HostPair::new(src, dst), HostPair::new(dst, src)]);
-            for new in [first + 1, first] {
-                positions.insert(new, |at| paths[at].hosts());
-            }
-            first
+/// The RoCE flows, with those from one host to another together and in the order that they had.
+pub fn by_hosts<'a>(flows: &[&'a Flow]) -> Vec<&'a Flow> {
+    let hosts = |at: usize| flows[at].hosts();
+    let mut firsts = Positions::default();
+    let mut with_first = |at: usize| {
+        let first = firsts.find(&hosts(at), hosts).unwrap_or_else(|| {
+            firsts.insert(at, hosts);
+            at
         });
-        paths[at].flows.push(flow);
-        let back = &mut paths[if src == dst { at } else { at ^ 1 }];
-        back.feedback =
-            Some(back.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
-        if flow.received.is_none() {
-            back.stray_cnps += carried.cnp;
-        }
-        back.is_sampled |= flow.sampling.is_some();
-        back.hides_cnps |= flow.uncounted.cnps;
-        let last_ns = flow.timing.as_ref().map_or(0, |timing| timing.last_ns);
-        back.last_back_ns = back.last_back_ns.max(last_ns);
-    }
-    for at in 0..paths.len() {
-        let back = if paths[at].src == paths[at].dst { at } else { at ^ 1 };
-        let blocked = oversize::blocked(&paths[at].flows, &paths[back].flows);
+        (first as u32, at as u32)
+    };
+    let mut order: Vec<_> =
+        (0..flows.len()).filter(|&at| flows[at].is_roce()).map(&mut with_first).collect();
+    order.sort_unstable();
+    order.into_iter().map(|(_, at)| flows[at as usize]).collect()
+}
+
+/// `flows` are from [`by_hosts`]. Each path has its way back, though that may have no flows.
+pub fn between_hosts<'a>(flows: &'a [&'a Flow]) -> Vec<HostPair<'a>> {
+    let alike = flows.chunk_by(|a, b| a.hosts() == b.hosts());
+    let mut paths: Vec<_> = alike.map(|flows| HostPair::new(flows[0].hosts(), flows)).collect();
+    paths.sort_unstable_by_key(HostPair::hosts);
+    let seen = paths.len();
+    for at in 0..seen {
+        let HostPair { src, dst, flows, .. } = paths[at];
+        let found = paths[..seen].binary_search_by_key(&(dst, src), HostPair::hosts);
+        let back = found.unwrap_or_else(|_| {
+            paths.push(HostPair::new((dst, src), &[]));
+            paths.len() - 1
+        });
+        flows.iter().for_each(|flow| paths[back].note_back(flow));
+        let blocked = oversize::blocked(flows, paths[back].flows);
         paths[at].blocked = blocked.iter().map(|flow| flow.key).collect();
+        paths[at].blocked.sort_unstable();
     }
-    // From a host to itself there is only one.
-    paths.retain(|path| path.src != path.dst || !path.flows.is_empty());
     paths.sort_unstable_by_key(HostPair::hosts);
     paths
 }
 
 impl<'a> HostPair<'a> {
-    fn new(src: IpAddr, dst: IpAddr) -> Self {
+    fn new((src, dst): (IpAddr, IpAddr), flows: &'a [&'a Flow]) -> Self {
         Self {
             src,
             dst,
-            flows: Vec::new(),
+            flows,
             feedback: None,
             stray_cnps: 0,
             is_sampled: false,
             last_back_ns: 0,
             hides_cnps: false,
-            blocked: BTreeSet::new(),
+            blocked: Box::default(),
         }
+    }
+
+    /// Notes a flow that goes the other way.
+    fn note_back(&mut self, flow: &Flow) {
+        let carried = flow.carried().unwrap_or_default();
+        self.feedback =
+            Some(self.feedback.unwrap_or_default().combine(carried, u64::saturating_add));
+        if flow.received().is_none() {
+            self.stray_cnps += carried.cnp;
+        }
+        self.is_sampled |= flow.sampling().is_some();
+        self.hides_cnps |= flow.uncounted().cnps;
+        let last_ns = flow.timing.as_ref().map_or(0, |timing| timing.last_ns);
+        self.last_back_ns = self.last_back_ns.max(last_ns);
     }
 
     fn hosts(&self) -> (IpAddr, IpAddr) {
@@ -92,9 +106,9 @@ impl<'a> HostPair<'a> {
     pub fn get(&self, metric: Metric) -> Option<u64> {
         let naks = || self.feedback?.naks();
         match metric {
-            Metric::RxPackets | Metric::TxPackets => Some(sum(&self.flows, Flow::packets)),
-            Metric::CeReceived if self.flows.iter().any(|flow| flow.uncounted.ce) => None,
-            Metric::CeReceived => Some(sum(&self.data_flows(), |flow| flow.reading.counts.ce())),
+            Metric::RxPackets | Metric::TxPackets => Some(sum(self.flows, Flow::packets)),
+            Metric::CeReceived if self.flows.iter().any(|flow| flow.uncounted().ce) => None,
+            Metric::CeReceived => Some(sum(&self.data_flows(), |flow| flow.counts().ce())),
             Metric::CnpSent | Metric::CnpHandled if self.hides_cnps => None,
             Metric::CnpSent | Metric::CnpHandled => Some(self.feedback?.cnp),
             // Those that were seen are real, even where others may be hidden.
@@ -107,19 +121,19 @@ impl<'a> HostPair<'a> {
             Metric::Retransmits if self.flows.iter().all(|flow| flow.retransmits().is_none()) => {
                 None
             }
-            Metric::Retransmits => Some(sum(&self.flows, |flow| self.resent(flow))),
+            Metric::Retransmits => Some(sum(self.flows, |flow| self.resent(flow))),
             _ => None,
         }
     }
 
     /// Marks on a flow of ACKs alone slow no data.
     pub fn data_flows(&self) -> Vec<&'a Flow> {
-        those(&self.flows, |flow| !flow.is_feedback_only())
+        those(self.flows, |flow| !flow.is_feedback_only())
     }
 
     /// Samples miss most packets, so they cannot show that something is absent.
     pub fn has_samples(&self) -> bool {
-        self.is_sampled || self.flows.iter().any(|flow| flow.sampling.is_some())
+        self.is_sampled || self.flows.iter().any(|flow| flow.sampling().is_some())
     }
 
     pub fn has_nic_counts(&self) -> bool {
@@ -128,7 +142,7 @@ impl<'a> HostPair<'a> {
 
     /// Whether a small MTU is why the flow resends.
     pub fn is_blocked(&self, flow: &Flow) -> bool {
-        self.blocked.contains(&flow.key)
+        self.blocked.binary_search(&flow.key).is_ok()
     }
 
     pub fn has_blocked(&self) -> bool {
@@ -137,12 +151,12 @@ impl<'a> HostPair<'a> {
 
     /// The sequence NAKs against blocked flows.
     pub fn naks_of_blocked(&self) -> u64 {
-        let blocked = those(&self.flows, |flow| self.is_blocked(flow));
-        sum(&blocked, |flow| flow.received.map_or(0, |received| received.nak))
+        let blocked = those(self.flows, |flow| self.is_blocked(flow));
+        sum(&blocked, |flow| flow.received().map_or(0, |received| received.nak))
     }
 
     pub fn got_nak(&self, flow: &Flow) -> bool {
-        flow.received.or(self.feedback).is_some_and(|feedback| feedback.nak > 0)
+        flow.received().or(self.feedback).is_some_and(|feedback| feedback.nak > 0)
     }
 
     /// As [`Flow::reordered`], with the NAKs that could not be traced to a flow.
@@ -152,7 +166,7 @@ impl<'a> HostPair<'a> {
 
     /// How many of the flow's packets were sent again because something was lost.
     pub fn resent(&self, flow: &Flow) -> u64 {
-        let is_excused = match flow.received {
+        let is_excused = match flow.received() {
             Some(received) => is_only_not_ready(received.rnr_nak, received.nak),
             None => self.feedback.is_some_and(|feedback| feedback.rnr_nak > 0),
         };

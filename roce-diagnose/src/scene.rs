@@ -51,6 +51,7 @@ impl<'a> Scene<'a> {
         let has_mrc = flows.iter().any(|flow| flow.is_mrc());
         let without_mrc = has_mrc.then(|| lists::those(&flows, |flow| !flow.is_mrc()));
         let without_mrc = without_mrc.as_deref().unwrap_or(&flows);
+        let by_hosts = path::by_hosts(without_mrc);
         look(&Scene {
             window,
             ports,
@@ -59,7 +60,7 @@ impl<'a> Scene<'a> {
             summary: window.totals.summary(),
             flows: &flows,
             as_sent: as_sent.as_deref().unwrap_or(without_mrc),
-            paths: path::between_hosts(without_mrc),
+            paths: path::between_hosts(&by_hosts),
             points: &points,
             slowed: OnceCell::new(),
         })

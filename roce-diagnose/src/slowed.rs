@@ -29,12 +29,12 @@ impl Marked<'_> {
     pub fn whole(self, signal: Signal) -> Option<Stretch> {
         let Self(flows) = self;
         let marks = flows.iter().filter_map(|flow| match signal {
-            Signal::Ce if flow.uncounted.ce => None,
-            Signal::Ce => Some(flow.reading.counts.ce()),
-            Signal::Cnp => Some(flow.received?.cnp),
+            Signal::Ce if flow.uncounted().ce => None,
+            Signal::Ce => Some(flow.counts().ce()),
+            Signal::Cnp => Some(flow.received()?.cnp),
         });
         let marks = marks.reduce(u64::saturating_add)?;
-        let packets = sum(flows, |flow| if flow.uncounted.packets { 0 } else { flow.packets() });
+        let packets = sum(flows, |flow| if flow.uncounted().packets { 0 } else { flow.packets() });
         Some(Stretch { marks, packets })
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, IsTerminal, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -29,7 +30,12 @@ pub fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// The same for a command that takes a paste, which may be typed at a terminal.
+/// Only such a file can be read twice.
+pub fn is_regular(file: &Path) -> bool {
+    file != Path::new("-") && file.is_file()
+}
+
+/// The same as [`open`], for a command that takes a paste, which may be typed at a terminal.
 pub fn open_or_ask(path: &Path) -> Result<Box<dyn Read>> {
     let mut file = open(path)?;
     if !file.is_terminal() {
@@ -51,9 +57,7 @@ pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 pub fn decompress_at<'a>(depth: u8, mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     input.by_ref().take(4).read_to_end(&mut magic)?;
-    // pzstd starts with a skippable frame.
-    let is_zstd = magic == ZSTD_MAGIC || matches!(magic[..], [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
-    let is_gzip = magic.starts_with(&GZIP_MAGIC);
+    let (is_zstd, is_gzip) = (is_zstd(&magic), magic.starts_with(&GZIP_MAGIC));
     let input = Cursor::new(magic).chain(input);
     Ok(if is_gzip {
         Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::with_capacity(1 << 16, input)))
@@ -64,6 +68,17 @@ pub fn decompress_at<'a>(depth: u8, mut input: impl Read + 'a) -> io::Result<Box
     } else {
         Box::new(input)
     })
+}
+
+/// Whether [`decompress`] would unpack this regular file. Its position stays.
+pub fn is_compressed(file: &File) -> bool {
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0).is_ok() && (is_zstd(&magic) || magic.starts_with(&GZIP_MAGIC))
+}
+
+/// pzstd starts with a skippable frame.
+fn is_zstd(magic: &[u8]) -> bool {
+    magic == ZSTD_MAGIC || matches!(magic, [0x50..=0x5f, 0x2a, 0x4d, 0x18])
 }
 
 struct Zstd<R>(R);

@@ -46,8 +46,7 @@ fn produce(
     let mut input = decompress(input)?;
     let fresh = std::iter::repeat_with(|| vec![0; CHUNK + CACHE_LINE]).take(CHUNKS);
     for bytes in fresh.chain(empty) {
-        // AMD's CPUs copy four times as fast when source and destination are aligned alike.
-        let start = bytes.as_ptr().align_offset(CACHE_LINE);
+        let start = aligned_start(&bytes);
         let mut chunk = Chunk { bytes, start, end: start };
         let has_more = chunk.fill(&mut input);
         if chunk.end > start && fill.send(Ok(chunk)).is_err() || !has_more? {
@@ -55,6 +54,11 @@ fn produce(
         }
     }
     Ok(())
+}
+
+/// AMD's CPUs copy four times as fast when source and destination are aligned alike.
+fn aligned_start(bytes: &[u8]) -> usize {
+    bytes.as_ptr().align_offset(CACHE_LINE)
 }
 
 impl Chunk {
@@ -94,6 +98,45 @@ impl BufRead for ReadAhead {
 }
 
 impl Read for ReadAhead {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let read = self.fill_buf()?.read(into)?;
+        self.consume(read);
+        Ok(read)
+    }
+}
+
+/// Reads a file as it is on the caller's thread, into a buffer that is aligned as well.
+pub struct ReadHere<R> {
+    input: R,
+    chunk: Chunk,
+}
+
+impl<R> ReadHere<R> {
+    /// It stays in the second-level cache.
+    const LEN: usize = 128 << 10;
+
+    pub fn new(input: R) -> Self {
+        Self { input, chunk: Chunk { bytes: vec![0; Self::LEN + CACHE_LINE], start: 0, end: 0 } }
+    }
+}
+
+impl<R: Read> BufRead for ReadHere<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let Chunk { bytes, start, end } = &mut self.chunk;
+        if start == end {
+            let first = aligned_start(bytes);
+            let read = self.input.read(&mut bytes[first..first + Self::LEN])?;
+            (*start, *end) = (first, first + read);
+        }
+        Ok(&bytes[*start..*end])
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.chunk.start += len;
+    }
+}
+
+impl<R: Read> Read for ReadHere<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let read = self.fill_buf()?.read(into)?;
         self.consume(read);

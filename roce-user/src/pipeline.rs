@@ -214,7 +214,9 @@ impl Pipeline {
 fn most_troubled(flows: &[Flow]) -> Vec<Flow> {
     const MOST: usize = 16;
     let is_troubled = |flow: &&Flow| {
-        flow.is_roce() && flow.sampling.is_none() && flow.trouble() > flow.mismarked().unwrap_or(0)
+        flow.is_roce()
+            && flow.sampling().is_none()
+            && flow.trouble() > flow.mismarked().unwrap_or(0)
     };
     let mut top = SortKey::Trouble.top(flows.iter().filter(is_troubled), MOST);
     // A flow that is seen at several hooks counts once.

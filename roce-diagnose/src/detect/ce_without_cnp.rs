@@ -60,6 +60,6 @@ fn at(place: PortOrPair<'_>, thresholds: &Thresholds, expects_cnps: bool) -> Opt
             .fix(fix!["run ", Rocemark::CheckHost]),
         _ => return None,
     };
-    let marked = place.flows(|flow| flow.reading.counts.ce() > 0);
+    let marked = place.flows(|flow| flow.counts().ce() > 0);
     Some(finding.in_flows(&marked).evidence(place.values(&[Metric::CeReceived, Metric::CnpSent])))
 }

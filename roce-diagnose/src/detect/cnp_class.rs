@@ -18,7 +18,7 @@ pub const KIND: &Kind = &Kind {
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let wanted = scene.policy.roce.cnp_dscp;
     let wrong_class = |flow: &Flow| {
-        let (dscp, _) = flow.reading.cnp_marking?;
+        let (dscp, _) = flow.reading().cnp_marking?;
         (dscp != wanted).then(|| (flow.hosts().0, dscp))
     };
     let finding = |((host, dscp), flows): (_, Vec<&Flow>)| {

@@ -17,7 +17,7 @@ pub const KIND: &Kind = &Kind {
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let finding = |path: &HostPair<'_>| {
         let cnps = path.get(Metric::CnpHandled)?;
-        let has_any_mark = path.flows.iter().any(|flow| flow.reading.counts.ce() > 0);
+        let has_any_mark = path.flows.iter().any(|flow| flow.counts().ce() > 0);
         // A NIC never sees the marks on what it has sent.
         let could_show_marks = !path.has_samples() && !path.has_nic_counts();
         if cnps < scene.thresholds.min_marks || has_any_mark || !could_show_marks {

@@ -85,7 +85,7 @@ fn describe(slowed: &Slowed<'_>, receiver: IpAddr, owners: &QueuePairIndex<'_>) 
             format!("{}{whose} ({})", flow.name(), in_flows(slowed.sign, &[flow]))
         }
         Victim::Together(flows) => {
-            let queue_pairs = count(sum(flows, |flow| flow.merged.max(1).into()), "queue pair");
+            let queue_pairs = count(sum(flows, |flow| flow.merged().max(1).into()), "queue pair");
             format!("{path} ({} over {queue_pairs})", in_flows(slowed.sign, flows))
         }
         Victim::Untraced => {
@@ -102,7 +102,7 @@ fn in_flows(MarkSign { signal, whole, burst }: MarkSign, flows: &[&Flow]) -> Str
         return format!("{} within {packets}", count(burst.marks, noun(signal)));
     }
     let marks = count(whole.marks, noun(signal));
-    if flows.iter().any(|flow| flow.uncounted.packets) {
+    if flows.iter().any(|flow| flow.uncounted().packets) {
         return marks;
     }
     if signal == Signal::Cnp {

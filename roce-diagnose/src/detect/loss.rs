@@ -203,7 +203,7 @@ fn in_counters(port: &Observation<'_>, signs: &Values, policy: &Policy) -> Findi
 
 fn in_packets(path: &HostPair<'_>, signs: &Values, policy: &Policy) -> Finding {
     let has_lost = |flow: &Flow| {
-        let got_nak = flow.received.is_some_and(|received| received.nak > 0);
+        let got_nak = flow.received().is_some_and(|received| received.nak > 0);
         path.resent(flow) > 0 || (got_nak && !path.is_blocked(flow))
     };
     let flows = PortOrPair::Path(path).flows(has_lost);

@@ -95,7 +95,7 @@ fn by_priority(port: &Observation<'_>, policy: &Policy) -> Option<Finding> {
 }
 
 fn in_flows(group: &WrongFlows<'_>, scene: &Scene<'_>) -> Finding {
-    let packets = sum(&group.flows, |flow| flow.reading.counts.mismarked());
+    let packets = sum(&group.flows, |flow| flow.counts().mismarked());
     let lead = if scene.summary.untracked_packets > 0 { "at least " } else { "" };
     let class = match group.found.zip(group.wanted) {
         Some((found, wanted)) => format!("at DSCP {found}, where the policy says {wanted}"),
@@ -128,10 +128,10 @@ fn in_flows(group: &WrongFlows<'_>, scene: &Scene<'_>) -> Finding {
 /// Packets that are only in the totals, as their flows have expired or found no room.
 fn outside_flows(scene: &Scene<'_>) -> Option<Finding> {
     let altered = those(&scene.window.flows, |flow| scene.points.is_altered(flow));
-    let remarked = sum(&altered, |flow| flow.reading.counts.mismarked());
+    let remarked = sum(&altered, |flow| flow.counts().mismarked());
     // The BPF programs hold MRC to RoCE's class.
     let mrc = those(&scene.window.flows, Flow::is_mrc);
-    let of_mrc = sum(&mrc, |flow| flow.reading.counts.mismarked());
+    let of_mrc = sum(&mrc, |flow| flow.counts().mismarked());
     let packets = scene.summary.mismarked.saturating_sub(remarked).saturating_sub(of_mrc);
     if packets == 0 {
         return None;

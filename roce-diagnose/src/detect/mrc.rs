@@ -27,7 +27,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         message += &format!("; a switch trimmed {trimmed}");
     }
     message += ". Its classes, its loss and its answer to CE marks are not judged";
-    let enforced = |flow: &Flow| flow.reading.counts.rewritten() + flow.reading.counts.dropped();
+    let enforced = |flow: &Flow| flow.counts().rewritten() + flow.counts().dropped();
     let finding = match sum(&those(&scene.window.flows, Flow::is_mrc), enforced) {
         0 => Finding::new(KIND, Status::Unknown, "MRC", message)
             .cause("MRC uses several DSCPs, and reports marks and loss in its own SACKs and NACKs"),

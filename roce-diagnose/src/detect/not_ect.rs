@@ -17,7 +17,7 @@ pub const KIND: &Kind = &Kind {
 };
 
 fn incapable(flow: &Flow) -> u64 {
-    flow.reading.counts.not_ect().saturating_sub(cnps(flow))
+    flow.counts().not_ect().saturating_sub(cnps(flow))
 }
 
 fn is_mostly_incapable(flow: &Flow) -> bool {
@@ -30,7 +30,7 @@ fn expects_ecn(scene: &Scene<'_>) -> bool {
     let is_capable = |flow: &&Flow| {
         flow.is_roce()
             && carries_data(flow)
-            && !flow.uncounted.marking
+            && !flow.uncounted().marking
             && !is_mostly_incapable(flow)
     };
     policy.roce.ect
@@ -43,7 +43,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let expects_ecn = expects_ecn(scene);
     let roce = &scene.policy.roce;
     let sender = |flow: &Flow| {
-        let is_corrected = roce.ect && flow.reading.counts.rewritten() > 0;
+        let is_corrected = roce.ect && flow.counts().rewritten() > 0;
         let lacks_ecn = flow.is_roce() && carries_data(flow) && is_mostly_incapable(flow);
         (lacks_ecn && !is_corrected).then(|| flow.hosts().0)
     };
@@ -63,7 +63,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         if !expects_ecn {
             fix = fix!["nothing, if that is meant; otherwise "].then(fix);
         }
-        if sum(&flows, |flow| flow.reading.counts.rewritten()) > 0 {
+        if sum(&flows, |flow| flow.counts().rewritten()) > 0 {
             fix = fix.then("; or set ect = true under [roce], so that rewriting sets ECT too");
         }
         Finding::about(KIND, status, Entity::host(host), message)

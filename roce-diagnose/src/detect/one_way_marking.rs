@@ -32,7 +32,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         .collect();
     let mut sides: BTreeMap<_, Side<'_>> = BTreeMap::new();
     for &flow in scene.as_sent.iter().filter(|flow| suspects.contains(&flow.hosts())) {
-        if !flow.is_roce() || flow.key.id == CM_QP || flow.uncounted.marking {
+        if !flow.is_roce() || flow.key.id == CM_QP || flow.uncounted().marking {
             continue;
         }
         let queue_pairs = flow.peer.map(|peer| (peer.qp, flow.key.id));

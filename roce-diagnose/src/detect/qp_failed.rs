@@ -100,7 +100,7 @@ pub(super) fn name(qp: &QueuePair) -> String {
 
 /// `flow` runs from the responder back to the requester.
 fn refused(flow: &Flow) -> Option<Finding> {
-    let nak = flow.reading.fatal_nak?;
+    let nak = flow.reading().fatal_nak?;
     let (responder, requester) = flow.ends();
     let (cause, fix) = advice(nak);
     let message = format!(

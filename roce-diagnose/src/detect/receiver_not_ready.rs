@@ -20,7 +20,8 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         if naks < scene.thresholds.rnr_naks {
             return None;
         }
-        let flows = place.flows(|flow| flow.received.is_some_and(|received| received.rnr_nak > 0));
+        let flows =
+            place.flows(|flow| flow.received().is_some_and(|received| received.rnr_nak > 0));
         let (lead, receiver) = match place {
             PortOrPair::Port(_) => ("it received ", "among its peers"),
             PortOrPair::Path(_) => ("", "on the receiver"),

@@ -14,7 +14,7 @@ pub const KIND: &Kind = &Kind {
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let finding = |&flow: &&Flow| {
-        let delays = flow.timing.as_ref()?.ce_to_cnp.percentiles()?;
+        let delays = flow.timing.as_ref()?.incidents().ce_to_cnp.percentiles()?;
         if delays.samples < scene.thresholds.min_marks || delays.p50 <= scene.thresholds.slow_cnp {
             return None;
         }

@@ -19,7 +19,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     let sender = |flow: &Flow| {
-        let is_large = flow.reading.counts.bytes() >= scene.thresholds.tcp_ecn_bytes;
+        let is_large = flow.counts().bytes() >= scene.thresholds.tcp_ecn_bytes;
         (!flow.is_roce() && is_large && lacks_ecn(flow)).then(|| flow.hosts().0)
     };
     let finding = |(host, flows): (_, Vec<&Flow>)| {
@@ -41,6 +41,6 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
 fn lacks_ecn(flow: &Flow) -> bool {
     match flow.tcp_ecn {
         Some(negotiated) => negotiated == TcpEcn::None,
-        None => carries_data(flow) && flow.reading.counts.not_ect() == flow.packets(),
+        None => carries_data(flow) && flow.counts().not_ect() == flow.packets(),
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     }
     let sender = |flow: &Flow| {
         let (dscp, _) = flow.marking()?;
-        let stays_there = dscp == lossless && flow.reading.counts.rewritten() == 0;
+        let stays_there = dscp == lossless && flow.counts().rewritten() == 0;
         (!flow.is_roce() && stays_there).then(|| flow.hosts().0)
     };
     let finding = |(host, flows): (_, Vec<&Flow>)| {

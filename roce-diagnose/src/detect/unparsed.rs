@@ -25,7 +25,7 @@ fn unparsed(subject: &str, message: String) -> Finding {
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let summary = &scene.summary;
     let mut findings = Vec::new();
-    let cut = those(scene.flows, |flow| flow.reading.hides_naks);
+    let cut = those(scene.flows, |flow| flow.reading().hides_naks);
     if !cut.is_empty() {
         let message = format!("ACKs are cut too short to tell them from NAKs, in {}", names(&cut));
         findings.push(unparsed("snap length", message).in_flows(&cut).fix(SNAP_LENGTH_FIX));

@@ -166,17 +166,17 @@ fn captured(traffic: &SeenTraffic) -> Vec<Transfer> {
 /// `host` is where it was captured, if that was a host.
 fn sighted(flow: &Flow, path: &HostPair<'_>, host: Option<IpAddr>, whole: Span) -> Transfer {
     let (src, dst) = flow.hosts();
-    let feedback = flow.received.unwrap_or_default();
+    let feedback = flow.received().unwrap_or_default();
     let mut transfer = Transfer::new(src, dst, flow.dest_qp(), flow.span().unwrap_or(whole));
-    (transfer.packets, transfer.marks) = match &flow.sampling {
+    (transfer.packets, transfer.marks) = match flow.sampling() {
         Some(estimate) => (estimate.packets, estimate.ce),
-        None => (flow.packets(), flow.reading.counts.ce().max(feedback.cnp)),
+        None => (flow.packets(), flow.counts().ce().max(feedback.cnp)),
     };
     transfer.naks = if path.is_blocked(flow) { 0 } else { feedback.nak };
     transfer.resent = path.resent(flow);
     transfer.is_sprayed = path.reordered(flow) > 0;
     let Some(timing) = &flow.timing else { return transfer };
-    transfer.rate = flow.rates.map(|rates| rates.bits);
+    transfer.rate = flow.rates().map(|rates| rates.bits);
     transfer.peak_rate = timing.peak_rate;
     transfer.top_rate = timing.peak_rate;
     let has_fallen_silent = path.last_back_ns > 0

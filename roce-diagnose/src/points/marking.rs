@@ -32,7 +32,7 @@ struct ChangeBetween {
 pub struct Changes<'a>(BTreeMap<ChangeBetween, (Vec<&'a Flow>, Option<Clue>)>);
 
 fn is_wrong(view: &FlowView<'_>) -> bool {
-    view.sum(|flow| flow.reading.counts.mismarked()) * 2 > view.sum(Flow::packets)
+    view.sum(|flow| flow.counts().mismarked()) * 2 > view.sum(Flow::packets)
 }
 
 fn class(pair: Pair<'_, '_>) -> Option<Change> {

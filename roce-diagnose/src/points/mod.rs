@@ -74,7 +74,7 @@ pub fn compare<'a>(flows: &[&'a Flow], policy: &Policy) -> Comparison<'a> {
 fn answers(flows: &[&Flow]) -> Answers {
     let answer = |flow: &&Flow| {
         let (src, dst) = flow.hosts();
-        Some(((flow.key.interface, (dst, src), flow.key.id), flow.reading.last_response?))
+        Some(((flow.key.interface, (dst, src), flow.key.id), flow.reading().last_response?))
     };
     flows.iter().filter_map(answer).collect()
 }

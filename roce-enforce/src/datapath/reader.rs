@@ -202,8 +202,10 @@ impl FlowReader {
             self.listed += delta.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
             let flow = flows.entry(key, origin);
-            flow.reading.absorb(&delta);
-            flow.strays.get_or_insert_default().absorb(new_strays);
+            flow.absorb(&delta);
+            let mut strays = flow.strays().unwrap_or_default();
+            strays.absorb(new_strays);
+            flow.set_strays(strays);
         }
         Some(reading.counts.packets())
     }

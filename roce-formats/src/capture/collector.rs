@@ -62,8 +62,8 @@ impl Collector {
             self.last_sampled.insert(news.key, now);
             self.listed += news.packets();
             let flow = flows.entry(news.key, || news.origin.clone());
-            flow.reading.absorb(&news.reading);
-            flow.sampling.get_or_insert_default().absorb(&news.sampling.unwrap_or_default());
+            flow.absorb(&news.reading());
+            flow.absorb_sampling(&news.sampling().copied().unwrap_or_default());
         }
         let expired =
             self.last_sampled.extract_if(|_, last| idle.is_some_and(|idle| now - *last >= idle));

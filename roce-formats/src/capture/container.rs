@@ -46,6 +46,10 @@ pub trait Sink {
     fn packet(&mut self, interface: Self::Interface, record: PacketRecord<'_>);
     /// The capturing host says that it has missed so many more packets.
     fn dropped(&mut self, packets: u64);
+    /// Whether it wants a pause. It may still be given the records that are at hand.
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 /// How a file ended. What came before has reached the sink in every case.
@@ -77,40 +81,87 @@ impl End {
     }
 }
 
-pub fn read(input: impl BufRead, sink: &mut impl Sink) -> Result<End> {
-    let mut window = RecordBuffer::new(input);
-    let ending = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
-        Some(SECTION_MAGIC) => read_pcapng(&mut window, sink),
-        Some([0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1])
-        | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => read_pcap(&mut window, sink),
-        _ => match window.failure.take() {
-            Some(failure) => return Err(failure.into()),
-            None if window.peek(1).is_none() => {
-                bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
-            }
-            None => bail!(
-                "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, \
-                 convert it with `editcap -F pcapng`, or unpack it unless it is gzip or zstd"
-            ),
-        },
-    };
-    Ok(match (ending, window.failure.take()) {
-        (Err(damage), _) => End::Damaged(damage),
-        (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => {
-            End::Damaged(failure.to_string())
-        }
-        (_, None) if window.is_empty() => End::Clean,
-        _ => End::CutOff,
-    })
+/// A capture file, as far as it has been read. `I` is the sink's kind of interface.
+pub struct Container<R, I> {
+    window: RecordBuffer<R>,
+    format: Format<I>,
 }
 
-/// Ends with `Ok` when the input does.
+enum Format<I> {
+    /// `None` before its header.
+    Pcap(Option<PcapHeader<I>>),
+    Pcapng(Section<I>),
+}
+
+#[derive(Clone, Copy)]
+struct PcapHeader<I> {
+    interface: I,
+    /// Of the fractions of a second, in nanoseconds.
+    unit: u64,
+    is_big_endian: bool,
+}
+
+struct Section<I> {
+    interfaces: Vec<(I, TimestampScale)>,
+    /// What each interface has dropped so far.
+    drops: Vec<u64>,
+    is_big_endian: bool,
+}
+
+impl<R: BufRead, I: Copy> Container<R, I> {
+    pub fn open(input: R) -> Result<Self> {
+        let mut window = RecordBuffer::new(input);
+        let format = match window.peek(4).and_then(|magic| magic.first_chunk().copied()) {
+            Some(SECTION_MAGIC) => Format::Pcapng(Section {
+                interfaces: Vec::new(),
+                drops: Vec::new(),
+                is_big_endian: false,
+            }),
+            Some([0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1])
+            | Some([0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1]) => Format::Pcap(None),
+            _ => match window.failure.take() {
+                Some(failure) => return Err(failure.into()),
+                None if window.peek(1).is_none() => {
+                    bail!("it is empty, not a capture: record one with `tcpdump -w FILE`")
+                }
+                None => bail!(
+                    "it is not a capture (pcap or pcapng): record one with `tcpdump -w FILE`, \
+                 convert it with `editcap -F pcapng`, or unpack it unless it is gzip or zstd"
+                ),
+            },
+        };
+        Ok(Self { window, format })
+    }
+
+    /// Goes on until the file ends, or else until the sink is full.
+    pub fn read(&mut self, sink: &mut impl Sink<Interface = I>) -> Option<End> {
+        let window = &mut self.window;
+        let stop = match &mut self.format {
+            Format::Pcap(header) => read_pcap(window, header, sink),
+            Format::Pcapng(section) => read_pcapng(window, section, sink),
+        };
+        if stop.is_ok() && sink.is_full() {
+            return None;
+        }
+        Some(match (stop, window.failure.take()) {
+            (Err(damage), _) => End::Damaged(damage),
+            (_, Some(failure)) if failure.kind() != ErrorKind::UnexpectedEof => {
+                End::Damaged(failure.to_string())
+            }
+            (_, None) if window.is_empty() => End::Clean,
+            _ => End::CutOff,
+        })
+    }
+}
+
+/// `Ok` when the input ends or the sink is full.
 type Ending = Result<(), String>;
 
-fn read_pcap(window: &mut RecordBuffer<impl BufRead>, sink: &mut impl Sink) -> Ending {
-    let Some(Ok((_, header))) = window.peek(PCAP_HEADER).map(parse_pcap_header) else {
-        return Ok(());
-    };
+fn read_pcap_header<S: Sink>(
+    window: &mut RecordBuffer<impl BufRead>,
+    sink: &mut S,
+) -> Option<PcapHeader<S::Interface>> {
+    let (_, header) = parse_pcap_header(window.peek(PCAP_HEADER)?).ok()?;
     window.consume(PCAP_HEADER);
     // The upper bits of the link type tell about frame check sequences.
     let interface = sink.interface(DeclaredInterface {
@@ -118,9 +169,18 @@ fn read_pcap(window: &mut RecordBuffer<impl BufRead>, sink: &mut impl Sink) -> E
         ..DeclaredInterface::default()
     });
     let unit = if header.is_nanosecond_precision() { 1 } else { 1000 };
-    let is_big_endian = header.is_bigendian();
+    Some(PcapHeader { interface, unit, is_big_endian: header.is_bigendian() })
+}
+
+fn read_pcap<S: Sink>(
+    window: &mut RecordBuffer<impl BufRead>,
+    header: &mut Option<PcapHeader<S::Interface>>,
+    sink: &mut S,
+) -> Ending {
+    *header = header.or_else(|| read_pcap_header(window, sink));
+    let Some(PcapHeader { interface, unit, is_big_endian }) = *header else { return Ok(()) };
     let mut wanted = PCAP_RECORD_HEADER;
-    while window.peek(wanted).is_some() {
+    while !sink.is_full() && window.peek(wanted).is_some() {
         // All the records at hand in one tight loop: most of a capture's time is spent here.
         let at_hand = window.at_hand();
         let mut rest = at_hand;
@@ -147,18 +207,20 @@ fn read_pcap(window: &mut RecordBuffer<impl BufRead>, sink: &mut impl Sink) -> E
     Ok(())
 }
 
-fn read_pcapng<S: Sink>(window: &mut RecordBuffer<impl BufRead>, sink: &mut S) -> Ending {
-    let mut interfaces: Vec<(S::Interface, TimestampScale)> = Vec::new();
-    // What each interface has dropped so far.
-    let mut drops: Vec<u64> = Vec::new();
-    let mut is_big_endian = false;
-    loop {
+fn read_pcapng<S: Sink>(
+    window: &mut RecordBuffer<impl BufRead>,
+    section: &mut Section<S::Interface>,
+    sink: &mut S,
+) -> Ending {
+    let Section { interfaces, drops, .. } = section;
+    while !sink.is_full() {
         let Some(head) = window.peek(SMALLEST_BLOCK) else { return Ok(()) };
         if head[..4] == SECTION_MAGIC {
-            is_big_endian = head[8] == 0x1a;
+            section.is_big_endian = head[8] == 0x1a;
             interfaces.clear();
             drops.clear();
         }
+        let is_big_endian = section.is_big_endian;
         let len = record_len(word(&head[4..], is_big_endian))?.max(SMALLEST_BLOCK);
         let Some(bytes) = window.peek(len) else { return Ok(()) };
         if word(bytes, is_big_endian) == OBSOLETE_PACKET_BLOCK {
@@ -234,6 +296,7 @@ fn read_pcapng<S: Sink>(window: &mut RecordBuffer<impl BufRead>, sink: &mut S) -
         }
         window.consume(len);
     }
+    Ok(())
 }
 
 #[inline]

@@ -1,7 +1,7 @@
 //! Capture files as a source.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, BufRead};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,8 @@ use roce_model::text::printable_path;
 use roce_model::{Ledger, Source, Turn};
 
 use super::{Analysis, End};
+use crate::input::is_regular;
+use crate::read_ahead::ReadHere;
 use crate::{ReadAhead, input};
 
 /// Files smaller than this are done before a bar could be read.
@@ -59,8 +61,10 @@ impl Source for Captures {
             }
         }
         let progress = progress_of(&files)?;
+        analysis.is_charted = self.is_charted;
         let blank = analysis.part(1);
-        let used = read_all(&mut analysis, &files, &progress);
+        let mut used = Vec::new();
+        read_all(&mut analysis, &files, &progress, |file, end| used.extend(reported(file, end)));
         progress.finish_and_clear();
         ensure!(!used.is_empty(), "no capture could be read");
         let (used, ends): (Vec<&Path>, Vec<End>) = used.into_iter().unzip();
@@ -95,38 +99,35 @@ fn progress_of(files: &[&Path]) -> Result<ProgressBar> {
     })
 }
 
-/// Only such a file can be read twice.
-fn is_regular(file: &Path) -> bool {
-    file != Path::new("-") && file.is_file()
-}
-
-/// Reads as many files at a time as there are cores, and returns those that could be used, with
-/// how each ended. See [`super::parts`].
-fn read_all<'a>(
+/// Reads as many files at a time as there are cores, and tells in their order how each `ended`. See
+/// [`super::parts`].
+pub(super) fn read_all<'a>(
     analysis: &mut Analysis,
     mut files: &[&'a Path],
     progress: &ProgressBar,
-) -> Vec<(&'a Path, End)> {
+    mut ended: impl FnMut(&'a Path, Result<End>),
+) {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     // Under a limit that the flows can fill, there is no room to hold a part of them twice.
     let most = if analysis.is_short_of_memory { Some(0) } else { analysis.memory_room };
     let mut at_once = most.map_or(cores, |room| cores.min((room / READER_BYTES).max(1) as usize));
-    let mut used = Vec::new();
+    let takes_turns = at_once > 1;
     while let Some((&first, rest)) = files.split_first() {
         let beside = rest.iter().take(at_once - 1).take_while(|file| is_regular(file)).count();
         let (beside, rest) = rest.split_at(beside);
         files = rest;
+        let has_spare_cores = takes_turns && 2 * (1 + beside.len()) <= cores;
         let (end, parts) = std::thread::scope(|scope| {
             let start = |file| {
                 let mut part = analysis.part(1 + beside.len());
-                let work = move || (read(&mut part, file, progress), part);
+                let work = move || (read(&mut part, file, progress, has_spare_cores), part);
                 std::thread::Builder::new().spawn_scoped(scope, work).ok()
             };
             let threads: Vec<_> = beside.iter().copied().map(start).collect();
-            let end = read(analysis, first, progress);
+            let end = read(analysis, first, progress, has_spare_cores);
             (end, threads.into_iter().map(|thread| Some(thread?.join())).collect::<Vec<_>>())
         });
-        used.extend(reported(first, end));
+        ended(first, end);
         for (&file, part) in beside.iter().zip(parts) {
             let part = part.transpose().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             let end = match part {
@@ -139,13 +140,12 @@ fn read_all<'a>(
                     drop(part);
                     // The files that follow are likely to be of the same kind.
                     at_once = 1;
-                    read(analysis, file, &ProgressBar::hidden())
+                    read(analysis, file, &ProgressBar::hidden(), takes_turns)
                 }
             };
-            used.extend(reported(file, end));
+            ended(file, end);
         }
     }
-    used
 }
 
 /// Takes out of the timeline what another place has seen too. That is known only once all files
@@ -153,7 +153,7 @@ fn read_all<'a>(
 fn chart_once(mut again: Analysis, files: &[&Path], traffic: &mut Traffic) {
     again.repeats.clone_from(&traffic.repeats);
     let is_read = files.iter().all(|file| is_regular(file))
-        && files.iter().all(|file| read(&mut again, file, &ProgressBar::hidden()).is_ok());
+        && files.iter().all(|file| read(&mut again, file, &ProgressBar::hidden(), false).is_ok());
     // A file that is still being written may have new flows by now.
     if is_read && again.table.entries.len() == traffic.flows.len() {
         traffic.timeline = again.timeline;
@@ -167,14 +167,30 @@ fn chart_once(mut again: Analysis, files: &[&Path], traffic: &mut Traffic) {
     traffic.timeline.take_evenly(Bin { bytes, ce, cnp, nak: naks, pause_frames: 0 });
 }
 
-fn read(analysis: &mut Analysis, path: &Path, progress: &ProgressBar) -> Result<End> {
+fn read(
+    analysis: &mut Analysis,
+    path: &Path,
+    progress: &ProgressBar,
+    in_turns: bool,
+) -> Result<End> {
     let file = input::open(path)?;
     ensure!(
         !io::IsTerminal::is_terminal(&file),
         "standard input is a terminal: pipe a capture in, or name a file"
     );
-    let end = analysis
-        .read_unpacked(&path.to_string_lossy(), ReadAhead::start(progress.wrap_read(file))?);
+    // Unpacking takes a core of its own. Copying does not: it is twice as fast into the cache of the
+    // core that goes on to parse.
+    let content: Box<dyn BufRead + Send> = if is_regular(path) && !input::is_compressed(&file) {
+        Box::new(ReadHere::new(progress.wrap_read(file)))
+    } else {
+        Box::new(ReadAhead::start(progress.wrap_read(file))?)
+    };
+    let name = (analysis.name_of)(path);
+    let end = if in_turns {
+        analysis.read_in_turns(&name, content)
+    } else {
+        analysis.read_alone(&name, content)
+    };
     end.with_context(|| format!("cannot read {}", printable_path(path)))
 }
 

@@ -55,7 +55,7 @@ impl ActiveAtPause {
             let at = self.next;
             let is_sending = times.last_ns(at).is_some_and(|last| last.abs_diff(now) <= IDLE_NS);
             if is_sending
-                && table.entries[at].slot.key().interface == place
+                && table.entries[at].key.interface == place
                 && self.met_ns.len() < MAX_SIGHTINGS
             {
                 self.met_ns.entry((at, by)).or_insert(now);

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
+use indicatif::ProgressBar;
 use roce_model::flows::{Flow, Origin, Pause, Pauser};
 use roce_model::policy::Policy;
+use roce_model::text::printable_path;
 use roce_model::timeline::{Builder, StepSource};
 use roce_model::{Gap, Ledger, Metric, Span, Values};
 
-use super::{Analysis, DEFAULT_MAX_FLOWS, FIRST_TTLS};
+use super::files::read_all;
+use super::{Analysis, DEFAULT_MAX_FLOWS, End, FIRST_TTLS};
 
 /// Between two steps of a collective, a flow rests at least for a round trip.
 const BETWEEN_STEPS: Duration = Duration::from_micros(5);
@@ -23,27 +27,33 @@ impl TimelineCaptures {
     pub fn new(policy: &Policy, within: Option<Span>, room: Option<u64>) -> Self {
         let mut analysis = Analysis::new(policy, DEFAULT_MAX_FLOWS, None);
         analysis.fit_into_memory(room);
+        analysis.name_of = printable_path;
         analysis.note_silences(BETWEEN_STEPS);
         if let Some(Span { start, end }) = within {
-            analysis.within_ns = (start * 1e9) as u64..=(end * 1e9) as u64;
+            analysis.settings.within_ns = (start * 1e9) as u64..=(end * 1e9) as u64;
         }
         Self(analysis)
     }
 
     pub fn read(&mut self, name: &str, content: impl Read, builder: &mut Builder) -> Result<()> {
-        let end = self.0.read(name, content)?;
-        end.warn(name);
-        if end.is_damaged() {
-            builder.gaps.push(Gap::AfterDamage { file: name.into() });
-        }
-        if self.0.file.has_packets_outside && self.0.file.first_ns.is_none() {
-            builder.gaps.push(Gap::OutsideSpan { input: name.into() });
-        }
+        note_end(name, &self.0.read(name, content)?, builder);
         Ok(())
     }
 
+    /// Reads regular files on every core, and returns the names of those that cannot be used.
+    pub fn read_files(&mut self, files: &[PathBuf], builder: &mut Builder) -> Vec<(String, Error)> {
+        let files: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
+        let mut unusable = Vec::new();
+        read_all(&mut self.0, &files, &ProgressBar::hidden(), |file, end| match end {
+            Ok(end) => note_end(&printable_path(file), &end, builder),
+            Err(error) => unusable.push((printable_path(file), anyhow!("{}", error.root_cause()))),
+        });
+        unusable
+    }
+
     /// `priority` is RoCE's.
-    pub fn finish(self, priority: u8, builder: &mut Builder) -> Result<()> {
+    pub fn finish(mut self, priority: u8, builder: &mut Builder) -> Result<()> {
+        builder.gaps.extend(self.0.outside.drain(..).map(|input| Gap::OutsideSpan { input }));
         let mut ledger = Ledger::default();
         self.0.finish_into(&mut ledger);
         let traffic = &ledger.captured;
@@ -71,6 +81,13 @@ impl TimelineCaptures {
         }
         builder.traffic.captures = ledger;
         Ok(())
+    }
+}
+
+fn note_end(name: &str, end: &End, builder: &mut Builder) {
+    end.warn(name);
+    if end.is_damaged() {
+        builder.gaps.push(Gap::AfterDamage { file: name.into() });
     }
 }
 

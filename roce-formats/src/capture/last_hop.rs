@@ -17,6 +17,7 @@ const LONGEST_LINK_HEADER: u32 = 20 + 2 * 4;
 const SHARED_BYTES: usize = 4;
 
 /// Reads a frame whose IP header starts at `network_offset`.
+#[inline(always)]
 pub fn read(link: LinkType, bytes: &[u8], network_offset: u32, scope: Scope) -> Option<LastHop> {
     let ttl_at = if scope.has(Scope::IPV6) { 7 } else { 8 };
     let ttl = *bytes.get(network_offset as usize + ttl_at)?;

@@ -58,6 +58,7 @@ impl LinkType {
         }
     }
 
+    #[inline]
     pub fn sender(self, bytes: &[u8]) -> Option<Mac> {
         let at = if self == Self::Cooked2 { 12 } else { 6 };
         bytes.get(at..)?.first_chunk().copied().map(Mac)

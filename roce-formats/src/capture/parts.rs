@@ -11,11 +11,11 @@ impl Analysis {
     /// An empty one with the same settings, and its share of the room among `sharing` files.
     pub(super) fn part(&self, sharing: usize) -> Self {
         let table = self.table.sibling(self.table.room() / sharing);
-        let empty = Self::empty(table, self.stopwatch.sibling(), self.link_speed);
+        let empty = Self::empty(table, self.stopwatch.sibling(), self.settings.clone());
         Self {
             memory_room: self.memory_room,
-            mirrors: self.mirrors,
-            within_ns: self.within_ns.clone(),
+            is_charted: self.is_charted,
+            name_of: self.name_of,
             ..empty
         }
     }
@@ -38,5 +38,6 @@ impl Analysis {
         self.longest = self.longest.max(part.longest);
         self.span = self.span.into_iter().chain(part.span).reduce(Span::join);
         self.gaps.extend(part.gaps);
+        self.outside.extend(part.outside);
     }
 }

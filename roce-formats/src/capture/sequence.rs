@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use roce_common::follow::Follow;
 use roce_common::order::{Order, RESTART_SILENCE_MS};
 use roce_common::packet::{Packet, opcode};
-use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, Slot, event};
+use roce_common::table::{KNOWN, PSN_MASK, RETRANSMIT_WINDOW, event};
 use roce_model::flows::Disorder;
 use roce_model::flows::psn::distance;
 
@@ -19,6 +20,8 @@ const UNDER_WAY: u32 = 1 << 14;
 const LATEST_NS: u64 = 1_000_000;
 /// A jump after such a silence is a new connection with the same queue pair number.
 const SILENCE_NS: u64 = RESTART_SILENCE_MS * 1_000_000;
+
+const FOLLOWS_READ: u32 = 1 << 30;
 
 /// PSNs in a row that have not been seen.
 #[derive(Clone, Copy, Default)]
@@ -43,9 +46,10 @@ struct PsnGaps {
 pub struct PsnSequence {
     /// The PSN after the highest, with [`KNOWN`].
     expected: u32,
-    follows_read: bool,
     highest_ns: u64,
-    before_first: PsnGap,
+    /// The first PSN, with [`FOLLOWS_READ`] while the highest request is a READ.
+    first: u32,
+    first_ns: u64,
     /// Flows in order need none.
     gaps: Option<Box<PsnGaps>>,
 }
@@ -59,7 +63,7 @@ impl PsnSequence {
             self.expected == KNOWN | request.psn || self.is_highest(request.psn, is_read, now);
         if is_highest {
             self.expected = KNOWN | (request.psn + 1) & PSN_MASK;
-            self.follows_read = is_read;
+            self.first = self.first & PSN_MASK | if is_read { FOLLOWS_READ } else { 0 };
             self.highest_ns = now;
         }
         is_highest
@@ -71,7 +75,7 @@ impl PsnSequence {
         &mut self,
         request: &Packet,
         now: u64,
-        slot: &Slot,
+        slot: &impl Follow,
         is_acknowledged: impl FnOnce(u32) -> bool,
     ) -> bool {
         let Some(gaps) = &mut self.gaps else { return false };
@@ -83,7 +87,7 @@ impl PsnSequence {
         if !gaps.order.restart(slot, request.psn, 1) {
             return false;
         }
-        let resent = &slot.events[event::RETRANSMIT];
+        let resent = slot.event(event::RETRANSMIT);
         resent.set(resent.get().saturating_sub(1));
         gaps.open.clear();
         gaps.disorder.restarts = gaps.order.restarts.get();
@@ -95,12 +99,13 @@ impl PsnSequence {
     #[cold]
     fn is_highest(&mut self, psn: u32, is_read: bool, now: u64) -> bool {
         if self.expected == 0 {
-            let first = distance(UNDER_WAY, psn);
-            self.before_first = PsnGap { first, len: UNDER_WAY, is_certain: false, opened_ns: now };
+            (self.first, self.first_ns) = (psn, now);
             return true;
         }
         let gaps = self.gaps.get_or_insert_with(|| {
-            Box::new(PsnGaps { open: [self.before_first].into(), ..PsnGaps::default() })
+            let (first, opened_ns) = (distance(UNDER_WAY, self.first & PSN_MASK), self.first_ns);
+            let before_first = PsnGap { first, len: UNDER_WAY, is_certain: false, opened_ns };
+            Box::new(PsnGaps { open: [before_first].into(), ..PsnGaps::default() })
         });
         if distance(psn, self.expected) <= RETRANSMIT_WINDOW {
             gaps.fill(psn, is_read, now);
@@ -109,7 +114,8 @@ impl PsnSequence {
         let len = distance(self.expected, psn);
         if len <= RETRANSMIT_WINDOW && now.abs_diff(self.highest_ns) < SILENCE_NS {
             let first = self.expected & PSN_MASK;
-            let gap = PsnGap { first, len, is_certain: !self.follows_read, opened_ns: now };
+            let gap =
+                PsnGap { first, len, is_certain: self.first & FOLLOWS_READ == 0, opened_ns: now };
             gaps.insert(gaps.open.len(), &[gap], now);
         }
         true

@@ -3,19 +3,18 @@
 //! A delay needs both directions of a connection, so flows are paired provisionally along the way.
 //! What was measured against a peer that the final pairing does not confirm is thrown away.
 
-use std::net::IpAddr;
-
-use foldhash::HashMap;
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, opcode, syndrome};
 use roce_common::table::PSN_MASK;
 use roce_model::flows::psn::distance;
 use roce_model::flows::{
-    Connections, Counts, Delays, Flow, FlowProgress, LargeRequest, Marks, Reading, Signal,
-    Silences, Timing, link_directions, pair_queue_pairs,
+    Connections, Disorder, Flow, FlowProgress, LargeRequest, Marks, Positions, Signal, Silences,
+    Timing, link_directions, pair_queue_pairs,
 };
 use roce_model::policy::Thresholds;
+use smallvec::SmallVec;
 
+use super::entry::TableEntry;
 use super::sequence::PsnSequence;
 use super::table::{FlowTable, convert};
 
@@ -30,28 +29,35 @@ const CLOCK_STEP_NS: u64 = 10_000_000;
 
 #[derive(Default)]
 struct FlowTimer {
+    /// Until the end, its peak rate is in bytes for each window.
     timing: Timing,
     window_end_ns: u64,
     window_bytes: u64,
-    peak_bytes: u64,
-    outstanding: Vec<(u32, u64)>,
+    outstanding: SmallVec<[(u32, u64); 1]>,
     sequence: PsnSequence,
+    signals: Option<Box<Signals>>,
+    group: u32,
+    /// The group's member before this one, or itself for the first.
+    earlier_member: u32,
+    /// The flow whose feedback the delays were measured against.
+    opposite: Option<u32>,
+}
+
+/// When a flow last met a mark and a CNP.
+#[derive(Default)]
+struct Signals {
     unanswered_ce_ns: Option<u64>,
     last_ce_ns: u64,
     last_cnp_ns: u64,
-    group: u32,
-    opposite: Option<u32>,
-    /// The queue pair whose feedback the delays were measured against.
-    peer_qp: Option<u32>,
 }
 
 /// The flows between two hosts on one interface.
-#[derive(Default)]
 struct HostPairFlows {
-    members: Vec<u32>,
+    last_member: u32,
+    members: u32,
     /// Unattributed feedback since the last try at pairing, and how much it takes for the next.
-    waiting: usize,
-    patience: usize,
+    waiting: u32,
+    patience: u32,
 }
 
 /// The timers of all flows in a capture.
@@ -63,7 +69,7 @@ pub struct Stopwatch {
     cnp_floor: f64,
     watches: Vec<FlowTimer>,
     groups: Vec<HostPairFlows>,
-    group_numbers: HashMap<(u32, IpAddr, IpAddr), u32>,
+    group_numbers: Positions,
 }
 
 impl Stopwatch {
@@ -75,7 +81,7 @@ impl Stopwatch {
             cnp_floor: Signal::Cnp.floor(thresholds),
             watches: Vec::new(),
             groups: Vec::new(),
-            group_numbers: HashMap::default(),
+            group_numbers: Positions::default(),
         }
     }
 
@@ -90,7 +96,7 @@ impl Stopwatch {
         now: u64,
     ) {
         if at >= self.watches.len() {
-            self.start(at, packet.key, now);
+            self.start(table, at, now);
         }
         let watch = &mut self.watches[at];
         if now >= watch.timing.last_ns {
@@ -120,7 +126,11 @@ impl Stopwatch {
                 let watch = &mut self.watches[data];
                 watch.answered(packet, now);
                 if packet.class == Class::Cnp {
-                    record(&mut watch.timing.cnps, progress(table, data, now), self.cnp_floor);
+                    record(
+                        &mut watch.timing.incidents_mut().cnps,
+                        progress(table, data, now),
+                        self.cnp_floor,
+                    );
                 }
             }
         } else if opcode::is_reliable(packet.opcode) {
@@ -134,24 +144,33 @@ impl Stopwatch {
     }
 
     #[cold]
-    fn start(&mut self, at: usize, key: FlowKey, now: u64) {
+    fn start(&mut self, table: &FlowTable, at: usize, now: u64) {
         // Flows of sFlow samples lie in between, and are not timed.
         self.watches.resize_with(at + 1, FlowTimer::default);
-        let watch = &mut self.watches[at];
-        watch.timing.first_ns = now;
-        if !key.is_tcp() {
-            let (src, dst) = key.hosts();
-            watch.group = *self
-                .group_numbers
-                .entry((key.interface, src.min(dst), src.max(dst)))
-                .or_insert_with(|| {
-                    self.groups.push(HostPairFlows::default());
-                    self.groups.len() as u32 - 1
-                });
-            let group = &mut self.groups[watch.group as usize];
-            group.members.push(at as u32);
-            group.patience = group.members.len() / 2;
+        self.watches[at].timing.first_ns = now;
+        let key = &table.entries[at].key;
+        if key.is_tcp() {
+            return;
         }
+        let pair_of = |key: &FlowKey| {
+            let (src, dst) = key.hosts();
+            (key.interface, src.min(dst), src.max(dst))
+        };
+        let pair_at =
+            |group: &HostPairFlows| pair_of(&table.entries[group.last_member as usize].key);
+        let found = self.group_numbers.find(&pair_of(key), |number| pair_at(&self.groups[number]));
+        let number = found.unwrap_or_else(|| {
+            let number = self.groups.len();
+            let new = HostPairFlows { last_member: at as u32, members: 0, waiting: 0, patience: 0 };
+            self.groups.push(new);
+            self.group_numbers.insert(number, |number| pair_at(&self.groups[number]));
+            number
+        });
+        let (group, watch) = (&mut self.groups[number], &mut self.watches[at]);
+        watch.group = number as u32;
+        watch.earlier_member = std::mem::replace(&mut group.last_member, at as u32);
+        group.members += 1;
+        group.patience = group.members / 2;
     }
 
     /// Tries to pair the group of flow `at`. The patience keeps the cost per packet constant.
@@ -162,22 +181,18 @@ impl Stopwatch {
         if group.waiting < group.patience {
             return None;
         }
-        (group.waiting, group.patience) = (0, 2 * group.patience + 1);
-        let mut flows: Vec<Flow> = group
-            .members
-            .iter()
-            .map(|&member| table.flow(&table.entries[member as usize]))
-            .collect();
+        (group.waiting, group.patience) = (0, group.patience.saturating_mul(2).saturating_add(1));
+        let earlier = |member: &u32| Some(self.watches[*member as usize].earlier_member);
+        let members = std::iter::successors(Some(group.last_member), earlier);
+        let mut members: Vec<u32> = members.take(group.members as usize).collect();
+        members.reverse();
+        let mut flows: Vec<Flow> =
+            members.iter().map(|&member| table.flow(&table.entries[member as usize])).collect();
         let peers = pair_queue_pairs(&flows.iter().collect::<Vec<_>>(), known);
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
-        for (&member, opposite) in group.members.iter().zip(link_directions(&flows)) {
+        for (&member, opposite) in members.iter().zip(link_directions(&flows)) {
             let watch = &mut self.watches[member as usize];
-            if watch.opposite.is_none()
-                && let Some(opposite) = opposite
-            {
-                (watch.opposite, watch.peer_qp) =
-                    (Some(group.members[opposite]), Some(flows[opposite].key.id));
-            }
+            watch.opposite = watch.opposite.or(opposite.map(|opposite| members[opposite]));
         }
         self.watches[at].opposite
     }
@@ -189,25 +204,36 @@ impl Stopwatch {
 
     /// An empty one with the same settings.
     pub fn sibling(&self) -> Self {
-        Self { watches: Vec::new(), groups: Vec::new(), group_numbers: HashMap::default(), ..*self }
+        Self {
+            watches: Vec::new(),
+            groups: Vec::new(),
+            group_numbers: Positions::default(),
+            ..*self
+        }
     }
 
     /// Takes over a file that has been read to its end, and whose flows start at `first`.
     pub fn absorb(&mut self, other: Self, first: usize) {
         self.watches.resize_with(first, FlowTimer::default);
-        self.watches.extend(other.watches);
+        self.watches.extend(other.watches.into_iter().map(|watch| FlowTimer {
+            opposite: watch.opposite.map(|at| first as u32 + at),
+            ..watch
+        }));
     }
 
     /// In the table's order.
-    pub fn finish(self) -> Vec<Measured> {
+    pub fn finish(self, table: &FlowTable) -> Vec<Measured> {
         let windows_per_second = 1e9 / self.window_ns as f64;
-        convert(self.watches, |watch| {
+        convert(self.watches, |mut watch| {
+            watch.close_window();
             let mut timing = Box::new(watch.timing);
-            timing.disorder = watch.sequence.disorder();
-            let has_clock = timing.last_ns > timing.first_ns && !timing.has_clock_step;
-            let peak_bits = 8.0 * watch.peak_bytes.max(watch.window_bytes) as f64;
+            if watch.sequence.disorder() != Disorder::default() {
+                timing.incidents_mut().disorder = watch.sequence.disorder();
+            }
+            let has_clock = timing.last_ns > timing.first_ns && !timing.incidents().has_clock_step;
+            let peak_bits = 8.0 * timing.peak_rate.unwrap_or_default();
             timing.peak_rate = has_clock.then_some(peak_bits * windows_per_second);
-            Measured { timing, peer_qp: watch.peer_qp }
+            Measured { timing, peer_qp: watch.opposite.map(|at| table.entries[at as usize].key.id) }
         })
     }
 }
@@ -223,13 +249,11 @@ impl Measured {
     pub fn give_to(mut self, flow: &mut Flow) {
         // Simple packet blocks have no time.
         let is_untimed = self.timing.last_ns == 0 && flow.packets() > 1;
-        if is_untimed || flow.sampling.is_some() {
+        if is_untimed || flow.sampling().is_some() {
             return;
         }
         if flow.peer.map(|peer| peer.qp) != self.peer_qp {
-            self.timing.ce_to_cnp = Delays::default();
-            self.timing.request_to_ack = Delays::default();
-            self.timing.cnps = None;
+            self.timing.forget_feedback();
         }
         flow.timing = Some(self.timing);
     }
@@ -237,8 +261,8 @@ impl Measured {
 
 /// How far the table's flow number `at` has come.
 fn progress(table: &FlowTable, at: usize, time_ns: u64) -> FlowProgress {
-    let counts = Counts::of(&table.entries[at].slot.own);
-    FlowProgress { time_ns, packets: counts.packets(), bytes: counts.bytes() }
+    let entry = &table.entries[at];
+    FlowProgress { time_ns, packets: entry.packets(), bytes: entry.bytes }
 }
 
 #[inline(never)]
@@ -249,9 +273,17 @@ fn record(marks: &mut Option<Box<Marks>>, at: FlowProgress, floor: f64) {
 impl FlowTimer {
     #[inline(always)]
     fn open_window(&mut self, now: u64, window_ns: u64) {
-        self.peak_bytes = self.peak_bytes.max(self.window_bytes);
+        self.close_window();
         self.window_end_ns = now.saturating_add(window_ns);
         self.window_bytes = 0;
+    }
+
+    #[inline(always)]
+    fn close_window(&mut self) {
+        let bytes = self.window_bytes as f64;
+        if self.timing.peak_rate.is_none_or(|peak| bytes > peak) {
+            self.timing.peak_rate = Some(bytes);
+        }
     }
 
     #[cold]
@@ -259,16 +291,20 @@ impl FlowTimer {
         if self.timing.last_ns == 0 {
             return;
         }
-        let Silences(silences) = &mut **self.timing.silences.get_or_insert_default();
+        let start = self.timing.last_ns;
+        let Silences(silences) =
+            &mut **self.timing.incidents_mut().silences.get_or_insert_default();
         if silences.len() < Silences::MOST {
-            silences.push((self.timing.last_ns, now));
+            silences.push((start, now));
         }
     }
 
     #[cold]
     fn went_back(&mut self, now: u64, window_ns: u64) {
         self.timing.first_ns = self.timing.first_ns.min(now);
-        self.timing.has_clock_step |= self.timing.last_ns - now > CLOCK_STEP_NS;
+        if self.timing.last_ns - now > CLOCK_STEP_NS {
+            self.timing.incidents_mut().has_clock_step = true;
+        }
         // Or else all that follows would fall into one window, until the clock has caught up.
         if self.window_end_ns.saturating_sub(now) > window_ns.saturating_mul(2) {
             self.open_window(now, window_ns);
@@ -277,16 +313,16 @@ impl FlowTimer {
 
     #[inline]
     fn marked(&mut self, at: FlowProgress, floor: f64) {
-        record(&mut self.timing.ce_marks, at, floor);
-        let now = at.time_ns;
+        record(&mut self.timing.incidents_mut().ce_marks, at, floor);
+        let (signals, now) = (self.signals.get_or_insert_default(), at.time_ns);
         let is_answerable = |marked: u64| {
-            marked.abs_diff(self.last_cnp_ns) > CNP_HOLD_OFF_NS
-                && now.abs_diff(self.last_ce_ns) < CALM_NS
+            marked.abs_diff(signals.last_cnp_ns) > CNP_HOLD_OFF_NS
+                && now.abs_diff(signals.last_ce_ns) < CALM_NS
         };
-        if !self.unanswered_ce_ns.is_some_and(is_answerable) {
-            self.unanswered_ce_ns = Some(now);
+        if !signals.unanswered_ce_ns.is_some_and(is_answerable) {
+            signals.unanswered_ce_ns = Some(now);
         }
-        self.last_ce_ns = now;
+        signals.last_ce_ns = now;
     }
 
     /// Notes a request that is the highest so far.
@@ -305,13 +341,13 @@ impl FlowTimer {
     #[inline(always)]
     fn first_large(&mut self, packet: &Packet, now: u64) {
         std::hint::cold_path();
-        self.timing.first_large = Some(LargeRequest {
+        self.timing.first_large = Some(Box::new(LargeRequest {
             psn: packet.psn,
             frame_len: packet.len,
             resends: 0,
             sent_ns: now,
             has_small_behind: false,
-        });
+        }));
     }
 
     /// Notes a request behind the highest. It takes a copy, so that the caller's packet can stay in
@@ -321,18 +357,18 @@ impl FlowTimer {
     fn stepped_back(&mut self, table: &FlowTable, at: usize, packet: Packet, now: u64) {
         // There is no telling which copy an ACK answers (Karn's rule).
         self.outstanding.clear();
-        let slot = &table.entries[at].slot;
-        let answers = self.opposite.map(|opposite| &table.entries[opposite as usize].slot);
-        let restarts = |answers| {
-            let is_acknowledged = |psn| Reading::of(answers).acknowledges_all(psn);
-            self.sequence.restart(&packet, now, slot, is_acknowledged)
+        let entry = &table.entries[at];
+        let answers = self.opposite.map(|opposite| &table.entries[opposite as usize]);
+        let restarts = |answers: &TableEntry| {
+            let is_acknowledged = |psn| answers.reading().acknowledges_all(psn);
+            self.sequence.restart(&packet, now, entry, is_acknowledged)
         };
         if answers.is_some_and(restarts) {
             self.timing.first_large = None;
             self.requested(&packet, now);
             return;
         }
-        self.timing.first_resent_psn.get_or_insert(packet.psn);
+        self.timing.incidents_mut().first_resent_psn.get_or_insert(packet.psn);
         if let Some(large) = &mut self.timing.first_large {
             let is_small = packet.len <= LargeRequest::LONGEST_SMALL_FRAME;
             let is_behind = distance(large.psn, packet.psn) <= PSN_MASK / 2;
@@ -344,12 +380,13 @@ impl FlowTimer {
     #[inline(always)]
     fn answered(&mut self, feedback: &Packet, now: u64) {
         if feedback.class == Class::Cnp {
+            let signals = self.signals.get_or_insert_default();
             if let Some(delay) =
-                self.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked))
+                signals.unanswered_ce_ns.take().and_then(|marked| now.checked_sub(marked))
             {
-                self.timing.ce_to_cnp.record(delay);
+                self.timing.incidents_mut().ce_to_cnp.record(delay);
             }
-            self.last_cnp_ns = now;
+            signals.last_cnp_ns = now;
         } else if feedback.syndrome & syndrome::KIND == 0 {
             let is_covered = |(psn, _): &&(u32, u64)| distance(*psn, feedback.psn) <= PSN_MASK / 2;
             let covered = self.outstanding.iter().take_while(is_covered).count();

@@ -10,11 +10,11 @@ use roce_common::cm::{LOG_ENTRIES, Message};
 use roce_common::key::Scope;
 use roce_common::packet::{Class, Packet, opcode};
 use roce_common::parse::{Mirrors, parse};
-use roce_model::flows::{Counts, Disorder, LiveFlows, Origin, Reading, SourceKind, Strays, Totals};
+use roce_model::flows::{Counts, Disorder, LiveFlows, Origin, SourceKind, Strays, Totals};
 use roce_model::policy::Policy;
 use roce_model::{Ledger, LinkLayer};
 
-use super::container::{self, DeclaredInterface, End, PacketRecord, Sink};
+use super::container::{Container, DeclaredInterface, End, PacketRecord, Sink};
 use super::sequence::PsnSequence;
 use super::table::FlowTable;
 use super::window::buffered;
@@ -59,11 +59,10 @@ struct StreamedFlow {
 /// Reads `input` into `stream` until it ends.
 pub fn read_stream(input: impl Read, stream: &Mutex<Stream>) -> Result<()> {
     let mut feed = Feed { stream, unknown_link: None };
-    let end = container::read(buffered(input::decompress(input)?), &mut feed)?;
-    match end {
-        End::Damaged(why) => bail!("it is damaged: {why}"),
-        End::CutOff => log::warn!("the capture is truncated: its last packet is left out"),
-        End::Clean => {}
+    match Container::open(buffered(input::decompress(input)?))?.read(&mut feed) {
+        Some(End::Damaged(why)) => bail!("it is damaged: {why}"),
+        Some(End::CutOff) => log::warn!("the capture is truncated: its last packet is left out"),
+        Some(End::Clean) | None => {}
     }
     Ok(())
 }
@@ -186,8 +185,8 @@ impl Stream {
             && !opcode::is_response(packet.opcode);
         let StreamedFlow { sequence, acknowledged, .. } = &mut self.followed[at];
         if is_request && !sequence.note(packet, self.latest_ns) {
-            let slot = &self.table.entries[at].slot;
-            sequence.restart(packet, self.latest_ns, slot, |psn| *acknowledged == Some(psn));
+            let entry = &self.table.entries[at];
+            sequence.restart(packet, self.latest_ns, entry, |psn| *acknowledged == Some(psn));
         }
     }
 
@@ -202,7 +201,7 @@ impl Stream {
             let active = self.read_flow(at, &mut ledger.live, now);
             let is_idle = idle.is_some_and(|idle| now - active >= idle);
             if is_idle {
-                ledger.live.finish(&self.table.entries[at].slot.key());
+                ledger.live.finish(&self.table.entries[at].key);
             }
             is_kept.push(!is_idle);
         }
@@ -217,10 +216,10 @@ impl Stream {
 
     /// Returns when the flow was last found to have moved.
     fn read_flow(&mut self, at: usize, flows: &mut LiveFlows, now: Instant) -> Instant {
-        let slot = &self.table.entries[at].slot;
+        let entry = &self.table.entries[at];
         let followed = &mut self.followed[at];
-        let key = slot.key();
-        let reading = Reading::of(slot);
+        let key = entry.key;
+        let reading = entry.reading();
         if let Some(active) = followed.active
             && reading.counts == followed.counts
         {
@@ -234,9 +233,9 @@ impl Stream {
         followed.active = Some(now);
         self.listed += news.counts.packets();
         let flow = flows.entry(key, || self.table.origin(key.interface).clone());
-        flow.reading.absorb(&news);
+        flow.absorb(&news);
         let Disorder { late, missing, restarts } = followed.sequence.disorder();
-        flow.strays = Some(Strays { late, restarts, missing });
+        flow.set_strays(Strays { late, restarts, missing });
         now
     }
 

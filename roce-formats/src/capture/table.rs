@@ -5,23 +5,25 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roce_common::count::{Exclusive, Outcome, Tally, Volume};
+use roce_common::follow::Follow;
 use roce_common::frame::Captured;
 use roce_common::key::FlowKey;
 use roce_common::packet::{Class, Packet, ecn, tcp};
 use roce_common::parse::is_unread_tunnel;
-use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Slot, Stamp};
+use roce_common::table::{BUCKET_ENTRIES, Cached, KeyHasher, Stamp};
 use roce_common::totals::CellKey;
 use roce_common::verdict::{RuleMask, Ruleset, UnknownSender, Verdict};
 use roce_model::flows::{
-    Counts, Flow, Origin, Positions, Reading, SampledTotals, Total, Totals, Trimmed, mrc,
+    Counts, Flow, Origin, Positions, SampledTotals, Total, Totals, Trimmed, mrc,
 };
 use roce_model::policy::{Compiled, Dscp, Mode, Policy};
 
+use super::entry::TableEntry;
 use super::sflow::Agents;
 use super::trimmed;
 
 /// Beyond this many, interfaces are counted together, without a name.
-const MAX_PLACES: usize = 1 << 14;
+pub const MAX_PLACES: usize = 1 << 14;
 /// Keeps these apart from the kernel's interface indexes, which are positive.
 const FIRST_PLACE: u32 = 1 << 31;
 
@@ -30,15 +32,7 @@ const GUESSES_PER_FLOW: usize = 16;
 /// More would not fit any cache, and so would not pay.
 const MOST_GUESSES: usize = 1 << 21;
 
-/// One flow's counts.
-pub struct TableEntry {
-    pub slot: Slot,
-    /// The cells of the totals that the two cached verdicts belong to.
-    cells: [u32; 2],
-    sampling: Option<Box<SampledTotals>>,
-}
-
-/// The flows of a capture, with the same slots as the kernel's table.
+/// The flows of a capture.
 pub struct FlowTable {
     policy: Policy,
     rules: Box<Ruleset>,
@@ -55,7 +49,7 @@ pub struct FlowTable {
     cell_numbers: HashMap<CellKey, u32>,
     untracked: u64,
     unread_tunnels: u64,
-    trimmed: Trimmed,
+    pub trimmed: Trimmed,
     pub bad_datagrams: u64,
     pub agents: Agents,
 }
@@ -132,20 +126,19 @@ impl FlowTable {
         };
         let outcome = Outcome { mismarked: verdict.is_mismarked(), ..Outcome::default() };
         self.cells[cell as usize].count::<Exclusive>(packet.tos, volume, outcome);
-        let slot = &self.entries[at?].slot;
-        slot.own.count::<Exclusive>(packet.tos, volume, outcome);
-        let stray = || slot.follow_stray::<Exclusive>(slot.expected.get(), packet.psn, 1);
-        slot.follow::<Exclusive>(packet, volume, stray);
+        let entry = &mut self.entries[at?];
+        entry.count(packet, volume.bytes, outcome.mismarked);
+        let stray = || entry.follow_stray::<Exclusive>(entry.expected().get(), packet.psn, 1);
+        entry.follow::<Exclusive>(packet, volume, stray);
         at
     }
 
     /// Counts a packet that stands for `rate` of its kind.
     pub fn count_sample(&mut self, packet: &Packet, rate: u32) {
         let Some(at) = self.count(packet) else { return };
-        let estimate = self.entries[at].sampling.get_or_insert_default();
         let packets = u64::from(rate);
         let ce = if packet.ecn() == ecn::CE { packets } else { 0 };
-        estimate.absorb(&SampledTotals {
+        self.entries[at].absorb_sampling(&SampledTotals {
             rate,
             packets,
             bytes: packets * u64::from(packet.len),
@@ -157,7 +150,7 @@ impl FlowTable {
     fn position(&mut self, key: &FlowKey) -> Option<usize> {
         let (bucket, entry) = self.hasher.home(key, key.is_v6());
         let guess = self.guesses[bucket as usize][entry] as usize;
-        if self.entries.get(guess).is_some_and(|entry| entry.slot.holds(key, key.is_v6())) {
+        if self.entries.get(guess).is_some_and(|entry| entry.key == *key) {
             return Some(guess);
         }
         let at = self.find_or_insert(*key)?;
@@ -180,22 +173,20 @@ impl FlowTable {
     #[cold]
     #[inline(never)]
     fn find_or_insert(&mut self, key: FlowKey) -> Option<usize> {
-        if let Some(at) = self.positions.find(&key, |at| self.entries[at].slot.key()) {
+        if let Some(at) = self.positions.find(&key, |at| self.entries[at].key) {
             return Some(at);
         }
         if self.entries.len() >= self.max_flows {
             self.untracked += 1;
             return None;
         }
-        let slot = Slot::default();
-        slot.set_key(&key);
-        Some(self.push(TableEntry { slot, cells: [0; 2], sampling: None }))
+        Some(self.push(TableEntry::new(key)))
     }
 
     fn push(&mut self, entry: TableEntry) -> usize {
         let at = self.entries.len();
         self.entries.push(entry);
-        self.positions.insert(at, |at| self.entries[at].slot.key());
+        self.positions.insert(at, |at| self.entries[at].key);
         at
     }
 
@@ -241,9 +232,8 @@ impl FlowTable {
             cells[cell as usize] = own;
         }
         for mut entry in other.entries {
-            let key = entry.slot.key();
-            entry.slot.set_key(&FlowKey { interface: renumbered(key.interface), ..key });
-            entry.cells = entry.cells.map(|cell| cells[cell as usize]);
+            entry.key.interface = renumbered(entry.key.interface);
+            entry.renumber_cells(&cells);
             self.push(entry);
         }
         self.unread_tunnels += other.unread_tunnels;
@@ -252,17 +242,16 @@ impl FlowTable {
 
     #[inline(always)]
     fn cached_answer(&mut self, at: usize, packet: &Packet) -> (Verdict, u32) {
-        let (entry, kind) = (&self.entries[at], usize::from(packet.class == Class::Cnp));
-        let (question, cached) =
-            (self.stamp.question(packet, || 0), Cached(entry.slot.cache_for(packet).get()));
-        if cached.answers(question) && packet.tcp_flags & tcp::SYN == 0 {
-            return (cached.verdict(), entry.cells[kind]);
+        let question = self.stamp.question(packet, || 0);
+        let (&mut cached, &mut cell) = self.entries[at].cache_for(packet);
+        if Cached(cached).answers(question) && packet.tcp_flags & tcp::SYN == 0 {
+            return (Cached(cached).verdict(), cell);
         }
         let (verdict, cell) = self.answer(*packet);
         let entry = &mut self.entries[at];
-        entry.slot.note(packet);
-        entry.slot.cache_for(packet).set(question.answered(verdict, 0).0);
-        entry.cells[kind] = cell;
+        entry.note(packet);
+        let cache = entry.cache_for(packet);
+        (*cache.0, *cache.1) = (question.answered(verdict, 0).0, cell);
         (verdict, cell)
     }
 
@@ -290,21 +279,26 @@ impl FlowTable {
     }
 
     pub fn flow(&self, entry: &TableEntry) -> Flow {
-        let key = entry.slot.key();
-        let flow = Flow::new(key, self.origin(key.interface).clone());
-        Flow { reading: Reading::of(&entry.slot), sampling: entry.sampling.clone(), ..flow }
+        let mut flow = Flow::new(entry.key, self.origin(entry.key.interface).clone());
+        flow.set_reading(&entry.reading());
+        if let Some(sampling) = entry.sampling() {
+            flow.absorb_sampling(sampling);
+        }
+        flow
     }
 
     /// Removes the flows whose place in `is_kept` is false. The others move up.
     pub fn retain(&mut self, is_kept: &[bool]) {
         let mut is_kept = is_kept.iter();
         self.entries.retain(|_| is_kept.next() == Some(&true));
-        self.positions.rebuild(self.entries.len(), |at| self.entries[at].slot.key());
+        self.positions.rebuild(self.entries.len(), |at| self.entries[at].key);
     }
 
     /// Empties the table of flows. The totals go on.
     pub fn take_flows(&mut self) -> Vec<Flow> {
         self.positions = Positions::default();
+        self.guesses = Vec::new();
+        self.grow_guesses();
         convert(std::mem::take(&mut self.entries), |entry| self.flow(&entry))
     }
 

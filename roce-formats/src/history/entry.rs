@@ -52,14 +52,14 @@ pub struct IntervalCounts {
 impl IntervalCounts {
     /// `flow` has what it did in those seconds.
     pub fn of_flow(flow: &Flow, seconds: f64) -> Self {
-        let counts = &flow.reading.counts;
-        let (naks, rnr_naks) = flow.received.and_then(|received| received.naks()).unzip();
+        let counts = flow.counts();
+        let (naks, rnr_naks) = flow.received().and_then(|received| received.naks()).unzip();
         let mut values = Values::default();
         for (metric, value, is_uncounted) in [
-            (Metric::RxPackets, Some(counts.packets()), flow.uncounted.packets),
-            (Metric::RxBytes, Some(counts.bytes()), flow.uncounted.bytes),
-            (Metric::CeReceived, Some(counts.ce()), flow.uncounted.ce),
-            (Metric::CnpHandled, flow.received.map(|received| received.cnp), false),
+            (Metric::RxPackets, Some(counts.packets()), flow.uncounted().packets),
+            (Metric::RxBytes, Some(counts.bytes()), flow.uncounted().bytes),
+            (Metric::CeReceived, Some(counts.ce()), flow.uncounted().ce),
+            (Metric::CnpHandled, flow.received().map(|received| received.cnp), false),
             (Metric::NakReceived, naks, false),
             (Metric::RnrNakReceived, rnr_naks, false),
             (Metric::Retransmits, flow.resent(), false),

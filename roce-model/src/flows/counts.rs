@@ -12,17 +12,17 @@ use roce_common::table::{
 use super::Packed;
 use crate::policy::Dscp;
 
-// The words of a `Tally` that follow those of the four ECN codepoints.
-const BYTES: usize = 4;
-const MISMARKED: usize = 5;
-const REWRITTEN: usize = 6;
-const DROPPED: usize = 7;
-
 /// Packets by ECN codepoint, their bytes, and how many were mismarked, rewritten or dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts([u64; 8]);
+pub struct Counts(pub(super) [u64; 8]);
 
 impl Counts {
+    // The words of a `Tally` that follow those of the four ECN codepoints.
+    pub(super) const BYTES: usize = 4;
+    pub(super) const MISMARKED: usize = 5;
+    pub(super) const REWRITTEN: usize = 6;
+    const DROPPED: usize = 7;
+
     pub fn of(tally: &Tally) -> Self {
         Self(tally.words().map(|word| word.get()))
     }
@@ -32,7 +32,7 @@ impl Counts {
         let mut counts = Self::default();
         counts.0[usize::from(ecn::ECT0)] = packets.saturating_sub(ce);
         counts.0[usize::from(ecn::CE)] = ce;
-        counts.0[BYTES] = bytes;
+        counts.0[Self::BYTES] = bytes;
         counts
     }
 
@@ -40,37 +40,43 @@ impl Counts {
         tally.words().into_iter().zip(self.0).for_each(|(word, count)| word.add_exclusive(count));
     }
 
+    #[inline]
     pub fn packets(&self) -> u64 {
         self.by_ecn().into_iter().fold(0, u64::wrapping_add)
     }
 
     /// Not-ECT, ECT(1), ECT(0) and CE.
+    #[inline]
     pub fn by_ecn(&self) -> [u64; 4] {
         [self.0[0], self.0[1], self.0[2], self.0[3]]
     }
 
+    #[inline]
     pub fn not_ect(&self) -> u64 {
         self.0[usize::from(ecn::NOT_ECT)]
     }
 
+    #[inline]
     pub fn ce(&self) -> u64 {
         self.0[usize::from(ecn::CE)]
     }
 
+    #[inline]
     pub fn bytes(&self) -> u64 {
-        self.0[BYTES]
+        self.0[Self::BYTES]
     }
 
+    #[inline]
     pub fn mismarked(&self) -> u64 {
-        self.0[MISMARKED]
+        self.0[Self::MISMARKED]
     }
 
     pub fn rewritten(&self) -> u64 {
-        self.0[REWRITTEN]
+        self.0[Self::REWRITTEN]
     }
 
     pub fn dropped(&self) -> u64 {
-        self.0[DROPPED]
+        self.0[Self::DROPPED]
     }
 }
 

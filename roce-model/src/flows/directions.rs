@@ -45,7 +45,7 @@ impl Flow {
         let (received, negotiated) =
             (opposite.and_then(Self::carried), opposite.and_then(Self::negotiation));
         let flow = &mut flows[at];
-        flow.received = received.or(flow.received);
+        flow.set_received(received.or(flow.received()));
         flow.tcp_ecn = flow.negotiation().or(negotiated).or(flow.tcp_ecn);
     }
 }

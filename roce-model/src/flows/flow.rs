@@ -8,7 +8,8 @@ use roce_common::packet::{ROCE_PORT, opcode, tcp};
 use roce_common::table::event;
 use serde::{Deserialize, Serialize};
 
-use super::{Disorder, LastHop, Marks, Reading, Signal, Strays, Timing, Uncounted, mrc, psn};
+use super::kept::Kept;
+use super::{Disorder, LastHop, Marks, Signal, Strays, Timing, mrc, psn};
 use crate::Span;
 use crate::entity::{address_text, known_address};
 use crate::policy::Dscp;
@@ -100,6 +101,25 @@ pub struct Rates {
     pub cnp_received: Option<f64>,
 }
 
+/// A live flow's [`Rates`] to seven digits, which is more than its clock gives. NaN is unknown.
+#[derive(Clone, Copy, Debug)]
+struct KeptRates([f32; 4]);
+
+impl KeptRates {
+    fn of(rates: Option<Rates>) -> Self {
+        let numbers = rates.map_or([f64::NAN; 4], |rates| {
+            [rates.packets, rates.bits, rates.ce, rates.cnp_received.unwrap_or(f64::NAN)]
+        });
+        Self(numbers.map(|number| number as f32))
+    }
+
+    fn get(self) -> Option<Rates> {
+        let [packets, bits, ce, cnp_received] =
+            self.0.map(|number| (!number.is_nan()).then_some(number.into()));
+        Some(Rates { packets: packets?, bits: bits?, ce: ce?, cnp_received })
+    }
+}
+
 /// An sFlow flow's sampling rate, and the totals that are estimated from its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampledTotals {
@@ -144,82 +164,81 @@ pub enum TcpEcn {
 pub struct Flow {
     pub key: FlowKey,
     pub origin: Arc<Origin>,
-    pub reading: Reading,
-    /// Only the kernel counts these. See [`Self::disorder`].
-    pub strays: Option<Strays>,
-    pub rates: Option<Rates>,
+    pub(super) kept: Kept,
+    rates: KeptRates,
     pub peer: Option<Peer>,
-    /// `None` until the other direction is both identified and seen.
-    pub received: Option<Feedback>,
     pub tcp_ecn: Option<TcpEcn>,
     pub timing: Option<Box<Timing>>,
-    pub sampling: Option<Box<SampledTotals>>,
     pub last_hop: Option<LastHop>,
-    pub uncounted: Uncounted,
-    /// In an interval, one flow can stand for so many calm ones between its hosts. Zero otherwise.
-    pub merged: u32,
     /// Nothing more will be counted in this flow.
     pub is_final: bool,
 }
+
+// A million of them have to fit: see docs/internals/performance.md.
+const _: () = assert!(size_of::<Flow>() <= 192);
 
 impl Flow {
     pub fn new(key: FlowKey, origin: Arc<Origin>) -> Self {
         Self {
             key,
             origin,
-            reading: Reading::default(),
-            strays: None,
-            rates: None,
+            kept: Kept::default(),
+            rates: KeptRates::of(None),
             peer: None,
-            received: None,
             tcp_ecn: None,
             timing: None,
-            sampling: None,
             last_hop: None,
-            uncounted: Uncounted::default(),
-            merged: 0,
             is_final: false,
         }
     }
 
-    /// Ends a flow from a capture, with its mean rates if it lasted for any time.
+    /// Ends a flow from a capture.
     pub fn close(&mut self) {
         self.is_final = true;
-        let timing = self.timing.as_ref().filter(|timing| !timing.has_clock_step);
-        let lasted = timing.map(|timing| timing.last_ns.saturating_sub(timing.first_ns));
-        let counts = &self.reading.counts;
-        self.rates = lasted.filter(|lasted| *lasted > 0).map(|lasted| {
-            let rate = |count: u64| count as f64 * 1e9 / lasted as f64;
-            let cnp_received = self.received.map(|received| rate(received.cnp));
-            Rates {
-                packets: rate(counts.packets()),
-                bits: 8.0 * rate(counts.bytes()),
-                ce: rate(counts.ce()),
-                cnp_received,
-            }
-        });
         // A flow that is shorter than the peak's window does not fill it.
-        if let Some((timing, rates)) = self.timing.as_mut().zip(self.rates) {
+        if let Some((rates, timing)) = self.rates().zip(self.timing.as_mut()) {
             timing.peak_rate = timing.peak_rate.map(|peak| peak.max(rates.bits));
         }
+    }
+
+    pub fn rates(&self) -> Option<Rates> {
+        self.rates.get().or_else(|| self.mean_rates())
+    }
+
+    pub(super) fn set_rates(&mut self, rates: Option<Rates>) {
+        self.rates = KeptRates::of(rates);
+    }
+
+    /// Those of a captured flow that lasted for any time.
+    fn mean_rates(&self) -> Option<Rates> {
+        let timing = self.timing.as_ref().filter(|timing| !timing.incidents().has_clock_step)?;
+        let lasted = timing.last_ns.checked_sub(timing.first_ns).filter(|lasted| *lasted > 0)?;
+        let rate = |count: u64| count as f64 * 1e9 / lasted as f64;
+        let counts = self.counts();
+        Some(Rates {
+            packets: rate(counts.packets()),
+            bits: 8.0 * rate(counts.bytes()),
+            ce: rate(counts.ce()),
+            cnp_received: self.received().map(|received| rate(received.cnp)),
+        })
     }
 
     /// When the flow got the signal, if it did and a capture tells.
     pub fn marks(&self, signal: Signal) -> Option<&Marks> {
         let timing = self.timing.as_ref()?;
         match signal {
-            Signal::Ce => timing.ce_marks.as_deref(),
-            Signal::Cnp => timing.cnps.as_deref(),
+            Signal::Ce => timing.incidents().ce_marks.as_deref(),
+            Signal::Cnp => timing.incidents().cnps.as_deref(),
         }
     }
 
     /// The PSNs that a capture saw of it: those of its requests, or if it has none of its responses.
     pub fn psns(&self) -> Option<psn::Range> {
         let of_responses = || {
-            let after_last = (self.reading.last_response? + 1) & roce_common::table::PSN_MASK;
+            let after_last = (self.reading().last_response? + 1) & roce_common::table::PSN_MASK;
             Some((self.timing.as_ref()?.first_response_psn?, after_last))
         };
-        let (start, end) = self.reading.requests.or_else(of_responses)?;
+        let (start, end) = self.reading().requests.or_else(of_responses)?;
         // Beyond half of all PSNs, they may have gone round.
         let is_whole = self.packets() < 1 << 23 && self.disorder().restarts == 0;
         let range = psn::Range { start, end };
@@ -232,8 +251,8 @@ impl Flow {
 
     /// Only a capture tells of missing requests.
     pub fn disorder(&self) -> Disorder {
-        match (&self.timing, self.strays) {
-            (Some(timing), _) => timing.disorder,
+        match (&self.timing, self.strays()) {
+            (Some(timing), _) => timing.incidents().disorder,
             (None, Some(Strays { late, restarts, missing })) => {
                 Disorder { late, restarts, missing }
             }
@@ -243,7 +262,7 @@ impl Flow {
 
     /// Whether late requests were told from resent ones.
     pub fn knows_disorder(&self) -> bool {
-        self.timing.is_some() || self.strays.is_some()
+        self.timing.is_some() || self.strays().is_some()
     }
 
     /// Whether it only acknowledges the opposite direction. Marks on it slow no data.
@@ -253,8 +272,8 @@ impl Flow {
                 || mrc::is_control(opcode)
         };
         self.opcode().is_some_and(is_feedback)
-            && self.reading.requests.is_none()
-            && self.reading.counts.bytes() <= self.packets().saturating_mul(LONGEST_ACK)
+            && self.reading().requests.is_none()
+            && self.counts().bytes() <= self.packets().saturating_mul(LONGEST_ACK)
     }
 
     pub fn is_roce(&self) -> bool {
@@ -281,16 +300,16 @@ impl Flow {
     }
 
     pub fn packets(&self) -> u64 {
-        self.reading.counts.packets()
+        self.counts().packets()
     }
 
     pub fn dest_qp(&self) -> Option<u32> {
-        (self.is_roce() && self.merged == 0).then_some(self.key.id)
+        (self.is_roce() && self.merged() == 0).then_some(self.key.id)
     }
 
     pub fn src_port(&self) -> Option<u16> {
         if self.is_roce() {
-            self.reading.notes.map(|notes| notes as u16)
+            self.reading().notes.map(|notes| notes as u16)
         } else {
             Some((self.key.id >> 16) as u16)
         }
@@ -302,12 +321,12 @@ impl Flow {
 
     /// The latest DSCP and PCP; those of CNPs only if the flow has nothing else.
     pub fn marking(&self) -> Option<(Dscp, u8)> {
-        self.reading.marking.or(self.reading.cnp_marking)
+        self.reading().marking.or(self.reading().cnp_marking)
     }
 
     /// The opcode of an early packet.
     pub fn opcode(&self) -> Option<u8> {
-        self.is_roce().then_some((self.reading.notes? >> 16) as u8)
+        self.is_roce().then_some((self.reading().notes? >> 16) as u8)
     }
 
     pub fn transport(&self) -> Option<Transport> {
@@ -332,7 +351,7 @@ impl Flow {
 
     /// Its packets in another class than the policy's. The policy has no classes for MRC.
     pub fn mismarked(&self) -> Option<u64> {
-        (!self.uncounted.marking && !self.is_mrc()).then(|| self.reading.counts.mismarked())
+        (!self.uncounted().marking && !self.is_mrc()).then(|| self.counts().mismarked())
     }
 
     /// Whether a queue pair at the other end belongs to this flow alone.
@@ -342,13 +361,13 @@ impl Flow {
 
     /// The CNPs and NAKs among this flow's own packets. They concern the opposite direction.
     pub fn carried(&self) -> Option<Feedback> {
-        let events = &self.reading.events;
+        let events = self.events();
         self.is_roce().then(|| Feedback {
             cnp: events[event::CNP],
             nak: events[event::NAK],
             rnr_nak: events[event::RNR_NAK],
-            hides_naks: self.reading.hides_naks
-                || self.uncounted.naks
+            hides_naks: self.reading().hides_naks
+                || self.uncounted().naks
                 || self.has_foreign_transport(),
         })
     }
@@ -357,17 +376,17 @@ impl Flow {
     /// and that of MRC and of vendors' transports is not followed.
     pub fn retransmits(&self) -> Option<u64> {
         let is_followed = self.is_roce()
-            && self.sampling.is_none()
+            && self.sampling().is_none()
             && self.origin.source != SourceKind::Nic
             && !self.has_foreign_transport();
-        is_followed.then_some(self.reading.events[event::RETRANSMIT])
+        is_followed.then_some(self.events()[event::RETRANSMIT])
     }
 
     /// How many of its packets only came late. A receiver that minds sends a NAK, and a sender that
     /// goes back repeats others too; then they were lost.
     pub fn reordered(&self) -> u64 {
         let late = self.disorder().late;
-        let got_nak = self.received.is_some_and(|received| received.nak > 0);
+        let got_nak = self.received().is_some_and(|received| received.nak > 0);
         if !got_nak && self.retransmits() == Some(late) { late } else { 0 }
     }
 
@@ -378,7 +397,7 @@ impl Flow {
 
     /// Segments with ECE and with CWR. Under AccECN these bits are part of a counter instead.
     pub fn ece_and_cwr(&self) -> Option<(u64, u64)> {
-        let events = &self.reading.events;
+        let events = self.events();
         (!self.is_roce() && self.tcp_ecn != Some(TcpEcn::AccEcn))
             .then_some((events[event::ECE], events[event::CWR]))
     }
@@ -386,9 +405,9 @@ impl Flow {
     /// The CE marks on the opposite direction that AccECN's counter in this one reported.
     pub fn ce_echoed(&self) -> Option<u64> {
         let is_counted = self.tcp_ecn == Some(TcpEcn::AccEcn)
-            && self.reading.notes.is_some()
-            && self.sampling.is_none();
-        is_counted.then_some(self.reading.events[event::ACE])
+            && self.reading().notes.is_some()
+            && self.sampling().is_none();
+        is_counted.then_some(self.events()[event::ACE])
     }
 
     /// What this direction's part of the handshake says about ECN, if it decides the matter.
@@ -396,7 +415,7 @@ impl Flow {
         if self.is_roce() {
             return None;
         }
-        let flags = self.reading.notes? as u16;
+        let flags = self.reading().notes? as u16;
         match (flags & tcp::ACK != 0, tcp::ace(flags)) {
             (true, 0b001) => Some(TcpEcn::Classic),
             (true, 0b010 | 0b011 | 0b100 | 0b110) => Some(TcpEcn::AccEcn),
@@ -407,8 +426,8 @@ impl Flow {
 
     /// Signs that the flow is being slowed or is in the wrong class, weighted for sorting.
     pub fn trouble(&self) -> u64 {
-        let counts = &self.reading.counts;
-        let feedback = self.received.unwrap_or_default();
+        let counts = self.counts();
+        let feedback = self.received().unwrap_or_default();
         // Feedback that could not be traced to its flow must still show up somewhere.
         let stray = if self.peer.is_none() { self.carried() } else { None };
         let stray = stray.unwrap_or_default();
@@ -420,7 +439,7 @@ impl Flow {
             stray.nak,
             stray.rnr_nak,
             self.resent().unwrap_or(0),
-            self.reading.fatal_nak.is_some().into(),
+            self.reading().fatal_nak.is_some().into(),
         ];
         let sum =
             |counts: &[u64]| counts.iter().fold(0u64, |sum, count| sum.saturating_add(*count));

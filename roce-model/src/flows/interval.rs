@@ -28,12 +28,12 @@ pub(super) struct PackedStart {
 
 impl PackedStart {
     pub(super) fn of(flow: &Flow) -> Self {
-        let Reading { counts, events, fatal_nak, .. } = flow.reading;
-        let strays = flow.strays.unwrap_or_default();
+        let Reading { counts, events, fatal_nak, .. } = flow.reading();
+        let strays = flow.strays().unwrap_or_default();
         Self {
             counters: FlowCounters { counts, events, strays }.pack(),
-            received: flow.received.filter(|some| *some != Feedback::default()).map(Box::new),
-            lacks_feedback: flow.received.is_none(),
+            received: flow.received().filter(|some| *some != Feedback::default()).map(Box::new),
+            lacks_feedback: flow.received().is_none(),
             has_failed: fatal_nak.is_some(),
         }
     }
@@ -48,29 +48,30 @@ impl PackedStart {
 
 impl Start {
     fn has_trouble_since(&self, flow: &Flow) -> bool {
-        let counts = flow.reading.counts - self.counts;
-        let has_events = flow.is_roce() && flow.reading.events != self.events;
-        let has_just_failed = flow.reading.fatal_nak.is_some() && !self.has_failed;
+        let counts = flow.counts() - self.counts;
+        let has_events = flow.is_roce() && flow.events() != self.events;
+        let has_just_failed = flow.reading().fatal_nak.is_some() && !self.has_failed;
         has_events || has_just_failed || counts.ce() > 0 || counts.mismarked() > 0
     }
 
     fn has_feedback_since(&self, flow: &Flow) -> bool {
-        flow.received.zip(self.received).is_some_and(|(now, then)| now != then)
+        flow.received().zip(self.received).is_some_and(|(now, then)| now != then)
     }
 
     fn since(&self, flow: &Flow) -> Flow {
         // Feedback that was traced to the flow only now may be old.
-        let received = flow.received.zip(self.received);
-        let mut reading = flow.reading.since(self.counts, self.events);
+        let received = flow.received().zip(self.received);
+        let mut reading = flow.reading().since(self.counts, self.events);
         if self.has_failed {
             reading.fatal_nak = None;
         }
-        Flow {
-            reading,
-            strays: flow.strays.map(|strays| strays.since(self.strays)),
-            received: received.map(|(now, then)| now.combine(then, u64::saturating_sub)),
-            ..flow.clone()
+        let mut part = flow.clone();
+        part.set_reading(&reading);
+        if let Some(strays) = flow.strays() {
+            part.set_strays(strays.since(self.strays));
         }
+        part.set_received(received.map(|(now, then)| now.combine(then, u64::saturating_sub)));
+        part
     }
 }
 
@@ -92,7 +93,7 @@ pub(super) fn troubled<'a>(
         if start.unpack().has_trouble_since(flow) {
             troubled.extend(both_ways(flow));
         }
-        if flow.is_roce() && flow.reading.events[event::RNR_NAK] > 0 {
+        if flow.is_roce() && flow.events()[event::RNR_NAK] > 0 {
             not_ready.extend(both_ways(flow));
         }
     }
@@ -111,7 +112,8 @@ pub(super) fn troubled<'a>(
         let mut part = start.since(flow);
         // A sender resends up to 655 ms after an RNR NAK, so the two can fall in different intervals.
         if flow.is_roce() && not_ready.contains(&flow.key.addresses) {
-            part.reading.events[event::RETRANSMIT] = part.disorder().late;
+            let late = part.disorder().late;
+            part.change_reading(|reading| reading.events[event::RETRANSMIT] = late);
         }
         parts.push(part);
     }
@@ -126,7 +128,7 @@ struct Sums(HashMap<FlowKey, Flow>);
 
 impl Sums {
     fn add(&mut self, flow: &Flow, start: &Start) {
-        let counts = flow.reading.counts - start.counts;
+        let counts = flow.counts() - start.counts;
         if counts.packets() == 0 {
             return;
         }
@@ -134,11 +136,12 @@ impl Sums {
         // No queue pair has such a number, and no TCP connection the port 0.
         let key = FlowKey { id: (1 + kind) << 24, ..flow.key };
         let sum = self.0.entry(key).or_insert_with(|| {
-            let mut first = Flow { key, ..start.since(flow) };
-            first.reading.counts = Counts::default();
+            let mut first = start.since(flow);
+            first.key = key;
+            first.change_reading(|reading| reading.counts = Counts::default());
             first
         });
-        sum.reading.counts += counts;
-        sum.merged += 1;
+        sum.change_reading(|reading| reading.counts += counts);
+        sum.set_merged(sum.merged() + 1);
     }
 }

@@ -37,31 +37,32 @@ impl Before {
     fn settle(&mut self, flow: &mut Flow, seconds: Option<f64>) {
         let [packets_then, bytes_then, ce_then, received_then @ ..] = self.counts.numbers();
         let received_then = Feedback::from_numbers(received_then);
-        if let Some(carried) = flow.received
+        if let Some(carried) = flow.received()
             && self.opposite.is_some()
         {
             let carried_then = self.opposite_carried.as_deref().copied().unwrap_or_default();
             let new = carried.combine(carried_then, u64::saturating_sub);
-            flow.received = Some(received_then.combine(new, u64::saturating_add));
+            flow.set_received(Some(received_then.combine(new, u64::saturating_add)));
             if carried != carried_then {
                 self.opposite_carried = Some(Box::new(carried));
             }
         }
-        let counts = flow.reading.counts;
-        let (packets, bytes, ce) = match &flow.sampling {
+        let counts = flow.counts();
+        let (packets, bytes, ce) = match flow.sampling() {
             Some(estimated) => (estimated.packets, estimated.bytes, estimated.ce),
             None => (counts.packets(), counts.bytes(), counts.ce()),
         };
-        flow.rates = seconds.map(|seconds| {
+        let rates = seconds.map(|seconds| {
             let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
             Rates {
                 packets: rate(packets, packets_then),
                 bits: 8.0 * rate(bytes, bytes_then),
                 ce: rate(ce, ce_then),
-                cnp_received: flow.received.map(|received| rate(received.cnp, received_then.cnp)),
+                cnp_received: flow.received().map(|received| rate(received.cnp, received_then.cnp)),
             }
         });
-        let [cnp, nak, rnr_nak, hides_naks] = flow.received.unwrap_or_default().numbers();
+        flow.set_rates(rates);
+        let [cnp, nak, rnr_nak, hides_naks] = flow.received().unwrap_or_default().numbers();
         self.counts = Packed::new([packets, bytes, ce, cnp, nak, rnr_nak, hides_naks]);
     }
 }
@@ -100,7 +101,7 @@ impl LiveFlows {
     /// Whether the flow's opposite direction has acknowledged all requests before `next_psn`.
     pub fn is_acknowledged(&self, key: &FlowKey, next_psn: u32) -> bool {
         let opposite = self.position(key).and_then(|at| self.before[at].opposite());
-        opposite.is_some_and(|at| self.flows[at].reading.acknowledges_all(next_psn))
+        opposite.is_some_and(|at| self.flows[at].reading().acknowledges_all(next_psn))
     }
 
     /// The flow with this key, to be counted in.
@@ -216,7 +217,7 @@ impl LiveFlows {
 
 fn keep_the_most_important(flows: &mut Vec<Flow>) {
     if flows.len() > MAX_REMEMBERED {
-        let importance = |flow: &Flow| Reverse((flow.trouble(), flow.reading.counts.bytes()));
+        let importance = |flow: &Flow| Reverse((flow.trouble(), flow.counts().bytes()));
         flows.select_nth_unstable_by_key(MAX_REMEMBERED, importance);
         flows.truncate(MAX_REMEMBERED);
     }

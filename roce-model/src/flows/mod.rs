@@ -5,6 +5,7 @@ mod counts;
 mod directions;
 mod flow;
 mod interval;
+mod kept;
 mod link_layer;
 mod live;
 mod marks;
@@ -41,7 +42,7 @@ pub use pairing::pair_queue_pairs;
 pub use positions::Positions;
 pub use select::{Filter, Protocol, SortKey};
 pub use time_bins::{Bin, TimeBins};
-pub use timing::{Delays, Disorder, LargeRequest, Percentiles, Silences, Timing};
+pub use timing::{Delays, Disorder, Incidents, LargeRequest, Percentiles, Silences, Timing};
 pub use totals::{Overlap, Repeat, Summary, Total, Totals, Trimmed};
 pub use unpaired::{Unpaired, unpaired};
 

@@ -122,10 +122,10 @@ impl TrackedQueuePair {
         for (key, side, sender) in [(self.sent, sent, qp.qp), (self.received, received, peer_qp)] {
             let flow = flows.entry(key, || self.origin.clone());
             flow.peer = Some(Peer { qp: sender, evidence: PairedBy::QpTable });
-            flow.uncounted = side.uncounted();
-            flow.reading.absorb(&side.reading());
+            flow.set_uncounted(side.uncounted());
+            flow.absorb(&side.reading());
             if key == self.sent {
-                flow.reading.marking = qp.dscp().map(|dscp| (dscp, 0));
+                flow.change_reading(|reading| reading.marking = qp.dscp().map(|dscp| (dscp, 0)));
             }
         }
         self.counted = set.values.clone();

@@ -72,10 +72,10 @@ pub enum SortKey {
 
 impl SortKey {
     fn weight(self, flow: &Flow) -> u64 {
-        let (counts, received) = (&flow.reading.counts, flow.received.unwrap_or_default());
+        let (counts, received) = (flow.counts(), flow.received().unwrap_or_default());
         match self {
             Self::Trouble => flow.trouble(),
-            Self::Rate => flow.rates.map_or(0, |rates| rates.bits as u64),
+            Self::Rate => flow.rates().map_or(0, |rates| rates.bits as u64),
             Self::Bytes => counts.bytes(),
             Self::Packets => counts.packets(),
             Self::Ce => counts.ce(),
@@ -116,8 +116,7 @@ impl SortKey {
 
     /// The first `limit` of `flows` in this order. Ties go by size, and then by address.
     pub fn top<'a>(self, flows: impl IntoIterator<Item = &'a Flow>, limit: usize) -> Vec<&'a Flow> {
-        let size =
-            |flow: &Flow| if self == Self::Address { 0 } else { flow.reading.counts.bytes() };
+        let size = |flow: &Flow| if self == Self::Address { 0 } else { flow.counts().bytes() };
         let mut ranked: Vec<((u64, u64), &Flow)> =
             flows.into_iter().map(|flow| ((self.weight(flow), size(flow)), flow)).collect();
         let order =

@@ -1,6 +1,9 @@
 //! What a capture's timestamps tell about a flow.
 
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::Marks;
 use crate::Span;
@@ -16,10 +19,18 @@ pub struct Timing {
     pub last_ns: u64,
     /// Reliable requests, resent ones too.
     pub requests: u64,
-    pub first_resent_psn: Option<u32>,
     pub first_response_psn: Option<u32>,
     /// Bits a second in the busiest window.
     pub peak_rate: Option<f64>,
+    pub first_large: Option<Box<LargeRequest>>,
+    pub request_to_ack: Delays,
+    incidents: Option<Box<Incidents>>,
+}
+
+/// What a calm flow has none of. It lies apart, as there can be a million flows.
+#[derive(Clone, Debug, Default)]
+pub struct Incidents {
+    pub first_resent_psn: Option<u32>,
     /// The capture's clock went back during the flow, so its rates are unknown.
     pub has_clock_step: bool,
     pub ce_marks: Option<Box<Marks>>,
@@ -28,9 +39,7 @@ pub struct Timing {
     pub disorder: Disorder,
     /// The first times at which it fell silent and went on, if they were asked for.
     pub silences: Option<Box<Silences>>,
-    pub first_large: Option<LargeRequest>,
     pub ce_to_cnp: Delays,
-    pub request_to_ack: Delays,
 }
 
 /// The start and end of each time in which a flow sent nothing, in nanoseconds since the epoch.
@@ -42,7 +51,7 @@ impl Silences {
 }
 
 /// How a flow's requests strayed from the order of their PSNs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Disorder {
     /// Seen for the first time, soon after a higher one.
     pub late: u64,
@@ -69,9 +78,28 @@ impl LargeRequest {
 }
 
 impl Timing {
+    #[inline]
+    pub fn incidents(&self) -> &Incidents {
+        static NONE: LazyLock<Incidents> = LazyLock::new(Incidents::default);
+        self.incidents.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    #[inline]
+    pub fn incidents_mut(&mut self) -> &mut Incidents {
+        self.incidents.get_or_insert_default()
+    }
+
+    /// Drops what was measured against the opposite direction.
+    pub fn forget_feedback(&mut self) {
+        self.request_to_ack = Delays::default();
+        if let Some(incidents) = &mut self.incidents {
+            (incidents.ce_to_cnp, incidents.cnps) = (Delays::default(), None);
+        }
+    }
+
     /// The times between its silences.
     pub fn bursts(&self) -> Vec<Span> {
-        let silences = self.silences.as_ref().map_or(&[][..], |silences| &silences.0);
+        let silences = self.incidents().silences.as_ref().map_or(&[][..], |silences| &silences.0);
         let starts = [self.first_ns].into_iter().chain(silences.iter().map(|(_, end)| *end));
         let last = (silences.len() < Silences::MOST).then_some(self.last_ns);
         let ends = silences.iter().map(|(start, _)| *start).chain(last);
@@ -80,17 +108,25 @@ impl Timing {
 
     /// Adds what happened in the next part of a rotated capture, which began after `packets`.
     pub fn append(&mut self, packets: u64, later: &Self) {
-        self.disorder.late += later.disorder.late;
-        self.disorder.missing += later.disorder.missing;
-        self.disorder.restarts += later.disorder.restarts;
-        match (&mut self.first_large, later.first_large) {
+        match (&mut self.first_large, &later.first_large) {
             (Some(own), Some(later)) if own.psn == later.psn => {
                 own.resends += 1 + later.resends;
                 own.has_small_behind |= later.has_small_behind;
             }
             (Some(_), _) => {}
-            (None, later) => self.first_large = later,
+            (None, later) => self.first_large.clone_from(later),
         }
+        if let Some(later) = &later.incidents {
+            self.incidents_mut().append(packets, later);
+        }
+    }
+}
+
+impl Incidents {
+    fn append(&mut self, packets: u64, later: &Self) {
+        self.disorder.late += later.disorder.late;
+        self.disorder.missing += later.disorder.missing;
+        self.disorder.restarts += later.disorder.restarts;
         for (own, later) in [(&mut self.ce_marks, &later.ce_marks), (&mut self.cnps, &later.cnps)] {
             let Some(later) = later else { continue };
             own.get_or_insert_with(|| Box::new(Marks::new(later.floor()))).append(packets, later);
@@ -104,7 +140,7 @@ pub struct Delays(Option<Box<Histogram>>);
 
 #[derive(Clone, Debug, Default)]
 struct Histogram {
-    buckets: Vec<(u16, u32)>,
+    buckets: SmallVec<[(u16, u32); 2]>,
     longest_ns: u64,
 }
 

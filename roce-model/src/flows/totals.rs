@@ -166,7 +166,7 @@ impl Totals {
     }
 
     pub fn note_repeat(&mut self, flow: &Flow, repeat: Repeat) {
-        let (counts, sum) = (&flow.reading.counts, &mut self.repeated);
+        let (counts, sum) = (flow.counts(), &mut self.repeated);
         let repeated = |count| Overlap::of(repeat.packets, count);
         *if flow.is_roce() { &mut sum.roce_packets } else { &mut sum.tcp_packets } +=
             repeated(counts.packets());

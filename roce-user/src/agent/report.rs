@@ -104,7 +104,7 @@ impl Report {
     pub fn interval(&mut self, pipeline: &Pipeline) -> io::Result<Vec<u8>> {
         if !self.is_quiet {
             let is_active = |flow: &&Flow| {
-                flow.rates.is_none_or(|rates| {
+                flow.rates().is_none_or(|rates| {
                     rates.packets > 0.0 || rates.cnp_received.is_some_and(|rate| rate > 0.0)
                 })
             };

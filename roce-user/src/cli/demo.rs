@@ -178,7 +178,7 @@ fn show(
     let is_changed = |flow: &Flow| {
         let is_it = |sent: &Flow| (sent.hosts(), sent.key.id) == (flow.hosts(), flow.key.id);
         rewriter.is_none_or(|rewriter| {
-            rewriter.ledger.flows().any(|sent| is_it(sent) && sent.reading.counts.rewritten() > 0)
+            rewriter.ledger.flows().any(|sent| is_it(sent) && sent.counts().rewritten() > 0)
         })
     };
     let flows = pipeline

@@ -3,7 +3,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use roce_common::parse::Mirrors;
 use roce_formats::capture::{Analysis, Captures, DEFAULT_MAX_FLOWS};
 use roce_formats::inputs::{self, Depth};
 use roce_linux::memory;
@@ -56,7 +55,7 @@ impl Read {
         let mut analysis = Analysis::new(&policy, self.max_flows, self.link_speed);
         analysis.fit_into_memory(memory::room());
         if self.mirror {
-            analysis.mirrors = Mirrors::Everything;
+            analysis.take_for_mirror();
         }
         let mut pipeline = Pipeline::new(policy);
         let mut captures = Captures::new(self.files.clone(), analysis);

@@ -100,19 +100,19 @@ fn unless<T>(is_uncounted: bool, value: T) -> Option<T> {
 
 impl FlowRecord {
     pub fn new(flow: &Flow, time: Option<f64>) -> Self {
-        let counts = &flow.reading.counts;
+        let counts = flow.counts();
         let scope = flow.key.scope;
         let (src, dst) = flow.known_hosts();
         let carried = flow.carried();
         let timing = flow.timing.as_deref();
-        let sampling = flow.sampling.as_deref();
-        let uncounted = flow.uncounted;
+        let sampling = flow.sampling();
+        let uncounted = flow.uncounted();
         let [ce_to_cnp_p50_us, ce_to_cnp_p99_us, ce_to_cnp_max_us] =
-            percentiles(timing.map(|timing| &timing.ce_to_cnp));
+            percentiles(timing.map(|timing| &timing.incidents().ce_to_cnp));
         let [request_to_ack_p50_us, request_to_ack_p99_us, request_to_ack_max_us] =
             percentiles(timing.map(|timing| &timing.request_to_ack));
         let (nak, rnr_nak) = carried.unwrap_or_default().naks().unzip();
-        let (nak_received, rnr_nak_received) = flow.received.and_then(|back| back.naks()).unzip();
+        let (nak_received, rnr_nak_received) = flow.received().and_then(|back| back.naks()).unzip();
         let disorder =
             (flow.retransmits().is_some() && flow.knows_disorder()).then(|| flow.disorder());
         Self {
@@ -135,7 +135,7 @@ impl FlowRecord {
             pcp: scope.vlan().and(flow.marking()).map(|(_, pcp)| pcp),
             vni: scope.vni(),
             dscp: flow.marking().map(|(dscp, _)| dscp),
-            cnp_dscp: flow.reading.cnp_marking.map(|(dscp, _)| dscp),
+            cnp_dscp: flow.reading().cnp_marking.map(|(dscp, _)| dscp),
             packets: unless(uncounted.packets, counts.packets()),
             bytes: unless(uncounted.bytes, counts.bytes()),
             ce: unless(uncounted.ce, counts.ce()),
@@ -147,7 +147,7 @@ impl FlowRecord {
             cnp: unless(uncounted.cnps, carried.map_or(0, |carried| carried.cnp)),
             nak,
             rnr_nak,
-            cnp_received: flow.received.map(|received| received.cnp),
+            cnp_received: flow.received().map(|received| received.cnp),
             nak_received,
             rnr_nak_received,
             tcp_ecn: flow.tcp_ecn,
@@ -155,11 +155,11 @@ impl FlowRecord {
             cwr: flow.ece_and_cwr().map(|(_, cwr)| cwr),
             ce_echoed: flow.ce_echoed(),
             packets_per_second: flow
-                .rates
+                .rates()
                 .and_then(|rates| unless(uncounted.packets, rates.packets)),
-            bits_per_second: flow.rates.and_then(|rates| unless(uncounted.bytes, rates.bits)),
-            ce_per_second: flow.rates.and_then(|rates| unless(uncounted.ce, rates.ce)),
-            cnp_received_per_second: flow.rates.and_then(|rates| rates.cnp_received),
+            bits_per_second: flow.rates().and_then(|rates| unless(uncounted.bytes, rates.bits)),
+            ce_per_second: flow.rates().and_then(|rates| unless(uncounted.ce, rates.ce)),
+            cnp_received_per_second: flow.rates().and_then(|rates| rates.cnp_received),
             peak_bits_per_second: timing.and_then(|timing| timing.peak_rate),
             first_seen: timing.map(|timing| timing.first_ns as f64 / 1e9),
             last_seen: timing.map(|timing| timing.last_ns as f64 / 1e9),

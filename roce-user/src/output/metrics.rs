@@ -254,7 +254,7 @@ impl Exposition {
         let active = pipeline
             .ledger
             .flows()
-            .filter(|flow| flow.rates.is_some_and(|rates| rates.packets > 0.0));
+            .filter(|flow| flow.rates().is_some_and(|rates| rates.packets > 0.0));
         let name = |flow: &Flow| {
             let (src, dst) = flow.ends();
             let scope = flow.key.scope;
@@ -283,10 +283,10 @@ impl Exposition {
             );
         };
         family(FLOW_BYTES_PER_SECOND, |flow| {
-            (!flow.uncounted.bytes).then_some(flow.rates?.bits / 8.0)
+            (!flow.uncounted().bytes).then_some(flow.rates()?.bits / 8.0)
         });
-        family(FLOW_CE_PER_SECOND, |flow| (!flow.uncounted.ce).then_some(flow.rates?.ce));
-        family(FLOW_CNP_RECEIVED_PER_SECOND, |flow| flow.rates?.cnp_received);
+        family(FLOW_CE_PER_SECOND, |flow| (!flow.uncounted().ce).then_some(flow.rates()?.ce));
+        family(FLOW_CNP_RECEIVED_PER_SECOND, |flow| flow.rates()?.cnp_received);
     }
 
     fn ports(&mut self, ports: &[&Meter]) {

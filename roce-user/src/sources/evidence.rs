@@ -38,6 +38,8 @@ pub struct Evidence<'a> {
     ports: PortFilter,
     within: Option<Span>,
     captures: TimelineCaptures,
+    /// They are read at the end, side by side.
+    capture_files: Vec<PathBuf>,
     switches: Switches,
     pastes: Pastes,
     /// By their folders. A manifest is of the machine whose snapshots lie beside it.
@@ -61,6 +63,7 @@ impl<'a> Evidence<'a> {
             ports: PortFilter::of(policy),
             within,
             captures: TimelineCaptures::new(policy, within, memory::room()),
+            capture_files: Vec::new(),
             switches: Switches::default(),
             pastes: Pastes::new(policy.roce.priority),
             manifests: Vec::new(),
@@ -161,7 +164,12 @@ impl<'a> Evidence<'a> {
         self.builder.begin_input(name);
         match inputs::recognise(name, file, location, inputs::MAX_BYTES)? {
             Input::Archive(archive) => return self.add_archive(name, archive, location.depth()),
-            Input::Capture(capture) => self.captures.read(name, capture, &mut self.builder)?,
+            Input::Capture(capture) => match location {
+                Location::File(path) if input::is_regular(path) => {
+                    self.capture_files.push(path.into())
+                }
+                _ => self.captures.read(name, capture, &mut self.builder)?,
+            },
             Input::History(file) => self.add_history(&file.path, self.within)?,
             Input::Text(kind, text) => self.add_text(name, kind, &text)?,
             Input::LongLog(start, rest) => {
@@ -337,6 +345,11 @@ impl<'a> Evidence<'a> {
     }
 
     fn join(mut self, job: Option<&str>) -> Result<(Timeline, Pasted)> {
+        memory::if_exhausted(self.out_of_memory("reading the captures"));
+        for (name, error) in self.captures.read_files(&self.capture_files, &mut self.builder) {
+            self.used -= 1;
+            self.refuse(&name, &error);
+        }
         memory::if_exhausted(self.out_of_memory("judging the inputs"));
         for (name, error) in std::mem::take(&mut self.switches).finish(&mut self.builder) {
             self.refuse(&name, &error);

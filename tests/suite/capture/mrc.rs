@@ -103,7 +103,7 @@ fn each_of_its_opcodes_is_known_and_no_other() {
     for opcode in 0xc0..=0xff {
         let is_mrc = WRITES.contains(&opcode) || CONTROL.contains(&opcode);
         let flow = &flows_of([Carrier::V4.packet(opcode, 0, 0)])[0];
-        assert_eq!((flow.is_mrc(), flow.reading.counts.mismarked()), (is_mrc, (!is_mrc).into()));
+        assert_eq!((flow.is_mrc(), flow.counts().mismarked()), (is_mrc, (!is_mrc).into()));
     }
 }
 
@@ -130,7 +130,7 @@ fn an_interval_keeps_it_out_of_the_sum_of_other_calm_flows() {
     let frames = [Carrier::V4.packet(WRITE_ONLY, 0, 106)].into_iter().chain(rc);
     let mut live = LiveFlows::default();
     for flow in flows_of(frames) {
-        live.entry(flow.key, || flow.origin.clone()).reading = flow.reading;
+        live.entry(flow.key, || flow.origin.clone()).set_reading(&flow.reading());
     }
     let interval = live.take_interval();
     let of_rc = interval.iter().filter(|flow| !flow.is_mrc());

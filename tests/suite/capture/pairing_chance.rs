@@ -209,13 +209,15 @@ impl Seen {
             Flow::new(FlowKey { addresses, id: self.qp, ..FlowKey::default() }, origin.clone());
         let tally = Tally::default();
         tally.words()[0].add_exclusive(self.packets);
-        flow.reading.counts = Counts::of(&tally);
+        flow.change_reading(|reading| reading.counts = Counts::of(&tally));
         let opcode = if self.is_data { 0x0a } else { 0x11 };
-        flow.reading.notes = Some(opcode << 16 | u32::from(self.port));
+        flow.change_reading(|reading| reading.notes = Some(opcode << 16 | u32::from(self.port)));
         if self.is_data {
-            flow.reading.requests = Some((self.first_psn, (self.last_psn + 1) % PSNS));
+            flow.change_reading(|reading| {
+                reading.requests = Some((self.first_psn, (self.last_psn + 1) % PSNS))
+            });
         } else {
-            flow.reading.last_response = Some(self.last_psn);
+            flow.change_reading(|reading| reading.last_response = Some(self.last_psn));
         }
         flow
     }

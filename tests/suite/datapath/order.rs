@@ -1,6 +1,7 @@
 //! Late requests and reused queue pair numbers, in the kernel's code and in captures.
 
 use roce_common::count::{Concurrent, Volume};
+use roce_common::follow::Follow;
 use roce_common::order::{DEEPEST, Gaps, LATEST_MS, Order};
 use roce_common::packet::{Class, Packet};
 use roce_common::table::{PSN_MASK, Slot, event};

@@ -69,7 +69,7 @@ fn a_set_that_was_unreadable_once_does_not_count_twice() {
     for queue_pairs in [&listed[..], &unreadable, &listed[..]] {
         follower.update(queue_pairs, &[], &mut flows);
     }
-    assert_eq!(flows.flows().iter().map(|flow| flow.reading.counts.ce()).sum::<u64>(), 300);
+    assert_eq!(flows.flows().iter().map(|flow| flow.counts().ce()).sum::<u64>(), 300);
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_queue_pairs_own_counters_are_judged_like_a_flow_of_packets() {
     });
     pipeline.poll(Turn::Last).unwrap();
     let flow = pipeline.ledger.flows().find(|flow| flow.dest_qp() == Some(100)).unwrap();
-    let counts = &flow.reading.counts;
+    let counts = flow.counts();
     assert_eq!((counts.packets(), counts.ce(), counts.bytes()), (20_000, 5000, 20_000 * 4170));
     let findings = pipeline.verdict().findings;
     let congested = findings.iter().filter(|finding| finding.kind.id == "congestion");

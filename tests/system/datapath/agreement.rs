@@ -97,7 +97,7 @@ fn for_each_case(frame: impl Strategy<Value = Vec<u8>>, check: impl Fn(&[Vec<u8>
             (
                 flows
                     .iter()
-                    .map(|flow| ((key(flow), flow.key.scope.vni()), flow.reading))
+                    .map(|flow| ((key(flow), flow.key.scope.vni()), flow.reading()))
                     .collect::<BTreeMap<_, _>>(),
                 summary,
             )
@@ -118,8 +118,8 @@ fn all_three_agree_on_sound_packets() {
         let counts = |flow: &Flow| {
             [
                 flow.packets(),
-                flow.reading.counts.bytes(),
-                flow.reading.counts.ce(),
+                flow.counts().bytes(),
+                flow.counts().ce(),
                 flow.carried().map_or(0, |carried| carried.cnp),
             ]
         };
@@ -158,7 +158,7 @@ fn the_kernel_and_read_agree_on_a_mirror() {
         let traffic = analysis.finish();
         let counts = |flows: &[Flow]| -> BTreeMap<_, _> {
             let place = |flow: &Flow| flow.key.scope.0 & !(Scope::INGRESS | Scope::EGRESS);
-            flows.iter().map(|flow| ((key(flow), place(flow)), flow.reading.counts)).collect()
+            flows.iter().map(|flow| ((key(flow), place(flow)), flow.counts())).collect()
         };
         let (flows, summary) = loaded.read();
         assert_eq!(counts(&flows), counts(&traffic.flows));

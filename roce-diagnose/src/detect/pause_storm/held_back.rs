@@ -35,7 +35,7 @@ impl<'a> HeldBack<'a> {
         if flows.is_empty() {
             return finding;
         }
-        flows.sort_by_key(|flow| Reverse(flow.reading.counts.bytes()));
+        flows.sort_by_key(|flow| Reverse(flow.counts().bytes()));
         let names = some_of(flows.iter().map(|flow| flow.name()), 3);
         finding.message += &format!("; that held back {names}");
         finding.involving(flows.into_iter().map(Entity::flow))

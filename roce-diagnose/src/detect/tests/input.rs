@@ -207,16 +207,17 @@ fn count(flow: &mut Flow, tos: u8, packets: u64, bytes_each: u64, is_rewritten: 
     let tally = Tally::default();
     tally.packets[usize::from(tos & ecn::MASK)].add_exclusive(packets);
     tally.bytes.add_exclusive(packets * bytes_each);
-    let dscp = Tos(tos).dscp();
+    let (dscp, mut reading) = (Tos(tos).dscp(), flow.reading());
     if flow.is_roce() && dscp != ROCE_DSCP {
         tally.mismarked.add_exclusive(packets);
-        flow.reading.wanted_dscp = Some(ROCE_DSCP);
+        reading.wanted_dscp = Some(ROCE_DSCP);
     }
     if is_rewritten {
         tally.rewritten.add_exclusive(packets);
     }
-    flow.reading.counts += Counts::of(&tally);
-    flow.reading.marking = Some((dscp, 0));
+    reading.counts += Counts::of(&tally);
+    reading.marking = Some((dscp, 0));
+    flow.set_reading(&reading);
 }
 
 impl Connection {
@@ -224,7 +225,9 @@ impl Connection {
         let mut flow = flow(src, dst, qp, Scope(0), self.hops);
         // MRC's writes and its ACK are RC's under another prefix.
         let opcode = if self.is_mrc { 0xc0 | opcode } else { opcode };
-        flow.reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port));
+        flow.change_reading(|reading| {
+            reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port))
+        });
         flow.peer = self.shows_replies.then_some(Peer { qp: peer_qp, evidence: PairedBy::AckPsn });
         flow
     }
@@ -238,29 +241,30 @@ impl Connection {
         let mut flow = self.direction(self.sender, RECEIVER, queue_pairs, opcode::WRITE_ONLY);
         count(&mut flow, self.tos, self.packets - self.ce, DATA_BYTES, self.is_rewritten);
         count(&mut flow, self.tos | ecn::CE, self.ce, DATA_BYTES, self.is_rewritten);
-        flow.reading.requests = Some((0, self.packets as u32));
+        flow.change_reading(|reading| reading.requests = Some((0, self.packets as u32)));
         // The datapath counts a late request as a resent one too.
         let large_resends = u64::from(self.large_resends.unwrap_or(0));
-        flow.reading.events[event::RETRANSMIT] = self.resent + self.late + large_resends;
+        flow.change_reading(|reading| {
+            reading.events[event::RETRANSMIT] = self.resent + self.late + large_resends
+        });
         flow.last_hop = Some(LastHop { ttl: 64 - self.hops, sender: None });
         flow.timing = Some(Box::new(self.timing()));
         flow
     }
 
     fn timing(&self) -> Timing {
-        let mut timing = Timing {
-            last_ns: self.packets * PACKET_GAP_NS,
-            requests: self.packets,
-            ..Timing::default()
-        };
-        timing.disorder.late = self.late;
-        timing.disorder.missing = self.missing;
-        timing.first_large = self.large_resends.map(|resends| LargeRequest {
-            psn: self.packets as u32 - 1,
-            frame_len: 4154,
-            resends,
-            sent_ns: timing.last_ns,
-            has_small_behind: false,
+        let mut timing = Timing::default();
+        (timing.last_ns, timing.requests) = (self.packets * PACKET_GAP_NS, self.packets);
+        timing.incidents_mut().disorder.late = self.late;
+        timing.incidents_mut().disorder.missing = self.missing;
+        timing.first_large = self.large_resends.map(|resends| {
+            Box::new(LargeRequest {
+                psn: self.packets as u32 - 1,
+                frame_len: 4154,
+                resends,
+                sent_ns: timing.last_ns,
+                has_small_behind: false,
+            })
         });
         // The marks are spread evenly over the packets.
         for mark in 0..self.ce {
@@ -268,10 +272,10 @@ impl Connection {
             let time_ns = self.marked_at.as_nanos() as u64 + packets * PACKET_GAP_NS;
             let new = || Box::new(Marks::new(Signal::Ce.floor(&Thresholds::default())));
             let progress = FlowProgress { time_ns, packets, bytes: packets * DATA_BYTES };
-            timing.ce_marks.get_or_insert_with(new).record(progress);
+            timing.incidents_mut().ce_marks.get_or_insert_with(new).record(progress);
         }
         for _ in 0..self.ce.min(self.cnps) {
-            timing.ce_to_cnp.record(self.cnp_delay.as_nanos() as u64);
+            timing.incidents_mut().ce_to_cnp.record(self.cnp_delay.as_nanos() as u64);
         }
         timing
     }
@@ -280,7 +284,7 @@ impl Connection {
         let queue_pairs = [self.sender_qp(), self.qp];
         let mut flow = self.direction(RECEIVER, self.sender, queue_pairs, opcode::ACK);
         count(&mut flow, self.reply_tos, self.packets, ACK_BYTES, self.is_rewritten);
-        let reading = &mut flow.reading;
+        let mut reading = flow.reading();
         reading.counts += Counts::of_nic(self.cnps, self.cnps * ACK_BYTES, 0);
         reading.cnp_marking = (self.cnps > 0).then_some((Dscp::from_bits(self.cnp_dscp), 0));
         reading.events[event::CNP] = self.cnps;
@@ -290,6 +294,7 @@ impl Connection {
         reading.last_response = answered.checked_sub(1);
         reading.hides_naks = self.hides_naks;
         reading.fatal_nak = self.fatal_nak;
+        flow.set_reading(&reading);
         flow
     }
 }
@@ -299,7 +304,8 @@ impl Part for Connection {
         let mut requests = self.requests();
         if self.shows_replies {
             let mut replies = self.replies();
-            (requests.received, replies.received) = (replies.carried(), requests.carried());
+            requests.set_received(replies.carried());
+            replies.set_received(requests.carried());
             input.flows.push(replies);
         }
         input.flows.push(requests);

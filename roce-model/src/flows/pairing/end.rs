@@ -48,7 +48,7 @@ pub enum Fit {
 
 impl Requests {
     fn of(flow: &Flow) -> Option<Self> {
-        flow.reading.requests.map(|(first, next)| Self { first, next })
+        flow.reading().requests.map(|(first, next)| Self { first, next })
     }
 
     fn span(self) -> u32 {
@@ -79,13 +79,13 @@ impl ConnectionEnd {
         let fullest = sightings.clone().max_by_key(|flow| flow.packets()).expect("a sighting");
         let (src, dst) = fullest.hosts();
         // Samples say nothing about sequence.
-        let followed = sightings.filter(|flow| flow.sampling.is_none());
+        let followed = sightings.filter(|flow| flow.sampling().is_none());
         Self {
             qp: fullest.key.id,
             is_upward: src < dst,
             port: fullest.src_port().filter(|&port| port != 0),
             requests: followed.clone().filter_map(Requests::of).reduce(Requests::merge),
-            last_response: followed.filter_map(|flow| flow.reading.last_response).reduce(later),
+            last_response: followed.filter_map(|flow| flow.reading().last_response).reduce(later),
             lead: if may_lead(fullest) { RESPONSE_LEAD } else { 0 },
             peer: connections.sender((src, dst, fullest.key.id)),
             packets: fullest.packets(),

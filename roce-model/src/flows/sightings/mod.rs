@@ -65,7 +65,7 @@ fn span(flow: &Flow) -> Option<(u64, u64)> {
 /// The clocks of two nodes can differ by more than a capture lasts, so it must also differ in content.
 fn continues(earlier: &Flow, later: &Flow) -> bool {
     let content = |flow: &Flow| {
-        let reading = flow.reading;
+        let reading = flow.reading();
         (reading.requests, reading.last_response, (!flow.is_roce()).then(|| reading.counts.bytes()))
     };
     (earlier.key.scope, &earlier.origin.interface) == (later.key.scope, &later.origin.interface)
@@ -79,16 +79,18 @@ fn join<'a>(parts: &[&'a Flow]) -> Sighting<'a> {
         return Sighting::Whole(only);
     }
     let mut whole = Box::new(parts[0].clone());
+    // Its times stay those of the first part.
+    whole.set_rates(parts[0].rates());
     for part in &parts[1..] {
         let packets = whole.packets();
         if let Some((timing, later)) = whole.timing.as_mut().zip(part.timing.as_ref()) {
             timing.append(packets, later);
         }
-        whole.reading.absorb(&part.reading);
+        whole.absorb(&part.reading());
         whole.peer = whole.peer.or(part.peer);
         whole.tcp_ecn = whole.tcp_ecn.or(part.tcp_ecn);
-        let received = whole.received.into_iter().chain(part.received);
-        whole.received = received.reduce(|sum, more| sum.combine(more, u64::saturating_add));
+        let received = whole.received().into_iter().chain(part.received());
+        whole.set_received(received.reduce(|sum, more| sum.combine(more, u64::saturating_add)));
     }
     Sighting::Joined(whole)
 }

@@ -34,8 +34,8 @@ pub fn repeats(flows: &[Flow]) -> Vec<Repeat> {
         let points = points(flows, sightings);
         // Marks are added and classes changed on the way, so each is counted where it is highest.
         let of_packets = overlaps(&points, Flow::packets);
-        let of_ce = overlaps(&points, |flow| flow.reading.counts.ce());
-        let of_class = overlaps(&points, |flow| flow.reading.counts.mismarked());
+        let of_ce = overlaps(&points, |flow| flow.counts().ce());
+        let of_class = overlaps(&points, |flow| flow.counts().mismarked());
         for &at in sightings {
             let [packets, ce, mismarked] =
                 [&of_packets, &of_ce, &of_class].map(|of| of.get(&at).copied());
@@ -136,9 +136,9 @@ fn by_psns(
 /// Whether the two start and end with the same packets. Without PSNs, only their sizes tell.
 fn is_copy(a: &FlowView<'_>, b: &FlowView<'_>) -> bool {
     let content = |view: &FlowView<'_>| {
-        let (psns, answered) = (view.psns, view.flow().reading.last_response);
+        let (psns, answered) = (view.psns, view.flow().reading().last_response);
         let has_psns = psns.is_some() || answered.is_some();
-        (psns, answered, (!has_psns).then(|| view.flow().reading.counts.bytes()))
+        (psns, answered, (!has_psns).then(|| view.flow().counts().bytes()))
     };
     content(a) == content(b)
 }

@@ -33,7 +33,7 @@ pub struct Marking {
 
 impl Marking {
     fn of(flow: &Flow) -> Self {
-        let reading = &flow.reading;
+        let reading = &flow.reading();
         let cnps = reading.events[event::CNP];
         let others = flow.packets().saturating_sub(cnps);
         // CNPs are among the counts, and may be marked either way.
@@ -92,7 +92,7 @@ impl<'a> FlowView<'a> {
         Self {
             parts: vec![flow],
             marking: Marking::of(flow),
-            psns: flow.reading.requests.map(|(start, end)| Range { start, end }),
+            psns: flow.reading().requests.map(|(start, end)| Range { start, end }),
             span: flow.timing.as_ref().map(|timing| (timing.first_ns, timing.last_ns)),
         }
     }
@@ -152,13 +152,14 @@ impl<'a> FlowView<'a> {
 
     /// Whether the sender went back to the first request in view, or further.
     pub fn resent_its_start(&self) -> bool {
-        let resent = self.parts.iter().find_map(|flow| flow.timing.as_ref()?.first_resent_psn);
+        let resent =
+            self.parts.iter().find_map(|flow| flow.timing.as_ref()?.incidents().first_resent_psn);
         resent.zip(self.psns).is_some_and(|(psn, own)| distance(psn, own.start) < NEARBY_PSNS)
     }
 
     /// Sequence NAKs and RNR NAKs, if the way back is in view.
     pub fn naks(&self) -> Option<(u64, u64)> {
-        let mut parts = self.parts.iter().map(|flow| flow.received.and_then(Feedback::naks));
+        let mut parts = self.parts.iter().map(|flow| flow.received().and_then(Feedback::naks));
         parts.try_fold((0, 0), |sum, naks| naks.map(|naks| (sum.0 + naks.0, sum.1 + naks.1)))
     }
 
@@ -194,7 +195,8 @@ impl<'a> FlowView<'a> {
         if let Some((a, b)) = self.psns.zip(other.psns) {
             return a.common(b).is_some();
         }
-        let responses = self.flow().reading.last_response.zip(other.flow().reading.last_response);
+        let responses =
+            self.flow().reading().last_response.zip(other.flow().reading().last_response);
         let distance = responses.map(|(a, b)| distance(a, b).min(distance(b, a)));
         let overlaps = self.span.zip(other.span).is_some_and(|(a, b)| a.0 < b.1 && b.0 < a.1);
         match distance {
@@ -235,7 +237,7 @@ impl<'a> FlowView<'a> {
     /// Marks are only ever added, unless the ECN field is wiped.
     fn by_ce_marks(&self, other: &Self) -> Option<Ordering> {
         let both_ect = self.marking.is_ect? && other.marking.is_ect?;
-        let is_marked = |view: &Self| view.sum(|flow| flow.reading.counts.ce()) > 0;
+        let is_marked = |view: &Self| view.sum(|flow| flow.counts().ce()) > 0;
         (both_ect && self.psns? == other.psns?).then(|| is_marked(self).cmp(&is_marked(other)))
     }
 

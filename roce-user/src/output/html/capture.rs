@@ -61,9 +61,9 @@ pub fn write(
 /// One value for each of [`COLUMNS`], as JSON for the page's script.
 fn row(flow: &Flow, has_several_files: bool) -> Value {
     let (src, dst) = flow.ends();
-    let counts = &flow.reading.counts;
+    let counts = flow.counts();
     let timing = flow.timing.as_deref();
-    let sampled = flow.sampling.as_ref().map(|sampling| format!("(samples, 1:{})", sampling.rate));
+    let sampled = flow.sampling().map(|sampling| format!("(samples, 1:{})", sampling.rate));
     let place = [
         if has_several_files { flow.origin.file.as_ref() } else { None },
         flow.origin.interface.as_ref(),
@@ -73,10 +73,10 @@ fn row(flow: &Flow, has_several_files: bool) -> Value {
         place.into_iter().flatten().map(|name| printable(name)).collect::<Vec<_>>().join(" ");
     let for_roce = |value: Option<u64>| if flow.is_roce() { json!(value) } else { json!("") };
     let delay = timing
-        .and_then(|timing| timing.ce_to_cnp.percentiles())
+        .and_then(|timing| timing.incidents().ce_to_cnp.percentiles())
         .map_or(json!(""), |delays| json!(delays.p50.as_micros() as u64));
-    let cnp = for_roce(flow.received.map(|received| received.cnp));
-    let nak = for_roce(flow.received.and_then(|received| Some(received.naks()?.0)));
+    let cnp = for_roce(flow.received().map(|received| received.cnp));
+    let nak = for_roce(flow.received().and_then(|received| Some(received.naks()?.0)));
     let dscp = flow.marking().map(|(dscp, _)| dscp);
     let peak = timing.and_then(|timing| timing.peak_rate).map(|rate| (rate / 1e6).ceil() / 1e3);
     let ce_percent = (counts.packets() > 0)

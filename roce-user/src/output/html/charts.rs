@@ -59,11 +59,11 @@ struct HostPair {
 
 impl HostPair {
     fn add(&mut self, flow: &Flow) {
-        let counts = &flow.reading.counts;
+        let counts = flow.counts();
         self.packets += counts.packets() as f64;
         self.ce += counts.ce() as f64;
         let resent = flow.retransmits().unwrap_or(0).saturating_sub(flow.disorder().late);
-        self.lost += resent.max(flow.received.map_or(0, |received| received.nak));
+        self.lost += resent.max(flow.received().map_or(0, |received| received.nak));
         self.trouble += flow.trouble() as f64;
     }
 
@@ -82,7 +82,7 @@ pub fn heat_map(traffic: &Traffic) -> Value {
     let mut repeats = traffic.repeats.iter().peekable();
     for (at, flow) in traffic.flows.iter().enumerate() {
         let overlap = repeats.next_if(|repeat| repeat.at == at).and_then(|repeat| repeat.packets);
-        let bytes = flow.reading.counts.bytes();
+        let bytes = flow.counts().bytes();
         cells.entry(flow.hosts()).or_default().bytes +=
             bytes.saturating_sub(Overlap::of(overlap, bytes)) as f64;
     }
@@ -91,7 +91,7 @@ pub fn heat_map(traffic: &Traffic) -> Value {
         cells.entry(flow.hosts()).or_default().add(flow);
         // NAKs that were traced to no flow still tell of loss on the way to their sender.
         if let Some(carried) = flow.carried().filter(|carried| carried.nak > 0)
-            && flow.received.is_none()
+            && flow.received().is_none()
         {
             let (src, dst) = flow.hosts();
             cells.entry((dst, src)).or_default().untraced_naks += carried.nak;

@@ -47,7 +47,7 @@ impl Screen {
 }
 
 fn details(flow: &Flow) -> String {
-    let counts = &flow.reading.counts;
+    let counts = flow.counts();
     let scope = flow.key.scope;
     let place = format!(
         "{} {}",
@@ -59,8 +59,8 @@ fn details(flow: &Flow) -> String {
         .zip(flow.marking())
         .map_or(String::new(), |(vlan, (_, pcp))| format!(", VLAN {vlan} PCP {pcp}"));
     let wanted =
-        flow.reading.wanted_dscp.map_or(String::new(), |wanted| format!(", wanted {wanted}"));
-    let transport = match (flow.received, flow.peer) {
+        flow.reading().wanted_dscp.map_or(String::new(), |wanted| format!(", wanted {wanted}"));
+    let transport = match (flow.received(), flow.peer) {
         (Some(back), Some(peer)) => format!(
             "Back: {} CNP, {} NAK, {} RNR; resent {}. Paired by {}",
             back.cnp,
@@ -93,9 +93,9 @@ fn details(flow: &Flow) -> String {
         known(flow.marking(), |(dscp, _)| dscp.to_string()),
         counts.packets(),
         scaled(counts.bytes() as f64),
-        known(flow.rates, |rates| bit_rate(rates.bits)),
+        known(flow.rates(), |rates| bit_rate(rates.bits)),
         counts.ce(),
-        known(flow.rates, |rates| scaled(rates.ce)),
+        known(flow.rates(), |rates| scaled(rates.ce)),
         counts.not_ect(),
         counts.mismarked(),
         counts.rewritten(),
