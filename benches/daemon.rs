@@ -16,14 +16,20 @@ use rocemark::synth::Injector;
 use crate::processes::node;
 use crate::read::connections;
 use crate::support::command::{get, metric};
-use crate::support::nldev::{Model, ModelKernel};
+use crate::support::hosts::Tree;
+use crate::support::nldev::{FIRST_QP, Model, ModelKernel};
 use crate::support::*;
 use crate::{MIB, median, seconds};
 
 const SECONDS: u32 = 30;
 const PORTS: u32 = 8;
+/// What one reading of a port has mlx5 send to its firmware, in Linux 6.12: 3 for `hw_counters`
+/// (`do_get_hw_stats`), one for each of 4 standard counters (`process_pma_cmd`), and 34 for ethtool
+/// (the `UPDATE_STATS` of each of `mlx5e_nic_stats_grps`).
+const COMMANDS_PER_PORT: f64 = 41.0;
 
 /// A share of one core in percent, and memory in MiB.
+#[derive(Clone, Copy)]
 struct Cost {
     core: f64,
     memory: f64,
@@ -64,21 +70,36 @@ pub fn run() {
         time
     };
     println!("attach: {:.2} s\n", median((0..7).map(attach).collect()));
-    let (daemon, maps) = real_daemon(&lab);
-    let all = Cost { core: daemon.core + added.core, memory: daemon.memory + added.memory + maps };
+    let with_added = |(agent, maps): (Cost, f64)| Cost {
+        core: agent.core + added.core,
+        memory: agent.memory + added.memory + maps,
+    };
+    let [ports, flows] = [0, 5000].map(|connections| real_daemon(&lab, connections));
     println!("| Part | Share of a core | Memory |\n|---|---|---|");
     for (part, cost) in [
-        ("`run`: 8 ports, 10,000 flows, episodes and history", daemon),
-        ("Its maps", Cost { core: 0.0, memory: maps }),
+        ("`run`: 8 ports, baselines, episodes and history", ports.0),
+        ("Its maps", Cost { core: 0.0, memory: ports.1 }),
         ("What 1,000 queue pairs add", added),
-        ("Together", all),
+        ("Together: a hardware node", with_added(ports)),
+        ("The same with 10,000 flows of packets", with_added(flows)),
     ] {
         println!("| {part} | {:.2}% | {:.1} MiB |", cost.core, cost.memory);
     }
 }
 
+/// What a port at 200 Gb/s has counted after so many half seconds. Baselines need traffic.
+fn count_traffic(tree: &Tree, device: &str, halves: u32) {
+    const PACKETS: u64 = 3_000_000;
+    for way in ["rcv", "xmit"] {
+        for (what, each) in [("packets", 1), ("data", 4170 / 4)] {
+            let count = 5 + u64::from(halves) * PACKETS * each;
+            tree.port_file(device, &format!("counters/port_{way}_{what}"), count);
+        }
+    }
+}
+
 /// One connection in a hundred is congested. Returns the memory of the maps too.
-fn real_daemon(lab: &Lab) -> (Cost, f64) {
+fn real_daemon(lab: &Lab, connections: u32) -> (Cost, f64) {
     let tree = node(PORTS);
     let root = tree.root();
     let options = format!("-i {TX} --listen 9479 --root {root} --history {root}history.db");
@@ -91,9 +112,12 @@ fn real_daemon(lab: &Lab) -> (Cost, f64) {
             [data(0x10000 + qp, psn).tos(tos), ack(0x20000 + qp, psn, 0)]
                 .map(|frame| frame.port(49_152 + qp as u16))
         };
-        let frames: Vec<Frame> = (0..5000).flat_map(connection).collect();
+        let frames: Vec<Frame> = (0..connections).flat_map(connection).collect();
         let busy = seconds(|| lab.send(&frames));
         tree.count("mlx5_0", "rp_cnp_handled", 10_000 * u64::from(psn + 1));
+        for device in (0..PORTS).map(|port| format!("mlx5_{port}")) {
+            count_traffic(&tree, &device, psn + 1);
+        }
         if psn.is_multiple_of(10) {
             get("127.0.0.1:9479", "/metrics").unwrap();
         }
@@ -102,23 +126,26 @@ fn real_daemon(lab: &Lab) -> (Cost, f64) {
     (0..6).for_each(round);
     let core = core_during(run.pid(), || (6..6 + 2 * SECONDS).for_each(round));
     let told = run.so_far();
-    assert!(told.out.contains("10000 active flows") && told.err.contains("episode started"));
+    assert!(told.out.contains(&format!(" {} active flows", 2 * connections)));
+    assert!(connections == 0 || told.err.contains("episode started"));
     (Cost { core, memory: process_memory(run.pid()) }, map_memory(run.pid()))
 }
 
 /// The agent's own steps in this process, as only here can a model answer for RDMA netlink.
 fn queue_pairs(count: u32) -> Cost {
     let tree = node(PORTS);
-    let model = Model { devices: PORTS, queue_pairs_each: count / PORTS, ..Model::default() };
-    let scope = NicScope { queue_pairs: true, ..NicScope::default() };
+    let (queue_pairs_each, context_dscp) = (count / PORTS, Some(26));
+    let model = Model { devices: PORTS, queue_pairs_each, context_dscp, ..Model::default() };
+    let (kernel, rdma) = ModelKernel::new(model);
+    let scope = NicScope { queue_pairs: true, is_paced: true, ..NicScope::default() };
     let sampler = Sampler::new(Root::new(tree.root().as_ref()).unwrap(), scope);
     let mut pipeline = Pipeline::new(Policy::default());
     pipeline.follow_episodes(Duration::from_secs(10));
-    pipeline.sources.nic =
-        Some(Nic::watch(sampler.with_rdma(ModelKernel::new(model).1), NicRole::Beside).unwrap());
+    pipeline.sources.nic = Some(Nic::watch(sampler.with_rdma(rdma), NicRole::Beside).unwrap());
     let recorder = Recorder::start(tree.0.path("history.db").into(), DEFAULT_BYTES).unwrap();
     let mut entries = Entries::default();
     let mut second = |number: u32| {
+        (FIRST_QP..).take(queue_pairs_each as usize).for_each(|qp| kernel.model().send(qp, 1000));
         pipeline.poll(Turn::Expire).unwrap();
         let news = pipeline.take_changed_episodes();
         recorder.record(entries.next(&pipeline, &news, Turn::Expire).unwrap());
@@ -133,7 +160,19 @@ fn queue_pairs(count: u32) -> Cost {
         std::thread::sleep(Duration::from_secs(1));
     };
     (0..3).for_each(&mut second);
+    let asked = || {
+        let model = kernel.model();
+        [model.lists_asked * queue_pairs_each, model.contexts_asked, model.ports_asked]
+    };
+    let before = asked();
     let core = core_during(std::process::id(), || (0..SECONDS).for_each(&mut second));
+    let [listed, contexts, ports] =
+        [0, 1, 2].map(|at| f64::from(asked()[at] - before[at]) / f64::from(SECONDS));
+    println!(
+        "with {count} queue pairs, each second: {listed:.0} are listed, {contexts:.0} contexts are \
+         dumped and {ports:.0} ports are read: {:.0} firmware commands",
+        listed + contexts + ports * COMMANDS_PER_PORT
+    );
     let memory = process_memory(std::process::id());
     recorder.finish();
     Cost { core, memory }
@@ -160,7 +199,8 @@ fn crowded_with(resending_percent: usize) {
     run.wait_for_log("serving", 1);
     let in_table =
         || metric(&get("127.0.0.1:9479", "/metrics").unwrap().1, "rocemark_flow_table_used", "");
-    let mut frames: Vec<Vec<u8>> = connections(FLOWS / 2, 0).map(|frame| frame.build()).collect();
+    let mut frames: Vec<Vec<u8>> =
+        connections(FLOWS / 2, 0, 64).map(|frame| frame.build()).collect();
     let injector = Injector::on(TX).unwrap();
     let mut most = 0.0f64;
     // A table this full frees whatever stands still for a moment, so flows also come and go.

@@ -1,13 +1,14 @@
-//! `read` against tcpdump's filter, on one core and on all, and with very many flows.
+//! `read` against tcpdump's filter and tshark, on one core and on all, and with very many flows.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufWriter;
 
 use rocemark::synth::write_pcap;
 
-use crate::median;
 use crate::processes::measure;
 use crate::support::*;
+use crate::{median, seconds};
 
 const FILTER: &str = "udp port 4791 and ip[1]&3==3";
 
@@ -58,6 +59,7 @@ fn race<const N: usize>(rounds: usize, commands: [&[&str]; N]) -> [f64; N] {
 
 pub fn run() {
     one_file();
+    against_tshark();
     many_files();
     many_flows();
 }
@@ -81,6 +83,34 @@ fn one_file() {
     }
 }
 
+/// Both give each queue pair's packets, CE marks and CNPs, and must agree.
+fn against_tshark() {
+    let dir = Dir::new();
+    let file = dir.path("capture");
+    write(&file, traffic().take(1_000_000));
+    let fields = "-e ip.src -e infiniband.bth.destqp -e ip.dsfield.ecn -e infiniband.bth.opcode";
+    let sum = "{ it = $1 \" \" $2; all[it]++; ce[it] += $3 == 3; cnp[it] += $4 == 129 } \
+               END { for (it in all) print it, all[it], ce[it], cnp[it] }";
+    let mut theirs = String::new();
+    let their_time = seconds(|| {
+        theirs = sh(&format!("tshark -n -r {file} -T fields {fields} 2> /dev/null | awk '{sum}'"));
+    });
+    let theirs: BTreeSet<String> = theirs.lines().map(String::from).collect();
+    let line = |flow: &&Value| {
+        let (src, qp) = (flow["src"].as_str().unwrap(), flow["dest_qp"].as_u64().unwrap());
+        format!("{src} {qp:#08x} {} {} {}", flow["packets"], flow["ce"], flow["cnp"])
+    };
+    let records = Records::of(&format!("read {file}"));
+    let ours: BTreeSet<String> = records.all(json!({"type": "flow"})).iter().map(line).collect();
+    assert_eq!((ours.len(), &ours), (512, &theirs));
+    let [our_time] = race(11, [&["rocemark", "read", "--format=json", &file]]);
+    println!(
+        "\nthe same counts for 512 queue pairs from a million packets: tshark {their_time:.1} s, \
+         rocemark {our_time:.3} s, {:.0} times as fast",
+        their_time / our_time
+    );
+}
+
 fn many_files() {
     println!(
         "\n| 4 million packets | One core, s | All cores | Times as fast |\n|---|---|---|---|"
@@ -92,12 +122,13 @@ fn many_files() {
     sh(&format!("cp {a} {b}; cp {a} {c}; cp {a} {d}; gzip -1k {a} {b} {c} {d} {whole}"));
     let plain = [a, b, c, d];
     let packed = plain.each_ref().map(|file| format!("{file}.gz"));
-    for (name, files) in [
-        ("In four files", &plain[..]),
-        ("In four gzip files", &packed),
-        ("In one gzip file", &[format!("{whole}.gz")]),
+    for (name, command, files) in [
+        ("In four files", "read", &plain[..]),
+        ("In four gzip files", "read", &packed),
+        ("In one gzip file", "read", &[format!("{whole}.gz")]),
+        ("`why` on four files", "why", &plain),
     ] {
-        let mut words = vec!["taskset", "-c", "0", "rocemark", "read"];
+        let mut words = vec!["taskset", "-c", "0", "rocemark", command];
         words.extend(files.iter().map(String::as_str));
         let [one, all] = race(7, [&words, &words[3..]]);
         println!("| {name} | {one:.2} | {all:.2} | {:.2} |", one / all);
@@ -105,14 +136,14 @@ fn many_files() {
 }
 
 /// A write and its ACK, for each of so many connections among 1,024 hosts.
-pub fn connections(count: u32, psn: u32) -> impl Iterator<Item = Frame> {
+pub fn connections(count: u32, psn: u32, len: usize) -> impl Iterator<Item = Frame> {
     (0..count).flat_map(move |number| {
         let sender = v4(1 + number % 512);
         let receiver = v4(1000 + number / 512 % 512);
         let qp = 0x100 + number / 4096;
         let port = 49_152 + (number % 16_000) as u16;
         let psn = number * 31 + psn;
-        let write = Frame::write(sender, receiver, qp, psn, 64);
+        let write = Frame::write(sender, receiver, qp, psn, len);
         [write, Frame::ack(receiver, sender, qp, psn, 0)].map(|frame| frame.port(port))
     })
 }
@@ -120,8 +151,16 @@ pub fn connections(count: u32, psn: u32) -> impl Iterator<Item = Frame> {
 fn many_flows() {
     let dir = Dir::new();
     let file = dir.path("capture");
-    let frames = (0..2).flat_map(|psn| connections(500_000, psn));
-    write(&file, (0..).step_by(100).zip(frames.map(|frame| frame.build())));
-    let (time, memory) = measure(&["rocemark", "read", &file]);
-    println!("\na million flows: {time:.1} s, {memory:.0} MiB");
+    println!();
+    // The second kind also has each flow's first large request and a delay to keep.
+    for (name, len) in [("small writes", 64), ("writes of 4 KiB that ask for their ACKs", 4096)] {
+        let frames = (0..2).flat_map(|psn| connections(500_000, psn, len)).map(|frame| {
+            let mut bytes = frame.build();
+            bytes[50] |= u8::from(bytes.len() > 4096) << 7;
+            bytes
+        });
+        write(&file, (0..).step_by(100).zip(frames));
+        let (time, memory) = measure(&["rocemark", "read", &file]);
+        println!("a million flows of {name}: {time:.1} s, {memory:.0} MiB");
+    }
 }

@@ -7,7 +7,7 @@ use crate::processes::measure;
 use crate::support::busy_why::BusyCluster;
 use crate::support::cluster::{Cluster, Fault, POLICY};
 use crate::support::scenarios::{Inputs, Simulated, causes_of};
-use crate::support::stores::{ADDRESS, Store};
+use crate::support::stores::{ADDRESS, Store, seconds_in_stat};
 use crate::support::*;
 
 type Start = fn(&Cluster) -> Store;
@@ -144,13 +144,22 @@ pub fn at_scale() {
         let causes = causes_of(&options);
         assert!(causes.len() == 1 && causes[0]["node"] == "gpu0", "{causes:#?}");
         let words: Vec<&str> = ["rocemark", "why"].into_iter().chain(options.split(' ')).collect();
-        let rounds: Vec<(f64, f64)> =
-            (0..if nodes > 1024 { 1 } else { 3 }).map(|_| measure(&words)).collect();
+        let runs = if nodes > 1024 { 1 } else { 3 };
+        let before = (store.processor_seconds(), children_seconds());
+        let rounds: Vec<(f64, f64)> = (0..runs).map(|_| measure(&words)).collect();
         let time = median(rounds.iter().map(|round| round.0).collect());
+        let [server, own] = [store.processor_seconds() - before.0, children_seconds() - before.1]
+            .map(|seconds| seconds / f64::from(runs));
         println!(
-            "{nodes} nodes, {} ports, from {name}: {time:.1} s and {:.0} MiB",
+            "{nodes} nodes, {} ports, from {name}: {time:.1} s and {:.0} MiB; on a processor, the \
+             server {server:.1} s and `why` {own:.1} s",
             2 * cluster.links.len(),
             rounds[0].1
         );
     }
+}
+
+/// The processor time of the children that have ended.
+fn children_seconds() -> f64 {
+    seconds_in_stat(std::process::id(), "$16 + $17")
 }

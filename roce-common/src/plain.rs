@@ -60,6 +60,7 @@ fn dispatch<H: Handler>(
     frame: &mut impl Bytes,
     handler: H,
 ) -> Option<H::Output> {
+    #[inline(always)]
     const fn unfragmented(protocol: u8) -> u32 {
         u32::from_le_bytes([0, 0, 0, protocol])
     }

@@ -38,7 +38,7 @@ impl<'a> PortOrPair<'a> {
     pub fn flows(self, has: impl Fn(&Flow) -> bool) -> Vec<&'a Flow> {
         match self {
             Self::Port(_) => Vec::new(),
-            Self::Path(path) => those(&path.flows, has),
+            Self::Path(path) => those(path.flows, has),
         }
     }
 

@@ -92,7 +92,9 @@ pub fn receivers<'a>(
         let sign = Marked(&[flow]).best_sign(thresholds)?;
         Some((receiver, Slowed { sender, victim: Victim::Flow(flow), sign }))
     });
-    let on_paths = paths.iter().filter_map(|path| Some((path.dst, on_path(path, thresholds)?)));
+    let on_paths = paths
+        .iter()
+        .filter_map(|path| on_path(path, thresholds).map(|slowed| (path.hosts().1, slowed)));
     let mut receivers = BTreeMap::new();
     for (address, slowed) in alone.chain(on_paths) {
         let new = || Receiver { address, flows: Vec::new(), slowed: Vec::new() };
@@ -109,15 +111,15 @@ pub fn receivers<'a>(
 }
 
 fn on_path<'a>(path: &HostPair<'a>, thresholds: &Thresholds) -> Option<Slowed<'a>> {
-    let stray = Stretch { marks: path.stray_cnps, packets: sum(&path.flows, Flow::packets) };
+    let stray = Stretch { marks: path.stray_cnps(), packets: sum(path.flows, Flow::packets) };
     if stray.is_congested(Signal::Cnp, thresholds) {
         let sign = MarkSign { signal: Signal::Cnp, whole: stray, burst: None };
-        return Some(Slowed { sender: path.src, victim: Victim::Untraced, sign });
+        return Some(Slowed { sender: path.hosts().0, victim: Victim::Untraced, sign });
     }
     let flows = path.data_flows();
     if flows.iter().any(|&flow| Marked(&[flow]).best_sign(thresholds).is_some()) {
         return None;
     }
     let sign = Marked(&flows).best_sign(thresholds)?;
-    Some(Slowed { sender: path.src, victim: Victim::Together(flows), sign })
+    Some(Slowed { sender: path.hosts().0, victim: Victim::Together(flows), sign })
 }

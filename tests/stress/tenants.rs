@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use roce_common::tenant::MAX_CGROUPS;
 use roce_linux::Root;
@@ -10,6 +11,7 @@ use roce_model::host::{SlurmJob, Tenant};
 use rustix::process::Signal;
 
 use crate::support::jobs::Schedulers;
+use crate::support::lab::RX_ADDRESS;
 use crate::support::*;
 use crate::usage;
 
@@ -78,7 +80,7 @@ fn jobs_come_and_go_and_leave_nothing() {
     rocemark("detach").ok();
 }
 
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[test]
 fn beyond_the_limit_the_newest_go_without_and_that_is_said() {
@@ -91,6 +93,64 @@ fn beyond_the_limit_the_newest_go_without_and_that_is_said() {
         start_agent(&lab, &format!("[[rule]]\ncgroup = '{}/many/*'\ndscp = 18", node.slice));
     Records::of("status").assert_finding("tenant-unknown", "fail", &["no room", "4096"]);
     assert!(node.entries().contains(&first));
+    agent.stop();
+    rocemark("detach").ok();
+}
+
+/// The rules change places with each swap, so a job that is judged by the other policy's list gets
+/// the other job's class.
+#[test]
+fn each_job_keeps_its_class_through_swaps_and_kills() {
+    need!(root, "findmnt");
+    let lab = Lab::new();
+    let node = Schedulers::in_lab(&lab);
+    let rule =
+        |(name, dscp): (&str, u8)| format!("[[rule]]\npartition = '{name}'\ndscp = {dscp}\n");
+    let policies = [[("train", 34), ("batch", 18)], [("batch", 20), ("train", 36)]]
+        .map(|rules| format!("mode = 'rewrite'\n{}", rules.map(rule).concat()));
+    let mut agent = start_agent(&lab, &policies[0]);
+    let jobs = [(1, "train"), (2, "batch")].map(|(id, partition)| node.start_job(id, partition));
+    roce_enforce::tenants::wait_until_in_force(&Root::new("/".as_ref()).unwrap(), PATIENCE)
+        .unwrap();
+    let (witness, end) = (lab.witness(), lab.dir.path("end"));
+    let senders = [0, 1].map(|job| {
+        let knock = format!("(echo > /dev/tcp/{RX_ADDRESS}/{}) 2> /dev/null || true", 7000 + job);
+        let script =
+            format!("for _ in $(seq 20000); do [ -e {end} ] && exit; {knock}; sleep 0.005; done");
+        Running::start(&mut node.shell(&jobs[job], &script))
+    });
+    let mut swaps = 0;
+    for kill in 0..size(3, 50) {
+        for reloads in 1..=4 {
+            swaps += 1;
+            lab.dir.write("policy.toml", &policies[swaps % 2]);
+            agent.signal(Signal::HUP);
+            if reloads < 4 {
+                agent.wait_for_log("reloaded", reloads);
+            }
+            // The last one is cut short, each time at another moment.
+            std::thread::sleep(Duration::from_micros(if reloads < 4 {
+                50_000
+            } else {
+                300 * kill
+            }));
+        }
+        agent.signal(Signal::KILL);
+        agent.wait();
+        agent = start_agent(&lab, &policies[swaps % 2]);
+    }
+    lab.dir.write("end", "");
+    senders.into_iter().for_each(|sender| drop(sender.wait().ok()));
+    let wire = witness.stop();
+    for (port, classes) in [(7000, [34, 36]), (7001, [18, 20])] {
+        let flows = wire.all(json!({"type": "flow", "dst_port": port}));
+        let seen = BTreeSet::from_iter(flows.iter().map(|flow| flow["dscp"].as_u64().unwrap()));
+        assert_eq!(seen, classes.into());
+    }
+    assert!(
+        wire.all(json!({"type": "total", "direction": "ingress", "protocol": "tcp", "dscp": 0}))
+            .is_empty()
+    );
     agent.stop();
     rocemark("detach").ok();
 }

@@ -91,6 +91,7 @@ pub struct Model {
     pub changes: u32,
     pub contexts_asked: u32,
     pub lists_asked: u32,
+    pub ports_asked: u32,
     /// How often a counter set was read from the firmware.
     pub set_queries: usize,
 }
@@ -295,6 +296,7 @@ impl Model {
                 self.sets()
             }
             17 => {
+                self.ports_asked += 1;
                 // `stat_get_doit_default_counter` sums every bound set for each counter.
                 self.set_queries += self.always_on().count() * self.sets.len();
                 vec![self.counters(reply(), &self.enabled, &self.port)]

@@ -15,7 +15,7 @@ const MINUTES: u64 = 6;
 pub struct Store {
     /// The options of `why` that ask for the time that it holds.
     pub span: String,
-    _server: Running,
+    server: Running,
     _dir: Dir,
 }
 
@@ -40,7 +40,17 @@ fn write_samples(cluster: &Cluster, path: &str, unit: u64) -> String {
     format!("--since {since} --until {until}")
 }
 
+/// In seconds, a sum of fields of proc_pid_stat(5).
+pub fn seconds_in_stat(pid: u32, fields: &str) -> f64 {
+    let ticks = sh(&format!("awk '{{ print {fields} }}' /proc/{pid}/stat"));
+    ticks.trim().parse::<f64>().unwrap() / rustix::param::clock_ticks_per_second() as f64
+}
+
 impl Store {
+    pub fn processor_seconds(&self) -> f64 {
+        seconds_in_stat(self.server.pid(), "$14 + $15")
+    }
+
     pub fn prometheus(cluster: &Cluster, options: &str) -> Self {
         let dir = Dir::new();
         let span = write_samples(cluster, &dir.path("samples"), 1);
@@ -56,13 +66,19 @@ impl Store {
             "prometheus --config.file={config} --storage.tsdb.path={data} --web.listen-address={ADDRESS} {options}"
         )));
         server.wait_for_log("Server is ready", 1);
-        Self { span, _server: server, _dir: dir }
+        Self { span, server, _dir: dir }
     }
 
     pub fn victoria_metrics(cluster: &Cluster) -> Self {
         let dir = Dir::new();
         let samples = dir.path("samples");
         let span = write_samples(cluster, &samples, 1000);
+        Self::victoria_metrics_serving(dir, span)
+    }
+
+    /// The same with the file `samples` in `dir`, whose times are in milliseconds.
+    pub fn victoria_metrics_serving(dir: Dir, span: String) -> Self {
+        let samples = dir.path("samples");
         let start = || {
             let options = "-search.maxUniqueTimeseries=1000000 -search.maxQueryDuration=10m";
             let server = Running::start(&mut tool(&format!(
@@ -77,6 +93,6 @@ impl Store {
         // Then all that it was given is on disk, and can be searched.
         server.signal(rustix::process::Signal::TERM);
         server.wait();
-        Self { span, _server: start(), _dir: dir }
+        Self { span, server: start(), _dir: dir }
     }
 }

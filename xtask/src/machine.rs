@@ -24,7 +24,7 @@ pub fn as_root<'a>(shell: &'a Shell, program: impl AsRef<Path>) -> Result<Cmd<'a
         bail!("{} needs root, and there is no sudo: run this task as root", program.display());
     }
     eprintln!("xtask: using sudo for {}", program.display());
-    let kept = ["BINARY", "DIST", "PUBLIC_DATA", "STRESS", "TOOLS"]
+    let kept = ["BINARY", "DIST", "EARLIER_DATAPATH", "PUBLIC_DATA", "STRESS", "TOOLS"]
         .map(|name| format!("ROCEMARK_{name}"))
         .join(",");
     Ok(cmd!(shell, "sudo --preserve-env=CI,{kept} {program}"))

@@ -1,6 +1,7 @@
 //! `cargo xtask`: set-up, tests, benchmarks and packages.
 
 mod arm;
+mod bench;
 mod cargo;
 mod crates;
 mod dashboard;
@@ -52,8 +53,11 @@ enum Task {
     Stress,
     /// Measure, as ratios within one run
     Bench {
-        /// Any of datapath, veth, read, agent, crowd, history, nic, fleet, probe, steering, tenants, why and prometheus
+        /// Any of those in docs/internals/performance.md, such as datapath or read
         parts: Vec<String>,
+        /// Also measure the datapath's programs of this git revision, such as the last release
+        #[arg(long, value_name = "REVISION")]
+        against: Option<String>,
     },
     /// Make a .deb, an .rpm and a tarball in target/dist
     Package,
@@ -91,32 +95,10 @@ fn main() -> Result<()> {
         Task::Stress => {
             test::stress(shell, "full")?;
             let _size = shell.push_env("ROCEMARK_STRESS", "full");
-            let filter = "connections_are_marked_through_swaps_and_kills".into();
-            vm::run(shell, &kernels::Choice::USUAL, &[filter])
+            let filters = ["connections_are_marked_through_swaps_and_kills", vm::STRESS];
+            vm::run(shell, &kernels::Choice::USUAL, &filters.map(String::from))
         }
-        Task::Bench { parts } => {
-            machine::install_packages(
-                shell,
-                &[
-                    "curl",
-                    "gcc",
-                    "libibverbs-dev",
-                    "iproute2",
-                    "nftables",
-                    "prometheus",
-                    "tcpdump",
-                    "time",
-                    "victoria-metrics",
-                ],
-            )?;
-            let bench =
-                cargo::executable(shell, &["bench", "--no-run", "--bench", "bench"], "bench")?;
-            machine::as_root(shell, bench)?.args(&parts).run()?;
-            if parts.is_empty() || parts.iter().any(|part| part == "steering") {
-                vm::run(shell, &[kernels::Choice::LINUX_6_12], &[vm::BENCHMARK.into()])?;
-            }
-            Ok(())
-        }
+        Task::Bench { parts, against } => bench::run(shell, &parts, against.as_deref()),
         Task::Package => package::build(shell).map(drop),
         Task::Pictures => pictures::make(shell),
         Task::Crates => crates::check(shell),

@@ -52,6 +52,8 @@ const TIME_LIMIT_SECONDS: &str = "2400";
 const FASTER: &str = "mitigations=off norandmaps init_on_alloc=0";
 /// The guest's part of the benchmark. It runs only if it is asked for by this name.
 pub const BENCHMARK: &str = "steering::benchmark";
+/// The same for the guest's part of the stress test.
+pub const STRESS: &str = "steering::stress";
 const SOURCES: &str = "tests/guest/programs";
 const C_FLAGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
 /// The tests reach its transport by a private symbol, so it is pinned.
@@ -142,8 +144,10 @@ pub fn test(
             chosen += " --skip logs:: --skip nccl::why_reads --skip nccl::exec_gives";
             chosen += " --skip nccl::check_job_predicts --skip nccl::a_class_that";
         }
-        if !filters.iter().any(|filter| filter.starts_with(BENCHMARK)) {
-            chosen += &format!(" --skip {BENCHMARK}");
+        for module in [BENCHMARK, STRESS] {
+            if !filters.iter().any(|filter| filter.starts_with(module)) {
+                chosen += &format!(" --skip {module}");
+            }
         }
         // Before it, Soft-RoCE cannot be moved into a namespace.
         if *choice != Choice::NEWEST {

@@ -134,7 +134,7 @@ fn missing_requests(scene: &Scene<'_>) -> Option<Finding> {
     let mut thin = Vec::new();
     for path in &scene.paths {
         // What the receiver missed too was lost on the way.
-        thin.extend(those(&path.flows, |flow| is_thin(flow) && !path.got_nak(flow)));
+        thin.extend(those(path.flows, |flow| is_thin(flow) && !path.got_nak(flow)));
     }
     if thin.is_empty() {
         return None;

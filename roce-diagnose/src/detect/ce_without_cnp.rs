@@ -29,7 +29,7 @@ fn at(place: PortOrPair<'_>, thresholds: &Thresholds, expects_cnps: bool) -> Opt
     let marks = count(ce, "CE mark");
     let finding = match (place, place.get(Metric::CnpSent)) {
         (PortOrPair::Path(path), _) if path.has_samples() => return None,
-        (PortOrPair::Path(path), None) if path.feedback.is_none() => place
+        (PortOrPair::Path(path), None) if path.feedback().is_none() => place
             .finding(KIND, Status::Unknown, &format!("{marks}, and the way back is not in view"))
             .cause("only one direction passes this point")
             .fix("mirror or capture both directions"),

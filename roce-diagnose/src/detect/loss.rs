@@ -51,7 +51,7 @@ pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
         if path.has_blocked() {
             return finding;
         }
-        match scene.points.losses.worst((path.src, path.dst), scene.thresholds) {
+        match scene.points.losses.worst(path.hosts(), scene.thresholds) {
             Some(missing) => Some(between_points(path, &missing, finding, scene.policy)),
             None => finding,
         }
@@ -214,7 +214,7 @@ fn in_packets(path: &HostPair<'_>, signs: &Values, policy: &Policy) -> Finding {
     let place = in_flows(&flows);
     let message = match (naks, retransmits) {
         (None, _) => format!("{resent_text}{place}; NAKs are not in view"),
-        (Some(_), _) if path.is_sampled => format!("{nak_text} among the samples{place}"),
+        (Some(_), _) if path.is_sampled() => format!("{nak_text} among the samples{place}"),
         (Some(_), None) => format!("{nak_text}{place}"),
         (Some(_), Some(_)) => format!("{nak_text} and {resent_text}{place}"),
     };
@@ -239,7 +239,7 @@ fn likely_cause(path: &HostPair<'_>, naks: Option<u64>, retransmits: u64) -> &'s
             "lossless is not end to end: some hop drops this class, or a link corrupts frames"
         }
         _ if retransmits as f64
-            >= RESENT_AS_IF_MIRRORED * sum(&path.flows, Flow::packets) as f64 =>
+            >= RESENT_AS_IF_MIRRORED * sum(path.flows, Flow::packets) as f64 =>
         {
             "if the mirror or capture shows each packet twice, nothing was lost; otherwise a \
              link is down"

@@ -21,7 +21,7 @@ pub const KIND: &Kind = &Kind {
 
 pub(super) fn detect(scene: &Scene<'_>) -> Vec<Finding> {
     let finding = |path: &HostPair<'_>| {
-        let senders = those(&path.flows, |flow| {
+        let senders = those(path.flows, |flow| {
             flow.reading().requests.is_some() || flow.transport() == Some(Transport::Uc)
         });
         let ports: Vec<u16> = senders.iter().filter_map(|flow| flow.src_port()).collect();

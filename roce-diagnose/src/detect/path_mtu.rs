@@ -38,7 +38,7 @@ fn of_probes(direction: &ProbedDirection<'_>) -> Option<Finding> {
 }
 
 fn on_path(path: &HostPair<'_>) -> Option<Finding> {
-    let flows = those(&path.flows, |flow| path.is_blocked(flow));
+    let flows = those(path.flows, |flow| path.is_blocked(flow));
     let shortest =
         flows.iter().filter_map(|flow| first_large(flow)).map(|large| large.frame_len).min()?;
     let resent = sum(&flows, |flow| flow.retransmits().unwrap_or(0));
@@ -47,7 +47,8 @@ fn on_path(path: &HostPair<'_>) -> Option<Finding> {
         count(resent, "retransmitted packet"),
         names(&flows)
     );
-    let cause = if flows.iter().any(|flow| peer_outlived(flow, path)) {
+    let last_back_ns = path.last_back_ns();
+    let cause = if flows.iter().any(|flow| peer_outlived(flow, last_back_ns)) {
         "a hop's MTU is too small for the RoCE MTU of these hosts"
     } else {
         "a hop's MTU is too small for the RoCE MTU of these hosts; or, as nothing has come back \
@@ -55,14 +56,14 @@ fn on_path(path: &HostPair<'_>) -> Option<Finding> {
     };
     let fix = format!(
         "find the hop with `tracepath {}` and raise its MTU, or lower that of both hosts",
-        path.dst
+        path.hosts().1
     );
     let finding = Finding::about(KIND, Status::Fail, path.entity(), message);
     Some(finding.in_flows(&flows).strength(resent).cause(cause).fix(fix))
 }
 
 /// Whether the peer was heard from after the flow's large request.
-fn peer_outlived(flow: &Flow, path: &HostPair<'_>) -> bool {
+fn peer_outlived(flow: &Flow, last_back_ns: u64) -> bool {
     let Some(large) = first_large(flow) else { return false };
-    large.has_small_behind || path.last_back_ns > large.sent_ns.saturating_add(UNDER_WAY_NS)
+    large.has_small_behind || last_back_ns > large.sent_ns.saturating_add(UNDER_WAY_NS)
 }

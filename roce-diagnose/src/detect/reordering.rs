@@ -55,13 +55,13 @@ fn at_port(port: &Observation<'_>) -> Option<Finding> {
 }
 
 fn on_path(path: &HostPair<'_>) -> Option<Finding> {
-    let flows = those(&path.flows, |flow| path.reordered(flow) > 0);
+    let flows = those(path.flows, |flow| path.reordered(flow) > 0);
     if flows.is_empty() {
         return None;
     }
     let late = count(sum(&flows, |flow| path.reordered(flow)), "packet");
     let evidence = format!("{late} came late and none twice, in {}", names(&flows));
-    let finding = if path.feedback.is_none_or(|feedback| feedback.hides_naks) {
+    let finding = if path.feedback().is_none_or(|feedback| feedback.hides_naks) {
         let message = format!("{evidence}; NAKs are not in view");
         Finding::about(KIND, Status::Unknown, path.entity(), message)
             .cause("they took another path, or were lost and resent one by one")

@@ -149,9 +149,10 @@ fn captured(traffic: &SeenTraffic) -> Vec<Transfer> {
     let mut transfers = Vec::new();
     for (origin, flows) in points {
         let host = traffic.capture_hosts.get(origin).copied();
-        for path in path::between_hosts(&flows) {
+        for path in path::between_hosts(&path::by_hosts(&flows)) {
+            let last_back_ns = path.last_back_ns();
             for flow in path.data_flows() {
-                let mut transfer = sighted(flow, &path, host, whole);
+                let mut transfer = sighted(flow, (&path, last_back_ns), host, whole);
                 // They are the same packets, however far the two clocks are apart.
                 let original = originals.get(&flow.key).and_then(|original| original.span());
                 transfer.span =
@@ -164,7 +165,12 @@ fn captured(traffic: &SeenTraffic) -> Vec<Transfer> {
 }
 
 /// `host` is where it was captured, if that was a host.
-fn sighted(flow: &Flow, path: &HostPair<'_>, host: Option<IpAddr>, whole: Span) -> Transfer {
+fn sighted(
+    flow: &Flow,
+    (path, last_back_ns): (&HostPair<'_>, u64),
+    host: Option<IpAddr>,
+    whole: Span,
+) -> Transfer {
     let (src, dst) = flow.hosts();
     let feedback = flow.received().unwrap_or_default();
     let mut transfer = Transfer::new(src, dst, flow.dest_qp(), flow.span().unwrap_or(whole));
@@ -179,8 +185,8 @@ fn sighted(flow: &Flow, path: &HostPair<'_>, host: Option<IpAddr>, whole: Span) 
     transfer.rate = flow.rates().map(|rates| rates.bits);
     transfer.peak_rate = timing.peak_rate;
     transfer.top_rate = timing.peak_rate;
-    let has_fallen_silent = path.last_back_ns > 0
-        && path.last_back_ns as f64 / 1e9 + UNANSWERED_SECONDS < transfer.span.end;
+    let has_fallen_silent =
+        last_back_ns > 0 && last_back_ns as f64 / 1e9 + UNANSWERED_SECONDS < transfer.span.end;
     transfer.is_unanswered = transfer.resent > 0 && feedback.nak == 0 && has_fallen_silent;
     if host == Some(dst) {
         transfer.received = timing.bursts();

@@ -37,8 +37,8 @@ pub enum Idle {
 #[derive(Clone, Default)]
 struct Seen {
     incarnation: u32,
-    key: Packed<KEY_WORDS, 24>,
-    counters: Packed<15, 16>,
+    key: Packed<KEY_WORDS>,
+    counters: Packed<15>,
 }
 
 impl Seen {
@@ -193,12 +193,12 @@ impl FlowReader {
         if is_new {
             *seen = Seen { incarnation, key: Packed::new(key.words()), ..Seen::default() };
         }
-        let before = FlowCounters::unpack(&seen.counters);
+        let before = FlowCounters::from_numbers(seen.counters.numbers());
         if (reading.counts, reading.events) != (before.counts, before.events) {
             let delta = reading.since(before.counts, before.events);
             let new_strays = strays.since(before.strays);
-            seen.counters =
-                FlowCounters { counts: reading.counts, events: reading.events, strays }.pack();
+            let now = FlowCounters { counts: reading.counts, events: reading.events, strays };
+            seen.counters = Packed::new(now.numbers());
             self.listed += delta.counts.packets();
             let origin = || self.origins.get(&key.interface).unwrap_or(&self.nowhere).clone();
             let flow = flows.entry(key, origin);

@@ -6,6 +6,9 @@ use roce_model::flows::{Bin, Origin, Overlap, SourceKind};
 use super::parser::{Arrival, Aside, Batch};
 use super::{Analysis, Station, sflow};
 
+/// So many packets stay in the first-level cache between two passes.
+const GUESSED_AT_ONCE: usize = 64;
+
 /// Counts the packets of one file.
 pub struct Counter<'a> {
     analysis: &'a mut Analysis,
@@ -33,10 +36,17 @@ impl<'a> Counter<'a> {
     }
 
     fn count_packets(&mut self, arrivals: &mut [Arrival]) {
-        for arrival in arrivals {
-            let key = &mut arrival.packet.key;
-            key.interface = self.places[key.interface as usize];
-            self.analysis.count(arrival);
+        let mut guesses = [0; GUESSED_AT_ONCE];
+        for arrivals in arrivals.chunks_mut(GUESSED_AT_ONCE) {
+            for (arrival, guess) in arrivals.iter_mut().zip(&mut guesses) {
+                let mut key = arrival.packet.key;
+                key.interface = self.places[key.interface as usize];
+                arrival.packet.key.interface = key.interface;
+                *guess = self.analysis.table.guess(&key);
+            }
+            for (arrival, guess) in arrivals.iter().zip(guesses) {
+                self.analysis.count(arrival, guess);
+            }
         }
     }
 
@@ -72,14 +82,14 @@ impl<'a> Counter<'a> {
 
 impl Analysis {
     #[inline(always)]
-    fn count(&mut self, &Arrival { ref packet, time_ns, ref last_hop }: &Arrival) {
+    fn count(&mut self, &Arrival { ref packet, time_ns, ref last_hop }: &Arrival, guess: u32) {
         if !self.repeats.is_empty() {
             return self.chart_again(packet, time_ns);
         }
         if self.is_charted {
             chart(self.timeline.at(time_ns), packet, (true, true));
         }
-        let Some(at) = self.table.count(packet) else { return };
+        let Some(at) = self.table.count_guessed(packet, guess) else { return };
         if at >= self.last_hops.len() {
             // Flows of sFlow samples lie in between.
             self.last_hops.resize(at, None);

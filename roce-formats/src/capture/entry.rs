@@ -9,6 +9,9 @@ use roce_common::shared::{Shared32, Shared64};
 use roce_common::table::Slot;
 use roce_model::flows::{Reading, SampledTotals};
 
+const MISMARKED: usize = 4;
+const COUNTS: usize = 5;
+
 #[derive(Default)]
 pub struct TableEntry {
     pub key: FlowKey,
@@ -19,16 +22,16 @@ pub struct TableEntry {
     first_request: Shared32,
     last_response: Shared32,
     notes: Shared32,
-    /// By ECN codepoint.
-    packets: [u64; 4],
+    /// The low halves of the packets by ECN codepoint, and of those that were mismarked.
+    packets: [u32; COUNTS],
     pub bytes: u64,
-    mismarked: u64,
     rare: OnceCell<Box<Rare>>,
 }
 
 #[derive(Default)]
 struct Rare {
     events: [Shared64; 4],
+    high_halves: [u32; COUNTS],
     cnp_cached: u64,
     cnp_cell: u32,
     sampling: Option<SampledTotals>,
@@ -41,13 +44,28 @@ impl TableEntry {
 
     #[inline(always)]
     pub fn count(&mut self, packet: &Packet, bytes: u64, is_mismarked: bool) {
-        self.packets[usize::from(packet.tos & ecn::MASK)] += 1;
+        self.raise(usize::from(packet.tos & ecn::MASK));
+        if is_mismarked {
+            self.raise(MISMARKED);
+        }
         self.bytes += bytes;
-        self.mismarked += u64::from(is_mismarked);
+    }
+
+    #[inline(always)]
+    fn raise(&mut self, at: usize) {
+        self.packets[at] = self.packets[at].wrapping_add(1);
+        if self.packets[at] == 0 {
+            self.rare_mut().high_halves[at] += 1;
+        }
+    }
+
+    fn whole(&self, at: usize) -> u64 {
+        let high = self.rare.get().map_or(0, |rare| rare.high_halves[at]);
+        u64::from(high) << u32::BITS | u64::from(self.packets[at])
     }
 
     pub fn packets(&self) -> u64 {
-        self.packets.iter().sum()
+        (0..MISMARKED).map(|at| self.whole(at)).sum()
     }
 
     /// The cached verdict for such a packet, and its cell.
@@ -82,9 +100,9 @@ impl TableEntry {
         slot.first_request.set(self.first_request.get());
         slot.last_response.set(self.last_response.get());
         slot.notes.set(self.notes.get());
-        slot.own.packets.iter().zip(self.packets).for_each(|(word, count)| word.set(count));
+        slot.own.packets.iter().enumerate().for_each(|(at, word)| word.set(self.whole(at)));
         slot.own.bytes.set(self.bytes);
-        slot.own.mismarked.set(self.mismarked);
+        slot.own.mismarked.set(self.whole(MISMARKED));
         if let Some(rare) = self.rare.get() {
             slot.cnp_cached.set(rare.cnp_cached);
             slot.events.iter().zip(&rare.events).for_each(|(word, count)| word.set(count.get()));
@@ -125,5 +143,20 @@ impl Follow for TableEntry {
 
     fn event(&self, event: usize) -> &Shared64 {
         &self.rare().events[event]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_goes_on_beyond_32_bits() {
+        let mut entry = TableEntry { packets: [u32::MAX; COUNTS], ..TableEntry::default() };
+        let marked = Packet { tos: ecn::CE, ..Packet::default() };
+        (0..2).for_each(|_| entry.count(&marked, 60, true));
+        let (counts, before) = (entry.reading().counts, u64::from(u32::MAX));
+        assert_eq!([counts.ce(), counts.mismarked()], [before + 2; 2]);
+        assert_eq!([counts.packets(), entry.packets()], [4 * before + 2; 2]);
     }
 }

@@ -50,7 +50,7 @@ pub use self::into_timeline::TimelineCaptures;
 pub const DEFAULT_MAX_FLOWS: u32 = 1 << 20;
 /// As measured: what a flow takes in the lists that double as they grow, and what else it takes until
 /// it has been judged and printed.
-const LISTED_BYTES: u64 = 560;
+const LISTED_BYTES: u64 = 320;
 const FLOW_BYTES: u64 = 400;
 /// For the buffers of one file, and all else that does not grow with the flows.
 const SPARE_BYTES: u64 = 12 << 20;
@@ -148,7 +148,7 @@ impl Analysis {
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
         flows.iter_mut().zip(measured).for_each(|(flow, measured)| measured.give_to(flow));
         for (at, opposite) in link_directions(&flows).into_iter().enumerate() {
-            Flow::learn(&mut flows, at, opposite);
+            Flow::learn(&mut flows, at, opposite.map(|at| at as usize));
             flows[at].close();
         }
         let (mut pauses, dcbx) = self.neighbours.finish();

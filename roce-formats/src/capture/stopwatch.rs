@@ -192,7 +192,7 @@ impl Stopwatch {
         flows.iter_mut().zip(peers).for_each(|(flow, peer)| flow.peer = peer);
         for (&member, opposite) in members.iter().zip(link_directions(&flows)) {
             let watch = &mut self.watches[member as usize];
-            watch.opposite = watch.opposite.or(opposite.map(|opposite| members[opposite]));
+            watch.opposite = watch.opposite.or(opposite.map(|opposite| members[opposite as usize]));
         }
         self.watches[at].opposite
     }

@@ -30,7 +30,7 @@ const FIRST_PLACE: u32 = 1 << 31;
 /// Two flows that share a guess keep putting each other out.
 const GUESSES_PER_FLOW: usize = 16;
 /// More would not fit any cache, and so would not pay.
-const MOST_GUESSES: usize = 1 << 21;
+const MOST_GUESSES: usize = 1 << 20;
 
 /// The flows of a capture.
 pub struct FlowTable {
@@ -116,10 +116,23 @@ impl FlowTable {
     }
 
     /// Counts a packet and returns the position of its flow, if it has one.
-    #[inline(always)]
     pub fn count(&mut self, packet: &Packet) -> Option<usize> {
+        self.count_guessed(packet, self.guess(&packet.key))
+    }
+
+    /// Where the flow may be. Guessing for many packets at a time lets their cache misses overlap.
+    #[inline(always)]
+    pub fn guess(&self, key: &FlowKey) -> u32 {
+        let (bucket, entry) = self.hasher.home(key, key.is_v6());
+        self.guesses[bucket as usize][entry]
+    }
+
+    /// The same as [`Self::count`]. A wrong or old `guess` only costs time.
+    #[inline(always)]
+    pub fn count_guessed(&mut self, packet: &Packet, guess: u32) -> Option<usize> {
         let volume = Volume::single(packet);
-        let at = if packet.class.has_flow() { self.position(&packet.key) } else { None };
+        let at =
+            if packet.class.has_flow() { self.position(&packet.key, guess as usize) } else { None };
         let (verdict, cell) = match at {
             Some(at) => self.cached_answer(at, packet),
             None => self.answer(*packet),
@@ -147,13 +160,12 @@ impl FlowTable {
     }
 
     #[inline(always)]
-    fn position(&mut self, key: &FlowKey) -> Option<usize> {
-        let (bucket, entry) = self.hasher.home(key, key.is_v6());
-        let guess = self.guesses[bucket as usize][entry] as usize;
+    fn position(&mut self, key: &FlowKey, guess: usize) -> Option<usize> {
         if self.entries.get(guess).is_some_and(|entry| entry.key == *key) {
             return Some(guess);
         }
         let at = self.find_or_insert(*key)?;
+        let (bucket, entry) = self.hasher.home(key, key.is_v6());
         self.guesses[bucket as usize][entry] = at as u32;
         let wanted = (self.entries.len() * GUESSES_PER_FLOW).min(MOST_GUESSES);
         if wanted > self.guesses.len() * BUCKET_ENTRIES {

@@ -1,8 +1,10 @@
 //! Asks Prometheus's HTTP API, or whatever speaks it.
 
-use std::collections::HashMap;
 use std::io::{BufReader, Read};
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -17,9 +19,12 @@ use ureq::{Body, RequestBuilder};
 use super::access::{Access, MAX_SECRET_BYTES, TENANT_HEADER, what_is_wanted};
 use super::points::{Points, Window};
 use super::route::Route;
+use super::series::TimeSeries;
 use crate::input;
 
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
+/// As many as VictoriaMetrics works on with two cores (`-search.maxConcurrentRequests`).
+const QUERIES_AT_ONCE: usize = 4;
 /// What Prometheus and VictoriaMetrics say when a query is too large, and a shorter one may do.
 const LIMITS: [&str; 4] =
     ["too many samples", "exceeded maximum resolution", "too many points", "maxSamplesPerQuery"];
@@ -29,39 +34,6 @@ pub struct Client {
     url: String,
     authorization: Option<String>,
     tenant: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct TimeSeries {
-    #[serde(rename = "metric")]
-    labels: HashMap<String, String>,
-    #[serde(default)]
-    pub values: Vec<(f64, Sample)>,
-    /// That of an instant query, until it is moved to `values`.
-    value: Option<(f64, Sample)>,
-}
-
-impl TimeSeries {
-    pub fn label(&self, name: &str) -> &str {
-        self.labels.get(name).map_or("", String::as_str)
-    }
-
-    pub fn last(&self) -> Option<f64> {
-        self.values.last().map(|(_, sample)| sample.0).filter(|value| value.is_finite())
-    }
-}
-
-/// The API writes numbers as text.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Sample(pub f64);
-
-impl TryFrom<String> for Sample {
-    type Error = std::num::ParseFloatError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self)
-    }
 }
 
 #[derive(Default)]
@@ -102,7 +74,10 @@ impl From<Reply<Data>> for QueryResult {
         warnings.extend(is_partial.then(|| "some of its storage did not answer".into()));
         warnings.extend(error);
         let mut series = data.map(|data| data.result).unwrap_or_default();
-        series.iter_mut().for_each(|series| series.values.extend(series.value.take()));
+        for series in &mut series {
+            series.values.extend(series.value.take());
+            series.values.shrink_to_fit();
+        }
         Self { series, warnings }
     }
 }
@@ -222,6 +197,33 @@ impl Client {
             },
         )
     }
+}
+
+/// The answers to all `questions`, of which a few are asked at a time.
+pub fn at_once<Q: Sync, A: Send>(
+    questions: &[Q],
+    ask: impl Fn(&Q) -> Result<A> + Sync,
+) -> Result<Vec<A>> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut answers = Vec::new();
+        loop {
+            let at = next.fetch_add(1, Relaxed);
+            let Some(question) = questions.get(at) else { return answers };
+            // After a failure, no more are asked.
+            answers.push((at, ask(question).inspect_err(|_| next.store(questions.len(), Relaxed))));
+        }
+    };
+    let mut answers: Vec<_> = std::thread::scope(|scope| {
+        let threads =
+            Vec::from_iter(questions.iter().take(QUERIES_AT_ONCE).map(|_| scope.spawn(work)));
+        threads
+            .into_iter()
+            .flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    });
+    answers.sort_by_key(|(at, _)| *at);
+    answers.into_iter().map(|(_, answer)| answer).collect()
 }
 
 fn advise(error: ureq::Error) -> anyhow::Error {

@@ -1,20 +1,20 @@
 //! What one counter did at all of an exporter's ports.
 //!
-//! Most counters stand still on most ports. So each is first asked for by node, which tells who has
-//! it, and by port only where it grew.
+//! Most counters stand still on most nodes. So each is first asked for by node, and by port only at
+//! the nodes where it grew or some port lacks it.
 
-use std::collections::HashMap;
-use std::panic::resume_unwind;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
+use foldhash::HashMap;
 use roce_model::Metric::*;
 
-use super::client::{Client, QueryResult, TimeSeries};
+use super::client::{Client, QueryResult, at_once};
 use super::exporters::{Counter, Exporter, PortKind};
+use super::only::Only;
 use super::points::{Points, Window};
 use super::roll_call::Roll;
-
-const QUERIES_AT_ONCE: usize = 4;
+use super::series::TimeSeries;
 
 /// It is zero at all ports of the `nodes`, unless `ports` says otherwise.
 #[derive(Default)]
@@ -25,28 +25,16 @@ pub struct Growth {
 
 /// For each of the exporter's counters, in a second. For a gauge, its peak.
 pub fn of_all(client: &Client, roll: &Roll, points: Points) -> Result<Vec<Growth>> {
-    let mut port_counts: HashMap<&str, usize> = HashMap::new();
-    roll.ports.keys().for_each(|key| *port_counts.entry(&key.target).or_default() += 1);
-    let (exporter, port_counts) = (&roll.exporter, &port_counts);
-    let mut answers = Vec::new();
-    for batch in exporter.counters.chunks(QUERIES_AT_ONCE) {
-        std::thread::scope(|scope| {
-            let threads = batch.iter().map(|counter| {
-                scope.spawn(move || growth(client, exporter, counter, port_counts, points))
-            });
-            for thread in Vec::from_iter(threads) {
-                answers.push(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);
-            }
-            anyhow::Ok(())
-        })?;
-    }
-    Ok(answers)
+    let (exporter, targets) = (&roll.exporter, roll.targets());
+    at_once(&exporter.counters, |counter| growth(client, exporter, counter, &targets, points))
 }
 
-fn by_port(exporter: &Exporter, counter: &Counter, window: Window) -> String {
+fn by_port(exporter: &Exporter, counter: &Counter, only: &Only, window: Window) -> String {
     let of = |function: &str, window: Window| {
         let labels = exporter.labels();
-        let term = |selector| format!("max by ({labels}) ({function}({selector}{window}))");
+        let term = |selector: &String| {
+            format!("max by ({labels}) ({function}({}{window}))", only.of(selector))
+        };
         format!("({})", counter.selectors.iter().map(term).collect::<Vec<_>>().join(" + "))
     };
     match counter.metric {
@@ -66,33 +54,36 @@ fn growth(
     client: &Client,
     exporter: &Exporter,
     counter: &Counter,
-    port_counts: &HashMap<&str, usize>,
+    port_counts: &BTreeMap<&str, usize>,
     points: Points,
 ) -> Result<Growth> {
-    let by_port = |window| by_port(exporter, counter, window);
-    let of_all_ports = || Ok(Growth { nodes: Vec::new(), ports: client.range(&by_port, points)? });
+    let all = Only::default();
+    let of_ports = |only| client.range(&|window| by_port(exporter, counter, only, window), points);
     // A count of interfaces would include some that are no ports.
     if matches!(counter.metric, RxBytes | TxBytes | RxPackets | TxPackets)
         || exporter.ports == PortKind::Netdev
     {
-        return of_all_ports();
+        return Ok(Growth { nodes: Vec::new(), ports: of_ports(&all)? });
     }
     // Most ports count nothing, and need not be sent. But one that has no series is not zero.
-    let by_node = |window| format!("count by ({}) ({})", exporter.node, by_port(window));
-    let nodes = client.range(&by_node, points)?;
-    if nodes.series.is_empty() {
-        return Ok(Growth { nodes: Vec::new(), ports: nodes });
+    let node = &exporter.node;
+    let zeros =
+        |window| format!("count by ({node}) ({} == 0)", by_port(exporter, counter, &all, window));
+    let QueryResult { series: mut nodes, warnings } = client.range(&zeros, points)?;
+    let mut calm_points: HashMap<&str, usize> = HashMap::default();
+    for series in &nodes {
+        if let Some((target, &ports)) = port_counts.get_key_value(series.label(node)) {
+            let calm = series.values.iter().filter(|(_, zeros)| zeros.0 >= ports as f64);
+            *calm_points.entry(target).or_default() += calm.count();
+        }
     }
-    let has_all = |series: &TimeSeries| {
-        let ports = port_counts.get(series.label(&exporter.node)).copied().unwrap_or(0);
-        series.values.iter().all(|(_, count)| count.0 >= ports as f64)
-    };
-    if !nodes.series.iter().all(has_all) {
-        return of_all_ports();
+    let is_calm = |target: &str| calm_points.get(target) >= Some(&points.count);
+    nodes.retain(|series| is_calm(series.label(node)));
+    let others: Vec<&str> = port_counts.keys().copied().filter(|it| !is_calm(it)).collect();
+    let mut ports = QueryResult { series: Vec::new(), warnings };
+    let parts = Only::nodes(node, &others, port_counts.len());
+    for only in &parts {
+        ports = ports.join(of_ports(only)?);
     }
-    let mut ports = client.range(&|window| format!("{} > 0", by_port(window)), points)?;
-    // Nor is what is left out of a partial answer.
-    let zeros = if ports.warnings.is_empty() { nodes.series } else { Vec::new() };
-    ports.warnings.extend(nodes.warnings);
-    Ok(Growth { nodes: zeros, ports })
+    Ok(Growth { nodes, ports })
 }

@@ -12,10 +12,12 @@ mod fleet;
 mod growth;
 mod host_names;
 mod netdevs;
+mod only;
 mod points;
 mod roll_call;
 mod route;
 mod scrapes;
+mod series;
 mod speeds;
 mod steps;
 mod switch_names;
@@ -29,10 +31,11 @@ use roce_model::{Gap, Span};
 
 pub use self::access::Access;
 pub use self::client::Client;
-use self::client::TimeSeries;
+use self::client::QueryResult;
 use self::exporters::{Exporter, node_exporter, rdma_exporter};
 use self::points::{Points, Window};
 use self::roll_call::Roll;
+use self::series::TimeSeries;
 
 /// A rate takes two samples, and Prometheus scrapes every minute by default.
 const USUAL_STEP: f64 = 120.0;
@@ -113,8 +116,21 @@ impl Session<'_> {
         Ok(answer.series)
     }
 
+    fn all_at_the_end(&mut self, queries: &[String]) -> Result<Vec<Vec<TimeSeries>>> {
+        let answers = client::at_once(queries, |query| self.client.instant(query, self.span.end))?;
+        let keep_warnings = |answer: QueryResult| {
+            self.warnings.extend(answer.warnings);
+            answer.series
+        };
+        Ok(answers.into_iter().map(keep_warnings).collect())
+    }
+
     /// The latest value of each series, with only these labels.
     fn latest(&mut self, selector: &str, labels: &str) -> Result<Vec<TimeSeries>> {
-        self.at_the_end(&format!("max by ({labels}) (last_over_time({selector}{}))", self.window()))
+        self.at_the_end(&self.query_of_latest(selector, labels))
+    }
+
+    fn query_of_latest(&self, selector: &str, labels: &str) -> String {
+        format!("max by ({labels}) (last_over_time({selector}{}))", self.window())
     }
 }

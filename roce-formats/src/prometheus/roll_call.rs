@@ -1,12 +1,15 @@
 //! Which ports an exporter has, and what it says of them apart from their counters.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
-use super::client::TimeSeries;
 use super::exporters::{Exporter, Key, PortKind};
+use super::only::Only;
+use super::series::TimeSeries;
 use super::{Session, speeds};
 
 /// The labels that tell more of a host's port.
@@ -34,9 +37,21 @@ impl Roll {
         let own = roll.exporter.labels();
         let is_host = roll.exporter.ports != PortKind::Switch;
         let all = if is_host { format!("{own}, {OF_HOSTS}") } else { own.clone() };
-        if let Some(links) = roll.exporter.links.clone() {
+        let (exporter, links) = (&roll.exporter, roll.exporter.links.clone());
+        let of_links = links.iter().map(|links| {
             let labels = format!("{all}, {}, {}", links.peer, links.peer_port);
-            for series in session.latest(&links.selector, &labels)? {
+            session.query_of_latest(&links.selector, &labels)
+        });
+        let with_info = exporter.info.iter().map(|it| session.query_of_latest(it, &all));
+        let plain = exporter.roll_call.iter().map(|it| session.query_of_latest(it, &own));
+        let of_speeds = speeds::query(exporter, session.window());
+        let queries =
+            Vec::from_iter(of_links.chain(with_info).chain(plain).chain(of_speeds.clone()));
+        let mut answers = session.all_at_the_end(&queries)?.into_iter();
+        let with_speeds = of_speeds.and_then(|_| answers.next_back());
+
+        if let Some(links) = links {
+            for series in answers.next().into_iter().flatten() {
                 let (peer, port) = (series.label(&links.peer), series.label(&links.peer_port));
                 if let Some(facts) = roll.note(session, &series)
                     && !peer.is_empty()
@@ -45,14 +60,11 @@ impl Roll {
                 }
             }
         }
-        let with_info = roll.exporter.info.iter().map(|selector| (selector.clone(), &all));
-        let plain = roll.exporter.roll_call.iter().map(|selector| (selector.clone(), &own));
-        for (selector, labels) in Vec::from_iter(with_info.chain(plain)) {
-            for series in session.latest(&selector, labels)? {
-                roll.note(session, &series);
-            }
+        for series in answers.flatten() {
+            roll.note(session, &series);
         }
-        for (series, megabits) in speeds::latest(session, &roll.exporter)? {
+        for mut series in with_speeds.into_iter().flatten() {
+            let megabits = speeds::latest(&roll.exporter, &mut series);
             // A virtual interface has a speed too.
             let is_port = roll.exporter.ports != PortKind::Netdev
                 || roll.ports.contains_key(&roll.exporter.key(&series));
@@ -61,6 +73,21 @@ impl Roll {
             }
         }
         Ok(roll)
+    }
+
+    /// How many ports each target has.
+    pub fn targets(&self) -> BTreeMap<&str, usize> {
+        let mut targets = BTreeMap::new();
+        self.ports.keys().for_each(|key| *targets.entry(&*key.target).or_default() += 1);
+        targets
+    }
+
+    /// The ports that have the name which most targets have.
+    pub fn commonest_port(&self) -> Only {
+        let mut counts: HashMap<&str, usize> = HashMap::default();
+        self.ports.keys().for_each(|key| *counts.entry(&key.port).or_default() += 1);
+        let commonest = counts.into_iter().max_by_key(|&(port, count)| (count, Reverse(port)));
+        commonest.map(|(port, _)| self.exporter.only_port(port)).unwrap_or_default()
     }
 
     /// `None` for a series that lacks the labels.

@@ -7,8 +7,9 @@ use roce_model::text::count;
 use roce_model::{Metric, Span};
 
 use super::Session;
-use super::exporters::Exporter;
+use super::only::Only;
 use super::points::{Points, Window};
+use super::roll_call::Roll;
 
 /// Two samples are looked for in so many seconds: two of the longest interval in use, and some.
 const LOOK_BACK: f64 = 1800.0;
@@ -21,9 +22,10 @@ pub struct Seldom {
     pub points: Points,
 }
 
-pub fn seldom(session: &Session<'_>, exporter: &Exporter, usual: Points) -> Result<Option<Seldom>> {
-    let mut intervals = intervals(session, exporter)?;
-    intervals.retain(|_, interval| 2.0 * *interval > usual.step);
+pub fn seldom(session: &Session<'_>, roll: &Roll, usual: Points) -> Result<Option<Seldom>> {
+    let is_seldom = |interval: f64| 2.0 * interval.round() > usual.step;
+    let mut intervals = intervals(session, roll, is_seldom)?;
+    intervals.retain(|_, interval| is_seldom(*interval));
     let Some(longest) = intervals.values().copied().reduce(f64::max) else { return Ok(None) };
     let Span { start, end } = session.span;
     let span = Span { start: start.min(end - 2.0 * longest), end };
@@ -34,7 +36,12 @@ pub fn seldom(session: &Session<'_>, exporter: &Exporter, usual: Points) -> Resu
 }
 
 /// In whole seconds, by target.
-fn intervals(session: &Session<'_>, exporter: &Exporter) -> Result<HashMap<String, f64>> {
+fn intervals(
+    session: &Session<'_>,
+    roll: &Roll,
+    is_seldom: impl Fn(f64) -> bool,
+) -> Result<HashMap<String, f64>> {
+    let (exporter, targets) = (&roll.exporter, roll.targets());
     let mut selectors = exporter.selectors_of(&[Metric::TxBytes, Metric::RxBytes]);
     selectors.extend(exporter.roll_call.iter().cloned());
     let others = exporter.counters.iter().filter(|counter| !counter.metric.is_gauge());
@@ -46,12 +53,27 @@ fn intervals(session: &Session<'_>, exporter: &Exporter) -> Result<HashMap<Strin
             let answer = session.client.instant(&query, session.span.end)?.series;
             Ok(answer.iter().filter_map(|it| Some((it.label(node).into(), it.last()?))).collect())
         };
-        let counts = ask(format!("max by ({node}) (count_over_time({selector}{span}))"))?;
+        let measure = |only: &Only| {
+            let selector = only.of(&selector);
+            let counts = ask(format!("max by ({node}) (count_over_time({selector}{span}))"))?;
+            if counts.is_empty() {
+                return anyhow::Ok((counts, HashMap::new()));
+            }
+            // The time between the last two samples, of a counter that grew in it.
+            let recent = format!("{selector}{}", Window::of(span.seconds.max(LOOK_BACK)));
+            let gaps = format!("min by ({node}) ((idelta({recent}) > 0) / (irate({recent}) > 0))");
+            Ok((counts, ask(gaps)?))
+        };
+        // One port is enough to show that a target is scraped often.
+        let (mut counts, mut gaps) = measure(&roll.commonest_port())?;
+        let is_in_doubt = |target: &&str| gaps.get(*target).is_none_or(|gap| is_seldom(*gap));
+        let in_doubt: Vec<&str> = targets.keys().copied().filter(is_in_doubt).collect();
+        for only in Only::nodes(node, &in_doubt, targets.len()) {
+            let (more_counts, more_gaps) = measure(&only)?;
+            counts.extend(more_counts);
+            gaps.extend(more_gaps);
+        }
         let Some(most) = counts.values().copied().reduce(f64::max) else { continue };
-        // The time between the last two samples, of a counter that grew in it.
-        let recent = format!("{selector}{}", Window::of(span.seconds.max(LOOK_BACK)));
-        let gaps =
-            ask(format!("min by ({node}) ((idelta({recent}) > 0) / (irate({recent}) > 0))"))?;
         let interval = |(target, count): (String, f64)| {
             let interval = match gaps.get(&target) {
                 // A scrape that failed makes the gap a multiple of the interval.

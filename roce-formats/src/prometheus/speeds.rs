@@ -3,26 +3,19 @@
 use anyhow::Result;
 
 use super::Session;
-use super::client::{QueryResult, Sample, TimeSeries};
+use super::client::QueryResult;
 use super::exporters::rdma_exporter::{self, INFO, SPEED_LABELS};
 use super::exporters::{Exporter, PortKind, Speed};
 use super::points::{Points, Window};
+use super::series::{Sample, TimeSeries};
 
 /// `IB_PORT_ACTIVE`: Linux 6.12, include/rdma/ib_verbs.h. In a lower state a port carries nothing.
 const ACTIVE: u8 = 4;
 
-/// Each port's series, with its speed in Mb/s.
-pub fn latest(
-    session: &mut Session<'_>,
-    exporter: &Exporter,
-) -> Result<Vec<(TimeSeries, Option<u64>)>> {
-    let Some(query) = query(exporter, session.window()) else { return Ok(Vec::new()) };
-    let with_speed = |mut series: TimeSeries| {
-        to_megabits(exporter, &mut series);
-        let megabits = series.last().map(|speed| speed.round() as u64);
-        (series, megabits)
-    };
-    Ok(session.at_the_end(&query)?.into_iter().map(with_speed).collect())
+/// In Mb/s, of a series that [`query`] has given.
+pub fn latest(exporter: &Exporter, series: &mut TimeSeries) -> Option<u64> {
+    to_megabits(exporter, series);
+    series.last().map(|speed| speed.round() as u64)
 }
 
 /// The speeds in Mb/s at each of the `points`, unless none changed.
@@ -52,7 +45,7 @@ pub fn changing(
     Ok(answer)
 }
 
-fn query(exporter: &Exporter, window: Window) -> Option<String> {
+pub fn query(exporter: &Exporter, window: Window) -> Option<String> {
     let own = exporter.labels();
     let last = |selector: &str| format!("max by ({own}) (last_over_time({selector}{window}))");
     Some(match &exporter.speed {

@@ -1,18 +1,19 @@
 //! Makes each port's steps from what all the exporters have of it, so that nothing counts twice.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
+use foldhash::{HashMap, HashMapExt};
 use roce_model::timeline::{Builder, StepSource};
 use roce_model::{Metric, Series, Values};
 
 use super::absences::Absences;
-use super::client::TimeSeries;
 use super::exporters::{Key, PortKind};
 use super::fleet::FleetPort;
 use super::growth::{self, Growth};
 use super::points::Points;
 use super::roll_call::Roll;
+use super::series::Sample;
 use super::{Session, scrapes, speeds};
 
 /// What one exporter gave for one set of points.
@@ -23,9 +24,11 @@ struct Answers {
     /// With what to multiply the values by. Of two for one series, the first counts.
     columns: Vec<(Series, f64)>,
     /// Each with the position of its column.
-    of_nodes: HashMap<String, Vec<(usize, TimeSeries)>>,
-    of_ports: HashMap<Key, Vec<(usize, TimeSeries)>>,
+    of_nodes: HashMap<String, Vec<(usize, Samples)>>,
+    of_ports: HashMap<Key, Vec<(usize, Samples)>>,
 }
+
+type Samples = Vec<(f64, Sample)>;
 
 pub fn read(
     session: &mut Session<'_>,
@@ -40,7 +43,7 @@ pub fn read(
     for at in used {
         let (roll, own) = (&rolls[at], answers.entry(at).or_default());
         let mut has_others = true;
-        if let Some(seldom) = scrapes::seldom(session, &roll.exporter, usual)? {
+        if let Some(seldom) = scrapes::seldom(session, roll, usual)? {
             has_others = roll.ports.keys().any(|key| !seldom.targets.contains(&key.target));
             own.push(Answers::ask(session, roll, seldom.points, Some(seldom.targets), priority)?);
         }
@@ -126,10 +129,14 @@ impl Answers {
             session.warnings.extend(ports.warnings);
             for series in nodes {
                 let node = series.label(&exporter.node).into();
-                answers.of_nodes.entry(node).or_default().push((column, series));
+                answers.of_nodes.entry(node).or_default().push((column, series.values));
             }
             for series in ports.series {
-                answers.of_ports.entry(exporter.key(&series)).or_default().push((column, series));
+                answers
+                    .of_ports
+                    .entry(exporter.key(&series))
+                    .or_default()
+                    .push((column, series.values));
             }
         }
         Ok(answers)
@@ -145,12 +152,12 @@ impl Answers {
         let zeros = self.of_nodes.get(&key.target).into_iter().flatten().map(|it| (it, true));
         let mut all: Vec<_> = grown.chain(zeros).collect();
         all.sort_by_key(|((column, _), is_zero)| (*column, *is_zero));
-        for ((column, series), is_zero) in all {
+        for ((column, values), is_zero) in all {
             let (column, factor) = self.columns[*column];
             if taken.contains(&column) {
                 continue;
             }
-            for (time, sample) in series.values.iter().filter(|(_, it)| it.0.is_finite()) {
+            for (time, sample) in values.iter().filter(|(_, it)| it.0.is_finite()) {
                 let Some(counts) = self.points.number_at(*time).map(|at| &mut steps[at]) else {
                     continue;
                 };

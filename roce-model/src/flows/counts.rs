@@ -9,7 +9,6 @@ use roce_common::table::{
     Cached, FATAL_NAK, FATAL_NAK_SHIFT, KNOWN, NAKS_HIDDEN, PSN_MASK, Slot, event,
 };
 
-use super::Packed;
 use crate::policy::Dscp;
 
 /// Packets by ECN codepoint, their bytes, and how many were mismarked, rewritten or dropped.
@@ -140,17 +139,17 @@ pub struct FlowCounters {
 }
 
 impl FlowCounters {
-    pub fn pack(self) -> Packed<15, 16> {
+    pub fn numbers(self) -> [u64; 15] {
         let mut numbers = [0; 15];
         numbers[..8].copy_from_slice(&self.counts.0);
         numbers[8..12].copy_from_slice(&self.events);
         let Strays { late, restarts, missing } = self.strays;
         numbers[12..].copy_from_slice(&[late, restarts.into(), missing]);
-        Packed::new(numbers)
+        numbers
     }
 
-    pub fn unpack(packed: &Packed<15, 16>) -> Self {
-        let [counts @ .., a, b, c, d, late, restarts, missing] = packed.numbers();
+    pub fn from_numbers(numbers: [u64; 15]) -> Self {
+        let [counts @ .., a, b, c, d, late, restarts, missing] = numbers;
         let strays = Strays { late, restarts: restarts as u32, missing };
         Self { counts: Counts(counts), events: [a, b, c, d], strays }
     }

@@ -6,7 +6,7 @@ use super::{Flow, Positions};
 
 /// For each flow, the position of its opposite direction: on the same interface if it is there,
 /// and otherwise where most of it was seen.
-pub fn link_directions(flows: &[Flow]) -> Vec<Option<usize>> {
+pub fn link_directions(flows: &[Flow]) -> Vec<Option<u32>> {
     let path =
         |key: &FlowKey, (src, dst), id| (src, dst, id, key.scope.has(Scope::TCP), key.scope.vni());
     let wanted = |flow: &Flow| {
@@ -35,7 +35,7 @@ pub fn link_directions(flows: &[Flow]) -> Vec<Option<usize>> {
         let here = fullest_here.find(&(wanted, flow.key.interface), on_interface);
         here.or_else(|| fullest.find(&wanted, anywhere))
     };
-    flows.iter().map(opposite).collect()
+    flows.iter().map(|flow| opposite(flow).map(|at| at as u32)).collect()
 }
 
 impl Flow {

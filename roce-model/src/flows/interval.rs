@@ -18,31 +18,27 @@ pub(super) struct Start {
 
 /// A compact [`Start`]. The default is that of a new flow, for which all feedback is new.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PackedStart {
-    counters: Packed<15, 16>,
-    /// `None` for none, which is the usual.
-    received: Option<Box<Feedback>>,
-    lacks_feedback: bool,
-    has_failed: bool,
-}
+pub(super) struct PackedStart(Packed<21>);
 
 impl PackedStart {
     pub(super) fn of(flow: &Flow) -> Self {
         let Reading { counts, events, fatal_nak, .. } = flow.reading();
         let strays = flow.strays().unwrap_or_default();
-        Self {
-            counters: FlowCounters { counts, events, strays }.pack(),
-            received: flow.received().filter(|some| *some != Feedback::default()).map(Box::new),
-            lacks_feedback: flow.received().is_none(),
-            has_failed: fatal_nak.is_some(),
-        }
+        let mut numbers = [0; 21];
+        numbers[..15].copy_from_slice(&FlowCounters { counts, events, strays }.numbers());
+        numbers[15..19].copy_from_slice(&flow.received().unwrap_or_default().numbers());
+        numbers[19..]
+            .copy_from_slice(&[flow.received().is_none(), fatal_nak.is_some()].map(u64::from));
+        Self(Packed::new(numbers))
     }
 
     pub(super) fn unpack(&self) -> Start {
-        let FlowCounters { counts, events, strays } = FlowCounters::unpack(&self.counters);
-        let received = self.received.as_deref().copied().unwrap_or_default();
-        let received = (!self.lacks_feedback).then_some(received);
-        Start { counts, events, strays, received, has_failed: self.has_failed }
+        let [counters @ .., cnp, nak, rnr_nak, hides_naks, lacks_feedback, has_failed] =
+            self.0.numbers();
+        let FlowCounters { counts, events, strays } = FlowCounters::from_numbers(counters);
+        let received = Feedback::from_numbers([cnp, nak, rnr_nak, hides_naks]);
+        let received = (lacks_feedback == 0).then_some(received);
+        Start { counts, events, strays, received, has_failed: has_failed != 0 }
     }
 }
 

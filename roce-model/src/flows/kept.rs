@@ -53,7 +53,7 @@ pub(super) struct Kept {
 #[derive(Clone, Debug, Default)]
 struct Rare {
     /// What is left of each number.
-    rest: Packed<NUMBERS, 16>,
+    rest: Packed<NUMBERS>,
     sampling: Option<SampledTotals>,
     uncounted: Uncounted,
     merged: u32,
@@ -61,37 +61,49 @@ struct Rare {
 
 impl Kept {
     #[inline(always)]
-    fn numbers(&self) -> [u64; NUMBERS] {
-        let mut numbers = self.rare.as_ref().map_or([0; NUMBERS], |rare| rare.rest.numbers());
+    fn part<const N: usize>(&self, start: usize) -> [u64; N] {
+        let mut numbers = [0; NUMBERS];
         for (at, low) in USUAL.into_iter().zip(self.usual) {
-            numbers[at] |= u64::from(low);
+            numbers[at] = low.into();
         }
         numbers[BYTES] = self.bytes;
-        numbers
+        let usual = std::array::from_fn(|at| numbers[start + at]);
+        self.rare.as_ref().map_or(usual, |rare| rare.added_to(usual, start))
     }
 
     #[inline(always)]
-    fn part<const N: usize>(&self, start: usize) -> [u64; N] {
-        let numbers = self.numbers();
-        std::array::from_fn(|at| numbers[start + at])
-    }
-
-    #[inline]
-    fn set_part(&mut self, start: usize, part: &[u64]) {
-        let mut numbers = self.numbers();
-        numbers[start..start + part.len()].copy_from_slice(part);
-        self.bytes = std::mem::take(&mut numbers[BYTES]);
-        for (at, low) in USUAL.into_iter().zip(&mut self.usual) {
-            *low = numbers[at] as u32;
-            numbers[at] -= u64::from(*low);
+    fn set_part<const N: usize>(&mut self, start: usize, mut part: [u64; N]) {
+        if let Some(bytes) = part.get_mut(BYTES.wrapping_sub(start)) {
+            self.bytes = std::mem::take(bytes);
         }
-        if self.rare.is_some() || numbers.iter().any(|rest| *rest != 0) {
-            self.rare().rest = Packed::new(numbers);
+        for (at, low) in USUAL.into_iter().zip(&mut self.usual) {
+            if let Some(number) = part.get_mut(at.wrapping_sub(start)) {
+                *low = *number as u32;
+                *number -= u64::from(*low);
+            }
+        }
+        if self.rare.is_some() || part != [0; N] {
+            self.rare().set_rest(start, &part);
         }
     }
 
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
+    }
+}
+
+impl Rare {
+    #[cold]
+    fn added_to<const N: usize>(&self, part: [u64; N], start: usize) -> [u64; N] {
+        let rest = self.rest.numbers();
+        std::array::from_fn(|at| part[at] | rest[start + at])
+    }
+
+    #[cold]
+    fn set_rest(&mut self, start: usize, part: &[u64]) {
+        let mut rest = self.rest.numbers();
+        rest[start..start + part.len()].copy_from_slice(part);
+        self.rest = Packed::new(rest);
     }
 }
 
@@ -130,7 +142,7 @@ impl Flow {
         let mut numbers = [0; STRAYS];
         numbers[..EVENTS].copy_from_slice(&reading.counts.0);
         numbers[EVENTS..].copy_from_slice(&reading.events);
-        kept.set_part(COUNTS, &numbers);
+        kept.set_part(COUNTS, numbers);
         let word = |known: Option<u32>| known.map_or(0, |number| KNOWN | number);
         let (first, next) = reading.requests.unzip();
         (kept.first_request, kept.next_request) = (word(first), word(next));
@@ -161,7 +173,7 @@ impl Flow {
     pub fn set_strays(&mut self, strays: Strays) {
         if self.strays() != Some(strays) {
             self.kept.has_strays = true;
-            self.kept.set_part(STRAYS, &[strays.late, strays.restarts.into(), strays.missing]);
+            self.kept.set_part(STRAYS, [strays.late, strays.restarts.into(), strays.missing]);
         }
     }
 
@@ -176,7 +188,7 @@ impl Flow {
         if self.received() != received {
             self.kept.received = received.map(|received| received.hides_naks);
             let Feedback { cnp, nak, rnr_nak, .. } = received.unwrap_or_default();
-            self.kept.set_part(RECEIVED, &[cnp, nak, rnr_nak]);
+            self.kept.set_part(RECEIVED, [cnp, nak, rnr_nak]);
         }
     }
 

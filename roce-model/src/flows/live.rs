@@ -20,10 +20,9 @@ const MAX_REMEMBERED: usize = 4096;
 /// What a flow had at the end of the interval before.
 #[derive(Clone, Debug, Default)]
 struct Before {
-    /// Packets, bytes and CE marks, and then the numbers of the feedback that it had received.
-    counts: Packed<7, 16>,
-    /// What its opposite direction had carried. That flow can expire and start again from zero.
-    opposite_carried: Option<Box<Feedback>>,
+    /// Packets, bytes and CE marks; the numbers of the feedback that it had received; and those of
+    /// what its opposite direction had carried. That flow can expire and start again from zero.
+    counts: Packed<11>,
     opposite: Option<u32>,
     start: PackedStart,
 }
@@ -33,19 +32,23 @@ impl Before {
         self.opposite.map(|at| at as usize)
     }
 
+    fn forget_opposite(&mut self) {
+        let mut numbers = self.counts.numbers();
+        numbers[7..].fill(0);
+        self.counts = Packed::new(numbers);
+    }
+
     /// Adds up the flow's feedback, and gives it its rates.
     fn settle(&mut self, flow: &mut Flow, seconds: Option<f64>) {
-        let [packets_then, bytes_then, ce_then, received_then @ ..] = self.counts.numbers();
-        let received_then = Feedback::from_numbers(received_then);
+        let [packets_then, bytes_then, ce_then, feedback @ ..] = self.counts.numbers();
+        let [received_then, mut carried_then] =
+            [0, 1].map(|at| Feedback::from_numbers(feedback.as_chunks().0[at]));
         if let Some(carried) = flow.received()
             && self.opposite.is_some()
         {
-            let carried_then = self.opposite_carried.as_deref().copied().unwrap_or_default();
             let new = carried.combine(carried_then, u64::saturating_sub);
             flow.set_received(Some(received_then.combine(new, u64::saturating_add)));
-            if carried != carried_then {
-                self.opposite_carried = Some(Box::new(carried));
-            }
+            carried_then = carried;
         }
         let counts = flow.counts();
         let (packets, bytes, ce) = match flow.sampling() {
@@ -62,8 +65,11 @@ impl Before {
             }
         });
         flow.set_rates(rates);
-        let [cnp, nak, rnr_nak, hides_naks] = flow.received().unwrap_or_default().numbers();
-        self.counts = Packed::new([packets, bytes, ce, cnp, nak, rnr_nak, hides_naks]);
+        let mut numbers = [0; 11];
+        numbers[..3].copy_from_slice(&[packets, bytes, ce]);
+        numbers[3..7].copy_from_slice(&flow.received().unwrap_or_default().numbers());
+        numbers[7..].copy_from_slice(&carried_then.numbers());
+        self.counts = Packed::new(numbers);
     }
 }
 
@@ -178,7 +184,7 @@ impl LiveFlows {
                 continue;
             };
             if flow.peer.replace(found).is_some_and(|held| held.qp != found.qp) {
-                before.opposite_carried = None;
+                before.forget_opposite();
             }
         }
         self.link();
@@ -186,7 +192,7 @@ impl LiveFlows {
 
     fn link(&mut self) {
         for (before, opposite) in self.before.iter_mut().zip(link_directions(&self.flows)) {
-            before.opposite = opposite.map(|at| at as u32);
+            before.opposite = opposite;
         }
     }
 
@@ -197,7 +203,7 @@ impl LiveFlows {
         }
         for before in &mut self.before {
             if before.opposite().is_some_and(|at| self.flows[at].is_final) {
-                before.opposite_carried = None;
+                before.forget_opposite();
             }
         }
         let mut is_final = self.flows.iter().map(|flow| flow.is_final);

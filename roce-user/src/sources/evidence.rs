@@ -166,7 +166,7 @@ impl<'a> Evidence<'a> {
             Input::Archive(archive) => return self.add_archive(name, archive, location.depth()),
             Input::Capture(capture) => match location {
                 Location::File(path) if input::is_regular(path) => {
-                    self.capture_files.push(path.into())
+                    self.capture_files.push(path.into());
                 }
                 _ => self.captures.read(name, capture, &mut self.builder)?,
             },

@@ -2,6 +2,7 @@
 
 mod benchmark;
 pub mod rack;
+mod stress;
 
 use std::collections::BTreeSet;
 

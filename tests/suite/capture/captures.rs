@@ -261,3 +261,33 @@ fn files_read_at_once_give_what_one_core_gives() {
         assert!(read("") == alone, "{inputs}");
     }
 }
+
+/// Two threads take turns of 32,768 packets, and what lies between two packets must keep its place.
+#[test]
+fn a_long_file_reads_the_same_on_one_core_and_on_all() {
+    let kinds =
+        |qp: u32| [data(qp, 0), data(qp, 0).tos(CE), ack(qp + 0x100, 0, 0), cnp(qp + 0x100)];
+    let templates: Vec<_> =
+        (2..9).map(|qp| kinds(qp).map(|it| it.port(50_000 + qp as u16).build())).collect();
+    let frame = |at: u32| {
+        if at % 4096 == 4095 {
+            return pfc(3, 100);
+        }
+        let (flow, step) = (at % 7, at / 7);
+        let mut frame = templates[flow as usize][step as usize % 4].clone();
+        let psn = flow * 100_000 + step / 4 * 2 + (step % 4).min(1);
+        frame[50..54].copy_from_slice(&(psn | 1 << 31).to_be_bytes());
+        frame
+    };
+    let dir = Dir::new();
+    let file = dir.write("long.pcap", pcap((0..100_000).map(frame)));
+    let read = |before: &str| {
+        Ran::of(&mut tool(&format!("{before} rocemark read {file} --format json"))).ok()
+    };
+    let (alone, together) = (read("taskset -c 0"), read("env"));
+    assert_eq!(alone.out, together.out);
+    assert_has(
+        together.records().summary(),
+        json!({"packets": 100_000, "roce_packets": 100_000 - 24}),
+    );
+}

@@ -214,7 +214,7 @@ impl Seen {
         flow.change_reading(|reading| reading.notes = Some(opcode << 16 | u32::from(self.port)));
         if self.is_data {
             flow.change_reading(|reading| {
-                reading.requests = Some((self.first_psn, (self.last_psn + 1) % PSNS))
+                reading.requests = Some((self.first_psn, (self.last_psn + 1) % PSNS));
             });
         } else {
             flow.change_reading(|reading| reading.last_response = Some(self.last_psn));

@@ -44,4 +44,7 @@ fn opening_an_envelope_never_differs_from_the_parser() {
     };
     TestRunner::new(Config { cases: 20_000, ..seeded() }).run(&enveloped(), test).unwrap();
     assert!(tunnelled.get() > 5000, "{tunnelled:?}");
+    tunnelled.set(0);
+    TestRunner::new(Config { cases: 20_000, ..seeded() }).run(&twice_enveloped(), test).unwrap();
+    assert!(tunnelled.get() > 2000, "{tunnelled:?}");
 }

@@ -166,6 +166,9 @@ fn the_kernel_and_read_agree_on_a_mirror() {
         Ok(())
     };
     let config = Config { cases: 6, max_shrink_iters: 30, ..seeded() };
-    let frames = prop::collection::vec(enveloped().prop_filter("MRC", |it| !is_mrc(it)), 500..1000);
+    let frames = prop::collection::vec(
+        prop_oneof![enveloped(), twice_enveloped()].prop_filter("MRC", |it| !is_mrc(it)),
+        500..1000,
+    );
     TestRunner::new(config).run(&(frames, 0..3usize), test).unwrap();
 }

@@ -74,3 +74,18 @@ fn a_live_flow_at_rest_may_start_again() {
     };
     assert_eq!([of(0x21), of(0x22)], [(Some(0), 1), (Some(30), 0)]);
 }
+
+/// The kernel's clock counts ticks, whose length the loader has to tell.
+#[test]
+fn a_gap_that_is_filled_after_a_timeout_was_resent() {
+    use roce_enforce::datapath::HookPoint;
+    use roce_model::policy::Mode;
+    need!(root);
+    let _lab = Lab::new();
+    let loaded = Loaded::new(HookPoint::Ingress, "", Mode::Observe, 16);
+    [0, 2].into_iter().for_each(|psn| drop(loaded.pass(&data(0x21, psn).build())));
+    std::thread::sleep(std::time::Duration::from_millis(67));
+    loaded.pass(&data(0x21, 1).build());
+    let flow = &loaded.read().0[0];
+    assert_eq!((flow.disorder().late, flow.resent()), (0, Some(1)));
+}

@@ -255,6 +255,35 @@ fn the_last_of_256_rules_is_reached() {
 }
 
 #[test]
+fn rules_by_address_match_at_every_position_and_not_once_they_are_gone() {
+    need!(root);
+    let _lab = Lab::new();
+    let policy = |rules: u32| -> String {
+        let rule = |host| {
+            format!("[[rule]]\nprotocol = 'roce'\nsrc = '{}'\ndscp = {}\n", v4(host), host % 20)
+        };
+        (1..=rules).map(rule).collect()
+    };
+    for point in [HookPoint::Ingress, HookPoint::Egress] {
+        let mut loaded = Loaded::new(point, &policy(256), Mode::Rewrite, 512);
+        // The banks take turns, so each of these is written over a longer one.
+        for rules in [256, 255, 129, 128, 65, 64, 9, 8, 1, 0] {
+            loaded.set_policy(&policy(rules), Mode::Rewrite);
+            for host in 1..=257 {
+                let frame = Frame::write(v4(host), v4(999), 1, 0, 4);
+                let dscp = if host <= rules { host % 20 } else { 26 };
+                let passed = loaded.pass(&frame.clone().tos(63 << 2 | 2).build());
+                assert_eq!(
+                    passed,
+                    Some(frame.tos((dscp as u8) << 2 | 2).build()),
+                    "{host} of {rules}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn two_cpus_lose_no_count_in_a_full_table() {
     need!(root);
     let _lab = Lab::new();

@@ -106,6 +106,51 @@ fn a_receiver_whose_pauses_are_not_exported_is_not_taken_for_unpaused() {
     assert!(unseen.contains("Nothing counts pauses received at leaf0 Ethernet0"), "{unseen}");
 }
 
+/// Only the nodes at which a counter grew are asked for its ports, and by their names.
+#[test]
+fn no_name_hides_a_node_from_the_second_query() {
+    need!(root, "prometheus", "promtool", "victoria-metrics", "curl");
+    let (_lab, start) = (Lab::new(), recent_time());
+    let odd = ["[fd00::1]:9479", "a.b+(c)|d*:9479", "e\\\\f\\\"g$h:9479", "ä-i~#j:9479"];
+    let long = (0..40).map(|at| format!("{}{at}:9479", "x".repeat(100)));
+    let sick: Vec<String> = odd.map(String::from).into_iter().chain(long).collect();
+    let sound = (0..200).map(|at| format!("gpu{at}:9479"));
+    let targets: Vec<String> = sick.iter().cloned().chain(sound).collect();
+    for unit in [1, 1000] {
+        let (dir, mut samples) = (Dir::new(), String::new());
+        for name in ["speed_bytes_per_second", "rx_bytes_total", "crc_errors_total"] {
+            // Two replicas scrape each, so a node has as many series of zeros as it has ports.
+            for (target, series) in targets.iter().flat_map(|it| (0..4).map(move |at| (it, at))) {
+                let (rail, replica) = (series / 2, series % 2);
+                let labels = format!(
+                    "instance=\"{target}\",device=\"mlx5_{rail}\",port=\"1\",replica=\"{replica}\""
+                );
+                for seconds in (0..=360).step_by(60) {
+                    let value = match name {
+                        "speed_bytes_per_second" => 50_000_000_000,
+                        "rx_bytes_total" => 1_000_000_000 * (1 + seconds),
+                        _ => 7 + u64::from(rail == 1 && sick.contains(target)) * 100 * seconds,
+                    };
+                    let time = (start + seconds) * unit;
+                    samples += &format!("rocemark_port_{name}{{{labels}}} {value} {time}\n");
+                }
+            }
+        }
+        dir.write("samples", samples + "# EOF\n");
+        let _store = match unit {
+            1 => Store::serving_samples(dir, String::new(), ""),
+            _ => Store::victoria_metrics_serving(dir, String::new()),
+        };
+        let end = start + 360;
+        let options = format!("--prometheus http://{ADDRESS} --since {start} --until {end}");
+        let ran = rocemark(&format!("why --format json --verbose {options}")).ok();
+        assert!(ran.err.matches("crc_errors_total{instance=~").count() > 1, "{}", ran.err);
+        let records = ran.records();
+        let causes = records.all(json!({"id": "lossy-link", "port": "mlx5_1/1"}));
+        assert_eq!(causes.len(), sick.len(), "{records:#?}");
+    }
+}
+
 /// Prometheus with the samples that `write` gives, by name, labels, time and value.
 fn store_of(write: impl FnOnce(&mut dyn FnMut(&str, &str, u64, f64))) -> Store {
     let mut samples = Vec::new();

@@ -226,7 +226,7 @@ impl Connection {
         // MRC's writes and its ACK are RC's under another prefix.
         let opcode = if self.is_mrc { 0xc0 | opcode } else { opcode };
         flow.change_reading(|reading| {
-            reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port))
+            reading.notes = Some(u32::from(opcode) << 16 | u32::from(self.src_port));
         });
         flow.peer = self.shows_replies.then_some(Peer { qp: peer_qp, evidence: PairedBy::AckPsn });
         flow
@@ -245,7 +245,7 @@ impl Connection {
         // The datapath counts a late request as a resent one too.
         let large_resends = u64::from(self.large_resends.unwrap_or(0));
         flow.change_reading(|reading| {
-            reading.events[event::RETRANSMIT] = self.resent + self.late + large_resends
+            reading.events[event::RETRANSMIT] = self.resent + self.late + large_resends;
         });
         flow.last_hop = Some(LastHop { ttl: 64 - self.hops, sender: None });
         flow.timing = Some(Box::new(self.timing()));

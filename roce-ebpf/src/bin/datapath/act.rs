@@ -3,8 +3,8 @@
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use roce_common::control::Control;
 use roce_common::count::{Concurrent, Exclusive, Outcome, Volume};
-use roce_common::frame::Bytes;
 use roce_common::follow::Follow;
+use roce_common::frame::Bytes;
 use roce_common::packet::Packet;
 use roce_common::rewrite;
 use roce_common::table::{Slot, Stamp};

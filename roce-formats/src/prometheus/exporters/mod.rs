@@ -7,7 +7,8 @@ pub mod rdma_exporter;
 use roce_model::policy::{Neighbours, SwitchMetrics};
 use roce_model::{Metric, Split, Unit};
 
-use super::client::TimeSeries;
+use super::only::Only;
+use super::series::TimeSeries;
 
 /// Megabits in a byte.
 const MEGABITS: f64 = 8e-6;
@@ -134,6 +135,12 @@ impl Exporter {
     pub fn key(&self, series: &TimeSeries) -> Key {
         let port: Vec<&str> = self.port.iter().map(|name| series.label(name)).collect();
         Key { target: series.label(&self.node).into(), port: port.join("/") }
+    }
+
+    /// The ports with this [`Key::port`], and a device's others.
+    pub fn only_port(&self, port: &str) -> Only {
+        let first = port.rsplitn(self.port.len(), '/').last().unwrap_or(port);
+        Only::value(&self.port[0], first)
     }
 
     /// The first selector of each counter for these `metrics`.

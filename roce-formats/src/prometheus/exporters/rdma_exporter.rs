@@ -4,7 +4,7 @@ use roce_model::Metric::{self, *};
 use roce_model::Split;
 use roce_model::host::vocabulary::Holder;
 
-use super::super::client::TimeSeries;
+use super::super::series::TimeSeries;
 use super::counter_names::{Named, counters};
 use super::{Counter, Exporter, PortKind, Speed};
 
