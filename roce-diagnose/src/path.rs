@@ -50,7 +50,9 @@ pub fn by_hosts<'a>(flows: &[&'a Flow]) -> ByHosts<'a> {
 
 /// Each path has its way back, though that may have no flows.
 pub fn between_hosts<'a>(ByHosts(flows): &'a ByHosts<'a>) -> Vec<HostPair<'a>> {
-    let ways: Vec<&[&Flow]> = flows.chunk_by(|a, b| a.hosts() == b.hosts()).collect();
+    let mut ways: Vec<&[&Flow]> = flows.chunk_by(|a, b| a.hosts() == b.hosts()).collect();
+    // Where every pair has both ways, the paths then come in order and cost nothing to sort.
+    ways.sort_by_cached_key(|flows| flows[0].hosts());
     let hosts = |at: usize| ways[at][0].hosts();
     let mut positions = Positions::default();
     positions.rebuild(ways.len(), hosts);
@@ -63,8 +65,7 @@ pub fn between_hosts<'a>(ByHosts(flows): &'a ByHosts<'a>) -> Vec<HostPair<'a>> {
             paths.push(HostPair::new(back, flows));
         }
     }
-    drop((positions, ways));
-    paths.sort_by_cached_key(HostPair::hosts);
+    paths.sort_unstable_by_key(HostPair::hosts);
     paths
 }
 

@@ -83,6 +83,16 @@ fn give_up() -> ! {
     unsafe { libc::_exit(2) }
 }
 
+/// Has glibc give every large block back as it is freed. Left to itself, it raises this threshold to
+/// 32 MiB, and then keeps tens of MiB that lists of flows have passed through (mallopt(3)).
+pub fn give_back_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a parameter of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Sets the error with which the process ends if memory runs out.
 pub fn if_exhausted(message: String) {
     *LAST_WORDS.lock().unwrap_or_else(PoisonError::into_inner) = message;

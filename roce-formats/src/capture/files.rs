@@ -178,18 +178,22 @@ fn read(
         !io::IsTerminal::is_terminal(&file),
         "standard input is a terminal: pipe a capture in, or name a file"
     );
+    let name = (analysis.name_of)(path);
     // Unpacking takes a core of its own. Copying does not: it is twice as fast into the cache of the
     // core that goes on to parse.
-    let content: Box<dyn BufRead + Send> = if is_regular(path) && !input::is_compressed(&file) {
-        Box::new(ReadHere::new(progress.wrap_read(file)))
-    } else {
-        Box::new(ReadAhead::start(progress.wrap_read(file))?)
+    let content: Option<Box<dyn BufRead + Send>> = {
+        let copy = progress.wrap_read(file.try_clone()?);
+        if is_regular(path) && !input::is_compressed(&file) {
+            Some(Box::new(ReadHere::new(copy)))
+        } else {
+            ReadAhead::start(copy).ok().map(|content| Box::new(content) as _)
+        }
     };
-    let name = (analysis.name_of)(path);
-    let end = if in_turns {
-        analysis.read_in_turns(&name, content)
-    } else {
-        analysis.read_alone(&name, content)
+    let end = match content {
+        Some(content) if in_turns => analysis.read_in_turns(&name, content),
+        Some(content) => analysis.read_alone(&name, content),
+        // No thread could be started.
+        None => analysis.read(&name, file),
     };
     end.with_context(|| format!("cannot read {}", printable_path(path)))
 }

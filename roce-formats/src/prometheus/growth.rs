@@ -67,8 +67,12 @@ fn growth(
     }
     // Most ports count nothing, and need not be sent. But one that has no series is not zero.
     let node = &exporter.node;
-    let zeros =
-        |window| format!("count by ({node}) ({} == 0)", by_port(exporter, counter, &all, window));
+    // The series of zeros are counted. A node may have more series than ports, so one that grew
+    // outweighs them all.
+    let zeros = |window| {
+        let has_grown = format!("{} != bool 0", by_port(exporter, counter, &all, window));
+        format!("sum by ({node}) (1 - 1e9 * ({has_grown}))")
+    };
     let QueryResult { series: mut nodes, warnings } = client.range(&zeros, points)?;
     let mut calm_points: HashMap<&str, usize> = HashMap::default();
     for series in &nodes {

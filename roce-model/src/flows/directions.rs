@@ -1,5 +1,7 @@
 //! Finds each flow's opposite direction, once the queue pairs are known.
 
+use std::hash::Hash;
+
 use roce_common::key::{FlowKey, Scope};
 
 use super::{Flow, Positions};
@@ -14,28 +16,36 @@ pub fn link_directions(flows: &[Flow]) -> Vec<Option<u32>> {
         let (src, dst) = flow.hosts();
         Some(path(&flow.key, (dst, src), id))
     };
-    let anywhere = |at: usize| path(&flows[at].key, flows[at].hosts(), flows[at].key.id);
-    let on_interface = |at: usize| (anywhere(at), flows[at].key.interface);
-    let mut fullest = Positions::default();
-    let mut fullest_here = Positions::default();
-    for (at, flow) in flows.iter().enumerate() {
-        if flow.is_roce() && flow.peer.is_none() {
-            continue;
-        }
-        let is_fuller = |held: usize| flows[held].packets() < flow.packets();
-        if fullest.find(&anywhere(at), anywhere).is_none_or(is_fuller) {
-            fullest.insert(at, anywhere);
-        }
-        if fullest_here.find(&on_interface(at), on_interface).is_none_or(is_fuller) {
-            fullest_here.insert(at, on_interface);
+    let mut opposites = vec![None; flows.len()];
+    for is_here in [true, false] {
+        let place = |flow: &Flow| if is_here { flow.key.interface } else { 0 };
+        let own = |at: usize| {
+            let flow = &flows[at];
+            (path(&flow.key, flow.hosts(), flow.key.id), place(flow))
+        };
+        // Most flows find theirs in the first round, and then the second needs no table.
+        let mut fullest = None;
+        for (flow, opposite) in flows.iter().zip(&mut opposites) {
+            if let (None, Some(wanted)) = (&opposite, wanted(flow)) {
+                let fullest = fullest.get_or_insert_with(|| fullest_by(flows, own));
+                *opposite = fullest.find(&(wanted, place(flow)), own).map(|at| at as u32);
+            }
         }
     }
-    let opposite = |flow: &Flow| {
-        let wanted = wanted(flow)?;
-        let here = fullest_here.find(&(wanted, flow.key.interface), on_interface);
-        here.or_else(|| fullest.find(&wanted, anywhere))
-    };
-    flows.iter().map(|flow| opposite(flow).map(|at| at as u32)).collect()
+    opposites
+}
+
+/// For each key, the flow with the most packets among those that can be another's opposite.
+fn fullest_by<K: Hash + Eq>(flows: &[Flow], key_at: impl Fn(usize) -> K) -> Positions {
+    let mut fullest = Positions::default();
+    for (at, flow) in flows.iter().enumerate() {
+        let is_fuller = |held: usize| flows[held].packets() < flow.packets();
+        let is_identified = !flow.is_roce() || flow.peer.is_some();
+        if is_identified && fullest.find(&key_at(at), &key_at).is_none_or(is_fuller) {
+            fullest.insert(at, &key_at);
+        }
+    }
+    fullest
 }
 
 impl Flow {

@@ -28,6 +28,8 @@ impl Positions {
 
     /// Starts anew, for a list of `len` items.
     pub fn rebuild<K: Hash + Eq>(&mut self, len: usize, key_at: impl Fn(usize) -> K) {
+        // The old one goes first, or both would be held.
+        self.table = HashTable::new();
         self.table = HashTable::with_capacity(len);
         for at in 0..len {
             self.insert(at, &key_at);

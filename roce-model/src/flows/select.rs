@@ -117,18 +117,27 @@ impl SortKey {
     /// The first `limit` of `flows` in this order. Ties go by size, and then by address.
     pub fn top<'a>(self, flows: impl IntoIterator<Item = &'a Flow>, limit: usize) -> Vec<&'a Flow> {
         let size = |flow: &Flow| if self == Self::Address { 0 } else { flow.counts().bytes() };
-        let mut ranked: Vec<((u64, u64), &Flow)> =
-            flows.into_iter().map(|flow| ((self.weight(flow), size(flow)), flow)).collect();
         let order =
             |(a_rank, a): &((u64, u64), &Flow), (b_rank, b): &((u64, u64), &Flow)| -> Ordering {
                 b_rank
                     .cmp(a_rank)
                     .then_with(|| (a.hosts(), a.key.id, a.key).cmp(&(b.hosts(), b.key.id, b.key)))
             };
-        if limit < ranked.len() {
-            ranked.select_nth_unstable_by(limit, order);
-            ranked.truncate(limit);
+        let cut = |ranked: &mut Vec<_>| {
+            if limit < ranked.len() {
+                ranked.select_nth_unstable_by(limit, order);
+                ranked.truncate(limit);
+            }
+        };
+        let mut ranked = Vec::new();
+        for flow in flows {
+            ranked.push(((self.weight(flow), size(flow)), flow));
+            // So that a few of a million take no room for all.
+            if ranked.len() / 2 > limit {
+                cut(&mut ranked);
+            }
         }
+        cut(&mut ranked);
         ranked.sort_unstable_by(order);
         ranked.into_iter().map(|(_, flow)| flow).collect()
     }

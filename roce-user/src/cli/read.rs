@@ -49,6 +49,7 @@ impl Read {
         let are_listed;
         (self.files, are_listed) = captures_among(&self.files);
         memory::confine(None);
+        memory::give_back_large_blocks();
         memory::if_exhausted(
             "out of memory: give a lower --max-flows, or raise the limit on memory".into(),
         );

@@ -291,3 +291,19 @@ fn a_long_file_reads_the_same_on_one_core_and_on_all() {
         json!({"packets": 100_000, "roce_packets": 100_000 - 24}),
     );
 }
+
+#[test]
+fn captures_are_read_where_no_thread_can_start() {
+    let dir = Dir::new();
+    let [plain, packed] =
+        ["plain", "packed"].map(|name| dir.write(name, pcap([data(2, 0).build()])));
+    sh(&format!("gzip {packed}"));
+    for (command, files) in
+        [("read", format!("{plain} {packed}.gz")), ("read", plain), ("why", packed + ".gz")]
+    {
+        let line = format!("rocemark {command} {files} --format json");
+        // No stack of this size can be mapped.
+        let alone = Ran::of(tool(&line).env("RUST_MIN_STACK", (1u64 << 60).to_string())).ok();
+        assert_eq!(alone.out, Ran::of(&mut tool(&line)).ok().out);
+    }
+}

@@ -106,6 +106,26 @@ fn a_receiver_whose_pauses_are_not_exported_is_not_taken_for_unpaused() {
     assert!(unseen.contains("Nothing counts pauses received at leaf0 Ethernet0"), "{unseen}");
 }
 
+#[test]
+fn an_idle_series_that_is_no_port_hides_none_that_grew() {
+    need!(root, "prometheus", "promtool");
+    let (lab, start) = (Lab::new(), recent_time());
+    let _store = store_of(|each| {
+        for (seconds, port) in (0..=360).step_by(60).flat_map(|it| (0..5).map(move |at| (it, at))) {
+            let labels = format!(r#"source="leaf0",ifname="Ethernet{port}""#);
+            let errors = if port == 1 { 100 * seconds } else { 0 };
+            each("site_crc_errors", &labels, start + seconds, errors as f64);
+            // The last one is for management.
+            if port < 4 {
+                each("site_speed", &labels, start + seconds, 400.0);
+                each("site_tx_bytes", &labels, start + seconds, 1e9 * seconds as f64);
+            }
+        }
+    });
+    let options = format!("--prometheus http://{ADDRESS} --since {start} --until {}", start + 360);
+    why(&lab, &options).ok().records().one(json!({"id": "lossy-link", "port": "Ethernet1"}));
+}
+
 /// Only the nodes at which a counter grew are asked for its ports, and by their names.
 #[test]
 fn no_name_hides_a_node_from_the_second_query() {

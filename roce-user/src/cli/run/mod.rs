@@ -131,6 +131,7 @@ fn size(text: &str) -> Result<u64, String> {
 
 impl Run {
     pub fn run(self, common: &Common) -> Result<ExitCode> {
+        roce_linux::memory::give_back_large_blocks();
         let runtime = runtime()?;
         let _inside = runtime.enter();
         let session = self.start(common, &runtime)?;
