@@ -153,7 +153,7 @@ fn the_kernel_and_read_agree_on_a_mirror() {
         let loaded = Loaded::on_mirror(HookPoint::ALL[hook], false);
         frames.iter().for_each(|frame| assert_eq!(loaded.pass(frame).as_ref(), Some(frame)));
         let mut analysis = Analysis::new(&Policy::default(), 8192, None);
-        analysis.mirrors = Mirrors::Everything;
+        analysis.take_for_mirror();
         analysis.read("test", &pcap(frames)[..]).unwrap();
         let traffic = analysis.finish();
         let counts = |flows: &[Flow]| -> BTreeMap<_, _> {
