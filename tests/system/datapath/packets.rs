@@ -262,7 +262,7 @@ fn rules_by_address_match_at_every_position_and_not_once_they_are_gone() {
         let rule = |host| {
             format!("[[rule]]\nprotocol = 'roce'\nsrc = '{}'\ndscp = {}\n", v4(host), host % 20)
         };
-        (1..=rules).map(rule).collect()
+        ["[roce]\n".into()].into_iter().chain((1..=rules).map(rule)).collect()
     };
     for point in [HookPoint::Ingress, HookPoint::Egress] {
         let mut loaded = Loaded::new(point, &policy(256), Mode::Rewrite, 512);
