@@ -234,12 +234,16 @@ pub fn parse_enveloped(
     }
     let mut outer = *packet;
     let quick = Envelope::one_tunnel(frame, mirrors, outer);
-    *packet = match quick.map(Contents::Flow).or_else(|| open(frame, mirrors, &mut outer))? {
-        Contents::Other => outer,
-        Contents::Flow(envelope) => {
-            let envelope = envelope.deeper(frame, mirrors).unwrap_or(envelope);
-            envelope.recognise(frame, Whole(&envelope, outer.key.interface))?
+    let envelope = match quick.map(Contents::Flow).or_else(|| open(frame, mirrors, &mut outer))? {
+        Contents::Flow(envelope) => envelope,
+        Contents::Tunnel(envelope) => envelope.deeper(frame, mirrors)?,
+        Contents::Other => {
+            *packet = outer;
+            return Some(());
         }
     };
+    let second = if envelope.is_tunnelled() { envelope.deeper(frame, mirrors) } else { None };
+    let envelope = second.unwrap_or(envelope);
+    *packet = envelope.recognise(frame, Whole(&envelope, outer.key.interface))?;
     Some(())
 }

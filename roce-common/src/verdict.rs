@@ -9,7 +9,7 @@ use crate::tenant::TenantRules;
 pub const MAX_RULES: usize = 256;
 /// Rules are searched in batches, each a word of a [`RuleMask`]. The verifier checks only one.
 const BATCH_RULES: usize = 64;
-const BATCHES: usize = MAX_RULES / BATCH_RULES;
+pub const BATCHES: usize = MAX_RULES / BATCH_RULES;
 /// So many rules of a batch are passed over in one step, if none has the packet's addresses.
 const GROUP_RULES: usize = 8;
 
@@ -277,13 +277,13 @@ impl Ruleset {
         on_interface: &RuleMask,
         sender: &impl Sender,
     ) -> Option<Target> {
-        (0..self.batches()).find_map(|batch| self.first_in(batch, packet, on_interface, sender))
+        let mut batches = (0..BATCHES as u32).take_while(|batch| self.has_batch(*batch));
+        batches.find_map(|batch| self.first_in(batch, packet, on_interface, sender))
     }
 
-    /// How many batches have rules.
     #[inline(always)]
-    pub fn batches(&self) -> u32 {
-        self.rule_count.get().div_ceil(BATCH_RULES as u32).min(BATCHES as u32)
+    pub fn has_batch(&self, batch: u32) -> bool {
+        batch * (BATCH_RULES as u32) < self.rule_count.get()
     }
 
     /// The first rule of one batch that matches.

@@ -15,6 +15,8 @@ use crate::plain::{self, Handler, Plain};
 pub enum Contents {
     /// What may be a plain packet.
     Flow(Envelope),
+    /// What may be a tunnel. See [`Envelope::deeper`].
+    Tunnel(Envelope),
     /// Neither RoCE nor TCP. The packet is parsed in full.
     Other,
 }
@@ -51,37 +53,67 @@ pub fn open<F: Frame>(frame: &mut F, mirrors: Mirrors, packet: &mut Packet) -> O
         packet.traits |= Packet::MIRRORED;
     }
     let outer = link(frame, Layer::ETHERNET, packet).ok()?;
-    if starts_flow(frame, outer)? {
+    let transport = Transport::of(frame, outer)?;
+    if transport.is_flow() {
         return Envelope::new(frame, Layer::ETHERNET, outer, packet).map(Contents::Flow);
     }
-    let inside = match whole_payload(frame, outer, packet) {
-        Ok(payload) => enter_tunnel(frame, 0, payload, mirrors, packet),
-        Err(class) => Err(class),
-    };
-    match inside {
-        Ok(inside) => Envelope::inside(frame, inside, packet).map(Contents::Flow),
-        Err(Class::Other) => Some(Contents::Other),
-        Err(_) => None,
+    // Entering it here would have the verifier follow each tunnel behind each set of tags.
+    if transport.is_tunnel(mirrors) {
+        return Envelope::new(frame, Layer::ETHERNET, outer, packet).map(Contents::Tunnel);
     }
+    let payload = match whole_payload(frame, outer, packet) {
+        Ok(payload) => payload,
+        Err(class) => return (class == Class::Other).then_some(Contents::Other),
+    };
+    restore_len(payload.offset + payload.len, packet);
+    let is_other = match packet.protocol {
+        // The port may have lain behind IP options.
+        protocol::UDP => {
+            transport::udp(frame, payload, packet).is_ok()
+                && packet.dst_port != ROCE_PORT
+                && !tunnel::is_overlay_port(packet.dst_port)
+        }
+        protocol::IPV4 | protocol::IPV6 | protocol::ETHERNET => false,
+        _ => true,
+    };
+    is_other.then_some(Contents::Other)
 }
 
 /// A quick look at where a plain packet has its protocol and port.
-#[inline(always)]
-fn starts_flow(frame: &mut impl Bytes, ip: Layer) -> Option<bool> {
-    const V4_PORT: usize = V4_LEN as usize + 2;
-    const V6_PORT: usize = V6_LEN as usize + 2;
-    let (protocol, port) = match ip.kind {
-        ethertype::IPV4 => {
-            let headers = frame.header::<24>(ip.offset)?;
-            (headers[9], be16::<V4_PORT, 24>(headers))
-        }
-        ethertype::IPV6 => {
-            let headers = frame.header::<44>(ip.offset)?;
-            (headers[6], be16::<V6_PORT, 44>(headers))
-        }
-        _ => return Some(false),
-    };
-    Some(protocol == protocol::TCP || protocol == protocol::UDP && port == ROCE_PORT)
+#[derive(Clone, Copy, Default)]
+struct Transport {
+    protocol: u8,
+    port: u16,
+}
+
+impl Transport {
+    #[inline(always)]
+    fn of(frame: &mut impl Bytes, ip: Layer) -> Option<Self> {
+        const V4_PORT: usize = V4_LEN as usize + 2;
+        const V6_PORT: usize = V6_LEN as usize + 2;
+        Some(match ip.kind {
+            ethertype::IPV4 => {
+                let headers = frame.header::<24>(ip.offset)?;
+                Self { protocol: headers[9], port: be16::<V4_PORT, 24>(headers) }
+            }
+            ethertype::IPV6 => {
+                let headers = frame.header::<44>(ip.offset)?;
+                Self { protocol: headers[6], port: be16::<V6_PORT, 44>(headers) }
+            }
+            _ => Self::default(),
+        })
+    }
+
+    #[inline(always)]
+    fn is_flow(self) -> bool {
+        self.protocol == protocol::TCP || self.protocol == protocol::UDP && self.port == ROCE_PORT
+    }
+
+    #[inline(always)]
+    fn is_tunnel(self, mirrors: Mirrors) -> bool {
+        self.protocol == protocol::GRE && mirrors != Mirrors::Opaque
+            || self.protocol == protocol::UDP && tunnel::is_overlay_port(self.port)
+    }
 }
 
 const DECLINED: Class = Class::TooDeep;
@@ -110,14 +142,9 @@ fn enter_tunnel<F: Frame>(
         protocol::GRE if mirrors != Mirrors::Opaque => tunnel::mirror(frame, payload, packet),
         protocol::UDP => {
             let payload = transport::udp(frame, payload, packet)?;
-            // It lay behind IP options.
-            if packet.dst_port == ROCE_PORT {
-                return Err(DECLINED);
-            }
             tunnel::overlay(frame, payload, packet)
         }
-        protocol::IPV4 | protocol::IPV6 | protocol::ETHERNET => Err(DECLINED),
-        _ => Err(Class::Other),
+        _ => Err(DECLINED),
     }
 }
 
@@ -169,13 +196,10 @@ impl Envelope {
         self.scope.has(Scope::TUNNELLED)
     }
 
-    /// The envelope of what lies in a second tunnel, if that is what this one holds.
+    /// The envelope of what lies in a tunnel, if that is what this one holds.
     #[inline(always)]
     pub fn deeper(&self, frame: &mut impl Frame, mirrors: Mirrors) -> Option<Self> {
         let ip = Layer { kind: self.ethertype, offset: ETHERNET_LEN + u32::from(self.shift) };
-        if starts_flow(frame, ip)? {
-            return None;
-        }
         let Self { len, traits, pcp, tags, stripped_len, .. } = *self;
         let packet = &mut Packet { len, traits, pcp, tags, stripped_len, ..self.arriving(0) };
         let start = ip.offset - u32::from(self.link_len);

@@ -16,7 +16,7 @@ use roce_common::parse::{self, Envelope, Layer, MAX_TUNNELS, ethertype};
 use roce_common::plain;
 use roce_common::table::Stamp;
 use roce_common::tenant::OfTenant;
-use roce_common::verdict::{RuleMask, Sender, Target, UnknownSender, Verdict};
+use roce_common::verdict::{BATCHES, Sender, Target, UnknownSender, Verdict};
 
 use crate::act::Fate;
 use crate::fast;
@@ -316,10 +316,9 @@ fn advance(hook: impl Hook, stamp: Stamp) -> Option<bool> {
 fn judge(stamp: Stamp, first_in: impl Fn(u32, u32) -> u32) -> Judgement {
     let bank = stamp.bank() as u32;
     let Some(control) = CONTROL.get(0) else { return Judgement(Verdict::PASS.0) };
-    // Linux 6.1 loses the bound that `batches` has, so the loop needs one of its own.
-    let has_rules = |batch: &u32| *batch < control.banks[stamp.bank()].rules.batches();
-    let all = 0..RuleMask::default().len() as u32;
-    let mut targets = all.take_while(has_rules).map(|batch| Target(first_in(bank, batch)));
+    let has_rules = |batch: &u32| control.banks[stamp.bank()].rules.has_batch(*batch);
+    let mut targets =
+        (0..BATCHES as u32).take_while(has_rules).map(|batch| Target(first_in(bank, batch)));
     match targets.find(|target| *target != NO_RULE).unwrap_or(NO_RULE) {
         Target::UNIDENTIFIED => Judgement(Judgement::UNIDENTIFIED),
         target => Judgement(verdict_for(bank, target.0)),

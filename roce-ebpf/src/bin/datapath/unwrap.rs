@@ -30,6 +30,7 @@ pub fn process(hook: impl Steps) -> Option<Fate> {
         Some(envelope) => envelope,
         None => match open(frame, stamp.mirrors(), &mut packet)? {
             Contents::Flow(envelope) => envelope,
+            Contents::Tunnel(mut outer) => hook.deepen(&mut outer, stamp).then_some(outer)?,
             Contents::Other => return other(hook, control, stamp, &packet),
         },
     };
