@@ -33,18 +33,8 @@ struct Noted {
 pub struct ByHosts<'a>(Vec<&'a Flow>);
 
 pub fn by_hosts<'a>(flows: &[&'a Flow]) -> ByHosts<'a> {
-    let hosts = |at: usize| flows[at].hosts();
-    let mut firsts = Positions::default();
-    let mut with_first = |at: usize| {
-        let first = firsts.find(&hosts(at), hosts).unwrap_or_else(|| {
-            firsts.insert(at, hosts);
-            at
-        });
-        (first as u32, at as u32)
-    };
-    let mut order: Vec<_> =
-        (0..flows.len()).filter(|&at| flows[at].is_roce()).map(&mut with_first).collect();
-    order.sort_unstable();
+    let roce = (0..flows.len()).filter(|&at| flows[at].is_roce());
+    let order = Positions::grouped(roce, |at| flows[at].hosts());
     ByHosts(order.into_iter().map(|(_, at)| flows[at as usize]).collect())
 }
 

@@ -26,6 +26,25 @@ impl Positions {
         self.table.entry(self.hasher.hash_one(&key), is_its, hash_at).insert(at as u32);
     }
 
+    /// Each of the `chosen` positions, after that of the first with the same key. They are sorted,
+    /// so those with one key lie together, and in the order that they had.
+    pub fn grouped<K: Hash + Eq>(
+        chosen: impl Iterator<Item = usize>,
+        key_at: impl Fn(usize) -> K,
+    ) -> Vec<(u32, u32)> {
+        let mut members = Vec::new();
+        let mut firsts = Self::default();
+        for at in chosen {
+            let first = firsts.find(&key_at(at), &key_at).unwrap_or_else(|| {
+                firsts.insert(at, &key_at);
+                at
+            });
+            members.push((first as u32, at as u32));
+        }
+        members.sort_unstable();
+        members
+    }
+
     /// Starts anew, for a list of `len` items.
     pub fn rebuild<K: Hash + Eq>(&mut self, len: usize, key_at: impl Fn(usize) -> K) {
         // The old one goes first, or both would be held.

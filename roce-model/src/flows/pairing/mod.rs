@@ -39,24 +39,13 @@ pub fn pair_queue_pairs(flows: &[&Flow], connections: &Connections) -> Vec<Optio
     peers
 }
 
-/// The position of each connected flow, after that of the first between the same two hosts. They
-/// are sorted, so those of two hosts lie together.
+/// The connected flows, [grouped](Positions::grouped) by their two hosts.
 fn between_two_hosts(flows: &[&Flow]) -> Vec<(u32, u32)> {
     let hosts = |at: usize| {
         let (src, dst) = flows[at].hosts();
         (src.min(dst), src.max(dst), flows[at].key.scope.vni())
     };
-    let mut members = Vec::new();
-    let mut firsts = Positions::default();
-    for at in (0..flows.len()).filter(|&at| flows[at].is_connected()) {
-        let first = firsts.find(&hosts(at), hosts).unwrap_or_else(|| {
-            firsts.insert(at, hosts);
-            at
-        });
-        members.push((first as u32, at as u32));
-    }
-    members.sort_unstable();
-    members
+    Positions::grouped((0..flows.len()).filter(|&at| flows[at].is_connected()), hosts)
 }
 
 fn pair_ends(ends: &mut [ConnectionEnd]) {
